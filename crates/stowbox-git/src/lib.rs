@@ -1,0 +1,3 @@
+//! Git for stowbox.
+
+#![forbid(unsafe_code)]
