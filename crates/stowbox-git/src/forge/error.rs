@@ -1,0 +1,86 @@
+//! What can go wrong with a forge, and whether trying again can help.
+
+use std::time::Duration;
+
+use super::ForgeKind;
+
+/// A failure to use a forge. None holds the token.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what each variant and field is")]
+pub enum ForgeError {
+    #[error("unknown forge {name:?}: expected github, gitlab or gitea")]
+    UnknownKind { name: String },
+    #[error("{path:?} is not a {kind} repository: {reason}")]
+    BadRepository { kind: ForgeKind, path: String, reason: &'static str },
+    #[error("there is no {kind} token")]
+    NoToken { kind: ForgeKind },
+    #[error("the {kind} token has characters that no token has")]
+    MalformedToken { kind: ForgeKind },
+    #[error("no answer from {host}")]
+    Unreachable { host: String, source: Box<dyn std::error::Error + Send + Sync> },
+    #[error("{host} limits the rate of requests for another {} s", wait.as_secs())]
+    RateLimited { host: String, wait: Duration },
+    #[error("{kind} answered {status} to {request}: {message}")]
+    Refused { kind: ForgeKind, request: String, status: u16, message: String },
+    #[error("the branch has a pull request that {kind} does not list yet")]
+    NotListedYet { kind: ForgeKind },
+    #[error("the answer to {request} is not that of {kind}'s API")]
+    UnexpectedAnswer { kind: ForgeKind, request: String, source: serde_json::Error },
+    #[error("the answer to {request} is over the limit of {limit}")]
+    TooLarge { request: String, limit: String },
+    #[error("the record of read comments has version {version}, which is newer than this stowbox")]
+    NewerCursor { version: u32 },
+}
+
+impl ForgeError {
+    /// Whether the same call may succeed later with nothing changed.
+    pub fn is_temporary(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } | Self::RateLimited { .. } | Self::NotListedYet { .. } => true,
+            Self::Refused { status, .. } => matches!(status, 408 | 500 | 502..),
+            _ => false,
+        }
+    }
+
+    /// Returns the next step for the user, if there is one.
+    pub fn hint(&self) -> Option<String> {
+        match self {
+            Self::NoToken { kind }
+            | Self::MalformedToken { kind }
+            | Self::Refused { kind, status: 401, .. } => Some(token_hint(*kind, "a valid token")),
+            Self::Refused { kind, status: 403 | 404, .. } => {
+                Some(token_hint(*kind, "a token for this repository"))
+            }
+            Self::Refused { status: 300..=399, .. } => {
+                Some("The repository may have moved. Use its current URL.".to_owned())
+            }
+            Self::BadRepository { .. } | Self::UnexpectedAnswer { .. } => {
+                Some("Check the repository's URL and `--forge`.".to_owned())
+            }
+            Self::NewerCursor { .. } => Some("Upgrade stowbox.".to_owned()),
+            _ => None,
+        }
+    }
+
+    /// The status with which the forge refused, if that is what happened.
+    pub(super) fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+
+    /// Whether the forge refused with these lower-case words.
+    pub(super) fn says(&self, words: &str) -> bool {
+        matches!(self, Self::Refused { message, .. } if message.to_lowercase().contains(words))
+    }
+}
+
+fn token_hint(kind: ForgeKind, what: &str) -> String {
+    let access = match kind {
+        ForgeKind::GitHub => "write access to contents and pull requests",
+        ForgeKind::GitLab => "the `api` scope",
+        ForgeKind::Gitea => "the `write:repository` and `read:issue` scopes",
+    };
+    format!("Set {} to {what}, with {access}.", kind.token_variables()[0])
+}

@@ -1,0 +1,132 @@
+//! Gitea and Forgejo, where a draft is a mark in the title.
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::comments::{Author, IssueComment, Posted, Review};
+use super::{Backend, CommentKind, Existing, ForgeError, Proposal, PullRequest, text};
+
+/// Gitea sets no limit of its own.
+const MAX_BODY_CHARS: usize = 200_000;
+
+pub(super) struct Gitea(pub(super) Api);
+
+#[derive(Deserialize)]
+struct Pull {
+    number: u64,
+    html_url: String,
+    #[serde(default)]
+    draft: bool,
+    head: Side,
+    base: Side,
+}
+
+#[derive(Deserialize)]
+struct Side {
+    #[serde(rename = "ref")]
+    branch: String,
+    repo_id: i64,
+}
+
+#[derive(Deserialize)]
+struct CountedReview {
+    #[serde(flatten)]
+    review: Review,
+    comments_count: u64,
+}
+
+#[derive(Deserialize)]
+struct InlineComment {
+    #[serde(flatten)]
+    comment: IssueComment,
+    path: String,
+    /// The line in the new file, or 0.
+    position: u64,
+    /// The line in the old file, or 0.
+    original_position: u64,
+}
+
+impl From<Pull> for Existing {
+    fn from(pull: Pull) -> Self {
+        let pull_request = PullRequest { number: pull.number, url: pull.html_url };
+        Self { pull_request, base: pull.base.branch, draft: pull.draft, node_id: None }
+    }
+}
+
+impl From<InlineComment> for Posted {
+    fn from(inline: InlineComment) -> Self {
+        let line = [inline.position, inline.original_position].into_iter().find(|&line| line > 0);
+        inline.comment.posted_as(CommentKind::Inline { path: inline.path, line })
+    }
+}
+
+impl Gitea {
+    /// Whether a person owns the repository: Gitea answers 405 when asked for their teams.
+    fn is_personal(&self) -> bool {
+        self.0.get::<IgnoredAny>(&["teams"]).is_err_and(|error| error.status() == Some(405))
+    }
+}
+
+fn fields(proposal: &Proposal) -> Value {
+    json!({
+        "title": text::title(proposal.title, proposal.draft.then_some("WIP: ")),
+        "body": text::cut(proposal.body, MAX_BODY_CHARS),
+        "base": proposal.base,
+    })
+}
+
+impl Backend for Gitea {
+    fn find(&self, branch: &str) -> Result<Vec<Existing>, ForgeError> {
+        // The list has no filter for a branch, and `pulls/BASE/HEAD` may give a closed one.
+        let mut pulls: Vec<Pull> = self.0.list(&["pulls"], &[("state", "open")])?;
+        pulls.retain(|pull| pull.head.branch == branch && pull.head.repo_id == pull.base.repo_id);
+        Ok(pulls.into_iter().map(Existing::from).collect())
+    }
+
+    fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
+        let mut body = fields(proposal);
+        body["head"] = proposal.branch.into();
+        Ok(Existing::from(self.0.create::<Pull>("pulls", &body)?).pull_request)
+    }
+
+    fn update(&self, existing: &Existing, proposal: &Proposal) -> Result<(), ForgeError> {
+        let path = ["pulls", &existing.pull_request.number.to_string()];
+        self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(proposal)).map(drop)
+    }
+
+    fn comments(&self, number: u64) -> Result<Vec<Posted>, ForgeError> {
+        // Of these three lists, only that of the reviews has pages.
+        let number = &number.to_string();
+        let conversation: Vec<IssueComment> = self.0.get(&["issues", number, "comments"])?;
+        let mut posted: Vec<Posted> =
+            conversation.into_iter().map(|it| it.posted_as(CommentKind::Conversation)).collect();
+        for counted in self.0.list::<CountedReview>(&["pulls", number, "reviews"], &[])? {
+            let path = ["pulls", number, "reviews", &counted.review.id.to_string(), "comments"];
+            let Some(review) = counted.review.published() else { continue };
+            posted.push(review);
+            if counted.comments_count > 0 {
+                let inline: Vec<InlineComment> = self.0.get(&path)?;
+                posted.extend(inline.into_iter().map(Posted::from));
+            }
+        }
+        Ok(posted)
+    }
+
+    fn can_write(&self, author: &Author) -> Result<bool, ForgeError> {
+        match self.0.get_optional::<Value>(&["collaborators", &author.name, "permission"]) {
+            Ok(access) => Ok(access.is_some_and(|access| {
+                matches!(access["permission"].as_str(), Some("owner" | "admin" | "write"))
+            })),
+            // Only the repository's administrators may ask that. In a person's repository the
+            // assignees are exactly the writers; in an organisation's they include readers.
+            Err(error) if error.status() == Some(403) && self.is_personal() => {
+                let writers: Vec<Author> = self.0.get(&["assignees"])?;
+                Ok(writers.iter().any(|writer| writer.id == author.id))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}

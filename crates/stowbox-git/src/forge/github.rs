@@ -1,0 +1,168 @@
+//! GitHub: its REST API, and GraphQL for the one thing that REST cannot do, changing a draft.
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::comments::{Author, IssueComment, Posted, Review};
+use super::{Backend, CommentKind, Existing, ForgeError, ForgeKind, Proposal, PullRequest, text};
+
+const MAX_BODY_CHARS: usize = 65_536;
+/// Stands in for the draft state, which some plans lack in private repositories.
+const DRAFT_MARK: &str = "[Draft] ";
+
+pub(super) struct GitHub(pub(super) Api);
+
+#[derive(Deserialize)]
+struct Pull {
+    number: u64,
+    node_id: String,
+    html_url: String,
+    #[serde(default)]
+    draft: bool,
+    head: Side,
+    base: Side,
+}
+
+#[derive(Deserialize)]
+struct Side {
+    #[serde(rename = "ref")]
+    branch: String,
+    /// Absent once a fork is deleted.
+    repo: Option<RepositoryId>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct RepositoryId {
+    id: u64,
+}
+
+#[derive(Deserialize)]
+struct InlineComment {
+    #[serde(flatten)]
+    comment: IssueComment,
+    path: String,
+    /// Absent once the line has changed.
+    line: Option<u64>,
+    original_line: Option<u64>,
+}
+
+impl From<Pull> for Existing {
+    fn from(pull: Pull) -> Self {
+        Self {
+            pull_request: PullRequest { number: pull.number, url: pull.html_url },
+            base: pull.base.branch,
+            draft: pull.draft,
+            node_id: Some(pull.node_id),
+        }
+    }
+}
+
+impl GitHub {
+    fn set_draft(&self, existing: &Existing, draft: bool) -> Result<(), ForgeError> {
+        let mutation =
+            if draft { "convertPullRequestToDraft" } else { "markPullRequestReadyForReview" };
+        let query = format!(
+            "mutation($id: ID!) {{ {mutation}(input: {{pullRequestId: $id}}) {{ clientMutationId }} }}"
+        );
+        let body = json!({"query": query, "variables": {"id": existing.node_id}});
+        let url = self.0.repository.graphql_url();
+        let (answer, _): (Value, _) = self.0.request(Method::POST, url, Some(&body))?;
+
+        // GraphQL reports failure inside a 200; an error with no type is the server's own.
+        let Some(error) = answer["errors"].get(0) else { return Ok(()) };
+        let status = match error["type"].as_str() {
+            Some("FORBIDDEN" | "INSUFFICIENT_SCOPES") => 403,
+            Some("RATE_LIMITED" | "SERVICE_UNAVAILABLE" | "INTERNAL") | None => 503,
+            Some(_) => 422,
+        };
+        let message = text::one_line(error["message"].as_str().unwrap_or_default());
+        Err(ForgeError::Refused {
+            kind: ForgeKind::GitHub,
+            request: mutation.into(),
+            status,
+            message,
+        })
+    }
+}
+
+fn fields(proposal: &Proposal, draft_mark: Option<&str>) -> Value {
+    json!({
+        "title": text::title(proposal.title, draft_mark),
+        "body": text::cut(proposal.body, MAX_BODY_CHARS),
+        "base": proposal.base,
+    })
+}
+
+impl Backend for GitHub {
+    fn find(&self, branch: &str) -> Result<Vec<Existing>, ForgeError> {
+        let head = format!("{}:{branch}", self.0.repository.owner());
+        let mut pulls: Vec<Pull> =
+            self.0.list(&["pulls"], &[("state", "open"), ("head", &head)])?;
+        pulls.retain(|pull| pull.head.branch == branch && pull.head.repo == pull.base.repo);
+        Ok(pulls.into_iter().map(Existing::from).collect())
+    }
+
+    fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
+        let create = |draft: bool, draft_mark| {
+            let mut body = fields(proposal, draft_mark);
+            body["head"] = proposal.branch.into();
+            body["draft"] = draft.into();
+            self.0.create::<Pull>("pulls", &body)
+        };
+        let pull = match create(proposal.draft, None) {
+            Err(error) if error.says("draft pull requests are not supported") => {
+                create(false, Some(DRAFT_MARK))
+            }
+            outcome => outcome,
+        }?;
+        Ok(Existing::from(pull).pull_request)
+    }
+
+    fn update(&self, existing: &Existing, proposal: &Proposal) -> Result<(), ForgeError> {
+        // Becoming a draft comes first and ceasing to be one last, so that a failure in between
+        // never offers unfinished work, or an old description, for review.
+        let mut draft_mark = None;
+        if proposal.draft && !existing.draft {
+            match self.set_draft(existing, true) {
+                Err(error) if matches!(error.status(), Some(403 | 422)) => {
+                    draft_mark = Some(DRAFT_MARK);
+                }
+                outcome => outcome?,
+            }
+        }
+        let path = ["pulls", &existing.pull_request.number.to_string()];
+        self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(proposal, draft_mark))?;
+        if existing.draft && !proposal.draft {
+            self.set_draft(existing, false)?;
+        }
+        Ok(())
+    }
+
+    fn comments(&self, number: u64) -> Result<Vec<Posted>, ForgeError> {
+        let number = &number.to_string();
+        let conversation: Vec<IssueComment> = self.0.list(&["issues", number, "comments"], &[])?;
+        let reviews: Vec<Review> = self.0.list(&["pulls", number, "reviews"], &[])?;
+        let inline: Vec<InlineComment> = self.0.list(&["pulls", number, "comments"], &[])?;
+
+        let conversation =
+            conversation.into_iter().map(|comment| comment.posted_as(CommentKind::Conversation));
+        let inline = inline.into_iter().map(|inline| {
+            let line = inline.line.or(inline.original_line);
+            inline.comment.posted_as(CommentKind::Inline { path: inline.path, line })
+        });
+        Ok(conversation
+            .chain(reviews.into_iter().filter_map(Review::published))
+            .chain(inline)
+            .collect())
+    }
+
+    fn can_write(&self, author: &Author) -> Result<bool, ForgeError> {
+        // A comment's `author_association` will not do: a member or collaborator may only read.
+        let access: Option<Value> =
+            self.0.get_optional(&["collaborators", &author.name, "permission"])?;
+        Ok(access.is_some_and(|it| matches!(it["permission"].as_str(), Some("admin" | "write"))))
+    }
+}
