@@ -1,0 +1,194 @@
+#!/usr/bin/env python3
+"""A fake of GitHub (/api/v3, /api/graphql) and GitLab (/api/v4), with git over HTTP.
+
+It serves each bare repository REPOS/PATH.git at /PATH.git, and prints `listening PORT`.
+Every request needs the token, but for these, with which a test steers it:
+
+GET  /_fake/pulls     The pull requests, as in `fake_forge.state.Pull`.
+GET  /_fake/requests  The `method`, `target` and `body` of each API request so far.
+POST /_fake/pulls     Adds a `Pull`, or replaces the fields given of one with that number.
+POST /_fake/comments  Adds a `Comment` to the pull request named by `repo` and `number`.
+POST /_fake/settings  Sets `token`, `drafts` (whether GitHub has them) or `roles`.
+POST /_fake/fail      Replaces the planned failure with a `Failure`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import json
+import os
+import subprocess
+import threading
+from dataclasses import asdict, dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from fake_forge import github, gitlab
+from fake_forge.state import Answer, Comment, Forge, Json, Refusal, Request
+
+
+@dataclass
+class Failure:
+    """What befalls the next `count` requests that have `match` in "METHOD TARGET"."""
+
+    count: int = 1
+    match: str = ""
+    status: int = 500
+    message: str = "planned failure"
+    headers: dict[str, str] = field(default_factory=dict)
+    drop: bool = False  # Carry the request out, then hang up without answering.
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, port: int, repos: Path, token: str) -> None:
+        super().__init__(("127.0.0.1", port), Handler)
+        self.forge = Forge(repos, token, f"http://127.0.0.1:{self.server_port}")
+        self.failure = Failure(count=0)
+        self.requests: list[Json] = []
+        self.lock = threading.Lock()
+
+    def take_failure(self, request_line: str) -> Failure | None:
+        with self.lock:
+            if self.failure.count == 0 or self.failure.match not in request_line:
+                return None
+            self.failure.count -= 1
+            return self.failure
+
+    def control(self, route: str, body: Json) -> Any:
+        match route:
+            case "GET pulls":
+                return [asdict(pull) for pull in self.forge.pulls]
+            case "GET requests":
+                return self.requests
+            case "POST pulls" if "number" in body:
+                vars(self.forge.pull(body["repo"], body["number"])).update(body)
+            case "POST pulls":
+                return asdict(self.forge.add_pull(**body))
+            case "POST comments":
+                pull = self.forge.pull(body.pop("repo"), body.pop("number"))
+                pull.comments.append(Comment(**body))
+            case "POST settings":
+                vars(self.forge).update(body)
+            case "POST fail":
+                self.failure = Failure(**body)
+            case _:
+                raise Refusal(404, "no such control")
+        return {}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Server
+
+    def serve(self) -> None:
+        body = self.read_body()
+        failure = None
+        if not self.path.startswith("/_fake/"):
+            failure = self.server.take_failure(f"{self.command} {self.path}")
+        if failure and not failure.drop:
+            self.reply(Answer({"message": failure.message}, failure.status, failure.headers))
+            return
+        try:
+            answer = self.answer(body)
+        except Refusal as refusal:
+            answer = refusal.answer
+        if failure:
+            self.close_connection = True
+        else:
+            self.reply(answer)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
+
+    def answer(self, body: bytes) -> Answer:
+        path, _, query = self.path.partition("?")
+        if path.startswith("/_fake/"):
+            route = f"{self.command} {path.removeprefix('/_fake/')}"
+            with self.server.lock:
+                return Answer(self.server.control(route, json.loads(body or b"{}")))
+        if self.token() != self.server.forge.token:
+            challenge = {"WWW-Authenticate": 'Basic realm="forge"'}
+            return Answer({"message": "Bad credentials"}, 401, challenge)
+        if not path.startswith("/api/"):
+            return self.run_git_backend(unquote(path), query, body)
+        request = Request(
+            self.command, path, dict(parse_qsl(query)), json.loads(body or b"{}"), self.headers
+        )
+        with self.server.lock:
+            self.server.requests.append(
+                {"method": self.command, "target": self.path, "body": body.decode()}
+            )
+            api = gitlab if path.startswith("/api/v4/") else github
+            answer: Answer = api.answer(self.server.forge, request)
+            return answer
+
+    def token(self) -> str:
+        scheme, _, credentials = self.headers.get("Authorization", "").partition(" ")
+        if scheme == "Basic":
+            return base64.b64decode(credentials).decode().partition(":")[2]
+        return credentials or self.headers.get("PRIVATE-TOKEN", "")
+
+    def run_git_backend(self, path: str, query: str, body: bytes) -> Answer:
+        variables = {
+            "PATH": os.environ["PATH"],
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_PROJECT_ROOT": str(self.server.forge.repos),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+            "REMOTE_USER": "token",
+            "REQUEST_METHOD": self.command,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+            "CONTENT_LENGTH": str(len(body)),
+            "HTTP_CONTENT_ENCODING": self.headers.get("Content-Encoding", ""),
+        }
+        output = subprocess.run(
+            ["git", "http-backend"], input=body, env=variables, capture_output=True, check=False
+        ).stdout
+        head, _, content = output.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        headers.pop("Content-Length", None)
+        return Answer(content, int(headers.pop("Status", "200")[:3]), headers)
+
+    def read_body(self) -> bytes:
+        if self.headers.get("Transfer-Encoding") != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size))
+            self.rfile.readline()
+        self.rfile.readline()
+        return b"".join(chunks)
+
+    def reply(self, answer: Answer) -> None:
+        body = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
+        headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+        self.send_response(answer.status)
+        for name, value in (headers | answer.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keeps requests off stderr."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--repos", type=Path, required=True, help="folder of bare repositories")
+    parser.add_argument("--token", required=True, help="the one token to accept")
+    parser.add_argument("--port", type=int, default=0, help="default: any free port")
+    options = parser.parse_args()
+    with Server(options.port, options.repos.resolve(), options.token) as server:
+        print("listening", server.server_port, flush=True)
+        server.serve_forever()
+
+
+if __name__ == "__main__":
+    main()
