@@ -34,7 +34,7 @@ def answer(forge: Forge, request: Request) -> Answer:
     match [unquote(segment) for segment in request.path.split("/")[2:]]:
         case ["graphql"]:
             return answer_graphql(forge, request.body)
-        case ["v3", "meta"]:
+        case ["v3", "meta" | ""]:
             return Answer({"installed_version": "3.19.0"})
         case ["v3", "repos", owner, name, *route]:
             forge.require_repo(f"{owner}/{name}")
@@ -47,7 +47,7 @@ def answer_rest(forge: Forge, request: Request, repo: str, route: list[str]) -> 
     run["jobs_url"] = f"https://{request.headers['Host']}/api/v3/repos/{repo}/actions/runs/900/jobs"
     match request.method, *route:
         case ("GET",):
-            return Answer({"id": id_of(repo), "full_name": repo})
+            return Answer({"id": id_of(repo), "node_id": f"R_{repo}", "full_name": repo})
         case "GET", "pulls":
             state = request.query.get("state", "open")
             pulls = [pull for pull in forge.pulls_of(repo) if state in (pull.state, "all")]

@@ -1,13 +1,20 @@
 //! GitHub: its REST API, and GraphQL for the one thing that REST cannot do, changing a draft.
 
+use std::sync::OnceLock;
+
 use reqwest::Method;
+use reqwest::blocking::Client;
+use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
 use super::comments::{Author, IssueComment, Posted, Review};
-use super::{Backend, CommentKind, Existing, ForgeError, ForgeKind, Proposal, PullRequest, text};
+use super::{
+    Backend, CommentKind, Existing, ForgeError, ForgeKind, Ids, Lookup, Proposal, PullRequest,
+    Repository, retrying, text,
+};
 
 const MAX_BODY_CHARS: usize = 65_536;
 /// Stands in for the draft state, which some plans lack in private repositories.
@@ -164,5 +171,57 @@ impl Backend for GitHub {
         let access: Option<Value> =
             self.0.get_optional(&["collaborators", &author.name, "permission"])?;
         Ok(access.is_some_and(|it| matches!(it["permission"].as_str(), Some("admin" | "write"))))
+    }
+}
+
+/// Asks GitHub for the ids that a [`TokenScope`](super::TokenScope) needs, and remembers them.
+///
+/// That there is no pull request is not remembered, since the agent may open one at any time.
+pub struct GitHubLookup {
+    github: GitHub,
+    branch: String,
+    repository: OnceLock<Ids>,
+    pull_request: OnceLock<Ids>,
+}
+
+impl GitHubLookup {
+    /// Prepares to look up `branch`, without any request. `client` must not follow redirects.
+    pub fn new(
+        repository: &Repository,
+        branch: &str,
+        token: impl Fn() -> Option<SecretString> + Send + Sync + 'static,
+        client: Client,
+    ) -> Self {
+        Self {
+            github: GitHub(Api::new(repository.clone(), Box::new(token), client)),
+            branch: branch.to_owned(),
+            repository: OnceLock::new(),
+            pull_request: OnceLock::new(),
+        }
+    }
+}
+
+impl Lookup for GitHubLookup {
+    fn repository(&self) -> Result<Ids, ForgeError> {
+        #[derive(Deserialize)]
+        struct Found {
+            id: u64,
+            node_id: String,
+        }
+        if let Some(ids) = self.repository.get() {
+            return Ok(ids.clone());
+        }
+        let Found { id, node_id } = retrying(|| self.github.0.get(&[]))?;
+        Ok(self.repository.get_or_init(|| Ids { number: id, node_id }).clone())
+    }
+
+    fn pull_request(&self) -> Result<Option<Ids>, ForgeError> {
+        if let Some(ids) = self.pull_request.get() {
+            return Ok(Some(ids.clone()));
+        }
+        let found = retrying(|| self.github.find(&self.branch))?
+            .into_iter()
+            .find_map(|it| Some(Ids { number: it.pull_request.number, node_id: it.node_id? }));
+        Ok(found.map(|ids| self.pull_request.get_or_init(|| ids).clone()))
     }
 }

@@ -17,6 +17,7 @@ mod github;
 mod gitlab;
 mod kind;
 mod repository;
+mod scope;
 mod text;
 
 use std::time::Duration;
@@ -27,8 +28,10 @@ use secrecy::SecretString;
 pub use comments::{Comment, CommentCursor, CommentKind, NewComments};
 pub use description::{CheckResult, Description, RunSummary, describe};
 pub use error::ForgeError;
+pub use github::GitHubLookup;
 pub use kind::ForgeKind;
 pub use repository::Repository;
+pub use scope::{ApiRequest, Denial, Ids, Lookup, TokenScope};
 
 use api::Api;
 use comments::{Author, Posted};
