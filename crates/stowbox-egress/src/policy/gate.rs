@@ -1,0 +1,122 @@
+//! The rules in force, which can grow while the sandbox runs, and the setup phase's wider ones.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, Weak};
+
+use tokio::sync::Notify;
+
+use super::report::MAX_LISTED;
+use super::{Destination, HostRule, Reach, Refused, Report};
+use crate::{Callback, lock};
+
+pub(crate) struct Gate {
+    state: Mutex<State>,
+    on_refused: Option<Callback<Refused>>,
+}
+
+#[derive(Default)]
+struct State {
+    rules: Vec<HostRule>,
+    report: Report,
+    setup: Option<Setup>,
+}
+
+#[derive(Default)]
+struct Setup {
+    guards: usize,
+    reached: BTreeSet<Destination>,
+    /// Connections that no lasting rule admitted, each with the signal that ends it.
+    guests: Vec<(Destination, Weak<Notify>)>,
+}
+
+impl State {
+    fn reach(&self, destination: &Destination) -> Option<Reach> {
+        self.rules.iter().filter_map(|rule| rule.reach(destination)).max()
+    }
+}
+
+impl Gate {
+    pub(crate) fn new(rules: Vec<HostRule>, on_refused: Option<Callback<Refused>>) -> Self {
+        Self { state: Mutex::new(State { rules, ..State::default() }), on_refused }
+    }
+
+    pub(crate) fn rules(&self) -> Vec<HostRule> {
+        lock(&self.state).rules.clone()
+    }
+
+    pub(crate) fn allow(&self, rule: HostRule) {
+        let rules = &mut lock(&self.state).rules;
+        if !rules.contains(&rule) {
+            rules.push(rule);
+        }
+    }
+
+    /// Judges a destination by its name. If only the setup phase admits it, `hang_up` is
+    /// notified when that ends.
+    pub(crate) fn admit(&self, destination: &Destination, hang_up: &Arc<Notify>) -> Option<Reach> {
+        let mut state = lock(&self.state);
+        state.reach(destination).or_else(|| {
+            let guests = &mut state.setup.as_mut()?.guests;
+            // One entry a connection is enough, as it has one upstream at a time.
+            let hang_up = Arc::downgrade(hang_up);
+            guests.retain(|(_, other)| other.strong_count() > 0 && !other.ptr_eq(&hang_up));
+            guests.push((destination.clone(), hang_up));
+            Some(Reach::PublicOnly)
+        })
+    }
+
+    pub(crate) fn record_reached(&self, destination: &Destination) {
+        let mut state = lock(&self.state);
+        state.report.add_reached(destination);
+        if let Some(setup) = state.setup.as_mut().filter(|setup| setup.reached.len() < MAX_LISTED) {
+            setup.reached.insert(destination.clone());
+        }
+    }
+
+    pub(crate) fn record_refused(&self, destination: &Destination) {
+        let new_entry = lock(&self.state).report.add_refused(destination);
+        if let (Some(entry), Some(on_refused)) = (new_entry, &self.on_refused) {
+            on_refused(&entry);
+        }
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        lock(&self.state).report.clone()
+    }
+
+    pub(crate) fn open_for_setup(self: &Arc<Self>) -> SetupAccess {
+        lock(&self.state).setup.get_or_insert_default().guards += 1;
+        SetupAccess { gate: Arc::clone(self) }
+    }
+}
+
+/// Keeps `public` open. Dropping it closes that again, and ends the connections that nothing
+/// else admits.
+#[must_use = "`public` closes when this is dropped"]
+pub struct SetupAccess {
+    gate: Arc<Gate>,
+}
+
+impl SetupAccess {
+    /// Closes `public`, and returns a rule for each host that was reached while it was open.
+    pub fn finish(self) -> Vec<HostRule> {
+        let state = lock(&self.gate.state);
+        let reached = state.setup.iter().flat_map(|setup| &setup.reached);
+        reached.map(HostRule::from).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+impl Drop for SetupAccess {
+    fn drop(&mut self) {
+        let mut state = lock(&self.gate.state);
+        let ended = state.setup.take_if(|setup| {
+            setup.guards -= 1;
+            setup.guards == 0
+        });
+        for (destination, hang_up) in ended.into_iter().flat_map(|setup| setup.guests) {
+            if let (None, Some(hang_up)) = (state.reach(&destination), hang_up.upgrade()) {
+                hang_up.notify_one();
+            }
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Decides where a sandbox may connect, and remembers where it tried to.
+//!
+//! Nothing here touches the network.
+
+/// Serializes a type as the text that its `Display` writes and its `FromStr` reads.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+mod address;
+mod gate;
+mod host;
+mod report;
+mod rule;
+
+pub(crate) use address::Reach;
+pub(crate) use gate::Gate;
+pub use gate::SetupAccess;
+pub(crate) use host::Host;
+pub use host::{Destination, RuleError};
+pub use report::{Reached, Refused, Report};
+pub use rule::HostRule;

@@ -1,0 +1,117 @@
+//! The values of `--allow`, and which destinations each one covers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::host::split_port;
+use super::{Destination, Host, Reach, RuleError};
+
+const PUBLIC: &str = "public";
+
+/// `HOST[:PORT]`, `*.DOMAIN[:PORT]` or `public`. Without a port, it covers every port.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct HostRule {
+    hosts: Hosts,
+    port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Hosts {
+    One(Host),
+    /// Every name that ends in this suffix, which starts with a dot.
+    Under(String),
+    Public,
+}
+
+impl HostRule {
+    /// Returns the rule for the host and port of a base URL, such as a model's.
+    pub fn for_url(url: &url::Url) -> Result<Self, RuleError> {
+        let host = Host::parse(url.host_str().unwrap_or_default())?;
+        Ok(Self { hosts: Hosts::One(host), port: url.port_or_known_default() })
+    }
+
+    /// Returns whether this is `public`, which no secret may have as a host.
+    pub fn is_public(&self) -> bool {
+        self.hosts == Hosts::Public
+    }
+
+    /// Returns how far this rule lets a connection to `destination` go, if it covers it.
+    pub(crate) fn reach(&self, destination: &Destination) -> Option<Reach> {
+        if self.port.is_some_and(|port| port != destination.port) {
+            return None;
+        }
+        match (&self.hosts, &destination.host) {
+            (Hosts::One(named), host) => {
+                let same = if self.port.is_some() { named.is_same_as(host) } else { named == host };
+                same.then_some(Reach::Anywhere)
+            }
+            (Hosts::Under(suffix), Host::Name(name)) => {
+                name.ends_with(suffix).then_some(Reach::PublicOnly)
+            }
+            (Hosts::Under(_), Host::Address(_)) => None,
+            (Hosts::Public, _) => Some(Reach::PublicOnly),
+        }
+    }
+
+    /// Returns the loopback host that this rule names, and its port if it has one.
+    pub(crate) fn loopback(&self) -> Option<(&Host, Option<u16>)> {
+        match &self.hosts {
+            Hosts::One(host) if host.is_loopback() => Some((host, self.port)),
+            _ => None,
+        }
+    }
+
+    /// Returns the destination that needs a listener of its own for this rule to work.
+    pub(crate) fn direct_destination(&self) -> Option<Destination> {
+        let (host, port) = self.loopback()?;
+        Some(Destination { host: host.clone(), port: port? })
+    }
+}
+
+/// Gives the rule that a person would write: the web's two ports go without saying.
+impl From<&Destination> for HostRule {
+    fn from(Destination { host, port }: &Destination) -> Self {
+        let is_web = matches!(port, 80 | 443) && !host.is_loopback();
+        Self { hosts: Hosts::One(host.clone()), port: (!is_web).then_some(*port) }
+    }
+}
+
+impl FromStr for HostRule {
+    type Err = RuleError;
+
+    fn from_str(text: &str) -> Result<Self, RuleError> {
+        let text = text.trim();
+        if let Some((_, rest)) = text.split_once("://") {
+            let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+            let host = authority.rsplit('@').next().unwrap_or_default();
+            return Err(RuleError::Url { host: host.escape_debug().to_string() });
+        }
+        let (host, port) = split_port(text)?;
+        let hosts = if host.eq_ignore_ascii_case(PUBLIC) {
+            port.map_or(Ok(Hosts::Public), |_| Err(RuleError::PublicWithPort))?
+        } else if host.contains('*') {
+            match host.strip_prefix("*.").map(Host::parse) {
+                Some(Ok(Host::Name(domain))) => Hosts::Under(format!(".{domain}")),
+                _ => return Err(RuleError::Wildcard(text.to_owned())),
+            }
+        } else {
+            Hosts::One(Host::parse(host)?)
+        };
+        Ok(Self { hosts, port })
+    }
+}
+
+impl fmt::Display for HostRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.hosts {
+            // The dot keeps a host that is called "public" from reading back as every host.
+            Hosts::One(Host::Name(name)) if name == PUBLIC => write!(f, "{name}.")?,
+            Hosts::One(host) => write!(f, "{host}")?,
+            Hosts::Under(suffix) => write!(f, "*{suffix}")?,
+            Hosts::Public => f.write_str(PUBLIC)?,
+        }
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+serde_as_text!(HostRule);

@@ -1,0 +1,132 @@
+//! The proxy as its owner sees it: configured once, handed listeners, and dropped.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use crate::meter::Meter;
+use crate::policy::Gate;
+use crate::secret::Broker;
+use crate::serve::{Dialer, Listener, Shared, Worker};
+use crate::tls::{Authority, RootSources};
+use crate::{
+    Budget, Callback, Destination, Error, HostRule, Inside, Refused, Report, Secret, SetupAccess,
+    Usage, lock,
+};
+
+/// What one sandbox may reach. The default refuses everything.
+#[derive(Clone, Default)]
+pub struct Config {
+    /// The hosts that are open, besides those of the secrets.
+    pub allow: Vec<HostRule>,
+    /// The secrets to add outside.
+    pub secrets: Vec<Secret>,
+    /// The limit that all model credentials share.
+    pub budget: Budget,
+    /// The host's variables. Only its proxy and CA settings are used.
+    pub host_env: BTreeMap<String, String>,
+    /// Called the first time that each destination of [`Report::refused`] is refused.
+    pub on_refused: Option<Callback<Refused>>,
+}
+
+/// The egress proxy of one sandbox. Dropping it closes its listeners and connections.
+///
+/// It has no thread until it is given a listener, and no runtime until a client connects.
+pub struct Proxy {
+    shared: Arc<Shared>,
+    roots: RootSources,
+    worker: Mutex<Option<Worker>>,
+}
+
+impl Proxy {
+    /// Checks the secrets and, if one of them needs TLS ended, makes the sandbox's CA.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        let Config { allow, secrets, budget, host_env, on_refused } = config;
+        let rules = secrets.iter().flat_map(|secret| secret.hosts.clone()).chain(allow).collect();
+        let broker = Broker::new(secrets)?;
+        let authority = broker.needs_authority().then(Authority::new).transpose()?;
+        let roots = RootSources::new(&host_env);
+        let shared = Shared {
+            gate: Arc::new(Gate::new(rules, on_refused)),
+            dialer: Dialer::new(&host_env, roots.clone()),
+            meter: Arc::new(Meter::new(budget)),
+            broker,
+            authority,
+        };
+        Ok(Self { shared: Arc::new(shared), roots, worker: Mutex::new(None) })
+    }
+
+    /// Returns the variables and files for a sandbox in which the proxy listens on
+    /// `127.0.0.1:proxy_port`. The files are to go into `folder`.
+    ///
+    /// There are no files, and nothing is read, unless there is a CA to trust: the sandbox's,
+    /// or one that the host's variables name.
+    pub fn inside(&self, proxy_port: u16, folder: &Path) -> Inside {
+        let mut inside = Inside::new(proxy_port, &self.shared.gate.rules());
+        if self.shared.authority.is_some() || self.roots.has_additions() {
+            inside.trust(folder, self.shared.authority.as_ref(), &self.roots.read());
+        }
+        inside
+    }
+
+    /// Serves the HTTP proxy on `listener`.
+    pub fn serve(&self, listener: TcpListener) -> Result<(), Error> {
+        self.listen(Listener { socket: listener, direct: None })
+    }
+
+    /// Returns the ports of the host's loopback that the rules and secrets name. Clients do not
+    /// ask the proxy for those, so each needs [`Self::serve_direct`] with a listener on its
+    /// [`Destination::listen_address`]. No two have the same one.
+    pub fn direct_destinations(&self) -> Vec<Destination> {
+        let mut addresses = BTreeSet::new();
+        let rules = self.shared.gate.rules();
+        let destinations = rules.iter().filter_map(HostRule::direct_destination);
+        destinations.filter(|destination| addresses.insert(destination.listen_address())).collect()
+    }
+
+    /// Forwards each connection on `listener` to `destination`, as if the client had asked the
+    /// proxy for a tunnel there.
+    pub fn serve_direct(
+        &self,
+        listener: TcpListener,
+        destination: Destination,
+    ) -> Result<(), Error> {
+        self.listen(Listener { socket: listener, direct: Some(destination) })
+    }
+
+    /// Opens more hosts, at once. Returns the destination that now needs
+    /// [`Self::serve_direct`], if there is a new one.
+    #[must_use = "a loopback port stays out of reach until it has a listener"]
+    pub fn allow(&self, rule: HostRule) -> Option<Destination> {
+        let served = self.direct_destinations();
+        let destination = rule.direct_destination();
+        self.shared.gate.allow(rule);
+        destination
+            .filter(|new| served.iter().all(|old| old.listen_address() != new.listen_address()))
+    }
+
+    /// Opens `public` for as long as the returned guard lives.
+    pub fn open_for_setup(&self) -> SetupAccess {
+        self.shared.gate.open_for_setup()
+    }
+
+    /// Returns the destinations reached and refused so far.
+    pub fn report(&self) -> Report {
+        self.shared.gate.report()
+    }
+
+    /// Returns the tokens counted so far, with those of responses that are still arriving.
+    pub fn usage(&self) -> Usage {
+        self.shared.meter.usage()
+    }
+
+    fn listen(&self, listener: Listener) -> Result<(), Error> {
+        let mut slot = lock(&self.worker);
+        let worker = match &mut *slot {
+            Some(worker) => worker,
+            None => slot.insert(Worker::start(Arc::clone(&self.shared)).map_err(Error::Start)?),
+        };
+        worker.add(listener).map_err(Error::Start)
+    }
+}

@@ -1,0 +1,94 @@
+//! Knows which secrets belong to a destination, and which of their values it may have seen.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{Secret, Transport};
+use crate::mask::{Replacement, spellings};
+use crate::{Destination, Error, HostRule, Masker, lock};
+
+const MIN_PLACEHOLDER_LENGTH: usize = 8;
+/// How many values of one secret are remembered, as a login is refreshed.
+const REMEMBERED_VALUES: usize = 4;
+/// A shorter run of base64 could turn up by chance.
+const MIN_BASE64_LENGTH: usize = 12;
+
+pub(crate) struct Broker {
+    secrets: Vec<Brokered>,
+}
+
+pub(crate) struct Brokered {
+    pub(crate) secret: Secret,
+    /// The values sent lately, newest first. A host may echo one in any later response.
+    sent: Mutex<VecDeque<SecretString>>,
+}
+
+impl Broker {
+    pub(crate) fn new(secrets: Vec<Secret>) -> Result<Self, Error> {
+        for Secret { name, placeholder, hosts, .. } in &secrets {
+            if hosts.iter().any(HostRule::is_public) {
+                return Err(Error::PublicSecret { name: name.clone() });
+            }
+            let holders = secrets.iter().filter(|other| other.placeholder.contains(placeholder));
+            if placeholder.len() < MIN_PLACEHOLDER_LENGTH
+                || !placeholder.bytes().all(|byte| byte.is_ascii_graphic())
+                || holders.count() > 1
+            {
+                return Err(Error::BadPlaceholder { name: name.clone() });
+            }
+        }
+        let secrets = secrets.into_iter().map(|secret| Brokered { secret, sent: Mutex::default() });
+        Ok(Self { secrets: secrets.collect() })
+    }
+
+    pub(crate) fn needs_authority(&self) -> bool {
+        self.secrets.iter().any(|it| it.needs_tls_ended() && !it.secret.hosts.is_empty())
+    }
+
+    pub(crate) fn secrets_for(&self, destination: &Destination) -> Vec<&Brokered> {
+        let belongs =
+            |it: &&Brokered| it.secret.hosts.iter().any(|rule| rule.reach(destination).is_some());
+        self.secrets.iter().filter(belongs).collect()
+    }
+}
+
+impl Brokered {
+    pub(crate) fn needs_tls_ended(&self) -> bool {
+        self.secret.transport == Transport::Https
+    }
+
+    pub(crate) fn remember(&self, value: &SecretString) {
+        let mut sent = lock(&self.sent);
+        sent.retain(|old| old.expose_secret() != value.expose_secret());
+        sent.push_front(value.clone());
+        sent.truncate(REMEMBERED_VALUES);
+    }
+}
+
+/// Returns a masker that turns echoes of `secrets` back into placeholders. `undo` holds the
+/// exact reversals of what was swapped in the request at hand.
+pub(crate) fn echo_masker(
+    secrets: &[&Brokered],
+    mut undo: Vec<Replacement>,
+) -> Result<Masker, Error> {
+    for Brokered { secret, sent } in secrets {
+        for value in lock(sent).iter().map(ExposeSecret::expose_secret) {
+            let forms = spellings(value).chain(base64_cores(value));
+            undo.extend(forms.map(|form| (form, secret.placeholder.clone().into())));
+        }
+    }
+    Masker::replacing(undo)
+}
+
+/// Returns the runs of base64 that `value` alone determines, at each of the three offsets that
+/// the user name of Basic auth can give it.
+fn base64_cores(value: &str) -> impl Iterator<Item = Vec<u8>> {
+    let cores = (0..3).filter_map(|skipped| {
+        let rest = value.as_bytes().get(skipped..)?;
+        Some(BASE64_STANDARD_NO_PAD.encode(&rest[..rest.len() / 3 * 3]).into_bytes())
+    });
+    cores.filter(|core| core.len() >= MIN_BASE64_LENGTH)
+}

@@ -1,0 +1,126 @@
+//! Secrets that stay outside: the sandbox holds a placeholder, and the proxy swaps it.
+
+mod broker;
+mod headers;
+
+use std::io;
+use std::sync::Arc;
+
+use secrecy::SecretString;
+
+pub(crate) use broker::{Broker, Brokered, echo_masker};
+pub(crate) use headers::{carries, swap};
+
+use crate::{Error, HostRule};
+
+/// Gives a secret's current value.
+///
+/// It is called for each request that gets the secret, on a thread where it may block for up to
+/// a minute, and several calls may run at once. The text of an error is shown in the sandbox.
+pub type SecretValue =
+    Arc<dyn Fn() -> Result<SecretString, Box<dyn std::error::Error + Send + Sync>> + Send + Sync>;
+
+/// A secret that the proxy adds to requests for its hosts.
+#[derive(Clone)]
+pub struct Secret {
+    /// What messages call it.
+    pub name: String,
+    /// What the sandbox holds in its place; see [`new_placeholder`].
+    pub placeholder: String,
+    /// The hosts that get it. They are open to the sandbox.
+    pub hosts: Vec<HostRule>,
+    /// Where its value comes from.
+    pub value: SecretValue,
+    /// How it may travel.
+    pub transport: Transport,
+    /// Which requests get it.
+    pub scope: Scope,
+}
+
+impl Secret {
+    /// Makes a secret with a fixed value and a new placeholder, for any HTTPS request to `hosts`.
+    pub fn new(
+        name: impl Into<String>,
+        hosts: Vec<HostRule>,
+        value: SecretString,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            name: name.into(),
+            placeholder: new_placeholder()?,
+            hosts,
+            value: Arc::new(move || Ok(value.clone())),
+            transport: Transport::Https,
+            scope: Scope::Any,
+        })
+    }
+}
+
+/// How a secret may travel to its hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    /// By HTTPS, and by plain HTTP to the host's loopback.
+    Https,
+    /// By plain HTTP, to any of its hosts: for an `http://` base URL that the user gave. No TLS
+    /// is ended for it, so it needs no CA.
+    Http,
+}
+
+/// Which requests to a secret's hosts get its value.
+#[derive(Clone)]
+pub enum Scope {
+    /// All that carry its placeholder.
+    Any,
+    /// Those that the guard accepts. The others get a 403 with the guard's reason.
+    Guarded(Guard),
+    /// Requests for inference, which count against the budget. The others get a 404.
+    Model,
+}
+
+/// What a guard is shown of a request.
+#[derive(Clone, Copy, Debug)]
+pub struct GuardedRequest<'a> {
+    /// The method, as sent.
+    pub method: &'a str,
+    /// The path and query, as sent. The path has no `.` or `..` segment, however encoded.
+    pub target: &'a str,
+    /// The whole body if the guard asked for it, and otherwise nothing.
+    pub body: &'a [u8],
+}
+
+type Check = dyn Fn(GuardedRequest<'_>) -> Result<(), String> + Send + Sync;
+type WantsBody = dyn Fn(GuardedRequest<'_>) -> bool + Send + Sync;
+
+/// Decides which requests get a secret.
+#[derive(Clone)]
+pub struct Guard {
+    pub(crate) check: Arc<Check>,
+    pub(crate) wants_body: Arc<WantsBody>,
+}
+
+impl Guard {
+    /// Makes a guard from a function that gives its reason for turning a request down. The
+    /// function may block for up to a minute.
+    pub fn new(
+        check: impl Fn(GuardedRequest<'_>) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { check: Arc::new(check), wants_body: Arc::new(|_| false) }
+    }
+
+    /// Has the guard shown the bodies of the requests that `wanted` picks. Those are refused if
+    /// they are compressed or over 32 MiB; all others stream.
+    #[must_use]
+    pub fn with_bodies(
+        self,
+        wanted: impl Fn(GuardedRequest<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { wants_body: Arc::new(wanted), ..self }
+    }
+}
+
+/// Returns a new random placeholder. Add a prefix if a client checks the form of its key.
+pub fn new_placeholder() -> Result<String, Error> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random)
+        .map_err(|error| Error::Random(io::Error::other(error.to_string())))?;
+    Ok(format!("stowbox_placeholder_{:032x}", u128::from_le_bytes(random)))
+}

@@ -1,0 +1,53 @@
+//! The proxy at work.
+//!
+//! `worker` accepts connections and `session` serves each one. A tunnel to a host without a
+//! secret is copied blind. Any other request goes through `exchange`, which has `clearance` add
+//! its secrets, `upstream` send it, and `relay` bring the response back.
+
+mod body;
+mod clearance;
+mod coding;
+mod dial;
+mod exchange;
+mod failure;
+mod headers;
+mod relay;
+mod session;
+mod sniff;
+mod upstream;
+mod worker;
+
+use std::sync::Arc;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub(crate) use dial::Dialer;
+pub(crate) use worker::{Listener, Worker};
+
+use crate::Destination;
+use crate::meter::Meter;
+use crate::policy::Gate;
+use crate::secret::Broker;
+use crate::tls::Authority;
+
+/// What all connections of one proxy share.
+pub(crate) struct Shared {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) dialer: Dialer,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) broker: Broker,
+    pub(crate) authority: Option<Authority>,
+}
+
+/// Where a request goes, and how.
+#[derive(Clone, PartialEq, Eq)]
+struct Origin {
+    destination: Destination,
+    tls: bool,
+}
+
+trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// A connection, under any number of layers.
+type Stream = Box<dyn Duplex>;
