@@ -1,3 +1,46 @@
-//! Git for stowbox.
+//! Git for stowbox: mirrors, checkouts, the push gateway, the rescue and pull requests.
+//!
+//! A run with a repository goes through these calls:
+//!
+//! 1. [`RunRepo::create`] refreshes the remote's mirror and makes the run's own repository.
+//! 2. [`RunRepo::check_out`] fills an empty project; [`RunRepo::resume`] takes up a used one.
+//! 3. [`SandboxConfig`] points the project's `origin` at a [`Gateway`], which checks each push.
+//! 4. [`RunRepo::rescue`] gathers what the agent left, and [`RunRepo::push`] delivers it. Both can
+//!    be repeated, after [`RunRepo::open`] in another process too.
+//!
+//! A run in the user's own folder uses [`InPlace`] and [`Survey`] instead.
+//!
+//! Invariant: once an agent has had a `.git`, git runs on it only in an [`Enclosure`].
 
 #![forbid(unsafe_code)]
+
+mod checkout;
+mod enclosure;
+mod error;
+mod gitdir;
+mod host;
+mod ledger;
+mod mirror;
+mod names;
+mod pending;
+mod policy;
+mod process;
+mod remote;
+mod repo;
+mod report;
+mod sandbox_config;
+
+pub use checkout::{Checkout, init_project};
+pub use enclosure::Enclosure;
+pub use error::{Error, Result};
+pub use host::HostGit;
+pub use ledger::Source;
+pub use mirror::{MirrorSweep, Mirrors};
+pub use names::{BranchName, Identity, Oid};
+pub use pending::*;
+pub use policy::{Injected, Policy, RepoPath};
+pub use process::{Child, Process};
+pub use remote::{Credential, Remote};
+pub use repo::{RepoRequest, RunRepo};
+pub use report::{Branch, ChangeSize, Delivery, Diverted, Reason, Rescue, Unfinished, Withheld};
+pub use sandbox_config::{Layout, SandboxConfig, SandboxFile};

@@ -1,0 +1,101 @@
+//! Runs git on a project that an agent has touched, which is safe only inside a sandbox.
+//!
+//! Everything that comes out of an enclosure is untrusted: it is bounded, parsed strictly, and
+//! checked again in the run's own repository before it goes anywhere.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::process::{Job, LOCAL_PATIENCE, Process, Running};
+use crate::{Error, Result};
+
+/// A fresh sandbox with the host's `/usr`, no network, and the project mounted writable.
+///
+/// It needs no other mount: objects travel in and out as packs, through pipes. One operation
+/// starts a dozen commands in it, one after another.
+pub trait Enclosure {
+    /// The project's path inside, and the working directory of every command.
+    fn project(&self) -> &Path;
+
+    /// A writable folder inside, whose files last from one command to the next.
+    fn scratch(&self) -> &Path;
+
+    /// Starts `argv` in [`Self::project`] with `env`, which includes the `PATH` to search.
+    fn spawn(&self, argv: &[String], env: &BTreeMap<String, String>) -> io::Result<Process>;
+}
+
+/// One command in an enclosure.
+pub(crate) struct Inside<'e> {
+    enclosure: &'e dyn Enclosure,
+    step: String,
+    argv: Vec<String>,
+    env: BTreeMap<String, String>,
+}
+
+impl<'e> Inside<'e> {
+    /// A git command that runs no hook and reads no configuration but its repository's.
+    pub(crate) fn git(enclosure: &'e dyn Enclosure, args: &[&str]) -> Self {
+        let step = format!("git {} in the workspace", args.first().unwrap_or(&""));
+        Self::new(enclosure, step).args(["git"]).args(args)
+    }
+
+    /// A shell script, which gets its arguments as `$1` and onward.
+    pub(crate) fn script(enclosure: &'e dyn Enclosure, step: &str, script: &str) -> Self {
+        Self::new(enclosure, step.to_owned()).args(["sh", "-c", script, "sh"])
+    }
+
+    fn new(enclosure: &'e dyn Enclosure, step: String) -> Self {
+        let project = enclosure.project().to_string_lossy();
+        let env = [
+            ("PATH", "/usr/local/bin:/usr/bin:/bin"),
+            ("HOME", &enclosure.scratch().to_string_lossy()),
+            ("LC_ALL", "C"),
+            ("GIT_DIR", &format!("{project}/.git")),
+            ("GIT_WORK_TREE", &project),
+            ("GIT_CONFIG_GLOBAL", "/dev/null"),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+            ("GIT_LITERAL_PATHSPECS", "1"),
+            (
+                "GIT_CONFIG_PARAMETERS",
+                "'core.hooksPath=/dev/null' 'core.fsmonitor=false' 'commit.gpgSign=false' \
+                 'gc.auto=0' 'maintenance.auto=false'",
+            ),
+        ];
+        let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        Self { enclosure, step, argv: Vec::new(), env }
+    }
+
+    pub(crate) fn args(mut self, args: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.argv.extend(args.into_iter().map(|arg| arg.to_string()));
+        self
+    }
+
+    pub(crate) fn envs<'v>(mut self, vars: impl IntoIterator<Item = (&'v str, &'v str)>) -> Self {
+        self.env.extend(vars.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())));
+        self
+    }
+}
+
+impl Job for Inside<'_> {
+    fn start<'a>(self, input: impl Read + 'a) -> Result<Running<'a>> {
+        match self.enclosure.spawn(&self.argv, &self.env) {
+            Ok(process) => Running::new(self.step, process, input, LOCAL_PATIENCE, Arc::default()),
+            Err(source) => Err(Error::Spawn { program: self.step, source }),
+        }
+    }
+}
+
+/// Runs `from | to`, and reports the failure that came first.
+pub(crate) fn pipe(mut from: Running<'_>, to: impl Job) -> Result<()> {
+    let received = to.feed(&mut from);
+    if let Err(Error::Interrupted { .. } | Error::Spawn { .. }) = received {
+        return received.map(drop);
+    }
+    io::copy(&mut from, &mut io::sink()).map_err(|source| from.interrupted(source))?;
+    from.finish()?.success()?;
+    received.map(drop)
+}

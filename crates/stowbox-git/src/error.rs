@@ -1,0 +1,121 @@
+//! The one error type of everything but the forges.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::BranchName;
+
+/// The result of a git operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a git operation failed. No variant holds a credential.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages document the variants")]
+pub enum Error {
+    #[error("{shown:?} is not a repository's URL or path: {reason}")]
+    InvalidRemote { shown: String, reason: &'static str },
+    #[error("{name:?} is not a valid branch name: {reason}")]
+    InvalidBranch { name: String, reason: &'static str },
+    #[error("{value:?} cannot be a git name or email: {reason}")]
+    InvalidIdentity { value: String, reason: &'static str },
+    #[error("{path:?} is not a path inside the repository")]
+    InvalidPath { path: String },
+    #[error("the git credential holds a line break or a NUL")]
+    InvalidCredential,
+    #[error("cannot reach {remote}: {detail}")]
+    Unreachable { remote: String, detail: String },
+    #[error("{remote} denied access: {detail}")]
+    Denied { remote: String, detail: String },
+    #[error("there is no repository at {remote}: {detail}")]
+    NoRepository { remote: String, detail: String },
+    #[error("{remote} is empty: it has no commits")]
+    EmptyRemote { remote: String },
+    #[error("{remote} has no default branch")]
+    NoDefaultBranch { remote: String },
+    #[error("{remote} has no branch, tag or commit {base:?}")]
+    UnknownBase { remote: String, base: String },
+    #[error("branch {branch} cannot exist beside the remote's branch {other}")]
+    BranchClash { branch: BranchName, other: String },
+    #[error("{remote} refused the push to {branch}: {detail}")]
+    Rejected { remote: String, branch: BranchName, detail: String },
+    #[error("{remote} does not hold what was pushed to {branch}")]
+    Unconfirmed { remote: String, branch: BranchName },
+    #[error("the workspace's project shares no history with {remote}")]
+    ForeignProject { remote: String },
+    #[error("cannot switch the workspace to branch {branch}: {detail}")]
+    CannotSwitch { branch: BranchName, detail: String },
+    #[error("cannot keep {} out of the sandbox's reach: {reason}", path.display())]
+    Unprotectable { path: PathBuf, reason: &'static str },
+    #[error("cannot start {program}")]
+    Spawn { program: String, source: io::Error },
+    #[error("{step} failed: {detail}")]
+    Failed { step: String, detail: String },
+    #[error("{step} was cut short")]
+    Interrupted { step: String, source: io::Error },
+    #[error("cannot use {}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error("{} is damaged", path.display())]
+    Damaged { path: PathBuf, source: serde_json::Error },
+    #[error("{} has format {version}, from a newer stowbox", path.display())]
+    NewerFormat { path: PathBuf, version: u32 },
+}
+
+impl Error {
+    /// Returns the next step for the user, if there is one.
+    pub fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::InvalidRemote { .. } => {
+                "Give an https:// or ssh:// URL, git@HOST:PATH, or a local repository's folder."
+            }
+            Self::InvalidPath { .. } => "Give a path from the repository's root, such as docs/.",
+            Self::Unreachable { .. } => "Check the address and the network, then try again.",
+            Self::Denied { .. } | Self::NoRepository { .. } => {
+                "Check the address, and that your token, SSH key or git credential helper gives \
+                 access to it."
+            }
+            Self::EmptyRemote { .. } => "Push a first commit to it, then run again.",
+            Self::NoDefaultBranch { .. } | Self::UnknownBase { .. } => {
+                "Name one of its branches with --base."
+            }
+            Self::BranchClash { .. } => "Choose another name with --branch.",
+            Self::Rejected { .. } => "Lift the remote's rule, then run `stowbox deliver`.",
+            Self::ForeignProject { .. } => "Use another workspace for this repository.",
+            Self::CannotSwitch { .. } => "Commit or remove those files, or use another workspace.",
+            Self::Unprotectable { .. } => "Use --repo, which works on a copy.",
+            Self::Spawn { source, .. } if source.kind() == io::ErrorKind::NotFound => {
+                "Install git 2.34 or later."
+            }
+            Self::NewerFormat { .. } => "Upgrade stowbox.",
+            _ => return None,
+        };
+        Some(hint.to_owned())
+    }
+
+    /// Tells whether trying again later, with nothing changed, could succeed.
+    pub fn is_temporary(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable { .. }
+                | Self::Unconfirmed { .. }
+                | Self::Interrupted { .. }
+                | Self::Io { .. }
+        )
+    }
+
+    /// For output that git would not have written.
+    pub(crate) fn garbled(step: &str) -> Self {
+        Self::Failed { step: step.to_owned(), detail: "its output makes no sense".to_owned() }
+    }
+}
+
+/// Names the path of a failed file operation.
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { path: path.to_owned(), source })
+    }
+}

@@ -1,0 +1,126 @@
+//! What may reach the remote.
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{Error, Result};
+
+/// Shorter values would turn up in any file by chance.
+const MIN_SECRET: usize = 4;
+
+/// The rules for one run's commits. The gateway refuses what breaks them; the rescue leaves it out.
+#[derive(Debug, Clone)]
+pub struct Policy {
+    /// If not empty, only these files and folders may change.
+    pub only: Vec<RepoPath>,
+    /// Values that no commit may hold.
+    pub secrets: Vec<SecretString>,
+    /// Files that stowbox wrote into the project.
+    pub injected: Vec<Injected>,
+    /// The size of the largest file, in bytes. The default is GitHub's limit, 100 MiB.
+    pub max_file_size: u64,
+    /// The gateway refuses every push.
+    pub no_push: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            only: Vec::new(),
+            secrets: Vec::new(),
+            injected: Vec::new(),
+            max_file_size: 100 << 20,
+            no_push: false,
+        }
+    }
+}
+
+impl Policy {
+    pub(crate) fn allows_path(&self, path: &[u8]) -> bool {
+        self.only.is_empty() || self.only.iter().any(|only| only.covers(path))
+    }
+
+    pub(crate) fn secret_values(&self) -> impl Iterator<Item = &[u8]> {
+        let values = self.secrets.iter().map(|secret| secret.expose_secret().trim().as_bytes());
+        values.filter(|value| value.len() >= MIN_SECRET)
+    }
+
+    pub(crate) fn reveals_secret(&self, text: &[u8]) -> bool {
+        self.secret_values().any(|value| memchr::memmem::find(text, value).is_some())
+    }
+
+    /// Returns `text` with `***` for each secret.
+    pub(crate) fn mask(&self, text: &[u8]) -> Vec<u8> {
+        let mut hidden = vec![false; text.len()];
+        for value in self.secret_values() {
+            for start in memchr::memmem::find_iter(text, value) {
+                hidden[start..start + value.len()].fill(true);
+            }
+        }
+        let mut masked = Vec::with_capacity(text.len());
+        for (index, byte) in text.iter().enumerate() {
+            if !hidden[index] {
+                masked.push(*byte);
+            } else if index == 0 || !hidden[index - 1] {
+                masked.extend(b"***");
+            }
+        }
+        masked
+    }
+
+    /// Returns untrusted text in a form that is safe for a terminal or a pull request.
+    pub(crate) fn show(&self, text: &[u8]) -> String {
+        crate::process::printable(self.mask(text))
+    }
+}
+
+/// A file that stowbox wrote into the project.
+#[derive(Debug, Clone)]
+pub struct Injected {
+    /// Where it is.
+    pub path: RepoPath,
+    /// What was written.
+    pub content: Vec<u8>,
+}
+
+/// A file or folder, from the project's root. It is not a pattern.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct RepoPath(String);
+
+impl RepoPath {
+    /// Reads `docs`, `docs/` and `./docs` alike, and refuses a path that leaves the project.
+    pub fn new(path: &str) -> Result<Self> {
+        let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        if path.is_empty() || path.starts_with('/') || path.contains('\0') || parts.contains(&"..") {
+            return Err(Error::InvalidPath { path: path.to_owned() });
+        }
+        Ok(Self(if parts.is_empty() { ".".to_owned() } else { parts.join("/") }))
+    }
+
+    /// Returns the path as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn covers(&self, path: &[u8]) -> bool {
+        self.0 == "." || is_within(path, self.0.as_bytes())
+    }
+}
+
+impl TryFrom<String> for RepoPath {
+    type Error = Error;
+
+    fn try_from(path: String) -> Result<Self> {
+        Self::new(&path)
+    }
+}
+
+/// Tells whether `path` is `folder` or lies beneath it.
+pub(crate) fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+}
+
+/// The folders that `path` lies in, outermost first.
+pub(crate) fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    memchr::memchr_iter(b'/', path).map(|slash| &path[..slash])
+}

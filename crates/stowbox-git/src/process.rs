@@ -1,0 +1,333 @@
+//! Drives one child process, on the host or in an enclosure, from the calling thread.
+//!
+//! Input, output and errors move through one `poll` loop, so no pipe can fill up and block
+//! another. A child that stays silent for too long is killed, as is one that is dropped.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::{Error, Oid, Result};
+
+const CHUNK: usize = 64 << 10;
+const MAX_STDERR: usize = 64 << 10;
+const MAX_CAPTURE: u64 = 256 << 20;
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
+/// How long a command that reports no progress may work.
+pub(crate) const LOCAL_PATIENCE: Duration = Duration::from_secs(600);
+
+/// A started command.
+pub struct Process {
+    /// The writing end of its standard input, a pipe or a stream socket.
+    pub stdin: OwnedFd,
+    /// The reading end of its standard output.
+    pub stdout: OwnedFd,
+    /// The reading end of its standard error.
+    pub stderr: OwnedFd,
+    /// The means to end it.
+    pub child: Box<dyn Child>,
+}
+
+/// Control of a started command. Exactly one of the two methods is called, once.
+pub trait Child {
+    /// Waits for the command and returns its exit code, or 128 plus its signal.
+    fn wait(&mut self) -> io::Result<i32>;
+
+    /// Kills the command and its descendants.
+    fn kill(&mut self);
+}
+
+/// For a child that leads a process group of its own.
+impl Child for std::process::Child {
+    fn wait(&mut self) -> io::Result<i32> {
+        use std::os::unix::process::ExitStatusExt;
+        let status = Self::wait(self)?;
+        Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
+    }
+
+    fn kill(&mut self) {
+        use rustix::process::{Pid, Signal, kill_process_group};
+        // Failure means that it has ended already.
+        let _ = kill_process_group(Pid::from_child(self), Signal::KILL);
+        let _ = Self::wait(self);
+    }
+}
+
+impl Process {
+    /// Starts `command` on this machine, with pipes, in a process group of its own.
+    pub fn spawn(command: &mut std::process::Command) -> io::Result<Self> {
+        use std::os::unix::process::CommandExt;
+        use std::process::Stdio;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.process_group(0).spawn()?;
+        match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => Ok(Self {
+                stdin: stdin.into(),
+                stdout: stdout.into(),
+                stderr: stderr.into(),
+                child: Box::new(child),
+            }),
+            _ => Err(io::ErrorKind::BrokenPipe.into()),
+        }
+    }
+}
+
+/// A command that is ready to start, and the ways to run it.
+pub(crate) trait Job: Sized {
+    /// Starts the command, which reads `input` and then the end of its input.
+    fn start<'a>(self, input: impl Read + 'a) -> Result<Running<'a>>;
+
+    /// Runs the command to its end, whatever its exit code.
+    fn attempt(self, input: impl Read) -> Result<Output> {
+        self.start(input)?.finish()
+    }
+
+    /// Returns the output of a command that must succeed.
+    fn feed(self, input: impl Read) -> Result<Vec<u8>> {
+        self.attempt(input)?.success()
+    }
+
+    fn run(self) -> Result<Vec<u8>> {
+        self.feed(io::empty())
+    }
+
+    /// Runs a command that answers yes with 0 and no with 1.
+    fn test(self) -> Result<bool> {
+        let output = self.attempt(io::empty())?;
+        if output.code == 1 { Ok(false) } else { output.success().map(|_| true) }
+    }
+
+    /// Runs a command that prints one object id.
+    fn oid(self, input: impl Read) -> Result<Oid> {
+        let output = self.attempt(input)?;
+        let garbled = Error::garbled(&output.step);
+        Oid::parse(output.success()?).ok_or(garbled)
+    }
+}
+
+/// A running command. Reading it gives its standard output.
+pub(crate) struct Running<'a> {
+    step: String,
+    input: Box<dyn Read + 'a>,
+    unsent: Vec<u8>,
+    stdin: Option<File>,
+    stdout: Option<File>,
+    stderr: Option<File>,
+    errors: Vec<u8>,
+    child: Option<Box<dyn Child>>,
+    patience: Duration,
+    cancelled: Arc<AtomicBool>,
+}
+
+impl<'a> Running<'a> {
+    pub(crate) fn new(
+        step: String,
+        process: Process,
+        input: impl Read + 'a,
+        patience: Duration,
+        cancelled: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let unblocked = rustix::io::ioctl_fionbio(&process.stdin, true);
+        let running = Self {
+            step,
+            input: Box::new(input),
+            unsent: Vec::new(),
+            stdin: Some(process.stdin.into()),
+            stdout: Some(process.stdout.into()),
+            stderr: Some(process.stderr.into()),
+            errors: Vec::new(),
+            child: Some(process.child),
+            patience,
+            cancelled,
+        };
+        unblocked.map_err(|errno| running.interrupted(errno.into()))?;
+        Ok(running)
+    }
+
+    pub(crate) fn interrupted(&self, source: io::Error) -> Error {
+        Error::Interrupted { step: self.step.clone(), source }
+    }
+
+    /// Collects the rest of the output and waits for the exit.
+    pub(crate) fn finish(mut self) -> Result<Output> {
+        self.collect().map_err(|source| self.interrupted(source))
+    }
+
+    fn collect(&mut self) -> io::Result<Output> {
+        let mut stdout = Vec::new();
+        if self.by_ref().take(MAX_CAPTURE).read_to_end(&mut stdout)? as u64 == MAX_CAPTURE {
+            return Err(io::Error::other("it printed more than 256 MiB"));
+        }
+        self.stdin = None;
+        // A daemon that the command started, such as an SSH master, may hold stderr for ever.
+        let since = Instant::now();
+        while self.stderr.is_some() && since.elapsed() < self.patience && self.ready()?[2] {
+            self.read_errors()?;
+        }
+        let code = self.child.take().map_or(Ok(0), |mut child| child.wait())?;
+        let stderr = String::from_utf8_lossy(&self.errors).into_owned();
+        Ok(Output { step: self.step.clone(), code, stdout, stderr })
+    }
+
+    /// Waits one tick at most, and tells which of stdin, stdout and stderr can move.
+    fn ready(&self) -> io::Result<[bool; 3]> {
+        let pipes = [
+            (&self.stdin, PollFlags::OUT),
+            (&self.stdout, PollFlags::IN),
+            (&self.stderr, PollFlags::IN),
+        ];
+        let open = pipes.iter().filter_map(|(pipe, flags)| Some(PollFd::new(pipe.as_ref()?, *flags)));
+        let mut fds: Vec<_> = open.collect();
+        rustix::io::retry_on_intr(|| poll(&mut fds, Some(&TICK)))?;
+        let mut events = fds.iter().map(|fd| !fd.revents().is_empty());
+        Ok(pipes.map(|(pipe, _)| pipe.is_some() && events.next() == Some(true)))
+    }
+
+    fn write_input(&mut self) -> io::Result<()> {
+        if self.unsent.is_empty() {
+            self.unsent.resize(CHUNK, 0);
+            let length = self.input.read(&mut self.unsent);
+            self.unsent.truncate(*length.as_ref().unwrap_or(&0));
+            length?;
+        }
+        match self.stdin.as_mut().filter(|_| !self.unsent.is_empty()).map(|p| p.write(&self.unsent)) {
+            Some(Ok(written)) => drop(self.unsent.drain(..written)),
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // The input has ended, or the command wants no more; its exit code will tell.
+            None | Some(Err(_)) => self.stdin = None,
+        }
+        Ok(())
+    }
+
+    fn read_errors(&mut self) -> io::Result<()> {
+        let mut buffer = [0; 4096];
+        match self.stderr.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut buffer))? {
+            0 => self.stderr = None,
+            length => self.errors.extend_from_slice(&buffer[..length]),
+        }
+        self.errors.drain(..self.errors.len().saturating_sub(MAX_STDERR));
+        Ok(())
+    }
+}
+
+impl Read for Running<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut last_sign = Instant::now();
+        while self.stdout.is_some() && !buffer.is_empty() {
+            if self.cancelled.load(Ordering::Relaxed) {
+                return Err(io::Error::other("it was cancelled"));
+            }
+            let [writable, readable, complaining] = self.ready()?;
+            if writable {
+                self.write_input()?;
+            }
+            if complaining {
+                self.read_errors()?;
+            }
+            if readable {
+                match self.stdout.as_mut().map_or(Ok(0), |pipe| pipe.read(buffer))? {
+                    0 => self.stdout = None,
+                    length => return Ok(length),
+                }
+            } else if writable || complaining {
+                last_sign = Instant::now();
+            } else if last_sign.elapsed() > self.patience {
+                let message = format!("nothing happened for {:?}", self.patience);
+                return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+            }
+        }
+        Ok(0)
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill();
+        }
+    }
+}
+
+/// What a command left behind.
+pub(crate) struct Output {
+    step: String,
+    pub(crate) code: i32,
+    pub(crate) stdout: Vec<u8>,
+    pub(crate) stderr: String,
+}
+
+impl Output {
+    pub(crate) fn success(self) -> Result<Vec<u8>> {
+        match self.code {
+            0 => Ok(self.stdout),
+            // A killed command, unlike a failed one, says nothing about the repository.
+            code @ (137 | 143) => {
+                let source = io::Error::other(format!("it was killed by signal {}", code - 128));
+                Err(Error::Interrupted { step: self.step, source })
+            }
+            _ => Err(Error::Failed { detail: self.detail(), step: self.step }),
+        }
+    }
+
+    /// The lines of stderr that are neither progress meters nor advice, made safe to print.
+    pub(crate) fn messages(&self) -> Vec<String> {
+        const NOISE: [&str; 7] = [
+            "hint:",
+            "Enumerating objects",
+            "Delta compression",
+            "Total ",
+            "Please make sure you have",
+            "and the repository exists",
+            "error: failed to push some refs",
+        ];
+        self.stderr
+            .split(['\n', '\r'])
+            .map(|line| printable(line.trim()))
+            .filter(|line| {
+                let text = line.trim_start_matches("remote:").trim();
+                !text.is_empty() && !text.contains("% (") && !NOISE.iter().any(|n| text.starts_with(n))
+            })
+            .collect()
+    }
+
+    /// The last few messages, on one line.
+    pub(crate) fn detail(&self) -> String {
+        let messages = self.messages();
+        if messages.is_empty() {
+            return format!("exit code {}", self.code);
+        }
+        let last = &messages[messages.len().saturating_sub(6)..];
+        let last: Vec<_> = last.iter().map(|line| line.trim_start_matches("fatal: ")).collect();
+        last.join("; ")
+    }
+}
+
+/// Replaces what could steer a terminal.
+pub(crate) fn printable(text: impl AsRef<[u8]>) -> String {
+    String::from_utf8_lossy(text.as_ref()).replace(char::is_control, "\u{fffd}")
+}
+
+/// Splits the output of a `-z` command.
+pub(crate) fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
+}
+
+/// Joins the input of a `-z` command.
+pub(crate) fn terminated(items: impl IntoIterator<Item = impl AsRef<[u8]>>) -> io::Cursor<Vec<u8>> {
+    io::Cursor::new(items.into_iter().flat_map(|item| [item.as_ref(), b"\0"].concat()).collect())
+}
+
+/// The input of a command that reads revisions: what `wanted` reach and `known` do not.
+pub(crate) fn revisions<'a>(
+    wanted: impl IntoIterator<Item = &'a Oid>,
+    known: impl IntoIterator<Item = &'a Oid>,
+) -> io::Cursor<String> {
+    let wanted = wanted.into_iter().map(|oid| format!("{oid}\n"));
+    io::Cursor::new(wanted.chain(known.into_iter().map(|oid| format!("^{oid}\n"))).collect())
+}

@@ -1,0 +1,228 @@
+//! A run's own repository, outside the sandbox: all that goes to the remote is checked here first.
+//!
+//! It borrows the mirror's objects, and its refs are the remote's as last seen. The agent's objects
+//! enter only through `index-pack --strict`, and its configuration never does.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::error::At;
+use crate::gitdir::{self, Refs};
+use crate::host::Call;
+use crate::ledger::{self, Lender, Progress, Setup};
+use crate::mirror::{DETACHED_HEAD, Listing};
+use crate::process::{Job, Running, revisions};
+use crate::{BranchName, Error, HostGit, Identity, Mirrors, Oid, Remote, Result, Source};
+
+/// What a run asks of its repository.
+#[derive(Debug, Clone)]
+pub struct RepoRequest {
+    /// The repository.
+    pub remote: Remote,
+    /// A branch, tag or commit. The default is the remote's default branch.
+    pub base: Option<String>,
+    /// The run's branch. If the remote has it, it is continued.
+    pub branch: BranchName,
+    /// How many commits of history the project gets. The default is all.
+    pub depth: Option<NonZeroU32>,
+    /// The author of rescue commits.
+    pub identity: Identity,
+}
+
+/// A run's repository. Clones share it; only one process may use it at a time.
+///
+/// Delete its folder when the run is done: that ends its claim on the mirror.
+#[derive(Clone)]
+pub struct RunRepo {
+    pub(crate) host: HostGit,
+    pub(crate) dir: PathBuf,
+    pub(crate) setup: Arc<Setup>,
+    progress: Arc<Mutex<Progress>>,
+}
+
+impl RunRepo {
+    /// Authenticates to the remote, refreshes its mirror, and makes the repository in the absolute
+    /// path `dir`.
+    pub fn create(git: &HostGit, mirrors: &Mirrors, dir: &Path, request: RepoRequest) -> Result<Self> {
+        let RepoRequest { remote, base, branch, depth, identity } = request;
+        let mut listing = Listing::of(git, &remote)?;
+        if listing.refs.0.is_empty() {
+            return Err(Error::EmptyRemote { remote: remote.to_string() });
+        }
+        let mirror = mirrors.of(&remote);
+        fs::create_dir_all(dir).at(dir)?;
+        mirror.lend_to(dir)?;
+        listing.refs = mirror.catch_up(git, &remote, &listing)?;
+        check_no_clash(&listing.refs, &branch)?;
+
+        let (base_branch, base_commit) = match base {
+            None => default_base(&listing)
+                .ok_or_else(|| Error::NoDefaultBranch { remote: remote.to_string() })?,
+            Some(base) => named_base(git.local(&mirror.dir), &listing, &base)?
+                .ok_or_else(|| Error::UnknownBase { remote: remote.to_string(), base })?,
+        };
+        let continued_from = listing.refs.branch(&branch).cloned();
+        let base_commit = Some(base_commit);
+        let setup = Setup {
+            source: Source { remote, base_branch, base_commit, branch, continued_from },
+            lender: Lender::Mirror(mirror),
+            format: listing.format(),
+            default_branch: listing.default_branch,
+            identity,
+            depth: depth.map(NonZeroU32::get),
+        };
+        let repo = Self::assemble(git, dir, setup, Progress::default())?;
+        repo.set_refs(&listing.refs)?;
+        Ok(repo)
+    }
+
+    /// Opens the repository that an earlier process made in `dir`, without touching the network.
+    ///
+    /// Returns `None` if that process ended before the project was checked out or resumed. No agent
+    /// has run then, so there is nothing to rescue.
+    pub fn open(git: &HostGit, dir: &Path) -> Result<Option<Self>> {
+        if !ledger::exists(dir)? {
+            return Ok(None);
+        }
+        let (setup, progress) = ledger::load(dir)?;
+        Self::assemble(git, dir, setup, progress).map(Some)
+    }
+
+    /// Writes all but the ledger anew, since nothing else is sure to outlast a loss of power.
+    pub(crate) fn assemble(git: &HostGit, dir: &Path, setup: Setup, progress: Progress) -> Result<Self> {
+        let head = setup.default_branch.as_ref().unwrap_or(&setup.source.branch);
+        // Streaming blobs above the threshold bounds the memory that the agent's objects can take.
+        let config = "\tbare = true\n\tfsync = objects\n\tbigFileThreshold = 32m\n";
+        gitdir::create(dir, setup.format, head.as_str(), config)?;
+        gitdir::borrow(dir, &[setup.lender.git_dir().join("objects")])?;
+        let progress = Arc::new(Mutex::new(progress));
+        Ok(Self { host: git.clone(), dir: dir.to_owned(), setup: Arc::new(setup), progress })
+    }
+
+    /// Returns the remote, the base and the branch.
+    pub fn source(&self) -> &Source {
+        &self.setup.source
+    }
+
+    /// Takes the turn to change the repository.
+    pub(crate) fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn save(&self, progress: &Progress) -> Result<()> {
+        ledger::save(&self.dir, &self.setup, progress)
+    }
+
+    pub(crate) fn git(&self, args: &[&str]) -> Call {
+        self.host.local(&self.dir).args(args)
+    }
+
+    /// The remote's refs as last seen.
+    pub(crate) fn refs(&self) -> Result<Refs> {
+        Ok(Refs::parse(&gitdir::read_if_present(&self.dir.join("packed-refs"))?.unwrap_or_default()))
+    }
+
+    pub(crate) fn set_refs(&self, refs: &Refs) -> Result<()> {
+        gitdir::copy_if_present(self.setup.lender.git_dir(), &self.dir, "shallow")?;
+        gitdir::replace(&self.dir.join("packed-refs"), refs.to_text())
+    }
+
+    pub(crate) fn list_remote(&self) -> Result<Listing> {
+        Listing::of(&self.host, &self.source().remote)
+    }
+
+    /// Fetches what `listing` names, and takes it as the remote's state.
+    pub(crate) fn catch_up(&self, listing: Listing) -> Result<Refs> {
+        let refs = match &self.setup.lender {
+            Lender::Mirror(mirror) => mirror.catch_up(&self.host, &self.source().remote, &listing)?,
+            Lender::Folder(_) => listing.refs,
+        };
+        self.set_refs(&refs)?;
+        Ok(refs)
+    }
+
+    /// Tips whose history the remote has, or had when the run began.
+    pub(crate) fn published(&self, refs: &Refs) -> BTreeSet<Oid> {
+        let Source { base_commit, continued_from, .. } = self.source();
+        refs.0.values().chain(base_commit).chain(continued_from).cloned().collect()
+    }
+
+    /// The base branch's tip as last seen, or else the base's commit.
+    pub(crate) fn base_tip<'a>(&'a self, refs: &'a Refs) -> Option<&'a Oid> {
+        let Source { base_branch, base_commit, branch, .. } = self.source();
+        let other = base_branch.as_ref().filter(|base| *base != branch);
+        other.and_then(|base| refs.branch(base)).or(base_commit.as_ref())
+    }
+
+    /// Tells whether `ancestor` is `tip` or in its history.
+    pub(crate) fn contains(&self, tip: &Oid, ancestor: &Oid) -> Result<bool> {
+        let ask = ["merge-base", "--is-ancestor", ancestor.as_str(), tip.as_str()];
+        Ok(tip == ancestor || self.git(&ask).test()?)
+    }
+
+    /// A command that takes in an untrusted pack of `limit` bytes at most.
+    pub(crate) fn pack_receiver(&self, limit: u64) -> Call {
+        self.git(&["index-pack", "--stdin", "--strict", "--fix-thin"])
+            .arg(format!("--max-input-size={}", limit.max(1)))
+    }
+
+    /// Streams a pack of what `wanted` reach and `known` do not, for a repository whose history
+    /// stops at `shallow`.
+    pub(crate) fn pack<'a>(
+        &self,
+        wanted: impl IntoIterator<Item = &'a Oid>,
+        known: impl IntoIterator<Item = &'a Oid>,
+        shallow: &[Oid],
+    ) -> Result<Running<'static>> {
+        let mut input: String = shallow.iter().map(|oid| format!("--shallow {oid}\n")).collect();
+        input.push_str(revisions(wanted, known).get_ref());
+        self.git(&["pack-objects", "--revs", "--stdout", "--delta-base-offset", "--quiet"])
+            .start(std::io::Cursor::new(input))
+    }
+}
+
+/// Git cannot hold both `a` and `a/b`, and it is better to learn that before the work than after.
+fn check_no_clash(refs: &Refs, branch: &BranchName) -> Result<()> {
+    let below = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
+    let name = branch.as_str();
+    match refs.under("refs/heads/").find(|(other, _)| below(name, other) || below(other, name)) {
+        Some((other, _)) => Err(Error::BranchClash { branch: branch.clone(), other: other.into() }),
+        None => Ok(()),
+    }
+}
+
+type Base = (Option<BranchName>, Oid);
+
+fn default_base(listing: &Listing) -> Option<Base> {
+    let Listing { refs, default_branch } = listing;
+    if let Some(branch) = default_branch {
+        return Some((Some(branch.clone()), refs.branch(branch)?.clone()));
+    }
+    if let Some(commit) = refs.0.get(DETACHED_HEAD) {
+        return Some((None, commit.clone()));
+    }
+    // `git init --bare` leaves HEAD on master, whichever branch is pushed afterwards.
+    let branches: Vec<_> = refs.under("refs/heads/").collect();
+    let (name, commit) = branches.iter().find(|(name, _)| branches.len() == 1 || *name == "main")?;
+    Some((name.parse().ok(), (*commit).clone()))
+}
+
+fn named_base(mirror: Call, listing: &Listing, base: &str) -> Result<Option<Base>> {
+    if base == "HEAD" {
+        return Ok(default_base(listing));
+    }
+    let tag = format!("refs/tags/{base}");
+    let names = [Some(base), base.strip_prefix("refs/heads/"), base.strip_prefix("origin/")];
+    for branch in names.into_iter().flatten().filter_map(|name| BranchName::new(name).ok()) {
+        if let Some(commit) = listing.refs.branch(&branch) {
+            return Ok(Some((Some(branch), commit.clone())));
+        }
+    }
+    let revision = format!("{}^{{commit}}", if listing.refs.0.contains_key(&tag) { &tag } else { base });
+    let ask = mirror.args(["rev-parse", "--quiet", "--verify", "--end-of-options", &revision]);
+    let commit = Oid::parse(ask.attempt(std::io::empty())?.stdout);
+    Ok(commit.map(|commit| (default_base(listing).and_then(|(branch, _)| branch), commit)))
+}

@@ -1,0 +1,165 @@
+//! What a rescue found and a push delivered. All text is masked and safe to print.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BranchName, Oid};
+
+/// The work that a rescue gathered, ready for [`RunRepo::push`](crate::RunRepo::push).
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rescue {
+    /// The commit for the run's branch, or `None` for no changes.
+    pub commit: Option<Oid>,
+    /// Other work that the remote lacks: the agent's branches, tags and stashes.
+    pub side_branches: Vec<Branch>,
+    /// Why the work must be offered as a draft.
+    pub unfinished: Option<Unfinished>,
+    /// What stays in the workspace.
+    pub withheld: Vec<Withheld>,
+    /// Repositories inside the project whose files were committed as plain files.
+    pub flattened: Vec<String>,
+    /// The difference between the base and `commit`.
+    pub size: ChangeSize,
+    /// Even after a successful push, the workspace holds work that the remote lacks.
+    pub work_remains: bool,
+}
+
+impl Rescue {
+    /// Tells whether there is anything to push.
+    pub fn has_commits(&self) -> bool {
+        self.commit.is_some() || !self.side_branches.is_empty()
+    }
+}
+
+/// A branch and its commit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Branch {
+    /// The name on the remote.
+    pub name: BranchName,
+    /// The tip.
+    pub commit: Oid,
+}
+
+/// The size of a change.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangeSize {
+    /// Files added, changed or removed.
+    pub files: u64,
+    /// Lines added.
+    pub insertions: u64,
+    /// Lines removed.
+    pub deletions: u64,
+}
+
+/// Why work is not fit to merge. It displays as a clause.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unfinished {
+    /// The run ended during this operation: a merge, rebase, cherry-pick or revert.
+    Operation(String),
+    /// These files hold conflict markers.
+    Conflicts(Vec<String>),
+    /// The project's history was unusable, so its files went onto the last push or the base.
+    HistoryUnusable,
+}
+
+impl fmt::Display for Unfinished {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Operation(name) => write!(f, "the run ended in the middle of a {name}"),
+            Self::Conflicts(paths) => write!(f, "conflict markers remain in {}", paths.join(", ")),
+            Self::HistoryUnusable => {
+                f.write_str("the workspace's git history was unusable, so only its files were saved")
+            }
+        }
+    }
+}
+
+/// Something that was kept from the remote. It displays as `PATH: REASON`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Withheld {
+    /// The file or folder, from the project's root.
+    pub path: String,
+    /// Why.
+    pub reason: Reason,
+}
+
+impl fmt::Display for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.reason)
+    }
+}
+
+/// Why something was kept from the remote.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the messages document the variants")]
+pub enum Reason {
+    Secret,
+    Injected,
+    TooLarge,
+    OutsideOnly,
+    Lfs,
+    Submodule,
+    NestedHistory,
+    Worktree,
+    Installed,
+    Unreadable,
+    Emptied,
+}
+
+impl Reason {
+    /// Tells whether this is the agent's work, and not something that can be made again.
+    pub fn is_work(self) -> bool {
+        !matches!(self, Self::Injected | Self::Installed)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Secret => "holds a secret's value",
+            Self::Injected => "holds configuration that stowbox injected",
+            Self::TooLarge => "is over the size limit",
+            Self::OutsideOnly => "is outside the paths that --only allows",
+            Self::Lfs => "belongs in Git LFS, to which stowbox does not upload",
+            Self::Submodule => "is a changed submodule or an embedded repository",
+            Self::NestedHistory => "is the history of a repository inside the project",
+            Self::Worktree => "is another working tree of the project",
+            Self::Installed => "holds installed packages or a cache",
+            Self::Unreadable => "cannot be read or stored by git",
+            Self::Emptied => "every file was deleted",
+        })
+    }
+}
+
+/// What the remote was seen to hold after a push.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    /// Where the run's work is, for the pull request. `None` means no changes.
+    pub head: Option<Branch>,
+    /// Why `head` is a side branch and not the run's own.
+    pub diverted: Option<Diverted>,
+    /// The other branches.
+    pub side_branches: Vec<Branch>,
+}
+
+/// Why work could not go on the run's branch without force. It displays as a clause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Diverted {
+    /// Someone else's commits on the branch conflict with the work.
+    Conflict,
+    /// The work does not build on what was pushed before.
+    Rewound,
+}
+
+impl fmt::Display for Diverted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Conflict => "someone else pushed conflicting commits to the run's branch",
+            Self::Rewound => "the work was rewound to before a push to the run's branch",
+        })
+    }
+}
