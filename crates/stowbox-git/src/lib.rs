@@ -17,6 +17,7 @@
 mod checkout;
 mod enclosure;
 mod error;
+pub mod forge;
 mod gitdir;
 mod host;
 mod ledger;
