@@ -1,0 +1,223 @@
+//! File operations confined to one of a workspace's folders.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+
+use crate::dir::Dir;
+use crate::resolve::{LastLink, Resolved, resolve};
+use crate::staged::Staged;
+use crate::{Entry, FileError, Root, TreeSize, tree};
+
+pub(crate) const FILE_MODE: u32 = 0o644;
+pub(crate) const FOLDER_MODE: u32 = 0o755;
+pub(crate) const BUFFER_BYTES: usize = 128 << 10;
+
+/// A handle on one of a workspace's folders.
+///
+/// Each method takes a [`WorkspacePath`](crate::WorkspacePath) of this root, or a
+/// path relative to the root. Links are followed as the sandbox would follow
+/// them, as long as they stay in this root.
+#[derive(Debug)]
+pub struct Folder {
+    pub(crate) dir: Dir,
+    root: Root,
+}
+
+impl Folder {
+    /// Opens `host_path`, which is trusted, as the folder that a sandbox sees as `root`.
+    pub fn open(host_path: &Path, root: Root) -> Result<Self, FileError> {
+        match Dir::open_trusted(host_path) {
+            Ok(dir) => Ok(Self { dir, root }),
+            Err(source) => Err(FileError::Io { action: "open", path: host_path.into(), source }),
+        }
+    }
+
+    /// Lists one level of a folder, in byte order of the names. Anything else lists as itself.
+    pub fn list(&self, path: impl AsRef<Path>) -> Result<Vec<Entry>, FileError> {
+        let path = self.absolute(path);
+        let resolved = match self.resolve(&path, LastLink::Follow) {
+            Ok(Resolved::Missing { .. })
+            | Err(FileError::LinkLoop { .. } | FileError::LinkLeadsOut { .. }) => {
+                self.resolve(&path, LastLink::Keep)?
+            }
+            other => other?,
+        };
+        match resolved {
+            Resolved::Top(dir) => list(&dir),
+            Resolved::Found { dir, name, metadata } if metadata.is_dir() => {
+                dir.child(&name).and_then(|child| list(&child))
+            }
+            Resolved::Found { dir, name, metadata } => {
+                describe(&dir, name, &metadata).map(|entry| vec![entry])
+            }
+            Resolved::Missing { .. } => Err(ErrorKind::NotFound.into()),
+        }
+        .map_err(|source| FileError::from_io("list", path, source))
+    }
+
+    /// Opens a regular file for reading.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<File, FileError> {
+        let path = self.absolute(path);
+        match self.resolve_file(&path)? {
+            FilePlace { dir, name, mode: Some(_), .. } => {
+                open_regular(&dir, &name, OFlags::RDONLY, path)
+            }
+            _ => Err(FileError::NotFound { path }),
+        }
+    }
+
+    /// Writes a file from `content`, making its parents, and returns its length.
+    ///
+    /// Readers see the old file or the new one, which is durable on return and keeps
+    /// the old one's permissions. If `content` fails, nothing has changed.
+    pub fn put(&self, path: impl AsRef<Path>, mut content: impl Read) -> Result<u64, FileError> {
+        let path = self.absolute(path);
+        let failed = |source| FileError::from_io("write", path.clone(), source);
+        let place = self.resolve_file(&path)?;
+        let mut staged = Staged::new(&place.dir).map_err(failed)?;
+        let mut buffer = vec![0; BUFFER_BYTES];
+        let mut length = 0;
+        loop {
+            let count = match content.read(&mut buffer) {
+                Ok(0) => break,
+                Ok(count) => count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(source) => return Err(FileError::Input { path, source }),
+            };
+            staged.file.write_all(&buffer[..count]).map_err(failed)?;
+            length += count as u64;
+        }
+        let dir = make_parents(place.dir, &place.missing).map_err(failed)?;
+        staged.seal(&dir, place.mode.unwrap_or(FILE_MODE)).map_err(failed)?;
+        staged.replace(&dir, &place.name).and_then(|()| dir.sync()).map_err(failed)?;
+        Ok(length)
+    }
+
+    /// Opens a regular file for appending, making it and its parents if need be.
+    ///
+    /// Nothing is synced: that is for the caller, who knows what the log is worth.
+    pub fn append(&self, path: impl AsRef<Path>) -> Result<File, FileError> {
+        let path = self.absolute(path);
+        let failed = |source| FileError::from_io("write", path.clone(), source);
+        let FilePlace { dir, missing, name, .. } = self.resolve_file(&path)?;
+        let dir = missing.iter().try_fold(dir, |dir, name| dir.ensure_child(name, FOLDER_MODE));
+        let dir = dir.map_err(failed)?;
+        let flags = OFlags::WRONLY | OFlags::APPEND;
+        match dir.create_file(&name, flags) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                open_regular(&dir, &name, flags, path)
+            }
+            other => other.map_err(failed),
+        }
+    }
+
+    /// Removes a file, a link (not its target) or a folder, durably. A missing path is fine.
+    ///
+    /// A folder with contents goes only if `recursive` is set.
+    pub fn remove(&self, path: impl AsRef<Path>, recursive: bool) -> Result<(), FileError> {
+        let path = self.absolute(path);
+        let (dir, name, metadata) = match self.resolve(&path, LastLink::Keep) {
+            Ok(Resolved::Found { dir, name, metadata }) => (dir, name, metadata),
+            Ok(Resolved::Top(_)) => return Err(FileError::IsRoot { path }),
+            Ok(Resolved::Missing { .. }) | Err(FileError::NotFolder { .. }) => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        let removed = match (metadata.is_dir(), recursive) {
+            (true, true) => tree::remove(&dir, &name),
+            (true, false) => dir.remove_empty_dir(&name),
+            (false, _) => dir.remove_file(&name),
+        };
+        removed
+            .and_then(|()| dir.sync())
+            .map_err(|source| FileError::from_io("remove", path, source))
+    }
+
+    /// Measures a file, or all that a folder holds. Folders that cannot be read count as empty.
+    pub fn size(&self, path: impl AsRef<Path>) -> Result<TreeSize, FileError> {
+        let path = self.absolute(path);
+        match self.resolve(&path, LastLink::Follow)? {
+            Resolved::Top(dir) => tree::measure(dir),
+            Resolved::Found { dir, name, metadata } if metadata.is_dir() => {
+                dir.child(&name).and_then(tree::measure)
+            }
+            Resolved::Found { metadata, .. } => {
+                let mut size = TreeSize::default();
+                size.add(&metadata);
+                Ok(size)
+            }
+            Resolved::Missing { .. } => Err(ErrorKind::NotFound.into()),
+        }
+        .map_err(|source| FileError::from_io("measure", path, source))
+    }
+
+    fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.mount_point().join(path)
+    }
+
+    fn resolve(&self, path: &Path, last_link: LastLink) -> Result<Resolved, FileError> {
+        resolve(&self.dir, self.root, path, last_link)
+    }
+
+    fn resolve_file(&self, path: &Path) -> Result<FilePlace, FileError> {
+        let names_a_folder = path.as_os_str().as_bytes().ends_with(b"/");
+        match self.resolve(path, LastLink::Follow)? {
+            Resolved::Missing { dir, parents, name } if !names_a_folder => {
+                Ok(FilePlace { dir, missing: parents, name, mode: None })
+            }
+            Resolved::Found { dir, name, metadata } if metadata.is_file() && !names_a_folder => {
+                Ok(FilePlace { dir, missing: Vec::new(), name, mode: Some(metadata.mode()) })
+            }
+            Resolved::Found { metadata, .. } if !metadata.is_dir() && !names_a_folder => {
+                Err(FileError::NotRegular { path: path.into() })
+            }
+            _ => Err(FileError::IsFolder { path: path.into() }),
+        }
+    }
+}
+
+/// Where a regular file is, or would be.
+struct FilePlace {
+    /// The deepest folder that exists.
+    dir: Dir,
+    /// The folders between that and the file.
+    missing: Vec<OsString>,
+    name: OsString,
+    /// The file's mode, if it exists.
+    mode: Option<u32>,
+}
+
+fn make_parents(dir: Dir, names: &[OsString]) -> io::Result<Dir> {
+    names.iter().try_fold(dir, |dir, name| {
+        let child = dir.ensure_child(name, FOLDER_MODE)?;
+        dir.sync()?;
+        Ok(child)
+    })
+}
+
+fn open_regular(dir: &Dir, name: &OsStr, flags: OFlags, path: PathBuf) -> Result<File, FileError> {
+    match dir.regular_file(name, flags) {
+        Ok(file) => file.ok_or(FileError::NotRegular { path }),
+        Err(source) => Err(FileError::from_io("open", path, source)),
+    }
+}
+
+fn list(dir: &Dir) -> io::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for name in dir.names()? {
+        if let Some(metadata) = dir.metadata(&name)? {
+            entries.push(describe(dir, name, &metadata)?);
+        }
+    }
+    Ok(entries)
+}
+
+fn describe(dir: &Dir, name: OsString, metadata: &Metadata) -> io::Result<Entry> {
+    let target = if metadata.is_symlink() { dir.link_target(&name)? } else { None };
+    Ok(Entry::new(name.into(), metadata, target))
+}

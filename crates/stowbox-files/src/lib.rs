@@ -1,0 +1,26 @@
+//! What code outside a sandbox does to a workspace's folders.
+//!
+//! The folders are untrusted, and a sandbox may be changing them. So every
+//! system call here names one entry of a folder that is already open, and the
+//! kernel is never asked to follow a link.
+//!
+//! This crate knows nothing of sandboxes, checkpoints or where workspaces are kept.
+
+#![forbid(unsafe_code)]
+
+mod dir;
+mod entry;
+mod error;
+mod folder;
+mod lossy;
+mod path;
+mod resolve;
+mod staged;
+mod tree;
+mod walk;
+
+pub use entry::{Entry, EntryKind};
+pub use error::FileError;
+pub use folder::Folder;
+pub use path::{Root, WorkspacePath};
+pub use tree::{TreeSize, remove_tree};
