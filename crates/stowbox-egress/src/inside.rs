@@ -68,17 +68,17 @@ impl Inside {
     }
 
     pub(crate) fn trust(&mut self, folder: &Path, authority: Option<&Authority>, host: &HostRoots) {
-        let extra = authority.map(Authority::pem).unwrap_or_default() + &host.added;
-        if !extra.is_empty() {
-            let bundle = [extra.as_str(), &host.system].concat();
-            self.add_file(&BUNDLE_VARIABLES, folder.join("ca-bundle.pem"), bundle);
-            self.add_file(&EXTRA_VARIABLES, folder.join("ca.pem"), extra);
-        }
+        let own = authority.map(Authority::pem).unwrap_or_default();
+        let bundle = [own.as_str(), &host.added, &host.system].concat();
+        self.add_file(&BUNDLE_VARIABLES, folder.join("ca-bundle.pem"), bundle);
+        self.add_file(&EXTRA_VARIABLES, folder.join("ca.pem"), own + &host.for_node);
     }
 
     fn add_file(&mut self, variables: &[&str], path: PathBuf, content: String) {
-        self.set(variables, &path.to_string_lossy());
-        self.files.insert(path, content);
+        if !content.is_empty() {
+            self.set(variables, &path.to_string_lossy());
+            self.files.insert(path, content);
+        }
     }
 
     fn set(&mut self, names: &[&str], value: &str) {

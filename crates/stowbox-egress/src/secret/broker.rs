@@ -60,6 +60,10 @@ impl Brokered {
         self.secret.transport == Transport::Https
     }
 
+    pub(crate) fn knows_a_value(&self) -> bool {
+        !lock(&self.sent).is_empty()
+    }
+
     pub(crate) fn remember(&self, value: &SecretString) {
         let mut sent = lock(&self.sent);
         sent.retain(|old| old.expose_secret() != value.expose_secret());

@@ -15,8 +15,9 @@ use crate::{Error, HostRule};
 
 /// Gives a secret's current value.
 ///
-/// It is called for each request that gets the secret, on a thread where it may block for up to
-/// a minute, and several calls may run at once. The text of an error is shown in the sandbox.
+/// It is called for each request that gets the secret, and for the first request to one of its
+/// hosts, to learn what to mask. It may block for up to a minute, and several calls may run at
+/// once. The text of an error is shown in the sandbox.
 pub type SecretValue =
     Arc<dyn Fn() -> Result<SecretString, Box<dyn std::error::Error + Send + Sync>> + Send + Sync>;
 

@@ -14,7 +14,7 @@ use hyper::header::{
 };
 use hyper::http::request::Parts;
 use hyper::{Method, Request};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::Origin;
 use super::body::{self, Body};
@@ -91,6 +91,11 @@ pub(super) async fn clear(
     for brokered in carried {
         undo.extend(add_value(brokered, &mut head).await?);
     }
+    for brokered in secrets.iter().filter(|it| !it.knows_a_value()) {
+        // This response may stay open, and echo a later request. Without a value to send, there
+        // will be nothing to echo, so a failure does not matter.
+        let _ = fetch_value(brokered).await;
+    }
     let body = unread.map_or_else(|| reframe(&mut head, content), body::streamed);
     Ok(Cleared { request: Request::from_parts(head, body), undo, ticket })
 }
@@ -150,12 +155,17 @@ async fn ask_guard(
 
 async fn add_value(brokered: &Brokered, head: &mut Parts) -> Result<Vec<Replacement>, Failure> {
     let secret = &brokered.secret;
-    let fetch = Arc::clone(&secret.value);
-    let value = call_blocking(secret, move || fetch()).await?;
-    brokered.remember(&value);
+    let value = fetch_value(brokered).await?;
     swap(&mut head.headers, &secret.placeholder, value.expose_secret()).ok_or_else(|| {
         unavailable(secret, "its value has a line break or a control character".into())
     })
+}
+
+async fn fetch_value(brokered: &Brokered) -> Result<SecretString, Failure> {
+    let fetch = Arc::clone(&brokered.secret.value);
+    let value = call_blocking(&brokered.secret, move || fetch()).await?;
+    brokered.remember(&value);
+    Ok(value)
 }
 
 /// Runs a function of the secret's owner where it holds up no other request.

@@ -24,46 +24,66 @@ const END: &str = "-----END CERTIFICATE-----";
 /// The files and folders that the host's variables name.
 #[derive(Clone)]
 pub(crate) struct RootSources {
-    files: Vec<PathBuf>,
+    file: Option<PathBuf>,
     folders: Vec<PathBuf>,
+    node_file: Option<PathBuf>,
 }
 
-/// The host's roots as PEM, with none in both parts.
+/// The host's roots, as PEM.
 pub(crate) struct HostRoots {
     pub(crate) system: String,
+    /// What the variables name and the system lacks.
     pub(crate) added: String,
+    /// What Node needs on top of its own roots, since it does not read the system's.
+    pub(crate) for_node: String,
 }
 
 impl RootSources {
     pub(crate) fn new(host_env: &BTreeMap<String, String>) -> Self {
         let get = |name| host_env.get(name).filter(|value| !value.is_empty());
-        let files = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].into_iter().filter_map(get);
         let folders = get("SSL_CERT_DIR").into_iter().flat_map(|list| list.split(':'));
         Self {
-            files: files.map(PathBuf::from).collect(),
+            file: get("SSL_CERT_FILE").map(PathBuf::from),
             folders: folders.map(PathBuf::from).collect(),
+            node_file: get("NODE_EXTRA_CA_CERTS").map(PathBuf::from),
         }
     }
 
     pub(crate) fn has_additions(&self) -> bool {
-        !(self.files.is_empty() && self.folders.is_empty())
+        self.file.is_some() || self.node_file.is_some() || !self.folders.is_empty()
     }
 
     /// Reads the roots. As in OpenSSL and Node, a source that cannot be read adds nothing.
     pub(crate) fn read(&self) -> HostRoots {
-        let system = SYSTEM_BUNDLES
+        let (bundle, system) = SYSTEM_BUNDLES
             .iter()
-            .map(|path| certificates_in(Path::new(path)))
-            .find(|certificates| !certificates.is_empty())
-            .unwrap_or_default();
-        let entries = self.folders.iter().flat_map(fs::read_dir).flatten().flatten();
-        let paths = self.files.iter().cloned().chain(entries.map(|entry| entry.path()));
-        let mut added: Vec<_> = paths.flat_map(|path| certificates_in(&path)).collect();
+            .map(|path| (Path::new(path), certificates_in(Path::new(path))))
+            .find(|(_, certificates)| !certificates.is_empty())
+            .unwrap_or((Path::new(""), Vec::new()));
+
+        // Variables often name the system's own bundle and folder, which are slow to read again.
+        let folders =
+            self.folders.iter().filter(|folder| Some(folder.as_path()) != bundle.parent());
+        let entries = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+        let paths = self.file.iter().chain(&self.node_file).cloned().chain(entries);
+        let mut added: Vec<_> =
+            paths.filter(|path| path != bundle).flat_map(|path| certificates_in(&path)).collect();
         if !added.is_empty() {
             let mut seen: HashSet<_> = system.iter().cloned().collect();
             added.retain(|certificate| seen.insert(certificate.clone()));
         }
-        HostRoots { system: system.concat(), added: added.concat() }
+
+        let (system, added) = (system.concat(), added.concat());
+        let for_node = match &self.node_file {
+            Some(path) if path == bundle => [system.as_str(), &added].concat(),
+            Some(path) => {
+                let mut named = certificates_in(path);
+                named.retain(|certificate| !added.contains(certificate));
+                named.concat() + &added
+            }
+            None => added.clone(),
+        };
+        HostRoots { system, added, for_node }
     }
 }
 
@@ -74,7 +94,7 @@ fn certificates_in(path: &Path) -> Vec<String> {
         let rest = &content[start + BEGIN.len()..];
         let (body, after) = rest.split_at(memchr::memchr(b'-', rest)?);
         let body = str::from_utf8(body).ok().filter(|_| after.starts_with(END.as_bytes()))?;
-        Some(format!("{BEGIN}\n{}\n{END}\n", body.trim().replace('\r', "")))
+        Some([BEGIN, "\n", body.trim(), "\n", END, "\n"].concat())
     });
     blocks.collect()
 }
