@@ -64,6 +64,9 @@ impl Inside {
         inside.set(&PROXY_VARIABLES, &format!("http://127.0.0.1:{proxy_port}"));
         inside.set(&["NO_PROXY", "no_proxy"], &unproxied.join(","));
         inside.set(&OPT_INS, "1");
+        // With its opt-in, Node 22 warns at every start. The option that silences one warning
+        // alone stops Node 18 from starting.
+        inside.set(&["NODE_NO_WARNINGS"], "1");
         inside
     }
 

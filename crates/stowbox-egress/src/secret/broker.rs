@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Secret, Transport};
+use super::{Scope, Secret, Transport};
 use crate::mask::{Replacement, spellings};
 use crate::{Destination, Error, HostRule, Masker, lock};
 
@@ -15,6 +15,8 @@ const MIN_PLACEHOLDER_LENGTH: usize = 8;
 const REMEMBERED_VALUES: usize = 4;
 /// A shorter run of base64 could turn up by chance.
 const MIN_BASE64_LENGTH: usize = 12;
+/// A shorter model key is a dummy such as `ollama`, and masking it would garble the answers.
+const MIN_MODEL_KEY_LENGTH: usize = 8;
 
 pub(crate) struct Broker {
     secrets: Vec<Brokered>,
@@ -80,6 +82,10 @@ pub(crate) fn echo_masker(
 ) -> Result<Masker, Error> {
     for Brokered { secret, sent } in secrets {
         for value in lock(sent).iter().map(ExposeSecret::expose_secret) {
+            if matches!(secret.scope, Scope::Model) && value.len() < MIN_MODEL_KEY_LENGTH {
+                undo.retain(|(echo, _)| echo != value.as_bytes());
+                continue;
+            }
             let forms = spellings(value).chain(base64_cores(value));
             undo.extend(forms.map(|form| (form, secret.placeholder.clone().into())));
         }

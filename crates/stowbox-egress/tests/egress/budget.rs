@@ -132,6 +132,16 @@ fn the_key_goes_nowhere_that_cannot_be_counted() {
 }
 
 #[test]
+fn a_dummy_key_is_left_in_the_models_answers() {
+    let origin = Origin::http();
+    let value = Arc::new(|| Ok("ollama".into()));
+    let key = Secret { scope: Scope::Model, value, ..secret(&origin.host()) };
+    let url = origin.url("/model/chat/completions");
+    let arguments = ["-H", BEARER, "-H", "X-Reply: ollama pull", "-d", "{}", &url];
+    assert_eq!(Sandbox::with_secret(&origin, key).curl(&arguments), "ollama pull");
+}
+
+#[test]
 fn a_chat_stream_is_made_to_report_its_usage() {
     let origin = Origin::http();
     let request = r#"{"n":1e400,"stream":true,"stream_options":{"include_usage":false,"x":1}}"#;

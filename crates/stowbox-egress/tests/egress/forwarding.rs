@@ -154,6 +154,14 @@ fn connections_past_the_limit_are_turned_away() {
 }
 
 #[test]
+fn a_proxy_that_never_had_a_client_lets_go_of_its_callbacks_when_dropped() {
+    let (sender, receiver) = mpsc::channel::<()>();
+    let on_refused = Arc::new(move |_: &_| sender.send(()).unwrap());
+    drop(Sandbox::new(Config { on_refused: Some(on_refused), ..Config::default() }));
+    assert_eq!(receiver.try_recv(), Err(mpsc::TryRecvError::Disconnected));
+}
+
+#[test]
 fn dropping_the_proxy_ends_its_connections() {
     let (_server, port) = listen();
     let sandbox = Sandbox::allowing("127.0.0.1");

@@ -101,6 +101,14 @@ fn the_bundle_has_the_hosts_certificates_and_none_of_its_keys() {
 }
 
 #[test]
+fn a_ca_that_the_host_added_is_trusted_inside_without_any_secret() {
+    let origin = Origin::https();
+    let (allow, host_env) = (vec![rule(&origin.host())], origin.trusted());
+    let sandbox = Sandbox::new(Config { allow, host_env, ..Config::default() });
+    assert_eq!(sandbox.curl(&[&origin.url("/")]), "hello");
+}
+
+#[test]
 fn secrets_that_could_go_astray_are_refused() {
     let error = |secrets| proxy(&[], secrets).err().unwrap();
     assert!(matches!(error(vec![secret("public")]), Error::PublicSecret { .. }));
