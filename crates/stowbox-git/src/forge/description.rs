@@ -107,15 +107,13 @@ fn tail(text: &str, limit: usize) -> String {
 fn fenced(text: &str, shorten: fn(&str, usize) -> String, limit: usize) -> String {
     let too_many = "`".repeat(MAX_BACKTICKS);
     let text = printable(text).replace(&too_many, &format!("{too_many}{WORD_JOINER}"));
-    let text = shorten(text.trim_matches('\n'), limit);
     // Older GitLabs end any fence at three backticks, and take what follows for commands.
-    let lines: Vec<String> = text
-        .lines()
-        .map(|line| if is_quick_action(line) { format!(" {line}") } else { line.to_owned() })
-        .collect();
+    let indent = |line| format!("{}{line}", if is_quick_action(line) { " " } else { "" });
+    let lines: Vec<String> = text.trim_matches('\n').lines().map(indent).collect();
+    let text = shorten(&lines.join("\n"), limit);
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}", lines.join("\n"))
+    format!("{fence}text\n{text}\n{fence}")
 }
 
 fn is_quick_action(line: &str) -> bool {
@@ -135,7 +133,7 @@ fn printable(text: &str) -> String {
             }
             '\r' if chars.peek() != Some(&'\n') => printable.push('\n'),
             '\n' | '\t' => printable.push(c),
-            _ if c.is_control() => {}
+            _ if c.is_control() || c == '\u{feff}' => {}
             _ => printable.push(c),
         }
     }
@@ -165,7 +163,7 @@ fn without_closing(text: &str) -> String {
     let mut breaks: Vec<usize> = CLOSING_STEMS
         .iter()
         .flat_map(|stem| lower.match_indices(stem))
-        .filter(|&(at, _)| is_followed_by_reference(&lower[at..]))
+        .filter(|&(at, _)| is_followed_by_reference(&text[at..]))
         .map(|(at, _)| at + 1)
         .collect();
     breaks.sort_unstable();
@@ -180,18 +178,32 @@ fn without_closing(text: &str) -> String {
     result + &text[copied..]
 }
 
-/// Whether the first word of lower-case `text` is followed by `#1`, `a/b#1`, `gh-1` or a link.
+/// Whether the first word of `text` is followed by the name of an issue.
 fn is_followed_by_reference(text: &str) -> bool {
     const REACH: usize = 1024;
     let near = &text[..text.floor_char_boundary(REACH)];
-    let next_word = near
-        .trim_start_matches(|c: char| c.is_ascii_alphabetic())
-        .split_whitespace()
-        .find(|word| !matches!(word.trim_matches([':', ',']), "" | "issue" | "issues"));
-    next_word.is_some_and(|word| {
-        let is_numbered = |pair: &[u8]| b"#!-".contains(&pair[0]) && pair[1].is_ascii_digit();
-        word.as_bytes().windows(2).any(is_numbered)
-            || word.contains("://")
-            || word.contains("[issue:")
-    })
+    let is_filler = |word: &str| {
+        let word = word.trim_matches([':', ',']);
+        ["", "issue", "issues"].iter().any(|filler| word.eq_ignore_ascii_case(filler))
+    };
+    let mut words = near.trim_start_matches(|c: char| c.is_ascii_alphabetic()).split_whitespace();
+    // Where only padding is in reach, a reference may follow it.
+    words.find(|word| !is_filler(word)).map_or(near.len() < text.len(), is_reference)
+}
+
+/// Recognises `#1`, `acme/shop!1`, `gh-1`, a link to an issue, and a tracker's key such as `SHOP-1`.
+fn is_reference(word: &str) -> bool {
+    const BEFORE_NUMBER: [&str; 8] =
+        ["#", "!", "gh-", "issue:", "/issues/", "/pull/", "/pulls/", "/work_items/"];
+    const STANDARDS: [&str; 5] = ["CVE", "ISO", "RFC", "SHA", "UTF"];
+    let is_number = |text: &str| text.starts_with(|c: char| c.is_ascii_digit());
+    let has_key = word.split([':', '/', '(', '[']).filter_map(|part| part.split_once('-')).any(
+        |(project, rest)| {
+            let is_key =
+                project.starts_with(char::is_uppercase) && !project.contains(char::is_lowercase);
+            is_key && is_number(rest) && !STANDARDS.contains(&project)
+        },
+    );
+    let lower = word.to_ascii_lowercase();
+    has_key || BEFORE_NUMBER.iter().any(|mark| lower.split(mark).skip(1).any(is_number))
 }

@@ -24,6 +24,8 @@ pub enum ForgeError {
     Refused { kind: ForgeKind, request: String, status: u16, message: String },
     #[error("the branch has a pull request that {kind} does not list yet")]
     NotListedYet { kind: ForgeKind },
+    #[error("{kind} does not let this token ask who has write access")]
+    AccessUnknown { kind: ForgeKind, source: Box<ForgeError> },
     #[error("the answer to {request} is not that of {kind}'s API")]
     UnexpectedAnswer { kind: ForgeKind, request: String, source: serde_json::Error },
     #[error("the answer to {request} is over the limit of {limit}")]
@@ -56,6 +58,9 @@ impl ForgeError {
             }
             Self::BadRepository { .. } | Self::UnexpectedAnswer { .. } => {
                 Some("Check the repository's URL and `--forge`.".to_owned())
+            }
+            Self::AccessUnknown { kind, .. } => {
+                Some(token_hint(*kind, "the token of one of the repository's administrators"))
             }
             Self::NewerCursor { .. } => Some("Upgrade stowbox.".to_owned()),
             _ => None,

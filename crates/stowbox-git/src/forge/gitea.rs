@@ -7,29 +7,13 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::comments::{Author, IssueComment, Posted, Review};
-use super::{Backend, CommentKind, Existing, ForgeError, Proposal, PullRequest, text};
+use super::pull::{self, Pull};
+use super::{Backend, CommentKind, Existing, ForgeError, ForgeKind, Proposal, PullRequest, text};
 
 /// Gitea sets no limit of its own.
 const MAX_BODY_CHARS: usize = 200_000;
 
 pub(super) struct Gitea(pub(super) Api);
-
-#[derive(Deserialize)]
-struct Pull {
-    number: u64,
-    html_url: String,
-    #[serde(default)]
-    draft: bool,
-    head: Side,
-    base: Side,
-}
-
-#[derive(Deserialize)]
-struct Side {
-    #[serde(rename = "ref")]
-    branch: String,
-    repo_id: i64,
-}
 
 #[derive(Deserialize)]
 struct CountedReview {
@@ -49,13 +33,6 @@ struct InlineComment {
     original_position: u64,
 }
 
-impl From<Pull> for Existing {
-    fn from(pull: Pull) -> Self {
-        let pull_request = PullRequest { number: pull.number, url: pull.html_url };
-        Self { pull_request, base: pull.base.branch, draft: pull.draft, node_id: None }
-    }
-}
-
 impl From<InlineComment> for Posted {
     fn from(inline: InlineComment) -> Self {
         let line = [inline.position, inline.original_position].into_iter().find(|&line| line > 0);
@@ -65,8 +42,11 @@ impl From<InlineComment> for Posted {
 
 impl Gitea {
     /// Whether a person owns the repository: Gitea answers 405 when asked for their teams.
-    fn is_personal(&self) -> bool {
-        self.0.get::<IgnoredAny>(&["teams"]).is_err_and(|error| error.status() == Some(405))
+    fn is_personal(&self) -> Result<bool, ForgeError> {
+        match self.0.get::<IgnoredAny>(&["teams"]) {
+            Err(error) if error.is_temporary() => Err(error),
+            outcome => Ok(outcome.is_err_and(|error| error.status() == Some(405))),
+        }
     }
 }
 
@@ -81,9 +61,7 @@ fn fields(proposal: &Proposal) -> Value {
 impl Backend for Gitea {
     fn find(&self, branch: &str) -> Result<Vec<Existing>, ForgeError> {
         // The list has no filter for a branch, and `pulls/BASE/HEAD` may give a closed one.
-        let mut pulls: Vec<Pull> = self.0.list(&["pulls"], &[("state", "open")])?;
-        pulls.retain(|pull| pull.head.branch == branch && pull.head.repo_id == pull.base.repo_id);
-        Ok(pulls.into_iter().map(Existing::from).collect())
+        Ok(pull::of_branch(self.0.list(&["pulls"], &[("state", "open")])?, branch))
     }
 
     fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
@@ -122,7 +100,11 @@ impl Backend for Gitea {
             })),
             // Only the repository's administrators may ask that. In a person's repository the
             // assignees are exactly the writers; in an organisation's they include readers.
-            Err(error) if error.status() == Some(403) && self.is_personal() => {
+            Err(error) if error.status() == Some(403) => {
+                if !self.is_personal()? {
+                    let source = Box::new(error);
+                    return Err(ForgeError::AccessUnknown { kind: ForgeKind::Gitea, source });
+                }
                 let writers: Vec<Author> = self.0.get(&["assignees"])?;
                 Ok(writers.iter().any(|writer| writer.id == author.id))
             }

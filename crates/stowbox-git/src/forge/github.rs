@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::comments::{Author, IssueComment, Posted, Review};
+use super::pull::{self, Pull};
 use super::{
     Backend, CommentKind, Existing, ForgeError, ForgeKind, Ids, Lookup, Proposal, PullRequest,
     Repository, retrying, text,
@@ -23,30 +24,6 @@ const DRAFT_MARK: &str = "[Draft] ";
 pub(super) struct GitHub(pub(super) Api);
 
 #[derive(Deserialize)]
-struct Pull {
-    number: u64,
-    node_id: String,
-    html_url: String,
-    #[serde(default)]
-    draft: bool,
-    head: Side,
-    base: Side,
-}
-
-#[derive(Deserialize)]
-struct Side {
-    #[serde(rename = "ref")]
-    branch: String,
-    /// Absent once a fork is deleted.
-    repo: Option<RepositoryId>,
-}
-
-#[derive(Deserialize, PartialEq)]
-struct RepositoryId {
-    id: u64,
-}
-
-#[derive(Deserialize)]
 struct InlineComment {
     #[serde(flatten)]
     comment: IssueComment,
@@ -54,17 +31,6 @@ struct InlineComment {
     /// Absent once the line has changed.
     line: Option<u64>,
     original_line: Option<u64>,
-}
-
-impl From<Pull> for Existing {
-    fn from(pull: Pull) -> Self {
-        Self {
-            pull_request: PullRequest { number: pull.number, url: pull.html_url },
-            base: pull.base.branch,
-            draft: pull.draft,
-            node_id: Some(pull.node_id),
-        }
-    }
 }
 
 impl GitHub {
@@ -106,10 +72,8 @@ fn fields(proposal: &Proposal, draft_mark: Option<&str>) -> Value {
 impl Backend for GitHub {
     fn find(&self, branch: &str) -> Result<Vec<Existing>, ForgeError> {
         let head = format!("{}:{branch}", self.0.repository.owner());
-        let mut pulls: Vec<Pull> =
-            self.0.list(&["pulls"], &[("state", "open"), ("head", &head)])?;
-        pulls.retain(|pull| pull.head.branch == branch && pull.head.repo == pull.base.repo);
-        Ok(pulls.into_iter().map(Existing::from).collect())
+        let pulls = self.0.list(&["pulls"], &[("state", "open"), ("head", &head)])?;
+        Ok(pull::of_branch(pulls, branch))
     }
 
     fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {

@@ -16,6 +16,7 @@ mod gitea;
 mod github;
 mod gitlab;
 mod kind;
+mod pull;
 mod repository;
 mod scope;
 mod text;

@@ -31,6 +31,9 @@ const STAYS_INSIDE: &str = "
     replyTo repositoryTopics reviewRequests reviews reviewThreads statusCheckRollup steps
     subIssuesSummary target tree workflow workflowRun";
 
+/// These stand on a repository, but belong to the token's owner.
+const PRIVATE_SCALARS: &str = "tempCloneToken viewerPossibleCommitEmails";
+
 const LEADS_OUTSIDE: &str = "
     assignableUsers assignedActors assignees author blockedBy blocking
     closedByPullRequestsReferences closingIssuesReferences committer enabledBy headRef
@@ -54,7 +57,7 @@ impl Place {
         let is_scalar = field.selections.is_empty();
         match self {
             Self::Schema => Some(self),
-            Self::Inside if is_scalar => (field.name != "tempCloneToken").then_some(self),
+            Self::Inside if is_scalar => (!is_in(PRIVATE_SCALARS)).then_some(self),
             Self::Inside if is_in(PAGING) || is_in(STAYS_INSIDE) => Some(self),
             Self::Inside => is_in(LEADS_OUTSIDE).then_some(Self::Outside),
             Self::Outside if is_scalar => is_in(OUTSIDE_SCALARS).then_some(self),
