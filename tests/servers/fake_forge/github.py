@@ -44,7 +44,7 @@ def answer(forge: Forge, request: Request) -> Answer:
 
 def answer_rest(forge: Forge, request: Request, repo: str, route: list[str]) -> Answer:
     run = {"id": 900, "workflow_id": 900, "display_title": "A run", "created_at": TIME} | PASSED
-    run["jobs_url"] = f"https://{request.headers['Host']}/api/v3/repos/{repo}/actions/runs/900/jobs"
+    run["jobs_url"] = f"repos/{repo}/actions/runs/900/jobs"  # Relative, so right for any host.
     match request.method, *route:
         case ("GET",):
             return Answer({"id": id_of(repo), "node_id": f"R_{repo}", "full_name": repo})

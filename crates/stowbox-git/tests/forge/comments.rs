@@ -1,0 +1,101 @@
+//! Reading new comments on GitHub and GitLab.
+
+use serde_json::json;
+use stowbox_git::forge::ForgeKind::{self, GitHub, GitLab};
+use stowbox_git::forge::{CommentCursor, CommentKind, ForgeError, NewComments};
+
+use crate::support::{FAKED, Fake, PROPOSAL};
+
+fn with_pull_request(kind: ForgeKind) -> Fake {
+    let fake = Fake::start(kind);
+    fake.forge.open_or_update(&PROPOSAL).unwrap();
+    fake.tell("settings", json!({"roles": {"writer": "write", "reader": "read"}}));
+    fake
+}
+
+fn from_the_start(fake: &Fake) -> NewComments {
+    fake.forge.new_comments(1, &CommentCursor::default()).unwrap()
+}
+
+pub(crate) fn bodies(new: &NewComments) -> Vec<&str> {
+    new.comments.iter().map(|comment| comment.body.as_str()).collect()
+}
+
+#[test]
+fn only_people_with_write_access_are_heard() {
+    for kind in FAKED {
+        let fake = with_pull_request(kind);
+        for author in ["writer", "reader", "stranger", "helpful[bot]"] {
+            fake.comment(json!({"author": author, "body": "Inline", "kind": "inline", "path": "a.rs", "line": 7}));
+            fake.comment(json!({"author": author, "body": "Review", "kind": "review"}));
+            fake.comment(json!({"author": author, "body": "Talk"}));
+        }
+        let new = from_the_start(&fake);
+        assert_eq!(bodies(&new), ["Inline", "Review", "Talk"]);
+        assert!(new.comments.iter().all(|comment| comment.author == "writer"));
+        assert_eq!(
+            new.comments[0].kind,
+            CommentKind::Inline { path: "a.rs".into(), line: Some(7) }
+        );
+    }
+}
+
+#[test]
+fn what_nobody_published_is_left_out() {
+    for (kind, unpublished) in [(GitHub, &["pending"][..]), (GitLab, &["system", "internal"])] {
+        let fake = with_pull_request(kind);
+        for kind in unpublished {
+            fake.comment(json!({"author": "writer", "body": "Hidden", "kind": kind}));
+        }
+        fake.comment(json!({"author": "writer", "body": "", "kind": "review"}));
+        assert_eq!(from_the_start(&fake).comments, []);
+    }
+}
+
+#[test]
+fn a_stored_cursor_gives_each_comment_once_even_if_it_was_drafted_earlier() {
+    let fake = with_pull_request(GitHub);
+    fake.comment(json!({"author": "writer", "body": "First"}));
+    let stored = serde_json::to_string(&from_the_start(&fake).cursor).unwrap();
+
+    fake.comment(
+        json!({"author": "writer", "body": "Late", "id": 1, "time": "2001-01-01T00:00:00Z"}),
+    );
+    let new = fake.forge.new_comments(1, &serde_json::from_str(&stored).unwrap()).unwrap();
+    assert_eq!(bodies(&new), ["Late"]);
+    assert_eq!(fake.forge.new_comments(1, &new.cursor).unwrap().comments, []);
+}
+
+#[test]
+fn many_comments_come_in_batches_with_one_question_about_their_author() {
+    for kind in FAKED {
+        let fake = with_pull_request(kind);
+        let written: Vec<String> = (0..230).map(|number| number.to_string()).collect();
+        for body in &written {
+            fake.comment(json!({"author": "writer", "body": body}));
+        }
+        let first = from_the_start(&fake);
+        let about_access = |request: &&serde_json::Value| {
+            ["/members/", "/permission"].iter().any(|it| request["target"].to_string().contains(it))
+        };
+        assert_eq!(fake.read("requests").iter().filter(about_access).count(), 1);
+        let second = fake.forge.new_comments(1, &first.cursor).unwrap();
+        assert!(first.more && !second.more);
+        assert_eq!([bodies(&first), bodies(&second)].concat(), written);
+    }
+}
+
+#[test]
+fn access_that_cannot_be_checked_is_an_error() {
+    let fake = with_pull_request(GitHub);
+    fake.comment(json!({"author": "writer", "body": "Talk"}));
+    fake.tell("fail", json!({"match": "/permission", "status": 403}));
+    assert!(fake.forge.new_comments(1, &CommentCursor::default()).is_err());
+}
+
+#[test]
+fn a_newer_cursor_is_refused() {
+    let cursor = serde_json::from_value(json!({"version": 2})).unwrap();
+    let error = with_pull_request(GitHub).forge.new_comments(1, &cursor).unwrap_err();
+    assert!(matches!(error, ForgeError::NewerCursor { version: 2 }));
+}

@@ -1,0 +1,214 @@
+//! Pull requests and comments on a real Gitea.
+
+use reqwest::Method;
+use reqwest::blocking::{Client, RequestBuilder};
+use serde_json::{Value, json};
+use stowbox_git::forge::{
+    CommentCursor, CommentKind, Forge, ForgeKind, Proposal, RunSummary, describe,
+};
+
+use crate::comments::bodies;
+use crate::support::{BRANCH, PROPOSAL, client, push_branches, repository, token};
+
+const PASSWORD: &str = "made-up-password";
+
+/// A private repository of its own for each test, which a person or an organisation owns.
+struct Gitea {
+    url: String,
+    admin_token: String,
+    /// Starts the name of all that this test makes.
+    prefix: String,
+    path: String,
+    client: Client,
+}
+
+impl Gitea {
+    fn with_repository(in_organisation: bool) -> Self {
+        let variable = |name| std::env::var(name).expect("needs Gitea: run scripts/test");
+        let prefix = format!("t{}", jiff::Timestamp::now().as_nanosecond());
+        let (url, admin_token) = (variable("GITEA_URL"), variable("GITEA_TOKEN"));
+        let mut gitea = Self { url, admin_token, prefix, path: String::new(), client: client() };
+        let mut owner = variable("GITEA_USER");
+        if in_organisation {
+            owner.clone_from(&gitea.prefix);
+            gitea.admin(Method::POST, "orgs", json!({"username": owner}));
+        }
+        let settings = json!({"name": gitea.prefix, "private": true, "default_branch": "trunk"});
+        gitea.admin(Method::POST, &format!("admin/users/{owner}/repos"), settings);
+        gitea.path = format!("{owner}/{}", gitea.prefix);
+        push_branches(ForgeKind::Gitea, &gitea.url, &gitea.path, &gitea.admin_token);
+
+        // Gitea digests a push after it has answered it.
+        let is_ready = || {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            gitea.get("")["empty"] == false && gitea.get("/branches")[2].is_object()
+        };
+        assert!(std::iter::repeat_with(is_ready).take(600).any(|ready| ready));
+        gitea
+    }
+
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/api/v1/{route}", self.url))
+    }
+
+    fn admin(&self, method: Method, route: &str, body: Value) -> Value {
+        answer(self.request(method, route).bearer_auth(&self.admin_token).json(&body))
+    }
+
+    fn get(&self, route: &str) -> Value {
+        self.admin(Method::GET, &format!("repos/{}{route}", self.path), Value::Null)
+    }
+
+    fn post(&self, token: &str, route: &str, body: Value) -> Value {
+        let request = self.request(Method::POST, &format!("repos/{}/{route}", self.path));
+        answer(request.bearer_auth(token).json(&body))
+    }
+
+    /// Makes a user with this access to the repository, and returns their token.
+    fn collaborator(&self, name: &str, access: &str) -> String {
+        let name = format!("{}-{name}", self.prefix);
+        let email = format!("{name}@example.test");
+        let user = json!({"username": name, "email": email, "password": PASSWORD, "must_change_password": false});
+        self.admin(Method::POST, "admin/users", user);
+        let route = format!("repos/{}/collaborators/{name}", self.path);
+        self.admin(Method::PUT, &route, json!({"permission": access}));
+
+        let request = self.request(Method::POST, &format!("users/{name}/tokens"));
+        let scopes = json!({"name": "test", "scopes": ["write:repository", "write:issue"]});
+        let made = answer(request.basic_auth(&name, Some(PASSWORD)).json(&scopes));
+        made["sha1"].as_str().unwrap().to_owned()
+    }
+
+    fn forge(&self, with_token: &str) -> Forge {
+        Forge::new(
+            &repository(ForgeKind::Gitea, &self.url, &self.path),
+            token(with_token),
+            client(),
+        )
+    }
+}
+
+fn answer(request: RequestBuilder) -> Value {
+    let response = request.send().unwrap();
+    let (status, text) = (response.status(), response.text().unwrap());
+    assert!(status.is_success(), "{status}: {text}");
+    serde_json::from_str(&text).unwrap_or_default()
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn a_pull_request_is_opened_updated_and_replaced_once_closed() {
+    let gitea = Gitea::with_repository(false);
+    let forge = gitea.forge(&gitea.admin_token);
+    let long = "é".repeat(400);
+    let first = forge.open_or_update(&Proposal { title: &long, draft: true, ..PROPOSAL }).unwrap();
+    assert_eq!(first.url, format!("{}/{}/pulls/1", gitea.url, gitea.path));
+    assert_eq!(gitea.get("/pulls/1")["draft"], true);
+
+    let changed = Proposal { title: "WIP: New", body: "Newer", base: "release", ..PROPOSAL };
+    assert_eq!(forge.open_or_update(&changed).unwrap(), first);
+    let pull = gitea.get("/pulls/1");
+    assert_eq!([&pull["title"], &pull["body"], &pull["base"]["ref"]], ["New", "Newer", "release"]);
+    assert_eq!(pull["draft"], false);
+
+    gitea.admin(
+        Method::PATCH,
+        &format!("repos/{}/pulls/1", gitea.path),
+        json!({"state": "closed"}),
+    );
+    assert_eq!(forge.find(BRANCH).unwrap(), None);
+    assert_eq!(forge.open_or_update(&PROPOSAL).unwrap().number, 2);
+
+    let unknown_branch = forge.open_or_update(&Proposal { branch: "nowhere", ..PROPOSAL });
+    assert!(!unknown_branch.unwrap_err().is_temporary());
+    let bad_token = gitea.forge("expired").open_or_update(&PROPOSAL).unwrap_err();
+    assert!(bad_token.hint().unwrap().contains("GITEA_TOKEN"), "{bad_token}");
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn comments_of_writers_are_read_once() {
+    let gitea = Gitea::with_repository(false);
+    let [bot, writer, reader] = [("bot", "write"), ("writer", "write"), ("reader", "read")]
+        .map(|(name, access)| gitea.collaborator(name, access));
+    gitea.forge(&bot).open_or_update(&PROPOSAL).unwrap();
+    for (token, who) in [(&writer, "writer"), (&reader, "reader")] {
+        gitea.post(token, "issues/1/comments", json!({"body": format!("{who} talks")}));
+        let inline =
+            json!({"path": "README.md", "new_position": 2, "body": format!("{who} points")});
+        let review =
+            json!({"event": "COMMENT", "body": format!("{who} reviews"), "comments": [inline]});
+        gitea.post(token, "pulls/1/reviews", review);
+    }
+    let inline = json!({"path": "README.md", "new_position": 1, "body": "drafted"});
+    let draft = json!({"event": "PENDING", "body": "later", "comments": [inline]});
+    let pending = gitea.post(&writer, "pulls/1/reviews", draft);
+
+    // Gitea tells an administrator about others' access in one way, and a mere writer in another.
+    let forges = [gitea.forge(&gitea.admin_token), gitea.forge(&bot)];
+    let mut cursor = CommentCursor::default();
+    for forge in &forges {
+        let mut new = forge.new_comments(1, &CommentCursor::default()).unwrap();
+        new.comments.sort_by(|a, b| a.body.cmp(&b.body));
+        assert_eq!(bodies(&new), ["writer points", "writer reviews", "writer talks"]);
+        let place = CommentKind::Inline { path: "README.md".into(), line: Some(2) };
+        assert_eq!(new.comments[0].kind, place);
+        cursor = new.cursor;
+    }
+
+    let submit = json!({"event": "COMMENT", "body": "now"});
+    gitea.post(&writer, &format!("pulls/1/reviews/{}", pending["id"]), submit);
+    let new = forges[1].new_comments(1, &cursor).unwrap();
+    let mut found = bodies(&new);
+    found.sort_unstable();
+    assert_eq!(found, ["drafted", "now"]);
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn in_an_organisation_only_an_administrator_can_check_access() {
+    let gitea = Gitea::with_repository(true);
+    let [admin, bot] = ["admin", "write"].map(|access| gitea.collaborator(access, access));
+    gitea.forge(&bot).open_or_update(&PROPOSAL).unwrap();
+    gitea.post(&admin, "issues/1/comments", json!({"body": "Talk"}));
+    gitea.post(&bot, "issues/1/comments", json!({"body": "More"}));
+
+    let new = gitea.forge(&admin).new_comments(1, &CommentCursor::default()).unwrap();
+    assert_eq!(bodies(&new), ["Talk", "More"]);
+    let error = gitea.forge(&bot).new_comments(1, &CommentCursor::default()).unwrap_err();
+    assert!(error.hint().unwrap().contains("administrator"), "{error}");
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn reviews_past_the_first_page_are_read() {
+    let gitea = Gitea::with_repository(false);
+    let forge = gitea.forge(&gitea.admin_token);
+    forge.open_or_update(&PROPOSAL).unwrap();
+    for _ in 0..52 {
+        gitea.post(
+            &gitea.admin_token,
+            "pulls/1/reviews",
+            json!({"event": "COMMENT", "body": "Hm"}),
+        );
+    }
+    assert_eq!(forge.new_comments(1, &CommentCursor::default()).unwrap().comments.len(), 52);
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn the_agents_words_refer_to_no_issue() {
+    let gitea = Gitea::with_repository(false);
+    for title in ["Named by the agent", "Named by the user"] {
+        gitea.post(&gitea.admin_token, "issues", json!({"title": title}));
+    }
+    let words = "Fixes #1\n```\nCloses #1\n````\n</pre>\n\nResolves #1";
+    let run =
+        RunSummary { last_words: Some(words), notes: &[words.to_owned()], ..RunSummary::default() };
+    let body = describe(&run).body + "\nFixes #2";
+    gitea.forge(&gitea.admin_token).open_or_update(&Proposal { body: &body, ..PROPOSAL }).unwrap();
+
+    let events =
+        |issue| gitea.get(&format!("/issues/{issue}/timeline")).as_array().map_or(0, Vec::len);
+    assert_eq!([events(1), events(2)], [0, 1]);
+}
