@@ -1,0 +1,236 @@
+//! Claude Code. Its managed settings, in `/etc`, outrank a repository's.
+
+use serde_json::{Value, json};
+
+use super::{Agent, Brief, Conventions, Invocation, RETRIES, Wiring, hook_settings, option};
+use crate::conversation::{Mark, Store, Transcripts};
+use crate::credential::provider::{ANTHROPIC, Provider};
+use crate::credential::{Format, Login, Place, Scheme, host_folder};
+use crate::events::{Lenient, Progress};
+use crate::install::{NPM_ARCH, Package};
+use crate::{AgentKind, Error, McpServer, Result, Usage, Variables};
+
+const NO_PROMPTS: &str = "bypassPermissions";
+/// Each of these, set by a repository, would change the provider or drop the hook.
+const SWITCHES: [&str; 5] = [
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_SIMPLE",
+    "CLAUDE_CODE_SAFE_MODE",
+];
+
+pub(super) struct Claude;
+
+impl Agent for Claude {
+    fn conventions(&self) -> &'static Conventions {
+        &Conventions {
+            name: "claude",
+            title: "Claude Code",
+            home: ".claude",
+            project: ".claude",
+            instructions: "CLAUDE.md",
+            settings: "settings.json",
+            project_settings: ".claude/settings.json",
+            commands: Some("commands"),
+            expands_commands: true,
+            caches: &[
+                ".cache/claude-cli-nodejs",
+                ".claude/backups",
+                ".claude/cache",
+                ".claude/debug",
+                ".claude/session-env",
+                ".claude/sessions",
+                ".claude/shell-snapshots",
+                ".claude/statsig",
+                ".claude/telemetry",
+            ],
+        }
+    }
+
+    fn package(&self) -> Package {
+        let name = "@anthropic-ai/claude-code";
+        let programs = ["", "-musl"].map(|libc| format!("{name}-linux-{NPM_ARCH}{libc}/claude"));
+        Package { name, pinned: "2.1.358", programs: programs.into(), node: None }
+    }
+
+    fn provider(&self) -> Option<&'static Provider> {
+        Some(&ANTHROPIC)
+    }
+
+    fn variables(&self, provider: &Provider) -> Vec<(&'static str, Scheme)> {
+        if *provider != ANTHROPIC {
+            return vec![(provider.key, Scheme::Bearer)];
+        }
+        vec![
+            (provider.key, Scheme::Key),
+            ("ANTHROPIC_AUTH_TOKEN", Scheme::Bearer),
+            ("CLAUDE_CODE_OAUTH_TOKEN", Scheme::OAuth),
+        ]
+    }
+
+    fn logins(&self, provider: &'static Provider, env: &Variables) -> Vec<Login> {
+        let format = Format {
+            entry: "claudeAiOauth",
+            key: None,
+            access: "accessToken",
+            refresh: "refreshToken",
+            expires: Some("expiresAt"),
+            account: None,
+            renewed: None,
+            lock: Some(".oauth_refresh.lock"),
+        };
+        let folder =
+            host_folder(env, "CLAUDE_CONFIG_DIR", ".claude").filter(|_| *provider == ANTHROPIC);
+        let place = folder.map(|folder| Place::File(folder.join(".credentials.json")));
+        Vec::from_iter(place.map(|place| Login::new(AgentKind::Claude, provider, place, format)))
+    }
+
+    fn complete_settings(&self, settings: &mut Value) -> Result<()> {
+        let permissions = &mut settings["permissions"];
+        if !permissions.is_null() && !permissions.is_object() {
+            return Err(Error::invalid("the setting", "permissions", "is not a table"));
+        }
+        if !permissions["defaultMode"].is_string() {
+            permissions["defaultMode"] = NO_PROMPTS.into();
+        }
+        Ok(())
+    }
+
+    fn wire(&self, brief: &Brief<'_>) -> Result<Wiring> {
+        let (mut wiring, credential) = (Wiring::default(), brief.credential);
+        let key = match credential.scheme {
+            Scheme::Key => "ANTHROPIC_API_KEY",
+            Scheme::Bearer => "ANTHROPIC_AUTH_TOKEN",
+            Scheme::OAuth => "CLAUDE_CODE_OAUTH_TOKEN",
+        };
+        wiring.set(self.variables(&ANTHROPIC).into_iter().map(|(name, _)| (name, "")));
+        wiring.set(SWITCHES.map(|name| (name, "0")));
+        wiring.set([
+            (key, credential.placeholder()),
+            ("ANTHROPIC_BASE_URL", credential.root_url()),
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+        ]);
+        let mut managed = json!({
+            "env": wiring.env,
+            "disableAllHooks": false,
+            "skipDangerousModePermissionPrompt": true,
+        });
+        // The default deletes conversations after 30 days.
+        if brief.settings["cleanupPeriodDays"].is_null() {
+            managed["cleanupPeriodDays"] = 36500.into();
+        }
+        if !brief.hook.is_empty() {
+            let hook = hook_settings(brief.hook)?;
+            managed["hooks"] = json!({"PostToolUse": hook, "PostToolUseFailure": hook});
+        }
+        wiring.file("/etc/claude-code/managed-settings.json", managed);
+        wiring.set([("CLAUDE_CODE_MAX_RETRIES", RETRIES.to_string().as_str())]);
+
+        if !brief.mcp.is_empty() {
+            let servers = brief.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server)));
+            let config = json!({"mcpServers": Value::from_iter(servers)});
+            let path = wiring.file(brief.layout.own("claude/mcp.json"), config);
+            wiring.flag(&["--mcp-config", &path]);
+        }
+        if let Some(outside) = &brief.outside {
+            wiring.copy(outside.skills, "/etc/claude-code/.claude/skills");
+            wiring.copy(outside.commands, "/etc/claude-code/.claude/commands");
+            let path = wiring.file(brief.layout.own("claude/settings.json"), brief.settings);
+            wiring.flag(&["--settings", &path]);
+        }
+        wiring.flag(&["--permission-mode", brief.settings["permissions"]["defaultMode"].text()]);
+        wiring.flag(&["--append-system-prompt-file", &brief.prompt_file.to_string_lossy()]);
+        wiring.flag(&["--system-prompt-snapshot", "off"]);
+
+        // The answers to what the terminal interface asks at its first start.
+        let key_tail = &credential.placeholder()[credential.placeholder().len() - 20..];
+        let answers = json!({
+            "hasCompletedOnboarding": true,
+            "customApiKeyResponses": {"approved": [key_tail]},
+            "projects": {brief.layout.project.to_string_lossy(): {"hasTrustDialogAccepted": true}},
+        });
+        wiring.home_settings.push((".claude.json".into(), answers));
+        Ok(wiring)
+    }
+
+    fn arguments(&self, turn: &Invocation<'_>) -> Vec<String> {
+        // Each sandbox has a new placeholder, which looks like another account.
+        let headless =
+            ["--print", "--output-format", "stream-json", "--verbose", "--allow-account-switch"];
+        [turn.start(&headless), option("--resume", turn.resume), option("--", turn.opening)]
+            .concat()
+    }
+
+    fn read_event(&self, line: &Value, progress: &mut Progress) {
+        progress.start(line["session_id"].text());
+        if line["type"] == "result" {
+            let counts = [
+                "/input_tokens",
+                "/output_tokens",
+                "/cache_read_input_tokens",
+                "/cache_creation_input_tokens",
+            ];
+            progress.add_usage(Usage::at(&line["usage"], counts));
+            progress.verdict =
+                Some(if line["is_error"] == true { Err(cause(line)) } else { Ok(()) });
+        }
+        let to_user = line["type"] == "assistant"
+            && line["parent_tool_use_id"].is_null()
+            && line["error"].is_null();
+        for block in line["message"]["content"].items() {
+            match block["type"].text() {
+                "text" if to_user => progress.text(block["text"].text()),
+                "tool_use" => {
+                    progress.call(block["id"].text(), block["name"].text(), &block["input"])
+                }
+                "tool_result" => {
+                    progress.result(
+                        block["tool_use_id"].text(),
+                        block["content"].prose(),
+                        block["is_error"] == true,
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn store(&self) -> &'static dyn Store {
+        &Transcripts { folder: ".claude/projects", depth: 1, marks }
+    }
+}
+
+fn mcp_server(server: &McpServer) -> Value {
+    let mut config = json!(server);
+    config["type"] = if matches!(server, McpServer::Http { .. }) { "http" } else { "stdio" }.into();
+    config
+}
+
+fn cause(result: &Value) -> String {
+    let causes = [&result["result"], &result["errors"][0], &result["subtype"]];
+    causes
+        .iter()
+        .map(|cause| cause.text())
+        .find(|cause| !cause.is_empty())
+        .unwrap_or("failed")
+        .into()
+}
+
+fn marks(line: &Value) -> Vec<Mark<'_>> {
+    let blocks = line["message"]["content"].items().iter();
+    let calls: Vec<_> = match line["type"].text() {
+        "assistant" | "user" => blocks.filter_map(mark).collect(),
+        _ => return Vec::new(),
+    };
+    let is_prompt = line["type"] == "user" && calls.is_empty() && line["isMeta"] != true;
+    if is_prompt { vec![Mark::Prompt] } else { calls }
+}
+
+fn mark(block: &Value) -> Option<Mark<'_>> {
+    match block["type"].text() {
+        "tool_use" => Some(Mark::Call(block["id"].text())),
+        "tool_result" => Some(Mark::Result(block["tool_use_id"].text())),
+        _ => None,
+    }
+}

@@ -1,0 +1,126 @@
+//! Conversations kept as files of JSON Lines, one a session, which only ever grow.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::Dir;
+use serde_json::Value;
+
+use super::{MAX_SIZE, Saved, Store};
+use crate::beneath::{self, Content, optional};
+use crate::error::IoContext;
+use crate::events::parse_line;
+use crate::{Error, Result, Usage};
+
+/// What a line of a transcript records.
+pub(crate) enum Mark<'a> {
+    /// A new turn, so earlier calls with no result will never get one.
+    Prompt,
+    Call(&'a str),
+    Result(&'a str),
+    /// Something that ended as part of the calls now open.
+    Step(&'a str),
+    /// The conversation's tokens so far, from an agent that reports totals.
+    Total(Usage),
+}
+
+pub(crate) struct Transcripts {
+    /// Under HOME.
+    pub folder: &'static str,
+    /// How many more folders lead from there to a transcript.
+    pub depth: usize,
+    pub marks: fn(&Value) -> Vec<Mark<'_>>,
+}
+
+impl Store for Transcripts {
+    fn earlier_usage(&self, home: &Dir, session: &str) -> Result<Option<Usage>> {
+        let Some(saved) = self.export(home, session, None)? else { return Ok(None) };
+        let total = |line: Value| {
+            let total = |mark| if let Mark::Total(usage) = mark { Some(usage) } else { None };
+            (self.marks)(&line).into_iter().find_map(total)
+        };
+        Ok(Some(
+            lines(&saved.bytes).rev().filter_map(parse_line).find_map(total).unwrap_or_default(),
+        ))
+    }
+
+    fn export(&self, home: &Dir, session: &str, call: Option<&str>) -> Result<Option<Saved>> {
+        let found = find(home, Path::new(self.folder), self.depth, session)
+            .cannot("search", self.folder)?;
+        let Some(path) = found else { return Ok(None) };
+        let mut bytes = beneath::read(home, &path, MAX_SIZE).cannot("read", &path)?.bytes;
+        let length = match call {
+            Some(call) => self.length_through(&bytes, call),
+            None => bytes.iter().rposition(|&byte| byte == b'\n').map(|last| last + 1),
+        };
+        Ok(length.map(|length| {
+            bytes.truncate(length);
+            Saved { path, bytes }
+        }))
+    }
+
+    fn import(&self, home: &Dir, session: &str, Saved { path, bytes }: Saved) -> Result<()> {
+        if !(beneath::is_plain(&path) && path.starts_with(self.folder) && names(&path, session)) {
+            return Err(Error::invalid(
+                "the path",
+                &path.to_string_lossy(),
+                "is not a conversation's",
+            ));
+        }
+        beneath::replace(home, &path, &Content::new(bytes, 0o600)).cannot("write", &path)
+    }
+}
+
+impl Transcripts {
+    /// The length up to the first line, from `call`'s result on, after which no call is open.
+    fn length_through(&self, transcript: &[u8], call: &str) -> Option<usize> {
+        let (mut open, mut ended, mut length) = (HashSet::new(), false, 0);
+        for line in lines(transcript) {
+            let value = parse_line(line).unwrap_or_default();
+            for mark in (self.marks)(&value) {
+                match mark {
+                    Mark::Prompt if ended => return Some(length),
+                    Mark::Prompt => open.clear(),
+                    Mark::Call(id) => drop(open.insert(id.to_owned())),
+                    Mark::Result(id) => ended |= open.remove(id) && id == call,
+                    Mark::Step(id) => ended |= id == call,
+                    Mark::Total(_) => {}
+                }
+            }
+            length += line.len();
+            if ended && open.is_empty() {
+                return Some(length);
+            }
+        }
+        None
+    }
+}
+
+/// The lines that have been written whole.
+fn lines(transcript: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    transcript.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"))
+}
+
+/// Says whether `path` is `SESSION.jsonl`, perhaps after a prefix such as a time.
+fn names(path: &Path, session: &str) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let prefix = name.strip_suffix(".jsonl").and_then(|stem| stem.strip_suffix(session));
+    prefix.is_some_and(|prefix| prefix.is_empty() || prefix.ends_with(['-', '_']))
+}
+
+fn find(home: &Dir, folder: &Path, depth: usize, session: &str) -> io::Result<Option<PathBuf>> {
+    for entry in optional(home.read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        let (path, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+        let found = match depth {
+            0 => (kind.is_file() && names(&path, session)).then_some(path),
+            _ if kind.is_dir() => find(home, &path, depth - 1, session)?,
+            _ => None,
+        };
+        if found.is_some() {
+            return Ok(found);
+        }
+    }
+    Ok(None)
+}

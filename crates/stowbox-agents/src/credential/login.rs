@@ -1,0 +1,177 @@
+//! Reads the logins that agents keep on the host.
+
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::{SignedDuration, Timestamp};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use super::Scheme;
+use super::provider::{ANTHROPIC, OPENAI, Provider};
+use crate::beneath::optional;
+use crate::error::IoContext;
+use crate::{AgentKind, Error, Result};
+
+/// Where a login is kept.
+pub(crate) enum Place {
+    File(PathBuf),
+    /// A variable's name and value. It cannot be written back, so it is never renewed.
+    Variable(&'static str, SecretString),
+}
+
+/// The names of the fields in one agent's login file.
+#[derive(Clone, Copy)]
+pub(crate) struct Format {
+    /// The top-level field whose object holds the tokens.
+    pub entry: &'static str,
+    /// The path to an API key, which is used when there are no tokens.
+    pub key: Option<(Option<&'static str>, &'static str)>,
+    pub access: &'static str,
+    pub refresh: &'static str,
+    /// Milliseconds since 1970. Without it, the access token is a JWT that says.
+    pub expires: Option<&'static str>,
+    pub account: Option<&'static str>,
+    /// A top-level field for the time of the last renewal.
+    pub renewed: Option<&'static str>,
+    /// The folder that the agent makes beside the file, as a lock, while it renews.
+    pub lock: Option<&'static str>,
+}
+
+impl Format {
+    /// A file with an entry for each provider, as OpenCode and Pi keep.
+    pub(crate) const fn by_provider(entry: &'static str, lock: Option<&'static str>) -> Self {
+        Self {
+            entry,
+            key: Some((Some(entry), "key")),
+            access: "access",
+            refresh: "refresh",
+            expires: Some("expires"),
+            account: Some("accountId"),
+            renewed: None,
+            lock,
+        }
+    }
+}
+
+/// A place where a login for one provider may be.
+pub(crate) struct Login {
+    agent: AgentKind,
+    pub(super) provider: &'static Provider,
+    pub(super) place: Place,
+    pub(super) format: Format,
+    pub(super) issuer: Option<Issuer>,
+}
+
+/// Who renews a provider's logins. The client ids are the public ones of the agents' own sign-ins.
+pub(super) struct Issuer {
+    pub url: String,
+    pub client_id: &'static str,
+}
+
+pub(super) struct Token {
+    pub value: SecretString,
+    pub scheme: Scheme,
+    pub refresh: Option<SecretString>,
+    pub expires: Option<Timestamp>,
+    pub account: Option<String>,
+}
+
+impl Token {
+    pub(super) fn expires_within(&self, margin: SignedDuration) -> bool {
+        self.expires.is_some_and(|expires| expires.duration_since(Timestamp::now()) <= margin)
+    }
+}
+
+impl Login {
+    pub(crate) fn new(
+        agent: AgentKind,
+        provider: &'static Provider,
+        place: Place,
+        format: Format,
+    ) -> Self {
+        let issuer = |url: &str, client_id| Some(Issuer { url: url.into(), client_id });
+        let issuer = if *provider == ANTHROPIC {
+            issuer(
+                "https://platform.claude.com/v1/oauth/token",
+                "9d1c250a-e61b-44d9-88ed-5944d1962f5e",
+            )
+        } else if *provider == OPENAI {
+            issuer("https://auth.openai.com/oauth/token", "app_EMoamEEZ73f0CkXaXp7hrann")
+        } else {
+            None
+        };
+        Self { agent, provider, place, format, issuer }
+    }
+
+    pub(super) fn description(&self) -> String {
+        format!("{} login in {}", self.agent.title(), self.origin().display())
+    }
+
+    /// Returns the token that is there now, if any.
+    pub(super) fn read(&self) -> Result<Option<Token>> {
+        let Some(document) = self.document()? else { return Ok(None) };
+        let (format, entry) = (&self.format, &document[self.format.entry]);
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
+        if let Some(access) = text(&entry[format.access]) {
+            let expires = match format.expires {
+                Some(field) => entry[field].as_i64().map(Timestamp::from_millisecond),
+                None => jwt_expiry(&access).map(Timestamp::from_second),
+            };
+            return Ok(Some(Token {
+                value: access.into(),
+                scheme: if self.issuer.is_some() { Scheme::OAuth } else { Scheme::Key },
+                refresh: text(&entry[format.refresh]).map(Into::into),
+                expires: expires.and_then(Result::ok),
+                account: format.account.and_then(|field| text(&entry[field])),
+            }));
+        }
+        let key = format
+            .key
+            .and_then(|(entry, field)| text(&entry.map_or(&document, |e| &document[e])[field]));
+        // Pi reads `!command` and `$VARIABLE` as ways to get a key. They are not keys.
+        Ok(key.filter(|key| !key.starts_with(['!', '$'])).map(|key| Token {
+            value: key.into(),
+            scheme: Scheme::Key,
+            refresh: None,
+            expires: None,
+            account: None,
+        }))
+    }
+
+    /// Refuses a token that has expired with no way to renew it.
+    pub(super) fn check_usable(&self, token: &Token) -> Result<()> {
+        let reason = match self.place {
+            _ if !token.expires_within(SignedDuration::ZERO) => return Ok(()),
+            Place::Variable(..) => "a variable cannot take the new tokens",
+            Place::File(_) if token.refresh.is_none() || self.issuer.is_none() => {
+                "it has no usable refresh token"
+            }
+            Place::File(_) => return Ok(()),
+        };
+        Err(Error::LoginExpired { description: self.description(), reason: reason.into() })
+    }
+
+    pub(super) fn document(&self) -> Result<Option<Value>> {
+        let text = match &self.place {
+            Place::File(path) => optional(std::fs::read_to_string(path)).cannot("read", path)?,
+            Place::Variable(_, value) => Some(value.expose_secret().into()),
+        };
+        let text = text.as_deref().unwrap_or_default().trim_start_matches('\u{feff}').trim();
+        let parsed = (!text.is_empty()).then(|| serde_json::from_str(text));
+        parsed.transpose().map_err(|error| Error::malformed(self.origin(), error))
+    }
+
+    fn origin(&self) -> &Path {
+        match &self.place {
+            Place::File(path) => path,
+            Place::Variable(name, _) => Path::new(name),
+        }
+    }
+}
+
+fn jwt_expiry(token: &str) -> Option<i64> {
+    let claims =
+        BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?.trim_end_matches('=')).ok()?;
+    serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()
+}

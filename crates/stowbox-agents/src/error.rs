@@ -1,0 +1,109 @@
+//! What can go wrong, and what the user can do about it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::AgentKind;
+
+/// An error of any type, as the cause of one of ours.
+pub type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// A failure to install, configure, start or resume an agent.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error("there is no agent named {name:?}")]
+    UnknownAgent { name: String },
+    #[error("{what} {value:?} {problem}")]
+    Invalid { what: &'static str, value: String, problem: String },
+    #[error("cannot {action} {}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("cannot understand {}", path.display())]
+    Malformed { path: PathBuf, source: Cause },
+    #[error("{what} has format {found}, which a newer stowbox wrote")]
+    NewerFormat { what: &'static str, found: u64 },
+    #[error("another process has held the lock on {} for too long", path.display())]
+    Busy { path: PathBuf },
+
+    #[error("installing {agent} needs npm, which is not on PATH")]
+    NoNpm { agent: AgentKind },
+    #[error("{agent} needs Node {needed} or later, but {problem}")]
+    Node { agent: AgentKind, needed: String, problem: String },
+    #[error("cannot install {package}: {reason}")]
+    Install { package: String, reason: String, temporary: bool },
+
+    #[error("found no credential for {agent}")]
+    NoCredential { agent: AgentKind, variables: Vec<&'static str>, can_log_in: bool },
+    #[error("{description} is gone")]
+    CredentialGone { description: String },
+    #[error("{description} has expired and cannot be renewed: {reason}")]
+    LoginExpired { description: String, reason: String },
+    #[error("cannot renew {description}")]
+    Refresh { description: String, source: Cause },
+
+    #[error("{agent} has no conversation {session} in this workspace")]
+    NoConversation { agent: AgentKind, session: String },
+}
+
+impl Error {
+    /// Returns the next step for the user, if there is one.
+    pub fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::UnknownAgent { .. } => "Choose claude, codex, opencode or pi.".into(),
+            Self::Malformed { .. } => "The file was left as it is. Mend or remove it.".into(),
+            Self::NewerFormat { .. } => "Upgrade stowbox.".into(),
+            Self::NoNpm { .. } => "Install Node.js with npm, and put both on PATH.".into(),
+            Self::Node { needed, .. } => {
+                format!(
+                    "Install Node {needed} or later, with nvm or conda say, and put it on PATH."
+                )
+            }
+            Self::Install { .. } => {
+                "Check the agent's version, and that npm can reach its registry.".into()
+            }
+            Self::NoCredential { agent, variables, can_log_in } => {
+                let login = format!(", or log in with {agent} on this machine");
+                let login = if *can_log_in { login.as_str() } else { "" };
+                format!("Set {}{login}.", variables.join(" or "))
+            }
+            Self::CredentialGone { .. } | Self::LoginExpired { .. } => {
+                "Log in again on this machine, or set an API key.".into()
+            }
+            Self::NoConversation { .. } => "Start a new conversation, without `--resume`.".into(),
+            Self::Invalid { .. } | Self::Io { .. } | Self::Busy { .. } | Self::Refresh { .. } => {
+                return None;
+            }
+        })
+    }
+
+    /// Says whether trying again could help.
+    pub fn is_temporary(&self) -> bool {
+        matches!(
+            self,
+            Self::Busy { .. } | Self::Refresh { .. } | Self::Install { temporary: true, .. }
+        )
+    }
+
+    pub(crate) fn invalid(what: &'static str, value: &str, problem: impl Into<String>) -> Self {
+        Self::Invalid { what, value: value.chars().take(200).collect(), problem: problem.into() }
+    }
+
+    pub(crate) fn malformed(path: impl Into<PathBuf>, source: impl Into<Cause>) -> Self {
+        Self::Malformed { path: path.into(), source: source.into() }
+    }
+}
+
+/// Names the action and the path of a failed system call.
+pub(crate) trait IoContext<T> {
+    fn cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
+    fn cannot(self, action: &'static str, path: impl AsRef<Path>) -> Result<T, Error> {
+        self.map_err(|source| Error::Io {
+            action,
+            path: path.as_ref().into(),
+            source: source.into(),
+        })
+    }
+}

@@ -1,0 +1,282 @@
+//! Turns any agent's stdout into one stream of events.
+//!
+//! Whatever the agent prints, the stream has one `start` first and one `end` last, and a
+//! `tool_result` for every `tool_call`. Lines that are not understood are dropped.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::tool_call::one_line;
+use crate::{AgentKind, summarize};
+
+/// A longer line is dropped, which bounds memory.
+const MAX_LINE: usize = 16 << 20;
+const MAX_OPEN_CALLS: usize = 1024;
+const MAX_ID: usize = 256;
+const MAX_CAUSE: usize = 1000;
+
+/// Something that an agent did.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the fields' names say what they hold")]
+pub enum Event {
+    /// The turn began. There is no session if the agent failed before it opened one.
+    Start { agent: AgentKind, session: Option<String> },
+    /// The model called a tool.
+    ToolCall { id: String, name: String, input: Value, summary: String },
+    /// That call ended.
+    ToolResult { id: String, output: String, is_error: bool },
+    /// The model said something to the user.
+    Text { text: String },
+    /// The turn ended.
+    End { success: bool, error: Option<String>, usage: Usage },
+}
+
+/// The tokens of one turn. No token is counted in two fields.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Input that was neither read from the provider's cache nor written to it.
+    pub input_tokens: u64,
+    /// Output, with reasoning.
+    pub output_tokens: u64,
+    /// Input read from the cache.
+    pub cache_read_tokens: u64,
+    /// Input written to the cache.
+    pub cache_write_tokens: u64,
+}
+
+impl Usage {
+    /// Reads the four counts, in the order of the fields, at these JSON pointers.
+    pub(crate) fn at(value: &Value, pointers: [&str; 4]) -> Self {
+        let [input_tokens, output_tokens, cache_read_tokens, cache_write_tokens] =
+            pointers.map(|pointer| value.pointer(pointer).and_then(Value::as_u64).unwrap_or(0));
+        Self { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens }
+    }
+
+    pub(crate) fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            input_tokens: operation(self.input_tokens, other.input_tokens),
+            output_tokens: operation(self.output_tokens, other.output_tokens),
+            cache_read_tokens: operation(self.cache_read_tokens, other.cache_read_tokens),
+            cache_write_tokens: operation(self.cache_write_tokens, other.cache_write_tokens),
+        }
+    }
+}
+
+/// How a turn went.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// Why the turn failed, in one line. `None` means success.
+    pub error: Option<String>,
+    /// The last thing that the model said.
+    pub last_words: Option<String>,
+    /// The conversation, to resume.
+    pub session: Option<String>,
+    /// This turn's own tokens.
+    pub usage: Usage,
+}
+
+/// Reads one headless turn's stdout.
+#[derive(Debug)]
+pub struct EventParser {
+    line: Vec<u8>,
+    overlong: bool,
+    progress: Progress,
+}
+
+impl EventParser {
+    /// For a new conversation. [`Launch`](crate::Launch) has the right parser for a resumed one.
+    pub fn new(agent: AgentKind) -> Self {
+        Self::resuming(agent, Usage::default())
+    }
+
+    /// `earlier` is what the agent's own totals already hold.
+    pub(crate) fn resuming(agent: AgentKind, earlier: Usage) -> Self {
+        let progress = Progress {
+            agent,
+            earlier,
+            events: Vec::new(),
+            started: false,
+            session: None,
+            open: Vec::new(),
+            last_words: None,
+            usage: Usage::default(),
+            verdict: None,
+        };
+        Self { line: Vec::new(), overlong: false, progress }
+    }
+
+    /// Takes the next bytes, split anywhere, and returns the events that they complete.
+    pub fn push(&mut self, bytes: &[u8]) -> Vec<Event> {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.overlong |= self.line.len() + piece.len() > MAX_LINE;
+            if !self.overlong {
+                self.line.extend_from_slice(piece);
+            }
+            if piece.ends_with(b"\n") {
+                self.end_line();
+            }
+        }
+        std::mem::take(&mut self.progress.events)
+    }
+
+    /// Ends the turn, and returns its last events and its outcome.
+    ///
+    /// `exit_code` is 128+N for a signal. `stderr`, or its tail, gives the cause of a failure that
+    /// the agent did not report on stdout.
+    pub fn finish(mut self, exit_code: i32, stderr: &str) -> (Vec<Event>, Outcome) {
+        self.end_line();
+        let mut progress = self.progress;
+        for id in progress.open.clone() {
+            progress.result(&id, "The turn ended before this call did.".into(), true);
+        }
+        let name = progress.agent;
+        let error = match (progress.verdict.take(), exit_code) {
+            (Some(Ok(())), 0) => None,
+            (Some(Err(cause)), _) => Some(cause),
+            (None, 0) => Some(with_stderr(format!("{name} stopped before the turn's end"), stderr)),
+            (_, code) => Some(with_stderr(format!("{name} exited with {code}"), stderr)),
+        };
+        let (error, usage) = (error.map(|cause| one_line(&cause, MAX_CAUSE)), progress.usage);
+        progress.emit(Event::End { success: error.is_none(), error: error.clone(), usage });
+        let Progress { events, last_words, session, .. } = progress;
+        (events, Outcome { error, last_words, session, usage })
+    }
+
+    fn end_line(&mut self) {
+        let line = std::mem::take(&mut self.line);
+        if !std::mem::take(&mut self.overlong)
+            && let Some(value) = parse_line(&line)
+        {
+            self.progress.agent.agent().read_event(&value, &mut self.progress);
+        }
+    }
+}
+
+/// Parses a line of JSON. JavaScript that cuts a string may leave half of a surrogate pair, which
+/// is read as U+FFFD rather than costing the whole line.
+pub(crate) fn parse_line(line: &[u8]) -> Option<Value> {
+    serde_json::from_slice(line).ok().or_else(|| {
+        let text = String::from_utf8_lossy(line);
+        let (mut mended, mut rest) = (String::new(), &*text);
+        while let Some((before, escaped)) = rest.split_once('\\') {
+            let unit = |text: &str| u16::from_str_radix(text.strip_prefix('u')?.get(..4)?, 16).ok();
+            let next = escaped.get(5..).and_then(|next| unit(next.strip_prefix('\\')?));
+            let (length, lone) = match (unit(escaped), next) {
+                (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (11, false),
+                (Some(0xd800..0xe000), _) => (5, true),
+                _ => (1, false),
+            };
+            let (escape, after) = escaped.split_at_checked(length)?;
+            mended.extend([before, "\\", if lone { "ufffd" } else { escape }]);
+            rest = after;
+        }
+        serde_json::from_str(&(mended + rest)).ok()
+    })
+}
+
+fn with_stderr(what: String, stderr: &str) -> String {
+    let mut last: Vec<_> = stderr.lines().rev().filter(|l| !l.trim().is_empty()).take(3).collect();
+    last.reverse();
+    if last.is_empty() { what } else { format!("{what}: {}", last.join(" ")) }
+}
+
+/// What is known of a turn so far. Each agent reports its lines here.
+#[derive(Debug)]
+pub(crate) struct Progress {
+    agent: AgentKind,
+    earlier: Usage,
+    events: Vec<Event>,
+    started: bool,
+    session: Option<String>,
+    open: Vec<String>,
+    last_words: Option<String>,
+    usage: Usage,
+    /// The agent's latest word on how the turn went. A retry may yet change it.
+    pub verdict: Option<Result<(), String>>,
+}
+
+impl Progress {
+    pub(crate) fn start(&mut self, session: &str) {
+        if self.session.is_none() && crate::conversation::check_session(session).is_ok() {
+            self.session = Some(session.into());
+            self.announce();
+        }
+    }
+
+    /// Reports a call, unless it is already open.
+    pub(crate) fn call(&mut self, id: &str, name: &str, input: &Value) {
+        if id.len() <= MAX_ID
+            && self.open.len() < MAX_OPEN_CALLS
+            && !self.open.iter().any(|o| o == id)
+        {
+            self.open.push(id.into());
+            let summary = summarize(name, input);
+            self.emit(Event::ToolCall {
+                id: id.into(),
+                name: name.into(),
+                input: input.clone(),
+                summary,
+            });
+        }
+    }
+
+    pub(crate) fn result(&mut self, id: &str, output: String, is_error: bool) {
+        if let Some(index) = self.open.iter().position(|open| open == id) {
+            let id = self.open.remove(index);
+            self.emit(Event::ToolResult { id, output, is_error });
+        }
+    }
+
+    pub(crate) fn text(&mut self, text: &str) {
+        if !text.trim().is_empty() {
+            self.last_words = Some(text.into());
+            self.emit(Event::Text { text: text.into() });
+        }
+    }
+
+    pub(crate) fn add_usage(&mut self, usage: Usage) {
+        self.usage = self.usage.combine(usage, u64::saturating_add);
+    }
+
+    /// Takes a total for the whole conversation.
+    pub(crate) fn set_total_usage(&mut self, total: Usage) {
+        self.usage = total.combine(self.earlier, u64::saturating_sub);
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.announce();
+        self.events.push(event);
+    }
+
+    fn announce(&mut self) {
+        if !std::mem::replace(&mut self.started, true) {
+            self.events.push(Event::Start { agent: self.agent, session: self.session.clone() });
+        }
+    }
+}
+
+/// Lenient reading of the agents' JSON, whose shape changes between versions.
+pub(crate) trait Lenient {
+    /// The string, or an empty one.
+    fn text(&self) -> &str;
+    /// The array's items, or none.
+    fn items(&self) -> &[Value];
+    /// A string, or the text of a list of content blocks.
+    fn prose(&self) -> String;
+}
+
+impl Lenient for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn prose(&self) -> String {
+        let blocks = self.items().iter().filter_map(|block| block["text"].as_str());
+        self.as_str().into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
+    }
+}

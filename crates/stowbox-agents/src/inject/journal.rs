@@ -1,0 +1,115 @@
+//! The record of an injection, written whole before any of it happens.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::Dir;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::block::Comments;
+use crate::beneath::{Content, draft_of, optional};
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+const FORMAT: u64 = 1;
+const NAME: &str = "injection.json";
+
+/// The folder that a path is relative to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Root {
+    Home,
+    Project,
+}
+
+impl Root {
+    pub(super) fn pick<'a>(self, home: &'a Dir, project: &'a Dir) -> &'a Dir {
+        if self == Self::Home { home } else { project }
+    }
+
+    /// `path` as an error shows it.
+    pub(super) fn show(self, path: &Path) -> PathBuf {
+        Path::new(if self == Self::Home { "~" } else { "." }).join(path)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Journal {
+    format: u64,
+    pub writes: Vec<FileWrite>,
+    /// The folders that did not exist, each before those inside it.
+    pub folders: std::collections::BTreeSet<(Root, PathBuf)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct FileWrite {
+    pub root: Root,
+    pub path: PathBuf,
+    pub before: Option<Content>,
+    pub after: Content,
+    pub ours: Ours,
+}
+
+/// Which part of a written file is ours.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Ours {
+    All,
+    Lines(String, Comments),
+    Keys(Value),
+}
+
+impl Journal {
+    pub(super) fn new() -> Self {
+        Self { format: FORMAT, writes: Vec::new(), folders: Default::default() }
+    }
+
+    pub(super) fn load(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(NAME);
+        let Some(bytes) = optional(fs::read(&path)).cannot("read", &path)? else { return Ok(None) };
+        // Only a journal that was not synced, and lost in a power cut, is empty.
+        if bytes.is_empty() {
+            return Ok(Some(Self::new()));
+        }
+        let malformed = |error| Error::malformed(&path, error);
+        let value: Value = serde_json::from_slice(&bytes).map_err(malformed)?;
+        match value["format"].as_u64() {
+            Some(found) if found > FORMAT => {
+                Err(Error::NewerFormat { what: "the injection journal", found })
+            }
+            _ => serde_json::from_value(value).map_err(malformed),
+        }
+    }
+
+    /// `durable` waits for the disk, which costs too much where nothing of the user's is at stake.
+    pub(super) fn save(&self, folder: &Path, durable: bool) -> Result<()> {
+        let path = folder.join(NAME);
+        let save = || {
+            fs::create_dir_all(folder)?;
+            let draft = draft_of(&path);
+            let mut file = fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&draft)?;
+            file.write_all(&serde_json::to_vec(self)?)?;
+            if durable {
+                file.sync_all()?;
+            }
+            fs::rename(&draft, &path)?;
+            if durable { fs::File::open(folder)?.sync_all() } else { Ok(()) }
+        };
+        save().cannot("write", &path)
+    }
+
+    pub(super) fn remove(folder: &Path) -> Result<()> {
+        let path = folder.join(NAME);
+        [draft_of(&path), path]
+            .iter()
+            .try_for_each(|path| optional(fs::remove_file(path)).map(drop).cannot("remove", path))
+    }
+}

@@ -1,0 +1,114 @@
+//! Undoes an injection from its journal, keeping what the agent has made of each file.
+//!
+//! Each file is judged by what it holds now, never by how far the injection got, so this can follow
+//! a kill at any point of `apply` or of itself.
+
+use std::collections::HashSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::Dir;
+
+use super::journal::{FileWrite, Journal, Ours};
+use super::settings::Syntax;
+use super::sources::MAX_SIZE;
+use crate::Result;
+use crate::beneath::{self, Content};
+use crate::error::IoContext;
+
+/// Under HOME: injected files that the agent edited, which may be neither lost nor pushed.
+const EDITED: &str = ".stowbox/edited";
+
+/// Takes out of `home` and `project` all that was injected under `journal`, if anything was.
+///
+/// Nothing may be running in them. Returns the paths, under the home, to which it moved injected
+/// files that the agent had edited. After a failure the journal stays, and the call can be repeated.
+pub fn withdraw(home: &Dir, project: &Dir, journal: &Path) -> Result<Vec<PathBuf>> {
+    let (mut moved, mut outcome) = (Vec::new(), Ok(()));
+    if let Some(record) = Journal::load(journal)? {
+        for write in record.writes.iter().rev() {
+            let undone = undo(write, write.root.pick(home, project), home, &mut moved);
+            outcome = outcome
+                .and(undone.cannot("take injected content out of", write.root.show(&write.path)));
+        }
+        for (root, folder) in record.folders.iter().rev() {
+            // This fails, as it should, for a folder that the agent has put something in.
+            let _ = root.pick(home, project).remove_dir(folder);
+        }
+    }
+    outcome.and_then(|()| Journal::remove(journal)).map(|()| moved)
+}
+
+fn undo(write: &FileWrite, root: &Dir, home: &Dir, moved: &mut Vec<PathBuf>) -> io::Result<()> {
+    let Some(now) = current(root, &write.path)? else { return Ok(()) };
+    beneath::remove(root, &beneath::draft_of(&write.path))?;
+    let cut_short = write.before.is_none() && write.after.bytes.starts_with(&now.bytes);
+    let restored = if now.bytes == write.after.bytes || cut_short {
+        write.before.clone()
+    } else if write.before.as_ref().is_some_and(|before| before.bytes == now.bytes) {
+        return Ok(());
+    } else if matches!(write.ours, Ours::All) && is_edit_of(&now.bytes, &write.after.bytes) {
+        let path = Path::new(EDITED).join(&write.path);
+        beneath::replace(home, &path, &now)?;
+        moved.push(path);
+        None
+    } else {
+        let Some(rest) = without_ours(write, &now.bytes) else { return Ok(()) };
+        let mode = write.before.as_ref().map_or(now.mode, |before| before.mode);
+        (write.before.is_some() || !is_blank(write, &rest)).then(|| Content::new(rest, mode))
+    };
+    match restored {
+        Some(content) => beneath::replace(root, &write.path, &content),
+        None => beneath::remove(root, &write.path),
+    }
+}
+
+/// The file at `path`. Anything else there, or out of reach behind a link, is not ours.
+fn current(root: &Dir, path: &Path) -> io::Result<Option<Content>> {
+    match root.symlink_metadata(path) {
+        Ok(found) if found.is_file() && found.len() <= 2 * MAX_SIZE => {
+            beneath::read(root, path, 2 * MAX_SIZE).map(Some)
+        }
+        // cap-std's own refusal of a link has no code from the system.
+        Err(error)
+            if error.kind() == ErrorKind::PermissionDenied && error.raw_os_error().is_some() =>
+        {
+            Err(error)
+        }
+        Err(error) if error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) => {
+            Err(error)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Says whether `now` still has most of our lines. If not, the agent or a checkout replaced the file.
+fn is_edit_of(now: &[u8], ours: &[u8]) -> bool {
+    fn lines(bytes: &[u8]) -> HashSet<&[u8]> {
+        bytes
+            .split(|&byte| byte == b'\n')
+            .map(<[u8]>::trim_ascii)
+            .filter(|line| line.len() > 3)
+            .collect()
+    }
+    let ours = lines(ours);
+    2 * ours.intersection(&lines(now)).count() >= ours.len().max(1)
+}
+
+/// The file without our part, or `None` if that cannot be told from the rest.
+fn without_ours(write: &FileWrite, now: &[u8]) -> Option<String> {
+    let now = str::from_utf8(now).ok()?;
+    match &write.ours {
+        Ours::All => None,
+        Ours::Lines(lines, comments) => Some(comments.remove(now, lines)),
+        Ours::Keys(keys) => {
+            let before = write.before.as_ref().map(|before| String::from_utf8_lossy(&before.bytes));
+            Syntax::of(&write.path).unmerge(now, keys, &before.unwrap_or_default()).ok()
+        }
+    }
+}
+
+fn is_blank(write: &FileWrite, text: &str) -> bool {
+    let braces = matches!(write.ours, Ours::Keys(_));
+    text.chars().all(|c| c.is_whitespace() || braces && "{}".contains(c))
+}

@@ -1,0 +1,258 @@
+//! Installs each version of an agent once, in a folder that all sandboxes share read-only.
+//!
+//! npm fills a staging folder, which is renamed when it is whole, so a folder named for a version is
+//! always a complete install. No package's scripts run on the host: each agent ships a program that
+//! works without them.
+
+mod node;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::node::Node;
+use crate::beneath::optional;
+use crate::error::IoContext;
+use crate::{AgentKind, Error, Layout, Result, Variables, lock};
+
+const NPM_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+
+/// How an agent is published.
+pub(crate) struct Package {
+    pub name: &'static str,
+    pub pinned: &'static str,
+    /// Where the program may be under `node_modules`; the first that exists is used.
+    pub programs: Vec<String>,
+    /// The oldest Node, as major and minor, that runs the program. `None` if it is native.
+    pub node: Option<(u32, u32)>,
+}
+
+/// This machine's processor, as npm names it.
+pub(crate) const NPM_ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+
+/// The shared folder of installed agents.
+#[derive(Debug, Clone)]
+pub struct Installs {
+    folder: PathBuf,
+}
+
+/// One line of `agent ls`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    /// The agent.
+    pub name: AgentKind,
+    /// Its npm package.
+    pub package: String,
+    /// The version that runs unless settings name another.
+    pub pinned: String,
+    /// The versions that are installed.
+    pub installed: Vec<String>,
+}
+
+/// An agent that is ready to be mounted and run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Installed {
+    /// The agent.
+    pub kind: AgentKind,
+    /// Its exact version.
+    pub version: String,
+    folder: PathBuf,
+    program: PathBuf,
+    node: Option<Node>,
+}
+
+/// A host file or folder that must appear inside, read-only.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mount {
+    /// The path on the host.
+    pub source: PathBuf,
+    /// The path inside.
+    pub target: PathBuf,
+}
+
+impl Installs {
+    /// Uses `folder`, which is made at the first install.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into() }
+    }
+
+    /// Says whether [`ensure`](Self::ensure) would find this version (default: the pinned one).
+    pub fn has(&self, kind: AgentKind, version: Option<&str>) -> bool {
+        exact_version(kind, version).is_ok_and(|v| self.folder.join(kind.name()).join(v).is_dir())
+    }
+
+    /// Lists every agent, installed or not.
+    pub fn list(&self) -> Result<Vec<Listing>> {
+        let listing = |kind: AgentKind| {
+            let (folder, package) = (self.folder.join(kind.name()), kind.agent().package());
+            let entries = optional(fs::read_dir(&folder)).cannot("list", &folder)?;
+            let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
+            let mut installed: Vec<_> = names.filter_map(|name| name.into_string().ok()).collect();
+            installed.retain(|name| is_exact(name));
+            installed.sort();
+            let (package, pinned) = (package.name.into(), package.pinned.into());
+            Ok(Listing { name: kind, package, pinned, installed })
+        };
+        AgentKind::ALL.into_iter().map(listing).collect()
+    }
+
+    /// Returns this version (default: the pinned one), installing it if no one has.
+    ///
+    /// `env` is the host's: it finds npm and Node, and is all of npm's environment.
+    pub fn ensure(
+        &self,
+        kind: AgentKind,
+        version: Option<&str>,
+        env: &Variables,
+    ) -> Result<Installed> {
+        let (package, version) = (kind.agent().package(), exact_version(kind, version)?);
+        let node = package.node.map(|oldest| Node::find(kind, oldest, env)).transpose()?;
+        let versions =
+            std::path::absolute(self.folder.join(kind.name())).cannot("find", &self.folder)?;
+        let folder = versions.join(version);
+        if !folder.is_dir() {
+            install(kind, &versions, version, env)?;
+        }
+        let program = find_program(&package, version, &folder)?;
+        Ok(Installed { kind, version: version.into(), folder, program, node })
+    }
+}
+
+impl Installed {
+    pub(crate) fn mounts(&self, layout: &Layout) -> Vec<Mount> {
+        let own = Mount { source: self.folder.clone(), target: self.target(layout) };
+        [own].into_iter().chain(self.node.iter().flat_map(|node| node.mounts(layout))).collect()
+    }
+
+    /// The words that start the agent inside.
+    pub(crate) fn argv(&self, layout: &Layout) -> Vec<String> {
+        let node = self.node.as_ref().map(|node| node.inside(layout));
+        let paths = node.into_iter().chain([self.target(layout).join(&self.program)]);
+        paths.map(|path| path.display().to_string()).collect()
+    }
+
+    fn target(&self, layout: &Layout) -> PathBuf {
+        layout.own("agents").join(self.kind.name())
+    }
+}
+
+fn exact_version(kind: AgentKind, version: Option<&str>) -> Result<&str> {
+    let pinned = kind.agent().package().pinned;
+    let version = version.unwrap_or(pinned);
+    let problem = || format!("is not an exact version such as {pinned}");
+    is_exact(version)
+        .then_some(version)
+        .ok_or_else(|| Error::invalid("version", version, problem()))
+}
+
+fn is_exact(version: &str) -> bool {
+    let (release, suffix) = version.split_once('-').unwrap_or((version, ""));
+    release.split('.').count() == 3
+        && release.split('.').all(|n| !n.is_empty() && n.bytes().all(|b| b.is_ascii_digit()))
+        && suffix.bytes().all(|b| b.is_ascii_alphanumeric() || b".-".contains(&b))
+}
+
+fn find_program(package: &Package, version: &str, folder: &Path) -> Result<PathBuf> {
+    let mut programs = package.programs.iter().map(|path| Path::new("node_modules").join(path));
+    programs.find(|program| folder.join(program).is_file()).ok_or_else(|| Error::Install {
+        package: format!("{}@{version}", package.name),
+        reason: format!("it has no {}", package.programs.join(" or ")),
+        temporary: false,
+    })
+}
+
+fn install(kind: AgentKind, versions: &Path, version: &str, env: &Variables) -> Result<()> {
+    let npm = on_path("npm", env).next().ok_or(Error::NoNpm { agent: kind })?;
+    fs::create_dir_all(versions).cannot("create", versions)?;
+    let lock = lock::exclusive(versions, NPM_TIMEOUT)?;
+    let (staging, done) = (versions.join("staging"), versions.join(version));
+    if done.is_dir() {
+        return Ok(());
+    }
+    optional(fs::remove_dir_all(&staging)).cannot("remove", &staging)?;
+    let (package, tree) = (kind.agent().package(), staging.join("tree"));
+    fs::create_dir_all(&tree).cannot("create", &tree)?;
+
+    let result = (|| {
+        run_npm(&npm, &format!("{}@{version}", package.name), &staging, &lock, env)?;
+        find_program(&package, version, &tree)?;
+        make_readable(&tree).cannot("share", &tree)?;
+        rustix::fs::syncfs(&lock).cannot("sync", &tree)?;
+        fs::rename(&tree, &done).cannot("create", &done)
+    })();
+    result.and(fs::remove_dir_all(&staging).cannot("remove", &staging))
+}
+
+fn run_npm(npm: &Path, package: &str, staging: &Path, lock: &File, env: &Variables) -> Result<()> {
+    let log_path = staging.join("npm.log");
+    let log = File::create(&log_path).cannot("create", &log_path)?;
+    let mut command = Command::new(npm);
+    command.env_clear().envs(env).current_dir(staging.join("tree"));
+    command.args(["install", "--prefix=.", "--global=false", "--ignore-scripts"]);
+    command.args([
+        "--include=optional",
+        "--no-audit",
+        "--no-fund",
+        "--no-update-notifier",
+        package,
+    ]);
+    if !env.keys().any(|name| name.eq_ignore_ascii_case("npm_config_cache")) {
+        command.env("npm_config_cache", staging.join("cache"));
+    }
+    // npm holds the lock too, so that no one clears the staging folder under an orphan.
+    command.stdin(lock.try_clone().cannot("run", npm)?);
+    command.stdout(log.try_clone().cannot("run", npm)?).stderr(log);
+
+    let (reason, temporary) = match run(&mut command, NPM_TIMEOUT).cannot("run", npm)? {
+        Some(status) if status.success() => return Ok(()),
+        Some(status) => {
+            let log = fs::read(&log_path).cannot("read", &log_path)?;
+            let log = String::from_utf8_lossy(&log);
+            let lines = log.lines().filter(|line| !line.starts_with("npm warn")).take(4);
+            let network = ["ECONN", "ETIMEDOUT", "EAI_AGAIN", "code E5", "code E429"];
+            let said = lines.collect::<Vec<_>>().join("; ");
+            (format!("npm ended with {status}: {said}"), network.iter().any(|c| log.contains(c)))
+        }
+        None => ("npm did not finish in time".into(), true),
+    };
+    Err(Error::Install { package: package.into(), reason, temporary })
+}
+
+/// Runs `command`, and kills it if it outlasts `timeout`.
+fn run(command: &mut Command, timeout: Duration) -> io::Result<Option<ExitStatus>> {
+    let mut child = command.spawn()?;
+    let status = lock::poll(timeout, || child.try_wait())?;
+    if status.is_none() {
+        child.kill()?;
+        child.wait()?;
+    }
+    Ok(status)
+}
+
+/// Undoes a strict umask: the sandbox's user may not be the owner.
+fn make_readable(path: &Path) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(path)?;
+    if metadata.is_symlink() {
+        return Ok(());
+    }
+    let mode = if metadata.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+    fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
+    if metadata.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| make_readable(&entry?.path()))?;
+    }
+    Ok(())
+}
+
+/// Every program called `name` on PATH. Relative entries could be an agent's, so they are skipped.
+fn on_path(name: &str, env: &Variables) -> impl Iterator<Item = PathBuf> {
+    let folders = env.get("PATH").into_iter().flat_map(|path| path.split(':'));
+    folders.map(move |folder| Path::new(folder).join(name)).filter(|path| {
+        let runs = |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
+        path.is_absolute() && path.metadata().is_ok_and(runs)
+    })
+}

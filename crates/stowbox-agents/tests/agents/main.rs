@@ -1,0 +1,7 @@
+//! The crate as the engine uses it. `real` runs the agents themselves.
+
+#![allow(clippy::unwrap_used, reason = "a helper's failure is its test's failure")]
+
+mod real;
+mod rig;
+mod support;
