@@ -56,6 +56,24 @@ impl Dir {
         self.open(name, OFlags::PATH | OFlags::DIRECTORY, 0).map(Self)
     }
 
+    /// Opens the folder at `path`, which has only plain names.
+    pub(crate) fn descend(&self, path: &Path) -> io::Result<Self> {
+        path.iter().try_fold(self.try_clone()?, |dir, name| dir.child(name))
+    }
+
+    /// Tells whether this folder is `other`, or lies below it.
+    pub(crate) fn is_within(&self, other: &Self) -> io::Result<bool> {
+        let wanted = file_id(&other.own_metadata()?);
+        let (mut dir, mut below) = (self.try_clone()?, None);
+        loop {
+            let id = file_id(&dir.own_metadata()?);
+            if id == wanted || Some(id) == below {
+                return Ok(id == wanted);
+            }
+            (dir, below) = (dir.child("..".as_ref())?, Some(id));
+        }
+    }
+
     /// Opens the folder above, provided that it is still `expected`.
     pub(crate) fn parent(&self, expected: FileId) -> io::Result<Self> {
         let parent = self.child("..".as_ref())?;
@@ -134,6 +152,11 @@ impl Dir {
         let file = self.open(name, flags | OFlags::CREATE | OFlags::EXCL, 0o600)?;
         self.adopt(&file)?;
         Ok(file)
+    }
+
+    pub(crate) fn create_link(&self, name: &OsStr, target: &Path) -> io::Result<()> {
+        fs::symlinkat(target, self, name)?;
+        self.adopt(self.open(name, OFlags::PATH, 0)?)
     }
 
     /// Gives what root has just made to this folder's owner, who could not change it otherwise.

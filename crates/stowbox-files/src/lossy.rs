@@ -9,6 +9,10 @@ pub(crate) fn name<S: Serializer>(name: &impl AsRef<OsStr>, to: S) -> Result<S::
     name.as_ref().to_string_lossy().serialize(to)
 }
 
+pub(crate) fn names<S: Serializer>(names: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(names.iter().map(|name| name.to_string_lossy()))
+}
+
 pub(crate) fn optional<S: Serializer>(name: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
     name.as_ref().map(|name| name.to_string_lossy()).serialize(to)
 }

@@ -22,6 +22,25 @@ const PLACES: [(&str, Root, &str); 5] = [
     ("/outbox", Root::Data, "outbox"),
 ];
 
+/// Applies each `.` and `..`, and returns `None` for a path that is absolute or leaves its start.
+pub(crate) fn normalize(path: &Path) -> Option<PathBuf> {
+    let mut plain = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => plain.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if plain.pop() => {}
+            _ => return None,
+        }
+    }
+    Some(plain)
+}
+
+/// Splits a path of plain names into its parent and its last name.
+pub(crate) fn split_last(path: &Path) -> (&Path, &OsStr) {
+    (path.parent().unwrap_or(path), path.file_name().unwrap_or_default())
+}
+
 /// One of a workspace's three folders.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

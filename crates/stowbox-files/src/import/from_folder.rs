@@ -1,0 +1,50 @@
+//! Reads a host folder as a sequence of entries.
+
+use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+use super::item::{Attributes, Item, Kind, plain_path, with_progress};
+use super::{ImportError, Reading, Visit};
+use crate::dir::Dir;
+use crate::walk::{Step, Walk};
+use crate::{Progress, tree};
+
+pub(super) fn read(
+    top: &Dir,
+    reading: Reading<'_>,
+    visit: &mut Visit<'_>,
+) -> Result<ControlFlow<()>, ImportError> {
+    let size = top.try_clone().and_then(tree::measure).map_err(|error| reading.failed(error))?;
+    let mut so_far = Progress { done: 0, total: size.bytes };
+    let mut walk = top.try_clone().and_then(Walk::new).map_err(|error| reading.failed(error))?;
+    while let Some(step) = walk.step().map_err(|error| reading.failed(error))? {
+        let Step::Entry(name) = step else { continue };
+        let path = plain_path(&walk.path().join(&name))?;
+        let host_path = Path::join(reading.path, &path);
+        let failed = |source| ImportError::Read { path: host_path.clone(), source };
+        let Some(metadata) = walk.dir().metadata(&name).map_err(failed)? else { continue };
+        let mut content;
+        let kind = if metadata.is_dir() {
+            walk.dir().child(&name).and_then(|child| walk.enter(&name, child)).map_err(failed)?;
+            Kind::Folder
+        } else if metadata.is_symlink() {
+            walk.dir().link_target(&name).map_err(failed)?.map_or(Kind::Special, Kind::Link)
+        } else if metadata.is_file()
+            && let Some(file) = walk.dir().regular_file(&name, OFlags::RDONLY).map_err(failed)?
+        {
+            content = with_progress(file, &mut so_far, reading.progress);
+            Kind::File(&mut content)
+        } else {
+            Kind::Special
+        };
+        let modified = metadata.modified().ok().and_then(|time| time.try_into().ok());
+        let attributes = Attributes { mode: metadata.mode(), modified };
+        if visit(Item { path, kind, attributes })?.is_break() {
+            return Ok(ControlFlow::Break(()));
+        }
+    }
+    Ok(ControlFlow::Continue(()))
+}

@@ -1,0 +1,202 @@
+//! Fills an empty folder from a host folder, or from a tar, tar.gz or zip.
+//!
+//! Modes (less set-id and sticky bits), modification times and links are kept.
+//! A link keeps its text wherever it points, and is never followed. An archive
+//! with an entry that would land outside is refused whole. After any failure
+//! the destination is empty again; after a kill, that is for the caller to see to.
+
+mod budget;
+mod error;
+mod from_folder;
+mod from_tar;
+mod from_zip;
+mod item;
+mod unpack;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::ops::ControlFlow;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+
+use self::budget::Budget;
+pub use self::budget::{ImportLimits, Limit};
+pub use self::error::ImportError;
+use self::item::{Item, Kind};
+use self::unpack::Unpacker;
+use crate::dir::Dir;
+use crate::{Folder, Progress, Root, Skipped, lossy};
+
+/// What an import did.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImportReport {
+    /// The number of regular files written.
+    pub files: u64,
+    /// Their lengths, added up.
+    pub bytes: u64,
+    /// The special files that were left behind.
+    pub skipped: Vec<Skipped>,
+    /// Each `.git` that only points at a repository outside, as a linked worktree's does.
+    /// It was copied as it is, but the history was not.
+    #[serde(serialize_with = "lossy::names")]
+    pub linked_worktrees: Vec<PathBuf>,
+}
+
+/// A folder or an archive to import.
+#[derive(Debug)]
+pub struct Source {
+    path: PathBuf,
+    format: Format,
+    limits: ImportLimits,
+}
+
+#[derive(Debug)]
+enum Format {
+    Folder(Dir),
+    Tar { file: File, gzip: bool },
+    Zip(File),
+}
+
+impl Source {
+    /// Opens a folder or an archive, whose format is told by its content.
+    pub fn open(path: &Path, limits: ImportLimits) -> Result<Self, ImportError> {
+        match detect(path) {
+            Ok(Some(format)) => Ok(Self { path: path.into(), format, limits }),
+            Ok(None) => Err(ImportError::UnknownFormat { path: path.into() }),
+            Err(source) => Err(ImportError::Read { path: path.into(), source }),
+        }
+    }
+
+    /// Tells whether this is a tar whose top holds exactly the folders `project`, `home` and `data`.
+    ///
+    /// It reads as far as the first entry that says no.
+    pub fn is_export(&self) -> Result<bool, ImportError> {
+        if !matches!(self.format, Format::Tar { .. }) {
+            return Ok(false);
+        }
+        let mut roots = HashSet::new();
+        let flow = self.read(&self.budget()?, &|_| {}, &mut |item| {
+            let is_folder = matches!(item.kind, Kind::Folder);
+            match split_export(&item.path) {
+                Some((root, rest)) if is_folder || rest.file_name().is_some() => roots.insert(root),
+                None if is_folder && item.path.file_name().is_none() => false,
+                _ => return Ok(ControlFlow::Break(())),
+            };
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(flow.is_continue() && roots.len() == Root::ALL.len())
+    }
+
+    /// Imports everything into `folder`, which must be empty. It is durable on return.
+    pub fn import(
+        &self,
+        folder: &Folder,
+        progress: impl Fn(Progress),
+    ) -> Result<ImportReport, ImportError> {
+        self.unpack(unpack::Destination::One(&folder.dir), &progress)
+    }
+
+    /// Imports an export (see [`Self::is_export`]) into three empty folders.
+    pub fn import_export(
+        &self,
+        [project, home, data]: [&Folder; 3],
+        progress: impl Fn(Progress),
+    ) -> Result<ImportReport, ImportError> {
+        self.unpack(unpack::Destination::Roots([&project.dir, &home.dir, &data.dir]), &progress)
+    }
+
+    fn unpack(
+        &self,
+        destination: unpack::Destination<'_>,
+        progress: &dyn Fn(Progress),
+    ) -> Result<ImportReport, ImportError> {
+        let failed = |source| ImportError::Write { path: ".".into(), source };
+        for dir in destination.dirs() {
+            if !dir.names().map_err(failed)?.is_empty() {
+                return Err(ImportError::NotEmpty);
+            }
+            if let Format::Folder(source) = &self.format
+                && dir.is_within(source).map_err(failed)?
+            {
+                return Err(ImportError::HoldsDestination { path: self.path.clone() });
+            }
+        }
+        let budget = self.budget()?;
+        let mut unpacker = Unpacker::new(&self.path, destination, &budget);
+        self.read(&budget, progress, &mut |item| unpacker.add(item).map(ControlFlow::Continue))
+            .and_then(|_| unpacker.finish())
+            .inspect_err(|_| destination.clear())
+    }
+
+    fn budget(&self) -> Result<Budget, ImportError> {
+        match &self.format {
+            Format::Folder(_) => Ok(Budget::for_folder()),
+            Format::Tar { file, .. } | Format::Zip(file) => match file.metadata() {
+                Ok(metadata) => Ok(Budget::for_archive(self.limits, metadata.len())),
+                Err(source) => Err(ImportError::Read { path: self.path.clone(), source }),
+            },
+        }
+    }
+
+    fn read(
+        &self,
+        budget: &Budget,
+        progress: &dyn Fn(Progress),
+        visit: &mut Visit<'_>,
+    ) -> Result<ControlFlow<()>, ImportError> {
+        let reading = Reading { path: &self.path, budget, progress };
+        match &self.format {
+            Format::Folder(dir) => from_folder::read(dir, reading, visit),
+            Format::Tar { file, gzip } => from_tar::read(file, *gzip, reading, visit),
+            Format::Zip(file) => from_zip::read(file, reading, visit),
+        }
+    }
+}
+
+/// Takes each entry of a source in turn.
+type Visit<'a> = dyn FnMut(Item<'_>) -> Result<ControlFlow<()>, ImportError> + 'a;
+
+/// What the reader of every format needs.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    path: &'a Path,
+    budget: &'a Budget,
+    progress: &'a dyn Fn(Progress),
+}
+
+impl Reading<'_> {
+    fn failed(&self, source: impl Into<io::Error>) -> ImportError {
+        ImportError::Read { path: self.path.into(), source: source.into() }
+    }
+}
+
+fn detect(path: &Path) -> io::Result<Option<Format>> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let metadata = file.metadata()?;
+    if metadata.is_dir() {
+        return Ok(Some(Format::Folder(Dir::open_trusted(path)?)));
+    }
+    if !metadata.is_file() {
+        return Ok(None);
+    }
+    let mut magic = [0; 4];
+    file.read_at(&mut magic, 0)?;
+    Ok(match &magic {
+        _ if from_tar::is_tar(&file, false)? => Some(Format::Tar { file, gzip: false }),
+        [0x1f, 0x8b, ..] if from_tar::is_tar(&file, true)? => {
+            Some(Format::Tar { file, gzip: true })
+        }
+        b"PK\x03\x04" | b"PK\x05\x06" => Some(Format::Zip(file)),
+        _ => None,
+    })
+}
+
+/// Splits a path of an export into its root and the rest.
+fn split_export(path: &Path) -> Option<(Root, &Path)> {
+    Root::ALL.into_iter().find_map(|root| Some((root, path.strip_prefix(root.name()).ok()?)))
+}

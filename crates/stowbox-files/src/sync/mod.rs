@@ -1,0 +1,209 @@
+//! Two-way sync between a project folder and a peer: a host folder, or objects in a bucket.
+//!
+//! A round scans both sides, plans against the *base* (what both held when they
+//! last agreed), applies the plan and records the new base. A kill at any instant
+//! loses nothing: the next round finishes the work, at worst with a needless conflict.
+//!
+//! | | Host folder | Bucket |
+//! |---|---|---|
+//! | Files | carried | carried, as objects of the same name |
+//! | Permission bits | carried | stay in the project; a new file gets 0644 |
+//! | Links | carried as text, never followed | skipped and named |
+//! | Empty folders | carried | stay in the project; folder markers are ignored |
+//! | Modification times | not carried | not carried |
+//! | Special files, and `.git` at any depth | skipped and named | skipped and named |
+//!
+//! When both sides changed a file, the peer's version keeps the name and the
+//! project's becomes `NAME.conflict-N.EXT`, on both sides. A folder keeps its name
+//! against a file. An edit outlives a deletion.
+//!
+//! Two races are left. A bucket has no conditional deletion or multipart upload
+//! (used above 8 MiB), so those rely on a check one request earlier. And a process
+//! that holds a file open while the sync replaces it writes on to the old file.
+
+mod apply;
+mod bucket;
+mod error;
+mod listing;
+mod local;
+mod model;
+mod plan;
+#[cfg(test)]
+mod plan_tests;
+mod replica;
+mod report;
+mod round;
+mod scan;
+mod state;
+mod swap;
+mod workers;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use object_store::ObjectStore;
+
+use self::bucket::Bucket;
+pub use self::error::SyncError;
+use self::local::Local;
+use self::model::Both;
+pub use self::model::Side;
+use self::replica::Replica;
+pub use self::report::{Action, Carried, Conflict, SyncReport};
+use self::round::Round;
+use self::scan::Rules;
+use self::state::StateFile;
+use self::workers::Meter;
+use crate::Progress;
+use crate::dir::{Dir, if_present};
+use crate::path::normalize;
+
+/// How many rounds one sync takes to catch up with files that change under it.
+const MAX_ROUNDS: usize = 3;
+
+/// A watch rests this many times as long as a round that found nothing took.
+const REST_FACTOR: u32 = 20;
+
+/// The longest that a watch rests, unless its interval is longer.
+const MAX_REST: Duration = Duration::from_secs(30);
+
+/// The other side of a sync.
+#[derive(Debug, Clone)]
+pub enum Peer {
+    /// A host folder. It is made if it is missing and nothing has been synced yet.
+    Folder(PathBuf),
+    /// Plain objects under a prefix.
+    Bucket {
+        /// A client that no other runtime uses, since its connections belong to one.
+        store: Arc<dyn ObjectStore>,
+        /// The prefix as other tools show it, not percent-encoded. It may be empty.
+        prefix: String,
+        /// What to call the place in messages and in the state, such as `s3://bucket/prefix`.
+        url: String,
+    },
+}
+
+/// A project and its peer, locked against any other sync with the same state file.
+pub struct Syncer {
+    sides: Both<Box<dyn Replica>>,
+    rules: Rules,
+    state: StateFile,
+}
+
+impl Syncer {
+    /// Takes the lock and reads the state, which must be kept outside both sides.
+    ///
+    /// Beside `state_file` come two more, with `.lock` and `.new` added to its name.
+    pub fn open(project: &Path, peer: Peer, state_file: &Path) -> Result<Self, SyncError> {
+        let project = real_path(project)?;
+        let state_file = real_path(state_file)?;
+        refuse_overlap(&project, &state_file)?;
+        let mut rules = Rules::default();
+        let (peer, folder): (Box<dyn Replica>, _) = match peer {
+            Peer::Folder(path) => {
+                let path = real_path(&path)?;
+                refuse_overlap(&path, &project)?;
+                refuse_overlap(&project, &path)?;
+                refuse_overlap(&path, &state_file)?;
+                (Box::new(Local::new(path.clone())), Some(path))
+            }
+            Peer::Bucket { store, prefix, url } => {
+                let bucket = Bucket::new(store, &prefix, url)?;
+                rules.max_object_name = Some(bucket.max_name_bytes());
+                (Box::new(bucket), None)
+            }
+        };
+        let state = StateFile::open(state_file, peer.name())?;
+        if let Some(path) = folder.filter(|_| state.current.base.is_empty()) {
+            std::fs::create_dir_all(&path).map_err(SyncError::io("make", &path))?;
+        }
+        Ok(Self { sides: Both { project: Box::new(Local::new(project)), peer }, rules, state })
+    }
+
+    /// Sets the paths, relative to the project, that neither side reads or writes at or below.
+    pub fn leave_out(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) {
+        let paths = paths.into_iter().filter_map(|path| normalize(path.as_ref()));
+        self.rules.left_out = paths.collect::<BTreeSet<_>>();
+    }
+
+    /// Syncs once. `progress` is called from several threads.
+    pub fn run(&mut self, progress: impl Fn(Progress) + Sync) -> Result<SyncReport, SyncError> {
+        let mut report = SyncReport::default();
+        self.run_into(&mut report, &progress).map(|()| report)
+    }
+
+    /// Syncs again and again, until `stop` gets a message or loses its sender.
+    ///
+    /// `observe` gets each report that has news, and each temporary error; any other
+    /// error ends the watch. A sync in progress is finished first, but no last one
+    /// is made. An idle round reads no file and writes nothing, and the watch rests
+    /// longer than `interval` where that keeps such rounds to a twentieth of the time.
+    pub fn watch(
+        &mut self,
+        interval: Duration,
+        stop: &Receiver<()>,
+        progress: impl Fn(Progress) + Sync,
+        mut observe: impl FnMut(Result<&SyncReport, &SyncError>),
+    ) -> Result<(), SyncError> {
+        let mut skipped_before = Vec::new();
+        loop {
+            let started = Instant::now();
+            let mut report = SyncReport::default();
+            let result = self.run_into(&mut report, &progress);
+            let took = started.elapsed();
+            let busy = !report.carried.is_empty() || !report.conflicts.is_empty();
+            if busy || (result.is_ok() && report.skipped != skipped_before) {
+                observe(Ok(&report));
+                skipped_before = report.skipped;
+            }
+            match result {
+                Err(error) if error.is_temporary() => observe(Err(&error)),
+                other => other?,
+            }
+            let rest = if busy { Duration::ZERO } else { MAX_REST.min(took * REST_FACTOR) };
+            if stop.recv_timeout(rest.max(interval)) != Err(RecvTimeoutError::Timeout) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn run_into(
+        &mut self,
+        report: &mut SyncReport,
+        progress: &(dyn Fn(Progress) + Sync),
+    ) -> Result<(), SyncError> {
+        let sides = Both { project: &*self.sides.project, peer: &*self.sides.peer };
+        let round = Round { sides, rules: &self.rules, meter: Meter::new(progress) };
+        for _ in 0..MAX_ROUNDS {
+            round.run(&mut self.state, report)?;
+            if report.unsettled.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Resolves the links in a path whose last names may not exist yet.
+fn real_path(path: &Path) -> Result<PathBuf, SyncError> {
+    let failed = SyncError::io("open", path);
+    let absolute = std::path::absolute(path).map_err(&failed)?;
+    for existing in absolute.ancestors() {
+        if let Some(real) = if_present(existing.canonicalize()).map_err(&failed)? {
+            return Ok(real.iter().chain(absolute.iter().skip(existing.iter().count())).collect());
+        }
+    }
+    Ok(absolute)
+}
+
+fn refuse_overlap(outer: &Path, inner: &Path) -> Result<(), SyncError> {
+    // Comparing folders as well as paths sees through a bind mount of `outer`.
+    let is_within = || Dir::open_trusted(inner)?.is_within(&Dir::open_trusted(outer)?);
+    if inner.starts_with(outer) || is_within().unwrap_or(false) {
+        return Err(SyncError::Overlap { outer: outer.into(), inner: inner.into() });
+    }
+    Ok(())
+}
