@@ -1,0 +1,177 @@
+//! Ends processes that a dead owner left behind, and never another that took over an id.
+
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+const KILL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Names one process for all time, where its id alone may be reused.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessId {
+    /// Its id on the host.
+    pub pid: i32,
+    start_ticks: u64,
+    boot_id: String,
+}
+
+impl ProcessId {
+    /// Identifies this process.
+    pub fn current() -> io::Result<Self> {
+        Self::of(getpid())
+    }
+
+    pub(crate) fn of(pid: Pid) -> io::Result<Self> {
+        let start_ticks = Stat::read(pid)?.start_ticks;
+        Ok(Self { pid: pid.as_raw_pid(), start_ticks, boot_id: boot_id()? })
+    }
+
+    /// Says whether it exists and is not on its way out.
+    pub fn is_alive(&self) -> bool {
+        self.stat().is_some_and(|stat| !stat.is_dying)
+    }
+
+    /// Kills it if it still exists, and waits until it has ended. The guest of a sandbox ends last,
+    /// so after this nothing inside can write.
+    pub fn kill_and_wait(&self) -> io::Result<()> {
+        Pid::from_raw(self.pid).map_or(Ok(()), |pid| kill_if(pid, || self.stat().is_some()))
+    }
+
+    fn stat(&self) -> Option<Stat> {
+        let stat = Stat::read(Pid::from_raw(self.pid)?).ok()?;
+        (stat.start_ticks == self.start_ticks && boot_id().ok()? == self.boot_id).then_some(stat)
+    }
+}
+
+/// Kills every other process whose environment holds `name=value`, and waits for them.
+///
+/// A mark is inherited, so this also finds a child's children, and needs no record of each.
+pub fn kill_marked(name: &str, value: &str) -> io::Result<()> {
+    let mark = format!("{name}={value}");
+    let is_marked = |pid: Pid| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())
+    };
+    loop {
+        let marked: Vec<Pid> =
+            all_pids()?.filter(|pid| *pid != getpid() && is_marked(*pid)).collect();
+        if marked.is_empty() {
+            return Ok(());
+        }
+        marked.into_iter().try_for_each(|pid| kill_if(pid, || is_marked(pid)))?;
+    }
+}
+
+/// The check comes after the descriptor is opened, so both are about the same process.
+fn kill_if(pid: Pid, is_the_one: impl Fn() -> bool) -> io::Result<()> {
+    let pidfd = match pidfd_open(pid, PidfdFlags::empty()) {
+        // The last two mean that the id now belongs to a thread.
+        Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(()),
+        other => other?,
+    };
+    if !is_the_one() {
+        return Ok(());
+    }
+    match pidfd_send_signal(&pidfd, Signal::KILL) {
+        Ok(()) | Err(Errno::SRCH) if wait_for_exit(&pidfd, Some(KILL_TIMEOUT)) => Ok(()),
+        Ok(()) => {
+            Err(io::Error::new(io::ErrorKind::TimedOut, format!("process {pid} outlives KILL")))
+        }
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+pub(crate) fn wait_for_exit(pidfd: &OwnedFd, limit: Option<Duration>) -> bool {
+    let deadline = limit.map(|limit| Instant::now() + limit);
+    retry_on_intr(|| poll(&mut [PollFd::new(pidfd, PollFlags::IN)], time_until(deadline).as_ref()))
+        .is_ok_and(|ready| ready > 0)
+}
+
+pub(crate) fn time_until(deadline: Option<Instant>) -> Option<Timespec> {
+    deadline?.saturating_duration_since(Instant::now()).try_into().ok()
+}
+
+pub(crate) fn all_pids() -> io::Result<impl Iterator<Item = Pid>> {
+    let entries = fs::read_dir("/proc")?.flatten();
+    Ok(entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)))
+}
+
+fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+/// The fields of `/proc/PID/stat` that we use.
+pub(crate) struct Stat {
+    pub(crate) parent: i32,
+    start_ticks: u64,
+    is_dying: bool,
+}
+
+impl Stat {
+    pub(crate) fn read(pid: Pid) -> io::Result<Self> {
+        let bytes = fs::read(format!("/proc/{pid}/stat"))?;
+        Self::parse(&String::from_utf8_lossy(&bytes))
+            .ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        const EXITING_FLAG: u64 = 0x4;
+        const KILL_PENDING: u64 = 1 << (libc::SIGKILL - 1);
+        // The second field is the process's name, which may hold spaces and parentheses.
+        let fields: Vec<&str> = line.rsplit_once(") ")?.1.split(' ').collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        Some(Self {
+            parent: field(4)?.try_into().ok()?,
+            start_ticks: field(22)?,
+            is_dying: field(9)? & EXITING_FLAG != 0 || field(31)? & KILL_PENDING != 0,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_reused_id_or_an_earlier_boot_is_left_alone() {
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let id = ProcessId::of(Pid::from_child(&child)).unwrap();
+        let earlier_holder = ProcessId { start_ticks: id.start_ticks - 1, ..id.clone() };
+        let earlier_boot = ProcessId { boot_id: "another".into(), ..id.clone() };
+        for stale in [earlier_holder, earlier_boot] {
+            assert!(!stale.is_alive());
+            stale.kill_and_wait().unwrap();
+        }
+        assert!(id.is_alive());
+
+        id.kill_and_wait().unwrap();
+        assert!(!id.is_alive());
+        assert!(!child.wait().unwrap().success());
+    }
+
+    #[test]
+    fn only_the_exact_mark_is_killed() {
+        let mark = std::process::id().to_string();
+        let start = |value: &str| {
+            let child = Command::new("sleep").arg("60").env("FENCE_TEST", value).spawn().unwrap();
+            // `spawn` returns a moment before the new environment can be read.
+            while !fs::read(format!("/proc/{}/cmdline", child.id())).unwrap().starts_with(b"sleep")
+            {
+            }
+            child
+        };
+        let (mut marked, mut other) = (start(&mark), start(&format!("{mark}0")));
+        kill_marked("FENCE_TEST", &mark).unwrap();
+        assert!(marked.try_wait().unwrap().is_some());
+        assert!(other.try_wait().unwrap().is_none());
+        other.kill().unwrap();
+        other.wait().unwrap();
+    }
+}

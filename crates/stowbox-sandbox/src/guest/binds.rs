@@ -1,0 +1,98 @@
+//! Opens the host's files and folders as detached mounts, ready to be attached inside.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::{fs, io};
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::fs::{CWD, FileType, fstat};
+use rustix::io::Errno;
+use rustix::mount::{OpenTreeFlags, open_tree};
+
+use super::identity::HostUser;
+use crate::error::{Failure, Step};
+use crate::spec::{Access, Bind, Spec};
+use crate::sys::{SingleThreaded, set_mount_attributes};
+
+const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
+
+pub(super) struct Source {
+    pub(super) tree: OwnedFd,
+    pub(super) target: PathBuf,
+    pub(super) is_folder: bool,
+    /// Where this bind would show a hidden folder.
+    pub(super) to_hide: Vec<PathBuf>,
+}
+
+/// Opens every bind, parents first. With a `stand_in`, their owners' files become that user's.
+pub(super) fn open(
+    spec: &Spec,
+    stand_in: Option<(SingleThreaded, HostUser)>,
+) -> Result<Vec<Source>, Failure> {
+    let devices =
+        DEVICES.iter().map(|name| Bind::same_path(format!("/dev/{name}"), Access::Device));
+    let mut opener = Opener { hidden: &spec.hidden, stand_in, id_maps: HashMap::new() };
+    let mut sources = Vec::new();
+    for bind in devices.chain(spec.binds.iter().cloned()) {
+        sources.extend(opener.open(&bind).step(format_args!("mount {}", bind.source.display()))?);
+    }
+    sources.sort_by_key(|source| source.target.components().count());
+    Ok(sources)
+}
+
+struct Opener<'a> {
+    hidden: &'a [PathBuf],
+    stand_in: Option<(SingleThreaded, HostUser)>,
+    id_maps: HashMap<(u32, u32), OwnedFd>,
+}
+
+impl Opener<'_> {
+    fn open(&mut self, bind: &Bind) -> io::Result<Option<Source>> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_RECURSIVE;
+        let tree = match open_tree(CWD, &bind.source, flags) {
+            Err(Errno::NOENT | Errno::ACCESS) if bind.access == Access::System => return Ok(None),
+            other => other?,
+        };
+        let attributes = match bind.access {
+            Access::Device => MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC,
+            Access::Writable => MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
+            Access::ReadOnly | Access::System => {
+                MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY
+            }
+        };
+        set_mount_attributes(tree.as_fd(), attributes, None, true)?;
+
+        let stat = fstat(&tree)?;
+        let mapped = match bind.access {
+            Access::System | Access::Device => Ok(()),
+            _ => self.map_owner(&tree, (stat.st_uid, stat.st_gid)),
+        };
+        // What is only read is still of use without the map, as far as any user may read it.
+        if let (Err(error), Access::Writable) = (mapped, bind.access) {
+            return Err(io::Error::other(format!(
+                "root needs a file system with idmapped mounts there, such as ext4, XFS or Btrfs ({error})"
+            )));
+        }
+
+        let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
+        let mut to_hide = Vec::new();
+        if is_folder {
+            let source = fs::canonicalize(&bind.source)?;
+            let beneath = self.hidden.iter().filter_map(|path| path.strip_prefix(&source).ok());
+            to_hide.extend(beneath.map(|path| bind.target.join(path)));
+        }
+        Ok(Some(Source { tree, target: bind.target.clone(), is_folder, to_hide }))
+    }
+
+    fn map_owner(&mut self, tree: &OwnedFd, owner: (u32, u32)) -> io::Result<()> {
+        let Some((alone, user)) = self.stand_in else { return Ok(()) };
+        let id_map = match self.id_maps.entry(owner) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(user.id_map_for(alone, owner)?),
+        };
+        set_mount_attributes(tree.as_fd(), 0, Some(OwnedFd::as_fd(id_map)), false)
+    }
+}

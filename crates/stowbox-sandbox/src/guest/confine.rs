@@ -1,0 +1,76 @@
+//! The guest's last privileged steps, and the giving up of all privilege. Commands inherit it.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::{fs, io};
+
+use landlock::{
+    ABI, Access as _, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetError, RulesetStatus, Scope, path_beneath_rules,
+};
+use rustix::net::{AddressFamily, SocketType, socket};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
+    set_no_new_privs,
+};
+use seccompiler::sock_filter;
+
+use super::root::GENERATED_FOLDERS;
+use crate::error::{Failure, Step};
+use crate::host_image::HOSTNAME;
+use crate::spec::{Access, Spec};
+use crate::sys;
+
+// The programs `ALLOW` and `REFUSE`, compiled from `seccomp.toml`.
+include!(concat!(env!("OUT_DIR"), "/seccomp.rs"));
+
+pub(super) fn prepare_network() -> Result<(), Failure> {
+    rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
+    let socket = socket(AddressFamily::INET, SocketType::DGRAM, None).step("start loopback")?;
+    sys::bring_loopback_up(socket.as_fd()).step("start loopback")?;
+    // A convenience, which some containers' read-only /proc/sys refuses: servers may use port 80.
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    Ok(())
+}
+
+/// Says whether Landlock is among the walls.
+pub(super) fn drop_privileges(spec: &Spec) -> Result<bool, Failure> {
+    // The kernel refuses the first number past its last capability.
+    let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    each.take_while(|capability| remove_capability_from_bounding_set(*capability).is_ok())
+        .for_each(drop);
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .step("drop capabilities")?;
+    // Commands have the guest's uid. This keeps them out of its memory and descriptors.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
+    set_no_new_privs(true).step("forbid new privileges")?;
+
+    let landlock = restrict_writes(spec).map_err(io::Error::other).step("apply Landlock")?;
+    for program in [REFUSE, ALLOW] {
+        seccompiler::apply_filter(program)
+            .map_err(io::Error::other)
+            .step("apply the seccomp filter")?;
+    }
+    Ok(landlock)
+}
+
+/// A second wall behind the read-only mounts.
+fn restrict_writes(spec: &Spec) -> Result<bool, RulesetError> {
+    // Before it knew `Refer`, Landlock refused every rename between folders.
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let Ok(ruleset) = required.handle_access(AccessFs::Refer) else { return Ok(false) };
+
+    let writes = AccessFs::from_write(ABI::V6);
+    let binds = spec.binds.iter().filter(|bind| bind.access == Access::Writable);
+    let own = ["/tmp", "/dev", "/proc"].into_iter().chain(GENERATED_FOLDERS).map(Path::new);
+    let status = ruleset
+        .set_compatibility(CompatLevel::BestEffort)
+        .handle_access(writes)?
+        .scope(Scope::from_all(ABI::V6))?
+        .create()?
+        .add_rules(path_beneath_rules(own.chain(binds.map(|bind| &*bind.target)), writes))?
+        .restrict_self()?;
+    Ok(status.ruleset != RulesetStatus::NotEnforced)
+}

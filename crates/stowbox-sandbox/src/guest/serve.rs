@@ -1,0 +1,85 @@
+//! The guest at work: PID 1, which reaps orphans and answers its keeper.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
+
+use super::root::Generated;
+use super::shepherd;
+use crate::channel::Channel;
+use crate::error::Step;
+use crate::fence::time_until;
+use crate::protocol::{Reply, Request};
+use crate::sys::{self, SingleThreaded};
+
+const EVERYONE: i32 = -1;
+
+/// Returns when the keeper is gone, or has asked for the end and no process is left.
+pub(super) fn run(
+    alone: SingleThreaded,
+    keeper: &Channel,
+    signals: &OwnedFd,
+    generated: &Generated,
+) {
+    let mut is_ending = false;
+    while reap(|_, _| {}) || !is_ending {
+        let has_request = wait_for_message(keeper, signals, None);
+        while sys::next_signal(signals.as_fd()).is_some() {}
+        if !has_request {
+            continue;
+        }
+        let Ok(mut frame) = keeper.receive_frame() else { return };
+        let Ok(request) = frame.message() else { return };
+        let asker = frame.descriptors.pop().map(Channel::from);
+        // An asker that has gone needs no answer.
+        let _ = match (request, &asker) {
+            (Request::Terminate, _) => {
+                is_ending = true;
+                sys::kill(EVERYONE, libc::SIGTERM);
+                sys::kill(EVERYONE, libc::SIGCONT);
+                Ok(())
+            }
+            (_, None) => return,
+            (Request::Spawn(command), Some(asker)) => match alone.fork(0).step("start a process") {
+                Ok(None) => shepherd::run(&command, asker, signals),
+                Ok(Some(_)) => Ok(()),
+                Err(failure) => asker.send(&Reply::Failed(failure)),
+            },
+            (Request::Listen { port }, Some(asker)) => {
+                let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+                match bound.step(format_args!("listen on port {port} in the sandbox")) {
+                    Ok(listener) => asker.send_with(&Reply::Done, &[listener.as_fd()]),
+                    Err(failure) => asker.send(&Reply::Failed(failure)),
+                }
+            }
+            (Request::Place(files), Some(asker)) => {
+                asker.send(&generated.place(&files).map_or_else(Reply::Failed, |()| Reply::Done))
+            }
+        };
+    }
+}
+
+/// Collects the children that have ended, and says whether any is left.
+pub(super) fn reap(mut on_exit: impl FnMut(Pid, WaitStatus)) -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) => on_exit(pid, status),
+            Ok(None) | Err(Errno::INTR) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+/// Sleeps until a message, a signal or the deadline, and says whether there is a message.
+pub(super) fn wait_for_message(
+    channel: &Channel,
+    signals: &OwnedFd,
+    deadline: Option<Instant>,
+) -> bool {
+    let mut watched = [PollFd::new(channel, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+    poll(&mut watched, time_until(deadline).as_ref()).is_ok() && !watched[0].revents().is_empty()
+}

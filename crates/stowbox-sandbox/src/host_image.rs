@@ -1,0 +1,76 @@
+//! The `host` image: the host's programs and libraries, with an `/etc` that says nothing about it.
+
+use std::fs;
+use std::path::Path;
+
+use crate::spec::{Access, Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
+
+pub(crate) const HOSTNAME: &str = "stowbox";
+
+/// Folders on some systems, links into `/usr` on most.
+const PROGRAM_FOLDERS: &[&str] =
+    &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
+
+/// What programs in `/usr` cannot work without. None of it holds an account or a key.
+const SHARED_ETC: &[&str] = &[
+    "alternatives",
+    "ca-certificates",
+    "crypto-policies",
+    "fonts",
+    "ld.so.cache",
+    "localtime",
+    "mime.types",
+    "os-release",
+    "pki/ca-trust",
+    "pki/tls/cert.pem",
+    "pki/tls/certs",
+    "pki/tls/openssl.cnf",
+    "protocols",
+    "services",
+    "ssl/cert.pem",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+];
+
+/// Debian keeps part of each of these runtimes in a versioned folder of `/etc`.
+const SHARED_ETC_PREFIXES: &[&str] = &["java-", "php"];
+
+impl Spec {
+    /// Returns the `host` image, to which the caller adds its own folders and files.
+    pub fn host_image() -> Self {
+        let mut spec = Self { files: generated_etc(), ..Self::default() };
+        for folder in PROGRAM_FOLDERS {
+            match fs::read_link(folder) {
+                Ok(target) => spec.links.push((folder.into(), target)),
+                Err(_) => spec.binds.push(Bind::same_path(folder, Access::System)),
+            }
+        }
+        let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
+            let name = entry.file_name();
+            SHARED_ETC_PREFIXES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+        });
+        let shared = SHARED_ETC.iter().map(|name| Path::new("/etc").join(name));
+        let shared = shared.chain(versioned.map(|entry| entry.path()));
+        spec.binds.extend(shared.map(|path| Bind::same_path(path, Access::System)));
+        spec.links.push(("/etc/mtab".into(), "/proc/self/mounts".into()));
+        spec.links.push(("/var/tmp".into(), "/tmp".into()));
+        spec
+    }
+}
+
+fn generated_etc() -> Vec<File> {
+    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+    let passwd = format!(
+        "root:x:0:0::/root:/bin/sh\n{USER_NAME}:x:{USER_ID}:{USER_ID}::{USER_HOME}:{shell}\n\
+         nobody:x:65534:65534::/nonexistent:/bin/false\n"
+    );
+    vec![
+        File::new("/etc/passwd", passwd),
+        File::new("/etc/group", format!("root:x:0:\n{USER_NAME}:x:{USER_ID}:\nnogroup:x:65534:\n")),
+        File::new("/etc/hostname", format!("{HOSTNAME}\n")),
+        File::new("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n")),
+        // With no `dns` here, a program that ignores the proxy fails at once.
+        File::new("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"),
+        File::new("/etc/resolv.conf", ""),
+    ]
+}

@@ -1,0 +1,34 @@
+//! Rootless Linux sandboxes: namespaces, a root built from a [`Spec`], and commands inside.
+//!
+//! A sandbox starts in three stages that exchange typed messages. [`Launcher`] runs a fresh copy of
+//! the program, which calls [`guest_main`]; that copy makes the namespaces and leaves the *guest*,
+//! their PID 1, as the caller's child; the guest builds the root, gives up every privilege and then
+//! starts commands on request. The guest ends when its socket closes, and the kernel then ends
+//! everything inside.
+//!
+//! This crate is mechanism only. It knows nothing of workspaces, git, agents or the database.
+
+mod channel;
+mod error;
+mod fence;
+mod guest;
+mod host_image;
+mod lock;
+mod process;
+mod protocol;
+mod restriction;
+mod sandbox;
+mod spec;
+#[allow(unsafe_code)]
+mod sys;
+
+pub use channel::{Channel, Frame};
+pub use error::Error;
+pub use fence::{ProcessId, kill_marked};
+pub use guest::guest_main;
+pub use lock::SlotLock;
+pub use process::{Command, Exit, Process, Remote, Stdio, WindowSize};
+pub use restriction::Restriction;
+pub use sandbox::{Guest, Launcher, Sandbox};
+pub use spec::{Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
+pub use sys::detach_from_caller;

@@ -1,0 +1,51 @@
+//! The messages between a keeper and its guest.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Failure;
+use crate::process::{Command, Exit};
+use crate::spec::File;
+
+/// What the start-up stages say, in this order.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Startup {
+    Launched {
+        pid: i32,
+    },
+    Ready {
+        landlock: bool,
+    },
+    /// The kernel refused a namespace, or the first use of one.
+    Denied(Failure),
+    Failed(Failure),
+}
+
+/// To the guest. All but `Terminate` carry a socket, on which the answer comes.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Spawn(Command),
+    Listen { port: u16 },
+    Place(Vec<File>),
+    Terminate,
+}
+
+/// To the shepherd of one command.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Signal(i32),
+    EndDescendants { grace: Duration },
+}
+
+/// From the guest or a shepherd.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    /// Carries the listener, or the command's stdio.
+    Done,
+    Failed(Failure),
+    CannotExecute {
+        errno: i32,
+    },
+    Exited(Exit),
+}

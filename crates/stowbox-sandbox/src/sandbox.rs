@@ -1,0 +1,197 @@
+//! A sandbox from the outside: start it, ask things of it, end it.
+
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{self, Child};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
+};
+
+use crate::channel::Channel;
+use crate::error::{Error, Step};
+use crate::fence::{ProcessId, wait_for_exit};
+use crate::process::{Command, Process};
+use crate::protocol::{Reply, Request, Startup};
+use crate::restriction::Restriction;
+use crate::spec::{File, Spec};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The first stage. It creates nothing until it gets a [`Spec`], so it can be started early.
+#[derive(Debug)]
+pub struct Launcher {
+    child: Child,
+    channel: Channel,
+}
+
+impl Launcher {
+    /// Runs this program again with `argument`, on which it must call [`crate::guest_main`].
+    pub fn spawn(argument: &str) -> Result<Self, Error> {
+        let (channel, theirs) = Channel::pair().step("make a socket")?;
+        channel.set_timeout(Some(ANSWER_TIMEOUT)).step("make a socket")?;
+        // This path still works after an upgrade has replaced the file.
+        let child = process::Command::new("/proc/self/exe")
+            .arg0("stowbox")
+            .arg(argument)
+            .env_clear()
+            .stdin(OwnedFd::from(theirs))
+            .stdout(process::Stdio::null())
+            .stderr(process::Stdio::null())
+            .spawn()
+            .step("start the guest")?;
+        Ok(Self { child, channel })
+    }
+
+    /// Makes the namespaces. The guest builds its root while the caller records its id.
+    pub fn launch(mut self, spec: &Spec) -> Result<Guest, Error> {
+        self.channel.send(spec).map_err(Error::Gone)?;
+        let pid = match receive_startup(&self.channel)? {
+            Startup::Launched { pid } => Pid::from_raw(pid).ok_or_else(unexpected)?,
+            _ => return Err(unexpected()),
+        };
+        // The guest is our child and has not been reaped, so its id cannot have been reused.
+        let pidfd = pidfd_open(pid, PidfdFlags::empty()).step("watch the guest")?;
+        let id = ProcessId::of(pid).step("identify the guest")?;
+        let channel =
+            Channel::from(self.channel.as_fd().try_clone_to_owned().map_err(Error::Gone)?);
+        self.child.wait().step("wait for the launcher")?;
+        Ok(Guest { id, sandbox: Sandbox { channel: Mutex::new(channel), pidfd, landlock: false } })
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        // Both do nothing once it has been waited for.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A sandbox that exists but can run nothing yet.
+#[derive(Debug)]
+pub struct Guest {
+    id: ProcessId,
+    sandbox: Sandbox,
+}
+
+impl Guest {
+    /// Returns what another process needs in order to end this sandbox.
+    pub fn id(&self) -> &ProcessId {
+        &self.id
+    }
+
+    /// Waits until the root is built and every privilege is given up.
+    pub fn ready(self) -> Result<Sandbox, Error> {
+        let mut sandbox = self.sandbox;
+        let channel = sandbox.channel.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let Startup::Ready { landlock } = receive_startup(channel)? else {
+            return Err(unexpected());
+        };
+        sandbox.landlock = landlock;
+        Ok(sandbox)
+    }
+}
+
+/// A running sandbox. Dropping it kills all that is inside, and waits for that.
+#[derive(Debug)]
+pub struct Sandbox {
+    channel: Mutex<Channel>,
+    pidfd: OwnedFd,
+    landlock: bool,
+}
+
+impl Sandbox {
+    /// Starts a command.
+    pub fn spawn(&self, command: Command) -> Result<Process, Error> {
+        let program = command.argv.first().cloned().unwrap_or_default();
+        let (shepherd, reply, stdio) = self.ask(&Request::Spawn(command))?;
+        match reply {
+            Reply::CannotExecute { errno: libc::ENOENT } => Err(Error::NotFound(program)),
+            Reply::CannotExecute { errno } => {
+                Err(Error::NotExecutable { program, source: io::Error::from_raw_os_error(errno) })
+            }
+            _ => {
+                shepherd.set_timeout(None).map_err(Error::Gone)?;
+                Ok(Process::new(shepherd, stdio))
+            }
+        }
+    }
+
+    /// Listens on a port of the sandbox's loopback.
+    pub fn listen(&self, port: u16) -> Result<TcpListener, Error> {
+        let (_, _, mut descriptors) = self.ask(&Request::Listen { port })?;
+        descriptors.pop().map(TcpListener::from).ok_or_else(unexpected)
+    }
+
+    /// Adds or replaces generated files.
+    pub fn place(&self, files: Vec<File>) -> Result<(), Error> {
+        self.ask(&Request::Place(files)).map(drop)
+    }
+
+    /// Says whether the kernel enforces Landlock here.
+    pub fn has_landlock(&self) -> bool {
+        self.landlock
+    }
+
+    /// Sends TERM to every process. The sandbox ends when the last one has.
+    pub fn terminate(&self) {
+        // A guest that cannot be told has ended already.
+        let _ =
+            self.channel.lock().unwrap_or_else(PoisonError::into_inner).send(&Request::Terminate);
+    }
+
+    /// Kills every process.
+    pub fn kill(&self) {
+        let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+    }
+
+    /// Waits until no process is left inside, and says whether that came within `limit`.
+    pub fn wait(&self, limit: Option<Duration>) -> bool {
+        wait_for_exit(&self.pidfd, limit)
+    }
+
+    fn ask(&self, request: &Request) -> Result<(Channel, Reply, Vec<OwnedFd>), Error> {
+        let exchange = || -> io::Result<_> {
+            let (ours, theirs) = Channel::pair()?;
+            ours.set_timeout(Some(ANSWER_TIMEOUT))?;
+            let channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+            channel.send_with(request, &[theirs.as_fd()])?;
+            drop((channel, theirs));
+            let frame = ours.receive_frame()?;
+            Ok((ours, frame.message()?, frame.descriptors))
+        };
+        match exchange().map_err(Error::Gone)? {
+            (_, Reply::Failed(failure), _) => Err(failure.into()),
+            answer => Ok(answer),
+        }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.kill();
+        if self.wait(Some(ANSWER_TIMEOUT)) {
+            let _ = waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED);
+        }
+    }
+}
+
+fn receive_startup(channel: &Channel) -> Result<Startup, Error> {
+    match channel.receive().map_err(Error::Gone)? {
+        Startup::Denied(failure) => Err(match failure.errno.and_then(Restriction::behind) {
+            Some(restriction) => Error::Restricted(restriction),
+            None => failure.into(),
+        }),
+        Startup::Failed(failure) => Err(failure.into()),
+        progress => Ok(progress),
+    }
+}
+
+fn unexpected() -> Error {
+    Error::Gone(io::Error::new(io::ErrorKind::InvalidData, "the guest sent an unexpected message"))
+}

@@ -1,0 +1,77 @@
+//! What a sandbox's file system holds.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The user and group id of everything inside.
+pub const USER_ID: u32 = 1000;
+/// The name of that user and group.
+pub const USER_NAME: &str = "user";
+/// That user's home folder.
+pub const USER_HOME: &str = "/home/user";
+
+/// A read-only root, with `/proc`, `/dev` and an empty `/tmp`, and whatever is listed here.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Spec {
+    /// Host files and folders, mounted parents first.
+    pub binds: Vec<Bind>,
+    /// Generated files. A later one replaces an earlier one of the same path.
+    pub files: Vec<File>,
+    /// Symbolic links: where each stands, and its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// Empty folders.
+    pub folders: Vec<PathBuf>,
+    /// Canonical host folders that look empty under any bind that would show them.
+    pub hidden: Vec<PathBuf>,
+}
+
+/// A host file or folder that appears inside.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Bind {
+    /// Its path on the host.
+    pub source: PathBuf,
+    /// Its absolute path inside.
+    pub target: PathBuf,
+    pub(crate) access: Access,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Access {
+    /// Read-only, with the rights of any user of the host. Left out if the host lacks it.
+    System,
+    Device,
+    ReadOnly,
+    Writable,
+}
+
+impl Bind {
+    /// Shows `source` at `target`, with the rights that its owner has.
+    pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, writable: bool) -> Self {
+        let access = if writable { Access::Writable } else { Access::ReadOnly };
+        Self { source: source.into(), target: target.into(), access }
+    }
+
+    pub(crate) fn same_path(path: impl Into<PathBuf>, access: Access) -> Self {
+        let source = path.into();
+        Self { target: source.clone(), source, access }
+    }
+}
+
+/// A generated file, read-only inside.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct File {
+    /// Its absolute path inside, under `/etc` or `/opt`.
+    pub path: PathBuf,
+    /// Its bytes.
+    pub content: Vec<u8>,
+    /// Whether it may be run.
+    pub executable: bool,
+}
+
+impl File {
+    /// Describes a file that is not executable.
+    pub fn new(path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) -> Self {
+        Self { path: path.into(), content: content.into(), executable: false }
+    }
+}
