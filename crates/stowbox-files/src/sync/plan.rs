@@ -49,6 +49,11 @@ impl Change {
 pub(super) fn plan(base: &Tree, sides: Both<&Tree>) -> Plan {
     let trees = [base, sides.project, sides.peer];
     let mut plan = Plan::default();
+    // This is the usual round of a watch, and one pass shows it.
+    let is_as_base = |tree: &Tree| tree.iter().filter(|(_, node)| **node != Node::Held).eq(base);
+    if is_as_base(sides.project) && is_as_base(sides.peer) {
+        return plan;
+    }
     let mut copies = HashSet::new();
     // Going backwards decides all that is in a folder before the folder.
     let mut has_contents = HashSet::new();
