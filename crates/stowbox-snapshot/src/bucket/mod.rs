@@ -1,0 +1,218 @@
+//! A remote store: S3, Google Cloud Storage or another folder.
+//!
+//! This file turns the client library's asynchronous calls into blocking ones with this crate's
+//! errors. What the objects mean is for `layout` and `marks`.
+
+mod layout;
+mod marks;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::client::HttpError;
+use object_store::path::Path as Key;
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, PutMode};
+use tokio::runtime::Runtime;
+
+use self::settings::Settings;
+use crate::error::{Context, Error, Result};
+use crate::format::blob::hash;
+use crate::format::codec::to_hex;
+use crate::threads::lock;
+
+/// A bucket or a folder, and a prefix in it. Clones share their connections.
+#[derive(Clone)]
+pub struct Bucket(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    key: String,
+    client: Mutex<Option<Arc<Client>>>,
+}
+
+struct Client {
+    objects: Arc<dyn ObjectStore>,
+    /// Has no threads of its own: whoever waits for a request drives it. `None` only in `drop`.
+    runtime: Option<Runtime>,
+}
+
+/// A listed object.
+struct Object {
+    /// The parts of its key after the listed folder.
+    parts: Vec<String>,
+    modified: jiff::Timestamp,
+}
+
+impl Bucket {
+    /// Checks `s3://BUCKET/PREFIX`, `gs://BUCKET/PREFIX` or a folder's path, and its credentials.
+    ///
+    /// `variables` holds the usual `AWS_*` or `GOOGLE_*` ones. Nothing is contacted yet.
+    pub fn open(url: &str, variables: &BTreeMap<String, String>) -> Result<Self> {
+        let settings = Settings::parse(url, variables)?;
+        let key = to_hex(&hash(settings.url.as_bytes())[..8]);
+        Ok(Self(Arc::new(Shared { settings, key, client: Mutex::default() })))
+    }
+
+    /// Tells whether [`Self::open`] may read a variable, for a caller that must keep them.
+    pub fn reads_variable(name: &str) -> bool {
+        name.starts_with("AWS_") || name.starts_with("GOOGLE_") || name == "STORAGE_EMULATOR_HOST"
+    }
+
+    /// Returns the URL, in a normal form.
+    pub fn url(&self) -> &str {
+        &self.0.settings.url
+    }
+
+    /// Returns the prefix that keys in [`Self::object_store`] start with.
+    pub fn prefix(&self) -> &Key {
+        &self.0.settings.prefix
+    }
+
+    /// Builds a client of the whole bucket, for a caller that brings its own runtime.
+    pub fn object_store(&self) -> Result<Arc<dyn ObjectStore>> {
+        self.0.settings.connect()
+    }
+
+    /// Returns a short name for this bucket and prefix that suits a file name.
+    pub(crate) fn key(&self) -> &str {
+        &self.0.key
+    }
+
+    fn client(&self) -> Result<Arc<Client>> {
+        let mut client = lock(&self.0.client);
+        if let Some(client) = &*client {
+            return Ok(client.clone());
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = Some(runtime.context("start a client for", self.url())?);
+        Ok(client.insert(Arc::new(Client { objects: self.object_store()?, runtime })).clone())
+    }
+
+    fn call<T>(
+        &self,
+        action: &'static str,
+        request: impl AsyncFnOnce(&dyn ObjectStore) -> object_store::Result<T>,
+    ) -> Result<T> {
+        let client = self.client()?;
+        let runtime = client.runtime.as_ref().expect("the client is not being dropped");
+        runtime.block_on(request(&*client.objects)).map_err(|source| Error::Bucket {
+            action,
+            url: self.url().into(),
+            temporary: is_temporary(&source),
+            source: source.into(),
+        })
+    }
+
+    fn key_of(&self, path: &str) -> Key {
+        self.prefix().parts().chain(path.split('/').map(Into::into)).collect()
+    }
+
+    /// Returns an object's bytes, or a range of them, and where in the object they start.
+    fn get(&self, path: &str, range: Option<GetRange>) -> Result<Option<(Bytes, u64)>> {
+        self.call("read from", async |objects| {
+            let options = GetOptions { range, ..GetOptions::default() };
+            let Some(found) = if_found(objects.get_opts(&self.key_of(path), options).await)? else {
+                return Ok(None);
+            };
+            let start = found.range.start;
+            Ok(Some((found.bytes().await?, start)))
+        })
+    }
+
+    fn size_of(&self, path: &str) -> Result<Option<u64>> {
+        self.call("read from", async |objects| {
+            let options = GetOptions { head: true, ..GetOptions::default() };
+            let found = if_found(objects.get_opts(&self.key_of(path), options).await)?;
+            Ok(found.map(|found| found.meta.size))
+        })
+    }
+
+    /// Returns false if the object was to be created but exists.
+    fn put(&self, path: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {
+        self.call("write to", async |objects| {
+            match objects.put_opts(&self.key_of(path), bytes.into(), mode.into()).await {
+                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                other => other.map(|_| true),
+            }
+        })
+    }
+
+    fn delete(&self, paths: impl IntoIterator<Item = String>) -> Result<()> {
+        let keys: Vec<_> = paths.into_iter().map(|path| Ok(self.key_of(&path))).collect();
+        if keys.is_empty() {
+            return Ok(());
+        }
+        self.call("delete from", async |objects| {
+            let deleted = objects.delete_stream(futures_util::stream::iter(keys).boxed());
+            deleted.map(|result| if_found(result).map(drop)).try_collect().await
+        })
+    }
+
+    /// Lists all beneath a folder, or only what sorts after the name `after` in it.
+    fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<Object>> {
+        let prefix = self.key_of(folder);
+        let describe = |object: ObjectMeta| Object {
+            parts: object
+                .location
+                .prefix_match(&prefix)
+                .into_iter()
+                .flatten()
+                .map(|part| part.as_ref().into())
+                .collect(),
+            modified: jiff::Timestamp::from_second(object.last_modified.timestamp())
+                .unwrap_or_default(),
+        };
+        self.call("list", async |objects| {
+            let listing = match after {
+                Some(name) => objects
+                    .list_with_offset(Some(&prefix), &self.key_of(&format!("{folder}/{name}"))),
+                None => objects.list(Some(&prefix)),
+            };
+            listing.map_ok(describe).try_collect().await
+        })
+    }
+}
+
+impl std::fmt::Debug for Bucket {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Bucket").field(&self.url()).finish()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // A plain drop would panic inside another runtime, where the last clone may well end.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+fn if_found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match result {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Returns the status that a server refused with. The client library gives it only as text.
+fn status_of(error: &object_store::Error) -> Option<u16> {
+    error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
+}
+
+fn is_temporary(error: &object_store::Error) -> bool {
+    if let Some(status) = status_of(error) {
+        return matches!(status, 408 | 409 | 429 | 500 | 502..);
+    }
+    let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    // A folder's errors, such as a full disk or a lost mount, may pass too.
+    causes.any(|cause| {
+        let io = cause.downcast_ref::<std::io::Error>();
+        cause.is::<HttpError>()
+            || io.is_some_and(|io| io.kind() != std::io::ErrorKind::PermissionDenied)
+    })
+}

@@ -1,0 +1,105 @@
+//! Heads: the numbered records that make up a workspace's history.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::VERSION;
+use super::codec::{random, to_hex};
+use super::tree::{Content, Tree};
+
+/// The state of a workspace's folders at one instant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Twelve hexadecimal digits.
+    pub id: String,
+    /// When it was taken.
+    pub time: Timestamp,
+    /// What it is for.
+    pub message: String,
+    /// Whatever else the caller recorded.
+    pub labels: BTreeMap<String, String>,
+    /// How many files and links it holds.
+    pub files: u64,
+    /// The size of its files, before compression.
+    pub bytes: u64,
+}
+
+/// What a caller says about a new checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    /// Becomes [`Checkpoint::message`].
+    pub message: String,
+    /// Become [`Checkpoint::labels`].
+    pub labels: BTreeMap<String, String>,
+}
+
+impl From<&str> for Note {
+    fn from(message: &str) -> Self {
+        Self { message: message.into(), labels: BTreeMap::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub(crate) version: u32,
+    /// Grows by one with each head. Pruning leaves gaps.
+    pub(crate) number: u64,
+    /// Shared by the heads of one workspace, and not by a later one that takes its name.
+    pub(crate) line: String,
+    #[serde(flatten)]
+    pub(crate) record: Record,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    Checkpoint(Saved),
+    Attachment { checkpoint: String, name: String, content: Content },
+}
+
+/// A checkpoint as it is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    pub(crate) id: String,
+    pub(crate) time: Timestamp,
+    #[serde(flatten)]
+    pub(crate) note: Note,
+    /// A folder that holds the roots.
+    pub(crate) tree: Tree,
+}
+
+impl Head {
+    /// Makes the head that follows `previous`, or the first of a new line.
+    pub(crate) fn after(previous: Option<&Self>, record: Record) -> Self {
+        let (number, line) = match previous {
+            Some(head) => (head.number.saturating_add(1), head.line.clone()),
+            None => (1, to_hex(&random::<8>())),
+        };
+        Self { version: VERSION, number, line, record }
+    }
+
+    pub(crate) fn saved(&self) -> Option<&Saved> {
+        if let Record::Checkpoint(saved) = &self.record { Some(saved) } else { None }
+    }
+
+    /// Returns the id of the checkpoint that this head is, or adds to.
+    pub(crate) fn checkpoint_id(&self) -> &str {
+        match &self.record {
+            Record::Checkpoint(saved) => &saved.id,
+            Record::Attachment { checkpoint, .. } => checkpoint,
+        }
+    }
+}
+
+impl Saved {
+    pub(crate) fn new(note: Note, tree: Tree) -> Self {
+        Self { id: to_hex(&random::<6>()), time: Timestamp::now(), note, tree }
+    }
+
+    pub(crate) fn describe(&self) -> Checkpoint {
+        let Self { id, time, note: Note { message, labels }, tree } = self.clone();
+        Checkpoint { id, time, message, labels, files: tree.files, bytes: tree.bytes }
+    }
+}

@@ -1,0 +1,61 @@
+//! Tells a caller how far a long operation has come.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A report on a stage of an operation. Reports come from several threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// What is being done, as a word to show, such as `restoring`.
+    pub stage: &'static str,
+    /// What `done` and `total` count.
+    pub unit: Unit,
+    /// How much is done.
+    pub done: u64,
+    /// How much there is in all, where that is known.
+    pub total: Option<u64>,
+}
+
+/// What a [`Progress`] counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Bytes of files.
+    Bytes,
+    /// Packs or checkpoints.
+    Items,
+}
+
+pub(crate) type Callback = Arc<dyn Fn(Progress) + Send + Sync>;
+
+/// Counts the work of one stage.
+pub(crate) struct Meter {
+    callback: Option<Callback>,
+    start: Progress,
+    done: AtomicU64,
+}
+
+impl Meter {
+    pub(crate) fn bytes(to: &Option<Callback>, stage: &'static str, total: Option<u64>) -> Self {
+        let start = Progress { stage, unit: Unit::Bytes, done: 0, total };
+        Self { callback: to.clone(), start, done: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn items(to: &Option<Callback>, stage: &'static str, total: usize) -> Self {
+        let mut meter = Self::bytes(to, stage, Some(total as u64));
+        meter.start.unit = Unit::Items;
+        meter
+    }
+
+    pub(crate) fn add(&self, amount: u64) {
+        const BYTES_PER_REPORT: u64 = 256 << 10;
+        let Some(callback) = &self.callback else { return };
+        let before = self.done.fetch_add(amount, Ordering::Relaxed);
+        let done = before.saturating_add(amount);
+        if self.start.unit == Unit::Items
+            || before / BYTES_PER_REPORT != done / BYTES_PER_REPORT
+            || Some(done) == self.start.total
+        {
+            callback(Progress { done, ..self.start });
+        }
+    }
+}

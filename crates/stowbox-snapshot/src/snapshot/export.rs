@@ -1,0 +1,93 @@
+//! Writes a checkpoint as a GNU tar stream.
+
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use tar::{Builder, EntryType, Header};
+
+use super::Snapshot;
+use crate::error::Result;
+use crate::folders::as_path;
+use crate::format::tree::{Entry, MAX_DEPTH, Node, Tree};
+use crate::packs::content::Stream;
+use crate::progress::Meter;
+
+impl Snapshot {
+    /// Writes everything as a plain tar, with a top folder for each root.
+    ///
+    /// Modification times are cut to whole seconds. After an error the output is incomplete.
+    pub fn export(&self, out: &mut dyn Write) -> Result<()> {
+        self.reader.download_tree(&self.tree, &self.progress)?;
+        let meter = Meter::bytes(&self.progress, "exporting", Some(self.tree.bytes));
+        let mut tar = Builder::new(BufWriter::with_capacity(256 << 10, out));
+        self.export_folder(&mut tar, Path::new(""), &self.tree, 0, &meter)?;
+        tar.into_inner().and_then(|mut out| out.flush()).map_err(Stream::cause)
+    }
+
+    fn export_folder(
+        &self,
+        tar: &mut Builder<impl Write>,
+        folder: &Path,
+        tree: &Tree,
+        depth: usize,
+        meter: &Meter,
+    ) -> Result<()> {
+        if depth > MAX_DEPTH + 1 {
+            return Err(tree.blob.pack.damaged());
+        }
+        for mut entry in self.reader.entries(tree)? {
+            if depth == 0 {
+                entry.modified.seconds = self.time.as_second();
+            }
+            let path = folder.join(as_path(&entry.name));
+            let pieces = entry.content().map(|content| self.reader.pieces(content)).transpose()?;
+            let data = Stream::new(&self.reader, pieces.unwrap_or_default(), Some(meter));
+            append(tar, &path, &entry, data).map_err(Stream::cause)?;
+            if let Some(tree) = entry.tree() {
+                self.export_folder(tar, &path, tree, depth + 1, meter)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn append(
+    tar: &mut Builder<impl Write>,
+    path: &Path,
+    entry: &Entry,
+    data: impl Read,
+) -> io::Result<()> {
+    let mut header = match &entry.node {
+        Node::File(content) => header(EntryType::Regular, content.size()),
+        Node::Folder(_) => header(EntryType::Directory, 0),
+        Node::Link(target) => link_header(tar, target)?,
+    };
+    header.set_mode(entry.mode);
+    header.set_mtime(entry.modified.seconds.try_into().unwrap_or(0));
+    tar.append_data(&mut header, path, data)
+}
+
+/// Keeps a link's text byte for byte, where the library's own call would tidy it.
+fn link_header(tar: &mut Builder<impl Write>, target: &[u8]) -> io::Result<Header> {
+    const LONG_LINK_NAME: &[u8] = b"././@LongLink";
+    let mut link = header(EntryType::Symlink, 0);
+    let room = link.as_old().linkname.len();
+    if target.len() > room {
+        let mut long = header(EntryType::GNULongLink, target.len() as u64 + 1);
+        long.as_old_mut().name[..LONG_LINK_NAME.len()].copy_from_slice(LONG_LINK_NAME);
+        long.set_cksum();
+        tar.append(&long, target.chain(&[0][..]))?;
+    }
+    link.set_link_name_literal(&target[..target.len().min(room)])?;
+    Ok(link)
+}
+
+fn header(kind: EntryType, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(0o644);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}

@@ -1,0 +1,162 @@
+//! Reads a checkpoint without restoring it. From a bucket, only what is needed is fetched.
+
+pub(crate) mod diff;
+mod export;
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::path::{Component, Path, PathBuf};
+
+use jiff::Timestamp;
+
+use crate::error::{Error, Result};
+use crate::folders::{as_bytes, as_path};
+use crate::format::tree::{Entry, Node, Piece, Time, Tree};
+use crate::history::Lock;
+use crate::packs::content::Stream;
+use crate::packs::reader::Reader;
+use crate::progress::{Callback, Meter};
+use crate::store::Store;
+
+/// As many links as Linux follows in one path.
+const MAX_LINKS: usize = 40;
+/// From this size on, a file's packs are fetched whole, which takes far fewer requests.
+const MIN_DOWNLOADED_SIZE: u64 = 16 << 20;
+
+/// A checkpoint that is open for reading. `prune` waits until it is dropped.
+///
+/// Paths start with a root's name, as in `project/src/main.rs`. Links are followed as long as
+/// they stay within their root.
+pub struct Snapshot {
+    tree: Tree,
+    time: Timestamp,
+    reader: Reader,
+    progress: Option<Callback>,
+    _lock: Lock,
+}
+
+/// What an entry is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Folder,
+    /// A symbolic link.
+    Link,
+}
+
+/// An entry in a listing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    /// Its name in its folder.
+    pub name: std::ffi::OsString,
+    /// What it is.
+    pub kind: Kind,
+    /// The bytes of a file, or of all the files beneath a folder.
+    pub size: u64,
+    /// Its permission bits.
+    pub mode: u32,
+    /// When it was modified.
+    pub modified: Timestamp,
+    /// A link's text.
+    pub target: Option<PathBuf>,
+}
+
+impl Snapshot {
+    pub(crate) fn new(store: &Store, tree: Tree, time: Timestamp, lock: Lock) -> Self {
+        Self { tree, time, reader: store.reader(), progress: store.progress.clone(), _lock: lock }
+    }
+
+    /// Lists a folder by name, or gives the one entry of a file. The empty path lists the roots.
+    pub fn list(&self, path: &Path) -> Result<Vec<Listed>> {
+        let entry = self.resolve(path)?;
+        let entries = entry.tree().map(|tree| self.reader.entries(tree)).transpose()?;
+        Ok(entries.unwrap_or_else(|| vec![entry]).iter().map(Listed::new).collect())
+    }
+
+    /// Streams a file to `out`, and returns its size.
+    pub fn read(&self, path: &Path, out: &mut dyn Write) -> Result<u64> {
+        let entry = self.resolve(path)?;
+        let content = entry.content().ok_or_else(|| Error::IsAFolder { path: path.into() })?;
+        let pieces = self.reader.pieces(content)?;
+        if content.size() >= MIN_DOWNLOADED_SIZE {
+            let packs = pieces.iter().filter_map(Piece::blob).map(|blob| blob.pack);
+            self.reader.download(packs, &self.progress)?;
+        }
+        let meter = Meter::bytes(&self.progress, "reading", Some(content.size()));
+        let stream = Stream::new(&self.reader, pieces, Some(&meter));
+        io::copy(&mut io::BufReader::with_capacity(256 << 10, stream), out).map_err(Stream::cause)
+    }
+
+    fn resolve(&self, path: &Path) -> Result<Entry> {
+        let steps = |part: &Path| -> Result<VecDeque<Vec<u8>>> {
+            let parts = part.components().filter(|part| *part != Component::CurDir);
+            let steps = parts.map(|step| as_bytes(step.as_ref()).to_vec()).collect();
+            if part.has_root() { Err(Error::LeadsOutside { path: path.into() }) } else { Ok(steps) }
+        };
+        let node = Node::Folder(self.tree);
+        let mut current = Entry { name: Vec::new(), mode: 0o755, modified: Time::default(), node };
+        let mut parents = Vec::new();
+        let mut ahead = steps(path)?;
+        let mut links = 0;
+        while let Some(name) = ahead.pop_front() {
+            let not_found = || Error::NotFound { path: path.into() };
+            let tree = current.tree().ok_or_else(not_found)?;
+            if name == b".." {
+                // The last parent is the folder that holds the roots.
+                let parent = parents.pop().filter(|_| !parents.is_empty());
+                current = parent.ok_or_else(|| Error::LeadsOutside { path: path.into() })?;
+                continue;
+            }
+            let entry = self.reader.entry(tree, &name)?.ok_or_else(not_found)?;
+            if let Node::Link(target) = &entry.node {
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(Error::LinkLoop { path: path.into() });
+                }
+                ahead = steps(as_path(target))?.into_iter().chain(ahead).collect();
+            } else {
+                parents.push(std::mem::replace(&mut current, entry));
+            }
+        }
+        Ok(current)
+    }
+}
+
+impl Kind {
+    fn of(entry: &Entry) -> Self {
+        match entry.node {
+            Node::File(_) => Self::File,
+            Node::Folder(_) => Self::Folder,
+            Node::Link(_) => Self::Link,
+        }
+    }
+}
+
+impl Listed {
+    fn new(entry: &Entry) -> Self {
+        let Time { seconds, nanoseconds } = entry.modified;
+        Self {
+            name: as_path(&entry.name).into(),
+            kind: Kind::of(entry),
+            size: entry.totals().1,
+            mode: entry.mode,
+            modified: Timestamp::new(seconds, nanoseconds.cast_signed()).unwrap_or_default(),
+            target: if let Node::Link(text) = &entry.node {
+                Some(as_path(text).into())
+            } else {
+                None
+            },
+        }
+    }
+}
+
+/// Serializes a path that need not be UTF-8.
+pub(crate) fn serialize_lossily<S: serde::Serializer>(
+    path: &Path,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    out.collect_str(&path.display())
+}
