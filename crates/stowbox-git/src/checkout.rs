@@ -77,7 +77,9 @@ impl RunRepo {
         let offered = self.offered(self.refs()?, self.setup.depth.is_some());
         let mut refs = offered.as_cloned();
         refs.0.extend(source.start().map(|start| (source.branch.to_ref(), start.clone())));
-        if let Some(default) = self.setup.default_branch.as_ref().filter(|b| offered.branch(b).is_some()) {
+        if let Some(default) =
+            self.setup.default_branch.as_ref().filter(|b| offered.branch(b).is_some())
+        {
             let origin = git_dir.join("refs/remotes/origin");
             fs::create_dir_all(&origin).at(&origin)?;
             gitdir::replace(&origin.join("HEAD"), format!("ref: refs/remotes/origin/{default}\n"))?;
@@ -95,7 +97,8 @@ impl RunRepo {
     /// The refs that a project gets: all, or for a shallow one only the base and the run's branch.
     pub(crate) fn offered(&self, mut refs: Refs, shallow: bool) -> Refs {
         let source = self.source();
-        let kept: Vec<_> = source.base_branch.iter().chain([&source.branch]).map(|b| b.to_ref()).collect();
+        let kept: Vec<_> =
+            source.base_branch.iter().chain([&source.branch]).map(|b| b.to_ref()).collect();
         refs.0.retain(|name, _| !shallow || kept.contains(name));
         refs
     }
@@ -109,13 +112,15 @@ impl RunRepo {
                 .chain([format!("{}*", source.branch)])
                 .collect(),
         };
-        let mut config = format!("[remote \"origin\"]\n\turl = {}\n", quoted(source.remote.as_str()));
+        let mut config =
+            format!("[remote \"origin\"]\n\turl = {}\n", quoted(source.remote.as_str()));
         for pattern in patterns {
             let refspec = format!("+refs/heads/{pattern}:refs/remotes/origin/{pattern}");
             config += &format!("\tfetch = {}\n", quoted(&refspec));
         }
         if source.continued_from.is_some() {
-            let (name, upstream) = (quoted(source.branch.as_str()), quoted(&source.branch.to_ref()));
+            let (name, upstream) =
+                (quoted(source.branch.as_str()), quoted(&source.branch.to_ref()));
             config += &format!("[branch {name}]\n\tremote = origin\n\tmerge = {upstream}\n");
         }
         config
@@ -133,9 +138,14 @@ impl RunRepo {
 
     fn copy_objects(&self, git_dir: &Path, refs: &Refs) -> Result<()> {
         if let Some(depth) = self.setup.depth {
-            let fetch = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow"];
+            let fetch =
+                ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow"];
             let call = self.host.local(git_dir).args(fetch).arg(format!("--depth={depth}"));
-            return call.arg(&self.dir).args(refs.0.values().map(|oid| oid.as_str())).run().map(drop);
+            return call
+                .arg(&self.dir)
+                .args(refs.0.values().map(|oid| oid.as_str()))
+                .run()
+                .map(drop);
         }
         let Lender::Mirror(mirror) = &self.setup.lender else { return Ok(()) };
         let _held = mirror.hold()?;

@@ -45,6 +45,11 @@ impl Refs {
         Self(heads.chain(tags).collect())
     }
 
+    /// The input that makes `git update-ref --stdin` set these refs.
+    pub(crate) fn to_updates(&self) -> String {
+        self.0.iter().map(|(name, oid)| format!("update {name} {oid}\n")).collect()
+    }
+
     pub(crate) fn to_text(&self) -> String {
         self.0.iter().map(|(name, oid)| format!("{oid} {name}\n")).collect()
     }

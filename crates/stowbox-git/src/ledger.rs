@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::At;
+use crate::in_place::Cover;
 use crate::mirror::Mirror;
 use crate::names::Format;
 use crate::{BranchName, Error, Identity, Oid, Remote, Rescue, Result, Withheld, gitdir};
@@ -66,6 +67,8 @@ pub(crate) struct Setup {
     pub(crate) default_branch: Option<BranchName>,
     pub(crate) identity: Identity,
     pub(crate) depth: Option<u32>,
+    /// Empty unless the run is in place.
+    pub(crate) cover: Cover,
 }
 
 /// What changes as the run goes on.
@@ -75,6 +78,8 @@ pub(crate) struct Progress {
     pub(crate) idle_head: Option<Oid>,
     /// The tips of the branches and stashes that earlier runs left in the project.
     pub(crate) inherited: BTreeSet<Oid>,
+    /// A resumed project could not take in the remote's commits.
+    pub(crate) behind: bool,
     pub(crate) branches: BTreeMap<BranchName, Pushes>,
     /// The newest of the project's commits that the run's branch is known to have received.
     pub(crate) delivered: Option<Oid>,

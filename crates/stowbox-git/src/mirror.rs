@@ -77,7 +77,8 @@ impl Listing {
     /// Asks the remote, which proves that the user may read it.
     pub(crate) fn of(git: &HostGit, remote: &Remote) -> Result<Self> {
         let call = git.transport(Path::new("/dev/null"), remote)?;
-        let output = call.args(["ls-remote", "--symref", "--", remote.as_str()]).exchange(remote)?;
+        let output =
+            call.args(["ls-remote", "--symref", "--", remote.as_str()]).exchange(remote)?;
         if output.code != 0 {
             return Err(transport_error(remote, &output));
         }
@@ -124,7 +125,12 @@ impl Mirror {
     }
 
     /// Brings the mirror up to `listing`, or past it, and returns the refs that it then holds.
-    pub(crate) fn catch_up(&self, git: &HostGit, remote: &Remote, listing: &Listing) -> Result<Refs> {
+    pub(crate) fn catch_up(
+        &self,
+        git: &HostGit,
+        remote: &Remote,
+        listing: &Listing,
+    ) -> Result<Refs> {
         let _held = self.hold()?;
         let record = self.dir.join(FETCHED);
         let fetched = || Ok::<_, Error>(gitdir::read_if_present(&record)?.map(|t| Refs::parse(&t)));
@@ -159,7 +165,8 @@ impl Mirror {
         if output.code != 0 {
             return Err(transport_error(remote, &output));
         }
-        let list = git.local(&self.dir).args(["for-each-ref", Refs::FORMAT, "refs/heads", "refs/tags"]);
+        let list =
+            git.local(&self.dir).args(["for-each-ref", Refs::FORMAT, "refs/heads", "refs/tags"]);
         Ok(Refs::parse(&list.args(detached.then_some(DETACHED_HEAD)).run()?))
     }
 
@@ -213,7 +220,9 @@ fn remove_leftovers(dir: &Path) -> Result<()> {
     for path in entries(dir)? {
         let name = path.file_name().unwrap_or_default().as_bytes();
         let partial = dir.ends_with("objects/pack")
-            && (name.starts_with(b"tmp_") || name.starts_with(b".tmp-") || name.ends_with(b".keep"));
+            && (name.starts_with(b"tmp_")
+                || name.starts_with(b".tmp-")
+                || name.ends_with(b".keep"));
         if path.is_dir() && !path.is_symlink() {
             remove_leftovers(&path)?;
         } else if partial || name.ends_with(b".lock") {

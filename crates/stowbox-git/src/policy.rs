@@ -91,7 +91,8 @@ impl RepoPath {
     /// Reads `docs`, `docs/` and `./docs` alike, and refuses a path that leaves the project.
     pub fn new(path: &str) -> Result<Self> {
         let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-        if path.is_empty() || path.starts_with('/') || path.contains('\0') || parts.contains(&"..") {
+        if path.is_empty() || path.starts_with('/') || path.contains('\0') || parts.contains(&"..")
+        {
             return Err(Error::InvalidPath { path: path.to_owned() });
         }
         Ok(Self(if parts.is_empty() { ".".to_owned() } else { parts.join("/") }))

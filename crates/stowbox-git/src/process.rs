@@ -182,7 +182,8 @@ impl<'a> Running<'a> {
             (&self.stdout, PollFlags::IN),
             (&self.stderr, PollFlags::IN),
         ];
-        let open = pipes.iter().filter_map(|(pipe, flags)| Some(PollFd::new(pipe.as_ref()?, *flags)));
+        let open =
+            pipes.iter().filter_map(|(pipe, flags)| Some(PollFd::new(pipe.as_ref()?, *flags)));
         let mut fds: Vec<_> = open.collect();
         rustix::io::retry_on_intr(|| poll(&mut fds, Some(&TICK)))?;
         let mut events = fds.iter().map(|fd| !fd.revents().is_empty());
@@ -196,7 +197,8 @@ impl<'a> Running<'a> {
             self.unsent.truncate(*length.as_ref().unwrap_or(&0));
             length?;
         }
-        match self.stdin.as_mut().filter(|_| !self.unsent.is_empty()).map(|p| p.write(&self.unsent)) {
+        match self.stdin.as_mut().filter(|_| !self.unsent.is_empty()).map(|p| p.write(&self.unsent))
+        {
             Some(Ok(written)) => drop(self.unsent.drain(..written)),
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
             // The input has ended, or the command wants no more; its exit code will tell.
@@ -291,7 +293,9 @@ impl Output {
             .map(|line| printable(line.trim()))
             .filter(|line| {
                 let text = line.trim_start_matches("remote:").trim();
-                !text.is_empty() && !text.contains("% (") && !NOISE.iter().any(|n| text.starts_with(n))
+                !text.is_empty()
+                    && !text.contains("% (")
+                    && !NOISE.iter().any(|n| text.starts_with(n))
             })
             .collect()
     }

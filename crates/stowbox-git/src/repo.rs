@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::error::At;
 use crate::gitdir::{self, Refs};
 use crate::host::Call;
+use crate::in_place::Cover;
 use crate::ledger::{self, Lender, Progress, Setup};
 use crate::mirror::{DETACHED_HEAD, Listing};
 use crate::process::{Job, Running, revisions};
@@ -46,7 +47,12 @@ pub struct RunRepo {
 impl RunRepo {
     /// Authenticates to the remote, refreshes its mirror, and makes the repository in the absolute
     /// path `dir`.
-    pub fn create(git: &HostGit, mirrors: &Mirrors, dir: &Path, request: RepoRequest) -> Result<Self> {
+    pub fn create(
+        git: &HostGit,
+        mirrors: &Mirrors,
+        dir: &Path,
+        request: RepoRequest,
+    ) -> Result<Self> {
         let RepoRequest { remote, base, branch, depth, identity } = request;
         let mut listing = Listing::of(git, &remote)?;
         if listing.refs.0.is_empty() {
@@ -73,6 +79,7 @@ impl RunRepo {
             default_branch: listing.default_branch,
             identity,
             depth: depth.map(NonZeroU32::get),
+            cover: Cover::default(),
         };
         let repo = Self::assemble(git, dir, setup, Progress::default())?;
         repo.set_refs(&listing.refs)?;
@@ -92,7 +99,12 @@ impl RunRepo {
     }
 
     /// Writes all but the ledger anew, since nothing else is sure to outlast a loss of power.
-    pub(crate) fn assemble(git: &HostGit, dir: &Path, setup: Setup, progress: Progress) -> Result<Self> {
+    pub(crate) fn assemble(
+        git: &HostGit,
+        dir: &Path,
+        setup: Setup,
+        progress: Progress,
+    ) -> Result<Self> {
         let head = setup.default_branch.as_ref().unwrap_or(&setup.source.branch);
         // Streaming blobs above the threshold bounds the memory that the agent's objects can take.
         let config = "\tbare = true\n\tfsync = objects\n\tbigFileThreshold = 32m\n";
@@ -122,7 +134,9 @@ impl RunRepo {
 
     /// The remote's refs as last seen.
     pub(crate) fn refs(&self) -> Result<Refs> {
-        Ok(Refs::parse(&gitdir::read_if_present(&self.dir.join("packed-refs"))?.unwrap_or_default()))
+        Ok(Refs::parse(
+            &gitdir::read_if_present(&self.dir.join("packed-refs"))?.unwrap_or_default(),
+        ))
     }
 
     pub(crate) fn set_refs(&self, refs: &Refs) -> Result<()> {
@@ -137,7 +151,9 @@ impl RunRepo {
     /// Fetches what `listing` names, and takes it as the remote's state.
     pub(crate) fn catch_up(&self, listing: Listing) -> Result<Refs> {
         let refs = match &self.setup.lender {
-            Lender::Mirror(mirror) => mirror.catch_up(&self.host, &self.source().remote, &listing)?,
+            Lender::Mirror(mirror) => {
+                mirror.catch_up(&self.host, &self.source().remote, &listing)?
+            }
             Lender::Folder(_) => listing.refs,
         };
         self.set_refs(&refs)?;
@@ -185,7 +201,7 @@ impl RunRepo {
 }
 
 /// Git cannot hold both `a` and `a/b`, and it is better to learn that before the work than after.
-fn check_no_clash(refs: &Refs, branch: &BranchName) -> Result<()> {
+pub(crate) fn check_no_clash(refs: &Refs, branch: &BranchName) -> Result<()> {
     let below = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
     let name = branch.as_str();
     match refs.under("refs/heads/").find(|(other, _)| below(name, other) || below(other, name)) {
@@ -206,7 +222,8 @@ fn default_base(listing: &Listing) -> Option<Base> {
     }
     // `git init --bare` leaves HEAD on master, whichever branch is pushed afterwards.
     let branches: Vec<_> = refs.under("refs/heads/").collect();
-    let (name, commit) = branches.iter().find(|(name, _)| branches.len() == 1 || *name == "main")?;
+    let (name, commit) =
+        branches.iter().find(|(name, _)| branches.len() == 1 || *name == "main")?;
     Some((name.parse().ok(), (*commit).clone()))
 }
 
@@ -221,7 +238,8 @@ fn named_base(mirror: Call, listing: &Listing, base: &str) -> Result<Option<Base
             return Ok(Some((Some(branch), commit.clone())));
         }
     }
-    let revision = format!("{}^{{commit}}", if listing.refs.0.contains_key(&tag) { &tag } else { base });
+    let revision =
+        format!("{}^{{commit}}", if listing.refs.0.contains_key(&tag) { &tag } else { base });
     let ask = mirror.args(["rev-parse", "--quiet", "--verify", "--end-of-options", &revision]);
     let commit = Oid::parse(ask.attempt(std::io::empty())?.stdout);
     Ok(commit.map(|commit| (default_base(listing).and_then(|(branch, _)| branch), commit)))

@@ -23,6 +23,8 @@ pub struct Rescue {
     pub size: ChangeSize,
     /// Even after a successful push, the workspace holds work that the remote lacks.
     pub work_remains: bool,
+    /// Why the workspace's own branch could not be moved to the work, which is safe all the same.
+    pub branch_not_updated: Option<String>,
 }
 
 impl Rescue {
@@ -69,9 +71,9 @@ impl fmt::Display for Unfinished {
         match self {
             Self::Operation(name) => write!(f, "the run ended in the middle of a {name}"),
             Self::Conflicts(paths) => write!(f, "conflict markers remain in {}", paths.join(", ")),
-            Self::HistoryUnusable => {
-                f.write_str("the workspace's git history was unusable, so only its files were saved")
-            }
+            Self::HistoryUnusable => f.write_str(
+                "the workspace's git history was unusable, so only its files were saved",
+            ),
         }
     }
 }

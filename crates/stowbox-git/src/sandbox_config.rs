@@ -95,7 +95,10 @@ impl SandboxConfig {
             // The second pattern is for the project's linked worktrees.
             for git_dir in [".git", ".git/worktrees/"] {
                 let condition = quoted(&format!("gitdir:{}/{git_dir}", layout.project.display()));
-                system += &format!("[includeIf {condition}]\n\tpath = {}\n", quoted(&path.to_string_lossy()));
+                system += &format!(
+                    "[includeIf {condition}]\n\tpath = {}\n",
+                    quoted(&path.to_string_lossy())
+                );
             }
             add(&path, project, false);
         }

@@ -1,0 +1,174 @@
+//! The sandbox's `origin`: git's smart HTTP, served from the run's repository.
+//!
+//! Nothing that the sandbox sends is passed on as it came. A push ends here, is checked here, and
+//! is then made anew by the host's git, so that every kind of remote takes the same path.
+
+mod http;
+mod receive;
+mod wire;
+
+use std::io::{self, Read};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle, ScopedJoinHandle};
+use std::time::Duration;
+
+use self::http::{Request, refuse, respond};
+use crate::gitdir::Refs;
+use crate::process::Job;
+use crate::{Error, Policy, Result, RunRepo};
+
+const MAX_CONNECTIONS: usize = 16;
+const MAX_FETCH_REQUEST: u64 = 16 << 20;
+const CLIENT_PATIENCE: Duration = Duration::from_secs(300);
+
+/// Serves one run's sandbox. Dropping it cancels what is under way and waits for its threads.
+pub struct Gateway {
+    listener: Arc<TcpListener>,
+    stopped: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Gateway {
+    /// Starts serving. An idle gateway is one thread, blocked in `accept`.
+    pub fn start(listener: TcpListener, repo: &RunRepo, policy: Policy) -> Result<Self> {
+        let (listener, stopped) = (Arc::new(listener), Arc::<AtomicBool>::default());
+        let mut repo = repo.clone();
+        repo.host = repo.host.cancellable(Arc::clone(&stopped));
+        let server =
+            Server { repo, policy, listener: Arc::clone(&listener), stopped: Arc::clone(&stopped) };
+        let thread = listener
+            .set_nonblocking(false)
+            .and_then(|()| {
+                thread::Builder::new().name("git-gateway".into()).spawn(move || server.run())
+            })
+            .map_err(|source| Error::Spawn { program: "the git gateway".to_owned(), source })?;
+        Ok(Self { listener, stopped, thread: Some(thread) })
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.stopped.store(true, Ordering::Relaxed);
+        // On Linux this wakes a blocked `accept`.
+        if rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both).is_ok() {
+            let _ = self.thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+struct Server {
+    repo: RunRepo,
+    policy: Policy,
+    listener: Arc<TcpListener>,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Server {
+    /// An error on one connection concerns only its client, which sees the connection end.
+    fn run(&self) {
+        thread::scope(|scope| {
+            let mut open: Vec<(Arc<TcpStream>, ScopedJoinHandle<'_, ()>)> = Vec::new();
+            loop {
+                let accepted = self.listener.accept();
+                if self.stopped.load(Ordering::Relaxed) {
+                    break;
+                }
+                let Ok((stream, _)) = accepted else {
+                    // Out of descriptors, most likely.
+                    thread::sleep(Duration::from_millis(50));
+                    continue;
+                };
+                open.retain(|(_, thread)| !thread.is_finished());
+                if open.len() >= MAX_CONNECTIONS {
+                    let _ =
+                        refuse(&stream, "503 Service Unavailable", "too many git commands at once");
+                    continue;
+                }
+                let stream = Arc::new(stream);
+                let served = Arc::clone(&stream);
+                let thread = thread::Builder::new().spawn_scoped(scope, move || {
+                    if let Err(error) = self.serve(&served)
+                        && error.kind() == io::ErrorKind::InvalidData
+                    {
+                        let _ = refuse(&served, "400 Bad Request", &error.to_string());
+                    }
+                    let _ = served.shutdown(Shutdown::Both);
+                });
+                open.extend(thread.map(|thread| (stream, thread)));
+            }
+            for (stream, _) in open {
+                let _ = stream.shutdown(Shutdown::Both);
+            }
+        });
+    }
+
+    fn serve(&self, stream: &TcpStream) -> io::Result<()> {
+        stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
+        stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
+        stream.set_nodelay(true)?;
+        let Request { method, target, version_2, mut body } = Request::read(stream)?;
+        let answer = |kind: &str, body: &mut dyn Read| {
+            respond(stream, "200 OK", &format!("application/x-git-{kind}"), body)
+        };
+        let upload_pack = |options: &[&str], request: Vec<u8>| {
+            let call = self
+                .repo
+                .git(&["upload-pack", "--stateless-rpc"])
+                .args(options)
+                .arg(&self.repo.dir);
+            let call = call.env("GIT_PROTOCOL", if version_2 { "version=2" } else { "" });
+            call.start(io::Cursor::new(request)).map_err(io::Error::other)
+        };
+        match (method.as_str(), target.strip_prefix("/origin.git/").unwrap_or_default()) {
+            ("GET", "info/refs?service=git-upload-pack") => self.refreshed(stream, |_| {
+                let header =
+                    if version_2 { Vec::new() } else { wire::service_header("git-upload-pack") };
+                let refs = upload_pack(&["--advertise-refs"], Vec::new())?;
+                answer("upload-pack-advertisement", &mut header.as_slice().chain(refs))
+            }),
+            ("GET", "info/refs?service=git-receive-pack") => self.refreshed(stream, |refs| {
+                let refs = wire::advertisement(&refs, self.repo.setup.format);
+                answer("receive-pack-advertisement", &mut refs.as_slice())
+            }),
+            ("POST", "git-upload-pack") => {
+                let mut request = Vec::new();
+                if body.take(MAX_FETCH_REQUEST).read_to_end(&mut request)? as u64
+                    == MAX_FETCH_REQUEST
+                {
+                    return refuse(
+                        stream,
+                        "413 Content Too Large",
+                        "a fetch request may have 16 MiB",
+                    );
+                }
+                answer("upload-pack-result", &mut upload_pack(&[], request)?)
+            }
+            ("POST", "git-receive-pack") => {
+                let report = receive::receive(&self.repo, &self.policy, &mut body)?;
+                answer("receive-pack-result", &mut report.as_slice())
+            }
+            _ => refuse(stream, "404 Not Found", "the gateway serves git's fetch and push alone"),
+        }
+    }
+
+    /// Every fetch and push starts from the remote's present state.
+    fn refreshed(
+        &self,
+        stream: &TcpStream,
+        then: impl FnOnce(Refs) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let turn = self.repo.progress();
+        let refs = self.repo.list_remote().and_then(|listing| self.repo.catch_up(listing));
+        drop(turn);
+        match refs {
+            Ok(refs) => then(refs),
+            Err(error) => refuse(
+                stream,
+                "502 Bad Gateway",
+                &self.policy.show(receive::explain(&error).as_bytes()),
+            ),
+        }
+    }
+}

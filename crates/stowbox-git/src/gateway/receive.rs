@@ -1,0 +1,147 @@
+//! Decides a push from the sandbox, and sends on what is allowed.
+
+use std::io::{self, Read};
+
+use super::wire::{Command, Push};
+use crate::gitdir::{self, Refs};
+use crate::ledger::Progress;
+use crate::process::Job;
+use crate::{Branch, BranchName, Policy, Result, RunRepo};
+
+/// What all of a run's pushes may take on the host's disk.
+const MAX_RECEIVED: u64 = 2 << 30;
+const MAX_OFFENCES_SHOWN: usize = 20;
+
+/// A command's fate: the branch to move, or why not.
+type Decision = Result<Branch, String>;
+
+/// Reads a push from `body` and returns the report.
+pub(super) fn receive(
+    repo: &RunRepo,
+    policy: &Policy,
+    body: &mut impl Read,
+) -> io::Result<Vec<u8>> {
+    let push = Push::read(body)?;
+    // Before a large push, git tries the connection with an empty one.
+    if push.commands.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut receipt = Receipt { repo, policy, notes: Vec::new() };
+    let mut decisions: Vec<_> = push.commands.iter().map(|c| receipt.admit(&push, c)).collect();
+    if decisions.iter().any(Result::is_ok)
+        && let Err(error) = receipt.carry_out(&push, &mut decisions, body)
+    {
+        refuse_all(&mut decisions, &explain(&error));
+    }
+    // Git reads no answer until it has sent everything.
+    io::copy(&mut body.take(MAX_RECEIVED), &mut io::sink())?;
+    let shown = |text: &String| policy.show(text.as_bytes());
+    let refusals: Vec<_> = decisions.iter().map(|d| d.as_ref().err().map(shown)).collect();
+    Ok(push.report(&receipt.notes.iter().map(shown).collect::<Vec<_>>(), &refusals))
+}
+
+struct Receipt<'a> {
+    repo: &'a RunRepo,
+    policy: &'a Policy,
+    notes: Vec<String>,
+}
+
+impl Receipt<'_> {
+    /// The checks that need no objects.
+    fn admit(&self, push: &Push, command: &Command) -> Decision {
+        let own = &self.repo.source().branch;
+        let name =
+            str::from_utf8(&command.name).ok().and_then(|name| name.strip_prefix("refs/heads/"));
+        let name = name.and_then(|name| BranchName::new(name).ok()).filter(|name| own.covers(name));
+        let why = match (name, &command.new) {
+            _ if self.policy.no_push => {
+                return Err(format!("this run does not push; commit on {own}"));
+            }
+            _ if push.uses("push-options") => "push options are not allowed",
+            (_, None) => "nothing may be deleted",
+            (None, _) => "this ref is not the run's",
+            (Some(name), _) if name != *own && self.policy.reveals_secret(&command.name) => {
+                "the name holds a secret's value"
+            }
+            (Some(name), Some(commit)) => return Ok(Branch { name, commit: commit.clone() }),
+        };
+        Err(format!("{why}; use the run's branch: git push origin HEAD:{own}"))
+    }
+
+    fn carry_out(
+        &mut self,
+        push: &Push,
+        decisions: &mut [Decision],
+        pack: &mut impl Read,
+    ) -> Result<()> {
+        let repo = self.repo;
+        // The sandbox sets the pace of the pack, so no lock is held while it arrives.
+        let packs = gitdir::entries(&repo.dir.join("objects/pack"))?;
+        let received: u64 = packs.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+        repo.pack_receiver(MAX_RECEIVED.saturating_sub(received)).feed(pack)?;
+
+        let mut progress = repo.progress();
+        for (command, decision) in push.commands.iter().zip(decisions) {
+            let Ok(update) = decision else { continue };
+            let refs = repo.refs()?;
+            let outcome = match self.objection(command, update, &refs, &progress) {
+                Ok(None) => self.forward(update, refs, &mut progress).map(|()| None),
+                other => other,
+            };
+            if let Some(why) = outcome.unwrap_or_else(|error| Some(explain(&error))) {
+                *decision = Err(why);
+            }
+        }
+        Ok(())
+    }
+
+    fn objection(
+        &mut self,
+        command: &Command,
+        update: &Branch,
+        refs: &Refs,
+        progress: &Progress,
+    ) -> Result<Option<String>> {
+        let Branch { name, commit } = update;
+        if command.old.as_ref() != refs.branch(name) {
+            return Ok(Some(format!("{name} has moved; fetch first")));
+        }
+        let verdict = self.repo.vet(&[commit], refs, self.policy)?;
+        if let Some((_, first)) = verdict.offences().next() {
+            let offences = verdict.offences().take(MAX_OFFENCES_SHOWN);
+            self.notes.extend(
+                offences.map(|(commit, what)| format!("stowbox: {}: {what}", commit.short())),
+            );
+            self.notes
+                .push(format!("stowbox: Take that out of each commit, then push to {name} again."));
+            return Ok(Some(first.to_string()));
+        }
+        match RunRepo::floor(name, refs, progress) {
+            Some(floor) if !self.repo.contains(commit, floor)? => Ok(Some(format!(
+                "this would drop commits that this run did not push; merge origin/{name} instead"
+            ))),
+            _ => Ok(None),
+        }
+    }
+
+    fn forward(&mut self, update: &Branch, refs: Refs, progress: &mut Progress) -> Result<()> {
+        self.notes.extend(self.repo.send(&[update], &refs, progress)?);
+        self.repo.note_pushed(refs, &[update])?;
+        if update.name == self.repo.source().branch {
+            progress.delivered = Some(update.commit.clone());
+            self.repo.save(progress)?;
+        }
+        Ok(())
+    }
+}
+
+fn refuse_all(decisions: &mut [Decision], why: &str) {
+    decisions.iter_mut().filter(|decision| decision.is_ok()).for_each(|d| *d = Err(why.to_owned()));
+}
+
+pub(super) fn explain(error: &crate::Error) -> String {
+    match std::error::Error::source(error) {
+        Some(cause) => format!("{error}: {cause}"),
+        None => error.to_string(),
+    }
+}

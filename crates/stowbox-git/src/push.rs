@@ -1,0 +1,226 @@
+//! Sends commits to the remote, and confirms that it holds them.
+//!
+//! Every push names the tip that it expects to replace, so a commit that someone else pushed
+//! meanwhile is never dropped. The remote's own listing, not the push's answer, is the proof of
+//! delivery, so a lost answer or a repeated push does no harm.
+
+use std::io;
+
+use crate::gitdir::Refs;
+use crate::host::transport_error;
+use crate::ledger::{Lender, Progress};
+use crate::process::{Job, Output};
+use crate::{Branch, BranchName, Delivery, Diverted, Error, Oid, Rescue, Result, RunRepo};
+
+/// How often to start over because the branch moved under us.
+const ROUNDS: usize = 4;
+
+/// A local checkout's working tree, index and `HEAD` stay as they are, whatever its settings say.
+const CHECKOUT_RECEIVER: &str = "git -c receive.denyCurrentBranch=refuse receive-pack";
+/// A folder's hooks may be files of its working tree, which the agent could write.
+const IN_PLACE_RECEIVER: &str = "git -c receive.denyCurrentBranch=refuse -c core.hooksPath=/dev/null \
+    -c core.fsmonitor=false -c core.alternateRefsCommand=true -c receive.autogc=false receive-pack";
+
+impl RunRepo {
+    /// Delivers what a rescue gathered, without force. With no commits, it asks the remote nothing.
+    ///
+    /// If others pushed to the run's branch, the work is merged on top; where that fails, it goes
+    /// to a side branch. After an error that [is temporary](Error::is_temporary), call it again.
+    pub fn push(&self, rescue: &Rescue) -> Result<Delivery> {
+        if !rescue.has_commits() {
+            return Ok(Delivery::default());
+        }
+        let mut progress = self.progress();
+        let mut refs = self.refs()?;
+        for _ in 0..ROUNDS {
+            let delivery = self.place(rescue, &refs, &progress)?;
+            let wanted: Vec<_> = delivery.head.iter().chain(&delivery.side_branches).collect();
+            let held =
+                |refs: &Refs, branch: &Branch| refs.branch(&branch.name) == Some(&branch.commit);
+            let updates: Vec<_> = wanted.iter().copied().filter(|b| !held(&refs, b)).collect();
+            let sent = if updates.is_empty() {
+                Ok(())
+            } else {
+                self.send(&updates, &refs, &mut progress).map(drop)
+            };
+
+            let listing = match self.list_remote() {
+                Ok(listing) => listing,
+                Err(error) => return Err(sent.err().unwrap_or(error)),
+            };
+            if wanted.iter().all(|branch| held(&listing.refs, branch)) {
+                self.note_pushed(refs, &wanted)?;
+                if delivery.diverted.is_none() && rescue.commit.is_some() {
+                    progress.delivered.clone_from(&rescue.commit);
+                    self.save(&progress)?;
+                }
+                return Ok(delivery);
+            }
+            if wanted.iter().all(|b| listing.refs.branch(&b.name) == refs.branch(&b.name)) {
+                sent?;
+                break;
+            }
+            refs = self.catch_up(listing)?;
+        }
+        let source = self.source();
+        Err(Error::Unconfirmed { remote: source.remote.to_string(), branch: source.branch.clone() })
+    }
+
+    /// Decides where each commit goes, if the remote's refs are `refs`.
+    fn place(&self, rescue: &Rescue, refs: &Refs, progress: &Progress) -> Result<Delivery> {
+        let branch = &self.source().branch;
+        let mut delivery = Delivery::default();
+        for side in &rescue.side_branches {
+            delivery.side_branches.push(self.place_aside(&side.name, &side.commit, refs)?);
+        }
+        let Some(commit) = &rescue.commit else { return Ok(delivery) };
+        delivery.head = self.advance(branch, commit, refs)?;
+        let (None, Some(tip)) = (&delivery.head, refs.branch(branch)) else { return Ok(delivery) };
+
+        let continued = self.source().continued_from.as_ref().filter(|_| !progress.behind);
+        let (diverted, label) = match progress.delivered.as_ref().or(continued) {
+            Some(earlier) if !self.contains(commit, earlier)? => (Diverted::Rewound, "rewound"),
+            _ => match self.merge(tip, commit)? {
+                Some(commit) => {
+                    delivery.head = Some(Branch { name: branch.clone(), commit });
+                    return Ok(delivery);
+                }
+                None => (Diverted::Conflict, "rescue"),
+            },
+        };
+        delivery.head = Some(self.place_aside(&branch.side(label), commit, refs)?);
+        delivery.diverted = Some(diverted);
+        Ok(delivery)
+    }
+
+    /// The tip that `name` has once it holds `commit`, unless the two have diverged.
+    fn advance(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Option<Branch>> {
+        let commit = match refs.branch(name) {
+            None => commit,
+            Some(tip) if self.contains(commit, tip)? => commit,
+            Some(tip) if self.contains(tip, commit)? => tip,
+            Some(_) => return Ok(None),
+        };
+        Ok(Some(Branch { name: name.clone(), commit: commit.clone() }))
+    }
+
+    fn place_aside(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Branch> {
+        match self.advance(name, commit, refs)? {
+            Some(branch) => Ok(branch),
+            None => self.place_aside(
+                &BranchName::new(format!("{name}-{}", commit.short()))?,
+                commit,
+                refs,
+            ),
+        }
+    }
+
+    /// Merges `ours` onto `theirs`. Gives `None` for a conflict, and with a git older than 2.38.
+    fn merge(&self, theirs: &Oid, ours: &Oid) -> Result<Option<Oid>> {
+        let (theirs, ours) = (theirs.as_str(), ours.as_str());
+        let merged = self.git(&["merge-tree", "--write-tree", theirs, ours]).attempt(io::empty())?;
+        let Some(tree) = Oid::parse(&merged.stdout).filter(|_| merged.code == 0) else {
+            return Ok(None);
+        };
+        let commit = self.git(&["commit-tree", tree.as_str(), "-p", theirs, "-p", ours]);
+        let commit =
+            self.setup.identity.variables().iter().fold(commit, |call, (k, v)| call.env(k, v));
+        commit
+            .oid(format!("Merge the run's work into {}\n", self.source().branch).as_bytes())
+            .map(Some)
+    }
+
+    /// The commit that no push to `branch` may drop: the newest tip that this run did not send.
+    pub(crate) fn floor<'a>(
+        branch: &BranchName,
+        refs: &'a Refs,
+        progress: &'a Progress,
+    ) -> Option<&'a Oid> {
+        match (refs.branch(branch)?, progress.branches.get(branch)) {
+            (tip, Some(pushes)) if pushes.sent.contains(tip) => pushes.floor.as_ref(),
+            (tip, _) => Some(tip),
+        }
+    }
+
+    /// Moves each branch from its tip in `refs`, and returns what the remote had to say.
+    pub(crate) fn send(
+        &self,
+        updates: &[&Branch],
+        refs: &Refs,
+        progress: &mut Progress,
+    ) -> Result<Vec<String>> {
+        for Branch { name, commit } in updates {
+            let floor = Self::floor(name, refs, progress).cloned();
+            let pushes = progress.branches.entry(name.clone()).or_default();
+            pushes.floor = floor;
+            pushes.sent.insert(commit.clone());
+        }
+        self.save(progress)?;
+
+        let remote = &self.source().remote;
+        let receiver = match self.setup.lender {
+            Lender::Folder(_) => Some(IN_PLACE_RECEIVER),
+            Lender::Mirror(_) => remote.is_local().then_some(CHECKOUT_RECEIVER),
+        };
+        let lease = |Branch { name, .. }: &&Branch| {
+            format!(
+                "--force-with-lease={}:{}",
+                name.to_ref(),
+                refs.branch(name).map_or("", Oid::as_str)
+            )
+        };
+        let output = (self.host.transport(&self.dir, remote)?)
+            .config("push.pushOption", "")
+            .args(["push", "--porcelain", "--progress", "--no-verify", "--no-signed"])
+            .args(["--no-follow-tags", "--recurse-submodules=no"])
+            .args(receiver.map(|command| format!("--receive-pack={command}")))
+            .args(updates.iter().map(lease))
+            .args(["--", remote.as_str()])
+            .args(
+                updates.iter().map(|branch| format!("{}:{}", branch.commit, branch.name.to_ref())),
+            )
+            .exchange(remote)?;
+        if output.code == 0 { Ok(remote_words(&output)) } else { Err(self.push_error(&output)) }
+    }
+
+    /// Records branches that the remote is known to hold, without fetching them back.
+    pub(crate) fn note_pushed(&self, mut refs: Refs, branches: &[&Branch]) -> Result<()> {
+        refs.0.extend(branches.iter().map(|branch| (branch.name.to_ref(), branch.commit.clone())));
+        self.set_refs(&refs)
+    }
+
+    fn push_error(&self, output: &Output) -> Error {
+        const PASSING: [&str; 5] = [
+            "stale info",
+            "File exists",
+            "unpacker error",
+            "[remote failure]",
+            "Internal Server Error",
+        ];
+        let source = self.source();
+        let report = String::from_utf8_lossy(&output.stdout);
+        let refused = report.lines().find_map(|line| line.strip_prefix("!\t")?.split_once('\t'));
+        let too_large = output.stderr.contains("HTTP 413").then_some(("", "the push is too large"));
+        let Some((refspec, summary)) = refused.or(too_large) else {
+            return transport_error(&source.remote, output);
+        };
+
+        let remote = source.remote.to_string();
+        let mut said = remote_words(output);
+        said.push(crate::process::printable(summary));
+        let detail = said.join("; ");
+        if PASSING.iter().any(|words| detail.contains(words)) {
+            return Error::Unreachable { remote, detail };
+        }
+        let named = refspec.split_once(":refs/heads/").and_then(|(_, name)| name.parse().ok());
+        Error::Rejected { remote, branch: named.unwrap_or_else(|| source.branch.clone()), detail }
+    }
+}
+
+fn remote_words(output: &Output) -> Vec<String> {
+    let messages = output.messages();
+    messages
+        .iter()
+        .filter_map(|line| Some(line.strip_prefix("remote:")?.trim().to_owned()))
+        .collect()
+}

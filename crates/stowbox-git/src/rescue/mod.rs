@@ -1,0 +1,198 @@
+//! Saves whatever the agent left in the project as commits that may be pushed.
+//!
+//! The project's files are never changed. Its refs and index change last, after the work is in the
+//! run's repository and the result is in the ledger, so a rescue that is killed at any point gives
+//! the same result when it is repeated.
+
+mod gather;
+mod measure;
+mod project;
+mod stage;
+
+use std::collections::BTreeSet;
+
+use self::gather::Gathered;
+use self::project::Project;
+use self::stage::{Staged, stage};
+use crate::gitdir::Refs;
+use crate::ledger::Progress;
+use crate::process::Job;
+use crate::{
+    Enclosure, Error, Oid, Policy, Reason, RepoPath, Rescue, Result, RunRepo, Unfinished, Withheld,
+};
+
+/// How to rescue.
+#[derive(Debug, Clone, Copy)]
+pub struct RescueRequest<'a> {
+    /// What may be pushed. The rest stays in the workspace.
+    pub policy: &'a Policy,
+    /// The message of the commit that takes the uncommitted files.
+    pub message: &'a str,
+    /// Untracked files and folders that are not the agent's work, such as what setup installed.
+    pub leave_out: &'a [RepoPath],
+}
+
+/// The project's files and commits, safe in the run's repository.
+struct Saved<'a> {
+    project: Project<'a>,
+    staged: Staged,
+    /// `HEAD`, or the rescue commit on top of it.
+    top: Oid,
+    gathered: Gathered,
+}
+
+impl RunRepo {
+    /// Commits what is uncommitted, gathers all that the remote lacks, and puts the project on the
+    /// run's branch. It does not touch the network.
+    ///
+    /// No process may be changing the project. It can be called any number of times in a run.
+    pub fn rescue(&self, enclosure: &dyn Enclosure, request: RescueRequest<'_>) -> Result<Rescue> {
+        let mut progress = self.progress();
+        let refs = self.refs()?;
+        let git_dir = format!("{}/.git", enclosure.project().display());
+        let saved = Project::open(self, enclosure, git_dir, &self.published(&refs))
+            .and_then(|project| save(project, request, &refs, &mut progress));
+        let saved = match (saved, progress.delivered.as_ref().or(self.source().start())) {
+            (Err(Error::Failed { .. }), Some(anchor)) => {
+                save(Project::on_top_of(self, enclosure, anchor)?, request, &refs, &mut progress)?
+            }
+            (saved, _) => saved?,
+        };
+
+        let mut report = saved.report(&refs, request.policy, &mut progress)?;
+        if progress.rescue.as_ref() != Some(&report) && report != Rescue::default() {
+            progress.rescue = Some(report.clone());
+            self.save(&progress)?;
+        }
+        match saved.settle() {
+            Err(error @ Error::Failed { .. }) => {
+                report.branch_not_updated = Some(request.policy.show(error.to_string().as_bytes()));
+            }
+            other => other?,
+        }
+        Ok(report)
+    }
+
+    /// Gathers the commits in `git_dir`, which is a path inside, and leaves the files alone.
+    pub(crate) fn gather_commits(
+        &self,
+        enclosure: &dyn Enclosure,
+        git_dir: String,
+        policy: &Policy,
+    ) -> Result<Rescue> {
+        let (progress, refs) = (self.progress(), self.refs()?);
+        let project = Project::open(self, enclosure, git_dir, &self.published(&refs))?;
+        let state = &project.state;
+        let Some(top) = state.head.as_ref().or(state.tips.first().map(|tip| &tip.commit)) else {
+            return Ok(Rescue::default());
+        };
+        let gathered = project.gather(top, &refs, policy, &progress)?;
+        let mut report = gathered.report(self, &refs, policy, &progress)?;
+        report.withheld =
+            Vec::from_iter(BTreeSet::from_iter(gathered.cut.into_iter().map(|(_, what)| what)));
+        report.work_remains = report.withheld.iter().any(|what| what.reason.is_work());
+        Ok(report)
+    }
+}
+
+fn save<'a>(
+    project: Project<'a>,
+    request: RescueRequest<'_>,
+    refs: &Refs,
+    progress: &mut Progress,
+) -> Result<Saved<'a>> {
+    let repo = project.repo;
+    let head = project.related_head()?;
+    let mut staged = stage(&project, request)?;
+    let unchanged = project.state.head_tree.as_ref() == Some(&staged.tree);
+    let top = if staged.tree == repo.setup.format.empty_tree()
+        && !(unchanged && project.state.shared.contains(&head))
+    {
+        // More likely an accident than the task.
+        staged.withheld.insert(Withheld { path: ".".to_owned(), reason: Reason::Emptied });
+        let anchor = progress.delivered.as_ref().or(repo.source().start());
+        anchor.filter(|_| unchanged).unwrap_or(&head).clone()
+    } else if unchanged {
+        head
+    } else {
+        commit(&project, &staged.tree, &head, request, progress)?
+    };
+    let gathered = project.gather(&top, refs, request.policy, progress)?;
+    Ok(Saved { project, staged, top, gathered })
+}
+
+fn commit(
+    project: &Project<'_>,
+    tree: &Oid,
+    head: &Oid,
+    request: RescueRequest<'_>,
+    progress: &mut Progress,
+) -> Result<Oid> {
+    let parents = [head].into_iter().chain(&project.state.merge_head);
+    let mut args = vec![tree.as_str()];
+    args.extend(parents.flat_map(|parent| ["-p", parent.as_str()]));
+    let content = args.join(" ");
+    let stamp = progress.stamp.take().filter(|(stamped, _)| *stamped == content);
+    let (_, time) = progress
+        .stamp
+        .insert(stamp.unwrap_or_else(|| (content, jiff::Timestamp::now().as_second())));
+    let date = format!("@{time} +0000");
+
+    let text = request.message.replace('\0', "");
+    let text = Some(text.trim()).filter(|text| !text.is_empty()).unwrap_or("Save uncommitted work");
+    let prefix = if project.state.operation.is_some() { "WIP: " } else { "" };
+    let message = request.policy.mask(format!("{prefix}{text}\n").as_bytes());
+    (project.git(&["commit-tree"]).args(args))
+        .envs(project.repo.setup.identity.variables())
+        .envs([("GIT_AUTHOR_DATE", date.as_str()), ("GIT_COMMITTER_DATE", &date)])
+        .oid(&message[..])
+}
+
+impl Saved<'_> {
+    fn report(&self, refs: &Refs, policy: &Policy, progress: &mut Progress) -> Result<Rescue> {
+        let state = &self.project.state;
+        let mut report = self.gathered.report(self.project.repo, refs, policy, progress)?;
+
+        // The next rescue will see the files again, but not the agent's commits as they were.
+        let mut withheld = self.staged.withheld.clone();
+        for (commit, what) in &self.gathered.cut {
+            let from_files = *commit == self.top && state.head.as_ref() != Some(commit);
+            if from_files { &mut withheld } else { &mut progress.cut }.insert(what.clone());
+        }
+        progress
+            .cut
+            .extend(withheld.iter().filter(|what| what.reason == Reason::NestedHistory).cloned());
+        withheld.extend(progress.cut.iter().cloned());
+        report.withheld = Vec::from_iter(withheld);
+        report.work_remains = (state.keeps_history
+            && (self.project.real_dir.is_none() || progress.cut.is_empty()))
+            || report.withheld.iter().any(|what| what.reason.is_work());
+
+        let earlier = progress.rescue.as_ref();
+        let mut flattened = self.staged.flattened.clone();
+        flattened.extend(earlier.iter().flat_map(|earlier| earlier.flattened.clone()));
+        report.flattened = Vec::from_iter(flattened);
+
+        let earlier = earlier.filter(|earlier| earlier.commit == report.commit);
+        let unfinished = (state.operation.clone().map(Unfinished::Operation))
+            .or(self.project.real_dir.is_none().then_some(Unfinished::HistoryUnusable))
+            .or(earlier.and_then(|earlier| earlier.unfinished.clone()))
+            .or(report.unfinished.take());
+        report.unfinished = unfinished.filter(|_| report.has_commits());
+        Ok(report)
+    }
+
+    fn settle(&self) -> Result<()> {
+        let Self { project, staged, top, gathered } = self;
+        let state = &project.state;
+        let emptied = staged.withheld.iter().any(|what| what.reason == Reason::Emptied);
+        let in_order = state.head.as_ref() == Some(&gathered.work)
+            && project.is_on(&project.repo.source().branch)
+            && state.operation.is_none()
+            && !staged.index_was_stale;
+        if emptied || in_order || !gathered.is_checked_out {
+            return Ok(());
+        }
+        project.settle(&gathered.work, top, &gathered.kept)
+    }
+}

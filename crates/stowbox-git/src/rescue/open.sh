@@ -1,0 +1,65 @@
+#!/bin/sh
+# Makes the git directory $1, for object format $2, and reports the state of the agent's, $3.
+# Ours shares the agent's objects and refs, but not its configuration, hooks or locks.
+# Without $3 it starts empty.
+set -eu
+own=$1 format=$2 real=${3-}
+
+rm -rf "$own"
+mkdir -p "$own"
+{
+    echo '[core]'
+    echo 'splitIndex = false'
+    echo 'untrackedCache = false'
+    if [ "$format" = sha1 ]; then
+        echo 'repositoryformatversion = 0'
+    else
+        printf 'repositoryformatversion = 1\n[extensions]\nobjectformat = %s\n' "$format"
+    fi
+} >"$own/config"
+
+if [ -z "$real" ]; then
+    mkdir -p "$own/objects/pack" "$own/refs"
+    echo 'ref: refs/heads/rescue' >"$own/HEAD"
+    if [ -e .git ]; then echo 'abandoned'; fi
+    exit
+fi
+
+cd "$real"
+if [ ! -f HEAD ] || [ ! -d objects ] || [ ! -d refs ] || [ -e reftable ]; then
+    echo 'not a git directory' >&2
+    exit 1
+fi
+
+# Each is tested first, because a FIFO in its place would block for ever.
+set --
+for name in objects refs info logs; do
+    if [ -d "$name" ]; then set -- "$@" "$real/$name"; fi
+done
+for name in packed-refs shallow MERGE_HEAD sharedindex.*; do
+    if [ -f "$name" ]; then set -- "$@" "$real/$name"; fi
+done
+ln -s "$@" "$own"
+
+read -r head <HEAD || true
+echo "$head" >"$own/HEAD"
+echo "$head"
+# The time of the index tells git which of its entries it can trust.
+if [ -f index ] && cp -p index "$own"; then echo 'index'; fi
+
+if [ -d rebase-merge ] || [ -d rebase-apply ]; then
+    echo 'operation rebase'
+elif [ -e MERGE_HEAD ]; then
+    echo 'operation merge'
+elif [ -e REVERT_HEAD ]; then
+    echo 'operation revert'
+elif [ -e CHERRY_PICK_HEAD ] || [ -d sequencer ]; then
+    echo 'operation cherry-pick'
+fi
+
+for name in rebase-*/orig-head rebase-*/autostash MERGE_AUTOSTASH; do
+    if [ -f "$name" ] && read -r commit <"$name"; then echo "previous $commit"; fi
+done
+if [ -f logs/refs/stash ]; then
+    while read -r _ commit _; do echo "stash $commit"; done <logs/refs/stash
+fi

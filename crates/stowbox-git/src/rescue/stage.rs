@@ -1,0 +1,327 @@
+//! Turns the project's files into a tree, starting from `HEAD`.
+//!
+//! The agent's index serves only to find the changed paths quickly. Each of those is then read
+//! from the working tree, so what was staged, unmerged or hidden makes no difference.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use super::RescueRequest;
+use super::project::Project;
+use crate::policy::{ancestors, is_within};
+use crate::process::{Job, records, terminated};
+use crate::{Error, Oid, Reason, Result, Withheld};
+
+/// Folders that package managers and tools fill.
+const CACHE_NAMES: [&str; 13] = [
+    ".gradle",
+    ".mypy_cache",
+    ".npm",
+    ".pnpm-store",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".terraform",
+    ".tox",
+    ".turbo",
+    ".venv",
+    "__pycache__",
+    "bower_components",
+    "node_modules",
+];
+/// Files that mark their folder as a cache or a virtual environment.
+const CACHE_MARKS: [&str; 2] = ["/CACHEDIR.TAG", "/pyvenv.cfg"];
+const MAX_NESTING: usize = 16;
+
+type Path = Vec<u8>;
+
+/// What is at a path, by the letters of `probe.sh`.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    File,
+    Link,
+    Oversized,
+    Unreadable,
+    Missing,
+    Folder { empty: bool },
+    Repository { has_commits: bool },
+    Worktree,
+}
+
+/// The project's files as a tree, and what is not in it.
+pub(super) struct Staged {
+    pub(super) tree: Oid,
+    pub(super) withheld: BTreeSet<Withheld>,
+    pub(super) flattened: BTreeSet<String>,
+    /// The agent's index differs from `HEAD`.
+    pub(super) index_was_stale: bool,
+}
+
+pub(super) fn stage(project: &Project<'_>, request: RescueRequest<'_>) -> Result<Staged> {
+    let tree = project.state.head_tree.clone().ok_or_else(|| Error::garbled("git cat-file"))?;
+    let mut stager = Stager {
+        project,
+        request,
+        tracked: BTreeMap::new(),
+        submodules: BTreeSet::new(),
+        remove: BTreeSet::new(),
+        add: BTreeSet::new(),
+        staged: Staged {
+            tree,
+            withheld: BTreeSet::new(),
+            flattened: BTreeSet::new(),
+            index_was_stale: true,
+        },
+    };
+    let mut changed = stager.changed_paths()?;
+    for _ in 0..MAX_NESTING {
+        let nested = stager.sort(changed)?;
+        changed = stager.files_within(&nested)?;
+    }
+    for path in changed {
+        stager.withhold(&path, Reason::Unreadable);
+    }
+    stager.write_tree()
+}
+
+/// An entry of `HEAD`.
+struct Tracked {
+    gitlink: bool,
+    /// A sparse checkout leaves the file out, so its absence is no deletion.
+    sparse: bool,
+}
+
+struct Stager<'a> {
+    project: &'a Project<'a>,
+    request: RescueRequest<'a>,
+    tracked: BTreeMap<Path, Tracked>,
+    submodules: BTreeSet<Path>,
+    remove: BTreeSet<Path>,
+    add: BTreeSet<Path>,
+    staged: Staged,
+}
+
+impl Stager<'_> {
+    fn withhold(&mut self, path: &[u8], reason: Reason) {
+        self.staged.withheld.insert(Withheld { path: self.request.policy.show(path), reason });
+    }
+
+    /// Lists every path that may differ from `HEAD`, and leaves our index at `HEAD`.
+    fn changed_paths(&mut self) -> Result<BTreeSet<Path>> {
+        let project = self.project;
+        let status = || {
+            let options = ["--untracked-files=all", "--no-renames", "--ignore-submodules=dirty"];
+            project.git(&["status", "--porcelain", "-z"]).args(options).attempt(io::empty())
+        };
+        let status = match project.state.has_index.then(status).transpose()? {
+            Some(output) if output.code == 0 => {
+                let staged =
+                    |line: &[u8]| !matches!(line, [b'?', ..] | [b' ', b'M' | b'D' | b'T', ..]);
+                self.staged.index_was_stale = records(&output.stdout).any(staged);
+                output
+            }
+            _ => {
+                project.git(&["read-tree", "HEAD"]).run()?;
+                status()?
+            }
+        };
+        let warnings = status.stderr.lines();
+        for folder in
+            warnings.filter_map(|line| line.strip_prefix("warning: could not open directory '"))
+        {
+            self.withhold(
+                folder.rsplit_once("/'").map_or(folder, |(path, _)| path).as_bytes(),
+                Reason::Unreadable,
+            );
+        }
+        let status = status.success()?;
+        let mut changed: BTreeSet<_> =
+            records(&status).filter_map(|line| line.get(3..)).map(bare).collect();
+        if self.staged.index_was_stale {
+            project.git(&["read-tree", "--reset", "-i", "HEAD"]).run()?;
+        }
+
+        // Each line is `TAG MODE OID STAGE\tPATH`. Any tag but H hides the file from `git status`.
+        for line in records(&project.git(&["ls-files", "--stage", "-v", "-z"]).run()?) {
+            let tab = memchr::memchr(b'\t', line).ok_or_else(|| Error::garbled("git ls-files"))?;
+            let (tag, path) = (line[0], line[tab + 1..].to_vec());
+            let gitlink = line[1..].starts_with(b" 160000");
+            if gitlink || tag != b'H' {
+                changed.insert(path.clone());
+            }
+            self.tracked.insert(path, Tracked { gitlink, sparse: tag.eq_ignore_ascii_case(&b'S') });
+        }
+        Ok(changed)
+    }
+
+    /// Decides the fate of each path, and returns the repositories among them.
+    fn sort(&mut self, mut paths: BTreeSet<Path>) -> Result<Vec<Path>> {
+        self.leave_out_installed(&mut paths);
+        let kinds = self.probe(&paths)?;
+        let embedded = |kind: &Kind| matches!(kind, Kind::Repository { .. } | Kind::Worktree);
+        if kinds.iter().any(|(path, kind)| embedded(kind) || self.is_gitlink(path)) {
+            self.find_submodules()?;
+        }
+        let mut nested = Vec::new();
+        for (path, kind) in &kinds {
+            let behind_link = ancestors(path).any(|folder| kinds.get(folder) == Some(&Kind::Link));
+            match if behind_link { Kind::Missing } else { *kind } {
+                Kind::File | Kind::Link => {
+                    self.remove.insert(path.clone());
+                    self.add.insert(path.clone());
+                }
+                Kind::Oversized => self.withhold(path, Reason::TooLarge),
+                Kind::Unreadable => self.withhold(path, Reason::Unreadable),
+                Kind::Missing if self.tracked.get(path).is_some_and(|entry| entry.sparse) => {}
+                kind @ (Kind::Folder { .. } | Kind::Repository { .. } | Kind::Worktree)
+                    if self.submodules.contains(path) =>
+                {
+                    if self.submodule_changed(path, kind)? {
+                        self.withhold(path, Reason::Submodule);
+                    }
+                }
+                Kind::Missing | Kind::Folder { .. } => drop(self.remove.insert(path.clone())),
+                Kind::Worktree => self.withhold(path, Reason::Worktree),
+                Kind::Repository { has_commits } => {
+                    if has_commits {
+                        self.withhold(&[path, &b"/.git"[..]].concat(), Reason::NestedHistory);
+                    }
+                    self.staged.flattened.insert(self.request.policy.show(path));
+                    nested.push(path.clone());
+                }
+            }
+        }
+        Ok(nested)
+    }
+
+    fn is_gitlink(&self, path: &[u8]) -> bool {
+        self.tracked.get(path).is_some_and(|entry| entry.gitlink)
+    }
+
+    fn leave_out_installed(&mut self, paths: &mut BTreeSet<Path>) {
+        let marked = |path: &Path| {
+            CACHE_MARKS.iter().find_map(|m| path.strip_suffix(m.as_bytes())).map(bare)
+        };
+        let marked: BTreeSet<Path> = paths.iter().filter_map(marked).collect();
+        let is_cache = |folder: &&[u8]| {
+            let name = folder.rsplit(|byte| *byte == b'/').next().unwrap_or(folder);
+            let mut beneath = self.tracked.range([folder, &b"/"[..]].concat()..);
+            (marked.contains(*folder) || CACHE_NAMES.iter().any(|cache| cache.as_bytes() == name))
+                && beneath.next().is_none_or(|(path, _)| !is_within(path, folder))
+        };
+        let mut installed = BTreeSet::new();
+        paths.retain(|path| {
+            let listed = self.request.leave_out.iter().find(|listed| listed.covers(path));
+            let root = listed.map(|listed| listed.as_str().as_bytes());
+            let root = root.or_else(|| ancestors(path).chain([&path[..]]).find(is_cache));
+            let root = root.filter(|_| !self.tracked.contains_key(path));
+            installed.extend(root.map(<[u8]>::to_vec));
+            root.is_none()
+        });
+        for root in installed {
+            self.withhold(&root, Reason::Installed);
+        }
+    }
+
+    fn probe(&self, paths: &BTreeSet<Path>) -> Result<BTreeMap<Path, Kind>> {
+        let mut kinds = BTreeMap::new();
+        if paths.is_empty() {
+            return Ok(kinds);
+        }
+        let output =
+            (self.project.script("examining the files", r#"exec xargs -0 sh -c "$1" sh "$2""#))
+                .args([include_str!("probe.sh"), &self.request.policy.max_file_size.to_string()])
+                .feed(terminated(paths.iter().map(|path| [b"./", &path[..]].concat())))?;
+        for record in records(&output) {
+            let (kind, path) = match record {
+                [b'.', b'/', path @ ..] => (Kind::Oversized, path),
+                [b'f', path @ ..] => (Kind::File, path),
+                [b'l', path @ ..] => (Kind::Link, path),
+                [b'u', path @ ..] => (Kind::Unreadable, path),
+                [b'm', path @ ..] => (Kind::Missing, path),
+                [b'w', path @ ..] => (Kind::Worktree, path),
+                [letter @ (b'd' | b'e'), path @ ..] => {
+                    (Kind::Folder { empty: *letter == b'e' }, path)
+                }
+                [letter @ (b'r' | b'R'), path @ ..] => {
+                    (Kind::Repository { has_commits: *letter == b'R' }, path)
+                }
+                _ => return Err(Error::garbled("examining the files")),
+            };
+            kinds.insert(path.to_vec(), kind);
+        }
+        Ok(kinds)
+    }
+
+    /// A submodule is declared in `.gitmodules` or was there at the start. Other gitlinks are
+    /// what `git add` makes of a repository inside the project.
+    fn find_submodules(&mut self) -> Result<()> {
+        let ask =
+            ["config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$"];
+        let declared = self.project.git(&ask).attempt(io::empty())?.stdout;
+        let value = |record: &[u8]| Some(bare(&record[memchr::memchr(b'\n', record)? + 1..]));
+        self.submodules.extend(records(&declared).filter_map(value));
+
+        let repo = self.project.repo;
+        let Some(start) = repo.source().start() else { return Ok(()) };
+        let tree = repo.git(&["ls-tree", "-r", "-d", "-z", start.as_str()]).run()?;
+        let gitlinks = records(&tree).filter(|line| line.starts_with(b"160000"));
+        self.submodules.extend(
+            gitlinks.filter_map(|line| Some(bare(&line[memchr::memchr(b'\t', line)? + 1..]))),
+        );
+        Ok(())
+    }
+
+    fn submodule_changed(&self, path: &[u8], kind: Kind) -> Result<bool> {
+        if let Kind::Folder { empty } = kind {
+            return Ok(!empty);
+        }
+        let Ok(path) = str::from_utf8(path) else { return Ok(true) };
+        let status =
+            self.project.git(&["status", "--porcelain", "--ignore-submodules=none", "--", path]);
+        let status = status.attempt(io::empty())?;
+        Ok(status.code != 0 || !status.stdout.is_empty())
+    }
+
+    /// Lists the files of repositories inside the project, as if those were plain folders.
+    fn files_within(&mut self, repositories: &[Path]) -> Result<BTreeSet<Path>> {
+        if repositories.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        // Git looks into a folder, `.git` or not, once the index has an entry in it.
+        let entries: Vec<Path> =
+            repositories.iter().map(|root| [root, &b"/.stowbox-entry"[..]].concat()).collect();
+        let prefix = format!("100644 {}\t", self.staged.tree);
+        let lines = entries.iter().map(|entry| [prefix.as_bytes(), entry].concat());
+        self.project
+            .git(&["update-index", "--add", "--replace", "-z", "--index-info"])
+            .feed(terminated(lines))?;
+        self.remove.extend(entries);
+        let others =
+            self.project.git(&["ls-files", "--others", "--exclude-standard", "-z"]).run()?;
+        let within = |path: &&[u8]| repositories.iter().any(|root| is_within(path, root));
+        Ok(records(&others).filter(within).map(bare).collect())
+    }
+
+    fn write_tree(mut self) -> Result<Staged> {
+        if self.remove.is_empty() {
+            return Ok(self.staged);
+        }
+        // Removing an entry first also drops the flags that would make git skip the file.
+        let update = |options: &[&str]| {
+            self.project.git(&["update-index"]).args(options).args(["-z", "--stdin"])
+        };
+        update(&["--force-remove"]).feed(terminated(&self.remove))?;
+        let added = update(&["--add", "--remove", "--replace"]).attempt(terminated(&self.add))?;
+        for path in added.stderr.lines().filter_map(|line| line.strip_prefix("Ignoring path ")) {
+            self.withhold(path.as_bytes(), Reason::Unreadable);
+        }
+        added.success()?;
+        self.staged.tree = self.project.git(&["write-tree"]).oid(io::empty())?;
+        Ok(self.staged)
+    }
+}
+
+/// A path without the slash by which git marks a repository.
+fn bare(path: &[u8]) -> Path {
+    path.strip_suffix(b"/").unwrap_or(path).to_vec()
+}

@@ -1,0 +1,166 @@
+//! Reads commits and their changes from the run's repository.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader, Read};
+
+use crate::process::{Job, records, revisions};
+use crate::{Error, Oid, Result, RunRepo};
+
+const RAW_DIFF: [&str; 6] =
+    ["--raw", "-r", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
+/// The most that the new commits' headers and messages may take together.
+const MAX_COMMIT_BYTES: u64 = 64 << 20;
+
+/// A file, link or submodule in a tree.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub(super) mode: String,
+    pub(super) oid: Oid,
+}
+
+impl Entry {
+    pub(super) fn is_submodule(&self) -> bool {
+        self.mode == "160000"
+    }
+}
+
+pub(super) struct Change {
+    pub(super) path: Vec<u8>,
+    pub(super) old: Option<Entry>,
+    pub(super) new: Option<Entry>,
+}
+
+pub(super) struct Commit {
+    pub(super) oid: Oid,
+    pub(super) parents: Vec<Oid>,
+    /// The whole object.
+    pub(super) raw: Vec<u8>,
+    /// The difference from the first parent.
+    pub(super) changes: Vec<Change>,
+}
+
+impl Commit {
+    /// The values of the header `name`, which ends with its space.
+    pub(super) fn headers<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        let lines = self.raw.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty());
+        lines.filter_map(|line| line.strip_prefix(name.as_bytes()))
+    }
+
+    pub(super) fn message(&self) -> &[u8] {
+        memchr::memmem::find(&self.raw, b"\n\n").map_or(&[], |end| &self.raw[end + 2..])
+    }
+}
+
+/// The commits that `tips` reach and `known` do not, parents first.
+pub(super) fn new_commits(
+    repo: &RunRepo,
+    tips: &[&Oid],
+    known: &BTreeSet<Oid>,
+) -> Result<Vec<Commit>> {
+    if tips.iter().all(|tip| known.contains(tip)) {
+        return Ok(Vec::new());
+    }
+    let log = repo
+        .git(&["log", "--stdin", "--reverse", "--topo-order", "--root", "--format=%H"])
+        .args(["--diff-merges=first-parent"])
+        .args(RAW_DIFF)
+        .feed(revisions(tips.iter().copied(), known))?;
+    let mut commits: Vec<Commit> = Vec::new();
+    let mut records = records(&log);
+    while let Some(record) = records.next() {
+        if let Some(oid) = Oid::parse(record) {
+            commits.push(Commit { oid, parents: Vec::new(), raw: Vec::new(), changes: Vec::new() });
+        } else {
+            let (commit, change) = commits
+                .last_mut()
+                .zip(change(record, records.next()))
+                .ok_or_else(|| Error::garbled("git log"))?;
+            commit.changes.push(change);
+        }
+    }
+
+    // The tips are read too, because `git log` would let a tag or a blob pass for a commit.
+    let oids: Vec<Oid> =
+        commits.iter().map(|c| &c.oid).chain(tips.iter().copied()).cloned().collect();
+    let (mut room, mut unread) = (MAX_COMMIT_BYTES, commits.iter_mut());
+    let mut acceptable = true;
+    read_objects(repo, &oids, |object| {
+        acceptable &= object.kind == "commit" && object.size <= room;
+        if let Some(commit) = unread.next().filter(|_| acceptable) {
+            room -= object.size;
+            object.content.read_to_end(&mut commit.raw)?;
+            commit.parents = commit.headers("parent ").filter_map(Oid::parse).collect();
+        }
+        Ok(())
+    })?;
+    if !acceptable {
+        let detail = "a branch must point to a commit, and new commits may have 64 MiB of messages";
+        return Err(Error::Failed { step: "checking the commits".into(), detail: detail.into() });
+    }
+    Ok(commits)
+}
+
+/// Reads `:OLD_MODE NEW_MODE OLD_OID NEW_OID STATUS`.
+fn change(record: &[u8], path: Option<&[u8]>) -> Option<Change> {
+    let fields = str::from_utf8(record).ok()?.trim_start().strip_prefix(':')?;
+    let [old_mode, new_mode, old, new, _] = fields.split(' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let entry = |mode: &str, oid| Some(Entry { mode: mode.to_owned(), oid: Oid::parse(oid)? });
+    Some(Change { path: path?.to_vec(), old: entry(old_mode, old), new: entry(new_mode, new) })
+}
+
+pub(super) fn diff(repo: &RunRepo, from: &Oid, to: &Oid) -> Result<Vec<Change>> {
+    let output =
+        repo.git(&["diff-tree"]).args(RAW_DIFF).args([from.as_str(), to.as_str()]).run()?;
+    let mut records = records(&output);
+    std::iter::from_fn(|| Some(change(records.next()?, records.next())))
+        .collect::<Option<_>>()
+        .ok_or_else(|| Error::garbled("git diff-tree"))
+}
+
+/// The paths that `side` changed since it forked from `main`.
+pub(super) fn paths_since_fork(
+    repo: &RunRepo,
+    main: &Oid,
+    side: &Oid,
+) -> Result<BTreeSet<Vec<u8>>> {
+    let fork = repo.git(&["merge-base", main.as_str(), side.as_str()]).attempt(io::empty())?.stdout;
+    let fork = Oid::parse(fork).unwrap_or_else(|| repo.setup.format.empty_tree());
+    Ok(diff(repo, &fork, side)?.into_iter().map(|change| change.path).collect())
+}
+
+pub(super) struct Object<'a> {
+    pub(super) oid: &'a Oid,
+    pub(super) kind: &'a str,
+    pub(super) size: u64,
+    pub(super) content: &'a mut dyn Read,
+}
+
+/// Streams each object to `visit`, in order, from one process.
+pub(super) fn read_objects(
+    repo: &RunRepo,
+    oids: &[Oid],
+    mut visit: impl FnMut(Object<'_>) -> io::Result<()>,
+) -> Result<()> {
+    if oids.is_empty() {
+        return Ok(());
+    }
+    let mut batch = repo.git(&["cat-file", "--batch", "--buffer"]).start(revisions(oids, []))?;
+    let mut output = BufReader::with_capacity(64 << 10, &mut batch);
+    let mut read_one = |oid| {
+        let mut header = String::new();
+        output.read_line(&mut header)?;
+        let mut fields = header.split_whitespace().skip(1);
+        let (Some(kind), Some(Ok(size))) = (fields.next(), fields.next().map(str::parse::<u64>))
+        else {
+            return Err(io::Error::other(format!("object {oid} is unreadable")));
+        };
+        let mut content = output.by_ref().take(size);
+        visit(Object { oid, kind, size, content: &mut content })?;
+        io::copy(&mut content, &mut io::sink())?;
+        output.read_exact(&mut [0])
+    };
+    oids.iter().try_for_each(&mut read_one).map_err(|source| batch.interrupted(source))?;
+    batch.finish()?.success().map(drop)
+}

@@ -1,0 +1,171 @@
+//! Judges the commits that the remote lacks against a [`Policy`].
+//!
+//! Every commit counts, not only the last: a secret that was added and then removed is still in
+//! the history. One verdict serves both the gateway, which refuses, and the rescue, which rebuilds.
+
+mod content;
+mod history;
+mod rebuild;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::content::Contents;
+use self::history::{Change, Commit, Entry};
+pub(crate) use self::rebuild::Cleaned;
+use crate::gitdir::Refs;
+use crate::{Oid, Policy, Reason, Result, RunRepo, Withheld};
+
+/// For each path, what must stand there in place of what the agent committed.
+type Fixes = BTreeMap<Vec<u8>, Option<Entry>>;
+
+/// The new commits, parents first, and what is wrong with them.
+#[derive(Default)]
+pub(crate) struct Verdict {
+    commits: Vec<Judged>,
+    positions: BTreeMap<Oid, usize>,
+}
+
+struct Judged {
+    commit: Commit,
+    fixes: Fixes,
+    offences: Vec<Withheld>,
+    /// Nothing is left of the commit's changes once they are fixed.
+    hollow: bool,
+}
+
+impl Verdict {
+    /// Each offence, with the commit that made it.
+    pub(crate) fn offences(&self) -> impl Iterator<Item = (&Oid, &Withheld)> {
+        self.commits.iter().flat_map(|j| j.offences.iter().map(|offence| (&j.commit.oid, offence)))
+    }
+
+    fn fixes(&self, commit: &Oid) -> Option<&Fixes> {
+        Some(&self.commits[*self.positions.get(commit)?].fixes)
+    }
+}
+
+/// How a merge's tree relates to one of its other parents.
+struct MergedSide<'v> {
+    /// The paths at which the merge differs from this parent.
+    differences: BTreeMap<Vec<u8>, Change>,
+    /// Under `--only`, the paths that this parent changed since it forked from the first.
+    own_paths: Option<BTreeSet<Vec<u8>>>,
+    fixes: Option<&'v Fixes>,
+}
+
+impl RunRepo {
+    /// Judges what `tips` reach and the remote, whose refs are `refs`, does not.
+    pub(crate) fn vet(&self, tips: &[&Oid], refs: &Refs, policy: &Policy) -> Result<Verdict> {
+        let commits = history::new_commits(self, tips, &self.exempt(refs, policy))?;
+        let contents = Contents::read(self, &commits, policy)?;
+        let mut verdict = Verdict::default();
+        for commit in commits {
+            let judged = self.judge(commit, &verdict, &contents, policy)?;
+            verdict.positions.insert(judged.commit.oid.clone(), verdict.commits.len());
+            verdict.commits.push(judged);
+        }
+        Ok(verdict)
+    }
+
+    /// Under `--only`, other people's branches are no way to bring in other paths.
+    fn exempt(&self, refs: &Refs, policy: &Policy) -> BTreeSet<Oid> {
+        if policy.only.is_empty() {
+            return self.published(refs);
+        }
+        let branch = &self.source().branch;
+        let own = refs
+            .under("refs/heads/")
+            .filter(|(name, _)| name.parse().is_ok_and(|n| branch.covers(&n)));
+        let mut exempt = self.published(&Refs::default());
+        exempt.extend(own.map(|(_, tip)| tip).chain(self.base_tip(refs)).cloned());
+        exempt
+    }
+
+    fn judge(
+        &self,
+        commit: Commit,
+        earlier: &Verdict,
+        contents: &Contents,
+        policy: &Policy,
+    ) -> Result<Judged> {
+        let sides = self.merged_sides(&commit, earlier, policy)?;
+        let first_parent = commit.parents.first().and_then(|parent| earlier.fixes(parent));
+        let mut fixes = first_parent.cloned().unwrap_or_default();
+        let mut offences = Vec::new();
+        let mut offend =
+            |path: &[u8], reason| offences.push(Withheld { path: policy.show(path), reason });
+        let mut hollow = sides.is_empty() && !commit.changes.is_empty();
+
+        for change in &commit.changes {
+            let before = fixes.remove(&change.path).unwrap_or_else(|| change.old.clone());
+            let source = sides.iter().find(|side| side.supplies(&change.path, policy));
+            let after = if let Some(side) = source {
+                side.fixes.and_then(|fixes| fixes.get(&change.path)).unwrap_or(&change.new)
+            } else if let Some(reason) =
+                contents.offence(change, policy).filter(|_| change.new != before)
+            {
+                offend(&change.path, reason);
+                &before
+            } else {
+                &change.new
+            };
+            hollow &= *after == before;
+            if *after != change.new {
+                fixes.insert(change.path.clone(), after.clone());
+            }
+        }
+        for undone in sides.iter().flat_map(|side| side.undone(&commit, policy)) {
+            offend(&undone.path, Reason::OutsideOnly);
+            fixes.insert(undone.path.clone(), undone.old.clone());
+        }
+        if policy.reveals_secret(&commit.raw) {
+            offend(
+                format!("the message of commit {}", commit.oid.short()).as_bytes(),
+                Reason::Secret,
+            );
+        }
+        Ok(Judged { commit, fixes, offences, hollow })
+    }
+
+    fn merged_sides<'v>(
+        &self,
+        commit: &Commit,
+        earlier: &'v Verdict,
+        policy: &Policy,
+    ) -> Result<Vec<MergedSide<'v>>> {
+        let Some((first, others)) = commit.parents.split_first() else { return Ok(Vec::new()) };
+        let side = |parent| {
+            let differences = history::diff(self, parent, &commit.oid)?;
+            let own_paths =
+                (!policy.only.is_empty()).then(|| history::paths_since_fork(self, first, parent));
+            Ok(MergedSide {
+                differences: differences.into_iter().map(|c| (c.path.clone(), c)).collect(),
+                own_paths: own_paths.transpose()?,
+                fixes: earlier.fixes(parent),
+            })
+        };
+        others.iter().map(side).collect()
+    }
+}
+
+impl MergedSide<'_> {
+    /// Tells whether the merge simply took `path` from this parent, which is judged by itself.
+    fn supplies(&self, path: &[u8], policy: &Policy) -> bool {
+        !self.differences.contains_key(path)
+            && (policy.allows_path(path)
+                || self.own_paths.as_ref().is_some_and(|own| own.contains(path)))
+    }
+
+    /// This parent's changes outside `--only` that the merge threw away, and so would revert.
+    fn undone<'a>(
+        &'a self,
+        merge: &'a Commit,
+        policy: &'a Policy,
+    ) -> impl Iterator<Item = &'a Change> {
+        (self.own_paths.iter().flatten())
+            .filter(|path| !policy.allows_path(path))
+            .filter(|path| self.fixes.is_none_or(|fixes| !fixes.contains_key(*path)))
+            .filter_map(|path| self.differences.get(path))
+            .filter(|undone| merge.changes.iter().all(|change| change.path != undone.path))
+    }
+}

@@ -1,0 +1,126 @@
+//! Rebuilds commits without their offences.
+//!
+//! Messages, authors and dates are kept and nothing is added, so the result is the same each time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Judged, Verdict};
+use crate::process::Job;
+use crate::{Error, Oid, Policy, Result, RunRepo};
+
+const SCRATCH_BRANCH: &str = "refs/stowbox/rebuild";
+
+/// The acceptable counterpart of each judged commit.
+#[derive(Default)]
+pub(crate) struct Cleaned {
+    replacements: BTreeMap<Oid, Oid>,
+    new: BTreeSet<Oid>,
+}
+
+impl Cleaned {
+    pub(crate) fn counterpart<'a>(&'a self, commit: &'a Oid) -> &'a Oid {
+        self.replacements.get(commit).unwrap_or(commit)
+    }
+
+    /// Tells whether `commit` is the counterpart of one that the remote lacks.
+    pub(crate) fn is_new(&self, commit: &Oid) -> bool {
+        self.new.contains(commit)
+    }
+}
+
+/// A commit's counterpart while the import is still a script.
+#[derive(Clone, Copy, PartialEq)]
+enum Target<'a> {
+    Existing(&'a Oid),
+    /// The position among the rebuilt commits.
+    Mark(usize),
+}
+
+impl Verdict {
+    pub(crate) fn rebuild(&self, repo: &RunRepo, policy: &Policy) -> Result<Cleaned> {
+        let mut cleaned = Cleaned::default();
+        let mut targets: BTreeMap<&Oid, Target<'_>> = BTreeMap::new();
+        let (mut script, mut marks) = (Vec::new(), 0);
+        for judged in &self.commits {
+            let commit = &judged.commit;
+            let target_of =
+                |parent| targets.get(parent).copied().unwrap_or(Target::Existing(parent));
+            let mut parents: Vec<_> = commit.parents.iter().map(target_of).collect();
+            parents.dedup();
+            if judged.offences.is_empty() && commit.parents.iter().all(|p| !targets.contains_key(p))
+            {
+                cleaned.new.insert(commit.oid.clone());
+            } else if let (true, [parent]) = (judged.hollow, &parents[..]) {
+                targets.insert(&commit.oid, *parent);
+            } else {
+                write_commit(&mut script, judged, marks, &parents, policy);
+                targets.insert(&commit.oid, Target::Mark(marks));
+                marks += 1;
+            }
+        }
+
+        let rebuilt = if marks == 0 { Vec::new() } else { import(repo, script)? };
+        for (commit, target) in targets {
+            let counterpart = match target {
+                Target::Existing(oid) => oid,
+                Target::Mark(mark) => {
+                    rebuilt.get(mark).ok_or_else(|| Error::garbled("git fast-import"))?
+                }
+            };
+            cleaned.replacements.insert(commit.clone(), counterpart.clone());
+        }
+        cleaned.new.extend(rebuilt);
+        Ok(cleaned)
+    }
+}
+
+fn import(repo: &RunRepo, mut script: Vec<u8>) -> Result<Vec<Oid>> {
+    // An unborn branch is not written, so the import leaves objects and nothing else.
+    script.extend(format!("reset {SCRATCH_BRANCH}\ndone\n").bytes());
+    let import = repo.git(&["fast-import", "--quiet", "--done", "--date-format=raw-permissive"]);
+    Ok(import.feed(&script[..])?.split(|byte| *byte == b'\n').filter_map(Oid::parse).collect())
+}
+
+fn write_commit(
+    script: &mut Vec<u8>,
+    judged: &Judged,
+    mark: usize,
+    parents: &[Target<'_>],
+    policy: &Policy,
+) {
+    let commit = &judged.commit;
+    script.extend(
+        format!("reset {SCRATCH_BRANCH}\ncommit {SCRATCH_BRANCH}\nmark :{}\n", mark + 1).bytes(),
+    );
+    for name in ["author ", "committer ", "encoding "] {
+        if let Some(value) = commit.headers(name).next() {
+            script.extend([name.as_bytes(), &policy.mask(value), b"\n"].concat());
+        }
+    }
+    let message = policy.mask(commit.message());
+    script.extend([format!("data {}\n", message.len()).as_bytes(), &message, b"\n"].concat());
+
+    let mut line = |text: String| script.extend(text.bytes().chain([b'\n']));
+    for (position, parent) in parents.iter().enumerate() {
+        let verb = if position == 0 { "from" } else { "merge" };
+        line(match parent {
+            Target::Existing(oid) => format!("{verb} {oid}"),
+            Target::Mark(mark) => format!("{verb} :{}", mark + 1),
+        });
+    }
+    for tree in commit.headers("tree ").filter_map(Oid::parse) {
+        line(format!("M 040000 {tree} \"\""));
+    }
+    // Removals go first, since a restored file may take the place of a removed folder.
+    for (path, _) in judged.fixes.iter().filter(|(_, entry)| entry.is_none()) {
+        line(format!("D {}", escaped(path)));
+    }
+    for (path, entry) in judged.fixes.iter().filter_map(|(path, e)| Some((path, e.as_ref()?))) {
+        line(format!("M {} {} {}", entry.mode, entry.oid, escaped(path)));
+    }
+    line(format!("\nget-mark :{}", mark + 1));
+}
+
+fn escaped(path: &[u8]) -> String {
+    format!("\"{}\"", path.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>())
+}
