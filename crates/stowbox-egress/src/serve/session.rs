@@ -136,8 +136,9 @@ impl Session {
             }
             _ => return splice(Box::new(client), Box::new(server)).await,
         };
-        self.upstream.keep_for_first_request(Box::new(server));
-        self.serve_http(client, Some(Origin { destination, tls })).await;
+        let origin = Origin { destination, tls };
+        self.upstream.adopt(&origin, Box::new(server)).await;
+        self.serve_http(client, Some(origin)).await;
     }
 }
 

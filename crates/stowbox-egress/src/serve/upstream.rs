@@ -22,8 +22,6 @@ use crate::{Destination, lock};
 pub(super) struct Upstream {
     shared: Arc<Shared>,
     hang_up: Arc<Notify>,
-    /// The tunnel that was opened before the client turned out to speak HTTP.
-    unused: Mutex<Option<Stream>>,
     idle: Mutex<Option<Link>>,
 }
 
@@ -38,7 +36,7 @@ pub(super) struct Link {
 
 impl Upstream {
     pub(super) fn new(shared: Arc<Shared>, hang_up: Arc<Notify>) -> Self {
-        Self { shared, hang_up, unused: Mutex::default(), idle: Mutex::default() }
+        Self { shared, hang_up, idle: Mutex::default() }
     }
 
     pub(super) async fn open_tunnel(&self, destination: &Destination) -> Result<Stream, Failure> {
@@ -47,8 +45,13 @@ impl Upstream {
         Ok(self.dial(destination, reach, Purpose::Tunnel).await?.0)
     }
 
-    pub(super) fn keep_for_first_request(&self, tunnel: Stream) {
-        *lock(&self.unused) = Some(tunnel);
+    /// Keeps the tunnel of a client that turned out to speak HTTP, for its first request.
+    ///
+    /// TLS starts at once, since a simple server accepts nobody else until it has. A failure is
+    /// left for that request to meet again and report.
+    pub(super) async fn adopt(&self, origin: &Origin, tunnel: Stream) {
+        let link = self.start_http(origin, tunnel, None).await;
+        *lock(&self.idle) = link.ok();
     }
 
     pub(super) async fn link(&self, origin: &Origin) -> Result<Link, Failure> {
@@ -56,13 +59,6 @@ impl Upstream {
         let idle = lock(&self.idle).take().filter(|link| link.origin == *origin);
         if let Some(mut link) = idle
             && link.sender.ready().await.is_ok()
-        {
-            return Ok(Link { is_reused: true, ..link });
-        }
-        // The server may have tired of waiting on it, so a failure here is not yet final.
-        let unused = lock(&self.unused).take();
-        if let Some(tunnel) = unused
-            && let Ok(link) = self.start_http(origin, tunnel, None).await
         {
             return Ok(link);
         }
@@ -82,7 +78,7 @@ impl Upstream {
         }
         match link.sender.send_request(request).await {
             Ok(response) => {
-                *lock(&self.idle) = Some(link);
+                *lock(&self.idle) = Some(Link { is_reused: true, ..link });
                 Ok(response)
             }
             Err(error) if link.is_reused && !error.is_parse() => Err(Failure::Stale),

@@ -40,3 +40,20 @@ fn nodes_fetch_uses_the_proxy_and_prints_no_warning() {
     assert_eq!(output(sandbox.command(&node).args(arguments)), format!("<{PLACEHOLDER}>\n"));
     assert_eq!(origin.saw("authorization"), [VALUE]);
 }
+
+#[test]
+fn a_connection_opened_ahead_of_need_holds_up_no_other() {
+    let (origin, sandbox) = start();
+    let program = "import http.client, sys
+def connect():
+    connection = http.client.HTTPSConnection('127.0.0.1', int(sys.argv[1]), timeout=20)
+    connection.set_tunnel(sys.argv[2])
+    connection.connect()
+    return connection
+early, late = connect(), connect()
+for connection in late, early:
+    connection.request('GET', '/')
+    print(connection.getresponse().read().decode())";
+    let arguments = ["-c", program, &sandbox.port.to_string(), &origin.host()];
+    assert_eq!(output(sandbox.command("python3").args(arguments)), "hello\nhello\n");
+}

@@ -114,7 +114,9 @@ class Handler(BaseHTTPRequestHandler):
         else:
             whole = b"".join(pieces)
             if coding:
-                whole = zlib.compress(whole) if coding == "deflate" else gzip.compress(whole, mtime=7)
+                whole = (
+                    zlib.compress(whole) if coding == "deflate" else gzip.compress(whole, mtime=7)
+                )
             headers["Content-Length"] = str(len(whole))
             pieces = [] if self.command == "HEAD" else [whole]
         for name, value in headers.items():
@@ -153,6 +155,7 @@ server = Server((ADDRESS, 0), Handler)
 if IDENTITY:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(IDENTITY[0])
-    server.socket = context.wrap_socket(server.socket, True, do_handshake_on_connect=False)
+    # Like many small servers, this one accepts nobody while it waits for a handshake.
+    server.socket = context.wrap_socket(server.socket, server_side=True)
 print(server.socket.getsockname()[1], flush=True)
 server.serve_forever()
