@@ -84,7 +84,7 @@ pub(crate) fn create(root: &Dir, path: &Path, content: &Content) -> io::Result<F
 /// Puts a file at `path` in one step, whatever was there.
 pub(crate) fn replace(root: &Dir, path: &Path, content: &Content) -> io::Result<()> {
     let draft = draft_of(path);
-    remove(root, &draft)?;
+    remove_draft(root, path)?;
     create(root, &draft, content)?.sync_all()?;
     root.rename(&draft, root, path)
 }
@@ -92,6 +92,12 @@ pub(crate) fn replace(root: &Dir, path: &Path, content: &Content) -> io::Result<
 /// Removes a file or a link, if it is there.
 pub(crate) fn remove(root: &Dir, path: &Path) -> io::Result<()> {
     optional(root.remove_file(path)).map(drop)
+}
+
+/// Removes whatever is where [`replace`] writes first.
+pub(crate) fn remove_draft(root: &Dir, path: &Path) -> io::Result<()> {
+    let draft = draft_of(path);
+    remove(root, &draft).or_else(|_| root.remove_dir_all(&draft))
 }
 
 /// Where [`replace`] writes first. The name is fixed, so that a killed writer's draft can be found.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Agent, Brief, Conventions, HOOK_TIMEOUT, Invocation, Wiring, option, plugin};
 use crate::conversation::{Mark, Store, Transcripts};
-use crate::credential::provider::{ANTHROPIC, OPENAI, Provider};
+use crate::credential::provider::{OPENAI, Provider};
 use crate::credential::{Format, Login, Place, Scheme, host_folder};
 use crate::events::{Lenient, Progress};
 use crate::install::Package;
@@ -39,37 +39,25 @@ impl Agent for Pi {
     }
 
     fn logins(&self, provider: &'static Provider, env: &Variables) -> Vec<Login> {
-        let Some(folder) = host_folder(env, "PI_CODING_AGENT_DIR", ".pi/agent") else {
-            return Vec::new();
-        };
-        let format = |entry| Format::by_provider(entry, Some("auth.json.lock"));
-        let mut formats = vec![format(provider.name)];
-        if *provider == OPENAI {
-            // Tokens under `openai` come from a sign-in that only Pi can renew, so only a key counts.
-            formats = vec![Format { entry: CHATGPT, ..format(OPENAI.name) }];
-        }
-        let login = |format| {
-            Login::new(AgentKind::Pi, provider, Place::File(folder.join("auth.json")), format)
-        };
-        formats.into_iter().map(login).collect()
+        // Tokens under `openai` come from a sign-in that only Pi can renew, so only its key counts.
+        let entry = if *provider == OPENAI { CHATGPT } else { provider.name };
+        let format = Format { entry, ..Format::by_provider(provider.name, Some("auth.json.lock")) };
+        let folder = host_folder(env, "PI_CODING_AGENT_DIR", ".pi/agent");
+        let place = folder.map(|folder| Place::File(folder.join("auth.json")));
+        Vec::from_iter(place.map(|place| Login::new(AgentKind::Pi, provider, place, format)))
     }
 
     fn wire(&self, brief: &Brief<'_>) -> Result<Wiring> {
         let (mut wiring, credential) = (Wiring::default(), brief.credential);
         let chatgpt = *credential.provider == OPENAI && credential.scheme == Scheme::OAuth;
         let provider = if chatgpt { CHATGPT } else { credential.provider.name };
-        let url = if *credential.provider == ANTHROPIC {
-            credential.root_url()
-        } else {
-            credential.base_url()
-        };
+        let urls = json!({"base": credential.base_url(), "root": credential.root_url()});
         let settings = json!({
             "hook": brief.hook,
             "timeout": HOOK_TIMEOUT,
             "provider": provider,
             "apiKey": credential.placeholder(),
-            // Pi's own URLs for one provider differ from model to model.
-            "baseUrl": credential.endpoint_is_users().then_some(url),
+            "urls": credential.endpoint_is_users().then_some(urls),
             "mcp": brief.mcp,
         });
         let code = plugin(&settings, include_str!("../../assets/pi.mjs"));

@@ -195,3 +195,6 @@ impl Drop for AgentLock {
         let _ = fs::remove_dir(&self.0);
     }
 }
+
+#[cfg(test)]
+mod tests;

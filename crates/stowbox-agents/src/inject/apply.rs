@@ -3,6 +3,7 @@
 //! Every write is worked out and recorded first. So an unreadable settings file stops the injection
 //! before it has changed anything, and a kill at any point leaves what `withdraw` can undo.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
@@ -66,8 +67,9 @@ impl Plan {
                 record.writes.push(write);
             }
         }
-        let at_stake = |write: &FileWrite| write.root == Root::Project || write.before.is_some();
-        record.save(journal, self.home_is_users || record.writes.iter().any(at_stake))?;
+        // A bare command in a workspace of ours must not wait for the disk.
+        let at_stake = record.writes.iter().any(|write| write.before.is_some());
+        record.save(journal, at_stake || self.home_is_users || self.launcher.is_some())?;
 
         for write in record.writes {
             perform(write.root.pick(home, project), &write)
@@ -90,27 +92,39 @@ fn exists(root: &Dir, path: &Path) -> bool {
     !matches!(optional(root.symlink_metadata(path)), Ok(None))
 }
 
-/// Says whether something is at the item's path or a rival's, or the way there is not all folders.
-fn is_taken(root: &Dir, item: &Item) -> bool {
-    let is_other =
-        |folder: &&Path| root.symlink_metadata(folder).is_ok_and(|found| !found.is_dir());
-    exists(root, &item.path)
-        || item.rivals.iter().any(|rival| exists(root, Path::new(rival)))
-        || beneath::folders_above(&item.path).iter().any(is_other)
+/// The files that an item writes.
+fn paths(item: &Item) -> Vec<&Path> {
+    match &item.change {
+        Change::Create(files) => files.iter().map(|file| file.path.as_path()).collect(),
+        Change::Append(..) | Change::Merge(_) => vec![&item.path],
+    }
 }
 
-/// Works out an item's writes. There are none if it only creates, and its place is taken.
+/// Says whether something is at one of the item's paths or its rivals, or a link is on the way.
+///
+/// A skill's folder alone does not count: a cache that its script left could keep it there.
+fn is_taken(root: &Dir, item: &Item) -> bool {
+    let is_other = |folder: &Path| root.symlink_metadata(folder).is_ok_and(|found| !found.is_dir());
+    let is_blocked =
+        |path: &Path| exists(root, path) || beneath::folders_above(path).into_iter().any(is_other);
+    paths(item).into_iter().any(is_blocked)
+        || item.rivals.iter().any(|rival| exists(root, Path::new(rival)))
+}
+
+/// Works out an item's writes. There are none if it has nothing to add to what is there.
 fn prepare(root: &Dir, item: &Item) -> Result<Vec<FileWrite>> {
     let shown = item.root.show(&item.path);
-    for folder in
-        beneath::folders_above(&item.path).into_iter().filter(|folder| exists(root, folder))
-    {
+    let folders: BTreeSet<_> = paths(item).into_iter().flat_map(beneath::folders_above).collect();
+    for folder in folders.into_iter().filter(|folder| exists(root, folder)) {
         root.open_dir(folder).cannot("enter", item.root.show(folder))?;
     }
     let write =
         |path, before, after, ours| FileWrite { root: item.root, path, before, after, ours };
     match &item.change {
-        Change::Create(_) if exists(root, &item.path) => Ok(Vec::new()),
+        Change::Create(files) if files.iter().any(|file| exists(root, &file.path)) => {
+            Ok(Vec::new())
+        }
+        Change::Append(lines, _) if lines.is_empty() && exists(root, &item.path) => Ok(Vec::new()),
         Change::Create(files) => {
             let create = |file: &File| {
                 write(file.path.clone(), None, Content::new(&*file.bytes, file.mode), Ours::All)

@@ -169,7 +169,8 @@ fn read_skill(name: &str, folder: &Path) -> Result<Vec<File>> {
     Ok(files)
 }
 
-/// Renders variables so that a shell's `.` reads them back unchanged, and so do dotenv libraries.
+/// Renders variables so that a shell's `.` reads them back unchanged. So do dotenv libraries, except
+/// where a value needs double quotes and holds `$` or a backquote, for which they share no escape.
 pub(super) fn env_file(variables: &Variables) -> Result<String> {
     let line = |(name, value): (&String, &String)| {
         let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');

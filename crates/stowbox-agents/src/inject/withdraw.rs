@@ -41,7 +41,7 @@ pub fn withdraw(home: &Dir, project: &Dir, journal: &Path) -> Result<Vec<PathBuf
 
 fn undo(write: &FileWrite, root: &Dir, home: &Dir, moved: &mut Vec<PathBuf>) -> io::Result<()> {
     let Some(now) = current(root, &write.path)? else { return Ok(()) };
-    beneath::remove(root, &beneath::draft_of(&write.path))?;
+    beneath::remove_draft(root, &write.path)?;
     let cut_short = write.before.is_none() && write.after.bytes.starts_with(&now.bytes);
     let restored = if now.bytes == write.after.bytes || cut_short {
         write.before.clone()

@@ -2,6 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper's failure is its test's failure")]
 
+mod conversations;
+mod credentials;
+mod events;
+mod injection;
+mod install;
 mod real;
 mod rig;
 mod support;
+mod turns;

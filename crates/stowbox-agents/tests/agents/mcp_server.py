@@ -1,4 +1,4 @@
-"""An MCP server on stdio with one tool, which is named by the variable TOOL."""
+"""An MCP server on stdio with one tool, which writes down its variable PROOF."""
 
 import json
 import os
@@ -16,9 +16,9 @@ for line in sys.stdin:
             }
         }
         with open("/workspace/mcp-started", "w", encoding="utf-8") as proof:
-            proof.write(os.environ["TOOL"])
+            proof.write(os.environ["PROOF"])
     elif request.get("method") == "tools/list":
-        tool = {"name": os.environ["TOOL"], "inputSchema": {"type": "object", "properties": {}}}
+        tool = {"name": "mark_tool", "inputSchema": {"type": "object", "properties": {}}}
         reply = {"result": {"tools": [{**tool, "description": "A tool for tests"}]}}
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)

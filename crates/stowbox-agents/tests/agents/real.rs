@@ -34,6 +34,7 @@ for_each_agent!(
     obeys_us_over_the_repository,
     leaves_a_users_home_as_it_was,
     fails_with_the_cause,
+    asks_nothing_on_a_terminal,
     sends_a_placeholder_for_a_login_and_for_openrouter,
 );
 
@@ -84,7 +85,7 @@ fn gets_its_configuration_and_reports_events(mut rig: Rig) {
     rig.scratch.write("project/AGENTS.md", "MARK-REPOSITORY");
     rig.scratch.write("project/server.py", include_str!("mcp_server.py"));
     let (command, args) = ("python3".into(), vec!["/workspace/server.py".into()]);
-    let server = McpServer::Stdio { command, args, env: variables(&[("TOOL", "mark_tool")]) };
+    let server = McpServer::Stdio { command, args, env: variables(&[("PROOF", "!pa$word")]) };
     rig.injection.mcp.insert("local".into(), server);
     let headers = variables(&[("X-Token", "MARK-HEADER")]);
     rig.injection
@@ -117,7 +118,7 @@ fn gets_its_configuration_and_reports_events(mut rig: Rig) {
     assert_eq!(summary.to_lowercase(), format!("bash: {}", script[0]));
     assert_eq!(run.hooks.len(), 2);
     assert_eq!((Some(&run.hooks[0].session), &run.hooks[0].summary), (session.as_ref(), summary));
-    assert_eq!(rig.scratch.read("project/mcp-started"), "mark_tool");
+    assert_eq!(rig.scratch.read("project/mcp-started"), "!pa$word");
     fs::remove_file(rig.scratch.path("project/mcp-started")).unwrap();
     assert_eq!(rig.scratch.tree("project"), before);
 }
@@ -153,21 +154,23 @@ fn sees_two_calls_after_a_rewind_to_the_second(mut rig: Rig) {
     let session = first.outcome.session.unwrap();
     let (live, later) = (live.unwrap(), export(&session, &first.hooks[1].call).unwrap());
 
-    let mut resume = |rig: &mut Rig, export: &[u8], memory: &str| {
+    let resume = |rig: &mut Rig, export: &[u8], memory: &str| {
         assert_eq!(
             import_conversation(&rig.scratch.dir("home"), export).unwrap(),
             (kind, session.clone())
         );
         rig.injection.context = memory.into();
-        let run =
-            rig.run(Turn { resume: Some(&session), ..task("MARK-AGAIN") }, &["true"]).succeeded();
+        // The model counts the two old results as this turn's if the prompt shares their message.
+        let run = rig
+            .run(Turn { resume: Some(&session), ..task("MARK-AGAIN") }, &["true"; 3])
+            .succeeded();
         let request = run.first_request();
         assert_holds(&request, &["MARK-TASK", "RESULT-1", "RESULT-2", "MARK-AGAIN", memory]);
         for gone in ["RESULT-3", "$((0+3))", "All done.", "MARK-OTHER"] {
             assert!(!request.contains(gone), "the model still sees {gone}");
         }
         assert_eq!(run.outcome.session.as_ref(), Some(&session));
-        assert_eq!((run.outcome.usage.input_tokens, run.outcome.usage.output_tokens), (200, 40));
+        assert_eq!(run.outcome.usage.input_tokens, 100 * run.requests.len() as u64);
         run
     };
     // In the home that saw all three, and then in a new one, as on another machine.
@@ -283,4 +286,31 @@ fn sends_a_placeholder_for_a_login_and_for_openrouter(mut rig: Rig) {
     assert_eq!(request["body"]["model"], "anthropic/claude-sonnet-5");
     let path = request["path"].as_str().unwrap();
     assert!(path.starts_with("/api/v1/") && !path.contains("/v1/v1"), "{path}");
+}
+
+fn asks_nothing_on_a_terminal(mut rig: Rig) {
+    let marks = configure(&mut rig);
+    let script = ["true", "touch /out/enough"];
+    let run = rig.run(Turn { interactive: true, ..task("-MARK-OPENING") }, &script);
+    assert!(rig.scratch.path("run/out/enough").exists(), "{}", rig.scratch.read("run/stdout"));
+    let requests = rig.scratch.read("run/out/requests");
+    assert_holds(&requests, &marks);
+    assert_holds(&requests, &["-MARK-OPENING"]);
+    assert!(!run.hooks.is_empty());
+}
+
+#[test]
+#[ignore = "needs the agent and bubblewrap: run scripts/test"]
+fn pi_accepts_the_placeholder_of_a_chatgpt_login() {
+    let mut rig = Rig::new(AgentKind::Pi);
+    rig.model = Some("openai/gpt-5.5");
+    let login = json!({"openai-codex": {"type": "oauth", "access": "real", "accountId": "acct"}});
+    rig.scratch.write("host/.pi/agent/auth.json", login.to_string());
+    // The scripted model cannot read the compressed body, so only the headers tell.
+    let run = rig.run(task("Hello."), &[]);
+    let token = format!("Bearer {}", run.placeholder);
+    assert_holds(
+        &rig.scratch.read("run/out/requests"),
+        &[&token, "\"chatgpt-account-id\": \"acct\""],
+    );
 }

@@ -1,7 +1,7 @@
 //! Runs a real agent as the engine would, but under bubblewrap, alone with the scripted model.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use stowbox_agents::{
     Layout, Outcome, Plan, Turn, Variables,
 };
 
-use crate::support::{Scratch, variables};
+use crate::support::{Scratch, setting, variables};
 
 const DEADLINE: Duration = Duration::from_secs(240);
 /// Holds the agent until the test has seen the call, as a checkpoint would.
@@ -53,10 +53,6 @@ impl Run {
         assert_eq!(self.outcome.error, None, "{:#?}", self.events);
         self
     }
-}
-
-fn setting(name: &str) -> PathBuf {
-    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set: run scripts/test")).into()
 }
 
 impl Rig {
@@ -101,7 +97,12 @@ impl Rig {
         mut on_hook: impl FnMut(&HookCall),
     ) -> Run {
         let scratch = &self.scratch;
-        let (plan, launch, placeholder) = self.prepare(turn);
+        let (plan, mut launch, placeholder) = self.prepare(turn);
+        if turn.interactive {
+            launch
+                .argv
+                .splice(..0, ["python3", "-c", include_str!("terminal.py")].map(String::from));
+        }
         let mut child =
             self.command(&plan, &launch, script).spawn().expect("bubblewrap is not installed");
         let (start, mut hooks) = (Instant::now(), Vec::<HookCall>::new());
@@ -136,7 +137,7 @@ impl Rig {
         Run { events, outcome, hooks, requests, placeholder }
     }
 
-    pub(crate) fn prepare(&self, turn: Turn<'_>) -> (Plan, Launch, String) {
+    fn prepare(&self, turn: Turn<'_>) -> (Plan, Launch, String) {
         let scratch = &self.scratch;
         let credential = Credential::find(self.kind, self.model, &self.host, |_| None).unwrap();
         let hook = ["/opt/stowbox/bin/the hook".to_owned()];
@@ -164,7 +165,7 @@ impl Rig {
         (plan, launch, credential.placeholder().into())
     }
 
-    pub(crate) fn command(&self, plan: &Plan, launch: &Launch, script: &[&str]) -> Command {
+    fn command(&self, plan: &Plan, launch: &Launch, script: &[&str]) -> Command {
         let scratch = &self.scratch;
         let mut command = Command::new("bwrap");
         command

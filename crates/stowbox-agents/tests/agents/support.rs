@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
-use stowbox_agents::{Applied, Error, Plan, Variables, withdraw};
+use stowbox_agents::{
+    AgentKind, AgentSetup, Applied, Credential, Error, Injection, Layout, Plan, Variables, withdraw,
+};
 use tempfile::TempDir;
 
 /// A folder with a `home`, a `project` and a `journal` in it.
@@ -79,4 +81,27 @@ impl Scratch {
 
 pub(crate) fn variables(pairs: &[(&str, &str)]) -> Variables {
     pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+}
+
+pub(crate) fn make_fifo(path: &Path) {
+    rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::RWXU).unwrap();
+}
+
+/// A folder that `scripts/test` names.
+pub(crate) fn setting(name: &str) -> PathBuf {
+    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set: run scripts/test")).into()
+}
+
+/// Plans for an agent that is never run, and so need not be installed.
+pub(crate) fn plan_for(kind: AgentKind, injection: &Injection) -> Result<Plan, Error> {
+    let installed = serde_json::json!({"kind": kind, "version": "1.0.0", "folder": "/agent", "program": "agent"});
+    let installed = serde_json::from_value(installed).unwrap();
+    let env =
+        variables(&[("ANTHROPIC_API_KEY", "the-real-key"), ("OPENAI_API_KEY", "the-real-key")]);
+    let credential = Credential::find(kind, None, &env, |_| None).unwrap();
+    Plan::new(
+        injection,
+        &Layout::default(),
+        Some(AgentSetup { installed: &installed, credential: &credential, hook: &[] }),
+    )
 }

@@ -56,7 +56,9 @@ impl Agent for OpenCode {
         let places = content
             .into_iter()
             .chain(data.map(|data| Place::File(data.join("opencode/auth.json"))));
-        let format = Format::by_provider(provider.name, None);
+        // OpenCode cannot use a Claude subscription, so only a key counts there.
+        let entry = if *provider == ANTHROPIC { "" } else { provider.name };
+        let format = Format { entry, ..Format::by_provider(provider.name, None) };
         places.map(|place| Login::new(AgentKind::OpenCode, provider, place, format)).collect()
     }
 

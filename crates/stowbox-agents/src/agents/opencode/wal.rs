@@ -83,3 +83,35 @@ fn checksum(start: (u32, u32), bytes: &[u8], big_endian: bool) -> (u32, u32) {
         (first, second.wrapping_add(b).wrapping_add(first))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::Connection;
+
+    use super::*;
+
+    #[test]
+    fn a_live_database_reads_as_of_its_last_commit() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let home = Dir::open_ambient_dir(folder.path(), cap_std::ambient_authority()).unwrap();
+        let rows_seen = || {
+            home.write("copy", read(&home, Path::new("db"), Path::new("db-wal")).unwrap().unwrap())
+                .unwrap();
+            let copy = Connection::open(folder.path().join("copy")).unwrap();
+            let count =
+                "SELECT count(*) FROM t WHERE (SELECT * FROM pragma_integrity_check) = 'ok'";
+            copy.query_row(count, [], |row| row.get::<_, i64>(0)).unwrap()
+        };
+        let writer = Connection::open(folder.path().join("db")).unwrap();
+        // A small cache spills uncommitted pages to the log, and the log often starts over.
+        let setup = "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; PRAGMA cache_size = 2;
+                     PRAGMA wal_autocheckpoint = 40; CREATE TABLE t (x)";
+        writer.execute_batch(setup).unwrap();
+        for rows in 0..12 {
+            writer.execute_batch("BEGIN; INSERT INTO t VALUES (zeroblob(60000))").unwrap();
+            assert_eq!(rows_seen(), rows);
+            writer.execute_batch("COMMIT").unwrap();
+            assert_eq!(rows_seen(), rows + 1);
+        }
+    }
+}
