@@ -31,6 +31,11 @@ impl ProcessId {
         Ok(Self { pid: pid.as_raw_pid(), start_ticks, boot_id: boot_id()? })
     }
 
+    /// Says whether it exists, even if only to be reaped.
+    pub fn exists(&self) -> bool {
+        self.stat().is_some()
+    }
+
     /// Says whether it exists and is not on its way out.
     pub fn is_alive(&self) -> bool {
         self.stat().is_some_and(|stat| !stat.is_dying)
@@ -39,7 +44,16 @@ impl ProcessId {
     /// Kills it if it still exists, and waits until it has ended. The guest of a sandbox ends last,
     /// so after this nothing inside can write.
     pub fn kill_and_wait(&self) -> io::Result<()> {
-        Pid::from_raw(self.pid).map_or(Ok(()), |pid| kill_if(pid, || self.stat().is_some()))
+        Pid::from_raw(self.pid).map_or(Ok(()), |pid| kill_if(pid, || self.exists()))
+    }
+
+    /// Waits until it has ended, for `limit` at most.
+    pub fn wait(&self, limit: Duration) {
+        let pidfd =
+            Pid::from_raw(self.pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        if let Some(pidfd) = pidfd.filter(|_| self.exists()) {
+            wait_for_exit(&pidfd, Some(limit));
+        }
     }
 
     fn stat(&self) -> Option<Stat> {

@@ -58,8 +58,13 @@ impl Spec {
     }
 }
 
+/// Returns the shell of the sandbox's user.
+pub fn login_shell() -> &'static str {
+    if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
+}
+
 fn generated_etc() -> Vec<File> {
-    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+    let shell = login_shell();
     let passwd = format!(
         "root:x:0:0::/root:/bin/sh\n{USER_NAME}:x:{USER_ID}:{USER_ID}::{USER_HOME}:{shell}\n\
          nobody:x:65534:65534::/nonexistent:/bin/false\n"

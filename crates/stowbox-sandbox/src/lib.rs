@@ -26,6 +26,7 @@ pub use channel::{Channel, Frame};
 pub use error::Error;
 pub use fence::{ProcessId, kill_marked};
 pub use guest::guest_main;
+pub use host_image::login_shell;
 pub use lock::SlotLock;
 pub use process::{Command, Exit, Process, Remote, Stdio, WindowSize};
 pub use restriction::Restriction;

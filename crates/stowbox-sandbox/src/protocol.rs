@@ -1,5 +1,6 @@
 //! The messages between a keeper and its guest.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,7 @@ pub(crate) enum Startup {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     Spawn(Command),
-    Listen { port: u16 },
+    Listen(SocketAddr),
     Place(Vec<File>),
     Terminate,
 }

@@ -1,7 +1,7 @@
 //! A sandbox from the outside: start it, ask things of it, end it.
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child};
@@ -122,9 +122,9 @@ impl Sandbox {
         }
     }
 
-    /// Listens on a port of the sandbox's loopback.
-    pub fn listen(&self, port: u16) -> Result<TcpListener, Error> {
-        let (_, _, mut descriptors) = self.ask(&Request::Listen { port })?;
+    /// Listens on the sandbox's loopback.
+    pub fn listen(&self, address: SocketAddr) -> Result<TcpListener, Error> {
+        let (_, _, mut descriptors) = self.ask(&Request::Listen(address))?;
         descriptors.pop().map(TcpListener::from).ok_or_else(unexpected)
     }
 

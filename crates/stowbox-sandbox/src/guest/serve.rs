@@ -1,6 +1,6 @@
 //! The guest at work: PID 1, which reaps orphans and answers its keeper.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
@@ -49,9 +49,9 @@ pub(super) fn run(
                 Ok(Some(_)) => Ok(()),
                 Err(failure) => asker.send(&Reply::Failed(failure)),
             },
-            (Request::Listen { port }, Some(asker)) => {
-                let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-                match bound.step(format_args!("listen on port {port} in the sandbox")) {
+            (Request::Listen(address), Some(asker)) => {
+                let bound = TcpListener::bind(address);
+                match bound.step(format_args!("listen on {address} in the sandbox")) {
                     Ok(listener) => asker.send_with(&Reply::Done, &[listener.as_fd()]),
                     Err(failure) => asker.send(&Reply::Failed(failure)),
                 }

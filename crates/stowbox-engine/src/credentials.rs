@@ -1,0 +1,157 @@
+//! What a run acts with outside its sandbox, and the clients that are made from it.
+
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use stowbox_git::forge::{Forge, ForgeKind, Repository};
+use stowbox_git::{Credential, HostGit, Remote};
+
+use crate::error::{Attempt, Error, Result};
+use crate::home::Home;
+use crate::http;
+use crate::names::RunId;
+use crate::seal::Seal;
+use crate::variables::Variables;
+
+/// Every program that a run starts on the host has its id in this variable, so that a finisher can
+/// find those that outlive their keeper.
+pub(crate) const RUN_MARK: &str = "STOWBOX_CHILD_OF";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Credentials {
+    pub(crate) variables: Variables,
+    /// The user name and password that stood in the repository's URL.
+    from_url: Option<(String, String)>,
+    #[serde(skip)]
+    prefers_token: bool,
+}
+
+impl Credentials {
+    pub(crate) fn new(variables: Variables, from_url: Option<Credential>) -> Self {
+        let expose = |text: SecretString| text.expose_secret().to_owned();
+        let from_url = from_url.map(|given| (expose(given.username), expose(given.password)));
+        Self { variables, from_url, prefers_token: false }
+    }
+
+    /// Seals what a sweeper, which has none of the caller's environment, needs to deliver the run.
+    pub(crate) fn seal(&self, home: &Home, id: &RunId) -> Result<Vec<u8>> {
+        let needed = Self { variables: self.variables.for_delivery(), ..self.clone() };
+        Seal::open(home)?
+            .close(&label(id), &serde_json::to_vec(&needed).cannot("seal credentials")?)
+    }
+
+    pub(crate) fn unseal(home: &Home, id: &RunId, sealed: &[u8]) -> Result<Self> {
+        serde_json::from_slice(&Seal::open(home)?.reveal(&label(id), sealed)?)
+            .cannot("read credentials")
+    }
+
+    /// Lets a later caller's variables win, and its token win over one that stood in the URL.
+    pub(crate) fn prefer(&mut self, variables: &Variables) {
+        let kinds = [ForgeKind::GitHub, ForgeKind::GitLab, ForgeKind::Gitea];
+        for names in kinds.map(ForgeKind::token_variables) {
+            if names.iter().any(|name| variables.get(name).is_some()) {
+                self.variables.0.retain(|name, _| !names.contains(&name.as_str()));
+                self.prefers_token = true;
+            }
+        }
+        self.variables.0.extend(variables.0.clone());
+    }
+
+    /// Returns the variables for a program on the host that works for the run `id`.
+    pub(crate) fn marked(&self, id: &RunId) -> Variables {
+        let mut variables = self.variables.clone();
+        variables.0.insert(RUN_MARK.into(), id.to_string());
+        variables
+    }
+}
+
+fn label(id: &RunId) -> String {
+    format!("the credentials of run {id}")
+}
+
+/// The way to one run's remote and forge. Tokens are looked up at each use.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    credentials: Arc<Credentials>,
+    plain_git: HostGit,
+    pub(crate) remote: Remote,
+    /// A token goes only to a forge that is known by its host name, or that the user named.
+    pub(crate) repository: Option<Repository>,
+}
+
+impl Origin {
+    pub(crate) fn new(
+        credentials: &Credentials,
+        id: &RunId,
+        remote: &Remote,
+        named: Option<ForgeKind>,
+    ) -> Result<Self> {
+        let kind = named.or_else(|| ForgeKind::detect(&remote.host()?));
+        let repository = match (kind, remote.web_url().zip(remote.repository_path())) {
+            (Some(kind), Some((site, path))) => Some(Repository::new(kind, &site, &path)?),
+            (Some(kind), None) => {
+                return Err(Error::invalid(format_args!("{remote} is not a repository on {kind}"))
+                    .with_hint("Give its URL, or leave out --forge."));
+            }
+            (None, _) => None,
+        };
+        let plain_git = HostGit::new(&credentials.marked(id).0);
+        Ok(Self {
+            credentials: Arc::new(credentials.clone()),
+            plain_git,
+            remote: remote.clone(),
+            repository,
+        })
+    }
+
+    pub(crate) fn git(&self) -> HostGit {
+        let origin = self.clone();
+        self.plain_git.clone().with_credential(move || match origin.url_login() {
+            Some((name, password)) => Some(Credential {
+                username: name.as_str().into(),
+                password: password.as_str().into(),
+            }),
+            None => origin.given_token().map(Credential::token),
+        })
+    }
+
+    pub(crate) fn forge(&self) -> Result<Option<Forge>> {
+        let Some(repository) = &self.repository else { return Ok(None) };
+        let origin = self.clone();
+        let client = http::client(&self.credentials.variables)?;
+        Ok(Some(Forge::new(repository, move || origin.token(), client)))
+    }
+
+    /// Returns the token for the forge's API.
+    pub(crate) fn token(&self) -> Option<SecretString> {
+        (self.url_token())
+            .or_else(|| self.given_token())
+            .or_else(|| self.plain_git.stored_token(&self.remote))
+    }
+
+    /// Returns the values that must reach no commit and no log.
+    pub(crate) fn known_tokens(&self) -> Vec<SecretString> {
+        // A short password, such as a test server's, would match ordinary text.
+        let tokens = self.url_token().into_iter().chain(self.given_token());
+        tokens.filter(|token| token.expose_secret().len() >= 16).collect()
+    }
+
+    fn url_login(&self) -> Option<&(String, String)> {
+        let is_replaced = self.credentials.prefers_token && self.given_token().is_some();
+        self.credentials.from_url.as_ref().filter(|_| !is_replaced)
+    }
+
+    fn url_token(&self) -> Option<SecretString> {
+        let (_, password) = self.url_login()?;
+        Some(password.as_str()).filter(|password| !password.is_empty()).map(Into::into)
+    }
+
+    fn given_token(&self) -> Option<SecretString> {
+        let names = self.repository.as_ref()?.kind().token_variables();
+        names
+            .iter()
+            .find_map(|name| self.credentials.variables.get(name))
+            .map(|token| token.trim().into())
+    }
+}

@@ -1,0 +1,137 @@
+//! The engine's one error type.
+//!
+//! It is plain data, because it crosses from a keeper to its client and is stored in records.
+
+use std::fmt::{self, Display, Write};
+
+use serde::{Deserialize, Serialize};
+
+/// The result of an engine operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What failed, on which input, and what to do next.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    /// The sort of failure, from which a front end picks an exit code or a status.
+    pub kind: ErrorKind,
+    /// What happened, followed by its causes.
+    pub message: String,
+    /// The next step for the user, if there is one.
+    pub hint: Option<String>,
+}
+
+/// The sorts of failure that callers treat differently.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// The request makes no sense as it stands.
+    Invalid,
+    /// No run, workspace or file has that name.
+    NotFound,
+    /// The thing is in a state that does not allow this.
+    Conflict,
+    /// Trying again later can help.
+    Temporary,
+    /// The program does not exist in the sandbox.
+    CommandNotFound,
+    /// The program exists but cannot be run.
+    NotExecutable,
+    /// Anything else.
+    Failed,
+}
+
+impl Error {
+    /// Makes an error with no hint.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), hint: None }
+    }
+
+    /// Makes an [`ErrorKind::Invalid`] error.
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// Adds the next step for the user.
+    pub fn with_hint(self, hint: impl Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    /// Flattens another crate's error and its causes.
+    pub(crate) fn from_cause(
+        kind: ErrorKind,
+        error: &dyn std::error::Error,
+        hint: Option<String>,
+    ) -> Self {
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            let _ = write!(message, ": {cause}");
+        }
+        Self { kind, message, hint }
+    }
+}
+
+impl ErrorKind {
+    pub(crate) fn temporary_if(is_temporary: bool) -> Self {
+        if is_temporary { Self::Temporary } else { Self::Failed }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Says what was being attempted when a low-level call failed.
+pub trait Attempt<T> {
+    /// Turns the error into "cannot ACTION: CAUSE".
+    fn cannot(self, action: impl Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error> Attempt<T> for Result<T, E> {
+    fn cannot(self, action: impl Display) -> Result<T> {
+        self.map_err(|error| {
+            let cause = Error::from_cause(ErrorKind::Failed, &error, None);
+            Error { message: format!("cannot {action}: {cause}"), ..cause }
+        })
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::new(ErrorKind::Temporary, format_args!("the state database failed: {error}"))
+    }
+}
+
+impl From<stowbox_sandbox::Error> for Error {
+    fn from(error: stowbox_sandbox::Error) -> Self {
+        let kind = match error {
+            stowbox_sandbox::Error::NotFound(_) => ErrorKind::CommandNotFound,
+            stowbox_sandbox::Error::NotExecutable { .. } => ErrorKind::NotExecutable,
+            _ => ErrorKind::Failed,
+        };
+        Self::from_cause(kind, &error, error.hint())
+    }
+}
+
+/// Converts the errors of a crate that gives hints and, if a method is named, tells when to retry.
+macro_rules! from_hinted {
+    ($($source:ty $(: $is_temporary:ident)?),* $(,)?) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                let kind = ErrorKind::temporary_if(false $(|| error.$is_temporary())?);
+                Self::from_cause(kind, &error, error.hint())
+            }
+        }
+    )*};
+}
+
+from_hinted! {
+    stowbox_agents::Error: is_temporary,
+    stowbox_egress::Error: is_temporary,
+    stowbox_files::FileError,
+    stowbox_git::Error: is_temporary,
+    stowbox_git::forge::ForgeError: is_temporary,
+}

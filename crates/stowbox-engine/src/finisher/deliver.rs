@@ -1,0 +1,82 @@
+//! The finisher's steps that reach out: the push and the pull request.
+
+use stowbox_git::forge::{Proposal, RunSummary, describe};
+use stowbox_git::{Delivery, Rescue, RunRepo};
+
+use super::Notes;
+use crate::credentials::Origin;
+use crate::error::{Error, ErrorKind, Result};
+use crate::record::Record;
+use crate::run::Run;
+
+pub(super) fn deliver(run: &Run, notes: Notes) -> Result<()> {
+    let progress = run.read(|entry| entry.progress.clone());
+    let rescue = progress.rescue.filter(|rescue| rescue.has_commits() && !run.request.no_push);
+    let Some((rescue, origin)) = rescue.zip(run.origin()?) else { return Ok(()) };
+    if progress.delivery.is_none() {
+        notes("Pushing");
+        push(run, &origin, &rescue)?;
+    }
+    if !progress.is_proposed && !run.request.no_pr {
+        propose(run, &origin, &rescue, notes)?;
+    }
+    Ok(())
+}
+
+fn push(run: &Run, origin: &Origin, rescue: &Rescue) -> Result<()> {
+    let repo = RunRepo::open(&origin.git(), &run.git_folder())?.ok_or_else(|| {
+        Error::new(ErrorKind::Failed, "the run's own repository has been deleted")
+            .with_hint(format_args!("The work is in the workspace {}.", run.workspace.name))
+    })?;
+    let delivery = repo.push(rescue)?;
+    run.update(|entry| {
+        note_delivery(&mut entry.record, &delivery);
+        entry.record.pushed = delivery.head.is_some();
+        entry.progress.delivery = Some(delivery);
+    })
+}
+
+pub(super) fn note_delivery(record: &mut Record, delivery: &Delivery) {
+    record.branch = delivery.head.as_ref().map(|head| head.name.clone());
+    record.commit = delivery.head.as_ref().map(|head| head.commit.clone());
+    record.side_branches.clone_from(&delivery.side_branches);
+    if let Some((reason, head)) = delivery.diverted.zip(delivery.head.as_ref()) {
+        record.warn(format_args!("the work is on {}, because {reason}", head.name));
+    }
+}
+
+fn propose(run: &Run, origin: &Origin, rescue: &Rescue, notes: Notes) -> Result<()> {
+    let record = run.record();
+    // Work that was pushed straight to its base has nothing to be merged into.
+    let ends =
+        record.branch.as_ref().zip(record.base.as_ref()).filter(|(branch, base)| branch != base);
+    let Some(((branch, base), forge)) = ends.zip(origin.forge()?) else { return Ok(()) };
+    notes("Opening the pull request");
+
+    let shortfall =
+        record.shortfall().or_else(|| rescue.unfinished.as_ref().map(ToString::to_string));
+    let draft_reason = shortfall.map(|clause| format!("This is a draft, because {clause}."));
+    let side_branches =
+        record.side_branches.iter().map(|side| format!("more work is on the branch {}", side.name));
+    let remarks: Vec<String> = record.warnings.iter().cloned().chain(side_branches).collect();
+    let description = describe(&RunSummary {
+        task: &run.task(),
+        last_words: record.last_words.as_deref(),
+        run_id: run.id.as_str(),
+        draft_reason: draft_reason.as_deref(),
+        check: None,
+        notes: &remarks,
+    });
+    let draft = run.request.draft || draft_reason.is_some();
+    let pull_request = forge.open_or_update(&Proposal {
+        branch: branch.as_str(),
+        base: base.as_str(),
+        title: &description.title,
+        body: &description.body,
+        draft,
+    })?;
+    run.update(|entry| {
+        (entry.record.pull_request, entry.record.draft) = (Some(pull_request.url), Some(draft));
+        entry.progress.is_proposed = true;
+    })
+}

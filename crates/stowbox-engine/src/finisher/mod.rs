@@ -1,0 +1,107 @@
+//! The one way in which a run ends, whatever ended it.
+//!
+//! Each step is recorded when it is done and is safe to repeat, so any process that holds the run's
+//! lock can call [`finish`], however far an earlier one got.
+//!
+//! Invariant: nothing reads or rewrites the workspace until every guest on record has ended.
+
+mod deliver;
+mod gather;
+mod retention;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stowbox_files::remove_tree;
+
+use crate::duration::after;
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::record::{Ending, Record, State};
+use crate::run::Run;
+
+const FIRST_RETRY: Duration = Duration::from_secs(30);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
+
+/// Tells whoever is watching what is being done.
+pub type Notes<'a> = &'a (dyn Fn(&str) + Sync);
+
+/// Finishes a run whose keeper is gone, or retries an undelivered one.
+pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
+    let (state, is_gathered) = run.read(|entry| (entry.record.state, entry.progress.is_gathered));
+    if state == State::Done {
+        return Ok(run.record());
+    }
+    run.kill_host_children()?;
+    run.update_with(|database, entry| {
+        let record = &mut entry.record;
+        record.end(Ending::KeeperDied, run.request.has_job().then_some(137));
+        record.keeper_pid = None;
+        if state == State::Undelivered && !is_gathered {
+            if let Some(other) = database.occupant(&record.workspace)? {
+                return Err(other.occupies_workspace());
+            }
+            record.state = State::Finishing;
+        }
+        Ok(())
+    })?;
+    finish(run, notes)
+}
+
+/// Takes a run that has ended to `done` or `undelivered`. After an error, the finisher is still owed.
+pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
+    let finished = fence(run).and_then(|()| {
+        let delivered = gather::gather(run, notes).and_then(|()| deliver::deliver(run, notes));
+        fence(run)?;
+        match delivered {
+            Ok(()) => complete(run),
+            Err(error) => postpone(run, error),
+        }
+    });
+    if let Err(error) = &finished {
+        // If the record cannot be written either, the caller still has the error.
+        let _ = run.update(|entry| entry.record.delivery_error = Some(error.clone()));
+    }
+    finished.map(|()| run.record())
+}
+
+/// A free lock does not mean that the sandbox has stopped writing; only its guest's end does.
+pub(crate) fn fence(run: &Run) -> Result<()> {
+    for guest in run.read(|entry| entry.progress.guests.clone()) {
+        guest.kill_and_wait().cannot("end the sandbox")?;
+    }
+    Ok(())
+}
+
+fn complete(run: &Run) -> Result<()> {
+    remove_tree(&run.home.scratch(&run.id))?;
+    let has_log = run.home.log(&run.id).exists();
+    let is_kept = run.update_with(|database, entry| {
+        let is_kept = retention::settle(database, &run.request, entry)?;
+        let record = &mut entry.record;
+        (record.state, record.keeper_pid, record.delivery_error) = (State::Done, None, None);
+        record.workspace_kept = Some(is_kept);
+        // The record now says all that is worth knowing of the steps.
+        entry.progress.forget_steps();
+        entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.keep));
+        Ok(is_kept)
+    })?;
+    run.with_database(|database| match is_kept {
+        true => database.flush(),
+        false => run.workspace.expire(&run.home, database).map(drop),
+    })
+}
+
+fn postpone(run: &Run, error: Error) -> Result<()> {
+    run.update(|entry| {
+        let wait = FIRST_RETRY.saturating_mul(1 << entry.progress.failed_deliveries.min(16));
+        entry.progress.failed_deliveries += 1;
+        // A refusal will not change by itself, so it waits for `deliver`.
+        entry.progress.due_at = (error.kind == ErrorKind::Temporary)
+            .then(|| after(Timestamp::now(), wait.min(LONGEST_RETRY)));
+        let record = &mut entry.record;
+        (record.state, record.keeper_pid, record.delivery_error) =
+            (State::Undelivered, None, Some(error));
+        record.workspace_kept = Some(true);
+    })?;
+    run.with_database(|database| database.flush())
+}

@@ -1,0 +1,141 @@
+//! The state directory, `STOWBOX_HOME`: what stands where in it, and its locks.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use stowbox_sandbox::SlotLock;
+
+use crate::error::{Attempt, Error, Result};
+use crate::names::{RunId, WorkspaceName};
+use crate::variables::Variables;
+
+const PRIVATE: u32 = 0o700;
+
+/// The canonical path of a state directory that exists.
+#[derive(Debug, Clone)]
+pub(crate) struct Home(PathBuf);
+
+/// What a lock protects.
+#[derive(Clone, Copy)]
+pub(crate) enum Lock<'a> {
+    /// Held by a keeper for its life, or by whoever finishes its run. Only the holder writes the record.
+    Run(&'a RunId),
+    /// Held while a workspace is claimed, filled, rewritten or removed.
+    Workspace(&'a WorkspaceName),
+    /// Held by a sweeper that was started in the background, so that there is only one.
+    BackgroundSweep,
+    /// Held while the database changes format.
+    Migration,
+}
+
+impl Lock<'_> {
+    fn slot(self) -> u64 {
+        let name = match self {
+            Self::Run(id) => format!("run {id}"),
+            Self::Workspace(name) => format!("workspace {name}"),
+            Self::BackgroundSweep => "background sweep".into(),
+            Self::Migration => "migration".into(),
+        };
+        let mut slot = [0; 8];
+        blake3::Hasher::new().update(name.as_bytes()).finalize_xof().fill(&mut slot);
+        u64::from_le_bytes(slot)
+    }
+}
+
+impl Home {
+    /// Finds the directory that `variables` name, and makes it if it is missing.
+    pub(crate) fn open(variables: &Variables) -> Result<Self> {
+        let path = (variables.path("STOWBOX_HOME"))
+            .or_else(|| Some(variables.path("HOME")?.join(".local/share/stowbox")))
+            .ok_or_else(|| {
+                Error::invalid("neither STOWBOX_HOME nor HOME is set")
+                    .with_hint("Set STOWBOX_HOME to the folder where stowbox may keep its state.")
+            })?;
+        let open = || {
+            make_folder(&path)?;
+            if fs::metadata(&path)?.permissions().mode() & 0o777 != PRIVATE {
+                fs::set_permissions(&path, Permissions::from_mode(PRIVATE))?;
+            }
+            fs::canonicalize(&path)
+        };
+        open().map(Self).cannot(format_args!("use {} as STOWBOX_HOME", path.display()))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn database(&self) -> PathBuf {
+        self.0.join("state.db")
+    }
+
+    pub(crate) fn key(&self) -> PathBuf {
+        self.0.join("key")
+    }
+
+    pub(crate) fn mirrors(&self) -> PathBuf {
+        self.0.join("mirrors")
+    }
+
+    pub(crate) fn agents(&self) -> PathBuf {
+        self.0.join("agents")
+    }
+
+    /// Where folders wait to be deleted, so that a half-deleted one is never in use.
+    pub(crate) fn trash(&self) -> PathBuf {
+        self.0.join("trash")
+    }
+
+    pub(crate) fn workspace(&self, name: &WorkspaceName) -> PathBuf {
+        self.0.join("workspaces").join(name.as_str())
+    }
+
+    /// What a run needs until it is `done`: its socket and its keeper's repository.
+    pub(crate) fn scratch(&self, id: &RunId) -> PathBuf {
+        self.0.join("runs").join(id.as_str())
+    }
+
+    pub(crate) fn log(&self, id: &RunId) -> PathBuf {
+        self.0.join("logs").join(id.as_str())
+    }
+
+    /// Calls `use_path` with a path to the keeper's socket that is short enough for a socket address.
+    pub(crate) fn with_socket<T>(
+        &self,
+        id: &RunId,
+        use_path: impl FnOnce(PathBuf) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let scratch = File::open(self.scratch(id))?;
+        use_path(format!("/proc/self/fd/{}/socket", scratch.as_raw_fd()).into())
+    }
+
+    pub(crate) fn lock(&self, lock: Lock) -> Result<SlotLock> {
+        SlotLock::take(&self.locks(), lock.slot()).cannot("take a lock")
+    }
+
+    pub(crate) fn try_lock(&self, lock: Lock) -> Result<Option<SlotLock>> {
+        SlotLock::try_take(&self.locks(), lock.slot()).cannot("take a lock")
+    }
+
+    pub(crate) fn is_free(&self, lock: Lock) -> Result<bool> {
+        SlotLock::is_free(&self.locks(), lock.slot()).cannot("test a lock")
+    }
+
+    fn locks(&self) -> PathBuf {
+        self.0.join("locks")
+    }
+}
+
+/// Makes a folder and its parents, for this user alone.
+pub(crate) fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(PRIVATE).create(path)
+}
+
+/// Treats "it is not there" as success.
+pub(crate) fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,108 @@
+//! Checks a request, and puts it on record before anything is created for it.
+
+use stowbox_agents::Credential;
+use stowbox_git::{BranchName, Remote};
+use stowbox_sandbox::ProcessId;
+
+use super::client::Client;
+use crate::credentials::{Credentials, Origin};
+use crate::error::{Attempt, Result};
+use crate::finisher;
+use crate::home::{Home, Lock};
+use crate::names::{RunId, WorkspaceName};
+use crate::progress::Progress;
+use crate::protocol::Start;
+use crate::record::Record;
+use crate::request::RunRequest;
+use crate::run::Run;
+use crate::state::{Database, Entry, WorkspaceRow};
+
+/// What admission found and the start needs, but which is never stored.
+pub(super) struct Prepared {
+    pub(super) model_credential: Option<Credential>,
+}
+
+pub(super) fn admit(start: Start, client: &Client) -> Result<(Run, Prepared)> {
+    let Start { variables, cwd, mut request, .. } = start;
+    let home = Home::open(&variables)?;
+    let id = RunId::random()?;
+    let find = |agent| Credential::find(agent, request.model.as_deref(), &variables.0, |_| None);
+    let model_credential = request.agent.map(find).transpose()?;
+
+    let (remote, login) =
+        request.repo.as_ref().map(|repo| Remote::parse(repo, &cwd)).transpose()?.unzip();
+    request.repo = remote.as_ref().map(Remote::to_string);
+    let credentials = Credentials::new(variables, login.flatten());
+    // A `--forge` that does not fit the remote is refused before any work is done.
+    remote
+        .iter()
+        .try_for_each(|remote| Origin::new(&credentials, &id, remote, request.forge).map(drop))?;
+    request.resolve_paths(&cwd, &home)?;
+
+    let workspace = request.workspace.clone().unwrap_or_else(|| (&id).into());
+    let keeper = ProcessId::current().cannot("identify the keeper")?;
+    let mut record = Record::new(id.clone(), workspace, &request);
+    record.keeper_pid = Some(keeper.pid);
+    record.credential =
+        model_credential.as_ref().map(|credential| credential.description().to_owned());
+    record.repo = remote;
+    record.branch = request.has_git().then(|| {
+        request
+            .branch
+            .clone()
+            .unwrap_or_else(|| BranchName::for_task(&request.title(), &id.as_str()[..4]))
+    });
+    let mut entry =
+        Entry { record, progress: Progress { keeper: Some(keeper), ..Progress::default() } };
+
+    let sealed = request.has_git().then(|| credentials.seal(&home, &id)).transpose()?;
+    let database = Database::open(&home)?;
+    // With the lock taken first, no sweeper can mistake the new record for a dead keeper's.
+    let lock = home.lock(Lock::Run(&id))?;
+    finish_dead_occupant(&home, &database, &entry.record.workspace, client)?;
+    let workspace_lock = home.lock(Lock::Workspace(&entry.record.workspace))?;
+    database.atomically(|database| {
+        claim_workspace(database, &mut entry, &request)?;
+        database.insert_run(
+            &entry,
+            &RunRequest { env: Default::default(), ..request.clone() },
+            sealed.as_deref(),
+        )
+    })?;
+    drop(workspace_lock);
+    Ok((
+        Run::new(&home, database, lock, entry, request, credentials),
+        Prepared { model_credential },
+    ))
+}
+
+/// The work of a run whose keeper died is saved before another sandbox can change it.
+fn finish_dead_occupant(
+    home: &Home,
+    database: &Database,
+    workspace: &WorkspaceName,
+    client: &Client,
+) -> Result<()> {
+    let Some(occupant) = database.occupant(workspace)? else { return Ok(()) };
+    let keeper = database.entry(&occupant.id)?.progress.keeper;
+    if occupant.ending.is_some() || !keeper.is_some_and(|keeper| keeper.is_alive()) {
+        client.note(&format!("Finishing {}, which has the workspace", occupant.id));
+        let run = Run::load(home, &occupant.id, home.lock(Lock::Run(&occupant.id))?)?;
+        finisher::take_over(&run, &|note| client.note(note))?;
+    }
+    Ok(())
+}
+
+fn claim_workspace(database: &Database, entry: &mut Entry, request: &RunRequest) -> Result<()> {
+    let name = &entry.record.workspace;
+    if let Some(occupant) = database.occupant(name)? {
+        return Err(occupant.occupies_workspace());
+    }
+    let existing = database.workspace(name)?;
+    entry.progress.made_workspace = existing.is_none();
+    let mut row =
+        existing.unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.workspace.is_some()));
+    (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
+    row.repo = entry.record.repo.clone().or(row.repo);
+    database.save_workspace(&row)
+}

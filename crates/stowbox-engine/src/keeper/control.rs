@@ -1,0 +1,84 @@
+//! Listens to the client that started the run, and to those that come to the keeper's socket.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
+use stowbox_sandbox::Channel;
+
+use super::client::Client;
+use super::{Happening, Keeper, exec};
+use crate::duration::after;
+use crate::error::{Attempt, Result};
+use crate::home::make_folder;
+use crate::lock;
+use crate::protocol::{Control, Reply, Request};
+use crate::record::Ending;
+
+pub(super) fn listen(keeper: &Arc<Keeper>) -> Result<()> {
+    keeper.spawn(|keeper| follow_starter(&keeper));
+    let (home, id) = (&keeper.run.home, &keeper.run.id);
+    let listener = make_folder(&home.scratch(id))
+        .and_then(|()| home.with_socket(id, UnixListener::bind))
+        .cannot("make the keeper's socket")?;
+    keeper.spawn(move |keeper| {
+        for connection in listener.incoming() {
+            match connection {
+                Ok(socket) => {
+                    drop(keeper.spawn(|keeper| serve(&keeper, OwnedFd::from(socket).into())))
+                }
+                // Out of descriptors, most likely; some will come back.
+                Err(_) => std::thread::sleep(Duration::from_millis(100)),
+            }
+        }
+    });
+    Ok(())
+}
+
+fn follow_starter(keeper: &Keeper) {
+    let mut is_interrupted = false;
+    while let Some(control) = keeper.client.hear() {
+        match control {
+            Control::Detach => keeper.client.detach(),
+            Control::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT | SIGPIPE)) => {
+                keeper.tell(Happening::End(Ending::Interrupted, Some(128 + signal)));
+                if std::mem::replace(&mut is_interrupted, true) {
+                    keeper.tell(Happening::Hurry);
+                }
+            }
+            Control::Signal(signal) => lock(&keeper.job).iter().for_each(|job| job.signal(signal)),
+        }
+    }
+    if keeper.client.is_attached() {
+        keeper.tell(Happening::End(Ending::ClientDied, None));
+    }
+}
+
+fn serve(keeper: &Keeper, channel: Channel) {
+    let Ok(request) = channel.receive() else { return };
+    let client = Client::new(channel);
+    let done = match request {
+        Request::Exec(request) => return exec::serve(keeper, &client, request),
+        Request::Stop => {
+            keeper.tell(Happening::End(Ending::Stopped, None));
+            Ok(())
+        }
+        Request::Extend(by) => extend(keeper, by),
+        Request::Allow(rules) => {
+            keeper.live().and_then(|live| live.network.allow(&live.sandbox, rules))
+        }
+    };
+    client.send(&done.map_or_else(Reply::Failed, |()| Reply::Record(keeper.run.record().into())));
+}
+
+fn extend(keeper: &Keeper, by: Duration) -> Result<()> {
+    keeper.run.update_with(|_, entry| {
+        if entry.record.ending.is_some() {
+            return Err(keeper.has_ended());
+        }
+        entry.record.deadline = after(entry.record.deadline, by);
+        Ok(())
+    })
+}

@@ -1,0 +1,285 @@
+//! The keeper: the one process that answers for a sandbox, from its record to its removal.
+//!
+//! The main thread only waits for the first cause to end the run, and then ends it. A worker starts
+//! the sandbox and runs the job; each client has a thread of its own. So a slow clone, a stalled
+//! client or a stuck job can never delay a deadline.
+
+mod admit;
+mod agent;
+mod client;
+mod control;
+mod exec;
+mod job;
+mod network;
+mod project;
+mod start;
+
+use std::io::Write;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fs, panic, process, thread};
+
+use stowbox_sandbox::{Channel, Launcher, Remote};
+
+use crate::duration::until;
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::home::Home;
+use crate::log::LogWriter;
+use crate::protocol::{Attachment, Reply, Start};
+use crate::record::{EXIT_TIMED_OUT, Ending, Record, State, signal_name};
+use crate::run::Run;
+use crate::{GUEST_ARGUMENT, finisher, lock, sweep};
+use client::Client;
+use job::JobEnd;
+use start::Live;
+
+/// How long processes have between TERM and KILL.
+const GRACE: Duration = Duration::from_secs(3);
+/// A run that is over sooner than this need not pay for a sync of its first record.
+const FLUSH_DELAY: Duration = Duration::from_millis(100);
+/// The wall clock can jump, as after a suspend, so the deadline is looked at this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+
+struct Keeper {
+    run: Run,
+    /// The client that started the run.
+    client: Client,
+    attachment: Attachment,
+    log: Mutex<LogWriter>,
+    /// The job's current process.
+    job: Mutex<Option<Remote>>,
+    phase: Mutex<Phase>,
+    phase_changed: Condvar,
+    happenings: Sender<Happening>,
+}
+
+enum Phase {
+    Starting,
+    Running(Arc<Live>),
+    Ending,
+}
+
+/// What the main thread is told.
+enum Happening {
+    /// The worker has nothing more to do.
+    WorkerEnded(Result<JobEnd>),
+    /// The run is to end, with this exit code in place of the job's.
+    End(Ending, Option<i32>),
+    /// Skip the grace.
+    Hurry,
+}
+
+pub(crate) fn keeper_main() -> Result<()> {
+    // It loads while the record is written.
+    let launcher = Launcher::spawn(GUEST_ARGUMENT);
+    let channel = Channel::from_stdin().cannot("reach the client")?;
+    let start: Start = channel.receive().cannot("read the request")?;
+    let client = Client::new(channel);
+    let attachment = start.attachment.clone();
+    let admitted = launcher
+        .map_err(Error::from)
+        .and_then(|launcher| Ok((launcher, admit::admit(start, &client)?)));
+    let (launcher, (run, prepared)) =
+        admitted.inspect_err(|error| client.send(&Reply::Failed(error.clone())))?;
+    die_on_panic(&run.home);
+    client.send(&Reply::Admitted(run.id.clone()));
+
+    let (sender, happenings) = mpsc::channel();
+    let keeper = Arc::new(Keeper {
+        log: Mutex::new(LogWriter::new(run.home.log(&run.id))),
+        run,
+        client,
+        attachment,
+        job: Mutex::new(None),
+        phase: Mutex::new(Phase::Starting),
+        phase_changed: Condvar::new(),
+        happenings: sender,
+    });
+    let worker = keeper.spawn(move |keeper| {
+        let end = control::listen(&keeper)
+            .and_then(|()| start::start(&keeper, launcher, prepared))
+            .and_then(|live| job::run(&keeper, &live));
+        keeper.tell(Happening::WorkerEnded(end));
+    });
+    // Without a sweeper now, the next run starts one.
+    let _ = sweep::start_if_needed(&keeper.run);
+
+    let cause = keeper.wait_for_cause(&happenings);
+    let finished = keeper.end(cause, &happenings);
+    keeper.run.release();
+    if keeper.client.is_attached() {
+        // It may still be passing the job's last output to a slow client.
+        let _ = worker.join();
+    }
+    keeper.client.send(&finished.map_or_else(Reply::Failed, |record| Reply::Record(record.into())));
+    Ok(())
+}
+
+impl Keeper {
+    fn wait_for_cause(&self, happenings: &Receiver<Happening>) -> Happening {
+        let mut nap = FLUSH_DELAY;
+        loop {
+            let left = until(self.run.read(|entry| entry.record.deadline));
+            match happenings.recv_timeout(left.min(nap)) {
+                Ok(Happening::Hurry) => {}
+                Ok(cause) => return cause,
+                Err(_) if left.is_zero() => {
+                    return Happening::End(Ending::Deadline, Some(EXIT_TIMED_OUT));
+                }
+                Err(_) if nap == FLUSH_DELAY => {
+                    // The finisher syncs again, and reports a disk that fails.
+                    let _ = self.run.with_database(|database| database.flush());
+                    nap = LONGEST_SLEEP;
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Ends the processes, notes why, and runs the finisher.
+    fn end(&self, cause: Happening, happenings: &Receiver<Happening>) -> Result<Record> {
+        let live = match self.set_phase(Phase::Ending) {
+            Phase::Running(live) => Some(live),
+            _ => None,
+        };
+        if let Some(live) = &live {
+            live.sandbox.terminate();
+        }
+        let mut job_end = None;
+        let noted = self.run.update(|entry| match cause {
+            Happening::End(ending, exit_code) => entry.record.end(ending, exit_code),
+            Happening::WorkerEnded(Ok(end)) => {
+                entry.record.end(end.ending, end.exit_code);
+                entry.record.error.clone_from(&end.error);
+                job_end = Some(Some(end));
+            }
+            Happening::WorkerEnded(Err(error)) => {
+                entry.record.end(Ending::StartFailed, Some(error.kind.start_failure_code()));
+                entry.record.error = Some(error);
+                job_end = Some(None);
+            }
+            Happening::Hurry => {}
+        });
+
+        match &live {
+            Some(live) => self.wait_out_grace(live, happenings, &mut job_end),
+            None => self.abort_start(happenings, job_end.is_some())?,
+        }
+        lock(&self.log).close();
+        if let Some(live) = live {
+            live.close(&self.run);
+        }
+        if let Some(exit) = job_end.flatten().and_then(|end| end.exit) {
+            self.run.amend(|entry| {
+                entry.record.exit_code.get_or_insert(exit.code());
+                entry.record.signal = signal_name(exit);
+            });
+        }
+        noted?;
+        finisher::finish(&self.run, &|note| self.client.note(note))
+    }
+
+    fn wait_out_grace(
+        &self,
+        live: &Live,
+        happenings: &Receiver<Happening>,
+        job_end: &mut Option<Option<JobEnd>>,
+    ) {
+        const STEP: Duration = Duration::from_millis(20);
+        let mut hear = |happening| match happening {
+            Happening::WorkerEnded(end) => *job_end = Some(end.ok()),
+            Happening::Hurry => live.sandbox.kill(),
+            Happening::End(..) => {}
+        };
+        let grace_ends = Instant::now() + GRACE;
+        while !live.sandbox.wait(Some(STEP)) && Instant::now() < grace_ends {
+            happenings.try_iter().for_each(&mut hear);
+        }
+        live.sandbox.kill();
+        // A worker that a stalled client holds up is not waited for.
+        let patience_ends = Instant::now() + GRACE;
+        while job_end.is_none() {
+            match happenings.recv_timeout(patience_ends.saturating_duration_since(Instant::now())) {
+                Ok(Happening::WorkerEnded(end)) => *job_end = Some(end.ok()),
+                Ok(_) => {}
+                Err(_) => break,
+            }
+        }
+    }
+
+    /// Cuts short whatever the worker waits for, such as a clone, until it gives up.
+    fn abort_start(&self, happenings: &Receiver<Happening>, mut has_ended: bool) -> Result<()> {
+        while !has_ended {
+            self.run.kill_host_children()?;
+            finisher::fence(&self.run)?;
+            let heard = happenings.recv_timeout(Duration::from_millis(50));
+            has_ended = matches!(
+                heard,
+                Ok(Happening::WorkerEnded(_)) | Err(RecvTimeoutError::Disconnected)
+            );
+        }
+        Ok(())
+    }
+
+    fn set_phase(&self, next: Phase) -> Phase {
+        let previous = std::mem::replace(&mut *lock(&self.phase), next);
+        self.phase_changed.notify_all();
+        previous
+    }
+
+    /// Hands the sandbox over to the main thread, unless the run has begun to end.
+    fn go_live(&self, live: &Arc<Live>) -> Result<()> {
+        let mut phase = lock(&self.phase);
+        if !matches!(*phase, Phase::Starting) {
+            return Err(self.has_ended());
+        }
+        self.run.update(|entry| {
+            (entry.record.state, entry.progress.has_run) = (State::Running, true)
+        })?;
+        *phase = Phase::Running(Arc::clone(live));
+        self.phase_changed.notify_all();
+        Ok(())
+    }
+
+    /// Returns the sandbox, waiting for it to start.
+    fn live(&self) -> Result<Arc<Live>> {
+        let is_starting = |phase: &mut Phase| matches!(phase, Phase::Starting);
+        match &*self
+            .phase_changed
+            .wait_while(lock(&self.phase), is_starting)
+            .unwrap_or_else(PoisonError::into_inner)
+        {
+            Phase::Running(live) => Ok(Arc::clone(live)),
+            _ => Err(self.has_ended()),
+        }
+    }
+
+    fn has_ended(&self) -> Error {
+        Error::new(ErrorKind::Conflict, format_args!("the sandbox {} is ending", self.run.id))
+    }
+
+    fn tell(&self, happening: Happening) {
+        // Once the main thread has stopped listening, the run is over.
+        let _ = self.happenings.send(happening);
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Self>) + Send + 'static,
+    ) -> thread::JoinHandle<()> {
+        let keeper = Arc::clone(self);
+        thread::spawn(move || work(keeper))
+    }
+}
+
+/// A dead keeper's run is finished by the next sweep; one that lost a thread might hang for ever.
+fn die_on_panic(home: &Home) {
+    let path = home.path().join("panics.log");
+    panic::set_hook(Box::new(move |panic| {
+        if let Ok(mut file) = fs::File::options().create(true).append(true).open(&path) {
+            let _ = writeln!(file, "{} {panic}", jiff::Timestamp::now());
+        }
+        process::abort();
+    }));
+}

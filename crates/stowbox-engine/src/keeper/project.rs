@@ -1,0 +1,125 @@
+//! Makes the project ready for a sandbox: a clone, a host folder, or whatever the workspace holds.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use jiff::Timestamp;
+use rustix::time::{ClockId, clock_gettime};
+use stowbox_files::Root;
+use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, RunRepo, Survey};
+use stowbox_sandbox::Bind;
+
+use super::Keeper;
+use crate::credentials::Origin;
+use crate::enclosure::{Enclosure, bind};
+use crate::error::{Attempt, Result};
+use crate::injection;
+use crate::request::workdir_outside;
+use crate::run::Run;
+use crate::workspace::change_time;
+
+#[derive(Default)]
+pub(super) struct Project {
+    /// What the gateway serves.
+    pub(super) repo: Option<RunRepo>,
+    /// What keeps a host folder's `.git` out of reach.
+    pub(super) binds: Vec<Bind>,
+}
+
+pub(super) fn prepare(keeper: &Keeper) -> Result<Project> {
+    let run = &keeper.run;
+    run.workspace.make()?;
+    match (run.read(|entry| entry.record.branch.clone()), run.origin()?, &run.request.dir) {
+        (Some(branch), Some(origin), _) => {
+            Ok(Project { repo: Some(check_out(keeper, &origin, branch)?), binds: Vec::new() })
+        }
+        (Some(branch), None, Some(dir)) => {
+            Ok(Project { repo: None, binds: shield(run, dir, branch)? })
+        }
+        _ => {
+            if run.request.agent.is_some() {
+                stowbox_git::init_project(&run.workspace.folder(Root::Project))?;
+            }
+            Ok(Project::default())
+        }
+    }
+}
+
+fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<RunRepo> {
+    let run = &keeper.run;
+    keeper.client.note(&format!("Cloning {}", origin.remote));
+    let request = RepoRequest {
+        remote: origin.remote.clone(),
+        base: run.request.base.clone(),
+        branch,
+        depth: None,
+        identity: run.identity(),
+    };
+    let repo = RunRepo::create(
+        &origin.git(),
+        &Mirrors::new(run.home.mirrors()),
+        &run.git_folder(),
+        request,
+    )?;
+    run.amend(|entry| entry.record.base.clone_from(&repo.source().base_branch));
+
+    let project = run.workspace.folder(Root::Project);
+    if repo.check_out(&project)? == Checkout::Done {
+        let cloned_at = mark_time(&project).cannot("look at the project")?;
+        run.amend(|entry| entry.progress.cloned_at = Some(cloned_at));
+    } else if let Some(reason) = repo.resume(&Enclosure::start(run, &[])?)?.not_merged {
+        run.amend(|entry| {
+            entry.record.warn(format_args!("the remote's new commits were not merged: {reason}"))
+        });
+    }
+    Ok(repo)
+}
+
+/// Returns a time after the clone's last write and before any later one.
+fn mark_time(project: &Path) -> io::Result<Timestamp> {
+    // The clone's last step renames the folder into place.
+    let mark = change_time(&fs::metadata(project)?)?;
+    // Files get their times from a clock that ticks every few milliseconds.
+    for _ in 0..20 {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        if (now.tv_sec, now.tv_nsec) > (mark.as_second(), mark.subsec_nanosecond().into()) {
+            break;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(mark)
+}
+
+fn shield(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<Bind>> {
+    let git = run.local_git();
+    let survey = Survey::take(&git, dir)?;
+    run.amend(|entry| entry.progress.survey = Some(survey));
+    let in_place = InPlace::create(&git, &run.git_folder(), dir, branch, &Layout::default())?;
+    if in_place.is_none() {
+        run.amend(|entry| entry.record.branch = None);
+    }
+    Ok(in_place.iter().flat_map(InPlace::mounts).map(bind).collect())
+}
+
+/// Returns the path inside of the project's subfolder `workdir`, which is made if it is missing.
+pub(super) fn working_directory(run: &Run, workdir: Option<&Path>) -> Result<PathBuf> {
+    let Some(workdir) = workdir else { return Ok(Root::Project.mount_point().to_owned()) };
+    let project = injection::open(run, Root::Project)?;
+    let found = match project.canonicalize(workdir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            project.create_dir_all(workdir).and_then(|()| project.canonicalize(workdir))
+        }
+        other => other,
+    };
+    match found {
+        // This is how cap-std refuses a link that leads out.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(workdir_outside(workdir))
+        }
+        found => {
+            let relative = found.cannot(format_args!("use {} for --workdir", workdir.display()))?;
+            Ok(Root::Project.mount_point().join(relative).components().collect())
+        }
+    }
+}

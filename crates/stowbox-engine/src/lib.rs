@@ -1,0 +1,100 @@
+//! The engine of stowbox: state, the keeper, the lifecycle and the sweeper.
+//!
+//! Every front end makes an [`Engine`] and calls its methods; none holds a rule of its own. The
+//! engine never prints, and knows the environment only as the [`Variables`] that it is given.
+
+#![forbid(unsafe_code)]
+
+mod credentials;
+mod doctor;
+mod duration;
+mod enclosure;
+mod error;
+mod finisher;
+mod home;
+mod http;
+mod injection;
+mod keeper;
+mod log;
+mod names;
+mod operations;
+mod progress;
+mod protocol;
+mod record;
+mod relay;
+mod request;
+mod run;
+mod seal;
+mod session;
+mod state;
+mod sweep;
+mod variables;
+mod workspace;
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use doctor::{Check, Verdict};
+pub use duration::parse_duration;
+pub use error::{Attempt, Error, ErrorKind, Result};
+pub use finisher::Notes;
+pub use log::{LogContent, LogEntry, Stream};
+pub use names::{RunId, WorkspaceName};
+pub use protocol::Attachment;
+pub use record::{EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State};
+pub use request::{ExecRequest, Mount, RunRequest, Terminal};
+pub use session::{Session, Steering, Update};
+pub use stowbox_agents::{AgentKind, Event};
+pub use stowbox_egress::HostRule;
+pub use stowbox_git::forge::ForgeKind;
+pub use stowbox_git::{BranchName, RepoPath};
+pub use stowbox_sandbox::WindowSize;
+pub use sweep::Sweep;
+pub use variables::Variables;
+
+use home::Home;
+
+const KEEPER_ARGUMENT: &str = "__keeper";
+const GUEST_ARGUMENT: &str = "__guest";
+const SWEEPER_ARGUMENT: &str = "__sweeper";
+
+/// One installation of stowbox, as one caller sees it.
+#[derive(Clone)]
+pub struct Engine {
+    home: Home,
+    variables: Variables,
+    cwd: PathBuf,
+}
+
+impl Engine {
+    /// Opens the state directory that `variables` name. Relative paths in requests start at `cwd`.
+    pub fn open(variables: Variables, cwd: PathBuf) -> Result<Self> {
+        Ok(Self { home: Home::open(&variables)?, variables, cwd })
+    }
+
+    /// Returns the variables for a process of ours that starts in another directory.
+    fn variables_for_child(&self) -> Variables {
+        let mut variables = self.variables.clone();
+        variables.0.insert("STOWBOX_HOME".into(), self.home.path().to_string_lossy().into_owned());
+        variables
+    }
+}
+
+/// The engine starts its keepers, guests and sweepers by running its own program again. Call this
+/// first thing in `main`, with the first argument: in such a process it never returns.
+pub fn run_internal_process(argument: &OsStr) {
+    let main = match argument.to_str() {
+        Some(GUEST_ARGUMENT) => stowbox_sandbox::guest_main(),
+        Some(KEEPER_ARGUMENT) => keeper::keeper_main,
+        Some(SWEEPER_ARGUMENT) => sweep::sweeper_main,
+        _ => return,
+    };
+    stowbox_sandbox::detach_from_caller();
+    std::process::exit(main().is_err().into());
+}
+
+/// Locks state that every update leaves consistent.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

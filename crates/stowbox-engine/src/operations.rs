@@ -1,0 +1,195 @@
+//! What can be done with sandboxes and runs. Every front end calls these.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use stowbox_egress::HostRule;
+use stowbox_sandbox::Channel;
+
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::finisher::{self, Notes};
+use crate::home::Lock;
+use crate::log::{LogEntry, LogReader};
+use crate::names::RunId;
+use crate::protocol::{Attachment, Reply, Request, Start};
+use crate::record::{ExecResult, Record, State};
+use crate::request::{ExecRequest, RunRequest};
+use crate::run::Run;
+use crate::session::Session;
+use crate::state::Database;
+use crate::{Engine, KEEPER_ARGUMENT};
+
+/// A keeper that says nothing for this long is stopped or stuck.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+impl Engine {
+    /// Starts a keeper for `request`. It outlives this process if it has to.
+    pub fn start(&self, request: RunRequest, attachment: Attachment) -> Result<Session<Record>> {
+        request.check()?;
+        let (channel, theirs) = Channel::pair().cannot("make a socket")?;
+        let keeper = own_program(KEEPER_ARGUMENT, theirs).spawn().cannot("start the keeper")?;
+        let start = Start {
+            variables: self.variables_for_child(),
+            cwd: self.cwd.clone(),
+            request,
+            attachment,
+        };
+        channel.send(&start).cannot("reach the keeper")?;
+        Ok(Session::new(self, channel, Some(keeper)))
+    }
+
+    /// Starts a command in a living sandbox.
+    pub fn exec(&self, id: &str, request: ExecRequest) -> Result<Session<ExecResult>> {
+        request.check()?;
+        Ok(Session::new(self, self.call(id, &Request::Exec(request))?, None))
+    }
+
+    /// Returns the runs that are not done, or all of them, oldest first.
+    pub fn list(&self, all: bool) -> Result<Vec<Record>> {
+        let database = self.database()?;
+        let records = match all {
+            true => database.all_records()?,
+            false => database.unfinished_runs()?.into_iter().map(|entry| entry.record).collect(),
+        };
+        records.into_iter().map(|record| self.with_living_keeper(record)).collect()
+    }
+
+    /// Returns one run. `id` may be a unique prefix, or the name of a workspace with a sandbox.
+    pub fn show(&self, id: &str) -> Result<Record> {
+        self.with_living_keeper(self.database()?.find_run(id)?)
+    }
+
+    /// Passes on each entry of a run's log. With `follow`, goes on until the run has ended.
+    pub fn logs(
+        &self,
+        id: &str,
+        follow: bool,
+        mut on_entry: impl FnMut(LogEntry) -> Result<()>,
+    ) -> Result<()> {
+        let id = self.database()?.find_run(id)?.id;
+        let mut reader = LogReader::new(self.home.log(&id));
+        loop {
+            let is_last_pass = !follow || self.home.is_free(Lock::Run(&id))?;
+            while let Some(entry) = reader.next()? {
+                on_entry(entry)?;
+            }
+            if is_last_pass {
+                return Ok(());
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
+
+    /// Moves a sandbox's deadline later.
+    pub fn extend(&self, id: &str, by: Duration) -> Result<Record> {
+        self.ask(id, &Request::Extend(by))
+    }
+
+    /// Lets a living sandbox reach more hosts.
+    pub fn allow(&self, id: &str, rules: Vec<HostRule>) -> Result<Record> {
+        self.ask(id, &Request::Allow(rules))
+    }
+
+    /// Ends a sandbox, and returns when its finisher has. Stopping one that has ended is harmless.
+    pub fn stop(&self, id: &str, notes: Notes) -> Result<Record> {
+        let database = self.database()?;
+        let id = database.find_run(id)?.id;
+        let keeper = database.entry(&id)?.progress.keeper;
+        while !self.home.is_free(Lock::Run(&id))? {
+            match (self.request_stop(&id), &keeper) {
+                (Ok(()), _) => break,
+                (Err(error), Some(keeper)) if error.kind() == io::ErrorKind::WouldBlock => {
+                    keeper.kill_and_wait().cannot("end a keeper that does not answer")?;
+                }
+                // Its keeper is not listening yet or is dying, or another finisher has the run.
+                (Err(_), _) => thread::sleep(POLL_INTERVAL),
+            }
+        }
+        let lock = self.home.lock(Lock::Run(&id))?;
+        keeper.inspect(|keeper| keeper.wait(Duration::from_secs(1)));
+        match database.entry(&id)?.record {
+            record if record.state.is_live() => {
+                finisher::take_over(&Run::load(&self.home, &id, lock)?, notes)
+            }
+            record => Ok(record),
+        }
+    }
+
+    /// Tries again to deliver a run, with this caller's credentials.
+    pub fn deliver(&self, id: &str, notes: Notes) -> Result<Record> {
+        let record = self.show(id)?;
+        if record.keeper_pid.is_some() && record.state != State::Finishing {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format_args!("{} is still running", record.id),
+            )
+            .with_hint(format_args!("`stowbox stop {}` ends and delivers it.", record.id)));
+        }
+        let mut run = Run::load(&self.home, &record.id, self.home.lock(Lock::Run(&record.id))?)?;
+        run.credentials.prefer(&self.variables);
+        finisher::take_over(&run, notes)
+    }
+
+    pub(crate) fn database(&self) -> Result<Database> {
+        Database::open(&self.home)
+    }
+
+    fn with_living_keeper(&self, mut record: Record) -> Result<Record> {
+        if record.keeper_pid.is_some() && self.home.is_free(Lock::Run(&record.id))? {
+            record.keeper_pid = None;
+        }
+        Ok(record)
+    }
+
+    fn connect(&self, id: &RunId, request: &Request) -> io::Result<Channel> {
+        let channel = Channel::from(OwnedFd::from(self.home.with_socket(id, UnixStream::connect)?));
+        channel.send(request).map(|()| channel)
+    }
+
+    fn request_stop(&self, id: &RunId) -> io::Result<()> {
+        let channel = self.connect(id, &Request::Stop)?;
+        channel.set_timeout(Some(ANSWER_TIMEOUT))?;
+        channel.receive::<Reply>().map(drop)
+    }
+
+    /// Sends a request to the keeper of a living sandbox.
+    fn call(&self, id: &str, request: &Request) -> Result<Channel> {
+        // A whole id names its socket, which saves opening the database.
+        if let Some(channel) = RunId::parse(id).and_then(|id| self.connect(&id, request).ok()) {
+            return Ok(channel);
+        }
+        loop {
+            let record = self.show(id)?;
+            match self.connect(&record.id, request) {
+                Ok(channel) => return Ok(channel),
+                Err(_) if record.state == State::Starting && record.keeper_pid.is_some() => {
+                    thread::sleep(POLL_INTERVAL);
+                }
+                Err(_) => return Err(record.is_not_running()),
+            }
+        }
+    }
+
+    fn ask(&self, id: &str, request: &Request) -> Result<Record> {
+        match self.call(id, request)?.receive() {
+            Ok(Reply::Record(record)) => Ok(*record),
+            Ok(Reply::Failed(error)) => Err(error),
+            _ => Err(self.show(id)?.is_not_running()),
+        }
+    }
+}
+
+/// Prepares another process of this program that holds nothing of ours but `channel`.
+pub(crate) fn own_program(argument: &str, channel: Channel) -> Command {
+    // This path still works after an upgrade has replaced the file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("stowbox").arg(argument).env_clear().current_dir("/");
+    command.stdin(OwnedFd::from(channel)).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}

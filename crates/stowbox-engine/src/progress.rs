@@ -1,0 +1,41 @@
+//! What a finisher needs in order to take a run over at any point. It is private to the engine.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stowbox_git::{Delivery, Rescue, Survey};
+use stowbox_sandbox::ProcessId;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Progress {
+    pub(crate) keeper: Option<ProcessId>,
+    /// The guests that may exist: the sandbox's, and a rescue's. Each is here before it runs anything.
+    pub(crate) guests: Vec<ProcessId>,
+    /// The workspace did not exist before this run.
+    pub(crate) made_workspace: bool,
+    /// The sandbox has been able to write.
+    pub(crate) has_run: bool,
+    /// No file of a fresh clone changed later than this, and any later write does.
+    pub(crate) cloned_at: Option<Timestamp>,
+    /// The hooks and repositories of a host folder, before the run.
+    pub(crate) survey: Option<Survey>,
+
+    /// All is done that needs the workspace, so another sandbox may use it.
+    pub(crate) is_gathered: bool,
+    /// Nothing in the workspace differs from how this run made it.
+    pub(crate) is_untouched: bool,
+    pub(crate) rescue: Option<Rescue>,
+    pub(crate) delivery: Option<Delivery>,
+    pub(crate) is_proposed: bool,
+
+    pub(crate) failed_deliveries: u32,
+    /// When to retry an undelivered run, or to delete a done one's log.
+    pub(crate) due_at: Option<Timestamp>,
+}
+
+impl Progress {
+    /// Drops what only an unfinished run needs.
+    pub(crate) fn forget_steps(&mut self) {
+        *self = Self { keeper: self.keeper.take(), ..Self::default() };
+    }
+}

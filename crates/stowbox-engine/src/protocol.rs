@@ -1,0 +1,66 @@
+//! The messages between a keeper and its clients. A command's output travels as raw frames, tagged
+//! with its [`Stream`](crate::Stream).
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stowbox_agents::Event;
+use stowbox_egress::HostRule;
+
+use crate::error::Error;
+use crate::names::RunId;
+use crate::record::{ExecResult, Record};
+use crate::request::{ExecRequest, RunRequest, Terminal};
+use crate::variables::Variables;
+
+/// How the caller takes part in a run that it starts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Attachment {
+    /// It leaves once the sandbox is up.
+    Detached,
+    /// It stays, and gives a command its stdin.
+    Pipes,
+    /// It stays, and the job runs on a terminal.
+    Terminal(Terminal),
+}
+
+/// The first message to a new keeper.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub(crate) variables: Variables,
+    pub(crate) cwd: PathBuf,
+    pub(crate) request: RunRequest,
+    pub(crate) attachment: Attachment,
+}
+
+/// The first message on a connection to a keeper's socket.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Exec(ExecRequest),
+    Stop,
+    Extend(Duration),
+    Allow(Vec<HostRule>),
+}
+
+/// What a client says while a job or a command runs.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Control {
+    /// The client got this signal.
+    Signal(i32),
+    /// The client leaves, and the run goes on.
+    Detach,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    /// The run is on record, so it will be finished whatever becomes of the keeper.
+    Admitted(RunId),
+    /// Carries the command's stdin.
+    Input,
+    Note(String),
+    Event(Event),
+    Exited(ExecResult),
+    Record(Box<Record>),
+    Failed(Error),
+}

@@ -1,0 +1,166 @@
+//! A run whose lock this process holds: the only way to change a record.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard};
+
+use stowbox_git::{HostGit, Identity, Policy, Remote};
+use stowbox_sandbox::{Launcher, Sandbox, SlotLock, Spec};
+
+use crate::credentials::{Credentials, Origin, RUN_MARK};
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::home::Home;
+use crate::lock;
+use crate::names::RunId;
+use crate::record::Record;
+use crate::request::RunRequest;
+use crate::state::{Database, Entry};
+use crate::workspace::Workspace;
+
+pub(crate) struct Run {
+    pub(crate) id: RunId,
+    pub(crate) home: Home,
+    pub(crate) request: RunRequest,
+    pub(crate) credentials: Credentials,
+    pub(crate) workspace: Workspace,
+    held: Mutex<Held>,
+}
+
+struct Held {
+    database: Database,
+    entry: Entry,
+    lock: Option<SlotLock>,
+}
+
+impl Run {
+    pub(crate) fn new(
+        home: &Home,
+        database: Database,
+        lock: SlotLock,
+        entry: Entry,
+        request: RunRequest,
+        credentials: Credentials,
+    ) -> Self {
+        Self {
+            id: entry.record.id.clone(),
+            home: home.clone(),
+            workspace: Workspace::new(home, entry.record.workspace.clone()).for_run(&request),
+            request,
+            credentials,
+            held: Mutex::new(Held { database, entry, lock: Some(lock) }),
+        }
+    }
+
+    /// Reads a run that another process began, with the credentials that it sealed.
+    pub(crate) fn load(home: &Home, id: &RunId, lock: SlotLock) -> Result<Self> {
+        let database = Database::open(home)?;
+        let entry = database.entry(id)?;
+        let (request, sealed) = database.request(id)?;
+        let credentials =
+            sealed.map(|sealed| Credentials::unseal(home, id, &sealed)).transpose()?;
+        Ok(Self::new(home, database, lock, entry, request, credentials.unwrap_or_default()))
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Entry) -> T) -> T {
+        read(&self.held().entry)
+    }
+
+    pub(crate) fn record(&self) -> Record {
+        self.read(|entry| entry.record.clone())
+    }
+
+    /// Changes the entry and commits it.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Entry)) -> Result<()> {
+        self.update_with(|_, entry| {
+            change(entry);
+            Ok(())
+        })
+    }
+
+    /// Changes the entry and other rows in one commit. If that fails, nothing has changed.
+    pub(crate) fn update_with<T>(
+        &self,
+        change: impl FnOnce(&Database, &mut Entry) -> Result<T>,
+    ) -> Result<T> {
+        let mut held = self.held();
+        if held.lock.is_none() {
+            return Err(Error::new(ErrorKind::Conflict, format_args!("run {} has ended", self.id)));
+        }
+        let mut entry = held.entry.clone();
+        let result = held.database.atomically(|database| {
+            let result = change(database, &mut entry)?;
+            database.update_run(&entry).map(|()| result)
+        })?;
+        held.entry = entry;
+        Ok(result)
+    }
+
+    /// Changes the entry for the next commit to carry: for what a crash may lose.
+    pub(crate) fn amend(&self, change: impl FnOnce(&mut Entry)) {
+        change(&mut self.held().entry);
+    }
+
+    pub(crate) fn with_database<T>(&self, work: impl FnOnce(&Database) -> T) -> T {
+        work(&self.held().database)
+    }
+
+    /// Lets others have the run, while this process may still be talking to its client.
+    pub(crate) fn release(&self) {
+        self.held().lock = None;
+    }
+
+    fn held(&self) -> MutexGuard<'_, Held> {
+        lock(&self.held)
+    }
+
+    /// Starts a sandbox for this run. Its guest is on record before it can run anything.
+    pub(crate) fn launch(&self, launcher: Launcher, mut spec: Spec) -> Result<Sandbox> {
+        spec.hidden.push(self.home.path().to_owned());
+        let guest = launcher.launch(&spec)?;
+        self.update(|entry| {
+            entry.progress.guests.retain(|guest| guest.exists());
+            entry.progress.guests.push(guest.id().clone());
+        })?;
+        Ok(guest.ready()?)
+    }
+
+    /// Kills the programs that were started on the host for this run, and waits for them.
+    pub(crate) fn kill_host_children(&self) -> Result<()> {
+        stowbox_sandbox::kill_marked(RUN_MARK, self.id.as_str())
+            .cannot("end the run's git processes")
+    }
+
+    /// The folder of the run's own git repository.
+    pub(crate) fn git_folder(&self) -> PathBuf {
+        self.home.scratch(&self.id).join("git")
+    }
+
+    /// The host's git, with no credential.
+    pub(crate) fn local_git(&self) -> HostGit {
+        HostGit::new(&self.credentials.marked(&self.id).0)
+    }
+
+    pub(crate) fn origin(&self) -> Result<Option<Origin>> {
+        let origin =
+            |remote: Remote| Origin::new(&self.credentials, &self.id, &remote, self.request.forge);
+        self.read(|entry| entry.record.repo.clone()).map(origin).transpose()
+    }
+
+    /// The rules for this run's commits.
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        Ok(Policy {
+            only: self.request.only.clone(),
+            secrets: self.origin()?.iter().flat_map(Origin::known_tokens).collect(),
+            no_push: self.request.no_push,
+            ..Policy::default()
+        })
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        Identity::default()
+    }
+
+    /// The words that name the branch, the commit and the pull request.
+    pub(crate) fn task(&self) -> String {
+        self.request.title()
+    }
+}

@@ -1,0 +1,120 @@
+//! A client's connection to a job or a command.
+
+use std::fs::File;
+use std::io;
+use std::process::Child;
+use std::sync::Arc;
+
+use stowbox_agents::Event;
+use stowbox_sandbox::Channel;
+
+use crate::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Stream;
+use crate::names::RunId;
+use crate::protocol::{Control, Reply};
+use crate::record::{ExecResult, Record};
+
+/// What happens while a client waits.
+#[derive(Debug)]
+pub enum Update {
+    /// The command has started. This is its stdin, or its terminal.
+    Input(File),
+    /// Bytes of its output.
+    Output(Stream, Vec<u8>),
+    /// A step of an agent.
+    Event(Event),
+    /// stowbox's own words on what it is doing.
+    Note(String),
+}
+
+/// Stays connected until the job or command ends. Dropping it earlier ends that.
+pub struct Session<Outcome> {
+    engine: Engine,
+    channel: Arc<Channel>,
+    id: Option<RunId>,
+    keeper: Option<Child>,
+    outcome: std::marker::PhantomData<Outcome>,
+}
+
+impl<Outcome> Session<Outcome> {
+    pub(crate) fn new(engine: &Engine, channel: Channel, keeper: Option<Child>) -> Self {
+        let outcome = std::marker::PhantomData;
+        Self { engine: engine.clone(), channel: Arc::new(channel), id: None, keeper, outcome }
+    }
+
+    /// Returns a handle with which another thread can steer the session.
+    pub fn steering(&self) -> Steering {
+        Steering(Arc::clone(&self.channel))
+    }
+
+    /// Passes updates on until the last reply. An error means that the keeper is gone.
+    fn last_reply(&mut self, mut on_update: impl FnMut(Update)) -> io::Result<Reply> {
+        loop {
+            let mut frame = self.channel.receive_frame()?;
+            if let Some(stream) = Stream::from_tag(frame.tag) {
+                on_update(Update::Output(stream, frame.bytes));
+                continue;
+            }
+            match frame.message()? {
+                Reply::Admitted(id) => self.id = Some(id),
+                Reply::Input => {
+                    frame.descriptors.drain(..).for_each(|fd| on_update(Update::Input(fd.into())))
+                }
+                Reply::Note(note) => on_update(Update::Note(note)),
+                Reply::Event(event) => on_update(Update::Event(event)),
+                last => return Ok(last),
+            }
+        }
+    }
+}
+
+impl Session<Record> {
+    /// Waits until the run has finished or, if it is detached, until its sandbox is up.
+    ///
+    /// If the keeper dies meanwhile, the run is finished here.
+    pub fn wait(mut self, on_update: impl FnMut(Update)) -> Result<Record> {
+        let reply = self.last_reply(on_update);
+        let is_running = matches!(&reply, Ok(Reply::Record(record)) if record.state.is_live());
+        if let (Some(keeper), false) = (&mut self.keeper, is_running) {
+            self.channel.close();
+            let _ = keeper.wait();
+        }
+        match (reply, &self.id) {
+            (Ok(Reply::Record(record)), _) => Ok(*record),
+            (Ok(Reply::Failed(error)), _) => Err(error),
+            (_, Some(id)) => self.engine.stop(id.as_str(), &|_| {}),
+            (_, None) => Err(Error::new(ErrorKind::Failed, "the keeper died before the run began")),
+        }
+    }
+}
+
+impl Session<ExecResult> {
+    /// Waits until the command has ended.
+    pub fn wait(mut self, on_update: impl FnMut(Update)) -> Result<ExecResult> {
+        match self.last_reply(on_update) {
+            Ok(Reply::Exited(result)) => Ok(result),
+            Ok(Reply::Failed(error)) => Err(error),
+            _ => Err(Error::new(ErrorKind::Failed, "the sandbox ended while the command ran")),
+        }
+    }
+}
+
+/// Steers a session. Doing so after it has ended is harmless.
+#[derive(Clone)]
+pub struct Steering(Arc<Channel>);
+
+impl Steering {
+    /// Passes on a signal that the client got.
+    ///
+    /// A command in a living sandbox gets the signal. For a run, INT, TERM, HUP, QUIT and PIPE
+    /// finish it, a second one skips the grace, and any other goes to the job.
+    pub fn signal(&self, signal: i32) {
+        let _ = self.0.send(&Control::Signal(signal));
+    }
+
+    /// Lets the run go on without this client.
+    pub fn detach(&self) {
+        let _ = self.0.send(&Control::Detach);
+    }
+}

@@ -1,0 +1,149 @@
+//! Queries on runs.
+
+use jiff::Timestamp;
+use rusqlite::params;
+
+use super::{Database, from_json, to_json};
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::{RunId, WorkspaceName};
+use crate::progress::Progress;
+use crate::record::{Record, State};
+use crate::request::RunRequest;
+
+/// The part of a run that changes.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) record: Record,
+    pub(crate) progress: Progress,
+}
+
+impl Database {
+    pub(crate) fn insert_run(
+        &self,
+        entry: &Entry,
+        request: &RunRequest,
+        sealed: Option<&[u8]>,
+    ) -> Result<()> {
+        let Entry { record, progress } = entry;
+        self.connection.execute(
+            "INSERT INTO runs (id, workspace, state, created_at, request, record, progress, sealed)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            params![
+                record.id.as_str(),
+                record.workspace.as_str(),
+                record.state.as_str(),
+                record.created_at.as_microsecond(),
+                to_json(request)?,
+                to_json(record)?,
+                to_json(progress)?,
+                sealed,
+            ],
+        )?;
+        Ok(())
+    }
+
+    pub(crate) fn update_run(&self, Entry { record, progress }: &Entry) -> Result<()> {
+        self.connection.execute(
+            "UPDATE runs SET state = $1, due_at = $2, record = $3, progress = $4,
+                 sealed = CASE WHEN $1 = 'done' THEN NULL ELSE sealed END
+             WHERE id = $5",
+            params![
+                record.state.as_str(),
+                progress.due_at.map(Timestamp::as_microsecond),
+                to_json(record)?,
+                to_json(progress)?,
+                record.id.as_str(),
+            ],
+        )?;
+        Ok(())
+    }
+
+    pub(crate) fn entry(&self, id: &RunId) -> Result<Entry> {
+        let query = "SELECT record, progress FROM runs WHERE id = $1";
+        Ok(self.connection.query_row(query, [id.as_str()], read_entry)?)
+    }
+
+    /// Returns what a run was asked to do, and its sealed credentials.
+    pub(crate) fn request(&self, id: &RunId) -> Result<(RunRequest, Option<Vec<u8>>)> {
+        let query = "SELECT request, sealed FROM runs WHERE id = $1";
+        Ok(self
+            .connection
+            .query_row(query, [id.as_str()], |row| Ok((from_json(row, 0)?, row.get(1)?)))?)
+    }
+
+    /// Finds the run whose id starts with `name`, or the sandbox on the workspace of that name.
+    pub(crate) fn find_run(&self, name: &str) -> Result<Record> {
+        let query =
+            "SELECT record FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> '' LIMIT 5";
+        let mut matches: Vec<Record> = self.select(query, [name])?;
+        let is_whole_id = matches.iter().any(|record| record.id.as_str() == name);
+        if let (false, Ok(workspace)) = (is_whole_id, name.parse()) {
+            matches.extend(self.occupant(&workspace)?);
+        }
+        match <[Record; 1]>::try_from(matches) {
+            Ok([record]) => Ok(record),
+            Err(none) if none.is_empty() => Err(Error::new(
+                ErrorKind::NotFound,
+                format_args!("no sandbox or run has the id {name:?}"),
+            )
+            .with_hint("List them with `stowbox ps --all`.")),
+            Err(several) => {
+                let ids: Vec<_> = several.iter().map(|record| record.id.as_str()).collect();
+                Err(Error::new(
+                    ErrorKind::Conflict,
+                    format_args!("{name:?} could mean {}", ids.join(" or ")),
+                )
+                .with_hint("Give more of the id."))
+            }
+        }
+    }
+
+    /// Returns the run whose sandbox is on `workspace`.
+    pub(crate) fn occupant(&self, workspace: &WorkspaceName) -> Result<Option<Record>> {
+        let query = "SELECT record FROM runs
+                     WHERE workspace = $1 AND state IN ('starting', 'running', 'finishing')";
+        Ok(self.select(query, [workspace.as_str()])?.pop())
+    }
+
+    /// Returns the runs that are not done, oldest first.
+    pub(crate) fn unfinished_runs(&self) -> Result<Vec<Entry>> {
+        let query = "SELECT record, progress FROM runs WHERE state <> 'done' ORDER BY created_at";
+        Ok(self.connection.prepare(query)?.query_map([], read_entry)?.collect::<Result<_, _>>()?)
+    }
+
+    /// Returns the ids of the runs that have a sandbox, without reading their records.
+    pub(crate) fn live_run_ids(&self) -> Result<Vec<RunId>> {
+        self.select_ids("SELECT id FROM runs WHERE state <> 'done' AND state <> 'undelivered'", [])
+    }
+
+    pub(crate) fn all_records(&self) -> Result<Vec<Record>> {
+        self.select("SELECT record FROM runs ORDER BY created_at", [])
+    }
+
+    /// Returns the runs in `state` whose due time has come.
+    pub(crate) fn due_run_ids(&self, state: State) -> Result<Vec<RunId>> {
+        let now = Timestamp::now().as_microsecond();
+        self.select_ids(
+            "SELECT id FROM runs WHERE due_at <= $1 AND state = $2",
+            params![now, state.as_str()],
+        )
+    }
+
+    /// Says whether a retry, a log's end or a workspace's is due.
+    pub(crate) fn has_anything_due(&self) -> Result<bool> {
+        let query = "SELECT EXISTS (SELECT 1 FROM runs WHERE due_at <= $1)
+                         OR EXISTS (SELECT 1 FROM workspaces WHERE expires_at <= $1)";
+        Ok(self
+            .connection
+            .query_row(query, [Timestamp::now().as_microsecond()], |row| row.get(0))?)
+    }
+
+    fn select_ids(&self, query: &str, values: impl rusqlite::Params) -> Result<Vec<RunId>> {
+        let mut statement = self.connection.prepare(query)?;
+        Ok(statement.query_map(values, |row| row.get(0).map(RunId))?.collect::<Result<_, _>>()?)
+    }
+}
+
+fn read_entry(row: &rusqlite::Row) -> rusqlite::Result<Entry> {
+    Ok(Entry { record: from_json(row, 0)?, progress: from_json(row, 1)? })
+}

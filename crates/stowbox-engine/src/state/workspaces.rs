@@ -1,0 +1,73 @@
+//! Queries on workspaces.
+
+use jiff::Timestamp;
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+use stowbox_git::Remote;
+
+use super::{Database, to_json};
+use crate::error::Result;
+use crate::names::{RunId, WorkspaceName};
+
+/// What is known of a workspace besides its files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct WorkspaceRow {
+    pub(crate) name: WorkspaceName,
+    /// One that the user named is deleted only by the user.
+    pub(crate) is_named: bool,
+    pub(crate) created_at: Timestamp,
+    pub(crate) expires_at: Option<Timestamp>,
+    /// The latest run that was admitted to it.
+    pub(crate) last_run: Option<RunId>,
+    /// The repository that it was last run on.
+    pub(crate) repo: Option<Remote>,
+    /// It holds work that the repository lacks, so it never expires.
+    pub(crate) has_unpushed_work: bool,
+}
+
+impl WorkspaceRow {
+    pub(crate) fn new(name: WorkspaceName, is_named: bool) -> Self {
+        let created_at = Timestamp::now();
+        Self {
+            name,
+            is_named,
+            created_at,
+            expires_at: None,
+            last_run: None,
+            repo: None,
+            has_unpushed_work: false,
+        }
+    }
+}
+
+impl Database {
+    pub(crate) fn workspace(&self, name: &WorkspaceName) -> Result<Option<WorkspaceRow>> {
+        Ok(self.select("SELECT row FROM workspaces WHERE name = $1", [name.as_str()])?.pop())
+    }
+
+    pub(crate) fn save_workspace(&self, row: &WorkspaceRow) -> Result<()> {
+        self.connection.execute(
+            "INSERT INTO workspaces (name, expires_at, row) VALUES ($1, $2, $3)
+             ON CONFLICT (name) DO UPDATE SET expires_at = $2, row = $3",
+            params![
+                row.name.as_str(),
+                row.expires_at.map(Timestamp::as_microsecond),
+                to_json(row)?
+            ],
+        )?;
+        Ok(())
+    }
+
+    pub(crate) fn delete_workspace(&self, name: &WorkspaceName) -> Result<()> {
+        self.connection.execute("DELETE FROM workspaces WHERE name = $1", [name.as_str()])?;
+        Ok(())
+    }
+
+    /// Returns the workspaces whose time is up, and that no unfinished run needs.
+    pub(crate) fn expired_workspaces(&self) -> Result<Vec<WorkspaceName>> {
+        let query = "SELECT row FROM workspaces WHERE expires_at <= $1
+                     AND name NOT IN (SELECT workspace FROM runs WHERE state <> 'done')";
+        let rows: Vec<WorkspaceRow> = self.select(query, [Timestamp::now().as_microsecond()])?;
+        Ok(rows.into_iter().map(|row| row.name).collect())
+    }
+}

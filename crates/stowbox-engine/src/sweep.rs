@@ -1,0 +1,162 @@
+//! The sweeper: finishes what dead keepers left, retries deliveries, and deletes what has expired.
+
+use std::fs;
+use std::time::Duration;
+
+use serde::Serialize;
+use stowbox_files::remove_tree;
+use stowbox_git::{HostGit, Mirrors};
+use stowbox_sandbox::Channel;
+
+use crate::duration::{after, until};
+use crate::error::{Attempt, Error, Result};
+use crate::finisher::{self, Notes};
+use crate::home::{Home, Lock, unless_missing};
+use crate::names::{RunId, WorkspaceName};
+use crate::operations::own_program;
+use crate::record::{EXIT_TIMED_OUT, Ending, Record, State};
+use crate::run::Run;
+use crate::state::{Database, Entry};
+use crate::variables::Variables;
+use crate::workspace::Workspace;
+use crate::{Engine, SWEEPER_ARGUMENT};
+
+/// A healthy keeper notes its deadline at once. One that is this late is stopped or stuck.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(2);
+const MIRROR_LIFETIME: Duration = Duration::from_secs(3 * 24 * 3600);
+
+/// What a sweep did.
+#[derive(Debug, Default, Serialize)]
+pub struct Sweep {
+    /// The runs that it finished or tried to deliver, as they are now.
+    pub runs: Vec<Record>,
+    /// The workspaces that it deleted.
+    pub expired_workspaces: Vec<WorkspaceName>,
+    /// What it could not do. One failure does not stop the rest.
+    pub errors: Vec<Error>,
+}
+
+impl Sweep {
+    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.errors.push(error)).ok()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    /// Someone is waiting: retry now, and wait for finishers that are at work.
+    Asked,
+    Background,
+}
+
+impl Engine {
+    /// Sweeps once, and returns when every finisher that is owed has ended.
+    pub fn sweep(&self, notes: Notes) -> Result<Sweep> {
+        self.sweep_on(Occasion::Asked, notes)
+    }
+
+    fn sweep_on(&self, occasion: Occasion, notes: Notes) -> Result<Sweep> {
+        let database = self.database()?;
+        let mut sweep = Sweep::default();
+        for entry in database.unfinished_runs()? {
+            let finished = sweep.note(self.sweep_run(&entry, occasion, notes));
+            sweep.runs.extend(finished.flatten());
+        }
+        for name in database.expired_workspaces()? {
+            let expired = Workspace::new(&self.home, name.clone()).expire(&self.home, &database);
+            if sweep.note(expired) == Some(true) {
+                sweep.expired_workspaces.push(name);
+            }
+        }
+        for id in database.due_run_ids(State::Done)? {
+            sweep.note(delete_log(&self.home, &database, &id));
+        }
+        for entry in fs::read_dir(self.home.trash()).into_iter().flatten().flatten() {
+            sweep.note(remove_tree(&entry.path()).map_err(Error::from));
+        }
+        let mirrors = Mirrors::new(self.home.mirrors())
+            .sweep(&HostGit::new(&self.variables.0), MIRROR_LIFETIME);
+        sweep.note(mirrors.map_err(Error::from));
+        Ok(sweep)
+    }
+
+    fn sweep_run(&self, entry: &Entry, occasion: Occasion, notes: Notes) -> Result<Option<Record>> {
+        let Entry { record, progress } = entry;
+        let is_asked = occasion == Occasion::Asked;
+        let is_due = progress.due_at.is_some_and(|time| is_asked || until(time).is_zero());
+        if record.state == State::Undelivered && !is_due {
+            return Ok(None);
+        }
+        let keeper = progress.keeper.as_ref().filter(|keeper| keeper.is_alive());
+        let is_at_work = record.ending.is_none() && keeper.is_some();
+        let is_overdue = is_at_work && until(after(record.deadline, DEADLINE_MARGIN)).is_zero();
+        if is_overdue {
+            // The list may be old by now, and the sandbox extended or finishing.
+            let current = self.database()?.entry(&record.id)?.record;
+            if current.deadline != record.deadline || current.ending.is_some() {
+                return Ok(None);
+            }
+            keeper
+                .iter()
+                .try_for_each(|keeper| keeper.kill_and_wait())
+                .cannot("end a stuck keeper")?;
+        } else if is_at_work {
+            return Ok(None);
+        }
+
+        let lock = match self.home.try_lock(Lock::Run(&record.id))? {
+            Some(lock) => lock,
+            None if is_asked => self.home.lock(Lock::Run(&record.id))?,
+            None => return Ok(None),
+        };
+        let run = Run::load(&self.home, &record.id, lock)?;
+        if is_overdue {
+            run.update(|entry| entry.record.end(Ending::Deadline, Some(EXIT_TIMED_OUT)))?;
+        }
+        notes(&format!("Finishing {}", record.id));
+        finisher::take_over(&run, notes).map(Some)
+    }
+}
+
+fn delete_log(home: &Home, database: &Database, id: &RunId) -> Result<()> {
+    unless_missing(fs::remove_file(home.log(id))).cannot(format_args!("delete the log of {id}"))?;
+    let mut entry = database.entry(id)?;
+    entry.progress.due_at = None;
+    database.update_run(&entry)
+}
+
+/// Starts a sweeper in the background, if there is work for one.
+pub(crate) fn start_if_needed(run: &Run) -> Result<()> {
+    let home = &run.home;
+    let has_work = run.with_database(|database| -> Result<bool> {
+        for id in database.live_run_ids()? {
+            if home.is_free(Lock::Run(&id))? {
+                return Ok(true);
+            }
+        }
+        database.has_anything_due()
+    })?;
+    if has_work && home.is_free(Lock::BackgroundSweep)? {
+        let (channel, theirs) = Channel::pair().cannot("make a socket")?;
+        let mut sweeper =
+            own_program(SWEEPER_ARGUMENT, theirs).spawn().cannot("start the sweeper")?;
+        // It works with each run's own credentials, never with this one's.
+        let mut variables = run.credentials.variables.clone();
+        variables.0.retain(|name, _| name == "PATH" || name == "STOWBOX_HOME");
+        channel.send(&variables).cannot("start the sweeper")?;
+        std::thread::spawn(move || sweeper.wait());
+    }
+    Ok(())
+}
+
+/// Runs the process that [`start_if_needed`] started. What it cannot do stays on record.
+pub(crate) fn sweeper_main() -> Result<()> {
+    let variables: Variables = Channel::from_stdin()
+        .and_then(|channel| channel.receive())
+        .cannot("read the sweeper's settings")?;
+    let engine = Engine::open(variables, "/".into())?;
+    if let Some(_lock) = engine.home.try_lock(Lock::BackgroundSweep)? {
+        engine.sweep_on(Occasion::Background, &|_| {})?;
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! A workspace's folders on this machine.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use stowbox_files::{Root, remove_tree};
+
+use crate::error::{Attempt, Result};
+use crate::home::{Home, Lock, make_folder, unless_missing};
+use crate::names::{RunId, WorkspaceName};
+use crate::request::RunRequest;
+use crate::state::Database;
+
+/// What a new workspace's `/data` holds, parents first.
+const DATA_FOLDERS: &[&str] =
+    &["sessions", "events", "outbox", "outbox/email", "outbox/sent", "outbox/failed"];
+
+#[derive(Clone)]
+pub(crate) struct Workspace {
+    pub(crate) name: WorkspaceName,
+    path: PathBuf,
+    /// The user's folders that stand in for the project and for home. They are never deleted.
+    host_project: Option<PathBuf>,
+    host_home: Option<PathBuf>,
+}
+
+impl Workspace {
+    pub(crate) fn new(home: &Home, name: WorkspaceName) -> Self {
+        Self { path: home.workspace(&name), name, host_project: None, host_home: None }
+    }
+
+    pub(crate) fn for_run(self, request: &RunRequest) -> Self {
+        Self { host_project: request.dir.clone(), host_home: request.home.clone(), ..self }
+    }
+
+    /// Returns the host path of what a sandbox sees as `root`.
+    pub(crate) fn folder(&self, root: Root) -> PathBuf {
+        self.host_folder(root).map_or_else(|| self.path.join(root.name()), Path::to_owned)
+    }
+
+    pub(crate) fn host_folder(&self, root: Root) -> Option<&Path> {
+        match root {
+            Root::Project => self.host_project.as_deref(),
+            Root::Home => self.host_home.as_deref(),
+            Root::Data => None,
+        }
+    }
+
+    /// Makes the folders that are missing.
+    pub(crate) fn make(&self) -> Result<()> {
+        let make = || -> io::Result<()> {
+            make_folder(&self.path)?;
+            for root in Root::ALL {
+                let folder = self.path.join(root.name());
+                match fs::create_dir(&folder) {
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                    Ok(()) if root == Root::Data => {
+                        DATA_FOLDERS
+                            .iter()
+                            .try_for_each(|name| fs::create_dir(folder.join(name)))?;
+                    }
+                    other => other?,
+                }
+            }
+            Ok(())
+        };
+        make().cannot(format_args!("make the workspace {}", self.name))
+    }
+
+    /// Says whether a new workspace, on which nothing runs, is still as it was made. Of a project
+    /// that was cloned, this sees only the files; its history is for the rescue to judge.
+    pub(crate) fn is_untouched(&self, cloned_at: Option<Timestamp>) -> bool {
+        let own = |root: Root| self.path.join(root.name());
+        let holds_only = |folder: PathBuf, allowed: &dyn Fn(&Path) -> bool| {
+            fs::read_dir(folder).is_ok_and(|mut all| {
+                all.all(|entry| entry.is_ok_and(|entry| allowed(&entry.path())))
+            })
+        };
+        let data = own(Root::Data);
+        let is_standard = |path: &Path| {
+            DATA_FOLDERS.iter().any(|name| data.join(name) == path) && !path.is_symlink()
+        };
+        let project_is_untouched = match cloned_at {
+            Some(time) => written_since(&own(Root::Project), time).is_ok_and(|written| !written),
+            None => holds_only(own(Root::Project), &|_| false),
+        };
+        project_is_untouched
+            && holds_only(own(Root::Home), &|_| false)
+            && [""].iter().chain(DATA_FOLDERS).all(|name| holds_only(data.join(name), &is_standard))
+    }
+
+    /// Deletes the workspace if its time is up and no run needs it. Says whether it did.
+    pub(crate) fn expire(&self, home: &Home, database: &Database) -> Result<bool> {
+        let lock = home.lock(Lock::Workspace(&self.name))?;
+        if !database.expired_workspaces()?.contains(&self.name) {
+            return Ok(false);
+        }
+        let trash = home.trash().join(RunId::random()?.as_str());
+        (make_folder(&home.trash()).and_then(|()| unless_missing(fs::rename(&self.path, &trash))))
+            .cannot(format_args!("delete the workspace {}", self.name))?;
+        database.delete_workspace(&self.name)?;
+        drop(lock);
+        remove_tree(&trash)?;
+        Ok(true)
+    }
+}
+
+/// Returns when the file or folder at `path` last changed in any way.
+pub(crate) fn change_time(metadata: &fs::Metadata) -> io::Result<Timestamp> {
+    let nanoseconds =
+        i128::from(metadata.ctime()) * 1_000_000_000 + i128::from(metadata.ctime_nsec());
+    Timestamp::from_nanosecond(nanoseconds).map_err(io::Error::other)
+}
+
+/// Ignored files count too, such as what a build wrote.
+fn written_since(project: &Path, time: Timestamp) -> io::Result<bool> {
+    let git = project.join(".git");
+    let mut pending = vec![project.to_owned()];
+    while let Some(folder) = pending.pop() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                pending.extend(Some(entry.path()).filter(|path| *path != git));
+            } else if change_time(&entry.metadata()?)? > time {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,184 @@
+//! Joins this process's stdio, terminal and signals to a command in a sandbox.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use clap::Args;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use signal_hook::iterator::Signals;
+use stowbox_engine::{Attempt, Error, Result, Steering, Stream, Terminal, Update, WindowSize};
+
+use crate::Context;
+use crate::ui::Ui;
+
+const END_OF_INPUT: &[u8] = b"\x04";
+const DEFAULT_SIZE: WindowSize = WindowSize { rows: 24, columns: 80 };
+const LONGEST_TASK_BYTES: u64 = 8 << 20;
+
+#[derive(Args)]
+pub(crate) struct TerminalChoice {
+    /// Give the command a terminal, even if you are not on one
+    #[arg(short = 't', long, help_heading = "Output")]
+    tty: bool,
+    /// Give the command pipes, even if you are on a terminal
+    #[arg(short = 'T', long, conflicts_with = "tty", help_heading = "Output")]
+    no_tty: bool,
+}
+
+impl TerminalChoice {
+    /// A terminal merges the two outputs and rewrites line ends, so any redirection means pipes.
+    pub(crate) fn resolve(&self, context: &Context) -> Option<Terminal> {
+        let is_on_one = io::stdout().is_terminal() && io::stderr().is_terminal() && has_keyboard();
+        (self.tty || (is_on_one && !self.no_tty && !context.ui.json)).then(|| Terminal {
+            size: WindowSize::of(io::stdout()).filter(|size| size.rows > 0).unwrap_or(DEFAULT_SIZE),
+            kind: context.variables.get("TERM").unwrap_or("xterm").to_owned(),
+        })
+    }
+}
+
+/// Says whether stdin is a terminal that may be read: a job in the background would be stopped.
+fn has_keyboard() -> bool {
+    let is_background =
+        tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
+    io::stdin().is_terminal() && !is_background
+}
+
+/// Dropping it gives the terminal back as it was.
+pub(crate) struct Attached<'a> {
+    ui: &'a Ui,
+    on_terminal: bool,
+    detaches_on_hang_up: bool,
+    signals: Option<Signals>,
+    steering: Option<Steering>,
+    their_terminal: Arc<OnceLock<File>>,
+    saved_mode: Option<Termios>,
+    has_lost_output: bool,
+}
+
+impl<'a> Attached<'a> {
+    /// From here on, signals wait for [`Self::steer`] and do not end this process.
+    pub(crate) fn new(ui: &'a Ui, on_terminal: bool) -> Result<Self> {
+        let signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH]);
+        Ok(Self {
+            ui,
+            on_terminal,
+            detaches_on_hang_up: false,
+            signals: Some(signals.cannot("catch signals")?),
+            steering: None,
+            their_terminal: Arc::default(),
+            saved_mode: None,
+            has_lost_output: false,
+        })
+    }
+
+    /// Lets the run go on when the terminal closes.
+    pub(crate) fn detach_on_hang_up(&mut self) {
+        self.detaches_on_hang_up = true;
+    }
+
+    pub(crate) fn steer(&mut self, steering: Steering) {
+        self.steering = Some(steering.clone());
+        let Some(mut signals) = self.signals.take() else { return };
+        let (terminal, detaches) = (Arc::clone(&self.their_terminal), self.detaches_on_hang_up);
+        thread::spawn(move || {
+            for signal in &mut signals {
+                match signal {
+                    SIGWINCH => terminal.get().into_iter().for_each(copy_window_size),
+                    SIGHUP if detaches => {
+                        steering.detach();
+                        std::process::exit(128 + SIGHUP);
+                    }
+                    _ => steering.signal(signal),
+                }
+            }
+        });
+    }
+
+    pub(crate) fn show(&mut self, update: Update) {
+        match update {
+            Update::Input(input) => self.feed(input),
+            Update::Output(stream, bytes) => {
+                let stream = if self.ui.json { Stream::Stderr } else { stream };
+                // As in a pipeline, a command whose reader has gone is ended.
+                if self.ui.try_write(stream, &bytes).is_err()
+                    && !std::mem::replace(&mut self.has_lost_output, true)
+                {
+                    self.steering.iter().for_each(|steering| steering.signal(SIGPIPE));
+                }
+            }
+            Update::Event(event) => self.ui.event(&event),
+            Update::Note(note) => {
+                self.restore_mode();
+                self.ui.note(&note);
+            }
+        }
+    }
+
+    fn feed(&mut self, mut input: File) {
+        if io::stdin().is_terminal() && !has_keyboard() {
+            return;
+        }
+        let on_terminal = self.on_terminal;
+        if on_terminal {
+            copy_window_size(&input);
+            let _ = input.try_clone().map(|terminal| self.their_terminal.set(terminal));
+            self.enter_raw_mode();
+        }
+        thread::spawn(move || {
+            // Not `io::copy`: its `splice` would hold the pipe's lock while it waits for our stdin.
+            let mut buffer = vec![0; 64 << 10];
+            while let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
+                input.write_all(&buffer[..count])?;
+            }
+            input.write_all(if on_terminal { END_OF_INPUT } else { &[] })
+        });
+    }
+
+    fn enter_raw_mode(&mut self) {
+        if let Ok(mut mode) = tcgetattr(io::stdin()) {
+            self.saved_mode = Some(mode.clone());
+            mode.make_raw();
+            // A terminal that cannot be set is used as it is.
+            let _ = tcsetattr(io::stdin(), OptionalActions::Drain, &mode);
+        }
+    }
+
+    fn restore_mode(&mut self) {
+        if let Some(mode) = self.saved_mode.take() {
+            let _ = tcsetattr(io::stdin(), OptionalActions::Drain, &mode);
+        }
+    }
+}
+
+impl Drop for Attached<'_> {
+    fn drop(&mut self) {
+        self.restore_mode();
+    }
+}
+
+fn copy_window_size(theirs: &File) {
+    if let Some(size) = WindowSize::of(io::stdout()).filter(|size| size.rows > 0) {
+        let _ = size.apply(theirs);
+    }
+}
+
+/// Returns `text`, or all of stdin if it is `-`. An argument holds at most 128 KiB.
+pub(crate) fn text_or_stdin(text: String) -> Result<String> {
+    if text != "-" {
+        return Ok(text);
+    }
+    let mut text = String::new();
+    io::stdin()
+        .take(LONGEST_TASK_BYTES + 1)
+        .read_to_string(&mut text)
+        .cannot("read the task from stdin")?;
+    if text.len() as u64 > LONGEST_TASK_BYTES {
+        return Err(Error::invalid(format_args!(
+            "the task is over the limit of {LONGEST_TASK_BYTES} bytes"
+        )));
+    }
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,65 @@
+//! `exec`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use stowbox_engine::{ExecRequest, Result, parse_duration};
+
+use super::Status;
+use super::options::read_variables;
+use crate::Context;
+use crate::attach::{Attached, TerminalChoice};
+
+/// Run a command in a living sandbox
+#[derive(Args)]
+#[command(after_help = "Example:\n  stowbox exec --timeout 5m 3f2a -- npm test")]
+pub(crate) struct Exec {
+    /// The sandbox: its id, a unique prefix of that, or its workspace
+    id: String,
+    /// The program to run, and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+    /// End the command, and all that it started, after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// Set a variable, or pass on one of your own
+    #[arg(short, long, value_name = "K=V|K")]
+    env: Vec<String>,
+    /// Start in this subfolder of the project
+    #[arg(long, value_name = "REL")]
+    workdir: Option<PathBuf>,
+    #[command(flatten)]
+    terminal: TerminalChoice,
+}
+
+impl Exec {
+    pub(super) fn run(self, context: &Context) -> Result<Status> {
+        let ui = &context.ui;
+        let terminal = self.terminal.resolve(context);
+        let mut attached = Attached::new(ui, terminal.is_some())?;
+        let env = read_variables(self.env, &context.variables)?;
+        let request = ExecRequest {
+            command: self.command,
+            env,
+            workdir: self.workdir,
+            timeout: self.timeout,
+            terminal,
+        };
+        let session = context.engine()?.exec(&self.id, request)?;
+        attached.steer(session.steering());
+        let result = session.wait(|update| attached.show(update));
+        drop(attached);
+
+        let result = result?;
+        ui.result(&result, String::new)?;
+        if result.timed_out {
+            ui.note("The command timed out");
+        } else if let Some(signal) =
+            result.signal.as_deref().filter(|name| !["SIGINT", "SIGPIPE"].contains(name))
+        {
+            ui.note(&format!("The command was killed by {signal}"));
+        }
+        Ok(result.exit_code)
+    }
+}

@@ -1,0 +1,53 @@
+//! The commands about this machine.
+
+use std::fmt::Write;
+
+use clap::{CommandFactory, Subcommand};
+use clap_complete::Shell;
+use stowbox_engine::{Check, Result, Stream, Verdict};
+
+use super::Status;
+use crate::{Cli, Context};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Check that this machine has what stowbox needs, and say how to fix what it lacks
+    #[command(after_help = "Example:\n  stowbox doctor")]
+    Doctor,
+    /// Print a completion script
+    #[command(after_help = "Example:\n  source <(stowbox completions bash)")]
+    Completions {
+        /// The shell to complete in
+        shell: Shell,
+    },
+}
+
+impl Command {
+    pub(super) fn run(self, context: &Context) -> Result<Status> {
+        match self {
+            Self::Doctor => {
+                let checks = context.engine()?.doctor();
+                context.ui.result(&checks, || checks.iter().map(describe).collect())?;
+                Ok(checks.iter().any(|check| check.verdict == Verdict::Missing).into())
+            }
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "stowbox", &mut script);
+                context.ui.write(Stream::Stdout, &script).map(|()| 0)
+            }
+        }
+    }
+}
+
+fn describe(check: &Check) -> String {
+    let verdict = match check.verdict {
+        Verdict::Ok => "ok",
+        Verdict::Warning => "warning",
+        Verdict::Missing => "MISSING",
+    };
+    let mut text = format!("{verdict:8} {:16} {}\n", check.name, check.detail);
+    for line in check.fix.iter().flat_map(|fix| fix.lines()) {
+        let _ = writeln!(text, "{:26}{line}", "");
+    }
+    text
+}

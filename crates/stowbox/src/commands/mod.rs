@@ -1,0 +1,46 @@
+//! The commands. Each turns its arguments into one engine call, and shows the result.
+
+mod exec;
+mod logs;
+mod machine;
+mod options;
+mod run;
+mod sandboxes;
+
+use clap::Subcommand;
+use stowbox_engine::Result;
+
+use crate::Context;
+
+/// The code that the process exits with.
+pub(crate) type Status = i32;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    Run(run::Run),
+    Create(run::Create),
+    Exec(exec::Exec),
+    Logs(logs::Logs),
+    #[command(flatten)]
+    Sandboxes(sandboxes::Command),
+    #[command(flatten)]
+    Machine(machine::Command),
+}
+
+impl Command {
+    pub(crate) fn run(self, context: &Context) -> Result<Status> {
+        match self {
+            Self::Run(command) => command.run(context),
+            Self::Create(command) => command.run(context),
+            Self::Exec(command) => command.run(context),
+            Self::Logs(command) => command.run(context),
+            Self::Sandboxes(command) => command.run(context),
+            Self::Machine(command) => command.run(context),
+        }
+    }
+
+    /// Such a command leaves the low exit codes to its process.
+    pub(crate) fn starts_a_process(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Create(_) | Self::Exec(_))
+    }
+}

@@ -1,0 +1,63 @@
+//! The `stowbox` command: argument parsing and terminal output over the engine.
+
+#![forbid(unsafe_code)]
+
+mod attach;
+mod commands;
+mod ui;
+
+use std::env;
+use std::process::exit;
+
+use clap::Parser;
+use stowbox_engine::{Attempt, Engine, Result, Variables};
+
+use commands::Command;
+use ui::Ui;
+
+/// Sandboxes and durable workspaces for coding agents
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Example:\n  stowbox run --repo URL --agent claude \"fix the login bug\""
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON value on stdout; a run's own output moves to stderr
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+    /// Print no progress and no summary
+    #[arg(short, long, global = true, help_heading = "Output")]
+    quiet: bool,
+}
+
+/// What every command works with.
+struct Context {
+    ui: Ui,
+    variables: Variables,
+}
+
+impl Context {
+    fn engine(&self) -> Result<Engine> {
+        Engine::open(
+            self.variables.clone(),
+            env::current_dir().cannot("find the current directory")?,
+        )
+    }
+}
+
+fn main() {
+    if let Some(argument) = env::args_os().nth(1) {
+        stowbox_engine::run_internal_process(&argument);
+    }
+    let cli = Cli::parse();
+    let texts = env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let variables = Variables(texts.collect());
+    let context = Context { ui: Ui::new(cli.json, cli.quiet, &variables), variables };
+    let starts_a_process = cli.command.starts_a_process();
+    exit(
+        cli.command.run(&context).unwrap_or_else(|error| context.ui.fail(&error, starts_a_process)),
+    );
+}

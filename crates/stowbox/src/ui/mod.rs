@@ -1,0 +1,144 @@
+//! What the user sees. stdout carries results; stowbox's own words go to stderr.
+
+pub(crate) mod records;
+mod text;
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use serde::Serialize;
+use stowbox_engine::{Attempt, Error, ErrorKind, Event, Record, Result, Stream, Variables};
+
+pub(crate) use text::{TextDecoder, columns, one_line, printable};
+
+use crate::commands::Status;
+
+const DIM: &str = "2";
+const RED: &str = "1;31";
+
+pub(crate) struct Ui {
+    pub(crate) json: bool,
+    quiet: bool,
+    has_colour: bool,
+}
+
+impl Ui {
+    pub(crate) fn new(json: bool, quiet: bool, variables: &Variables) -> Self {
+        let wants_colour =
+            variables.get("NO_COLOR").is_none() && variables.get("TERM") != Some("dumb");
+        Self { json, quiet, has_colour: wants_colour && io::stderr().is_terminal() }
+    }
+
+    /// Prints a command's result: `value` as JSON, or else `text`.
+    pub(crate) fn result(
+        &self,
+        value: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Result<()> {
+        let text = match self.json {
+            true => serde_json::to_string(value).cannot("print the result as JSON")? + "\n",
+            false => text(),
+        };
+        self.write(Stream::Stdout, text.as_bytes())
+    }
+
+    /// Writes bytes as they are. If their reader has gone, as `head` does, this process ends too.
+    pub(crate) fn write(&self, stream: Stream, bytes: &[u8]) -> Result<()> {
+        match self.try_write(stream, bytes) {
+            Err(Errno::PIPE) => std::process::exit(141),
+            written => written.cannot("write the output"),
+        }
+    }
+
+    pub(crate) fn try_write(&self, stream: Stream, mut bytes: &[u8]) -> Result<(), Errno> {
+        let (stdout, stderr) = (io::stdout(), io::stderr());
+        let target = if stream == Stream::Stdout { stdout.as_fd() } else { stderr.as_fd() };
+        while !bytes.is_empty() {
+            match rustix::io::write(target, bytes) {
+                Ok(count) => bytes = &bytes[count..],
+                // Node, for one, hands its children pipes that do not block.
+                Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&target, PollFlags::OUT)], None)),
+                Err(Errno::INTR) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns untrusted text as it is for a program, and made safe for a terminal.
+    pub(crate) fn for_stdout<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if io::stdout().is_terminal() { printable(text).into() } else { text.into() }
+    }
+
+    /// Says what is being done.
+    pub(crate) fn note(&self, note: &str) {
+        self.say(&self.paint(DIM, &printable(note)));
+    }
+
+    pub(crate) fn event(&self, event: &Event) {
+        // The summary tells how it ended.
+        if let (Some(text), false) = (describe_event(event), matches!(event, Event::End { .. })) {
+            self.say(&text);
+        }
+    }
+
+    /// Tells how a run ended. A failed delivery is told even when quiet.
+    pub(crate) fn summary(&self, record: &Record) {
+        let summary = records::summary(record);
+        if !summary.is_empty() {
+            self.say(summary.trim_end());
+        }
+        if let Some(error) = &record.delivery_error {
+            self.error(error);
+        }
+    }
+
+    pub(crate) fn error(&self, error: &Error) {
+        let hint = error
+            .hint
+            .as_ref()
+            .map(|hint| format!("hint: {}\n", printable(hint)))
+            .unwrap_or_default();
+        let text = format!("{} {}\n{hint}", self.paint(RED, "error:"), printable(&error.message));
+        // With stderr gone there is nowhere to say so.
+        let _ = self.try_write(Stream::Stderr, text.as_bytes());
+    }
+
+    /// Reports the error that ended a command, and returns the code to exit with.
+    pub(crate) fn fail(&self, error: &Error, starts_a_process: bool) -> Status {
+        self.error(error);
+        match error.kind {
+            kind if starts_a_process => kind.start_failure_code(),
+            ErrorKind::Invalid => 2,
+            _ => 1,
+        }
+    }
+
+    fn say(&self, line: &str) {
+        if !self.quiet {
+            let _ = self.try_write(Stream::Stderr, format!("{line}\n").as_bytes());
+        }
+    }
+
+    fn paint(&self, style: &str, text: &str) -> String {
+        if self.has_colour { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
+    }
+}
+
+/// Returns the line or lines that show an agent's step, if it is worth any.
+pub(crate) fn describe_event(event: &Event) -> Option<String> {
+    match event {
+        Event::ToolCall { summary, .. } => Some(format!("> {}", printable(summary))),
+        Event::ToolResult { is_error: true, output, .. } => {
+            Some(format!("  failed: {}", one_line(output, 100)))
+        }
+        Event::Text { text } => Some(printable(text.trim_end())),
+        Event::End { error: Some(error), .. } => {
+            Some(format!("The agent failed: {}", printable(error)))
+        }
+        _ => None,
+    }
+}

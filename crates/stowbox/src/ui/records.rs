@@ -1,0 +1,175 @@
+//! Records as people read them.
+
+use jiff::Timestamp;
+use stowbox_engine::{Ending, ErrorKind, Record, State};
+
+use super::{columns, one_line, printable};
+
+/// The most warnings or hosts that a summary lists; `show` has them all.
+const SUMMARY_LIMIT: usize = 12;
+
+type Row = [String; 2];
+
+pub(crate) fn table(records: &[Record]) -> String {
+    let header = ["ID", "STATE", "STARTED", "WORKSPACE", "JOB", "RESULT"].map(String::from);
+    let rows = records.iter().map(|record| {
+        let result =
+            record.pull_request.clone().or_else(|| record.branch.as_ref().map(ToString::to_string));
+        [
+            record.id.to_string(),
+            state(record),
+            relative(record.created_at),
+            record.workspace.to_string(),
+            one_line(&job(record).unwrap_or_default(), 40),
+            result.unwrap_or_default(),
+        ]
+    });
+    columns([header].into_iter().chain(rows))
+}
+
+pub(crate) fn details(record: &Record) -> String {
+    let is_running = record.ending.is_none();
+    let facts = [
+        ("id", Some(record.id.to_string())),
+        ("state", Some(state(record))),
+        ("job", job(record).map(|job| one_line(&job, 200))),
+        ("started", Some(relative(record.created_at))),
+        ("deadline", is_running.then(|| relative(record.deadline))),
+        ("ended", record.ended_at.map(relative)),
+        ("outcome", record.shortfall()),
+        ("error", record.error.as_ref().map(ToString::to_string)),
+        ("repository", record.repo.as_ref().map(ToString::to_string)),
+        ("folder", record.dir.as_ref().map(|dir| dir.display().to_string())),
+        ("delivery", record.delivery_error.as_ref().map(ToString::to_string)),
+    ];
+    columns(present(facts).chain(results(record, usize::MAX)))
+}
+
+/// Tells how a run ended. A plain command that ended by itself needs no words.
+pub(crate) fn summary(record: &Record) -> String {
+    let is_plain = record.agent.is_none() && record.repo.is_none() && record.commit.is_none();
+    let is_unremarkable = record.ending == Some(Ending::Exited)
+        && record.signal.is_none()
+        && record.state == State::Done
+        && record.warnings.is_empty()
+        && record.network.refused.is_empty();
+    let is_found_again =
+        record.workspace_kept != Some(true) || record.workspace.as_str() != record.id.as_str();
+    if is_plain && is_unremarkable && is_found_again {
+        return String::new();
+    }
+
+    let took = record
+        .ended_at
+        .map(|end| format!(" after {}", span(end.duration_since(record.created_at).as_secs_f64())));
+    let shortfall = record.shortfall().map(|clause| format!(": {}", printable(&clause)));
+    let rows = results(record, SUMMARY_LIMIT)
+        .into_iter()
+        .map(|[name, value]| [format!("  {name}"), value]);
+    let (id, state) = (&record.id, record.state.as_str());
+    format!(
+        "Run {id} is {state}{}{}\n{}",
+        took.unwrap_or_default(),
+        shortfall.unwrap_or_default(),
+        columns(rows)
+    )
+}
+
+fn results(record: &Record, limit: usize) -> Vec<Row> {
+    let Record { id, workspace, .. } = record;
+    let changes = match &record.changes {
+        Some(size) => {
+            let files = if size.files == 1 { "file" } else { "files" };
+            Some(format!("{} {files}, +{} -{}", size.files, size.insertions, size.deletions))
+        }
+        None => (record.state == State::Done && record.repo.is_some()).then(|| "no changes".into()),
+    };
+    let branch = record.branch.as_ref().map(|branch| match &record.commit {
+        Some(commit) if record.pushed => format!("{branch}, pushed at {}", commit.short()),
+        Some(commit) => format!("{branch} at {}, not pushed", commit.short()),
+        None => branch.to_string(),
+    });
+    let draft = if record.draft == Some(true) { " (draft)" } else { "" };
+    let usage = record.usage.map(|usage| {
+        let cached = usage.cache_read_tokens + usage.cache_write_tokens;
+        format!("{} in, {} out, {cached} cached", usage.input_tokens, usage.output_tokens)
+    });
+    let workspace = match record.workspace_kept {
+        Some(true) if record.dir.is_none() => {
+            format!("{workspace}; open it with `stowbox run -w {workspace} -- bash`")
+        }
+        Some(false) => "deleted".into(),
+        _ => workspace.to_string(),
+    };
+    let retry = record.delivery_error.as_ref().filter(|_| record.state == State::Undelivered).map(
+        |error| {
+            let by_itself =
+                if error.kind == ErrorKind::Temporary { ", or `stowbox sweep`" } else { "" };
+            format!("the work is safe; retry with `stowbox deliver {id}`{by_itself}")
+        },
+    );
+
+    let facts = [
+        ("pull request", record.pull_request.as_ref().map(|url| format!("{url}{draft}"))),
+        ("branch", branch),
+        ("changes", changes),
+        ("tokens", usage),
+        ("credential", record.credential.clone()),
+        ("workspace", Some(workspace)),
+        ("undelivered", retry),
+    ];
+    let mut rows: Vec<Row> = present(facts).collect();
+    let mut list = |name: &str, items: Vec<String>| {
+        let more = items.len().checked_sub(limit).filter(|more| *more > 0);
+        let more = more.map(|more| format!("and {more} more; see `stowbox show {id}`"));
+        rows.extend(items.into_iter().take(limit).chain(more).map(|item| [name.into(), item]));
+    };
+    list("also pushed", record.side_branches.iter().map(|side| side.name.to_string()).collect());
+    let refused = record.network.refused.iter();
+    list(
+        "refused",
+        refused
+            .map(|host| format!("{}; admit it with --allow {}", host.destination, host.allow))
+            .collect(),
+    );
+    list("warning", record.warnings.clone());
+    rows
+}
+
+fn present<const N: usize>(facts: [(&str, Option<String>); N]) -> impl Iterator<Item = Row> {
+    facts.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?]))
+}
+
+fn state(record: &Record) -> String {
+    let state = record.state.as_str();
+    match record.exit_code {
+        _ if record.state.is_live() && record.keeper_pid.is_none() => {
+            format!("{state} (needs a sweep)")
+        }
+        Some(code) if code != 0 => format!("{state} (exit {code})"),
+        _ => state.into(),
+    }
+}
+
+fn job(record: &Record) -> Option<String> {
+    match (record.agent, &record.task) {
+        (Some(agent), Some(task)) => Some(format!("{agent}: {task}")),
+        _ => record.task.clone().or_else(|| record.command.as_ref().map(|argv| argv.join(" "))),
+    }
+}
+
+/// Says `5m ago` or `in 2h`.
+pub(crate) fn relative(time: Timestamp) -> String {
+    let seconds = time.duration_since(Timestamp::now()).as_secs_f64();
+    if seconds > 0.0 { format!("in {}", span(seconds)) } else { format!("{} ago", span(-seconds)) }
+}
+
+fn span(seconds: f64) -> String {
+    match seconds {
+        ..10.0 => format!("{seconds:.1}s"),
+        ..120.0 => format!("{seconds:.0}s"),
+        ..7200.0 => format!("{:.0}m", seconds / 60.0),
+        ..172_800.0 => format!("{:.0}h", seconds / 3600.0),
+        _ => format!("{:.0}d", seconds / 86400.0),
+    }
+}
