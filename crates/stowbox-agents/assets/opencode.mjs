@@ -1,3 +1,8 @@
+import { isMainThread } from "node:worker_threads";
+
+// The terminal interface runs plugins in a worker.
+const headless = isMainThread && !process.stdout.isTTY;
+
 export const Stowbox = async ({ client }) => {
   // It was set only to keep OpenCode's start-up off the network.
   delete process.env.npm_config_offline;
@@ -16,7 +21,7 @@ export const Stowbox = async ({ client }) => {
     // OpenCode has no setting that bounds its retries.
     event: async ({ event }) => {
       const { sessionID, status } = event.properties ?? {};
-      if (status?.type !== "retry" || status.attempt <= settings.retries || process.stdout.isTTY) return;
+      if (status?.type !== "retry" || status.attempt <= settings.retries || !headless) return;
       const error = { data: { message: status.message } };
       process.stdout.write(`${JSON.stringify({ type: "error", sessionID, error })}\n`);
       await client.session.abort({ path: { id: sessionID } });

@@ -100,6 +100,10 @@ fn gets_its_configuration_and_reports_events(mut rig: Rig) {
     assert_holds(&run.first_request(), &marks);
     assert_holds(&run.first_request(), &[&prompt, "MARK-REPOSITORY"]);
     assert_holds(&rig.scratch.read("run/out/requests"), &["\"x-token\": \"MARK-HEADER\""]);
+    // Codex names an MCP tool only when the model searches for it.
+    if rig.kind != AgentKind::Codex {
+        assert_holds(&rig.scratch.read("run/out/requests"), &["mark_tool"]);
+    }
     assert_sent_placeholder(&run);
     let [
         Event::Start { session, .. },
@@ -290,7 +294,7 @@ fn sends_a_placeholder_for_a_login_and_for_openrouter(mut rig: Rig) {
 
 fn asks_nothing_on_a_terminal(mut rig: Rig) {
     let marks = configure(&mut rig);
-    let script = ["true", "touch /out/enough"];
+    let script = ["true", "touch /out/enough$npm_config_offline"];
     let run = rig.run(Turn { interactive: true, ..task("-MARK-OPENING") }, &script);
     assert!(rig.scratch.path("run/out/enough").exists(), "{}", rig.scratch.read("run/stdout"));
     let requests = rig.scratch.read("run/out/requests");

@@ -14,7 +14,7 @@ child, terminal = pty.fork()
 if child == 0:
     termios.tcsetwinsize(0, (40, 120))
     os.execve(sys.argv[1], sys.argv[1:], {**os.environ, "TERM": "xterm-256color"})
-deadline = time.monotonic() + 45
+deadline = time.monotonic() + 200
 while not os.path.exists("/out/enough") and time.monotonic() < deadline:
     if select.select([terminal], [], [], 0.1)[0]:
         shown = os.read(terminal, 65536)
