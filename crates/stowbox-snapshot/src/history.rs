@@ -14,6 +14,9 @@ use crate::format::head::{Head, Record, Saved};
 use crate::format::{from_json, to_json};
 
 const MAX_NAME_LENGTH: usize = 128;
+const LOG: &str = "heads.jsonl";
+/// Starts the name of the file that says how much of the log one bucket has.
+const LINK_PREFIX: &str = "bucket-";
 
 /// Tells whether a workspace may have this name.
 pub fn is_valid_name(name: &str) -> bool {
@@ -49,7 +52,7 @@ impl History {
         Ok(Self { name: name.into(), folder: workspaces.join(name) })
     }
 
-    pub(crate) fn path(&self, file: &str) -> PathBuf {
+    fn path(&self, file: &str) -> PathBuf {
         self.folder.join(file)
     }
 
@@ -57,8 +60,16 @@ impl History {
         self.path("stat-cache")
     }
 
+    pub(crate) fn link(&self, bucket_key: &str) -> PathBuf {
+        self.path(&format!("{LINK_PREFIX}{bucket_key}.json"))
+    }
+
+    pub(crate) fn has_a_link(&self) -> Result<bool> {
+        Ok(disk::names(&self.folder)?.iter().any(|name| name.starts_with(LINK_PREFIX)))
+    }
+
     fn log(&self) -> PathBuf {
-        self.path("heads.jsonl")
+        self.path(LOG)
     }
 
     /// Tells whether there is a log, which always has a checkpoint in it.
@@ -96,14 +107,16 @@ impl History {
 
     /// Removes all of it. The caller holds both locks.
     pub(crate) fn remove(&self) -> Result<()> {
-        if disk::remove(&self.log())? {
-            disk::sync_folder(&self.folder)?;
-        }
+        // Links go before the log and marks after it, so that a crash leaves nothing misleading.
         // The locks go last, since another process may start on the name as soon as they are gone.
         let mut names = disk::names(&self.folder)?;
-        names.sort_by_key(|name| name.ends_with("lock"));
+        names.sort_by_key(|name| {
+            (!name.starts_with(LINK_PREFIX), name != LOG, name.ends_with("lock"))
+        });
         for name in names {
-            disk::remove(&self.path(&name))?;
+            if disk::remove(&self.path(&name))? && name == LOG {
+                disk::sync_folder(&self.folder)?;
+            }
         }
         match std::fs::remove_dir(&self.folder) {
             Err(error) if error.kind() == std::io::ErrorKind::DirectoryNotEmpty => Ok(()),

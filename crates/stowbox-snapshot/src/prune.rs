@@ -22,7 +22,6 @@ use crate::packs::reader::Reader;
 use crate::progress::Meter;
 use crate::retention::Retention;
 use crate::store::Store;
-use crate::transfer::LINK_PREFIX;
 use crate::{disk, threads};
 
 /// How long to wait for a moment at which nothing else uses the store.
@@ -207,7 +206,7 @@ impl Store {
     /// Tells whether packs may have copies elsewhere, which must all stay the same.
     fn has_used_a_bucket(&self) -> Result<bool> {
         for history in self.histories(None)? {
-            if disk::names(&history.path(""))?.iter().any(|name| name.starts_with(LINK_PREFIX)) {
+            if history.has_a_link()? {
                 return Ok(true);
             }
         }

@@ -30,6 +30,8 @@ pub struct Uploaded {
     /// Set if another machine continued the workspace first. This machine's checkpoints, those to
     /// come too, are in the bucket under this name.
     pub fork: Option<String>,
+    /// Older checkpoints that this call passed over, since their packs are damaged or gone.
+    pub left_out: Vec<String>,
 }
 
 /// The outcome of a pull.
@@ -50,14 +52,13 @@ struct Link {
     fork: Option<String>,
 }
 
-pub(crate) const LINK_PREFIX: &str = "bucket-";
-
 /// One workspace and one bucket. Whatever changes the link holds the transfer lock.
 struct Transfer<'a> {
     store: &'a Store,
     bucket: &'a Bucket,
     history: &'a History,
     link: Link,
+    left_out: Vec<String>,
 }
 
 /// How the local log stands to the bucket's heads.
@@ -91,7 +92,7 @@ impl Store {
         if history.newest_head()? != transfer.link.sent {
             transfer.upload()?;
         }
-        Ok(Uploaded { fork: transfer.link.fork })
+        Ok(Uploaded { fork: transfer.link.fork, left_out: transfer.left_out })
     }
 
     /// Learns of the bucket's newer heads, after which the folders may need a restore.
@@ -118,21 +119,18 @@ impl Store {
 
 impl<'a> Transfer<'a> {
     fn new(store: &'a Store, bucket: &'a Bucket, history: &'a History) -> Result<Self> {
-        let mut transfer = Self { store, bucket, history, link: Link::default() };
-        let path = transfer.link_path();
+        let mut transfer =
+            Self { store, bucket, history, link: Link::default(), left_out: Vec::new() };
+        let path = history.link(bucket.key());
         if let Some(json) = disk::read(&path)? {
             transfer.link = from_json(&json, &path.display().to_string())?;
         }
         Ok(transfer)
     }
 
-    fn link_path(&self) -> std::path::PathBuf {
-        self.history.path(&format!("{LINK_PREFIX}{}.json", self.bucket.key()))
-    }
-
     fn record(&mut self, sent: Option<Head>, fork: Option<String>) -> Result<()> {
         self.link = Link { version: VERSION, sent, fork };
-        disk::replace(&self.link_path(), &to_json(&self.link))
+        disk::replace(&self.history.link(self.bucket.key()), &to_json(&self.link))
     }
 
     fn record_sent(&mut self, sent: Option<Head>) -> Result<()> {
@@ -194,7 +192,11 @@ impl<'a> Transfer<'a> {
             match self.standing()? {
                 Standing::Behind => return Ok(()),
                 Standing::Ahead(heads, base) => {
-                    if self.send(&heads, base)? {
+                    let is_sent = match self.send(&heads, base) {
+                        Err(error) if error.is_bad_pack() => self.send_singly(&heads, base)?,
+                        other => other?,
+                    };
+                    if is_sent {
                         return Ok(());
                     }
                 }
@@ -205,6 +207,21 @@ impl<'a> Transfer<'a> {
             }
         }
         Err(self.busy())
+    }
+
+    /// Sends the heads that can be sent, so that a lost checkpoint does not hold up later ones.
+    fn send_singly(&mut self, heads: &[Head], mut base: Option<Tree>) -> Result<bool> {
+        let newest = heads.iter().rposition(|head| head.saved().is_some()).unwrap_or(0);
+        for (position, head) in heads.iter().enumerate() {
+            match self.send(std::slice::from_ref(head), base) {
+                Ok(true) => base = head.saved().map(|saved| saved.tree).or(base),
+                Err(error) if error.is_bad_pack() && position < newest => {
+                    self.left_out.extend(head.saved().map(|saved| saved.id.clone()));
+                }
+                other => return other,
+            }
+        }
+        Ok(true)
     }
 
     /// Sends heads after their packs, and returns false if a number was taken.

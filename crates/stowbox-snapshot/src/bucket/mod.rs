@@ -10,6 +10,7 @@ mod settings;
 use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -17,12 +18,16 @@ use object_store::client::HttpError;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, PutMode};
 use tokio::runtime::Runtime;
+use tokio::time::timeout;
 
 use self::settings::Settings;
 use crate::error::{Context, Error, Result};
 use crate::format::blob::hash;
 use crate::format::codec::to_hex;
 use crate::threads::lock;
+
+/// Transfers start with a listing, so a silent server fails them long before a pack's timeout.
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A bucket or a folder, and a prefix in it. Clones share their connections.
 #[derive(Clone)]
@@ -166,13 +171,21 @@ impl Bucket {
             modified: jiff::Timestamp::from_second(object.last_modified.timestamp())
                 .unwrap_or_default(),
         };
+        let late = |_| {
+            let source = std::io::Error::from(std::io::ErrorKind::TimedOut).into();
+            object_store::Error::Generic { store: "bucket", source }
+        };
         self.call("list", async |objects| {
-            let listing = match after {
+            let mut listing = match after {
                 Some(name) => objects
                     .list_with_offset(Some(&prefix), &self.key_of(&format!("{folder}/{name}"))),
                 None => objects.list(Some(&prefix)),
             };
-            listing.map_ok(describe).try_collect().await
+            let mut found = Vec::new();
+            while let Some(object) = timeout(LIST_TIMEOUT, listing.next()).await.map_err(late)? {
+                found.push(describe(object?));
+            }
+            Ok(found)
         })
     }
 }

@@ -83,7 +83,9 @@ impl Settings {
             "s3" => s3(url, bucket, &variables)?,
             "gs" => gcs(url, bucket, &variables)?,
             _ => {
-                return Err(refuse("a store is s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or a folder"));
+                return Err(refuse(
+                    "a store is s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or a folder",
+                ));
             }
         };
         if endpoint.as_deref().is_some_and(|endpoint| !is_web_address(endpoint)) {

@@ -82,7 +82,12 @@ impl Watcher {
         if self.inotify.is_none() {
             self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         }
-        Events { changed, is_complete: is_current && is_whole && !has_gaps }
+        let is_complete = is_current && is_whole && !has_gaps;
+        if !is_complete {
+            // The full scan that follows names each folder that is still there.
+            lock(&self.watches).clear();
+        }
+        Events { changed, is_complete }
     }
 
     /// Records that the events taken last are in the checkpoint with this tree.

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use super::LocalPacks;
 use super::reach::Reach;
 use crate::bucket::Bucket;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::format::blob::{Blob, PackId};
 use crate::format::pack::{self, Block};
 use crate::format::tree::{Content, Entry, Page, Piece, Tree};
@@ -56,7 +56,7 @@ impl Reader {
         match self.read_from(Side::Local, blob) {
             Err(local) if local.is_bad_pack() && self.remote.is_some() => {
                 self.read_from(Side::Remote, blob).map_err(|remote| match remote {
-                    crate::Error::MissingPack { .. } => local,
+                    Error::MissingPack { .. } => local,
                     other => other,
                 })
             }
@@ -212,6 +212,20 @@ impl Reader {
     }
 
     fn open(&self, side: Side, pack: PackId) -> Result<OpenPack> {
+        let opened = self.read_table(side, pack);
+        // Only the checksum tells a newer version from damage to the version's bytes.
+        match (&opened, side, &self.local, &self.remote) {
+            (Err(Error::NewerFormat { .. }), Side::Local, Some(local), _) => {
+                pack::check_sum(pack, &local.get(pack)?).and(opened)
+            }
+            (Err(Error::NewerFormat { .. }), Side::Remote, _, Some(bucket)) => {
+                pack::check_sum(pack, &bucket.get_pack(pack)?).and(opened)
+            }
+            _ => opened,
+        }
+    }
+
+    fn read_table(&self, side: Side, pack: PackId) -> Result<OpenPack> {
         match (side, &self.local, &self.remote) {
             (Side::Local, Some(local), _) => {
                 let (file, table) = local.open(pack)?;

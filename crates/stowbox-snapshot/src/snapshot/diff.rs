@@ -165,8 +165,14 @@ impl Snapshot {
             .newline_terminated(true)
             .diff_slices(&old, &new);
         let mut patch = header.into_bytes();
-        let written = diff.unified_diff().header(a, b).to_writer(&mut patch);
-        written.map(|()| patch).map_err(|source| Error::Output { source })
+        if old != new {
+            patch.extend(format!("--- {a}\n+++ {b}\n").bytes());
+        }
+        // Written as a whole, the diff would replace bytes that are not UTF-8.
+        for hunk in diff.unified_diff().iter_hunks() {
+            hunk.to_writer(&mut patch).map_err(|source| Error::Output { source })?;
+        }
+        Ok(patch)
     }
 
     /// Returns what a patch shows of an entry, unless it is large or binary.

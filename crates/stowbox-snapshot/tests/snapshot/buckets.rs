@@ -308,3 +308,18 @@ fn bad_settings_are_refused_before_anything_is_contacted() {
         assert!(matches!(outcome, Err(Error::BucketSettings { .. })), "{bad:?}");
     }
 }
+
+#[test]
+fn a_lost_checkpoint_does_not_hold_up_the_upload_of_later_ones() {
+    let remote = Remote::folder();
+    let machine = remote.machine();
+    let lost = machine.save_file("w", "file", noise(0, 100_000));
+    flip_byte(&machine.packs()[0], |size| size / 2);
+    assert!(matches!(machine.store.upload("w"), Err(Error::DamagedPack { .. })));
+    machine.store.verify(None, false).unwrap();
+    let sound = machine.save("w");
+
+    assert_eq!(machine.store.upload("w").unwrap().left_out, [lost]);
+    assert_eq!(remote.machine().ids("w"), [sound]);
+    assert_eq!(remote.machine().saved("w", "file").unwrap(), noise(0, 100_000));
+}
