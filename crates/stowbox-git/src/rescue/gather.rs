@@ -40,6 +40,7 @@ impl Project<'_> {
             .tips
             .iter()
             .filter(|tip| is_own(tip) || !progress.inherited.contains(&tip.commit));
+        let tips = tips.filter(|tip| self.state.head.as_ref() != Some(&tip.commit));
         let commits: Vec<_> = tips.clone().map(|tip| &tip.commit).chain([top]).collect();
         self.export(&commits)?;
         let verdict = repo.vet(&commits, refs, policy)?;
@@ -57,8 +58,9 @@ impl Project<'_> {
         }
 
         let mut kept = Refs::default();
+        let cut_work = verdict.offences().any(|(_, what)| what.reason.is_work());
         if let Some(head) =
-            self.state.head.as_ref().filter(|head| cleaned.counterpart(head) != *head)
+            self.state.head.as_ref().filter(|head| cut_work && cleaned.counterpart(head) != *head)
         {
             kept.0.insert(format!("{WITHHELD_REFS}{head}"), head.clone());
         }

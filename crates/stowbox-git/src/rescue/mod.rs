@@ -164,9 +164,8 @@ impl Saved<'_> {
             .extend(withheld.iter().filter(|what| what.reason == Reason::NestedHistory).cloned());
         withheld.extend(progress.cut.iter().cloned());
         report.withheld = Vec::from_iter(withheld);
-        report.work_remains = (state.keeps_history
-            && (self.project.real_dir.is_none() || progress.cut.is_empty()))
-            || report.withheld.iter().any(|what| what.reason.is_work());
+        report.work_remains =
+            state.keeps_history || report.withheld.iter().any(|what| what.reason.is_work());
 
         let earlier = progress.rescue.as_ref();
         let mut flattened = self.staged.flattened.clone();

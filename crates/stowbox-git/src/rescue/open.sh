@@ -47,6 +47,8 @@ echo "$head"
 # The time of the index tells git which of its entries it can trust.
 if [ -f index ] && cp -p index "$own"; then echo 'index'; fi
 
+if [ -e unusable ]; then echo 'abandoned'; fi
+
 if [ -d rebase-merge ] || [ -d rebase-apply ]; then
     echo 'operation rebase'
 elif [ -e MERGE_HEAD ]; then

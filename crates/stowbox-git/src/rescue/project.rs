@@ -86,7 +86,7 @@ impl<'a> Project<'a> {
         state.tips =
             tips.into_iter().filter_map(|tip| Some(Tip { commit: answer()?, ..tip })).collect();
         state.shared = published.iter().filter(|_| answer().is_some()).cloned().collect();
-        state.keeps_history = !withheld.is_empty();
+        state.keeps_history |= !withheld.is_empty();
         Ok(project)
     }
 
@@ -157,6 +157,7 @@ impl<'a> Project<'a> {
         let roots = source.base_commit.iter().chain(&source.continued_from);
         let roots: Vec<_> = roots.filter(|root| self.state.shared.contains(root)).collect();
         match &self.state.head {
+            Some(head) if self.real_dir.is_none() => Ok(head.clone()),
             Some(head) if roots.contains(&head) => Ok(head.clone()),
             Some(head)
                 if !roots.is_empty()

@@ -15,7 +15,10 @@ if ! usable >/dev/null 2>&1; then
     git init --quiet --template= --object-format="$format"
     git config --unset core.worktree || true
 fi
-if [ -e .git-unusable ] || [ -L .git-unusable ]; then mv .git-unusable .git/unusable; fi
+if [ -e .git-unusable ] || [ -L .git-unusable ]; then
+    mv .git-unusable .git/unusable
+    echo 'replaced'
+fi
 
 # No process is at work, so every lock is a dead one's.
 find .git/refs .git/*.lock -name '*.lock' -type f -exec rm -f {} + 2>/dev/null || true

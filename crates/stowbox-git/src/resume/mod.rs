@@ -13,11 +13,13 @@ use crate::gitdir::{self, Refs};
 use crate::process::{Job, revisions};
 use crate::{Enclosure, Error, Oid, Result, RunRepo};
 
-/// What [`RunRepo::resume`] could not do.
+/// What the user should know of a [`RunRepo::resume`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resumed {
     /// Why the remote's newer commits are not merged. They are fetched, so the agent can do it.
     pub not_merged: Option<String>,
+    /// The project's `.git` was unusable. It is now `.git/unusable`, inside a new one.
+    pub history_replaced: bool,
 }
 
 /// The project as it was found.
@@ -26,6 +28,7 @@ struct Found {
     head: Option<Oid>,
     head_ref: Option<String>,
     merging: bool,
+    replaced: bool,
     shallow: Vec<Oid>,
     stashes: Vec<Oid>,
     refs: Refs,
@@ -59,7 +62,7 @@ impl RunRepo {
             return Err(Error::ForeignProject { remote: source.remote.to_string() });
         }
         resumer.update_remote_refs(&offered)?;
-        let mut resumed = Resumed::default();
+        let mut resumed = Resumed { not_merged: None, history_replaced: resumer.found.replaced };
         if related {
             resumer.switch()?;
             let unpushed = ["rev-list", "-1", "HEAD", "--not", "--remotes=origin", start.as_str()];
@@ -92,6 +95,7 @@ impl RunRepo {
             match line.split_once(' ').unwrap_or((line, "")) {
                 ("head", commit) => found.head = Oid::parse(commit),
                 ("branch", name) => found.head_ref = Some(name.to_owned()),
+                ("replaced", _) => found.replaced = true,
                 ("merging", _) => found.merging = true,
                 ("shallow", commit) => found.shallow.extend(Oid::parse(commit)),
                 ("stash", commit) => found.stashes.extend(Oid::parse(commit)),

@@ -3,7 +3,12 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod checkout;
+mod credentials;
 mod gateway;
+mod in_place;
+mod mirror;
+mod names;
 mod push;
 mod rescue;
+mod resume;
 mod world;

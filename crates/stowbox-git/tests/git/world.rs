@@ -13,7 +13,7 @@ use stowbox_git::*;
 
 pub(crate) const BRANCH: &str = "stowbox/task-1a2b";
 pub(crate) const SECRET: &str = "sk-made-up-4f9c1e77";
-const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(crate) const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Scripts see `$ROOT`, and can call `commit FILE TEXT`.
 const PRELUDE: &str = r#"set -e
@@ -121,7 +121,7 @@ impl World {
         (Gateway::start(listener, repo, self.policy.clone()).unwrap(), port)
     }
 
-    pub(crate) fn configure(&self, port: Option<u16>) {
+    fn configure(&self, port: Option<u16>) {
         let (etc, bin) = (self.root.join("etc"), self.root.join("bin"));
         let layout = Layout { project: self.project.clone(), etc, bin, ..Layout::default() };
         let injected: Vec<_> = self.policy.injected.iter().map(|file| file.path.clone()).collect();
