@@ -221,6 +221,7 @@ fn marks(line: &Value) -> Vec<Mark<'_>> {
     let blocks = line["message"]["content"].items().iter();
     let calls: Vec<_> = match line["type"].text() {
         "assistant" | "user" => blocks.filter_map(mark).collect(),
+        "call-started" => return vec![Mark::Early],
         _ => return Vec::new(),
     };
     let is_prompt = line["type"] == "user" && calls.is_empty() && line["isMeta"] != true;

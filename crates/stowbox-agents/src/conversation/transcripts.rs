@@ -21,6 +21,8 @@ pub(crate) enum Mark<'a> {
     Result(&'a str),
     /// Something that ended as part of the calls now open.
     Step(&'a str),
+    /// A note written ahead of its place, which would tell a rewound agent of a later call.
+    Early,
     /// The conversation's tokens so far, from an agent that reports totals.
     Total(Usage),
 }
@@ -49,15 +51,12 @@ impl Store for Transcripts {
         let found = find(home, Path::new(self.folder), self.depth, session)
             .cannot("search", self.folder)?;
         let Some(path) = found else { return Ok(None) };
-        let mut bytes = beneath::read(home, &path, MAX_SIZE).cannot("read", &path)?.bytes;
-        let length = match call {
-            Some(call) => self.length_through(&bytes, call),
-            None => bytes.iter().rposition(|&byte| byte == b'\n').map(|last| last + 1),
+        let whole = beneath::read(home, &path, MAX_SIZE).cannot("read", &path)?.bytes;
+        let kept = match call {
+            Some(call) => self.lines_through(&whole, call),
+            None => Some(lines(&whole).collect::<Vec<_>>()).filter(|kept| !kept.is_empty()),
         };
-        Ok(length.map(|length| {
-            bytes.truncate(length);
-            Saved { path, bytes }
-        }))
+        Ok(kept.map(|kept| Saved { path, bytes: kept.concat() }))
     }
 
     fn import(&self, home: &Dir, session: &str, Saved { path, bytes }: Saved) -> Result<()> {
@@ -73,24 +72,25 @@ impl Store for Transcripts {
 }
 
 impl Transcripts {
-    /// The length up to the first line, from `call`'s result on, after which no call is open.
-    fn length_through(&self, transcript: &[u8], call: &str) -> Option<usize> {
-        let (mut open, mut ended, mut length) = (HashSet::new(), false, 0);
-        for line in lines(transcript) {
+    /// The lines up to the first, from `call`'s result on, after which no call is open.
+    fn lines_through<'a>(&self, transcript: &'a [u8], call: &str) -> Option<Vec<&'a [u8]>> {
+        let (mut open, mut ended, mut kept) = (HashSet::new(), false, Vec::new());
+        'lines: for line in lines(transcript) {
             let value = parse_line(line).unwrap_or_default();
             for mark in (self.marks)(&value) {
                 match mark {
-                    Mark::Prompt if ended => return Some(length),
+                    Mark::Prompt if ended => return Some(kept),
                     Mark::Prompt => open.clear(),
                     Mark::Call(id) => drop(open.insert(id.to_owned())),
                     Mark::Result(id) => ended |= open.remove(id) && id == call,
                     Mark::Step(id) => ended |= id == call,
+                    Mark::Early => continue 'lines,
                     Mark::Total(_) => {}
                 }
             }
-            length += line.len();
+            kept.push(line);
             if ended && open.is_empty() {
-                return Some(length);
+                return Some(kept);
             }
         }
         None

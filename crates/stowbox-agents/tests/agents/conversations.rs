@@ -50,6 +50,13 @@ fn a_cut_waits_for_calls_that_ran_together_but_not_for_those_of_a_killed_turn() 
 }
 
 #[test]
+fn a_cut_drops_claudes_early_note_of_the_next_call() {
+    let note = "{\"type\": \"call-started\", \"toolUseId\": \"b\"}\n";
+    let whole = transcript("hi +a") + note + &transcript("-a +b -b");
+    assert_eq!(rewound(&whole, "a").unwrap(), transcript("hi +a -a"));
+}
+
+#[test]
 fn an_import_writes_only_a_conversation_of_a_known_format() {
     let scratch = Scratch::new();
     let import = |format: u32, path: &str| {
