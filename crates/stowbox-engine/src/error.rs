@@ -134,4 +134,7 @@ from_hinted! {
     stowbox_files::FileError,
     stowbox_git::Error: is_temporary,
     stowbox_git::forge::ForgeError: is_temporary,
+    stowbox_files::sync::SyncError: is_temporary,
+    stowbox_files::import::ImportError,
+    stowbox_snapshot::Error: is_temporary,
 }

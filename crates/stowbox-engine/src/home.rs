@@ -80,6 +80,10 @@ impl Home {
         self.0.join("mirrors")
     }
 
+    pub(crate) fn store(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
     pub(crate) fn agents(&self) -> PathBuf {
         self.0.join("agents")
     }

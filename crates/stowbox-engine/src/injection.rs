@@ -1,14 +1,16 @@
 //! Puts a run's configuration into its workspace, and takes it out again.
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
+use serde::{Deserialize, Serialize};
 use stowbox_agents::Plan;
 use stowbox_files::Root;
+use stowbox_git::RepoPath;
 
 use crate::error::{Attempt, Result};
 use crate::run::Run;
@@ -16,47 +18,107 @@ use crate::run::Run;
 /// In HOME, where some tools expect the project.
 const PROJECT_LINK: &str = "project";
 
-/// Writes `plan`'s files. No process may be running in the workspace.
-pub(crate) fn apply(run: &Run, plan: Option<&Plan>) -> Result<()> {
+/// What was written into a workspace, and so belongs in no checkpoint and no commit.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Injected {
+    home: Vec<PathBuf>,
+    project: Vec<(RepoPath, Vec<u8>)>,
+}
+
+impl Injected {
+    /// Returns the paths below `root`.
+    pub(crate) fn paths(&self, root: Root) -> Vec<PathBuf> {
+        match root {
+            Root::Home => self.home.clone(),
+            Root::Project => self.project.iter().map(|(path, _)| path.as_str().into()).collect(),
+            Root::Data => Vec::new(),
+        }
+    }
+
+    pub(crate) fn project_files(self) -> Vec<stowbox_git::Injected> {
+        self.project
+            .into_iter()
+            .map(|(path, content)| stowbox_git::Injected { path, content })
+            .collect()
+    }
+}
+
+/// Links the project into HOME, unless something else has that name or HOME is read-only.
+pub(crate) fn link_project(run: &Run) -> Result<()> {
     match symlink(Root::Project.mount_point(), project_link(run)) {
-        // Whatever the home has under that name stays, and a read-only home goes without.
         Err(error)
             if matches!(
                 error.kind(),
                 io::ErrorKind::AlreadyExists | io::ErrorKind::PermissionDenied
-            ) => {}
-        other => other.cannot("link the project into HOME")?,
+            ) =>
+        {
+            Ok(())
+        }
+        other => other.cannot("link the project into HOME"),
     }
-    if let Some(plan) = plan {
-        plan.apply(&open(run, Root::Home)?, &open(run, Root::Project)?, &journal(run))?;
+}
+
+/// Writes `plan`'s files. Nothing may be changing the workspace.
+pub(crate) fn apply(run: &Run, plan: &Plan) -> Result<()> {
+    let applied = plan.apply(&open(run, Root::Home)?, &open(run, Root::Project)?, &journal(run))?;
+    let mut injected = ever(run)?;
+    injected.home = applied.home_paths;
+    for file in applied.project_files {
+        injected.project.push((RepoPath::new(&file.path.to_string_lossy())?, file.bytes));
     }
-    Ok(())
+    let save = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(run.home.scratch(&run.id))?;
+        file.write_all(&serde_json::to_vec(&injected)?)?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(list(run)).map(drop)?)
+    };
+    save().cannot("record the injected files")
+}
+
+/// Returns what was injected in this run, even if it has been withdrawn: commits may still hold it.
+pub(crate) fn ever(run: &Run) -> Result<Injected> {
+    match fs::read(list(run)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Injected::default()),
+        bytes => bytes
+            .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+            .cannot("read the list of injected files"),
+    }
+}
+
+/// Returns what is injected now.
+pub(crate) fn in_place(run: &Run) -> Result<Injected> {
+    let mut injected = if journal(run).exists() { ever(run)? } else { Injected::default() };
+    injected.home.extend(is_linked(run).then(|| PROJECT_LINK.into()));
+    Ok(injected)
 }
 
 /// Undoes [`apply`], however far that got. Safe to repeat.
 pub(crate) fn withdraw(run: &Run) -> Result<()> {
-    let link = project_link(run);
-    if fs::read_link(&link).is_ok_and(|target| target == Root::Project.mount_point()) {
-        // A link that stays does no harm, and must not keep the work from being saved.
-        let _ = fs::remove_file(link);
+    if !journal(run).exists() {
+        return Ok(());
     }
-    if journal(run).exists() {
-        let moved = stowbox_agents::withdraw(
-            &open(run, Root::Home)?,
-            &open(run, Root::Project)?,
-            &journal(run),
-        )?;
-        run.amend(|entry| {
-            for path in moved {
-                let path = Path::new("~").join(path);
-                entry.record.warn(format_args!(
-                    "an injected file was edited; the edit is in {}",
-                    path.display()
-                ));
-            }
-        });
+    let moved = stowbox_agents::withdraw(
+        &open(run, Root::Home)?,
+        &open(run, Root::Project)?,
+        &journal(run),
+    )?;
+    run.amend(|entry| {
+        for path in moved {
+            let path = Path::new("~").join(path);
+            entry.record.warn(format_args!(
+                "an injected file was edited; the edit is in {}",
+                path.display()
+            ));
+        }
+    });
+    Ok(stowbox_files::remove_tree(&journal(run))?)
+}
+
+/// Undoes [`link_project`]. A link that stays does no harm, so this cannot fail.
+pub(crate) fn unlink_project(run: &Run) {
+    if is_linked(run) {
+        let _ = fs::remove_file(project_link(run));
     }
-    Ok(())
 }
 
 /// Opens one of the workspace's folders, so that no path below it leads out.
@@ -66,10 +128,18 @@ pub(crate) fn open(run: &Run, root: Root) -> Result<Dir> {
         .cannot(format_args!("open {}", path.display()))
 }
 
+fn is_linked(run: &Run) -> bool {
+    fs::read_link(project_link(run)).is_ok_and(|target| target == Root::Project.mount_point())
+}
+
 fn project_link(run: &Run) -> PathBuf {
     run.workspace.folder(Root::Home).join(PROJECT_LINK)
 }
 
 fn journal(run: &Run) -> PathBuf {
-    run.home.scratch(&run.id).join("injected")
+    run.home.scratch(&run.id).join("injection")
+}
+
+fn list(run: &Run) -> PathBuf {
+    run.home.scratch(&run.id).join("injected.json")
 }

@@ -5,16 +5,20 @@
 
 #![forbid(unsafe_code)]
 
+mod agent_settings;
+mod agents;
 mod credentials;
 mod doctor;
 mod duration;
 mod enclosure;
 mod error;
 mod finisher;
+mod history;
 mod home;
 mod http;
 mod injection;
 mod keeper;
+pub mod learnings;
 mod log;
 mod names;
 mod operations;
@@ -25,16 +29,21 @@ mod relay;
 mod request;
 mod run;
 mod seal;
+pub mod secrets;
 mod session;
+pub mod settings;
+mod setup;
 mod state;
 mod sweep;
 mod variables;
 mod workspace;
+pub mod workspaces;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use agent_settings::AgentSettings;
 pub use doctor::{Check, Verdict};
 pub use duration::parse_duration;
 pub use error::{Attempt, Error, ErrorKind, Result};
@@ -43,8 +52,9 @@ pub use log::{LogContent, LogEntry, Stream};
 pub use names::{RunId, WorkspaceName};
 pub use protocol::Attachment;
 pub use record::{EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State};
-pub use request::{ExecRequest, Mount, RunRequest, Terminal};
+pub use request::{Allowance, ExecRequest, Mount, RunRequest, Terminal};
 pub use session::{Session, Steering, Update};
+pub use setup::Setup;
 pub use stowbox_agents::{AgentKind, Event};
 pub use stowbox_egress::HostRule;
 pub use stowbox_git::forge::ForgeKind;
@@ -65,12 +75,19 @@ pub struct Engine {
     home: Home,
     variables: Variables,
     cwd: PathBuf,
+    /// The project's settings file, if the caller named one.
+    config: Option<PathBuf>,
 }
 
 impl Engine {
     /// Opens the state directory that `variables` name. Relative paths in requests start at `cwd`.
     pub fn open(variables: Variables, cwd: PathBuf) -> Result<Self> {
-        Ok(Self { home: Home::open(&variables)?, variables, cwd })
+        Ok(Self { home: Home::open(&variables)?, variables, cwd, config: None })
+    }
+
+    /// Takes the project's settings from this file, in place of a trusted `stowbox.toml`.
+    pub fn with_config(self, config: Option<PathBuf>) -> Self {
+        Self { config, ..self }
     }
 
     /// Returns the variables for a process of ours that starts in another directory.

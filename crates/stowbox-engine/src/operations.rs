@@ -159,7 +159,7 @@ impl Engine {
     }
 
     /// Sends a request to the keeper of a living sandbox.
-    fn call(&self, id: &str, request: &Request) -> Result<Channel> {
+    pub(crate) fn call(&self, id: &str, request: &Request) -> Result<Channel> {
         // A whole id names its socket, which saves opening the database.
         if let Some(channel) = RunId::parse(id).and_then(|id| self.connect(&id, request).ok()) {
             return Ok(channel);

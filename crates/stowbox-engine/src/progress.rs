@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stowbox_git::{Delivery, Rescue, Survey};
+use stowbox_git::{Delivery, RepoPath, Rescue, Survey};
 use stowbox_sandbox::ProcessId;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -15,8 +15,10 @@ pub(crate) struct Progress {
     pub(crate) made_workspace: bool,
     /// The sandbox has been able to write.
     pub(crate) has_run: bool,
-    /// No file of a fresh clone changed later than this, and any later write does.
-    pub(crate) cloned_at: Option<Timestamp>,
+    /// Nothing in a fresh clone or a host folder had changed later than this, and any write does.
+    pub(crate) project_mark: Option<Timestamp>,
+    /// What setup installed in the project, which stays out of the rescue commit.
+    pub(crate) installed: Vec<RepoPath>,
     /// The hooks and repositories of a host folder, before the run.
     pub(crate) survey: Option<Survey>,
 

@@ -9,6 +9,7 @@ use stowbox_agents::Event;
 use stowbox_egress::HostRule;
 
 use crate::error::Error;
+use crate::keeper::checkpoints::WorkspaceRequest;
 use crate::names::RunId;
 use crate::record::{ExecResult, Record};
 use crate::request::{ExecRequest, RunRequest, Terminal};
@@ -41,6 +42,7 @@ pub(crate) enum Request {
     Stop,
     Extend(Duration),
     Allow(Vec<HostRule>),
+    Workspace(WorkspaceRequest),
 }
 
 /// What a client says while a job or a command runs.
@@ -62,5 +64,7 @@ pub(crate) enum Reply {
     Event(Event),
     Exited(ExecResult),
     Record(Box<Record>),
+    /// The answer to a [`WorkspaceRequest`].
+    Value(serde_json::Value),
     Failed(Error),
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -10,12 +11,14 @@ use serde::{Deserialize, Serialize};
 use stowbox_agents::AgentKind;
 use stowbox_egress::HostRule;
 use stowbox_git::forge::ForgeKind;
-use stowbox_git::{BranchName, RepoPath};
+use stowbox_git::{BranchName, Identity, RepoPath};
 use stowbox_sandbox::WindowSize;
 
+use crate::agent_settings::AgentSettings;
 use crate::error::{Attempt, Error, Result};
 use crate::home::Home;
 use crate::names::WorkspaceName;
+use crate::setup::Setup;
 
 /// A sandbox to make, and the job, if any, that it is for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,15 +28,28 @@ pub struct RunRequest {
     pub command: Vec<String>,
     /// The agent, if the job is its `task`.
     pub agent: Option<AgentKind>,
-    /// The agent's model.
+    /// How agents are set up.
+    pub agent_settings: AgentSettings,
+    /// The agent's model, in place of the workspace's choice and the settings'.
     pub model: Option<String>,
     /// What is to be done. It names the branch, the commit and the pull request.
     pub task: Option<String>,
+
+    /// A shell command that must pass when the job has ended.
+    pub check: Option<String>,
+    /// How many more turns an agent gets to make the check pass.
+    pub check_retries: u32,
+    /// The most tokens that may be spent on the model.
+    pub max_tokens: u64,
+    /// A shell command to run on the host, with the finished run's record on its stdin.
+    pub on_finish: Option<String>,
 
     /// The repository to clone: a URL or a path.
     pub repo: Option<String>,
     /// The branch, tag or commit to start from.
     pub base: Option<String>,
+    /// How many commits of history the project gets.
+    pub depth: Option<NonZeroU32>,
     /// The branch for the work.
     pub branch: Option<BranchName>,
     /// If not empty, only these paths reach the branch.
@@ -47,6 +63,19 @@ pub struct RunRequest {
     /// The kind of forge, where the host's name does not tell.
     pub forge: Option<ForgeKind>,
 
+    /// The name in commits, unless the workspace's own git configuration has one.
+    pub git_name: Option<String>,
+    /// The address in commits, likewise.
+    pub git_email: Option<String>,
+
+    /// The project, which scopes secrets, learnings and the package cache.
+    pub project: Option<String>,
+    /// The bucket or folder that checkpoints are uploaded to.
+    pub store: Option<String>,
+    /// The bucket prefix that the project's files are kept in step with.
+    pub sync: Option<String>,
+    /// How the project's dependencies are installed.
+    pub setup: Setup,
     /// The workspace to use or make.
     pub workspace: Option<WorkspaceName>,
     /// Delete an unnamed workspace as soon as its work is delivered.
@@ -64,6 +93,10 @@ pub struct RunRequest {
 
     /// The hosts that may be reached.
     pub allow: Vec<HostRule>,
+    /// The hosts that the project's setup reached may be reached too.
+    pub allow_registries: bool,
+    /// The stored secrets to give the sandbox.
+    pub secrets: Vec<String>,
     /// Variables for every process. They are not stored.
     pub env: BTreeMap<String, String>,
     /// How long the sandbox may live.
@@ -75,9 +108,15 @@ impl Default for RunRequest {
         Self {
             command: Vec::new(),
             agent: None,
+            agent_settings: AgentSettings::default(),
             model: None,
             task: None,
+            check: None,
+            check_retries: 2,
+            max_tokens: 5_000_000,
+            on_finish: None,
             repo: None,
+            depth: None,
             base: None,
             branch: None,
             only: Vec::new(),
@@ -85,6 +124,12 @@ impl Default for RunRequest {
             no_pr: false,
             draft: false,
             forge: None,
+            git_name: None,
+            git_email: None,
+            project: None,
+            store: None,
+            sync: None,
+            setup: Setup::None,
             workspace: None,
             rm: false,
             keep: Duration::from_secs(3 * 24 * 3600),
@@ -93,6 +138,8 @@ impl Default for RunRequest {
             home: None,
             mounts: Vec::new(),
             allow: Vec::new(),
+            allow_registries: false,
+            secrets: Vec::new(),
             env: BTreeMap::new(),
             timeout: Duration::from_secs(3600),
         }
@@ -100,6 +147,14 @@ impl Default for RunRequest {
 }
 
 impl RunRequest {
+    /// Opens more of the network.
+    pub fn admit(&mut self, allowance: Allowance) {
+        match allowance {
+            Allowance::Hosts(rule) => self.allow.push(rule),
+            Allowance::Registries => self.allow_registries = true,
+        }
+    }
+
     /// Says whether the sandbox ends when a job does.
     pub(crate) fn has_job(&self) -> bool {
         !self.command.is_empty() || self.agent.is_some()
@@ -107,6 +162,16 @@ impl RunRequest {
 
     pub(crate) fn has_git(&self) -> bool {
         self.repo.is_some() || self.dir.is_some()
+    }
+
+    /// Says whether finishing the run may take the caller's credentials.
+    pub(crate) fn needs_credentials(&self) -> bool {
+        self.has_git() || self.store.is_some() || self.sync.is_some()
+    }
+
+    pub(crate) fn identity(&self) -> Result<Identity> {
+        let name = self.git_name.as_deref().unwrap_or("stowbox");
+        Ok(Identity::new(name, self.git_email.as_deref().unwrap_or("agent@stowbox.invalid"))?)
     }
 
     /// Returns the task, or words that stand in for it. A command's arguments may be private.
@@ -168,6 +233,26 @@ impl RunRequest {
             .try_for_each(|mount| resolve("--mount", &mut mount.source, false))?;
         self.dir.iter_mut().try_for_each(|dir| resolve("--dir", dir, true))?;
         self.home.iter_mut().try_for_each(|home| resolve("--home", home, true))
+    }
+}
+
+/// One value of `--allow`.
+#[derive(Debug, Clone)]
+pub enum Allowance {
+    /// `HOST[:PORT]`, `*.DOMAIN` or `public`.
+    Hosts(HostRule),
+    /// `registries`: the hosts that the project's setup reached.
+    Registries,
+}
+
+impl FromStr for Allowance {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "registries" => Ok(Self::Registries),
+            _ => text.parse().map(Self::Hosts).map_err(Error::invalid),
+        }
     }
 }
 

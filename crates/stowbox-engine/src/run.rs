@@ -3,18 +3,18 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
-use stowbox_git::{HostGit, Identity, Policy, Remote};
+use stowbox_git::{HostGit, Policy, Remote};
 use stowbox_sandbox::{Launcher, Sandbox, SlotLock, Spec};
 
 use crate::credentials::{Credentials, Origin, RUN_MARK};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
-use crate::lock;
 use crate::names::RunId;
 use crate::record::Record;
 use crate::request::RunRequest;
 use crate::state::{Database, Entry};
 use crate::workspace::Workspace;
+use crate::{injection, lock};
 
 pub(crate) struct Run {
     pub(crate) id: RunId,
@@ -150,13 +150,10 @@ impl Run {
         Ok(Policy {
             only: self.request.only.clone(),
             secrets: self.origin()?.iter().flat_map(Origin::known_tokens).collect(),
+            injected: injection::ever(self)?.project_files(),
             no_push: self.request.no_push,
             ..Policy::default()
         })
-    }
-
-    pub(crate) fn identity(&self) -> Identity {
-        Identity::default()
     }
 
     /// The words that name the branch, the commit and the pull request.

@@ -11,6 +11,7 @@ use stowbox_sandbox::Channel;
 use crate::duration::{after, until};
 use crate::error::{Attempt, Error, Result};
 use crate::finisher::{self, Notes};
+use crate::history;
 use crate::home::{Home, Lock, unless_missing};
 use crate::names::{RunId, WorkspaceName};
 use crate::operations::own_program;
@@ -68,6 +69,7 @@ impl Engine {
                 sweep.expired_workspaces.push(name);
             }
         }
+        sweep.note(history::reclaim(&self.home));
         for id in database.due_run_ids(State::Done)? {
             sweep.note(delete_log(&self.home, &database, &id));
         }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use stowbox_files::{Root, remove_tree};
 
 use crate::error::{Attempt, Result};
+use crate::history;
 use crate::home::{Home, Lock, make_folder, unless_missing};
 use crate::names::{RunId, WorkspaceName};
 use crate::request::RunRequest;
@@ -71,8 +72,8 @@ impl Workspace {
     }
 
     /// Says whether a new workspace, on which nothing runs, is still as it was made. Of a project
-    /// that was cloned, this sees only the files; its history is for the rescue to judge.
-    pub(crate) fn is_untouched(&self, cloned_at: Option<Timestamp>) -> bool {
+    /// with a repository, this sees only the files; its history is for the rescue to judge.
+    pub(crate) fn is_untouched(&self, project_mark: Option<Timestamp>) -> bool {
         let own = |root: Root| self.path.join(root.name());
         let holds_only = |folder: PathBuf, allowed: &dyn Fn(&Path) -> bool| {
             fs::read_dir(folder).is_ok_and(|mut all| {
@@ -83,8 +84,10 @@ impl Workspace {
         let is_standard = |path: &Path| {
             DATA_FOLDERS.iter().any(|name| data.join(name) == path) && !path.is_symlink()
         };
-        let project_is_untouched = match cloned_at {
-            Some(time) => written_since(&own(Root::Project), time).is_ok_and(|written| !written),
+        let project_is_untouched = match project_mark {
+            Some(time) => {
+                written_since(&self.folder(Root::Project), time).is_ok_and(|written| !written)
+            }
             None => holds_only(own(Root::Project), &|_| false),
         };
         project_is_untouched
@@ -101,6 +104,7 @@ impl Workspace {
         let trash = home.trash().join(RunId::random()?.as_str());
         (make_folder(&home.trash()).and_then(|()| unless_missing(fs::rename(&self.path, &trash))))
             .cannot(format_args!("delete the workspace {}", self.name))?;
+        history::forget(home, &self.name)?;
         database.delete_workspace(&self.name)?;
         drop(lock);
         remove_tree(&trash)?;
@@ -108,7 +112,7 @@ impl Workspace {
     }
 }
 
-/// Returns when the file or folder at `path` last changed in any way.
+/// Returns when a file or folder last changed in any way.
 pub(crate) fn change_time(metadata: &fs::Metadata) -> io::Result<Timestamp> {
     let nanoseconds =
         i128::from(metadata.ctime()) * 1_000_000_000 + i128::from(metadata.ctime_nsec());
@@ -120,6 +124,9 @@ fn written_since(project: &Path, time: Timestamp) -> io::Result<bool> {
     let git = project.join(".git");
     let mut pending = vec![project.to_owned()];
     while let Some(folder) = pending.pop() {
+        if change_time(&fs::metadata(&folder)?)? > time {
+            return Ok(true);
+        }
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             if entry.file_type()?.is_dir() {

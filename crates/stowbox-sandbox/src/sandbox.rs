@@ -60,7 +60,10 @@ impl Launcher {
         let channel =
             Channel::from(self.channel.as_fd().try_clone_to_owned().map_err(Error::Gone)?);
         self.child.wait().step("wait for the launcher")?;
-        Ok(Guest { id, sandbox: Sandbox { channel: Mutex::new(channel), pidfd, landlock: false } })
+        Ok(Guest {
+            id,
+            sandbox: Sandbox { channel: Mutex::new(channel), pid, pidfd, landlock: false },
+        })
     }
 }
 
@@ -101,6 +104,7 @@ impl Guest {
 #[derive(Debug)]
 pub struct Sandbox {
     channel: Mutex<Channel>,
+    pid: Pid,
     pidfd: OwnedFd,
     landlock: bool,
 }
@@ -131,6 +135,11 @@ impl Sandbox {
     /// Adds or replaces generated files.
     pub fn place(&self, files: Vec<File>) -> Result<(), Error> {
         self.ask(&Request::Place(files)).map(drop)
+    }
+
+    /// Returns the host's id for the sandbox's PID 1.
+    pub fn guest_pid(&self) -> i32 {
+        self.pid.as_raw_pid()
     }
 
     /// Says whether the kernel enforces Landlock here.

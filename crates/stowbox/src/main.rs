@@ -7,6 +7,7 @@ mod commands;
 mod ui;
 
 use std::env;
+use std::path::PathBuf;
 use std::process::exit;
 
 use clap::Parser;
@@ -30,20 +31,22 @@ struct Cli {
     /// Print no progress and no summary
     #[arg(short, long, global = true, help_heading = "Output")]
     quiet: bool,
+    /// Take the project's settings from this file [default: ./stowbox.toml, once trusted]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
 /// What every command works with.
 struct Context {
     ui: Ui,
     variables: Variables,
+    config: Option<PathBuf>,
 }
 
 impl Context {
     fn engine(&self) -> Result<Engine> {
-        Engine::open(
-            self.variables.clone(),
-            env::current_dir().cannot("find the current directory")?,
-        )
+        let cwd = env::current_dir().cannot("find the current directory")?;
+        Ok(Engine::open(self.variables.clone(), cwd)?.with_config(self.config.clone()))
     }
 }
 
@@ -55,7 +58,8 @@ fn main() {
     let texts = env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let variables = Variables(texts.collect());
-    let context = Context { ui: Ui::new(cli.json, cli.quiet, &variables), variables };
+    let context =
+        Context { ui: Ui::new(cli.json, cli.quiet, &variables), variables, config: cli.config };
     let starts_a_process = cli.command.starts_a_process();
     exit(
         cli.command.run(&context).unwrap_or_else(|error| context.ui.fail(&error, starts_a_process)),

@@ -28,7 +28,13 @@ fn push(run: &Run, origin: &Origin, rescue: &Rescue) -> Result<()> {
         Error::new(ErrorKind::Failed, "the run's own repository has been deleted")
             .with_hint(format_args!("The work is in the workspace {}.", run.workspace.name))
     })?;
-    let delivery = repo.push(rescue)?;
+    let delivery = repo.push(rescue).map_err(|error| match error {
+        // A folder that was there at the start is most likely on a disk that is not mounted now.
+        stowbox_git::Error::NoRepository { .. } if origin.remote.is_local() => {
+            Error { kind: ErrorKind::Temporary, ..error.into() }
+        }
+        other => other.into(),
+    })?;
     run.update(|entry| {
         note_delivery(&mut entry.record, &delivery);
         entry.record.pushed = delivery.head.is_some();

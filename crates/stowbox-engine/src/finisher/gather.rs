@@ -3,49 +3,71 @@
 
 use stowbox_git::{HostGit, InPlace, Rescue, RescueRequest, RunRepo};
 
+use stowbox_snapshot::Note;
+
 use super::Notes;
 use crate::enclosure::Enclosure;
 use crate::error::Result;
-use crate::injection;
 use crate::record::Record;
 use crate::run::Run;
+use crate::{history, injection};
 
 pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
     if progress.is_gathered {
         return Ok(());
     }
-    injection::withdraw(run)?;
+    injection::unlink_project(run);
+    // Each step saves the work in its own way, so one that fails must not stop the next.
+    let withdrawn = injection::withdraw(run);
+    let mut is_untouched = true;
     if progress.has_run {
-        if let Some(origin) = run.origin()? {
-            notes("Saving the work");
-            rescue(run, &origin.git())?;
-        } else if let Some(dir) = &run.request.dir {
-            collect_in_place(run)?;
-            let warnings = progress.survey.map(|survey| survey.warnings(dir)).transpose()?;
-            run.amend(|entry| {
-                warnings.into_iter().flatten().for_each(|warning| entry.record.warn(warning))
-            });
+        let synced = history::sync(run, notes);
+        is_untouched = progress.made_workspace && run.workspace.is_untouched(progress.project_mark);
+        let saved = if is_untouched { Ok(()) } else { checkpoint(run, "end of run") };
+        let has_commits = save_commits(run, notes)?;
+        is_untouched &= !has_commits;
+        if has_commits || (is_untouched && run.request.workspace.is_some()) {
+            checkpoint(run, if has_commits { "rescue commit" } else { "end of run" })?;
         }
+        synced.and(saved)?;
     }
+    withdrawn?;
 
-    let has_commits =
-        run.read(|entry| entry.progress.rescue.as_ref().is_some_and(Rescue::has_commits));
-    let is_untouched = !progress.has_run
-        || (progress.made_workspace
-            && !has_commits
-            && run.workspace.is_untouched(progress.cloned_at));
     run.amend(|entry| {
         (entry.progress.is_gathered, entry.progress.is_untouched) = (true, is_untouched);
         entry.record.branch.take_if(|_| entry.record.commit.is_none());
     });
-    // With no git there is nothing to deliver, so the run's last commit can carry this.
-    if run.request.has_git() { run.update(|_| {}) } else { Ok(()) }
+    // With nothing to deliver, the run's last commit can carry this.
+    if run.request.needs_credentials() { run.update(|_| {}) } else { Ok(()) }
+}
+
+fn checkpoint(run: &Run, occasion: &str) -> Result<()> {
+    let note = Note { message: format!("{occasion} {}", run.id), ..Note::default() };
+    history::checkpoint(run, note, true, None).map(drop)
+}
+
+/// Brings the work into the run's own repository, and says whether there was any.
+fn save_commits(run: &Run, notes: Notes) -> Result<bool> {
+    if let Some(origin) = run.origin()? {
+        notes("Saving the work");
+        rescue(run, &origin.git())?;
+    } else if let Some(dir) = &run.request.dir {
+        let survey = run.read(|entry| entry.progress.survey.clone());
+        let warnings = survey.map(|survey| survey.warnings(dir)).transpose()?;
+        run.amend(|entry| {
+            warnings.into_iter().flatten().for_each(|warning| entry.record.warn(warning))
+        });
+        collect_in_place(run)?;
+    }
+    Ok(run.read(|entry| entry.progress.rescue.as_ref().is_some_and(Rescue::has_commits)))
 }
 
 fn rescue(run: &Run, git: &HostGit) -> Result<()> {
     let Some(repo) = RunRepo::open(git, &run.git_folder())? else { return Ok(()) };
-    let request = RescueRequest { policy: &run.policy()?, message: &run.task(), leave_out: &[] };
+    let installed = run.read(|entry| entry.progress.installed.clone());
+    let request =
+        RescueRequest { policy: &run.policy()?, message: &run.task(), leave_out: &installed };
     let rescue = repo.rescue(&Enclosure::start(run, &[])?, request)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);

@@ -16,6 +16,7 @@ use stowbox_files::remove_tree;
 
 use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::history;
 use crate::record::{Ending, Record, State};
 use crate::run::Run;
 
@@ -50,7 +51,11 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
 /// Takes a run that has ended to `done` or `undelivered`. After an error, the finisher is still owed.
 pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     let finished = fence(run).and_then(|()| {
-        let delivered = gather::gather(run, notes).and_then(|()| deliver::deliver(run, notes));
+        let gathered = gather::gather(run, notes);
+        // Neither is a reason to go without the other.
+        let (delivered, uploaded) =
+            (gathered.and_then(|()| deliver::deliver(run, notes)), history::upload(run, notes));
+        let delivered = delivered.and(uploaded);
         fence(run)?;
         match delivered {
             Ok(()) => complete(run),

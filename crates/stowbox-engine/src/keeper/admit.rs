@@ -7,7 +7,6 @@ use stowbox_sandbox::ProcessId;
 use super::client::Client;
 use crate::credentials::{Credentials, Origin};
 use crate::error::{Attempt, Result};
-use crate::finisher;
 use crate::home::{Home, Lock};
 use crate::names::{RunId, WorkspaceName};
 use crate::progress::Progress;
@@ -16,6 +15,7 @@ use crate::record::Record;
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
+use crate::{finisher, history};
 
 /// What admission found and the start needs, but which is never stored.
 pub(super) struct Prepared {
@@ -37,6 +37,8 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<(Run, Prepared)> {
     remote
         .iter()
         .try_for_each(|remote| Origin::new(&credentials, &id, remote, request.forge).map(drop))?;
+    history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
+    request.identity()?;
     request.resolve_paths(&cwd, &home)?;
 
     let workspace = request.workspace.clone().unwrap_or_else(|| (&id).into());
@@ -55,7 +57,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<(Run, Prepared)> {
     let mut entry =
         Entry { record, progress: Progress { keeper: Some(keeper), ..Progress::default() } };
 
-    let sealed = request.has_git().then(|| credentials.seal(&home, &id)).transpose()?;
+    let sealed = request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
     let database = Database::open(&home)?;
     // With the lock taken first, no sweeper can mistake the new record for a dead keeper's.
     let lock = home.lock(Lock::Run(&id))?;
@@ -104,5 +106,6 @@ fn claim_workspace(database: &Database, entry: &mut Entry, request: &RunRequest)
         existing.unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.workspace.is_some()));
     (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
     row.repo = entry.record.repo.clone().or(row.repo);
+    (row.dir, row.store) = (request.dir.clone(), request.store.clone());
     database.save_workspace(&row)
 }

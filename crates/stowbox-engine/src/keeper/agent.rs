@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::thread;
 
-use stowbox_agents::{AgentSetup, Credential, Event, Injection, Installs, Layout, Plan, Turn};
+use stowbox_agents::{AgentSetup, Credential, Event, Injection, Layout, Plan, Turn};
 use stowbox_egress::{HostRule, Scope, Secret, Transport};
 use stowbox_files::Root;
 use stowbox_sandbox::{Bind, File, Spec};
@@ -17,7 +17,7 @@ use crate::log::Stream;
 use crate::protocol::Reply;
 use crate::relay::relay;
 use crate::run::Run;
-use crate::{http, injection, lock};
+use crate::{agents, http, injection, lock};
 
 /// As much of an agent's stderr as can explain its failure.
 const STDERR_TAIL_BYTES: usize = 8 << 10;
@@ -31,11 +31,11 @@ impl Agent {
     pub(super) fn prepare(keeper: &Keeper, credential: Credential) -> Result<Self> {
         let run = &keeper.run;
         let kind = run.request.agent.ok_or_else(|| Error::invalid("the run has no agent"))?;
-        let installs = Installs::new(run.home.agents());
-        if !installs.has(kind, None) {
-            keeper.client.note(&format!("Installing {}, once", kind.title()));
-        }
-        let installed = installs.ensure(kind, None, &run.credentials.marked(&run.id).0)?;
+        let (version, variables) =
+            (run.request.agent_settings.version_of(kind), run.credentials.marked(&run.id));
+        let installed = agents::install(&run.home, kind, version, &variables, &|note| {
+            keeper.client.note(note)
+        })?;
         let injection = Injection {
             context: context(run),
             home_is_users: run.request.home.is_some(),

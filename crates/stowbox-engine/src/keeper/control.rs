@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
 use stowbox_sandbox::Channel;
 
 use super::client::Client;
-use super::{Happening, Keeper, exec};
+use super::{Happening, Keeper, checkpoints, exec};
 use crate::duration::after;
 use crate::error::{Attempt, Result};
 use crate::home::make_folder;
@@ -61,6 +61,11 @@ fn serve(keeper: &Keeper, channel: Channel) {
     let client = Client::new(channel);
     let done = match request {
         Request::Exec(request) => return exec::serve(keeper, &client, request),
+        Request::Workspace(request) => {
+            return client.send(
+                &checkpoints::serve(keeper, request).map_or_else(Reply::Failed, Reply::Value),
+            );
+        }
         Request::Stop => {
             keeper.tell(Happening::End(Ending::Stopped, None));
             Ok(())

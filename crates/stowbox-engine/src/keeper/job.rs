@@ -2,8 +2,8 @@
 
 use stowbox_sandbox::{Command, Exit, Process};
 
-use super::Keeper;
 use super::start::Live;
+use super::{Keeper, setup};
 use crate::error::{Error, Result};
 use crate::lock;
 use crate::log::Stream;
@@ -28,6 +28,7 @@ impl JobEnd {
 
 pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<JobEnd> {
     let request = &keeper.run.request;
+    setup::run(keeper, live)?;
     if let Some(agent) = &live.agent {
         agent.work(keeper, live)
     } else if !request.command.is_empty() {

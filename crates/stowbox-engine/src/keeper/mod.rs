@@ -6,12 +6,14 @@
 
 mod admit;
 mod agent;
+pub(crate) mod checkpoints;
 mod client;
 mod control;
 mod exec;
 mod job;
 mod network;
 mod project;
+mod setup;
 mod start;
 
 use std::io::Write;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use stowbox_egress::{
-    Budget, Config, Destination, HostRule, Inside, Proxy, Refused, Secret, Usage,
+    Budget, Config, Destination, HostRule, Inside, Proxy, Refused, Secret, SetupAccess, Usage,
 };
 use stowbox_git::{Gateway, Policy, RunRepo};
 use stowbox_sandbox::Sandbox;
@@ -66,6 +66,11 @@ impl Network {
     pub(super) fn allow(&self, sandbox: &Sandbox, rules: Vec<HostRule>) -> Result<()> {
         let Some(Services { proxy, .. }) = &*lock(&self.0) else { return Ok(()) };
         forward(proxy, sandbox, rules.into_iter().filter_map(|rule| proxy.allow(rule)).collect())
+    }
+
+    /// Opens every public address for as long as the answer lives.
+    pub(super) fn open_for_setup(&self) -> Option<SetupAccess> {
+        lock(&self.0).as_ref().map(|services| services.proxy.open_for_setup())
     }
 
     /// Stops serving, and notes where the sandbox went and what it spent.

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use stowbox_files::Root;
 use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, RunRepo, Survey};
@@ -14,10 +13,10 @@ use super::Keeper;
 use crate::credentials::Origin;
 use crate::enclosure::{Enclosure, bind};
 use crate::error::{Attempt, Result};
-use crate::injection;
 use crate::request::workdir_outside;
 use crate::run::Run;
 use crate::workspace::change_time;
+use crate::{history, injection};
 
 #[derive(Default)]
 pub(super) struct Project {
@@ -29,7 +28,7 @@ pub(super) struct Project {
 
 pub(super) fn prepare(keeper: &Keeper) -> Result<Project> {
     let run = &keeper.run;
-    run.workspace.make()?;
+    history::bring_up_to_date(run, &|note| keeper.client.note(note))?;
     match (run.read(|entry| entry.record.branch.clone()), run.origin()?, &run.request.dir) {
         (Some(branch), Some(origin), _) => {
             Ok(Project { repo: Some(check_out(keeper, &origin, branch)?), binds: Vec::new() })
@@ -53,8 +52,8 @@ fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<Run
         remote: origin.remote.clone(),
         base: run.request.base.clone(),
         branch,
-        depth: None,
-        identity: run.identity(),
+        depth: run.request.depth,
+        identity: run.request.identity()?,
     };
     let repo = RunRepo::create(
         &origin.git(),
@@ -66,8 +65,8 @@ fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<Run
 
     let project = run.workspace.folder(Root::Project);
     if repo.check_out(&project)? == Checkout::Done {
-        let cloned_at = mark_time(&project).cannot("look at the project")?;
-        run.amend(|entry| entry.progress.cloned_at = Some(cloned_at));
+        // The clone's last step renames the folder into place.
+        mark_time(run, &project)?;
     } else if let Some(reason) = repo.resume(&Enclosure::start(run, &[])?)?.not_merged {
         run.amend(|entry| {
             entry.record.warn(format_args!("the remote's new commits were not merged: {reason}"))
@@ -76,10 +75,10 @@ fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<Run
     Ok(repo)
 }
 
-/// Returns a time after the clone's last write and before any later one.
-fn mark_time(project: &Path) -> io::Result<Timestamp> {
-    // The clone's last step renames the folder into place.
-    let mark = change_time(&fs::metadata(project)?)?;
+/// Notes when `just_changed` did, and makes sure that any later write has a later time.
+fn mark_time(run: &Run, just_changed: &Path) -> Result<()> {
+    let mark =
+        fs::metadata(just_changed).and_then(|found| change_time(&found)).cannot("read the time")?;
     // Files get their times from a clock that ticks every few milliseconds.
     for _ in 0..20 {
         let now = clock_gettime(ClockId::RealtimeCoarse);
@@ -88,7 +87,8 @@ fn mark_time(project: &Path) -> io::Result<Timestamp> {
         }
         thread::sleep(Duration::from_millis(1));
     }
-    Ok(mark)
+    run.amend(|entry| entry.progress.project_mark = Some(mark));
+    Ok(())
 }
 
 fn shield(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<Bind>> {
@@ -99,6 +99,7 @@ fn shield(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<Bind>> {
     if in_place.is_none() {
         run.amend(|entry| entry.record.branch = None);
     }
+    mark_time(run, &run.home.scratch(&run.id))?;
     Ok(in_place.iter().flat_map(InPlace::mounts).map(bind).collect())
 }
 

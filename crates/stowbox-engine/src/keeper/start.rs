@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use secrecy::ExposeSecret;
-use stowbox_egress::Masker;
+use stowbox_egress::{Masker, Secret};
 use stowbox_files::Root;
 use stowbox_git::{Layout, SandboxConfig};
 use stowbox_sandbox::{Bind, Command, File, Launcher, Sandbox, Spec, Stdio, USER_HOME, USER_NAME};
 
 use super::admit::Prepared;
 use super::agent::Agent;
+use super::checkpoints::{self, Checkpoints};
 use super::network::{GATEWAY_PORT, Network};
-use super::{Keeper, project};
+use super::{Keeper, project, setup};
 use crate::error::Result;
 use crate::injection;
 use crate::request::Terminal;
@@ -26,6 +27,7 @@ const PATH: &str = "/opt/stowbox/bin:/home/user/.local/bin:\
 pub(super) struct Live {
     pub(super) sandbox: Sandbox,
     pub(super) network: Network,
+    pub(super) checkpoints: Checkpoints,
     pub(super) masker: Masker,
     pub(super) agent: Option<Agent>,
     env: BTreeMap<String, String>,
@@ -44,7 +46,17 @@ impl Live {
     /// Stops what serves the sandbox from outside.
     pub(super) fn close(&self, run: &Run) {
         self.network.close(run);
+        self.checkpoints.close();
     }
+}
+
+/// What the parts of a keeper each want in a sandbox that is about to start.
+pub(super) struct Furnishing {
+    pub(super) spec: Spec,
+    /// Variables for every process. The user's own are laid over these.
+    pub(super) env: BTreeMap<String, String>,
+    /// What the proxy adds to requests.
+    pub(super) secrets: Vec<Secret>,
 }
 
 pub(super) fn start(
@@ -55,37 +67,44 @@ pub(super) fn start(
     let run = &keeper.run;
     let project = project::prepare(keeper)?;
     let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
+    let mut furnishing =
+        Furnishing { spec: layout(run), env: base_variables(run), secrets: Vec::new() };
+    furnishing.spec.binds.extend(project.binds);
+    setup::furnish(keeper, &mut furnishing)?;
+
+    injection::link_project(run)?;
     let agent = prepared
         .model_credential
         .map(|credential| Agent::prepare(keeper, credential))
         .transpose()?;
-    injection::apply(run, agent.as_ref().map(|agent| &agent.plan))?;
+    if let Some(agent) = &agent {
+        injection::apply(run, &agent.plan)?;
+        agent.furnish(&mut furnishing.spec);
+        furnishing.secrets.push(agent.secret.clone());
+    }
 
-    let (network, proxy) =
-        Network::new(keeper, agent.iter().map(|agent| agent.secret.clone()).collect())?;
+    let Furnishing { mut spec, mut env, secrets } = furnishing;
+    let (network, proxy) = Network::new(keeper, secrets)?;
+    let policy = run.policy()?;
+    let injected: Vec<_> = policy.injected.iter().map(|file| file.path.clone()).collect();
     let gateway_port = project.repo.is_some().then_some(GATEWAY_PORT);
-    let git = SandboxConfig::new(&Layout::default(), &run.identity(), gateway_port, &[]);
-
-    let mut spec = layout(run);
-    spec.binds.extend(project.binds);
+    let git =
+        SandboxConfig::new(&Layout::default(), &run.request.identity()?, gateway_port, &injected);
     spec.files.extend(proxy.files.into_iter().map(|(path, text)| File::new(path, text)));
     spec.files.extend(git.files.into_iter().map(|file| File {
         path: file.path,
         content: file.content,
         executable: file.executable,
     }));
-    if let Some(agent) = &agent {
-        agent.furnish(&mut spec);
-    }
-    let sandbox = run.launch(launcher, spec)?;
+    env.extend(proxy.variables.into_iter().chain(git.env).chain(run.request.env.clone()));
 
-    let policy = run.policy()?;
+    let sandbox = run.launch(launcher, spec)?;
     let masker = Masker::new(policy.secrets.iter().map(|token| ("token", token.expose_secret())))?;
     network.listen(&sandbox, project.repo.as_ref().map(|repo| (repo, policy)))?;
-    let mut env = base_variables(run);
-    env.extend(proxy.variables.into_iter().chain(git.env).chain(run.request.env.clone()));
-    let live = Arc::new(Live { sandbox, network, masker, agent, env, cwd });
+    let checkpoints = Checkpoints::new(sandbox.guest_pid());
+    let live = Arc::new(Live { sandbox, network, checkpoints, masker, agent, env, cwd });
     keeper.go_live(&live).inspect_err(|_| live.close(run))?;
+    checkpoints::start_background_work(keeper);
     Ok(live)
 }
 

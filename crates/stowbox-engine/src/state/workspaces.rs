@@ -1,5 +1,7 @@
 //! Queries on workspaces.
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,10 @@ pub(crate) struct WorkspaceRow {
     pub(crate) last_run: Option<RunId>,
     /// The repository that it was last run on.
     pub(crate) repo: Option<Remote>,
+    /// The host folder that stood in for its project in its latest run.
+    pub(crate) dir: Option<PathBuf>,
+    /// The bucket or folder that its latest run uploaded to.
+    pub(crate) store: Option<String>,
     /// It holds work that the repository lacks, so it never expires.
     pub(crate) has_unpushed_work: bool,
 }
@@ -35,6 +41,8 @@ impl WorkspaceRow {
             expires_at: None,
             last_run: None,
             repo: None,
+            dir: None,
+            store: None,
             has_unpushed_work: false,
         }
     }
@@ -43,6 +51,10 @@ impl WorkspaceRow {
 impl Database {
     pub(crate) fn workspace(&self, name: &WorkspaceName) -> Result<Option<WorkspaceRow>> {
         Ok(self.select("SELECT row FROM workspaces WHERE name = $1", [name.as_str()])?.pop())
+    }
+
+    pub(crate) fn workspaces(&self) -> Result<Vec<WorkspaceRow>> {
+        self.select("SELECT row FROM workspaces ORDER BY name", [])
     }
 
     pub(crate) fn save_workspace(&self, row: &WorkspaceRow) -> Result<()> {

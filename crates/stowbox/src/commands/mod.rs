@@ -1,11 +1,14 @@
 //! The commands. Each turns its arguments into one engine call, and shows the result.
 
+mod agents;
 mod exec;
 mod logs;
 mod machine;
 mod options;
+mod project;
 mod run;
 mod sandboxes;
+mod workspaces;
 
 use clap::Subcommand;
 use stowbox_engine::Result;
@@ -24,6 +27,12 @@ pub(crate) enum Command {
     #[command(flatten)]
     Sandboxes(sandboxes::Command),
     #[command(flatten)]
+    Workspaces(workspaces::Command),
+    #[command(flatten)]
+    Project(project::Command),
+    #[command(flatten)]
+    Agents(agents::Command),
+    #[command(flatten)]
     Machine(machine::Command),
 }
 
@@ -35,6 +44,9 @@ impl Command {
             Self::Exec(command) => command.run(context),
             Self::Logs(command) => command.run(context),
             Self::Sandboxes(command) => command.run(context),
+            Self::Workspaces(command) => command.run(context),
+            Self::Project(command) => command.run(context),
+            Self::Agents(command) => command.run(context),
             Self::Machine(command) => command.run(context),
         }
     }

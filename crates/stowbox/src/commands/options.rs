@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use stowbox_engine::{
-    BranchName, Error, ForgeKind, HostRule, Mount, RepoPath, Result, RunRequest, Variables,
+    Allowance, BranchName, Error, ForgeKind, Mount, RepoPath, Result, RunRequest, Variables,
     WorkspaceName, parse_duration,
 };
 
@@ -56,9 +56,9 @@ pub(crate) struct SandboxOptions {
     #[arg(long, value_name = "PATH", help_heading = "Workspace")]
     home: Option<PathBuf>,
 
-    /// Let the sandbox reach HOST[:PORT], *.DOMAIN, or every `public` address
+    /// Let the sandbox reach HOST[:PORT], *.DOMAIN, every `public` address, or the `registries` of its setup
     #[arg(long, value_name = "HOST", help_heading = "Sandbox")]
-    allow: Vec<HostRule>,
+    allow: Vec<Allowance>,
     /// Set a variable, or pass on one of your own
     #[arg(short, long, value_name = "K=V|K", help_heading = "Sandbox")]
     env: Vec<String>,
@@ -78,7 +78,7 @@ impl SandboxOptions {
         variables: &Variables,
     ) -> Result<RunRequest> {
         request.env.extend(read_variables(self.env, variables)?);
-        request.allow.extend(self.allow);
+        self.allow.into_iter().for_each(|allowance| request.admit(allowance));
         request.mounts.extend(self.mount);
         Ok(RunRequest {
             repo: self.repo.or(request.repo.filter(|_| self.dir.is_none())),

@@ -1,7 +1,7 @@
 //! `run` and `create`.
 
 use clap::Args;
-use stowbox_engine::{AgentKind, Attachment, Ending, Result, RunRequest};
+use stowbox_engine::{AgentKind, Attachment, Ending, Engine, Result, RunRequest};
 
 use super::Status;
 use super::options::SandboxOptions;
@@ -40,12 +40,13 @@ pub(crate) struct Run {
 impl Run {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let task = self.prompt.map(crate::attach::text_or_stdin).transpose()?;
+        let engine = context.engine()?;
         let job = RunRequest {
             command: self.command,
             agent: self.agent,
             model: self.model,
             task,
-            ..RunRequest::default()
+            ..engine.defaults()?
         };
         let request = self.options.apply(job, &context.variables)?;
         let attachment = match self.terminal.resolve(context) {
@@ -53,7 +54,7 @@ impl Run {
             Some(terminal) if request.agent.is_none() => Attachment::Terminal(terminal),
             _ => Attachment::Pipes,
         };
-        start(context, request, attachment)
+        start(context, &engine, request, attachment)
     }
 }
 
@@ -72,22 +73,29 @@ pub(crate) struct Create {
 
 impl Create {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
+        let engine = context.engine()?;
         start(
             context,
-            self.options.apply(RunRequest::default(), &context.variables)?,
+            &engine,
+            self.options.apply(engine.defaults()?, &context.variables)?,
             Attachment::Detached,
         )
     }
 }
 
-fn start(context: &Context, request: RunRequest, attachment: Attachment) -> Result<Status> {
+fn start(
+    context: &Context,
+    engine: &Engine,
+    request: RunRequest,
+    attachment: Attachment,
+) -> Result<Status> {
     let ui = &context.ui;
     let on_terminal = matches!(attachment, Attachment::Terminal(_));
     let mut attached = Attached::new(ui, on_terminal)?;
     if request.agent.is_some() {
         attached.detach_on_hang_up();
     }
-    let session = context.engine()?.start(request, attachment)?;
+    let session = engine.start(request, attachment)?;
     attached.steer(session.steering());
     let record = session.wait(|update| attached.show(update));
     drop(attached);

@@ -1,0 +1,1 @@
+//! What agents propose, and people approve, for later runs.

@@ -1,0 +1,60 @@
+//! The commands about agents.
+
+use clap::Subcommand;
+use serde_json::json;
+use stowbox_engine::{AgentKind, Result};
+
+use super::Status;
+use crate::Context;
+use crate::ui::columns;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List and install agents
+    #[command(subcommand)]
+    Agent(AgentCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AgentCommand {
+    /// List the agents, with their pinned and installed versions
+    #[command(after_help = "Example:\n  stowbox agent ls")]
+    Ls,
+    /// Install an agent now, and not at its first run
+    #[command(after_help = "Example:\n  stowbox agent install claude")]
+    Install {
+        /// claude, codex, opencode or pi
+        name: AgentKind,
+        /// Install this version [default: the one that a run would use]
+        #[arg(long)]
+        version: Option<String>,
+    },
+}
+
+impl Command {
+    pub(super) fn run(self, context: &Context) -> Result<Status> {
+        let (ui, engine) = (&context.ui, context.engine()?);
+        match self {
+            Self::Agent(AgentCommand::Ls) => {
+                let agents = engine.agents()?;
+                let header = ["NAME", "PACKAGE", "PINNED", "INSTALLED"].map(String::from);
+                let rows = agents.iter().map(|agent| {
+                    [
+                        agent.name.to_string(),
+                        agent.package.clone(),
+                        agent.pinned.clone(),
+                        agent.installed.join(", "),
+                    ]
+                });
+                ui.result(&agents, || columns([header].into_iter().chain(rows)))?;
+            }
+            Self::Agent(AgentCommand::Install { name, version }) => {
+                let version = engine.install_agent(name, version, &|note| ui.note(note))?.version;
+                ui.result(&json!({"name": name, "version": version}), || {
+                    format!("{name} {version}\n")
+                })?;
+            }
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,1 @@
+//! Settings, stored secrets and learnings.

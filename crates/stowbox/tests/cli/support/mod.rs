@@ -1,0 +1,29 @@
+//! What the tests share.
+
+mod env;
+mod output;
+mod remote;
+mod servers;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use env::TestEnv;
+pub(crate) use output::{Output, Running};
+pub(crate) use remote::Remote;
+pub(crate) use servers::{Gitea, MODEL_KEY, Model, Server, http, required};
+
+/// Waits for something that should happen soon. The bound only keeps a failure from hanging.
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !has_happened() {
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+/// Returns a string field of a record.
+#[track_caller]
+pub(crate) fn text<'a>(value: &'a serde_json::Value, field: &str) -> &'a str {
+    value[field].as_str().unwrap_or_else(|| panic!("{field} is not text in {value:#}"))
+}

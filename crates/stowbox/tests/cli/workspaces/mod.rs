@@ -1,0 +1,1 @@
+//! Workspaces: files, checkpoints, buckets and sync.
