@@ -9,7 +9,7 @@ use std::thread;
 
 use crate::error::At;
 use crate::gitdir::{self, Refs, quoted};
-use crate::ledger::Lender;
+use crate::ledger::{Draft, Lender};
 use crate::names::Format;
 use crate::process::Job;
 use crate::{Result, RunRepo};
@@ -53,6 +53,8 @@ impl RunRepo {
         if !gitdir::entries(project)?.is_empty() {
             return Ok(Checkout::Occupied);
         }
+        // A sync after the copy would wait for the copy to reach the disk.
+        let ledger = Draft::write(&self.dir, &self.setup, &self.progress())?;
         let draft = draft_beside(project)?;
         let built = self.clone_into(&draft).and_then(|()| {
             if let Ok(folder) = project.metadata() {
@@ -64,7 +66,7 @@ impl RunRepo {
             gitdir::remove_tree(&draft)?;
         }
         built?;
-        self.save(&self.progress())?;
+        ledger.publish()?;
         Ok(Checkout::Done)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -106,19 +106,6 @@ pub(crate) fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
 pub(crate) fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let draft = path.with_added_extension("new");
     fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).at(path)
-}
-
-/// Like [`replace`], for a file that must outlast a loss of power too.
-pub(crate) fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
-    let draft = path.with_added_extension("new");
-    let write = || {
-        let mut file = fs::File::create(&draft)?;
-        file.write_all(content)?;
-        file.sync_data()?;
-        fs::rename(&draft, path)?;
-        fs::File::open(path.parent().unwrap_or(path))?.sync_all()
-    };
-    write().at(path)
 }
 
 /// Quotes a value or a subsection's name for a configuration file.

@@ -4,7 +4,8 @@
 //! run's work.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use crate::error::At;
 use crate::in_place::Cover;
 use crate::mirror::Mirror;
 use crate::names::Format;
-use crate::{BranchName, Error, Identity, Oid, Remote, Rescue, Result, Withheld, gitdir};
+use crate::{BranchName, Error, Identity, Oid, Remote, Rescue, Result, Withheld};
 
 const VERSION: u32 = 1;
 const FILE: &str = "stowbox.json";
@@ -106,10 +107,29 @@ struct Ledger<S, P> {
     progress: P,
 }
 
+/// A ledger that is safely on disk, but not yet in force.
+pub(crate) struct Draft(PathBuf);
+
+impl Draft {
+    pub(crate) fn write(dir: &Path, setup: &Setup, progress: &Progress) -> Result<Self> {
+        let path = dir.join(FILE).with_added_extension("new");
+        let write = || {
+            let mut file = File::create(&path)?;
+            file.write_all(&serde_json::to_vec(&Ledger { version: VERSION, setup, progress })?)?;
+            file.sync_data()
+        };
+        write().at(&path)?;
+        Ok(Self(path))
+    }
+
+    pub(crate) fn publish(self) -> Result<()> {
+        fs::rename(&self.0, self.0.with_file_name(FILE)).at(&self.0)
+    }
+}
+
 pub(crate) fn save(dir: &Path, setup: &Setup, progress: &Progress) -> Result<()> {
-    let path = dir.join(FILE);
-    let json = serde_json::to_vec(&Ledger { version: VERSION, setup, progress });
-    gitdir::replace_durably(&path, &json.map_err(Into::into).at(&path)?)
+    Draft::write(dir, setup, progress)?.publish()?;
+    File::open(dir).and_then(|dir| dir.sync_all()).at(dir)
 }
 
 pub(crate) fn exists(dir: &Path) -> Result<bool> {
