@@ -4,6 +4,7 @@
 
 mod buckets;
 mod checkpoints;
+mod crashes;
 mod damage;
 mod pruning;
 mod reading;
