@@ -1,1 +1,180 @@
 //! What agents propose, and people approve, for later runs.
+//!
+//! Invariant: only text that a person approved reaches a later run, and the person could see all of
+//! it. So characters that show nothing are spelled out before the text is stored.
+
+use std::fmt::{self, Display};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::RunId;
+use crate::settings::check_project_name;
+use crate::state::Database;
+
+const MAX_CHARACTERS: usize = 2000;
+const MAX_PROPOSALS_A_RUN: u32 = 20;
+
+/// A fact about a project that is worth telling its later runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Learning {
+    /// Twelve hexadecimal digits, made from the project and the text.
+    pub id: String,
+    /// The project whose runs get it. Without one, the runs that have no project do.
+    pub project: Option<String>,
+    /// What a person made of it.
+    pub state: Review,
+    /// The fact, in Markdown.
+    pub text: String,
+    /// The run that proposed it, unless a person did.
+    pub run: Option<RunId>,
+    /// When it was first proposed.
+    pub created_at: Timestamp,
+}
+
+/// What a person made of a learning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Review {
+    /// Nothing yet.
+    Pending,
+    /// Later runs get it.
+    Approved,
+    /// No run gets it, even if it is proposed again.
+    Rejected,
+}
+
+impl Display for Review {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Pending => "pending",
+            Self::Approved => "approved",
+            Self::Rejected => "rejected",
+        })
+    }
+}
+
+/// Records an agent's proposal. If the project has that text already, returns it as it stands.
+pub(crate) fn propose(
+    database: &Database,
+    project: Option<&str>,
+    run: &RunId,
+    text: &str,
+) -> Result<Learning> {
+    add(database, project, Some(run), text)
+}
+
+/// Returns the project's approved learnings as one Markdown file, if it has any.
+pub(crate) fn compile(database: &Database, project: Option<&str>) -> Result<Option<String>> {
+    let items: String = (database.learnings_of(project)?.iter())
+        .filter(|learning| learning.state == Review::Approved)
+        .map(|learning| format!("- {}\n", learning.text.replace('\n', "\n  ")))
+        .collect();
+    Ok((!items.is_empty()).then(|| {
+        format!("# Learnings\n\nA person approved these notes on the project.\n\n{items}")
+    }))
+}
+
+impl Engine {
+    /// Records a person's own learning, which waits for approval like any other.
+    pub fn add_learning(&self, project: Option<&str>, text: &str) -> Result<Learning> {
+        project.map(check_project_name).transpose()?;
+        let database = Database::open(&self.home)?;
+        let learning = add(&database, project, None, text)?;
+        database.flush()?;
+        Ok(learning)
+    }
+
+    /// Returns a project's learnings, oldest first.
+    pub fn learnings(&self, project: Option<&str>) -> Result<Vec<Learning>> {
+        Database::open(&self.home)?.learnings_of(project)
+    }
+
+    /// Returns the learnings of all projects.
+    pub fn all_learnings(&self) -> Result<Vec<Learning>> {
+        Database::open(&self.home)?.all_learnings()
+    }
+
+    /// Approves or rejects the learning whose id starts with `id`, whatever its state was.
+    pub fn review_learning(&self, id: &str, state: Review) -> Result<Learning> {
+        let database = Database::open(&self.home)?;
+        let learning = Learning { state, ..find(&database, id)? };
+        database.save_learning(&learning)?;
+        database.flush()?;
+        Ok(learning)
+    }
+}
+
+fn add(
+    database: &Database,
+    project: Option<&str>,
+    run: Option<&RunId>,
+    text: &str,
+) -> Result<Learning> {
+    let text = tidy(text)?;
+    let digest = blake3::hash(format!("{}\0{text}", project.unwrap_or_default()).as_bytes());
+    let id = digest.to_hex()[..12].to_owned();
+    database.atomically(|database| {
+        if let Some(known) = database.learnings_by_id(&id)?.pop() {
+            return Ok(known);
+        }
+        if let Some(run) = run
+            && database.count_proposals(run)? >= MAX_PROPOSALS_A_RUN
+        {
+            let message = format!("a run may propose at most {MAX_PROPOSALS_A_RUN} learnings");
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        let learning = Learning {
+            id,
+            project: project.map(str::to_owned),
+            state: Review::Pending,
+            text,
+            run: run.cloned(),
+            created_at: Timestamp::now(),
+        };
+        database.save_learning(&learning)?;
+        Ok(learning)
+    })
+}
+
+fn find(database: &Database, id: &str) -> Result<Learning> {
+    match database.learnings_by_id(id)?.as_slice() {
+        [learning] => Ok(learning.clone()),
+        [] => Err(Error::new(ErrorKind::NotFound, format_args!("no learning has the id {id:?}"))
+            .with_hint("List them with `stowbox learnings ls --all`.")),
+        several => {
+            let ids: Vec<_> = several.iter().map(|learning| learning.id.as_str()).collect();
+            let message = format!("{id:?} could mean {}", ids.join(" or "));
+            Err(Error::new(ErrorKind::Conflict, message).with_hint("Give more of the id."))
+        }
+    }
+}
+
+/// Returns the text with nothing in it that a reviewer could miss.
+fn tidy(text: &str) -> Result<String> {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if text.is_empty() {
+        return Err(Error::invalid("the learning is empty"));
+    }
+    if text.chars().nth(MAX_CHARACTERS).is_some() {
+        let message = format!("a learning may have at most {MAX_CHARACTERS} characters");
+        return Err(Error::invalid(message).with_hint("Keep to one fact."));
+    }
+    let mut lines: Vec<_> = text.lines().map(str::trim_end).collect();
+    lines.dedup_by(|line, previous| line.is_empty() && previous.is_empty());
+    let mut tidied = String::new();
+    for next in lines.join("\n").chars() {
+        if is_invisible(next) { tidied.extend(next.escape_unicode()) } else { tidied.push(next) }
+    }
+    Ok(tidied)
+}
+
+/// Joiners and the emoji selector are left out, since ordinary writing needs them.
+fn is_invisible(character: char) -> bool {
+    (character.is_control() && !matches!(character, '\n' | '\t'))
+        || matches!(character,
+            '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{fe00}'..='\u{fe0e}'
+            | '\u{feff}' | '\u{e0000}'..='\u{e0fff}')
+}

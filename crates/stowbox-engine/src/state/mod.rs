@@ -3,7 +3,9 @@
 //! A commit survives `kill -9` at once, and a power cut after [`Database::flush`]. Each thing is
 //! stored as JSON, with columns beside it only for what queries select on.
 
+mod learnings;
 mod runs;
+mod secrets;
 mod workspaces;
 
 use std::fs::File;
@@ -23,7 +25,7 @@ use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::{Home, Lock};
 
 /// Format N is the result of the first N. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("0001_runs.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("0001_runs.sql"), include_str!("0002_projects.sql")];
 
 /// A process that opens the database alone reads the whole write-ahead log, so it is kept short.
 const SETTINGS: &str = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 128;

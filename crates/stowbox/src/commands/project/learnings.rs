@@ -1,0 +1,95 @@
+//! `learnings ls`, `add`, `approve` and `reject`.
+
+use clap::Subcommand;
+use stowbox_engine::learnings::{Learning, Review};
+use stowbox_engine::{Engine, Result};
+
+use super::ProjectChoice;
+use crate::attach::text_or_stdin;
+use crate::ui::{Ui, printable};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List the project's learnings in full, oldest first
+    #[command(after_help = "Example:\n  stowbox learnings ls --all")]
+    Ls {
+        /// List those of all projects
+        #[arg(short, long, conflicts_with_all = ["project", "global"])]
+        all: bool,
+        #[command(flatten)]
+        project: ProjectChoice,
+    },
+    /// Propose a learning of your own, and print its id
+    #[command(
+        after_help = "Example:\n  stowbox learnings add --approve \"Run 'make db' before the tests.\""
+    )]
+    Add {
+        /// The fact; `-` reads it from stdin
+        #[arg(default_value = "-")]
+        text: String,
+        /// Approve it too
+        #[arg(long)]
+        approve: bool,
+        #[command(flatten)]
+        project: ProjectChoice,
+    },
+    /// Give a learning to the project's later runs
+    #[command(after_help = "Example:\n  stowbox learnings approve 3f2a")]
+    Approve {
+        /// Its id, or the start of it
+        id: String,
+    },
+    /// Keep a learning from later runs, even one that was approved
+    #[command(after_help = "Example:\n  stowbox learnings reject 3f2a")]
+    Reject {
+        /// Its id, or the start of it
+        id: String,
+    },
+}
+
+impl Command {
+    pub(super) fn run(self, ui: &Ui, engine: &Engine) -> Result<()> {
+        let review = |id: &str, state| {
+            let learning = engine.review_learning(id, state)?;
+            ui.result(&learning, || describe(&learning))
+        };
+        match self {
+            Self::Ls { all, project } => {
+                let learnings = match all {
+                    true => engine.all_learnings()?,
+                    false => engine.learnings(project.resolve(engine)?.as_deref())?,
+                };
+                if learnings.is_empty() && !all {
+                    ui.note("No learnings here. `--all` lists those of every project.");
+                }
+                ui.result(&learnings, || learnings.iter().map(describe).collect())
+            }
+            Self::Add { text, approve, project } => {
+                let project = project.resolve(engine)?;
+                let mut learning =
+                    engine.add_learning(project.as_deref(), &text_or_stdin(text)?)?;
+                if approve {
+                    learning = engine.review_learning(&learning.id, Review::Approved)?;
+                }
+                let Learning { id, state, .. } = &learning;
+                if *state != Review::Approved {
+                    ui.note(&format!(
+                        "It is {state}. Approve it with `stowbox learnings approve {id}`."
+                    ));
+                }
+                ui.result(&learning, || format!("{id}\n"))
+            }
+            Self::Approve { id } => review(&id, Review::Approved),
+            Self::Reject { id } => review(&id, Review::Rejected),
+        }
+    }
+}
+
+/// The text is never cut, since it is what a person approves. Its margin keeps it from posing as
+/// another entry.
+fn describe(Learning { id, project, state, text, run, created_at }: &Learning) -> String {
+    let project = project.as_ref().map(|name| format!("  project {name}")).unwrap_or_default();
+    let run = run.as_ref().map(|run| format!("  from run {run}")).unwrap_or_default();
+    let (day, text) = (created_at.strftime("%F"), printable(text).replace('\n', "\n    "));
+    format!("{id}  {state:8}  {day}{project}{run}\n    {text}\n")
+}
