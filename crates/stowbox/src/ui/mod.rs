@@ -110,6 +110,9 @@ impl Ui {
     /// Reports the error that ended a command, and returns the code to exit with.
     pub(crate) fn fail(&self, error: &Error, starts_a_process: bool) -> Status {
         self.error(error);
+        if self.json {
+            let _ = self.result(&serde_json::json!({"error": error}), String::new);
+        }
         match error.kind {
             kind if starts_a_process => kind.start_failure_code(),
             ErrorKind::Invalid => 2,

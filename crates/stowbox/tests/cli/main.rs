@@ -2,7 +2,16 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod commands;
+mod git;
+mod in_place;
+mod lifecycle;
+mod main_job;
+mod network;
 mod project;
+mod pull_requests;
+mod sandbox;
 mod setup;
 mod support;
+mod terminal;
 mod workspaces;

@@ -1,0 +1,74 @@
+//! `--dir`: working in the user's own folder, with its `.git` out of reach.
+
+use crate::support::{TestEnv, text};
+
+const MAKE_APP: &str =
+    "git init -q -b main app; cd app; echo 1 >a; git add a; git commit -qm first";
+
+#[test]
+fn edits_happen_in_place_and_commits_come_back_as_a_branch() {
+    for folder in ["app", "linked"] {
+        for env in TestEnv::for_each_user() {
+            env.host(&format!(
+                "{MAKE_APP}; git worktree add -q ../linked; git config user.signingkey private"
+            ));
+            let config = env.read("app/.git/config");
+            let script = "! git config user.signingkey; git log --format=%s | grep -q first
+                          echo 2 >a; git commit -qam second; echo loose >b; git config core.pager evil
+                          hooks=$(git rev-parse --git-path hooks); mkdir -p $hooks; touch $hooks/post-merge";
+            let record = env.record_of(&["--dir", folder, "--branch", "work"], script);
+
+            assert_eq!(
+                env.host(&format!("cd {folder}; cat a b; git log --format=%s")),
+                "2\nloose\nfirst\n"
+            );
+            assert_eq!(
+                env.host("cd app; git log --format=%s work; git ls-tree --name-only work"),
+                "second\nfirst\na\n"
+            );
+            assert_eq!(text(&record, "branch"), "work");
+            assert_eq!(env.read("app/.git/config"), config);
+            assert!(!env.path("app/.git/hooks/post-merge").exists());
+            env.assert_nothing_left();
+        }
+    }
+}
+
+#[test]
+fn the_real_git_directory_cannot_be_removed_or_replaced() {
+    let env = TestEnv::new();
+    env.host(&format!("{MAKE_APP}; git worktree add -q ../linked"));
+    for folder in ["app", "linked"] {
+        env.run(
+            &["--dir", folder],
+            "rm -rf .git || mv .git gone || echo 'gitdir: /tmp' >.git || true",
+        );
+        assert_eq!(
+            env.host(&format!("cd {folder}; git fsck 2>&1; git log --format=%s")),
+            "first\n"
+        );
+    }
+}
+
+#[test]
+fn a_new_repository_or_a_changed_hook_is_warned_of() {
+    let env = TestEnv::new();
+    env.host(&format!(
+        "{MAKE_APP}; mkdir .husky; echo true >.husky/pre-commit; git config core.hooksPath .husky"
+    ));
+    let output = env.run(&["--dir", "app"], "git init -q vendor/lib; echo evil >.husky/pre-commit");
+    output.success().says("vendor/lib/.git").says(".husky/pre-commit");
+    env.run(&["--dir", "plain"], "git init -q").success().says(".git");
+}
+
+#[test]
+fn a_folder_is_made_if_missing_gains_nothing_and_is_never_deleted() {
+    let env = TestEnv::new();
+    let record = env.record_of(&["--dir", "new/folder"], "true");
+    assert_eq!(
+        (env.host("ls -A new/folder").as_str(), &record["workspace_kept"]),
+        ("", &false.into())
+    );
+    env.run(&["--dir", "new/folder", "--rm"], "echo kept >file").success();
+    assert_eq!(env.read("new/folder/file"), "kept\n");
+}

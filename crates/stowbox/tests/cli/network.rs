@@ -1,0 +1,61 @@
+//! The egress proxy, from inside.
+
+use crate::support::{Server, TestEnv};
+
+/// Answers every GET with the request's headers.
+pub(crate) fn echo_server(env: &TestEnv) -> Server {
+    let script = "
+from http.server import *
+class Echo(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200); self.end_headers(); self.wfile.write(b'reached\\n' + bytes(self.headers))
+        open(__file__ + '.log', 'ab').write(bytes(self.headers))
+server = ThreadingHTTPServer(('127.0.0.1', 0), Echo)
+print('listening', server.server_port)
+server.serve_forever()";
+    Server::start(env.write("echo.py", script), &[])
+}
+
+#[test]
+fn a_refused_host_fails_at_once_and_the_summary_gives_the_flag() {
+    let env = TestEnv::new();
+    let output =
+        env.run(&[], "curl -s http://refused.invalid/; ! curl -s https://other.invalid/").success();
+    assert!(output.stdout().contains("refused.invalid"), "{output}");
+    output.says("--allow refused.invalid").says("--allow other.invalid");
+}
+
+#[test]
+fn an_allowed_port_is_reached_and_no_other() {
+    let env = TestEnv::new();
+    let (allowed, other) = (echo_server(&env), echo_server(&env));
+    let script = format!(
+        "curl -sf {0}; curl -sf --noproxy '' {0}; ! curl -sf --noproxy '' {1}",
+        allowed.url(),
+        other.url()
+    );
+    let output = env.run(&["--allow", &allowed.address()], &script).success();
+    assert_eq!(output.stdout().matches("reached").count(), 2);
+    output.says(&format!("--allow {}", other.address()));
+    env.run(&["--allow", "public"], &format!("curl -sf --noproxy '' {}", other.url()))
+        .exits_with(22);
+}
+
+#[test]
+fn a_living_sandbox_can_be_allowed_more() {
+    let env = TestEnv::new();
+    let server = echo_server(&env);
+    let id = env.create(&[]);
+    let fetch = format!("curl -sf {}", server.url());
+    assert_ne!(env.exec(&id, &fetch).code, Some(0));
+    env.stowbox(&["allow", &id, &server.address()]).success();
+    env.exec(&id, &fetch).success();
+}
+
+#[test]
+fn a_server_inside_is_reached_from_inside() {
+    let env = TestEnv::new();
+    let script = "echo hello >page; python3 -m http.server 8000 -b 127.0.0.1 2>/dev/null >&2 &
+                  until curl -sf http://localhost:8000/page; do sleep 0.1; done";
+    assert_eq!(env.run(&["--timeout", "1m"], script).success().stdout(), "hello\n");
+}
