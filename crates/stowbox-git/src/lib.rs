@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod checkout;
+mod ci;
 mod enclosure;
 mod error;
 pub mod forge;

@@ -2,7 +2,8 @@
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{Error, Result};
+use crate::ci::defines_ci;
+use crate::{Error, Reason, Result};
 
 /// Shorter values would turn up in any file by chance.
 const MIN_SECRET: usize = 4;
@@ -20,6 +21,8 @@ pub struct Policy {
     pub max_file_size: u64,
     /// The gateway refuses every push.
     pub no_push: bool,
+    /// CI definitions may change, although they run with the repository's CI secrets.
+    pub allow_ci_changes: bool,
 }
 
 impl Default for Policy {
@@ -30,13 +33,22 @@ impl Default for Policy {
             injected: Vec::new(),
             max_file_size: 100 << 20,
             no_push: false,
+            allow_ci_changes: false,
         }
     }
 }
 
 impl Policy {
-    pub(crate) fn allows_path(&self, path: &[u8]) -> bool {
-        self.only.is_empty() || self.only.iter().any(|only| only.covers(path))
+    /// Why `path` may not change at all, whatever it would hold.
+    pub(crate) fn restriction(&self, path: &[u8]) -> Option<Reason> {
+        if !self.only.is_empty() && !self.only.iter().any(|only| only.covers(path)) {
+            return Some(Reason::OutsideOnly);
+        }
+        (!self.allow_ci_changes && defines_ci(path)).then_some(Reason::CiDefinition)
+    }
+
+    pub(crate) fn restricts_paths(&self) -> bool {
+        !self.only.is_empty() || !self.allow_ci_changes
     }
 
     pub(crate) fn secret_values(&self) -> impl Iterator<Item = &[u8]> {

@@ -130,7 +130,9 @@ impl InPlace {
         policy: &Policy,
     ) -> Result<(Rescue, Delivery)> {
         let git_dir = self.repo.setup.cover.git_dir.to_string_lossy().into_owned();
-        let gathered = self.repo.gather_commits(enclosure, git_dir, policy)?;
+        // No CI runs on a branch in the user's own repository.
+        let policy = Policy { allow_ci_changes: true, ..policy.clone() };
+        let gathered = self.repo.gather_commits(enclosure, git_dir, &policy)?;
         let delivery = self.repo.push(&gathered)?;
         Ok((gathered, delivery))
     }

@@ -81,13 +81,13 @@ impl Contents {
 
     /// Why `change` may not reach the remote.
     pub(super) fn offence(&self, change: &Change, policy: &Policy) -> Option<Reason> {
-        let outside = (!policy.allows_path(&change.path)).then_some(Reason::OutsideOnly);
-        let Some(new) = &change.new else { return outside };
+        let restricted = policy.restriction(&change.path);
+        let Some(new) = &change.new else { return restricted };
         if self.originals[&change.path].is_none() && policy.reveals_secret(&change.path) {
             return Some(Reason::Secret);
         }
         if self.published.contains(&new.oid) {
-            return outside;
+            return restricted;
         }
         if new.is_submodule() {
             return Some(Reason::Submodule);
@@ -107,7 +107,7 @@ impl Contents {
         } else if found.too_large {
             Some(Reason::TooLarge)
         } else {
-            outside
+            restricted
         }
     }
 }

@@ -48,7 +48,7 @@ impl Verdict {
 struct MergedSide<'v> {
     /// The paths at which the merge differs from this parent.
     differences: BTreeMap<Vec<u8>, Change>,
-    /// Under `--only`, the paths that this parent changed since it forked from the first.
+    /// Where paths are restricted, those that this parent changed since it forked from the first.
     own_paths: Option<BTreeSet<Vec<u8>>>,
     fixes: Option<&'v Fixes>,
 }
@@ -114,8 +114,8 @@ impl RunRepo {
                 fixes.insert(change.path.clone(), after.clone());
             }
         }
-        for undone in sides.iter().flat_map(|side| side.undone(&commit, policy)) {
-            offend(&undone.path, Reason::OutsideOnly);
+        for (undone, reason) in sides.iter().flat_map(|side| side.undone(&commit, policy)) {
+            offend(&undone.path, reason);
             fixes.insert(undone.path.clone(), undone.old.clone());
         }
         if policy.reveals_secret(&commit.raw) {
@@ -137,7 +137,7 @@ impl RunRepo {
         let side = |parent| {
             let differences = history::diff(self, parent, &commit.oid)?;
             let own_paths =
-                (!policy.only.is_empty()).then(|| history::paths_since_fork(self, first, parent));
+                policy.restricts_paths().then(|| history::paths_since_fork(self, first, parent));
             Ok(MergedSide {
                 differences: differences.into_iter().map(|c| (c.path.clone(), c)).collect(),
                 own_paths: own_paths.transpose()?,
@@ -152,20 +152,19 @@ impl MergedSide<'_> {
     /// Tells whether the merge simply took `path` from this parent, which is judged by itself.
     fn supplies(&self, path: &[u8], policy: &Policy) -> bool {
         !self.differences.contains_key(path)
-            && (policy.allows_path(path)
+            && (policy.restriction(path).is_none()
                 || self.own_paths.as_ref().is_some_and(|own| own.contains(path)))
     }
 
-    /// This parent's changes outside `--only` that the merge threw away, and so would revert.
+    /// This parent's changes to restricted paths that the merge threw away, and so would revert.
     fn undone<'a>(
         &'a self,
         merge: &'a Commit,
         policy: &'a Policy,
-    ) -> impl Iterator<Item = &'a Change> {
+    ) -> impl Iterator<Item = (&'a Change, Reason)> {
         (self.own_paths.iter().flatten())
-            .filter(|path| !policy.allows_path(path))
             .filter(|path| self.fixes.is_none_or(|fixes| !fixes.contains_key(*path)))
-            .filter_map(|path| self.differences.get(path))
-            .filter(|undone| merge.changes.iter().all(|change| change.path != undone.path))
+            .filter_map(|path| self.differences.get(path).zip(policy.restriction(path)))
+            .filter(|(undone, _)| merge.changes.iter().all(|change| change.path != undone.path))
     }
 }

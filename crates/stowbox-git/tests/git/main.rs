@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod checkout;
+mod ci_changes;
 mod credentials;
 mod gateway;
 mod in_place;
