@@ -1,21 +1,95 @@
 //! Settings: variables, the project's file and the user's, in that order of precedence.
+//!
+//! Each source becomes a list of checked values, and the lists are merged key by key. Every run
+//! comes this way, so nothing here opens the database.
 
 mod env_file;
+mod file;
+mod init;
+mod keys;
+mod schema;
+mod setting;
+mod shown;
 mod text;
+mod trust;
+mod variables;
+
+use std::path::Path;
 
 pub use env_file::read_env_file;
+pub use schema::schema;
+pub use shown::ShownSetting;
+pub use trust::Proposal;
 
 use crate::Engine;
 use crate::error::{Error, Result};
 use crate::names::WorkspaceName;
 use crate::request::RunRequest;
+use keys::KEYS;
+use setting::{Anchor, Setting, Source};
+
+const PROJECT_FILE: &str = "stowbox.toml";
+const USER_FILE: &str = "config.toml";
 
 impl Engine {
     /// Returns what the settings ask of every run. A front end lays its own options over it.
     pub fn defaults(&self) -> Result<RunRequest> {
-        let store = self.variables.get("STOWBOX_STORE").map(str::to_owned);
-        Ok(RunRequest { store, ..RunRequest::default() })
+        let mut request = RunRequest::default();
+        self.merged_settings()?.iter().try_for_each(|setting| setting.apply(&mut request))?;
+        Ok(request)
     }
+
+    /// Returns every setting that has a value, with where it came from.
+    pub fn settings(&self) -> Result<Vec<ShownSetting>> {
+        let given = self.merged_settings()?;
+        let mut shown = Vec::new();
+        for key in KEYS {
+            let default = key.default.map(|text| Setting {
+                key,
+                entry: Vec::new(),
+                value: variables::parse(key.shape, text),
+                source: Source::Default,
+            });
+            let mut own = given.iter().filter(|setting| setting.key.name == key.name);
+            let first = own.next().or(default.as_ref());
+            shown.extend(first.into_iter().chain(own).map(ShownSetting::from));
+        }
+        Ok(shown)
+    }
+
+    fn merged_settings(&self) -> Result<Vec<Setting>> {
+        let read = |path: &Path| self.parse_file(path, &text::read(path)?);
+        let user_file = self.home.path().join(USER_FILE);
+        let mut merged = if trust::is_present(&user_file) { read(&user_file)? } else { Vec::new() };
+        let project = match &self.config {
+            Some(path) => read(&self.cwd.join(path))?,
+            None => self.trusted_settings()?,
+        };
+        overlay(&mut merged, project);
+        overlay(&mut merged, variables::read(&self.variables, self.anchor(&self.cwd))?);
+        Ok(merged)
+    }
+
+    fn parse_file(&self, path: &Path, text: &str) -> Result<Vec<Setting>> {
+        // A pipe, such as `<(...)`, stands in no folder that its paths could mean.
+        let is_pipe = path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        let folder = path.parent().filter(|_| !is_pipe).unwrap_or(&self.cwd);
+        file::parse(path, text, self.anchor(folder))
+    }
+
+    fn anchor<'a>(&'a self, folder: &'a Path) -> Anchor<'a> {
+        Anchor { folder, home: self.variables.get("HOME") }
+    }
+}
+
+/// Lays `upper` over `lower`. Another agent or repository does not inherit what described the old one.
+fn overlay(lower: &mut Vec<Setting>, upper: Vec<Setting>) {
+    for new in &upper {
+        let is_changed = lower.iter().any(|old| old.overlaps(new) && old.value != new.value);
+        let describes_the_old = |old: &Setting| is_changed && old.key.owner == Some(new.key.name);
+        lower.retain(|old| !old.overlaps(new) && !describes_the_old(old));
+    }
+    lower.extend(upper);
 }
 
 /// A project's name follows a workspace's rules, so it too is safe as a file name.

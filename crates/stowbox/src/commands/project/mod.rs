@@ -3,6 +3,7 @@
 mod hidden_input;
 mod learnings;
 mod secrets;
+mod settings;
 
 use clap::{Args, Subcommand};
 use stowbox_engine::{Engine, Result};
@@ -12,6 +13,13 @@ use crate::Context;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Write a stowbox.toml that fits this folder, and trust it
+    #[command(after_help = "Example:\n  cd shop && stowbox init")]
+    Init,
+    Trust(settings::Trust),
+    /// Show the settings in force, or their schema
+    #[command(subcommand, after_help = "Example:\n  stowbox config show")]
+    Config(settings::Config),
     /// Store, list and delete secrets
     #[command(
         subcommand,
@@ -27,6 +35,9 @@ impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let (ui, engine) = (&context.ui, &context.engine()?);
         match self {
+            Self::Init => settings::init(ui, engine),
+            Self::Trust(command) => command.run(ui, engine),
+            Self::Config(command) => command.run(ui, engine),
             Self::Secret(command) => command.run(ui, engine),
             Self::Learnings(command) => command.run(ui, engine),
         }?;

@@ -1,0 +1,211 @@
+//! Every key of the settings. The readers, `config show`, the schema and the manual follow this table.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use stowbox_git::Identity;
+
+use super::check_project_name;
+use crate::duration::parse_duration;
+use crate::error::{Error, Result};
+use crate::request::RunRequest;
+use crate::secrets;
+use crate::setup::Setup;
+
+type Set = fn(&mut RunRequest, Value) -> Result<()>;
+
+pub(super) struct Key {
+    /// With its table, as in `agent.model`.
+    pub(super) name: &'static str,
+    pub(super) shape: Shape,
+    pub(super) about: &'static str,
+    /// What [`RunRequest::default`] has, as a variable would give it.
+    pub(super) default: Option<&'static str>,
+    /// The key whose value this one describes, as a model describes an agent.
+    pub(super) owner: Option<&'static str>,
+    /// Checks a value of the right shape, and puts it in place. A table comes an entry at a time.
+    pub(super) set: Set,
+}
+
+/// What a key takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    Text,
+    Command,
+    Choice(&'static [&'static str]),
+    Duration,
+    /// A whole number from `.0` to `.1`.
+    Count(u64, u64),
+    Path,
+    /// A URL or a path.
+    Location,
+    /// A URL, `HOST:PATH` or a path.
+    Repository,
+    Texts,
+    Paths,
+    Setup,
+    Variables,
+    Anything,
+    Servers,
+}
+
+impl Shape {
+    pub(super) fn is_table(self) -> bool {
+        matches!(self, Self::Variables | Self::Anything | Self::Servers)
+    }
+
+    /// Completes "it must be …".
+    pub(super) fn describe(self) -> String {
+        match self {
+            Self::Text | Self::Command => "a string in quotes".into(),
+            Self::Choice(names) => format!("one of \"{}\"", names.join("\", \"")),
+            Self::Duration => "a duration such as \"20m\" or \"1h30m\"".into(),
+            Self::Count(least, most) => format!("a whole number from {least} to {most}"),
+            Self::Path => "a path in quotes".into(),
+            Self::Location | Self::Repository => "a URL or a path, in quotes".into(),
+            Self::Texts => "a list of strings, such as [\"a\", \"b\"]".into(),
+            Self::Paths => "a list of paths, such as [\"a\", \"b\"]".into(),
+            Self::Setup => "\"auto\", \"none\" or a list of commands".into(),
+            Self::Variables | Self::Anything | Self::Servers => "a table".into(),
+        }
+    }
+}
+
+impl Key {
+    const fn new(name: &'static str, shape: Shape, about: &'static str, set: Set) -> Self {
+        Self { name, shape, about, default: None, owner: None, set }
+    }
+
+    const fn or(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    const fn of(self, owner: &'static str) -> Self {
+        Self { owner: Some(owner), ..self }
+    }
+
+    /// Returns the environment variable that sets it. A table has none.
+    pub(super) fn variable(&self) -> Option<String> {
+        (!self.shape.is_table())
+            .then(|| format!("STOWBOX_{}", self.name.replace('.', "_").to_ascii_uppercase()))
+    }
+}
+
+/// The tables that only group keys.
+pub(super) const GROUPS: [&str; 2] = ["git", "agent"];
+
+#[rustfmt::skip]
+pub(super) static KEYS: &[Key] = &[
+    Key::new("name", Shape::Text, "The project, which scopes secrets, learnings and the package cache", |run, value| {
+        put(&mut run.project, value)?;
+        run.project.iter().try_for_each(|name| check_project_name(name))
+    }),
+    Key::new("repo", Shape::Repository, "The repository to clone: a URL or a path",
+        |run, value| put(&mut run.repo, value)),
+    Key::new("base", Shape::Text, "The branch, tag or commit to start from, in place of the remote's default branch",
+        |run, value| put(&mut run.base, value)).of("repo"),
+    Key::new("forge", Shape::Choice(&["github", "gitlab", "gitea"]), "The kind of forge, where the host's name does not tell",
+        |run, value| put(&mut run.forge, value)).of("repo"),
+    Key::new("depth", Shape::Count(1, u32::MAX as u64), "How many commits of history the project gets, in place of all",
+        |run, value| put(&mut run.depth, value)),
+    Key::new("timeout", Shape::Duration, "How long a sandbox may live", |run, value| {
+        run.timeout = duration(value)?;
+        if run.timeout.is_zero() { Err(Error::invalid("it must be longer than zero")) } else { Ok(()) }
+    }).or("1h"),
+    Key::new("keep", Shape::Duration, "How long an unnamed workspace and a run's log are kept",
+        |run, value| duration(value).map(|keep| run.keep = keep)).or("3d"),
+    Key::new("store", Shape::Location, "Where checkpoints are uploaded: `s3://BUCKET/PREFIX`, `gs://BUCKET/PREFIX` or a folder",
+        |run, value| put(&mut run.store, value)),
+    Key::new("sync", Shape::Location, "The bucket prefix that the project's files are kept in step with",
+        |run, value| put(&mut run.sync, value)),
+    Key::new("allow", Shape::Texts, "What a sandbox may reach: `HOST[:PORT]`, `*.DOMAIN`, `public` or `registries`",
+        |run, value| parse_each(value).map(|all| all.into_iter().for_each(|one| run.admit(one)))),
+    Key::new("secrets", Shape::Texts, "The stored secrets that every sandbox gets", |run, value| {
+        put(&mut run.secrets, value)?;
+        run.secrets.iter().try_for_each(|name| secrets::check_name(name))
+    }),
+    Key::new("setup", Shape::Setup, "What installs dependencies: `auto` goes by the lock files, and a list gives shell commands", |run, value| {
+        let commands = value.is_array().then(|| typed(value.clone()).map(Setup::Commands));
+        commands.unwrap_or_else(|| typed(value)).map(|setup| run.setup = setup)
+    }).or("none"),
+    Key::new("check", Shape::Command, "A shell command that must pass, in the sandbox, when the job has ended",
+        |run, value| put(&mut run.check, value)),
+    Key::new("check_retries", Shape::Count(0, 100), "How many more turns an agent gets to make the check pass",
+        |run, value| put(&mut run.check_retries, value)).or("2"),
+    Key::new("max_tokens", Shape::Count(1, 1_000_000_000_000), "The most tokens that a run may spend on the model",
+        |run, value| put(&mut run.max_tokens, value)).or("5000000"),
+    Key::new("on_finish", Shape::Command, "A shell command to run on the host, with the finished run's record on its stdin",
+        |run, value| put(&mut run.on_finish, value)),
+    Key::new("env", Shape::Variables, "Variables for every process: strings, numbers or booleans",
+        |run, value| extend(&mut run.env, value)),
+
+    Key::new("git.name", Shape::Text, "The name in commits, in place of `stowbox`",
+        |run, value| identity(value).map(|name| run.git_name = Some(name))),
+    Key::new("git.email", Shape::Text, "The address in commits, in place of `agent@stowbox.invalid`",
+        |run, value| identity(value).map(|email| run.git_email = Some(email))),
+    Key::new("git.only", Shape::Texts, "Only these paths, from the project's root, reach the branch",
+        |run, value| put(&mut run.only, value)),
+
+    Key::new("agent.name", Shape::Choice(&["claude", "codex", "opencode", "pi"]), "The agent for a task that names none",
+        |run, value| put(&mut run.agent_settings.name, value)),
+    Key::new("agent.version", Shape::Text, "Its version, in place of the pinned one",
+        |run, value| put(&mut run.agent_settings.version, value)).of("agent.name"),
+    Key::new("agent.model", Shape::Text, "Its model",
+        |run, value| put(&mut run.agent_settings.model, value)).of("agent.name"),
+    Key::new("agent.scope", Shape::Choice(&["home", "project"]), "With `project`, the agent's files are written into the project too",
+        |run, value| put(&mut run.agent_settings.scope, value)).or("home"),
+    Key::new("agent.system_prompt", Shape::Path, "A file to add to the system prompt, in place of stowbox's own",
+        |run, value| put(&mut run.agent_settings.system_prompt, value)),
+    Key::new("agent.instructions", Shape::Path, "A file to serve as `CLAUDE.md` or its equal",
+        |run, value| put(&mut run.agent_settings.instructions, value)),
+    Key::new("agent.skills", Shape::Paths, "Folders that each hold a `SKILL.md`",
+        |run, value| put(&mut run.agent_settings.skills, value)),
+    Key::new("agent.commands", Shape::Paths, "Markdown files that become slash commands",
+        |run, value| put(&mut run.agent_settings.commands, value)),
+    Key::new("agent.scripts", Shape::Paths, "Programs to put on `PATH`",
+        |run, value| put(&mut run.agent_settings.scripts, value)),
+    Key::new("agent.settings", Shape::Anything, "Keys to merge into the agent's own settings",
+        |run, value| typed(value).map(|table| merge(&mut run.agent_settings.settings, table))).of("agent.name"),
+    Key::new("agent.mcp", Shape::Servers, "MCP servers by name, each with `command` (and `args`, `env`) or `url` (and `headers`)",
+        |run, value| extend(&mut run.agent_settings.mcp, value)),
+];
+
+fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
+    serde_json::from_value(value).map_err(Error::invalid)
+}
+
+fn put<T: DeserializeOwned>(field: &mut T, value: Value) -> Result<()> {
+    typed(value).map(|value| *field = value)
+}
+
+fn extend<T>(table: &mut T, entries: Value) -> Result<()>
+where
+    T: DeserializeOwned + IntoIterator + Extend<T::Item>,
+{
+    typed::<T>(entries).map(|entries| table.extend(entries))
+}
+
+fn parse_each<T: FromStr<Err = Error>>(value: Value) -> Result<Vec<T>> {
+    typed::<Vec<String>>(value)?.iter().map(|text| text.parse()).collect()
+}
+
+fn duration(value: Value) -> Result<Duration> {
+    parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
+fn identity(value: Value) -> Result<String> {
+    let text: String = typed(value)?;
+    Identity::new(&text, &text)?;
+    Ok(text)
+}
+
+fn merge(table: &mut Map<String, Value>, entries: Map<String, Value>) {
+    for (name, value) in entries {
+        match (table.get_mut(&name), value) {
+            (Some(Value::Object(inner)), Value::Object(entries)) => merge(inner, entries),
+            (_, value) => drop(table.insert(name, value)),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The user's approval of a `stowbox.toml`, which an agent or a stranger could have written.
+//!
+//! It covers the file's place, its text, and where each path in it leads: a link planted at such a
+//! path would carry any file of the host into a sandbox. It does not cover what those files hold.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::setting::Setting;
+use super::shown::ShownSetting;
+use super::{PROJECT_FILE, text};
+use crate::Engine;
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::home::make_folder;
+
+const FORMAT: u32 = 1;
+
+/// What trusting a file would allow, as the file stood when it was read.
+#[derive(Debug, Serialize)]
+pub struct Proposal {
+    /// The file.
+    pub path: PathBuf,
+    /// All that it sets.
+    pub settings: Vec<ShownSetting>,
+    /// Each of its paths that leads somewhere else than it says, and where.
+    pub links: BTreeMap<String, String>,
+    #[serde(skip)]
+    approval: Approval,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Approval {
+    format: u32,
+    #[serde(default)]
+    digest: String,
+    #[serde(default)]
+    targets: BTreeMap<String, String>,
+}
+
+impl Engine {
+    /// Reads the project's file, for the user to look over before [`Self::trust`].
+    pub fn propose_trust(&self) -> Result<Proposal> {
+        let path = self.trustable_file()?;
+        if !is_present(&path) {
+            return Err(Error::new(ErrorKind::NotFound, format_args!("there is no {}", path.display()))
+                .with_hint("Write one with `stowbox init`."));
+        }
+        self.proposal(&path, &read_plain_file(&path)?)
+    }
+
+    /// Trusts what was proposed, and no later state of the file.
+    pub fn trust(&self, proposal: &Proposal) -> Result<()> {
+        let save = || -> io::Result<()> {
+            make_folder(&self.approvals())?;
+            let mut file = tempfile::NamedTempFile::new_in(self.approvals())?;
+            file.write_all(&serde_json::to_vec(&proposal.approval)?)?;
+            file.as_file().sync_all()?;
+            Ok(file.persist(self.approval_of(&proposal.path)).map(drop)?)
+        };
+        save().cannot(format_args!("record that {} is trusted", proposal.path.display()))
+    }
+
+    /// Ends the trust in the project's file. Returns the file, and whether it had any.
+    pub fn revoke_trust(&self) -> Result<(PathBuf, bool)> {
+        let path = self.trustable_file()?;
+        match fs::remove_file(self.approval_of(&path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok((path, false)),
+            removed => removed.cannot("revoke the trust").map(|()| (path, true)),
+        }
+    }
+
+    /// Returns the settings of `./stowbox.toml`, if there is one. It is not parsed unless trusted.
+    pub(super) fn trusted_settings(&self) -> Result<Vec<Setting>> {
+        if !is_present(&self.cwd.join(PROJECT_FILE)) {
+            return Ok(Vec::new());
+        }
+        let path = self.trustable_file()?;
+        let refuse = |fault: &str| {
+            Err(Error::new(ErrorKind::Conflict, format_args!("{} {fault}", path.display())).with_hint(
+                "Read it, then run `stowbox trust`. To do without it, give `--config /dev/null`.",
+            ))
+        };
+        let Some(approval) = self.read_approval(&path)? else { return refuse("is not trusted") };
+        let text = read_plain_file(&path)?;
+        if approval.digest != digest(&text) {
+            return refuse("has changed since it was trusted");
+        }
+        let settings = self.parse_file(&path, &text)?;
+        let is_moved = |(named, target): &(String, String)| approval.targets.get(named) != Some(target);
+        match targets(&settings).into_iter().find(is_moved) {
+            Some((named, target)) => {
+                refuse(&format!("names {named}, which has come to lead to {target} since it was trusted"))
+            }
+            None => Ok(settings),
+        }
+    }
+
+    pub(super) fn proposal(&self, path: &Path, text: &str) -> Result<Proposal> {
+        let settings = self.parse_file(path, text)?;
+        let approval = Approval { format: FORMAT, digest: digest(text), targets: targets(&settings) };
+        let mut links = approval.targets.clone();
+        links.retain(|named, target| named != target);
+        let settings = settings.iter().map(ShownSetting::from).collect();
+        Ok(Proposal { path: path.to_owned(), settings, links, approval })
+    }
+
+    /// Returns the project's file, in its folder's canonical path.
+    pub(super) fn trustable_file(&self) -> Result<PathBuf> {
+        let path = self.cwd.join(self.config.as_deref().unwrap_or(Path::new(PROJECT_FILE)));
+        let folder = path.parent().filter(|_| path.ends_with(PROJECT_FILE)).ok_or_else(|| {
+            Error::invalid(format_args!("this command is for a file called {PROJECT_FILE}"))
+                .with_hint("Leave out --config. A file that it names needs no trust.")
+        })?;
+        Ok(folder.canonicalize().cannot(format_args!("find {}", folder.display()))?.join(PROJECT_FILE))
+    }
+
+    /// A damaged record counts as none, so that `trust` mends it.
+    fn read_approval(&self, path: &Path) -> Result<Option<Approval>> {
+        let bytes = match fs::read(self.approval_of(path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.cannot(format_args!("find out whether {} is trusted", path.display()))?,
+        };
+        match serde_json::from_slice(&bytes) {
+            Ok(Approval { format, .. }) if format > FORMAT => {
+                let message = format!(
+                    "the trust in {} has format {format}, and this stowbox knows {FORMAT}",
+                    path.display()
+                );
+                Err(Error::new(ErrorKind::Failed, message).with_hint("Upgrade stowbox."))
+            }
+            parsed => Ok(parsed.ok()),
+        }
+    }
+
+    fn approvals(&self) -> PathBuf {
+        self.home.path().join("trusted")
+    }
+
+    fn approval_of(&self, path: &Path) -> PathBuf {
+        self.approvals().join(blake3::hash(path.as_os_str().as_bytes()).to_hex())
+    }
+}
+
+/// A link that leads nowhere is present, so that it is not passed over in silence.
+pub(super) fn is_present(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// Opening a FIFO that was left in a project would block.
+pub(super) fn read_plain_file(path: &Path) -> Result<String> {
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(Error::invalid(format_args!("{} is not a regular file", path.display())));
+    }
+    text::read(path)
+}
+
+fn digest(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_string()
+}
+
+fn targets(settings: &[Setting]) -> BTreeMap<String, String> {
+    let paths = settings.iter().flat_map(Setting::paths);
+    paths.map(|path| (path.display().to_string(), target(path).display().to_string())).collect()
+}
+
+/// Follows links as far as the path exists, so that making a missing file changes nothing.
+fn target(path: &Path) -> PathBuf {
+    let follow = |start: &Path| {
+        Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?).components().collect())
+    };
+    path.ancestors().find_map(follow).unwrap_or_else(|| path.to_owned())
+}
