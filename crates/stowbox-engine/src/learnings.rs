@@ -178,3 +178,42 @@ fn is_invisible(character: char) -> bool {
             '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{fe00}'..='\u{fe0e}'
             | '\u{feff}' | '\u{e0000}'..='\u{e0fff}')
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::scratch_engine;
+
+    #[test]
+    fn only_a_projects_approved_learnings_are_compiled() {
+        let (_folder, engine) = scratch_engine();
+        let (database, run) = (Database::open(&engine.home).unwrap(), RunId::random().unwrap());
+        for (project, text, state) in [
+            (Some("shop"), "two\r\nlines", Review::Approved),
+            (Some("shop"), "waiting", Review::Pending),
+            (Some("shop"), "wrong", Review::Rejected),
+            (None, "of no project", Review::Approved),
+        ] {
+            let id = propose(&database, project, &run, text).unwrap().id;
+            engine.review_learning(&id, state).unwrap();
+            assert_eq!(propose(&database, project, &run, text).unwrap().state, state);
+        }
+        assert_eq!(
+            compile(&database, Some("shop")).unwrap().unwrap(),
+            "# Learnings\n\nA person approved these notes on the project.\n\n- two\n  lines\n"
+        );
+        assert_eq!(compile(&database, Some("blog")), Ok(None));
+    }
+
+    #[test]
+    fn a_run_may_propose_only_so_many_and_repeats_do_not_count() {
+        let (_folder, engine) = scratch_engine();
+        let (database, run) = (Database::open(&engine.home).unwrap(), RunId::random().unwrap());
+        for number in (0..MAX_PROPOSALS_A_RUN).chain(0..MAX_PROPOSALS_A_RUN) {
+            propose(&database, None, &run, &format!("fact {number}")).unwrap();
+        }
+        let error = propose(&database, None, &run, "one more").unwrap_err();
+        assert_eq!(error.message, "a run may propose at most 20 learnings");
+        propose(&database, None, &RunId::random().unwrap(), "one more").unwrap();
+    }
+}

@@ -68,7 +68,13 @@ impl Reader<'_> {
         }
     }
 
-    fn add(&mut self, key: &'static Key, entry: Vec<String>, node: &Node, value: Value) -> Result<()> {
+    fn add(
+        &mut self,
+        key: &'static Key,
+        entry: Vec<String>,
+        node: &Node,
+        value: Value,
+    ) -> Result<()> {
         if self.settings.len() == MAX_SETTINGS {
             return Err(self.fault(node, &format!("a file may hold at most {MAX_SETTINGS} values")));
         }
@@ -99,13 +105,17 @@ impl Reader<'_> {
             let name = format!("{name}.{leaf}");
             let value = self.to_json(node)?;
             let is_list = value.as_array().is_some_and(|items| items.iter().all(Value::is_string));
-            let wrong = |shape: Shape| self.fault(node, &format!("`{name}` must be {}", shape.describe()));
-            let variable = |(leaf, node)| Ok((leaf, self.variable(&format!("{name}.{leaf}"), leaf, node)?));
+            let wrong =
+                |shape: Shape| self.fault(node, &format!("`{name}` must be {}", shape.describe()));
+            let variable =
+                |(leaf, node)| Ok((leaf, self.variable(&format!("{name}.{leaf}"), leaf, node)?));
             let value = match leaf {
                 "command" | "url" if !value.is_string() => Err(wrong(Shape::Text)),
                 "args" if !is_list => Err(wrong(Shape::Texts)),
                 "command" | "url" | "args" => Ok(value),
-                "env" | "headers" => in_order(self.table(&name, node)?).into_iter().map(variable).collect(),
+                "env" | "headers" => {
+                    in_order(self.table(&name, node)?).into_iter().map(variable).collect()
+                }
                 _ => {
                     let near = nearest(leaf, SERVER_KEYS.map(|key| (key, key)));
                     Err(self.unknown_key(&name, node, near.map(did_you_mean)))
@@ -125,18 +135,22 @@ impl Reader<'_> {
 
     fn to_json(&self, node: &Node) -> Result<Value> {
         let number = |number: Option<Value>| {
-            (number.filter(Value::is_number)).ok_or_else(|| self.fault(node, "the number is out of range"))
+            (number.filter(Value::is_number))
+                .ok_or_else(|| self.fault(node, "the number is out of range"))
         };
         match node.get_ref() {
             DeValue::String(text) => Ok(text.as_ref().into()),
-            DeValue::Integer(it) => number(i64::from_str_radix(it.as_str(), it.radix()).ok().map(Value::from)),
+            DeValue::Integer(it) => {
+                number(i64::from_str_radix(it.as_str(), it.radix()).ok().map(Value::from))
+            }
             DeValue::Float(it) => number(it.as_str().parse::<f64>().ok().map(Value::from)),
             DeValue::Boolean(it) => Ok((*it).into()),
             DeValue::Datetime(it) => Ok(it.to_string().into()),
             DeValue::Array(items) => items.iter().map(|item| self.to_json(item)).collect(),
-            DeValue::Table(table) => {
-                in_order(table).into_iter().map(|(leaf, node)| Ok((leaf, self.to_json(node)?))).collect()
-            }
+            DeValue::Table(table) => in_order(table)
+                .into_iter()
+                .map(|(leaf, node)| Ok((leaf, self.to_json(node)?)))
+                .collect(),
         }
     }
 
@@ -155,8 +169,14 @@ impl Reader<'_> {
         let line = self.text.lines().nth(text::line_at(self.text, offset) - 1).unwrap_or_default();
         let causes = [
             (&['“', '”', '‘', '’'][..], "This line has curly quotes; use \" or '."),
-            (&['\u{a0}', '\u{200b}', '\u{feff}'], "This line has a no-break or invisible space; type it anew."),
-            (&['\\'], "Between double quotes a backslash starts an escape; between single ones it does not."),
+            (
+                &['\u{a0}', '\u{200b}', '\u{feff}'],
+                "This line has a no-break or invisible space; type it anew.",
+            ),
+            (
+                &['\\'],
+                "Between double quotes a backslash starts an escape; between single ones it does not.",
+            ),
         ];
         let cause = causes.iter().find(|(marks, _)| line.contains(*marks));
         let fault = format!("this is not valid TOML: {}", error.message());
@@ -181,7 +201,10 @@ fn suggest(prefix: &str, leaf: &str) -> Option<String> {
 }
 
 /// Takes pairs of a spelling and its key. Of equals, the last wins.
-fn nearest<'a>(given: &str, known: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<&'a str> {
+fn nearest<'a>(
+    given: &str,
+    known: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Option<&'a str> {
     let given: String = given.to_lowercase().chars().take(100).collect();
     (known.into_iter().map(|(spelling, key)| (strsim::jaro(&given, spelling), key)))
         .filter(|(likeness, _)| *likeness > 0.7)

@@ -35,10 +35,11 @@ impl Engine {
             Ok(file.persist_noclobber(&path).map(drop)?)
         };
         match write() {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                Err(Error::new(ErrorKind::Conflict, format_args!("{} exists already", path.display()))
-                    .with_hint("To use it as it is, run `stowbox trust`."))
-            }
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(Error::new(
+                ErrorKind::Conflict,
+                format_args!("{} exists already", path.display()),
+            )
+            .with_hint("To use it as it is, run `stowbox trust`.")),
             written => written.cannot(format_args!("write {}", path.display())),
         }?;
         self.trust(&proposal)?;
@@ -106,6 +107,7 @@ fn origin(folder: &Path) -> Option<Remote> {
     let config = read_plain_file(&shared.join("config")).ok()?;
     let (_, section) = config.split_once("[remote \"origin\"]")?;
     let lines = section.lines().map(str::trim).take_while(|line| !line.starts_with('['));
-    let (_, url) = lines.filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "url")?;
+    let (_, url) =
+        lines.filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "url")?;
     Remote::parse(url.trim().trim_matches('"'), folder).ok().map(|(remote, _login)| remote)
 }

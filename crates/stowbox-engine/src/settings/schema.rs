@@ -30,9 +30,7 @@ fn property(key: &Key) -> Value {
     let text = json!({"type": "string", "minLength": 1});
     let texts = json!({"type": "array", "items": text});
     let scalars = json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}});
-    let server = |required: &str, properties: Value| {
-        json!({"type": "object", "required": [required], "properties": properties, "additionalProperties": false})
-    };
+    let server = |required: &str, properties: Value| json!({"type": "object", "required": [required], "properties": properties, "additionalProperties": false});
     let mut property = match key.shape {
         Shape::Text | Shape::Command | Shape::Path | Shape::Location | Shape::Repository => text,
         Shape::Choice(names) => json!({"enum": names}),

@@ -59,12 +59,16 @@ impl Setting {
             .and_then(|()| setting.apply(&mut RunRequest::default()));
         match checked {
             Ok(()) => Ok(setting),
-            Err(error) => Err(Error { hint: error.hint, ..setting.fault(format_args!(": {}", error.message)) }),
+            Err(error) => Err(Error {
+                hint: error.hint,
+                ..setting.fault(format_args!(": {}", error.message))
+            }),
         }
     }
 
     pub(super) fn apply(&self, request: &mut RunRequest) -> Result<()> {
-        let nested = self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner}));
+        let nested =
+            self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner}));
         (self.key.set)(request, nested)
     }
 
@@ -99,9 +103,9 @@ fn fits(shape: Shape, value: &Value) -> bool {
         Shape::Text | Shape::Command | Shape::Path | Shape::Location | Shape::Repository => {
             value.is_string()
         }
-        Shape::Choice(names) => value.as_str().is_some_and(|given| {
-            names.iter().any(|name| name.eq_ignore_ascii_case(given.trim()))
-        }),
+        Shape::Choice(names) => value
+            .as_str()
+            .is_some_and(|given| names.iter().any(|name| name.eq_ignore_ascii_case(given.trim()))),
         Shape::Duration => value.is_string() || value.is_number(),
         Shape::Count(least, most) => value.as_u64().is_some_and(|it| (least..=most).contains(&it)),
         Shape::Texts | Shape::Paths => is_list(),
@@ -127,12 +131,16 @@ fn settle(shape: Shape, value: &mut Value, anchor: Anchor) -> Result<()> {
     *text = match shape {
         _ if shape.is_table() => return Ok(()),
         _ if given.is_empty() => {
-            return Err(Error::invalid("the string is empty").with_hint("Fill it in, or leave it out."));
+            return Err(
+                Error::invalid("the string is empty").with_hint("Fill it in, or leave it out.")
+            );
         }
         Shape::Choice(_) => given.to_ascii_lowercase(),
         Shape::Location | Shape::Repository if given.contains("://") => given.to_owned(),
         Shape::Repository if is_host_and_path(given, anchor) => given.to_owned(),
-        Shape::Path | Shape::Paths | Shape::Location | Shape::Repository => absolute(given, anchor)?,
+        Shape::Path | Shape::Paths | Shape::Location | Shape::Repository => {
+            absolute(given, anchor)?
+        }
         _ => given.to_owned(),
     };
     Ok(())
@@ -151,7 +159,6 @@ fn absolute(text: &str, anchor: Anchor) -> Result<String> {
         (Ok(_), None) => return Err(Error::invalid("`~` stands for HOME, which is not set")),
         (Err(_), _) => path.to_owned(),
     };
-    let path: PathBuf =
-        anchor.folder.join(path).components().collect();
+    let path: PathBuf = anchor.folder.join(path).components().collect();
     path.into_os_string().into_string().map_err(|_| Error::invalid("its full path is not UTF-8"))
 }

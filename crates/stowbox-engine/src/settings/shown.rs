@@ -33,7 +33,9 @@ fn hide_logins(value: &mut Value, is_command: bool) {
             let first = parts.next().unwrap_or_default().to_owned();
             *text = parts.fold(first, |shown, rest| {
                 let secret = secret_in(rest, shown.ends_with("ssh"), is_command);
-                let rest = secret.map_or(rest.into(), |(start, end)| format!("{}***{}", &rest[..start], &rest[end..]));
+                let rest = secret.map_or(rest.into(), |(start, end)| {
+                    format!("{}***{}", &rest[..start], &rest[end..])
+                });
                 shown + "://" + &rest
             });
         }

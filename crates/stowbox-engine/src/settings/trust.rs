@@ -47,8 +47,11 @@ impl Engine {
     pub fn propose_trust(&self) -> Result<Proposal> {
         let path = self.trustable_file()?;
         if !is_present(&path) {
-            return Err(Error::new(ErrorKind::NotFound, format_args!("there is no {}", path.display()))
-                .with_hint("Write one with `stowbox init`."));
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format_args!("there is no {}", path.display()),
+            )
+            .with_hint("Write one with `stowbox init`."));
         }
         self.proposal(&path, &read_plain_file(&path)?)
     }
@@ -91,18 +94,20 @@ impl Engine {
             return refuse("has changed since it was trusted");
         }
         let settings = self.parse_file(&path, &text)?;
-        let is_moved = |(named, target): &(String, String)| approval.targets.get(named) != Some(target);
+        let is_moved =
+            |(named, target): &(String, String)| approval.targets.get(named) != Some(target);
         match targets(&settings).into_iter().find(is_moved) {
-            Some((named, target)) => {
-                refuse(&format!("names {named}, which has come to lead to {target} since it was trusted"))
-            }
+            Some((named, target)) => refuse(&format!(
+                "names {named}, which has come to lead to {target} since it was trusted"
+            )),
             None => Ok(settings),
         }
     }
 
     pub(super) fn proposal(&self, path: &Path, text: &str) -> Result<Proposal> {
         let settings = self.parse_file(path, text)?;
-        let approval = Approval { format: FORMAT, digest: digest(text), targets: targets(&settings) };
+        let approval =
+            Approval { format: FORMAT, digest: digest(text), targets: targets(&settings) };
         let mut links = approval.targets.clone();
         links.retain(|named, target| named != target);
         let settings = settings.iter().map(ShownSetting::from).collect();
@@ -116,7 +121,10 @@ impl Engine {
             Error::invalid(format_args!("this command is for a file called {PROJECT_FILE}"))
                 .with_hint("Leave out --config. A file that it names needs no trust.")
         })?;
-        Ok(folder.canonicalize().cannot(format_args!("find {}", folder.display()))?.join(PROJECT_FILE))
+        Ok(folder
+            .canonicalize()
+            .cannot(format_args!("find {}", folder.display()))?
+            .join(PROJECT_FILE))
     }
 
     /// A damaged record counts as none, so that `trust` mends it.
@@ -142,7 +150,7 @@ impl Engine {
     }
 
     fn approval_of(&self, path: &Path) -> PathBuf {
-        self.approvals().join(blake3::hash(path.as_os_str().as_bytes()).to_hex())
+        self.approvals().join(blake3::hash(path.as_os_str().as_bytes()).to_string())
     }
 }
 

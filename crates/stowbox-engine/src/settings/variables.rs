@@ -26,7 +26,9 @@ pub(super) fn parse(shape: Shape, text: &str) -> Value {
     match shape {
         Shape::Count(..) => text.replace('_', "").parse::<u64>().map_or(Value::Null, Value::from),
         Shape::Texts | Shape::Paths | Shape::Setup if is_list => list(),
-        Shape::Texts | Shape::Paths => text.split(',').filter(|item| !item.trim().is_empty()).collect(),
+        Shape::Texts | Shape::Paths => {
+            text.split(',').filter(|item| !item.trim().is_empty()).collect()
+        }
         Shape::Setup if !matches!(text, "auto" | "none") => json!([text]),
         _ => text.into(),
     }

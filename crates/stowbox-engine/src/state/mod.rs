@@ -109,3 +109,12 @@ fn from_json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<
         rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into())
     })
 }
+
+/// Returns an engine whose state lasts as long as the folder.
+#[cfg(test)]
+pub(crate) fn scratch_engine() -> (tempfile::TempDir, crate::Engine) {
+    let folder = tempfile::tempdir().unwrap();
+    let home = ("STOWBOX_HOME".to_owned(), folder.path().display().to_string());
+    let engine = crate::Engine::open(crate::Variables([home].into()), folder.path().into());
+    (folder, engine.unwrap())
+}

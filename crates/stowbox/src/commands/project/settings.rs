@@ -34,7 +34,10 @@ impl Trust {
             let (path, was_trusted) = engine.revoke_trust()?;
             let state = if was_trusted { "is no longer" } else { "was not" };
             ui.note(&format!("{} {state} trusted.", path.display()));
-            return ui.result(&json!({"path": path.to_string_lossy(), "revoked": was_trusted}), String::new);
+            return ui.result(
+                &json!({"path": path.to_string_lossy(), "revoked": was_trusted}),
+                String::new,
+            );
         }
         let proposal = engine.propose_trust()?;
         ui.result(&proposal, || describe(&proposal))?;
@@ -87,8 +90,9 @@ impl Config {
             Self::Show => {
                 let settings = engine.settings()?;
                 let header = ["KEY", "FROM", "VALUE"].map(String::from);
-                let rows = (settings.iter())
-                    .map(|setting| [setting.key.clone(), setting.source.clone(), setting.value.to_string()]);
+                let rows = (settings.iter()).map(|setting| {
+                    [setting.key.clone(), setting.source.clone(), setting.value.to_string()]
+                });
                 ui.result(&settings, || columns([header].into_iter().chain(rows)))
             }
             Self::Schema => {

@@ -1,0 +1,75 @@
+//! Keeps the published schema and the manual's table of keys true to the code.
+
+use std::path::Path;
+use std::{env, fs};
+
+use serde_json::Value;
+
+use super::settings::EVERY_KEY;
+use super::{in_force, trusted};
+use crate::support::{TestEnv, text};
+
+const HEADER: &str = "| Key | Type | Default | Meaning |\n|---|---|---|---|\n";
+
+/// Checks that `update` would leave a file in `docs` as it is.
+fn assert_current(name: &str, update: impl Fn(&str) -> String) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name);
+    let old = fs::read_to_string(&path).unwrap();
+    match env::var_os("STOWBOX_TEST_UPDATE") {
+        Some(_) => fs::write(&path, update(&old)).unwrap(),
+        None => assert!(old == update(&old), "docs/{name} is stale: set STOWBOX_TEST_UPDATE=1"),
+    }
+}
+
+/// Returns each key's dotted name and schema.
+fn keys(prefix: &str, table: &Value) -> Vec<(String, Value)> {
+    let expand = |(name, key): (&String, &Value)| match key.get("properties") {
+        Some(_) => keys(&format!("{name}."), key),
+        None => vec![(format!("{prefix}{name}"), key.clone())],
+    };
+    table["properties"].as_object().unwrap().iter().flat_map(expand).collect()
+}
+
+fn type_of(key: &Value) -> String {
+    let each = |field: &str, describe: fn(&Value) -> String, joint: &str| {
+        Some(key[field].as_array()?.iter().map(describe).collect::<Vec<_>>().join(joint))
+    };
+    let plain = match key["type"].as_str() {
+        Some("array") => "list",
+        Some("object") => "table",
+        Some(other) => other,
+        None => "duration",
+    };
+    (each("enum", |name| format!("`{}`", name.as_str().unwrap()), ", "))
+        .or(each("oneOf", type_of, " or a "))
+        .unwrap_or(plain.to_owned())
+}
+
+#[test]
+fn the_published_schema_and_the_table_of_keys_are_current() {
+    let schema = TestEnv::new().stowbox(&["config", "schema"]).success();
+    assert_current("stowbox.schema.json", |_| schema.stdout());
+
+    let row = |(name, key): &(String, Value)| {
+        let default = key.get("default").map(|value| format!("`{value}`")).unwrap_or_default();
+        format!("| `{name}` | {} | {default} | {} |\n", type_of(key), text(key, "description"))
+    };
+    let rows: String = keys("", &schema.json()).iter().map(row).collect();
+    assert_current("settings.md", |page| {
+        let (before, rest) = page.split_once(HEADER).unwrap();
+        format!("{before}{HEADER}{rows}\n{}", rest.split_once("\n\n").unwrap().1)
+    });
+}
+
+#[test]
+fn the_sample_file_has_every_key_of_the_schema() {
+    let env = TestEnv::new();
+    trusted(&env, EVERY_KEY);
+    let given = in_force(&env);
+    for (name, _) in keys("", &env.stowbox(&["config", "schema", "--json"]).json()) {
+        assert!(
+            given.keys().any(|key| format!("{key}.").starts_with(&format!("{name}."))),
+            "{name}"
+        );
+    }
+}
