@@ -6,10 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use stowbox_files::{Root, remove_tree};
+use stowbox_files::{Folder, Root, remove_tree};
+use stowbox_sandbox::SlotLock;
 
 use crate::error::{Attempt, Result};
-use crate::history;
+use crate::history::History;
 use crate::home::{Home, Lock, make_folder, unless_missing};
 use crate::names::{RunId, WorkspaceName};
 use crate::request::RunRequest;
@@ -35,6 +36,35 @@ impl Workspace {
 
     pub(crate) fn for_run(self, request: &RunRequest) -> Self {
         Self { host_project: request.dir.clone(), host_home: request.home.clone(), ..self }
+    }
+
+    /// Has a host folder, or none, stand in for the project.
+    pub(crate) fn in_place(self, host_project: Option<PathBuf>) -> Self {
+        Self { host_project, ..self }
+    }
+
+    /// Returns where it is put together before it takes its name.
+    pub(crate) fn staged(&self, home: &Home) -> Self {
+        Self { path: imports(home).join(self.name.as_str()), ..self.clone() }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// Opens one of its folders, so that no path leads out of it.
+    pub(crate) fn open(&self, root: Root) -> Result<Folder> {
+        Ok(Folder::open(&self.folder(root), root)?)
+    }
+
+    /// Returns the folder, made if it is missing, in which each sync remembers what it has seen.
+    pub(crate) fn sync_states(&self) -> Result<PathBuf> {
+        let folder = self.path.join("sync");
+        make_folder(&folder).cannot(format_args!("make {}", folder.display())).map(|()| folder)
     }
 
     /// Returns the host path of what a sandbox sees as `root`.
@@ -71,8 +101,8 @@ impl Workspace {
         make().cannot(format_args!("make the workspace {}", self.name))
     }
 
-    /// Says whether a new workspace, on which nothing runs, is still as it was made. Of a project
-    /// with a repository, this sees only the files; its history is for the rescue to judge.
+    /// Says whether a new workspace is still as it was made. Of a project with a repository,
+    /// this sees only the files; its history is for the rescue to judge.
     pub(crate) fn is_untouched(&self, project_mark: Option<Timestamp>) -> bool {
         let own = |root: Root| self.path.join(root.name());
         let holds_only = |folder: PathBuf, allowed: &dyn Fn(&Path) -> bool| {
@@ -90,26 +120,47 @@ impl Workspace {
             }
             None => holds_only(own(Root::Project), &|_| false),
         };
+        let is_project_link = |path: &Path| {
+            path.ends_with("project")
+                && fs::read_link(path).is_ok_and(|target| target == Root::Project.mount_point())
+        };
         project_is_untouched
-            && holds_only(own(Root::Home), &|_| false)
+            && holds_only(own(Root::Home), &is_project_link)
             && [""].iter().chain(DATA_FOLDERS).all(|name| holds_only(data.join(name), &is_standard))
     }
 
     /// Deletes the workspace if its time is up and no run needs it. Says whether it did.
     pub(crate) fn expire(&self, home: &Home, database: &Database) -> Result<bool> {
         let lock = home.lock(Lock::Workspace(&self.name))?;
-        if !database.expired_workspaces()?.contains(&self.name) {
+        let expired = database.expired_workspaces()?;
+        if !expired.contains(&self.name) {
             return Ok(false);
         }
+        let history = History::local(home, self.clone());
+        let had_checkpoints = history.has_checkpoints()?;
+        self.delete(home, database, lock)?;
+        // Of several, the last frees the space of all. A sweep repeats this, and reports a failure.
+        if had_checkpoints && expired.len() == 1 {
+            let _ = history.give_space_back(database);
+        }
+        Ok(true)
+    }
+
+    /// Deletes this machine's folders, checkpoints and row, and releases the workspace's `lock`.
+    pub(crate) fn delete(&self, home: &Home, database: &Database, lock: SlotLock) -> Result<()> {
         let trash = home.trash().join(RunId::random()?.as_str());
         (make_folder(&home.trash()).and_then(|()| unless_missing(fs::rename(&self.path, &trash))))
             .cannot(format_args!("delete the workspace {}", self.name))?;
-        history::forget(home, &self.name)?;
+        History::local(home, self.clone()).forget()?;
         database.delete_workspace(&self.name)?;
         drop(lock);
-        remove_tree(&trash)?;
-        Ok(true)
+        Ok(remove_tree(&trash)?)
     }
+}
+
+/// Returns the folder of the workspaces that are still being imported.
+pub(crate) fn imports(home: &Home) -> PathBuf {
+    home.path().join("imports")
 }
 
 /// Returns when a file or folder last changed in any way.

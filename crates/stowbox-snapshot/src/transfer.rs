@@ -6,6 +6,7 @@
 //! That machine's line then goes to a fork in the bucket, while it keeps its name on this machine:
 //! a sandbox may be running on it. The next pull gives the name back to the bucket's line.
 
+use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +94,34 @@ impl Store {
             transfer.upload()?;
         }
         Ok(Uploaded { fork: transfer.link.fork, left_out: transfer.left_out })
+    }
+
+    /// Tells whether a [pull](Self::pull) would bring anything in.
+    pub fn has_news(&self, workspace: &str) -> Result<bool> {
+        let history = self.history_of(workspace)?;
+        let Some(bucket) = &self.remote else { return Ok(false) };
+        if !history.exists() {
+            return self.exists(workspace);
+        }
+        let _transfers = history.lock_transfers()?;
+        let mut transfer = Transfer::new(self, bucket, &history)?;
+        Ok(transfer.link.fork.is_some() || !matches!(transfer.standing()?, Standing::Ahead(..)))
+    }
+
+    /// Removes a workspace from the bucket alone, unless it has a checkpoint there that is later
+    /// than `up_to`. Tells whether it did.
+    pub fn remove_from_bucket(&self, workspace: &str, up_to: Timestamp) -> Result<bool> {
+        let history = self.history_of(workspace)?;
+        let Some(bucket) = &self.remote else { return Ok(false) };
+        let _transfers = history.exists().then(|| history.lock_transfers()).transpose()?;
+        let numbers = bucket.head_numbers(workspace, 0)?;
+        // A damaged head must not keep a workspace from being removed outright.
+        let is_kept = up_to != Timestamp::MAX
+            && bucket.newest_checkpoint(workspace, &numbers)?.is_some_and(|last| last.time > up_to);
+        if !is_kept {
+            bucket.delete_heads(workspace, &numbers)?;
+        }
+        Ok(!is_kept && !numbers.is_empty())
     }
 
     /// Learns of the bucket's newer heads, after which the folders may need a restore.

@@ -1,16 +1,29 @@
 //! A workspace's checkpoints, as the engine uses them: which store, which folders, what is left out.
+//!
+//! Invariant: folders are rewritten only once all that they hold is in a checkpoint.
+//!
+//! Nothing here takes the workspace's lock unless it says so. Callers hold that lock, or are the
+//! run that occupies the workspace.
+
+mod errands;
+mod rewind;
+mod runs;
+pub(crate) mod sync;
 
 use std::path::PathBuf;
 
 use stowbox_agents::AgentKind;
 use stowbox_files::Root;
-use stowbox_snapshot::{Bucket, Checkpoint, Folder, Note, Store, Take, Watcher};
+use stowbox_snapshot::{Bucket, Folder, Note, Progress, Store, Take, Taken};
+
+pub(crate) use errands::reclaim;
+pub(crate) use rewind::CONVERSATION;
+pub(crate) use runs::{bring_up_to_date, checkpoint, note_of, sync, upload};
 
 use crate::error::Result;
 use crate::finisher::Notes;
-use crate::home::{Home, Lock};
-use crate::injection;
-use crate::names::WorkspaceName;
+use crate::home::Home;
+use crate::injection::Injected;
 use crate::run::Run;
 use crate::variables::Variables;
 use crate::workspace::Workspace;
@@ -23,104 +36,140 @@ pub(crate) fn open_store(home: &Home, url: Option<&str>, variables: &Variables) 
     Ok(Store::open(home.store(), remote))
 }
 
-fn store_of(run: &Run) -> Result<Store> {
-    open_store(&run.home, run.request.store.as_deref(), &run.credentials.variables)
-}
-
-/// The folders that a checkpoint covers. A user's own HOME is never among them.
-pub(crate) fn folders(
-    home: &Home,
-    workspace: &Workspace,
-    injected: &injection::Injected,
-) -> Vec<Folder> {
-    let roots = [
-        (Root::Project, stowbox_snapshot::Root::Project),
-        (Root::Home, stowbox_snapshot::Root::Home),
-        (Root::Data, stowbox_snapshot::Root::Data),
-    ];
-    let is_covered =
-        |(root, _): &(Root, _)| *root != Root::Home || workspace.host_folder(*root).is_none();
-    let describe = |(root, stored_as)| {
-        let mut folder = Folder::new(stored_as, workspace.folder(root));
-        folder.keep_git = workspace.host_folder(root).is_some();
-        folder.excluded = injected.paths(root);
-        folder.excluded.extend(home.path().strip_prefix(&folder.path).map(PathBuf::from));
-        if root == Root::Home {
-            let caches =
-                AgentKind::ALL.into_iter().flat_map(AgentKind::cache_paths).chain(CACHE_PATHS);
-            folder.excluded.extend(caches.map(PathBuf::from));
-        }
-        folder
-    };
-    roots.into_iter().filter(is_covered).map(describe).collect()
-}
-
-/// Makes a starting run's folders exist and hold the workspace's newest checkpoint.
-pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
-    let _lock = run.home.lock(Lock::Workspace(&run.workspace.name))?;
-    if run.request.workspace.is_some() {
-        let (store, name) = (store_of(run)?, run.workspace.name.as_str());
-        store.pull(name)?;
-        if store.needs_restore(name)? {
-            notes(&format!("Restoring {name}"));
-            run.update(|entry| entry.progress.made_workspace = false)?;
-            let own = Workspace::new(&run.home, run.workspace.name.clone());
-            store.restore(name, &folders(&run.home, &own, &Default::default()))?;
-        }
+/// Returns the name that a checkpoint knows `root` by.
+pub(crate) fn stored_as(root: Root) -> stowbox_snapshot::Root {
+    match root {
+        Root::Project => stowbox_snapshot::Root::Project,
+        Root::Home => stowbox_snapshot::Root::Home,
+        Root::Data => stowbox_snapshot::Root::Data,
     }
-    run.workspace.make()
 }
 
-/// Saves a run's folders, and notes the checkpoint for the record's next commit.
-pub(crate) fn checkpoint(
-    run: &Run,
-    note: Note,
-    only_if_changed: bool,
-    watcher: Option<&mut Watcher>,
-) -> Result<Checkpoint> {
-    let folders = folders(&run.home, &run.workspace, &injection::in_place(run)?);
-    let take = Take { note, only_if_changed, watcher };
-    let taken = store_of(run)?.checkpoint(run.workspace.name.as_str(), &folders, take)?;
-    run.amend(|entry| {
-        entry.record.checkpoint = Some(taken.checkpoint.id.clone());
-        for skipped in &taken.skipped {
-            entry.record.warn(format_args!(
-                "not in the checkpoint: {} {}",
-                skipped.path.display(),
-                skipped.reason
-            ));
-        }
-    });
-    Ok(taken.checkpoint)
+/// A workspace's folders together with its checkpoints. Making one reads nothing.
+#[derive(Clone)]
+pub(crate) struct History {
+    home: Home,
+    pub(crate) workspace: Workspace,
+    pub(crate) store: Store,
+    access: Option<errands::Access>,
 }
 
-/// The finisher's last sync with the bucket prefix that the `sync` setting names, before its checkpoint.
-pub(crate) fn sync(_run: &Run, _notes: Notes) -> Result<()> {
-    Ok(())
-}
-
-/// Sends the run's checkpoints to the bucket, if there is one.
-pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
-    let (store, name) = (store_of(run)?, run.workspace.name.as_str());
-    if run.request.store.is_some() && store.is_upload_pending(name)? {
-        notes("Uploading");
-        if let Some(fork) = store.upload(name)?.fork {
-            let warning = format!(
-                "another machine wrote {name} first; this work is kept as the workspace {fork}"
-            );
-            run.update(|entry| entry.record.warn(warning))?;
-        }
+impl History {
+    /// Leaves out the bucket.
+    pub(crate) fn local(home: &Home, workspace: Workspace) -> Self {
+        Self { home: home.clone(), workspace, store: Store::open(home.store(), None), access: None }
     }
-    Ok(())
-}
 
-/// Removes the checkpoints of a workspace that has expired. The caller holds its lock.
-pub(crate) fn forget(home: &Home, name: &WorkspaceName) -> Result<()> {
-    Store::open(home.store(), None).remove(name.as_str())?;
-    Ok(())
-}
+    pub(crate) fn of(run: &Run) -> Result<Self> {
+        Self::local(&run.home, run.workspace.clone())
+            .with_bucket(run.request.store.as_deref(), &run.credentials.variables)
+    }
 
-/// Frees the space that expired workspaces held in the store.
-pub(crate) fn reclaim(_home: &Home) -> Result<()> {
-    Ok(())
+    pub(crate) fn with_bucket(self, url: Option<&str>, variables: &Variables) -> Result<Self> {
+        let store = open_store(&self.home, url, variables)?;
+        Ok(Self { store, access: url.map(|url| errands::Access::new(url, variables)), ..self })
+    }
+
+    pub(crate) fn with_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { store: self.store.with_progress(report), ..self }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.workspace.name.as_str()
+    }
+
+    pub(crate) fn bucket_url(&self) -> Option<&str> {
+        self.access.as_ref().map(|access| access.url.as_str())
+    }
+
+    /// Says whether this machine has a checkpoint of it.
+    pub(crate) fn has_checkpoints(&self) -> Result<bool> {
+        Ok(self.store.local().exists(self.name())?)
+    }
+
+    /// Says whether the newest checkpoint, and not the folders, is the workspace's present.
+    pub(crate) fn is_ahead_of_folders(&self) -> Result<bool> {
+        Ok(self.store.needs_restore(self.name())?
+            || (!self.workspace.exists() && self.has_checkpoints()?))
+    }
+
+    /// The folders that a checkpoint covers. A user's own HOME is never among them.
+    pub(crate) fn folders(&self, injected: &Injected) -> Vec<Folder> {
+        let is_covered = |root: &Root| match self.workspace.host_folder(*root) {
+            Some(folder) => *root == Root::Project && folder.exists(),
+            None => true,
+        };
+        let describe = |root| {
+            let mut folder = Folder::new(stored_as(root), self.workspace.folder(root));
+            folder.excluded = injected.paths(root);
+            folder.excluded.extend(self.home.path().strip_prefix(&folder.path).map(PathBuf::from));
+            if self.workspace.host_folder(root).is_some() {
+                folder.keep_git = true;
+                // It may hold a token, which a fork would hand to a sandbox.
+                folder.excluded.push(".git/config".into());
+            }
+            if root == Root::Home {
+                let caches = AgentKind::ALL.into_iter().flat_map(AgentKind::cache_paths);
+                folder.excluded.extend(caches.chain(CACHE_PATHS).map(PathBuf::from));
+            }
+            folder
+        };
+        Root::ALL.into_iter().filter(is_covered).map(describe).collect()
+    }
+
+    /// Takes a checkpoint of a workspace on which nothing runs.
+    pub(crate) fn save(&self, note: Note, only_if_changed: bool) -> Result<Taken> {
+        let take = Take { note, only_if_changed, watcher: None };
+        Ok(self.store.checkpoint(self.name(), &self.folders(&Injected::default()), take)?)
+    }
+
+    /// Learns what other machines have added, and says whether there was any. Nothing may be running.
+    pub(crate) fn catch_up(&self, tell: Notes) -> Result<bool> {
+        let name = self.name();
+        if !self.store.has_news(name)? {
+            return Ok(false);
+        }
+        if self.workspace.exists() && !self.is_ahead_of_folders()? {
+            self.own().save("before another machine's work came in".into(), true)?;
+        }
+        let pulled = self.store.pull(name)?;
+        pulled.fork.inspect(|fork| tell(&self.lost_the_name(fork)));
+        Ok(pulled.changed)
+    }
+
+    /// Makes the workspace's own folders hold its newest checkpoint. Files that `similar` also has
+    /// may share their blocks.
+    pub(crate) fn restore(&self, similar: Option<&Workspace>, tell: Notes) -> Result<()> {
+        let own = self.own();
+        let mut folders = own.folders(&Injected::default());
+        for (folder, root) in folders.iter_mut().zip(Root::ALL) {
+            folder.similar = similar.map(|source| source.folder(root));
+        }
+        let restored = self.store.restore(self.name(), &folders)?;
+        own.workspace.make()?;
+        own.put_conversation_back(&restored.id, tell).map(drop)
+    }
+
+    /// Sends the bucket what it lacks.
+    pub(crate) fn upload(&self, tell: Notes) -> Result<()> {
+        if !self.store.is_upload_pending(self.name())? {
+            return Ok(());
+        }
+        let uploaded = self.store.upload(self.name())?;
+        uploaded.fork.inspect(|fork| tell(&self.lost_the_name(fork)));
+        for id in uploaded.left_out {
+            tell(&format!("the checkpoint {id} is damaged, and was not uploaded"));
+        }
+        Ok(())
+    }
+
+    fn lost_the_name(&self, fork: &str) -> String {
+        let name = self.name();
+        format!("another machine wrote {name} first; this work is kept as the workspace {fork}")
+    }
+
+    /// The same, with no host folder standing in for one of the workspace's.
+    fn own(&self) -> Self {
+        Self { workspace: Workspace::new(&self.home, self.workspace.name.clone()), ..self.clone() }
+    }
 }

@@ -1,38 +1,69 @@
-//! The checkpoints of a running sandbox.
+//! The checkpoints of a running sandbox, and the uploads and syncs behind them.
+//!
+//! Each of the three has a thread that sleeps between rounds, so a slow bucket never delays a
+//! checkpoint. What fails in a round is tried again in the next, and last of all by the finisher,
+//! which reports it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, to_value};
+use stowbox_files::Root;
 use stowbox_snapshot::{Checkpoint, Note, Watcher};
 
-use super::Keeper;
+use super::{Happening, Keeper};
 use crate::error::{Attempt, Result};
+use crate::history::{self, CONVERSATION, History};
+use crate::record::Ending;
 use crate::run::Run;
-use crate::{history, lock};
+use crate::{injection, lock};
+
+/// A run that is over sooner than this has only its finisher's checkpoint.
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const INTERVAL: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// What a client may ask of a keeper about its workspace.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum WorkspaceRequest {
-    Checkpoint(Note),
+    /// Answered with the [`Checkpoint`] that holds the folders.
+    Checkpoint { note: Note, only_if_changed: bool },
+    /// Answered with the new [`Checkpoint`].
+    Rewind { id: String },
+    /// Answered with what is [`injection::Injected`] now.
+    Injected,
 }
 
 pub(super) struct Checkpoints {
-    /// Empty once the run is ending.
+    /// Empty once the run is ending. Its holder has the turn to save or rewrite the folders.
     watcher: Mutex<Option<Watcher>>,
+    /// Held while the `sync` setting is at work, and taken before `watcher`. False once the run is ending.
+    may_sync: Mutex<bool>,
+    has_news: Mutex<bool>,
+    news_came: Condvar,
 }
 
 impl Checkpoints {
     /// Costs nothing. `guest_pid` leads to the sandbox's `/proc`.
-    pub(super) fn new(_guest_pid: i32) -> Self {
-        Self { watcher: Mutex::new(Some(Watcher::new())) }
+    pub(super) fn new(guest_pid: i32) -> Self {
+        let mounts = Root::ALL.map(|root| (history::stored_as(root), root.mount_point().into()));
+        let watcher =
+            Watcher::with_processes(format!("/proc/{guest_pid}/root/proc"), mounts.into());
+        Self {
+            watcher: Mutex::new(Some(watcher)),
+            may_sync: Mutex::new(true),
+            has_news: Mutex::new(false),
+            news_came: Condvar::new(),
+        }
     }
 
     /// Takes a checkpoint now, even if nothing has changed.
     pub(super) fn take(&self, keeper: &Keeper, note: Note) -> Result<Checkpoint> {
-        let mut watcher = lock(&self.watcher);
-        let watcher = watcher.as_mut().ok_or_else(|| keeper.has_ended())?;
-        history::checkpoint(&keeper.run, note, false, Some(watcher))
+        self.on_request(keeper, |watcher| {
+            history::checkpoint(&keeper.run, note, false, Some(watcher))
+        })
     }
 
     /// Adds an agent's exported conversation to a checkpoint.
@@ -42,20 +73,153 @@ impl Checkpoints {
         checkpoint: &str,
         export: &[u8],
     ) -> Result<()> {
-        let store = history::open_store(&run.home, None, &run.credentials.variables)?;
-        Ok(store.attach(run.workspace.name.as_str(), checkpoint, "conversation", export)?)
+        let history = History::of(run)?;
+        history.store.attach(history.name(), checkpoint, CONVERSATION, export)?;
+        self.announce();
+        Ok(())
     }
 
-    /// Waits for a checkpoint that is being taken, and takes no more.
+    /// Waits for a checkpoint or a sync that is under way, and starts no more.
     pub(super) fn close(&self) {
+        *lock(&self.may_sync) = false;
         lock(&self.watcher).take();
+    }
+
+    /// Gives `work` the turn. What someone asked for is worth keeping, even if no file has changed.
+    fn on_request<T>(
+        &self,
+        keeper: &Keeper,
+        work: impl FnOnce(&mut Watcher) -> Result<T>,
+    ) -> Result<T> {
+        let mut watcher = lock(&self.watcher);
+        let watcher = watcher.as_mut().ok_or_else(|| keeper.has_ended())?;
+        if keeper.run.read(|entry| entry.progress.made_workspace) {
+            keeper.run.update(|entry| entry.progress.made_workspace = false)?;
+        }
+        let result = work(watcher)?;
+        self.announce();
+        keeper.run.update(|_| {}).map(|()| result)
+    }
+
+    fn rewind(&self, keeper: &Keeper, id: &str) -> Result<Checkpoint> {
+        let (run, _no_sync) = (&keeper.run, lock(&self.may_sync));
+        let history = History::of(run)?;
+        self.on_request(keeper, |watcher| {
+            // Once the record names a checkpoint, a finisher looks for a rewind that was cut short.
+            let message = format!("before the rewind to {id}");
+            history::checkpoint(run, message.as_str().into(), true, Some(watcher))?;
+            run.update(|_| {})?;
+
+            let folders = history.folders(&injection::in_place(run)?);
+            let rewound = history.rewind(id, &folders, history::note_of(run, Note::default()));
+            if history.store.needs_restore(history.name())? {
+                // Nothing that the sandbox wrote from here on could be saved.
+                keeper.tell(Happening::End(Ending::Stopped, Some(1)));
+            }
+            let rewound = rewound?;
+            run.amend(|entry| entry.record.checkpoint = Some(rewound.id.clone()));
+            if run.request.agent.is_none() {
+                let tell = |warning: &str| run.amend(|entry| entry.record.warn(warning));
+                history.put_conversation_back(&rewound.id, &tell)?;
+            }
+            Ok(rewound)
+        })
+    }
+
+    /// Takes a checkpoint if anything has changed.
+    fn take_due(&self, run: &Run, message: &str) -> Result<()> {
+        let mut watcher = lock(&self.watcher);
+        let Some(watcher) = watcher.as_mut().filter(|watcher| !watcher.is_quiet()) else {
+            return Ok(());
+        };
+        let is_unnamed = run.request.workspace.is_none();
+        let is_first = run.read(|entry| entry.record.checkpoint.is_none());
+        if is_unnamed && is_first && !run.request.has_git() && run.workspace.is_untouched(None) {
+            return Ok(());
+        }
+        history::checkpoint(
+            run,
+            format!("{message} {}", run.id).as_str().into(),
+            true,
+            Some(watcher),
+        )?;
+        // A fresh clone may yet turn out untouched, and then need never leave the machine.
+        if !(is_unnamed && is_first && run.request.has_git()) {
+            self.announce();
+        }
+        run.update(|_| {})
+    }
+
+    fn announce(&self) {
+        *lock(&self.has_news) = true;
+        self.news_came.notify_one();
+    }
+
+    fn wait_for_news(&self) {
+        let woken = self.news_came.wait_while(lock(&self.has_news), |has_news| !*has_news);
+        *woken.unwrap_or_else(PoisonError::into_inner) = false;
     }
 }
 
 /// Called once, when the sandbox has gone live. It must return at once.
-pub(super) fn start_background_work(_keeper: &Arc<Keeper>) {}
+pub(super) fn start_background_work(keeper: &Arc<Keeper>) {
+    keeper.spawn(|keeper| {
+        repeat(&keeper, |checkpoints, is_first| {
+            checkpoints.take_due(&keeper.run, if is_first { "start of run" } else { "during run" })
+        });
+    });
+    if keeper.run.request.store.is_some() {
+        keeper.spawn(|keeper| upload_as_needed(&keeper));
+    }
+    if keeper.run.request.sync.is_some() {
+        keeper.spawn(|keeper| {
+            repeat(&keeper, |checkpoints, _| match lock(&checkpoints.may_sync) {
+                may_sync if *may_sync => history::sync::sync_setting(&keeper.run),
+                _ => Ok(()),
+            });
+        });
+    }
+}
+
+/// Runs `round` soon after the start, and then at each interval, for as long as the sandbox lives.
+fn repeat(keeper: &Keeper, round: impl Fn(&Checkpoints, bool) -> Result<()>) {
+    for count in 0u64.. {
+        std::thread::sleep(if count == 0 { FIRST_DELAY } else { INTERVAL });
+        let Ok(live) = keeper.live() else { return };
+        let _ = round(&live.checkpoints, count == 0);
+    }
+}
+
+fn upload_as_needed(keeper: &Keeper) {
+    let mut retry_after = None;
+    while let Ok(live) = keeper.live() {
+        match retry_after {
+            Some(wait) => std::thread::sleep(wait),
+            None => live.checkpoints.wait_for_news(),
+        }
+        let uploaded = keeper.live().and_then(|_| {
+            history::upload(&keeper.run, &|_| {})?;
+            // The record may now say that another machine came first.
+            keeper.run.update(|_| {})
+        });
+        let longer = retry_after.map_or(FIRST_RETRY, |wait| LONGEST_RETRY.min(wait * 2));
+        retry_after = uploaded.is_err().then_some(longer);
+    }
+}
 
 pub(super) fn serve(keeper: &Keeper, request: WorkspaceRequest) -> Result<Value> {
-    let WorkspaceRequest::Checkpoint(note) = request;
-    serde_json::to_value(keeper.live()?.checkpoints.take(keeper, note)?).cannot("encode the answer")
+    let checkpoints = &keeper.live()?.checkpoints;
+    let answer = match request {
+        WorkspaceRequest::Checkpoint { note, only_if_changed: false } => {
+            to_value(checkpoints.take(keeper, note)?)
+        }
+        WorkspaceRequest::Checkpoint { note, .. } => {
+            to_value(checkpoints.on_request(keeper, |watcher| {
+                history::checkpoint(&keeper.run, note, true, Some(watcher))
+            })?)
+        }
+        WorkspaceRequest::Rewind { id } => to_value(checkpoints.rewind(keeper, &id)?),
+        WorkspaceRequest::Injected => to_value(injection::in_place(&keeper.run)?),
+    };
+    answer.cannot("encode the answer")
 }

@@ -25,10 +25,12 @@ pub(crate) struct WorkspaceRow {
     pub(crate) repo: Option<Remote>,
     /// The host folder that stood in for its project in its latest run.
     pub(crate) dir: Option<PathBuf>,
-    /// The bucket or folder that its latest run uploaded to.
+    /// The bucket or folder that it last uploaded to.
     pub(crate) store: Option<String>,
     /// It holds work that the repository lacks, so it never expires.
     pub(crate) has_unpushed_work: bool,
+    /// The workspace that it was forked from, with which its files may share blocks.
+    pub(crate) forked_from: Option<WorkspaceName>,
 }
 
 impl WorkspaceRow {
@@ -44,6 +46,7 @@ impl WorkspaceRow {
             dir: None,
             store: None,
             has_unpushed_work: false,
+            forked_from: None,
         }
     }
 }

@@ -1,1 +1,84 @@
-//! What can be done with workspaces, running or not.
+//! What can be done with workspaces, their files and their checkpoints.
+//!
+//! Each operation works alike on a workspace that is running, stopped, an unused fork or only in
+//! the bucket. Reading never restores one. A change is in a checkpoint when the call returns, and
+//! reaches the bucket then or, if that fails, with a later sweep.
+
+mod checkpoints;
+mod create;
+mod files;
+mod held;
+mod list;
+mod past;
+mod remove;
+mod sync;
+mod upkeep;
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+pub use checkpoints::Difference;
+pub use files::Content;
+pub use list::{Place, Summary};
+pub use stowbox_files::sync::{Action, Side, SyncReport};
+pub use stowbox_files::{Entry, EntryKind, WorkspacePath};
+pub use stowbox_snapshot::{
+    Change, ChangeStatus, Checkpoint, Kind, Progress, Pruned, Retention, Unit, Verified,
+};
+
+use crate::Engine;
+use crate::error::{Error, Result};
+use crate::finisher::Notes;
+use crate::names::WorkspaceName;
+
+/// The operations on an engine's workspaces.
+pub struct Workspaces<'a> {
+    engine: &'a Engine,
+    notes: Notes<'a>,
+    warnings: Notes<'a>,
+    progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Engine {
+    /// Returns the operations on workspaces. `notes` hears what is being done, and `warnings` what
+    /// fell short in a call that succeeded.
+    pub fn workspaces<'a>(&'a self, notes: Notes<'a>, warnings: Notes<'a>) -> Workspaces<'a> {
+        Workspaces { engine: self, notes, warnings, progress: Arc::new(|_| {}) }
+    }
+}
+
+impl Workspaces<'_> {
+    /// Has long operations report how far they have come, from any thread.
+    pub fn with_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { progress: Arc::new(report), ..self }
+    }
+
+    /// Adapts the reports of an import or a sync.
+    fn meter(&self, stage: &'static str) -> impl Fn(stowbox_files::Progress) + Sync {
+        move |stowbox_files::Progress { done, total }| {
+            (self.progress)(Progress { stage, unit: Unit::Bytes, done, total: Some(total) });
+        }
+    }
+}
+
+/// A workspace as it is now or as it was, written `NAME` or `NAME@CHECKPOINT`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Moment {
+    /// The workspace.
+    pub workspace: WorkspaceName,
+    /// The start of a checkpoint's id, or `None` for the present.
+    pub checkpoint: Option<String>,
+}
+
+impl FromStr for Moment {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, checkpoint) = match text.split_once('@') {
+            Some((_, "")) => return Err(Error::invalid("a checkpoint's id must follow the `@`")),
+            Some((name, id)) => (name, Some(id.to_owned())),
+            None => (text, None),
+        };
+        Ok(Self { workspace: name.parse()?, checkpoint })
+    }
+}

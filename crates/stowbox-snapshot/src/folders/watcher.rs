@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, ioctl_fionread};
 
 use super::access::{Dir, proc_path};
 use super::mapped::Processes;
@@ -66,6 +66,14 @@ impl Watcher {
     /// paths of the roots inside the sandbox.
     pub fn with_processes(proc: impl Into<PathBuf>, mounts: Vec<(Root, PathBuf)>) -> Self {
         Self { processes: Some(Processes { proc: proc.into(), mounts }), ..Self::default() }
+    }
+
+    /// Tells whether nothing can have changed since its last checkpoint, without reading a folder.
+    pub fn is_quiet(&self) -> bool {
+        self.baseline.is_some()
+            && !self.has_gaps.load(Ordering::Relaxed)
+            && self.inotify.as_ref().is_some_and(|queue| ioctl_fionread(queue) == Ok(0))
+            && self.mapped_files().is_empty()
     }
 
     pub(super) fn mapped_files(&self) -> Vec<PathBuf> {

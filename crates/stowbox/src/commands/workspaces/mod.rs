@@ -1,16 +1,81 @@
 //! The commands about workspaces, their files and their history.
 
+mod destination;
+mod files;
+mod history;
+mod manage;
+mod progress;
+mod sync;
+
 use clap::Subcommand;
-use stowbox_engine::Result;
+use stowbox_engine::workspaces::Workspaces;
+use stowbox_engine::{Result, Stream};
 
 use super::Status;
 use crate::Context;
+use crate::ui::{Ui, printable};
+use progress::Bar;
 
 #[derive(Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// List, make, remove, export, sync and check workspaces
+    #[command(subcommand, after_help = "Example:\n  stowbox workspace create shop --from shop.zip")]
+    Workspace(manage::Command),
+    /// Read and write a workspace's files, whether or not a sandbox runs on it
+    #[command(subcommand, after_help = "Example:\n  stowbox files get shop src/main.rs")]
+    Files(files::Command),
+    #[command(flatten)]
+    History(history::Command),
+}
 
 impl Command {
-    pub(super) fn run(self, _context: &Context) -> Result<Status> {
-        match self {}
+    pub(super) fn run(self, context: &Context) -> Result<Status> {
+        let (ui, engine) = (&context.ui, context.engine()?);
+        let screen = Screen { ui, bar: Bar::start(true) };
+        let (notes, warnings) = (|note: &str| screen.note(note), |text: &str| screen.warn(text));
+        let workspaces = engine.workspaces(&notes, &warnings).with_progress(screen.bar.reporter());
+        self.run_with(&workspaces, &screen)
     }
+
+    fn run_with(self, workspaces: &Workspaces, screen: &Screen) -> Result<Status> {
+        match self {
+            Self::Workspace(command) => command.run(workspaces, screen),
+            Self::Files(command) => command.run(workspaces, screen).map(|()| 0),
+            Self::History(command) => command.run(workspaces, screen).map(|()| 0),
+        }
+    }
+}
+
+/// The terminal, on which a progress bar must make way for all else.
+struct Screen<'a> {
+    ui: &'a Ui,
+    bar: Bar,
+}
+
+impl Screen<'_> {
+    fn note(&self, note: &str) {
+        self.bar.suspend(|| self.ui.note(note));
+    }
+
+    /// Tells what fell short, even when quiet.
+    fn warn(&self, warning: &str) {
+        let line = format!("warning: {}\n", printable(warning));
+        // With stderr gone there is nowhere to say so.
+        let _ = self.bar.suspend(|| self.ui.try_write(Stream::Stderr, line.as_bytes()));
+    }
+
+    /// Takes the bar away for good, since the results come now.
+    fn finish(&self) -> &Ui {
+        self.bar.finish();
+        self.ui
+    }
+}
+
+/// Counts things, as in `1 file` and `2 files`.
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn size(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
 }

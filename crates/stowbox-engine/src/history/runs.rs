@@ -1,0 +1,135 @@
+//! What a run does to its workspace's history, from its start to its finisher.
+
+use stowbox_files::Root;
+use stowbox_snapshot::{Checkpoint, Note, Take, Watcher};
+
+use super::History;
+use crate::error::{ErrorKind, Result};
+use crate::finisher::Notes;
+use crate::home::Lock;
+use crate::injection;
+use crate::run::Run;
+use crate::workspace::Workspace;
+
+/// The label that names the run which took a checkpoint.
+const RUN_LABEL: &str = "run";
+/// How many of the paths that a checkpoint skipped are named in the record.
+const MAX_NAMED: usize = 20;
+
+/// Describes a checkpoint that `run` takes.
+pub(crate) fn note_of(run: &Run, mut note: Note) -> Note {
+    note.labels.insert(RUN_LABEL.into(), run.id.to_string());
+    note
+}
+
+/// Makes a starting run's folders exist and hold the workspace's newest checkpoint.
+pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
+    let lock = run.home.lock(Lock::Workspace(&run.workspace.name))?;
+    if run.request.workspace.is_some() {
+        fill(run, notes)?;
+    }
+    run.workspace.make()?;
+    drop(lock);
+    // A clone needs an empty folder, so the first sync of one comes behind the start.
+    if run.request.sync.is_some() && !awaits_clone(run) {
+        go_on_without_bucket(run, super::sync::sync_setting(run))?;
+    }
+    Ok(())
+}
+
+fn fill(run: &Run, notes: Notes) -> Result<()> {
+    let (history, tell) = (History::of(run)?, |warning: &str| warn(run, warning));
+    go_on_without_bucket(run, history.catch_up(&tell).map(drop))?;
+    if history.has_checkpoints()? && run.read(|entry| entry.progress.made_workspace) {
+        run.update(|entry| entry.progress.made_workspace = false)?;
+    }
+    if history.is_ahead_of_folders()? {
+        notes(&format!("Restoring {}", history.name()));
+        let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
+        let source = row.and_then(|row| row.forked_from);
+        history.restore(source.map(|name| Workspace::new(&run.home, name)).as_ref(), &tell)?;
+    }
+    Ok(())
+}
+
+fn awaits_clone(run: &Run) -> bool {
+    run.request.repo.is_some() && !run.workspace.folder(Root::Project).join(".git").exists()
+}
+
+fn go_on_without_bucket(run: &Run, result: Result<()>) -> Result<()> {
+    match result {
+        Err(error) if error.kind == ErrorKind::Temporary => {
+            warn(run, &format!("it started from what this machine has: {error}"));
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+pub(super) fn warn(run: &Run, warning: &str) {
+    run.amend(|entry| entry.record.warn(warning));
+}
+
+/// Saves a run's folders, and notes the checkpoint for the record's next commit.
+pub(crate) fn checkpoint(
+    run: &Run,
+    note: Note,
+    only_if_changed: bool,
+    watcher: Option<&mut Watcher>,
+) -> Result<Checkpoint> {
+    let history = History::of(run)?;
+    if watcher.is_none() && history.store.needs_restore(history.name())? {
+        // This is a late retry. The folders were saved before the history moved on without them.
+        return Ok(history.store.find(history.name(), None)?);
+    }
+    let folders = history.folders(&injection::in_place(run)?);
+    let take = Take { note: note_of(run, note), only_if_changed, watcher };
+    let taken = history.store.checkpoint(history.name(), &folders, take)?;
+    run.amend(|entry| entry.record.checkpoint = Some(taken.checkpoint.id.clone()));
+    for skipped in taken.skipped.iter().take(MAX_NAMED) {
+        warn(run, &format!("not in the checkpoint: {} {}", skipped.path.display(), skipped.reason));
+    }
+    Ok(taken.checkpoint)
+}
+
+/// Makes the folders ready for the finisher's checkpoint: completes a rewind that the keeper died
+/// in, and syncs a last time with the bucket prefix that the `sync` setting names.
+pub(crate) fn sync(run: &Run, notes: Notes) -> Result<()> {
+    if run.read(|entry| entry.record.checkpoint.is_some()) {
+        complete_rewind(run)?;
+    }
+    if run.request.sync.is_some() {
+        notes("Syncing");
+        super::sync::sync_setting(run)?;
+    }
+    Ok(())
+}
+
+fn complete_rewind(run: &Run) -> Result<()> {
+    let history = History::of(run)?;
+    let (store, name) = (&history.store, history.name());
+    if store.needs_restore(name)?
+        && store.find(name, None)?.labels.get(RUN_LABEL) == Some(&run.id.0)
+    {
+        store.restore(name, &history.folders(&injection::in_place(run)?))?;
+    }
+    Ok(())
+}
+
+/// Sends the run's checkpoints to the bucket, if there is one.
+pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
+    let is_about_to_go = run.request.workspace.is_none() && run.read(|it| it.progress.is_untouched);
+    if run.request.store.is_none() || is_about_to_go {
+        return Ok(());
+    }
+    let history = History::of(run)?;
+    if !history.store.is_upload_pending(history.name())? {
+        return Ok(());
+    }
+    let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
+    if row.is_some_and(|row| !row.is_named) {
+        history.leave_errand()?;
+    }
+    notes("Uploading");
+    history.upload(&|warning| warn(run, warning))
+}

@@ -1,0 +1,102 @@
+//! Reads paths in a checkpoint as they would be read in the folders: the same links are followed,
+//! and the same errors given.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use stowbox_files::{Entry, EntryKind, FileError, WorkspacePath};
+use stowbox_snapshot::{Kind, Listed, Snapshot};
+
+use crate::error::Result;
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+/// Where a path ends.
+enum Found {
+    /// At the folder with this path in the checkpoint.
+    Folder(PathBuf),
+    /// At a file, or at a link that was not to be followed.
+    Other(PathBuf, Listed),
+    Nothing(FileError),
+}
+
+pub(super) fn list(snapshot: &Snapshot, path: &WorkspacePath) -> Result<Vec<Entry>> {
+    let found = match resolve(snapshot, path, true)? {
+        // A link that leads nowhere lists as itself.
+        Found::Nothing(_) => resolve(snapshot, path, false)?,
+        found => found,
+    };
+    match found {
+        Found::Folder(stored) => Ok(snapshot.list(&stored)?.into_iter().map(entry).collect()),
+        Found::Other(_, listed) => Ok(vec![entry(listed)]),
+        Found::Nothing(error) => Err(error.into()),
+    }
+}
+
+/// Returns the path in the checkpoint of the regular file that `path` leads to.
+pub(super) fn find_file(snapshot: &Snapshot, path: &WorkspacePath) -> Result<PathBuf> {
+    match resolve(snapshot, path, true)? {
+        Found::Other(stored, _) => Ok(stored),
+        Found::Folder(_) => Err(FileError::IsFolder { path: path.as_ref().into() }.into()),
+        Found::Nothing(error) => Err(error.into()),
+    }
+}
+
+fn resolve(snapshot: &Snapshot, asked: &WorkspacePath, follows_last: bool) -> Result<Found> {
+    let (root, path) = (asked.root(), asked.as_ref().to_owned());
+    let leads_out = |path, target| {
+        Found::Nothing(FileError::LinkLeadsOut { path, target, root: root.mount_point().into() })
+    };
+    let top = Path::new(root.name());
+    let (mut folder, mut pending) = (top.to_owned(), names_last_first(asked.relative()));
+    let (mut links, mut latest_link) = (0, PathBuf::new());
+    while let Some(name) = pending.pop() {
+        if name == ".." {
+            if folder == top {
+                return Ok(leads_out(path, latest_link));
+            }
+            folder.pop();
+            continue;
+        }
+        let Some(listed) = snapshot.list(&folder)?.into_iter().find(|it| it.name == name) else {
+            return Ok(Found::Nothing(FileError::NotFound { path }));
+        };
+        match &listed.target {
+            Some(target) if follows_last || !pending.is_empty() => {
+                (links, latest_link) = (links + 1, target.clone());
+                if links > MAX_LINKS {
+                    return Ok(Found::Nothing(FileError::LinkLoop { path }));
+                }
+                if target.is_relative() {
+                    pending.extend(names_last_first(target));
+                    continue;
+                }
+                match WorkspacePath::parse(target) {
+                    Ok(inside) if inside.root() == root => {
+                        folder = top.to_owned();
+                        pending.extend(names_last_first(inside.relative()));
+                    }
+                    _ => return Ok(leads_out(path, latest_link)),
+                }
+            }
+            _ if listed.kind == Kind::Folder => folder.push(name),
+            _ if pending.is_empty() => return Ok(Found::Other(folder.join(name), listed)),
+            _ => return Ok(Found::Nothing(FileError::NotFolder { path })),
+        }
+    }
+    Ok(Found::Folder(folder))
+}
+
+fn names_last_first(relative: &Path) -> Vec<OsString> {
+    relative.iter().rev().filter(|name| *name != ".").map(Into::into).collect()
+}
+
+fn entry(Listed { name, kind, size, mode, modified, target }: Listed) -> Entry {
+    let (kind, size) = match kind {
+        Kind::File => (EntryKind::File, size),
+        Kind::Folder => (EntryKind::Directory, 0),
+        Kind::Link => (EntryKind::Symlink, 0),
+    };
+    Entry { name: name.into(), kind, size, mode, modified, target }
+}

@@ -1,0 +1,98 @@
+//! Removing a workspace on request, which is the only way to discard work that is not delivered.
+
+use jiff::Timestamp;
+use stowbox_files::remove_tree;
+
+use super::Workspaces;
+use super::held::{Held, Need, no_such_workspace};
+use crate::duration::after;
+use crate::error::{Error, ErrorKind, Result};
+use crate::home::Lock;
+use crate::names::{RunId, WorkspaceName};
+use crate::record::State;
+
+impl Workspaces<'_> {
+    /// Deletes a workspace and its checkpoints, here and in the bucket.
+    ///
+    /// Without `force`, one with a sandbox, an undelivered run or unpushed work is refused.
+    pub fn remove(&self, name: &WorkspaceName, force: bool) -> Result<()> {
+        let refuse = |reason: String, step: String| {
+            let message = format!("the workspace {name} {reason}");
+            Err(Error::new(ErrorKind::Conflict, message)
+                .with_hint(format_args!("{step}, or add --force to remove it anyway.")))
+        };
+        // Finishing its last run can remove an unnamed one.
+        let was_known = self.engine.database()?.workspace(name)?.is_some();
+        loop {
+            let held = self.hold(name, Need::Settled)?;
+            let mut unfinished = held.database.unfinished_runs()?.into_iter();
+            let undelivered = unfinished.find(|entry| entry.record.workspace == *name);
+            match (held.occupant.clone(), undelivered.map(|entry| entry.record.id)) {
+                (Some(id), _) if !force => {
+                    return refuse(
+                        format!("is in use by {id}"),
+                        format!("Run `stowbox stop {id}`"),
+                    );
+                }
+                (_, Some(id)) if !force => {
+                    let step = format!("Run `stowbox deliver {id}`");
+                    return refuse(format!("has the undelivered run {id}"), step);
+                }
+                _ if held.row.has_unpushed_work && !force => {
+                    let step = format!("Save it with `stowbox workspace export {name} FILE.tar`");
+                    return refuse("has work that its repository lacks".into(), step);
+                }
+                // A run's lock comes before its workspace's.
+                (Some(id), _) => {
+                    drop(held);
+                    self.engine.stop(id.as_str(), self.notes)?;
+                }
+                (_, Some(id)) => {
+                    drop(held);
+                    self.abandon(&id)?;
+                }
+                (None, None) => return self.delete(held, was_known, force),
+            }
+        }
+    }
+
+    fn delete(&self, held: Held, was_known: bool, force: bool) -> Result<()> {
+        let (history, name) = (&held.history, &held.row.name);
+        let is_here = was_known || held.exists()? || history.workspace.exists();
+        match history.store.remove_from_bucket(name.as_str(), Timestamp::MAX) {
+            Ok(false) if !is_here => return Err(no_such_workspace(name)),
+            Ok(_) => {}
+            Err(_) if force && is_here => {}
+            Err(error) => return Err(error.into()),
+        }
+        // The errand frees the bucket's packs, and takes the heads too if they are still there.
+        history.leave_errand()?;
+        let (history, database, lock) = held.into_parts();
+        history.workspace.delete(&self.engine.home, &database, lock)?;
+        if let Err(error) = history.give_space_back(&database) {
+            (self.warnings)(&format!("`stowbox sweep` removes the rest of it: {error}"));
+        }
+        Ok(())
+    }
+
+    /// Gives up on delivering a run.
+    fn abandon(&self, id: &RunId) -> Result<()> {
+        let (home, database) = (&self.engine.home, self.engine.database()?);
+        let _lock = home.lock(Lock::Run(id))?;
+        let mut entry = database.entry(id)?;
+        if entry.record.state != State::Undelivered {
+            return Ok(());
+        }
+        remove_tree(&home.scratch(id))?;
+        let record = &mut entry.record;
+        let cause = record.delivery_error.take().map(|error| format!(": {error}"));
+        record.warn(format_args!(
+            "its workspace was removed before its work was delivered{}",
+            cause.unwrap_or_default()
+        ));
+        (record.state, record.workspace_kept) = (State::Done, Some(false));
+        entry.progress.forget_steps();
+        entry.progress.due_at = Some(after(Timestamp::now(), database.request(id)?.0.keep));
+        database.update_run(&entry)
+    }
+}

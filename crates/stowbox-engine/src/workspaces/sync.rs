@@ -1,0 +1,113 @@
+//! Two-way sync on request.
+//!
+//! The workspace is held for one round at a time. So sandboxes start and end while a watch goes on,
+//! and no round sees a clone, a restore or a rewind that is half done.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use stowbox_files::sync::{Side, SyncReport, Syncer};
+use stowbox_files::{Root, SkipReason};
+
+use super::Workspaces;
+use super::held::{Held, Need};
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::WorkspaceName;
+
+const SHORTEST_REST: Duration = Duration::from_millis(500);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// A watch rests this many times as long as a round that found nothing took.
+const REST_FACTOR: u32 = 20;
+
+impl Workspaces<'_> {
+    /// Syncs the project once with `place`: a host folder, `s3://BUCKET/PREFIX` or `gs://BUCKET/PREFIX`.
+    pub fn sync(&self, name: &WorkspaceName, place: &str) -> Result<SyncReport> {
+        let mut syncer = None;
+        self.change(name, |held| {
+            held.fill()?;
+            held.present(&format!("before the sync with {place}"))?;
+            self.round(held, place, &mut syncer)
+        })
+    }
+
+    /// Syncs again and again, and a last time once `stop` gets a message or loses its sender.
+    /// `observe` gets each report that has news. An outage is waited out.
+    pub fn watch(
+        &self,
+        name: &WorkspaceName,
+        place: &str,
+        stop: &Receiver<()>,
+        mut observe: impl FnMut(&SyncReport) -> Result<()>,
+    ) -> Result<()> {
+        let first = self.sync(name, place)?;
+        observe(&first)?;
+        let (mut syncer, mut skipped, mut is_waiting) = (None, first.skipped, false);
+        let mut rest = SHORTEST_REST;
+        loop {
+            let is_last = stop.recv_timeout(rest) != Err(RecvTimeoutError::Timeout);
+            let mut held = self.hold(name, Need::Settled)?.existing()?;
+            let started = Instant::now();
+            let result = self.round(&mut held, place, &mut syncer);
+            rest = (started.elapsed() * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
+            if held.lost_its_sandbox(&result)? {
+                continue;
+            }
+            match result {
+                Ok(report) => {
+                    if changes_project(&report) {
+                        held.publish();
+                    } else {
+                        drop(held);
+                    }
+                    if !report.carried.is_empty() || report.skipped != skipped {
+                        rest = SHORTEST_REST;
+                        observe(&report)?;
+                    }
+                    (skipped, is_waiting) = (report.skipped, false);
+                }
+                Err(error) if error.kind == ErrorKind::Temporary && !is_last => {
+                    if !std::mem::replace(&mut is_waiting, true) {
+                        (self.warnings)(&format!("the sync waits: {error}"));
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    fn round(
+        &self,
+        held: &mut Held,
+        place: &str,
+        syncer: &mut Option<Syncer>,
+    ) -> Result<SyncReport> {
+        held.fill()?;
+        if let Some(folder) = held.history.workspace.host_folder(Root::Project) {
+            let message =
+                format!("{} works in the host folder {}", held.row.name, folder.display());
+            return Err(Error::new(ErrorKind::Conflict, message)
+                .with_hint("A sync would delete from it. Sync a fork: `stowbox fork WS NEW`."));
+        }
+        let syncer = match syncer {
+            Some(syncer) => syncer,
+            None => {
+                syncer.insert(held.history.syncer(&self.absolute(place), &self.engine.variables)?)
+            }
+        };
+        syncer.leave_out(held.injected()?.paths(Root::Project));
+        let mut report = syncer.run(self.meter("syncing"))?;
+        report.skipped.retain(|skipped| skipped.reason != SkipReason::Git);
+        if changes_project(&report) {
+            held.note_change()?;
+            held.present(&format!("sync with {place}"))?;
+        }
+        Ok(report)
+    }
+}
+
+fn changes_project(report: &SyncReport) -> bool {
+    !report.conflicts.is_empty() || report.carried.iter().any(|carried| carried.to == Side::Project)
+}

@@ -1,0 +1,73 @@
+//! Checking the store, and thinning it out. Both are safe beside running sandboxes.
+
+use stowbox_snapshot::{Prune, Pruned, Retention, Store, Verified};
+
+use super::Workspaces;
+use super::held::Need;
+use crate::error::Result;
+use crate::history::open_store;
+use crate::names::WorkspaceName;
+use crate::workspace::Workspace;
+
+impl Workspaces<'_> {
+    /// Drops the checkpoints of one workspace, or of all, that `retention` does not ask for, and
+    /// frees the space that no checkpoint needs.
+    pub fn prune(&self, name: Option<&WorkspaceName>, retention: &Retention) -> Result<Pruned> {
+        let mut total = Pruned::default();
+        self.for_each_store(name, |store, workspace| {
+            let retention = Some(retention.clone());
+            let pruned = store.prune(&Prune { workspace, retention, ..Prune::default() })?;
+            total.checkpoints += pruned.checkpoints;
+            total.bytes += pruned.bytes;
+            total.remote_packs_deleted += pruned.remote_packs_deleted;
+            total.remote_packs_waiting =
+                total.remote_packs_waiting.max(pruned.remote_packs_waiting);
+            Ok(())
+        })?;
+        Ok(total)
+    }
+
+    /// Reads all that one workspace needs, or all of them, here and in the bucket. With `repair`,
+    /// a bad pack is replaced where the other side has a sound one.
+    pub fn verify(&self, name: Option<&WorkspaceName>, repair: bool) -> Result<Verified> {
+        let mut total = Verified::default();
+        self.for_each_store(name, |store, workspace| {
+            let verified = store.verify(workspace, repair)?;
+            total.packs += verified.packs;
+            total.faults.extend(verified.faults);
+            Ok(())
+        })?;
+        Ok(total)
+    }
+
+    /// Calls `work` with a store and the workspace in it, or with `None` for all in it.
+    fn for_each_store(
+        &self,
+        name: Option<&WorkspaceName>,
+        mut work: impl FnMut(&Store, Option<&str>) -> Result<()>,
+    ) -> Result<()> {
+        let (home, configured) = (&self.engine.home, self.configured_store()?);
+        let rows = self.engine.database()?.workspaces()?;
+        let histories = match name {
+            Some(name) => vec![self.open(name, Need::Look)?.history],
+            // With no store in the settings, each workspace has the one that it last used.
+            None if configured.is_none() && rows.iter().any(|row| row.store.is_some()) => rows
+                .iter()
+                .map(|row| {
+                    self.history_of(Workspace::new(home, row.name.clone()), row.store.as_deref())
+                })
+                .collect::<Result<_>>()?,
+            None => {
+                let progress = self.progress.clone();
+                let store = open_store(home, configured.as_deref(), &self.engine.variables)?;
+                return work(&store.with_progress(move |report| progress(report)), None);
+            }
+        };
+        for history in histories {
+            if history.has_checkpoints()? {
+                work(&history.store, Some(history.name()))?;
+            }
+        }
+        Ok(())
+    }
+}

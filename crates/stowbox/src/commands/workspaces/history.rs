@@ -1,0 +1,132 @@
+//! The commands about a workspace's past.
+
+use std::io::{self, IsTerminal};
+
+use clap::Subcommand;
+use serde_json::json;
+use stowbox_engine::workspaces::{Change, ChangeStatus, Checkpoint, Kind, Moment, Workspaces};
+use stowbox_engine::{Result, WorkspaceName};
+
+use super::destination::to_stdout;
+use super::{Screen, size};
+use crate::ui::records::relative;
+use crate::ui::{columns, one_line, printable};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Save a workspace as it is now, and print the checkpoint's id
+    #[command(after_help = "Example:\n  stowbox checkpoint shop -m \"before the upgrade\"")]
+    Checkpoint {
+        /// The workspace
+        #[arg(value_name = "WS")]
+        workspace: WorkspaceName,
+        /// What it is for; `workspace prune` keeps a checkpoint that has one
+        #[arg(short, long, value_name = "TEXT")]
+        message: Option<String>,
+    },
+    /// List a workspace's checkpoints, oldest first
+    #[command(after_help = "Example:\n  stowbox history shop")]
+    History {
+        /// The workspace
+        #[arg(value_name = "WS")]
+        workspace: WorkspaceName,
+    },
+    /// Show what changed since a checkpoint, or between two
+    #[command(after_help = "Example:\n  stowbox diff -p shop 3f2a")]
+    Diff {
+        /// Show a patch, and not only the names
+        #[arg(short, long)]
+        patch: bool,
+        /// The workspace
+        #[arg(value_name = "WS")]
+        workspace: WorkspaceName,
+        /// The earlier checkpoint
+        from: String,
+        /// The later checkpoint [default: the workspace as it is now]
+        to: Option<String>,
+    },
+    /// Take a workspace back to a checkpoint; what it holds now is saved first
+    #[command(after_help = "Example:\n  stowbox rewind shop 3f2a")]
+    Rewind {
+        /// The workspace
+        #[arg(value_name = "WS")]
+        workspace: WorkspaceName,
+        /// The checkpoint's id, or a unique prefix of that
+        checkpoint: String,
+        /// Rewrite the host folder of a run with --dir, but for its .git
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Start a new workspace from another; nothing is copied until it is used
+    #[command(after_help = "Example:\n  stowbox fork shop@3f2a shop-retry")]
+    Fork {
+        /// The workspace, as it is now or as it was at a checkpoint
+        #[arg(value_name = "WS[@CHECKPOINT]")]
+        source: Moment,
+        /// The new workspace's name
+        new: WorkspaceName,
+    },
+}
+
+impl Command {
+    pub(super) fn run(self, workspaces: &Workspaces, screen: &Screen) -> Result<()> {
+        match self {
+            Self::Checkpoint { workspace, message } => {
+                let taken = workspaces.checkpoint(&workspace, message.as_deref())?;
+                screen.finish().result(&taken, || format!("{}\n", taken.id))
+            }
+            Self::History { workspace } => {
+                let all = workspaces.history(&workspace)?;
+                let head = ["ID", "TAKEN", "FILES", "SIZE", "MESSAGE"].map(String::from);
+                screen
+                    .finish()
+                    .result(&all, || columns([head].into_iter().chain(all.iter().map(row))))
+            }
+            Self::Diff { patch, workspace, from, to } => {
+                let difference = workspaces.diff(&workspace, &from, to.as_deref())?;
+                if !patch {
+                    let changes = difference.changes()?;
+                    return screen
+                        .finish()
+                        .result(&changes, || columns(changes.iter().map(change)));
+                }
+                if !screen.ui.json && !io::stdout().is_terminal() {
+                    return to_stdout(screen, |out| difference.patch(out));
+                }
+                let mut bytes = Vec::new();
+                difference.patch(&mut bytes)?;
+                let text = String::from_utf8_lossy(&bytes);
+                screen.finish().result(&json!({"patch": text}), || printable(&text))
+            }
+            Self::Rewind { workspace, checkpoint, force } => {
+                let rewound = workspaces.rewind(&workspace, &checkpoint, force)?;
+                let ui = screen.finish();
+                ui.note(&format!(
+                    "Rewound {workspace}. `stowbox history {workspace}` has what it held before."
+                ));
+                ui.result(&rewound, String::new)
+            }
+            Self::Fork { source, new } => {
+                let first = workspaces.fork(&source, &new)?;
+                let ui = screen.finish();
+                ui.note(&format!("Forked {}@{} as {new}", source.workspace, first.id));
+                ui.result(&json!({"name": new, "checkpoint": first.id}), String::new)
+            }
+        }
+    }
+}
+
+fn row(checkpoint: &Checkpoint) -> [String; 5] {
+    let Checkpoint { id, time, message, files, bytes, .. } = checkpoint;
+    [id.clone(), relative(*time), files.to_string(), size(*bytes), one_line(message, 100)]
+}
+
+fn change(change: &Change) -> [String; 2] {
+    let letter = match change.status {
+        ChangeStatus::Added => "A",
+        ChangeStatus::Modified => "M",
+        ChangeStatus::Deleted => "D",
+    };
+    let slash = if change.kind == Kind::Folder { "/" } else { "" };
+    [letter.into(), format!("{}{slash}", change.path.display())]
+}

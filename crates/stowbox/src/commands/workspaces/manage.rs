@@ -1,0 +1,164 @@
+//! `stowbox workspace`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use serde_json::json;
+use stowbox_engine::workspaces::{Moment, Place, Pruned, Retention, Summary, Verified, Workspaces};
+use stowbox_engine::{Result, WorkspaceName};
+
+use super::destination::download;
+use super::{Screen, Status, counted, size, sync};
+use crate::ui::records::relative;
+use crate::ui::{columns, printable};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List the workspaces of this machine and of the store
+    #[command(after_help = "Example:\n  stowbox workspace ls")]
+    Ls,
+    /// Make a workspace
+    #[command(after_help = "Example:\n  stowbox workspace create shop --from shop.zip")]
+    Create {
+        /// Its name
+        name: WorkspaceName,
+        /// Copy in a folder, a tar, tar.gz or zip file, or an export
+        #[arg(long, value_name = "DIR|ARCHIVE")]
+        from: Option<PathBuf>,
+    },
+    /// Delete a workspace and its checkpoints, from the store too
+    #[command(after_help = "Example:\n  stowbox workspace rm shop")]
+    Rm {
+        /// The workspace
+        name: WorkspaceName,
+        /// Stop its sandbox, and discard work that is not delivered
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Write a workspace's project, home and data as a plain tar
+    #[command(after_help = "Example:\n  stowbox workspace export shop shop.tar")]
+    Export {
+        /// The workspace, as it is now or as it was at a checkpoint
+        #[arg(value_name = "NAME[@CHECKPOINT]")]
+        source: Moment,
+        /// Where to write it; `-` is stdout
+        #[arg(value_name = "FILE.tar")]
+        file: PathBuf,
+    },
+    Sync(sync::Sync),
+    /// Drop old checkpoints, and free their space
+    ///
+    /// It keeps the newest 20, all of the last two days, one a day for 30 days, those that you
+    /// gave a message, and those that wait for upload.
+    #[command(after_help = "Example:\n  stowbox workspace prune shop --keep 5")]
+    Prune {
+        /// The workspace [default: all]
+        name: Option<WorkspaceName>,
+        /// Keep only so many of the newest checkpoints
+        #[arg(long, value_name = "N")]
+        keep: Option<NonZeroUsize>,
+    },
+    /// Read every checkpoint, here and in the store, and name what is damaged
+    #[command(after_help = "Example:\n  stowbox workspace verify shop --repair")]
+    Verify {
+        /// The workspace [default: all]
+        name: Option<WorkspaceName>,
+        /// Replace a bad pack where the other side has a sound one
+        #[arg(long)]
+        repair: bool,
+    },
+}
+
+impl Command {
+    pub(super) fn run(self, workspaces: &Workspaces, screen: &Screen) -> Result<Status> {
+        match self {
+            Self::Ls => {
+                let all = workspaces.list()?;
+                let head = ["NAME", "STATE", "FILES", "SIZE", "SAVED", "NOTES"].map(String::from);
+                let table = || columns([head].into_iter().chain(all.iter().map(row)));
+                screen.finish().result(&all, table)?;
+            }
+            Self::Create { name, from } => {
+                let first = workspaces.create(&name, from.as_deref())?;
+                let ui = screen.finish();
+                ui.note(&format!(
+                    "Made {name}: {}, {}",
+                    counted(first.files, "file"),
+                    size(first.bytes)
+                ));
+                ui.result(&json!({"name": name, "checkpoint": first.id}), String::new)?;
+            }
+            Self::Rm { name, force } => {
+                workspaces.remove(&name, force)?;
+                screen.finish().result(&json!({"name": name}), String::new)?;
+            }
+            Self::Export { source, file } => download(screen, workspaces.export(&source)?, &file)?,
+            Self::Sync(command) => command.run(workspaces, screen)?,
+            Self::Prune { name, keep } => {
+                let retention = keep.map_or_else(Retention::default, |n| Retention::last(n.get()));
+                let pruned = workspaces.prune(name.as_ref(), &retention)?;
+                screen.finish().result(&pruned, || describe_pruned(&pruned))?;
+            }
+            Self::Verify { name, repair } => {
+                let verified = workspaces.verify(name.as_ref(), repair)?;
+                screen.finish().result(&verified, || describe_verified(&verified))?;
+                return Ok(verified.faults.iter().any(|fault| !fault.is_repaired).into());
+            }
+        }
+        Ok(0)
+    }
+}
+
+fn row(summary: &Summary) -> [String; 6] {
+    let state = match summary.state {
+        Place::Running => "running",
+        Place::Stopped => "stopped",
+        Place::Remote => "remote",
+    };
+    let notes = [
+        summary.sandbox.as_ref().map(|id| format!("sandbox {id}")),
+        summary.expires_at.map(|time| format!("expires {}", relative(time))),
+        summary.has_unpushed_work.then(|| "unpushed work".into()),
+        summary.is_upload_pending.then(|| "upload pending".into()),
+    ];
+    [
+        summary.name.to_string(),
+        state.into(),
+        summary.files.to_string(),
+        size(summary.bytes),
+        summary.saved_at.map_or("-".into(), relative),
+        notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
+    ]
+}
+
+fn describe_pruned(pruned: &Pruned) -> String {
+    let (dropped, freed) = (counted(pruned.checkpoints, "checkpoint"), size(pruned.bytes));
+    let mut text = format!("Dropped {dropped}, and freed {freed} on this machine.\n");
+    if pruned.remote_packs_deleted + pruned.remote_packs_waiting > 0 {
+        text += &format!(
+            "Deleted {} from the store, and marked {} for a prune a day from now.\n",
+            counted(pruned.remote_packs_deleted, "pack"),
+            pruned.remote_packs_waiting
+        );
+    }
+    text
+}
+
+fn describe_verified(verified: &Verified) -> String {
+    let faults = verified.faults.iter().map(|fault| {
+        let state = match (fault.is_repaired, fault.is_missing) {
+            (true, _) => "repaired",
+            (_, true) => "missing",
+            _ => "damaged",
+        };
+        printable(&format!(
+            "{state}: {} (needed by {})\n",
+            fault.place,
+            fault.workspaces.join(", ")
+        ))
+    });
+    let (packs, found) =
+        (counted(verified.packs, "pack"), counted(verified.faults.len() as u64, "fault"));
+    faults.chain([format!("Read {packs}, and found {found}.\n")]).collect()
+}

@@ -1,0 +1,96 @@
+//! A progress bar on stderr, which shows only once a command has taken a second.
+
+use std::io::{self, IsTerminal};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use stowbox_engine::workspaces::{Progress, Unit};
+
+const DELAY: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(100);
+
+/// It leaves the screen when it is dropped.
+pub(super) struct Bar(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    latest: Option<Progress>,
+    shown: Option<ProgressBar>,
+    is_finished: bool,
+}
+
+impl Bar {
+    /// Starts the clock. Off a terminal, nothing is ever drawn.
+    pub(super) fn start(is_wanted: bool) -> Self {
+        let state = Arc::<Mutex<State>>::default();
+        if is_wanted && io::stderr().is_terminal() {
+            let state = Arc::clone(&state);
+            thread::spawn(move || {
+                thread::sleep(DELAY);
+                while lock(&state).draw() {
+                    thread::sleep(TICK);
+                }
+            });
+        }
+        Self(state)
+    }
+
+    pub(super) fn reporter(&self) -> impl Fn(Progress) + Send + Sync + 'static {
+        let state = Arc::clone(&self.0);
+        move |report| lock(&state).latest = Some(report)
+    }
+
+    /// Keeps the bar off the screen while `print` runs.
+    pub(super) fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
+        match &lock(&self.0).shown {
+            Some(bar) => bar.suspend(print),
+            None => print(),
+        }
+    }
+
+    pub(super) fn finish(&self) {
+        let mut state = lock(&self.0);
+        state.is_finished = true;
+        state.shown.take().inspect(ProgressBar::finish_and_clear);
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+impl State {
+    /// Says whether there will be more to draw.
+    fn draw(&mut self) -> bool {
+        if self.is_finished {
+            return false;
+        }
+        let template = match self.latest.map(|report| (report.unit, report.total)) {
+            Some((Unit::Bytes, Some(_))) => "{spinner} {msg} {wide_bar} {bytes}/{total_bytes}",
+            Some((Unit::Bytes, None)) => "{spinner} {msg} {bytes}",
+            Some((Unit::Items, Some(_))) => "{spinner} {msg} {wide_bar} {pos}/{len}",
+            _ => "{spinner} working",
+        };
+        let bar = self.shown.get_or_insert_with(ProgressBar::new_spinner);
+        if let Ok(style) = ProgressStyle::with_template(template) {
+            bar.set_style(style);
+        }
+        if let Some(Progress { stage, done, total, .. }) = self.latest {
+            bar.update(|state| {
+                state.set_len(total.unwrap_or(done));
+                state.set_pos(done);
+            });
+            bar.set_message(stage);
+        }
+        bar.tick();
+        true
+    }
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
