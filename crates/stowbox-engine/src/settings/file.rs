@@ -14,11 +14,16 @@ use crate::error::{Error, Result};
 type Node<'a> = Spanned<DeValue<'a>>;
 
 const MAX_SETTINGS: usize = 2000;
+/// A request travels and is stored as JSON, whose reader has a limit of its own.
+const MAX_DEPTH: usize = 32;
+const MAX_KEY_LENGTH: usize = 1000;
 const SERVER_KEYS: [&str; 5] = ["command", "args", "env", "url", "headers"];
 
 pub(super) fn parse(path: &Path, text: &str, anchor: Anchor) -> Result<Vec<Setting>> {
-    let mut reader = Reader { path, text, anchor, settings: Vec::new() };
+    let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let mut reader = Reader { path, text, line_ends, anchor, settings: Vec::new() };
     let table = DeTable::parse(text).map_err(|error| reader.syntax_error(&error))?;
+    table.get_ref().values().try_for_each(|node| reader.check_bounds(node, 1))?;
     reader.read_group("", table.get_ref())?;
     Ok(reader.settings)
 }
@@ -26,11 +31,29 @@ pub(super) fn parse(path: &Path, text: &str, anchor: Anchor) -> Result<Vec<Setti
 struct Reader<'a> {
     path: &'a Path,
     text: &'a str,
+    line_ends: Vec<usize>,
     anchor: Anchor<'a>,
     settings: Vec<Setting>,
 }
 
 impl Reader<'_> {
+    fn check_bounds(&self, node: &Node, depth: usize) -> Result<()> {
+        let check_inner = |inner| self.check_bounds(inner, depth + 1);
+        match node.get_ref() {
+            _ if depth > MAX_DEPTH => {
+                Err(self.fault(node, &format!("values may be nested at most {MAX_DEPTH} deep")))
+            }
+            DeValue::Table(table)
+                if table.keys().any(|key| key.get_ref().len() > MAX_KEY_LENGTH) =>
+            {
+                Err(self.fault(node, &format!("a key here is longer than {MAX_KEY_LENGTH} bytes")))
+            }
+            DeValue::Table(table) => table.values().try_for_each(check_inner),
+            DeValue::Array(items) => items.iter().try_for_each(check_inner),
+            _ => Ok(()),
+        }
+    }
+
     fn read_group(&mut self, prefix: &str, table: &DeTable) -> Result<()> {
         for (leaf, node) in in_order(table) {
             let name = format!("{prefix}{leaf}");
@@ -78,7 +101,7 @@ impl Reader<'_> {
         if self.settings.len() == MAX_SETTINGS {
             return Err(self.fault(node, &format!("a file may hold at most {MAX_SETTINGS} values")));
         }
-        let line = text::line_at(self.text, node.span().start);
+        let line = self.line_ends.partition_point(|end| *end < node.span().start) + 1;
         let source = Source::File { path: self.path.to_owned(), line };
         self.settings.push(Setting::new(key, entry, value, source, self.anchor)?);
         Ok(())

@@ -21,8 +21,8 @@ pub(super) struct Key {
     pub(super) name: &'static str,
     pub(super) shape: Shape,
     pub(super) about: &'static str,
-    /// What [`RunRequest::default`] has, as a variable would give it.
-    pub(super) default: Option<&'static str>,
+    /// What [`RunRequest::default`] has, as a file would give it.
+    default: Option<&'static str>,
     /// The key whose value this one describes, as a model describes an agent.
     pub(super) owner: Option<&'static str>,
     /// Checks a value of the right shape, and puts it in place. A table comes an entry at a time.
@@ -84,6 +84,10 @@ impl Key {
 
     const fn of(self, owner: &'static str) -> Self {
         Self { owner: Some(owner), ..self }
+    }
+
+    pub(super) fn default(&self) -> Option<Value> {
+        self.default.map(|text| text.parse::<u64>().map_or(text.into(), Value::from))
     }
 
     /// Returns the environment variable that sets it. A table has none.

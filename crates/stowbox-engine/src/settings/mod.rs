@@ -44,10 +44,10 @@ impl Engine {
         let given = self.merged_settings()?;
         let mut shown = Vec::new();
         for key in KEYS {
-            let default = key.default.map(|text| Setting {
+            let default = key.default().map(|value| Setting {
                 key,
                 entry: Vec::new(),
-                value: variables::parse(key.shape, text),
+                value,
                 source: Source::Default,
             });
             let mut own = given.iter().filter(|setting| setting.key.name == key.name);

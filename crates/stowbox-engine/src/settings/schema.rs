@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::keys::{GROUPS, KEYS, Key, Shape};
-use super::variables;
 
 /// Returns the JSON Schema of `stowbox.toml` and `config.toml`.
 pub fn schema() -> Value {
@@ -49,8 +48,8 @@ fn property(key: &Key) -> Value {
         }
     };
     property["description"] = key.about.into();
-    if let Some(default) = key.default {
-        property["default"] = variables::parse(key.shape, default);
+    if let Some(default) = key.default() {
+        property["default"] = default;
     }
     property
 }

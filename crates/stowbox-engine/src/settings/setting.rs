@@ -51,7 +51,11 @@ impl Setting {
         source: Source,
         anchor: Anchor,
     ) -> Result<Self> {
-        let mut setting = Self { key, entry, value, source };
+        let count = match (key.shape, value.as_str()) {
+            (Shape::Count(..), Some(text)) => text.trim().replace('_', "").parse::<u64>().ok(),
+            _ => None,
+        };
+        let mut setting = Self { key, entry, value: count.map_or(value, Value::from), source };
         if !fits(key.shape, &setting.value) {
             return Err(setting.fault(format_args!(" must be {}", key.shape.describe())));
         }

@@ -17,14 +17,13 @@ pub(super) fn read(variables: &Variables, anchor: Anchor) -> Result<Vec<Setting>
 }
 
 /// Returns what a file would hold for `text`. What fits no shape is left for [`Setting`] to refuse.
-pub(super) fn parse(shape: Shape, text: &str) -> Value {
+fn parse(shape: Shape, text: &str) -> Value {
     let text = text.trim();
     // An IPv6 address starts with a bracket too, and so does a shell's test.
     let is_list = (text.strip_prefix('['))
         .is_some_and(|rest| rest.trim_start().starts_with(['"', '\'', ']']));
     let list = || text.parse::<toml::Value>().map_or(Value::Null, |list| json!(list));
     match shape {
-        Shape::Count(..) => text.replace('_', "").parse::<u64>().map_or(Value::Null, Value::from),
         Shape::Texts | Shape::Paths | Shape::Setup if is_list => list(),
         Shape::Texts | Shape::Paths => {
             text.split(',').filter(|item| !item.trim().is_empty()).collect()

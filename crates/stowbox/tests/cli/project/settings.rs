@@ -171,6 +171,9 @@ fn a_mistake_is_named_with_its_line() {
         "name = “hunter2”",
         "name = 'a'\nname = 'b'",
         &format!("env.A = {}", "[".repeat(10_000)),
+        &format!("agent.settings{} = 1", ".a".repeat(40)),
+        &format!("env.{} = 1", "A".repeat(1001)),
+        &(0..3000).map(|number| format!("env.A{number} = 1\n")).collect::<String>(),
     ];
     insta::assert_snapshot!("mistakes", mistakes.map(report).concat());
 }
