@@ -54,3 +54,61 @@ impl History {
         Ok(imported.inspect_err(|error| tell(&error.message)).is_ok())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::workspace::Workspace;
+    use crate::{Engine, Variables, WorkspaceName};
+
+    const TRANSCRIPT: &str = ".claude/projects/-workspace/s1.jsonl";
+
+    fn machine(scratch: &Path, name: &str) -> Engine {
+        let paths = [("STOWBOX_HOME", name), ("STOWBOX_STORE", "bucket")];
+        let variables =
+            paths.map(|(key, path)| (key.into(), scratch.join(path).display().to_string()));
+        Engine::open(Variables(variables.into()), scratch.into()).unwrap()
+    }
+
+    fn history(engine: &Engine, name: &WorkspaceName) -> History {
+        History::local(&engine.home, Workspace::new(&engine.home, name.clone()))
+    }
+
+    #[test]
+    fn an_attached_conversation_comes_back_with_its_checkpoint_wherever_that_is_restored() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (here, there) = (machine(scratch.path(), "here"), machine(scratch.path(), "there"));
+        let [name, fork, lazy] = ["w", "fork", "lazy"].map(|name| name.parse().unwrap());
+        let fail = |warning: &str| panic!("{warning}");
+        let workspaces = here.workspaces(&|_| {}, &fail);
+        let path = format!("/home/user/{TRANSCRIPT}").parse().unwrap();
+        let write = |text: &str| workspaces.put_file(&name, &path, text.as_bytes()).unwrap();
+        let transcript = |engine: &Engine, name| {
+            // Taking a checkpoint fills the folders.
+            engine.workspaces(&|_| {}, &fail).checkpoint(name, None).unwrap();
+            let home = history(engine, name).workspace.folder(Root::Home);
+            std::fs::read_to_string(home.join(TRANSCRIPT)).unwrap()
+        };
+
+        workspaces.create(&name, None).unwrap();
+        write("call\n");
+        let call = workspaces.checkpoint(&name, None).unwrap().id;
+        let header = serde_json::json!({"format": 1, "agent": "claude", "session": "s1", "path": TRANSCRIPT});
+        let export = format!("{header}\ncall\nresult\n");
+        history(&here, &name).store.attach("w", &call, CONVERSATION, export.as_bytes()).unwrap();
+        write("call\nresult\nanother call\n");
+
+        workspaces.fork(&format!("w@{call}").parse().unwrap(), &fork).unwrap();
+        assert_eq!(transcript(&there, &fork), "call\nresult\n");
+        workspaces.fork(&format!("w@{call}").parse().unwrap(), &lazy).unwrap();
+        workspaces.rewind(&lazy, &call, false).unwrap();
+        assert_eq!(transcript(&here, &lazy), "call\nresult\n");
+        there.workspaces(&|_| {}, &fail).rewind(&name, &call, false).unwrap();
+        assert_eq!(transcript(&here, &name), "call\nresult\n");
+        write("later\n");
+        workspaces.rewind(&name, &call, false).unwrap();
+        assert_eq!(transcript(&here, &name), "call\nresult\n");
+    }
+}

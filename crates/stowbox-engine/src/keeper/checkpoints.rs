@@ -83,6 +83,8 @@ impl Checkpoints {
     pub(super) fn close(&self) {
         *lock(&self.may_sync) = false;
         lock(&self.watcher).take();
+        // The uploader wakes, and finds that the run is ending.
+        self.announce();
     }
 
     /// Gives `work` the turn. What someone asked for is worth keeping, even if no file has changed.

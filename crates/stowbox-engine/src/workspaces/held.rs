@@ -46,6 +46,8 @@ pub(super) struct Held<'a> {
     pub(super) occupant: Option<RunId>,
     /// This machine had a row for it.
     is_known: bool,
+    /// The bucket has failed once, and is not waited for again.
+    is_offline: bool,
     lock: SlotLock,
 }
 
@@ -105,7 +107,16 @@ impl Workspaces<'_> {
             None => Workspace::new(home, name.clone()).in_place(row.dir.clone()),
         };
         let history = self.history_of(workspace, row.store.as_deref())?;
-        Ok(Held { operations: self, database, row, history, occupant, is_known, lock })
+        Ok(Held {
+            operations: self,
+            database,
+            row,
+            history,
+            occupant,
+            is_known,
+            is_offline: false,
+            lock,
+        })
     }
 
     fn finish(&self, id: &RunId) -> Result<()> {
@@ -170,6 +181,7 @@ impl Held<'_> {
             }
             Err(error) if self.exists()? => {
                 (self.operations.warnings)(&format!("only this machine's copy is used: {error}"));
+                self.is_offline = true;
                 Ok(())
             }
             Err(error) => Err(error),
@@ -274,13 +286,18 @@ impl Held<'_> {
 
     /// Lets go of the workspace, and uploads its new checkpoints unless a keeper does.
     pub(super) fn publish(self) {
-        let Self { operations, database, history, occupant, lock, .. } = self;
+        let Self { operations, database, history, occupant, is_offline, lock, .. } = self;
         drop(lock);
-        if occupant.is_none()
-            && let Err(error) = history.publish(&database, operations.warnings)
-        {
-            let warning = format!("saved on this machine; `stowbox sweep` uploads it: {error}");
-            (operations.warnings)(&warning);
+        if occupant.is_some() {
+            return;
+        }
+        let warn = operations.warnings;
+        if is_offline {
+            if history.store.is_upload_pending(history.name()).unwrap_or(true) {
+                warn("saved on this machine; `stowbox sweep` uploads it");
+            }
+        } else if let Err(error) = history.publish(&database, warn) {
+            warn(&format!("saved on this machine; `stowbox sweep` uploads it: {error}"));
         }
     }
 

@@ -41,8 +41,6 @@ mod workers;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
 
 use object_store::ObjectStore;
 
@@ -63,12 +61,6 @@ use crate::path::normalize;
 
 /// How many rounds one sync takes to catch up with files that change under it.
 const MAX_ROUNDS: usize = 3;
-
-/// A watch rests this many times as long as a round that found nothing took.
-const REST_FACTOR: u32 = 20;
-
-/// The longest that a watch rests, unless its interval is longer.
-const MAX_REST: Duration = Duration::from_secs(30);
 
 /// The other side of a sync.
 #[derive(Debug, Clone)]
@@ -130,60 +122,19 @@ impl Syncer {
     }
 
     /// Syncs once. `progress` is called from several threads.
+    ///
+    /// With nothing to carry, it reads no file and writes nothing, so it can be called in a loop.
     pub fn run(&mut self, progress: impl Fn(Progress) + Sync) -> Result<SyncReport, SyncError> {
         let mut report = SyncReport::default();
-        self.run_into(&mut report, &progress).map(|()| report)
-    }
-
-    /// Syncs again and again, until `stop` gets a message or loses its sender.
-    ///
-    /// `observe` gets each report that has news, and each temporary error; any other
-    /// error ends the watch. A sync in progress is finished first, but no last one
-    /// is made. An idle round reads no file and writes nothing, and the watch rests
-    /// longer than `interval` where that keeps such rounds to a twentieth of the time.
-    pub fn watch(
-        &mut self,
-        interval: Duration,
-        stop: &Receiver<()>,
-        progress: impl Fn(Progress) + Sync,
-        mut observe: impl FnMut(Result<&SyncReport, &SyncError>),
-    ) -> Result<(), SyncError> {
-        let mut skipped_before = Vec::new();
-        loop {
-            let started = Instant::now();
-            let mut report = SyncReport::default();
-            let result = self.run_into(&mut report, &progress);
-            let took = started.elapsed();
-            let busy = !report.carried.is_empty() || !report.conflicts.is_empty();
-            if busy || (result.is_ok() && report.skipped != skipped_before) {
-                observe(Ok(&report));
-                skipped_before = report.skipped;
-            }
-            match result {
-                Err(error) if error.is_temporary() => observe(Err(&error)),
-                other => other?,
-            }
-            let rest = if busy { Duration::ZERO } else { MAX_REST.min(took * REST_FACTOR) };
-            if stop.recv_timeout(rest.max(interval)) != Err(RecvTimeoutError::Timeout) {
-                return Ok(());
-            }
-        }
-    }
-
-    fn run_into(
-        &mut self,
-        report: &mut SyncReport,
-        progress: &(dyn Fn(Progress) + Sync),
-    ) -> Result<(), SyncError> {
         let sides = Both { project: &*self.sides.project, peer: &*self.sides.peer };
-        let round = Round { sides, rules: &self.rules, meter: Meter::new(progress) };
+        let round = Round { sides, rules: &self.rules, meter: Meter::new(&progress) };
         for _ in 0..MAX_ROUNDS {
-            round.run(&mut self.state, report)?;
+            round.run(&mut self.state, &mut report)?;
             if report.unsettled.is_empty() {
                 break;
             }
         }
-        Ok(())
+        Ok(report)
     }
 }
 

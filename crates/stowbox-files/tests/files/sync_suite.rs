@@ -1,8 +1,7 @@
 //! What holds for every kind of peer.
 
 use std::fs::{self, File};
-use std::sync::{Once, mpsc};
-use std::time::Duration;
+use std::sync::Once;
 
 use stowbox_files::Progress;
 use stowbox_files::sync::Side::{Peer, Project};
@@ -48,7 +47,7 @@ for_every_peer! {
     an_emptied_side_wipes_nothing,
     git_is_left_alone,
     left_out_paths_are_neither_read_nor_written,
-    a_watch_carries_changes_until_it_is_stopped,
+    one_syncer_serves_many_rounds_and_keeps_others_out,
 }
 
 /// Starts both sides with these files.
@@ -244,23 +243,13 @@ fn left_out_paths_are_neither_read_nor_written(world: &World) {
     world.sync_to(&[("CLAUDE.md", "edited outside"), ("CLAUDE.md2", "2")]);
 }
 
-fn a_watch_carries_changes_until_it_is_stopped(world: &World) {
+fn one_syncer_serves_many_rounds_and_keeps_others_out(world: &World) {
     seed(world, &[("kept", "")]);
-    let (stop, stopped) = mpsc::channel();
-    let (tell, news) = mpsc::channel();
     let mut syncer = world.open().unwrap();
-    let watcher = std::thread::spawn(move || {
-        let observe =
-            |report: Result<&SyncReport, &SyncError>| tell.send(report.unwrap().clone()).unwrap();
-        syncer.watch(Duration::from_millis(10), &stopped, |_| {}, observe)
-    });
     assert!(matches!(world.open(), Err(SyncError::Locked { .. })));
     for (side, name) in [(Project, "a"), (Peer, "b")] {
         world.put(side, name, "");
-        let report = news.recv_timeout(Duration::from_secs(60)).unwrap();
-        assert_eq!(report.carried[0].path.to_str(), Some(name));
+        assert_eq!(syncer.run(|_| {}).unwrap().carried[0].path.to_str(), Some(name));
     }
-    stop.send(()).unwrap();
-    watcher.join().unwrap().unwrap();
     world.assert_both(&[("kept", ""), ("a", ""), ("b", "")]);
 }
