@@ -1,20 +1,26 @@
 //! What a run does to its workspace's history, from its start to its finisher.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
 use stowbox_files::Root;
-use stowbox_snapshot::{Checkpoint, Note, Take, Watcher};
+use stowbox_snapshot::{Checkpoint, Note, Progress, Take, Watcher};
 
 use super::History;
 use crate::error::{ErrorKind, Result};
 use crate::finisher::Notes;
 use crate::home::Lock;
-use crate::injection;
 use crate::run::Run;
 use crate::workspace::Workspace;
+use crate::{injection, lock};
 
 /// The label that names the run which took a checkpoint.
 const RUN_LABEL: &str = "run";
 /// How many of the paths that a checkpoint skipped are named in the record.
 const MAX_NAMED: usize = 20;
+const NARRATION_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Describes a checkpoint that `run` takes.
 pub(crate) fn note_of(run: &Run, mut note: Note) -> Note {
@@ -44,10 +50,11 @@ fn fill(run: &Run, notes: Notes) -> Result<()> {
         run.update(|entry| entry.progress.made_workspace = false)?;
     }
     if history.is_ahead_of_folders()? {
-        notes(&format!("Restoring {}", history.name()));
         let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
         let source = row.and_then(|row| row.forked_from);
-        history.restore(source.map(|name| Workspace::new(&run.home, name)).as_ref(), &tell)?;
+        let source = source.map(|name| Workspace::new(&run.home, name));
+        let step = format!("Restoring {}", history.name());
+        narrate(history, &step, notes, |history| history.restore(source.as_ref(), &tell))?;
     }
     Ok(())
 }
@@ -130,6 +137,31 @@ pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
     if row.is_some_and(|row| !row.is_named) {
         history.leave_errand()?;
     }
-    notes("Uploading");
-    history.upload(&|warning| warn(run, warning))
+    narrate(history, "Uploading", notes, |history| history.upload(&|warning| warn(run, warning)))
+}
+
+/// Says what `work` is, and then now and again how far it has come.
+fn narrate(
+    history: History,
+    step: &str,
+    notes: Notes,
+    work: impl FnOnce(&History) -> Result<()>,
+) -> Result<()> {
+    notes(step);
+    let latest = Arc::new(Mutex::new(None));
+    let heard = Arc::clone(&latest);
+    let history = history.with_progress(move |report| *lock(&heard) = Some(report));
+    let (at_work, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(NARRATION_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                let report = lock(&latest).take();
+                if let Some(Progress { stage, done, total: Some(total @ 1..), .. }) = report {
+                    notes(&format!("  {stage}: {}%", done.saturating_mul(100) / total));
+                }
+            }
+        });
+        let _at_work = at_work;
+        work(&history)
+    })
 }

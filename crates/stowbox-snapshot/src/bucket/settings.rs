@@ -101,7 +101,7 @@ impl Settings {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let built: object_store::Result<Arc<dyn ObjectStore>> = match &self.service {
             Service::Folder(folder) => {
-                crate::disk::make_folder(folder)?;
+                crate::disk::make_folder(folder).map_err(|error| self.unreachable(error))?;
                 let folder = folder.canonicalize().context("open", folder)?;
                 LocalFileSystem::new_with_prefix(folder)
                     .map(|store| Arc::new(store.with_fsync(true)) as _)
@@ -113,6 +113,14 @@ impl Settings {
             url: self.url.clone(),
             problem: error.to_string(),
         })
+    }
+
+    /// A folder that cannot be made, as on a lost mount, is an outage like a bucket's.
+    fn unreachable(&self, error: Error) -> Error {
+        let source =
+            Box::new(object_store::Error::Generic { store: "folder", source: error.into() });
+        let temporary = super::is_temporary(&source);
+        Error::Bucket { action: "reach", url: self.url.clone(), temporary, source }
     }
 }
 

@@ -174,7 +174,7 @@ fn what_no_checkpoint_holds_is_saved_before_another_machines_work_comes_in() {
 fn a_workspace_remembers_its_store_and_a_relative_one_starts_at_the_caller() {
     let mut env = TestEnv::new();
     env.set("STOWBOX_STORE", "backup");
-    env.ok("workspace create w");
+    env.run(&["-w", "w"], "true").success();
     env.unset("STOWBOX_STORE");
     env.put("w", "a", "text");
 

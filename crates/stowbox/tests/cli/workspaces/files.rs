@@ -136,3 +136,23 @@ fn a_mistyped_workspace_is_not_made() {
     ");
     assert_eq!(env.ok("workspace ls --json").stdout(), "[]\n");
 }
+
+#[test]
+fn no_write_is_lost_while_sandboxes_start_end_and_die() {
+    let env = machine_with(&[]);
+    let mut count = 0;
+    std::thread::scope(|scope| {
+        let sandboxes = scope.spawn(|| {
+            for _ in 0..5 {
+                env.run(&["-w", "w"], "sleep 0.05").success();
+                env.kill_keeper(&env.create(&["-w", "w"]));
+            }
+        });
+        while !sandboxes.is_finished() {
+            count += 1;
+            env.put("w", &format!("{count}"), "text");
+        }
+    });
+    let newest = env.column("history w", "id").pop().unwrap();
+    assert_eq!(env.column(&format!("files ls w@{newest}"), "name").len(), count);
+}

@@ -174,3 +174,19 @@ fn pruning_beside_a_sandbox_frees_space_and_keeps_what_is_needed() {
     env.run(&["-w", "f"], "cksum a | cmp sum").success();
     env.ok("workspace verify");
 }
+
+#[test]
+fn a_rewind_that_its_keeper_died_in_is_completed_and_never_saved_half_done() {
+    let env = machine_with(&[("a", "old"), ("b", "old")]);
+    let (old, id) = (env.checkpoint("w"), env.create(&["-w", "w"]));
+    env.ok(&format!("rewind w {old}"));
+    env.kill_keeper(&id);
+    // This is what the rewind would have left, had it been cut short.
+    fs::write(env.state("store/workspaces/w/needs-restore"), "").unwrap();
+    fs::remove_file(env.project_file("w", "b")).unwrap();
+
+    env.ok("sweep");
+    env.assert_nothing_left();
+    assert_eq!(fs::read_to_string(env.project_file("w", "b")).unwrap(), "old");
+    assert_eq!(env.ok(&format!("diff w {old}")).stdout(), "");
+}
