@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::TcpListener;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::meter::Meter;
 use crate::policy::Gate;
@@ -12,7 +12,7 @@ use crate::serve::{Dialer, Listener, Shared, Worker};
 use crate::tls::{Authority, RootSources};
 use crate::{
     Budget, Callback, Destination, Error, HostRule, Inside, Refused, Report, Secret, SetupAccess,
-    Usage, lock,
+    Transport, Usage, lock,
 };
 
 /// What one sandbox may reach. The default refuses everything.
@@ -43,18 +43,39 @@ impl Proxy {
     /// Checks the secrets and, if one of them needs TLS ended, makes the sandbox's CA.
     pub fn new(config: Config) -> Result<Self, Error> {
         let Config { allow, secrets, budget, host_env, on_refused } = config;
-        let rules = secrets.iter().flat_map(|secret| secret.hosts.clone()).chain(allow).collect();
-        let broker = Broker::new(secrets)?;
-        let authority = broker.needs_authority().then(Authority::new).transpose()?;
         let roots = RootSources::new(&host_env);
         let shared = Shared {
-            gate: Arc::new(Gate::new(rules, on_refused)),
+            gate: Arc::new(Gate::new(allow, on_refused)),
             dialer: Dialer::new(&host_env, roots.clone()),
             meter: Arc::new(Meter::new(budget)),
-            broker,
-            authority,
+            broker: Broker::default(),
+            authority: OnceLock::new(),
         };
-        Ok(Self { shared: Arc::new(shared), roots, worker: Mutex::new(None) })
+        let proxy = Self { shared: Arc::new(shared), roots, worker: Mutex::new(None) };
+        secrets.into_iter().try_for_each(|secret| proxy.add_secret(secret).map(drop))?;
+        Ok(proxy)
+    }
+
+    /// Adds a secret, in place of any of that name, and opens its hosts. Returns the destinations that
+    /// now need [`Self::serve_direct`]. It may make the CA, which changes [`Self::inside`].
+    pub fn add_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
+        let hosts = secret.hosts.clone();
+        if secret.transport == Transport::Https && !hosts.is_empty() && self.shared.authority.get().is_none() {
+            let authority = Authority::new()?;
+            self.shared.authority.get_or_init(|| authority);
+        }
+        self.shared.broker.add(secret)?;
+        Ok(hosts.into_iter().filter_map(|rule| self.allow(rule)).collect())
+    }
+
+    /// Lets `max_tokens` more be spent from now on, whatever was left.
+    pub fn renew_budget(&self, max_tokens: u64) {
+        self.shared.meter.renew(max_tokens);
+    }
+
+    /// Returns whether the budget has been reached.
+    pub fn is_budget_spent(&self) -> bool {
+        self.shared.meter.is_spent()
     }
 
     /// Returns the variables and files for a sandbox in which the proxy listens on
@@ -64,8 +85,8 @@ impl Proxy {
     /// or one that the host's variables name.
     pub fn inside(&self, proxy_port: u16, folder: &Path) -> Inside {
         let mut inside = Inside::new(proxy_port, &self.shared.gate.rules());
-        if self.shared.authority.is_some() || self.roots.has_additions() {
-            inside.trust(folder, self.shared.authority.as_ref(), &self.roots.read());
+        if self.shared.authority.get().is_some() || self.roots.has_additions() {
+            inside.trust(folder, self.shared.authority.get(), &self.roots.read());
         }
         inside
     }

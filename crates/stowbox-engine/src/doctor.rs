@@ -71,7 +71,7 @@ impl Engine {
         let mut spec = Spec::host_image();
         spec.binds.push(Bind::new(self.home.path(), "/workspace", true));
         spec.hidden.push(self.home.path().to_owned());
-        Launcher::spawn(GUEST_ARGUMENT)?.launch(&spec)?.ready()
+        Launcher::spawn(GUEST_ARGUMENT)?.launch(spec)?.ready()
     }
 
     fn git(&self, sandbox: Option<&Sandbox>) -> Check {

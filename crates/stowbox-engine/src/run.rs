@@ -115,7 +115,7 @@ impl Run {
     /// Starts a sandbox for this run. Its guest is on record before it can run anything.
     pub(crate) fn launch(&self, launcher: Launcher, mut spec: Spec) -> Result<Sandbox> {
         spec.hidden.push(self.home.path().to_owned());
-        let guest = launcher.launch(&spec)?;
+        let guest = launcher.launch(spec)?;
         self.update(|entry| {
             entry.progress.guests.retain(|guest| guest.exists());
             entry.progress.guests.push(guest.id().clone());

@@ -32,4 +32,4 @@ pub use process::{Command, Exit, Process, Remote, Stdio, WindowSize};
 pub use restriction::Restriction;
 pub use sandbox::{Guest, Launcher, Sandbox};
 pub use spec::{Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
-pub use sys::detach_from_caller;
+pub use sys::{detach_from_caller, release_free_memory};

@@ -7,7 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Failure;
 use crate::process::{Command, Exit};
-use crate::spec::File;
+use crate::spec::{Bind, File, Spec};
+
+/// What a launcher is to do.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Errand {
+    Launch(Spec),
+    /// Carries the user and mount namespaces of a running sandbox.
+    Mount(Spec),
+}
 
 /// What the start-up stages say, in this order.
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,6 +26,8 @@ pub(crate) enum Startup {
     Ready {
         landlock: bool,
     },
+    /// The answer to [`Errand::Mount`].
+    Mounted,
     /// The kernel refused a namespace, or the first use of one.
     Denied(Failure),
     Failed(Failure),
@@ -29,6 +39,8 @@ pub(crate) enum Request {
     Spawn(Command),
     Listen(SocketAddr),
     Place(Vec<File>),
+    /// Makes a mount point for each bind, which is a folder or a file, and returns the namespaces.
+    Reserve(Vec<(Bind, bool)>),
     Terminate,
 }
 
@@ -42,7 +54,7 @@ pub(crate) enum Order {
 /// From the guest or a shepherd.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// Carries the listener, or the command's stdio.
+    /// Carries the listener, the namespaces, or the command's stdio.
     Done,
     Failed(Failure),
     CannotExecute {

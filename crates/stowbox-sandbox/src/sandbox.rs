@@ -4,6 +4,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{self, Child};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -16,9 +17,9 @@ use crate::channel::Channel;
 use crate::error::{Error, Step};
 use crate::fence::{ProcessId, wait_for_exit};
 use crate::process::{Command, Process};
-use crate::protocol::{Reply, Request, Startup};
+use crate::protocol::{Errand, Reply, Request, Startup};
 use crate::restriction::Restriction;
-use crate::spec::{File, Spec};
+use crate::spec::{Bind, File, Spec};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -48,8 +49,8 @@ impl Launcher {
     }
 
     /// Makes the namespaces. The guest builds its root while the caller records its id.
-    pub fn launch(mut self, spec: &Spec) -> Result<Guest, Error> {
-        self.channel.send(spec).map_err(Error::Gone)?;
+    pub fn launch(mut self, spec: Spec) -> Result<Guest, Error> {
+        self.channel.send(&Errand::Launch(spec)).map_err(Error::Gone)?;
         let pid = match receive_startup(&self.channel)? {
             Startup::Launched { pid } => Pid::from_raw(pid).ok_or_else(unexpected)?,
             _ => return Err(unexpected()),
@@ -135,6 +136,17 @@ impl Sandbox {
     /// Adds or replaces generated files.
     pub fn place(&self, files: Vec<File>) -> Result<(), Error> {
         self.ask(&Request::Place(files)).map(drop)
+    }
+
+    /// Adds read-only binds under `/etc`, `/opt` or `/inbox`. The guest has given up that right, so
+    /// `launcher` enters its namespaces to do it. A bind that would show a `hidden` folder is refused.
+    pub fn mount(&self, launcher: Launcher, binds: Vec<Bind>, hidden: Vec<PathBuf>) -> Result<(), Error> {
+        let points = binds.iter().map(|bind| (bind.clone(), bind.source.is_dir())).collect();
+        let (_, _, namespaces) = self.ask(&Request::Reserve(points))?;
+        let namespaces: Vec<_> = namespaces.iter().map(AsFd::as_fd).collect();
+        let errand = Errand::Mount(Spec { binds, hidden, ..Spec::default() });
+        launcher.channel.send_with(&errand, &namespaces).map_err(Error::Gone)?;
+        receive_startup(&launcher.channel).map(drop)
     }
 
     /// Returns the host's id for the sandbox's PID 1.

@@ -61,7 +61,7 @@ impl Bind {
 /// A generated file, read-only inside.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct File {
-    /// Its absolute path inside, under `/etc` or `/opt`.
+    /// Its absolute path inside, under `/etc`, `/opt` or `/inbox`.
     pub path: PathBuf,
     /// Its bytes.
     pub content: Vec<u8>,

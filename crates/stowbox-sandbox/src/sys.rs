@@ -27,6 +27,12 @@ impl SingleThreaded {
         }
     }
 
+    pub(crate) fn copy_mount_namespace(self) -> io::Result<()> {
+        // SAFETY: The hazard of `unshare` is splitting the descriptor table under other threads.
+        // This flag leaves the table alone, and `self` shows that there is no other thread.
+        check(unsafe { libc::unshare(libc::CLONE_NEWNS) }).map(drop)
+    }
+
     /// Forks with extra `clone` flags. Returns the child's id in the parent, and `None` in the child.
     pub(crate) fn fork(self, flags: libc::c_int) -> io::Result<Option<Pid>> {
         let flags = libc::c_long::from(flags | libc::SIGCHLD);
@@ -47,6 +53,15 @@ pub fn detach_from_caller() {
     let _ = setsid();
     // SAFETY: Closing a descriptor is unsound if an `OwnedFd` holds it. This early, none exists.
     unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, 0u32) };
+}
+
+/// Gives memory that has been freed back to the kernel, as after a burst of work before a long rest.
+pub fn release_free_memory() {
+    // SAFETY: `malloc_trim` has no precondition, and takes the allocator's own locks.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 /// Sets attributes on a mount, and cuts it off from the host's mount events.

@@ -42,6 +42,8 @@ pub(crate) struct Meter {
 #[derive(Default)]
 struct Ledger {
     total: Usage,
+    /// The count at which requests are refused.
+    limit: Option<u64>,
     in_flight: usize,
     reserved: u64,
     /// The cost of the dearest response so far. The context of a request may be stored with the
@@ -50,9 +52,26 @@ struct Ledger {
     announced_spent: bool,
 }
 
+impl Ledger {
+    fn left(&self) -> u64 {
+        self.limit.unwrap_or(u64::MAX).saturating_sub(self.total.counted())
+    }
+}
+
 impl Meter {
     pub(crate) fn new(budget: Budget) -> Self {
-        Self { budget, ledger: Mutex::default(), settled: Notify::new() }
+        let ledger = Mutex::new(Ledger { limit: budget.max_tokens, ..Ledger::default() });
+        Self { budget, ledger, settled: Notify::new() }
+    }
+
+    pub(crate) fn renew(&self, max_tokens: u64) {
+        let mut ledger = lock(&self.ledger);
+        ledger.limit = Some(ledger.total.counted().saturating_add(max_tokens));
+        ledger.announced_spent = false;
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        lock(&self.ledger).left() == 0
     }
 
     pub(crate) fn usage(&self) -> Usage {
@@ -65,7 +84,7 @@ impl Meter {
             let settled = self.settled.notified();
             {
                 let mut ledger = lock(&self.ledger);
-                let left = self.left(&ledger);
+                let left = ledger.left();
                 if left == 0 {
                     break;
                 }
@@ -82,14 +101,10 @@ impl Meter {
         None
     }
 
-    fn left(&self, ledger: &Ledger) -> u64 {
-        self.budget.max_tokens.unwrap_or(u64::MAX).saturating_sub(ledger.total.counted())
-    }
-
     fn announce_if_spent(&self) {
         let mut ledger = lock(&self.ledger);
         let is_news =
-            self.left(&ledger) == 0 && !std::mem::replace(&mut ledger.announced_spent, true);
+            ledger.left() == 0 && !std::mem::replace(&mut ledger.announced_spent, true);
         let total = ledger.total;
         drop(ledger);
         if is_news && let Some(on_spent) = &self.budget.on_spent {

@@ -1,7 +1,7 @@
 //! Knows which secrets belong to a destination, and which of their values it may have seen.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use secrecy::{ExposeSecret, SecretString};
@@ -18,8 +18,9 @@ const MIN_BASE64_LENGTH: usize = 12;
 /// A shorter model key is a dummy such as `ollama`, and masking it would garble the answers.
 const MIN_MODEL_KEY_LENGTH: usize = 8;
 
+#[derive(Default)]
 pub(crate) struct Broker {
-    secrets: Vec<Brokered>,
+    secrets: Mutex<Vec<Arc<Brokered>>>,
 }
 
 pub(crate) struct Brokered {
@@ -29,31 +30,29 @@ pub(crate) struct Brokered {
 }
 
 impl Broker {
-    pub(crate) fn new(secrets: Vec<Secret>) -> Result<Self, Error> {
-        for Secret { name, placeholder, hosts, .. } in &secrets {
-            if hosts.iter().any(HostRule::is_public) {
-                return Err(Error::PublicSecret { name: name.clone() });
-            }
-            let holders = secrets.iter().filter(|other| other.placeholder.contains(placeholder));
-            if placeholder.len() < MIN_PLACEHOLDER_LENGTH
-                || !placeholder.bytes().all(|byte| byte.is_ascii_graphic())
-                || holders.count() > 1
-            {
-                return Err(Error::BadPlaceholder { name: name.clone() });
-            }
+    /// Adds a secret, in place of any of that name.
+    pub(crate) fn add(&self, secret: Secret) -> Result<(), Error> {
+        let Secret { name, placeholder, hosts, .. } = &secret;
+        if hosts.iter().any(HostRule::is_public) {
+            return Err(Error::PublicSecret { name: name.clone() });
         }
-        let secrets = secrets.into_iter().map(|secret| Brokered { secret, sent: Mutex::default() });
-        Ok(Self { secrets: secrets.collect() })
+        let mut secrets = lock(&self.secrets);
+        let mut others = secrets.iter().map(|it| &it.secret).filter(|other| other.name != *name);
+        if placeholder.len() < MIN_PLACEHOLDER_LENGTH
+            || !placeholder.bytes().all(|byte| byte.is_ascii_graphic())
+            || others.any(|other| other.placeholder.contains(placeholder) || placeholder.contains(&other.placeholder))
+        {
+            return Err(Error::BadPlaceholder { name: name.clone() });
+        }
+        secrets.retain(|other| other.secret.name != *name);
+        secrets.push(Arc::new(Brokered { secret, sent: Mutex::default() }));
+        Ok(())
     }
 
-    pub(crate) fn needs_authority(&self) -> bool {
-        self.secrets.iter().any(|it| it.needs_tls_ended() && !it.secret.hosts.is_empty())
-    }
-
-    pub(crate) fn secrets_for(&self, destination: &Destination) -> Vec<&Brokered> {
+    pub(crate) fn secrets_for(&self, destination: &Destination) -> Vec<Arc<Brokered>> {
         let belongs =
-            |it: &&Brokered| it.secret.hosts.iter().any(|rule| rule.reach(destination).is_some());
-        self.secrets.iter().filter(belongs).collect()
+            |it: &&Arc<Brokered>| it.secret.hosts.iter().any(|rule| rule.reach(destination).is_some());
+        lock(&self.secrets).iter().filter(belongs).cloned().collect()
     }
 }
 
@@ -77,10 +76,10 @@ impl Brokered {
 /// Returns a masker that turns echoes of `secrets` back into placeholders. `undo` holds the
 /// exact reversals of what was swapped in the request at hand.
 pub(crate) fn echo_masker(
-    secrets: &[&Brokered],
+    secrets: &[Arc<Brokered>],
     mut undo: Vec<Replacement>,
 ) -> Result<Masker, Error> {
-    for Brokered { secret, sent } in secrets {
+    for Brokered { secret, sent } in secrets.iter().map(Arc::as_ref) {
         for value in lock(sent).iter().map(ExposeSecret::expose_secret) {
             if matches!(secret.scope, Scope::Model) && value.len() < MIN_MODEL_KEY_LENGTH {
                 undo.retain(|(echo, _)| echo != value.as_bytes());

@@ -46,7 +46,7 @@ pub(super) struct Cleared {
 
 pub(super) async fn clear(
     session: &Session,
-    secrets: &[&Brokered],
+    secrets: &[Arc<Brokered>],
     origin: &Origin,
     mut head: Parts,
     body: Incoming,
@@ -54,7 +54,7 @@ pub(super) async fn clear(
     let mut carried = secrets.to_vec();
     carried.retain(|it| carries(&head.headers, &it.secret.placeholder));
     let mut guards = Vec::new();
-    for Brokered { secret, .. } in &carried {
+    for Brokered { secret, .. } in carried.iter().map(Arc::as_ref) {
         check_transport(secret, origin)?;
         if let Scope::Guarded(guard) = &secret.scope {
             guards.push((secret, guard));
@@ -89,7 +89,7 @@ pub(super) async fn clear(
 
     let mut undo = Vec::new();
     for brokered in carried {
-        undo.extend(add_value(brokered, &mut head).await?);
+        undo.extend(add_value(&brokered, &mut head).await?);
     }
     for brokered in secrets.iter().filter(|it| !it.knows_a_value()) {
         // This response may stay open, and echo a later request. Without a value to send, there
@@ -110,11 +110,11 @@ fn check_transport(secret: &Secret, origin: &Origin) -> Result<(), Failure> {
 /// Returns the API of a request that must be counted. On a model's host that is all inference,
 /// with or without the key, since a local model may need none.
 fn inference_api(
-    secrets: &[&Brokered],
-    carried: &[&Brokered],
+    secrets: &[Arc<Brokered>],
+    carried: &[Arc<Brokered>],
     head: &Parts,
 ) -> Result<Option<Api>, Failure> {
-    let is_model = |it: &&&Brokered| matches!(it.secret.scope, Scope::Model);
+    let is_model = |it: &&Arc<Brokered>| matches!(it.secret.scope, Scope::Model);
     if !secrets.iter().any(|it| is_model(&it)) {
         return Ok(None);
     }

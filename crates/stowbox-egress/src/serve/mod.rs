@@ -17,7 +17,7 @@ mod sniff;
 mod upstream;
 mod worker;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -36,7 +36,7 @@ pub(crate) struct Shared {
     pub(crate) dialer: Dialer,
     pub(crate) meter: Arc<Meter>,
     pub(crate) broker: Broker,
-    pub(crate) authority: Option<Authority>,
+    pub(crate) authority: OnceLock<Authority>,
 }
 
 /// Where a request goes, and how.

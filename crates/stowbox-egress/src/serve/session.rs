@@ -124,7 +124,7 @@ impl Session {
             return splice(client, server).await;
         }
         let ends_tls = secrets.iter().any(|secret| secret.needs_tls_ended());
-        let authority = self.shared.authority.as_ref().filter(|_| ends_tls);
+        let authority = self.shared.authority.get().filter(|_| ends_tls);
 
         let (mut client, mut server) = (BufReader::new(client), BufReader::new(server));
         let (client, tls): (Stream, _) = match (sniff(&mut client, &mut server).await, authority) {

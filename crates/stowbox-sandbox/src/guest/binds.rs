@@ -25,17 +25,20 @@ pub(super) struct Source {
     pub(super) to_hide: Vec<PathBuf>,
 }
 
+pub(super) fn devices() -> impl Iterator<Item = Bind> {
+    DEVICES.iter().map(|name| Bind::same_path(format!("/dev/{name}"), Access::Device))
+}
+
 /// Opens every bind, parents first. With a `stand_in`, their owners' files become that user's.
 pub(super) fn open(
     spec: &Spec,
     stand_in: Option<(SingleThreaded, HostUser)>,
 ) -> Result<Vec<Source>, Failure> {
-    let devices =
-        DEVICES.iter().map(|name| Bind::same_path(format!("/dev/{name}"), Access::Device));
+    
     let mut opener = Opener { hidden: &spec.hidden, stand_in, id_maps: HashMap::new() };
     let mut sources = Vec::new();
-    for bind in devices.chain(spec.binds.iter().cloned()) {
-        sources.extend(opener.open(&bind).step(format_args!("mount {}", bind.source.display()))?);
+    for bind in &spec.binds {
+        sources.extend(opener.open(bind).step(format_args!("mount {}", bind.source.display()))?);
     }
     sources.sort_by_key(|source| source.target.components().count());
     Ok(sources)

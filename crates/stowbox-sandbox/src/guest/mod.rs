@@ -3,16 +3,18 @@
 mod binds;
 mod confine;
 mod identity;
+mod late_mount;
 mod root;
 mod serve;
 mod shepherd;
+mod tree;
 
 use std::io::{self, Read, Write};
 use std::process::exit;
 
 use crate::channel::Channel;
 use crate::error::{Failure, Step};
-use crate::protocol::Startup;
+use crate::protocol::{Errand, Startup};
 use crate::spec::Spec;
 use crate::sys::{self, SingleThreaded};
 use identity::HostUser;
@@ -29,7 +31,7 @@ const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
 pub fn guest_main() -> ! {
     sys::detach_from_caller();
     let Ok(keeper) = Channel::from_stdin() else { exit(1) };
-    if let Err(report) = launch(&keeper) {
+    if let Err(report) = run_errand(&keeper) {
         // With the keeper gone too, there is nobody to tell.
         let _ = keeper.send(&report);
         exit(1);
@@ -43,11 +45,22 @@ impl From<Failure> for Startup {
     }
 }
 
-/// Returns at once in the launcher, and when the sandbox ends in the guest.
-fn launch(keeper: &Channel) -> Result<(), Startup> {
+fn run_errand(keeper: &Channel) -> Result<(), Startup> {
     let alone = SingleThreaded::check().step("start the guest")?;
-    let spec: Spec = keeper.receive().step("read the sandbox's description")?;
     let host_user = HostUser::choose();
+    let frame = keeper.receive_frame().step("read the sandbox's description")?;
+    match frame.message().step("read the sandbox's description")? {
+        Errand::Launch(spec) => launch(alone, host_user, spec, keeper),
+        Errand::Mount(spec) => {
+            late_mount::run(alone, host_user, &spec, &frame.descriptors)?;
+            Ok(keeper.send(&Startup::Mounted).step("answer the keeper")?)
+        }
+    }
+}
+
+/// Returns at once in the launcher, and when the sandbox ends in the guest.
+fn launch(alone: SingleThreaded, host_user: HostUser, mut spec: Spec, keeper: &Channel) -> Result<(), Startup> {
+    spec.binds.extend(binds::devices());
     // Only the real root can map ids, and only before it enters the namespaces.
     let opened_by_root =
         host_user.is_stand_in.then(|| binds::open(&spec, Some((alone, host_user))));
@@ -74,6 +87,7 @@ fn launch(keeper: &Channel) -> Result<(), Startup> {
     let generated = root::build(&spec, sources)?;
     confine::prepare_network()?;
     let landlock = confine::drop_privileges(&spec)?;
+    drop(spec);
     let signals = sys::redirect_signals().step("take over signals")?;
     keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;
     serve::run(alone, keeper, &signals, &generated);

@@ -1,5 +1,6 @@
 //! The guest at work: PID 1, which reaps orphans and answers its keeper.
 
+use std::fs::File;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
@@ -53,6 +54,13 @@ pub(super) fn run(
                 let bound = TcpListener::bind(address);
                 match bound.step(format_args!("listen on {address} in the sandbox")) {
                     Ok(listener) => asker.send_with(&Reply::Done, &[listener.as_fd()]),
+                    Err(failure) => asker.send(&Reply::Failed(failure)),
+                }
+            }
+            (Request::Reserve(points), Some(asker)) => {
+                let open = |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
+                match generated.reserve(&points).and_then(|()| Ok([open("user")?, open("mnt")?])) {
+                    Ok(namespaces) => asker.send_with(&Reply::Done, &namespaces.each_ref().map(AsFd::as_fd)),
                     Err(failure) => asker.send(&Reply::Failed(failure)),
                 }
             }

@@ -1,0 +1,35 @@
+//! Adds mounts to a sandbox that is already running.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use super::identity::HostUser;
+use super::tree::Tree;
+use super::{binds, root};
+use crate::error::{Failure, Step};
+use crate::spec::Spec;
+use crate::sys::SingleThreaded;
+
+pub(super) fn run(alone: SingleThreaded, host_user: HostUser, spec: &Spec, namespaces: &[OwnedFd]) -> Result<(), Failure> {
+    const ENTER: &str = "enter the sandbox";
+    let [user, mounts] = namespaces else { return Err(io::ErrorKind::InvalidInput).step(ENTER) };
+    if !host_user.is_stand_in {
+        // An ordinary user may clone the host's mounts only from a copy that the sandbox owns.
+        move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User)).step(ENTER)?;
+        alone.copy_mount_namespace().step(ENTER)?;
+        root::leave_host_mounts()?;
+    }
+    let sources = binds::open(spec, host_user.is_stand_in.then_some((alone, host_user)))?;
+    move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount)).step(ENTER)?;
+    let root = Tree::current().step(ENTER)?;
+    for source in sources {
+        let step = format!("mount on {}", source.target.display());
+        if !source.to_hide.is_empty() {
+            return Err(io::Error::other("it holds a folder that must stay hidden")).step(step);
+        }
+        root.attach(&source).step(step)?;
+    }
+    Ok(())
+}
