@@ -60,7 +60,10 @@ impl Proxy {
     /// now need [`Self::serve_direct`]. It may make the CA, which changes [`Self::inside`].
     pub fn add_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
         let hosts = secret.hosts.clone();
-        if secret.transport == Transport::Https && !hosts.is_empty() && self.shared.authority.get().is_none() {
+        if secret.transport == Transport::Https
+            && !hosts.is_empty()
+            && self.shared.authority.get().is_none()
+        {
             let authority = Authority::new()?;
             self.shared.authority.get_or_init(|| authority);
         }

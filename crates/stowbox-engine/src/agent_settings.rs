@@ -41,7 +41,52 @@ impl AgentSettings {
         self.name.is_none_or(|name| name == kind)
     }
 
+    /// Returns each NAME that an MCP server's values refer to as `${NAME}`.
+    pub(crate) fn mcp_references(&self) -> Vec<String> {
+        let mut servers = self.mcp.clone();
+        let values = servers.values_mut().flat_map(mcp_values);
+        values
+            .flat_map(|value| {
+                value
+                    .split("${")
+                    .skip(1)
+                    .filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()))
+            })
+            .collect()
+    }
+
+    /// Returns the MCP servers as the sandbox sees them: with each `${NAME}` filled in from `env`, and
+    /// with `env` itself for a program, since some agents start those with next to no environment.
+    pub(crate) fn mcp_servers(
+        &self,
+        env: &BTreeMap<String, String>,
+    ) -> BTreeMap<String, McpServer> {
+        let mut servers = self.mcp.clone();
+        for server in servers.values_mut() {
+            for value in mcp_values(server) {
+                *value = env.iter().fold(value.clone(), |text, (name, filling)| {
+                    text.replace(&format!("${{{name}}}"), filling)
+                });
+            }
+            if let McpServer::Stdio { env: own, .. } = server {
+                *own = env.clone().into_iter().chain(own.clone()).collect();
+            }
+        }
+        servers
+    }
+
+    pub(crate) fn model_of(&self, kind: AgentKind) -> Option<&str> {
+        self.model.as_deref().filter(|_| self.is_about(kind))
+    }
+
     pub(crate) fn version_of(&self, kind: AgentKind) -> Option<&str> {
         self.version.as_deref().filter(|_| self.is_about(kind))
+    }
+}
+
+fn mcp_values(server: &mut McpServer) -> Vec<&mut String> {
+    match server {
+        McpServer::Stdio { args, env, .. } => args.iter_mut().chain(env.values_mut()).collect(),
+        McpServer::Http { headers, .. } => headers.values_mut().collect(),
     }
 }

@@ -1,5 +1,7 @@
 //! What a run acts with outside its sandbox, and the clients that are made from it.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -7,11 +9,13 @@ use serde::{Deserialize, Serialize};
 use stowbox_git::forge::{Forge, ForgeKind, Repository};
 use stowbox_git::{Credential, HostGit, Remote};
 
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
 use crate::http;
 use crate::names::RunId;
+use crate::request::RunRequest;
 use crate::seal::Seal;
+use crate::secrets::{self, StoredSecret};
 use crate::variables::Variables;
 
 /// Every program that a run starts on the host has its id in this variable, so that a finisher can
@@ -21,6 +25,10 @@ pub(crate) const RUN_MARK: &str = "STOWBOX_CHILD_OF";
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Credentials {
     pub(crate) variables: Variables,
+    /// Where the caller was.
+    pub(crate) cwd: PathBuf,
+    /// The run's secrets as they were at its start. The sandbox may have seen these, whatever is stored later.
+    pub(crate) secrets: BTreeMap<String, String>,
     /// The user name and password that stood in the repository's URL.
     from_url: Option<(String, String)>,
     #[serde(skip)]
@@ -28,10 +36,10 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    pub(crate) fn new(variables: Variables, from_url: Option<Credential>) -> Self {
+    pub(crate) fn new(variables: Variables, cwd: PathBuf, from_url: Option<Credential>) -> Self {
         let expose = |text: SecretString| text.expose_secret().to_owned();
         let from_url = from_url.map(|given| (expose(given.username), expose(given.password)));
-        Self { variables, from_url, prefers_token: false }
+        Self { variables, cwd, from_url, ..Self::default() }
     }
 
     /// Seals what a sweeper, which has none of the caller's environment, needs to deliver the run.
@@ -74,6 +82,7 @@ fn label(id: &RunId) -> String {
 #[derive(Clone)]
 pub(crate) struct Origin {
     credentials: Arc<Credentials>,
+    stored: StoredKeys,
     plain_git: HostGit,
     pub(crate) remote: Remote,
     /// A token goes only to a forge that is known by its host name, or that the user named.
@@ -82,12 +91,13 @@ pub(crate) struct Origin {
 
 impl Origin {
     pub(crate) fn new(
+        home: &Home,
         credentials: &Credentials,
         id: &RunId,
         remote: &Remote,
-        named: Option<ForgeKind>,
+        request: &RunRequest,
     ) -> Result<Self> {
-        let kind = named.or_else(|| ForgeKind::detect(&remote.host()?));
+        let kind = request.forge.or_else(|| ForgeKind::detect(&remote.host()?));
         let repository = match (kind, remote.web_url().zip(remote.repository_path())) {
             (Some(kind), Some((site, path))) => Some(Repository::new(kind, &site, &path)?),
             (Some(kind), None) => {
@@ -99,6 +109,7 @@ impl Origin {
         let plain_git = HostGit::new(&credentials.marked(id).0);
         Ok(Self {
             credentials: Arc::new(credentials.clone()),
+            stored: StoredKeys::new(home, request),
             plain_git,
             remote: remote.clone(),
             repository,
@@ -149,9 +160,35 @@ impl Origin {
 
     fn given_token(&self) -> Option<SecretString> {
         let names = self.repository.as_ref()?.kind().token_variables();
-        names
-            .iter()
-            .find_map(|name| self.credentials.variables.get(name))
+        let exported = names.iter().find_map(|name| self.credentials.variables.get(name));
+        exported
             .map(|token| token.trim().into())
+            .or_else(|| names.iter().find_map(|name| self.stored.get(name)))
+    }
+}
+
+/// A project's stored secrets, where they stand in for the variables of their names.
+#[derive(Clone)]
+pub(crate) struct StoredKeys {
+    home: Home,
+    project: Option<String>,
+}
+
+impl StoredKeys {
+    pub(crate) fn new(home: &Home, request: &RunRequest) -> Self {
+        Self { home: home.clone(), project: request.project.clone() }
+    }
+
+    /// Returns the secret as it is now.
+    pub(crate) fn require(&self, name: &str) -> Result<StoredSecret> {
+        secrets::find(&self.home, self.project.as_deref(), name)?.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format_args!("there is no secret named {name}"))
+                .with_hint(format_args!("Store it with `stowbox secret set {name} --host HOST`."))
+        })
+    }
+
+    /// Where one cannot be read, the next source is tried, and the last one's error is told.
+    pub(crate) fn get(&self, name: &str) -> Option<SecretString> {
+        self.require(name).ok().map(|secret| secret.value)
     }
 }

@@ -116,6 +116,26 @@ impl From<stowbox_sandbox::Error> for Error {
     }
 }
 
+impl From<stowbox_files::FileError> for Error {
+    fn from(error: stowbox_files::FileError) -> Self {
+        let is_missing = matches!(error, stowbox_files::FileError::NotFound { .. });
+        let kind = if is_missing { ErrorKind::NotFound } else { ErrorKind::Failed };
+        Self::from_cause(kind, &error, error.hint())
+    }
+}
+
+impl From<stowbox_snapshot::Error> for Error {
+    fn from(error: stowbox_snapshot::Error) -> Self {
+        use stowbox_snapshot::Error::{NoCheckpoint, NoWorkspace, NotFound, WorkspaceExists};
+        let kind = match error {
+            NoWorkspace { .. } | NoCheckpoint { .. } | NotFound { .. } => ErrorKind::NotFound,
+            WorkspaceExists { .. } => ErrorKind::Conflict,
+            _ => ErrorKind::temporary_if(error.is_temporary()),
+        };
+        Self::from_cause(kind, &error, error.hint())
+    }
+}
+
 /// Converts the errors of a crate that gives hints and, if a method is named, tells when to retry.
 macro_rules! from_hinted {
     ($($source:ty $(: $is_temporary:ident)?),* $(,)?) => {$(
@@ -131,10 +151,8 @@ macro_rules! from_hinted {
 from_hinted! {
     stowbox_agents::Error: is_temporary,
     stowbox_egress::Error: is_temporary,
-    stowbox_files::FileError,
     stowbox_git::Error: is_temporary,
     stowbox_git::forge::ForgeError: is_temporary,
     stowbox_files::sync::SyncError: is_temporary,
     stowbox_files::import::ImportError,
-    stowbox_snapshot::Error: is_temporary,
 }

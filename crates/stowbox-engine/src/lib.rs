@@ -7,16 +7,20 @@
 
 mod agent_settings;
 mod agents;
+mod attempts;
+mod conversations;
 mod credentials;
 mod doctor;
 mod duration;
 mod enclosure;
 mod error;
 mod finisher;
+mod follow_up;
 mod history;
 mod home;
 mod http;
 mod injection;
+pub mod inside;
 mod keeper;
 pub mod learnings;
 mod log;
@@ -44,15 +48,19 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent_settings::AgentSettings;
+pub use attempts::{Attempts, Variant};
+pub use conversations::Conversation;
 pub use doctor::{Check, Verdict};
 pub use duration::parse_duration;
 pub use error::{Attempt, Error, ErrorKind, Result};
 pub use finisher::Notes;
-pub use log::{LogContent, LogEntry, Stream};
+pub use log::{LogContent, LogEntry, Stream, event_json};
 pub use names::{RunId, WorkspaceName};
 pub use protocol::Attachment;
-pub use record::{EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State};
-pub use request::{Allowance, ExecRequest, Mount, RunRequest, Terminal};
+pub use record::{
+    CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,
+};
+pub use request::{Allowance, ExecRequest, Lineage, Mount, Resume, RunRequest, Terminal};
 pub use session::{Session, Steering, Update};
 pub use setup::Setup;
 pub use stowbox_agents::{AgentKind, Event};

@@ -56,6 +56,13 @@ pub enum LogContent {
     Cut(u64),
 }
 
+/// Returns an event as a line of `logs --json` has it.
+pub fn event_json(event: &stowbox_agents::Event, time: Timestamp) -> serde_json::Value {
+    let mut line = serde_json::json!(event);
+    line["time"] = time.to_string().into();
+    line
+}
+
 /// Appends to a log, which it creates with the first entry.
 pub(crate) struct LogWriter {
     path: PathBuf,

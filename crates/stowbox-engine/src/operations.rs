@@ -31,17 +31,28 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 impl Engine {
     /// Starts a keeper for `request`. It outlives this process if it has to.
     pub fn start(&self, request: RunRequest, attachment: Attachment) -> Result<Session<Record>> {
-        request.check()?;
+        request.check(attachment.terminal().is_some())?;
         let (channel, theirs) = Channel::pair().cannot("make a socket")?;
         let keeper = own_program(KEEPER_ARGUMENT, theirs).spawn().cannot("start the keeper")?;
-        let start = Start {
-            variables: self.variables_for_child(),
-            cwd: self.cwd.clone(),
-            request,
-            attachment,
-        };
-        channel.send(&start).cannot("reach the keeper")?;
+        channel.send(&self.as_start(request, attachment)).cannot("reach the keeper")?;
         Ok(Session::new(self, channel, Some(keeper)))
+    }
+
+    /// Gives a living sandbox the job of `request`; the rest of that is the sandbox's own affair. When
+    /// the job has ended, its work is checkpointed and delivered, and the sandbox lives on.
+    pub fn start_in(
+        &self,
+        id: &str,
+        request: RunRequest,
+        attachment: Attachment,
+    ) -> Result<Session<Record>> {
+        request.check(attachment.terminal().is_some())?;
+        let task = Request::Task(self.as_start(request, attachment).into());
+        Ok(Session::new(self, self.call(id, &task)?, None))
+    }
+
+    fn as_start(&self, request: RunRequest, attachment: Attachment) -> Start {
+        Start { variables: self.variables_for_child(), cwd: self.cwd.clone(), request, attachment }
     }
 
     /// Starts a command in a living sandbox.
@@ -133,6 +144,7 @@ impl Engine {
         }
         let mut run = Run::load(&self.home, &record.id, self.home.lock(Lock::Run(&record.id))?)?;
         run.credentials.prefer(&self.variables);
+        run.amend(|entry| entry.progress.is_chosen = Some(true));
         finisher::take_over(&run, notes)
     }
 

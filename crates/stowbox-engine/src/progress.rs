@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stowbox_git::forge::CommentCursor;
 use stowbox_git::{Delivery, RepoPath, Rescue, Survey};
 use stowbox_sandbox::ProcessId;
 
@@ -22,6 +23,11 @@ pub(crate) struct Progress {
     /// The hooks and repositories of a host folder, before the run.
     pub(crate) survey: Option<Survey>,
 
+    /// The tasks that the branch has been given, by earlier runs too.
+    pub(crate) tasks: Vec<String>,
+    /// The review comments that an agent has acted on, in earlier runs too.
+    pub(crate) comments_read: Option<CommentCursor>,
+
     /// All is done that needs the workspace, so another sandbox may use it.
     pub(crate) is_gathered: bool,
     /// Nothing in the workspace differs from how this run made it.
@@ -30,6 +36,8 @@ pub(crate) struct Progress {
     pub(crate) delivery: Option<Delivery>,
     pub(crate) is_proposed: bool,
 
+    /// For one of several attempts, whether it is to be delivered.
+    pub(crate) is_chosen: Option<bool>,
     pub(crate) failed_deliveries: u32,
     /// When to retry an undelivered run, or to delete a done one's log.
     pub(crate) due_at: Option<Timestamp>,
@@ -38,6 +46,7 @@ pub(crate) struct Progress {
 impl Progress {
     /// Drops what only an unfinished run needs.
     pub(crate) fn forget_steps(&mut self) {
-        *self = Self { keeper: self.keeper.take(), ..Self::default() };
+        let Self { keeper, tasks, comments_read, .. } = std::mem::take(self);
+        *self = Self { keeper, tasks, comments_read, ..Self::default() };
     }
 }

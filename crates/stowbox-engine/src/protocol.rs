@@ -26,7 +26,16 @@ pub enum Attachment {
     Terminal(Terminal),
 }
 
-/// The first message to a new keeper.
+impl Attachment {
+    pub(crate) fn terminal(&self) -> Option<&Terminal> {
+        match self {
+            Self::Terminal(terminal) => Some(terminal),
+            Self::Detached | Self::Pipes => None,
+        }
+    }
+}
+
+/// A run, or a task for a living sandbox, with its caller's surroundings.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
     pub(crate) variables: Variables,
@@ -39,6 +48,8 @@ pub(crate) struct Start {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Exec(ExecRequest),
+    /// A job for the living sandbox.
+    Task(Box<Start>),
     Stop,
     Extend(Duration),
     Allow(Vec<HostRule>),
@@ -46,7 +57,7 @@ pub(crate) enum Request {
 }
 
 /// What a client says while a job or a command runs.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Control {
     /// The client got this signal.
     Signal(i32),

@@ -52,10 +52,18 @@ pub struct Record {
     pub command: Option<Vec<String>>,
     /// The agent, if the job is an agent's.
     pub agent: Option<AgentKind>,
+    /// The model, if one was named.
+    pub model: Option<String>,
     /// Where the agent's credential came from.
     pub credential: Option<String>,
     /// The agent's final message.
     pub last_words: Option<String>,
+    /// The hash of the agent's conversation, for `--resume`.
+    pub session: Option<String>,
+    /// What the check found when it last ran.
+    pub check: Option<CheckOutcome>,
+    /// The run that this one took up.
+    pub continues: Option<RunId>,
     /// The tokens that the proxy counted.
     pub usage: Option<Usage>,
     /// The host folder that it works in.
@@ -107,8 +115,12 @@ impl Record {
             task: request.task.clone(),
             command: Some(request.command.clone()).filter(|argv| !argv.is_empty()),
             agent: request.agent,
+            model: None,
             credential: None,
             last_words: None,
+            session: None,
+            check: None,
+            continues: request.lineage.continues.clone(),
             usage: None,
             dir: request.dir.clone(),
             repo: None,
@@ -130,7 +142,7 @@ impl Record {
     /// Returns the code with which a program that waited for this run exits.
     pub fn status(&self) -> i32 {
         match self.exit_code.unwrap_or(0) {
-            0 if self.state != State::Done => EXIT_UNDELIVERED,
+            0 if self.delivery_error.is_some() => EXIT_UNDELIVERED,
             code => code,
         }
     }
@@ -138,16 +150,19 @@ impl Record {
     /// Says why the work may be incomplete, as a clause, unless the run ended well.
     pub fn shortfall(&self) -> Option<String> {
         let has_job = self.command.is_some() || self.agent.is_some();
+        let failure = self.error.as_ref().map(|error| format!("the run failed: {error}"));
         Some(match self.ending? {
-            Ending::Exited => match (&self.error, &self.signal, self.exit_code?) {
-                (Some(error), ..) => format!("the run failed: {error}"),
+            Ending::Exited => match (failure, &self.signal, self.exit_code?) {
+                (Some(failure), ..) => failure,
                 (_, Some(signal), code) => {
                     format!("the run failed: it was killed by {signal} (exit code {code})")
                 }
                 (.., 0) => return None,
                 (.., code) => format!("the run failed with exit code {code}"),
             },
-            Ending::Stopped if !has_job => return None,
+            // A sandbox that is given tasks is as good as the last of them.
+            Ending::Stopped if !has_job => return self.error.as_ref().map(ToString::to_string),
+            Ending::Budget => "the run reached its token budget (--max-tokens)".into(),
             Ending::Stopped => "the run was stopped before it finished".into(),
             Ending::StartFailed => "the run failed to start".into(),
             Ending::Interrupted => "the run was interrupted".into(),
@@ -252,8 +267,25 @@ pub enum Ending {
     ClientDied,
     /// Its keeper died, perhaps with the machine.
     KeeperDied,
+    /// Its token budget was spent.
+    Budget,
     /// Something outside killed the sandbox.
     SandboxDied,
+}
+
+/// What a run's check found.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CheckOutcome {
+    /// The shell command.
+    pub command: String,
+    /// Whether it succeeded.
+    pub passed: bool,
+    /// Its exit code.
+    pub exit_code: i32,
+    /// How many times it ran.
+    pub runs: u32,
+    /// The end of its output.
+    pub output: String,
 }
 
 /// How a command that was run in a living sandbox ended.

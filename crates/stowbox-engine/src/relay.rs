@@ -68,6 +68,32 @@ pub(crate) fn relay(
     exit
 }
 
+/// Keeps the end of a stream.
+pub(crate) struct Tail {
+    bytes: Vec<u8>,
+    limit: usize,
+    left_out: usize,
+}
+
+impl Tail {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { bytes: Vec::new(), limit, left_out: 0 }
+    }
+
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.bytes.extend(bytes);
+        self.left_out += self.bytes.drain(..self.bytes.len().saturating_sub(self.limit)).len();
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        let text = String::from_utf8_lossy(&self.bytes);
+        match self.left_out {
+            0 => text.into_owned(),
+            count => format!("[{count} earlier bytes are left out]\n{text}"),
+        }
+    }
+}
+
 impl Source {
     fn has_more(&self) -> bool {
         readable([self.file.as_fd()].into_iter(), Some(Timespec::default()))[0]

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
-use stowbox_git::{HostGit, Policy, Remote};
+use secrecy::{ExposeSecret, SecretString};
+use stowbox_egress::Masker;
+use stowbox_git::{HostGit, Policy, Remote, RunRepo};
 use stowbox_sandbox::{Launcher, Sandbox, SlotLock, Spec};
 
 use crate::credentials::{Credentials, Origin, RUN_MARK};
@@ -140,24 +142,52 @@ impl Run {
     }
 
     pub(crate) fn origin(&self) -> Result<Option<Origin>> {
-        let origin =
-            |remote: Remote| Origin::new(&self.credentials, &self.id, &remote, self.request.forge);
+        let origin = |remote: Remote| {
+            Origin::new(&self.home, &self.credentials, &self.id, &remote, &self.request)
+        };
         self.read(|entry| entry.record.repo.clone()).map(origin).transpose()
+    }
+
+    /// Returns the run's own repository, unless the project was never checked out. Only one handle on
+    /// it may be in use, so one that is open already is taken.
+    pub(crate) fn repo(&self, open: Option<&RunRepo>) -> Result<Option<RunRepo>> {
+        match (open, self.origin()?) {
+            (None, Some(origin)) => Ok(RunRepo::open(&origin.git(), &self.git_folder())?),
+            _ => Ok(open.cloned()),
+        }
     }
 
     /// The rules for this run's commits.
     pub(crate) fn policy(&self) -> Result<Policy> {
         Ok(Policy {
             only: self.request.only.clone(),
-            secrets: self.origin()?.iter().flat_map(Origin::known_tokens).collect(),
+            secrets: self.secret_values()?.into_iter().map(|(_, value)| value).collect(),
             injected: injection::ever(self)?.project_files(),
-            no_push: self.request.no_push,
+            no_push: self.request.no_push || self.request.lineage.is_attempt,
+            allow_ci_changes: self.request.allow_ci_changes,
             ..Policy::default()
         })
     }
 
-    /// The words that name the branch, the commit and the pull request.
-    pub(crate) fn task(&self) -> String {
-        self.request.title()
+    /// Returns what hides the run's secrets in its output.
+    pub(crate) fn masker(&self) -> Result<Masker> {
+        let values = self.secret_values()?;
+        Ok(Masker::new(values.iter().map(|(name, value)| (name, value.expose_secret())))?)
+    }
+
+    /// The values that must reach no commit and no log, by name.
+    fn secret_values(&self) -> Result<Vec<(String, SecretString)>> {
+        let tokens = self
+            .origin()?
+            .iter()
+            .flat_map(Origin::known_tokens)
+            .map(|token| ("token".into(), token))
+            .collect::<Vec<_>>();
+        let secrets = self
+            .credentials
+            .secrets
+            .iter()
+            .map(|(name, value)| (name.clone(), value.as_str().into()));
+        Ok(secrets.chain(tokens).collect())
     }
 }

@@ -3,17 +3,17 @@
 use std::fs::File;
 use std::io;
 use std::process::Child;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use stowbox_agents::Event;
 use stowbox_sandbox::Channel;
 
-use crate::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Stream;
 use crate::names::RunId;
 use crate::protocol::{Control, Reply};
 use crate::record::{ExecResult, Record};
+use crate::{Engine, lock};
 
 /// What happens while a client waits.
 #[derive(Debug)]
@@ -43,9 +43,10 @@ impl<Outcome> Session<Outcome> {
         Self { engine: engine.clone(), channel: Arc::new(channel), id: None, keeper, outcome }
     }
 
-    /// Returns a handle with which another thread can steer the session.
-    pub fn steering(&self) -> Steering {
-        Steering(Arc::clone(&self.channel))
+    /// Lets other threads steer the session.
+    pub fn steered_by(self, steering: &Steering) -> Self {
+        steering.join(&self.channel);
+        self
     }
 
     /// Passes updates on until the last reply. An error means that the keeper is gone.
@@ -84,7 +85,10 @@ impl Session<Record> {
             (Ok(Reply::Record(record)), _) => Ok(*record),
             (Ok(Reply::Failed(error)), _) => Err(error),
             (_, Some(id)) => self.engine.stop(id.as_str(), &|_| {}),
-            (_, None) => Err(Error::new(ErrorKind::Failed, "the keeper died before the run began")),
+            (_, None) => Err(Error::new(
+                ErrorKind::Failed,
+                "the keeper died; `stowbox ps` shows what is owed",
+            )),
         }
     }
 }
@@ -100,9 +104,15 @@ impl Session<ExecResult> {
     }
 }
 
-/// Steers a session. Doing so after it has ended is harmless.
-#[derive(Clone)]
-pub struct Steering(Arc<Channel>);
+/// Steers any number of sessions. One that joins late hears what was said before.
+#[derive(Clone, Default)]
+pub struct Steering(Arc<Mutex<Steered>>);
+
+#[derive(Default)]
+struct Steered {
+    channels: Vec<Weak<Channel>>,
+    said: Vec<Control>,
+}
 
 impl Steering {
     /// Passes on a signal that the client got.
@@ -110,11 +120,28 @@ impl Steering {
     /// A command in a living sandbox gets the signal. For a run, INT, TERM, HUP, QUIT and PIPE
     /// finish it, a second one skips the grace, and any other goes to the job.
     pub fn signal(&self, signal: i32) {
-        let _ = self.0.send(&Control::Signal(signal));
+        self.say(Control::Signal(signal));
     }
 
     /// Lets the run go on without this client.
     pub fn detach(&self) {
-        let _ = self.0.send(&Control::Detach);
+        self.say(Control::Detach);
+    }
+
+    // A session that has ended needs no steering, so a failure to send means nothing.
+    fn say(&self, control: Control) {
+        let mut steered = lock(&self.0);
+        steered.said.push(control);
+        steered
+            .channels
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|channel| drop(channel.send(&control)));
+    }
+
+    fn join(&self, channel: &Arc<Channel>) {
+        let mut steered = lock(&self.0);
+        steered.channels.push(Arc::downgrade(channel));
+        steered.said.iter().for_each(|control| drop(channel.send(control)));
     }
 }

@@ -17,10 +17,9 @@ const DELIVERY_NAMES: &[&str] = &[
     "NODE_EXTRA_CA_CERTS",
     "NO_PROXY",
     "PATH",
-    "STORAGE_EMULATOR_HOST",
     "USER",
 ];
-const DELIVERY_PREFIXES: &[&str] = &["AWS_", "GH_", "GIT", "GOOGLE_", "SSH_", "SSL_CERT_", "XDG_"];
+const DELIVERY_PREFIXES: &[&str] = &["GH_", "GIT", "SSH_", "SSL_CERT_", "STOWBOX_", "XDG_"];
 
 /// Environment variables. They hold keys, so they have no `Debug`.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,6 +39,7 @@ impl Variables {
     pub(crate) fn for_delivery(&self) -> Self {
         let is_needed = |name: &str| {
             DELIVERY_NAMES.contains(&name.to_ascii_uppercase().as_str())
+                || stowbox_snapshot::Bucket::reads_variable(name)
                 || DELIVERY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         };
         Self(self.0.clone().into_iter().filter(|(name, _)| is_needed(name)).collect())

@@ -140,7 +140,12 @@ impl Sandbox {
 
     /// Adds read-only binds under `/etc`, `/opt` or `/inbox`. The guest has given up that right, so
     /// `launcher` enters its namespaces to do it. A bind that would show a `hidden` folder is refused.
-    pub fn mount(&self, launcher: Launcher, binds: Vec<Bind>, hidden: Vec<PathBuf>) -> Result<(), Error> {
+    pub fn mount(
+        &self,
+        launcher: Launcher,
+        binds: Vec<Bind>,
+        hidden: Vec<PathBuf>,
+    ) -> Result<(), Error> {
         let points = binds.iter().map(|bind| (bind.clone(), bind.source.is_dir())).collect();
         let (_, _, namespaces) = self.ask(&Request::Reserve(points))?;
         let namespaces: Vec<_> = namespaces.iter().map(AsFd::as_fd).collect();

@@ -22,7 +22,7 @@ const LONGEST_TASK_BYTES: u64 = 8 << 20;
 pub(crate) struct TerminalChoice {
     /// Give the command a terminal, even if you are not on one
     #[arg(short = 't', long, help_heading = "Output")]
-    tty: bool,
+    pub(crate) tty: bool,
     /// Give the command pipes, even if you are on a terminal
     #[arg(short = 'T', long, conflicts_with = "tty", help_heading = "Output")]
     no_tty: bool,
@@ -46,55 +46,56 @@ fn has_keyboard() -> bool {
     io::stdin().is_terminal() && !is_background
 }
 
+/// What becomes of a job when the terminal closes.
+#[derive(Clone, Copy)]
+pub(crate) enum HangUp {
+    Ends,
+    /// It goes on, and this process leaves.
+    Detaches,
+    /// It goes on, and so does this process, which has work to do afterwards.
+    Ignored,
+}
+
 /// Dropping it gives the terminal back as it was.
 pub(crate) struct Attached<'a> {
+    /// Where this process's signals go.
+    pub(crate) steering: Steering,
     ui: &'a Ui,
     on_terminal: bool,
-    detaches_on_hang_up: bool,
-    signals: Option<Signals>,
-    steering: Option<Steering>,
     their_terminal: Arc<OnceLock<File>>,
     saved_mode: Option<Termios>,
     has_lost_output: bool,
 }
 
 impl<'a> Attached<'a> {
-    /// From here on, signals wait for [`Self::steer`] and do not end this process.
-    pub(crate) fn new(ui: &'a Ui, on_terminal: bool) -> Result<Self> {
-        let signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH]);
-        Ok(Self {
-            ui,
-            on_terminal,
-            detaches_on_hang_up: false,
-            signals: Some(signals.cannot("catch signals")?),
-            steering: None,
-            their_terminal: Arc::default(),
-            saved_mode: None,
-            has_lost_output: false,
-        })
-    }
-
-    /// Lets the run go on when the terminal closes.
-    pub(crate) fn detach_on_hang_up(&mut self) {
-        self.detaches_on_hang_up = true;
-    }
-
-    pub(crate) fn steer(&mut self, steering: Steering) {
-        self.steering = Some(steering.clone());
-        let Some(mut signals) = self.signals.take() else { return };
-        let (terminal, detaches) = (Arc::clone(&self.their_terminal), self.detaches_on_hang_up);
+    /// From here on, signals do not end this process.
+    pub(crate) fn new(ui: &'a Ui, on_terminal: bool, hang_up: HangUp) -> Result<Self> {
+        let mut signals =
+            Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH])
+                .cannot("catch signals")?;
+        let (steering, their_terminal) = (Steering::default(), Arc::<OnceLock<File>>::default());
+        let (steered, terminal) = (steering.clone(), Arc::clone(&their_terminal));
         thread::spawn(move || {
             for signal in &mut signals {
-                match signal {
-                    SIGWINCH => terminal.get().into_iter().for_each(copy_window_size),
-                    SIGHUP if detaches => {
-                        steering.detach();
+                match (signal, hang_up) {
+                    (SIGWINCH, _) => terminal.get().into_iter().for_each(copy_window_size),
+                    (SIGHUP, HangUp::Detaches) => {
+                        steered.detach();
                         std::process::exit(128 + SIGHUP);
                     }
-                    _ => steering.signal(signal),
+                    (SIGHUP, HangUp::Ignored) => {}
+                    _ => steered.signal(signal),
                 }
             }
         });
+        Ok(Self {
+            steering,
+            ui,
+            on_terminal,
+            their_terminal,
+            saved_mode: None,
+            has_lost_output: false,
+        })
     }
 
     pub(crate) fn show(&mut self, update: Update) {
@@ -106,10 +107,10 @@ impl<'a> Attached<'a> {
                 if self.ui.try_write(stream, &bytes).is_err()
                     && !std::mem::replace(&mut self.has_lost_output, true)
                 {
-                    self.steering.iter().for_each(|steering| steering.signal(SIGPIPE));
+                    self.steering.signal(SIGPIPE);
                 }
             }
-            Update::Event(event) => self.ui.event(&event),
+            Update::Event(event) => self.ui.event("", &event),
             Update::Note(note) => {
                 self.restore_mode();
                 self.ui.note(&note);

@@ -4,6 +4,7 @@
 
 mod attach;
 mod commands;
+mod inside;
 mod ui;
 
 use std::env;
@@ -53,6 +54,9 @@ impl Context {
 fn main() {
     if let Some(argument) = env::args_os().nth(1) {
         stowbox_engine::run_internal_process(&argument);
+        if argument == stowbox_engine::inside::ARGUMENT {
+            exit(inside::main());
+        }
     }
     let cli = Cli::parse();
     let texts = env::vars_os()

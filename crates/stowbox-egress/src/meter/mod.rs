@@ -103,8 +103,7 @@ impl Meter {
 
     fn announce_if_spent(&self) {
         let mut ledger = lock(&self.ledger);
-        let is_news =
-            ledger.left() == 0 && !std::mem::replace(&mut ledger.announced_spent, true);
+        let is_news = ledger.left() == 0 && !std::mem::replace(&mut ledger.announced_spent, true);
         let total = ledger.total;
         drop(ledger);
         if is_news && let Some(on_spent) = &self.budget.on_spent {

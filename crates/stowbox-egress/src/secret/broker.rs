@@ -40,7 +40,9 @@ impl Broker {
         let mut others = secrets.iter().map(|it| &it.secret).filter(|other| other.name != *name);
         if placeholder.len() < MIN_PLACEHOLDER_LENGTH
             || !placeholder.bytes().all(|byte| byte.is_ascii_graphic())
-            || others.any(|other| other.placeholder.contains(placeholder) || placeholder.contains(&other.placeholder))
+            || others.any(|other| {
+                other.placeholder.contains(placeholder) || placeholder.contains(&other.placeholder)
+            })
         {
             return Err(Error::BadPlaceholder { name: name.clone() });
         }
@@ -50,8 +52,9 @@ impl Broker {
     }
 
     pub(crate) fn secrets_for(&self, destination: &Destination) -> Vec<Arc<Brokered>> {
-        let belongs =
-            |it: &&Arc<Brokered>| it.secret.hosts.iter().any(|rule| rule.reach(destination).is_some());
+        let belongs = |it: &&Arc<Brokered>| {
+            it.secret.hosts.iter().any(|rule| rule.reach(destination).is_some())
+        };
         lock(&self.secrets).iter().filter(belongs).cloned().collect()
     }
 }

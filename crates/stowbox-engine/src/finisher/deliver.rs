@@ -1,6 +1,6 @@
 //! The finisher's steps that reach out: the push and the pull request.
 
-use stowbox_git::forge::{Proposal, RunSummary, describe};
+use stowbox_git::forge::{CheckResult, Proposal, RunSummary, describe};
 use stowbox_git::{Delivery, Rescue, RunRepo};
 
 use super::Notes;
@@ -9,22 +9,44 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::record::Record;
 use crate::run::Run;
 
-pub(super) fn deliver(run: &Run, notes: Notes) -> Result<()> {
+/// `shortfall` says why the work may be incomplete, and makes the pull request a draft.
+pub(super) fn deliver(
+    run: &Run,
+    open_repo: Option<&RunRepo>,
+    shortfall: Option<String>,
+    notes: Notes,
+) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
     let rescue = progress.rescue.filter(|rescue| rescue.has_commits() && !run.request.no_push);
     let Some((rescue, origin)) = rescue.zip(run.origin()?) else { return Ok(()) };
+    match progress.is_chosen {
+        Some(false) => return Ok(()),
+        None if run.request.lineage.is_attempt => {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "this is one of several attempts, and has not been chosen",
+            )
+            .with_hint(format_args!("Choose it with `stowbox deliver {}`.", run.id)));
+        }
+        _ => {}
+    }
     if progress.delivery.is_none() {
         notes("Pushing");
-        push(run, &origin, &rescue)?;
+        push(run, open_repo, &origin, &rescue)?;
     }
     if !progress.is_proposed && !run.request.no_pr {
-        propose(run, &origin, &rescue, notes)?;
+        propose(
+            run,
+            &origin,
+            shortfall.or_else(|| rescue.unfinished.map(|reason| reason.to_string())),
+            notes,
+        )?;
     }
     Ok(())
 }
 
-fn push(run: &Run, origin: &Origin, rescue: &Rescue) -> Result<()> {
-    let repo = RunRepo::open(&origin.git(), &run.git_folder())?.ok_or_else(|| {
+fn push(run: &Run, open_repo: Option<&RunRepo>, origin: &Origin, rescue: &Rescue) -> Result<()> {
+    let repo = run.repo(open_repo)?.ok_or_else(|| {
         Error::new(ErrorKind::Failed, "the run's own repository has been deleted")
             .with_hint(format_args!("The work is in the workspace {}.", run.workspace.name))
     })?;
@@ -51,7 +73,7 @@ pub(super) fn note_delivery(record: &mut Record, delivery: &Delivery) {
     }
 }
 
-fn propose(run: &Run, origin: &Origin, rescue: &Rescue, notes: Notes) -> Result<()> {
+fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) -> Result<()> {
     let record = run.record();
     // Work that was pushed straight to its base has nothing to be merged into.
     let ends =
@@ -59,18 +81,21 @@ fn propose(run: &Run, origin: &Origin, rescue: &Rescue, notes: Notes) -> Result<
     let Some(((branch, base), forge)) = ends.zip(origin.forge()?) else { return Ok(()) };
     notes("Opening the pull request");
 
-    let shortfall =
-        record.shortfall().or_else(|| rescue.unfinished.as_ref().map(ToString::to_string));
+    let tasks = run.read(|entry| entry.progress.tasks.join("\n\nThen: "));
     let draft_reason = shortfall.map(|clause| format!("This is a draft, because {clause}."));
     let side_branches =
         record.side_branches.iter().map(|side| format!("more work is on the branch {}", side.name));
     let remarks: Vec<String> = record.warnings.iter().cloned().chain(side_branches).collect();
     let description = describe(&RunSummary {
-        task: &run.task(),
+        task: &if tasks.trim().is_empty() { run.request.title() } else { tasks },
         last_words: record.last_words.as_deref(),
         run_id: run.id.as_str(),
         draft_reason: draft_reason.as_deref(),
-        check: None,
+        check: record.check.as_ref().map(|check| CheckResult {
+            command: &check.command,
+            passed: check.passed,
+            output: &check.output,
+        }),
         notes: &remarks,
     });
     let draft = run.request.draft || draft_reason.is_some();

@@ -1,7 +1,7 @@
 //! The finisher's steps that need the workspace. After them, delivery works from the run's own
 //! repository, and another sandbox may have the workspace.
 
-use stowbox_git::{HostGit, InPlace, Rescue, RescueRequest, RunRepo};
+use stowbox_git::{InPlace, Rescue, RescueRequest, RunRepo};
 
 use stowbox_snapshot::Note;
 
@@ -25,7 +25,7 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
         let synced = history::sync(run, notes);
         is_untouched = progress.made_workspace && run.workspace.is_untouched(progress.project_mark);
         let saved = if is_untouched { Ok(()) } else { checkpoint(run, "end of run") };
-        let has_commits = save_commits(run, notes)?;
+        let has_commits = save_commits(run, None, notes)?;
         is_untouched &= !has_commits;
         if has_commits || (is_untouched && run.request.workspace.is_some()) {
             checkpoint(run, if has_commits { "rescue commit" } else { "end of run" })?;
@@ -47,11 +47,12 @@ fn checkpoint(run: &Run, occasion: &str) -> Result<()> {
     history::checkpoint(run, note, true, None).map(drop)
 }
 
-/// Brings the work into the run's own repository, and says whether there was any.
-fn save_commits(run: &Run, notes: Notes) -> Result<bool> {
-    if let Some(origin) = run.origin()? {
+/// Brings the work into the run's own repository, and says whether there was any. `open_repo` is that
+/// repository, if this process has it open already.
+pub(super) fn save_commits(run: &Run, open_repo: Option<&RunRepo>, notes: Notes) -> Result<bool> {
+    if let Some(repo) = run.repo(open_repo)? {
         notes("Saving the work");
-        rescue(run, &origin.git())?;
+        rescue(run, &repo)?;
     } else if let Some(dir) = &run.request.dir {
         let survey = run.read(|entry| entry.progress.survey.clone());
         let warnings = survey.map(|survey| survey.warnings(dir)).transpose()?;
@@ -63,15 +64,18 @@ fn save_commits(run: &Run, notes: Notes) -> Result<bool> {
     Ok(run.read(|entry| entry.progress.rescue.as_ref().is_some_and(Rescue::has_commits)))
 }
 
-fn rescue(run: &Run, git: &HostGit) -> Result<()> {
-    let Some(repo) = RunRepo::open(git, &run.git_folder())? else { return Ok(()) };
-    let installed = run.read(|entry| entry.progress.installed.clone());
+fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
+    let (installed, task) =
+        run.read(|entry| (entry.progress.installed.clone(), entry.record.task.clone()));
+    let message = task.unwrap_or_else(|| run.request.title());
     let request =
-        RescueRequest { policy: &run.policy()?, message: &run.task(), leave_out: &installed };
+        RescueRequest { policy: &run.policy()?, message: &message, leave_out: &installed };
     let rescue = repo.rescue(&Enclosure::start(run, &[])?, request)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
-        entry.progress.rescue = Some(rescue);
+        // An earlier task's delivery says nothing about this work.
+        let progress = &mut entry.progress;
+        (progress.rescue, progress.delivery, progress.is_proposed) = (Some(rescue), None, false);
     });
     Ok(())
 }
@@ -89,8 +93,13 @@ fn collect_in_place(run: &Run) -> Result<()> {
 }
 
 fn note_rescue(record: &mut Record, rescue: &Rescue) {
-    record.commit.clone_from(&rescue.commit);
-    record.changes = rescue.commit.is_some().then_some(rescue.size);
+    if rescue.commit.is_some() {
+        (record.commit, record.changes, record.pushed) =
+            (rescue.commit.clone(), Some(rescue.size), false);
+    }
+    if let Some(reason) = &rescue.branch_not_updated {
+        record.warn(format_args!("the workspace's own branch lacks the rescue commit: {reason}"));
+    }
     if let Some(unfinished) = &rescue.unfinished {
         record.warn(format_args!("the work is unfinished: {unfinished}"));
     }

@@ -7,12 +7,14 @@
 
 mod deliver;
 mod gather;
+mod on_finish;
 mod retention;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use stowbox_files::remove_tree;
+use stowbox_git::RunRepo;
 
 use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
@@ -53,10 +55,13 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     let finished = fence(run).and_then(|()| {
         let gathered = gather::gather(run, notes);
         // Neither is a reason to go without the other.
-        let (delivered, uploaded) =
-            (gathered.and_then(|()| deliver::deliver(run, notes)), history::upload(run, notes));
+        let (delivered, uploaded) = (
+            gathered.and_then(|()| deliver::deliver(run, None, run.record().shortfall(), notes)),
+            history::upload(run, notes),
+        );
         let delivered = delivered.and(uploaded);
         fence(run)?;
+        on_finish::tell(run, &delivered);
         match delivered {
             Ok(()) => complete(run),
             Err(error) => postpone(run, error),
@@ -67,6 +72,18 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
         let _ = run.update(|entry| entry.record.delivery_error = Some(error.clone()));
     }
     finished.map(|()| run.record())
+}
+
+/// Delivers what a living sandbox has done so far. `shortfall` says why that may be incomplete.
+pub(crate) fn deliver_so_far(
+    run: &Run,
+    repo: Option<&RunRepo>,
+    shortfall: Option<String>,
+    notes: Notes,
+) -> Result<()> {
+    gather::save_commits(run, repo, notes)?;
+    run.update(|_| {})?;
+    deliver::deliver(run, repo, shortfall, notes)
 }
 
 /// A free lock does not mean that the sandbox has stopped writing; only its guest's end does.

@@ -36,7 +36,7 @@ fn lifetime(row: &WorkspaceRow, request: &RunRequest, progress: &Progress) -> Op
         Some(Duration::ZERO)
     } else if row.is_named || row.has_unpushed_work {
         None
-    } else if request.rm || (progress.made_workspace && progress.is_untouched) {
+    } else if request.rm || (request.workspace.is_none() && progress.is_untouched) {
         Some(Duration::ZERO)
     } else {
         Some(request.keep)

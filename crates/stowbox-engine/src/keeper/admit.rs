@@ -1,10 +1,11 @@
 //! Checks a request, and puts it on record before anything is created for it.
 
-use stowbox_agents::Credential;
+use stowbox_egress::Masker;
 use stowbox_git::{BranchName, Remote};
 use stowbox_sandbox::ProcessId;
 
 use super::client::Client;
+use super::secrets;
 use crate::credentials::{Credentials, Origin};
 use crate::error::{Attempt, Result};
 use crate::home::{Home, Lock};
@@ -15,45 +16,41 @@ use crate::record::Record;
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
-use crate::{finisher, history};
+use crate::{agents, finisher, history};
 
-/// What admission found and the start needs, but which is never stored.
-pub(super) struct Prepared {
-    pub(super) model_credential: Option<Credential>,
-}
-
-pub(super) fn admit(start: Start, client: &Client) -> Result<(Run, Prepared)> {
+pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     let Start { variables, cwd, mut request, .. } = start;
     let home = Home::open(&variables)?;
     let id = RunId::random()?;
-    let find = |agent| Credential::find(agent, request.model.as_deref(), &variables.0, |_| None);
-    let model_credential = request.agent.map(find).transpose()?;
-
     let (remote, login) =
         request.repo.as_ref().map(|repo| Remote::parse(repo, &cwd)).transpose()?.unzip();
     request.repo = remote.as_ref().map(Remote::to_string);
-    let credentials = Credentials::new(variables, login.flatten());
-    // A `--forge` that does not fit the remote is refused before any work is done.
+    let mut credentials = Credentials::new(variables, cwd, login.flatten());
+
+    // What would fail later is refused now, before anything is cloned or made.
+    let model_credential = agents::credential_for(&home, &request, &credentials.variables)?;
+    credentials.secrets = secrets::resolve(&home, &mut request)?;
     remote
         .iter()
-        .try_for_each(|remote| Origin::new(&credentials, &id, remote, request.forge).map(drop))?;
-    history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
+        .try_for_each(|remote| Origin::new(&home, &credentials, &id, remote, &request).map(drop))?;
     request.identity()?;
-    request.resolve_paths(&cwd, &home)?;
+    request.resolve_paths(&credentials.cwd, &home)?;
+    history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
 
-    let workspace = request.workspace.clone().unwrap_or_else(|| (&id).into());
+    let masker = Masker::new(&credentials.secrets)?;
+    request.task = request.task.as_deref().map(|task| masker.mask(task).into_owned());
+    if request.has_git() && request.branch.is_none() {
+        request.branch = Some(BranchName::for_task(&request.title(), &id.as_str()[..4]));
+    }
     let keeper = ProcessId::current().cannot("identify the keeper")?;
-    let mut record = Record::new(id.clone(), workspace, &request);
+    let mut record = Record::new(
+        id.clone(),
+        request.workspace.clone().unwrap_or_else(|| (&id).into()),
+        &request,
+    );
     record.keeper_pid = Some(keeper.pid);
-    record.credential =
-        model_credential.as_ref().map(|credential| credential.description().to_owned());
-    record.repo = remote;
-    record.branch = request.has_git().then(|| {
-        request
-            .branch
-            .clone()
-            .unwrap_or_else(|| BranchName::for_task(&request.title(), &id.as_str()[..4]))
-    });
+    record.credential = model_credential.map(|credential| credential.description().to_owned());
+    (record.repo, record.branch) = (remote, request.branch.clone());
     let mut entry =
         Entry { record, progress: Progress { keeper: Some(keeper), ..Progress::default() } };
 
@@ -65,6 +62,11 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<(Run, Prepared)> {
     let workspace_lock = home.lock(Lock::Workspace(&entry.record.workspace))?;
     database.atomically(|database| {
         claim_workspace(database, &mut entry, &request)?;
+        if let Some(earlier) = &request.lineage.continues {
+            let Progress { tasks, comments_read, .. } = database.entry(earlier)?.progress;
+            (entry.progress.tasks, entry.progress.comments_read) = (tasks, comments_read);
+        }
+        entry.progress.tasks.extend(request.task.clone());
         database.insert_run(
             &entry,
             &RunRequest { env: Default::default(), ..request.clone() },
@@ -72,10 +74,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<(Run, Prepared)> {
         )
     })?;
     drop(workspace_lock);
-    Ok((
-        Run::new(&home, database, lock, entry, request, credentials),
-        Prepared { model_credential },
-    ))
+    Ok(Run::new(&home, database, lock, entry, request, credentials))
 }
 
 /// The work of a run whose keeper died is saved before another sandbox can change it.
@@ -104,6 +103,8 @@ fn claim_workspace(database: &Database, entry: &mut Entry, request: &RunRequest)
     entry.progress.made_workspace = existing.is_none();
     let mut row =
         existing.unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.workspace.is_some()));
+    // The fork that an attempt runs on has a name, but not one of the user's.
+    row.is_named &= !request.lineage.is_workspace_unnamed;
     (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
     row.repo = entry.record.repo.clone().or(row.repo);
     (row.dir, row.store) = (request.dir.clone(), request.store.clone());

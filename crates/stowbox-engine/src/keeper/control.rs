@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
 use stowbox_sandbox::Channel;
 
 use super::client::Client;
-use super::{Happening, Keeper, checkpoints, exec};
+use super::{Happening, Keeper, checkpoints, exec, task};
 use crate::duration::after;
 use crate::error::{Attempt, Result};
 use crate::home::make_folder;
@@ -38,25 +38,32 @@ pub(super) fn listen(keeper: &Arc<Keeper>) -> Result<()> {
 }
 
 fn follow_starter(keeper: &Keeper) {
-    let mut is_interrupted = false;
-    while let Some(control) = keeper.client.hear() {
+    let mut is_ending = false;
+    follow(keeper, &keeper.client, |ending, exit_code| {
+        keeper.tell(Happening::End(ending, exit_code));
+        if std::mem::replace(&mut is_ending, true) && ending == Ending::Interrupted {
+            keeper.tell(Happening::Hurry);
+        }
+    });
+}
+
+/// Listens to a job's client until it goes, and calls `end` each time that it wants the job ended.
+pub(super) fn follow(keeper: &Keeper, client: &Client, mut end: impl FnMut(Ending, Option<i32>)) {
+    while let Some(control) = client.hear() {
         match control {
-            Control::Detach => keeper.client.detach(),
+            Control::Detach => client.detach(),
             Control::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT | SIGPIPE)) => {
-                keeper.tell(Happening::End(Ending::Interrupted, Some(128 + signal)));
-                if std::mem::replace(&mut is_interrupted, true) {
-                    keeper.tell(Happening::Hurry);
-                }
+                end(Ending::Interrupted, Some(128 + signal));
             }
-            Control::Signal(signal) => lock(&keeper.job).iter().for_each(|job| job.signal(signal)),
+            Control::Signal(signal) => lock(&keeper.job).signal(signal),
         }
     }
-    if keeper.client.is_attached() {
-        keeper.tell(Happening::End(Ending::ClientDied, None));
+    if client.is_attached() {
+        end(Ending::ClientDied, None);
     }
 }
 
-fn serve(keeper: &Keeper, channel: Channel) {
+fn serve(keeper: &Arc<Keeper>, channel: Channel) {
     let Ok(request) = channel.receive() else { return };
     let client = Client::new(channel);
     let done = match request {
@@ -66,6 +73,7 @@ fn serve(keeper: &Keeper, channel: Channel) {
                 &checkpoints::serve(keeper, request).map_or_else(Reply::Failed, Reply::Value),
             );
         }
+        Request::Task(start) => return task::serve(keeper, &client, *start),
         Request::Stop => {
             keeper.tell(Happening::End(Ending::Stopped, None));
             Ok(())

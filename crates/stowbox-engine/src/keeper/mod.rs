@@ -6,15 +6,21 @@
 
 mod admit;
 mod agent;
+mod check;
 pub(crate) mod checkpoints;
 mod client;
 mod control;
 mod exec;
+mod feedback;
+mod furnish;
+mod inside;
 mod job;
 mod network;
 mod project;
+mod secrets;
 mod setup;
 mod start;
+mod task;
 
 use std::io::Write;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -22,7 +28,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
 
-use stowbox_sandbox::{Channel, Launcher, Remote};
+use stowbox_sandbox::{Channel, Launcher};
 
 use crate::duration::until;
 use crate::error::{Attempt, Error, ErrorKind, Result};
@@ -33,7 +39,7 @@ use crate::record::{EXIT_TIMED_OUT, Ending, Record, State, signal_name};
 use crate::run::Run;
 use crate::{GUEST_ARGUMENT, finisher, lock, sweep};
 use client::Client;
-use job::JobEnd;
+use job::{Job, JobEnd, JobState};
 use start::Live;
 
 /// How long processes have between TERM and KILL.
@@ -49,8 +55,9 @@ struct Keeper {
     client: Client,
     attachment: Attachment,
     log: Mutex<LogWriter>,
-    /// The job's current process.
-    job: Mutex<Option<Remote>>,
+    job: Mutex<JobState>,
+    /// Held while a thread other than the main one changes the workspace from outside.
+    outside_work: Mutex<()>,
     phase: Mutex<Phase>,
     phase_changed: Condvar,
     happenings: Sender<Happening>,
@@ -82,7 +89,7 @@ pub(crate) fn keeper_main() -> Result<()> {
     let admitted = launcher
         .map_err(Error::from)
         .and_then(|launcher| Ok((launcher, admit::admit(start, &client)?)));
-    let (launcher, (run, prepared)) =
+    let (launcher, run) =
         admitted.inspect_err(|error| client.send(&Reply::Failed(error.clone())))?;
     die_on_panic(&run.home);
     client.send(&Reply::Admitted(run.id.clone()));
@@ -93,15 +100,16 @@ pub(crate) fn keeper_main() -> Result<()> {
         run,
         client,
         attachment,
-        job: Mutex::new(None),
+        job: Mutex::default(),
+        outside_work: Mutex::new(()),
         phase: Mutex::new(Phase::Starting),
         phase_changed: Condvar::new(),
         happenings: sender,
     });
     let worker = keeper.spawn(move |keeper| {
         let end = control::listen(&keeper)
-            .and_then(|()| start::start(&keeper, launcher, prepared))
-            .and_then(|live| job::run(&keeper, &live));
+            .and_then(|()| start::start(&keeper, launcher))
+            .and_then(|live| keeper.work(&live));
         keeper.tell(Happening::WorkerEnded(end));
     });
     // Without a sweeper now, the next run starts one.
@@ -119,6 +127,34 @@ pub(crate) fn keeper_main() -> Result<()> {
 }
 
 impl Keeper {
+    /// Sets the project up, and then runs the sandbox's own job or waits for its end.
+    fn work(self: &Arc<Self>, live: &Live) -> Result<JobEnd> {
+        let (request, variables) = (&self.run.request, &self.run.credentials.variables);
+        let job = Job {
+            keeper: self,
+            live,
+            request,
+            variables,
+            client: &self.client,
+            attachment: &self.attachment,
+        };
+        job.fill_inbox()?;
+        setup::run(self, live)?;
+        if request.has_job() {
+            return job.run();
+        }
+        job.release_detached_client();
+        stowbox_sandbox::release_free_memory();
+        live.sandbox.wait(None);
+        Ok(JobEnd { ending: Ending::SandboxDied, exit: None, exit_code: None, error: None })
+    }
+
+    /// Does `work` unless the run is ending. If it begins, the finisher waits for it.
+    fn while_running<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _turn = lock(&self.outside_work);
+        self.live().and_then(|_| work())
+    }
+
     fn wait_for_cause(&self, happenings: &Receiver<Happening>) -> Happening {
         let mut nap = FLUSH_DELAY;
         loop {
@@ -168,9 +204,14 @@ impl Keeper {
             Some(live) => self.wait_out_grace(live, happenings, &mut job_end),
             None => self.abort_start(happenings, job_end.is_some())?,
         }
+        drop(lock(&self.outside_work));
         lock(&self.log).close();
         if let Some(live) = live {
-            live.close(&self.run);
+            live.close(self);
+        }
+        if job_end.is_none() {
+            // The worker may be waiting for an install.
+            self.run.kill_host_children()?;
         }
         if let Some(exit) = job_end.flatten().and_then(|end| end.exit) {
             self.run.amend(|entry| {

@@ -10,8 +10,8 @@ use stowbox_egress::{
 use stowbox_git::{Gateway, Policy, RunRepo};
 use stowbox_sandbox::Sandbox;
 
-use super::Keeper;
-use crate::error::Result;
+use super::{Keeper, job};
+use crate::error::{Attempt, Result};
 use crate::lock;
 use crate::run::Run;
 
@@ -19,27 +19,28 @@ use crate::run::Run;
 const PROXY_PORT: u16 = 61080;
 pub(super) const GATEWAY_PORT: u16 = 61081;
 
-/// Empty once it is closed.
+/// Empty once it is closed, after which every call does nothing.
 pub(super) struct Network(Mutex<Option<Services>>);
 
 struct Services {
     proxy: Proxy,
-    gateway: Option<Gateway>,
+    gateway: Option<(Gateway, TcpListener)>,
 }
 
 impl Network {
-    /// Returns the network, not yet listening, and what programs inside need in order to use it.
-    pub(super) fn new(keeper: &Arc<Keeper>, secrets: Vec<Secret>) -> Result<(Self, Inside)> {
-        let (on_refusal, on_usage) = (Arc::clone(keeper), Arc::clone(keeper));
+    /// Returns the network, not yet listening.
+    pub(super) fn new(keeper: &Arc<Keeper>, secrets: Vec<Secret>) -> Result<Self> {
+        let [on_refusal, on_usage, on_spent] = [(); 3].map(|()| Arc::clone(keeper));
+        // The run's last commit carries the totals, whatever becomes of these updates.
         let proxy = Proxy::new(Config {
             allow: keeper.run.request.allow.clone(),
             secrets,
             budget: Budget {
-                // The last commit carries the total, whatever becomes of these.
+                max_tokens: Some(keeper.run.request.max_tokens),
                 on_usage: Some(Arc::new(move |usage: &Usage| {
                     let _ = on_usage.run.update(|entry| entry.record.usage = Some(*usage));
                 })),
-                ..Budget::default()
+                on_spent: Some(Arc::new(move |_: &Usage| job::end_over_budget(&on_spent))),
             },
             host_env: keeper.run.credentials.variables.0.clone(),
             on_refused: Some(Arc::new(move |refused: &Refused| {
@@ -48,29 +49,63 @@ impl Network {
                     .update(|entry| entry.record.network.refused.push(refused.clone()));
             })),
         })?;
-        let inside = proxy.inside(PROXY_PORT, Path::new("/etc/stowbox"));
-        Ok((Self(Mutex::new(Some(Services { proxy, gateway: None }))), inside))
+        Ok(Self(Mutex::new(Some(Services { proxy, gateway: None }))))
     }
 
-    pub(super) fn listen(&self, sandbox: &Sandbox, repo: Option<(&RunRepo, Policy)>) -> Result<()> {
-        let mut services = lock(&self.0);
-        let Some(Services { proxy, gateway }) = &mut *services else { return Ok(()) };
-        proxy.serve(listen_on(sandbox, PROXY_PORT)?)?;
-        forward(proxy, sandbox, proxy.direct_destinations())?;
-        if let Some((repo, policy)) = repo {
-            *gateway = Some(Gateway::start(listen_on(sandbox, GATEWAY_PORT)?, repo, policy)?);
-        }
+    /// Returns the variables and files that programs inside need in order to use the proxy.
+    pub(super) fn inside(&self) -> Inside {
+        self.with_proxy(|proxy| proxy.inside(PROXY_PORT, Path::new("/etc/stowbox")))
+            .unwrap_or_default()
+    }
+
+    pub(super) fn listen(&self, sandbox: &Sandbox) -> Result<()> {
+        self.forward(sandbox, |proxy| {
+            proxy.serve(listen_on(sandbox, PROXY_PORT)?)?;
+            Ok(proxy.direct_destinations())
+        })
+    }
+
+    /// Starts the gateway, or starts it again with other rules.
+    pub(super) fn serve_git(
+        &self,
+        sandbox: &Sandbox,
+        repo: &RunRepo,
+        policy: Policy,
+    ) -> Result<()> {
+        let Some(Services { gateway, .. }) = &mut *lock(&self.0) else { return Ok(()) };
+        let listener = match gateway.take() {
+            Some((earlier, listener)) => {
+                drop(earlier);
+                listener
+            }
+            None => listen_on(sandbox, GATEWAY_PORT)?,
+        };
+        let served = listener.try_clone().cannot("start the git gateway")?;
+        *gateway = Some((Gateway::start(served, repo, policy)?, listener));
         Ok(())
     }
 
     pub(super) fn allow(&self, sandbox: &Sandbox, rules: Vec<HostRule>) -> Result<()> {
-        let Some(Services { proxy, .. }) = &*lock(&self.0) else { return Ok(()) };
-        forward(proxy, sandbox, rules.into_iter().filter_map(|rule| proxy.allow(rule)).collect())
+        self.forward(sandbox, |proxy| {
+            Ok(rules.into_iter().filter_map(|rule| proxy.allow(rule)).collect())
+        })
+    }
+
+    /// Brokers a model's key, with a new budget.
+    pub(super) fn add_model(&self, sandbox: &Sandbox, key: Secret, max_tokens: u64) -> Result<()> {
+        self.forward(sandbox, |proxy| {
+            proxy.renew_budget(max_tokens);
+            Ok(proxy.add_secret(key)?)
+        })
+    }
+
+    pub(super) fn is_budget_spent(&self) -> bool {
+        self.with_proxy(Proxy::is_budget_spent).unwrap_or(false)
     }
 
     /// Opens every public address for as long as the answer lives.
     pub(super) fn open_for_setup(&self) -> Option<SetupAccess> {
-        lock(&self.0).as_ref().map(|services| services.proxy.open_for_setup())
+        self.with_proxy(Proxy::open_for_setup)
     }
 
     /// Stops serving, and notes where the sandbox went and what it spent.
@@ -83,16 +118,27 @@ impl Network {
             entry.record.usage = Some(usage).filter(|usage| usage.requests > 0);
         });
     }
-}
 
-/// Makes each port of the host's loopback that is allowed answer on the same port inside.
-fn forward(proxy: &Proxy, sandbox: &Sandbox, destinations: Vec<Destination>) -> Result<()> {
-    for destination in destinations {
-        proxy.serve_direct(sandbox.listen(destination.listen_address())?, destination)?;
+    fn with_proxy<T>(&self, work: impl FnOnce(&Proxy) -> T) -> Option<T> {
+        lock(&self.0).as_ref().map(|services| work(&services.proxy))
     }
-    Ok(())
+
+    /// Makes each port of the host's loopback that `change` opens answer on the same port inside.
+    fn forward(
+        &self,
+        sandbox: &Sandbox,
+        change: impl FnOnce(&Proxy) -> Result<Vec<Destination>>,
+    ) -> Result<()> {
+        let forward = |proxy: &Proxy| {
+            change(proxy)?.into_iter().try_for_each(|destination| {
+                Ok(proxy
+                    .serve_direct(sandbox.listen(destination.listen_address())?, destination)?)
+            })
+        };
+        self.with_proxy(forward).unwrap_or(Ok(()))
+    }
 }
 
-fn listen_on(sandbox: &Sandbox, port: u16) -> Result<TcpListener> {
+pub(super) fn listen_on(sandbox: &Sandbox, port: u16) -> Result<TcpListener> {
     Ok(sandbox.listen((Ipv4Addr::LOCALHOST, port).into())?)
 }

@@ -36,12 +36,7 @@ pub(super) fn prepare(keeper: &Keeper) -> Result<Project> {
         (Some(branch), None, Some(dir)) => {
             Ok(Project { repo: None, binds: shield(run, dir, branch)? })
         }
-        _ => {
-            if run.request.agent.is_some() {
-                stowbox_git::init_project(&run.workspace.folder(Root::Project))?;
-            }
-            Ok(Project::default())
-        }
+        _ => Ok(Project::default()),
     }
 }
 

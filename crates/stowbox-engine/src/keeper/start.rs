@@ -2,23 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use secrecy::ExposeSecret;
 use stowbox_egress::{Masker, Secret};
 use stowbox_files::Root;
-use stowbox_git::{Layout, SandboxConfig};
-use stowbox_sandbox::{Bind, Command, File, Launcher, Sandbox, Spec, Stdio, USER_HOME, USER_NAME};
+use stowbox_git::RunRepo;
+use stowbox_sandbox::{Bind, Command, Launcher, Sandbox, Spec, Stdio, USER_HOME, USER_NAME};
 
-use super::admit::Prepared;
-use super::agent::Agent;
+use super::agent::Timeline;
 use super::checkpoints::{self, Checkpoints};
-use super::network::{GATEWAY_PORT, Network};
-use super::{Keeper, project, setup};
+use super::network::Network;
+use super::{Keeper, furnish, inside, project, secrets, setup};
 use crate::error::Result;
-use crate::injection;
 use crate::request::Terminal;
 use crate::run::Run;
+use crate::{injection, lock};
 
 const PATH: &str = "/opt/stowbox/bin:/home/user/.local/bin:\
                     /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -28,24 +26,29 @@ pub(super) struct Live {
     pub(super) sandbox: Sandbox,
     pub(super) network: Network,
     pub(super) checkpoints: Checkpoints,
+    pub(super) timeline: Timeline,
     pub(super) masker: Masker,
-    pub(super) agent: Option<Agent>,
-    env: BTreeMap<String, String>,
+    pub(super) repo: Option<RunRepo>,
+    /// The user's own variables and secrets, which win over stowbox's.
+    pub(super) project_env: BTreeMap<String, String>,
+    pub(super) own_env: Mutex<BTreeMap<String, String>>,
     cwd: PathBuf,
 }
 
 impl Live {
     /// Describes `argv` with the sandbox's variables and working directory.
     pub(super) fn command(&self, argv: Vec<String>, terminal: Option<&Terminal>) -> Command {
-        let mut env = self.env.clone();
+        let mut env = lock(&self.own_env).clone();
         env.extend(terminal.map(|terminal| ("TERM".into(), terminal.kind.clone())));
+        env.extend(self.project_env.clone());
         let stdio = terminal.map_or(Stdio::Pipes, |terminal| Stdio::Terminal(terminal.size));
         Command { argv, env, cwd: self.cwd.clone(), stdio }
     }
 
     /// Stops what serves the sandbox from outside.
-    pub(super) fn close(&self, run: &Run) {
-        self.network.close(run);
+    pub(super) fn close(&self, keeper: &Keeper) {
+        self.network.close(&keeper.run);
+        self.timeline.attach_conversations(keeper, self);
         self.checkpoints.close();
     }
 }
@@ -59,51 +62,44 @@ pub(super) struct Furnishing {
     pub(super) secrets: Vec<Secret>,
 }
 
-pub(super) fn start(
-    keeper: &Arc<Keeper>,
-    launcher: Launcher,
-    prepared: Prepared,
-) -> Result<Arc<Live>> {
+pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live>> {
     let run = &keeper.run;
     let project = project::prepare(keeper)?;
     let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
+    injection::link_project(run)?;
+
     let mut furnishing =
         Furnishing { spec: layout(run), env: base_variables(run), secrets: Vec::new() };
     furnishing.spec.binds.extend(project.binds);
+    inside::furnish(&mut furnishing.spec);
     setup::furnish(keeper, &mut furnishing)?;
-
-    injection::link_project(run)?;
-    let agent = prepared
-        .model_credential
-        .map(|credential| Agent::prepare(keeper, credential))
-        .transpose()?;
-    if let Some(agent) = &agent {
-        injection::apply(run, &agent.plan)?;
-        agent.furnish(&mut furnishing.spec);
-        furnishing.secrets.push(agent.secret.clone());
-    }
+    let mut project_env = secrets::furnish(run, &mut furnishing)?;
+    project_env.extend(run.request.env.clone());
 
     let Furnishing { mut spec, mut env, secrets } = furnishing;
-    let (network, proxy) = Network::new(keeper, secrets)?;
-    let policy = run.policy()?;
-    let injected: Vec<_> = policy.injected.iter().map(|file| file.path.clone()).collect();
-    let gateway_port = project.repo.is_some().then_some(GATEWAY_PORT);
-    let git =
-        SandboxConfig::new(&Layout::default(), &run.request.identity()?, gateway_port, &injected);
-    spec.files.extend(proxy.files.into_iter().map(|(path, text)| File::new(path, text)));
-    spec.files.extend(git.files.into_iter().map(|file| File {
-        path: file.path,
-        content: file.content,
-        executable: file.executable,
-    }));
-    env.extend(proxy.variables.into_iter().chain(git.env).chain(run.request.env.clone()));
+    let network = Network::new(keeper, secrets)?;
+    let plan = furnish::plan_without_agent(run, &project_env)?;
+    let files = furnish::inject(run, plan.as_ref(), &network, project.repo.is_some(), &mut env)?;
+    spec.files.extend(files);
 
     let sandbox = run.launch(launcher, spec)?;
-    let masker = Masker::new(policy.secrets.iter().map(|token| ("token", token.expose_secret())))?;
-    network.listen(&sandbox, project.repo.as_ref().map(|repo| (repo, policy)))?;
-    let checkpoints = Checkpoints::new(sandbox.guest_pid());
-    let live = Arc::new(Live { sandbox, network, checkpoints, masker, agent, env, cwd });
-    keeper.go_live(&live).inspect_err(|_| live.close(run))?;
+    network.listen(&sandbox)?;
+    if let Some(repo) = &project.repo {
+        network.serve_git(&sandbox, repo, run.policy()?)?;
+    }
+    inside::listen(keeper, &sandbox)?;
+    let live = Arc::new(Live {
+        checkpoints: Checkpoints::new(sandbox.guest_pid()),
+        timeline: Timeline::default(),
+        masker: run.masker()?,
+        repo: project.repo,
+        own_env: Mutex::new(env),
+        sandbox,
+        network,
+        project_env,
+        cwd,
+    });
+    keeper.go_live(&live).inspect_err(|_| live.close(keeper))?;
     checkpoints::start_background_work(keeper);
     Ok(live)
 }
@@ -116,7 +112,7 @@ fn layout(run: &Run) -> Spec {
     );
     let mounts = run.request.mounts.iter();
     spec.binds.extend(mounts.map(|mount| Bind::new(&mount.source, &mount.target, mount.writable)));
-    spec.folders.extend(["/inbox", "/opt/skills", "/opt/stowbox/bin"].map(PathBuf::from));
+    spec.folders.push("/opt/skills".into());
     spec.links.push(("/outbox".into(), "/data/outbox".into()));
     spec
 }

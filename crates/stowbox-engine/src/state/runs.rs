@@ -105,6 +105,14 @@ impl Database {
         Ok(self.select(query, [workspace.as_str()])?.pop())
     }
 
+    /// Returns every run that has been on `workspace`, newest first.
+    pub(crate) fn runs_on(&self, workspace: &WorkspaceName) -> Result<Vec<Entry>> {
+        let query =
+            "SELECT record, progress FROM runs WHERE workspace = $1 ORDER BY created_at DESC";
+        let mut statement = self.connection.prepare(query)?;
+        Ok(statement.query_map([workspace.as_str()], read_entry)?.collect::<Result<_, _>>()?)
+    }
+
     /// Returns the runs that are not done, oldest first.
     pub(crate) fn unfinished_runs(&self) -> Result<Vec<Entry>> {
         let query = "SELECT record, progress FROM runs WHERE state <> 'done' ORDER BY created_at";

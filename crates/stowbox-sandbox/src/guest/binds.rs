@@ -34,7 +34,6 @@ pub(super) fn open(
     spec: &Spec,
     stand_in: Option<(SingleThreaded, HostUser)>,
 ) -> Result<Vec<Source>, Failure> {
-    
     let mut opener = Opener { hidden: &spec.hidden, stand_in, id_maps: HashMap::new() };
     let mut sources = Vec::new();
     for bind in &spec.binds {

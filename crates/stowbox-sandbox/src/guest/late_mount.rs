@@ -12,7 +12,12 @@ use crate::error::{Failure, Step};
 use crate::spec::Spec;
 use crate::sys::SingleThreaded;
 
-pub(super) fn run(alone: SingleThreaded, host_user: HostUser, spec: &Spec, namespaces: &[OwnedFd]) -> Result<(), Failure> {
+pub(super) fn run(
+    alone: SingleThreaded,
+    host_user: HostUser,
+    spec: &Spec,
+    namespaces: &[OwnedFd],
+) -> Result<(), Failure> {
     const ENTER: &str = "enter the sandbox";
     let [user, mounts] = namespaces else { return Err(io::ErrorKind::InvalidInput).step(ENTER) };
     if !host_user.is_stand_in {

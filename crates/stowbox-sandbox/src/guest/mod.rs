@@ -59,7 +59,12 @@ fn run_errand(keeper: &Channel) -> Result<(), Startup> {
 }
 
 /// Returns at once in the launcher, and when the sandbox ends in the guest.
-fn launch(alone: SingleThreaded, host_user: HostUser, mut spec: Spec, keeper: &Channel) -> Result<(), Startup> {
+fn launch(
+    alone: SingleThreaded,
+    host_user: HostUser,
+    mut spec: Spec,
+    keeper: &Channel,
+) -> Result<(), Startup> {
     spec.binds.extend(binds::devices());
     // Only the real root can map ids, and only before it enters the namespaces.
     let opened_by_root =

@@ -5,7 +5,10 @@ use std::path::Path;
 
 use rustix::fs::{CWD, Mode};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MountPropagationFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind, mount_change, open_tree, unmount};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind,
+    mount_change, open_tree, unmount,
+};
 use rustix::process::{chdir, pivot_root, umask};
 
 use super::binds::Source;
@@ -38,8 +41,7 @@ pub(super) fn build(spec: &Spec, sources: Vec<Source>) -> Result<Generated, Fail
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
     mount("tmpfs", STAGE, "tmpfs", inert, c"mode=755").step("mount the root")?;
     chdir(STAGE).step("mount the root")?;
-    let root =
-        Tree::current().step("mount the root")?;
+    let root = Tree::current().step("mount the root")?;
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let generated = Generated(Tree(open_tree(CWD, ".", flags).step("mount the root")?));
 
@@ -83,7 +85,10 @@ pub(super) struct Generated(Tree);
 impl Generated {
     pub(super) fn reserve(&self, points: &[(Bind, bool)]) -> Result<(), Failure> {
         points.iter().try_for_each(|(Bind { target, .. }, is_folder)| {
-            self.0.mount_point(target, *is_folder).map(drop).step(format_args!("make {}", target.display()))
+            self.0
+                .mount_point(target, *is_folder)
+                .map(drop)
+                .step(format_args!("make {}", target.display()))
         })
     }
 

@@ -58,9 +58,12 @@ pub(super) fn run(
                 }
             }
             (Request::Reserve(points), Some(asker)) => {
-                let open = |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
+                let open =
+                    |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
                 match generated.reserve(&points).and_then(|()| Ok([open("user")?, open("mnt")?])) {
-                    Ok(namespaces) => asker.send_with(&Reply::Done, &namespaces.each_ref().map(AsFd::as_fd)),
+                    Ok(namespaces) => {
+                        asker.send_with(&Reply::Done, &namespaces.each_ref().map(AsFd::as_fd))
+                    }
                     Err(failure) => asker.send(&Reply::Failed(failure)),
                 }
             }

@@ -2,17 +2,27 @@
 
 use clap::Subcommand;
 use serde_json::json;
-use stowbox_engine::{AgentKind, Result};
+use stowbox_engine::{AgentKind, Result, WorkspaceName};
 
 use super::Status;
 use crate::Context;
-use crate::ui::columns;
+use crate::ui::records::relative;
+use crate::ui::{columns, one_line};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// List and install agents
     #[command(subcommand)]
     Agent(AgentCommand),
+    /// List the conversations that agents have had in a workspace
+    #[command(
+        after_help = "Example:\n  stowbox sessions shop\n  stowbox run -w shop --resume a1b2 \"now add tests\""
+    )]
+    Sessions {
+        /// The workspace
+        #[arg(value_name = "WS")]
+        workspace: WorkspaceName,
+    },
 }
 
 #[derive(Subcommand)]
@@ -35,6 +45,19 @@ impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let (ui, engine) = (&context.ui, context.engine()?);
         match self {
+            Self::Sessions { workspace } => {
+                let all = engine.conversations(&workspace)?;
+                let header = ["HASH", "AGENT", "UPDATED", "FIRST WORDS"].map(String::from);
+                let rows = all.iter().map(|it| {
+                    [
+                        it.hash.clone(),
+                        it.agent.to_string(),
+                        relative(it.time),
+                        one_line(&it.first_words, 60),
+                    ]
+                });
+                ui.result(&all, || columns([header].into_iter().chain(rows)))?;
+            }
             Self::Agent(AgentCommand::Ls) => {
                 let agents = engine.agents()?;
                 let header = ["NAME", "PACKAGE", "PINNED", "INSTALLED"].map(String::from);

@@ -9,7 +9,7 @@ use stowbox_engine::{ExecRequest, Result, parse_duration};
 use super::Status;
 use super::options::read_variables;
 use crate::Context;
-use crate::attach::{Attached, TerminalChoice};
+use crate::attach::{Attached, HangUp, TerminalChoice};
 
 /// Run a command in a living sandbox
 #[derive(Args)]
@@ -37,7 +37,7 @@ impl Exec {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let ui = &context.ui;
         let terminal = self.terminal.resolve(context);
-        let mut attached = Attached::new(ui, terminal.is_some())?;
+        let mut attached = Attached::new(ui, terminal.is_some(), HangUp::Ends)?;
         let env = read_variables(self.env, &context.variables)?;
         let request = ExecRequest {
             command: self.command,
@@ -46,8 +46,7 @@ impl Exec {
             timeout: self.timeout,
             terminal,
         };
-        let session = context.engine()?.exec(&self.id, request)?;
-        attached.steer(session.steering());
+        let session = context.engine()?.exec(&self.id, request)?.steered_by(&attached.steering);
         let result = session.wait(|update| attached.show(update));
         drop(attached);
 

@@ -1,8 +1,8 @@
 //! `logs`.
 
 use clap::Args;
-use serde_json::{Value, json};
-use stowbox_engine::{LogContent, LogEntry, Result, Stream};
+use serde_json::json;
+use stowbox_engine::{LogContent, LogEntry, Result, Stream, event_json};
 
 use super::Status;
 use crate::Context;
@@ -36,18 +36,17 @@ impl Logs {
                     ),
                 };
             }
-            let mut line = match content {
+            let line = match content {
                 LogContent::Output(stream, bytes) => {
                     let decoder = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
                     match decoder.push(&bytes) {
                         text if text.is_empty() => return Ok(()),
-                        text => json!({"type": stream, "text": text}),
+                        text => json!({"type": stream, "text": text, "time": time}),
                     }
                 }
-                LogContent::Event(event) => json!(event),
-                LogContent::Cut(bytes) => json!({"type": "cut", "bytes": bytes}),
+                LogContent::Event(event) => event_json(&event, time),
+                LogContent::Cut(bytes) => json!({"type": "cut", "bytes": bytes, "time": time}),
             };
-            line["time"] = Value::from(time.to_string());
             ui.write(Stream::Stdout, format!("{line}\n").as_bytes())
         })?;
         Ok(0)

@@ -1,16 +1,18 @@
 //! The options that `run` and `create` share.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use stowbox_engine::settings::read_env_file;
 use stowbox_engine::{
     Allowance, BranchName, Error, ForgeKind, Mount, RepoPath, Result, RunRequest, Variables,
     WorkspaceName, parse_duration,
 };
 
-#[derive(Args)]
+#[derive(Args, Clone, Default, PartialEq)]
 pub(crate) struct SandboxOptions {
     /// Clone this repository
     #[arg(long, value_name = "URL|PATH", conflicts_with = "dir", help_heading = "Repository")]
@@ -27,6 +29,12 @@ pub(crate) struct SandboxOptions {
     /// Let only these paths reach the branch
     #[arg(long, value_name = "PATH", value_parser = RepoPath::new, help_heading = "Repository")]
     only: Vec<RepoPath>,
+    /// Let changes to CI definitions reach the remote, where they run with its secrets
+    #[arg(long, help_heading = "Repository")]
+    allow_ci_changes: bool,
+    /// Give the project only this many commits of history
+    #[arg(long, value_name = "N", help_heading = "Repository")]
+    depth: Option<NonZeroU32>,
     /// Commit, but push nothing
     #[arg(long, help_heading = "Repository")]
     no_push: bool,
@@ -62,6 +70,12 @@ pub(crate) struct SandboxOptions {
     /// Set a variable, or pass on one of your own
     #[arg(short, long, value_name = "K=V|K", help_heading = "Sandbox")]
     env: Vec<String>,
+    /// Set the variables of this file, which never expands your own
+    #[arg(long, value_name = "FILE", help_heading = "Sandbox")]
+    env_file: Vec<PathBuf>,
+    /// Give the sandbox this stored secret
+    #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
+    secret: Vec<String>,
     /// Show a host file or folder inside, read-only unless `:rw` follows
     #[arg(long, value_name = "SRC:DST[:rw]", help_heading = "Sandbox")]
     mount: Vec<Mount>,
@@ -71,17 +85,32 @@ pub(crate) struct SandboxOptions {
 }
 
 impl SandboxOptions {
+    /// Refuses what a sandbox that is running already cannot take.
+    pub(crate) fn check_is_for_a_task(&self) -> Result<()> {
+        match *self == (Self { task: self.task.clone(), ..Self::default() }) {
+            true => Ok(()),
+            false => Err(Error::invalid("--in takes only the options of the job")
+                .with_hint("Give the others to `stowbox create`.")),
+        }
+    }
+
     /// Lays the options that were given over `request`.
     pub(crate) fn apply(
         self,
         mut request: RunRequest,
         variables: &Variables,
     ) -> Result<RunRequest> {
+        for path in &self.env_file {
+            request.env.extend(read_env_file(path)?);
+        }
+        request.work_on(self.repo, self.dir);
+        request.secrets.extend(self.secret);
         request.env.extend(read_variables(self.env, variables)?);
         self.allow.into_iter().for_each(|allowance| request.admit(allowance));
         request.mounts.extend(self.mount);
         Ok(RunRequest {
-            repo: self.repo.or(request.repo.filter(|_| self.dir.is_none())),
+            depth: self.depth.or(request.depth),
+            allow_ci_changes: self.allow_ci_changes || request.allow_ci_changes,
             base: self.base.or(request.base),
             task: self.task.or(request.task),
             branch: self.branch.or(request.branch),
@@ -92,7 +121,6 @@ impl SandboxOptions {
             forge: self.forge.or(request.forge),
             workspace: self.workspace.or(request.workspace),
             rm: self.rm,
-            dir: self.dir.or(request.dir),
             workdir: self.workdir.or(request.workdir),
             home: self.home.or(request.home),
             timeout: self.timeout.unwrap_or(request.timeout),

@@ -21,7 +21,7 @@ const RED: &str = "1;31";
 
 pub(crate) struct Ui {
     pub(crate) json: bool,
-    quiet: bool,
+    pub(crate) quiet: bool,
     has_colour: bool,
 }
 
@@ -78,10 +78,11 @@ impl Ui {
         self.say(&self.paint(DIM, &printable(note)));
     }
 
-    pub(crate) fn event(&self, event: &Event) {
+    /// Shows an agent's step, after `prefix`.
+    pub(crate) fn event(&self, prefix: &str, event: &Event) {
         // The summary tells how it ended.
         if let (Some(text), false) = (describe_event(event), matches!(event, Event::End { .. })) {
-            self.say(&text);
+            self.say(&format!("{prefix}{text}"));
         }
     }
 
@@ -120,7 +121,7 @@ impl Ui {
         }
     }
 
-    fn say(&self, line: &str) {
+    pub(crate) fn say(&self, line: &str) {
         if !self.quiet {
             let _ = self.try_write(Stream::Stderr, format!("{line}\n").as_bytes());
         }

@@ -1,7 +1,7 @@
 //! Records as people read them.
 
 use jiff::Timestamp;
-use stowbox_engine::{Ending, ErrorKind, Record, State};
+use stowbox_engine::{Attempts, CheckOutcome, Ending, ErrorKind, Record, State};
 
 use super::{columns, one_line, printable};
 
@@ -51,6 +51,7 @@ pub(crate) fn summary(record: &Record) -> String {
     let is_unremarkable = record.ending == Some(Ending::Exited)
         && record.signal.is_none()
         && record.state == State::Done
+        && record.check.is_none()
         && record.warnings.is_empty()
         && record.network.refused.is_empty();
     let is_found_again =
@@ -59,16 +60,18 @@ pub(crate) fn summary(record: &Record) -> String {
         return String::new();
     }
 
-    let took = record
-        .ended_at
-        .map(|end| format!(" after {}", span(end.duration_since(record.created_at).as_secs_f64())));
+    let took = duration(record).map(|duration| format!(" after {duration}"));
     let shortfall = record.shortfall().map(|clause| format!(": {}", printable(&clause)));
     let rows = results(record, SUMMARY_LIMIT)
         .into_iter()
         .map(|[name, value]| [format!("  {name}"), value]);
-    let (id, state) = (&record.id, record.state.as_str());
+    let id = &record.id;
+    let lead = match record.state {
+        State::Running => format!("The task has ended, and {id} is still running"),
+        state => format!("Run {id} is {}", state.as_str()),
+    };
     format!(
-        "Run {id} is {state}{}{}\n{}",
+        "{lead}{}{}\n{}",
         took.unwrap_or_default(),
         shortfall.unwrap_or_default(),
         columns(rows)
@@ -77,13 +80,6 @@ pub(crate) fn summary(record: &Record) -> String {
 
 fn results(record: &Record, limit: usize) -> Vec<Row> {
     let Record { id, workspace, .. } = record;
-    let changes = match &record.changes {
-        Some(size) => {
-            let files = if size.files == 1 { "file" } else { "files" };
-            Some(format!("{} {files}, +{} -{}", size.files, size.insertions, size.deletions))
-        }
-        None => (record.state == State::Done && record.repo.is_some()).then(|| "no changes".into()),
-    };
     let branch = record.branch.as_ref().map(|branch| match &record.commit {
         Some(commit) if record.pushed => format!("{branch}, pushed at {}", commit.short()),
         Some(commit) => format!("{branch} at {}, not pushed", commit.short()),
@@ -112,10 +108,22 @@ fn results(record: &Record, limit: usize) -> Vec<Row> {
     let facts = [
         ("pull request", record.pull_request.as_ref().map(|url| format!("{url}{draft}"))),
         ("branch", branch),
-        ("changes", changes),
+        ("changes", changes(record)),
+        (
+            "check",
+            record
+                .check
+                .as_ref()
+                .map(|check| format!("{}: {}", verdict(check), one_line(&check.command, 60))),
+        ),
         ("tokens", usage),
         ("credential", record.credential.clone()),
         ("workspace", Some(workspace)),
+        (
+            "follow up",
+            (record.session.is_some() && !record.state.is_live())
+                .then(|| format!("stowbox run --continue {id} \"TASK\"")),
+        ),
         ("undelivered", retry),
     ];
     let mut rows: Vec<Row> = present(facts).collect();
@@ -134,6 +142,48 @@ fn results(record: &Record, limit: usize) -> Vec<Row> {
     );
     list("warning", record.warnings.clone());
     rows
+}
+
+/// Compares the attempts at one task.
+pub(crate) fn comparison(Attempts { chosen, attempts }: &Attempts) -> String {
+    let header = ["", "ATTEMPT", "AGENT", "CHECK", "CHANGES", "TOKENS", "TIME", "WORKSPACE"]
+        .map(String::from);
+    let rows = attempts.iter().zip(1..).map(|(record, number)| {
+        let unchecked =
+            || if record.exit_code == Some(0) { "none".into() } else { "not reached".into() };
+        [
+            if record.id == chosen.id { "*" } else { "" }.to_owned(),
+            format!("{number} ({})", record.id),
+            [record.agent.map(|agent| agent.to_string()), record.model.clone()]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(" "),
+            record.check.as_ref().map_or_else(unchecked, verdict),
+            changes(record).unwrap_or_default(),
+            record.usage.map_or(0, |usage| usage.counted()).to_string(),
+            duration(record).unwrap_or_default(),
+            record.workspace.to_string(),
+        ]
+    });
+    columns([header].into_iter().chain(rows))
+}
+
+fn verdict(check: &CheckOutcome) -> String {
+    let word = if check.passed { "passed" } else { "failed" };
+    if check.runs == 1 { word.into() } else { format!("{word} on try {}", check.runs) }
+}
+
+fn changes(record: &Record) -> Option<String> {
+    let Some(size) = &record.changes else {
+        return (record.state == State::Done && record.repo.is_some()).then(|| "no changes".into());
+    };
+    let files = if size.files == 1 { "file" } else { "files" };
+    Some(format!("{} {files}, +{} -{}", size.files, size.insertions, size.deletions))
+}
+
+fn duration(record: &Record) -> Option<String> {
+    record.ended_at.map(|end| span(end.duration_since(record.created_at).as_secs_f64()))
 }
 
 fn present<const N: usize>(facts: [(&str, Option<String>); N]) -> impl Iterator<Item = Row> {

@@ -1,0 +1,149 @@
+//! Several tries at one task: set up once, fork, run them all at once, and deliver the best.
+//!
+//! Each attempt is an ordinary run that ends `undelivered` until it is chosen or passed over. So if
+//! this process dies, every attempt's work is kept and shown, and `deliver` chooses one.
+
+use std::thread;
+
+use serde::Serialize;
+use stowbox_agents::AgentKind;
+use stowbox_git::BranchName;
+
+use crate::Engine;
+use crate::error::{Error, Result};
+use crate::finisher::{self, Notes};
+use crate::home::Lock;
+use crate::names::{RunId, WorkspaceName};
+use crate::protocol::Attachment;
+use crate::record::{Ending, Record};
+use crate::request::RunRequest;
+use crate::run::Run;
+use crate::session::{Steering, Update};
+
+const MOST_ATTEMPTS: usize = 16;
+
+/// What sets one attempt apart from the request.
+#[derive(Debug, Clone, Default)]
+pub struct Variant {
+    /// Another agent.
+    pub agent: Option<AgentKind>,
+    /// Another model.
+    pub model: Option<String>,
+}
+
+/// The chosen attempt's record, with all of them beside it.
+#[derive(Debug, Serialize)]
+pub struct Attempts {
+    /// The one that was delivered.
+    #[serde(flatten)]
+    pub chosen: Record,
+    /// Every attempt, in order.
+    pub attempts: Vec<Record>,
+}
+
+impl Engine {
+    /// Runs `request` once for each variant. `on_update` gets the number of the attempt, counting from
+    /// 1, or 0 for what they share.
+    pub fn attempts(
+        &self,
+        request: RunRequest,
+        variants: Vec<Variant>,
+        steering: &Steering,
+        on_update: &(dyn Fn(usize, Update) + Sync),
+    ) -> Result<Attempts> {
+        let requests = self.plan_attempts(request, variants)?;
+        let run = |number: usize, request| {
+            self.start(request, Attachment::Pipes)?
+                .steered_by(steering)
+                .wait(|update| on_update(number, update))
+        };
+
+        let mut shared =
+            RunRequest { no_push: true, on_finish: None, rm: false, ..requests[0].clone() };
+        shared.run_command(vec!["true".into()]);
+        let shared = run(0, shared)?;
+        if shared.status() != 0 {
+            return Ok(Attempts { chosen: shared, attempts: Vec::new() });
+        }
+        for fork in requests[1..].iter().filter_map(|request| request.workspace.as_ref()) {
+            self.fork_for_attempt(&shared.workspace, fork)?;
+        }
+
+        let ended: Vec<Result<Record>> = thread::scope(|scope| {
+            let numbered = (1..).zip(requests);
+            let runs: Vec<_> = numbered
+                .map(|(number, request)| scope.spawn(move || run(number, request)))
+                .collect();
+            runs.into_iter()
+                .map(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        let ended = ended.into_iter().collect::<Result<Vec<_>>>()?;
+        let best = (0..ended.len()).min_by_key(|index| rank(&ended[*index])).unwrap_or(0);
+        let notes = |note: &str| on_update(0, Update::Note(note.into()));
+        let decided = ended
+            .iter()
+            .enumerate()
+            .map(|(index, record)| self.decide(&record.id, index == best, &notes));
+        let attempts = decided.collect::<Result<Vec<_>>>()?;
+        Ok(Attempts { chosen: attempts[best].clone(), attempts })
+    }
+
+    /// Returns a request for each attempt, having refused all that would keep one from starting.
+    fn plan_attempts(
+        &self,
+        mut request: RunRequest,
+        variants: Vec<Variant>,
+    ) -> Result<Vec<RunRequest>> {
+        if !(1..=MOST_ATTEMPTS).contains(&variants.len()) {
+            return Err(Error::invalid(format_args!(
+                "--attempts takes a number from 1 to {MOST_ATTEMPTS}"
+            )));
+        }
+        if request.repo.is_none() || request.workspace.is_some() || request.home.is_some() {
+            return Err(Error::invalid(
+                "--attempts needs --repo, and makes its own workspaces and homes",
+            ));
+        }
+        let group = RunId::random()?;
+        request.branch = request
+            .branch
+            .clone()
+            .or(Some(BranchName::for_task(&request.title(), &group.as_str()[..4])));
+        (request.lineage.is_attempt, request.lineage.is_workspace_unnamed) = (true, true);
+        let plan = |(number, variant): (usize, Variant)| {
+            let mut attempt = request.clone();
+            attempt.workspace =
+                Some(format!("{}-{number}", &group.as_str()[..8]).parse::<WorkspaceName>()?);
+            attempt.env.insert("STOWBOX_ATTEMPT".into(), number.to_string());
+            (attempt.agent, attempt.model) =
+                (variant.agent.or(attempt.agent), variant.model.or(attempt.model));
+            attempt.check(false)?;
+            crate::agents::credential_for(&self.home, &attempt, &self.variables).map(|_| attempt)
+        };
+        (1..).zip(variants).map(plan).collect()
+    }
+
+    fn fork_for_attempt(&self, source: &WorkspaceName, new: &WorkspaceName) -> Result<()> {
+        crate::history::open_store(&self.home, None, &self.variables)?.fork(
+            source.as_str(),
+            None,
+            new.as_str(),
+        )?;
+        Ok(())
+    }
+
+    fn decide(&self, id: &RunId, is_chosen: bool, notes: Notes) -> Result<Record> {
+        let mut run = Run::load(&self.home, id, self.home.lock(Lock::Run(id))?)?;
+        run.credentials.variables = self.variables_for_child();
+        run.amend(|entry| entry.progress.is_chosen = Some(is_chosen));
+        finisher::take_over(&run, notes)
+    }
+}
+
+/// Lower is better: one that passed and changed something, with the smallest change and the fewest tokens.
+fn rank(record: &Record) -> impl Ord + use<> {
+    let has_passed = record.ending == Some(Ending::Exited) && record.exit_code == Some(0);
+    let size = record.changes.map(|size| size.insertions + size.deletions);
+    (size.is_none(), !has_passed, size, record.usage.map(|usage| usage.counted()))
+}

@@ -1,0 +1,80 @@
+//! Runs the user's `on_finish` command on the host.
+//!
+//! It runs before the run's last commit, so after a crash it may run again, but is never left out.
+
+use std::io::{Read, Seek, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::record::{Record, State};
+use crate::run::Run;
+
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// Tells of a run that is about to be `done`, or `undelivered` for the first time.
+pub(super) fn tell(run: &Run, delivered: &Result<()>) {
+    let Some(command) = &run.request.on_finish else { return };
+    let (mut record, failures) =
+        run.read(|entry| (entry.record.clone(), entry.progress.failed_deliveries));
+    if delivered.is_err() && (failures > 0 || run.request.lineage.is_attempt) {
+        return;
+    }
+    record.state = if delivered.is_ok() { State::Done } else { State::Undelivered };
+    (record.keeper_pid, record.delivery_error) = (None, delivered.clone().err());
+    if let Err(error) = run_command(run, command, &record) {
+        run.amend(|entry| entry.record.warn(format_args!("on_finish failed: {error}")));
+    }
+}
+
+fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
+    let start = || -> std::io::Result<_> {
+        // With files for its streams, neither side can block the other.
+        let (mut input, errors) =
+            (tempfile::tempfile_in(run.home.path())?, tempfile::tempfile_in(run.home.path())?);
+        writeln!(input, "{}", serde_json::to_string(record)?)?;
+        input.rewind()?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", command]).current_dir(working_directory(run));
+        shell.env_clear().envs(run.credentials.marked(&run.id).0);
+        Ok((shell.stdin(input).stdout(Stdio::null()).stderr(errors.try_clone()?).spawn()?, errors))
+    };
+    let (mut child, mut errors) = start().cannot("start it")?;
+    let deadline = Instant::now() + TIME_LIMIT;
+    let status = loop {
+        match child.try_wait().cannot("wait for it")? {
+            Some(status) => break status,
+            None if Instant::now() < deadline => thread::sleep(Duration::from_millis(10)),
+            None => {
+                run.kill_host_children()?;
+                return Err(Error::new(
+                    ErrorKind::Failed,
+                    format_args!("it took over {TIME_LIMIT:?}"),
+                ));
+            }
+        }
+    };
+    if status.success() {
+        return Ok(());
+    }
+    let mut said = Vec::new();
+    errors
+        .rewind()
+        .and_then(|()| errors.take(500).read_to_end(&mut said))
+        .cannot("read what it said")?;
+    Err(Error::new(
+        ErrorKind::Failed,
+        format_args!("{status}: {}", String::from_utf8_lossy(&said).trim()),
+    ))
+}
+
+/// The caller's, unless the sandbox could write there: `./notify.sh` would then be the agent's code.
+fn working_directory(run: &Run) -> &Path {
+    let (request, cwd) = (&run.request, &run.credentials.cwd);
+    let mounts = request.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
+    let mut writable = request.dir.iter().chain(&request.home).chain(mounts);
+    let overlaps = writable.any(|folder| cwd.starts_with(folder) || folder.starts_with(cwd));
+    if overlaps || !cwd.is_dir() { Path::new("/") } else { cwd }
+}

@@ -1,0 +1,93 @@
+//! Requests that build on earlier runs: their branch, their workspace, their conversations.
+
+use stowbox_agents::AgentKind;
+
+use crate::Engine;
+use crate::conversations::{self, Conversation};
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::WorkspaceName;
+use crate::record::{Ending, State};
+use crate::request::{Lineage, Resume, RunRequest};
+
+impl Engine {
+    /// Returns a request that takes up an ended run with its options, workspace, branch and
+    /// conversation. Its variables were not stored, so they come from the settings.
+    pub fn continuation(&self, id: &str) -> Result<RunRequest> {
+        let named = self.show(id)?;
+        if named.ending.is_none() && named.keeper_pid.is_some() {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format_args!("{} is still running", named.id),
+            )
+            .with_hint(format_args!(
+                "Give it a task with `--in {0}`, or `stowbox stop {0}` first.",
+                named.id
+            )));
+        }
+        let named = self.stop(named.id.as_str(), &|_| {})?;
+        let database = self.database()?;
+
+        // Continuing any run of a chain means continuing its last, which knows what has been read.
+        let mut last = named;
+        for entry in database.runs_on(&last.workspace)?.into_iter().rev() {
+            if entry.record.continues.as_ref() == Some(&last.id)
+                && entry.record.ending != Some(Ending::StartFailed)
+            {
+                last = entry.record;
+            }
+        }
+        if last.state == State::Undelivered {
+            // Its commits are in the workspace, so the new run delivers them if this fails too.
+            last = self.deliver(last.id.as_str(), &|_| {})?;
+        }
+
+        let (earlier, _) = database.request(&last.id)?;
+        let is_named = database.workspace(&last.workspace)?.is_some_and(|row| row.is_named);
+        Ok(RunRequest {
+            command: Vec::new(),
+            task: None,
+            attach: Vec::new(),
+            resume: Some(last.session.map_or(Resume::Latest, Resume::Session)),
+            branch: last.branch.or(earlier.branch.clone()),
+            workspace: Some(last.workspace),
+            env: self.defaults()?.env,
+            lineage: Lineage {
+                continues: Some(last.id),
+                is_attempt: false,
+                is_workspace_unnamed: !is_named,
+            },
+            ..earlier
+        })
+    }
+
+    /// Picks the agent for a task that names none: the resumed conversation's, or the settings'.
+    pub fn choose_agent(&self, request: &mut RunRequest) -> Result<()> {
+        if request.resume.is_some() && request.workspace.is_none() {
+            return Err(Error::invalid("--resume needs the workspace that holds the conversation")
+                .with_hint("Name it with -w, or take up a whole run with --continue."));
+        }
+        request.agent =
+            request.agent.or_else(|| self.resumed_agent(request)).or(request.agent_settings.name);
+        request.agent.map(drop).ok_or_else(|| {
+            Error::invalid("no agent was named for the task")
+                .with_hint("Add `--agent claude`, or put a command after `--`.")
+        })
+    }
+
+    /// Lists a workspace's conversations, oldest first.
+    pub fn conversations(&self, workspace: &WorkspaceName) -> Result<Vec<Conversation>> {
+        let data = crate::workspace::Workspace::new(&self.home, workspace.clone())
+            .folder(stowbox_files::Root::Data);
+        conversations::in_folder(&stowbox_files::Folder::open(&data, stowbox_files::Root::Data)?)
+    }
+
+    /// A conversation that cannot be found is reported by the run that looks for it.
+    fn resumed_agent(&self, request: &RunRequest) -> Option<AgentKind> {
+        let (which, workspace) = request.resume.as_ref().zip(request.workspace.as_ref())?;
+        Some(
+            conversations::find(self.conversations(workspace).ok()?, which, None, workspace)
+                .ok()?
+                .agent,
+        )
+    }
+}

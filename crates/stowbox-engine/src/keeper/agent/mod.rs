@@ -1,0 +1,131 @@
+//! Sets an agent up in a running sandbox: its program, its configuration and its brokered key.
+
+mod context;
+mod timeline;
+mod turn;
+
+use std::sync::Arc;
+
+use stowbox_agents::{AgentKind, AgentSetup, Credential, Injection, Layout, McpServer, Plan};
+use stowbox_egress::{HostRule, Scope, Secret, Transport};
+use stowbox_sandbox::Bind;
+
+pub(super) use timeline::Timeline;
+
+use super::job::Job;
+use super::{furnish, inside};
+use crate::credentials::{RUN_MARK, StoredKeys};
+use crate::error::{Attempt, Error, Result};
+use crate::variables::Variables;
+use crate::{agents, http, lock};
+
+pub(super) struct Agent {
+    kind: AgentKind,
+    plan: Plan,
+    /// The agent's own id for the conversation that its next turn continues.
+    session: Option<String>,
+}
+
+impl Agent {
+    pub(super) fn equip(job: &Job, kind: AgentKind) -> Result<Self> {
+        let (live, run) = (job.live, &job.keeper.run);
+        let settings = &run.request.agent_settings;
+        let model = match &job.request.model {
+            Some(model) => Some(model.clone()),
+            None => context::chosen_model(run)?.or(settings.model_of(kind).map(str::to_owned)),
+        };
+        let credential = agents::find_credential(
+            kind,
+            model.as_deref(),
+            job.variables,
+            StoredKeys::new(&run.home, &run.request),
+        )?;
+        let credential = Arc::new(credential);
+        run.update(|entry| {
+            (entry.record.model, entry.record.credential) =
+                (model, Some(credential.description().to_owned()))
+        })?;
+
+        let mut variables = job.variables.clone();
+        variables.0.insert(RUN_MARK.into(), run.id.to_string());
+        let installed =
+            agents::install(&run.home, kind, settings.version_of(kind), &variables, &|note| {
+                job.client.note(note)
+            })?;
+        live.network.add_model(
+            &live.sandbox,
+            broker(job.variables, &credential)?,
+            job.request.max_tokens,
+        )?;
+        live.network.allow(&live.sandbox, mcp_hosts(settings.mcp.values())?)?;
+
+        let mut env = live.network.inside().variables;
+        env.extend(live.project_env.clone());
+        let injection = Injection {
+            settings: if settings.is_about(kind) {
+                settings.settings.clone()
+            } else {
+                Default::default()
+            },
+            mcp: settings.mcp_servers(&env),
+            context: context::describe(job)?,
+            ..furnish::injection(run, &live.project_env)
+        };
+        let setup =
+            AgentSetup { installed: &installed, credential: &credential, hook: &inside::hook() };
+        let plan = Plan::new(&injection, &Layout::default(), Some(setup))?;
+
+        job.keeper.while_running(|| {
+            if !run.request.has_git() {
+                stowbox_git::init_project(&run.workspace.folder(stowbox_files::Root::Project))?;
+            }
+            let files = furnish::inject(
+                run,
+                Some(&plan),
+                &live.network,
+                live.repo.is_some(),
+                &mut lock(&live.own_env),
+            )?;
+            live.sandbox.place(files)?;
+            live.repo
+                .iter()
+                .try_for_each(|repo| live.network.serve_git(&live.sandbox, repo, run.policy()?))
+        })?;
+        job.mount(
+            plan.mounts
+                .iter()
+                .map(|mount| Bind::new(&mount.source, &mount.target, false))
+                .collect(),
+        )?;
+        Ok(Self { kind, plan, session: None })
+    }
+}
+
+/// Has the proxy add the model's key, which stays outside.
+fn broker(variables: &Variables, credential: &Arc<Credential>) -> Result<Secret> {
+    let endpoint = credential.endpoint();
+    let is_plain = credential.endpoint_is_users() && endpoint.scheme() == "http";
+    let (variables, source) = (variables.clone(), Arc::clone(credential));
+    Ok(Secret {
+        name: "the model's key".into(),
+        placeholder: credential.placeholder().to_owned(),
+        hosts: vec![HostRule::for_url(endpoint).cannot("use the model's base URL")?],
+        transport: if is_plain { Transport::Http } else { Transport::Https },
+        scope: Scope::Model,
+        value: Arc::new(move || {
+            Ok(source.current(|| Ok(http::client(&variables)?)).map_err(Error::from)?)
+        }),
+    })
+}
+
+fn mcp_hosts<'a>(servers: impl Iterator<Item = &'a McpServer>) -> Result<Vec<HostRule>> {
+    let urls = servers.filter_map(|server| match server {
+        McpServer::Http { url, .. } => Some(url),
+        McpServer::Stdio { .. } => None,
+    });
+    let host = |url: &String| {
+        let action = format!("use the MCP server at {url}");
+        HostRule::for_url(&url.parse().cannot(&action)?).cannot(action)
+    };
+    urls.map(host).collect()
+}

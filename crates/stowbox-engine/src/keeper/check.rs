@@ -1,0 +1,47 @@
+//! Runs the command that judges a job's work.
+
+use super::job::{Job, JobEnd};
+use crate::error::Result;
+use crate::log::Stream;
+use crate::record::CheckOutcome;
+use crate::relay::{Tail, relay};
+
+/// Enough for an agent to see what failed, and little enough for a record.
+const OUTPUT_BYTES: usize = 16 << 10;
+
+/// Runs the check, if there is one and the job succeeded. If it fails, so does the job, and the
+/// second value is what to tell the agent.
+pub(super) fn judge(job: &Job, end: JobEnd, runs: u32) -> Result<(JobEnd, Option<String>)> {
+    let Some(command) = job.request.check.as_ref().filter(|_| end.exit_code == Some(0)) else {
+        return Ok((end, None));
+    };
+    let shown = job.live.masker.mask(command).into_owned();
+    job.client.note(&format!("Checking: {shown}"));
+    let argv = [stowbox_sandbox::login_shell(), "-c", command].map(String::from).into();
+    let mut process = job.spawn(job.live.command(argv, None))?;
+    process.stdin = None;
+    let mut tail = Tail::new(OUTPUT_BYTES);
+    let exit_code = relay(process, &job.live.masker, |_, bytes| {
+        job.log(Stream::Stderr, bytes);
+        tail.push(bytes);
+    })
+    .code();
+    // A check that was ended from outside has found nothing.
+    job.check_is_wanted()?;
+
+    let (passed, output) = (exit_code == 0, tail.into_text());
+    job.client.note(if passed { "The check passed" } else { "The check failed" });
+    let complaint = format!(
+        "The check `{shown}` failed with exit code {exit_code}. Fix the cause, and do not weaken the check. \
+         Its output:\n\n{output}"
+    );
+    let outcome = CheckOutcome { command: shown, passed, exit_code, runs, output };
+    job.keeper.run.update(|entry| entry.record.check = Some(outcome))?;
+    Ok(match passed {
+        true => (end, None),
+        false => (
+            end.failed(format_args!("the check failed with exit code {exit_code}")),
+            Some(complaint),
+        ),
+    })
+}

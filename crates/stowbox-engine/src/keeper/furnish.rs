@@ -1,0 +1,82 @@
+//! Turns a run's settings into the files and variables that its sandbox is given.
+
+use std::collections::BTreeMap;
+
+use stowbox_agents::{GitIdentity, Injection, Layout, Plan};
+use stowbox_git::SandboxConfig;
+use stowbox_sandbox::File;
+
+use super::network::{GATEWAY_PORT, Network};
+use crate::agent_settings::AgentSettings;
+use crate::error::Result;
+use crate::injection;
+use crate::run::Run;
+
+/// Returns the part of the settings that is the same for every agent, and for none.
+pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Injection {
+    let request = &run.request;
+    let AgentSettings { scope, system_prompt, instructions, skills, commands, scripts, .. } =
+        request.agent_settings.clone();
+    let (name, email) = request.author();
+    let has_identity = request.git_name.is_some() || request.git_email.is_some();
+    Injection {
+        system_prompt,
+        instructions,
+        skills,
+        commands,
+        scripts,
+        scope,
+        variables: variables.clone(),
+        git: has_identity.then(|| GitIdentity { name: name.into(), email: email.into() }),
+        home_is_users: request.home.is_some(),
+        ..Injection::default()
+    }
+}
+
+/// Returns what a sandbox gets at its start. With nothing configured, that costs nothing.
+pub(super) fn plan_without_agent(
+    run: &Run,
+    variables: &BTreeMap<String, String>,
+) -> Result<Option<Plan>> {
+    let injection = injection(run, variables);
+    let is_bare = variables.is_empty()
+        && injection.git.is_none()
+        && run.request.agent_settings == AgentSettings::default();
+    Ok((!is_bare).then(|| Plan::new(&injection, &Layout::default(), None)).transpose()?)
+}
+
+/// Writes `plan` into the workspace, in place of any earlier one. Returns the read-only files that go
+/// with it, git's and the proxy's among them, and adds their variables to `env`.
+pub(super) fn inject(
+    run: &Run,
+    plan: Option<&Plan>,
+    network: &Network,
+    has_gateway: bool,
+    env: &mut BTreeMap<String, String>,
+) -> Result<Vec<File>> {
+    let mut files = Vec::new();
+    let mut injected = Vec::new();
+    if let Some(plan) = plan {
+        injection::withdraw(run)?;
+        injection::apply(run, plan)?;
+        injected.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
+        files.extend(plan.files.iter().map(|file| File {
+            path: file.path.clone(),
+            content: file.bytes.clone(),
+            executable: file.mode & 0o100 != 0,
+        }));
+    }
+
+    let gateway_port = has_gateway.then_some(GATEWAY_PORT);
+    let git =
+        SandboxConfig::new(&Default::default(), &run.request.identity()?, gateway_port, &injected);
+    let proxy = network.inside();
+    env.extend(git.env.into_iter().chain(proxy.variables));
+    files.extend(proxy.files.into_iter().map(|(path, text)| File::new(path, text)));
+    files.extend(git.files.into_iter().map(|file| File {
+        path: file.path,
+        content: file.content,
+        executable: file.executable,
+    }));
+    Ok(files)
+}

@@ -1,0 +1,76 @@
+//! Answers programs inside the sandbox. Nothing that they say is trusted.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, thread};
+
+use stowbox_agents::HookCall;
+use stowbox_sandbox::{Bind, File, Sandbox, Spec};
+
+use super::Keeper;
+use super::network::listen_on;
+use crate::error::{Attempt, Error, Result};
+use crate::inside::{ARGUMENT, LONGEST_REQUEST, PORT, PROPOSE_LEARNING, TOOL_CALL_ENDED};
+use crate::learnings;
+
+const PROGRAM: &str = "/opt/stowbox/libexec/stowbox";
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What an agent runs after each tool call.
+pub(super) fn hook() -> Vec<String> {
+    [PROGRAM, ARGUMENT, "hook"].map(String::from).into()
+}
+
+/// Puts the `stowbox` command inside.
+pub(super) fn furnish(spec: &mut Spec) {
+    // After an upgrade the path is the new program's, which speaks the same few words.
+    let program = fs::read_link("/proc/self/exe")
+        .map(|path| path.to_string_lossy().replace(" (deleted)", ""));
+    if let Some(program) = program.ok().filter(|path| fs::exists(path).unwrap_or(false)) {
+        spec.binds.push(Bind::new(program, PROGRAM, false));
+    }
+    let script = format!("#!/bin/sh\nexec {PROGRAM} {ARGUMENT} \"$@\"\n");
+    spec.files.push(File { executable: true, ..File::new("/opt/stowbox/bin/stowbox", script) });
+}
+
+/// Serves one request at a time, which bounds what the sandbox can make its keeper do.
+pub(super) fn listen(keeper: &Arc<Keeper>, sandbox: &Sandbox) -> Result<()> {
+    let listener = listen_on(sandbox, PORT)?;
+    keeper.spawn(move |keeper| {
+        for connection in listener.incoming() {
+            let Ok(mut asker) = connection else {
+                thread::sleep(Duration::from_millis(100));
+                continue;
+            };
+            let answer = serde_json::to_vec(&answer(&keeper, &asker)).unwrap_or_default();
+            // An asker that has gone needs no answer.
+            let _ = asker.write_all(&answer);
+        }
+    });
+    Ok(())
+}
+
+fn answer(keeper: &Keeper, asker: &TcpStream) -> Result<String> {
+    let mut request = Vec::new();
+    (asker.set_read_timeout(Some(PATIENCE)))
+        .and_then(|()| asker.take(LONGEST_REQUEST + 1).read_to_end(&mut request))
+        .cannot("read the request")?;
+    let (live, run) = (keeper.live()?, &keeper.run);
+    let text = String::from_utf8_lossy(request.get(1..).unwrap_or_default());
+    let text = live.masker.mask(&text);
+    match request.first() {
+        Some(&TOOL_CALL_ENDED) => live
+            .timeline
+            .call_ended(keeper, &live, HookCall::parse(text.as_bytes())?)
+            .map(|()| String::new()),
+        Some(&PROPOSE_LEARNING) => {
+            let project = run.request.project.as_deref();
+            Ok(run
+                .with_database(|database| learnings::propose(database, project, &run.id, &text))?
+                .id)
+        }
+        _ => Err(Error::invalid("the keeper knows no such request")),
+    }
+}

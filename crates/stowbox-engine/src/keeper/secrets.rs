@@ -1,0 +1,157 @@
+//! A run's secrets: which ones it gets, and what the sandbox sees of each.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use secrecy::ExposeSecret;
+use stowbox_egress::{Guard, GuardedRequest, HostRule, Scope, Secret, Transport, new_placeholder};
+use stowbox_git::BranchName;
+use stowbox_git::forge::{ApiRequest, ForgeKind, GitHubLookup, Repository, TokenScope};
+
+use super::start::Furnishing;
+use crate::credentials::{Origin, StoredKeys};
+use crate::error::{Attempt, Error, Result};
+use crate::home::Home;
+use crate::http;
+use crate::request::RunRequest;
+use crate::run::Run;
+
+/// Returns the values of the secrets that `request` names, and fails if one is missing. Those that
+/// its MCP servers refer to are added to it.
+pub(super) fn resolve(home: &Home, request: &mut RunRequest) -> Result<BTreeMap<String, String>> {
+    let referred = request.agent_settings.mcp_references().into_iter();
+    let referred: Vec<_> = referred.filter(|name| !request.env.contains_key(name)).collect();
+    request.secrets.extend(referred);
+    request.secrets.sort();
+    request.secrets.dedup();
+    let stored = StoredKeys::new(home, request);
+    let value =
+        |name: &String| Ok((name.clone(), stored.require(name)?.value.expose_secret().to_owned()));
+    request.secrets.iter().map(value).collect()
+}
+
+/// Has the proxy broker the run's secrets, and returns the variable for each.
+pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap<String, String>> {
+    let origin = run.origin()?;
+    let forge = origin.as_ref().and_then(|origin| origin.repository.as_ref());
+    let forge_tokens = origin.iter().flat_map(Origin::known_tokens).collect::<Vec<_>>();
+    let stored = StoredKeys::new(&run.home, &run.request);
+    let mut variables = BTreeMap::new();
+
+    for name in &run.request.secrets {
+        let found = stored.require(name)?;
+        if found.is_exposed {
+            // The value that is on record is the one that masks and commits are checked for.
+            variables.extend(
+                run.credentials.secrets.get(name).map(|value| (name.clone(), value.clone())),
+            );
+            continue;
+        }
+        let is_forge_name =
+            forge.is_some_and(|forge| forge.kind().token_variables().contains(&name.as_str()));
+        if is_forge_name && forge.is_some_and(|forge| forge.kind() == ForgeKind::GitHub) {
+            continue;
+        }
+        let is_forge_token = is_forge_name
+            || forge_tokens
+                .iter()
+                .any(|token| token.expose_secret() == found.value.expose_secret());
+        let (stored, wanted) = (stored.clone(), name.clone());
+        let secret = Secret {
+            value: Arc::new(move || Ok(stored.require(&wanted)?.value)),
+            scope: if is_forge_token { Scope::Guarded(Guard::new(only_reads)) } else { Scope::Any },
+            ..Secret::new(found.name, found.hosts, found.value)?
+        };
+        variables.insert(name.clone(), secret.placeholder.clone());
+        furnishing.secrets.push(secret);
+    }
+
+    let github =
+        forge.filter(|forge| forge.kind() == ForgeKind::GitHub).zip(run.request.branch.as_ref());
+    if let Some((origin, (repository, branch))) =
+        origin.as_ref().zip(github).filter(|(origin, _)| origin.token().is_some())
+    {
+        broker_github_token(run, origin, repository, branch, furnishing)?;
+    }
+    Ok(variables)
+}
+
+/// A forge's own token must never be a way round the gateway.
+fn only_reads(request: GuardedRequest) -> Result<(), String> {
+    let is_read =
+        matches!(request.method, "GET" | "HEAD") || request.target.ends_with("/git-upload-pack");
+    match is_read && !request.target.contains("receive-pack") {
+        true => Ok(()),
+        false => Err("inside a sandbox, the forge's token only reads; push to `origin`".into()),
+    }
+}
+
+/// Lets `gh` read this repository and work on this run's pull request.
+fn broker_github_token(
+    run: &Run,
+    origin: &Origin,
+    repository: &Repository,
+    branch: &BranchName,
+    furnishing: &mut Furnishing,
+) -> Result<()> {
+    let api = repository.api_url();
+    let placeholder = new_placeholder()?;
+    let mut set =
+        |name: &str, value: &str| furnishing.env.insert(name.to_owned(), value.to_owned());
+    set("GITHUB_TOKEN", &placeholder);
+    if let Some(site) = origin.remote.web_url().filter(|site| site.host_str() != Some("github.com"))
+    {
+        set("GH_HOST", site.authority());
+        set("GH_ENTERPRISE_TOKEN", &placeholder);
+    }
+
+    let scope = GitHubScope {
+        origin: origin.clone(),
+        repository: repository.clone(),
+        branch: branch.clone(),
+        variables: run.credentials.variables.clone(),
+        lookup: OnceLock::new(),
+    };
+    let origin = origin.clone();
+    furnishing.secrets.push(Secret {
+        name: "GITHUB_TOKEN".into(),
+        placeholder,
+        hosts: vec![HostRule::for_url(api).cannot("use the forge's URL")?],
+        value: Arc::new(move || Ok(origin.token().ok_or("there is no GitHub token any more")?)),
+        transport: if api.scheme() == "http" { Transport::Http } else { Transport::Https },
+        scope: Scope::Guarded(
+            Guard::new(move |request| scope.check(request).map_err(|error| error.message))
+                .with_bodies(|_| true),
+        ),
+    });
+    Ok(())
+}
+
+struct GitHubScope {
+    origin: Origin,
+    repository: Repository,
+    branch: BranchName,
+    variables: crate::Variables,
+    /// Its HTTP client is made only if `gh` is ever used.
+    lookup: OnceLock<Result<GitHubLookup>>,
+}
+
+impl GitHubScope {
+    fn check(&self, GuardedRequest { method, target, body }: GuardedRequest) -> Result<()> {
+        let (repository, branch) = (&self.repository, self.branch.as_str());
+        let lookup = self.lookup.get_or_init(|| {
+            let origin = self.origin.clone();
+            Ok(GitHubLookup::new(
+                repository,
+                branch,
+                move || origin.token(),
+                http::client(&self.variables)?,
+            ))
+        });
+        let scope =
+            TokenScope { repository, branch, lookup: lookup.as_ref().map_err(Error::clone)? };
+        scope.check(&ApiRequest { method, target, body }).map_err(|denial| {
+            Error::invalid(format!("{denial}. {}", denial.hint().unwrap_or_default()).trim_end())
+        })
+    }
+}

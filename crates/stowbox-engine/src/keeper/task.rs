@@ -1,0 +1,103 @@
+//! A job that a living sandbox is given: it is run, checkpointed and delivered, and the sandbox stays.
+
+use std::sync::Arc;
+use std::thread;
+
+use stowbox_snapshot::Note;
+
+use super::client::Client;
+use super::job::{Job, JobEnd};
+use super::{Keeper, control};
+use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::{Reply, Start};
+use crate::record::{Record, signal_name};
+use crate::{finisher, history, lock};
+
+pub(super) fn serve(keeper: &Arc<Keeper>, client: &Client, start: Start) {
+    if let Err(error) = claim(keeper) {
+        return client.send(&Reply::Failed(error));
+    }
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            control::follow(keeper, client, |ending, code| {
+                lock(&keeper.job).cut_short(ending, code)
+            })
+        });
+        let outcome = run(keeper, client, start);
+        lock(&keeper.job).is_taken = false;
+        client
+            .send_last(&outcome.map_or_else(Reply::Failed, |record| Reply::Record(record.into())));
+    });
+    stowbox_sandbox::release_free_memory();
+}
+
+fn claim(keeper: &Keeper) -> Result<()> {
+    let mut state = lock(&keeper.job);
+    if keeper.run.request.has_job() || state.is_taken {
+        let id = &keeper.run.id;
+        return Err(Error::new(
+            ErrorKind::Conflict,
+            format_args!("{id} is at work on another job"),
+        )
+        .with_hint(format_args!("Follow it with `stowbox logs -f {id}`.")));
+    }
+    state.begin_next();
+    Ok(())
+}
+
+/// Returns the sandbox's record, with this job and its ending in place of the sandbox's own.
+fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
+    let Start { variables, cwd, mut request, attachment } = start;
+    let (live, run) = (keeper.live()?, &keeper.run);
+    request.resolve_paths(&cwd, &run.home)?;
+    request.task = request.task.map(|task| live.masker.mask(&task).into_owned());
+    run.update(|entry| {
+        let record = &mut entry.record;
+        (record.task, record.check, record.last_words) = (Some(request.title()), None, None);
+        entry.progress.tasks.extend(request.task.clone());
+    })?;
+
+    let job = Job {
+        keeper,
+        live: &live,
+        request: &request,
+        variables: &variables,
+        client,
+        attachment: &attachment,
+    };
+    job.fill_inbox()?;
+    let end = job.run()?;
+    let outcome = |record| as_ended(record, &job, &end);
+    let shortfall = outcome(run.record()).shortfall();
+    // If the sandbox is stopped later, its pull request stays a draft for the same reason.
+    run.update(|entry| {
+        entry.record.error = shortfall.as_ref().map(|clause| Error::new(ErrorKind::Failed, clause))
+    })?;
+
+    let notes = |note: &str| client.note(note);
+    let checkpoint = |message: &str| {
+        live.checkpoints.take(keeper, Note { message: message.into(), ..Note::default() })
+    };
+    let delivered = keeper.while_running(|| {
+        checkpoint("end of task")?;
+        let delivered = finisher::deliver_so_far(run, live.repo.as_ref(), shortfall, &notes);
+        if run.request.has_git() {
+            checkpoint("rescue commit")?;
+        }
+        run.update(|_| {})?;
+        delivered.and(history::upload(run, &notes))
+    });
+    Ok(Record { delivery_error: delivered.err(), ..outcome(run.record()) })
+}
+
+fn as_ended(record: Record, job: &Job, end: &JobEnd) -> Record {
+    Record {
+        agent: job.request.agent,
+        command: Some(job.request.command.clone()).filter(|argv| !argv.is_empty()),
+        ending: Some(end.ending),
+        exit_code: end.exit_code,
+        signal: end.exit.and_then(signal_name),
+        error: end.error.clone(),
+        ..record
+    }
+}

@@ -1,0 +1,250 @@
+//! What a caller asks for.
+
+mod access;
+mod process;
+mod rules;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stowbox_agents::AgentKind;
+use stowbox_egress::HostRule;
+use stowbox_git::forge::ForgeKind;
+use stowbox_git::{BranchName, Identity, RepoPath};
+
+pub use access::{Allowance, Mount};
+pub(crate) use process::workdir_outside;
+pub use process::{ExecRequest, Terminal};
+
+use crate::agent_settings::AgentSettings;
+use crate::error::Result;
+use crate::names::{RunId, WorkspaceName};
+use crate::setup::Setup;
+
+/// A sandbox to make, and the job, if any, that it is for.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunRequest {
+    /// The job, if it is a command.
+    pub command: Vec<String>,
+    /// The agent, if the job is its `task`.
+    pub agent: Option<AgentKind>,
+    /// How agents are set up.
+    pub agent_settings: AgentSettings,
+    /// The agent's model, in place of the workspace's choice and the settings'.
+    pub model: Option<String>,
+    /// What is to be done. It names the branch, the commit and the pull request.
+    pub task: Option<String>,
+
+    /// The conversation to continue.
+    pub resume: Option<Resume>,
+    /// Host files and folders to show in `/inbox/attachments`.
+    pub attach: Vec<PathBuf>,
+    /// How it stands to other runs.
+    pub lineage: Lineage,
+    /// A shell command that must pass when the job has ended.
+    pub check: Option<String>,
+    /// How many more turns an agent gets to make the check pass.
+    pub check_retries: u32,
+    /// The most tokens that may be spent on the model.
+    pub max_tokens: u64,
+    /// A shell command to run on the host, with the finished run's record on its stdin.
+    pub on_finish: Option<String>,
+
+    /// The repository to clone: a URL or a path.
+    pub repo: Option<String>,
+    /// The branch, tag or commit to start from.
+    pub base: Option<String>,
+    /// How many commits of history the project gets.
+    pub depth: Option<NonZeroU32>,
+    /// The branch for the work.
+    pub branch: Option<BranchName>,
+    /// If not empty, only these paths reach the branch.
+    pub only: Vec<RepoPath>,
+    /// Changes to CI definitions may reach the remote.
+    pub allow_ci_changes: bool,
+    /// Commit, but push nothing.
+    pub no_push: bool,
+    /// Push, but open no pull request.
+    pub no_pr: bool,
+    /// Open the pull request as a draft.
+    pub draft: bool,
+    /// The kind of forge, where the host's name does not tell.
+    pub forge: Option<ForgeKind>,
+
+    /// The name in commits, unless the workspace's own git configuration has one.
+    pub git_name: Option<String>,
+    /// The address in commits, likewise.
+    pub git_email: Option<String>,
+
+    /// The project, which scopes secrets, learnings and the package cache.
+    pub project: Option<String>,
+    /// The bucket or folder that checkpoints are uploaded to.
+    pub store: Option<String>,
+    /// The bucket prefix that the project's files are kept in step with.
+    pub sync: Option<String>,
+    /// How the project's dependencies are installed.
+    pub setup: Setup,
+    /// The workspace to use or make.
+    pub workspace: Option<WorkspaceName>,
+    /// Delete an unnamed workspace as soon as its work is delivered.
+    pub rm: bool,
+    /// How long an unnamed workspace and the log are kept.
+    pub keep: Duration,
+    /// A host folder to work in, in place of the workspace's project.
+    pub dir: Option<PathBuf>,
+    /// The subfolder of the project to start in.
+    pub workdir: Option<PathBuf>,
+    /// A host folder to use in place of the workspace's home.
+    pub home: Option<PathBuf>,
+    /// Further host files and folders.
+    pub mounts: Vec<Mount>,
+
+    /// The hosts that may be reached.
+    pub allow: Vec<HostRule>,
+    /// The hosts that the project's setup reached may be reached too.
+    pub allow_registries: bool,
+    /// The stored secrets to give the sandbox.
+    pub secrets: Vec<String>,
+    /// Variables for every process. They are not stored.
+    pub env: BTreeMap<String, String>,
+    /// How long the sandbox may live.
+    pub timeout: Duration,
+}
+
+impl Default for RunRequest {
+    fn default() -> Self {
+        Self {
+            command: Vec::new(),
+            agent: None,
+            agent_settings: AgentSettings::default(),
+            model: None,
+            task: None,
+            resume: None,
+            attach: Vec::new(),
+            lineage: Lineage::default(),
+            check: None,
+            check_retries: 2,
+            max_tokens: 5_000_000,
+            on_finish: None,
+            repo: None,
+            depth: None,
+            base: None,
+            branch: None,
+            only: Vec::new(),
+            allow_ci_changes: false,
+            no_push: false,
+            no_pr: false,
+            draft: false,
+            forge: None,
+            git_name: None,
+            git_email: None,
+            project: None,
+            store: None,
+            sync: None,
+            setup: Setup::None,
+            workspace: None,
+            rm: false,
+            keep: Duration::from_secs(3 * 24 * 3600),
+            dir: None,
+            workdir: None,
+            home: None,
+            mounts: Vec::new(),
+            allow: Vec::new(),
+            allow_registries: false,
+            secrets: Vec::new(),
+            env: BTreeMap::new(),
+            timeout: Duration::from_secs(3600),
+        }
+    }
+}
+
+impl RunRequest {
+    /// Opens more of the network.
+    pub fn admit(&mut self, allowance: Allowance) {
+        match allowance {
+            Allowance::Hosts(rule) => self.allow.push(rule),
+            Allowance::Registries => self.allow_registries = true,
+        }
+    }
+
+    /// Works on `repo`, or in `dir`, in place of the repository that the settings name.
+    ///
+    /// What they say about that one is dropped: its forge's token must not go to another host.
+    pub fn work_on(&mut self, repo: Option<String>, dir: Option<PathBuf>) {
+        if dir.is_some() || (repo.is_some() && self.repo.is_some() && repo != self.repo) {
+            (self.repo, self.base, self.forge) = (None, None, None);
+        }
+        (self.repo, self.dir) = (repo.or(self.repo.take()), dir.or(self.dir.take()));
+        if !self.has_git() {
+            (self.base, self.depth, self.only) = (None, None, Vec::new());
+        }
+    }
+
+    /// Makes the job a command. The settings' check is for agents, so it is dropped.
+    pub fn run_command(&mut self, command: Vec<String>) {
+        (self.command, self.agent, self.resume, self.check) = (command, None, None, None);
+    }
+
+    /// Says whether the sandbox ends when a job does.
+    pub(crate) fn has_job(&self) -> bool {
+        !self.command.is_empty() || self.agent.is_some()
+    }
+
+    pub(crate) fn has_git(&self) -> bool {
+        self.repo.is_some() || self.dir.is_some()
+    }
+
+    /// Says whether finishing the run may take the caller's credentials.
+    pub(crate) fn needs_credentials(&self) -> bool {
+        self.has_git() || self.store.is_some() || self.sync.is_some() || self.on_finish.is_some()
+    }
+
+    /// Returns the name and the address in commits.
+    pub(crate) fn author(&self) -> (&str, &str) {
+        (
+            self.git_name.as_deref().unwrap_or("stowbox"),
+            self.git_email.as_deref().unwrap_or("agent@stowbox.invalid"),
+        )
+    }
+
+    pub(crate) fn identity(&self) -> Result<Identity> {
+        let (name, email) = self.author();
+        Ok(Identity::new(name, email)?)
+    }
+
+    /// Returns the task, or words that stand in for it. A command's arguments may be private.
+    pub(crate) fn title(&self) -> String {
+        let program = self.command.first().and_then(|program| program.rsplit('/').next());
+        match self.task.as_deref().filter(|task| !task.trim().is_empty()) {
+            Some(task) => task.to_owned(),
+            None if self.lineage.continues.is_some() => "Follow up on the review".into(),
+            None => format!("Changes from {}", program.unwrap_or("a sandbox")),
+        }
+    }
+}
+
+/// Which of a workspace's conversations an agent continues.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resume {
+    /// The one that was last written to.
+    Latest,
+    /// The one with this hash or id.
+    Session(String),
+}
+
+/// How a run stands to other runs. The engine fills it in.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Lineage {
+    /// The run that this one takes up.
+    pub(crate) continues: Option<RunId>,
+    /// It is one of several attempts, and is delivered only if it is chosen.
+    pub(crate) is_attempt: bool,
+    /// Its workspace has a name that the user did not choose, and so may expire.
+    pub(crate) is_workspace_unnamed: bool,
+}
