@@ -59,16 +59,16 @@ impl Proxy {
     /// Adds a secret, in place of any of that name, and opens its hosts. Returns the destinations that
     /// now need [`Self::serve_direct`]. It may make the CA, which changes [`Self::inside`].
     pub fn add_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
-        let hosts = secret.hosts.clone();
+        let opened = if secret.opens_hosts() { secret.hosts.clone() } else { Vec::new() };
         if secret.transport == Transport::Https
-            && !hosts.is_empty()
+            && !secret.hosts.is_empty()
             && self.shared.authority.get().is_none()
         {
             let authority = Authority::new()?;
             self.shared.authority.get_or_init(|| authority);
         }
         self.shared.broker.add(secret)?;
-        Ok(hosts.into_iter().filter_map(|rule| self.allow(rule)).collect())
+        Ok(opened.into_iter().filter_map(|rule| self.allow(rule)).collect())
     }
 
     /// Lets `max_tokens` more be spent from now on, whatever was left.
@@ -104,7 +104,7 @@ impl Proxy {
     /// [`Destination::listen_address`]. No two have the same one.
     pub fn direct_destinations(&self) -> Vec<Destination> {
         let mut addresses = BTreeSet::new();
-        let rules = self.shared.gate.rules();
+        let rules = [self.shared.gate.rules(), self.shared.gate.setup_rules()].concat();
         let destinations = rules.iter().filter_map(HostRule::direct_destination);
         destinations.filter(|destination| addresses.insert(destination.listen_address())).collect()
     }
@@ -123,9 +123,19 @@ impl Proxy {
     /// [`Self::serve_direct`], if there is a new one.
     #[must_use = "a loopback port stays out of reach until it has a listener"]
     pub fn allow(&self, rule: HostRule) -> Option<Destination> {
+        self.add_rule(rule, Gate::allow)
+    }
+
+    /// Like [`Self::allow`], but the hosts are open only during [`Self::open_for_setup`].
+    #[must_use = "a loopback port stays out of reach until it has a listener"]
+    pub fn allow_for_setup(&self, rule: HostRule) -> Option<Destination> {
+        self.add_rule(rule, Gate::allow_for_setup)
+    }
+
+    fn add_rule(&self, rule: HostRule, add: fn(&Gate, HostRule)) -> Option<Destination> {
         let served = self.direct_destinations();
         let destination = rule.direct_destination();
-        self.shared.gate.allow(rule);
+        add(&self.shared.gate, rule);
         destination
             .filter(|new| served.iter().all(|old| old.listen_address() != new.listen_address()))
     }

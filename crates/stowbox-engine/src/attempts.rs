@@ -19,6 +19,7 @@ use crate::record::{Ending, Record};
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::session::{Steering, Update};
+use crate::workspaces::Moment;
 
 const MOST_ATTEMPTS: usize = 16;
 
@@ -65,8 +66,10 @@ impl Engine {
         if shared.status() != 0 {
             return Ok(Attempts { chosen: shared, attempts: Vec::new() });
         }
+        let notes = |note: &str| on_update(0, Update::Note(note.into()));
+        let source = Moment { workspace: shared.workspace, checkpoint: None };
         for fork in requests[1..].iter().filter_map(|request| request.workspace.as_ref()) {
-            self.fork_for_attempt(&shared.workspace, fork)?;
+            self.workspaces(&notes, &notes).fork(&source, fork)?;
         }
 
         let ended: Vec<Result<Record>> = thread::scope(|scope| {
@@ -80,7 +83,6 @@ impl Engine {
         });
         let ended = ended.into_iter().collect::<Result<Vec<_>>>()?;
         let best = (0..ended.len()).min_by_key(|index| rank(&ended[*index])).unwrap_or(0);
-        let notes = |note: &str| on_update(0, Update::Note(note.into()));
         let decided = ended
             .iter()
             .enumerate()
@@ -122,15 +124,6 @@ impl Engine {
             crate::agents::credential_for(&self.home, &attempt, &self.variables).map(|_| attempt)
         };
         (1..).zip(variants).map(plan).collect()
-    }
-
-    fn fork_for_attempt(&self, source: &WorkspaceName, new: &WorkspaceName) -> Result<()> {
-        crate::history::open_store(&self.home, None, &self.variables)?.fork(
-            source.as_str(),
-            None,
-            new.as_str(),
-        )?;
-        Ok(())
     }
 
     fn decide(&self, id: &RunId, is_chosen: bool, notes: Notes) -> Result<Record> {

@@ -1,6 +1,10 @@
 //! Requests that build on earlier runs: their branch, their workspace, their conversations.
 
+use std::io::Cursor;
+use std::path::Path;
+
 use stowbox_agents::AgentKind;
+use stowbox_files::{Root, WorkspacePath};
 
 use crate::Engine;
 use crate::conversations::{self, Conversation};
@@ -8,6 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::names::WorkspaceName;
 use crate::record::{Ending, State};
 use crate::request::{Lineage, Resume, RunRequest};
+use crate::workspaces::Moment;
 
 impl Engine {
     /// Returns a request that takes up an ended run with its options, workspace, branch and
@@ -76,9 +81,18 @@ impl Engine {
 
     /// Lists a workspace's conversations, oldest first.
     pub fn conversations(&self, workspace: &WorkspaceName) -> Result<Vec<Conversation>> {
-        let data = crate::workspace::Workspace::new(&self.home, workspace.clone())
-            .folder(stowbox_files::Root::Data);
-        conversations::in_folder(&stowbox_files::Folder::open(&data, stowbox_files::Root::Data)?)
+        let (workspaces, now) = (
+            self.workspaces(&|_| {}, &|_| {}),
+            Moment { workspace: workspace.clone(), checkpoint: None },
+        );
+        let folder = Root::Data.mount_point().join(conversations::FOLDER);
+        let read = |name: &Path| {
+            let mut bytes = Vec::new();
+            let content =
+                workspaces.get_file(&now, &WorkspacePath::parse(folder.join(name)).ok()?).ok()?;
+            content.write_to(&mut bytes).ok().map(|()| Cursor::new(bytes))
+        };
+        Ok(conversations::list(workspaces.list_files(&now, &WorkspacePath::parse(&folder)?)?, read))
     }
 
     /// A conversation that cannot be found is reported by the run that looks for it.

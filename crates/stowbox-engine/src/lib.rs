@@ -23,6 +23,7 @@ mod injection;
 pub mod inside;
 mod keeper;
 pub mod learnings;
+pub mod limits;
 mod log;
 mod names;
 mod operations;

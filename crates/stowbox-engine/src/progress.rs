@@ -12,6 +12,7 @@ pub(crate) struct Progress {
     pub(crate) keeper: Option<ProcessId>,
     /// The guests that may exist: the sandbox's, and a rescue's. Each is here before it runs anything.
     pub(crate) guests: Vec<ProcessId>,
+    pub(crate) limits: crate::limits::Made,
     /// The workspace did not exist before this run.
     pub(crate) made_workspace: bool,
     /// The sandbox has been able to write.

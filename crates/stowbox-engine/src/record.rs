@@ -11,6 +11,7 @@ use stowbox_sandbox::Exit;
 
 use crate::duration::after;
 use crate::error::{Error, ErrorKind};
+use crate::limits::InForce;
 use crate::names::{RunId, WorkspaceName};
 use crate::request::RunRequest;
 
@@ -34,7 +35,7 @@ pub struct Record {
     pub signal: Option<String>,
     /// Why it ended.
     pub ending: Option<Ending>,
-    /// Why it could not start, or why its agent failed.
+    /// Why it could not start, why its agent or check failed, or which limit it passed.
     pub error: Option<Error>,
     /// Why it is `undelivered`, or could not be removed.
     pub delivery_error: Option<Error>,
@@ -90,6 +91,8 @@ pub struct Record {
     pub checkpoint: Option<String>,
     /// Whether its workspace was kept when it finished.
     pub workspace_kept: Option<bool>,
+    /// Its limits, and what enforces them.
+    pub limits: Option<InForce>,
     /// The hosts that it reached and was refused.
     pub network: Report,
     /// What the user should know, such as files that stayed behind.
@@ -134,6 +137,7 @@ impl Record {
             draft: None,
             checkpoint: None,
             workspace_kept: None,
+            limits: None,
             network: Report::default(),
             warnings: Vec::new(),
         }
@@ -162,6 +166,7 @@ impl Record {
             },
             // A sandbox that is given tasks is as good as the last of them.
             Ending::Stopped if !has_job => return self.error.as_ref().map(ToString::to_string),
+            Ending::Limit => format!("a limit ended the run: {}", self.error.as_ref()?),
             Ending::Budget => "the run reached its token budget (--max-tokens)".into(),
             Ending::Stopped => "the run was stopped before it finished".into(),
             Ending::StartFailed => "the run failed to start".into(),
@@ -267,6 +272,8 @@ pub enum Ending {
     ClientDied,
     /// Its keeper died, perhaps with the machine.
     KeeperDied,
+    /// It passed a limit, which `error` names.
+    Limit,
     /// Its token budget was spent.
     Budget,
     /// Something outside killed the sandbox.

@@ -17,6 +17,8 @@ pub(crate) struct Gate {
 #[derive(Default)]
 struct State {
     rules: Vec<HostRule>,
+    /// In force only while setup runs.
+    setup_rules: Vec<HostRule>,
     report: Report,
     setup: Option<Setup>,
 }
@@ -26,7 +28,7 @@ struct Setup {
     guards: usize,
     reached: BTreeSet<Destination>,
     /// Connections that no lasting rule admitted, each with the signal that ends it.
-    guests: Vec<(Destination, Weak<Notify>)>,
+    guests: Vec<(Destination, Reach, Weak<Notify>)>,
 }
 
 impl State {
@@ -44,6 +46,14 @@ impl Gate {
         lock(&self.state).rules.clone()
     }
 
+    pub(crate) fn setup_rules(&self) -> Vec<HostRule> {
+        lock(&self.state).setup_rules.clone()
+    }
+
+    pub(crate) fn allow_for_setup(&self, rule: HostRule) {
+        lock(&self.state).setup_rules.push(rule);
+    }
+
     pub(crate) fn allow(&self, rule: HostRule) {
         let rules = &mut lock(&self.state).rules;
         if !rules.contains(&rule) {
@@ -55,14 +65,18 @@ impl Gate {
     /// notified when that ends.
     pub(crate) fn admit(&self, destination: &Destination, hang_up: &Arc<Notify>) -> Option<Reach> {
         let mut state = lock(&self.state);
-        state.reach(destination).or_else(|| {
-            let guests = &mut state.setup.as_mut()?.guests;
-            // One entry a connection is enough, as it has one upstream at a time.
-            let hang_up = Arc::downgrade(hang_up);
-            guests.retain(|(_, other)| other.strong_count() > 0 && !other.ptr_eq(&hang_up));
-            guests.push((destination.clone(), hang_up));
-            Some(Reach::PublicOnly)
-        })
+        let lasting = state.reach(destination);
+        let named = state.setup_rules.iter().filter_map(|rule| rule.reach(destination)).max();
+        let reach = named.unwrap_or(Reach::PublicOnly);
+        let Some(Setup { guests, .. }) = state.setup.as_mut().filter(|_| lasting < Some(reach))
+        else {
+            return lasting;
+        };
+        // One entry a connection is enough, as it has one upstream at a time.
+        let hang_up = Arc::downgrade(hang_up);
+        guests.retain(|(.., other)| other.strong_count() > 0 && !other.ptr_eq(&hang_up));
+        guests.push((destination.clone(), reach, hang_up));
+        Some(reach)
     }
 
     pub(crate) fn record_reached(&self, destination: &Destination) {
@@ -113,8 +127,10 @@ impl Drop for SetupAccess {
             setup.guards -= 1;
             setup.guards == 0
         });
-        for (destination, hang_up) in ended.into_iter().flat_map(|setup| setup.guests) {
-            if let (None, Some(hang_up)) = (state.reach(&destination), hang_up.upgrade()) {
+        for (destination, reach, hang_up) in ended.into_iter().flat_map(|setup| setup.guests) {
+            if let Some(hang_up) = hang_up.upgrade()
+                && state.reach(&destination) < Some(reach)
+            {
                 hang_up.notify_one();
             }
         }

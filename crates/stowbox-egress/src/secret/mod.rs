@@ -28,7 +28,7 @@ pub struct Secret {
     pub name: String,
     /// What the sandbox holds in its place; see [`new_placeholder`].
     pub placeholder: String,
-    /// The hosts that get it. They are open to the sandbox.
+    /// The hosts that get it. They are open to the sandbox, unless its guard keeps them closed.
     pub hosts: Vec<HostRule>,
     /// Where its value comes from.
     pub value: SecretValue,
@@ -53,6 +53,10 @@ impl Secret {
             transport: Transport::Https,
             scope: Scope::Any,
         })
+    }
+
+    pub(crate) fn opens_hosts(&self) -> bool {
+        !matches!(&self.scope, Scope::Guarded(guard) if guard.keeps_hosts_closed)
     }
 }
 
@@ -96,6 +100,7 @@ type WantsBody = dyn Fn(GuardedRequest<'_>) -> bool + Send + Sync;
 pub struct Guard {
     pub(crate) check: Arc<Check>,
     pub(crate) wants_body: Arc<WantsBody>,
+    keeps_hosts_closed: bool,
 }
 
 impl Guard {
@@ -104,7 +109,13 @@ impl Guard {
     pub fn new(
         check: impl Fn(GuardedRequest<'_>) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
-        Self { check: Arc::new(check), wants_body: Arc::new(|_| false) }
+        Self { check: Arc::new(check), wants_body: Arc::new(|_| false), keeps_hosts_closed: false }
+    }
+
+    /// Leaves the secret's hosts closed until something else opens them.
+    #[must_use]
+    pub fn keeping_hosts_closed(self) -> Self {
+        Self { keeps_hosts_closed: true, ..self }
     }
 
     /// Has the guard shown the bodies of the requests that `wanted` picks. Those are refused if

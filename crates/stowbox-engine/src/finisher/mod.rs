@@ -18,9 +18,9 @@ use stowbox_git::RunRepo;
 
 use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::history;
 use crate::record::{Ending, Record, State};
 use crate::run::Run;
+use crate::{history, limits};
 
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
@@ -61,6 +61,7 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
         );
         let delivered = delivered.and(uploaded);
         fence(run)?;
+        limits::release(run)?;
         on_finish::tell(run, &delivered);
         match delivered {
             Ok(()) => complete(run),

@@ -16,7 +16,7 @@ use crate::record::Record;
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
-use crate::{agents, finisher, history};
+use crate::{agents, finisher, history, limits};
 
 pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     let Start { variables, cwd, mut request, .. } = start;
@@ -34,6 +34,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
         .iter()
         .try_for_each(|remote| Origin::new(&home, &credentials, &id, remote, &request).map(drop))?;
     request.identity()?;
+    limits::admit(&home, &request.limits)?;
     request.resolve_paths(&credentials.cwd, &home)?;
     history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
 

@@ -15,6 +15,7 @@ mod feedback;
 mod furnish;
 mod inside;
 mod job;
+mod limits;
 mod network;
 mod project;
 mod secrets;
@@ -138,11 +139,13 @@ impl Keeper {
             client: &self.client,
             attachment: &self.attachment,
         };
+        let busy = live.warden.busy();
         job.fill_inbox()?;
         setup::run(self, live)?;
         if request.has_job() {
             return job.run();
         }
+        drop(busy);
         job.release_detached_client();
         stowbox_sandbox::release_free_memory();
         live.sandbox.wait(None);
@@ -206,9 +209,6 @@ impl Keeper {
         }
         drop(lock(&self.outside_work));
         lock(&self.log).close();
-        if let Some(live) = live {
-            live.close(self);
-        }
         if job_end.is_none() {
             // The worker may be waiting for an install.
             self.run.kill_host_children()?;
@@ -219,6 +219,7 @@ impl Keeper {
                 entry.record.signal = signal_name(exit);
             });
         }
+        live.inspect(|live| live.close(self));
         noted?;
         finisher::finish(&self.run, &|note| self.client.note(note))
     }

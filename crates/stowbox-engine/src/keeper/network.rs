@@ -103,9 +103,16 @@ impl Network {
         self.with_proxy(Proxy::is_budget_spent).unwrap_or(false)
     }
 
-    /// Opens every public address for as long as the answer lives.
-    pub(super) fn open_for_setup(&self) -> Option<SetupAccess> {
-        self.with_proxy(Proxy::open_for_setup)
+    /// Opens every public address, and the `named` hosts, for as long as the answer lives.
+    pub(super) fn open_for_setup(
+        &self,
+        sandbox: &Sandbox,
+        named: Vec<HostRule>,
+    ) -> Result<Option<SetupAccess>> {
+        self.forward(sandbox, |proxy| {
+            Ok(named.into_iter().filter_map(|rule| proxy.allow_for_setup(rule)).collect())
+        })?;
+        Ok(self.with_proxy(Proxy::open_for_setup))
     }
 
     /// Stops serving, and notes where the sandbox went and what it spent.

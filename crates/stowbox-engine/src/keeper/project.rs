@@ -62,9 +62,19 @@ fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<Run
     if repo.check_out(&project)? == Checkout::Done {
         // The clone's last step renames the folder into place.
         mark_time(run, &project)?;
-    } else if let Some(reason) = repo.resume(&Enclosure::start(run, &[])?)?.not_merged {
+    } else {
+        let resumed = repo.resume(&Enclosure::start(run, &[])?)?;
         run.amend(|entry| {
-            entry.record.warn(format_args!("the remote's new commits were not merged: {reason}"))
+            if let Some(reason) = resumed.not_merged {
+                entry.record.warn(format_args!(
+                    "the remote's new commits were fetched but not merged: {reason}"
+                ));
+            }
+            if resumed.history_replaced {
+                entry
+                    .record
+                    .warn("the project's .git was unusable, and was moved to .git/unusable");
+            }
         });
     }
     Ok(repo)

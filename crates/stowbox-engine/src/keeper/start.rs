@@ -11,6 +11,7 @@ use stowbox_sandbox::{Bind, Command, Launcher, Sandbox, Spec, Stdio, USER_HOME, 
 
 use super::agent::Timeline;
 use super::checkpoints::{self, Checkpoints};
+use super::limits::{self, Warden};
 use super::network::Network;
 use super::{Keeper, furnish, inside, project, secrets, setup};
 use crate::error::Result;
@@ -27,6 +28,7 @@ pub(super) struct Live {
     pub(super) network: Network,
     pub(super) checkpoints: Checkpoints,
     pub(super) timeline: Timeline,
+    pub(super) warden: Warden,
     pub(super) masker: Masker,
     pub(super) repo: Option<RunRepo>,
     /// The user's own variables and secrets, which win over stowbox's.
@@ -50,6 +52,7 @@ impl Live {
         self.network.close(&keeper.run);
         self.timeline.attach_conversations(keeper, self);
         self.checkpoints.close();
+        self.warden.close(&keeper.run);
     }
 }
 
@@ -82,6 +85,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let files = furnish::inject(run, plan.as_ref(), &network, project.repo.is_some(), &mut env)?;
     spec.files.extend(files);
 
+    let warden = Warden::prepare(run, &mut spec)?;
     let sandbox = run.launch(launcher, spec)?;
     network.listen(&sandbox)?;
     if let Some(repo) = &project.repo {
@@ -96,11 +100,13 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         own_env: Mutex::new(env),
         sandbox,
         network,
+        warden,
         project_env,
         cwd,
     });
     keeper.go_live(&live).inspect_err(|_| live.close(keeper))?;
     checkpoints::start_background_work(keeper);
+    limits::start_watch(keeper);
     Ok(live)
 }
 

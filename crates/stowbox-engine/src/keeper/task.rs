@@ -49,6 +49,7 @@ fn claim(keeper: &Keeper) -> Result<()> {
 fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let Start { variables, cwd, mut request, attachment } = start;
     let (live, run) = (keeper.live()?, &keeper.run);
+    let _busy = live.warden.busy();
     request.resolve_paths(&cwd, &run.home)?;
     request.task = request.task.map(|task| live.masker.mask(&task).into_owned());
     run.update(|entry| {

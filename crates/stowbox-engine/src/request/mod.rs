@@ -21,6 +21,7 @@ pub use process::{ExecRequest, Terminal};
 
 use crate::agent_settings::AgentSettings;
 use crate::error::Result;
+use crate::limits::Limits;
 use crate::names::{RunId, WorkspaceName};
 use crate::setup::Setup;
 
@@ -111,6 +112,8 @@ pub struct RunRequest {
     pub secrets: Vec<String>,
     /// Variables for every process. They are not stored.
     pub env: BTreeMap<String, String>,
+    /// How much of the machine it may take.
+    pub limits: Limits,
     /// How long the sandbox may live.
     pub timeout: Duration,
 }
@@ -157,6 +160,7 @@ impl Default for RunRequest {
             allow_registries: false,
             secrets: Vec::new(),
             env: BTreeMap::new(),
+            limits: Limits::default(),
             timeout: Duration::from_secs(3600),
         }
     }

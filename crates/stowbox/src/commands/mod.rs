@@ -2,6 +2,7 @@
 
 mod agents;
 mod exec;
+mod limit_options;
 mod logs;
 mod machine;
 mod options;

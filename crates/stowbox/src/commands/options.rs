@@ -12,6 +12,8 @@ use stowbox_engine::{
     WorkspaceName, parse_duration,
 };
 
+use super::limit_options::LimitOptions;
+
 #[derive(Args, Clone, Default, PartialEq)]
 pub(crate) struct SandboxOptions {
     /// Clone this repository
@@ -82,6 +84,8 @@ pub(crate) struct SandboxOptions {
     /// End the sandbox after this long, saving its work [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Sandbox")]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: LimitOptions,
 }
 
 impl SandboxOptions {
@@ -123,6 +127,7 @@ impl SandboxOptions {
             rm: self.rm,
             workdir: self.workdir.or(request.workdir),
             home: self.home.or(request.home),
+            limits: self.limits.apply(request.limits),
             timeout: self.timeout.unwrap_or(request.timeout),
             ..request
         })

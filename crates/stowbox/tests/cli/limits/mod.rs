@@ -1,0 +1,1 @@
+//! Limits on memory, processors, processes, disk, idleness and logs.

@@ -1,0 +1,1 @@
+//! The wall between a sandbox and its host.
