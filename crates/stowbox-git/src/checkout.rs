@@ -12,7 +12,8 @@ use crate::gitdir::{self, Refs, quoted};
 use crate::ledger::{Draft, Lender};
 use crate::names::Format;
 use crate::process::Job;
-use crate::{Result, RunRepo};
+use crate::submodule::Submodule;
+use crate::{Error, Oid, Result, RunRepo};
 
 pub(crate) const WORKING_CONFIG: &str = "\tbare = false\n\tlogallrefupdates = true\n";
 
@@ -45,6 +46,13 @@ fn draft_beside(project: &Path) -> Result<PathBuf> {
     Ok(draft)
 }
 
+/// The way from the folder `from` to `to`, which holds wherever the project is mounted.
+fn relative(from: &Path, to: &Path) -> String {
+    let shared = from.iter().zip(to).take_while(|(a, b)| a == b).count();
+    let up = from.iter().skip(shared).map(|_| "..".as_ref());
+    PathBuf::from_iter(up.chain(to.iter().skip(shared))).to_string_lossy().into_owned()
+}
+
 impl RunRepo {
     /// Clones into `project` if that is empty or missing, sharing no inode with the mirror.
     ///
@@ -56,7 +64,8 @@ impl RunRepo {
         // A sync after the copy would wait for the copy to reach the disk.
         let ledger = Draft::write(&self.dir, &self.setup, &self.progress())?;
         let draft = draft_beside(project)?;
-        let built = self.clone_into(&draft).and_then(|()| {
+        let built = self.build(&draft).and_then(|warnings| {
+            self.progress().warnings = warnings;
             if let Ok(folder) = project.metadata() {
                 fs::set_permissions(&draft, folder.permissions()).at(&draft)?;
             }
@@ -70,15 +79,65 @@ impl RunRepo {
         Ok(Checkout::Done)
     }
 
-    fn clone_into(&self, project: &Path) -> Result<()> {
-        let source = self.source();
+    /// Makes the whole project, and returns warnings.
+    fn build(&self, project: &Path) -> Result<Vec<String>> {
         let git_dir = project.join(".git");
-        let config = format!("{WORKING_CONFIG}{}", self.origin_config());
-        gitdir::create(&git_dir, self.setup.format, source.branch.as_str(), &config)?;
+        self.clone_into(project, &git_dir, "")?;
+        let has_submodules = project.join(".gitmodules").symlink_metadata().is_ok();
+        let mut warnings = if has_submodules { self.fetch_submodules()? } else { Vec::new() };
+        warnings.extend(self.complete(project, &git_dir)?);
+        Ok(warnings)
+    }
+
+    /// Adds LFS content and submodules to a clone, and returns warnings.
+    fn complete(&self, project: &Path, git_dir: &Path) -> Result<Vec<String>> {
+        let mut warnings = Vec::from_iter(self.fill_checkout(project, git_dir)?);
+        for submodule in self.submodules()? {
+            let Submodule { place, repo } = &submodule;
+            let (folder, own) =
+                (project.join(&place.path), git_dir.join("modules").join(&place.name));
+            // A crafted tree, or a file system that ignores case, can put a link on the way.
+            let is_plain = |folder: &Path| folder.symlink_metadata().is_ok_and(|f| f.is_dir());
+            if !folder.ancestors().take_while(|above| *above != project).all(is_plain) {
+                warnings.push(format!("the submodule {} lies behind a link", place.path));
+                continue;
+            }
+            let worktree = format!("\tworktree = {}\n", quoted(&relative(&own, &folder)));
+            match repo.clone_into(&folder, &own, &worktree) {
+                Err(Error::Failed { detail, .. }) => {
+                    [&own, &folder].into_iter().try_for_each(|dir| gitdir::remove_tree(dir))?;
+                    fs::create_dir(&folder).at(&folder)?;
+                    warnings
+                        .push(format!("the submodule {} is not checked out: {detail}", place.path));
+                    continue;
+                }
+                other => other?,
+            }
+            let link = folder.join(".git");
+            fs::write(&link, format!("gitdir: {}\n", relative(&folder, &own))).at(&link)?;
+            let config = git_dir.join("config");
+            let settings = fs::read_to_string(&config).at(&config)?;
+            gitdir::replace(&config, settings + &submodule.registration())?;
+            let more = repo.complete(&folder, &own)?;
+            warnings.extend(more.iter().map(|more| format!("in {}, {more}", place.path)));
+        }
+        Ok(warnings)
+    }
+
+    /// `core` continues that section of the clone's configuration.
+    fn clone_into(&self, project: &Path, git_dir: &Path, core: &str) -> Result<()> {
+        let source = self.source();
+        let config = format!("{WORKING_CONFIG}{core}{}", self.origin_config());
+        gitdir::create(git_dir, self.setup.format, source.branch.as_str(), &config)?;
 
         let offered = self.offered(self.refs()?, self.setup.depth.is_some());
         let mut refs = offered.as_cloned();
-        refs.0.extend(source.start().map(|start| (source.branch.to_ref(), start.clone())));
+        match source.start() {
+            Some(start) if self.setup.place.is_some() => {
+                gitdir::replace(&git_dir.join("HEAD"), format!("{start}\n"))?;
+            }
+            start => refs.0.extend(start.map(|start| (source.branch.to_ref(), start.clone()))),
+        }
         if let Some(default) =
             self.setup.default_branch.as_ref().filter(|b| offered.branch(b).is_some())
         {
@@ -89,8 +148,8 @@ impl RunRepo {
 
         // The files are read from the run's repository, so they need not wait for the objects.
         thread::scope(|scope| {
-            let files = scope.spawn(|| self.write_files(project));
-            self.copy_objects(&git_dir, &refs)?;
+            let files = scope.spawn(|| self.write_files(project, git_dir));
+            self.copy_objects(git_dir, &refs)?;
             gitdir::replace(&git_dir.join("packed-refs"), refs.to_text())?;
             files.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
@@ -107,7 +166,7 @@ impl RunRepo {
 
     pub(crate) fn origin_config(&self) -> String {
         let source = self.source();
-        let patterns = match self.setup.depth {
+        let patterns = match self.setup.depth.filter(|_| self.setup.place.is_none()) {
             None => vec!["*".to_owned()],
             // A pattern, unlike a name, may match nothing yet.
             Some(_) => (source.base_branch.iter().map(ToString::to_string))
@@ -128,11 +187,11 @@ impl RunRepo {
         config
     }
 
-    fn write_files(&self, project: &Path) -> Result<()> {
+    fn write_files(&self, project: &Path, git_dir: &Path) -> Result<()> {
         self.git(&["read-tree", "--reset", "-u"])
             .args(self.source().start().map(|start| start.as_str()))
             .env("GIT_WORK_TREE", project)
-            .env("GIT_INDEX_FILE", project.join(".git/index"))
+            .env("GIT_INDEX_FILE", git_dir.join("index"))
             .config("checkout.workers", "0")
             .run()
             .map(drop)
@@ -145,7 +204,7 @@ impl RunRepo {
             let call = self.host.local(git_dir).args(fetch).arg(format!("--depth={depth}"));
             return call
                 .arg(&self.dir)
-                .args(refs.0.values().map(|oid| oid.as_str()))
+                .args(refs.0.values().chain(self.source().start()).map(Oid::as_str))
                 .run()
                 .map(drop);
         }

@@ -5,9 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::lfs;
 use crate::process::{Job, LOCAL_PATIENCE, Process, Running};
 use crate::{Error, Result};
 
@@ -24,6 +25,33 @@ pub trait Enclosure {
 
     /// Starts `argv` in [`Self::project`] with `env`, which includes the `PATH` to search.
     fn spawn(&self, argv: &[String], env: &BTreeMap<String, String>) -> io::Result<Process>;
+}
+
+/// An enclosure's view of a submodule, as if that were the project.
+pub(crate) struct Within<'e> {
+    outer: &'e dyn Enclosure,
+    project: PathBuf,
+}
+
+impl<'e> Within<'e> {
+    pub(crate) fn new(outer: &'e dyn Enclosure, path: &str) -> Self {
+        Self { outer, project: outer.project().join(path) }
+    }
+}
+
+impl Enclosure for Within<'_> {
+    fn project(&self) -> &Path {
+        &self.project
+    }
+
+    fn scratch(&self) -> &Path {
+        self.outer.scratch()
+    }
+
+    fn spawn(&self, argv: &[String], env: &BTreeMap<String, String>) -> io::Result<Process> {
+        let enter = ["sh", "-c", r#"cd "$0" && exec "$@""#, &self.project.to_string_lossy()];
+        self.outer.spawn(&[&enter.map(String::from), argv].concat(), env)
+    }
 }
 
 /// One command in an enclosure.
@@ -59,10 +87,13 @@ impl<'e> Inside<'e> {
             ("GIT_NO_REPLACE_OBJECTS", "1"),
             ("GIT_OPTIONAL_LOCKS", "0"),
             ("GIT_LITERAL_PATHSPECS", "1"),
+            ("LFS_FILTER", lfs::FILTER),
             (
                 "GIT_CONFIG_PARAMETERS",
                 "'core.hooksPath=/dev/null' 'core.fsmonitor=false' 'commit.gpgSign=false' \
-                 'gc.auto=0' 'maintenance.auto=false'",
+                 'gc.auto=0' 'maintenance.auto=false' 'submodule.recurse=false' \
+                 'filter.lfs.clean=set -- clean \"$LFS_GIT_DIR\"; eval \"$LFS_FILTER\"' \
+                 'filter.lfs.smudge=set -- smudge; eval \"$LFS_FILTER\"'",
             ),
         ];
         let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();

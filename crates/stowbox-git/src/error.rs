@@ -41,6 +41,10 @@ pub enum Error {
     Rejected { remote: String, branch: BranchName, detail: String },
     #[error("{remote} does not hold what was pushed to {branch}")]
     Unconfirmed { remote: String, branch: BranchName },
+    #[error("the Git LFS server of {remote} failed: {detail}")]
+    Lfs { remote: String, detail: String },
+    #[error("git-lfs is not installed")]
+    NoGitLfs,
     #[error("the workspace's project shares no history with {remote}")]
     ForeignProject { remote: String },
     #[error("cannot switch the workspace to branch {branch}: {detail}")]
@@ -80,6 +84,8 @@ impl Error {
             }
             Self::BranchClash { .. } => "Choose another name with --branch.",
             Self::Rejected { .. } => "Lift the remote's rule, then run `stowbox deliver`.",
+            Self::Lfs { .. } => "Check the repository's LFS settings, then run `stowbox deliver`.",
+            Self::NoGitLfs => "Install git-lfs, then run `stowbox deliver`.",
             Self::ForeignProject { .. } => "Use another workspace for this repository.",
             Self::CannotSwitch { .. } => "Commit or remove those files, or use another workspace.",
             Self::Unprotectable { .. } => "Use --repo, which works on a copy.",
@@ -101,6 +107,14 @@ impl Error {
                 | Self::Interrupted { .. }
                 | Self::Io { .. }
         )
+    }
+
+    /// The message with its cause, for where no chain is shown.
+    pub(crate) fn explain(&self) -> String {
+        match std::error::Error::source(self) {
+            Some(cause) => format!("{self}: {cause}"),
+            None => self.to_string(),
+        }
     }
 
     /// For output that git would not have written.

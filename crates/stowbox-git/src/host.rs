@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::in_place::Owner;
 use crate::process::{Job, LOCAL_PATIENCE, Output, Process, Running};
 use crate::{Credential, Error, Remote, Result};
 
@@ -30,6 +32,9 @@ const KEPT_PREFIXES: [&str; 8] = [
     "GIT_SSH",
     "GIT_SSL_",
 ];
+
+/// All that another user's process gets. The mark lets a run find the children that outlive it.
+const SHARED_VARIABLES: [&str; 3] = ["GIT_EXEC_PATH", "PATH", "STOWBOX_CHILD_OF"];
 
 const ALWAYS: [(&str, &str); 5] = [
     ("core.hooksPath", "/dev/null"),
@@ -51,6 +56,7 @@ pub struct HostGit {
     credential: Arc<CredentialSource>,
     stall_timeout: Duration,
     cancelled: Arc<AtomicBool>,
+    owner: Option<Owner>,
 }
 
 impl HostGit {
@@ -65,6 +71,7 @@ impl HostGit {
             credential: Arc::new(|| None),
             stall_timeout: Duration::from_secs(120),
             cancelled: Arc::default(),
+            owner: None,
         }
     }
 
@@ -101,6 +108,17 @@ impl HostGit {
         Self { cancelled, ..self.clone() }
     }
 
+    pub(crate) fn has_credential(&self) -> bool {
+        (self.credential)().is_some()
+    }
+
+    /// Returns a copy that works on `owner`'s repository, and shows that user none of root's keys.
+    pub(crate) fn acting_for(&self, owner: Owner) -> Self {
+        let mut env = BTreeMap::clone(&self.env);
+        env.retain(|name, _| SHARED_VARIABLES.contains(&name.as_str()));
+        Self { env: Arc::new(env), owner: Some(owner), ..self.clone() }
+    }
+
     /// A command on `git_dir` with the user's configuration.
     pub(crate) fn configured(&self, git_dir: &Path) -> Call {
         let mut command = Command::new("git");
@@ -114,6 +132,12 @@ impl HostGit {
             ("GIT_NO_REPLACE_OBJECTS", "1"),
             ("GIT_OPTIONAL_LOCKS", "0"),
         ]);
+        match self.owner {
+            Some(Owner { uid, gid, has_access: true }) => drop(command.uid(uid).gid(gid)),
+            // This is how git learns that root acts for a repository's owner.
+            Some(Owner { uid, .. }) => drop(command.env("SUDO_UID", uid.to_string())),
+            None => {}
+        }
         let settings = self.env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok());
         let call = Call {
             command,

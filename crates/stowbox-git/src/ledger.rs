@@ -14,7 +14,8 @@ use crate::error::At;
 use crate::in_place::Cover;
 use crate::mirror::Mirror;
 use crate::names::Format;
-use crate::{BranchName, Error, Identity, Oid, Remote, Rescue, Result, Withheld};
+use crate::submodule::Place;
+use crate::{BranchName, Error, Identity, Oid, Reason, Remote, Rescue, Result, Withheld};
 
 const VERSION: u32 = 1;
 const FILE: &str = "stowbox.json";
@@ -70,6 +71,8 @@ pub(crate) struct Setup {
     pub(crate) depth: Option<u32>,
     /// Empty unless the run is in place.
     pub(crate) cover: Cover,
+    /// Where this repository stands in its parent, if it is a submodule.
+    pub(crate) place: Option<Place>,
 }
 
 /// What changes as the run goes on.
@@ -88,7 +91,12 @@ pub(crate) struct Progress {
     pub(crate) stamp: Option<(String, i64)>,
     /// What was cut from the agent's own commits. A later rescue no longer sees those.
     pub(crate) cut: BTreeSet<Withheld>,
+    /// Why a rescue found that no LFS content can be uploaded.
+    pub(crate) lfs_obstacle: Option<Reason>,
     pub(crate) rescue: Option<Rescue>,
+    /// What the checkout or resume left undone.
+    #[serde(skip)]
+    pub(crate) warnings: Vec<String>,
 }
 
 /// This run's pushes to one branch.

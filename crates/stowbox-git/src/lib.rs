@@ -4,6 +4,7 @@
 //!
 //! 1. [`RunRepo::create`] refreshes the remote's mirror and makes the run's own repository.
 //! 2. [`RunRepo::check_out`] fills an empty project; [`RunRepo::resume`] takes up a used one.
+//!    Both bring in submodules and LFS content, and leave [`RunRepo::warnings`] where they cannot.
 //! 3. [`SandboxConfig`] points the project's `origin` at a [`Gateway`], which checks each push.
 //! 4. [`RunRepo::rescue`] gathers what the agent left, and [`RunRepo::push`] delivers it. Both can
 //!    be repeated, after [`RunRepo::open`] in another process too.
@@ -24,6 +25,7 @@ mod gitdir;
 mod host;
 mod in_place;
 mod ledger;
+mod lfs;
 mod mirror;
 mod names;
 mod policy;
@@ -35,6 +37,7 @@ mod report;
 mod rescue;
 mod resume;
 mod sandbox_config;
+mod submodule;
 mod vet;
 
 pub use checkout::{Checkout, init_project};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::At;
 use crate::gitdir::{self, Refs, absent_is_none, entries};
-use crate::host::transport_error;
+use crate::host::{Call, transport_error};
 use crate::names::Format;
 use crate::process::Job;
 use crate::{BranchName, Error, HostGit, Oid, Remote, Result};
@@ -102,6 +102,11 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
+    /// The mirror of `remote` in the folder that holds the mirror `other`.
+    pub(crate) fn beside(other: &Path, remote: &Remote) -> Self {
+        Mirrors::new(other.parent().unwrap_or(other)).of(remote)
+    }
+
     /// Keeps the sweeper away until the result is dropped.
     pub(crate) fn hold(&self) -> Result<File> {
         loop {
@@ -137,8 +142,7 @@ impl Mirror {
         if let Some(refs) = fetched()?.filter(|refs| *refs == listing.refs) {
             return Ok(refs);
         }
-        let turn = File::create(self.dir.join("fetch-turn")).at(&self.dir)?;
-        turn.lock().at(&self.dir)?;
+        let _turn = self.take_turn()?;
         match fetched()? {
             Some(refs) if refs == listing.refs => return Ok(refs),
             Some(_) => fs::remove_file(&record).at(&record)?,
@@ -152,13 +156,33 @@ impl Mirror {
         Ok(refs)
     }
 
-    fn fetch(&self, git: &HostGit, remote: &Remote, detached: bool) -> Result<Refs> {
-        let output = git
+    /// Asks for a commit that no branch or tag holds, and tells whether the remote gave it.
+    pub(crate) fn fetch_commit(
+        &self,
+        git: &HostGit,
+        remote: &Remote,
+        commit: &Oid,
+    ) -> Result<bool> {
+        let (_held, _turn) = (self.hold()?, self.take_turn()?);
+        Ok(self.fetcher(git, remote)?.arg(commit.as_str()).exchange(remote)?.code == 0)
+    }
+
+    fn take_turn(&self) -> Result<File> {
+        let turn = File::create(self.dir.join("fetch-turn")).at(&self.dir)?;
+        turn.lock().at(&self.dir).map(|()| turn)
+    }
+
+    fn fetcher(&self, git: &HostGit, remote: &Remote) -> Result<Call> {
+        Ok(git
             .transport(&self.dir, remote)?
             // With every object in a pack, a checkout is a copy of a few files.
             .config("fetch.unpackLimit", "1")
             .args(["fetch", "--progress", "--prune", "--no-tags", "--update-shallow"])
-            .args(["--no-recurse-submodules", "--no-write-fetch-head", "--", remote.as_str()])
+            .args(["--no-recurse-submodules", "--no-write-fetch-head", "--", remote.as_str()]))
+    }
+
+    fn fetch(&self, git: &HostGit, remote: &Remote, detached: bool) -> Result<Refs> {
+        let output = (self.fetcher(git, remote)?)
             .args(["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])
             .args(detached.then(|| format!("+HEAD:{DETACHED_HEAD}")))
             .exchange(remote)?;

@@ -6,6 +6,7 @@
 
 use std::io;
 
+use crate::enclosure::pipe;
 use crate::gitdir::Refs;
 use crate::host::transport_error;
 use crate::ledger::{Lender, Progress};
@@ -157,6 +158,16 @@ impl RunRepo {
         }
         self.save(progress)?;
 
+        let tips: Vec<_> = updates.iter().map(|branch| &branch.commit).collect();
+        self.upload(&tips, refs)?;
+
+        let (git, mut from) = (self.remote_git(), self.dir.as_path());
+        if self.owner().is_some_and(|owner| owner.has_access) {
+            // The owner cannot read the run's repository, so theirs pushes to itself.
+            from = self.setup.lender.git_dir();
+            let pack = self.pack(tips, &self.published(refs), &[])?;
+            pipe(pack, git.local(from).args(["unpack-objects", "-q"]))?;
+        }
         let remote = &self.source().remote;
         let receiver = match self.setup.lender {
             Lender::Folder(_) => Some(IN_PLACE_RECEIVER),
@@ -169,7 +180,7 @@ impl RunRepo {
                 refs.branch(name).map_or("", Oid::as_str)
             )
         };
-        let output = (self.host.transport(&self.dir, remote)?)
+        let output = (git.transport(from, remote)?)
             .config("push.pushOption", "")
             .args(["push", "--porcelain", "--progress", "--no-verify", "--no-signed"])
             .args(["--no-follow-tags", "--recurse-submodules=no"])

@@ -80,6 +80,7 @@ impl RunRepo {
             identity,
             depth: depth.map(NonZeroU32::get),
             cover: Cover::default(),
+            place: None,
         };
         let repo = Self::assemble(git, dir, setup, Progress::default())?;
         repo.set_refs(&listing.refs)?;
@@ -110,8 +111,17 @@ impl RunRepo {
         let config = "\tbare = true\n\tfsync = objects\n\tbigFileThreshold = 32m\n";
         gitdir::create(dir, setup.format, head.as_str(), config)?;
         gitdir::borrow(dir, &[setup.lender.git_dir().join("objects")])?;
+        Ok(Self::at(git, dir, setup, progress))
+    }
+
+    pub(crate) fn at(git: &HostGit, dir: &Path, setup: Setup, progress: Progress) -> Self {
         let progress = Arc::new(Mutex::new(progress));
-        Ok(Self { host: git.clone(), dir: dir.to_owned(), setup: Arc::new(setup), progress })
+        Self { host: git.clone(), dir: dir.to_owned(), setup: Arc::new(setup), progress }
+    }
+
+    /// Returns what the checkout or resume could not bring in: submodules and LFS content.
+    pub fn warnings(&self) -> Vec<String> {
+        self.progress().warnings.clone()
     }
 
     /// Returns the remote, the base and the branch.
@@ -145,7 +155,7 @@ impl RunRepo {
     }
 
     pub(crate) fn list_remote(&self) -> Result<Listing> {
-        Listing::of(&self.host, &self.source().remote)
+        Listing::of(&self.remote_git(), &self.source().remote)
     }
 
     /// Fetches what `listing` names, and takes it as the remote's state.
@@ -181,7 +191,10 @@ impl RunRepo {
 
     /// A command that takes in an untrusted pack of `limit` bytes at most.
     pub(crate) fn pack_receiver(&self, limit: u64) -> Call {
-        self.git(&["index-pack", "--stdin", "--strict", "--fix-thin"])
+        // These are checked file by file later.
+        let strict = "--strict=gitmodulesName=ignore,gitmodulesPath=ignore,gitmodulesUpdate=ignore,\
+                      gitmodulesUrl=ignore";
+        self.git(&["index-pack", "--stdin", strict, "--fix-thin"])
             .arg(format!("--max-input-size={}", limit.max(1)))
     }
 

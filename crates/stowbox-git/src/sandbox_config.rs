@@ -6,8 +6,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::gateway::PROJECT;
 use crate::gitdir::quoted;
-use crate::{Identity, RepoPath};
+use crate::{Identity, RepoPath, Result, RunRepo};
+
+/// Runs git-lfs if the sandbox has it, and otherwise tells git that this filter does nothing.
+const LFS_FILTER: &str = r"command -v git-lfs >/dev/null && exec git-lfs filter-process
+printf '0016git-filter-server\n000eversion=2\n00000000'; exec cat >/dev/null";
+
+/// The gateway is silent while it downloads for a request, and has no locks.
+const LFS_SETTINGS: &str = "[lfs]\n\tactivitytimeout = 0\n\tlocksverify = false\n";
 
 /// Where things are inside a sandbox. The default is stowbox's own layout.
 #[derive(Debug, Clone)]
@@ -74,13 +82,20 @@ impl SandboxConfig {
             quoted(&identity.name),
             quoted(&identity.email),
         );
+        system += &format!(
+            "[filter \"lfs\"]\n\tprocess = {}\n\tclean = git-lfs clean -- %f\n\
+             \tsmudge = git-lfs smudge -- %f\n",
+            quoted(LFS_FILTER)
+        );
 
         let mut project = String::new();
         if let Some(port) = gateway_port {
             // With `vcs`, git hands the remote to a helper and goes on showing its real URL.
             project += "[remote \"origin\"]\n\tvcs = stowbox\n\
                         [push]\n\tdefault = current\n\tautoSetupRemote = true\n";
-            let url = format!("http://127.0.0.1:{port}/origin.git");
+            let url = format!("http://127.0.0.1:{port}/{PROJECT}");
+            project += LFS_SETTINGS;
+            project += &format!("\turl = {url}/info/lfs\n");
             let helper =
                 format!("#!/bin/sh\nno_proxy='*' NO_PROXY='*' exec git remote-http \"$1\" {url}\n");
             add(&layout.bin.join("git-remote-stowbox"), helper, true);
@@ -94,11 +109,7 @@ impl SandboxConfig {
             let path = layout.etc.join("gitconfig.project");
             // The second pattern is for the project's linked worktrees.
             for git_dir in [".git", ".git/worktrees/"] {
-                let condition = quoted(&format!("gitdir:{}/{git_dir}", layout.project.display()));
-                system += &format!(
-                    "[includeIf {condition}]\n\tpath = {}\n",
-                    quoted(&path.to_string_lossy())
-                );
+                system += &include_for(layout, git_dir, &path);
             }
             add(&path, project, false);
         }
@@ -109,6 +120,41 @@ impl SandboxConfig {
         let env = [("GIT_CONFIG_SYSTEM".to_owned(), path.to_string_lossy().into_owned())].into();
         Self { files, env }
     }
+
+    /// Leads the submodules of `repo` to the gateway too. Call it after the checkout or resume.
+    pub fn add_submodules(
+        &mut self,
+        layout: &Layout,
+        repo: &RunRepo,
+        gateway_port: u16,
+    ) -> Result<()> {
+        let submodules = repo.served_submodules()?;
+        if submodules.is_empty() {
+            return Ok(());
+        }
+        // Unlike a remote helper, a rewritten address also serves `git submodule update` to clone.
+        let gateway = format!("http://127.0.0.1:{gateway_port}");
+        let mut config = format!("{LFS_SETTINGS}[http \"{gateway}\"]\n\tproxy =\n");
+        for (name, submodule) in submodules {
+            config += &format!("[url \"{gateway}/{name}\"]\n");
+            for url in [submodule.repo.source().remote.as_str(), &submodule.place.url] {
+                config += &format!("\tinsteadOf = {}\n", quoted(url));
+            }
+        }
+        let (system, path) =
+            (layout.etc.join("gitconfig"), layout.etc.join("gitconfig.submodules"));
+        for file in self.files.iter_mut().filter(|file| file.path == system) {
+            file.content.extend(include_for(layout, ".git/**/modules/", &path).bytes());
+        }
+        self.files.push(SandboxFile { path, content: config.into(), executable: false });
+        Ok(())
+    }
+}
+
+/// Reads `path` for the git directories that match `pattern`, from the project's root.
+fn include_for(layout: &Layout, pattern: &str, path: &Path) -> String {
+    let condition = quoted(&format!("gitdir:{}/{pattern}", layout.project.display()));
+    format!("[includeIf {condition}]\n\tpath = {}\n", quoted(&path.to_string_lossy()))
 }
 
 fn ignore_rule(path: &RepoPath) -> String {

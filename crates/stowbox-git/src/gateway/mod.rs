@@ -1,12 +1,14 @@
-//! The sandbox's `origin`: git's smart HTTP, served from the run's repository.
+//! The sandbox's `origin`: git's smart HTTP and LFS, served from the run's repository.
 //!
 //! Nothing that the sandbox sends is passed on as it came. A push ends here, is checked here, and
 //! is then made anew by the host's git, so that every kind of remote takes the same path.
 
 mod http;
+mod lfs;
 mod receive;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -15,11 +17,16 @@ use std::thread::{self, JoinHandle, ScopedJoinHandle};
 use std::time::Duration;
 
 use self::http::{Request, refuse, respond};
+use self::lfs::Lfs;
 use crate::gitdir::Refs;
 use crate::process::Job;
 use crate::{Error, Policy, Result, RunRepo};
 
-const MAX_CONNECTIONS: usize = 16;
+/// The project's name in the gateway's addresses.
+pub(crate) const PROJECT: &str = "origin.git";
+const NO_SUBMODULE_PUSH: &str =
+    "a run pushes only to its own repository; work in a submodule stays in the workspace";
+const MAX_CONNECTIONS: usize = 32;
 const MAX_FETCH_REQUEST: u64 = 16 << 20;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -36,8 +43,14 @@ impl Gateway {
         let (listener, stopped) = (Arc::new(listener), Arc::<AtomicBool>::default());
         let mut repo = repo.clone();
         repo.host = repo.host.cancellable(Arc::clone(&stopped));
-        let server =
-            Server { repo, policy, listener: Arc::clone(&listener), stopped: Arc::clone(&stopped) };
+        let submodules = repo.served_submodules()?.into_iter().map(|(name, s)| (name, s.repo));
+        let repos = submodules.chain([(PROJECT.to_owned(), repo)]).collect();
+        let server = Server {
+            repos,
+            policy,
+            listener: Arc::clone(&listener),
+            stopped: Arc::clone(&stopped),
+        };
         let thread = listener
             .set_nonblocking(false)
             .and_then(|()| {
@@ -59,7 +72,7 @@ impl Drop for Gateway {
 }
 
 struct Server {
-    repo: RunRepo,
+    repos: BTreeMap<String, RunRepo>,
     policy: Policy,
     listener: Arc<TcpListener>,
     stopped: Arc<AtomicBool>,
@@ -109,27 +122,40 @@ impl Server {
         stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
         stream.set_nodelay(true)?;
         let Request { method, target, version_2, mut body } = Request::read(stream)?;
+        let (name, path) = target.trim_start_matches('/').split_once('/').unwrap_or_default();
+        let Some(repo) = self.repos.get(name) else {
+            return refuse(
+                stream,
+                "404 Not Found",
+                "the gateway serves the project and its submodules alone",
+            );
+        };
+        if let Some(path) = path.strip_prefix("info/lfs/") {
+            let read_only = (name != PROJECT).then_some(NO_SUBMODULE_PUSH);
+            let read_only = read_only.or(self.policy.no_push.then_some("this run does not push"));
+            return Lfs { repo, policy: &self.policy, stream, name, read_only }
+                .serve(&method, path, body);
+        }
+        if name != PROJECT && path.ends_with("git-receive-pack") {
+            return refuse(stream, "403 Forbidden", NO_SUBMODULE_PUSH);
+        }
         let answer = |kind: &str, body: &mut dyn Read| {
             respond(stream, "200 OK", &format!("application/x-git-{kind}"), body)
         };
         let upload_pack = |options: &[&str], request: Vec<u8>| {
-            let call = self
-                .repo
-                .git(&["upload-pack", "--stateless-rpc"])
-                .args(options)
-                .arg(&self.repo.dir);
+            let call = repo.git(&["upload-pack", "--stateless-rpc"]).args(options).arg(&repo.dir);
             let call = call.env("GIT_PROTOCOL", if version_2 { "version=2" } else { "" });
             call.start(io::Cursor::new(request)).map_err(io::Error::other)
         };
-        match (method.as_str(), target.strip_prefix("/origin.git/").unwrap_or_default()) {
-            ("GET", "info/refs?service=git-upload-pack") => self.refreshed(stream, |_| {
+        match (method.as_str(), path) {
+            ("GET", "info/refs?service=git-upload-pack") => self.refreshed(repo, stream, |_| {
                 let header =
                     if version_2 { Vec::new() } else { wire::service_header("git-upload-pack") };
                 let refs = upload_pack(&["--advertise-refs"], Vec::new())?;
                 answer("upload-pack-advertisement", &mut header.as_slice().chain(refs))
             }),
-            ("GET", "info/refs?service=git-receive-pack") => self.refreshed(stream, |refs| {
-                let refs = wire::advertisement(&refs, self.repo.setup.format);
+            ("GET", "info/refs?service=git-receive-pack") => self.refreshed(repo, stream, |refs| {
+                let refs = wire::advertisement(&refs, repo.setup.format);
                 answer("receive-pack-advertisement", &mut refs.as_slice())
             }),
             ("POST", "git-upload-pack") => {
@@ -146,7 +172,7 @@ impl Server {
                 answer("upload-pack-result", &mut upload_pack(&[], request)?)
             }
             ("POST", "git-receive-pack") => {
-                let report = receive::receive(&self.repo, &self.policy, &mut body)?;
+                let report = receive::receive(repo, &self.policy, &mut body)?;
                 answer("receive-pack-result", &mut report.as_slice())
             }
             _ => refuse(stream, "404 Not Found", "the gateway serves git's fetch and push alone"),
@@ -156,19 +182,18 @@ impl Server {
     /// Every fetch and push starts from the remote's present state.
     fn refreshed(
         &self,
+        repo: &RunRepo,
         stream: &TcpStream,
         then: impl FnOnce(Refs) -> io::Result<()>,
     ) -> io::Result<()> {
-        let turn = self.repo.progress();
-        let refs = self.repo.list_remote().and_then(|listing| self.repo.catch_up(listing));
+        let turn = repo.progress();
+        let refs = repo.list_remote().and_then(|listing| repo.catch_up(listing));
         drop(turn);
         match refs {
             Ok(refs) => then(refs),
-            Err(error) => refuse(
-                stream,
-                "502 Bad Gateway",
-                &self.policy.show(receive::explain(&error).as_bytes()),
-            ),
+            Err(error) => {
+                refuse(stream, "502 Bad Gateway", &self.policy.show(error.explain().as_bytes()))
+            }
         }
     }
 }

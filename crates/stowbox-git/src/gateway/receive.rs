@@ -6,7 +6,8 @@ use super::wire::{Command, Push};
 use crate::gitdir::{self, Refs};
 use crate::ledger::Progress;
 use crate::process::Job;
-use crate::{Branch, BranchName, Policy, Result, RunRepo};
+use crate::vet::LfsSupply;
+use crate::{Branch, BranchName, Policy, Reason, Result, RunRepo};
 
 /// What all of a run's pushes may take on the host's disk.
 const MAX_RECEIVED: u64 = 2 << 30;
@@ -31,7 +32,7 @@ pub(super) fn receive(
     if decisions.iter().any(Result::is_ok)
         && let Err(error) = receipt.carry_out(&push, &mut decisions, body)
     {
-        refuse_all(&mut decisions, &explain(&error));
+        refuse_all(&mut decisions, &error.explain());
     }
     // Git reads no answer until it has sent everything.
     io::copy(&mut body.take(MAX_RECEIVED), &mut io::sink())?;
@@ -39,6 +40,11 @@ pub(super) fn receive(
     let refusals: Vec<_> = decisions.iter().map(|d| d.as_ref().err().map(shown)).collect();
     Ok(push.report(&receipt.notes.iter().map(shown).collect::<Vec<_>>(), &refusals))
 }
+
+/// Git LFS uploads before the push, so what has not arrived by now never will.
+struct Uploaded;
+
+impl LfsSupply for Uploaded {}
 
 struct Receipt<'a> {
     repo: &'a RunRepo,
@@ -88,7 +94,7 @@ impl Receipt<'_> {
                 Ok(None) => self.forward(update, refs, &mut progress).map(|()| None),
                 other => other,
             };
-            if let Some(why) = outcome.unwrap_or_else(|error| Some(explain(&error))) {
+            if let Some(why) = outcome.unwrap_or_else(|error| Some(error.explain())) {
                 *decision = Err(why);
             }
         }
@@ -106,14 +112,17 @@ impl Receipt<'_> {
         if command.old.as_ref() != refs.branch(name) {
             return Ok(Some(format!("{name} has moved; fetch first")));
         }
-        let verdict = self.repo.vet(&[commit], refs, self.policy)?;
+        let verdict = self.repo.vet(&[commit], refs, self.policy, &Uploaded)?;
         if let Some((_, first)) = verdict.offences().next() {
             let offences = verdict.offences().take(MAX_OFFENCES_SHOWN);
             self.notes.extend(
                 offences.map(|(commit, what)| format!("stowbox: {}: {what}", commit.short())),
             );
-            self.notes
-                .push(format!("stowbox: Take that out of each commit, then push to {name} again."));
+            let advice = match first.reason {
+                Reason::LfsMissing => "Run `git lfs push origin HEAD`",
+                _ => "Take that out of each commit",
+            };
+            self.notes.push(format!("stowbox: {advice}, then push to {name} again."));
             return Ok(Some(first.to_string()));
         }
         match RunRepo::floor(name, refs, progress) {
@@ -137,11 +146,4 @@ impl Receipt<'_> {
 
 fn refuse_all(decisions: &mut [Decision], why: &str) {
     decisions.iter_mut().filter(|decision| decision.is_ok()).for_each(|d| *d = Err(why.to_owned()));
-}
-
-pub(super) fn explain(error: &crate::Error) -> String {
-    match std::error::Error::source(error) {
-        Some(cause) => format!("{error}: {cause}"),
-        None => error.to_string(),
-    }
 }

@@ -3,6 +3,7 @@
 //! A private git directory is mounted over the real one, and borrows its objects read-only. At the
 //! end, the agent's commits are checked and pushed to the real repository like to any remote.
 
+mod owner;
 mod survey;
 
 use std::fs;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::owner::Owner;
 pub use self::survey::Survey;
 use crate::checkout::WORKING_CONFIG;
 use crate::error::At;
@@ -100,6 +102,7 @@ impl InPlace {
             default_branch: None,
             identity: Identity::default(),
             depth: None,
+            place: None,
         };
         let progress =
             Progress { inherited: refs.0.values().cloned().collect(), ..Progress::default() };
@@ -133,8 +136,11 @@ impl InPlace {
         // No CI runs on a branch in the user's own repository.
         let policy = Policy { allow_ci_changes: true, ..policy.clone() };
         let gathered = self.repo.gather_commits(enclosure, git_dir, &policy)?;
-        let delivery = self.repo.push(&gathered)?;
-        Ok((gathered, delivery))
+        let delivery = self.repo.push(&gathered);
+        if gathered.has_commits() {
+            self.repo.hand_over()?;
+        }
+        Ok((gathered, delivery?))
     }
 }
 
@@ -265,6 +271,11 @@ impl Real {
                 stores.extend(others.filter_map(|other| other.canonicalize().ok()));
             }
             targets.push(target);
+        }
+        // Git LFS looks for content beside the objects that a repository borrows.
+        let content = self.common_dir.join("lfs/objects");
+        if content.is_dir() {
+            mount(&content, layout.borrowed.join("lfs/objects"));
         }
         gitdir::borrow(private, &targets)?;
         Ok(Cover { mounts, git_dir })

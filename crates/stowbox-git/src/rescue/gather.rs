@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::lfs::ProjectStore;
 use super::measure::measure;
 use super::project::{Holder, Project, Tip, WITHHELD_REFS};
 use crate::gitdir::Refs;
@@ -30,6 +31,26 @@ impl Project<'_> {
         top: &Oid,
         refs: &Refs,
         policy: &Policy,
+        progress: &mut Progress,
+    ) -> Result<Gathered> {
+        let gathered = self.sort_commits(top, refs, policy, progress)?;
+        if policy.no_push || progress.lfs_obstacle.is_some() {
+            return Ok(gathered);
+        }
+        let sides = gathered.side_branches.iter().map(|side| &side.commit);
+        progress.lfs_obstacle =
+            self.try_upload(&Vec::from_iter(sides.chain([&gathered.work])), refs);
+        match progress.lfs_obstacle {
+            Some(_) => self.sort_commits(top, refs, policy, progress),
+            None => Ok(gathered),
+        }
+    }
+
+    fn sort_commits(
+        &self,
+        top: &Oid,
+        refs: &Refs,
+        policy: &Policy,
         progress: &Progress,
     ) -> Result<Gathered> {
         let (repo, branch) = (self.repo, &self.repo.source().branch);
@@ -43,7 +64,8 @@ impl Project<'_> {
         let tips = tips.filter(|tip| self.state.head.as_ref() != Some(&tip.commit));
         let commits: Vec<_> = tips.clone().map(|tip| &tip.commit).chain([top]).collect();
         self.export(&commits)?;
-        let verdict = repo.vet(&commits, refs, policy)?;
+        let supply = ProjectStore { project: self, obstacle: progress.lfs_obstacle };
+        let verdict = repo.vet(&commits, refs, policy, &supply)?;
         let cleaned = verdict.rebuild(repo, policy)?;
 
         // An agent that ends by looking at someone else's commit has not made that its work.

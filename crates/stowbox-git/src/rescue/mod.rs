@@ -5,9 +5,11 @@
 //! the same result when it is repeated.
 
 mod gather;
+mod lfs;
 mod measure;
 mod project;
 mod stage;
+mod submodules;
 
 use std::collections::BTreeSet;
 
@@ -43,7 +45,7 @@ struct Saved<'a> {
 
 impl RunRepo {
     /// Commits what is uncommitted, gathers all that the remote lacks, and puts the project on the
-    /// run's branch. It does not touch the network.
+    /// run's branch. It uses the network only for new LFS files, and does without if it must.
     ///
     /// No process may be changing the project. It can be called any number of times in a run.
     pub fn rescue(&self, enclosure: &dyn Enclosure, request: RescueRequest<'_>) -> Result<Rescue> {
@@ -80,13 +82,13 @@ impl RunRepo {
         git_dir: String,
         policy: &Policy,
     ) -> Result<Rescue> {
-        let (progress, refs) = (self.progress(), self.refs()?);
+        let (mut progress, refs) = (self.progress(), self.refs()?);
         let project = Project::open(self, enclosure, git_dir, &self.published(&refs))?;
         let state = &project.state;
         let Some(top) = state.head.as_ref().or(state.tips.first().map(|tip| &tip.commit)) else {
             return Ok(Rescue::default());
         };
-        let gathered = project.gather(top, &refs, policy, &progress)?;
+        let gathered = project.gather(top, &refs, policy, &mut progress)?;
         let mut report = gathered.report(self, &refs, policy, &progress)?;
         report.withheld =
             Vec::from_iter(BTreeSet::from_iter(gathered.cut.into_iter().map(|(_, what)| what)));

@@ -140,11 +140,19 @@ impl<'a> Project<'a> {
     }
 
     pub(super) fn git(&self, args: &[&str]) -> Inside<'a> {
-        Inside::git(self.enclosure, args).envs([("GIT_DIR", self.own_dir.as_str())])
+        Inside::git(self.enclosure, args).envs(self.directories())
     }
 
     pub(super) fn script(&self, step: &str, script: &str) -> Inside<'a> {
-        Inside::script(self.enclosure, step, script).envs([("GIT_DIR", self.own_dir.as_str())])
+        Inside::script(self.enclosure, step, script).envs(self.directories())
+    }
+
+    /// LFS content belongs with the agent's objects.
+    fn directories(&self) -> [(&str, &str); 2] {
+        [
+            ("GIT_DIR", &self.own_dir),
+            ("LFS_GIT_DIR", self.real_dir.as_ref().unwrap_or(&self.own_dir)),
+        ]
     }
 
     pub(super) fn is_on(&self, branch: &BranchName) -> bool {

@@ -8,8 +8,11 @@ use std::io;
 
 use super::RescueRequest;
 use super::project::Project;
+use super::submodules::inspect;
+use crate::lfs::given_to_lfs;
 use crate::policy::{ancestors, is_within};
 use crate::process::{Job, records, terminated};
+use crate::submodule::Submodule;
 use crate::{Error, Oid, Reason, Result, Withheld};
 
 /// Folders that package managers and tools fill.
@@ -63,6 +66,7 @@ pub(super) fn stage(project: &Project<'_>, request: RescueRequest<'_>) -> Result
         request,
         tracked: BTreeMap::new(),
         submodules: BTreeSet::new(),
+        fetched: project.repo.submodules()?,
         remove: BTreeSet::new(),
         add: BTreeSet::new(),
         staged: Staged {
@@ -85,7 +89,8 @@ pub(super) fn stage(project: &Project<'_>, request: RescueRequest<'_>) -> Result
 
 /// An entry of `HEAD`.
 struct Tracked {
-    gitlink: bool,
+    /// The commit, for a submodule.
+    gitlink: Option<Oid>,
     /// A sparse checkout leaves the file out, so its absence is no deletion.
     sparse: bool,
 }
@@ -95,6 +100,7 @@ struct Stager<'a> {
     request: RescueRequest<'a>,
     tracked: BTreeMap<Path, Tracked>,
     submodules: BTreeSet<Path>,
+    fetched: Vec<Submodule>,
     remove: BTreeSet<Path>,
     add: BTreeSet<Path>,
     staged: Staged,
@@ -144,8 +150,9 @@ impl Stager<'_> {
         for line in records(&project.git(&["ls-files", "--stage", "-v", "-z"]).run()?) {
             let tab = memchr::memchr(b'\t', line).ok_or_else(|| Error::garbled("git ls-files"))?;
             let (tag, path) = (line[0], line[tab + 1..].to_vec());
-            let gitlink = line[1..].starts_with(b" 160000");
-            if gitlink || tag != b'H' {
+            let commit = line[1..tab].strip_prefix(b" 160000 ");
+            let gitlink = commit.and_then(|rest| Oid::parse(rest.split(|b| *b == b' ').next()?));
+            if gitlink.is_some() || tag != b'H' {
                 changed.insert(path.clone());
             }
             self.tracked.insert(path, Tracked { gitlink, sparse: tag.eq_ignore_ascii_case(&b'S') });
@@ -156,7 +163,8 @@ impl Stager<'_> {
     /// Decides the fate of each path, and returns the repositories among them.
     fn sort(&mut self, mut paths: BTreeSet<Path>) -> Result<Vec<Path>> {
         self.leave_out_installed(&mut paths);
-        let kinds = self.probe(&paths)?;
+        let mut kinds = self.probe(&paths)?;
+        self.admit_lfs_files(&mut kinds)?;
         let embedded = |kind: &Kind| matches!(kind, Kind::Repository { .. } | Kind::Worktree);
         if kinds.iter().any(|(path, kind)| embedded(kind) || self.is_gitlink(path)) {
             self.find_submodules()?;
@@ -175,9 +183,7 @@ impl Stager<'_> {
                 kind @ (Kind::Folder { .. } | Kind::Repository { .. } | Kind::Worktree)
                     if self.submodules.contains(path) =>
                 {
-                    if self.submodule_changed(path, kind)? {
-                        self.withhold(path, Reason::Submodule);
-                    }
+                    self.sort_submodule(path, kind)?;
                 }
                 Kind::Missing | Kind::Folder { .. } => drop(self.remove.insert(path.clone())),
                 Kind::Worktree => self.withhold(path, Reason::Worktree),
@@ -193,8 +199,20 @@ impl Stager<'_> {
         Ok(nested)
     }
 
+    /// A commit holds only the pointer of an LFS file, so the size limit is not for those.
+    fn admit_lfs_files(&self, kinds: &mut BTreeMap<Path, Kind>) -> Result<()> {
+        let oversized = kinds.iter().filter(|(_, kind)| **kind == Kind::Oversized);
+        let paths = terminated(oversized.map(|(path, _)| path));
+        if !paths.get_ref().is_empty() {
+            let answer =
+                self.project.git(&["check-attr", "--stdin", "-z", "filter"]).feed(paths)?;
+            kinds.extend(given_to_lfs(&answer).into_iter().map(|path| (path, Kind::File)));
+        }
+        Ok(())
+    }
+
     fn is_gitlink(&self, path: &[u8]) -> bool {
-        self.tracked.get(path).is_some_and(|entry| entry.gitlink)
+        self.tracked.get(path).is_some_and(|entry| entry.gitlink.is_some())
     }
 
     fn leave_out_installed(&mut self, paths: &mut BTreeSet<Path>) {
@@ -268,6 +286,32 @@ impl Stager<'_> {
         self.submodules.extend(
             gitlinks.filter_map(|line| Some(bare(&line[memchr::memchr(b'\t', line)? + 1..]))),
         );
+        Ok(())
+    }
+
+    fn sort_submodule(&mut self, path: &[u8], kind: Kind) -> Result<()> {
+        let fetched = self.fetched.iter().find(|fetched| fetched.place.path.as_bytes() == path);
+        let Some(submodule) = fetched.filter(|_| !matches!(kind, Kind::Folder { .. })) else {
+            if self.submodule_changed(path, kind)? {
+                self.withhold(path, Reason::SubmoduleWork);
+            }
+            return Ok(());
+        };
+        let mut found = inspect(self.project.enclosure, submodule)?;
+        let recorded = self.tracked.get(path).and_then(|entry| entry.gitlink.as_ref());
+        if let Some(head) = found.head.as_ref().filter(|head| recorded != Some(head)) {
+            // A step back is most often a submodule that was not updated after a merge.
+            let is_behind = |recorded| submodule.repo.contains(recorded, head).unwrap_or(true);
+            if submodule.has_published([head]) && !recorded.is_some_and(is_behind) {
+                self.remove.insert(path.to_vec());
+                self.add.insert(path.to_vec());
+            } else {
+                found.with_work.push(submodule.place.path.clone());
+            }
+        }
+        for path in found.with_work {
+            self.withhold(path.as_bytes(), Reason::SubmoduleWork);
+        }
         Ok(())
     }
 

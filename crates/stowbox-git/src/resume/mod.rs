@@ -3,6 +3,8 @@
 //! Uncommitted work is never touched: where git would have to overwrite it, the step is left
 //! undone and reported.
 
+mod submodules;
+
 use std::collections::BTreeSet;
 use std::io;
 
@@ -29,6 +31,8 @@ struct Found {
     head_ref: Option<String>,
     merging: bool,
     replaced: bool,
+    /// A submodule has no files checked out yet.
+    empty: bool,
     shallow: Vec<Oid>,
     stashes: Vec<Oid>,
     refs: Refs,
@@ -75,11 +79,33 @@ impl RunRepo {
             resumer.adopt_files()?;
         }
 
+        progress.warnings = self.complete_resumed(enclosure, start, resumer.found.head.as_ref())?;
+
         let Found { refs, stashes, .. } = resumer.found;
         progress.inherited = refs.0.into_values().chain(stashes).collect();
         progress.behind = resumed.not_merged.is_some();
         self.save(&progress)?;
         Ok(resumed)
+    }
+
+    /// Adds submodules and LFS content to a project whose `HEAD` was `before`, and returns warnings.
+    fn complete_resumed(
+        &self,
+        enclosure: &dyn Enclosure,
+        start: &Oid,
+        before: Option<&Oid>,
+    ) -> Result<Vec<String>> {
+        let search = ["grep", "-q", "-e", "filter=lfs", "-e", "submodule", start.as_str(), "--"];
+        if !self.git(&search).args([".gitmodules", ":(glob)**/.gitattributes"]).test()? {
+            return Ok(Vec::new());
+        }
+        let mut warnings = self.fetch_submodules()?;
+        warnings.extend(submodules::update(self, enclosure, before)?);
+        match self.fill_resumed(enclosure) {
+            Err(error @ Error::Failed { .. }) => warnings.push(error.to_string()),
+            other => warnings.extend(other?),
+        }
+        Ok(warnings)
     }
 
     fn mend(&self, enclosure: &dyn Enclosure) -> Result<Found> {
@@ -90,19 +116,26 @@ impl RunRepo {
         )
         .args([self.setup.format.name(), &self.origin_config(), self.source().remote.as_str()])
         .run()?;
-        let mut found = Found { refs: Refs::parse(&report), ..Found::default() };
-        for line in String::from_utf8_lossy(&report).lines() {
+        Ok(Found::parse(&report))
+    }
+}
+
+impl Found {
+    fn parse(report: &[u8]) -> Self {
+        let mut found = Self { refs: Refs::parse(report), ..Self::default() };
+        for line in String::from_utf8_lossy(report).lines() {
             match line.split_once(' ').unwrap_or((line, "")) {
                 ("head", commit) => found.head = Oid::parse(commit),
                 ("branch", name) => found.head_ref = Some(name.to_owned()),
                 ("replaced", _) => found.replaced = true,
+                ("empty", _) => found.empty = true,
                 ("merging", _) => found.merging = true,
                 ("shallow", commit) => found.shallow.extend(Oid::parse(commit)),
                 ("stash", commit) => found.stashes.extend(Oid::parse(commit)),
                 _ => {}
             }
         }
-        Ok(found)
+        found
     }
 }
 
@@ -129,7 +162,7 @@ impl Resumer<'_> {
         let Some(boundary) = gitdir::read_if_present(&self.repo.dir.join("shallow"))? else {
             return Ok(());
         };
-        let merge_lists = "touch .git/shallow && sort -u -o .git/shallow .git/shallow -";
+        let merge_lists = r#"list=$(git rev-parse --git-path shallow); touch "$list" && sort -u -o "$list" "$list" -"#;
         Inside::script(self.enclosure, "marking the history's end", merge_lists)
             .feed(&boundary[..])
             .map(drop)

@@ -22,6 +22,10 @@ impl Entry {
     pub(super) fn is_submodule(&self) -> bool {
         self.mode == "160000"
     }
+
+    pub(super) fn is_link(&self) -> bool {
+        self.mode == "120000"
+    }
 }
 
 pub(super) struct Change {
@@ -130,15 +134,15 @@ pub(super) fn paths_since_fork(
     Ok(diff(repo, &fork, side)?.into_iter().map(|change| change.path).collect())
 }
 
-pub(super) struct Object<'a> {
-    pub(super) oid: &'a Oid,
+pub(crate) struct Object<'a> {
+    pub(crate) oid: &'a Oid,
     pub(super) kind: &'a str,
     pub(super) size: u64,
-    pub(super) content: &'a mut dyn Read,
+    pub(crate) content: &'a mut dyn Read,
 }
 
 /// Streams each object to `visit`, in order, from one process.
-pub(super) fn read_objects(
+pub(crate) fn read_objects(
     repo: &RunRepo,
     oids: &[Oid],
     mut visit: impl FnMut(Object<'_>) -> io::Result<()>,

@@ -4,19 +4,35 @@
 //! the history. One verdict serves both the gateway, which refuses, and the rescue, which rebuilds.
 
 mod content;
+mod gitmodules;
 mod history;
 mod rebuild;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::content::Contents;
+pub(crate) use self::history::read_objects;
 use self::history::{Change, Commit, Entry};
 pub(crate) use self::rebuild::Cleaned;
 use crate::gitdir::Refs;
+use crate::lfs::Pointer;
 use crate::{Oid, Policy, Reason, Result, RunRepo, Withheld};
 
 /// For each path, what must stand there in place of what the agent committed.
 type Fixes = BTreeMap<Vec<u8>, Option<Entry>>;
+
+/// How the content of new LFS pointers gets into the run's repository, and on from there.
+pub(crate) trait LfsSupply {
+    /// Brings in as much of the content as it can find.
+    fn bring(&self, _wanted: &BTreeSet<&Pointer>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Why no content can be uploaded, if that is known.
+    fn obstacle(&self) -> Option<Reason> {
+        None
+    }
+}
 
 /// The new commits, parents first, and what is wrong with them.
 #[derive(Default)]
@@ -55,9 +71,15 @@ struct MergedSide<'v> {
 
 impl RunRepo {
     /// Judges what `tips` reach and the remote, whose refs are `refs`, does not.
-    pub(crate) fn vet(&self, tips: &[&Oid], refs: &Refs, policy: &Policy) -> Result<Verdict> {
+    pub(crate) fn vet(
+        &self,
+        tips: &[&Oid],
+        refs: &Refs,
+        policy: &Policy,
+        lfs: &dyn LfsSupply,
+    ) -> Result<Verdict> {
         let commits = history::new_commits(self, tips, &self.exempt(refs, policy))?;
-        let contents = Contents::read(self, &commits, policy)?;
+        let contents = Contents::read(self, &commits, tips, policy, lfs)?;
         let mut verdict = Verdict::default();
         for commit in commits {
             let judged = self.judge(commit, &verdict, &contents, policy)?;

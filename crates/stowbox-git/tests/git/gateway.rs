@@ -104,10 +104,9 @@ fn commits_that_break_the_policy_are_refused_by_name() {
         ),
         ("head -c 4000000 /dev/zero >big; git add big; commit a 1", "big: is over the size limit"),
         ("cp AGENTS* copy; git add copy; commit a 1", "copy: holds configuration"),
-        ("commit p.bin 'version https://git-lfs.github.com/spec/v1'", "p.bin: belongs in Git LFS"),
         (
             "git init -q sub; (cd sub; commit a 1); git add sub; commit a 1",
-            "sub: is a changed submodule",
+            "sub: is a submodule at a commit",
         ),
         (
             "echo more >>'AGENTS [1].md'; git add -f AGENTS*; commit a 1",

@@ -175,44 +175,6 @@ fn a_repository_inside_the_project_is_saved_as_plain_files() {
 }
 
 #[test]
-fn an_edit_in_a_submodule_is_named_and_no_pointer_moves() {
-    let update = "git -c protocol.file.allow=always submodule -q update --init";
-    for (script, named) in [
-        ("true".to_owned(), false),
-        (update.to_owned(), false),
-        ("echo 1 >lib/new".to_owned(), true),
-        (format!("{update}; echo 2 >lib/a"), true),
-        (format!("{update}; (cd lib; commit a 2)"), true),
-        (format!("{update}; (cd lib; commit a 2); git commit -qam Bump"), true),
-    ] {
-        let world = World::new();
-        world.host(
-            "git init -q lib; (cd lib; commit a 1); cd other
-             git -c protocol.file.allow=always submodule -q add $ROOT/lib; git commit -qm Lib; git push -q origin trunk",
-        );
-        let rescue = after(&world, &format!("{script}; echo 1 >top"));
-        assert_eq!(changes(&world), "Atop", "{script}");
-        assert_eq!(
-            withheld(&rescue),
-            Vec::from_iter(named.then_some(("lib", Submodule))),
-            "{script}"
-        );
-    }
-}
-
-#[test]
-fn a_change_to_an_lfs_file_is_named_and_a_move_is_pushed() {
-    let world = World::new();
-    world.host(
-        "cd other; commit art/.gitattributes '*.psd filter=lfs'; commit art/a.psd 'version https://git-lfs.github.com/spec/v1 a'
-         commit art/b.psd 'version https://git-lfs.github.com/spec/v1 b'; git push -q origin trunk",
-    );
-    let rescue = after(&world, "echo pixels >art/a.psd; mv art/b.psd art/c.psd");
-    assert_eq!(changes(&world), "Dart/b.psd Aart/c.psd");
-    assert_eq!(withheld(&rescue), [("art/a.psd", Lfs)]);
-}
-
-#[test]
 fn large_files_and_caches_stay_behind_by_name() {
     let world = World::new();
     let repo = world.start();

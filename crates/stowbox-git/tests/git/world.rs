@@ -108,6 +108,14 @@ impl World {
         self.start_with(self.request())
     }
 
+    /// Starts another run in the project that the last one left.
+    pub(crate) fn take_up(&self, branch: &str) -> RunRepo {
+        let request = RepoRequest { branch: branch.parse().unwrap(), ..self.request() };
+        let repo = self.create(&self.git(), request).unwrap();
+        assert_eq!(repo.resume(&self.enclosure()).unwrap(), Resumed::default());
+        repo
+    }
+
     /// The latest run's repository, as a later process finds it.
     pub(crate) fn reopen(&self) -> RunRepo {
         RunRepo::open(&self.git(), &self.run_dir()).unwrap().unwrap()
@@ -117,15 +125,20 @@ impl World {
     pub(crate) fn serve(&self, repo: &RunRepo) -> (Gateway, u16) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        self.configure(Some(port));
+        self.configure(Some((repo, port)));
         (Gateway::start(listener, repo, self.policy.clone()).unwrap(), port)
     }
 
-    fn configure(&self, port: Option<u16>) {
+    fn configure(&self, gateway: Option<(&RunRepo, u16)>) {
         let (etc, bin) = (self.root.join("etc"), self.root.join("bin"));
         let layout = Layout { project: self.project.clone(), etc, bin, ..Layout::default() };
         let injected: Vec<_> = self.policy.injected.iter().map(|file| file.path.clone()).collect();
-        for file in SandboxConfig::new(&layout, &Identity::default(), port, &injected).files {
+        let port = gateway.map(|(_, port)| port);
+        let mut config = SandboxConfig::new(&layout, &Identity::default(), port, &injected);
+        if let Some((repo, port)) = gateway {
+            config.add_submodules(&layout, repo, port).unwrap();
+        }
+        for file in config.files {
             fs::write(&file.path, file.content).unwrap();
             let mode = if file.executable { 0o755 } else { 0o644 };
             fs::set_permissions(&file.path, fs::Permissions::from_mode(mode)).unwrap();

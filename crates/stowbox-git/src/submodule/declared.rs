@@ -1,0 +1,78 @@
+//! Reads which submodules a repository has. `.gitmodules` is its untrusted content.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::Place;
+use crate::policy::is_within;
+use crate::process::{Job, records};
+use crate::{Oid, RepoPath, Result, RunRepo};
+
+/// A submodule that the run's start points to.
+pub(super) struct Declared {
+    pub(super) path: String,
+    pub(super) commit: Oid,
+    /// What the base says of it, or why that is of no use.
+    pub(super) place: Result<Place, String>,
+}
+
+/// The settings of each name.
+type Sections = BTreeMap<String, BTreeMap<String, String>>;
+
+pub(super) fn read(repo: &RunRepo) -> Result<Vec<Declared>> {
+    let source = repo.source();
+    let (Some(start), Some(base)) = (source.start(), &source.base_commit) else {
+        return Ok(Vec::new());
+    };
+    let at_start = sections(repo, start)?;
+    if at_start.is_empty() {
+        return Ok(Vec::new());
+    }
+    let trusted = if start == base { at_start.clone() } else { sections(repo, base)? };
+    let tree = repo.git(&["ls-tree", "-r", "-d", "-z", start.as_str()]).run()?;
+    let declared = |line| {
+        let line = str::from_utf8(line).ok()?.strip_prefix("160000 commit ")?;
+        let (commit, path) = line.split_once('\t')?;
+        let (name, settings) = at_start
+            .iter()
+            .find(|(_, settings)| settings.get("path").is_some_and(|p| p == path))?;
+        let is_wanted = settings.get("update").is_none_or(|update| update != "none");
+        let url = trusted.get(name).and_then(|settings| settings.get("url"));
+        let place = match url {
+            _ if !is_safe(name, &at_start) || path.contains(char::is_control) => {
+                Err("its name or path is not safe for a folder".to_owned())
+            }
+            Some(url) => Ok(Place { name: name.clone(), path: path.to_owned(), url: url.clone() }),
+            None => Err("the base's .gitmodules gives no URL for it".to_owned()),
+        };
+        is_wanted.then_some(Declared { path: path.to_owned(), commit: Oid::parse(commit)?, place })
+    };
+    Ok(records(&tree).filter_map(declared).collect())
+}
+
+fn sections(repo: &RunRepo, commit: &Oid) -> Result<Sections> {
+    let blob = format!("{commit}:.gitmodules");
+    let output = repo.git(&["config", "-z", "--no-includes", "--list", "--blob", &blob]);
+    let output = output.attempt(io::empty())?;
+    let mut sections = Sections::new();
+    if output.stderr.contains("unable to resolve config blob") {
+        return Ok(sections);
+    }
+    for record in records(&output.success()?).filter_map(|record| str::from_utf8(record).ok()) {
+        if let Some((key, value)) = record.split_once('\n')
+            && let Some((name, key)) =
+                key.strip_prefix("submodule.").and_then(|k| k.rsplit_once('.'))
+        {
+            sections.entry(name.to_owned()).or_default().insert(key.to_owned(), value.to_owned());
+        }
+    }
+    Ok(sections)
+}
+
+/// The name becomes a git directory's path, which must not leave `modules` or lie in another's.
+fn is_safe(name: &str, all: &Sections) -> bool {
+    RepoPath::new(name).is_ok_and(|path| path.as_str() == name && name != ".")
+        && !name.contains(char::is_control)
+        && name.split('/').all(|part| part.len() <= 255)
+        && !all.keys().any(|other| other != name && is_within(name.as_bytes(), other.as_bytes()))
+}
