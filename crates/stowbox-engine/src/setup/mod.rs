@@ -1,6 +1,24 @@
 //! What installs a project's dependencies before its job starts.
+//!
+//! This module decides what to run, with which settings, and whether it can be skipped. It starts
+//! no process: the keeper runs the plan, inside the sandbox.
+
+mod cache;
+mod failure;
+mod inputs;
+mod ledger;
+mod plan;
+mod registries;
+mod tool;
 
 use serde::{Deserialize, Serialize};
+
+pub(crate) use cache::{Cache, ReachedHosts, expire_caches};
+pub(crate) use failure::{Failure, RETRY_DELAYS, Tail};
+pub(crate) use inputs::Project;
+pub(crate) use ledger::{Ledger, Listing};
+pub(crate) use plan::{Plan, Script, Step};
+pub(crate) use registries::Registries;
 
 /// How a project is set up.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

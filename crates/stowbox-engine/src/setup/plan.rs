@@ -1,0 +1,198 @@
+//! Turns the `setup` setting and a project's files into steps.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use stowbox_files::Root;
+
+use super::tool::{Ecosystem, Tool};
+use super::{Project, Setup};
+use crate::request::RunRequest;
+
+const VENV: &str = ".venv";
+/// In a host folder, `.venv` is the user's, and holds the host's paths.
+const VENV_IN_PLACE: &str = ".venv-stowbox";
+
+pub(crate) struct Plan {
+    pub(crate) steps: Vec<Step>,
+    /// The tools that the project's lock files call for, whether or not the steps run them.
+    pub(super) tools: Vec<Tool>,
+    /// The virtual environment that the steps make, from the project's root.
+    venv: Option<PathBuf>,
+}
+
+/// What is run, or skipped, as a whole.
+pub(crate) struct Step {
+    /// Names it from one run to the next.
+    pub(super) name: String,
+    /// Where it runs, from the project's root.
+    pub(crate) folder: PathBuf,
+    pub(crate) scripts: Vec<Script>,
+    /// What must be installed, and a script that succeeds if it is.
+    pub(crate) requirement: Option<(&'static str, String)>,
+    /// Some of what it installs is in the package cache.
+    pub(crate) installs_into_cache: bool,
+    /// What it fills, even if that was there before.
+    pub(super) output: Option<PathBuf>,
+    ecosystems: Vec<Ecosystem>,
+    /// The user's folder that it may install into, which is no part of the workspace.
+    host_home: Option<PathBuf>,
+}
+
+pub(crate) struct Script {
+    /// What notes and errors call it.
+    pub(crate) title: String,
+    pub(crate) text: String,
+}
+
+impl Plan {
+    /// `workdir` is from the project's root. The nearest folder with a lock file, from there up,
+    /// is the one to set up.
+    pub(crate) fn new(request: &RunRequest, project: &Project, workdir: &Path) -> Self {
+        let mut found = workdir.ancestors().map(|folder| (folder, Tool::detect(project, folder)));
+        let (folder, tools) =
+            found.find(|(_, tools)| !tools.is_empty()).unwrap_or((Path::new(""), Vec::new()));
+        let venv = folder.join(if request.dir.is_some() { VENV_IN_PLACE } else { VENV });
+        let steps = match &request.setup {
+            Setup::None => Vec::new(),
+            Setup::Auto => tools.iter().map(|tool| Step::for_tool(*tool, folder, &venv)).collect(),
+            Setup::Commands(commands) => vec![Step::for_commands(commands, &tools, request)],
+        };
+        let venv = steps.iter().find_map(|step| step.output.clone().filter(|path| *path == venv));
+        Self { steps, tools, venv }
+    }
+
+    /// Returns the variables that lead the job to what the steps install.
+    pub(crate) fn variables(&self) -> BTreeMap<String, String> {
+        let Some(venv) = &self.venv else { return BTreeMap::new() };
+        let venv = Root::Project.mount_point().join(venv).display().to_string();
+        ["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"].map(|name| (name.into(), venv.clone())).into()
+    }
+
+    /// Says whether the host's settings for this ecosystem matter.
+    pub(super) fn uses(&self, ecosystem: Ecosystem) -> bool {
+        self.steps.iter().any(|step| step.ecosystems.contains(&ecosystem))
+    }
+}
+
+impl Step {
+    fn for_tool(tool: Tool, folder: &Path, venv: &Path) -> Self {
+        Self {
+            name: format!("{:?} in /{}", tool.ecosystem(), folder.display()),
+            folder: folder.to_owned(),
+            scripts: vec![Script { title: tool.command().into(), text: tool.script() }],
+            requirement: Some(tool.requirement()),
+            installs_into_cache: tool.installs_into_cache(),
+            output: match tool.ecosystem() {
+                Ecosystem::Node => Some(folder.join("node_modules")),
+                Ecosystem::Python => Some(venv.to_owned()),
+                Ecosystem::Rust => None,
+            },
+            ecosystems: vec![tool.ecosystem()],
+            host_home: None,
+        }
+    }
+
+    /// Any command may depend on an earlier one, so together they are one step.
+    fn for_commands(commands: &[String], tools: &[Tool], request: &RunRequest) -> Self {
+        let script = |command: &String| Script { title: command.clone(), text: command.clone() };
+        Self {
+            name: "commands".into(),
+            folder: PathBuf::new(),
+            scripts: commands.iter().map(script).collect(),
+            requirement: None,
+            installs_into_cache: tools.iter().any(|tool| tool.installs_into_cache()),
+            output: None,
+            ecosystems: Ecosystem::ALL.into(),
+            host_home: request.home.clone(),
+        }
+    }
+
+    /// Hashes all that decides what the step installs. Nothing in `installed` is searched.
+    pub(super) fn fingerprint(&self, project: &Project, installed: &BTreeSet<PathBuf>) -> String {
+        let mut hasher = blake3::Hasher::new();
+        // A virtual environment works only with the Python that made it.
+        let python = self.ecosystems.contains(&Ecosystem::Python).then_some("/usr/bin/python3");
+        let python = python.and_then(|path| fs::canonicalize(path).ok());
+        let scripts: Vec<_> = self.scripts.iter().map(|script| &script.text).collect();
+        let setting = (scripts, &self.output, &self.host_home, env::consts::ARCH, python);
+        hasher.update(format!("{setting:?}\n").as_bytes());
+
+        let mut inputs = project.manifests(&self.folder, &self.ecosystems, installed);
+        if self.requirement.is_none() {
+            inputs.extend(self.scripts.iter().flat_map(|script| project.named_in(&script.text)));
+        }
+        inputs.iter().for_each(|path| project.hash(path, &mut hasher));
+        hasher.finalize().to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn write(folder: &TempDir, files: &[(&str, &str)]) {
+        for (name, content) in files {
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+    }
+
+    fn plan(files: &[(&str, &str)], setup: Setup, workdir: &str) -> (TempDir, Project, Plan) {
+        let folder = TempDir::new().unwrap();
+        write(&folder, files);
+        let project = Project::open(folder.path()).unwrap();
+        let request = RunRequest { setup, ..RunRequest::default() };
+        let plan = Plan::new(&request, &project, workdir.as_ref());
+        (folder, project, plan)
+    }
+
+    #[test]
+    fn each_ecosystem_gets_one_tool() {
+        let tools = |files: &[(&str, &str)]| plan(files, Setup::Auto, "").2.tools;
+        let all = ["package-lock.json", "yarn.lock", "requirements.txt", "uv.lock", "Cargo.lock"];
+        assert_eq!(tools(&all.map(|name| (name, ""))), [Tool::ClassicYarn, Tool::Uv, Tool::Cargo]);
+        assert_eq!(tools(&[("yarn.lock", "# a\r\n\r\n__metadata:\r\n")]), [Tool::ModernYarn]);
+        assert_eq!(tools(&[("package.json", "{}"), ("Cargo.lock/x", "")]), []);
+
+        let manifest = ("package.json", "\u{feff}{\"packageManager\": \"npm@11.0.0\"}");
+        let both = [("pnpm-lock.yaml", ""), ("package-lock.json", ""), manifest];
+        assert_eq!(tools(&both), [Tool::Npm]);
+    }
+
+    #[test]
+    fn the_nearest_folder_with_a_lock_file_is_set_up() {
+        let files = [("Cargo.lock", ""), ("web/yarn.lock", "")];
+        for (workdir, folder) in [("", ""), ("docs", ""), ("web", "web"), ("web/src", "web")] {
+            let steps = plan(&files, Setup::Auto, workdir).2.steps;
+            assert_eq!(steps.iter().map(|step| &step.folder).collect::<Vec<_>>(), [folder]);
+        }
+    }
+
+    #[test]
+    fn a_fingerprint_follows_the_inputs_and_nothing_else() {
+        let files = [
+            ("requirements.txt", "-r deps/base.txt\r\n"),
+            ("deps/base.txt", "-r ../requirements.txt\n--constraint=pins.txt\n"),
+        ];
+        let setup = Setup::Commands(vec!["sh './tools/setup.sh' --fast".into()]);
+        let (folder, project, plan) = plan(&files, setup, "");
+        let fingerprint = || plan.steps[0].fingerprint(&project, &["made".into()].into());
+        for (name, is_input) in [
+            ("deps/pins.txt", true),
+            ("tools/setup.sh", true),
+            ("packages/api/package.json", true),
+            ("src/main.py", false),
+            ("node_modules/a/package.json", false),
+            ("made/package.json", false),
+        ] {
+            let before = fingerprint();
+            write(&folder, &[(name, "new")]);
+            assert_eq!(fingerprint() != before, is_input, "{name}");
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Carries the host's registry settings into a sandbox, with a placeholder for each credential.
+//!
+//! Invariant: a setting passes only if it is known by name, so a credential in a form that this
+//! module does not know stays outside.
+
+mod cargo;
+mod npm;
+mod python;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use percent_encoding::percent_decode_str;
+use stowbox_egress::{Guard, GuardedRequest, HostRule, Scope, Secret, Transport, new_placeholder};
+use stowbox_sandbox::File;
+use url::Url;
+
+use super::Plan;
+use super::tool::Ecosystem;
+use crate::error::{Attempt, Error, Result};
+use crate::variables::Variables;
+
+/// The user name that the sandbox sees in every login.
+const STAND_IN_USER: &str = "stowbox";
+
+/// What a sandbox needs in order to use the host's registries.
+#[derive(Default)]
+pub(crate) struct Registries {
+    pub(crate) variables: BTreeMap<String, String>,
+    pub(crate) files: Vec<File>,
+    /// For the tools that look for settings only in the folders above the project.
+    pub(crate) links: Vec<(PathBuf, PathBuf)>,
+    pub(crate) secrets: Vec<Secret>,
+    /// The user named these, so setup may reach them even at a private address.
+    pub(crate) hosts: BTreeSet<HostRule>,
+}
+
+impl Registries {
+    /// Reads the settings for the tools that `plan` may run.
+    pub(crate) fn read(host: &Variables, plan: &Plan) -> Result<Self> {
+        let mut registries = Self::default();
+        for ecosystem in Ecosystem::ALL.into_iter().filter(|ecosystem| plan.uses(*ecosystem)) {
+            match ecosystem {
+                Ecosystem::Node => npm::carry(host, &plan.tools, &mut registries)?,
+                Ecosystem::Python => python::carry(host, &mut registries)?,
+                Ecosystem::Rust => cargo::carry(host, &mut registries)?,
+            }
+        }
+        Ok(registries)
+    }
+
+    /// Notes a registry's host, and returns its URL with any login brokered. A registry that is not
+    /// on the web, such as a folder of the host's, cannot be carried.
+    fn admit(&mut self, text: &str, setting: &str) -> Result<Option<Url>> {
+        let text = text.trim();
+        if !text.starts_with("http://") && !text.starts_with("https://") {
+            return Ok(None);
+        }
+        // The URL may hold a password, so no message quotes it.
+        let mut url = Url::parse(text).cannot(format_args!("use the host's {setting}"))?;
+        self.hosts.insert(rule_for(&url)?);
+        if !url.username().is_empty() || url.password().is_some() {
+            let [user, password] = [url.username(), url.password().unwrap_or_default()]
+                .map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
+            self.log_in(&mut url, &user, &password)?;
+        }
+        Ok(Some(url))
+    }
+
+    /// Puts a stand-in for this login into `url`. Either half can be the token, and either can be
+    /// a word too common to mask, so the pair is brokered as one.
+    fn log_in(&mut self, url: &mut Url, user: &str, password: &str) -> Result<()> {
+        let stand_in = new_placeholder()?;
+        self.broker(url, format!("{STAND_IN_USER}:{stand_in}"), format!("{user}:{password}"))?;
+        // Only a URL with no host refuses a login.
+        let _ = url.set_username(STAND_IN_USER).and(url.set_password(Some(&stand_in)));
+        Ok(())
+    }
+
+    /// Returns the placeholder for a token of the registry at `url`.
+    fn stand_in_for(&mut self, url: &Url, token: &str) -> Result<String> {
+        let placeholder = new_placeholder()?;
+        self.broker(url, placeholder.clone(), token.to_owned())?;
+        Ok(placeholder)
+    }
+
+    fn broker(&mut self, url: &Url, placeholder: String, value: String) -> Result<()> {
+        let host = rule_for(url)?;
+        self.hosts.insert(host.clone());
+        self.secrets.push(Secret {
+            name: format!("the login for {host}"),
+            placeholder,
+            hosts: vec![host],
+            value: Arc::new(move || Ok(value.as_str().into())),
+            transport: if url.scheme() == "http" { Transport::Http } else { Transport::Https },
+            scope: Scope::Guarded(Guard::new(only_downloads).keeping_hosts_closed()),
+        });
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &str, content: String) {
+        self.files.push(File::new(path, content));
+    }
+}
+
+/// The user's token can often publish too. An audit and a git fetch only read, though they POST.
+fn only_downloads(request: GuardedRequest) -> Result<(), String> {
+    let path = request.target.split('?').next().unwrap_or_default();
+    let reads = ["/git-upload-pack", "/security/advisories/bulk", "/security/audits/quick"];
+    match request.method {
+        "GET" | "HEAD" => Ok(()),
+        "POST" if reads.iter().any(|ending| path.ends_with(ending)) => Ok(()),
+        _ => Err("a registry's login is for downloads alone".into()),
+    }
+}
+
+fn rule_for(url: &Url) -> Result<HostRule> {
+    HostRule::for_url(url).cannot("use a registry in the host's settings")
+}
+
+fn in_home(host: &Variables, relative: &str) -> Option<PathBuf> {
+    Some(host.path("HOME")?.join(relative))
+}
+
+fn in_config_home(host: &Variables, relative: &str) -> Option<PathBuf> {
+    Some(host.path("XDG_CONFIG_HOME").or_else(|| in_home(host, ".config"))?.join(relative))
+}
+
+/// Reads one of the host's files. One that is missing is empty.
+fn read_text(path: Option<&Path>) -> Result<String> {
+    let Some(path) = path else { return Ok(String::new()) };
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        read => read.cannot(format_args!("read {}", path.display()))?,
+    };
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+fn read_toml(path: Option<&Path>) -> Result<toml::Table> {
+    let text = read_text(path)?;
+    // The error's own text quotes the line, which may hold a token.
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let (path, line) = (path.unwrap_or(Path::new("")), before.split('\n').count());
+        Error::invalid(format_args!("{}, line {line}: {}", path.display(), error.message()))
+    })
+}
+
+/// Spells a name as it is spelt within a variable's.
+fn variable_name(name: &str) -> String {
+    name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
+
+fn unquoted(text: &str) -> &str {
+    let text = text.trim();
+    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).unwrap_or(text)
+}
+
+#[cfg(test)]
+mod tests;
