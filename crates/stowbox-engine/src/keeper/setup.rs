@@ -38,8 +38,8 @@ pub(super) fn furnish(keeper: &Keeper, furnishing: &mut Furnishing) -> Result<()
     }
     if let Some(cache) = &cache {
         furnishing.spec.binds.push(cache.mount(&run.home, run.request.timeout)?);
-        // From now on the run can end in a rescue.
-        let installed = open_ledger(run, Some(cache))?.installed();
+        // The commit that lets the sandbox start carries this.
+        let installed = to_leave_out(&open_ledger(run, Some(cache))?)?;
         run.amend(|entry| entry.progress.installed = installed);
     }
     let (_, plan) = make_plan(run)?;
@@ -74,7 +74,6 @@ pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
     let ledger = open_ledger(run, cache.as_ref())?;
     let mut installer = Installer { keeper, live, project, ledger, cache };
     if installer.ledger.is_unsettled() {
-        installer.cover_everything()?;
         installer.settle()?;
     }
 
@@ -122,9 +121,8 @@ impl Installer<'_> {
     }
 
     fn install(&mut self, step: &Step) -> Result<()> {
-        let untracked = self.list_untracked()?;
-        self.cover_everything()?;
-        self.ledger.begin(step, untracked)?;
+        self.ledger.begin(step, self.list_untracked()?)?;
+        self.record_installed()?;
         let outcome = self.check_requirement(step).and_then(|()| {
             step.scripts.iter().try_for_each(|script| self.run_with_retries(script, &step.folder))
         });
@@ -136,15 +134,14 @@ impl Installer<'_> {
         Ok(())
     }
 
-    /// Until the job starts, nothing untracked is its work.
-    fn cover_everything(&self) -> Result<()> {
-        let everything = vec![RepoPath::new(".")?];
-        self.keeper.run.update(|entry| entry.progress.installed = everything)
+    fn record_installed(&self) -> Result<()> {
+        let installed = to_leave_out(&self.ledger)?;
+        self.keeper.run.update(|entry| entry.progress.installed = installed)
     }
 
     fn settle(&mut self) -> Result<()> {
         self.ledger.settle(&self.list_untracked()?, &self.project)?;
-        self.keeper.run.update(|entry| entry.progress.installed = self.ledger.installed())
+        self.record_installed()
     }
 
     fn check_requirement(&self, step: &Step) -> Result<()> {
@@ -215,6 +212,11 @@ impl Installer<'_> {
         });
         Ok((exit != Exit::Code(0)).then(|| Failure { exit_code: exit.code(), tail }))
     }
+}
+
+/// While a step is unsettled, any untracked path may be its own, and the job has not started.
+fn to_leave_out(ledger: &Ledger) -> Result<Vec<RepoPath>> {
+    Ok(if ledger.is_unsettled() { vec![RepoPath::new(".")?] } else { ledger.installed() })
 }
 
 fn make_plan(run: &Run) -> Result<(Project, Plan)> {

@@ -41,10 +41,13 @@ pub(crate) struct Cache {
 impl Cache {
     /// Names the cache of the request's project, if it has one. The disk is not touched.
     pub(crate) fn of(home: &Home, request: &RunRequest) -> Option<Self> {
-        let key = (request.project.as_ref().map(|name| format!("project {name}")))
+        Some(Self { folder: caches(home).join(short_hash(&Self::key(request)?)) })
+    }
+
+    pub(super) fn key(request: &RunRequest) -> Option<String> {
+        (request.project.as_ref().map(|name| format!("project {name}")))
             .or_else(|| request.repo.as_ref().map(|repo| format!("repository {repo}")))
-            .or_else(|| request.dir.as_ref().map(|dir| format!("folder {dir:?}")))?;
-        Some(Self { folder: caches(home).join(short_hash(&key)) })
+            .or_else(|| request.dir.as_ref().map(|dir| format!("folder {dir:?}")))
     }
 
     /// Makes the cache if it is missing, and keeps it from expiring for a run of this length.
@@ -125,7 +128,7 @@ impl ReachedHosts {
         VersionedFile::new(folder, "registries.json").map(Self)
     }
 
-    /// Returns `None` if no setup has succeeded on this machine.
+    /// Returns `None` if setup has never run on this machine.
     pub(crate) fn read(&self) -> Result<Option<BTreeSet<HostRule>>> {
         self.0.read()
     }

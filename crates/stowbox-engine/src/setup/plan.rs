@@ -7,7 +7,7 @@ use std::{env, fs};
 use stowbox_files::Root;
 
 use super::tool::{Ecosystem, Tool};
-use super::{Project, Setup};
+use super::{Cache, Project, Setup};
 use crate::request::RunRequest;
 
 const VENV: &str = ".venv";
@@ -54,11 +54,14 @@ impl Plan {
         let (folder, tools) =
             found.find(|(_, tools)| !tools.is_empty()).unwrap_or((Path::new(""), Vec::new()));
         let venv = folder.join(if request.dir.is_some() { VENV_IN_PLACE } else { VENV });
-        let steps = match &request.setup {
+        let mut steps = match &request.setup {
             Setup::None => Vec::new(),
             Setup::Auto => tools.iter().map(|tool| Step::for_tool(*tool, folder, &venv)).collect(),
             Setup::Commands(commands) => vec![Step::for_commands(commands, &tools, request)],
         };
+        // With no shared cache, the tools keep theirs in HOME.
+        let has_cache = Cache::key(request).is_some();
+        steps.iter_mut().for_each(|step| step.installs_into_cache &= has_cache);
         let venv = steps.iter().find_map(|step| step.output.clone().filter(|path| *path == venv));
         Self { steps, tools, venv }
     }
@@ -116,7 +119,8 @@ impl Step {
         let python = self.ecosystems.contains(&Ecosystem::Python).then_some("/usr/bin/python3");
         let python = python.and_then(|path| fs::canonicalize(path).ok());
         let scripts: Vec<_> = self.scripts.iter().map(|script| &script.text).collect();
-        let setting = (scripts, &self.output, &self.host_home, env::consts::ARCH, python);
+        let places = (&self.output, &self.host_home, self.installs_into_cache);
+        let setting = (scripts, places, env::consts::ARCH, python);
         hasher.update(format!("{setting:?}\n").as_bytes());
 
         let mut inputs = project.manifests(&self.folder, &self.ecosystems, installed);

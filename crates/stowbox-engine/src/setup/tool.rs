@@ -128,7 +128,9 @@ impl Tool {
                        --no-input --disable-pip-version-check --log "$log" ||
                        {{ grep -o 'Could not fetch URL.*' "$log" >&2; exit 1; }}"#
             ),
-            Self::ModernYarn | Self::Uv | Self::Cargo => command.to_owned(),
+            // Its telemetry's host would count as a registry.
+            Self::ModernYarn => format!("YARN_ENABLE_TELEMETRY=0 {command}"),
+            Self::Uv | Self::Cargo => command.to_owned(),
         }
     }
 

@@ -53,6 +53,8 @@ impl Project {
         assert_eq!(second.stdout(), "padded\n", "{second}");
         assert_eq!(registry.requests(), [""; 0]);
         assert_eq!(remote.git(env, "diff --name-only main work"), "work.txt");
+        let listed = format!("Registries open: {}\n", registry.0.address());
+        env.run(&[&options[..], &["--allow=registries"]].concat(), "true").success().says(&listed);
         let with_token =
             format!("grep -rlF {TOKEN} state/workspaces state/caches state/logs || true");
         assert_eq!(env.host(&with_token), "");
@@ -154,6 +156,9 @@ fn cargo_fetches_from_a_mirror_and_again_when_the_cache_is_gone() {
     project.env.host("rm -r state/caches");
     let options = project.options(&["-w", "shop", "--branch", "work"]);
     project.env.run(&options, using).success().says("Setting up: cargo fetch --locked");
+    let mut with_no_cache = project.options(&["-w", "shop"]);
+    with_no_cache.retain(|option| !option.starts_with("--repo"));
+    project.env.run(&with_no_cache, using).success().says("Setting up");
 }
 
 #[test]
