@@ -49,7 +49,6 @@ pub(super) fn furnish(keeper: &Keeper, furnishing: &mut Furnishing) -> Result<()
     furnishing.secrets.extend(registries.secrets);
     furnishing.env.extend(Cache::variables(cache.as_ref(), &plan));
     furnishing.env.extend(registries.variables.into_iter().chain(plan.variables()));
-    finish_variables(&mut furnishing.env);
     Ok(())
 }
 
@@ -240,7 +239,7 @@ fn hide_from_git(run: &Run, live: &Live, mut paths: Vec<RepoPath>) -> Result<()>
         return Ok(());
     }
     paths.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
-    let gateway_port = run.read(|entry| entry.record.repo.is_some()).then_some(GATEWAY_PORT);
+    let gateway_port = live.repo.is_some().then_some(GATEWAY_PORT);
     let git =
         SandboxConfig::new(&Layout::default(), &run.request.identity()?, gateway_port, &paths);
     let files = git.files.into_iter().filter(|file| !file.executable);

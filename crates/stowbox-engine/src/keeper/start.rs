@@ -43,6 +43,7 @@ impl Live {
         let mut env = lock(&self.own_env).clone();
         env.extend(terminal.map(|terminal| ("TERM".into(), terminal.kind.clone())));
         env.extend(self.project_env.clone());
+        setup::finish_variables(&mut env);
         let stdio = terminal.map_or(Stdio::Pipes, |terminal| Stdio::Terminal(terminal.size));
         Command { argv, env, cwd: self.cwd.clone(), stdio }
     }

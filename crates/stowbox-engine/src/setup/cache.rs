@@ -174,26 +174,3 @@ fn mark(fingerprint: &str) -> String {
 fn short_hash(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::variables::Variables;
-
-    #[test]
-    fn only_a_cache_that_was_idle_for_two_weeks_expires() {
-        let folder = tempfile::tempdir().unwrap();
-        let variables = [("STOWBOX_HOME".to_owned(), folder.path().display().to_string())];
-        let home = Home::open(&Variables(variables.into())).unwrap();
-        let caches = [13, 15].map(|days| {
-            let request = RunRequest { project: Some(format!("p{days}")), ..RunRequest::default() };
-            let cache = Cache::of(&home, &request).unwrap();
-            cache.mount(&home, Duration::ZERO).unwrap();
-            let used = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
-            File::open(cache.folder.join(USED)).unwrap().set_modified(used).unwrap();
-            cache
-        });
-        expire_caches(&home).unwrap();
-        assert_eq!(caches.map(|cache| cache.folder.exists()), [true, false]);
-    }
-}

@@ -90,7 +90,8 @@ impl Registries {
         let host = rule_for(url)?;
         self.hosts.insert(host.clone());
         self.secrets.push(Secret {
-            name: format!("the login for {host}"),
+            // A host can have several, and the proxy keeps one secret a name.
+            name: format!("registry login {} for {host}", self.secrets.len() + 1),
             placeholder,
             hosts: vec![host],
             value: Arc::new(move || Ok(value.as_str().into())),

@@ -26,3 +26,14 @@ fn a_run_with_no_project_has_no_cache() {
     env.run(&[], r#"test ! -e /var/cache/stowbox; test -z "$PIP_CACHE_DIR""#).success();
     assert!(!env.state("caches").exists());
 }
+
+#[test]
+fn a_sweep_deletes_only_a_cache_that_was_idle_for_two_weeks() {
+    let env = TestEnv::new();
+    for (days, expected) in [(0, "1\n"), (13, "2\n"), (15, "1\n")] {
+        env.host(&format!("touch -c -d '{days} days ago' state/caches/*/used"));
+        env.stowbox(&["sweep"]).success();
+        assert_eq!(env.run(&["--dir=shop"], ADD_AND_LIST).success().stdout(), expected);
+    }
+    env.assert_nothing_left();
+}

@@ -133,8 +133,7 @@ fn modern_yarn_installs_once_from_npms_registry() {
 fn uv_installs_once() {
     let script = r#"printf '[project]\nname = "app"\nversion = "1"\ndependencies = ["pad"]' > pyproject.toml
         uv lock --no-python-downloads"#;
-    Project::new(Some(&tools()), script)
-        .assert_is_set_up_once("uv run --offline python -c 'import pad; print(pad.WORD)'");
+    Project::new(Some(&tools()), script).assert_is_set_up_once(USE_IN_PYTHON);
 }
 
 #[test]
@@ -172,7 +171,7 @@ fn two_tools_set_up_a_workdir_from_a_scoped_registry_in_two_runs_at_once() {
         sed -i 's/^registry/@acme:registry/' ~/.npmrc; echo registry=$REGISTRY/empty/ >> ~/.npmrc"#;
     let project = Project::new(Some(&tools()), script);
     let options = project.options(&["--workdir", "web", "--json"]);
-    let job = r#"node -e 'require("@acme/pad")'; .venv/bin/python -c 'import pad'; touch work"#;
+    let job = r#"node -e 'require("@acme/pad")'; python -c 'import pad'; touch work"#;
     for run in [(); 2].map(|()| project.env.start_run(&options, job)) {
         let record = run.finish().success().json();
         let changed = format!("diff --name-only main {}", text(&record, "branch"));
