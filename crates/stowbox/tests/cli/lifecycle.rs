@@ -7,7 +7,7 @@ use crate::support::{Remote, TestEnv, text, wait_until};
 
 const WORK_THEN_WAIT: &str = "echo unsaved >work.txt; touch ready; sleep 300";
 
-fn signal_keeper(record: &Value, signal: Signal) {
+pub(crate) fn signal_keeper(record: &Value, signal: Signal) {
     let pid = record["keeper_pid"].as_i64().unwrap().try_into().unwrap();
     kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
 }

@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod agents;
 mod commands;
+mod daily_loop;
 mod git;
 mod in_place;
 mod lifecycle;

@@ -2,19 +2,31 @@
 
 use crate::support::{Server, TestEnv};
 
-/// Answers every GET with the request's headers.
+/// Answers every GET with the request's headers, and adds them to `echo.py.log`.
 pub(crate) fn echo_server(env: &TestEnv) -> Server {
-    let script = "
+    Server::start(env.write("echo.py", ECHO), &[])
+}
+
+pub(crate) fn echo_server_over_tls(env: &TestEnv, certificate: &str, key: &str) -> Server {
+    let [certificate, key] = [certificate, key].map(|name| env.path(name).display().to_string());
+    Server::start(env.write("echo.py", ECHO), &[&certificate, &key])
+}
+
+const ECHO: &str = "
+import ssl, sys
 from http.server import *
 class Echo(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send_response(200); self.end_headers(); self.wfile.write(b'reached\\n' + bytes(self.headers))
         open(__file__ + '.log', 'ab').write(bytes(self.headers))
+        body = b'reached\\n' + bytes(self.headers)
+        self.send_response(200); self.send_header('Content-Length', len(body)); self.end_headers(); self.wfile.write(body)
 server = ThreadingHTTPServer(('127.0.0.1', 0), Echo)
+if sys.argv[1:]:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*sys.argv[1:])
+    server.socket = context.wrap_socket(server.socket, server_side=True)
 print('listening', server.server_port)
 server.serve_forever()";
-    Server::start(env.write("echo.py", script), &[])
-}
 
 #[test]
 fn a_refused_host_fails_at_once_and_the_summary_gives_the_flag() {

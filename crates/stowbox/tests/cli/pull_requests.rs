@@ -1,7 +1,7 @@
 //! Pull requests on a real Gitea, and on fakes of GitHub Enterprise and GitLab.
 
 use reqwest::Method;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{Gitea, Remote, Server, TestEnv, http, text};
@@ -9,7 +9,7 @@ use crate::support::{Gitea, Remote, Server, TestEnv, http, text};
 pub(crate) const TOKEN: &str = "made-up-forge-token-0123456789";
 
 pub(crate) struct FakeForge {
-    server: Server,
+    pub(crate) server: Server,
     pub(crate) remote: Remote,
     url: String,
     kind: &'static str,
@@ -156,8 +156,7 @@ fn a_killed_keepers_work_becomes_a_draft_on_gitea() {
     let gitea = Gitea::new(&mut env);
     env.run(&[&gitea.options()[..], &["-d"]].concat(), "echo unsaved >work; sleep 300").success();
     let record = env.wait_for_file("work");
-    let keeper = Pid::from_raw(record["keeper_pid"].as_i64().unwrap().try_into().unwrap()).unwrap();
-    kill_process(keeper, Signal::KILL).unwrap();
+    crate::lifecycle::signal_keeper(&record, Signal::KILL);
 
     env.unset("GITEA_TOKEN").stowbox(&["sweep"]).success();
     assert!(text(&gitea.pull_request(), "title").starts_with("WIP:"));

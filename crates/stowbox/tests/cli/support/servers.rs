@@ -90,18 +90,21 @@ impl Model {
     }
 }
 
+/// Installs `agent` once for all tests, and gives `env` a copy that shares its files.
 fn install(env: &mut TestEnv, agent: &str) {
-    env.set("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", required("STOWBOX_TEST_NODE")));
-    if !env.state("agents").exists() {
-        let shared = Path::new(&required("STOWBOX_TEST_CACHE")).join("agents");
-        fs::create_dir_all(&shared).unwrap();
-        std::os::unix::fs::symlink(shared, env.make_folder(env.state("")).join("agents")).unwrap();
-    }
+    let path = format!("{}:/usr/local/bin:/usr/bin:/bin", required("STOWBOX_TEST_NODE"));
+    let shared = Path::new(&required("STOWBOX_TEST_CACHE")).join(format!("home-{agent}"));
+    let mut installer = TestEnv::new();
+    installer.set("PATH", &path).set("STOWBOX_HOME", shared.display());
     // The install alone gets what npm needs in order to reach this machine's registry.
-    let mut command = env.command(&["agent", "install", agent]);
+    let mut command = installer.command(&["agent", "install", agent]);
     let names = ["HTTPS_PROXY", "https_proxy", "NODE_EXTRA_CA_CERTS", "npm_config_registry"];
     command.envs(env::vars().filter(|(name, _)| names.contains(&name.as_str())));
     Running::start(command).finish().success();
+
+    let (from, to) = (shared.join("agents/.").display().to_string(), env.make_folder(env.state("agents")));
+    installer.host(&format!("cp -Rlf {from} {0} 2>/dev/null || cp -Rf {from} {0}", to.display()));
+    env.set("PATH", path);
 }
 
 /// A new private repository in the real Gitea, whose `main` holds `README.md`.

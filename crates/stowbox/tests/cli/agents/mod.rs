@@ -1,0 +1,7 @@
+//! The four real agents against the scripted model, and what they are given.
+
+mod credentials;
+mod injection;
+mod memory;
+mod secrets;
+mod suite;

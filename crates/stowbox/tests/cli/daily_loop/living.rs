@@ -1,0 +1,63 @@
+//! `--in`: tasks for a sandbox that stays up.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::pull_requests::FakeForge;
+use crate::support::{Model, Remote, TestEnv, text};
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn each_task_is_checkpointed_and_delivered_while_servers_stay_warm() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    let id = env.create(&forge.options(&[]));
+    env.exec(&id, "echo warm >/tmp/page; cd /tmp; python3 -m http.server 8000 -b 127.0.0.1 >/dev/null 2>&1 &").success();
+    let model = Model::start(&mut env, "claude", &["curl -s --retry 20 --retry-all-errors localhost:8000/page >>fetched"]);
+
+    let first = env.stowbox(&["run", "--json", "--in", &id, "--agent", "claude", "MARK-FIRST"]).success().json();
+    assert_eq!((text(&first, "state"), &first["exit_code"]), ("running", &json!(0)));
+    assert_eq!(forge.remote.file(&env, "work", "fetched"), "warm");
+    let saved = format!("{}@{}", text(&first, "workspace"), text(&first, "checkpoint"));
+    assert_eq!(env.stowbox(&["files", "get", &saved, "fetched"]).success().stdout(), "warm\n");
+
+    env.exec(&id, "echo MARK-NEW-MEMORY >/data/MEMORY.md").success();
+    env.stowbox(&["run", "--in", &id, "--resume", "MARK-SECOND"]).success();
+    assert!(["MARK-FIRST", "MARK-NEW-MEMORY"].iter().all(|mark| model.last_request().contains(mark)));
+    assert_eq!(forge.remote.file(&env, "work", "fetched"), "warm\nwarm");
+
+    let last = env.stowbox(&["stop", &id, "--json"]).success().json();
+    assert_eq!((&last["pull_request"], &last["pushed"]), (&first["pull_request"], &json!(true)));
+    assert_eq!((&forge.pull_request()["title"], &forge.pull_request()["draft"]), (&json!("MARK-FIRST"), &json!(false)));
+    env.assert_nothing_left();
+}
+
+#[test]
+fn an_interrupted_task_is_delivered_as_a_draft_and_the_sandbox_lives_on() {
+    let mut env = TestEnv::ordinary();
+    let forge = FakeForge::start(&mut env, "github");
+    let id = env.create(&forge.options(&[]));
+    let task = env.start_run(&["--in", &id], "touch first; sleep 300");
+    env.wait_for_file("first");
+    env.run(&["--in", &id], "true").exits_with(125).says("another job");
+    task.signal(Signal::INT);
+    task.wait().exits_with(130);
+    assert_eq!(forge.pull_request()["draft"], true);
+
+    env.run(&["--in", &id, "--check", "test -e first"], "touch second").success();
+    assert_eq!(forge.remote.files(&env, "work"), ["README.md", "first", "second"]);
+    assert_eq!(forge.pull_request()["draft"], false);
+    env.run(&["--in", &id, "--allow", "public"], "true").exits_with(125).says("stowbox create");
+}
+
+#[test]
+fn work_after_a_delivered_task_is_not_lost_with_the_keeper() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    let id = env.create(&["--repo", &remote.path, "--branch", "work"]);
+    env.run(&["--in", &id], "touch first").success();
+    env.exec(&id, "touch second").success();
+    crate::lifecycle::signal_keeper(&env.show(&id), Signal::KILL);
+    env.stowbox(&["sweep"]).success();
+    assert_eq!(remote.files(&env, "work"), ["README.md", "first", "second"]);
+}
