@@ -240,8 +240,11 @@ fn hide_from_git(run: &Run, live: &Live, mut paths: Vec<RepoPath>) -> Result<()>
     }
     paths.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
     let gateway_port = live.repo.is_some().then_some(GATEWAY_PORT);
-    let git =
+    let mut git =
         SandboxConfig::new(&Layout::default(), &run.request.identity()?, gateway_port, &paths);
+    if let Some(repo) = &live.repo {
+        git.add_submodules(&Layout::default(), repo, GATEWAY_PORT)?;
+    }
     let files = git.files.into_iter().filter(|file| !file.executable);
     let files = files.map(|file| stowbox_sandbox::File::new(file.path, file.content));
     Ok(live.sandbox.place(files.collect())?)
