@@ -20,7 +20,7 @@ pub(crate) use errands::reclaim;
 pub(crate) use rewind::CONVERSATION;
 pub(crate) use runs::{bring_up_to_date, checkpoint, note_of, sync, upload};
 
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::finisher::Notes;
 use crate::home::Home;
 use crate::injection::Injected;
@@ -130,7 +130,16 @@ impl History {
             return Ok(false);
         }
         if self.workspace.exists() && !self.is_ahead_of_folders()? {
-            self.own().save("before another machine's work came in".into(), true)?;
+            let taken = self.own().save("before another machine's work came in".into(), true)?;
+            if let Some(unsaved) = taken.skipped.iter().find(|skipped| skipped.holds_data()) {
+                let (path, reason) = (unsaved.path.display(), unsaved.reason);
+                let message =
+                    format!("another machine's work would replace {path}, which {reason}");
+                return Err(Error::new(ErrorKind::Conflict, message).with_hint(format_args!(
+                    "Move it out of {}, and try again.",
+                    self.workspace.path().display()
+                )));
+            }
         }
         let pulled = self.store.pull(name)?;
         pulled.fork.inspect(|fork| tell(&self.lost_the_name(fork)));

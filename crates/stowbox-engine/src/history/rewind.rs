@@ -26,12 +26,14 @@ impl History {
 
         let message = format!("rewind to {}", target.id);
         let rewound = store.rewind(name, &target.id, folders, noting(message));
-        if rewound.is_err() && was_whole && store.needs_restore(name)? {
-            if let [.., before, _failed] = &store.history(name)?[..] {
-                let message = format!("undo the failed rewind to {}", target.id);
-                // If this fails too, the workspace stays marked, and the first error says why.
-                let _ = store.rewind(name, &before.id, folders, noting(message));
-            }
+        if rewound.is_err()
+            && was_whole
+            && store.needs_restore(name)?
+            && let [.., before, _failed] = &store.history(name)?[..]
+        {
+            let message = format!("undo the failed rewind to {}", target.id);
+            // If this fails too, the workspace stays marked, and the first error says why.
+            let _ = store.rewind(name, &before.id, folders, noting(message));
         }
         let rewound = rewound?;
         if let Some(conversation) = conversation {

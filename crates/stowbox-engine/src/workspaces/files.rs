@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::path::PathBuf;
 
 use stowbox_files::{Entry, Folder, WorkspacePath};
 use stowbox_snapshot::Snapshot;
@@ -18,11 +17,13 @@ const SPOOLED_IN_MEMORY: usize = 1 << 20;
 /// Where a moment's files are read from.
 enum View {
     Folder(Folder),
-    Checkpoint(Snapshot),
+    Checkpoint(Box<Snapshot>),
 }
 
 /// A file or an archive that has been found, and is ready to be streamed.
-pub struct Content<'a>(pub(super) Box<dyn FnOnce(&mut dyn Write) -> Result<()> + 'a>);
+pub struct Content<'a>(pub(super) Box<Streamer<'a>>);
+
+type Streamer<'a> = dyn FnOnce(&mut dyn Write) -> Result<()> + 'a;
 
 impl Content<'_> {
     /// Streams it to `out`. After an error, what `out` got is incomplete.
@@ -51,7 +52,7 @@ impl Workspaces<'_> {
                 }))
             }
             View::Checkpoint(snapshot) => {
-                let stored: PathBuf = past::find_file(&snapshot, path)?;
+                let stored = past::find_file(&snapshot, path)?;
                 Content(Box::new(move |out| Ok(snapshot.read(&stored, out).map(drop)?)))
             }
         })
@@ -97,11 +98,11 @@ impl Workspaces<'_> {
         let held = self.open(&moment.workspace, Need::Look)?;
         let (history, root) = (&held.history, path.root());
         if let Some(id) = &moment.checkpoint {
-            return held.snapshot(id).map(View::Checkpoint);
+            return Ok(View::Checkpoint(held.snapshot(id)?.into()));
         }
         let is_gone = !history.workspace.folder(root).exists() && history.has_checkpoints()?;
         if is_gone || history.is_ahead_of_folders()? {
-            return Ok(View::Checkpoint(history.store.snapshot(history.name(), None)?));
+            return Ok(View::Checkpoint(history.store.snapshot(history.name(), None)?.into()));
         }
         history.workspace.make()?;
         history.workspace.open(root).map(View::Folder)

@@ -171,6 +171,18 @@ fn what_no_checkpoint_holds_is_saved_before_another_machines_work_comes_in() {
 }
 
 #[test]
+fn what_cannot_be_saved_is_not_replaced_by_another_machines_work() {
+    let store = Store::folder();
+    let (first, second) = (store.machine(), store.machine());
+    let deep = "d/".repeat(600);
+    first.run(&["-w", "w"], &format!("mkdir -p {deep}")).success().says("nested too deeply");
+    second.put("w", "a", "theirs");
+
+    first.run(&["-w", "w"], "true").exits_with(125).says("would replace project/d/d/");
+    assert!(first.project_file("w", &deep).exists());
+}
+
+#[test]
 fn a_workspace_remembers_its_store_and_a_relative_one_starts_at_the_caller() {
     let mut env = TestEnv::new();
     env.set("STOWBOX_STORE", "backup");

@@ -158,7 +158,9 @@ fn a_slow_command_shows_progress_on_a_terminal_unless_it_is_quiet() {
     let (mut usual, mut screen) = start(&["files", "put", "w", "c"]);
     let mut shown = Vec::new();
     while String::from_utf8_lossy(&shown).matches("working").count() < 3 {
-        shown.extend(screen.by_ref().bytes().take(1).map(Result::unwrap));
+        let mut piece = [0; 256];
+        let count = screen.read(&mut piece).unwrap();
+        shown.extend(&piece[..count]);
     }
 
     assert!(usual.wait().unwrap().success() && quiet.wait().unwrap().success());
