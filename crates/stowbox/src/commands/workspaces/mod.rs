@@ -31,7 +31,7 @@ pub(crate) enum Command {
 impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let (ui, engine) = (&context.ui, context.engine()?);
-        let screen = Screen { ui, bar: Bar::start(true) };
+        let screen = Screen { ui, bar: Bar::start(!ui.quiet) };
         let (notes, warnings) = (|note: &str| screen.note(note), |text: &str| screen.warn(text));
         let workspaces = engine.workspaces(&notes, &warnings).with_progress(screen.bar.reporter());
         self.run_with(&workspaces, &screen)
