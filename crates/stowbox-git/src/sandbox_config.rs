@@ -95,7 +95,7 @@ impl SandboxConfig {
                         [push]\n\tdefault = current\n\tautoSetupRemote = true\n";
             let url = format!("http://127.0.0.1:{port}/{PROJECT}");
             project += LFS_SETTINGS;
-            project += &format!("\turl = {url}/info/lfs\n");
+            project += &format!("\turl = {url}/info/lfs\n\tpushurl = {url}/info/lfs\n");
             let helper =
                 format!("#!/bin/sh\nno_proxy='*' NO_PROXY='*' exec git remote-http \"$1\" {url}\n");
             add(&layout.bin.join("git-remote-stowbox"), helper, true);

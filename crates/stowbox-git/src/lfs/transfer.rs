@@ -8,6 +8,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::symlink;
 
+use url::Url;
+
 use super::{FILTER, MAX_POINTER, Pointer, Store};
 use crate::error::At;
 use crate::gitdir::{self, Refs, quoted};
@@ -20,6 +22,8 @@ use crate::{Error, Oid, Result, RunRepo};
 
 /// How git-lfs words the failures that may pass.
 const PASSING: [&str; 5] = ["server error", "rate limit", "timeout", "connection reset", "eof"];
+/// A server that knows nothing of LFS may answer with anything, or with nothing.
+const NOT_LFS: &str = "Unable to parse HTTP response";
 
 impl RunRepo {
     /// Fetches the content that the host lacks. After an error, some of it may have arrived.
@@ -77,7 +81,7 @@ impl RunRepo {
         turn.lock().at(&self.dir)?;
         let dir = self.dir.join("transfer");
         gitdir::remove_tree(&dir)?;
-        let url = if remote.is_local() { format!("file://{remote}") } else { remote.to_string() };
+        let url = Url::from_file_path(remote.as_str()).map_or(remote.to_string(), String::from);
         let config = format!("\tbare = true\n[remote \"origin\"]\n\turl = {}\n", quoted(&url));
         gitdir::create(&dir, Format::Sha1, branch.as_str(), &config)?;
         // As a setting, the store would also be taken for a local remote's own.
@@ -107,7 +111,9 @@ impl RunRepo {
         match output.code {
             0 => Ok(()),
             _ if detail.contains("'lfs' is not a git command") => Err(Error::NoGitLfs),
-            _ if PASSING.iter().any(|words| detail.to_lowercase().contains(words)) => {
+            _ if !detail.contains(NOT_LFS)
+                && PASSING.iter().any(|words| detail.to_lowercase().contains(words)) =>
+            {
                 Err(Error::Unreachable { remote, detail })
             }
             _ => Err(Error::Lfs { remote, detail }),

@@ -52,13 +52,12 @@ impl Submodule {
     }
 
     /// Tells whether the submodule's remote has each of `commits`, as far as is known.
-    pub(crate) fn has_published<'a>(&self, commits: impl IntoIterator<Item = &'a Oid>) -> bool {
-        let Ok(published) = self.repo.refs().map(|refs| self.repo.published(&refs)) else {
-            return false;
-        };
-        let commits = commits.into_iter().cloned().collect::<Vec<_>>();
-        let unknown = self.repo.git(&["rev-list", "-1", "--stdin"]);
-        unknown.feed(revisions(&commits, &published)).is_ok_and(|found| found.is_empty())
+    pub(crate) fn has_published<'a>(&'a self, commits: impl IntoIterator<Item = &'a Oid>) -> bool {
+        let mirror = self.repo.host.local(self.repo.setup.lender.git_dir());
+        let unknown = mirror.args(["rev-list", "-1", "--stdin", "--not", "--all"]);
+        unknown
+            .feed(revisions(commits, self.repo.source().start()))
+            .is_ok_and(|found| found.is_empty())
     }
 }
 

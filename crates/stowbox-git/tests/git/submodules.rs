@@ -109,6 +109,30 @@ fn a_submodule_that_cannot_be_had_is_a_warning() {
 }
 
 #[test]
+fn files_in_the_place_of_a_missing_submodule_are_named() {
+    for (gone, path) in [("lib", "vendor/lib"), ("deep lib/.git/modules", "vendor/lib/deep")] {
+        let world = nested_world();
+        world.host(&format!("rm -rf {gone}"));
+        let repo = world.start();
+        world.agent(&format!("echo 1 >{path}/new"));
+        assert_eq!(withheld(&world.finish(&repo).0), [(path, SubmoduleWork)]);
+    }
+}
+
+#[test]
+fn a_commit_that_no_branch_holds_is_asked_for_by_its_id() {
+    let world = nested_world();
+    world.host(
+        "cd lib; commit a proposed; git update-ref refs/pull/1/head HEAD; git reset -q --hard HEAD~
+         cd ../other; git update-index --cacheinfo 160000,$(git -C ../lib rev-parse pull/1/head),vendor/lib
+         commit b 1; git push -q origin trunk",
+    );
+    let repo = world.start();
+    assert_eq!(world.agent("cat vendor/lib/a"), "proposed");
+    assert_eq!(world.finish(&repo).0, Rescue::default());
+}
+
+#[test]
 fn a_gitmodules_that_git_refuses_stays_behind_alone() {
     let world = World::new();
     let repo = world.start();
