@@ -9,12 +9,14 @@ mod receive;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle, ScopedJoinHandle};
 use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
 
 use self::http::{Request, refuse, respond};
 use self::lfs::Lfs;
@@ -31,50 +33,48 @@ const MAX_FETCH_REQUEST: u64 = 16 << 20;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Serves one run's sandbox. Dropping it cancels what is under way and waits for its threads.
+///
+/// A clone of its listener stays open, so another gateway can take over.
 pub struct Gateway {
-    listener: Arc<TcpListener>,
     stopped: Arc<AtomicBool>,
+    /// Closing it wakes the thread.
+    alarm: Option<PipeWriter>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Gateway {
-    /// Starts serving. An idle gateway is one thread, blocked in `accept`.
+    /// Starts serving. An idle gateway is one thread, blocked in `poll`.
     pub fn start(listener: TcpListener, repo: &RunRepo, policy: Policy) -> Result<Self> {
-        let (listener, stopped) = (Arc::new(listener), Arc::<AtomicBool>::default());
+        let stopped = Arc::<AtomicBool>::default();
         let mut repo = repo.clone();
         repo.host = repo.host.cancellable(Arc::clone(&stopped));
         let submodules = repo.served_submodules()?.into_iter().map(|(name, s)| (name, s.repo));
         let repos = submodules.chain([(PROJECT.to_owned(), repo)]).collect();
-        let server = Server {
-            repos,
-            policy,
-            listener: Arc::clone(&listener),
-            stopped: Arc::clone(&stopped),
+        let start = || {
+            listener.set_nonblocking(true)?;
+            let (bell, alarm) = io::pipe()?;
+            let server = Server { repos, policy, listener, bell, stopped: Arc::clone(&stopped) };
+            let thread =
+                thread::Builder::new().name("git-gateway".into()).spawn(move || server.run())?;
+            Ok(Self { stopped, alarm: Some(alarm), thread: Some(thread) })
         };
-        let thread = listener
-            .set_nonblocking(false)
-            .and_then(|()| {
-                thread::Builder::new().name("git-gateway".into()).spawn(move || server.run())
-            })
-            .map_err(|source| Error::Spawn { program: "the git gateway".to_owned(), source })?;
-        Ok(Self { listener, stopped, thread: Some(thread) })
+        start().map_err(|source| Error::Spawn { program: "the git gateway".to_owned(), source })
     }
 }
 
 impl Drop for Gateway {
     fn drop(&mut self) {
         self.stopped.store(true, Ordering::Relaxed);
-        // On Linux this wakes a blocked `accept`.
-        if rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both).is_ok() {
-            let _ = self.thread.take().map(JoinHandle::join);
-        }
+        self.alarm = None;
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
 struct Server {
     repos: BTreeMap<String, RunRepo>,
     policy: Policy,
-    listener: Arc<TcpListener>,
+    listener: TcpListener,
+    bell: PipeReader,
     stopped: Arc<AtomicBool>,
 }
 
@@ -84,11 +84,15 @@ impl Server {
         thread::scope(|scope| {
             let mut open: Vec<(Arc<TcpStream>, ScopedJoinHandle<'_, ()>)> = Vec::new();
             loop {
-                let accepted = self.listener.accept();
+                let mut sources = [
+                    PollFd::new(&self.listener, PollFlags::IN),
+                    PollFd::new(&self.bell, PollFlags::IN),
+                ];
+                let _ = poll(&mut sources, None);
                 if self.stopped.load(Ordering::Relaxed) {
                     break;
                 }
-                let Ok((stream, _)) = accepted else {
+                let Ok((stream, _)) = self.listener.accept() else {
                     // Out of descriptors, most likely.
                     thread::sleep(Duration::from_millis(50));
                     continue;

@@ -154,6 +154,19 @@ fn a_run_that_does_not_push_can_still_fetch() {
 }
 
 #[test]
+fn another_gateway_can_take_over_the_listener() {
+    let world = World::new();
+    let repo = world.start();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    world.configure(Some((&repo, listener.local_addr().unwrap().port())));
+    for _ in 0..2 {
+        let served = listener.try_clone().unwrap();
+        let _gateway = Gateway::start(served, &repo, Policy::default()).unwrap();
+        world.agent("git fetch -q");
+    }
+}
+
+#[test]
 fn the_remote_s_refusal_reaches_the_agent() {
     let world = World::new();
     world.host("mkdir remote.git/hooks; cd remote.git/hooks; printf '#!/bin/sh\necho Sign your work\nexit 1' >pre-receive; chmod +x *");

@@ -129,7 +129,7 @@ impl World {
         (Gateway::start(listener, repo, self.policy.clone()).unwrap(), port)
     }
 
-    fn configure(&self, gateway: Option<(&RunRepo, u16)>) {
+    pub(crate) fn configure(&self, gateway: Option<(&RunRepo, u16)>) {
         let (etc, bin) = (self.root.join("etc"), self.root.join("bin"));
         let layout = Layout { project: self.project.clone(), etc, bin, ..Layout::default() };
         let injected: Vec<_> = self.policy.injected.iter().map(|file| file.path.clone()).collect();
