@@ -77,6 +77,9 @@ fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<Run
             }
         });
     }
+    for warning in repo.warnings() {
+        run.amend(|entry| entry.record.warn(warning));
+    }
     Ok(repo)
 }
 

@@ -3,10 +3,12 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod agents;
+mod ci_changes;
 mod commands;
 mod daily_loop;
 mod git;
 mod in_place;
+mod lfs;
 mod lifecycle;
 mod limits;
 mod main_job;
