@@ -13,6 +13,7 @@ use crate::error::{ErrorKind, Result};
 use crate::finisher::Notes;
 use crate::home::Lock;
 use crate::run::Run;
+use crate::state::WorkspaceRow;
 use crate::workspace::Workspace;
 use crate::{injection, lock};
 
@@ -45,12 +46,17 @@ pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
 
 fn fill(run: &Run, notes: Notes) -> Result<()> {
     let (history, tell) = (History::of(run)?, |warning: &str| warn(run, warning));
-    go_on_without_bucket(run, history.catch_up(&tell).map(drop))?;
+    let had_news = go_on_without_bucket(run, history.catch_up(&tell))?;
+    let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
+    if let Some(row) = row.clone().filter(|_| had_news) {
+        // One that another machine has taken up is no longer this one's to expire.
+        let row = WorkspaceRow { is_named: true, ..row };
+        run.with_database(|database| database.save_workspace(&row))?;
+    }
     if history.has_checkpoints()? && run.read(|entry| entry.progress.made_workspace) {
         run.update(|entry| entry.progress.made_workspace = false)?;
     }
     if history.is_ahead_of_folders()? {
-        let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
         let source = row.and_then(|row| row.forked_from);
         let source = source.map(|name| Workspace::new(&run.home, name));
         let step = format!("Restoring {}", history.name());
@@ -63,11 +69,11 @@ fn awaits_clone(run: &Run) -> bool {
     run.request.repo.is_some() && !run.workspace.folder(Root::Project).join(".git").exists()
 }
 
-fn go_on_without_bucket(run: &Run, result: Result<()>) -> Result<()> {
+fn go_on_without_bucket<T: Default>(run: &Run, result: Result<T>) -> Result<T> {
     match result {
         Err(error) if error.kind == ErrorKind::Temporary => {
             warn(run, &format!("it started from what this machine has: {error}"));
-            Ok(())
+            Ok(T::default())
         }
         other => other,
     }
@@ -130,12 +136,13 @@ pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
         return Ok(());
     }
     let history = History::of(run)?;
+    let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
+    // The bucket's copy of an unnamed workspace expires with it.
+    if row.is_some_and(|row| !row.is_named) && history.has_checkpoints()? {
+        history.leave_errand()?;
+    }
     if !history.store.is_upload_pending(history.name())? {
         return Ok(());
-    }
-    let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
-    if row.is_some_and(|row| !row.is_named) {
-        history.leave_errand()?;
     }
     narrate(history, "Uploading", notes, |history| history.upload(&|warning| warn(run, warning)))
 }

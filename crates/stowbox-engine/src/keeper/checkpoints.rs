@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 use stowbox_files::Root;
+use stowbox_sandbox::release_free_memory;
 use stowbox_snapshot::{Checkpoint, Note, Watcher};
 
 use super::{Happening, Keeper};
@@ -120,7 +121,8 @@ impl Checkpoints {
             }
             let rewound = rewound?;
             run.amend(|entry| entry.record.checkpoint = Some(rewound.id.clone()));
-            if run.request.agent.is_none() {
+            let may_have_agent = run.request.agent.is_some() || lock(&keeper.job).is_taken;
+            if !may_have_agent {
                 let tell = |warning: &str| run.amend(|entry| entry.record.warn(warning));
                 history.put_conversation_back(&rewound.id, &tell)?;
             }
@@ -189,6 +191,7 @@ fn repeat(keeper: &Keeper, round: impl Fn(&Checkpoints, bool) -> Result<()>) {
         std::thread::sleep(if count == 0 { FIRST_DELAY } else { INTERVAL });
         let Ok(live) = keeper.live() else { return };
         let _ = round(&live.checkpoints, count == 0);
+        release_free_memory();
     }
 }
 
@@ -206,6 +209,7 @@ fn upload_as_needed(keeper: &Keeper) {
         });
         let longer = retry_after.map_or(FIRST_RETRY, |wait| LONGEST_RETRY.min(wait * 2));
         retry_after = uploaded.is_err().then_some(longer);
+        release_free_memory();
     }
 }
 

@@ -111,6 +111,13 @@ fn an_unnamed_workspace_that_another_machine_took_up_outlives_its_expiry() {
     other.put(name, "b", "second");
     wait_until("it expires", || env.ok("sweep").stderr().contains("Deleted the workspace"));
     assert_eq!(store.machine().column(&format!("files ls {name}"), "name"), ["a", "b"]);
+
+    env.set("STOWBOX_KEEP", "1h");
+    let record = env.record_of(&[], "echo first > a");
+    let name = text(&record, "workspace");
+    other.put(name, "b", "second");
+    env.run(&["-w", name], "test -e b").success();
+    assert!(env.summary(name)["expires_at"].is_null());
 }
 
 #[test]
