@@ -31,6 +31,7 @@ struct Refuse {
     calls: BTreeMap<String, u8>,
     x86_64: BTreeMap<String, u8>,
     equals: Vec<u32>,
+    none_of: Vec<u32>,
     any_bit: Vec<u32>,
     previous_has_any_bit: Vec<u32>,
 }
@@ -39,11 +40,14 @@ impl Refuse {
     /// Returns the alternatives for one argument, each a list of conditions that must all hold.
     fn alternatives(&self, index: u8) -> Vec<Value> {
         let has_bit = |index: u8, bit: &u32| json!({"index": index, "type": "dword", "op": {"masked_eq": bit}, "val": bit});
-        let equals = |value| json!({"index": index, "type": "dword", "op": "eq", "val": value});
+        let compare = |op, value| json!({"index": index, "type": "dword", "op": op, "val": value});
+        if !self.none_of.is_empty() {
+            return vec![self.none_of.iter().map(|value| compare("ne", value)).collect()];
+        }
         let tests = self
             .equals
             .iter()
-            .map(equals)
+            .map(|value| compare("eq", value))
             .chain(self.any_bit.iter().map(|bit| has_bit(index, bit)));
         tests
             .flat_map(|test| match self.previous_has_any_bit.as_slice() {

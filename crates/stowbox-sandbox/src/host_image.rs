@@ -11,10 +11,11 @@ pub(crate) const HOSTNAME: &str = "stowbox";
 const PROGRAM_FOLDERS: &[&str] =
     &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
 
-/// What programs in `/usr` cannot work without. None of it holds an account or a key.
+/// What programs in `/usr` cannot work without. None of it holds a user's account or key.
 const SHARED_ETC: &[&str] = &[
     "alternatives",
     "ca-certificates",
+    "chromium.d",
     "crypto-policies",
     "fonts",
     "ld.so.cache",

@@ -15,18 +15,26 @@ use crate::error::{Failure, Step};
 use crate::spec::{Access, Bind, Spec};
 use crate::sys::{SingleThreaded, set_mount_attributes};
 
+/// Copies a mount with all that is mounted beneath it.
+pub(super) const CLONE_WHOLE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
+    .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
+    .union(OpenTreeFlags::AT_RECURSIVE);
+
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
 
 pub(super) struct Source {
     pub(super) tree: OwnedFd,
     pub(super) target: PathBuf,
     pub(super) is_folder: bool,
-    /// Where this bind would show a hidden folder.
+    /// The hidden folders that this bind would show, relative to its top.
     pub(super) to_hide: Vec<PathBuf>,
 }
 
 pub(super) fn devices() -> impl Iterator<Item = Bind> {
-    DEVICES.iter().map(|name| Bind::same_path(format!("/dev/{name}"), Access::Device))
+    let device = |name| Bind::same_path(format!("/dev/{name}"), Access::Device);
+    // It lists the host user's keys. A kernel without keyrings has no such file.
+    let no_keys = Bind { target: "/proc/keys".into(), ..device("null") };
+    DEVICES.iter().copied().map(device).chain(Some(no_keys).filter(|bind| bind.target.exists()))
 }
 
 /// Opens every bind, parents first. With a `stand_in`, their owners' files become that user's.
@@ -51,10 +59,7 @@ struct Opener<'a> {
 
 impl Opener<'_> {
     fn open(&mut self, bind: &Bind) -> io::Result<Option<Source>> {
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE
-            | OpenTreeFlags::OPEN_TREE_CLOEXEC
-            | OpenTreeFlags::AT_RECURSIVE;
-        let tree = match open_tree(CWD, &bind.source, flags) {
+        let tree = match open_tree(CWD, &bind.source, CLONE_WHOLE) {
             Err(Errno::NOENT | Errno::ACCESS) if bind.access == Access::System => return Ok(None),
             other => other?,
         };
@@ -84,7 +89,7 @@ impl Opener<'_> {
         if is_folder {
             let source = fs::canonicalize(&bind.source)?;
             let beneath = self.hidden.iter().filter_map(|path| path.strip_prefix(&source).ok());
-            to_hide.extend(beneath.map(|path| bind.target.join(path)));
+            to_hide.extend(beneath.map(PathBuf::from));
         }
         Ok(Some(Source { tree, target: bind.target.clone(), is_folder, to_hide }))
     }

@@ -4,15 +4,14 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode};
-use rustix::io::Errno;
 use rustix::mount::{
-    MountFlags, MountPropagationFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind,
-    mount_change, open_tree, unmount,
+    MountFlags, MountPropagationFlags, OpenTreeFlags, UnmountFlags, mount, mount_change, open_tree,
+    unmount,
 };
 use rustix::process::{chdir, pivot_root, umask};
 
 use super::binds::Source;
-use super::tree::Tree;
+use super::tree::{self, Tree};
 use crate::error::{Failure, Step};
 use crate::spec::{Bind, File, Spec};
 use crate::sys::set_mount_attributes;
@@ -59,16 +58,14 @@ pub(super) fn build(spec: &Spec, sources: Vec<Source>) -> Result<Generated, Fail
         root.link(path, target).step(format_args!("link {}", path.display()))?;
     }
     generated.place(&spec.files)?;
+    // From here to the pivot, nothing may be named by a plain path. A link in a workspace can put
+    // a bind anywhere in the new root, and a link in that bind would then lead into the host's.
     for source in sources {
         root.attach(&source).step(format_args!("mount on {}", source.target.display()))?;
         for path in &source.to_hide {
-            root.hide(path).step(format_args!("hide {}", path.display()))?;
+            tree::hide(&source.tree, path)
+                .step(format_args!("hide {}", source.target.join(path).display()))?;
         }
-    }
-    // It lists the host user's keys. A kernel without keyrings has no such file.
-    match mount_bind("dev/null", "proc/keys") {
-        Ok(()) | Err(Errno::NOENT) => {}
-        Err(errno) => return Err(errno).step("hide /proc/keys"),
     }
 
     set_mount_attributes(root.0.as_fd(), libc::MOUNT_ATTR_RDONLY, None, false)

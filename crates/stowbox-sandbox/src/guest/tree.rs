@@ -2,14 +2,17 @@
 
 use std::ffi::CStr;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, mkdirat, open, openat, openat2, renameat, symlinkat};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MoveMountFlags, mount, move_mount};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFlags,
+    fsconfig_create, fsconfig_set_string, fsmount, fsopen, mount, move_mount, open_tree,
+};
 
-use super::binds::Source;
+use super::binds::{CLONE_WHOLE, Source};
 use crate::error::{Failure, Step};
 use crate::spec::File;
 
@@ -105,21 +108,34 @@ impl Tree {
     }
 
     pub(super) fn attach(&self, source: &Source) -> rustix::io::Result<()> {
-        let target = self.mount_point(&source.target, source.is_folder)?;
-        let flags =
-            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        move_mount(&source.tree, "", target, "", flags)
+        cover(&self.mount_point(&source.target, source.is_folder)?, &source.tree)
     }
+}
 
-    pub(super) fn hide(&self, path: &Path) -> rustix::io::Result<()> {
-        match self.open(path) {
+/// Covers the folder at `path` in an attached mount with an empty one.
+///
+/// Each folder on the way becomes a mount point, which cannot be renamed. Otherwise a sandbox
+/// could move the hidden folder to where the next one would not look for it.
+pub(super) fn hide(mount: &OwnedFd, path: &Path) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut folder = mount.try_clone()?;
+    for name in path {
+        let next = match openat(&folder, name, flags, Mode::empty()) {
             // What the guest cannot reach with its capabilities, nothing inside can.
-            Err(Errno::ACCESS) => Ok(()),
-            folder => {
-                let folder = folder?;
-                let by_descriptor = format!("proc/self/fd/{}", folder.as_raw_fd());
-                mount("tmpfs", by_descriptor, "tmpfs", MountFlags::RDONLY, c"mode=555")
-            }
-        }
+            Err(Errno::ACCESS) => return Ok(()),
+            other => other?,
+        };
+        folder = open_tree(&next, "", CLONE_WHOLE | OpenTreeFlags::AT_EMPTY_PATH)?;
+        cover(&next, &folder)?;
     }
+    let tmpfs = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_set_string(&tmpfs, "mode", "555")?;
+    fsconfig_create(&tmpfs)?;
+    let empty = fsmount(&tmpfs, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+    Ok(cover(&folder, &empty)?)
+}
+
+fn cover(place: &OwnedFd, mount: &OwnedFd) -> rustix::io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    move_mount(mount, "", place, "", flags)
 }
