@@ -1,0 +1,161 @@
+//! What a sandbox may ask of the kernel that it shares with its host.
+
+use std::os::unix::process::CommandExt;
+
+use super::{binary, on_terminal};
+use crate::support::{Running, TestEnv};
+use crate::terminal::Terminal;
+
+const PROBE: &str = include_str!("probe.py");
+
+/// Checks that each call of `probe.py` fails inside with its error, and not so outside.
+#[track_caller]
+fn assert_refused(env: &TestEnv, options: &[&str], refusals: &[(&str, &str)]) {
+    let (names, errors): (Vec<_>, Vec<_>) = refusals.iter().copied().unzip();
+    let path = env.write("probe.py", PROBE);
+    let outside = format!("cd $(mktemp -d -p .); python3 {} {}", path.display(), names.join(" "));
+    let arguments = [&["run"], options, &["--", "python3", "-c", PROBE], &names].concat();
+    let inside = env.stowbox(&arguments).success().stdout();
+    assert_eq!(inside.lines().collect::<Vec<_>>(), errors, "{names:?}");
+    for ((name, error), outside) in refusals.iter().zip(env.host(&outside).lines()) {
+        assert_ne!(outside, *error, "{name} is refused outside too");
+    }
+}
+
+#[test]
+fn no_namespace_can_be_made_or_joined() {
+    let refusals = [
+        ("unshare-user", "EPERM"),
+        ("clone-user", "EPERM"),
+        ("clone3", "ENOSYS"),
+        ("setns", "ENOSYS"),
+        ("mount", "ENOSYS"),
+    ];
+    for env in TestEnv::for_each_user() {
+        assert_refused(&env, &[], &refusals);
+        env.run(&[], "for kind in m n p i u C; do ! unshare -$kind true || exit 1; done").success();
+    }
+}
+
+#[test]
+fn io_uring_and_unusual_socket_families_are_refused() {
+    let refusals =
+        [("io_uring", "ENOSYS"), ("vsock", "EPERM"), ("tipc", "EPERM"), ("tipc-pair", "EPERM")];
+    for env in TestEnv::for_each_user() {
+        assert_refused(&env, &[], &refusals);
+        let usual = env.stowbox(&["run", "--", "python3", "-c", PROBE, "netlink"]);
+        assert_eq!(usual.success().stdout(), "ok\n");
+    }
+}
+
+#[test]
+fn no_set_id_file_can_be_left_in_a_workspace_or_a_host_folder() {
+    let refused = ["chmod", "fchmod", "fchmodat", "open", "tmpfile", "mknod"];
+    let mut refusals = refused.map(|name| (name, "EPERM")).to_vec();
+    refusals.extend([("fchmodat2", "ENOSYS"), ("openat2", "ENOSYS")]);
+    for env in TestEnv::for_each_user() {
+        assert_refused(&env, &["-w", "demo"], &refusals);
+        assert_refused(&env, &["--dir", "folder"], &refusals);
+        assert_eq!(env.host("find state folder -type f -perm /6000"), "");
+        assert_ne!(env.host("find tmp.* -type f -perm /6000"), "");
+    }
+}
+
+#[test]
+fn the_callers_keys_can_be_neither_listed_nor_used() {
+    // The key is on a new session keyring, which stowbox inherits and which ends with it.
+    const WITH_KEY: &str = "#!/usr/bin/env python3
+import ctypes, os, platform, sys
+keyctl, add_key = (250, 248) if platform.machine() == 'x86_64' else (219, 217)
+call = ctypes.CDLL(None).syscall
+assert call(keyctl, 1, None) > 0 and call(add_key, b'user', b'made-up-key', b'x', 1, -3) > 0
+os.execvp(sys.argv[1], sys.argv[1:])";
+    for env in TestEnv::for_each_user() {
+        env.write("with-key", WITH_KEY);
+        assert!(env.host("./with-key cat /proc/keys").contains("made-up-key"));
+        assert_eq!(env.host(&format!("./with-key {} run -- cat /proc/keys", binary(&env))), "");
+        assert_refused(&env, &[], &[("add_key", "ENOSYS"), ("keyctl", "ENOSYS")]);
+    }
+}
+
+#[test]
+fn nothing_inside_can_type_into_a_terminal_or_hold_the_callers() {
+    for env in TestEnv::for_each_user() {
+        assert_refused(&env, &[], &[("tiocsti", "EPERM")]);
+
+        // Each instance of devpts is a file system of its own.
+        let callers = env.host("stat -c %d /dev/pts");
+        let script = format!("test $(stat -Lc %d /dev/stdin) != {} && echo own", callers.trim());
+        let mut terminal = Terminal::open(&env, &["run", "--", "sh", "-c", &script]);
+        terminal.expect("own");
+        assert_eq!(terminal.exit_code(), Some(0));
+
+        let script = format!(": </dev/tty && {} run -- sh -c ': </dev/tty' | cat", binary(&env));
+        let shown = on_terminal(&env, &["sh", "-c", &script]);
+        assert!(shown.contains("/dev/tty: No such device"), "{shown}");
+    }
+}
+
+#[test]
+fn proc_shows_the_sandbox_alone_and_sys_is_absent() {
+    let look = "cat /proc/[0-9]*/cmdline 2>/dev/null | grep -c 'marker-[o]utside' || true";
+    for env in TestEnv::for_each_user() {
+        let mut marker = env.program("cat");
+        marker.arg0("marker-outside");
+        let _marker = Running::start(marker);
+        assert_eq!(env.host(&format!("test -d /sys/kernel; {look}")), "1\n");
+        assert_eq!(env.run(&[], &format!("test ! -e /sys; {look}")).success().stdout(), "0\n");
+    }
+}
+
+#[test]
+fn the_kernels_settings_and_the_guest_cannot_be_written_to() {
+    // Opening a file to append changes nothing.
+    let script =
+        "for file in self/comm sys/kernel/core_pattern sys/kernel/modprobe sys/vm/drop_caches \
+                              sysrq-trigger 1/mem $PPID/mem; do
+                      if (: >>/proc/$file) 2>/dev/null; then echo $file; fi
+                  done";
+    for env in TestEnv::for_each_user() {
+        assert_eq!(env.run(&[], script).success().stdout(), "self/comm\n");
+    }
+}
+
+#[test]
+fn only_harmless_devices_exist_and_none_works_through_a_mount() {
+    let expected = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n";
+    for env in TestEnv::for_each_user() {
+        let script =
+            "echo $(ls /dev); ! mknod node c 1 5; head -c1 /dev/zero >/dev/null; head -c1 /zero";
+        let output = env.run(&["--mount", "/dev/zero:/zero"], script);
+        assert_eq!(output.says("not permitted").says("Permission denied").stdout(), expected);
+    }
+}
+
+#[test]
+fn a_command_holds_no_descriptor_but_its_own_three() {
+    for env in TestEnv::for_each_user() {
+        let script = format!(
+            "exec 7<home 8>leaked; ls /proc/self/fd | grep -c '[78]'
+             {0} exec $({0} create) -- ls /proc/self/fd",
+            binary(&env)
+        );
+        assert_eq!(env.host(&script), "2\n0\n1\n2\n3\n");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_system_call_ends_its_program() {
+    let source = r#"int main() { __asm__ volatile("int $0x80" : : "a"(20)); return 0; }"#;
+    for env in TestEnv::for_each_user() {
+        env.write("folder/getpid.c", source);
+        // A kernel without 32-bit support ends it with SIGSEGV instead.
+        let outside = env.host("cd folder; cc getpid.c; ./a.out || echo $?");
+        if outside.is_empty() {
+            env.run(&["--dir", "folder"], "exec ./a.out").exits_with(128 + 31);
+        } else {
+            assert_eq!(outside, "139\n");
+        }
+    }
+}
