@@ -92,7 +92,7 @@ impl<'e> Inside<'e> {
                 "GIT_CONFIG_PARAMETERS",
                 "'core.hooksPath=/dev/null' 'core.fsmonitor=false' 'commit.gpgSign=false' \
                  'gc.auto=0' 'maintenance.auto=false' 'submodule.recurse=false' \
-                 'filter.lfs.clean=set -- clean \"$LFS_GIT_DIR\"; eval \"$LFS_FILTER\"' \
+                 'filter.lfs.clean=set -- clean \"$LFS_GIT_DIR\" %f; eval \"$LFS_FILTER\"' \
                  'filter.lfs.smudge=set -- smudge; eval \"$LFS_FILTER\"'",
             ),
         ];

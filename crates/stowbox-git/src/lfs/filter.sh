@@ -1,6 +1,6 @@
 #!/bin/sh
 # Git's `clean` or `smudge` filter for LFS files, by $1. The store is in the git directory $2, or
-# else in the current one. Where this fails, git takes the input as it is.
+# else in the current one, and $3 is the path. Where this fails, git takes the input as it is.
 set -eu
 store=${2:-$(git rev-parse --git-common-dir)}/lfs
 
@@ -27,6 +27,11 @@ rm -f "$copy"
 cat >"$copy"
 size=$(wc -c <"$copy")
 if [ "$size" -eq 0 ] || { [ "$size" -lt 1024 ] && grep -q '^oid sha256:' "$copy"; }; then
+    cat "$copy"
+    exit
+fi
+# A file that was committed without LFS, and not edited since, is no change.
+if [ -n "${3-}" ] && git cat-file blob "HEAD:$3" 2>/dev/null | cmp -s - "$copy"; then
     cat "$copy"
     exit
 fi

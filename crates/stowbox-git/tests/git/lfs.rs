@@ -93,6 +93,30 @@ fn plain_content_is_refused_until_its_path_is_taken_out_of_lfs() {
 }
 
 #[test]
+fn a_file_that_never_went_into_lfs_is_no_change() {
+    let world = World::new();
+    world.host("cd other; commit \"it's.psd\" plain; commit .gitattributes '*.psd filter=lfs'; git push -q origin trunk");
+    let repo = world.start();
+    world.agent("touch -d tomorrow *.psd");
+    assert_eq!(world.finish(&repo).0, Rescue::default());
+}
+
+#[test]
+#[ignore = "needs git-lfs: run scripts/test"]
+fn content_outlasts_an_outage_and_the_workspace() {
+    let world = lfs_world();
+    let repo = world.start();
+    world.agent("echo late >art/a.psd; mv ../remote.git ../away.git");
+    let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+    assert_eq!(withheld(&rescue), []);
+    repo.push(&rescue).unwrap_err();
+
+    world.host("mv away.git remote.git; rm -rf project");
+    world.reopen().push(&rescue).unwrap();
+    assert_eq!(in_a_clone(&world, "cat art/a.psd"), "late");
+}
+
+#[test]
 #[ignore = "needs git-lfs: run scripts/test"]
 fn without_git_lfs_the_run_says_so_and_pushes_the_rest() {
     let world = lfs_world();
