@@ -7,6 +7,8 @@ use serde::Serialize;
 use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
 
 use crate::error::Error;
+use crate::limits::cgroup::Cgroups;
+use crate::limits::{self, Enforcer, InForce, Limits, timer};
 use crate::relay::relay;
 use crate::{Engine, GUEST_ARGUMENT};
 
@@ -63,6 +65,10 @@ impl Engine {
         let mut checks = vec![namespaces(&sandbox), apparmor(sandbox.is_ok())];
         checks.extend(sandbox.iter().map(landlock));
         checks.extend([self.git(sandbox.as_ref().ok()), self.node(), self.state()]);
+        // Faulty settings are for `config show` and `run` to report.
+        let asked = self.defaults().map(|request| request.limits).unwrap_or_default();
+        checks.extend([enforcement(&asked), self.free_space(&asked)]);
+        checks.extend(self.sweep_timer());
         checks
     }
 
@@ -123,12 +129,52 @@ impl Engine {
         }
     }
 
+    fn free_space(&self, asked: &Limits) -> Check {
+        const NAME: &str = "free space";
+        match limits::admit(&self.home, asked) {
+            Ok(()) => Check::ok(NAME, "enough for a new run"),
+            Err(Error { message, hint, .. }) => {
+                Check { name: NAME, verdict: Verdict::Missing, detail: message, fix: hint }
+            }
+        }
+    }
+
+    fn sweep_timer(&self) -> Option<Check> {
+        const NAME: &str = "sweep timer";
+        let config = (self.variables.path("XDG_CONFIG_HOME"))
+            .or_else(|| Some(self.variables.path("HOME")?.join(".config")))?;
+        if config.join(timer::ENABLED_MARK).exists() {
+            return Some(Check::ok(NAME, "enabled"));
+        }
+        let program = std::env::current_exe().ok()?;
+        let path = self.variables.0.get("PATH").map_or("/usr/bin:/bin", String::as_str);
+        let commands = timer::commands(&config, &program, self.home.path(), path);
+        Some(Check {
+            fix: Some(format!("With systemd, this sweeps every five minutes:\n{commands}")),
+            ..Check::ok(
+                NAME,
+                "none; after a crash or a reboot, work waits for the next run or sweep",
+            )
+        })
+    }
+
     fn version_of(&self, program: &str) -> Option<String> {
         let mut command = process::Command::new(program);
         command.arg("--version").env_clear().envs(&self.variables.0).stdin(Stdio::null());
         let output = command.output().ok().filter(|output| output.status.success())?;
         Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
+}
+
+fn enforcement(asked: &Limits) -> Check {
+    const NAME: &str = "limits";
+    let limits = InForce::new(asked, &Cgroups::plan("trial"));
+    if limits.memory.by != Enforcer::Watch {
+        return Check::ok(NAME, limits.to_string());
+    }
+    let fix = "With no cgroup, a sandbox can pass its memory limit for a moment before it is ended.\n\
+               With systemd, get one by starting stowbox as `systemd-run --user --scope stowbox ...`.";
+    Check::unmet(NAME, Verdict::Warning, limits.to_string(), fix)
 }
 
 fn namespaces(sandbox: &Result<Sandbox, stowbox_sandbox::Error>) -> Check {

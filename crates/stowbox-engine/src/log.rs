@@ -16,7 +16,7 @@ use crate::home::make_folder;
 const HEADER: &[u8; 14] = b"stowbox log 1\n";
 const ENTRY_HEADER_BYTES: usize = 13;
 /// Output and events each get this much, so that a flood of one cannot push out the other.
-const LIMIT_BYTES: u64 = 64 << 20;
+pub(crate) const DEFAULT_LIMIT_BYTES: u64 = 64 << 20;
 const EVENT_TAG: u8 = 3;
 const CUT_TAG: u8 = 4;
 
@@ -67,6 +67,7 @@ pub fn event_json(event: &stowbox_agents::Event, time: Timestamp) -> serde_json:
 pub(crate) struct LogWriter {
     path: PathBuf,
     file: Option<File>,
+    limit_bytes: u64,
     output_bytes: u64,
     event_bytes: u64,
     left_out: u64,
@@ -74,18 +75,33 @@ pub(crate) struct LogWriter {
 
 impl LogWriter {
     pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, file: None, output_bytes: 0, event_bytes: 0, left_out: 0 }
+        Self {
+            path,
+            file: None,
+            limit_bytes: DEFAULT_LIMIT_BYTES,
+            output_bytes: 0,
+            event_bytes: 0,
+            left_out: 0,
+        }
+    }
+
+    pub(crate) fn set_limit(&mut self, bytes: u64) {
+        self.limit_bytes = bytes;
     }
 
     pub(crate) fn output(&mut self, stream: Stream, bytes: &[u8]) {
-        self.output_bytes += (ENTRY_HEADER_BYTES + bytes.len()) as u64;
-        self.append_if(self.output_bytes <= LIMIT_BYTES, stream as u8, bytes);
+        self.output_bytes += ENTRY_HEADER_BYTES as u64;
+        let room = self.limit_bytes.saturating_sub(self.output_bytes);
+        let (kept, rest) = bytes.split_at(bytes.len().min(room.try_into().unwrap_or(usize::MAX)));
+        self.output_bytes += bytes.len() as u64;
+        self.append_if(!kept.is_empty(), stream as u8, kept);
+        self.left_out += rest.len() as u64;
     }
 
     pub(crate) fn event(&mut self, event: &stowbox_agents::Event) {
         let bytes = serde_json::to_vec(event).unwrap_or_default();
         self.event_bytes += (ENTRY_HEADER_BYTES + bytes.len()) as u64;
-        self.append_if(self.event_bytes <= LIMIT_BYTES, EVENT_TAG, &bytes);
+        self.append_if(self.event_bytes <= self.limit_bytes, EVENT_TAG, &bytes);
     }
 
     /// Notes how much was left out, if anything was.

@@ -41,6 +41,8 @@ pub(crate) enum Request {
     Place(Vec<File>),
     /// Makes a mount point for each bind, which is a folder or a file, and returns the namespaces.
     Reserve(Vec<(Bind, bool)>),
+    /// Returns the folders of a [`crate::Gauge`].
+    Measure,
     Terminate,
 }
 
@@ -54,7 +56,7 @@ pub(crate) enum Order {
 /// From the guest or a shepherd.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// Carries the listener, the namespaces, or the command's stdio.
+    /// Carries the listener, the namespaces, the folders, or the command's stdio.
     Done,
     Failed(Failure),
     CannotExecute {

@@ -16,6 +16,7 @@ use rustix::process::{
 use crate::channel::Channel;
 use crate::error::{Error, Step};
 use crate::fence::{ProcessId, wait_for_exit};
+use crate::gauge::Gauge;
 use crate::process::{Command, Process};
 use crate::protocol::{Errand, Reply, Request, Startup};
 use crate::restriction::Restriction;
@@ -152,6 +153,12 @@ impl Sandbox {
         let errand = Errand::Mount(Spec { binds, hidden, ..Spec::default() });
         launcher.channel.send_with(&errand, &namespaces).map_err(Error::Gone)?;
         receive_startup(&launcher.channel).map(drop)
+    }
+
+    /// Returns a view of what the sandbox uses. While that lives, so does what `/tmp` holds.
+    pub fn gauge(&self) -> Result<Gauge, Error> {
+        let (_, _, folders) = self.ask(&Request::Measure)?;
+        folders.try_into().map(Gauge::new).map_err(|_| unexpected())
     }
 
     /// Returns the host's id for the sandbox's PID 1.

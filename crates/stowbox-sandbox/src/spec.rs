@@ -1,8 +1,10 @@
-//! What a sandbox's file system holds.
+//! What a sandbox's file system holds, and what restrains its commands.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+
+use crate::restraints::Restraints;
 
 /// The user and group id of everything inside.
 pub const USER_ID: u32 = 1000;
@@ -24,6 +26,8 @@ pub struct Spec {
     pub folders: Vec<PathBuf>,
     /// Canonical host folders that look empty under any bind that would show them.
     pub hidden: Vec<PathBuf>,
+    /// What every command is started under.
+    pub restraints: Restraints,
 }
 
 /// A host file or folder that appears inside.
@@ -50,6 +54,11 @@ impl Bind {
     pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, writable: bool) -> Self {
         let access = if writable { Access::Writable } else { Access::ReadOnly };
         Self { source: source.into(), target: target.into(), access }
+    }
+
+    /// Says whether the sandbox can write files through it.
+    pub fn is_writable(&self) -> bool {
+        self.access == Access::Writable
     }
 
     pub(crate) fn same_path(path: impl Into<PathBuf>, access: Access) -> Self {

@@ -5,8 +5,11 @@ use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
 
 use rustix::process::{Pid, ioctl_tiocsctty, setsid};
+
+use crate::restraints::Harness;
 
 fn check<T: Copy + Into<i64>>(result: T) -> io::Result<T> {
     if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -137,9 +140,14 @@ pub(crate) fn kill(target: i32, signal: i32) {
     unsafe { libc::kill(target, signal) };
 }
 
-/// Makes `command` start in a session of its own, with no signal blocked.
-pub(crate) fn start_in_new_session(command: &mut Command, stdin_is_terminal: bool) {
+/// Makes `command` start in a session of its own, in `harness`, with no signal blocked.
+pub(crate) fn start_in_new_session(
+    command: &mut Command,
+    stdin_is_terminal: bool,
+    harness: Arc<Harness>,
+) {
     let prepare = move || {
+        harness.put_on()?;
         setsid()?;
         if stdin_is_terminal {
             ioctl_tiocsctty(rustix::stdio::stdin())?;

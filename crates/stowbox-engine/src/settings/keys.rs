@@ -10,6 +10,7 @@ use stowbox_git::Identity;
 use super::check_project_name;
 use crate::duration::parse_duration;
 use crate::error::{Error, Result};
+use crate::limits::{Limits, MOST_PIDS, Size};
 use crate::request::RunRequest;
 use crate::secrets;
 use crate::setup::Setup;
@@ -118,6 +119,20 @@ pub(super) static KEYS: &[Key] = &[
         run.timeout = duration(value)?;
         if run.timeout.is_zero() { Err(Error::invalid("it must be longer than zero")) } else { Ok(()) }
     }).or("1h"),
+    Key::new("memory", Shape::Text, "The most memory of a sandbox, such as `4G`, in place of half of the machine's",
+        |run, value| limit(run, size(value), |limits| &mut limits.memory)),
+    Key::new("cpus", Shape::Count(1, 4096), "How many processors a sandbox may use, in place of a fair share of all",
+        |run, value| limit(run, typed(value), |limits| &mut limits.cpus)),
+    Key::new("pids", Shape::Count(1, MOST_PIDS), "The most processes and threads in a sandbox, in place of 4096",
+        |run, value| limit(run, typed(value), |limits| &mut limits.pids)),
+    Key::new("disk", Shape::Text, "The most room for the files that a run makes or changes, in place of `20G`",
+        |run, value| limit(run, size(value), |limits| &mut limits.disk)),
+    Key::new("idle_timeout", Shape::Duration, "How long a sandbox may live with nothing running in it",
+        |run, value| limit(run, duration(value), |limits| &mut limits.idle_timeout)),
+    Key::new("max_log", Shape::Text, "How much output a run's log keeps, in place of `64M`",
+        |run, value| limit(run, size(value), |limits| &mut limits.max_log)),
+    Key::new("min_free", Shape::Text, "The free space that a new run needs, in place of `1G` or a twentieth of a small disk",
+        |run, value| limit(run, size(value), |limits| &mut limits.min_free)),
     Key::new("keep", Shape::Duration, "How long an unnamed workspace and a run's log are kept",
         |run, value| duration(value).map(|keep| run.keep = keep)).or("3d"),
     Key::new("store", Shape::Location, "Where checkpoints are uploaded: `s3://BUCKET/PREFIX`, `gs://BUCKET/PREFIX` or a folder",
@@ -197,6 +212,19 @@ fn parse_each<T: FromStr<Err = Error>>(value: Value) -> Result<Vec<T>> {
 
 fn duration(value: Value) -> Result<Duration> {
     parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
+fn size(value: Value) -> Result<Size> {
+    typed::<String>(value)?.parse()
+}
+
+fn limit<T>(
+    run: &mut RunRequest,
+    value: Result<T>,
+    field: fn(&mut Limits) -> &mut Option<T>,
+) -> Result<()> {
+    *field(&mut run.limits) = Some(value?);
+    run.limits.check()
 }
 
 fn identity(value: Value) -> Result<String> {

@@ -11,6 +11,7 @@ mod tree;
 
 use std::io::{self, Read, Write};
 use std::process::exit;
+use std::sync::Arc;
 
 use crate::channel::Channel;
 use crate::error::{Failure, Step};
@@ -66,6 +67,7 @@ fn launch(
     keeper: &Channel,
 ) -> Result<(), Startup> {
     spec.binds.extend(binds::devices());
+    let harness = Arc::new(spec.restraints.open()?);
     // Only the real root can map ids, and only before it enters the namespaces.
     let opened_by_root =
         host_user.is_stand_in.then(|| binds::open(&spec, Some((alone, host_user))));
@@ -95,6 +97,6 @@ fn launch(
     drop(spec);
     let signals = sys::redirect_signals().step("take over signals")?;
     keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;
-    serve::run(alone, keeper, &signals, &generated);
+    serve::run(alone, keeper, &signals, &generated, &harness);
     Ok(())
 }

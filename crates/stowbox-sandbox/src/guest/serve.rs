@@ -1,8 +1,10 @@
 //! The guest at work: PID 1, which reaps orphans and answers its keeper.
 
 use std::fs::File;
+use std::io;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -12,9 +14,11 @@ use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 use super::root::Generated;
 use super::shepherd;
 use crate::channel::Channel;
-use crate::error::Step;
+use crate::error::{Failure, Step};
 use crate::fence::time_until;
+use crate::gauge::MEASURED_FOLDERS;
 use crate::protocol::{Reply, Request};
+use crate::restraints::Harness;
 use crate::sys::{self, SingleThreaded};
 
 const EVERYONE: i32 = -1;
@@ -25,6 +29,7 @@ pub(super) fn run(
     keeper: &Channel,
     signals: &OwnedFd,
     generated: &Generated,
+    harness: &Arc<Harness>,
 ) {
     let mut is_ending = false;
     while reap(|_, _| {}) || !is_ending {
@@ -46,7 +51,7 @@ pub(super) fn run(
             }
             (_, None) => return,
             (Request::Spawn(command), Some(asker)) => match alone.fork(0).step("start a process") {
-                Ok(None) => shepherd::run(&command, asker, signals),
+                Ok(None) => shepherd::run(&command, asker, signals, harness),
                 Ok(Some(_)) => Ok(()),
                 Err(failure) => asker.send(&Reply::Failed(failure)),
             },
@@ -60,17 +65,27 @@ pub(super) fn run(
             (Request::Reserve(points), Some(asker)) => {
                 let open =
                     |kind| File::open(format!("/proc/self/ns/{kind}")).step("open a namespace");
-                match generated.reserve(&points).and_then(|()| Ok([open("user")?, open("mnt")?])) {
-                    Ok(namespaces) => {
-                        asker.send_with(&Reply::Done, &namespaces.each_ref().map(AsFd::as_fd))
-                    }
-                    Err(failure) => asker.send(&Reply::Failed(failure)),
-                }
+                let reserved = generated.reserve(&points);
+                hand_over(
+                    asker,
+                    reserved.and_then(|()| ["user", "mnt"].into_iter().map(open).collect()),
+                )
+            }
+            (Request::Measure, Some(asker)) => {
+                let open = |path| File::open(path).step(format_args!("open {path}"));
+                hand_over(asker, MEASURED_FOLDERS.into_iter().map(open).collect())
             }
             (Request::Place(files), Some(asker)) => {
                 asker.send(&generated.place(&files).map_or_else(Reply::Failed, |()| Reply::Done))
             }
         };
+    }
+}
+
+fn hand_over(asker: &Channel, files: Result<Vec<File>, Failure>) -> io::Result<()> {
+    match files {
+        Ok(files) => asker.send_with(&Reply::Done, &Vec::from_iter(files.iter().map(AsFd::as_fd))),
+        Err(failure) => asker.send(&Reply::Failed(failure)),
     }
 }
 

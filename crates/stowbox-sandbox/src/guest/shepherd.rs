@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{self, exit};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitStatus, chdir, getpid, set_child_subreaper};
@@ -18,21 +19,27 @@ use crate::error::Step;
 use crate::fence::{Stat, all_pids};
 use crate::process::{Command, Exit, Stdio};
 use crate::protocol::{Order, Reply};
+use crate::restraints::Harness;
 use crate::sys;
 
 /// A process can fork between a look at the tree and the kill, so the kill is repeated.
 const KILL_INTERVAL: Duration = Duration::from_millis(10);
 
-pub(super) fn run(command: &Command, keeper: &Channel, signals: &OwnedFd) -> ! {
+pub(super) fn run(
+    command: &Command,
+    keeper: &Channel,
+    signals: &OwnedFd,
+    harness: &Arc<Harness>,
+) -> ! {
     // Whatever the keeper cannot be told, it learns from the socket closing.
-    let _ = match start(command, keeper) {
+    let _ = match start(command, keeper, harness) {
         Ok(child) => keeper.send(&Reply::Exited(watch(child, command.stdio, keeper, signals))),
         Err(reply) => keeper.send(&reply),
     };
     exit(0)
 }
 
-fn start(command: &Command, keeper: &Channel) -> Result<Pid, Reply> {
+fn start(command: &Command, keeper: &Channel, harness: &Arc<Harness>) -> Result<Pid, Reply> {
     set_child_subreaper(Some(getpid())).step("watch the command").map_err(Reply::Failed)?;
     chdir(&command.cwd)
         .step(format_args!("enter {}", command.cwd.display()))
@@ -45,7 +52,8 @@ fn start(command: &Command, keeper: &Channel) -> Result<Pid, Reply> {
 
     let mut child = process::Command::new(program);
     child.args(arguments).envs(&command.env).stdin(stdin).stdout(stdout).stderr(stderr);
-    sys::start_in_new_session(&mut child, matches!(command.stdio, Stdio::Terminal(_)));
+    let is_on_terminal = matches!(command.stdio, Stdio::Terminal(_));
+    sys::start_in_new_session(&mut child, is_on_terminal, Arc::clone(harness));
     let child = child.spawn().map_err(|error| Reply::CannotExecute {
         errno: error.raw_os_error().unwrap_or(libc::EINVAL),
     })?;

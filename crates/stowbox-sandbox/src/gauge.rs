@@ -1,0 +1,108 @@
+//! Measures a sandbox from outside, through its own `/proc` and its tmpfs mounts.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{Dir, Mode, OFlags, fstatvfs, openat};
+
+/// What a [`Gauge`] is made of, in this order.
+pub(crate) const MEASURED_FOLDERS: [&str; 3] = ["/proc", "/tmp", "/dev/shm"];
+
+/// A view of what one sandbox uses. Its cost does not depend on what else the host runs.
+#[derive(Debug)]
+pub struct Gauge {
+    processes: OwnedFd,
+    scratch: [OwnedFd; 2],
+}
+
+/// What runs in a sandbox at one instant.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Census {
+    /// The threads of every process but the guest.
+    pub threads: u64,
+    /// The processor time used so far, by ended processes too, in hundredths of a second.
+    pub ticks: u64,
+}
+
+impl Gauge {
+    pub(crate) fn new([processes, scratch @ ..]: [OwnedFd; 3]) -> Self {
+        Self { processes, scratch }
+    }
+
+    /// Counts threads and processor time.
+    pub fn census(&self) -> Census {
+        let all = self.pids().filter_map(|pid| parse_stat(&self.read(pid, "stat")?));
+        let sum = all.fold(Census::default(), |sum, one| Census {
+            threads: sum.threads + one.threads,
+            ticks: sum.ticks + one.ticks,
+        });
+        Census { threads: sum.threads.saturating_sub(1), ..sum }
+    }
+
+    /// Returns the bytes that only swap could free: private and shared memory, `/tmp` and `/dev/shm`.
+    ///
+    /// Up to `exact_above`, a page may be counted once for each process that has it. Telling them
+    /// apart makes the kernel walk every page table.
+    pub fn memory(&self, exact_above: u64) -> u64 {
+        let rough = |pid| self.sizes(pid, "status", ["RssAnon:", "VmSwap:", "RssShmem:"]);
+        let exact = |pid| self.sizes(pid, "smaps_rollup", ["Pss_Anon:", "SwapPss:", "Pss_Shmem:"]);
+        match self.total(rough) {
+            bytes if bytes <= exact_above => bytes,
+            _ => self.total(|pid| exact(pid).or_else(|| rough(pid))),
+        }
+    }
+
+    fn total(&self, sizes: impl Fn(u32) -> Option<[u64; 3]>) -> u64 {
+        let (mut private, mut shared) = (0, 0);
+        for [anonymous, swapped, mapped] in self.pids().filter_map(sizes) {
+            private += anonymous + swapped;
+            shared += mapped;
+        }
+        let mounts = self.scratch.iter().flat_map(fstatvfs);
+        let files = mounts.map(|mount| (mount.f_blocks - mount.f_bfree) * mount.f_frsize).sum();
+        // A file of theirs that is mapped shows in both.
+        private + u64::max(shared, files)
+    }
+
+    fn sizes(&self, pid: u32, file: &str, names: [&str; 3]) -> Option<[u64; 3]> {
+        let text = self.read(pid, file)?;
+        let [first, second, third] = names.map(|name| {
+            let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+            Some(value.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+        });
+        Some([first?, second?, third?])
+    }
+
+    fn pids(&self) -> impl Iterator<Item = u32> {
+        let entries = Dir::read_from(&self.processes).into_iter().flatten().map_while(Result::ok);
+        entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+    }
+
+    fn read(&self, pid: u32, file: &str) -> Option<String> {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        let file = openat(&self.processes, format!("{pid}/{file}"), flags, Mode::empty()).ok()?;
+        let mut bytes = Vec::with_capacity(2048);
+        File::from(file).read_to_end(&mut bytes).ok()?;
+        // A process chooses its own name, which need not be UTF-8.
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+fn parse_stat(line: &str) -> Option<Census> {
+    // Past the name, which may hold anything, the times start at the twelfth field.
+    let mut fields = line.rsplit_once(") ")?.1.split(' ').skip(11).map(str::parse::<u64>);
+    let ticks = fields.by_ref().take(4).flatten().sum();
+    Some(Census { ticks, threads: fields.nth(2)?.ok()? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_other_fields() {
+        let line = "7 (a) S 1 (b) R 1 7 7 0 -1 4194304 90 0 0 0 1 20 300 4000 20 0 5 0 8810 3";
+        assert_eq!(parse_stat(line), Some(Census { threads: 5, ticks: 4321 }));
+    }
+}
