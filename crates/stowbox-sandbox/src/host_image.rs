@@ -20,6 +20,8 @@ const SHARED_ETC: &[&str] = &[
     "fonts",
     "ld.so.cache",
     "localtime",
+    "maven/logging",
+    "maven/m2.conf",
     "mime.types",
     "os-release",
     "pki/ca-trust",
