@@ -44,11 +44,33 @@ fn a_link_in_place_of_a_mount_point_brings_in_no_file_of_the_hosts() {
 }
 
 #[test]
-fn a_set_id_program_in_a_mount_grants_nothing_and_loses_its_bit_when_written() {
+fn a_set_id_program_in_a_mount_grants_nothing_inside() {
     for env in TestEnv::for_each_user() {
-        env.host("mkdir folder; cp /usr/bin/id folder; chmod u+s folder/id; test -u folder/id");
-        let script = "findmnt -no OPTIONS -T . | grep -q nosuid; echo >>id";
+        env.make_folder("folder");
+        let script = "findmnt -no OPTIONS -T . | grep -o nosuid; findmnt -no OPTIONS -T /usr | grep -o nosuid";
+        assert_eq!(env.run(&["--dir", "folder"], script).success().stdout(), "nosuid\nnosuid\n");
+    }
+}
+
+/// This is a limit of the wall, which `docs/security.md` states.
+#[test]
+fn a_set_id_file_that_was_already_there_can_be_changed_and_keep_its_bit() {
+    let script = "echo new >written
+        python3 -c \"import mmap, os; mmap.mmap(os.open('mapped', os.O_RDWR), 0).write(b'new')\"";
+    for env in TestEnv::for_each_user() {
+        env.host("mkdir folder; cd folder; echo old | tee written mapped; chmod 4755 *");
         env.run(&["--dir", "folder"], script).success();
-        env.host("test ! -u folder/id");
+        assert_eq!(env.host("cd folder; cat *; find * -perm /6000"), "new\nnew\nmapped\n");
+    }
+}
+
+/// This is a limit of the wall, which `docs/security.md` states.
+#[test]
+fn a_mounts_source_is_followed_even_if_an_earlier_run_made_it_a_link() {
+    for env in TestEnv::for_each_user() {
+        env.write("beside/file", "outside");
+        env.run(&["--dir", "folder"], "ln -s ../beside cache; test ! -e cache/file").success();
+        let output = env.run(&["--mount", "folder/cache:/cache"], "cat /cache/file");
+        assert_eq!(output.success().stdout(), "outside");
     }
 }
