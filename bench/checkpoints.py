@@ -1,0 +1,124 @@
+"""Checkpoints of a real tree of about 45,000 files, beside restic, git and cp."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rig import Rig, Row, faster, medians, under, within
+
+PACKAGES = [
+    "@mui/icons-material@5.16.7",
+    "lodash@4.17.21",
+    "typescript@5.6.3",
+    "date-fns@3.6.0",
+    "rxjs@7.8.1",
+    "core-js@3.38.1",
+    "eslint@8.57.1",
+]
+
+
+def measure(rig: Rig) -> Iterator[Row]:
+    source = real_tree(rig.cache / "tree")
+    rig.run("cp", "-a", source, "tree")
+    tree = rig.root / "tree"
+    yield first_checkpoint(rig, tree)
+
+    rig.stowbox("workspace", "create", "one", "--from", tree)
+    rig.run("git", "init", "-q", "--bare", "index.git")
+    snapshot = "export GIT_DIR=$PWD/index.git GIT_WORK_TREE=.; cd tree; git add -A; git write-tree"
+    git = rig.timer("sh", "-c", snapshot, before=editor(tree))
+    checkpoint = rig.timer(rig.binary, "checkpoint", "one", before=editor(project(rig, "one")))
+    ours, theirs = medians(15, checkpoint, git)
+    yield faster("One file changed, sandbox stopped", ours, "git", theirs, 1.5)
+    yield restore(rig, tree)
+
+    rig.stowbox("workspace", "create", "ten")
+    for number in range(10):
+        rig.run("cp", "-al", source, project(rig, "ten") / str(number))
+    rig.stowbox("checkpoint", "ten")
+    for name in ("one", "ten"):
+        rig.stowbox("create", "-w", name)
+        rig.stowbox("checkpoint", name)
+    os.sync()
+    larger = rig.timer(rig.binary, "checkpoint", "ten", before=editor(project(rig, "ten") / "0"))
+    ours, tenfold, theirs = medians(25, checkpoint, larger, git)
+    yield faster("One file changed, sandbox running", ours, "git", theirs, 8)
+    yield within("The same with 10× the files", tenfold, "with 45,000:", ours, 1.5)
+    rig.stop_all()
+    yield from large_file(rig.beside("large"))
+
+
+def real_tree(folder: Path) -> Path:
+    if not (folder / "package-lock.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        install = ["npm", "install", "--prefix", ".", "--ignore-scripts", "--legacy-peer-deps"]
+        subprocess.run([*install, *PACKAGES], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return folder
+
+
+def project(rig: Rig, workspace: str) -> Path:
+    return rig.state / "workspaces" / workspace / "project"
+
+
+def editor(tree: Path) -> Callable[[], object]:
+    return lambda: (tree / "node_modules/lodash/edited.js").write_bytes(os.urandom(2000))
+
+
+def first_checkpoint(rig: Rig, tree: Path) -> Row:
+    fresh = rig.beside("fresh")
+    checkpoint = fresh.timer(rig.binary, "checkpoint", "new", before=os.sync)
+
+    def ours() -> float:
+        fresh.clear("state")
+        fresh.stowbox("workspace", "create", "new")
+        lent = tree.rename(project(fresh, "new") / "tree")
+        seconds = checkpoint()
+        lent.rename(tree)
+        return seconds
+
+    def empty_restic() -> None:
+        rig.clear("restic")
+        rig.run("restic", "-r", "restic", "init")
+
+    restic = rig.timer("restic", "-r", "restic", "backup", "-q", tree, before=empty_restic)
+    ours_took, restic_took = medians(3, ours, restic)
+    return faster("First checkpoint", ours_took, "restic", restic_took, 4)
+
+
+def restore(rig: Rig, tree: Path) -> Row:
+    """Nothing is deleted between rounds: ext4 is slow to reuse inodes that were just freed."""
+    copies = iter(range(100))
+
+    def ours() -> float:
+        name = f"fork{next(copies)}"
+        rig.stowbox("fork", "one", name)
+        seconds = rig.timer(rig.binary, "create", "-w", name, before=os.sync)()
+        rig.stop_all()
+        return seconds
+
+    def cp() -> float:
+        return rig.timer("cp", "-a", tree, f"copy{next(copies)}", before=os.sync)()
+
+    ours_took, cp_took = medians(3, ours, cp)
+    return faster("Restore everything, and start a sandbox", ours_took, "`cp -a`", cp_took, 1)
+
+
+def large_file(rig: Rig) -> Iterator[Row]:
+    def checkpoint() -> tuple[float, int]:
+        rig.run("/usr/bin/time", "-o", "peak", "-f", "%M", rig.binary, "checkpoint", "large")
+        stored = int(rig.run("du", "-sb", rig.state / "store").split()[0])
+        return int((rig.root / "peak").read_text()) * 1024 / 1e6, stored
+
+    rig.stowbox("workspace", "create", "large")
+    file = project(rig, "large") / "random"
+    rig.run("sh", "-c", f"head -c 1G /dev/urandom >{file}")
+    first_peak, before = checkpoint()
+    with file.open("r+b") as opened:
+        byte = os.pread(opened.fileno(), 1, 1 << 29)
+        os.pwrite(opened.fileno(), bytes([byte[0] ^ 1]), 1 << 29)
+    peak, after = checkpoint()
+    yield under("One byte changed in a 1 GiB file: stored", (after - before) / (1 << 20), 4, "MiB")
+    yield under("The same: peak memory", max(first_peak, peak), 200, "MB")

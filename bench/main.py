@@ -1,0 +1,45 @@
+"""Runs the benchmarks, and prints a Markdown table. `scripts/bench` sets it up."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import checkpoints
+import repositories
+import sandboxes
+import scale
+from rig import Rig
+
+GROUPS = {
+    "sandboxes": sandboxes.measure,
+    "scale": scale.measure,
+    "checkpoints": checkpoints.measure,
+    "git": repositories.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path, help="a release build of stowbox")
+    parser.add_argument("cache", type=Path, help="a folder on a real disk, kept between runs")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(GROUPS)}")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
+        parser.error(f"there is no group {', '.join(unknown)}")
+    options.cache.mkdir(parents=True, exist_ok=True)
+
+    print("| Work | stowbox | Peer | Target | Met |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory(dir=options.cache) as scratch:
+        for name in options.groups or GROUPS:
+            rig = Rig(options.binary.resolve(), Path(scratch).resolve() / name, options.cache)
+            try:
+                for row in GROUPS[name](rig):
+                    print(row, flush=True)
+            finally:
+                rig.stop_all()
+
+
+if __name__ == "__main__":
+    main()
