@@ -56,6 +56,10 @@ impl Error {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
+    pub(crate) fn worth_a_retry(self) -> Self {
+        Self { kind: ErrorKind::Temporary, ..self }
+    }
+
     /// Flattens another crate's error and its causes.
     pub(crate) fn from_cause(
         kind: ErrorKind,

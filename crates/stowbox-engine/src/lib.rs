@@ -9,6 +9,7 @@ mod agent_settings;
 mod agents;
 mod attempts;
 mod conversations;
+mod crash;
 mod credentials;
 mod doctor;
 mod duration;
@@ -57,7 +58,7 @@ pub use error::{Attempt, Error, ErrorKind, Result};
 pub use finisher::Notes;
 pub use log::{LogContent, LogEntry, Stream, event_json};
 pub use names::{RunId, WorkspaceName};
-pub use protocol::Attachment;
+pub use protocol::{Attachment, Headway};
 pub use record::{
     CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,
 };

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stowbox_agents::Event;
 use stowbox_egress::HostRule;
+use stowbox_snapshot::{Progress, Unit};
 
 use crate::error::Error;
 use crate::keeper::checkpoints::WorkspaceRequest;
@@ -32,6 +33,25 @@ impl Attachment {
             Self::Terminal(terminal) => Some(terminal),
             Self::Detached | Self::Pipes => None,
         }
+    }
+}
+
+/// How far a long step has come.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Headway {
+    /// What is being done, such as `restoring`.
+    pub stage: String,
+    /// Whether `done` and `total` count bytes, and not items.
+    pub counts_bytes: bool,
+    /// How much is done.
+    pub done: u64,
+    /// How much there is in all, where that is known.
+    pub total: Option<u64>,
+}
+
+impl From<Progress> for Headway {
+    fn from(Progress { stage, unit, done, total }: Progress) -> Self {
+        Self { stage: stage.into(), counts_bytes: unit == Unit::Bytes, done, total }
     }
 }
 
@@ -72,6 +92,7 @@ pub(crate) enum Reply {
     /// Carries the command's stdin.
     Input,
     Note(String),
+    Headway(Headway),
     Event(Event),
     Exited(ExecResult),
     Record(Box<Record>),

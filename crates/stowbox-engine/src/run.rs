@@ -1,12 +1,13 @@
 //! A run whose lock this process holds: the only way to change a record.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use secrecy::{ExposeSecret, SecretString};
 use stowbox_egress::Masker;
 use stowbox_git::{HostGit, Policy, Remote, RunRepo};
 use stowbox_sandbox::{Launcher, Sandbox, SlotLock, Spec};
+use stowbox_snapshot::Progress;
 
 use crate::credentials::{Credentials, Origin, RUN_MARK};
 use crate::error::{Attempt, Error, ErrorKind, Result};
@@ -16,7 +17,7 @@ use crate::record::Record;
 use crate::request::RunRequest;
 use crate::state::{Database, Entry};
 use crate::workspace::Workspace;
-use crate::{injection, lock};
+use crate::{crash, injection, lock};
 
 pub(crate) struct Run {
     pub(crate) id: RunId,
@@ -24,6 +25,8 @@ pub(crate) struct Run {
     pub(crate) request: RunRequest,
     pub(crate) credentials: Credentials,
     pub(crate) workspace: Workspace,
+    /// Hears how far a restore, a checkpoint or an upload has come.
+    pub(crate) on_progress: OnceLock<Arc<dyn Fn(Progress) + Send + Sync>>,
     held: Mutex<Held>,
 }
 
@@ -48,6 +51,7 @@ impl Run {
             workspace: Workspace::new(home, entry.record.workspace.clone()).for_run(&request),
             request,
             credentials,
+            on_progress: OnceLock::new(),
             held: Mutex::new(Held { database, entry, lock: Some(lock) }),
         }
     }
@@ -114,10 +118,15 @@ impl Run {
         lock(&self.held)
     }
 
+    /// Does something that a crash must be able to interrupt on either side.
+    pub(crate) fn effect<T>(&self, name: &str, effect: impl FnOnce() -> T) -> T {
+        crash::around(&self.home, name, effect)
+    }
+
     /// Starts a sandbox for this run. Its guest is on record before it can run anything.
     pub(crate) fn launch(&self, launcher: Launcher, mut spec: Spec) -> Result<Sandbox> {
         spec.hidden.push(self.home.path().to_owned());
-        let guest = launcher.launch(spec)?;
+        let guest = self.effect("launch", || launcher.launch(spec))?;
         self.update(|entry| {
             entry.progress.guests.retain(|guest| guest.exists());
             entry.progress.guests.push(guest.id().clone());

@@ -11,7 +11,7 @@ use stowbox_sandbox::Channel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Stream;
 use crate::names::RunId;
-use crate::protocol::{Control, Reply};
+use crate::protocol::{Control, Headway, Reply};
 use crate::record::{ExecResult, Record};
 use crate::{Engine, lock};
 
@@ -26,6 +26,8 @@ pub enum Update {
     Event(Event),
     /// stowbox's own words on what it is doing.
     Note(String),
+    /// How far it has come with that.
+    Headway(Headway),
 }
 
 /// Stays connected until the job or command ends. Dropping it earlier ends that.
@@ -63,6 +65,7 @@ impl<Outcome> Session<Outcome> {
                     frame.descriptors.drain(..).for_each(|fd| on_update(Update::Input(fd.into())))
                 }
                 Reply::Note(note) => on_update(Update::Note(note)),
+                Reply::Headway(headway) => on_update(Update::Headway(headway)),
                 Reply::Event(event) => on_update(Update::Event(event)),
                 last => return Ok(last),
             }

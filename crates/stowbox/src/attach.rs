@@ -12,7 +12,7 @@ use signal_hook::iterator::Signals;
 use stowbox_engine::{Attempt, Error, Result, Steering, Stream, Terminal, Update, WindowSize};
 
 use crate::Context;
-use crate::ui::Ui;
+use crate::ui::{Bar, Ui};
 
 const END_OF_INPUT: &[u8] = b"\x04";
 const DEFAULT_SIZE: WindowSize = WindowSize { rows: 24, columns: 80 };
@@ -65,6 +65,8 @@ pub(crate) struct Attached<'a> {
     their_terminal: Arc<OnceLock<File>>,
     saved_mode: Option<Termios>,
     has_lost_output: bool,
+    /// Shows while one of stowbox's own steps takes long.
+    bar: Option<Bar>,
 }
 
 impl<'a> Attached<'a> {
@@ -95,10 +97,12 @@ impl<'a> Attached<'a> {
             their_terminal,
             saved_mode: None,
             has_lost_output: false,
+            bar: None,
         })
     }
 
     pub(crate) fn show(&mut self, update: Update) {
+        let bar = self.bar.take().filter(|_| matches!(update, Update::Headway(_)));
         match update {
             Update::Input(input) => self.feed(input),
             Update::Output(stream, bytes) => {
@@ -114,6 +118,13 @@ impl<'a> Attached<'a> {
             Update::Note(note) => {
                 self.restore_mode();
                 self.ui.note(&note);
+                self.bar = Some(Bar::start(!self.ui.quiet));
+            }
+            Update::Headway(headway) => {
+                self.restore_mode();
+                self.bar.insert(bar.unwrap_or_else(|| Bar::start(!self.ui.quiet))).reporter()(
+                    headway,
+                );
             }
         }
     }

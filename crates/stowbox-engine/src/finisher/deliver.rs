@@ -50,10 +50,10 @@ fn push(run: &Run, open_repo: Option<&RunRepo>, origin: &Origin, rescue: &Rescue
         Error::new(ErrorKind::Failed, "the run's own repository has been deleted")
             .with_hint(format_args!("The work is in the workspace {}.", run.workspace.name))
     })?;
-    let delivery = repo.push(rescue).map_err(|error| match error {
+    let delivery = run.effect("push", || repo.push(rescue)).map_err(|error| match error {
         // A folder that was there at the start is most likely on a disk that is not mounted now.
         stowbox_git::Error::NoRepository { .. } if origin.remote.is_local() => {
-            Error { kind: ErrorKind::Temporary, ..error.into() }
+            Error::from(error).worth_a_retry()
         }
         other => other.into(),
     })?;
@@ -99,13 +99,14 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
         notes: &remarks,
     });
     let draft = run.request.draft || draft_reason.is_some();
-    let pull_request = forge.open_or_update(&Proposal {
+    let proposal = Proposal {
         branch: branch.as_str(),
         base: base.as_str(),
         title: &description.title,
         body: &description.body,
         draft,
-    })?;
+    };
+    let pull_request = run.effect("pull-request", || forge.open_or_update(&proposal))?;
     run.update(|entry| {
         (entry.record.pull_request, entry.record.draft) = (Some(pull_request.url), Some(draft));
         entry.progress.is_proposed = true;

@@ -19,7 +19,7 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
     }
     injection::unlink_project(run);
     // Each step saves the work in its own way, so one that fails must not stop the next.
-    let withdrawn = injection::withdraw(run);
+    let withdrawn = run.effect("withdraw", || injection::withdraw(run));
     let mut is_untouched = true;
     if progress.has_run {
         let synced = history::sync(run, notes);
@@ -44,7 +44,7 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
 
 fn checkpoint(run: &Run, occasion: &str) -> Result<()> {
     let note = Note { message: format!("{occasion} {}", run.id), ..Note::default() };
-    history::checkpoint(run, note, true, None).map(drop)
+    run.effect("checkpoint", || history::checkpoint(run, note, true, None)).map(drop)
 }
 
 /// Brings the work into the run's own repository, and says whether there was any. `open_repo` is that
@@ -70,7 +70,8 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
     let message = task.unwrap_or_else(|| run.request.title());
     let request =
         RescueRequest { policy: &run.policy()?, message: &message, leave_out: &installed };
-    let rescue = repo.rescue(&Enclosure::start(run, &[])?, request)?;
+    let enclosure = Enclosure::start(run, &[])?;
+    let rescue = run.effect("rescue", || repo.rescue(&enclosure, request))?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
         // An earlier task's delivery says nothing about this work.

@@ -20,6 +20,7 @@ use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::record::{Ending, Record, State};
 use crate::run::Run;
+use crate::state::Entry;
 use crate::{history, limits};
 
 const FIRST_RETRY: Duration = Duration::from_secs(30);
@@ -53,15 +54,14 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
 /// Takes a run that has ended to `done` or `undelivered`. After an error, the finisher is still owed.
 pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     let finished = fence(run).and_then(|()| {
-        let gathered = gather::gather(run, notes);
-        // Neither is a reason to go without the other.
-        let (delivered, uploaded) = (
-            gathered.and_then(|()| deliver::deliver(run, None, run.record().shortfall(), notes)),
-            history::upload(run, notes),
-        );
-        let delivered = delivered.and(uploaded);
+        // What keeps the work from being gathered is on this machine, as a full disk is, and may pass.
+        let gathered = gather::gather(run, notes).map_err(Error::worth_a_retry);
+        // No step's failure is a reason to go without the next.
+        let delivered = deliver::deliver(run, None, run.record().shortfall(), notes);
+        let uploaded = run.effect("upload", || history::upload(run, notes));
+        let delivered = gathered.and(delivered).and(uploaded);
         fence(run)?;
-        limits::release(run)?;
+        run.effect("release", || limits::release(run))?;
         on_finish::tell(run, &delivered);
         match delivered {
             Ok(()) => complete(run),
@@ -96,7 +96,8 @@ pub(crate) fn fence(run: &Run) -> Result<()> {
 }
 
 fn complete(run: &Run) -> Result<()> {
-    remove_tree(&run.home.scratch(&run.id))?;
+    run.effect("remove-scratch", || remove_tree(&run.home.scratch(&run.id)))?;
+    let unfinished = run.read(Entry::clone);
     let has_log = run.home.log(&run.id).exists();
     let is_kept = run.update_with(|database, entry| {
         let is_kept = retention::settle(database, &run.request, entry)?;
@@ -108,9 +109,14 @@ fn complete(run: &Run) -> Result<()> {
         entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.keep));
         Ok(is_kept)
     })?;
-    run.with_database(|database| match is_kept {
-        true => database.flush(),
-        false => run.workspace.expire(&run.home, database).map(drop),
+    if is_kept {
+        return run.with_database(|database| database.flush());
+    }
+    let expire = || run.with_database(|database| run.workspace.expire(&run.home, database));
+    run.effect("remove-workspace", expire).map(drop).or_else(|error| {
+        // The run stays in sight until its workspace is gone.
+        run.amend(|entry| *entry = unfinished);
+        postpone(run, error.worth_a_retry())
     })
 }
 

@@ -61,8 +61,12 @@ impl History {
     }
 
     pub(crate) fn of(run: &Run) -> Result<Self> {
-        Self::local(&run.home, run.workspace.clone())
-            .with_bucket(run.request.store.as_deref(), &run.credentials.variables)
+        let history = Self::local(&run.home, run.workspace.clone())
+            .with_bucket(run.request.store.as_deref(), &run.credentials.variables)?;
+        Ok(match run.on_progress.get().cloned() {
+            Some(report) => history.with_progress(move |progress| report(progress)),
+            None => history,
+        })
     }
 
     pub(crate) fn with_bucket(self, url: Option<&str>, variables: &Variables) -> Result<Self> {

@@ -9,6 +9,7 @@ use stowbox_files::Root;
 use stowbox_snapshot::{Checkpoint, Folder, Note};
 
 use super::History;
+use crate::crash;
 use crate::error::{Attempt, Result};
 use crate::finisher::Notes;
 
@@ -25,7 +26,9 @@ impl History {
         let was_whole = !store.needs_restore(name)?;
 
         let message = format!("rewind to {}", target.id);
-        let rewound = store.rewind(name, &target.id, folders, noting(message));
+        let rewound = crash::around(&self.home, "rewind", || {
+            store.rewind(name, &target.id, folders, noting(message))
+        });
         if rewound.is_err()
             && was_whole
             && store.needs_restore(name)?

@@ -1,27 +1,21 @@
 //! What a run does to its workspace's history, from its start to its finisher.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::Duration;
-
 use stowbox_files::Root;
-use stowbox_snapshot::{Checkpoint, Note, Progress, Take, Watcher};
+use stowbox_snapshot::{Checkpoint, Note, Take, Watcher};
 
 use super::History;
 use crate::error::{ErrorKind, Result};
 use crate::finisher::Notes;
 use crate::home::Lock;
+use crate::injection;
 use crate::run::Run;
 use crate::state::WorkspaceRow;
 use crate::workspace::Workspace;
-use crate::{injection, lock};
 
 /// The label that names the run which took a checkpoint.
 const RUN_LABEL: &str = "run";
 /// How many of the paths that a checkpoint skipped are named in the record.
 const MAX_NAMED: usize = 20;
-const NARRATION_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Describes a checkpoint that `run` takes.
 pub(crate) fn note_of(run: &Run, mut note: Note) -> Note {
@@ -59,8 +53,8 @@ fn fill(run: &Run, notes: Notes) -> Result<()> {
     if history.is_ahead_of_folders()? {
         let source = row.and_then(|row| row.forked_from);
         let source = source.map(|name| Workspace::new(&run.home, name));
-        let step = format!("Restoring {}", history.name());
-        narrate(history, &step, notes, |history| history.restore(source.as_ref(), &tell))?;
+        notes(&format!("Restoring {}", history.name()));
+        history.restore(source.as_ref(), &tell)?;
     }
     Ok(())
 }
@@ -144,31 +138,6 @@ pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
     if !history.store.is_upload_pending(history.name())? {
         return Ok(());
     }
-    narrate(history, "Uploading", notes, |history| history.upload(&|warning| warn(run, warning)))
-}
-
-/// Says what `work` is, and then now and again how far it has come.
-fn narrate(
-    history: History,
-    step: &str,
-    notes: Notes,
-    work: impl FnOnce(&History) -> Result<()>,
-) -> Result<()> {
-    notes(step);
-    let latest = Arc::new(Mutex::new(None));
-    let heard = Arc::clone(&latest);
-    let history = history.with_progress(move |report| *lock(&heard) = Some(report));
-    let (at_work, ended) = mpsc::channel::<()>();
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            while ended.recv_timeout(NARRATION_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                let report = lock(&latest).take();
-                if let Some(Progress { stage, done, total: Some(total @ 1..), .. }) = report {
-                    notes(&format!("  {stage}: {}%", done.saturating_mul(100) / total));
-                }
-            }
-        });
-        let _at_work = at_work;
-        work(&history)
-    })
+    notes("Uploading");
+    history.upload(&|warning| warn(run, warning))
 }

@@ -16,7 +16,7 @@ use crate::record::Record;
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
-use crate::{agents, finisher, history, limits};
+use crate::{agents, crash, finisher, history, limits};
 
 pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     let Start { variables, cwd, mut request, .. } = start;
@@ -61,7 +61,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     let lock = home.lock(Lock::Run(&id))?;
     finish_dead_occupant(&home, &database, &entry.record.workspace, client)?;
     let workspace_lock = home.lock(Lock::Workspace(&entry.record.workspace))?;
-    database.atomically(|database| {
+    let record = |database: &Database| {
         claim_workspace(database, &mut entry, &request)?;
         if let Some(earlier) = &request.lineage.continues {
             let Progress { tasks, comments_read, .. } = database.entry(earlier)?.progress;
@@ -73,7 +73,8 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
             &RunRequest { env: Default::default(), ..request.clone() },
             sealed.as_deref(),
         )
-    })?;
+    };
+    crash::around(&home, "record", || database.atomically(record))?;
     drop(workspace_lock);
     Ok(Run::new(&home, database, lock, entry, request, credentials))
 }

@@ -47,12 +47,17 @@ impl Client {
         self.deliver(|channel| channel.send_with(&Reply::Input, &[input.as_fd()]));
     }
 
-    /// Says what is being done, unless that would mean waiting for the client.
+    /// Says what is being done.
     pub(super) fn note(&self, note: &str) {
+        self.offer(&Reply::Note(note.to_owned()));
+    }
+
+    /// Sends a reply, unless that would mean waiting for the client.
+    pub(super) fn offer(&self, reply: &Reply) {
         let Ok(_turn) = self.turn_to_send.try_lock() else { return };
         let mut watched = [PollFd::new(&self.channel, PollFlags::OUT)];
         if self.is_attached() && poll(&mut watched, Some(&Timespec::default())) == Ok(1) {
-            let _ = self.channel.send(&Reply::Note(note.to_owned()));
+            let _ = self.channel.send(reply);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use stowbox_agents::{GitIdentity, Injection, Layout, Plan};
-use stowbox_git::SandboxConfig;
+use stowbox_git::{RunRepo, SandboxConfig, SandboxFile};
 use stowbox_sandbox::File;
 
 use super::network::{GATEWAY_PORT, Network};
@@ -51,15 +51,13 @@ pub(super) fn inject(
     run: &Run,
     plan: Option<&Plan>,
     network: &Network,
-    has_gateway: bool,
+    repo: Option<&RunRepo>,
     env: &mut BTreeMap<String, String>,
 ) -> Result<Vec<File>> {
     let mut files = Vec::new();
-    let mut injected = Vec::new();
     if let Some(plan) = plan {
         injection::withdraw(run)?;
-        injection::apply(run, plan)?;
-        injected.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
+        run.effect("inject", || injection::apply(run, plan))?;
         files.extend(plan.files.iter().map(|file| File {
             path: file.path.clone(),
             content: file.bytes.clone(),
@@ -67,16 +65,28 @@ pub(super) fn inject(
         }));
     }
 
-    let gateway_port = has_gateway.then_some(GATEWAY_PORT);
-    let git =
-        SandboxConfig::new(&Default::default(), &run.request.identity()?, gateway_port, &injected);
     let proxy = network.inside();
-    env.extend(git.env.into_iter().chain(proxy.variables));
+    env.extend(proxy.variables);
     files.extend(proxy.files.into_iter().map(|(path, text)| File::new(path, text)));
-    files.extend(git.files.into_iter().map(|file| File {
-        path: file.path,
-        content: file.content,
-        executable: file.executable,
-    }));
+    files.extend(configure_git(run, repo, env)?);
     Ok(files)
+}
+
+/// Returns git's files, which lead to the gateway and hide what was injected or installed.
+pub(super) fn configure_git(
+    run: &Run,
+    repo: Option<&RunRepo>,
+    env: &mut BTreeMap<String, String>,
+) -> Result<Vec<File>> {
+    let mut hidden = run.read(|entry| entry.progress.installed.clone());
+    // This one stands for a setup that is under way, and must not hide the job's files.
+    hidden.retain(|path| path.as_str() != ".");
+    hidden.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
+    let layout = stowbox_git::Layout::default();
+    let mut git =
+        SandboxConfig::new(&layout, &run.request.identity()?, repo.map(|_| GATEWAY_PORT), &hidden);
+    repo.iter().try_for_each(|repo| git.add_submodules(&layout, repo, GATEWAY_PORT))?;
+    env.extend(git.env);
+    let file = |SandboxFile { path, content, executable }| File { path, content, executable };
+    Ok(git.files.into_iter().map(file).collect())
 }

@@ -145,7 +145,7 @@ impl Job<'_> {
     /// Starts the job's next process, unless the job is over.
     pub(super) fn spawn(&self, command: Command) -> Result<Process> {
         self.check_is_wanted()?;
-        let process = self.live.sandbox.spawn(command)?;
+        let process = self.keeper.run.effect("spawn", || self.live.sandbox.spawn(command))?;
         let mut state = lock(&self.keeper.job);
         state.process = Some(process.remote());
         if let Some((ending, exit_code)) = state.cut_short {

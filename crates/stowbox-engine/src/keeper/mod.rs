@@ -47,6 +47,7 @@ use start::Live;
 const GRACE: Duration = Duration::from_secs(3);
 /// A run that is over sooner than this need not pay for a sync of its first record.
 const FLUSH_DELAY: Duration = Duration::from_millis(100);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// The wall clock can jump, as after a suspend, so the deadline is looked at this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
@@ -107,6 +108,7 @@ pub(crate) fn keeper_main() -> Result<()> {
         phase_changed: Condvar::new(),
         happenings: sender,
     });
+    keeper.report_progress();
     let worker = keeper.spawn(move |keeper| {
         let end = control::listen(&keeper)
             .and_then(|()| start::start(&keeper, launcher))
@@ -152,6 +154,22 @@ impl Keeper {
         Ok(JobEnd { ending: Ending::SandboxDied, exit: None, exit_code: None, error: None })
     }
 
+    /// Tells the client how the start and the finish are getting on. In between, the job has its screen.
+    fn report_progress(self: &Arc<Self>) {
+        let (keeper, last_report) = (Arc::clone(self), Mutex::new(Instant::now()));
+        self.run.on_progress.get_or_init(|| {
+            Arc::new(move |progress| {
+                let mut last_report = lock(&last_report);
+                if last_report.elapsed() > PROGRESS_INTERVAL
+                    && !matches!(*lock(&keeper.phase), Phase::Running(_))
+                {
+                    *last_report = Instant::now();
+                    keeper.client.offer(&Reply::Headway(progress.into()));
+                }
+            })
+        });
+    }
+
     /// Does `work` unless the run is ending. If it begins, the finisher waits for it.
     fn while_running<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _turn = lock(&self.outside_work);
@@ -185,7 +203,7 @@ impl Keeper {
             _ => None,
         };
         if let Some(live) = &live {
-            live.sandbox.terminate();
+            self.run.effect("terminate", || live.sandbox.terminate());
         }
         let mut job_end = None;
         let noted = self.run.update(|entry| match cause {

@@ -28,7 +28,7 @@ pub(super) struct Project {
 
 pub(super) fn prepare(keeper: &Keeper) -> Result<Project> {
     let run = &keeper.run;
-    history::bring_up_to_date(run, &|note| keeper.client.note(note))?;
+    run.effect("restore", || history::bring_up_to_date(run, &|note| keeper.client.note(note)))?;
     match (run.read(|entry| entry.record.branch.clone()), run.origin()?, &run.request.dir) {
         (Some(branch), Some(origin), _) => {
             Ok(Project { repo: Some(check_out(keeper, &origin, branch)?), binds: Vec::new() })
@@ -50,16 +50,18 @@ fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<Run
         depth: run.request.depth,
         identity: run.request.identity()?,
     };
-    let repo = RunRepo::create(
-        &origin.git(),
-        &Mirrors::new(run.home.mirrors()),
-        &run.git_folder(),
-        request,
-    )?;
+    let repo = run.effect("mirror", || {
+        RunRepo::create(
+            &origin.git(),
+            &Mirrors::new(run.home.mirrors()),
+            &run.git_folder(),
+            request,
+        )
+    })?;
     run.amend(|entry| entry.record.base.clone_from(&repo.source().base_branch));
 
     let project = run.workspace.folder(Root::Project);
-    if repo.check_out(&project)? == Checkout::Done {
+    if run.effect("checkout", || repo.check_out(&project))? == Checkout::Done {
         // The clone's last step renames the folder into place.
         mark_time(run, &project)?;
     } else {

@@ -7,26 +7,26 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use stowbox_files::Root;
-use stowbox_git::{Layout, RepoPath, SandboxConfig};
+use stowbox_git::RepoPath;
 use stowbox_sandbox::Exit;
 
-use super::network::GATEWAY_PORT;
 use super::start::{Furnishing, Live};
-use super::{Keeper, project};
+use super::{Keeper, furnish, project};
 use crate::error::{Error, ErrorKind, Result};
+use crate::lock;
 use crate::log::Stream;
-use crate::relay::relay;
+use crate::relay::{Tail, relay};
 use crate::run::Run;
 use crate::setup::{
     Cache, Failure, Ledger, Listing, Plan, Project, RETRY_DELAYS, ReachedHosts, Registries, Script,
-    Setup, Step, Tail,
+    Setup, Step,
 };
-use crate::{injection, lock};
 
 /// Ignored files are listed too, so that their loss is noticed. With no repository, the upper
 /// levels of the project stand in.
 const LIST_UNTRACKED: &str = "git ls-files -z --others --directory 2>/dev/null ||
     { find . -mindepth 1 -maxdepth 3 -name .git -prune -o -print0; true; }";
+const TAIL_BYTES: usize = 8 << 10;
 const MAX_LISTING_BYTES: usize = 8 << 20;
 
 /// Adds what setup needs to a sandbox that is about to start.
@@ -93,7 +93,9 @@ pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
         keeper.client.note("Setup found no lock file, and installed nothing");
     }
 
-    hide_from_git(run, live, installer.ledger.installed())?;
+    // Git's ignore rules must now name what was installed.
+    let git_files = furnish::configure_git(run, live.repo.as_ref(), &mut lock(&live.own_env))?;
+    live.sandbox.place(git_files)?;
     if run.request.allow_registries {
         open_registries(keeper, live, &reached)?;
     }
@@ -204,12 +206,13 @@ impl Installer<'_> {
         command.cwd = Root::Project.mount_point().join(folder);
         let mut process = self.live.sandbox.spawn(command)?;
         process.stdin = None;
-        let mut tail = Tail::default();
+        let mut tail = Tail::new(TAIL_BYTES);
         let exit = relay(process, &self.live.masker, |stream, bytes| {
             tail.push(bytes);
             sink(stream, bytes);
         });
-        Ok((exit != Exit::Code(0)).then(|| Failure { exit_code: exit.code(), tail }))
+        Ok((exit != Exit::Code(0))
+            .then(|| Failure { exit_code: exit.code(), tail: tail.into_text() }))
     }
 }
 
@@ -231,23 +234,6 @@ fn open_ledger(run: &Run, cache: Option<&Cache>) -> Result<Ledger> {
         Some((cache, dir)) => Ledger::open(cache.folder(), &Cache::ledger_name(dir)),
         None => Ledger::open(&run.workspace.folder(Root::Data), "setup.json"),
     }
-}
-
-/// Adds `paths` to the ignore rules in the sandbox's `/etc`, so that `git add -A` passes them by.
-fn hide_from_git(run: &Run, live: &Live, mut paths: Vec<RepoPath>) -> Result<()> {
-    if paths.is_empty() {
-        return Ok(());
-    }
-    paths.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
-    let gateway_port = live.repo.is_some().then_some(GATEWAY_PORT);
-    let mut git =
-        SandboxConfig::new(&Layout::default(), &run.request.identity()?, gateway_port, &paths);
-    if let Some(repo) = &live.repo {
-        git.add_submodules(&Layout::default(), repo, GATEWAY_PORT)?;
-    }
-    let files = git.files.into_iter().filter(|file| !file.executable);
-    let files = files.map(|file| stowbox_sandbox::File::new(file.path, file.content));
-    Ok(live.sandbox.place(files.collect())?)
 }
 
 fn open_registries(keeper: &Keeper, live: &Live, reached: &ReachedHosts) -> Result<()> {

@@ -83,7 +83,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let Furnishing { mut spec, mut env, secrets } = furnishing;
     let network = Network::new(keeper, secrets)?;
     let plan = furnish::plan_without_agent(run, &project_env)?;
-    let files = furnish::inject(run, plan.as_ref(), &network, project.repo.is_some(), &mut env)?;
+    let files = furnish::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
     spec.files.extend(files);
 
     let warden = Warden::prepare(run, &mut spec)?;

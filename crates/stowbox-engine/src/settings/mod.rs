@@ -39,6 +39,16 @@ impl Engine {
         Ok(request)
     }
 
+    /// Says why `./stowbox.toml` is not among the settings, if it is there and is not.
+    pub fn untrusted_settings(&self) -> Result<Option<String>> {
+        Ok(self
+            .config
+            .is_none()
+            .then(|| self.trusted_settings())
+            .transpose()?
+            .and_then(Result::err))
+    }
+
     /// Returns every setting that has a value, with where it came from.
     pub fn settings(&self) -> Result<Vec<ShownSetting>> {
         let given = self.merged_settings()?;
@@ -63,7 +73,7 @@ impl Engine {
         let mut merged = if trust::is_present(&user_file) { read(&user_file)? } else { Vec::new() };
         let project = match &self.config {
             Some(path) => read(&self.cwd.join(path))?,
-            None => self.trusted_settings()?,
+            None => self.trusted_settings()?.unwrap_or_default(),
         };
         overlay(&mut merged, project);
         overlay(&mut merged, variables::read(&self.variables, self.anchor(&self.cwd))?);

@@ -77,16 +77,18 @@ impl Engine {
         }
     }
 
-    /// Returns the settings of `./stowbox.toml`, if there is one. It is not parsed unless trusted.
-    pub(super) fn trusted_settings(&self) -> Result<Vec<Setting>> {
+    /// Returns the settings of `./stowbox.toml`, if there is one, or why it is passed over. It is not
+    /// parsed unless trusted.
+    pub(super) fn trusted_settings(&self) -> Result<Result<Vec<Setting>, String>> {
         if !is_present(&self.cwd.join(PROJECT_FILE)) {
-            return Ok(Vec::new());
+            return Ok(Ok(Vec::new()));
         }
         let path = self.trustable_file()?;
         let refuse = |fault: &str| {
-            Err(Error::new(ErrorKind::Conflict, format_args!("{} {fault}", path.display())).with_hint(
-                "Read it, then run `stowbox trust`. To do without it, give `--config /dev/null`.",
-            ))
+            Ok(Err(format!(
+                "{} {fault}, so it is not used. Read it, then run `stowbox trust`.",
+                path.display()
+            )))
         };
         let Some(approval) = self.read_approval(&path)? else { return refuse("is not trusted") };
         let text = read_plain_file(&path)?;
@@ -100,7 +102,7 @@ impl Engine {
             Some((named, target)) => refuse(&format!(
                 "names {named}, which has come to lead to {target} since it was trusted"
             )),
-            None => Ok(settings),
+            None => Ok(Ok(settings)),
         }
     }
 

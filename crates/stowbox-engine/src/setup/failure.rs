@@ -8,7 +8,6 @@ use crate::error::{Error, ErrorKind};
 pub(crate) const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(9)];
 
-const TAIL_BYTES: usize = 8 << 10;
 const SHOWN_LINES: usize = 20;
 const EXIT_NOT_FOUND: i32 = 127;
 
@@ -49,25 +48,15 @@ const STATUS_PREFIXES: &[&str] = &[
     "returned error: ",
 ];
 
-/// The end of a command's output.
-#[derive(Default)]
-pub(crate) struct Tail(Vec<u8>);
-
-impl Tail {
-    pub(crate) fn push(&mut self, bytes: &[u8]) {
-        self.0.extend(bytes);
-        self.0.drain(..self.0.len().saturating_sub(TAIL_BYTES));
-    }
-}
-
 pub(crate) struct Failure {
     pub(crate) exit_code: i32,
-    pub(crate) tail: Tail,
+    /// The end of its output.
+    pub(crate) tail: String,
 }
 
 impl Failure {
     pub(crate) fn is_transient(&self) -> bool {
-        let output = String::from_utf8_lossy(&self.tail.0).to_lowercase();
+        let output = self.tail.to_lowercase();
         // A warning tells of a fault that the tool got over, or else is followed by an error.
         let is_warning = |line: &&str| line.trim_start_matches("npm").trim().starts_with("warn");
         output.lines().filter(|line| !is_warning(line)).any(tells_of_transient_fault)
@@ -98,7 +87,7 @@ impl Failure {
     }
 
     fn last_lines(&self) -> String {
-        let output = String::from_utf8_lossy(&self.tail.0);
+        let output = &self.tail;
         let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
         let last = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
         last.iter().flat_map(|line| ["\n  ", line]).collect()
@@ -137,7 +126,7 @@ mod tests {
             ("expected 3 items, got 5000", false),
             ("", false),
         ] {
-            let failure = Failure { exit_code: 1, tail: Tail(output.into()) };
+            let failure = Failure { exit_code: 1, tail: output.into() };
             assert_eq!(failure.is_transient(), is_transient, "{output}");
         }
     }

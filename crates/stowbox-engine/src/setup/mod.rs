@@ -14,7 +14,7 @@ mod tool;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cache::{Cache, ReachedHosts, expire_caches};
-pub(crate) use failure::{Failure, RETRY_DELAYS, Tail};
+pub(crate) use failure::{Failure, RETRY_DELAYS};
 pub(crate) use inputs::Project;
 pub(crate) use ledger::{Ledger, Listing};
 pub(crate) use plan::{Plan, Script, Step};

@@ -4,6 +4,7 @@ use stowbox_snapshot::{Prune, Pruned, Retention, Store, Verified};
 
 use super::Workspaces;
 use super::held::Need;
+use crate::crash;
 use crate::error::Result;
 use crate::history::open_store;
 use crate::names::WorkspaceName;
@@ -16,7 +17,8 @@ impl Workspaces<'_> {
         let mut total = Pruned::default();
         self.for_each_store(name, |store, workspace| {
             let retention = Some(retention.clone());
-            let pruned = store.prune(&Prune { workspace, retention, ..Prune::default() })?;
+            let prune = Prune { workspace, retention, ..Prune::default() };
+            let pruned = crash::around(&self.engine.home, "prune", || store.prune(&prune))?;
             total.checkpoints += pruned.checkpoints;
             total.bytes += pruned.bytes;
             total.remote_packs_deleted += pruned.remote_packs_deleted;

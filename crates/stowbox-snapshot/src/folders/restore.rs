@@ -346,7 +346,8 @@ impl Restore<'_> {
 }
 
 fn set_attributes(file: &File, entry: &Entry) -> Result<(), Errno> {
-    fs::fchmod(file, Mode::from_raw_mode(entry.mode))?;
+    // Whoever can write to a bucket must not be able to plant a program with the restorer's power.
+    fs::fchmod(file, Mode::from_raw_mode(entry.mode) - (Mode::SUID | Mode::SGID))?;
     fs::futimens(file, &times(entry.modified))
 }
 

@@ -21,8 +21,8 @@ pub(crate) type Status = i32;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    Run(run::Run),
-    Create(run::Create),
+    Run(Box<run::Run>),
+    Create(Box<run::Create>),
     Exec(exec::Exec),
     Logs(logs::Logs),
     #[command(flatten)]
@@ -39,6 +39,9 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Status> {
+        if self.uses_settings() {
+            context.engine()?.untrusted_settings()?.inspect(|warning| context.ui.warn(warning));
+        }
         match self {
             Self::Run(command) => command.run(context),
             Self::Create(command) => command.run(context),
@@ -49,6 +52,16 @@ impl Command {
             Self::Project(command) => command.run(context),
             Self::Agents(command) => command.run(context),
             Self::Machine(command) => command.run(context),
+        }
+    }
+
+    fn uses_settings(&self) -> bool {
+        match self {
+            Self::Project(command) => {
+                !matches!(command, project::Command::Trust { .. } | project::Command::Init { .. })
+            }
+            Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
+            Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,
         }
     }
 

@@ -209,7 +209,7 @@ fn attempts(
             Update::Note(note) => ui.note(&format!("{prefix}{note}")),
             // Several jobs cannot share one stdout. `logs` has each one's.
             Update::Output(_, bytes) => drop(ui.try_write(Stream::Stderr, &bytes)),
-            Update::Input(_) => {}
+            Update::Input(_) | Update::Headway(_) => {}
         }
     })?;
     if !attempts.attempts.is_empty() {

@@ -1,5 +1,6 @@
 //! What the user sees. stdout carries results; stowbox's own words go to stderr.
 
+mod bar;
 pub(crate) mod records;
 mod text;
 
@@ -12,6 +13,7 @@ use rustix::io::Errno;
 use serde::Serialize;
 use stowbox_engine::{Attempt, Error, ErrorKind, Event, Record, Result, Stream, Variables};
 
+pub(crate) use bar::Bar;
 pub(crate) use text::{TextDecoder, columns, one_line, printable};
 
 use crate::commands::Status;
@@ -76,6 +78,12 @@ impl Ui {
     /// Says what is being done.
     pub(crate) fn note(&self, note: &str) {
         self.say(&self.paint(DIM, &printable(note)));
+    }
+
+    /// Says what the user must not miss, even when quiet.
+    pub(crate) fn warn(&self, warning: &str) {
+        let _ =
+            self.try_write(Stream::Stderr, format!("warning: {}\n", printable(warning)).as_bytes());
     }
 
     /// Shows an agent's step, after `prefix`.

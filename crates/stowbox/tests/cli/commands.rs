@@ -131,7 +131,7 @@ fn exec_passes_signals_on_and_ends_the_command_when_its_client_dies() {
 #[test]
 fn a_command_whose_reader_has_gone_is_ended() {
     let env = TestEnv::new();
-    let stowbox = env.command(&[]).get_program().to_str().unwrap().to_owned();
+    let stowbox = env.binary();
     assert_eq!(env.host(&format!("{stowbox} run -- yes | head -n 1")), "y\n");
     env.assert_nothing_left();
 }

@@ -5,6 +5,7 @@
 mod agents;
 mod ci_changes;
 mod commands;
+mod crash;
 mod daily_loop;
 mod git;
 mod in_place;

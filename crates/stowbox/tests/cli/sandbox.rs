@@ -77,7 +77,7 @@ fn the_state_directory_is_hidden_under_any_mount_and_cannot_be_one() {
 #[test]
 fn descriptors_that_the_caller_leaked_do_not_get_in() {
     let env = TestEnv::new();
-    let stowbox = env.command(&[]).get_program().to_str().unwrap().to_owned();
+    let stowbox = env.binary();
     assert_eq!(env.host(&format!("{stowbox} run -- ls /proc/self/fd 7<home")), "0\n1\n2\n3\n");
 }
 
@@ -167,7 +167,7 @@ fn a_very_long_state_path_works() {
 #[test]
 fn where_namespaces_are_refused_nothing_runs_and_doctor_gives_the_fix() {
     let env = TestEnv::ordinary();
-    let stowbox = env.command(&[]).get_program().to_str().unwrap().to_owned();
+    let stowbox = env.binary();
     // The limit belongs to a namespace of the test's own, so the machine's is not touched.
     let restricted = |arguments: &str| {
         let limit = "echo 1 >/proc/sys/user/max_user_namespaces";

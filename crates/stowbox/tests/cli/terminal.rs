@@ -24,11 +24,7 @@ impl Terminal {
         resize(&master, 30, 100);
         let peer = || ioctl_tiocgptpeer(&master, flags).unwrap();
         let mut command = env.program("setsid");
-        command
-            .arg("--ctty")
-            .arg(env.command(&[]).get_program())
-            .args(arguments)
-            .env("TERM", "xterm-256color");
+        command.arg("--ctty").arg(env.binary()).args(arguments).env("TERM", "xterm-256color");
         let child = command.stdin(peer()).stdout(peer()).stderr(peer()).spawn().unwrap();
         Self { master, child, screen: String::new() }
     }

@@ -83,7 +83,7 @@ impl Agent {
                 run,
                 Some(&plan),
                 &live.network,
-                live.repo.is_some(),
+                live.repo.as_ref(),
                 &mut lock(&live.own_env),
             )?;
             live.sandbox.place(files)?;

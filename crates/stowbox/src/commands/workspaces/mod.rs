@@ -4,17 +4,15 @@ mod destination;
 mod files;
 mod history;
 mod manage;
-mod progress;
 mod sync;
 
 use clap::Subcommand;
+use stowbox_engine::Result;
 use stowbox_engine::workspaces::Workspaces;
-use stowbox_engine::{Result, Stream};
 
 use super::Status;
 use crate::Context;
-use crate::ui::{Ui, printable};
-use progress::Bar;
+use crate::ui::{Bar, Ui};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -33,7 +31,10 @@ impl Command {
         let (ui, engine) = (&context.ui, context.engine()?);
         let screen = Screen { ui, bar: Bar::start(!ui.quiet) };
         let (notes, warnings) = (|note: &str| screen.note(note), |text: &str| screen.warn(text));
-        let workspaces = engine.workspaces(&notes, &warnings).with_progress(screen.bar.reporter());
+        let report = screen.bar.reporter();
+        let workspaces = engine
+            .workspaces(&notes, &warnings)
+            .with_progress(move |progress| report(progress.into()));
         self.run_with(&workspaces, &screen)
     }
 
@@ -59,9 +60,7 @@ impl Screen<'_> {
 
     /// Tells what fell short, even when quiet.
     fn warn(&self, warning: &str) {
-        let line = format!("warning: {}\n", printable(warning));
-        // With stderr gone there is nowhere to say so.
-        let _ = self.bar.suspend(|| self.ui.try_write(Stream::Stderr, line.as_bytes()));
+        self.bar.suspend(|| self.ui.warn(warning));
     }
 
     /// Takes the bar away for good, since the results come now.

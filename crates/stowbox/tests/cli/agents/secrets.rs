@@ -9,7 +9,8 @@ use crate::support::{Remote, TestEnv, required, text};
 const VALUE: &str = "made-up-secret-8f14e45fceea";
 
 fn store(env: &TestEnv, name: &str, value: &str, how: &[&str]) {
-    env.stowbox_with_input(&[&["secret", "set", name], how].concat(), format!("{value}\n")).success();
+    env.stowbox_with_input(&[&["secret", "set", name], how].concat(), format!("{value}\n"))
+        .success();
 }
 
 #[test]
@@ -24,7 +25,10 @@ fn a_brokered_secret_reaches_its_own_host_alone_and_never_the_sandbox() {
     );
     env.run(&["-w", "demo", "--secret", "API_KEY", "--allow", &other.address()], &script).success();
     assert!(env.read("echo.py.log").contains(&format!("Bearer {VALUE}")));
-    assert!(elsewhere.read("echo.py.log").contains("Bearer") && !elsewhere.read("echo.py.log").contains(VALUE));
+    assert!(
+        elsewhere.read("echo.py.log").contains("Bearer")
+            && !elsewhere.read("echo.py.log").contains(VALUE)
+    );
     env.host(&format!("! grep -rl {VALUE} state"));
     assert_eq!(env.run(&[], "echo \"[$API_KEY]\"").success().stdout(), "[]\n");
     env.run(&["--secret", "MISSING"], "true").exits_with(125).says("stowbox secret set MISSING");
@@ -34,12 +38,16 @@ fn a_brokered_secret_reaches_its_own_host_alone_and_never_the_sandbox() {
 fn an_exposed_secret_is_masked_even_when_it_is_written_in_two_parts() {
     let env = TestEnv::new();
     store(&env, "LOGIN", VALUE, &["--expose"]);
-    let script = "echo ${#LOGIN}; printf %.10s $LOGIN; sleep 0.3; echo ${LOGIN#??????????}; echo $LOGIN >&2";
+    let script =
+        "echo ${#LOGIN}; printf %.10s $LOGIN; sleep 0.3; echo ${LOGIN#??????????}; echo $LOGIN >&2";
     let expected = format!("{}\n[masked:LOGIN]\n", VALUE.len());
     let id = env.create(&["--secret", "LOGIN"]);
     assert_eq!(env.exec(&id, script).success().says("[masked:LOGIN]").stdout(), expected);
     let record = env.record_of(&["--secret", "LOGIN"], script);
-    assert_eq!(env.stowbox(&["logs", text(&record, "id")]).says("[masked:LOGIN]").stdout(), expected);
+    assert_eq!(
+        env.stowbox(&["logs", text(&record, "id")]).says("[masked:LOGIN]").stdout(),
+        expected
+    );
 }
 
 #[test]
@@ -47,7 +55,12 @@ fn an_exposed_secret_reaches_no_commit_and_no_pull_request_even_if_it_is_removed
     let mut env = TestEnv::new();
     let forge = FakeForge::start(&mut env, "gitlab");
     store(&env, "LOGIN", VALUE, &["--expose"]);
-    let id = env.create(&forge.options(&["--secret", "LOGIN", "--task", &format!("Log in with {VALUE}")]));
+    let id = env.create(&forge.options(&[
+        "--secret",
+        "LOGIN",
+        "--task",
+        &format!("Log in with {VALUE}"),
+    ]));
     let script = "echo $LOGIN >committed; touch fine; git add .; git commit -qm \"use $LOGIN\"; echo LOGIN=$LOGIN >.env; git push";
     env.exec(&id, script).exits_with(1).says("secret");
     env.stowbox(&["secret", "rm", "LOGIN"]).success();
@@ -63,11 +76,18 @@ fn an_exposed_secret_reaches_no_commit_and_no_pull_request_even_if_it_is_removed
 fn a_stored_forge_token_is_read_at_each_use_and_cannot_push_round_the_gateway() {
     let mut env = TestEnv::new();
     let forge = FakeForge::start(&mut env, "gitlab");
-    let (address, direct) = (forge.server.address(), format!("http://x:$GITLAB_TOKEN@{}/acme/shop.git", forge.server.address()));
+    let (address, direct) = (
+        forge.server.address(),
+        format!("http://x:$GITLAB_TOKEN@{}/acme/shop.git", forge.server.address()),
+    );
     env.unset("GITLAB_TOKEN");
     store(&env, "GITLAB_TOKEN", TOKEN, &["--host", &address]);
     let id = env.create(&forge.options(&["--secret", "GITLAB_TOKEN"]));
-    env.exec(&id, &format!("git ls-remote {direct} | grep main; touch a; git add a; git commit -qm a")).success();
+    env.exec(
+        &id,
+        &format!("git ls-remote {direct} | grep main; touch a; git add a; git commit -qm a"),
+    )
+    .success();
     env.exec(&id, &format!("git push {direct} HEAD:main")).exits_with(128);
     assert_eq!(forge.remote.files(&env, "main"), ["README.md"]);
 
@@ -84,18 +104,39 @@ fn the_github_token_inside_covers_this_repository_and_its_pull_request_alone() {
     Remote::with(&env, "forge/acme/other.git", "touch private");
     let id = env.create(&forge.options(&[]));
     let status = |method: &str, path: &str, body: &str| {
-        let curl = "curl -s -o /dev/null -w '%{http_code}' -H \"Authorization: Bearer $GITHUB_TOKEN\"";
-        env.exec(&id, &format!("{curl} -X {method} {body} {}/api/{path}", forge.server.url())).success().stdout()
+        let curl =
+            "curl -s -o /dev/null -w '%{http_code}' -H \"Authorization: Bearer $GITHUB_TOKEN\"";
+        env.exec(&id, &format!("{curl} -X {method} {body} {}/api/{path}", forge.server.url()))
+            .success()
+            .stdout()
     };
-    env.exec(&id, &format!("test $GITHUB_TOKEN != {TOKEN}; touch a; git add a; git commit -qm a; git push")).success();
+    env.exec(
+        &id,
+        &format!("test $GITHUB_TOKEN != {TOKEN}; touch a; git add a; git commit -qm a; git push"),
+    )
+    .success();
     assert_eq!(status("GET", "v3/repos/acme/shop/pulls", ""), "200");
-    assert_eq!(status("POST", "v3/repos/acme/shop/pulls", r#"--json '{"title": "a", "head": "work", "base": "main"}'"#), "201");
+    assert_eq!(
+        status(
+            "POST",
+            "v3/repos/acme/shop/pulls",
+            r#"--json '{"title": "a", "head": "work", "base": "main"}'"#
+        ),
+        "201"
+    );
     assert_eq!(status("GET", "v3/repos/acme/other/pulls", ""), "403");
     assert_eq!(status("PUT", "v3/repos/acme/shop/pulls/1/merge", ""), "403");
     assert_eq!(status("PUT", "v3/repos/acme/shop/contents/a", "--json {}"), "403");
     let commit = r#"--json '{"query": "mutation { createCommitOnBranch(input: {}) { clientMutationId } }"}'"#;
     assert_eq!(status("POST", "graphql", commit), "403");
-    env.exec(&id, &format!("git push http://x:$GITHUB_TOKEN@{}/acme/shop.git HEAD:main", forge.server.address())).exits_with(128);
+    env.exec(
+        &id,
+        &format!(
+            "git push http://x:$GITHUB_TOKEN@{}/acme/shop.git HEAD:main",
+            forge.server.address()
+        ),
+    )
+    .exits_with(128);
     env.stowbox(&["stop", &id]).success();
     forge.pull_request();
 }
@@ -113,6 +154,7 @@ fn gh_uses_a_brokered_secret_over_https_with_no_setup() {
     store(&env, "GH_ENTERPRISE_TOKEN", VALUE, &["--host", &server.address()]);
     let mount = format!("{}:/opt/gh", required("STOWBOX_TEST_GH"));
     let script = format!("GH_HOST={} /opt/gh/gh api user", server.address());
-    let output = env.run(&["--secret", "GH_ENTERPRISE_TOKEN", "--mount", &mount], &script).success();
+    let output =
+        env.run(&["--secret", "GH_ENTERPRISE_TOKEN", "--mount", &mount], &script).success();
     assert!(env.read("echo.py.log").contains(VALUE) && !output.stdout().contains(VALUE));
 }

@@ -16,9 +16,24 @@ fn of_three_attempts_the_one_that_passes_is_delivered_and_setup_runs_once() {
     let gitea = Gitea::new(&mut env);
     let model = Model::start(&mut env, "claude", &["echo $STOWBOX_ATTEMPT >answer"]);
     env.make_folder("shared");
-    env.write("stowbox.toml", "setup = ['echo ran >>/shared/setups']\ncheck = 'grep -q 2 answer'\ncheck_retries = 0\n");
-    let options = ["--config", "stowbox.toml", "--mount", "shared:/shared:rw", "--attempts", "3", "--model", "small,large"];
-    let output = env.stowbox(&[&["run", "--json", "--agent", "claude", "a task"], &options[..], &gitea.options()[..]].concat());
+    env.write(
+        "stowbox.toml",
+        "setup = ['echo ran >>/shared/setups']\ncheck = 'grep -q 2 answer'\ncheck_retries = 0\n",
+    );
+    let options = [
+        "--config",
+        "stowbox.toml",
+        "--mount",
+        "shared:/shared:rw",
+        "--attempts",
+        "3",
+        "--model",
+        "small,large",
+    ];
+    let output = env.stowbox(
+        &[&["run", "--json", "--agent", "claude", "a task"], &options[..], &gitea.options()[..]]
+            .concat(),
+    );
     let record = output.success().says("ATTEMPT").says("claude large").json();
 
     assert_eq!(record["id"], attempts(&record)[1]["id"]);
@@ -27,8 +42,14 @@ fn of_three_attempts_the_one_that_passes_is_delivered_and_setup_runs_once() {
     assert_eq!(copy.refs(&env), ["main", text(&record, "branch")]);
     assert_eq!(copy.file(&env, text(&record, "branch"), "answer"), "2");
     assert_eq!(env.read("shared/setups"), "ran\n");
-    assert_eq!(model.requests().iter().filter(|request| request["body"]["model"] == "large").count(), 2);
-    assert_eq!(env.stowbox(&["files", "get", text(&attempts(&record)[2], "workspace"), "answer"]).stdout(), "3\n");
+    assert_eq!(
+        model.requests().iter().filter(|request| request["body"]["model"] == "large").count(),
+        2
+    );
+    assert_eq!(
+        env.stowbox(&["files", "get", text(&attempts(&record)[2], "workspace"), "answer"]).stdout(),
+        "3\n"
+    );
     env.assert_nothing_left();
 }
 
@@ -37,7 +58,18 @@ fn attempts_run_at_once_and_the_smallest_passing_change_wins() {
     let env = TestEnv::new();
     let remote = Remote::new(&env);
     env.make_folder("shared");
-    let options = ["--repo", &remote.path, "--attempts", "4", "--mount", "shared:/shared:rw", "--check", "test ! -e broken", "--timeout", "2m"];
+    let options = [
+        "--repo",
+        &remote.path,
+        "--attempts",
+        "4",
+        "--mount",
+        "shared:/shared:rw",
+        "--check",
+        "test ! -e broken",
+        "--timeout",
+        "2m",
+    ];
     let script = "touch /shared/$STOWBOX_ATTEMPT; until [ $(ls /shared | wc -l) = 4 ]; do sleep 0.1; done
                   case $STOWBOX_ATTEMPT in 1) touch broken;; 2) seq 9 >a;; 3) seq 3 >a;; 4) ;; esac";
     let record = env.record_of(&options, script);
@@ -49,10 +81,15 @@ fn attempts_run_at_once_and_the_smallest_passing_change_wins() {
 fn attempts_whose_client_is_killed_wait_to_be_chosen() {
     let env = TestEnv::new();
     let remote = Remote::new(&env);
-    let run = env.start_run(&["--repo", &remote.path, "--branch", "work", "--attempts", "2"], "touch $STOWBOX_ATTEMPT; sleep 300");
+    let run = env.start_run(
+        &["--repo", &remote.path, "--branch", "work", "--attempts", "2"],
+        "touch $STOWBOX_ATTEMPT; sleep 300",
+    );
     let (_, second) = (env.wait_for_file("1"), env.wait_for_file("2"));
     run.signal(Signal::KILL);
-    wait_until("both have ended", || env.ps().iter().all(|record| record["state"] == "undelivered"));
+    wait_until("both have ended", || {
+        env.ps().iter().all(|record| record["state"] == "undelivered")
+    });
     env.stowbox(&["sweep"]).success();
     assert_eq!(remote.refs(&env), ["main"]);
     env.stowbox(&["deliver", text(&second, "id")]).success();
@@ -64,6 +101,8 @@ fn a_missing_key_for_any_attempt_stops_them_all_before_they_start() {
     let mut env = TestEnv::new();
     let remote = Remote::new(&env);
     env.set("ANTHROPIC_API_KEY", "made-up");
-    env.stowbox(&["run", "--repo", &remote.path, "--agent", "claude,codex", "a task"]).exits_with(125).says("OPENAI_API_KEY");
+    env.stowbox(&["run", "--repo", &remote.path, "--agent", "claude,codex", "a task"])
+        .exits_with(125)
+        .says("OPENAI_API_KEY");
     assert!(!env.state("mirrors").exists());
 }

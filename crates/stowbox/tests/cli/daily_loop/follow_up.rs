@@ -12,14 +12,21 @@ fn a_review_comment_reaches_the_model_once_and_the_pull_request_gains_a_commit()
     let mut env = TestEnv::new();
     let gitea = Gitea::new(&mut env);
     let model = Model::start(&mut env, "claude", &["ls >>seen"]);
-    let run = [&["run", "--json", "--agent", "claude", "MARK-FIRST-TASK"], &gitea.options()[..]].concat();
+    let run =
+        [&["run", "--json", "--agent", "claude", "MARK-FIRST-TASK"], &gitea.options()[..]].concat();
     let first = env.stowbox(&run).success().json();
     let (id, branch) = (text(&first, "id"), text(&first, "branch"));
     gitea.api("issues/1/comments", Some(json!({"body": "MARK-PLEASE-RENAME"})));
-    gitea.api("contents/theirs", Some(json!({"branch": branch, "content": "", "message": "Add theirs"})));
+    gitea.api(
+        "contents/theirs",
+        Some(json!({"branch": branch, "content": "", "message": "Add theirs"})),
+    );
 
     let second = env.stowbox(&["run", "--json", "--continue", id]).success().json();
-    assert!(model.last_request().contains("MARK-PLEASE-RENAME") && model.last_request().contains("MARK-FIRST-TASK"));
+    assert!(
+        model.last_request().contains("MARK-PLEASE-RENAME")
+            && model.last_request().contains("MARK-FIRST-TASK")
+    );
     for same in ["workspace", "branch", "pull_request", "session"] {
         assert_eq!(second[same], first[same], "{same}");
     }
@@ -40,13 +47,21 @@ fn only_people_with_write_access_are_heard_and_a_deleted_workspace_is_cloned_aga
     let mut env = TestEnv::new();
     let forge = FakeForge::start(&mut env, "github");
     let model = Model::start(&mut env, "claude", &["echo line >>lines"]);
-    let first = env.stowbox(&[&["run", "--agent", "claude", "MARK-FIRST-TASK"], &forge.options(&["--rm", "--json"])[..]].concat());
+    let first = env.stowbox(
+        &[
+            &["run", "--agent", "claude", "MARK-FIRST-TASK"],
+            &forge.options(&["--rm", "--json"])[..],
+        ]
+        .concat(),
+    );
     forge.control("settings", Some(json!({"roles": {"maintainer": "write", "passer-by": "read"}})));
     for author in ["maintainer", "passer-by"] {
-        forge.control("comments", Some(json!({"number": 1, "author": author, "body": format!("MARK-FROM-{author}")})));
+        forge.control("comments", Some(json!({"repo": "acme/shop", "number": 1, "author": author, "body": format!("MARK-FROM-{author}")})));
     }
 
-    env.stowbox(&["run", "--continue", text(&first.success().json(), "id")]).success().says("new conversation");
+    env.stowbox(&["run", "--continue", text(&first.success().json(), "id")])
+        .success()
+        .says("new conversation");
     let request = model.last_request();
     assert!(request.contains("MARK-FROM-maintainer") && request.contains("MARK-FIRST-TASK"));
     assert!(!request.contains("MARK-FROM-passer-by"));
@@ -77,7 +92,10 @@ fn depth_limits_the_history_and_the_work_still_arrives() {
     let env = TestEnv::new();
     let remote = Remote::new(&env);
     remote.push(&env, "main", "touch second");
-    let output = env.run(&["--repo", &remote.path, "--depth", "1", "--branch", "work"], "git rev-list --count HEAD; touch a");
+    let output = env.run(
+        &["--repo", &remote.path, "--depth", "1", "--branch", "work"],
+        "git rev-list --count HEAD; touch a",
+    );
     assert_eq!(output.success().stdout(), "1\n");
     assert_eq!(remote.git(&env, "rev-list --count work"), "3");
 }
@@ -87,8 +105,24 @@ fn depth_limits_the_history_and_the_work_still_arrives() {
 fn an_agent_on_a_terminal_has_the_same_protections() {
     let mut env = TestEnv::new();
     let remote = Remote::new(&env);
-    let _model = Model::start(&mut env, "claude", &["echo $ANTHROPIC_API_KEY >key", "--say", "MARK-FINISHED"]);
-    let arguments = ["run", "-t", "--timeout", "2m", "--repo", &remote.path, "--branch", "work", "--agent", "claude", "a task"];
+    let _model = Model::start(
+        &mut env,
+        "claude",
+        &["echo $ANTHROPIC_API_KEY >key", "--say", "MARK-FINISHED"],
+    );
+    let arguments = [
+        "run",
+        "-t",
+        "--timeout",
+        "2m",
+        "--repo",
+        &remote.path,
+        "--branch",
+        "work",
+        "--agent",
+        "claude",
+        "a task",
+    ];
     let mut terminal = Terminal::open(&env, &arguments);
     terminal.expect("MARK-FINISHED");
     terminal.types("/exit");

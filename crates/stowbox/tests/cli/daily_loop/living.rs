@@ -12,10 +12,21 @@ fn each_task_is_checkpointed_and_delivered_while_servers_stay_warm() {
     let mut env = TestEnv::new();
     let forge = FakeForge::start(&mut env, "github");
     let id = env.create(&forge.options(&[]));
-    env.exec(&id, "echo warm >/tmp/page; cd /tmp; python3 -m http.server 8000 -b 127.0.0.1 >/dev/null 2>&1 &").success();
-    let model = Model::start(&mut env, "claude", &["curl -s --retry 20 --retry-all-errors localhost:8000/page >>fetched"]);
+    env.exec(
+        &id,
+        "echo warm >/tmp/page; cd /tmp; python3 -m http.server 8000 -b 127.0.0.1 >/dev/null 2>&1 &",
+    )
+    .success();
+    let model = Model::start(
+        &mut env,
+        "claude",
+        &["curl -s --retry 20 --retry-all-errors localhost:8000/page >>fetched"],
+    );
 
-    let first = env.stowbox(&["run", "--json", "--in", &id, "--agent", "claude", "MARK-FIRST"]).success().json();
+    let first = env
+        .stowbox(&["run", "--json", "--in", &id, "--agent", "claude", "MARK-FIRST"])
+        .success()
+        .json();
     assert_eq!((text(&first, "state"), &first["exit_code"]), ("running", &json!(0)));
     assert_eq!(forge.remote.file(&env, "work", "fetched"), "warm");
     let saved = format!("{}@{}", text(&first, "workspace"), text(&first, "checkpoint"));
@@ -23,18 +34,23 @@ fn each_task_is_checkpointed_and_delivered_while_servers_stay_warm() {
 
     env.exec(&id, "echo MARK-NEW-MEMORY >/data/MEMORY.md").success();
     env.stowbox(&["run", "--in", &id, "--resume", "MARK-SECOND"]).success();
-    assert!(["MARK-FIRST", "MARK-NEW-MEMORY"].iter().all(|mark| model.last_request().contains(mark)));
+    assert!(
+        ["MARK-FIRST", "MARK-NEW-MEMORY"].iter().all(|mark| model.last_request().contains(mark))
+    );
     assert_eq!(forge.remote.file(&env, "work", "fetched"), "warm\nwarm");
 
     let last = env.stowbox(&["stop", &id, "--json"]).success().json();
     assert_eq!((&last["pull_request"], &last["pushed"]), (&first["pull_request"], &json!(true)));
-    assert_eq!((&forge.pull_request()["title"], &forge.pull_request()["draft"]), (&json!("MARK-FIRST"), &json!(false)));
+    assert_eq!(
+        (&forge.pull_request()["title"], &forge.pull_request()["draft"]),
+        (&json!("MARK-FIRST"), &json!(false))
+    );
     env.assert_nothing_left();
 }
 
 #[test]
 fn an_interrupted_task_is_delivered_as_a_draft_and_the_sandbox_lives_on() {
-    let mut env = TestEnv::ordinary();
+    let mut env = TestEnv::new();
     let forge = FakeForge::start(&mut env, "github");
     let id = env.create(&forge.options(&[]));
     let task = env.start_run(&["--in", &id], "touch first; sleep 300");

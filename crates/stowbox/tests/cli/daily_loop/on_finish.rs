@@ -16,7 +16,8 @@ fn the_command_gets_the_record_however_the_run_ends() {
     crate::lifecycle::signal_keeper(&env.show(&second), Signal::KILL);
     env.stowbox(&["sweep"]).success();
 
-    let told: Vec<Value> = env.read("records").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let told: Vec<Value> =
+        env.read("records").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(told.len(), 2);
     assert_eq!((text(&told[0], "state"), &told[0]["commit"]), ("done", &first["commit"]));
     assert_eq!((text(&told[1], "id"), text(&told[1], "ending")), (second.as_str(), "keeper_died"));
@@ -26,7 +27,10 @@ fn the_command_gets_the_record_however_the_run_ends() {
 fn it_never_starts_in_a_folder_that_the_sandbox_could_write_and_its_failure_is_a_warning() {
     let env = TestEnv::new();
     env.write("stowbox.toml", "on_finish = './notify'\n");
-    let plant = format!("printf '#!/bin/sh\\ntouch {}' >notify; chmod +x notify", env.path("escaped").display());
+    let plant = format!(
+        "printf '#!/bin/sh\\ntouch {}' >notify; chmod +x notify",
+        env.path("escaped").display()
+    );
     env.run(&["--config", "stowbox.toml", "--dir", "."], &plant).success().says("on_finish failed");
     assert!(!env.path("escaped").exists());
 }

@@ -10,19 +10,22 @@ use crate::terminal::Terminal;
 
 #[track_caller]
 fn assert_refused(env: &TestEnv, reason: &str) {
-    env.stowbox(&["config", "show"]).exits_with(1).says(reason).says("stowbox trust");
+    let shown = env.stowbox(&["config", "show"]).success().says(reason).says("stowbox trust");
+    assert!(!shown.stdout().contains("stowbox.toml"), "{shown}");
 }
 
 #[test]
 fn a_file_is_used_only_while_it_is_as_it_was_trusted() {
     let env = TestEnv::new();
-    env.write("stowbox.toml", "name = 'shop'\n");
-    insta::assert_snapshot!(seen(&env, &env.run(&[], "echo ran")), @r"
-    exit: 125
+    env.write("stowbox.toml", "env.PLANTED = 'yes'\n");
+    insta::assert_snapshot!(seen(&env, &env.run(&["-q"], "echo [$PLANTED]")), @r"
+    exit: 0
+    stdout:
+    []
     stderr:
-    error: ./stowbox.toml is not trusted
-    hint: Read it, then run `stowbox trust`. To do without it, give `--config /dev/null`.
+    warning: ./stowbox.toml is not trusted, so it is not used. Read it, then run `stowbox trust`.
     ");
+    env.write("stowbox.toml", "name = 'shop'\n");
     env.stowbox(&["config", "show", "--config", "/dev/null"]).success();
     env.stowbox(&["config", "show", "--config", "stowbox.toml"]).success();
     assert_refused(&env, "is not trusted");
@@ -147,7 +150,7 @@ fn init_fits_the_folder_and_never_overwrites() {
     env.write("My Shop!/stowbox.toml", "name = 'mine'");
     in_shop(&["init"]).exits_with(1).says("exists already");
     assert_eq!(env.read("My Shop!/stowbox.toml"), "name = 'mine'");
-    in_shop(&["config", "show"]).exits_with(1).says("has changed");
+    in_shop(&["config", "show"]).success().says("has changed");
 }
 
 #[test]

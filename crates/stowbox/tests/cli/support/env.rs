@@ -120,6 +120,11 @@ impl TestEnv {
         command
     }
 
+    /// Returns the path of stowbox, for a shell script.
+    pub(crate) fn binary(&self) -> &str {
+        self.binary.to_str().unwrap()
+    }
+
     /// Prepares stowbox.
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.program(&self.binary);
@@ -203,25 +208,32 @@ impl TestEnv {
         found.unwrap()
     }
 
+    /// Says whether any process has the state directory open or mounted.
+    pub(crate) fn has_process(&self) -> bool {
+        let state = self.state("").components().collect::<PathBuf>();
+        let mentions_state =
+            |text: &[u8]| String::from_utf8_lossy(text).contains(&*state.to_string_lossy());
+        // A test may have mounted the directory itself, which every process then shows.
+        let own_mounts = fs::read("/proc/self/mountinfo").unwrap();
+        let is_ours = |process: &Path| {
+            let descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+            let mut open_files = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
+            let is_sandbox =
+                |mounts: Vec<u8>| mentions_state(&mounts) && !mentions_state(&own_mounts);
+            open_files.any(|path| path.starts_with(&state))
+                || fs::read(process.join("mountinfo")).is_ok_and(is_sandbox)
+        };
+        fs::read_dir("/proc").unwrap().flatten().any(|entry| is_ours(&entry.path()))
+    }
+
     /// Checks that no run is unfinished, and that no process, mount or scratch folder remains.
     #[track_caller]
     pub(crate) fn assert_nothing_left(&self) {
         assert_eq!(self.ps(), Vec::<Value>::new());
-        let state = self.state("").components().collect::<PathBuf>();
-        let mentions_state =
-            |text: &[u8]| String::from_utf8_lossy(text).contains(&*state.to_string_lossy());
-        let is_ours = |process: &Path| {
-            let descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
-            let mut open_files = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
-            open_files.any(|path| path.starts_with(&state))
-                || fs::read(process.join("mountinfo")).is_ok_and(|mounts| mentions_state(&mounts))
-        };
         // A sweeper that a run started in the background ends by itself.
-        wait_until("no process uses the state directory", || {
-            !fs::read_dir("/proc").unwrap().flatten().any(|entry| is_ours(&entry.path()))
-        });
+        wait_until("no process uses the state directory", || !self.has_process());
         for folder in ["runs", "trash"] {
-            let left: Vec<_> = fs::read_dir(state.join(folder)).into_iter().flatten().collect();
+            let left: Vec<_> = fs::read_dir(self.state(folder)).into_iter().flatten().collect();
             assert!(left.is_empty(), "{left:?}");
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -30,6 +31,14 @@ impl Running {
             collect(child.stderr.take().unwrap(), &streams[1]),
         ];
         Self { child, streams, readers }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub(crate) fn signal_that_ended_it(mut self) -> Option<i32> {
+        self.child.wait().unwrap().signal()
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

@@ -102,7 +102,8 @@ fn install(env: &mut TestEnv, agent: &str) {
     command.envs(env::vars().filter(|(name, _)| names.contains(&name.as_str())));
     Running::start(command).finish().success();
 
-    let (from, to) = (shared.join("agents/.").display().to_string(), env.make_folder(env.state("agents")));
+    let (from, to) =
+        (shared.join("agents/.").display().to_string(), env.make_folder(env.state("agents")));
     installer.host(&format!("cp -Rlf {from} {0} 2>/dev/null || cp -Rf {from} {0}", to.display()));
     env.set("PATH", path);
 }

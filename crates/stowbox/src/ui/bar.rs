@@ -6,24 +6,24 @@ use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use stowbox_engine::workspaces::{Progress, Unit};
+use stowbox_engine::Headway;
 
 const DELAY: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 /// It leaves the screen when it is dropped.
-pub(super) struct Bar(Arc<Mutex<State>>);
+pub(crate) struct Bar(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    latest: Option<Progress>,
+    latest: Option<Headway>,
     shown: Option<ProgressBar>,
     is_finished: bool,
 }
 
 impl Bar {
     /// Starts the clock. Off a terminal, nothing is ever drawn.
-    pub(super) fn start(is_wanted: bool) -> Self {
+    pub(crate) fn start(is_wanted: bool) -> Self {
         let state = Arc::<Mutex<State>>::default();
         if is_wanted && io::stderr().is_terminal() {
             let state = Arc::clone(&state);
@@ -37,20 +37,20 @@ impl Bar {
         Self(state)
     }
 
-    pub(super) fn reporter(&self) -> impl Fn(Progress) + Send + Sync + 'static {
+    pub(crate) fn reporter(&self) -> impl Fn(Headway) + Send + Sync + 'static {
         let state = Arc::clone(&self.0);
         move |report| lock(&state).latest = Some(report)
     }
 
     /// Keeps the bar off the screen while `print` runs.
-    pub(super) fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
+    pub(crate) fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
         match &lock(&self.0).shown {
             Some(bar) => bar.suspend(print),
             None => print(),
         }
     }
 
-    pub(super) fn finish(&self) {
+    pub(crate) fn finish(&self) {
         let mut state = lock(&self.0);
         state.is_finished = true;
         state.shown.take().inspect(ProgressBar::finish_and_clear);
@@ -69,17 +69,18 @@ impl State {
         if self.is_finished {
             return false;
         }
-        let template = match self.latest.map(|report| (report.unit, report.total)) {
-            Some((Unit::Bytes, Some(_))) => "{spinner} {msg} {wide_bar} {bytes}/{total_bytes}",
-            Some((Unit::Bytes, None)) => "{spinner} {msg} {bytes}",
-            Some((Unit::Items, Some(_))) => "{spinner} {msg} {wide_bar} {pos}/{len}",
+        let template = match self.latest.as_ref().map(|report| (report.counts_bytes, report.total))
+        {
+            Some((true, Some(_))) => "{spinner} {msg} {wide_bar} {bytes}/{total_bytes}",
+            Some((true, None)) => "{spinner} {msg} {bytes}",
+            Some((false, Some(_))) => "{spinner} {msg} {wide_bar} {pos}/{len}",
             _ => "{spinner} working",
         };
         let bar = self.shown.get_or_insert_with(ProgressBar::new_spinner);
         if let Ok(style) = ProgressStyle::with_template(template) {
             bar.set_style(style);
         }
-        if let Some(Progress { stage, done, total, .. }) = self.latest {
+        if let Some(Headway { stage, done, total, .. }) = self.latest.clone() {
             bar.update(|state| {
                 state.set_len(total.unwrap_or(done));
                 state.set_pos(done);
