@@ -58,7 +58,7 @@ impl Command {
     fn uses_settings(&self) -> bool {
         match self {
             Self::Project(command) => {
-                !matches!(command, project::Command::Trust { .. } | project::Command::Init { .. })
+                !matches!(command, project::Command::Trust { .. } | project::Command::Init)
             }
             Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
             Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,

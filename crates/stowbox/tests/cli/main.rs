@@ -1,6 +1,10 @@
 //! Drives the real binary, each test in a home of its own.
 
-#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::print_stdout,
+    reason = "a test panics, and says where it was"
+)]
 
 mod agents;
 mod ci_changes;
@@ -18,6 +22,7 @@ mod project;
 mod pull_requests;
 mod sandbox;
 mod setup;
+mod submodules;
 mod support;
 mod terminal;
 mod wall;

@@ -191,7 +191,8 @@ fn doctor_checks_each_need() {
     let checks = env.stowbox(&["doctor", "--json"]).success().json();
     let names: Vec<_> =
         checks.as_array().unwrap().iter().map(|check| text(check, "name")).collect();
-    assert_eq!(names, ["user namespaces", "AppArmor", "Landlock", "git", "Node", "state"]);
+    assert_eq!(names[..6], ["user namespaces", "AppArmor", "Landlock", "git", "Node", "state"]);
+    assert_eq!(names[6..], ["limits", "free space", "sweep timer"]);
 
     env.set("PATH", "/nonexistent");
     let report = env.stowbox(&["doctor"]).exits_with(1).stdout();
