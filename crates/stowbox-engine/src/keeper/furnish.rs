@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use stowbox_agents::{GitIdentity, Injection, Layout, Plan};
 use stowbox_git::{RunRepo, SandboxConfig, SandboxFile};
-use stowbox_sandbox::File;
+use stowbox_sandbox::{File, USER_HOME};
 
 use super::network::{GATEWAY_PORT, Network};
 use crate::agent_settings::AgentSettings;
@@ -28,7 +28,9 @@ pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Inje
         scope,
         variables: variables.clone(),
         git: has_identity.then(|| GitIdentity { name: name.into(), email: email.into() }),
-        home_is_users: request.home.is_some(),
+        // With another HOME, the agent would not find what is written into the workspace's.
+        home_is_users: request.home.is_some()
+            || variables.get("HOME").is_some_and(|home| home != USER_HOME),
         ..Injection::default()
     }
 }

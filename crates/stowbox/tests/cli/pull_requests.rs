@@ -11,7 +11,7 @@ pub(crate) const TOKEN: &str = "made-up-forge-token-0123456789";
 pub(crate) struct FakeForge {
     pub(crate) server: Server,
     pub(crate) remote: Remote,
-    url: String,
+    pub(crate) url: String,
     kind: &'static str,
 }
 

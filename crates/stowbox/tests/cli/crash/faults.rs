@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{JOB, Scene};
 use crate::lifecycle::signal_keeper;
-use crate::support::{Remote, Running, TestEnv, text};
+use crate::support::{Remote, Running, Server, TestEnv, text};
 
 #[test]
 fn a_remote_or_forge_that_fails_throttles_or_loses_its_answer_gets_the_work_once() {
@@ -29,6 +29,48 @@ fn a_remote_or_forge_that_fails_throttles_or_loses_its_answer_gets_the_work_once
         scene.forge.control("fail", Some(json!({"count": 0})));
         scene.assert_promises_hold();
     }
+}
+
+/// Puts a faulty relay in front of the forge, which is also the remote, and another before a bucket.
+fn survives(fault: &str, count: &str, forge_requests: &str, bucket_requests: &str) {
+    let mut scene = Scene::new();
+    let bucket = Server::start("gcs_server.py", &["--token", "made-up"]);
+    let relay = |to: &Server, pattern| {
+        Server::start("faulty_relay.py", &[&to.port.to_string(), fault, pattern, count])
+    };
+    let relays = [relay(&scene.forge.server, forge_requests), relay(&bucket, bucket_requests)];
+    scene.forge.url = format!("{}/acme/shop.git", relays[0].url());
+    scene.env.set("STOWBOX_STORE", "gs://stowbox/team").set("GOOGLE_BEARER_TOKEN", "made-up");
+    scene.env.set("STORAGE_EMULATOR_HOST", relays[1].address());
+
+    let output = scene.env.run(&scene.options(&["--json"]), JOB);
+    assert!(matches!(output.code, Some(0 | 75)), "{output}");
+    scene.assert_promises_hold();
+    relays.into_iter().for_each(|mut relay| drop(relay.process.wait_for("fault")));
+    assert_eq!(
+        scene.env.stowbox(&["workspace", "ls", "--json"]).json().as_array().unwrap().len(),
+        1
+    );
+}
+
+#[test]
+fn a_slow_remote_forge_and_bucket_only_delay_the_work() {
+    survives("slow", "12", "", "");
+}
+
+#[test]
+fn a_forge_and_a_bucket_that_hang_are_given_up_on_and_tried_again() {
+    survives("hang", "1", "/api/", "list-type");
+}
+
+#[test]
+fn a_forge_and_a_bucket_that_throttle_are_waited_for() {
+    survives("throttle", "2", "/api/", "PUT");
+}
+
+#[test]
+fn a_bucket_that_loses_its_answer_is_not_taken_for_another_machine() {
+    survives("lose", "1", "POST /api/", "PUT .*workspaces");
 }
 
 #[test]

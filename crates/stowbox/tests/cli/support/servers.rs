@@ -32,7 +32,7 @@ pub(crate) fn http(method: Method, url: &str, token: &str, body: Option<Value>) 
 /// A Python server that prints `listening PORT`. It ends when this is dropped.
 pub(crate) struct Server {
     pub(crate) port: u16,
-    _process: Running,
+    pub(crate) process: Running,
 }
 
 impl Server {
@@ -44,7 +44,7 @@ impl Server {
         command.arg("-Bu").arg(folder.join(script)).args(arguments);
         let mut process = Running::start(command);
         let port = process.wait_for("\n").trim().rsplit(' ').next().unwrap().parse().unwrap();
-        Self { port, _process: process }
+        Self { port, process }
     }
 
     /// Returns `127.0.0.1:PORT`.
