@@ -8,6 +8,7 @@ mod sandbox {
     pub mod error;
     pub mod process;
     pub mod protocol;
+    pub mod restraints;
     pub mod restriction;
     pub mod spec;
 }
