@@ -4,12 +4,15 @@
 //! this process dies, every attempt's work is kept and shown, and `deliver` chooses one.
 
 use std::thread;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use stowbox_agents::AgentKind;
 use stowbox_git::BranchName;
 
 use crate::Engine;
+use crate::duration::after;
 use crate::error::{Error, Result};
 use crate::finisher::{self, Notes};
 use crate::home::Lock;
@@ -19,6 +22,7 @@ use crate::record::{Ending, Record};
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::session::{Steering, Update};
+use crate::state::WorkspaceRow;
 use crate::workspaces::Moment;
 
 const MOST_ATTEMPTS: usize = 16;
@@ -70,6 +74,7 @@ impl Engine {
         let source = Moment { workspace: shared.workspace, checkpoint: None };
         for fork in requests[1..].iter().filter_map(|request| request.workspace.as_ref()) {
             self.workspaces(&notes, &notes).fork(&source, fork)?;
+            self.let_expire(fork, requests[0].keep)?;
         }
 
         let ended: Vec<Result<Record>> = thread::scope(|scope| {
@@ -81,7 +86,12 @@ impl Engine {
                 .map(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
                 .collect()
         });
-        let ended = ended.into_iter().collect::<Result<Vec<_>>>()?;
+        if let Some(Err(error)) = ended.first().filter(|_| ended.iter().all(Result::is_err)) {
+            return Err(error.clone());
+        }
+        let tell = |error: &Error| notes(&format!("An attempt could not start: {error}"));
+        let ended: Vec<_> =
+            ended.into_iter().filter_map(|result| result.inspect_err(tell).ok()).collect();
         let best = (0..ended.len()).min_by_key(|index| rank(&ended[*index])).unwrap_or(0);
         let decided = ended
             .iter()
@@ -124,6 +134,15 @@ impl Engine {
             crate::agents::credential_for(&self.home, &attempt, &self.variables).map(|_| attempt)
         };
         (1..).zip(variants).map(plan).collect()
+    }
+
+    /// A fork is the user's to keep, but one for an attempt that never starts should not stay for ever.
+    fn let_expire(&self, name: &WorkspaceName, keep: Duration) -> Result<()> {
+        let (database, expires_at) = (self.database()?, Some(after(Timestamp::now(), keep)));
+        let row = database.workspace(name)?;
+        row.into_iter().try_for_each(|row| {
+            database.save_workspace(&WorkspaceRow { is_named: false, expires_at, ..row })
+        })
     }
 
     fn decide(&self, id: &RunId, is_chosen: bool, notes: Notes) -> Result<Record> {

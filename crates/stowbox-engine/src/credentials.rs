@@ -1,6 +1,6 @@
 //! What a run acts with outside its sandbox, and the clients that are made from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use crate::names::RunId;
 use crate::request::RunRequest;
 use crate::seal::Seal;
 use crate::secrets::{self, StoredSecret};
+use crate::state::WorkspaceRow;
 use crate::variables::Variables;
 
 /// Every program that a run starts on the host has its id in this variable, so that a finisher can
@@ -29,6 +30,8 @@ pub(crate) struct Credentials {
     pub(crate) cwd: PathBuf,
     /// The run's secrets as they were at its start. The sandbox may have seen these, whatever is stored later.
     pub(crate) secrets: BTreeMap<String, String>,
+    /// The values that this and earlier runs have exposed in the workspace.
+    pub(crate) exposed: BTreeSet<String>,
     /// The user name and password that stood in the repository's URL.
     from_url: Option<(String, String)>,
     #[serde(skip)]
@@ -52,6 +55,23 @@ impl Credentials {
     pub(crate) fn unseal(home: &Home, id: &RunId, sealed: &[u8]) -> Result<Self> {
         serde_json::from_slice(&Seal::open(home)?.reveal(&label(id), sealed)?)
             .cannot("read credentials")
+    }
+
+    /// Adds what earlier runs exposed in a workspace, and has its row remember this run's too.
+    pub(crate) fn pool_exposed(&mut self, home: &Home, row: &mut WorkspaceRow) -> Result<()> {
+        const LABEL: &str = "a workspace's exposed secrets";
+        if let Some(sealed) = &row.exposed {
+            let earlier = Seal::open(home)?.reveal(LABEL, sealed)?;
+            self.exposed.extend(
+                serde_json::from_slice::<Vec<String>>(&earlier)
+                    .cannot(format_args!("read {LABEL}"))?,
+            );
+        }
+        if !self.exposed.is_empty() {
+            let all = serde_json::to_vec(&self.exposed).cannot(format_args!("seal {LABEL}"))?;
+            row.exposed = Some(Seal::open(home)?.close(LABEL, &all)?);
+        }
+        Ok(())
     }
 
     /// Lets a later caller's variables win, and its token win over one that stood in the URL.

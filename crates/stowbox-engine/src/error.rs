@@ -68,7 +68,10 @@ impl Error {
     ) -> Self {
         let mut message = error.to_string();
         for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-            let _ = write!(message, ": {cause}");
+            // Some libraries quote their cause as well as returning it.
+            if !message.contains(&cause.to_string()) {
+                let _ = write!(message, ": {cause}");
+            }
         }
         Self { kind, message, hint }
     }

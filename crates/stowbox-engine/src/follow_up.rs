@@ -3,8 +3,8 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use stowbox_agents::AgentKind;
 use stowbox_files::{Root, WorkspacePath};
+use stowbox_git::Remote;
 
 use crate::Engine;
 use crate::conversations::{self, Conversation};
@@ -12,11 +12,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::names::WorkspaceName;
 use crate::record::{Ending, State};
 use crate::request::{Lineage, Resume, RunRequest};
+use crate::workspace::Workspace;
 use crate::workspaces::Moment;
 
 impl Engine {
     /// Returns a request that takes up an ended run with its options, workspace, branch and
-    /// conversation. Its variables were not stored, so they come from the settings.
+    /// conversation. Variables come from the present settings, whose hosts and secrets are added.
     pub fn continuation(&self, id: &str) -> Result<RunRequest> {
         let named = self.show(id)?;
         if named.ending.is_none() && named.keeper_pid.is_some() {
@@ -46,7 +47,11 @@ impl Engine {
             last = self.deliver(last.id.as_str(), &|_| {})?;
         }
 
-        let (earlier, _) = database.request(&last.id)?;
+        let (mut earlier, _) = database.request(&last.id)?;
+        let present = self.defaults()?;
+        earlier.allow.retain(|rule| !present.allow.contains(rule));
+        earlier.allow.extend(present.allow);
+        earlier.secrets.extend(present.secrets);
         let is_named = database.workspace(&last.workspace)?.is_some_and(|row| row.is_named);
         Ok(RunRequest {
             command: Vec::new(),
@@ -55,7 +60,7 @@ impl Engine {
             resume: Some(last.session.map_or(Resume::Latest, Resume::Session)),
             branch: last.branch.or(earlier.branch.clone()),
             workspace: Some(last.workspace),
-            env: self.defaults()?.env,
+            env: present.env,
             lineage: Lineage {
                 continues: Some(last.id),
                 is_attempt: false,
@@ -65,14 +70,40 @@ impl Engine {
         })
     }
 
+    /// Returns what the settings ask of a run on `workspace`. Their repository is left out where it would
+    /// publish what nobody asked to: an earlier run's unnamed workspace, or one with other content.
+    pub fn defaults_on(&self, workspace: Option<&WorkspaceName>) -> Result<RunRequest> {
+        let mut request = self.defaults()?;
+        let Some((name, repo)) = workspace.zip(request.repo.as_ref()) else { return Ok(request) };
+        let Some(row) = self.database()?.workspace(name)? else { return Ok(request) };
+        let fits = match row.repo {
+            Some(own) => Remote::parse(repo, &self.cwd).is_ok_and(|(remote, _)| remote == own),
+            None => {
+                row.forked_from.is_none()
+                    && Workspace::new(&self.home, row.name).is_project_untouched(None)
+            }
+        };
+        request.repo.take_if(|_| !row.is_named || !fits);
+        Ok(request)
+    }
+
     /// Picks the agent for a task that names none: the resumed conversation's, or the settings'.
     pub fn choose_agent(&self, request: &mut RunRequest) -> Result<()> {
         if request.resume.is_some() && request.workspace.is_none() {
             return Err(Error::invalid("--resume needs the workspace that holds the conversation")
                 .with_hint("Name it with -w, or take up a whole run with --continue."));
         }
-        request.agent =
-            request.agent.or_else(|| self.resumed_agent(request)).or(request.agent_settings.name);
+        if let (None, Some(which), Some(workspace)) =
+            (request.agent, &request.resume, &request.workspace)
+        {
+            let found = self
+                .conversations(workspace)
+                .and_then(|all| conversations::find(all, which, None, workspace));
+            // A run that is taken up can do without its conversation.
+            let found = if request.lineage.continues.is_some() { found.ok() } else { Some(found?) };
+            request.agent = found.map(|conversation| conversation.agent);
+        }
+        request.agent = request.agent.or(request.agent_settings.name);
         request.agent.map(drop).ok_or_else(|| {
             Error::invalid("no agent was named for the task")
                 .with_hint("Add `--agent claude`, or put a command after `--`.")
@@ -93,15 +124,5 @@ impl Engine {
             content.write_to(&mut bytes).ok().map(|()| Cursor::new(bytes))
         };
         Ok(conversations::list(workspaces.list_files(&now, &WorkspacePath::parse(&folder)?)?, read))
-    }
-
-    /// A conversation that cannot be found is reported by the run that looks for it.
-    fn resumed_agent(&self, request: &RunRequest) -> Option<AgentKind> {
-        let (which, workspace) = request.resume.as_ref().zip(request.workspace.as_ref())?;
-        Some(
-            conversations::find(self.conversations(workspace).ok()?, which, None, workspace)
-                .ok()?
-                .agent,
-        )
     }
 }

@@ -114,7 +114,18 @@ impl Engine {
         let keeper = database.entry(&id)?.progress.keeper;
         while !self.home.is_free(Lock::Run(&id))? {
             match (self.request_stop(&id), &keeper) {
-                (Ok(()), _) => break,
+                (Ok(()), _) => {
+                    drop(self.home.lock(Lock::Run(&id))?);
+                    // What is left for the keeper to do is `on_finish`, and its client's last output.
+                    let has_hook = database.request(&id)?.0.on_finish.is_some();
+                    let patience = if has_hook {
+                        finisher::on_finish::TIME_LIMIT
+                    } else {
+                        Duration::from_secs(1)
+                    };
+                    keeper.iter().for_each(|keeper| keeper.wait(patience));
+                    break;
+                }
                 (Err(error), Some(keeper)) if error.kind() == io::ErrorKind::WouldBlock => {
                     keeper.kill_and_wait().cannot("end a keeper that does not answer")?;
                 }
@@ -123,7 +134,6 @@ impl Engine {
             }
         }
         let lock = self.home.lock(Lock::Run(&id))?;
-        keeper.inspect(|keeper| keeper.wait(Duration::from_secs(1)));
         match database.entry(&id)?.record {
             record if record.state.is_live() => {
                 finisher::take_over(&Run::load(&self.home, &id, lock)?, notes)
@@ -141,6 +151,14 @@ impl Engine {
                 format_args!("{} is still running", record.id),
             )
             .with_hint(format_args!("`stowbox stop {}` ends and delivers it.", record.id)));
+        }
+        if let (State::Done, false, Some(repo), Some(branch)) =
+            (record.state, record.pushed, &record.repo, &record.branch)
+        {
+            let (id, workspace) = (&record.id, &record.workspace);
+            return Err(Error::new(ErrorKind::Conflict, format_args!("{id} is done, and was not to be pushed")).with_hint(
+                format_args!("Push its work with `stowbox run -w {workspace} --repo {repo} --branch {branch} -- true`."),
+            ));
         }
         let mut run = Run::load(&self.home, &record.id, self.home.lock(Lock::Run(&record.id))?)?;
         run.credentials.prefer(&self.variables);

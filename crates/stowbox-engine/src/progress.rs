@@ -1,5 +1,7 @@
 //! What a finisher needs in order to take a run over at any point. It is private to the engine.
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_git::forge::CommentCursor;
@@ -17,7 +19,7 @@ pub(crate) struct Progress {
     pub(crate) made_workspace: bool,
     /// The sandbox has been able to write.
     pub(crate) has_run: bool,
-    /// Nothing in a fresh clone or a host folder had changed later than this, and any write does.
+    /// Nothing in a project that has a repository had changed later than this, and any write does.
     pub(crate) project_mark: Option<Timestamp>,
     /// What setup installed in the project, which stays out of the rescue commit.
     pub(crate) installed: Vec<RepoPath>,
@@ -33,6 +35,9 @@ pub(crate) struct Progress {
     pub(crate) is_gathered: bool,
     /// Nothing in the workspace differs from how this run made it.
     pub(crate) is_untouched: bool,
+    pub(crate) is_project_changed: bool,
+    /// A host folder's private git directory, if it holds commits that the folder's repository did not get.
+    pub(crate) withheld_commits: Option<PathBuf>,
     pub(crate) rescue: Option<Rescue>,
     pub(crate) delivery: Option<Delivery>,
     pub(crate) is_proposed: bool,

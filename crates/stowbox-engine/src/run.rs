@@ -197,6 +197,14 @@ impl Run {
             .secrets
             .iter()
             .map(|(name, value)| (name.clone(), value.as_str().into()));
-        Ok(secrets.chain(tokens).collect())
+        let is_earlier =
+            |value: &&String| !self.credentials.secrets.values().any(|own| own == *value);
+        let earlier = self
+            .credentials
+            .exposed
+            .iter()
+            .filter(is_earlier)
+            .map(|value| ("secret".into(), value.as_str().into()));
+        Ok(secrets.chain(earlier).chain(tokens).collect())
     }
 }

@@ -114,19 +114,22 @@ impl Workspace {
         let is_standard = |path: &Path| {
             DATA_FOLDERS.iter().any(|name| data.join(name) == path) && !path.is_symlink()
         };
-        let project_is_untouched = match project_mark {
-            Some(time) => {
-                written_since(&self.folder(Root::Project), time).is_ok_and(|written| !written)
-            }
-            None => holds_only(own(Root::Project), &|_| false),
-        };
         let is_project_link = |path: &Path| {
             path.ends_with("project")
                 && fs::read_link(path).is_ok_and(|target| target == Root::Project.mount_point())
         };
-        project_is_untouched
+        self.is_project_untouched(project_mark)
             && holds_only(own(Root::Home), &is_project_link)
             && [""].iter().chain(DATA_FOLDERS).all(|name| holds_only(data.join(name), &is_standard))
+    }
+
+    /// Says whether no file of the project has changed since `mark` or, with none, whether it is empty.
+    pub(crate) fn is_project_untouched(&self, mark: Option<Timestamp>) -> bool {
+        let project = self.folder(Root::Project);
+        match mark {
+            Some(time) => written_since(&project, time).is_ok_and(|written| !written),
+            None => fs::read_dir(project).is_ok_and(|mut entries| entries.next().is_none()),
+        }
     }
 
     /// Deletes the workspace if its time is up and no run needs it. Says whether it did.

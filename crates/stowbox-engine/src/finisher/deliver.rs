@@ -79,6 +79,16 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
     let ends =
         record.branch.as_ref().zip(record.base.as_ref()).filter(|(branch, base)| branch != base);
     let Some(((branch, base), forge)) = ends.zip(origin.forge()?) else { return Ok(()) };
+    let is_retry = run.read(|entry| entry.progress.failed_deliveries > 0);
+    let later = if is_retry { super::gather::later_runs(run)? } else { Vec::new() };
+    if let Some(later) =
+        later.into_iter().find(|later| later.branch == record.branch && later.draft.is_some())
+    {
+        // The pull request describes that run's work, of which this is an earlier state.
+        return run.update(|entry| {
+            (entry.record.pull_request, entry.progress.is_proposed) = (later.pull_request, true)
+        });
+    }
     notes("Opening the pull request");
 
     let tasks = run.read(|entry| entry.progress.tasks.join("\n\nThen: "));

@@ -7,8 +7,9 @@ use stowbox_snapshot::Note;
 
 use super::Notes;
 use crate::enclosure::Enclosure;
-use crate::error::Result;
-use crate::record::Record;
+use crate::error::{Attempt, Result};
+use crate::home::unless_missing;
+use crate::record::{Ending, Record};
 use crate::run::Run;
 use crate::{history, injection};
 
@@ -21,9 +22,23 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
     // Each step saves the work in its own way, so one that fails must not stop the next.
     let withdrawn = run.effect("withdraw", || injection::withdraw(run));
     let mut is_untouched = true;
-    if progress.has_run {
+    let mut is_project_changed = false;
+    if progress.failed_deliveries > 0
+        && later_runs(run)?.iter().any(|later| later.ending != Some(Ending::StartFailed))
+    {
+        // What the workspace holds now is another run's work, under that run's rules.
+        run.amend(|entry| {
+            entry
+                .record
+                .warn("a later run has used the workspace, so nothing more is taken from it")
+        });
+        (is_untouched, is_project_changed) = (false, true);
+    } else if progress.has_run {
         let synced = history::sync(run, notes);
         is_untouched = progress.made_workspace && run.workspace.is_untouched(progress.project_mark);
+        is_project_changed = !is_untouched
+            && (run.request.has_git()
+                || !run.workspace.is_project_untouched(progress.project_mark));
         let saved = if is_untouched { Ok(()) } else { checkpoint(run, "end of run") };
         let has_commits = save_commits(run, None, notes)?;
         is_untouched &= !has_commits;
@@ -36,10 +51,17 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
 
     run.amend(|entry| {
         (entry.progress.is_gathered, entry.progress.is_untouched) = (true, is_untouched);
+        entry.progress.is_project_changed = is_project_changed;
         entry.record.branch.take_if(|_| entry.record.commit.is_none());
     });
     // With nothing to deliver, the run's last commit can carry this.
     if run.request.needs_credentials() { run.update(|_| {}) } else { Ok(()) }
+}
+
+/// Returns the runs that came to the workspace after this one, newest first.
+pub(super) fn later_runs(run: &Run) -> Result<Vec<Record>> {
+    let all = run.with_database(|database| database.runs_on(&run.workspace.name))?;
+    Ok(all.into_iter().map(|entry| entry.record).take_while(|record| record.id != run.id).collect())
 }
 
 fn checkpoint(run: &Run, occasion: &str) -> Result<()> {
@@ -74,9 +96,16 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
     let rescue = run.effect("rescue", || repo.rescue(&enclosure, request))?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
-        // An earlier task's delivery says nothing about this work.
+        // What an earlier task delivered is not delivered again: it may have been merged since.
         let progress = &mut entry.progress;
-        (progress.rescue, progress.delivery, progress.is_proposed) = (Some(rescue), None, false);
+        let is_same = |earlier: &Rescue| {
+            (&earlier.commit, &earlier.side_branches) == (&rescue.commit, &rescue.side_branches)
+        };
+        if !progress.rescue.as_ref().is_some_and(is_same) && rescue.has_commits() {
+            (progress.delivery, progress.is_proposed, entry.record.pushed) = (None, false, false);
+            entry.record.commit.clone_from(&rescue.commit);
+        }
+        progress.rescue = Some(rescue);
     });
     Ok(())
 }
@@ -89,15 +118,30 @@ fn collect_in_place(run: &Run) -> Result<()> {
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
         super::deliver::note_delivery(&mut entry.record, &delivery);
+        let private = in_place.mounts().iter().find(|mount| mount.writable && rescue.work_remains);
+        entry.progress.withheld_commits = private.map(|mount| mount.source.clone());
+    });
+    Ok(())
+}
+
+/// Moves a host folder's private git directory out of the run's scratch folder, if it has the only
+/// copy of some commits.
+pub(super) fn keep_withheld_commits(run: &Run) -> Result<()> {
+    let Some(private) = run.read(|entry| entry.progress.withheld_commits.clone()) else {
+        return Ok(());
+    };
+    let kept = run.home.workspace(&run.workspace.name).join(format!("withheld-{}.git", run.id));
+    unless_missing(std::fs::rename(private, &kept)).cannot("keep the withheld commits")?;
+    run.amend(|entry| {
+        entry
+            .record
+            .warn(format_args!("the commits as they were made are kept in {}", kept.display()))
     });
     Ok(())
 }
 
 fn note_rescue(record: &mut Record, rescue: &Rescue) {
-    if rescue.commit.is_some() {
-        (record.commit, record.changes, record.pushed) =
-            (rescue.commit.clone(), Some(rescue.size), false);
-    }
+    record.changes = rescue.commit.is_some().then_some(rescue.size).or(record.changes);
     if let Some(reason) = &rescue.branch_not_updated {
         record.warn(format_args!("the workspace's own branch lacks the rescue commit: {reason}"));
     }

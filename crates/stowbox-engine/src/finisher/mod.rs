@@ -7,7 +7,7 @@
 
 mod deliver;
 mod gather;
-mod on_finish;
+pub(crate) mod on_finish;
 mod retention;
 
 use std::time::Duration;
@@ -51,7 +51,8 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
     finish(run, notes)
 }
 
-/// Takes a run that has ended to `done` or `undelivered`. After an error, the finisher is still owed.
+/// Takes a run that has ended to `done` or `undelivered`, and gives up its lock. After an error, the
+/// finisher is still owed.
 pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     let finished = fence(run).and_then(|()| {
         // What keeps the work from being gathered is on this machine, as a full disk is, and may pass.
@@ -62,7 +63,6 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
         let delivered = gathered.and(delivered).and(uploaded);
         fence(run)?;
         run.effect("release", || limits::release(run))?;
-        on_finish::tell(run, &delivered);
         match delivered {
             Ok(()) => complete(run),
             Err(error) => postpone(run, error),
@@ -72,7 +72,8 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
         // If the record cannot be written either, the caller still has the error.
         let _ = run.update(|entry| entry.record.delivery_error = Some(error.clone()));
     }
-    finished.map(|()| run.record())
+    run.release();
+    finished.and_then(|()| on_finish::tell(run))
 }
 
 /// Delivers what a living sandbox has done so far. `shortfall` says why that may be incomplete.
@@ -83,7 +84,8 @@ pub(crate) fn deliver_so_far(
     notes: Notes,
 ) -> Result<()> {
     gather::save_commits(run, repo, notes)?;
-    run.update(|_| {})?;
+    // This task has its own words and its own check, even if it changed nothing.
+    run.update(|entry| entry.progress.is_proposed = false)?;
     deliver::deliver(run, repo, shortfall, notes)
 }
 
@@ -96,6 +98,7 @@ pub(crate) fn fence(run: &Run) -> Result<()> {
 }
 
 fn complete(run: &Run) -> Result<()> {
+    gather::keep_withheld_commits(run)?;
     run.effect("remove-scratch", || remove_tree(&run.home.scratch(&run.id)))?;
     let unfinished = run.read(Entry::clone);
     let has_log = run.home.log(&run.id).exists();
@@ -121,6 +124,7 @@ fn complete(run: &Run) -> Result<()> {
 }
 
 fn postpone(run: &Run, error: Error) -> Result<()> {
+    retention::pin_ungathered(run)?;
     run.update(|entry| {
         let wait = FIRST_RETRY.saturating_mul(1 << entry.progress.failed_deliveries.min(16));
         entry.progress.failed_deliveries += 1;

@@ -1,32 +1,36 @@
 //! Runs the user's `on_finish` command on the host.
 //!
-//! It runs before the run's last commit, so after a crash it may run again, but is never left out.
+//! It runs when the run's state is committed and its lock is free, so it may use stowbox on that run.
 
 use std::io::{Read, Seek, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process_group};
+
 use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::home::Lock;
 use crate::record::{Record, State};
 use crate::run::Run;
 
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
 
-/// Tells of a run that is about to be `done`, or `undelivered` for the first time.
-pub(super) fn tell(run: &Run, delivered: &Result<()>) {
-    let Some(command) = &run.request.on_finish else { return };
-    let (mut record, failures) =
-        run.read(|entry| (entry.record.clone(), entry.progress.failed_deliveries));
-    if delivered.is_err() && (failures > 0 || run.request.lineage.is_attempt) {
-        return;
-    }
-    record.state = if delivered.is_ok() { State::Done } else { State::Undelivered };
-    (record.keeper_pid, record.delivery_error) = (None, delivered.clone().err());
-    if let Err(error) = run_command(run, command, &record) {
-        run.amend(|entry| entry.record.warn(format_args!("on_finish failed: {error}")));
-    }
+/// Tells of a run that has become `done`, or `undelivered` for the first time, and returns its record.
+pub(super) fn tell(run: &Run) -> Result<Record> {
+    let (record, progress) = run.read(|entry| (entry.record.clone(), entry.progress.clone()));
+    // An attempt's first time is only the wait to be chosen.
+    let first_failure = 1 + u32::from(run.request.lineage.is_attempt);
+    let is_news = record.state == State::Done || progress.failed_deliveries == first_failure;
+    let Some(command) = run.request.on_finish.as_ref().filter(|_| is_news) else {
+        return Ok(record);
+    };
+    let Err(error) = run_command(run, command, &record) else { return Ok(record) };
+    let run = Run::load(&run.home, &run.id, run.home.lock(Lock::Run(&run.id))?)?;
+    run.update(|entry| entry.record.warn(format_args!("on_finish failed: {error}")))?;
+    Ok(run.record())
 }
 
 fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
@@ -38,7 +42,7 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
         input.rewind()?;
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", command]).current_dir(working_directory(run));
-        shell.env_clear().envs(run.credentials.marked(&run.id).0);
+        shell.env_clear().envs(&run.credentials.variables.0).process_group(0);
         Ok((shell.stdin(input).stdout(Stdio::null()).stderr(errors.try_clone()?).spawn()?, errors))
     };
     let (mut child, mut errors) = start().cannot("start it")?;
@@ -48,7 +52,8 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
             Some(status) => break status,
             None if Instant::now() < deadline => thread::sleep(Duration::from_millis(10)),
             None => {
-                run.kill_host_children()?;
+                kill_process_group(Pid::from_child(&child), Signal::KILL).cannot("end it")?;
+                child.wait().cannot("end it")?;
                 return Err(Error::new(
                     ErrorKind::Failed,
                     format_args!("it took over {TIME_LIMIT:?}"),

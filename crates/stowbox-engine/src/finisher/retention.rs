@@ -8,10 +8,11 @@ use crate::duration::after;
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::request::RunRequest;
+use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
 
 /// Records when a finished run's workspace expires, and says whether that is later than now.
-pub(super) fn settle(database: &Database, request: &RunRequest, entry: &Entry) -> Result<bool> {
+pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entry) -> Result<bool> {
     let Some(mut row) = database.workspace(&entry.record.workspace)? else { return Ok(false) };
     // A late delivery says nothing about what another sandbox has done there since.
     if row.last_run.as_ref() != Some(&entry.record.id) {
@@ -22,12 +23,32 @@ pub(super) fn settle(database: &Database, request: &RunRequest, entry: &Entry) -
         Some(rescue) => {
             rescue.work_remains || (rescue.has_commits() && progress.delivery.is_none())
         }
-        None => row.has_unpushed_work || (row.repo.is_some() && !progress.is_untouched),
+        None => {
+            row.has_unpushed_work
+                || progress.withheld_commits.is_some()
+                || (row.repo.is_some() && progress.is_project_changed)
+        }
     };
+    if let Some(repo) =
+        row.repo.as_ref().filter(|_| progress.is_project_changed && !request.has_git())
+    {
+        entry.record.warn(format_args!("this run had no repository, so its changes are not on {repo}; `--continue` a run that had one"));
+    }
     let lifetime = lifetime(&row, request, progress);
     row.expires_at = lifetime.map(|lifetime| after(Timestamp::now(), lifetime));
     database.save_workspace(&row)?;
     Ok(lifetime != Some(Duration::ZERO))
+}
+
+/// Keeps a workspace whose work could not be rescued, even if another run then takes it over.
+pub(super) fn pin_ungathered(run: &Run) -> Result<()> {
+    if run.request.repo.is_none() || run.read(|entry| entry.progress.is_gathered) {
+        return Ok(());
+    }
+    run.with_database(|database| match database.workspace(&run.workspace.name)? {
+        Some(row) => database.save_workspace(&WorkspaceRow { has_unpushed_work: true, ..row }),
+        None => Ok(()),
+    })
 }
 
 /// Returns `None` for a workspace that only the user may delete.

@@ -29,7 +29,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
 
     // What would fail later is refused now, before anything is cloned or made.
     let model_credential = agents::credential_for(&home, &request, &credentials.variables)?;
-    credentials.secrets = secrets::resolve(&home, &mut request)?;
+    secrets::resolve(&home, &mut request, &mut credentials)?;
     remote
         .iter()
         .try_for_each(|remote| Origin::new(&home, &credentials, &id, remote, &request).map(drop))?;
@@ -55,14 +55,17 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     let mut entry =
         Entry { record, progress: Progress { keeper: Some(keeper), ..Progress::default() } };
 
-    let sealed = request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
     let database = Database::open(&home)?;
     // With the lock taken first, no sweeper can mistake the new record for a dead keeper's.
     let lock = home.lock(Lock::Run(&id))?;
     finish_dead_occupant(&home, &database, &entry.record.workspace, client)?;
     let workspace_lock = home.lock(Lock::Workspace(&entry.record.workspace))?;
     let record = |database: &Database| {
-        claim_workspace(database, &mut entry, &request)?;
+        let mut row = claim_workspace(database, &mut entry, &request)?;
+        credentials.pool_exposed(&home, &mut row)?;
+        database.save_workspace(&row)?;
+        let sealed =
+            request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
         if let Some(earlier) = &request.lineage.continues {
             let Progress { tasks, comments_read, .. } = database.entry(earlier)?.progress;
             (entry.progress.tasks, entry.progress.comments_read) = (tasks, comments_read);
@@ -96,7 +99,11 @@ fn finish_dead_occupant(
     Ok(())
 }
 
-fn claim_workspace(database: &Database, entry: &mut Entry, request: &RunRequest) -> Result<()> {
+fn claim_workspace(
+    database: &Database,
+    entry: &mut Entry,
+    request: &RunRequest,
+) -> Result<WorkspaceRow> {
     let name = &entry.record.workspace;
     if let Some(occupant) = database.occupant(name)? {
         return Err(occupant.occupies_workspace());
@@ -110,5 +117,5 @@ fn claim_workspace(database: &Database, entry: &mut Entry, request: &RunRequest)
     (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
     row.repo = entry.record.repo.clone().or(row.repo);
     (row.dir, row.store) = (request.dir.clone(), request.store.clone());
-    database.save_workspace(&row)
+    Ok(row)
 }

@@ -23,7 +23,7 @@ pub(super) fn serve(keeper: &Keeper, client: &Client, request: ExecRequest) {
 }
 
 fn run(keeper: &Keeper, client: &Client, request: ExecRequest) -> Result<()> {
-    let live = keeper.live()?;
+    let live = keeper.ready()?;
     let _busy = live.warden.busy();
     let mut command = live.command(request.command, request.terminal.as_ref());
     command.env.extend(request.env);

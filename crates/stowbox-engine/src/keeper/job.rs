@@ -10,7 +10,7 @@ use stowbox_sandbox::{Bind, Command, Exit, File, Launcher, Process, Remote};
 use super::agent::Agent;
 use super::client::Client;
 use super::start::Live;
-use super::{GRACE, Keeper, check};
+use super::{EXIT_TERMINATED, GRACE, Keeper, check};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Stream;
 use crate::protocol::{Attachment, Reply};
@@ -102,12 +102,26 @@ impl Job<'_> {
             None => self.run_command().and_then(|end| Ok(check::judge(self, end, 1)?.0)),
         };
         let is_over_budget = self.request.agent.is_some() && self.live.network.is_budget_spent();
-        let cut_short = lock(&self.keeper.job)
-            .cut_short
-            .or(is_over_budget.then_some((Ending::Budget, Some(1))));
-        let Some((ending, exit_code)) = cut_short else { return end };
+        let state = lock(&self.keeper.job);
+        let Some((ending, exit_code)) =
+            state.cut_short.or(is_over_budget.then_some((Ending::Budget, Some(1))))
+        else {
+            // Once a process has run, an error is the job's failure and not one to start it.
+            let failure = |error| JobEnd {
+                ending: Ending::Exited,
+                exit: None,
+                exit_code: Some(1),
+                error: Some(error),
+            };
+            return if state.process.is_some() { Ok(end.unwrap_or_else(failure)) } else { end };
+        };
         let exit = end.ok().and_then(|end| end.exit);
-        Ok(JobEnd { ending, exit, exit_code: exit_code.or(exit.map(Exit::code)), error: None })
+        Ok(JobEnd {
+            ending,
+            exit,
+            exit_code: exit_code.or(exit.map(Exit::code)).or(Some(EXIT_TERMINATED)),
+            error: None,
+        })
     }
 
     fn run_command(&self) -> Result<JobEnd> {

@@ -17,6 +17,7 @@ mod inside;
 mod job;
 mod limits;
 mod network;
+mod phase;
 mod project;
 mod secrets;
 mod setup;
@@ -25,24 +26,27 @@ mod task;
 
 use std::io::Write;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
 
 use stowbox_sandbox::{Channel, Launcher};
 
 use crate::duration::until;
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::home::Home;
 use crate::log::LogWriter;
 use crate::protocol::{Attachment, Reply, Start};
-use crate::record::{EXIT_TIMED_OUT, Ending, Record, State, signal_name};
+use crate::record::{EXIT_TIMED_OUT, Ending, Record, signal_name};
 use crate::run::Run;
 use crate::{GUEST_ARGUMENT, finisher, lock, sweep};
 use client::Client;
 use job::{Job, JobEnd, JobState};
+use phase::Phase;
 use start::Live;
 
+/// What a shell gives for a process that TERM ended.
+const EXIT_TERMINATED: i32 = 143;
 /// How long processes have between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(3);
 /// A run that is over sooner than this need not pay for a sync of its first record.
@@ -63,12 +67,6 @@ struct Keeper {
     phase: Mutex<Phase>,
     phase_changed: Condvar,
     happenings: Sender<Happening>,
-}
-
-enum Phase {
-    Starting,
-    Running(Arc<Live>),
-    Ending,
 }
 
 /// What the main thread is told.
@@ -144,6 +142,7 @@ impl Keeper {
         let busy = live.warden.busy();
         job.fill_inbox()?;
         setup::run(self, live)?;
+        self.end_setup();
         if request.has_job() {
             return job.run();
         }
@@ -161,19 +160,13 @@ impl Keeper {
             Arc::new(move |progress| {
                 let mut last_report = lock(&last_report);
                 if last_report.elapsed() > PROGRESS_INTERVAL
-                    && !matches!(*lock(&keeper.phase), Phase::Running(_))
+                    && matches!(*lock(&keeper.phase), Phase::Starting | Phase::Ending)
                 {
                     *last_report = Instant::now();
                     keeper.client.offer(&Reply::Headway(progress.into()));
                 }
             })
         });
-    }
-
-    /// Does `work` unless the run is ending. If it begins, the finisher waits for it.
-    fn while_running<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _turn = lock(&self.outside_work);
-        self.live().and_then(|_| work())
     }
 
     fn wait_for_cause(&self, happenings: &Receiver<Happening>) -> Happening {
@@ -199,12 +192,9 @@ impl Keeper {
     /// Ends the processes, notes why, and runs the finisher.
     fn end(&self, cause: Happening, happenings: &Receiver<Happening>) -> Result<Record> {
         let live = match self.set_phase(Phase::Ending) {
-            Phase::Running(live) => Some(live),
-            _ => None,
+            Phase::SettingUp(live) | Phase::Running(live) => Some(live),
+            Phase::Starting | Phase::Ending => None,
         };
-        if let Some(live) = &live {
-            self.run.effect("terminate", || live.sandbox.terminate());
-        }
         let mut job_end = None;
         let noted = self.run.update(|entry| match cause {
             Happening::End(ending, exit_code) => entry.record.end(ending, exit_code),
@@ -221,6 +211,9 @@ impl Keeper {
             Happening::Hurry => {}
         });
 
+        if let Some(live) = &live {
+            self.run.effect("terminate", || live.sandbox.terminate());
+        }
         match &live {
             Some(live) => self.wait_out_grace(live, happenings, &mut job_end),
             None => self.abort_start(happenings, job_end.is_some())?,
@@ -235,6 +228,12 @@ impl Keeper {
             self.run.amend(|entry| {
                 entry.record.exit_code.get_or_insert(exit.code());
                 entry.record.signal = signal_name(exit);
+            });
+        }
+        if self.run.request.has_job() {
+            // Its process never ran, or it was its check that was cut off.
+            self.run.amend(|entry| {
+                entry.record.exit_code = entry.record.exit_code.or(Some(EXIT_TERMINATED))
             });
         }
         live.inspect(|live| live.close(self));
@@ -282,43 +281,6 @@ impl Keeper {
             );
         }
         Ok(())
-    }
-
-    fn set_phase(&self, next: Phase) -> Phase {
-        let previous = std::mem::replace(&mut *lock(&self.phase), next);
-        self.phase_changed.notify_all();
-        previous
-    }
-
-    /// Hands the sandbox over to the main thread, unless the run has begun to end.
-    fn go_live(&self, live: &Arc<Live>) -> Result<()> {
-        let mut phase = lock(&self.phase);
-        if !matches!(*phase, Phase::Starting) {
-            return Err(self.has_ended());
-        }
-        self.run.update(|entry| {
-            (entry.record.state, entry.progress.has_run) = (State::Running, true)
-        })?;
-        *phase = Phase::Running(Arc::clone(live));
-        self.phase_changed.notify_all();
-        Ok(())
-    }
-
-    /// Returns the sandbox, waiting for it to start.
-    fn live(&self) -> Result<Arc<Live>> {
-        let is_starting = |phase: &mut Phase| matches!(phase, Phase::Starting);
-        match &*self
-            .phase_changed
-            .wait_while(lock(&self.phase), is_starting)
-            .unwrap_or_else(PoisonError::into_inner)
-        {
-            Phase::Running(live) => Ok(Arc::clone(live)),
-            _ => Err(self.has_ended()),
-        }
-    }
-
-    fn has_ended(&self) -> Error {
-        Error::new(ErrorKind::Conflict, format_args!("the sandbox {} is ending", self.run.id))
     }
 
     fn tell(&self, happening: Happening) {

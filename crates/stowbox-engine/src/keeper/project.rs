@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io, thread};
 
+use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use stowbox_files::Root;
 use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, RunRepo, Survey};
@@ -36,7 +37,13 @@ pub(super) fn prepare(keeper: &Keeper) -> Result<Project> {
         (Some(branch), None, Some(dir)) => {
             Ok(Project { repo: None, binds: shield(run, dir, branch)? })
         }
-        _ => Ok(Project::default()),
+        _ => {
+            // The workspace may have a repository from an earlier run, which would then lack this work.
+            if !run.read(|entry| entry.progress.made_workspace) {
+                mark_time(run, None)?;
+            }
+            Ok(Project::default())
+        }
     }
 }
 
@@ -63,7 +70,7 @@ fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<Run
     let project = run.workspace.folder(Root::Project);
     if run.effect("checkout", || repo.check_out(&project))? == Checkout::Done {
         // The clone's last step renames the folder into place.
-        mark_time(run, &project)?;
+        mark_time(run, Some(&project))?;
     } else {
         let resumed = repo.resume(&Enclosure::start(run, &[])?)?;
         run.amend(|entry| {
@@ -85,10 +92,10 @@ fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<Run
     Ok(repo)
 }
 
-/// Notes when `just_changed` did, and makes sure that any later write has a later time.
-fn mark_time(run: &Run, just_changed: &Path) -> Result<()> {
-    let mark =
-        fs::metadata(just_changed).and_then(|found| change_time(&found)).cannot("read the time")?;
+/// Notes when `just_changed` did, or else the present, and makes sure that any later write has a later time.
+fn mark_time(run: &Run, just_changed: Option<&Path>) -> Result<()> {
+    let changed = just_changed.map(|path| fs::metadata(path).and_then(|found| change_time(&found)));
+    let mark = changed.transpose().cannot("read the time")?.unwrap_or_else(Timestamp::now);
     // Files get their times from a clock that ticks every few milliseconds.
     for _ in 0..20 {
         let now = clock_gettime(ClockId::RealtimeCoarse);
@@ -109,7 +116,7 @@ fn shield(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<Bind>> {
     if in_place.is_none() {
         run.amend(|entry| entry.record.branch = None);
     }
-    mark_time(run, &run.home.scratch(&run.id))?;
+    mark_time(run, None)?;
     Ok(in_place.iter().flat_map(InPlace::mounts).map(bind).collect())
 }
 

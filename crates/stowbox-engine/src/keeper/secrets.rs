@@ -9,25 +9,33 @@ use stowbox_git::BranchName;
 use stowbox_git::forge::{ApiRequest, ForgeKind, GitHubLookup, Repository, TokenScope};
 
 use super::start::Furnishing;
-use crate::credentials::{Origin, StoredKeys};
+use crate::credentials::{Credentials, Origin, StoredKeys};
 use crate::error::{Attempt, Error, Result};
 use crate::home::Home;
 use crate::http;
 use crate::request::RunRequest;
 use crate::run::Run;
 
-/// Returns the values of the secrets that `request` names, and fails if one is missing. Those that
-/// its MCP servers refer to are added to it.
-pub(super) fn resolve(home: &Home, request: &mut RunRequest) -> Result<BTreeMap<String, String>> {
+/// Adds the secrets that `request` names to `credentials`, and fails if one is missing. Those that its
+/// MCP servers refer to count as named.
+pub(super) fn resolve(
+    home: &Home,
+    request: &mut RunRequest,
+    credentials: &mut Credentials,
+) -> Result<()> {
     let referred = request.agent_settings.mcp_references().into_iter();
     let referred: Vec<_> = referred.filter(|name| !request.env.contains_key(name)).collect();
     request.secrets.extend(referred);
     request.secrets.sort();
     request.secrets.dedup();
     let stored = StoredKeys::new(home, request);
-    let value =
-        |name: &String| Ok((name.clone(), stored.require(name)?.value.expose_secret().to_owned()));
-    request.secrets.iter().map(value).collect()
+    for name in &request.secrets {
+        let found = stored.require(name)?;
+        let value = found.value.expose_secret().to_owned();
+        credentials.exposed.extend(found.is_exposed.then(|| value.clone()));
+        credentials.secrets.insert(name.clone(), value);
+    }
+    Ok(())
 }
 
 /// Has the proxy broker the run's secrets, and returns the variable for each.

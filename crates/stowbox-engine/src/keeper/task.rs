@@ -7,10 +7,11 @@ use stowbox_snapshot::Note;
 
 use super::client::Client;
 use super::job::{Job, JobEnd};
-use super::{Keeper, control};
+use super::{EXIT_TERMINATED, Keeper, control};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{Reply, Start};
-use crate::record::{Record, signal_name};
+use crate::record::{Ending, Record, signal_name};
+use crate::state::Entry;
 use crate::{finisher, history, lock};
 
 pub(super) fn serve(keeper: &Arc<Keeper>, client: &Client, start: Start) {
@@ -48,13 +49,16 @@ fn claim(keeper: &Keeper) -> Result<()> {
 /// Returns the sandbox's record, with this job and its ending in place of the sandbox's own.
 fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let Start { variables, cwd, mut request, attachment } = start;
-    let (live, run) = (keeper.live()?, &keeper.run);
+    let (live, run) = (keeper.ready()?, &keeper.run);
     let _busy = live.warden.busy();
     request.resolve_paths(&cwd, &run.home)?;
     request.task = request.task.map(|task| live.masker.mask(&task).into_owned());
+    let before = run.read(Entry::clone);
     run.update(|entry| {
         let record = &mut entry.record;
         (record.task, record.check, record.last_words) = (Some(request.title()), None, None);
+        // This stands unless the task ends while the sandbox lives.
+        record.error = Some(Error::new(ErrorKind::Failed, "its last task was cut short"));
         entry.progress.tasks.extend(request.task.clone());
     })?;
 
@@ -66,8 +70,22 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
         client,
         attachment: &attachment,
     };
-    job.fill_inbox()?;
-    let end = job.run()?;
+    let end = job.fill_inbox().and_then(|()| job.run());
+    if keeper.live().is_err() {
+        // The sandbox's end is this task's, and its finisher delivers the work.
+        let record = run.record();
+        let (ending, exit_code) =
+            (record.ending.unwrap_or(Ending::Stopped), record.exit_code.or(Some(EXIT_TERMINATED)));
+        return Ok(as_ended(record, &job, &JobEnd { ending, exit: None, exit_code, error: None }));
+    }
+    let end = end.inspect_err(|_| {
+        // A task that never began leaves no trace. The next commit carries this.
+        run.amend(|entry| {
+            let Record { task, check, last_words, error, .. } = before.record;
+            entry.record = Record { task, check, last_words, error, ..entry.record.clone() };
+            entry.progress.tasks = before.progress.tasks;
+        });
+    })?;
     let outcome = |record| as_ended(record, &job, &end);
     let shortfall = outcome(run.record()).shortfall();
     // If the sandbox is stopped later, its pull request stays a draft for the same reason.

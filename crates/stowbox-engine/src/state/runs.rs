@@ -71,14 +71,21 @@ impl Database {
             .query_row(query, [id.as_str()], |row| Ok((from_json(row, 0)?, row.get(1)?)))?)
     }
 
-    /// Finds the run whose id starts with `name`, or the sandbox on the workspace of that name.
+    /// Finds the run whose id starts with `name`, or the latest on the workspace of that name.
     pub(crate) fn find_run(&self, name: &str) -> Result<Record> {
         let query =
             "SELECT record FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> '' LIMIT 5";
         let mut matches: Vec<Record> = self.select(query, [name])?;
         let is_whole_id = matches.iter().any(|record| record.id.as_str() == name);
         if let (false, Ok(workspace)) = (is_whole_id, name.parse()) {
-            matches.extend(self.occupant(&workspace)?);
+            let latest = || {
+                self.runs_on(&workspace)
+                    .map(|runs| runs.into_iter().next().map(|entry| entry.record))
+            };
+            matches.extend(match self.occupant(&workspace)? {
+                None if matches.is_empty() => latest()?,
+                occupant => occupant,
+            });
         }
         match <[Record; 1]>::try_from(matches) {
             Ok([record]) => Ok(record),

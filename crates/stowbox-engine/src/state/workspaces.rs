@@ -29,6 +29,8 @@ pub(crate) struct WorkspaceRow {
     pub(crate) store: Option<String>,
     /// It holds work that the repository lacks, so it never expires.
     pub(crate) has_unpushed_work: bool,
+    /// The exposed secrets that its files may hold, sealed, so that no later run pushes one.
+    pub(crate) exposed: Option<Vec<u8>>,
     /// The workspace that it was forked from, with which its files may share blocks.
     pub(crate) forked_from: Option<WorkspaceName>,
 }
@@ -42,6 +44,7 @@ impl WorkspaceRow {
             created_at,
             expires_at: None,
             last_run: None,
+            exposed: None,
             repo: None,
             dir: None,
             store: None,

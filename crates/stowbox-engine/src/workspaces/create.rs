@@ -51,6 +51,7 @@ impl Workspaces<'_> {
         held.history.leave_errand()?;
         let first = held.history.store.fork(row.name.as_str(), Some(&id), new.as_str())?;
         (held.row.repo, held.row.forked_from) = (row.repo, Some(row.name));
+        held.row.exposed = row.exposed;
         held.save_row()?;
         held.publish();
         Ok(first)

@@ -52,7 +52,7 @@ pub(crate) struct SandboxOptions {
 
     /// Use or make this workspace
     #[arg(short, long, value_name = "NAME", help_heading = "Workspace")]
-    workspace: Option<WorkspaceName>,
+    pub(super) workspace: Option<WorkspaceName>,
     /// Delete the unnamed workspace as soon as its work is delivered
     #[arg(long, conflicts_with = "workspace", help_heading = "Workspace")]
     rm: bool,

@@ -95,10 +95,10 @@ impl Run {
     }
 
     fn request(&mut self, context: &Context, engine: &Engine) -> Result<RunRequest> {
-        let mut request = self
-            .continues
-            .as_ref()
-            .map_or_else(|| engine.defaults(), |id| engine.continuation(id))?;
+        let mut request = self.continues.as_ref().map_or_else(
+            || engine.defaults_on(self.options.workspace.as_ref()),
+            |id| engine.continuation(id),
+        )?;
         // In `--resume "now add tests"` the words are the task, although they follow the flag.
         if let (Some(value), None) = (&mut self.resume, &self.prompt) {
             self.prompt = value.take_if(|text| {
@@ -171,9 +171,10 @@ pub(crate) struct Create {
 impl Create {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let (ui, engine) = (&context.ui, context.engine()?);
+        let defaults = engine.defaults_on(self.options.workspace.as_ref())?;
         let request = self
             .options
-            .apply(RunRequest { attach: self.attach, ..engine.defaults()? }, &context.variables)?;
+            .apply(RunRequest { attach: self.attach, ..defaults }, &context.variables)?;
         follow(ui, Attached::new(ui, false, HangUp::Ends)?, || {
             engine.start(request, Attachment::Detached)
         })

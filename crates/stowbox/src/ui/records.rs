@@ -93,7 +93,8 @@ fn results(record: &Record, limit: usize) -> Vec<Row> {
     });
     let workspace = match record.workspace_kept {
         Some(true) if record.dir.is_none() => {
-            format!("{workspace}; open it with `stowbox run -w {workspace} -- bash`")
+            let flag = if record.repo.is_some() { " --no-push" } else { "" };
+            format!("{workspace}; open it with `stowbox run -w {workspace}{flag} -- bash`")
         }
         Some(false) => "deleted".into(),
         _ => workspace.to_string(),

@@ -72,3 +72,18 @@ fn a_folder_is_made_if_missing_gains_nothing_and_is_never_deleted() {
     env.run(&["--dir", "new/folder", "--rm"], "echo kept >file").success();
     assert_eq!(env.read("new/folder/file"), "kept\n");
 }
+
+#[test]
+fn commits_that_were_withheld_and_are_in_no_file_are_kept() {
+    let env = TestEnv::new();
+    env.host(MAKE_APP);
+    let script = "git switch -qc idea; echo only-copy >code; git add code; git commit -qm idea; git switch -q -";
+    let record = env
+        .run(&["--dir", "app", "--only", "docs", "--rm", "--json"], script)
+        .success()
+        .says("withheld-")
+        .json();
+    assert_eq!(record["workspace_kept"], true);
+    let show = "GIT_ALTERNATE_OBJECT_DIRECTORIES=$PWD/app/.git/objects git --git-dir state/workspaces/*/withheld-* show idea:code";
+    assert_eq!(env.host(show), "only-copy\n");
+}

@@ -215,3 +215,49 @@ fn a_newer_database_is_refused_by_name() {
     env.host("python3 -c \"import sqlite3; sqlite3.connect('state/state.db').execute('PRAGMA user_version = 999')\"");
     env.stowbox(&["ps"]).exits_with(1).says("format 999");
 }
+
+#[test]
+fn a_run_that_is_stopped_or_fails_after_its_job_does_not_pass_for_a_success_or_a_failed_start() {
+    let env = TestEnv::new();
+    let run = env.start_run(&["--check", "touch checking; sleep 300"], "true");
+    env.stowbox(&["stop", text(&env.wait_for_file("checking"), "id")]).success();
+    run.wait().exits_with(143);
+    let output = env.run(&["--workdir", "sub", "--check", "true", "--json"], "rmdir ../sub");
+    assert_eq!(output.exits_with(1).json()["ending"], "exited");
+}
+
+#[test]
+fn looking_at_a_workspace_delivers_nothing_and_does_not_pin_it() {
+    let mut env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.set("STOWBOX_REPO", &remote.path);
+    let first = env.record_of(&[], "touch work");
+    let is_pinned =
+        || env.stowbox(&["workspace", "ls", "--json"]).json()[0]["has_unpushed_work"] == true;
+    env.run(&["-w", text(&first, "workspace")], "git status; touch ~/note").success();
+    assert!(remote.refs(&env).len() == 2 && !is_pinned());
+    env.run(&["-w", text(&first, "workspace")], "touch more").success().says("had no repository");
+    assert!(remote.refs(&env).len() == 2 && is_pinned());
+
+    env.write("unrelated/private", "");
+    env.stowbox(&["workspace", "create", "other", "--from", "unrelated"]).success();
+    env.stowbox(&["workspace", "create", "empty"]).success();
+    assert_eq!(env.run(&["-w", "other"], "ls").success().stdout(), "private\n");
+    assert_eq!(env.run(&["-w", "empty"], "ls").success().stdout(), "README.md\n");
+    assert_eq!(remote.refs(&env).len(), 2);
+}
+
+#[test]
+fn a_late_retry_takes_nothing_of_a_later_runs_work() {
+    let env = TestEnv::ordinary();
+    let remote = Remote::new(&env);
+    let id = env.create(&["-w", "demo", "--repo", &remote.path, "--branch", "work"]);
+    env.exec(&id, "touch first").success();
+    env.host("mkdir -p state/store; chmod 0 state/store");
+    env.stowbox(&["stop", &id]).exits_with(75);
+    env.host("chmod 700 state/store");
+    env.run(&["-w", "demo"], "touch private").success();
+    env.stowbox(&["sweep"]).success();
+    assert_eq!(remote.files(&env, "work"), ["README.md", "first"]);
+    env.assert_nothing_left();
+}

@@ -140,3 +140,21 @@ fn an_ordinary_user_runs_an_agent_with_their_own_home_left_unchanged() {
     assert_eq!(env.read("mine/.claude/CLAUDE.md"), "MARK-MINE");
     assert_eq!(env.host("ls -A app"), "made\n");
 }
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn the_settings_choose_among_installed_versions() {
+    let mut env = TestEnv::new();
+    let _model = Model::start(&mut env, "claude", &[]);
+    let agents = env.stowbox(&["agent", "ls", "--json"]).success().json();
+    let pinned = text(&agents[0], "pinned");
+    assert_eq!((agents.as_array().unwrap().len(), &agents[0]["installed"][0]), (4, &pinned.into()));
+
+    // With no npm, only a version that is installed already can run.
+    env.set("PATH", "/nonexistent").set("STOWBOX_AGENT_VERSION", pinned);
+    env.stowbox(&["run", "--agent", "claude", "a task"]).success();
+    env.set("STOWBOX_AGENT_VERSION", "2.0.0")
+        .stowbox(&["run", "--agent", "claude", "a task"])
+        .exits_with(125)
+        .says("npm");
+}

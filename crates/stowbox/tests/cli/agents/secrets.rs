@@ -158,3 +158,23 @@ fn gh_uses_a_brokered_secret_over_https_with_no_setup() {
         env.run(&["--secret", "GH_ENTERPRISE_TOKEN", "--mount", &mount], &script).success();
     assert!(env.read("echo.py.log").contains(VALUE) && !output.stdout().contains(VALUE));
 }
+
+#[test]
+fn what_one_run_withheld_no_later_run_on_the_workspace_or_a_fork_shows_or_pushes() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    store(&env, "LOGIN", VALUE, &["--expose"]);
+    env.run(&["-w", "demo", "--repo", &remote.path, "--secret", "LOGIN"], "echo $LOGIN >conf")
+        .success();
+    store(&env, "LOGIN", "a-rotated-value", &["--expose"]);
+    env.stowbox(&["fork", "demo", "copy"]).success();
+    for workspace in ["demo", "copy"] {
+        let output = env
+            .run(&["-w", workspace, "--repo", &remote.path], "cat conf; touch more")
+            .success()
+            .says("conf");
+        assert_eq!(output.stdout(), "[masked:secret]\n");
+    }
+    assert_eq!(remote.refs(&env).len(), 3);
+    assert!(!remote.git(&env, "log --all -p").contains(VALUE));
+}

@@ -2,7 +2,7 @@
 //! one is covered as soon as it exists.
 
 use super::{JOB, Scene};
-use crate::support::text;
+use crate::support::{Model, text};
 
 const DIE: &str = "kill -9 $PPID";
 
@@ -65,7 +65,14 @@ fn a_rewind_and_a_prune_survive_death_at_each_of_their_points() {
         env.write(env.project_file("demo", "unsaved"), "three\n");
         scene.at_each_point(&format!("if [ $1 = {point} ]; then rm crash-hook; {DIE}; fi"));
         let rewind = env.stowbox(&["rewind", "demo", text(&first, "checkpoint")]);
-        let prune = env.stowbox(&["workspace", "prune"]);
+        let history = env.stowbox(&["history", "demo", "--json"]).success().json();
+        // The oldest is dropped, and the one with the unsaved file is not.
+        let prune = env.stowbox(&[
+            "workspace",
+            "prune",
+            "--keep",
+            &(history.as_array().unwrap().len() - 1).to_string(),
+        ]);
         assert!(rewind.code.is_none() != prune.code.is_none(), "{point} was not reached");
 
         scene.assert_promises_hold();
@@ -88,17 +95,45 @@ fn a_run_survives_a_full_disk_at_each_step() {
             self.0.env.host("umount -l state");
         }
     }
-    for (number, point) in
-        (1..).zip(Scene::trace(named)).filter(|(_, point)| point.starts_with("before"))
-    {
+    let points = |work: fn(&Scene), prefix: &'static str| {
+        (1..)
+            .zip(Scene::trace(work))
+            .filter(move |(_, point)| point.starts_with(prefix))
+            .map(move |point| (work, point))
+    };
+    for (work, (number, point)) in points(named, "before").chain(points(unnamed, "before-remove")) {
         println!("filling the disk at {point}, point {number}");
         let scene = Scene::new();
         scene.env.host("mkdir state; mount -t tmpfs -o size=100G tmpfs state");
         let _mounted = Mounted(&scene);
         scene.at_point(number, "mount -o remount,size=$(($(df -k --output=used state | tail -n 1) + 4))k state; head -c 1M /dev/zero >state/filler");
-        named(&scene);
+        work(&scene);
         scene.env.stowbox(&["sweep"]);
         scene.env.host("test $(df --output=size state | tail -n 1) -lt 100000; mount -o remount,size=100G state");
         scene.assert_promises_hold();
+    }
+}
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn an_agents_injected_files_stay_off_the_remote_wherever_its_keeper_dies() {
+    for point in ["before-terminate", "after-withdraw", "before-rescue"] {
+        let mut scene = Scene::new();
+        let _model = Model::start(
+            &mut scene.env,
+            "claude",
+            &[&JOB.replace("git add committed", "git add -A -f")],
+        );
+        scene.env.write("shop.toml", "[agent]\nscope = 'project'\ninstructions = 'ours.md'");
+        scene.env.write("ours.md", "Ours alone.");
+        scene.at_each_point(&format!("if [ $1 = {point} ]; then rm crash-hook; {DIE}; fi"));
+        let options = scene.options(&["--config", "shop.toml", "--rm", "--agent", "claude"]);
+        scene.env.stowbox(&[&["run", "a task"], &options[..]].concat());
+        assert!(!scene.env.path("crash-hook").exists());
+        scene.assert_promises_hold();
+        assert_eq!(
+            scene.forge.remote.git(&scene.env, "log --format= --name-only main..work"),
+            "loose\ncommitted"
+        );
     }
 }

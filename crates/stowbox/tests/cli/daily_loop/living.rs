@@ -77,3 +77,50 @@ fn work_after_a_delivered_task_is_not_lost_with_the_keeper() {
     env.stowbox(&["sweep"]).success();
     assert_eq!(remote.files(&env, "work"), ["README.md", "first", "second"]);
 }
+
+#[test]
+fn what_a_task_delivered_is_not_delivered_again_when_the_sandbox_ends() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    let id = env.create(&["--repo", &remote.path, "--branch", "work"]);
+    env.run(&["--in", &id], "touch a").success();
+    remote.git(&env, "update-ref refs/heads/main work");
+    remote.git(&env, "branch -D work");
+    assert_eq!(env.stowbox(&["stop", &id, "--json"]).success().json()["pushed"], true);
+    assert_eq!(remote.refs(&env), ["main"]);
+}
+
+#[test]
+fn a_task_that_the_sandboxs_end_cuts_short_is_a_draft() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    let id = env.create(&forge.options(&[]));
+    let task = env.start_run(&["--in", &id, "--check", "touch checking; sleep 300"], "true");
+    env.wait_for_file("checking");
+    env.stowbox(&["stop", &id]).success();
+    task.wait().exits_with(143);
+    assert!(
+        forge.pull_request()["draft"] == true
+            && text(&forge.pull_request(), "body").contains("cut short")
+    );
+}
+
+#[test]
+fn a_task_waits_for_setup() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.write("setup.toml", "setup = ['touch began; sleep 2; touch ended']");
+    let creation = env.spawn(&[
+        "create",
+        "--config",
+        "setup.toml",
+        "--repo",
+        &remote.path,
+        "--branch",
+        "work",
+    ]);
+    let record = env.wait_for_file("began");
+    env.run(&["--in", text(&record, "id")], "test -e ended; touch work").success();
+    creation.finish().success();
+    assert_eq!(remote.files(&env, "work"), ["README.md", "work"]);
+}

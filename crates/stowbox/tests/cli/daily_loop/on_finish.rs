@@ -34,3 +34,11 @@ fn it_never_starts_in_a_folder_that_the_sandbox_could_write_and_its_failure_is_a
     env.run(&["--config", "stowbox.toml", "--dir", "."], &plant).success().says("on_finish failed");
     assert!(!env.path("escaped").exists());
 }
+
+#[test]
+fn it_may_use_stowbox_on_its_own_run() {
+    let mut env = TestEnv::new();
+    env.set("STOWBOX_ON_FINISH", format!("{} workspace export demo saved.tar", env.binary()));
+    assert_eq!(env.record_of(&["-w", "demo"], "touch a")["warnings"], serde_json::json!([]));
+    env.host("tar tf saved.tar project/a");
+}
