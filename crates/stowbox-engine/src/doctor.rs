@@ -65,8 +65,17 @@ impl Engine {
         let mut checks = vec![namespaces(&sandbox), apparmor(sandbox.is_ok())];
         checks.extend(sandbox.iter().map(landlock));
         checks.extend([self.git(sandbox.as_ref().ok()), self.node(), self.state()]);
-        // Faulty settings are for `config show` and `run` to report.
-        let asked = self.defaults().map(|request| request.limits).unwrap_or_default();
+        let asked = self.defaults().map(|request| request.limits).unwrap_or_else(
+            |Error { message, hint, .. }| {
+                checks.push(Check {
+                    name: "settings",
+                    verdict: Verdict::Missing,
+                    detail: message,
+                    fix: hint,
+                });
+                Default::default()
+            },
+        );
         checks.extend([enforcement(&asked), self.free_space(&asked)]);
         checks.extend(self.sweep_timer());
         checks

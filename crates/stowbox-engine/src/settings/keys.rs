@@ -39,6 +39,8 @@ pub(super) enum Shape {
     Duration,
     /// A whole number from `.0` to `.1`.
     Count(u64, u64),
+    /// Any number, with a fraction or without.
+    Number,
     Path,
     /// A URL or a path.
     Location,
@@ -64,6 +66,7 @@ impl Shape {
             Self::Choice(names) => format!("one of \"{}\"", names.join("\", \"")),
             Self::Duration => "a duration such as \"20m\" or \"1h30m\"".into(),
             Self::Count(least, most) => format!("a whole number from {least} to {most}"),
+            Self::Number => "a number".into(),
             Self::Path => "a path in quotes".into(),
             Self::Location | Self::Repository => "a URL or a path, in quotes".into(),
             Self::Texts => "a list of strings, such as [\"a\", \"b\"]".into(),
@@ -121,7 +124,7 @@ pub(super) static KEYS: &[Key] = &[
     }).or("1h"),
     Key::new("memory", Shape::Text, "The most memory of a sandbox, such as `4G`, in place of half of the machine's",
         |run, value| limit(run, size(value), |limits| &mut limits.memory)),
-    Key::new("cpus", Shape::Count(1, 4096), "How many processors a sandbox may use, in place of a fair share of all",
+    Key::new("cpus", Shape::Number, "How many processors a sandbox may use, in place of a fair share of all",
         |run, value| limit(run, typed(value), |limits| &mut limits.cpus)),
     Key::new("pids", Shape::Count(1, MOST_PIDS), "The most processes and threads in a sandbox, in place of 4096",
         |run, value| limit(run, typed(value), |limits| &mut limits.pids)),

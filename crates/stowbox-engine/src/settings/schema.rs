@@ -35,6 +35,7 @@ fn property(key: &Key) -> Value {
         Shape::Choice(names) => json!({"enum": names}),
         Shape::Duration => json!({"type": ["string", "number"]}),
         Shape::Count(least, most) => json!({"type": "integer", "minimum": least, "maximum": most}),
+        Shape::Number => json!({"type": "number"}),
         Shape::Texts | Shape::Paths => texts,
         Shape::Setup => json!({"oneOf": [{"enum": ["auto", "none"]}, texts]}),
         Shape::Variables => scalars,

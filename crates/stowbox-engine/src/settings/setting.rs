@@ -51,11 +51,13 @@ impl Setting {
         source: Source,
         anchor: Anchor,
     ) -> Result<Self> {
-        let count = match (key.shape, value.as_str()) {
-            (Shape::Count(..), Some(text)) => text.trim().replace('_', "").parse::<u64>().ok(),
+        let number = match (key.shape, value.as_str()) {
+            (Shape::Count(..) | Shape::Number, Some(text)) => {
+                text.trim().replace('_', "").parse().ok()
+            }
             _ => None,
         };
-        let mut setting = Self { key, entry, value: count.map_or(value, Value::from), source };
+        let mut setting = Self { key, entry, value: number.map_or(value, Value::Number), source };
         if !fits(key.shape, &setting.value) {
             return Err(setting.fault(format_args!(" must be {}", key.shape.describe())));
         }
@@ -112,6 +114,7 @@ fn fits(shape: Shape, value: &Value) -> bool {
             .is_some_and(|given| names.iter().any(|name| name.eq_ignore_ascii_case(given.trim()))),
         Shape::Duration => value.is_string() || value.is_number(),
         Shape::Count(least, most) => value.as_u64().is_some_and(|it| (least..=most).contains(&it)),
+        Shape::Number => value.is_number(),
         Shape::Texts | Shape::Paths => is_list(),
         Shape::Setup => is_list() || value == "auto" || value == "none",
         // The reader of files, which knows their lines, checks the entries of tables.

@@ -172,3 +172,9 @@ fn an_unknown_or_ended_sandbox_is_named() {
     let record = env.record_of(&["-w", "demo"], "true");
     env.exec(text(&record, "id"), "true").exits_with(125).says("`stowbox run -w demo -- bash`");
 }
+
+#[test]
+fn completions_name_the_commands() {
+    let script = TestEnv::new().stowbox(&["completions", "bash"]).success().stdout();
+    assert!(script.contains("--max-tokens") && script.contains("rewind"));
+}

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use serde_json::json;
 use stowbox_engine::workspaces::{Moment, Place, Pruned, Retention, Summary, Verified, Workspaces};
-use stowbox_engine::{Result, WorkspaceName};
+use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::download;
 use super::{Screen, Status, counted, size, sync};
@@ -93,7 +93,15 @@ impl Command {
                 workspaces.remove(&name, force)?;
                 screen.finish().result(&json!({"name": name}), String::new)?;
             }
-            Self::Export { source, file } => download(screen, workspaces.export(&source)?, &file)?,
+            Self::Export { source, file } => {
+                if file.extension().is_some_and(|ending| {
+                    ["gz", "tgz", "zip", "zst", "xz"].iter().any(|it| ending == *it)
+                }) {
+                    return Err(Error::invalid("an export is a plain tar")
+                        .with_hint("Name it NAME.tar, or give `-` and pipe it to gzip."));
+                }
+                download(screen, workspaces.export(&source)?, &file)?;
+            }
             Self::Sync(command) => command.run(workspaces, screen)?,
             Self::Prune { name, keep } => {
                 let retention = keep.map_or_else(Retention::default, |n| Retention::last(n.get()));

@@ -45,7 +45,7 @@ fn every_key_reaches_its_field_however_the_file_was_saved() {
     whole.as_object_mut().unwrap().extend(expected.as_object().unwrap().clone());
     whole["agent_settings"] = agent_settings;
     whole["limits"] = json!({
-        "memory": 1_610_612_736, "cpus": 2.0, "pids": 500, "disk": 10_737_418_240_u64,
+        "memory": 1_610_612_736, "cpus": 1.5, "pids": 500, "disk": 10_737_418_240_u64,
         "idle_timeout": {"secs": 600, "nanos": 0}, "max_log": 1_048_576, "min_free": 0,
     });
     let env = TestEnv::new();
