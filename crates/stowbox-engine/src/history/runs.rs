@@ -40,6 +40,9 @@ pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
 
 fn fill(run: &Run, notes: Notes) -> Result<()> {
     let (history, tell) = (History::of(run)?, |warning: &str| warn(run, warning));
+    if let Some(url) = history.bucket_url() {
+        notes(&format!("Looking in {url}"));
+    }
     let had_news = go_on_without_bucket(run, history.catch_up(&tell))?;
     let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
     if let Some(row) = row.clone().filter(|_| had_news) {

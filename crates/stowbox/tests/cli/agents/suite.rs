@@ -21,6 +21,12 @@ macro_rules! for_each_agent {
 
             #[test]
             #[ignore = "needs the agents: run scripts/test"]
+            fn shares_a_checkpoint_between_parallel_calls() {
+                super::shares_a_checkpoint_between_parallel_calls(stringify!($agent));
+            }
+
+            #[test]
+            #[ignore = "needs the agents: run scripts/test"]
             fn fails_with_the_cause_of_a_401() {
                 super::fails_with_the_cause_of_a_401(stringify!($agent));
             }
@@ -143,6 +149,28 @@ fn resumes_from_the_second_of_three_tool_calls(agent: &str) {
         assert!(request.contains(seen), "the model did not see {seen}");
     }
     assert!(!request.contains("call-three"));
+}
+
+fn shares_a_checkpoint_between_parallel_calls(agent: &str) {
+    let mut env = TestEnv::new();
+    let calls = [
+        "sleep 1; touch call-one",
+        "sleep 3; touch call-two",
+        "touch call-three",
+        "--together",
+        "2",
+    ];
+    let _model = Model::start(&mut env, agent, &calls);
+    env.stowbox(&["run", "-w", "demo", "--agent", agent, "a task"]).success();
+
+    let history = env.stowbox(&["history", "demo", "--json"]).success().json();
+    let of_calls =
+        history.as_array().unwrap().iter().filter(|it| text(it, "message").contains("call-"));
+    let files = |checkpoint: &Value| {
+        let listed = env.stowbox(&["files", "ls", &format!("demo@{}", text(checkpoint, "id"))]);
+        listed.success().stdout().matches("call-").count()
+    };
+    assert_eq!(of_calls.map(files).collect::<Vec<_>>(), [2, 3], "{history:#}");
 }
 
 fn fails_with_the_cause_of_a_401(agent: &str) {

@@ -55,46 +55,68 @@ fn a_removal_survives_death_at_each_of_its_points() {
     die_at_each(unnamed, |_, point| point.contains("remove"));
 }
 
+/// Rewinds past a file that no checkpoint has, and prunes the oldest one, with `fault` at `point`.
+fn rewind_and_prune(scene: &Scene, point: &str, fault: &str) {
+    let env = &scene.env;
+    env.stowbox(&["workspace", "create", "demo"]).success();
+    let run = env.record_of(&scene.options(&["-w", "demo"]), JOB);
+    env.write(env.project_file("demo", "unsaved"), "three\n");
+    scene.at_each_point(&format!("if [ $1 = {point} ]; then rm crash-hook; {fault}; fi"));
+    env.stowbox(&["rewind", "demo", text(&run, "checkpoint")]);
+    let count = env.stowbox(&["history", "demo", "--json"]).json().as_array().map_or(9, Vec::len);
+    env.stowbox(&["workspace", "prune", "--keep", &(count - 1).to_string()]);
+    assert!(!env.path("crash-hook").exists(), "{point} was not reached");
+}
+
+#[track_caller]
+fn assert_nothing_was_lost(scene: &Scene) {
+    let env = &scene.env;
+    scene.assert_promises_hold();
+    let history = env.stowbox(&["history", "demo", "--json"]).success().json();
+    let holds_it = |id: &str| env.stowbox(&["files", "get", id, "unsaved"]).stdout() == "three\n";
+    let mut checkpoints =
+        history.as_array().unwrap().iter().map(|it| format!("demo@{}", text(it, "id")));
+    assert!(holds_it("demo") || checkpoints.any(|id| holds_it(&id)));
+}
+
 #[test]
 fn a_rewind_and_a_prune_survive_death_at_each_of_their_points() {
-    let points = ["before-rewind", "after-rewind", "before-prune", "after-prune"];
-    for point in points {
+    for point in ["before-rewind", "after-rewind", "before-prune", "after-prune"] {
         let scene = Scene::new();
-        let env = &scene.env;
-        let first = env.record_of(&scene.options(&["-w", "demo"]), JOB);
-        env.write(env.project_file("demo", "unsaved"), "three\n");
-        scene.at_each_point(&format!("if [ $1 = {point} ]; then rm crash-hook; {DIE}; fi"));
-        let rewind = env.stowbox(&["rewind", "demo", text(&first, "checkpoint")]);
-        let history = env.stowbox(&["history", "demo", "--json"]).success().json();
-        // The oldest is dropped, and the one with the unsaved file is not.
-        let prune = env.stowbox(&[
-            "workspace",
-            "prune",
-            "--keep",
-            &(history.as_array().unwrap().len() - 1).to_string(),
-        ]);
-        assert!(rewind.code.is_none() != prune.code.is_none(), "{point} was not reached");
-
-        scene.assert_promises_hold();
-        let history = env.stowbox(&["history", "demo", "--json"]).success().json();
-        let holds_it =
-            |id: &str| env.stowbox(&["files", "get", id, "unsaved"]).stdout() == "three\n";
-        let mut checkpoints =
-            history.as_array().unwrap().iter().map(|it| format!("demo@{}", text(it, "id")));
-        assert!(holds_it("demo") || checkpoints.any(|id| holds_it(&id)), "{point} lost a file");
+        rewind_and_prune(&scene, point, DIE);
+        assert_nothing_was_lost(&scene);
     }
 }
 
-/// The state directory is a tmpfs that is shrunk to what it holds, and later grown again.
+/// Makes the state directory a tmpfs, which [`FILL_DISK`] shrinks to what it holds.
+struct SmallDisk<'a>(&'a Scene);
+
+const FILL_DISK: &str =
+    "mount -o remount,size=$(($(df -k --output=used state | tail -n 1) + 4))k state
+                         head -c 1M /dev/zero >state/filler";
+
+impl<'a> SmallDisk<'a> {
+    fn mount(scene: &'a Scene) -> Self {
+        scene.env.host("mkdir state; mount -t tmpfs -o size=100G tmpfs state");
+        Self(scene)
+    }
+
+    /// Sweeps once while it is still full, and then makes room.
+    fn grow_again(&self) {
+        self.0.env.stowbox(&["sweep"]);
+        self.0.env.host("test $(df --output=size state | tail -n 1) -lt 100000; mount -o remount,size=100G state");
+    }
+}
+
+impl Drop for SmallDisk<'_> {
+    fn drop(&mut self) {
+        self.0.env.host("umount -l state");
+    }
+}
+
 #[test]
 #[ignore = "needs root, to mount a file system: run scripts/test"]
 fn a_run_survives_a_full_disk_at_each_step() {
-    struct Mounted<'a>(&'a Scene);
-    impl Drop for Mounted<'_> {
-        fn drop(&mut self) {
-            self.0.env.host("umount -l state");
-        }
-    }
     let points = |work: fn(&Scene), prefix: &'static str| {
         (1..)
             .zip(Scene::trace(work))
@@ -104,13 +126,23 @@ fn a_run_survives_a_full_disk_at_each_step() {
     for (work, (number, point)) in points(named, "before").chain(points(unnamed, "before-remove")) {
         println!("filling the disk at {point}, point {number}");
         let scene = Scene::new();
-        scene.env.host("mkdir state; mount -t tmpfs -o size=100G tmpfs state");
-        let _mounted = Mounted(&scene);
-        scene.at_point(number, "mount -o remount,size=$(($(df -k --output=used state | tail -n 1) + 4))k state; head -c 1M /dev/zero >state/filler");
+        let disk = SmallDisk::mount(&scene);
+        scene.at_point(number, FILL_DISK);
         work(&scene);
-        scene.env.stowbox(&["sweep"]);
-        scene.env.host("test $(df --output=size state | tail -n 1) -lt 100000; mount -o remount,size=100G state");
+        disk.grow_again();
         scene.assert_promises_hold();
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount a file system: run scripts/test"]
+fn a_rewind_and_a_prune_survive_a_full_disk() {
+    for point in ["before-rewind", "before-prune"] {
+        let scene = Scene::new();
+        let disk = SmallDisk::mount(&scene);
+        rewind_and_prune(&scene, point, FILL_DISK);
+        disk.grow_again();
+        assert_nothing_was_lost(&scene);
     }
 }
 

@@ -106,3 +106,19 @@ fn a_missing_key_for_any_attempt_stops_them_all_before_they_start() {
         .says("OPENAI_API_KEY");
     assert!(!env.state("mirrors").exists());
 }
+
+#[test]
+#[ignore = "needs the agents: run scripts/test"]
+fn each_agent_that_is_named_makes_one_attempt() {
+    let mut env = TestEnv::new();
+    let remote = Remote::new(&env);
+    let _models = ["claude", "codex"].map(|agent| Model::start(&mut env, agent, &["touch work"]));
+    let run = ["run", "--json", "--repo", &remote.path, "--agent", "claude,codex", "a task"];
+    let record = env.stowbox(&run).success().json();
+    let agents: Vec<_> = attempts(&record)
+        .iter()
+        .map(|it| (text(it, "agent"), it["changes"]["files"].as_u64()))
+        .collect();
+    assert_eq!(agents, [("claude", Some(1)), ("codex", Some(1))]);
+    assert_eq!(remote.refs(&env).len(), 2);
+}
