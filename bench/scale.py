@@ -59,7 +59,8 @@ def long_record(short: Rig, long: Rig) -> Iterator[Row]:
     long.stowbox("run", "--", "true")
     copy = """INSERT INTO runs (id, workspace, state, created_at, request, record, progress)
               SELECT :id, :id, state, created_at, request,
-                     json_set(record, '$.id', :id, '$.workspace', :id), progress FROM runs LIMIT 1"""
+                     json_set(record, '$.id', :id, '$.workspace', :id), progress
+              FROM runs LIMIT 1"""
     with closing(sqlite3.connect(long.state / "state.db")) as state, state:
         ids = (f"{number * 0x9E3779B97F % (1 << 48):012x}" for number in range(RECORDS))
         state.executemany(copy, ({"id": it} for it in ids))
