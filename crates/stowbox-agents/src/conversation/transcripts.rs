@@ -1,6 +1,6 @@
 //! Conversations kept as files of JSON Lines, one a session, which only ever grow.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -72,17 +72,34 @@ impl Store for Transcripts {
 }
 
 impl Transcripts {
-    /// The lines up to the first, from `call`'s result on, after which no call is open.
+    /// The lines up to the first, from `call`'s result on, after which no call is open. Calls that
+    /// were asked for with it, but only ran once it had its result, are left out.
     fn lines_through<'a>(&self, transcript: &'a [u8], call: &str) -> Option<Vec<&'a [u8]>> {
-        let (mut open, mut ended, mut kept) = (HashSet::new(), false, Vec::new());
+        // Each open call, with the number of the kept line that asked for it.
+        let (mut open, mut kept) = (HashMap::new(), Vec::new());
+        let (mut ended, mut is_answered) = (false, false);
         'lines: for line in lines(transcript) {
             let value = parse_line(line).unwrap_or_default();
             for mark in (self.marks)(&value) {
                 match mark {
                     Mark::Prompt if ended => return Some(kept),
                     Mark::Prompt => open.clear(),
-                    Mark::Call(id) => drop(open.insert(id.to_owned())),
-                    Mark::Result(id) => ended |= open.remove(id) && id == call,
+                    Mark::Call(id) => drop(open.insert(id.to_owned(), kept.len())),
+                    Mark::Result(id) => {
+                        ended |= open.remove(id).is_some() && id == call;
+                        is_answered = ended;
+                    }
+                    Mark::Step(_) if is_answered => {
+                        let has_run =
+                            |(number, _): &(usize, _)| !open.values().any(|asked| asked == number);
+                        return Some(
+                            kept.into_iter()
+                                .enumerate()
+                                .filter(has_run)
+                                .map(|(_, line)| line)
+                                .collect(),
+                        );
+                    }
                     Mark::Step(id) => ended |= id == call,
                     Mark::Early => continue 'lines,
                     Mark::Total(_) => {}

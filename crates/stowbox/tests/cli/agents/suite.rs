@@ -164,13 +164,27 @@ fn shares_a_checkpoint_between_parallel_calls(agent: &str) {
     env.stowbox(&["run", "-w", "demo", "--agent", agent, "a task"]).success();
 
     let history = env.stowbox(&["history", "demo", "--json"]).success().json();
-    let of_calls =
-        history.as_array().unwrap().iter().filter(|it| text(it, "message").contains("call-"));
+    let of_calls: Vec<_> = history
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| text(it, "message").contains("call-"))
+        .collect();
     let files = |checkpoint: &Value| {
         let listed = env.stowbox(&["files", "ls", &format!("demo@{}", text(checkpoint, "id"))]);
         listed.success().stdout().matches("call-").count()
     };
-    assert_eq!(of_calls.map(files).collect::<Vec<_>>(), [2, 3], "{history:#}");
+    // Codex runs the calls of one message in turn.
+    let expected = if agent == "codex" { &[1, 2, 3][..] } else { &[2, 3] };
+    assert_eq!(of_calls.iter().copied().map(files).collect::<Vec<_>>(), expected, "{history:#}");
+
+    env.stowbox(&["rewind", "demo", text(of_calls[0], "id")]).success();
+    let model = Model::start(&mut env, agent, &[]);
+    env.stowbox(&["run", "-w", "demo", "--resume", "more"]).success();
+    let seen = ["call-one", "call-two", "call-three"]
+        .into_iter()
+        .filter(|call| model.last_request().contains(call));
+    assert_eq!(seen.count(), expected[0], "the conversation and the files disagree");
 }
 
 fn fails_with_the_cause_of_a_401(agent: &str) {
