@@ -200,13 +200,19 @@ impl Watch {
     }
 
     fn end_run(&self, keeper: &Keeper, verdict: Error) {
+        self.note_ending(keeper, verdict);
+        keeper.tell(Happening::End(Ending::Limit, Some(EXIT_KILLED)));
+    }
+
+    /// Puts the limit on record as the cause, ahead of whatever the end of the processes then looks like.
+    fn note_ending(&self, keeper: &Keeper, verdict: Error) {
         let verdict = self.verdict.get_or_init(|| verdict);
         keeper.run.amend(|entry| {
             if entry.record.ending.is_none() {
+                entry.record.end(Ending::Limit, Some(EXIT_KILLED));
                 entry.record.error = Some(verdict.clone());
             }
         });
-        keeper.tell(Happening::End(Ending::Limit, Some(EXIT_KILLED)));
     }
 }
 
@@ -238,9 +244,10 @@ fn watch_processes(keeper: &Keeper, watch: &Watch, gauge: Gauge) {
             Ok(room) => room,
             Err(verdict) => {
                 let Ok(live) = keeper.live() else { return };
-                watch.end_run(keeper, verdict);
+                watch.note_ending(keeper, verdict.clone());
                 // In a grace, it would go on growing.
-                return live.sandbox.kill();
+                live.sandbox.kill();
+                return watch.end_run(keeper, verdict);
             }
         };
         let is_working = census.ticks.abs_diff(ticks) > 1;
