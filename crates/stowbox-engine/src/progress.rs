@@ -33,9 +33,7 @@ pub(crate) struct Progress {
 
     /// All is done that needs the workspace, so another sandbox may use it.
     pub(crate) is_gathered: bool,
-    /// Nothing in the workspace differs from how this run made it.
-    pub(crate) is_untouched: bool,
-    pub(crate) is_project_changed: bool,
+    pub(crate) touched: Touched,
     /// A host folder's private git directory, if it holds commits that the folder's repository did not get.
     pub(crate) withheld_commits: Option<PathBuf>,
     pub(crate) rescue: Option<Rescue>,
@@ -47,6 +45,18 @@ pub(crate) struct Progress {
     pub(crate) failed_deliveries: u32,
     /// When to retry an undelivered run, or to delete a done one's log.
     pub(crate) due_at: Option<Timestamp>,
+}
+
+/// How much of its workspace a run may have changed.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Touched {
+    /// It is as this run made it.
+    Nothing,
+    HomeOrData,
+    /// This is assumed until the finisher has looked.
+    #[default]
+    Project,
 }
 
 impl Progress {

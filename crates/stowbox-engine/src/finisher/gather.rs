@@ -9,6 +9,7 @@ use super::Notes;
 use crate::enclosure::Enclosure;
 use crate::error::{Attempt, Result};
 use crate::home::unless_missing;
+use crate::progress::{Progress, Touched};
 use crate::record::{Ending, Record};
 use crate::run::Run;
 use crate::{history, injection};
@@ -21,41 +22,48 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
     injection::unlink_project(run);
     // Each step saves the work in its own way, so one that fails must not stop the next.
     let withdrawn = run.effect("withdraw", || injection::withdraw(run));
-    let mut is_untouched = true;
-    let mut is_project_changed = false;
-    if progress.failed_deliveries > 0
+    let is_retry = progress.failed_deliveries > 0;
+    let touched = if is_retry
         && later_runs(run)?.iter().any(|later| later.ending != Some(Ending::StartFailed))
     {
         // What the workspace holds now is another run's work, under that run's rules.
-        run.amend(|entry| {
-            entry
-                .record
-                .warn("a later run has used the workspace, so nothing more is taken from it")
-        });
-        (is_untouched, is_project_changed) = (false, true);
+        let warning = "a later run has used the workspace, so nothing more is taken from it";
+        run.amend(|entry| entry.record.warn(warning));
+        Touched::Project
     } else if progress.has_run {
-        let synced = history::sync(run, notes);
-        is_untouched = progress.made_workspace && run.workspace.is_untouched(progress.project_mark);
-        is_project_changed = !is_untouched
-            && (run.request.has_git()
-                || !run.workspace.is_project_untouched(progress.project_mark));
-        let saved = if is_untouched { Ok(()) } else { checkpoint(run, "end of run") };
-        let has_commits = save_commits(run, None, notes)?;
-        is_untouched &= !has_commits;
-        if has_commits || (is_untouched && run.request.workspace.is_some()) {
-            checkpoint(run, if has_commits { "rescue commit" } else { "end of run" })?;
-        }
-        synced.and(saved)?;
-    }
+        save(run, &progress, notes)?
+    } else {
+        Touched::Nothing
+    };
     withdrawn?;
 
     run.amend(|entry| {
-        (entry.progress.is_gathered, entry.progress.is_untouched) = (true, is_untouched);
-        entry.progress.is_project_changed = is_project_changed;
+        (entry.progress.is_gathered, entry.progress.touched) = (true, touched);
         entry.record.branch.take_if(|_| entry.record.commit.is_none());
     });
     // With nothing to deliver, the run's last commit can carry this.
     if run.request.needs_credentials() { run.update(|_| {}) } else { Ok(()) }
+}
+
+/// Checkpoints the workspace, before the rescue and after it.
+fn save(run: &Run, progress: &Progress, notes: Notes) -> Result<Touched> {
+    let synced = history::sync(run, notes);
+    let (workspace, mark) = (&run.workspace, progress.project_mark);
+    let touched = if progress.made_workspace && workspace.is_untouched(mark) {
+        Touched::Nothing
+    } else if !run.request.has_git() && workspace.is_project_untouched(mark) {
+        Touched::HomeOrData
+    } else {
+        Touched::Project
+    };
+    // A workspace that is about to be deleted needs none.
+    let is_kept = touched != Touched::Nothing || run.request.workspace.is_some();
+    let saved = if is_kept { checkpoint(run, "end of run") } else { Ok(()) };
+    let has_commits = save_commits(run, None, notes)?;
+    if has_commits {
+        checkpoint(run, "rescue commit")?;
+    }
+    synced.and(saved).map(|()| if has_commits { Touched::Project } else { touched })
 }
 
 /// Returns the runs that came to the workspace after this one, newest first.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::duration::after;
 use crate::error::Result;
-use crate::progress::Progress;
+use crate::progress::{Progress, Touched};
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
@@ -26,11 +26,11 @@ pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entr
         None => {
             row.has_unpushed_work
                 || progress.withheld_commits.is_some()
-                || (row.repo.is_some() && progress.is_project_changed)
+                || (row.repo.is_some() && progress.touched == Touched::Project)
         }
     };
     if let Some(repo) =
-        row.repo.as_ref().filter(|_| progress.is_project_changed && !request.has_git())
+        row.repo.as_ref().filter(|_| progress.touched == Touched::Project && !request.has_git())
     {
         entry.record.warn(format_args!("this run had no repository, so its changes are not on {repo}; `--continue` a run that had one"));
     }
@@ -57,7 +57,7 @@ fn lifetime(row: &WorkspaceRow, request: &RunRequest, progress: &Progress) -> Op
         Some(Duration::ZERO)
     } else if row.is_named || row.has_unpushed_work {
         None
-    } else if request.rm || (request.workspace.is_none() && progress.is_untouched) {
+    } else if request.rm || (request.workspace.is_none() && progress.touched == Touched::Nothing) {
         Some(Duration::ZERO)
     } else {
         Some(request.keep)

@@ -8,6 +8,7 @@ use crate::error::{ErrorKind, Result};
 use crate::finisher::Notes;
 use crate::home::Lock;
 use crate::injection;
+use crate::progress::Touched;
 use crate::run::Run;
 use crate::state::WorkspaceRow;
 use crate::workspace::Workspace;
@@ -128,7 +129,8 @@ fn complete_rewind(run: &Run) -> Result<()> {
 
 /// Sends the run's checkpoints to the bucket, if there is one.
 pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
-    let is_about_to_go = run.request.workspace.is_none() && run.read(|it| it.progress.is_untouched);
+    let is_about_to_go =
+        run.request.workspace.is_none() && run.read(|it| it.progress.touched == Touched::Nothing);
     if run.request.store.is_none() || is_about_to_go {
         return Ok(());
     }

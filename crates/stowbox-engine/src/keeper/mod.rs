@@ -10,6 +10,7 @@ mod check;
 pub(crate) mod checkpoints;
 mod client;
 mod control;
+mod ending;
 mod exec;
 mod feedback;
 mod furnish;
@@ -25,7 +26,7 @@ mod start;
 mod task;
 
 use std::io::Write;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
@@ -37,9 +38,9 @@ use crate::error::{Attempt, Error, Result};
 use crate::home::Home;
 use crate::log::LogWriter;
 use crate::protocol::{Attachment, Reply, Start};
-use crate::record::{EXIT_TIMED_OUT, Ending, Record, signal_name};
+use crate::record::{EXIT_TIMED_OUT, Ending};
 use crate::run::Run;
-use crate::{GUEST_ARGUMENT, finisher, lock, sweep};
+use crate::{GUEST_ARGUMENT, lock, sweep};
 use client::Client;
 use job::{Job, JobEnd, JobState};
 use phase::Phase;
@@ -187,100 +188,6 @@ impl Keeper {
                 Err(_) => {}
             }
         }
-    }
-
-    /// Ends the processes, notes why, and runs the finisher.
-    fn end(&self, cause: Happening, happenings: &Receiver<Happening>) -> Result<Record> {
-        let live = match self.set_phase(Phase::Ending) {
-            Phase::SettingUp(live) | Phase::Running(live) => Some(live),
-            Phase::Starting | Phase::Ending => None,
-        };
-        let mut job_end = None;
-        let noted = self.run.update(|entry| match cause {
-            Happening::End(ending, exit_code) => entry.record.end(ending, exit_code),
-            Happening::WorkerEnded(Ok(end)) => {
-                entry.record.end(end.ending, end.exit_code);
-                entry.record.error.clone_from(&end.error);
-                job_end = Some(Some(end));
-            }
-            Happening::WorkerEnded(Err(error)) => {
-                entry.record.end(Ending::StartFailed, Some(error.kind.start_failure_code()));
-                entry.record.error = Some(error);
-                job_end = Some(None);
-            }
-            Happening::Hurry => {}
-        });
-
-        if let Some(live) = &live {
-            self.run.effect("terminate", || live.sandbox.terminate());
-        }
-        match &live {
-            Some(live) => self.wait_out_grace(live, happenings, &mut job_end),
-            None => self.abort_start(happenings, job_end.is_some())?,
-        }
-        drop(lock(&self.outside_work));
-        lock(&self.log).close();
-        if job_end.is_none() {
-            // The worker may be waiting for an install.
-            self.run.kill_host_children()?;
-        }
-        if let Some(exit) = job_end.flatten().and_then(|end| end.exit) {
-            self.run.amend(|entry| {
-                entry.record.exit_code.get_or_insert(exit.code());
-                entry.record.signal = signal_name(exit);
-            });
-        }
-        if self.run.request.has_job() {
-            // Its process never ran, or it was its check that was cut off.
-            self.run.amend(|entry| {
-                entry.record.exit_code = entry.record.exit_code.or(Some(EXIT_TERMINATED))
-            });
-        }
-        live.inspect(|live| live.close(self));
-        noted?;
-        finisher::finish(&self.run, &|note| self.client.note(note))
-    }
-
-    fn wait_out_grace(
-        &self,
-        live: &Live,
-        happenings: &Receiver<Happening>,
-        job_end: &mut Option<Option<JobEnd>>,
-    ) {
-        const STEP: Duration = Duration::from_millis(20);
-        let mut hear = |happening| match happening {
-            Happening::WorkerEnded(end) => *job_end = Some(end.ok()),
-            Happening::Hurry => live.sandbox.kill(),
-            Happening::End(..) => {}
-        };
-        let grace_ends = Instant::now() + GRACE;
-        while !live.sandbox.wait(Some(STEP)) && Instant::now() < grace_ends {
-            happenings.try_iter().for_each(&mut hear);
-        }
-        live.sandbox.kill();
-        // A worker that a stalled client holds up is not waited for.
-        let patience_ends = Instant::now() + GRACE;
-        while job_end.is_none() {
-            match happenings.recv_timeout(patience_ends.saturating_duration_since(Instant::now())) {
-                Ok(Happening::WorkerEnded(end)) => *job_end = Some(end.ok()),
-                Ok(_) => {}
-                Err(_) => break,
-            }
-        }
-    }
-
-    /// Cuts short whatever the worker waits for, such as a clone, until it gives up.
-    fn abort_start(&self, happenings: &Receiver<Happening>, mut has_ended: bool) -> Result<()> {
-        while !has_ended {
-            self.run.kill_host_children()?;
-            finisher::fence(&self.run)?;
-            let heard = happenings.recv_timeout(Duration::from_millis(50));
-            has_ended = matches!(
-                heard,
-                Ok(Happening::WorkerEnded(_)) | Err(RecvTimeoutError::Disconnected)
-            );
-        }
-        Ok(())
     }
 
     fn tell(&self, happening: Happening) {
