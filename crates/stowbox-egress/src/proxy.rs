@@ -58,7 +58,12 @@ impl Proxy {
 
     /// Adds a secret, in place of any of that name, and opens its hosts. Returns the destinations that
     /// now need [`Self::serve_direct`]. It may make the CA, which changes [`Self::inside`].
-    pub fn add_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
+    pub fn set_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
+        self.shared.broker.remove(&secret.name);
+        self.add_secret(secret)
+    }
+
+    fn add_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
         let opened = if secret.opens_hosts() { secret.hosts.clone() } else { Vec::new() };
         if secret.transport == Transport::Https
             && !secret.hosts.is_empty()

@@ -30,14 +30,17 @@ pub(crate) struct Brokered {
 }
 
 impl Broker {
-    /// Adds a secret, in place of any of that name.
+    pub(crate) fn remove(&self, name: &str) {
+        lock(&self.secrets).retain(|it| it.secret.name != name);
+    }
+
     pub(crate) fn add(&self, secret: Secret) -> Result<(), Error> {
         let Secret { name, placeholder, hosts, .. } = &secret;
         if hosts.iter().any(HostRule::is_public) {
             return Err(Error::PublicSecret { name: name.clone() });
         }
         let mut secrets = lock(&self.secrets);
-        let mut others = secrets.iter().map(|it| &it.secret).filter(|other| other.name != *name);
+        let mut others = secrets.iter().map(|it| &it.secret);
         if placeholder.len() < MIN_PLACEHOLDER_LENGTH
             || !placeholder.bytes().all(|byte| byte.is_ascii_graphic())
             || others.any(|other| {
@@ -46,7 +49,6 @@ impl Broker {
         {
             return Err(Error::BadPlaceholder { name: name.clone() });
         }
-        secrets.retain(|other| other.secret.name != *name);
         secrets.push(Arc::new(Brokered { secret, sent: Mutex::default() }));
         Ok(())
     }

@@ -95,7 +95,7 @@ impl Network {
     pub(super) fn add_model(&self, sandbox: &Sandbox, key: Secret, max_tokens: u64) -> Result<()> {
         self.forward(sandbox, |proxy| {
             proxy.renew_budget(max_tokens);
-            Ok(proxy.add_secret(key)?)
+            Ok(proxy.set_secret(key)?)
         })
     }
 
