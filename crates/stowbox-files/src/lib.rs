@@ -28,4 +28,5 @@ pub use error::FileError;
 pub use folder::Folder;
 pub use path::{Root, WorkspacePath};
 pub use report::{Progress, SkipReason, Skipped};
+pub use resolve::{MAX_LINKS, names_last_first};
 pub use tree::{TreeSize, remove_tree};

@@ -14,7 +14,7 @@ use crate::path::MAX_DEPTH;
 use crate::{FileError, Root};
 
 /// The kernel's own limit.
-const MAX_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
 
 /// What to do when the path itself names a link.
 #[derive(Clone, Copy, PartialEq)]
@@ -106,6 +106,7 @@ fn below(root: Root, absolute: &Path) -> Option<PathBuf> {
     Root::split(absolute).filter(|(found, _)| *found == root).map(|(_, rest)| rest)
 }
 
-fn names_last_first(relative: &Path) -> Vec<OsString> {
+/// Returns a path's names as a stack, so that a link's target can be pushed onto what is left.
+pub fn names_last_first(relative: &Path) -> Vec<OsString> {
     relative.iter().rev().filter(|name| *name != ".").map(Into::into).collect()
 }

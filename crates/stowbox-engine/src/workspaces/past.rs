@@ -1,16 +1,12 @@
 //! Reads paths in a checkpoint as they would be read in the folders: the same links are followed,
 //! and the same errors given.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use stowbox_files::{Entry, EntryKind, FileError, WorkspacePath};
+use stowbox_files::{Entry, EntryKind, FileError, MAX_LINKS, WorkspacePath, names_last_first};
 use stowbox_snapshot::{Kind, Listed, Snapshot};
 
 use crate::error::Result;
-
-/// The kernel's own limit.
-const MAX_LINKS: usize = 40;
 
 /// Where a path ends.
 enum Found {
@@ -86,10 +82,6 @@ fn resolve(snapshot: &Snapshot, asked: &WorkspacePath, follows_last: bool) -> Re
         }
     }
     Ok(Found::Folder(folder))
-}
-
-fn names_last_first(relative: &Path) -> Vec<OsString> {
-    relative.iter().rev().filter(|name| *name != ".").map(Into::into).collect()
 }
 
 fn entry(Listed { name, kind, size, mode, modified, target }: Listed) -> Entry {
