@@ -1,0 +1,3 @@
+//! Pulls, loads and unpacks OCI images.
+
+#![forbid(unsafe_code)]

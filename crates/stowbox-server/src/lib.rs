@@ -1,0 +1,3 @@
+//! The front ends that programs talk to: REST, the E2B API, MCP and the dashboard.
+
+#![forbid(unsafe_code)]
