@@ -106,12 +106,6 @@ impl<T, E: std::error::Error> Attempt<T> for Result<T, E> {
     }
 }
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::new(ErrorKind::Temporary, format_args!("the state database failed: {error}"))
-    }
-}
-
 impl From<stowbox_sandbox::Error> for Error {
     fn from(error: stowbox_sandbox::Error) -> Self {
         let kind = match error {

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use secrecy::{ExposeSecret, SecretString};
 use stowbox_sandbox::SlotLock;
 
 use crate::error::{Attempt, Error, Result};
@@ -14,9 +15,17 @@ use crate::variables::Variables;
 
 const PRIVATE: u32 = 0o700;
 
-/// The canonical path of a state directory that exists.
+/// The canonical path of a state directory that exists, and what is kept elsewhere.
 #[derive(Debug, Clone)]
-pub(crate) struct Home(PathBuf);
+pub(crate) struct Home(PathBuf, Elsewhere);
+
+#[derive(Debug, Clone)]
+struct Elsewhere {
+    database: Option<SecretString>,
+}
+
+/// A lock that is held until this is dropped, or its process dies.
+pub(crate) type Guard = SlotLock;
 
 /// What a lock protects.
 #[derive(Clone, Copy)]
@@ -29,6 +38,8 @@ pub(crate) enum Lock<'a> {
     BackgroundSweep,
     /// Held while the database changes format.
     Migration,
+    /// Held during a named job that only one process may do at a time.
+    Chore(&'a str),
 }
 
 impl Lock<'_> {
@@ -38,6 +49,7 @@ impl Lock<'_> {
             Self::Workspace(name) => format!("workspace {name}"),
             Self::BackgroundSweep => "background sweep".into(),
             Self::Migration => "migration".into(),
+            Self::Chore(name) => format!("chore {name}"),
         };
         let mut slot = [0; 8];
         blake3::Hasher::new().update(name.as_bytes()).finalize_xof().fill(&mut slot);
@@ -61,7 +73,9 @@ impl Home {
             }
             fs::canonicalize(&path)
         };
-        open().map(Self).cannot(format_args!("use {} as STOWBOX_HOME", path.display()))
+        let path = open().cannot(format_args!("use {} as STOWBOX_HOME", path.display()))?;
+        let database = variables.get("STOWBOX_DATABASE").map(|url| url.trim().into());
+        Ok(Self(path, Elsewhere { database }))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -70,6 +84,11 @@ impl Home {
 
     pub(crate) fn database(&self) -> PathBuf {
         self.0.join("state.db")
+    }
+
+    /// The PostgreSQL database that stands in for the file, if there is one.
+    pub(crate) fn database_url(&self) -> Option<&str> {
+        self.1.database.as_ref().map(ExposeSecret::expose_secret)
     }
 
     pub(crate) fn key(&self) -> PathBuf {
@@ -116,11 +135,11 @@ impl Home {
         use_path(format!("/proc/self/fd/{}/socket", scratch.as_raw_fd()).into())
     }
 
-    pub(crate) fn lock(&self, lock: Lock) -> Result<SlotLock> {
+    pub(crate) fn lock(&self, lock: Lock) -> Result<Guard> {
         SlotLock::take(&self.locks(), lock.slot()).cannot("take a lock")
     }
 
-    pub(crate) fn try_lock(&self, lock: Lock) -> Result<Option<SlotLock>> {
+    pub(crate) fn try_lock(&self, lock: Lock) -> Result<Option<Guard>> {
         SlotLock::try_take(&self.locks(), lock.slot()).cannot("take a lock")
     }
 

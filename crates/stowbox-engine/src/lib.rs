@@ -100,6 +100,11 @@ impl Engine {
         Self { config, ..self }
     }
 
+    /// Does `work`, unless any process of this installation is at the chore of that name already.
+    pub fn alone<T>(&self, chore: &str, work: impl FnOnce() -> T) -> Result<Option<T>> {
+        Ok(self.home.try_lock(home::Lock::Chore(chore))?.map(|_guard| work()))
+    }
+
     /// Returns the variables for a process of ours that starts in another directory.
     fn variables_for_child(&self) -> Variables {
         let mut variables = self.variables.clone();

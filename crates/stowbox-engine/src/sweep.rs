@@ -145,7 +145,9 @@ pub(crate) fn start_if_needed(run: &Run) -> Result<()> {
             own_program(SWEEPER_ARGUMENT, theirs).spawn().cannot("start the sweeper")?;
         // It works with each run's own credentials, never with this one's.
         let mut variables = run.credentials.variables.clone();
-        variables.0.retain(|name, _| name == "PATH" || name == "STOWBOX_HOME");
+        variables.0.retain(|name, _| {
+            ["PATH", "STOWBOX_HOME", "STOWBOX_DATABASE"].contains(&name.as_str())
+        });
         channel.send(&variables).cannot("start the sweeper")?;
         std::thread::spawn(move || sweeper.wait());
     }

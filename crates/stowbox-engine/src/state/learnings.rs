@@ -1,22 +1,20 @@
 //! Queries on learnings.
 
-use rusqlite::params;
-
-use super::{Database, to_json};
+use super::{Database, params, to_json};
 use crate::error::Result;
 use crate::learnings::Learning;
 use crate::names::RunId;
 
 impl Database {
     pub(crate) fn save_learning(&self, learning: &Learning) -> Result<()> {
-        self.connection.execute(
+        self.execute(
             "INSERT INTO learnings (id, project, run, created_at, row) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (id) DO UPDATE SET row = $5",
             params![
                 learning.id,
                 learning.project.as_deref().unwrap_or_default(),
                 learning.run.as_ref().map(RunId::as_str),
-                learning.created_at.as_microsecond(),
+                learning.created_at,
                 to_json(learning)?,
             ],
         )?;
@@ -27,21 +25,21 @@ impl Database {
     pub(crate) fn learnings_by_id(&self, prefix: &str) -> Result<Vec<Learning>> {
         let query = "SELECT row FROM learnings WHERE id >= $1 AND id < $1 || 'g' AND $1 <> ''
                      ORDER BY id LIMIT 5";
-        self.select(query, [prefix])
+        self.select(query, params![prefix])
     }
 
     /// Returns a project's learnings, oldest first.
     pub(crate) fn learnings_of(&self, project: Option<&str>) -> Result<Vec<Learning>> {
         let query = "SELECT row FROM learnings WHERE project = $1 ORDER BY created_at, id";
-        self.select(query, [project.unwrap_or_default()])
+        self.select(query, params![project.unwrap_or_default()])
     }
 
     pub(crate) fn all_learnings(&self) -> Result<Vec<Learning>> {
-        self.select("SELECT row FROM learnings ORDER BY project, created_at, id", [])
+        self.select("SELECT row FROM learnings ORDER BY project, created_at, id", params![])
     }
 
     pub(crate) fn count_proposals(&self, run: &RunId) -> Result<u32> {
         let query = "SELECT count(*) FROM learnings WHERE run = $1";
-        Ok(self.connection.query_row(query, [run.as_str()], |row| row.get(0))?)
+        self.scalar(query, params![run])
     }
 }

@@ -1,9 +1,8 @@
 //! Queries on runs.
 
 use jiff::Timestamp;
-use rusqlite::params;
 
-use super::{Database, from_json, to_json};
+use super::{Database, Params, Row, params, to_json};
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::{RunId, WorkspaceName};
 use crate::progress::Progress;
@@ -25,14 +24,14 @@ impl Database {
         sealed: Option<&[u8]>,
     ) -> Result<()> {
         let Entry { record, progress } = entry;
-        self.connection.execute(
+        self.execute(
             "INSERT INTO runs (id, workspace, state, created_at, request, record, progress, sealed)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
             params![
                 record.id.as_str(),
                 record.workspace.as_str(),
                 record.state.as_str(),
-                record.created_at.as_microsecond(),
+                record.created_at,
                 to_json(request)?,
                 to_json(record)?,
                 to_json(progress)?,
@@ -43,13 +42,13 @@ impl Database {
     }
 
     pub(crate) fn update_run(&self, Entry { record, progress }: &Entry) -> Result<()> {
-        self.connection.execute(
+        self.execute(
             "UPDATE runs SET state = $1, due_at = $2, record = $3, progress = $4,
                  sealed = CASE WHEN $1 = 'done' THEN NULL ELSE sealed END
              WHERE id = $5",
             params![
                 record.state.as_str(),
-                progress.due_at.map(Timestamp::as_microsecond),
+                progress.due_at,
                 to_json(record)?,
                 to_json(progress)?,
                 record.id.as_str(),
@@ -60,22 +59,21 @@ impl Database {
 
     pub(crate) fn entry(&self, id: &RunId) -> Result<Entry> {
         let query = "SELECT record, progress FROM runs WHERE id = $1";
-        Ok(self.connection.query_row(query, [id.as_str()], read_entry)?)
+        self.entries(query, params![id])?.pop().ok_or_else(|| no_such_run(id.as_str()))
     }
 
     /// Returns what a run was asked to do, and its sealed credentials.
     pub(crate) fn request(&self, id: &RunId) -> Result<(RunRequest, Option<Vec<u8>>)> {
         let query = "SELECT request, sealed FROM runs WHERE id = $1";
-        Ok(self
-            .connection
-            .query_row(query, [id.as_str()], |row| Ok((from_json(row, 0)?, row.get(1)?)))?)
+        let row = self.query(query, params![id])?.pop().ok_or_else(|| no_such_run(id.as_str()))?;
+        Ok((row.json(0)?, row.get(1)?))
     }
 
     /// Finds the run whose id starts with `name`, or the latest on the workspace of that name.
     pub(crate) fn find_run(&self, name: &str) -> Result<Record> {
         let query =
             "SELECT record FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> '' LIMIT 5";
-        let mut matches: Vec<Record> = self.select(query, [name])?;
+        let mut matches: Vec<Record> = self.select(query, params![name])?;
         let is_whole_id = matches.iter().any(|record| record.id.as_str() == name);
         if let (false, Ok(workspace)) = (is_whole_id, name.parse()) {
             let latest = || {
@@ -89,11 +87,7 @@ impl Database {
         }
         match <[Record; 1]>::try_from(matches) {
             Ok([record]) => Ok(record),
-            Err(none) if none.is_empty() => Err(Error::new(
-                ErrorKind::NotFound,
-                format_args!("no sandbox or run has the id {name:?}"),
-            )
-            .with_hint("List them with `stowbox ps --all`.")),
+            Err(none) if none.is_empty() => Err(no_such_run(name)),
             Err(several) => {
                 let ids: Vec<_> = several.iter().map(|record| record.id.as_str()).collect();
                 Err(Error::new(
@@ -109,36 +103,38 @@ impl Database {
     pub(crate) fn occupant(&self, workspace: &WorkspaceName) -> Result<Option<Record>> {
         let query = "SELECT record FROM runs
                      WHERE workspace = $1 AND state IN ('starting', 'running', 'finishing')";
-        Ok(self.select(query, [workspace.as_str()])?.pop())
+        Ok(self.select(query, params![workspace.as_str()])?.pop())
     }
 
     /// Returns every run that has been on `workspace`, newest first.
     pub(crate) fn runs_on(&self, workspace: &WorkspaceName) -> Result<Vec<Entry>> {
         let query =
             "SELECT record, progress FROM runs WHERE workspace = $1 ORDER BY created_at DESC";
-        let mut statement = self.connection.prepare(query)?;
-        Ok(statement.query_map([workspace.as_str()], read_entry)?.collect::<Result<_, _>>()?)
+        self.entries(query, params![workspace])
     }
 
     /// Returns the runs that are not done, oldest first.
     pub(crate) fn unfinished_runs(&self) -> Result<Vec<Entry>> {
         let query = "SELECT record, progress FROM runs WHERE state <> 'done' ORDER BY created_at";
-        Ok(self.connection.prepare(query)?.query_map([], read_entry)?.collect::<Result<_, _>>()?)
+        self.entries(query, params![])
     }
 
     /// Returns the ids of the runs that have a sandbox, without reading their records.
     pub(crate) fn live_run_ids(&self) -> Result<Vec<RunId>> {
-        self.select_ids("SELECT id FROM runs WHERE state <> 'done' AND state <> 'undelivered'", [])
+        self.column(
+            "SELECT id FROM runs WHERE state <> 'done' AND state <> 'undelivered'",
+            params![],
+        )
     }
 
     pub(crate) fn all_records(&self) -> Result<Vec<Record>> {
-        self.select("SELECT record FROM runs ORDER BY created_at", [])
+        self.select("SELECT record FROM runs ORDER BY created_at", params![])
     }
 
     /// Returns the runs in `state` whose due time has come.
     pub(crate) fn due_run_ids(&self, state: State) -> Result<Vec<RunId>> {
-        let now = Timestamp::now().as_microsecond();
-        self.select_ids(
+        let now = Timestamp::now();
+        self.column(
             "SELECT id FROM runs WHERE due_at <= $1 AND state = $2",
             params![now, state.as_str()],
         )
@@ -148,17 +144,16 @@ impl Database {
     pub(crate) fn has_anything_due(&self) -> Result<bool> {
         let query = "SELECT EXISTS (SELECT 1 FROM runs WHERE due_at <= $1)
                          OR EXISTS (SELECT 1 FROM workspaces WHERE expires_at <= $1)";
-        Ok(self
-            .connection
-            .query_row(query, [Timestamp::now().as_microsecond()], |row| row.get(0))?)
+        self.scalar(query, params![Timestamp::now()])
     }
 
-    fn select_ids(&self, query: &str, values: impl rusqlite::Params) -> Result<Vec<RunId>> {
-        let mut statement = self.connection.prepare(query)?;
-        Ok(statement.query_map(values, |row| row.get(0).map(RunId))?.collect::<Result<_, _>>()?)
+    fn entries(&self, query: &str, params: Params) -> Result<Vec<Entry>> {
+        let read = |row: &Row| Ok(Entry { record: row.json(0)?, progress: row.json(1)? });
+        self.query(query, params)?.iter().map(read).collect()
     }
 }
 
-fn read_entry(row: &rusqlite::Row) -> rusqlite::Result<Entry> {
-    Ok(Entry { record: from_json(row, 0)?, progress: from_json(row, 1)? })
+fn no_such_run(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format_args!("no sandbox or run has the id {name:?}"))
+        .with_hint("List them with `stowbox ps --all`.")
 }

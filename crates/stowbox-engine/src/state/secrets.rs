@@ -1,15 +1,13 @@
 //! Queries on secrets. Their values come and go sealed.
 
-use rusqlite::{OptionalExtension, params};
-
-use super::{Database, from_json, to_json};
+use super::{Database, params, to_json};
 use crate::error::Result;
 use crate::secrets::SecretSummary;
 
 impl Database {
     pub(crate) fn save_secret(&self, secret: &SecretSummary, sealed: &[u8]) -> Result<()> {
         let project = secret.project.as_deref().unwrap_or_default();
-        self.connection.execute(
+        self.execute(
             "INSERT INTO secrets (project, name, row, sealed) VALUES ($1, $2, $3, $4)
              ON CONFLICT (project, name) DO UPDATE SET row = $3, sealed = $4",
             params![project, secret.name, to_json(secret)?, sealed],
@@ -25,14 +23,12 @@ impl Database {
     ) -> Result<Option<(SecretSummary, Vec<u8>)>> {
         let query = "SELECT row, sealed FROM secrets WHERE project IN ($1, '') AND name = $2
                      ORDER BY project DESC LIMIT 1";
-        let found = self.connection.query_row(query, [project.unwrap_or_default(), name], |row| {
-            Ok((from_json(row, 0)?, row.get(1)?))
-        });
-        Ok(found.optional()?)
+        let found = self.query(query, params![project.unwrap_or_default(), name])?.pop();
+        found.map(|row| Ok((row.json(0)?, row.get(1)?))).transpose()
     }
 
     pub(crate) fn secrets(&self) -> Result<Vec<SecretSummary>> {
-        self.select("SELECT row FROM secrets ORDER BY name, project", [])
+        self.select("SELECT row FROM secrets ORDER BY name, project", params![])
     }
 
     pub(crate) fn delete_secret(
@@ -41,6 +37,6 @@ impl Database {
         name: &str,
     ) -> Result<Option<SecretSummary>> {
         let query = "DELETE FROM secrets WHERE project = $1 AND name = $2 RETURNING row";
-        Ok(self.select(query, [project.unwrap_or_default(), name])?.pop())
+        Ok(self.select(query, params![project.unwrap_or_default(), name])?.pop())
     }
 }

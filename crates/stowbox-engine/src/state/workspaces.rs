@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use rusqlite::params;
 use serde::{Deserialize, Serialize};
 use stowbox_git::Remote;
 
-use super::{Database, to_json};
+use super::{Database, params, to_json};
 use crate::error::Result;
 use crate::names::{RunId, WorkspaceName};
 
@@ -56,28 +55,24 @@ impl WorkspaceRow {
 
 impl Database {
     pub(crate) fn workspace(&self, name: &WorkspaceName) -> Result<Option<WorkspaceRow>> {
-        Ok(self.select("SELECT row FROM workspaces WHERE name = $1", [name.as_str()])?.pop())
+        Ok(self.select("SELECT row FROM workspaces WHERE name = $1", params![name.as_str()])?.pop())
     }
 
     pub(crate) fn workspaces(&self) -> Result<Vec<WorkspaceRow>> {
-        self.select("SELECT row FROM workspaces ORDER BY name", [])
+        self.select("SELECT row FROM workspaces ORDER BY name", params![])
     }
 
     pub(crate) fn save_workspace(&self, row: &WorkspaceRow) -> Result<()> {
-        self.connection.execute(
+        self.execute(
             "INSERT INTO workspaces (name, expires_at, row) VALUES ($1, $2, $3)
              ON CONFLICT (name) DO UPDATE SET expires_at = $2, row = $3",
-            params![
-                row.name.as_str(),
-                row.expires_at.map(Timestamp::as_microsecond),
-                to_json(row)?
-            ],
+            params![row.name.as_str(), row.expires_at, to_json(row)?],
         )?;
         Ok(())
     }
 
     pub(crate) fn delete_workspace(&self, name: &WorkspaceName) -> Result<()> {
-        self.connection.execute("DELETE FROM workspaces WHERE name = $1", [name.as_str()])?;
+        self.execute("DELETE FROM workspaces WHERE name = $1", params![name.as_str()])?;
         Ok(())
     }
 
@@ -85,7 +80,7 @@ impl Database {
     pub(crate) fn expired_workspaces(&self) -> Result<Vec<WorkspaceName>> {
         let query = "SELECT row FROM workspaces WHERE expires_at <= $1
                      AND name NOT IN (SELECT workspace FROM runs WHERE state <> 'done')";
-        let rows: Vec<WorkspaceRow> = self.select(query, [Timestamp::now().as_microsecond()])?;
+        let rows: Vec<WorkspaceRow> = self.select(query, params![Timestamp::now()])?;
         Ok(rows.into_iter().map(|row| row.name).collect())
     }
 }
