@@ -35,7 +35,10 @@ pub use error::Error;
 pub use inside::Inside;
 pub use mask::Masker;
 pub use meter::{Budget, Usage};
-pub use policy::{Destination, HostRule, Reached, Refused, Report, RuleError, SetupAccess};
+pub use policy::{
+    AddressBlock, AddressFilter, Destination, HostRule, Reached, Refused, Report, RuleError,
+    SetupAccess,
+};
 pub use proxy::{Config, Proxy};
 pub use secret::{Guard, GuardedRequest, Scope, Secret, SecretValue, Transport, new_placeholder};
 

@@ -11,8 +11,8 @@ use crate::secret::Broker;
 use crate::serve::{Dialer, Listener, Shared, Worker};
 use crate::tls::{Authority, RootSources};
 use crate::{
-    Budget, Callback, Destination, Error, HostRule, Inside, Refused, Report, Secret, SetupAccess,
-    Transport, Usage, lock,
+    AddressFilter, Budget, Callback, Destination, Error, HostRule, Inside, Refused, Report, Secret,
+    SetupAccess, Transport, Usage, lock,
 };
 
 /// What one sandbox may reach. The default refuses everything.
@@ -109,7 +109,8 @@ impl Proxy {
     /// [`Destination::listen_address`]. No two have the same one.
     pub fn direct_destinations(&self) -> Vec<Destination> {
         let mut addresses = BTreeSet::new();
-        let rules = [self.shared.gate.rules(), self.shared.gate.setup_rules()].concat();
+        let gate = &self.shared.gate;
+        let rules = [gate.rules(), gate.setup_rules(), gate.former_rules()].concat();
         let destinations = rules.iter().filter_map(HostRule::direct_destination);
         destinations.filter(|destination| addresses.insert(destination.listen_address())).collect()
     }
@@ -135,6 +136,17 @@ impl Proxy {
     #[must_use = "a loopback port stays out of reach until it has a listener"]
     pub fn allow_for_setup(&self, rule: HostRule) -> Option<Destination> {
         self.add_rule(rule, Gate::allow_for_setup)
+    }
+
+    /// Puts `rules` in place of all but the secrets' own, and holds `public` to `filter`. Open
+    /// tunnels stay open. Returns the destinations that now need [`Self::serve_direct`].
+    #[must_use = "a loopback port stays out of reach until it has a listener"]
+    pub fn replace_rules(&self, rules: Vec<HostRule>, filter: AddressFilter) -> Vec<Destination> {
+        let served = self.direct_destinations();
+        self.shared.gate.replace([rules, self.shared.broker.opened_hosts()].concat(), filter);
+        let mut new = self.direct_destinations();
+        new.retain(|new| served.iter().all(|old| old.listen_address() != new.listen_address()));
+        new
     }
 
     fn add_rule(&self, rule: HostRule, add: fn(&Gate, HostRule)) -> Option<Destination> {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{Winsize, tcgetwinsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +83,8 @@ impl Exit {
 /// Dropping it leaves the command running.
 #[derive(Debug)]
 pub struct Process {
+    /// Its id inside the sandbox.
+    pub pid: i32,
     /// Writes to its stdin, or types on its terminal.
     pub stdin: Option<File>,
     /// Reads its stdout, or its terminal.
@@ -92,10 +95,10 @@ pub struct Process {
 }
 
 impl Process {
-    pub(crate) fn new(shepherd: Channel, stdio: Vec<OwnedFd>) -> Self {
+    pub(crate) fn new(pid: i32, shepherd: Channel, stdio: Vec<OwnedFd>) -> Self {
         let mut stdio = stdio.into_iter().map(File::from);
         let (stdin, stdout, stderr) = (stdio.next(), stdio.next(), stdio.next());
-        Self { stdin, stdout, stderr, shepherd: Arc::new(shepherd) }
+        Self { pid, stdin, stdout, stderr, shepherd: Arc::new(shepherd) }
     }
 
     /// Waits for the command itself to end; its descendants may live on.
@@ -124,6 +127,11 @@ impl AsFd for Process {
 pub struct Remote(Arc<Channel>);
 
 impl Remote {
+    /// Says whether the command has ended.
+    pub fn has_ended(&self) -> bool {
+        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+
     /// Sends a signal to the command's process group.
     pub fn signal(&self, signal: i32) {
         let _ = self.0.send(&Order::Signal(signal));

@@ -43,6 +43,8 @@ pub(crate) enum Request {
     Reserve(Vec<(Bind, bool)>),
     /// Returns the folders of a [`crate::Gauge`].
     Measure,
+    /// Stops every process, or lets them all go on.
+    Freeze(bool),
     Terminate,
 }
 
@@ -56,8 +58,12 @@ pub(crate) enum Order {
 /// From the guest or a shepherd.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// Carries the listener, the namespaces, the folders, or the command's stdio.
+    /// Carries the listener, the namespaces or the folders.
     Done,
+    /// Carries the command's stdio.
+    Started {
+        pid: i32,
+    },
     Failed(Failure),
     CannotExecute {
         errno: i32,

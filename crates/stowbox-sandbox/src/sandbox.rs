@@ -121,10 +121,11 @@ impl Sandbox {
             Reply::CannotExecute { errno } => {
                 Err(Error::NotExecutable { program, source: io::Error::from_raw_os_error(errno) })
             }
-            _ => {
+            Reply::Started { pid } => {
                 shepherd.set_timeout(None).map_err(Error::Gone)?;
-                Ok(Process::new(shepherd, stdio))
+                Ok(Process::new(pid, shepherd, stdio))
             }
+            _ => Err(unexpected()),
         }
     }
 
@@ -159,6 +160,11 @@ impl Sandbox {
     pub fn gauge(&self) -> Result<Gauge, Error> {
         let (_, _, folders) = self.ask(&Request::Measure)?;
         folders.try_into().map(Gauge::new).map_err(|_| unexpected())
+    }
+
+    /// Stops every process where it is, or lets them all go on.
+    pub fn freeze(&self, is_frozen: bool) -> Result<(), Error> {
+        self.ask(&Request::Freeze(is_frozen)).map(drop)
     }
 
     /// Returns the host's id for the sandbox's PID 1.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::Notify;
 
 use super::report::MAX_LISTED;
-use super::{Destination, HostRule, Reach, Refused, Report};
+use super::{AddressFilter, Destination, HostRule, Reach, Refused, Report};
 use crate::{Callback, lock};
 
 pub(crate) struct Gate {
@@ -19,6 +19,9 @@ struct State {
     rules: Vec<HostRule>,
     /// In force only while setup runs.
     setup_rules: Vec<HostRule>,
+    /// Those that were replaced. A loopback port among them still has its listener.
+    former_rules: BTreeSet<HostRule>,
+    filter: AddressFilter,
     report: Report,
     setup: Option<Setup>,
 }
@@ -59,6 +62,26 @@ impl Gate {
         if !rules.contains(&rule) {
             rules.push(rule);
         }
+    }
+
+    pub(crate) fn former_rules(&self) -> Vec<HostRule> {
+        lock(&self.state).former_rules.iter().cloned().collect()
+    }
+
+    pub(crate) fn replace(&self, rules: Vec<HostRule>, filter: AddressFilter) {
+        let state = &mut *lock(&self.state);
+        state.former_rules.extend(std::mem::replace(&mut state.rules, rules));
+        state.filter = filter;
+    }
+
+    /// Returns the filter that holds for a destination, which is none if a rule names it.
+    pub(crate) fn filter_for(&self, destination: &Destination) -> Option<AddressFilter> {
+        let state = lock(&self.state);
+        let names_it = |rule: &HostRule| !rule.is_public() && rule.reach(destination).is_some();
+        let is_exempt = state.filter.deny.is_empty()
+            || state.setup.is_some()
+            || state.rules.iter().any(names_it);
+        (!is_exempt).then(|| state.filter.clone())
     }
 
     /// Judges a destination by its name. If only the setup phase admits it, `hang_up` is

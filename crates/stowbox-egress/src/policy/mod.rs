@@ -20,12 +20,14 @@ macro_rules! serde_as_text {
 }
 
 mod address;
+mod filter;
 mod gate;
 mod host;
 mod report;
 mod rule;
 
 pub(crate) use address::Reach;
+pub use filter::{AddressBlock, AddressFilter};
 pub(crate) use gate::Gate;
 pub use gate::SetupAccess;
 pub(crate) use host::Host;

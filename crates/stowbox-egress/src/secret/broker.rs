@@ -53,6 +53,12 @@ impl Broker {
         Ok(())
     }
 
+    pub(crate) fn opened_hosts(&self) -> Vec<HostRule> {
+        let secrets = lock(&self.secrets);
+        let opening = secrets.iter().filter(|it| it.secret.opens_hosts());
+        opening.flat_map(|it| it.secret.hosts.clone()).collect()
+    }
+
     pub(crate) fn secrets_for(&self, destination: &Destination) -> Vec<Arc<Brokered>> {
         let belongs = |it: &&Arc<Brokered>| {
             it.secret.hosts.iter().any(|rule| rule.reach(destination).is_some())

@@ -24,7 +24,7 @@ use super::Stream;
 use super::body::{self, Body};
 use super::failure::Failure;
 use crate::Destination;
-use crate::policy::{Host, Reach};
+use crate::policy::{AddressFilter, Host, Reach};
 use crate::tls::{self, RootSources};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -68,16 +68,23 @@ impl Dialer {
         &self,
         destination: &Destination,
         reach: Reach,
+        filter: Option<AddressFilter>,
         purpose: Purpose,
     ) -> Result<(Stream, Option<Intercept>), Failure> {
         let unreachable = |error| Failure::unreachable(destination, error);
         let private = || Failure::PrivateAddress(destination.clone());
+        let denied = || Failure::NotAllowed(destination.clone());
+        let passes = |address: &IpAddr| filter.as_ref().is_none_or(|it| it.admits(*address));
         let dialling = async {
             let Some(proxy) = self.proxy_for(destination, purpose).map_err(unreachable)? else {
                 let mut addresses = resolve(&destination.host).await.map_err(unreachable)?;
                 addresses.retain(|&address| reach.admits(address));
                 if addresses.is_empty() {
                     return Err(private());
+                }
+                addresses.retain(passes);
+                if addresses.is_empty() {
+                    return Err(denied());
                 }
                 return Ok((
                     connect(addresses, destination.port).await.map_err(unreachable)?,
@@ -86,6 +93,13 @@ impl Dialer {
             };
             if reach == Reach::PublicOnly && seems_private(&destination.host).await {
                 return Err(private());
+            }
+            if filter.is_some() {
+                // The host's proxy may dial any address of the name.
+                let found = timeout(PROXIED_LOOKUP_TIMEOUT, resolve(&destination.host)).await;
+                if !matches!(found, Ok(Ok(addresses)) if addresses.iter().all(passes)) {
+                    return Err(denied());
+                }
             }
             let through = self.dial_through(proxy, destination, purpose).await;
             through.map_err(|error| {

@@ -101,10 +101,13 @@ impl Upstream {
         reach: Reach,
         purpose: Purpose,
     ) -> Result<(Stream, Option<Intercept>), Failure> {
-        let outcome = self.shared.dialer.dial(destination, reach, purpose).await;
+        let filter = self.shared.gate.filter_for(destination);
+        let outcome = self.shared.dialer.dial(destination, reach, filter, purpose).await;
         match &outcome {
             Ok(_) => self.shared.gate.record_reached(destination),
-            Err(Failure::PrivateAddress(_)) => self.shared.gate.record_refused(destination),
+            Err(Failure::PrivateAddress(_) | Failure::NotAllowed(_)) => {
+                self.shared.gate.record_refused(destination)
+            }
             Err(_) => {}
         }
         outcome

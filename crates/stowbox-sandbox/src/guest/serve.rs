@@ -75,6 +75,10 @@ pub(super) fn run(
                 let open = |path| File::open(path).step(format_args!("open {path}"));
                 hand_over(asker, MEASURED_FOLDERS.into_iter().map(open).collect())
             }
+            (Request::Freeze(is_frozen), Some(asker)) => {
+                sys::kill(EVERYONE, if is_frozen { libc::SIGSTOP } else { libc::SIGCONT });
+                asker.send(&Reply::Done)
+            }
             (Request::Place(files), Some(asker)) => {
                 asker.send(&generated.place(&files).map_or_else(Reply::Failed, |()| Reply::Done))
             }

@@ -58,8 +58,10 @@ fn start(command: &Command, keeper: &Channel, harness: &Arc<Harness>) -> Result<
         errno: error.raw_os_error().unwrap_or(libc::EINVAL),
     })?;
     let ours: Vec<_> = ours.iter().map(AsFd::as_fd).collect();
-    keeper.send_with(&Reply::Done, &ours).step("answer the keeper").map_err(Reply::Failed)?;
-    Ok(Pid::from_child(&child))
+    let pid = Pid::from_child(&child);
+    let started = Reply::Started { pid: pid.as_raw_pid() };
+    keeper.send_with(&started, &ours).step("answer the keeper").map_err(Reply::Failed)?;
+    Ok(pid)
 }
 
 /// Returns the command's ends and the keeper's. Made here, they belong to the sandbox's user, who
