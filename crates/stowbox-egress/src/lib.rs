@@ -35,6 +35,7 @@ pub use error::Error;
 pub use inside::Inside;
 pub use mask::Masker;
 pub use meter::{Budget, Usage};
+pub use policy::is_public_address;
 pub use policy::{
     AddressBlock, AddressFilter, Destination, HostRule, Reached, Refused, Report, RuleError,
     SetupAccess,

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use stowbox_agents::AgentKind;
 use stowbox_git::BranchName;
 
@@ -28,7 +28,7 @@ use crate::workspaces::Moment;
 const MOST_ATTEMPTS: usize = 16;
 
 /// What sets one attempt apart from the request.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Variant {
     /// Another agent.
     pub agent: Option<AgentKind>,
@@ -37,7 +37,7 @@ pub struct Variant {
 }
 
 /// The chosen attempt's record, with all of them beside it.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Attempts {
     /// The one that was delivered.
     #[serde(flatten)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use stowbox_egress::HostRule;
 use stowbox_git::forge::{Forge, ForgeKind, Repository};
 use stowbox_git::{Credential, HostGit, Remote};
 
@@ -16,6 +17,7 @@ use crate::names::RunId;
 use crate::request::RunRequest;
 use crate::seal::Seal;
 use crate::secrets::{self, StoredSecret};
+use crate::serving::Confinement;
 use crate::state::WorkspaceRow;
 use crate::variables::Variables;
 
@@ -104,6 +106,7 @@ pub(crate) struct Origin {
     credentials: Arc<Credentials>,
     stored: StoredKeys,
     plain_git: HostGit,
+    confinement: Option<Confinement>,
     pub(crate) remote: Remote,
     /// A token goes only to a forge that is known by its host name, or that the user named.
     pub(crate) repository: Option<Repository>,
@@ -126,11 +129,15 @@ impl Origin {
             }
             (None, _) => None,
         };
-        let plain_git = HostGit::new(&credentials.marked(id).0);
+        let mut plain_git = HostGit::new(&credentials.marked(id).0);
+        if let Some(bounds) = request.confinement.clone() {
+            plain_git = plain_git.confined(move |remote| bounds.reaches_remote(remote));
+        }
         Ok(Self {
             credentials: Arc::new(credentials.clone()),
             stored: StoredKeys::new(home, request),
             plain_git,
+            confinement: request.confinement.clone(),
             remote: remote.clone(),
             repository,
         })
@@ -179,11 +186,23 @@ impl Origin {
     }
 
     fn given_token(&self) -> Option<SecretString> {
-        let names = self.repository.as_ref()?.kind().token_variables();
-        let exported = names.iter().find_map(|name| self.credentials.variables.get(name));
-        exported
-            .map(|token| token.trim().into())
-            .or_else(|| names.iter().find_map(|name| self.stored.get(name)))
+        let kind = self.repository.as_ref()?.kind();
+        // A server's caller can call any host a forge, which does not make the token that host's.
+        let is_its_forge =
+            self.confinement.as_ref().is_none_or(|bounds| bounds.gives_token(kind, &self.remote));
+        let exported = |name: &&str| self.credentials.variables.get(name).filter(|_| is_its_forge);
+        let stored = |name: &&str| {
+            let secret = self.stored.require(name).ok()?;
+            (is_its_forge || self.is_on_one_of(&secret.hosts)).then_some(secret.value)
+        };
+        let names = kind.token_variables();
+        (names.iter().find_map(exported).map(|token| token.trim().into()))
+            .or_else(|| names.iter().find_map(stored))
+    }
+
+    fn is_on_one_of(&self, hosts: &[HostRule]) -> bool {
+        let site = self.remote.web_url().and_then(|site| HostRule::for_url(&site).ok());
+        site.is_some_and(|site| hosts.iter().any(|rule| rule.includes(&site)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::{self, Stdio};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
 
 use crate::error::Error;
@@ -19,10 +19,10 @@ const NODE_FOR_ALL_AGENTS: Version = (22, 19);
 type Version = (u32, u32);
 
 /// One need.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Check {
     /// What is needed.
-    pub name: &'static str,
+    pub name: String,
     /// Whether it is met.
     pub verdict: Verdict,
     /// What was found.
@@ -32,7 +32,7 @@ pub struct Check {
 }
 
 /// How well a need is met.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     /// It is met.
@@ -45,7 +45,7 @@ pub enum Verdict {
 
 impl Check {
     fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, verdict: Verdict::Ok, detail: detail.into(), fix: None }
+        Self { name: name.into(), verdict: Verdict::Ok, detail: detail.into(), fix: None }
     }
 
     fn unmet(
@@ -54,7 +54,7 @@ impl Check {
         detail: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
-        Self { name, verdict, detail: detail.into(), fix: Some(fix.into()) }
+        Self { name: name.into(), verdict, detail: detail.into(), fix: Some(fix.into()) }
     }
 }
 
@@ -68,7 +68,7 @@ impl Engine {
         let asked = self.defaults().map(|request| request.limits).unwrap_or_else(
             |Error { message, hint, .. }| {
                 checks.push(Check {
-                    name: "settings",
+                    name: "settings".into(),
                     verdict: Verdict::Missing,
                     detail: message,
                     fix: hint,
@@ -143,7 +143,7 @@ impl Engine {
         match limits::admit(&self.home, asked) {
             Ok(()) => Check::ok(NAME, "enough for a new run"),
             Err(Error { message, hint, .. }) => {
-                Check { name: NAME, verdict: Verdict::Missing, detail: message, fix: hint }
+                Check { name: NAME.into(), verdict: Verdict::Missing, detail: message, fix: hint }
             }
         }
     }
@@ -193,7 +193,7 @@ fn namespaces(sandbox: &Result<Sandbox, stowbox_sandbox::Error>) -> Check {
         Err(error) => {
             let Error { message, hint, .. } =
                 Error::from_cause(crate::ErrorKind::Failed, error, error.hint());
-            Check { name: NAME, verdict: Verdict::Missing, detail: message, fix: hint }
+            Check { name: NAME.into(), verdict: Verdict::Missing, detail: message, fix: hint }
         }
     }
 }

@@ -25,6 +25,30 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
+/// For `#[serde(with)]`: reads a duration as people write it, or as a number of seconds.
+pub mod optional {
+    use std::time::Duration;
+
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use serde_json::Value;
+
+    /// Writes it as a number of seconds, in text.
+    pub fn serialize<S: Serializer>(value: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+        value.map(|duration| duration.as_secs_f64().to_string()).serialize(to)
+    }
+
+    /// Reads either form.
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+        let text = match Value::deserialize(from)? {
+            Value::Null => return Ok(None),
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        super::parse_duration(&text).map(Some).map_err(D::Error::custom)
+    }
+}
+
 /// Returns the instant that lies `duration` after `start`.
 pub(crate) fn after(start: Timestamp, duration: Duration) -> Timestamp {
     start.checked_add(duration).unwrap_or(Timestamp::MAX)

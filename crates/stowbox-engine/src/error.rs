@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What failed, on which input, and what to do next.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Error {
     /// The sort of failure, from which a front end picks an exit code or a status.
     pub kind: ErrorKind,
@@ -21,11 +21,17 @@ pub struct Error {
 }
 
 /// The sorts of failure that callers treat differently.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// The request makes no sense as it stands.
     Invalid,
+    /// The caller has no valid token.
+    Unauthorized,
+    /// The caller may not do this.
+    Forbidden,
+    /// The server has no room for it now.
+    Full,
     /// No run, workspace or file has that name.
     NotFound,
     /// The thing is in a state that does not allow this.
@@ -49,6 +55,11 @@ impl Error {
     /// Makes an [`ErrorKind::Invalid`] error.
     pub fn invalid(message: impl Display) -> Self {
         Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// Makes an [`ErrorKind::Forbidden`] error.
+    pub fn forbidden(message: impl Display) -> Self {
+        Self::new(ErrorKind::Forbidden, message)
     }
 
     /// Adds the next step for the user.

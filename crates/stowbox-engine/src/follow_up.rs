@@ -20,7 +20,7 @@ impl Engine {
     /// conversation. Variables come from the present settings, whose hosts and secrets are added.
     pub fn continuation(&self, id: &str) -> Result<RunRequest> {
         let named = self.show(id)?;
-        if named.ending.is_none() && named.keeper_pid.is_some() {
+        if named.ending.is_none() && (named.keeper_pid.is_some() || named.state == State::Queued) {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format_args!("{} is still running", named.id),

@@ -36,6 +36,8 @@ pub(crate) enum Lock<'a> {
     Workspace(&'a WorkspaceName),
     /// Held by a sweeper that was started in the background, so that there is only one.
     BackgroundSweep,
+    /// Held while a run is submitted under this idempotency key.
+    Submission(&'a str),
     /// Held while the database changes format.
     Migration,
     /// Held during a named job that only one process may do at a time.
@@ -48,6 +50,7 @@ impl Lock<'_> {
             Self::Run(id) => format!("run {id}"),
             Self::Workspace(name) => format!("workspace {name}"),
             Self::BackgroundSweep => "background sweep".into(),
+            Self::Submission(key) => format!("submission {key}"),
             Self::Migration => "migration".into(),
             Self::Chore(name) => format!("chore {name}"),
         };

@@ -3,22 +3,27 @@
 use std::fs;
 use std::time::Duration;
 
-use reqwest::blocking::Client;
-use reqwest::{Certificate, NoProxy, Proxy, redirect};
+use reqwest::blocking::{self, Client};
+use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, redirect};
 
 use crate::error::{Attempt, Result};
 use crate::variables::Variables;
 
-/// Returns a client that follows no redirect, since its requests carry tokens.
-pub(crate) fn client(variables: &Variables) -> Result<Client> {
+/// Returns a client for short calls.
+pub fn client(variables: &Variables) -> Result<Client> {
+    let builder = blocking::ClientBuilder::from(builder(variables)?);
+    builder.timeout(Duration::from_secs(60)).build().cannot("set up HTTPS")
+}
+
+/// Prepares a client that follows no redirect, since its requests carry tokens.
+pub fn builder(variables: &Variables) -> Result<ClientBuilder> {
     // It fails only if a provider is installed already.
     #[expect(deprecated, reason = "its successor needs aws-lc")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut builder = Client::builder()
+    let mut builder = ClientBuilder::new()
         .user_agent(concat!("stowbox/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
         .connect_timeout(Duration::from_secs(15))
-        .timeout(Duration::from_secs(60))
         .no_proxy();
 
     let either_case =
@@ -44,5 +49,5 @@ pub(crate) fn client(variables: &Variables) -> Result<Client> {
             builder = builder.tls_certs_merge(roots);
         }
     }
-    builder.build().cannot("set up HTTPS")
+    Ok(builder)
 }

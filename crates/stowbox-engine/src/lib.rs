@@ -12,22 +12,25 @@ mod conversations;
 mod crash;
 mod credentials;
 mod doctor;
-mod duration;
+pub mod duration;
 mod enclosure;
 mod error;
 mod finisher;
 mod follow_up;
 mod history;
 mod home;
-mod http;
+pub mod http;
 mod injection;
 pub mod inside;
 mod keeper;
 pub mod learnings;
 pub mod limits;
 mod log;
+mod log_view;
 mod names;
 mod operations;
+mod order;
+mod page;
 mod progress;
 mod protocol;
 mod record;
@@ -36,6 +39,7 @@ mod request;
 mod run;
 mod seal;
 pub mod secrets;
+pub mod serving;
 mod session;
 pub mod settings;
 mod setup;
@@ -57,15 +61,20 @@ pub use duration::parse_duration;
 pub use error::{Attempt, Error, ErrorKind, Result};
 pub use finisher::Notes;
 pub use log::{LogContent, LogEntry, Stream, event_json};
+pub use log_view::{JsonLines, Log, TextDecoder};
 pub use names::{RunId, WorkspaceName};
-pub use protocol::{Attachment, Headway};
+pub use order::{Listener, Order, Outcome};
+pub use page::{Page, Paging};
+pub use protocol::{Attachment, Control, Headway};
 pub use record::{
     CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,
 };
-pub use request::{Allowance, ExecRequest, Lineage, Mount, Resume, RunRequest, Terminal};
+pub use request::{
+    Allowance, ExecRequest, Lineage, Mount, Resume, RunOptions, RunRequest, Terminal,
+};
 pub use session::{Session, Steering, Update};
 pub use setup::Setup;
-pub use stowbox_agents::{AgentKind, Event};
+pub use stowbox_agents::{AgentKind, Event, Listing as AgentListing};
 pub use stowbox_egress::HostRule;
 pub use stowbox_git::forge::ForgeKind;
 pub use stowbox_git::{BranchName, RepoPath};
@@ -87,12 +96,13 @@ pub struct Engine {
     cwd: PathBuf,
     /// The project's settings file, if the caller named one.
     config: Option<PathBuf>,
+    serving: Option<serving::Serving>,
 }
 
 impl Engine {
     /// Opens the state directory that `variables` name. Relative paths in requests start at `cwd`.
     pub fn open(variables: Variables, cwd: PathBuf) -> Result<Self> {
-        Ok(Self { home: Home::open(&variables)?, variables, cwd, config: None })
+        Ok(Self { home: Home::open(&variables)?, variables, cwd, config: None, serving: None })
     }
 
     /// Takes the project's settings from this file, in place of a trusted `stowbox.toml`.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Attempt, Error, Result};
 
 /// The id of a sandbox or run: twelve hexadecimal digits.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct RunId(pub(crate) String);
 
 impl RunId {
@@ -35,7 +35,9 @@ impl Display for RunId {
 }
 
 /// The name of a workspace. One that was given no name has its first run's id.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
+)]
 #[serde(try_from = "String")]
 pub struct WorkspaceName(String);
 

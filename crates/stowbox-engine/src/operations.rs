@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stowbox_egress::HostRule;
 use stowbox_sandbox::Channel;
@@ -14,12 +14,12 @@ use stowbox_sandbox::Channel;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::finisher::{self, Notes};
 use crate::home::Lock;
-use crate::log::{LogEntry, LogReader};
 use crate::names::RunId;
 use crate::protocol::{Attachment, Reply, Request, Start};
 use crate::record::{ExecResult, Record, State};
 use crate::request::{ExecRequest, RunRequest};
 use crate::run::Run;
+use crate::serving::Submission;
 use crate::session::Session;
 use crate::state::Database;
 use crate::{Engine, KEEPER_ARGUMENT};
@@ -31,10 +31,20 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 impl Engine {
     /// Starts a keeper for `request`. It outlives this process if it has to.
     pub fn start(&self, request: RunRequest, attachment: Attachment) -> Result<Session<Record>> {
-        request.check(attachment.terminal().is_some())?;
+        let submission = self.serving.as_ref().map(|_| RunId::random()).transpose()?;
+        self.start_as(request, attachment, submission.map(|id| self.submission(id)))
+    }
+
+    pub(crate) fn start_as(
+        &self,
+        request: RunRequest,
+        attachment: Attachment,
+        submission: Option<Submission>,
+    ) -> Result<Session<Record>> {
+        let start = Start { submission, ..self.as_start(request, attachment)? };
         let (channel, theirs) = Channel::pair().cannot("make a socket")?;
         let keeper = own_program(KEEPER_ARGUMENT, theirs).spawn().cannot("start the keeper")?;
-        channel.send(&self.as_start(request, attachment)).cannot("reach the keeper")?;
+        channel.send(&start).cannot("reach the keeper")?;
         Ok(Session::new(self, channel, Some(keeper)))
     }
 
@@ -46,17 +56,20 @@ impl Engine {
         request: RunRequest,
         attachment: Attachment,
     ) -> Result<Session<Record>> {
-        request.check(attachment.terminal().is_some())?;
-        let task = Request::Task(self.as_start(request, attachment).into());
+        let task = Request::Task(self.as_start(request, attachment)?.into());
         Ok(Session::new(self, self.call(id, &task)?, None))
     }
 
-    fn as_start(&self, request: RunRequest, attachment: Attachment) -> Start {
-        Start { variables: self.variables_for_child(), cwd: self.cwd.clone(), request, attachment }
+    fn as_start(&self, request: RunRequest, attachment: Attachment) -> Result<Start> {
+        request.check(attachment.terminal().is_some())?;
+        let (variables, cwd) = (self.variables_for_child(), self.cwd.clone());
+        let (request, outlives_client) = (self.confine(request)?, self.serving.is_some());
+        Ok(Start { variables, cwd, request, attachment, outlives_client, submission: None })
     }
 
     /// Starts a command in a living sandbox.
     pub fn exec(&self, id: &str, request: ExecRequest) -> Result<Session<ExecResult>> {
+        self.check_may_write()?;
         request.check()?;
         Ok(Session::new(self, self.call(id, &Request::Exec(request))?, None))
     }
@@ -68,33 +81,24 @@ impl Engine {
             true => database.all_records()?,
             false => database.unfinished_runs()?.into_iter().map(|entry| entry.record).collect(),
         };
-        records.into_iter().map(|record| self.with_living_keeper(record)).collect()
+        let seen = records.into_iter().filter(|record| self.sees(record.project.as_deref()));
+        seen.map(|record| self.with_living_keeper(record)).collect()
     }
 
     /// Returns one run. `id` may be a unique prefix, or the name of a workspace with a sandbox.
     pub fn show(&self, id: &str) -> Result<Record> {
-        self.with_living_keeper(self.database()?.find_run(id)?)
+        self.with_living_keeper(self.database()?.find_run(id, self.project_scope())?)
     }
 
-    /// Passes on each entry of a run's log. With `follow`, goes on until the run has ended.
-    pub fn logs(
-        &self,
-        id: &str,
-        follow: bool,
-        mut on_entry: impl FnMut(LogEntry) -> Result<()>,
-    ) -> Result<()> {
-        let id = self.database()?.find_run(id)?.id;
-        let mut reader = LogReader::new(self.home.log(&id));
-        loop {
-            let is_last_pass = !follow || self.home.is_free(Lock::Run(&id))?;
-            while let Some(entry) = reader.next()? {
-                on_entry(entry)?;
-            }
-            if is_last_pass {
-                return Ok(());
-            }
-            thread::sleep(POLL_INTERVAL);
+    /// Returns a run once it is over, or as it is when `patience` runs out.
+    pub fn wait_for(&self, id: &str, patience: Duration) -> Result<Record> {
+        let start = Instant::now();
+        let mut record = self.show(id)?;
+        while !record.state.is_over() && start.elapsed() < patience {
+            thread::sleep((start.elapsed() / 8).clamp(POLL_INTERVAL / 5, 10 * POLL_INTERVAL));
+            record = self.show(record.id.as_str())?;
         }
+        Ok(record)
     }
 
     /// Moves a sandbox's deadline later.
@@ -104,13 +108,19 @@ impl Engine {
 
     /// Lets a living sandbox reach more hosts.
     pub fn allow(&self, id: &str, rules: Vec<HostRule>) -> Result<Record> {
+        rules.iter().try_for_each(|rule| self.check_host_rule(rule))?;
         self.ask(id, &Request::Allow(rules))
     }
 
     /// Ends a sandbox, and returns when its finisher has. Stopping one that has ended is harmless.
     pub fn stop(&self, id: &str, notes: Notes) -> Result<Record> {
         let database = self.database()?;
-        let id = database.find_run(id)?.id;
+        let Record { id, state, .. } = database.find_run(id, self.project_scope())?;
+        if state == State::Queued
+            && let Some(ended) = self.end_queued(&id, None)?
+        {
+            return Ok(ended);
+        }
         let keeper = database.entry(&id)?.progress.keeper;
         while !self.home.is_free(Lock::Run(&id))? {
             match (self.request_stop(&id), &keeper) {
@@ -145,7 +155,8 @@ impl Engine {
     /// Tries again to deliver a run, with this caller's credentials.
     pub fn deliver(&self, id: &str, notes: Notes) -> Result<Record> {
         let record = self.show(id)?;
-        if record.keeper_pid.is_some() && record.state != State::Finishing {
+        let is_at_work = record.keeper_pid.is_some() && record.state != State::Finishing;
+        if is_at_work || record.state == State::Queued {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format_args!("{} is still running", record.id),
@@ -170,7 +181,7 @@ impl Engine {
         Database::open(&self.home)
     }
 
-    fn with_living_keeper(&self, mut record: Record) -> Result<Record> {
+    pub(crate) fn with_living_keeper(&self, mut record: Record) -> Result<Record> {
         if record.keeper_pid.is_some() && self.home.is_free(Lock::Run(&record.id))? {
             record.keeper_pid = None;
         }
@@ -191,7 +202,8 @@ impl Engine {
     /// Sends a request to the keeper of a living sandbox.
     pub(crate) fn call(&self, id: &str, request: &Request) -> Result<Channel> {
         // A whole id names its socket, which saves opening the database.
-        if let Some(channel) = RunId::parse(id).and_then(|id| self.connect(&id, request).ok()) {
+        let whole = RunId::parse(id).filter(|_| self.project_scope().is_none());
+        if let Some(channel) = whole.and_then(|id| self.connect(&id, request).ok()) {
             return Ok(channel);
         }
         loop {

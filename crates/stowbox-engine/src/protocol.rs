@@ -14,6 +14,7 @@ use crate::keeper::checkpoints::WorkspaceRequest;
 use crate::names::RunId;
 use crate::record::{ExecResult, Record};
 use crate::request::{ExecRequest, RunRequest, Terminal};
+use crate::serving::Submission;
 use crate::variables::Variables;
 
 /// How the caller takes part in a run that it starts.
@@ -62,6 +63,9 @@ pub(crate) struct Start {
     pub(crate) cwd: PathBuf,
     pub(crate) request: RunRequest,
     pub(crate) attachment: Attachment,
+    /// The client is a server, whose end is no reason to end anything.
+    pub(crate) outlives_client: bool,
+    pub(crate) submission: Option<Submission>,
 }
 
 /// The first message on a connection to a keeper's socket.
@@ -78,7 +82,7 @@ pub(crate) enum Request {
 
 /// What a client says while a job or a command runs.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Control {
+pub enum Control {
     /// The client got this signal.
     Signal(i32),
     /// The client leaves, and the run goes on.

@@ -1,5 +1,6 @@
 //! What users and programs are told about a run.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -21,12 +22,16 @@ pub const EXIT_UNDELIVERED: i32 = 75;
 pub const EXIT_TIMED_OUT: i32 = 124;
 
 /// A sandbox or run, from its admission on. A field that does not apply is `None`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Record {
     /// Its id.
     pub id: RunId,
     /// The workspace that it works on.
     pub workspace: WorkspaceName,
+    /// The project that it belongs to.
+    pub project: Option<String>,
+    /// Its caller's own notes on it.
+    pub labels: BTreeMap<String, String>,
     /// Where it is in its life.
     pub state: State,
     /// The job's own code, or the one that stands for its `ending`.
@@ -42,10 +47,13 @@ pub struct Record {
     /// Its keeper, while that lives.
     pub keeper_pid: Option<i32>,
     /// When it was admitted.
+    #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     /// When it is ended if it still runs.
+    #[schema(value_type = String, format = DateTime)]
     pub deadline: Timestamp,
     /// When its processes ended.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
     /// The task.
     pub task: Option<String>,
@@ -68,14 +76,19 @@ pub struct Record {
     /// The tokens that the proxy counted.
     pub usage: Option<Usage>,
     /// The host folder that it works in.
+    #[schema(value_type = Option<String>)]
     pub dir: Option<PathBuf>,
     /// The repository.
+    #[schema(value_type = Option<String>)]
     pub repo: Option<Remote>,
     /// The branch that a pull request targets.
+    #[schema(value_type = Option<String>)]
     pub base: Option<BranchName>,
     /// Its branch. A run that ended with no changes has none.
+    #[schema(value_type = Option<String>)]
     pub branch: Option<BranchName>,
     /// The commit that holds its work.
+    #[schema(value_type = Option<String>)]
     pub commit: Option<Oid>,
     /// Whether the remote was seen to hold `commit`.
     pub pushed: bool,
@@ -92,6 +105,7 @@ pub struct Record {
     /// Whether its workspace was kept when it finished.
     pub workspace_kept: Option<bool>,
     /// Its limits, and what enforces them.
+    #[schema(value_type = Option<Object>)]
     pub limits: Option<InForce>,
     /// The hosts that it reached and was refused.
     pub network: Report,
@@ -105,6 +119,8 @@ impl Record {
         Self {
             id,
             workspace,
+            project: request.project.clone(),
+            labels: request.labels.clone(),
             state: State::Starting,
             exit_code: None,
             signal: None,
@@ -148,6 +164,14 @@ impl Record {
         match self.exit_code.unwrap_or(0) {
             0 if self.delivery_error.is_some() => EXIT_UNDELIVERED,
             code => code,
+        }
+    }
+
+    /// Fails with the reason if its sandbox could not start.
+    pub fn unless_start_failed(self) -> Result<Self, Error> {
+        match (self.ending, &self.error) {
+            (Some(Ending::StartFailed), Some(error)) => Err(error.clone()),
+            _ => Ok(self),
         }
     }
 
@@ -203,6 +227,7 @@ impl Record {
         let error =
             Error::new(ErrorKind::Conflict, format_args!("the sandbox {} is not running", self.id));
         match (self.ending, self.workspace_kept) {
+            _ if self.state == State::Queued => error.with_hint("It is queued."),
             (None, _) => error.with_hint("Its keeper has died. `stowbox sweep` saves its work."),
             (_, Some(true)) => error.with_hint(format_args!(
                 "Start another on its workspace: `stowbox run -w {} -- bash`.",
@@ -221,9 +246,11 @@ impl Record {
 }
 
 /// The stages of a run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    /// It waits for a server to have room for it.
+    Queued,
     /// The workspace and the sandbox are being prepared.
     Starting,
     /// The sandbox is up.
@@ -237,9 +264,16 @@ pub enum State {
 }
 
 impl State {
+    /// Those in which a run holds its workspace.
+    pub const LIVE: [Self; 3] = [Self::Starting, Self::Running, Self::Finishing];
+    /// All but `done`.
+    pub const UNFINISHED: [Self; 5] =
+        [Self::Queued, Self::Starting, Self::Running, Self::Finishing, Self::Undelivered];
+
     /// Returns the name that JSON gives it.
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Queued => "queued",
             Self::Starting => "starting",
             Self::Running => "running",
             Self::Finishing => "finishing",
@@ -248,14 +282,19 @@ impl State {
         }
     }
 
+    /// Says whether a run in this state has been through its finisher.
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Undelivered | Self::Done)
+    }
+
     /// Says whether a run in this state holds its workspace.
     pub fn is_live(self) -> bool {
-        matches!(self, Self::Starting | Self::Running | Self::Finishing)
+        Self::LIVE.contains(&self)
     }
 }
 
 /// Why a run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     /// Its job ended by itself.
@@ -281,7 +320,7 @@ pub enum Ending {
 }
 
 /// What a run's check found.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct CheckOutcome {
     /// The shell command.
     pub command: String,
@@ -296,7 +335,7 @@ pub struct CheckOutcome {
 }
 
 /// How a command that was run in a living sandbox ended.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ExecResult {
     /// Its own code, 128 plus its signal, or 124 if it timed out.
     pub exit_code: i32,

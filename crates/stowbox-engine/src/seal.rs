@@ -8,6 +8,7 @@ use std::path::Path;
 
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use secrecy::{ExposeSecret, SecretSlice};
 
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
@@ -17,17 +18,9 @@ const FORMAT: u8 = 1;
 pub(crate) struct Seal(XChaCha20Poly1305);
 
 impl Seal {
-    /// Reads the key, making it on first use.
     pub(crate) fn open(home: &Home) -> Result<Self> {
-        let path = home.key();
-        let key = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                make_key(home.path(), &path).and_then(|()| fs::read(&path))
-            }
-            other => other,
-        };
-        let action = format!("read the key in {}", path.display());
-        XChaCha20Poly1305::new_from_slice(&key.cannot(&action)?).map(Self).cannot(action)
+        let cipher = XChaCha20Poly1305::new_from_slice(key(home)?.expose_secret());
+        cipher.map(Self).cannot(format_args!("read the key in {}", home.key().display()))
     }
 
     /// Encrypts `plain`, so that it opens only under the same `label`.
@@ -52,6 +45,18 @@ impl Seal {
             )
         })
     }
+}
+
+/// Reads the installation's key, making it on first use.
+pub(crate) fn key(home: &Home) -> Result<SecretSlice<u8>> {
+    let path = home.key();
+    let key = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            make_key(home.path(), &path).and_then(|()| fs::read(&path))
+        }
+        other => other,
+    };
+    key.map(SecretSlice::from).cannot(format_args!("read the key in {}", path.display()))
 }
 
 /// Of several processes that race here, one key wins, whole.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::process::Child;
 use std::sync::{Arc, Mutex, Weak};
+use std::thread;
 
 use stowbox_agents::Event;
 use stowbox_sandbox::Channel;
@@ -18,6 +19,8 @@ use crate::{Engine, lock};
 /// What happens while a client waits.
 #[derive(Debug)]
 pub enum Update {
+    /// The run is on record under this id.
+    Admitted(RunId),
     /// The command has started. This is its stdin, or its terminal.
     Input(File),
     /// Bytes of its output.
@@ -60,7 +63,7 @@ impl<Outcome> Session<Outcome> {
                 continue;
             }
             match frame.message()? {
-                Reply::Admitted(id) => self.id = Some(id),
+                Reply::Admitted(id) => on_update(Update::Admitted(self.id.insert(id).clone())),
                 Reply::Input => {
                     frame.descriptors.drain(..).for_each(|fd| on_update(Update::Input(fd.into())))
                 }
@@ -80,9 +83,16 @@ impl Session<Record> {
     pub fn wait(mut self, on_update: impl FnMut(Update)) -> Result<Record> {
         let reply = self.last_reply(on_update);
         let is_running = matches!(&reply, Ok(Reply::Record(record)) if record.state.is_live());
-        if let (Some(keeper), false) = (&mut self.keeper, is_running) {
-            self.channel.close();
-            let _ = keeper.wait();
+        match self.keeper.take() {
+            // A server lives on, and would collect dead keepers.
+            Some(mut keeper) if is_running => {
+                drop(thread::Builder::new().spawn(move || keeper.wait()))
+            }
+            Some(mut keeper) => {
+                self.channel.close();
+                let _ = keeper.wait();
+            }
+            None => {}
         }
         match (reply, &self.id) {
             (Ok(Reply::Record(record)), _) => Ok(*record),
@@ -114,6 +124,7 @@ pub struct Steering(Arc<Mutex<Steered>>);
 #[derive(Default)]
 struct Steered {
     channels: Vec<Weak<Channel>>,
+    listeners: Vec<Box<dyn Fn(Control) + Send>>,
     said: Vec<Control>,
 }
 
@@ -131,10 +142,18 @@ impl Steering {
         self.say(Control::Detach);
     }
 
+    /// Has `listener` hear all that is said, for a session that is on another machine.
+    pub fn heard_by(&self, listener: impl Fn(Control) + Send + 'static) {
+        let mut steered = lock(&self.0);
+        steered.said.iter().copied().for_each(&listener);
+        steered.listeners.push(Box::new(listener));
+    }
+
     // A session that has ended needs no steering, so a failure to send means nothing.
     fn say(&self, control: Control) {
         let mut steered = lock(&self.0);
         steered.said.push(control);
+        steered.listeners.iter().for_each(|listener| listener(control));
         steered
             .channels
             .iter()

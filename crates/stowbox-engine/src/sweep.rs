@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use stowbox_files::remove_tree;
 use stowbox_git::{HostGit, Mirrors};
 use stowbox_sandbox::Channel;
@@ -27,7 +27,7 @@ const DEADLINE_MARGIN: Duration = Duration::from_secs(2);
 const MIRROR_LIFETIME: Duration = Duration::from_secs(3 * 24 * 3600);
 
 /// What a sweep did.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Sweep {
     /// The runs that it finished or tried to deliver, as they are now.
     pub runs: Vec<Record>,
@@ -53,7 +53,20 @@ enum Occasion {
 impl Engine {
     /// Sweeps once, and returns when every finisher that is owed has ended.
     pub fn sweep(&self, notes: Notes) -> Result<Sweep> {
+        self.check_project(None)?;
         self.sweep_on(Occasion::Asked, notes)
+    }
+
+    /// Does what is due and what nobody else is doing. With `is_thorough` false, it first looks
+    /// cheaply for any such thing, and so can be called every second.
+    pub fn sweep_in_background(&self, is_thorough: bool) -> Result<Sweep> {
+        if !is_thorough && !has_work(&self.home, &self.database()?)? {
+            return Ok(Sweep::default());
+        }
+        match self.home.try_lock(Lock::BackgroundSweep)? {
+            Some(_lock) => self.sweep_on(Occasion::Background, &|_| {}),
+            None => Ok(Sweep::default()),
+        }
     }
 
     fn sweep_on(&self, occasion: Occasion, notes: Notes) -> Result<Sweep> {
@@ -69,6 +82,7 @@ impl Engine {
                 sweep.expired_workspaces.push(name);
             }
         }
+        sweep.note(self.forget_old_keys());
         sweep.note(history::reclaim(&self.home));
         sweep.note(setup::expire_caches(&self.home));
         for id in database.due_run_ids(State::Done)? {
@@ -87,7 +101,7 @@ impl Engine {
         let Entry { record, progress } = entry;
         let is_asked = occasion == Occasion::Asked;
         let is_due = progress.due_at.is_some_and(|time| is_asked || until(time).is_zero());
-        if record.state == State::Undelivered && !is_due {
+        if record.state == State::Queued || (record.state == State::Undelivered && !is_due) {
             return Ok(None);
         }
         let keeper = progress.keeper.as_ref().filter(|keeper| keeper.is_alive());
@@ -128,17 +142,19 @@ fn delete_log(home: &Home, database: &Database, id: &RunId) -> Result<()> {
     database.update_run(&entry)
 }
 
+fn has_work(home: &Home, database: &Database) -> Result<bool> {
+    for id in database.live_run_ids()? {
+        if home.is_free(Lock::Run(&id))? {
+            return Ok(true);
+        }
+    }
+    database.has_anything_due()
+}
+
 /// Starts a sweeper in the background, if there is work for one.
 pub(crate) fn start_if_needed(run: &Run) -> Result<()> {
     let home = &run.home;
-    let has_work = run.with_database(|database| -> Result<bool> {
-        for id in database.live_run_ids()? {
-            if home.is_free(Lock::Run(&id))? {
-                return Ok(true);
-            }
-        }
-        database.has_anything_due()
-    })?;
+    let has_work = run.with_database(|database| has_work(home, database))?;
     if has_work && home.is_free(Lock::BackgroundSweep)? {
         let (channel, theirs) = Channel::pair().cannot("make a socket")?;
         let mut sweeper =
@@ -159,9 +175,5 @@ pub(crate) fn sweeper_main() -> Result<()> {
     let variables: Variables = Channel::from_stdin()
         .and_then(|channel| channel.receive())
         .cannot("read the sweeper's settings")?;
-    let engine = Engine::open(variables, "/".into())?;
-    if let Some(_lock) = engine.home.try_lock(Lock::BackgroundSweep)? {
-        engine.sweep_on(Occasion::Background, &|_| {})?;
-    }
-    Ok(())
+    Engine::open(variables, "/".into())?.sweep_in_background(true).map(drop)
 }

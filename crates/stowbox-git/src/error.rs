@@ -25,6 +25,8 @@ pub enum Error {
     InvalidCredential,
     #[error("cannot reach {remote}: {detail}")]
     Unreachable { remote: String, detail: String },
+    #[error("{remote} is at a private address, which this server's callers may not reach")]
+    OutOfBounds { remote: String },
     #[error("{remote} denied access: {detail}")]
     Denied { remote: String, detail: String },
     #[error("there is no repository at {remote}: {detail}")]

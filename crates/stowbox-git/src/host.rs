@@ -48,12 +48,14 @@ const ALWAYS: [(&str, &str); 5] = [
 const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$STOWBOX_GIT_USERNAME" "$STOWBOX_GIT_PASSWORD"; }; f"#;
 
 type CredentialSource = dyn Fn() -> Option<Credential> + Send + Sync;
+type RemoteCheck = dyn Fn(&Remote) -> bool + Send + Sync;
 
 /// The host's git, with the user's environment. Clones are cheap.
 #[derive(Clone)]
 pub struct HostGit {
     env: Arc<BTreeMap<String, String>>,
     credential: Arc<CredentialSource>,
+    may_reach: Option<Arc<RemoteCheck>>,
     stall_timeout: Duration,
     cancelled: Arc<AtomicBool>,
     owner: Option<Owner>,
@@ -69,6 +71,7 @@ impl HostGit {
         Self {
             env: Arc::new(env),
             credential: Arc::new(|| None),
+            may_reach: None,
             stall_timeout: Duration::from_secs(120),
             cancelled: Arc::default(),
             owner: None,
@@ -83,6 +86,12 @@ impl HostGit {
         source: impl Fn() -> Option<Credential> + Send + Sync + 'static,
     ) -> Self {
         Self { credential: Arc::new(source), ..self }
+    }
+
+    /// Talks only to the remotes that `may_reach` accepts, and follows no redirect from them.
+    #[must_use]
+    pub fn confined(self, may_reach: impl Fn(&Remote) -> bool + Send + Sync + 'static) -> Self {
+        Self { may_reach: Some(Arc::new(may_reach)), ..self }
     }
 
     /// Gives up on a remote that stays silent for this long. The default is two minutes.
@@ -164,6 +173,12 @@ impl HostGit {
     pub(crate) fn transport(&self, git_dir: &Path, remote: &Remote) -> Result<Call> {
         let mut call = self.configured(git_dir);
         call.patience = self.stall_timeout;
+        if let Some(may_reach) = &self.may_reach {
+            if !may_reach(remote) {
+                return Err(Error::OutOfBounds { remote: remote.to_string() });
+            }
+            call = call.config("http.followRedirects", "false");
+        }
         let Some(origin) = remote.http_origin() else { return Ok(call) };
         let Some(credential) = (self.credential)() else { return Ok(call) };
         let username = credential.username.expose_secret();

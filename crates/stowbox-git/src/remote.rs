@@ -114,6 +114,15 @@ impl Remote {
         self.web_url()?.host_str().map(str::to_owned)
     }
 
+    /// Returns the host and port that git connects to.
+    pub fn endpoint(&self) -> Option<String> {
+        let port = match self.url() {
+            Some(url) if url.scheme() == "git" => url.port().or(Some(9418)),
+            url => url.and_then(|url| url.port_or_known_default()),
+        };
+        Some(format!("{}:{}", self.parts()?.0, port.unwrap_or(22)))
+    }
+
     /// Returns the root of the forge's site: an HTTP remote's origin, or HTTPS on an SSH one's host.
     pub fn web_url(&self) -> Option<Url> {
         let origin = self.http_origin().or_else(|| Some(format!("https://{}", self.parts()?.0)))?;

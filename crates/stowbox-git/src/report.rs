@@ -35,16 +35,18 @@ impl Rescue {
 }
 
 /// A branch and its commit.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Branch {
     /// The name on the remote.
+    #[schema(value_type = String)]
     pub name: BranchName,
     /// The tip.
+    #[schema(value_type = String)]
     pub commit: Oid,
 }
 
 /// The size of a change.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ChangeSize {
     /// Files added, changed or removed.
     pub files: u64,

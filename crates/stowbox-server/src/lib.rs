@@ -1,3 +1,36 @@
 //! The front ends that programs talk to: REST, the E2B API, MCP and the dashboard.
 
 #![forbid(unsafe_code)]
+
+mod api;
+mod caller;
+mod chores;
+pub mod client;
+mod extract;
+mod guard;
+mod listen;
+mod metrics;
+mod openapi;
+mod problem;
+mod relay;
+mod router;
+mod sse;
+mod wire;
+
+use std::sync::Arc;
+
+use stowbox_engine::Engine;
+
+pub use api::machine::InstalledAgent;
+pub use listen::{Greeting, Listening};
+
+use caller::Caller;
+use problem::Problem;
+
+/// What every request shares. All that must last is in the engine's database.
+#[derive(Clone)]
+struct Server {
+    /// It acts for nobody, and so has no bounds. A handler uses its [`Caller`]'s.
+    engine: Engine,
+    metrics: Arc<metrics::Metrics>,
+}

@@ -104,6 +104,7 @@ impl<'a> Attached<'a> {
     pub(crate) fn show(&mut self, update: Update) {
         let bar = self.bar.take().filter(|_| matches!(update, Update::Headway(_)));
         match update {
+            Update::Admitted(_) => {}
             Update::Input(input) => self.feed(input),
             Update::Output(stream, bytes) => {
                 let stream = if self.ui.json { Stream::Stderr } else { stream };

@@ -4,6 +4,7 @@
 
 mod attach;
 mod commands;
+mod context;
 mod inside;
 mod ui;
 
@@ -12,9 +13,10 @@ use std::path::PathBuf;
 use std::process::exit;
 
 use clap::Parser;
-use stowbox_engine::{Attempt, Engine, Result, Variables};
+use stowbox_engine::Variables;
 
 use commands::Command;
+use context::Context;
 use ui::Ui;
 
 /// Sandboxes and durable workspaces for coding agents
@@ -37,20 +39,6 @@ struct Cli {
     config: Option<PathBuf>,
 }
 
-/// What every command works with.
-struct Context {
-    ui: Ui,
-    variables: Variables,
-    config: Option<PathBuf>,
-}
-
-impl Context {
-    fn engine(&self) -> Result<Engine> {
-        let cwd = env::current_dir().cannot("find the current directory")?;
-        Ok(Engine::open(self.variables.clone(), cwd)?.with_config(self.config.clone()))
-    }
-}
-
 fn main() {
     if let Some(argument) = env::args_os().nth(1) {
         stowbox_engine::run_internal_process(&argument);
@@ -62,8 +50,7 @@ fn main() {
     let texts = env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let variables = Variables(texts.collect());
-    let context =
-        Context { ui: Ui::new(cli.json, cli.quiet, &variables), variables, config: cli.config };
+    let context = Context::new(Ui::new(cli.json, cli.quiet, &variables), variables, cli.config);
     let starts_a_process = cli.command.starts_a_process();
     exit(
         cli.command.run(&context).unwrap_or_else(|error| context.ui.fail(&error, starts_a_process)),

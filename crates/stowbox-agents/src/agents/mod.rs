@@ -26,7 +26,19 @@ const RETRIES: u32 = 3;
 const HOOK_TIMEOUT: u32 = 3600;
 
 /// A coding agent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum AgentKind {
     /// Anthropic's Claude Code.

@@ -42,7 +42,8 @@ pub struct Installs {
 }
 
 /// One line of `agent ls`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = AgentListing)]
 pub struct Listing {
     /// The agent.
     pub name: AgentKind,

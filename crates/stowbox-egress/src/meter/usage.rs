@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 const CACHE_READS_PER_TOKEN: u64 = 10;
 
 /// Tokens spent. No token is in two of the counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
 pub struct Usage {
     /// Input that was neither read from the provider's cache nor written to it.

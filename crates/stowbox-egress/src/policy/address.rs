@@ -21,6 +21,11 @@ impl Reach {
     }
 }
 
+/// Returns whether `address` is neither the host's nor on one of its private networks.
+pub fn is_public_address(address: IpAddr) -> bool {
+    Reach::PublicOnly.admits(address)
+}
+
 fn is_public_v4(address: Ipv4Addr) -> bool {
     let special = matches!(
         address.octets(),

@@ -27,6 +27,7 @@ mod report;
 mod rule;
 
 pub(crate) use address::Reach;
+pub use address::is_public_address;
 pub use filter::{AddressBlock, AddressFilter};
 pub(crate) use gate::Gate;
 pub use gate::SetupAccess;

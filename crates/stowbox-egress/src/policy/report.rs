@@ -8,8 +8,9 @@ use super::{Destination, HostRule};
 pub(super) const MAX_LISTED: usize = 256;
 
 /// Where a sandbox went and tried to go, in the order of first attempts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
+#[schema(as = NetworkReport)]
 pub struct Report {
     /// The first 256 destinations that were connected to.
     pub reached: Vec<Reached>,
@@ -20,22 +21,25 @@ pub struct Report {
 }
 
 /// A destination that was connected to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Reached {
     /// The host and port.
+    #[schema(value_type = String)]
     pub destination: Destination,
     /// The number of connections.
     pub count: u64,
 }
 
 /// A destination that no rule admitted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Refused {
     /// The host and port.
+    #[schema(value_type = String)]
     pub destination: Destination,
     /// The number of attempts.
     pub count: u64,
     /// The value of `--allow` that would admit it.
+    #[schema(value_type = String)]
     pub allow: HostRule,
 }
 

@@ -13,6 +13,8 @@ const PUBLIC: &str = "public";
 pub struct HostRule {
     hosts: Hosts,
     port: Option<u16>,
+    /// Even a host that it names may be dialled only at a public address.
+    is_public_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,12 +29,39 @@ impl HostRule {
     /// Returns the rule for the host and port of a base URL, such as a model's.
     pub fn for_url(url: &url::Url) -> Result<Self, RuleError> {
         let host = Host::parse(url.host_str().unwrap_or_default())?;
-        Ok(Self { hosts: Hosts::One(host), port: url.port_or_known_default() })
+        Ok(Self {
+            hosts: Hosts::One(host),
+            port: url.port_or_known_default(),
+            is_public_only: false,
+        })
     }
 
     /// Returns whether this is `public`, which no secret may have as a host.
     pub fn is_public(&self) -> bool {
         self.hosts == Hosts::Public
+    }
+
+    /// Returns this rule for someone who may not reach private networks, whatever a name resolves to.
+    /// Its text does not show the difference.
+    #[must_use]
+    pub fn public_only(self) -> Self {
+        Self { is_public_only: true, ..self }
+    }
+
+    /// Returns whether it names a host that is known to be private without a lookup.
+    pub fn names_private_address(&self) -> bool {
+        let Hosts::One(host) = &self.hosts else { return false };
+        host.fixed_addresses().is_some_and(|all| !all.into_iter().all(super::is_public_address))
+    }
+
+    /// Returns whether `other` names one host, which this rule names too or has under its domain.
+    pub fn includes(&self, other: &Self) -> bool {
+        let has_host = match (&self.hosts, &other.hosts) {
+            (Hosts::One(own), Hosts::One(host)) => own.is_same_as(host),
+            (Hosts::Under(suffix), Hosts::One(Host::Name(name))) => name.ends_with(suffix),
+            _ => false,
+        };
+        has_host && (self.port.is_none() || self.port == other.port)
     }
 
     /// Returns how far this rule lets a connection to `destination` go, if it covers it.
@@ -43,7 +72,11 @@ impl HostRule {
         match (&self.hosts, &destination.host) {
             (Hosts::One(named), host) => {
                 let same = if self.port.is_some() { named.is_same_as(host) } else { named == host };
-                same.then_some(Reach::Anywhere)
+                same.then_some(if self.is_public_only {
+                    Reach::PublicOnly
+                } else {
+                    Reach::Anywhere
+                })
             }
             (Hosts::Under(suffix), Host::Name(name)) => {
                 name.ends_with(suffix).then_some(Reach::PublicOnly)
@@ -72,7 +105,11 @@ impl HostRule {
 impl From<&Destination> for HostRule {
     fn from(Destination { host, port }: &Destination) -> Self {
         let is_web = matches!(port, 80 | 443) && !host.is_loopback();
-        Self { hosts: Hosts::One(host.clone()), port: (!is_web).then_some(*port) }
+        Self {
+            hosts: Hosts::One(host.clone()),
+            port: (!is_web).then_some(*port),
+            is_public_only: false,
+        }
     }
 }
 
@@ -97,7 +134,7 @@ impl FromStr for HostRule {
         } else {
             Hosts::One(Host::parse(host)?)
         };
-        Ok(Self { hosts, port })
+        Ok(Self { hosts, port, is_public_only: false })
     }
 }
 

@@ -7,7 +7,7 @@ use stowbox_sandbox::ProcessId;
 use super::client::Client;
 use super::secrets;
 use crate::credentials::{Credentials, Origin};
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::{Home, Lock};
 use crate::names::{RunId, WorkspaceName};
 use crate::progress::Progress;
@@ -15,13 +15,16 @@ use crate::protocol::Start;
 use crate::record::Record;
 use crate::request::RunRequest;
 use crate::run::Run;
+use crate::serving::Place;
 use crate::state::{Database, Entry, WorkspaceRow};
 use crate::{agents, crash, finisher, history, limits};
 
+/// A run that comes back `queued` is on record, and is not this keeper's to start.
 pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
-    let Start { variables, cwd, mut request, .. } = start;
+    let Start { variables, cwd, mut request, submission, .. } = start;
     let home = Home::open(&variables)?;
-    let id = RunId::random()?;
+    let id = submission.as_ref().map_or_else(RunId::random, |given| Ok(given.id.clone()))?;
+    let as_given = request.clone();
     let (remote, login) =
         request.repo.as_ref().map(|repo| Remote::parse(repo, &cwd)).transpose()?.unzip();
     request.repo = remote.as_ref().map(Remote::to_string);
@@ -57,10 +60,18 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
 
     let database = Database::open(&home)?;
     // With the lock taken first, no sweeper can mistake the new record for a dead keeper's.
-    let lock = home.lock(Lock::Run(&id))?;
+    let lock = home.try_lock(Lock::Run(&id))?.ok_or_else(|| {
+        Error::new(ErrorKind::Conflict, format_args!("{id} is being started already"))
+    })?;
     finish_dead_occupant(&home, &database, &entry.record.workspace, client)?;
     let workspace_lock = home.lock(Lock::Workspace(&entry.record.workspace))?;
     let record = |database: &Database| {
+        if let Some(submission) = &submission
+            && submission.place(&home, database, &mut entry, (&request, &as_given))?
+                == Place::Queued
+        {
+            return Ok(());
+        }
         let mut row = claim_workspace(database, &mut entry, &request)?;
         credentials.pool_exposed(&home, &mut row)?;
         database.save_workspace(&row)?;
@@ -71,11 +82,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
             (entry.progress.tasks, entry.progress.comments_read) = (tasks, comments_read);
         }
         entry.progress.tasks.extend(request.task.clone());
-        database.insert_run(
-            &entry,
-            &RunRequest { env: Default::default(), ..request.clone() },
-            sealed.as_deref(),
-        )
+        database.insert_run(&entry, &request.without_variables(), sealed.as_deref())
     };
     crash::around(&home, "record", || database.atomically(record))?;
     drop(workspace_lock);

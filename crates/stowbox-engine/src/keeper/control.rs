@@ -40,6 +40,9 @@ pub(super) fn listen(keeper: &Arc<Keeper>) -> Result<()> {
 fn follow_starter(keeper: &Keeper) {
     let mut is_ending = false;
     follow(keeper, &keeper.client, |ending, exit_code| {
+        if ending == Ending::ClientDied && keeper.outlives_client {
+            return keeper.client.detach();
+        }
         keeper.tell(Happening::End(ending, exit_code));
         if std::mem::replace(&mut is_ending, true) && ending == Ending::Interrupted {
             keeper.tell(Happening::Hurry);
@@ -80,6 +83,7 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
         }
         Request::Extend(by) => extend(keeper, by),
         Request::Allow(rules) => {
+            let rules = rules.into_iter().map(|rule| keeper.run.request.confine(rule)).collect();
             keeper.live().and_then(|live| live.network.allow(&live.sandbox, rules))
         }
     };

@@ -38,7 +38,7 @@ use crate::error::{Attempt, Error, Result};
 use crate::home::Home;
 use crate::log::LogWriter;
 use crate::protocol::{Attachment, Reply, Start};
-use crate::record::{EXIT_TIMED_OUT, Ending};
+use crate::record::{EXIT_TIMED_OUT, Ending, State};
 use crate::run::Run;
 use crate::{GUEST_ARGUMENT, lock, sweep};
 use client::Client;
@@ -61,6 +61,8 @@ struct Keeper {
     /// The client that started the run.
     client: Client,
     attachment: Attachment,
+    /// That client is a server, whose end is no reason to end anything.
+    outlives_client: bool,
     log: Mutex<LogWriter>,
     job: Mutex<JobState>,
     /// Held while a thread other than the main one changes the workspace from outside.
@@ -86,7 +88,7 @@ pub(crate) fn keeper_main() -> Result<()> {
     let channel = Channel::from_stdin().cannot("reach the client")?;
     let start: Start = channel.receive().cannot("read the request")?;
     let client = Client::new(channel);
-    let attachment = start.attachment.clone();
+    let (attachment, outlives_client) = (start.attachment.clone(), start.outlives_client);
     let admitted = launcher
         .map_err(Error::from)
         .and_then(|launcher| Ok((launcher, admit::admit(start, &client)?)));
@@ -94,6 +96,16 @@ pub(crate) fn keeper_main() -> Result<()> {
         admitted.inspect_err(|error| client.send(&Reply::Failed(error.clone())))?;
     die_on_panic(&run.home);
     client.send(&Reply::Admitted(run.id.clone()));
+    if run.record().state == State::Queued {
+        let flushed = run.with_database(|database| database.flush());
+        run.release();
+        client.send(&Reply::Record(run.record().into()));
+        return flushed;
+    }
+    // A clone or an install may take minutes, for which no HTTP request should be held.
+    if outlives_client && run.request.has_job() && matches!(attachment, Attachment::Detached) {
+        client.send_last(&Reply::Record(run.record().into()));
+    }
 
     let (sender, happenings) = mpsc::channel();
     let keeper = Arc::new(Keeper {
@@ -101,6 +113,7 @@ pub(crate) fn keeper_main() -> Result<()> {
         run,
         client,
         attachment,
+        outlives_client,
         job: Mutex::default(),
         outside_work: Mutex::new(()),
         phase: Mutex::new(Phase::Starting),

@@ -31,9 +31,10 @@ impl Network {
     /// Returns the network, not yet listening.
     pub(super) fn new(keeper: &Arc<Keeper>, secrets: Vec<Secret>) -> Result<Self> {
         let [on_refusal, on_usage, on_spent] = [(); 3].map(|()| Arc::clone(keeper));
+        let request = &keeper.run.request;
         // The run's last commit carries the totals, whatever becomes of these updates.
         let proxy = Proxy::new(Config {
-            allow: keeper.run.request.allow.clone(),
+            allow: request.allow.iter().map(|rule| request.confine(rule.clone())).collect(),
             secrets,
             budget: Budget {
                 max_tokens: Some(keeper.run.request.max_tokens),

@@ -65,10 +65,11 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
                 .iter()
                 .any(|token| token.expose_secret() == found.value.expose_secret());
         let (stored, wanted) = (stored.clone(), name.clone());
+        let hosts = found.hosts.into_iter().map(|rule| run.request.confine(rule)).collect();
         let secret = Secret {
             value: Arc::new(move || Ok(stored.require(&wanted)?.value)),
             scope: if is_forge_token { Scope::Guarded(Guard::new(only_reads)) } else { Scope::Any },
-            ..Secret::new(found.name, found.hosts, found.value)?
+            ..Secret::new(found.name, hosts, found.value)?
         };
         variables.insert(name.clone(), secret.placeholder.clone());
         furnishing.secrets.push(secret);

@@ -18,10 +18,12 @@ pub(super) fn serve(keeper: &Arc<Keeper>, client: &Client, start: Start) {
     if let Err(error) = claim(keeper) {
         return client.send(&Reply::Failed(error));
     }
+    let outlives_client = start.outlives_client;
     thread::scope(|scope| {
         scope.spawn(|| {
-            control::follow(keeper, client, |ending, code| {
-                lock(&keeper.job).cut_short(ending, code)
+            control::follow(keeper, client, |ending, code| match ending {
+                Ending::ClientDied if outlives_client => client.detach(),
+                _ => lock(&keeper.job).cut_short(ending, code),
             })
         });
         let outcome = run(keeper, client, start);
@@ -48,7 +50,7 @@ fn claim(keeper: &Keeper) -> Result<()> {
 
 /// Returns the sandbox's record, with this job and its ending in place of the sandbox's own.
 fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
-    let Start { variables, cwd, mut request, attachment } = start;
+    let Start { variables, cwd, mut request, attachment, .. } = start;
     let (live, run) = (keeper.ready()?, &keeper.run);
     let _busy = live.warden.busy();
     request.resolve_paths(&cwd, &run.home)?;

@@ -1,5 +1,6 @@
 //! What a sandbox is given of the host: mounts and the network.
 
+use std::fmt::{self, Display};
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
@@ -24,6 +25,15 @@ impl FromStr for Allowance {
         match text {
             "registries" => Ok(Self::Registries),
             _ => text.parse().map(Self::Hosts).map_err(Error::invalid),
+        }
+    }
+}
+
+impl Display for Allowance {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Hosts(rule) => rule.fmt(formatter),
+            Self::Registries => formatter.write_str("registries"),
         }
     }
 }
@@ -64,6 +74,13 @@ impl FromStr for Mount {
             )));
         }
         Ok(Self { source: source.into(), target: target.into(), writable })
+    }
+}
+
+impl Display for Mount {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let access = if self.writable { "rw" } else { "ro" };
+        write!(formatter, "{}:{}:{access}", self.source.display(), self.target.display())
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a caller asks for.
 
 mod access;
+mod options;
 mod process;
 mod rules;
 
@@ -16,6 +17,7 @@ use stowbox_git::forge::ForgeKind;
 use stowbox_git::{BranchName, Identity, RepoPath};
 
 pub use access::{Allowance, Mount};
+pub use options::RunOptions;
 pub(crate) use process::workdir_outside;
 pub use process::{ExecRequest, Terminal};
 
@@ -23,6 +25,7 @@ use crate::agent_settings::AgentSettings;
 use crate::error::Result;
 use crate::limits::Limits;
 use crate::names::{RunId, WorkspaceName};
+use crate::serving::Confinement;
 use crate::setup::Setup;
 
 /// A sandbox to make, and the job, if any, that it is for.
@@ -83,6 +86,10 @@ pub struct RunRequest {
 
     /// The project, which scopes secrets, learnings and the package cache.
     pub project: Option<String>,
+    /// The caller's own notes on the run, which its record carries.
+    pub labels: BTreeMap<String, String>,
+    /// What holds a server's caller. The engine fills it in.
+    pub confinement: Option<Confinement>,
     /// The bucket or folder that checkpoints are uploaded to.
     pub store: Option<String>,
     /// The bucket prefix that the project's files are kept in step with.
@@ -146,6 +153,8 @@ impl Default for RunRequest {
             git_name: None,
             git_email: None,
             project: None,
+            labels: BTreeMap::new(),
+            confinement: None,
             store: None,
             sync: None,
             setup: Setup::None,
@@ -193,9 +202,22 @@ impl RunRequest {
         (self.command, self.agent, self.resume, self.check) = (command, None, None, None);
     }
 
+    /// Returns `rule` as it holds for this run's caller.
+    pub(crate) fn confine(&self, rule: HostRule) -> HostRule {
+        match &self.confinement {
+            Some(confinement) if !confinement.opens(&rule) => rule.public_only(),
+            _ => rule,
+        }
+    }
+
     /// Says whether the sandbox ends when a job does.
-    pub(crate) fn has_job(&self) -> bool {
+    pub fn has_job(&self) -> bool {
         !self.command.is_empty() || self.agent.is_some()
+    }
+
+    /// Returns what may be stored in the clear.
+    pub(crate) fn without_variables(&self) -> Self {
+        Self { env: BTreeMap::new(), ..self.clone() }
     }
 
     pub(crate) fn has_git(&self) -> bool {

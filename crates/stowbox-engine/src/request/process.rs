@@ -20,6 +20,7 @@ pub struct ExecRequest {
     /// The subfolder of the project to start in, in place of the sandbox's own.
     pub workdir: Option<PathBuf>,
     /// After this, the command and all that it started are ended.
+    #[serde(with = "crate::duration::optional")]
     pub timeout: Option<Duration>,
     /// Run it on a terminal.
     pub terminal: Option<Terminal>,

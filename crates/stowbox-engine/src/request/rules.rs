@@ -37,11 +37,17 @@ impl RunRequest {
                 self.rm && self.workspace.is_some() && !self.lineage.is_workspace_unnamed,
                 "--rm deletes only an unnamed workspace: leave out -w",
             ),
+            (
+                self.labels.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+                    > 64 << 10,
+                "the labels may take at most 64 KiB",
+            ),
             (self.timeout.is_zero(), "the timeout must be longer than zero"),
         ];
         if let Some((_, fault)) = faults.iter().find(|(is_at_fault, _)| *is_at_fault) {
             return Err(Error::invalid(fault));
         }
+        self.project.as_deref().map(crate::settings::check_project_name).transpose()?;
         check_process(&self.command, &self.env, self.workdir.as_deref())
     }
 

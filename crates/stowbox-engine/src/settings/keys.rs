@@ -13,9 +13,17 @@ use crate::error::{Error, Result};
 use crate::limits::{Limits, MOST_PIDS, Size};
 use crate::request::RunRequest;
 use crate::secrets;
+use crate::serving::ServerSettings;
 use crate::setup::Setup;
 
-type Set = fn(&mut RunRequest, Value) -> Result<()>;
+/// Checks a value of the right shape, and puts it in place. A table comes an entry at a time.
+#[derive(Clone, Copy)]
+pub(super) enum Set {
+    Run(Setter<RunRequest>),
+    Server(Setter<ServerSettings>),
+}
+
+type Setter<T> = fn(&mut T, Value) -> Result<()>;
 
 pub(super) struct Key {
     /// With its table, as in `agent.model`.
@@ -26,7 +34,6 @@ pub(super) struct Key {
     default: Option<&'static str>,
     /// The key whose value this one describes, as a model describes an agent.
     pub(super) owner: Option<&'static str>,
-    /// Checks a value of the right shape, and puts it in place. A table comes an entry at a time.
     pub(super) set: Set,
 }
 
@@ -78,8 +85,22 @@ impl Shape {
 }
 
 impl Key {
-    const fn new(name: &'static str, shape: Shape, about: &'static str, set: Set) -> Self {
-        Self { name, shape, about, default: None, owner: None, set }
+    const fn new(
+        name: &'static str,
+        shape: Shape,
+        about: &'static str,
+        set: Setter<RunRequest>,
+    ) -> Self {
+        Self { name, shape, about, default: None, owner: None, set: Set::Run(set) }
+    }
+
+    const fn server(
+        name: &'static str,
+        shape: Shape,
+        about: &'static str,
+        set: Setter<ServerSettings>,
+    ) -> Self {
+        Self { name, shape, about, default: None, owner: None, set: Set::Server(set) }
     }
 
     const fn or(self, default: &'static str) -> Self {
@@ -102,7 +123,7 @@ impl Key {
 }
 
 /// The tables that only group keys.
-pub(super) const GROUPS: [&str; 2] = ["git", "agent"];
+pub(super) const GROUPS: [&str; 3] = ["git", "agent", "server"];
 
 #[rustfmt::skip]
 pub(super) static KEYS: &[Key] = &[
@@ -192,6 +213,24 @@ pub(super) static KEYS: &[Key] = &[
         |run, value| typed(value).map(|table| merge(&mut run.agent_settings.settings, table))).of("agent.name"),
     Key::new("agent.mcp", Shape::Servers, "MCP servers by name, each with `command` (and `args`, `env`) or `url` (and `headers`)",
         |run, value| extend(&mut run.agent_settings.mcp, value)),
+
+    Key::server("server.listen", Shape::Text, "The address and port that `serve` listens on",
+        |server, value| put(&mut server.listen, value)).or("127.0.0.1:7700"),
+    Key::server("server.hosts", Shape::Texts, "The names by which callers know the server, beside `localhost` and its addresses",
+        |server, value| put(&mut server.hosts, value)),
+    Key::server("server.max_sandboxes", Shape::Count(1, 1_000_000), "How many sandboxes may live at once; further runs queue",
+        |server, value| put(&mut server.max_sandboxes, value)).or("200"),
+    Key::server("server.allow_paths", Shape::Paths, "The folders in which callers may name paths and local repositories",
+        |server, value| put(&mut server.allow_paths, value)),
+    Key::server("server.allow_private", Shape::Texts, "The private hosts that callers may name: `HOST[:PORT]` or `*.DOMAIN`",
+        |server, value| put(&mut server.allow_private, value)),
+    Key::server("server.forges", Shape::Texts, "The self-hosted forges that get the server's tokens, as in `gitea=https://git.example.com`",
+        |server, value| parse_each(value).map(|forges| server.forges = forges)),
+    Key::server("server.webhook", Shape::Text, "The URL that is told when a run ends", |server, value| {
+        let url = typed::<String>(value)?.parse::<url::Url>().ok().filter(|url| url.scheme().starts_with("http"));
+        server.webhook = Some(url.ok_or_else(|| Error::invalid("it is not an http or https URL"))?);
+        Ok(())
+    }),
 ];
 
 fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {

@@ -25,6 +25,7 @@ use crate::Engine;
 use crate::error::{Error, Result};
 use crate::names::WorkspaceName;
 use crate::request::RunRequest;
+use crate::serving::ServerSettings;
 use keys::KEYS;
 use setting::{Anchor, Setting, Source};
 
@@ -37,6 +38,14 @@ impl Engine {
         let mut request = RunRequest::default();
         self.merged_settings()?.iter().try_for_each(|setting| setting.apply(&mut request))?;
         Ok(request)
+    }
+
+    pub(crate) fn read_server_settings(&self) -> Result<ServerSettings> {
+        let mut server = ServerSettings::default();
+        self.merged_settings()?
+            .iter()
+            .try_for_each(|setting| setting.apply_to_server(&mut server))?;
+        Ok(server)
     }
 
     /// Says why `./stowbox.toml` is not among the settings, if it is there and is not.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::keys::{Key, Shape};
+use super::keys::{Key, Set, Shape};
 use crate::error::{Error, Result};
 use crate::request::RunRequest;
+use crate::serving::ServerSettings;
 
 /// A value that has its key's shape, has passed its key's checks, and holds no relative path.
 #[derive(Clone)]
@@ -62,7 +63,8 @@ impl Setting {
             return Err(setting.fault(format_args!(" must be {}", key.shape.describe())));
         }
         let checked = (settle(key.shape, &mut setting.value, anchor))
-            .and_then(|()| setting.apply(&mut RunRequest::default()));
+            .and_then(|()| setting.apply(&mut RunRequest::default()))
+            .and_then(|()| setting.apply_to_server(&mut ServerSettings::default()));
         match checked {
             Ok(()) => Ok(setting),
             Err(error) => Err(Error {
@@ -73,9 +75,16 @@ impl Setting {
     }
 
     pub(super) fn apply(&self, request: &mut RunRequest) -> Result<()> {
-        let nested =
-            self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner}));
-        (self.key.set)(request, nested)
+        let Set::Run(set) = self.key.set else { return Ok(()) };
+        set(
+            request,
+            self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner})),
+        )
+    }
+
+    pub(super) fn apply_to_server(&self, server: &mut ServerSettings) -> Result<()> {
+        let Set::Server(set) = self.key.set else { return Ok(()) };
+        set(server, self.value.clone())
     }
 
     /// Returns its dotted name, as in `env.NODE_ENV`.

@@ -9,6 +9,7 @@ mod learnings;
 mod postgres;
 mod runs;
 mod secrets;
+mod server;
 mod sqlite;
 mod value;
 mod workspaces;
@@ -17,6 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use runs::Entry;
+pub(crate) use server::Announcement;
 pub(crate) use value::{FromValue, Params, Row, ToValue, params};
 pub(crate) use workspaces::WorkspaceRow;
 
@@ -40,14 +42,14 @@ pub(crate) struct Database(Driver);
 
 enum Driver {
     Sqlite(Sqlite),
-    Postgres(Postgres),
+    Postgres(Box<Postgres>),
 }
 
 impl Database {
     pub(crate) fn open(home: &Home) -> Result<Self> {
         Ok(Self(match home.database_url() {
             None => Driver::Sqlite(Sqlite::open(home)?),
-            Some(url) => Driver::Postgres(Postgres::open(url)?),
+            Some(url) => Driver::Postgres(Postgres::open(url)?.into()),
         }))
     }
 

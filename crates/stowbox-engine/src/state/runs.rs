@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::{Database, Params, Row, params, to_json};
+use super::{Database, Params, Row, ToValue, params, to_json};
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::{RunId, WorkspaceName};
 use crate::progress::Progress;
 use crate::record::{Record, State};
 use crate::request::RunRequest;
+use crate::serving::RunFilter;
 
 /// The part of a run that changes.
 #[derive(Clone)]
@@ -25,8 +26,8 @@ impl Database {
     ) -> Result<()> {
         let Entry { record, progress } = entry;
         self.execute(
-            "INSERT INTO runs (id, workspace, state, created_at, request, record, progress, sealed)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            "INSERT INTO runs (id, workspace, state, created_at, request, record, progress, sealed, project)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
             params![
                 record.id.as_str(),
                 record.workspace.as_str(),
@@ -36,6 +37,7 @@ impl Database {
                 to_json(record)?,
                 to_json(progress)?,
                 sealed,
+                record.project,
             ],
         )?;
         Ok(())
@@ -57,6 +59,10 @@ impl Database {
         Ok(())
     }
 
+    pub(crate) fn delete_run(&self, id: &RunId) -> Result<()> {
+        self.execute("DELETE FROM runs WHERE id = $1", params![id]).map(drop)
+    }
+
     pub(crate) fn entry(&self, id: &RunId) -> Result<Entry> {
         let query = "SELECT record, progress FROM runs WHERE id = $1";
         self.entries(query, params![id])?.pop().ok_or_else(|| no_such_run(id.as_str()))
@@ -70,20 +76,23 @@ impl Database {
     }
 
     /// Finds the run whose id starts with `name`, or the latest on the workspace of that name.
-    pub(crate) fn find_run(&self, name: &str) -> Result<Record> {
-        let query =
-            "SELECT record FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> '' LIMIT 5";
-        let mut matches: Vec<Record> = self.select(query, params![name])?;
+    /// With a `project`, no other project's runs are seen.
+    pub(crate) fn find_run(&self, name: &str, project: Option<&str>) -> Result<Record> {
+        let query = "SELECT record FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> ''
+                         AND ($2 = '' OR project = $2) LIMIT 5";
+        let mut matches: Vec<Record> =
+            self.select(query, params![name, project.unwrap_or_default()])?;
         let is_whole_id = matches.iter().any(|record| record.id.as_str() == name);
         if let (false, Ok(workspace)) = (is_whole_id, name.parse()) {
-            let latest = || {
-                self.runs_on(&workspace)
-                    .map(|runs| runs.into_iter().next().map(|entry| entry.record))
-            };
-            matches.extend(match self.occupant(&workspace)? {
-                None if matches.is_empty() => latest()?,
+            let found = match self.occupant(&workspace)? {
+                None if matches.is_empty() => {
+                    let filter = RunFilter { workspace: Some(workspace), ..RunFilter::default() };
+                    self.runs_before(&filter, None, 1)?.pop()
+                }
                 occupant => occupant,
-            });
+            };
+            matches
+                .extend(found.filter(|it| project.is_none() || it.project.as_deref() == project));
         }
         match <[Record; 1]>::try_from(matches) {
             Ok([record]) => Ok(record),
@@ -108,9 +117,48 @@ impl Database {
 
     /// Returns every run that has been on `workspace`, newest first.
     pub(crate) fn runs_on(&self, workspace: &WorkspaceName) -> Result<Vec<Entry>> {
-        let query =
-            "SELECT record, progress FROM runs WHERE workspace = $1 ORDER BY created_at DESC";
+        let query = "SELECT record, progress FROM runs WHERE workspace = $1 AND state <> 'queued'
+                     ORDER BY created_at DESC";
         self.entries(query, params![workspace])
+    }
+
+    /// Returns the newest `count` runs that `filter` selects, from before a time and an id.
+    pub(crate) fn runs_before(
+        &self,
+        filter: &RunFilter,
+        before: Option<(i64, RunId)>,
+        count: usize,
+    ) -> Result<Vec<Record>> {
+        let (time, id) = before.map_or((i64::MAX, String::new()), |(time, id)| (time, id.0));
+        let mut query = "SELECT record FROM runs WHERE (created_at, id) < ($1, $2)".to_owned();
+        let mut values: Vec<&dyn ToValue> = vec![&time, &id, &count];
+        if !filter.states.is_empty() {
+            query += &format!(" AND state IN ({})", listed(&filter.states));
+        }
+        let workspace = filter.workspace.as_ref().map(ToString::to_string);
+        for (column, value) in [("project", &filter.project), ("workspace", &workspace)] {
+            if value.is_some() {
+                values.push(value);
+                query += &format!(" AND {column} = ${}", values.len());
+            }
+        }
+        self.select(&(query + " ORDER BY created_at DESC, id DESC LIMIT $3"), &values)
+    }
+
+    pub(crate) fn count_runs(&self, states: &[State]) -> Result<u64> {
+        self.scalar(
+            &format!("SELECT COUNT(*) FROM runs WHERE state IN ({})", listed(states)),
+            params![],
+        )
+    }
+
+    /// Returns the oldest `count` queued runs whose workspace is free.
+    pub(crate) fn next_in_queue(&self, count: u64) -> Result<Vec<RunId>> {
+        let query = "SELECT id FROM runs AS queued WHERE state = 'queued' AND NOT EXISTS (
+                         SELECT 1 FROM runs WHERE workspace = queued.workspace
+                             AND state IN ('starting', 'running', 'finishing'))
+                     ORDER BY created_at, id LIMIT $1";
+        self.column(query, params![count])
     }
 
     /// Returns the runs that are not done, oldest first.
@@ -122,7 +170,7 @@ impl Database {
     /// Returns the ids of the runs that have a sandbox, without reading their records.
     pub(crate) fn live_run_ids(&self) -> Result<Vec<RunId>> {
         self.column(
-            "SELECT id FROM runs WHERE state <> 'done' AND state <> 'undelivered'",
+            "SELECT id FROM runs WHERE state IN ('starting', 'running', 'finishing')",
             params![],
         )
     }
@@ -151,6 +199,10 @@ impl Database {
         let read = |row: &Row| Ok(Entry { record: row.json(0)?, progress: row.json(1)? });
         self.query(query, params)?.iter().map(read).collect()
     }
+}
+
+fn listed(states: &[State]) -> String {
+    states.iter().map(|state| format!("'{}'", state.as_str())).collect::<Vec<_>>().join(", ")
 }
 
 fn no_such_run(name: &str) -> Error {

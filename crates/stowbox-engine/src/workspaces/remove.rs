@@ -26,7 +26,9 @@ impl Workspaces<'_> {
         loop {
             let held = self.hold(name, Need::Settled)?;
             let mut unfinished = held.database.unfinished_runs()?.into_iter();
-            let undelivered = unfinished.find(|entry| entry.record.workspace == *name);
+            let undelivered = unfinished.find(|entry| {
+                entry.record.workspace == *name && entry.record.state != crate::State::Queued
+            });
             match (held.occupant.clone(), undelivered.map(|entry| entry.record.id)) {
                 (Some(id), _) if !force => {
                     return refuse(

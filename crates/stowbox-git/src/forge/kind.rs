@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::ForgeError;
 
 /// A family of forges with one API.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ForgeKind {
     /// github.com, ghe.com and Enterprise Server.

@@ -3,6 +3,7 @@
 use clap::Subcommand;
 use serde_json::json;
 use stowbox_engine::{AgentKind, Result, WorkspaceName};
+use stowbox_server::InstalledAgent;
 
 use super::Status;
 use crate::Context;
@@ -43,10 +44,10 @@ pub(crate) enum AgentCommand {
 
 impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
-        let (ui, engine) = (&context.ui, context.engine()?);
+        let ui = &context.ui;
         match self {
             Self::Sessions { workspace } => {
-                let all = engine.conversations(&workspace)?;
+                let all = context.engine()?.conversations(&workspace)?;
                 let header = ["HASH", "AGENT", "UPDATED", "FIRST WORDS"].map(String::from);
                 let rows = all.iter().map(|it| {
                     [
@@ -59,7 +60,8 @@ impl Command {
                 ui.result(&all, || columns([header].into_iter().chain(rows)))?;
             }
             Self::Agent(AgentCommand::Ls) => {
-                let agents = engine.agents()?;
+                let agents = context
+                    .ask(|engine| engine.agents(), |server| server.list(&["agents"], &()))?;
                 let header = ["NAME", "PACKAGE", "PINNED", "INSTALLED"].map(String::from);
                 let rows = agents.iter().map(|agent| {
                     [
@@ -72,7 +74,19 @@ impl Command {
                 ui.result(&agents, || columns([header].into_iter().chain(rows)))?;
             }
             Self::Agent(AgentCommand::Install { name, version }) => {
-                let version = engine.install_agent(name, version, &|note| ui.note(note))?.version;
+                let version = context.ask(
+                    |engine| {
+                        Ok(engine
+                            .install_agent(name, version.clone(), &|note| ui.note(note))?
+                            .version)
+                    },
+                    |server| {
+                        let path = ["agents", &name.to_string(), "install"];
+                        let installed: InstalledAgent =
+                            server.post(&path, &json!({"version": version}))?;
+                        Ok(installed.version)
+                    },
+                )?;
                 ui.result(&json!({"name": name, "version": version}), || {
                     format!("{name} {version}\n")
                 })?;

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use stowbox_engine::{ExecRequest, Result, parse_duration};
+use stowbox_engine::{ExecRequest, Order, Result, parse_duration};
 
 use super::Status;
 use super::options::read_variables;
+use super::orders::carry_out;
 use crate::Context;
-use crate::attach::{Attached, HangUp, TerminalChoice};
+use crate::attach::TerminalChoice;
 
 /// Run a command in a living sandbox
 #[derive(Args)]
@@ -35,30 +36,13 @@ pub(crate) struct Exec {
 
 impl Exec {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
-        let ui = &context.ui;
-        let terminal = self.terminal.resolve(context);
-        let mut attached = Attached::new(ui, terminal.is_some(), HangUp::Ends)?;
-        let env = read_variables(self.env, &context.variables)?;
         let request = ExecRequest {
             command: self.command,
-            env,
+            env: read_variables(self.env, &context.variables)?,
             workdir: self.workdir,
             timeout: self.timeout,
-            terminal,
+            terminal: self.terminal.resolve(context),
         };
-        let session = context.engine()?.exec(&self.id, request)?.steered_by(&attached.steering);
-        let result = session.wait(|update| attached.show(update));
-        drop(attached);
-
-        let result = result?;
-        ui.result(&result, String::new)?;
-        if result.timed_out {
-            ui.note("The command timed out");
-        } else if let Some(signal) =
-            result.signal.as_deref().filter(|name| !["SIGINT", "SIGPIPE"].contains(name))
-        {
-            ui.note(&format!("The command was killed by {signal}"));
-        }
-        Ok(result.exit_code)
+        carry_out(context, Order::Exec(self.id, request))
     }
 }

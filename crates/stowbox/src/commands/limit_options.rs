@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use clap::Args;
-use stowbox_engine::limits::{Limits, Size};
-use stowbox_engine::parse_duration;
+use stowbox_engine::limits::Size;
+use stowbox_engine::{RunOptions, parse_duration};
 
 const HEADING: &str = "Limits";
 
-#[derive(Args, Clone, Default, PartialEq)]
+#[derive(Args)]
 pub(crate) struct LimitOptions {
     /// The most memory, with /tmp and /dev/shm, such as 4G [default: half of the machine's]
     #[arg(long, value_name = "SIZE", help_heading = HEADING)]
@@ -31,17 +31,9 @@ pub(crate) struct LimitOptions {
 }
 
 impl LimitOptions {
-    /// Lays the options that were given over `limits`.
-    pub(crate) fn apply(self, limits: Limits) -> Limits {
-        Limits {
-            memory: self.memory.or(limits.memory),
-            cpus: self.cpus.or(limits.cpus),
-            pids: self.pids.or(limits.pids),
-            disk: self.disk.or(limits.disk),
-            idle_timeout: self.idle_timeout.or(limits.idle_timeout),
-            max_log: self.max_log.or(limits.max_log),
-            ..limits
-        }
+    pub(crate) fn into_options(self) -> RunOptions {
+        let Self { memory, cpus, pids, disk, idle_timeout, max_log } = self;
+        RunOptions { memory, cpus, pids, disk, idle_timeout, max_log, ..RunOptions::default() }
     }
 }
 

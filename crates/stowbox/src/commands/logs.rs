@@ -1,12 +1,13 @@
 //! `logs`.
 
+use std::fmt::Display;
+
 use clap::Args;
-use serde_json::json;
-use stowbox_engine::{LogContent, LogEntry, Result, Stream, event_json};
+use stowbox_engine::{JsonLines, LogContent, LogEntry, Result, Stream};
 
 use super::Status;
 use crate::Context;
-use crate::ui::{TextDecoder, describe_event};
+use crate::ui::{Ui, describe_event};
 
 /// Print what a run's job wrote, or what its agent did
 #[derive(Args)]
@@ -22,33 +23,34 @@ pub(crate) struct Logs {
 impl Logs {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let ui = &context.ui;
-        let (mut stdout, mut stderr) = (TextDecoder::default(), TextDecoder::default());
-        context.engine()?.logs(&self.id, self.follow, |LogEntry { time, content }| {
-            if !ui.json {
-                return match content {
-                    LogContent::Output(stream, bytes) => ui.write(stream, &bytes),
-                    LogContent::Event(event) => describe_event(&event).map_or(Ok(()), |text| {
-                        ui.write(Stream::Stdout, format!("{text}\n").as_bytes())
-                    }),
-                    LogContent::Cut(bytes) => ui.write(
-                        Stream::Stderr,
-                        format!("[the log was cut: {bytes} bytes are left out]\n").as_bytes(),
-                    ),
-                };
+        let mut lines = JsonLines::default();
+        let mut print = |entry: LogEntry| match ui.json {
+            true => lines.line(entry).map_or(Ok(()), |line| write_line(ui, Stream::Stdout, line)),
+            false => show(ui, entry.content),
+        };
+        match context.remote()? {
+            Some(server) => server.read_log(&self.id, self.follow, print).map(drop)?,
+            None => {
+                let log = context.engine()?.log(&self.id)?;
+                log.read(self.follow, |entry| entry.map_or(Ok(()), &mut print))?;
             }
-            let line = match content {
-                LogContent::Output(stream, bytes) => {
-                    let decoder = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
-                    match decoder.push(&bytes) {
-                        text if text.is_empty() => return Ok(()),
-                        text => json!({"type": stream, "text": text, "time": time}),
-                    }
-                }
-                LogContent::Event(event) => event_json(&event, time),
-                LogContent::Cut(bytes) => json!({"type": "cut", "bytes": bytes, "time": time}),
-            };
-            ui.write(Stream::Stdout, format!("{line}\n").as_bytes())
-        })?;
+        }
         Ok(0)
     }
+}
+
+fn show(ui: &Ui, content: LogContent) -> Result<()> {
+    match content {
+        LogContent::Output(stream, bytes) => ui.write(stream, &bytes),
+        LogContent::Event(event) => {
+            describe_event(&event).map_or(Ok(()), |text| write_line(ui, Stream::Stdout, text))
+        }
+        LogContent::Cut(bytes) => {
+            write_line(ui, Stream::Stderr, format!("[the log was cut: {bytes} bytes are left out]"))
+        }
+    }
+}
+
+fn write_line(ui: &Ui, stream: Stream, line: impl Display) -> Result<()> {
+    ui.write(stream, format!("{line}\n").as_bytes())
 }

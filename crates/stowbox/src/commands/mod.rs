@@ -6,9 +6,11 @@ mod limit_options;
 mod logs;
 mod machine;
 mod options;
+mod orders;
 mod project;
 mod run;
 mod sandboxes;
+mod server;
 mod workspaces;
 
 use clap::Subcommand;
@@ -34,13 +36,18 @@ pub(crate) enum Command {
     #[command(flatten)]
     Agents(agents::Command),
     #[command(flatten)]
+    Server(server::Command),
+    #[command(flatten)]
     Machine(machine::Command),
 }
 
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Status> {
         if self.uses_settings() {
-            context.engine()?.untrusted_settings()?.inspect(|warning| context.ui.warn(warning));
+            context
+                .local_engine()?
+                .untrusted_settings()?
+                .inspect(|warning| context.ui.warn(warning));
         }
         match self {
             Self::Run(command) => command.run(context),
@@ -51,6 +58,7 @@ impl Command {
             Self::Workspaces(command) => command.run(context),
             Self::Project(command) => command.run(context),
             Self::Agents(command) => command.run(context),
+            Self::Server(command) => command.run(context),
             Self::Machine(command) => command.run(context),
         }
     }
@@ -61,6 +69,7 @@ impl Command {
                 !matches!(command, project::Command::Trust { .. } | project::Command::Init)
             }
             Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
+            Self::Server(command) => matches!(command, server::Command::Serve { .. }),
             Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,
         }
     }

@@ -1,20 +1,22 @@
 //! The options that `run` and `create` share.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Args;
 use stowbox_engine::settings::read_env_file;
 use stowbox_engine::{
-    Allowance, BranchName, Error, ForgeKind, Mount, RepoPath, Result, RunRequest, Variables,
+    Allowance, BranchName, Error, ForgeKind, Mount, RepoPath, Result, RunOptions, Variables,
     WorkspaceName, parse_duration,
 };
 
 use super::limit_options::LimitOptions;
 
-#[derive(Args, Clone, Default, PartialEq)]
+#[derive(Args)]
 pub(crate) struct SandboxOptions {
     /// Clone this repository
     #[arg(long, value_name = "URL|PATH", conflicts_with = "dir", help_heading = "Repository")]
@@ -52,7 +54,7 @@ pub(crate) struct SandboxOptions {
 
     /// Use or make this workspace
     #[arg(short, long, value_name = "NAME", help_heading = "Workspace")]
-    pub(super) workspace: Option<WorkspaceName>,
+    workspace: Option<WorkspaceName>,
     /// Delete the unnamed workspace as soon as its work is delivered
     #[arg(long, conflicts_with = "workspace", help_heading = "Workspace")]
     rm: bool,
@@ -67,8 +69,8 @@ pub(crate) struct SandboxOptions {
     home: Option<PathBuf>,
 
     /// Let the sandbox reach HOST[:PORT], *.DOMAIN, every `public` address, or the `registries` of its setup
-    #[arg(long, value_name = "HOST", help_heading = "Sandbox")]
-    allow: Vec<Allowance>,
+    #[arg(long, value_name = "HOST", value_parser = text_of::<Allowance>, help_heading = "Sandbox")]
+    allow: Vec<String>,
     /// Set a variable, or pass on one of your own
     #[arg(short, long, value_name = "K=V|K", help_heading = "Sandbox")]
     env: Vec<String>,
@@ -79,8 +81,14 @@ pub(crate) struct SandboxOptions {
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     secret: Vec<String>,
     /// Show a host file or folder inside, read-only unless `:rw` follows
-    #[arg(long, value_name = "SRC:DST[:rw]", help_heading = "Sandbox")]
-    mount: Vec<Mount>,
+    #[arg(long, value_name = "SRC:DST[:rw]", value_parser = text_of::<Mount>, help_heading = "Sandbox")]
+    mount: Vec<String>,
+    /// Take the settings of this stored project [default: the `name` in the settings]
+    #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
+    project: Option<String>,
+    /// Note this in the record
+    #[arg(long, value_name = "K=V", value_parser = parse_label, help_heading = "Sandbox")]
+    label: Vec<(String, String)>,
     /// End the sandbox after this long, saving its work [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Sandbox")]
     timeout: Option<Duration>,
@@ -89,49 +97,48 @@ pub(crate) struct SandboxOptions {
 }
 
 impl SandboxOptions {
-    /// Refuses what a sandbox that is running already cannot take.
-    pub(crate) fn check_is_for_a_task(&self) -> Result<()> {
-        match *self == (Self { task: self.task.clone(), ..Self::default() }) {
-            true => Ok(()),
-            false => Err(Error::invalid("--in takes only the options of the job")
-                .with_hint("Give the others to `stowbox create`.")),
-        }
-    }
-
-    /// Lays the options that were given over `request`.
-    pub(crate) fn apply(
-        self,
-        mut request: RunRequest,
-        variables: &Variables,
-    ) -> Result<RunRequest> {
+    pub(crate) fn into_options(self, variables: &Variables) -> Result<RunOptions> {
+        let mut env = BTreeMap::new();
         for path in &self.env_file {
-            request.env.extend(read_env_file(path)?);
+            env.extend(read_env_file(path)?);
         }
-        request.work_on(self.repo, self.dir);
-        request.secrets.extend(self.secret);
-        request.env.extend(read_variables(self.env, variables)?);
-        self.allow.into_iter().for_each(|allowance| request.admit(allowance));
-        request.mounts.extend(self.mount);
-        Ok(RunRequest {
-            depth: self.depth.or(request.depth),
-            allow_ci_changes: self.allow_ci_changes || request.allow_ci_changes,
-            base: self.base.or(request.base),
-            task: self.task.or(request.task),
-            branch: self.branch.or(request.branch),
-            only: if self.only.is_empty() { request.only } else { self.only },
-            no_push: self.no_push || request.no_push,
-            no_pr: self.no_pr || request.no_pr,
-            draft: self.draft || request.draft,
-            forge: self.forge.or(request.forge),
-            workspace: self.workspace.or(request.workspace),
+        env.extend(read_variables(self.env, variables)?);
+        Ok(RunOptions {
+            repo: self.repo,
+            base: self.base,
+            task: self.task,
+            branch: self.branch,
+            only: self.only,
+            allow_ci_changes: self.allow_ci_changes,
+            depth: self.depth,
+            no_push: self.no_push,
+            no_pr: self.no_pr,
+            draft: self.draft,
+            forge: self.forge,
+            project: self.project,
+            labels: self.label.into_iter().collect(),
+            workspace: self.workspace,
             rm: self.rm,
-            workdir: self.workdir.or(request.workdir),
-            home: self.home.or(request.home),
-            limits: self.limits.apply(request.limits),
-            timeout: self.timeout.unwrap_or(request.timeout),
-            ..request
+            dir: self.dir,
+            workdir: self.workdir,
+            home: self.home,
+            allow: self.allow,
+            env,
+            secrets: self.secret,
+            mounts: self.mount,
+            timeout: self.timeout,
+            ..self.limits.into_options()
         })
     }
+}
+
+/// Keeps a value as text, once it is known to be a `T`.
+fn text_of<T: FromStr<Err: Display>>(text: &str) -> Result<String, String> {
+    text.parse::<T>().map(|_| text.to_owned()).map_err(|error| error.to_string())
+}
+
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no `=`")
 }
 
 /// Reads the values of `--env`: `K=V` as it stands, and `K` from the caller's environment.

@@ -3,16 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use stowbox_engine::{
-    AgentKind, Attachment, Ending, Engine, Record, Result, Resume, RunRequest, Session, Stream,
-    Update, Variant,
-};
+use stowbox_engine::{AgentKind, Attachment, Order, Result, RunOptions, Variant};
 
 use super::Status;
 use super::options::SandboxOptions;
+use super::orders::carry_out;
 use crate::Context;
-use crate::attach::{Attached, HangUp, TerminalChoice, text_or_stdin};
-use crate::ui::{Ui, records};
+use crate::attach::{TerminalChoice, text_or_stdin};
 
 /// Run an agent's task or a command in a new sandbox, and deliver its work
 #[derive(Args)]
@@ -72,67 +69,42 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) fn run(mut self, context: &Context) -> Result<Status> {
-        let (ui, engine) = (&context.ui, context.engine()?);
         let variants = self.variants()?;
-        let request = self.request(context, &engine)?;
-        if !variants.is_empty() {
-            return attempts(ui, &engine, request, variants);
-        }
-        // An agent that has been told what to do works by itself, unless -t asks for its interface.
-        let is_headless =
-            request.agent.is_some() && (request.task.is_some() || self.continues.is_some());
-        let attachment = match self.terminal.resolve(context) {
-            _ if self.detach => Attachment::Detached,
-            Some(terminal) if self.terminal.tty || !is_headless => Attachment::Terminal(terminal),
-            _ => Attachment::Pipes,
-        };
-        let on_terminal = matches!(attachment, Attachment::Terminal(_));
-        let hang_up = if is_headless && !on_terminal { HangUp::Detaches } else { HangUp::Ends };
-        follow(ui, Attached::new(ui, on_terminal, hang_up)?, || match &self.within {
-            Some(id) => engine.start_in(id, request, attachment),
-            None => engine.start(request, attachment),
-        })
-    }
-
-    fn request(&mut self, context: &Context, engine: &Engine) -> Result<RunRequest> {
-        let mut request = self.continues.as_ref().map_or_else(
-            || engine.defaults_on(self.options.workspace.as_ref()),
-            |id| engine.continuation(id),
-        )?;
         // In `--resume "now add tests"` the words are the task, although they follow the flag.
         if let (Some(value), None) = (&mut self.resume, &self.prompt) {
             self.prompt = value.take_if(|text| {
                 !text.chars().all(|next| next.is_ascii_hexdigit() || next == '-') || text == "-"
             });
         }
-        let is_command = !self.command.is_empty();
-        if is_command {
-            request.run_command(std::mem::take(&mut self.command));
-        }
-        request = RunRequest {
-            task: self.prompt.take().map(text_or_stdin).transpose()?,
-            agent: self.agent.first().copied().or(request.agent),
-            model: self.model.first().cloned().or(request.model),
-            resume: self
-                .resume
-                .take()
-                .map(|hash| hash.map_or(Resume::Latest, Resume::Session))
-                .or(request.resume),
-            attach: std::mem::take(&mut self.attach),
-            check: self.check.take().or(request.check).filter(|check| !check.is_empty()),
-            check_retries: self.check_retries.unwrap_or(request.check_retries),
-            max_tokens: self.max_tokens.unwrap_or(request.max_tokens),
-            ..request
+        let shared = self.options.into_options(&context.variables)?;
+        let options = RunOptions {
+            task: self.prompt.map(text_or_stdin).transpose()?.or(shared.task),
+            command: self.command,
+            agent: self.agent.first().copied(),
+            model: self.model.into_iter().next(),
+            resume: self.resume.map(|hash| hash.unwrap_or_else(|| "latest".into())),
+            continues: self.continues,
+            attach: self.attach,
+            check: self.check,
+            check_retries: self.check_retries,
+            max_tokens: self.max_tokens,
+            ..shared
         };
-        if let Some(id) = &self.within {
-            self.options.check_is_for_a_task()?;
-            (request.workspace, request.rm) = (Some(engine.show(id)?.workspace), false);
+        if !variants.is_empty() {
+            return carry_out(context, Order::Attempts(options, variants));
         }
-        let mut request = std::mem::take(&mut self.options).apply(request, &context.variables)?;
-        if !is_command {
-            engine.choose_agent(&mut request)?;
+        // An agent that has been told what to do works by itself, unless -t asks for its interface.
+        let attachment = match self.terminal.resolve(context) {
+            _ if self.detach => Attachment::Detached,
+            Some(terminal) if self.terminal.tty || !options.instructs_an_agent() => {
+                Attachment::Terminal(terminal)
+            }
+            _ => Attachment::Pipes,
+        };
+        match self.within {
+            Some(id) => carry_out(context, Order::Task(id, options, attachment)),
+            None => carry_out(context, Order::Run(options, attachment)),
         }
-        Ok(request)
     }
 
     /// Returns one for each attempt, taking the agents and models in turn, or none for a plain run.
@@ -170,73 +142,7 @@ pub(crate) struct Create {
 
 impl Create {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
-        let (ui, engine) = (&context.ui, context.engine()?);
-        let defaults = engine.defaults_on(self.options.workspace.as_ref())?;
-        let request = self
-            .options
-            .apply(RunRequest { attach: self.attach, ..defaults }, &context.variables)?;
-        follow(ui, Attached::new(ui, false, HangUp::Ends)?, || {
-            engine.start(request, Attachment::Detached)
-        })
+        let shared = self.options.into_options(&context.variables)?;
+        carry_out(context, Order::Sandbox(RunOptions { attach: self.attach, ..shared }))
     }
-}
-
-fn follow(
-    ui: &Ui,
-    mut attached: Attached,
-    start: impl FnOnce() -> Result<Session<Record>>,
-) -> Result<Status> {
-    let record = start()?.steered_by(&attached.steering).wait(|update| attached.show(update));
-    drop(attached);
-    let record = record?;
-    if record.ending.is_none() {
-        return ui.result(&record, || format!("{}\n", record.id)).map(|()| 0);
-    }
-    ui.result(&record, || last_words(ui, &record))?;
-    Ok(conclude(ui, &record))
-}
-
-fn attempts(
-    ui: &Ui,
-    engine: &Engine,
-    request: RunRequest,
-    variants: Vec<Variant>,
-) -> Result<Status> {
-    let attached = Attached::new(ui, false, HangUp::Ignored)?;
-    let attempts = engine.attempts(request, variants, &attached.steering, &|number, update| {
-        let prefix = if number == 0 { String::new() } else { format!("[{number}] ") };
-        match update {
-            Update::Event(event) => ui.event(&prefix, &event),
-            Update::Note(note) => ui.note(&format!("{prefix}{note}")),
-            // Several jobs cannot share one stdout. `logs` has each one's.
-            Update::Output(_, bytes) => drop(ui.try_write(Stream::Stderr, &bytes)),
-            Update::Input(_) | Update::Headway(_) => {}
-        }
-    })?;
-    if !attempts.attempts.is_empty() {
-        ui.say(&records::comparison(&attempts));
-    }
-    ui.result(&attempts, || last_words(ui, &attempts.chosen))?;
-    Ok(conclude(ui, &attempts.chosen))
-}
-
-fn last_words(ui: &Ui, record: &Record) -> String {
-    record
-        .last_words
-        .as_ref()
-        .map(|words| format!("{}\n", ui.for_stdout(words)))
-        .unwrap_or_default()
-}
-
-fn conclude(ui: &Ui, record: &Record) -> Status {
-    if record.ending != Some(Ending::StartFailed) || record.commit.is_some() {
-        ui.summary(record);
-    }
-    // The summary tells why an agent or a check failed, but -q silences that.
-    record
-        .error
-        .iter()
-        .filter(|_| ui.quiet || record.ending == Some(Ending::StartFailed))
-        .for_each(|error| ui.error(error));
-    record.status()
 }

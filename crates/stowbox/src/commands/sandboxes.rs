@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use clap::Subcommand;
+use serde_json::json;
 use stowbox_engine::{EXIT_UNDELIVERED, HostRule, Record, Result, State, parse_duration};
+use stowbox_server::client::Client;
 
 use super::Status;
 use crate::Context;
@@ -61,27 +63,49 @@ pub(crate) enum Command {
 
 impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
-        let (ui, engine) = (&context.ui, context.engine()?);
+        let ui = &context.ui;
         let notes = |note: &str| ui.note(note);
         match self {
             Self::Ps { all } => {
-                let list = engine.list(all)?;
+                let list = context.ask(|engine| engine.list(all), |server| server.runs(all))?;
                 ui.result(&list, || records::table(&list))?;
             }
             Self::Show { id } => {
-                let record = engine.show(&id)?;
+                let record = context
+                    .ask(|engine| engine.show(&id), |server| server.get(&["runs", &id], &()))?;
                 ui.result(&record, || records::details(&record))?;
             }
-            Self::Stop { id } => return finished(ui, &engine.stop(&id, &notes)?),
-            Self::Deliver { id } => return finished(ui, &engine.deliver(&id, &notes)?),
+            Self::Stop { id } => {
+                let stop = |server: &Client| server.post(&["runs", &id, "stop"], &());
+                return finished(ui, &context.ask(|engine| engine.stop(&id, &notes), stop)?);
+            }
+            Self::Deliver { id } => {
+                let deliver = |server: &Client| server.post(&["runs", &id, "deliver"], &());
+                return finished(ui, &context.ask(|engine| engine.deliver(&id, &notes), deliver)?);
+            }
             Self::Extend { id, duration } => {
-                let record = engine.extend(&id, duration)?;
+                let record = context.ask(
+                    |engine| engine.extend(&id, duration),
+                    |server| {
+                        server.post(
+                            &["sandboxes", &id, "extend"],
+                            &json!({"duration": format!("{}ms", duration.as_millis())}),
+                        )
+                    },
+                )?;
                 ui.note(&format!("{} now ends {}", record.id, records::relative(record.deadline)));
                 ui.result(&record, String::new)?;
             }
-            Self::Allow { id, hosts } => ui.result(&engine.allow(&id, hosts)?, String::new)?,
+            Self::Allow { id, hosts } => {
+                let record = context.ask(
+                    |engine| engine.allow(&id, hosts.clone()),
+                    |server| server.allow(&id, &hosts),
+                )?;
+                ui.result(&record, String::new)?;
+            }
             Self::Sweep => {
-                let sweep = engine.sweep(&notes)?;
+                let sweep = context
+                    .ask(|engine| engine.sweep(&notes), |server| server.post(&["sweep"], &()))?;
                 sweep.runs.iter().for_each(|record| ui.summary(record));
                 sweep
                     .expired_workspaces

@@ -14,7 +14,7 @@ use serde::Serialize;
 use stowbox_engine::{Attempt, Error, ErrorKind, Event, Record, Result, Stream, Variables};
 
 pub(crate) use bar::Bar;
-pub(crate) use text::{TextDecoder, columns, one_line, printable};
+pub(crate) use text::{columns, one_line, printable};
 
 use crate::commands::Status;
 

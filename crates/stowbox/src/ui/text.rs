@@ -45,23 +45,6 @@ pub(crate) fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]
     table
 }
 
-/// Decodes UTF-8 that arrives in pieces, keeping a split character for the next one.
-#[derive(Default)]
-pub(crate) struct TextDecoder {
-    pending: Vec<u8>,
-}
-
-impl TextDecoder {
-    pub(crate) fn push(&mut self, bytes: &[u8]) -> String {
-        self.pending.extend(bytes);
-        let last = self.pending.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-        let may_continue =
-            std::str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
-        let whole = self.pending.len() - if may_continue { last.len() } else { 0 };
-        String::from_utf8_lossy(self.pending.drain(..whole).as_slice()).into_owned()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -72,13 +55,6 @@ mod tests {
             printable("a\x1b]0;title\x07\rb\u{9b}\r\n\té"),
             "a\\u{1b}]0;title\\u{7}\\rb\\u{9b}\n\té"
         );
-    }
-
-    #[test]
-    fn a_split_character_comes_out_whole_and_a_broken_one_is_replaced() {
-        let mut decoder = TextDecoder::default();
-        let pieces = [&b"a\xe2"[..], b"\x82", b"\xac\xff"].map(|piece| decoder.push(piece));
-        assert_eq!(pieces, ["a", "", "€\u{fffd}"]);
     }
 
     #[test]

@@ -21,6 +21,7 @@ mod network;
 mod project;
 mod pull_requests;
 mod sandbox;
+mod server;
 mod setup;
 mod submodules;
 mod support;

@@ -3,6 +3,7 @@
 mod env;
 mod output;
 mod remote;
+mod served;
 mod servers;
 
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 pub(crate) use env::TestEnv;
 pub(crate) use output::{Output, Running};
 pub(crate) use remote::Remote;
+pub(crate) use served::{Answer, Served};
 pub(crate) use servers::{Gitea, MODEL_KEY, Model, Server, http, required};
 
 /// Waits for something that should happen soon. The bound only keeps a failure from hanging.

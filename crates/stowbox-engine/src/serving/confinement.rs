@@ -1,0 +1,246 @@
+//! Keeps a server's callers from its files, its private networks and its credentials.
+
+use std::net::ToSocketAddrs;
+use std::path::{Component, Path};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use stowbox_egress::{HostRule, is_public_address};
+use stowbox_git::Remote;
+use stowbox_git::forge::ForgeKind;
+use url::Url;
+
+use crate::Engine;
+use crate::error::{Error, Result};
+use crate::request::RunRequest;
+
+/// A self-hosted forge, written `KIND=URL`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ForgeSite {
+    kind: ForgeKind,
+    origin: String,
+}
+
+impl FromStr for ForgeSite {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let site = text.split_once('=').and_then(|(kind, url)| {
+            let url = Url::parse(url.trim()).ok().filter(|url| url.scheme().starts_with("http"))?;
+            Some(Self {
+                kind: kind.trim().parse().ok()?,
+                origin: url.origin().ascii_serialization(),
+            })
+        });
+        site.ok_or_else(|| {
+            Error::invalid(format_args!(
+                "{text:?} is not of the form gitea=https://git.example.com"
+            ))
+        })
+    }
+}
+
+impl ForgeSite {
+    fn of(kind: ForgeKind, remote: &Remote) -> Option<Self> {
+        Some(Self { kind, origin: remote.web_url()?.origin().ascii_serialization() })
+    }
+
+    fn has(&self, remote: &Remote) -> bool {
+        Self::of(self.kind, remote).as_ref() == Some(self)
+    }
+}
+
+/// What the server's settings open to its callers. A run carries it, so that it holds in the keeper.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Confinement {
+    private: Vec<HostRule>,
+    forges: Vec<ForgeSite>,
+}
+
+impl Confinement {
+    /// Says whether the host that `rule` names may be at a private address.
+    pub(crate) fn opens(&self, rule: &HostRule) -> bool {
+        self.private.iter().any(|open| open.includes(rule))
+    }
+
+    /// Says whether the host itself may connect to `HOST:PORT`. One with no address is let through,
+    /// for the connection to fail with its own error.
+    fn reaches(&self, endpoint: &str) -> bool {
+        let Ok(rule) = endpoint.parse::<HostRule>() else { return false };
+        let is_public = || {
+            let mut addresses = endpoint.to_socket_addrs().into_iter().flatten();
+            addresses.all(|address| is_public_address(address.ip()))
+        };
+        self.opens(&rule) || (!rule.names_private_address() && is_public())
+    }
+
+    /// Says whether git may connect to `remote`. A folder was judged when it was named.
+    pub(crate) fn reaches_remote(&self, remote: &Remote) -> bool {
+        remote.is_local()
+            || self.forges.iter().any(|forge| forge.has(remote))
+            || remote.endpoint().is_some_and(|endpoint| self.reaches(&endpoint))
+    }
+
+    /// Says whether the token in the server's variables for a forge of `kind` belongs to `remote`.
+    pub(crate) fn gives_token(&self, kind: ForgeKind, remote: &Remote) -> bool {
+        let mut named = self.forges.iter().filter(|forge| forge.kind == kind).peekable();
+        if named.peek().is_some() {
+            return named.any(|forge| forge.has(remote));
+        }
+        let home = match kind {
+            ForgeKind::GitHub => "https://github.com",
+            ForgeKind::GitLab => "https://gitlab.com",
+            ForgeKind::Gitea => "https://gitea.com",
+        };
+        ForgeSite { kind, origin: home.into() }.has(remote)
+    }
+}
+
+impl Engine {
+    /// Refuses a path of the host that the caller may not name.
+    pub fn check_host_path(&self, path: &Path) -> Result<()> {
+        if self.caller().is_none() {
+            return Ok(());
+        }
+        // A link is judged by where it leads, and a path that is yet to be made by its parent.
+        let real = |path: &Path| path.ancestors().find_map(|known| known.canonicalize().ok());
+        let is_plain =
+            path.is_absolute() && !path.components().any(|it| it == Component::ParentDir);
+        let is_under = |folder: &Path| {
+            let folder = folder.canonicalize().ok();
+            real(path).zip(folder).is_some_and(|(path, folder)| path.starts_with(folder))
+        };
+        if is_plain && self.server_settings().allow_paths.iter().any(|folder| is_under(folder)) {
+            return Ok(());
+        }
+        Err(Error::forbidden(format_args!("{} is a path on the server", path.display()))
+            .with_hint("`server.allow_paths` lists the folders in which callers may name paths."))
+    }
+
+    /// Refuses a rule that names a private address which the caller may not reach. A name that leads
+    /// to one is refused when it is dialled.
+    pub fn check_host_rule(&self, rule: &HostRule) -> Result<()> {
+        match self.confinement()? {
+            Some(bounds) if rule.names_private_address() && !bounds.opens(rule) => {
+                Err(private(rule))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a `HOST:PORT` to which the server itself may not connect for the caller.
+    pub fn check_endpoint(&self, endpoint: &str) -> Result<()> {
+        match self.confinement()? {
+            Some(bounds) if !bounds.reaches(endpoint) => Err(private(endpoint)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a repository that the caller may not name.
+    pub fn check_repository(&self, repo: &str) -> Result<()> {
+        let Some(bounds) = self.confinement()? else { return Ok(()) };
+        if self.defaults()?.repo.as_deref() == Some(repo) {
+            return Ok(());
+        }
+        // A folder is judged before it is looked for, so that the answer does not show what exists.
+        let text = repo.trim();
+        let is_url = text.split_once(':').is_some_and(|(start, _)| !start.contains('/'));
+        match Url::parse(text).ok().filter(|url| url.scheme() == "file") {
+            Some(url) => self.check_host_path(&url.to_file_path().unwrap_or_default())?,
+            None if !is_url => self.check_host_path(Path::new(text))?,
+            None => {}
+        }
+        match Remote::parse(repo, &self.cwd)?.0 {
+            remote if remote.is_local() => self.check_host_path(Path::new(remote.as_str())),
+            remote if bounds.reaches_remote(&remote) => Ok(()),
+            remote => Err(private(remote)),
+        }
+    }
+
+    /// Refuses what the caller may not ask for, and binds the rest to the caller's bounds.
+    pub(crate) fn confine(&self, mut request: RunRequest) -> Result<RunRequest> {
+        let Some(bounds) = self.confinement()? else { return Ok(request) };
+        self.check_may_write()?;
+        request.project = request.project.or_else(|| self.project_scope().map(str::to_owned));
+        self.check_project(request.project.as_deref())?;
+
+        let mounts = request.mounts.iter().map(|mount| &mount.source);
+        let mut paths =
+            request.dir.iter().chain(&request.home).chain(&request.attach).chain(mounts);
+        paths.try_for_each(|path| self.check_host_path(path))?;
+        request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
+        if let Some(repo) = &request.repo {
+            self.check_repository(repo)?;
+            let (remote, _) = Remote::parse(repo, &self.cwd)?;
+            let site = bounds.forges.iter().find(|forge| forge.has(&remote));
+            request.forge = request.forge.or(site.map(|site| site.kind));
+        }
+        Ok(RunRequest { confinement: Some(bounds), ..request })
+    }
+
+    /// What the operator's own settings name for every run is open too.
+    fn confinement(&self) -> Result<Option<Confinement>> {
+        if self.caller().is_none() {
+            return Ok(None);
+        }
+        let (settings, own) = (self.server_settings(), self.defaults()?);
+        let mut bounds = Confinement {
+            private: [settings.allow_private.clone(), own.allow].concat(),
+            forges: settings.forges.clone(),
+        };
+        if let Some((remote, _)) = own.repo.and_then(|repo| Remote::parse(&repo, &self.cwd).ok()) {
+            bounds.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
+            bounds.forges.extend(own.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
+        }
+        Ok(Some(bounds))
+    }
+}
+
+fn private(place: impl std::fmt::Display) -> Error {
+    Error::forbidden(format_args!("{place} is at a private address"))
+        .with_hint("`server.allow_private` lists the private hosts that callers may name.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn remote(url: &str) -> Remote {
+        Remote::parse(url, Path::new("/")).unwrap().0
+    }
+
+    #[test]
+    fn a_private_remote_is_reached_only_if_it_is_listed() {
+        let bounds = Confinement {
+            private: vec!["10.0.0.5:22".parse().unwrap()],
+            forges: vec!["gitea=http://10.0.0.6:3000".parse().unwrap()],
+        };
+        for url in ["git@10.0.0.5:a/b", "http://10.0.0.6:3000/a/b", "https://11.0.0.1/a/b"] {
+            assert!(bounds.reaches_remote(&remote(url)), "{url}");
+        }
+        let refused = "https://10.0.0.5/a/b http://10.0.0.6:3001/a/b http://169.254.169.254/a \
+            http://0x7f.1/a http://[::ffff:10.0.0.1]/a ssh://localhost/a git://a.localhost/a git@0x7f.1:a";
+        for url in refused.split_whitespace() {
+            assert!(!bounds.reaches_remote(&remote(url)), "{url}");
+        }
+    }
+
+    #[test]
+    fn a_token_belongs_to_the_named_forges_or_else_to_its_public_one() {
+        let forges = vec!["gitea=https://git.example.com".parse().unwrap()];
+        let bounds = Confinement { forges, ..Confinement::default() };
+        let cases = [
+            (ForgeKind::GitHub, "https://github.com/a/b", true),
+            (ForgeKind::GitHub, "git@github.com:a/b", true),
+            (ForgeKind::GitHub, "http://github.com/a/b", false),
+            (ForgeKind::GitHub, "https://other.ghe.com/a/b", false),
+            (ForgeKind::GitHub, "https://git.example.com/a/b", false),
+            (ForgeKind::Gitea, "https://git.example.com/a/b", true),
+            (ForgeKind::Gitea, "https://gitea.com/a/b", false),
+        ];
+        for (kind, url, belongs) in cases {
+            assert_eq!(bounds.gives_token(kind, &remote(url)), belongs, "{kind} {url}");
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Commands in a living sandbox: to their end in one request, or over a WebSocket.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use axum::extract::ws::{Message, WebSocket};
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use stowbox_engine::{
+    Error, ExecRequest, ExecResult, Order, Outcome, Steering, Stream, Terminal, Update, WindowSize,
+};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::extract::{Json, Path, Query, Upgrade};
+use crate::relay::{SIGKILL, Said, relay};
+use crate::wire::FromServer;
+use crate::{Caller, Problem, Server};
+
+/// How much of each output an answer holds.
+const LARGEST_OUTPUT: usize = 8 << 20;
+const BEST_SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
+
+pub(super) fn routes() -> OpenApiRouter<Server> {
+    OpenApiRouter::new()
+        .routes(routes!(exec))
+        .routes(routes!(open_terminal))
+        .routes(routes!(attach))
+}
+
+/// A command to run to its end.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Command {
+    /// The program and its arguments.
+    #[schema(min_items = 1)]
+    command: Vec<String>,
+    /// Variables on top of the sandbox's.
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    /// The subfolder of the project to start in.
+    #[schema(value_type = Option<String>)]
+    workdir: Option<PathBuf>,
+    /// After this long, such as `5m`, it is ended with all that it started.
+    #[serde(default, with = "stowbox_engine::duration::optional")]
+    #[schema(value_type = Option<String>)]
+    timeout: Option<Duration>,
+    /// Its input.
+    stdin: Option<String>,
+}
+
+/// How a command ended, and what it wrote.
+#[derive(Serialize, ToSchema)]
+struct Completion {
+    #[serde(flatten)]
+    result: ExecResult,
+    /// Its standard output. What is not UTF-8 is replaced.
+    stdout: String,
+    /// Its standard error.
+    stderr: String,
+    /// One of them was cut at 8 MiB.
+    truncated: bool,
+}
+
+/// Ends a command whose caller has gone.
+struct KillOnDrop(Steering);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        self.0.signal(SIGKILL);
+    }
+}
+
+/// Run a command in a living sandbox, to its end
+#[utoipa::path(post, path = "/sandboxes/{id}/exec", tag = "sandboxes", params(("id" = String, Path)),
+    request_body = Command, responses((status = OK, description = "It has ended", body = Completion)))]
+async fn exec(
+    caller: Caller,
+    Path(id): Path<String>,
+    Json(body): Json<Command>,
+) -> Result<Json<Completion>, Problem> {
+    let Command { command, env, workdir, timeout, mut stdin } = body;
+    let request = ExecRequest { command, env, workdir, timeout, ..ExecRequest::default() };
+    let steering = Steering::default();
+    let _guard = KillOnDrop(steering.clone());
+    let completion = caller.call(move |engine| {
+        let (mut stdout, mut stderr, mut truncated) = (Vec::new(), Vec::new(), false);
+        let result =
+            engine.exec(&id, request)?.steered_by(&steering).wait(|update| match update {
+                Update::Input(mut input) => drop(
+                    stdin
+                        .take()
+                        .map(|text| thread::spawn(move || input.write_all(text.as_bytes()))),
+                ),
+                Update::Output(stream, bytes) => {
+                    let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
+                    let room = LARGEST_OUTPUT - kept.len();
+                    truncated |= bytes.len() > room;
+                    kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
+                }
+                _ => {}
+            })?;
+        let [stdout, stderr] =
+            [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Ok(Completion { result, stdout, stderr, truncated })
+    });
+    completion.await.map(Json).map_err(Problem::unprocessable)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Size {
+    /// The terminal's width. The default is 80.
+    cols: Option<u16>,
+    /// Its height. The default is 24.
+    rows: Option<u16>,
+}
+
+/// Open a shell on a terminal
+///
+/// A WebSocket. Binary messages are the terminal's input and output. The client may send
+/// `{"type":"resize","cols":N,"rows":N}`. The server ends with `{"type":"exit","exit_code":N}` or
+/// `{"type":"error","message":"…"}`. A browser offers the subprotocols `stowbox` and `bearer.TOKEN`.
+#[utoipa::path(get, path = "/sandboxes/{id}/terminal", tag = "sandboxes", params(("id" = String, Path), Size),
+    responses((status = SWITCHING_PROTOCOLS, description = "The WebSocket")))]
+async fn open_terminal(
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(Size { cols, rows }): Query<Size>,
+    upgrade: Result<Upgrade, Problem>,
+) -> Result<Response, Problem> {
+    caller.engine().check_may_write()?;
+    let id = caller.call(move |engine| engine.show(&id)).await?.id;
+    let size = WindowSize { rows: rows.unwrap_or(24), columns: cols.unwrap_or(80) };
+    let request = ExecRequest {
+        command: ["sh", "-c", BEST_SHELL].map(String::from).into(),
+        terminal: Some(Terminal { size, kind: "xterm-256color".into() }),
+        ..ExecRequest::default()
+    };
+    let order = Order::Exec(id.to_string(), request);
+    Ok(upgrade?.0.on_upgrade(|socket| relay(socket, caller, order, for_a_terminal)))
+}
+
+fn for_a_terminal(said: Said) -> Option<Message> {
+    let last = match said {
+        Said::Output(_, bytes) => return Some(Message::binary(bytes)),
+        Said::Other(FromServer::Ended(Ok(Outcome::Exec(end)))) => {
+            json!({"type": "exit", "exit_code": end.exit_code})
+        }
+        Said::Other(FromServer::Ended(Err(error))) => {
+            json!({"type": "error", "message": error.message})
+        }
+        Said::Other(_) => return None,
+    };
+    Some(Message::text(last.to_string()))
+}
+
+/// Start a run or a command, and stay with it
+///
+/// The WebSocket through which the command line does `run`, `create` and `exec`. Other programs should
+/// use the other routes.
+#[utoipa::path(get, path = "/attach", tag = "runs", responses((status = SWITCHING_PROTOCOLS, description = "The WebSocket")))]
+async fn attach(caller: Caller, upgrade: Result<Upgrade, Problem>) -> Result<Response, Problem> {
+    caller.engine().check_may_write()?;
+    Ok(upgrade?.0.on_upgrade(async |mut socket: WebSocket| {
+        let Some(Ok(first)) = socket.recv().await else { return };
+        let order = serde_json::from_slice(&first.into_data()).map_err(|error| {
+            Error::invalid(format_args!("the server cannot read the request: {error}"))
+                .with_hint("It may be older than this stowbox.")
+        });
+        match order {
+            Ok(order) => {
+                relay(socket, caller, order, |said| Some(for_the_command_line(said))).await
+            }
+            Err(error) => drop(
+                socket.send(for_the_command_line(Said::Other(FromServer::Ended(Err(error))))).await,
+            ),
+        }
+    }))
+}
+
+fn for_the_command_line(said: Said) -> Message {
+    match said {
+        Said::Output(stream, bytes) => Message::binary([&[stream as u8], &bytes[..]].concat()),
+        Said::Other(other) => Message::text(json!(other).to_string()),
+    }
+}

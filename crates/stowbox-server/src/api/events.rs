@@ -1,0 +1,102 @@
+//! What jobs say and do, as server-sent events.
+
+use axum::http::HeaderMap;
+use axum::response::Response;
+use jiff::Timestamp;
+use serde::Deserialize;
+use stowbox_engine::{Attachment, Error, JsonLines, LogContent, LogEntry, RunOptions, Update};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::extract::{Json, Path, Query};
+use crate::wire::exact_line;
+use crate::{Caller, Problem, Server, sse};
+
+pub(super) fn routes() -> OpenApiRouter<Server> {
+    OpenApiRouter::new().routes(routes!(read_events)).routes(routes!(create_task))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Reading {
+    /// Start after the event with this id. The header `Last-Event-ID` does the same, and wins.
+    after: Option<u64>,
+    /// With `false`, end at the last event so far.
+    follow: Option<bool>,
+    /// With `base64`, output comes byte for byte in the field `base64`, in place of `text`.
+    #[param(inline)]
+    encoding: Option<Encoding>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Encoding {
+    Text,
+    Base64,
+}
+
+/// Follow a run's output and its agent's steps
+///
+/// Each event is a line of `stowbox logs --json`. The last is named `end`, and has the run's record.
+#[utoipa::path(get, path = "/runs/{id}/events", tag = "runs", params(("id" = String, Path), Reading),
+    responses((status = OK, description = "The events", content_type = "text/event-stream", body = String)))]
+async fn read_events(
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(Reading { after, follow, encoding }): Query<Reading>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let last_seen = headers.get("last-event-id").map(|value| {
+        let number = value.to_str().ok().and_then(|text| text.parse().ok());
+        number.ok_or_else(|| Error::invalid("Last-Event-ID is not the id of an event"))
+    });
+    let after = last_seen.transpose()?.or(after).unwrap_or(0);
+    sse::stream(&caller, move |engine, events| {
+        let id = engine.show(&id)?.id;
+        events.open();
+        let (mut lines, mut number) = (JsonLines::default(), 0);
+        engine.log(id.as_str())?.read(follow.unwrap_or(true), |entry| {
+            let Some(entry) = entry else { return events.check() };
+            number += 1;
+            // What was seen is decoded too, since it may hold the start of a character.
+            let line = if encoding == Some(Encoding::Base64) {
+                Some(exact_line(entry))
+            } else {
+                lines.line(entry)
+            };
+            line.filter(|_| number > after).map_or(Ok(()), |line| events.send(Some(number), &line))
+        })?;
+        engine.show(id.as_str())
+    })
+    .await
+}
+
+/// Give a living sandbox a job, and follow it
+///
+/// The body takes only the options of the job. Its work is delivered, and the sandbox lives on. If the
+/// connection drops, the job goes on, and the sandbox's `events` have all of it.
+#[utoipa::path(post, path = "/sandboxes/{id}/tasks", tag = "sandboxes", params(("id" = String, Path)),
+    request_body = RunOptions,
+    responses((status = OK, description = "Its events", content_type = "text/event-stream", body = String)))]
+async fn create_task(
+    caller: Caller,
+    Path(id): Path<String>,
+    Json(options): Json<RunOptions>,
+) -> Result<Response, Problem> {
+    let stream = sse::stream(&caller, move |engine, events| {
+        let mut lines = JsonLines::default();
+        engine.start_in(&id, engine.task_request(&id, options)?, Attachment::Pipes)?.wait(
+            |update| {
+                let content = match update {
+                    Update::Output(stream, bytes) => LogContent::Output(stream, bytes),
+                    Update::Event(event) => LogContent::Event(event),
+                    _ => return events.open(),
+                };
+                let line = lines.line(LogEntry { time: Timestamp::now(), content });
+                let _ = line.map(|line| events.send(None, &line));
+            },
+        )
+    });
+    stream.await.map_err(Problem::unprocessable)
+}

@@ -1,0 +1,109 @@
+//! Sandboxes that last until they are stopped.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use serde::Deserialize;
+use stowbox_engine::{Error, Page, Paging, Record, RunOptions, State};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::runs::{Idempotency, Selection, stop_run};
+use crate::extract::{Json, Path, Query};
+use crate::{Caller, Problem, Server};
+
+pub(super) fn routes() -> OpenApiRouter<Server> {
+    OpenApiRouter::new()
+        .routes(routes!(create_sandbox, list_sandboxes))
+        .routes(routes!(get_sandbox, stop_sandbox))
+        .routes(routes!(extend_sandbox))
+        .routes(routes!(allow_host))
+}
+
+/// Start a sandbox with no job
+///
+/// It returns once the sandbox is up, or with 429 if the server is full.
+#[utoipa::path(post, path = "/sandboxes", tag = "sandboxes", params(Idempotency), request_body = RunOptions,
+    responses((status = CREATED, description = "The sandbox", body = Record)))]
+async fn create_sandbox(
+    caller: Caller,
+    Idempotency { key }: Idempotency,
+    Json(options): Json<RunOptions>,
+) -> Result<(StatusCode, Json<Record>), Problem> {
+    let sandbox = caller.call(move |engine| {
+        let make = || engine.sandbox_request(options.clone());
+        engine.submit_once(key.as_deref(), &("sandbox", &options), make)?.unless_start_failed()
+    });
+    Ok((StatusCode::CREATED, Json(sandbox.await.map_err(Problem::unprocessable)?)))
+}
+
+/// List the sandboxes that live, with or without a job, newest first
+#[utoipa::path(get, path = "/sandboxes", tag = "sandboxes", params(Selection, Paging),
+    responses((status = OK, description = "A page of them", body = Page<Record>)))]
+async fn list_sandboxes(
+    caller: Caller,
+    Query(selection): Query<Selection>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Record>>, Problem> {
+    caller
+        .call(move |engine| engine.runs(selection.into_filter(&State::LIVE)?, &paging))
+        .await
+        .map(Json)
+}
+
+/// Get a sandbox
+#[utoipa::path(get, path = "/sandboxes/{id}", tag = "sandboxes", params(("id" = String, Path)),
+    responses((status = OK, description = "The sandbox", body = Record)))]
+async fn get_sandbox(caller: Caller, Path(id): Path<String>) -> Result<Json<Record>, Problem> {
+    caller.call(move |engine| engine.show(&id)).await.map(Json)
+}
+
+/// End a sandbox, and deliver its work
+#[utoipa::path(delete, path = "/sandboxes/{id}", tag = "sandboxes", params(("id" = String, Path)),
+    responses((status = OK, description = "Its record, once it is finished", body = Record)))]
+async fn stop_sandbox(caller: Caller, id: Path<String>) -> Result<Json<Record>, Problem> {
+    stop_run(caller, id).await
+}
+
+/// More time for a sandbox.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Extension {
+    /// How much to add, such as `30m`.
+    #[serde(with = "stowbox_engine::duration::optional")]
+    #[schema(value_type = String)]
+    duration: Option<Duration>,
+}
+
+/// Move a sandbox's deadline later
+#[utoipa::path(post, path = "/sandboxes/{id}/extend", tag = "sandboxes", params(("id" = String, Path)),
+    request_body = Extension, responses((status = OK, description = "The sandbox", body = Record)))]
+async fn extend_sandbox(
+    caller: Caller,
+    Path(id): Path<String>,
+    Json(Extension { duration }): Json<Extension>,
+) -> Result<Json<Record>, Problem> {
+    let duration = duration.ok_or_else(|| Error::invalid("duration is missing"))?;
+    caller.call(move |engine| engine.extend(&id, duration)).await.map(Json)
+}
+
+/// More network for a sandbox.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Opening {
+    /// `HOST[:PORT]`, `*.DOMAIN` or `public`.
+    host: String,
+}
+
+/// Let a living sandbox reach another host
+#[utoipa::path(post, path = "/sandboxes/{id}/allow", tag = "sandboxes", params(("id" = String, Path)),
+    request_body = Opening, responses((status = OK, description = "The sandbox", body = Record)))]
+async fn allow_host(
+    caller: Caller,
+    Path(id): Path<String>,
+    Json(Opening { host }): Json<Opening>,
+) -> Result<Json<Record>, Problem> {
+    let rule = host.parse().map_err(Error::invalid)?;
+    caller.call(move |engine| engine.allow(&id, vec![rule])).await.map(Json)
+}

@@ -1,0 +1,104 @@
+//! Who is asking. A handler reaches the engine only through its [`Caller`].
+
+use axum::extract::FromRequestParts;
+use axum::http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Uri};
+use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result};
+
+use crate::api::PREFIX;
+use crate::wire::TOKEN_SUBPROTOCOL;
+use crate::{Problem, Server};
+
+/// The holder of a valid token, which is a full one unless the method only reads.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    engine: Engine,
+}
+
+/// The holder of any valid token, for a `POST` that changes nothing.
+pub(crate) struct Reader(pub(crate) Caller);
+
+impl Caller {
+    /// Finds the caller whose token has this value.
+    pub(crate) async fn with_token(server: &Server, value: String) -> Result<Self> {
+        let engine = server.engine.clone();
+        blocking(move || Ok(Self { engine: engine.acting_for(&engine.authenticate(&value)?) }))
+            .await
+    }
+
+    /// Returns the engine that keeps within this caller's bounds. Its calls block.
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Does `work` on a thread that may block. It goes on if the request is dropped.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let engine = self.engine.clone();
+        Ok(blocking(move || work(&engine)).await?)
+    }
+}
+
+/// Does `work` on a thread that may block.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.cannot("answer")?
+}
+
+impl FromRequestParts<Server> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Problem> {
+        let Reader(caller) = Reader::from_request_parts(parts, server).await?;
+        if !parts.method.is_safe() {
+            caller.engine.check_may_write()?;
+        }
+        Ok(caller)
+    }
+}
+
+impl FromRequestParts<Server> for Reader {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Problem> {
+        if let Some(value) = token_in(&parts.headers) {
+            return Ok(Self(Caller::with_token(server, value.to_owned()).await?));
+        }
+        let (rest, ticket) =
+            split_ticket(&parts.uri).filter(|_| parts.method.is_safe()).ok_or_else(|| {
+                Error::new(ErrorKind::Unauthorized, "the request has no token").with_hint(
+                    "Send `Authorization: Bearer TOKEN`. `stowbox token create NAME` makes one.",
+                )
+            })?;
+        let (engine, subject) = (server.engine.clone(), format!("{PREFIX}{rest}"));
+        let redeem = move || {
+            Ok(Caller { engine: engine.acting_for(&engine.redeem_ticket(&ticket, &subject)?) })
+        };
+        parts.uri = rest;
+        Ok(Self(blocking(redeem).await?))
+    }
+}
+
+fn token_in(headers: &HeaderMap) -> Option<&str> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let bearer = text(AUTHORIZATION)
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    // A browser's WebSocket can set no other header.
+    let offered = || {
+        text(SEC_WEBSOCKET_PROTOCOL)?
+            .split(',')
+            .find_map(|name| name.trim().strip_prefix(TOKEN_SUBPROTOCOL))
+    };
+    bearer.map(|(_, value)| value.trim()).or_else(offered)
+}
+
+/// Takes a ticket off the end of the query.
+fn split_ticket(uri: &Uri) -> Option<(Uri, String)> {
+    let (rest, ticket) = uri.path_and_query()?.as_str().rsplit_once("ticket=")?;
+    Some((rest.strip_suffix(['?', '&'])?.parse().ok()?, ticket.to_owned()))
+}

@@ -1,0 +1,63 @@
+//! What a server does with nobody asking. Each chore has a thread, so that none holds up another.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use stowbox_engine::{Attempt, Result};
+
+use crate::Server;
+
+const QUEUE_INTERVAL: Duration = Duration::from_millis(200);
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A thorough sweep also finds stuck keepers and old mirrors.
+const THOROUGH_INTERVAL: Duration = Duration::from_secs(30);
+/// After a failure, which would most likely repeat.
+const PAUSE: Duration = Duration::from_secs(5);
+
+pub(crate) fn start(server: &Server) -> Result<()> {
+    let engine = server.engine.clone();
+    repeat("queue", QUEUE_INTERVAL, move || {
+        for record in engine.start_queued()? {
+            tracing::info!(run = %record.id, state = record.state.as_str(), "left the queue");
+        }
+        Ok(())
+    })?;
+
+    let (engine, mut last_thorough) = (server.engine.clone(), None::<Instant>);
+    repeat("sweep", INTERVAL, move || {
+        let is_thorough = last_thorough.is_none_or(|last| last.elapsed() > THOROUGH_INTERVAL);
+        if is_thorough {
+            last_thorough = Some(Instant::now());
+        }
+        let sweep = engine.sweep_in_background(is_thorough)?;
+        for record in sweep.runs {
+            tracing::info!(run = %record.id, state = record.state.as_str(), "swept");
+        }
+        sweep.errors.into_iter().next().map_or(Ok(()), Err)
+    })?;
+
+    if let Some(announcer) = server.engine.announcer()? {
+        repeat("webhook", QUEUE_INTERVAL, move || {
+            announcer
+                .send_due()?
+                .iter()
+                .for_each(|error| tracing::warn!(chore = "webhook", "{error}"));
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn repeat(
+    name: &'static str,
+    interval: Duration,
+    mut chore: impl FnMut() -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let work = move || {
+        loop {
+            let done = chore().inspect_err(|error| tracing::warn!(chore = name, "{error}"));
+            thread::sleep(if done.is_ok() { interval } else { PAUSE });
+        }
+    };
+    thread::Builder::new().name(name.into()).spawn(work).map(drop).cannot("start a thread")
+}

@@ -1,0 +1,87 @@
+//! axum's extractors, with refusals that are [`Problem`]s.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Request, WebSocketUpgrade};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use stowbox_engine::Error;
+
+use crate::Problem;
+use crate::wire::SUBPROTOCOL;
+
+/// The most that a body which is read whole may hold.
+pub(crate) const LARGEST_BODY: usize = 32 << 20;
+const LARGEST_MESSAGE: usize = LARGEST_BODY;
+
+/// A JSON body, whatever its `Content-Type` says. An empty one, or `null`, reads as `{}`.
+pub(crate) struct Json<T>(pub(crate) T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let body = Bytes::from_request(request, state).await.map_err(|refusal| {
+            match refusal.status() {
+                status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                    refused(status, format!("the body is over the limit of {LARGEST_BODY} bytes"))
+                }
+                status => refused(status, refusal.body_text()),
+            }
+        })?;
+        let text = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii() {
+            b"" | b"null" => b"{}",
+            text => text,
+        };
+        let read = axum::Json::from_bytes(text).map(|read| Self(read.0));
+        read.map_err(|refusal| refused(StatusCode::BAD_REQUEST, refusal.body_text()))
+    }
+}
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        axum::Json(self.0).into_response()
+    }
+}
+
+macro_rules! from_parts {
+    ($($name:ident),*) => {$(
+        pub(crate) struct $name<T>(pub(crate) T);
+
+        impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for $name<T> {
+            type Rejection = Problem;
+
+            async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+                let read = axum::extract::$name::from_request_parts(parts, state).await;
+                read.map(|read| Self(read.0)).map_err(|refusal| refused(refusal.status(), refusal.body_text()))
+            }
+        }
+    )*};
+}
+
+from_parts!(Path, Query);
+
+/// A request for a WebSocket.
+pub(crate) struct Upgrade(pub(crate) WebSocketUpgrade);
+
+impl<S: Send + Sync> FromRequestParts<S> for Upgrade {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        match WebSocketUpgrade::from_request_parts(parts, state).await {
+            Ok(upgrade) => {
+                Ok(Self(upgrade.protocols([SUBPROTOCOL]).max_message_size(LARGEST_MESSAGE)))
+            }
+            Err(refusal) => Err(refused(
+                StatusCode::BAD_REQUEST,
+                format!("this is a WebSocket: {}", refusal.body_text()),
+            )),
+        }
+    }
+}
+
+fn refused(status: StatusCode, message: String) -> Problem {
+    Problem::new(status, Error::invalid(message))
+}

@@ -1,0 +1,98 @@
+//! Keeps other sites' pages out: by a foreign `Host`, as DNS rebinding gives, or across origins.
+//!
+//! Tokens never travel by themselves, as a cookie would, so this is a second line.
+
+use std::net::IpAddr;
+
+use axum::extract::{Request, State};
+use axum::http::header::{self, HeaderName, HeaderValue};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Method};
+use axum::middleware::Next;
+use axum::response::Response;
+use stowbox_engine::{Error, Result};
+
+use crate::{Problem, Server};
+
+/// What a response has unless its handler says otherwise.
+const DEFAULT_HEADERS: [(HeaderName, &str); 4] = [
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::CACHE_CONTROL, "no-store"),
+    (header::REFERRER_POLICY, "no-referrer"),
+    (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'; sandbox"),
+];
+
+pub(crate) async fn guard(
+    State(server): State<Server>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let host = host_of(&request).unwrap_or_default();
+    check_host(host, &server.engine.server_settings().hosts)?;
+    check_site(request.method(), request.headers(), host)?;
+    let mut response = next.run(request).await;
+    for (name, value) in DEFAULT_HEADERS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    Ok(response)
+}
+
+/// Returns the `HOST[:PORT]` that a request is addressed to.
+pub(crate) fn host_of(request: &Request) -> Option<&str> {
+    let named = || request.headers().get(header::HOST)?.to_str().ok();
+    request.uri().authority().map(Authority::as_str).or_else(named)
+}
+
+fn check_host(host: &str, known: &[String]) -> Result<()> {
+    let authority = host.parse::<Authority>().ok().filter(|_| !host.contains('@'));
+    let name = authority.as_ref().map_or("", |authority| authority.host().trim_end_matches('.'));
+    // No DNS answer can make an address the name of another site.
+    let is_address = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    let mut names = known.iter().map(String::as_str).chain(["localhost"]);
+    if is_address || names.any(|known| known.eq_ignore_ascii_case(name)) {
+        return Ok(());
+    }
+    Err(Error::forbidden(format_args!("this server is not known as {host:?}"))
+        .with_hint("`server.hosts` lists the names that it answers to."))
+}
+
+fn check_site(method: &Method, headers: &HeaderMap, host: &str) -> Result<()> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+    let is_own = match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => {
+            origin.split_once("://").is_some_and(|(_, name)| name.eq_ignore_ascii_case(host))
+        }
+        (None, None) => true,
+    };
+    let is_link = method == Method::GET && text("sec-fetch-dest") == Some("document");
+    match is_own || is_link {
+        true => Ok(()),
+        false => Err(Error::forbidden("requests from other sites are refused")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_is_an_address_or_a_known_name() {
+        let known = ["Box.example.com".to_owned()];
+        for host in
+            ["127.0.0.1:7700", "[::1]:7700", "10.0.0.1", "LOCALHOST:1", "box.example.com.:443"]
+        {
+            assert!(check_host(host, &known).is_ok(), "{host}");
+        }
+        for host in [
+            "",
+            "a.test",
+            "127.0.0.1.a.test",
+            "a.localhost",
+            "a.test@localhost",
+            "x.box.example.com",
+        ] {
+            assert!(check_host(host, &known).is_err(), "{host}");
+        }
+    }
+}

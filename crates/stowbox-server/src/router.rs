@@ -1,0 +1,60 @@
+//! Puts every route of the server on one port.
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{Method, StatusCode, Uri, header};
+use axum::middleware::from_fn_with_state;
+use axum::routing::get;
+use stowbox_engine::{Error, ErrorKind};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::caller::blocking;
+use crate::extract::LARGEST_BODY;
+use crate::{Problem, Server, api, guard, metrics, openapi};
+
+pub(crate) fn router(server: Server) -> Router {
+    let (documented, document) = OpenApiRouter::with_openapi(openapi::Base::openapi())
+        .nest(api::PREFIX, api::routes())
+        .routes(routes!(get_health))
+        .routes(routes!(metrics::get_metrics))
+        .split_for_parts();
+    let document = Bytes::from(openapi::complete(&document).to_string());
+    let document = ([(header::CONTENT_TYPE, "application/json")], document);
+
+    documented
+        .route("/openapi.json", get(move || std::future::ready(document.clone())))
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .layer(from_fn_with_state(server.clone(), guard::guard))
+        .layer(from_fn_with_state(server.clone(), metrics::observe))
+        .with_state(server)
+}
+
+/// Say whether the server can reach its database
+#[utoipa::path(get, path = "/healthz", tag = "server", responses((status = OK, description = "It can", body = String)))]
+async fn get_health(State(server): State<Server>) -> Result<&'static str, Problem> {
+    match blocking(move || server.engine.count_unfinished()).await {
+        Ok(_) => Ok("ok\n"),
+        Err(error) => {
+            // Anybody may ask, so the cause is for the log alone.
+            tracing::error!("{error}");
+            Err(Error::new(ErrorKind::Temporary, "the database does not answer").into())
+        }
+    }
+}
+
+async fn no_route(uri: Uri) -> Problem {
+    let error = Error::new(ErrorKind::NotFound, format_args!("there is no route {}", uri.path()));
+    error.with_hint("/openapi.json lists the routes.").into()
+}
+
+async fn no_method(method: Method) -> Problem {
+    Problem::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        Error::invalid(format_args!("this route has no {method}")),
+    )
+}

@@ -1,0 +1,91 @@
+//! Server-sent events from work that blocks.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::json;
+use stowbox_engine::{Engine, Error, ErrorKind, Result};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{Caller, Problem};
+
+/// A connection that outlasts its request ends this soon after its token is revoked.
+pub(crate) const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const BACKLOG: usize = 64;
+
+/// The sending end of a stream. Sending waits for a slow reader.
+pub(crate) struct Events {
+    engine: Engine,
+    sender: mpsc::Sender<Event>,
+    opening: Option<oneshot::Sender<Result<()>>>,
+    token_checked: Instant,
+}
+
+impl Events {
+    /// Sends the response's headers. Until then, an error is the response.
+    pub(crate) fn open(&mut self) {
+        if let Some(opening) = self.opening.take() {
+            let _ = opening.send(Ok(()));
+        }
+    }
+
+    pub(crate) fn send(&mut self, id: Option<u64>, data: &impl Serialize) -> Result<()> {
+        self.check()?;
+        self.open();
+        let event = id.into_iter().fold(Event::default(), |event, id| event.id(id.to_string()));
+        self.sender.blocking_send(event.data(json!(data).to_string())).map_err(|_| reader_left())
+    }
+
+    /// Fails if the reader has gone, or may read no more.
+    pub(crate) fn check(&mut self) -> Result<()> {
+        if self.token_checked.elapsed() > TOKEN_CHECK_INTERVAL {
+            self.engine.check_caller()?;
+            self.token_checked = Instant::now();
+        }
+        if self.sender.is_closed() { Err(reader_left()) } else { Ok(()) }
+    }
+}
+
+/// Answers with what `work` sends, and then with its result as the event `end` or `error`.
+pub(crate) async fn stream<T: Serialize>(
+    caller: &Caller,
+    work: impl FnOnce(&Engine, &mut Events) -> Result<T> + Send + 'static,
+) -> Result<Response, Problem> {
+    let (sender, mut receiver) = mpsc::channel(BACKLOG);
+    let (opening, opened) = oneshot::channel();
+    let engine = caller.engine().clone();
+    let mut events = Events {
+        engine: engine.clone(),
+        sender,
+        opening: Some(opening),
+        token_checked: Instant::now(),
+    };
+    tokio::task::spawn_blocking(move || {
+        let result = work(&engine, &mut events).and_then(|result| events.check().map(|()| result));
+        let (name, data) = match (result, events.opening.take()) {
+            (Err(error), Some(opening)) => return drop(opening.send(Err(error))),
+            (Err(error), None) => ("error", json!(Problem::from(error))),
+            (Ok(result), opening) => {
+                drop(opening.map(|opening| opening.send(Ok(()))));
+                ("end", json!(result))
+            }
+        };
+        let _ = events.sender.blocking_send(Event::default().event(name).data(data.to_string()));
+    });
+    opened
+        .await
+        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Failed, "the stream failed to start")))?;
+    // Some clients and proxies hold the headers back until the body begins.
+    let first = stream::iter([Event::default().comment("")]);
+    let all = first.chain(stream::poll_fn(move |context| receiver.poll_recv(context)));
+    let events = Sse::new(all.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    Ok(([("x-accel-buffering", "no")], events).into_response())
+}
+
+fn reader_left() -> Error {
+    Error::new(ErrorKind::Failed, "the reader has gone")
+}

@@ -1,0 +1,120 @@
+//! `serve` and `token`.
+
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+
+use clap::Subcommand;
+use stowbox_engine::Result;
+use stowbox_engine::serving::{Token, TokenRequest};
+use stowbox_server::Listening;
+
+use super::Status;
+use crate::Context;
+use crate::ui::columns;
+use crate::ui::records::relative;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Serve the REST API, the E2B API and the dashboard
+    #[command(after_help = "Example:\n  stowbox serve --listen 127.0.0.1:7700")]
+    Serve {
+        /// Listen on this address [default: 127.0.0.1:7700]
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        listen: Option<SocketAddr>,
+    },
+    /// Make, list and revoke a server's tokens
+    #[command(subcommand, after_help = "Example:\n  stowbox token create ci --project shop")]
+    Token(TokenCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TokenCommand {
+    /// Make a token, and print it this once
+    #[command(after_help = "Example:\n  export STOWBOX_TOKEN=$(stowbox token create laptop)")]
+    Create {
+        /// A name to know it by
+        name: String,
+        /// Let it see and use only this project
+        #[arg(long, value_name = "NAME")]
+        project: Option<String>,
+        /// Let it change nothing
+        #[arg(long)]
+        read_only: bool,
+        /// Give it the form that the E2B SDKs demand
+        #[arg(long)]
+        e2b: bool,
+    },
+    /// List the tokens
+    #[command(after_help = "Example:\n  stowbox token ls")]
+    Ls,
+    /// Revoke a token
+    #[command(after_help = "Example:\n  stowbox token rm laptop")]
+    Rm {
+        /// Its name
+        name: String,
+    },
+}
+
+impl Command {
+    pub(super) fn run(self, context: &Context) -> Result<Status> {
+        match self {
+            Self::Serve { listen } => serve(context, listen),
+            Self::Token(command) => command.run(context),
+        }
+        .map(|()| 0)
+    }
+}
+
+fn serve(context: &Context, address: Option<SocketAddr>) -> Result<()> {
+    let ui = &context.ui;
+    if !ui.quiet {
+        let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+        match io::stderr().is_terminal() && !ui.json {
+            true => logs.init(),
+            false => logs.json().flatten_event(true).init(),
+        }
+    }
+    let server = Listening::bind(context.local_engine()?, address)?;
+    let greeting = server.greeting()?;
+    ui.result(&greeting, || {
+        let sign_in = greeting.sign_in.as_ref().map(|link| format!("Sign in at {link}\n"));
+        format!("Serving at {}\n{}", greeting.url, sign_in.unwrap_or_default())
+    })?;
+    server.serve()
+}
+
+impl TokenCommand {
+    fn run(self, context: &Context) -> Result<()> {
+        let ui = &context.ui;
+        match self {
+            Self::Create { name, project, read_only, e2b } => {
+                let request = TokenRequest { name, project, read_only, e2b };
+                let made = context.ask(
+                    |engine| engine.create_token(request.clone()),
+                    |server| server.post(&["tokens"], &request),
+                )?;
+                ui.result(&made, || format!("{}\n", made.token))
+            }
+            Self::Ls => {
+                let tokens = context
+                    .ask(|engine| engine.tokens(), |server| server.list(&["tokens"], &()))?;
+                let header = ["NAME", "ACCESS", "PROJECT", "CREATED"].map(String::from);
+                ui.result(&tokens, || columns([header].into_iter().chain(tokens.iter().map(row))))
+            }
+            Self::Rm { name } => {
+                let token = context.ask(
+                    |engine| engine.remove_token(&name),
+                    |server| server.delete(&["tokens", &name], &()),
+                )?;
+                ui.note(&format!("Revoked {name}"));
+                ui.result(&token, String::new)
+            }
+        }
+    }
+}
+
+fn row(token: &Token) -> [String; 4] {
+    let access = if token.read_only { "read-only" } else { "full" };
+    let project = token.project.as_deref().unwrap_or("all");
+    [token.name.clone(), access.into(), project.into(), relative(token.created_at)]
+}
