@@ -8,7 +8,8 @@ export const Stowbox = async ({ client }) => {
   delete process.env.npm_config_offline;
   // The calls of each session that have begun and not ended. Those that run together share a hook.
   const running = new Map();
-  const runningIn = (session) => running.get(session) ?? running.set(session, new Set()).get(session);
+  const runningIn = (session) =>
+    running.get(session) ?? running.set(session, new Set()).get(session);
   return {
     "tool.execute.before": async ({ sessionID, callID }) => void runningIn(sessionID).add(callID),
     "tool.execute.after": async ({ tool, sessionID, callID, args }) => {

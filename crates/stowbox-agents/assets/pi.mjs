@@ -1,6 +1,8 @@
 // Pi would read `$NAME` as a variable, and a leading `!` as a command.
 const literal = (table = {}) =>
-  Object.fromEntries(Object.entries(table).map(([name, value]) => [name, value.replace(/\$|^!/g, "$$$&")]));
+  Object.fromEntries(
+    Object.entries(table).map(([name, value]) => [name, value.replace(/\$|^!/g, "$$$&")]),
+  );
 
 export default (pi) => {
   const { provider, apiKey, urls, mcp } = settings;
