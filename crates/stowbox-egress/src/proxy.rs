@@ -11,8 +11,8 @@ use crate::secret::Broker;
 use crate::serve::{Dialer, Listener, Shared, Worker};
 use crate::tls::{Authority, RootSources};
 use crate::{
-    AddressFilter, Budget, Callback, Destination, Error, HostRule, Inside, Refused, Report, Secret,
-    SetupAccess, Transport, Usage, lock,
+    AddressFilter, Budget, Callback, Destination, Error, HostRule, Inside, Reached, Refused,
+    Report, Secret, SetupAccess, Transport, Usage, lock,
 };
 
 /// What one sandbox may reach. The default refuses everything.
@@ -26,6 +26,8 @@ pub struct Config {
     pub budget: Budget,
     /// The host's variables. Only its proxy and CA settings are used.
     pub host_env: BTreeMap<String, String>,
+    /// Called the first time that each destination of [`Report::reached`] is reached.
+    pub on_reached: Option<Callback<Reached>>,
     /// Called the first time that each destination of [`Report::refused`] is refused.
     pub on_refused: Option<Callback<Refused>>,
 }
@@ -42,10 +44,10 @@ pub struct Proxy {
 impl Proxy {
     /// Checks the secrets and, if one of them needs TLS ended, makes the sandbox's CA.
     pub fn new(config: Config) -> Result<Self, Error> {
-        let Config { allow, secrets, budget, host_env, on_refused } = config;
+        let Config { allow, secrets, budget, host_env, on_reached, on_refused } = config;
         let roots = RootSources::new(&host_env);
         let shared = Shared {
-            gate: Arc::new(Gate::new(allow, on_refused)),
+            gate: Arc::new(Gate::new(allow, on_reached, on_refused)),
             dialer: Dialer::new(&host_env, roots.clone()),
             meter: Arc::new(Meter::new(budget)),
             broker: Broker::default(),

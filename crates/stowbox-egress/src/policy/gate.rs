@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::Notify;
 
 use super::report::MAX_LISTED;
-use super::{AddressFilter, Destination, HostRule, Reach, Refused, Report};
+use super::{AddressFilter, Destination, HostRule, Reach, Reached, Refused, Report};
 use crate::{Callback, lock};
 
 pub(crate) struct Gate {
     state: Mutex<State>,
+    on_reached: Option<Callback<Reached>>,
     on_refused: Option<Callback<Refused>>,
 }
 
@@ -41,8 +42,12 @@ impl State {
 }
 
 impl Gate {
-    pub(crate) fn new(rules: Vec<HostRule>, on_refused: Option<Callback<Refused>>) -> Self {
-        Self { state: Mutex::new(State { rules, ..State::default() }), on_refused }
+    pub(crate) fn new(
+        rules: Vec<HostRule>,
+        on_reached: Option<Callback<Reached>>,
+        on_refused: Option<Callback<Refused>>,
+    ) -> Self {
+        Self { state: Mutex::new(State { rules, ..State::default() }), on_reached, on_refused }
     }
 
     pub(crate) fn rules(&self) -> Vec<HostRule> {
@@ -104,9 +109,13 @@ impl Gate {
 
     pub(crate) fn record_reached(&self, destination: &Destination) {
         let mut state = lock(&self.state);
-        state.report.add_reached(destination);
+        let new_entry = state.report.add_reached(destination);
         if let Some(setup) = state.setup.as_mut().filter(|setup| setup.reached.len() < MAX_LISTED) {
             setup.reached.insert(destination.clone());
+        }
+        drop(state);
+        if let (Some(entry), Some(on_reached)) = (new_entry, &self.on_reached) {
+            on_reached(&entry);
         }
     }
 

@@ -44,12 +44,17 @@ pub struct Refused {
 }
 
 impl Report {
-    pub(super) fn add_reached(&mut self, destination: &Destination) {
+    /// Counts a connection, and returns its entry if that is new.
+    pub(super) fn add_reached(&mut self, destination: &Destination) -> Option<Reached> {
         match self.reached.iter().position(|entry| entry.destination == *destination) {
             Some(index) => self.reached[index].count += 1,
             None if self.reached.len() == MAX_LISTED => self.unlisted += 1,
-            None => self.reached.push(Reached { destination: destination.clone(), count: 1 }),
+            None => {
+                self.reached.push(Reached { destination: destination.clone(), count: 1 });
+                return self.reached.last().cloned();
+            }
         }
+        None
     }
 
     /// Counts a refusal, and returns its entry if that is new.

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use stowbox_egress::{
-    Budget, Config, Destination, HostRule, Inside, Proxy, Refused, Secret, SetupAccess, Usage,
+    Budget, Config, Destination, HostRule, Inside, Proxy, Reached, Refused, Secret, SetupAccess,
+    Usage,
 };
 use stowbox_git::{Gateway, Policy, RunRepo};
 use stowbox_sandbox::Sandbox;
@@ -30,8 +31,8 @@ struct Services {
 impl Network {
     /// Returns the network, not yet listening.
     pub(super) fn new(keeper: &Arc<Keeper>, secrets: Vec<Secret>) -> Result<Self> {
-        let [on_refusal, on_usage, on_spent] = [(); 3].map(|()| Arc::clone(keeper));
         let request = &keeper.run.request;
+        let [on_reach, on_refusal, on_usage, on_spent] = [(); 4].map(|()| Arc::clone(keeper));
         // The run's last commit carries the totals, whatever becomes of these updates.
         let proxy = Proxy::new(Config {
             allow: request.allow.iter().map(|rule| request.confine(rule.clone())).collect(),
@@ -44,6 +45,10 @@ impl Network {
                 on_spent: Some(Arc::new(move |_: &Usage| job::end_over_budget(&on_spent))),
             },
             host_env: keeper.run.credentials.variables.0.clone(),
+            on_reached: Some(Arc::new(move |reached: &Reached| {
+                let _ =
+                    on_reach.run.update(|entry| entry.record.network.reached.push(reached.clone()));
+            })),
             on_refused: Some(Arc::new(move |refused: &Refused| {
                 let _ = on_refusal
                     .run
