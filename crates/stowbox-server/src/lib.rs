@@ -6,6 +6,7 @@ mod api;
 mod caller;
 mod chores;
 pub mod client;
+mod dashboard;
 mod extract;
 mod guard;
 mod listen;

@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use crate::caller::blocking;
 use crate::extract::LARGEST_BODY;
-use crate::{Problem, Server, api, guard, metrics, openapi};
+use crate::{Problem, Server, api, dashboard, guard, metrics, openapi};
 
 pub(crate) fn router(server: Server) -> Router {
     let (documented, document) = OpenApiRouter::with_openapi(openapi::Base::openapi())
@@ -26,6 +26,7 @@ pub(crate) fn router(server: Server) -> Router {
 
     documented
         .route("/openapi.json", get(move || std::future::ready(document.clone())))
+        .merge(dashboard::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
