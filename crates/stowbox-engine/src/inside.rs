@@ -2,8 +2,14 @@
 //!
 //! A request is a kind byte and then text, up to the end of the stream. The answer is a JSON result.
 
+mod describe;
+mod files;
+mod watch;
+
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
+
+pub use files::serve_files;
 
 use crate::error::{Attempt, Result};
 

@@ -78,6 +78,7 @@ pub(crate) enum Request {
     Extend(Duration),
     Allow(Vec<HostRule>),
     Workspace(WorkspaceRequest),
+    Living(crate::living::Ask),
 }
 
 /// What a client says while a job or a command runs.

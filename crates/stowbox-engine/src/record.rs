@@ -52,6 +52,9 @@ pub struct Record {
     /// When it is ended if it still runs.
     #[schema(value_type = String, format = DateTime)]
     pub deadline: Timestamp,
+    /// When it was paused, unless it has been resumed.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub paused_at: Option<Timestamp>,
     /// When its processes ended.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
@@ -130,6 +133,7 @@ impl Record {
             keeper_pid: None,
             created_at,
             deadline: after(created_at, request.timeout),
+            paused_at: None,
             ended_at: None,
             task: request.task.clone(),
             command: Some(request.command.clone()).filter(|argv| !argv.is_empty()),

@@ -83,6 +83,7 @@ impl Engine {
             }
         }
         sweep.note(self.forget_old_keys());
+        sweep.note(self.forget_ended_leases(&database));
         sweep.note(history::reclaim(&self.home));
         sweep.note(setup::expire_caches(&self.home));
         for id in database.due_run_ids(State::Done)? {

@@ -136,7 +136,7 @@ impl Workspace {
     pub(crate) fn expire(&self, home: &Home, database: &Database) -> Result<bool> {
         let lock = home.lock(Lock::Workspace(&self.name))?;
         let expired = database.expired_workspaces()?;
-        if !expired.contains(&self.name) {
+        if !expired.contains(&self.name) || crate::leases::reprieve(database, &self.name)? {
             return Ok(false);
         }
         let history = History::local(home, self.clone());

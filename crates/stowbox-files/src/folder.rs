@@ -156,11 +156,11 @@ impl Folder {
         .map_err(|source| FileError::from_io("measure", path, source))
     }
 
-    fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub(crate) fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root.mount_point().join(path)
     }
 
-    fn resolve(&self, path: &Path, last_link: LastLink) -> Result<Resolved, FileError> {
+    pub(crate) fn resolve(&self, path: &Path, last_link: LastLink) -> Result<Resolved, FileError> {
         resolve(&self.dir, self.root, path, last_link)
     }
 
@@ -192,7 +192,7 @@ struct FilePlace {
     mode: Option<u32>,
 }
 
-fn make_parents(dir: Dir, names: &[OsString]) -> io::Result<Dir> {
+pub(crate) fn make_parents(dir: Dir, names: &[OsString]) -> io::Result<Dir> {
     names.iter().try_fold(dir, |dir, name| {
         let child = dir.ensure_child(name, FOLDER_MODE)?;
         dir.sync()?;
@@ -217,7 +217,7 @@ fn list(dir: &Dir) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-fn describe(dir: &Dir, name: OsString, metadata: &Metadata) -> io::Result<Entry> {
+pub(crate) fn describe(dir: &Dir, name: OsString, metadata: &Metadata) -> io::Result<Entry> {
     let target = if metadata.is_symlink() { dir.link_target(&name)? } else { None };
     Ok(Entry::new(name.into(), metadata, target))
 }

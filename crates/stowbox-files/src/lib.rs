@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arrange;
 mod dir;
 mod entry;
 mod error;

@@ -18,6 +18,9 @@ enum Command {
     /// Take a checkpoint for the tool call that stdin describes
     #[command(hide = true)]
     Hook,
+    /// Work on files as the keeper asks on stdin
+    #[command(hide = true)]
+    Files,
 }
 
 #[derive(Subcommand)]
@@ -36,6 +39,9 @@ pub(crate) fn main() -> Status {
     match Command::parse_from(env::args_os().skip(1)) {
         // The keeper records a checkpoint that fails. It must not fail the agent's tool call.
         Command::Hook => inside::tool_call_ended(io::stdin()).map_or(0, |()| 0),
+        Command::Files => {
+            inside::serve_files(env::home_dir().unwrap_or_default()).map_or(1, |()| 0)
+        }
         Command::Learnings(Learnings::Add { text }) => inside::propose_learning(&text)
             .and_then(|id| {
                 ui.write(

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::duration::after;
 use crate::error::Result;
-use crate::progress::{Progress, Touched};
+use crate::progress::Touched;
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
@@ -34,7 +34,7 @@ pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entr
     {
         entry.record.warn(format_args!("this run had no repository, so its changes are not on {repo}; `--continue` a run that had one"));
     }
-    let lifetime = lifetime(&row, request, progress);
+    let lifetime = lifetime(&row, request, entry);
     row.expires_at = lifetime.map(|lifetime| after(Timestamp::now(), lifetime));
     database.save_workspace(&row)?;
     Ok(lifetime != Some(Duration::ZERO))
@@ -52,12 +52,17 @@ pub(super) fn pin_ungathered(run: &Run) -> Result<()> {
 }
 
 /// Returns `None` for a workspace that only the user may delete.
-fn lifetime(row: &WorkspaceRow, request: &RunRequest, progress: &Progress) -> Option<Duration> {
+fn lifetime(row: &WorkspaceRow, request: &RunRequest, entry: &Entry) -> Option<Duration> {
+    let Entry { record, progress } = entry;
+    let is_its_own = match &request.lease {
+        Some(duties) => progress.made_workspace && !duties.may_be_resumed_after(record),
+        None => request.workspace.is_none(),
+    };
     if progress.made_workspace && !progress.has_run {
         Some(Duration::ZERO)
     } else if row.is_named || row.has_unpushed_work {
         None
-    } else if request.rm || (request.workspace.is_none() && progress.touched == Touched::Nothing) {
+    } else if request.rm || (is_its_own && progress.touched == Touched::Nothing) {
         Some(Duration::ZERO)
     } else {
         Some(request.keep)

@@ -66,6 +66,11 @@ impl Client {
         self.channel.receive().ok()
     }
 
+    /// Waits for the client's next raw bytes. `None` means that it has gone.
+    pub(super) fn hear_bytes(&self) -> Option<Vec<u8>> {
+        self.channel.receive_frame().ok().map(|frame| frame.bytes)
+    }
+
     pub(super) fn is_attached(&self) -> bool {
         self.is_attached.load(Ordering::SeqCst)
     }

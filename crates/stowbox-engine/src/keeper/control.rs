@@ -76,6 +76,7 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
                 &checkpoints::serve(keeper, request).map_or_else(Reply::Failed, Reply::Value),
             );
         }
+        Request::Living(ask) => return super::living::serve(keeper, client, ask),
         Request::Task(start) => return task::serve(keeper, &client, *start),
         Request::Stop => {
             keeper.tell(Happening::End(Ending::Stopped, None));

@@ -20,7 +20,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What an agent runs after each tool call.
 pub(super) fn hook() -> Vec<String> {
-    [PROGRAM, ARGUMENT, "hook"].map(String::from).into()
+    own_command("hook")
+}
+
+/// Returns the arguments that run one of stowbox's own commands inside.
+pub(super) fn own_command(name: &str) -> Vec<String> {
+    [PROGRAM, ARGUMENT, name].map(String::from).into()
 }
 
 /// Puts the `stowbox` command inside.

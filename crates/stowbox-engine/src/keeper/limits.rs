@@ -105,6 +105,11 @@ impl Warden {
         Busy(Arc::clone(&self.0))
     }
 
+    /// Returns the bytes that the run has written: now, or when they were last counted.
+    pub(super) fn written(&self, is_counted_now: bool) -> u64 {
+        lock(&self.0.disk).written(is_counted_now)
+    }
+
     /// Stops the watch and names the limits that were met. The record has its ending by now.
     pub(super) fn close(&self, run: &Run) {
         let watch = &self.0;

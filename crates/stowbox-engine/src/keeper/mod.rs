@@ -17,6 +17,7 @@ mod furnish;
 mod inside;
 mod job;
 mod limits;
+mod living;
 mod network;
 mod phase;
 mod project;
@@ -78,7 +79,7 @@ enum Happening {
     WorkerEnded(Result<JobEnd>),
     /// The run is to end, with this exit code in place of the job's.
     End(Ending, Option<i32>),
-    /// Skip the grace.
+    /// Skip the grace. Before the end, it only has the deadline read again.
     Hurry,
 }
 
@@ -190,6 +191,7 @@ impl Keeper {
             match happenings.recv_timeout(left.min(nap)) {
                 Ok(Happening::Hurry) => {}
                 Ok(cause) => return cause,
+                Err(_) if left.is_zero() && living::freeze_at_deadline(self) => {}
                 Err(_) if left.is_zero() => {
                     return Happening::End(Ending::Deadline, Some(EXIT_TIMED_OUT));
                 }

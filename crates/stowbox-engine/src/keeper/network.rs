@@ -13,6 +13,7 @@ use stowbox_sandbox::Sandbox;
 
 use super::{Keeper, job};
 use crate::error::{Attempt, Result};
+use crate::living::NetworkRules;
 use crate::lock;
 use crate::run::Run;
 
@@ -95,6 +96,10 @@ impl Network {
         self.forward(sandbox, |proxy| {
             Ok(rules.into_iter().filter_map(|rule| proxy.allow(rule)).collect())
         })
+    }
+
+    pub(super) fn replace(&self, sandbox: &Sandbox, rules: NetworkRules) -> Result<()> {
+        self.forward(sandbox, |proxy| Ok(proxy.replace_rules(rules.allow, rules.addresses)))
     }
 
     /// Brokers a model's key, with a new budget.

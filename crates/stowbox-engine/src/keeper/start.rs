@@ -13,7 +13,7 @@ use super::agent::Timeline;
 use super::checkpoints::{self, Checkpoints};
 use super::limits::{self, Warden};
 use super::network::Network;
-use super::{Keeper, furnish, inside, project, secrets, setup};
+use super::{Keeper, furnish, inside, living, project, secrets, setup};
 use crate::error::Result;
 use crate::request::Terminal;
 use crate::run::Run;
@@ -29,6 +29,7 @@ pub(super) struct Live {
     pub(super) checkpoints: Checkpoints,
     pub(super) timeline: Timeline,
     pub(super) warden: Warden,
+    pub(super) residents: living::Residents,
     pub(super) masker: Masker,
     pub(super) repo: Option<RunRepo>,
     /// The user's own variables and secrets, which win over stowbox's.
@@ -70,19 +71,24 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let run = &keeper.run;
     let project = project::prepare(keeper)?;
     let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
-    injection::link_project(run)?;
+    // Programs that were written for E2B work in the home, and take its names for their own files.
+    let furnishes_home = run.request.lease.is_none();
+    if furnishes_home {
+        injection::link_project(run)?;
+    }
 
     let mut furnishing =
         Furnishing { spec: layout(run), env: base_variables(run), secrets: Vec::new() };
     furnishing.spec.binds.extend(project.binds);
     inside::furnish(&mut furnishing.spec);
+    living::furnish(run, &mut furnishing.spec);
     setup::furnish(keeper, &mut furnishing)?;
     let mut project_env = secrets::furnish(run, &mut furnishing)?;
     project_env.extend(run.request.env.clone());
 
     let Furnishing { mut spec, mut env, secrets } = furnishing;
     let network = Network::new(keeper, secrets)?;
-    let plan = furnish::plan_without_agent(run, &project_env)?;
+    let plan = furnish::plan_without_agent(run, &project_env)?.filter(|_| furnishes_home);
     let files = furnish::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
     spec.files.extend(files);
 
@@ -96,6 +102,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let live = Arc::new(Live {
         checkpoints: Checkpoints::new(sandbox.guest_pid()),
         timeline: Timeline::default(),
+        residents: living::Residents::default(),
         masker: run.masker()?,
         repo: project.repo,
         own_env: Mutex::new(env),
@@ -105,6 +112,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         project_env,
         cwd,
     });
+    living::start(keeper, &live)?;
     keeper.go_live(&live).inspect_err(|_| live.close(keeper))?;
     checkpoints::start_background_work(keeper);
     limits::start_watch(keeper);

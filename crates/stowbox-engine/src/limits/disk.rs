@@ -122,6 +122,14 @@ impl Meter {
         }
     }
 
+    /// Returns what the run's files took at the last scan, which `is_fresh` has happen now.
+    pub(crate) fn written(&mut self, is_fresh: bool) -> u64 {
+        if is_fresh && self.scanned_at.elapsed() >= self.rest {
+            self.scan();
+        }
+        self.written
+    }
+
     fn scan(&mut self) {
         let start = Instant::now();
         let mut tally = Tally { since: self.since, linked: HashSet::new(), bytes: 0 };

@@ -46,14 +46,23 @@ pub struct Mount {
     pub(crate) writable: bool,
 }
 
+impl Mount {
+    /// Says whether anything may be mounted on `target`.
+    pub(crate) fn may_cover(target: &Path) -> bool {
+        const RESERVED_BELOW: &[&str] = &["/proc", "/dev", "/opt/stowbox"];
+        const RESERVED: &[&str] =
+            &["/", "/etc", "/opt", "/home", "/home/user", "/workspace", "/data"];
+        target.is_absolute()
+            && !target.components().any(|component| component == Component::ParentDir)
+            && !RESERVED.iter().any(|path| target == Path::new(path))
+            && !RESERVED_BELOW.iter().any(|path| target.starts_with(path))
+    }
+}
+
 impl FromStr for Mount {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const RESERVED_BELOW: &[&str] = &["/proc", "/dev", "/opt/stowbox"];
-        const RESERVED: &[&str] =
-            &["/", "/etc", "/opt", "/home", "/home/user", "/workspace", "/data"];
-
         let (paths, writable) = match text.strip_suffix(":rw") {
             Some(paths) => (paths, true),
             None => (text.strip_suffix(":ro").unwrap_or(text), false),
@@ -64,10 +73,7 @@ impl FromStr for Mount {
                 Error::invalid("expected SRC:DST or SRC:DST:rw, with an absolute DST")
             })?;
         let target = Path::new(target);
-        if target.components().any(|component| component == Component::ParentDir)
-            || RESERVED.iter().any(|path| target == Path::new(path))
-            || RESERVED_BELOW.iter().any(|path| target.starts_with(path))
-        {
+        if !Self::may_cover(target) {
             return Err(Error::invalid(format_args!(
                 "nothing can be mounted on {}; for the project use --dir, and for HOME use --home",
                 target.display()

@@ -18,8 +18,8 @@ use stowbox_git::{BranchName, Identity, RepoPath};
 
 pub use access::{Allowance, Mount};
 pub use options::RunOptions;
-pub(crate) use process::workdir_outside;
 pub use process::{ExecRequest, Terminal};
+pub(crate) use process::{check_process, workdir_outside};
 
 use crate::agent_settings::AgentSettings;
 use crate::error::Result;
@@ -47,6 +47,8 @@ pub struct RunRequest {
     pub resume: Option<Resume>,
     /// Host files and folders to show in `/inbox/attachments`.
     pub attach: Vec<PathBuf>,
+    /// What it owes to the lease that it runs for. The engine fills it in.
+    pub lease: Option<crate::leases::Duties>,
     /// How it stands to other runs.
     pub lineage: Lineage,
     /// A shell command that must pass when the job has ended.
@@ -135,6 +137,7 @@ impl Default for RunRequest {
             task: None,
             resume: None,
             attach: Vec::new(),
+            lease: None,
             lineage: Lineage::default(),
             check: None,
             check_retries: 2,

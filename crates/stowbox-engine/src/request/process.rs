@@ -41,7 +41,7 @@ pub struct Terminal {
     pub kind: String,
 }
 
-pub(super) fn check_process(
+pub(crate) fn check_process(
     argv: &[String],
     env: &BTreeMap<String, String>,
     workdir: Option<&Path>,

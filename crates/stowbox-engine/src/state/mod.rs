@@ -7,6 +7,7 @@
 
 mod learnings;
 mod postgres;
+mod roles;
 mod runs;
 mod secrets;
 mod server;
@@ -17,6 +18,7 @@ mod workspaces;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use roles::Role;
 pub(crate) use runs::Entry;
 pub(crate) use server::Announcement;
 pub(crate) use value::{FromValue, Params, Row, ToValue, params};

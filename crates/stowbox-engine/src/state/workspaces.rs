@@ -72,6 +72,7 @@ impl Database {
     }
 
     pub(crate) fn delete_workspace(&self, name: &WorkspaceName) -> Result<()> {
+        self.delete_role(name)?;
         self.execute("DELETE FROM workspaces WHERE name = $1", params![name.as_str()])?;
         Ok(())
     }

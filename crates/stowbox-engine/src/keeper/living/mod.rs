@@ -1,0 +1,177 @@
+//! The keeper's side of [`crate::living`].
+
+mod files;
+mod processes;
+mod samples;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use stowbox_sandbox::{Bind, Command, Process, Spec, USER_HOME, USER_NAME};
+
+use super::client::Client;
+use super::start::Live;
+use super::{Happening, Keeper};
+use crate::duration::{after, until};
+use crate::error::Result;
+use crate::living::{Ask, Fault, FaultKind, NetworkRules, Outcome};
+use crate::lock;
+use crate::protocol::Reply;
+use crate::record::Ending;
+use crate::run::Run;
+
+/// What lives in a sandbox on behalf of callers that come and go.
+#[derive(Default)]
+pub(super) struct Residents {
+    processes: processes::Table,
+    watchers: files::Watchers,
+    samples: samples::Series,
+    /// Held while the sandbox is frozen or thawed, or its deadline moved.
+    turn: Mutex<()>,
+}
+
+/// Mounts the volumes of a run that is a lease's.
+pub(super) fn furnish(run: &Run, spec: &mut Spec) {
+    let volumes = run.request.lease.iter().flat_map(|duties| &duties.volumes);
+    spec.binds.extend(volumes.map(|(folder, target)| Bind::new(folder, target, true)));
+}
+
+/// Takes up the duties of a run that is a lease's, before anything can run in it.
+pub(super) fn start(keeper: &Arc<Keeper>, live: &Live) -> Result<()> {
+    let request = &keeper.run.request;
+    let Some(duties) = &request.lease else { return Ok(()) };
+    keeper.spawn(|keeper| samples::keep_taking(&keeper));
+    let rules = NetworkRules { allow: request.allow.clone(), addresses: duties.addresses.clone() };
+    replace_network(keeper, live, rules)
+}
+
+fn replace_network(keeper: &Keeper, live: &Live, mut rules: NetworkRules) -> Result<()> {
+    rules.allow = rules.allow.into_iter().map(|rule| keeper.run.request.confine(rule)).collect();
+    live.network.replace(&live.sandbox, rules)
+}
+
+pub(super) fn serve(keeper: &Arc<Keeper>, client: Client, ask: Ask) {
+    let client = Arc::new(client);
+    let served = keeper.ready().map_err(Fault::from);
+    if let Err(fault) = served.and_then(|live| answer(keeper, &live, &client, ask)) {
+        reply(&client, Err::<(), _>(fault));
+    }
+}
+
+fn answer(keeper: &Arc<Keeper>, live: &Arc<Live>, client: &Arc<Client>, ask: Ask) -> Outcome<()> {
+    let Residents { processes, watchers, samples, .. } = &live.residents;
+    match ask {
+        Ask::Freeze(time) => reply(client, freeze(keeper, live, time)),
+        Ask::Thaw(time) => reply(client, thaw(keeper, live, time)),
+        Ask::Kill => {
+            reply(client, Ok(()));
+            keeper.tell(Happening::End(Ending::Stopped, None));
+            keeper.tell(Happening::Hurry);
+        }
+        Ask::Samples => reply(client, samples.until_now(live)),
+        Ask::ReplaceNetwork(rules) => reply(client, Ok(replace_network(keeper, live, rules)?)),
+        _ if is_frozen(keeper) => return Err(Fault::gone()),
+        Ask::SetTimeout { timeout, may_shorten } => {
+            let _turn = lock(&live.residents.turn);
+            if is_frozen(keeper) {
+                return Err(Fault::gone());
+            }
+            let left = until(keeper.run.read(|entry| entry.record.deadline));
+            let timeout = if may_shorten { timeout } else { timeout.max(left) };
+            reply(client, set_deadline(keeper, timeout, None));
+        }
+        Ask::Start(request) => processes::start(keeper, live, client, request)?,
+        Ask::Follow(process) => processes.find(&process)?.follow(client),
+        Ask::Processes => reply(client, Ok(processes.list())),
+        Ask::Feed(process) => {
+            let input = client.hear_bytes().unwrap_or_default();
+            reply(client, processes.find(&process)?.feed(&input));
+        }
+        Ask::CloseInput(process) => reply(client, processes.find(&process)?.close_input()),
+        Ask::Resize(process, size) => reply(client, processes.find(&process)?.resize(size)),
+        Ask::Signal(process, signal) => {
+            processes.find(&process)?.remote.signal(signal);
+            reply(client, Ok(()));
+        }
+        Ask::Files(user) => files::carry(keeper, live, client, user.as_deref())?,
+        Ask::StartWatcher(user, watch) => {
+            reply(client, watchers.start(live, user.as_deref(), watch));
+        }
+        Ask::PollWatcher(id) => reply(client, watchers.poll(&id)),
+        Ask::RemoveWatcher(id) => reply(client, watchers.remove(&id)),
+    }
+    Ok(())
+}
+
+fn reply(client: &Client, outcome: Outcome<impl Serialize>) {
+    client.send(&Reply::Value(serde_json::to_value(outcome).unwrap_or_default()));
+}
+
+/// Pauses a sandbox whose lease asks for that at its deadline. Says whether the sandbox goes on.
+pub(super) fn freeze_at_deadline(keeper: &Keeper) -> bool {
+    let duties = keeper.run.request.lease.as_ref();
+    let Some(time) = duties.and_then(|duties| duties.frozen_at_deadline) else { return false };
+    let has_started = keeper.run.read(|entry| entry.progress.has_run);
+    has_started && keeper.live().is_ok_and(|live| matches!(freeze(keeper, &live, time), Ok(true)))
+}
+
+fn is_frozen(keeper: &Keeper) -> bool {
+    keeper.run.read(|entry| entry.record.paused_at.is_some())
+}
+
+/// Says whether the sandbox was running.
+fn freeze(keeper: &Keeper, live: &Live, time: Duration) -> Outcome<bool> {
+    let _turn = lock(&live.residents.turn);
+    if is_frozen(keeper) {
+        return Ok(false);
+    }
+    set_deadline(keeper, time, Some(Timestamp::now()))?;
+    live.residents.processes.dismiss_followers();
+    live.sandbox.freeze(true).map_err(|_| Fault::gone())?;
+    Ok(true)
+}
+
+fn thaw(keeper: &Keeper, live: &Live, time: Duration) -> Outcome<()> {
+    let _turn = lock(&live.residents.turn);
+    set_deadline(keeper, time, None)?;
+    live.sandbox.freeze(false).map_err(|_| Fault::gone())
+}
+
+fn set_deadline(keeper: &Keeper, time: Duration, paused_at: Option<Timestamp>) -> Outcome<()> {
+    keeper.run.update_with(|_, entry| {
+        if entry.record.ending.is_some() {
+            return Err(keeper.has_ended());
+        }
+        (entry.record.deadline, entry.record.paused_at) =
+            (after(Timestamp::now(), time), paused_at);
+        Ok(())
+    })?;
+    keeper.tell(Happening::Hurry);
+    Ok(())
+}
+
+/// Describes `argv` as `user` runs it, starting in that user's home.
+fn command_as(live: &Live, user: Option<&str>, argv: Vec<String>) -> Outcome<Command> {
+    let mut command = live.command(argv, None);
+    if let Some(name) = user.filter(|name| *name != USER_NAME) {
+        return Err(Fault::new(FaultKind::UnknownUser, format_args!("there is no user {name:?}")));
+    }
+    command.cwd = PathBuf::from(USER_HOME);
+    Ok(command)
+}
+
+fn spawn(live: &Live, command: Command) -> Outcome<Process> {
+    use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    live.sandbox.spawn(command).map_err(|error| match &error {
+        stowbox_sandbox::Error::Gone(_) => Fault::gone(),
+        stowbox_sandbox::Error::Step { source, .. }
+            if matches!(source.kind(), NotFound | NotADirectory | PermissionDenied) =>
+        {
+            Fault::invalid(crate::Error::from(error))
+        }
+        _ => crate::Error::from(error).into(),
+    })
+}

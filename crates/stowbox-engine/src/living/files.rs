@@ -1,0 +1,286 @@
+//! Files anywhere in a sandbox. A helper inside does the work, with one user's rights and view.
+//!
+//! A path is absolute, or starts at that user's home. Nothing that the helper says is trusted.
+
+use std::collections::BTreeMap;
+use std::io::{self, Cursor, Read, Write};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use stowbox_sandbox::Channel;
+
+use super::{Ask, Fault, FaultKind, HangUp, Living, Outcome, answer, frames};
+use crate::log::Stream;
+
+/// What the helper is asked. Each answer is an [`Outcome`].
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Errand {
+    Describe(String),
+    List {
+        path: String,
+        depth: u32,
+    },
+    MakeFolder(String),
+    Rename {
+        from: String,
+        to: String,
+    },
+    Remove(String),
+    /// Answered once the file is open, and again after its content.
+    Read(String),
+    /// Answered once the file is open, and again after the caller has sent the content.
+    Write {
+        path: String,
+        tags: BTreeMap<String, String>,
+    },
+    /// Answered once the watch is set, and then with lists of changes: as they come or, if
+    /// `is_polled`, one for each frame that is sent.
+    Watch {
+        watch: Watch,
+        is_polled: bool,
+    },
+}
+
+/// A file, folder or link.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileInfo {
+    /// Its absolute path.
+    pub path: String,
+    /// What it is or, for a link, what it leads to.
+    pub kind: FileKind,
+    /// Its length in bytes.
+    pub size: u64,
+    /// Its permission bits.
+    pub mode: u32,
+    /// The name of its owner.
+    pub owner: String,
+    /// The name of its group.
+    pub group: String,
+    /// When it was last modified.
+    pub modified: Timestamp,
+    /// The absolute path that it leads to, if it is a link.
+    pub link_target: Option<String>,
+    /// The caller's own notes on it, which are kept as extended attributes.
+    pub tags: BTreeMap<String, String>,
+}
+
+/// The sorts of [`FileInfo`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileKind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Folder,
+    /// A link that leads nowhere.
+    BrokenLink,
+    /// A device, a pipe or a socket.
+    Other,
+}
+
+/// A folder to watch.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Watch {
+    /// The folder.
+    pub path: String,
+    /// Whether the folders in it are watched too, new ones among them.
+    pub is_recursive: bool,
+    /// Whether each change describes its file.
+    pub describes: bool,
+}
+
+/// A change in a watched folder.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Change {
+    /// The path below the watched folder.
+    pub name: String,
+    /// What happened.
+    pub kind: ChangeKind,
+    /// The file, if that was asked for and it is still there.
+    pub file: Option<FileInfo>,
+}
+
+/// The sorts of [`Change`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChangeKind {
+    /// It was made, or moved here.
+    Created,
+    /// Its content changed.
+    Written,
+    /// It was removed.
+    Removed,
+    /// It was moved away.
+    Renamed,
+    /// Its mode, owner or times changed.
+    Attributes,
+}
+
+/// One user's work on files. The helper lives as long as this does.
+pub struct Files {
+    channel: Arc<Channel>,
+    unread: Cursor<Vec<u8>>,
+}
+
+/// Hears the changes in a folder.
+pub struct Watching(Files);
+
+impl Living {
+    /// Opens the sandbox's files to `user`, or to its own user.
+    pub fn files(&self, user: Option<String>) -> Outcome<Files> {
+        let channel = self.call(Ask::Files(user))?;
+        answer(&channel).map(|()| Files { channel: Arc::new(channel), unread: Cursor::default() })
+    }
+
+    /// Starts a watch whose changes wait in the sandbox, and returns its id.
+    pub fn start_watcher(&self, user: Option<String>, watch: Watch) -> Outcome<String> {
+        self.ask(Ask::StartWatcher(user, watch))
+    }
+
+    /// Returns a watcher's changes since the last call.
+    pub fn poll_watcher(&self, id: String) -> Outcome<Vec<Change>> {
+        self.ask(Ask::PollWatcher(id))
+    }
+
+    /// Ends a watcher.
+    pub fn remove_watcher(&self, id: String) -> Outcome<()> {
+        self.ask(Ask::RemoveWatcher(id))
+    }
+}
+
+impl Files {
+    /// Describes a file, a folder or a link.
+    pub fn describe(&mut self, path: String) -> Outcome<FileInfo> {
+        self.ask(&Errand::Describe(path))
+    }
+
+    /// Lists `depth` levels of a folder, depth first and by name.
+    pub fn list(&mut self, path: String, depth: u32) -> Outcome<Vec<FileInfo>> {
+        self.ask(&Errand::List { path, depth })
+    }
+
+    /// Makes a folder and its parents.
+    pub fn make_folder(&mut self, path: String) -> Outcome<FileInfo> {
+        self.ask(&Errand::MakeFolder(path))
+    }
+
+    /// Moves a file or a folder, across mounts too, and makes the parents of its new place.
+    pub fn rename(&mut self, from: String, to: String) -> Outcome<FileInfo> {
+        self.ask(&Errand::Rename { from, to })
+    }
+
+    /// Removes a file, or a folder with all that it holds. One that is missing is no error.
+    pub fn remove(&mut self, path: String) -> Outcome<()> {
+        self.ask(&Errand::Remove(path))
+    }
+
+    /// Opens a regular file, and returns its content piece by piece.
+    pub fn read(mut self, path: String) -> Outcome<impl Iterator<Item = Outcome<Vec<u8>>>> {
+        self.ask::<()>(&Errand::Read(path))?;
+        let mut open = Some(self);
+        Ok(std::iter::from_fn(move || {
+            let mut files = open.take()?;
+            match frames::read(&mut Tunnel(&mut files)) {
+                Ok(end) if end.is_empty() => files.hear::<()>().err().map(Err),
+                Ok(piece) => {
+                    open = Some(files);
+                    Some(Ok(piece))
+                }
+                Err(error) => Some(Err(broken(error))),
+            }
+        }))
+    }
+
+    /// Writes a file and its parents, and replaces its tags. If `content` fails, the file stays as
+    /// it was, and this can be used no more.
+    pub fn write(
+        &mut self,
+        path: String,
+        tags: BTreeMap<String, String>,
+        mut content: impl Read,
+    ) -> Outcome<FileInfo> {
+        self.ask::<()>(&Errand::Write { path, tags })?;
+        if let Err(error) = frames::send_content(&mut Tunnel(self), &mut content).map_err(broken)? {
+            self.channel.close();
+            return Err(Fault::invalid(format_args!("cannot read the upload: {error}")));
+        }
+        frames::write(&mut Tunnel(self), &[]).map_err(broken)?;
+        self.hear()
+    }
+
+    /// Watches a folder from now on.
+    pub fn watch(mut self, watch: Watch) -> Outcome<Watching> {
+        self.ask(&Errand::Watch { watch, is_polled: false }).map(|()| Watching(self))
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, errand: &Errand) -> Outcome<T> {
+        frames::send(&mut Tunnel(self), errand).map_err(broken)?;
+        self.hear()
+    }
+
+    fn hear<T: DeserializeOwned>(&mut self) -> Outcome<T> {
+        frames::receive(&mut Tunnel(self)).map_err(broken)?
+    }
+}
+
+impl Watching {
+    /// Waits for the next changes.
+    pub fn changes(&mut self) -> Outcome<Vec<Change>> {
+        self.0.hear()
+    }
+
+    /// Returns what lets another thread end the wait.
+    pub fn hang_up(&self) -> HangUp {
+        HangUp(Arc::clone(&self.0.channel))
+    }
+}
+
+/// The helper's stdin and stdout, as the keeper carries them.
+struct Tunnel<'a>(&'a mut Files);
+
+impl Read for Tunnel<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Files { channel, unread } = &mut self.0;
+        if unread.position() == unread.get_ref().len() as u64 {
+            let frame = channel.receive_frame()?;
+            if Stream::from_tag(frame.tag).is_none() {
+                let fault = super::read_answer::<()>(&frame).err().unwrap_or_else(Fault::gone);
+                return Err(io::Error::other(fault));
+            }
+            *unread = Cursor::new(frame.bytes);
+        }
+        unread.read(buffer)
+    }
+}
+
+impl Write for Tunnel<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.channel.send_bytes(Stream::Stdout as u8, bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn broken(error: io::Error) -> Fault {
+    error.downcast().unwrap_or_else(|error| match error.kind() {
+        io::ErrorKind::InvalidData => Fault::garbled(error),
+        _ => Fault::new(FaultKind::Gone, "the sandbox ended while its files were in use"),
+    })
+}
+
+/// Makes `path` absolute and plain. `~` and a relative path start at `home`.
+pub(crate) fn absolute(home: &Path, path: &str) -> PathBuf {
+    let path = Path::new(path);
+    let mut plain = PathBuf::from("/");
+    for component in home.join(path.strip_prefix("~").unwrap_or(path)).components() {
+        match component {
+            Component::Normal(name) => plain.push(name),
+            Component::ParentDir => _ = plain.pop(),
+            _ => {}
+        }
+    }
+    plain
+}
