@@ -1,4 +1,4 @@
-//! Compiles `seccomp.toml` into the two BPF programs that the guest installs.
+//! Compiles `seccomp.toml` into the BPF programs that the guest and its commands install.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -11,23 +11,29 @@ use serde_json::{Value, json};
 
 const EPERM: u32 = 1;
 const ENOSYS: u32 = 38;
+const RETURN: u16 = 0x06;
+const TRACE: u32 = 0x7ff0_0000;
+const USER_NOTIF: u32 = 0x7fc0_0000;
 
 #[derive(Deserialize)]
 struct Policy {
-    allow: Vec<Allow>,
-    refuse: Vec<Refuse>,
+    allow: Vec<Group>,
+    refuse: Vec<Rule>,
+    mend: Vec<Rule>,
+    watch: Vec<Rule>,
+    pretend: Vec<Group>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Allow {
+struct Group {
     calls: Vec<String>,
     x86_64: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Refuse {
+struct Rule {
     calls: BTreeMap<String, u8>,
     x86_64: BTreeMap<String, u8>,
     equals: Vec<u32>,
@@ -36,13 +42,16 @@ struct Refuse {
     previous_has_any_bit: Vec<u32>,
 }
 
-impl Refuse {
+impl Rule {
     /// Returns the alternatives for one argument, each a list of conditions that must all hold.
     fn alternatives(&self, index: u8) -> Vec<Value> {
         let has_bit = |index: u8, bit: &u32| json!({"index": index, "type": "dword", "op": {"masked_eq": bit}, "val": bit});
         let compare = |op, value| json!({"index": index, "type": "dword", "op": op, "val": value});
         if !self.none_of.is_empty() {
             return vec![self.none_of.iter().map(|value| compare("ne", value)).collect()];
+        }
+        if self.equals.is_empty() && self.any_bit.is_empty() {
+            return vec![Value::Null];
         }
         let tests = self
             .equals
@@ -64,27 +73,40 @@ fn main() -> Result<(), Box<dyn Error>> {
     let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
     let is_x86 = arch == "x86_64";
 
-    let allowed: Vec<Value> = (policy.allow.iter())
-        .flat_map(|group| group.calls.iter().chain(group.x86_64.iter().filter(|_| is_x86)))
-        .map(|call| json!({"syscall": call}))
-        .collect();
-    let mut refused = Vec::new();
-    for rule in &policy.refuse {
-        for (call, index) in rule.calls.iter().chain(rule.x86_64.iter().filter(|_| is_x86)) {
-            let alternatives = rule.alternatives(*index).into_iter();
-            refused.extend(alternatives.map(|args| json!({"syscall": call, "args": args})));
+    let named = |groups: &[Group]| -> Vec<Value> {
+        (groups.iter())
+            .flat_map(|group| group.calls.iter().chain(group.x86_64.iter().filter(|_| is_x86)))
+            .map(|call| json!({"syscall": call}))
+            .collect()
+    };
+    let matching = |kinds: &[&[Rule]]| {
+        let mut matches = Vec::new();
+        for rule in kinds.iter().copied().flatten() {
+            for (call, index) in rule.calls.iter().chain(rule.x86_64.iter().filter(|_| is_x86)) {
+                let alternatives = rule.alternatives(*index).into_iter();
+                matches.extend(alternatives.map(|args| json!({"syscall": call, "args": args})));
+            }
         }
-    }
+        matches
+    };
+    let only = |action: Value, filter: Vec<Value>| json!({"match_action": action, "mismatch_action": "allow", "filter": filter});
+    let Policy { allow, refuse, mend, watch, pretend } = &policy;
     let filters = json!({
-        "ALLOW": {"match_action": "allow", "mismatch_action": {"errno": ENOSYS}, "filter": allowed},
-        "REFUSE": {"match_action": {"errno": EPERM}, "mismatch_action": "allow", "filter": refused},
+        "ALLOW": {"match_action": "allow", "mismatch_action": {"errno": ENOSYS}, "filter": named(allow)},
+        "REFUSE": only(json!({"errno": EPERM}), matching(&[refuse, mend])),
+        "REFUSE_ROOT": only(json!({"errno": EPERM}), matching(&[refuse])),
+        "NOTIFY": only(json!({"trace": 0}), matching(&[mend, watch])),
+        "PRETEND": only(json!({"errno": 0}), named(pretend)),
     });
 
     let target = arch.as_str().try_into().map_err(|_| format!("{arch} is not supported"))?;
     let programs = seccompiler::compile_from_json(filters.to_string().as_bytes(), target)?;
     let mut source = String::new();
-    for (name, program) in BTreeMap::from_iter(programs) {
-        writeln!(source, "const {name}: &[sock_filter] = &{program:?};")?;
+    for (name, mut program) in BTreeMap::from_iter(programs) {
+        // The compiler has no word for a notification, so `trace` stood in for it.
+        let returns = program.iter_mut().filter(|step| (step.code, step.k) == (RETURN, TRACE));
+        returns.for_each(|step| step.k = USER_NOTIF);
+        writeln!(source, "pub(super) const {name}: &[sock_filter] = &{program:?};")?;
     }
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("seccomp.rs"), source)?)
 }

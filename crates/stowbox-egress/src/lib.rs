@@ -4,7 +4,7 @@
 //! ```
 //! use std::net::TcpListener;
 //! use std::path::Path;
-//! use stowbox_egress::{Config, Proxy};
+//! use stowbox_egress::{Config, Proxy, Router};
 //!
 //! let proxy = Proxy::new(Config { allow: vec!["*.example.com".parse()?], ..Config::default() })?;
 //! let listener = TcpListener::bind("127.0.0.1:0")?;
@@ -23,6 +23,7 @@ mod error;
 mod inside;
 mod mask;
 mod meter;
+mod names;
 mod policy;
 mod proxy;
 mod secret;

@@ -1,14 +1,15 @@
 //! The proxy as its owner sees it: configured once, handed listeners, and dropped.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::meter::Meter;
-use crate::policy::Gate;
+use crate::names::Names;
+use crate::policy::{Gate, Host};
 use crate::secret::Broker;
-use crate::serve::{Dialer, Listener, Shared, Worker};
+use crate::serve::{Dialer, Inlet, Intake, Shared, Worker};
 use crate::tls::{Authority, RootSources};
 use crate::{
     AddressFilter, Budget, Callback, Destination, Error, HostRule, Inside, Reached, Refused,
@@ -51,6 +52,7 @@ impl Proxy {
             dialer: Dialer::new(&host_env, roots.clone()),
             meter: Arc::new(Meter::new(budget)),
             broker: Broker::default(),
+            names: Names::default(),
             authority: OnceLock::new(),
         };
         let proxy = Self { shared: Arc::new(shared), roots, worker: Mutex::new(None) };
@@ -103,7 +105,13 @@ impl Proxy {
 
     /// Serves the HTTP proxy on `listener`.
     pub fn serve(&self, listener: TcpListener) -> Result<(), Error> {
-        self.listen(Listener { socket: listener, direct: None })
+        self.listen(Inlet::Listener(listener, None)).map(drop)
+    }
+
+    /// Answers DNS queries on `socket`, and returns the way in for connections to what it answers.
+    pub fn serve_names(&self, socket: UdpSocket) -> Result<Router, Error> {
+        let intake = self.listen(Inlet::Names(socket))?;
+        Ok(Router { shared: Arc::clone(&self.shared), intake })
     }
 
     /// Returns the ports of the host's loopback that the rules and secrets name. Clients do not
@@ -124,7 +132,7 @@ impl Proxy {
         listener: TcpListener,
         destination: Destination,
     ) -> Result<(), Error> {
-        self.listen(Listener { socket: listener, direct: Some(destination) })
+        self.listen(Inlet::Listener(listener, Some(destination))).map(drop)
     }
 
     /// Opens more hosts, at once. Returns the destination that now needs
@@ -174,12 +182,41 @@ impl Proxy {
         self.shared.meter.usage()
     }
 
-    fn listen(&self, listener: Listener) -> Result<(), Error> {
+    fn listen(&self, inlet: Inlet) -> Result<Intake, Error> {
         let mut slot = lock(&self.worker);
         let worker = match &mut *slot {
             Some(worker) => worker,
             None => slot.insert(Worker::start(Arc::clone(&self.shared)).map_err(Error::Start)?),
         };
-        worker.add(listener).map_err(Error::Start)
+        worker.intake.add(inlet).map_err(Error::Start)?;
+        Ok(worker.intake.clone())
+    }
+}
+
+/// Takes connections from programs that know nothing of the proxy.
+pub struct Router {
+    shared: Arc<Shared>,
+    intake: Intake,
+}
+
+impl Router {
+    /// Returns what a program means by `address`, unless that can be refused without a lookup.
+    pub fn route(&self, address: SocketAddr) -> Option<Destination> {
+        let Shared { gate, names, .. } = &*self.shared;
+        let destination = Destination { host: names.host_at(address.ip()), port: address.port() };
+        let is_admitted = match (gate.admit(&destination, &Arc::default()), &destination.host) {
+            (Some(reach), Host::Address(address)) => reach.admits(*address),
+            (reach, _) => reach.is_some(),
+        };
+        if !is_admitted {
+            gate.record_refused(&destination);
+        }
+        is_admitted.then_some(destination)
+    }
+
+    /// Carries `client` to `destination`, as if it had asked the proxy for a tunnel there.
+    pub fn carry(&self, client: TcpStream, destination: Destination) {
+        // Once the proxy has been dropped, so is the connection.
+        let _ = self.intake.add(Inlet::Client(client, destination));
     }
 }

@@ -232,6 +232,7 @@ fn runs_git(sandbox: &Sandbox) -> bool {
         env: BTreeMap::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]),
         cwd: "/".into(),
         stdio: stowbox_sandbox::Stdio::Pipes,
+        account: stowbox_sandbox::Account::USER,
     };
     sandbox
         .spawn(command)

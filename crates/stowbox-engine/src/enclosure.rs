@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use stowbox_files::Root;
-use stowbox_sandbox::{Bind, Command, Launcher, Process, Sandbox, Spec, Stdio};
+use stowbox_sandbox::{Account, Bind, Command, Launcher, Process, Sandbox, Spec, Stdio};
 
 use crate::GUEST_ARGUMENT;
 use crate::error::Result;
@@ -50,7 +50,7 @@ impl stowbox_git::Enclosure for Enclosure {
         let (argv, env, cwd) = (argv.to_vec(), env.clone(), self.project().to_owned());
         let mut process = self
             .0
-            .spawn(Command { argv, env, cwd, stdio: Stdio::Pipes })
+            .spawn(Command { argv, env, cwd, stdio: Stdio::Pipes, account: Account::USER })
             .map_err(io::Error::other)?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (process.stdin.take(), process.stdout.take(), process.stderr.take())

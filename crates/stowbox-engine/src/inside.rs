@@ -4,12 +4,15 @@
 
 mod describe;
 mod files;
+mod sudo;
 mod watch;
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 
 pub use files::serve_files;
+pub(crate) use sudo::{RootSetup, set_user_name};
+pub use sudo::{SUDO_ARGUMENT, Sudo};
 
 use crate::error::{Attempt, Result};
 
@@ -21,6 +24,7 @@ pub(crate) const LONGEST_REQUEST: u64 = 16 << 20;
 
 pub(crate) const TOOL_CALL_ENDED: u8 = b't';
 pub(crate) const PROPOSE_LEARNING: u8 = b'l';
+pub(crate) const PREPARE_ROOT: u8 = b'r';
 
 /// Passes on an agent's report of a tool call, and returns when the checkpoint for it is taken.
 pub fn tool_call_ended(report: impl Read) -> Result<()> {

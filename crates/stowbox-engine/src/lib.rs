@@ -33,6 +33,7 @@ mod names;
 mod operations;
 mod order;
 mod page;
+mod ports;
 mod progress;
 mod protocol;
 mod record;
@@ -72,7 +73,7 @@ pub use record::{
     CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,
 };
 pub use request::{
-    Allowance, ExecRequest, Lineage, Mount, Resume, RunOptions, RunRequest, Terminal,
+    Allowance, ExecRequest, Lineage, Mount, Resume, RunOptions, RunRequest, Terminal, User,
 };
 pub use session::{Session, Steering, Update};
 pub use setup::Setup;

@@ -77,6 +77,8 @@ pub(crate) enum Request {
     Stop,
     Extend(Duration),
     Allow(Vec<HostRule>),
+    /// A connection to this port inside.
+    Dial(u16),
     Workspace(WorkspaceRequest),
     Living(crate::living::Ask),
 }
@@ -94,7 +96,7 @@ pub enum Control {
 pub(crate) enum Reply {
     /// The run is on record, so it will be finished whatever becomes of the keeper.
     Admitted(RunId),
-    /// Carries the command's stdin.
+    /// Carries the command's stdin, or the connection that was dialled.
     Input,
     Note(String),
     Headway(Headway),

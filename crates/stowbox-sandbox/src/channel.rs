@@ -74,8 +74,9 @@ impl Channel {
     }
 
     fn send_frame(&self, tag: u8, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<()> {
-        let [a, b, c, d] =
-            u32::try_from(checked_length(bytes.len())?).map_err(io::Error::other)?.to_le_bytes();
+        let [a, b, c, d] = u32::try_from(checked_length(bytes.len(), MAX_FRAME_BYTES)?)
+            .map_err(io::Error::other)?
+            .to_le_bytes();
         let header = [tag, a, b, c, d];
         let mut space = [MaybeUninit::uninit(); ANCILLARY_BYTES];
         let mut ancillary = SendAncillaryBuffer::new(&mut space);
@@ -94,6 +95,10 @@ impl Channel {
 
     /// Waits for the next frame. A closed connection is an `UnexpectedEof` error.
     pub fn receive_frame(&self) -> io::Result<Frame> {
+        self.receive_at_most(MAX_FRAME_BYTES)
+    }
+
+    pub(crate) fn receive_at_most(&self, most_bytes: usize) -> io::Result<Frame> {
         let mut header = [0; 5];
         let mut space = [MaybeUninit::uninit(); ANCILLARY_BYTES];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
@@ -109,7 +114,7 @@ impl Channel {
         }
         (&self.0).read_exact(&mut header[received.bytes..])?;
         let [tag, length @ ..] = header;
-        let mut bytes = vec![0; checked_length(u32::from_le_bytes(length) as usize)?];
+        let mut bytes = vec![0; checked_length(u32::from_le_bytes(length) as usize, most_bytes)?];
         (&self.0).read_exact(&mut bytes)?;
         Ok(Frame { tag, bytes, descriptors })
     }
@@ -132,9 +137,9 @@ impl Channel {
     }
 }
 
-fn checked_length(length: usize) -> io::Result<usize> {
-    if length > MAX_FRAME_BYTES {
-        let text = format!("a message of {length} bytes is over the limit of {MAX_FRAME_BYTES}");
+fn checked_length(length: usize, most: usize) -> io::Result<usize> {
+    if length > most {
+        let text = format!("a message of {length} bytes is over the limit of {most}");
         return Err(io::Error::new(io::ErrorKind::InvalidData, text));
     }
     Ok(length)

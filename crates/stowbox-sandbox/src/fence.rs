@@ -1,6 +1,6 @@
 //! Ends processes that a dead owner left behind, and never another that took over an id.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -145,6 +145,19 @@ impl Stat {
             is_dying: field(9)? & EXITING_FLAG != 0 || field(31)? & KILL_PENDING != 0,
         })
     }
+}
+
+/// Sleeps until one of `sources` can be read or the deadline has come, and says which can.
+pub(crate) fn wait_for_any<const N: usize>(
+    sources: [Option<BorrowedFd>; N],
+    deadline: Option<Instant>,
+) -> [bool; N] {
+    let mut watched =
+        Vec::from_iter(sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)));
+    // After a failure nothing is marked as ready, and the caller comes back.
+    let _ = poll(&mut watched, time_until(deadline).as_ref());
+    let mut readiness = watched.iter().map(|fd| !fd.revents().is_empty());
+    sources.map(|source| source.is_some() && readiness.next() == Some(true))
 }
 
 #[cfg(test)]

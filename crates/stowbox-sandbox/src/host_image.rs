@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::spec::{Access, Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
+use crate::switchboard::NAME_SERVER;
 
 pub(crate) const HOSTNAME: &str = "stowbox";
 
@@ -77,8 +78,7 @@ fn generated_etc() -> Vec<File> {
         File::new("/etc/group", format!("root:x:0:\n{USER_NAME}:x:{USER_ID}:\nnogroup:x:65534:\n")),
         File::new("/etc/hostname", format!("{HOSTNAME}\n")),
         File::new("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n")),
-        // With no `dns` here, a program that ignores the proxy fails at once.
-        File::new("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"),
-        File::new("/etc/resolv.conf", ""),
+        File::new("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
+        File::new("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\n")),
     ]
 }

@@ -8,6 +8,7 @@
 //!
 //! This crate is mechanism only. It knows nothing of workspaces, git, agents or the database.
 
+mod account;
 mod channel;
 mod error;
 mod fence;
@@ -21,9 +22,12 @@ mod restraints;
 mod restriction;
 mod sandbox;
 mod spec;
+mod sudo;
+mod switchboard;
 #[allow(unsafe_code)]
 mod sys;
 
+pub use account::Account;
 pub use channel::{Channel, Frame};
 pub use error::Error;
 pub use fence::{ProcessId, kill_marked};
@@ -36,4 +40,6 @@ pub use restraints::Restraints;
 pub use restriction::Restriction;
 pub use sandbox::{Guest, Launcher, Sandbox};
 pub use spec::{Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
+pub use sudo::sudo;
+pub use switchboard::{JUNCTION, Switchboard};
 pub use sys::{detach_from_caller, release_free_memory};

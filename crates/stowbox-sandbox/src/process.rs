@@ -12,7 +12,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{Winsize, tcgetwinsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
 
+use crate::account::Account;
 use crate::channel::Channel;
+use crate::error::Error;
 use crate::protocol::{Order, Reply};
 
 /// A program to start. No shell is involved.
@@ -26,6 +28,8 @@ pub struct Command {
     pub cwd: PathBuf,
     /// How it is connected.
     pub stdio: Stdio,
+    /// Who it runs as.
+    pub account: Account,
 }
 
 /// How a command is connected.
@@ -95,10 +99,25 @@ pub struct Process {
 }
 
 impl Process {
-    pub(crate) fn new(pid: i32, shepherd: Channel, stdio: Vec<OwnedFd>) -> Self {
-        let mut stdio = stdio.into_iter().map(File::from);
-        let (stdin, stdout, stderr) = (stdio.next(), stdio.next(), stdio.next());
-        Self { pid, stdin, stdout, stderr, shepherd: Arc::new(shepherd) }
+    /// Reads a shepherd's first reply.
+    pub(crate) fn started(
+        program: String,
+        (shepherd, reply, stdio): (Channel, Reply, Vec<OwnedFd>),
+    ) -> Result<Self, Error> {
+        match reply {
+            Reply::Failed(failure) => Err(failure.into()),
+            Reply::CannotExecute { errno: libc::ENOENT } => Err(Error::NotFound(program)),
+            Reply::CannotExecute { errno } => {
+                Err(Error::NotExecutable { program, source: io::Error::from_raw_os_error(errno) })
+            }
+            Reply::Started { pid } => {
+                shepherd.set_timeout(None).map_err(Error::Gone)?;
+                let mut stdio = stdio.into_iter().map(File::from);
+                let (stdin, stdout, stderr) = (stdio.next(), stdio.next(), stdio.next());
+                Ok(Self { pid, stdin, stdout, stderr, shepherd: Arc::new(shepherd) })
+            }
+            _ => Err(crate::sandbox::unexpected()),
+        }
     }
 
     /// Waits for the command itself to end; its descendants may live on.

@@ -1,6 +1,7 @@
 //! The messages between a keeper and its guest.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,11 @@ pub(crate) enum Errand {
     Launch(Spec),
     /// Carries the user and mount namespaces of a running sandbox.
     Mount(Spec),
+    /// Carries the same. Covers a folder with a writable copy, which keeps its changes in memory.
+    Unseal {
+        folder: PathBuf,
+        most_bytes: Option<u64>,
+    },
 }
 
 /// What the start-up stages say, in this order.
@@ -26,7 +32,7 @@ pub(crate) enum Startup {
     Ready {
         landlock: bool,
     },
-    /// The answer to [`Errand::Mount`].
+    /// The answer to the errands in a running sandbox.
     Mounted,
     /// The kernel refused a namespace, or the first use of one.
     Denied(Failure),
@@ -38,6 +44,12 @@ pub(crate) enum Startup {
 pub(crate) enum Request {
     Spawn(Command),
     Listen(SocketAddr),
+    /// Returns a TCP socket that is not connected.
+    Socket {
+        is_ipv6: bool,
+    },
+    /// Returns the parts of a [`crate::Switchboard`]. Each [`Call`] then follows on the same socket.
+    Intercept,
     Place(Vec<File>),
     /// Makes a mount point for each bind, which is a folder or a file, and returns the namespaces.
     Reserve(Vec<(Bind, bool)>),
@@ -46,6 +58,14 @@ pub(crate) enum Request {
     /// Stops every process, or lets them all go on.
     Freeze(bool),
     Terminate,
+}
+
+/// From the guest: a program waits in `connect`. Carries its socket.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Call {
+    /// The kernel's name for the wait.
+    pub(crate) id: u64,
+    pub(crate) address: SocketAddr,
 }
 
 /// To the shepherd of one command.

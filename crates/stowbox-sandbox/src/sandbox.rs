@@ -1,7 +1,7 @@
 //! A sandbox from the outside: start it, ask things of it, end it.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -21,8 +21,10 @@ use crate::process::{Command, Process};
 use crate::protocol::{Errand, Reply, Request, Startup};
 use crate::restriction::Restriction;
 use crate::spec::{Bind, File, Spec};
+use crate::switchboard::Switchboard;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The first stage. It creates nothing until it gets a [`Spec`], so it can be started early.
 #[derive(Debug)]
@@ -115,24 +117,39 @@ impl Sandbox {
     /// Starts a command.
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {
         let program = command.argv.first().cloned().unwrap_or_default();
-        let (shepherd, reply, stdio) = self.ask(&Request::Spawn(command))?;
-        match reply {
-            Reply::CannotExecute { errno: libc::ENOENT } => Err(Error::NotFound(program)),
-            Reply::CannotExecute { errno } => {
-                Err(Error::NotExecutable { program, source: io::Error::from_raw_os_error(errno) })
-            }
-            Reply::Started { pid } => {
-                shepherd.set_timeout(None).map_err(Error::Gone)?;
-                Ok(Process::new(pid, shepherd, stdio))
-            }
-            _ => Err(unexpected()),
-        }
+        Process::started(program, self.ask(&Request::Spawn(command))?)
     }
 
     /// Listens on the sandbox's loopback.
     pub fn listen(&self, address: SocketAddr) -> Result<TcpListener, Error> {
         let (_, _, mut descriptors) = self.ask(&Request::Listen(address))?;
         descriptors.pop().map(TcpListener::from).ok_or_else(unexpected)
+    }
+
+    /// Connects to a port on the sandbox's loopback. Returns nothing if no server answers there.
+    pub fn dial(&self, port: u16) -> Result<Option<TcpStream>, Error> {
+        for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+            let socket = match self.ask(&Request::Socket { is_ipv6: address.is_ipv6() }) {
+                // A kernel may lack IPv6.
+                Err(Error::Step { .. }) if address.is_ipv6() => break,
+                answer => TcpStream::from(answer?.2.pop().ok_or_else(unexpected)?),
+            };
+            // This bounds `connect` too, which waits while a server's backlog is full.
+            socket.set_write_timeout(Some(DIAL_TIMEOUT)).map_err(Error::Gone)?;
+            if rustix::net::connect(&socket, &SocketAddr::new(address, port)).is_ok() {
+                let ready = socket.set_write_timeout(None).and_then(|()| socket.set_nodelay(true));
+                return ready.map(|()| Some(socket)).map_err(Error::Gone);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Starts to redirect connections to the outside. Also returns the socket that DNS queries come to.
+    pub fn intercept(&self) -> Result<(Switchboard, UdpSocket), Error> {
+        let (guest, _, parts) = self.ask(&Request::Intercept)?;
+        let [notices, junction, names]: [OwnedFd; 3] =
+            parts.try_into().map_err(|_| unexpected())?;
+        Ok((Switchboard { guest, notices, junction: junction.into() }, names.into()))
     }
 
     /// Adds or replaces generated files.
@@ -149,10 +166,28 @@ impl Sandbox {
         hidden: Vec<PathBuf>,
     ) -> Result<(), Error> {
         let points = binds.iter().map(|bind| (bind.clone(), bind.source.is_dir())).collect();
-        let (_, _, namespaces) = self.ask(&Request::Reserve(points))?;
+        self.send_in(&launcher, points, &Errand::Mount(Spec { binds, hidden, ..Spec::default() }))
+    }
+
+    /// Covers a folder under `/usr` with a writable copy, which keeps its changes in memory.
+    pub fn unseal(
+        &self,
+        launcher: Launcher,
+        folder: PathBuf,
+        most_bytes: Option<u64>,
+    ) -> Result<(), Error> {
+        self.send_in(&launcher, Vec::new(), &Errand::Unseal { folder, most_bytes })
+    }
+
+    fn send_in(
+        &self,
+        launcher: &Launcher,
+        mount_points: Vec<(Bind, bool)>,
+        errand: &Errand,
+    ) -> Result<(), Error> {
+        let (_, _, namespaces) = self.ask(&Request::Reserve(mount_points))?;
         let namespaces: Vec<_> = namespaces.iter().map(AsFd::as_fd).collect();
-        let errand = Errand::Mount(Spec { binds, hidden, ..Spec::default() });
-        launcher.channel.send_with(&errand, &namespaces).map_err(Error::Gone)?;
+        launcher.channel.send_with(errand, &namespaces).map_err(Error::Gone)?;
         receive_startup(&launcher.channel).map(drop)
     }
 
@@ -231,6 +266,6 @@ fn receive_startup(channel: &Channel) -> Result<Startup, Error> {
     }
 }
 
-fn unexpected() -> Error {
+pub(crate) fn unexpected() -> Error {
     Error::Gone(io::Error::new(io::ErrorKind::InvalidData, "the guest sent an unexpected message"))
 }

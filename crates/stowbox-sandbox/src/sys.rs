@@ -1,15 +1,14 @@
-//! The system calls that have no safe wrapper. All of the project's `unsafe` is here.
+//! The system calls that have no safe wrapper. All of the project's `unsafe` is in this module.
+
+pub(crate) mod notify;
 
 use std::io;
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::Arc;
 
 use rustix::process::{Pid, ioctl_tiocsctty, setsid};
-
-use crate::restraints::Harness;
 
 fn check<T: Copy + Into<i64>>(result: T) -> io::Result<T> {
     if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -46,6 +45,19 @@ impl SingleThreaded {
         })?;
         Ok(Pid::from_raw(pid.try_into().map_err(io::Error::other)?))
     }
+}
+
+/// Ends a forked child with `work`, having closed every descriptor but `kept`.
+///
+/// `work` captures nothing, and `argument` must hold no descriptor.
+pub(crate) fn finish_with_only<T>(kept: BorrowedFd, argument: T, work: fn(BorrowedFd, T)) -> ! {
+    if rustix::stdio::dup2_stdin(kept).is_ok() {
+        // SAFETY: Closing a descriptor is unsound if its owner then uses or drops it. The owners are
+        // further up the stack of the one thread, to which this function does not return.
+        unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, 0u32) };
+        work(rustix::stdio::stdin(), argument);
+    }
+    std::process::exit(0)
 }
 
 /// Leaves the caller's session, and keeps the descriptors that it leaked from reaching further.
@@ -140,21 +152,23 @@ pub(crate) fn kill(target: i32, signal: i32) {
     unsafe { libc::kill(target, signal) };
 }
 
-/// Makes `command` start in a session of its own, in `harness`, with no signal blocked.
+/// Makes `command` start in a session of its own, after `confine`, with no signal blocked.
 pub(crate) fn start_in_new_session(
+    _: SingleThreaded,
     command: &mut Command,
     stdin_is_terminal: bool,
-    harness: Arc<Harness>,
+    confine: impl Fn() -> io::Result<()> + Send + Sync + 'static,
 ) {
     let prepare = move || {
-        harness.put_on()?;
+        confine()?;
         setsid()?;
         if stdin_is_terminal {
             ioctl_tiocsctty(rustix::stdio::stdin())?;
         }
         set_signal_mask(&signal_set(libc::sigemptyset))
     };
-    // SAFETY: The closure runs between `fork` and `exec`, and neither allocates nor takes a lock.
+    // SAFETY: The closure runs between `fork` and `exec`, where its hazard is a lock that another
+    // thread held. The first argument shows that there is no other thread.
     unsafe { command.pre_exec(prepare) };
 }
 

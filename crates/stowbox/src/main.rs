@@ -6,6 +6,7 @@ mod attach;
 mod commands;
 mod context;
 mod inside;
+mod sudo;
 mod ui;
 
 use std::env;
@@ -39,17 +40,24 @@ struct Cli {
     config: Option<PathBuf>,
 }
 
+fn own_variables() -> Variables {
+    let texts = env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    Variables(texts.collect())
+}
+
 fn main() {
     if let Some(argument) = env::args_os().nth(1) {
         stowbox_engine::run_internal_process(&argument);
         if argument == stowbox_engine::inside::ARGUMENT {
             exit(inside::main());
         }
+        if argument == stowbox_engine::inside::SUDO_ARGUMENT {
+            exit(sudo::main(own_variables()));
+        }
     }
     let cli = Cli::parse();
-    let texts = env::vars_os()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let variables = Variables(texts.collect());
+    let variables = own_variables();
     let context = Context::new(Ui::new(cli.json, cli.quiet, &variables), variables, cli.config);
     let starts_a_process = cli.command.starts_a_process();
     exit(

@@ -110,6 +110,8 @@ impl Agent for Claude {
             (key, credential.placeholder()),
             ("ANTHROPIC_BASE_URL", credential.root_url()),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+            // Without this, it refuses to go without prompts as root.
+            ("IS_SANDBOX", "1"),
         ]);
         let mut managed = json!({
             "env": wiring.env,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::Notify;
 
 use super::report::MAX_LISTED;
-use super::{AddressFilter, Destination, HostRule, Reach, Reached, Refused, Report};
+use super::{AddressFilter, Destination, Host, HostRule, Reach, Reached, Refused, Report};
 use crate::{Callback, lock};
 
 pub(crate) struct Gate {
@@ -87,6 +87,12 @@ impl Gate {
             || state.setup.is_some()
             || state.rules.iter().any(names_it);
         (!is_exempt).then(|| state.filter.clone())
+    }
+
+    /// Returns whether a connection to `host` could be admitted, on some port.
+    pub(crate) fn covers(&self, host: &Host) -> bool {
+        let state = lock(&self.state);
+        state.setup.is_some() || state.rules.iter().any(|rule| rule.covers(host))
     }
 
     /// Judges a destination by its name. If only the setup phase admits it, `hang_up` is

@@ -8,6 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 const MAX_NAME_LENGTH: usize = 253;
+pub(super) const ANY_PORT: u16 = 0;
 
 /// Text that is not a host rule or a destination.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,7 +47,7 @@ pub(crate) enum Host {
 }
 
 impl Host {
-    pub(super) fn parse(text: &str) -> Result<Self, RuleError> {
+    pub(crate) fn parse(text: &str) -> Result<Self, RuleError> {
         let bare = text.strip_suffix('.').unwrap_or(text);
         let unbracketed = bare.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
         if let Ok(address) = unbracketed.unwrap_or(bare).parse::<IpAddr>() {
@@ -67,6 +68,11 @@ impl Host {
             }
             _ => Err(RuleError::Host(text.to_owned())),
         }
+    }
+
+    /// Returns the destination of a name that was only looked up.
+    pub(crate) fn on_any_port(self) -> Destination {
+        Destination { host: self, port: ANY_PORT }
     }
 
     /// Returns the addresses of a host that needs no lookup.
@@ -126,7 +132,7 @@ pub(super) fn split_port(text: &str) -> Result<(&str, Option<u16>), RuleError> {
     }
 }
 
-/// A host and a port, written `HOST:PORT`.
+/// A host and a port, written `HOST:PORT`. A name that was only looked up has no port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Destination {
     pub(crate) host: Host,
@@ -153,13 +159,16 @@ impl FromStr for Destination {
     type Err = RuleError;
 
     fn from_str(text: &str) -> Result<Self, RuleError> {
-        Self::parse(text, None)
+        Self::parse(text, Some(ANY_PORT))
     }
 }
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
+        match self.port {
+            ANY_PORT => write!(f, "{}", self.host),
+            port => write!(f, "{}:{port}", self.host),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::host::split_port;
+use super::host::{ANY_PORT, split_port};
 use super::{Destination, Host, Reach, RuleError};
 
 const PUBLIC: &str = "public";
@@ -86,6 +86,12 @@ impl HostRule {
         }
     }
 
+    /// Returns whether it covers `host` on some port.
+    pub(crate) fn covers(&self, host: &Host) -> bool {
+        self.reach(&Destination { host: host.clone(), port: self.port.unwrap_or(ANY_PORT) })
+            .is_some()
+    }
+
     /// Returns the loopback host that this rule names, and its port if it has one.
     pub(crate) fn loopback(&self) -> Option<(&Host, Option<u16>)> {
         match &self.hosts {
@@ -104,7 +110,7 @@ impl HostRule {
 /// Gives the rule that a person would write: the web's two ports go without saying.
 impl From<&Destination> for HostRule {
     fn from(Destination { host, port }: &Destination) -> Self {
-        let is_web = matches!(port, 80 | 443) && !host.is_loopback();
+        let is_web = matches!(*port, ANY_PORT | 80 | 443) && !host.is_loopback();
         Self {
             hosts: Hosts::One(host.clone()),
             port: (!is_web).then_some(*port),

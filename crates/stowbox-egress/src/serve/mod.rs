@@ -22,10 +22,11 @@ use std::sync::{Arc, OnceLock};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use dial::Dialer;
-pub(crate) use worker::{Listener, Worker};
+pub(crate) use worker::{Inlet, Intake, Worker};
 
 use crate::Destination;
 use crate::meter::Meter;
+use crate::names::Names;
 use crate::policy::Gate;
 use crate::secret::Broker;
 use crate::tls::Authority;
@@ -36,6 +37,7 @@ pub(crate) struct Shared {
     pub(crate) dialer: Dialer,
     pub(crate) meter: Arc<Meter>,
     pub(crate) broker: Broker,
+    pub(crate) names: Names,
     pub(crate) authority: OnceLock<Authority>,
 }
 

@@ -106,7 +106,7 @@ impl Session {
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Failure> {
         let authority = request.uri().authority().map_or("", |authority| authority.as_str());
-        let destination: Destination = authority.parse()?;
+        let destination = Destination::parse(authority, None)?;
         let server = self.upstream.open_tunnel(&destination).await?;
         let session = Arc::clone(&self);
         *lock(&self.sequel) = Some(Box::pin(async move {

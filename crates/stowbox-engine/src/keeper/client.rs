@@ -1,6 +1,5 @@
 //! One client of a keeper. A client that has gone is no error: what is sent to it is dropped.
 
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -43,7 +42,7 @@ impl Client {
 
     /// Hands over a command's stdin. The client writes to it directly, so a command that does not
     /// read can never hold up a signal.
-    pub(super) fn give_input(&self, input: &File) {
+    pub(super) fn give_input(&self, input: &impl AsFd) {
         self.deliver(|channel| channel.send_with(&Reply::Input, &[input.as_fd()]));
     }
 

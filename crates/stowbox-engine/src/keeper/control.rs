@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
 use stowbox_sandbox::Channel;
 
 use super::client::Client;
-use super::{Happening, Keeper, checkpoints, exec, task};
+use super::{Happening, Keeper, checkpoints, exec, ports, task};
 use crate::duration::after;
 use crate::error::{Attempt, Result};
 use crate::home::make_folder;
@@ -78,6 +78,7 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
         }
         Request::Living(ask) => return super::living::serve(keeper, client, ask),
         Request::Task(start) => return task::serve(keeper, &client, *start),
+        Request::Dial(port) => return ports::serve_dial(keeper, &client, port),
         Request::Stop => {
             keeper.tell(Happening::End(Ending::Stopped, None));
             Ok(())

@@ -25,7 +25,7 @@ pub(super) fn serve(keeper: &Keeper, client: &Client, request: ExecRequest) {
 fn run(keeper: &Keeper, client: &Client, request: ExecRequest) -> Result<()> {
     let live = keeper.ready()?;
     let _busy = live.warden.busy();
-    let mut command = live.command(request.command, request.terminal.as_ref());
+    let mut command = live.command_as(request.user, request.command, request.terminal.as_ref());
     command.env.extend(request.env);
     if let Some(workdir) = &request.workdir {
         command.cwd = super::project::working_directory(&keeper.run, Some(workdir))?;

@@ -12,10 +12,12 @@ use stowbox_sandbox::{Bind, File, Sandbox, Spec};
 use super::Keeper;
 use super::network::listen_on;
 use crate::error::{Attempt, Error, Result};
-use crate::inside::{ARGUMENT, LONGEST_REQUEST, PORT, PROPOSE_LEARNING, TOOL_CALL_ENDED};
+use crate::inside::{
+    ARGUMENT, LONGEST_REQUEST, PORT, PREPARE_ROOT, PROPOSE_LEARNING, TOOL_CALL_ENDED,
+};
 use crate::learnings;
 
-const PROGRAM: &str = "/opt/stowbox/libexec/stowbox";
+pub(super) const PROGRAM: &str = "/opt/stowbox/libexec/stowbox";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What an agent runs after each tool call.
@@ -75,6 +77,9 @@ fn answer(keeper: &Keeper, asker: &TcpStream) -> Result<String> {
             Ok(run
                 .with_database(|database| learnings::propose(database, project, &run.id, &text))?
                 .id)
+        }
+        Some(&PREPARE_ROOT) => {
+            serde_json::to_string(live.superuser.prepare(&live.sandbox)).cannot("answer sudo")
         }
         _ => Err(Error::invalid("the keeper knows no such request")),
     }

@@ -20,10 +20,12 @@ mod limits;
 mod living;
 mod network;
 mod phase;
+mod ports;
 mod project;
 mod secrets;
 mod setup;
 mod start;
+mod superuser;
 mod task;
 
 use std::io::Write;

@@ -1,15 +1,16 @@
-//! The services that a keeper runs on its sandbox's loopback: the proxy and the git gateway.
+//! The services that a keeper runs on its sandbox's loopback: the proxy, DNS and the git gateway.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::thread;
 
 use stowbox_egress::{
     Budget, Config, Destination, HostRule, Inside, Proxy, Reached, Refused, Secret, SetupAccess,
     Usage,
 };
 use stowbox_git::{Gateway, Policy, RunRepo};
-use stowbox_sandbox::Sandbox;
+use stowbox_sandbox::{JUNCTION, Sandbox};
 
 use super::{Keeper, job};
 use crate::error::{Attempt, Result};
@@ -68,8 +69,22 @@ impl Network {
     pub(super) fn listen(&self, sandbox: &Sandbox) -> Result<()> {
         self.forward(sandbox, |proxy| {
             proxy.serve(listen_on(sandbox, PROXY_PORT)?)?;
+            // Where the kernel does not allow this, programs are left with the proxy's variables.
+            if let Ok((switchboard, names)) = sandbox.intercept() {
+                let router = proxy.serve_names(names)?;
+                thread::spawn(move || {
+                    switchboard.serve(|to| router.route(to), |client, to| router.carry(client, to))
+                });
+            }
             Ok(proxy.direct_destinations())
         })
+    }
+
+    /// Says whether it is the keeper that answers on this port inside.
+    pub(super) fn listens_on(&self, port: u16) -> bool {
+        let forwarded = self.with_proxy(Proxy::direct_destinations).unwrap_or_default();
+        [PROXY_PORT, GATEWAY_PORT, crate::inside::PORT, JUNCTION.port()].contains(&port)
+            || forwarded.iter().any(|destination| destination.listen_address().port() == port)
     }
 
     /// Starts the gateway, or starts it again with other rules.

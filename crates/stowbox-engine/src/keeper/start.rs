@@ -7,15 +7,19 @@ use std::sync::{Arc, Mutex};
 use stowbox_egress::{Masker, Secret};
 use stowbox_files::Root;
 use stowbox_git::RunRepo;
-use stowbox_sandbox::{Bind, Command, Launcher, Sandbox, Spec, Stdio, USER_HOME, USER_NAME};
+use stowbox_sandbox::{
+    Account, Bind, Command, Launcher, Sandbox, Spec, Stdio, USER_HOME, USER_NAME,
+};
 
 use super::agent::Timeline;
 use super::checkpoints::{self, Checkpoints};
 use super::limits::{self, Warden};
 use super::network::Network;
+use super::superuser::Superuser;
 use super::{Keeper, furnish, inside, living, project, secrets, setup};
 use crate::error::Result;
-use crate::request::Terminal;
+use crate::inside::set_user_name;
+use crate::request::{Terminal, User};
 use crate::run::Run;
 use crate::{injection, lock};
 
@@ -30,23 +34,43 @@ pub(super) struct Live {
     pub(super) timeline: Timeline,
     pub(super) warden: Warden,
     pub(super) residents: living::Residents,
+    pub(super) superuser: Superuser,
     pub(super) masker: Masker,
     pub(super) repo: Option<RunRepo>,
     /// The user's own variables and secrets, which win over stowbox's.
     pub(super) project_env: BTreeMap<String, String>,
     pub(super) own_env: Mutex<BTreeMap<String, String>>,
     cwd: PathBuf,
+    user: User,
 }
 
 impl Live {
-    /// Describes `argv` with the sandbox's variables and working directory.
+    /// Describes `argv` with the sandbox's user, variables and working directory.
     pub(super) fn command(&self, argv: Vec<String>, terminal: Option<&Terminal>) -> Command {
+        self.command_as(None, argv, terminal)
+    }
+
+    /// The same, for another user if one is given.
+    pub(super) fn command_as(
+        &self,
+        user: Option<User>,
+        argv: Vec<String>,
+        terminal: Option<&Terminal>,
+    ) -> Command {
+        let is_root = user.unwrap_or(self.user) == User::Root;
         let mut env = lock(&self.own_env).clone();
+        if is_root {
+            set_user_name(&mut env, "root");
+        }
         env.extend(terminal.map(|terminal| ("TERM".into(), terminal.kind.clone())));
         env.extend(self.project_env.clone());
         setup::finish_variables(&mut env);
+        if is_root {
+            self.superuser.prepare(&self.sandbox).add_defaults(&mut env);
+        }
+        let account = if is_root { Account::ROOT } else { Account::USER };
         let stdio = terminal.map_or(Stdio::Pipes, |terminal| Stdio::Terminal(terminal.size));
-        Command { argv, env, cwd: self.cwd.clone(), stdio }
+        Command { argv, env, cwd: self.cwd.clone(), stdio, account }
     }
 
     /// Stops what serves the sandbox from outside.
@@ -54,6 +78,7 @@ impl Live {
         self.network.close(&keeper.run);
         self.timeline.attach_conversations(keeper, self);
         self.checkpoints.close();
+        keeper.run.amend(|entry| entry.record.warnings.extend(self.superuser.warning()));
         self.warden.close(&keeper.run);
     }
 }
@@ -82,6 +107,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     furnishing.spec.binds.extend(project.binds);
     inside::furnish(&mut furnishing.spec);
     living::furnish(run, &mut furnishing.spec);
+    let superuser = Superuser::furnish(&run.request, &mut furnishing.spec);
     setup::furnish(keeper, &mut furnishing)?;
     let mut project_env = secrets::furnish(run, &mut furnishing)?;
     project_env.extend(run.request.env.clone());
@@ -109,6 +135,8 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         sandbox,
         network,
         warden,
+        superuser,
+        user: run.request.user,
         project_env,
         cwd,
     });

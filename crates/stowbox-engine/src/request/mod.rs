@@ -18,7 +18,7 @@ use stowbox_git::{BranchName, Identity, RepoPath};
 
 pub use access::{Allowance, Mount};
 pub use options::RunOptions;
-pub use process::{ExecRequest, Terminal};
+pub use process::{ExecRequest, Terminal, User};
 pub(crate) use process::{check_process, workdir_outside};
 
 use crate::agent_settings::AgentSettings;
@@ -112,6 +112,8 @@ pub struct RunRequest {
     pub home: Option<PathBuf>,
     /// Further host files and folders.
     pub mounts: Vec<Mount>,
+    /// Who its commands run as.
+    pub user: User,
 
     /// The hosts that may be reached.
     pub allow: Vec<HostRule>,
@@ -168,6 +170,7 @@ impl Default for RunRequest {
             workdir: None,
             home: None,
             mounts: Vec::new(),
+            user: User::User,
             allow: Vec::new(),
             allow_registries: false,
             secrets: Vec::new(),

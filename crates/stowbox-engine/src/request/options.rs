@@ -10,7 +10,7 @@ use stowbox_agents::AgentKind;
 use stowbox_git::forge::ForgeKind;
 use stowbox_git::{BranchName, RepoPath};
 
-use super::{Resume, RunRequest};
+use super::{Resume, RunRequest, User};
 use crate::Engine;
 use crate::error::{Error, Result};
 use crate::limits::{Limits, Size};
@@ -86,6 +86,8 @@ pub struct RunOptions {
     pub home: Option<PathBuf>,
     /// Host files and folders to show, each as `SRC:DST[:rw]`.
     pub mounts: Vec<String>,
+    /// Who its commands run as.
+    pub user: Option<User>,
 
     /// What may be reached: `HOST[:PORT]`, `*.DOMAIN`, `public` or `registries`.
     pub allow: Vec<String>,
@@ -232,6 +234,7 @@ impl RunOptions {
             rm: self.rm,
             workdir: self.workdir.or(request.workdir),
             home: self.home.or(request.home),
+            user: self.user.unwrap_or(request.user),
             timeout: self.timeout.unwrap_or(request.timeout),
             limits: Limits {
                 memory: self.memory.or(request.limits.memory),

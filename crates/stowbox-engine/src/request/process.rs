@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -24,11 +25,36 @@ pub struct ExecRequest {
     pub timeout: Option<Duration>,
     /// Run it on a terminal.
     pub terminal: Option<Terminal>,
+    /// Who it runs as, in place of the sandbox's own user.
+    pub user: Option<User>,
 }
 
 impl ExecRequest {
     pub(crate) fn check(&self) -> Result<()> {
         check_process(&self.command, &self.env, self.workdir.as_deref())
+    }
+}
+
+/// Who a command is inside. On the host, both are the same user.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum User {
+    /// `user`, with uid 1000.
+    #[default]
+    User,
+    /// Root, for installing packages.
+    Root,
+}
+
+impl FromStr for User {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "user" => Ok(Self::User),
+            "root" => Ok(Self::Root),
+            _ => Err(Error::invalid("a sandbox's users are `user` and `root`")),
+        }
     }
 }
 

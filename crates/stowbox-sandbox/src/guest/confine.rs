@@ -14,16 +14,13 @@ use rustix::thread::{
     CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
     set_no_new_privs,
 };
-use seccompiler::sock_filter;
 
+use super::filters;
 use super::root::GENERATED_FOLDERS;
 use crate::error::{Failure, Step};
 use crate::host_image::HOSTNAME;
 use crate::spec::{Access, Spec};
 use crate::sys;
-
-// The programs `ALLOW` and `REFUSE`, compiled from `seccomp.toml`.
-include!(concat!(env!("OUT_DIR"), "/seccomp.rs"));
 
 pub(super) fn prepare_network() -> Result<(), Failure> {
     rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
@@ -36,24 +33,26 @@ pub(super) fn prepare_network() -> Result<(), Failure> {
 
 /// Says whether Landlock is among the walls.
 pub(super) fn drop_privileges(spec: &Spec) -> Result<bool, Failure> {
-    // The kernel refuses the first number past its last capability.
-    let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
-    each.take_while(|capability| remove_capability_from_bounding_set(*capability).is_ok())
-        .for_each(drop);
-    let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-        .step("drop capabilities")?;
+    keep_only(CapabilitySet::empty()).step("drop capabilities")?;
     // Commands have the guest's uid. This keeps them out of its memory and descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
     set_no_new_privs(true).step("forbid new privileges")?;
 
     let landlock = restrict_writes(spec).map_err(io::Error::other).step("apply Landlock")?;
-    for program in [REFUSE, ALLOW] {
-        seccompiler::apply_filter(program)
-            .map_err(io::Error::other)
-            .step("apply the seccomp filter")?;
-    }
+    // Each command adds the rest: see `Persona`.
+    filters::apply(filters::ALLOW).step("apply the seccomp filter")?;
     Ok(landlock)
+}
+
+/// Gives up every other capability, for this process and all that it runs.
+pub(super) fn keep_only(kept: CapabilitySet) -> io::Result<()> {
+    let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    // The kernel refuses the first number past its last capability.
+    each.filter(|capability| !kept.contains(*capability))
+        .take_while(|capability| remove_capability_from_bounding_set(*capability).is_ok())
+        .for_each(drop);
+    let inheritable = CapabilitySet::empty();
+    Ok(set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?)
 }
 
 /// A second wall behind the read-only mounts.
@@ -64,7 +63,8 @@ fn restrict_writes(spec: &Spec) -> Result<bool, RulesetError> {
 
     let writes = AccessFs::from_write(ABI::V6);
     let binds = spec.binds.iter().filter(|bind| bind.access == Access::Writable);
-    let own = ["/tmp", "/dev", "/proc"].into_iter().chain(GENERATED_FOLDERS).map(Path::new);
+    // A rule for `/usr/local` itself would not reach root's writable copy, which is mounted later.
+    let own = ["/tmp", "/dev", "/proc", "/usr"].into_iter().chain(GENERATED_FOLDERS).map(Path::new);
     let status = ruleset
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(writes)?

@@ -45,12 +45,16 @@ impl HostUser {
 
     /// Takes on that user's ids, in the guest. Its capabilities in the new namespace remain.
     pub(super) fn become_user(self) -> Result<(), Failure> {
+        self.take_user_ids().step("become the sandbox's user")
+    }
+
+    pub(super) fn take_user_ids(self) -> io::Result<()> {
         if self.is_stand_in {
-            set_thread_groups(&[]).step("leave root's groups")?;
+            set_thread_groups(&[])?;
         }
         let (uid, gid) = (Uid::from_raw(USER_ID), Gid::from_raw(USER_ID));
-        set_thread_res_gid(gid, gid, gid).step("become the sandbox's user")?;
-        set_thread_res_uid(uid, uid, uid).step("become the sandbox's user")
+        set_thread_res_gid(gid, gid, gid)?;
+        Ok(set_thread_res_uid(uid, uid, uid)?)
     }
 
     /// Returns a namespace that, on a mount, shows `owner`'s files as this user's.

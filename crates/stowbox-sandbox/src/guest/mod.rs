@@ -2,16 +2,19 @@
 
 mod binds;
 mod confine;
+mod filters;
 mod identity;
+mod intercept;
 mod late_mount;
+mod persona;
 mod root;
 mod serve;
 mod shepherd;
 mod tree;
+mod unseal;
 
 use std::io::{self, Read, Write};
 use std::process::exit;
-use std::sync::Arc;
 
 use crate::channel::Channel;
 use crate::error::{Failure, Step};
@@ -56,6 +59,11 @@ fn run_errand(keeper: &Channel) -> Result<(), Startup> {
             late_mount::run(alone, host_user, &spec, &frame.descriptors)?;
             Ok(keeper.send(&Startup::Mounted).step("answer the keeper")?)
         }
+        Errand::Unseal { folder, most_bytes } => {
+            unseal::run(alone, host_user, (&folder, most_bytes), &frame.descriptors)
+                .step(format_args!("make {} writable", folder.display()))?;
+            Ok(keeper.send(&Startup::Mounted).step("answer the keeper")?)
+        }
     }
 }
 
@@ -67,7 +75,7 @@ fn launch(
     keeper: &Channel,
 ) -> Result<(), Startup> {
     spec.binds.extend(binds::devices());
-    let harness = Arc::new(spec.restraints.open()?);
+    let harness = spec.restraints.open()?;
     // Only the real root can map ids, and only before it enters the namespaces.
     let opened_by_root =
         host_user.is_stand_in.then(|| binds::open(&spec, Some((alone, host_user))));
@@ -97,6 +105,6 @@ fn launch(
     drop(spec);
     let signals = sys::redirect_signals().step("take over signals")?;
     keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;
-    serve::run(alone, keeper, &signals, &generated, &harness);
+    serve::run(alone, keeper, &signals, &generated, harness);
     Ok(())
 }

@@ -7,61 +7,89 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{self, exit};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitStatus, chdir, getpid, set_child_subreaper};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use super::serve::{reap, wait_for_message};
+use super::persona::Persona;
+use super::serve::reap;
 use crate::channel::Channel;
 use crate::error::Step;
-use crate::fence::{Stat, all_pids};
+use crate::fence::{Stat, all_pids, wait_for_any};
 use crate::process::{Command, Exit, Stdio};
 use crate::protocol::{Order, Reply};
-use crate::restraints::Harness;
-use crate::sys;
+use crate::sys::{self, SingleThreaded};
 
 /// A process can fork between a look at the tree and the kill, so the kill is repeated.
 const KILL_INTERVAL: Duration = Duration::from_millis(10);
+/// The kernel takes a quarter of the stack, commonly 2 MiB, of arguments and variables.
+const LONGEST_SUDO_REQUEST: usize = 4 << 20;
+const LONGEST_ORDER: usize = 1 << 10;
 
-pub(super) fn run(
-    command: &Command,
-    keeper: &Channel,
-    signals: &OwnedFd,
-    harness: &Arc<Harness>,
-) -> ! {
-    // Whatever the keeper cannot be told, it learns from the socket closing.
-    let _ = match start(command, keeper, harness) {
-        Ok(child) => keeper.send(&Reply::Exited(watch(child, command.stdio, keeper, signals))),
-        Err(reply) => keeper.send(&reply),
-    };
-    exit(0)
+pub(super) struct Shepherd<'a> {
+    pub(super) alone: SingleThreaded,
+    /// The keeper, or `sudo`.
+    pub(super) asker: &'a Channel,
+    pub(super) signals: &'a OwnedFd,
+    pub(super) persona: Persona,
 }
 
-fn start(command: &Command, keeper: &Channel, harness: &Arc<Harness>) -> Result<Pid, Reply> {
-    set_child_subreaper(Some(getpid())).step("watch the command").map_err(Reply::Failed)?;
-    chdir(&command.cwd)
-        .step(format_args!("enter {}", command.cwd.display()))
-        .map_err(Reply::Failed)?;
-    let (theirs, ours) =
-        connect(command.stdio).step("connect the command").map_err(Reply::Failed)?;
-    let [stdin, stdout, stderr] = theirs;
-    let (program, arguments) =
-        command.argv.split_first().ok_or(Reply::CannotExecute { errno: libc::ENOENT })?;
+impl Shepherd<'_> {
+    pub(super) fn serve_keeper(&self, command: &Command) -> ! {
+        self.run(command, None);
+        exit(0)
+    }
 
-    let mut child = process::Command::new(program);
-    child.args(arguments).envs(&command.env).stdin(stdin).stdout(stdout).stderr(stderr);
-    let is_on_terminal = matches!(command.stdio, Stdio::Terminal(_));
-    sys::start_in_new_session(&mut child, is_on_terminal, Arc::clone(harness));
-    let child = child.spawn().map_err(|error| Reply::CannotExecute {
-        errno: error.raw_os_error().unwrap_or(libc::EINVAL),
-    })?;
-    let ours: Vec<_> = ours.iter().map(AsFd::as_fd).collect();
-    let pid = Pid::from_child(&child);
-    let started = Reply::Started { pid: pid.as_raw_pid() };
-    keeper.send_with(&started, &ours).step("answer the keeper").map_err(Reply::Failed)?;
-    Ok(pid)
+    /// Reads a command, which may come with its own stdio. It ends with a `sudo` that is killed.
+    pub(super) fn serve_sudo(&self) -> ! {
+        let Ok(frame) = self.asker.receive_at_most(LONGEST_SUDO_REQUEST) else { exit(1) };
+        let Ok(command) = frame.message() else { exit(1) };
+        if self.run(&command, frame.descriptors.try_into().ok()).is_none() {
+            while reap(|_, _| {}) {
+                signal_descendants(&[libc::SIGKILL]);
+                std::thread::sleep(KILL_INTERVAL);
+            }
+        }
+        exit(0)
+    }
+
+    /// Returns nothing if the asker went away before the command ended.
+    fn run(&self, command: &Command, stdio: Option<[OwnedFd; 3]>) -> Option<()> {
+        let reply = match self.start(command, stdio) {
+            Ok(child) => Reply::Exited(watch(child, command.stdio, self.asker, self.signals)?),
+            Err(reply) => reply,
+        };
+        // Whatever the asker cannot be told, it learns from the socket closing.
+        let _ = self.asker.send(&reply);
+        Some(())
+    }
+
+    fn start(&self, command: &Command, stdio: Option<[OwnedFd; 3]>) -> Result<Pid, Reply> {
+        set_child_subreaper(Some(getpid())).step("watch the command").map_err(Reply::Failed)?;
+        chdir(&command.cwd)
+            .step(format_args!("enter {}", command.cwd.display()))
+            .map_err(Reply::Failed)?;
+        let is_on_terminal = stdio.is_none() && matches!(command.stdio, Stdio::Terminal(_));
+        let ends = stdio.map_or_else(|| connect(command.stdio), |given| Ok((given, Vec::new())));
+        let ([stdin, stdout, stderr], ours) =
+            ends.step("connect the command").map_err(Reply::Failed)?;
+        let (program, arguments) =
+            command.argv.split_first().ok_or(Reply::CannotExecute { errno: libc::ENOENT })?;
+
+        let mut child = process::Command::new(program);
+        child.args(arguments).envs(&command.env).stdin(stdin).stdout(stdout).stderr(stderr);
+        let persona = self.persona.clone();
+        sys::start_in_new_session(self.alone, &mut child, is_on_terminal, move || persona.put_on());
+        let child = child.spawn().map_err(|error| Reply::CannotExecute {
+            errno: error.raw_os_error().unwrap_or(libc::EINVAL),
+        })?;
+        let ours: Vec<_> = ours.iter().map(AsFd::as_fd).collect();
+        let pid = Pid::from_child(&child);
+        // An asker that has gone is noticed by `watch`.
+        let _ = self.asker.send_with(&Reply::Started { pid: pid.as_raw_pid() }, &ours);
+        Ok(pid)
+    }
 }
 
 /// Returns the command's ends and the keeper's. Made here, they belong to the sandbox's user, who
@@ -84,7 +112,7 @@ fn connect(stdio: Stdio) -> io::Result<([OwnedFd; 3], Vec<OwnedFd>)> {
     }
 }
 
-fn watch(child: Pid, stdio: Stdio, keeper: &Channel, signals: &OwnedFd) -> Exit {
+fn watch(child: Pid, stdio: Stdio, asker: &Channel, signals: &OwnedFd) -> Option<Exit> {
     let group = -child.as_raw_pid();
     let mut ended = None;
     let mut kill_at: Option<Instant> = None;
@@ -95,20 +123,19 @@ fn watch(child: Pid, stdio: Stdio, keeper: &Channel, signals: &OwnedFd) -> Exit 
             }
         });
         if let Some(exit) = ended.filter(|_| kill_at.is_none() || !has_children) {
-            return exit;
+            return Some(exit);
         }
         if kill_at.is_some_and(|time| time <= Instant::now()) {
             signal_descendants(&[libc::SIGKILL]);
             kill_at = Some(Instant::now() + KILL_INTERVAL);
         }
-        if wait_for_message(keeper, signals, kill_at) {
-            match keeper.receive() {
-                Ok(Order::Signal(signal)) => sys::kill(group, signal),
-                Ok(Order::EndDescendants { grace }) => {
+        if wait_for_any([Some(asker.as_fd()), Some(signals.as_fd())], kill_at)[0] {
+            match asker.receive_at_most(LONGEST_ORDER).ok()?.message().ok()? {
+                Order::Signal(signal) => sys::kill(group, signal),
+                Order::EndDescendants { grace } => {
                     signal_descendants(&[libc::SIGTERM, libc::SIGCONT]);
-                    kill_at = Some(Instant::now() + grace);
+                    kill_at = Instant::now().checked_add(grace);
                 }
-                Err(_) => exit(0),
             }
         }
         while let Some(signal) = sys::next_signal(signals.as_fd()) {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use stowbox_engine::{ExecRequest, Order, Result, parse_duration};
+use stowbox_engine::{ExecRequest, Order, Result, User, parse_duration};
 
 use super::Status;
 use super::options::read_variables;
@@ -30,6 +30,9 @@ pub(crate) struct Exec {
     /// Start in this subfolder of the project
     #[arg(long, value_name = "REL")]
     workdir: Option<PathBuf>,
+    /// Run it as `user` or `root` [default: the sandbox's own]
+    #[arg(short, long, value_name = "NAME")]
+    user: Option<User>,
     #[command(flatten)]
     terminal: TerminalChoice,
 }
@@ -41,6 +44,7 @@ impl Exec {
             env: read_variables(self.env, &context.variables)?,
             workdir: self.workdir,
             timeout: self.timeout,
+            user: self.user,
             terminal: self.terminal.resolve(context),
         };
         carry_out(context, Order::Exec(self.id, request))

@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::Args;
 use stowbox_engine::settings::read_env_file;
 use stowbox_engine::{
-    Allowance, BranchName, Error, ForgeKind, Mount, RepoPath, Result, RunOptions, Variables,
+    Allowance, BranchName, Error, ForgeKind, Mount, RepoPath, Result, RunOptions, User, Variables,
     WorkspaceName, parse_duration,
 };
 
@@ -83,6 +83,9 @@ pub(crate) struct SandboxOptions {
     /// Show a host file or folder inside, read-only unless `:rw` follows
     #[arg(long, value_name = "SRC:DST[:rw]", value_parser = text_of::<Mount>, help_heading = "Sandbox")]
     mount: Vec<String>,
+    /// Run commands as `user`, or as `root` with no more power over the host [default: user]
+    #[arg(short, long, value_name = "NAME", help_heading = "Sandbox")]
+    user: Option<User>,
     /// Take the settings of this stored project [default: the `name` in the settings]
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     project: Option<String>,
@@ -126,6 +129,7 @@ impl SandboxOptions {
             env,
             secrets: self.secret,
             mounts: self.mount,
+            user: self.user,
             timeout: self.timeout,
             ..self.limits.into_options()
         })

@@ -78,6 +78,22 @@ fn exec_on_a_terminal_gets_one_that_follows_its_size_and_keys() {
 }
 
 #[test]
+fn sudo_on_a_terminal_gets_one_that_follows_its_size_and_keys() {
+    let env = TestEnv::new();
+    let script = "trap 'stty size' WINCH; trap 'exit 7' INT; stty size; read line </dev/tty; echo $line $USER
+                  while :; do sleep 0.1; done";
+    let arguments = ["run", "--timeout", "2m", "--", "sudo", "sh", "-c", script];
+    let mut terminal = Terminal::open(&env, &arguments);
+    terminal.expect("30 100");
+    terminal.types("keys\r");
+    terminal.expect("keys root");
+    resize(&terminal.master, 41, 132);
+    terminal.expect("41 132");
+    terminal.types("\x03");
+    assert_eq!(terminal.exit_code(), Some(7));
+}
+
+#[test]
 fn an_interactive_shell_is_ended_by_stop() {
     let env = TestEnv::new();
     let mut terminal =

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stowbox_sandbox::{Bind, Command, Process, Spec, USER_HOME, USER_NAME};
+use stowbox_sandbox::{Bind, Command, Process, Spec, USER_HOME};
 
 use super::client::Client;
 use super::start::Live;
@@ -155,10 +155,10 @@ fn set_deadline(keeper: &Keeper, time: Duration, paused_at: Option<Timestamp>) -
 
 /// Describes `argv` as `user` runs it, starting in that user's home.
 fn command_as(live: &Live, user: Option<&str>, argv: Vec<String>) -> Outcome<Command> {
-    let mut command = live.command(argv, None);
-    if let Some(name) = user.filter(|name| *name != USER_NAME) {
-        return Err(Fault::new(FaultKind::UnknownUser, format_args!("there is no user {name:?}")));
-    }
+    let unknown =
+        |name: &str| Fault::new(FaultKind::UnknownUser, format_args!("there is no user {name:?}"));
+    let user = user.map(|name| name.parse().map_err(|_| unknown(name))).transpose()?;
+    let mut command = live.command_as(user, argv, None);
     command.cwd = PathBuf::from(USER_HOME);
     Ok(command)
 }

@@ -28,12 +28,61 @@ fn no_namespace_can_be_made_or_joined() {
         ("unshare-user", "EPERM"),
         ("clone-user", "EPERM"),
         ("clone3", "ENOSYS"),
-        ("setns", "ENOSYS"),
+        ("setns", "EPERM"),
         ("mount", "ENOSYS"),
     ];
     for env in TestEnv::for_each_user() {
         assert_refused(&env, &[], &refusals);
         env.run(&[], "for kind in m n p i u C; do ! unshare -$kind true || exit 1; done").success();
+    }
+}
+
+#[test]
+fn root_can_do_no_more_with_the_kernel() {
+    let refusals = [
+        ("unshare-user", "EPERM"),
+        ("clone-user", "EPERM"),
+        ("setns", "EPERM"),
+        ("mount", "ENOSYS"),
+        ("vsock", "EPERM"),
+        ("open", "EPERM"),
+        ("mknod", "EPERM"),
+    ];
+    let script = "for kind in m n p i u C; do ! unshare -$kind true || exit 1; done
+        for attempt in 'cat /proc/1/environ' 'ip link set lo down' 'mknod node c 1 5' \
+            'touch /usr/x' 'touch /etc/x' 'touch /opt/stowbox/x'; do ! $attempt || exit 1; done
+        grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status";
+    for env in TestEnv::for_each_user() {
+        assert_refused(&env, &["--user", "root"], &refusals);
+        let status = env.run(&["--user", "root"], script).success().stdout();
+        assert_eq!(
+            status,
+            "CapEff:\t00000000000000eb\nCapBnd:\t00000000000000eb\nNoNewPrivs:\t1\n"
+        );
+    }
+}
+
+#[test]
+fn roots_set_id_modes_are_set_without_those_bits() {
+    let probe = ["run", "-u", "root", "--dir", "folder", "--", "python3", "-c", PROBE];
+    let script =
+        "touch a; mkdir -m 0 b; chmod 4751 a; chmod 2775 /workspace/b; ! chmod 4755 missing";
+    for env in TestEnv::for_each_user() {
+        let probed = env.stowbox(&[&probe[..], &["chmod", "fchmod", "fchmodat"]].concat());
+        assert_eq!(probed.success().stdout(), "ok\n".repeat(3));
+        env.run(&["-u", "root", "--dir", "folder"], script).success().says("No such file");
+        assert_eq!(env.host("cd folder; stat -c %a file a b"), "755\n751\n775\n");
+    }
+}
+
+#[test]
+fn root_cannot_give_a_file_capabilities() {
+    let script = r#"touch file; python3 -c 'import os
+os.setxattr("file", "user.note", b"x"); print("noted")
+os.setxattr("file", "security.capability", bytes([1, 0, 0, 2, 1]) + bytes(15))'"#;
+    for env in TestEnv::for_each_user() {
+        let output = env.run(&["--user", "root"], script).exits_with(1).says("not permitted");
+        assert_eq!(output.stdout(), "noted\n");
     }
 }
 

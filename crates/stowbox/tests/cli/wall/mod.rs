@@ -33,7 +33,7 @@ fn rust_mount(env: &TestEnv) -> String {
 }
 
 /// Returns the `--mount` value that puts Node 22 at `/opt/tools`.
-fn node_mount(env: &TestEnv) -> String {
+pub(crate) fn node_mount(env: &TestEnv) -> String {
     tools_mount(env, Path::new(&required("STOWBOX_TEST_NODE")).parent().unwrap())
 }
 

@@ -1,0 +1,70 @@
+//! Root inside: the `sudo` command, root's variables, and the folder that it may write on `host`.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use stowbox_sandbox::{File, Launcher, Sandbox, Spec};
+
+use super::inside::PROGRAM;
+use crate::GUEST_ARGUMENT;
+use crate::inside::{RootSetup, SUDO_ARGUMENT};
+use crate::request::RunRequest;
+
+const PRIVATE_PREFIX: &str = "/usr/local";
+const APT_SETTINGS: &str = "/etc/stowbox/apt.conf";
+const APT_NEEDS_AN_IMAGE: &str = "#!/bin/sh
+echo \"error: ${0##*/} needs an image: on \\`host\\`, the system's packages are the host's, and read-only\" >&2
+echo 'hint: Start the sandbox with `--image debian`, or install into /usr/local with sudo.' >&2
+exit 100
+";
+
+/// Whatever costs time is put off until root is first asked for.
+pub(super) struct Superuser {
+    is_on_host: bool,
+    most_bytes: Option<u64>,
+    setup: OnceLock<RootSetup>,
+}
+
+impl Superuser {
+    pub(super) fn furnish(request: &RunRequest, spec: &mut Spec) -> Self {
+        let is_on_host = true;
+        let script = |name: &str, text: &str| File {
+            executable: true,
+            ..File::new(format!("/opt/stowbox/bin/{name}"), text)
+        };
+        spec.files
+            .push(script("sudo", &format!("#!/bin/sh\nexec {PROGRAM} {SUDO_ARGUMENT} \"$@\"\n")));
+        if is_on_host {
+            spec.files.extend(["apt", "apt-get"].map(|name| script(name, APT_NEEDS_AN_IMAGE)));
+        } else {
+            // apt checks that it has really become the user with which it downloads.
+            spec.files.push(File::new(APT_SETTINGS, "APT::Sandbox::User \"root\";\n"));
+        }
+        let most_bytes = request.limits.memory.map(|size| size.0);
+        Self { is_on_host, most_bytes, setup: OnceLock::new() }
+    }
+
+    /// Makes the sandbox ready for root's commands.
+    pub(super) fn prepare(&self, sandbox: &Sandbox) -> &RootSetup {
+        self.setup.get_or_init(|| {
+            let unseal = || {
+                let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
+                sandbox.unseal(launcher, PRIVATE_PREFIX.into(), self.most_bytes)
+            };
+            let failure = self.is_on_host.then(unseal).and_then(Result::err);
+            let (name, value) = match self.is_on_host {
+                true => ("npm_config_prefix", PRIVATE_PREFIX),
+                false => ("APT_CONFIG", APT_SETTINGS),
+            };
+            RootSetup {
+                defaults: BTreeMap::from([(name.into(), value.into())]),
+                warning: failure.map(|error| crate::Error::from(error).message),
+            }
+        })
+    }
+
+    /// Returns what went wrong in `prepare`, if anything did.
+    pub(super) fn warning(&self) -> Option<String> {
+        self.setup.get()?.warning.clone()
+    }
+}

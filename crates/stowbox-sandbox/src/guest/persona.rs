@@ -1,0 +1,130 @@
+//! What a command takes on between `fork` and `exec`: its account, its restraints and its filters.
+//!
+//! An account other than `user` is a nested user namespace, in which `user` has that account's ids.
+//! So root is still the same user on the host, and all that it writes is that user's. The namespace
+//! owns no other, so capabilities in it give no power over mounts or the network.
+//!
+//! Invariant: no process that a command can control holds more than [`ROOT_CAPABILITIES`].
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{DumpableBehavior, Pid, set_dumpable_behavior};
+use rustix::thread::{CapabilitySet, LinkNameSpaceType, move_into_link_name_space};
+
+use super::confine::keep_only;
+use super::filters;
+use crate::account::Account;
+use crate::error::{Failure, Step};
+use crate::restraints::Harness;
+use crate::spec::USER_ID;
+use crate::sys::{self, SingleThreaded};
+
+/// `SETFCAP` must never be among these: through an idmapped mount, it would leave a file that has
+/// capabilities on the host.
+const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID);
+/// Namespaces count against the host user's allowance, which other sandboxes need too.
+const MOST_ACCOUNTS: usize = 32;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The accounts that have been asked for so far.
+pub(super) struct Personas {
+    harness: Arc<Harness>,
+    /// Whether the guest hears of root's `chmod`. If not, set-id bits are refused as anyone's are.
+    are_modes_mended: bool,
+    namespaces: HashMap<Account, Arc<OwnedFd>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Persona {
+    harness: Arc<Harness>,
+    are_modes_mended: bool,
+    account: Account,
+    namespace: Option<Arc<OwnedFd>>,
+}
+
+impl Personas {
+    pub(super) fn new(harness: Harness, are_modes_mended: bool) -> Self {
+        Self { harness: Arc::new(harness), are_modes_mended, namespaces: HashMap::new() }
+    }
+
+    pub(super) fn of(
+        &mut self,
+        alone: SingleThreaded,
+        account: Account,
+    ) -> Result<Persona, Failure> {
+        if account != Account::USER && !self.namespaces.contains_key(&account) {
+            let made = self.make_namespace(alone, account);
+            let made = made.step(format_args!("become user {} in the sandbox", account.uid))?;
+            self.namespaces.insert(account, Arc::new(made));
+        }
+        Ok(Persona {
+            harness: Arc::clone(&self.harness),
+            are_modes_mended: self.are_modes_mended,
+            account,
+            namespace: self.namespaces.get(&account).cloned(),
+        })
+    }
+
+    fn make_namespace(&self, alone: SingleThreaded, account: Account) -> io::Result<OwnedFd> {
+        if self.namespaces.len() == MOST_ACCOUNTS {
+            return Err(io::Error::other(format!("it has had {MOST_ACCOUNTS} users already")));
+        }
+        let (mut ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(PATIENCE))?;
+        let Some(holder) = alone.fork(libc::CLONE_NEWUSER)? else {
+            if self.harness.put_on().is_err() {
+                std::process::exit(1);
+            }
+            sys::finish_with_only(theirs.as_fd(), (), hold)
+        };
+        drop(theirs);
+        let namespace = ours.read_exact(&mut [0]).and_then(|()| map_user(holder, account));
+        sys::kill(holder.as_raw_pid(), libc::SIGKILL);
+        namespace
+    }
+}
+
+/// Keeps a new namespace alive. Its maps can be written only if it is dumpable, which lets commands
+/// trace it, so it first becomes as powerless as they are.
+fn hold(guest: BorrowedFd, (): ()) {
+    let is_open = keep_only(CapabilitySet::empty()).is_ok()
+        && filters::apply(filters::REFUSE).is_ok()
+        && set_dumpable_behavior(DumpableBehavior::Dumpable).is_ok();
+    if is_open && rustix::io::write(guest, b"1").is_ok() {
+        let _ = rustix::io::read(guest, &mut [0]);
+    }
+}
+
+fn map_user(holder: Pid, Account { uid, gid }: Account) -> io::Result<OwnedFd> {
+    fs::write(format!("/proc/{holder}/setgroups"), "deny")?;
+    fs::write(format!("/proc/{holder}/uid_map"), format!("{uid} {USER_ID} 1"))?;
+    fs::write(format!("/proc/{holder}/gid_map"), format!("{gid} {USER_ID} 1"))?;
+    Ok(File::open(format!("/proc/{holder}/ns/user"))?.into())
+}
+
+impl Persona {
+    pub(super) fn put_on(&self) -> io::Result<()> {
+        self.harness.put_on()?;
+        let is_root = self.account.is_root();
+        if let Some(namespace) = &self.namespace {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?;
+            keep_only(if is_root { ROOT_CAPABILITIES } else { CapabilitySet::empty() })?;
+        }
+        if is_root {
+            filters::apply(filters::PRETEND)?;
+        }
+        let is_mended = is_root && self.are_modes_mended;
+        filters::apply(if is_mended { filters::REFUSE_ROOT } else { filters::REFUSE })
+    }
+}

@@ -1,0 +1,87 @@
+//! Seccomp's notifications: a filter holds a system call until another process has answered it.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::io::Errno;
+use seccompiler::sock_filter;
+
+use super::check;
+
+/// A system call that waits for its answer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Notice {
+    pub(crate) id: u64,
+    pub(crate) thread: i32,
+    pub(crate) call: libc::c_long,
+    pub(crate) arguments: [u64; 6],
+}
+
+/// What becomes of a call that waits.
+#[derive(Clone, Copy)]
+pub(crate) enum Answer {
+    /// The kernel carries it out, with whatever its memory holds by then.
+    Proceed,
+    /// It returns this, and the kernel does nothing.
+    Return(Result<(), Errno>),
+}
+
+/// Installs a filter, and returns where its notices arrive. A process can be under one such filter.
+pub(crate) fn install(program: &[sock_filter]) -> io::Result<OwnedFd> {
+    let len = program.len().try_into().map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
+    let install = |flags: libc::c_ulong| {
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // SAFETY: The kernel only reads `program` and its `len` steps, which have the C layout.
+        check(unsafe {
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+        })
+    };
+    // From Linux 5.19, a signal need not interrupt a call that is being answered.
+    let fd = install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))?;
+    let fd = fd.try_into().map_err(io::Error::other)?;
+    // SAFETY: The descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Takes the notice that `poll` has announced, unless its call has been interrupted since.
+pub(crate) fn receive(listener: impl AsFd) -> Option<Notice> {
+    let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+    let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+    let fd = listener.as_fd().as_raw_fd();
+    // SAFETY: This request writes one `seccomp_notif`, and `notice` is one.
+    check(unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) }).ok()?;
+    let libc::seccomp_notif { id, pid, data, .. } = notice;
+    Some(Notice { id, thread: pid.cast_signed(), call: data.nr.into(), arguments: data.args })
+}
+
+pub(crate) fn answer(listener: BorrowedFd, id: u64, answer: Answer) {
+    const CONTINUE: u32 = 1;
+    let (error, flags) = match answer {
+        Answer::Proceed => (0, CONTINUE),
+        Answer::Return(result) => (result.err().map_or(0, |errno| -errno.raw_os_error()), 0),
+    };
+    let mut response = libc::seccomp_notif_resp { id, val: 0, error, flags };
+    // SAFETY: This request reads one `seccomp_notif_resp`, and `response` is one. It fails only if
+    // the call waits no longer.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
+}
+
+impl Notice {
+    /// Returns an argument that is an `int`, of which the upper half means nothing.
+    pub(crate) fn int(&self, index: usize) -> i32 {
+        let [a, b, c, d, ..] = self.arguments[index].to_le_bytes();
+        i32::from_le_bytes([a, b, c, d])
+    }
+
+    /// Reads the memory that an argument points to, as far as it is mapped.
+    pub(crate) fn read<'a>(&self, index: usize, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let address = usize::try_from(self.arguments[index]).map_err(io::Error::other)?;
+        let ours = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        let theirs = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), ..ours };
+        // SAFETY: The kernel writes no more than `ours` describes, which is `buffer`. `theirs` is in
+        // another process, and the kernel checks it.
+        let count = unsafe { libc::process_vm_readv(self.thread, &ours, 1, &theirs, 1, 0) };
+        Ok(&buffer[..usize::try_from(count).map_err(|_| io::Error::last_os_error())?])
+    }
+}
