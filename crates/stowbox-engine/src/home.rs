@@ -11,6 +11,7 @@ use stowbox_sandbox::SlotLock;
 
 use crate::error::{Attempt, Error, Result};
 use crate::names::{RunId, WorkspaceName};
+use crate::state::SharedLock;
 use crate::variables::Variables;
 
 const PRIVATE: u32 = 0o700;
@@ -25,7 +26,10 @@ struct Elsewhere {
 }
 
 /// A lock that is held until this is dropped, or its process dies.
-pub(crate) type Guard = SlotLock;
+pub(crate) struct Guard {
+    _among_servers: Option<SharedLock>,
+    _here: SlotLock,
+}
 
 /// What a lock protects.
 #[derive(Clone, Copy)]
@@ -139,11 +143,24 @@ impl Home {
     }
 
     pub(crate) fn lock(&self, lock: Lock) -> Result<Guard> {
-        SlotLock::take(&self.locks(), lock.slot()).cannot("take a lock")
+        let here = SlotLock::take(&self.locks(), lock.slot()).cannot("take a lock")?;
+        let shared = self.sharer_of(lock).map(|url| SharedLock::take(url, lock.slot()));
+        Ok(Guard { _among_servers: shared.transpose()?, _here: here })
     }
 
     pub(crate) fn try_lock(&self, lock: Lock) -> Result<Option<Guard>> {
-        SlotLock::try_take(&self.locks(), lock.slot()).cannot("take a lock")
+        let here = SlotLock::try_take(&self.locks(), lock.slot()).cannot("take a lock")?;
+        let Some(here) = here else { return Ok(None) };
+        let shared = self.sharer_of(lock).map(|url| SharedLock::try_take(url, lock.slot()));
+        Ok(match shared.transpose()? {
+            Some(None) => None,
+            shared => Some(Guard { _among_servers: shared.flatten(), _here: here }),
+        })
+    }
+
+    /// Returns the database in which `lock` is taken too, since other machines may want it.
+    fn sharer_of(&self, lock: Lock) -> Option<&str> {
+        self.database_url().filter(|_| matches!(lock, Lock::Chore(_)))
     }
 
     pub(crate) fn is_free(&self, lock: Lock) -> Result<bool> {

@@ -77,6 +77,7 @@ pub use request::{
 };
 pub use session::{Session, Steering, Update};
 pub use setup::Setup;
+pub use state::{DatabaseKind, Moved};
 pub use stowbox_agents::{AgentKind, Event, Listing as AgentListing};
 pub use stowbox_egress::HostRule;
 pub use stowbox_git::forge::ForgeKind;

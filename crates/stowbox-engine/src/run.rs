@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use secrecy::{ExposeSecret, SecretString};
 use stowbox_egress::Masker;
 use stowbox_git::{HostGit, Policy, Remote, RunRepo};
-use stowbox_sandbox::{Launcher, Sandbox, SlotLock, Spec};
+use stowbox_sandbox::{Launcher, Sandbox, Spec};
 use stowbox_snapshot::Progress;
 
 use crate::credentials::{Credentials, Origin, RUN_MARK};
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::home::Home;
+use crate::home::{Guard, Home};
 use crate::names::RunId;
 use crate::record::Record;
 use crate::request::RunRequest;
@@ -33,14 +33,14 @@ pub(crate) struct Run {
 struct Held {
     database: Database,
     entry: Entry,
-    lock: Option<SlotLock>,
+    lock: Option<Guard>,
 }
 
 impl Run {
     pub(crate) fn new(
         home: &Home,
         database: Database,
-        lock: SlotLock,
+        lock: Guard,
         entry: Entry,
         request: RunRequest,
         credentials: Credentials,
@@ -57,7 +57,7 @@ impl Run {
     }
 
     /// Reads a run that another process began, with the credentials that it sealed.
-    pub(crate) fn load(home: &Home, id: &RunId, lock: SlotLock) -> Result<Self> {
+    pub(crate) fn load(home: &Home, id: &RunId, lock: Guard) -> Result<Self> {
         let database = Database::open(home)?;
         let entry = database.entry(id)?;
         let (request, sealed) = database.request(id)?;

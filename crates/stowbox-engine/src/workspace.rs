@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use stowbox_files::{Folder, Root, remove_tree};
-use stowbox_sandbox::SlotLock;
 
 use crate::error::{Attempt, Result};
 use crate::history::History;
-use crate::home::{Home, Lock, make_folder, unless_missing};
+use crate::home::{Guard, Home, Lock, make_folder, unless_missing};
 use crate::names::{RunId, WorkspaceName};
 use crate::request::RunRequest;
 use crate::state::Database;
@@ -150,7 +149,7 @@ impl Workspace {
     }
 
     /// Deletes this machine's folders, checkpoints and row, and releases the workspace's `lock`.
-    pub(crate) fn delete(&self, home: &Home, database: &Database, lock: SlotLock) -> Result<()> {
+    pub(crate) fn delete(&self, home: &Home, database: &Database, lock: Guard) -> Result<()> {
         let trash = home.trash().join(RunId::random()?.as_str());
         (make_folder(&home.trash()).and_then(|()| unless_missing(fs::rename(&self.path, &trash))))
             .cannot(format_args!("delete the workspace {}", self.name))?;

@@ -6,6 +6,7 @@
 //! `BIGINT` and `BLOB` alone.
 
 mod learnings;
+mod moving;
 mod postgres;
 mod roles;
 mod runs;
@@ -19,6 +20,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use roles::Role;
+pub(crate) use self::postgres::SharedLock;
+pub use moving::{DatabaseKind, Moved};
 pub(crate) use runs::Entry;
 pub(crate) use server::Announcement;
 pub(crate) use value::{FromValue, Params, Row, ToValue, params};

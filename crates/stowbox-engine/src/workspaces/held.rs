@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use stowbox_sandbox::SlotLock;
 use stowbox_snapshot::{Checkpoint, Note, Snapshot};
 
 use super::Workspaces;
@@ -16,7 +15,7 @@ use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::finisher;
 use crate::history::History;
-use crate::home::Lock;
+use crate::home::{Guard, Lock};
 use crate::injection::Injected;
 use crate::keeper::checkpoints::WorkspaceRequest;
 use crate::names::{RunId, WorkspaceName};
@@ -48,7 +47,7 @@ pub(super) struct Held<'a> {
     is_known: bool,
     /// The bucket has failed once, and is not waited for again.
     is_offline: bool,
-    lock: SlotLock,
+    lock: Guard,
 }
 
 impl Workspaces<'_> {
@@ -280,7 +279,7 @@ impl Held<'_> {
         Ok(self.history.store.snapshot(self.history.name(), Some(&self.find(id)?.id))?)
     }
 
-    pub(super) fn into_parts(self) -> (History, Database, SlotLock) {
+    pub(super) fn into_parts(self) -> (History, Database, Guard) {
         (self.history, self.database, self.lock)
     }
 

@@ -1,6 +1,7 @@
 //! The commands. Each turns its arguments into one engine call, and shows the result.
 
 mod agents;
+mod database;
 mod exec;
 mod limit_options;
 mod logs;
@@ -35,6 +36,7 @@ pub(crate) enum Command {
     Project(project::Command),
     #[command(flatten)]
     Agents(agents::Command),
+    Database(database::Database),
     #[command(flatten)]
     Server(server::Command),
     #[command(flatten)]
@@ -59,6 +61,7 @@ impl Command {
             Self::Project(command) => command.run(context),
             Self::Agents(command) => command.run(context),
             Self::Server(command) => command.run(context),
+            Self::Database(command) => command.run(context),
             Self::Machine(command) => command.run(context),
         }
     }
@@ -68,6 +71,7 @@ impl Command {
             Self::Project(command) => {
                 !matches!(command, project::Command::Trust { .. } | project::Command::Init)
             }
+            Self::Database(_) => false,
             Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
             Self::Server(command) => matches!(command, server::Command::Serve { .. }),
             Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,

@@ -210,7 +210,7 @@ fn an_unnamed_workspace_goes_when_it_holds_nothing_that_could_be_missed() {
 
 #[test]
 fn a_newer_database_is_refused_by_name() {
-    let env = TestEnv::new();
+    let env = TestEnv::new().on_sqlite();
     env.run(&[], "true").success();
     env.host("python3 -c \"import sqlite3; sqlite3.connect('state/state.db').execute('PRAGMA user_version = 999')\"");
     env.stowbox(&["ps"]).exits_with(1).says("format 999");

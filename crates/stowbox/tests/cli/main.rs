@@ -18,6 +18,7 @@ mod lifecycle;
 mod limits;
 mod main_job;
 mod network;
+mod postgres;
 mod project;
 mod pull_requests;
 mod root;

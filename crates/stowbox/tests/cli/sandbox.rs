@@ -98,7 +98,7 @@ fn mounts_are_read_only_unless_asked_and_what_is_written_belongs_to_the_caller()
 
 #[test]
 fn variables_reach_the_process_unchanged_and_are_not_stored() {
-    let mut env = TestEnv::new();
+    let mut env = TestEnv::new().on_sqlite();
     env.set("PASSED", "from the host");
     let value = "pa$word#1 a=b \"it's\"\nsecond line";
     let output = env

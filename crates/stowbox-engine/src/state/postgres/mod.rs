@@ -2,11 +2,13 @@
 
 mod address;
 mod connection;
+mod lock;
 mod pool;
 
 use std::cell::RefCell;
 
 use connection::Connection;
+pub(crate) use lock::SharedLock;
 use pool::{Lent, Pool};
 
 use super::value::{Params, Row};
@@ -29,7 +31,7 @@ impl Postgres {
 
     pub(super) fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _turn = self.pool.writers_turn();
-        let mut connection = self.pool.lend_for_transaction()?;
+        let mut connection = self.pool.lend_to_keep()?;
         connection.batch(BEGIN)?;
         self.transaction.replace(Some(connection));
         let result = work();

@@ -9,7 +9,7 @@ use super::connection::Connection;
 use crate::error::Result;
 use crate::lock;
 
-/// The statements that a process runs at once. Its one transaction at a time comes on top.
+/// The statements that a process runs at once. Its locks and its one transaction come on top.
 const MOST_LENT: usize = 8;
 /// One that has lain idle for longer is tried first, since the database may have restarted.
 const TRUSTED_FOR: Duration = Duration::from_millis(500);
@@ -69,19 +69,21 @@ impl Pool {
         let waited = self.returned.wait_while(lock(&self.lent), |lent| *lent == MOST_LENT);
         *waited.unwrap_or_else(PoisonError::into_inner) += 1;
         let place = Place { pool: self, is_counted: true };
-        Ok(Lent { connection: self.connection()?, place })
+        Ok(Lent { connection: self.connection(TRUSTED_FOR)?, place })
     }
 
-    pub(super) fn lend_for_transaction(&'static self) -> Result<Lent> {
-        Ok(Lent { connection: self.connection()?, place: Place { pool: self, is_counted: false } })
+    /// Never waits, since its borrower may hold what the others are waiting for.
+    pub(super) fn lend_to_keep(&'static self) -> Result<Lent> {
+        let place = Place { pool: self, is_counted: false };
+        Ok(Lent { connection: self.connection(Duration::ZERO)?, place })
     }
 
-    fn connection(&self) -> Result<Connection> {
+    fn connection(&self, trusted_for: Duration) -> Result<Connection> {
         loop {
             let Some((mut connection, since)) = lock(&self.idle).pop() else {
                 return self.address.connect().map(Connection::new);
             };
-            if since.elapsed() < TRUSTED_FOR || connection.is_alive() {
+            if since.elapsed() < trusted_for || connection.is_alive() {
                 return Ok(connection);
             }
         }
@@ -90,8 +92,9 @@ impl Pool {
 
 impl Lent {
     pub(super) fn release_if(self, is_sound: bool) {
-        if is_sound {
-            lock(&self.place.pool.idle).push((self.connection, Instant::now()));
+        let mut idle = lock(&self.place.pool.idle);
+        if is_sound && idle.len() <= MOST_LENT {
+            idle.push((self.connection, Instant::now()));
         }
     }
 }

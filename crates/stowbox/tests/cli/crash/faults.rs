@@ -75,7 +75,8 @@ fn a_bucket_that_loses_its_answer_is_not_taken_for_another_machine() {
 
 #[test]
 fn after_a_reboot_the_work_is_saved_and_a_process_with_a_reused_id_is_left_alone() {
-    let scene = Scene::new();
+    let mut scene = Scene::new();
+    scene.env = scene.env.on_sqlite();
     let env = &scene.env;
     let id = env.create(&scene.options(&[]));
     env.exec(&id, JOB).success();

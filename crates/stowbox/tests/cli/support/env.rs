@@ -56,7 +56,16 @@ impl TestEnv {
         env.set("HOME", env.path("home").display());
         env.set("STOWBOX_HOME", env.path("state").display());
         env.set("PATH", "/usr/local/bin:/usr/bin:/bin");
+        if std::env::var("STOWBOX_TEST_DATABASE").is_ok_and(|kind| kind == "postgres") {
+            env.set("STOWBOX_DATABASE", super::new_database(&env));
+        }
         env
+    }
+
+    /// Keeps the state in SQLite whatever the suite runs on, for a test that opens the file.
+    pub(crate) fn on_sqlite(mut self) -> Self {
+        self.unset("STOWBOX_DATABASE");
+        self
     }
 
     pub(crate) fn set(&mut self, name: &str, value: impl ToString) -> &mut Self {

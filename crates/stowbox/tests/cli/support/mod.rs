@@ -2,6 +2,7 @@
 
 mod env;
 mod output;
+mod postgres;
 mod remote;
 mod served;
 mod servers;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use env::TestEnv;
 pub(crate) use output::{Output, Running};
+pub(crate) use postgres::{new_database, psql};
 pub(crate) use remote::Remote;
 pub(crate) use served::{Answer, Served};
 pub(crate) use servers::{Gitea, MODEL_KEY, Model, Server, http, required};

@@ -21,7 +21,7 @@ fn a_link_in_place_of_a_mount_point_does_not_uncover_the_state_directory() {
         env.make_folder("shared/link/state");
         // Once `shared` covers the project, `link/state` is the decoy.
         env.run(&["-w", "demo"], "ln -s . link").success();
-        assert!(env.state("state.db").exists());
+        assert!(env.state("locks").exists());
         let output = env.run(&["-w", "demo", "--mount", "shared:/workspace/link"], "ls -A state");
         assert_eq!(output.success().stdout(), "");
     }
