@@ -10,6 +10,7 @@ import checkpoints
 import repositories
 import sandboxes
 import scale
+import transfers
 from rig import Rig
 
 GROUPS = {
@@ -17,6 +18,7 @@ GROUPS = {
     "scale": scale.measure,
     "checkpoints": checkpoints.measure,
     "git": repositories.measure,
+    "transfers": transfers.measure,
 }
 
 

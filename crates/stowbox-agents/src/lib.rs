@@ -31,7 +31,8 @@ pub use credential::Credential;
 pub use error::{Cause, Error};
 pub use events::{Event, EventParser, Outcome, Usage};
 pub use inject::{
-    AgentSetup, Applied, File, GitIdentity, Injection, Layout, McpServer, Plan, Scope, withdraw,
+    AgentSetup, Applied, File, GitIdentity, Injection, Layout, McpServer, Plan, Scope, Sources,
+    withdraw,
 };
 pub use install::{Installed, Installs, Listing, Mount};
 pub use tool_call::{HookCall, summarize};

@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stowbox_agents::{AgentKind, McpServer, Scope};
+use stowbox_egress::HostRule;
+
+use crate::error::{Error, Result};
 
 /// The `[agent]` table. Paths are the host's, and absolute.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +34,8 @@ pub struct AgentSettings {
     pub commands: Vec<PathBuf>,
     /// Programs to put on `PATH`.
     pub scripts: Vec<PathBuf>,
+    /// The stored project whose files take the place of those above.
+    pub stored: Option<String>,
     /// MCP servers, by name.
     pub mcp: BTreeMap<String, McpServer>,
 }
@@ -73,6 +78,19 @@ impl AgentSettings {
             }
         }
         servers
+    }
+
+    /// Returns the hosts of the MCP servers that are reached over HTTP.
+    pub(crate) fn mcp_hosts(&self) -> Result<Vec<HostRule>> {
+        let urls = self.mcp.values().filter_map(|server| match server {
+            McpServer::Http { url, .. } => Some(url),
+            McpServer::Stdio { .. } => None,
+        });
+        let host = |url: &String| {
+            let rule = url.parse().ok().and_then(|url| HostRule::for_url(&url).ok());
+            rule.ok_or_else(|| Error::invalid(format_args!("{url:?} is not an MCP server's URL")))
+        };
+        urls.map(host).collect()
     }
 
     pub(crate) fn model_of(&self, kind: AgentKind) -> Option<&str> {

@@ -20,17 +20,19 @@ const LONGEST_LINE: u64 = 64 << 20;
 const OPENING_CHARACTERS: usize = 200;
 
 /// One line of `sessions`.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Conversation {
     /// Four characters that name it for `--resume`.
     pub hash: String,
     /// The name of its file.
     pub id: String,
     /// The agent that had it.
+    #[schema(value_type = String)]
     pub agent: AgentKind,
     /// The agent's own id for it.
     pub session: String,
     /// When it was last written to.
+    #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,
     /// The start of its first task.
     pub first_words: String,

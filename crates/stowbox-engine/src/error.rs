@@ -3,6 +3,7 @@
 //! It is plain data, because it crosses from a keeper to its client and is stored in records.
 
 use std::fmt::{self, Display, Write};
+use std::io;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,12 @@ pub enum ErrorKind {
     NotFound,
     /// The thing is in a state that does not allow this.
     Conflict,
+    /// A path or an archive that the request names is not of the sort that it needs.
+    Unsuitable,
+    /// The input is past a limit.
+    TooLarge,
+    /// The thing is no longer as the caller last saw it.
+    Stale,
     /// Trying again later can help.
     Temporary,
     /// The program does not exist in the sandbox.
@@ -130,18 +137,43 @@ impl From<stowbox_sandbox::Error> for Error {
 
 impl From<stowbox_files::FileError> for Error {
     fn from(error: stowbox_files::FileError) -> Self {
-        let is_missing = matches!(error, stowbox_files::FileError::NotFound { .. });
-        let kind = if is_missing { ErrorKind::NotFound } else { ErrorKind::Failed };
+        use stowbox_files::FileError::{Input, Io, NotEmpty, NotFound};
+        let kind = match &error {
+            NotFound { .. } => ErrorKind::NotFound,
+            NotEmpty { .. } => ErrorKind::Conflict,
+            Io { source, .. } if source.kind() == io::ErrorKind::PermissionDenied => {
+                ErrorKind::Unsuitable
+            }
+            Input { .. } | Io { .. } => ErrorKind::Failed,
+            _ => ErrorKind::Unsuitable,
+        };
+        Self::from_cause(kind, &error, error.hint())
+    }
+}
+
+impl From<stowbox_files::import::ImportError> for Error {
+    fn from(error: stowbox_files::import::ImportError) -> Self {
+        use stowbox_files::import::ImportError::{PastLimit, Write};
+        let kind = match &error {
+            PastLimit { .. } => ErrorKind::TooLarge,
+            Write { source, .. } if source.kind() != io::ErrorKind::InvalidFilename => {
+                ErrorKind::Failed
+            }
+            _ => ErrorKind::Unsuitable,
+        };
         Self::from_cause(kind, &error, error.hint())
     }
 }
 
 impl From<stowbox_snapshot::Error> for Error {
     fn from(error: stowbox_snapshot::Error) -> Self {
-        use stowbox_snapshot::Error::{NoCheckpoint, NoWorkspace, NotFound, WorkspaceExists};
+        use stowbox_snapshot::Error::{
+            AmbiguousCheckpoint, NoCheckpoint, NoWorkspace, NotFound, NoteTooLong, WorkspaceExists,
+        };
         let kind = match error {
             NoWorkspace { .. } | NoCheckpoint { .. } | NotFound { .. } => ErrorKind::NotFound,
-            WorkspaceExists { .. } => ErrorKind::Conflict,
+            WorkspaceExists { .. } | AmbiguousCheckpoint { .. } => ErrorKind::Conflict,
+            NoteTooLong { .. } => ErrorKind::TooLarge,
             _ => ErrorKind::temporary_if(error.is_temporary()),
         };
         Self::from_cause(kind, &error, error.hint())
@@ -166,5 +198,4 @@ from_hinted! {
     stowbox_git::Error: is_temporary,
     stowbox_git::forge::ForgeError: is_temporary,
     stowbox_files::sync::SyncError: is_temporary,
-    stowbox_files::import::ImportError,
 }

@@ -48,7 +48,7 @@ impl Engine {
         }
 
         let (mut earlier, _) = database.request(&last.id)?;
-        let present = self.defaults()?;
+        let present = self.defaults_in(None, earlier.project.as_deref())?;
         earlier.allow.retain(|rule| !present.allow.contains(rule));
         earlier.allow.extend(present.allow);
         earlier.secrets.extend(present.secrets);
@@ -63,19 +63,25 @@ impl Engine {
             env: present.env,
             lineage: Lineage {
                 continues: Some(last.id),
-                is_attempt: false,
                 is_workspace_unnamed: !is_named,
+                ..Lineage::default()
             },
             ..earlier
         })
     }
 
-    /// Returns what the settings ask of a run on `workspace`. Their repository is left out where it would
-    /// publish what nobody asked to: an earlier run's unnamed workspace, or one with other content.
-    pub fn defaults_on(&self, workspace: Option<&WorkspaceName>) -> Result<RunRequest> {
-        let mut request = self.defaults()?;
-        let Some((name, repo)) = workspace.zip(request.repo.as_ref()) else { return Ok(request) };
-        let Some(row) = self.database()?.workspace(name)? else { return Ok(request) };
+    /// Returns what the settings ask of a run of `project` on `workspace`. Their repository is left out
+    /// where it would publish what nobody asked to: an earlier run's unnamed workspace, or one with other
+    /// content.
+    pub fn defaults_on(
+        &self,
+        project: Option<&str>,
+        workspace: Option<&WorkspaceName>,
+    ) -> Result<RunRequest> {
+        let row = workspace.map(|name| self.database()?.workspace(name)).transpose()?.flatten();
+        let mut request =
+            self.defaults_in(project, row.as_ref().and_then(|row| row.project.as_deref()))?;
+        let Some((row, repo)) = row.zip(request.repo.as_ref()) else { return Ok(request) };
         let fits = match row.repo {
             Some(own) => Remote::parse(repo, &self.cwd).is_ok_and(|(remote, _)| remote == own),
             None => {

@@ -7,18 +7,18 @@ use std::fmt::{self, Display};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::RunId;
-use crate::settings::check_project_name;
 use crate::state::Database;
 
 const MAX_CHARACTERS: usize = 2000;
 const MAX_PROPOSALS_A_RUN: u32 = 20;
 
 /// A fact about a project that is worth telling its later runs.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Learning {
     /// Twelve hexadecimal digits, made from the project and the text.
     pub id: String,
@@ -29,13 +29,15 @@ pub struct Learning {
     /// The fact, in Markdown.
     pub text: String,
     /// The run that proposed it, unless a person did.
+    #[schema(value_type = Option<String>)]
     pub run: Option<RunId>,
     /// When it was first proposed.
+    #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
 }
 
 /// What a person made of a learning.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Review {
     /// Nothing yet.
@@ -80,27 +82,32 @@ pub(crate) fn compile(database: &Database, project: Option<&str>) -> Result<Opti
 impl Engine {
     /// Records a person's own learning, which waits for approval like any other.
     pub fn add_learning(&self, project: Option<&str>, text: &str) -> Result<Learning> {
-        project.map(check_project_name).transpose()?;
+        self.check_may_write()?;
+        let project = self.meant_project(project)?;
         let database = Database::open(&self.home)?;
-        let learning = add(&database, project, None, text)?;
+        let learning = add(&database, project.as_deref(), None, text)?;
         database.flush()?;
         Ok(learning)
     }
 
     /// Returns a project's learnings, oldest first.
     pub fn learnings(&self, project: Option<&str>) -> Result<Vec<Learning>> {
-        Database::open(&self.home)?.learnings_of(project)
+        Database::open(&self.home)?.learnings_of(self.meant_project(project)?.as_deref())
     }
 
-    /// Returns the learnings of all projects.
+    /// Returns the learnings of all the projects that the caller may see.
     pub fn all_learnings(&self) -> Result<Vec<Learning>> {
-        Database::open(&self.home)?.all_learnings()
+        match self.project_scope() {
+            None => Database::open(&self.home)?.all_learnings(),
+            own => self.learnings(own),
+        }
     }
 
     /// Approves or rejects the learning whose id starts with `id`, whatever its state was.
     pub fn review_learning(&self, id: &str, state: Review) -> Result<Learning> {
+        self.check_may_write()?;
         let database = Database::open(&self.home)?;
-        let learning = Learning { state, ..find(&database, id)? };
+        let learning = Learning { state, ..find(&database, self.project_scope(), id)? };
         database.save_learning(&learning)?;
         database.flush()?;
         Ok(learning)
@@ -139,8 +146,11 @@ fn add(
     })
 }
 
-fn find(database: &Database, id: &str) -> Result<Learning> {
-    match database.learnings_by_id(id)?.as_slice() {
+fn find(database: &Database, scope: Option<&str>, id: &str) -> Result<Learning> {
+    let is_id = id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let mut found = if is_id { database.learnings_by_id(id)? } else { Vec::new() };
+    found.retain(|learning| scope.is_none() || learning.project.as_deref() == scope);
+    match found.as_slice() {
         [learning] => Ok(learning.clone()),
         [] => Err(Error::new(ErrorKind::NotFound, format_args!("no learning has the id {id:?}"))
             .with_hint("List them with `stowbox learnings ls --all`.")),

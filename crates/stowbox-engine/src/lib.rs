@@ -35,6 +35,7 @@ mod order;
 mod page;
 mod ports;
 mod progress;
+pub mod projects;
 mod protocol;
 mod record;
 mod relay;

@@ -42,6 +42,23 @@ impl Paging {
         self.first_of(items, key)
     }
 
+    /// Returns this page of a whole list, in the order that it has. No two items share a `key`.
+    pub fn in_order<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> String) -> Result<Page<T>> {
+        if let Some(cursor) = &self.cursor {
+            let last = items.iter().position(|item| key(item) == *cursor).ok_or_else(|| {
+                Error::invalid("the cursor is not in the list")
+                    .with_hint("Start again from the first page.")
+            })?;
+            items.drain(..=last);
+        }
+        self.first_of(items, key)
+    }
+
+    /// Says whether the caller asked for pages, where a list is whole by default.
+    pub fn is_asked_for(&self) -> bool {
+        self.limit.is_some() || self.cursor.is_some()
+    }
+
     /// Returns the page that `items` start. There is a next one if they are more than a page.
     pub fn first_of<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> String) -> Result<Page<T>> {
         let has_more = items.len() > self.size()?;

@@ -4,8 +4,7 @@
 //! returns one, and no error holds one.
 
 use jiff::Timestamp;
-use secrecy::ExposeSecret;
-pub use secrecy::SecretString;
+pub use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 
@@ -24,18 +23,21 @@ const MIN_LENGTH: usize = 4;
 const DISTINCT_LENGTH: usize = 8;
 
 /// All that is known of a secret but its value.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Secret)]
 pub struct SecretSummary {
     /// The variable that stands for it in a sandbox.
     pub name: String,
     /// The one project that may use it. Without one, every project may.
     pub project: Option<String>,
     /// The hosts that the proxy gives it to.
+    #[schema(value_type = Vec<String>)]
     pub hosts: Vec<HostRule>,
     /// Its variable holds the value itself, and not a placeholder.
     #[serde(rename = "exposed")]
     pub is_exposed: bool,
     /// When it was last set.
+    #[schema(value_type = String, format = DateTime)]
     pub updated_at: Timestamp,
 }
 
@@ -117,6 +119,9 @@ pub(crate) fn find(home: &Home, project: Option<&str>, name: &str) -> Result<Opt
 
 impl Engine {
     /// Stores a secret, in place of its project's one of that name. Returns a warning, if any.
+    ///
+    /// There is no way to change its hosts without its value, so only one who knows the value
+    /// can say where it goes.
     pub fn set_secret(
         &self,
         secret: &SecretSummary,
@@ -124,6 +129,9 @@ impl Engine {
     ) -> Result<Option<String>> {
         let SecretSummary { name, project, hosts, is_exposed, .. } = secret;
         SecretSummary::new(name, project.as_deref(), hosts.clone(), *is_exposed)?;
+        self.check_may_write()?;
+        self.check_project(project.as_deref())?;
+        hosts.iter().try_for_each(|host| self.check_host_rule(host))?;
         let warning = secret.check_value(value.expose_secret())?;
         let sealed =
             Seal::open(&self.home)?.close(&secret.label(), value.expose_secret().as_bytes())?;
@@ -135,29 +143,34 @@ impl Engine {
 
     /// Returns the secrets that a run of `project` can ask for.
     pub fn secrets(&self, project: Option<&str>) -> Result<Vec<SecretSummary>> {
-        let (own, mut others): (Vec<_>, Vec<_>) = (self.all_secrets()?.into_iter())
-            .partition(|secret| secret.project.as_deref() == project);
+        let project = self.meant_project(project)?;
+        let (own, mut others): (Vec<_>, Vec<_>) =
+            self.all_secrets()?.into_iter().partition(|secret| secret.project == project);
         others.retain(|other| {
             other.project.is_none() && own.iter().all(|secret| secret.name != other.name)
         });
         Ok([own, others].concat())
     }
 
-    /// Returns the secrets of all projects.
+    /// Returns the secrets of all the projects that the caller may see, and those of every project.
     pub fn all_secrets(&self) -> Result<Vec<SecretSummary>> {
-        Database::open(&self.home)?.secrets()
+        let mut all = Database::open(&self.home)?.secrets()?;
+        all.retain(|secret| secret.project.is_none() || self.sees(secret.project.as_deref()));
+        Ok(all)
     }
 
     /// Deletes a project's own secret or, with no project, one of every project.
     pub fn remove_secret(&self, project: Option<&str>, name: &str) -> Result<SecretSummary> {
+        self.check_may_write()?;
         check_name(name)?;
-        project.map(check_project_name).transpose()?;
+        let project = self.meant_project(project)?;
+        let project = project.as_deref();
         let database = Database::open(&self.home)?;
         if let Some(removed) = database.delete_secret(project, name)? {
             database.flush()?;
             return Ok(removed);
         }
-        let hint = match database.secrets()?.into_iter().find(|secret| secret.name == name) {
+        let hint = match self.all_secrets()?.into_iter().find(|secret| secret.name == name) {
             Some(SecretSummary { project: Some(other), .. }) => {
                 format!("Project {other} has one: add `--project {other}`.")
             }

@@ -30,7 +30,7 @@ pub struct Entry {
 }
 
 /// The type of an [`Entry`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "these are the kernel's file types")]
 pub enum EntryKind {

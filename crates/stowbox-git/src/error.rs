@@ -21,6 +21,8 @@ pub enum Error {
     InvalidIdentity { value: String, reason: &'static str },
     #[error("{path:?} is not a path inside the repository")]
     InvalidPath { path: String },
+    #[error("{path:?} is a pattern, and only files and folders can be named")]
+    Pattern { path: String },
     #[error("the git credential holds a line break or a NUL")]
     InvalidCredential,
     #[error("cannot reach {remote}: {detail}")]
@@ -74,7 +76,9 @@ impl Error {
             Self::InvalidRemote { .. } => {
                 "Give an https:// or ssh:// URL, git@HOST:PATH, or a local repository's folder."
             }
-            Self::InvalidPath { .. } => "Give a path from the repository's root, such as docs/.",
+            Self::InvalidPath { .. } | Self::Pattern { .. } => {
+                "Give a path from the repository's root, such as docs/."
+            }
             Self::Unreachable { .. } => "Check the address and the network, then try again.",
             Self::Denied { .. } | Self::NoRepository { .. } => {
                 "Check the address, and that your token, SSH key or git credential helper gives \

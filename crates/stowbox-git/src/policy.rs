@@ -110,6 +110,17 @@ impl RepoPath {
         Ok(Self(if parts.is_empty() { ".".to_owned() } else { parts.join("/") }))
     }
 
+    /// For a path that a person typed: reads `docs/*` and `docs/**` as `docs`, and refuses any other
+    /// pattern, which would match nothing. Brackets are common in real names.
+    pub fn without_pattern(&self) -> Result<Self> {
+        let mut parts: Vec<_> = self.0.split('/').collect();
+        while parts.pop_if(|last| matches!(*last, "*" | "**")).is_some() {}
+        if parts.iter().any(|part| part.contains(['*', '?'])) {
+            return Err(Error::Pattern { path: self.0.clone() });
+        }
+        Self::new(&format!("./{}", parts.join("/")))
+    }
+
     /// Returns the path as text.
     pub fn as_str(&self) -> &str {
         &self.0

@@ -16,6 +16,7 @@ mod problem;
 mod relay;
 mod router;
 mod sse;
+mod transfer;
 mod wire;
 
 use std::sync::Arc;

@@ -11,6 +11,8 @@ use stowbox_engine::{
 pub(crate) const SUBPROTOCOL: &str = "stowbox";
 /// A token follows it.
 pub(crate) const TOKEN_SUBPROTOCOL: &str = "bearer.";
+/// A response's header that tells, percent-encoded, what fell short in a call that succeeded.
+pub(crate) const WARNING_HEADER: &str = "stowbox-warning";
 /// How many pieces of input may be on their way. More would make a signal wait behind them.
 pub(crate) const INPUT_WINDOW: usize = 16;
 

@@ -46,7 +46,9 @@ impl Default for Prune<'_> {
 }
 
 /// The outcome of a prune.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema,
+)]
 pub struct Pruned {
     /// How many checkpoints were dropped.
     pub checkpoints: u64,

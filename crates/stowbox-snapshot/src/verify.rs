@@ -18,7 +18,9 @@ use crate::store::Store;
 use crate::threads;
 
 /// The outcome of a check.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema,
+)]
 pub struct Verified {
     /// How many packs were read, here and in the bucket.
     pub packs: u64,
@@ -27,7 +29,8 @@ pub struct Verified {
 }
 
 /// A file or object that is missing or damaged.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[schema(as = StoreFault)]
 pub struct Fault {
     /// Its path or URL.
     pub place: String,

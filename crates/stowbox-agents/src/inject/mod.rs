@@ -21,6 +21,7 @@ use serde_json::{Map, Value};
 
 pub use self::apply::Applied;
 pub use self::plan::Plan;
+pub use self::sources::Sources;
 pub use self::withdraw::withdraw;
 use crate::{Credential, Installed, Variables};
 

@@ -24,18 +24,24 @@ pub(super) const MAX_SIZE: u64 = 32 << 20;
 const MAX_SKILL_ENTRIES: usize = 10_000;
 
 /// The content of an injection. Paths are relative to a folder of skills, commands or scripts.
-pub(super) struct Sources {
+pub struct Sources {
+    /// The injection's own, or else the default.
     pub system_prompt: String,
+    /// The text for `CLAUDE.md` or its equal.
     pub instructions: Option<String>,
+    /// Each skill's files, by its name. The built-in ones are among them.
     pub skills: BTreeMap<String, Vec<File>>,
     /// The skills that the user named.
     pub own_skills: Vec<String>,
+    /// The slash commands.
     pub commands: Vec<File>,
+    /// The programs for `PATH`.
     pub scripts: Vec<File>,
 }
 
 impl Sources {
-    pub(super) fn read(injection: &Injection) -> Result<Self> {
+    /// Reads and checks all that `injection` names.
+    pub fn read(injection: &Injection) -> Result<Self> {
         let built_in = |(name, text): (&str, &str)| {
             (name.into(), vec![File::text(format!("{name}/SKILL.md"), text)])
         };

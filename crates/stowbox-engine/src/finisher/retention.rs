@@ -54,15 +54,15 @@ pub(super) fn pin_ungathered(run: &Run) -> Result<()> {
 /// Returns `None` for a workspace that only the user may delete.
 fn lifetime(row: &WorkspaceRow, request: &RunRequest, entry: &Entry) -> Option<Duration> {
     let Entry { record, progress } = entry;
-    let is_its_own = match &request.lease {
+    let goes_if_unused = match &request.lease {
         Some(duties) => progress.made_workspace && !duties.may_be_resumed_after(record),
-        None => request.workspace.is_none(),
+        None => request.workspace.is_none() && !request.lineage.keeps_empty_workspace,
     };
     if progress.made_workspace && !progress.has_run {
         Some(Duration::ZERO)
     } else if row.is_named || row.has_unpushed_work {
         None
-    } else if request.rm || (is_its_own && progress.touched == Touched::Nothing) {
+    } else if request.rm || (goes_if_unused && progress.touched == Touched::Nothing) {
         Some(Duration::ZERO)
     } else {
         Some(request.keep)

@@ -17,6 +17,7 @@ use crate::request::RunRequest;
 use crate::run::Run;
 use crate::serving::Place;
 use crate::state::{Database, Entry, WorkspaceRow};
+use crate::workspaces::owner;
 use crate::{agents, crash, finisher, history, limits};
 
 /// A run that comes back `queued` is on record, and is not this keeper's to start.
@@ -39,7 +40,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     request.identity()?;
     limits::admit(&home, &request.limits)?;
     request.resolve_paths(&credentials.cwd, &home)?;
-    history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
+    let store = history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
 
     let masker = Masker::new(&credentials.secrets)?;
     request.task = request.task.as_deref().map(|task| masker.mask(task).into_owned());
@@ -59,6 +60,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
         Entry { record, progress: Progress { keeper: Some(keeper), ..Progress::default() } };
 
     let database = Database::open(&home)?;
+    owner::check_named(&database, &store, &request)?;
     // With the lock taken first, no sweeper can mistake the new record for a dead keeper's.
     let lock = home.try_lock(Lock::Run(&id))?.ok_or_else(|| {
         Error::new(ErrorKind::Conflict, format_args!("{id} is being started already"))
@@ -112,16 +114,18 @@ fn claim_workspace(
     request: &RunRequest,
 ) -> Result<WorkspaceRow> {
     let name = &entry.record.workspace;
+    let existing = database.workspace(name)?;
+    existing.iter().try_for_each(|row| owner::check_owner(row, request))?;
     if let Some(occupant) = database.occupant(name)? {
         return Err(occupant.occupies_workspace());
     }
-    let existing = database.workspace(name)?;
     entry.progress.made_workspace = existing.is_none();
     let mut row =
         existing.unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.workspace.is_some()));
     // The fork that an attempt runs on has a name, but not one of the user's.
     row.is_named &= !request.lineage.is_workspace_unnamed;
     (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
+    row.project = row.project.or(request.project.clone());
     row.repo = entry.record.repo.clone().or(row.repo);
     (row.dir, row.store) = (request.dir.clone(), request.store.clone());
     Ok(row)

@@ -9,17 +9,17 @@ use stowbox_sandbox::{File, USER_HOME};
 use super::network::{GATEWAY_PORT, Network};
 use crate::agent_settings::AgentSettings;
 use crate::error::Result;
-use crate::injection;
 use crate::run::Run;
+use crate::{injection, projects};
 
 /// Returns the part of the settings that is the same for every agent, and for none.
-pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Injection {
+pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Result<Injection> {
     let request = &run.request;
     let AgentSettings { scope, system_prompt, instructions, skills, commands, scripts, .. } =
-        request.agent_settings.clone();
+        projects::agent_settings_of(run)?;
     let (name, email) = request.author();
     let has_identity = request.git_name.is_some() || request.git_email.is_some();
-    Injection {
+    Ok(Injection {
         system_prompt,
         instructions,
         skills,
@@ -32,7 +32,7 @@ pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Inje
         home_is_users: request.home.is_some()
             || variables.get("HOME").is_some_and(|home| home != USER_HOME),
         ..Injection::default()
-    }
+    })
 }
 
 /// Returns what a sandbox gets at its start. With nothing configured, that costs nothing.
@@ -40,7 +40,7 @@ pub(super) fn plan_without_agent(
     run: &Run,
     variables: &BTreeMap<String, String>,
 ) -> Result<Option<Plan>> {
-    let injection = injection(run, variables);
+    let injection = injection(run, variables)?;
     let is_bare = variables.is_empty()
         && injection.git.is_none()
         && run.request.agent_settings == AgentSettings::default();

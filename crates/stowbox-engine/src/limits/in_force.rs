@@ -13,7 +13,7 @@ use super::{Limits, Size};
 use crate::log::DEFAULT_LIMIT_BYTES;
 
 const DEFAULT_PIDS: u64 = 4096;
-const DEFAULT_DISK: Size = Size(20 << 30);
+pub(crate) const DEFAULT_DISK: Size = Size(20 << 30);
 /// With no cgroup to share the processors fairly, commands give way to the host's programs.
 const NICENESS: i32 = 5;
 

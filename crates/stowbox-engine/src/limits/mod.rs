@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
 use crate::run::Run;
+pub(crate) use in_force::DEFAULT_DISK;
 pub use in_force::{Enforcer, InForce, Limit};
 pub use size::Size;
 
@@ -77,13 +78,18 @@ pub(crate) struct Made {
 /// Refuses a new run that this machine has no room for.
 pub(crate) fn admit(home: &Home, limits: &Limits) -> Result<()> {
     limits.check()?;
+    check_room(home, limits, "a new run")
+}
+
+/// Refuses `what` below the floor of free space.
+pub(crate) fn check_room(home: &Home, limits: &Limits, what: &str) -> Result<()> {
     let path = home.path();
     let space = disk::Space::of(path).cannot(format_args!("measure {}", path.display()))?;
     let (free, floor) = (Size(space.free), Size(space.floor(limits.min_free)));
     if free >= floor {
         return Ok(());
     }
-    let fault = format!("only {free} is free in {}, and a new run needs {floor}", path.display());
+    let fault = format!("only {free} is free in {}, and {what} needs {floor}", path.display());
     Err(Error::new(ErrorKind::Temporary, fault).with_hint(
         "Make room with `stowbox workspace rm` and `stowbox workspace prune`, or lower `min_free`.",
     ))

@@ -279,4 +279,6 @@ pub struct Lineage {
     pub(crate) is_attempt: bool,
     /// Its workspace has a name that the user did not choose, and so may expire.
     pub(crate) is_workspace_unnamed: bool,
+    /// Its unnamed workspace outlives it even if nothing there has changed.
+    pub(crate) keeps_empty_workspace: bool,
 }

@@ -14,7 +14,7 @@ use super::{Resume, RunRequest, User};
 use crate::Engine;
 use crate::error::{Error, Result};
 use crate::limits::{Limits, Size};
-use crate::names::WorkspaceName;
+use crate::names::{RunId, WorkspaceName};
 
 /// The flags of `run` and `create`. What is left out comes from the project and the settings.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -135,6 +135,20 @@ impl Engine {
         options.lay_over(base)
     }
 
+    /// Returns the request for a container of the Files API. Its `workspace` may be an earlier
+    /// container's id, and is kept even if it stays empty, since files can be put there later.
+    pub fn container_request(&self, mut options: RunOptions) -> Result<RunRequest> {
+        if let Some(earlier) =
+            options.workspace.take_if(|name| RunId::parse(name.as_str()).is_some())
+        {
+            let workspace = self.workspace_of(earlier.as_str())?;
+            options.workspace = Some(self.workspaces(&|_| {}, &|_| {}).summary(&workspace)?.name);
+        }
+        let mut request = self.sandbox_request(options)?;
+        request.lineage.keeps_empty_workspace = true;
+        Ok(request)
+    }
+
     /// Returns the request for a job in the living sandbox `id`.
     pub fn task_request(&self, id: &str, options: RunOptions) -> Result<RunRequest> {
         if options != options.job() {
@@ -154,7 +168,7 @@ impl Engine {
                 Err(Error::invalid("a run that is continued has its workspace already"))
             }
             Some(id) => self.continuation(id),
-            None => self.defaults_on(options.workspace.as_ref()),
+            None => self.defaults_on(options.project.as_deref(), options.workspace.as_ref()),
         }
     }
 

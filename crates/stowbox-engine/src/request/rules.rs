@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::RunRequest;
 use super::process::check_process;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
 
 impl RunRequest {
@@ -51,7 +51,7 @@ impl RunRequest {
         check_process(&self.command, &self.env, self.workdir.as_deref())
     }
 
-    /// Makes the host's paths canonical, and the folders that are made on demand.
+    /// Makes the paths canonical, and the folders that are made on demand.
     pub(crate) fn resolve_paths(&mut self, cwd: &Path, home: &Home) -> Result<()> {
         let resolve = |flag: &str, path: &mut PathBuf, is_made: bool| {
             let action = format!("use {} for {flag}", path.display());
@@ -70,6 +70,11 @@ impl RunRequest {
         self.mounts
             .iter_mut()
             .try_for_each(|mount| resolve("--mount", &mut mount.source, false))?;
+        for path in &mut self.only {
+            *path = path
+                .without_pattern()
+                .map_err(|error| Error { kind: ErrorKind::Invalid, ..error.into() })?;
+        }
         self.attach.iter_mut().try_for_each(|path| resolve("--attach", path, false))?;
         let folders = [&mut self.store, &mut self.sync].into_iter().flatten();
         for folder in folders.filter(|place| !place.contains("://")) {

@@ -56,6 +56,8 @@ impl ForgeSite {
 pub struct Confinement {
     private: Vec<HostRule>,
     forges: Vec<ForgeSite>,
+    /// The caller's token is for the run's project alone.
+    pub(crate) is_bound_to_project: bool,
 }
 
 impl Confinement {
@@ -188,6 +190,7 @@ impl Engine {
         let mut bounds = Confinement {
             private: [settings.allow_private.clone(), own.allow].concat(),
             forges: settings.forges.clone(),
+            is_bound_to_project: self.project_scope().is_some(),
         };
         if let Some((remote, _)) = own.repo.and_then(|repo| Remote::parse(&repo, &self.cwd).ok()) {
             bounds.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
@@ -215,6 +218,7 @@ mod tests {
         let bounds = Confinement {
             private: vec!["10.0.0.5:22".parse().unwrap()],
             forges: vec!["gitea=http://10.0.0.6:3000".parse().unwrap()],
+            ..Confinement::default()
         };
         for url in ["git@10.0.0.5:a/b", "http://10.0.0.6:3000/a/b", "https://11.0.0.1/a/b"] {
             assert!(bounds.reaches_remote(&remote(url)), "{url}");

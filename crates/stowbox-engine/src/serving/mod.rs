@@ -37,6 +37,8 @@ pub struct ServerSettings {
     pub max_sandboxes: u64,
     /// The host folders in which callers may name paths.
     pub allow_paths: Vec<PathBuf>,
+    /// The bucket prefixes that callers may sync with.
+    pub allow_buckets: Vec<String>,
     /// The private hosts that callers may name.
     pub allow_private: Vec<HostRule>,
     /// The self-hosted forges to which the server's tokens belong.
@@ -52,6 +54,7 @@ impl Default for ServerSettings {
             hosts: Vec::new(),
             max_sandboxes: 200,
             allow_paths: Vec::new(),
+            allow_buckets: Vec::new(),
             allow_private: Vec::new(),
             forges: Vec::new(),
             webhook: None,

@@ -222,6 +222,8 @@ pub(super) static KEYS: &[Key] = &[
         |server, value| put(&mut server.max_sandboxes, value)).or("200"),
     Key::server("server.allow_paths", Shape::Paths, "The folders in which callers may name paths and local repositories",
         |server, value| put(&mut server.allow_paths, value)),
+    Key::server("server.allow_buckets", Shape::Texts, "The bucket prefixes that callers may sync a workspace with, as in `s3://BUCKET/PREFIX`",
+        |server, value| put(&mut server.allow_buckets, value)),
     Key::server("server.allow_private", Shape::Texts, "The private hosts that callers may name: `HOST[:PORT]` or `*.DOMAIN`",
         |server, value| put(&mut server.allow_private, value)),
     Key::server("server.forges", Shape::Texts, "The self-hosted forges that get the server's tokens, as in `gitea=https://git.example.com`",
@@ -275,7 +277,7 @@ fn identity(value: Value) -> Result<String> {
     Ok(text)
 }
 
-fn merge(table: &mut Map<String, Value>, entries: Map<String, Value>) {
+pub(super) fn merge(table: &mut Map<String, Value>, entries: Map<String, Value>) {
     for (name, value) in entries {
         match (table.get_mut(&name), value) {
             (Some(Value::Object(inner)), Value::Object(entries)) => merge(inner, entries),

@@ -10,6 +10,7 @@ mod keys;
 mod schema;
 mod setting;
 mod shown;
+mod stored;
 mod text;
 mod trust;
 mod variables;
@@ -77,16 +78,26 @@ impl Engine {
     }
 
     fn merged_settings(&self) -> Result<Vec<Setting>> {
-        let read = |path: &Path| self.parse_file(path, &text::read(path)?);
-        let user_file = self.home.path().join(USER_FILE);
-        let mut merged = if trust::is_present(&user_file) { read(&user_file)? } else { Vec::new() };
-        let project = match &self.config {
-            Some(path) => read(&self.cwd.join(path))?,
-            None => self.trusted_settings()?.unwrap_or_default(),
-        };
-        overlay(&mut merged, project);
+        let mut merged = self.user_settings()?;
+        overlay(&mut merged, self.project_settings()?);
         overlay(&mut merged, variables::read(&self.variables, self.anchor(&self.cwd))?);
         Ok(merged)
+    }
+
+    fn user_settings(&self) -> Result<Vec<Setting>> {
+        let file = self.home.path().join(USER_FILE);
+        if trust::is_present(&file) { self.read_file(&file) } else { Ok(Vec::new()) }
+    }
+
+    fn project_settings(&self) -> Result<Vec<Setting>> {
+        match &self.config {
+            Some(path) => self.read_file(&self.cwd.join(path)),
+            None => Ok(self.trusted_settings()?.unwrap_or_default()),
+        }
+    }
+
+    fn read_file(&self, path: &Path) -> Result<Vec<Setting>> {
+        self.parse_file(path, &text::read(path)?)
     }
 
     fn parse_file(&self, path: &Path, text: &str) -> Result<Vec<Setting>> {

@@ -8,6 +8,7 @@
 mod learnings;
 mod moving;
 mod postgres;
+mod projects;
 mod roles;
 mod runs;
 mod secrets;

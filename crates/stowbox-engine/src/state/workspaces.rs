@@ -14,6 +14,8 @@ use crate::names::{RunId, WorkspaceName};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct WorkspaceRow {
     pub(crate) name: WorkspaceName,
+    /// The project that it belongs to.
+    pub(crate) project: Option<String>,
     /// One that the user named is deleted only by the user.
     pub(crate) is_named: bool,
     pub(crate) created_at: Timestamp,
@@ -39,6 +41,7 @@ impl WorkspaceRow {
         let created_at = Timestamp::now();
         Self {
             name,
+            project: None,
             is_named,
             created_at,
             expires_at: None,

@@ -1,38 +1,64 @@
 //! A workspace's past: taking, listing, comparing, exporting and going back to checkpoints.
 
 use std::io::Write;
+use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
 use stowbox_snapshot::{Change, Checkpoint, Note, Retention, Snapshot};
+use utoipa::IntoParams;
 
 use super::held::{Held, Need};
-use super::{Content, Moment, Workspaces};
+use super::{Archive, Moment, Workspaces};
 use crate::error::{Error, ErrorKind, Result};
 use crate::injection::Injected;
 use crate::keeper::checkpoints::WorkspaceRequest;
 use crate::names::WorkspaceName;
 
+/// Which two states of a workspace to compare, and which part of them.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Span {
+    /// The earlier checkpoint. By default, the one before `to`; before the first there was nothing.
+    pub from: Option<String>,
+    /// The later checkpoint. By default, the workspace as it is now.
+    pub to: Option<String>,
+    /// Only this path and what is below it, such as `project` or `project/src`.
+    pub path: Option<String>,
+    /// Not this path, nor what is below it, such as `project/.git`.
+    pub exclude: Option<String>,
+}
+
+impl Span {
+    fn covers(&self, path: &Path) -> bool {
+        self.path.as_ref().is_none_or(|only| path.starts_with(only))
+            && self.exclude.as_ref().is_none_or(|not| not.is_empty() || !path.starts_with(not))
+    }
+}
+
 /// Two states of a workspace.
 pub struct Difference {
-    earlier: Snapshot,
+    earlier: Option<Snapshot>,
     later: Snapshot,
+    span: Span,
 }
 
 impl Difference {
     /// Lists the paths that differ. Each starts with `project`, `home` or `data`.
     pub fn changes(&self) -> Result<Vec<Change>> {
-        Ok(self.earlier.diff(&self.later)?)
+        Ok(self.later.changes_since(self.earlier.as_ref(), &|path| self.span.covers(path))?)
     }
 
     /// Streams a patch in git's form.
     pub fn patch(&self, out: &mut dyn Write) -> Result<()> {
-        Ok(self.earlier.patch(&self.later, out)?)
+        Ok(self.later.patch_since(self.earlier.as_ref(), &|path| self.span.covers(path), out)?)
     }
 }
 
 impl Workspaces<'_> {
     /// Takes a checkpoint. One that has a `message` outlasts the default retention.
     pub fn checkpoint(&self, name: &WorkspaceName, message: Option<&str>) -> Result<Checkpoint> {
+        self.engine.check_may_write()?;
         let mut note = Note::from(message.unwrap_or("checkpoint"));
         note.labels.extend(message.and(Retention::default().label).map(|key| (key, "yes".into())));
         self.change(name, |held| {
@@ -43,21 +69,19 @@ impl Workspaces<'_> {
 
     /// Lists the checkpoints, oldest first.
     pub fn history(&self, name: &WorkspaceName) -> Result<Vec<Checkpoint>> {
-        let history = self.open(name, Need::Look)?.history;
-        match history.has_checkpoints()? {
-            true => Ok(history.store.history(name.as_str())?),
-            false => Ok(Vec::new()),
-        }
+        self.open(name, Need::Look)?.checkpoints()
     }
 
-    /// Compares the checkpoint `from` with `to`, or else with the present.
-    pub fn diff(&self, name: &WorkspaceName, from: &str, to: Option<&str>) -> Result<Difference> {
+    /// Compares two states of a workspace, or a part of them.
+    pub fn compare(&self, name: &WorkspaceName, span: &Span) -> Result<Difference> {
+        let to = span.to.as_deref();
         loop {
             let held = self.open(name, if to.is_some() { Need::Look } else { Need::Settled })?;
-            let earlier = held.snapshot(from)?;
+            let from = span.from.clone().map_or_else(|| held.id_before(to), |id| Ok(Some(id)))?;
+            let earlier = from.map(|id| held.snapshot(&id)).transpose()?;
             let later = to.map_or_else(|| held.unsaved_present(), |id| held.snapshot(id));
             if !held.lost_its_sandbox(&later)? {
-                return Ok(Difference { earlier, later: later? });
+                return Ok(Difference { earlier, later: later?, span: span.clone() });
             }
         }
     }
@@ -65,9 +89,10 @@ impl Workspaces<'_> {
     /// Takes a workspace back to a checkpoint, after saving what it holds. Only with `force` does
     /// it rewrite a host folder, and then never its `.git`.
     pub fn rewind(&self, name: &WorkspaceName, id: &str, force: bool) -> Result<Checkpoint> {
+        self.engine.check_may_write()?;
         self.change(name, |held| {
             let id = held.find(id)?.id;
-            let host_folder = held.history.workspace.host_folder(Root::Project);
+            let host_folder = held.host_folder(Root::Project)?;
             if let Some(folder) = host_folder.filter(|_| !force) {
                 let message = format!("{name} works in the host folder {}", folder.display());
                 return Err(Error::new(ErrorKind::Conflict, message)
@@ -97,9 +122,9 @@ impl Workspaces<'_> {
     }
 
     /// Finds all of a workspace as a plain tar, with the top folders `project`, `home` and `data`.
-    pub fn export(&self, moment: &Moment) -> Result<Content<'_>> {
+    pub fn export(&self, moment: &Moment) -> Result<Archive> {
         let snapshot = self.with_checkpoint(moment, "export", |held, id| held.snapshot(id))?;
-        Ok(Content(Box::new(move |out| Ok(snapshot.export(out)?))))
+        Ok(Archive { snapshot, part: None })
     }
 
     /// Calls `work` with the id of the checkpoint that holds `moment`, which is taken if need be.
@@ -123,8 +148,23 @@ impl Workspaces<'_> {
 }
 
 impl Held<'_> {
+    fn checkpoints(&self) -> Result<Vec<Checkpoint>> {
+        match self.history.has_checkpoints()? {
+            true => Ok(self.history.store.history(self.history.name())?),
+            false => Ok(Vec::new()),
+        }
+    }
+
+    /// Returns the id of the checkpoint before `later`, or before the present.
+    fn id_before(&self, later: Option<&str>) -> Result<Option<String>> {
+        let later = later.map(|id| self.find(id)).transpose()?.map(|found| found.id);
+        let ids = self.checkpoints()?.into_iter().map(|checkpoint| checkpoint.id);
+        Ok(ids.take_while(|id| Some(id) != later.as_ref()).last())
+    }
+
     /// Opens the present for reading, and adds nothing to the history.
     fn unsaved_present(&self) -> Result<Snapshot> {
+        self.host_folder(Root::Project)?;
         let (history, name) = (&self.history, self.history.name());
         Ok(match history.is_ahead_of_folders()? {
             true => history.store.snapshot(name, None)?,

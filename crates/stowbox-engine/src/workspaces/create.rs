@@ -1,6 +1,7 @@
 //! New workspaces: empty, imported or forked.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::Path;
 
 use stowbox_files::import::{ImportLimits, Source};
@@ -8,20 +9,47 @@ use stowbox_files::{Root, remove_tree};
 use stowbox_snapshot::Checkpoint;
 
 use super::held::{Held, Need};
-use super::{Moment, Workspaces};
+use super::{Moment, Summary, Workspaces};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::make_folder;
 use crate::names::WorkspaceName;
 use crate::workspace::Workspace;
 
+/// What a new workspace's project is filled from.
+pub enum Seed<'a> {
+    /// Nothing.
+    Empty,
+    /// A folder of this machine, or a tar, tar.gz or zip file, or an export.
+    Path(&'a Path),
+    /// Such a file as it arrives, with its length if that is known.
+    Upload(&'a mut dyn Read, Option<u64>),
+}
+
+impl<'a> From<Option<&'a Path>> for Seed<'a> {
+    fn from(path: Option<&'a Path>) -> Self {
+        path.map_or(Self::Empty, Self::Path)
+    }
+}
+
 impl Workspaces<'_> {
-    /// Makes a workspace, and returns its first checkpoint.
+    /// Makes a workspace, with a first checkpoint.
     ///
     /// `from` is a folder or a tar, tar.gz or zip file that becomes its project, or an export.
-    pub fn create(&self, name: &WorkspaceName, from: Option<&Path>) -> Result<Checkpoint> {
-        let open = |path| Source::open(&self.engine.cwd.join(path), ImportLimits::default());
-        let source = from.map(open).transpose()?;
+    pub fn create(&self, name: &WorkspaceName, from: Option<&Path>) -> Result<Summary> {
+        self.create_in(None, name, from.into())
+    }
+
+    /// Makes a workspace that belongs to `project`, or else to the caller's.
+    pub fn create_in(
+        &self,
+        project: Option<&str>,
+        name: &WorkspaceName,
+        seed: Seed,
+    ) -> Result<Summary> {
+        let project = self.engine.meant_project(project)?.or(self.engine.defaults()?.project);
+        let source = self.open_seed(name, seed)?;
         let mut held = self.claim(name)?;
+        held.row.project = project;
         let workspace = held.history.workspace.clone();
 
         // It takes its name only when whole. A sweep removes what a killed import leaves.
@@ -34,9 +62,9 @@ impl Workspaces<'_> {
         });
         created.and(remove_tree(staged.path()).map_err(Error::from))?;
 
-        let first = held.checkpoint("created".into(), false)?;
+        held.checkpoint("created".into(), false)?;
         held.publish();
-        Ok(first)
+        self.describe(&self.hold(name, Need::Look)?)
     }
 
     /// Starts the workspace `new` from a moment of another, and copies no file until it is used.
@@ -51,15 +79,35 @@ impl Workspaces<'_> {
         held.history.leave_errand()?;
         let first = held.history.store.fork(row.name.as_str(), Some(&id), new.as_str())?;
         (held.row.repo, held.row.forked_from) = (row.repo, Some(row.name));
-        held.row.exposed = row.exposed;
+        (held.row.project, held.row.exposed) = (row.project, row.exposed);
         held.save_row()?;
         held.publish();
         Ok(first)
     }
 
+    fn open_seed(&self, name: &WorkspaceName, seed: Seed) -> Result<Option<Source>> {
+        let limits = ImportLimits::default();
+        Ok(match seed {
+            Seed::Empty => None,
+            Seed::Path(path) => {
+                let path = self.engine.cwd.join(path);
+                self.engine.check_host_path(&path)?;
+                Some(Source::open(&path, limits)?)
+            }
+            Seed::Upload(archive, announced) => {
+                // A name that is taken is told before the archive is waited for.
+                drop(self.claim(name)?);
+                let mut spool = self.spool(announced)?;
+                spool.add(archive, "the upload")?;
+                Some(Source::of_file(spool.into_file()?, "the upload", limits)?)
+            }
+        })
+    }
+
     /// Holds a name that no workspace has.
     fn claim(&self, name: &WorkspaceName) -> Result<Held<'_>> {
-        let held = self.hold(name, Need::Look)?;
+        self.engine.check_may_write()?;
+        let held = self.hold_anyones(name, Need::Look)?;
         let is_in_bucket = || match held.history.store.exists(name.as_str()) {
             // Should the bucket turn out to have the name, the upload keeps this one as a fork.
             Err(error) if error.is_temporary() => Ok(false),

@@ -1,34 +1,148 @@
-//! Single files of a workspace.
+//! Reading a workspace's files, as they are or as they were.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, Folder, WorkspacePath};
 use stowbox_snapshot::Snapshot;
 
 use super::held::{Held, Need};
 use super::{Moment, Progress, Unit, Workspaces, past};
-use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::names::WorkspaceName;
+use crate::error::{Attempt, Result};
 
-/// Up to this much of an upload waits in memory, and the rest on disk.
-const SPOOLED_IN_MEMORY: usize = 1 << 20;
+/// A file up to this size is read at once, and its tag is a hash of its bytes.
+const HASHED_SIZE: u64 = 1 << 20;
 
 /// Where a moment's files are read from.
-enum View {
+pub(super) enum View {
     Folder(Folder),
     Checkpoint(Box<Snapshot>),
 }
 
 /// A file or an archive that has been found, and is ready to be streamed.
-pub struct Content<'a>(pub(super) Box<Streamer<'a>>);
+pub struct Content<'a>(Box<Streamer<'a>>);
 
 type Streamer<'a> = dyn FnOnce(&mut dyn Write) -> Result<()> + 'a;
 
-impl Content<'_> {
+impl<'a> Content<'a> {
+    /// Wraps the function that streams it.
+    pub fn new(stream: impl FnOnce(&mut dyn Write) -> Result<()> + 'a) -> Self {
+        Self(Box::new(stream))
+    }
+
     /// Streams it to `out`. After an error, what `out` got is incomplete.
     pub fn write_to(self, out: &mut dyn Write) -> Result<()> {
         self.0(out)
+    }
+}
+
+/// A checkpoint, or one folder of it, that is ready to be streamed as a plain tar.
+pub struct Archive {
+    pub(super) snapshot: Snapshot,
+    /// The folder's path in the checkpoint, and its name in the tar.
+    pub(super) part: Option<(PathBuf, PathBuf)>,
+}
+
+impl Archive {
+    /// Streams it to `out`. After an error, what `out` got is incomplete.
+    pub fn write_to(self, out: &mut dyn Write) -> Result<()> {
+        Ok(match &self.part {
+            Some((folder, name)) => self.snapshot.export_part(folder, name, out),
+            None => self.snapshot.export(out),
+        }?)
+    }
+}
+
+/// A regular file that is open for reading. It keeps no workspace locked.
+pub struct OpenFile {
+    /// Its length.
+    pub size: u64,
+    /// Changes whenever its bytes do. It stands in double quotes, as HTTP writes it.
+    pub etag: String,
+    path: WorkspacePath,
+    source: Source,
+}
+
+enum Source {
+    Memory(Vec<u8>),
+    Live(File),
+    Stored(Box<Snapshot>, PathBuf),
+}
+
+impl OpenFile {
+    /// Streams a part of it, which must lie within its size.
+    pub fn write_range(self, range: Range<u64>, out: &mut dyn Write) -> Result<()> {
+        let copied = match self.source {
+            Source::Memory(bytes) => copy_range(io::Cursor::new(bytes), range, out),
+            Source::Live(file) => copy_range(file, range, out),
+            Source::Stored(snapshot, path) => {
+                return Ok(snapshot.read_range(&path, range, out).map(drop)?);
+            }
+        };
+        copied.cannot(format_args!("copy {}", self.path))
+    }
+
+    pub(super) fn in_folder(folder: &Folder, path: &WorkspacePath) -> Result<Self> {
+        let (mut file, action) = (folder.read(path)?, format!("read {path}"));
+        let metadata = file.metadata().cannot(&action)?;
+        if metadata.len() > HASHED_SIZE {
+            let source = Source::Live(file);
+            return Ok(Self::new(path, metadata.len(), identity(&metadata).as_bytes(), source));
+        }
+        let mut bytes = Vec::new();
+        Read::by_ref(&mut file).take(metadata.len()).read_to_end(&mut bytes).cannot(&action)?;
+        Ok(Self::in_memory(path, bytes))
+    }
+
+    fn in_checkpoint(snapshot: Box<Snapshot>, path: &WorkspacePath) -> Result<Self> {
+        let (stored, size) = past::find_file(&snapshot, path)?;
+        if size > HASHED_SIZE {
+            let fingerprint = snapshot.fingerprint(&stored)?;
+            let source = Source::Stored(snapshot, stored);
+            return Ok(Self::new(path, size, fingerprint.as_bytes(), source));
+        }
+        let mut bytes = Vec::new();
+        snapshot.read(&stored, &mut bytes)?;
+        Ok(Self::in_memory(path, bytes))
+    }
+
+    fn in_memory(path: &WorkspacePath, bytes: Vec<u8>) -> Self {
+        let (size, etag) = (bytes.len() as u64, tag(&bytes));
+        Self { size, etag, path: path.clone(), source: Source::Memory(bytes) }
+    }
+
+    fn new(path: &WorkspacePath, size: u64, identity: &[u8], source: Source) -> Self {
+        Self { size, etag: format!("\"v{}", &tag(identity)[1..]), path: path.clone(), source }
+    }
+}
+
+fn tag(bytes: &[u8]) -> String {
+    format!("\"{}\"", &blake3::hash(bytes).to_hex()[..32])
+}
+
+/// No program can set the change time, so a write that hides behind `touch` still shows.
+fn identity(file: &Metadata) -> String {
+    format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+}
+
+fn copy_range(mut from: impl Read + Seek, range: Range<u64>, to: &mut dyn Write) -> io::Result<()> {
+    let length = range.end - range.start;
+    from.seek(SeekFrom::Start(range.start))?;
+    match io::copy(&mut io::BufReader::with_capacity(256 << 10, from.take(length)), to)? {
+        copied if copied == length => Ok(()),
+        _ => Err(io::Error::other("it was cut short meanwhile")),
+    }
+}
+
+impl View {
+    pub(super) fn open_file(self, path: &WorkspacePath) -> Result<OpenFile> {
+        match self {
+            Self::Folder(folder) => OpenFile::in_folder(&folder, path),
+            Self::Checkpoint(snapshot) => OpenFile::in_checkpoint(snapshot, path),
+        }
     }
 }
 
@@ -41,106 +155,73 @@ impl Workspaces<'_> {
         }
     }
 
-    /// Finds a regular file.
+    /// Opens a regular file, so that any part of it can be read.
+    pub fn open_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
+        self.view(moment, path)?.open_file(path)
+    }
+
+    /// Finds a regular file, to be read whole.
     pub fn get_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<Content<'_>> {
-        Ok(match self.view(moment, path)? {
-            View::Folder(folder) => {
-                let (file, path) = (folder.read(path)?, path.clone());
-                Content(Box::new(move |out| {
-                    self.copy("reading", size_of(&file), file, out)
-                        .cannot(format_args!("copy {path}"))
-                }))
+        let file = self.open_file(moment, path)?;
+        Ok(Content::new(move |out| {
+            let size = file.size;
+            if !matches!(file.source, Source::Live(_)) {
+                // The store reports its own progress.
+                return file.write_range(0..size, out);
             }
-            View::Checkpoint(snapshot) => {
-                let stored = past::find_file(&snapshot, path)?;
-                Content(Box::new(move |out| Ok(snapshot.read(&stored, out).map(drop)?)))
-            }
-        })
+            file.write_range(0..size, &mut Metered { workspaces: self, done: 0, size, out })
+        }))
     }
 
-    /// Writes a file and its parents atomically, and returns its size.
-    pub fn put_file(
-        &self,
-        name: &WorkspaceName,
-        path: &WorkspacePath,
-        content: impl Read,
-    ) -> Result<u64> {
-        // The content may come slowly, or from a command that needs this workspace's lock.
-        let mut spool = tempfile::spooled_tempfile_in(SPOOLED_IN_MEMORY, self.engine.home.path());
-        self.copy("receiving", None, content, &mut spool)
-            .cannot(format_args!("read the content for {path}"))?;
-        self.change(name, |held| {
-            spool.rewind().cannot(format_args!("read the content for {path}"))?;
-            held.edit(&format!("put {path}"), path, |folder| Ok(folder.put(path, &mut spool)?))
-        })
-    }
-
-    /// Removes a file, a link or a folder. One that is missing is no error.
-    pub fn remove_file(
-        &self,
-        name: &WorkspaceName,
-        path: &WorkspacePath,
-        recursive: bool,
-    ) -> Result<()> {
-        self.change(name, |held| {
-            held.fill()?;
-            if let Some(folder) = held.history.workspace.host_folder(path.root()) {
-                let message = format!("{path} is in the host folder {}", folder.display());
-                return Err(Error::new(ErrorKind::Conflict, message).with_hint(
-                    "stowbox deletes nothing from a folder of yours. Remove it there.",
-                ));
-            }
-            held.edit(&format!("remove {path}"), path, |folder| Ok(folder.remove(path, recursive)?))
-        })
+    /// Finds a folder as a plain tar, whose one top folder has its name. It holds what a
+    /// checkpoint does, so it is of one instant.
+    pub fn archive(&self, moment: &Moment, path: &WorkspacePath) -> Result<Archive> {
+        let snapshot = self.with_checkpoint(moment, "archive", |held, id| held.snapshot(id))?;
+        let stored = past::find_folder(&snapshot, path)?;
+        let top = PathBuf::from(Path::file_name(path.as_ref()).unwrap_or_default());
+        Ok(Archive { snapshot, part: Some((stored, top)) })
     }
 
     fn view(&self, moment: &Moment, path: &WorkspacePath) -> Result<View> {
         let held = self.open(&moment.workspace, Need::Look)?;
-        let (history, root) = (&held.history, path.root());
-        if let Some(id) = &moment.checkpoint {
-            return Ok(View::Checkpoint(held.snapshot(id)?.into()));
+        match &moment.checkpoint {
+            Some(id) => Ok(View::Checkpoint(held.snapshot(id)?.into())),
+            None => held.view(path),
         }
+    }
+}
+
+impl Held<'_> {
+    /// Opens the present for reading `path`, and restores nothing.
+    pub(super) fn view(&self, path: &WorkspacePath) -> Result<View> {
+        let (history, root) = (&self.history, path.root());
         let is_gone = !history.workspace.folder(root).exists() && history.has_checkpoints()?;
         if is_gone || history.is_ahead_of_folders()? {
             return Ok(View::Checkpoint(history.store.snapshot(history.name(), None)?.into()));
         }
         history.workspace.make()?;
-        history.workspace.open(root).map(View::Folder)
-    }
-
-    fn copy(
-        &self,
-        stage: &'static str,
-        total: Option<u64>,
-        mut from: impl Read,
-        to: &mut dyn Write,
-    ) -> io::Result<()> {
-        const STEP: u64 = 1 << 20;
-        let mut done = 0;
-        while let count @ 1.. = io::copy(&mut from.by_ref().take(STEP), to)? {
-            done += count;
-            (self.progress)(Progress { stage, unit: Unit::Bytes, done, total });
-        }
-        Ok(())
+        self.folder(root).map(View::Folder)
     }
 }
 
-fn size_of(file: &File) -> Option<u64> {
-    file.metadata().ok().map(|found| found.len())
+/// Reports how much of a file has been written.
+struct Metered<'a> {
+    workspaces: &'a Workspaces<'a>,
+    done: u64,
+    size: u64,
+    out: &'a mut dyn Write,
 }
 
-impl Held<'_> {
-    /// Changes the folder that holds `path` between two checkpoints, so that it can be undone.
-    fn edit<T>(
-        &mut self,
-        message: &str,
-        path: &WorkspacePath,
-        work: impl FnOnce(&Folder) -> Result<T>,
-    ) -> Result<T> {
-        self.fill()?;
-        self.present(&format!("before {message}"))?;
-        self.note_change()?;
-        let result = work(&self.history.workspace.open(path.root())?)?;
-        self.present(message).map(|_| result)
+impl Write for Metered<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.out.write(bytes)?;
+        self.done += count as u64;
+        let (done, total) = (self.done, Some(self.size));
+        (self.workspaces.progress)(Progress { stage: "reading", unit: Unit::Bytes, done, total });
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }

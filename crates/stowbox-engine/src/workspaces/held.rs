@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use stowbox_files::Root;
 use stowbox_snapshot::{Checkpoint, Note, Snapshot};
 
 use super::Workspaces;
+use crate::Engine;
 use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::finisher;
@@ -77,6 +79,13 @@ impl Workspaces<'_> {
 
     /// Holds a name, which need not be any workspace's yet. It uses no network.
     pub(super) fn hold(&self, name: &WorkspaceName, need: Need) -> Result<Held<'_>> {
+        let held = self.hold_anyones(name, need)?;
+        let is_seen = self.engine.sees(held.row.project.as_deref());
+        if is_seen { Ok(held) } else { Err(no_such_workspace(name)) }
+    }
+
+    /// Holds a name even if it is another project's.
+    pub(super) fn hold_anyones(&self, name: &WorkspaceName, need: Need) -> Result<Held<'_>> {
         let (home, database) = (&self.engine.home, self.engine.database()?);
         let (lock, occupant) = loop {
             let lock = home.lock(Lock::Workspace(name))?;
@@ -158,6 +167,10 @@ impl Workspaces<'_> {
 }
 
 impl Held<'_> {
+    pub(super) fn engine(&self) -> &Engine {
+        self.operations.engine
+    }
+
     pub(super) fn exists(&self) -> Result<bool> {
         Ok(self.is_known || self.history.has_checkpoints()?)
     }
@@ -233,6 +246,7 @@ impl Held<'_> {
 
     /// Takes a checkpoint of folders that are [filled](Self::fill).
     pub(super) fn checkpoint(&mut self, note: Note, only_if_changed: bool) -> Result<Checkpoint> {
+        self.host_folder(Root::Project)?;
         let request = WorkspaceRequest::Checkpoint { note: note.clone(), only_if_changed };
         if let Some(checkpoint) = self.ask(request)? {
             return Ok(checkpoint);

@@ -4,26 +4,33 @@
 //! the bucket. Reading never restores one. A change is in a checkpoint when the call returns, and
 //! reaches the bucket then or, if that fails, with a later sweep.
 
+mod backend;
 mod checkpoints;
 mod create;
+mod edit;
 mod files;
 mod held;
 mod list;
+pub(crate) mod owner;
 mod past;
 mod remove;
+mod spool;
 mod sync;
 mod upkeep;
 
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use checkpoints::Difference;
-pub use files::Content;
+pub use backend::{Backend, Observer};
+pub use checkpoints::{Difference, Span};
+pub use create::Seed;
+pub use edit::{Condition, Edit, StoredFile};
+pub use files::{Archive, Content, OpenFile};
 pub use list::{Place, Summary};
 pub use stowbox_files::sync::{Action, Side, SyncReport};
 pub use stowbox_files::{Entry, EntryKind, WorkspacePath};
 pub use stowbox_snapshot::{
-    Change, ChangeStatus, Checkpoint, Kind, Progress, Pruned, Retention, Unit, Verified,
+    Change, ChangeStatus, Checkpoint, Kind, Progress, Pruned, Unit, Verified,
 };
 
 use crate::Engine;

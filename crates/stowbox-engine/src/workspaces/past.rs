@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stowbox_files::{Entry, EntryKind, FileError, MAX_LINKS, WorkspacePath, names_last_first};
 use stowbox_snapshot::{Kind, Listed, Snapshot};
 
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
 /// Where a path ends.
 enum Found {
@@ -30,10 +30,21 @@ pub(super) fn list(snapshot: &Snapshot, path: &WorkspacePath) -> Result<Vec<Entr
     }
 }
 
-/// Returns the path in the checkpoint of the regular file that `path` leads to.
-pub(super) fn find_file(snapshot: &Snapshot, path: &WorkspacePath) -> Result<PathBuf> {
+/// Returns the path in the checkpoint of the folder that `path` leads to.
+pub(super) fn find_folder(snapshot: &Snapshot, path: &WorkspacePath) -> Result<PathBuf> {
     match resolve(snapshot, path, true)? {
-        Found::Other(stored, _) => Ok(stored),
+        Found::Folder(stored) => Ok(stored),
+        Found::Other(..) => {
+            Err(Error::new(ErrorKind::Unsuitable, format_args!("{path} is not a folder")))
+        }
+        Found::Nothing(error) => Err(error.into()),
+    }
+}
+
+/// Returns the path in the checkpoint of the regular file that `path` leads to, and its size.
+pub(super) fn find_file(snapshot: &Snapshot, path: &WorkspacePath) -> Result<(PathBuf, u64)> {
+    match resolve(snapshot, path, true)? {
+        Found::Other(stored, listed) => Ok((stored, listed.size)),
         Found::Folder(_) => Err(FileError::IsFolder { path: path.as_ref().into() }.into()),
         Found::Nothing(error) => Err(error.into()),
     }

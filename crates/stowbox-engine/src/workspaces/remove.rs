@@ -16,6 +16,7 @@ impl Workspaces<'_> {
     ///
     /// Without `force`, one with a sandbox, an undelivered run or unpushed work is refused.
     pub fn remove(&self, name: &WorkspaceName, force: bool) -> Result<()> {
+        self.engine.check_may_write()?;
         let refuse = |reason: String, step: String| {
             let message = format!("the workspace {name} {reason}");
             Err(Error::new(ErrorKind::Conflict, message)

@@ -3,6 +3,7 @@
 //! The workspace is held for one round at a time. So sandboxes start and end while a watch goes on,
 //! and no round sees a clone, a restore or a rewind that is half done.
 
+use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,7 @@ const REST_FACTOR: u32 = 20;
 impl Workspaces<'_> {
     /// Syncs the project once with `place`: a host folder, `s3://BUCKET/PREFIX` or `gs://BUCKET/PREFIX`.
     pub fn sync(&self, name: &WorkspaceName, place: &str) -> Result<SyncReport> {
+        self.check_place(place)?;
         let mut syncer = None;
         self.change(name, |held| {
             held.fill()?;
@@ -78,6 +80,23 @@ impl Workspaces<'_> {
         }
     }
 
+    /// A bucket is reached with the server's keys, and may be the one that holds every project.
+    fn check_place(&self, place: &str) -> Result<()> {
+        let engine = self.engine;
+        engine.check_may_write()?;
+        if engine.caller().is_none() || !place.contains("://") {
+            return engine.check_host_path(Path::new(place));
+        }
+        let is_plain =
+            place.split('/').all(|part| part != "..") && !place.contains(['%', '?', '#', '\\']);
+        let is_under = |open: &String| open.contains("://") && Path::new(place).starts_with(open);
+        if is_plain && engine.server_settings().allow_buckets.iter().any(is_under) {
+            return Ok(());
+        }
+        Err(Error::forbidden(format_args!("{place} would be reached with the server's keys"))
+            .with_hint("`server.allow_buckets` lists the prefixes that callers may sync with."))
+    }
+
     fn round(
         &self,
         held: &mut Held,
@@ -85,7 +104,7 @@ impl Workspaces<'_> {
         syncer: &mut Option<Syncer>,
     ) -> Result<SyncReport> {
         held.fill()?;
-        if let Some(folder) = held.history.workspace.host_folder(Root::Project) {
+        if let Some(folder) = held.host_folder(Root::Project)? {
             let message =
                 format!("{} works in the host folder {}", held.row.name, folder.display());
             return Err(Error::new(ErrorKind::Conflict, message)

@@ -1,5 +1,7 @@
 //! Checking the store, and thinning it out. Both are safe beside running sandboxes.
 
+use std::num::NonZeroUsize;
+
 use stowbox_snapshot::{Prune, Pruned, Retention, Store, Verified};
 
 use super::Workspaces;
@@ -11,9 +13,15 @@ use crate::names::WorkspaceName;
 use crate::workspace::Workspace;
 
 impl Workspaces<'_> {
-    /// Drops the checkpoints of one workspace, or of all, that `retention` does not ask for, and
-    /// frees the space that no checkpoint needs.
-    pub fn prune(&self, name: Option<&WorkspaceName>, retention: &Retention) -> Result<Pruned> {
+    /// Drops the checkpoints of one workspace, or of all, but for the newest `keep` or else those
+    /// of the default retention, and frees the space that no checkpoint needs.
+    pub fn prune(
+        &self,
+        name: Option<&WorkspaceName>,
+        keep: Option<NonZeroUsize>,
+    ) -> Result<Pruned> {
+        self.engine.check_may_write()?;
+        let retention = keep.map_or_else(Retention::default, |count| Retention::last(count.get()));
         let mut total = Pruned::default();
         self.for_each_store(name, |store, workspace| {
             let retention = Some(retention.clone());
@@ -32,6 +40,7 @@ impl Workspaces<'_> {
     /// Reads all that one workspace needs, or all of them, here and in the bucket. With `repair`,
     /// a bad pack is replaced where the other side has a sound one.
     pub fn verify(&self, name: Option<&WorkspaceName>, repair: bool) -> Result<Verified> {
+        self.engine.check_may_write()?;
         let mut total = Verified::default();
         self.for_each_store(name, |store, workspace| {
             let verified = store.verify(workspace, repair)?;
@@ -49,11 +58,14 @@ impl Workspaces<'_> {
         mut work: impl FnMut(&Store, Option<&str>) -> Result<()>,
     ) -> Result<()> {
         let (home, configured) = (&self.engine.home, self.configured_store()?);
-        let rows = self.engine.database()?.workspaces()?;
+        let mut rows = self.engine.database()?.workspaces()?;
+        rows.retain(|row| self.engine.sees(row.project.as_deref()));
+        // With no store in the settings, each workspace has the one that it last used.
+        let is_one_by_one = self.engine.project_scope().is_some()
+            || (configured.is_none() && rows.iter().any(|row| row.store.is_some()));
         let histories = match name {
             Some(name) => vec![self.open(name, Need::Look)?.history],
-            // With no store in the settings, each workspace has the one that it last used.
-            None if configured.is_none() && rows.iter().any(|row| row.store.is_some()) => rows
+            None if is_one_by_one => rows
                 .iter()
                 .map(|row| {
                     self.history_of(Workspace::new(home, row.name.clone()), row.store.as_deref())

@@ -64,7 +64,20 @@ enum Format {
 impl Source {
     /// Opens a folder or an archive, whose format is told by its content.
     pub fn open(path: &Path, limits: ImportLimits) -> Result<Self, ImportError> {
-        match detect(path) {
+        Self::new(path, detect(path), limits)
+    }
+
+    /// Opens an archive that has no path, such as an upload. Errors call it `label`.
+    pub fn of_file(file: File, label: &str, limits: ImportLimits) -> Result<Self, ImportError> {
+        Self::new(label.as_ref(), detect_archive(file), limits)
+    }
+
+    fn new(
+        path: &Path,
+        format: io::Result<Option<Format>>,
+        limits: ImportLimits,
+    ) -> Result<Self, ImportError> {
+        match format {
             Ok(Some(format)) => Ok(Self { path: path.into(), format, limits }),
             Ok(None) => Err(ImportError::UnknownFormat { path: path.into() }),
             Err(source) => Err(ImportError::Read { path: path.into(), source }),
@@ -181,9 +194,10 @@ fn detect(path: &Path) -> io::Result<Option<Format>> {
     if metadata.is_dir() {
         return Ok(Some(Format::Folder(Dir::open_trusted(path)?)));
     }
-    if !metadata.is_file() {
-        return Ok(None);
-    }
+    if metadata.is_file() { detect_archive(file) } else { Ok(None) }
+}
+
+fn detect_archive(file: File) -> io::Result<Option<Format>> {
     let mut magic = [0; 4];
     file.read_at(&mut magic, 0)?;
     Ok(match &magic {

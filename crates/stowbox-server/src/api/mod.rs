@@ -1,11 +1,19 @@
 //! The REST API. Each handler makes one engine call for its caller.
 
 mod commands;
+mod containers;
 mod events;
+pub(crate) mod files;
+mod history;
+mod learnings;
 pub(crate) mod machine;
+mod projects;
 mod runs;
 mod sandboxes;
+mod secrets;
 mod tokens;
+mod warnings;
+mod workspaces;
 
 use utoipa_axum::router::OpenApiRouter;
 
@@ -16,9 +24,16 @@ pub(crate) const PREFIX: &str = "/api/v1";
 pub(crate) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
         .merge(commands::routes())
+        .merge(containers::routes())
         .merge(events::routes())
+        .merge(files::routes())
+        .merge(history::routes())
+        .merge(learnings::routes())
         .merge(machine::routes())
+        .merge(projects::routes())
         .merge(runs::routes())
         .merge(sandboxes::routes())
+        .merge(secrets::routes())
         .merge(tokens::routes())
+        .merge(workspaces::routes())
 }

@@ -2,7 +2,12 @@
 
 mod attach;
 mod events;
+mod folder;
+mod workspaces;
 
+use std::sync::{Arc, Mutex, PoisonError};
+
+use percent_encoding::percent_decode;
 pub use reqwest::Method;
 use reqwest::blocking::{self, RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -16,6 +21,7 @@ use url::Url;
 
 use crate::Problem;
 use crate::api::PREFIX;
+use crate::wire::WARNING_HEADER;
 
 /// The variable that names a server.
 pub const URL_VARIABLE: &str = "STOWBOX_URL";
@@ -28,6 +34,7 @@ pub struct Client {
     headers: HeaderMap,
     variables: Variables,
     http: blocking::Client,
+    warnings: Arc<Mutex<Vec<String>>>,
 }
 
 impl Client {
@@ -56,7 +63,13 @@ impl Client {
             http::builder(variables)?.default_headers(headers.clone()),
         );
         let http = builder.timeout(None).build().cannot("set up HTTPS")?;
-        Ok(Some(Self { base, headers, variables: variables.clone(), http }))
+        Ok(Some(Self {
+            base,
+            headers,
+            variables: variables.clone(),
+            http,
+            warnings: Arc::default(),
+        }))
     }
 
     /// Prepares a request. `path` is under `/api/v1`, and `query` has a field for each parameter.
@@ -67,10 +80,19 @@ impl Client {
     /// Sends a request, and returns the response if it tells of success.
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().map_err(|error| self.unreachable(error))?;
+        let warnings = response.headers().get_all(WARNING_HEADER).iter();
+        let warnings =
+            warnings.map(|text| percent_decode(text.as_bytes()).decode_utf8_lossy().into());
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).extend(warnings);
         match response.status() {
             status if status.is_success() => Ok(response),
             status => Err(self.refusal(status, &response.bytes().unwrap_or_default())),
         }
+    }
+
+    /// Returns what has fallen short in calls that succeeded, since this was last asked.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Sends a request, and reads the JSON that answers it.

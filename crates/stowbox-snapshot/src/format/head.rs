@@ -10,11 +10,12 @@ use super::codec::{random, to_hex};
 use super::tree::{Content, Tree};
 
 /// The state of a workspace's folders at one instant.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Checkpoint {
     /// Twelve hexadecimal digits.
     pub id: String,
     /// When it was taken.
+    #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,
     /// What it is for.
     pub message: String,

@@ -4,6 +4,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::{Kind, Snapshot};
 use crate::error::{Error, Result};
 use crate::folders::{as_bytes, as_path};
@@ -16,10 +19,11 @@ const MAX_PATCHED_SIZE: u64 = 2 << 20;
 const PATCH_EFFORT: Duration = Duration::from_secs(2);
 
 /// A path that differs between two snapshots.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Change {
     /// The path, starting with its root's name.
     #[serde(serialize_with = "super::serialize_lossily")]
+    #[schema(value_type = String)]
     pub path: PathBuf,
     /// What happened to it.
     pub status: ChangeStatus,
@@ -28,7 +32,7 @@ pub struct Change {
 }
 
 /// What happened to a path. One that changed its kind is deleted and then added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ChangeStatus {
     /// Only the later snapshot has it.
@@ -46,6 +50,7 @@ struct Pair<'a> {
     new: Option<&'a Entry>,
 }
 
+type Wanted<'a> = &'a dyn Fn(&Path) -> bool;
 type Report<'a> = dyn FnMut(Change, Pair) -> Result<()> + 'a;
 
 impl Snapshot {
@@ -54,9 +59,14 @@ impl Snapshot {
     /// A modification time alone is no change. An added or deleted folder is listed only if it
     /// is empty; otherwise its contents stand for it.
     pub fn diff(&self, later: &Self) -> Result<Vec<Change>> {
+        later.changes_since(Some(self), &|_| true)
+    }
+
+    /// Lists the changes to the paths that are `wanted`. With no `earlier`, every path is new.
+    pub fn changes_since(&self, earlier: Option<&Self>, wanted: Wanted) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
-        self.compare(later, &mut |change, _| {
-            changes.push(change);
+        self.compare(earlier, &mut |change, _| {
+            changes.extend(wanted(&change.path).then_some(change));
             Ok(())
         })?;
         Ok(changes)
@@ -64,8 +74,18 @@ impl Snapshot {
 
     /// Streams what `later` changes as a patch in git's form. Large and binary files are named.
     pub fn patch(&self, later: &Self, out: &mut dyn Write) -> Result<()> {
-        self.compare(later, &mut |change, pair| {
-            if change.kind == Kind::Folder {
+        later.patch_since(Some(self), &|_| true, out)
+    }
+
+    /// Streams the patch of what [`Self::changes_since`] lists.
+    pub fn patch_since(
+        &self,
+        earlier: Option<&Self>,
+        wanted: Wanted,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        self.compare(earlier, &mut |change, pair| {
+            if change.kind == Kind::Folder || !wanted(&change.path) {
                 return Ok(());
             }
             let patch = self.file_patch(&change.path, pair)?;
@@ -73,8 +93,9 @@ impl Snapshot {
         })
     }
 
-    fn compare(&self, later: &Self, report: &mut Report) -> Result<()> {
-        self.compare_folders(Path::new(""), Some(&self.tree), Some(&later.tree), 0, report)
+    fn compare(&self, earlier: Option<&Self>, report: &mut Report) -> Result<()> {
+        let earlier = earlier.map(|snapshot| &snapshot.tree);
+        self.compare_folders(Path::new(""), earlier, Some(&self.tree), 0, report)
     }
 
     fn compare_folders(

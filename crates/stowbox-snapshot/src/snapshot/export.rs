@@ -6,7 +6,7 @@ use std::path::Path;
 use tar::{Builder, EntryType, Header};
 
 use super::Snapshot;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::folders::as_path;
 use crate::format::tree::{Entry, MAX_DEPTH, Node, Tree};
 use crate::packs::content::Stream;
@@ -17,10 +17,34 @@ impl Snapshot {
     ///
     /// Modification times are cut to whole seconds. After an error the output is incomplete.
     pub fn export(&self, out: &mut dyn Write) -> Result<()> {
-        self.reader.download_tree(&self.tree, &self.progress)?;
-        let meter = Meter::bytes(&self.progress, "exporting", Some(self.tree.bytes));
+        self.write_tar(&self.tree, out, |tar, meter| {
+            self.export_folder(tar, Path::new(""), &self.tree, 0, meter)
+        })
+    }
+
+    /// Writes the folder at `path` as a plain tar whose one top folder is called `top`.
+    pub fn export_part(&self, path: &Path, top: &Path, out: &mut dyn Write) -> Result<()> {
+        let mut entry = self.resolve(path)?;
+        let tree = *entry.tree().ok_or_else(|| Error::NotFound { path: path.into() })?;
+        if path.components().count() == 1 {
+            entry.modified.seconds = self.time.as_second();
+        }
+        self.write_tar(&tree, out, |tar, meter| {
+            append(tar, top, &entry, io::empty()).map_err(Stream::cause)?;
+            self.export_folder(tar, top, &tree, 1, meter)
+        })
+    }
+
+    fn write_tar<W: Write>(
+        &self,
+        tree: &Tree,
+        out: W,
+        fill: impl FnOnce(&mut Builder<BufWriter<W>>, &Meter) -> Result<()>,
+    ) -> Result<()> {
+        self.reader.download_tree(tree, &self.progress)?;
+        let meter = Meter::bytes(&self.progress, "exporting", Some(tree.bytes));
         let mut tar = Builder::new(BufWriter::with_capacity(256 << 10, out));
-        self.export_folder(&mut tar, Path::new(""), &self.tree, 0, &meter)?;
+        fill(&mut tar, &meter)?;
         tar.into_inner().and_then(|mut out| out.flush()).map_err(Stream::cause)
     }
 

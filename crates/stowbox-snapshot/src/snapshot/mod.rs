@@ -4,13 +4,18 @@ pub(crate) mod diff;
 mod export;
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::error::{Error, Result};
 use crate::folders::{as_bytes, as_path};
+use crate::format::blob::hash;
+use crate::format::codec::to_hex;
 use crate::format::tree::{Entry, Node, Piece, Time, Tree};
 use crate::history::Lock;
 use crate::packs::content::Stream;
@@ -36,8 +41,9 @@ pub struct Snapshot {
 }
 
 /// What an entry is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = ChangeKind)]
 pub enum Kind {
     /// A regular file.
     File,
@@ -78,16 +84,50 @@ impl Snapshot {
 
     /// Streams a file to `out`, and returns its size.
     pub fn read(&self, path: &Path, out: &mut dyn Write) -> Result<u64> {
-        let entry = self.resolve(path)?;
-        let content = entry.content().ok_or_else(|| Error::IsAFolder { path: path.into() })?;
-        let pieces = self.reader.pieces(content)?;
-        if content.size() >= MIN_DOWNLOADED_SIZE {
+        self.read_range(path, 0..u64::MAX, out)
+    }
+
+    /// Streams what a file has of `range` to `out`, and returns how much that was. Only the pieces
+    /// that hold it are read.
+    pub fn read_range(&self, path: &Path, range: Range<u64>, out: &mut dyn Write) -> Result<u64> {
+        let (mut pieces, mut position, mut lead) = (self.pieces(path)?, 0, 0);
+        pieces.retain(|piece| {
+            let start = position;
+            position += piece.size();
+            if (start..position).contains(&range.start) {
+                lead = range.start - start;
+            }
+            start < range.end && position > range.start
+        });
+        let length = range.end.min(position).saturating_sub(range.start);
+        if length >= MIN_DOWNLOADED_SIZE {
             let packs = pieces.iter().filter_map(Piece::blob).map(|blob| blob.pack);
             self.reader.download(packs, &self.progress)?;
         }
-        let meter = Meter::bytes(&self.progress, "reading", Some(content.size()));
-        let stream = Stream::new(&self.reader, pieces, Some(&meter));
-        io::copy(&mut io::BufReader::with_capacity(256 << 10, stream), out).map_err(Stream::cause)
+        // A hole may be too long to read through.
+        if let Some(Piece::Hole(size)) = pieces.first_mut() {
+            *size -= std::mem::take(&mut lead);
+        }
+        let meter = Meter::bytes(&self.progress, "reading", Some(lead + length));
+        let mut stream = Stream::new(&self.reader, pieces, Some(&meter));
+        io::copy(&mut stream.by_ref().take(lead), &mut io::sink()).map_err(Stream::cause)?;
+        let mut wanted = io::BufReader::with_capacity(256 << 10, stream.take(length));
+        io::copy(&mut wanted, out).map_err(Stream::cause)
+    }
+
+    /// Returns a text that no file with other bytes has, without reading them.
+    pub fn fingerprint(&self, path: &Path) -> Result<String> {
+        let mut outline = Vec::new();
+        for piece in self.pieces(path)? {
+            outline.extend(piece.size().to_le_bytes());
+            outline.extend(piece.blob().map_or([0; 32], |blob| blob.hash));
+        }
+        Ok(to_hex(&hash(&outline)))
+    }
+
+    fn pieces(&self, path: &Path) -> Result<Vec<Piece>> {
+        let entry = self.resolve(path)?;
+        self.reader.pieces(entry.content().ok_or_else(|| Error::IsAFolder { path: path.into() })?)
     }
 
     fn resolve(&self, path: &Path) -> Result<Entry> {

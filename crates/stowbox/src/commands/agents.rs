@@ -47,7 +47,10 @@ impl Command {
         let ui = &context.ui;
         match self {
             Self::Sessions { workspace } => {
-                let all = context.engine()?.conversations(&workspace)?;
+                let all = context.ask(
+                    |engine| engine.conversations(&workspace),
+                    |server| server.list(&["workspaces", workspace.as_str(), "sessions"], &()),
+                )?;
                 let header = ["HASH", "AGENT", "UPDATED", "FIRST WORDS"].map(String::from);
                 let rows = all.iter().map(|it| {
                     [

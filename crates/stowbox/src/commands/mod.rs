@@ -68,10 +68,13 @@ impl Command {
 
     fn uses_settings(&self) -> bool {
         match self {
-            Self::Project(command) => {
-                !matches!(command, project::Command::Trust { .. } | project::Command::Init)
-            }
             Self::Database(_) => false,
+            Self::Project(command) => !matches!(
+                command,
+                project::Command::Trust { .. }
+                    | project::Command::Init
+                    | project::Command::Project(_)
+            ),
             Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
             Self::Server(command) => matches!(command, server::Command::Serve { .. }),
             Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,

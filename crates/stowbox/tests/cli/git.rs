@@ -136,9 +136,14 @@ fn an_oversized_file_and_a_package_cache_stay_behind_and_are_named() {
 #[test]
 fn only_the_named_paths_reach_the_branch() {
     let script = "mkdir docs; touch docs/a src; git add .; git commit -qm both; ! git push 2>/dev/null; touch docs/b docs2";
-    let (env, remote, record) = run_on_remote(&["--branch", "work", "--only", "docs/"], script);
-    assert_eq!(remote.files(&env, "work"), ["README.md", "docs/a", "docs/b"]);
-    assert!(warnings(&record).contains("docs2"), "{record:#}");
+    for only in ["docs/", "docs/*"] {
+        let (env, remote, record) = run_on_remote(&["--branch", "work", "--only", only], script);
+        assert_eq!(remote.files(&env, "work"), ["README.md", "docs/a", "docs/b"]);
+        assert!(warnings(&record).contains("docs2"), "{record:#}");
+        env.run(&["--repo", &remote.path, "--only", "docs/*.md"], "true")
+            .exits_with(125)
+            .says("is a pattern");
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod turn;
 
 use std::sync::Arc;
 
-use stowbox_agents::{AgentKind, AgentSetup, Credential, Injection, Layout, McpServer, Plan};
+use stowbox_agents::{AgentKind, AgentSetup, Credential, Injection, Layout, Plan};
 use stowbox_egress::{HostRule, Scope, Secret, Transport};
 use stowbox_sandbox::Bind;
 
@@ -57,7 +57,7 @@ impl Agent {
             broker(job.variables, &credential)?,
             job.request.max_tokens,
         )?;
-        live.network.allow(&live.sandbox, mcp_hosts(settings.mcp.values())?)?;
+        live.network.allow(&live.sandbox, settings.mcp_hosts()?)?;
 
         let mut env = live.network.inside().variables;
         env.extend(live.project_env.clone());
@@ -69,7 +69,7 @@ impl Agent {
             },
             mcp: settings.mcp_servers(&env),
             context: context::describe(job)?,
-            ..furnish::injection(run, &live.project_env)
+            ..furnish::injection(run, &live.project_env)?
         };
         let setup =
             AgentSetup { installed: &installed, credential: &credential, hook: &inside::hook() };
@@ -116,16 +116,4 @@ fn broker(variables: &Variables, credential: &Arc<Credential>) -> Result<Secret>
             Ok(source.current(|| Ok(http::client(&variables)?)).map_err(Error::from)?)
         }),
     })
-}
-
-fn mcp_hosts<'a>(servers: impl Iterator<Item = &'a McpServer>) -> Result<Vec<HostRule>> {
-    let urls = servers.filter_map(|server| match server {
-        McpServer::Http { url, .. } => Some(url),
-        McpServer::Stdio { .. } => None,
-    });
-    let host = |url: &String| {
-        let action = format!("use the MCP server at {url}");
-        HostRule::for_url(&url.parse().cannot(&action)?).cannot(action)
-    };
-    urls.map(host).collect()
 }

@@ -1,12 +1,14 @@
 //! `learnings ls`, `add`, `approve` and `reject`.
 
 use clap::Subcommand;
+use serde_json::json;
 use stowbox_engine::learnings::{Learning, Review};
 use stowbox_engine::{Engine, Result};
 
-use super::ProjectChoice;
+use super::{ProjectChoice, query_for};
+use crate::Context;
 use crate::attach::text_or_stdin;
-use crate::ui::{Ui, printable};
+use crate::ui::printable;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -48,16 +50,19 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, ui: &Ui, engine: &Engine) -> Result<()> {
-        let review = |id: &str, state| {
-            let learning = engine.review_learning(id, state)?;
-            ui.result(&learning, || describe(&learning))
-        };
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        let ui = &context.ui;
+        let show = |learning: Learning| ui.result(&learning, || describe(&learning));
         match self {
             Self::Ls { all, project } => {
-                let learnings = match all {
-                    true => engine.all_learnings()?,
-                    false => engine.learnings(project.resolve(engine)?.as_deref())?,
+                let learnings = if all {
+                    context.ask(Engine::all_learnings, |server| server.list(&["learnings"], &()))?
+                } else {
+                    let project = project.resolve(context)?;
+                    context.ask(
+                        |engine| engine.learnings(project.as_deref()),
+                        |server| server.list(&["learnings"], &query_for(project.as_deref())),
+                    )?
                 };
                 if learnings.is_empty() && !all {
                     ui.note("No learnings here. `--all` lists those of every project.");
@@ -65,11 +70,15 @@ impl Command {
                 ui.result(&learnings, || learnings.iter().map(describe).collect())
             }
             Self::Add { text, approve, project } => {
-                let project = project.resolve(engine)?;
-                let mut learning =
-                    engine.add_learning(project.as_deref(), &text_or_stdin(text)?)?;
+                let (project, text) = (project.resolve(context)?, text_or_stdin(text)?);
+                let mut learning = context.ask(
+                    |engine| engine.add_learning(project.as_deref(), &text),
+                    |server| {
+                        server.post(&["learnings"], &json!({"text": text, "project": project}))
+                    },
+                )?;
                 if approve {
-                    learning = engine.review_learning(&learning.id, Review::Approved)?;
+                    learning = review(context, &learning.id, Review::Approved)?;
                 }
                 let Learning { id, state, .. } = &learning;
                 if *state != Review::Approved {
@@ -79,10 +88,18 @@ impl Command {
                 }
                 ui.result(&learning, || format!("{id}\n"))
             }
-            Self::Approve { id } => review(&id, Review::Approved),
-            Self::Reject { id } => review(&id, Review::Rejected),
+            Self::Approve { id } => show(review(context, &id, Review::Approved)?),
+            Self::Reject { id } => show(review(context, &id, Review::Rejected)?),
         }
     }
+}
+
+fn review(context: &Context, id: &str, state: Review) -> Result<Learning> {
+    let verb = if state == Review::Approved { "approve" } else { "reject" };
+    context.ask(
+        |engine| engine.review_learning(id, state),
+        |server| server.post(&["learnings", id, verb], &()),
+    )
 }
 
 /// The text is never cut, since it is what a person approves. Its margin keeps it from posing as

@@ -4,9 +4,11 @@ mod hidden_input;
 mod learnings;
 mod secrets;
 mod settings;
+mod stored;
 
 use clap::{Args, Subcommand};
-use stowbox_engine::{Engine, Result};
+use serde_json::{Value, json};
+use stowbox_engine::{Error, Result};
 
 use super::Status;
 use crate::Context;
@@ -20,6 +22,9 @@ pub(crate) enum Command {
     /// Show the settings in force, or their schema
     #[command(subcommand, after_help = "Example:\n  stowbox config show")]
     Config(settings::Config),
+    /// Store a project's settings, so that a run needs only its name
+    #[command(subcommand, after_help = "Example:\n  stowbox project apply ./stowbox.toml")]
+    Project(stored::Command),
     /// Store, list and delete secrets
     #[command(
         subcommand,
@@ -33,13 +38,14 @@ pub(crate) enum Command {
 
 impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
-        let (ui, engine) = (&context.ui, &context.engine()?);
+        let (ui, engine) = (&context.ui, &context.local_engine()?);
         match self {
             Self::Init => settings::init(ui, engine),
             Self::Trust(command) => command.run(ui, engine),
             Self::Config(command) => command.run(ui, engine),
-            Self::Secret(command) => command.run(ui, engine),
-            Self::Learnings(command) => command.run(ui, engine),
+            Self::Project(command) => command.run(context),
+            Self::Secret(command) => command.run(context),
+            Self::Learnings(command) => command.run(context),
         }?;
         Ok(0)
     }
@@ -56,10 +62,26 @@ pub(crate) struct ProjectChoice {
 }
 
 impl ProjectChoice {
-    fn resolve(self, engine: &Engine) -> Result<Option<String>> {
-        if self.global || self.project.is_some() {
-            return Ok(self.project);
+    fn resolve(self, context: &Context) -> Result<Option<String>> {
+        if !self.global {
+            return self.project.map_or_else(
+                || Ok(context.local_engine()?.defaults()?.project),
+                |name| Ok(Some(name)),
+            );
         }
-        Ok(engine.defaults()?.project)
+        // To a server, naming no project means the token's.
+        let token: Option<Value> =
+            context.remote()?.map(|server| server.get(&["me"], &())).transpose()?;
+        match token.as_ref().and_then(|token| token["project"].as_str()) {
+            Some(own) => {
+                Err(Error::forbidden(format_args!("this token is only for project {own}")))
+            }
+            None => Ok(None),
+        }
     }
+}
+
+/// Returns the query that lists the secrets or learnings for the runs of `project`.
+fn query_for(project: Option<&str>) -> Value {
+    json!({"project": project, "global": project.is_none()})
 }

@@ -1,11 +1,14 @@
 //! `secret set`, `ls` and `rm`.
 
 use clap::{ArgGroup, Subcommand};
-use stowbox_engine::secrets::SecretSummary;
+use serde_json::json;
+use stowbox_engine::secrets::{ExposeSecret, SecretSummary};
 use stowbox_engine::{Engine, HostRule, Result};
+use stowbox_server::client::Method;
 
-use super::{ProjectChoice, hidden_input};
-use crate::ui::{Ui, columns};
+use super::{ProjectChoice, hidden_input, query_for};
+use crate::Context;
+use crate::ui::columns;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -18,8 +21,8 @@ pub(crate) enum Command {
     Set {
         /// The variable that stands for it in a sandbox
         name: String,
-        /// Add it to requests to this host; the sandbox holds only a placeholder
-        #[arg(long, value_name = "HOST[:PORT]", group = "use")]
+        /// Add it to requests to these hosts; the sandbox holds only a placeholder
+        #[arg(long, value_name = "HOST[:PORT]", num_args = 1.., value_delimiter = ',', group = "use")]
         host: Vec<HostRule>,
         /// Put the value itself in the sandbox; it is masked in logs and never pushed
         #[arg(long, group = "use")]
@@ -47,16 +50,24 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, ui: &Ui, engine: &Engine) -> Result<()> {
+    pub(super) fn run(self, context: &Context) -> Result<()> {
+        let ui = &context.ui;
         match self {
             Self::Set { name, host, expose, project } => {
-                let project = project.resolve(engine)?;
-                let secret = SecretSummary::new(&name, project.as_deref(), host, expose)?;
-                if let Some(warning) =
-                    engine.set_secret(&secret, &hidden_input::read(ui, &name)?)?
-                {
-                    ui.note(&warning);
-                }
+                let project = project.resolve(context)?;
+                let asked = SecretSummary::new(&name, project.as_deref(), host, expose)?;
+                let value = hidden_input::read(ui, &name)?;
+                let (warnings, secret) = context.ask(
+                    |engine| Ok((Vec::from_iter(engine.set_secret(&asked, &value)?), asked.clone())),
+                    |server| {
+                        let body = json!({
+                            "value": value.expose_secret(), "hosts": asked.hosts, "exposed": expose, "project": project
+                        });
+                        let stored = server.fetch(server.request(Method::PUT, &["secrets", &name], &()).json(&body))?;
+                        Ok((server.take_warnings(), stored))
+                    },
+                )?;
+                warnings.iter().for_each(|warning| ui.note(warning));
                 let owner = owner(&secret);
                 ui.note(&format!(
                     "Stored {name} for {owner}. Give it to a run with `--secret {name}`."
@@ -64,15 +75,24 @@ impl Command {
                 ui.result(&secret, String::new)
             }
             Self::Ls { all, project } => {
-                let secrets = match all {
-                    true => engine.all_secrets()?,
-                    false => engine.secrets(project.resolve(engine)?.as_deref())?,
+                let secrets = if all {
+                    context.ask(Engine::all_secrets, |server| server.list(&["secrets"], &()))?
+                } else {
+                    let project = project.resolve(context)?;
+                    context.ask(
+                        |engine| engine.secrets(project.as_deref()),
+                        |server| server.list(&["secrets"], &query_for(project.as_deref())),
+                    )?
                 };
                 let header = ["NAME", "PROJECT", "GOES TO", "SET"].map(String::from);
                 ui.result(&secrets, || columns([header].into_iter().chain(secrets.iter().map(row))))
             }
             Self::Rm { name, project } => {
-                let secret = engine.remove_secret(project.resolve(engine)?.as_deref(), &name)?;
+                let project = project.resolve(context)?;
+                let secret = context.ask(
+                    |engine| engine.remove_secret(project.as_deref(), &name),
+                    |server| server.delete(&["secrets", &name], &json!({"project": project})),
+                )?;
                 ui.note(&format!("Deleted {name} of {}.", owner(&secret)));
                 ui.result(&secret, String::new)
             }

@@ -1,5 +1,6 @@
 //! Where a download goes: stdout, or a file that is replaced only once all has arrived.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
@@ -10,10 +11,12 @@ use stowbox_engine::{Attempt, Error, Result, Stream};
 use super::Screen;
 use crate::ui::Ui;
 
-/// Writes `content` to `file`, or to stdout if that is `-`.
-pub(super) fn download(screen: &Screen, content: Content, file: &Path) -> Result<()> {
+/// Writes `content` to `file`, or as `name` into it if that is a folder, or to stdout if it is `-`.
+pub(super) fn download(screen: &Screen, content: Content, file: &Path, name: &OsStr) -> Result<()> {
     if file != Path::new("-") {
-        save(content, file)?;
+        let is_folder = file.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let file = if is_folder { file.join(name) } else { file.into() };
+        save(content, &file)?;
         return screen
             .finish()
             .result(&serde_json::json!({"file": file.to_string_lossy()}), String::new);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stowbox_engine::workspaces::{Entry, EntryKind, Moment, WorkspacePath, Workspaces};
+use stowbox_engine::workspaces::{Backend, Entry, EntryKind, Moment, WorkspacePath};
 use stowbox_engine::{Attempt, Error, Result, WorkspaceName};
 
 use super::destination::download;
@@ -33,7 +33,7 @@ pub(crate) enum Command {
         source: Source,
         /// A path as the sandbox sees it; a relative one is under /workspace
         path: OsString,
-        /// Where to write it; `-` is stdout
+        /// The file to write, or the folder to write it into; `-` is stdout
         #[arg(default_value = "-")]
         file: PathBuf,
     },
@@ -83,7 +83,7 @@ impl Source {
 }
 
 impl Command {
-    pub(super) fn run(self, workspaces: &Workspaces, screen: &Screen) -> Result<()> {
+    pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<()> {
         match self {
             Self::Ls { source, path } => {
                 let entries =
@@ -91,9 +91,9 @@ impl Command {
                 screen.finish().result(&entries, || columns(entries.iter().map(row)))
             }
             Self::Get { source, path, file } => {
-                let content =
-                    workspaces.get_file(&source.moment()?, &WorkspacePath::parse(path)?)?;
-                download(screen, content, &file)
+                let path = WorkspacePath::parse(path)?;
+                let content = workspaces.get_file(&source.moment()?, &path)?;
+                download(screen, content, &file, path.as_ref().file_name().unwrap_or_default())
             }
             Self::Put { workspace, path, file } => {
                 let path = WorkspacePath::parse(path)?;
@@ -111,7 +111,7 @@ impl Command {
     }
 }
 
-fn open(screen: &Screen, file: &Path) -> Result<Box<dyn Read>> {
+fn open(screen: &Screen, file: &Path) -> Result<Box<dyn Read + Send>> {
     if file != Path::new("-") {
         return Ok(Box::new(File::open(file).cannot(format_args!("read {}", file.display()))?));
     }

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal};
 
 use clap::Subcommand;
 use serde_json::json;
-use stowbox_engine::workspaces::{Change, ChangeStatus, Checkpoint, Kind, Moment, Workspaces};
-use stowbox_engine::{Result, WorkspaceName};
+use stowbox_engine::workspaces::{Backend, Change, ChangeStatus, Checkpoint, Kind, Moment, Span};
+use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::to_stdout;
 use super::{Screen, size};
@@ -49,10 +49,10 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  stowbox rewind shop 3f2a")]
     Rewind {
         /// The workspace
-        #[arg(value_name = "WS")]
-        workspace: WorkspaceName,
+        #[arg(value_name = "WS[@CHECKPOINT]")]
+        target: Moment,
         /// The checkpoint's id, or a unique prefix of that
-        checkpoint: String,
+        checkpoint: Option<String>,
         /// Rewrite the host folder of a run with --dir, but for its .git
         #[arg(short, long)]
         force: bool,
@@ -69,7 +69,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, workspaces: &Workspaces, screen: &Screen) -> Result<()> {
+    pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<()> {
         match self {
             Self::Checkpoint { workspace, message } => {
                 let taken = workspaces.checkpoint(&workspace, message.as_deref())?;
@@ -83,22 +83,31 @@ impl Command {
                     .result(&all, || columns([head].into_iter().chain(all.iter().map(row))))
             }
             Self::Diff { patch, workspace, from, to } => {
-                let difference = workspaces.diff(&workspace, &from, to.as_deref())?;
+                let span = Span { from: Some(from), to, ..Span::default() };
                 if !patch {
-                    let changes = difference.changes()?;
+                    let changes = workspaces.changes(&workspace, &span)?;
                     return screen
                         .finish()
                         .result(&changes, || columns(changes.iter().map(change)));
                 }
+                let patch = workspaces.patch(&workspace, &span)?;
                 if !screen.ui.json && !io::stdout().is_terminal() {
-                    return to_stdout(screen, |out| difference.patch(out));
+                    return to_stdout(screen, |out| patch.write_to(out));
                 }
                 let mut bytes = Vec::new();
-                difference.patch(&mut bytes)?;
+                patch.write_to(&mut bytes)?;
                 let text = String::from_utf8_lossy(&bytes);
                 screen.finish().result(&json!({"patch": text}), || printable(&text))
             }
-            Self::Rewind { workspace, checkpoint, force } => {
+            Self::Rewind {
+                target: Moment { workspace, checkpoint: joined },
+                checkpoint,
+                force,
+            } => {
+                let checkpoint = joined.xor(checkpoint).ok_or_else(|| {
+                    Error::invalid("name one checkpoint, as WS CHECKPOINT or WS@CHECKPOINT")
+                        .with_hint(format_args!("List them with `stowbox history {workspace}`."))
+                })?;
                 let rewound = workspaces.rewind(&workspace, &checkpoint, force)?;
                 let ui = screen.finish();
                 ui.note(&format!(
@@ -109,8 +118,8 @@ impl Command {
             Self::Fork { source, new } => {
                 let first = workspaces.fork(&source, &new)?;
                 let ui = screen.finish();
-                ui.note(&format!("Forked {}@{} as {new}", source.workspace, first.id));
-                ui.result(&json!({"name": new, "checkpoint": first.id}), String::new)
+                ui.note(&format!("Forked {}@{first} as {new}", source.workspace));
+                ui.result(&json!({"name": new, "checkpoint": first}), String::new)
             }
         }
     }

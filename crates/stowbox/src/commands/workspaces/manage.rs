@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use serde_json::json;
-use stowbox_engine::workspaces::{Moment, Place, Pruned, Retention, Summary, Verified, Workspaces};
+use stowbox_engine::workspaces::{Backend, Moment, Place, Pruned, Summary, Verified};
 use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::download;
@@ -26,6 +26,9 @@ pub(crate) enum Command {
         /// Copy in a folder, a tar, tar.gz or zip file, or an export
         #[arg(long, value_name = "DIR|ARCHIVE")]
         from: Option<PathBuf>,
+        /// The project that it belongs to [default: the settings' `name`]
+        #[arg(long, value_name = "NAME")]
+        project: Option<String>,
     },
     /// Delete a workspace and its checkpoints, from the store too
     #[command(after_help = "Example:\n  stowbox workspace rm shop")]
@@ -71,7 +74,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(super) fn run(self, workspaces: &Workspaces, screen: &Screen) -> Result<Status> {
+    pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<Status> {
         match self {
             Self::Ls => {
                 let all = workspaces.list()?;
@@ -79,15 +82,15 @@ impl Command {
                 let table = || columns([head].into_iter().chain(all.iter().map(row)));
                 screen.finish().result(&all, table)?;
             }
-            Self::Create { name, from } => {
-                let first = workspaces.create(&name, from.as_deref())?;
+            Self::Create { name, from, project } => {
+                let made = workspaces.create(project.as_deref(), &name, from.as_deref())?;
                 let ui = screen.finish();
                 ui.note(&format!(
                     "Made {name}: {}, {}",
-                    counted(first.files, "file"),
-                    size(first.bytes)
+                    counted(made.files, "file"),
+                    size(made.bytes)
                 ));
-                ui.result(&json!({"name": name, "checkpoint": first.id}), String::new)?;
+                ui.result(&json!({"name": name, "checkpoint": made.checkpoint}), String::new)?;
             }
             Self::Rm { name, force } => {
                 workspaces.remove(&name, force)?;
@@ -100,12 +103,12 @@ impl Command {
                     return Err(Error::invalid("an export is a plain tar")
                         .with_hint("Name it NAME.tar, or give `-` and pipe it to gzip."));
                 }
-                download(screen, workspaces.export(&source)?, &file)?;
+                let name = format!("{}.tar", source.workspace);
+                download(screen, workspaces.export(&source)?, &file, name.as_ref())?;
             }
             Self::Sync(command) => command.run(workspaces, screen)?,
             Self::Prune { name, keep } => {
-                let retention = keep.map_or_else(Retention::default, |n| Retention::last(n.get()));
-                let pruned = workspaces.prune(name.as_ref(), &retention)?;
+                let pruned = workspaces.prune(name.as_ref(), keep)?;
                 screen.finish().result(&pruned, || describe_pruned(&pruned))?;
             }
             Self::Verify { name, repair } => {

@@ -8,7 +8,7 @@ mod sync;
 
 use clap::Subcommand;
 use stowbox_engine::Result;
-use stowbox_engine::workspaces::Workspaces;
+use stowbox_engine::workspaces::{Backend, Progress};
 
 use super::Status;
 use crate::Context;
@@ -28,17 +28,23 @@ pub(crate) enum Command {
 
 impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
-        let (ui, engine) = (&context.ui, context.engine()?);
+        let (ui, engine) = (&context.ui, context.local_engine()?);
         let screen = Screen { ui, bar: Bar::start(!ui.quiet) };
         let (notes, warnings) = (|note: &str| screen.note(note), |text: &str| screen.warn(text));
         let report = screen.bar.reporter();
-        let workspaces = engine
-            .workspaces(&notes, &warnings)
-            .with_progress(move |progress| report(progress.into()));
-        self.run_with(&workspaces, &screen)
+        let report = move |progress: Progress| report(progress.into());
+        match context.remote()? {
+            Some(server) => {
+                let project = engine.defaults()?.project;
+                self.run_with(&server.workspaces(project, &warnings, report), &screen)
+            }
+            None => {
+                self.run_with(&engine.workspaces(&notes, &warnings).with_progress(report), &screen)
+            }
+        }
     }
 
-    fn run_with(self, workspaces: &Workspaces, screen: &Screen) -> Result<Status> {
+    fn run_with(self, workspaces: &dyn Backend, screen: &Screen) -> Result<Status> {
         match self {
             Self::Workspace(command) => command.run(workspaces, screen),
             Self::Files(command) => command.run(workspaces, screen).map(|()| 0),

@@ -6,7 +6,7 @@ use std::thread;
 use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use stowbox_engine::workspaces::{Action, Side, SyncReport, Workspaces};
+use stowbox_engine::workspaces::{Action, Backend, Side, SyncReport};
 use stowbox_engine::{Attempt, Result, WorkspaceName};
 
 use super::Screen;
@@ -27,10 +27,10 @@ pub(crate) struct Sync {
 }
 
 impl Sync {
-    pub(super) fn run(self, workspaces: &Workspaces, screen: &Screen) -> Result<()> {
+    pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<()> {
         let show = |report: &SyncReport| self.show(screen, report);
         match self.watch {
-            true => workspaces.watch(&self.name, &self.place, &interruption()?, show),
+            true => workspaces.watch(&self.name, &self.place, &interruption()?, &show),
             false => show(&workspaces.sync(&self.name, &self.place)?),
         }
     }

@@ -78,6 +78,10 @@ impl Served {
         Answer::to(self.request(Method::POST, path).json(&body))
     }
 
+    pub(crate) fn put(&self, path: &str, body: Value) -> Answer {
+        Answer::to(self.request(Method::PUT, path).json(&body))
+    }
+
     pub(crate) fn delete(&self, path: &str) -> Answer {
         Answer::to(self.request(Method::DELETE, path))
     }

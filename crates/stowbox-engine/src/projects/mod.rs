@@ -1,0 +1,190 @@
+//! Projects that are stored, so that a run needs no file of its caller's.
+//!
+//! A project is one document in the database. Its settings are laid over the machine's like a
+//! `stowbox.toml`, and each run's keeper unpacks its files.
+
+mod definition;
+mod gather;
+mod unpack;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+pub use definition::{
+    Definition, Encoding, MAX_DEFINITION_BYTES, Script, Skill, SkillFile, SlashCommand,
+};
+pub(crate) use unpack::agent_settings_of;
+
+use crate::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::request::RunRequest;
+use crate::settings::check_project_name;
+use crate::state::Database;
+
+/// A stored project.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Project {
+    /// Its name, which also scopes its secrets, learnings, workspaces and tokens.
+    pub name: String,
+    /// When it last changed.
+    #[schema(value_type = String, format = DateTime)]
+    pub updated_at: Timestamp,
+    /// All that its runs are given.
+    #[serde(flatten)]
+    pub definition: Definition,
+}
+
+/// A project in a listing.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct ProjectSummary {
+    /// Its name.
+    pub name: String,
+    /// Its repository.
+    pub repo: Option<String>,
+    /// The agent for a task that names none.
+    pub agent: Option<String>,
+    /// How many of its skills are switched on.
+    pub skills: usize,
+    /// How many of its commands are.
+    pub commands: usize,
+    /// How many of its scripts are.
+    pub scripts: usize,
+    /// When it last changed.
+    #[schema(value_type = String, format = DateTime)]
+    pub updated_at: Timestamp,
+}
+
+impl Project {
+    /// Returns its line in a listing.
+    pub fn summary(&self) -> ProjectSummary {
+        let Definition { settings, skills, commands, scripts, .. } = &self.definition;
+        let text = |value: Option<&Value>| value?.as_str().map(str::to_owned);
+        ProjectSummary {
+            name: self.name.clone(),
+            repo: text(settings.get("repo")),
+            agent: text(settings.get("agent").and_then(|agent| agent.get("name"))),
+            skills: skills.values().filter(|it| it.enabled != Some(false)).count(),
+            commands: commands.values().filter(|it| it.enabled != Some(false)).count(),
+            scripts: scripts.values().filter(|it| it.enabled != Some(false)).count(),
+            updated_at: self.updated_at,
+        }
+    }
+}
+
+impl Engine {
+    /// Lists the stored projects by name.
+    pub fn projects(&self) -> Result<Vec<ProjectSummary>> {
+        let mut all = self.database()?.project_summaries()?;
+        all.retain(|project| self.sees(Some(&project.name)));
+        Ok(all)
+    }
+
+    /// Returns a stored project.
+    pub fn project(&self, name: &str) -> Result<Project> {
+        self.check_reaches(name)?;
+        self.database()?.project(name)?.ok_or_else(|| no_such_project(name))
+    }
+
+    /// Stores a project, in place of any of that name. A skill, command or script that does not
+    /// say whether it is on stays as it was.
+    pub fn put_project(&self, name: &str, definition: Definition) -> Result<Project> {
+        self.revise_project(name, |_| Ok(definition.clone()))
+    }
+
+    /// Changes a stored project by a JSON merge patch (RFC 7386).
+    pub fn patch_project(&self, name: &str, patch: &Value) -> Result<Project> {
+        self.revise_project(name, |old| old.ok_or_else(|| no_such_project(name))?.patched(patch))
+    }
+
+    /// Deletes a stored project. Its secrets, learnings and workspaces stay.
+    pub fn remove_project(&self, name: &str) -> Result<()> {
+        self.check_may_write()?;
+        self.check_reaches(name)?;
+        let database = self.database()?;
+        if !database.delete_project(name)? {
+            return Err(no_such_project(name));
+        }
+        database.flush()
+    }
+
+    /// Returns what is asked of every run of a project: the `named` one, or else the token's, or else
+    /// the one that it has `inherited` from its workspace or an earlier run.
+    pub(crate) fn defaults_in(
+        &self,
+        named: Option<&str>,
+        inherited: Option<&str>,
+    ) -> Result<RunRequest> {
+        let own = self.defaults()?;
+        // The file in the user's folder says which project is meant. A server's does not.
+        let inherited = inherited.filter(|_| own.project.is_none() || self.caller().is_some());
+        let Some(name) = self.meant_project(named)?.or(inherited.map(str::to_owned)) else {
+            return Ok(own);
+        };
+        let database = self.database()?;
+        let stored = database.project(&name)?.map(|project| project.definition);
+
+        // A slip of the finger must not run without the project's settings.
+        let is_expected =
+            [own.project.as_deref(), self.project_scope(), inherited].contains(&Some(&name));
+        if stored.is_none() && !is_expected && !database.knows_project(&name)? {
+            return Err(no_such_project(&name));
+        }
+        let mut request = match &stored {
+            Some(definition) => self.defaults_under(&definition.settings)?,
+            None if own.project.as_ref().is_none_or(|own| *own == name) => own,
+            None => self.defaults_under(&Map::new())?,
+        };
+        request.agent_settings.stored = stored.filter(Definition::has_files).map(|_| name.clone());
+        Ok(RunRequest { project: Some(name), ..request })
+    }
+
+    /// Returns the project that a caller means: the one that it names, or else its token's.
+    pub fn meant_project(&self, named: Option<&str>) -> Result<Option<String>> {
+        named.map(|name| self.check_reaches(name)).transpose()?;
+        Ok(named.or(self.project_scope()).map(str::to_owned))
+    }
+
+    fn check_reaches(&self, name: &str) -> Result<()> {
+        check_project_name(name)?;
+        if self.sees(Some(name)) { Ok(()) } else { Err(no_such_project(name)) }
+    }
+
+    /// Checking may take long, so it is done outside a transaction, and again if another writer came first.
+    fn revise_project(
+        &self,
+        name: &str,
+        revise: impl Fn(Option<&Definition>) -> Result<Definition>,
+    ) -> Result<Project> {
+        self.check_may_write()?;
+        self.check_reaches(name)?;
+        let database = self.database()?;
+        loop {
+            let old = database.project(name)?;
+            let earlier = old.as_ref().map(|project| &project.definition);
+            let mut definition = revise(earlier)?;
+            definition.settle(earlier)?;
+            let before = earlier.map(|earlier| &earlier.settings);
+            definition.settings = self.check_stored(name, &definition.settings, before)?;
+            let project = Project { name: name.into(), updated_at: Timestamp::now(), definition };
+            if database.save_project(&project, old.map(|old| old.updated_at))? {
+                return database.flush().map(|()| project);
+            }
+        }
+    }
+}
+
+impl Database {
+    fn knows_project(&self, name: &str) -> Result<bool> {
+        let is_it = |project: &Option<String>| project.as_deref() == Some(name);
+        Ok(self.secrets()?.iter().any(|secret| is_it(&secret.project))
+            || !self.learnings_of(Some(name))?.is_empty()
+            || self.workspaces()?.iter().any(|row| is_it(&row.project)))
+    }
+}
+
+fn no_such_project(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format_args!("there is no project {name}"))
+        .with_hint("`stowbox project ls` lists them, and `stowbox project apply` stores one.")
+}

@@ -1,0 +1,266 @@
+//! Making, listing, removing, syncing and checking workspaces.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use stowbox_engine::workspaces::{Moment, Pruned, Seed, Summary, SyncReport, Verified};
+use stowbox_engine::{Page, Paging, WorkspaceName};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::warnings::{Warned, Warnings};
+use crate::extract::{Json, Path, Query};
+use crate::transfer::{Upload, attachment, stream};
+use crate::{Caller, Problem, Server};
+
+pub(super) fn routes() -> OpenApiRouter<Server> {
+    OpenApiRouter::new()
+        .routes(routes!(list_workspaces, create_workspace))
+        .routes(routes!(get_workspace, delete_workspace))
+        .routes(routes!(import_workspace))
+        .routes(routes!(export_workspace))
+        .routes(routes!(sync_workspace))
+        .routes(routes!(prune_workspace))
+        .routes(routes!(verify_workspace))
+        .routes(routes!(prune_store))
+        .routes(routes!(verify_store))
+}
+
+/// Any bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it only describes bodies")]
+pub(super) struct Binary(Vec<u8>);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct Named {
+    /// The workspace.
+    #[param(value_type = String)]
+    pub(super) name: WorkspaceName,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct At {
+    /// The checkpoint to read, in place of the present.
+    pub(super) at: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct InProject {
+    /// The project. A token that is bound to one need not name it.
+    pub(super) project: Option<String>,
+}
+
+/// The answer to a call on workspaces that made something.
+pub(super) type Created<T> = Result<(StatusCode, Warnings, Json<T>), Problem>;
+
+pub(super) fn created<T>((warnings, made): (Warnings, T)) -> (StatusCode, Warnings, Json<T>) {
+    (StatusCode::CREATED, warnings, Json(made))
+}
+
+/// List workspaces
+#[utoipa::path(get, path = "/workspaces", tag = "workspaces", params(InProject, Paging),
+    responses((status = OK, description = "A page, by name", body = Page<Summary>)))]
+async fn list_workspaces(
+    caller: Caller,
+    Query(InProject { project }): Query<InProject>,
+    Query(paging): Query<Paging>,
+) -> Warned<Json<Page<Summary>>> {
+    caller
+        .on_workspaces(move |engine, workspaces| {
+            let (project, mut all) =
+                (engine.meant_project(project.as_deref())?, workspaces.list()?);
+            all.retain(|workspace| project.is_none() || workspace.project == project);
+            paging.of(all, |workspace| workspace.name.to_string()).map(Json)
+        })
+        .await
+}
+
+/// A workspace to make.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewWorkspace {
+    name: WorkspaceName,
+    /// The project that it belongs to.
+    project: Option<String>,
+    /// A folder or an archive on the server to copy in. It must be under `server.allow_paths`.
+    #[schema(value_type = Option<String>)]
+    from: Option<PathBuf>,
+}
+
+/// Make a workspace
+#[utoipa::path(post, path = "/workspaces", tag = "workspaces", request_body = NewWorkspace,
+    responses((status = CREATED, description = "The workspace", body = Summary)))]
+async fn create_workspace(caller: Caller, Json(new): Json<NewWorkspace>) -> Created<Summary> {
+    let made = caller.on_workspaces(move |_, workspaces| {
+        workspaces.create_in(new.project.as_deref(), &new.name, new.from.as_deref().into())
+    });
+    made.await.map(created)
+}
+
+/// Make a workspace from an archive
+#[utoipa::path(post, path = "/workspaces/{name}/import", tag = "workspaces", params(Named, InProject),
+    request_body(description = "A tar, tar.gz or zip file, or an export", content = Binary,
+        content_type = "application/octet-stream"),
+    responses((status = CREATED, description = "The workspace", body = Summary)))]
+async fn import_workspace(
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Query(InProject { project }): Query<InProject>,
+    body: Body,
+) -> Created<Summary> {
+    let upload = Upload::new(body);
+    let made = caller.on_workspaces(move |_, workspaces| {
+        let (length, mut archive) = (upload.length, upload.reader());
+        workspaces.create_in(project.as_deref(), &name, Seed::Upload(&mut archive, length))
+    });
+    made.await.map(created)
+}
+
+/// Describe a workspace
+#[utoipa::path(get, path = "/workspaces/{name}", tag = "workspaces", params(Named),
+    responses((status = OK, description = "The workspace", body = Summary)))]
+async fn get_workspace(caller: Caller, Path(Named { name }): Path<Named>) -> Warned<Json<Summary>> {
+    caller.on_workspaces(move |_, workspaces| workspaces.summary(&name).map(Json)).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Force {
+    /// Stop its sandbox, and discard work that is not delivered.
+    #[serde(default)]
+    force: bool,
+}
+
+/// Delete a workspace and its checkpoints
+#[utoipa::path(delete, path = "/workspaces/{name}", tag = "workspaces", params(Named, Force),
+    responses((status = NO_CONTENT, description = "It is gone")))]
+async fn delete_workspace(
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Query(Force { force }): Query<Force>,
+) -> Result<(StatusCode, Warnings, ()), Problem> {
+    let (warnings, ()) =
+        caller.on_workspaces(move |_, workspaces| workspaces.remove(&name, force)).await?;
+    Ok((StatusCode::NO_CONTENT, warnings, ()))
+}
+
+/// Download a whole workspace
+#[utoipa::path(get, path = "/workspaces/{name}/export", tag = "workspaces", params(Named, At),
+    responses((status = OK, description = "A tar with the top folders `project`, `home` and `data`",
+        body = Binary, content_type = "application/x-tar")))]
+async fn export_workspace(
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Query(At { at }): Query<At>,
+) -> Warned<Response> {
+    let headers = attachment(&format!("{name}.tar"), "application/x-tar");
+    let moment = Moment { workspace: name, checkpoint: at };
+    let (warnings, archive) =
+        caller.on_workspaces(move |_, workspaces| workspaces.export(&moment)).await?;
+    Ok((warnings, (headers, stream(move |out| archive.write_to(out)).await?).into_response()))
+}
+
+/// What to sync with.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct SyncRequest {
+    /// A folder under `server.allow_paths`, or a bucket prefix under `server.allow_buckets`.
+    place: String,
+}
+
+/// Sync a workspace's project once, both ways
+#[utoipa::path(post, path = "/workspaces/{name}/sync", tag = "workspaces", params(Named), request_body = SyncRequest,
+    responses((status = OK, description = "What was carried over", body = SyncReport)))]
+async fn sync_workspace(
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Json(SyncRequest { place }): Json<SyncRequest>,
+) -> Warned<Json<SyncReport>> {
+    caller.on_workspaces(move |_, workspaces| workspaces.sync(&name, &place).map(Json)).await
+}
+
+/// What a prune keeps.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct PruneRequest {
+    /// Keep only so many of the newest checkpoints, in place of the default retention.
+    #[schema(value_type = Option<u64>, minimum = 1)]
+    keep: Option<NonZeroUsize>,
+}
+
+impl PruneRequest {
+    async fn run(self, caller: Caller, name: Option<WorkspaceName>) -> Warned<Json<Pruned>> {
+        caller
+            .on_workspaces(move |_, workspaces| {
+                workspaces.prune(name.as_ref(), self.keep).map(Json)
+            })
+            .await
+    }
+}
+
+/// Drop a workspace's old checkpoints
+#[utoipa::path(post, path = "/workspaces/{name}/prune", tag = "workspaces", params(Named), request_body = PruneRequest,
+    responses((status = OK, description = "What was freed", body = Pruned)))]
+async fn prune_workspace(
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Json(request): Json<PruneRequest>,
+) -> Warned<Json<Pruned>> {
+    request.run(caller, Some(name)).await
+}
+
+/// Drop the old checkpoints of all workspaces
+#[utoipa::path(post, path = "/store/prune", tag = "workspaces", request_body = PruneRequest,
+    responses((status = OK, description = "What was freed", body = Pruned)))]
+async fn prune_store(caller: Caller, Json(request): Json<PruneRequest>) -> Warned<Json<Pruned>> {
+    request.run(caller, None).await
+}
+
+/// What a check may do.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct VerifyRequest {
+    /// Replace a bad pack where the other side has a sound one.
+    #[serde(default)]
+    repair: bool,
+}
+
+impl VerifyRequest {
+    async fn run(self, caller: Caller, name: Option<WorkspaceName>) -> Warned<Json<Verified>> {
+        caller
+            .on_workspaces(move |_, workspaces| {
+                workspaces.verify(name.as_ref(), self.repair).map(Json)
+            })
+            .await
+    }
+}
+
+/// Read every checkpoint of a workspace
+#[utoipa::path(post, path = "/workspaces/{name}/verify", tag = "workspaces", params(Named), request_body = VerifyRequest,
+    responses((status = OK, description = "What is damaged", body = Verified)))]
+async fn verify_workspace(
+    caller: Caller,
+    Path(Named { name }): Path<Named>,
+    Json(request): Json<VerifyRequest>,
+) -> Warned<Json<Verified>> {
+    request.run(caller, Some(name)).await
+}
+
+/// Read every checkpoint of all workspaces
+#[utoipa::path(post, path = "/store/verify", tag = "workspaces", request_body = VerifyRequest,
+    responses((status = OK, description = "What is damaged", body = Verified)))]
+async fn verify_store(
+    caller: Caller,
+    Json(request): Json<VerifyRequest>,
+) -> Warned<Json<Verified>> {
+    request.run(caller, None).await
+}

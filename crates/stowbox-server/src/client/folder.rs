@@ -1,0 +1,64 @@
+//! A folder of the caller's as a tar, which is made while it is sent.
+
+use std::fs;
+use std::io::{self, PipeReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::Sender;
+use std::thread::{self, JoinHandle};
+
+use tar::Builder;
+
+/// It ends with an error if the tar is not whole.
+pub(super) struct Packed {
+    tar: PipeReader,
+    packer: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl Packed {
+    /// `skipped` gets each path that is neither a file, a folder nor a link.
+    pub(super) fn start(top: PathBuf, skipped: Sender<PathBuf>) -> io::Result<Self> {
+        let (tar, out) = io::pipe()?;
+        let packer = thread::spawn(move || {
+            let mut builder = Builder::new(out);
+            builder.follow_symlinks(false);
+            pack(&mut builder, &top, Path::new(""), &skipped)?;
+            // A tar with no entry would not be told from any other zeros.
+            builder.append_dir(".", &top)?;
+            builder.finish()
+        });
+        Ok(Self { tar, packer: Some(packer) })
+    }
+}
+
+impl Read for Packed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.tar.read(buffer)?;
+        if let Some(packer) = self.packer.take_if(|_| count == 0 && !buffer.is_empty()) {
+            packer.join().map_err(|_| io::Error::other("packing it failed"))??;
+        }
+        Ok(count)
+    }
+}
+
+fn pack(
+    tar: &mut Builder<impl Write>,
+    top: &Path,
+    folder: &Path,
+    skipped: &Sender<PathBuf>,
+) -> io::Result<()> {
+    let about =
+        |path: &Path, error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
+    for entry in fs::read_dir(top.join(folder)).map_err(|error| about(folder, error))? {
+        let entry = entry?;
+        let (name, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+        if !(kind.is_file() || kind.is_dir() || kind.is_symlink()) {
+            drop(skipped.send(name));
+            continue;
+        }
+        tar.append_path_with_name(entry.path(), &name).map_err(|error| about(&name, error))?;
+        if kind.is_dir() {
+            pack(tar, top, &name, skipped)?;
+        }
+    }
+    Ok(())
+}
