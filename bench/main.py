@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import checkpoints
+import images
 import repositories
 import sandboxes
 import scale
@@ -15,6 +16,7 @@ from rig import Rig
 
 GROUPS = {
     "sandboxes": sandboxes.measure,
+    "images": images.measure,
     "scale": scale.measure,
     "checkpoints": checkpoints.measure,
     "git": repositories.measure,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
 
 use crate::error::Error;
+use crate::images::{STANDARD, STANDARD_TOOLS};
 use crate::limits::cgroup::Cgroups;
 use crate::limits::{self, Enforcer, InForce, Limits, timer};
 use crate::relay::relay;
@@ -65,6 +66,7 @@ impl Engine {
         let mut checks = vec![namespaces(&sandbox), apparmor(sandbox.is_ok())];
         checks.extend(sandbox.iter().map(landlock));
         checks.extend([self.git(sandbox.as_ref().ok()), self.node(), self.state()]);
+        checks.extend(sandbox.iter().map(|sandbox| self.toolbox(sandbox)));
         let asked = self.defaults().map(|request| request.limits).unwrap_or_else(
             |Error { message, hint, .. }| {
                 checks.push(Check {
@@ -99,7 +101,7 @@ impl Engine {
             let detail = format!("{on_host}, but {major}.{minor} or later is needed");
             return Check::unmet("git", Verdict::Missing, detail, FIX);
         }
-        if sandbox.is_some_and(|sandbox| !runs_git(sandbox)) {
+        if sandbox.is_some_and(|sandbox| !succeeds(sandbox, &["git", "--version"])) {
             return Check::unmet(
                 "git",
                 Verdict::Missing,
@@ -124,6 +126,22 @@ impl Engine {
             (Some(node), Some(npm)) => return Check::ok("Node", format!("{node}, with npm {npm}")),
         };
         Check::unmet("Node", Verdict::Warning, detail, FIX)
+    }
+
+    /// No tool of these is needed, so one that is missing is no fault.
+    fn toolbox(&self, sandbox: &Sandbox) -> Check {
+        const NAME: &str = "host image";
+        let is_missing =
+            |tool: &&str| !succeeds(sandbox, &["sh", "-c", &format!("command -v {tool}")]);
+        let missing: Vec<_> = STANDARD_TOOLS.into_iter().filter(is_missing).collect();
+        if missing.is_empty() {
+            return Check::ok(NAME, "has every tool of the standard image");
+        }
+        let fix = match self.has_image(STANDARD).unwrap_or(false) {
+            true => "`--image standard` has them.",
+            false => "`stowbox image build standard` makes an image that has them.",
+        };
+        Check { fix: Some(fix.into()), ..Check::ok(NAME, format!("lacks {}", missing.join(", "))) }
     }
 
     fn state(&self) -> Check {
@@ -226,9 +244,9 @@ fn landlock(sandbox: &Sandbox) -> Check {
     }
 }
 
-fn runs_git(sandbox: &Sandbox) -> bool {
+fn succeeds(sandbox: &Sandbox, argv: &[&str]) -> bool {
     let command = Command {
-        argv: vec!["git".into(), "--version".into()],
+        argv: argv.iter().map(ToString::to_string).collect(),
         env: BTreeMap::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]),
         cwd: "/".into(),
         stdio: stowbox_sandbox::Stdio::Pipes,

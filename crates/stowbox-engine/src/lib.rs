@@ -20,6 +20,7 @@ mod follow_up;
 mod history;
 mod home;
 pub mod http;
+pub mod images;
 mod injection;
 pub mod inside;
 mod keeper;

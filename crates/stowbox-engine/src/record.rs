@@ -78,6 +78,10 @@ pub struct Record {
     pub continues: Option<RunId>,
     /// The tokens that the proxy counted.
     pub usage: Option<Usage>,
+    /// Its image, unless that is `host`.
+    pub image: Option<String>,
+    /// The id that the image had when it started.
+    pub image_id: Option<String>,
     /// The host folder that it works in.
     #[schema(value_type = Option<String>)]
     pub dir: Option<PathBuf>,
@@ -145,6 +149,8 @@ impl Record {
             check: None,
             continues: request.lineage.continues.clone(),
             usage: None,
+            image: request.image.clone().filter(|_| request.has_image()),
+            image_id: None,
             dir: request.dir.clone(),
             repo: None,
             base: None,

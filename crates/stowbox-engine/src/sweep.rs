@@ -20,7 +20,7 @@ use crate::run::Run;
 use crate::state::{Database, Entry};
 use crate::variables::Variables;
 use crate::workspace::Workspace;
-use crate::{Engine, SWEEPER_ARGUMENT, setup};
+use crate::{Engine, SWEEPER_ARGUMENT, images, setup};
 
 /// A healthy keeper notes its deadline at once. One that is this late is stopped or stuck.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(2);
@@ -86,6 +86,7 @@ impl Engine {
         sweep.note(self.forget_ended_leases(&database));
         sweep.note(history::reclaim(&self.home));
         sweep.note(setup::expire_caches(&self.home));
+        sweep.note(images::store(&self.home).sweep().map_err(Error::from));
         for id in database.due_run_ids(State::Done)? {
             sweep.note(delete_log(&self.home, &database, &id));
         }

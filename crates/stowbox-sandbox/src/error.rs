@@ -45,7 +45,8 @@ impl Error {
                 Some("Sandboxes need Linux 5.12 or later.".into())
             }
             Self::NotFound(_) => Some(
-                "A sandbox has the programs under the host's /usr. Bring in others with --mount."
+                "A sandbox has the programs under the host's /usr. Bring in others with --mount, \
+                 or use an --image that has them."
                     .into(),
             ),
             _ => None,

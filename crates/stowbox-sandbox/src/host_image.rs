@@ -67,7 +67,7 @@ pub fn login_shell() -> &'static str {
     if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
 }
 
-fn generated_etc() -> Vec<File> {
+pub(crate) fn generated_etc() -> Vec<File> {
     let shell = login_shell();
     let passwd = format!(
         "root:x:0:0::/root:/bin/sh\n{USER_NAME}:x:{USER_ID}:{USER_ID}::{USER_HOME}:{shell}\n\

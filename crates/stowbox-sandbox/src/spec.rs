@@ -13,7 +13,8 @@ pub const USER_NAME: &str = "user";
 /// That user's home folder.
 pub const USER_HOME: &str = "/home/user";
 
-/// A read-only root, with `/proc`, `/dev` and an empty `/tmp`, and whatever is listed here.
+/// A root with `/proc`, `/dev`, an empty `/tmp`, and whatever is listed here. It is read-only,
+/// unless it is an image's.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Spec {
     /// Host files and folders, mounted parents first.
@@ -22,12 +23,20 @@ pub struct Spec {
     pub files: Vec<File>,
     /// Symbolic links: where each stands, and its target.
     pub links: Vec<(PathBuf, PathBuf)>,
-    /// Empty folders.
+    /// Empty folders. Over an image they are read-only, and the only places for later files.
     pub folders: Vec<PathBuf>,
     /// Canonical host folders that look empty under any bind that would show them.
     pub hidden: Vec<PathBuf>,
     /// What every command is started under.
     pub restraints: Restraints,
+    pub(crate) overlay: Option<Stack>,
+}
+
+/// What the guest must know of an image, beside its binds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Stack {
+    pub(crate) layers: Vec<String>,
+    pub(crate) includes_tmp: bool,
 }
 
 /// A host file or folder that appears inside.
@@ -54,6 +63,11 @@ impl Bind {
     pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, writable: bool) -> Self {
         let access = if writable { Access::Writable } else { Access::ReadOnly };
         Self { source: source.into(), target: target.into(), access }
+    }
+
+    /// Shows `source` at `target` read-only, with the rights of any user of the host.
+    pub fn system(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        Self { source: source.into(), target: target.into(), access: Access::System }
     }
 
     /// Says whether the sandbox can write files through it.

@@ -125,6 +125,12 @@ impl Installs {
 }
 
 impl Installed {
+    /// Returns the install for a sandbox without the host's `/usr`, where the image's Node stands in
+    /// for one from there.
+    pub fn on_an_image(self) -> Self {
+        Self { node: self.node.map(Node::on_an_image), ..self }
+    }
+
     pub(crate) fn mounts(&self, layout: &Layout) -> Vec<Mount> {
         let own = Mount { source: self.folder.clone(), target: self.target(layout) };
         [own].into_iter().chain(self.node.iter().flat_map(|node| node.mounts(layout))).collect()

@@ -43,6 +43,13 @@ impl Node {
         Err(Error::Node { agent, needed: format!("{}.{}", oldest.0, oldest.1), problem })
     }
 
+    pub(super) fn on_an_image(self) -> Self {
+        match is_system(&self.program) {
+            true => Self { program: "node".into(), libraries: Vec::new(), ..self },
+            false => self,
+        }
+    }
+
     pub(super) fn inside(&self, layout: &Layout) -> PathBuf {
         if is_system(&self.program) { self.program.clone() } else { layout.own("node/bin/node") }
     }
@@ -88,6 +95,7 @@ impl Node {
     }
 }
 
+/// Says whether the sandbox has it already. A bare name is looked up there.
 fn is_system(path: &Path) -> bool {
-    ["/usr", "/lib", "/lib64"].iter().any(|folder| path.starts_with(folder))
+    path.is_relative() || ["/usr", "/lib", "/lib64"].iter().any(|folder| path.starts_with(folder))
 }

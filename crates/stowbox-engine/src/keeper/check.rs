@@ -17,7 +17,7 @@ pub(super) fn judge(job: &Job, end: JobEnd, runs: u32) -> Result<(JobEnd, Option
     };
     let shown = job.live.masker.mask(command).into_owned();
     job.client.note(&format!("Checking: {shown}"));
-    let argv = [stowbox_sandbox::login_shell(), "-c", command].map(String::from).into();
+    let argv = vec![job.live.shell(), "-c".into(), command.clone()];
     let mut process = job.spawn(job.live.command(argv, None))?;
     process.stdin = None;
     let mut tail = Tail::new(OUTPUT_BYTES);

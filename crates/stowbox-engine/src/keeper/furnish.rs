@@ -9,6 +9,7 @@ use stowbox_sandbox::{File, USER_HOME};
 use super::network::{GATEWAY_PORT, Network};
 use crate::agent_settings::AgentSettings;
 use crate::error::Result;
+use crate::images::OWN_FOLDER;
 use crate::run::Run;
 use crate::{injection, projects};
 
@@ -84,7 +85,10 @@ pub(super) fn configure_git(
     // This one stands for a setup that is under way, and must not hide the job's files.
     hidden.retain(|path| path.as_str() != ".");
     hidden.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
-    let layout = stowbox_git::Layout::default();
+    let mut layout = stowbox_git::Layout::default();
+    if run.request.has_image() {
+        layout.etc = OWN_FOLDER.into();
+    }
     let mut git =
         SandboxConfig::new(&layout, &run.request.identity()?, repo.map(|_| GATEWAY_PORT), &hidden);
     repo.iter().try_for_each(|repo| git.add_submodules(&layout, repo, GATEWAY_PORT))?;

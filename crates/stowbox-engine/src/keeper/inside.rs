@@ -1,5 +1,6 @@
 //! Answers programs inside the sandbox. Nothing that they say is trusted.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use crate::inside::{
 use crate::learnings;
 
 pub(super) const PROGRAM: &str = "/opt/stowbox/libexec/stowbox";
+const WRAPPED_PROGRAM: &str = "/opt/stowbox/host/stowbox";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What an agent runs after each tool call.
@@ -31,15 +33,35 @@ pub(super) fn own_command(name: &str) -> Vec<String> {
 }
 
 /// Puts the `stowbox` command inside.
-pub(super) fn furnish(spec: &mut Spec) {
+pub(super) fn furnish(spec: &mut Spec, is_image: bool) {
     // After an upgrade the path is the new program's, which speaks the same few words.
     let program = fs::read_link("/proc/self/exe")
         .map(|path| path.to_string_lossy().replace(" (deleted)", ""));
     if let Some(program) = program.ok().filter(|path| fs::exists(path).unwrap_or(false)) {
-        spec.binds.push(Bind::new(program, PROGRAM, false));
+        let wrapper = is_image.then(|| bring_libraries(spec)).flatten();
+        let target = if wrapper.is_some() { WRAPPED_PROGRAM } else { PROGRAM };
+        spec.binds.push(Bind::new(program, target, false));
+        spec.files.extend(wrapper);
     }
     let script = format!("#!/bin/sh\nexec {PROGRAM} {ARGUMENT} \"$@\"\n");
     spec.files.push(File { executable: true, ..File::new("/opt/stowbox/bin/stowbox", script) });
+}
+
+/// An image may have an older C library, or another. So the host's are shown too, and a script that
+/// runs the program with them is returned. A static program needs none.
+fn bring_libraries(spec: &mut Spec) -> Option<File> {
+    let maps = fs::read_to_string("/proc/self/maps").ok()?;
+    let mapped = maps.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
+    let libraries: BTreeSet<_> =
+        mapped.filter_map(|path| path.rsplit_once('/')).filter(|it| it.1.contains(".so")).collect();
+    let (home, loader) = libraries.iter().find(|(_, name)| name.starts_with("ld-"))?;
+    let folders: BTreeSet<_> = libraries.iter().map(|(folder, _)| *folder).collect();
+    let inside = |folder: &str| format!("/opt/stowbox/host{folder}");
+    spec.binds.extend(folders.iter().map(|folder| Bind::system(folder, inside(folder))));
+    let (home, path) = (inside(home), Vec::from_iter(folders.into_iter().map(inside)).join(":"));
+    let script =
+        format!("#!/bin/sh\nexec {home}/{loader} --library-path {path} {WRAPPED_PROGRAM} \"$@\"\n");
+    Some(File { executable: true, ..File::new(PROGRAM, script) })
 }
 
 /// Serves one request at a time, which bounds what the sandbox can make its keeper do.

@@ -10,7 +10,7 @@ use stowbox_sandbox::{Bind, Command, Exit, File, Launcher, Process, Remote};
 use super::agent::Agent;
 use super::client::Client;
 use super::start::Live;
-use super::{EXIT_TERMINATED, GRACE, Keeper, check};
+use super::{EXIT_TERMINATED, GRACE, Keeper, check, image};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Stream;
 use crate::protocol::{Attachment, Reply};
@@ -128,6 +128,9 @@ impl Job<'_> {
         self.run_attached(
             self.live.command(self.request.command.clone(), self.attachment.terminal()),
         )
+        .inspect(|exit| {
+            image::hint_for_exit(&self.keeper.run, exit.code()).inspect(|it| self.client.note(it));
+        })
         .map(JobEnd::of)
     }
 
@@ -159,7 +162,9 @@ impl Job<'_> {
     /// Starts the job's next process, unless the job is over.
     pub(super) fn spawn(&self, command: Command) -> Result<Process> {
         self.check_is_wanted()?;
-        let process = self.keeper.run.effect("spawn", || self.live.sandbox.spawn(command))?;
+        let (run, program) = (&self.keeper.run, command.argv.first().cloned().unwrap_or_default());
+        let process = (run.effect("spawn", || self.live.sandbox.spawn(command)))
+            .map_err(|error| image::explain_missing(run, &program, error.into()))?;
         let mut state = lock(&self.keeper.job);
         state.process = Some(process.remote());
         if let Some((ending, exit_code)) = state.cut_short {

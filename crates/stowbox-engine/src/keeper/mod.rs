@@ -14,18 +14,19 @@ mod ending;
 mod exec;
 mod feedback;
 mod furnish;
+mod image;
 mod inside;
 mod job;
 mod limits;
 mod living;
-mod network;
+pub(crate) mod network;
 mod phase;
 mod ports;
 mod project;
 mod secrets;
 mod setup;
 mod start;
-mod superuser;
+pub(crate) mod superuser;
 mod task;
 
 use std::io::Write;
@@ -40,7 +41,7 @@ use crate::duration::until;
 use crate::error::{Attempt, Error, Result};
 use crate::home::Home;
 use crate::log::LogWriter;
-use crate::protocol::{Attachment, Reply, Start};
+use crate::protocol::{Attachment, Headway, Reply, Start};
 use crate::record::{EXIT_TIMED_OUT, Ending, State};
 use crate::run::Run;
 use crate::{GUEST_ARGUMENT, lock, sweep};
@@ -170,20 +171,23 @@ impl Keeper {
         Ok(JobEnd { ending: Ending::SandboxDied, exit: None, exit_code: None, error: None })
     }
 
-    /// Tells the client how the start and the finish are getting on. In between, the job has its screen.
     fn report_progress(self: &Arc<Self>) {
+        let report = self.headway_reporter();
+        self.run.on_progress.get_or_init(|| Arc::new(move |progress| report(progress.into())));
+    }
+
+    /// Tells the client how the start and the finish are getting on. In between, the job has its screen.
+    fn headway_reporter(self: &Arc<Self>) -> impl Fn(Headway) + Send + Sync + use<> {
         let (keeper, last_report) = (Arc::clone(self), Mutex::new(Instant::now()));
-        self.run.on_progress.get_or_init(|| {
-            Arc::new(move |progress| {
-                let mut last_report = lock(&last_report);
-                if last_report.elapsed() > PROGRESS_INTERVAL
-                    && matches!(*lock(&keeper.phase), Phase::Starting | Phase::Ending)
-                {
-                    *last_report = Instant::now();
-                    keeper.client.offer(&Reply::Headway(progress.into()));
-                }
-            })
-        });
+        move |headway| {
+            let mut last_report = lock(&last_report);
+            if last_report.elapsed() > PROGRESS_INTERVAL
+                && matches!(*lock(&keeper.phase), Phase::Starting | Phase::Ending)
+            {
+                *last_report = Instant::now();
+                keeper.client.offer(&Reply::Headway(headway));
+            }
+        }
     }
 
     fn wait_for_cause(&self, happenings: &Receiver<Happening>) -> Happening {

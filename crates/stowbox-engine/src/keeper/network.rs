@@ -14,12 +14,13 @@ use stowbox_sandbox::{JUNCTION, Sandbox};
 
 use super::{Keeper, job};
 use crate::error::{Attempt, Result};
+use crate::images::OWN_FOLDER;
 use crate::living::NetworkRules;
 use crate::lock;
 use crate::run::Run;
 
 // Above the ports that the kernel hands out, and far from those that servers like.
-const PROXY_PORT: u16 = 61080;
+pub(crate) const PROXY_PORT: u16 = 61080;
 pub(super) const GATEWAY_PORT: u16 = 61081;
 
 /// Empty once it is closed, after which every call does nothing.
@@ -62,22 +63,11 @@ impl Network {
 
     /// Returns the variables and files that programs inside need in order to use the proxy.
     pub(super) fn inside(&self) -> Inside {
-        self.with_proxy(|proxy| proxy.inside(PROXY_PORT, Path::new("/etc/stowbox")))
-            .unwrap_or_default()
+        self.with_proxy(|proxy| proxy.inside(PROXY_PORT, Path::new(OWN_FOLDER))).unwrap_or_default()
     }
 
     pub(super) fn listen(&self, sandbox: &Sandbox) -> Result<()> {
-        self.forward(sandbox, |proxy| {
-            proxy.serve(listen_on(sandbox, PROXY_PORT)?)?;
-            // Where the kernel does not allow this, programs are left with the proxy's variables.
-            if let Ok((switchboard, names)) = sandbox.intercept() {
-                let router = proxy.serve_names(names)?;
-                thread::spawn(move || {
-                    switchboard.serve(|to| router.route(to), |client, to| router.carry(client, to))
-                });
-            }
-            Ok(proxy.direct_destinations())
-        })
+        self.with_proxy(|proxy| connect(proxy, sandbox)).unwrap_or(Ok(()))
     }
 
     /// Says whether it is the keeper that answers on this port inside.
@@ -162,14 +152,27 @@ impl Network {
         sandbox: &Sandbox,
         change: impl FnOnce(&Proxy) -> Result<Vec<Destination>>,
     ) -> Result<()> {
-        let forward = |proxy: &Proxy| {
-            change(proxy)?.into_iter().try_for_each(|destination| {
-                Ok(proxy
-                    .serve_direct(sandbox.listen(destination.listen_address())?, destination)?)
-            })
-        };
-        self.with_proxy(forward).unwrap_or(Ok(()))
+        self.with_proxy(|proxy| serve_direct(proxy, sandbox, change(proxy)?)).unwrap_or(Ok(()))
     }
+}
+
+/// Makes `proxy` the sandbox's way out.
+pub(crate) fn connect(proxy: &Proxy, sandbox: &Sandbox) -> Result<()> {
+    proxy.serve(listen_on(sandbox, PROXY_PORT)?)?;
+    // Where the kernel does not allow this, programs are left with the proxy's variables.
+    if let Ok((switchboard, names)) = sandbox.intercept() {
+        let router = proxy.serve_names(names)?;
+        thread::spawn(move || {
+            switchboard.serve(|to| router.route(to), |client, to| router.carry(client, to))
+        });
+    }
+    serve_direct(proxy, sandbox, proxy.direct_destinations())
+}
+
+fn serve_direct(proxy: &Proxy, sandbox: &Sandbox, destinations: Vec<Destination>) -> Result<()> {
+    destinations.into_iter().try_for_each(|destination| {
+        Ok(proxy.serve_direct(sandbox.listen(destination.listen_address())?, destination)?)
+    })
 }
 
 pub(super) fn listen_on(sandbox: &Sandbox, port: u16) -> Result<TcpListener> {

@@ -11,7 +11,7 @@ use stowbox_git::RepoPath;
 use stowbox_sandbox::Exit;
 
 use super::start::{Furnishing, Live};
-use super::{Keeper, furnish, project};
+use super::{Keeper, furnish, image, project};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock;
 use crate::log::Stream;
@@ -150,7 +150,13 @@ impl Installer<'_> {
             return Ok(());
         };
         let failure = self.attempt(check, &step.folder, |_, _| {})?;
-        failure.map_or(Ok(()), |failure| Err(failure.into_missing(tool, &script.title)))
+        let Some(failure) = failure else { return Ok(()) };
+        let error =
+            Error { kind: ErrorKind::CommandNotFound, ..failure.into_missing(tool, &script.title) };
+        Err(Error {
+            kind: ErrorKind::Failed,
+            ..image::explain_missing(&self.keeper.run, tool, error)
+        })
     }
 
     fn run_with_retries(&self, Script { title, text }: &Script, folder: &Path) -> Result<()> {
@@ -225,7 +231,9 @@ fn make_plan(run: &Run) -> Result<(Project, Plan)> {
     let project = Project::open(&run.workspace.folder(Root::Project))?;
     let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
     let workdir = cwd.strip_prefix(Root::Project.mount_point()).unwrap_or(Path::new(""));
-    let plan = Plan::new(&run.request, &project, workdir);
+    let mut plan = Plan::new(&run.request, &project, workdir);
+    let image = run.read(|entry| entry.record.image_id.clone());
+    plan.steps.iter_mut().for_each(|step| step.image.clone_from(&image));
     Ok((project, plan))
 }
 

@@ -13,6 +13,7 @@ use stowbox_sandbox::{
 
 use super::agent::Timeline;
 use super::checkpoints::{self, Checkpoints};
+use super::image::{self, System};
 use super::limits::{self, Warden};
 use super::network::Network;
 use super::superuser::Superuser;
@@ -22,9 +23,6 @@ use crate::inside::set_user_name;
 use crate::request::{Terminal, User};
 use crate::run::Run;
 use crate::{injection, lock};
-
-const PATH: &str = "/opt/stowbox/bin:/home/user/.local/bin:\
-                    /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A sandbox that is up, with all that its commands need.
 pub(super) struct Live {
@@ -42,6 +40,7 @@ pub(super) struct Live {
     pub(super) own_env: Mutex<BTreeMap<String, String>>,
     cwd: PathBuf,
     user: User,
+    _image: Option<stowbox_image::Held>,
 }
 
 impl Live {
@@ -73,6 +72,11 @@ impl Live {
         Command { argv, env, cwd: self.cwd.clone(), stdio, account }
     }
 
+    /// Returns the best shell that the sandbox has.
+    pub(super) fn shell(&self) -> String {
+        lock(&self.own_env).get("SHELL").cloned().unwrap_or_default()
+    }
+
     /// Stops what serves the sandbox from outside.
     pub(super) fn close(&self, keeper: &Keeper) {
         self.network.close(&keeper.run);
@@ -102,10 +106,11 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         injection::link_project(run)?;
     }
 
-    let mut furnishing =
-        Furnishing { spec: layout(run), env: base_variables(run), secrets: Vec::new() };
+    let System { spec, variables, image } = image::prepare(keeper)?;
+    let (spec, env) = (layout(run, spec), base_variables(run, variables));
+    let mut furnishing = Furnishing { spec, env, secrets: Vec::new() };
     furnishing.spec.binds.extend(project.binds);
-    inside::furnish(&mut furnishing.spec);
+    inside::furnish(&mut furnishing.spec, image.is_some());
     living::furnish(run, &mut furnishing.spec);
     let superuser = Superuser::furnish(&run.request, &mut furnishing.spec);
     setup::furnish(keeper, &mut furnishing)?;
@@ -139,6 +144,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         user: run.request.user,
         project_env,
         cwd,
+        _image: image,
     });
     living::start(keeper, &live)?;
     keeper.go_live(&live).inspect_err(|_| live.close(keeper))?;
@@ -148,8 +154,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
 }
 
 /// The folders that every sandbox has, and the user's own mounts.
-fn layout(run: &Run) -> Spec {
-    let mut spec = Spec::host_image();
+fn layout(run: &Run, mut spec: Spec) -> Spec {
     spec.binds.extend(
         Root::ALL.map(|root| Bind::new(run.workspace.folder(root), root.mount_point(), true)),
     );
@@ -161,21 +166,16 @@ fn layout(run: &Run) -> Spec {
 }
 
 /// The environment is built from nothing: none of the caller's gets in unasked.
-fn base_variables(run: &Run) -> BTreeMap<String, String> {
+fn base_variables(run: &Run, mut env: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    env.entry("LANG".into()).or_insert("C.UTF-8".into());
     let branch = run.read(|entry| entry.record.branch.clone());
     let fixed = [
-        ("PATH", PATH),
         ("HOME", USER_HOME),
         ("USER", USER_NAME),
         ("LOGNAME", USER_NAME),
-        ("SHELL", stowbox_sandbox::login_shell()),
-        ("LANG", "C.UTF-8"),
         ("STOWBOX_ID", run.id.as_str()),
     ];
     let branch = branch.as_ref().map(|branch| ("STOWBOX_BRANCH", branch.as_str()));
-    fixed
-        .into_iter()
-        .chain(branch)
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .collect()
+    env.extend(fixed.into_iter().chain(branch).map(|(name, value)| (name.into(), value.into())));
+    env
 }

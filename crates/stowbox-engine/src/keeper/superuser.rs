@@ -11,7 +11,7 @@ use crate::inside::{RootSetup, SUDO_ARGUMENT};
 use crate::request::RunRequest;
 
 const PRIVATE_PREFIX: &str = "/usr/local";
-const APT_SETTINGS: &str = "/etc/stowbox/apt.conf";
+pub(crate) const APT_SETTINGS: &str = "/etc/stowbox/apt.conf";
 const APT_NEEDS_AN_IMAGE: &str = "#!/bin/sh
 echo \"error: ${0##*/} needs an image: on \\`host\\`, the system's packages are the host's, and read-only\" >&2
 echo 'hint: Start the sandbox with `--image debian`, or install into /usr/local with sudo.' >&2
@@ -27,7 +27,7 @@ pub(super) struct Superuser {
 
 impl Superuser {
     pub(super) fn furnish(request: &RunRequest, spec: &mut Spec) -> Self {
-        let is_on_host = true;
+        let is_on_host = !request.has_image();
         let script = |name: &str, text: &str| File {
             executable: true,
             ..File::new(format!("/opt/stowbox/bin/{name}"), text)
@@ -37,8 +37,7 @@ impl Superuser {
         if is_on_host {
             spec.files.extend(["apt", "apt-get"].map(|name| script(name, APT_NEEDS_AN_IMAGE)));
         } else {
-            // apt checks that it has really become the user with which it downloads.
-            spec.files.push(File::new(APT_SETTINGS, "APT::Sandbox::User \"root\";\n"));
+            spec.files.push(apt_settings());
         }
         let most_bytes = request.limits.memory.map(|size| size.0);
         Self { is_on_host, most_bytes, setup: OnceLock::new() }
@@ -67,4 +66,9 @@ impl Superuser {
     pub(super) fn warning(&self) -> Option<String> {
         self.setup.get()?.warning.clone()
     }
+}
+
+/// apt checks that it has really become the user with which it downloads.
+pub(crate) fn apt_settings() -> File {
+    File::new(APT_SETTINGS, "APT::Sandbox::User \"root\";\n")
 }

@@ -23,6 +23,7 @@ pub(crate) use process::{check_process, workdir_outside};
 
 use crate::agent_settings::AgentSettings;
 use crate::error::Result;
+use crate::images::{HomeTool, Naming};
 use crate::limits::Limits;
 use crate::names::{RunId, WorkspaceName};
 use crate::serving::Confinement;
@@ -110,6 +111,10 @@ pub struct RunRequest {
     pub workdir: Option<PathBuf>,
     /// A host folder to use in place of the workspace's home.
     pub home: Option<PathBuf>,
+    /// The image, in place of the host's programs.
+    pub image: Option<String>,
+    /// The toolchains of the user's home that the `host` image has too.
+    pub home_tools: Vec<HomeTool>,
     /// Further host files and folders.
     pub mounts: Vec<Mount>,
     /// Who its commands run as.
@@ -169,6 +174,8 @@ impl Default for RunRequest {
             dir: None,
             workdir: None,
             home: None,
+            image: None,
+            home_tools: Vec::new(),
             mounts: Vec::new(),
             user: User::User,
             allow: Vec::new(),
@@ -224,6 +231,11 @@ impl RunRequest {
     /// Returns what may be stored in the clear.
     pub(crate) fn without_variables(&self) -> Self {
         Self { env: BTreeMap::new(), ..self.clone() }
+    }
+
+    /// Says whether the sandbox runs on an image, and not on the host's programs.
+    pub fn has_image(&self) -> bool {
+        self.image.as_deref().is_some_and(|name| Naming::of(name) != Naming::Host)
     }
 
     pub(crate) fn has_git(&self) -> bool {

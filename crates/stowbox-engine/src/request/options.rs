@@ -84,6 +84,8 @@ pub struct RunOptions {
     /// A host folder to use as `HOME`.
     #[schema(value_type = Option<String>)]
     pub home: Option<PathBuf>,
+    /// The image, in place of `host`: a name, a reference, an archive or `devcontainer`.
+    pub image: Option<String>,
     /// Host files and folders to show, each as `SRC:DST[:rw]`.
     pub mounts: Vec<String>,
     /// Who its commands run as.
@@ -249,6 +251,7 @@ impl RunOptions {
             workdir: self.workdir.or(request.workdir),
             home: self.home.or(request.home),
             user: self.user.unwrap_or(request.user),
+            image: self.image.or(request.image),
             timeout: self.timeout.unwrap_or(request.timeout),
             limits: Limits {
                 memory: self.memory.or(request.limits.memory),

@@ -7,6 +7,7 @@ use super::RunRequest;
 use super::process::check_process;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
+use crate::images::Naming;
 
 impl RunRequest {
     /// Refuses what makes no sense, without looking at the machine.
@@ -76,6 +77,11 @@ impl RunRequest {
                 .map_err(|error| Error { kind: ErrorKind::Invalid, ..error.into() })?;
         }
         self.attach.iter_mut().try_for_each(|path| resolve("--attach", path, false))?;
+        if let Some(path) = self.image.as_deref().and_then(|name| Naming::of(name).path()) {
+            let mut path = path.to_owned();
+            resolve("--image", &mut path, false)?;
+            self.image = Some(path.to_string_lossy().into_owned());
+        }
         let folders = [&mut self.store, &mut self.sync].into_iter().flatten();
         for folder in folders.filter(|place| !place.contains("://")) {
             *folder = cwd.join(&*folder).to_string_lossy().into_owned();

@@ -68,7 +68,7 @@ impl Confinement {
 
     /// Says whether the host itself may connect to `HOST:PORT`. One with no address is let through,
     /// for the connection to fail with its own error.
-    fn reaches(&self, endpoint: &str) -> bool {
+    pub(crate) fn reaches(&self, endpoint: &str) -> bool {
         let Ok(rule) = endpoint.parse::<HostRule>() else { return false };
         let is_public = || {
             let mut addresses = endpoint.to_socket_addrs().into_iter().flatten();
@@ -171,6 +171,7 @@ impl Engine {
         let mut paths =
             request.dir.iter().chain(&request.home).chain(&request.attach).chain(mounts);
         paths.try_for_each(|path| self.check_host_path(path))?;
+        request.image.iter().try_for_each(|name| self.check_image(name))?;
         request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
         if let Some(repo) = &request.repo {
             self.check_repository(repo)?;
@@ -182,7 +183,7 @@ impl Engine {
     }
 
     /// What the operator's own settings name for every run is open too.
-    fn confinement(&self) -> Result<Option<Confinement>> {
+    pub(crate) fn confinement(&self) -> Result<Option<Confinement>> {
         if self.caller().is_none() {
             return Ok(None);
         }

@@ -53,6 +53,8 @@ pub(super) enum Shape {
     Location,
     /// A URL, `HOST:PATH` or a path.
     Repository,
+    /// A name, a reference or a path.
+    Image,
     Texts,
     Paths,
     Setup,
@@ -69,7 +71,7 @@ impl Shape {
     /// Completes "it must be …".
     pub(super) fn describe(self) -> String {
         match self {
-            Self::Text | Self::Command => "a string in quotes".into(),
+            Self::Text | Self::Command | Self::Image => "a string in quotes".into(),
             Self::Choice(names) => format!("one of \"{}\"", names.join("\", \"")),
             Self::Duration => "a duration such as \"20m\" or \"1h30m\"".into(),
             Self::Count(least, most) => format!("a whole number from {least} to {most}"),
@@ -139,6 +141,10 @@ pub(super) static KEYS: &[Key] = &[
         |run, value| put(&mut run.forge, value)).of("repo"),
     Key::new("depth", Shape::Count(1, u32::MAX as u64), "How many commits of history the project gets, in place of all",
         |run, value| put(&mut run.depth, value)),
+    Key::new("image", Shape::Image, "The image, in place of `host`: a name, a reference, an archive or `devcontainer`",
+        |run, value| put(&mut run.image, value)),
+    Key::new("home_tools", Shape::Texts, "The toolchains in your home that the `host` image has too: `rustup`, `nvm` or `pyenv`",
+        |run, value| put(&mut run.home_tools, value)),
     Key::new("timeout", Shape::Duration, "How long a sandbox may live", |run, value| {
         run.timeout = duration(value)?;
         if run.timeout.is_zero() { Err(Error::invalid("it must be longer than zero")) } else { Ok(()) }

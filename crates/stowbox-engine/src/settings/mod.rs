@@ -20,6 +20,7 @@ use std::path::Path;
 pub use env_file::read_env_file;
 pub use schema::schema;
 pub use shown::ShownSetting;
+pub(crate) use text::read as read_text;
 pub use trust::Proposal;
 
 use crate::Engine;

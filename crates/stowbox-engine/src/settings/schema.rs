@@ -31,7 +31,12 @@ fn property(key: &Key) -> Value {
     let scalars = json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}});
     let server = |required: &str, properties: Value| json!({"type": "object", "required": [required], "properties": properties, "additionalProperties": false});
     let mut property = match key.shape {
-        Shape::Text | Shape::Command | Shape::Path | Shape::Location | Shape::Repository => text,
+        Shape::Text
+        | Shape::Command
+        | Shape::Image
+        | Shape::Path
+        | Shape::Location
+        | Shape::Repository => text,
         Shape::Choice(names) => json!({"enum": names}),
         Shape::Duration => json!({"type": ["string", "number"]}),
         Shape::Count(least, most) => json!({"type": "integer", "minimum": least, "maximum": most}),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::keys::{Key, Set, Shape};
 use crate::error::{Error, Result};
+use crate::images::Naming;
 use crate::request::RunRequest;
 use crate::serving::ServerSettings;
 
@@ -115,9 +116,12 @@ impl Setting {
 fn fits(shape: Shape, value: &Value) -> bool {
     let is_list = || value.as_array().is_some_and(|items| items.iter().all(Value::is_string));
     match shape {
-        Shape::Text | Shape::Command | Shape::Path | Shape::Location | Shape::Repository => {
-            value.is_string()
-        }
+        Shape::Text
+        | Shape::Command
+        | Shape::Image
+        | Shape::Path
+        | Shape::Location
+        | Shape::Repository => value.is_string(),
         Shape::Choice(names) => value
             .as_str()
             .is_some_and(|given| names.iter().any(|name| name.eq_ignore_ascii_case(given.trim()))),
@@ -157,6 +161,10 @@ fn settle(shape: Shape, value: &mut Value, anchor: Anchor) -> Result<()> {
         Shape::Path | Shape::Paths | Shape::Location | Shape::Repository => {
             absolute(given, anchor)?
         }
+        Shape::Image => match Naming::of(given).path() {
+            Some(path) => absolute(&path.to_string_lossy(), anchor)?,
+            None => given.to_owned(),
+        },
         _ => given.to_owned(),
     };
     Ok(())

@@ -9,7 +9,7 @@ use crate::error::{Attempt, Error, Result};
 const MAX_SIZE: u64 = 1 << 20;
 
 /// Reads a file or a pipe of up to 1 MiB. The text has no byte order mark, and lines end in `\n`.
-pub(super) fn read(path: &Path) -> Result<String> {
+pub(crate) fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     (File::open(path).and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes)))
         .cannot(format_args!("read {}", path.display()))?;

@@ -95,7 +95,7 @@ impl Failure {
 }
 
 const HOW_TO_GET_A_TOOL: &str = "A sandbox has the programs in the host's /usr. Install it there, \
-    or bring its folder in: `--mount DIR:/opt/tools -e PATH=/opt/tools/bin:/usr/bin:/bin`.";
+    bring it in from your home with `home_tools`, or use an --image that has it.";
 
 fn tells_of_transient_fault(line: &str) -> bool {
     let starts_with_status = |text: &str| {

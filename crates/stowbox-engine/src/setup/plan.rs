@@ -38,6 +38,8 @@ pub(crate) struct Step {
     ecosystems: Vec<Ecosystem>,
     /// The user's folder that it may install into, which is no part of the workspace.
     host_home: Option<PathBuf>,
+    /// The id of the image that it runs on. What one has built may not run on another.
+    pub(crate) image: Option<String>,
 }
 
 pub(crate) struct Script {
@@ -94,6 +96,7 @@ impl Step {
             },
             ecosystems: vec![tool.ecosystem()],
             host_home: None,
+            image: None,
         }
     }
 
@@ -109,6 +112,7 @@ impl Step {
             output: None,
             ecosystems: Ecosystem::ALL.into(),
             host_home: request.home.clone(),
+            image: None,
         }
     }
 
@@ -120,7 +124,7 @@ impl Step {
         let python = python.and_then(|path| fs::canonicalize(path).ok());
         let scripts: Vec<_> = self.scripts.iter().map(|script| &script.text).collect();
         let places = (&self.output, &self.host_home, self.installs_into_cache);
-        let setting = (scripts, places, env::consts::ARCH, python);
+        let setting = (scripts, places, env::consts::ARCH, python, &self.image);
         hasher.update(format!("{setting:?}\n").as_bytes());
 
         let mut inputs = project.manifests(&self.folder, &self.ecosystems, installed);

@@ -20,9 +20,9 @@ mod workspaces;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use roles::Role;
 pub(crate) use self::postgres::SharedLock;
 pub use moving::{DatabaseKind, Moved};
+pub(crate) use roles::Role;
 pub(crate) use runs::Entry;
 pub(crate) use server::Announcement;
 pub(crate) use value::{FromValue, Params, Row, ToValue, params};

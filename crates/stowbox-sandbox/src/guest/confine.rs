@@ -65,6 +65,11 @@ fn restrict_writes(spec: &Spec) -> Result<bool, RulesetError> {
     let binds = spec.binds.iter().filter(|bind| bind.access == Access::Writable);
     // A rule for `/usr/local` itself would not reach root's writable copy, which is mounted later.
     let own = ["/tmp", "/dev", "/proc", "/usr"].into_iter().chain(GENERATED_FOLDERS).map(Path::new);
+    let image = spec
+        .overlay
+        .iter()
+        .flat_map(|_| spec.folders.iter().map(|it| &**it).chain([Path::new("/")]));
+    let own = own.chain(image);
     let status = ruleset
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(writes)?

@@ -6,6 +6,7 @@ mod filters;
 mod identity;
 mod intercept;
 mod late_mount;
+mod overlay;
 mod persona;
 mod root;
 mod serve;

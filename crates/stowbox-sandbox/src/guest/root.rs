@@ -1,7 +1,8 @@
 //! Builds the sandbox's root and moves into it.
 
+use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode};
 use rustix::mount::{
@@ -11,13 +12,14 @@ use rustix::mount::{
 use rustix::process::{chdir, pivot_root, umask};
 
 use super::binds::Source;
+use super::overlay;
 use super::tree::{self, Tree};
 use crate::error::{Failure, Step};
 use crate::spec::{Bind, File, Spec};
 use crate::sys::set_mount_attributes;
 
 /// Any folder that every host has will do: the mount on it is seen in this namespace alone.
-const STAGE: &str = "/dev";
+pub(super) const STAGE: &str = "/dev";
 /// The folders where generated files can be placed while the sandbox runs.
 pub(super) const GENERATED_FOLDERS: [&str; 3] = ["/etc", "/opt", "/inbox"];
 
@@ -35,19 +37,15 @@ pub(super) fn leave_host_mounts() -> Result<(), Failure> {
 }
 
 /// Returns the only writable view of the root, which the guest keeps to itself.
-pub(super) fn build(spec: &Spec, sources: Vec<Source>) -> Result<Generated, Failure> {
+pub(super) fn build(spec: &Spec, mut sources: Vec<Source>) -> Result<Generated, Failure> {
     umask(Mode::from_raw_mode(0o022));
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
     mount("tmpfs", STAGE, "tmpfs", inert, c"mode=755").step("mount the root")?;
     chdir(STAGE).step("mount the root")?;
     let root = Tree::current().step("mount the root")?;
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let generated = Generated(Tree(open_tree(CWD, ".", flags).step("mount the root")?));
-
-    root.mount_new("proc", "proc", inert | MountFlags::NOEXEC, c"")?;
-    root.mount_new("tmpfs", "tmp", inert, c"mode=1777")?;
-    root.mount_new("tmpfs", "dev/shm", inert, c"mode=1777")?;
-    root.mount_new("devpts", "dev/pts", MountFlags::NOSUID, c"ptmxmode=666,mode=620")?;
+    let tree = Tree(open_tree(CWD, ".", flags).step("mount the root")?);
+    let mut generated = Generated { tree, only_in: None };
 
     let folders = spec.folders.iter().map(|path| path.as_path());
     for path in folders.chain(GENERATED_FOLDERS.map(Path::new)) {
@@ -58,6 +56,21 @@ pub(super) fn build(spec: &Spec, sources: Vec<Source>) -> Result<Generated, Fail
         root.link(path, target).step(format_args!("link {}", path.display()))?;
     }
     generated.place(&spec.files)?;
+    let (root, read_only) = match &spec.overlay {
+        Some(stack) => {
+            generated.only_in = Some(spec.folders.clone());
+            overlay::enter(&root, stack, spec, &mut sources)?
+        }
+        None => (Tree::current().step("mount the root")?, vec![root.0]),
+    };
+
+    root.mount_new("proc", "proc", inert | MountFlags::NOEXEC, c"")?;
+    if spec.overlay.as_ref().is_none_or(|stack| !stack.includes_tmp) {
+        root.mount_new("tmpfs", "tmp", inert, c"mode=1777")?;
+    }
+    root.mount_new("tmpfs", "dev/shm", inert, c"mode=1777")?;
+    root.mount_new("devpts", "dev/pts", MountFlags::NOSUID, c"ptmxmode=666,mode=620")?;
+
     // From here to the pivot, nothing may be named by a plain path. A link in a workspace can put
     // a bind anywhere in the new root, and a link in that bind would then lead into the host's.
     for source in sources {
@@ -68,8 +81,10 @@ pub(super) fn build(spec: &Spec, sources: Vec<Source>) -> Result<Generated, Fail
         }
     }
 
-    set_mount_attributes(root.0.as_fd(), libc::MOUNT_ATTR_RDONLY, None, false)
-        .step("make the root read-only")?;
+    for mount in read_only {
+        set_mount_attributes(mount.as_fd(), libc::MOUNT_ATTR_RDONLY, None, false)
+            .step("make the root read-only")?;
+    }
     pivot_root(".", ".").step("enter the root")?;
     unmount(".", UnmountFlags::DETACH).step("let go of the host's root")?;
     chdir("/").step("enter the root")?;
@@ -77,21 +92,34 @@ pub(super) fn build(spec: &Spec, sources: Vec<Source>) -> Result<Generated, Fail
 }
 
 /// Where generated files are written.
-pub(super) struct Generated(Tree);
+pub(super) struct Generated {
+    tree: Tree,
+    /// Under an overlay the tree is a layer, in which only these folders may still change.
+    only_in: Option<Vec<PathBuf>>,
+}
 
 impl Generated {
     pub(super) fn reserve(&self, points: &[(Bind, bool)]) -> Result<(), Failure> {
         points.iter().try_for_each(|(Bind { target, .. }, is_folder)| {
-            self.0
-                .mount_point(target, *is_folder)
+            (self.tree_for(target).and_then(|tree| Ok(tree.mount_point(target, *is_folder)?)))
                 .map(drop)
                 .step(format_args!("make {}", target.display()))
         })
     }
 
     pub(super) fn place(&self, files: &[File]) -> Result<(), Failure> {
-        let place =
-            |file: &File| self.0.write(file).step(format_args!("write {}", file.path.display()));
-        files.iter().try_for_each(place)
+        files.iter().try_for_each(|file| {
+            (self.tree_for(&file.path).and_then(|tree| tree.write(file)))
+                .step(format_args!("write {}", file.path.display()))
+        })
+    }
+
+    fn tree_for(&self, path: &Path) -> io::Result<&Tree> {
+        match &self.only_in {
+            Some(folders) if !folders.iter().any(|folder| path.starts_with(folder)) => {
+                Err(io::Error::other("that folder is the image's"))
+            }
+            _ => Ok(&self.tree),
+        }
     }
 }

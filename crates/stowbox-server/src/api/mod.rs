@@ -5,6 +5,7 @@ mod containers;
 mod events;
 pub(crate) mod files;
 mod history;
+mod images;
 mod learnings;
 pub(crate) mod machine;
 mod projects;
@@ -29,6 +30,7 @@ pub(crate) fn routes() -> OpenApiRouter<Server> {
         .merge(files::routes())
         .merge(history::routes())
         .merge(learnings::routes())
+        .merge(images::routes())
         .merge(machine::routes())
         .merge(projects::routes())
         .merge(runs::routes())

@@ -3,6 +3,7 @@
 mod agents;
 mod database;
 mod exec;
+mod images;
 mod limit_options;
 mod logs;
 mod machine;
@@ -39,6 +40,9 @@ pub(crate) enum Command {
     Database(database::Database),
     #[command(flatten)]
     Server(server::Command),
+    /// List, pull, build and remove images
+    #[command(subcommand)]
+    Image(images::Command),
     #[command(flatten)]
     Machine(machine::Command),
 }
@@ -62,6 +66,7 @@ impl Command {
             Self::Agents(command) => command.run(context),
             Self::Server(command) => command.run(context),
             Self::Database(command) => command.run(context),
+            Self::Image(command) => command.run(context),
             Self::Machine(command) => command.run(context),
         }
     }
@@ -75,6 +80,7 @@ impl Command {
                     | project::Command::Init
                     | project::Command::Project(_)
             ),
+            Self::Image(command) => matches!(command, images::Command::Build(_)),
             Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
             Self::Server(command) => matches!(command, server::Command::Serve { .. }),
             Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,

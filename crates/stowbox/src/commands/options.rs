@@ -68,6 +68,9 @@ pub(crate) struct SandboxOptions {
     #[arg(long, value_name = "PATH", help_heading = "Workspace")]
     home: Option<PathBuf>,
 
+    /// Run on this image: a name, a reference, an archive or `devcontainer` [default: host]
+    #[arg(long, value_name = "REF", help_heading = "Sandbox")]
+    image: Option<String>,
     /// Let the sandbox reach HOST[:PORT], *.DOMAIN, every `public` address, or the `registries` of its setup
     #[arg(long, value_name = "HOST", value_parser = text_of::<Allowance>, help_heading = "Sandbox")]
     allow: Vec<String>,
@@ -125,6 +128,7 @@ impl SandboxOptions {
             dir: self.dir,
             workdir: self.workdir,
             home: self.home,
+            image: self.image,
             allow: self.allow,
             env,
             secrets: self.secret,

@@ -35,6 +35,7 @@ pub(crate) fn details(record: &Record) -> String {
         ("job", job(record).map(|job| one_line(&job, 200))),
         ("started", Some(relative(record.created_at))),
         ("deadline", is_running.then(|| relative(record.deadline))),
+        ("image", record.image.clone()),
         ("limits", record.limits.as_ref().map(ToString::to_string)),
         ("ended", record.ended_at.map(relative)),
         ("outcome", record.shortfall()),

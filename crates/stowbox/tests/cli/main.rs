@@ -12,6 +12,7 @@ mod commands;
 mod crash;
 mod daily_loop;
 mod git;
+mod images;
 mod in_place;
 mod lfs;
 mod lifecycle;

@@ -52,6 +52,7 @@ impl Agent {
             agents::install(&run.home, kind, settings.version_of(kind), &variables, &|note| {
                 job.client.note(note)
             })?;
+        let installed = if run.request.has_image() { installed.on_an_image() } else { installed };
         live.network.add_model(
             &live.sandbox,
             broker(job.variables, &credential)?,

@@ -23,6 +23,7 @@ fn every_key_reaches_its_field_however_the_file_was_saved() {
     let expected = json!({
         "project": "shop", "repo": "/ROOT/app/../origin", "base": "trunk", "forge": "gitea",
         "depth": 50, "timeout": {"secs": 5400, "nanos": 0}, "keep": {"secs": 90, "nanos": 0},
+        "image": "debian:12", "home_tools": ["rustup"],
         "store": "/ROOT/home/store", "sync": "gs://bucket/prefix",
         "allow": ["api.example.test"], "allow_registries": true, "secrets": ["STRIPE_KEY"],
         "setup": {"commands": ["make deps", "make db"]}, "check": "make test", "check_retries": 0,

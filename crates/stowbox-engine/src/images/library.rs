@@ -1,0 +1,142 @@
+//! Finds the image that a name means, and fetches it if it is not here.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use stowbox_files::{FileError, Folder, Root};
+use stowbox_image::{
+    DevContainer, Held, Logins, Progress, Reference, Registry, Store, archive_path,
+};
+use url::Url;
+
+use super::Onlooker;
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::home::Home;
+use crate::http;
+use crate::protocol::Headway;
+use crate::serving::Confinement;
+use crate::settings::read_text;
+use crate::variables::Variables;
+
+pub(crate) const STANDARD: &str = "standard";
+const LONGEST_DEV_CONTAINER: u64 = 1 << 20;
+
+/// What a value of `--image` is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Naming<'a> {
+    Host,
+    /// A `devcontainer.json` of the host's, or else the project's own.
+    DevContainer(Option<&'a Path>),
+    Archive(&'a Path),
+    /// A build's name, or a reference.
+    Name,
+}
+
+impl<'a> Naming<'a> {
+    pub(crate) fn of(text: &'a str) -> Self {
+        match text {
+            "host" => Self::Host,
+            "devcontainer" => Self::DevContainer(None),
+            _ if text.ends_with(".json") => Self::DevContainer(Some(Path::new(text))),
+            _ => archive_path(text).map_or(Self::Name, Self::Archive),
+        }
+    }
+
+    pub(crate) fn path(self) -> Option<&'a Path> {
+        match self {
+            Self::Archive(path) | Self::DevContainer(Some(path)) => Some(path),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn store(home: &Home) -> Store {
+    Store::new(home.path().join("images"))
+}
+
+/// The store, and one caller's way to fill it.
+pub(crate) struct Library {
+    pub(crate) home: Home,
+    pub(crate) variables: Variables,
+    pub(crate) cwd: PathBuf,
+    pub(crate) bounds: Option<Confinement>,
+}
+
+impl Library {
+    /// Returns the image for a sandbox on `project`. A dev container adds its variables to it.
+    pub(crate) fn get_for(&self, name: &str, project: &Path, onlooker: Onlooker) -> Result<Held> {
+        let Naming::DevContainer(file) = Naming::of(name) else { return self.get(name, onlooker) };
+        let DevContainer { image, env, ignored } = match file {
+            Some(path) => DevContainer::parse(name, &read_text(&self.cwd.join(path))?)?,
+            None => read_dev_container(project)?,
+        };
+        // An agent can write the file, so it may not lead to the host's files.
+        if Naming::of(&image) != Naming::Name {
+            return Err(Error::invalid(format_args!(
+                "the dev container's image {image:?} is neither in a registry nor built here"
+            )));
+        }
+        if !ignored.is_empty() {
+            (onlooker.notes)(&format!("The dev container goes without {}", ignored.join(", ")));
+        }
+        let mut held = self.get(&image, onlooker)?;
+        held.image.config.env.extend(env);
+        Ok(held)
+    }
+
+    /// Returns an image, and asks no registry about one that is here.
+    pub(super) fn get(&self, name: &str, onlooker: Onlooker) -> Result<Held> {
+        let stored = (Naming::of(name) == Naming::Name).then(|| store(&self.home).open(name));
+        stored.transpose()?.flatten().map_or_else(|| self.refresh(name, onlooker), Ok)
+    }
+
+    /// Returns what the archive or the registry has now.
+    pub(super) fn refresh(&self, name: &str, onlooker: Onlooker) -> Result<Held> {
+        let on_progress = |Progress { stage, done, total }| {
+            let (stage, total) = (stage.into(), Some(total));
+            (onlooker.headway)(Headway { stage, counts_bytes: true, done, total });
+        };
+        let reference: Reference = match Naming::of(name) {
+            Naming::Archive(path) => {
+                return Ok(store(&self.home).load(&self.cwd.join(path), &on_progress)?);
+            }
+            Naming::Name if name == STANDARD => {
+                return Err(Error::new(
+                    ErrorKind::NotFound,
+                    "the standard image is built, not pulled",
+                )
+                .with_hint("Build it once, with `stowbox image build standard`."));
+            }
+            Naming::Name => name.parse()?,
+            Naming::Host | Naming::DevContainer(_) => {
+                return Err(Error::invalid(format_args!("{name:?} cannot be pulled or built on"))
+                    .with_hint("Name an image in a registry, such as debian:12, or an archive."));
+            }
+        };
+        let may_reach = |url: &Url| {
+            let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
+            let endpoint = format!("{host}:{}", port.unwrap_or_default());
+            self.bounds.as_ref().is_none_or(|bounds| bounds.reaches(&endpoint))
+        };
+        let (client, logins) =
+            (http::client(&self.variables)?, Logins::of(self.variables.0.clone()));
+        (onlooker.notes)(&format!("Pulling {reference}"));
+        let registry = Registry { client, logins, may_reach: &may_reach };
+        Ok(store(&self.home).pull(&reference, &registry, &on_progress)?)
+    }
+}
+
+fn read_dev_container(project: &Path) -> Result<DevContainer> {
+    let project = Folder::open(project, Root::Project)?;
+    for name in DevContainer::PLACES {
+        let file = match project.read(name) {
+            Err(FileError::NotFound { .. }) => continue,
+            file => file?,
+        };
+        let mut text = String::new();
+        let read = file.take(LONGEST_DEV_CONTAINER).read_to_string(&mut text);
+        read.cannot(format_args!("read {name}"))?;
+        return Ok(DevContainer::parse(name, &text)?);
+    }
+    Err(Error::invalid(format_args!("the project has no {}", DevContainer::PLACES.join(" or "))))
+}

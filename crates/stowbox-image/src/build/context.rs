@@ -1,0 +1,100 @@
+//! What a `COPY` may read: a folder less its `.dockerignore`, or another image.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+
+use crate::archive::tidy;
+use crate::error::{Error, Result};
+use crate::view::{Node, View};
+
+const WITHIN_A_NAME: MatchOptions = MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: false,
+};
+
+/// A path from the context's root, and what is there.
+pub(super) type Found = (PathBuf, Node);
+
+pub(super) struct Context {
+    view: View,
+    /// Each pattern, and whether it ignores or excepts. The last that matches decides.
+    rules: Vec<(Pattern, bool)>,
+    hidden: Option<PathBuf>,
+}
+
+impl Context {
+    pub(super) fn of_image(view: View) -> Self {
+        Self { view, rules: Vec::new(), hidden: None }
+    }
+
+    pub(super) fn of_folder(folder: Option<&Path>, hidden: &Path) -> Result<Self> {
+        let view = View::new(folder.map(Path::to_owned).into_iter());
+        let text = view.read(".dockerignore").unwrap_or_default();
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let rule = |line: &str| {
+            let pattern = tidy(Path::new(line.trim_start_matches('!').trim()));
+            let pattern = pattern.to_string_lossy().replace("**.", "**/*.");
+            let pattern = Pattern::new(&pattern).map_err(|error| {
+                Error::invalid(".dockerignore", format_args!("{line}: {}", error.msg))
+            })?;
+            Ok((pattern, !line.starts_with('!')))
+        };
+        let rules = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(rule);
+        Ok(Self { rules: rules.collect::<Result<_>>()?, view, hidden: Some(hidden.into()) })
+    }
+
+    /// Returns what a source names, with links followed. Only a wildcard may match nothing.
+    pub(super) fn find(&self, source: &str) -> Result<Vec<Found>, String> {
+        let is_wild = |text: &str| text.contains(['*', '?', '[']);
+        let look = |path: PathBuf| {
+            let (real, node) = self.view.resolve(&path).ok()?;
+            node.filter(|node| self.may_read(&path, node) && self.may_read(&real, node))
+                .map(|node| (path, node))
+        };
+        let mut found = Vec::from_iter(look(PathBuf::new()));
+        for name in tidy(Path::new(source)).iter().map(|name| name.to_string_lossy()) {
+            let mut paths = Vec::new();
+            for (folder, node) in found.iter().filter(|(_, node)| node.metadata.is_dir()) {
+                match Pattern::new(&name).ok().filter(|_| is_wild(&name)) {
+                    None => paths.push(folder.join(&*name)),
+                    Some(pattern) => {
+                        let children = node.children().map_err(|it| format!("{source}: {it}"))?;
+                        let names = children.into_iter().map(|(name, _)| name);
+                        let names = names.filter(|name| pattern.matches(&name.to_string_lossy()));
+                        paths.extend(names.map(|name| folder.join(name)));
+                    }
+                }
+            }
+            found = paths.into_iter().filter_map(look).collect();
+        }
+        if !self.view.has("/") {
+            return Err("this build has no context to copy from".into());
+        } else if found.is_empty() && !is_wild(source) {
+            return Err(format!("there is no {source} to copy, or .dockerignore leaves it out"));
+        }
+        Ok(found)
+    }
+
+    pub(super) fn children(&self, (path, folder): &Found) -> io::Result<Vec<Found>> {
+        let all = folder.children()?.into_iter().map(|(name, node)| (path.join(name), node));
+        Ok(all.filter(|(path, node)| self.may_read(path, node)).collect())
+    }
+
+    pub(super) fn ignores(&self, path: &Path) -> bool {
+        let matches = |pattern: &Pattern| {
+            let mut paths = path.ancestors().filter(|path| *path != Path::new(""));
+            paths.any(|path| pattern.matches_path_with(path, WITHIN_A_NAME))
+        };
+        self.rules.iter().rfind(|(pattern, _)| matches(pattern)).is_some_and(|rule| rule.1)
+    }
+
+    /// An ignored folder is entered if an exception could name something in it.
+    fn may_read(&self, path: &Path, node: &Node) -> bool {
+        let has_exceptions = self.rules.iter().any(|(_, ignores)| !ignores);
+        self.hidden.as_ref().is_none_or(|hidden| !node.place().starts_with(hidden))
+            && ((node.metadata.is_dir() && has_exceptions) || !self.ignores(path))
+    }
+}

@@ -1,0 +1,124 @@
+//! What can go wrong with an image.
+
+use std::fmt::Display;
+use std::io;
+
+/// The result of an operation on images.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An image could not be had, built or removed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A name, a Dockerfile or another input of the user's makes no sense.
+    #[error("{what}: {fault}")]
+    Invalid {
+        /// The input, or the place in it.
+        what: String,
+        /// What is wrong with it.
+        fault: String,
+    },
+    /// The store has no image of this name.
+    #[error("there is no image {0}")]
+    NotStored(String),
+    /// The registry has no such image.
+    #[error("the registry has no image {0}")]
+    NotPublished(String),
+    /// The registry wants a login, or a better one.
+    #[error("{registry} refuses access to {repository}, or has no such image")]
+    Denied {
+        /// Its host.
+        registry: String,
+        /// The image's name there.
+        repository: String,
+        /// Whether a login was offered.
+        had_login: bool,
+    },
+    /// The registry is at, or leads to, a host that the caller may not reach.
+    #[error("{0} is at a private address")]
+    OutOfBounds(String),
+    /// The registry answered with an error.
+    #[error("{host} answered {status}{said}")]
+    Answer {
+        /// The host that answered.
+        host: String,
+        /// The HTTP status.
+        status: u16,
+        /// Its own words, after a colon, or nothing.
+        said: String,
+    },
+    /// The connection failed, or broke off.
+    #[error("cannot reach {host}")]
+    Unreachable {
+        /// The host.
+        host: String,
+        /// Why not.
+        source: io::Error,
+    },
+    /// The image's content is not what it should be.
+    #[error("the image is unusable: {0}")]
+    Unusable(String),
+    /// A file could not be read or written.
+    #[error("cannot {action}")]
+    Io {
+        /// What was being done.
+        action: String,
+        /// Why it failed.
+        source: io::Error,
+    },
+}
+
+impl Error {
+    /// Returns the next step for the user, if there is one.
+    pub fn hint(&self) -> Option<String> {
+        match self {
+            Self::NotStored(_) => Some("List the images with `stowbox image ls`.".into()),
+            Self::NotPublished(_) => Some("Check its name and its tag.".into()),
+            Self::Denied { registry, had_login: false, .. } => Some(format!(
+                "Check the name. For a private image, log in with `docker login {registry}`."
+            )),
+            Self::Denied { registry, .. } => {
+                Some(format!("Check the name, and renew the login with `docker login {registry}`."))
+            }
+            Self::OutOfBounds(_) => {
+                Some("`server.allow_private` lists the private hosts that callers may name.".into())
+            }
+            _ => None,
+        }
+    }
+
+    /// Says whether trying again later can help.
+    pub fn is_temporary(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable { .. } | Self::Answer { status: 408 | 429 | 500 | 502..=599, .. }
+        )
+    }
+
+    pub(crate) fn invalid(what: impl Display, fault: impl Display) -> Self {
+        Self::Invalid { what: what.to_string(), fault: fault.to_string() }
+    }
+
+    pub(crate) fn unusable(fault: impl Display) -> Self {
+        Self::Unusable(fault.to_string())
+    }
+}
+
+/// Says what was being attempted when a call failed.
+pub(crate) trait Attempt<T> {
+    fn cannot(self, action: impl Display) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Attempt<T> for Result<T, E> {
+    fn cannot(self, action: impl Display) -> Result<T> {
+        self.map_err(|error| Error::Io { action: action.to_string(), source: error.into() })
+    }
+}
+
+/// Treats "it is not there" as an answer.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,176 @@
+//! The images of one machine.
+//!
+//! `names/` has a file for each image, `layers/` the folders that they are made of, and `work/` what
+//! is under way. A layer is renamed into place when it is whole and on disk, and only then is a name
+//! written, so a kill at any instant leaves the old image or the new one.
+
+mod folders;
+mod layers;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::key;
+use crate::error::{Attempt, Error, Result, if_present};
+use crate::reference::Reference;
+use crate::view::View;
+
+const FORMAT: u32 = 1;
+
+/// A folder of images, which any number of processes may share.
+#[derive(Debug, Clone)]
+pub struct Store {
+    folder: PathBuf,
+}
+
+/// What is on record for a name.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Image {
+    /// A full reference, an archive's path, or the name that a build gave it.
+    pub name: String,
+    /// A digest that changes with its content.
+    pub id: String,
+    /// When it was pulled, loaded or built.
+    pub created: Timestamp,
+    /// The bytes in its layers, which other images may share.
+    pub size: u64,
+    /// What it says about its processes.
+    pub config: Config,
+    /// Folders of [`Store::layers`], lowest first.
+    pub layers: Vec<String>,
+    /// The layers of its build's other stages, kept for the next build.
+    pub(crate) stages: Vec<String>,
+    /// Tells whether its archive has changed, or which generation of cached steps its build used.
+    pub(crate) stamp: Option<String>,
+    version: u32,
+}
+
+/// What an image says about its processes. What it does not say is empty.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Config {
+    /// Its `ENV`.
+    pub env: BTreeMap<String, String>,
+    pub(crate) workdir: String,
+    pub(crate) user: String,
+    pub(crate) shell: Vec<String>,
+}
+
+/// An image whose layers stay for as long as this lives, whatever becomes of its name.
+#[derive(Debug)]
+pub struct Held {
+    /// The image.
+    pub image: Image,
+    /// Its files.
+    pub view: View,
+    _locks: Vec<File>,
+}
+
+impl Image {
+    pub(crate) fn new(name: String, id: String, config: Config, layers: Vec<String>) -> Self {
+        let (created, stages) = (Timestamp::now(), Vec::new());
+        Self { name, id, created, size: 0, config, layers, stages, stamp: None, version: FORMAT }
+    }
+}
+
+impl Store {
+    /// Uses `folder`, which is made when the first image comes.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into() }
+    }
+
+    /// Returns the folder that holds every layer.
+    pub fn layers(&self) -> PathBuf {
+        self.folder.join("layers")
+    }
+
+    /// Lists the images by name.
+    pub fn list(&self) -> Result<Vec<Image>> {
+        let files = folders::entries(&self.names()).cannot("list the images")?;
+        let records = files.iter().filter_map(|file| read_record(file).transpose());
+        let mut images = records.collect::<Result<Vec<_>>>()?;
+        images.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(images)
+    }
+
+    /// Finds an image by its own name, or else by a short form of its reference.
+    pub fn find(&self, name: &str) -> Result<Option<Image>> {
+        match (read_record(&self.record(name))?, name.parse::<Reference>()) {
+            (None, Ok(reference)) => read_record(&self.record(&reference.to_string())),
+            (found, _) => Ok(found),
+        }
+    }
+
+    /// Finds an image, and holds it.
+    pub fn open(&self, name: &str) -> Result<Option<Held>> {
+        // Its layers can go between the two steps, if the name is given to another image just then.
+        for _ in 0..2 {
+            let Some(image) = self.find(name)? else { break };
+            if let Some(held) = self.hold(image)? {
+                return Ok(Some(held));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Removes a name, and those of its layers that no other image and no sandbox has.
+    pub fn remove(&self, name: &str) -> Result<Image> {
+        let image = self.find(name)?.ok_or_else(|| Error::NotStored(name.into()))?;
+        if_present(fs::remove_file(self.record(&image.name))).cannot("remove the image")?;
+        self.release(&image).map(|()| image)
+    }
+
+    /// Gives a name to layers that the caller holds.
+    pub(crate) fn save(&self, mut image: Image) -> Result<Held> {
+        let sizes = image.layers.iter().map(|layer| folders::open_up(&self.layers().join(layer)));
+        image.size = sizes.sum::<io::Result<u64>>().cannot("measure the image")?;
+        let held = self.hold(image)?.ok_or_else(|| Error::unusable("a layer of it has gone"))?;
+        let (path, work) = (self.record(&held.image.name), self.new_work()?);
+        let earlier = read_record(&path)?;
+        let write = || {
+            let draft = work.path().join("name");
+            let mut file = File::create(&draft)?;
+            file.write_all(&serde_json::to_vec(&held.image)?).and_then(|()| file.sync_all())?;
+            fs::create_dir_all(self.names()).and_then(|()| fs::rename(draft, &path))
+        };
+        write().cannot("record the image")?;
+        earlier.iter().try_for_each(|earlier| self.release(earlier))?;
+        Ok(held)
+    }
+
+    pub(crate) fn view(&self, layers: &[String]) -> View {
+        View::new(layers.iter().map(|layer| self.layers().join(layer)))
+    }
+
+    fn hold(&self, image: Image) -> Result<Option<Held>> {
+        let locks = image.layers.iter().map(|layer| self.hold_layer(layer));
+        let locks = locks.collect::<Result<Option<Vec<_>>>>()?;
+        Ok(locks.map(|_locks| Held { view: self.view(&image.layers), image, _locks }))
+    }
+
+    fn names(&self) -> PathBuf {
+        self.folder.join("names")
+    }
+
+    fn record(&self, name: &str) -> PathBuf {
+        self.names().join(key([name]))
+    }
+}
+
+fn read_record(path: &Path) -> Result<Option<Image>> {
+    let read = || {
+        let Some(bytes) = if_present(fs::read(path))? else { return Ok(None) };
+        let record: serde_json::Value = serde_json::from_slice(&bytes)?;
+        match record["version"].as_u64() {
+            Some(version) if version > FORMAT.into() => {
+                Err(io::Error::other(format!("its format {version} needs a newer stowbox")))
+            }
+            _ => Ok(Some(serde_json::from_value(record)?)),
+        }
+    };
+    read().cannot(format_args!("read the image record {}", path.display()))
+}

@@ -1,0 +1,146 @@
+//! Registries and archives.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use super::{IS_SAMPLE, names, published, stored};
+use crate::support::{Server, TestEnv, required, wait_until};
+
+/// Returns a gate to the registry, and the sample's reference through it.
+fn gate(arguments: &[&str]) -> (Server, String) {
+    let registry = required("OCI_REGISTRY");
+    let gate = Server::start("registry_gate.py", &[&[&*registry], arguments].concat());
+    let reference = format!("{}/sample", gate.address());
+    (gate, reference)
+}
+
+fn downloads(gate: Server) -> Vec<String> {
+    gate.process.signal(Signal::TERM);
+    let log = gate.process.finish().stdout();
+    log.lines().filter_map(|line| line.strip_prefix("layer ")).map(Into::into).collect()
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn every_form_of_an_image_gives_the_same_files() {
+    let env = TestEnv::ordinary();
+    for archive in ["oci.tar", "docker.tar"] {
+        env.write(archive, fs::read(format!("{}/{archive}", required("OCI_ARCHIVES"))).unwrap());
+    }
+    env.host("gzip -k docker.tar; mkdir layout; tar -xf oci.tar -C layout");
+    let pulled = ["sample", "zstd", "docker", "both"].map(published);
+    let loaded = ["oci.tar", "docker-archive:docker.tar", "docker.tar.gz", "./layout"];
+    for image in pulled.iter().map(String::as_str).chain(loaded) {
+        env.run(&["--image", image], IS_SAMPLE).success();
+        assert_eq!((names(&env).len(), stored(&env)), (1, [1, 0]), "{image}");
+        env.stowbox(&["image", "rm", image]).success();
+        assert_eq!((names(&env).len(), stored(&env)), (0, [0, 0]), "{image}");
+    }
+    env.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn a_stored_image_starts_without_its_registry() {
+    let (env, (gate, image)) = (TestEnv::new(), gate(&[]));
+    env.run(&["--image", &image], "true").success().says("Pulling");
+    env.stowbox(&["image", "pull", &image]).success();
+    assert_eq!(downloads(gate), ["whole"]);
+    let record = env.record_of(&["--image", &image], IS_SAMPLE);
+    assert_eq!(record["image"], image);
+    assert_eq!(names(&env), [format!("{image}:latest")]);
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn a_private_image_takes_dockers_login_which_stays_outside() {
+    let (mut env, (gate, image)) = (TestEnv::new(), gate(&["--login", "ada:made-up"]));
+    let pull = |env: &TestEnv| env.stowbox(&["image", "pull", &image]);
+    pull(&env).exits_with(1).says(&format!("docker login {}", gate.address()));
+
+    let written =
+        format!(r#"{{"auths": {{"{}": {{"auth": "YWRhOm1hZGUtdXA="}}}}}}"#, gate.address());
+    env.write("home/.docker/config.json", format!("\u{feff}{written}\r\n"));
+    env.run(&["--image", &image], "test ! -e ~/.docker; ! env | grep made-up").success();
+
+    env.write("home/.docker/config.json", r#"{"credsStore": "safe"}"#);
+    pull(&env).exits_with(1);
+    env.write(
+        "bin/docker-credential-safe",
+        "#!/bin/sh\necho '{\"Username\":\"ada\",\"Secret\":\"made-up\"}'",
+    );
+    env.set("PATH", format!("{}:/usr/bin:/bin", env.path("bin").display()));
+    pull(&env).success();
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn a_download_that_fails_or_breaks_off_goes_on_from_there() {
+    let (env, (gate, image)) = (TestEnv::new(), gate(&["busy", "cut"]));
+    env.run(&["--image", &image], IS_SAMPLE).success();
+    let asked = downloads(gate);
+    assert!(matches!(&asked[..], [_, _, rest] if rest.starts_with("bytes=")), "{asked:?}");
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn a_killed_pull_leaves_no_image_and_the_next_completes_it() {
+    let (env, (mut gate, image)) = (TestEnv::ordinary(), gate(&["stall"]));
+    let pull = env.spawn(&["image", "pull", &image]);
+    gate.process.wait_for("stalled");
+    wait_until("part of the layer is on disk", || {
+        !env.host("find state/images -type f -size +100k").is_empty()
+    });
+    pull.signal(Signal::KILL);
+    pull.finish();
+    assert_eq!((names(&env).len(), stored(&env)), (0, [0, 1]));
+
+    env.run(&["--image", &image], IS_SAMPLE).success();
+    assert_eq!((names(&env).len(), stored(&env)), (1, [1, 0]));
+    assert!(downloads(gate)[1].starts_with("bytes="));
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn pulls_at_once_download_once_and_leave_one_image() {
+    let (env, (gate, image)) = (TestEnv::ordinary(), gate(&["busy", "busy"]));
+    let runs = [(); 3].map(|()| env.start_run(&["--image", &image], IS_SAMPLE));
+    runs.into_iter().for_each(|run| drop(run.finish().success()));
+    assert_eq!((names(&env).len(), stored(&env)), (1, [1, 0]));
+    assert_eq!(downloads(gate).len(), 3, "two refusals and one download");
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn ctrl_c_ends_a_run_whose_pull_hangs() {
+    let (env, (mut gate, image)) = (TestEnv::new(), gate(&["stall"]));
+    let run = env.start_run(&["--image", &image], "true");
+    gate.process.wait_for("stalled");
+    run.signal(Signal::INT);
+    run.finish().exits_with(130);
+    assert_eq!(names(&env), [""; 0]);
+    env.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn an_image_that_is_wrong_or_missing_is_refused_by_its_fault() {
+    let (env, (_gate, corrupt)) = (TestEnv::new(), gate(&["corrupt"]));
+    env.write("notes.tar", "not a tar");
+    for (image, fault) in [
+        (corrupt, "arrived with the digest"),
+        (published("foreign"), "it is for linux/s390x"),
+        (published("sample:none"), "the registry has no image"),
+        (published(&format!("sample@sha256:{}", "0".repeat(64))), "the registry has no image"),
+        ("standard".into(), "stowbox image build standard"),
+        ("Not An Image".into(), "names no image"),
+        ("notes.tar".into(), "it is no tar file"),
+        ("missing.tar".into(), "cannot use missing.tar for --image"),
+    ] {
+        env.run(&["--image", &image], "true").exits_with(125).says(fault);
+    }
+    assert_eq!((names(&env).len(), stored(&env)[0]), (0, 0));
+    env.stowbox(&["image", "rm", "none"]).exits_with(1).says("there is no image none");
+    env.assert_nothing_left();
+}
