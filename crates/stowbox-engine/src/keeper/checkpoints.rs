@@ -131,7 +131,7 @@ impl Checkpoints {
     }
 
     /// Takes a checkpoint if anything has changed.
-    fn take_due(&self, run: &Run, message: &str) -> Result<()> {
+    pub(super) fn take_due(&self, run: &Run, message: &str) -> Result<()> {
         let mut watcher = lock(&self.watcher);
         let Some(watcher) = watcher.as_mut().filter(|watcher| !watcher.is_quiet()) else {
             return Ok(());

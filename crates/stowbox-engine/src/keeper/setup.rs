@@ -87,6 +87,11 @@ pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
         let outcome = due.iter().try_for_each(|step| installer.install(step));
         // What a failed setup fetched is in the cache, and will not be fetched again.
         outcome.and(reached.add(&run.home, access.finish()))?;
+        if run.request.agent.is_some() {
+            // What was installed must not show as the first tool call's change. If this fails,
+            // that call's checkpoint reports it.
+            let _ = live.checkpoints.take_due(run, "after the setup of run");
+        }
     } else if !plan.steps.is_empty() {
         keeper.client.note("Setup is up to date");
     } else if run.request.setup == Setup::Auto {
