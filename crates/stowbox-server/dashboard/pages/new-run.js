@@ -38,10 +38,11 @@ const TEXT_OPTIONS = [
   "workspace",
   "check",
   "timeout",
+  "image",
 ];
 const AGENT_CHOICES = Object.entries(AGENTS);
 
-/** Its address may give `project`, `workspace` and `resume`. @type {PageBuilder} */
+/** Its address may give `project` and `workspace`. @type {PageBuilder} */
 export async function newRunPage({ route: { query } }) {
   const projects = await projectChoices("None");
   const project = select("project", projects, query.get("project"));
@@ -98,10 +99,7 @@ export async function newRunPage({ route: { query } }) {
       "The work ends as a branch and a pull request. Without one, it stays in the workspace.",
     ),
     query.has("workspace") &&
-      only(
-        ["agent"],
-        checkbox("resume", "Continue the workspace's latest conversation", query.has("resume")),
-      ),
+      only(["agent"], checkbox("resume", "Continue the workspace's latest conversation")),
     moreOptions(),
   ];
   const element = form(fields, submitButton("Start", { icon: "play" }), starter());
@@ -162,7 +160,10 @@ function moreOptions() {
         field("Allowed hosts", text("allow", "api.stripe.com *.npmjs.org")),
         field("Secrets", text("secrets", "STRIPE_KEY")),
       ),
-      columns(field("Time limit", text("timeout", "1h"))),
+      columns(
+        field("Time limit", text("timeout", "1h")),
+        field("Image", text("image", "host"), "One that the server has, or can pull."),
+      ),
       checkbox("draft", "Open the pull request as a draft"),
     ),
   );

@@ -5,6 +5,7 @@ import { remember } from "../api/session.js";
 import { submitButton } from "../ui/buttons.js";
 import { h } from "../ui/dom.js";
 import { field, form, input } from "../ui/forms.js";
+import { inline } from "../ui/prose.js";
 
 /** Takes the token of a sign-in link out of the address, and so out of the tab's history. */
 export function takeLinkToken() {
@@ -22,7 +23,8 @@ export async function signIn(token) {
 /** @param {() => void} onSignedIn */
 export function signInPage(onSignedIn) {
   document.title = "Sign in · stowbox";
-  const help = "Make one on the server with `stowbox token create NAME`.";
+  const help =
+    "Open the link that the server printed at its first start, or paste a token from `stowbox token create NAME`.";
   const token = input("token", "", { type: "password", required: true, autofocus: true });
   const submit = submitButton("Sign in", { writes: false });
   return h(
@@ -30,8 +32,8 @@ export function signInPage(onSignedIn) {
     "sign-in",
     h("img", { src: "/assets/logo.svg", alt: "" }),
     h("h1", "", "Sign in to stowbox"),
-    h("p", "muted", "Open the link that the server printed at its first start, or paste a token."),
-    form(field("Token", token, help), submit, async (values) => {
+    h("p", "muted", inline(help)),
+    form(field("Token", token), submit, async (values) => {
       await signIn(values.token.trim().replace(/^.*#token=/, ""));
       onSignedIn();
     }),

@@ -4,7 +4,6 @@
 /** @typedef {{ path: string, note: string, lines: PatchLine[] }} FilePatch */
 
 import { fill, h } from "./dom.js";
-import { count } from "./format.js";
 import { icon } from "./icons.js";
 
 /** Past these, a patch's files start closed, and its lines are drawn only when one is opened. */
@@ -60,13 +59,18 @@ export function patch(text, root) {
     if (open) draw();
     const summary = h(
       "summary",
-      { title: count(lines.length, "line") },
-      icon("chevron"),
+      "",
+      icon(lines.length ? "chevron" : "file"),
       h("span", "grow", path.slice(root.length)),
       note && h("span", "muted", note),
       lines.length > 0 && lineCounts(signed("+"), signed("-")),
     );
-    return h("details", { class: "patch", open, ontoggle: draw }, summary, body);
+    return h(
+      "details",
+      { class: "patch", open, ontoggle: draw },
+      summary,
+      lines.length > 0 && body,
+    );
   });
 }
 

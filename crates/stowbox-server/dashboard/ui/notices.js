@@ -71,6 +71,7 @@ function showBriefly(notice) {
 
 /** @param {string} message */
 export function toast(message) {
+  document.querySelector("#toasts .good")?.remove();
   showBriefly(callout("good", { message }));
 }
 

@@ -11,6 +11,7 @@ mod ci_changes;
 mod commands;
 mod crash;
 mod daily_loop;
+mod dashboard;
 mod git;
 mod images;
 mod in_place;

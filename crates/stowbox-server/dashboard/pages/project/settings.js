@@ -84,6 +84,13 @@ export function generalSettings({ settings }, change) {
           "api.stripe.com *.npmjs.org",
           "All others are refused, but for the model and the repository.",
         ),
+        text(
+          "Image",
+          "image",
+          settings.image,
+          "host",
+          "One that the server has, or can pull, such as `node:22`.",
+        ),
         field(
           "Setup",
           textarea("setup", [settings.setup ?? []].flat().join("\n"), {
@@ -98,6 +105,7 @@ export function generalSettings({ settings }, change) {
           settings: {
             agent: { name: orNull(values.agent), model: orNull(values.model) },
             check: orNull(values.check),
+            image: orNull(values.image),
             timeout: orNull(values.timeout),
             allow: words(values.allow),
             // A command of several lines would be split if it were sent back untouched.

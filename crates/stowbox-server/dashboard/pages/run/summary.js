@@ -41,7 +41,7 @@ function details(run) {
           .join("/"),
       ],
       ["Folder", run.dir],
-      ["Branch", run.branch],
+      ["Branch", run.branch && h("span", { class: "one-line", title: run.branch }, run.branch)],
       [
         "Changes",
         changes && [

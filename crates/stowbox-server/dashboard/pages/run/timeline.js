@@ -17,7 +17,7 @@ import { form, textarea } from "../../ui/forms.js";
 import { icon } from "../../ui/icons.js";
 import { failure } from "../../ui/notices.js";
 import { prose } from "../../ui/prose.js";
-import { commandLine, isOver, outcome } from "./outcome.js";
+import { commandLine, isOver, outcome, titleOf } from "./outcome.js";
 import { toolStep } from "./step.js";
 
 /** How much of one stretch of output stays on the page. */
@@ -93,9 +93,11 @@ function entry(symbol, kind, ...content) {
 }
 
 /** @param {Run} run */
-function opening({ task, command, agent, id }) {
+function opening(run) {
+  const { task, command, agent, id } = run;
   if (command) return entry("terminal", "asked", h("pre", "", commandLine(command)));
-  if (agent) return task && entry("user", "asked", prose(task));
+  // A short task is all in the heading.
+  if (agent) return task && task !== titleOf(run) && entry("user", "asked", prose(task));
   return entry(
     "box",
     "note",
