@@ -57,6 +57,7 @@ impl Engine {
             command: Vec::new(),
             task: None,
             attach: Vec::new(),
+            publish: Vec::new(),
             resume: Some(last.session.map_or(Resume::Latest, Resume::Session)),
             branch: last.branch.or(earlier.branch.clone()),
             workspace: Some(last.workspace),

@@ -70,6 +70,7 @@ pub use log_view::{JsonLines, Log, TextDecoder};
 pub use names::{RunId, WorkspaceName};
 pub use order::{Listener, Order, Outcome};
 pub use page::{Page, Paging};
+pub use ports::{Publish, Published};
 pub use protocol::{Attachment, Control, Headway};
 pub use record::{
     CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,

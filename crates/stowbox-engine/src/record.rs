@@ -14,6 +14,7 @@ use crate::duration::after;
 use crate::error::{Error, ErrorKind};
 use crate::limits::InForce;
 use crate::names::{RunId, WorkspaceName};
+use crate::ports::Published;
 use crate::request::RunRequest;
 
 /// The job succeeded and its work is safe, but has not been delivered.
@@ -116,6 +117,9 @@ pub struct Record {
     pub limits: Option<InForce>,
     /// The hosts that it reached and was refused.
     pub network: Report,
+    /// Its ports that answer on the host while it lives.
+    #[serde(default)]
+    pub published: Vec<Published>,
     /// What the user should know, such as files that stayed behind.
     pub warnings: Vec<String>,
 }
@@ -165,6 +169,7 @@ impl Record {
             workspace_kept: None,
             limits: None,
             network: Report::default(),
+            published: Vec::new(),
             warnings: Vec::new(),
         }
     }

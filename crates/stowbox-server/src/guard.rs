@@ -56,7 +56,7 @@ fn check_host(host: &str, known: &[String]) -> Result<()> {
         .with_hint("`server.hosts` lists the names that it answers to."))
 }
 
-fn check_site(method: &Method, headers: &HeaderMap, host: &str) -> Result<()> {
+pub(crate) fn check_site(method: &Method, headers: &HeaderMap, host: &str) -> Result<()> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let is_own = match (text("sec-fetch-site"), text("origin")) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),

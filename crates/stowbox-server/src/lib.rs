@@ -12,6 +12,7 @@ mod guard;
 mod listen;
 mod metrics;
 mod openapi;
+mod preview;
 mod problem;
 mod relay;
 mod router;

@@ -10,7 +10,7 @@ use stowbox_engine::{Attempt, Engine, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Server, chores, router};
+use crate::{Server, chores, preview, router};
 
 /// How long the requests that are under way get to end. Streams are then cut, and resume.
 const GRACE: Duration = Duration::from_secs(2);
@@ -75,7 +75,8 @@ impl Listening {
         let listener = tokio::net::TcpListener::from_std(self.listener)?
             .tap_io(|socket| drop(socket.set_nodelay(true)));
         let ending = CancellationToken::new();
-        let serving = axum::serve(listener, router::router(self.server))
+        let engine = self.server.engine.clone();
+        let serving = axum::serve(listener, preview::before(router::router(self.server), engine))
             .with_graceful_shutdown(ending.clone().cancelled_owned());
         let serving = tokio::spawn(serving.into_future());
         tokio::select! {

@@ -1,11 +1,73 @@
 //! Connections from outside to ports inside.
 
-use std::net::TcpStream;
+use std::io::{self, BufReader};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use super::Keeper;
 use super::client::Client;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::ports::{Publish, Published};
 use crate::protocol::Reply;
+
+/// Each takes two descriptors and two threads, and the proxy needs most of the keeper's.
+const MOST_CONNECTIONS: usize = 100;
+const COPY_BUFFER_BYTES: usize = 128 << 10;
+const PAUSE: Duration = Duration::from_millis(25);
+
+/// Takes the host's ports. Connections wait until the sandbox is up.
+pub(super) fn publish(keeper: &Arc<Keeper>) -> Result<()> {
+    // Each open connection holds a weak reference to this.
+    let connections = Arc::new(());
+    for &Publish { host_port, port } in &keeper.run.request.publish {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, host_port))
+            .cannot(format_args!("publish on port {host_port}"))
+            .map_err(|error| {
+                error.with_hint(format_args!("`--publish 0:{port}` picks a free port."))
+            })?;
+        let address = listener.local_addr().cannot("find the published port")?;
+        // The commit that lets the sandbox start carries this.
+        keeper.run.amend(|entry| entry.record.published.push(Published { port, address }));
+        keeper.client.note(&format!("Port {port} is published at {address}"));
+        let connections = Arc::clone(&connections);
+        keeper.spawn(move |keeper| accept(&keeper, &listener, port, &connections));
+    }
+    Ok(())
+}
+
+fn accept(keeper: &Arc<Keeper>, listener: &TcpListener, port: u16, connections: &Arc<()>) {
+    for client in listener.incoming() {
+        while Arc::weak_count(connections) >= MOST_CONNECTIONS {
+            thread::sleep(PAUSE);
+        }
+        let Ok(client) = client else {
+            // Out of descriptors, most likely; some will come back.
+            thread::sleep(PAUSE);
+            continue;
+        };
+        let slot = Arc::downgrade(connections);
+        keeper.spawn(move |keeper| {
+            // Where nothing listens, the client sees its connection close.
+            if let (Ok(server), Ok(())) = (dial(&keeper, port), client.set_nodelay(true)) {
+                thread::scope(|scope| {
+                    scope.spawn(|| copy(&client, &server));
+                    copy(&server, &client);
+                });
+            }
+            drop(slot);
+        });
+    }
+}
+
+/// Passes a half-close on. A failure ends the other direction too.
+fn copy(from: &TcpStream, mut to: &TcpStream) {
+    let _ = match io::copy(&mut BufReader::with_capacity(COPY_BUFFER_BYTES, from), &mut to) {
+        Ok(_) => to.shutdown(Shutdown::Write),
+        Err(_) => from.shutdown(Shutdown::Both).and(to.shutdown(Shutdown::Both)),
+    };
+}
 
 pub(super) fn serve_dial(keeper: &Keeper, client: &Client, port: u16) {
     match dial(keeper, port) {

@@ -17,7 +17,7 @@ use super::image::{self, System};
 use super::limits::{self, Warden};
 use super::network::Network;
 use super::superuser::Superuser;
-use super::{Keeper, furnish, inside, living, project, secrets, setup};
+use super::{Keeper, furnish, inside, living, ports, project, secrets, setup};
 use crate::error::Result;
 use crate::inside::set_user_name;
 use crate::request::{Terminal, User};
@@ -98,6 +98,7 @@ pub(super) struct Furnishing {
 
 pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live>> {
     let run = &keeper.run;
+    ports::publish(keeper)?;
     let project = project::prepare(keeper)?;
     let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
     // Programs that were written for E2B work in the home, and take its names for their own files.

@@ -26,6 +26,7 @@ use crate::error::Result;
 use crate::images::{HomeTool, Naming};
 use crate::limits::Limits;
 use crate::names::{RunId, WorkspaceName};
+use crate::ports::Publish;
 use crate::serving::Confinement;
 use crate::setup::Setup;
 
@@ -124,6 +125,8 @@ pub struct RunRequest {
     pub allow: Vec<HostRule>,
     /// The hosts that the project's setup reached may be reached too.
     pub allow_registries: bool,
+    /// The ports that answer on the host's loopback.
+    pub publish: Vec<Publish>,
     /// The stored secrets to give the sandbox.
     pub secrets: Vec<String>,
     /// Variables for every process. They are not stored.
@@ -180,6 +183,7 @@ impl Default for RunRequest {
             user: User::User,
             allow: Vec::new(),
             allow_registries: false,
+            publish: Vec::new(),
             secrets: Vec::new(),
             env: BTreeMap::new(),
             limits: Limits::default(),

@@ -93,6 +93,9 @@ pub struct RunOptions {
 
     /// What may be reached: `HOST[:PORT]`, `*.DOMAIN`, `public` or `registries`.
     pub allow: Vec<String>,
+    /// Ports inside to open on the host's loopback, each as `[HOSTPORT:]PORT`. A server refuses
+    /// them: ask it for a preview.
+    pub publish: Vec<String>,
     /// Variables for every process.
     pub env: BTreeMap<String, String>,
     /// The stored secrets to give the sandbox.
@@ -219,6 +222,9 @@ impl RunOptions {
         }
         for mount in &self.mounts {
             request.mounts.push(mount.parse()?);
+        }
+        for port in &self.publish {
+            request.publish.push(port.parse()?);
         }
         request.secrets.extend(self.secrets);
         request.env.extend(self.env);

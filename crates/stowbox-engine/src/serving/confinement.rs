@@ -173,6 +173,12 @@ impl Engine {
         paths.try_for_each(|path| self.check_host_path(path))?;
         request.image.iter().try_for_each(|name| self.check_image(name))?;
         request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
+        if !request.publish.is_empty() {
+            return Err(Error::forbidden(
+                "--publish would open a port of the server to anyone there",
+            )
+            .with_hint("`stowbox preview ID PORT` gives a link to a port inside."));
+        }
         if let Some(repo) = &request.repo {
             self.check_repository(repo)?;
             let (remote, _) = Remote::parse(repo, &self.cwd)?;

@@ -6,6 +6,7 @@
 
 mod confinement;
 mod listing;
+mod previews;
 mod queue;
 mod tokens;
 mod webhook;
@@ -19,6 +20,7 @@ use url::Url;
 
 pub use confinement::{Confinement, ForgeSite};
 pub use listing::RunFilter;
+pub use previews::{PREVIEW_TOKEN, Preview, PreviewHost, PreviewRequest, PreviewSite};
 pub(crate) use queue::{Place, Submission};
 pub use tokens::{NewToken, Token, TokenRequest};
 pub use webhook::{Announcer, WebhookSecret};
@@ -33,6 +35,8 @@ pub struct ServerSettings {
     pub listen: SocketAddr,
     /// The names, beside `localhost` and addresses, by which callers may know the server.
     pub hosts: Vec<String>,
+    /// Where previews are served, if not under `localhost`.
+    pub preview_url: Option<PreviewSite>,
     /// How many sandboxes may live at once.
     pub max_sandboxes: u64,
     /// The host folders in which callers may name paths.
@@ -52,6 +56,7 @@ impl Default for ServerSettings {
         Self {
             listen: ([127, 0, 0, 1], 7700).into(),
             hosts: Vec::new(),
+            preview_url: None,
             max_sandboxes: 200,
             allow_paths: Vec::new(),
             allow_buckets: Vec::new(),

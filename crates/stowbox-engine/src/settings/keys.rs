@@ -224,6 +224,8 @@ pub(super) static KEYS: &[Key] = &[
         |server, value| put(&mut server.listen, value)).or("127.0.0.1:7700"),
     Key::server("server.hosts", Shape::Texts, "The names by which callers know the server, beside `localhost` and its addresses",
         |server, value| put(&mut server.hosts, value)),
+    Key::server("server.preview_url", Shape::Text, "The site under which previews are served, as in `https://preview.example.com`",
+        |server, value| typed::<String>(value)?.parse().map(|site| server.preview_url = Some(site))),
     Key::server("server.max_sandboxes", Shape::Count(1, 1_000_000), "How many sandboxes may live at once; further runs queue",
         |server, value| put(&mut server.max_sandboxes, value)).or("200"),
     Key::server("server.allow_paths", Shape::Paths, "The folders in which callers may name paths and local repositories",

@@ -9,6 +9,7 @@ mod images;
 mod learnings;
 pub(crate) mod machine;
 mod projects;
+mod previews;
 mod runs;
 mod sandboxes;
 mod secrets;
@@ -33,6 +34,7 @@ pub(crate) fn routes() -> OpenApiRouter<Server> {
         .merge(images::routes())
         .merge(machine::routes())
         .merge(projects::routes())
+        .merge(previews::routes())
         .merge(runs::routes())
         .merge(sandboxes::routes())
         .merge(secrets::routes())

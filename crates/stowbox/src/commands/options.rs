@@ -10,8 +10,8 @@ use std::time::Duration;
 use clap::Args;
 use stowbox_engine::settings::read_env_file;
 use stowbox_engine::{
-    Allowance, BranchName, Error, ForgeKind, Mount, RepoPath, Result, RunOptions, User, Variables,
-    WorkspaceName, parse_duration,
+    Allowance, BranchName, Error, ForgeKind, Mount, Publish, RepoPath, Result, RunOptions, User,
+    Variables, WorkspaceName, parse_duration,
 };
 
 use super::limit_options::LimitOptions;
@@ -74,6 +74,9 @@ pub(crate) struct SandboxOptions {
     /// Let the sandbox reach HOST[:PORT], *.DOMAIN, every `public` address, or the `registries` of its setup
     #[arg(long, value_name = "HOST", value_parser = text_of::<Allowance>, help_heading = "Sandbox")]
     allow: Vec<String>,
+    /// Open a port inside on this machine's loopback; HOSTPORT 0 picks a free one
+    #[arg(short, long, value_name = "[HOSTPORT:]PORT", value_parser = text_of::<Publish>, help_heading = "Sandbox")]
+    publish: Vec<String>,
     /// Set a variable, or pass on one of your own
     #[arg(short, long, value_name = "K=V|K", help_heading = "Sandbox")]
     env: Vec<String>,
@@ -133,6 +136,7 @@ impl SandboxOptions {
             env,
             secrets: self.secret,
             mounts: self.mount,
+            publish: self.publish,
             user: self.user,
             timeout: self.timeout,
             ..self.limits.into_options()

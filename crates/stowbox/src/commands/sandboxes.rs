@@ -1,10 +1,12 @@
 //! The commands that look at, or act on, sandboxes and runs that exist.
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use clap::Subcommand;
 use serde_json::json;
-use stowbox_engine::{EXIT_UNDELIVERED, HostRule, Record, Result, State, parse_duration};
+use stowbox_engine::serving::{Preview, PreviewRequest};
+use stowbox_engine::{EXIT_UNDELIVERED, Error, HostRule, Record, Result, State, parse_duration};
 use stowbox_server::client::Client;
 
 use super::Status;
@@ -49,6 +51,17 @@ pub(crate) enum Command {
         /// HOST[:PORT], *.DOMAIN or `public`
         #[arg(value_name = "HOST", required = true)]
         hosts: Vec<HostRule>,
+    },
+    /// Print a link to a port inside a server's sandbox
+    #[command(after_help = "Example:\n  stowbox preview 3f2a 5173")]
+    Preview {
+        /// Its id, or a unique prefix of that
+        id: String,
+        /// The port inside
+        port: NonZeroU16,
+        /// How long the link works [default: 1d]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        expires_in: Option<Duration>,
     },
     /// Try again to deliver a run, with your present credentials
     #[command(after_help = "Example:\n  GITHUB_TOKEN=... stowbox deliver 3f2a")]
@@ -102,6 +115,16 @@ impl Command {
                     |server| server.allow(&id, &hosts),
                 )?;
                 ui.result(&record, String::new)?;
+            }
+            Self::Preview { id, port, expires_in } => {
+                let server = context.remote()?.ok_or_else(|| {
+                    Error::invalid("previews come from a server").with_hint(
+                        "Set STOWBOX_URL and STOWBOX_TOKEN, or start the sandbox with --publish.",
+                    )
+                })?;
+                let request = PreviewRequest { port, expires_in };
+                let preview: Preview = server.post(&["sandboxes", &id, "previews"], &request)?;
+                ui.result(&preview, || format!("{}\n", preview.url))?;
             }
             Self::Sweep => {
                 let sweep = context

@@ -136,6 +136,8 @@ fn results(record: &Record, limit: usize) -> Vec<Row> {
         rows.extend(items.into_iter().take(limit).chain(more).map(|item| [name.into(), item]));
     };
     list("also pushed", record.side_branches.iter().map(|side| side.name.to_string()).collect());
+    let published = record.published.iter().filter(|_| record.state.is_live());
+    list("published", published.map(|it| format!("port {} at {}", it.port, it.address)).collect());
     let refused = record.network.refused.iter();
     list(
         "refused",

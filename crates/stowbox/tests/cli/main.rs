@@ -20,6 +20,7 @@ mod lifecycle;
 mod limits;
 mod main_job;
 mod network;
+mod ports;
 mod postgres;
 mod project;
 mod pull_requests;

@@ -1,0 +1,31 @@
+//! Links to ports inside sandboxes.
+
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use stowbox_engine::serving::{Preview, PreviewRequest};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::extract::{Json, Path};
+use crate::{Caller, Problem, Server};
+
+pub(super) fn routes() -> OpenApiRouter<Server> {
+    OpenApiRouter::new().routes(routes!(create_preview))
+}
+
+/// Get a link to a port inside a sandbox
+///
+/// It serves HTTP and WebSockets on an origin of its own, until it expires or your token is revoked.
+#[utoipa::path(post, path = "/sandboxes/{id}/previews", tag = "sandboxes", params(("id" = String, Path)),
+    request_body = PreviewRequest, responses((status = CREATED, description = "The link", body = Preview)))]
+async fn create_preview(
+    caller: Caller,
+    Path(id): Path<String>,
+    (uri, headers): (Uri, HeaderMap),
+    Json(request): Json<PreviewRequest>,
+) -> Result<(StatusCode, Json<Preview>), Problem> {
+    let named = || Authority::try_from(headers.get(header::HOST)?.as_bytes()).ok();
+    let port = uri.authority().cloned().or_else(named).and_then(|host| host.port_u16());
+    let preview = caller.call(move |engine| engine.preview(&id, &request, port.unwrap_or(80)));
+    Ok((StatusCode::CREATED, Json(preview.await?)))
+}

@@ -1,0 +1,108 @@
+//! Answers for the hosts of previews. Their paths are all the sandbox's, and none is the server's.
+//!
+//! Invariant: the server inside never sees the token that let a request in.
+
+mod forward;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::{COOKIE, HeaderValue, SET_COOKIE};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Redirect, Response};
+use stowbox_engine::serving::{PREVIEW_TOKEN, PreviewHost};
+use stowbox_engine::{Engine, ErrorKind};
+
+pub(crate) use forward::forward;
+
+use crate::Problem;
+use crate::caller::blocking;
+use crate::guard::{check_site, host_of};
+
+/// Takes the previews' requests away before `router` sees them.
+pub(crate) fn before(router: Router, engine: Engine) -> Router {
+    Router::new().fallback_service(router).layer(from_fn_with_state(engine, divert))
+}
+
+async fn divert(State(engine): State<Engine>, request: Request, next: Next) -> Response {
+    let authority = host_of(&request).and_then(|host| host.parse::<Authority>().ok());
+    match authority.and_then(|it| Some((engine.preview_host(it.host())?, it))) {
+        Some((host, authority)) => answer(engine, host, authority, request).await.into_response(),
+        None => next.run(request).await,
+    }
+}
+
+async fn answer(
+    engine: Engine,
+    host: PreviewHost,
+    authority: Authority,
+    mut request: Request,
+) -> Result<Response, Problem> {
+    let linked = take_from_query(request.uri_mut());
+    let sent = request.headers_mut().remove(PREVIEW_TOKEN);
+    let sent = sent.and_then(|value| value.to_str().ok().map(String::from));
+    let remembered = take_cookie(request.headers_mut());
+    if linked.is_none() && sent.is_none() {
+        // A cookie goes with another site's requests too.
+        check_site(request.method(), request.headers(), authority.as_str())?;
+    }
+    let token = linked.clone().or(sent).or(remembered).unwrap_or_default();
+    let cookie = linked.and_then(|token| cookie_for(&token, host.is_secure));
+    let dialled = match blocking(move || engine.dial_preview(&host, &token)).await {
+        Err(error) if error.kind == ErrorKind::Unauthorized => return Err(error.into()),
+        dialled => dialled,
+    };
+
+    // Browsers send this with every page that they load, and with nothing else.
+    let is_visit = request.method() == Method::GET
+        && request.headers().get("upgrade-insecure-requests").is_some();
+    let mut response = match (dialled, request.uri().path_and_query()) {
+        // The token must leave the address bar, where the page's scripts could read it.
+        (_, Some(target)) if is_visit && cookie.is_some() => {
+            Redirect::to(&format!("//{authority}{target}")).into_response()
+        }
+        (Ok(stream), _) => forward(stream, request).await,
+        (Err(error), _) => Problem::new(StatusCode::BAD_GATEWAY, error).into_response(),
+    };
+    if let Some(cookie) = cookie {
+        response.headers_mut().append(SET_COOKIE, cookie);
+    }
+    Ok(response)
+}
+
+fn cookie_for(token: &str, is_secure: bool) -> Option<HeaderValue> {
+    let secure = if is_secure { "; Secure" } else { "" };
+    format!("{PREVIEW_TOKEN}={token}; Path=/; HttpOnly; SameSite=Lax{secure}").parse().ok()
+}
+
+/// Splits `NAME=VALUE` pairs into our token and all the others.
+fn sift<'a>(pairs: impl Iterator<Item = &'a str>) -> (Option<String>, Vec<&'a str>) {
+    let value = |pair: &'a str| pair.strip_prefix(PREVIEW_TOKEN)?.strip_prefix('=');
+    let (ours, others): (Vec<_>, _) = pairs.partition(|pair| value(pair).is_some());
+    (ours.into_iter().find_map(value).map(String::from), others)
+}
+
+fn take_from_query(uri: &mut Uri) -> Option<String> {
+    let (token, others) = sift(uri.query()?.split('&'));
+    // Some programs escape the one sign in a token that is no letter or digit.
+    let token = token?.replace("%7E", "~");
+    let separator = if others.is_empty() { "" } else { "?" };
+    let mut parts = uri.clone().into_parts();
+    parts.path_and_query = format!("{}{separator}{}", uri.path(), others.join("&")).parse().ok();
+    *uri = Uri::from_parts(parts).unwrap_or_default();
+    Some(token)
+}
+
+fn take_cookie(headers: &mut HeaderMap) -> Option<String> {
+    let lines = headers.get_all(COOKIE).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
+    let all = Vec::from_iter(lines).join(";");
+    let (token, others) = sift(all.split(';').map(str::trim).filter(|pair| !pair.is_empty()));
+    headers.remove(COOKIE);
+    if let Some(others) =
+        HeaderValue::from_bytes(others.join("; ").as_bytes()).ok().filter(|it| !it.is_empty())
+    {
+        headers.insert(COOKIE, others);
+    }
+    token
+}
