@@ -8,6 +8,7 @@ from pathlib import Path
 
 import checkpoints
 import images
+import network
 import repositories
 import sandboxes
 import scale
@@ -19,6 +20,7 @@ GROUPS = {
     "images": images.measure,
     "scale": scale.measure,
     "checkpoints": checkpoints.measure,
+    "network": network.measure,
     "git": repositories.measure,
     "transfers": transfers.measure,
 }
