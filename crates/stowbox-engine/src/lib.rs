@@ -30,6 +30,7 @@ pub mod limits;
 pub mod living;
 mod log;
 mod log_view;
+pub mod mail;
 mod names;
 mod operations;
 mod order;

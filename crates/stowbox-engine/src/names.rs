@@ -12,7 +12,8 @@ use crate::error::{Attempt, Error, Result};
 pub struct RunId(pub(crate) String);
 
 impl RunId {
-    pub(crate) fn random() -> Result<Self> {
+    /// Makes one that no run has.
+    pub fn random() -> Result<Self> {
         Ok(Self(format!("{:012x}", getrandom::u64().cannot("make an id")? >> 16)))
     }
 

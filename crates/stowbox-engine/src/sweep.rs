@@ -99,6 +99,11 @@ impl Engine {
         Ok(sweep)
     }
 
+    /// Finishes one run, if its keeper is dead or stuck.
+    pub(crate) fn sweep_one(&self, id: &RunId, notes: Notes) -> Result<()> {
+        self.sweep_run(&self.database()?.entry(id)?, Occasion::Background, notes).map(drop)
+    }
+
     fn sweep_run(&self, entry: &Entry, occasion: Occasion, notes: Notes) -> Result<Option<Record>> {
         let Entry { record, progress } = entry;
         let is_asked = occasion == Occasion::Asked;

@@ -36,6 +36,16 @@ pub(crate) fn start(server: &Server) -> Result<()> {
         sweep.errors.into_iter().next().map_or(Ok(()), Err)
     })?;
 
+    let engine = server.engine.clone();
+    let watch = move || {
+        let log = stowbox_mail::Log {
+            notes: &|note| tracing::info!(chore = "mail", "{note}"),
+            warnings: &|warning| tracing::warn!(chore = "mail", "{warning}"),
+        };
+        stowbox_mail::watch(&engine, log)
+    };
+    thread::Builder::new().name("mail".into()).spawn(watch).cannot("start a thread")?;
+
     if let Some(announcer) = server.engine.announcer()? {
         repeat("webhook", QUEUE_INTERVAL, move || {
             announcer

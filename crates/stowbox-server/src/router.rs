@@ -26,6 +26,7 @@ pub(crate) fn router(server: Server) -> Router {
 
     documented
         .route("/openapi.json", get(move || std::future::ready(document.clone())))
+        .merge(api::mail::webhook())
         .merge(dashboard::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)

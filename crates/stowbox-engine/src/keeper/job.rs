@@ -217,6 +217,9 @@ impl Job<'_> {
     }
 
     pub(super) fn fill_inbox(&self) -> Result<()> {
+        if let Some(turn) = &self.request.mail {
+            return super::mail::fill_inbox(self, turn);
+        }
         let attachments = self.attachments();
         if attachments.is_empty() && self.request.agent.is_none() {
             return Ok(());

@@ -19,6 +19,7 @@ mod inside;
 mod job;
 mod limits;
 mod living;
+mod mail;
 pub(crate) mod network;
 mod phase;
 mod ports;

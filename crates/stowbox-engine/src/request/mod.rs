@@ -25,6 +25,7 @@ use crate::agent_settings::AgentSettings;
 use crate::error::Result;
 use crate::images::{HomeTool, Naming};
 use crate::limits::Limits;
+use crate::mail::MailTurn;
 use crate::names::{RunId, WorkspaceName};
 use crate::ports::Publish;
 use crate::serving::Confinement;
@@ -51,6 +52,8 @@ pub struct RunRequest {
     pub attach: Vec<PathBuf>,
     /// What it owes to the lease that it runs for. The engine fills it in.
     pub lease: Option<crate::leases::Duties>,
+    /// The mail that the job answers. It is not stored.
+    pub mail: Option<MailTurn>,
     /// How it stands to other runs.
     pub lineage: Lineage,
     /// A shell command that must pass when the job has ended.
@@ -148,6 +151,7 @@ impl Default for RunRequest {
             resume: None,
             attach: Vec::new(),
             lease: None,
+            mail: None,
             lineage: Lineage::default(),
             check: None,
             check_retries: 2,
@@ -234,7 +238,7 @@ impl RunRequest {
 
     /// Returns what may be stored in the clear.
     pub(crate) fn without_variables(&self) -> Self {
-        Self { env: BTreeMap::new(), ..self.clone() }
+        Self { env: BTreeMap::new(), mail: None, ..self.clone() }
     }
 
     /// Says whether the sandbox runs on an image, and not on the host's programs.

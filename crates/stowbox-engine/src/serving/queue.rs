@@ -128,7 +128,7 @@ impl Engine {
         }
     }
 
-    fn submit_as(&self, id: RunId, request: RunRequest) -> Result<Record> {
+    pub(crate) fn submit_as(&self, id: RunId, request: RunRequest) -> Result<Record> {
         let submission = Submission { may_wait: request.has_job(), ..self.submission(id) };
         self.start_as(request, Attachment::Detached, Some(submission))?.wait(drop)
     }

@@ -11,6 +11,7 @@ use super::check_project_name;
 use crate::duration::parse_duration;
 use crate::error::{Error, Result};
 use crate::limits::{Limits, MOST_PIDS, Size};
+use crate::mail::{self, Endpoint, MailSettings};
 use crate::request::RunRequest;
 use crate::secrets;
 use crate::serving::ServerSettings;
@@ -21,6 +22,7 @@ use crate::setup::Setup;
 pub(super) enum Set {
     Run(Setter<RunRequest>),
     Server(Setter<ServerSettings>),
+    Mail(Setter<MailSettings>),
 }
 
 type Setter<T> = fn(&mut T, Value) -> Result<()>;
@@ -105,6 +107,15 @@ impl Key {
         Self { name, shape, about, default: None, owner: None, set: Set::Server(set) }
     }
 
+    const fn mail(
+        name: &'static str,
+        shape: Shape,
+        about: &'static str,
+        set: Setter<MailSettings>,
+    ) -> Self {
+        Self { name, shape, about, default: None, owner: None, set: Set::Mail(set) }
+    }
+
     const fn or(self, default: &'static str) -> Self {
         Self { default: Some(default), ..self }
     }
@@ -125,7 +136,7 @@ impl Key {
 }
 
 /// The tables that only group keys.
-pub(super) const GROUPS: [&str; 3] = ["git", "agent", "server"];
+pub(super) const GROUPS: [&str; 4] = ["git", "agent", "server", "mail"];
 
 #[rustfmt::skip]
 pub(super) static KEYS: &[Key] = &[
@@ -220,6 +231,40 @@ pub(super) static KEYS: &[Key] = &[
     Key::new("agent.mcp", Shape::Servers, "MCP servers by name, each with `command` (and `args`, `env`) or `url` (and `headers`)",
         |run, value| extend(&mut run.agent_settings.mcp, value)),
 
+    Key::mail("mail.address", Shape::Text, "The address of the agent that can be written to",
+        |mail, value| read(&mut mail.address, value, mail::address)),
+    Key::mail("mail.name", Shape::Text, "The name on its mail, in place of what precedes the `@`",
+        |mail, value| read(&mut mail.name, value, mail::display_name)).of("mail.address"),
+    Key::mail("mail.workspace", Shape::Text, "The workspace that it lives in, in place of what precedes the `@`",
+        |mail, value| put(&mut mail.workspace, value)).of("mail.address"),
+    Key::mail("mail.owner", Shape::Text, "The address of the person that it works for",
+        |mail, value| read(&mut mail.owner, value, mail::address)),
+    Key::mail("mail.senders", Shape::Texts, "Who else may write to it: addresses, or `*@DOMAIN`",
+        |mail, value| mail::addresses(typed(value)?).map(|all| mail.senders = all)),
+    Key::mail("mail.recipients", Shape::Texts, "Whom it may write to, besides the owner and the senders",
+        |mail, value| mail::addresses(typed(value)?).map(|all| mail.recipients = all)),
+    Key::mail("mail.imap", Shape::Text, "Where its mail is fetched: `imaps://USER@HOST[/FOLDER]`, with the password in `IMAP_PASSWORD`",
+        |mail, value| read(&mut mail.imap, value, |url| Endpoint::imap(&url))).of("mail.address"),
+    Key::mail("mail.smtp", Shape::Text, "Where its mail is handed in, in place of Resend: `smtps://USER@HOST`, with the password in `SMTP_PASSWORD`",
+        |mail, value| read(&mut mail.smtp, value, |url| Endpoint::smtp(&url))),
+    Key::mail("mail.receiver", Shape::Text, "The receiving server whose `Authentication-Results` vouch for a sender, such as `mx.google.com`",
+        |mail, value| put(&mut mail.receiver, value)),
+    Key::mail("mail.dkim", Shape::Texts, "DKIM's TXT records, each as `SELECTOR._domainkey.DOMAIN TEXT`, in place of asking DNS",
+        |mail, value| mail::dkim_records(typed(value)?).map(|all| mail.dkim = all)),
+    Key::mail("mail.max_size", Shape::Text, "The largest mail that it reads or writes, up to `64M`", |mail, value| {
+        mail.max_size = size(value)?;
+        let is_in_range = (Size(1 << 10)..=MailSettings::LARGEST_MAIL).contains(&mail.max_size);
+        if is_in_range { Ok(()) } else { Err(Error::invalid("it must be from 1K to 64M")) }
+    }).or("25M"),
+    Key::mail("mail.max_per_hour", Shape::Count(1, 1_000_000), "How many mails of one sender it answers in an hour",
+        |mail, value| put(&mut mail.max_per_hour, value)).or("30"),
+    Key::mail("mail.max_per_thread", Shape::Count(1, 1_000_000), "How many mails of one thread it answers in a day",
+        |mail, value| put(&mut mail.max_per_thread, value)).or("50"),
+    Key::mail("mail.max_attempts", Shape::Count(1, 100), "How often a mail is offered to a server that is down or busy",
+        |mail, value| put(&mut mail.max_attempts, value)).or("6"),
+    Key::mail("mail.keep", Shape::Duration, "How long originals, attachments and the files of `sent` and `failed` are kept",
+        |mail, value| duration(value).map(|keep| mail.keep = keep)).or("30d"),
+
     Key::server("server.listen", Shape::Text, "The address and port that `serve` listens on",
         |server, value| put(&mut server.listen, value)).or("127.0.0.1:7700"),
     Key::server("server.hosts", Shape::Texts, "The names by which callers know the server, beside `localhost` and its addresses",
@@ -249,6 +294,10 @@ fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
 
 fn put<T: DeserializeOwned>(field: &mut T, value: Value) -> Result<()> {
     typed(value).map(|value| *field = value)
+}
+
+fn read<T>(field: &mut Option<T>, value: Value, parse: fn(String) -> Result<T>) -> Result<()> {
+    parse(typed(value)?).map(|value| *field = Some(value))
 }
 
 fn extend<T>(table: &mut T, entries: Value) -> Result<()>

@@ -25,6 +25,7 @@ pub use trust::Proposal;
 
 use crate::Engine;
 use crate::error::{Error, Result};
+use crate::mail::MailSettings;
 use crate::names::WorkspaceName;
 use crate::request::RunRequest;
 use crate::serving::ServerSettings;
@@ -48,6 +49,12 @@ impl Engine {
             .iter()
             .try_for_each(|setting| setting.apply_to_server(&mut server))?;
         Ok(server)
+    }
+
+    pub(crate) fn read_mail_settings(&self) -> Result<MailSettings> {
+        let mut mail = MailSettings::default();
+        self.merged_settings()?.iter().try_for_each(|setting| setting.apply_to_mail(&mut mail))?;
+        Ok(mail)
     }
 
     /// Says why `./stowbox.toml` is not among the settings, if it is there and is not.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::keys::{Key, Set, Shape};
 use crate::error::{Error, Result};
 use crate::images::Naming;
+use crate::mail::MailSettings;
 use crate::request::RunRequest;
 use crate::serving::ServerSettings;
 
@@ -65,7 +66,8 @@ impl Setting {
         }
         let checked = (settle(key.shape, &mut setting.value, anchor))
             .and_then(|()| setting.apply(&mut RunRequest::default()))
-            .and_then(|()| setting.apply_to_server(&mut ServerSettings::default()));
+            .and_then(|()| setting.apply_to_server(&mut ServerSettings::default()))
+            .and_then(|()| setting.apply_to_mail(&mut MailSettings::default()));
         match checked {
             Ok(()) => Ok(setting),
             Err(error) => Err(Error {
@@ -86,6 +88,11 @@ impl Setting {
     pub(super) fn apply_to_server(&self, server: &mut ServerSettings) -> Result<()> {
         let Set::Server(set) = self.key.set else { return Ok(()) };
         set(server, self.value.clone())
+    }
+
+    pub(super) fn apply_to_mail(&self, mail: &mut MailSettings) -> Result<()> {
+        let Set::Mail(set) = self.key.set else { return Ok(()) };
+        set(mail, self.value.clone())
     }
 
     /// Returns its dotted name, as in `env.NODE_ENV`.

@@ -6,6 +6,7 @@
 //! `BIGINT` and `BLOB` alone.
 
 mod learnings;
+mod mail;
 mod moving;
 mod postgres;
 mod projects;
@@ -21,6 +22,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::postgres::SharedLock;
+pub use mail::{Ledger, Position};
 pub use moving::{DatabaseKind, Moved};
 pub(crate) use roles::Role;
 pub(crate) use runs::Entry;

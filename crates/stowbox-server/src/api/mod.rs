@@ -8,6 +8,7 @@ mod history;
 mod images;
 mod learnings;
 pub(crate) mod machine;
+pub(crate) mod mail;
 mod previews;
 mod projects;
 mod runs;
@@ -35,6 +36,7 @@ pub(crate) fn routes() -> OpenApiRouter<Server> {
         .merge(machine::routes())
         .merge(projects::routes())
         .merge(previews::routes())
+        .merge(mail::routes())
         .merge(runs::routes())
         .merge(sandboxes::routes())
         .merge(secrets::routes())

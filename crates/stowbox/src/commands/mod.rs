@@ -7,6 +7,7 @@ mod images;
 mod limit_options;
 mod logs;
 mod machine;
+mod mail;
 mod options;
 mod orders;
 mod project;
@@ -38,6 +39,9 @@ pub(crate) enum Command {
     #[command(flatten)]
     Agents(agents::Command),
     Database(database::Database),
+    /// Run the agents that can be written to
+    #[command(subcommand, after_help = "Example:\n  stowbox mail watch")]
+    Mail(mail::Command),
     #[command(flatten)]
     Server(server::Command),
     /// List, pull, build and remove images
@@ -64,6 +68,7 @@ impl Command {
             Self::Workspaces(command) => command.run(context),
             Self::Project(command) => command.run(context),
             Self::Agents(command) => command.run(context),
+            Self::Mail(command) => command.run(context),
             Self::Server(command) => command.run(context),
             Self::Database(command) => command.run(context),
             Self::Image(command) => command.run(context),
@@ -82,6 +87,7 @@ impl Command {
             ),
             Self::Image(command) => matches!(command, images::Command::Build(_)),
             Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
+            Self::Mail(_) => true,
             Self::Server(command) => matches!(command, server::Command::Serve { .. }),
             Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,
         }

@@ -18,6 +18,7 @@ mod in_place;
 mod lfs;
 mod lifecycle;
 mod limits;
+mod mail;
 mod main_job;
 mod network;
 mod ports;

@@ -18,6 +18,7 @@ const LEARNINGS_FILE: &str = "/opt/stowbox/learnings.md";
 pub(super) fn describe(job: &Job) -> Result<String> {
     let run = &job.keeper.run;
     let mut sections = Vec::from_iter(branch(run));
+    sections.extend(job.request.mail.as_ref().map(|turn| turn.briefing.clone()));
     let attachments = job.attachments();
     if !attachments.is_empty() {
         sections.push(format!("# Attachments\n\n{}", attachments.join("\n")));

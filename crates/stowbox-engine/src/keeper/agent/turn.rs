@@ -42,7 +42,7 @@ impl Agent {
         });
         match resumed {
             Some(Err(error))
-                if job.request.lineage.continues.is_some()
+                if (job.request.lineage.continues.is_some() || job.request.mail.is_some())
                     && error.kind != ErrorKind::Temporary =>
             {
                 self.session = None;

@@ -1,0 +1,113 @@
+//! The JSON in which an agent writes a mail.
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use mail_parser::parsers::MessageStream;
+use serde::Deserialize;
+use stowbox_engine::mail::check_address;
+use stowbox_engine::{Error, Result};
+
+use crate::read::{File, safe_name};
+
+const MOST_RECIPIENTS: usize = 50;
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "an object with `to`, `subject` and `body`")]
+pub(super) struct Draft {
+    pub(super) to: Texts,
+    pub(super) cc: Texts,
+    pub(super) bcc: Texts,
+    pub(super) subject: Option<String>,
+    pub(super) body: Option<String>,
+    pub(super) in_reply_to: Option<String>,
+    pub(super) references: Texts,
+    attachments: Option<Vec<Attachment>>,
+    status: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "`to`, `cc` and `references` must each be a string or a list of strings"
+)]
+pub(super) enum Texts {
+    #[default]
+    None,
+    One(String),
+    Several(Vec<String>),
+}
+
+#[derive(Deserialize)]
+struct Attachment {
+    filename: String,
+    content: String,
+}
+
+impl Draft {
+    pub(super) fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(without_mark(bytes))
+    }
+
+    pub(super) fn has_status(&self, status: &str) -> bool {
+        self.status.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(status))
+    }
+
+    pub(super) fn files(&self) -> Result<Vec<File>> {
+        let decode = |Attachment { filename, content }: &Attachment| {
+            let name = safe_name(filename).unwrap_or("attachment".into());
+            let content = BASE64.decode(content.split_ascii_whitespace().collect::<String>());
+            let content = content
+                .map_err(|_| Error::invalid(format_args!("the content of {name} is not base64")))?;
+            // A part of type `message` may not be in base64.
+            let kind =
+                mime_guess::from_path(&name).first_raw().filter(|it| !it.starts_with("message/"));
+            Ok(File {
+                content_type: kind.unwrap_or("application/octet-stream").into(),
+                name,
+                content,
+            })
+        };
+        self.attachments.iter().flatten().map(decode).collect()
+    }
+}
+
+impl Texts {
+    pub(super) fn all(&self) -> &[String] {
+        match self {
+            Self::None => &[],
+            Self::One(text) => std::slice::from_ref(text),
+            Self::Several(texts) => texts,
+        }
+    }
+
+    /// Reads them as addresses, with or without names, and refuses all that is not one.
+    pub(super) fn addresses(&self) -> Result<Vec<String>> {
+        let mut all = Vec::new();
+        for text in self.all().iter().filter(|text| !text.trim().is_empty()) {
+            let line = format!("{text}\n");
+            let list = MessageStream::new(line.as_bytes()).parse_address().into_address();
+            let list = list.filter(|_| !text.contains(char::is_control));
+            let mut found: Vec<_> =
+                list.iter().flat_map(|list| list.iter()).map(|it| it.address()).collect();
+            if found.is_empty() {
+                found.push(None);
+            }
+            for address in found.into_iter().map(|address| address.unwrap_or(text)) {
+                check_address(address)?;
+                all.push(address.to_ascii_lowercase());
+            }
+        }
+        match all.len() {
+            ..=MOST_RECIPIENTS => Ok(all),
+            _ => Err(Error::invalid(format_args!("it has more than {MOST_RECIPIENTS} recipients"))),
+        }
+    }
+}
+
+pub(super) fn without_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}

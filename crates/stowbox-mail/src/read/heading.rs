@@ -1,0 +1,135 @@
+//! A mail's headers, which are all that is read of a stranger's mail.
+
+use jiff::Timestamp;
+use mail_parser::{Address, HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
+use stowbox_engine::mail::Incoming;
+use stowbox_engine::{Error, Result};
+
+use crate::{cut, one_line};
+
+pub(crate) const LONGEST_SUBJECT: usize = 700;
+const LONGEST_HEADING: usize = 256 << 10;
+const LONGEST_NAME: usize = 254;
+const LONGEST_ID: usize = 900;
+const MOST_ADDRESSES: usize = 100;
+const MOST_IDS: usize = 200;
+
+pub(crate) struct Heading<'a> {
+    message: Message<'a>,
+    /// The mail as far as its headers tell.
+    pub(crate) mail: Incoming,
+}
+
+impl<'a> Heading<'a> {
+    pub(crate) fn read(raw: &'a [u8]) -> Result<Self> {
+        let message = MessageParser::new().parse_headers(&raw[..raw.len().min(LONGEST_HEADING)]);
+        let message =
+            message.filter(|it| it.header(HeaderName::From).is_some()).ok_or_else(|| {
+                Error::invalid("this is not a mail: it has no From header")
+                    .with_hint("Give a whole message, with its headers, as a .eml file holds it.")
+            })?;
+        let ids = |value: &HeaderValue| {
+            let list = value.as_text_list().unwrap_or_default().iter();
+            trimmed(list.flat_map(|text| message_ids(text)).collect())
+        };
+        let sender = message.from().and_then(Address::first);
+        let mail = Incoming {
+            from: addresses(message.from()).into_iter().next().unwrap_or_default(),
+            from_name: sender.and_then(|it| it.name()).map(|name| one_line(name, LONGEST_NAME)),
+            reply_to: addresses(message.reply_to()).into_iter().next(),
+            to: addresses(message.all_to()),
+            cc: addresses(message.all_cc()),
+            subject: one_line(message.subject().unwrap_or_default(), LONGEST_SUBJECT),
+            message_id: message.message_id().and_then(|id| message_ids(id).pop()),
+            in_reply_to: ids(message.in_reply_to()).pop(),
+            references: ids(message.references()),
+            created_at: Timestamp::now(),
+            ..Incoming::default()
+        };
+        Ok(Self { message, mail })
+    }
+
+    /// Returns each value of a header as it stands, the topmost first.
+    pub(crate) fn values(&self, name: &str) -> Vec<String> {
+        let headers = self.message.headers().iter();
+        let named = headers.filter(|header| header.name().eq_ignore_ascii_case(name));
+        let spans = named.map(|header| header.offset_start as usize..header.offset_end as usize);
+        let raw = spans.map(|span| self.message.raw_message.get(span).unwrap_or_default());
+        raw.map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned()).collect()
+    }
+
+    /// Says whether readers could disagree on who wrote it, or to whom.
+    pub(crate) fn is_ambiguous(&self) -> bool {
+        let senders = self.message.from().map_or(0, |from| from.iter().count());
+        senders != 1 || self.values("From").len() != 1
+    }
+
+    /// Says what sort of machine-made mail it is, if it is one.
+    pub(crate) fn automatic_kind(&self) -> Option<&'static str> {
+        let has = |name| !self.values(name).is_empty();
+        let words = |name| {
+            let all = self.values(name).join(" ").to_ascii_lowercase();
+            let is_gap = |next: char| next.is_whitespace() || ",;(".contains(next);
+            all.split(is_gap).filter(|word| !word.is_empty()).map(String::from).collect::<Vec<_>>()
+        };
+        let says =
+            |name, wanted: &[&str]| words(name).iter().any(|it| wanted.contains(&it.as_str()));
+        if says("Return-Path", &["<>"])
+            || has("X-Failed-Recipients")
+            || self.message.is_content_type("multipart", "report")
+            || self.values("From").concat().to_ascii_lowercase().contains("mailer-daemon")
+        {
+            Some("a bounce or a report")
+        } else if ["List-Id", "List-Post", "List-Unsubscribe"].into_iter().any(has)
+            || says("Precedence", &["bulk", "list", "junk"])
+        {
+            Some("mail from a list")
+        } else if words("Auto-Submitted").first().is_some_and(|word| word != "no")
+            || ["X-Autoreply", "X-Autorespond"].into_iter().any(has)
+            || says("Precedence", &["auto_reply"])
+            || says("X-Auto-Response-Suppress", &["all"])
+        {
+            Some("automatic mail")
+        } else {
+            None
+        }
+    }
+}
+
+/// Drops what a mail server's pipe or an editor puts before the headers.
+pub(crate) fn without_envelope(raw: &[u8]) -> &[u8] {
+    let raw = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw).trim_ascii_start();
+    let is_envelope = raw.strip_prefix(b"From ").is_some_and(|rest| !rest.starts_with(b":"));
+    match raw.iter().position(|byte| *byte == b'\n') {
+        Some(end) if is_envelope => &raw[end + 1..],
+        _ => raw,
+    }
+}
+
+/// Returns the message ids in `text` that are safe in a header, each in angle brackets.
+pub(crate) fn message_ids(text: &str) -> Vec<String> {
+    let bare: Vec<&str> = match text.contains('<') {
+        true => text.split('<').skip(1).filter_map(|rest| Some(rest.split_once('>')?.0)).collect(),
+        false => text.split([' ', '\t', ',']).collect(),
+    };
+    let is_safe = |id: &&str| {
+        (1..=LONGEST_ID).contains(&id.len())
+            && id.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'>')
+    };
+    trimmed(bare.into_iter().filter(is_safe).map(|id| format!("<{id}>")).collect())
+}
+
+/// Keeps the first id, which names the thread, and the latest.
+fn trimmed(mut ids: Vec<String>) -> Vec<String> {
+    if ids.len() > MOST_IDS {
+        ids.drain(1..=ids.len() - MOST_IDS);
+    }
+    ids
+}
+
+fn addresses<'a, 'x: 'a>(lists: impl IntoIterator<Item = &'a Address<'x>>) -> Vec<String> {
+    let all = lists.into_iter().flat_map(|list| list.iter()).filter_map(|entry| entry.address());
+    // Only ASCII is folded, since the Kelvin sign would become somebody else's `k`.
+    let plain = |address: &str| cut(address.trim(), LONGEST_NAME).to_ascii_lowercase();
+    all.take(MOST_ADDRESSES).map(plain).collect()
+}

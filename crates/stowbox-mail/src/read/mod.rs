@@ -1,0 +1,116 @@
+//! Reads mail as clients write it. Nothing here decides what becomes of a mail.
+
+mod files;
+mod heading;
+mod html;
+mod quotes;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+
+use mail_parser::decoders::charsets::map::charset_decoder;
+use mail_parser::parsers::MessageStream;
+use mail_parser::{Encoding, MessageParser, MessagePart, MimeHeaders, PartType};
+use stowbox_engine::mail::Incoming;
+
+pub(crate) use files::{File, safe_name};
+pub(crate) use heading::{Heading, LONGEST_SUBJECT, message_ids, without_envelope};
+
+use crate::cut;
+
+/// The original has the rest.
+const LONGEST_TEXT: usize = 256 << 10;
+/// This also bounds how deep parts nest.
+const MOST_PARTS: usize = 1000;
+
+/// What a mail says and carries.
+#[derive(Default)]
+pub(crate) struct Body {
+    /// What is new in it.
+    pub(crate) text: String,
+    pub(crate) files: Vec<File>,
+}
+
+impl Body {
+    /// Reads the body of `mail`, or says which limit it is over.
+    pub(crate) fn read(raw: &[u8], mail: &Incoming) -> Result<Self, String> {
+        let too_many = || format!("it has more than {MOST_PARTS} parts");
+        let is_type = |line: &&[u8]| {
+            line.get(..12).is_some_and(|start| start.eq_ignore_ascii_case(b"content-type"))
+        };
+        if raw.split(|byte| *byte == b'\n').filter(is_type).count() > MOST_PARTS {
+            return Err(too_many());
+        }
+        let Some(message) = MessageParser::new().parse(raw) else { return Ok(Self::default()) };
+        if message.parts.len() > MOST_PARTS {
+            return Err(too_many());
+        }
+        let texts: Vec<_> = message.text_bodies().filter_map(|part| text_of(raw, part)).collect();
+        let text = quotes::new_text(cut(&texts.join("\n\n"), LONGEST_TEXT), mail);
+        Ok(Self { text, files: files::of(raw, message.attachments()) })
+    }
+}
+
+fn text_of(raw: &[u8], part: &MessagePart) -> Option<String> {
+    let parameter = |name| part.content_type().and_then(|kind| kind.attribute(name));
+    let says = |name, value| parameter(name).is_some_and(|it| it.eq_ignore_ascii_case(value));
+    if !part.is_text() {
+        return None;
+    }
+    let text = decode(&bytes_of(raw, part), parameter("charset"));
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\0', "");
+    Some(match part.body {
+        PartType::Html(_) => html::to_text(&text),
+        _ if says("format", "flowed") => unflow(&text, says("delsp", "yes")),
+        _ => text,
+    })
+}
+
+/// Returns a part's own bytes. The parser would convert those of a text file to UTF-8.
+fn bytes_of<'a>(raw: &'a [u8], part: &'a MessagePart) -> Cow<'a, [u8]> {
+    let span = part.offset_body as usize..part.offset_end as usize;
+    let Some(encoded) = raw.get(span).filter(|_| part.is_text()) else {
+        return part.contents().into();
+    };
+    match part.encoding {
+        Encoding::None => encoded.into(),
+        Encoding::Base64 => MessageStream::new(encoded).decode_base64_mime(b"").1,
+        Encoding::QuotedPrintable => {
+            MessageStream::new(encoded).decode_quoted_printable_mime(b"").1
+        }
+    }
+}
+
+/// Text whose character set is missing, unknown or said to be ASCII is UTF-8 or Western European.
+fn decode(bytes: &[u8], charset: Option<&str>) -> String {
+    let named = |name: &str| charset_decoder(name.as_bytes());
+    let charset = charset.map(str::to_ascii_lowercase).filter(|name| !name.ends_with("ascii"));
+    let decoder = match charset.as_deref() {
+        Some("utf-8" | "utf8") => None,
+        other => other
+            .and_then(named)
+            .or_else(|| str::from_utf8(bytes).err().and_then(|_| named("windows-1252"))),
+    };
+    decoder.map_or_else(|| String::from_utf8_lossy(bytes).into_owned(), |decoder| decoder(bytes))
+}
+
+/// Joins the lines that `format=flowed` broke, as RFC 3676 says.
+fn unflow(text: &str, deletes_space: bool) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    let mut open_depth = None;
+    for line in text.lines() {
+        let content = line.trim_start_matches('>');
+        let depth = line.len() - content.len();
+        let content = content.strip_prefix(' ').unwrap_or(content);
+        let is_open = content.ends_with(' ') && content != "-- ";
+        let content =
+            if is_open && deletes_space { &content[..content.len() - 1] } else { content };
+        match lines.last_mut().filter(|_| open_depth == Some(depth)) {
+            Some(last) => last.push_str(content),
+            None => lines.push("> ".repeat(depth) + content),
+        }
+        open_depth = is_open.then_some(depth);
+    }
+    lines.join("\n")
+}

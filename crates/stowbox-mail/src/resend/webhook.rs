@@ -1,0 +1,69 @@
+//! Resend's word that a mail has come. Its signature proves who sent the event, not who wrote the mail.
+
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use stowbox_engine::mail::Mailbox;
+use stowbox_engine::serving::WebhookSecret;
+use stowbox_engine::{Engine, Error, ErrorKind, Result};
+
+use super::Resend;
+use crate::intake::{self, Receipt};
+use crate::read::Heading;
+use crate::sender::Channel;
+
+const SECRET: &str = "RESEND_WEBHOOK_SECRET";
+const TOLERANCE_SECONDS: u64 = 300;
+
+/// One call of the webhook.
+pub struct Webhook<'a> {
+    /// The header `svix-id`.
+    pub id: &'a str,
+    /// The header `svix-timestamp`.
+    pub timestamp: &'a str,
+    /// The header `svix-signature`.
+    pub signatures: &'a str,
+    /// The body, as it came.
+    pub body: &'a [u8],
+}
+
+/// Fetches and stores the mail that a call announces. After an error, Resend calls again.
+pub fn receive_webhook(engine: &Engine, call: &Webhook) -> Result<Vec<Receipt>> {
+    let age = call.timestamp.parse().map(|time| Timestamp::now().as_second().abs_diff(time));
+    let mut agents = Vec::new();
+    if age.is_ok_and(|age| age <= TOLERANCE_SECONDS) {
+        for mailbox in engine.mailboxes()? {
+            agents.extend(call.is_signed_for(&mailbox)?.then_some(mailbox));
+        }
+    }
+    let Some(first) = agents.first() else {
+        let message = format!("the call was not signed with {SECRET} in the last five minutes");
+        return Err(Error::new(ErrorKind::Unauthorized, message));
+    };
+
+    let event: Value = serde_json::from_slice(call.body)
+        .map_err(|error| Error::invalid(format_args!("the event is not JSON: {error}")))?;
+    if event["type"] != "email.received" {
+        return Ok(Vec::new());
+    }
+    let raw =
+        Resend::new(first)?.original(event["data"]["email_id"].as_str().unwrap_or_default())?;
+    // What is not a mail will be none at the next call either.
+    let Ok(heading) = Heading::read(&raw) else { return Ok(Vec::new()) };
+    agents.retain(|mailbox| mailbox.account.is_recipient_of(&heading.mail));
+    agents.iter().map(|mailbox| intake::take(mailbox, &raw, raw.len(), Channel::Remote)).collect()
+}
+
+impl Webhook<'_> {
+    fn is_signed_for(&self, mailbox: &Mailbox) -> Result<bool> {
+        let Some(secret) = mailbox.secret(SECRET)? else { return Ok(false) };
+        let own = secret.expose_secret().parse::<WebhookSecret>()?.sign(
+            self.id,
+            self.timestamp,
+            self.body,
+        );
+        // Hashes compare in constant time.
+        let own = blake3::hash(own.as_bytes());
+        Ok(self.signatures.split(' ').any(|given| blake3::hash(given.as_bytes()) == own))
+    }
+}

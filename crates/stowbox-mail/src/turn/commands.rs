@@ -1,0 +1,172 @@
+//! The mails that are answered without a model.
+
+use serde_json::{Map, Value};
+use stowbox_engine::mail::{Incoming, Thread};
+use stowbox_engine::{AgentKind, Conversation, ErrorKind, Result};
+
+use crate::clerk::Clerk;
+use crate::{cut, explain, one_line};
+
+const CONFIG: &str = "/data/config.json";
+const MODELS: [&str; 3] = ["haiku", "sonnet", "opus"];
+const MOST_LISTED: usize = 10;
+const HELP: &str = "\
+Write what you want done. A reply continues its conversation, and a new mail starts one.
+
+These commands go on the first line of a mail:
+
+/model         shows the model
+/model NAME    sets it to haiku, sonnet or opus
+/resume        lists recent conversations
+/resume HASH   continues one of them in this thread
+/help          shows this
+";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Command {
+    Model(Option<String>),
+    Resume(Option<String>),
+    Help,
+}
+
+impl Command {
+    /// Finds a command on the first line, which a signature may follow, or in a new mail's subject.
+    pub(super) fn of(mail: &Incoming) -> Option<Self> {
+        let subject = Some(mail.subject.as_str()).filter(|_| mail.in_reply_to.is_none());
+        mail.text.lines().next().into_iter().chain(subject).find_map(Self::parse)
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let line = cut(line, 200).to_lowercase();
+        let mut words = line.split_whitespace().map(|word| word.trim_end_matches(['.', '!']));
+        let (name, argument) = (words.next()?, words.next().map(str::to_owned));
+        match name {
+            "/model" => Some(Self::Model(argument)),
+            "/resume" => Some(Self::Resume(argument)),
+            "/help" => Some(Self::Help),
+            _ => None,
+        }
+    }
+}
+
+impl Clerk<'_> {
+    /// Carries out a command, which is safe to repeat, and returns its answer.
+    pub(super) fn obey(&self, command: Command, thread: &mut Thread) -> Result<String> {
+        let answer = match command {
+            Command::Model(name) => self.model(name.as_deref()),
+            Command::Resume(hash) => {
+                self.conversations().map(|all| resume(all, hash.as_deref(), thread))
+            }
+            Command::Help => Ok(HELP.into()),
+        };
+        match answer {
+            Err(error) if error.kind != ErrorKind::Temporary => {
+                Ok(format!("That failed: {}\n", explain(&error)))
+            }
+            other => other,
+        }
+    }
+
+    fn model(&self, wanted: Option<&str>) -> Result<String> {
+        // A file that the agent has spoilt stops every run, and this is how it is mended by mail.
+        let mut config: Map<String, Value> =
+            serde_json::from_str(&self.desk.text(CONFIG)?).unwrap_or_default();
+        let choices = "Choose one with /model haiku, /model sonnet or /model opus.";
+        let agent = self.agent()?;
+        match wanted {
+            None => {
+                let default = self.agent_settings()?.model;
+                let name = config.get("model").and_then(Value::as_str).or(default.as_deref());
+                Ok(format!(
+                    "The model is {}.\n\n{choices}\n",
+                    name.unwrap_or("the agent's default")
+                ))
+            }
+            Some(_) if agent != AgentKind::Claude => {
+                Ok(format!("/model picks among Claude's models, and this agent is {agent}.\n"))
+            }
+            Some(name) if MODELS.contains(&name) => {
+                config.insert("model".into(), name.into());
+                self.desk.write(CONFIG, &format!("{:#}\n", Value::Object(config)))?;
+                Ok(format!("The model is now {name}.\n"))
+            }
+            Some(name) => Ok(format!("There is no model {name:?}.\n\n{choices}\n")),
+        }
+    }
+
+    /// Returns the conversations that the agent can continue, the latest first.
+    fn conversations(&self) -> Result<Vec<Conversation>> {
+        let all = crate::found(self.mailbox.engine.conversations(&self.mailbox.account.workspace))?;
+        let agent = self.agent()?;
+        Ok(all.into_iter().flatten().rev().filter(|it| it.agent == agent).collect())
+    }
+}
+
+fn resume(all: Vec<Conversation>, wanted: Option<&str>, thread: &mut Thread) -> String {
+    let list = |some: &[Conversation], name: fn(&Conversation) -> &str| {
+        let line = |it: &Conversation| {
+            format!(
+                "{}  {}  {}\n",
+                name(it),
+                it.time.strftime("%Y-%m-%d %H:%M UTC"),
+                one_line(&it.first_words, 80)
+            )
+        };
+        some.iter().take(MOST_LISTED).map(line).collect::<String>()
+    };
+    let recent = match all.is_empty() {
+        true => "There are no conversations yet.\n".into(),
+        false => format!(
+            "Recent conversations:\n\n{}\nContinue one with /resume HASH.\n",
+            list(&all, |it| &it.hash)
+        ),
+    };
+    let Some(wanted) = wanted else { return recent };
+    let is_meant = |it: &Conversation| {
+        it.hash.starts_with(wanted) || (wanted.len() > it.hash.len() && it.id.starts_with(wanted))
+    };
+    let matches: Vec<_> = all.into_iter().filter(is_meant).collect();
+    match matches.as_slice() {
+        [] => format!("No conversation has the hash {wanted:?}.\n\n{recent}"),
+        [one] => {
+            thread.session = Some(one.id.clone());
+            format!(
+                "Resumed:\n\n{}\nReply to this mail to go on with it.\n",
+                list(&matches, |it| &it.hash)
+            )
+        }
+        // Only their ids are sure to differ.
+        several => format!(
+            "{wanted:?} could mean any of these:\n\n{}\nGive /resume the start of one of these ids.\n",
+            list(several, |it| &it.id)
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_is_the_first_line_or_the_subject_of_a_new_mail() {
+        let opus = || Some(Command::Model(Some("opus".into())));
+        let cases = [
+            ("Hi", "/Model OPUS.\n\nSent from my iPhone", false, opus()),
+            ("/model opus", "Sent from my iPhone", false, opus()),
+            ("Hi", "/RESUME\n-- \nAda", true, Some(Command::Resume(None))),
+            ("/model opus", "Thanks. Now book it.", true, None),
+            ("Hi", "What does\n/model do?", false, None),
+            ("Hi", "/models/user.rs is broken", false, None),
+        ];
+        for (subject, text, is_reply, command) in cases {
+            let in_reply_to = is_reply.then(|| "<a@b>".into());
+            let mail = Incoming {
+                subject: subject.into(),
+                text: text.into(),
+                in_reply_to,
+                ..Incoming::default()
+            };
+            assert_eq!(Command::of(&mail), command, "{text}");
+        }
+    }
+}

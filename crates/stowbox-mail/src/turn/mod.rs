@@ -1,0 +1,214 @@
+//! One mail's turn: a command's answer, or a run and what comes of it.
+
+mod commands;
+mod prompt;
+
+use std::time::Duration;
+
+use stowbox_engine::mail::{Incoming, IncomingState, OutgoingState, Thread};
+use stowbox_engine::{
+    AgentKind, AgentSettings, Ending, Error, ErrorKind, Record, Result, Resume, RunId, RunOptions,
+    RunRequest,
+};
+
+use crate::clerk::Clerk;
+use crate::outbox::{Letter, Turn};
+use crate::{explain, found, memory};
+use commands::Command;
+
+/// A run that was cut off through no fault of the agent's is followed by another, up to this many.
+const MOST_RUNS: u32 = 3;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Clerk<'_> {
+    /// Takes a mail one step: to its answer, or back to waiting.
+    pub(crate) fn take_turn(&mut self, mut mail: Incoming) -> Result<()> {
+        let mut thread = self.ledger.thread(mail.thread.as_deref().unwrap_or_default())?;
+        if mail.state == IncomingState::Waiting {
+            self.desk.set_up()?;
+            self.log.tolerate(memory::seed(&self.desk, &self.mailbox.account));
+            if let Some(command) = Command::of(&mail) {
+                let text = self.obey(command, &mut thread)?;
+                let letter = Letter::reply(self.mailbox, &mail, &mail.id, text);
+                mail.state = IncomingState::Answered;
+                return self.conclude(&mail, &thread, vec![letter]);
+            }
+            // With the run's id on record first, no crash can start two.
+            (mail.state, mail.run) = (IncomingState::Running, Some(RunId::random()?));
+            mail.attempts += 1;
+            self.mailbox.effect("mail-claim", || {
+                self.ledger.durably(|| self.ledger.save_incoming(&mail))
+            })?;
+        }
+        (self.log.notes)(&format!("Answering {:?} from {}", mail.subject, mail.from));
+
+        let id = mail.run.clone().map_or_else(RunId::random, Ok)?;
+        match self.start(&id, &mail, &thread)? {
+            Ok(()) => {
+                let record = self.wait_for(&id)?;
+                self.follow_run(mail, thread, &record)
+            }
+            Err(error)
+                if matches!(
+                    error.kind,
+                    ErrorKind::Conflict | ErrorKind::Full | ErrorKind::Temporary
+                ) =>
+            {
+                let message = format!("{:?} from {} has to wait: {error}", mail.subject, mail.from);
+                (mail.state, mail.run) = (IncomingState::Waiting, None);
+                mail.attempts -= 1;
+                self.ledger.save_incoming(&mail).and(Err(Error { message, ..error }))
+            }
+            Err(error) => {
+                (mail.state, mail.run) = (IncomingState::Failed, None);
+                mail.reason = Some(format!("the run could not start: {}", explain(&error)));
+                self.conclude(&mail, &thread, self.apologies(&mail))
+            }
+        }
+    }
+
+    fn agent_settings(&self) -> Result<AgentSettings> {
+        let workspace = &self.mailbox.account.workspace;
+        Ok(self.mailbox.engine.defaults_on(None, Some(workspace))?.agent_settings)
+    }
+
+    fn agent(&self) -> Result<AgentKind> {
+        Ok(self.agent_settings()?.name.unwrap_or(AgentKind::Claude))
+    }
+
+    /// Sees to it that the run is on record. The inner error says why it was refused.
+    fn start(&self, id: &RunId, mail: &Incoming, thread: &Thread) -> Result<Result<()>> {
+        let exists = || found(self.mailbox.engine.show(id.as_str())).map(|record| record.is_some());
+        if exists()? {
+            return Ok(Ok(()));
+        }
+        let failures = self.ledger.untold_failures()?;
+        let original = self.ledger.content(&mail.id)?.unwrap_or_default();
+        let started = self.request(mail, thread).and_then(|request| {
+            let turn = prompt::turn(&self.mailbox.account, mail, &original, &failures);
+            let request = RunRequest { mail: Some(turn), ..request };
+            self.mailbox.effect("mail-start", || self.mailbox.start_run(id, request))
+        });
+        if started.is_ok() {
+            failures.iter().try_for_each(|failure| self.ledger.mark_told(&failure.id))?;
+        }
+        Ok(if exists()? { Ok(()) } else { started.map(drop) })
+    }
+
+    fn request(&self, mail: &Incoming, thread: &Thread) -> Result<RunRequest> {
+        let mut request = self.mailbox.engine.run_request(RunOptions {
+            task: Some(prompt::task(mail)),
+            agent: Some(self.agent()?),
+            workspace: Some(self.mailbox.account.workspace.clone()),
+            labels: [("mail".into(), mail.id.clone())].into(),
+            ..RunOptions::default()
+        })?;
+        request.resume = thread.session.clone().map(Resume::Session);
+        if request.repo.is_some() {
+            request.branch = thread.branch.as_ref().and_then(|branch| branch.parse().ok());
+        }
+        Ok(request)
+    }
+
+    fn wait_for(&mut self, id: &RunId) -> Result<Record> {
+        loop {
+            let record = self.mailbox.wait_for_run(id, POLL_INTERVAL, self.log.notes)?;
+            if record.state.is_over() {
+                return Ok(record);
+            }
+            self.send_due()?;
+        }
+    }
+
+    fn follow_run(
+        &mut self,
+        mut mail: Incoming,
+        mut thread: Thread,
+        record: &Record,
+    ) -> Result<()> {
+        self.collect(Some(Turn { mail: &mail, began_at: record.created_at }))?;
+        // The record has only a hash, which conversations may share.
+        let all = self.log.tolerate(self.mailbox.engine.conversations(&record.workspace));
+        let own = all.into_iter().flatten().rfind(|it| Some(&it.hash) == record.session.as_ref());
+        thread.session = own.map(|conversation| conversation.id).or(thread.session);
+        thread.branch = record.branch.as_ref().map(ToString::to_string).or(thread.branch);
+
+        let mut written = self.ledger.caused_by(&mail.id)?;
+        written.retain(|it| it.file.is_some());
+        let (refused, good): (Vec<_>, Vec<_>) = written
+            .into_iter()
+            .partition(|it| it.state == OutgoingState::Failed && it.attempts == 0);
+        let has_replied = (good.iter().flat_map(|it| it.to.iter().chain(&it.cc)))
+            .any(|address| *address == mail.from || Some(address) == mail.reply_to.as_ref());
+
+        mail.reason = record.shortfall().map(|shortfall| match &record.error {
+            Some(error) if record.ending == Some(Ending::StartFailed) => {
+                format!("{shortfall}: {}", explain(error))
+            }
+            _ => shortfall,
+        });
+        let was_cut_off = matches!(record.ending, Some(Ending::KeeperDied | Ending::SandboxDied));
+        let (state, letters) = match (&mail.reason, has_replied) {
+            (None, false) => {
+                let text = prompt::last_words(record, &refused);
+                (IncomingState::Answered, vec![Letter::reply(self.mailbox, &mail, &mail.id, text)])
+            }
+            (Some(_), false) if was_cut_off && mail.attempts < MOST_RUNS => {
+                (IncomingState::Waiting, Vec::new())
+            }
+            (Some(_), false) => (IncomingState::Failed, self.apologies(&mail)),
+            (Some(_), true) if !was_cut_off => {
+                (IncomingState::Answered, vec![self.failure_notice(&mail)])
+            }
+            (_, true) => (IncomingState::Answered, Vec::new()),
+        };
+        mail.state = state;
+        self.conclude(&mail, &thread, letters)
+    }
+
+    /// Tells the owner why, and any other sender only that it failed.
+    fn apologies(&self, mail: &Incoming) -> Vec<Letter> {
+        let account = &self.mailbox.account;
+        let mut letters = vec![self.failure_notice(mail)];
+        if mail.from != account.owner {
+            let text = format!(
+                "{} could not answer your mail. Its owner has been told why.\n",
+                account.name
+            );
+            letters.push(Letter::reply(
+                self.mailbox,
+                mail,
+                &format!("apology for {}", mail.id),
+                text,
+            ));
+        }
+        letters
+    }
+
+    fn failure_notice(&self, mail: &Incoming) -> Letter {
+        let account = &self.mailbox.account;
+        let (occasion, text) =
+            (format!("failure {} of {}", mail.attempts, mail.id), prompt::failure(account, mail));
+        Letter::reply(self.mailbox, mail, &occasion, text).to(&account.owner)
+    }
+
+    /// Records a mail's state together with its answers.
+    fn conclude(&mut self, mail: &Incoming, thread: &Thread, letters: Vec<Letter>) -> Result<()> {
+        let ledger = &self.ledger;
+        let record = || {
+            letters.into_iter().try_for_each(|letter| letter.post(ledger))?;
+            // A later mail may have moved its time meanwhile.
+            ledger.save_thread(&Thread {
+                updated_at: ledger.thread(&thread.id)?.updated_at,
+                ..thread.clone()
+            })?;
+            ledger.save_incoming(mail)
+        };
+        self.mailbox.effect("mail-answer", || ledger.durably(record))?;
+        self.report.handled += u32::from(mail.state != IncomingState::Waiting);
+        if let Some(reason) = &mail.reason {
+            (self.log.warnings)(&format!("{:?} from {}: {reason}", mail.subject, mail.from));
+        }
+        Ok(())
+    }
+}
