@@ -12,12 +12,14 @@ import network
 import repositories
 import sandboxes
 import scale
+import server
 import transfers
 from rig import Rig
 
 GROUPS = {
     "sandboxes": sandboxes.measure,
     "images": images.measure,
+    "server": server.measure,
     "scale": scale.measure,
     "checkpoints": checkpoints.measure,
     "network": network.measure,

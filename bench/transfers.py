@@ -4,27 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import os
-import socket
-import time
-import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
 
 from rig import Rig, Row, megabytes, under
+from server import serving
 
 MEBIBYTES = 2048
 
 
 def measure(rig: Rig, mebibytes: int = MEBIBYTES) -> Iterator[Row]:
     rig.stowbox("workspace", "create", "big")
-    token = rig.stowbox("token", "create", "bench")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    server = rig.start(rig.binary, "serve", "--listen", address)
-    try:
-        wait_for(f"http://{address}/healthz")
-        files = f"http://{address}/api/v1/containers/big/files"
-        headers = {"Authorization": f"Bearer {token}"}
+    with serving(rig) as server:
+        files = f"{server.url}/api/v1/containers/big/files"
+        headers = {"Authorization": f"Bearer {server.token}"}
         sent = hashlib.sha256()
         content = random_blocks(mebibytes, sent.update)
         upload = urllib.request.Request(f"{files}?path=big.bin", content, headers, method="PUT")
@@ -36,9 +29,6 @@ def measure(rig: Rig, mebibytes: int = MEBIBYTES) -> Iterator[Row]:
                 if hashlib.file_digest(download, "sha256").digest() != sent.digest():
                     raise RuntimeError(f"{url} gave other bytes than were sent")
         peak = megabytes(server.pid, "status", "VmHWM")
-    finally:
-        server.terminate()
-        server.communicate()
     yield under(f"The server's peak memory, {mebibytes / 1024:g} GiB up and down", peak, 100, "MB")
 
 
@@ -51,14 +41,3 @@ def random_blocks(count: int, observe: Callable[[bytes], None]) -> Iterator[byte
         block = os.urandom(1 << 20)
         observe(block)
         yield block
-
-
-def wait_for(url: str) -> None:
-    for _ in range(300):
-        try:
-            OPENER.open(url).close()
-        except urllib.error.URLError:
-            time.sleep(0.1)
-        else:
-            return
-    raise RuntimeError(f"nothing answers at {url}")

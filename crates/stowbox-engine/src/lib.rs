@@ -77,7 +77,7 @@ pub use record::{
     CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,
 };
 pub use request::{
-    Allowance, ExecRequest, Lineage, Mount, Resume, RunOptions, RunRequest, Terminal, User,
+    Allowance, ExecRequest, Lineage, Mount, Resume, RunOptions, RunRequest, Terminal, Upload, User,
 };
 pub use session::{Session, Steering, Update};
 pub use setup::Setup;

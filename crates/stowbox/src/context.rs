@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use stowbox_engine::{Attempt, Engine, Error, Order, Result, RunOptions, Variables};
+use stowbox_engine::{Attempt, Engine, Error, Order, Result, Upload, Variables};
 use stowbox_server::client::{Client, URL_VARIABLE};
 
 use crate::ui::Ui;
@@ -53,18 +53,17 @@ impl Context {
 
     /// Adds what a server cannot know: the project that this folder is of, and the attachments.
     pub(crate) fn for_server(&self, mut order: Order) -> Result<Order> {
-        if let Order::Run(options, _) | Order::Sandbox(options) | Order::Attempts(options, _) =
-            &mut order
-        {
-            self.name_project(options)?;
-        }
-        Ok(order)
-    }
-
-    fn name_project(&self, options: &mut RunOptions) -> Result<()> {
-        if options.project.is_none() && options.continues.is_none() {
+        let (options, is_new) = match &mut order {
+            Order::Run(options, _) | Order::Sandbox(options) | Order::Attempts(options, _) => {
+                (options, true)
+            }
+            Order::Task(_, options, _) => (options, false),
+            Order::Exec(..) => return Ok(order),
+        };
+        options.attachments = Upload::read_all(&std::mem::take(&mut options.attach))?;
+        if is_new && options.project.is_none() && options.continues.is_none() {
             options.project = self.local_engine()?.defaults()?.project;
         }
-        Ok(())
+        Ok(order)
     }
 }

@@ -204,8 +204,12 @@ impl Job<'_> {
     /// Returns where each attachment is inside. Two of one name are told apart by a number.
     pub(super) fn attachments(&self) -> Vec<String> {
         let mut paths: Vec<String> = Vec::new();
-        for (number, source) in self.request.attach.iter().enumerate() {
-            let name = source.file_name().unwrap_or_default().to_string_lossy();
+        let RunRequest { attach, attachments, .. } = self.request;
+        let from_host =
+            attach.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy());
+        for (number, name) in
+            from_host.chain(attachments.iter().map(|it| (&it.filename).into())).enumerate()
+        {
             let plain = format!("/inbox/attachments/{name}");
             paths.push(if paths.contains(&plain) {
                 format!("/inbox/attachments/{}-{name}", number + 1)
@@ -232,6 +236,12 @@ impl Job<'_> {
                 .collect(),
         )?;
         let input = json!({"task": self.request.task, "attachments": attachments});
-        Ok(self.live.sandbox.place(vec![File::new("/inbox/input.json", format!("{input:#}\n"))])?)
+        let mut files = vec![File::new("/inbox/input.json", format!("{input:#}\n"))];
+        for (upload, path) in
+            self.request.attachments.iter().zip(&attachments[self.request.attach.len()..])
+        {
+            files.push(File::new(path, upload.bytes()?));
+        }
+        Ok(self.live.sandbox.place(files)?)
     }
 }

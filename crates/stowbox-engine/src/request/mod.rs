@@ -4,6 +4,7 @@ mod access;
 mod options;
 mod process;
 mod rules;
+mod upload;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -20,6 +21,7 @@ pub use access::{Allowance, Mount};
 pub use options::RunOptions;
 pub use process::{ExecRequest, Terminal, User};
 pub(crate) use process::{check_process, workdir_outside};
+pub use upload::Upload;
 
 use crate::agent_settings::AgentSettings;
 use crate::error::Result;
@@ -54,6 +56,8 @@ pub struct RunRequest {
     pub lease: Option<crate::leases::Duties>,
     /// The mail that the job answers. It is not stored.
     pub mail: Option<MailTurn>,
+    /// Further files to show there. They are not stored.
+    pub attachments: Vec<Upload>,
     /// How it stands to other runs.
     pub lineage: Lineage,
     /// A shell command that must pass when the job has ended.
@@ -152,6 +156,7 @@ impl Default for RunRequest {
             attach: Vec::new(),
             lease: None,
             mail: None,
+            attachments: Vec::new(),
             lineage: Lineage::default(),
             check: None,
             check_retries: 2,
@@ -238,7 +243,7 @@ impl RunRequest {
 
     /// Returns what may be stored in the clear.
     pub(crate) fn without_variables(&self) -> Self {
-        Self { env: BTreeMap::new(), mail: None, ..self.clone() }
+        Self { env: BTreeMap::new(), mail: None, attachments: Vec::new(), ..self.clone() }
     }
 
     /// Says whether the sandbox runs on an image, and not on the host's programs.

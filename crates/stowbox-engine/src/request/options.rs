@@ -10,7 +10,7 @@ use stowbox_agents::AgentKind;
 use stowbox_git::forge::ForgeKind;
 use stowbox_git::{BranchName, RepoPath};
 
-use super::{Resume, RunRequest, User};
+use super::{Resume, RunRequest, Upload, User};
 use crate::Engine;
 use crate::error::{Error, Result};
 use crate::limits::{Limits, Size};
@@ -36,6 +36,8 @@ pub struct RunOptions {
     /// Host files and folders to show in `/inbox/attachments`.
     #[schema(value_type = Vec<String>)]
     pub attach: Vec<PathBuf>,
+    /// Files to show there, sent with the request.
+    pub attachments: Vec<Upload>,
     /// A shell command that must pass when the job has ended. An empty one turns the project's off.
     pub check: Option<String>,
     /// How many more turns the agent gets to pass it.
@@ -201,6 +203,7 @@ impl RunOptions {
             model: own.model,
             resume: own.resume,
             attach: own.attach,
+            attachments: own.attachments,
             check: own.check,
             check_retries: own.check_retries,
             max_tokens: own.max_tokens,
@@ -216,6 +219,7 @@ impl RunOptions {
         if !self.command.is_empty() {
             request.run_command(self.command);
         }
+        self.attachments.iter().try_for_each(|upload| upload.bytes().map(drop))?;
         request.work_on(self.repo, self.dir);
         for allowance in &self.allow {
             request.admit(allowance.parse()?);
@@ -239,6 +243,7 @@ impl RunOptions {
             model: self.model.or(request.model),
             resume: resume.or(request.resume),
             attach: self.attach,
+            attachments: self.attachments,
             check: self.check.or(request.check).filter(|check| !check.is_empty()),
             check_retries: self.check_retries.unwrap_or(request.check_retries),
             max_tokens: self.max_tokens.unwrap_or(request.max_tokens),

@@ -54,6 +54,24 @@ fn a_sandbox_is_made_used_and_stopped() {
 }
 
 #[test]
+fn attachments_come_from_the_clients_machine() {
+    let env = TestEnv::new();
+    let server = Served::start(&env);
+    let laptop = server.client();
+    laptop.write("a/notes.txt", "one\n");
+    laptop.write("b/notes.txt", b"\xff\n");
+    let options = ["--attach", "a/notes.txt", "--attach", "b/notes.txt"];
+    let output = laptop.run(&options, "cd /inbox/attachments; cat notes.txt 2-notes.txt").success();
+    assert_eq!(output.stdout_bytes, b"one\n\xff\n");
+
+    laptop.run(&["--attach", "a"], "true").exits_with(125).says("Is a directory");
+    laptop.run(&["--attach", "/dev/zero"], "true").exits_with(125).says("over the limit");
+    let escaping =
+        json!({"command": ["true"], "attachments": [{"filename": "../x", "content": ""}]});
+    server.post("/runs", escaping).fails(400, "cannot name an attachment");
+}
+
+#[test]
 fn a_signal_gets_past_input_that_nobody_reads() {
     let env = TestEnv::new();
     let server = Served::start(&env);
