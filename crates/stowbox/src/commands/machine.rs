@@ -1,10 +1,12 @@
 //! The commands about this machine.
 
 use std::fmt::Write;
+use std::fs;
+use std::path::PathBuf;
 
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
-use stowbox_engine::{Check, Result, Stream, Verdict};
+use stowbox_engine::{Attempt, Check, Result, Stream, Verdict};
 
 use super::Status;
 use crate::{Cli, Context};
@@ -19,6 +21,12 @@ pub(crate) enum Command {
     Completions {
         /// The shell to complete in
         shell: Shell,
+    },
+    /// Write a man page for each command
+    #[command(after_help = "Example:\n  stowbox man ~/.local/share/man/man1")]
+    Man {
+        /// The folder to write them in
+        dir: PathBuf,
     },
 }
 
@@ -36,6 +44,10 @@ impl Command {
                 clap_complete::generate(shell, &mut Cli::command(), "stowbox", &mut script);
                 context.ui.write(Stream::Stdout, &script).map(|()| 0)
             }
+            Self::Man { dir } => fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                .cannot(format_args!("write in {}", dir.display()))
+                .map(|()| 0),
         }
     }
 }

@@ -1,25 +1,12 @@
 //! Keeps the published schema and the manual's table of keys true to the code.
 
-use std::path::Path;
-use std::{env, fs};
-
 use serde_json::Value;
 
 use super::settings::EVERY_KEY;
 use super::{in_force, trusted};
-use crate::support::{TestEnv, text};
+use crate::support::{TestEnv, assert_current, text};
 
 const HEADER: &str = "| Key | Type | Default | Meaning |\n|---|---|---|---|\n";
-
-/// Checks that `update` would leave a file in `docs` as it is.
-fn assert_current(name: &str, update: impl Fn(&str) -> String) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name);
-    let old = fs::read_to_string(&path).unwrap();
-    match env::var_os("STOWBOX_TEST_UPDATE") {
-        Some(_) => fs::write(&path, update(&old)).unwrap(),
-        None => assert!(old == update(&old), "docs/{name} is stale: set STOWBOX_TEST_UPDATE=1"),
-    }
-}
 
 /// Returns each key's dotted name and schema.
 fn keys(prefix: &str, table: &Value) -> Vec<(String, Value)> {

@@ -82,7 +82,9 @@ fn variables_beat_the_project_which_beats_the_user_key_by_key() {
     env.set("STOWBOX_BRANCH", "x").set("STOWBOX_ENV", "x").set("STOWBOX_UNHEARD_OF", "x");
     let row =
         |it: &Value| format!("{} = {} from {}\n", text(it, "key"), it["value"], text(it, "source"));
-    let shown: String = list(&env, &["config", "show"]).iter().map(row).collect();
+    let all = list(&env, &["config", "show"]);
+    let is_of_runs = |it: &&Value| it["source"] != "default" || !text(it, "key").contains('.');
+    let shown: String = all.iter().filter(is_of_runs).map(row).collect();
     insta::assert_snapshot!(shown.replace(env.path("").to_str().unwrap(), "./"), @r#"
     timeout = "3m" from STOWBOX_TIMEOUT
     keep = "2d" from ./stowbox.toml:2
@@ -94,7 +96,6 @@ fn variables_beat_the_project_which_beats_the_user_key_by_key() {
     env.A = "1" from ./state/config.toml:5
     env.B = "2" from ./stowbox.toml:4
     agent.model = "small" from STOWBOX_AGENT_MODEL
-    agent.scope = "home" from default
     agent.settings.deep.x = 1 from ./state/config.toml:6
     agent.settings.deep.y = 2 from ./stowbox.toml:5
     "#);

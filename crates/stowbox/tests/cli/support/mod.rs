@@ -7,6 +7,8 @@ mod remote;
 mod served;
 mod servers;
 
+use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub(crate) use env::TestEnv;
@@ -30,4 +32,15 @@ pub(crate) fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
 #[track_caller]
 pub(crate) fn text<'a>(value: &'a serde_json::Value, field: &str) -> &'a str {
     value[field].as_str().unwrap_or_else(|| panic!("{field} is not text in {value:#}"))
+}
+
+/// Checks that `update` would leave a file in `docs` as it is.
+#[track_caller]
+pub(crate) fn assert_current(name: &str, update: impl Fn(&str) -> String) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(name);
+    let old = fs::read_to_string(&path).unwrap_or_default();
+    match std::env::var_os("STOWBOX_TEST_UPDATE") {
+        Some(_) => fs::write(&path, update(&old)).unwrap(),
+        None => assert!(old == update(&old), "docs/{name} is stale: set STOWBOX_TEST_UPDATE=1"),
+    }
 }
