@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rig import Rig, Row, faster, medians, under, within
+from rig import Rig, Row, faster, medians, npm_install, tenfold, under, within
 
 PACKAGES = [
     "@mui/icons-material@5.16.7",
@@ -21,7 +20,7 @@ PACKAGES = [
 
 
 def measure(rig: Rig) -> Iterator[Row]:
-    source = real_tree(rig.cache / "tree")
+    source = npm_install(rig.cache / "tree", PACKAGES)
     rig.run("cp", "-a", source, "tree")
     tree = rig.root / "tree"
     yield first_checkpoint(rig, tree)
@@ -38,25 +37,22 @@ def measure(rig: Rig) -> Iterator[Row]:
     rig.stowbox("workspace", "create", "ten")
     for number in range(10):
         rig.run("cp", "-al", source, project(rig, "ten") / str(number))
-    rig.stowbox("checkpoint", "ten")
+    large = rig.cost(rig.binary, "checkpoint", "ten")
+    small = rig.beside("small")
+    small.stowbox("workspace", "create", "one")
+    rig.run("cp", "-al", source, project(small, "one") / "0")
+    base = small.cost(rig.binary, "checkpoint", "one")
+    yield tenfold("First checkpoint of 10× the files", large, base)
     for name in ("one", "ten"):
         rig.stowbox("create", "-w", name)
         rig.stowbox("checkpoint", name)
     os.sync()
     larger = rig.timer(rig.binary, "checkpoint", "ten", before=editor(project(rig, "ten") / "0"))
-    ours, tenfold, theirs = medians(25, checkpoint, larger, git)
-    yield faster("One file changed, sandbox running", ours, "git", theirs, 8)
-    yield within("The same with 10× the files", tenfold, "with 45,000:", ours, 1.5)
+    ours, of_ten, theirs = medians(25, checkpoint, larger, git)
+    yield faster("One file changed, sandbox running", ours, "git", theirs, 15)
+    yield within("One file changed among 10× the files", of_ten, "with 45,000:", ours, 1.5)
     rig.stop_all()
     yield from large_file(rig.beside("large"))
-
-
-def real_tree(folder: Path) -> Path:
-    if not (folder / "package-lock.json").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        install = ["npm", "install", "--prefix", ".", "--ignore-scripts", "--legacy-peer-deps"]
-        subprocess.run([*install, *PACKAGES], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return folder
 
 
 def project(rig: Rig, workspace: str) -> Path:
@@ -85,7 +81,7 @@ def first_checkpoint(rig: Rig, tree: Path) -> Row:
 
     restic = rig.timer("restic", "-r", "restic", "backup", "-q", tree, before=empty_restic)
     ours_took, restic_took = medians(3, ours, restic)
-    return faster("First checkpoint", ours_took, "restic", restic_took, 4)
+    return faster("First checkpoint", ours_took, "restic", restic_took, 6)
 
 
 def restore(rig: Rig, tree: Path) -> Row:
@@ -108,9 +104,8 @@ def restore(rig: Rig, tree: Path) -> Row:
 
 def large_file(rig: Rig) -> Iterator[Row]:
     def checkpoint() -> tuple[float, int]:
-        rig.run("/usr/bin/time", "-o", "peak", "-f", "%M", rig.binary, "checkpoint", "large")
-        stored = int(rig.run("du", "-sb", rig.state / "store").split()[0])
-        return int((rig.root / "peak").read_text()) * 1024 / 1e6, stored
+        _, peak = rig.cost(rig.binary, "checkpoint", "large")
+        return peak, int(rig.run("du", "-sb", rig.state / "store").split()[0])
 
     rig.stowbox("workspace", "create", "large")
     file = project(rig, "large") / "random"
@@ -121,4 +116,4 @@ def large_file(rig: Rig) -> Iterator[Row]:
         os.pwrite(opened.fileno(), bytes([byte[0] ^ 1]), 1 << 29)
     peak, after = checkpoint()
     yield under("One byte changed in a 1 GiB file: stored", (after - before) / (1 << 20), 4, "MiB")
-    yield under("The same: peak memory", max(first_peak, peak), 200, "MB")
+    yield under("One byte changed in a 1 GiB file: peak memory", max(first_peak, peak), 200, "MB")

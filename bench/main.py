@@ -9,6 +9,7 @@ from pathlib import Path
 import checkpoints
 import images
 import network
+import report
 import repositories
 import sandboxes
 import scale
@@ -33,20 +34,25 @@ def main() -> None:
     parser.add_argument("binary", type=Path, help="a release build of stowbox")
     parser.add_argument("cache", type=Path, help="a folder on a real disk, kept between runs")
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of: {', '.join(GROUPS)}")
+    parser.add_argument("--write", type=Path, metavar="DOCS", help="update the page and chart here")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"there is no group {', '.join(unknown)}")
     options.cache.mkdir(parents=True, exist_ok=True)
 
-    print("| Work | stowbox | Peer | Target | Met |\n|---|---|---|---|---|")
+    print(report.HEADER, end="")
+    rows = []
     with tempfile.TemporaryDirectory(dir=options.cache) as scratch:
         for name in options.groups or GROUPS:
             rig = Rig(options.binary.resolve(), Path(scratch).resolve() / name, options.cache)
             try:
                 for row in GROUPS[name](rig):
                     print(row, flush=True)
+                    rows.append(row)
             finally:
                 rig.stop_all()
+    if options.write:
+        report.write(options.write, rows, is_whole=not options.groups)
 
 
 if __name__ == "__main__":

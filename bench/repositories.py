@@ -1,4 +1,4 @@
-"""From the command to the agent's start, on a repository with 1 GB of history."""
+"""The main job, and the way to the agent's start on a repository with 1 GB of history."""
 
 from __future__ import annotations
 
@@ -8,16 +8,37 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from rig import Rig, Row, medians, within
+from rig import Rig, Row, medians, tenfold, within
 
 FILES = 5000
 COMMITS = 1000
 BYTES_A_COMMIT = 1_000_000
+EDIT = "date +%N >>src/0/0.txt"
+PLAIN_SCRIPT = f"""git clone -q --no-local remote.git clone; cd clone; git checkout -qb "work-$$"; {EDIT}
+git add -A; git -c user.name=A -c user.email=a@example.test commit -qm Work; git push -q origin HEAD
+cd ..; rm -rf clone"""
 
 
 def measure(rig: Rig) -> Iterator[Row]:
+    yield from main_job(rig.beside("one"), rig.beside("ten"))
+    yield agent_start(rig)
+
+
+def main_job(rig: Rig, larger: Rig) -> Iterator[Row]:
+    job = (rig.binary, "run", "--rm", "--repo", "remote.git", "--", "sh", "-c", EDIT)
+    make_history(rig, rig.root / "remote.git", FILES, 20)
+    script = rig.timer("sh", "-ec", PLAIN_SCRIPT, before=os.sync)
+    ours, theirs = medians(9, rig.timer(*job, before=os.sync), script)
+    yield within("The main job: 5,000 files, warm mirror", ours, "a plain script", theirs, 1.3)
+
+    make_history(larger, larger.root / "remote.git", 10 * FILES, 200)
+    larger.run(*job)
+    yield tenfold("The main job on 10× the files and history", larger.cost(*job), rig.cost(*job))
+
+
+def agent_start(rig: Rig) -> Row:
     remote = rig.root / "remote.git"
-    make_history(rig, remote)
+    make_history(rig, remote, FILES, COMMITS)
     installer = {**os.environ, "STOWBOX_HOME": str(rig.state)}
     install = [str(rig.binary), "--config", "/dev/null", "agent", "install", "claude"]
     subprocess.run(install, env=installer, check=True, capture_output=True)
@@ -42,10 +63,10 @@ def measure(rig: Rig) -> Iterator[Row]:
 
         ours_took, clone_took = medians(5, ours, theirs)
     work = "Command to the agent's start: 1 GB of history, warm mirror"
-    yield within(work, ours_took, "`git clone --no-hardlinks`", clone_took, 1)
+    return within(work, ours_took, "`git clone --no-hardlinks`", clone_took, 1)
 
 
-def make_history(rig: Rig, remote: Path) -> None:
+def make_history(rig: Rig, remote: Path, files: int, commits: int) -> None:
     """Every commit rewrites one file of random bytes, beside source files that stay."""
     rig.run("git", "init", "-q", "--bare", "-b", "main", remote)
     rig.run("git", "-C", remote, "config", "core.compression", "0")
@@ -57,10 +78,10 @@ def make_history(rig: Rig, remote: Path) -> None:
         def put(path: str, content: bytes) -> None:
             write(b"M 644 inline %s\ndata %d\n%s\n" % (path.encode(), len(content), content))
 
-        for commit in range(COMMITS):
+        for commit in range(commits):
             write(b"commit refs/heads/main\ncommitter A <a@example.test> 0 +0000\ndata 1\n.\n")
             put("asset.bin", os.urandom(BYTES_A_COMMIT))
-            for file in range(FILES if commit == 0 else 0):
+            for file in range(files if commit == 0 else 0):
                 put(f"src/{file % 100}/{file}.txt", b"line %d\n" % file * 200)
     if importer.returncode != 0:
         raise RuntimeError("git fast-import failed")

@@ -72,6 +72,11 @@ class Rig:
 
         return measure
 
+    def cost(self, *argv: Argument) -> tuple[float, float]:
+        """Returns the seconds that a process takes, and the megabytes of its largest descendant."""
+        seconds = self.timer("/usr/bin/time", "-o", "peak", "-f", "%M", *argv, before=os.sync)()
+        return seconds, int((self.root / "peak").read_text()) * 1024 / 1e6
+
     def clear(self, *paths: Argument) -> None:
         """Deletes, and lets the disk settle so that the next timing does not pay for it."""
         self.run("rm", "-rf", *paths)
@@ -87,6 +92,15 @@ def output_of(process: subprocess.Popen[bytes]) -> str:
     if process.returncode != 0:
         raise RuntimeError(f"{process.args!r} gave {process.returncode}: {stderr.decode()}")
     return stdout.decode().strip()
+
+
+def npm_install(folder: Path, packages: list[str]) -> Path:
+    """Installs once, with this machine's own settings for npm."""
+    if not (folder / "package-lock.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        install = ["npm", "install", "--prefix", ".", "--ignore-scripts", "--legacy-peer-deps"]
+        subprocess.run([*install, *packages], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return folder
 
 
 def medians(rounds: int, *timers: Timer) -> list[float]:
@@ -109,6 +123,14 @@ def faster(work: str, ours: float, peer: str, theirs: float, factor: float) -> R
     figure = f"{milliseconds(ours)}, {theirs / ours:.1f}× faster"
     is_met = ours * factor <= theirs
     return Row(work, figure, f"{peer} {milliseconds(theirs)}", f"{factor:g}× faster", is_met)
+
+
+def tenfold(work: str, large: tuple[float, float], small: tuple[float, float]) -> Row:
+    """Compares the seconds and the megabytes of ten times the work."""
+    time_ratio, memory_ratio = (ten / one for ten, one in zip(large, small, strict=True))
+    figure = f"{time_ratio:.1f}× the time and {memory_ratio:.1f}× the memory"
+    base = f"{milliseconds(small[0])} and {small[1]:.0f} MB"
+    return Row(work, figure, base, "10× or less", max(time_ratio, memory_ratio) <= 10)
 
 
 def under(work: str, amount: float, limit: float, unit: str) -> Row:

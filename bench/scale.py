@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from rig import Rig, Row, medians, megabytes, output_of, under, within
+from rig import Rig, Row, Timer, medians, megabytes, output_of, under, within
+from sandboxes import BWRAP
 
 SANDBOXES = 200
 RECORDS = 10_000
@@ -18,6 +19,7 @@ IDLE_SECONDS = 10
 
 def measure(rig: Rig) -> Iterator[Row]:
     yield from long_record(rig.beside("short"), rig.beside("long"))
+    yield from at_once(rig.beside("crowd"))
 
     def all_at_once(commands: list[list[str]]) -> list[str]:
         return [output_of(it) for it in [rig.start(rig.binary, *argv) for argv in commands]]
@@ -40,8 +42,18 @@ def measure(rig: Rig) -> Iterator[Row]:
     is_whole = is_whole and rig.stowbox("ps", "--json") == "[]"
     work = f"{SANDBOXES} sandboxes made at once, each answering `exec`"
     yield Row(work, f"{seconds:.1f} s", "", "all start, answer and stop", is_whole)
-    yield under("Idle memory of each (PSS of keeper and guest)", memory, 5, "MB")
+    yield under("Idle memory of each (PSS of keeper and guest)", memory, 3, "MB")
     yield under(f"Idle CPU of all {SANDBOXES} together", share * 100, 1, "% of a core")
+
+
+def at_once(rig: Rig) -> Iterator[Row]:
+    def timer(count: int, *argv: str | Path) -> Timer:
+        return rig.timer("sh", "-c", f'seq {count} | xargs -P0 -I{{}} "$@"', "sh", *argv)
+
+    run = (rig.binary, "run", "--", "true")
+    ours, theirs = medians(7, timer(100, *run), timer(100, *BWRAP, "true"))
+    yield within("100 sandboxes at once, each running a command", ours, "bwrap", theirs, 3)
+    yield within("1,000 of them at once", timer(1000, *run)(), "100:", ours, 10)
 
 
 def children_of(parents: set[int]) -> Iterator[int]:
