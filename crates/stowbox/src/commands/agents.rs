@@ -14,6 +14,7 @@ use crate::ui::{columns, one_line};
 pub(crate) enum Command {
     /// List and install agents
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  stowbox agent install claude")]
     Agent(AgentCommand),
     /// List the conversations that agents have had in a workspace
     #[command(

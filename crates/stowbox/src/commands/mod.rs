@@ -45,7 +45,7 @@ pub(crate) enum Command {
     #[command(flatten)]
     Server(server::Command),
     /// List, pull, build and remove images
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  stowbox image build standard")]
     Image(images::Command),
     #[command(flatten)]
     Machine(machine::Command),

@@ -19,8 +19,7 @@ fn what_each_release_stored_opens_whole() {
         check_state(&env);
 
         let (home, store) = (env.path("new"), env.path("store"));
-        env.set("STOWBOX_HOME", home.display())
-            .set("STOWBOX_STORE", store.display());
+        env.set("STOWBOX_HOME", home.display()).set("STOWBOX_STORE", store.display());
         check_history(&env, "uploaded");
     }
 }

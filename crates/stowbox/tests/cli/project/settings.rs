@@ -35,7 +35,7 @@ fn every_key_reaches_its_field_however_the_file_was_saved() {
         "name": "codex", "version": "1.2.3", "model": "large", "scope": "project",
         "system_prompt": "/ROOT/app/agent/prompt.txt", "instructions": "/ROOT/app/agent/CLAUDE.md",
         "skills": ["/ROOT/app/agent/skills/review"], "commands": ["/srv/ship.md"],
-        "scripts": ["/ROOT/home/test.sh"],
+        "scripts": ["/ROOT/home/test.sh"], "stored": null,
         "settings": {"cleanupPeriodDays": 90, "permissions": {"deny": ["WebFetch"], "a.b": 0.5}},
         "mcp": {
             "docs": {"url": "https://mcp.example.test/mcp", "headers": {"X-Team": "shop"}},
