@@ -51,6 +51,7 @@ pub mod settings;
 mod setup;
 mod state;
 mod sweep;
+mod template;
 mod variables;
 mod workspace;
 pub mod workspaces;
@@ -79,7 +80,7 @@ pub use record::{
 pub use request::{
     Allowance, ExecRequest, Lineage, Mount, Resume, RunOptions, RunRequest, Terminal, Upload, User,
 };
-pub use session::{Session, Steering, Update};
+pub use session::{Session, Steering, Tether, Update};
 pub use setup::Setup;
 pub use state::{DatabaseKind, Moved};
 pub use stowbox_agents::{AgentKind, Event, Listing as AgentListing};
@@ -88,6 +89,7 @@ pub use stowbox_git::forge::ForgeKind;
 pub use stowbox_git::{BranchName, RepoPath};
 pub use stowbox_sandbox::WindowSize;
 pub use sweep::Sweep;
+pub use template::Template;
 pub use variables::Variables;
 
 use home::Home;

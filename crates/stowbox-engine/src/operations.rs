@@ -64,6 +64,7 @@ impl Engine {
         request.check(attachment.terminal().is_some())?;
         let (variables, cwd) = (self.variables_for_child(), self.cwd.clone());
         let (request, outlives_client) = (self.confine(request)?, self.serving.is_some());
+        self.workspaces(&|_| {}, &|_| {}).prepare_mounts(&request)?;
         Ok(Start { variables, cwd, request, attachment, outlives_client, submission: None })
     }
 

@@ -26,13 +26,15 @@ pub enum Attachment {
     Pipes,
     /// It stays, and the job runs on a terminal.
     Terminal(Terminal),
+    /// It is told when the sandbox is up, and stays. The sandbox ends when it goes.
+    Tethered,
 }
 
 impl Attachment {
     pub(crate) fn terminal(&self) -> Option<&Terminal> {
         match self {
             Self::Terminal(terminal) => Some(terminal),
-            Self::Detached | Self::Pipes => None,
+            Self::Detached | Self::Pipes | Self::Tethered => None,
         }
     }
 }

@@ -360,6 +360,14 @@ pub struct ExecResult {
     pub timed_out: bool,
 }
 
+impl ExecResult {
+    /// Describes a command that ended with `exit`, perhaps because it `timed_out`.
+    pub fn new(exit: Exit, timed_out: bool) -> Self {
+        let exit_code = if timed_out { EXIT_TIMED_OUT } else { exit.code() };
+        Self { exit_code, signal: signal_name(exit), timed_out }
+    }
+}
+
 pub(crate) fn signal_name(exit: Exit) -> Option<String> {
     let Exit::Signal(number) = exit else { return None };
     let name = signal_hook::low_level::signal_name(number);

@@ -106,6 +106,33 @@ impl Session<Record> {
     }
 }
 
+/// Keeps a sandbox alive. Dropping it finishes the sandbox, and so does the death of this process.
+pub struct Tether(Session<Record>);
+
+impl Tether {
+    /// Waits until the sandbox of a session that is [tethered](crate::Attachment::Tethered) is up.
+    pub(crate) fn hold(session: Session<Record>) -> Result<(Record, Self)> {
+        let mut tether = Self(session);
+        let failed = |message| Error::new(ErrorKind::Failed, message);
+        match tether.0.last_reply(drop) {
+            Ok(Reply::Record(record)) if record.ending.is_none() => Ok((*record, tether)),
+            Ok(Reply::Record(record)) => {
+                Err(record.error.unwrap_or_else(|| failed("the sandbox ended while it started")))
+            }
+            Ok(Reply::Failed(error)) => Err(error),
+            _ => Err(failed("the keeper died; `stowbox ps` shows what is owed")),
+        }
+    }
+}
+
+impl Drop for Tether {
+    fn drop(&mut self) {
+        self.0.channel.close();
+        // The keeper exits when it has finished the run.
+        let _ = self.0.keeper.as_mut().map(Child::wait);
+    }
+}
+
 impl Session<ExecResult> {
     /// Waits until the command has ended.
     pub fn wait(mut self, on_update: impl FnMut(Update)) -> Result<ExecResult> {
@@ -137,7 +164,7 @@ impl Steering {
         self.say(Control::Signal(signal));
     }
 
-    /// Lets the run go on without this client.
+    /// Lets the run go on without this client. A command in a living sandbox is ended.
     pub fn detach(&self) {
         self.say(Control::Detach);
     }

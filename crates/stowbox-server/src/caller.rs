@@ -23,6 +23,9 @@ impl Caller {
     /// Finds the caller whose token has this value.
     pub(crate) async fn with_token(server: &Server, value: String) -> Result<Self> {
         let engine = server.engine.clone();
+        if let Some(token) = &server.private {
+            return token.check(&value).map(|()| Self { engine });
+        }
         blocking(move || Ok(Self { engine: engine.acting_for(&engine.authenticate(&value)?) }))
             .await
     }

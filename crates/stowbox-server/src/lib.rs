@@ -10,9 +10,11 @@ mod dashboard;
 mod extract;
 mod guard;
 mod listen;
+pub mod mcp;
 mod metrics;
 mod openapi;
 mod preview;
+mod private;
 mod problem;
 mod relay;
 mod router;
@@ -36,4 +38,6 @@ struct Server {
     /// It acts for nobody, and so has no bounds. A handler uses its [`Caller`]'s.
     engine: Engine,
     metrics: Arc<metrics::Metrics>,
+    /// The only token of a server that is for one program alone.
+    private: Option<private::PrivateToken>,
 }

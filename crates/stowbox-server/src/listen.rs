@@ -10,6 +10,7 @@ use stowbox_engine::{Attempt, Engine, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::private::{self, PrivateToken};
 use crate::{Server, chores, preview, router};
 
 /// How long the requests that are under way get to end. Streams are then cut, and resume.
@@ -40,23 +41,39 @@ impl Listening {
         let listener = TcpListener::bind(address)
             .cannot(format_args!("listen on {address}"))
             .map_err(|error| error.with_hint("Give another address with --listen."))?;
-        Ok(Self { server: Server { engine, metrics: Arc::default() }, listener })
+        Ok(Self { server: Server { engine, metrics: Arc::default(), private: None }, listener })
     }
 
-    /// Makes the first token, if there is none.
-    pub fn greeting(&self) -> Result<Greeting> {
+    /// Takes a free port of the loopback, to serve only the program that is given the returned token.
+    pub fn bind_private(engine: Engine) -> Result<(Self, String)> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("find a free port")?;
+        let token = PrivateToken::new()?;
+        let value = token.0.to_string();
+        let server = Server { engine, metrics: Arc::default(), private: Some(token) };
+        Ok((Self { server, listener }, value))
+    }
+
+    /// Returns where it is.
+    pub fn url(&self) -> Result<String> {
         let mut address = self.listener.local_addr().cannot("find the server's port")?;
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
-        let url = format!("http://{address}");
+        Ok(format!("http://{address}"))
+    }
+
+    /// Makes the first token, if there is none.
+    pub fn greeting(&self) -> Result<Greeting> {
+        let url = self.url()?;
         let first = self.server.engine.create_first_token()?;
         Ok(Greeting { sign_in: first.map(|first| format!("{url}/#token={}", first.token)), url })
     }
 
     /// Serves until INT or TERM.
     pub fn serve(self) -> Result<()> {
-        chores::start(&self.server)?;
+        if self.server.private.is_none() {
+            chores::start(&self.server)?;
+        }
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .max_blocking_threads(MOST_THREADS)
             .enable_all()
@@ -74,7 +91,7 @@ impl Listening {
         // Events and keystrokes are small, and must not wait for more.
         let listener = tokio::net::TcpListener::from_std(self.listener)?
             .tap_io(|socket| drop(socket.set_nodelay(true)));
-        let ending = CancellationToken::new();
+        let (ending, is_private) = (CancellationToken::new(), self.server.private.is_some());
         let engine = self.server.engine.clone();
         let serving = axum::serve(listener, preview::before(router::router(self.server), engine))
             .with_graceful_shutdown(ending.clone().cancelled_owned());
@@ -82,6 +99,7 @@ impl Listening {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
+            () = private::abandoned(), if is_private => {}
         }
         tracing::info!("ending; sandboxes go on");
         ending.cancel();

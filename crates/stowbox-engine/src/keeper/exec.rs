@@ -9,7 +9,7 @@ use super::Keeper;
 use super::client::Client;
 use crate::error::Result;
 use crate::protocol::{Control, Reply};
-use crate::record::{EXIT_TIMED_OUT, ExecResult, signal_name};
+use crate::record::ExecResult;
 use crate::relay::relay;
 use crate::request::ExecRequest;
 
@@ -53,13 +53,7 @@ fn run(keeper: &Keeper, client: &Client, request: ExecRequest) -> Result<()> {
         }
         let exit = relay(process, &live.masker, |stream, bytes| client.output(stream, bytes));
         drop(still_running);
-        let timed_out = timed_out.load(Ordering::SeqCst);
-        let exit_code = if timed_out { EXIT_TIMED_OUT } else { exit.code() };
-        client.send_last(&Reply::Exited(ExecResult {
-            exit_code,
-            signal: signal_name(exit),
-            timed_out,
-        }));
+        client.send_last(&Reply::Exited(ExecResult::new(exit, timed_out.load(Ordering::SeqCst))));
     });
     Ok(())
 }

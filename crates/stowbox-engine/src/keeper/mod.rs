@@ -167,6 +167,9 @@ impl Keeper {
         }
         drop(busy);
         job.release_detached_client();
+        if matches!(self.attachment, Attachment::Tethered) {
+            self.client.send(&Reply::Record(self.run.record().into()));
+        }
         stowbox_sandbox::release_free_memory();
         live.sandbox.wait(None);
         Ok(JobEnd { ending: Ending::SandboxDied, exit: None, exit_code: None, error: None })

@@ -107,6 +107,10 @@ impl Network {
         self.forward(sandbox, |proxy| Ok(proxy.replace_rules(rules.allow, rules.addresses)))
     }
 
+    pub(super) fn add_secret(&self, sandbox: &Sandbox, secret: Secret) -> Result<()> {
+        self.forward(sandbox, |proxy| Ok(proxy.set_secret(secret)?))
+    }
+
     /// Brokers a model's key, with a new budget.
     pub(super) fn add_model(&self, sandbox: &Sandbox, key: Secret, max_tokens: u64) -> Result<()> {
         self.forward(sandbox, |proxy| {

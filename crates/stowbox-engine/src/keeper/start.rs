@@ -22,6 +22,7 @@ use crate::error::Result;
 use crate::inside::set_user_name;
 use crate::request::{Terminal, User};
 use crate::run::Run;
+use crate::workspace::Workspace;
 use crate::{injection, lock};
 
 /// A sandbox that is up, with all that its commands need.
@@ -160,7 +161,11 @@ fn layout(run: &Run, mut spec: Spec) -> Spec {
         Root::ALL.map(|root| Bind::new(run.workspace.folder(root), root.mount_point(), true)),
     );
     let mounts = run.request.mounts.iter();
-    spec.binds.extend(mounts.map(|mount| Bind::new(&mount.source, &mount.target, mount.writable)));
+    spec.binds.extend(mounts.map(|mount| {
+        let project = |name| Workspace::new(&run.home, name).folder(Root::Project);
+        let source = mount.workspace().map_or_else(|| mount.source.clone(), project);
+        Bind::new(source, &mount.target, mount.writable)
+    }));
     spec.folders.push("/opt/skills".into());
     spec.links.push(("/outbox".into(), "/data/outbox".into()));
     spec

@@ -6,6 +6,7 @@
 mod fault;
 pub(crate) mod files;
 pub(crate) mod frames;
+mod network;
 mod processes;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use stowbox_sandbox::{Channel, Frame, WindowSize};
 
 pub use fault::{Fault, FaultKind, Outcome};
 pub use files::{Change, ChangeKind, FileInfo, FileKind, Files, Watch, Watching};
+pub(crate) use network::Loan;
 pub use processes::{Ended, Following, ProcessInfo, ProcessRequest, Report, Selector};
 pub use stowbox_sandbox::Exit;
 
@@ -65,6 +67,8 @@ pub(crate) enum Ask {
     Kill,
     Samples,
     ReplaceNetwork(NetworkRules),
+    /// Answered with the placeholder.
+    Lend(Loan),
 }
 
 /// All that a sandbox may reach, besides the hosts of its secrets.
@@ -93,6 +97,14 @@ pub struct HangUp(Arc<Channel>);
 impl Drop for HangUp {
     fn drop(&mut self) {
         self.0.close();
+    }
+}
+
+/// Makes a relative path start at the project, and not at the user's home.
+pub fn in_project(path: &str) -> String {
+    match path.starts_with('/') || path == "~" || path.starts_with("~/") {
+        true => path.into(),
+        false => format!("{}/{path}", stowbox_files::Root::Project.mount_point().display()),
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 
 use crate::error::{Error, Result};
+use crate::names::WorkspaceName;
 
 /// One value of `--allow`.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,7 +39,8 @@ impl Display for Allowance {
     }
 }
 
-/// A host file or folder that a sandbox sees, written `SRC:DST[:ro|:rw]`.
+/// A host file or folder that a sandbox sees, written `SRC:DST[:ro|:rw]`. As `SRC`, `@NAME` is the
+/// project of that workspace.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub(crate) source: PathBuf,
@@ -56,6 +58,16 @@ impl Mount {
             && !target.components().any(|component| component == Component::ParentDir)
             && !RESERVED.iter().any(|path| target == Path::new(path))
             && !RESERVED_BELOW.iter().any(|path| target.starts_with(path))
+    }
+
+    /// Returns the workspace whose project it shows, if it shows one.
+    pub(crate) fn workspace(&self) -> Option<WorkspaceName> {
+        self.source.to_str()?.strip_prefix('@')?.parse().ok()
+    }
+
+    /// Returns the host's path that it shows, if it shows one.
+    pub(crate) fn host_path(&self) -> Option<&PathBuf> {
+        self.workspace().is_none().then_some(&self.source)
     }
 }
 

@@ -223,6 +223,12 @@ impl RunRequest {
         }
     }
 
+    /// Keeps only what says where it runs and how much it may take.
+    fn bare(self) -> Self {
+        let Self { project, store, keep, image, home_tools, limits, timeout, .. } = self;
+        Self { project, store, keep, image, home_tools, limits, timeout, ..Self::default() }
+    }
+
     /// Makes the job a command. The settings' check is for agents, so it is dropped.
     pub fn run_command(&mut self, command: Vec<String>) {
         (self.command, self.agent, self.resume, self.check) = (command, None, None, None);

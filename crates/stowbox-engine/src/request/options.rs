@@ -71,6 +71,9 @@ pub struct RunOptions {
 
     /// The project.
     pub project: Option<String>,
+    /// Take only the store, the limits and the image from the settings: no repository, setup, secret
+    /// or variable.
+    pub bare: bool,
     /// Your own notes on the run, which its record carries.
     pub labels: BTreeMap<String, String>,
     /// The workspace to use or make.
@@ -88,7 +91,7 @@ pub struct RunOptions {
     pub home: Option<PathBuf>,
     /// The image, in place of `host`: a name, a reference, an archive or `devcontainer`.
     pub image: Option<String>,
-    /// Host files and folders to show, each as `SRC:DST[:rw]`.
+    /// Host files and folders to show, each as `SRC:DST[:rw]`. `@NAME:DST` shows a workspace's project.
     pub mounts: Vec<String>,
     /// Who its commands run as.
     pub user: Option<User>,
@@ -175,7 +178,11 @@ impl Engine {
                 Err(Error::invalid("a run that is continued has its workspace already"))
             }
             Some(id) => self.continuation(id),
-            None => self.defaults_on(options.project.as_deref(), options.workspace.as_ref()),
+            None => {
+                let usual =
+                    self.defaults_on(options.project.as_deref(), options.workspace.as_ref());
+                usual.map(|usual| if options.bare { usual.bare() } else { usual })
+            }
         }
     }
 

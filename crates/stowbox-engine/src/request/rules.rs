@@ -70,6 +70,7 @@ impl RunRequest {
         };
         self.mounts
             .iter_mut()
+            .filter(|mount| mount.workspace().is_none())
             .try_for_each(|mount| resolve("--mount", &mut mount.source, false))?;
         for path in &mut self.only {
             *path = path

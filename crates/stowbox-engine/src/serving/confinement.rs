@@ -12,7 +12,7 @@ use url::Url;
 
 use crate::Engine;
 use crate::error::{Error, Result};
-use crate::request::RunRequest;
+use crate::request::{Mount, RunRequest};
 
 /// A self-hosted forge, written `KIND=URL`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -167,7 +167,7 @@ impl Engine {
         request.project = request.project.or_else(|| self.project_scope().map(str::to_owned));
         self.check_project(request.project.as_deref())?;
 
-        let mounts = request.mounts.iter().map(|mount| &mount.source);
+        let mounts = request.mounts.iter().filter_map(Mount::host_path);
         let mut paths =
             request.dir.iter().chain(&request.home).chain(&request.attach).chain(mounts);
         paths.try_for_each(|path| self.check_host_path(path))?;

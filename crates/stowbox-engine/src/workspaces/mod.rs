@@ -11,6 +11,7 @@ mod edit;
 mod files;
 mod held;
 mod list;
+mod mounts;
 pub(crate) mod owner;
 mod past;
 mod remove;

@@ -6,10 +6,12 @@ mod events;
 pub(crate) mod files;
 mod history;
 mod images;
+mod inside;
 mod learnings;
 pub(crate) mod machine;
 pub(crate) mod mail;
 mod previews;
+mod processes;
 mod projects;
 mod runs;
 mod sandboxes;
@@ -31,9 +33,11 @@ pub(crate) fn routes() -> OpenApiRouter<Server> {
         .merge(events::routes())
         .merge(files::routes())
         .merge(history::routes())
+        .merge(inside::routes())
         .merge(learnings::routes())
         .merge(images::routes())
         .merge(machine::routes())
+        .merge(processes::routes())
         .merge(projects::routes())
         .merge(previews::routes())
         .merge(mail::routes())

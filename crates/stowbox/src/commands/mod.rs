@@ -8,6 +8,7 @@ mod limit_options;
 mod logs;
 mod machine;
 mod mail;
+mod mcp;
 mod options;
 mod orders;
 mod project;
@@ -30,6 +31,7 @@ pub(crate) enum Command {
     Create(Box<run::Create>),
     Exec(exec::Exec),
     Logs(logs::Logs),
+    Mcp(Box<mcp::Mcp>),
     #[command(flatten)]
     Sandboxes(sandboxes::Command),
     #[command(flatten)]
@@ -64,6 +66,7 @@ impl Command {
             Self::Create(command) => command.run(context),
             Self::Exec(command) => command.run(context),
             Self::Logs(command) => command.run(context),
+            Self::Mcp(command) => command.run(context),
             Self::Sandboxes(command) => command.run(context),
             Self::Workspaces(command) => command.run(context),
             Self::Project(command) => command.run(context),
@@ -87,7 +90,7 @@ impl Command {
             ),
             Self::Image(command) => matches!(command, images::Command::Build(_)),
             Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
-            Self::Mail(_) => true,
+            Self::Mail(_) | Self::Mcp(_) => true,
             Self::Server(command) => matches!(command, server::Command::Serve { .. }),
             Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,
         }

@@ -86,7 +86,7 @@ pub(crate) struct SandboxOptions {
     /// Give the sandbox this stored secret
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     secret: Vec<String>,
-    /// Show a host file or folder inside, read-only unless `:rw` follows
+    /// Show a host file or folder, or the project of @WORKSPACE, read-only unless `:rw` follows
     #[arg(long, value_name = "SRC:DST[:rw]", value_parser = text_of::<Mount>, help_heading = "Sandbox")]
     mount: Vec<String>,
     /// Run commands as `user`, or as `root` with no more power over the host [default: user]

@@ -21,6 +21,9 @@ pub(crate) enum Command {
         /// Listen on this address [default: 127.0.0.1:7700]
         #[arg(long, value_name = "ADDRESS:PORT")]
         listen: Option<SocketAddr>,
+        /// Serve only the program that reads stdout, until it closes stdin
+        #[arg(long, hide = true, conflicts_with = "listen")]
+        private: bool,
     },
     /// Make, list and revoke a server's tokens
     #[command(subcommand, after_help = "Example:\n  stowbox token create ci --project shop")]
@@ -58,7 +61,8 @@ pub(crate) enum TokenCommand {
 impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         match self {
-            Self::Serve { listen } => serve(context, listen),
+            Self::Serve { private: true, .. } => serve_privately(context),
+            Self::Serve { listen, .. } => serve(context, listen),
             Self::Token(command) => command.run(context),
         }
         .map(|()| 0)
@@ -80,6 +84,13 @@ fn serve(context: &Context, address: Option<SocketAddr>) -> Result<()> {
         let sign_in = greeting.sign_in.as_ref().map(|link| format!("Sign in at {link}\n"));
         format!("Serving at {}\n{}", greeting.url, sign_in.unwrap_or_default())
     })?;
+    server.serve()
+}
+
+fn serve_privately(context: &Context) -> Result<()> {
+    let (server, token) = Listening::bind_private(context.local_engine()?)?;
+    let greeting = serde_json::json!({"url": server.url()?, "token": token});
+    context.ui.result(&greeting, || format!("{greeting}\n"))?;
     server.serve()
 }
 

@@ -10,14 +10,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stowbox_sandbox::{Bind, Command, Process, Spec, USER_HOME};
+use stowbox_egress::{Secret, Transport};
+use stowbox_sandbox::{Bind, Command, File, Process, Spec, USER_HOME};
 
 use super::client::Client;
 use super::start::Live;
 use super::{Happening, Keeper};
 use crate::duration::{after, until};
 use crate::error::Result;
-use crate::living::{Ask, Fault, FaultKind, NetworkRules, Outcome};
+use crate::living::{Ask, Fault, FaultKind, Loan, NetworkRules, Outcome};
 use crate::lock;
 use crate::protocol::Reply;
 use crate::record::Ending;
@@ -53,6 +54,23 @@ fn replace_network(keeper: &Keeper, live: &Live, mut rules: NetworkRules) -> Res
     live.network.replace(&live.sandbox, rules)
 }
 
+fn lend(keeper: &Keeper, live: &Live, loan: Loan) -> Result<String> {
+    let hosts = vec![keeper.run.request.confine(loan.host)];
+    // The name keeps it from replacing one of the run's own secrets.
+    let secret = Secret {
+        transport: if loan.is_plain { Transport::Http } else { Transport::Https },
+        ..Secret::new(format!("lent {}", loan.name), hosts, loan.value.into())?
+    };
+    let placeholder = secret.placeholder.clone();
+    live.network.add_secret(&live.sandbox, secret)?;
+    // The first secret makes the CA, which later processes must trust.
+    let proxy = live.network.inside();
+    live.sandbox
+        .place(proxy.files.into_iter().map(|(path, text)| File::new(path, text)).collect())?;
+    lock(&live.own_env).extend(proxy.variables);
+    Ok(placeholder)
+}
+
 pub(super) fn serve(keeper: &Arc<Keeper>, client: Client, ask: Ask) {
     let client = Arc::new(client);
     let served = keeper.ready().map_err(Fault::from);
@@ -73,6 +91,7 @@ fn answer(keeper: &Arc<Keeper>, live: &Arc<Live>, client: &Arc<Client>, ask: Ask
         }
         Ask::Samples => reply(client, samples.until_now(live)),
         Ask::ReplaceNetwork(rules) => reply(client, Ok(replace_network(keeper, live, rules)?)),
+        Ask::Lend(loan) => reply(client, Ok(lend(keeper, live, loan)?)),
         _ if is_frozen(keeper) => return Err(Fault::gone()),
         Ask::SetTimeout { timeout, may_shorten } => {
             let _turn = lock(&live.residents.turn);

@@ -1,0 +1,40 @@
+//! Changes to what a living sandbox may reach.
+
+use serde::{Deserialize, Serialize};
+use stowbox_egress::HostRule;
+use url::Url;
+
+use super::{Ask, Living, NetworkRules};
+use crate::error::{Error, Result};
+
+/// A secret that only one keeper holds, in its memory.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Loan {
+    pub(crate) name: String,
+    pub(crate) value: String,
+    pub(crate) host: HostRule,
+    /// The caller's own URL was not HTTPS.
+    pub(crate) is_plain: bool,
+}
+
+impl Living {
+    /// Closes every host but these, and those of its secrets.
+    pub fn allow_only(&self, allow: Vec<HostRule>) -> Result<()> {
+        allow.iter().try_for_each(|rule| self.engine.check_host_rule(rule))?;
+        Ok(self.ask(Ask::ReplaceNetwork(NetworkRules { allow, ..NetworkRules::default() }))?)
+    }
+
+    /// Has the proxy add `value` to requests for the host of `url`, in place of the placeholder that
+    /// this returns. It replaces an earlier loan of that name.
+    pub fn lend(&self, name: String, value: String, url: &str) -> Result<String> {
+        if value.is_empty() || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return Err(Error::invalid(format_args!("the value of {name} cannot go in a header")));
+        }
+        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url =
+            parsed.ok_or_else(|| Error::invalid(format_args!("{url:?} is not an HTTP URL")))?;
+        let host = HostRule::for_url(&url).map_err(Error::invalid)?;
+        self.engine.check_host_rule(&host)?;
+        Ok(self.ask(Ask::Lend(Loan { name, value, host, is_plain: url.scheme() == "http" }))?)
+    }
+}

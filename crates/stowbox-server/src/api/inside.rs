@@ -1,0 +1,170 @@
+//! What only a living sandbox has: files anywhere in it, its ports, and its proxy.
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use hyper_util::rt::TokioIo;
+use serde::{Deserialize, Serialize};
+use stowbox_engine::living::{Fault, FaultKind, in_project};
+use stowbox_engine::{Attempt, Error, ErrorKind};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::workspaces::Binary;
+use crate::extract::{Json, Path, Query};
+use crate::sse::TOKEN_CHECK_INTERVAL;
+use crate::transfer::{Upload, attachment, stream};
+use crate::{Caller, Problem, Server};
+
+const RAW_PROTOCOL: &str = "tcp";
+
+pub(super) fn routes() -> OpenApiRouter<Server> {
+    OpenApiRouter::new()
+        .routes(routes!(read_inside, write_inside))
+        .routes(routes!(open_port))
+        .routes(routes!(replace_network))
+        .routes(routes!(lend_secret))
+}
+
+/// Keeps 404 for a missing file, which a caller must not mistake a stopped sandbox for.
+pub(super) fn refusal(fault: Fault) -> Error {
+    match fault.kind {
+        FaultKind::Gone => Error::new(ErrorKind::Conflict, fault),
+        _ => fault.into(),
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Place {
+    /// Any path inside. A relative one is under `/workspace`.
+    path: String,
+}
+
+/// Read a file as the sandbox's user sees it
+#[utoipa::path(get, path = "/sandboxes/{id}/files", tag = "sandboxes", params(("id" = String, Path), Place),
+    responses((status = OK, description = "Its bytes", content_type = "application/octet-stream", body = Binary)))]
+async fn read_inside(
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(Place { path }): Query<Place>,
+) -> Result<Response, Problem> {
+    let headers =
+        attachment(path.rsplit('/').next().unwrap_or_default(), "application/octet-stream");
+    let body = stream(move |out| {
+        let files = caller.engine().living(&id)?.files(None);
+        let mut pieces = files.and_then(|files| files.read(in_project(&path))).map_err(refusal)?;
+        pieces.try_for_each(|piece| out.write_all(&piece.map_err(refusal)?).cannot("send the file"))
+    });
+    Ok((headers, body.await.map_err(|error| Problem::from(error).unprocessable())?).into_response())
+}
+
+/// Write a file and its parents as the sandbox's user, with no checkpoint
+#[utoipa::path(put, path = "/sandboxes/{id}/files", tag = "sandboxes", params(("id" = String, Path), Place),
+    request_body(content = Binary, content_type = "application/octet-stream"),
+    responses((status = NO_CONTENT, description = "It is written")))]
+async fn write_inside(
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(Place { path }): Query<Place>,
+    body: Body,
+) -> Result<StatusCode, Problem> {
+    let upload = Upload::new(body);
+    let written = caller.call(move |engine| {
+        let mut files = engine.living(&id)?.files(None).map_err(refusal)?;
+        files.write(in_project(&path), Default::default(), upload.reader()).map_err(refusal)
+    });
+    written.await.map(|_| StatusCode::NO_CONTENT).map_err(Problem::unprocessable)
+}
+
+/// Connect to a port inside
+///
+/// Send `Connection: Upgrade` and `Upgrade: tcp`. After the answer, the connection carries plain bytes.
+#[utoipa::path(get, path = "/sandboxes/{id}/ports/{port}", tag = "sandboxes",
+    params(("id" = String, Path), ("port" = u16, Path)),
+    responses((status = SWITCHING_PROTOCOLS, description = "The connection")))]
+async fn open_port(
+    caller: Caller,
+    Path((id, port)): Path<(String, u16)>,
+    request: Request,
+) -> Result<Response, Problem> {
+    caller.engine().check_may_write()?;
+    let id = caller.call(move |engine| engine.show(&id)).await?.id;
+    if request.headers().get(header::UPGRADE).is_none_or(|protocol| protocol != RAW_PROTOCOL) {
+        return Err(Error::invalid("this route needs `Upgrade: tcp`").into());
+    }
+    let inside = caller.call(move |engine| engine.dial(id.as_str(), port)).await?;
+    let inside =
+        inside.set_nonblocking(true).and_then(|()| tokio::net::TcpStream::from_std(inside));
+    let mut inside = inside.cannot("use the connection")?;
+    tokio::spawn(async move {
+        let Ok(outside) = hyper::upgrade::on(request).await else { return };
+        let mut outside = TokioIo::new(outside);
+        let revoked = async {
+            while caller.call(|engine| engine.check_caller()).await.is_ok() {
+                tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            _ = tokio::io::copy_bidirectional(&mut outside, &mut inside) => {}
+            () = revoked => {}
+        }
+    });
+    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, RAW_PROTOCOL)];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
+}
+
+/// All that a sandbox may reach, besides the hosts of its secrets.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewNetwork {
+    /// Each is `HOST[:PORT]`, `*.DOMAIN` or `public`.
+    allow: Vec<String>,
+}
+
+/// Replace the hosts that a living sandbox may reach
+#[utoipa::path(put, path = "/sandboxes/{id}/network", tag = "sandboxes", params(("id" = String, Path)),
+    request_body = NewNetwork, responses((status = NO_CONTENT, description = "The new rules hold")))]
+async fn replace_network(
+    caller: Caller,
+    Path(id): Path<String>,
+    Json(NewNetwork { allow }): Json<NewNetwork>,
+) -> Result<StatusCode, Problem> {
+    let replaced = caller.call(move |engine| {
+        let rules = allow.iter().map(|rule| rule.parse().map_err(Error::invalid));
+        engine.living(&id)?.allow_only(rules.collect::<Result<_, _>>()?)
+    });
+    replaced.await.map(|()| StatusCode::NO_CONTENT).map_err(Problem::unprocessable)
+}
+
+/// A secret for one sandbox, which is never stored.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Loan {
+    /// Its value.
+    value: String,
+    /// A URL of the one host that it belongs to, and opens.
+    url: String,
+}
+
+/// What stands for a secret inside.
+#[derive(Serialize, ToSchema)]
+struct StandIn {
+    /// The proxy swaps it for the value in the headers of requests to that host.
+    placeholder: String,
+}
+
+/// Lend a living sandbox a secret that stays outside it
+#[utoipa::path(put, path = "/sandboxes/{id}/secrets/{name}", tag = "sandboxes",
+    params(("id" = String, Path), ("name" = String, Path)),
+    request_body = Loan, responses((status = OK, description = "What to use in its place", body = StandIn)))]
+async fn lend_secret(
+    caller: Caller,
+    Path((id, name)): Path<(String, String)>,
+    Json(Loan { value, url }): Json<Loan>,
+) -> Result<Json<StandIn>, Problem> {
+    let lent = caller.call(move |engine| engine.living(&id)?.lend(name, value, &url));
+    Ok(Json(StandIn { placeholder: lent.await.map_err(Problem::unprocessable)? }))
+}

@@ -1,0 +1,36 @@
+//! A server for the one program that starts it, such as the SDK where there is no other.
+//!
+//! That program could run `stowbox` itself, so its token has the user's own rights. The token is never
+//! stored, no other is taken, and the server does no chores and ends when its stdin closes.
+
+use std::sync::Arc;
+
+use ring::digest::{SHA256, digest};
+use ring::rand::{SecureRandom, SystemRandom};
+use stowbox_engine::{Error, ErrorKind, Result};
+
+#[derive(Clone)]
+pub(crate) struct PrivateToken(pub(crate) Arc<str>);
+
+impl PrivateToken {
+    pub(crate) fn new() -> Result<Self> {
+        let mut random = [0; 16];
+        let filled = SystemRandom::new().fill(&mut random);
+        filled.map_err(|_| Error::new(ErrorKind::Failed, "cannot make a token"))?;
+        Ok(Self(format!("{:032x}", u128::from_le_bytes(random)).into()))
+    }
+
+    /// Compares hashes, so that the time taken says nothing of the token.
+    pub(crate) fn check(&self, value: &str) -> Result<()> {
+        let [own, given] = [&*self.0, value].map(|text| digest(&SHA256, text.as_bytes()));
+        match own.as_ref() == given.as_ref() {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Unauthorized, "this server is another program's")),
+        }
+    }
+}
+
+/// Returns when the program has closed our stdin, or died.
+pub(crate) async fn abandoned() {
+    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
+}

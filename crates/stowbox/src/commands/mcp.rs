@@ -1,0 +1,26 @@
+//! `mcp`.
+
+use clap::Args;
+use stowbox_engine::Result;
+
+use super::Status;
+use super::options::SandboxOptions;
+use crate::Context;
+
+/// Give an MCP client sandboxes with these options, on stdin and stdout
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  claude mcp add stowbox -- stowbox mcp --dir . --allow pypi.org"
+)]
+pub(crate) struct Mcp {
+    #[command(flatten)]
+    options: SandboxOptions,
+}
+
+impl Mcp {
+    pub(super) fn run(self, context: &Context) -> Result<Status> {
+        let engine = context.engine()?;
+        let request = engine.sandbox_request(self.options.into_options(&context.variables)?)?;
+        stowbox_server::mcp::serve(engine, request).map(|()| 0)
+    }
+}
