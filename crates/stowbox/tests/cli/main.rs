@@ -28,6 +28,7 @@ mod project;
 mod pull_requests;
 mod root;
 mod sandbox;
+mod sdk;
 mod server;
 mod setup;
 mod submodules;

@@ -1,0 +1,50 @@
+// A port for an adapter's WebSocket, which needs two courtesies that others do not.
+
+import type { Duplex } from "node:stream";
+import { setImmediate as nextTurn } from "node:timers/promises";
+
+import { Forward, join } from "../forward.js";
+
+/** Longer than an adapter waits between two tries. */
+const RETRY_MS = 2500;
+
+export async function openBridgePort(
+  dial: () => Promise<Duplex>,
+): Promise<Pick<Forward, "port" | "close">> {
+  let linger: NodeJS.Timeout | undefined;
+  let isOpen = true;
+  const forward = await Forward.open(async (socket) => {
+    try {
+      const inside = await dial();
+      await join(socket, inside, headApart(inside));
+    } finally {
+      // The timer before its next try does not keep the process alive.
+      clearTimeout(linger);
+      if (isOpen) linger = setTimeout(() => {}, RETRY_MS);
+    }
+  });
+  const close = () => {
+    isOpen = false;
+    clearTimeout(linger);
+    forward.close();
+  };
+  return { port: forward.port, close };
+}
+
+/** An adapter misses its bridge's greeting if that comes in one read with the HTTP answer before it. */
+async function* headApart(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  let isFirst = true;
+  for await (const chunk of source) {
+    const end = isFirst ? chunk.indexOf("\r\n\r\n") : -1;
+    isFirst = false;
+    if (end < 0) {
+      yield chunk;
+      continue;
+    }
+    yield chunk.subarray(0, end + 4);
+    // The adapter is in this process, and reads between two turns of the event loop.
+    await nextTurn();
+    await nextTurn();
+    yield chunk.subarray(end + 4);
+  }
+}

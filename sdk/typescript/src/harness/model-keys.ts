@@ -1,0 +1,70 @@
+// An adapter hands the model's key to its bridge as a variable. Here the bridge gets a placeholder,
+// and the proxy outside adds the key to requests for the model's host.
+
+import type { ContainerOptions } from "../container.js";
+import { StowboxError } from "../error.js";
+import { type Inside, hostOf } from "./inside.js";
+
+const MODEL_APIS = [
+  {
+    keys: ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
+    variable: "ANTHROPIC_BASE_URL",
+    url: "https://api.anthropic.com",
+  },
+  {
+    keys: ["OPENAI_API_KEY", "CODEX_API_KEY"],
+    variable: "OPENAI_BASE_URL",
+    url: "https://api.openai.com",
+  },
+  {
+    keys: ["AI_GATEWAY_API_KEY"],
+    variable: "AI_GATEWAY_BASE_URL",
+    url: "https://ai-gateway.vercel.sh",
+  },
+];
+/** A shorter key is a dummy such as `ollama`, and hiding it would garble the model's answers. */
+const SHORTEST_KEY = 8;
+
+export class ModelKeys {
+  readonly #inside: Inside;
+  readonly #env: Record<string, string>;
+  readonly #allowed: Set<string>;
+
+  constructor(inside: Inside, { env = {}, allow = [] }: ContainerOptions) {
+    this.#inside = inside;
+    this.#env = env;
+    // A tool may let the model choose a command's variables, so those alone open no host.
+    const urls = MODEL_APIS.flatMap(({ variable, url }) => [
+      url,
+      process.env[variable],
+      env[variable],
+    ]);
+    const hosts = urls.flatMap((url) => (url && URL.canParse(url) ? hostOf(url) : []));
+    this.#allowed = new Set([...hosts, ...allow]);
+  }
+
+  /** Opens the model's host, and returns a bridge's variables with a placeholder for each key. */
+  async keepOutside(given: Record<string, string>): Promise<Record<string, string>> {
+    const env = { ...given };
+    for (const { keys, variable, url: usual } of MODEL_APIS) {
+      const names = keys.filter((name) => given[name]);
+      if (names.length === 0 && !given[variable]) continue;
+      const url = given[variable] || this.#env[variable] || usual;
+      await this.#inside.container.allow(this.#checked(url, variable));
+      for (const name of names.filter((name) => given[name]!.length >= SHORTEST_KEY)) {
+        env[name] = await this.#inside.lend(name, given[name]!, url);
+      }
+    }
+    return env;
+  }
+
+  #checked(url: string, variable: string): string {
+    if (!URL.canParse(url)) throw new StowboxError("invalid", `${variable} is not a URL: ${url}`);
+    const host = hostOf(url);
+    if (this.#allowed.has(host) || this.#allowed.has(new URL(url).hostname)) return host;
+    const hint = `Give the sandbox the option allow: ["${host}"].`;
+    throw new StowboxError("forbidden", `the adapter's model is at ${host}, which is not open`, {
+      hint,
+    });
+  }
+}

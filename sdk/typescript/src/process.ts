@@ -1,0 +1,113 @@
+import type { Socket } from "node:net";
+import { PassThrough, type Readable } from "node:stream";
+
+import { nullIf } from "./error.js";
+import type { ExecResult } from "./schema.js";
+import { type ServerEvent, drain, parseEvents } from "./sse.js";
+import { type Abortable, type Transport, chunks, route } from "./transport.js";
+
+export interface SpawnOptions extends Abortable {
+  /** Any folder of the sandbox. By default, `/workspace`. */
+  cwd?: string;
+  env?: Record<string, string>;
+  /** After this long, such as `"5m"`, it is killed. By default, it may last as long as the sandbox. */
+  timeout?: string;
+}
+
+/** A process that belongs to its sandbox, and goes on if this program ends. Its stdin is empty. */
+export class Process implements AsyncDisposable {
+  /** Its id inside the sandbox. */
+  readonly pid: number;
+  /** Output that is not read waits in memory: call `resume()` to drop it. */
+  readonly stdout: Readable;
+  readonly stderr: Readable;
+  readonly #kill: () => Promise<unknown>;
+  readonly #socket: Socket;
+  readonly #ended: Promise<ExecResult>;
+  #hasEnded = false;
+
+  /** Starts one. Aborting `signal` kills it. */
+  static async start(
+    transport: Transport,
+    sandbox: string,
+    command: string[],
+    { signal, ...options }: SpawnOptions,
+  ): Promise<Process> {
+    signal?.throwIfAborted();
+    const path = route`/sandboxes/${sandbox}/processes`;
+    const response = await transport.send("POST", path, { json: { command, ...options } });
+    const { socket } = response;
+    const events = parseEvents<ExecResult>(chunks(response));
+    const { pid } = JSON.parse(((await events.next()).value as ServerEvent).data);
+    return new Process(
+      pid,
+      () => transport.bytes("DELETE", `${path}/${pid}`),
+      socket,
+      events,
+      signal,
+    );
+  }
+
+  private constructor(
+    pid: number,
+    kill: () => Promise<unknown>,
+    socket: Socket,
+    events: AsyncGenerator<ServerEvent, ExecResult>,
+    signal: AbortSignal | undefined,
+  ) {
+    const [stdout, stderr] = [new PassThrough(), new PassThrough()];
+    this.pid = pid;
+    this.stdout = stdout;
+    this.stderr = stderr;
+    this.#kill = kill;
+    this.#socket = socket;
+
+    const relay = ({ data }: ServerEvent) => {
+      const { type, base64 } = JSON.parse(data);
+      const stream = type === "stdout" ? stdout : stderr;
+      // Waiting for the reader of one stream would hold up the other, and the end.
+      if (stream.writable) stream.write(Buffer.from(base64, "base64"));
+    };
+    const abort = () => void this.kill().catch(() => {});
+    if (signal?.aborted) abort();
+    signal?.addEventListener("abort", abort);
+    this.#ended = drain(events, relay)
+      .then((end) => {
+        this.#hasEnded = true;
+        signal?.throwIfAborted();
+        return end;
+      })
+      .finally(() => {
+        signal?.removeEventListener("abort", abort);
+        stdout.end();
+        stderr.end();
+      });
+    // Only a caller who waits hears of a failure.
+    this.#ended.catch(() => {});
+  }
+
+  get hasEnded(): boolean {
+    return this.#hasEnded;
+  }
+
+  /** Waits for its end. A failure of its own is no error: see `exit_code`. */
+  wait(): Promise<ExecResult> {
+    if (!this.#hasEnded) this.#socket.ref();
+    return this.#ended;
+  }
+
+  /** Lets this program exit while the process runs, until `wait` is called. */
+  unref(): void {
+    if (!this.#hasEnded) this.#socket.unref();
+  }
+
+  /** Kills it and its process group. Killing one that has ended is harmless. */
+  async kill(): Promise<void> {
+    if (this.#hasEnded) return;
+    await this.#kill().catch(nullIf("not_found"));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.kill();
+  }
+}
