@@ -24,7 +24,7 @@ use crate::names::{RunId, WorkspaceName};
 use crate::protocol::{Reply, Request};
 use crate::record::State;
 use crate::run::Run;
-use crate::state::{Database, WorkspaceRow};
+use crate::state::{Database, Entry, WorkspaceRow};
 use crate::workspace::Workspace;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -93,8 +93,7 @@ impl Workspaces<'_> {
             let Some(run) = occupant.as_ref().filter(|_| need == Need::Settled) else {
                 break (lock, occupant);
             };
-            let keeper = database.entry(&run.id)?.progress.keeper;
-            let is_at_work = run.ending.is_none() && keeper.is_some_and(|keeper| keeper.is_alive());
+            let is_at_work = self.is_at_work(&database, &run.id)?;
             if is_at_work && run.state == State::Running {
                 break (lock, occupant);
             }
@@ -125,6 +124,12 @@ impl Workspaces<'_> {
             is_offline: false,
             lock,
         })
+    }
+
+    /// Goes by the keeper's process, since a finisher may hold a dead one's lock.
+    fn is_at_work(&self, database: &Database, id: &RunId) -> Result<bool> {
+        let Entry { record, progress } = database.entry(id)?;
+        Ok(record.ending.is_none() && progress.keeper.is_some_and(|keeper| keeper.is_alive()))
     }
 
     fn finish(&self, id: &RunId) -> Result<()> {
@@ -322,8 +327,7 @@ impl Held<'_> {
         };
         // A keeper refuses requests a moment before its record says why.
         thread::sleep(POLL_INTERVAL * 4);
-        let record = self.operations.engine.show(id.as_str())?;
-        Ok(record.ending.is_some() || record.keeper_pid.is_none())
+        Ok(!self.operations.is_at_work(&self.database, id)?)
     }
 }
 
