@@ -44,4 +44,4 @@ pub use sandbox::{Guest, Launcher, Sandbox};
 pub use spec::{Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
 pub use sudo::sudo;
 pub use switchboard::{JUNCTION, Switchboard};
-pub use sys::{detach_from_caller, release_free_memory};
+pub use sys::{detach_from_caller, keep_no_large_buffers, release_free_memory};

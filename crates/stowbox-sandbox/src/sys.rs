@@ -79,6 +79,16 @@ pub fn release_free_memory() {
     };
 }
 
+/// Has every large buffer go back to the kernel when it is freed. By default glibc learns to keep
+/// them, apart for each thread, so a process that lives long grows with each burst of work.
+pub fn keep_no_large_buffers() {
+    // SAFETY: `mallopt` sets a number under the allocator's own lock, and either value of it is valid.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
+    };
+}
+
 /// Sets attributes on a mount, and cuts it off from the host's mount events.
 pub(crate) fn set_mount_attributes(
     mount: BorrowedFd,

@@ -77,6 +77,7 @@ pub(crate) struct Serving {
 impl Engine {
     /// Returns the engine of a server, with the `[server]` settings as they are now.
     pub fn for_server(self) -> Result<Self> {
+        stowbox_sandbox::keep_no_large_buffers();
         let settings = Arc::new(self.read_server_settings()?);
         Ok(Self { serving: Some(Serving { settings, caller: None }), ..self })
     }
