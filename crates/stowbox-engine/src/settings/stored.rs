@@ -22,6 +22,7 @@ const PROJECT_KEYS: &[&str] = &[
     "base",
     "forge",
     "depth",
+    "image",
     "timeout",
     "memory",
     "cpus",
@@ -98,7 +99,11 @@ impl Engine {
         let changed: Vec<_> = settings.iter().filter(is_new).cloned().collect();
         changed.iter().try_for_each(|setting| self.check_storable(name, setting))?;
         let asked = request_of(&changed)?;
-        asked.repo.iter().try_for_each(|repo| self.check_repository(repo))?;
+        asked.repo.iter().try_for_each(|repo| self.check_repository(repo)).map_err(|error| {
+            let is_malformed = error.kind == ErrorKind::Failed;
+            if is_malformed { Error { kind: ErrorKind::Invalid, ..error } } else { error }
+        })?;
+        asked.image.iter().try_for_each(|image| self.check_image(image))?;
         let mcp_hosts = asked.agent_settings.mcp_hosts()?;
         asked.allow.iter().chain(&mcp_hosts).try_for_each(|rule| self.check_host_rule(rule))?;
         settings.retain(|setting| setting.key.name != "name");

@@ -185,7 +185,10 @@ async fn sync_workspace(
     Path(Named { name }): Path<Named>,
     Json(SyncRequest { place }): Json<SyncRequest>,
 ) -> Warned<Json<SyncReport>> {
-    caller.on_workspaces(move |_, workspaces| workspaces.sync(&name, &place).map(Json)).await
+    caller
+        .on_workspaces(move |_, workspaces| workspaces.sync(&name, &place).map(Json))
+        .await
+        .map_err(Problem::unprocessable)
 }
 
 /// What a prune keeps.

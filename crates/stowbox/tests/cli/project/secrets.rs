@@ -65,7 +65,7 @@ fn a_secret_that_could_not_work_is_refused_and_the_old_one_stays() {
     let before = list(&env, &["secret", "ls"]);
     let brokered = ["KEY", "--host", "a.test"];
     let refusals: [(&[&str], &[u8], &str); 13] = [
-        (&["KEY"], b"hunter22", "--host <HOST[:PORT]>|--expose"),
+        (&["KEY"], b"hunter22", "--host <HOST[:PORT]>...|--expose"),
         (&["KEY", "--host", "a.test", "--expose"], b"hunter22", "cannot be used with"),
         (&["KEY", "--host", "public"], b"hunter22", "`public` cannot be a secret's host"),
         (&["KEY=hunter22", "--expose"], b"", "must be a variable's"),

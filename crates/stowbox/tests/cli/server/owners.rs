@@ -123,6 +123,7 @@ fn a_caller_names_no_host_path_bucket_or_private_address_that_the_settings_do_no
             403,
             "private address",
         ),
+        (json!({"image": closed.join("image.tar")}), 403, "path on the server"),
         (json!({"on_finish": "true"}), 403, "server's machine"),
         (json!({"store": closed}), 403, "server's machine"),
         (json!({"agent": {"instructions": closed.join("key")}}), 400, "cannot name a path"),

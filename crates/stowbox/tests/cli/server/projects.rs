@@ -98,6 +98,7 @@ fn a_faulty_project_is_refused_with_its_cause() {
             json!({"settings": {"repo": format!("{}/a/b", server.url.replace("://", "://me:made-up@"))}}),
             "password",
         ),
+        (json!({"settings": {"repo": "http://"}}), "malformed"),
         (json!({"skills": {"s": {"files": {}}}}), "no SKILL.md"),
         (skill("../../x"), "cannot have a file"),
         (skill("SKILL.md/x"), "cannot have a file"),
