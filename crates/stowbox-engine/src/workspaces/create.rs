@@ -69,6 +69,8 @@ impl Workspaces<'_> {
 
     /// Starts the workspace `new` from a moment of another, and copies no file until it is used.
     pub fn fork(&self, source: &Moment, new: &WorkspaceName) -> Result<Checkpoint> {
+        // Both names are checked before the source gets a checkpoint.
+        drop(self.hold(&source.workspace, Need::Look)?);
         drop(self.claim(new)?);
         let (id, row) = self.with_checkpoint(source, &format!("fork to {new}"), |held, id| {
             Ok((id.to_owned(), held.row.clone()))

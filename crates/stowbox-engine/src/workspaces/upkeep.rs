@@ -7,7 +7,7 @@ use stowbox_snapshot::{Prune, Pruned, Retention, Store, Verified};
 use super::Workspaces;
 use super::held::Need;
 use crate::crash;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::history::open_store;
 use crate::names::WorkspaceName;
 use crate::workspace::Workspace;
@@ -57,15 +57,16 @@ impl Workspaces<'_> {
         name: Option<&WorkspaceName>,
         mut work: impl FnMut(&Store, Option<&str>) -> Result<()>,
     ) -> Result<()> {
+        if name.is_none() {
+            let hint = |error: Error| error.with_hint("Name one of its workspaces.");
+            self.engine.check_project(None).map_err(hint)?;
+        }
         let (home, configured) = (&self.engine.home, self.configured_store()?);
-        let mut rows = self.engine.database()?.workspaces()?;
-        rows.retain(|row| self.engine.sees(row.project.as_deref()));
-        // With no store in the settings, each workspace has the one that it last used.
-        let is_one_by_one = self.engine.project_scope().is_some()
-            || (configured.is_none() && rows.iter().any(|row| row.store.is_some()));
+        let rows = self.engine.database()?.workspaces()?;
         let histories = match name {
             Some(name) => vec![self.open(name, Need::Look)?.history],
-            None if is_one_by_one => rows
+            // With no store in the settings, each workspace has the one that it last used.
+            None if configured.is_none() && rows.iter().any(|row| row.store.is_some()) => rows
                 .iter()
                 .map(|row| {
                     self.history_of(Workspace::new(home, row.name.clone()), row.store.as_deref())

@@ -112,7 +112,8 @@ pub(super) async fn list_files(
 /// Download a file
 #[utoipa::path(get, path = "/containers/{id}/files/download", tag = "files",
     params(
-        Container, Target, At,
+        Container, At,
+        ("path" = String, Query, description = "A path as the sandbox sees it, or one relative to `/workspace`"),
         ("Range" = Option<String>, Header, nullable = false, description = "One range, such as `bytes=0-99`"),
         ("If-Range" = Option<String>, Header, nullable = false, description = "Send it all unless it has this tag"),
         ("If-Match" = Option<String>, Header, nullable = false, description = "The tag that it must have"),

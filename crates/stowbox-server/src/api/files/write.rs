@@ -107,7 +107,8 @@ pub(super) struct Removal {
 /// Remove a file, a link or a folder
 #[utoipa::path(delete, path = "/containers/{id}/files", tag = "files",
     params(
-        Container, Target, Removal,
+        Container, Removal,
+        ("path" = String, Query, description = "A path as the sandbox sees it, or one relative to `/workspace`"),
         ("If-Match" = Option<String>, Header, nullable = false, description = "The tag that it must have"),
     ),
     responses((status = NO_CONTENT, description = "It is gone, or was missing")))]

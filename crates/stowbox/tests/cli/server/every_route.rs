@@ -110,7 +110,7 @@ impl Stocked {
                 let is_needed = |name: &str| {
                     let is_required =
                         schema["required"].as_array().is_some_and(|all| all.contains(&name.into()));
-                    is_required || (name == "project" && !route.contains('{'))
+                    is_required || (name == "project" && (!route.contains('{') || is_in("secrets")))
                 };
                 let fields = schema["properties"]
                     .as_object()
