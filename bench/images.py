@@ -1,8 +1,8 @@
-"""Starting on a stored image, beside the `host` image, Podman and crun."""
+"""Starting on a stored image, beside the `host` image and Podman."""
 
 from __future__ import annotations
 
-import json
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,32 +12,22 @@ DEBIAN = Path(__file__).resolve().parent.parent / "tests/servers/debian.sh"
 
 
 def measure(rig: Rig) -> Iterator[Row]:
-    exported = rig.run("env", f"COMPONENTS_DIR={rig.cache.resolve().parent}", DEBIAN, "up", rig.root)
-    archive = exported.partition("=")[2]
+    components = f"COMPONENTS_DIR={rig.cache.resolve().parent}"
+    archive = rig.run("env", components, DEBIAN, "up", rig.root).partition("=")[2]
     rig.stowbox("image", "build", "base", "--from", archive)
 
     ours = rig.timer(rig.binary, "run", "--image", "base", "--", "true")
     image, host = medians(200, ours, rig.timer(rig.binary, "run", "--", "true"))
     yield within("`run -- true` on a stored image", image, "on `host`", host, 1.3)
 
-    folders = [f"--{name}={rig.root / name}" for name in ("root", "runroot", "tmpdir")]
-    podman = ["podman", *folders, "--runtime=crun", "--cgroup-manager=cgroupfs"]
-    rig.run(*podman, "import", "--quiet", archive, "base")
-    options = ["--rm", "--network=none", "--pull=never", "--ulimit=host"]
-    image, theirs = medians(30, ours, rig.timer(*podman, "run", *options, "base", "true"))
-    yield faster("The same", image, "`podman run`", theirs, 1)
-
-    image, theirs = medians(200, ours, rig.timer(*crun_bundle(rig, archive)))
-    yield faster("The same", image, "`crun run`, with no overlay", theirs, 1)
-
-
-def crun_bundle(rig: Rig, archive: str) -> list[str]:
-    """Unpacks the image beside crun's default configuration, and returns the command to run it."""
-    (rig.root / "rootfs").mkdir()
-    rig.run("tar", "-xf", archive, "-C", "rootfs")
-    rig.run("crun", "spec")
-    path = rig.root / "config.json"
-    config = json.loads(path.read_text())
-    config["process"].update(terminal=False, args=["true"])
-    path.write_text(json.dumps(config))
-    return ["crun", f"--root={rig.root / 'crun'}", "run", "bench"]
+    # Podman takes no long path for this folder.
+    with tempfile.TemporaryDirectory() as short:
+        folders = [f"--root={rig.root / 'podman'}", f"--runroot={short}", f"--tmpdir={short}/tmp"]
+        podman = ["podman", *folders, "--runtime=/usr/sbin/runc", "--cgroup-manager=cgroupfs"]
+        podman += ["--storage-driver=overlay", "--storage-opt=overlay.skip_mount_home=true"]
+        rig.run(*podman, "import", "--quiet", archive, "base")
+        options = ["--rm", "--network=none", "--pull=never"]
+        # Its default limits are above what some machines let a process have.
+        options += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
+        image, theirs = medians(30, ours, rig.timer(*podman, "run", *options, "base", "true"))
+    yield faster("The same", image, "`podman run` with runc", theirs, 1)

@@ -95,6 +95,8 @@ impl Engine {
         let recipe = request.recipe(context.as_deref())?;
 
         let (mut settings, library) = (self.defaults()?, self.library()?);
+        // What a killed build left may be taking the room.
+        store(&self.home).sweep()?;
         limits::admit(&self.home, &settings.limits)?;
         settings.confinement.clone_from(&library.bounds);
         let named = settings.allow.iter().chain(&request.allow);

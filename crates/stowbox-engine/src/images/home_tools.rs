@@ -3,7 +3,7 @@
 //! Invariant: only folders of programs and libraries are shown, never the folder that holds a
 //! tool's settings and logins. Each keeps its path, which scripts and libraries have written in them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -107,9 +107,11 @@ pub(crate) fn hint(
     })
 }
 
+/// Behind a link, a tool may have been built for either path.
 fn show(paths: [PathBuf; 3]) -> Vec<Bind> {
-    let present = paths.into_iter().filter(|path| path.exists());
-    present.map(|path| Bind::new(&path, &path, false)).collect()
+    let both = paths.into_iter().filter_map(|path| Some([path.canonicalize().ok()?, path]));
+    let distinct: BTreeSet<_> = both.flatten().collect();
+    distinct.iter().map(|path| Bind::new(path, path, false)).collect()
 }
 
 fn first_word(file: &Path) -> Option<String> {

@@ -17,7 +17,7 @@ use super::root::STAGE;
 use super::tree::Tree;
 use crate::error::{Failure, Step};
 use crate::image::{BACKSTAGE, CHANGES};
-use crate::spec::{Spec, Stack};
+use crate::spec::{Spec, Stack, USER_HOME};
 
 /// Makes the overlay the working directory, and takes its parts out of `sources`. Returns it, and
 /// the mounts through which `/dev` and the generated folders stay the tmpfs's own.
@@ -29,9 +29,11 @@ pub(super) fn enter(
 ) -> Result<(Tree, Vec<OwnedFd>), Failure> {
     const PREPARE: &str = "prepare the image";
     let tops = sources.iter().filter(|source| source.is_folder).map(|source| &*source.target);
-    let fixed = ["/tmp", "/dev", "/home"].map(Path::new);
+    let fixed = ["/tmp", "/dev"].map(Path::new);
     // Deeper mount points may lie behind the image's links, as /lib/x does.
-    for folder in tops.filter(|path| path.iter().count() == 2).chain(fixed) {
+    for folder in
+        tops.filter(|path| path.iter().count() == 2 || *path == Path::new(USER_HOME)).chain(fixed)
+    {
         stage.folder(folder).step(PREPARE)?;
     }
     chmodat(&stage.0, "tmp", Mode::from_raw_mode(0o1777), AtFlags::empty()).step(PREPARE)?;
@@ -63,9 +65,11 @@ fn mount_layers(stack: &Stack) -> io::Result<()> {
     let (upper, work) = (format!("../scratch/{CHANGES}"), "../scratch/work");
     fs::create_dir(&upper).and_then(|()| fs::create_dir(work))?;
     let lower: String = stack.layers.iter().rev().flat_map(|layer| [":", layer]).collect();
+    // Without `xino`, files and folders would be on other devices, and `find -xdev` would miss them.
     // Without `volatile`, the end of each sandbox would wait for a sync of the whole disk.
-    let options =
-        format!("lowerdir={STAGE}{lower},upperdir={upper},workdir={work},userxattr,volatile");
+    let options = format!(
+        "lowerdir={STAGE}{lower},upperdir={upper},workdir={work},userxattr,xino=on,volatile"
+    );
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
     mount("overlay", "../root", "overlay", flags, &*CString::new(options)?).map_err(|error| {
         io::Error::other(format!(

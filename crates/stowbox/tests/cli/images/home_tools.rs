@@ -28,9 +28,11 @@ fn fill_home(env: &TestEnv) {
 fn one_setting_brings_them_in_read_only_and_without_their_logins() {
     for env in TestEnv::for_each_user() {
         fill_home(&env);
+        env.host("mv home/.pyenv home/moved; ln -s moved home/.pyenv");
         env.write("state/config.toml", r#"home_tools = ["rustup", "nvm", "pyenv"]"#);
         let script = format!(
-            "cargo-made-up; node; python3; grep -r made-up-token {} || true; ! touch $(command -v node)",
+            "cargo-made-up; node; python3; test -d {0}/moved/versions/3.1.4/bin
+             grep -r made-up-token {0} || true; ! touch $(command -v node)",
             env.path("home").display()
         );
         assert_eq!(env.run(&[], &script).success().stdout(), "stable\nnode 22.10\npython 3.1\n");

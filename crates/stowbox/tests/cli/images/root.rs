@@ -11,6 +11,7 @@ fn the_root_is_writable_and_thrown_away_and_stowboxs_own_files_are_not() {
     for env in TestEnv::for_each_user() {
         let options = ["--image", &published("sample"), "-w", "demo"];
         let script = "echo 3 >/etc/layer; rm -r /opt/data; mkdir /new; chmod 0 /new; touch kept
+            test $(stat -c %d / /bin/busybox /etc/passwd /etc/layer | sort -u | wc -l) = 1
             for path in /opt/stowbox/bin/x /etc/stowbox/x /inbox/x /dev/x; do
                 if touch $path 2>/dev/null; then echo wrote $path; fi
             done
