@@ -47,6 +47,8 @@ pub(crate) struct Unpacker {
     root: OwnedFd,
     /// What the present layer has written, as a folder's inode and a name. Its whiteouts spare that.
     written: HashSet<(u64, OsString)>,
+    /// The folders on the way to that, which a layer need not list.
+    passed: HashSet<PathBuf>,
     bytes: u64,
     entries: u64,
 }
@@ -55,12 +57,13 @@ impl Unpacker {
     pub(crate) fn new(folder: &Path) -> Result<Self> {
         let root = open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let root = root.cannot(format_args!("open {}", folder.display()))?;
-        Ok(Self { root, written: HashSet::new(), bytes: 0, entries: 0 })
+        Ok(Self { root, written: HashSet::new(), passed: HashSet::new(), bytes: 0, entries: 0 })
     }
 
     /// Lays a plain tar over what is there.
     pub(crate) fn apply(&mut self, layer: impl Read) -> Result<()> {
         self.written.clear();
+        self.passed.clear();
         let allowance = Cell::new(LARGEST_HEADER);
         let mut archive = Archive::new(Rationed(layer, &allowance));
         for entry in archive.entries().cannot("read a layer")? {
@@ -89,6 +92,7 @@ impl Unpacker {
             return Ok(());
         }
         let folder = self.folder(parent, MOST_LINKS)?;
+        self.pass_through(parent)?;
         match name.as_bytes().strip_prefix(WHITEOUT) {
             Some(OPAQUE) => return self.clear_lower(&folder),
             Some(b"" | b"." | b"..") => return Ok(()),
@@ -164,6 +168,16 @@ impl Unpacker {
             }
             (opened, ..) => Ok(opened?),
         }
+    }
+
+    fn pass_through(&mut self, mut folder: &Path) -> io::Result<()> {
+        while let Some((above, name)) = folder.parent().zip(folder.file_name())
+            && self.passed.insert(folder.into())
+        {
+            self.written.insert((fstat(self.open(above)?)?.st_ino, name.into()));
+            folder = above;
+        }
+        Ok(())
     }
 
     /// Removes what earlier layers left in `folder`.
