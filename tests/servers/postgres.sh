@@ -18,6 +18,8 @@ cmd_up() {
   cd "$data" || exit
   "${as_owner[@]}" "$bin/initdb" -D . -U postgres --no-sync -E UTF8 --locale C.UTF-8 \
     --auth-local trust --auth-host scram-sha-256 >>"$DIR/postgres.log"
+  # The pods of a test cluster reach its loopback.
+  echo 'host all all samenet scram-sha-256' >>pg_hba.conf
   STOP_SIGNAL=INT spawn postgres "${as_owner[@]}" "$bin/postgres" -D . -h 127.0.0.1 -p "$port" -k "$data" \
     -c fsync=off -c max_connections=500
   wait_for "$bin/pg_isready" -h "$data" -p "$port" -U postgres

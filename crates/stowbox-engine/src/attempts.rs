@@ -146,6 +146,9 @@ impl Engine {
     }
 
     fn decide(&self, id: &RunId, is_chosen: bool, notes: Notes) -> Result<Record> {
+        if let Some(cluster) = self.home.cluster() {
+            return crate::cluster::deliver(self, cluster, id, is_chosen);
+        }
         let mut run = Run::load(&self.home, id, self.home.lock(Lock::Run(id))?)?;
         run.credentials.variables = self.variables_for_child();
         run.amend(|entry| entry.progress.is_chosen = Some(is_chosen));

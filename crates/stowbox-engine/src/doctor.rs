@@ -62,6 +62,10 @@ impl Check {
 impl Engine {
     /// Tries each thing that a run needs.
     pub fn doctor(&self) -> Vec<Check> {
+        if self.home.cluster().is_some() {
+            // Sandboxes run elsewhere, and one that cannot start says why.
+            return vec![self.state()];
+        }
         let sandbox = self.trial_sandbox();
         let mut checks = vec![namespaces(&sandbox), apparmor(sandbox.is_ok())];
         checks.extend(sandbox.iter().map(landlock));

@@ -5,10 +5,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 use stowbox_sandbox::SlotLock;
 
+use crate::cluster::{self, Cluster, Uplink};
 use crate::error::{Attempt, Error, Result};
 use crate::names::{RunId, WorkspaceName};
 use crate::state::SharedLock;
@@ -18,11 +20,14 @@ const PRIVATE: u32 = 0o700;
 
 /// The canonical path of a state directory that exists, and what is kept elsewhere.
 #[derive(Debug, Clone)]
-pub(crate) struct Home(PathBuf, Elsewhere);
+pub(crate) struct Home(PathBuf, Arc<Elsewhere>);
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 struct Elsewhere {
     database: Option<SecretString>,
+    key: Option<PathBuf>,
+    cluster: Option<Cluster>,
+    uplink: Option<Uplink>,
 }
 
 /// A lock that is held until this is dropped, or its process dies.
@@ -81,8 +86,27 @@ impl Home {
             fs::canonicalize(&path)
         };
         let path = open().cannot(format_args!("use {} as STOWBOX_HOME", path.display()))?;
-        let database = variables.get("STOWBOX_DATABASE").map(|url| url.trim().into());
-        Ok(Self(path, Elsewhere { database }))
+        let elsewhere = Elsewhere {
+            database: variables.get("STOWBOX_DATABASE").map(|url| url.trim().into()),
+            key: variables.path("STOWBOX_KEY_FILE"),
+            cluster: Cluster::named_by(variables)?,
+            uplink: Uplink::named_by(variables),
+        };
+        Ok(Self(path, elsewhere.into()))
+    }
+
+    /// Where this installation's sandboxes run, if not on this machine.
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
+        self.1.cluster.as_ref()
+    }
+
+    /// The way to the servers, if this is the state directory of a sandbox's pod.
+    pub(crate) fn uplink(&self) -> Option<&Uplink> {
+        self.1.uplink.as_ref()
+    }
+
+    pub(crate) fn is_in_pod(&self) -> bool {
+        self.1.uplink.is_some()
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -99,7 +123,7 @@ impl Home {
     }
 
     pub(crate) fn key(&self) -> PathBuf {
-        self.0.join("key")
+        self.1.key.clone().unwrap_or_else(|| self.0.join("key"))
     }
 
     pub(crate) fn mirrors(&self) -> PathBuf {
@@ -160,10 +184,18 @@ impl Home {
 
     /// Returns the database in which `lock` is taken too, since other machines may want it.
     fn sharer_of(&self, lock: Lock) -> Option<&str> {
-        self.database_url().filter(|_| matches!(lock, Lock::Chore(_)))
+        self.database_url().filter(|_| match lock {
+            Lock::Chore(_) => true,
+            // In a cluster a run belongs to its pod, which is a matter of record.
+            Lock::Run(_) | Lock::Migration => false,
+            _ => self.cluster().is_some(),
+        })
     }
 
     pub(crate) fn is_free(&self, lock: Lock) -> Result<bool> {
+        if let (Lock::Run(id), Some(_)) = (lock, self.cluster()) {
+            return cluster::has_pod(self, id).map(|has_pod| !has_pod);
+        }
         SlotLock::is_free(&self.locks(), lock.slot()).cannot("test a lock")
     }
 

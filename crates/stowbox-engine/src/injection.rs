@@ -13,10 +13,13 @@ use stowbox_files::Root;
 use stowbox_git::RepoPath;
 
 use crate::error::{Attempt, Result};
+use crate::home::Home;
+use crate::names::RunId;
 use crate::run::Run;
 
 /// In HOME, where some tools expect the project.
 const PROJECT_LINK: &str = "project";
+const LIST: &str = "injected.json";
 
 /// What was written into a workspace, and so belongs in no checkpoint and no commit.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -66,9 +69,13 @@ pub(crate) fn apply(run: &Run, plan: &Plan) -> Result<()> {
     for file in applied.project_files {
         injected.project.push((RepoPath::new(&file.path.to_string_lossy())?, file.bytes));
     }
+    remember(run, &injected)
+}
+
+fn remember(run: &Run, injected: &Injected) -> Result<()> {
     let save = || -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(run.home.scratch(&run.id))?;
-        file.write_all(&serde_json::to_vec(&injected)?)?;
+        file.write_all(&serde_json::to_vec(injected)?)?;
         file.as_file().sync_all()?;
         Ok(file.persist(list(run)).map(drop)?)
     };
@@ -83,6 +90,16 @@ pub(crate) fn ever(run: &Run) -> Result<Injected> {
             .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
             .cannot("read the list of injected files"),
     }
+}
+
+/// Returns [`ever`] for a process that does not hold the run, unless nothing was injected.
+pub(crate) fn listed(home: &Home, id: &RunId) -> Option<Injected> {
+    serde_json::from_slice(&fs::read(home.scratch(id).join(LIST)).ok()?).ok()
+}
+
+/// Makes [`ever`] return what an earlier pod of the run has reported.
+pub(crate) fn recall(run: &Run) -> Result<()> {
+    run.read(|entry| entry.progress.injected.clone()).map_or(Ok(()), |it| remember(run, &it))
 }
 
 /// Returns what is injected now.
@@ -141,5 +158,5 @@ fn journal(run: &Run) -> PathBuf {
 }
 
 fn list(run: &Run) -> PathBuf {
-    run.home.scratch(&run.id).join("injected.json")
+    run.home.scratch(&run.id).join(LIST)
 }

@@ -8,6 +8,7 @@
 mod agent_settings;
 mod agents;
 mod attempts;
+mod cluster;
 mod conversations;
 mod crash;
 mod credentials;
@@ -62,6 +63,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent_settings::AgentSettings;
 pub use attempts::{Attempts, Variant};
+pub use cluster::pod::run_pod_process;
 pub use conversations::Conversation;
 pub use doctor::{Check, Verdict};
 pub use duration::parse_duration;
@@ -95,6 +97,7 @@ pub use variables::Variables;
 use home::Home;
 
 const KEEPER_ARGUMENT: &str = "__keeper";
+const ADOPTER_ARGUMENT: &str = "__adopter";
 const GUEST_ARGUMENT: &str = "__guest";
 const SWEEPER_ARGUMENT: &str = "__sweeper";
 
@@ -139,6 +142,7 @@ pub fn run_internal_process(argument: &OsStr) {
     let main = match argument.to_str() {
         Some(GUEST_ARGUMENT) => stowbox_sandbox::guest_main(),
         Some(KEEPER_ARGUMENT) => keeper::keeper_main,
+        Some(ADOPTER_ARGUMENT) => keeper::adopter_main,
         Some(SWEEPER_ARGUMENT) => sweep::sweeper_main,
         _ => return,
     };

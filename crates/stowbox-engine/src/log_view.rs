@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::Engine;
+use crate::cluster::LogCopy;
 use crate::error::Result;
 use crate::home::Lock;
 use crate::log::{LogContent, LogEntry, LogReader, Stream, event_json};
@@ -19,13 +20,17 @@ pub struct Log {
     engine: Engine,
     id: RunId,
     reader: LogReader,
+    copy: Option<LogCopy>,
 }
 
 impl Engine {
     /// Opens a run's log.
     pub fn log(&self, id: &str) -> Result<Log> {
         let id = self.show(id)?.id;
-        Ok(Log { engine: self.clone(), reader: LogReader::new(self.home.log(&id)), id })
+        let copy = LogCopy::if_needed(&self.home)?;
+        let reader =
+            LogReader::new(copy.as_ref().map_or_else(|| self.home.log(&id), LogCopy::path));
+        Ok(Log { engine: self.clone(), id, reader, copy })
     }
 }
 
@@ -39,14 +44,27 @@ impl Log {
     ) -> Result<()> {
         loop {
             let is_last_pass = !follow || self.is_complete()?;
-            while let Some(entry) = self.reader.next()? {
+            while let Some(entry) = self.next()? {
                 on_entry(Some(entry))?;
             }
             if is_last_pass {
                 return Ok(());
             }
             on_entry(None)?;
-            thread::sleep(POLL_INTERVAL);
+            // A pod sends its log no more often than that.
+            thread::sleep(if self.copy.is_some() { 10 * POLL_INTERVAL } else { POLL_INTERVAL });
+        }
+    }
+
+    fn next(&mut self) -> Result<Option<LogEntry>> {
+        loop {
+            let entry = self.reader.next()?;
+            let Some(copy) = self.copy.as_mut().filter(|_| entry.is_none()) else {
+                return Ok(entry);
+            };
+            if !copy.extend(&self.engine.database()?, &self.id)? {
+                return Ok(None);
+            }
         }
     }
 

@@ -22,7 +22,7 @@ use crate::run::Run;
 use crate::serving::Submission;
 use crate::session::Session;
 use crate::state::Database;
-use crate::{Engine, KEEPER_ARGUMENT};
+use crate::{Engine, KEEPER_ARGUMENT, cluster};
 
 /// A keeper that says nothing for this long is stopped or stuck.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,6 +42,9 @@ impl Engine {
         submission: Option<Submission>,
     ) -> Result<Session<Record>> {
         let start = Start { submission, ..self.as_start(request, attachment)? };
+        if let Some(cluster) = self.home.cluster() {
+            return cluster::start(self, cluster, start);
+        }
         let (channel, theirs) = Channel::pair().cannot("make a socket")?;
         let keeper = own_program(KEEPER_ARGUMENT, theirs).spawn().cannot("start the keeper")?;
         channel.send(&start).cannot("reach the keeper")?;
@@ -56,7 +59,12 @@ impl Engine {
         request: RunRequest,
         attachment: Attachment,
     ) -> Result<Session<Record>> {
-        let task = Request::Task(self.as_start(request, attachment)?.into());
+        let mut start = self.as_start(request, attachment)?;
+        if self.home.cluster().is_some() {
+            cluster::check(&self.home, &start.request)?;
+            start.variables = cluster::for_pod(start.variables);
+        }
+        let task = Request::Task(start.into());
         Ok(Session::new(self, self.call(id, &task)?, None))
     }
 
@@ -122,6 +130,9 @@ impl Engine {
         {
             return Ok(ended);
         }
+        if let Some(cluster) = self.home.cluster() {
+            return cluster::stop(self, cluster, &id);
+        }
         let keeper = database.entry(&id)?.progress.keeper;
         while !self.home.is_free(Lock::Run(&id))? {
             match (self.request_stop(&id), &keeper) {
@@ -172,6 +183,9 @@ impl Engine {
                 format_args!("Push its work with `stowbox run -w {workspace} --repo {repo} --branch {branch} -- true`."),
             ));
         }
+        if let Some(cluster) = self.home.cluster() {
+            return cluster::deliver(self, cluster, &record.id, true);
+        }
         let mut run = Run::load(&self.home, &record.id, self.home.lock(Lock::Run(&record.id))?)?;
         run.credentials.prefer(&self.variables);
         run.amend(|entry| entry.progress.is_chosen = Some(true));
@@ -189,12 +203,15 @@ impl Engine {
         Ok(record)
     }
 
-    fn connect(&self, id: &RunId, request: &Request) -> io::Result<Channel> {
-        let channel = Channel::from(OwnedFd::from(self.home.with_socket(id, UnixStream::connect)?));
+    pub(crate) fn connect(&self, id: &RunId, request: &Request) -> io::Result<Channel> {
+        let channel = match self.home.cluster() {
+            Some(_) => cluster::connect(&self.home, id)?,
+            None => OwnedFd::from(self.home.with_socket(id, UnixStream::connect)?).into(),
+        };
         channel.send(request).map(|()| channel)
     }
 
-    fn request_stop(&self, id: &RunId) -> io::Result<()> {
+    pub(crate) fn request_stop(&self, id: &RunId) -> io::Result<()> {
         let channel = self.connect(id, &Request::Stop)?;
         channel.set_timeout(Some(ANSWER_TIMEOUT))?;
         channel.receive::<Reply>().map(drop)

@@ -8,6 +8,9 @@ use stowbox_git::forge::CommentCursor;
 use stowbox_git::{Delivery, RepoPath, Rescue, Survey};
 use stowbox_sandbox::ProcessId;
 
+use crate::error::{Error, ErrorKind, Result};
+use crate::injection::Injected;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Progress {
@@ -25,6 +28,11 @@ pub(crate) struct Progress {
     pub(crate) installed: Vec<RepoPath>,
     /// The hooks and repositories of a host folder, before the run.
     pub(crate) survey: Option<Survey>,
+
+    /// In a pod, what was injected, for a finisher in another.
+    pub(crate) injected: Option<Injected>,
+    /// In a pod, when Kubernetes ends it. No deadline can be moved past this.
+    pub(crate) last_deadline: Option<Timestamp>,
 
     /// The tasks that the branch has been given, by earlier runs too.
     pub(crate) tasks: Vec<String>,
@@ -60,6 +68,15 @@ pub(crate) enum Touched {
 }
 
 impl Progress {
+    /// Refuses a deadline that the sandbox's pod would not live to see.
+    pub(crate) fn check_deadline(&self, deadline: Timestamp) -> Result<()> {
+        self.last_deadline.filter(|last| *last < deadline).map_or(Ok(()), |last| {
+            let message = format!("the sandbox cannot outlive its pod, which ends at {last:.0}");
+            Err(Error::new(ErrorKind::Conflict, message)
+                .with_hint("Start another on its workspace, with a longer timeout."))
+        })
+    }
+
     /// Drops what only an unfinished run needs.
     pub(crate) fn forget_steps(&mut self) {
         let Self { keeper, tasks, comments_read, .. } = std::mem::take(self);

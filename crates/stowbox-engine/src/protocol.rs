@@ -77,6 +77,8 @@ pub(crate) enum Request {
     /// A job for the living sandbox.
     Task(Box<Start>),
     Stop,
+    /// Kubernetes is ending the keeper's pod.
+    Evict,
     Extend(Duration),
     Allow(Vec<HostRule>),
     /// A connection to this port inside.

@@ -126,10 +126,11 @@ impl Run {
     /// Starts a sandbox for this run. Its guest is on record before it can run anything.
     pub(crate) fn launch(&self, launcher: Launcher, mut spec: Spec) -> Result<Sandbox> {
         spec.hidden.push(self.home.path().to_owned());
+        spec.borrows_proc = self.home.is_in_pod();
         let guest = self.effect("launch", || launcher.launch(spec))?;
         self.update(|entry| {
             entry.progress.guests.retain(|guest| guest.exists());
-            entry.progress.guests.push(guest.id().clone());
+            entry.progress.guests.extend(guest.id().cloned());
         })?;
         Ok(guest.ready()?)
     }

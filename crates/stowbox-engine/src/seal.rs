@@ -23,6 +23,10 @@ impl Seal {
         cipher.map(Self).cannot(format_args!("read the key in {}", home.key().display()))
     }
 
+    pub(crate) fn with_key(key: &[u8; 32]) -> Self {
+        Self(XChaCha20Poly1305::new(key.into()))
+    }
+
     /// Encrypts `plain`, so that it opens only under the same `label`.
     pub(crate) fn close(&self, label: &str, plain: &[u8]) -> Result<Vec<u8>> {
         let mut nonce = [0; 24];
@@ -51,7 +55,8 @@ impl Seal {
 pub(crate) fn key(home: &Home) -> Result<SecretSlice<u8>> {
     let path = home.key();
     let key = match fs::read(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+        // One that is kept elsewhere is shared, and must not be replaced by a server's own.
+        Err(error) if error.kind() == io::ErrorKind::NotFound && path.starts_with(home.path()) => {
             make_key(home.path(), &path).and_then(|()| fs::read(&path))
         }
         other => other,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 
 use crate::Engine;
+use crate::cluster::SecretValue;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
 use crate::seal::Seal;
@@ -107,14 +108,24 @@ pub(crate) struct StoredSecret {
 
 /// Returns the project's own secret of that name, or else the one of every project, as it is now.
 pub(crate) fn find(home: &Home, project: Option<&str>, name: &str) -> Result<Option<StoredSecret>> {
+    let stored = |(SecretSummary { name, hosts, is_exposed, .. }, value): (_, String)| {
+        StoredSecret { name, value: value.into(), hosts, is_exposed }
+    };
+    Ok(reveal(home, project, name)?.map(stored))
+}
+
+/// The same, in the form in which it goes to a pod.
+pub(crate) fn reveal(home: &Home, project: Option<&str>, name: &str) -> Result<SecretValue> {
+    if let Some(uplink) = home.uplink() {
+        return uplink.secret(home, name);
+    }
     let Some((summary, sealed)) = Database::open(home)?.secret(project, name)? else {
         return Ok(None);
     };
     let label = summary.label();
     let value = String::from_utf8(Seal::open(home)?.reveal(&label, &sealed)?)
         .cannot(format_args!("read {label}"))?;
-    let SecretSummary { name, hosts, is_exposed, .. } = summary;
-    Ok(Some(StoredSecret { name, value: value.into(), hosts, is_exposed }))
+    Ok(Some((summary, value)))
 }
 
 impl Engine {

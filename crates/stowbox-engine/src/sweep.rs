@@ -20,7 +20,7 @@ use crate::run::Run;
 use crate::state::{Database, Entry};
 use crate::variables::Variables;
 use crate::workspace::Workspace;
-use crate::{Engine, SWEEPER_ARGUMENT, images, setup};
+use crate::{Engine, SWEEPER_ARGUMENT, cluster, images, setup};
 
 /// A healthy keeper notes its deadline at once. One that is this late is stopped or stuck.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(2);
@@ -38,7 +38,7 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+    pub(crate) fn note<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.errors.push(error)).ok()
     }
 }
@@ -54,12 +54,18 @@ impl Engine {
     /// Sweeps once, and returns when every finisher that is owed has ended.
     pub fn sweep(&self, notes: Notes) -> Result<Sweep> {
         self.check_project(None)?;
-        self.sweep_on(Occasion::Asked, notes)
+        match self.home.cluster() {
+            Some(cluster) => cluster::sweep(self, cluster, true),
+            None => self.sweep_on(Occasion::Asked, notes),
+        }
     }
 
     /// Does what is due and what nobody else is doing. With `is_thorough` false, it first looks
     /// cheaply for any such thing, and so can be called every second.
     pub fn sweep_in_background(&self, is_thorough: bool) -> Result<Sweep> {
+        if let Some(cluster) = self.home.cluster() {
+            return cluster::sweep(self, cluster, is_thorough);
+        }
         if !is_thorough && !has_work(&self.home, &self.database()?)? {
             return Ok(Sweep::default());
         }
@@ -101,6 +107,9 @@ impl Engine {
 
     /// Finishes one run, if its keeper is dead or stuck.
     pub(crate) fn sweep_one(&self, id: &RunId, notes: Notes) -> Result<()> {
+        if let Some(cluster) = self.home.cluster() {
+            return cluster::look(self, cluster, id).map(drop);
+        }
         self.sweep_run(&self.database()?.entry(id)?, Occasion::Background, notes).map(drop)
     }
 
@@ -142,8 +151,9 @@ impl Engine {
     }
 }
 
-fn delete_log(home: &Home, database: &Database, id: &RunId) -> Result<()> {
+pub(crate) fn delete_log(home: &Home, database: &Database, id: &RunId) -> Result<()> {
     unless_missing(fs::remove_file(home.log(id))).cannot(format_args!("delete the log of {id}"))?;
+    database.delete_log(id)?;
     let mut entry = database.entry(id)?;
     entry.progress.due_at = None;
     database.update_run(&entry)

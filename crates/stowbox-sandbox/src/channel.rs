@@ -73,6 +73,12 @@ impl Channel {
         self.send_frame(tag, bytes, &[])
     }
 
+    /// Sends on a frame that came from elsewhere.
+    pub fn forward(&self, frame: &Frame) -> io::Result<()> {
+        let descriptors = Vec::from_iter(frame.descriptors.iter().map(AsFd::as_fd));
+        self.send_frame(frame.tag, &frame.bytes, &descriptors)
+    }
+
     fn send_frame(&self, tag: u8, bytes: &[u8], fds: &[BorrowedFd]) -> io::Result<()> {
         let [a, b, c, d] = u32::try_from(checked_length(bytes.len(), MAX_FRAME_BYTES)?)
             .map_err(io::Error::other)?

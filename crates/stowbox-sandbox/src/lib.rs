@@ -10,6 +10,7 @@
 
 mod account;
 mod channel;
+mod container;
 mod error;
 mod fence;
 mod gauge;
@@ -30,10 +31,11 @@ mod sys;
 
 pub use account::Account;
 pub use channel::{Channel, Frame};
+pub use container::Container;
 pub use error::Error;
 pub use fence::{ProcessId, kill_marked};
 pub use gauge::{Census, Gauge};
-pub use guest::guest_main;
+pub use guest::{container_main, guest_main};
 pub use host_image::login_shell;
 pub use image::Overlay;
 pub use lock::SlotLock;

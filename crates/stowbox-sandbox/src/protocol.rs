@@ -1,5 +1,6 @@
 //! The messages between a keeper and its guest.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,6 +17,8 @@ pub(crate) enum Errand {
     Launch(Spec),
     /// Carries the user and mount namespaces of a running sandbox.
     Mount(Spec),
+    /// Carries the socket and the user namespace of a guest in another container.
+    HandIn(Spec),
     /// Carries the same. Covers a folder with a writable copy, which keeps its changes in memory.
     Unseal {
         folder: PathBuf,
@@ -29,6 +32,8 @@ pub(crate) enum Startup {
     Launched {
         pid: i32,
     },
+    /// From a guest in a container, with its variables. Carries its user namespace and its pidfd.
+    Met(BTreeMap<String, String>),
     Ready {
         landlock: bool,
     },

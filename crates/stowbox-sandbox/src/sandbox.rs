@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Child};
@@ -14,6 +14,7 @@ use rustix::process::{
 };
 
 use crate::channel::Channel;
+use crate::container::Container;
 use crate::error::{Error, Step};
 use crate::fence::{ProcessId, wait_for_exit};
 use crate::gauge::Gauge;
@@ -31,6 +32,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Launcher {
     child: Child,
     channel: Channel,
+    container: Option<Container>,
 }
 
 impl Launcher {
@@ -48,11 +50,21 @@ impl Launcher {
             .stderr(process::Stdio::null())
             .spawn()
             .step("start the guest")?;
-        Ok(Self { child, channel })
+        Ok(Self { child, channel, container: None })
+    }
+
+    /// Has it launch the guest that waits in `container`, and not one of its own.
+    #[must_use]
+    pub fn into_container(mut self, container: Container) -> Self {
+        self.container = Some(container);
+        self
     }
 
     /// Makes the namespaces. The guest builds its root while the caller records its id.
     pub fn launch(mut self, spec: Spec) -> Result<Guest, Error> {
+        if let Some(container) = self.container.take() {
+            return self.furnish(container, spec);
+        }
         self.channel.send(&Errand::Launch(spec)).map_err(Error::Gone)?;
         let pid = match receive_startup(&self.channel)? {
             Startup::Launched { pid } => Pid::from_raw(pid).ok_or_else(unexpected)?,
@@ -64,10 +76,18 @@ impl Launcher {
         let channel =
             Channel::from(self.channel.as_fd().try_clone_to_owned().map_err(Error::Gone)?);
         self.child.wait().step("wait for the launcher")?;
-        Ok(Guest {
-            id,
-            sandbox: Sandbox { channel: Mutex::new(channel), pid, pidfd, landlock: false },
-        })
+        Ok(Guest { id: Some(id), sandbox: Sandbox::new(channel, pidfd, Place::Child(pid)) })
+    }
+
+    fn furnish(&self, container: Container, spec: Spec) -> Result<Guest, Error> {
+        let [channel, namespace, pidfd] = container.descriptors();
+        self.channel
+            .send_with(&Errand::HandIn(spec), &[channel, namespace])
+            .map_err(Error::Gone)?;
+        let [channel, pidfd] =
+            [channel, pidfd].map(|fd| fd.try_clone_to_owned().map_err(Error::Gone));
+        let sandbox = Sandbox::new(channel?.into(), pidfd?, Place::Container(container, None));
+        receive_startup(&self.channel).map(|_| Guest { id: None, sandbox })
     }
 }
 
@@ -82,14 +102,14 @@ impl Drop for Launcher {
 /// A sandbox that exists but can run nothing yet.
 #[derive(Debug)]
 pub struct Guest {
-    id: ProcessId,
+    id: Option<ProcessId>,
     sandbox: Sandbox,
 }
 
 impl Guest {
-    /// Returns what another process needs in order to end this sandbox.
-    pub fn id(&self) -> &ProcessId {
-        &self.id
+    /// Returns what another process needs in order to end this sandbox, unless it is a [`Container`].
+    pub fn id(&self) -> Option<&ProcessId> {
+        self.id.as_ref()
     }
 
     /// Waits until the root is built and every privilege is given up.
@@ -100,6 +120,11 @@ impl Guest {
             return Err(unexpected());
         };
         sandbox.landlock = landlock;
+        let is_in_container = matches!(sandbox.place, Place::Container(..));
+        let measured = is_in_container.then(|| sandbox.ask(&Request::Measure)).transpose()?;
+        if let (Place::Container(_, proc), Some((.., folders))) = (&mut sandbox.place, measured) {
+            *proc = folders.into_iter().next();
+        }
         Ok(sandbox)
     }
 }
@@ -108,12 +133,24 @@ impl Guest {
 #[derive(Debug)]
 pub struct Sandbox {
     channel: Mutex<Channel>,
-    pid: Pid,
     pidfd: OwnedFd,
+    place: Place,
     landlock: bool,
 }
 
+/// Where the guest is.
+#[derive(Debug)]
+enum Place {
+    Child(Pid),
+    /// With its `/proc`, once it is ready.
+    Container(Container, Option<OwnedFd>),
+}
+
 impl Sandbox {
+    fn new(channel: Channel, pidfd: OwnedFd, place: Place) -> Self {
+        Self { channel: Mutex::new(channel), pidfd, place, landlock: false }
+    }
+
     /// Starts a command.
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {
         let program = command.argv.first().cloned().unwrap_or_default();
@@ -202,9 +239,14 @@ impl Sandbox {
         self.ask(&Request::Freeze(is_frozen)).map(drop)
     }
 
-    /// Returns the host's id for the sandbox's PID 1.
-    pub fn guest_pid(&self) -> i32 {
-        self.pid.as_raw_pid()
+    /// Returns a path to the sandbox's own `/proc`, which holds while this lives.
+    pub fn proc_folder(&self) -> PathBuf {
+        match &self.place {
+            Place::Child(pid) => format!("/proc/{pid}/root/proc").into(),
+            Place::Container(_, proc) => {
+                format!("/proc/self/fd/{}", proc.as_ref().map_or(-1, AsRawFd::as_raw_fd)).into()
+            }
+        }
     }
 
     /// Says whether the kernel enforces Landlock here.
@@ -221,7 +263,10 @@ impl Sandbox {
 
     /// Kills every process.
     pub fn kill(&self) {
-        let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+        match &self.place {
+            Place::Child(_) => _ = pidfd_send_signal(&self.pidfd, Signal::KILL),
+            Place::Container(container, _) => container.end(),
+        }
     }
 
     /// Waits until no process is left inside, and says whether that came within `limit`.

@@ -29,6 +29,8 @@ pub struct Spec {
     pub hidden: Vec<PathBuf>,
     /// What every command is started under.
     pub restraints: Restraints,
+    /// `/proc` is that of the container around it, in which no new one can be mounted.
+    pub borrows_proc: bool,
     pub(crate) overlay: Option<Stack>,
 }
 

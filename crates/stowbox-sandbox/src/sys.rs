@@ -30,9 +30,13 @@ impl SingleThreaded {
     }
 
     pub(crate) fn copy_mount_namespace(self) -> io::Result<()> {
-        // SAFETY: The hazard of `unshare` is splitting the descriptor table under other threads.
-        // This flag leaves the table alone, and `self` shows that there is no other thread.
-        check(unsafe { libc::unshare(libc::CLONE_NEWNS) }).map(drop)
+        self.unshare(libc::CLONE_NEWNS)
+    }
+
+    pub(crate) fn unshare(self, namespaces: libc::c_int) -> io::Result<()> {
+        // SAFETY: The hazard of `unshare` is splitting the descriptor table under other threads,
+        // and `self` shows that there is no other thread.
+        check(unsafe { libc::unshare(namespaces) }).map(drop)
     }
 
     /// Forks with extra `clone` flags. Returns the child's id in the parent, and `None` in the child.

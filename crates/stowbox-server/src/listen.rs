@@ -72,6 +72,8 @@ impl Listening {
     /// Serves until INT or TERM.
     pub fn serve(self) -> Result<()> {
         if self.server.private.is_none() {
+            let address = self.listener.local_addr().cannot("find the server's port")?;
+            self.server.engine.attend_to_pods(address)?;
             chores::start(&self.server)?;
         }
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -49,6 +49,10 @@ fn own_variables() -> Variables {
 fn main() {
     if let Some(argument) = env::args_os().nth(1) {
         stowbox_engine::run_internal_process(&argument);
+        if let Some(outcome) = stowbox_engine::run_pod_process(&argument, own_variables) {
+            let fail = |error| Ui::new(false, false, &Variables::default()).fail(&error, false);
+            exit(outcome.map_or_else(fail, |()| 0));
+        }
         if argument == stowbox_engine::inside::ARGUMENT {
             exit(inside::main());
         }

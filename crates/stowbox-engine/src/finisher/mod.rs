@@ -19,8 +19,9 @@ use stowbox_git::RunRepo;
 use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::record::{Ending, Record, State};
+use crate::request::RunRequest;
 use crate::run::Run;
-use crate::state::Entry;
+use crate::state::{Database, Entry};
 use crate::{history, limits};
 
 const FIRST_RETRY: Duration = Duration::from_secs(30);
@@ -103,16 +104,12 @@ fn complete(run: &Run) -> Result<()> {
     let unfinished = run.read(Entry::clone);
     let has_log = run.home.log(&run.id).exists();
     let is_kept = run.update_with(|database, entry| {
-        let is_kept = retention::settle(database, &run.request, entry)?;
-        let record = &mut entry.record;
-        (record.state, record.keeper_pid, record.delivery_error) = (State::Done, None, None);
-        record.workspace_kept = Some(is_kept);
-        // The record now says all that is worth knowing of the steps.
-        entry.progress.forget_steps();
+        let is_kept = note_done(database, &run.request, entry)?;
         entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.keep));
         Ok(is_kept)
     })?;
-    if is_kept {
+    // A pod's folders go with it, and a server removes the bucket's copy.
+    if is_kept || run.home.is_in_pod() {
         return run.with_database(|database| database.flush());
     }
     let expire = || run.with_database(|database| run.workspace.expire(&run.home, database));
@@ -123,18 +120,35 @@ fn complete(run: &Run) -> Result<()> {
     })
 }
 
+/// Makes an entry `done`, and says whether its workspace is kept.
+pub(crate) fn note_done(
+    database: &Database,
+    request: &RunRequest,
+    entry: &mut Entry,
+) -> Result<bool> {
+    let is_kept = retention::settle(database, request, entry)?;
+    let record = &mut entry.record;
+    (record.state, record.keeper_pid, record.delivery_error) = (State::Done, None, None);
+    record.workspace_kept = Some(is_kept);
+    // The record now says all that is worth knowing of the steps.
+    entry.progress.forget_steps();
+    Ok(is_kept)
+}
+
 fn postpone(run: &Run, error: Error) -> Result<()> {
     retention::pin_ungathered(run)?;
-    run.update(|entry| {
-        let wait = FIRST_RETRY.saturating_mul(1 << entry.progress.failed_deliveries.min(16));
-        entry.progress.failed_deliveries += 1;
-        // A refusal will not change by itself, so it waits for `deliver`.
-        entry.progress.due_at = (error.kind == ErrorKind::Temporary)
-            .then(|| after(Timestamp::now(), wait.min(LONGEST_RETRY)));
-        let record = &mut entry.record;
-        (record.state, record.keeper_pid, record.delivery_error) =
-            (State::Undelivered, None, Some(error));
-        record.workspace_kept = Some(true);
-    })?;
+    run.update(|entry| note_undelivered(entry, error))?;
     run.with_database(|database| database.flush())
+}
+
+pub(crate) fn note_undelivered(entry: &mut Entry, error: Error) {
+    let wait = FIRST_RETRY.saturating_mul(1 << entry.progress.failed_deliveries.min(16));
+    entry.progress.failed_deliveries += 1;
+    // A refusal will not change by itself, so it waits for `deliver`.
+    entry.progress.due_at = (error.kind == ErrorKind::Temporary)
+        .then(|| after(Timestamp::now(), wait.min(LONGEST_RETRY)));
+    let record = &mut entry.record;
+    (record.state, record.keeper_pid, record.delivery_error) =
+        (State::Undelivered, None, Some(error));
+    record.workspace_kept = Some(true);
 }

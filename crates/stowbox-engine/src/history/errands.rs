@@ -129,6 +129,11 @@ impl History {
         Ok(())
     }
 
+    /// Removes this machine's checkpoints, and leaves the bucket's for good.
+    pub(crate) fn forget_here(&self) -> Result<()> {
+        Errand::delete(&self.home, &self.workspace.name).and_then(|()| self.forget())
+    }
+
     /// Frees what [`Self::forget`] left, here and in the bucket. It takes the workspace's lock.
     pub(crate) fn give_space_back(&self, database: &Database) -> Result<()> {
         run_errand(&self.home, database, &self.workspace.name).and(free_packs(&self.home))
@@ -177,7 +182,7 @@ fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<
     }
 }
 
-fn free_packs(home: &Home) -> Result<()> {
+pub(crate) fn free_packs(home: &Home) -> Result<()> {
     let mark = garbage_mark(home);
     if !mark.exists() {
         return Ok(());
@@ -191,7 +196,7 @@ fn free_packs(home: &Home) -> Result<()> {
     Ok(())
 }
 
-fn free_unneeded(store: &Store) -> Result<()> {
+pub(crate) fn free_unneeded(store: &Store) -> Result<()> {
     Ok(store.prune(&Prune { retention: None, ..Prune::default() }).map(drop)?)
 }
 

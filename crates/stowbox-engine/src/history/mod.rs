@@ -16,9 +16,9 @@ use stowbox_agents::AgentKind;
 use stowbox_files::Root;
 use stowbox_snapshot::{Bucket, Folder, Note, Progress, Store, Take, Taken};
 
-pub(crate) use errands::reclaim;
+pub(crate) use errands::{free_packs, free_unneeded, reclaim};
 pub(crate) use rewind::CONVERSATION;
-pub(crate) use runs::{bring_up_to_date, checkpoint, note_of, sync, upload};
+pub(crate) use runs::{RUN_LABEL, bring_up_to_date, checkpoint, note_of, sync, upload};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::finisher::Notes;

@@ -14,7 +14,7 @@ use crate::state::WorkspaceRow;
 use crate::workspace::Workspace;
 
 /// The label that names the run which took a checkpoint.
-const RUN_LABEL: &str = "run";
+pub(crate) const RUN_LABEL: &str = "run";
 /// How many of the paths that a checkpoint skipped are named in the record.
 const MAX_NAMED: usize = 20;
 
@@ -44,9 +44,13 @@ fn fill(run: &Run, notes: Notes) -> Result<()> {
     if let Some(url) = history.bucket_url() {
         notes(&format!("Looking in {url}"));
     }
-    let had_news = go_on_without_bucket(run, history.catch_up(&tell))?;
+    let had_news = match run.home.is_in_pod() {
+        // It has nothing of its own to start from.
+        true => history.catch_up(&tell)?,
+        false => go_on_without_bucket(run, history.catch_up(&tell))?,
+    };
     let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
-    if let Some(row) = row.clone().filter(|_| had_news) {
+    if let Some(row) = row.clone().filter(|_| had_news && !run.home.is_in_pod()) {
         // One that another machine has taken up is no longer this one's to expire.
         let row = WorkspaceRow { is_named: true, ..row };
         run.with_database(|database| database.save_workspace(&row))?;

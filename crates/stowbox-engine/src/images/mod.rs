@@ -104,6 +104,10 @@ impl Engine {
 
     /// Every project runs on the same images.
     fn check_may_change_images(&self) -> Result<()> {
+        if self.home.cluster().is_some() {
+            return Err(Error::invalid("in a cluster, Kubernetes pulls and keeps the images")
+                .with_hint("Push the image to a registry, and name it with --image."));
+        }
         self.check_may_write().and_then(|()| self.check_project(None))
     }
 

@@ -18,11 +18,11 @@ use crate::run::Run;
 use crate::serving::Place;
 use crate::state::{Database, Entry, WorkspaceRow};
 use crate::workspaces::owner;
-use crate::{agents, crash, finisher, history, limits};
+use crate::{agents, cluster, crash, finisher, history, limits};
 
 /// A run that comes back `queued` is on record, and is not this keeper's to start.
 pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
-    let Start { variables, cwd, mut request, submission, .. } = start;
+    let Start { variables, cwd, mut request, attachment, submission, .. } = start;
     let home = Home::open(&variables)?;
     let id = submission.as_ref().map_or_else(RunId::random, |given| Ok(given.id.clone()))?;
     let as_given = request.clone();
@@ -38,6 +38,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
         .iter()
         .try_for_each(|remote| Origin::new(&home, &credentials, &id, remote, &request).map(drop))?;
     request.identity()?;
+    cluster::check(&home, &request)?;
     limits::admit(&home, &request.limits)?;
     request.resolve_paths(&credentials.cwd, &home)?;
     let store = history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
@@ -84,6 +85,8 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
             (entry.progress.tasks, entry.progress.comments_read) = (tasks, comments_read);
         }
         entry.progress.tasks.extend(request.task.clone());
+        let errand = (&request, &credentials, &attachment);
+        cluster::order_first_pod(&home, database, &mut entry, errand)?;
         database.insert_run(&entry, &request.without_variables(), sealed.as_deref())
     };
     crash::around(&home, "record", || database.atomically(record))?;
@@ -99,6 +102,9 @@ fn finish_dead_occupant(
     client: &Client,
 ) -> Result<()> {
     let Some(occupant) = database.occupant(workspace)? else { return Ok(()) };
+    if home.cluster().is_some() {
+        return occupant.ending.map_or(Ok(()), |_| cluster::wait_for_finisher(home, &occupant));
+    }
     let keeper = database.entry(&occupant.id)?.progress.keeper;
     if occupant.ending.is_some() || !keeper.is_some_and(|keeper| keeper.is_alive()) {
         client.note(&format!("Finishing {}, which has the workspace", occupant.id));

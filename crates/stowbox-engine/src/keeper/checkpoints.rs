@@ -4,6 +4,7 @@
 //! checkpoint. What fails in a round is tried again in the next, and last of all by the finisher,
 //! which reports it.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -47,11 +48,10 @@ pub(super) struct Checkpoints {
 }
 
 impl Checkpoints {
-    /// Costs nothing. `guest_pid` leads to the sandbox's `/proc`.
-    pub(super) fn new(guest_pid: i32) -> Self {
+    /// Costs nothing. `processes` is the sandbox's `/proc`.
+    pub(super) fn new(processes: PathBuf) -> Self {
         let mounts = Root::ALL.map(|root| (history::stored_as(root), root.mount_point().into()));
-        let watcher =
-            Watcher::with_processes(format!("/proc/{guest_pid}/root/proc"), mounts.into());
+        let watcher = Watcher::with_processes(processes, mounts.into());
         Self {
             watcher: Mutex::new(Some(watcher)),
             may_sync: Mutex::new(true),

@@ -83,6 +83,11 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
             keeper.tell(Happening::End(Ending::Stopped, None));
             Ok(())
         }
+        Request::Evict => {
+            keeper.run.amend(|entry| entry.record.warn("its pod was evicted or deleted"));
+            keeper.tell(Happening::End(Ending::Interrupted, Some(128 + SIGTERM)));
+            Ok(())
+        }
         Request::Extend(by) => extend(keeper, by),
         Request::Allow(rules) => {
             let rules = rules.into_iter().map(|rule| keeper.run.request.confine(rule)).collect();
@@ -98,6 +103,6 @@ fn extend(keeper: &Keeper, by: Duration) -> Result<()> {
             return Err(keeper.has_ended());
         }
         entry.record.deadline = after(entry.record.deadline, by);
-        Ok(())
+        entry.progress.check_deadline(entry.record.deadline)
     })
 }

@@ -39,7 +39,10 @@ pub(super) fn prepare(keeper: &Arc<Keeper>) -> Result<System> {
     let run = &keeper.run;
     let mut system = match run.request.image.clone().filter(|_| run.request.has_image()) {
         Some(name) => on_image(run, fetch(keeper, name)?)?,
-        None => on_host(run)?,
+        None => match keeper.image_variables.clone() {
+            Some(variables) => in_container(variables),
+            None => on_host(run)?,
+        },
     };
     system
         .variables
@@ -60,6 +63,11 @@ fn on_host(run: &Run) -> Result<System> {
     }
     variables.insert("PATH".into(), path + SYSTEM_PATH);
     Ok(System { spec, variables, image: None })
+}
+
+fn in_container(variables: BTreeMap<String, String>) -> System {
+    let spec = Spec::container(variables.get("SHELL").map_or("/bin/sh", String::as_str));
+    System { spec, variables, image: None }
 }
 
 fn on_image(run: &Run, held: Held) -> Result<System> {

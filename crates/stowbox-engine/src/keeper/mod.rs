@@ -22,6 +22,7 @@ mod living;
 mod mail;
 pub(crate) mod network;
 mod phase;
+mod pod;
 mod ports;
 mod project;
 mod secrets;
@@ -30,6 +31,7 @@ mod start;
 pub(crate) mod superuser;
 mod task;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex};
@@ -49,6 +51,7 @@ use crate::{GUEST_ARGUMENT, lock, sweep};
 use client::Client;
 use job::{Job, JobEnd, JobState};
 use phase::Phase;
+pub(crate) use pod::{Adoption, admit_for_pod, adopter_main, prepare_project};
 use start::Live;
 
 /// What a shell gives for a process that TERM ended.
@@ -68,6 +71,8 @@ struct Keeper {
     attachment: Attachment,
     /// That client is a server, whose end is no reason to end anything.
     outlives_client: bool,
+    /// In a pod, the variables of the guest's image.
+    image_variables: Option<BTreeMap<String, String>>,
     log: Mutex<LogWriter>,
     job: Mutex<JobState>,
     /// Held while a thread other than the main one changes the workspace from outside.
@@ -111,7 +116,16 @@ pub(crate) fn keeper_main() -> Result<()> {
     if outlives_client && run.request.has_job() && matches!(attachment, Attachment::Detached) {
         client.send_last(&Reply::Record(run.record().into()));
     }
+    keep(run, launcher, (client, attachment, outlives_client), None)
+}
 
+/// Takes an admitted run to its end.
+fn keep(
+    run: Run,
+    launcher: Launcher,
+    (client, attachment, outlives_client): (Client, Attachment, bool),
+    image_variables: Option<BTreeMap<String, String>>,
+) -> Result<()> {
     let (sender, happenings) = mpsc::channel();
     let keeper = Arc::new(Keeper {
         log: Mutex::new(LogWriter::new(run.home.log(&run.id))),
@@ -119,6 +133,7 @@ pub(crate) fn keeper_main() -> Result<()> {
         client,
         attachment,
         outlives_client,
+        image_variables,
         job: Mutex::default(),
         outside_work: Mutex::new(()),
         phase: Mutex::new(Phase::Starting),

@@ -10,10 +10,10 @@ use stowbox_files::Root;
 use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, RunRepo, Survey};
 use stowbox_sandbox::Bind;
 
-use super::Keeper;
 use crate::credentials::Origin;
 use crate::enclosure::{Enclosure, bind};
 use crate::error::{Attempt, Result};
+use crate::finisher::Notes;
 use crate::request::workdir_outside;
 use crate::run::Run;
 use crate::workspace::change_time;
@@ -27,12 +27,11 @@ pub(super) struct Project {
     pub(super) binds: Vec<Bind>,
 }
 
-pub(super) fn prepare(keeper: &Keeper) -> Result<Project> {
-    let run = &keeper.run;
-    run.effect("restore", || history::bring_up_to_date(run, &|note| keeper.client.note(note)))?;
+pub(super) fn prepare(run: &Run, notes: Notes) -> Result<Project> {
+    run.effect("restore", || history::bring_up_to_date(run, notes))?;
     match (run.read(|entry| entry.record.branch.clone()), run.origin()?, &run.request.dir) {
         (Some(branch), Some(origin), _) => {
-            Ok(Project { repo: Some(check_out(keeper, &origin, branch)?), binds: Vec::new() })
+            Ok(Project { repo: Some(check_out(run, &origin, branch, notes)?), binds: Vec::new() })
         }
         (Some(branch), None, Some(dir)) => {
             Ok(Project { repo: None, binds: shield(run, dir, branch)? })
@@ -47,9 +46,8 @@ pub(super) fn prepare(keeper: &Keeper) -> Result<Project> {
     }
 }
 
-fn check_out(keeper: &Keeper, origin: &Origin, branch: BranchName) -> Result<RunRepo> {
-    let run = &keeper.run;
-    keeper.client.note(&format!("Cloning {}", origin.remote));
+fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Result<RunRepo> {
+    notes(&format!("Cloning {}", origin.remote));
     let request = RepoRequest {
         remote: origin.remote.clone(),
         base: run.request.base.clone(),

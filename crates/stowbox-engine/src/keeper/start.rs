@@ -100,7 +100,7 @@ pub(super) struct Furnishing {
 pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live>> {
     let run = &keeper.run;
     ports::publish(keeper)?;
-    let project = project::prepare(keeper)?;
+    let project = project::prepare(run, &|note| keeper.client.note(note))?;
     let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
     // Programs that were written for E2B work in the home, and take its names for their own files.
     let furnishes_home = run.request.lease.is_none();
@@ -112,7 +112,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let (spec, env) = (layout(run, spec), base_variables(run, variables));
     let mut furnishing = Furnishing { spec, env, secrets: Vec::new() };
     furnishing.spec.binds.extend(project.binds);
-    inside::furnish(&mut furnishing.spec, image.is_some());
+    inside::furnish(&mut furnishing.spec, image.is_some() || run.home.is_in_pod());
     living::furnish(run, &mut furnishing.spec);
     let superuser = Superuser::furnish(&run.request, &mut furnishing.spec);
     setup::furnish(keeper, &mut furnishing)?;
@@ -133,7 +133,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     }
     inside::listen(keeper, &sandbox)?;
     let live = Arc::new(Live {
-        checkpoints: Checkpoints::new(sandbox.guest_pid()),
+        checkpoints: Checkpoints::new(sandbox.proc_folder()),
         timeline: Timeline::default(),
         residents: living::Residents::default(),
         masker: run.masker()?,

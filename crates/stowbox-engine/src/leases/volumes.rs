@@ -43,6 +43,11 @@ impl Leases<'_> {
     /// Makes an empty volume.
     pub fn create_volume(&self, name: &str) -> Result<Volume> {
         self.engine.check_may_write()?;
+        if self.engine.home.cluster().is_some() {
+            return Err(Error::invalid(
+                "a cluster has no volumes: they are folders on one machine",
+            ));
+        }
         let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_-".contains(it);
         if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_allowed) {
             return Err(Error::invalid(format_args!(

@@ -78,7 +78,8 @@ impl Engine {
 
     /// Makes a token if there is none, so that a new server can be used.
     pub fn create_first_token(&self) -> Result<Option<NewToken>> {
-        if !self.tokens()?.is_empty() {
+        // In a cluster it would be shown only in a log, which many can read.
+        if self.home.cluster().is_some() || !self.tokens()?.is_empty() {
             return Ok(None);
         }
         match self.create_token(TokenRequest { name: FIRST.into(), ..TokenRequest::default() }) {

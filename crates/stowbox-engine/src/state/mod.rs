@@ -8,6 +8,7 @@
 mod learnings;
 mod mail;
 mod moving;
+mod pods;
 mod postgres;
 mod projects;
 mod roles;
@@ -22,8 +23,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::postgres::SharedLock;
+#[cfg(test)]
+pub(crate) use self::postgres::testing::new_test_database;
 pub use mail::{Ledger, Position};
 pub use moving::{DatabaseKind, Moved};
+pub(crate) use pods::{Duty, PodRow, Stage};
 pub(crate) use roles::Role;
 pub(crate) use runs::Entry;
 pub(crate) use server::Announcement;
@@ -126,6 +130,9 @@ fn to_json(value: &impl Serialize) -> Result<String> {
 pub(crate) fn scratch_engine() -> (tempfile::TempDir, crate::Engine) {
     let folder = tempfile::tempdir().unwrap();
     let home = ("STOWBOX_HOME".to_owned(), folder.path().display().to_string());
-    let engine = crate::Engine::open(crate::Variables([home].into()), folder.path().into());
+    let is_on_postgres = std::env::var("STOWBOX_TEST_DATABASE").is_ok_and(|it| it == "postgres");
+    let database = is_on_postgres.then(|| ("STOWBOX_DATABASE".to_owned(), new_test_database()));
+    let variables = crate::Variables([home].into_iter().chain(database).collect());
+    let engine = crate::Engine::open(variables, folder.path().into());
     (folder, engine.unwrap())
 }

@@ -1,6 +1,7 @@
 //! Queries on runs.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{Database, Params, Row, ToValue, params, to_json};
 use crate::error::{Error, ErrorKind, Result};
@@ -11,7 +12,7 @@ use crate::request::RunRequest;
 use crate::serving::RunFilter;
 
 /// The part of a run that changes.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) record: Record,
     pub(crate) progress: Progress,

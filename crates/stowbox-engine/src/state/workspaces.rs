@@ -83,7 +83,7 @@ impl Database {
     /// Returns the workspaces whose time is up, and that no unfinished run needs.
     pub(crate) fn expired_workspaces(&self) -> Result<Vec<WorkspaceName>> {
         let query = "SELECT row FROM workspaces WHERE expires_at <= $1
-                     AND name NOT IN (SELECT workspace FROM runs WHERE state <> 'done')";
+                     AND (SELECT count(*) FROM runs WHERE workspace = name AND state <> 'done') = 0";
         let rows: Vec<WorkspaceRow> = self.select(query, params![Timestamp::now()])?;
         Ok(rows.into_iter().map(|row| row.name).collect())
     }

@@ -165,6 +165,13 @@ impl Held<'_> {
     /// Opens the present for reading, and adds nothing to the history.
     fn unsaved_present(&self) -> Result<Snapshot> {
         self.host_folder(Root::Project)?;
+        if self.pod().is_some() {
+            // A checkpoint is the only way in which a pod's files reach a server.
+            let request =
+                WorkspaceRequest::Checkpoint { note: "diff".into(), only_if_changed: true };
+            return self
+                .snapshot(&self.ask::<Checkpoint>(request)?.map(|it| it.id).unwrap_or_default());
+        }
         let (history, name) = (&self.history, self.history.name());
         Ok(match history.is_ahead_of_folders()? {
             true => history.store.snapshot(name, None)?,

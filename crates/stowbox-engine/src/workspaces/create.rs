@@ -63,7 +63,7 @@ impl Workspaces<'_> {
         created.and(remove_tree(staged.path()).map_err(Error::from))?;
 
         held.checkpoint("created".into(), false)?;
-        held.publish();
+        held.publish()?;
         self.describe(&self.hold(name, Need::Look)?)
     }
 
@@ -83,7 +83,7 @@ impl Workspaces<'_> {
         (held.row.repo, held.row.forked_from) = (row.repo, Some(row.name));
         (held.row.project, held.row.exposed) = (row.project, row.exposed);
         held.save_row()?;
-        held.publish();
+        held.publish()?;
         Ok(first)
     }
 

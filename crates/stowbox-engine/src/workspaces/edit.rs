@@ -1,17 +1,18 @@
 //! Writing and removing a workspace's files, between two checkpoints so that it can be undone.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use stowbox_files::WorkspacePath;
 use utoipa::ToSchema;
 
-use super::Workspaces;
+use super::afar::{Afar, Ask, Change};
 use super::files::OpenFile;
 use super::held::{Held, Need};
 use super::spool::Spool;
-use crate::error::{Error, ErrorKind, Result};
+use super::{Moment, Workspaces};
+use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::names::WorkspaceName;
 
 const MAX_STEPS: usize = 10_000;
@@ -39,7 +40,7 @@ enum Deed {
 }
 
 /// What a file's tag must be for a change to go ahead. `*` stands for any tag.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Condition {
     /// If given, the file must exist and have one of these.
     pub one_of: Option<Vec<String>>,
@@ -136,6 +137,10 @@ impl Edit<'_> {
             [Step { path, .. }] => format!("remove {path}"),
             several => format!("change {} files", several.len()),
         };
+        let now = Moment { workspace: name.clone(), checkpoint: None };
+        if let Some(stored) = workspaces.in_pod(&now, |pod| send(&steps, &mut spool, &pod))? {
+            return Ok(stored);
+        }
         // A second try must not trip over what the first one wrote.
         let mut is_checked = false;
         workspaces.change(&name, |held| {
@@ -152,6 +157,24 @@ impl Edit<'_> {
             held.present(&message).map(|_| stored)
         })
     }
+}
+
+fn send(steps: &[Step], spool: &mut Spool, pod: &Afar) -> Result<Vec<StoredFile>> {
+    let describe = |Step { path, condition, deed }: &Step| {
+        let change = match deed {
+            Deed::Put(part) => Change::Put { length: part.end - part.start },
+            Deed::Remove { recursive } => Change::Remove { recursive: *recursive },
+        };
+        (path.to_string(), condition.clone(), change)
+    };
+    pod.edit(&Ask::Edit(steps.iter().map(describe).collect()), |out| {
+        for Step { path, deed, .. } in steps {
+            if let Deed::Put(part) = deed {
+                io::copy(&mut spool.read(part)?, out).cannot(format_args!("send {path}"))?;
+            }
+        }
+        Ok(())
+    })
 }
 
 impl Step {

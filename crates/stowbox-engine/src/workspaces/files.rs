@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use stowbox_files::{Entry, Folder, WorkspacePath};
 use stowbox_snapshot::Snapshot;
 
+use super::afar::{Afar, Ask};
 use super::held::{Held, Need};
 use super::{Moment, Progress, Unit, Workspaces, past};
 use crate::error::{Attempt, Result};
@@ -69,6 +70,7 @@ pub struct OpenFile {
 enum Source {
     Memory(Vec<u8>),
     Live(File),
+    InPod(Afar),
     Stored(Box<Snapshot>, PathBuf),
 }
 
@@ -78,6 +80,7 @@ impl OpenFile {
         let copied = match self.source {
             Source::Memory(bytes) => copy_range(io::Cursor::new(bytes), range, out),
             Source::Live(file) => copy_range(file, range, out),
+            Source::InPod(pod) => pod.read(range, out),
             Source::Stored(snapshot, path) => {
                 return Ok(snapshot.read_range(&path, range, out).map(drop)?);
             }
@@ -149,6 +152,9 @@ impl View {
 impl Workspaces<'_> {
     /// Lists a folder by name. Anything else lists as itself.
     pub fn list_files(&self, moment: &Moment, path: &WorkspacePath) -> Result<Vec<Entry>> {
+        if let Some(entries) = self.in_pod(moment, |pod| pod.ask(&Ask::List(path.to_string())))? {
+            return Ok(entries);
+        }
         match self.view(moment, path)? {
             View::Folder(folder) => Ok(folder.list(path)?),
             View::Checkpoint(snapshot) => past::list(&snapshot, path),
@@ -157,7 +163,11 @@ impl Workspaces<'_> {
 
     /// Opens a regular file, so that any part of it can be read.
     pub fn open_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
-        self.view(moment, path)?.open_file(path)
+        let in_pod = self.in_pod(moment, |pod| {
+            let (size, etag) = pod.ask(&Ask::Open(path.to_string()))?;
+            Ok(OpenFile { size, etag, path: path.clone(), source: Source::InPod(pod) })
+        })?;
+        in_pod.map_or_else(|| self.view(moment, path)?.open_file(path), Ok)
     }
 
     /// Finds a regular file, to be read whole.

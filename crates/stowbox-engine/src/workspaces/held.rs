@@ -15,7 +15,6 @@ use super::Workspaces;
 use crate::Engine;
 use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::finisher;
 use crate::history::History;
 use crate::home::{Guard, Lock};
 use crate::injection::Injected;
@@ -26,6 +25,7 @@ use crate::record::State;
 use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
 use crate::workspace::Workspace;
+use crate::{cluster, finisher};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -64,8 +64,8 @@ impl Workspaces<'_> {
             let mut held = self.open(name, Need::Settled)?;
             let result = work(&mut held);
             if !held.lost_its_sandbox(&result)? {
-                held.publish();
-                return result;
+                let published = held.publish();
+                return result.and_then(|value| published.map(|()| value));
             }
         }
     }
@@ -100,6 +100,8 @@ impl Workspaces<'_> {
             drop(lock);
             if is_at_work {
                 thread::sleep(POLL_INTERVAL);
+            } else if home.cluster().is_some() {
+                cluster::wait_for_finisher(home, run)?;
             } else {
                 self.finish(&run.id)?;
             }
@@ -108,6 +110,7 @@ impl Workspaces<'_> {
         let known = database.workspace(name)?;
         let is_known = known.is_some();
         let row = known.unwrap_or_else(|| WorkspaceRow::new(name.clone(), true));
+        cluster::discard_if_stale(home, &row)?;
         let occupant = occupant.map(|record| record.id);
         let workspace = match &occupant {
             Some(id) => Workspace::new(home, name.clone()).for_run(&database.request(id)?.0),
@@ -129,7 +132,10 @@ impl Workspaces<'_> {
     /// Goes by the keeper's process, since a finisher may hold a dead one's lock.
     fn is_at_work(&self, database: &Database, id: &RunId) -> Result<bool> {
         let Entry { record, progress } = database.entry(id)?;
-        Ok(record.ending.is_none() && progress.keeper.is_some_and(|keeper| keeper.is_alive()))
+        // A run whose pod has vanished gets its ending from a sweep.
+        let is_in_pod = self.engine.home.cluster().is_some();
+        let has_keeper = is_in_pod || progress.keeper.is_some_and(|keeper| keeper.is_alive());
+        Ok(record.ending.is_none() && has_keeper)
     }
 
     fn finish(&self, id: &RunId) -> Result<()> {
@@ -186,6 +192,11 @@ impl Held<'_> {
 
     /// Learns what other machines have added. What this machine has is usable without the bucket.
     pub(super) fn catch_up(&mut self) -> Result<()> {
+        if self.engine().home.cluster().is_some() {
+            // A pod that is starting or gone has nothing more to upload.
+            self.pod().inspect(|id| drop(cluster::have_uploaded(&self.engine().home, id)));
+            return self.pull();
+        }
         if self.occupant.is_some() {
             return Ok(());
         }
@@ -203,6 +214,25 @@ impl Held<'_> {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Returns the run that occupies it, if that is in a pod.
+    pub(super) fn pod(&self) -> Option<&RunId> {
+        self.occupant.as_ref().filter(|_| self.engine().home.cluster().is_some())
+    }
+
+    /// Refuses to work on folders that are in a pod.
+    pub(super) fn check_is_here(&self) -> Result<()> {
+        self.pod().map_or(Ok(()), |id| Err(self.database.entry(id)?.record.occupies_workspace()))
+    }
+
+    /// In a cluster, the bucket has the workspace and this server only a copy.
+    fn pull(&self) -> Result<()> {
+        let (store, name) = (&self.history.store, self.history.name());
+        if store.has_news(name)? {
+            store.pull(name)?;
+        }
+        Ok(())
     }
 
     pub(super) fn save_row(&mut self) -> Result<()> {
@@ -277,6 +307,9 @@ impl Held<'_> {
         let engine = self.operations.engine;
         match engine.call(id.as_str(), &Request::Workspace(request))?.receive() {
             Ok(Reply::Value(value)) => {
+                if self.pod().is_some() {
+                    cluster::have_uploaded(&engine.home, id).and_then(|()| self.pull())?;
+                }
                 serde_json::from_value(value).cannot("read the keeper's answer")
             }
             Ok(Reply::Failed(error)) => Err(error),
@@ -303,13 +336,19 @@ impl Held<'_> {
     }
 
     /// Lets go of the workspace, and uploads its new checkpoints unless a keeper does.
-    pub(super) fn publish(self) {
-        let Self { operations, database, history, occupant, is_offline, lock, .. } = self;
-        drop(lock);
+    pub(super) fn publish(self) -> Result<()> {
+        let Self { operations, database, history, occupant, is_offline, lock, row, .. } = self;
+        let (home, warn) = (&operations.engine.home, operations.warnings);
         if occupant.is_some() {
-            return;
+            return Ok(());
         }
-        let warn = operations.warnings;
+        if home.cluster().is_some() {
+            // No other server could see the change, so it is in the bucket by now or never was made.
+            let uploaded = history.upload(warn);
+            return uploaded
+                .or_else(|error| cluster::discard_copy(home, &row.name).and(Err(error)));
+        }
+        drop(lock);
         if is_offline {
             if history.store.is_upload_pending(history.name()).unwrap_or(true) {
                 warn("saved on this machine; `stowbox sweep` uploads it");
@@ -317,6 +356,7 @@ impl Held<'_> {
         } else if let Err(error) = history.publish(&database, warn) {
             warn(&format!("saved on this machine; `stowbox sweep` uploads it: {error}"));
         }
+        Ok(())
     }
 
     /// Says whether `result` is a failure because the keeper ended or died.

@@ -4,6 +4,7 @@
 //! the bucket. Reading never restores one. A change is in a checkpoint when the call returns, and
 //! reaches the bucket then or, if that fails, with a later sweep.
 
+pub(crate) mod afar;
 mod backend;
 mod checkpoints;
 mod create;

@@ -71,6 +71,7 @@ impl Held<'_> {
     /// Opens one of the workspace's folders, so that no path leads out of it.
     pub(super) fn folder(&self, root: Root) -> Result<Folder> {
         self.host_folder(root)?;
+        self.check_is_here()?;
         self.history.workspace.open(root)
     }
 }

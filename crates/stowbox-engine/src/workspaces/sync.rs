@@ -57,7 +57,7 @@ impl Workspaces<'_> {
             match result {
                 Ok(report) => {
                     if changes_project(&report) {
-                        held.publish();
+                        held.publish()?;
                     } else {
                         drop(held);
                     }
@@ -103,6 +103,7 @@ impl Workspaces<'_> {
         place: &str,
         syncer: &mut Option<Syncer>,
     ) -> Result<SyncReport> {
+        held.check_is_here()?;
         held.fill()?;
         if let Some(folder) = held.host_folder(Root::Project)? {
             let message =

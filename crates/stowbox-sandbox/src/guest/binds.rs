@@ -30,11 +30,19 @@ pub(super) struct Source {
     pub(super) to_hide: Vec<PathBuf>,
 }
 
-pub(super) fn devices() -> impl Iterator<Item = Bind> {
+/// Returns what every sandbox gets of the kernel's.
+pub(super) fn devices(borrows_proc: bool) -> impl Iterator<Item = Bind> {
     let device = |name| Bind::same_path(format!("/dev/{name}"), Access::Device);
     // It lists the host user's keys. A kernel without keyrings has no such file.
     let no_keys = Bind { target: "/proc/keys".into(), ..device("null") };
-    DEVICES.iter().copied().map(device).chain(Some(no_keys).filter(|bind| bind.target.exists()))
+    // Parts of it are masked with devices.
+    let proc = borrows_proc.then(|| Bind::same_path("/proc", Access::Device));
+    DEVICES
+        .iter()
+        .copied()
+        .map(device)
+        .chain(proc)
+        .chain(Some(no_keys).filter(|bind| bind.target.exists()))
 }
 
 /// Opens every bind, parents first. With a `stand_in`, their owners' files become that user's.

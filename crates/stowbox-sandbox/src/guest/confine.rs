@@ -22,13 +22,13 @@ use crate::host_image::HOSTNAME;
 use crate::spec::{Access, Spec};
 use crate::sys;
 
-pub(super) fn prepare_network() -> Result<(), Failure> {
+/// Says whether ports below 1024 can be listened on without a capability.
+pub(super) fn prepare_network() -> Result<bool, Failure> {
     rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
     let socket = socket(AddressFamily::INET, SocketType::DGRAM, None).step("start loopback")?;
     sys::bring_loopback_up(socket.as_fd()).step("start loopback")?;
     // A convenience, which some containers' read-only /proc/sys refuses: servers may use port 80.
-    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-    Ok(())
+    Ok(fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").is_ok())
 }
 
 /// Says whether Landlock is among the walls.

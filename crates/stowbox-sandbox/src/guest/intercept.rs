@@ -28,19 +28,29 @@ pub(super) struct Interceptor {
     listener: OwnedFd,
     /// Where the keeper hears of connections, once it has asked to.
     switchboard: Option<Channel>,
+    /// The socket for DNS, where it had to be made while the guest had its capabilities.
+    names: Option<UdpSocket>,
+}
+
+pub(super) fn listen_for_names() -> Result<UdpSocket, Failure> {
+    UdpSocket::bind((NAME_SERVER, 53)).step("listen for DNS")
 }
 
 impl Interceptor {
     /// Returns nothing where stowbox itself runs under such a filter, as in some containers.
-    pub(super) fn install() -> Option<Self> {
-        notify::install(filters::NOTIFY).ok().map(|listener| Self { listener, switchboard: None })
+    pub(super) fn install(names: Option<UdpSocket>) -> Option<Self> {
+        notify::install(filters::NOTIFY).ok().map(|listener| Self {
+            listener,
+            switchboard: None,
+            names,
+        })
     }
 
     /// Gives the keeper the parts of a switchboard, and from now on tells it of each connection.
     pub(super) fn open_switchboard(&mut self, keeper: Channel) -> io::Result<()> {
-        let bind = || -> Result<_, Failure> {
+        let mut bind = || -> Result<_, Failure> {
             let junction = TcpListener::bind(JUNCTION).step("listen for connections")?;
-            Ok((junction, UdpSocket::bind((NAME_SERVER, 53)).step("listen for DNS")?))
+            Ok((junction, self.names.take().map_or_else(listen_for_names, Ok)?))
         };
         match bind() {
             Ok((junction, names)) => {

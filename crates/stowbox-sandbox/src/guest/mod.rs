@@ -2,6 +2,7 @@
 
 mod binds;
 mod confine;
+mod container;
 mod filters;
 mod identity;
 mod intercept;
@@ -20,8 +21,11 @@ use std::process::exit;
 use crate::channel::Channel;
 use crate::error::{Failure, Step};
 use crate::protocol::{Errand, Startup};
+use crate::restraints::Harness;
 use crate::spec::Spec;
 use crate::sys::{self, SingleThreaded};
+use binds::Source;
+pub use container::container_main;
 use identity::HostUser;
 
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
@@ -56,6 +60,10 @@ fn run_errand(keeper: &Channel) -> Result<(), Startup> {
     let frame = keeper.receive_frame().step("read the sandbox's description")?;
     match frame.message().step("read the sandbox's description")? {
         Errand::Launch(spec) => launch(alone, host_user, spec, keeper),
+        Errand::HandIn(spec) => {
+            container::hand_in(alone, &spec, frame.descriptors)?;
+            Ok(keeper.send(&Startup::Mounted).step("answer the keeper")?)
+        }
         Errand::Mount(spec) => {
             late_mount::run(alone, host_user, &spec, &frame.descriptors)?;
             Ok(keeper.send(&Startup::Mounted).step("answer the keeper")?)
@@ -75,7 +83,7 @@ fn launch(
     mut spec: Spec,
     keeper: &Channel,
 ) -> Result<(), Startup> {
-    spec.binds.extend(binds::devices());
+    spec.binds.extend(binds::devices(spec.borrows_proc));
     let harness = spec.restraints.open()?;
     // Only the real root can map ids, and only before it enters the namespaces.
     let opened_by_root =
@@ -100,12 +108,24 @@ fn launch(
     host_user.become_user().map_err(Startup::Denied)?;
     root::leave_host_mounts().map_err(Startup::Denied)?;
     let sources = opened_by_root.map_or_else(|| binds::open(&spec, None), Ok)?;
+    settle_in(alone, spec, sources, harness, keeper)
+}
+
+/// Builds the root, gives up every privilege, and serves until the sandbox ends.
+fn settle_in(
+    alone: SingleThreaded,
+    spec: Spec,
+    sources: Vec<Source>,
+    harness: Harness,
+    keeper: &Channel,
+) -> Result<(), Startup> {
     let generated = root::build(&spec, sources)?;
-    confine::prepare_network()?;
+    let has_low_ports = confine::prepare_network()?;
+    let names = (!has_low_ports).then(intercept::listen_for_names).and_then(Result::ok);
     let landlock = confine::drop_privileges(&spec)?;
     drop(spec);
     let signals = sys::redirect_signals().step("take over signals")?;
     keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;
-    serve::run(alone, keeper, &signals, &generated, harness);
+    serve::run(alone, keeper, &signals, &generated, harness, names);
     Ok(())
 }

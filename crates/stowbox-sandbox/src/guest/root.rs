@@ -64,7 +64,9 @@ pub(super) fn build(spec: &Spec, mut sources: Vec<Source>) -> Result<Generated, 
         None => (Tree::current().step("mount the root")?, vec![root.0]),
     };
 
-    root.mount_new("proc", "proc", inert | MountFlags::NOEXEC, c"")?;
+    if !spec.borrows_proc {
+        root.mount_new("proc", "proc", inert | MountFlags::NOEXEC, c"")?;
+    }
     if spec.overlay.as_ref().is_none_or(|stack| !stack.includes_tmp) {
         root.mount_new("tmpfs", "tmp", inert, c"mode=1777")?;
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
@@ -50,8 +50,9 @@ pub(super) fn run(
     signals: &OwnedFd,
     generated: &Generated,
     harness: Harness,
+    names: Option<UdpSocket>,
 ) {
-    let interceptor = Interceptor::install();
+    let interceptor = Interceptor::install(names);
     let personas = Personas::new(harness, interceptor.is_some());
     let sudos = HashSet::new();
     let mut server =

@@ -4,12 +4,14 @@
 //! fork. That is how one command's descendants can be ended while the sandbox lives on.
 
 use std::collections::HashMap;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{self, exit};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
-use rustix::process::{Pid, WaitStatus, chdir, getpid, set_child_subreaper};
+use rustix::process::{
+    Pid, Signal, WaitStatus, chdir, getpid, pidfd_send_signal, set_child_subreaper,
+};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::persona::Persona;
@@ -47,7 +49,7 @@ impl Shepherd<'_> {
         let Ok(command) = frame.message() else { exit(1) };
         if self.run(&command, frame.descriptors.try_into().ok()).is_none() {
             while reap(|_, _| {}) {
-                signal_descendants(&[libc::SIGKILL]);
+                signal_descendants(&[Signal::KILL]);
                 std::thread::sleep(KILL_INTERVAL);
             }
         }
@@ -126,14 +128,14 @@ fn watch(child: Pid, stdio: Stdio, asker: &Channel, signals: &OwnedFd) -> Option
             return Some(exit);
         }
         if kill_at.is_some_and(|time| time <= Instant::now()) {
-            signal_descendants(&[libc::SIGKILL]);
+            signal_descendants(&[Signal::KILL]);
             kill_at = Some(Instant::now() + KILL_INTERVAL);
         }
         if wait_for_any([Some(asker.as_fd()), Some(signals.as_fd())], kill_at)[0] {
             match asker.receive_at_most(LONGEST_ORDER).ok()?.message().ok()? {
                 Order::Signal(signal) => sys::kill(group, signal),
                 Order::EndDescendants { grace } => {
-                    signal_descendants(&[libc::SIGTERM, libc::SIGCONT]);
+                    signal_descendants(&[Signal::TERM, Signal::CONT]);
                     kill_at = Instant::now().checked_add(grace);
                 }
             }
@@ -151,16 +153,20 @@ fn exit_of(status: WaitStatus) -> Exit {
     status.terminating_signal().map_or(Exit::Code(status.exit_status().unwrap_or(1)), Exit::Signal)
 }
 
-fn signal_descendants(signals: &[i32]) {
+fn signal_descendants(signals: &[Signal]) {
     let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
     for pid in all_pids().into_iter().flatten() {
         if let Ok(stat) = Stat::read(pid) {
             children.entry(stat.parent).or_default().push(pid.as_raw_pid());
         }
     }
-    let mut pending = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
+    // A borrowed `/proc` may number processes otherwise, so its own folders name them.
+    let own = fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok());
+    let mut pending = own.and_then(|own| children.remove(&own)).unwrap_or_default();
     while let Some(pid) = pending.pop() {
-        signals.iter().for_each(|signal| sys::kill(pid, *signal));
+        if let Ok(process) = fs::File::open(format!("/proc/{pid}")) {
+            signals.iter().for_each(|signal| _ = pidfd_send_signal(&process, *signal));
+        }
         pending.extend(children.remove(&pid).unwrap_or_default());
     }
 }

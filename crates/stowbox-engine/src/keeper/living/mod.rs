@@ -164,9 +164,11 @@ fn set_deadline(keeper: &Keeper, time: Duration, paused_at: Option<Timestamp>) -
         if entry.record.ending.is_some() {
             return Err(keeper.has_ended());
         }
-        (entry.record.deadline, entry.record.paused_at) =
-            (after(Timestamp::now(), time), paused_at);
-        Ok(())
+        let (deadline, last) = (after(Timestamp::now(), time), entry.progress.last_deadline);
+        // A pause that ends sooner only drops its memory sooner.
+        let deadline = paused_at.and(last).map_or(deadline, |last| deadline.min(last));
+        (entry.record.deadline, entry.record.paused_at) = (deadline, paused_at);
+        entry.progress.check_deadline(deadline)
     })?;
     keeper.tell(Happening::Hurry);
     Ok(())

@@ -14,9 +14,10 @@ use crate::error::{Attempt, Error, ErrorKind, Result};
 
 const FORM: &str = "Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=require.";
 const PATIENCE: Duration = Duration::from_secs(15);
-/// The locks of a server whose machine has vanished are then freed within half a minute.
-const KEEPALIVE: &str =
-    "SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3";
+/// The locks of a server whose machine has vanished are freed within half a minute. A plan made with
+/// no values would expect a third of all rows to be due, and read the table.
+const SETTINGS: &str = "SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5;
+    SET tcp_keepalives_count = 3; SET plan_cache_mode = force_custom_plan";
 
 pub(super) struct Address {
     config: Config,
@@ -63,7 +64,7 @@ impl Address {
             None => self.config.connect(NoTls),
         };
         let connected =
-            connected.and_then(|mut client| client.batch_execute(KEEPALIVE).map(|()| client));
+            connected.and_then(|mut client| client.batch_execute(SETTINGS).map(|()| client));
         connected.cannot("connect to the state database").map_err(|error| {
             error.worth_a_retry().with_hint("Check STOWBOX_DATABASE, and that PostgreSQL is up.")
         })

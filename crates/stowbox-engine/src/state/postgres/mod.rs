@@ -4,6 +4,8 @@ mod address;
 mod connection;
 mod lock;
 mod pool;
+#[cfg(test)]
+pub(super) mod testing;
 
 use std::cell::RefCell;
 

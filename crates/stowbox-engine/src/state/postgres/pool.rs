@@ -78,6 +78,13 @@ impl Pool {
         Ok(Lent { connection: self.connection(Duration::ZERO)?, place })
     }
 
+    #[cfg(test)]
+    pub(super) fn on_each_idle(&self, sql: &str) {
+        for (connection, _) in lock(&self.idle).iter_mut() {
+            connection.batch(sql).and(connection.batch("SELECT 1")).unwrap();
+        }
+    }
+
     fn connection(&self, trusted_for: Duration) -> Result<Connection> {
         loop {
             let Some((mut connection, since)) = lock(&self.idle).pop() else {

@@ -14,7 +14,7 @@ fn what_each_release_stored_opens_whole() {
         fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!archives.is_empty());
     for archive in archives {
-        let mut env = TestEnv::new();
+        let mut env = TestEnv::new().on_sqlite();
         env.host(&format!("tar --no-same-owner -xzf {}", archive.display()));
         check_state(&env);
 

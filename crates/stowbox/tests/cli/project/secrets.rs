@@ -25,7 +25,7 @@ fn secret_project(secret: &serde_json::Value) -> &str {
 
 #[test]
 fn a_value_is_never_shown_again_nor_stored_in_the_clear() {
-    let env = TestEnv::new();
+    let env = TestEnv::new().on_sqlite();
     let stored = set(&env, &["KEY", "--host", "a.test", "--host", "b.test:8443", "--json"], VALUE);
     assert_eq!(stored.json()["hosts"], serde_json::json!(["a.test", "b.test:8443"]));
     let listed = env.stowbox(&["secret", "ls"]).success();

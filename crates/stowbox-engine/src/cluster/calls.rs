@@ -1,0 +1,131 @@
+//! What a pod says to the servers. Each call is a connection of its own, to any of them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::wire::{Side, Wire, key_of};
+use crate::credentials::Credentials;
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::home::Home;
+use crate::learnings::Learning;
+use crate::lock;
+use crate::projects::Project;
+use crate::protocol::Attachment;
+use crate::request::RunRequest;
+use crate::secrets::SecretSummary;
+use crate::state::{Duty, Entry, WorkspaceRow};
+use crate::variables::Variables;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// A secret is looked up for every request that carries it.
+const SECRET_LIFETIME: Duration = Duration::from_secs(5);
+pub(super) const LOG_TAG: u8 = 1;
+
+/// A frame with more of the log follows each, and is empty unless it is a report.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Call {
+    /// Answered with the [`Seed`].
+    Enrol(SocketAddr),
+    Report(Report),
+    /// Answered with the [`SecretValue`] that the run's project has under this name.
+    Secret(String),
+}
+
+/// All that a pod needs for its duty.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Seed {
+    pub(super) duty: Duty,
+    pub(super) errand: Errand,
+    pub(super) entry: Entry,
+    pub(super) workspace: Option<WorkspaceRow>,
+    pub(super) project: Option<Project>,
+    pub(super) learnings: Vec<Learning>,
+    pub(super) heartbeat: Duration,
+}
+
+/// What a run's caller asked for, and with what.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Errand {
+    pub(crate) request: RunRequest,
+    pub(crate) credentials: Credentials,
+    pub(crate) attachment: Attachment,
+}
+
+/// A sign of life. Sending one again does no harm.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub(super) news: Option<Box<News>>,
+    /// Where in the log the bytes that follow belong.
+    pub(super) log_start: u64,
+}
+
+/// What the pod's own database holds.
+#[derive(Serialize, Deserialize)]
+pub(super) struct News {
+    pub(super) entry: Entry,
+    pub(super) workspace: Option<WorkspaceRow>,
+    pub(super) proposals: Vec<Learning>,
+    /// The pod has done all that it can.
+    pub(super) is_last: bool,
+}
+
+pub(crate) type SecretValue = Option<(SecretSummary, String)>;
+
+/// A pod's way to the servers.
+pub(crate) struct Uplink {
+    pub(super) pod: String,
+    servers: String,
+    secrets: Mutex<BTreeMap<String, (SecretValue, Instant)>>,
+}
+
+impl std::fmt::Debug for Uplink {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{} to {}", self.pod, self.servers)
+    }
+}
+
+impl Uplink {
+    /// Returns it if `variables` are a pod's.
+    pub(crate) fn named_by(variables: &Variables) -> Option<Self> {
+        let (pod, servers) = variables.get("STOWBOX_POD").zip(variables.get("STOWBOX_SERVERS"))?;
+        Some(Self { pod: pod.into(), servers: servers.into(), secrets: Mutex::default() })
+    }
+
+    /// An error of the kind `Conflict` means that this pod has been replaced.
+    pub(super) fn call<T: DeserializeOwned>(
+        &self,
+        home: &Home,
+        call: &Call,
+        log: &[u8],
+    ) -> Result<T> {
+        let key = key_of(home, &self.pod)?;
+        let exchange = || -> std::io::Result<Result<T>> {
+            let mut wire = Wire::dial(&self.servers, Side::Server, &self.pod, &key)?;
+            wire.set_timeout(Some(ANSWER_TIMEOUT))?;
+            wire.outgoing.send(call)?;
+            wire.outgoing.send_bytes(LOG_TAG, log)?;
+            wire.incoming.receive()
+        };
+        let answer = exchange().cannot(format_args!("reach the servers at {}", self.servers));
+        answer.map_err(Error::worth_a_retry)?
+    }
+
+    /// Returns a secret as it is now or, while no server answers, as it last was.
+    pub(crate) fn secret(&self, home: &Home, name: &str) -> Result<SecretValue> {
+        let known = lock(&self.secrets).get(name).cloned();
+        if let Some((value, _)) = known.clone().filter(|(_, at)| at.elapsed() < SECRET_LIFETIME) {
+            return Ok(value);
+        }
+        let value: SecretValue = match (self.call(home, &Call::Secret(name.into()), &[]), known) {
+            (Err(Error { kind: ErrorKind::Temporary, .. }), Some((earlier, _))) => earlier,
+            (answer, _) => answer?,
+        };
+        lock(&self.secrets).insert(name.into(), (value.clone(), Instant::now()));
+        Ok(value)
+    }
+}
