@@ -1,8 +1,10 @@
 // Runs twice: with a server, and with none.
 
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, readFileSync, readdirSync } from "node:fs";
+import { createServer } from "node:https";
 import { resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { test } from "node:test";
@@ -46,6 +48,33 @@ if (!STOWBOX_URL) {
     assert.equal(readFileSync("checkout/README.md", "utf8"), "hello\nedited in /workspace\n");
     assert.deepEqual(readdirSync("checkout").sort(), [".git", "README.md"]);
     assert.deepEqual(readdirSync(process.env.HOME), []);
+  });
+
+  test("a key is added outside the sandbox over HTTPS too", async (t) => {
+    host(`openssl req -x509 -newkey ed25519 -noenc -subj /CN=ca -keyout ca.key -out ca.pem 2>&1
+      openssl req -x509 -newkey ed25519 -noenc -subj /CN=site -keyout site.key -out site.pem -CA ca.pem \\
+        -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>&1`);
+    const site = createServer(
+      { key: readFileSync("site.key"), cert: readFileSync("site.pem") },
+      (request, response) =>
+        response.end(String(request.headers["x-api-key"] === ANTHROPIC_API_KEY)),
+    ).listen(0, "127.0.0.1");
+    await once(site, "listening");
+    const url = `https://127.0.0.1:${site.address().port}`;
+    const server = spawn(process.env.STOWBOX_BIN, ["serve", "--private"], {
+      env: { ...process.env, NODE_EXTRA_CA_CERTS: resolve("ca.pem") },
+    });
+    const endpoint = JSON.parse(await once(server.stdout, "data"));
+    const session = await sandbox(t, { ...endpoint, env: { ANTHROPIC_BASE_URL: url } });
+    t.after(() => [site.close(), server.stdin.end()]);
+
+    const command =
+      'echo $ANTHROPIC_API_KEY; curl -sS -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL 2>&1';
+    const bridge = await session.spawn({
+      command,
+      env: { BRIDGE_CHANNEL_TOKEN: "x", ANTHROPIC_API_KEY },
+    });
+    assert.match(await text(bridge.stdout), /^stowbox_placeholder_\w+\ntrue$/);
   });
 
   test("folders are made, and env.HOME wins", async (t) => {
