@@ -22,6 +22,7 @@ struct Policy {
     mend: Vec<Rule>,
     watch: Vec<Rule>,
     pretend: Vec<Group>,
+    pretend_user: Vec<Rule>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,13 +91,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         matches
     };
     let only = |action: Value, filter: Vec<Value>| json!({"match_action": action, "mismatch_action": "allow", "filter": filter});
-    let Policy { allow, refuse, mend, watch, pretend } = &policy;
+    let Policy { allow, refuse, mend, watch, pretend, pretend_user } = &policy;
     let filters = json!({
         "ALLOW": {"match_action": "allow", "mismatch_action": {"errno": ENOSYS}, "filter": named(allow)},
         "REFUSE": only(json!({"errno": EPERM}), matching(&[refuse, mend])),
         "REFUSE_ROOT": only(json!({"errno": EPERM}), matching(&[refuse])),
         "NOTIFY": only(json!({"trace": 0}), matching(&[mend, watch])),
         "PRETEND": only(json!({"errno": 0}), named(pretend)),
+        "PRETEND_USER": only(json!({"errno": 0}), matching(&[pretend_user])),
     });
 
     let target = arch.as_str().try_into().map_err(|_| format!("{arch} is not supported"))?;

@@ -4,6 +4,7 @@
 
 #[path = "../../crates/stowbox-sandbox/src"]
 mod sandbox {
+    pub mod account;
     pub mod channel;
     pub mod error;
     pub mod process;
@@ -11,6 +12,7 @@ mod sandbox {
     pub mod restraints;
     pub mod restriction;
     pub mod spec;
+    pub mod subordinate;
 }
 
 use std::fs::File;
@@ -18,7 +20,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 
 use channel::{Channel, Frame};
-use protocol::{Order, Reply, Request, Startup};
+use protocol::{Call, Order, Reply, Request, Startup};
 use sandbox::*;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -35,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn read_as_each_message(frame: &Frame) {
-    let _ = (frame.message::<Request>(), frame.message::<Order>());
+    let _ = (frame.message::<Request>(), frame.message::<Order>(), frame.message::<Call>());
     let failure = match (frame.message(), frame.message()) {
         (Ok(Reply::Failed(failure)), _) | (_, Ok(Startup::Denied(failure))) => failure,
         (Ok(Reply::Exited(exit)), _) => return drop(exit.code().to_string()),

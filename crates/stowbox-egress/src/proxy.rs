@@ -205,7 +205,10 @@ impl Router {
         let Shared { gate, names, .. } = &*self.shared;
         let destination = Destination { host: names.host_at(address.ip()), port: address.port() };
         let is_admitted = match (gate.admit(&destination, &Arc::default()), &destination.host) {
-            (Some(reach), Host::Address(address)) => reach.admits(*address),
+            (Some(reach), Host::Address(address)) => {
+                reach.admits(*address)
+                    && gate.filter_for(&destination).is_none_or(|it| it.admits(*address))
+            }
             (reach, _) => reach.is_some(),
         };
         if !is_admitted {

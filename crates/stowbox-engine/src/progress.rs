@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_git::forge::CommentCursor;
 use stowbox_git::{Delivery, RepoPath, Rescue, Survey};
-use stowbox_sandbox::ProcessId;
+use stowbox_sandbox::{ProcessId, SubordinateIds};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::injection::Injected;
@@ -18,6 +18,8 @@ pub(crate) struct Progress {
     /// The guests that may exist: the sandbox's, and a rescue's. Each is here before it runs anything.
     pub(crate) guests: Vec<ProcessId>,
     pub(crate) limits: crate::limits::Made,
+    /// The ids that may own files which the host's user cannot touch, and the folders where.
+    pub(crate) lent: Option<(SubordinateIds, Vec<PathBuf>)>,
     /// The workspace did not exist before this run.
     pub(crate) made_workspace: bool,
     /// The sandbox has been able to write.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::USER_ID;
 
-/// The ids that a command has. On the host, every account is the same user.
+/// The ids that a command has. Without subordinate ids, every account is the same user on the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Account {
     /// Its user id.

@@ -12,11 +12,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::channel::Channel;
-use crate::error::Error;
+use crate::error::{Error, unexpected};
 use crate::fence::wait_for_exit;
 use crate::host_image::generated_etc;
 use crate::protocol::Startup;
-use crate::sandbox::unexpected;
 use crate::spec::Spec;
 
 const PATIENCE: Duration = Duration::from_secs(60);

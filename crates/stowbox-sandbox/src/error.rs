@@ -61,6 +61,10 @@ impl Error {
     }
 }
 
+pub(crate) fn unexpected() -> Error {
+    Error::Gone(io::Error::new(io::ErrorKind::InvalidData, "the guest sent an unexpected message"))
+}
+
 /// A failed step, in a form that crosses from the guest to its keeper.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Failure {

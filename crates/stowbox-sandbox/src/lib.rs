@@ -24,6 +24,7 @@ mod restraints;
 mod restriction;
 mod sandbox;
 mod spec;
+mod subordinate;
 mod sudo;
 mod switchboard;
 #[allow(unsafe_code)]
@@ -44,6 +45,7 @@ pub use restraints::Restraints;
 pub use restriction::Restriction;
 pub use sandbox::{Guest, Launcher, Sandbox};
 pub use spec::{Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
+pub use subordinate::SubordinateIds;
 pub use sudo::sudo;
 pub use switchboard::{JUNCTION, Switchboard};
 pub use sys::{detach_from_caller, keep_no_large_buffers, release_free_memory};

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::account::Account;
 use crate::channel::Channel;
-use crate::error::Error;
+use crate::error::{Error, unexpected};
 use crate::protocol::{Order, Reply};
 
 /// A program to start. No shell is involved.
@@ -116,7 +116,7 @@ impl Process {
                 let (stdin, stdout, stderr) = (stdio.next(), stdio.next(), stdio.next());
                 Ok(Self { pid, stdin, stdout, stderr, shepherd: Arc::new(shepherd) })
             }
-            _ => Err(crate::sandbox::unexpected()),
+            _ => Err(unexpected()),
         }
     }
 

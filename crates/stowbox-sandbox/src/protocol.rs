@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Failure;
 use crate::process::{Command, Exit};
 use crate::spec::{Bind, File, Spec};
+use crate::subordinate::SubordinateIds;
 
 /// What a launcher is to do.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub(crate) enum Errand {
         folder: PathBuf,
         most_bytes: Option<u64>,
     },
+    /// Takes back what subordinate ids own in these folders.
+    Reclaim(SubordinateIds, Vec<PathBuf>),
 }
 
 /// What the start-up stages say, in this order.
@@ -37,8 +40,8 @@ pub(crate) enum Startup {
     Ready {
         landlock: bool,
     },
-    /// The answer to the errands in a running sandbox.
-    Mounted,
+    /// The answer to any errand but a launch.
+    Done,
     /// The kernel refused a namespace, or the first use of one.
     Denied(Failure),
     Failed(Failure),

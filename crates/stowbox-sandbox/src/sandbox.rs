@@ -15,13 +15,14 @@ use rustix::process::{
 
 use crate::channel::Channel;
 use crate::container::Container;
-use crate::error::{Error, Step};
+use crate::error::{Error, Step, unexpected};
 use crate::fence::{ProcessId, wait_for_exit};
 use crate::gauge::Gauge;
 use crate::process::{Command, Process};
 use crate::protocol::{Errand, Reply, Request, Startup};
 use crate::restriction::Restriction;
 use crate::spec::{Bind, File, Spec};
+use crate::subordinate::SubordinateIds;
 use crate::switchboard::Switchboard;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -88,6 +89,13 @@ impl Launcher {
             [channel, pidfd].map(|fd| fd.try_clone_to_owned().map_err(Error::Gone));
         let sandbox = Sandbox::new(channel?.into(), pidfd?, Place::Container(container, None));
         receive_startup(&self.channel).map(|_| Guest { id: None, sandbox })
+    }
+
+    /// Makes this user the owner of all that `ids` own in `folders`, so that it can be read and deleted.
+    pub fn reclaim(self, ids: SubordinateIds, folders: Vec<PathBuf>) -> Result<(), Error> {
+        self.channel.set_timeout(None).map_err(Error::Gone)?;
+        self.channel.send(&Errand::Reclaim(ids, folders)).map_err(Error::Gone)?;
+        receive_startup(&self.channel).map(drop)
     }
 }
 
@@ -309,8 +317,4 @@ fn receive_startup(channel: &Channel) -> Result<Startup, Error> {
         Startup::Failed(failure) => Err(failure.into()),
         progress => Ok(progress),
     }
-}
-
-pub(crate) fn unexpected() -> Error {
-    Error::Gone(io::Error::new(io::ErrorKind::InvalidData, "the guest sent an unexpected message"))
 }

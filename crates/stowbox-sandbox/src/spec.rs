@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::restraints::Restraints;
+use crate::subordinate::SubordinateIds;
 
 /// The user and group id of everything inside.
 pub const USER_ID: u32 = 1000;
@@ -31,6 +32,8 @@ pub struct Spec {
     pub restraints: Restraints,
     /// `/proc` is that of the container around it, in which no new one can be mounted.
     pub borrows_proc: bool,
+    /// Ids that root can give files to and become. If they cannot be mapped, it goes without.
+    pub subordinate_ids: Option<SubordinateIds>,
     pub(crate) overlay: Option<Stack>,
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_ipv6_v6only, set_socket_timeout, socket_domain};
-use rustix::net::{AddressFamily, connect, getsockname};
+use rustix::net::{AddressFamily, connect, getpeername, getsockname};
 
 use crate::channel::Channel;
 use crate::protocol::Call;
@@ -45,8 +45,11 @@ impl Switchboard {
         loop {
             let mut frame = self.guest.receive_at_most(LONGEST_CALL)?;
             let Call { id, address } = frame.message()?;
-            let socket = frame.descriptors.pop().ok_or(io::ErrorKind::InvalidData)?;
-            let outcome = match route(address).map(|route| (self.join(socket), route)) {
+            // The kernel drops a descriptor for which this process has no room.
+            let socket = frame.descriptors.pop().ok_or(Errno::MFILE);
+            let outcome = match route(address)
+                .map(|route| (socket.map_err(Into::into).and_then(|it| self.join(it)), route))
+            {
                 Some((Ok(stream), route)) => {
                     carry(stream, route);
                     Ok(())
@@ -60,6 +63,9 @@ impl Switchboard {
 
     /// Connects a program's socket to the junction, and returns the other end.
     fn join(&self, socket: OwnedFd) -> io::Result<TcpStream> {
+        if getpeername(&socket).is_ok() {
+            return Err(Errno::ISCONN.into());
+        }
         let address: IpAddr = if socket_domain(&socket)? == AddressFamily::INET6 {
             // A socket that is bound already keeps its setting, and `connect` then says so.
             let _ = set_ipv6_v6only(&socket, false);

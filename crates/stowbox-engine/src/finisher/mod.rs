@@ -15,6 +15,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stowbox_files::remove_tree;
 use stowbox_git::RunRepo;
+use stowbox_sandbox::Launcher;
 
 use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
@@ -22,7 +23,7 @@ use crate::record::{Ending, Record, State};
 use crate::request::RunRequest;
 use crate::run::Run;
 use crate::state::{Database, Entry};
-use crate::{history, limits};
+use crate::{GUEST_ARGUMENT, history, limits};
 
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
@@ -57,7 +58,8 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
 pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     let finished = fence(run).and_then(|()| {
         // What keeps the work from being gathered is on this machine, as a full disk is, and may pass.
-        let gathered = gather::gather(run, notes).map_err(Error::worth_a_retry);
+        let gathered = reclaim(run).and_then(|()| gather::gather(run, notes));
+        let gathered = gathered.map_err(Error::worth_a_retry);
         // No step's failure is a reason to go without the next.
         let delivered = deliver::deliver(run, None, run.record().shortfall(), notes);
         let uploaded = run.effect("upload", || history::upload(run, notes));
@@ -96,6 +98,13 @@ pub(crate) fn fence(run: &Run) -> Result<()> {
         guest.kill_and_wait().cannot("end the sandbox")?;
     }
     Ok(())
+}
+
+/// What the sandbox's further users own could otherwise be neither saved nor deleted.
+fn reclaim(run: &Run) -> Result<()> {
+    let Some((ids, folders)) = run.read(|entry| entry.progress.lent.clone()) else { return Ok(()) };
+    Launcher::spawn(GUEST_ARGUMENT)?.reclaim(ids, folders)?;
+    run.update(|entry| entry.progress.lent = None)
 }
 
 fn complete(run: &Run) -> Result<()> {

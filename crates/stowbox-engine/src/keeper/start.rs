@@ -16,7 +16,7 @@ use super::checkpoints::{self, Checkpoints};
 use super::image::{self, System};
 use super::limits::{self, Warden};
 use super::network::Network;
-use super::superuser::Superuser;
+use super::superuser::{self, Superuser};
 use super::{Keeper, furnish, inside, living, ports, project, secrets, setup};
 use crate::error::Result;
 use crate::inside::set_user_name;
@@ -126,6 +126,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     spec.files.extend(files);
 
     let warden = Warden::prepare(run, &mut spec)?;
+    superuser::lend_ids(run, &mut spec);
     let sandbox = run.launch(launcher, spec)?;
     network.listen(&sandbox)?;
     if let Some(repo) = &project.repo {

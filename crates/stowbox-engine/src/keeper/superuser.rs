@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use stowbox_sandbox::{File, Launcher, Sandbox, Spec};
+use stowbox_sandbox::{File, Launcher, Sandbox, Spec, SubordinateIds};
 
 use super::inside::PROGRAM;
 use crate::GUEST_ARGUMENT;
 use crate::inside::{RootSetup, SUDO_ARGUMENT};
-use crate::request::RunRequest;
+use crate::request::{RunRequest, User};
+use crate::run::Run;
 
 const PRIVATE_PREFIX: &str = "/usr/local";
 pub(crate) const APT_SETTINGS: &str = "/etc/stowbox/apt.conf";
@@ -65,6 +66,22 @@ impl Superuser {
     /// Returns what went wrong in `prepare`, if anything did.
     pub(super) fn warning(&self) -> Option<String> {
         self.setup.get()?.warning.clone()
+    }
+}
+
+/// Gives real further users to an image that is run as root, where the host has ids for them.
+///
+/// The finisher must take their files back, so a sandbox with any of the user's own folders gets none.
+pub(super) fn lend_ids(run: &Run, spec: &mut Spec) {
+    let request = &run.request;
+    let has_host_folder =
+        request.dir.is_some() || request.home.is_some() || !request.mounts.is_empty();
+    if request.user == User::Root && request.has_image() && !has_host_folder {
+        spec.subordinate_ids = SubordinateIds::find();
+        let writable = spec.binds.iter().filter(|bind| bind.is_writable());
+        let folders = writable.map(|bind| bind.source.clone()).collect();
+        // The commit that lets the sandbox start carries this.
+        run.amend(|entry| entry.progress.lent = spec.subordinate_ids.zip(Some(folders)));
     }
 }
 

@@ -49,7 +49,7 @@ fn run(keeper: &Channel, mut variables: BTreeMap<String, String>) -> Result<(), 
     let (alone, user) = (SingleThreaded::check().step("start the guest")?, HostUser::choose());
     let own = alone.unshare(NAMESPACES & !libc::CLONE_NEWPID).step("create namespaces");
     own.and_then(|()| user.map_into(getpid()))
-        .and_then(|()| root::leave_host_mounts())
+        .and_then(|_| root::leave_host_mounts())
         .map_err(Startup::Denied)?;
 
     variables.retain(|name, _| name != "HOSTNAME" && !name.starts_with("KUBERNETES_"));
@@ -61,6 +61,7 @@ fn run(keeper: &Channel, mut variables: BTreeMap<String, String>) -> Result<(), 
     drop((namespace, pidfd));
 
     let mut spec: Spec = keeper.receive().step("read the sandbox's description")?;
+    spec.subordinate_ids = None;
     let mut image = image_beside(&spec);
     spec.links.append(&mut image.links);
     let mut sources = binds::open(&image, None)?;

@@ -7,8 +7,10 @@ use std::os::fd::OwnedFd;
 use rustix::process::{Gid, Pid, Uid, WaitOptions, getegid, geteuid, waitpid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
+use crate::account::Account;
 use crate::error::{Failure, Step};
 use crate::spec::USER_ID;
+use crate::subordinate::{COUNT, FIRST_INSIDE, SubordinateIds, map_covers, write_map};
 use crate::sys::SingleThreaded;
 
 /// Above the ranges that distributions and systemd hand out, so it owns nothing.
@@ -22,25 +24,44 @@ pub(super) struct HostUser {
     gid: u32,
     /// Root mapped to `user` would still read root's files, so another id stands in for it.
     pub(super) is_stand_in: bool,
+    pub(super) subordinate: Option<SubordinateIds>,
 }
 
 impl HostUser {
     pub(super) fn choose() -> Self {
         if !geteuid().is_root() {
-            return Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), is_stand_in: false };
+            let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+            return Self { uid, gid, is_stand_in: false, subordinate: None };
         }
         let ids = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
         let id = if map_covers(&ids, STAND_IN_ID) { STAND_IN_ID } else { NOBODY_ID };
-        Self { uid: id, gid: id, is_stand_in: true }
+        Self { uid: id, gid: id, is_stand_in: true, subordinate: None }
     }
 
-    /// Makes this host user the one user of the guest's namespace.
-    pub(super) fn map_into(self, guest: Pid) -> Result<(), Failure> {
-        if !self.is_stand_in {
-            // The kernel asks this of an ordinary user before it takes a group map.
-            fs::write(format!("/proc/{guest}/setgroups"), "deny").step("map the user")?;
-        }
-        self.write_maps(guest, (USER_ID, USER_ID)).step("map the user")
+    pub(super) fn with(self, subordinate: Option<SubordinateIds>) -> Self {
+        Self { subordinate, ..self }
+    }
+
+    /// Makes this host user the `user` of a new namespace. Says whether subordinate ids came too.
+    pub(super) fn map_into(self, guest: Pid) -> Result<bool, Failure> {
+        let map = |kind: &str, own: u32, first: Option<u32>| -> io::Result<bool> {
+            let own = format!("{USER_ID} {own} 1");
+            // Under `no_new_privs`, as in many services, the set-id programs do not work.
+            let with =
+                |first| write_map(guest, kind, &format!("{own}\n{FIRST_INSIDE} {first} {COUNT}"));
+            if first.is_some_and(|first| with(first).is_ok()) {
+                return Ok(true);
+            }
+            if kind == "gid" && !self.is_stand_in {
+                // The kernel asks this of an ordinary user before it takes a group map.
+                fs::write(format!("/proc/{guest}/setgroups"), "deny")?;
+            }
+            fs::write(format!("/proc/{guest}/{kind}_map"), own).map(|()| false)
+        };
+        let has_uids = map("uid", self.uid, self.subordinate.map(|ids| ids.uid));
+        let has_uids = has_uids.step("map the user")?;
+        map("gid", self.gid, self.subordinate.filter(|_| has_uids).map(|ids| ids.gid))
+            .step("map the user")
     }
 
     /// Takes on that user's ids, in the guest. Its capabilities in the new namespace remain.
@@ -52,9 +73,7 @@ impl HostUser {
         if self.is_stand_in {
             set_thread_groups(&[])?;
         }
-        let (uid, gid) = (Uid::from_raw(USER_ID), Gid::from_raw(USER_ID));
-        set_thread_res_gid(gid, gid, gid)?;
-        Ok(set_thread_res_uid(uid, uid, uid)?)
+        take_ids(Account::USER)
     }
 
     /// Returns a namespace that, on a mount, shows `owner`'s files as this user's.
@@ -77,15 +96,23 @@ impl HostUser {
         Ok(namespace?.into())
     }
 
-    fn write_maps(self, pid: Pid, (inner_uid, inner_gid): (u32, u32)) -> io::Result<()> {
-        fs::write(format!("/proc/{pid}/uid_map"), format!("{inner_uid} {} 1", self.uid))?;
-        fs::write(format!("/proc/{pid}/gid_map"), format!("{inner_gid} {} 1", self.gid))
+    fn write_maps(self, pid: Pid, (uid_on_disk, gid_on_disk): (u32, u32)) -> io::Result<()> {
+        let unchanged = |first: Option<u32>| {
+            first.map(|first| format!("\n{first} {first} {COUNT}")).unwrap_or_default()
+        };
+        let uids = unchanged(self.subordinate.map(|ids| ids.uid));
+        let gids = unchanged(self.subordinate.map(|ids| ids.gid));
+        fs::write(format!("/proc/{pid}/uid_map"), format!("{uid_on_disk} {} 1{uids}", self.uid))?;
+        fs::write(format!("/proc/{pid}/gid_map"), format!("{gid_on_disk} {} 1{gids}", self.gid))
     }
 }
 
-fn map_covers(map: &str, id: u32) -> bool {
-    map.lines().any(|line| {
-        let numbers: Vec<u64> = line.split_whitespace().flat_map(str::parse).collect();
-        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&id.into()))
-    })
+pub(super) fn take_ids(Account { uid, gid }: Account) -> io::Result<()> {
+    // The kernel would read this one as "no change".
+    if uid == u32::MAX || gid == u32::MAX {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    set_thread_res_gid(gid, gid, gid)?;
+    Ok(set_thread_res_uid(uid, uid, uid)?)
 }

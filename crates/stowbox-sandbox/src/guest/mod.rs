@@ -9,6 +9,7 @@ mod intercept;
 mod late_mount;
 mod overlay;
 mod persona;
+mod reclaim;
 mod root;
 mod serve;
 mod shepherd;
@@ -27,6 +28,7 @@ use crate::sys::{self, SingleThreaded};
 use binds::Source;
 pub use container::container_main;
 use identity::HostUser;
+use persona::Personas;
 
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -59,21 +61,18 @@ fn run_errand(keeper: &Channel) -> Result<(), Startup> {
     let host_user = HostUser::choose();
     let frame = keeper.receive_frame().step("read the sandbox's description")?;
     match frame.message().step("read the sandbox's description")? {
-        Errand::Launch(spec) => launch(alone, host_user, spec, keeper),
-        Errand::HandIn(spec) => {
-            container::hand_in(alone, &spec, frame.descriptors)?;
-            Ok(keeper.send(&Startup::Mounted).step("answer the keeper")?)
+        Errand::Launch(spec) => {
+            return launch(alone, host_user.with(spec.subordinate_ids), spec, keeper);
         }
-        Errand::Mount(spec) => {
-            late_mount::run(alone, host_user, &spec, &frame.descriptors)?;
-            Ok(keeper.send(&Startup::Mounted).step("answer the keeper")?)
-        }
+        Errand::HandIn(spec) => container::hand_in(alone, &spec, frame.descriptors)?,
+        Errand::Mount(spec) => late_mount::run(alone, host_user, &spec, &frame.descriptors)?,
         Errand::Unseal { folder, most_bytes } => {
             unseal::run(alone, host_user, (&folder, most_bytes), &frame.descriptors)
                 .step(format_args!("make {} writable", folder.display()))?;
-            Ok(keeper.send(&Startup::Mounted).step("answer the keeper")?)
         }
+        Errand::Reclaim(ids, folders) => reclaim::run(alone, host_user, ids, &folders)?,
     }
+    Ok(keeper.send(&Startup::Done).step("answer the keeper")?)
 }
 
 /// Returns at once in the launcher, and when the sandbox ends in the guest.
@@ -94,17 +93,19 @@ fn launch(
     // With CLONE_PARENT the guest is the keeper's child, so the launcher need not stay.
     let forked = alone.fork(NAMESPACES | libc::CLONE_PARENT);
     if let Some(guest) = forked.step("create namespaces").map_err(Startup::Denied)? {
-        host_user.map_into(guest).map_err(Startup::Denied)?;
+        let has_subordinates = host_user.map_into(guest).map_err(Startup::Denied)?;
         keeper.send(&Startup::Launched { pid: guest.as_raw_pid() }).step("answer the keeper")?;
-        return Ok(opener.write_all(b"1").step("release the guest")?);
+        return Ok(opener.write_all(&[has_subordinates.into()]).step("release the guest")?);
     }
 
     drop(opener);
-    if gate.read_exact(&mut [0]).is_err() {
+    let mut has_subordinates = [0];
+    if gate.read_exact(&mut has_subordinates).is_err() {
         // The launcher failed, and has said why.
         return Ok(());
     }
     drop(gate);
+    spec.subordinate_ids = spec.subordinate_ids.filter(|_| has_subordinates == [1]);
     host_user.become_user().map_err(Startup::Denied)?;
     root::leave_host_mounts().map_err(Startup::Denied)?;
     let sources = opened_by_root.map_or_else(|| binds::open(&spec, None), Ok)?;
@@ -122,10 +123,11 @@ fn settle_in(
     let generated = root::build(&spec, sources)?;
     let has_low_ports = confine::prepare_network()?;
     let names = (!has_low_ports).then(intercept::listen_for_names).and_then(Result::ok);
+    let personas = Personas::new(alone, harness, spec.subordinate_ids.is_some())?;
     let landlock = confine::drop_privileges(&spec)?;
     drop(spec);
     let signals = sys::redirect_signals().step("take over signals")?;
     keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;
-    serve::run(alone, keeper, &signals, &generated, harness, names);
+    serve::run(alone, keeper, &signals, &generated, personas, names);
     Ok(())
 }

@@ -4,6 +4,8 @@
 //! So root is still the same user on the host, and all that it writes is that user's. The namespace
 //! owns no other, so capabilities in it give no power over mounts or the network.
 //!
+//! With subordinate ids, root's namespace holds those too, and the other accounts live in it.
+//!
 //! Invariant: no process that a command can control holds more than [`ROOT_CAPABILITIES`].
 
 use std::collections::HashMap;
@@ -15,14 +17,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{DumpableBehavior, Pid, set_dumpable_behavior};
-use rustix::thread::{CapabilitySet, LinkNameSpaceType, move_into_link_name_space};
+use rustix::thread::{
+    CapabilitySet, LinkNameSpaceType, move_into_link_name_space, set_thread_groups,
+};
 
 use super::confine::keep_only;
 use super::filters;
+use super::identity::take_ids;
 use crate::account::Account;
 use crate::error::{Failure, Step};
 use crate::restraints::Harness;
 use crate::spec::USER_ID;
+use crate::subordinate::{COUNT, FIRST_INSIDE};
 use crate::sys::{self, SingleThreaded};
 
 /// `SETFCAP` must never be among these: through an idmapped mount, it would leave a file that has
@@ -41,7 +47,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) struct Personas {
     harness: Arc<Harness>,
     /// Whether the guest hears of root's `chmod`. If not, set-id bits are refused as anyone's are.
-    are_modes_mended: bool,
+    pub(super) are_modes_mended: bool,
+    has_subordinates: bool,
     namespaces: HashMap<Account, Arc<OwnedFd>>,
 }
 
@@ -49,13 +56,24 @@ pub(super) struct Personas {
 pub(super) struct Persona {
     harness: Arc<Harness>,
     are_modes_mended: bool,
+    has_subordinates: bool,
     account: Account,
     namespace: Option<Arc<OwnedFd>>,
 }
 
 impl Personas {
-    pub(super) fn new(harness: Harness, are_modes_mended: bool) -> Self {
-        Self { harness: Arc::new(harness), are_modes_mended, namespaces: HashMap::new() }
+    /// Call it while the guest has its capabilities, which it takes to map subordinate ids.
+    pub(super) fn new(
+        alone: SingleThreaded,
+        harness: Harness,
+        has_subordinates: bool,
+    ) -> Result<Self, Failure> {
+        let (harness, namespaces) = (Arc::new(harness), HashMap::new());
+        let mut personas = Self { harness, are_modes_mended: false, has_subordinates, namespaces };
+        if has_subordinates {
+            personas.of(alone, Account::ROOT)?;
+        }
+        Ok(personas)
     }
 
     pub(super) fn of(
@@ -63,16 +81,19 @@ impl Personas {
         alone: SingleThreaded,
         account: Account,
     ) -> Result<Persona, Failure> {
-        if account != Account::USER && !self.namespaces.contains_key(&account) {
-            let made = self.make_namespace(alone, account);
-            let made = made.step(format_args!("become user {} in the sandbox", account.uid))?;
-            self.namespaces.insert(account, Arc::new(made));
+        let holder =
+            if self.has_subordinates && account != Account::USER { Account::ROOT } else { account };
+        if holder != Account::USER && !self.namespaces.contains_key(&holder) {
+            let made = self.make_namespace(alone, holder);
+            let made = made.step(format_args!("become user {} in the sandbox", holder.uid))?;
+            self.namespaces.insert(holder, Arc::new(made));
         }
         Ok(Persona {
             harness: Arc::clone(&self.harness),
             are_modes_mended: self.are_modes_mended,
+            has_subordinates: self.has_subordinates,
             account,
-            namespace: self.namespaces.get(&account).cloned(),
+            namespace: self.namespaces.get(&holder).cloned(),
         })
     }
 
@@ -89,7 +110,9 @@ impl Personas {
             sys::finish_with_only(theirs.as_fd(), (), hold)
         };
         drop(theirs);
-        let namespace = ours.read_exact(&mut [0]).and_then(|()| map_user(holder, account));
+        let namespace = ours
+            .read_exact(&mut [0])
+            .and_then(|()| map_ids(holder, account, self.has_subordinates));
         sys::kill(holder.as_raw_pid(), libc::SIGKILL);
         namespace
     }
@@ -106,10 +129,15 @@ fn hold(guest: BorrowedFd, (): ()) {
     }
 }
 
-fn map_user(holder: Pid, Account { uid, gid }: Account) -> io::Result<OwnedFd> {
-    fs::write(format!("/proc/{holder}/setgroups"), "deny")?;
-    fs::write(format!("/proc/{holder}/uid_map"), format!("{uid} {USER_ID} 1"))?;
-    fs::write(format!("/proc/{holder}/gid_map"), format!("{gid} {USER_ID} 1"))?;
+fn map_ids(holder: Pid, account: Account, has_subordinates: bool) -> io::Result<OwnedFd> {
+    let mut others = String::new();
+    if has_subordinates {
+        others = format!("\n1 {FIRST_INSIDE} {}", COUNT - 1);
+    } else {
+        fs::write(format!("/proc/{holder}/setgroups"), "deny")?;
+    }
+    fs::write(format!("/proc/{holder}/uid_map"), format!("{} {USER_ID} 1{others}", account.uid))?;
+    fs::write(format!("/proc/{holder}/gid_map"), format!("{} {USER_ID} 1{others}", account.gid))?;
     Ok(File::open(format!("/proc/{holder}/ns/user"))?.into())
 }
 
@@ -119,10 +147,20 @@ impl Persona {
         let is_root = self.account.is_root();
         if let Some(namespace) = &self.namespace {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?;
-            keep_only(if is_root { ROOT_CAPABILITIES } else { CapabilitySet::empty() })?;
+            let needs_power = is_root || self.has_subordinates;
+            keep_only(if needs_power { ROOT_CAPABILITIES } else { CapabilitySet::empty() })?;
+            if needs_power && !is_root {
+                // The capabilities go with root's id.
+                set_thread_groups(&[])?;
+                take_ids(self.account)?;
+            }
         }
         if is_root {
-            filters::apply(filters::PRETEND)?;
+            filters::apply(if self.has_subordinates {
+                filters::PRETEND_USER
+            } else {
+                filters::PRETEND
+            })?;
         }
         let is_mended = is_root && self.are_modes_mended;
         filters::apply(if is_mended { filters::REFUSE_ROOT } else { filters::REFUSE })

@@ -23,7 +23,6 @@ use crate::fence::wait_for_any;
 use crate::gauge::MEASURED_FOLDERS;
 use crate::process::Command;
 use crate::protocol::{Reply, Request};
-use crate::restraints::Harness;
 use crate::sudo;
 use crate::sys::{self, SingleThreaded};
 
@@ -49,11 +48,11 @@ pub(super) fn run(
     keeper: &Channel,
     signals: &OwnedFd,
     generated: &Generated,
-    harness: Harness,
+    mut personas: Personas,
     names: Option<UdpSocket>,
 ) {
     let interceptor = Interceptor::install(names);
-    let personas = Personas::new(harness, interceptor.is_some());
+    personas.are_modes_mended = interceptor.is_some();
     let sudos = HashSet::new();
     let mut server =
         Server { alone, signals, generated, personas, interceptor, sudos, is_ending: false };

@@ -32,6 +32,7 @@ mod sdk;
 mod server;
 mod setup;
 mod submodules;
+mod subordinate;
 mod support;
 mod terminal;
 mod transparent;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::support::{TestEnv, wait_until};
+use crate::support::{Model, TestEnv, wait_until};
 use crate::wall::node_mount;
 
 #[test]
@@ -80,6 +80,15 @@ fn npm_installs_globally() {
         let output = env.run(&["--dir", "p", "--mount", &node_mount(&env)], script);
         assert_eq!(output.success().stdout(), "/usr/local/bin/greet\nhello\n");
     }
+}
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn claude_code_works_as_root() {
+    let mut env = TestEnv::new();
+    let _model = Model::start(&mut env, "claude", &["whoami >who"]);
+    env.stowbox(&["run", "--user", "root", "--dir", "p", "--agent", "claude", "say who"]).success();
+    assert_eq!(env.read("p/who"), "root\n");
 }
 
 #[test]
