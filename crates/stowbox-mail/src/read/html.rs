@@ -4,6 +4,9 @@ use html2text::render::TextDecorator;
 
 /// Building a tree takes quadratic time at worst, so a page with more tags is only stripped of them.
 const MOST_TAGS: usize = 10_000;
+/// Each of these indents every line within it, so their number bounds how the text can grow.
+const INDENTING_TAGS: [&str; 4] = ["<blockquote", "<dd", "<ol", "<ul"];
+const MOST_INDENTS: usize = 100;
 /// Wide enough that paragraphs stay whole.
 const WIDTH: usize = 10_000;
 
@@ -12,7 +15,9 @@ pub(super) fn to_text(html: &str) -> String {
         .raw_mode(true)
         .unicode_strikeout(false)
         .allow_width_overflow();
-    let is_small = html.matches('<').count() <= MOST_TAGS;
+    let lower = html.to_ascii_lowercase();
+    let indents: usize = INDENTING_TAGS.iter().map(|tag| lower.matches(tag).count()).sum();
+    let is_small = html.matches('<').count() <= MOST_TAGS && indents <= MOST_INDENTS;
     let text = is_small.then(|| config.string_from_read(html.as_bytes(), WIDTH).ok()).flatten();
     let text = text.unwrap_or_else(|| mail_parser::decoders::html::html_to_text(html));
     text.replace('\u{a0}', " ")

@@ -258,5 +258,6 @@ fn with_a_repository_each_thread_has_its_branch() {
     let [_, apples, pears] = &remote.refs(&office.env)[..] else { panic!("not two branches") };
     assert!(apples.starts_with("stowbox/apples"), "{apples}");
     assert_eq!(remote.files(&office.env, apples), ["README.md", "one", "three"]);
-    assert_eq!(remote.files(&office.env, pears), ["README.md", "two"]);
+    // As for any run, a new branch starts from what the workspace has checked out.
+    assert_eq!(remote.files(&office.env, pears), ["README.md", "one", "two"]);
 }
