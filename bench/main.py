@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import checkpoints
+import e2b_api
 import images
 import network
 import report
@@ -26,6 +27,7 @@ GROUPS = {
     "network": network.measure,
     "git": repositories.measure,
     "transfers": transfers.measure,
+    "e2b": e2b_api.measure,
 }
 
 

@@ -42,7 +42,9 @@ pub use policy::{
     SetupAccess,
 };
 pub use proxy::{Config, Proxy};
-pub use secret::{Guard, GuardedRequest, Scope, Secret, SecretValue, Transport, new_placeholder};
+pub use secret::{
+    FixedHeader, Guard, GuardedRequest, Scope, Secret, SecretValue, Transport, new_placeholder,
+};
 
 /// Hears of an event, on the proxy's own thread.
 ///

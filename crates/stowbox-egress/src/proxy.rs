@@ -12,8 +12,8 @@ use crate::secret::Broker;
 use crate::serve::{Dialer, Inlet, Intake, Shared, Worker};
 use crate::tls::{Authority, RootSources};
 use crate::{
-    AddressFilter, Budget, Callback, Destination, Error, HostRule, Inside, Reached, Refused,
-    Report, Secret, SetupAccess, Transport, Usage, lock,
+    AddressFilter, Budget, Callback, Destination, Error, FixedHeader, HostRule, Inside, Reached,
+    Refused, Report, Secret, SetupAccess, Transport, Usage, lock,
 };
 
 /// What one sandbox may reach. The default refuses everything.
@@ -65,6 +65,12 @@ impl Proxy {
     pub fn set_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
         self.shared.broker.remove(&secret.name);
         self.add_secret(secret)
+    }
+
+    /// Puts `headers` in place of the earlier ones. It may make the CA, which changes [`Self::inside`].
+    pub fn replace_fixed_headers(&self, headers: Vec<FixedHeader>) -> Result<(), Error> {
+        self.shared.broker.remove_fixed_headers();
+        headers.into_iter().try_for_each(|header| self.add_secret(header.into_secret()?).map(drop))
     }
 
     fn add_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {

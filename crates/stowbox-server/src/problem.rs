@@ -29,6 +29,10 @@ impl Problem {
         Self { status: status.as_u16(), title, error: kind, message, hint }
     }
 
+    pub(crate) fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
     /// For work that depends on what the caller named, such as a repository or a program: if that
     /// fails, the fault is not the server's.
     pub(crate) fn unprocessable(self) -> Self {
@@ -68,7 +72,7 @@ impl From<Problem> for Error {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status = self.status();
         if status.is_server_error() {
             tracing::error!(status = self.status, "{}", self.message);
         }

@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use crate::caller::blocking;
 use crate::extract::LARGEST_BODY;
-use crate::{Problem, Server, api, dashboard, guard, metrics, openapi};
+use crate::{Problem, Server, api, dashboard, e2b, guard, metrics, openapi};
 
 pub(crate) fn router(server: Server) -> Router {
     let (documented, document) = OpenApiRouter::with_openapi(openapi::Base::openapi())
@@ -30,8 +30,10 @@ pub(crate) fn router(server: Server) -> Router {
         .merge(dashboard::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
+        .merge(e2b::routes(server.engine.clone()))
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .layer(from_fn_with_state(server.clone(), guard::guard))
+        .layer(from_fn_with_state(e2b::Doorman::new(server.engine.clone()), e2b::divert))
         .layer(from_fn_with_state(server.clone(), metrics::observe))
         .with_state(server)
 }

@@ -34,6 +34,10 @@ impl Broker {
         lock(&self.secrets).retain(|it| it.secret.name != name);
     }
 
+    pub(crate) fn remove_fixed_headers(&self) {
+        lock(&self.secrets).retain(|it| !matches!(it.secret.scope, Scope::Header(_)));
+    }
+
     pub(crate) fn add(&self, secret: Secret) -> Result<(), Error> {
         let Secret { name, placeholder, hosts, .. } = &secret;
         if hosts.iter().any(HostRule::is_public) {
@@ -77,6 +81,9 @@ impl Brokered {
     }
 
     pub(crate) fn remember(&self, value: &SecretString) {
+        if matches!(self.secret.scope, Scope::Header(_)) {
+            return;
+        }
         let mut sent = lock(&self.sent);
         sent.retain(|old| old.expose_secret() != value.expose_secret());
         sent.push_front(value.clone());

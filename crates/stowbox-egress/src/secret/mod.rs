@@ -1,6 +1,7 @@
 //! Secrets that stay outside: the sandbox holds a placeholder, and the proxy swaps it.
 
 mod broker;
+mod fixed;
 mod headers;
 
 use std::io;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use secrecy::SecretString;
 
 pub(crate) use broker::{Broker, Brokered, echo_masker};
+pub use fixed::FixedHeader;
 pub(crate) use headers::{carries, swap};
 
 use crate::{Error, HostRule};
@@ -56,7 +58,11 @@ impl Secret {
     }
 
     pub(crate) fn opens_hosts(&self) -> bool {
-        !matches!(&self.scope, Scope::Guarded(guard) if guard.keeps_hosts_closed)
+        match &self.scope {
+            Scope::Any | Scope::Model => true,
+            Scope::Guarded(guard) => !guard.keeps_hosts_closed,
+            Scope::Header(_) => false,
+        }
     }
 }
 
@@ -79,6 +85,8 @@ pub enum Scope {
     Guarded(Guard),
     /// Requests for inference, which count against the budget. The others get a 404.
     Model,
+    /// All, as the value of this header: see [`FixedHeader`].
+    Header(String),
 }
 
 /// What a guard is shown of a request.

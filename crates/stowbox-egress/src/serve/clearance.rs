@@ -9,8 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, EXPECT, HeaderValue, TRANSFER_ENCODING,
-    UPGRADE,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, EXPECT, HeaderName, HeaderValue,
+    TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::http::request::Parts;
 use hyper::{Method, Request};
@@ -90,6 +90,13 @@ pub(super) async fn clear(
     let mut undo = Vec::new();
     for brokered in carried {
         undo.extend(add_value(&brokered, &mut head).await?);
+    }
+    for brokered in secrets.iter().filter(|it| check_transport(&it.secret, origin).is_ok()) {
+        if let Scope::Header(name) = &brokered.secret.scope {
+            let value = fetch_value(brokered).await?;
+            let header = HeaderName::try_from(name).ok().zip(value.expose_secret().parse().ok());
+            head.headers.extend(header.map(|(name, value): (_, HeaderValue)| (Some(name), value)));
+        }
     }
     for brokered in secrets.iter().filter(|it| !it.knows_a_value()) {
         // This response may stay open, and echo a later request. Without a value to send, there

@@ -118,9 +118,6 @@ pub(super) fn replace_tags(file: &File, tags: &BTreeMap<String, String>) -> io::
 
 /// A file system without attributes has none to give.
 fn attribute(get: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Vec<u8> {
-    if get(&mut []).unwrap_or(0) == 0 {
-        return Vec::new();
-    }
     let mut bytes = vec![0; LONGEST_ATTRIBUTE];
     let length = get(&mut bytes).unwrap_or(0);
     bytes.truncate(length);

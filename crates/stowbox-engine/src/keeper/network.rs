@@ -104,7 +104,10 @@ impl Network {
     }
 
     pub(super) fn replace(&self, sandbox: &Sandbox, rules: NetworkRules) -> Result<()> {
-        self.forward(sandbox, |proxy| Ok(proxy.replace_rules(rules.allow, rules.addresses)))
+        self.forward(sandbox, |proxy| {
+            proxy.replace_fixed_headers(rules.headers)?;
+            Ok(proxy.replace_rules(rules.allow, rules.addresses))
+        })
     }
 
     pub(super) fn add_secret(&self, sandbox: &Sandbox, secret: Secret) -> Result<()> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::terms::check_retention;
+use super::terms::{FROZEN_FOR, check_retention};
 use super::{Lease, Leases, Stored, not_found, put_off_expiry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::home::{Guard, Lock};
@@ -73,7 +73,7 @@ impl Leases<'_> {
     /// Pauses a lease with its files in a checkpoint, and says whether it was running.
     pub fn pause(&self, id: &str, keeps_memory: bool) -> Result<bool> {
         let (_turn, lease) = self.hold(id)?;
-        let freeze = Ask::Freeze(lease.terms().frozen_for(true));
+        let freeze = Ask::Freeze(FROZEN_FOR);
         if !lease.is_running() || !self.living(&lease).ask::<bool>(freeze)? {
             return Ok(false);
         }

@@ -13,14 +13,16 @@ mod terms;
 mod volumes;
 
 use std::collections::BTreeMap;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use lifecycle::Resumption;
 pub use listing::LeaseFilter;
-pub use network::Egress;
+pub use network::{Egress, HostHeaders};
 pub use snapshots::Snapshot;
 pub use start::LeaseRequest;
 pub use terms::{AtDeadline, Duties, Ingress, Terms, VolumeMount};
@@ -52,6 +54,7 @@ pub(crate) struct Stored {
     owner: Option<Token>,
     terms: Terms,
     env: SealedEnv,
+    headers: Sealed<HostHeaders>,
     started_at: Timestamp,
     /// When the retention was last set, which starts its clock again.
     retained_at: Timestamp,
@@ -202,27 +205,30 @@ fn put_off_expiry(database: &Database, workspace: &WorkspaceName, time: Duration
     })
 }
 
-/// A sandbox's variables, which may hold its owner's keys.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct SealedEnv(Option<Vec<u8>>);
+/// What may hold its owner's keys: a sandbox's variables, or the headers that its requests get.
+#[derive(Clone, Serialize, Deserialize)]
+struct Sealed<T>(Option<Vec<u8>>, #[serde(skip)] PhantomData<T>);
 
-impl SealedEnv {
-    const LABEL: &str = "a sandbox's variables";
+impl<T: Serialize + DeserializeOwned + Default + PartialEq> Sealed<T> {
+    const LABEL: &str = "a sandbox's variables and headers";
+    const EMPTY: Self = Self(None, PhantomData);
 
-    fn new(engine: &Engine, env: &BTreeMap<String, String>) -> Result<Self> {
-        if env.is_empty() {
-            return Ok(Self(None));
+    fn new(engine: &Engine, value: &T) -> Result<Self> {
+        if *value == T::default() {
+            return Ok(Self::EMPTY);
         }
-        let plain = serde_json::to_vec(env).cannot("store the variables")?;
-        Ok(Self(Some(Seal::open(&engine.home)?.close(Self::LABEL, &plain)?)))
+        let plain = serde_json::to_vec(value).cannot(format_args!("store {}", Self::LABEL))?;
+        Ok(Self(Some(Seal::open(&engine.home)?.close(Self::LABEL, &plain)?), PhantomData))
     }
 
-    fn open(&self, engine: &Engine) -> Result<BTreeMap<String, String>> {
-        let Some(sealed) = &self.0 else { return Ok(BTreeMap::new()) };
+    fn open(&self, engine: &Engine) -> Result<T> {
+        let Some(sealed) = &self.0 else { return Ok(T::default()) };
         let plain = Seal::open(&engine.home)?.reveal(Self::LABEL, sealed)?;
-        serde_json::from_slice(&plain).cannot("read the variables")
+        serde_json::from_slice(&plain).cannot(format_args!("read {}", Self::LABEL))
     }
 }
+
+type SealedEnv = Sealed<BTreeMap<String, String>>;
 
 /// Returns `prefix` and 96 random bits, which fit a label of a host name.
 fn random_name(prefix: &str) -> Result<WorkspaceName> {
@@ -231,4 +237,40 @@ fn random_name(prefix: &str) -> Result<WorkspaceName> {
 
 fn not_found(what: &str, name: &str) -> Error {
     Error::new(ErrorKind::NotFound, format_args!("the {what} {name:?} was not found"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::request::RunRequest;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn retention_counts_from_the_pause_or_from_when_it_was_last_set() {
+        let ago = |hours: u32| Timestamp::now() - hours * HOUR;
+        for (retention, paused, set, is_over) in [
+            (None, 9, 9, false),
+            (Some(2 * HOUR), 3, 9, true),
+            (Some(2 * HOUR), 1, 9, false),
+            (Some(2 * HOUR), 3, 1, false),
+        ] {
+            let (id, run) = (random_name("").unwrap(), RunId::random().unwrap());
+            let mut record = Record::new(run.clone(), id.clone(), &RunRequest::default());
+            record.paused_at = Some(ago(paused));
+            let (terms, env) = (Terms { retention, ..Terms::default() }, Sealed::EMPTY);
+            let (started_at, retained_at) = (ago(9), ago(set));
+            let stored = Stored {
+                id,
+                run,
+                owner: None,
+                terms,
+                env,
+                headers: Sealed::EMPTY,
+                started_at,
+                retained_at,
+            };
+            assert_eq!(Lease { stored, record }.is_over(), is_over, "{retention:?} {paused} {set}");
+        }
+    }
 }

@@ -1,14 +1,19 @@
 //! Where a lease may connect to: everywhere that is public, less what is denied, plus what is allowed.
 
-use serde::{Deserialize, Serialize};
-use stowbox_egress::{AddressBlock, AddressFilter, HostRule};
+use std::collections::BTreeMap;
 
-use super::Leases;
+use serde::{Deserialize, Serialize};
+use stowbox_egress::{AddressBlock, AddressFilter, FixedHeader, HostRule};
+
+use super::{Leases, Sealed};
 use crate::error::{Error, Result};
 use crate::living::{Ask, NetworkRules};
 
 const EVERYTHING: &str = "0.0.0.0/0";
 const MOST_RULES: usize = 1000;
+
+/// For each host, the headers that are set on its HTTPS requests outside the sandbox.
+pub type HostHeaders = BTreeMap<String, BTreeMap<String, String>>;
 
 /// A lease's network, as its caller wrote it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -24,8 +29,13 @@ pub struct Egress {
 
 impl Egress {
     /// `usual` is what the settings open to every sandbox, which stays unless all is denied.
-    pub(super) fn rules(&self, usual: Vec<HostRule>) -> Result<NetworkRules> {
-        if self.allow.len() + self.deny.len() > MOST_RULES {
+    pub(super) fn rules(
+        &self,
+        usual: Vec<HostRule>,
+        headers: &HostHeaders,
+    ) -> Result<NetworkRules> {
+        let headers = fixed_headers(headers)?;
+        if self.allow.len() + self.deny.len() + headers.len() > MOST_RULES {
             return Err(Error::invalid(format_args!("a network has at most {MOST_RULES} rules")));
         }
         let block = |text: &str| {
@@ -64,8 +74,18 @@ impl Egress {
         if needs_public {
             allow.push(host_rule("public")?);
         }
-        Ok(NetworkRules { allow, addresses })
+        Ok(NetworkRules { allow, addresses, headers })
     }
+}
+
+fn fixed_headers(by_host: &HostHeaders) -> Result<Vec<FixedHeader>> {
+    let all = by_host.iter().flat_map(|(host, headers)| headers.iter().map(move |it| (host, it)));
+    let fixed = all.map(|(host, (name, value))| {
+        FixedHeader::new(host_rule(host)?, name, value).ok_or_else(|| {
+            Error::invalid(format_args!("the header {name:?} cannot be set to that for {host}"))
+        })
+    });
+    fixed.collect()
 }
 
 fn host_rule(text: &str) -> Result<HostRule> {
@@ -74,14 +94,16 @@ fn host_rule(text: &str) -> Result<HostRule> {
 
 impl Leases<'_> {
     /// Replaces a lease's network. Connections that are open stay so.
-    pub fn set_egress(&self, id: &str, egress: Egress) -> Result<()> {
+    pub fn set_egress(&self, id: &str, egress: Egress, headers: &HostHeaders) -> Result<()> {
         let (_turn, mut lease) = self.hold(id)?;
-        let rules = egress.rules(self.usual_request(lease.record.project.clone())?.allow)?;
+        let rules =
+            egress.rules(self.usual_request(lease.record.project.clone())?.allow, headers)?;
         rules.allow.iter().try_for_each(|rule| self.engine.check_host_rule(rule))?;
         if lease.has_processes() {
             self.living(&lease).ask::<()>(Ask::ReplaceNetwork(rules))?;
         }
         lease.stored.terms.egress = egress;
+        lease.stored.headers = Sealed::new(self.engine, headers)?;
         self.save(lease.stored).map(drop)
     }
 }
@@ -93,7 +115,8 @@ mod tests {
     fn rules(allow: &str, deny: &str) -> Result<String> {
         let words = |text: &str| text.split_whitespace().map(String::from).collect();
         let egress = Egress { allow: words(allow), deny: words(deny), has_internet: None };
-        let rules = egress.rules(vec![host_rule("usual.test")?, host_rule("public")?])?;
+        let rules = egress
+            .rules(vec![host_rule("usual.test")?, host_rule("public")?], &HostHeaders::new())?;
         Ok(Vec::from_iter(rules.allow.iter().map(HostRule::to_string)).join(" "))
     }
 

@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{AtDeadline, Duties, Lease, Leases, SealedEnv, Stored, Terms, not_found, random_name};
+use super::terms::FROZEN_FOR;
+use super::{
+    AtDeadline, Duties, HostHeaders, Lease, Leases, Sealed, Stored, Terms, not_found, random_name,
+};
 use crate::error::{Error, ErrorKind, Result};
+use crate::images::STANDARD;
 use crate::names::WorkspaceName;
 use crate::record::Record;
-use crate::request::{RunOptions, RunRequest};
+use crate::request::{RunOptions, RunRequest, User};
 use crate::setup::Setup;
 use crate::workspaces::Moment;
 
@@ -25,6 +29,8 @@ pub struct LeaseRequest {
     pub metadata: BTreeMap<String, String>,
     /// Variables for every process.
     pub env: BTreeMap<String, String>,
+    /// The headers that its requests get.
+    pub headers: HostHeaders,
     /// How long it is until its deadline.
     pub timeout: Duration,
 }
@@ -67,7 +73,9 @@ impl Leases<'_> {
     /// Returns the request for another sandbox like `lease`'s.
     pub(super) fn repeat(&self, lease: &Lease, timeout: Duration) -> Result<LeaseRequest> {
         let (terms, metadata) = (lease.terms().clone(), lease.record.labels.clone());
-        Ok(LeaseRequest { terms, metadata, env: lease.stored.env.open(self.engine)?, timeout })
+        let Stored { env, headers, .. } = &lease.stored;
+        let (env, headers) = (env.open(self.engine)?, headers.open(self.engine)?);
+        Ok(LeaseRequest { terms, metadata, env, headers, timeout })
     }
 
     fn start_new(
@@ -90,15 +98,20 @@ impl Leases<'_> {
             }
             started
         })?;
-        if started.workspace != id && self.database.lease(started.workspace.as_str())?.is_some() {
-            return self.get(started.workspace.as_str());
+        if started.workspace != id {
+            // The key's first request made it, unless that one's server died before it saved the lease.
+            let is_fresh = started.keeper_pid.is_some() && started.paused_at.is_none();
+            if !is_fresh || self.database.lease(started.workspace.as_str())?.is_some() {
+                return self.get(started.workspace.as_str());
+            }
         }
         let stored = Stored {
             id: started.workspace,
             run: started.id,
             owner: self.engine.caller().cloned(),
             terms: request.terms.clone(),
-            env: SealedEnv::new(self.engine, &request.env)?,
+            env: Sealed::new(self.engine, &request.env)?,
+            headers: Sealed::new(self.engine, &request.headers)?,
             started_at: started.created_at,
             retained_at: started.created_at,
         };
@@ -128,36 +141,49 @@ impl Leases<'_> {
         (run.repo, run.dir, run.home, run.workdir, run.sync) = (None, None, None, None, None);
         run.work_on(None, None);
         (run.setup, run.branch, run.limits.idle_timeout) = (Setup::None, None, None);
+        run.publish.clear();
         Ok(run)
     }
 
     pub(super) fn run_request(
         &self,
         id: &WorkspaceName,
-        LeaseRequest { terms, metadata, env, timeout }: &LeaseRequest,
+        LeaseRequest { terms, metadata, env, headers, timeout }: &LeaseRequest,
         project: Option<String>,
     ) -> Result<RunRequest> {
         let mut run = self.usual_request(project)?;
-        let network = terms.egress.rules(run.allow)?;
+        let network = terms.egress.rules(run.allow, headers)?;
         run.allow = network.allow;
         run.lease = Some(Duties {
             volumes: self.volume_folders(&terms.volumes, run.project.as_deref())?,
             addresses: network.addresses,
-            frozen_at_deadline: (terms.at_deadline != AtDeadline::End)
-                .then(|| terms.frozen_for(terms.at_deadline == AtDeadline::Freeze)),
+            headers: network.headers,
+            frozen_at_deadline: match terms.at_deadline {
+                AtDeadline::End => None,
+                AtDeadline::Freeze => Some(FROZEN_FOR),
+                AtDeadline::Shelve => Some(Duration::ZERO),
+            },
         });
         (run.workspace, run.lineage.is_workspace_unnamed) = (Some(id.clone()), true);
         (run.labels, run.timeout) = (metadata.clone(), *timeout);
+        (run.image, run.user) = (terms.image.clone(), User::User);
         run.env.extend(env.clone());
         run.limits.cpus = terms.cpus.map(f64::from).or(run.limits.cpus);
         run.limits.memory = terms.memory.or(run.limits.memory);
         Ok(run)
     }
 
+    /// A bare name is never pulled: it is more likely one of E2B's own templates.
     fn image_for(&self, template: &str) -> Result<Option<String>> {
-        match template {
-            DEFAULT_TEMPLATE | "host" => Ok(None),
-            _ => Err(not_found("template", template)),
+        if template == DEFAULT_TEMPLATE {
+            let standard = self.engine.has_image(STANDARD)?.then(|| STANDARD.into());
+            return Ok(self.usual_request(None)?.image.or(standard));
+        }
+        match template.contains([':', '/']) || self.engine.has_image(template)? {
+            true => Ok(Some(template.into())),
+            false => Err(not_found("template", template).with_hint(
+                "A template is `base`, a snapshot or an image: see `stowbox image ls`.",
+            )),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use stowbox_egress::AddressFilter;
+use stowbox_egress::{AddressFilter, FixedHeader};
 
 use super::Egress;
 use crate::error::{Error, Result};
@@ -12,7 +12,7 @@ use crate::limits::Size;
 use crate::record::{Ending, Record};
 
 /// How long a paused sandbox keeps its processes, and with them its memory.
-const FROZEN_FOR: Duration = Duration::from_secs(3600);
+pub(super) const FROZEN_FOR: Duration = Duration::from_secs(3600);
 
 /// What holds for a lease through all of its runs.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -78,6 +78,8 @@ pub struct Duties {
     /// Each volume's folder on the host, and where it is mounted.
     pub(crate) volumes: Vec<(PathBuf, PathBuf)>,
     pub(crate) addresses: AddressFilter,
+    /// They are not stored with the run.
+    pub(crate) headers: Vec<FixedHeader>,
     /// At its deadline it is frozen for this long, and not ended.
     pub(crate) frozen_at_deadline: Option<Duration>,
 }
@@ -98,21 +100,13 @@ impl Terms {
         }
         check_retention(self.retention)
     }
-
-    /// Returns how long a pause keeps the processes.
-    pub(super) fn frozen_for(&self, keeps_memory: bool) -> Duration {
-        match keeps_memory {
-            true => self.retention.map_or(FROZEN_FOR, |retention| retention.min(FROZEN_FOR)),
-            false => Duration::ZERO,
-        }
-    }
 }
 
 pub(super) fn check_retention(retention: Option<Duration>) -> Result<()> {
     const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
     match retention {
-        Some(time) if time.is_zero() || time > LONGEST => {
-            Err(Error::invalid("the paused retention must be from a second to 100 years"))
+        Some(time) if time < FROZEN_FOR || time > LONGEST => {
+            Err(Error::invalid("the paused retention must be from an hour to 100 years"))
         }
         _ => Ok(()),
     }

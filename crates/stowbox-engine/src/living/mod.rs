@@ -15,7 +15,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use stowbox_egress::{AddressFilter, HostRule};
+use stowbox_egress::{AddressFilter, FixedHeader, HostRule};
 use stowbox_sandbox::{Channel, Frame, WindowSize};
 
 pub use fault::{Fault, FaultKind, Outcome};
@@ -76,6 +76,7 @@ pub(crate) enum Ask {
 pub(crate) struct NetworkRules {
     pub(crate) allow: Vec<HostRule>,
     pub(crate) addresses: AddressFilter,
+    pub(crate) headers: Vec<FixedHeader>,
 }
 
 /// What a sandbox used at one time.

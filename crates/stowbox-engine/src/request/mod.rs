@@ -26,6 +26,7 @@ pub use upload::Upload;
 use crate::agent_settings::AgentSettings;
 use crate::error::Result;
 use crate::images::{HomeTool, Naming};
+use crate::leases::Duties;
 use crate::limits::Limits;
 use crate::mail::MailTurn;
 use crate::names::{RunId, WorkspaceName};
@@ -53,7 +54,7 @@ pub struct RunRequest {
     /// Host files and folders to show in `/inbox/attachments`.
     pub attach: Vec<PathBuf>,
     /// What it owes to the lease that it runs for. The engine fills it in.
-    pub lease: Option<crate::leases::Duties>,
+    pub lease: Option<Duties>,
     /// The mail that the job answers. It is not stored.
     pub mail: Option<MailTurn>,
     /// Further files to show there. They are not stored.
@@ -249,7 +250,8 @@ impl RunRequest {
 
     /// Returns what may be stored in the clear.
     pub(crate) fn without_variables(&self) -> Self {
-        Self { env: BTreeMap::new(), mail: None, attachments: Vec::new(), ..self.clone() }
+        let lease = self.lease.clone().map(|duties| Duties { headers: Vec::new(), ..duties });
+        Self { env: BTreeMap::new(), lease, mail: None, attachments: Vec::new(), ..self.clone() }
     }
 
     /// Says whether the sandbox runs on an image, and not on the host's programs.

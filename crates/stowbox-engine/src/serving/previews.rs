@@ -36,6 +36,13 @@ impl FromStr for PreviewSite {
     }
 }
 
+impl PreviewSite {
+    /// Returns its `HOST[:PORT]`.
+    pub fn authority(&self) -> &str {
+        &self.0[url::Position::BeforeHost..url::Position::AfterPort]
+    }
+}
+
 /// Which port to show, and for how long.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -13,6 +13,7 @@ mod compatibility;
 mod crash;
 mod daily_loop;
 mod dashboard;
+mod e2b;
 mod git;
 mod images;
 mod in_place;

@@ -24,6 +24,9 @@ use crate::protocol::Reply;
 use crate::record::Ending;
 use crate::run::Run;
 
+/// Holds a process's `PATH` a second time, since many images' `/etc/profile` replaces that.
+const LOGIN_PATH: &str = "STOWBOX_LOGIN_PATH";
+
 /// What lives in a sandbox on behalf of callers that come and go.
 #[derive(Default)]
 pub(super) struct Residents {
@@ -34,10 +37,14 @@ pub(super) struct Residents {
     turn: Mutex<()>,
 }
 
-/// Mounts the volumes of a run that is a lease's.
+/// Gives a run that is a lease's its volumes, and login shells that keep their `PATH`.
 pub(super) fn furnish(run: &Run, spec: &mut Spec) {
     let volumes = run.request.lease.iter().flat_map(|duties| &duties.volumes);
     spec.binds.extend(volumes.map(|(folder, target)| Bind::new(folder, target, true)));
+    if run.request.lease.is_some() && run.request.has_image() {
+        let script = format!("PATH=${{{LOGIN_PATH}:-$PATH}}\n");
+        spec.files.push(File::new("/etc/profile.d/00-stowbox.sh", script));
+    }
 }
 
 /// Takes up the duties of a run that is a lease's, before anything can run in it.
@@ -45,13 +52,16 @@ pub(super) fn start(keeper: &Arc<Keeper>, live: &Live) -> Result<()> {
     let request = &keeper.run.request;
     let Some(duties) = &request.lease else { return Ok(()) };
     keeper.spawn(|keeper| samples::keep_taking(&keeper));
-    let rules = NetworkRules { allow: request.allow.clone(), addresses: duties.addresses.clone() };
+    let (addresses, headers) = (duties.addresses.clone(), duties.headers.clone());
+    let rules = NetworkRules { allow: request.allow.clone(), addresses, headers };
     replace_network(keeper, live, rules)
 }
 
 fn replace_network(keeper: &Keeper, live: &Live, mut rules: NetworkRules) -> Result<()> {
     rules.allow = rules.allow.into_iter().map(|rule| keeper.run.request.confine(rule)).collect();
-    live.network.replace(&live.sandbox, rules)
+    let ends_tls = !rules.headers.is_empty();
+    live.network.replace(&live.sandbox, rules)?;
+    if ends_tls { trust_proxy(live) } else { Ok(()) }
 }
 
 fn lend(keeper: &Keeper, live: &Live, loan: Loan) -> Result<String> {
@@ -63,12 +73,16 @@ fn lend(keeper: &Keeper, live: &Live, loan: Loan) -> Result<String> {
     };
     let placeholder = secret.placeholder.clone();
     live.network.add_secret(&live.sandbox, secret)?;
-    // The first secret makes the CA, which later processes must trust.
+    trust_proxy(live).map(|()| placeholder)
+}
+
+/// The first secret or fixed header makes the CA, which later processes must trust.
+fn trust_proxy(live: &Live) -> Result<()> {
     let proxy = live.network.inside();
     live.sandbox
         .place(proxy.files.into_iter().map(|(path, text)| File::new(path, text)).collect())?;
     lock(&live.own_env).extend(proxy.variables);
-    Ok(placeholder)
+    Ok(())
 }
 
 pub(super) fn serve(keeper: &Arc<Keeper>, client: Client, ask: Ask) {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use stowbox_sandbox::{Process, Remote, Stdio, WindowSize};
 
-use super::{Client, Keeper, Live, command_as, reply, spawn};
+use super::{Client, Keeper, LOGIN_PATH, Live, command_as, reply, spawn};
 use crate::living::files::absolute;
 use crate::living::{Ended, Fault, FaultKind, Outcome, ProcessInfo, ProcessRequest, Selector};
 use crate::lock;
@@ -48,6 +48,9 @@ pub(super) fn start(
     check_process(&request.command, &request.env, None)?;
     let mut command = command_as(live, request.user.as_deref(), request.command.clone())?;
     command.env.extend(request.env.clone());
+    if let Some(path) = command.env.get("PATH").filter(|_| keeper.run.request.has_image()) {
+        command.env.insert(LOGIN_PATH.into(), path.clone());
+    }
     command.stdio = request.terminal.map_or(Stdio::Pipes, Stdio::Terminal);
     if let Some(cwd) = &request.cwd {
         command.cwd = absolute(&command.cwd, cwd);

@@ -1,0 +1,240 @@
+//! The control plane's bodies, and what they mean to the engine.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use stowbox_engine::Engine;
+use stowbox_engine::leases::{
+    AtDeadline, Egress, HostHeaders, Ingress, Lease, LeaseRequest, Terms, VolumeMount,
+};
+use stowbox_engine::limits::Size;
+use stowbox_engine::living::Sample;
+
+use super::access::Door;
+use super::{Answer, Refusal};
+
+/// The SDKs decide by this number which of the daemon's features they may use.
+const DAEMON_VERSION: &str = "0.6.4";
+const MEBIBYTE: u64 = 1 << 20;
+
+/// Reads a JSON body. An empty one counts as `{}`.
+pub(super) fn read<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { body })
+        .map_err(|error| Refusal::invalid(format_args!("cannot read the request: {error}")))
+}
+
+pub(super) fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+pub(super) fn mebibytes(count: u32) -> Size {
+    Size(u64::from(count) * MEBIBYTE)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct NewSandbox {
+    #[serde(rename = "templateID")]
+    template: String,
+    timeout: Option<u32>,
+    metadata: Option<BTreeMap<String, String>>,
+    env_vars: Option<BTreeMap<String, String>>,
+    #[serde(rename = "allow_internet_access")]
+    has_internet: Option<bool>,
+    network: Option<Network>,
+    auto_pause: Option<bool>,
+    auto_pause_memory: Option<bool>,
+    auto_resume: Option<Switch>,
+    volume_mounts: Option<Vec<VolumeMount>>,
+    cpu_count: Option<u32>,
+    #[serde(rename = "memoryMB")]
+    memory: Option<u32>,
+    paused_retention_seconds: Option<u32>,
+    mcp: Option<Value>,
+    iam: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Switch {
+    enabled: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Network {
+    allow_out: Option<Vec<String>>,
+    deny_out: Option<Vec<String>>,
+    #[serde(rename = "allow_internet_access")]
+    has_internet: Option<bool>,
+    allow_public_traffic: Option<bool>,
+    mask_request_host: Option<String>,
+    expose_localhost_ports: Option<bool>,
+    rules: Option<BTreeMap<String, Vec<Rule>>>,
+    egress_proxy: Option<Value>,
+    dns_servers: Option<Value>,
+    https_ports: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Rule {
+    transform: Option<Transform>,
+}
+
+#[derive(Deserialize)]
+struct Transform {
+    headers: Option<BTreeMap<String, String>>,
+}
+
+impl NewSandbox {
+    pub(super) fn into_request(self, usual_timeout: u32) -> Answer<LeaseRequest> {
+        refuse_any("E2B's MCP gateway (`mcp`)", "", &self.mcp)?;
+        refuse_any("workload identity (`iam`)", "", &self.iam)?;
+        let network = self.network.unwrap_or_default();
+        let needs_token = network.allow_public_traffic == Some(false);
+        let ingress = Ingress { needs_token, host: network.mask_request_host.clone() };
+        let (egress, headers) = network.into_egress()?;
+        let terms = Terms {
+            template: self.template,
+            image: None,
+            cpus: self.cpu_count,
+            memory: self.memory.map(mebibytes),
+            ingress,
+            egress: Egress { has_internet: self.has_internet, ..egress },
+            at_deadline: match (self.auto_pause, self.auto_pause_memory) {
+                (Some(true), Some(false)) => AtDeadline::Shelve,
+                (Some(true), _) => AtDeadline::Freeze,
+                _ => AtDeadline::End,
+            },
+            wakes: self.auto_resume.is_some_and(|switch| switch.enabled),
+            retention: self.paused_retention_seconds.map(seconds),
+            volumes: self.volume_mounts.unwrap_or_default(),
+        };
+        Ok(LeaseRequest {
+            terms,
+            metadata: self.metadata.unwrap_or_default(),
+            env: self.env_vars.unwrap_or_default(),
+            headers,
+            timeout: seconds(self.timeout.unwrap_or(usual_timeout)),
+        })
+    }
+}
+
+impl Network {
+    pub(super) fn into_egress(self) -> Answer<(Egress, HostHeaders)> {
+        let proxy = "Sandboxes use the server's HTTPS_PROXY.";
+        refuse_any("`network.egressProxy`", proxy, &self.egress_proxy)?;
+        refuse_any("`network.dnsServers`", "The server resolves names.", &self.dns_servers)?;
+        refuse_any("`network.httpsPorts`", "Serve plain HTTP inside.", &self.https_ports)?;
+        if self.expose_localhost_ports == Some(false) {
+            let why = "A sandbox has no address but its loopback.";
+            return Err(Refusal::unsupported("`network.exposeLocalhostPorts: false`", why));
+        }
+        let egress = Egress {
+            allow: self.allow_out.unwrap_or_default(),
+            deny: self.deny_out.unwrap_or_default(),
+            has_internet: self.has_internet,
+        };
+        let headers = self.rules.into_iter().flatten().map(|(host, rules)| {
+            (host, rules.into_iter().filter_map(|rule| rule.transform?.headers).flatten().collect())
+        });
+        Ok((egress, headers.collect()))
+    }
+}
+
+/// Refuses an option that asks for something. The SDKs send some of them empty.
+fn refuse_any(what: &str, instead: &str, option: &Option<Value>) -> Answer<()> {
+    match option {
+        Some(value) if *value != json!({}) && *value != json!([]) => {
+            Err(Refusal::unsupported(what, instead))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Returns what a client needs in order to work in a sandbox.
+pub(super) fn connection(engine: &Engine, lease: &Lease, domain: &str) -> Answer<Value> {
+    let id = lease.id().as_str();
+    let mut sandbox = described(lease, domain);
+    sandbox["envdAccessToken"] = Door::Daemon.ticket(engine, id)?.into();
+    if lease.terms().ingress.needs_token {
+        sandbox["trafficAccessToken"] = Door::Ports.ticket(engine, id)?.into();
+    }
+    Ok(sandbox)
+}
+
+/// Returns all that is told of a sandbox, in a list or by itself.
+pub(super) fn described(lease: &Lease, domain: &str) -> Value {
+    let (terms, Capacity { cpus, memory, disk }) = (lease.terms(), Capacity::of(lease));
+    let mut network = json!({"allowPublicTraffic": !terms.ingress.needs_token});
+    for (name, list) in [("allowOut", &terms.egress.allow), ("denyOut", &terms.egress.deny)] {
+        if !list.is_empty() {
+            network[name] = json!(list);
+        }
+    }
+    if let Some(host) = &terms.ingress.host {
+        network["maskRequestHost"] = json!(host);
+    }
+    json!({
+        "sandboxID": lease.id(),
+        "templateID": terms.template,
+        "alias": terms.template,
+        "clientID": "stowbox",
+        "envdVersion": DAEMON_VERSION,
+        "domain": domain,
+        "state": if lease.paused_at().is_some() { "paused" } else { "running" },
+        "startedAt": lease.started_at(),
+        "endAt": lease.paused_at().unwrap_or(lease.record.deadline),
+        "expiresAt": lease.expires_at(),
+        "pausedRetentionSeconds": terms.retention.map(|time| time.as_secs()),
+        "cpuCount": cpus,
+        "memoryMB": memory / MEBIBYTE,
+        "diskSizeMB": disk / MEBIBYTE,
+        "metadata": lease.record.labels,
+        "volumeMounts": terms.volumes,
+        "allowInternetAccess": terms.egress.has_internet,
+        "network": network,
+        "lifecycle": {
+            "onTimeout": if terms.at_deadline == AtDeadline::End { "kill" } else { "pause" },
+            "autoResume": terms.wakes,
+        },
+    })
+}
+
+/// What a sandbox may take of the machine.
+pub(super) struct Capacity {
+    cpus: u32,
+    memory: u64,
+    disk: u64,
+}
+
+impl Capacity {
+    pub(super) fn of(lease: &Lease) -> Self {
+        let limits = lease.record.limits.as_ref();
+        let machine = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is small")]
+        let cpus = limits.and_then(|it| it.cpus.limit).map(|cpus| cpus.ceil() as u32);
+        Self {
+            cpus: cpus.unwrap_or_else(|| machine().try_into().unwrap_or(1)),
+            memory: limits.map_or(0, |it| it.memory.limit.0),
+            disk: limits.map_or(0, |it| it.disk.limit.0),
+        }
+    }
+
+    pub(super) fn metric(&self, sample: &Sample) -> Value {
+        json!({
+            "timestamp": sample.time,
+            "timestampUnix": sample.time.as_second(),
+            "cpuCount": self.cpus,
+            "cpuUsedPct": (100.0 * sample.processors / f64::from(self.cpus)).min(100.0),
+            "memUsed": sample.memory,
+            "memTotal": self.memory,
+            "memCache": 0,
+            "diskUsed": sample.disk,
+            "diskTotal": self.disk,
+        })
+    }
+}

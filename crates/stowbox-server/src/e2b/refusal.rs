@@ -1,0 +1,124 @@
+//! Errors in the forms from which the SDKs pick their exceptions.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::body::to_bytes;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+use stowbox_engine::living::{Fault, FaultKind};
+use stowbox_engine::{Error, ErrorKind};
+
+use crate::Problem;
+
+pub(super) type Answer<T> = Result<T, Refusal>;
+
+#[derive(Debug)]
+pub(super) struct Refusal {
+    pub(super) status: StatusCode,
+    message: String,
+}
+
+impl Refusal {
+    pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    pub(super) fn invalid(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(super) fn unauthorized(message: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, message)
+    }
+
+    pub(super) fn failed(message: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    pub(super) fn unsupported(what: &str, instead: &str) -> Self {
+        let message = format!("stowbox does not support {what}. {instead}");
+        Self::new(StatusCode::NOT_IMPLEMENTED, message.trim_end())
+    }
+
+    /// The SDKs look for these words in order to tell an ended sandbox from a network's failure.
+    pub(super) fn gone() -> Self {
+        Self::new(
+            StatusCode::BAD_GATEWAY,
+            "The sandbox was not found. The sandbox was killed or reached its end of life, or is paused",
+        )
+    }
+
+    /// Words the error of finding a sandbox for a request that was meant for the sandbox itself.
+    pub(super) fn on_the_way_in(error: Error) -> Self {
+        if error.kind == ErrorKind::NotFound { Self::gone() } else { error.into() }
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        json!({"code": self.status.as_u16(), "message": self.message})
+    }
+
+    /// Returns it as the Connect protocol writes an error.
+    pub(super) fn to_rpc(&self) -> Value {
+        let code = match self.status {
+            StatusCode::BAD_REQUEST => "invalid_argument",
+            StatusCode::UNAUTHORIZED => "unauthenticated",
+            StatusCode::FORBIDDEN => "permission_denied",
+            StatusCode::NOT_FOUND => "not_found",
+            StatusCode::CONFLICT => "already_exists",
+            StatusCode::TOO_MANY_REQUESTS => "resource_exhausted",
+            StatusCode::NOT_IMPLEMENTED => "unimplemented",
+            StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => "unavailable",
+            StatusCode::GATEWAY_TIMEOUT => "deadline_exceeded",
+            _ => "internal",
+        };
+        json!({"code": code, "message": self.message})
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        if self.status == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::error!("{}", self.message);
+        }
+        (self.status, Json(self.to_json())).into_response()
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let hint = error.hint.as_ref().map(|hint| format!(". {hint}")).unwrap_or_default();
+        let message = format!("{error}{hint}");
+        Self { message, status: Problem::from(error).status() }
+    }
+}
+
+impl From<Fault> for Refusal {
+    fn from(Fault { kind, message }: Fault) -> Self {
+        let status = match kind {
+            FaultKind::Gone => return Self::gone(),
+            FaultKind::NotFound => StatusCode::NOT_FOUND,
+            FaultKind::Exists => StatusCode::CONFLICT,
+            FaultKind::Invalid => StatusCode::BAD_REQUEST,
+            FaultKind::UnknownUser => StatusCode::UNAUTHORIZED,
+            FaultKind::Denied => StatusCode::FORBIDDEN,
+            FaultKind::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
+            FaultKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self { status, message }
+    }
+}
+
+/// Rewrites the router's own errors, which are plain text: the SDKs cannot read those.
+pub(super) async fn as_json(response: Response) -> Response {
+    let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+    if !status.is_client_error() || kind.is_some_and(|kind| kind == "application/json") {
+        return response;
+    }
+    match to_bytes(response.into_body(), 4096).await.unwrap_or_default() {
+        text if text.is_empty() => Refusal::new(status, status.canonical_reason().unwrap_or("")),
+        text => Refusal::new(status, String::from_utf8_lossy(&text)),
+    }
+    .into_response()
+}
