@@ -17,6 +17,7 @@ use crate::error::{Attempt, Result};
 use crate::images::OWN_FOLDER;
 use crate::living::NetworkRules;
 use crate::lock;
+use crate::record::Record;
 use crate::run::Run;
 
 // Above the ports that the kernel hands out, and far from those that servers like.
@@ -36,26 +37,22 @@ impl Network {
     pub(super) fn new(keeper: &Arc<Keeper>, secrets: Vec<Secret>) -> Result<Self> {
         let request = &keeper.run.request;
         let [on_reach, on_refusal, on_usage, on_spent] = [(); 4].map(|()| Arc::clone(keeper));
-        // The run's last commit carries the totals, whatever becomes of these updates.
         let proxy = Proxy::new(Config {
             allow: request.allow.iter().map(|rule| request.confine(rule.clone())).collect(),
             secrets,
             budget: Budget {
                 max_tokens: Some(keeper.run.request.max_tokens),
                 on_usage: Some(Arc::new(move |usage: &Usage| {
-                    let _ = on_usage.run.update(|entry| entry.record.usage = Some(*usage));
+                    note(&on_usage.run, |record| record.usage = Some(*usage));
                 })),
                 on_spent: Some(Arc::new(move |_: &Usage| job::end_over_budget(&on_spent))),
             },
             host_env: keeper.run.credentials.variables.0.clone(),
             on_reached: Some(Arc::new(move |reached: &Reached| {
-                let _ =
-                    on_reach.run.update(|entry| entry.record.network.reached.push(reached.clone()));
+                note(&on_reach.run, |record| record.network.reached.push(reached.clone()));
             })),
             on_refused: Some(Arc::new(move |refused: &Refused| {
-                let _ = on_refusal
-                    .run
-                    .update(|entry| entry.record.network.refused.push(refused.clone()));
+                note(&on_refusal.run, |record| record.network.refused.push(refused.clone()));
             })),
         })?;
         Ok(Self(Mutex::new(Some(Services { proxy, gateway: None }))))
@@ -180,6 +177,13 @@ fn serve_direct(proxy: &Proxy, sandbox: &Sandbox, destinations: Vec<Destination>
     destinations.into_iter().try_for_each(|destination| {
         Ok(proxy.serve_direct(sandbox.listen(destination.listen_address())?, destination)?)
     })
+}
+
+/// Updates the record from the proxy's async thread, on which PostgreSQL's client cannot wait. The
+/// run's last commit carries the totals, whatever becomes of this.
+fn note(run: &Run, change: impl FnOnce(&mut Record) + Send) {
+    let update = || drop(run.update(|entry| change(&mut entry.record)));
+    thread::scope(|scope| drop(thread::Builder::new().spawn_scoped(scope, update)));
 }
 
 pub(super) fn listen_on(sandbox: &Sandbox, port: u16) -> Result<TcpListener> {

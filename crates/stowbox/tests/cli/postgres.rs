@@ -75,3 +75,13 @@ fn a_newer_format_and_a_wrong_password_are_refused_by_name() {
     let refusal = env.stowbox(&["ps"]).exits_with(1).says("password authentication failed");
     assert!(!refusal.stderr().contains("wrong@"), "{}", refusal.stderr());
 }
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn the_proxy_puts_a_host_on_record() {
+    let mut env = TestEnv::new();
+    let url = new_database(&env);
+    env.set("STOWBOX_DATABASE", &url);
+    let record = env.record_of(&[], "! curl -fs http://refused.test");
+    assert_eq!(record["network"]["refused"][0]["destination"], "refused.test:80");
+}
