@@ -97,6 +97,13 @@ class EitherServer(Cluster):
         self.assertEqual(done.returncode, 7, done)
         self.assertIn("31 97", done.stdout)
 
+    def test_a_preview_reaches_a_port_inside(self):
+        id = self.sandbox(image=os.environ["K8S_BUSYBOX_IMAGE"])
+        self.one.exec(id, "echo served >index.html; httpd -p 8000 </dev/null >/dev/null 2>&1")
+        url = self.one.post(f"/sandboxes/{id}/previews", {"port": 8000})["url"]
+        to_other = ["--connect-to", "::" + self.other.url.removeprefix("http://")]
+        self.assertEqual(rig.run("curl", "-fsSL", "-b", "", *to_other, url).stdout, "served\n")
+
     def test_a_rewind_reaches_the_running_sandbox(self):
         id = self.sandbox(workspace="rewound")
         self.one.exec(id, "echo first >note")
