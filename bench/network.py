@@ -1,4 +1,4 @@
-"""Downloads and `npm ci` through the proxy, beside the same outside. All servers are on loopback."""
+"""Downloads and `npm ci` through the proxy, beside the same outside, from servers on loopback."""
 
 from __future__ import annotations
 
