@@ -23,6 +23,7 @@ impl Engine {
         version: Option<String>,
         notes: Notes,
     ) -> Result<Installed> {
+        self.check_may_write()?;
         self.check_project(None)?;
         let defaults = self.defaults()?;
         let version = version.or(defaults.agent_settings.version_of(kind).map(str::to_owned));

@@ -193,7 +193,9 @@ impl Origin {
         let exported = |name: &&str| self.credentials.variables.get(name).filter(|_| is_its_forge);
         let stored = |name: &&str| {
             let secret = self.stored.require(name).ok()?;
-            (is_its_forge || self.is_on_one_of(&secret.hosts)).then_some(secret.value)
+            let is_unbound = self.confinement.is_none() || secret.hosts.is_empty();
+            let belongs = if is_unbound { is_its_forge } else { self.is_on_one_of(&secret.hosts) };
+            belongs.then_some(secret.value)
         };
         let names = kind.token_variables();
         (names.iter().find_map(exported).map(|token| token.trim().into()))
@@ -202,7 +204,9 @@ impl Origin {
 
     fn is_on_one_of(&self, hosts: &[HostRule]) -> bool {
         let site = self.remote.web_url().and_then(|site| HostRule::for_url(&site).ok());
-        site.is_some_and(|site| hosts.iter().any(|rule| rule.includes(&site)))
+        // A token for GitHub is mostly stored for its API's host.
+        let api = site.as_ref().and_then(|site| format!("api.{site}").parse().ok());
+        site.into_iter().chain(api).any(|site| hosts.iter().any(|rule| rule.includes(&site)))
     }
 }
 

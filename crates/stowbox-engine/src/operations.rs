@@ -117,7 +117,7 @@ impl Engine {
 
     /// Lets a living sandbox reach more hosts.
     pub fn allow(&self, id: &str, rules: Vec<HostRule>) -> Result<Record> {
-        rules.iter().try_for_each(|rule| self.check_host_rule(rule))?;
+        let rules = rules.iter().map(|rule| self.admit_host_rule(rule)).collect::<Result<_>>()?;
         self.ask(id, &Request::Allow(rules))
     }
 
@@ -166,6 +166,7 @@ impl Engine {
 
     /// Tries again to deliver a run, with this caller's credentials.
     pub fn deliver(&self, id: &str, notes: Notes) -> Result<Record> {
+        self.check_may_write()?;
         let record = self.show(id)?;
         let is_at_work = record.keeper_pid.is_some() && record.state != State::Finishing;
         if is_at_work || record.state == State::Queued {
@@ -219,6 +220,9 @@ impl Engine {
 
     /// Sends a request to the keeper of a living sandbox.
     pub(crate) fn call(&self, id: &str, request: &Request) -> Result<Channel> {
+        if matches!(request, Request::Exec(_) | Request::Task(_) | Request::Living(_)) {
+            self.check_may_enter(id)?;
+        }
         // A whole id names its socket, which saves opening the database.
         let whole = RunId::parse(id).filter(|_| self.project_scope().is_none());
         if let Some(channel) = whole.and_then(|id| self.connect(&id, request).ok()) {
@@ -237,6 +241,7 @@ impl Engine {
     }
 
     fn ask(&self, id: &str, request: &Request) -> Result<Record> {
+        self.check_may_write()?;
         match self.call(id, request)?.receive() {
             Ok(Reply::Record(record)) => Ok(*record),
             Ok(Reply::Failed(error)) => Err(error),

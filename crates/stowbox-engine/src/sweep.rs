@@ -53,6 +53,7 @@ enum Occasion {
 impl Engine {
     /// Sweeps once, and returns when every finisher that is owed has ended.
     pub fn sweep(&self, notes: Notes) -> Result<Sweep> {
+        self.check_may_write()?;
         self.check_project(None)?;
         match self.home.cluster() {
             Some(cluster) => cluster::sweep(self, cluster, true),

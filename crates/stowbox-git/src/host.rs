@@ -94,6 +94,10 @@ impl HostGit {
         Self { may_reach: Some(Arc::new(may_reach)), ..self }
     }
 
+    pub(crate) fn is_confined(&self) -> bool {
+        self.may_reach.is_some()
+    }
+
     /// Gives up on a remote that stays silent for this long. The default is two minutes.
     #[must_use]
     pub fn with_stall_timeout(self, stall_timeout: Duration) -> Self {

@@ -18,7 +18,8 @@ const ROUNDS: usize = 4;
 
 /// A local checkout's working tree, index and `HEAD` stay as they are, whatever its settings say.
 const CHECKOUT_RECEIVER: &str = "git -c receive.denyCurrentBranch=refuse receive-pack";
-/// A folder's hooks may be files of its working tree, which the agent could write.
+/// A folder's hooks may be files of its working tree, which the agent could write. So could a server's
+/// caller have written any repository that it may name.
 const IN_PLACE_RECEIVER: &str = "git -c receive.denyCurrentBranch=refuse -c core.hooksPath=/dev/null \
     -c core.fsmonitor=false -c core.alternateRefsCommand=true -c receive.autogc=false receive-pack";
 
@@ -171,7 +172,9 @@ impl RunRepo {
         let remote = &self.source().remote;
         let receiver = match self.setup.lender {
             Lender::Folder(_) => Some(IN_PLACE_RECEIVER),
-            Lender::Mirror(_) => remote.is_local().then_some(CHECKOUT_RECEIVER),
+            Lender::Mirror(_) if !remote.is_local() => None,
+            Lender::Mirror(_) if git.is_confined() => Some(IN_PLACE_RECEIVER),
+            Lender::Mirror(_) => Some(CHECKOUT_RECEIVER),
         };
         let lease = |Branch { name, .. }: &&Branch| {
             format!(

@@ -52,6 +52,7 @@ pub struct Bind {
     /// Its absolute path inside.
     pub target: PathBuf,
     pub(crate) access: Access,
+    pub(crate) is_canonical: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,12 +68,23 @@ impl Bind {
     /// Shows `source` at `target`, with the rights that its owner has.
     pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, writable: bool) -> Self {
         let access = if writable { Access::Writable } else { Access::ReadOnly };
-        Self { source: source.into(), target: target.into(), access }
+        Self { source: source.into(), target: target.into(), access, is_canonical: false }
     }
 
     /// Shows `source` at `target` read-only, with the rights of any user of the host.
     pub fn system(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
-        Self { source: source.into(), target: target.into(), access: Access::System }
+        Self {
+            source: source.into(),
+            target: target.into(),
+            access: Access::System,
+            is_canonical: false,
+        }
+    }
+
+    /// Refuses a link in the source, which had none when it was checked.
+    #[must_use]
+    pub fn canonical(self) -> Self {
+        Self { is_canonical: true, ..self }
     }
 
     /// Says whether the sandbox can write files through it.
@@ -82,7 +94,7 @@ impl Bind {
 
     pub(crate) fn same_path(path: impl Into<PathBuf>, access: Access) -> Self {
         let source = path.into();
-        Self { target: source.clone(), source, access }
+        Self { target: source.clone(), source, access, is_canonical: false }
     }
 }
 

@@ -7,6 +7,7 @@ use axum::http::{HeaderMap, Uri};
 use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result};
 
 use crate::api::PREFIX;
+use crate::sse::TOKEN_CHECK_INTERVAL;
 use crate::wire::TOKEN_SUBPROTOCOL;
 use crate::{Problem, Server};
 
@@ -33,6 +34,13 @@ impl Caller {
     /// Returns the engine that keeps within this caller's bounds. Its calls block.
     pub(crate) fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// Returns once the token is no longer good.
+    pub(crate) async fn revoked(&self) {
+        while self.call(Engine::check_caller).await.is_ok() {
+            tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
+        }
     }
 
     /// Does `work` on a thread that may block. It goes on if the request is dropped.

@@ -12,7 +12,6 @@ use stowbox_engine::{Order, Steering, Stream, Update, WindowSize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Caller;
-use crate::sse::TOKEN_CHECK_INTERVAL;
 use crate::wire::{FromClient, FromServer, INPUT_WINDOW};
 
 const SIGHUP: i32 = 1;
@@ -74,15 +73,10 @@ pub(crate) async fn relay(
         }
         true
     };
-    let revocation = async {
-        while caller.call(|engine| engine.check_caller()).await.is_ok() {
-            tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
-        }
-    };
     let is_cut_off = tokio::select! {
         told = telling => told.is_err(),
         is_cut_off = listening => is_cut_off,
-        () = revocation => true,
+        () = caller.revoked() => true,
     };
     drop((said, to_client, from_client));
     // An agent that knows its task is not ended because a laptop went to sleep.

@@ -42,7 +42,6 @@ impl HostRule {
     }
 
     /// Returns this rule for someone who may not reach private networks, whatever a name resolves to.
-    /// Its text does not show the difference.
     #[must_use]
     pub fn public_only(self) -> Self {
         Self { is_public_only: true, ..self }
@@ -157,4 +156,21 @@ impl fmt::Display for HostRule {
     }
 }
 
-serde_as_text!(HostRule);
+/// Follows the text of a [public-only](HostRule::public_only) rule between processes.
+const PUBLIC_ONLY: &str = " (public only)";
+
+impl serde::Serialize for HostRule {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mark = if self.is_public_only { PUBLIC_ONLY } else { "" };
+        serializer.collect_str(&format_args!("{self}{mark}"))
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for HostRule {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let marked = text.strip_suffix(PUBLIC_ONLY);
+        let rule = marked.unwrap_or(&text).parse().map_err(serde::de::Error::custom)?;
+        Ok(Self { is_public_only: marked.is_some(), ..rule })
+    }
+}

@@ -102,7 +102,7 @@ impl Engine {
         let named = settings.allow.iter().chain(&request.allow);
         let workshop = Workshop {
             engine: self,
-            allow: named.map(|rule| settings.confine(rule.clone())).collect(),
+            allow: named.map(|rule| settings.narrow(rule.clone())).collect(),
             deadline: after(jiff::Timestamp::now(), request.timeout.unwrap_or(settings.timeout)),
             library,
             onlooker,

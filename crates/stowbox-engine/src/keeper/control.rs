@@ -90,7 +90,6 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
         }
         Request::Extend(by) => extend(keeper, by),
         Request::Allow(rules) => {
-            let rules = rules.into_iter().map(|rule| keeper.run.request.confine(rule)).collect();
             keeper.live().and_then(|live| live.network.allow(&live.sandbox, rules))
         }
     };

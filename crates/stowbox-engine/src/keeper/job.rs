@@ -232,7 +232,7 @@ impl Job<'_> {
         self.mount(
             sources
                 .zip(&attachments)
-                .map(|(source, target)| Bind::new(source, target, false))
+                .map(|(source, target)| Bind::new(source, target, false).canonical())
                 .collect(),
         )?;
         let input = json!({"task": self.request.task, "attachments": attachments});

@@ -19,13 +19,18 @@ use crate::living::NetworkRules;
 use crate::lock;
 use crate::record::Record;
 use crate::run::Run;
+use crate::serving::Confinement;
 
 // Above the ports that the kernel hands out, and far from those that servers like.
 pub(crate) const PROXY_PORT: u16 = 61080;
 pub(super) const GATEWAY_PORT: u16 = 61081;
 
 /// Empty once it is closed, after which every call does nothing.
-pub(super) struct Network(Mutex<Option<Services>>);
+pub(super) struct Network {
+    services: Mutex<Option<Services>>,
+    /// Every rule passes through these, wherever it came from.
+    bounds: Option<Confinement>,
+}
 
 struct Services {
     proxy: Proxy,
@@ -38,7 +43,7 @@ impl Network {
         let request = &keeper.run.request;
         let [on_reach, on_refusal, on_usage, on_spent] = [(); 4].map(|()| Arc::clone(keeper));
         let proxy = Proxy::new(Config {
-            allow: request.allow.iter().map(|rule| request.confine(rule.clone())).collect(),
+            allow: request.allow.iter().map(|rule| request.narrow(rule.clone())).collect(),
             secrets,
             budget: Budget {
                 max_tokens: Some(keeper.run.request.max_tokens),
@@ -55,7 +60,8 @@ impl Network {
                 note(&on_refusal.run, |record| record.network.refused.push(refused.clone()));
             })),
         })?;
-        Ok(Self(Mutex::new(Some(Services { proxy, gateway: None }))))
+        let services = Mutex::new(Some(Services { proxy, gateway: None }));
+        Ok(Self { services, bounds: request.confinement.clone() })
     }
 
     /// Returns the variables and files that programs inside need in order to use the proxy.
@@ -81,7 +87,7 @@ impl Network {
         repo: &RunRepo,
         policy: Policy,
     ) -> Result<()> {
-        let Some(Services { gateway, .. }) = &mut *lock(&self.0) else { return Ok(()) };
+        let Some(Services { gateway, .. }) = &mut *lock(&self.services) else { return Ok(()) };
         let listener = match gateway.take() {
             Some((earlier, listener)) => {
                 drop(earlier);
@@ -96,14 +102,14 @@ impl Network {
 
     pub(super) fn allow(&self, sandbox: &Sandbox, rules: Vec<HostRule>) -> Result<()> {
         self.forward(sandbox, |proxy| {
-            Ok(rules.into_iter().filter_map(|rule| proxy.allow(rule)).collect())
+            Ok(self.narrow(rules).filter_map(|rule| proxy.allow(rule)).collect())
         })
     }
 
     pub(super) fn replace(&self, sandbox: &Sandbox, rules: NetworkRules) -> Result<()> {
         self.forward(sandbox, |proxy| {
             proxy.replace_fixed_headers(rules.headers)?;
-            Ok(proxy.replace_rules(rules.allow, rules.addresses))
+            Ok(proxy.replace_rules(self.narrow(rules.allow).collect(), rules.addresses))
         })
     }
 
@@ -137,7 +143,7 @@ impl Network {
 
     /// Stops serving, and notes where the sandbox went and what it spent.
     pub(super) fn close(&self, run: &Run) {
-        let Some(services) = lock(&self.0).take() else { return };
+        let Some(services) = lock(&self.services).take() else { return };
         let (report, usage) = (services.proxy.report(), services.proxy.usage());
         drop(services);
         run.amend(|entry| {
@@ -146,8 +152,14 @@ impl Network {
         });
     }
 
+    fn narrow(&self, rules: Vec<HostRule>) -> impl Iterator<Item = HostRule> {
+        rules
+            .into_iter()
+            .map(|rule| self.bounds.iter().fold(rule, |rule, bounds| bounds.narrow(rule)))
+    }
+
     fn with_proxy<T>(&self, work: impl FnOnce(&Proxy) -> T) -> Option<T> {
-        lock(&self.0).as_ref().map(|services| work(&services.proxy))
+        lock(&self.services).as_ref().map(|services| work(&services.proxy))
     }
 
     /// Makes each port of the host's loopback that `change` opens answer on the same port inside.

@@ -65,7 +65,7 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
                 .iter()
                 .any(|token| token.expose_secret() == found.value.expose_secret());
         let (stored, wanted) = (stored.clone(), name.clone());
-        let hosts = found.hosts.into_iter().map(|rule| run.request.confine(rule)).collect();
+        let hosts = found.hosts.into_iter().map(|rule| run.request.narrow(rule)).collect();
         let secret = Secret {
             value: Arc::new(move || Ok(stored.require(&wanted)?.value)),
             scope: if is_forge_token { Scope::Guarded(Guard::new(only_reads)) } else { Scope::Any },

@@ -167,6 +167,9 @@ fn layout(run: &Run, mut spec: Spec) -> Spec {
         let source = mount.workspace().map_or_else(|| mount.source.clone(), project);
         Bind::new(source, &mount.target, mount.writable)
     }));
+    let is_the_users = |bind: &Bind| run.request.host_paths().any(|path| path == bind.source);
+    let pin = |bind| if is_the_users(&bind) { bind.canonical() } else { bind };
+    spec.binds = spec.binds.into_iter().map(pin).collect();
     spec.folders.push("/opt/skills".into());
     spec.links.push(("/outbox".into(), "/data/outbox".into()));
     spec

@@ -20,7 +20,8 @@ pub(crate) struct Loan {
 impl Living {
     /// Closes every host but these, and those of its secrets.
     pub fn allow_only(&self, allow: Vec<HostRule>) -> Result<()> {
-        allow.iter().try_for_each(|rule| self.engine.check_host_rule(rule))?;
+        let allow =
+            allow.iter().map(|rule| self.engine.admit_host_rule(rule)).collect::<Result<_>>()?;
         Ok(self.ask(Ask::ReplaceNetwork(NetworkRules { allow, ..NetworkRules::default() }))?)
     }
 
@@ -34,7 +35,7 @@ impl Living {
         let url =
             parsed.ok_or_else(|| Error::invalid(format_args!("{url:?} is not an HTTP URL")))?;
         let host = HostRule::for_url(&url).map_err(Error::invalid)?;
-        self.engine.check_host_rule(&host)?;
+        let host = self.engine.admit_host_rule(&host)?;
         Ok(self.ask(Ask::Lend(Loan { name, value, host, is_plain: url.scheme() == "http" }))?)
     }
 }

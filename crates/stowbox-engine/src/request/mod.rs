@@ -8,7 +8,7 @@ mod upload;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -236,11 +236,14 @@ impl RunRequest {
     }
 
     /// Returns `rule` as it holds for this run's caller.
-    pub(crate) fn confine(&self, rule: HostRule) -> HostRule {
-        match &self.confinement {
-            Some(confinement) if !confinement.opens(&rule) => rule.public_only(),
-            _ => rule,
-        }
+    pub(crate) fn narrow(&self, rule: HostRule) -> HostRule {
+        self.confinement.iter().fold(rule, |rule, bounds| bounds.narrow(rule))
+    }
+
+    /// Returns the files and folders of the host that the sandbox is to see.
+    pub(crate) fn host_paths(&self) -> impl Iterator<Item = &Path> {
+        let named = self.dir.iter().chain(&self.home).chain(&self.attach).map(PathBuf::as_path);
+        named.chain(self.mounts.iter().filter_map(|mount| mount.host_path().map(AsRef::as_ref)))
     }
 
     /// Says whether the sandbox ends when a job does.

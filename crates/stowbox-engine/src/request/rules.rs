@@ -54,13 +54,18 @@ impl RunRequest {
 
     /// Makes the paths canonical, and the folders that are made on demand.
     pub(crate) fn resolve_paths(&mut self, cwd: &Path, home: &Home) -> Result<()> {
+        // A run may have waited in a queue since its paths were judged.
+        let bounds = self.confinement.clone();
+        let check = |path: &Path| bounds.iter().try_for_each(|bounds| bounds.check_path(path));
         let resolve = |flag: &str, path: &mut PathBuf, is_made: bool| {
             let action = format!("use {} for {flag}", path.display());
             *path = cwd.join(&*path);
             if is_made {
+                check(path)?;
                 fs::create_dir_all(&*path).cannot(&action)?;
             }
             *path = fs::canonicalize(&*path).cannot(&action)?;
+            check(path)?;
             if path.starts_with(home.path()) {
                 return Err(Error::invalid(format_args!(
                     "cannot {action}: it is part of STOWBOX_HOME"

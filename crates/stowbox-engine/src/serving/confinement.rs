@@ -1,7 +1,7 @@
 //! Keeps a server's callers from its files, its private networks and its credentials.
 
 use std::net::ToSocketAddrs;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -10,9 +10,10 @@ use stowbox_git::Remote;
 use stowbox_git::forge::ForgeKind;
 use url::Url;
 
+use super::ServerSettings;
 use crate::Engine;
 use crate::error::{Error, Result};
-use crate::request::{Mount, RunRequest};
+use crate::request::RunRequest;
 
 /// A self-hosted forge, written `KIND=URL`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -56,14 +57,35 @@ impl ForgeSite {
 pub struct Confinement {
     private: Vec<HostRule>,
     forges: Vec<ForgeSite>,
+    paths: Vec<PathBuf>,
     /// The caller's token is for the run's project alone.
     pub(crate) is_bound_to_project: bool,
 }
 
 impl Confinement {
     /// Says whether the host that `rule` names may be at a private address.
-    pub(crate) fn opens(&self, rule: &HostRule) -> bool {
+    fn opens(&self, rule: &HostRule) -> bool {
         self.private.iter().any(|open| open.includes(rule))
+    }
+
+    /// Returns `rule` as it holds within these bounds.
+    pub(crate) fn narrow(&self, rule: HostRule) -> HostRule {
+        if self.opens(&rule) { rule } else { rule.public_only() }
+    }
+
+    /// Refuses a path that is outside these bounds as the links in it are now.
+    pub(crate) fn check_path(&self, path: &Path) -> Result<()> {
+        // A path that is yet to be made is judged by its parent.
+        let real = path.ancestors().find_map(|known| known.canonicalize().ok()).unwrap_or_default();
+        let is_plain =
+            path.is_absolute() && !path.components().any(|it| it == Component::ParentDir);
+        let holds =
+            |folder: &PathBuf| folder.canonicalize().is_ok_and(|folder| real.starts_with(folder));
+        if is_plain && self.paths.iter().any(holds) {
+            return Ok(());
+        }
+        Err(Error::forbidden(format_args!("{} is a path on the server", path.display()))
+            .with_hint("`server.allow_paths` lists the folders in which callers may name paths."))
     }
 
     /// Says whether the host itself may connect to `HOST:PORT`. One with no address is let through,
@@ -102,33 +124,34 @@ impl Confinement {
 impl Engine {
     /// Refuses a path of the host that the caller may not name.
     pub fn check_host_path(&self, path: &Path) -> Result<()> {
-        if self.caller().is_none() {
-            return Ok(());
-        }
-        // A link is judged by where it leads, and a path that is yet to be made by its parent.
-        let real = |path: &Path| path.ancestors().find_map(|known| known.canonicalize().ok());
-        let is_plain =
-            path.is_absolute() && !path.components().any(|it| it == Component::ParentDir);
-        let is_under = |folder: &Path| {
-            let folder = folder.canonicalize().ok();
-            real(path).zip(folder).is_some_and(|(path, folder)| path.starts_with(folder))
-        };
-        if is_plain && self.server_settings().allow_paths.iter().any(|folder| is_under(folder)) {
-            return Ok(());
-        }
-        Err(Error::forbidden(format_args!("{} is a path on the server", path.display()))
-            .with_hint("`server.allow_paths` lists the folders in which callers may name paths."))
+        self.confinement()?.map_or(Ok(()), |bounds| bounds.check_path(path))
     }
 
-    /// Refuses a rule that names a private address which the caller may not reach. A name that leads
-    /// to one is refused when it is dialled.
-    pub fn check_host_rule(&self, rule: &HostRule) -> Result<()> {
+    /// Returns `rule` as it holds for the caller, or refuses one that names a private address which
+    /// the caller may not reach. A name that leads to one is refused when it is dialled.
+    pub fn admit_host_rule(&self, rule: &HostRule) -> Result<HostRule> {
         match self.confinement()? {
             Some(bounds) if rule.names_private_address() && !bounds.opens(rule) => {
                 Err(private(rule))
             }
-            _ => Ok(()),
+            Some(bounds) => Ok(bounds.narrow(rule.clone())),
+            None => Ok(rule.clone()),
         }
+    }
+
+    /// Refuses what [`Engine::admit_host_rule`] does.
+    pub fn check_host_rule(&self, rule: &HostRule) -> Result<()> {
+        self.admit_host_rule(rule).map(drop)
+    }
+
+    /// Keeps the caller out of a sandbox that the machine's own user gave other folders than its own.
+    pub(crate) fn check_may_enter(&self, id: &str) -> Result<()> {
+        if self.caller().is_none() {
+            return Ok(());
+        }
+        let database = self.database()?;
+        let (request, _) = database.request(&database.find_run(id, self.project_scope())?.id)?;
+        request.host_paths().try_for_each(|path| self.check_host_path(path))
     }
 
     /// Refuses a `HOST:PORT` to which the server itself may not connect for the caller.
@@ -162,15 +185,18 @@ impl Engine {
 
     /// Refuses what the caller may not ask for, and binds the rest to the caller's bounds.
     pub(crate) fn confine(&self, mut request: RunRequest) -> Result<RunRequest> {
-        let Some(bounds) = self.confinement()? else { return Ok(request) };
+        let Some(bounds) = self.confinement()? else {
+            // Callers may have written a stored project, and nobody looks before a mail starts a run.
+            if request.mail.is_some() && request.agent_settings.stored.is_some() {
+                request.confinement = Some(self.bounds(&self.read_server_settings()?)?);
+            }
+            return Ok(request);
+        };
         self.check_may_write()?;
         request.project = request.project.or_else(|| self.project_scope().map(str::to_owned));
         self.check_project(request.project.as_deref())?;
 
-        let mounts = request.mounts.iter().filter_map(Mount::host_path);
-        let mut paths =
-            request.dir.iter().chain(&request.home).chain(&request.attach).chain(mounts);
-        paths.try_for_each(|path| self.check_host_path(path))?;
+        request.host_paths().try_for_each(|path| bounds.check_path(path))?;
         request.image.iter().try_for_each(|name| self.check_image(name))?;
         request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
         if !request.publish.is_empty() {
@@ -188,14 +214,18 @@ impl Engine {
         Ok(RunRequest { confinement: Some(bounds), ..request })
     }
 
-    /// What the operator's own settings name for every run is open too.
+    /// Returns the caller's bounds, if there is a caller.
     pub(crate) fn confinement(&self) -> Result<Option<Confinement>> {
-        if self.caller().is_none() {
-            return Ok(None);
-        }
-        let (settings, own) = (self.server_settings(), self.defaults()?);
+        self.caller().map(|_| self.bounds(&self.server_settings())).transpose()
+    }
+
+    /// What the operator's own settings name for every run is open too.
+    fn bounds(&self, settings: &ServerSettings) -> Result<Confinement> {
+        let own = self.defaults()?;
         let mut bounds = Confinement {
-            private: [settings.allow_private.clone(), own.allow].concat(),
+            private: [settings.allow_private.clone(), own.agent_settings.mcp_hosts()?, own.allow]
+                .concat(),
+            paths: settings.allow_paths.clone(),
             forges: settings.forges.clone(),
             is_bound_to_project: self.project_scope().is_some(),
         };
@@ -203,7 +233,7 @@ impl Engine {
             bounds.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
             bounds.forges.extend(own.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
         }
-        Ok(Some(bounds))
+        Ok(bounds)
     }
 }
 

@@ -56,6 +56,7 @@ pub struct NewToken {
 impl Engine {
     /// Makes a token.
     pub fn create_token(&self, request: TokenRequest) -> Result<NewToken> {
+        self.check_may_write()?;
         self.check_project(None)?;
         let TokenRequest { name, project, read_only, e2b } = request;
         check_name(&name)?;
@@ -96,6 +97,7 @@ impl Engine {
 
     /// Revokes a token.
     pub fn remove_token(&self, name: &str) -> Result<Token> {
+        self.check_may_write()?;
         self.check_project(None)?;
         check_name(name)?;
         let database = self.database()?;

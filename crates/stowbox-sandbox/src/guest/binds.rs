@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
-use rustix::fs::{CWD, FileType, fstat};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
 use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};
 
@@ -59,6 +59,15 @@ pub(super) fn open(
     Ok(sources)
 }
 
+fn clone_tree(bind: &Bind) -> rustix::io::Result<OwnedFd> {
+    if !bind.is_canonical {
+        return open_tree(CWD, &bind.source, CLONE_WHOLE);
+    }
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let source = openat2(CWD, &bind.source, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    open_tree(source, "", CLONE_WHOLE | OpenTreeFlags::AT_EMPTY_PATH)
+}
+
 struct Opener<'a> {
     hidden: &'a [PathBuf],
     stand_in: Option<(SingleThreaded, HostUser)>,
@@ -67,7 +76,7 @@ struct Opener<'a> {
 
 impl Opener<'_> {
     fn open(&mut self, bind: &Bind) -> io::Result<Option<Source>> {
-        let tree = match open_tree(CWD, &bind.source, CLONE_WHOLE) {
+        let tree = match clone_tree(bind) {
             Err(Errno::NOENT | Errno::ACCESS) if bind.access == Access::System => return Ok(None),
             other => other?,
         };

@@ -14,7 +14,6 @@ use utoipa_axum::routes;
 
 use super::workspaces::Binary;
 use crate::extract::{Json, Path, Query};
-use crate::sse::TOKEN_CHECK_INTERVAL;
 use crate::transfer::{Upload, attachment, stream};
 use crate::{Caller, Problem, Server};
 
@@ -102,14 +101,9 @@ async fn open_port(
     tokio::spawn(async move {
         let Ok(outside) = hyper::upgrade::on(request).await else { return };
         let mut outside = TokioIo::new(outside);
-        let revoked = async {
-            while caller.call(|engine| engine.check_caller()).await.is_ok() {
-                tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
-            }
-        };
         tokio::select! {
             _ = tokio::io::copy_bidirectional(&mut outside, &mut inside) => {}
-            () = revoked => {}
+            () = caller.revoked() => {}
         }
     });
     let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, RAW_PROTOCOL)];

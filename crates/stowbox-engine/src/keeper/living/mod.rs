@@ -54,18 +54,17 @@ pub(super) fn start(keeper: &Arc<Keeper>, live: &Live) -> Result<()> {
     keeper.spawn(|keeper| samples::keep_taking(&keeper));
     let (addresses, headers) = (duties.addresses.clone(), duties.headers.clone());
     let rules = NetworkRules { allow: request.allow.clone(), addresses, headers };
-    replace_network(keeper, live, rules)
+    replace_network(live, rules)
 }
 
-fn replace_network(keeper: &Keeper, live: &Live, mut rules: NetworkRules) -> Result<()> {
-    rules.allow = rules.allow.into_iter().map(|rule| keeper.run.request.confine(rule)).collect();
+fn replace_network(live: &Live, rules: NetworkRules) -> Result<()> {
     let ends_tls = !rules.headers.is_empty();
     live.network.replace(&live.sandbox, rules)?;
     if ends_tls { trust_proxy(live) } else { Ok(()) }
 }
 
 fn lend(keeper: &Keeper, live: &Live, loan: Loan) -> Result<String> {
-    let hosts = vec![keeper.run.request.confine(loan.host)];
+    let hosts = vec![keeper.run.request.narrow(loan.host)];
     // The name keeps it from replacing one of the run's own secrets.
     let secret = Secret {
         transport: if loan.is_plain { Transport::Http } else { Transport::Https },
@@ -104,7 +103,7 @@ fn answer(keeper: &Arc<Keeper>, live: &Arc<Live>, client: &Arc<Client>, ask: Ask
             keeper.tell(Happening::Hurry);
         }
         Ask::Samples => reply(client, samples.until_now(live)),
-        Ask::ReplaceNetwork(rules) => reply(client, Ok(replace_network(keeper, live, rules)?)),
+        Ask::ReplaceNetwork(rules) => reply(client, Ok(replace_network(live, rules)?)),
         Ask::Lend(loan) => reply(client, Ok(lend(keeper, live, loan)?)),
         _ if is_frozen(keeper) => return Err(Fault::gone()),
         Ask::SetTimeout { timeout, may_shorten } => {

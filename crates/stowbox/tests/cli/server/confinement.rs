@@ -87,6 +87,66 @@ fn private_addresses_are_refused_unless_listed() {
 }
 
 #[test]
+fn a_link_that_is_planted_while_a_run_is_queued_is_not_followed() {
+    let env = TestEnv::new();
+    let (open, closed) = (env.make_folder("open"), env.make_folder("closed"));
+    env.write(
+        "state/config.toml",
+        format!("[server]\nallow_paths = [{open:?}]\nmax_sandboxes = 1\n"),
+    );
+    let server = Served::start(&env);
+    let occupant = env.create(&[]);
+    env.make_folder("open/a");
+    let queued = [
+        json!({"mounts": [format!("{}/a:/mnt", open.display())]}),
+        json!({"dir": open.join("a/new")}),
+    ]
+    .map(|options| run(&server, options).ok());
+
+    env.host("rm -r open/a; ln -s ../closed open/a");
+    env.stowbox(&["stop", &occupant]).success();
+    for run in queued {
+        assert_eq!(server.wait_for(text(&run, "id"))["error"]["kind"], "forbidden");
+    }
+    assert!(!closed.join("new").exists());
+}
+
+#[test]
+fn a_repository_that_a_caller_could_write_runs_no_hook() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.write(
+        format!("{}/hooks/pre-receive", remote.path),
+        format!("#!/bin/sh\ntouch {:?}\n", env.path("ran")),
+    );
+    env.write("state/config.toml", format!("server.allow_paths = [{:?}]\n", remote.path));
+    let server = Served::start(&env);
+    let run = server.post("/runs", json!({"repo": remote.path, "command": ["touch", "new"]})).ok();
+    assert_eq!(server.wait_for(text(&run, "id"))["pushed"], true);
+    assert!(!env.path("ran").exists());
+
+    env.record_of(&["--repo", &remote.path], "touch new");
+    assert!(env.path("ran").exists());
+}
+
+#[test]
+fn the_owners_own_sandbox_gives_a_caller_no_more() {
+    let env = TestEnv::new();
+    let server = Served::start(&env);
+    let in_place = env.create(&["--dir", "folder"]);
+    server
+        .post(&format!("/sandboxes/{in_place}/exec"), json!({"command": ["ls"]}))
+        .fails(403, "path on the server");
+
+    // The keeper of such a sandbox knows no bounds, so the rule itself must carry them.
+    let rule: stowbox_engine::HostRule = "db.example.test:5432".parse().unwrap();
+    let sent =
+        serde_json::from_value::<stowbox_engine::HostRule>(json!(rule.clone().public_only()))
+            .unwrap();
+    assert!(sent == rule.clone().public_only() && sent != rule);
+}
+
+#[test]
 fn the_servers_forge_token_goes_only_to_its_own_forge() {
     let mut env = TestEnv::new();
     let ((own, at_own), (other, at_other)) = (own_site(), own_site());
