@@ -31,6 +31,7 @@ await withDashboard(async (page) => {
   await page.getByLabel("Time limit").press("Enter");
   await see(page.getByRole("alert"), "soon");
   await page.getByLabel("Time limit").fill("20m");
+  await page.getByLabel("Image").fill("host");
   await Promise.all([page.waitForResponse("**/projects/shop"), page.keyboard.press("Enter")]);
 
   await openTab(page, "Skills");
@@ -53,7 +54,7 @@ await withDashboard(async (page) => {
   assert.ok(!(await page.content()).includes(VALUE));
   const { settings, commands } = await api("GET", "/projects/shop");
   assert.deepEqual([settings.git, settings.secrets], [{ name: "Shop bot" }, ["SHOP_KEY"]]);
-  assert.equal(settings.timeout, "20m");
+  assert.deepEqual([settings.timeout, settings.image], ["20m", "host"]);
   assert.deepEqual([commands.ship.enabled, commands.ship.content], [false, `Ship ${MARKUP}`]);
 
   await follow(page.getByRole("main"), "New run");

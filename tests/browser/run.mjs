@@ -41,6 +41,8 @@ await withDashboard(async (page) => {
   await see(page.getByRole("list", { name: "Reached" }), "127.0.0.1");
   await see(page.getByRole("list", { name: "Refused" }), "localhost");
   await look(page, "run-live");
+  await press(page, "Allow");
+  await see(page.getByRole("list", { name: "Refused" }), "Allowed");
   // This drops the stream of events. It must go on where it was, with no step twice.
   await page.evaluate(() => dispatchEvent(new Event("visibilitychange")));
   await openTab(page, "Files");

@@ -79,6 +79,21 @@ await withDashboard(async (page, faults) => {
   await page.keyboard.type(`echo $((6 * 7))é '${MARKUP}' | tee typed.txt\n`);
   await see(terminal, `42é ${MARKUP}`);
   await look(page, "terminal");
+
+  // A preview is where a workspace's HTML does run, and there it finds no token.
+  const content = `<script>document.write("Token: " + localStorage["stowbox.token"])</script>`;
+  await api("PUT", "/containers/site/files", { path: "index.html", content });
+  await page.keyboard.type("python3 -m http.server -b 127.0.0.1 3000\n");
+  await see(terminal, "Serving HTTP");
+  await press(page, "Preview");
+  const [preview] = await Promise.all([page.context().waitForEvent("page"), answer(page, "Open")]);
+  await see(preview, "Token: undefined");
+  assert.equal(await preview.evaluate(() => opener), null);
+  await preview.close();
+
+  await terminal.locator(".xterm").click();
+  await page.keyboard.press("Control+c");
+  await see(terminal, "Keyboard interrupt");
   await page.keyboard.type("exit 3\n");
   await see(terminal, "The shell ended with code 3");
   await page.keyboard.press("Shift+Escape");

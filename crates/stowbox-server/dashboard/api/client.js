@@ -32,6 +32,11 @@ export function hasStatus(error, ...statuses) {
   return error instanceof ApiError && statuses.includes(error.status);
 }
 
+/** Shows or hides the notice that the server is not answering. @param {boolean} isOffline */
+export function markOffline(isOffline) {
+  document.documentElement.classList.toggle("offline", isOffline);
+}
+
 /**
  * Tags a path, so that each value in it stays one segment.
  * @param {TemplateStringsArray} parts @param {string[]} values
@@ -67,6 +72,7 @@ export async function send(method, address, { query, json, body, headers, signal
     const hint = "Check that `stowbox serve` is running. Sandboxes carry on without it.";
     throw new ApiError(UNREACHABLE, "the server cannot be reached", hint);
   });
+  if (response.status < 500) markOffline(false);
   if (response.ok) return response;
   if (response.status === 401 && token === undefined) signOut();
   const problem = await response.json().catch(() => null);

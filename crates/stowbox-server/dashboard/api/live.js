@@ -3,7 +3,7 @@
 
 /** @import { LogLine } from "./types.js" */
 
-import { ApiError, path, send } from "./client.js";
+import { ApiError, markOffline, path, send } from "./client.js";
 
 const RECONNECT_MS = 1000;
 
@@ -20,21 +20,13 @@ function isRefusal(error) {
   return error instanceof ApiError && error.status >= 400 && error.status < 500;
 }
 
-/** @param {boolean} isOffline */
-function markOffline(isOffline) {
-  document.documentElement.classList.toggle("offline", isOffline);
-}
-
 /**
  * Calls `update` at each interval until `signal` aborts. Failures show as the offline notice.
  * @param {AbortSignal} signal @param {number} milliseconds @param {() => Promise<unknown>} update
  */
 export async function poll(signal, milliseconds, update) {
   for (await rest(milliseconds); !signal.aborted; await rest(milliseconds)) {
-    await update().then(
-      () => markOffline(false),
-      (error) => signal.aborted || markOffline(!isRefusal(error)),
-    );
+    await update().catch((error) => signal.aborted || markOffline(!isRefusal(error)));
   }
 }
 

@@ -23,7 +23,12 @@ export function callout(tone, { message, hint }, action) {
     "div",
     { class: `callout ${tone}`, role: tone === "bad" ? "alert" : "status" },
     icon(tone === "good" ? "done" : tone === "info" ? "clock" : "alert"),
-    h("div", "grow", h("p", "", capitalized(message)), hint && h("p", "muted", inline(hint))),
+    h(
+      "div",
+      "grow",
+      h("p", "", inline(capitalized(message))),
+      hint && h("p", "muted", inline(hint)),
+    ),
     action,
   );
 }

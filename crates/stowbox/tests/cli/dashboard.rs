@@ -8,10 +8,10 @@ use reqwest::Method;
 use crate::support::{Answer, Model, Remote, Running, Served, TestEnv, required};
 
 /// The same as in `launch.mjs`.
-const MARKUP: &str = "<img data-planted src=x onerror=alert(1)>";
+pub(crate) const MARKUP: &str = "<img data-planted src=x onerror=alert(1)>";
 
 #[track_caller]
-fn browse(env: &TestEnv, served: &Served, script: &str) {
+pub(crate) fn browse(env: &TestEnv, served: &Served, script: &str) {
     let mut command = env.program(Path::new(&required("STOWBOX_TEST_NODE")).join("node"));
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/browser").join(script));
     command.env("STOWBOX_URL", &served.url).env("STOWBOX_TOKEN", &served.token);
@@ -31,7 +31,11 @@ fn an_agents_run_is_started_watched_rewound_and_forked() {
     let model =
         Model::start(&mut env, "claude", &[&first, &second, "--say", &format!("Done {MARKUP}")]);
     // It outlasts the sandbox's first checkpoint, and must still be in no call's diff.
-    env.write(env.state("config.toml"), "setup = ['sleep 1; echo x > installed.txt']");
+    let setup = "setup = ['sleep 1; echo x > installed.txt']";
+    env.write(
+        env.state("config.toml"),
+        format!("{setup}\nserver.allow_private = ['localhost:{port}']"),
+    );
     browse(&env, &Served::start(&env), "run.mjs");
 
     let mut bodies = model.requests().into_iter().map(|request| request["body"].to_string());

@@ -10,6 +10,7 @@ import { age, capitalized, count, size } from "../../ui/format.js";
 import { icon } from "../../ui/icons.js";
 import { facts, list, live, liveList, row } from "../../ui/layout.js";
 import { badge, callout, empty } from "../../ui/notices.js";
+import { inline } from "../../ui/prose.js";
 
 /** @type {Record<Incoming["state"] | Outgoing["state"], [Tone, string]>} */
 const STATES = {
@@ -133,7 +134,7 @@ export async function outbox(agent, signal) {
             mail.to.length > 0 && `to ${mail.to.join(", ")}`,
             attempts > 1 && count(attempts, "attempt"),
             state === "waiting" && next_attempt_at && ["next try ", age(next_attempt_at)],
-            error && h("span", "toned bad", capitalized(error)),
+            error && h("span", "toned bad", inline(capitalized(error))),
           );
           const symbol = h(
             "span",
@@ -161,7 +162,7 @@ export async function ignoredMail({ workspace }, signal) {
       {
         symbol: h("span", "symbol", icon("refused")),
         title: subjectOf(mail),
-        detail: facts(mail.from, mail.reason),
+        detail: facts(mail.from, mail.reason && inline(mail.reason)),
       },
       age(mail.created_at),
     );

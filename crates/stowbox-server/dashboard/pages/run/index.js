@@ -137,11 +137,28 @@ function header(run, refresh) {
     );
   return pageHeader(
     { title: titleOf(run), parent: ["Runs", "#/runs"], detail },
+    run.state === "running" &&
+      button("Preview", { icon: "external", writes: true }, () => askForPreview(id)),
     run.state === "running" && button("Extend", { icon: "clock", writes: true }, extend),
     !isOver(run) && button("Stop", { icon: "stop", writes: true }, stop),
     pull_request &&
       linkButton(pullRequestName(run), { icon: "pull", kind: "primary" }, pull_request),
   );
+}
+
+/** @param {string} id */
+function askForPreview(id) {
+  const fields = field(
+    "Port",
+    input("port", 3000, { type: "number", min: 1, max: 65535, required: true }),
+  );
+  const text = "A server inside the sandbox opens in a new tab, on an origin of its own.";
+  ask({ title: "Preview a port", text, fields, action: "Open" }, async ({ port }) => {
+    const { url } = await api.post(path`/sandboxes/${id}/previews`, {
+      json: { port: Number(port) },
+    });
+    open(url, "_blank", "noreferrer");
+  });
 }
 
 /** @param {Run} run @param {() => Promise<void>} refresh */

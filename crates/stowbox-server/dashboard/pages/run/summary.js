@@ -10,14 +10,16 @@ import { h } from "../../ui/dom.js";
 import { age, between, count } from "../../ui/format.js";
 import { icon } from "../../ui/icons.js";
 import { card, properties } from "../../ui/layout.js";
-import { toast } from "../../ui/notices.js";
+import { badge } from "../../ui/notices.js";
 
 /** @param {Watched} watched */
-export function summary({ show, refresh }) {
+export function summary({ show }) {
+  /** @type {Set<string>} */
+  const allowed = new Set();
   return h(
     "aside",
     "stack",
-    show((run) => [details(run), network(run, refresh), run.usage && usage(run.usage)]),
+    show((run) => [details(run), network(run, allowed), run.usage && usage(run.usage)]),
   );
 }
 
@@ -75,15 +77,19 @@ function usage(spent) {
   );
 }
 
-/** @param {Run} run @param {() => Promise<void>} refresh */
-function network({ id, state, network: { reached, refused, unlisted } }, refresh) {
+/** @param {Run} run @param {Set<string>} allowed What this page has let it reach. */
+function network({ id, state, network: { reached, refused, unlisted } }, allowed) {
   const isLive = state === "running";
-  const allowButton = (/** @type {string} */ host) =>
-    button("Allow", { kind: "small", writes: true }, async () => {
+  /** @param {string} host */
+  function allowButton(host) {
+    const done = badge("good", "Allowed");
+    const control = button("Allow", { kind: "small", writes: true }, async () => {
       await api.post(path`/sandboxes/${id}/allow`, { json: { host } });
-      toast(`This sandbox may now reach ${host}`);
-      await refresh();
+      allowed.add(host);
+      control.replaceWith(done);
     });
+    return allowed.has(host) ? done : control;
+  }
   /** @type {(tone: "good" | "bad", host: Run["network"]["reached"][0], allow?: string) => HTMLElement} */
   const line = (tone, host, allow) =>
     h(

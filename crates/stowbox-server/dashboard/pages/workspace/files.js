@@ -42,7 +42,7 @@ export async function fileBrowser({ route: { query }, signal }, base, workspace)
   const options = { query: { order: "newest", limit: 200 }, signal };
   const [history, { content, actions }] = await Promise.all([
     api.get(path`/workspaces/${workspace}/checkpoints`, options),
-    (file ? openFile : openFolder)(place).catch((error) => ({
+    (file ? openFileOrLink : openFolder)(place).catch((error) => ({
       content: failure(error),
       actions: [],
     })),
@@ -98,6 +98,11 @@ function crumbs({ path: current, href }) {
       : [h("a", { href: href({ path: target }) }, name), icon("chevron")];
   });
   return h("nav", { class: "crumbs", "aria-label": "Path" }, names.length ? steps : roots);
+}
+
+/** A listing does not tell whether a link leads to a folder. @param {Place} place */
+function openFileOrLink(place) {
+  return openFile(place).catch((error) => openFolder(place).catch(() => Promise.reject(error)));
 }
 
 /** @param {Place} place */
@@ -162,7 +167,7 @@ function entryRow(place, { name, type, kind, size: bytes, modified, target }, re
       title: [name, target && h("span", "muted", ` → ${target}`)],
       href: place.href(isFolder ? { path: whole } : { file: whole }),
     },
-    h("span", "size", !isFolder && size(bytes)),
+    h("span", "size", kind === "file" && size(bytes)),
     modified && age(modified),
     button(`Download ${name}`, { ...look, icon: "download" }, () => save(place, whole, isFolder)),
     !place.at &&

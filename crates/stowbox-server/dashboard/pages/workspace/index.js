@@ -77,7 +77,7 @@ function askForCheckpoint(name) {
 
 /** @param {string} name */
 function askToDelete(name) {
-  const force = checkbox("force", "Delete it all the same, and lose that");
+  const force = checkbox("force", "Delete it anyway");
   force.hidden = true;
   const text = "Its files and all its checkpoints go, from the bucket too. This cannot be undone.";
   ask(

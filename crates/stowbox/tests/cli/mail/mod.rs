@@ -2,6 +2,7 @@
 
 mod conversation;
 mod crash;
+mod dashboard;
 mod imap;
 mod intake;
 mod office;
