@@ -14,7 +14,7 @@ WIDTH, LINE, MIDDLE, PIXELS_A_DOUBLING = 900, 28, 680, 34
 
 
 def write(docs: Path, rows: list[Row], is_whole: bool) -> None:
-    """Unless the rows are of the whole benchmark, the table keeps those that it has of other work."""
+    """Unless the rows are of the whole benchmark, the table keeps its rows of other work."""
     page = docs / "performance.md"
     before, rest = page.read_text().split(HEADER)
     old, after = rest.split("\n\n", 1)

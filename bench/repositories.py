@@ -14,9 +14,10 @@ FILES = 5000
 COMMITS = 1000
 BYTES_A_COMMIT = 1_000_000
 EDIT = "date +%N >>src/0/0.txt"
-PLAIN_SCRIPT = f"""git clone -q --no-local remote.git clone; cd clone; git checkout -qb "work-$$"; {EDIT}
-git add -A; git -c user.name=A -c user.email=a@example.test commit -qm Work; git push -q origin HEAD
-cd ..; rm -rf clone"""
+PLAIN_SCRIPT = f"""git clone -q --no-local remote.git clone; cd clone
+git checkout -qb "work-$$"; {EDIT}
+git add -A; git -c user.name=A -c user.email=a@example.test commit -qm Work
+git push -q origin HEAD; cd ..; rm -rf clone"""
 
 
 def measure(rig: Rig) -> Iterator[Row]:
