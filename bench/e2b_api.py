@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from rig import Rig, Row, medians, within
 from sandboxes import BWRAP
+from server import serving
 
 AT_ONCE = 100
 
 
 def measure(rig: Rig) -> Iterator[Row]:
-    key = rig.stowbox("token", "create", "bench", "--e2b")
-    pipe = subprocess.PIPE
-    serve: list[str | Path] = [rig.binary, "serve", "--json", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(serve, env=rig.env, stdout=pipe, stderr=subprocess.DEVNULL) as server:
-        try:
-            assert server.stdout
-            url = json.loads(server.stdout.readline())["url"]
-            pointers = {"E2B_API_URL": url, "E2B_SANDBOX_URL": url, "E2B_DOMAIN": "localhost"}
-            yield from through_the_sdk(rig, {**rig.env, **pointers, "E2B_API_KEY": key})
-        finally:
-            server.terminate()
+    with serving(rig) as server:
+        pointers = {"E2B_API_URL": server.url, "E2B_SANDBOX_URL": server.url}
+        pointers |= {"E2B_DOMAIN": "localhost", "E2B_API_KEY": server.token}
+        yield from through_the_sdk(rig, rig.env | pointers)
 
 
 def through_the_sdk(rig: Rig, env: dict[str, str]) -> Iterator[Row]:

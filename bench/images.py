@@ -30,4 +30,5 @@ def measure(rig: Rig) -> Iterator[Row]:
         # Its default limits are above what some machines let a process have.
         options += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
         image, theirs = medians(30, ours, rig.timer(*podman, "run", *options, "base", "true"))
-    yield faster("The same", image, "`podman run` with runc", theirs, 1)
+    work = "`run -- true` on a stored image, beside Podman"
+    yield faster(work, image, "`podman run` with runc", theirs, 1)

@@ -30,7 +30,7 @@ def cells(line: str) -> list[str]:
 
 def chart(table: list[list[str]]) -> str:
     """Has a bar for each row that compares a time with another program's."""
-    shapes = []
+    shapes: list[str] = []
     for work, figure, peer, *_ in table:
         ratio = re.search(r", ([\d.]+)×( faster)?$", figure)
         name = re.fullmatch(r"([^:]+?) [\d.,]+ ms", peer)

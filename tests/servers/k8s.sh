@@ -143,6 +143,7 @@ cmd__node() {
 # node_pid: the host's id for the first process in the namespaces.
 node_pid() {
   local pid start
+  # shellcheck disable=SC2015
   [[ -f $DIR/pids ]] && read -r pid start _ < <(sed -n 2p "$DIR/pids") && [[ $(started_at "$pid") == "$start" ]] ||
     die "no cluster is running in $DIR"
   echo "$pid"

@@ -1,5 +1,6 @@
 //! Loads an image from an OCI archive or folder, from `docker save`, or from a tar of a file system.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Take};
@@ -13,7 +14,7 @@ use crate::digest::Digest;
 use crate::error::{Attempt, Error, Result};
 use crate::manifest::{self, Description, Manifest};
 use crate::store::{Config, Held, Store};
-use crate::unpack::decompress;
+use crate::unpack::{LARGEST_HEADER, MOST_BYTES, Rationed, decompress};
 
 const OCI_MARK: &str = "oci-layout";
 const OCI_INDEX: &str = "index.json";
@@ -59,13 +60,20 @@ impl Archive {
         let path = if is_tar(File::open(path)?) {
             path
         } else if is_tar(decompress(File::open(path)?)?) {
-            io::copy(&mut decompress(File::open(path)?)?, &mut File::create(spare)?)?;
+            io::copy(
+                &mut decompress(File::open(path)?)?.take(MOST_BYTES),
+                &mut File::create(spare)?,
+            )?;
             spare
         } else {
             return Err(io::Error::other("it is no tar file, plain or with gzip or zstd"));
         };
         let (mut members, mut links) = (HashMap::new(), Vec::new());
-        for entry in tar::Archive::new(File::open(path)?).entries_with_seek()? {
+        let allowance = Cell::new(LARGEST_HEADER);
+        for entry in
+            tar::Archive::new(Rationed(File::open(path)?, &allowance)).entries_with_seek()?
+        {
+            allowance.set(LARGEST_HEADER);
             let entry = entry?;
             let name = tidy(&entry.path()?);
             match entry.link_name()? {

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -23,11 +23,12 @@ use tar::{Archive, Entry, EntryType};
 use crate::archive::tidy;
 use crate::error::{Attempt, Error, Result};
 
-const MOST_BYTES: u64 = 64 << 30;
+pub(crate) const MOST_BYTES: u64 = 64 << 30;
 const MOST_ENTRIES: u64 = 5_000_000;
 const MOST_LINKS: u32 = 40;
+const DEEPEST: usize = 128;
 /// The tar reader keeps an entry's long names and attributes in memory.
-const LARGEST_HEADER: u64 = 1 << 20;
+pub(crate) const LARGEST_HEADER: u64 = 1 << 20;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
@@ -78,6 +79,9 @@ impl Unpacker {
             }
             allowance.set(u64::MAX);
             let path = inside(&entry.path_bytes());
+            if path.components().count() > DEEPEST {
+                return Err(Error::unusable(format_args!("a path is over {DEEPEST} folders deep")));
+            }
             (self.write(&path, &mut entry).and_then(|()| io::copy(&mut entry, &mut io::sink())))
                 .cannot(format_args!("unpack /{}", path.display()))?;
             allowance.set(LARGEST_HEADER);
@@ -175,6 +179,7 @@ impl Unpacker {
             && self.passed.insert(folder.into())
         {
             self.written.insert((fstat(self.open(above)?)?.st_ino, name.into()));
+            self.entries += 1;
             folder = above;
         }
         Ok(())
@@ -217,7 +222,13 @@ fn path_of(folder: &OwnedFd) -> PathBuf {
 }
 
 /// Fails once it has given as many bytes as the cell held.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+pub(crate) struct Rationed<'a, R>(pub(crate) R, pub(crate) &'a Cell<u64>);
+
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
+}
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

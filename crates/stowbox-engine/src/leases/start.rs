@@ -47,11 +47,11 @@ impl Leases<'_> {
             Some(snapshot) => snapshot.pass_on(self.engine, &mut request)?,
             None => terms.image = self.image_for(&terms.template)?,
         }
-        self.check_volumes(&request.terms.volumes)?;
         let seed =
             snapshot.map(|it| (Moment { workspace: it.workspace, checkpoint: None }, it.project));
         let (seed, project) = seed.unzip();
         let project = project.map_or_else(|| self.own_project(), Ok)?;
+        self.check_volumes(&request.terms.volumes, project.as_deref())?;
         self.start_new(&request, project, seed.as_ref(), key.map(|key| (key, asked)))
     }
 

@@ -90,14 +90,17 @@ impl Leases<'_> {
         Ok(VolumeFiles { engine: self.engine.clone(), folder })
     }
 
-    pub(super) fn check_volumes(&self, mounts: &[VolumeMount]) -> Result<()> {
+    pub(super) fn check_volumes(
+        &self,
+        mounts: &[VolumeMount],
+        project: Option<&str>,
+    ) -> Result<()> {
         for (index, VolumeMount { name, path }) in mounts.iter().enumerate() {
             let is_free = |other: &VolumeMount| Path::new(&other.path) != Path::new(path);
             if !Mount::may_cover(Path::new(path)) || !mounts[..index].iter().all(is_free) {
                 return Err(Error::invalid(format_args!("no volume can be mounted on {path:?}")));
             }
-            let volume = self.volume_named(name, self.own_project()?.as_deref())?;
-            volume.ok_or_else(|| not_found("volume", name))?;
+            self.volume_named(name, project)?.ok_or_else(|| not_found("volume", name))?;
         }
         Ok(())
     }

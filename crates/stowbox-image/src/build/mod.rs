@@ -239,6 +239,11 @@ impl<W: Workshop> Builder<'_, W> {
             parcel.mode = transfer.mode;
             for source in &transfer.sources {
                 match source {
+                    Source::Text { .. } if is_folder => {
+                        return Err(fault(format!(
+                            "{named} is a folder; give a here-document the path of its file"
+                        )));
+                    }
                     Source::Text { content, expands: false } => parcel.text(&target, content)?,
                     Source::Text { content, expands: true } => {
                         parcel

@@ -3,6 +3,7 @@
 //! The tar's digest tells whether the step has been done before, so it holds no times and no owners.
 //! It is unpacked as any layer is, which keeps every write inside.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek};
@@ -15,7 +16,7 @@ use super::context::{Context, Found};
 use crate::archive::{is_tar, tidy};
 use crate::digest::Digest;
 use crate::error::{Attempt, Result};
-use crate::unpack::{Unpacker, decompress};
+use crate::unpack::{LARGEST_HEADER, Rationed, Unpacker, decompress};
 use crate::view::{Node, View};
 
 /// The first of January 2000. Some tools refuse files from before 1980.
@@ -100,8 +101,10 @@ impl Parcel {
             if !node.metadata.is_file() || !is_tar(open()?) {
                 return Ok(false);
             }
-            for entry in tar::Archive::new(open()?).entries()? {
+            let allowance = Cell::new(LARGEST_HEADER);
+            for entry in tar::Archive::new(Rationed(open()?, &allowance)).entries()? {
                 let entry = entry?;
+                allowance.set(LARGEST_HEADER.saturating_add(entry.size()));
                 let (path, header) = (target.join(tidy(&entry.path()?)), entry.header());
                 match (header.entry_type(), entry.link_name()?.map(PathBuf::from)) {
                     (EntryType::Directory, _) => drop(self.add_folder(&path, header.mode().ok())?),

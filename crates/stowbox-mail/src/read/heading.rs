@@ -16,13 +16,18 @@ const MOST_IDS: usize = 200;
 
 pub(crate) struct Heading<'a> {
     message: Message<'a>,
+    /// There are more headers than were read.
+    is_cut: bool,
     /// The mail as far as its headers tell.
     pub(crate) mail: Incoming,
 }
 
 impl<'a> Heading<'a> {
     pub(crate) fn read(raw: &'a [u8]) -> Result<Self> {
-        let message = MessageParser::new().parse_headers(&raw[..raw.len().min(LONGEST_HEADING)]);
+        let start = &raw[..raw.len().min(LONGEST_HEADING)];
+        let has_gap = |gap: &[u8]| start.windows(gap.len()).any(|window| window == gap);
+        let is_cut = start.len() < raw.len() && !has_gap(b"\n\r\n") && !has_gap(b"\n\n");
+        let message = MessageParser::new().parse_headers(start);
         let message =
             message.filter(|it| it.header(HeaderName::From).is_some()).ok_or_else(|| {
                 Error::invalid("this is not a mail: it has no From header")
@@ -46,7 +51,7 @@ impl<'a> Heading<'a> {
             created_at: Timestamp::now(),
             ..Incoming::default()
         };
-        Ok(Self { message, mail })
+        Ok(Self { message, is_cut, mail })
     }
 
     /// Returns each value of a header as it stands, the topmost first.
@@ -62,6 +67,11 @@ impl<'a> Heading<'a> {
     pub(crate) fn is_ambiguous(&self) -> bool {
         let senders = self.message.from().map_or(0, |from| from.iter().count());
         senders != 1 || self.values("From").len() != 1
+    }
+
+    /// Says whether a header may hide a signed one: a signature covers the last of each name.
+    pub(crate) fn may_hide_a_header(&self) -> bool {
+        self.is_cut || ["To", "Cc", "Subject"].iter().any(|name| self.values(name).len() > 1)
     }
 
     /// Says what sort of machine-made mail it is, if it is one.

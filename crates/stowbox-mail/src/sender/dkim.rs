@@ -12,7 +12,7 @@ use mail_auth::{
     AuthenticatedMessage, DkimResult, DnsError, MessageAuthenticator, Parameters, ResolverCache,
     Txt,
 };
-use stowbox_engine::mail::Mailbox;
+use stowbox_engine::mail::{Account, Mailbox};
 use stowbox_engine::{Attempt, Error, ErrorKind, Result};
 
 use super::is_aligned;
@@ -28,16 +28,8 @@ pub(super) fn vouches(
     raw: &[u8],
     domain: &str,
 ) -> Result<bool> {
-    // A signature covers the last header of a name, so one above it could say anything.
-    if ["To", "Cc", "Subject"].iter().any(|name| heading.values(name).len() > 1) {
-        return Ok(false);
-    }
-    let is_in_to = heading.mail.to.iter().any(|address| mailbox.account.is_own_address(address));
     let counts = |signature: &Signature| {
-        let covers = |name| signature.h.iter().any(|signed| signed.eq_ignore_ascii_case(name));
-        is_aligned(&signature.d, domain)
-            && covers("from")
-            && covers(if is_in_to { "to" } else { "cc" })
+        is_aligned(&signature.d, domain) && covers(signature, &mailbox.account, heading)
     };
     // This strict reading refuses a signature that covers only the start of the body.
     let Some(mut message) = AuthenticatedMessage::parse(raw) else { return Ok(false) };
@@ -67,6 +59,22 @@ pub(super) fn vouches(
             None => Ok(false),
         }
     })
+}
+
+/// Says whether every signature is over what matters. A receiver's verdict does not tell.
+pub(super) fn all_cover(account: &Account, heading: &Heading) -> bool {
+    let parsed =
+        heading.values("DKIM-Signature").into_iter().map(|text| Signature::parse(text.as_bytes()));
+    parsed.flatten().all(|signature| covers(&signature, account, heading))
+}
+
+/// Says whether it is over the sender, the subject and the header that names the agent.
+fn covers(signature: &Signature, account: &Account, heading: &Heading) -> bool {
+    let has = |name| signature.h.iter().any(|signed| signed.eq_ignore_ascii_case(name));
+    let is_in_to = heading.mail.to.iter().any(|address| account.is_own_address(address));
+    has("from")
+        && has(if is_in_to { "to" } else { "cc" })
+        && (has("subject") || heading.mail.subject.is_empty())
 }
 
 /// The records of `mail.dkim`. If there are any, they answer every lookup.

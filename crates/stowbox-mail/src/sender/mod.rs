@@ -43,8 +43,11 @@ pub(crate) fn doubt(mailbox: &Mailbox, heading: &Heading, raw: &[u8]) -> Result<
     // Any sender can add this header, but not above the receiving server's own.
     let topmost = heading.values("Authentication-Results").into_iter().next();
     let verdict = topmost.as_deref().zip(mailbox.settings.receiver.as_deref());
-    let is_vouched = verdict.is_some_and(|(text, receiver)| results::vouch(text, receiver, domain))
-        || dkim::vouches(mailbox, heading, raw, domain)?;
+    let by_receiver = verdict
+        .is_some_and(|(text, receiver)| results::vouch(text, receiver, domain))
+        && dkim::all_cover(&mailbox.account, heading);
+    let is_vouched = !heading.may_hide_a_header()
+        && (by_receiver || dkim::vouches(mailbox, heading, raw, domain)?);
     Ok((!is_vouched).then(|| {
         format!("neither a DKIM signature nor `mail.receiver` vouches that it is from {from}")
     }))

@@ -98,6 +98,7 @@ fn a_dkim_signature_of_the_senders_domain_vouches() {
     let (own, all) = (office.domain.as_str(), "From:To:Subject");
     let mail = |id: &str, headers: &str| office.mail(id, headers, "/help");
     let to_eve = |id: &str| signed(&mail(id, "To: eve@b.test"), &key, own, all);
+    let passed = "Authentication-Results: mx.test; dkim=pass header.d=DOMAIN\r\n";
     for mail in [
         signed(&mail("good", ""), &key, own, all),
         signed(&mail("changed", ""), &key, own, all).replace("/help", "/model"),
@@ -107,6 +108,12 @@ fn a_dkim_signature_of_the_senders_domain_vouches() {
         signed(&mail("to-unsigned", ""), &key, own, "From:Subject"),
         office.here("Cc: ada@DOMAIN\r\n") + &to_eve("cc-added"),
         office.here("To: ada@DOMAIN\r\n") + &to_eve("to-added"),
+        signed(&mail("subject-unsigned", ""), &key, own, "From:To"),
+        office.here(&format!("{passed}Cc: ada@DOMAIN\r\n")) + &to_eve("cc-added-and-passed"),
+        office.here(&format!("{passed}To: ada@DOMAIN\r\n")) + &to_eve("to-added-and-passed"),
+        office.here("From: me@DOMAIN\r\nTo: ada@DOMAIN\r\nSubject: Padded\r\n")
+            + &format!("X-Padding: {}\r\n", "x".repeat(900)).repeat(300)
+            + &to_eve("padded"),
         signed(&office.mail("large", "", "0123456789\n".repeat(300).trim()), &key, own, all),
     ] {
         office.append(&mail);
