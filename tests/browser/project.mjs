@@ -73,7 +73,7 @@ await withDashboard(async (page) => {
   await see(page, "A later run");
   await look(page, "runs");
   assert.match(await page.getByRole("listitem").first().innerText(), /Undelivered/);
-  rmSync(`${REMOTE}/hooks/pre-receive`);
+  rmSync(`${REMOTE}/closed`);
   await press(page, "Deliver");
   await see(page.locator("#toasts"), "Delivered");
   await page.getByRole("heading", { name: "Undelivered" }).waitFor({ state: "detached" });

@@ -7,6 +7,7 @@ mod caller;
 mod chores;
 pub mod client;
 mod dashboard;
+mod drain;
 mod e2b;
 mod extract;
 mod guard;

@@ -4,7 +4,7 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{Method, StatusCode, Uri, header};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn_with_state, map_request};
 use axum::routing::get;
 use stowbox_engine::{Error, ErrorKind};
 use utoipa::OpenApi;
@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use crate::caller::blocking;
 use crate::extract::LARGEST_BODY;
-use crate::{Problem, Server, api, dashboard, e2b, guard, metrics, openapi};
+use crate::{Problem, Server, api, dashboard, drain, e2b, guard, metrics, openapi};
 
 pub(crate) fn router(server: Server) -> Router {
     let (documented, document) = OpenApiRouter::with_openapi(openapi::Base::openapi())
@@ -35,6 +35,7 @@ pub(crate) fn router(server: Server) -> Router {
         .layer(from_fn_with_state(server.clone(), guard::guard))
         .layer(from_fn_with_state(e2b::Doorman::new(server.engine.clone()), e2b::divert))
         .layer(from_fn_with_state(server.clone(), metrics::observe))
+        .layer(map_request(drain::drain_on_drop))
         .with_state(server)
 }
 

@@ -56,7 +56,9 @@ fn files_are_browsed_at_any_checkpoint_and_never_run() {
 fn a_project_is_set_up_and_its_undelivered_run_comes_first() {
     let mut env = TestEnv::new();
     let remote = Remote::new(&env);
-    env.write("remote.git/hooks/pre-receive", "#!/bin/sh\necho 'closed for the night'; exit 1\n");
+    // The remote refuses the run's branch for as long as this file is there.
+    env.write("remote.git/closed", "[receive]\nhideRefs = refs/heads/stowbox\n");
+    remote.git(&env, "config include.path closed");
     env.write(env.state("config.toml"), format!("[server]\nallow_paths = [{:?}]\n", remote.path));
     env.set("REMOTE", &remote.path);
     browse(&env, &Served::start(&env), "project.mjs");

@@ -1,5 +1,8 @@
 //! Tokens, tickets, and requests that come from other sites.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+
 use reqwest::Method;
 use serde_json::json;
 
@@ -87,4 +90,22 @@ fn a_bad_request_is_a_problem_that_names_its_cause() {
     server.get("/nothing").fails(404, "no route");
     server.delete("/runs").fails(405, "no DELETE");
     server.get("/runs/%00").fails(404, "no sandbox or run");
+}
+
+#[test]
+fn a_connection_outlives_a_request_that_was_refused_before_its_body_came() {
+    let env = TestEnv::new();
+    let server = Served::start(&env);
+    let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();
+    let mut answers = BufReader::new(socket.try_clone().unwrap());
+    write!(socket, "POST /api/v1/runs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n")
+        .unwrap();
+    let mut text = String::new();
+    answers.read_line(&mut text).unwrap();
+    assert!(text.contains("401"), "{text}");
+
+    write!(socket, "{{}}GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+        .unwrap();
+    answers.read_to_string(&mut text).unwrap();
+    assert!(text.contains("200 OK"), "{text}");
 }

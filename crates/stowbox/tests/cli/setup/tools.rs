@@ -186,5 +186,5 @@ fn a_missing_tool_is_named_with_what_to_do() {
     let options = [config(&env, AUTO), "--dir=shop", "--env=PATH=/nowhere"];
     (env.run(&options, "true").exits_with(125))
         .says("setup needs uv for `uv sync --frozen`, and the sandbox lacks it")
-        .says("--mount DIR:/opt/tools");
+        .says("`home_tools`, or use an --image");
 }
