@@ -4,7 +4,7 @@
 //! ```
 //! use std::net::TcpListener;
 //! use std::path::Path;
-//! use stowbox_egress::{Config, Proxy, Router};
+//! use stowbox_egress::{Config, Proxy};
 //!
 //! let proxy = Proxy::new(Config { allow: vec!["*.example.com".parse()?], ..Config::default() })?;
 //! let listener = TcpListener::bind("127.0.0.1:0")?;
