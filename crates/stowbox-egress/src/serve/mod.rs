@@ -14,9 +14,11 @@ mod headers;
 mod relay;
 mod session;
 mod sniff;
+mod tunnel;
 mod upstream;
 mod worker;
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -48,8 +50,8 @@ struct Origin {
     tls: bool,
 }
 
-trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+trait Duplex: Any + AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: Any + AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// A connection, under any number of layers.
 type Stream = Box<dyn Duplex>;

@@ -18,11 +18,11 @@ use super::body::{self, Body, Buffers};
 use super::exchange::exchange;
 use super::failure::Failure;
 use super::sniff::{Protocol, sniff};
+use super::tunnel::{join, unwrap};
 use super::upstream::Upstream;
 use super::{Origin, Shared, Stream};
 use crate::{Destination, lock};
 
-const COPY_BUFFER_BYTES: usize = 128 << 10;
 const TURN_AWAY_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Sequel = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -62,7 +62,7 @@ impl Session {
     pub(super) fn splice_after_response(&self, client: OnUpgrade, server: OnUpgrade) {
         *lock(&self.sequel) = Some(Box::pin(async {
             if let (Ok(client), Ok(server)) = (client.await, server.await) {
-                splice(Box::new(TokioIo::new(client)), Box::new(TokioIo::new(server))).await;
+                join(Box::new(TokioIo::new(client)), Box::new(TokioIo::new(server))).await;
             }
         }));
     }
@@ -111,7 +111,7 @@ impl Session {
         let session = Arc::clone(&self);
         *lock(&self.sequel) = Some(Box::pin(async move {
             if let Ok(client) = hyper::upgrade::on(request).await {
-                session.tunnel(Box::new(TokioIo::new(client)), server, destination).await;
+                session.tunnel(unwrap(client), server, destination).await;
             }
         }));
         Ok(Response::new(body::whole("")))
@@ -121,7 +121,7 @@ impl Session {
     async fn tunnel(self: &Arc<Self>, client: Stream, server: Stream, destination: Destination) {
         let secrets = self.shared.broker.secrets_for(&destination);
         if secrets.is_empty() {
-            return splice(client, server).await;
+            return join(client, server).await;
         }
         let ends_tls = secrets.iter().any(|secret| secret.needs_tls_ended());
         let authority = self.shared.authority.get().filter(|_| ends_tls);
@@ -134,18 +134,12 @@ impl Session {
                 let Ok(client) = acceptor.accept(client).await else { return };
                 (Box::new(client), true)
             }
-            _ => return splice(Box::new(client), Box::new(server)).await,
+            _ => return join(Box::new(client), Box::new(server)).await,
         };
         let origin = Origin { destination, tls };
         self.upstream.adopt(&origin, Box::new(server)).await;
         self.serve_http(client, Some(origin)).await;
     }
-}
-
-/// Copies both ways until both have ended, passing a half-close on.
-async fn splice(mut client: Stream, mut server: Stream) {
-    let size = COPY_BUFFER_BYTES;
-    let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, size, size).await;
 }
 
 /// Tells a client that the proxy has no room for it.

@@ -1,0 +1,76 @@
+//! Carries bytes that the proxy has no reason to look at.
+
+use std::any::Any;
+use std::io;
+use std::os::fd::AsFd;
+
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+
+use super::Stream;
+
+const BUFFER_BYTES: usize = 128 << 10;
+const PIPE_BYTES: usize = 1 << 20;
+
+/// Copies both ways until both have ended, passing a half-close on.
+pub(super) async fn join(mut client: Stream, mut server: Stream) {
+    // Either side learns of a failure from its connection closing.
+    if let (Some(client), Some(server)) = (as_socket(&mut client), as_socket(&mut server)) {
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let _ = tokio::try_join!(pump(from_client, to_server), pump(from_server, to_client));
+    } else {
+        let size = BUFFER_BYTES;
+        let _ =
+            tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, size, size).await;
+    }
+}
+
+/// Takes HTTP's layers off a client's connection, so that [`join`] can find its socket.
+pub(super) fn unwrap(upgraded: Upgraded) -> Stream {
+    match upgraded.downcast::<TokioIo<Stream>>() {
+        Ok(parts) if parts.read_buf.is_empty() => parts.io.into_inner(),
+        Ok(parts) => {
+            let (reader, writer) = tokio::io::split(parts.io.into_inner());
+            Box::new(tokio::io::join(io::Cursor::new(parts.read_buf).chain(reader), writer))
+        }
+        Err(upgraded) => Box::new(TokioIo::new(upgraded)),
+    }
+}
+
+fn as_socket(stream: &mut Stream) -> Option<&mut TcpStream> {
+    (&mut **stream as &mut dyn Any).downcast_mut()
+}
+
+/// Moves bytes within the kernel. A connection holds a pipe only while it has some to move.
+async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+    'bursts: loop {
+        from.readable().await?;
+        let Ok((outlet, inlet)) = pipe_with(PipeFlags::CLOEXEC) else {
+            tokio::io::copy(&mut from, &mut to).await?;
+            break;
+        };
+        // Past the user's share of memory for pipes, the small one will do.
+        let _ = fcntl_setpipe_size(&inlet, PIPE_BYTES);
+        let (source, sink) = (from.as_ref(), to.as_ref());
+        loop {
+            let mut held =
+                match source.try_io(Interest::READABLE, || shift(source, &inlet, PIPE_BYTES)) {
+                    Ok(0) => break 'bursts,
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                    other => other?,
+                };
+            while held > 0 {
+                held -= sink.async_io(Interest::WRITABLE, || shift(&outlet, sink, held)).await?;
+            }
+        }
+    }
+    to.shutdown().await
+}
+
+fn shift(from: impl AsFd, to: impl AsFd, most: usize) -> io::Result<usize> {
+    Ok(splice(from, None, to, None, most, SpliceFlags::MOVE | SpliceFlags::NONBLOCK)?)
+}
