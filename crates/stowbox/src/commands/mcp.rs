@@ -10,7 +10,7 @@ use crate::Context;
 /// Give an MCP client sandboxes with these options, on stdin and stdout
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  claude mcp add stowbox -- stowbox mcp --dir . --allow pypi.org"
+    after_help = "Example:\n  claude mcp add stowbox -- stowbox mcp --dir . --allow api.example.com"
 )]
 pub(crate) struct Mcp {
     #[command(flatten)]
