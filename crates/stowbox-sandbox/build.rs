@@ -21,6 +21,8 @@ struct Policy {
     refuse: Vec<Rule>,
     mend: Vec<Rule>,
     watch: Vec<Rule>,
+    tether: Vec<Rule>,
+    cell: Vec<Group>,
     pretend: Vec<Group>,
     pretend_user: Vec<Rule>,
 }
@@ -91,12 +93,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         matches
     };
     let only = |action: Value, filter: Vec<Value>| json!({"match_action": action, "mismatch_action": "allow", "filter": filter});
-    let Policy { allow, refuse, mend, watch, pretend, pretend_user } = &policy;
+    let Policy { allow, refuse, mend, watch, tether, cell, pretend, pretend_user } = &policy;
     let filters = json!({
         "ALLOW": {"match_action": "allow", "mismatch_action": {"errno": ENOSYS}, "filter": named(allow)},
         "REFUSE": only(json!({"errno": EPERM}), matching(&[refuse, mend])),
         "REFUSE_ROOT": only(json!({"errno": EPERM}), matching(&[refuse])),
         "NOTIFY": only(json!({"trace": 0}), matching(&[mend, watch])),
+        "TETHER": only(json!({"trace": 0}), matching(&[tether])),
+        "CELL": only(json!({"errno": EPERM}), named(cell)),
         "PRETEND": only(json!({"errno": 0}), named(pretend)),
         "PRETEND_USER": only(json!({"errno": 0}), matching(&[pretend_user])),
     });

@@ -56,7 +56,8 @@ sandbox:
   tolerations: []
 
 seccomp:
-  # Where files/seccomp.json is on each node, under the kubelet's seccomp folder.
+  # Where files/seccomp.json is on each node, under the kubelet's seccomp folder. With "", pods get
+  # the runtime's default, which allows no namespaces, and the network must enforce NetworkPolicy.
   profile: stowbox/sandbox-1.json
   # A DaemonSet that puts it there. It needs a namespace that allows hostPath.
   install: true

@@ -193,6 +193,15 @@ def install(model, database, bucket, heartbeat):
     return kubectl("-n", SERVERS, "exec", "deploy/stowbox", "--", *make_token).strip()
 
 
+def upgrade(setting):
+    """Changes one of the chart's values, and waits until the old servers are gone."""
+    helm = ["helm", "upgrade", "stowbox", ROOT / "deploy/chart", "-n", SERVERS]
+    admin(*helm, "--reuse-values", "--set", setting)
+    kubectl("-n", SERVERS, "rollout", "status", "deploy/stowbox", "--timeout=2m")
+    pods = ["-n", SERVERS, "get", "pods", "-o", "name"]
+    wait_until("the old servers are gone", lambda: len(kubectl(*pods).split()) == 2)
+
+
 def servers(token):
     def both():
         pods = json.loads(kubectl("-n", SERVERS, "get", "pods", "-o", "json"))["items"]

@@ -45,6 +45,25 @@ class Cluster(unittest.TestCase):
         self.assertEqual(repository.read(record["branch"], path), content)
         self.assertEqual(repository.pull_request()["head"]["ref"], record["branch"])
 
+    def assert_sees_no_credential(self, id):
+        search = """{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
+            find / -path /proc -prune -o -path /usr -prune -o -type f -size -200k -exec cat {} +
+            } 2>&1 | tr -cd '[:print:]' >/tmp/found; mv /tmp/found /data/found"""
+        self.one.exec(id, search)
+        seen = self.one.get(f"/containers/{id}/files/download?path=/data/found")
+        self.assertIn("STOWBOX_ID=", seen)
+        for value in ["made-up-pay-key", *map(os.getenv, ["S3_SECRET_ACCESS_KEY", "GITEA_TOKEN"])]:
+            self.assertFalse(value in seen)
+        return seen
+
+    def checkpointed_run(self, workspace):
+        repository = Repository()
+        script = f"echo kept >work; {STUBBORN}"
+        id = self.one.start(script, repo=repository.url, workspace=workspace)
+        self.one.wait_for_output(id, "working")
+        self.one.post(f"/workspaces/{workspace}/checkpoints")
+        return repository, id, pod_of(id)["metadata"]["name"]
+
 
 class MainJob(Cluster):
     def test_a_task_goes_in_and_a_pull_request_comes_out(self):
@@ -136,14 +155,7 @@ class Walls(Cluster):
     def test_the_agent_sees_no_credential_and_no_pod_has_the_databases(self):
         self.one.call("PUT", "/secrets/PAY", {"value": "made-up-pay-key", "hosts": ["pay.test"]})
         id = self.sandbox(repo=Repository().url, secrets=["PAY"])
-        search = """{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline
-            find / -path /proc -prune -o -path /usr -prune -o -type f -size -200k -exec cat {} +
-            } 2>&1 | tr -cd '[:print:]' >/tmp/found; mv /tmp/found /data/found"""
-        self.one.exec(id, search)
-        seen = self.one.get(f"/containers/{id}/files/download?path=/data/found")
-        self.assertIn("PAY=", seen)
-        for value in ["made-up-pay-key", *map(os.getenv, ["S3_SECRET_ACCESS_KEY", "GITEA_TOKEN"])]:
-            self.assertFalse(value in seen)
+        self.assertIn("PAY=", self.assert_sees_no_credential(id))
 
         pod = pod_of(id)
         password = os.environ["POSTGRES_URL"].split(":")[2].split("@")[0]
@@ -237,14 +249,6 @@ class Losses(Cluster):
         rig.http("PATCH", repository.api, repository.token, {"archived": False})
         self.assert_delivered(self.other.post(f"/runs/{id}/deliver"), repository, "work", "kept\n")
 
-    def checkpointed_run(self, workspace):
-        repository = Repository()
-        script = f"echo kept >work; {STUBBORN}"
-        id = self.one.start(script, repo=repository.url, workspace=workspace)
-        self.one.wait_for_output(id, "working")
-        self.one.post(f"/workspaces/{workspace}/checkpoints")
-        return repository, id, pod_of(id)["metadata"]["name"]
-
 
 class Starts(Cluster):
     def test_a_pod_that_cannot_start_says_why(self):
@@ -258,18 +262,6 @@ class Starts(Cluster):
         self.assertIn("Insufficient cpu", warnings[0])
         self.assertEqual(self.other.post(f"/runs/{id}/stop")["ending"], "stopped")
 
-    def test_a_pod_that_may_make_no_namespace_refuses_to_start(self):
-        def confine(pod):
-            for container in pod["spec"]["containers"]:
-                container["securityContext"]["seccompProfile"] = {"type": "RuntimeDefault"}
-            return pod
-
-        read = ["-n", SERVERS, "exec", "-i", self.one.name, "--"]
-        template = confine(json.loads(kubectl(*read, "cat", "/etc/stowbox/pod.json")))
-        start = "cat >/tmp/pod; STOWBOX_POD_TEMPLATE=/tmp/pod stowbox run -- true 2>&1; echo $?"
-        said = kubectl(*read, "sh", "-c", start, stdin=json.dumps(template))
-        self.assertRegex(said, "(?s)network namespace of its own.*seccomp.*\n125\n$")
-
     def test_a_pod_with_no_record_is_removed(self):
         pod = pod_of(self.sandbox())
         metadata = {key: pod["metadata"][key] for key in ("namespace", "labels")}
@@ -277,6 +269,74 @@ class Starts(Cluster):
         self.other.post("/sweep")
         names = kubectl("-n", SANDBOXES, "get", "pods", "-o", "name")
         self.assertEqual(names, f"pod/{pod['metadata']['name']}\n")
+
+
+class NoNamespaces(Cluster):
+    """Pods with the runtime's default seccomp profile."""
+
+    @classmethod
+    def setUpClass(cls):
+        rig.upgrade("seccomp.profile=")
+        cls.addClassCleanup(rig.upgrade, "seccomp.profile=stowbox/sandbox-1.json")
+
+    def enforce_policy(self):
+        """This network ignores NetworkPolicy, so a firewall on each server stands in for it."""
+        rule = ["INPUT", "-p", "tcp", "--dport", "7700", "!", "-s", rig.NODE, "-j", "DROP"]
+        for server in [self.one, self.other]:
+            pid = process_in(SERVERS, server.name, "serve")
+            iptables = ["nsenter", "-t", str(pid), "--net", "iptables"]
+            rig.run(*iptables, "-A", *rule)
+            self.addCleanup(rig.run, *iptables, "-D", *rule)
+
+    def test_with_no_policy_either_it_refuses_to_start(self):
+        done = self.one.cli("run", "--", "true", check=False)
+        self.assertEqual(done.returncode, 125, done)
+        self.assertRegex(done.stderr, "(?s)network namespace of its own.*no NetworkPolicy.*seccomp")
+
+    def test_under_a_policy_it_does_the_main_job(self):
+        self.enforce_policy()
+        repository = Repository()
+        job = ["run", "--json", "--repo", repository.url, "--agent", "claude", "fix the login bug"]
+        record = json.loads(self.one.cli(*job).stdout)
+        self.assert_delivered(record, repository, "login.txt", "fixed\n")
+        self.assert_delivered(record, repository, "notes.txt", "later\n")
+        [warning] = record["warnings"]
+        self.assertIn("relies on the NetworkPolicy", warning)
+        history = self.other.get(f"/workspaces/{record['workspace']}/checkpoints")["items"]
+        self.assertEqual(sum("tool_call" in it["labels"] for it in history), 2, history)
+
+    def test_the_agent_reaches_only_what_it_is_allowed_and_sees_no_credential(self):
+        self.enforce_policy()
+        forge = rig.from_pods(os.environ["GITEA_URL"])
+        id = self.sandbox(allow=[forge.removeprefix("http://")], repo=Repository().url)
+        ask = f"curl -fsm 3 {{}} {forge}/api/v1/version || echo refused".format
+        self.assertIn("version", self.one.exec(id, ask("")))
+        self.assertEqual(self.one.exec(id, ask("--noproxy '*'")), "refused\n")
+        self.assertEqual(self.one.exec(id, ask("--noproxy '*' --interface eth0")), "refused\n")
+        datagram = f"bash -c 'echo >/dev/udp/{rig.NODE}/9' 2>&1 || true"
+        self.assertIn("Protocol not supported", self.one.exec(id, datagram))
+        self.assertIn("may make no namespaces", self.one.exec(id, "sudo id 2>&1 || true"))
+        self.assertIn("Read-only", self.one.exec(id, "touch /etc/stowbox/gitconfig 2>&1 || true"))
+        self.assert_sees_no_credential(id)
+
+    def test_a_workspace_comes_back_and_its_files_and_ports_are_served(self):
+        self.enforce_policy()
+        self.one.cli("run", "-w", "lodged", "--", "sh", "-c", "echo kept >note; echo own >~/note")
+        id = self.sandbox(workspace="lodged", image=os.environ["K8S_BUSYBOX_IMAGE"])
+        self.one.call("PUT", f"/containers/{id}/files", {"path": "index.html", "content": "put\n"})
+        said = self.one.exec(id, "cat note ~/note index.html; id -un; stowbox --help >/dev/null")
+        self.assertEqual(said, "kept\nown\nput\nuser\n")
+        self.one.exec(id, "httpd -p 8000 </dev/null >/dev/null 2>&1")
+        url = self.one.post(f"/sandboxes/{id}/previews", {"port": 8000})["url"]
+        to_other = ["--connect-to", "::" + self.other.url.removeprefix("http://")]
+        self.assertEqual(rig.run("curl", "-fsSL", "-b", "", *to_other, url).stdout, "put\n")
+
+    def test_the_work_of_a_pod_that_is_deleted_by_force_reaches_the_remote(self):
+        self.enforce_policy()
+        repository, id, name = self.checkpointed_run("forced-lodger")
+        with frozen(process_in(SANDBOXES, name, "__pod")):
+            kubectl("-n", SANDBOXES, "delete", "pod", name, "--force", "--grace-period=0")
+            self.assert_delivered(self.other.wait_for(id), repository, "work", "kept\n")
 
 
 def processes_of_the_cluster():

@@ -2,20 +2,23 @@
 //!
 //! These files are an index and a readable copy. What an agent resumes from is its own state in HOME.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Cursor, Read, Write};
 use std::path::Path;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_agents::AgentKind;
-use stowbox_files::{Entry, EntryKind, FileError, Folder, Root};
+use stowbox_files::{Entry, EntryKind, FileError, Folder, Root, WorkspacePath};
 
+use crate::Engine;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::names::WorkspaceName;
 use crate::request::Resume;
+use crate::workspaces::Moment;
 
 pub(crate) const FOLDER: &str = "sessions";
 const HASH_LENGTH: usize = 4;
+const USUAL_LINE: u64 = 64 << 10;
 const LONGEST_LINE: u64 = 64 << 20;
 const OPENING_CHARACTERS: usize = 200;
 
@@ -52,6 +55,31 @@ struct Line {
     timestamp: Timestamp,
     agent: AgentKind,
     session: String,
+}
+
+impl Engine {
+    /// Lists a workspace's conversations, oldest first.
+    pub fn conversations(&self, workspace: &WorkspaceName) -> Result<Vec<Conversation>> {
+        let (workspaces, now) = (
+            self.workspaces(&|_| {}, &|_| {}),
+            Moment { workspace: workspace.clone(), checkpoint: None },
+        );
+        let folder = Root::Data.mount_point().join(FOLDER);
+        let read = |name: &Path| {
+            let mut bytes = Vec::new();
+            let path = WorkspacePath::parse(folder.join(name)).ok()?;
+            // A first line is mostly short, and the rest of the file may be of any size.
+            for most in [USUAL_LINE, LONGEST_LINE] {
+                let file = workspaces.open_file(&now, &path).ok()?;
+                let range = bytes.len() as u64..file.size.min(most);
+                if !bytes.contains(&b'\n') && !range.is_empty() {
+                    file.write_range(range, &mut bytes).ok()?;
+                }
+            }
+            Some(Cursor::new(bytes))
+        };
+        Ok(list(workspaces.list_files(&now, &WorkspacePath::parse(&folder)?)?, read))
+    }
 }
 
 pub(crate) fn append(
@@ -103,10 +131,7 @@ pub(crate) fn in_folder(data: &Folder) -> Result<Vec<Conversation>> {
 }
 
 /// Reads the conversations among `entries`, oldest first. Any other file is passed over.
-pub(crate) fn list<R: Read>(
-    entries: Vec<Entry>,
-    open: impl Fn(&Path) -> Option<R>,
-) -> Vec<Conversation> {
+fn list<R: Read>(entries: Vec<Entry>, open: impl Fn(&Path) -> Option<R>) -> Vec<Conversation> {
     let read = |entry: Entry| {
         let id = entry
             .name

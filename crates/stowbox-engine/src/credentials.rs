@@ -10,7 +10,7 @@ use stowbox_egress::HostRule;
 use stowbox_git::forge::{Forge, ForgeKind, Repository};
 use stowbox_git::{Credential, HostGit, Remote};
 
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::home::Home;
 use crate::http;
 use crate::names::RunId;
@@ -50,28 +50,21 @@ impl Credentials {
     /// Seals what a sweeper, which has none of the caller's environment, needs to deliver the run.
     pub(crate) fn seal(&self, home: &Home, id: &RunId) -> Result<Vec<u8>> {
         let needed = Self { variables: self.variables.for_delivery(), ..self.clone() };
-        Seal::open(home)?
-            .close(&label(id), &serde_json::to_vec(&needed).cannot("seal credentials")?)
+        Seal::open(home)?.close_json(&label(id), &needed)
     }
 
     pub(crate) fn unseal(home: &Home, id: &RunId, sealed: &[u8]) -> Result<Self> {
-        serde_json::from_slice(&Seal::open(home)?.reveal(&label(id), sealed)?)
-            .cannot("read credentials")
+        Seal::open(home)?.reveal_json(&label(id), sealed)
     }
 
     /// Adds what earlier runs exposed in a workspace, and has its row remember this run's too.
     pub(crate) fn pool_exposed(&mut self, home: &Home, row: &mut WorkspaceRow) -> Result<()> {
         const LABEL: &str = "a workspace's exposed secrets";
         if let Some(sealed) = &row.exposed {
-            let earlier = Seal::open(home)?.reveal(LABEL, sealed)?;
-            self.exposed.extend(
-                serde_json::from_slice::<Vec<String>>(&earlier)
-                    .cannot(format_args!("read {LABEL}"))?,
-            );
+            self.exposed.extend(Seal::open(home)?.reveal_json::<Vec<String>>(LABEL, sealed)?);
         }
         if !self.exposed.is_empty() {
-            let all = serde_json::to_vec(&self.exposed).cannot(format_args!("seal {LABEL}"))?;
-            row.exposed = Some(Seal::open(home)?.close(LABEL, &all)?);
+            row.exposed = Some(Seal::open(home)?.close_json(LABEL, &self.exposed)?);
         }
         Ok(())
     }

@@ -61,7 +61,11 @@ impl Check {
 
 impl Engine {
     /// Tries each thing that a run needs.
-    pub fn doctor(&self) -> Vec<Check> {
+    pub fn doctor(&self) -> crate::Result<Vec<Check>> {
+        self.check_project(None).map(|()| self.check_machine())
+    }
+
+    fn check_machine(&self) -> Vec<Check> {
         if self.home.cluster().is_some() {
             // Sandboxes run elsewhere, and one that cannot start says why.
             return vec![self.state()];
@@ -179,7 +183,13 @@ impl Engine {
         }
         let program = std::env::current_exe().ok()?;
         let path = self.variables.0.get("PATH").map_or("/usr/bin:/bin", String::as_str);
-        let commands = timer::commands(&config, &program, self.home.path(), path);
+        let state = self.home.path().to_string_lossy();
+        let mut variables = vec![("STOWBOX_HOME", Some(&*state)), ("PATH", Some(path))];
+        variables.extend(
+            self.variables.get("STOWBOX_KEY_FILE").map(|file| ("STOWBOX_KEY_FILE", Some(file))),
+        );
+        variables.extend(self.home.database_url().map(|_| ("STOWBOX_DATABASE", None)));
+        let commands = timer::commands(&config, &program, &variables);
         Some(Check {
             fix: Some(format!("With systemd, this sweeps every five minutes:\n{commands}")),
             ..Check::ok(

@@ -1,7 +1,7 @@
 //! The state directory, `STOWBOX_HOME`: what stands where in it, and its locks.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -49,6 +49,8 @@ pub(crate) enum Lock<'a> {
     Submission(&'a str),
     /// Held while the database changes format.
     Migration,
+    /// Held while any package cache is claimed, expired or has its hosts rewritten.
+    Caches,
     /// Held during a named job that only one process may do at a time.
     Chore(&'a str),
 }
@@ -61,6 +63,7 @@ impl Lock<'_> {
             Self::BackgroundSweep => "background sweep".into(),
             Self::Submission(key) => format!("submission {key}"),
             Self::Migration => "migration".into(),
+            Self::Caches => "caches".into(),
             Self::Chore(name) => format!("chore {name}"),
         };
         let mut slot = [0; 8];
@@ -70,6 +73,10 @@ impl Lock<'_> {
 }
 
 impl Home {
+    /// The variables that say where an installation's state is.
+    pub(crate) const VARIABLES: [&str; 3] =
+        ["STOWBOX_HOME", "STOWBOX_DATABASE", "STOWBOX_KEY_FILE"];
+
     /// Finds the directory that `variables` name, and makes it if it is missing.
     pub(crate) fn open(variables: &Variables) -> Result<Self> {
         let path = (variables.path("STOWBOX_HOME"))
@@ -187,7 +194,7 @@ impl Home {
         self.database_url().filter(|_| match lock {
             Lock::Chore(_) => true,
             // In a cluster a run belongs to its pod, which is a matter of record.
-            Lock::Run(_) | Lock::Migration => false,
+            Lock::Run(_) | Lock::Migration | Lock::Caches => false,
             _ => self.cluster().is_some(),
         })
     }
@@ -207,6 +214,26 @@ impl Home {
 /// Makes a folder and its parents, for this user alone.
 pub(crate) fn make_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(PRIVATE).create(path)
+}
+
+/// Replaces a file, whose folder is made if need be. A crash leaves the old content or the new.
+pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    make_folder(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// Follows links as far as `path` exists, so that making what is missing changes nothing.
+pub(crate) fn real_path(path: &Path) -> PathBuf {
+    let resolve = |start: &Path| {
+        let rest = path.strip_prefix(start).ok()?;
+        Some(start.canonicalize().ok()?.iter().chain(rest).collect())
+    };
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
 }
 
 /// Treats "it is not there" as success.

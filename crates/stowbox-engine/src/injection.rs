@@ -1,7 +1,7 @@
 //! Puts a run's configuration into its workspace, and takes it out again.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +14,7 @@ use stowbox_git::RepoPath;
 
 use crate::error::{Attempt, Result};
 use crate::home::Home;
+use crate::home::write_durably;
 use crate::names::RunId;
 use crate::run::Run;
 
@@ -73,13 +74,8 @@ pub(crate) fn apply(run: &Run, plan: &Plan) -> Result<()> {
 }
 
 fn remember(run: &Run, injected: &Injected) -> Result<()> {
-    let save = || -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(run.home.scratch(&run.id))?;
-        file.write_all(&serde_json::to_vec(injected)?)?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(list(run)).map(drop)?)
-    };
-    save().cannot("record the injected files")
+    let bytes = serde_json::to_vec(injected).map_err(io::Error::from);
+    bytes.and_then(|bytes| write_durably(&list(run), &bytes)).cannot("record the injected files")
 }
 
 /// Returns what was injected in this run, even if it has been withdrawn: commits may still hold it.

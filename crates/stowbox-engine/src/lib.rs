@@ -98,6 +98,7 @@ use home::Home;
 
 const KEEPER_ARGUMENT: &str = "__keeper";
 const ADOPTER_ARGUMENT: &str = "__adopter";
+const CELL_ARGUMENT: &str = "__cell";
 const GUEST_ARGUMENT: &str = "__guest";
 const SWEEPER_ARGUMENT: &str = "__sweeper";
 
@@ -141,6 +142,7 @@ impl Engine {
 pub fn run_internal_process(argument: &OsStr) {
     let main = match argument.to_str() {
         Some(GUEST_ARGUMENT) => stowbox_sandbox::guest_main(),
+        Some(CELL_ARGUMENT) => stowbox_sandbox::cell_main(std::env::args_os().skip(2)),
         Some(KEEPER_ARGUMENT) => keeper::keeper_main,
         Some(ADOPTER_ARGUMENT) => keeper::adopter_main,
         Some(SWEEPER_ARGUMENT) => sweep::sweeper_main,

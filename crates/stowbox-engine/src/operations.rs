@@ -123,6 +123,7 @@ impl Engine {
 
     /// Ends a sandbox, and returns when its finisher has. Stopping one that has ended is harmless.
     pub fn stop(&self, id: &str, notes: Notes) -> Result<Record> {
+        self.check_may_write()?;
         let database = self.database()?;
         let Record { id, state, .. } = database.find_run(id, self.project_scope())?;
         if state == State::Queued

@@ -3,12 +3,14 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use stowbox_egress::Masker;
-use stowbox_sandbox::{Exit, Process};
+use stowbox_sandbox::{Exit, Process, Remote};
 
 use crate::log::Stream;
 
@@ -21,6 +23,31 @@ struct Source {
     file: File,
     masker: Masker,
     is_open: bool,
+}
+
+/// Does `carry`, and ends the command if it still runs after `timeout`. Also says whether it did.
+pub(crate) fn within(
+    timeout: Option<Duration>,
+    grace: Duration,
+    command: &Remote,
+    carry: impl FnOnce() -> Exit,
+) -> (Exit, bool) {
+    let Some(timeout) = timeout else { return (carry(), false) };
+    let (still_carrying, carried) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let timer = scope.spawn(move || {
+            // A slow reader can hold up the output of a command that ended in time.
+            let is_late = carried.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout)
+                && !command.has_ended();
+            if is_late {
+                command.end_with_descendants(grace);
+            }
+            is_late
+        });
+        let exit = carry();
+        drop(still_carrying);
+        (exit, timer.join().unwrap_or(false))
+    })
 }
 
 /// Returns as soon as the command has ended and what it wrote has been passed on, with `masker`'s

@@ -24,6 +24,8 @@ pub(crate) struct Run {
     pub(crate) home: Home,
     pub(crate) request: RunRequest,
     pub(crate) credentials: Credentials,
+    /// Why those could not be unsealed. It can still be ended and checkpointed, but not delivered.
+    seal_fault: Option<Error>,
     pub(crate) workspace: Workspace,
     /// Hears how far a restore, a checkpoint or an upload has come.
     pub(crate) on_progress: OnceLock<Arc<dyn Fn(Progress) + Send + Sync>>,
@@ -51,6 +53,7 @@ impl Run {
             workspace: Workspace::new(home, entry.record.workspace.clone()).for_run(&request),
             request,
             credentials,
+            seal_fault: None,
             on_progress: OnceLock::new(),
             held: Mutex::new(Held { database, entry, lock: Some(lock) }),
         }
@@ -61,9 +64,10 @@ impl Run {
         let database = Database::open(home)?;
         let entry = database.entry(id)?;
         let (request, sealed) = database.request(id)?;
-        let credentials =
-            sealed.map(|sealed| Credentials::unseal(home, id, &sealed)).transpose()?;
-        Ok(Self::new(home, database, lock, entry, request, credentials.unwrap_or_default()))
+        let unsealed = sealed.map(|sealed| Credentials::unseal(home, id, &sealed)).transpose();
+        let seal_fault = unsealed.as_ref().err().cloned();
+        let credentials = unsealed.ok().flatten().unwrap_or_default();
+        Ok(Self { seal_fault, ..Self::new(home, database, lock, entry, request, credentials) })
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Entry) -> T) -> T {
@@ -123,6 +127,11 @@ impl Run {
         crash::around(&self.home, name, effect)
     }
 
+    /// Says whether its sandbox's programs are other than the keeper's own.
+    pub(crate) fn is_on_image(&self) -> bool {
+        self.request.has_image() || self.home.is_in_pod()
+    }
+
     /// Starts a sandbox for this run. Its guest is on record before it can run anything.
     pub(crate) fn launch(&self, launcher: Launcher, mut spec: Spec) -> Result<Sandbox> {
         spec.hidden.push(self.home.path().to_owned());
@@ -152,6 +161,7 @@ impl Run {
     }
 
     pub(crate) fn origin(&self) -> Result<Option<Origin>> {
+        self.seal_fault.clone().map_or(Ok(()), Err)?;
         let origin = |remote: Remote| {
             Origin::new(&self.home, &self.credentials, &self.id, &remote, &self.request)
         };

@@ -9,6 +9,8 @@ use std::path::Path;
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use secrecy::{ExposeSecret, SecretSlice};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
@@ -34,6 +36,14 @@ impl Seal {
         let payload = Payload { msg: plain, aad: label.as_bytes() };
         let cipher = self.0.encrypt(&nonce.into(), payload).cannot(format_args!("seal {label}"))?;
         Ok([&[FORMAT][..], &nonce, &cipher].concat())
+    }
+
+    pub(crate) fn close_json(&self, label: &str, value: &impl Serialize) -> Result<Vec<u8>> {
+        self.close(label, &serde_json::to_vec(value).cannot(format_args!("seal {label}"))?)
+    }
+
+    pub(crate) fn reveal_json<T: DeserializeOwned>(&self, label: &str, sealed: &[u8]) -> Result<T> {
+        serde_json::from_slice(&self.reveal(label, sealed)?).cannot(format_args!("read {label}"))
     }
 
     pub(crate) fn reveal(&self, label: &str, sealed: &[u8]) -> Result<Vec<u8>> {

@@ -144,6 +144,10 @@ impl Engine {
             None => return Ok(None),
         };
         let run = Run::load(&self.home, &record.id, lock)?;
+        if run.read(|now| now.progress.failed_deliveries > progress.failed_deliveries) {
+            // Another finisher has had its turn while this one waited for the lock.
+            return Ok(Some(run.record()));
+        }
         if is_overdue {
             run.update(|entry| entry.record.end(Ending::Deadline, Some(EXIT_TIMED_OUT)))?;
         }
@@ -179,9 +183,7 @@ pub(crate) fn start_if_needed(run: &Run) -> Result<()> {
             own_program(SWEEPER_ARGUMENT, theirs).spawn().cannot("start the sweeper")?;
         // It works with each run's own credentials, never with this one's.
         let mut variables = run.credentials.variables.clone();
-        variables.0.retain(|name, _| {
-            ["PATH", "STOWBOX_HOME", "STOWBOX_DATABASE"].contains(&name.as_str())
-        });
+        variables.0.retain(|name, _| name == "PATH" || Home::VARIABLES.contains(&name.as_str()));
         channel.send(&variables).cannot("start the sweeper")?;
         std::thread::spawn(move || sweeper.wait());
     }

@@ -19,6 +19,8 @@ use crate::state::Database;
 const DATA_FOLDERS: &[&str] =
     &["sessions", "events", "outbox", "outbox/email", "outbox/sent", "outbox/failed"];
 
+const WITHHELD: &str = "withheld-";
+
 #[derive(Clone)]
 pub(crate) struct Workspace {
     pub(crate) name: WorkspaceName,
@@ -64,6 +66,19 @@ impl Workspace {
     pub(crate) fn sync_states(&self) -> Result<PathBuf> {
         let folder = self.path.join("sync");
         make_folder(&folder).cannot(format_args!("make {}", folder.display())).map(|()| folder)
+    }
+
+    /// Returns where the commits of a run in place go if they may not reach its folder.
+    pub(crate) fn withheld_commits_of(&self, id: &RunId) -> PathBuf {
+        self.path.join(format!("{WITHHELD}{id}.git"))
+    }
+
+    /// Lists those repositories, which are in no checkpoint.
+    pub(crate) fn withheld_commits(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let is_one =
+            |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with(WITHHELD);
+        entries.filter(is_one).map(|entry| entry.path())
     }
 
     /// Returns the host path of what a sandbox sees as `root`.

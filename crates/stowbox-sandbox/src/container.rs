@@ -2,7 +2,7 @@
 //!
 //! The two share nothing but a socket, and run as the same user. That makes the keeper the owner of
 //! the guest's user namespace, so it can hand in mounts of its own files. The guest's container
-//! therefore holds none of them.
+//! therefore holds none of them, unless it may make no namespaces: see [`crate::Lodging`].
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,9 +20,18 @@ use crate::spec::Spec;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-type Variables = BTreeMap<String, String>;
+/// What a guest first says.
+#[derive(Debug)]
+pub struct Meeting {
+    /// The guest.
+    pub container: Container,
+    /// The variables of its image, with the best shell that it has as `SHELL`.
+    pub variables: BTreeMap<String, String>,
+    /// Why it has no namespaces of its own, if it has none.
+    pub refusal: Option<Error>,
+}
 
-/// A guest that has its namespaces, and waits for its [`Spec`].
+/// A guest that waits for its [`Spec`].
 #[derive(Debug)]
 pub struct Container {
     pub(crate) channel: Channel,
@@ -31,18 +40,17 @@ pub struct Container {
 }
 
 impl Container {
-    /// Connects to [`crate::container_main`], unless it does not listen yet. Also returns the
-    /// variables of its image, with the best shell that it has as `SHELL`.
-    pub fn meet(socket: &Path) -> Result<Option<(Self, Variables)>, Error> {
+    /// Connects to [`crate::container_main`], unless it does not listen yet.
+    pub fn meet(socket: &Path) -> Result<Option<Meeting>, Error> {
         let Ok(stream) = UnixStream::connect(socket) else { return Ok(None) };
         let channel = Channel::from(OwnedFd::from(stream));
         channel.set_timeout(Some(PATIENCE)).map_err(Error::Gone)?;
         let frame = channel.receive_frame().map_err(Error::Gone)?;
         match (frame.message().map_err(Error::Gone)?, <[OwnedFd; 2]>::try_from(frame.descriptors)) {
-            (Startup::Met(variables), Ok([user_namespace, pidfd])) => {
-                Ok(Some((Self { channel, user_namespace, pidfd }, variables)))
+            (Startup::Met { variables, refusal }, Ok([user_namespace, pidfd])) => {
+                let container = Self { channel, user_namespace, pidfd };
+                Ok(Some(Meeting { container, variables, refusal: refusal.map(Error::from) }))
             }
-            (Startup::Denied(failure), _) => Err(Error::Confined(Box::new(failure.into()))),
             (Startup::Failed(failure), _) => Err(failure.into()),
             _ => Err(unexpected()),
         }
@@ -76,6 +84,13 @@ impl Spec {
         let mut spec = Self { files: generated_etc(), links, ..Self::default() };
         spec.add_user(shell, |_| None);
         spec.borrows_proc = true;
+        spec
+    }
+
+    /// Returns what a guest with no namespaces has of that. Its network's files are the container's.
+    pub fn lodger(shell: &str) -> Self {
+        let mut spec = Self::default();
+        spec.add_user(shell, |_| None);
         spec
     }
 }

@@ -12,9 +12,6 @@ pub enum Error {
     /// The host does not let this user make a sandbox.
     #[error("cannot isolate the sandbox: {0}")]
     Restricted(Restriction),
-    /// The guest's container does not let it make namespaces.
-    #[error("the sandbox cannot have a network namespace of its own, and so does not start")]
-    Confined(#[source] Box<Self>),
     /// A named step failed, in this process or in the guest.
     #[error("cannot {step}")]
     Step {
@@ -44,10 +41,6 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         match self {
             Self::Restricted(restriction) => Some(restriction.fix()),
-            Self::Confined(_) => Some(
-                "Its pod needs the chart's seccomp profile, and a node that allows user namespaces."
-                    .into(),
-            ),
             Self::Step { source, .. } if source.raw_os_error() == Some(libc::ENOSYS) => {
                 Some("Sandboxes need Linux 5.12 or later.".into())
             }

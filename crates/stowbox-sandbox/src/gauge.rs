@@ -7,13 +7,13 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{Dir, Mode, OFlags, fstatvfs, openat};
 
 /// What a [`Gauge`] is made of, in this order.
-pub(crate) const MEASURED_FOLDERS: [&str; 3] = ["/proc", "/tmp", "/dev/shm"];
+pub(crate) const MEASURED_FOLDERS: [&str; 3] = ["/proc", "/dev/shm", "/tmp"];
 
 /// A view of what one sandbox uses. Its cost does not depend on what else the host runs.
 #[derive(Debug)]
 pub struct Gauge {
     processes: OwnedFd,
-    scratch: [OwnedFd; 2],
+    scratch: Vec<OwnedFd>,
 }
 
 /// What runs in a sandbox at one instant.
@@ -26,8 +26,9 @@ pub struct Census {
 }
 
 impl Gauge {
-    pub(crate) fn new([processes, scratch @ ..]: [OwnedFd; 3]) -> Self {
-        Self { processes, scratch }
+    pub(crate) fn new([processes, shared, tmp]: [OwnedFd; 3], is_tmp_in_memory: bool) -> Self {
+        let scratch = [Some(shared), is_tmp_in_memory.then_some(tmp)];
+        Self { processes, scratch: scratch.into_iter().flatten().collect() }
     }
 
     /// Counts threads and processor time.

@@ -25,6 +25,8 @@ pub(crate) enum Errand {
         folder: PathBuf,
         most_bytes: Option<u64>,
     },
+    /// Is `Denied` where namespaces cannot be had.
+    TryNamespaces,
     /// Takes back what subordinate ids own in these folders.
     Reclaim(SubordinateIds, Vec<PathBuf>),
 }
@@ -35,8 +37,13 @@ pub(crate) enum Startup {
     Launched {
         pid: i32,
     },
-    /// From a guest in a container, with its variables. Carries its user namespace and its pidfd.
-    Met(BTreeMap<String, String>),
+    /// From a guest in a container. Carries its user namespace and its pidfd.
+    Met {
+        variables: BTreeMap<String, String>,
+        /// Why it has no namespaces of its own, if it has none.
+        refusal: Option<Failure>,
+    },
+    /// From a guest with no namespaces, it carries the notices of its `socket` calls.
     Ready {
         landlock: bool,
     },

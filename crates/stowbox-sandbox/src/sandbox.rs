@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Child};
 use std::sync::{Mutex, PoisonError};
+use std::thread;
 use std::time::Duration;
 
 use rustix::process::{
@@ -18,12 +19,14 @@ use crate::container::Container;
 use crate::error::{Error, Step, unexpected};
 use crate::fence::{ProcessId, wait_for_exit};
 use crate::gauge::Gauge;
+use crate::lodging::Lodging;
 use crate::process::{Command, Process};
 use crate::protocol::{Errand, Reply, Request, Startup};
 use crate::restriction::Restriction;
 use crate::spec::{Bind, File, Spec};
 use crate::subordinate::SubordinateIds;
 use crate::switchboard::Switchboard;
+use crate::tether;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,7 +36,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Launcher {
     child: Child,
     channel: Channel,
-    container: Option<Container>,
+    container: Option<(Container, Option<Lodging>)>,
 }
 
 impl Launcher {
@@ -54,17 +57,27 @@ impl Launcher {
         Ok(Self { child, channel, container: None })
     }
 
-    /// Has it launch the guest that waits in `container`, and not one of its own.
+    /// Has it launch the guest that waits in `container`, and not one of its own. A guest with no
+    /// namespaces needs a `lodging`.
     #[must_use]
-    pub fn into_container(mut self, container: Container) -> Self {
-        self.container = Some(container);
+    pub fn into_container(mut self, container: Container, lodging: Option<Lodging>) -> Self {
+        self.container = Some((container, lodging));
         self
+    }
+
+    /// Says whether this process could make a sandbox's namespaces.
+    pub fn can_make_namespaces(self) -> Result<bool, Error> {
+        self.channel.send(&Errand::TryNamespaces).map_err(Error::Gone)?;
+        match self.channel.receive().map_err(Error::Gone)? {
+            Startup::Failed(failure) => Err(failure.into()),
+            answer => Ok(matches!(answer, Startup::Done)),
+        }
     }
 
     /// Makes the namespaces. The guest builds its root while the caller records its id.
     pub fn launch(mut self, spec: Spec) -> Result<Guest, Error> {
-        if let Some(container) = self.container.take() {
-            return self.furnish(container, spec);
+        if let Some((container, lodging)) = self.container.take() {
+            return self.furnish(container, lodging, spec);
         }
         self.channel.send(&Errand::Launch(spec)).map_err(Error::Gone)?;
         let pid = match receive_startup(&self.channel)? {
@@ -77,18 +90,29 @@ impl Launcher {
         let channel =
             Channel::from(self.channel.as_fd().try_clone_to_owned().map_err(Error::Gone)?);
         self.child.wait().step("wait for the launcher")?;
-        Ok(Guest { id: Some(id), sandbox: Sandbox::new(channel, pidfd, Place::Child(pid)) })
+        Ok(Guest { id: Some(id), sandbox: Sandbox::new(channel, pidfd, Site::Child(pid)) })
     }
 
-    fn furnish(&self, container: Container, spec: Spec) -> Result<Guest, Error> {
+    fn furnish(
+        &self,
+        container: Container,
+        lodging: Option<Lodging>,
+        spec: Spec,
+    ) -> Result<Guest, Error> {
         let [channel, namespace, pidfd] = container.descriptors();
-        self.channel
-            .send_with(&Errand::HandIn(spec), &[channel, namespace])
-            .map_err(Error::Gone)?;
+        if let Some(lodging) = &lodging {
+            lodging.furnish(&spec)?;
+            container.channel.send(&spec.restraints).map_err(Error::Gone)?;
+        } else {
+            let errand = Errand::HandIn(spec);
+            self.channel.send_with(&errand, &[channel, namespace]).map_err(Error::Gone)?;
+            receive_startup(&self.channel)?;
+        }
         let [channel, pidfd] =
             [channel, pidfd].map(|fd| fd.try_clone_to_owned().map_err(Error::Gone));
-        let sandbox = Sandbox::new(channel?.into(), pidfd?, Place::Container(container, None));
-        receive_startup(&self.channel).map(|_| Guest { id: None, sandbox })
+        let mut sandbox = Sandbox::new(channel?.into(), pidfd?, Site::Container(container, None));
+        sandbox.lodging = lodging;
+        Ok(Guest { id: None, sandbox })
     }
 
     /// Makes this user the owner of all that `ids` own in `folders`, so that it can be read and deleted.
@@ -124,13 +148,18 @@ impl Guest {
     pub fn ready(self) -> Result<Sandbox, Error> {
         let mut sandbox = self.sandbox;
         let channel = sandbox.channel.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let Startup::Ready { landlock } = receive_startup(channel)? else {
+        let mut frame = channel.receive_frame().map_err(Error::Gone)?;
+        let Startup::Ready { landlock } = progress(frame.message().map_err(Error::Gone)?)? else {
             return Err(unexpected());
         };
         sandbox.landlock = landlock;
-        let is_in_container = matches!(sandbox.place, Place::Container(..));
+        if sandbox.lodging.is_some() {
+            let notices = frame.descriptors.pop().ok_or_else(unexpected)?;
+            thread::Builder::new().spawn(move || tether::serve(&notices)).step("make sockets")?;
+        }
+        let is_in_container = matches!(sandbox.site, Site::Container(..));
         let measured = is_in_container.then(|| sandbox.ask(&Request::Measure)).transpose()?;
-        if let (Place::Container(_, proc), Some((.., folders))) = (&mut sandbox.place, measured) {
+        if let (Site::Container(_, proc), Some((.., folders))) = (&mut sandbox.site, measured) {
             *proc = folders.into_iter().next();
         }
         Ok(sandbox)
@@ -142,21 +171,22 @@ impl Guest {
 pub struct Sandbox {
     channel: Mutex<Channel>,
     pidfd: OwnedFd,
-    place: Place,
+    site: Site,
+    lodging: Option<Lodging>,
     landlock: bool,
 }
 
 /// Where the guest is.
 #[derive(Debug)]
-enum Place {
+enum Site {
     Child(Pid),
     /// With its `/proc`, once it is ready.
     Container(Container, Option<OwnedFd>),
 }
 
 impl Sandbox {
-    fn new(channel: Channel, pidfd: OwnedFd, place: Place) -> Self {
-        Self { channel: Mutex::new(channel), pidfd, place, landlock: false }
+    fn new(channel: Channel, pidfd: OwnedFd, site: Site) -> Self {
+        Self { channel: Mutex::new(channel), pidfd, site, lodging: None, landlock: false }
     }
 
     /// Starts a command.
@@ -199,7 +229,10 @@ impl Sandbox {
 
     /// Adds or replaces generated files.
     pub fn place(&self, files: Vec<File>) -> Result<(), Error> {
-        self.ask(&Request::Place(files)).map(drop)
+        match &self.lodging {
+            Some(lodging) => Ok(lodging.place(&files)?),
+            None => self.ask(&Request::Place(files)).map(drop),
+        }
     }
 
     /// Adds read-only binds under `/etc`, `/opt` or `/inbox`. The guest has given up that right, so
@@ -210,6 +243,9 @@ impl Sandbox {
         binds: Vec<Bind>,
         hidden: Vec<PathBuf>,
     ) -> Result<(), Error> {
+        if let Some(lodging) = &self.lodging {
+            return Ok(lodging.mount(&binds)?);
+        }
         let points = binds.iter().map(|bind| (bind.clone(), bind.source.is_dir())).collect();
         self.send_in(&launcher, points, &Errand::Mount(Spec { binds, hidden, ..Spec::default() }))
     }
@@ -239,7 +275,7 @@ impl Sandbox {
     /// Returns a view of what the sandbox uses. While that lives, so does what `/tmp` holds.
     pub fn gauge(&self) -> Result<Gauge, Error> {
         let (_, _, folders) = self.ask(&Request::Measure)?;
-        folders.try_into().map(Gauge::new).map_err(|_| unexpected())
+        Ok(Gauge::new(folders.try_into().map_err(|_| unexpected())?, self.lodging.is_none()))
     }
 
     /// Stops every process where it is, or lets them all go on.
@@ -249,9 +285,9 @@ impl Sandbox {
 
     /// Returns a path to the sandbox's own `/proc`, which holds while this lives.
     pub fn proc_folder(&self) -> PathBuf {
-        match &self.place {
-            Place::Child(pid) => format!("/proc/{pid}/root/proc").into(),
-            Place::Container(_, proc) => {
+        match &self.site {
+            Site::Child(pid) => format!("/proc/{pid}/root/proc").into(),
+            Site::Container(_, proc) => {
                 format!("/proc/self/fd/{}", proc.as_ref().map_or(-1, AsRawFd::as_raw_fd)).into()
             }
         }
@@ -271,9 +307,9 @@ impl Sandbox {
 
     /// Kills every process.
     pub fn kill(&self) {
-        match &self.place {
-            Place::Child(_) => _ = pidfd_send_signal(&self.pidfd, Signal::KILL),
-            Place::Container(container, _) => container.end(),
+        match &self.site {
+            Site::Child(_) => _ = pidfd_send_signal(&self.pidfd, Signal::KILL),
+            Site::Container(container, _) => container.end(),
         }
     }
 
@@ -309,7 +345,11 @@ impl Drop for Sandbox {
 }
 
 fn receive_startup(channel: &Channel) -> Result<Startup, Error> {
-    match channel.receive().map_err(Error::Gone)? {
+    progress(channel.receive().map_err(Error::Gone)?)
+}
+
+fn progress(said: Startup) -> Result<Startup, Error> {
+    match said {
         Startup::Denied(failure) => Err(match failure.errno.and_then(Restriction::behind) {
             Some(restriction) => Error::Restricted(restriction),
             None => failure.into(),

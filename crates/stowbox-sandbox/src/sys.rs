@@ -124,6 +124,13 @@ pub(crate) fn bring_loopback_up(socket: BorrowedFd) -> io::Result<()> {
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }
 
+pub(crate) fn bind_to_loopback(socket: BorrowedFd) -> io::Result<()> {
+    let (fd, name) = (socket.as_raw_fd(), c"lo".as_ptr().cast());
+    // SAFETY: The kernel reads three bytes, and the name has them with its NUL.
+    check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name, 3) })
+        .map(drop)
+}
+
 fn signal_set(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> libc::c_int) -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
     // SAFETY: `fill` is `sigfillset` or `sigemptyset`, which write to the set that they are given.

@@ -37,6 +37,8 @@ capabilities: { drop: [ALL] }
 {{- /* For the containers that make namespaces. */}}
 {{- define "stowbox.nestingSecurity" -}}
 {{- $base := include "stowbox.containerSecurity" . | fromYaml }}
-{{- $_ := set $base "seccompProfile" (dict "type" "Localhost" "localhostProfile" .Values.seccomp.profile) }}
+{{- with .Values.seccomp.profile }}
+{{- $_ := set $base "seccompProfile" (dict "type" "Localhost" "localhostProfile" .) }}
+{{- end }}
 {{- merge (deepCopy .Values.sandbox.securityContext) $base | toJson }}
 {{- end }}

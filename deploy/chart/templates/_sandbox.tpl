@@ -1,4 +1,4 @@
-{{- /* The pod of every sandbox. A server fills in its name, image, limits, deadline and key. */}}
+{{- /* The pod of every sandbox. A server fills in its name, image, limits, deadline, key and folders. */}}
 {{- define "stowbox.sandbox" -}}
 {{- $sandbox := .Values.sandbox }}
 {{- $servers := .Values.service.podsClusterIP | default (printf "%s-pods.%s.svc" .Release.Name .Release.Namespace) }}
@@ -35,6 +35,7 @@ spec:
         {{- include "stowbox.containerSecurity" . | nindent 8 }}
       volumeMounts:
         - { name: shared, mountPath: /run/stowbox }
+        - { name: state, mountPath: /var/lib/stowbox }
   containers:
     - name: guest
       image: {{ $sandbox.image | default (include "stowbox.image" .) | quote }}

@@ -20,7 +20,8 @@ spec:
             matchLabels:
               {{- include "stowbox.sandboxLabel" . | nindent 14 }}
 ---
-# This bounds the keeper. The agent has a network namespace of its own, with loopback alone.
+# This bounds the keeper, and an agent that cannot have a network namespace of its own. Such a pod
+# starts only if it finds the servers' port 7700 closed.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

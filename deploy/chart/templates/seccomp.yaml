@@ -1,4 +1,4 @@
-{{- if .Values.seccomp.install }}
+{{- if and .Values.seccomp.install .Values.seccomp.profile }}
 {{- $name := printf "%s-%s-seccomp" .Release.Namespace .Release.Name }}
 apiVersion: apps/v1
 kind: DaemonSet

@@ -6,7 +6,7 @@ use std::thread;
 
 use jiff::Timestamp;
 
-use super::calls::{Call, Errand, News, Report, SecretValue, Seed};
+use super::calls::{Call, Errand, Landmark, News, Report, SecretValue, Seed};
 use super::wire::{Side, Wire, serve_each};
 use super::{Cluster, for_pod, orders};
 use crate::credentials::Credentials;
@@ -30,15 +30,16 @@ impl Engine {
         self.attend_on(
             cluster.clone(),
             TcpListener::bind(address).cannot(format_args!("listen on {address}"))?,
+            beside.port(),
         );
         Ok(())
     }
 
-    pub(super) fn attend_on(&self, cluster: Cluster, listener: TcpListener) {
+    pub(super) fn attend_on(&self, cluster: Cluster, listener: TcpListener, api_port: u16) {
         let engine = self.clone();
         thread::spawn(move || {
             serve_each(&listener, Side::Server, &engine.home, |wire, pod| {
-                Attendant { engine: &engine, cluster: &cluster, pod }.answer(wire)
+                Attendant { engine: &engine, cluster: &cluster, pod, api_port }.answer(wire)
             });
         });
     }
@@ -48,12 +49,19 @@ struct Attendant<'a> {
     engine: &'a Engine,
     cluster: &'a Cluster,
     pod: &'a str,
+    api_port: u16,
 }
 
 impl Attendant<'_> {
-    fn answer(&self, Wire { mut incoming, mut outgoing }: Wire) -> io::Result<()> {
+    fn answer(&self, wire: Wire) -> io::Result<()> {
+        let open = wire.own_address()?;
+        let Wire { mut incoming, mut outgoing } = wire;
         let (call, (_, log)) = (incoming.receive()?, incoming.receive_bytes()?);
         match call {
+            Call::Landmark => {
+                let closed = SocketAddr::new(open.ip(), self.api_port);
+                outgoing.send(&Ok::<_, Error>(Landmark { open, closed }))
+            }
             Call::Enrol(address) => outgoing.send(&self.enrol(address)),
             Call::Report(report) => outgoing.send(&self.hear(report, &log)),
             Call::Secret(name) => outgoing.send(&self.secret(&name)),

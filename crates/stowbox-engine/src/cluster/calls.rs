@@ -29,11 +29,22 @@ pub(super) const LOG_TAG: u8 = 1;
 /// A frame with more of the log follows each, and is empty unless it is a report.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Call {
+    /// Answered with the server's [`Landmark`].
+    Landmark,
     /// Answered with the [`Seed`].
     Enrol(SocketAddr),
     Report(Report),
     /// Answered with the [`SecretValue`] that the run's project has under this name.
     Secret(String),
+}
+
+/// Two ports on which one server listens, at its own address.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Landmark {
+    /// The one for pods, which the NetworkPolicy opens to them.
+    pub(super) open: SocketAddr,
+    /// The API's, which it does not.
+    pub(super) closed: SocketAddr,
 }
 
 /// All that a pod needs for its duty.

@@ -1,14 +1,16 @@
 //! A sandbox's pod: the operator's template, with what differs from run to run filled in.
 //!
-//! The template has the containers `keeper` and `guest`, and the volume `key`. Its
+//! The template has the containers `keeper` and `guest`, and the volumes `key` and `state`. Its
 //! `activeDeadlineSeconds` is how far past its first deadline a sandbox can be extended.
 
 use std::fs;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use stowbox_sandbox::{Lodging, Place};
 
 use super::Cluster;
+use super::pod::LODGING;
 use crate::duration::until;
 use crate::error::{Attempt, Error, Result};
 use crate::images::STANDARD;
@@ -31,7 +33,12 @@ impl Cluster {
 
 impl Template {
     pub(super) fn new(mut pod: Value) -> Result<Self> {
-        let parts = [("containers", "keeper"), ("containers", "guest"), ("volumes", "key")];
+        let parts = [
+            ("containers", "keeper"),
+            ("containers", "guest"),
+            ("volumes", "key"),
+            ("volumes", "state"),
+        ];
         for (list, name) in parts {
             named(&mut pod, list, name)
                 .ok_or_else(|| Error::invalid(format_args!("spec.{list} has none named {name}")))?;
@@ -82,6 +89,8 @@ impl Template {
             if let Some(image) = image_of(request) {
                 guest["image"] = json!(image);
             }
+            let mounts = guest["volumeMounts"].as_array().cloned().unwrap_or_default();
+            guest["volumeMounts"] = mounts.into_iter().chain(lodging_mounts()).collect();
             let memory = limits.memory.map(|size| ("memory", size.0.to_string()));
             let cpu = limits.cpus.map(|cpus| ("cpu", format!("{:.0}m", (cpus * 1000.0).ceil())));
             for (resource, amount) in memory.into_iter().chain(cpu) {
@@ -98,6 +107,18 @@ impl Template {
         }
         pod
     }
+}
+
+/// A guest with namespaces of its own leaves these behind.
+fn lodging_mounts() -> impl Iterator<Item = Value> {
+    Lodging::PLACES.into_iter().map(|(path, place)| {
+        json!({
+            "name": "state",
+            "mountPath": format!("/{path}"),
+            "subPath": format!("{LODGING}/{path}"),
+            "readOnly": place != Place::Writable,
+        })
+    })
 }
 
 /// The template's own image stands in for both of stowbox's.

@@ -9,7 +9,7 @@ use super::api::Api;
 use super::calls::Errand;
 use crate::credentials::Credentials;
 use crate::duration::after;
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::finisher;
 use crate::home::Home;
 use crate::names::RunId;
@@ -76,16 +76,14 @@ pub(crate) fn order_first_pod(
             attachment: attachment.clone(),
         },
     );
-    let plain = serde_json::to_vec(&errand).cannot("encode the request")?;
-    let sealed = Seal::open(home)?.close(&label(&record.id), &plain)?;
+    let sealed = Seal::open(home)?.close_json(&label(&record.id), &errand)?;
     let ends_at = after(record.deadline, cluster.read_template()?.room_to_extend());
     (record.keeper_pid, entry.progress.keeper) = (Some(KEEPER_PID), None);
     order(database, &record.id, Duty::Keep, ends_at, Some(&sealed)).map(drop)
 }
 
 pub(super) fn unseal(home: &Home, id: &RunId, sealed: &[u8]) -> Result<Errand> {
-    serde_json::from_slice(&Seal::open(home)?.reveal(&label(id), sealed)?)
-        .cannot("read the request")
+    Seal::open(home)?.reveal_json(&label(id), sealed)
 }
 
 fn label(id: &RunId) -> String {

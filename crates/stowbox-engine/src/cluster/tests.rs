@@ -34,7 +34,7 @@ impl Installation {
         let path = |name: &str| folder.path().join(name).display().to_string();
         let template = json!({
             "metadata": {"namespace": "test", "labels": {"stowbox/installation": "test"}},
-            "spec": {"containers": [{"name": "keeper"}, {"name": "guest"}], "volumes": [{"name": "key"}]},
+            "spec": {"containers": [{"name": "keeper"}, {"name": "guest"}], "volumes": [{"name": "key"}, {"name": "state"}]},
         });
         std::fs::write(path("pod.json"), template.to_string()).unwrap();
         std::fs::write(path("key"), [7; 32]).unwrap();
@@ -51,7 +51,7 @@ impl Installation {
         let server = Engine::open(variables.clone(), "/".into()).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        server.attend_on(server.home.cluster().unwrap().clone(), listener);
+        server.attend_on(server.home.cluster().unwrap().clone(), listener, 0);
         Self { folder, variables, server, address }
     }
 

@@ -5,7 +5,7 @@
 //! its place in the stream. So none can be read, changed, replayed or reflected.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -103,6 +103,10 @@ impl Wire {
         wire.outgoing.send_bytes(MESSAGE_TAG, &[])?;
         wire.incoming.receive_up_to(LONGEST_PROOF)?;
         Ok(wire)
+    }
+
+    pub(super) fn own_address(&self) -> io::Result<SocketAddr> {
+        self.incoming.0.stream.local_addr()
     }
 
     /// Bounds each later send and receive, or lifts the bound.

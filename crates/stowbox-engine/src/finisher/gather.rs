@@ -6,7 +6,7 @@ use stowbox_git::{InPlace, Rescue, RescueRequest, RunRepo};
 use stowbox_snapshot::Note;
 
 use super::Notes;
-use crate::enclosure::Enclosure;
+use crate::enclosure;
 use crate::error::{Attempt, Result};
 use crate::home::unless_missing;
 use crate::progress::{Progress, Touched};
@@ -100,8 +100,8 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
     let message = task.unwrap_or_else(|| run.request.title());
     let request =
         RescueRequest { policy: &run.policy()?, message: &message, leave_out: &installed };
-    let enclosure = Enclosure::start(run, &[])?;
-    let rescue = run.effect("rescue", || repo.rescue(&enclosure, request))?;
+    let enclosure = enclosure::start(run, &[])?;
+    let rescue = run.effect("rescue", || repo.rescue(&*enclosure, request))?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
         // What an earlier task delivered is not delivered again: it may have been merged since.
@@ -122,7 +122,7 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
 fn collect_in_place(run: &Run) -> Result<()> {
     let Some(in_place) = InPlace::open(&run.local_git(), &run.git_folder())? else { return Ok(()) };
     let (rescue, delivery) =
-        in_place.collect(&Enclosure::start(run, in_place.mounts())?, &run.policy()?)?;
+        in_place.collect(&*enclosure::start(run, in_place.mounts())?, &run.policy()?)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
         super::deliver::note_delivery(&mut entry.record, &delivery);
@@ -138,7 +138,7 @@ pub(super) fn keep_withheld_commits(run: &Run) -> Result<()> {
     let Some(private) = run.read(|entry| entry.progress.withheld_commits.clone()) else {
         return Ok(());
     };
-    let kept = run.home.workspace(&run.workspace.name).join(format!("withheld-{}.git", run.id));
+    let kept = run.workspace.withheld_commits_of(&run.id);
     unless_missing(std::fs::rename(private, &kept)).cannot("keep the withheld commits")?;
     run.amend(|entry| {
         entry

@@ -19,6 +19,8 @@ use stowbox_sandbox::Launcher;
 
 use crate::duration::after;
 use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::home::{Home, Lock};
+use crate::names::RunId;
 use crate::record::{Ending, Record, State};
 use crate::request::RunRequest;
 use crate::run::Run;
@@ -51,6 +53,16 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
         Ok(())
     })?;
     finish(run, notes)
+}
+
+/// Finishes the run that has a workspace which is wanted, unless its keeper or another gets there first.
+pub(crate) fn make_way(home: &Home, id: &RunId, notes: Notes) -> Result<()> {
+    let run = Run::load(home, id, home.lock(Lock::Run(id))?)?;
+    if run.read(|entry| entry.record.state.is_live()) {
+        notes(&format!("Finishing {id}, which has the workspace"));
+        take_over(&run, notes)?;
+    }
+    Ok(())
 }
 
 /// Takes a run that has ended to `done` or `undelivered`, and gives up its lock. After an error, the

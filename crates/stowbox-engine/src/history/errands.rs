@@ -3,8 +3,8 @@
 //! A sweeper has no credentials of its own. So a workspace's errand holds its bucket's, sealed: for
 //! as long as an upload is pending and, if it has no name, until it has expired there too.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::{self};
+use std::io::{self};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use stowbox_snapshot::{Bucket, Prune, Store};
 use super::History;
 use crate::error::{Attempt, Result};
 use crate::finisher::Notes;
-use crate::home::{Home, Lock, make_folder, unless_missing};
+use crate::home::{Home, Lock, unless_missing, write_durably};
 use crate::names::WorkspaceName;
 use crate::seal::Seal;
 use crate::state::Database;
@@ -63,24 +63,13 @@ impl Errand {
         if read.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
             return Ok(None);
         }
-        let plain =
-            Seal::open(home)?.reveal(&label, &read.cannot(format_args!("read {label}"))?)?;
-        serde_json::from_slice(&plain).cannot(format_args!("read {label}"))
+        Seal::open(home)?.reveal_json(&label, &read.cannot(format_args!("read {label}"))?)
     }
 
     fn save(&self, home: &Home, name: &WorkspaceName) -> Result<()> {
-        let (label, folder) = (Self::label(name), Self::folder(home));
-        let plain = serde_json::to_vec(self).cannot(format_args!("encode {label}"))?;
-        let sealed = Seal::open(home)?.close(&label, &plain)?;
-        let save = || -> io::Result<()> {
-            make_folder(&folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-            file.write_all(&sealed)?;
-            file.as_file().sync_all()?;
-            file.persist(Self::path(home, name))?;
-            File::open(&folder)?.sync_all()
-        };
-        save().cannot(format_args!("keep {label}"))
+        let label = Self::label(name);
+        let sealed = Seal::open(home)?.close_json(&label, self)?;
+        write_durably(&Self::path(home, name), &sealed).cannot(format_args!("keep {label}"))
     }
 
     fn delete(home: &Home, name: &WorkspaceName) -> Result<()> {

@@ -148,5 +148,8 @@ pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
         return Ok(());
     }
     notes("Uploading");
-    history.upload(&|warning| warn(run, warning))
+    // A push that was refused as well waits for `deliver`, and the upload need not.
+    history
+        .upload(&|warning| warn(run, warning))
+        .or_else(|error| history.leave_errand().and(Err(error)))
 }

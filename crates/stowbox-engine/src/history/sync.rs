@@ -9,6 +9,7 @@ use stowbox_snapshot::Bucket;
 use super::History;
 use super::runs::warn;
 use crate::error::{Error, Result};
+use crate::home::real_path;
 use crate::injection;
 use crate::run::Run;
 use crate::variables::Variables;
@@ -36,15 +37,6 @@ impl History {
         let state = self.workspace.sync_states()?.join(format!("{}.json", &key[..16]));
         Ok(Syncer::open(&self.workspace.folder(Root::Project), peer, &state)?)
     }
-}
-
-/// Resolves the links in the part of `path` that exists.
-fn real_path(path: &Path) -> PathBuf {
-    let resolve = |start: &Path| {
-        let rest = path.strip_prefix(start).ok()?;
-        Some(start.canonicalize().ok()?.iter().chain(rest).collect())
-    };
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
 }
 
 /// Syncs a run's project once with `SYNC/WORKSPACE/workspace`, and puts what is amiss in its record.

@@ -8,6 +8,7 @@ use super::client::Client;
 use super::secrets;
 use crate::credentials::{Credentials, Origin};
 use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::history::History;
 use crate::home::{Home, Lock};
 use crate::names::{RunId, WorkspaceName};
 use crate::progress::Progress;
@@ -17,6 +18,7 @@ use crate::request::RunRequest;
 use crate::run::Run;
 use crate::serving::Place;
 use crate::state::{Database, Entry, WorkspaceRow};
+use crate::workspace::Workspace;
 use crate::workspaces::owner;
 use crate::{agents, cluster, crash, finisher, history, limits};
 
@@ -75,7 +77,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
         {
             return Ok(());
         }
-        let mut row = claim_workspace(database, &mut entry, &request)?;
+        let mut row = claim_workspace(&home, database, &mut entry, &request)?;
         credentials.pool_exposed(&home, &mut row)?;
         database.save_workspace(&row)?;
         let sealed =
@@ -107,14 +109,13 @@ fn finish_dead_occupant(
     }
     let keeper = database.entry(&occupant.id)?.progress.keeper;
     if occupant.ending.is_some() || !keeper.is_some_and(|keeper| keeper.is_alive()) {
-        client.note(&format!("Finishing {}, which has the workspace", occupant.id));
-        let run = Run::load(home, &occupant.id, home.lock(Lock::Run(&occupant.id))?)?;
-        finisher::take_over(&run, &|note| client.note(note))?;
+        finisher::make_way(home, &occupant.id, &|note| client.note(note))?;
     }
     Ok(())
 }
 
 fn claim_workspace(
+    home: &Home,
     database: &Database,
     entry: &mut Entry,
     request: &RunRequest,
@@ -125,7 +126,15 @@ fn claim_workspace(
     if let Some(occupant) = database.occupant(name)? {
         return Err(occupant.occupies_workspace());
     }
-    entry.progress.made_workspace = existing.is_none();
+    // A start that fails removes what it made, and a database can be lost while the work is not.
+    let workspace = Workspace::new(home, name.clone());
+    let has_work = || {
+        Ok::<_, Error>(
+            workspace.exists() || History::local(home, workspace.clone()).has_checkpoints()?,
+        )
+    };
+    entry.progress.made_workspace =
+        existing.is_none() && (request.workspace.is_none() || !has_work()?);
     let mut row =
         existing.unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.workspace.is_some()));
     // The fork that an attempt runs on has a name, but not one of the user's.

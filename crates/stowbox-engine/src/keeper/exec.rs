@@ -1,7 +1,5 @@
 //! Runs a client's command in the living sandbox.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -10,7 +8,7 @@ use super::client::Client;
 use crate::error::Result;
 use crate::protocol::{Control, Reply};
 use crate::record::ExecResult;
-use crate::relay::relay;
+use crate::relay::{relay, within};
 use crate::request::ExecRequest;
 
 /// How long a command and its descendants have between TERM and KILL.
@@ -33,8 +31,7 @@ fn run(keeper: &Keeper, client: &Client, request: ExecRequest) -> Result<()> {
     let mut process = live.sandbox.spawn(command)?;
     process.stdin.take().inspect(|input| client.give_input(input));
 
-    let (remote, timed_out) = (&process.remote(), &AtomicBool::new(false));
-    let (still_running, ended) = mpsc::channel::<()>();
+    let remote = &process.remote();
     thread::scope(|scope| {
         scope.spawn(|| {
             while let Some(Control::Signal(signal)) = client.hear() {
@@ -43,17 +40,10 @@ fn run(keeper: &Keeper, client: &Client, request: ExecRequest) -> Result<()> {
             // Nobody is left to read it. After its own end, this does nothing.
             remote.end_with_descendants(GRACE);
         });
-        if let Some(timeout) = request.timeout {
-            scope.spawn(move || {
-                if ended.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
-                    timed_out.store(true, Ordering::SeqCst);
-                    remote.end_with_descendants(GRACE);
-                }
-            });
-        }
-        let exit = relay(process, &live.masker, |stream, bytes| client.output(stream, bytes));
-        drop(still_running);
-        client.send_last(&Reply::Exited(ExecResult::new(exit, timed_out.load(Ordering::SeqCst))));
+        let output = |stream, bytes: &[u8]| client.output(stream, bytes);
+        let (exit, timed_out) =
+            within(request.timeout, GRACE, remote, || relay(process, &live.masker, output));
+        client.send_last(&Reply::Exited(ExecResult::new(exit, timed_out)));
     });
     Ok(())
 }

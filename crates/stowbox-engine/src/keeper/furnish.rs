@@ -86,7 +86,7 @@ pub(super) fn configure_git(
     hidden.retain(|path| path.as_str() != ".");
     hidden.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
     let mut layout = stowbox_git::Layout::default();
-    if run.request.has_image() {
+    if run.is_on_image() {
         layout.etc = OWN_FOLDER.into();
     }
     let mut git =

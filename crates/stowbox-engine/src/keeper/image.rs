@@ -1,6 +1,7 @@
 //! Gives a sandbox its programs: the host's, or an image's.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -9,8 +10,8 @@ use stowbox_files::Root;
 use stowbox_image::Held;
 use stowbox_sandbox::{Overlay, Spec, login_shell};
 
-use super::Keeper;
 use super::phase::Phase;
+use super::{Keeper, PodGuest};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::make_folder;
 use crate::images::{Library, OWN_FOLDER, Onlooker, home_tools, store};
@@ -39,8 +40,8 @@ pub(super) fn prepare(keeper: &Arc<Keeper>) -> Result<System> {
     let run = &keeper.run;
     let mut system = match run.request.image.clone().filter(|_| run.request.has_image()) {
         Some(name) => on_image(run, fetch(keeper, name)?)?,
-        None => match keeper.image_variables.clone() {
-            Some(variables) => in_container(variables),
+        None => match keeper.pod_guest.clone() {
+            Some(guest) => in_container(guest),
             None => on_host(run)?,
         },
     };
@@ -65,8 +66,10 @@ fn on_host(run: &Run) -> Result<System> {
     Ok(System { spec, variables, image: None })
 }
 
-fn in_container(variables: BTreeMap<String, String>) -> System {
-    let spec = Spec::container(variables.get("SHELL").map_or("/bin/sh", String::as_str));
+fn in_container(PodGuest { variables, has_namespaces }: PodGuest) -> System {
+    let shell = variables.get("SHELL").map_or("/bin/sh", String::as_str);
+    let mut spec = if has_namespaces { Spec::container(shell) } else { Spec::lodger(shell) };
+    spec.links.push(git_settings_link());
     System { spec, variables, image: None }
 }
 
@@ -79,12 +82,16 @@ fn on_image(run: &Run, held: Held) -> Result<System> {
     let shell = if held.view.has("/bin/bash") { "/bin/bash" } else { "/bin/sh" };
     spec.add_user(shell, |path| held.view.read(path));
     spec.folders.extend(GENERATED_FOLDERS.map(Into::into));
-    spec.links.push(("/etc/gitconfig".into(), "stowbox/gitconfig".into()));
+    spec.links.push(git_settings_link());
 
     let mut variables = held.image.config.env.clone();
     variables.insert("SHELL".into(), shell.into());
     run.amend(|entry| entry.record.image_id = Some(held.image.id.clone()));
     Ok(System { spec, variables, image: Some(held) })
+}
+
+fn git_settings_link() -> (PathBuf, PathBuf) {
+    ("/etc/gitconfig".into(), "stowbox/gitconfig".into())
 }
 
 /// A pull cannot be interrupted, so a run that ends leaves it to end with the keeper.

@@ -12,6 +12,7 @@ use stowbox_sandbox::{Bind, File, Sandbox, Spec};
 
 use super::Keeper;
 use super::network::listen_on;
+use crate::cluster::pod;
 use crate::error::{Attempt, Error, Result};
 use crate::inside::{
     ARGUMENT, LONGEST_REQUEST, PORT, PREPARE_ROOT, PROPOSE_LEARNING, TOOL_CALL_ENDED,
@@ -33,23 +34,29 @@ pub(super) fn own_command(name: &str) -> Vec<String> {
 }
 
 /// Puts the `stowbox` command inside.
-pub(super) fn furnish(spec: &mut Spec, is_image: bool) {
+pub(super) fn furnish(keeper: &Keeper, spec: &mut Spec) {
+    let script = |path, command: &str| File {
+        executable: true,
+        ..File::new(path, format!("#!/bin/sh\nexec {command} \"$@\"\n"))
+    };
+    spec.files.push(script("/opt/stowbox/bin/stowbox", &format!("{PROGRAM} {ARGUMENT}")));
+    if keeper.has_lodger() {
+        return spec.files.push(script(PROGRAM, &pod::command_in_guest()));
+    }
     // After an upgrade the path is the new program's, which speaks the same few words.
     let program = fs::read_link("/proc/self/exe")
         .map(|path| path.to_string_lossy().replace(" (deleted)", ""));
     if let Some(program) = program.ok().filter(|path| fs::exists(path).unwrap_or(false)) {
-        let wrapper = is_image.then(|| bring_libraries(spec)).flatten();
+        let wrapper = keeper.run.is_on_image().then(|| bring_libraries(spec)).flatten();
         let target = if wrapper.is_some() { WRAPPED_PROGRAM } else { PROGRAM };
         spec.binds.push(Bind::new(program, target, false));
-        spec.files.extend(wrapper);
+        spec.files.extend(wrapper.map(|command| script(PROGRAM, &command)));
     }
-    let script = format!("#!/bin/sh\nexec {PROGRAM} {ARGUMENT} \"$@\"\n");
-    spec.files.push(File { executable: true, ..File::new("/opt/stowbox/bin/stowbox", script) });
 }
 
-/// An image may have an older C library, or another. So the host's are shown too, and a script that
+/// An image may have an older C library, or another. So the host's are shown too, and a command that
 /// runs the program with them is returned. A static program needs none.
-fn bring_libraries(spec: &mut Spec) -> Option<File> {
+fn bring_libraries(spec: &mut Spec) -> Option<String> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
     let mapped = maps.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
     let libraries: BTreeSet<_> =
@@ -59,9 +66,7 @@ fn bring_libraries(spec: &mut Spec) -> Option<File> {
     let inside = |folder: &str| format!("/opt/stowbox/host{folder}");
     spec.binds.extend(folders.iter().map(|folder| Bind::system(folder, inside(folder))));
     let (home, path) = (inside(home), Vec::from_iter(folders.into_iter().map(inside)).join(":"));
-    let script =
-        format!("#!/bin/sh\nexec {home}/{loader} --library-path {path} {WRAPPED_PROGRAM} \"$@\"\n");
-    Some(File { executable: true, ..File::new(PROGRAM, script) })
+    Some(format!("{home}/{loader} --library-path {path} {WRAPPED_PROGRAM}"))
 }
 
 /// Serves one request at a time, which bounds what the sandbox can make its keeper do.

@@ -62,15 +62,19 @@ impl Drop for Busy {
 
 impl Warden {
     /// Makes the cgroups of a sandbox that is about to be launched, and adds its restraints.
-    pub(super) fn prepare(run: &Run, spec: &mut Spec) -> Result<Self> {
-        let asked = &run.request.limits;
+    pub(super) fn prepare(keeper: &Keeper, spec: &mut Spec) -> Result<Self> {
+        let (run, asked) = (&keeper.run, &keeper.run.request.limits);
         let mut cgroups = Cgroups::plan(run.id.as_str());
         let folders = cgroups.folders();
         if !folders.is_empty() {
             run.update(|entry| entry.progress.limits.cgroups = folders)?;
         }
         let refusals = cgroups.make(&InForce::new(asked, &cgroups));
-        let limits = InForce::new(asked, &cgroups);
+        let mut limits = InForce::new(asked, &cgroups);
+        if keeper.has_lodger() && limits.pids.by == Enforcer::Rlimit {
+            // With no user namespace, the kernel would count the user's processes in every pod.
+            limits.pids.by = Enforcer::Watch;
+        }
         run.amend(|entry| {
             entry.record.limits = Some(limits.clone());
             refusals.iter().for_each(|refusal| entry.record.warn(refusal));

@@ -31,7 +31,6 @@ mod start;
 pub(crate) mod superuser;
 mod task;
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex};
@@ -51,7 +50,7 @@ use crate::{GUEST_ARGUMENT, lock, sweep};
 use client::Client;
 use job::{Job, JobEnd, JobState};
 use phase::Phase;
-pub(crate) use pod::{Adoption, admit_for_pod, adopter_main, prepare_project};
+pub(crate) use pod::{Adoption, PodGuest, admit_for_pod, adopter_main, prepare_project};
 use start::Live;
 
 /// What a shell gives for a process that TERM ended.
@@ -71,8 +70,7 @@ struct Keeper {
     attachment: Attachment,
     /// That client is a server, whose end is no reason to end anything.
     outlives_client: bool,
-    /// In a pod, the variables of the guest's image.
-    image_variables: Option<BTreeMap<String, String>>,
+    pod_guest: Option<PodGuest>,
     log: Mutex<LogWriter>,
     job: Mutex<JobState>,
     /// Held while a thread other than the main one changes the workspace from outside.
@@ -124,7 +122,7 @@ fn keep(
     run: Run,
     launcher: Launcher,
     (client, attachment, outlives_client): (Client, Attachment, bool),
-    image_variables: Option<BTreeMap<String, String>>,
+    pod_guest: Option<PodGuest>,
 ) -> Result<()> {
     let (sender, happenings) = mpsc::channel();
     let keeper = Arc::new(Keeper {
@@ -133,7 +131,7 @@ fn keep(
         client,
         attachment,
         outlives_client,
-        image_variables,
+        pod_guest,
         job: Mutex::default(),
         outside_work: Mutex::new(()),
         phase: Mutex::new(Phase::Starting),
@@ -188,6 +186,11 @@ impl Keeper {
         stowbox_sandbox::release_free_memory();
         live.sandbox.wait(None);
         Ok(JobEnd { ending: Ending::SandboxDied, exit: None, exit_code: None, error: None })
+    }
+
+    /// Says whether the sandbox is a pod's container as it stands, with no namespaces of its own.
+    fn has_lodger(&self) -> bool {
+        self.pod_guest.as_ref().is_some_and(|guest| !guest.has_namespaces)
     }
 
     fn report_progress(self: &Arc<Self>) {

@@ -9,6 +9,7 @@ use super::client::Client;
 use super::{admit, die_on_panic, keep, project};
 use crate::GUEST_ARGUMENT;
 use crate::cluster::Errand;
+use crate::cluster::pod::lodging;
 use crate::error::{Attempt, Result};
 use crate::home::{Home, Lock};
 use crate::names::RunId;
@@ -21,7 +22,15 @@ use crate::state::Database;
 pub(crate) struct Adoption {
     pub(crate) id: RunId,
     pub(crate) errand: Errand,
-    pub(crate) image_variables: BTreeMap<String, String>,
+    pub(crate) guest: PodGuest,
+}
+
+/// What a keeper knows of the guest in its pod.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PodGuest {
+    /// Those of its image.
+    pub(crate) variables: BTreeMap<String, String>,
+    pub(crate) has_namespaces: bool,
 }
 
 /// Puts a run on record, with an order for its pod unless it is queued.
@@ -36,9 +45,9 @@ pub(crate) fn adopter_main() -> Result<()> {
     let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
     let channel = Channel::from_stdin().cannot("reach the pod's first process")?;
     let frame = channel.receive_frame().cannot("read the request")?;
-    let Adoption { id, errand, image_variables } = frame.message().cannot("read the request")?;
+    let Adoption { id, errand, guest } = frame.message().cannot("read the request")?;
     let Errand { request, credentials, attachment } = errand;
-    let guest = Container::from_descriptors(frame.descriptors).cannot("reach the guest")?;
+    let container = Container::from_descriptors(frame.descriptors).cannot("reach the guest")?;
 
     let home = Home::open(&credentials.variables)?;
     die_on_panic(&home);
@@ -48,7 +57,8 @@ pub(crate) fn adopter_main() -> Result<()> {
     database.update_run(&entry)?;
     let run = Run::new(&home, database, lock, entry, request, credentials);
     let starter = (Client::new(channel), attachment, true);
-    keep(run, launcher.into_container(guest), starter, Some(image_variables))
+    let lodging = (!guest.has_namespaces).then(lodging);
+    keep(run, launcher.into_container(container, lodging), starter, Some(guest))
 }
 
 /// Makes the project and the run's own repository as a start does, for a finisher that has neither.

@@ -11,7 +11,7 @@ use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, R
 use stowbox_sandbox::Bind;
 
 use crate::credentials::Origin;
-use crate::enclosure::{Enclosure, bind};
+use crate::enclosure::{self, bind};
 use crate::error::{Attempt, Result};
 use crate::finisher::Notes;
 use crate::request::workdir_outside;
@@ -70,7 +70,7 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         // The clone's last step renames the folder into place.
         mark_time(run, Some(&project))?;
     } else {
-        let resumed = repo.resume(&Enclosure::start(run, &[])?)?;
+        let resumed = repo.resume(&*enclosure::start(run, &[])?)?;
         run.amend(|entry| {
             if let Some(reason) = resumed.not_merged {
                 entry.record.warn(format_args!(
@@ -104,6 +104,11 @@ fn mark_time(run: &Run, just_changed: Option<&Path>) -> Result<()> {
     }
     run.amend(|entry| entry.progress.project_mark = Some(mark));
     Ok(())
+}
+
+/// Keeps the moving of the project's files into a lodging from counting as a change to them.
+pub(super) fn renew_mark(run: &Run) -> Result<()> {
+    run.read(|entry| entry.progress.project_mark).map_or(Ok(()), |_| mark_time(run, None))
 }
 
 fn shield(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<Bind>> {

@@ -87,12 +87,23 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
 
 /// A forge's own token must never be a way round the gateway.
 fn only_reads(request: GuardedRequest) -> Result<(), String> {
-    let is_read =
-        matches!(request.method, "GET" | "HEAD") || request.target.ends_with("/git-upload-pack");
+    let is_read = match request.method {
+        "POST" => is_git_fetch(request.target),
+        method => matches!(method, "GET" | "HEAD"),
+    };
     match is_read && !request.target.contains("receive-pack") {
         true => Ok(()),
         false => Err("inside a sandbox, the forge's token only reads; push to `origin`".into()),
     }
+}
+
+/// The APIs take a file's path at the end of theirs, so one of those could end like a fetch too.
+fn is_git_fetch(target: &str) -> bool {
+    let is_plain = !target.contains(['?', '%', '#', ';']);
+    let parts: Vec<_> = target.split('/').filter(|part| !part.is_empty()).collect();
+    let is_api = parts.first() == Some(&"repos")
+        || parts.windows(2).any(|pair| matches!(pair, ["api", "v1" | "v3" | "v4"]));
+    is_plain && !is_api && target.ends_with("/git-upload-pack")
 }
 
 /// Lets `gh` read this repository and work on this run's pull request.
@@ -162,5 +173,28 @@ impl GitHubScope {
         scope.check(&ApiRequest { method, target, body }).map_err(|denial| {
             Error::invalid(format!("{denial}. {}", denial.hint().unwrap_or_default()).trim_end())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_only_post_that_gets_a_forges_token_is_a_fetch() {
+        let passes =
+            |method, target| only_reads(GuardedRequest { method, target, body: &[] }).is_ok();
+        assert!(passes("POST", "/acme/api.git/git-upload-pack"));
+        assert!(passes("GET", "/acme/shop/info/refs?service=git-upload-pack"));
+        for (method, target) in [
+            ("POST", "/api/v4/projects/1/repository/commits?x=/git-upload-pack"),
+            ("POST", "/api/v1/repos/acme/shop/contents/git-upload-pack"),
+            ("POST", "/forge//api/v1/repos/acme/shop/contents/git-upload-pack"),
+            ("POST", "/%61pi/v1/repos/acme/shop/contents/git-upload-pack"),
+            ("PUT", "/acme/shop.git/git-upload-pack"),
+            ("POST", "/acme/shop.git/git-receive-pack"),
+        ] {
+            assert!(!passes(method, target), "{method} {target}");
+        }
     }
 }

@@ -112,9 +112,9 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let (spec, env) = (layout(run, spec), base_variables(run, variables));
     let mut furnishing = Furnishing { spec, env, secrets: Vec::new() };
     furnishing.spec.binds.extend(project.binds);
-    inside::furnish(&mut furnishing.spec, image.is_some() || run.home.is_in_pod());
+    inside::furnish(keeper, &mut furnishing.spec);
     living::furnish(run, &mut furnishing.spec);
-    let superuser = Superuser::furnish(&run.request, &mut furnishing.spec);
+    let superuser = Superuser::furnish(keeper, &mut furnishing.spec);
     setup::furnish(keeper, &mut furnishing)?;
     let mut project_env = secrets::furnish(run, &mut furnishing)?;
     project_env.extend(run.request.env.clone());
@@ -125,9 +125,12 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let files = furnish::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
     spec.files.extend(files);
 
-    let warden = Warden::prepare(run, &mut spec)?;
+    let warden = Warden::prepare(keeper, &mut spec)?;
     superuser::lend_ids(run, &mut spec);
     let sandbox = run.launch(launcher, spec)?;
+    if keeper.has_lodger() {
+        project::renew_mark(run)?;
+    }
     network.listen(&sandbox)?;
     if let Some(repo) = &project.repo {
         network.serve_git(&sandbox, repo, run.policy()?)?;

@@ -5,10 +5,11 @@ use std::sync::OnceLock;
 
 use stowbox_sandbox::{File, Launcher, Sandbox, Spec, SubordinateIds};
 
+use super::Keeper;
 use super::inside::PROGRAM;
 use crate::GUEST_ARGUMENT;
 use crate::inside::{RootSetup, SUDO_ARGUMENT};
-use crate::request::{RunRequest, User};
+use crate::request::User;
 use crate::run::Run;
 
 const PRIVATE_PREFIX: &str = "/usr/local";
@@ -22,12 +23,14 @@ exit 100
 /// Whatever costs time is put off until root is first asked for.
 pub(super) struct Superuser {
     is_on_host: bool,
+    can_mount: bool,
     most_bytes: Option<u64>,
     setup: OnceLock<RootSetup>,
 }
 
 impl Superuser {
-    pub(super) fn furnish(request: &RunRequest, spec: &mut Spec) -> Self {
+    pub(super) fn furnish(keeper: &Keeper, spec: &mut Spec) -> Self {
+        let request = &keeper.run.request;
         let is_on_host = !request.has_image();
         let script = |name: &str, text: &str| File {
             executable: true,
@@ -41,7 +44,7 @@ impl Superuser {
             spec.files.push(apt_settings());
         }
         let most_bytes = request.limits.memory.map(|size| size.0);
-        Self { is_on_host, most_bytes, setup: OnceLock::new() }
+        Self { is_on_host, can_mount: !keeper.has_lodger(), most_bytes, setup: OnceLock::new() }
     }
 
     /// Makes the sandbox ready for root's commands.
@@ -51,7 +54,7 @@ impl Superuser {
                 let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
                 sandbox.unseal(launcher, PRIVATE_PREFIX.into(), self.most_bytes)
             };
-            let failure = self.is_on_host.then(unseal).and_then(Result::err);
+            let failure = (self.is_on_host && self.can_mount).then(unseal).and_then(Result::err);
             let (name, value) = match self.is_on_host {
                 true => ("npm_config_prefix", PRIVATE_PREFIX),
                 false => ("APT_CONFIG", APT_SETTINGS),

@@ -30,7 +30,7 @@ pub use volumes::{Volume, VolumeFiles};
 
 use crate::Engine;
 use crate::duration::{after, until};
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::living::Living;
 use crate::names::{RunId, WorkspaceName};
 use crate::record::{Ending, Record};
@@ -217,14 +217,12 @@ impl<T: Serialize + DeserializeOwned + Default + PartialEq> Sealed<T> {
         if *value == T::default() {
             return Ok(Self::EMPTY);
         }
-        let plain = serde_json::to_vec(value).cannot(format_args!("store {}", Self::LABEL))?;
-        Ok(Self(Some(Seal::open(&engine.home)?.close(Self::LABEL, &plain)?), PhantomData))
+        Ok(Self(Some(Seal::open(&engine.home)?.close_json(Self::LABEL, value)?), PhantomData))
     }
 
     fn open(&self, engine: &Engine) -> Result<T> {
         let Some(sealed) = &self.0 else { return Ok(T::default()) };
-        let plain = Seal::open(&engine.home)?.reveal(Self::LABEL, sealed)?;
-        serde_json::from_slice(&plain).cannot(format_args!("read {}", Self::LABEL))
+        Seal::open(&engine.home)?.reveal_json(Self::LABEL, sealed)
     }
 }
 

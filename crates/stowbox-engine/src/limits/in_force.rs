@@ -28,7 +28,8 @@ pub struct InForce {
     pub pids: Limit<u64>,
     /// The bytes of the files that it makes or changes.
     pub disk: Limit<Size>,
-    /// How long it may be idle.
+    /// How many seconds it may be idle, as text.
+    #[serde(with = "crate::duration::optional")]
     pub idle_timeout: Option<Duration>,
     /// The bytes of output that its log keeps.
     pub max_log: Size,

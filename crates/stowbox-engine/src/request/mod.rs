@@ -1,6 +1,7 @@
 //! What a caller asks for.
 
 mod access;
+mod compose;
 mod options;
 mod process;
 mod rules;
@@ -214,7 +215,7 @@ impl RunRequest {
     /// Works on `repo`, or in `dir`, in place of the repository that the settings name.
     ///
     /// What they say about that one is dropped: its forge's token must not go to another host.
-    pub fn work_on(&mut self, repo: Option<String>, dir: Option<PathBuf>) {
+    pub(crate) fn work_on(&mut self, repo: Option<String>, dir: Option<PathBuf>) {
         if dir.is_some() || (repo.is_some() && self.repo.is_some() && repo != self.repo) {
             (self.repo, self.base, self.forge) = (None, None, None);
         }

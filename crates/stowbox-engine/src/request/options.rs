@@ -10,11 +10,11 @@ use stowbox_agents::AgentKind;
 use stowbox_git::forge::ForgeKind;
 use stowbox_git::{BranchName, RepoPath};
 
+use super::rules::REPO_OR_DIR;
 use super::{Resume, RunRequest, Upload, User};
-use crate::Engine;
 use crate::error::{Error, Result};
 use crate::limits::{Limits, Size};
-use crate::names::{RunId, WorkspaceName};
+use crate::names::WorkspaceName;
 
 /// The flags of `run` and `create`. What is left out comes from the project and the settings.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -128,72 +128,6 @@ pub struct RunOptions {
     pub max_log: Option<Size>,
 }
 
-impl Engine {
-    /// Returns the request for a run with these options.
-    pub fn run_request(&self, options: RunOptions) -> Result<RunRequest> {
-        let base = self.base_request(&options)?;
-        self.with_job(options.lay_over(base)?)
-    }
-
-    /// Returns the request for a sandbox with these options and no job.
-    pub fn sandbox_request(&self, options: RunOptions) -> Result<RunRequest> {
-        if !options.command.is_empty() || options.agent.is_some() || options.continues.is_some() {
-            return Err(Error::invalid("a sandbox has no command, agent or run to continue")
-                .with_hint("Start a run, or give the sandbox a task once it is up."));
-        }
-        let base = self.base_request(&options)?;
-        options.lay_over(base)
-    }
-
-    /// Returns the request for a container of the Files API. Its `workspace` may be an earlier
-    /// container's id, and is kept even if it stays empty, since files can be put there later.
-    pub fn container_request(&self, mut options: RunOptions) -> Result<RunRequest> {
-        if let Some(earlier) =
-            options.workspace.take_if(|name| RunId::parse(name.as_str()).is_some())
-        {
-            let workspace = self.workspace_of(earlier.as_str())?;
-            options.workspace = Some(self.workspaces(&|_| {}, &|_| {}).summary(&workspace)?.name);
-        }
-        let mut request = self.sandbox_request(options)?;
-        request.lineage.keeps_empty_workspace = true;
-        Ok(request)
-    }
-
-    /// Returns the request for a job in the living sandbox `id`.
-    pub fn task_request(&self, id: &str, options: RunOptions) -> Result<RunRequest> {
-        if options != options.job() {
-            return Err(Error::invalid("--in takes only the options of the job")
-                .with_hint("Give the others to `stowbox create`."));
-        }
-        let sandbox = self.show(id)?;
-        let options = RunOptions { project: sandbox.project, ..options };
-        let base = self.base_request(&options)?;
-        let base = RunRequest { workspace: Some(sandbox.workspace), ..base };
-        self.with_job(options.lay_over(base)?)
-    }
-
-    fn base_request(&self, options: &RunOptions) -> Result<RunRequest> {
-        match &options.continues {
-            Some(_) if options.workspace.is_some() => {
-                Err(Error::invalid("a run that is continued has its workspace already"))
-            }
-            Some(id) => self.continuation(id),
-            None => {
-                let usual =
-                    self.defaults_on(options.project.as_deref(), options.workspace.as_ref());
-                usual.map(|usual| if options.bare { usual.bare() } else { usual })
-            }
-        }
-    }
-
-    fn with_job(&self, mut request: RunRequest) -> Result<RunRequest> {
-        if request.command.is_empty() {
-            self.choose_agent(&mut request)?;
-        }
-        Ok(request)
-    }
-}
-
 impl RunOptions {
     /// Says whether the job is an agent's, and it is told what to do.
     pub fn instructs_an_agent(&self) -> bool {
@@ -201,7 +135,7 @@ impl RunOptions {
     }
 
     /// Returns those that describe the job, and not its sandbox.
-    fn job(&self) -> Self {
+    pub(super) fn job(&self) -> Self {
         let own = self.clone();
         Self {
             task: own.task,
@@ -219,9 +153,9 @@ impl RunOptions {
     }
 
     /// Lays the options that were given over `request`.
-    pub fn lay_over(self, mut request: RunRequest) -> Result<RunRequest> {
+    pub(crate) fn lay_over(self, mut request: RunRequest) -> Result<RunRequest> {
         if self.repo.is_some() && self.dir.is_some() {
-            return Err(Error::invalid("--repo clones and --dir works in place: give one"));
+            return Err(Error::invalid(REPO_OR_DIR));
         }
         if !self.command.is_empty() {
             request.run_command(self.command);
@@ -244,10 +178,12 @@ impl RunOptions {
             "latest" => Resume::Latest,
             _ => Resume::Session(which),
         });
+        // An earlier run's model means nothing to another agent.
+        let is_other_agent = self.agent.zip(request.agent).is_some_and(|(new, old)| new != old);
         Ok(RunRequest {
             task: self.task.or(request.task),
             agent: self.agent.or(request.agent),
-            model: self.model.or(request.model),
+            model: self.model.or(request.model.filter(|_| !is_other_agent)),
             resume: resume.or(request.resume),
             attach: self.attach,
             attachments: self.attachments,
@@ -282,5 +218,22 @@ impl RunOptions {
             },
             ..request
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_model_is_kept_only_for_the_agent_that_had_it() {
+        let model_for = |agent| {
+            let (earlier, model) = (Some(AgentKind::Claude), Some("opus".into()));
+            let earlier = RunRequest { agent: earlier, model, ..RunRequest::default() };
+            RunOptions { agent, ..RunOptions::default() }.lay_over(earlier).unwrap().model
+        };
+        assert_eq!(model_for(None).as_deref(), Some("opus"));
+        assert_eq!(model_for(Some(AgentKind::Claude)).as_deref(), Some("opus"));
+        assert_eq!(model_for(Some(AgentKind::Codex)), None);
     }
 }

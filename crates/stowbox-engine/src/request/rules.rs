@@ -9,6 +9,8 @@ use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
 use crate::images::Naming;
 
+pub(super) const REPO_OR_DIR: &str = "--repo clones and --dir works in place: give one";
+
 impl RunRequest {
     /// Refuses what makes no sense, without looking at the machine.
     pub(crate) fn check(&self, is_on_terminal: bool) -> Result<()> {
@@ -27,10 +29,7 @@ impl RunRequest {
                 self.depth.is_some() && self.repo.is_none() && self.dir.is_none(),
                 "--depth needs --repo",
             ),
-            (
-                self.repo.is_some() && self.dir.is_some(),
-                "--repo clones and --dir works in place: give one",
-            ),
+            (self.repo.is_some() && self.dir.is_some(), REPO_OR_DIR),
             (self.base.is_some() && self.repo.is_none(), "--base needs --repo"),
             (self.branch.is_some() && !has_git, "--branch needs --repo or --dir"),
             (!self.only.is_empty() && !has_git, "--only needs --repo or --dir"),

@@ -123,13 +123,13 @@ impl Confinement {
 
 impl Engine {
     /// Refuses a path of the host that the caller may not name.
-    pub fn check_host_path(&self, path: &Path) -> Result<()> {
+    pub(crate) fn check_host_path(&self, path: &Path) -> Result<()> {
         self.confinement()?.map_or(Ok(()), |bounds| bounds.check_path(path))
     }
 
     /// Returns `rule` as it holds for the caller, or refuses one that names a private address which
     /// the caller may not reach. A name that leads to one is refused when it is dialled.
-    pub fn admit_host_rule(&self, rule: &HostRule) -> Result<HostRule> {
+    pub(crate) fn admit_host_rule(&self, rule: &HostRule) -> Result<HostRule> {
         match self.confinement()? {
             Some(bounds) if rule.names_private_address() && !bounds.opens(rule) => {
                 Err(private(rule))
@@ -140,7 +140,7 @@ impl Engine {
     }
 
     /// Refuses what [`Engine::admit_host_rule`] does.
-    pub fn check_host_rule(&self, rule: &HostRule) -> Result<()> {
+    pub(crate) fn check_host_rule(&self, rule: &HostRule) -> Result<()> {
         self.admit_host_rule(rule).map(drop)
     }
 
@@ -154,16 +154,8 @@ impl Engine {
         request.host_paths().try_for_each(|path| self.check_host_path(path))
     }
 
-    /// Refuses a `HOST:PORT` to which the server itself may not connect for the caller.
-    pub fn check_endpoint(&self, endpoint: &str) -> Result<()> {
-        match self.confinement()? {
-            Some(bounds) if !bounds.reaches(endpoint) => Err(private(endpoint)),
-            _ => Ok(()),
-        }
-    }
-
     /// Refuses a repository that the caller may not name.
-    pub fn check_repository(&self, repo: &str) -> Result<()> {
+    pub(crate) fn check_repository(&self, repo: &str) -> Result<()> {
         let Some(bounds) = self.confinement()? else { return Ok(()) };
         if self.defaults()?.repo.as_deref() == Some(repo) {
             return Ok(());

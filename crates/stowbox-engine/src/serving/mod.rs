@@ -99,7 +99,7 @@ impl Engine {
     }
 
     /// Returns the one project that the caller may see, if it is bound to one.
-    pub fn project_scope(&self) -> Option<&str> {
+    pub(crate) fn project_scope(&self) -> Option<&str> {
         self.caller()?.project.as_deref()
     }
 

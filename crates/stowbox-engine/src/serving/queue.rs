@@ -17,6 +17,7 @@ use crate::record::{Ending, Record, State};
 use crate::request::RunRequest;
 use crate::seal::Seal;
 use crate::state::{Database, Entry};
+use crate::workspaces::owner;
 
 const LONGEST_QUEUE: u64 = 10_000;
 const LONGEST_KEY: usize = 255;
@@ -71,8 +72,7 @@ impl Submission {
         }
         (entry.record.state, entry.record.keeper_pid) = (State::Queued, None);
         entry.progress.keeper = None;
-        let whole = serde_json::to_vec(as_given).cannot("queue the run")?;
-        let sealed = Seal::open(home)?.close(&label(&self.id), &whole)?;
+        let sealed = Seal::open(home)?.close_json(&label(&self.id), as_given)?;
         database.insert_run(entry, &request.without_variables(), Some(&sealed))?;
         Ok(Place::Queued)
     }
@@ -89,7 +89,7 @@ impl Submission {
 impl Engine {
     /// Starts a run in the background, or queues it, and returns its record. A sandbox with no job is
     /// never queued, and is up on return.
-    pub fn submit(&self, request: RunRequest) -> Result<Record> {
+    pub(crate) fn submit(&self, request: RunRequest) -> Result<Record> {
         self.submit_as(RunId::random()?, request)
     }
 
@@ -169,10 +169,14 @@ impl Engine {
 
     fn start_from_queue(&self, database: &Database, id: &RunId) -> Result<Record> {
         let sealed = database.request(id)?.1.unwrap_or_default();
-        let request = serde_json::from_slice(&Seal::open(&self.home)?.reveal(&label(id), &sealed)?);
+        let request: RunRequest = Seal::open(&self.home)?.reveal_json(&label(id), &sealed)?;
+        if let Some(row) = database.workspace(&database.entry(id)?.record.workspace)? {
+            // Unlike a workspace that is in use, this does not pass.
+            owner::check_owner(&row, &request)
+                .map_err(|error| Error { kind: ErrorKind::Invalid, ..error })?;
+        }
         let submission = Submission { is_from_queue: true, ..self.submission(id.clone()) };
-        self.start_as(request.cannot("read a queued run")?, Attachment::Detached, Some(submission))?
-            .wait(drop)
+        self.start_as(request, Attachment::Detached, Some(submission))?.wait(drop)
     }
 
     /// Ends a run that is still queued, as stopped or with the error that keeps it from starting.

@@ -128,7 +128,12 @@ impl Engine {
     }
 
     /// Says, in constant time, whether `signature` is what [`Engine::sign`] gives.
-    pub fn has_signed(&self, purpose: &str, message: &[u8], signature: &str) -> Result<bool> {
+    pub(crate) fn has_signed(
+        &self,
+        purpose: &str,
+        message: &[u8],
+        signature: &str,
+    ) -> Result<bool> {
         let own = self.sign(purpose, message)?;
         Ok(blake3::hash(own.as_bytes()) == blake3::hash(signature.as_bytes()))
     }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ use super::shown::ShownSetting;
 use super::{PROJECT_FILE, text};
 use crate::Engine;
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::home::make_folder;
+use crate::home::{real_path, write_durably};
 
 const FORMAT: u32 = 1;
 
@@ -58,14 +58,9 @@ impl Engine {
 
     /// Trusts what was proposed, and no later state of the file.
     pub fn trust(&self, proposal: &Proposal) -> Result<()> {
-        let save = || -> io::Result<()> {
-            make_folder(&self.approvals())?;
-            let mut file = tempfile::NamedTempFile::new_in(self.approvals())?;
-            file.write_all(&serde_json::to_vec(&proposal.approval)?)?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(self.approval_of(&proposal.path)).map(drop)?)
-        };
-        save().cannot(format_args!("record that {} is trusted", proposal.path.display()))
+        let approval = serde_json::to_vec(&proposal.approval).map_err(io::Error::from);
+        (approval.and_then(|bytes| write_durably(&self.approval_of(&proposal.path), &bytes)))
+            .cannot(format_args!("record that {} is trusted", proposal.path.display()))
     }
 
     /// Ends the trust in the project's file. Returns the file, and whether it had any.
@@ -175,13 +170,5 @@ fn digest(text: &str) -> String {
 
 fn targets(settings: &[Setting]) -> BTreeMap<String, String> {
     let paths = settings.iter().flat_map(Setting::paths);
-    paths.map(|path| (path.display().to_string(), target(path).display().to_string())).collect()
-}
-
-/// Follows links as far as the path exists, so that making a missing file changes nothing.
-fn target(path: &Path) -> PathBuf {
-    let follow = |start: &Path| {
-        Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?).components().collect())
-    };
-    path.ancestors().find_map(follow).unwrap_or_else(|| path.to_owned())
+    paths.map(|path| (path.display().to_string(), real_path(path).display().to_string())).collect()
 }

@@ -11,13 +11,13 @@ use std::time::{Duration, SystemTime};
 
 use stowbox_egress::HostRule;
 use stowbox_files::{Folder, Root, remove_tree};
-use stowbox_sandbox::{Bind, SlotLock, USER_HOME};
+use stowbox_sandbox::{Bind, USER_HOME};
 
 use super::Plan;
 use super::ledger::VersionedFile;
 use super::tool::Tool;
 use crate::error::{Attempt, Result};
-use crate::home::{Home, make_folder};
+use crate::home::{Home, Lock, make_folder};
 use crate::names::RunId;
 use crate::request::RunRequest;
 
@@ -52,7 +52,7 @@ impl Cache {
 
     /// Makes the cache if it is missing, and keeps it from expiring for a run of this length.
     pub(crate) fn mount(&self, home: &Home, timeout: Duration) -> Result<Bind> {
-        let _lock = lock(home)?;
+        let _lock = home.lock(Lock::Caches)?;
         let now = SystemTime::now();
         let claim = || {
             make_folder(&self.packages())?;
@@ -134,7 +134,7 @@ impl ReachedHosts {
     }
 
     pub(crate) fn add(&self, home: &Home, hosts: Vec<HostRule>) -> Result<()> {
-        let _lock = lock(home)?;
+        let _lock = home.lock(Lock::Caches)?;
         let mut all = self.read()?.unwrap_or_default();
         all.extend(hosts);
         self.0.write(&all)
@@ -144,7 +144,7 @@ impl ReachedHosts {
 /// Deletes the caches that no run has used for 14 days.
 pub(crate) fn expire_caches(home: &Home) -> Result<()> {
     for entry in fs::read_dir(caches(home)).into_iter().flatten().flatten() {
-        let (folder, lock) = (entry.path(), lock(home)?);
+        let (folder, lock) = (entry.path(), home.lock(Lock::Caches)?);
         let used = fs::metadata(folder.join(USED)).or_else(|_| entry.metadata());
         let idle = used.and_then(|used| used.modified()).ok().and_then(|time| time.elapsed().ok());
         if idle > Some(LIFETIME) {
@@ -160,11 +160,6 @@ pub(crate) fn expire_caches(home: &Home) -> Result<()> {
 
 fn caches(home: &Home) -> PathBuf {
     home.path().join("caches")
-}
-
-/// Held for a moment, while any cache is claimed, expired or has its hosts rewritten.
-fn lock(home: &Home) -> Result<SlotLock> {
-    SlotLock::take(&home.path().join("caches.lock"), 0).cannot("lock the package caches")
 }
 
 fn mark(fingerprint: &str) -> String {

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::workspaces::HAS_EXPIRED;
 use super::{Database, Params, Row, ToValue, params, to_json};
 use crate::error::{Error, ErrorKind, Result};
 use crate::names::{RunId, WorkspaceName};
@@ -191,9 +192,11 @@ impl Database {
 
     /// Says whether a retry, a log's end or a workspace's is due.
     pub(crate) fn has_anything_due(&self) -> Result<bool> {
-        let query = "SELECT EXISTS (SELECT 1 FROM runs WHERE due_at <= $1)
-                         OR EXISTS (SELECT 1 FROM workspaces WHERE expires_at <= $1)";
-        self.scalar(query, params![Timestamp::now()])
+        let query = format!(
+            "SELECT EXISTS (SELECT 1 FROM runs WHERE due_at <= $1)
+                         OR EXISTS (SELECT 1 FROM workspaces WHERE {HAS_EXPIRED})"
+        );
+        self.scalar(&query, params![Timestamp::now()])
     }
 
     fn entries(&self, query: &str, params: Params) -> Result<Vec<Entry>> {

@@ -56,6 +56,10 @@ impl WorkspaceRow {
     }
 }
 
+/// Holds for a workspace whose time was up by `$1`, and that no unfinished run needs.
+pub(super) const HAS_EXPIRED: &str = "expires_at <= $1
+    AND (SELECT count(*) FROM runs WHERE workspace = name AND state <> 'done') = 0";
+
 impl Database {
     pub(crate) fn workspace(&self, name: &WorkspaceName) -> Result<Option<WorkspaceRow>> {
         Ok(self.select("SELECT row FROM workspaces WHERE name = $1", params![name.as_str()])?.pop())
@@ -82,9 +86,8 @@ impl Database {
 
     /// Returns the workspaces whose time is up, and that no unfinished run needs.
     pub(crate) fn expired_workspaces(&self) -> Result<Vec<WorkspaceName>> {
-        let query = "SELECT row FROM workspaces WHERE expires_at <= $1
-                     AND (SELECT count(*) FROM runs WHERE workspace = name AND state <> 'done') = 0";
-        let rows: Vec<WorkspaceRow> = self.select(query, params![Timestamp::now()])?;
+        let query = format!("SELECT row FROM workspaces WHERE {HAS_EXPIRED}");
+        let rows: Vec<WorkspaceRow> = self.select(&query, params![Timestamp::now()])?;
         Ok(rows.into_iter().map(|row| row.name).collect())
     }
 }

@@ -22,7 +22,6 @@ use crate::keeper::checkpoints::WorkspaceRequest;
 use crate::names::{RunId, WorkspaceName};
 use crate::protocol::{Reply, Request};
 use crate::record::State;
-use crate::run::Run;
 use crate::state::{Database, Entry, WorkspaceRow};
 use crate::workspace::Workspace;
 use crate::{cluster, finisher};
@@ -103,7 +102,7 @@ impl Workspaces<'_> {
             } else if home.cluster().is_some() {
                 cluster::wait_for_finisher(home, run)?;
             } else {
-                self.finish(&run.id)?;
+                finisher::make_way(&self.engine.home, &run.id, self.notes)?;
             }
         };
 
@@ -136,16 +135,6 @@ impl Workspaces<'_> {
         let is_in_pod = self.engine.home.cluster().is_some();
         let has_keeper = is_in_pod || progress.keeper.is_some_and(|keeper| keeper.is_alive());
         Ok(record.ending.is_none() && has_keeper)
-    }
-
-    fn finish(&self, id: &RunId) -> Result<()> {
-        let home = &self.engine.home;
-        let run = Run::load(home, id, home.lock(Lock::Run(id))?)?;
-        if run.read(|entry| entry.record.state.is_live()) {
-            (self.notes)(&format!("Finishing {id}, which has the workspace"));
-            finisher::take_over(&run, self.notes)?;
-        }
-        Ok(())
     }
 
     /// Returns the store that the settings name, with a folder's path made absolute.
@@ -266,6 +255,12 @@ impl Held<'_> {
         }
         self.row.has_unpushed_work |= self.row.repo.is_some();
         let earliest = after(Timestamp::now(), self.operations.engine.defaults()?.keep);
+        let last_run = self.row.last_run.as_ref().map(|id| self.database.entry(id));
+        if last_run.is_some_and(|run| run.is_ok_and(|run| run.record.state == State::Undelivered)) {
+            // Its delivery would otherwise settle how long the workspace stays.
+            (self.row.last_run, self.row.expires_at) =
+                (None, (!self.row.is_named).then_some(earliest));
+        }
         let expiry = self.row.expires_at.filter(|_| !self.row.has_unpushed_work);
         self.row.expires_at = expiry.map(|time| time.max(earliest));
         self.save_row()

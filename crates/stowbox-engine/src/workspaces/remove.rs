@@ -42,7 +42,11 @@ impl Workspaces<'_> {
                     return refuse(format!("has the undelivered run {id}"), step);
                 }
                 _ if held.row.has_unpushed_work && !force => {
-                    let step = format!("Save it with `stowbox workspace export {name} FILE.tar`");
+                    let mut step =
+                        format!("Save it with `stowbox workspace export {name} FILE.tar`");
+                    for commits in held.history.workspace.withheld_commits() {
+                        step += &format!(", copy {}", commits.display());
+                    }
                     return refuse("has work that its repository lacks".into(), step);
                 }
                 // A run's lock comes before its workspace's.

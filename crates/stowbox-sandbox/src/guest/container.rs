@@ -1,7 +1,8 @@
 //! The start-up of a guest that is the first process of a container.
 //!
 //! The container's PID namespace and its `/proc` serve as the sandbox's, since the kernel mounts no
-//! new `/proc` where part of the old one is masked. The other namespaces are the guest's own.
+//! new `/proc` where part of the old one is masked. The other namespaces are the guest's own, if the
+//! container may make them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -15,7 +16,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::binds::{self, Source};
 use super::identity::HostUser;
-use super::{NAMESPACES, root};
+use super::{lodger, root};
 use crate::channel::Channel;
 use crate::error::{Failure, Step};
 use crate::host_image::login_shell;
@@ -47,18 +48,22 @@ pub fn container_main(socket: &Path, variables: BTreeMap<String, String>) -> ! {
 
 fn run(keeper: &Channel, mut variables: BTreeMap<String, String>) -> Result<(), Startup> {
     let (alone, user) = (SingleThreaded::check().step("start the guest")?, HostUser::choose());
-    let own = alone.unshare(NAMESPACES & !libc::CLONE_NEWPID).step("create namespaces");
-    own.and_then(|()| user.map_into(getpid()))
-        .and_then(|_| root::leave_host_mounts())
-        .map_err(Startup::Denied)?;
+    let refusal = lodger::refusal_of_namespaces(alone, user)?;
+    let has_namespaces = refusal.is_none();
+    if has_namespaces {
+        lodger::enter_namespaces(alone, user)?;
+    }
 
     variables.retain(|name, _| name != "HOSTNAME" && !name.starts_with("KUBERNETES_"));
     variables.insert("SHELL".into(), login_shell().into());
     let namespace = File::open("/proc/self/ns/user").step("open a namespace")?;
     let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).step("watch the guest")?;
-    (keeper.send_with(&Startup::Met(variables), &[namespace.as_fd(), pidfd.as_fd()]))
+    (keeper.send_with(&Startup::Met { variables, refusal }, &[namespace.as_fd(), pidfd.as_fd()]))
         .step("answer the keeper")?;
     drop((namespace, pidfd));
+    if !has_namespaces {
+        return Ok(lodger::settle_in(alone, keeper)?);
+    }
 
     let mut spec: Spec = keeper.receive().step("read the sandbox's description")?;
     spec.subordinate_ids = None;

@@ -1,12 +1,14 @@
 //! The start-up of a sandbox, stage by stage. A step that fails stops the start.
 
 mod binds;
+mod cell;
 mod confine;
 mod container;
 mod filters;
 mod identity;
 mod intercept;
 mod late_mount;
+mod lodger;
 mod overlay;
 mod persona;
 mod reclaim;
@@ -26,9 +28,12 @@ use crate::restraints::Harness;
 use crate::spec::Spec;
 use crate::sys::{self, SingleThreaded};
 use binds::Source;
+pub use cell::{cell_main, in_cell};
 pub use container::container_main;
 use identity::HostUser;
+use intercept::Interceptor;
 use persona::Personas;
+use serve::Powers;
 
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -69,6 +74,10 @@ fn run_errand(keeper: &Channel) -> Result<(), Startup> {
         Errand::Unseal { folder, most_bytes } => {
             unseal::run(alone, host_user, (&folder, most_bytes), &frame.descriptors)
                 .step(format_args!("make {} writable", folder.display()))?;
+        }
+        Errand::TryNamespaces => {
+            let refusal = lodger::refusal_of_namespaces(alone, host_user)?;
+            refusal.map_or(Ok(()), |refusal| Err(Startup::Denied(refusal)))?;
         }
         Errand::Reclaim(ids, folders) => reclaim::run(alone, host_user, ids, &folders)?,
     }
@@ -128,6 +137,7 @@ fn settle_in(
     drop(spec);
     let signals = sys::redirect_signals().step("take over signals")?;
     keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;
-    serve::run(alone, keeper, &signals, &generated, personas, names);
+    let powers = Powers { generated: Some(generated), interceptor: Interceptor::install(names) };
+    serve::run(alone, keeper, &signals, personas, powers);
     Ok(())
 }

@@ -49,6 +49,7 @@ pub(super) struct Personas {
     /// Whether the guest hears of root's `chmod`. If not, set-id bits are refused as anyone's are.
     pub(super) are_modes_mended: bool,
     has_subordinates: bool,
+    can_nest: bool,
     namespaces: HashMap<Account, Arc<OwnedFd>>,
 }
 
@@ -68,12 +69,22 @@ impl Personas {
         harness: Harness,
         has_subordinates: bool,
     ) -> Result<Self, Failure> {
-        let (harness, namespaces) = (Arc::new(harness), HashMap::new());
-        let mut personas = Self { harness, are_modes_mended: false, has_subordinates, namespaces };
+        let mut personas = Self { has_subordinates, can_nest: true, ..Self::only_user(harness) };
         if has_subordinates {
             personas.of(alone, Account::ROOT)?;
         }
         Ok(personas)
+    }
+
+    /// For a guest that can make no namespace.
+    pub(super) fn only_user(harness: Harness) -> Self {
+        Self {
+            harness: Arc::new(harness),
+            are_modes_mended: false,
+            has_subordinates: false,
+            can_nest: false,
+            namespaces: HashMap::new(),
+        }
     }
 
     pub(super) fn of(
@@ -98,6 +109,9 @@ impl Personas {
     }
 
     fn make_namespace(&self, alone: SingleThreaded, account: Account) -> io::Result<OwnedFd> {
+        if !self.can_nest {
+            return Err(io::Error::other("its container may make no namespaces"));
+        }
         if self.namespaces.len() == MOST_ACCOUNTS {
             return Err(io::Error::other(format!("it has had {MOST_ACCOUNTS} users already")));
         }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::{TcpListener, UdpSocket};
+use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
@@ -31,10 +31,17 @@ const EVERYONE: i32 = -1;
 const MOST_SUDOS: usize = 64;
 const SUDO_PATIENCE: Duration = Duration::from_secs(5);
 
+/// What a guest can do only with namespaces of its own.
+#[derive(Default)]
+pub(super) struct Powers {
+    pub(super) generated: Option<Generated>,
+    pub(super) interceptor: Option<Interceptor>,
+}
+
 struct Server<'a> {
     alone: SingleThreaded,
     signals: &'a OwnedFd,
-    generated: &'a Generated,
+    generated: Option<Generated>,
     personas: Personas,
     interceptor: Option<Interceptor>,
     /// The shepherds that `sudo` has asked for.
@@ -47,11 +54,9 @@ pub(super) fn run(
     alone: SingleThreaded,
     keeper: &Channel,
     signals: &OwnedFd,
-    generated: &Generated,
     mut personas: Personas,
-    names: Option<UdpSocket>,
+    Powers { generated, interceptor }: Powers,
 ) {
-    let interceptor = Interceptor::install(names);
     personas.are_modes_mended = interceptor.is_some();
     let sudos = HashSet::new();
     let mut server =
@@ -116,19 +121,25 @@ impl Server<'_> {
                 Some(interceptor) => return interceptor.open_switchboard(asker),
                 None => Err(Errno::BUSY).step("hear of connections"),
             },
-            Request::Reserve(points) => (self.generated.reserve(&points))
+            Request::Reserve(points) => (self.generated().and_then(|it| it.reserve(&points)))
                 .and_then(|()| open_all(["/proc/self/ns/user", "/proc/self/ns/mnt"])),
             Request::Freeze(is_frozen) => {
                 sys::kill(EVERYONE, if is_frozen { libc::SIGSTOP } else { libc::SIGCONT });
                 Ok(Vec::new())
             }
             Request::Measure => open_all(MEASURED_FOLDERS),
-            Request::Place(files) => self.generated.place(&files).map(|()| Vec::new()),
+            Request::Place(files) => {
+                self.generated().and_then(|it| it.place(&files)).map(|()| Vec::new())
+            }
         };
         match opened {
             Ok(fds) => asker.send_with(&Reply::Done, &Vec::from_iter(fds.iter().map(AsFd::as_fd))),
             Err(failure) => asker.send(&Reply::Failed(failure)),
         }
+    }
+
+    fn generated(&self) -> Result<&Generated, Failure> {
+        self.generated.as_ref().ok_or(Errno::ROFS).step("change the sandbox's root")
     }
 
     fn answer_sudo(&mut self, door: &UnixListener) -> io::Result<()> {

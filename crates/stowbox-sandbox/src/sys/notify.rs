@@ -24,6 +24,8 @@ pub(crate) enum Answer {
     Proceed,
     /// It returns this, and the kernel does nothing.
     Return(Result<(), Errno>),
+    /// It returns this number, which [`give`] has made one of its descriptors.
+    Descriptor(i32),
 }
 
 /// Installs a filter, and returns where its notices arrive. A process can be under one such filter.
@@ -57,14 +59,29 @@ pub(crate) fn receive(listener: impl AsFd) -> Option<Notice> {
 
 pub(crate) fn answer(listener: BorrowedFd, id: u64, answer: Answer) {
     const CONTINUE: u32 = 1;
-    let (error, flags) = match answer {
-        Answer::Proceed => (0, CONTINUE),
-        Answer::Return(result) => (result.err().map_or(0, |errno| -errno.raw_os_error()), 0),
+    let (val, error, flags) = match answer {
+        Answer::Proceed => (0, 0, CONTINUE),
+        Answer::Return(result) => (0, result.err().map_or(0, |errno| -errno.raw_os_error()), 0),
+        Answer::Descriptor(number) => (number.into(), 0, 0),
     };
-    let mut response = libc::seccomp_notif_resp { id, val: 0, error, flags };
+    let mut response = libc::seccomp_notif_resp { id, val, error, flags };
     // SAFETY: This request reads one `seccomp_notif_resp`, and `response` is one. It fails only if
     // the call waits no longer.
     unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
+}
+
+/// Copies `fd` into the process whose call waits, and returns its number there.
+pub(crate) fn give(
+    listener: BorrowedFd,
+    id: u64,
+    fd: BorrowedFd,
+    closes_on_exec: bool,
+) -> io::Result<i32> {
+    let srcfd = fd.as_raw_fd().cast_unsigned();
+    let newfd_flags = if closes_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 };
+    let request = libc::seccomp_notif_addfd { id, flags: 0, srcfd, newfd: 0, newfd_flags };
+    // SAFETY: This request reads one `seccomp_notif_addfd`, and `request` is one.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
 }
 
 impl Notice {

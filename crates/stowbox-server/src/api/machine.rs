@@ -62,7 +62,7 @@ async fn install_agent(
 /// Check that the server's machine has what stowbox needs
 #[utoipa::path(get, path = "/doctor", tag = "server", responses((status = OK, description = "Each need", body = Vec<Check>)))]
 async fn doctor(caller: Caller) -> Result<Json<Vec<Check>>, Problem> {
-    caller.call(|engine| engine.check_project(None).map(|()| engine.doctor())).await.map(Json)
+    caller.call(|engine| engine.doctor()).await.map(Json)
 }
 
 /// Finish the runs of dead keepers, retry deliveries, and delete what has expired

@@ -34,8 +34,8 @@ impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         match self {
             Self::Doctor => {
-                let checks = context
-                    .ask(|engine| Ok(engine.doctor()), |server| server.get(&["doctor"], &()))?;
+                let checks =
+                    context.ask(|engine| engine.doctor(), |server| server.get(&["doctor"], &()))?;
                 context.ui.result(&checks, || checks.iter().map(describe).collect())?;
                 Ok(checks.iter().any(|check| check.verdict == Verdict::Missing).into())
             }

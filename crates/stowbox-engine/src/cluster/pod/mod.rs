@@ -5,6 +5,7 @@
 //! so work is lost only with the pod itself.
 
 mod door;
+mod policy;
 mod program;
 mod recovery;
 mod reporter;
@@ -19,14 +20,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::SIGTERM;
-use stowbox_sandbox::{Channel, Container};
+use stowbox_sandbox::{Channel, Container, Lodging, Meeting};
 
 use super::calls::{Call, Errand, Seed};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::finisher;
 use crate::history::History;
 use crate::home::Lock;
-use crate::keeper::Adoption;
+use crate::keeper::{Adoption, PodGuest};
 use crate::names::RunId;
 use crate::operations::own_program;
 use crate::protocol::{Attachment, Request};
@@ -35,11 +36,15 @@ use crate::run::Run;
 use crate::variables::Variables;
 use crate::{ADOPTER_ARGUMENT, Engine};
 use door::Door;
+pub(crate) use program::command_in_guest;
 use reporter::Reporter;
 
 const PORT: u16 = 7702;
 /// The volume that the pod's containers share.
 const SHARED: &str = "/run/stowbox";
+/// Where the keeper's container has its own volume, and the folder in it for a guest's [`Lodging`].
+const STATE: &str = "/var/lib/stowbox";
+pub(super) const LODGING: &str = "lodging";
 /// Where an image may bring agents that are installed already.
 const INSTALLED_AGENTS: &str = "/opt/stowbox-agents";
 const STEP: Duration = Duration::from_millis(100);
@@ -53,11 +58,19 @@ pub fn run_pod_process(
 ) -> Option<Result<()>> {
     let socket = Path::new(SHARED).join("guest");
     match argument.to_str()? {
-        "__pod-program" => Some(program::install(Path::new(SHARED))),
+        "__pod-program" => Some(
+            program::install(Path::new(SHARED))
+                .and_then(|()| lodging().make().cannot("make the guest's folders")),
+        ),
         "__pod-guest" => stowbox_sandbox::container_main(&socket, variables().0),
         "__pod" => Some(supervise(variables(), &socket)),
         _ => None,
     }
+}
+
+/// Returns what the guest's container has mounted, in case it may make no namespaces.
+pub(crate) fn lodging() -> Lodging {
+    Lodging::new(Path::new(STATE).join(LODGING))
 }
 
 /// What the threads of a pod's first process share.
@@ -88,16 +101,16 @@ fn supervise(variables: Variables, socket: &Path) -> Result<()> {
         .home
         .uplink()
         .ok_or_else(|| Error::invalid("STOWBOX_POD or STOWBOX_SERVERS is not set"))?;
-    let mut last_failure = None;
-    let enrol = || match uplink.call::<Seed>(&engine.home, &Call::Enrol(address), &[]) {
-        Err(error) if error.kind == ErrorKind::Temporary => {
-            last_failure = Some(error);
-            Ok(None)
-        }
-        answer => answer.map(Some),
-    };
-    let seed = persist(&is_evicted, TIME_TO_ENROL, RETRY / 4, enrol);
-    let seed = seed.map_err(|error| last_failure.unwrap_or(error))?;
+    let refusal = guest.as_ref().and_then(|guest| guest.refusal.as_ref());
+    if let Some(refusal) = refusal {
+        let landmark = || uplink.call(&engine.home, &Call::Landmark, &[]);
+        insist(&is_evicted, || policy::require(refusal, &landmark()?))?;
+    }
+    let mut seed: Seed =
+        insist(&is_evicted, || uplink.call(&engine.home, &Call::Enrol(address), &[]))?;
+    if refusal.is_some() {
+        seed.entry.record.warn(policy::WARNING);
+    }
 
     let (duty, heartbeat, id) = (seed.duty, seed.heartbeat, seed.entry.record.id.clone());
     let errand = plant(&engine, seed)?;
@@ -106,13 +119,27 @@ fn supervise(variables: Variables, socket: &Path) -> Result<()> {
     let reporter = Reporter::start(&pod, heartbeat);
     let door = Door::open(&pod, &reporter, listener);
     let outcome = match guest {
-        Some((guest, image_variables)) => {
-            pod.keep(&Adoption { id: pod.id.clone(), errand, image_variables }, &guest, &door)
+        Some(Meeting { container, variables, refusal }) => {
+            let guest = PodGuest { variables, has_namespaces: refusal.is_none() };
+            pod.keep(&Adoption { id: pod.id.clone(), errand, guest }, &container, &door)
         }
         None => recovery::finish(&pod, duty),
     };
     door.drain();
     reporter.send_last(outcome.and_then(|()| pod.save_all()).err())
+}
+
+/// Repeats a call to the servers while its failure may pass.
+fn insist<T>(is_evicted: &AtomicBool, call: impl Fn() -> Result<T>) -> Result<T> {
+    let mut last_failure = None;
+    let answer = persist(is_evicted, TIME_TO_ENROL, RETRY / 4, || match call() {
+        Err(error) if error.kind == ErrorKind::Temporary => {
+            last_failure = Some(error);
+            Ok(None)
+        }
+        answer => Ok(Some(answer)),
+    });
+    answer.map_err(|error| last_failure.unwrap_or(error))?
 }
 
 /// Repeats `attempt` until it has a value, and gives up when the pod is evicted or `patience` ends.

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, io};
 
+use super::SHARED;
 use crate::error::{Attempt, Result};
 
 /// Copies the program as `stowbox`, its loader as `ld.so`, and each library under its own name.
@@ -28,6 +29,11 @@ pub(super) fn install(shared: &Path) -> Result<()> {
         fs::copy("/proc/self/exe", folder.join("stowbox")).map(drop)
     };
     copy().cannot(format_args!("copy the program to {}", folder.display()))
+}
+
+/// Returns the words that run it in the guest's container.
+pub(crate) fn command_in_guest() -> String {
+    format!("{SHARED}/program/ld.so --library-path {SHARED}/program {SHARED}/program/stowbox")
 }
 
 /// A pod with no guest has no use for it.

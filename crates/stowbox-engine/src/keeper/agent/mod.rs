@@ -52,8 +52,7 @@ impl Agent {
             agents::install(&run.home, kind, settings.version_of(kind), &variables, &|note| {
                 job.client.note(note)
             })?;
-        let is_on_image = run.request.has_image() || run.home.is_in_pod();
-        let installed = if is_on_image { installed.on_an_image() } else { installed };
+        let installed = if run.is_on_image() { installed.on_an_image() } else { installed };
         live.network.add_model(
             &live.sandbox,
             broker(job.variables, &credential)?,

@@ -5,10 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Duration;
 
 use stowbox_sandbox::{Process, Remote, Stdio, WindowSize};
@@ -17,7 +14,7 @@ use super::{Client, Keeper, LOGIN_PATH, Live, command_as, reply, spawn};
 use crate::living::files::absolute;
 use crate::living::{Ended, Fault, FaultKind, Outcome, ProcessInfo, ProcessRequest, Selector};
 use crate::lock;
-use crate::relay::relay;
+use crate::relay::{relay, within};
 use crate::request::check_process;
 
 #[derive(Default)]
@@ -156,25 +153,14 @@ impl Resident {
     }
 
     fn relay(&self, live: &Live, process: Process) -> Ended {
-        let timed_out = &AtomicBool::new(false);
-        let (still_running, ended) = mpsc::channel::<()>();
-        thread::scope(|scope| {
-            if let Some(timeout) = self.info.request.timeout {
-                scope.spawn(move || {
-                    let is_up = ended.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout);
-                    if is_up && !self.remote.has_ended() {
-                        timed_out.store(true, Ordering::SeqCst);
-                        self.remote.end_with_descendants(Duration::ZERO);
-                    }
-                });
-            }
-            let exit = relay(process, &live.masker, |stream, bytes| {
-                let followers = lock(&self.audience).followers.clone();
-                followers.iter().for_each(|follower| follower.output(stream, bytes));
-            });
-            drop(still_running);
-            Ended { exit, timed_out: timed_out.load(Ordering::SeqCst) }
-        })
+        let output = |stream, bytes: &[u8]| {
+            let followers = lock(&self.audience).followers.clone();
+            followers.iter().for_each(|follower| follower.output(stream, bytes));
+        };
+        let carry = || relay(process, &live.masker, output);
+        let (exit, timed_out) =
+            within(self.info.request.timeout, Duration::ZERO, &self.remote, carry);
+        Ended { exit, timed_out }
     }
 
     fn finish(&self, end: Outcome<Ended>) {

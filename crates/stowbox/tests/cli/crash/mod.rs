@@ -3,6 +3,7 @@
 mod faults;
 mod points;
 mod random;
+mod state;
 
 use serde_json::Value;
 

@@ -1,0 +1,68 @@
+//! Keeps a guest that shares its keeper's network to loopback.
+//!
+//! No process inside makes an IP socket. Its call waits while the keeper makes one that is bound to
+//! the loopback device, which takes a capability to undo. The call's arguments are all numbers, so
+//! nothing can change between the look and the answer.
+//!
+//! Only TCP over IPv4 is given out: a datagram can name another device, and so can an IPv6 address.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+
+use crate::sys;
+use crate::sys::notify::{self, Answer, Notice};
+
+const FLAGS: i32 = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+
+/// Answers the calls that `notices` tells of, until no process is left to make one.
+pub(crate) fn serve(notices: &OwnedFd) {
+    let mut waiting = [PollFd::new(notices, PollFlags::IN)];
+    while retry_on_intr(|| poll(&mut waiting, None)).is_ok()
+        && waiting[0].revents().contains(PollFlags::IN)
+    {
+        let Some(notice) = notify::receive(notices) else { continue };
+        let answer = give_socket(notices, &notice).map_or_else(
+            |error| Answer::Return(Err(Errno::from_io_error(&error).unwrap_or(Errno::IO))),
+            Answer::Descriptor,
+        );
+        notify::answer(notices.as_fd(), notice.id, answer);
+    }
+}
+
+/// Returns the socket's number in the caller.
+fn give_socket(notices: &OwnedFd, notice: &Notice) -> io::Result<i32> {
+    let flags = flags_of(notice.int(0), notice.int(1), notice.int(2))?;
+    let socket =
+        socket_with(AddressFamily::INET, SocketType::STREAM, flags | SocketFlags::CLOEXEC, None)?;
+    sys::bind_to_loopback(socket.as_fd())?;
+    notify::give(notices.as_fd(), notice.id, socket.as_fd(), flags.contains(SocketFlags::CLOEXEC))
+}
+
+fn flags_of(family: i32, kind: i32, protocol: i32) -> Result<SocketFlags, Errno> {
+    match (family, kind & !FLAGS, protocol) {
+        (libc::AF_INET, libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => {
+            Ok(SocketFlags::from_bits_truncate((kind & FLAGS).cast_unsigned()))
+        }
+        (libc::AF_INET, ..) => Err(Errno::PROTONOSUPPORT),
+        _ => Err(Errno::AFNOSUPPORT),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::{AF_INET, AF_INET6, IPPROTO_MPTCP, SOCK_DGRAM, SOCK_NONBLOCK, SOCK_STREAM};
+
+    use super::*;
+
+    #[test]
+    fn only_tcp_over_ipv4_is_given_out() {
+        assert_eq!(flags_of(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 6), Ok(SocketFlags::NONBLOCK));
+        assert_eq!(flags_of(AF_INET, SOCK_DGRAM, 0), Err(Errno::PROTONOSUPPORT));
+        assert_eq!(flags_of(AF_INET, SOCK_STREAM, IPPROTO_MPTCP), Err(Errno::PROTONOSUPPORT));
+        assert_eq!(flags_of(AF_INET6, SOCK_STREAM, 0), Err(Errno::AFNOSUPPORT));
+    }
+}
