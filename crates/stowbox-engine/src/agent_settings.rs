@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use stowbox_agents::{AgentKind, McpServer, Scope};
 use stowbox_egress::HostRule;
 
-use crate::error::{Error, Result};
+use crate::error::{Attempt, Error, Result};
 
 /// The `[agent]` table. Paths are the host's, and absolute.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -91,6 +91,24 @@ impl AgentSettings {
             rule.ok_or_else(|| Error::invalid(format_args!("{url:?} is not an MCP server's URL")))
         };
         urls.map(host).collect()
+    }
+
+    /// Returns the model for a job that names none. `config`, the text of the workspace's
+    /// `/data/config.json`, beats the settings.
+    pub fn model_in_force(&self, kind: AgentKind, config: &str) -> Result<Option<String>> {
+        #[derive(Deserialize)]
+        struct Config {
+            model: Option<String>,
+        }
+        let text = if config.trim().is_empty() { "{}" } else { config };
+        let Config { model } =
+            serde_json::from_str(text).cannot("read /data/config.json").map_err(|error| {
+                error.with_hint(
+                    "It should look like {\"model\": \"sonnet\"}. `stowbox files put` replaces it.",
+                )
+            })?;
+        let chosen = model.filter(|model| !model.trim().is_empty());
+        Ok(chosen.or_else(|| self.model_of(kind).map(str::to_owned)))
     }
 
     pub(crate) fn model_of(&self, kind: AgentKind) -> Option<&str> {

@@ -36,6 +36,27 @@ pub struct Variant {
     pub model: Option<String>,
 }
 
+impl Variant {
+    /// Returns one for each attempt, taking the agents and models in turn, or none for a plain run.
+    /// Without `attempts`, there are as many as it takes to use them all.
+    pub fn plan(
+        agents: &[AgentKind],
+        models: &[String],
+        attempts: Option<u8>,
+    ) -> Result<Vec<Self>> {
+        let listed = agents.len().max(models.len());
+        let count = attempts.map_or(listed, usize::from);
+        if attempts == Some(0) || count < listed {
+            return Err(Error::invalid(
+                "--attempts must be at least 1 and cover every agent and model",
+            ));
+        }
+        let (mut agents, mut models) = (agents.iter().cycle(), models.iter().cycle());
+        let variant = |_| Self { agent: agents.next().copied(), model: models.next().cloned() };
+        Ok(if count > 1 { (0..count).map(variant).collect() } else { Vec::new() })
+    }
+}
+
 /// The chosen attempt's record, with all of them beside it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attempts {

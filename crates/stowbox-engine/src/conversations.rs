@@ -33,12 +33,20 @@ pub struct Conversation {
     #[schema(value_type = String)]
     pub agent: AgentKind,
     /// The agent's own id for it.
-    pub session: String,
+    pub agent_session: String,
     /// When it was last written to.
     #[schema(value_type = String, format = DateTime)]
     pub time: Timestamp,
     /// The start of its first task.
     pub first_words: String,
+}
+
+impl Conversation {
+    /// Says whether `name` is the start of its hash or, if it is longer than a hash, of its id.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let whole = if name.len() > HASH_LENGTH { &self.id } else { &self.hash };
+        !name.is_empty() && whole.to_lowercase().starts_with(&name.to_lowercase())
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -110,7 +118,7 @@ pub(crate) fn hash_of(session: &str) -> String {
 }
 
 /// Returns the agent's own id if that is a UUID, and else one that is made from it.
-fn id_of(session: &str) -> String {
+pub(crate) fn id_of(session: &str) -> String {
     let groups = session
         .split('-')
         .map(|group| group.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(group.len()));
@@ -147,7 +155,7 @@ fn list<R: Read>(entries: Vec<Entry>, open: impl Fn(&Path) -> Option<R>) -> Vec<
             hash: hash_of(&session),
             id,
             agent,
-            session,
+            agent_session: session,
             time: entry.modified,
             first_words,
         })
@@ -167,8 +175,7 @@ pub(crate) fn find(
     all.retain(|conversation| agent.is_none_or(|agent| agent == conversation.agent));
     let mut wanted = agent.map_or("conversation".into(), |agent| format!("{agent} conversation"));
     if let Resume::Session(name) = which {
-        let name = name.to_lowercase();
-        all.retain(|it| it.hash == name || (name.len() > HASH_LENGTH && it.id.starts_with(&name)));
+        all.retain(|conversation| conversation.answers_to(name));
         if all.len() > 1 {
             let ids: Vec<_> = all.iter().map(|conversation| conversation.id.as_str()).collect();
             return Err(Error::new(

@@ -74,7 +74,13 @@ impl Error {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
-    pub(crate) fn worth_a_retry(self) -> Self {
+    /// Returns the message and then the hint, for a reader that is given only one text.
+    pub fn explained(&self) -> String {
+        self.hint.as_ref().map_or_else(|| self.to_string(), |hint| format!("{self}. {hint}"))
+    }
+
+    /// Makes it [`ErrorKind::Temporary`].
+    pub fn worth_a_retry(self) -> Self {
         Self { kind: ErrorKind::Temporary, ..self }
     }
 

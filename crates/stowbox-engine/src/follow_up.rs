@@ -49,7 +49,7 @@ impl Engine {
             attach: Vec::new(),
             publish: Vec::new(),
             lease: None,
-            resume: Some(last.session.map_or(Resume::Latest, Resume::Session)),
+            resume: Some(last.conversation_id.map_or(Resume::Latest, Resume::Session)),
             branch: last.branch.or(earlier.branch.clone()),
             workspace: Some(last.workspace),
             env: present.env,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
 use stowbox_agents::Event;
 use stowbox_egress::HostRule;
 use stowbox_snapshot::{Progress, Unit};
@@ -94,6 +95,13 @@ pub enum Control {
     Signal(i32),
     /// The client leaves, and the run goes on.
     Detach,
+}
+
+impl Control {
+    /// Says whether it is a signal that finishes a run. Any other goes to the job.
+    pub fn ends_a_run(self) -> bool {
+        matches!(self, Self::Signal(SIGINT | SIGTERM | SIGHUP | SIGQUIT | SIGPIPE))
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -73,6 +73,8 @@ pub struct Record {
     pub last_words: Option<String>,
     /// The hash of the agent's conversation, for `--resume`.
     pub session: Option<String>,
+    /// That conversation's id, which `resume` takes too. Unlike a hash, no two share one.
+    pub conversation_id: Option<String>,
     /// What the check found when it last ran.
     pub check: Option<CheckOutcome>,
     /// The run that this one took up.
@@ -150,6 +152,7 @@ impl Record {
             credential: None,
             last_words: None,
             session: None,
+            conversation_id: None,
             check: None,
             continues: request.lineage.continues.clone(),
             usage: None,

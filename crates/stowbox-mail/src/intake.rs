@@ -25,6 +25,7 @@ pub struct Receipt {
     /// The workspace of the agent that got it.
     pub agent: WorkspaceName,
     /// It had been delivered before, and nothing was changed.
+    #[serde(rename = "repeat")]
     pub is_repeat: bool,
     /// The mail, as it is on record.
     #[serde(flatten)]
@@ -95,7 +96,7 @@ pub(crate) fn take(
     };
     match body {
         Ok(Body { text, files }) => {
-            (mail.text, mail.attachments) = (text, files.iter().map(File::summary).collect());
+            (mail.body, mail.attachments) = (text, files.iter().map(File::summary).collect());
         }
         Err((state, reason)) => (mail.state, mail.reason) = (state, Some(reason)),
     }

@@ -45,7 +45,7 @@ impl Log<'_> {
 
     /// Passes over a failure that must not hold up other mail.
     fn tolerate<T>(&self, result: Result<T>) -> Option<T> {
-        result.map_err(|error| (self.warnings)(&explain(&error))).ok()
+        result.map_err(|error| (self.warnings)(&error.explained())).ok()
     }
 }
 
@@ -55,14 +55,6 @@ pub fn agents(engine: &Engine) -> Result<Vec<Mailbox>> {
         Error::invalid("the settings describe no agent that can be written to")
             .with_hint("Add a `[mail]` table with `address` and `owner`, as docs/mail.md shows.")
     })
-}
-
-fn explain(error: &Error) -> String {
-    error.hint.as_ref().map_or(error.to_string(), |hint| format!("{error}. {hint}"))
-}
-
-fn temporary(error: Error) -> Error {
-    Error { kind: ErrorKind::Temporary, ..error }
 }
 
 /// Tells "there is none" from a failure to look.

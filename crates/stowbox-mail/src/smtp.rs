@@ -9,7 +9,7 @@ use mail_builder::MessageBuilder;
 use mail_builder::headers::raw::Raw;
 use secrecy::ExposeSecret;
 use stowbox_engine::mail::{Endpoint, Mailbox, Security};
-use stowbox_engine::{Attempt, Result};
+use stowbox_engine::{Attempt, Error, Result};
 
 use crate::outbox::Parcel;
 
@@ -55,7 +55,7 @@ impl Smtp {
                 && error.status().is_none_or(|code| !LOGIN_REFUSALS.contains(&code.into()))
         });
         let sent = sent.map(drop).cannot(format_args!("send through {}", self.server));
-        if is_final { sent } else { sent.map_err(crate::temporary) }
+        if is_final { sent } else { sent.map_err(Error::worth_a_retry) }
     }
 }
 

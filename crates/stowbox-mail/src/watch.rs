@@ -1,14 +1,15 @@
 //! Does for ever what a flush does once, with a thread for each job that is at work.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use stowbox_engine::mail::Mailbox;
-use stowbox_engine::{Engine, Error, ErrorKind, Result, WorkspaceName};
+use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result, WorkspaceName};
 
 use crate::clerk::{Clerk, Report};
-use crate::{Log, explain, imap, outbox};
+use crate::{Log, imap, outbox};
 
 const TICK: Duration = Duration::from_millis(500);
 /// How often the settings are read.
@@ -38,11 +39,11 @@ pub fn watch(engine: &Engine, log: Log) -> ! {
     thread::scope(|scope| {
         let mut posts: BTreeMap<(WorkspaceName, Job), Post> = BTreeMap::new();
         let (mut agents, mut last_fault) = (Vec::new(), None);
-        loop {
+        let mut round = || {
             match engine.mailboxes() {
                 Ok(all) => (agents, last_fault) = (all, None),
                 Err(error) if last_fault.as_ref() == Some(&error) => {}
-                Err(error) => (log.warnings)(&explain(last_fault.insert(error))),
+                Err(error) => (log.warnings)(&last_fault.insert(error).explained()),
             }
             let read_at = Instant::now();
             while read_at.elapsed() < SETTINGS_INTERVAL {
@@ -53,10 +54,19 @@ pub fn watch(engine: &Engine, log: Log) -> ! {
                         let mailbox =
                             engine.mailbox(&mailbox.account.address).unwrap_or(mailbox.clone());
                         post.started_at = Some(Instant::now());
-                        post.thread = Some(scope.spawn(move || job.run(&mailbox, log)));
+                        let thread = thread::Builder::new()
+                            .spawn_scoped(scope, move || job.run(&mailbox, log));
+                        post.thread = log.tolerate(thread.cannot("start a thread for mail"));
                     }
                 }
                 thread::sleep(if agents.is_empty() { SETTINGS_INTERVAL } else { TICK });
+            }
+        };
+        // A panic that left the scope would wait there for ever, for the threads that listen.
+        loop {
+            if catch_unwind(AssertUnwindSafe(&mut round)).is_err() {
+                (log.warnings)("the watch over mail panicked, and starts again");
+                thread::sleep(SETTINGS_INTERVAL);
             }
         }
     })
@@ -101,7 +111,7 @@ impl Job {
                 let mut report = Report::default();
                 let done = Clerk::on_duty(mailbox, log, &mut report, |clerk| clerk.work());
                 // A mail that was not sent has its own time to wait, and holds up no other.
-                report.errors.iter().for_each(|error| (log.warnings)(&explain(error)));
+                report.errors.iter().for_each(|error| (log.warnings)(&error.explained()));
                 done.map(drop)
             }
             Self::Tidy => outbox::tidy(mailbox, log),

@@ -79,8 +79,9 @@ impl FromRequestParts<Server> for Reader {
         if let Some(value) = token_in(&parts.headers) {
             return Ok(Self(Caller::with_token(server, value.to_owned()).await?));
         }
+        let takes_a_ticket = parts.method.is_safe() && server.private.is_none();
         let (rest, ticket) =
-            split_ticket(&parts.uri).filter(|_| parts.method.is_safe()).ok_or_else(|| {
+            split_ticket(&parts.uri).filter(|_| takes_a_ticket).ok_or_else(|| {
                 Error::new(ErrorKind::Unauthorized, "the request has no token").with_hint(
                     "Send `Authorization: Bearer TOKEN`. `stowbox token create NAME` makes one.",
                 )

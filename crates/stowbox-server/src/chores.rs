@@ -1,9 +1,10 @@
 //! What a server does with nobody asking. Each chore has a thread, so that none holds up another.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use stowbox_engine::{Attempt, Result};
+use stowbox_engine::{Attempt, Error, ErrorKind, Result};
 
 use crate::Server;
 
@@ -33,7 +34,10 @@ pub(crate) fn start(server: &Server) -> Result<()> {
         for record in sweep.runs {
             tracing::info!(run = %record.id, state = record.state.as_str(), "swept");
         }
-        sweep.errors.into_iter().next().map_or(Ok(()), Err)
+        let mut errors = sweep.errors;
+        let last = errors.pop();
+        errors.iter().for_each(|error| tracing::warn!(chore = "sweep", "{error}"));
+        last.map_or(Ok(()), Err)
     })?;
 
     let engine = server.engine.clone();
@@ -65,9 +69,27 @@ fn repeat(
 ) -> Result<()> {
     let work = move || {
         loop {
-            let done = chore().inspect_err(|error| tracing::warn!(chore = name, "{error}"));
+            let done =
+                survive(&mut chore).inspect_err(|error| tracing::warn!(chore = name, "{error}"));
             thread::sleep(if done.is_ok() { interval } else { PAUSE });
         }
     };
     thread::Builder::new().name(name.into()).spawn(work).map(drop).cannot("start a thread")
+}
+
+/// Turns a panic into a failure. What a chore must remember is in the database, so it can start afresh.
+fn survive(round: impl FnOnce() -> Result<()>) -> Result<()> {
+    let panicked = |_| Err(Error::new(ErrorKind::Failed, "it panicked, and starts again"));
+    catch_unwind(AssertUnwindSafe(round)).unwrap_or_else(panicked)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_one_failed_round() {
+        let error = survive(|| panic!("a fault")).unwrap_err();
+        assert_eq!(error.message, "it panicked, and starts again");
+    }
 }

@@ -16,7 +16,7 @@ use crate::wire::SUBPROTOCOL;
 pub(crate) const LARGEST_BODY: usize = 32 << 20;
 const LARGEST_MESSAGE: usize = LARGEST_BODY;
 
-/// A JSON body, whatever its `Content-Type` says. An empty one, or `null`, reads as `{}`.
+/// A JSON body, whatever its `Content-Type` says.
 pub(crate) struct Json<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
@@ -31,13 +31,18 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
                 status => refused(status, refusal.body_text()),
             }
         })?;
-        let text = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii() {
-            b"" | b"null" => b"{}",
-            text => text,
-        };
-        let read = axum::Json::from_bytes(text).map(|read| Self(read.0));
-        read.map_err(|refusal| refused(StatusCode::BAD_REQUEST, refusal.body_text()))
+        Ok(Self(read_json(&body)?))
     }
+}
+
+/// Reads a body as JSON. An empty one, or `null`, reads as `{}`.
+pub(crate) fn read_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    let text = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii() {
+        b"" | b"null" => b"{}",
+        text => text,
+    };
+    let read = axum::Json::from_bytes(text);
+    read.map(|read| read.0).map_err(|refusal| Error::invalid(refusal.body_text()))
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use axum::extract::{Request, State};
 use axum::http::header::{self, HeaderName, HeaderValue};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Method};
+use axum::http::{HeaderMap, Method, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
 use stowbox_engine::{Error, Result};
@@ -27,7 +27,7 @@ pub(crate) async fn guard(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let host = host_of(&request).unwrap_or_default();
+    let host = host_of(request.uri(), request.headers()).unwrap_or_default();
     check_host(host, &server.engine.server_settings().hosts)?;
     check_site(request.method(), request.headers(), host)?;
     let mut response = next.run(request).await;
@@ -38,9 +38,14 @@ pub(crate) async fn guard(
 }
 
 /// Returns the `HOST[:PORT]` that a request is addressed to.
-pub(crate) fn host_of(request: &Request) -> Option<&str> {
-    let named = || request.headers().get(header::HOST)?.to_str().ok();
-    request.uri().authority().map(Authority::as_str).or_else(named)
+fn host_of<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> Option<&'a str> {
+    let named = || headers.get(header::HOST)?.to_str().ok();
+    uri.authority().map(Authority::as_str).or_else(named)
+}
+
+/// Returns the same, if it is well formed.
+pub(crate) fn authority_of(uri: &Uri, headers: &HeaderMap) -> Option<Authority> {
+    host_of(uri, headers)?.parse().ok()
 }
 
 fn check_host(host: &str, known: &[String]) -> Result<()> {

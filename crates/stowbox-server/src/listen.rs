@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::private::{self, PrivateToken};
-use crate::{Server, chores, preview, router};
+use crate::{Server, chores, router};
 
 /// How long the requests that are under way get to end. Streams are then cut, and resume.
 const GRACE: Duration = Duration::from_secs(2);
@@ -94,8 +94,7 @@ impl Listening {
         let listener = tokio::net::TcpListener::from_std(self.listener)?
             .tap_io(|socket| drop(socket.set_nodelay(true)));
         let (ending, is_private) = (CancellationToken::new(), self.server.private.is_some());
-        let engine = self.server.engine.clone();
-        let serving = axum::serve(listener, preview::before(router::router(self.server), engine))
+        let serving = axum::serve(listener, router::router(&self.server))
             .with_graceful_shutdown(ending.clone().cancelled_owned());
         let serving = tokio::spawn(serving.into_future());
         tokio::select! {

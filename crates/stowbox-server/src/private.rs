@@ -1,12 +1,13 @@
 //! A server for the one program that starts it, such as the SDK where there is no other.
 //!
 //! That program could run `stowbox` itself, so its token has the user's own rights. The token is never
-//! stored, no other is taken, and the server does no chores and ends when its stdin closes.
+//! stored, and no other is taken: the server has REST alone, with no tickets or previews. It does no
+//! chores, and ends when its stdin closes.
 
 use std::sync::Arc;
 
-use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
+use stowbox_engine::serving::is_same_secret;
 use stowbox_engine::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -20,10 +21,8 @@ impl PrivateToken {
         Ok(Self(format!("{:032x}", u128::from_le_bytes(random)).into()))
     }
 
-    /// Compares hashes, so that the time taken says nothing of the token.
     pub(crate) fn check(&self, value: &str) -> Result<()> {
-        let [own, given] = [&*self.0, value].map(|text| digest(&SHA256, text.as_bytes()));
-        match own.as_ref() == given.as_ref() {
+        match is_same_secret(&self.0, value) {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::Unauthorized, "this server is another program's")),
         }

@@ -16,6 +16,8 @@ pub(crate) struct Problem {
     /// The name of that status.
     title: String,
     /// The sort of failure.
+    kind: ErrorKind,
+    /// The same, under the name that clients of the Files API read.
     error: ErrorKind,
     /// What failed, and on which input.
     message: String,
@@ -26,7 +28,7 @@ pub(crate) struct Problem {
 impl Problem {
     pub(crate) fn new(status: StatusCode, Error { kind, message, hint }: Error) -> Self {
         let title = status.canonical_reason().unwrap_or_default().to_owned();
-        Self { status: status.as_u16(), title, error: kind, message, hint }
+        Self { status: status.as_u16(), title, kind, error: kind, message, hint }
     }
 
     pub(crate) fn status(&self) -> StatusCode {
@@ -34,12 +36,14 @@ impl Problem {
     }
 
     /// For work that depends on what the caller named, such as a repository or a program: if that
-    /// fails, the fault is not the server's.
+    /// fails, the fault is not the server's. A temporary failure stays one, so that the caller tries again.
     pub(crate) fn unprocessable(self) -> Self {
-        match self.status >= 500 {
-            true => Self::new(StatusCode::UNPROCESSABLE_ENTITY, self.into()),
-            false => self,
+        if self.status() != StatusCode::INTERNAL_SERVER_ERROR {
+            return self;
         }
+        // It may be the server's fault after all, as with a disk that fails.
+        tracing::warn!("{}", self.message);
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, self.into())
     }
 }
 
@@ -65,8 +69,8 @@ impl From<Error> for Problem {
 }
 
 impl From<Problem> for Error {
-    fn from(Problem { error, message, hint, .. }: Problem) -> Self {
-        Self { kind: error, message, hint }
+    fn from(Problem { kind, message, hint, .. }: Problem) -> Self {
+        Self { kind, message, hint }
     }
 }
 

@@ -3,21 +3,23 @@
 use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use axum::body::Bytes;
 use axum::extract::ws::{Message, WebSocket};
-use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
-use stowbox_engine::{Order, Steering, Stream, Update, WindowSize};
+use stowbox_engine::living::{SIGHUP, SIGKILL};
+use stowbox_engine::{Order, RunId, Steering, Stream, Update, WindowSize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Caller;
 use crate::wire::{FromClient, FromServer, INPUT_WINDOW};
 
-const SIGHUP: i32 = 1;
-pub(crate) const SIGKILL: i32 = 9;
 /// How long a command has to answer the hang-up.
 const GRACE: Duration = Duration::from_secs(3);
+/// How long a run waits for its client. One that has died looks like one whose connection dropped.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(700);
 const BACKLOG: usize = 32;
 
 /// What there is to tell the client.
@@ -34,6 +36,7 @@ pub(crate) async fn relay(
     word: fn(Said) -> Option<Message>,
 ) {
     let (is_unattended, is_command) = (order.is_unattended(), matches!(order, Order::Exec(..)));
+    let (can_resume, mut admitted) = (matches!(order, Order::Run(..)), None);
     let (steering, terminal) = (Steering::default(), Arc::<Mutex<Option<File>>>::default());
     let (input, pieces) = mpsc::channel(INPUT_WINDOW);
     let mut said = start(&caller, order, &steering, Arc::clone(&terminal), pieces);
@@ -41,6 +44,9 @@ pub(crate) async fn relay(
 
     let telling = async {
         while let Some(next) = said.recv().await {
+            if let Said::Other(FromServer::Admitted(id)) = &next {
+                admitted = Some(id.clone());
+            }
             let is_last = matches!(next, Said::Other(FromServer::Ended(_)));
             if let Some(message) = word(next) {
                 to_client.send(message).await?;
@@ -78,13 +84,37 @@ pub(crate) async fn relay(
         is_cut_off = listening => is_cut_off,
         () = caller.revoked() => true,
     };
-    drop((said, to_client, from_client));
+    drop((to_client, from_client));
     // An agent that knows its task is not ended because a laptop went to sleep.
-    if is_cut_off && !is_unattended {
-        steering.signal(SIGHUP);
-        if is_command {
-            tokio::time::sleep(GRACE).await;
-            steering.signal(SIGKILL);
+    if !is_cut_off || is_unattended {
+        return;
+    }
+    if let Some(id) = admitted.filter(|_| can_resume) {
+        // A client that comes back reads the run's log, so what is said here can go.
+        let ended = async { while said.recv().await.is_some() {} };
+        tokio::select! {
+            () = ended => return,
+            () = abandoned(&caller, &id) => {}
+            () = caller.revoked() => {}
+        }
+    }
+    drop(said);
+    steering.signal(SIGHUP);
+    if is_command {
+        tokio::time::sleep(GRACE).await;
+        steering.signal(SIGKILL);
+    }
+}
+
+/// Returns once a run has gone too long without a client.
+async fn abandoned(caller: &Caller, id: &RunId) {
+    let mut last_seen = Instant::now();
+    while last_seen.elapsed() < PATIENCE {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let id = id.clone();
+        // While the database is away, no client can come back.
+        if caller.call(move |engine| engine.is_attended(&id)).await.unwrap_or(true) {
+            last_seen = Instant::now();
         }
     }
 }

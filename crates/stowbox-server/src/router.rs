@@ -13,9 +13,9 @@ use utoipa_axum::routes;
 
 use crate::caller::blocking;
 use crate::extract::LARGEST_BODY;
-use crate::{Problem, Server, api, dashboard, drain, e2b, guard, metrics, openapi};
+use crate::{Problem, Server, api, dashboard, drain, e2b, guard, metrics, openapi, preview};
 
-pub(crate) fn router(server: Server) -> Router {
+pub(crate) fn router(server: &Server) -> Router {
     let (documented, document) = OpenApiRouter::with_openapi(openapi::Base::openapi())
         .nest(api::PREFIX, api::routes())
         .routes(routes!(get_health))
@@ -24,19 +24,30 @@ pub(crate) fn router(server: Server) -> Router {
     let document = Bytes::from(openapi::complete(&document).to_string());
     let document = ([(header::CONTENT_TYPE, "application/json")], document);
 
-    documented
-        .route("/openapi.json", get(move || std::future::ready(document.clone())))
-        .merge(api::mail::webhook())
-        .merge(dashboard::routes())
-        .fallback(no_route)
-        .method_not_allowed_fallback(no_method)
-        .merge(e2b::routes(server.engine.clone()))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
-        .layer(from_fn_with_state(server.clone(), guard::guard))
-        .layer(from_fn_with_state(e2b::Doorman::new(server.engine.clone()), e2b::divert))
-        .layer(from_fn_with_state(server.clone(), metrics::observe))
-        .layer(map_request(drain::drain_on_drop))
-        .with_state(server)
+    let rest = documented.route("/openapi.json", get(move || std::future::ready(document.clone())));
+    let with_refusals =
+        |routes: Router<Server>| routes.fallback(no_route).method_not_allowed_fallback(no_method);
+    let guarded = |routes: Router<Server>| {
+        routes
+            .layer(DefaultBodyLimit::max(LARGEST_BODY))
+            .layer(from_fn_with_state(server.clone(), guard::guard))
+    };
+    let served = |routes: Router<Server>| -> Router {
+        routes
+            .layer(from_fn_with_state(server.clone(), metrics::observe))
+            .layer(map_request(drain::drain_on_drop))
+            .with_state(server.clone())
+    };
+    // The other front ends let callers in by stored tokens or by signatures.
+    if server.private.is_some() {
+        return served(guarded(with_refusals(rest)));
+    }
+
+    let engine = &server.engine;
+    let own = with_refusals(rest.merge(api::mail::webhook()).merge(dashboard::routes()));
+    let all = guarded(own.merge(e2b::routes(engine.clone())))
+        .layer(from_fn_with_state(e2b::Doorman::new(engine.clone()), e2b::divert));
+    preview::before(served(all), engine.clone())
 }
 
 /// Say whether the server can reach its database

@@ -35,10 +35,12 @@ pub struct Fault {
     /// Its path or URL.
     pub place: String,
     /// Whether it is missing, and not damaged.
+    #[serde(rename = "missing")]
     pub is_missing: bool,
     /// The workspaces that need it.
     pub workspaces: Vec<String>,
     /// Whether it has been replaced by a sound copy from the other side.
+    #[serde(rename = "repaired")]
     pub is_repaired: bool,
 }
 

@@ -9,14 +9,14 @@ use clap::Args;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
-use stowbox_engine::{Attempt, Error, Result, Steering, Stream, Terminal, Update, WindowSize};
+use stowbox_engine::{Attempt, Result, Steering, Stream, Terminal, Update, WindowSize};
 
 use crate::Context;
+use crate::stdin::Stdin;
 use crate::ui::{Bar, Ui};
 
 const END_OF_INPUT: &[u8] = b"\x04";
 const DEFAULT_SIZE: WindowSize = WindowSize { rows: 24, columns: 80 };
-const LONGEST_TASK_BYTES: u64 = 8 << 20;
 
 #[derive(Args)]
 pub(crate) struct TerminalChoice {
@@ -140,10 +140,12 @@ impl<'a> Attached<'a> {
             let _ = input.try_clone().map(|terminal| self.their_terminal.set(terminal));
             self.enter_raw_mode();
         }
+        let ui = self.ui.clone();
         thread::spawn(move || {
+            let warn = |error: &io::Error| ui.warn(&format!("the input is cut short: {error}"));
             // Not `io::copy`: its `splice` would hold the pipe's lock while it waits for our stdin.
             let mut buffer = vec![0; 64 << 10];
-            while let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
+            while let Ok(count @ 1..) = Stdin.read(&mut buffer).inspect_err(warn) {
                 input.write_all(&buffer[..count])?;
             }
             input.write_all(if on_terminal { END_OF_INPUT } else { &[] })
@@ -176,22 +178,4 @@ fn copy_window_size(theirs: &File) {
     if let Some(size) = WindowSize::of(io::stdout()).filter(|size| size.rows > 0) {
         let _ = size.apply(theirs);
     }
-}
-
-/// Returns `text`, or all of stdin if it is `-`. An argument holds at most 128 KiB.
-pub(crate) fn text_or_stdin(text: String) -> Result<String> {
-    if text != "-" {
-        return Ok(text);
-    }
-    let mut text = String::new();
-    io::stdin()
-        .take(LONGEST_TASK_BYTES + 1)
-        .read_to_string(&mut text)
-        .cannot("read the task from stdin")?;
-    if text.len() as u64 > LONGEST_TASK_BYTES {
-        return Err(Error::invalid(format_args!(
-            "the task is over the limit of {LONGEST_TASK_BYTES} bytes"
-        )));
-    }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

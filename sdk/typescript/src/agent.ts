@@ -22,7 +22,7 @@ export class CloudAgent implements AsyncDisposable {
   /** Runs a task to its end. One that failed is no error: see `exit_code` and `error`. */
   async run(task: string, options: Omit<TaskOptions, "task" | "command"> = {}): Promise<RunRecord> {
     const record = await this.container.runTask({ ...this.#settings, ...options, task });
-    this.#settings.resume = record.session ?? this.#settings.resume;
+    this.#settings.resume = record.conversation_id ?? this.#settings.resume;
     return record;
   }
 

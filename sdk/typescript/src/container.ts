@@ -3,7 +3,7 @@ import { Files } from "./files.js";
 import { Forward, join } from "./forward.js";
 import { Process, type SpawnOptions } from "./process.js";
 import { Run } from "./run.js";
-import type { Completion, RunOptions, RunRecord } from "./schema.js";
+import type { Completion, RunOptions, RunRecord, User } from "./schema.js";
 import { drain, parseEvents } from "./sse.js";
 import { type Abortable, type Transport, route } from "./transport.js";
 import type { Workspace } from "./workspace.js";
@@ -22,6 +22,8 @@ export type Command = string | string[];
 export interface ExecOptions extends Abortable {
   /** A subfolder of the project to start in. */
   workdir?: string;
+  /** By default, the sandbox's own. */
+  user?: User;
   env?: Record<string, string>;
   /** After this long, such as `"5m"`, the command and all that it started are ended. */
   timeout?: string;

@@ -2,32 +2,32 @@
 export class StowboxError extends Error {
   override readonly name = "StowboxError";
   /** The server's word for it, such as `not_found`, `conflict` or `stale`; `unreachable` if it did not answer. */
-  readonly code: string;
+  readonly kind: string;
   /** The HTTP status, if there was one. */
   readonly status: number | undefined;
   /** What to do next. The message ends with it. */
   readonly hint: string | undefined;
 
   constructor(
-    code: string,
+    kind: string,
     message: string,
     details: { status?: number; hint?: string | null; cause?: unknown } = {},
   ) {
     super(details.hint ? `${message}. ${details.hint}` : message, details);
-    this.code = code;
+    this.kind = kind;
     this.status = details.status;
     this.hint = details.hint ?? undefined;
   }
 }
 
-export function hasCode(error: unknown, code: string): error is StowboxError {
-  return error instanceof StowboxError && error.code === code;
+export function hasKind(error: unknown, kind: string): error is StowboxError {
+  return error instanceof StowboxError && error.kind === kind;
 }
 
 /** Returns a handler for `catch` that turns one kind of failure into `null`. */
-export function nullIf(code: string): (error: unknown) => null {
+export function nullIf(kind: string): (error: unknown) => null {
   return (error) => {
-    if (hasCode(error, code)) return null;
+    if (hasKind(error, kind)) return null;
     throw error;
   };
 }
@@ -35,9 +35,9 @@ export function nullIf(code: string): (error: unknown) => null {
 /** Reads an `application/problem+json` body, or whatever a proxy sent in its place. */
 export function fromProblem(body: string, status?: number): StowboxError {
   try {
-    const { error, message, hint, status: own } = JSON.parse(body);
+    const { kind, message, hint, status: own } = JSON.parse(body);
     if (typeof message === "string") {
-      return new StowboxError(error ?? "failed", message, { status: status ?? own, hint });
+      return new StowboxError(kind ?? "failed", message, { status: status ?? own, hint });
     }
   } catch {
     // Not one of stowbox's.

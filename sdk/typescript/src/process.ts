@@ -2,13 +2,15 @@ import type { Socket } from "node:net";
 import { PassThrough, type Readable } from "node:stream";
 
 import { nullIf } from "./error.js";
-import type { ExecResult } from "./schema.js";
+import type { ExecResult, User } from "./schema.js";
 import { type ServerEvent, drain, parseEvents } from "./sse.js";
 import { type Abortable, type Transport, chunks, route } from "./transport.js";
 
 export interface SpawnOptions extends Abortable {
   /** Any folder of the sandbox. By default, `/workspace`. */
-  cwd?: string;
+  workdir?: string;
+  /** By default, the sandbox's own. */
+  user?: User;
   env?: Record<string, string>;
   /** After this long, such as `"5m"`, it is killed. By default, it may last as long as the sandbox. */
   timeout?: string;

@@ -72,7 +72,7 @@ export interface RunOptions {
   publish?: string[];
   /** The repository to clone. */
   repo?: string | null;
-  /** The conversation to continue: its hash, or `latest`. */
+  /** The conversation to continue: its hash, its id or `latest`. */
   resume?: string | null;
   /** Delete the unnamed workspace as soon as its work is delivered. */
   rm?: boolean;
@@ -110,6 +110,8 @@ export interface RunRecord {
   commit: string | null;
   /** The run that this one took up. */
   continues: RunId | null;
+  /** That conversation's id, which `resume` takes too. Unlike a hash, no two share one. */
+  conversation_id: string | null;
   /** When it was admitted. */
   created_at: string;
   /** Where the agent's credential came from. */
@@ -367,7 +369,7 @@ export interface FileEntry {
 }
 
 /** What an entry is. */
-export type ChangeKind = "file" | "folder" | "link";
+export type ChangeKind = "file" | "directory" | "symlink";
 
 /** What happened to a path. One that changed its kind is deleted and then added. */
 export type ChangeStatus = "added" | "modified" | "deleted";

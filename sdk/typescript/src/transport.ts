@@ -9,7 +9,7 @@ import { buffer, text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { StowboxError, fromProblem, hasCode } from "./error.js";
+import { StowboxError, fromProblem, hasKind } from "./error.js";
 
 export interface Endpoint {
   url: string;
@@ -57,7 +57,7 @@ export class Patience {
 
   /** Returns when it is time to try again, or throws `error`. */
   async waitOut(error: unknown, signal: AbortSignal | undefined): Promise<void> {
-    if (!hasCode(error, "unreachable") || this.#waitedMs >= this.#limitMs) throw error;
+    if (!hasKind(error, "unreachable") || this.#waitedMs >= this.#limitMs) throw error;
     const delay = Math.min(100 + this.#waitedMs, 2000);
     this.#waitedMs += delay;
     await sleep(delay, undefined, { signal });

@@ -44,7 +44,7 @@ test("files keep their bytes and their names", async (t) => {
   const { etag } = await box.uploadFile("note", "first");
   await box.uploadFile("note", "second", { ifMatch: etag });
   await assert.rejects(box.uploadFile("note", "third", { ifMatch: etag }), {
-    code: "stale",
+    kind: "stale",
     status: 412,
   });
   const broken = async function* () {
@@ -53,9 +53,9 @@ test("files keep their bytes and their names", async (t) => {
   };
   await assert.rejects(box.uploadFile("note", broken()), { message: "the source broke" });
   assert.equal(String(await box.downloadFile("note")), "second");
-  await assert.rejects(box.deleteFile("in"), { code: "conflict" });
+  await assert.rejects(box.deleteFile("in"), { kind: "conflict" });
   await box.deleteFile("in", { recursive: true });
-  await assert.rejects(box.downloadFile("in/empty"), { code: "not_found" });
+  await assert.rejects(box.downloadFile("in/empty"), { kind: "not_found" });
 });
 
 test("commands run to their end, or in the background behind a port", async (t) => {
@@ -65,7 +65,7 @@ test("commands run to their end, or in the background behind a port", async (t) 
   assert.equal((await box.exec(["sleep", "1000"], { timeout: "100ms" })).timed_out, true);
 
   await box.uploadFile("/data/page", "served");
-  const site = await box.spawn("exec python3 -um http.server 8000", { cwd: "/data" });
+  const site = await box.spawn("exec python3 -um http.server 8000", { workdir: "/data" });
   await once(site.stdout, "data");
   const forward = await box.forward(8000);
   assert.equal(await (await fetch(`${forward.url}/page`)).text(), "served");
@@ -80,7 +80,7 @@ test("commands run to their end, or in the background behind a port", async (t) 
   assert.equal(Date.parse((await box.extend("1m")).deadline), before + 60_000);
   await box[Symbol.asyncDispose]();
   assert.equal((await stowbox.getContainer(box.id)).record.state, "done");
-  await assert.rejects(box.exec("true"), { code: "conflict" });
+  await assert.rejects(box.exec("true"), { kind: "conflict" });
 });
 
 test("a workspace is checkpointed, compared, rewound, forked and shown to another sandbox", async (t) => {
@@ -111,7 +111,7 @@ test("a workspace is checkpointed, compared, rewound, forked and shown to anothe
   );
   await reader.stop();
   await fork.delete();
-  await assert.rejects(fork.listFiles(), { code: "not_found" });
+  await assert.rejects(fork.listFiles(), { kind: "not_found" });
 });
 
 test("a run is followed, waited for, listed and started once for each key", async () => {
@@ -206,7 +206,7 @@ if (process.env.STOWBOX_URL) {
 
     relay.close();
     cut();
-    await assert.rejects(run.refresh(), { code: "unreachable" });
+    await assert.rejects(run.refresh(), { kind: "unreachable" });
     await assert.rejects(new Stowbox({ token: "wrong" }).getRun(run.id), { status: 401 });
   });
 }

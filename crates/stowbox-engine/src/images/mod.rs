@@ -34,14 +34,14 @@ pub struct ImageInfo {
     pub id: String,
     /// When it was pulled or built.
     #[schema(value_type = String, format = DateTime)]
-    pub created: Timestamp,
+    pub created_at: Timestamp,
     /// The bytes in its layers, which other images may share.
     pub size: u64,
 }
 
 impl From<Image> for ImageInfo {
     fn from(Image { name, id, created, size, .. }: Image) -> Self {
-        Self { name, id, created, size }
+        Self { name, id, created_at: created, size }
     }
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
+use signal_hook::consts::SIGTERM;
 use stowbox_sandbox::Channel;
 
 use super::client::Client;
@@ -55,7 +55,7 @@ pub(super) fn follow(keeper: &Keeper, client: &Client, mut end: impl FnMut(Endin
     while let Some(control) = client.hear() {
         match control {
             Control::Detach => client.detach(),
-            Control::Signal(signal @ (SIGINT | SIGTERM | SIGHUP | SIGQUIT | SIGPIPE)) => {
+            Control::Signal(signal) if control.ends_a_run() => {
                 end(Ending::Interrupted, Some(128 + signal));
             }
             Control::Signal(signal) => lock(&keeper.job).signal(signal),

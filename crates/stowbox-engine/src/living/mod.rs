@@ -22,6 +22,7 @@ pub use fault::{Fault, FaultKind, Outcome};
 pub use files::{Change, ChangeKind, FileInfo, FileKind, Files, Watch, Watching};
 pub(crate) use network::Loan;
 pub use processes::{Ended, Following, ProcessInfo, ProcessRequest, Report, Selector};
+pub use signal_hook::consts::{SIGHUP, SIGKILL, SIGTERM};
 pub use stowbox_sandbox::Exit;
 
 use crate::Engine;

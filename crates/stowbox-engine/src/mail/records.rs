@@ -37,7 +37,7 @@ pub struct Incoming {
     /// Its subject, on one line.
     pub subject: String,
     /// What is new in it, without the quoted history.
-    pub text: String,
+    pub body: String,
     /// Its files, as they are named in `/inbox/attachments`.
     pub attachments: Vec<Attached>,
     /// How many runs have been started for it.
@@ -160,7 +160,7 @@ pub struct Thread {
     /// The person who wrote or got that mail.
     pub correspondent: String,
     /// The id of the conversation that its next mail continues.
-    pub session: Option<String>,
+    pub conversation_id: Option<String>,
     /// The branch that its work is on, if the agent has a repository.
     pub branch: Option<String>,
     /// When it last got a mail.

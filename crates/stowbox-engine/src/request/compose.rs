@@ -17,8 +17,21 @@ impl Engine {
 
     /// Returns the request for a sandbox with these options and no job.
     pub fn sandbox_request(&self, options: RunOptions) -> Result<RunRequest> {
-        if !options.command.is_empty() || options.agent.is_some() || options.continues.is_some() {
-            return Err(Error::invalid("a sandbox has no command, agent or run to continue")
+        let RunOptions {
+            agent, model, resume, continues, check, check_retries, max_tokens, ..
+        } = &options;
+        let for_a_job = [
+            ("command", !options.command.is_empty()),
+            ("agent", agent.is_some()),
+            ("model", model.is_some()),
+            ("resume", resume.is_some()),
+            ("continue", continues.is_some()),
+            ("check", check.is_some()),
+            ("check_retries", check_retries.is_some()),
+            ("max_tokens", max_tokens.is_some()),
+        ];
+        if let Some((name, _)) = for_a_job.iter().find(|(_, is_given)| *is_given) {
+            return Err(Error::invalid(format_args!("a sandbox has no job, and so no `{name}`"))
                 .with_hint("Start a run, or give the sandbox a task once it is up."));
         }
         let base = self.base_request(&options)?;

@@ -28,7 +28,7 @@ pub struct RunOptions {
     pub agent: Option<AgentKind>,
     /// Its model.
     pub model: Option<String>,
-    /// The conversation to continue: its hash, or `latest`.
+    /// The conversation to continue: its hash, its id or `latest`.
     pub resume: Option<String>,
     /// The ended run to take up, with its workspace, branch and conversation.
     #[serde(rename = "continue")]

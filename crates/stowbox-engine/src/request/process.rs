@@ -46,6 +46,16 @@ pub enum User {
     Root,
 }
 
+impl User {
+    /// Returns its name.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Root => "root",
+        }
+    }
+}
+
 impl FromStr for User {
     type Err = Error;
 

@@ -4,6 +4,7 @@
 //! [`Engine::acting_for`]. Every operation of such an engine keeps within the caller's bounds, so no
 //! front end has a rule of its own.
 
+mod attendance;
 mod confinement;
 mod listing;
 mod previews;
@@ -18,11 +19,12 @@ use std::sync::Arc;
 use stowbox_egress::HostRule;
 use url::Url;
 
+pub use attendance::Attendance;
 pub use confinement::{Confinement, ForgeSite};
 pub use listing::RunFilter;
 pub use previews::{PREVIEW_TOKEN, Preview, PreviewHost, PreviewRequest, PreviewSite};
 pub(crate) use queue::{Place, Submission};
-pub use tokens::{NewToken, Token, TokenRequest};
+pub use tokens::{NewToken, Token, TokenRequest, is_same_secret};
 pub use webhook::{Announcer, WebhookSecret};
 
 use crate::Engine;

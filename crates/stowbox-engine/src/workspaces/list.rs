@@ -43,8 +43,10 @@ pub struct Summary {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     /// Whether it holds work that its repository lacks.
+    #[serde(rename = "unpushed_work")]
     pub has_unpushed_work: bool,
     /// Whether it has checkpoints that the configured store lacks.
+    #[serde(rename = "upload_pending")]
     pub is_upload_pending: bool,
 }
 

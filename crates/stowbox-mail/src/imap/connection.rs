@@ -13,7 +13,7 @@ use rustls::pki_types::ServerName;
 use rustls_platform_verifier::BuilderVerifierExt;
 use secrecy::ExposeSecret;
 use stowbox_engine::mail::{Endpoint, Mailbox, Security};
-use stowbox_engine::{Attempt, Result};
+use stowbox_engine::{Attempt, Error, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
@@ -49,7 +49,10 @@ impl Line {
     ) -> Result<T> {
         let action = format!("{action} {}", self.server);
         let answer = self.runtime.block_on(async { tokio::time::timeout(limit, call).await });
-        answer.cannot(&action).and_then(|answer| answer.cannot(&action)).map_err(crate::temporary)
+        answer
+            .cannot(&action)
+            .and_then(|answer| answer.cannot(&action))
+            .map_err(Error::worth_a_retry)
     }
 }
 

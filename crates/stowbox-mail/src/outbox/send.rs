@@ -63,7 +63,7 @@ impl Clerk<'_> {
                     self.mailbox.effect("mail-send", || self.send(&carrier, &mut mail, &draft))
                 }
                 // What the settings lack uses up no attempt.
-                Err(error) => Err(crate::temporary(error)),
+                Err(error) => Err(error.worth_a_retry()),
             };
             self.note_outcome(&mut mail, outcome);
             self.ledger.durably(|| self.ledger.save_outgoing(&mail))?;

@@ -16,7 +16,6 @@ pub use webhook::{Webhook, receive_webhook};
 
 use crate::outbox::Parcel;
 use crate::read::message_ids;
-use crate::temporary;
 
 const BASE_URL: &str = "https://api.resend.com";
 
@@ -96,7 +95,7 @@ impl Resend {
         let download = exchange(self.client.get(url.ok_or_else(|| lacks("a link to the mail"))?))?;
         let mut raw = Vec::new();
         let read = download.take(MailSettings::LARGEST_MAIL.0 + 1).read_to_end(&mut raw);
-        read.map(|_| raw).cannot("download a mail from Resend").map_err(temporary)
+        read.map(|_| raw).cannot("download a mail from Resend").map_err(Error::worth_a_retry)
     }
 
     fn url(&self, path: &str) -> String {
@@ -105,7 +104,7 @@ impl Resend {
 
     fn call(&self, request: RequestBuilder) -> Result<Value> {
         let response = exchange(request.bearer_auth(self.key.expose_secret().trim()))?;
-        response.json().cannot("read Resend's answer").map_err(temporary)
+        response.json().cannot("read Resend's answer").map_err(Error::worth_a_retry)
     }
 }
 
@@ -114,7 +113,7 @@ fn exchange(request: RequestBuilder) -> Result<Response> {
         .send()
         .map_err(reqwest::Error::without_url)
         .cannot("reach Resend")
-        .map_err(temporary)?;
+        .map_err(Error::worth_a_retry)?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);

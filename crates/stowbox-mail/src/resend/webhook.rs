@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use stowbox_engine::mail::Mailbox;
-use stowbox_engine::serving::WebhookSecret;
+use stowbox_engine::serving::{WebhookSecret, is_same_secret};
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 
 use super::Resend;
@@ -62,8 +62,6 @@ impl Webhook<'_> {
             self.timestamp,
             self.body,
         );
-        // Hashes compare in constant time.
-        let own = blake3::hash(own.as_bytes());
-        Ok(self.signatures.split(' ').any(|given| blake3::hash(given.as_bytes()) == own))
+        Ok(self.signatures.split(' ').any(|given| is_same_secret(&own, given)))
     }
 }

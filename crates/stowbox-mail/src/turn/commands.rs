@@ -5,7 +5,7 @@ use stowbox_engine::mail::{Incoming, Thread};
 use stowbox_engine::{AgentKind, Conversation, ErrorKind, Result};
 
 use crate::clerk::Clerk;
-use crate::{cut, explain, one_line};
+use crate::{cut, one_line};
 
 const CONFIG: &str = "/data/config.json";
 const MODELS: [&str; 3] = ["haiku", "sonnet", "opus"];
@@ -33,7 +33,7 @@ impl Command {
     /// Finds a command on the first line, which a signature may follow, or in a new mail's subject.
     pub(super) fn of(mail: &Incoming) -> Option<Self> {
         let subject = Some(mail.subject.as_str()).filter(|_| mail.in_reply_to.is_none());
-        mail.text.lines().next().into_iter().chain(subject).find_map(Self::parse)
+        mail.body.lines().next().into_iter().chain(subject).find_map(Self::parse)
     }
 
     fn parse(line: &str) -> Option<Self> {
@@ -61,31 +61,32 @@ impl Clerk<'_> {
         };
         match answer {
             Err(error) if error.kind != ErrorKind::Temporary => {
-                Ok(format!("That failed: {}\n", explain(&error)))
+                Ok(format!("That failed: {}\n", error.explained()))
             }
             other => other,
         }
     }
 
     fn model(&self, wanted: Option<&str>) -> Result<String> {
-        // A file that the agent has spoilt stops every run, and this is how it is mended by mail.
-        let mut config: Map<String, Value> =
-            serde_json::from_str(&self.desk.text(CONFIG)?).unwrap_or_default();
+        let config = self.desk.text(CONFIG)?;
         let choices = "Choose one with /model haiku, /model sonnet or /model opus.";
         let agent = self.agent()?;
         match wanted {
             None => {
-                let default = self.agent_settings()?.model;
-                let name = config.get("model").and_then(Value::as_str).or(default.as_deref());
-                Ok(format!(
-                    "The model is {}.\n\n{choices}\n",
-                    name.unwrap_or("the agent's default")
-                ))
+                let state = match self.agent_settings()?.model_in_force(agent, &config) {
+                    Ok(Some(name)) => format!("The model is {name}"),
+                    Ok(None) => "The model is the agent's default".into(),
+                    Err(error) => format!("No run can start: {error}"),
+                };
+                Ok(format!("{state}.\n\n{choices}\n"))
             }
             Some(_) if agent != AgentKind::Claude => {
                 Ok(format!("/model picks among Claude's models, and this agent is {agent}.\n"))
             }
             Some(name) if MODELS.contains(&name) => {
+                // A file that the agent has spoilt stops every run, and this is how it is mended by mail.
+                let mut config: Map<String, Value> =
+                    serde_json::from_str(&config).unwrap_or_default();
                 config.insert("model".into(), name.into());
                 self.desk.write(CONFIG, &format!("{:#}\n", Value::Object(config)))?;
                 Ok(format!("The model is now {name}.\n"))
@@ -122,14 +123,11 @@ fn resume(all: Vec<Conversation>, wanted: Option<&str>, thread: &mut Thread) -> 
         ),
     };
     let Some(wanted) = wanted else { return recent };
-    let is_meant = |it: &Conversation| {
-        it.hash.starts_with(wanted) || (wanted.len() > it.hash.len() && it.id.starts_with(wanted))
-    };
-    let matches: Vec<_> = all.into_iter().filter(is_meant).collect();
+    let matches: Vec<_> = all.into_iter().filter(|it| it.answers_to(wanted)).collect();
     match matches.as_slice() {
         [] => format!("No conversation has the hash {wanted:?}.\n\n{recent}"),
         [one] => {
-            thread.session = Some(one.id.clone());
+            thread.conversation_id = Some(one.id.clone());
             format!(
                 "Resumed:\n\n{}\nReply to this mail to go on with it.\n",
                 list(&matches, |it| &it.hash)
@@ -162,7 +160,7 @@ mod tests {
             let in_reply_to = is_reply.then(|| "<a@b>".into());
             let mail = Incoming {
                 subject: subject.into(),
-                text: text.into(),
+                body: text.into(),
                 in_reply_to,
                 ..Incoming::default()
             };

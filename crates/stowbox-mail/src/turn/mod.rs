@@ -13,7 +13,7 @@ use stowbox_engine::{
 
 use crate::clerk::Clerk;
 use crate::outbox::{Letter, Turn};
-use crate::{explain, found, memory};
+use crate::{found, memory};
 use commands::Command;
 
 /// A run that was cut off through no fault of the agent's is followed by another, up to this many.
@@ -61,7 +61,7 @@ impl Clerk<'_> {
             }
             Err(error) => {
                 (mail.state, mail.run) = (IncomingState::Failed, None);
-                mail.reason = Some(format!("the run could not start: {}", explain(&error)));
+                mail.reason = Some(format!("the run could not start: {}", error.explained()));
                 self.conclude(&mail, &thread, self.apologies(&mail))
             }
         }
@@ -103,7 +103,7 @@ impl Clerk<'_> {
             labels: [("mail".into(), mail.id.clone())].into(),
             ..RunOptions::default()
         })?;
-        request.resume = thread.session.clone().map(Resume::Session);
+        request.resume = thread.conversation_id.clone().map(Resume::Session);
         if request.repo.is_some() {
             request.branch = thread.branch.as_ref().and_then(|branch| branch.parse().ok());
         }
@@ -127,10 +127,7 @@ impl Clerk<'_> {
         record: &Record,
     ) -> Result<()> {
         self.collect(Some(Turn { mail: &mail, began_at: record.created_at }))?;
-        // The record has only a hash, which conversations may share.
-        let all = self.log.tolerate(self.mailbox.engine.conversations(&record.workspace));
-        let own = all.into_iter().flatten().rfind(|it| Some(&it.hash) == record.session.as_ref());
-        thread.session = own.map(|conversation| conversation.id).or(thread.session);
+        thread.conversation_id = record.conversation_id.clone().or(thread.conversation_id);
         thread.branch = record.branch.as_ref().map(ToString::to_string).or(thread.branch);
 
         let mut written = self.ledger.caused_by(&mail.id)?;
@@ -143,7 +140,7 @@ impl Clerk<'_> {
 
         mail.reason = record.shortfall().map(|shortfall| match &record.error {
             Some(error) if record.ending == Some(Ending::StartFailed) => {
-                format!("{shortfall}: {}", explain(error))
+                format!("{shortfall}: {}", error.explained())
             }
             _ => shortfall,
         });

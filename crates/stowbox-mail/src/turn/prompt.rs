@@ -6,8 +6,8 @@ use serde_json::json;
 use stowbox_engine::Record;
 use stowbox_engine::mail::{Account, Incoming, MailTurn, Outgoing};
 
+use crate::cut;
 use crate::read::Body;
-use crate::{cut, explain};
 
 /// A longer text would crowd out the work. `input.json` has the rest.
 const LONGEST_TASK: usize = 32 << 10;
@@ -15,11 +15,11 @@ const MOST_FAILURES: usize = 20;
 
 /// Returns the mail as the agent's task. Its first words name the conversation and the branch.
 pub(super) fn task(mail: &Incoming) -> String {
-    let words = format!("{}\n\n{}", mail.subject, cut(&mail.text, LONGEST_TASK));
+    let words = format!("{}\n\n{}", mail.subject, cut(&mail.body, LONGEST_TASK));
     // An agent's own command would start with a mark.
     let opening = if words.trim().starts_with(char::is_alphanumeric) { "" } else { "Mail: " };
     let mut task = format!("{opening}{}\n\n(A mail from {}", words.trim(), mail.from);
-    if mail.text.len() > LONGEST_TASK {
+    if mail.body.len() > LONGEST_TASK {
         task += ", of which this is only the start";
     }
     for file in &mail.attachments {
@@ -59,7 +59,7 @@ pub(super) fn turn(
         "to": mail.to,
         "cc": mail.cc,
         "subject": mail.subject,
-        "body": mail.text,
+        "body": mail.body,
         "thread": mail.thread,
         "message_id": mail.message_id,
         "in_reply_to": mail.in_reply_to,
@@ -79,7 +79,7 @@ pub(super) fn last_words(record: &Record, refused: &[Outgoing]) -> String {
         let _ = write!(text, "\nPull request: {url}\n");
     }
     if let Some(error) = &record.delivery_error {
-        let _ = write!(text, "\nThe work is saved, but not delivered: {}\n", explain(error));
+        let _ = write!(text, "\nThe work is saved, but not delivered: {}\n", error.explained());
     }
     if !refused.is_empty() {
         text += "\nThe agent also wrote mail that could not be sent:\n";

@@ -94,7 +94,7 @@ export interface Workspace {
   bytes: number | null;
   saved_at: string | null;
   expires_at: string | null;
-  has_unpushed_work: boolean;
+  unpushed_work: boolean;
 }
 
 export interface Checkpoint {
@@ -194,6 +194,7 @@ export interface Mail {
   to: string[];
   cc: string[];
   subject: string;
+  body: string;
   attachments: { filename: string; size: number }[];
   created_at: string;
 }
@@ -202,14 +203,12 @@ export interface Incoming extends Mail {
   state: "waiting" | "running" | "answered" | "failed" | "limited" | "too_large" | "ignored";
   from: string;
   from_name: string | null;
-  text: string;
   reason: string | null;
   run: string | null;
 }
 
 export interface Outgoing extends Mail {
   state: "waiting" | "sent" | "failed";
-  body: string;
   attempts: number;
   can_retry: boolean;
   error: string | null;

@@ -52,11 +52,11 @@ export function workspaceFacts({ project, files, bytes, saved_at, expires_at }) 
 }
 
 /** @param {Workspace} workspace */
-export function workspaceBadges({ state, has_unpushed_work }) {
+export function workspaceBadges({ state, unpushed_work }) {
   return [
     state === "running" && badge("info", icon("spinner"), "Running"),
     state === "remote" && badge("neutral", "In the bucket"),
-    has_unpushed_work && badge("warning", "Unpushed work"),
+    unpushed_work && badge("warning", "Unpushed work"),
   ];
 }
 

@@ -10,15 +10,17 @@ use axum::extract::ws::{Message, WebSocket};
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use stowbox_engine::living::SIGKILL;
 use stowbox_engine::{
-    Error, ExecRequest, ExecResult, Order, Outcome, Steering, Stream, Terminal, Update, WindowSize,
+    Error, ExecRequest, ExecResult, Order, Outcome, Steering, Stream, Terminal, Update, User,
+    WindowSize,
 };
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::extract::{Json, Path, Query, Upgrade};
-use crate::relay::{SIGKILL, Said, relay};
+use crate::relay::{Said, relay};
 use crate::wire::FromServer;
 use crate::{Caller, Problem, Server};
 
@@ -50,6 +52,8 @@ struct Command {
     #[serde(default, with = "stowbox_engine::duration::optional")]
     #[schema(value_type = Option<String>)]
     timeout: Option<Duration>,
+    /// Who it runs as. The default is the sandbox's own user.
+    user: Option<User>,
     /// Its input.
     stdin: Option<String>,
 }
@@ -84,8 +88,8 @@ async fn exec(
     Path(id): Path<String>,
     Json(body): Json<Command>,
 ) -> Result<Json<Completion>, Problem> {
-    let Command { command, env, workdir, timeout, mut stdin } = body;
-    let request = ExecRequest { command, env, workdir, timeout, ..ExecRequest::default() };
+    let Command { command, env, workdir, timeout, user, mut stdin } = body;
+    let request = ExecRequest { command, env, workdir, timeout, user, terminal: None };
     let steering = Steering::default();
     let _guard = KillOnDrop(steering.clone());
     let completion = caller.call(move |engine| {
@@ -153,7 +157,7 @@ fn for_a_terminal(said: Said) -> Option<Message> {
             json!({"type": "exit", "exit_code": end.exit_code})
         }
         Said::Other(FromServer::Ended(Err(error))) => {
-            json!({"type": "error", "message": error.message})
+            json!({"type": "error", "message": error.explained()})
         }
         Said::Other(_) => return None,
     };

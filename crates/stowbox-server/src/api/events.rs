@@ -4,6 +4,7 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use jiff::Timestamp;
 use serde::Deserialize;
+use stowbox_engine::serving::Attendance;
 use stowbox_engine::{Attachment, Error, JsonLines, LogContent, LogEntry, RunOptions, Update};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -24,6 +25,9 @@ struct Reading {
     after: Option<u64>,
     /// With `false`, end at the last event so far.
     follow: Option<bool>,
+    /// Count as the run's client, as the command line does once its connection to `/attach` has dropped.
+    #[serde(default)]
+    attend: bool,
     /// With `base64`, output comes byte for byte in the field `base64`, in place of `text`.
     #[param(inline)]
     encoding: Option<Encoding>,
@@ -44,7 +48,7 @@ enum Encoding {
 async fn read_events(
     caller: Caller,
     Path(id): Path<String>,
-    Query(Reading { after, follow, encoding }): Query<Reading>,
+    Query(Reading { after, follow, attend, encoding }): Query<Reading>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     let last_seen = headers.get("last-event-id").map(|value| {
@@ -54,9 +58,11 @@ async fn read_events(
     let after = last_seen.transpose()?.or(after).unwrap_or(0);
     sse::stream(&caller, move |engine, events| {
         let id = engine.show(&id)?.id;
+        let mut attendance = attend.then(|| engine.attendance(&id)).transpose()?;
         events.open();
         let (mut lines, mut number) = (JsonLines::default(), 0);
         engine.log(id.as_str())?.read(follow.unwrap_or(true), |entry| {
+            attendance.iter_mut().for_each(Attendance::keep_up);
             let Some(entry) = entry else { return events.check() };
             number += 1;
             // What was seen is decoded too, since it may hold the start of a character.

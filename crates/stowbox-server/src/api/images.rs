@@ -15,7 +15,7 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
         .routes(routes!(list_images))
         .routes(routes!(pull_image))
         .routes(routes!(build_image))
-        .routes(routes!(get_image, remove_image))
+        .routes(routes!(get_image, delete_image))
 }
 
 /// List the stored images
@@ -70,7 +70,7 @@ async fn get_image(caller: Caller, Path(name): Path<String>) -> Result<Json<Imag
 #[utoipa::path(delete, path = "/images/{name}", tag = "images",
     params(("name" = String, Path, description = "Its name, with each `/` as `%2F`")),
     responses((status = OK, description = "The image that was", body = ImageInfo)))]
-async fn remove_image(
+async fn delete_image(
     caller: Caller,
     Path(name): Path<String>,
 ) -> Result<Json<ImageInfo>, Problem> {

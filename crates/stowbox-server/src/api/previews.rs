@@ -1,12 +1,12 @@
 //! Links to ports inside sandboxes.
 
-use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use stowbox_engine::serving::{Preview, PreviewRequest};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::extract::{Json, Path};
+use crate::guard::authority_of;
 use crate::{Caller, Problem, Server};
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
@@ -24,8 +24,7 @@ async fn create_preview(
     (uri, headers): (Uri, HeaderMap),
     Json(request): Json<PreviewRequest>,
 ) -> Result<(StatusCode, Json<Preview>), Problem> {
-    let named = || Authority::try_from(headers.get(header::HOST)?.as_bytes()).ok();
-    let port = uri.authority().cloned().or_else(named).and_then(|host| host.port_u16());
+    let port = authority_of(&uri, &headers).and_then(|host| host.port_u16());
     let preview = caller.call(move |engine| engine.preview(&id, &request, port.unwrap_or(80)));
     Ok((StatusCode::CREATED, Json(preview.await?)))
 }

@@ -7,15 +7,14 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::json;
-use stowbox_engine::living::{ProcessRequest, Report, Selector, in_project};
-use stowbox_engine::{ExecResult, LogContent, LogEntry};
+use stowbox_engine::living::{ProcessRequest, Report, SIGKILL, Selector, in_project};
+use stowbox_engine::{ExecResult, LogContent, LogEntry, User};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::inside::refusal;
 use crate::extract::{Json, Path};
-use crate::relay::SIGKILL;
 use crate::wire::exact_line;
 use crate::{Caller, Problem, Server, sse};
 
@@ -35,7 +34,9 @@ struct NewProcess {
     env: BTreeMap<String, String>,
     /// Any folder to start in. A relative one is under `/workspace`, which is the default.
     #[serde(default)]
-    cwd: String,
+    workdir: String,
+    /// Who it runs as. The default is the sandbox's own user.
+    user: Option<User>,
     /// After this long, such as `5m`, it is killed with all that it started.
     #[serde(default, with = "stowbox_engine::duration::optional")]
     #[schema(value_type = Option<String>)]
@@ -52,10 +53,10 @@ struct NewProcess {
 async fn start_process(
     caller: Caller,
     Path(id): Path<String>,
-    Json(NewProcess { command, env, cwd, timeout }): Json<NewProcess>,
+    Json(NewProcess { command, env, workdir, user, timeout }): Json<NewProcess>,
 ) -> Result<Response, Problem> {
-    let cwd = Some(in_project(&cwd));
-    let request = ProcessRequest { command, env, cwd, timeout, ..ProcessRequest::default() };
+    let (cwd, user) = (Some(in_project(&workdir)), user.map(|user| user.as_str().into()));
+    let request = ProcessRequest { command, env, cwd, user, timeout, ..ProcessRequest::default() };
     let events = sse::stream(&caller, move |engine, events| {
         let following = engine.living(&id)?.start(request).map_err(refusal)?;
         events.send(None, &json!({"pid": following.process.pid}))?;

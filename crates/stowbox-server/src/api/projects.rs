@@ -1,6 +1,5 @@
 //! Stored projects.
 
-use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 use stowbox_engine::projects::{Definition, Project, ProjectSummary};
@@ -9,6 +8,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::workspaces::Deleted;
 use crate::extract::{Json, Path, Query};
 use crate::{Caller, Problem, Server};
 
@@ -80,10 +80,10 @@ async fn patch_project(
 ///
 /// Its secrets, learnings and workspaces stay.
 #[utoipa::path(delete, path = "/projects/{name}", tag = "projects", params(Named),
-    responses((status = NO_CONTENT, description = "It is gone")))]
+    responses((status = OK, description = "It is gone", body = Deleted)))]
 async fn delete_project(
     caller: Caller,
     Path(Named { name }): Path<Named>,
-) -> Result<StatusCode, Problem> {
-    caller.call(move |engine| engine.remove_project(&name)).await.map(|()| StatusCode::NO_CONTENT)
+) -> Result<Json<Deleted>, Problem> {
+    caller.call(move |engine| engine.remove_project(&name).map(|()| Json(Deleted { name }))).await
 }

@@ -22,7 +22,7 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
         .routes(routes!(get_me))
         .routes(routes!(create_token, list_tokens))
-        .routes(routes!(remove_token))
+        .routes(routes!(delete_token))
         .routes(routes!(create_ticket))
 }
 
@@ -68,7 +68,7 @@ async fn list_tokens(
 /// Revoke a token
 #[utoipa::path(delete, path = "/tokens/{name}", tag = "tokens", params(("name" = String, Path)),
     responses((status = OK, description = "The token that was", body = Token)))]
-async fn remove_token(caller: Caller, Path(name): Path<String>) -> Result<Json<Token>, Problem> {
+async fn delete_token(caller: Caller, Path(name): Path<String>) -> Result<Json<Token>, Problem> {
     caller.call(move |engine| engine.remove_token(&name)).await.map(Json)
 }
 

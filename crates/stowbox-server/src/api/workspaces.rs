@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use stowbox_engine::workspaces::{Moment, Pruned, Seed, Summary, SyncReport, Verified};
 use stowbox_engine::{Page, Paging, WorkspaceName};
 use utoipa::{IntoParams, ToSchema};
@@ -142,15 +142,23 @@ struct Force {
 
 /// Delete a workspace and its checkpoints
 #[utoipa::path(delete, path = "/workspaces/{name}", tag = "workspaces", params(Named, Force),
-    responses((status = NO_CONTENT, description = "It is gone")))]
+    responses((status = OK, description = "It is gone", body = Deleted)))]
 async fn delete_workspace(
     caller: Caller,
     Path(Named { name }): Path<Named>,
     Query(Force { force }): Query<Force>,
-) -> Result<(StatusCode, Warnings, ()), Problem> {
-    let (warnings, ()) =
-        caller.on_workspaces(move |_, workspaces| workspaces.remove(&name, force)).await?;
-    Ok((StatusCode::NO_CONTENT, warnings, ()))
+) -> Warned<Json<Deleted>> {
+    let deleted = Json(Deleted { name: name.to_string() });
+    caller
+        .on_workspaces(move |_, workspaces| workspaces.remove(&name, force).map(|()| deleted))
+        .await
+}
+
+/// What was deleted.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Deleted {
+    /// Its name.
+    pub(super) name: String,
 }
 
 /// Download a whole workspace
@@ -197,14 +205,14 @@ async fn sync_workspace(
 struct PruneRequest {
     /// Keep only so many of the newest checkpoints, in place of the default retention.
     #[schema(value_type = Option<u64>, minimum = 1)]
-    keep: Option<NonZeroUsize>,
+    keep_last: Option<NonZeroUsize>,
 }
 
 impl PruneRequest {
     async fn run(self, caller: Caller, name: Option<WorkspaceName>) -> Warned<Json<Pruned>> {
         caller
             .on_workspaces(move |_, workspaces| {
-                workspaces.prune(name.as_ref(), self.keep).map(Json)
+                workspaces.prune(name.as_ref(), self.keep_last).map(Json)
             })
             .await
     }

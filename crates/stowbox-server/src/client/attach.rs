@@ -27,8 +27,6 @@ use crate::wire::{FromClient, FromServer, INPUT_WINDOW};
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Proxies close a connection that has been silent for long.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
-/// Those that end a run, and so end a wait for one: HUP, INT, QUIT, PIPE and TERM.
-const ENDING_SIGNALS: [i32; 5] = [1, 2, 3, 13, 15];
 
 /// How much of a run the listener has had.
 #[derive(Default)]
@@ -37,6 +35,35 @@ struct Heard {
     events: usize,
     /// The bytes of stdout and of stderr.
     bytes: [usize; 2],
+}
+
+impl Heard {
+    /// Gives the listener what is new to it in an entry of the log, which is read from its start.
+    fn pass_on(&mut self, content: LogContent, listener: Listener) {
+        match content {
+            LogContent::Event(_) if self.events > 0 => self.events -= 1,
+            LogContent::Event(event) => listener(0, Update::Event(event)),
+            LogContent::Output(stream, bytes) => {
+                let known = &mut self.bytes[stream as usize - 1];
+                let (old, new) = bytes.split_at(bytes.len().min(*known));
+                *known -= old.len();
+                listener(0, Update::Output(stream, new.to_vec()));
+            }
+            LogContent::Cut(bytes) => {
+                listener(0, Update::Note(format!("The log leaves out {bytes} bytes")))
+            }
+        }
+    }
+}
+
+/// What happens while a run is followed by its log.
+enum News {
+    Logged(LogContent),
+    Ended(Result<Box<Record>>),
+    /// A request to stop it has failed.
+    NotStopped(Error),
+    /// A second signal has come.
+    Impatience,
 }
 
 impl Client {
@@ -188,29 +215,52 @@ impl Client {
         steering: &Steering,
         listener: Listener,
     ) -> Result<Outcome> {
+        // Requests block for as long as the server is away, so each has a thread that can be left behind.
+        let (teller, news) = blocking::sync_channel(0);
+        let (client, run, tell) = (self.clone(), id.clone(), teller.clone());
+        thread::spawn(move || {
+            let ended = client.resume_log(run.as_str(), json!({"attend": true}), |entry| {
+                tell.send(News::Logged(entry.content)).cannot("pass on the log")
+            });
+            let _ = tell.send(News::Ended(ended.map(Box::new)));
+        });
         let (client, run, endings) = (self.clone(), id.clone(), endings(steering));
         thread::spawn(move || {
-            endings
-                .iter()
-                .for_each(|()| drop(client.post::<Record>(&["runs", run.as_str(), "stop"], &())));
-        });
-        let record = self.resume_log(id.as_str(), true, |entry| {
-            match entry.content {
-                LogContent::Event(_) if heard.events > 0 => heard.events -= 1,
-                LogContent::Event(event) => listener(0, Update::Event(event)),
-                LogContent::Output(stream, bytes) => {
-                    let known = &mut heard.bytes[stream as usize - 1];
-                    let (old, new) = bytes.split_at(bytes.len().min(*known));
-                    *known -= old.len();
-                    listener(0, Update::Output(stream, new.to_vec()));
-                }
-                LogContent::Cut(bytes) => {
-                    listener(0, Update::Note(format!("The log leaves out {bytes} bytes")))
-                }
+            if endings.recv().is_ok() {
+                let tell = teller.clone();
+                thread::spawn(move || client.stop(&run, &tell));
+                let _ = endings.recv().map(|()| teller.send(News::Impatience));
             }
-            Ok(())
         });
-        record.map(|record| Outcome::Record(record.into()))
+
+        let mut has_said_so = false;
+        for next in news {
+            match next {
+                News::Logged(content) => heard.pass_on(content, listener),
+                News::Ended(record) => return record.map(Outcome::Record),
+                News::NotStopped(_) if has_said_so => {}
+                News::NotStopped(error) => {
+                    has_said_so = true;
+                    let note =
+                        format!("The run is not stopped yet: {error}. Ctrl-C again leaves it");
+                    listener(0, Update::Note(note));
+                }
+                News::Impatience => break,
+            }
+        }
+        Err(Error::new(ErrorKind::Temporary, format_args!("{id} may still be running"))
+            .with_hint(format_args!("`stowbox stop {id}` ends it.")))
+    }
+
+    /// Stops a run, trying for as long as that may help and somebody waits for it.
+    fn stop(&self, id: &RunId, tell: &blocking::SyncSender<News>) {
+        while let Err(error) = self.post::<Record>(&["runs", id.as_str(), "stop"], &()) {
+            let is_final = error.kind != ErrorKind::Temporary;
+            if tell.send(News::NotStopped(error)).is_err() || is_final {
+                return;
+            }
+            thread::sleep(RETRY_INTERVAL);
+        }
     }
 
     fn lost(&self) -> Error {
@@ -244,7 +294,7 @@ fn input(
 fn endings(steering: &Steering) -> blocking::Receiver<()> {
     let (sender, receiver) = blocking::channel();
     steering.heard_by(move |control| {
-        if matches!(control, Control::Signal(signal) if ENDING_SIGNALS.contains(&signal)) {
+        if control.ends_a_run() {
             let _ = sender.send(());
         }
     });

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use stowbox_engine::{Attempt, Error, ErrorKind, LogEntry, Record, Result};
 
 use super::{Client, Method};
@@ -24,19 +24,20 @@ impl Client {
         on_entry: impl FnMut(LogEntry) -> Result<()>,
     ) -> Result<Record> {
         let record: Record = self.get(&["runs", id], &())?;
-        self.resume_log(record.id.as_str(), follow, on_entry)
+        self.resume_log(record.id.as_str(), json!({"follow": follow}), on_entry)
     }
 
-    /// As [`Client::read_log`], but the server may be away from the start.
+    /// As [`Client::read_log`], but the server may be away from the start. `query` says how to read.
     pub(super) fn resume_log(
         &self,
         id: &str,
-        follow: bool,
+        mut query: Value,
         mut on_entry: impl FnMut(LogEntry) -> Result<()>,
     ) -> Result<Record> {
         let (mut after, mut last_heard) = (String::from("0"), Instant::now());
+        query["encoding"] = "base64".into();
         loop {
-            let query = json!({"follow": follow, "after": after, "encoding": "base64"});
+            query["after"] = after.as_str().into();
             match self.send(self.request(Method::GET, &["runs", id, "events"], &query)) {
                 Ok(stream) => {
                     if let Some(record) =
@@ -73,9 +74,13 @@ fn read_stream(
                 match name.as_str() {
                     "end" => return serde_json::from_str(&data).cannot(ACTION),
                     "error" => {
-                        return Err(Error::from(
-                            serde_json::from_str::<Problem>(&data).cannot(ACTION)?,
-                        ));
+                        let error =
+                            Error::from(serde_json::from_str::<Problem>(&data).cannot(ACTION)?);
+                        return if error.kind == ErrorKind::Temporary {
+                            Ok(None)
+                        } else {
+                            Err(error)
+                        };
                     }
                     _ => read_exact_line(&serde_json::from_str(&data).cannot(ACTION)?)
                         .map_or(Ok(()), &mut *on_entry)?,

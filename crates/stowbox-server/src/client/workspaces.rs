@@ -212,7 +212,7 @@ impl Backend for Remote<'_> {
     }
 
     fn prune(&self, name: Option<&WorkspaceName>, keep: Option<NonZeroUsize>) -> Result<Pruned> {
-        self.post(name, "prune", json!({"keep": keep}))
+        self.post(name, "prune", json!({"keep_last": keep}))
     }
 
     fn verify(&self, name: Option<&WorkspaceName>, repair: bool) -> Result<Verified> {

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use stowbox_engine::leases::{Lease, Leases};
 use stowbox_engine::living::Living;
+use stowbox_engine::serving::is_same_secret;
 use stowbox_engine::{Engine, Result};
 
 use super::{Answer, Refusal, blocking, ports};
@@ -142,12 +143,10 @@ impl Visitor {
         let Signed { path, operation, signature, expiration } = signed;
         let user = self.user.as_deref().unwrap_or_default();
         let until = expiration.map(|time| format!(":{time}")).unwrap_or_default();
-        let hash = |text: &str| digest(&SHA256, text.as_bytes());
         let fits = |ticket: &str| {
-            let own = hash(&format!("{path}:{operation}:{user}:{ticket}{until}"));
-            let own = format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(own));
-            // Comparing their hashes takes a time that tells nothing of either.
-            hash(&own).as_ref() == hash(signature).as_ref()
+            let own =
+                digest(&SHA256, format!("{path}:{operation}:{user}:{ticket}{until}").as_bytes());
+            is_same_secret(&format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(own)), signature)
         };
 
         let mut leases = self.engine.leases()?.all()?;

@@ -16,15 +16,14 @@ use stowbox_engine::living::Sample;
 
 use super::access::Door;
 use super::{Answer, Refusal};
+use crate::extract::read_json;
 
 /// The SDKs decide by this number which of the daemon's features they may use.
 const DAEMON_VERSION: &str = "0.6.4";
 const MEBIBYTE: u64 = 1 << 20;
 
-/// Reads a JSON body. An empty one counts as `{}`.
 pub(super) fn read<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
-    serde_json::from_slice(if body.is_empty() { b"{}" } else { body })
-        .map_err(|error| Refusal::invalid(format_args!("cannot read the request: {error}")))
+    read_json(body).map_err(Refusal::from)
 }
 
 pub(super) fn seconds(count: u32) -> Duration {

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -13,6 +12,7 @@ use tower_service::Service;
 
 use super::access::{Door, header_text};
 use super::{Answer, Refusal, blocking};
+use crate::guard::authority_of;
 
 /// The port on which the SDKs expect the daemon.
 const DAEMON_PORT: u16 = 49983;
@@ -82,7 +82,7 @@ pub(super) fn addressee(uri: &Uri, headers: &HeaderMap) -> Option<(u16, String)>
 }
 
 fn in_host(uri: &Uri, headers: &HeaderMap) -> Option<(u16, String)> {
-    let host = host(uri, headers)?;
+    let host = authority_of(uri, headers)?;
     let (port, id) = host.host().split_once('.')?.0.split_once('-')?;
     let is_id = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     Some((port.parse().ok().filter(|_| is_id)?, id.to_ascii_lowercase()))
@@ -94,15 +94,11 @@ pub(super) fn domain(engine: &Engine, uri: &Uri, headers: &HeaderMap) -> String 
     if let Some(site) = &engine.server_settings().preview_url {
         return site.authority().into();
     }
-    let Some(host) = host(uri, headers) else { return "localhost".into() };
+    let Some(host) = authority_of(uri, headers) else { return "localhost".into() };
     let name = match host.host().trim_matches(['[', ']']).parse::<IpAddr>() {
         // An address has no subdomains.
         Ok(_) => "localhost",
         Err(_) => host.host().strip_prefix("api.").unwrap_or(host.host()),
     };
     host.port().map_or_else(|| name.into(), |port| format!("{name}:{port}"))
-}
-
-fn host(uri: &Uri, headers: &HeaderMap) -> Option<Authority> {
-    uri.authority().cloned().or_else(|| header_text(headers, "host")?.parse().ok())
 }

@@ -7,15 +7,14 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use stowbox_engine::living::{Exit, Following, ProcessInfo, ProcessRequest, Report, Selector};
+use stowbox_engine::living::{
+    Exit, Following, ProcessInfo, ProcessRequest, Report, SIGKILL, SIGTERM, Selector,
+};
 use stowbox_engine::{Engine, Stream, WindowSize};
 
 use super::access::Inside;
 use super::connect::{Incoming, Outgoing, out_of_time, streaming, unary};
 use super::{Answer, Refusal};
-
-const SIGKILL: i32 = 9;
-const SIGTERM: i32 = 15;
 
 pub(super) fn routes() -> Router<Engine> {
     let keepalive = || event(json!({"keepalive": {}}));

@@ -88,9 +88,7 @@ impl IntoResponse for Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        let hint = error.hint.as_ref().map(|hint| format!(". {hint}")).unwrap_or_default();
-        let message = format!("{error}{hint}");
-        Self { message, status: Problem::from(error).status() }
+        Self { message: error.explained(), status: Problem::from(error).status() }
     }
 }
 

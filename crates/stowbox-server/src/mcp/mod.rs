@@ -70,7 +70,7 @@ impl ServerHandler for Server {
         // The model sees a failed result, and can mend its call. It would not see a protocol error.
         let result = match outcome.cannot(format_args!("run {name}")).flatten() {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.message)]),
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(error.explained())]),
         };
         Ok(result.into())
     }

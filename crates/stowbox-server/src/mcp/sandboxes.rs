@@ -48,7 +48,11 @@ impl Sandboxes {
     pub(super) fn create(&self, task: Option<String>, replaces: Option<&str>) -> Result<Sandbox> {
         let _turn = lock(&self.turn_to_create);
         let mut tethers = lock(&self.tethers);
-        tethers.retain(|(id, _)| self.engine.show(id).is_ok_and(|record| record.state.is_live()));
+        // Dropping a tether ends its sandbox, so one that cannot be looked up now keeps it.
+        tethers.retain(|(id, _)| match self.engine.show(id) {
+            Ok(record) => record.state.is_live(),
+            Err(error) => error.kind != ErrorKind::NotFound,
+        });
         if tethers.len() >= MOST_AT_ONCE {
             let message = format_args!("{MOST_AT_ONCE} sandboxes are running: stop one first");
             return Err(Error::new(ErrorKind::Conflict, message));

@@ -18,7 +18,7 @@ pub(crate) use forward::forward;
 
 use crate::Problem;
 use crate::caller::blocking;
-use crate::guard::{check_site, host_of};
+use crate::guard::{authority_of, check_site};
 
 /// Takes the previews' requests away before `router` sees them.
 pub(crate) fn before(router: Router, engine: Engine) -> Router {
@@ -26,7 +26,7 @@ pub(crate) fn before(router: Router, engine: Engine) -> Router {
 }
 
 async fn divert(State(engine): State<Engine>, request: Request, next: Next) -> Response {
-    let authority = host_of(&request).and_then(|host| host.parse::<Authority>().ok());
+    let authority = authority_of(request.uri(), request.headers());
     match authority.and_then(|it| Some((engine.preview_host(it.host())?, it))) {
         Some((host, authority)) => answer(engine, host, authority, request).await.into_response(),
         None => next.run(request).await,

@@ -10,7 +10,7 @@ use stowbox_engine::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::extract::LARGEST_BODY;
+use crate::extract::{LARGEST_BODY, read_json};
 
 /// How long a sender may be silent.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -58,11 +58,7 @@ impl Upload {
             }
             text.extend_from_slice(&chunk);
         }
-        serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)).map_err(
-            |error| {
-                Error::invalid(format_args!("the body is not the JSON that is needed: {error}"))
-            },
-        )
+        read_json(&text)
     }
 
     pub(super) fn next_chunk(&mut self) -> Result<Option<Bytes>> {

@@ -48,8 +48,10 @@ pub enum Kind {
     /// A regular file.
     File,
     /// A folder.
+    #[serde(rename = "directory")]
     Folder,
     /// A symbolic link.
+    #[serde(rename = "symlink")]
     Link,
 }
 

@@ -41,7 +41,7 @@ impl Exec {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let request = ExecRequest {
             command: self.command,
-            env: read_variables(self.env, &context.variables)?,
+            env: read_variables("--env", self.env, &context.variables)?,
             workdir: self.workdir,
             timeout: self.timeout,
             user: self.user,

@@ -111,7 +111,7 @@ impl Build {
             run: self.run,
             dockerfile: None,
             context: self.context.or(Some(".".into())),
-            build_args: read_variables(self.build_arg, &context.variables)?,
+            build_args: read_variables("--build-arg", self.build_arg, &context.variables)?,
             allow: self.allow,
             no_cache: self.no_cache,
             timeout: self.timeout,
@@ -141,7 +141,7 @@ fn table(images: &[ImageInfo]) -> String {
     let header = ["NAME", "ID", "SIZE", "CREATED"].map(String::from);
     let rows = images.iter().map(|image| {
         let id = format!("{:.12}", image.id.rsplit(':').next().unwrap_or_default());
-        [image.name.clone(), id, Size(image.size).to_string(), relative(image.created)]
+        [image.name.clone(), id, Size(image.size).to_string(), relative(image.created_at)]
     });
     columns([header].into_iter().chain(rows))
 }

@@ -1,13 +1,12 @@
 //! `mail receive`, `flush` and `watch`.
 
-use std::io;
-
 use clap::Subcommand;
 use stowbox_engine::Result;
 use stowbox_mail::Log;
 
 use super::Status;
 use crate::Context;
+use crate::stdin::Stdin;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -36,7 +35,7 @@ impl Command {
         let log = Log { notes: &|note| ui.note(note), warnings: &|warning| ui.warn(warning) };
         match self {
             Self::Receive { to } => {
-                let receipts = stowbox_mail::receive(&engine, to.as_deref(), io::stdin().lock())?;
+                let receipts = stowbox_mail::receive(&engine, to.as_deref(), Stdin)?;
                 receipts.iter().for_each(|receipt| ui.note(&receipt.to_string()));
                 ui.result(&receipts, String::new).map(|()| 0)
             }

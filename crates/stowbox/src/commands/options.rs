@@ -111,7 +111,7 @@ impl SandboxOptions {
         for path in &self.env_file {
             env.extend(read_env_file(path)?);
         }
-        env.extend(read_variables(self.env, variables)?);
+        env.extend(read_variables("--env", self.env, variables)?);
         Ok(RunOptions {
             repo: self.repo,
             base: self.base,
@@ -153,18 +153,19 @@ fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no `=`")
 }
 
-/// Reads the values of `--env`: `K=V` as it stands, and `K` from the caller's environment.
+/// Reads the values of a flag such as `--env`: `K=V` as it stands, and `K` from the caller's environment.
 pub(crate) fn read_variables(
+    flag: &str,
     given: Vec<String>,
     own: &Variables,
 ) -> Result<BTreeMap<String, String>> {
     let read = |text: String| match (text.split_once('='), own.0.get(&text)) {
         (Some((name, value)), _) => Ok((name.to_owned(), value.to_owned())),
         (None, Some(value)) => Ok((text, value.clone())),
-        (None, None) => {
-            Err(Error::invalid(format_args!("--env {text}: your environment has no such variable"))
-                .with_hint(format_args!("Export it, or give its value: `--env {text}=VALUE`.")))
-        }
+        (None, None) => Err(Error::invalid(format_args!(
+            "{flag} {text}: your environment has no such variable"
+        ))
+        .with_hint(format_args!("Export it, or give its value: `{flag} {text}=VALUE`."))),
     };
     given.into_iter().map(read).collect()
 }

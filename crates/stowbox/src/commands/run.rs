@@ -3,13 +3,16 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use stowbox_engine::{AgentKind, Attachment, Order, Result, RunOptions, Variant};
+use stowbox_engine::{AgentKind, Attachment, Error, Order, Result, RunOptions, Variant};
 
 use super::Status;
 use super::options::SandboxOptions;
 use super::orders::carry_out;
 use crate::Context;
-use crate::attach::{TerminalChoice, text_or_stdin};
+use crate::attach::TerminalChoice;
+use crate::stdin::text_or_stdin;
+
+const LATEST: &str = "latest";
 
 /// Run an agent's task or a command in a new sandbox, and deliver its work
 #[derive(Args)]
@@ -69,20 +72,22 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) fn run(mut self, context: &Context) -> Result<Status> {
-        let variants = self.variants()?;
-        // In `--resume "now add tests"` the words are the task, although they follow the flag.
-        if let (Some(value), None) = (&mut self.resume, &self.prompt) {
-            self.prompt = value.take_if(|text| {
-                !text.chars().all(|next| next.is_ascii_hexdigit() || next == '-') || text == "-"
-            });
+        let variants = Variant::plan(&self.agent, &self.model, self.attempts)?;
+        if !variants.is_empty() && (self.detach || self.terminal.tty || self.within.is_some()) {
+            return Err(Error::invalid("several attempts cannot go with --detach, --tty or --in"));
         }
         let shared = self.options.into_options(&context.variables)?;
+        // In `--resume "now add tests"` the words are the task, although they follow the flag.
+        if let (Some(value), None, None) = (&mut self.resume, &self.prompt, &shared.task) {
+            self.prompt = value.take_if(|text| !could_name_a_conversation(text));
+        }
+        let prompt = self.prompt.map(|text| text_or_stdin("task", text)).transpose()?;
         let options = RunOptions {
-            task: self.prompt.map(text_or_stdin).transpose()?.or(shared.task),
+            task: prompt.or(shared.task),
             command: self.command,
             agent: self.agent.first().copied(),
             model: self.model.into_iter().next(),
-            resume: self.resume.map(|hash| hash.unwrap_or_else(|| "latest".into())),
+            resume: self.resume.map(|hash| hash.unwrap_or_else(|| LATEST.into())),
             continues: self.continues,
             attach: self.attach,
             check: self.check,
@@ -106,22 +111,11 @@ impl Run {
             None => carry_out(context, Order::Run(options, attachment)),
         }
     }
+}
 
-    /// Returns one for each attempt, taking the agents and models in turn, or none for a plain run.
-    fn variants(&self) -> Result<Vec<Variant>> {
-        let listed = self.agent.len().max(self.model.len());
-        let count = self.attempts.map_or(listed, usize::from);
-        if self.attempts == Some(0)
-            || count < listed
-            || (count > 1 && (self.detach || self.within.is_some()))
-        {
-            let fault = "--attempts must be at least 1 and cover every agent and model, and cannot go with --detach or --in";
-            return Err(stowbox_engine::Error::invalid(fault));
-        }
-        let (mut agents, mut models) = (self.agent.iter().cycle(), self.model.iter().cycle());
-        let variant = |_| Variant { agent: agents.next().copied(), model: models.next().cloned() };
-        Ok(if count > 1 { (0..count).map(variant).collect() } else { Vec::new() })
-    }
+fn could_name_a_conversation(text: &str) -> bool {
+    let is_hash_or_id = text.chars().all(|next| next.is_ascii_hexdigit() || next == '-');
+    text == LATEST || (is_hash_or_id && text != "-")
 }
 
 /// Start a sandbox that lasts until `stop` or its deadline, and print its id

@@ -21,6 +21,7 @@ use crate::commands::Status;
 const DIM: &str = "2";
 const RED: &str = "1;31";
 
+#[derive(Clone)]
 pub(crate) struct Ui {
     pub(crate) json: bool,
     pub(crate) quiet: bool,

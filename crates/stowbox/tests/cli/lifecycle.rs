@@ -233,7 +233,7 @@ fn looking_at_a_workspace_delivers_nothing_and_does_not_pin_it() {
     env.set("STOWBOX_REPO", &remote.path);
     let first = env.record_of(&[], "touch work");
     let is_pinned =
-        || env.stowbox(&["workspace", "ls", "--json"]).json()[0]["has_unpushed_work"] == true;
+        || env.stowbox(&["workspace", "ls", "--json"]).json()[0]["unpushed_work"] == true;
     env.run(&["-w", text(&first, "workspace")], "git status; touch ~/note").success();
     assert!(remote.refs(&env).len() == 2 && !is_pinned());
     env.run(&["-w", text(&first, "workspace")], "touch more").success().says("had no repository");

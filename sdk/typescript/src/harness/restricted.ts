@@ -140,7 +140,7 @@ export class Router {
 function rewritten(call: ProcessCall, rewrite: (text: string) => string): [string, SpawnOptions] {
   const env = Object.entries(call.env ?? {}).filter(([, value]) => value !== undefined);
   const options = {
-    cwd: rewrite(posix.resolve(PROJECT, call.workingDirectory ?? ".")),
+    workdir: rewrite(posix.resolve(PROJECT, call.workingDirectory ?? ".")),
     env: Object.fromEntries(env.map(([name, value]) => [name, rewrite(value)])),
     signal: call.abortSignal,
   };

@@ -2,7 +2,6 @@
 
 use std::io::Read;
 
-use serde::Deserialize;
 use stowbox_files::{FileError, Folder, Root};
 use stowbox_sandbox::File;
 
@@ -61,24 +60,9 @@ fn branch(run: &Run) -> Option<String> {
     Some(format!("# This run\n\nYour branch is `{branch}`. {rule}{only}"))
 }
 
-/// Returns the model that the workspace's `/data/config.json` picks.
-pub(super) fn chosen_model(run: &Run) -> Result<Option<String>> {
-    #[derive(Deserialize)]
-    struct Config {
-        model: Option<String>,
-    }
-    let Some((text, _)) =
-        read(run, "config.json", MEMORY_BYTES)?.filter(|(text, _)| !text.trim().is_empty())
-    else {
-        return Ok(None);
-    };
-    let config: Config =
-        serde_json::from_str(&text).cannot("read /data/config.json").map_err(|error| {
-            error.with_hint(
-                "It should look like {\"model\": \"sonnet\"}. `stowbox files put` replaces it.",
-            )
-        })?;
-    Ok(config.model.filter(|model| !model.trim().is_empty()))
+/// Returns the text of the workspace's `/data/config.json`, which is empty if there is none.
+pub(super) fn config(run: &Run) -> Result<String> {
+    Ok(read(run, "config.json", MEMORY_BYTES)?.map(|(text, _)| text).unwrap_or_default())
 }
 
 /// Returns the start of a text file in `/data`, and whether there is more.

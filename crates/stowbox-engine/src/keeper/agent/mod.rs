@@ -32,7 +32,7 @@ impl Agent {
         let settings = &run.request.agent_settings;
         let model = match &job.request.model {
             Some(model) => Some(model.clone()),
-            None => context::chosen_model(run)?.or(settings.model_of(kind).map(str::to_owned)),
+            None => settings.model_in_force(kind, &context::config(run)?)?,
         };
         let credential = agents::find_credential(
             kind,

@@ -99,7 +99,10 @@ impl Timeline {
         let mut turn = lock(&self.turn);
         if let Some(turn) = turn.as_mut().filter(|turn| turn.session.is_none()) {
             turn.session = Some(session.to_owned());
-            run.amend(|entry| entry.record.session = Some(conversations::hash_of(session)));
+            run.amend(|entry| {
+                entry.record.session = Some(conversations::hash_of(session));
+                entry.record.conversation_id = Some(conversations::id_of(session));
+            });
             turn.say(run, Role::User, &turn.prompt);
         }
     }

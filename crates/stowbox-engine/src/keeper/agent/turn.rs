@@ -36,7 +36,7 @@ impl Agent {
                 Some(self.kind),
                 &run.workspace.name,
             )?;
-            self.session = Some(found.session);
+            self.session = Some(found.agent_session);
             // This finds out whether the agent still has its side of it.
             self.launch(job, "Continue.").map(drop)
         });

@@ -93,7 +93,7 @@ function message(agent, mail, refresh) {
         badge(...STATES[mail.state]),
       ),
     ),
-    h("p", "message-text", isIncoming ? mail.text : mail.body),
+    h("p", "message-text", mail.body),
     files.length > 0 && h("div", "actions", files),
     trouble &&
       callout(

@@ -1,11 +1,12 @@
 //! Reads a secret's value from stdin, without echo on a terminal.
 
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 use stowbox_engine::secrets::{MAX_LENGTH, SecretString};
 use stowbox_engine::{Attempt, Error, ErrorKind, Result, Stream};
 
+use crate::stdin::Stdin;
 use crate::ui::Ui;
 
 const ACTION: &str = "read the value";
@@ -29,7 +30,7 @@ pub(super) fn read(ui: &Ui, name: &str) -> Result<SecretString> {
 fn read_piped() -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     // What is cut here is still too long once it is trimmed, so the engine refuses it.
-    io::stdin().take(2 * MAX_LENGTH as u64).read_to_end(&mut bytes).cannot(ACTION)?;
+    Stdin.take(2 * MAX_LENGTH as u64).read_to_end(&mut bytes).cannot(ACTION)?;
     Ok(bytes)
 }
 
@@ -41,7 +42,7 @@ fn prompt(ui: &Ui, name: &str) -> Result<Vec<u8>> {
     hidden.special_codes[SpecialCodeIndex::VMIN] = 1;
     tcsetattr(io::stdin(), OptionalActions::Now, &hidden).cannot(ACTION)?;
     let _ = ui.try_write(Stream::Stderr, format!("Value of {name} (not shown): ").as_bytes());
-    let line = read_line(io::stdin().lock());
+    let line = read_line(BufReader::new(Stdin));
     // Flushing keeps the rest of a paste from the shell.
     tcsetattr(io::stdin(), OptionalActions::Flush, &usual).cannot("restore the terminal")?;
     let _ = ui.try_write(Stream::Stderr, b"\n");

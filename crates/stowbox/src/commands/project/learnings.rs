@@ -7,7 +7,7 @@ use stowbox_engine::{Engine, Result};
 
 use super::{ProjectChoice, query_for};
 use crate::Context;
-use crate::attach::text_or_stdin;
+use crate::stdin::text_or_stdin;
 use crate::ui::printable;
 
 #[derive(Subcommand)]
@@ -70,7 +70,7 @@ impl Command {
                 ui.result(&learnings, || learnings.iter().map(describe).collect())
             }
             Self::Add { text, approve, project } => {
-                let (project, text) = (project.resolve(context)?, text_or_stdin(text)?);
+                let (project, text) = (project.resolve(context)?, text_or_stdin("learning", text)?);
                 let mut learning = context.ask(
                     |engine| engine.add_learning(project.as_deref(), &text),
                     |server| {

@@ -1,13 +1,14 @@
 //! `init`, `trust` and `config`.
 
 use std::fmt::Write;
-use std::io::{self, IsTerminal};
+use std::io::{self, BufRead, BufReader, IsTerminal};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
 use stowbox_engine::settings::{self, Proposal};
 use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result, Stream};
 
+use crate::stdin::Stdin;
 use crate::ui::{Ui, columns, printable};
 
 pub(super) fn init(ui: &Ui, engine: &Engine) -> Result<()> {
@@ -53,7 +54,7 @@ impl Trust {
 fn confirm(ui: &Ui) -> Result<()> {
     ui.write(Stream::Stderr, b"Trust these settings? [y/N] ")?;
     let mut answer = String::new();
-    io::stdin().read_line(&mut answer).cannot("read the answer")?;
+    BufReader::new(Stdin).read_line(&mut answer).cannot("read the answer")?;
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Error::new(ErrorKind::Failed, "the file was not trusted")),

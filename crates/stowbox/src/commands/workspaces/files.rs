@@ -12,6 +12,7 @@ use stowbox_engine::{Attempt, Error, Result, WorkspaceName};
 
 use super::destination::download;
 use super::{Screen, size};
+use crate::stdin::Stdin;
 use crate::ui::columns;
 use crate::ui::records::relative;
 
@@ -118,7 +119,7 @@ fn open(screen: &Screen, file: &Path) -> Result<Box<dyn Read + Send>> {
     if io::stdin().is_terminal() {
         screen.finish().note("Type the content, then Ctrl-D.");
     }
-    Ok(Box::new(io::stdin()))
+    Ok(Box::new(Stdin))
 }
 
 fn row(entry: &Entry) -> [String; 5] {

@@ -54,13 +54,13 @@ pub(crate) enum Command {
     ///
     /// It keeps the newest 20, all of the last two days, one a day for 30 days, those that you
     /// gave a message, and those that wait for upload.
-    #[command(after_help = "Example:\n  stowbox workspace prune shop --keep 5")]
+    #[command(after_help = "Example:\n  stowbox workspace prune shop --keep-last 5")]
     Prune {
         /// The workspace [default: all]
         name: Option<WorkspaceName>,
         /// Keep only so many of the newest checkpoints
         #[arg(long, value_name = "N")]
-        keep: Option<NonZeroUsize>,
+        keep_last: Option<NonZeroUsize>,
     },
     /// Read every checkpoint, here and in the store, and name what is damaged
     #[command(after_help = "Example:\n  stowbox workspace verify shop --repair")]
@@ -107,8 +107,8 @@ impl Command {
                 download(screen, workspaces.export(&source)?, &file, name.as_ref())?;
             }
             Self::Sync(command) => command.run(workspaces, screen)?,
-            Self::Prune { name, keep } => {
-                let pruned = workspaces.prune(name.as_ref(), keep)?;
+            Self::Prune { name, keep_last } => {
+                let pruned = workspaces.prune(name.as_ref(), keep_last)?;
                 screen.finish().result(&pruned, || describe_pruned(&pruned))?;
             }
             Self::Verify { name, repair } => {

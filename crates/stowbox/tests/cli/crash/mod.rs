@@ -81,7 +81,7 @@ impl Scene {
             env.stowbox(&["workspace", "ls", "--json"]).success().json().as_array().unwrap()
         {
             assert_eq!(
-                (&record["workspace_kept"], &workspace["is_upload_pending"]),
+                (&record["workspace_kept"], &workspace["upload_pending"]),
                 (&true.into(), &false.into())
             );
             assert_eq!(

@@ -64,7 +64,7 @@ fn rewind_and_prune(scene: &Scene, point: &str, fault: &str) {
     scene.at_each_point(&format!("if [ $1 = {point} ]; then rm crash-hook; {fault}; fi"));
     env.stowbox(&["rewind", "demo", text(&run, "checkpoint")]);
     let count = env.stowbox(&["history", "demo", "--json"]).json().as_array().map_or(9, Vec::len);
-    env.stowbox(&["workspace", "prune", "--keep", &(count - 1).to_string()]);
+    env.stowbox(&["workspace", "prune", "--keep-last", &(count - 1).to_string()]);
     assert!(!env.path("crash-hook").exists(), "{point} was not reached");
 }
 

@@ -136,7 +136,7 @@ fn the_owner_is_told_why_a_run_failed_and_the_mail_is_answered_once_when_it_come
 
     let _mended = office.hire_claude();
     assert_eq!(office.ask(&mail).text(), "All done.");
-    assert_eq!(office.receive(&mail)["is_repeat"], true);
+    assert_eq!(office.receive(&mail)["repeat"], true);
     office.flush().success();
     assert_eq!((office.sent().len(), office.runs().len()), (3, 2));
 }

@@ -94,7 +94,7 @@ fn a_run_that_a_restart_cuts_off_is_taken_up_and_answered_once() {
         drop(flush);
         office.env.host(&format!("kill -9 {keeper}"));
 
-        assert_eq!(office.receive(&mail)["is_repeat"], true);
+        assert_eq!(office.receive(&mail)["repeat"], true);
         office.flush().success();
         assert_answered_once(&office, id);
         assert_eq!(office.runs().len(), runs);

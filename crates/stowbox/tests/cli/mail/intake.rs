@@ -27,15 +27,15 @@ fn what_is_not_a_mail_or_has_no_agent_is_refused() {
 fn a_mail_is_stored_once_however_it_was_saved() {
     let office = Office::offline("");
     let mail = office.mail("1", "From: ME@DOMAIN", "Hello");
-    assert_eq!(office.receive(&mail)["is_repeat"], false);
+    assert_eq!(office.receive(&mail)["repeat"], false);
     let envelope = format!("From me Mon Aug  3 10:00:00 2026\n{mail}");
     for saved in
         [mail.replace("\r\n", "\n"), format!("\u{feff}{mail}"), format!("\n{mail}"), envelope]
     {
-        assert_eq!(office.receive(saved)["is_repeat"], true);
+        assert_eq!(office.receive(saved)["repeat"], true);
     }
     let nameless = |body: &str| {
-        office.receive(office.here(&format!("From: me@DOMAIN\n\n{body}")))["is_repeat"].take()
+        office.receive(office.here(&format!("From: me@DOMAIN\n\n{body}")))["repeat"].take()
     };
     assert_eq!(["a", "b", "a"].map(nameless), [false, false, true]);
 }
@@ -46,7 +46,7 @@ fn a_mail_in_an_unknown_character_set_holds_up_no_other() {
     let office = Office::new("");
     let odd = office.mail("2", "Content-Type: text/plain; charset=unknown-8bit", "/help");
     office.receive(office.mail("1", "", "/help"));
-    assert_eq!(office.receive([odd.as_bytes(), b"Gr\xfc\xdfe"].concat())["text"], "/help\nGrüße");
+    assert_eq!(office.receive([odd.as_bytes(), b"Gr\xfc\xdfe"].concat())["body"], "/help\nGrüße");
     office.receive(office.mail("3", "", "/help"));
     office.flush().success();
     assert_eq!(office.subjects(), ["Re: About 1", "Re: About 2", "Re: About 3"]);

@@ -103,7 +103,7 @@ fn a_container_that_stopped_empty_still_takes_files() {
     let workspace = workspace.as_str().unwrap();
     assert!(server.get(&format!("/workspaces/{workspace}")).ok()["expires_at"].is_string());
 
-    assert_eq!(server.delete(&format!("/workspaces/{workspace}")).status, 204);
+    assert_eq!(server.delete(&format!("/workspaces/{workspace}")).ok(), json!({"name": workspace}));
     server.post("/containers", json!({"workspace": workspace})).fails(404, "no workspace");
 }
 

@@ -25,10 +25,15 @@ parameters = { "path.id" = "$sandbox" }
 [[operations]]
 include-path-regex = '/workspaces/.name./'
 parameters = { "path.name" = "shop" }
+
+# These fetch from a registry, and this network reaches none: 503 is the right answer.
+[[operations]]
+include-path-regex = '/agents/.name./install|/images/(pull|build)'
+checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "503"]
 SETTINGS
 
 # First all that leaves the sandbox and the fuzzer's own token as they are.
-ending='stop|remove_token|read_events'
+ending='stop|delete_token|read_events'
 fuzz --exclude-operation-id-regex "$ending"
 STOWBOX_URL=http://127.0.0.1:7700 STOWBOX_TOKEN=$token "$1" ps --json >running.json
 python3 -c 'import json; print(*(run["id"] for run in json.load(open("running.json"))))' | xargs -rn1 "$1" stop -q

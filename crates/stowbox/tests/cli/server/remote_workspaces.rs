@@ -25,7 +25,7 @@ fn the_commands_say_through_a_server_what_they_say_without_one() {
         s fork w@$first f 2>/dev/null; s rewind w@$first; s rewind w || echo $?; s diff w $first
         s workspace export f out; s workspace create g --from out/f.tar; s files get g sub/a
         s history w --json | grep -o '"message":"put[^"]*"'; s sessions w
-        s workspace prune w --keep 1 | cut -d, -f1; s workspace verify | cut -d, -f2
+        s workspace prune w --keep-last 1 | cut -d, -f1; s workspace verify | cut -d, -f2
         s workspace rm f; s workspace ls | cut -d' ' -f1
         echo value | s secret set A --host a.test b.test:8443; echo made-up-value | s secret set B --expose --project p
         s secret ls --all | cut -c-38; s secret ls | wc -l; s secret rm B || s secret rm B --project p

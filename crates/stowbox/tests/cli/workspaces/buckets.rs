@@ -51,7 +51,7 @@ fn work_goes_on_through_an_outage_and_a_sweep_uploads_it(store: &Store) {
     env.put("by-hand", "a", "put").says("`stowbox sweep` uploads it");
     let record = env.run(&["-w", "by-run", "--json"], "echo run > a").exits_with(75).json();
     assert_eq!(record["state"], "undelivered");
-    assert_eq!(env.summary("by-hand")["is_upload_pending"], true);
+    assert_eq!(env.summary("by-hand")["upload_pending"], true);
 
     store.set_down(false);
     store.forget(&mut env);
@@ -67,7 +67,7 @@ fn the_later_of_two_machines_is_told_and_keeps_a_fork(store: &Store) {
     later.ok("workspace create w");
     let id = later.create(&["-w", "w"]);
     later.checkpoint("w");
-    wait_until("it is uploaded", || later.summary("w")["is_upload_pending"] == false);
+    wait_until("it is uploaded", || later.summary("w")["upload_pending"] == false);
     earlier.put("w", "a", "earlier");
     later.put("w", "a", "later");
     wait_until("the running sandbox is told", || {

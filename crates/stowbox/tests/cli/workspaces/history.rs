@@ -165,7 +165,7 @@ fn pruning_beside_a_sandbox_frees_space_and_keeps_what_is_needed() {
         env.checkpoint("w");
     }
     assert_eq!(env.ok("workspace prune --json").json()["checkpoints"], 0);
-    let pruned = env.ok("workspace prune w --keep 1 --json").json();
+    let pruned = env.ok("workspace prune w --keep-last 1 --json").json();
     assert!(pruned["bytes"].as_u64().unwrap() >= 1_000_000, "{pruned}");
     assert_eq!(env.column("history w", "id").len(), 1);
 
@@ -189,4 +189,15 @@ fn a_rewind_that_its_keeper_died_in_is_completed_and_never_saved_half_done() {
     env.assert_nothing_left();
     assert_eq!(fs::read_to_string(env.project_file("w", "b")).unwrap(), "old");
     assert_eq!(env.ok(&format!("diff w {old}")).stdout(), "");
+}
+
+#[test]
+fn a_diff_names_kinds_as_a_listing_does() {
+    let env = TestEnv::new();
+    env.ok("workspace create w");
+    let before = env.ok("checkpoint w").stdout();
+    env.run(&["-w", "w"], "mkdir a; touch b; ln -s b c").success();
+    let diff = env.ok(&format!("diff w {} --json", before.trim())).json();
+    let kinds: Vec<_> = diff.as_array().unwrap().iter().map(|change| &change["kind"]).collect();
+    assert_eq!(kinds, ["directory", "file", "symlink"]);
 }

@@ -1,0 +1,45 @@
+//! This process's stdin, read to its real end.
+
+use std::io::{self, ErrorKind, Read};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use stowbox_engine::{Attempt, Error, Result};
+
+const LONGEST_TEXT_BYTES: u64 = 8 << 20;
+
+/// Waits for input even if stdin does not block, as another program that shares it may have chosen.
+pub(crate) struct Stdin;
+
+impl Read for Stdin {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut stdin = io::stdin();
+        loop {
+            match stdin.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    let _ = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None);
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                other => return other,
+            }
+        }
+    }
+}
+
+/// Returns `text`, or all of stdin if it is `-`, since an argument holds at most 128 KiB. `noun` says
+/// what the text is.
+pub(crate) fn text_or_stdin(noun: &str, text: String) -> Result<String> {
+    if text != "-" {
+        return Ok(text);
+    }
+    let mut text = String::new();
+    Stdin
+        .take(LONGEST_TEXT_BYTES + 1)
+        .read_to_string(&mut text)
+        .cannot(format_args!("read the {noun} from stdin"))?;
+    if text.len() as u64 > LONGEST_TEXT_BYTES {
+        return Err(Error::invalid(format_args!(
+            "the {noun} is over the limit of {LONGEST_TEXT_BYTES} bytes"
+        )));
+    }
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
