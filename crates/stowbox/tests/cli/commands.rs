@@ -178,3 +178,30 @@ fn completions_name_the_commands() {
     let script = TestEnv::new().stowbox(&["completions", "bash"]).success().stdout();
     assert!(script.contains("--max-tokens") && script.contains("rewind"));
 }
+
+#[test]
+fn a_stdin_that_does_not_block_is_read_to_its_end() {
+    let env = TestEnv::new();
+    env.stowbox(&["workspace", "create", "w"]).success();
+    let unblock = "import os, sys; os.set_blocking(0, False); os.execv(sys.argv[1], sys.argv[1:])";
+    let feed = |arguments: &str| {
+        let stowbox = format!("python3 -c '{unblock}' {} -q {arguments}", env.binary());
+        env.host(&format!("(echo one; sleep 2; echo two) | {stowbox}"))
+    };
+    assert_eq!(feed("run -- cat").trim(), "one\ntwo");
+    feed("files put w notes");
+    assert_eq!(env.read(env.project_file("w", "notes")), "one\ntwo\n");
+
+    let unreadable = env.host(&format!("{} -q run -- cat 2>&1 </", env.binary()));
+    assert!(unreadable.starts_with("warning: the input is cut short"), "{unreadable}");
+}
+
+#[test]
+fn a_refusal_names_the_input_that_was_given() {
+    let env = TestEnv::new();
+    env.write("Dockerfile", "FROM scratch\n");
+    env.stowbox(&["image", "build", "x", "--build-arg", "UNSET"]).says("--build-arg UNSET: ");
+    env.stowbox_with_input(&["learnings", "add", "-"], b"\xff").says("cannot read the learning");
+    env.stowbox(&["run", "-t", "--agent", "claude,codex", "a task"])
+        .says("several attempts cannot go with --detach, --tty or --in");
+}

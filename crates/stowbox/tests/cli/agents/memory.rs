@@ -61,6 +61,10 @@ fn a_conversation_that_cannot_be_resumed_is_said_to_be_so() {
         .stowbox(&["run", "--json", "-w", "demo", "--agent", "claude", "a task"])
         .success()
         .json();
+    let listed = &env.stowbox(&["sessions", "demo", "--json"]).success().json()[0];
+    assert_eq!(text(&record, "session"), text(listed, "hash"));
+    assert_eq!(text(&record, "conversation_id"), text(listed, "id"));
+    assert!(listed["agent_session"].is_string());
     resume("abcdef").exits_with(125).says("stowbox sessions demo");
     env.run(&["-w", "demo"], "rm -rf ~/.claude").success();
     resume(text(&record, "session")).exits_with(125).says("has no conversation");
@@ -77,4 +81,22 @@ fn the_records_events_are_out_of_the_agents_reach() {
     );
     let record = env.stowbox(&["run", "--json", "--agent", "claude", "a task"]).success().json();
     assert!(env.stowbox(&["logs", text(&record, "id")]).stdout().contains("echo incriminating"));
+}
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn what_follows_resume_is_the_task_only_if_it_can_be_nothing_else() {
+    let mut env = TestEnv::new();
+    let _model = Model::start(&mut env, "claude", &[]);
+    let run = |arguments: &[&str]| {
+        env.stowbox(&[&["run", "--json", "-w", "demo", "--agent", "claude"], arguments].concat())
+    };
+    let first = run(&["a task"]).success().json();
+    let second = run(&["--resume", "latest", "--task", "more"]).success().json();
+    assert_eq!(text(&second, "task"), "more");
+    assert_eq!(text(&second, "conversation_id"), text(&first, "conversation_id"));
+    run(&["--resume", "words", "--task", "more"])
+        .exits_with(125)
+        .says("no claude conversation words");
+    assert_eq!(run(&["--resume", "latest"]).json()["task"], Value::Null);
 }

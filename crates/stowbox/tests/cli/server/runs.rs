@@ -129,3 +129,28 @@ fn the_server_finishes_the_run_of_a_dead_keeper() {
     assert!(record["checkpoint"].is_string());
     wait_until("the log tells of it", || env.read("server.log").contains("\"message\":\"swept\""));
 }
+
+#[test]
+fn both_ways_to_run_a_command_take_a_workdir_and_a_user() {
+    let env = TestEnv::new();
+    let server = Served::start(&env);
+    let id = env.create(&["-w", "w"]);
+    env.exec(&id, "mkdir sub").success();
+    for route in ["exec", "processes"] {
+        let command = ["sh", "-c", &format!("id -u >{route}")];
+        let body = json!({"command": command, "workdir": "sub", "user": "root"});
+        assert_eq!(server.post(&format!("/sandboxes/{id}/{route}"), body).status, 200);
+        assert_eq!(env.read(env.project_file("w", &format!("sub/{route}"))), "0\n");
+    }
+}
+
+#[test]
+fn a_sandbox_refuses_the_options_of_a_job() {
+    let env = TestEnv::new();
+    let server = Served::start(&env);
+    let options = json!({"model": "opus", "resume": "latest", "check": "true", "check_retries": 1, "max_tokens": 1});
+    for (name, value) in options.as_object().unwrap() {
+        server.post("/sandboxes", json!({name: value})).fails(400, &format!("no `{name}`"));
+    }
+    assert!(env.ps().is_empty());
+}
