@@ -19,7 +19,7 @@ const LOG: &str = "heads.jsonl";
 const LINK_PREFIX: &str = "bucket-";
 
 /// Tells whether a workspace may have this name.
-pub fn is_valid_name(name: &str) -> bool {
+pub(crate) fn is_valid_name(name: &str) -> bool {
     name.len() <= MAX_NAME_LENGTH
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))

@@ -174,18 +174,13 @@ impl Store {
         Ok(saved.describe())
     }
 
-    /// Removes a workspace's history, here and in the bucket, and tells whether there was one.
+    /// Removes a workspace's history from this machine, and tells whether there was one.
     ///
     /// Its working folders are the caller's to remove. [`Self::prune`] reclaims its packs.
     pub fn remove(&self, workspace: &str) -> Result<bool> {
         let history = self.history_of(workspace)?;
         let _transfers = history.lock_transfers()?;
-        let mut existed = history.exists();
-        if let Some(bucket) = &self.remote {
-            let numbers = bucket.head_numbers(workspace, 0)?;
-            existed |= !numbers.is_empty();
-            bucket.delete_heads(workspace, &numbers)?;
-        }
+        let existed = history.exists();
         let _workspace = history.lock()?;
         history.remove()?;
         Ok(existed)

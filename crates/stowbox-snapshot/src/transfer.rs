@@ -6,7 +6,6 @@
 //! That machine's line then goes to a fork in the bucket, while it keeps its name on this machine:
 //! a sandbox may be running on it. The next pull gives the name back to the bucket's line.
 
-use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -108,22 +107,6 @@ impl Store {
         Ok(transfer.link.fork.is_some() || !matches!(transfer.standing()?, Standing::Ahead(..)))
     }
 
-    /// Removes a workspace from the bucket alone, unless it has a checkpoint there that is later
-    /// than `up_to`. Tells whether it did.
-    pub fn remove_from_bucket(&self, workspace: &str, up_to: Timestamp) -> Result<bool> {
-        let history = self.history_of(workspace)?;
-        let Some(bucket) = &self.remote else { return Ok(false) };
-        let _transfers = history.exists().then(|| history.lock_transfers()).transpose()?;
-        let numbers = bucket.head_numbers(workspace, 0)?;
-        // A damaged head must not keep a workspace from being removed outright.
-        let is_kept = up_to != Timestamp::MAX
-            && bucket.newest_checkpoint(workspace, &numbers)?.is_some_and(|last| last.time > up_to);
-        if !is_kept {
-            bucket.delete_heads(workspace, &numbers)?;
-        }
-        Ok(!is_kept && !numbers.is_empty())
-    }
-
     /// Learns of the bucket's newer heads, after which the folders may need a restore.
     ///
     /// Call it only while no sandbox runs on the workspace, and with all that its folders hold in
@@ -144,6 +127,16 @@ impl Store {
         let Some(bucket) = &self.remote else { return Ok(None) };
         Ok(Some(Transfer::new(self, bucket, history)?.sent_number()))
     }
+}
+
+/// Returns the name that a history has in a bucket, and the newest head that is known to be there.
+pub(crate) fn whereabouts(
+    store: &Store,
+    bucket: &Bucket,
+    history: &History,
+) -> Result<(String, Option<Head>)> {
+    let transfer = Transfer::new(store, bucket, history)?;
+    Ok((transfer.destination().into(), transfer.link.sent))
 }
 
 impl<'a> Transfer<'a> {

@@ -7,12 +7,11 @@ use std::fs::{self};
 use std::io::{self};
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_files::remove_tree;
-use stowbox_snapshot::{Bucket, Prune, Store};
+use stowbox_snapshot::{Bucket, Footprint, Prune, Store};
 
-use super::History;
+use super::{History, open_store};
 use crate::error::{Attempt, Result};
 use crate::finisher::Notes;
 use crate::home::{Home, Lock, unless_missing, write_durably};
@@ -40,9 +39,10 @@ impl Access {
 #[derive(Serialize, Deserialize)]
 struct Errand {
     access: Access,
-    /// Set once the workspace is gone from this machine: when its last checkpoint was taken. A
-    /// later one in the bucket is another machine's work, and stays.
-    remove_up_to: Option<Timestamp>,
+    /// Set once the workspace is gone from this machine.
+    is_forgotten: bool,
+    /// What is then to go from the bucket.
+    footprint: Option<Footprint>,
 }
 
 impl Errand {
@@ -82,7 +82,8 @@ impl History {
     /// Lets a sweeper reach the bucket. Call it before adding the checkpoints that are to go there.
     pub(crate) fn leave_errand(&self) -> Result<()> {
         let Some(access) = self.access.clone() else { return Ok(()) };
-        Errand { access, remove_up_to: None }.save(&self.home, &self.workspace.name)
+        Errand { access, is_forgotten: false, footprint: None }
+            .save(&self.home, &self.workspace.name)
     }
 
     /// Uploads, and drops an errand that has nothing more to wait for. It takes the workspace's lock.
@@ -104,9 +105,11 @@ impl History {
         match Errand::load(&self.home, name) {
             Ok(None) => {}
             Ok(Some(errand)) => {
-                let newest = local.find(self.name(), None).ok().map(|newest| newest.time);
-                let remove_up_to = newest.or(errand.remove_up_to).or(Some(Timestamp::MIN));
-                Errand { remove_up_to, ..errand }.save(&self.home, name)?;
+                let Access { url, variables } = &errand.access;
+                let store = open_store(&self.home, Some(url), variables).ok();
+                let footprint = store.and_then(|store| store.footprint(self.name()).ok()?);
+                let footprint = footprint.or(errand.footprint);
+                Errand { is_forgotten: true, footprint, ..errand }.save(&self.home, name)?;
             }
             Err(_) => Errand::delete(&self.home, name)?,
         }
@@ -150,24 +153,26 @@ fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<
         return Ok(());
     }
     let lock = home.lock(Lock::Workspace(name))?;
-    let Some(Errand { access, remove_up_to }) = Errand::load(home, name)? else { return Ok(()) };
+    let Some(Errand { access, is_forgotten, footprint }) = Errand::load(home, name)? else {
+        return Ok(());
+    };
     let history = History::local(home, Workspace::new(home, name.clone()))
         .with_bucket(Some(&access.url), &access.variables)?;
-    match (database.workspace(name)?, remove_up_to) {
+    match database.workspace(name)? {
         // Its keeper uploads.
-        (Some(_), _) if database.occupant(name)?.is_some() => Ok(()),
-        (Some(_), _) => {
+        Some(_) if database.occupant(name)?.is_some() => Ok(()),
+        Some(_) => {
             drop(lock);
             // If this makes a fork, the next use of the workspace says so.
             history.publish(database, &|_| {})
         }
-        (None, Some(time)) => {
-            history.store.remove_from_bucket(name.as_str(), time)?;
+        None if is_forgotten => {
+            footprint.iter().try_for_each(|ours| history.store.remove_footprint(ours))?;
             Errand::delete(home, name)?;
             drop(lock);
             free_unneeded(&history.store)
         }
-        (None, None) => Errand::delete(home, name),
+        None => Errand::delete(home, name),
     }
 }
 

@@ -25,7 +25,7 @@ impl History {
         }
         let (peer, identity) = if url.contains("://") {
             let (store, prefix) = (bucket.object_store()?, bucket.prefix().to_string());
-            (Peer::Bucket { store, prefix, url: url.clone() }, PathBuf::from(url))
+            (Peer::Bucket { store, prefix, url }, PathBuf::from(bucket.identity()))
         } else {
             let folder = real_path(Path::new(&url));
             if folder.starts_with(self.home.path()) {

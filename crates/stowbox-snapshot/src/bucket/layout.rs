@@ -73,9 +73,17 @@ impl Bucket {
         workspace: &str,
         numbers: &[u64],
     ) -> Result<Option<Saved>> {
+        Ok(self.newest_checkpoint_head(workspace, numbers)?.and_then(|head| head.saved().cloned()))
+    }
+
+    pub(crate) fn newest_checkpoint_head(
+        &self,
+        workspace: &str,
+        numbers: &[u64],
+    ) -> Result<Option<Head>> {
         for number in numbers.iter().rev() {
-            if let Some(saved) = self.head(workspace, *number)?.as_ref().and_then(Head::saved) {
-                return Ok(Some(saved.clone()));
+            if let Some(head) = self.head(workspace, *number)?.filter(|it| it.saved().is_some()) {
+                return Ok(Some(head));
             }
         }
         Ok(None)

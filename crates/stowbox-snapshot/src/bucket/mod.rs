@@ -58,7 +58,7 @@ impl Bucket {
     /// `variables` holds the usual `AWS_*` or `GOOGLE_*` ones. Nothing is contacted yet.
     pub fn open(url: &str, variables: &BTreeMap<String, String>) -> Result<Self> {
         let settings = Settings::parse(url, variables)?;
-        let key = to_hex(&hash(settings.url.as_bytes())[..8]);
+        let key = to_hex(&hash(settings.identity().as_bytes())[..8]);
         Ok(Self(Arc::new(Shared { settings, key, client: Mutex::default() })))
     }
 
@@ -72,6 +72,11 @@ impl Bucket {
         &self.0.settings.url
     }
 
+    /// Returns the URL and, if its server is not the cloud's own, that server's address.
+    pub fn identity(&self) -> String {
+        self.0.settings.identity()
+    }
+
     /// Returns the prefix that keys in [`Self::object_store`] start with.
     pub fn prefix(&self) -> &Key {
         &self.0.settings.prefix
@@ -82,7 +87,7 @@ impl Bucket {
         self.0.settings.connect()
     }
 
-    /// Returns a short name for this bucket and prefix that suits a file name.
+    /// Returns a short name for this server, bucket and prefix that suits a file name.
     pub(crate) fn key(&self) -> &str {
         &self.0.key
     }

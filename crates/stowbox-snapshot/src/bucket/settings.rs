@@ -37,6 +37,8 @@ const AWS_VARIABLES: [&str; 15] = [
 
 pub(super) struct Settings {
     pub(super) url: String,
+    /// Two servers can each have a bucket of one name.
+    endpoint: Option<String>,
     pub(super) prefix: Key,
     service: Service,
 }
@@ -68,7 +70,8 @@ impl Settings {
         if scheme == "file" {
             let folder = std::path::absolute(rest).map_err(|_| refuse("it names no folder"))?;
             let url = folder.components().collect::<PathBuf>().display().to_string();
-            return Ok(Self { url, prefix: Key::default(), service: Service::Folder(folder) });
+            let service = Service::Folder(folder);
+            return Ok(Self { url, endpoint: None, prefix: Key::default(), service });
         }
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if bucket.is_empty()
@@ -88,11 +91,17 @@ impl Settings {
                 ));
             }
         };
-        if endpoint.as_deref().is_some_and(|endpoint| !is_web_address(endpoint)) {
-            return Err(refuse("its endpoint is not an http:// or https:// URL"));
-        }
+        let unusable = || refuse("its endpoint is not an http:// or https:// URL");
+        let endpoint = endpoint.map(|text| web_address(&text).ok_or_else(unusable)).transpose()?;
         let url = format!("{scheme}://{bucket}/{prefix}").trim_end_matches('/').into();
-        Ok(Self { url, prefix, service })
+        Ok(Self { url, endpoint, prefix, service })
+    }
+
+    pub(super) fn identity(&self) -> String {
+        match &self.endpoint {
+            Some(endpoint) => format!("{} at {endpoint}", self.url),
+            None => self.url.clone(),
+        }
     }
 
     pub(super) fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
@@ -124,9 +133,10 @@ impl Settings {
     }
 }
 
-fn is_web_address(text: &str) -> bool {
-    let url = reqwest::Url::parse(text);
-    !text.contains(' ') && url.is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+/// Returns an HTTP URL in a normal form.
+fn web_address(text: &str) -> Option<String> {
+    let url = reqwest::Url::parse(text).ok().filter(|_| !text.contains(' '))?;
+    matches!(url.scheme(), "http" | "https").then(|| url.as_str().trim_end_matches('/').into())
 }
 
 fn s3(url: &str, bucket: &str, variables: &Variables) -> Result<(Service, Option<String>)> {

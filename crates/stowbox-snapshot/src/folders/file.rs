@@ -33,16 +33,20 @@ pub(super) struct LiveFile<'a> {
 
 impl LiveFile<'_> {
     /// Stores the file, up to the size that it had when opened: one that grows must still end.
+    ///
+    /// The inner error is the file's, and the outer one the store's.
     pub(super) fn store(
         &self,
         status: &Status,
         writer: &Writer,
         previous: Option<&Content>,
-    ) -> Result<Content> {
+    ) -> Result<Result<Content, Errno>> {
         let mut buffer = Vec::new();
         if status.size <= MAX_WHOLE as u64 {
-            self.read_more(&mut buffer, 0..status.size)?;
-            return content::store(writer, &buffer, previous);
+            return match self.read_more(&mut buffer, 0..status.size) {
+                Ok(_) => content::store(writer, &buffer, previous).map(Ok),
+                Err(error) => Ok(Err(error)),
+            };
         }
         let is_sparse = status.size.saturating_sub(status.allocated) >= MIN_HOLES;
         let mut cutter = Cutter::new(writer, previous)?;
@@ -54,13 +58,16 @@ impl LiveFile<'_> {
             position = data.start;
             while position < data.end {
                 let end = data.end.min(position + BATCH_SIZE as u64);
-                let has_shrunk = !self.read_more(&mut buffer, position..end)?;
+                let has_shrunk = match self.read_more(&mut buffer, position..end) {
+                    Ok(is_whole) => !is_whole,
+                    Err(error) => return Ok(Err(error)),
+                };
                 let stored = cutter.push(&buffer, end == data.end || has_shrunk)?;
                 buffer.drain(..stored);
                 position = if has_shrunk { status.size } else { end };
             }
         }
-        cutter.finish()
+        cutter.finish().map(Ok)
     }
 
     /// Writes pieces into the file, which is empty.
@@ -105,7 +112,7 @@ impl LiveFile<'_> {
     }
 
     /// Appends a range of the file to `buffer`, and tells whether all of it was there.
-    fn read_more(&self, buffer: &mut Vec<u8>, range: Range<u64>) -> Result<bool> {
+    fn read_more(&self, buffer: &mut Vec<u8>, range: Range<u64>) -> Result<bool, Errno> {
         let wanted = usize::try_from(range.end - range.start).unwrap_or(BATCH_SIZE);
         let (start, end) = (buffer.len(), buffer.len() + wanted);
         buffer.reserve_exact(wanted);
@@ -114,7 +121,7 @@ impl LiveFile<'_> {
             match rustix::io::pread(self.file, rustix::buffer::spare_capacity(buffer), position) {
                 Ok(0) => break,
                 Ok(_) | Err(Errno::INTR) => {}
-                Err(error) => return self.context("read", Err(error.into())),
+                Err(error) => return Err(error),
             }
         }
         buffer.truncate(end);
@@ -134,4 +141,25 @@ fn placed(pieces: &[Piece]) -> impl Iterator<Item = (u64, &Blob)> {
     let positions =
         pieces.iter().scan(0, |end, piece| Some(std::mem::replace(end, *end + piece.size())));
     positions.zip(pieces).filter_map(|(position, piece)| Some((position, piece.blob()?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Store;
+
+    #[test]
+    fn a_failed_read_is_the_files_own_error_and_does_not_end_the_scan() {
+        let scratch = tempfile::tempdir().unwrap();
+        let writer = Store::open(scratch.path().join("store"), None).writer();
+        let write_only = File::create(scratch.path().join("file")).unwrap();
+        let meter = Meter::bytes(&None, "reading", None);
+        let live =
+            LiveFile { file: &write_only, folder: scratch.path(), name: b"file", meter: &meter };
+        for size in [1, MAX_WHOLE + 1] {
+            write_only.write_all_at(&vec![1; size], 0).unwrap();
+            let status = rustix::fs::fstat(&write_only).unwrap().into();
+            assert_eq!(live.store(&status, &writer, None).unwrap().err(), Some(Errno::BADF));
+        }
+    }
 }

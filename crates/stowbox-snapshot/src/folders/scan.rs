@@ -313,7 +313,8 @@ impl Scan<'_> {
                 let (file, status) = attempt!(dir.open_file(name));
                 let live = LiveFile { file: &file, folder: path, name, meter: self.meter };
                 let previous = place.previous.and_then(Entry::content);
-                let entry = found(status, Node::File(live.store(&status, self.writer, previous)?));
+                let content = attempt!(live.store(&status, self.writer, previous)?);
+                let entry = found(status, Node::File(content));
                 if place.is_watched && status.has_other_names && entry.as_ref() != place.previous {
                     self.met_hard_link.store(true, Ordering::Relaxed);
                 }

@@ -36,6 +36,7 @@ const EVENTS: WatchFlags = WatchFlags::MODIFY
 /// Makes the checkpoints of a running sandbox cost only what changed.
 ///
 /// Making one does nothing. Its first checkpoint scans the folders and starts to watch them.
+/// The default one cannot see writes through `mmap` until the file is closed.
 #[derive(Debug, Default)]
 pub struct Watcher {
     processes: Option<Processes>,
@@ -55,11 +56,6 @@ pub(super) struct Events {
 }
 
 impl Watcher {
-    /// Makes a watcher that cannot see writes through `mmap` until the file is closed.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// Makes a watcher that also reads, at each checkpoint, the files mapped for writing.
     ///
     /// `proc` is the sandbox's own `/proc`, such as `/proc/PID/root/proc`, and `mounts` are the

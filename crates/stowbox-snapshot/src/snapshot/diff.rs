@@ -54,15 +54,10 @@ type Wanted<'a> = &'a dyn Fn(&Path) -> bool;
 type Report<'a> = dyn FnMut(Change, Pair) -> Result<()> + 'a;
 
 impl Snapshot {
-    /// Lists what `later` changes, in order of path.
+    /// Lists the changes to the paths that are `wanted`, in order. With no `earlier`, all are new.
     ///
     /// A modification time alone is no change. An added or deleted folder is listed only if it
     /// is empty; otherwise its contents stand for it.
-    pub fn diff(&self, later: &Self) -> Result<Vec<Change>> {
-        later.changes_since(Some(self), &|_| true)
-    }
-
-    /// Lists the changes to the paths that are `wanted`. With no `earlier`, every path is new.
     pub fn changes_since(&self, earlier: Option<&Self>, wanted: Wanted) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         self.compare(earlier, &mut |change, _| {
@@ -72,12 +67,7 @@ impl Snapshot {
         Ok(changes)
     }
 
-    /// Streams what `later` changes as a patch in git's form. Large and binary files are named.
-    pub fn patch(&self, later: &Self, out: &mut dyn Write) -> Result<()> {
-        later.patch_since(Some(self), &|_| true, out)
-    }
-
-    /// Streams the patch of what [`Self::changes_since`] lists.
+    /// Streams what [`Self::changes_since`] lists as a git patch. Large and binary files are named.
     pub fn patch_since(
         &self,
         earlier: Option<&Self>,

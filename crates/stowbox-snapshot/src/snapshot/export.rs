@@ -86,7 +86,8 @@ fn append(
         Node::Folder(_) => header(EntryType::Directory, 0),
         Node::Link(target) => link_header(tar, target)?,
     };
-    header.set_mode(entry.mode);
+    // Root's `tar -x` would make a set-id program of root's for whoever can write to the bucket.
+    header.set_mode(entry.mode & 0o1777);
     header.set_mtime(entry.modified.seconds.try_into().unwrap_or(0));
     tar.append_data(&mut header, path, data)
 }

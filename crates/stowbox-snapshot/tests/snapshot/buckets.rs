@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
+use jiff::Timestamp;
 use stowbox_snapshot::{Bucket, Error, Prune, Store};
 
 use crate::servers::{Remote, variables};
@@ -29,6 +30,7 @@ on_every_remote![
     the_later_of_two_writers_is_kept_as_a_fork,
     a_writer_is_fenced_even_if_its_next_number_was_pruned,
     a_removed_name_can_be_used_again,
+    removing_a_line_that_lost_its_name_takes_its_fork_and_leaves_the_winner,
     unneeded_packs_wait_before_they_are_deleted,
     a_marked_pack_that_is_needed_again_survives,
     damage_in_the_bucket_is_named_and_can_be_repaired,
@@ -45,6 +47,11 @@ fn uploaded(remote: &Remote) -> (Machine, String) {
 
 fn names(machine: &Machine) -> Vec<String> {
     machine.store.workspaces().unwrap().into_iter().map(|found| found.name).collect()
+}
+
+fn remove(machine: &Machine, workspace: &str) {
+    assert!(machine.store.remove_from_bucket(workspace, Timestamp::MAX).unwrap());
+    assert!(machine.store.remove(workspace).unwrap());
 }
 
 fn a_new_machine_continues_from_the_bucket_alone(remote: &Remote) {
@@ -135,7 +142,7 @@ fn a_removed_name_can_be_used_again(remote: &Remote) {
     machine.store.upload("w1").unwrap();
     assert!(matches!(stale.store.fork("w", None, "w1"), Err(Error::WorkspaceExists { .. })));
 
-    assert!(machine.store.remove("w").unwrap());
+    remove(&machine, "w");
     assert_eq!(names(&remote.machine()), ["w1"]);
     let again = ["new", "newer"].map(|text| machine.save_file("w", "file", text));
     assert_eq!(machine.store.upload("w").unwrap().fork, None);
@@ -144,11 +151,31 @@ fn a_removed_name_can_be_used_again(remote: &Remote) {
     assert_eq!(stale.ids("w"), again);
 }
 
+fn removing_a_line_that_lost_its_name_takes_its_fork_and_leaves_the_winner(remote: &Remote) {
+    let ((winner, _), loser) = (uploaded(remote), remote.machine());
+    loser.restore("w").unwrap();
+    winner.save_file("w", "who", "winner");
+    winner.store.upload("w").unwrap();
+    loser.save_file("w", "who", "loser");
+    let expire = || loser.store.remove_footprint(&loser.store.footprint("w").unwrap().unwrap());
+
+    expire().unwrap();
+    assert_eq!(names(&remote.machine()), ["w"], "before the loser knows that it lost");
+    loser.store.upload("w").unwrap().fork.unwrap();
+    expire().unwrap();
+    assert_eq!(names(&remote.machine()), ["w"]);
+    loser.save_file("w", "who", "loser again");
+    loser.store.upload("w").unwrap().fork.unwrap();
+    remove(&loser, "w");
+    assert_eq!(names(&remote.machine()), ["w"]);
+    assert_eq!(remote.machine().ids("w"), winner.ids("w"));
+}
+
 fn unneeded_packs_wait_before_they_are_deleted(remote: &Remote) {
     let (machine, _) = uploaded(remote);
     machine.save_file("kept", "file", "kept");
     machine.store.upload("kept").unwrap();
-    machine.store.remove("w").unwrap();
+    remove(&machine, "w");
     let sweep = |prune: &Prune| {
         let pruned = remote.machine().store.prune(prune).unwrap();
         (pruned.remote_packs_waiting, pruned.remote_packs_deleted)
@@ -164,7 +191,7 @@ fn unneeded_packs_wait_before_they_are_deleted(remote: &Remote) {
 fn a_marked_pack_that_is_needed_again_survives(remote: &Remote) {
     let ((machine, pack), pruner) = (uploaded(remote), remote.machine());
     machine.store.fork("w", None, "fork").unwrap();
-    machine.store.remove("w").unwrap();
+    remove(&machine, "w");
     assert_eq!(pruner.store.prune(&all_but_the_newest()).unwrap().remote_packs_waiting, 1);
 
     // A pruner that is in the middle of deleting the pack makes the upload wait.
@@ -322,4 +349,26 @@ fn a_lost_checkpoint_does_not_hold_up_the_upload_of_later_ones() {
     assert_eq!(machine.store.upload("w").unwrap().left_out, [lost]);
     assert_eq!(remote.machine().ids("w"), [sound]);
     assert_eq!(remote.machine().saved("w", "file").unwrap(), noise(0, 100_000));
+}
+
+#[test]
+fn removing_leaves_another_workspace_of_the_same_name() {
+    let remote = Remote::folder();
+    let ours = remote.machine();
+    ours.save_file("w", "who", "never uploaded");
+    let (theirs, _) = uploaded(&remote);
+
+    assert!(!ours.store.remove_from_bucket("w", Timestamp::MAX).unwrap());
+    assert_eq!(remote.machine().ids("w"), theirs.ids("w"));
+}
+
+#[test]
+fn a_bucket_of_the_same_name_on_another_server_gets_its_own_upload() {
+    let (old, new) = (Remote::gcs(), Remote::gcs());
+    let (mut machine, _) = uploaded(&old);
+    machine.store = Store::open(machine.scratch.path().join("store"), Some(new.bucket()));
+
+    assert!(machine.store.is_upload_pending("w").unwrap());
+    machine.store.upload("w").unwrap();
+    assert_eq!(new.machine().saved("w", "file").unwrap(), noise(0, 200_000));
 }

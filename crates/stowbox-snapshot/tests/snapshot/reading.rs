@@ -60,7 +60,8 @@ fn a_diff_names_what_differs_in_the_live_folders_and_records_nothing() {
     machine.write("w", "touched", "old");
 
     let live = machine.store.snapshot_of_folders("w", &machine.folders("w")).unwrap();
-    let changes = machine.store.snapshot("w", Some(&first)).unwrap().diff(&live).unwrap();
+    let saved = machine.store.snapshot("w", Some(&first)).unwrap();
+    let changes = live.changes_since(Some(&saved), &|_| true).unwrap();
 
     let lines = changes.iter().map(|c| format!("{:?} {:?} {}", c.status, c.kind, c.path.display()));
     let expected = [
@@ -77,7 +78,7 @@ fn a_diff_names_what_differs_in_the_live_folders_and_records_nothing() {
 fn patch(machine: &Machine, from: &str) -> Vec<u8> {
     let mut patch = Vec::new();
     let [old, new] = [Some(from), None].map(|id| machine.store.snapshot("w", id).unwrap());
-    old.patch(&new, &mut patch).unwrap();
+    new.patch_since(Some(&old), &|_| true, &mut patch).unwrap();
     patch
 }
 
@@ -123,4 +124,19 @@ fn a_patch_only_names_large_and_binary_files() {
     assert_eq!(patch.lines().count(), 6);
     assert!(patch.contains("Binary files /dev/null and b/project/binary differ\n"));
     assert!(patch.contains("Binary files /dev/null and b/project/large differ\n"));
+}
+
+#[test]
+fn an_export_has_no_set_id_bits() {
+    let machine = Machine::new();
+    machine.write("w", "program", "text");
+    chmod(machine.path("w", "program"), 0o6755);
+    machine.save("w");
+    let mut bytes = Vec::new();
+    machine.store.snapshot("w", None).unwrap().export(&mut bytes).unwrap();
+
+    let mut archive = tar::Archive::new(&bytes[..]);
+    let program = archive.entries().unwrap().last().unwrap().unwrap();
+    assert_eq!(program.path().unwrap(), Path::new("project/program"));
+    assert_eq!(program.header().mode().unwrap(), 0o755);
 }

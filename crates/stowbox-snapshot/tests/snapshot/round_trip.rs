@@ -154,7 +154,7 @@ proptest! {
     ) {
         let remote = tempfile::tempdir().unwrap();
         let bucket = || Bucket::open(remote.path().to_str().unwrap(), &BTreeMap::new()).ok();
-        let (machine, mut watcher) = (Machine::with(bucket()), Watcher::new());
+        let (machine, mut watcher) = (Machine::with(bucket()), Watcher::default());
         machine.folders("w");
         let mut saved = Vec::new();
         for (edits, manner) in &rounds {

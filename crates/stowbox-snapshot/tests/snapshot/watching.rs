@@ -10,7 +10,7 @@ use stowbox_snapshot::{Root, Watcher};
 use crate::support::*;
 
 fn watched() -> (Machine, Watcher) {
-    let (machine, mut watcher) = (Machine::new(), Watcher::new());
+    let (machine, mut watcher) = (Machine::new(), Watcher::default());
     machine.write("w", "a/file", "first");
     machine.write("w", "b/file", "first");
     machine.take("w", Some(&mut watcher));

@@ -214,3 +214,17 @@ fn removing_in_an_outage_needs_force_and_a_sweep_completes_it() {
     env.ok("sweep");
     assert_eq!(env.ok("workspace ls --json").stdout(), "[]\n");
 }
+
+#[test]
+fn a_removal_that_a_sweep_completes_leaves_another_machines_older_work() {
+    let store = Store::folder();
+    let (env, other) = (store.machine(), store.machine());
+    env.ok("workspace create w");
+    other.put("w", "a", "theirs");
+    store.set_down(true);
+    env.put("w", "a", "ours, and newer");
+    env.ok("workspace rm w --force");
+    store.set_down(false);
+    env.ok("sweep");
+    assert_eq!(store.machine().get("w", "a"), "theirs");
+}
