@@ -24,6 +24,7 @@ use crate::variables::Variables;
 /// Every program that a run starts on the host has its id in this variable, so that a finisher can
 /// find those that outlive their keeper.
 pub(crate) const RUN_MARK: &str = "STOWBOX_CHILD_OF";
+const FORGE_KINDS: [ForgeKind; 3] = [ForgeKind::GitHub, ForgeKind::GitLab, ForgeKind::Gitea];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Credentials {
@@ -71,8 +72,7 @@ impl Credentials {
 
     /// Lets a later caller's variables win, and its token win over one that stood in the URL.
     pub(crate) fn prefer(&mut self, variables: &Variables) {
-        let kinds = [ForgeKind::GitHub, ForgeKind::GitLab, ForgeKind::Gitea];
-        for names in kinds.map(ForgeKind::token_variables) {
+        for names in FORGE_KINDS.map(ForgeKind::token_variables) {
             if names.iter().any(|name| variables.get(name).is_some()) {
                 self.variables.0.retain(|name, _| !names.contains(&name.as_str()));
                 self.prefers_token = true;
@@ -124,7 +124,11 @@ impl Origin {
         };
         let mut plain_git = HostGit::new(&credentials.marked(id).0);
         if let Some(bounds) = request.confinement.clone() {
-            plain_git = plain_git.confined(move |remote| bounds.reaches_remote(remote));
+            let for_lfs = bounds.clone();
+            plain_git = plain_git.confined(
+                move |remote| bounds.reaches_remote(remote),
+                move |server| is_known_forge(&for_lfs, server),
+            );
         }
         Ok(Self {
             credentials: Arc::new(credentials.clone()),
@@ -201,6 +205,12 @@ impl Origin {
         let api = site.as_ref().and_then(|site| format!("api.{site}").parse().ok());
         site.into_iter().chain(api).any(|site| hosts.iter().any(|rule| rule.includes(&site)))
     }
+}
+
+/// Says whether `remote` is on a public forge or one of the server's, which no caller runs.
+fn is_known_forge(bounds: &Confinement, remote: &Remote) -> bool {
+    remote.host().is_some_and(|host| ForgeKind::detect(&host).is_some())
+        || FORGE_KINDS.into_iter().any(|kind| bounds.gives_token(kind, remote))
 }
 
 /// A project's stored secrets, where they stand in for the variables of their names.

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use crate::error::At;
-use crate::gitdir::{self, Refs, quoted};
+use crate::gitdir::{self, quoted};
 use crate::ledger::{Draft, Lender};
 use crate::names::Format;
 use crate::process::Job;
+use crate::refs::Refs;
 use crate::submodule::Submodule;
 use crate::{Error, Oid, Result, RunRepo};
 
@@ -32,7 +33,7 @@ pub enum Checkout {
 /// No sandbox may be running on the project.
 pub fn init_project(project: &Path) -> Result<()> {
     let git_dir = project.join(".git");
-    if gitdir::absent_is_none(git_dir.symlink_metadata()).at(&git_dir)?.is_some() {
+    if gitdir::if_present(git_dir.symlink_metadata()).at(&git_dir)?.is_some() {
         return Ok(());
     }
     let draft = draft_beside(project)?;

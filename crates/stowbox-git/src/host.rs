@@ -50,12 +50,18 @@ const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || printf 'username=%
 type CredentialSource = dyn Fn() -> Option<Credential> + Send + Sync;
 type RemoteCheck = dyn Fn(&Remote) -> bool + Send + Sync;
 
+#[derive(Clone)]
+struct Bounds {
+    may_reach: Arc<RemoteCheck>,
+    trusts_lfs: Arc<RemoteCheck>,
+}
+
 /// The host's git, with the user's environment. Clones are cheap.
 #[derive(Clone)]
 pub struct HostGit {
     env: Arc<BTreeMap<String, String>>,
     credential: Arc<CredentialSource>,
-    may_reach: Option<Arc<RemoteCheck>>,
+    bounds: Option<Bounds>,
     stall_timeout: Duration,
     cancelled: Arc<AtomicBool>,
     owner: Option<Owner>,
@@ -71,7 +77,7 @@ impl HostGit {
         Self {
             env: Arc::new(env),
             credential: Arc::new(|| None),
-            may_reach: None,
+            bounds: None,
             stall_timeout: Duration::from_secs(120),
             cancelled: Arc::default(),
             owner: None,
@@ -89,13 +95,26 @@ impl HostGit {
     }
 
     /// Talks only to the remotes that `may_reach` accepts, and follows no redirect from them.
+    ///
+    /// Git-lfs connects wherever its server sends it, so that must also pass `trusts_lfs`.
     #[must_use]
-    pub fn confined(self, may_reach: impl Fn(&Remote) -> bool + Send + Sync + 'static) -> Self {
-        Self { may_reach: Some(Arc::new(may_reach)), ..self }
+    pub fn confined(
+        self,
+        may_reach: impl Fn(&Remote) -> bool + Send + Sync + 'static,
+        trusts_lfs: impl Fn(&Remote) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let bounds = Bounds { may_reach: Arc::new(may_reach), trusts_lfs: Arc::new(trusts_lfs) };
+        Self { bounds: Some(bounds), ..self }
     }
 
     pub(crate) fn is_confined(&self) -> bool {
-        self.may_reach.is_some()
+        self.bounds.is_some()
+    }
+
+    pub(crate) fn may_use_lfs(&self, server: &Remote) -> bool {
+        self.bounds.as_ref().is_none_or(|Bounds { may_reach, trusts_lfs }| {
+            (server.is_local() || trusts_lfs(server)) && may_reach(server)
+        })
     }
 
     /// Gives up on a remote that stays silent for this long. The default is two minutes.
@@ -177,7 +196,7 @@ impl HostGit {
     pub(crate) fn transport(&self, git_dir: &Path, remote: &Remote) -> Result<Call> {
         let mut call = self.configured(git_dir);
         call.patience = self.stall_timeout;
-        if let Some(may_reach) = &self.may_reach {
+        if let Some(Bounds { may_reach, .. }) = &self.bounds {
             if !may_reach(remote) {
                 return Err(Error::OutOfBounds { remote: remote.to_string() });
             }

@@ -91,7 +91,7 @@ pub(crate) struct Progress {
     pub(crate) stamp: Option<(String, i64)>,
     /// What was cut from the agent's own commits. A later rescue no longer sees those.
     pub(crate) cut: BTreeSet<Withheld>,
-    /// Why a rescue found that no LFS content can be uploaded.
+    /// Why the last rescue found that no LFS content can be uploaded.
     pub(crate) lfs_obstacle: Option<Reason>,
     pub(crate) rescue: Option<Rescue>,
     /// What the checkout or resume left undone.

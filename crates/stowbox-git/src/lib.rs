@@ -31,6 +31,7 @@ mod names;
 mod policy;
 mod process;
 mod push;
+mod refs;
 mod remote;
 mod repo;
 mod report;
@@ -38,6 +39,7 @@ mod rescue;
 mod resume;
 mod sandbox_config;
 mod submodule;
+mod text;
 mod vet;
 
 pub use checkout::{Checkout, init_project};

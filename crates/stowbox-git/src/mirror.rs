@@ -14,12 +14,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::At;
-use crate::gitdir::{self, Refs, absent_is_none, entries};
+use crate::gitdir::{self, entries, if_present};
 use crate::host::{Call, transport_error};
 use crate::names::Format;
 use crate::process::Job;
+use crate::refs::Refs;
 use crate::{BranchName, Error, HostGit, Oid, Remote, Result};
 
+/// The folder of the mirrors that have this layout. A release with another keeps its own apart, so
+/// none deletes objects whose borrowers it cannot see.
+const VERSION: &str = "v1";
 /// The refs after the last fetch. It is absent while one runs, and so after one that was killed.
 const FETCHED: &str = "fetched-refs";
 /// Stands for the remote's `HEAD` where that is on no branch.
@@ -44,22 +48,28 @@ pub struct MirrorSweep {
 impl Mirrors {
     /// Uses the absolute path `root`, which is made when it is first needed.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into().join(VERSION) }
     }
 
     /// Removes the mirrors that no run borrows from or has used for `keep`, and repacks those that
     /// have grown untidy. It never waits for a mirror that is in use.
+    ///
+    /// One that fails does not keep the others from being swept.
     pub fn sweep(&self, git: &HostGit, keep: Duration) -> Result<MirrorSweep> {
         let mut swept = MirrorSweep::default();
-        for dir in entries(&self.root)? {
-            let Some(lock) = absent_is_none(File::open(&dir)).at(&dir)? else { continue };
+        let mut sweep = |dir: PathBuf| {
+            let Some(lock) = if_present(File::open(&dir)).at(&dir)? else { return Ok(()) };
             match lock.try_lock() {
-                Ok(()) if is_at(&lock, &dir) => Mirror { dir }.sweep(git, keep, &mut swept)?,
-                Ok(()) | Err(TryLockError::WouldBlock) => {}
-                Err(TryLockError::Error(error)) => return Err(error).at(&dir),
+                Ok(()) if is_at(&lock, &dir) => Mirror { dir }.sweep(git, keep, &mut swept),
+                Ok(()) | Err(TryLockError::WouldBlock) => Ok(()),
+                Err(TryLockError::Error(error)) => Err(error).at(&dir),
             }
+        };
+        let mut outcome = Ok(());
+        for dir in entries(&self.root)? {
+            outcome = outcome.and(sweep(dir));
         }
-        Ok(swept)
+        outcome.map(|()| swept)
     }
 
     pub(crate) fn of(&self, remote: &Remote) -> Mirror {
@@ -104,14 +114,14 @@ pub(crate) struct Mirror {
 impl Mirror {
     /// The mirror of `remote` in the folder that holds the mirror `other`.
     pub(crate) fn beside(other: &Path, remote: &Remote) -> Self {
-        Mirrors::new(other.parent().unwrap_or(other)).of(remote)
+        Mirrors { root: other.parent().unwrap_or(other).into() }.of(remote)
     }
 
     /// Keeps the sweeper away until the result is dropped.
     pub(crate) fn hold(&self) -> Result<File> {
         loop {
             fs::create_dir_all(&self.dir).at(&self.dir)?;
-            if let Some(lock) = absent_is_none(File::open(&self.dir)).at(&self.dir)? {
+            if let Some(lock) = if_present(File::open(&self.dir)).at(&self.dir)? {
                 lock.lock_shared().at(&self.dir)?;
                 if is_at(&lock, &self.dir) {
                     return Ok(lock);
@@ -126,7 +136,7 @@ impl Mirror {
         let links = self.dir.join("borrowers");
         let link = links.join(digest(borrower.as_os_str().as_bytes()));
         fs::create_dir_all(&links).at(&links)?;
-        absent_is_none(fs::remove_file(&link)).and_then(|_| symlink(borrower, &link)).at(&link)
+        if_present(fs::remove_file(&link)).and_then(|_| symlink(borrower, &link)).at(&link)
     }
 
     /// Brings the mirror up to `listing`, or past it, and returns the refs that it then holds.
@@ -250,7 +260,7 @@ fn remove_leftovers(dir: &Path) -> Result<()> {
         if path.is_dir() && !path.is_symlink() {
             remove_leftovers(&path)?;
         } else if partial || name.ends_with(b".lock") {
-            absent_is_none(fs::remove_file(&path)).at(&path)?;
+            if_present(fs::remove_file(&path)).at(&path)?;
         }
     }
     Ok(())

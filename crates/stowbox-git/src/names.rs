@@ -10,6 +10,8 @@ use crate::{Error, Result};
 const MAX_SLUG: usize = 40;
 /// A file name holds 255 bytes, and git appends `.lock`.
 const MAX_COMPONENT: usize = 250;
+/// A side branch adds `--LABEL`, and `-ID` if that name is taken.
+const MAX_RUN_COMPONENT: usize = MAX_COMPONENT - (2 + MAX_SLUG) - (1 + 7);
 
 /// A name that `git branch` accepts, without `refs/heads/`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -38,6 +40,15 @@ impl BranchName {
 
     pub(crate) fn to_ref(&self) -> String {
         format!("refs/heads/{self}")
+    }
+
+    /// Refuses, as a run's branch, a name whose side branches would be too long.
+    pub(crate) fn check_room_for_sides(&self) -> Result<()> {
+        if self.0.rsplit('/').next().is_some_and(|last| last.len() > MAX_RUN_COMPONENT) {
+            let reason = "its last part is longer than 200 bytes, which side branches add to";
+            return Err(Error::InvalidBranch { name: self.0.clone(), reason });
+        }
+        Ok(())
     }
 
     /// Returns `BRANCH--LABEL`, with the label made safe.

@@ -81,7 +81,7 @@ impl Policy {
 
     /// Returns untrusted text in a form that is safe for a terminal or a pull request.
     pub(crate) fn show(&self, text: &[u8]) -> String {
-        crate::process::printable(self.mask(text))
+        crate::text::printable(self.mask(text))
     }
 }
 

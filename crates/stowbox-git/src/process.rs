@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::text::printable;
 use crate::{Error, Oid, Result};
 
 const CHUNK: usize = 64 << 10;
@@ -310,28 +311,4 @@ impl Output {
         let last: Vec<_> = last.iter().map(|line| line.trim_start_matches("fatal: ")).collect();
         last.join("; ")
     }
-}
-
-/// Replaces what could steer a terminal.
-pub(crate) fn printable(text: impl AsRef<[u8]>) -> String {
-    String::from_utf8_lossy(text.as_ref()).replace(char::is_control, "\u{fffd}")
-}
-
-/// Splits the output of a `-z` command.
-pub(crate) fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
-}
-
-/// Joins the input of a `-z` command.
-pub(crate) fn terminated(items: impl IntoIterator<Item = impl AsRef<[u8]>>) -> io::Cursor<Vec<u8>> {
-    io::Cursor::new(items.into_iter().flat_map(|item| [item.as_ref(), b"\0"].concat()).collect())
-}
-
-/// The input of a command that reads revisions: what `wanted` reach and `known` do not.
-pub(crate) fn revisions<'a>(
-    wanted: impl IntoIterator<Item = &'a Oid>,
-    known: impl IntoIterator<Item = &'a Oid>,
-) -> io::Cursor<String> {
-    let wanted = wanted.into_iter().map(|oid| format!("{oid}\n"));
-    io::Cursor::new(wanted.chain(known.into_iter().map(|oid| format!("^{oid}\n"))).collect())
 }

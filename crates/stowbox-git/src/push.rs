@@ -7,10 +7,10 @@
 use std::io;
 
 use crate::enclosure::pipe;
-use crate::gitdir::Refs;
 use crate::host::transport_error;
 use crate::ledger::{Lender, Progress};
 use crate::process::{Job, Output};
+use crate::refs::Refs;
 use crate::{Branch, BranchName, Delivery, Diverted, Error, Oid, Rescue, Result, RunRepo};
 
 /// How often to start over because the branch moved under us.
@@ -221,7 +221,7 @@ impl RunRepo {
 
         let remote = source.remote.to_string();
         let mut said = remote_words(output);
-        said.push(crate::process::printable(summary));
+        said.push(crate::text::printable(summary));
         let detail = said.join("; ");
         if PASSING.iter().any(|words| detail.contains(words)) {
             return Error::Unreachable { remote, detail };

@@ -10,12 +10,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::error::At;
-use crate::gitdir::{self, Refs};
+use crate::gitdir;
 use crate::host::Call;
 use crate::in_place::Cover;
 use crate::ledger::{self, Lender, Progress, Setup};
 use crate::mirror::{DETACHED_HEAD, Listing};
-use crate::process::{Job, Running, revisions};
+use crate::process::{Job, Running};
+use crate::refs::Refs;
+use crate::text::revisions;
 use crate::{BranchName, Error, HostGit, Identity, Mirrors, Oid, Remote, Result, Source};
 
 /// What a run asks of its repository.
@@ -54,6 +56,7 @@ impl RunRepo {
         request: RepoRequest,
     ) -> Result<Self> {
         let RepoRequest { remote, base, branch, depth, identity } = request;
+        branch.check_room_for_sides()?;
         let mut listing = Listing::of(git, &remote)?;
         if listing.refs.0.is_empty() {
             return Err(Error::EmptyRemote { remote: remote.to_string() });

@@ -42,14 +42,6 @@ impl ForgeKind {
             Self::Gitea => &["GITEA_TOKEN"],
         }
     }
-
-    /// The user name that git sends when the token is the password.
-    pub fn git_user(self) -> &'static str {
-        match self {
-            Self::GitHub => "x-access-token",
-            Self::GitLab | Self::Gitea => "oauth2",
-        }
-    }
 }
 
 impl fmt::Display for ForgeKind {

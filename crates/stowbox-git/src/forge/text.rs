@@ -1,5 +1,7 @@
 //! Fits text to a forge's limits and title conventions.
 
+use crate::text::steers_text;
+
 /// The shortest limit on a title among the forges.
 const MAX_TITLE_CHARS: usize = 255;
 /// What makes a draft on GitLab or Gitea, at the start of a title and in any case.
@@ -15,7 +17,7 @@ pub(super) fn cut(text: &str, limit: usize) -> String {
 
 /// Joins the words of `text` with single spaces, and drops control characters.
 pub(super) fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
+    let words = text.split(|c: char| c.is_whitespace() || steers_text(c) || c == '\u{feff}');
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 

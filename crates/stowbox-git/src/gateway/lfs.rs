@@ -8,6 +8,7 @@ use std::net::TcpStream;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::arrivals::Arrivals;
 use super::http::{malformed, respond};
 use crate::lfs::{MAX_CONTENT, Pointer};
 use crate::{Policy, Result, RunRepo};
@@ -30,6 +31,7 @@ enum Operation {
 pub(super) struct Lfs<'a> {
     pub(super) repo: &'a RunRepo,
     pub(super) policy: &'a Policy,
+    pub(super) arrivals: &'a Arrivals,
     pub(super) stream: &'a TcpStream,
     /// The repository's name in the gateway's addresses.
     pub(super) name: &'a str,
@@ -98,7 +100,8 @@ impl Lfs<'_> {
 
     fn receive(&self, pointer: &Pointer, content: impl Read) -> Result<Option<&str>> {
         let store = self.repo.new_content();
-        if let Some(why) = self.objection(pointer, store.room()?) {
+        let reserved = self.arrivals.reserve(pointer.size.min(MAX_CONTENT));
+        if let Some(why) = self.objection(pointer, store.room()?.saturating_sub(reserved.ahead)) {
             return Ok(Some(why));
         }
         Ok((!store.receive(pointer, content)?).then_some("the content does not match its id"))

@@ -3,6 +3,7 @@
 //! Nothing that the sandbox sends is passed on as it came. A push ends here, is checked here, and
 //! is then made anew by the host's git, so that every kind of remote takes the same path.
 
+mod arrivals;
 mod http;
 mod lfs;
 mod receive;
@@ -18,10 +19,11 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use self::arrivals::Arrivals;
 use self::http::{Request, refuse, respond};
 use self::lfs::Lfs;
-use crate::gitdir::Refs;
 use crate::process::Job;
+use crate::refs::Refs;
 use crate::{Error, Policy, Result, RunRepo};
 
 /// The project's name in the gateway's addresses.
@@ -53,7 +55,14 @@ impl Gateway {
         let start = || {
             listener.set_nonblocking(true)?;
             let (bell, alarm) = io::pipe()?;
-            let server = Server { repos, policy, listener, bell, stopped: Arc::clone(&stopped) };
+            let server = Server {
+                repos,
+                policy,
+                arrivals: Arrivals::default(),
+                listener,
+                bell,
+                stopped: Arc::clone(&stopped),
+            };
             let thread =
                 thread::Builder::new().name("git-gateway".into()).spawn(move || server.run())?;
             Ok(Self { stopped, alarm: Some(alarm), thread: Some(thread) })
@@ -73,6 +82,7 @@ impl Drop for Gateway {
 struct Server {
     repos: BTreeMap<String, RunRepo>,
     policy: Policy,
+    arrivals: Arrivals,
     listener: TcpListener,
     bell: PipeReader,
     stopped: Arc<AtomicBool>,
@@ -137,8 +147,15 @@ impl Server {
         if let Some(path) = path.strip_prefix("info/lfs/") {
             let read_only = (name != PROJECT).then_some(NO_SUBMODULE_PUSH);
             let read_only = read_only.or(self.policy.no_push.then_some("this run does not push"));
-            return Lfs { repo, policy: &self.policy, stream, name, read_only }
-                .serve(&method, path, body);
+            return Lfs {
+                repo,
+                policy: &self.policy,
+                arrivals: &self.arrivals,
+                stream,
+                name,
+                read_only,
+            }
+            .serve(&method, path, body);
         }
         if name != PROJECT && path.ends_with("git-receive-pack") {
             return refuse(stream, "403 Forbidden", NO_SUBMODULE_PUSH);
@@ -176,7 +193,7 @@ impl Server {
                 answer("upload-pack-result", &mut upload_pack(&[], request)?)
             }
             ("POST", "git-receive-pack") => {
-                let report = receive::receive(repo, &self.policy, &mut body)?;
+                let report = receive::receive(repo, &self.policy, &self.arrivals, &mut body)?;
                 answer("receive-pack-result", &mut report.as_slice())
             }
             _ => refuse(stream, "404 Not Found", "the gateway serves git's fetch and push alone"),

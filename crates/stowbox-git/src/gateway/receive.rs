@@ -2,10 +2,12 @@
 
 use std::io::{self, Read};
 
+use super::arrivals::Arrivals;
 use super::wire::{Command, Push};
-use crate::gitdir::{self, Refs};
+use crate::gitdir;
 use crate::ledger::Progress;
 use crate::process::Job;
+use crate::refs::Refs;
 use crate::vet::LfsSupply;
 use crate::{Branch, BranchName, Policy, Reason, Result, RunRepo};
 
@@ -20,6 +22,7 @@ type Decision = Result<Branch, String>;
 pub(super) fn receive(
     repo: &RunRepo,
     policy: &Policy,
+    arrivals: &Arrivals,
     body: &mut impl Read,
 ) -> io::Result<Vec<u8>> {
     let push = Push::read(body)?;
@@ -27,7 +30,7 @@ pub(super) fn receive(
     if push.commands.is_empty() {
         return Ok(Vec::new());
     }
-    let mut receipt = Receipt { repo, policy, notes: Vec::new() };
+    let mut receipt = Receipt { repo, policy, arrivals, notes: Vec::new() };
     let mut decisions: Vec<_> = push.commands.iter().map(|c| receipt.admit(&push, c)).collect();
     if decisions.iter().any(Result::is_ok)
         && let Err(error) = receipt.carry_out(&push, &mut decisions, body)
@@ -49,6 +52,7 @@ impl LfsSupply for Uploaded {}
 struct Receipt<'a> {
     repo: &'a RunRepo,
     policy: &'a Policy,
+    arrivals: &'a Arrivals,
     notes: Vec<String>,
 }
 
@@ -81,10 +85,12 @@ impl Receipt<'_> {
         pack: &mut impl Read,
     ) -> Result<()> {
         let repo = self.repo;
-        // The sandbox sets the pace of the pack, so no lock is held while it arrives.
+        // The sandbox sets the pace of the pack, so only other packs wait while it arrives.
+        let turn = self.arrivals.pack_turn();
         let packs = gitdir::entries(&repo.dir.join("objects/pack"))?;
         let received: u64 = packs.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
         repo.pack_receiver(MAX_RECEIVED.saturating_sub(received)).feed(pack)?;
+        drop(turn);
 
         let mut progress = repo.progress();
         for (command, decision) in push.commands.iter().zip(decisions) {

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 
 use super::http::malformed;
 use crate::Oid;
-use crate::gitdir::Refs;
 use crate::names::Format;
+use crate::refs::Refs;
 
 const FLUSH: &[u8] = b"0000";
 const MAX_PAYLOAD: usize = 65_515;

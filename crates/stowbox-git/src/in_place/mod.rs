@@ -17,10 +17,12 @@ pub(crate) use self::owner::Owner;
 pub use self::survey::Survey;
 use crate::checkout::WORKING_CONFIG;
 use crate::error::At;
-use crate::gitdir::{self, Refs, quoted};
+use crate::gitdir::{self, quoted};
 use crate::ledger::{Lender, Progress, Setup};
 use crate::names::Format;
-use crate::process::{Job, records, terminated};
+use crate::process::Job;
+use crate::refs::Refs;
+use crate::text::{records, terminated};
 use crate::{
     BranchName, Delivery, Enclosure, Error, HostGit, Identity, Layout, Oid, Policy, Remote, Rescue,
     Result, RunRepo, Source,
@@ -79,6 +81,7 @@ impl InPlace {
         }
         let list = ["for-each-ref", Refs::FORMAT, "refs/heads", "refs/tags", "refs/remotes"];
         let refs = Refs::parse(&ask(&list)?.success()?);
+        branch.check_room_for_sides()?;
         crate::repo::check_no_clash(&refs, &branch)?;
 
         let private = dir.join("private");
@@ -158,7 +161,7 @@ impl Real {
     fn find(git: &HostGit, folder: &Path) -> Result<Option<Self>> {
         let folder = folder.canonicalize().at(folder)?;
         let path = folder.join(".git");
-        let Some(entry) = gitdir::absent_is_none(path.symlink_metadata()).at(&path)? else {
+        let Some(entry) = gitdir::if_present(path.symlink_metadata()).at(&path)? else {
             return Ok(None);
         };
         if !entry.is_dir() && !entry.is_file() {

@@ -11,7 +11,8 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::error::At;
-use crate::process::{Job, printable, records};
+use crate::process::Job;
+use crate::text::{printable, records};
 use crate::{Error, HostGit, Result};
 
 const VERSION: u32 = 1;

@@ -12,7 +12,8 @@ use memchr::memmem;
 use super::{FILTER, Pointer};
 use crate::enclosure::Inside;
 use crate::error::At;
-use crate::process::{Job, printable, records, terminated};
+use crate::process::Job;
+use crate::text::{printable, records, terminated};
 use crate::{Enclosure, Oid, Result, RunRepo};
 
 type Files = BTreeMap<Vec<u8>, Pointer>;

@@ -41,9 +41,9 @@ impl Store {
         self.has(pointer).then(|| File::open(self.path(pointer)).ok())?
     }
 
-    /// The bytes that may still be received.
+    /// The bytes that may still be received, with those that are arriving.
     pub(crate) fn room(&self) -> Result<u64> {
-        Ok(MAX_TOTAL.saturating_sub(size_of_tree(&self.dir)?))
+        Ok(MAX_TOTAL.saturating_sub(size_of_tree(&self.dir.join("objects"))?))
     }
 
     /// Keeps untrusted `content` if it is what `pointer` names, and tells whether it was.

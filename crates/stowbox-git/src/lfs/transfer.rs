@@ -7,21 +7,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use url::Url;
 
 use super::{FILTER, MAX_POINTER, Pointer, Store};
 use crate::error::At;
-use crate::gitdir::{self, Refs, quoted};
+use crate::gitdir::{self, quoted};
 use crate::host::Call;
 use crate::ledger::Lender;
 use crate::names::Format;
-use crate::process::{Job, revisions};
+use crate::process::Job;
+use crate::refs::Refs;
+use crate::text::revisions;
 use crate::vet::read_objects;
-use crate::{Error, Oid, Result, RunRepo};
+use crate::{Error, Oid, Remote, Result, RunRepo};
 
 /// How git-lfs words the failures that may pass.
 const PASSING: [&str; 5] = ["server error", "rate limit", "timeout", "connection reset", "eof"];
+/// How it words a refused login, which says nothing of whether the server takes LFS content.
+const DENIED: [&str; 4] =
+    ["authentication required", "authorization error", "bad credentials", "git credentials for"];
 /// A server that knows nothing of LFS may answer with anything, or with nothing.
 const NOT_LFS: &str = "Unable to parse HTTP response";
 
@@ -108,32 +114,45 @@ impl RunRepo {
             .args(["origin", &branch.to_ref()])
             .exchange(remote)?;
         let (remote, detail) = (remote.to_string(), output.detail());
+        let says = |any: &[&str]| any.iter().any(|words| detail.to_lowercase().contains(words));
         match output.code {
             0 => Ok(()),
             _ if detail.contains("'lfs' is not a git command") => Err(Error::NoGitLfs),
-            _ if !detail.contains(NOT_LFS)
-                && PASSING.iter().any(|words| detail.to_lowercase().contains(words)) =>
-            {
+            _ if says(&DENIED) => Err(Error::Denied { remote, detail }),
+            _ if !detail.contains(NOT_LFS) && says(&PASSING) => {
                 Err(Error::Unreachable { remote, detail })
             }
             _ => Err(Error::Lfs { remote, detail }),
         }
     }
 
-    /// Follows the base's `.lfsconfig` to another server, but not to a folder of the host's.
+    /// Follows the base's `.lfsconfig` to another server, but not to a folder of the host's, and
+    /// refuses a server that is out of bounds.
     fn with_server(&self, call: Call) -> Result<Call> {
-        let Some(base) = &self.source().base_commit else { return Ok(call) };
-        let ask = self.git(&["config", "--blob", &format!("{base}:.lfsconfig"), "lfs.url"]);
-        let answer = ask.attempt(io::empty())?.stdout;
-        match String::from_utf8_lossy(&answer).trim() {
-            "" => Ok(call),
-            url if url.starts_with("https://") || url.starts_with("http://") => {
-                Ok(call.config("lfs.url", url))
-            }
-            _ => Err(Error::Lfs {
-                remote: self.source().remote.to_string(),
-                detail: "the lfs.url in .lfsconfig is not an HTTP address".to_owned(),
-            }),
+        let remote = &self.source().remote;
+        let refuse =
+            |detail: &str| Error::Lfs { remote: remote.to_string(), detail: detail.into() };
+        let admit = |server: &Remote| match self.host.may_use_lfs(server) {
+            true => Ok(()),
+            false => Err(refuse("callers may use LFS only on public forges and `server.forges`")),
+        };
+        let Some(url) = self.configured_server()? else { return admit(remote).map(|()| call) };
+        let not_http = || refuse("the lfs.url in .lfsconfig is not an HTTP address");
+        if !url.starts_with("https://") && !url.starts_with("http://") {
+            return Err(not_http());
         }
+        if !self.host.is_confined() {
+            return Ok(call.config("lfs.url", &url));
+        }
+        // Git-lfs gets the form that was judged, since it might find another host in the text.
+        let (server, _) = Remote::parse(&url, Path::new("/")).map_err(|_| not_http())?;
+        admit(&server).map(|()| call.config("lfs.url", server.as_str()))
+    }
+
+    fn configured_server(&self) -> Result<Option<String>> {
+        let Some(base) = &self.source().base_commit else { return Ok(None) };
+        let ask = self.git(&["config", "--blob", &format!("{base}:.lfsconfig"), "lfs.url"]);
+        let url = String::from_utf8_lossy(&ask.attempt(io::empty())?.stdout).trim().to_owned();
+        Ok(Some(url).filter(|url| !url.is_empty()))
     }
 }

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::lfs::ProjectStore;
 use super::measure::measure;
 use super::project::{Holder, Project, Tip, WITHHELD_REFS};
-use crate::gitdir::Refs;
 use crate::ledger::Progress;
+use crate::refs::Refs;
 use crate::vet::Cleaned;
-use crate::{Branch, BranchName, Oid, Policy, Rescue, Result, RunRepo, Unfinished, Withheld};
+use crate::{
+    Branch, BranchName, Oid, Policy, Reason, Rescue, Result, RunRepo, Unfinished, Withheld,
+};
 
 /// The project's commits, in a form that may be pushed.
 pub(super) struct Gathered {
@@ -33,16 +35,24 @@ impl Project<'_> {
         policy: &Policy,
         progress: &mut Progress,
     ) -> Result<Gathered> {
-        let gathered = self.sort_commits(top, refs, policy, progress)?;
-        if policy.no_push || progress.lfs_obstacle.is_some() {
-            return Ok(gathered);
+        let whole = self.sort_commits(top, refs, policy, progress, None)?;
+        if policy.no_push {
+            return Ok(whole);
         }
-        let sides = gathered.side_branches.iter().map(|side| &side.commit);
-        progress.lfs_obstacle =
-            self.try_upload(&Vec::from_iter(sides.chain([&gathered.work])), refs);
+        let earlier = progress.lfs_obstacle;
+        if earlier.is_some() {
+            let cut = self.sort_commits(top, refs, policy, progress, earlier)?;
+            // The originals cannot follow commits that were sent in their place.
+            for sent in progress.branches.values().flat_map(|pushes| &pushes.sent) {
+                if cut.reaches(self.repo, sent)? && !whole.reaches(self.repo, sent)? {
+                    return Ok(cut);
+                }
+            }
+        }
+        progress.lfs_obstacle = self.try_upload(&Vec::from_iter(whole.tips()), refs, earlier);
         match progress.lfs_obstacle {
-            Some(_) => self.sort_commits(top, refs, policy, progress),
-            None => Ok(gathered),
+            None => Ok(whole),
+            obstacle => self.sort_commits(top, refs, policy, progress, obstacle),
         }
     }
 
@@ -52,6 +62,7 @@ impl Project<'_> {
         refs: &Refs,
         policy: &Policy,
         progress: &Progress,
+        obstacle: Option<Reason>,
     ) -> Result<Gathered> {
         let (repo, branch) = (self.repo, &self.repo.source().branch);
         let is_own =
@@ -64,7 +75,7 @@ impl Project<'_> {
         let tips = tips.filter(|tip| self.state.head.as_ref() != Some(&tip.commit));
         let commits: Vec<_> = tips.clone().map(|tip| &tip.commit).chain([top]).collect();
         self.export(&commits)?;
-        let supply = ProjectStore { project: self, obstacle: progress.lfs_obstacle };
+        let supply = ProjectStore { project: self, obstacle };
         let verdict = repo.vet(&commits, refs, policy, &supply)?;
         let cleaned = verdict.rebuild(repo, policy)?;
 
@@ -141,6 +152,14 @@ fn side_name(branch: &BranchName, tip: &Tip, policy: &Policy) -> BranchName {
 }
 
 impl Gathered {
+    fn tips(&self) -> impl Iterator<Item = &Oid> {
+        self.side_branches.iter().map(|side| &side.commit).chain([&self.work])
+    }
+
+    fn reaches(&self, repo: &RunRepo, commit: &Oid) -> Result<bool> {
+        self.tips().try_fold(false, |found, tip| Ok(found || repo.contains(tip, commit)?))
+    }
+
     /// The part of the report that follows from the commits alone.
     pub(super) fn report(
         &self,

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 
 use super::project::Project;
-use crate::gitdir::Refs;
 use crate::ledger::Lender;
 use crate::lfs::Pointer;
 use crate::process::Job;
+use crate::refs::Refs;
 use crate::vet::LfsSupply;
 use crate::{Error, Oid, Reason, Result};
 
@@ -44,18 +44,25 @@ impl LfsSupply for ProjectStore<'_> {
 }
 
 impl Project<'_> {
-    /// Uploads the LFS content of `tips`, and returns why that can never work, if so.
+    /// Uploads the LFS content of `tips`, and returns why the remote will not have it, if so.
     ///
-    /// The other work can then be pushed without those files. What may pass is left to the push.
-    pub(super) fn try_upload(&self, tips: &[&Oid], refs: &Refs) -> Option<Reason> {
+    /// The other work can then be pushed without those files. A failure that may pass is left to
+    /// the push, and the `earlier` answer stands.
+    pub(super) fn try_upload(
+        &self,
+        tips: &[&Oid],
+        refs: &Refs,
+        earlier: Option<Reason>,
+    ) -> Option<Reason> {
         if matches!(self.repo.setup.lender, Lender::Folder(_)) {
             return None;
         }
         match self.repo.upload(tips, refs) {
+            Ok(()) => None,
             Err(Error::NoGitLfs) => Some(Reason::NoGitLfs),
             // If git fails too, the fault is with the network or the token.
             Err(Error::Lfs { .. }) if self.repo.list_remote().is_ok() => Some(Reason::LfsRefused),
-            _ => None,
+            Err(_) => earlier,
         }
     }
 }

@@ -16,9 +16,9 @@ use std::collections::BTreeSet;
 use self::gather::Gathered;
 use self::project::Project;
 use self::stage::{Staged, stage};
-use crate::gitdir::Refs;
 use crate::ledger::Progress;
 use crate::process::Job;
+use crate::refs::Refs;
 use crate::{
     Enclosure, Error, Oid, Policy, Reason, RepoPath, Rescue, Result, RunRepo, Unfinished, Withheld,
 };

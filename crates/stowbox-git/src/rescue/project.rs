@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 use std::io;
 
 use crate::enclosure::{Inside, pipe};
-use crate::gitdir::Refs;
-use crate::process::{Job, printable, revisions};
+use crate::process::Job;
+use crate::refs::Refs;
+use crate::text::{printable, revisions};
 use crate::{BranchName, Enclosure, Error, Oid, Result, RunRepo};
 
 /// Keeps the originals of rebuilt commits in the workspace.

@@ -11,8 +11,9 @@ use super::project::Project;
 use super::submodules::inspect;
 use crate::lfs::given_to_lfs;
 use crate::policy::{ancestors, is_within};
-use crate::process::{Job, records, terminated};
+use crate::process::Job;
 use crate::submodule::Submodule;
+use crate::text::{records, terminated};
 use crate::{Error, Oid, Reason, Result, Withheld};
 
 /// Folders that package managers and tools fill.

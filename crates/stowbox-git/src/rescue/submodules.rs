@@ -3,8 +3,9 @@
 use std::io;
 
 use crate::enclosure::{Inside, Within};
-use crate::process::{Job, printable};
+use crate::process::Job;
 use crate::submodule::Submodule;
+use crate::text::printable;
 use crate::{Enclosure, Oid, Result};
 
 pub(super) struct Inspection {

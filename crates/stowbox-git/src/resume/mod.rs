@@ -11,8 +11,10 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::enclosure::{Inside, pipe};
-use crate::gitdir::{self, Refs};
-use crate::process::{Job, revisions};
+use crate::gitdir;
+use crate::process::Job;
+use crate::refs::Refs;
+use crate::text::revisions;
 use crate::{Enclosure, Error, Oid, Result, RunRepo};
 
 /// What the user should know of a [`RunRepo::resume`].

@@ -5,7 +5,8 @@ use std::io;
 
 use super::Place;
 use crate::policy::is_within;
-use crate::process::{Job, records};
+use crate::process::Job;
+use crate::text::records;
 use crate::{Oid, RepoPath, Result, RunRepo};
 
 /// A submodule that the run's start points to.

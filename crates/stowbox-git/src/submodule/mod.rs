@@ -21,7 +21,8 @@ use crate::gitdir::{self, quoted};
 use crate::in_place::Cover;
 use crate::ledger::{self, Lender, Progress, Setup};
 use crate::mirror::{Listing, Mirror};
-use crate::process::{Job, printable, revisions};
+use crate::process::Job;
+use crate::text::{printable, revisions};
 use crate::{Error, HostGit, Oid, Remote, Result, RunRepo, Source};
 
 const FOLDER: &str = "submodules";

@@ -4,7 +4,8 @@
 
 use super::history::Change;
 use crate::enclosure::pipe;
-use crate::process::{Job, terminated};
+use crate::process::Job;
+use crate::text::terminated;
 use crate::{Error, Result, RunRepo};
 
 /// Tells whether `change` writes a `.gitmodules` with a name, path or URL that git refuses.

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read};
 
-use crate::process::{Job, records, revisions};
+use crate::process::Job;
+use crate::text::{records, revisions};
 use crate::{Error, Oid, Result, RunRepo};
 
 const RAW_DIFF: [&str; 6] =

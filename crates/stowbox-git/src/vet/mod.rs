@@ -14,8 +14,8 @@ use self::content::Contents;
 pub(crate) use self::history::read_objects;
 use self::history::{Change, Commit, Entry};
 pub(crate) use self::rebuild::Cleaned;
-use crate::gitdir::Refs;
 use crate::lfs::Pointer;
+use crate::refs::Refs;
 use crate::{Oid, Policy, Reason, Result, RunRepo, Withheld};
 
 /// For each path, what must stand there in place of what the agent committed.

@@ -36,7 +36,7 @@ impl Gitea {
         let settings = json!({"name": gitea.prefix, "private": true, "default_branch": "trunk"});
         gitea.admin(Method::POST, &format!("admin/users/{owner}/repos"), settings);
         gitea.path = format!("{owner}/{}", gitea.prefix);
-        push_branches(ForgeKind::Gitea, &gitea.url, &gitea.path, &gitea.admin_token);
+        push_branches(&gitea.url, &gitea.path, &gitea.admin_token);
 
         // Gitea digests a push after it has answered it.
         let is_ready = || {

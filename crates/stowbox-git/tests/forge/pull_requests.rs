@@ -31,7 +31,7 @@ fn draft_goes_on_and_off_whatever_the_title_says() {
     for kind in FAKED {
         let fake = Fake::start(kind);
         for draft in [true, false, true, true, false] {
-            let proposal = Proposal { title: "[Draft] WIP: a plan", draft, ..PROPOSAL };
+            let proposal = Proposal { title: "[Draft] WIP: a \u{202e}plan", draft, ..PROPOSAL };
             fake.forge.open_or_update(&proposal).unwrap();
             let title = if draft && kind == GitLab { "Draft: a plan" } else { "a plan" };
             let pull = fake.only_pull();

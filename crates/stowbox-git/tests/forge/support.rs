@@ -49,7 +49,7 @@ pub(crate) fn git(dir: &Path, arguments: &[&str]) {
 }
 
 /// Pushes `trunk`, `release` and, a commit ahead of them, [`BRANCH`]. Returns the clone.
-pub(crate) fn push_branches(kind: ForgeKind, site: &str, path: &str, token: &str) -> TempDir {
+pub(crate) fn push_branches(site: &str, path: &str, token: &str) -> TempDir {
     let clone = TempDir::new().unwrap();
     let dir = clone.path();
     git(dir, &["init", "--initial-branch=trunk"]);
@@ -60,7 +60,7 @@ pub(crate) fn push_branches(kind: ForgeKind, site: &str, path: &str, token: &str
     git(dir, &["switch", "-c", BRANCH]);
     std::fs::write(dir.join("README.md"), "Hello\nagain\n").unwrap();
     git(dir, &["commit", "-am", "Work"]);
-    let origin = site.replace("://", &format!("://{}:{token}@", kind.git_user()));
+    let origin = site.replace("://", &format!("://x-access-token:{token}@"));
     git(dir, &["remote", "add", "origin", &format!("{origin}/{path}.git")]);
     git(dir, &["push", "origin", "trunk", "release", BRANCH]);
     clone
@@ -99,7 +99,7 @@ impl Fake {
         let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let url = line.replace("listening ", "http://127.0.0.1:");
 
-        let clone = push_branches(kind, &url, path, TOKEN);
+        let clone = push_branches(&url, path, TOKEN);
         let repository = repository(kind, &url, path);
         let forge = Forge::new(&repository, token(TOKEN), client());
         Self {

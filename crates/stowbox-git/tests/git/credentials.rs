@@ -12,7 +12,7 @@ use crate::world::*;
 const ASK_FOR_LOGIN: &str = "401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"x\"";
 
 /// Gives every request the same answer, and passes on each `Authorization` header.
-fn server(answer: String) -> (String, mpsc::Receiver<String>) {
+pub(crate) fn server(answer: String) -> (String, mpsc::Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/shop.git", listener.local_addr().unwrap());
     let (sender, logins) = mpsc::channel();

@@ -1,5 +1,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::thread::sleep;
+use std::time::Duration;
 
 use stowbox_git::*;
 
@@ -207,4 +209,46 @@ fn bad_requests_get_errors_and_an_idle_client_does_not_delay_the_end() {
     world.agent("git fetch -q");
     drop(gateway);
     assert!(TcpStream::connect(("127.0.0.1", port)).is_err());
+}
+
+/// Sends the start of a request whose body has 2 GiB.
+fn begin(port: u16, request: &str, body: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    write!(stream, "{request} HTTP/1.1\r\nContent-Length: 2147483648\r\n\r\n{body}").unwrap();
+    stream
+}
+
+/// Counts the files in a folder of the run's repository, once there are at least `least`.
+fn count_files(world: &World, folder: &str, least: usize) -> usize {
+    let count = || world.run_dir().join(folder).read_dir().map_or(0, Iterator::count);
+    let mut counts = (0..3000).map(|_| count()).inspect(|_| sleep(Duration::from_millis(10)));
+    counts.find(|found| *found >= least).unwrap()
+}
+
+#[test]
+fn lfs_uploads_that_are_under_way_count_against_the_quota() {
+    let world = World::new();
+    let (_gateway, port) = world.serve(&world.start());
+    let path = |size: u64| format!("PUT /origin.git/info/lfs/objects/{}/{size}", "a".repeat(64));
+    let _stalled = [(); 5].map(|()| begin(port, &path(2 << 30), ""));
+    count_files(&world, "lfs/drafts", 5);
+
+    let mut answer = [0; 12];
+    let mut late = begin(port, &path(1), "");
+    late.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    late.read_exact(&mut answer).unwrap();
+    assert_eq!(&answer, b"HTTP/1.1 422");
+}
+
+#[test]
+fn packs_arrive_one_at_a_time() {
+    let world = World::new();
+    let (_gateway, port) = world.serve(&world.start());
+    let line = format!("{} {} refs/heads/{BRANCH}\0report-status", "0".repeat(40), "1".repeat(40));
+    let commands = format!("{:04x}{line}0000PACK", line.len() + 4);
+    let _stalled = [(); 3].map(|()| begin(port, "POST /origin.git/git-receive-pack", &commands));
+
+    count_files(&world, "objects/pack", 1);
+    sleep(Duration::from_millis(300));
+    assert_eq!(count_files(&world, "objects/pack", 1), 1);
 }

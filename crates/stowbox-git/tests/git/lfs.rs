@@ -1,3 +1,6 @@
+use std::io::ErrorKind;
+use std::net::TcpListener;
+
 use stowbox_git::Reason::{LfsMissing, NoGitLfs, OutsideOnly, Secret};
 use stowbox_git::*;
 
@@ -134,6 +137,11 @@ fn without_git_lfs_the_run_says_so_and_pushes_the_rest() {
     repo.push(&rescue).unwrap();
     assert_eq!((withheld(&rescue), rescue.work_remains), (vec![("art/a.psd", NoGitLfs)], true));
     assert_eq!(world.remote("diff --name-only trunk $BRANCH"), "top");
+
+    // Once git-lfs is there, the next rescue takes the file.
+    let (rescue, delivery) = world.finish(&world.reopen());
+    assert_eq!((withheld(&rescue), delivery.diverted), (vec![], None));
+    assert_eq!(in_a_clone(&world, "cat top art/a.psd"), "1\nnew");
 }
 
 #[test]
@@ -163,4 +171,44 @@ fn a_submodule_has_its_content_too() {
     let read = "cd assets; cat art/a.psd; git checkout -q HEAD~2; cat art/a.psd; git checkout -q -";
     assert_eq!(world.agent(&format!("{read}; touch art/*")), "pixels\nold");
     assert_eq!(world.finish(&repo).0, Rescue::default());
+}
+
+/// Has the base's `.lfsconfig` name another server.
+fn use_server(world: &World, url: &str) {
+    world.host(&format!(
+        "cd other; git config -f .lfsconfig lfs.url {url}; git add .lfsconfig
+         git commit -qm Move; git push -q --no-verify origin trunk"
+    ));
+}
+
+#[test]
+#[ignore = "needs git-lfs: run scripts/test"]
+fn a_confined_host_asks_no_lfs_server_that_is_out_of_bounds_or_untrusted() {
+    for (may_reach, is_trusted) in [(false, true), (true, false)] {
+        let (world, server) = (lfs_world(), TcpListener::bind("127.0.0.1:0").unwrap());
+        use_server(&world, &format!("http://{}/lfs", server.local_addr().unwrap()));
+        let git = world.git().confined(move |it| it.is_local() || may_reach, move |_| is_trusted);
+        let repo = world.create(&git, world.request()).unwrap();
+        assert_eq!(repo.check_out(&world.project).unwrap(), Checkout::Done);
+
+        assert_says(&repo.warnings()[0], "only on public forges and `server.forges`");
+        server.set_nonblocking(true).unwrap();
+        assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+}
+
+#[test]
+#[ignore = "needs git-lfs: run scripts/test"]
+fn a_refused_login_holds_the_push_up_and_withholds_nothing() {
+    for status in ["401 Unauthorized", "403 Forbidden"] {
+        let world = lfs_world();
+        let (url, _logins) = crate::credentials::server(status.into());
+        use_server(&world, &url);
+        let repo = world.start();
+        world.agent("echo new >art/c.psd");
+
+        let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+        assert_eq!(withheld(&rescue), [], "{:?}", repo.warnings());
+        assert!(matches!(repo.push(&rescue), Err(Error::Denied { .. })));
+    }
 }

@@ -24,7 +24,10 @@ fn twenty_runs_share_a_cold_mirror_while_the_sweeper_runs() {
             mirrors.sweep(git, Duration::ZERO).unwrap();
         }
     });
-    assert_eq!(world.host("cat project-*/README.md | grep -c hello; ls mirrors | wc -l"), "20\n1");
+    assert_eq!(
+        world.host("cat project-*/README.md | grep -c hello; ls mirrors/v1 | wc -l"),
+        "20\n1"
+    );
 }
 
 #[test]
@@ -33,7 +36,7 @@ fn what_a_killed_fetch_leaves_does_not_wedge_the_mirror() {
     world.create(&world.git(), world.request()).unwrap();
     world.host(
         "cd other; commit a 1; git push -q origin trunk
-         cd ../mirrors/*; rm fetched-refs; touch refs/heads/trunk.lock packed-refs.lock objects/pack/tmp_pack_x",
+         cd ../mirrors/v1/*; rm fetched-refs; touch refs/heads/trunk.lock packed-refs.lock objects/pack/tmp_pack_x",
     );
     world.start();
     assert_eq!(world.agent("cat a; find ../mirrors -name 'tmp_*'"), "1");
@@ -62,7 +65,7 @@ fn the_sweeper_keeps_what_a_run_borrows_and_removes_the_rest() {
     world.host("cd other; git commit -q --amend -m Rewritten; git push -qf origin trunk");
     world.create(&world.git(), world.request()).unwrap();
     world.host(
-        "rm -r run-2; cd mirrors/*
+        "rm -r run-2; cd mirrors/v1/*
          for n in $(seq 20); do echo $n | git hash-object -w --stdin | git pack-objects -q objects/pack/pack; done",
     );
     let sweep = |keep| world.mirrors().sweep(&world.git(), keep).unwrap();
@@ -74,5 +77,16 @@ fn the_sweeper_keeps_what_a_run_borrows_and_removes_the_rest() {
     world.host("rm -r run-1");
     assert_eq!(sweep(Duration::from_secs(3600)), MirrorSweep::default());
     assert_eq!(sweep(Duration::ZERO), MirrorSweep { removed: 1, repacked: 0 });
-    assert_eq!(world.host("ls mirrors"), "");
+    assert_eq!(world.host("ls mirrors/v1"), "");
+}
+
+#[test]
+fn a_mirror_that_cannot_be_swept_does_not_save_the_others_and_another_version_s_are_left() {
+    let world = World::bare();
+    world.host(
+        "mkdir -p mirrors/v2/newer.git mirrors/v1; cd mirrors/v1
+         for n in $(seq 9); do mkdir $n-bad.git $n-idle.git; touch $n-bad.git/borrowers; done",
+    );
+    world.mirrors().sweep(&world.git(), Duration::ZERO).unwrap_err();
+    assert_eq!(world.host("ls mirrors/v2; ls mirrors/v1 | cut -c3- | uniq"), "newer.git\nbad.git");
 }

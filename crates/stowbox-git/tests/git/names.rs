@@ -128,3 +128,20 @@ fn paths_and_identities_that_git_could_not_use_are_refused() {
         assert!(Identity::new(name, "a@example.com").is_err(), "{name}");
     }
 }
+
+#[test]
+fn a_run_s_branch_must_leave_room_for_its_side_branches() {
+    let world = World::new();
+    let request = |length| RepoRequest {
+        branch: format!("a/{}", "b".repeat(length)).parse().unwrap(),
+        ..world.request()
+    };
+    assert_says(world.create(&world.git(), request(201)).err().unwrap(), "longer than 200 bytes");
+
+    let repo = world.start_with(request(200));
+    world.agent(&format!(
+        "git checkout -qb {}; commit a 1; git checkout -q -; commit b 2",
+        "c".repeat(60)
+    ));
+    assert_eq!(world.finish(&repo).1.side_branches.len(), 1);
+}
