@@ -27,8 +27,8 @@ impl Content {
     }
 }
 
-/// Turns "no such file" into `None`.
-pub(crate) fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// Turns "no such file" into `None`, also where a file stands in place of one of its folders.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)
@@ -91,7 +91,7 @@ pub(crate) fn replace(root: &Dir, path: &Path, content: &Content) -> io::Result<
 
 /// Removes a file or a link, if it is there.
 pub(crate) fn remove(root: &Dir, path: &Path) -> io::Result<()> {
-    optional(root.remove_file(path)).map(drop)
+    if_present(root.remove_file(path)).map(drop)
 }
 
 /// Removes whatever is where [`replace`] writes first.

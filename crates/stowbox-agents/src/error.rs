@@ -40,6 +40,8 @@ pub enum Error {
     LoginExpired { description: String, reason: String },
     #[error("cannot renew {description}")]
     Refresh { description: String, source: Cause },
+    #[error("cannot write {}, so the renewed login is in {}", path.display(), kept.display())]
+    LoginNotSaved { path: PathBuf, kept: PathBuf, source: io::Error },
 
     #[error("{agent} has no conversation {session} in this workspace")]
     NoConversation { agent: AgentKind, session: String },
@@ -68,6 +70,9 @@ impl Error {
             }
             Self::CredentialGone { .. } | Self::LoginExpired { .. } => {
                 "Log in again on this machine, or set an API key.".into()
+            }
+            Self::LoginNotSaved { path, kept, .. } => {
+                format!("Copy {} over {}, or log in again.", kept.display(), path.display())
             }
             Self::NoConversation { .. } => "Start a new conversation, without `--resume`.".into(),
             Self::Invalid { .. } | Self::Io { .. } | Self::Busy { .. } | Self::Refresh { .. } => {

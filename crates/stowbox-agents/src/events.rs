@@ -6,8 +6,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::AgentKind;
 use crate::tool_call::one_line;
-use crate::{AgentKind, summarize};
+use crate::tool_call::summarize;
 
 /// A longer line is dropped, which bounds memory.
 const MAX_LINE: usize = 16 << 20;
@@ -85,13 +86,8 @@ pub struct EventParser {
 }
 
 impl EventParser {
-    /// For a new conversation. [`Launch`](crate::Launch) has the right parser for a resumed one.
-    pub fn new(agent: AgentKind) -> Self {
-        Self::resuming(agent, Usage::default())
-    }
-
     /// `earlier` is what the agent's own totals already hold.
-    pub(crate) fn resuming(agent: AgentKind, earlier: Usage) -> Self {
+    pub fn new(agent: AgentKind, earlier: Usage) -> Self {
         let progress = Progress {
             agent,
             earlier,

@@ -35,7 +35,7 @@ pub use inject::{
     withdraw,
 };
 pub use install::{Installed, Installs, Listing, Mount};
-pub use tool_call::{HookCall, summarize};
+pub use tool_call::HookCall;
 pub use turn::{Launch, Turn};
 
 /// Environment variables, by name.

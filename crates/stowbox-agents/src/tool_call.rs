@@ -31,7 +31,7 @@ pub struct HookCall {
     /// The call, for [`export_conversation`](crate::export_conversation). Codex's events give the
     /// same call another id.
     pub call: String,
-    /// See [`summarize`].
+    /// One short line that is safe on a terminal, such as `Bash: cargo test`.
     pub summary: String,
     /// A subagent made the call, so the main conversation will never hold its result.
     pub nested: bool,
@@ -64,7 +64,7 @@ impl HookCall {
 }
 
 /// Describes a call in one short line that is safe on a terminal, such as `Bash: cargo test`.
-pub fn summarize(tool: &str, input: &Value) -> String {
+pub(crate) fn summarize(tool: &str, input: &Value) -> String {
     let subject = SUBJECTS.iter().find_map(|field| input[field].as_str()).unwrap_or_default();
     let subject = patched_file(subject).unwrap_or(subject).trim();
     one_line(

@@ -76,7 +76,7 @@ impl Plan {
             argv,
             env: launcher.wiring.env.clone(),
             stdin: if turn.interactive { Vec::new() } else { prompt.into_bytes() },
-            events: EventParser::resuming(launcher.kind, earlier.unwrap_or_default()),
+            events: EventParser::new(launcher.kind, earlier.unwrap_or_default()),
         })
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::transcripts::{Mark, Transcripts};
 use crate::{AgentKind, Error, Result, Usage};
 
-const FORMAT: u64 = 1;
+const VERSION: u64 = 1;
 /// The largest conversation file that is read.
 pub(crate) const MAX_SIZE: u64 = 512 << 20;
 
@@ -34,7 +34,7 @@ pub(crate) struct Saved {
 
 #[derive(Serialize, Deserialize)]
 struct Header {
-    format: u64,
+    version: u64,
     agent: AgentKind,
     session: String,
     path: String,
@@ -55,7 +55,7 @@ pub fn export_conversation(
     Ok(saved.map(|Saved { path, bytes }| {
         let path = path.to_string_lossy().into();
         let header = serde_json::json!(Header {
-            format: FORMAT,
+            version: VERSION,
             agent: kind,
             session: session.into(),
             path
@@ -71,7 +71,7 @@ pub fn import_conversation(home: &Dir, export: &[u8]) -> Result<(AgentKind, Stri
     let mut parts = export.splitn(2, |&byte| byte == b'\n');
     let header: serde_json::Value =
         serde_json::from_slice(parts.next().unwrap_or_default()).map_err(malformed)?;
-    if let Some(found) = header["format"].as_u64().filter(|&found| found > FORMAT) {
+    if let Some(found) = header["version"].as_u64().filter(|&found| found > VERSION) {
         return Err(Error::NewerFormat { what: "the saved conversation", found });
     }
     let Header { agent, session, path, .. } = serde_json::from_value(header).map_err(malformed)?;

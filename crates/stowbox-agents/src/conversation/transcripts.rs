@@ -8,7 +8,7 @@ use cap_std::fs::Dir;
 use serde_json::Value;
 
 use super::{MAX_SIZE, Saved, Store};
-use crate::beneath::{self, Content, optional};
+use crate::beneath::{self, Content, if_present};
 use crate::error::IoContext;
 use crate::events::parse_line;
 use crate::{Error, Result, Usage};
@@ -127,7 +127,7 @@ fn names(path: &Path, session: &str) -> bool {
 }
 
 fn find(home: &Dir, folder: &Path, depth: usize, session: &str) -> io::Result<Option<PathBuf>> {
-    for entry in optional(home.read_dir(folder))?.into_iter().flatten() {
+    for entry in if_present(home.read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         let (path, kind) = (folder.join(entry.file_name()), entry.file_type()?);
         let found = match depth {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Scheme;
 use super::provider::{ANTHROPIC, OPENAI, Provider};
-use crate::beneath::optional;
+use crate::beneath::if_present;
 use crate::error::IoContext;
 use crate::{AgentKind, Error, Result};
 
@@ -154,7 +154,7 @@ impl Login {
 
     pub(super) fn document(&self) -> Result<Option<Value>> {
         let text = match &self.place {
-            Place::File(path) => optional(std::fs::read_to_string(path)).cannot("read", path)?,
+            Place::File(path) => if_present(std::fs::read_to_string(path)).cannot("read", path)?,
             Place::Variable(_, value) => Some(value.expose_secret().into()),
         };
         let text = text.as_deref().unwrap_or_default().trim_start_matches('\u{feff}').trim();

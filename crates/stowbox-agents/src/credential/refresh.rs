@@ -48,7 +48,10 @@ pub(super) fn current(
     if !token.expires_within(MARGIN) {
         return Ok(token.value);
     }
-    let renewed = renew(login, path, issuer, client);
+    let renewed = match renew(login, path, issuer, client) {
+        Err(error @ Error::LoginNotSaved { .. }) => return Err(error),
+        other => other,
+    };
     // After a failure, the old token may have a little longer, or the host's agent may have won.
     let token = read(login)?;
     match renewed {
@@ -77,13 +80,13 @@ fn renew(
         return Ok(());
     };
     let before = login.document()?.unwrap_or_default();
-    let mut draft = Draft::reserve(path).cannot("write beside", path)?;
+    let draft = Draft::reserve(path).cannot("write beside", path)?;
     let grant = request(login, issuer, refresh, client)?;
 
     // The host's agent may have changed other entries meanwhile.
     let now = login.document().ok().flatten().filter(|now| now[login.format.entry].is_object());
     let document = with_grant(now.unwrap_or(before), login, grant);
-    draft.commit(path, format!("{document:#}\n").as_bytes()).cannot("write", path)?;
+    draft.commit(path, format!("{document:#}\n").as_bytes())?;
     ours.sync_all().cannot("sync", folder)
 }
 
@@ -137,6 +140,8 @@ fn with_grant(mut document: Value, login: &Login, grant: Grant) -> Value {
 struct Draft {
     file: fs::File,
     path: PathBuf,
+    /// It has the only copy of the new tokens.
+    is_kept: bool,
 }
 
 impl Draft {
@@ -144,7 +149,7 @@ impl Draft {
         let (old, path) = (original.metadata()?, draft_of(original));
         let file =
             fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
-        let mut draft = Self { file, path };
+        let mut draft = Self { file, path, is_kept: false };
         if rustix::process::geteuid().is_root() {
             fchown(&draft.file, Some(old.uid()), Some(old.gid()))?;
         }
@@ -153,18 +158,32 @@ impl Draft {
         Ok(draft)
     }
 
-    fn commit(&mut self, original: &Path, content: &[u8]) -> io::Result<()> {
-        self.file.write_all(content)?;
-        self.file.set_len(content.len() as u64)?;
-        self.file.sync_all()?;
+    fn commit(mut self, original: &Path, content: &[u8]) -> Result<()> {
+        let overwrite = |mut file: &fs::File| {
+            file.write_all(content)?;
+            file.set_len(content.len() as u64)?;
+            file.sync_all()
+        };
+        let in_place = |_| overwrite(&fs::File::options().write(true).open(original)?);
+        if let Err(error) = overwrite(&self.file) {
+            return in_place(error).cannot("write", original);
+        }
         // A file that is mounted by itself, as in a container, cannot be renamed over.
-        fs::rename(&self.path, original).or_else(|_| fs::write(original, content))
+        fs::rename(&self.path, original).or_else(in_place).map_err(|source| {
+            self.is_kept = true;
+            // The next renewal empties the draft.
+            let aside = original.with_added_extension("renewed");
+            let kept = fs::rename(&self.path, &aside).map_or(self.path.clone(), |()| aside);
+            Error::LoginNotSaved { path: original.into(), kept, source }
+        })
     }
 }
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        if !self.is_kept {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 

@@ -11,9 +11,9 @@ use cap_std::fs::Dir;
 use super::journal::{FileWrite, Journal, Ours, Root};
 use super::plan::{Change, Item};
 use super::settings::Syntax;
-use super::sources::{MAX_SIZE, escape};
+use super::sources::MAX_SIZE;
 use super::{File, Plan, withdraw};
-use crate::beneath::{self, Content, optional};
+use crate::beneath::{self, Content, if_present};
 use crate::error::IoContext;
 use crate::{Error, Result};
 
@@ -26,19 +26,6 @@ pub struct Applied {
     pub home_paths: Vec<PathBuf>,
     /// What was not written because the home has something else there.
     pub skipped: Vec<PathBuf>,
-}
-
-impl Applied {
-    /// Lines for a git excludes file that hide [`project_files`](Self::project_files) and no more.
-    pub fn exclude_patterns(&self) -> Vec<String> {
-        let pattern = |file: &File| {
-            format!(
-                "/{}",
-                escape(&file.path.to_string_lossy(), "\\*?[ ").replace(['\n', '\r'], "?")
-            )
-        };
-        self.project_files.iter().map(pattern).collect()
-    }
 }
 
 impl Plan {
@@ -89,7 +76,7 @@ impl Plan {
 }
 
 fn exists(root: &Dir, path: &Path) -> bool {
-    !matches!(optional(root.symlink_metadata(path)), Ok(None))
+    !matches!(if_present(root.symlink_metadata(path)), Ok(None))
 }
 
 /// The files that an item writes.

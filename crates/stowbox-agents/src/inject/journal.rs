@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::block::Comments;
-use crate::beneath::{Content, draft_of, optional};
+use crate::beneath::{Content, draft_of, if_present};
 use crate::error::IoContext;
 use crate::{Error, Result};
 
-const FORMAT: u64 = 1;
+const VERSION: u64 = 1;
 const NAME: &str = "injection.json";
 
 /// The folder that a path is relative to.
@@ -38,7 +38,7 @@ impl Root {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Journal {
-    format: u64,
+    version: u64,
     pub writes: Vec<FileWrite>,
     /// The folders that did not exist, each before those inside it.
     pub folders: std::collections::BTreeSet<(Root, PathBuf)>,
@@ -64,20 +64,22 @@ pub(super) enum Ours {
 
 impl Journal {
     pub(super) fn new() -> Self {
-        Self { format: FORMAT, writes: Vec::new(), folders: Default::default() }
+        Self { version: VERSION, writes: Vec::new(), folders: Default::default() }
     }
 
     pub(super) fn load(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(NAME);
-        let Some(bytes) = optional(fs::read(&path)).cannot("read", &path)? else { return Ok(None) };
+        let Some(bytes) = if_present(fs::read(&path)).cannot("read", &path)? else {
+            return Ok(None);
+        };
         // Only a journal that was not synced, and lost in a power cut, is empty.
         if bytes.is_empty() {
             return Ok(Some(Self::new()));
         }
         let malformed = |error| Error::malformed(&path, error);
         let value: Value = serde_json::from_slice(&bytes).map_err(malformed)?;
-        match value["format"].as_u64() {
-            Some(found) if found > FORMAT => {
+        match value["version"].as_u64() {
+            Some(found) if found > VERSION => {
                 Err(Error::NewerFormat { what: "the injection journal", found })
             }
             _ => serde_json::from_value(value).map_err(malformed),
@@ -110,6 +112,6 @@ impl Journal {
         let path = folder.join(NAME);
         [draft_of(&path), path]
             .iter()
-            .try_for_each(|path| optional(fs::remove_file(path)).map(drop).cannot("remove", path))
+            .try_for_each(|path| if_present(fs::remove_file(path)).map(drop).cannot("remove", path))
     }
 }

@@ -7,6 +7,7 @@
 
 mod apply;
 mod block;
+mod dotfiles;
 mod journal;
 mod plan;
 pub(crate) mod settings;

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::block::Comments;
+use super::dotfiles::{env_file, git_config};
 use super::journal::Root;
 use super::settings::Syntax;
-use super::sources::{Sources, env_file, git_config};
+use super::sources::Sources;
 use super::{AgentSetup, File, Injection, Layout, McpServer, Scope};
 use crate::agents::{Brief, Conventions, Outside};
 use crate::turn::Launcher;

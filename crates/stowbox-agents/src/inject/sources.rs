@@ -1,4 +1,4 @@
-//! Reads the files that an injection names, and renders the ones that it describes.
+//! Reads the files that an injection names.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
-use super::{File, GitIdentity, Injection};
+use super::{File, Injection};
 use crate::error::IoContext;
-use crate::{Error, Result, Variables, beneath};
+use crate::{Error, Result, beneath};
 
 const DEFAULT_PROMPT: &str = include_str!("../../assets/system-prompt.txt");
 const BUILT_IN_SKILLS: [(&str, &str); 4] = [
@@ -173,40 +173,4 @@ fn read_skill(name: &str, folder: &Path) -> Result<Vec<File>> {
         manifest.bytes.drain(..3);
     }
     Ok(files)
-}
-
-/// Renders variables so that a shell's `.` reads them back unchanged. So do dotenv libraries, except
-/// where a value needs double quotes and holds `$` or a backquote, for which they share no escape.
-pub(super) fn env_file(variables: &Variables) -> Result<String> {
-    let line = |(name, value): (&String, &String)| {
-        let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        if value.contains('\0') {
-            return Err(Error::invalid("variable", name, "holds a NUL character"));
-        }
-        // Such a name can be in an environment, but would spoil the file for a shell.
-        if !is_word || name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
-            return Ok(String::new());
-        }
-        if value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:@%+,".contains(&byte)) {
-            return Ok(format!("{name}={value}\n"));
-        }
-        Ok(match value.contains('\'') || value.ends_with('\\') {
-            false => format!("{name}='{value}'\n"),
-            true => format!("{name}=\"{}\"\n", escape(value, "\\\"$`")),
-        })
-    };
-    variables.iter().map(line).collect()
-}
-
-pub(super) fn git_config(GitIdentity { name, email }: &GitIdentity) -> Result<String> {
-    if let Some(value) = [name, email].into_iter().find(|value| value.contains(char::is_control)) {
-        return Err(Error::invalid("the git identity", value, "holds a control character"));
-    }
-    let [name, email] = [name, email].map(|value| escape(value, "\\\""));
-    Ok(format!("[user]\n\tname = \"{name}\"\n\temail = \"{email}\"\n"))
-}
-
-/// Puts a backslash before each of the `special` characters.
-pub(super) fn escape(text: &str, special: &str) -> String {
-    text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
 }

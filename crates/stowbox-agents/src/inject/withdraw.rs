@@ -4,16 +4,17 @@
 //! a kill at any point of `apply` or of itself.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
+use rustix::io::Errno;
 
 use super::journal::{FileWrite, Journal, Ours};
 use super::settings::Syntax;
 use super::sources::MAX_SIZE;
 use crate::Result;
-use crate::beneath::{self, Content};
+use crate::beneath::{self, Content, if_present};
 use crate::error::IoContext;
 
 /// Under HOME: injected files that the agent edited, which may be neither lost nor pushed.
@@ -48,7 +49,7 @@ fn undo(write: &FileWrite, root: &Dir, home: &Dir, moved: &mut Vec<PathBuf>) -> 
     } else if write.before.as_ref().is_some_and(|before| before.bytes == now.bytes) {
         return Ok(());
     } else if matches!(write.ours, Ours::All) && is_edit_of(&now.bytes, &write.after.bytes) {
-        let path = Path::new(EDITED).join(&write.path);
+        let path = place_for_edit(home, &write.path, &now)?;
         beneath::replace(home, &path, &now)?;
         moved.push(path);
         None
@@ -69,17 +70,29 @@ fn current(root: &Dir, path: &Path) -> io::Result<Option<Content>> {
         Ok(found) if found.is_file() && found.len() <= 2 * MAX_SIZE => {
             beneath::read(root, path, 2 * MAX_SIZE).map(Some)
         }
-        // cap-std's own refusal of a link has no code from the system.
-        Err(error)
-            if error.kind() == ErrorKind::PermissionDenied && error.raw_os_error().is_some() =>
-        {
-            Err(error)
-        }
-        Err(error) if error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) => {
-            Err(error)
-        }
+        Err(error) if !leads_nowhere(&error) => Err(error),
         _ => Ok(None),
     }
+}
+
+fn leads_nowhere(error: &io::Error) -> bool {
+    // cap-std's own refusal of a link has no code from the system.
+    Errno::from_io_error(error).is_none_or(|code| {
+        matches!(code, Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)
+    })
+}
+
+/// Returns the first of `PATH`, `PATH.2` and so on under [`EDITED`] that holds nothing else.
+fn place_for_edit(home: &Dir, path: &Path, edit: &Content) -> io::Result<PathBuf> {
+    let first = Path::new(EDITED).join(path);
+    let (mut place, mut number) = (first.clone(), 1_u64);
+    while if_present(home.symlink_metadata(&place))?.is_some()
+        && current(home, &place)?.is_none_or(|there| there.bytes != edit.bytes)
+    {
+        number += 1;
+        place = first.with_added_extension(number.to_string());
+    }
+    Ok(place)
 }
 
 /// Says whether `now` still has most of our lines. If not, the agent or a checkout replaced the file.
@@ -111,4 +124,18 @@ fn without_ours(write: &FileWrite, now: &[u8]) -> Option<String> {
 fn is_blank(write: &FileWrite, text: &str) -> bool {
     let braces = matches!(write.ours, Ours::Keys(_));
     text.chars().all(|c| c.is_whitespace() || braces && "{}".contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_path_that_leads_nowhere_counts_as_not_ours() {
+        for code in [Errno::MFILE, Errno::NOMEM, Errno::STALE, Errno::IO, Errno::ACCESS] {
+            assert!(!leads_nowhere(&code.into()), "{code}");
+        }
+        assert!(leads_nowhere(&Errno::LOOP.into()));
+        assert!(leads_nowhere(&io::ErrorKind::PermissionDenied.into()));
+    }
 }

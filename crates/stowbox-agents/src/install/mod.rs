@@ -16,7 +16,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::node::Node;
-use crate::beneath::optional;
+use crate::beneath::if_present;
 use crate::error::IoContext;
 use crate::{AgentKind, Error, Layout, Result, Variables, lock};
 
@@ -91,7 +91,7 @@ impl Installs {
     pub fn list(&self) -> Result<Vec<Listing>> {
         let listing = |kind: AgentKind| {
             let (folder, package) = (self.folder.join(kind.name()), kind.agent().package());
-            let entries = optional(fs::read_dir(&folder)).cannot("list", &folder)?;
+            let entries = if_present(fs::read_dir(&folder)).cannot("list", &folder)?;
             let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
             let mut installed: Vec<_> = names.filter_map(|name| name.into_string().ok()).collect();
             installed.retain(|name| is_exact(name));
@@ -181,7 +181,7 @@ fn install(kind: AgentKind, versions: &Path, version: &str, env: &Variables) -> 
     if done.is_dir() {
         return Ok(());
     }
-    optional(fs::remove_dir_all(&staging)).cannot("remove", &staging)?;
+    if_present(fs::remove_dir_all(&staging)).cannot("remove", &staging)?;
     let (package, tree) = (kind.agent().package(), staging.join("tree"));
     fs::create_dir_all(&tree).cannot("create", &tree)?;
 

@@ -60,7 +60,7 @@ fn a_cut_drops_claudes_early_note_of_the_next_call() {
 fn an_import_writes_only_a_conversation_of_a_known_format() {
     let scratch = Scratch::new();
     let import = |format: u32, path: &str| {
-        let header = json!({"format": format, "agent": "claude", "session": "s", "path": path});
+        let header = json!({"version": format, "agent": "claude", "session": "s", "path": path});
         import_conversation(&scratch.dir("home"), format!("{header}\n").as_bytes()).unwrap_err()
     };
     assert!(matches!(import(2, ".claude/projects/p/s.jsonl"), Error::NewerFormat { found: 2, .. }));

@@ -1,7 +1,7 @@
 //! The event stream, from the agents' recorded output and from output gone wrong.
 
 use serde_json::{Value, json};
-use stowbox_agents::{AgentKind, Event, EventParser, HookCall, Outcome, summarize};
+use stowbox_agents::{AgentKind, Event, EventParser, HookCall, Outcome, Usage};
 
 fn sample(kind: AgentKind, name: &str) -> Vec<u8> {
     std::fs::read(format!(
@@ -12,7 +12,7 @@ fn sample(kind: AgentKind, name: &str) -> Vec<u8> {
 }
 
 fn parse(kind: AgentKind, stdout: &[u8], chunk: usize, exit_code: i32) -> (Vec<Event>, Outcome) {
-    let mut parser = EventParser::new(kind);
+    let mut parser = EventParser::new(kind, Usage::default());
     let early: Vec<_> = stdout.chunks(chunk).flat_map(|bytes| parser.push(bytes)).collect();
     let (late, outcome) = parser.finish(exit_code, "");
     ([early, late].concat(), outcome)
@@ -68,8 +68,8 @@ fn output_cut_at_any_line_still_closes_every_call_and_fails() {
 
 #[test]
 fn an_agent_that_never_starts_fails_with_its_stderr() {
-    let (events, outcome) =
-        EventParser::new(AgentKind::Pi).finish(1, "\nError: \x1b[1mno such model\n\n");
+    let (events, outcome) = EventParser::new(AgentKind::Pi, Usage::default())
+        .finish(1, "\nError: \x1b[1mno such model\n\n");
     assert_eq!(types(&events), "start end");
     assert_eq!(outcome.error.unwrap(), "pi exited with 1: Error: [1mno such model");
 }
@@ -92,6 +92,11 @@ fn noise_and_overlong_lines_are_dropped_but_half_an_emoji_is_not() {
 
 #[test]
 fn a_summary_is_one_short_line() {
+    let summarize = |tool: &str, input: &Value| {
+        let report =
+            json!({"session_id": "s", "tool_use_id": "c", "tool_name": tool, "tool_input": input});
+        HookCall::parse(report.to_string().as_bytes()).unwrap().summary
+    };
     assert_eq!(summarize("Bash", &json!({"command": " a\n\t\x1b[2Jb\u{202e}"})), "Bash: a [2Jb");
     assert_eq!(summarize("Edit", &json!({"old_string": "x", "file_path": "a.rs"})), "Edit: a.rs");
     let patch = json!({"command": "*** Begin Patch\n*** Update File: a.rs\n@@"});

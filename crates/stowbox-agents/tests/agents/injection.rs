@@ -93,7 +93,8 @@ fn a_repository_keeps_its_own_files_and_a_clean_status() {
     scratch.write("project/AGENTS.md", "Theirs.\n");
     scratch.write("project/.claude/settings.json", "{}");
     let applied = scratch.apply(&plan_for(Claude, &everything(&scratch)).unwrap()).unwrap();
-    scratch.write("home/.config/git/ignore", applied.exclude_patterns().join("\n"));
+    let rules = applied.project_files.iter().map(|file| format!("/{}\n", file.path.display()));
+    scratch.write("home/.config/git/ignore", String::from_iter(rules).replace('[', "\\["));
 
     let status = shell(
         &scratch,
@@ -225,6 +226,23 @@ fn the_agents_edits_to_injected_files_are_neither_lost_nor_left_in_the_project()
 }
 
 #[test]
+fn an_edit_replaces_none_from_the_other_root_or_an_earlier_run() {
+    let scratch = Scratch::new();
+    let plan = plan_for(Claude, &everything(&scratch)).unwrap();
+    for script in [
+        "echo home >>~/.system-prompt.txt; echo project >>.system-prompt.txt",
+        "echo later >>.system-prompt.txt",
+        "echo later >>.system-prompt.txt",
+    ] {
+        scratch.apply(&plan).unwrap();
+        shell(&scratch, script);
+        scratch.withdraw();
+    }
+    let endings = shell(&scratch, "tail -qn1 ~/.stowbox/edited/.system-prompt.txt* | sort");
+    assert_eq!(endings, "home\nlater\nproject\n");
+}
+
+#[test]
 fn no_link_leads_out_and_no_fifo_blocks() {
     let scratch = Scratch::new();
     let plan = plan_for(Claude, &everything(&scratch)).unwrap();
@@ -315,7 +333,7 @@ fn bad_sources_are_named() {
 #[test]
 fn a_newer_journal_is_refused_by_name() {
     let scratch = Scratch::new();
-    scratch.write("journal/injection.json", "{\"format\": 2}");
+    scratch.write("journal/injection.json", "{\"version\": 2}");
     let withdrawn =
         withdraw(&scratch.dir("home"), &scratch.dir("project"), &scratch.path("journal"));
     assert!(matches!(withdrawn, Err(Error::NewerFormat { found: 2, .. })));

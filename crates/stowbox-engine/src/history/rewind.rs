@@ -100,7 +100,7 @@ mod tests {
         workspaces.create(&name, None).unwrap();
         write("call\n");
         let call = workspaces.checkpoint(&name, None).unwrap().id;
-        let header = serde_json::json!({"format": 1, "agent": "claude", "session": "s1", "path": TRANSCRIPT});
+        let header = serde_json::json!({"version": 1, "agent": "claude", "session": "s1", "path": TRANSCRIPT});
         let export = format!("{header}\ncall\nresult\n");
         history(&here, &name).store.attach("w", &call, CONVERSATION, export.as_bytes()).unwrap();
         write("call\nresult\nanother call\n");

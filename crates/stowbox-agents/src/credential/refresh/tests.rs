@@ -167,3 +167,16 @@ fn a_linked_login_stays_a_link_and_a_dead_agents_lock_is_cleared() {
     assert_eq!(host.current().unwrap(), fresh_token());
     assert!(host.path().is_symlink() && !lock.exists());
 }
+
+#[test]
+fn new_tokens_that_cannot_be_put_in_place_are_kept_and_named() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("login.json");
+    fs::create_dir(&path).unwrap();
+
+    let error = Draft::reserve(&path).unwrap().commit(&path, b"new tokens").unwrap_err();
+    drop(Draft::reserve(&path).unwrap());
+
+    let Error::LoginNotSaved { kept, .. } = error else { panic!("{error}") };
+    assert_eq!(fs::read(kept).unwrap(), b"new tokens");
+}
