@@ -13,7 +13,7 @@ use crate::serve::{Dialer, Inlet, Intake, Shared, Worker};
 use crate::tls::{Authority, RootSources};
 use crate::{
     AddressFilter, Budget, Callback, Destination, Error, FixedHeader, HostRule, Inside, Reached,
-    Refused, Report, Secret, SetupAccess, Transport, Usage, lock,
+    Refused, Report, Scope, Secret, SetupAccess, Transport, Usage, lock,
 };
 
 /// What one sandbox may reach. The default refuses everything.
@@ -56,33 +56,37 @@ impl Proxy {
             authority: OnceLock::new(),
         };
         let proxy = Self { shared: Arc::new(shared), roots, worker: Mutex::new(None) };
-        secrets.into_iter().try_for_each(|secret| proxy.add_secret(secret).map(drop))?;
+        proxy.replace_secrets(|_| false, secrets)?;
         Ok(proxy)
     }
 
     /// Adds a secret, in place of any of that name, and opens its hosts. Returns the destinations that
     /// now need [`Self::serve_direct`]. It may make the CA, which changes [`Self::inside`].
     pub fn set_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
-        self.shared.broker.remove(&secret.name);
-        self.add_secret(secret)
+        let name = secret.name.clone();
+        self.replace_secrets(|old| old.name == name, vec![secret])
     }
 
     /// Puts `headers` in place of the earlier ones. It may make the CA, which changes [`Self::inside`].
     pub fn replace_fixed_headers(&self, headers: Vec<FixedHeader>) -> Result<(), Error> {
-        self.shared.broker.remove_fixed_headers();
-        headers.into_iter().try_for_each(|header| self.add_secret(header.into_secret()?).map(drop))
+        let new = headers.into_iter().map(FixedHeader::into_secret).collect::<Result<_, _>>()?;
+        self.replace_secrets(|old| matches!(old.scope, Scope::Header(_)), new).map(drop)
     }
 
-    fn add_secret(&self, secret: Secret) -> Result<Vec<Destination>, Error> {
-        let opened = if secret.opens_hosts() { secret.hosts.clone() } else { Vec::new() };
-        if secret.transport == Transport::Https
-            && !secret.hosts.is_empty()
+    fn replace_secrets(
+        &self,
+        is_old: impl Fn(&Secret) -> bool,
+        new: Vec<Secret>,
+    ) -> Result<Vec<Destination>, Error> {
+        let opening = new.iter().filter(|secret| secret.opens_hosts());
+        let opened: Vec<_> = opening.flat_map(|secret| secret.hosts.clone()).collect();
+        if new.iter().any(|secret| secret.transport == Transport::Https && !secret.hosts.is_empty())
             && self.shared.authority.get().is_none()
         {
             let authority = Authority::new()?;
             self.shared.authority.get_or_init(|| authority);
         }
-        self.shared.broker.add(secret)?;
+        self.shared.broker.replace(is_old, new)?;
         Ok(opened.into_iter().filter_map(|rule| self.allow(rule)).collect())
     }
 

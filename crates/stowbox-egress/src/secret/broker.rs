@@ -1,6 +1,7 @@
 //! Knows which secrets belong to a destination, and which of their values it may have seen.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
@@ -25,35 +26,29 @@ pub(crate) struct Broker {
 
 pub(crate) struct Brokered {
     pub(crate) secret: Secret,
-    /// The values sent lately, newest first. A host may echo one in any later response.
-    sent: Mutex<VecDeque<SecretString>>,
+    /// The values sent lately, newest first. A host may echo one in any later response, so
+    /// a secret shares them with the one that it replaced.
+    sent: Arc<Mutex<VecDeque<SecretString>>>,
+    knows_a_value: AtomicBool,
 }
 
 impl Broker {
-    pub(crate) fn remove(&self, name: &str) {
-        lock(&self.secrets).retain(|it| it.secret.name != name);
-    }
-
-    pub(crate) fn remove_fixed_headers(&self) {
-        lock(&self.secrets).retain(|it| !matches!(it.secret.scope, Scope::Header(_)));
-    }
-
-    pub(crate) fn add(&self, secret: Secret) -> Result<(), Error> {
-        let Secret { name, placeholder, hosts, .. } = &secret;
-        if hosts.iter().any(HostRule::is_public) {
-            return Err(Error::PublicSecret { name: name.clone() });
-        }
+    /// Puts `new` in place of the secrets that `is_old` picks. A refusal changes nothing.
+    pub(crate) fn replace(
+        &self,
+        is_old: impl Fn(&Secret) -> bool,
+        new: Vec<Secret>,
+    ) -> Result<(), Error> {
         let mut secrets = lock(&self.secrets);
-        let mut others = secrets.iter().map(|it| &it.secret);
-        if placeholder.len() < MIN_PLACEHOLDER_LENGTH
-            || !placeholder.bytes().all(|byte| byte.is_ascii_graphic())
-            || others.any(|other| {
-                other.placeholder.contains(placeholder) || placeholder.contains(&other.placeholder)
-            })
-        {
-            return Err(Error::BadPlaceholder { name: name.clone() });
+        let (old, mut next): (Vec<_>, Vec<_>) =
+            secrets.iter().cloned().partition(|it| is_old(&it.secret));
+        for secret in new {
+            check(&secret, &next)?;
+            let namesake = old.iter().find(|it| it.secret.name == secret.name);
+            let sent = namesake.map(|it| Arc::clone(&it.sent)).unwrap_or_default();
+            next.push(Arc::new(Brokered { secret, sent, knows_a_value: AtomicBool::new(false) }));
         }
-        secrets.push(Arc::new(Brokered { secret, sent: Mutex::default() }));
+        *secrets = next;
         Ok(())
     }
 
@@ -71,13 +66,28 @@ impl Broker {
     }
 }
 
+fn check(secret: &Secret, others: &[Arc<Brokered>]) -> Result<(), Error> {
+    let Secret { name, placeholder, hosts, .. } = secret;
+    if hosts.iter().any(HostRule::is_public) {
+        return Err(Error::PublicSecret { name: name.clone() });
+    }
+    let mut others = others.iter().map(|it| &it.secret.placeholder);
+    if placeholder.len() < MIN_PLACEHOLDER_LENGTH
+        || !placeholder.bytes().all(|byte| byte.is_ascii_graphic())
+        || others.any(|other| other.contains(placeholder) || placeholder.contains(other))
+    {
+        return Err(Error::BadPlaceholder { name: name.clone() });
+    }
+    Ok(())
+}
+
 impl Brokered {
     pub(crate) fn needs_tls_ended(&self) -> bool {
         self.secret.transport == Transport::Https
     }
 
     pub(crate) fn knows_a_value(&self) -> bool {
-        !lock(&self.sent).is_empty()
+        self.knows_a_value.load(Ordering::Acquire)
     }
 
     pub(crate) fn remember(&self, value: &SecretString) {
@@ -88,6 +98,7 @@ impl Brokered {
         sent.retain(|old| old.expose_secret() != value.expose_secret());
         sent.push_front(value.clone());
         sent.truncate(REMEMBERED_VALUES);
+        self.knows_a_value.store(true, Ordering::Release);
     }
 }
 
@@ -97,7 +108,7 @@ pub(crate) fn echo_masker(
     secrets: &[Arc<Brokered>],
     mut undo: Vec<Replacement>,
 ) -> Result<Masker, Error> {
-    for Brokered { secret, sent } in secrets.iter().map(Arc::as_ref) {
+    for Brokered { secret, sent, .. } in secrets.iter().map(Arc::as_ref) {
         for value in lock(sent).iter().map(ExposeSecret::expose_secret) {
             if matches!(secret.scope, Scope::Model) && value.len() < MIN_MODEL_KEY_LENGTH {
                 undo.retain(|(echo, _)| echo != value.as_bytes());

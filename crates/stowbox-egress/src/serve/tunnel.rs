@@ -10,18 +10,25 @@ use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::Semaphore;
 
 use super::Stream;
 
 const BUFFER_BYTES: usize = 128 << 10;
 const PIPE_BYTES: usize = 1 << 20;
 
+/// Each pipe takes two of the descriptors that the connections leave to the rest of the process.
+static PIPES: Semaphore = Semaphore::const_new(16);
+
 /// Copies both ways until both have ended, passing a half-close on.
 pub(super) async fn join(mut client: Stream, mut server: Stream) {
     // Either side learns of a failure from its connection closing.
     if let (Some(client), Some(server)) = (as_socket(&mut client), as_socket(&mut server)) {
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-        let _ = tokio::try_join!(pump(from_client, to_server), pump(from_server, to_client));
+        let _ = tokio::try_join!(
+            pump(from_client, to_server, &PIPES),
+            pump(from_server, to_client, &PIPES)
+        );
     } else {
         let size = BUFFER_BYTES;
         let _ =
@@ -45,13 +52,22 @@ fn as_socket(stream: &mut Stream) -> Option<&mut TcpStream> {
     (&mut **stream as &mut dyn Any).downcast_mut()
 }
 
-/// Moves bytes within the kernel. A connection holds a pipe only while it has some to move.
-async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+/// Moves bytes within the kernel. A connection holds a pipe only while it has some to move, and
+/// copies while there is none to be had.
+async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, pipes: &Semaphore) -> io::Result<()> {
     'bursts: loop {
         from.readable().await?;
-        let Ok((outlet, inlet)) = pipe_with(PipeFlags::CLOEXEC) else {
-            tokio::io::copy(&mut from, &mut to).await?;
-            break;
+        let turn = pipes.try_acquire().ok();
+        let Some((outlet, inlet)) = turn.as_ref().and_then(|_| pipe_with(PipeFlags::CLOEXEC).ok())
+        else {
+            let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+            match from.try_read_buf(&mut buffer) {
+                Ok(0) => break,
+                Ok(_) => to.write_all(&buffer).await?,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+            continue;
         };
         // Past the user's share of memory for pipes, the small one will do.
         let _ = fcntl_setpipe_size(&inlet, PIPE_BYTES);
@@ -73,4 +89,35 @@ async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
 
 fn shift(from: impl AsFd, to: impl AsFd, most: usize) -> io::Result<usize> {
     Ok(splice(from, None, to, None, most, SpliceFlags::MOVE | SpliceFlags::NONBLOCK)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    async fn connection() -> (TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (near, listener.accept().await.unwrap().0)
+    }
+
+    #[tokio::test]
+    async fn bytes_arrive_whole_whether_or_not_a_pipe_is_free() {
+        let sent: Vec<u8> = (0..=250).cycle().take(3 << 20).collect();
+        for free in [0, 1] {
+            let (pipes, mut received) = (Semaphore::new(free), Vec::new());
+            let (mut client, mut from) = connection().await;
+            let (mut to, mut server) = connection().await;
+            tokio::try_join!(
+                async { client.write_all(&sent).await.and(client.shutdown().await) },
+                pump(from.split().0, to.split().1, &pipes),
+                server.read_to_end(&mut received),
+            )
+            .unwrap();
+            assert!(received == sent);
+            assert_eq!(pipes.available_permits(), free);
+        }
+    }
 }

@@ -1,6 +1,9 @@
 //! Responses from a host that has a secret.
 
 use std::process::Stdio;
+use std::sync::Arc;
+
+use stowbox_egress::Secret;
 
 use crate::support::{
     BEARER, Origin, PLACEHOLDER, Sandbox, VALUE, assert_has, command, read_all, read_until, secret,
@@ -89,4 +92,18 @@ fn a_body_that_cannot_be_checked_is_not_passed_on() {
         &sandbox.curl(&["-i", "-H", BEARER, &origin.url("/echo?coding=br")]),
         "502 stowbox: cannot check the response for secrets: it is compressed with something other",
     );
+}
+
+#[test]
+fn a_refused_replacement_keeps_the_secret_and_an_accepted_one_still_masks_its_old_value() {
+    let (origin, sandbox) = start();
+    let refused = Secret { placeholder: "short".into(), ..secret(&origin.host()) };
+    sandbox.proxy.set_secret(refused).unwrap_err();
+    sandbox.curl(&["-H", BEARER, &origin.url("/echo")]);
+    assert_eq!(origin.saw("authorization"), [format!("Bearer {VALUE}")]);
+
+    let next =
+        Secret { value: Arc::new(|| Ok("another-made-up-one".into())), ..secret(&origin.host()) };
+    sandbox.proxy.set_secret(next).unwrap();
+    assert_eq!(sandbox.curl(&[&origin.url("/kept")]), format!("Bearer {PLACEHOLDER}"));
 }
