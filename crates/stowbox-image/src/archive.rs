@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::OnProgress;
 use crate::digest::Digest;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Attempt, Error, Result, unless_damaged};
 use crate::manifest::{self, Description, Manifest};
 use crate::store::{Config, Held, Store};
 use crate::unpack::{LARGEST_HEADER, MOST_BYTES, Rationed, decompress};
@@ -32,7 +32,9 @@ impl Store {
         };
         let name = path.to_string_lossy().into_owned();
         let stamp = Some(format!("{} {} {}.{}", it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
-        if let Some(held) = self.open(&name)?.filter(|held| held.image.stamp == stamp) {
+        if let Some(held) =
+            unless_damaged(self.open(&name))?.filter(|held| held.image.stamp == stamp)
+        {
             return Ok(held);
         }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::path::PathBuf;
 
 /// The result of an operation on images.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -57,6 +58,22 @@ pub enum Error {
     /// The image's content is not what it should be.
     #[error("the image is unusable: {0}")]
     Unusable(String),
+    /// What the store has under a name cannot be understood.
+    #[error("the image record {} is damaged", path.display())]
+    Damaged {
+        /// The record.
+        path: PathBuf,
+        /// What is wrong with it.
+        source: serde_json::Error,
+    },
+    /// A later release wrote a record.
+    #[error("the image record {} has format {version}, from a newer stowbox", path.display())]
+    NewerFormat {
+        /// The record.
+        path: PathBuf,
+        /// Its version.
+        version: u64,
+    },
     /// A file could not be read or written.
     #[error("cannot {action}")]
     Io {
@@ -82,6 +99,10 @@ impl Error {
             Self::OutOfBounds(_) => {
                 Some("`server.allow_private` lists the private hosts that callers may name.".into())
             }
+            Self::Damaged { .. } => {
+                Some("Pull or build the image again, or remove it with `stowbox image rm`.".into())
+            }
+            Self::NewerFormat { .. } => Some("Upgrade stowbox.".into()),
             _ => None,
         }
     }
@@ -114,7 +135,15 @@ impl<T, E: Into<io::Error>> Attempt<T> for Result<T, E> {
     }
 }
 
-/// Treats "it is not there" as an answer.
+/// Treats a damaged record as none, for whoever can do without it or is about to replace it.
+pub(crate) fn unless_damaged<T>(result: Result<Option<T>>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Damaged { .. }) => Ok(None),
+        other => other,
+    }
+}
+
+/// Treats "it is not there" as an answer, also where a file stands in place of one of its folders.
 pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{NotADirectory, NotFound};
     match result {

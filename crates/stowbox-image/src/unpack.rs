@@ -22,10 +22,10 @@ use tar::{Archive, Entry, EntryType};
 
 use crate::archive::tidy;
 use crate::error::{Attempt, Error, Result};
+use crate::view::MOST_LINKS;
 
 pub(crate) const MOST_BYTES: u64 = 64 << 30;
 const MOST_ENTRIES: u64 = 5_000_000;
-const MOST_LINKS: u32 = 40;
 const DEEPEST: usize = 128;
 /// The tar reader keeps an entry's long names and attributes in memory.
 pub(crate) const LARGEST_HEADER: u64 = 1 << 20;
@@ -50,15 +50,33 @@ pub(crate) struct Unpacker {
     written: HashSet<(u64, OsString)>,
     /// The folders on the way to that, which a layer need not list.
     passed: HashSet<PathBuf>,
+    tally: Tally,
+}
+
+/// How much has gone into one layer.
+#[derive(Default)]
+pub(crate) struct Tally {
     bytes: u64,
     entries: u64,
+}
+
+impl Tally {
+    /// Adds an entry before it is written, and fails if that is too much.
+    pub(crate) fn count(&mut self, size: u64) -> io::Result<()> {
+        self.bytes = self.bytes.saturating_add(size);
+        self.entries += 1;
+        if self.bytes > MOST_BYTES || self.entries > MOST_ENTRIES {
+            return Err(io::Error::other("it holds over 64 GiB or 5 million files"));
+        }
+        Ok(())
+    }
 }
 
 impl Unpacker {
     pub(crate) fn new(folder: &Path) -> Result<Self> {
         let root = open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let root = root.cannot(format_args!("open {}", folder.display()))?;
-        Ok(Self { root, written: HashSet::new(), passed: HashSet::new(), bytes: 0, entries: 0 })
+        Ok(Self { root, written: HashSet::new(), passed: HashSet::new(), tally: Tally::default() })
     }
 
     /// Lays a plain tar over what is there.
@@ -72,11 +90,7 @@ impl Unpacker {
                 0 => Error::unusable("an entry's header is over 1 MiB"),
                 _ => Error::unusable(format_args!("a layer is no whole tar file ({error})")),
             })?;
-            self.bytes = self.bytes.saturating_add(entry.size());
-            self.entries += 1;
-            if self.bytes > MOST_BYTES || self.entries > MOST_ENTRIES {
-                return Err(Error::unusable("it holds over 64 GiB or 5 million files"));
-            }
+            self.tally.count(entry.size()).map_err(Error::unusable)?;
             allowance.set(u64::MAX);
             let path = inside(&entry.path_bytes());
             if path.components().count() > DEEPEST {
@@ -179,7 +193,7 @@ impl Unpacker {
             && self.passed.insert(folder.into())
         {
             self.written.insert((fstat(self.open(above)?)?.st_ino, name.into()));
-            self.entries += 1;
+            self.tally.entries += 1;
             folder = above;
         }
         Ok(())

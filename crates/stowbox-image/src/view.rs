@@ -14,8 +14,8 @@ use rustix::io::Errno;
 
 use crate::error::if_present;
 
-const MOST_LINKS: u32 = 40;
-const LONGEST_TEXT: u64 = 1 << 20;
+pub(crate) const MOST_LINKS: u32 = 40;
+pub(crate) const LONGEST_TEXT: u64 = 1 << 20;
 
 /// The files of an image.
 #[derive(Debug, Clone)]

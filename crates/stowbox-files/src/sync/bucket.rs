@@ -16,7 +16,7 @@ use object_store::{
 };
 use tokio::runtime::Runtime;
 
-use super::error::client_error_status;
+use super::error::status_of;
 use super::model::{Node, Tree};
 use super::replica::{Expected, Fault, Reading, Replica};
 use super::scan::{Rules, Scan};
@@ -78,7 +78,7 @@ impl Bucket {
                 Fault::Changed
             }
             // Stores have rules of their own for names.
-            _ if client_error_status(&error) == Some(400) => Fault::Refused(error.to_string()),
+            _ if status_of(&error) == Some(400) => Fault::Refused(error.to_string()),
             _ => Fault::Fatal(self.failure(error)),
         })
     }

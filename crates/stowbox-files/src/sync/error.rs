@@ -56,7 +56,7 @@ impl SyncError {
             Self::Locked { .. } => true,
             Self::Bucket { source, .. } => {
                 matches!(**source, object_store::Error::Generic { .. })
-                    && client_error_status(source).is_none()
+                    && status_of(source).is_none_or(may_pass)
             }
             _ => false,
         }
@@ -67,11 +67,29 @@ impl SyncError {
     }
 }
 
-/// Returns the status of a request that was refused for good.
+/// Returns the status that a server refused with.
 ///
 /// `object_store` gives the status of a failed listing, and any 400, only as text.
-pub(super) fn client_error_status(error: &object_store::Error) -> Option<u16> {
-    let text = error.to_string();
-    let status = text.split_once("status code: ")?.1.get(..3)?.parse().ok()?;
-    matches!(status, 400..=404).then_some(status)
+pub(super) fn status_of(error: &object_store::Error) -> Option<u16> {
+    error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
+}
+
+fn may_pass(status: u16) -> bool {
+    matches!(status, 408 | 409 | 429 | 500 | 502..)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_temporary_only_if_its_status_says_so() {
+        let is_temporary = |status: &u16| {
+            let source = format!("Server returned non-2xx status code: {status}").into();
+            let source = Box::new(object_store::Error::Generic { store: "S3", source });
+            SyncError::Bucket { url: String::new(), source }.is_temporary()
+        };
+        let statuses = [400, 403, 405, 408, 411, 429, 500, 501, 503].into_iter();
+        assert_eq!(Vec::from_iter(statuses.filter(is_temporary)), [408, 429, 500, 503]);
+    }
 }

@@ -6,7 +6,7 @@ use std::fs::{File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -15,6 +15,7 @@ use rustix::fs::OFlags;
 use super::model::{Node, Tree};
 use super::replica::{Expected, Fault, Reading, Replica};
 use super::scan::{Rules, Scan};
+use super::workers::lock;
 use super::{SyncError, swap};
 use crate::SkipReason;
 use crate::dir::{Dir, if_present};
@@ -61,7 +62,7 @@ impl Local {
         if !done.map_err(self.fault("change", path))? {
             return Err(Fault::Changed);
         }
-        self.unflushed.lock().unwrap_or_else(PoisonError::into_inner).insert(parent.into());
+        lock(&self.unflushed).insert(parent.into());
         Ok(())
     }
 
@@ -234,7 +235,7 @@ impl Replica for Local {
     }
 
     fn flush(&self) -> Result<(), SyncError> {
-        let mut unflushed = self.unflushed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unflushed = lock(&self.unflushed);
         for folder in unflushed.iter() {
             match self.open(folder).and_then(|dir| dir.sync()) {
                 Err(error) if is_out_of_reach(&error) => {}

@@ -1,7 +1,7 @@
 //! Works on several files at once, and adds up the progress.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::replica::Fault;
 use crate::Progress;
@@ -22,7 +22,7 @@ pub(super) fn in_parallel<J: Sync, T: Send>(
             let Some(job) = jobs.get(index) else { break };
             let result = work(job);
             stopped.fetch_or(matches!(result, Err(Fault::Fatal(_))), Ordering::Relaxed);
-            results.lock().unwrap_or_else(PoisonError::into_inner).push((index, result));
+            lock(&results).push((index, result));
         }
     };
     std::thread::scope(|scope| {
@@ -48,14 +48,18 @@ impl<'a> Meter<'a> {
     }
 
     pub(super) fn expect(&self, bytes: u64) {
-        let mut so_far = self.so_far.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut so_far = lock(&self.so_far);
         so_far.total = so_far.total.saturating_add(bytes);
     }
 
     pub(super) fn advance(&self, bytes: u64) {
-        let mut so_far = self.so_far.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut so_far = lock(&self.so_far);
         so_far.done += bytes;
         so_far.total = so_far.total.max(so_far.done);
         (self.progress)(*so_far);
     }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

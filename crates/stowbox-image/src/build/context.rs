@@ -7,7 +7,7 @@ use glob::{MatchOptions, Pattern};
 
 use crate::archive::tidy;
 use crate::error::{Error, Result};
-use crate::view::{Node, View};
+use crate::view::{LONGEST_TEXT, Node, View};
 
 const WITHIN_A_NAME: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -32,7 +32,19 @@ impl Context {
 
     pub(super) fn of_folder(folder: Option<&Path>, hidden: &Path) -> Result<Self> {
         let view = View::new(folder.map(Path::to_owned).into_iter());
-        let text = view.read(".dockerignore").unwrap_or_default();
+        let text = match view.read(".dockerignore") {
+            Some(text) if (text.len() as u64) < LONGEST_TEXT => text,
+            None if folder
+                .is_none_or(|it| it.join(".dockerignore").symlink_metadata().is_err()) =>
+            {
+                String::new()
+            }
+            // Going on would copy what it leaves out.
+            _ => {
+                let fault = "it is not a readable file of under 1 MiB within the context";
+                return Err(Error::invalid(".dockerignore", fault));
+            }
+        };
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
         let rule = |line: &str| {
             let pattern = tidy(Path::new(line.trim_start_matches('!').trim()));
@@ -96,5 +108,25 @@ impl Context {
         let has_exceptions = self.rules.iter().any(|(_, ignores)| !ignores);
         self.hidden.as_ref().is_none_or(|hidden| !node.place().starts_with(hidden))
             && ((node.metadata.is_dir() && has_exceptions) || !self.ignores(path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_dockerignore_that_cannot_be_read_whole_stops_the_build() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join(".dockerignore");
+        let opens = || Context::of_folder(Some(folder.path()), Path::new("/hidden")).is_ok();
+        assert!(opens());
+        std::os::unix::fs::symlink("../outside", &file).unwrap();
+        assert!(!opens());
+        fs::remove_file(&file).unwrap();
+        fs::write(&file, "#\n".repeat(1 << 19) + ".env\n").unwrap();
+        assert!(!opens());
     }
 }

@@ -11,9 +11,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use serde_json::json;
 
 use crate::digest::{Digest, key};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Attempt, Error, Result, unless_damaged};
 use crate::recipe::words::{self, Variables};
 use crate::recipe::{Action, Instruction, Recipe, Source, Stage, Transfer};
 use crate::reference::check_name;
@@ -78,7 +79,8 @@ impl Store {
     /// Builds an image, and gives it its name once it is whole.
     pub fn build<W: Workshop>(&self, build: &Build, workshop: &W) -> Result<Held, W::Error> {
         check_name(build.name)?;
-        let earlier = self.find(build.name)?.filter(|image| image.name == build.name);
+        let earlier =
+            unless_damaged(self.find(build.name))?.filter(|image| image.name == build.name);
         let generation = match build.no_cache {
             true => Some(Timestamp::now().to_string()),
             false => earlier.and_then(|image| image.stamp),
@@ -95,8 +97,9 @@ impl Store {
         }
 
         let Draft { layers, config, .. } = builder.stages.pop().unwrap_or_default().1;
-        let id =
-            Digest::of(format!("{layers:?} {config:?}").as_bytes()).cannot("name the image")?;
+        let Config { env, workdir, user, shell } = &config;
+        let content = json!([layers, env, workdir, user, shell]).to_string();
+        let id = Digest::of(content.as_bytes()).cannot("name the image")?;
         let mut image = Image::new(build.name.into(), id.to_string(), config, layers);
         image.stages = builder.stages.drain(..).flat_map(|(_, draft)| draft.layers).collect();
         image.stamp = builder.generation.take();
@@ -208,7 +211,7 @@ impl<W: Workshop> Builder<'_, W> {
         env.entry("HOME".into()).or_insert(home.into());
 
         let (work, workshop) = (self.store.new_work()?, self.workshop);
-        let inputs = format!("{argv:?} {env:?} {workdir:?} {is_root}");
+        let inputs = json!([argv, env, workdir.to_string_lossy(), is_root]).to_string();
         self.add_layer(instruction, &inputs, draft, |layers| {
             let (title, scratch) = (&instruction.title, work.path());
             workshop.run(Step { title, layers, scratch, argv, env, workdir, is_root })

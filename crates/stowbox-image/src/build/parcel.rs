@@ -16,7 +16,7 @@ use super::context::{Context, Found};
 use crate::archive::{is_tar, tidy};
 use crate::digest::Digest;
 use crate::error::{Attempt, Result};
-use crate::unpack::{LARGEST_HEADER, Rationed, Unpacker, decompress};
+use crate::unpack::{LARGEST_HEADER, Rationed, Tally, Unpacker, decompress};
 use crate::view::{Node, View};
 
 /// The first of January 2000. Some tools refuse files from before 1980.
@@ -27,6 +27,7 @@ pub(super) struct Parcel {
     /// What the new layer will lie on.
     below: View,
     folders: HashSet<PathBuf>,
+    tally: Tally,
     /// The mode of all that is copied, in place of its own.
     pub(super) mode: Option<u32>,
 }
@@ -43,6 +44,7 @@ impl Parcel {
             tar: Builder::new(BufWriter::new(file)),
             below,
             folders: HashSet::new(),
+            tally: Tally::default(),
             mode: None,
         })
     }
@@ -118,7 +120,7 @@ impl Parcel {
                         let to = self.place(&target.join(tidy(&to)))?;
                         self.add_link(&path, EntryType::Link, &to)?;
                     }
-                    _ => {}
+                    _ => self.tally.count(entry.size())?,
                 }
             }
             Ok(true)
@@ -144,6 +146,7 @@ impl Parcel {
             self.add_folder(parent, None)?;
             let present = present.filter(|node| node.metadata.is_dir());
             let mode = mode.or(present.map(|node| node.metadata.mode())).unwrap_or(0o755);
+            self.tally.count(0)?;
             self.tar.append_data(&mut header(EntryType::Directory, mode, 0), &path, io::empty())?;
         }
         Ok(path)
@@ -163,6 +166,7 @@ impl Parcel {
         size: u64,
         content: impl Read,
     ) -> io::Result<()> {
+        self.tally.count(size)?;
         let (path, mut content) = (self.place(target)?, content.take(size));
         let mut header = header(EntryType::Regular, self.mode.unwrap_or(mode), size);
         self.tar.append_data(&mut header, path, &mut content)?;
@@ -170,6 +174,7 @@ impl Parcel {
     }
 
     fn add_link(&mut self, target: &Path, kind: EntryType, to: &Path) -> io::Result<()> {
+        self.tally.count(0)?;
         let path = self.place(target)?;
         self.tar.append_link(&mut header(kind, 0o777, 0), path, to)
     }
@@ -188,4 +193,24 @@ fn header(kind: EntryType, mode: u32, size: u64) -> Header {
     header.set_size(size);
     header.set_mtime(FIXED_TIME);
     header
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_archive_that_is_too_large_is_refused_before_it_is_expanded() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut huge = header(EntryType::Regular, 0o644, 65 << 30);
+        huge.set_path("huge").unwrap();
+        huge.set_cksum();
+        fs::write(folder.path().join("a.tar"), huge.as_bytes()).unwrap();
+        let view = View::new([folder.path().to_owned()].into_iter());
+        let node = view.resolve(Path::new("a.tar")).unwrap().1.unwrap();
+
+        let mut parcel = Parcel::new(&folder.path().join("parcel"), view).unwrap();
+        let error = parcel.archive(Path::new("/"), &node).unwrap_err();
+        assert!(format!("{error:?}").contains("over 64 GiB"), "{error:?}");
+    }
 }

@@ -22,13 +22,13 @@ use crate::error::{Attempt, Error, Result};
 use crate::manifest::{self, Description, Descriptor, Manifest};
 use crate::reference::Reference;
 use crate::store::{Held, Store};
+use crate::unpack::MOST_BYTES;
 use crate::{OnProgress, Progress};
 
 const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(4)];
 const DOWNLOADS_AT_ONCE: usize = 4;
 const MOST_LAYERS: usize = 500;
-const MOST_BYTES: u64 = 64 << 30;
 
 /// The way to registries.
 pub struct Registry<'a> {

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::key;
-use crate::error::{Attempt, Error, Result, if_present};
+use crate::error::{Attempt, Error, Result, if_present, unless_damaged};
 use crate::reference::Reference;
 use crate::view::View;
 
@@ -88,10 +88,10 @@ impl Store {
         self.folder.join("layers")
     }
 
-    /// Lists the images by name.
+    /// Lists the images by name. A damaged record is none, so a sweep takes its layers.
     pub fn list(&self) -> Result<Vec<Image>> {
         let files = folders::entries(&self.names()).cannot("list the images")?;
-        let records = files.iter().filter_map(|file| read_record(file).transpose());
+        let records = files.iter().filter_map(|file| unless_damaged(read_record(file)).transpose());
         let mut images = records.collect::<Result<Vec<_>>>()?;
         images.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(images)
@@ -119,8 +119,16 @@ impl Store {
 
     /// Removes a name, and those of its layers that no other image and no sandbox has.
     pub fn remove(&self, name: &str) -> Result<Image> {
-        let image = self.find(name)?.ok_or_else(|| Error::NotStored(name.into()))?;
-        if_present(fs::remove_file(self.record(&image.name))).cannot("remove the image")?;
+        let (record, image) = match self.find(name) {
+            Err(Error::Damaged { path, .. }) => {
+                (path, Image::new(name.into(), String::new(), Config::default(), Vec::new()))
+            }
+            found => {
+                let image = found?.ok_or_else(|| Error::NotStored(name.into()))?;
+                (self.record(&image.name), image)
+            }
+        };
+        if_present(fs::remove_file(record)).cannot("remove the image")?;
         self.release(&image).map(|()| image)
     }
 
@@ -130,7 +138,7 @@ impl Store {
         image.size = sizes.sum::<io::Result<u64>>().cannot("measure the image")?;
         let held = self.hold(image)?.ok_or_else(|| Error::unusable("a layer of it has gone"))?;
         let (path, work) = (self.record(&held.image.name), self.new_work()?);
-        let earlier = read_record(&path)?;
+        let earlier = unless_damaged(read_record(&path))?;
         let write = || {
             let draft = work.path().join("name");
             let mut file = File::create(&draft)?;
@@ -162,15 +170,43 @@ impl Store {
 }
 
 fn read_record(path: &Path) -> Result<Option<Image>> {
-    let read = || {
-        let Some(bytes) = if_present(fs::read(path))? else { return Ok(None) };
-        let record: serde_json::Value = serde_json::from_slice(&bytes)?;
-        match record["version"].as_u64() {
-            Some(version) if version > FORMAT.into() => {
-                Err(io::Error::other(format!("its format {version} needs a newer stowbox")))
-            }
-            _ => Ok(Some(serde_json::from_value(record)?)),
-        }
+    let read = if_present(fs::read(path));
+    let Some(bytes) = read.cannot(format_args!("read the image record {}", path.display()))? else {
+        return Ok(None);
     };
-    read().cannot(format_args!("read the image record {}", path.display()))
+    let damaged = |source| Error::Damaged { path: path.into(), source };
+    let record: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
+    match record["version"].as_u64() {
+        Some(version) if version > FORMAT.into() => {
+            Err(Error::NewerFormat { path: path.into(), version })
+        }
+        _ => serde_json::from_value(record).map(Some).map_err(damaged),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_record_fails_only_its_own_use_and_a_newer_one_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(folder.path());
+        let save = |name: &str| {
+            store.save(Image::new(name.into(), "id".into(), Config::default(), Vec::new())).unwrap()
+        };
+        for name in ["removed", "replaced"] {
+            save(name);
+            fs::write(store.record(name), "{").unwrap();
+        }
+        assert!(matches!(store.open("removed"), Err(Error::Damaged { .. })));
+        store.sweep().unwrap();
+        save("replaced");
+        assert_eq!(store.list().unwrap().len(), 1);
+        store.remove("removed").unwrap();
+        assert!(store.find("removed").unwrap().is_none());
+
+        fs::write(store.record("newer"), r#"{"version": 2}"#).unwrap();
+        assert!(matches!(store.sweep(), Err(Error::NewerFormat { version: 2, .. })));
+    }
 }
