@@ -1,17 +1,22 @@
 //! Compiles `seccomp.toml` into the BPF programs that the guest and its commands install.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
+use seccompiler::sock_filter;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const EPERM: u32 = 1;
 const ENOSYS: u32 = 38;
 const RETURN: u16 = 0x06;
+const JUMP_IF_EQUAL: u16 = 0x15;
+const JUMP_IF_AT_LEAST: u16 = 0x35;
+const ALLOW: u32 = 0x7fff_0000;
+const ERRNO: u32 = 0x0005_0000;
 const TRACE: u32 = 0x7ff0_0000;
 const USER_NOTIF: u32 = 0x7fc0_0000;
 
@@ -70,6 +75,26 @@ impl Rule {
     }
 }
 
+/// Rewrites a filter that allows calls by their numbers alone. The compiler spends five steps on each
+/// number, and the kernel over a millisecond on loading those. Here each run of numbers takes three.
+fn as_ranges(program: &[sock_filter]) -> Vec<sock_filter> {
+    let step = |code, k, jt, jf| sock_filter { code, jt, jf, k };
+    // These check the architecture, and load the call's number.
+    let (start, rest) = program.split_at(4);
+    let allowed: BTreeSet<u32> =
+        rest.iter().filter(|step| step.code == JUMP_IF_EQUAL).map(|step| step.k).collect();
+    let mut ranges = start.to_vec();
+    for run in Vec::from_iter(allowed).chunk_by(|one, next| one + 1 == *next) {
+        ranges.extend([
+            step(JUMP_IF_AT_LEAST, run[0], 0, 2),
+            step(JUMP_IF_AT_LEAST, run[run.len() - 1] + 1, 1, 0),
+            step(RETURN, ALLOW, 0, 0),
+        ]);
+    }
+    ranges.push(step(RETURN, ERRNO | ENOSYS, 0, 0));
+    ranges
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=seccomp.toml");
     let policy: Policy = toml::from_str(&fs::read_to_string("seccomp.toml")?)?;
@@ -109,6 +134,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let programs = seccompiler::compile_from_json(filters.to_string().as_bytes(), target)?;
     let mut source = String::new();
     for (name, mut program) in BTreeMap::from_iter(programs) {
+        if name == "ALLOW" {
+            writeln!(
+                source,
+                "#[cfg(test)] const ALLOW_AS_COMPILED: &[sock_filter] = &{program:?};"
+            )?;
+            program = as_ranges(&program);
+        }
         // The compiler has no word for a notification, so `trace` stood in for it.
         let returns = program.iter_mut().filter(|step| (step.code, step.k) == (RETURN, TRACE));
         returns.for_each(|step| step.k = USER_NOTIF);

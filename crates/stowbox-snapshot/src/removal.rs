@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -52,11 +51,10 @@ impl Store {
         }
     }
 
-    /// Removes a workspace from the bucket alone, unless it has a checkpoint there that is later
-    /// than `up_to`. Tells whether it did.
+    /// Removes a workspace from the bucket alone, and tells whether it did.
     ///
     /// What other machines added to it goes too. But if one has taken its name, that work stays.
-    pub fn remove_from_bucket(&self, workspace: &str, up_to: Timestamp) -> Result<bool> {
+    pub fn remove_from_bucket(&self, workspace: &str) -> Result<bool> {
         let history = self.history_of(workspace)?;
         let Some(bucket) = &self.remote else { return Ok(false) };
         let _transfers = history.exists().then(|| history.lock_transfers()).transpose()?;
@@ -65,7 +63,7 @@ impl Store {
         let name = whereabouts(self, bucket, &history).map_or(workspace.into(), |(name, _)| name);
         let numbers = bucket.head_numbers(&name, 0)?;
         let newest = match bucket.newest_checkpoint_head(&name, &numbers) {
-            Err(error) if up_to == Timestamp::MAX && !matches!(error, Error::Bucket { .. }) => None,
+            Err(error) if !matches!(error, Error::Bucket { .. }) => None,
             other => other?,
         };
         let is_kept = newest.is_some_and(|newest| {
@@ -73,7 +71,7 @@ impl Store {
             let is_theirs = |ours: Footprint| {
                 if name == workspace { newest.line != ours.line } else { !ours.has(&newest) }
             };
-            ours.is_some_and(is_theirs) || newest.saved().is_some_and(|saved| saved.time > up_to)
+            ours.is_some_and(is_theirs)
         });
         if !is_kept {
             bucket.delete_heads(&name, &numbers)?;

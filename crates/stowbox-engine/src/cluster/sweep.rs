@@ -174,13 +174,14 @@ fn expire(engine: &Engine, database: &Database, name: &WorkspaceName) -> Result<
     if !is_due || database.occupant(name)?.is_some() || leases::reprieve(database, name)? {
         return Ok(false);
     }
+    // The bucket has the truth, and a copy that has parted from it would have it spared.
+    copies::discard_copy(home, name)?;
     // A named one expires only if its first run never began, and the bucket may have had it before.
     if !row.is_named {
         let history = History::local(home, Workspace::new(home, name.clone()));
         let store = history.with_bucket(row.store.as_deref(), &engine.variables)?.store;
-        store.remove_from_bucket(name.as_str(), Timestamp::MAX)?;
+        store.remove_from_bucket(name.as_str())?;
     }
-    copies::discard_copy(home, name)?;
     database.delete_workspace(name)?;
     drop(lock);
     Ok(true)

@@ -279,7 +279,7 @@ pub(super) static KEYS: &[Key] = &[
         |server, value| put(&mut server.allow_buckets, value)),
     Key::server("server.allow_private", Shape::Texts, "The private hosts that callers may name: `HOST[:PORT]` or `*.DOMAIN`",
         |server, value| put(&mut server.allow_private, value)),
-    Key::server("server.forges", Shape::Texts, "The self-hosted forges that get the server's tokens, as in `gitea=https://git.example.com`",
+    Key::server("server.forges", Shape::Texts, "The self-hosted forges that get the server's tokens and may serve LFS files, as in `gitea=https://git.example.com`",
         |server, value| parse_each(value).map(|forges| server.forges = forges)),
     Key::server("server.webhook", Shape::Text, "The URL that is told when a run ends", |server, value| {
         let url = typed::<String>(value)?.parse::<url::Url>().ok().filter(|url| url.scheme().starts_with("http"));

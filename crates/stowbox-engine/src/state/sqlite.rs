@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Value as Stored, ValueRef};
-use rusqlite::{Connection, Statement, Transaction, TransactionBehavior};
+use rusqlite::{CachedStatement, Connection, Transaction, TransactionBehavior};
 
 use super::value::{Params, Row, Value, unexpected};
 use super::{MIGRATIONS, pending_migrations};
@@ -72,8 +72,8 @@ impl Sqlite {
     }
 
     /// To SQLite `$2` is a name, and its place depends on where it first appears.
-    fn bind(&self, sql: &str, params: Params) -> Result<Statement<'_>> {
-        let mut statement = self.connection.prepare(sql)?;
+    fn bind(&self, sql: &str, params: Params) -> Result<CachedStatement<'_>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
         for (number, param) in (1..).zip(params) {
             let value = match param.to_value() {
                 Value::Null => Stored::Null,

@@ -66,7 +66,7 @@ impl Workspaces<'_> {
     fn delete(&self, held: Held, was_known: bool, force: bool) -> Result<()> {
         let (history, name) = (&held.history, &held.row.name);
         let is_here = was_known || held.exists()? || history.workspace.exists();
-        match history.store.remove_from_bucket(name.as_str(), Timestamp::MAX) {
+        match history.store.remove_from_bucket(name.as_str()) {
             Ok(false) if !is_here => return Err(no_such_workspace(name)),
             Ok(_) => {}
             Err(_) if force && is_here => {}

@@ -1,98 +1,148 @@
 //! Turns a mail's HTML into the text that its client would have sent.
+//!
+//! It builds no tree, so its cost follows the page's length however the tags nest. Styles are left
+//! unmarked, so that a command in bold is a command still.
 
-use html2text::render::TextDecorator;
+use html5gum::{DefaultEmitter, StartTag, Token, Tokenizer};
 
-/// Building a tree takes quadratic time at worst, so a page with more tags is only stripped of them.
-const MOST_TAGS: usize = 10_000;
-/// Each of these indents every line within it, so their number bounds how the text can grow.
-const INDENTING_TAGS: [&str; 4] = ["<blockquote", "<dd", "<ol", "<ul"];
-const MOST_INDENTS: usize = 100;
-/// Wide enough that paragraphs stay whole.
-const WIDTH: usize = 10_000;
+/// Every line within a quote is marked for each level, so this bounds how the text can grow.
+const DEEPEST_QUOTE: usize = 8;
 
 pub(super) fn to_text(html: &str) -> String {
-    let config = html2text::config::with_decorator(Plain::default())
-        .raw_mode(true)
-        .unicode_strikeout(false)
-        .allow_width_overflow();
-    let lower = html.to_ascii_lowercase();
-    let indents: usize = INDENTING_TAGS.iter().map(|tag| lower.matches(tag).count()).sum();
-    let is_small = html.matches('<').count() <= MOST_TAGS && indents <= MOST_INDENTS;
-    let text = is_small.then(|| config.string_from_read(html.as_bytes(), WIDTH).ok()).flatten();
-    let text = text.unwrap_or_else(|| mail_parser::decoders::html::html_to_text(html));
-    text.replace('\u{a0}', " ")
+    let (mut page, mut emitter) = (Page::default(), DefaultEmitter::default());
+    emitter.naively_switch_states(true);
+    for Ok(token) in Tokenizer::new_with_emitter(html, emitter) {
+        match token {
+            Token::StartTag(tag) => page.open(&tag),
+            Token::EndTag(tag) => page.close(&tag.name),
+            Token::String(words) if !page.is_hidden => page.say(&String::from_utf8_lossy(&words)),
+            _ => {}
+        }
+    }
+    page.text.replace('\u{a0}', " ")
 }
 
-/// Marks quotes and lists, and puts a link's address after its words.
 #[derive(Default)]
-struct Plain {
+struct Page {
+    text: String,
+    /// The line ends, the space and the list's or heading's mark that are owed before the next word.
+    breaks: usize,
+    has_space: bool,
+    mark: String,
+    quotes: usize,
+    /// For each open list, its last item's number, if it has numbers.
+    lists: Vec<Option<usize>>,
     link: Option<String>,
+    is_hidden: bool,
+    is_preformatted: bool,
 }
 
-/// Leaves a style unmarked, so that a command in bold is a command still.
-macro_rules! unmarked {
-    ($($start:ident $end:ident),*) => {$(
-        fn $start(&self) -> (String, ()) {
-            Default::default()
+impl Page {
+    fn open(&mut self, tag: &StartTag<()>) {
+        let attribute =
+            |name: &str| Some(String::from_utf8_lossy(tag.attributes.get(name.as_bytes())?));
+        self.breaks = self.breaks.max(breaks_around(&tag.name));
+        match tag.name.as_slice() {
+            b"br" => self.breaks += 1,
+            b"blockquote" => self.quotes += 1,
+            b"ul" => self.lists.push(None),
+            b"ol" => self.lists.push(Some(0)),
+            b"li" => {
+                let number = self.lists.last_mut().and_then(Option::as_mut);
+                self.mark = number.map_or("- ".into(), |number| {
+                    *number += 1;
+                    format!("{number}. ")
+                });
+            }
+            &[b'h', level @ b'1'..=b'6'] => self.mark = "#".repeat((level - b'0').into()) + " ",
+            b"a" => {
+                self.link = attribute("href").filter(|url| url.starts_with("http")).map(Into::into)
+            }
+            b"img" => {
+                if let Some(title) = attribute("alt").filter(|title| !title.is_empty()) {
+                    self.say(&format!("[image: {title}]"));
+                }
+            }
+            b"s" | b"del" | b"strike" => self.put("~~"),
+            b"pre" => self.is_preformatted = true,
+            b"script" | b"style" | b"title" => self.is_hidden = true,
+            _ => {}
         }
+    }
 
-        fn $end(&self) -> String {
-            String::new()
+    fn close(&mut self, name: &[u8]) {
+        self.breaks = self.breaks.max(breaks_around(name));
+        match name {
+            b"blockquote" => self.quotes = self.quotes.saturating_sub(1),
+            b"ul" | b"ol" => drop(self.lists.pop()),
+            b"li" | [b'h', b'1'..=b'6'] => self.mark.clear(),
+            b"a" => self.link.take().iter().for_each(|url| self.say(&format!(" <{url}>"))),
+            b"s" | b"del" | b"strike" => self.put("~~"),
+            b"pre" => self.is_preformatted = false,
+            b"script" | b"style" | b"title" => self.is_hidden = false,
+            _ => {}
         }
-    )*};
+    }
+
+    fn say(&mut self, words: &str) {
+        let is_preformatted = self.is_preformatted;
+        let is_gap = |c: char| if is_preformatted { c == '\n' } else { c.is_ascii_whitespace() };
+        for (number, word) in words.split(is_gap).enumerate() {
+            self.breaks += usize::from(number > 0 && is_preformatted);
+            self.has_space |= number > 0;
+            if !word.is_empty() {
+                self.put(word);
+            }
+        }
+    }
+
+    fn put(&mut self, word: &str) {
+        if self.text.is_empty() || self.breaks > 0 {
+            self.text += &"\n".repeat(if self.text.is_empty() { 0 } else { self.breaks });
+            self.text += &"> ".repeat(self.quotes.min(DEEPEST_QUOTE));
+            self.text += &std::mem::take(&mut self.mark);
+        } else if self.has_space {
+            self.text.push(' ');
+        }
+        self.text += word;
+        (self.breaks, self.has_space) = (0, false);
+    }
 }
 
-impl TextDecorator for Plain {
-    type Annotation = ();
+/// Returns how many line ends set an element apart from its neighbours.
+fn breaks_around(name: &[u8]) -> usize {
+    match name {
+        b"p" | b"blockquote" | b"pre" | b"hr" | b"table" | [b'h', b'1'..=b'6'] => 2,
+        b"div" | b"ul" | b"ol" | b"li" | b"dt" | b"dd" | b"tr" | b"td" | b"th" | b"address"
+        | b"article" | b"center" | b"footer" | b"header" | b"section" => 1,
+        _ => 0,
+    }
+}
 
-    unmarked!(
-        decorate_em_start decorate_em_end,
-        decorate_strong_start decorate_strong_end,
-        decorate_code_start decorate_code_end
-    );
+#[cfg(test)]
+mod tests {
+    use super::to_text;
 
-    fn decorate_strikeout_start(&self) -> (String, ()) {
-        ("~~".into(), ())
+    #[test]
+    fn structure_is_marked_as_a_client_would() {
+        for (html, text) in [
+            (
+                "<title>T</title><h2>Plan</h2><p>one\n  two</p><p>three",
+                "## Plan\n\none two\n\nthree",
+            ),
+            ("<ol><li>a<ul><li>b</ul><li>c</ol>", "1. a\n- b\n2. c"),
+            ("<div>a<br></div><div><br></div><div>b</div>", "a\n\nb"),
+            ("<pre>if x:\r\n    y &lt; 1</pre>z", "if x:\n    y < 1\n\nz"),
+            ("<blockquote>a<blockquote>b</blockquote></blockquote>c", "> a\n\n> > b\n\nc"),
+            ("<s>no</s> yes <img alt=cat><script>if (a<b) {}</script>", "~~no~~ yes [image: cat]"),
+        ] {
+            assert_eq!(to_text(html), text, "{html}");
+        }
     }
 
-    fn decorate_strikeout_end(&self) -> String {
-        "~~".into()
-    }
-
-    fn decorate_link_start(&mut self, url: &str) -> (String, ()) {
-        self.link = url.starts_with("http").then(|| format!(" <{url}>"));
-        Default::default()
-    }
-
-    fn decorate_link_end(&mut self) -> String {
-        self.link.take().unwrap_or_default()
-    }
-
-    fn decorate_preformat_first(&self) {}
-
-    fn decorate_preformat_cont(&self) {}
-
-    fn decorate_image(&mut self, _source: &str, title: &str) -> (String, ()) {
-        (format!("[image: {title}]"), ())
-    }
-
-    fn header_prefix(&self, level: usize) -> String {
-        "#".repeat(level) + " "
-    }
-
-    fn quote_prefix(&self) -> String {
-        "> ".into()
-    }
-
-    fn unordered_item_prefix(&self) -> String {
-        "- ".into()
-    }
-
-    fn ordered_item_prefix(&self, number: i64) -> String {
-        format!("{number}. ")
-    }
-
-    fn make_subblock_decorator(&self) -> Self {
-        Self::default()
+    #[test]
+    fn deep_quotes_do_not_multiply_the_text() {
+        let html = "<blockquote>".repeat(50_000) + &"a<br>".repeat(50_000);
+        assert!(to_text(&html).len() < 2 * html.len());
     }
 }

@@ -90,8 +90,8 @@ fn html_alone_keeps_its_lines_and_links_and_loses_its_history() {
     let iphone = "<div>/help</div><div>Sent from my iPhone</div><div><br><blockquote type=cite>\
         On 3 Aug 2026, at 10:00, Ada wrote:<br><br></blockquote></div><blockquote type=cite>Hi</blockquote>";
     assert_eq!(html(iphone), "/help\nSent from my iPhone");
-    for (tag, depth) in [("<div>", 2_000), ("<div>", 100_000), ("<UL><li>", 2_000)] {
-        assert_eq!(html(&format!("{}deep", tag.repeat(depth))), "deep");
+    for (tag, read) in [("<div>", "deep"), ("<UL><li>", "- deep")] {
+        assert_eq!(html(&format!("{}deep", tag.repeat(100_000))), read);
     }
 }
 

@@ -229,7 +229,7 @@ impl Client {
             if endings.recv().is_ok() {
                 let tell = teller.clone();
                 thread::spawn(move || client.stop(&run, &tell));
-                let _ = endings.recv().map(|()| teller.send(News::Impatience));
+                let _ = endings.recv().map(|()| drop(teller.send(News::Impatience)));
             }
         });
 

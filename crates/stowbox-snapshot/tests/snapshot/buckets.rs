@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::TcpListener;
 
-use jiff::Timestamp;
 use stowbox_snapshot::{Bucket, Error, Prune, Store};
 
 use crate::servers::{Remote, variables};
@@ -50,7 +49,7 @@ fn names(machine: &Machine) -> Vec<String> {
 }
 
 fn remove(machine: &Machine, workspace: &str) {
-    assert!(machine.store.remove_from_bucket(workspace, Timestamp::MAX).unwrap());
+    assert!(machine.store.remove_from_bucket(workspace).unwrap());
     assert!(machine.store.remove(workspace).unwrap());
 }
 
@@ -358,7 +357,7 @@ fn removing_leaves_another_workspace_of_the_same_name() {
     ours.save_file("w", "who", "never uploaded");
     let (theirs, _) = uploaded(&remote);
 
-    assert!(!ours.store.remove_from_bucket("w", Timestamp::MAX).unwrap());
+    assert!(!ours.store.remove_from_bucket("w").unwrap());
     assert_eq!(remote.machine().ids("w"), theirs.ids("w"));
 }
 

@@ -6,7 +6,6 @@ use stowbox_engine::{DatabaseKind, Result};
 use super::Status;
 use crate::Context;
 
-/// Move the installation's state between SQLite and PostgreSQL
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  STOWBOX_DATABASE=postgres://… stowbox database move --to postgres"

@@ -12,7 +12,6 @@ use super::orders::carry_out;
 use crate::Context;
 use crate::attach::TerminalChoice;
 
-/// Run a command in a living sandbox
 #[derive(Args)]
 #[command(after_help = "Example:\n  stowbox exec --timeout 5m 3f2a -- npm test")]
 pub(crate) struct Exec {

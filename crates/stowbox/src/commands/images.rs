@@ -17,6 +17,7 @@ use crate::ui::records::relative;
 use crate::ui::{Bar, columns, printable};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// List the stored images
     #[command(after_help = "Example:\n  stowbox image ls")]
@@ -30,6 +31,7 @@ pub(crate) enum Command {
         #[arg(value_name = "REF")]
         reference: String,
     },
+    /// Build an image from a base and commands, or from a Dockerfile
     Build(Box<Build>),
     /// Remove an image. Sandboxes that run on it go on
     #[command(after_help = "Example:\n  stowbox image rm node:22")]
@@ -39,7 +41,6 @@ pub(crate) enum Command {
     },
 }
 
-/// Build an image from a base and commands, or from a Dockerfile
 #[derive(Args)]
 #[command(after_help = "Example:\n  stowbox image build standard\n  \
     stowbox image build c --from standard --run 'apt-get update && apt-get install -y gcc'\n  \

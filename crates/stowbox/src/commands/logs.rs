@@ -9,7 +9,6 @@ use super::Status;
 use crate::Context;
 use crate::ui::{Ui, describe_event};
 
-/// Print what a run's job wrote, or what its agent did
 #[derive(Args)]
 #[command(after_help = "Example:\n  stowbox logs -f 3f2a")]
 pub(crate) struct Logs {

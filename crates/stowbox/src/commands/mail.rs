@@ -9,6 +9,7 @@ use crate::Context;
 use crate::stdin::Stdin;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Store one mail from stdin, for whose sender you vouch
     #[command(after_help = "Example:\n  stowbox mail receive <question.eml && stowbox mail flush")]

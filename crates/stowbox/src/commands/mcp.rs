@@ -7,7 +7,6 @@ use super::Status;
 use super::options::SandboxOptions;
 use crate::Context;
 
-/// Give an MCP client sandboxes with these options, on stdin and stdout
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  claude mcp add stowbox -- stowbox mcp --dir . --allow api.example.com"

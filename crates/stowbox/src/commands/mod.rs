@@ -25,12 +25,19 @@ use crate::Context;
 /// The code that the process exits with.
 pub(crate) type Status = i32;
 
+// With `defer`, only the chosen command's arguments are built, which every start would notice.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
+    /// Run an agent's task or a command in a new sandbox, and deliver its work
     Run(Box<run::Run>),
+    /// Start a sandbox that lasts until `stop` or its deadline, and print its id
     Create(Box<run::Create>),
+    /// Run a command in a living sandbox
     Exec(exec::Exec),
+    /// Print what a run's job wrote, or what its agent did
     Logs(logs::Logs),
+    /// Give an MCP client sandboxes with these options, on stdin and stdout
     Mcp(Box<mcp::Mcp>),
     #[command(flatten)]
     Sandboxes(sandboxes::Command),
@@ -40,6 +47,7 @@ pub(crate) enum Command {
     Project(project::Command),
     #[command(flatten)]
     Agents(agents::Command),
+    /// Move the installation's state between SQLite and PostgreSQL
     Database(database::Database),
     /// Run the agents that can be written to
     #[command(subcommand, after_help = "Example:\n  stowbox mail watch")]

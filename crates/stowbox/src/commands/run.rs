@@ -14,7 +14,6 @@ use crate::stdin::text_or_stdin;
 
 const LATEST: &str = "latest";
 
-/// Run an agent's task or a command in a new sandbox, and deliver its work
 #[derive(Args)]
 #[command(
     override_usage = "stowbox run [OPTIONS] --agent <NAME> <TASK>\n       stowbox run [OPTIONS] -- <COMMAND>...",
@@ -118,7 +117,6 @@ fn could_name_a_conversation(text: &str) -> bool {
     text == LATEST || (is_hash_or_id && text != "-")
 }
 
-/// Start a sandbox that lasts until `stop` or its deadline, and print its id
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  id=$(stowbox create --repo URL --timeout 8h)\n  stowbox exec $id -- bash"

@@ -14,6 +14,7 @@ use crate::Context;
 use crate::ui::{Ui, records};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// List the sandboxes and runs that are not done
     #[command(after_help = "Example:\n  stowbox ps --all")]

@@ -14,6 +14,7 @@ use crate::ui::columns;
 use crate::ui::records::relative;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Serve the REST API, the E2B API and the dashboard
     #[command(after_help = "Example:\n  stowbox serve --listen 127.0.0.1:7700")]
@@ -31,6 +32,7 @@ pub(crate) enum Command {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum TokenCommand {
     /// Make a token, and print it this once
     #[command(after_help = "Example:\n  export STOWBOX_TOKEN=$(stowbox token create laptop)")]

@@ -11,6 +11,7 @@ use crate::stdin::text_or_stdin;
 use crate::ui::printable;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// List the project's learnings in full, oldest first
     #[command(after_help = "Example:\n  stowbox learnings ls --all")]

@@ -14,10 +14,12 @@ use super::Status;
 use crate::Context;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Write a stowbox.toml that fits this folder, and trust it
     #[command(after_help = "Example:\n  cd shop && stowbox init")]
     Init,
+    /// Show what ./stowbox.toml allows, and use it until it changes
     Trust(settings::Trust),
     /// Show the settings in force, or their schema
     #[command(subcommand, after_help = "Example:\n  stowbox config show")]

@@ -11,6 +11,7 @@ use crate::Context;
 use crate::ui::columns;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Store a secret, for the settings' project or else for all; its value comes on stdin
     #[command(

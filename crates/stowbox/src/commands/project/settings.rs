@@ -17,7 +17,6 @@ pub(super) fn init(ui: &Ui, engine: &Engine) -> Result<()> {
     ui.result(&written, || describe(&written))
 }
 
-/// Show what ./stowbox.toml allows, and use it until it changes
 #[derive(Args)]
 #[command(after_help = "Examples:\n  stowbox trust\n  stowbox trust --revoke")]
 pub(crate) struct Trust {

@@ -13,6 +13,7 @@ use crate::ui::records::relative;
 use crate::ui::{columns, one_line};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Store a settings file and the files that it names, in place of the project of that name
     #[command(after_help = "Example:\n  stowbox project apply ./stowbox.toml")]

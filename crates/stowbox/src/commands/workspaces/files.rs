@@ -17,6 +17,7 @@ use crate::ui::columns;
 use crate::ui::records::relative;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// List a folder
     #[command(after_help = "Example:\n  stowbox files ls shop /data")]

@@ -13,6 +13,7 @@ use crate::ui::records::relative;
 use crate::ui::{columns, one_line, printable};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Save a workspace as it is now, and print the checkpoint's id
     #[command(after_help = "Example:\n  stowbox checkpoint shop -m \"before the upgrade\"")]

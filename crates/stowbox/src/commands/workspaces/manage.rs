@@ -14,6 +14,7 @@ use crate::ui::records::relative;
 use crate::ui::{columns, printable};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// List the workspaces of this machine and of the store
     #[command(after_help = "Example:\n  stowbox workspace ls")]
@@ -49,6 +50,7 @@ pub(crate) enum Command {
         #[arg(value_name = "FILE.tar")]
         file: PathBuf,
     },
+    /// Keep a workspace's project in step with a host folder or a bucket prefix, both ways
     Sync(sync::Sync),
     /// Drop old checkpoints, and free their space
     ///

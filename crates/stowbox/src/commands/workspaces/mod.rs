@@ -15,6 +15,7 @@ use crate::Context;
 use crate::ui::{Bar, Ui};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// List, make, remove, export, sync and check workspaces
     #[command(subcommand, after_help = "Example:\n  stowbox workspace create shop --from shop.zip")]

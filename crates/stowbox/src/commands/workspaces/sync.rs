@@ -12,7 +12,6 @@ use stowbox_engine::{Attempt, Result, WorkspaceName};
 use super::Screen;
 use crate::ui::columns;
 
-/// Keep a workspace's project in step with a host folder or a bucket prefix, both ways
 #[derive(Args)]
 #[command(after_help = "Example:\n  stowbox workspace sync shop ./shop --watch")]
 pub(crate) struct Sync {
