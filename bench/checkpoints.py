@@ -34,15 +34,16 @@ def measure(rig: Rig) -> Iterator[Row]:
     yield faster("One file changed, sandbox stopped", ours, "git", theirs, 1.5)
     yield restore(rig, tree)
 
-    rig.stowbox("workspace", "create", "ten")
+    ten = rig.root / "ten"
+    ten.mkdir()
     for number in range(10):
-        rig.run("cp", "-al", source, project(rig, "ten") / str(number))
-    large = rig.cost(rig.binary, "checkpoint", "ten")
-    small = rig.beside("small")
-    small.stowbox("workspace", "create", "one")
-    rig.run("cp", "-al", source, project(small, "one") / "0")
-    base = small.cost(rig.binary, "checkpoint", "one")
-    yield tenfold("First checkpoint of 10× the files", large, base)
+        rig.run("cp", "-al", source, ten / str(number))
+    rounds = [[first_cost(rig, it) for it in (ten, ten / "0")] for _ in range(4)][1:]
+    large, small = (sorted(costs)[1] for costs in zip(*rounds, strict=True))
+    yield tenfold("First checkpoint of 10× the files", large, small)
+
+    rig.stowbox("workspace", "create", "ten")
+    ten.replace(project(rig, "ten"))
     for name in ("one", "ten"):
         rig.stowbox("create", "-w", name)
         rig.stowbox("checkpoint", name)
@@ -60,27 +61,32 @@ def project(rig: Rig, workspace: str) -> Path:
 
 
 def editor(tree: Path) -> Callable[[], object]:
-    return lambda: (tree / "node_modules/lodash/edited.js").write_bytes(os.urandom(2000))
+    def edit() -> None:
+        # A checkpoint syncs, and would otherwise pay for what git has just written.
+        os.sync()
+        (tree / "node_modules/lodash/edited.js").write_bytes(os.urandom(2000))
+
+    return edit
+
+
+def first_cost(rig: Rig, tree: Path) -> tuple[float, float]:
+    """Checkpoints `tree` into an empty store."""
+    fresh = rig.beside("fresh")
+    fresh.clear("state")
+    fresh.stowbox("workspace", "create", "new")
+    lent = tree.rename(project(fresh, "new") / "tree")
+    cost = fresh.cost(rig.binary, "checkpoint", "new")
+    lent.rename(tree)
+    return cost
 
 
 def first_checkpoint(rig: Rig, tree: Path) -> Row:
-    fresh = rig.beside("fresh")
-    checkpoint = fresh.timer(rig.binary, "checkpoint", "new", before=os.sync)
-
-    def ours() -> float:
-        fresh.clear("state")
-        fresh.stowbox("workspace", "create", "new")
-        lent = tree.rename(project(fresh, "new") / "tree")
-        seconds = checkpoint()
-        lent.rename(tree)
-        return seconds
-
     def empty_restic() -> None:
         rig.clear("restic")
         rig.run("restic", "-r", "restic", "init")
 
     restic = rig.timer("restic", "-r", "restic", "backup", "-q", tree, before=empty_restic)
-    ours_took, restic_took = medians(3, ours, restic)
+    ours_took, restic_took = medians(3, lambda: first_cost(rig, tree)[0], restic)
     return faster("First checkpoint", ours_took, "restic", restic_took, 6)
 
 

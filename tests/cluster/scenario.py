@@ -316,7 +316,8 @@ class NoNamespaces(Cluster):
         datagram = f"bash -c 'echo >/dev/udp/{rig.NODE}/9' 2>&1 || true"
         self.assertIn("Protocol not supported", self.one.exec(id, datagram))
         self.assertIn("may make no namespaces", self.one.exec(id, "sudo id 2>&1 || true"))
-        self.assertIn("Read-only", self.one.exec(id, "touch /etc/stowbox/gitconfig 2>&1 || true"))
+        for path in ["/etc/stowbox/gitconfig", "/run/stowbox/program/ld.so", "/opt/stowbox-agents/a"]:
+            self.assertEqual(self.one.exec(id, f"true | tee -a {path} || echo kept"), "kept\n")
         self.assert_sees_no_credential(id)
 
     def test_a_workspace_comes_back_and_its_files_and_ports_are_served(self):
@@ -330,6 +331,14 @@ class NoNamespaces(Cluster):
         url = self.one.post(f"/sandboxes/{id}/previews", {"port": 8000})["url"]
         to_other = ["--connect-to", "::" + self.other.url.removeprefix("http://")]
         self.assertEqual(rig.run("curl", "-fsSL", "-b", "", *to_other, url).stdout, "put\n")
+
+    def test_tmp_counts_against_the_disk_limit_and_restored_files_do_not(self):
+        self.enforce_policy()
+        fill = "head -c 8M /dev/urandom >{}".format
+        self.one.wait_for(self.one.start(fill("large"), workspace="metered"))
+        for script, is_over in [("true", False), (fill("/tmp/large"), True)]:
+            record = self.one.wait_for(self.one.start(script, workspace="metered", disk="4M"))
+            self.assertEqual("disk limit" in json.dumps(record), is_over, record)
 
     def test_the_work_of_a_pod_that_is_deleted_by_force_reaches_the_remote(self):
         self.enforce_policy()

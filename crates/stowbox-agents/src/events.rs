@@ -22,7 +22,11 @@ const MAX_CAUSE: usize = 1000;
 #[allow(missing_docs, reason = "the fields' names say what they hold")]
 pub enum Event {
     /// The turn began. There is no session if the agent failed before it opened one.
-    Start { agent: AgentKind, session: Option<String> },
+    Start {
+        agent: AgentKind,
+        #[serde(rename = "agent_session")]
+        session: Option<String>,
+    },
     /// The model called a tool.
     ToolCall { id: String, name: String, input: Value, summary: String },
     /// That call ended.

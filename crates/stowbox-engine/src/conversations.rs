@@ -62,6 +62,7 @@ struct Line {
     content: String,
     timestamp: Timestamp,
     agent: AgentKind,
+    #[serde(rename = "agent_session")]
     session: String,
 }
 

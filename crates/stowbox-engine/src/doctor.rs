@@ -124,8 +124,10 @@ impl Engine {
         const FIX: &str = "Install Node 22 or later, with npm: https://nodejs.org/en/download";
         let (major, minor) = NODE_FOR_ALL_AGENTS;
         let detail = match (self.version_of("node"), self.version_of("npm")) {
-            (None, _) => "not on PATH; agents need it, commands do not".into(),
-            (_, None) => "npm is not on PATH; agents need it, commands do not".into(),
+            (None, _) => "not on PATH, or does not run; agents need it, commands do not".into(),
+            (_, None) => {
+                "npm is not on PATH, or does not run; agents need it, commands do not".into()
+            }
             (Some(node), _)
                 if parse_version(&node).is_none_or(|version| version < NODE_FOR_ALL_AGENTS) =>
             {

@@ -25,7 +25,7 @@ pub(crate) struct Run {
     pub(crate) request: RunRequest,
     pub(crate) credentials: Credentials,
     /// Why those could not be unsealed. It can still be ended and checkpointed, but not delivered.
-    seal_fault: Option<Error>,
+    pub(crate) seal_fault: Option<Error>,
     pub(crate) workspace: Workspace,
     /// Hears how far a restore, a checkpoint or an upload has come.
     pub(crate) on_progress: OnceLock<Arc<dyn Fn(Progress) + Send + Sync>>,

@@ -82,7 +82,7 @@ impl Error {
             Self::Unreachable { .. } => "Check the address and the network, then try again.",
             Self::Denied { .. } | Self::NoRepository { .. } => {
                 "Check the address, and that your token, SSH key or git credential helper gives \
-                 access to it."
+                 access to it. A self-hosted forge gets its token only with --forge."
             }
             Self::EmptyRemote { .. } => "Push a first commit to it, then run again.",
             Self::NoDefaultBranch { .. } | Self::UnknownBase { .. } => {

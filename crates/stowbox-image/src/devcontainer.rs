@@ -7,15 +7,27 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 
+const PASSED_OVER: [&str; 9] = [
+    "features",
+    "mounts",
+    "onCreateCommand",
+    "postAttachCommand",
+    "postCreateCommand",
+    "postStartCommand",
+    "remoteEnv",
+    "runArgs",
+    "updateContentCommand",
+];
+
 /// The part of a `devcontainer.json` that is used.
 #[derive(Debug, PartialEq, Eq)]
 pub struct DevContainer {
     /// The image that it names.
     pub image: String,
-    /// Its `containerEnv`, but for values that draw on the host's variables.
+    /// Its `containerEnv`, but for values that draw on other variables.
     pub env: BTreeMap<String, String>,
-    /// Its keys that would change the container, and are passed over.
-    pub ignored: Vec<&'static str>,
+    /// Its keys and variables that would change the container, and are passed over.
+    pub ignored: Vec<String>,
 }
 
 impl DevContainer {
@@ -31,21 +43,44 @@ impl DevContainer {
             let fault = "it names no `image`; build a Dockerfile with `stowbox image build`";
             return Err(Error::invalid(name, fault));
         };
-        let variables = file["containerEnv"].as_object().into_iter().flatten();
-        let plain = |(name, value): (&String, &Value)| {
-            let value = value.as_str()?.replace("${containerWorkspaceFolder}", "/workspace");
-            let is_usable =
-                !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
-            (is_usable && !value.contains("${")).then(|| (name.clone(), value))
+        let is_given = |key: &&&str| match &file[**key] {
+            Value::Object(table) => !table.is_empty(),
+            Value::Array(list) => !list.is_empty(),
+            value => !value.is_null(),
         };
-        let is_given = |key: &&str| {
-            !file[key].is_null() && file[key].as_object().is_none_or(|table| !table.is_empty())
-        };
-        let ignored = ["features", "onCreateCommand", "postCreateCommand", "postStartCommand"];
-        Ok(Self {
-            image: image.trim().to_owned(),
-            env: variables.filter_map(plain).collect(),
-            ignored: ignored.into_iter().filter(is_given).collect(),
-        })
+        let mut ignored =
+            Vec::from_iter(PASSED_OVER.iter().filter(is_given).map(ToString::to_string));
+        let mut env = BTreeMap::new();
+        for (name, value) in file["containerEnv"].as_object().into_iter().flatten() {
+            match plain_value(name, value) {
+                Some(value) => drop(env.insert(name.clone(), value)),
+                None => ignored.push(format!("the variable {name:?}")),
+            }
+        }
+        Ok(Self { image: image.trim().to_owned(), env, ignored })
+    }
+}
+
+fn plain_value(name: &str, value: &Value) -> Option<String> {
+    let text = match value {
+        Value::String(text) => text.replace("${containerWorkspaceFolder}", "/workspace"),
+        Value::Number(_) | Value::Bool(_) => value.to_string(),
+        _ => return None,
+    };
+    let is_usable = !name.is_empty() && !name.contains(['=', '\0']) && !text.contains('\0');
+    (is_usable && !text.contains("${")).then_some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_is_passed_over_is_named() {
+        let text = r#"{"image": "a", "runArgs": ["-p"], "mounts": [],
+            "containerEnv": {"JOBS": 2, "CI": true, "MINE": "${localEnv:HOME}"}}"#;
+        let DevContainer { env, ignored, .. } = DevContainer::parse("file", text).unwrap();
+        assert_eq!(env, [("CI".into(), "true".into()), ("JOBS".into(), "2".into())].into());
+        assert_eq!(ignored, ["runArgs", "the variable \"MINE\""]);
     }
 }

@@ -66,6 +66,9 @@ impl Lodging {
 
     /// Puts in the binds and the files of `spec`. There is no place for its links.
     pub(crate) fn furnish(&self, spec: &Spec) -> Result<(), Failure> {
+        if let Some((path, _)) = spec.links.first() {
+            return Err(no_place()).step(format_args!("link {}", path.display()));
+        }
         self.mount(&spec.binds)?;
         self.place(&spec.files)
     }

@@ -52,6 +52,7 @@ spec:
       securityContext: {{ include "stowbox.nestingSecurity" . }}
       volumeMounts:
         - { name: shared, mountPath: /run/stowbox }
+        - { name: shared, mountPath: /run/stowbox/program, subPath: program, readOnly: true }
     - name: keeper
       image: {{ include "stowbox.image" . | quote }}
       imagePullPolicy: {{ .Values.imagePullPolicy }}

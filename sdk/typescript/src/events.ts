@@ -3,7 +3,7 @@ import type { AgentKind } from "./schema.js";
 /** One thing that a job said or did, as `stowbox logs --json` prints it. */
 export type RunEvent = { time: string } & (
   | { type: "stdout" | "stderr"; text: string }
-  | { type: "start"; agent: AgentKind; session: string | null }
+  | { type: "start"; agent: AgentKind; agent_session: string | null }
   | { type: "tool_call"; id: string; name: string; input: unknown; summary: string }
   | { type: "tool_result"; id: string; output: string; is_error: boolean }
   | { type: "text"; text: string }

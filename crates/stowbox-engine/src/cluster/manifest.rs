@@ -1,6 +1,7 @@
 //! A sandbox's pod: the operator's template, with what differs from run to run filled in.
 //!
-//! The template has the containers `keeper` and `guest`, and the volumes `key` and `state`. Its
+//! The template has the containers `keeper` and `guest`, and the volumes `key` and `state`, the
+//! second of which its init container mounts too. Its
 //! `activeDeadlineSeconds` is how far past its first deadline a sandbox can be extended.
 
 use std::fs;
@@ -42,6 +43,16 @@ impl Template {
         for (list, name) in parts {
             named(&mut pod, list, name)
                 .ok_or_else(|| Error::invalid(format_args!("spec.{list} has none named {name}")))?;
+        }
+        let mounts = named(&mut pod, "containers", "guest")
+            .and_then(|guest| guest["volumeMounts"].as_array());
+        let is_own =
+            |mount: &&Value| lodging_mounts().any(|own| own["mountPath"] == mount["mountPath"]);
+        if let Some(mount) = mounts.into_iter().flatten().find(is_own) {
+            return Err(Error::invalid(format_args!(
+                "the guest mounts {}, which is stowbox's own",
+                mount["mountPath"]
+            )));
         }
         let template = Self(pod);
         // With no label of its own, every pod in the namespace would count as one with no record.

@@ -16,6 +16,14 @@ pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entr
     let Some(mut row) = database.workspace(&entry.record.workspace)? else { return Ok(false) };
     // A late delivery says nothing about what another sandbox has done there since.
     if row.last_run.as_ref() != Some(&entry.record.id) {
+        if entry.progress.withheld_commits.is_some() {
+            // No later work there can have delivered these.
+            database.save_workspace(&WorkspaceRow {
+                has_unpushed_work: true,
+                expires_at: None,
+                ..row
+            })?;
+        }
         return Ok(true);
     }
     let progress = &entry.progress;

@@ -61,8 +61,9 @@ impl History {
     }
 
     pub(crate) fn of(run: &Run) -> Result<Self> {
+        let bucket = run.request.store.as_deref().filter(|_| run.seal_fault.is_none());
         let history = Self::local(&run.home, run.workspace.clone())
-            .with_bucket(run.request.store.as_deref(), &run.credentials.variables)?;
+            .with_bucket(bucket, &run.credentials.variables)?;
         Ok(match run.on_progress.get().cloned() {
             Some(report) => history.with_progress(move |progress| report(progress)),
             None => history,

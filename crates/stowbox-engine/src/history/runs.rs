@@ -138,6 +138,7 @@ pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
     if run.request.store.is_none() || is_about_to_go {
         return Ok(());
     }
+    run.seal_fault.clone().map_or(Ok(()), Err)?;
     let history = History::of(run)?;
     let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
     // The bucket's copy of an unnamed workspace expires with it.

@@ -69,7 +69,7 @@ fn on_host(run: &Run) -> Result<System> {
 fn in_container(PodGuest { variables, has_namespaces }: PodGuest) -> System {
     let shell = variables.get("SHELL").map_or("/bin/sh", String::as_str);
     let mut spec = if has_namespaces { Spec::container(shell) } else { Spec::lodger(shell) };
-    spec.links.push(git_settings_link());
+    spec.links.extend(has_namespaces.then(git_settings_link));
     System { spec, variables, image: None }
 }
 

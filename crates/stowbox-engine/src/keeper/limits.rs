@@ -99,6 +99,10 @@ impl Warden {
         })))
     }
 
+    pub(super) fn count_from_now(&self) {
+        lock(&self.0.disk).count_from_now();
+    }
+
     /// Held during setup, a job, a task and each `exec`.
     pub(super) fn busy(&self) -> Busy {
         self.0.change(|now| {

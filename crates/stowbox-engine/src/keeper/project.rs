@@ -106,7 +106,7 @@ fn mark_time(run: &Run, just_changed: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-/// Keeps the moving of the project's files into a lodging from counting as a change to them.
+/// Has only what changes from now on count as a change to the project.
 pub(super) fn renew_mark(run: &Run) -> Result<()> {
     run.read(|entry| entry.progress.project_mark).map_or(Ok(()), |_| mark_time(run, None))
 }

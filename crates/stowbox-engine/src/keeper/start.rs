@@ -18,7 +18,8 @@ use super::limits::{self, Warden};
 use super::network::Network;
 use super::superuser::{self, Superuser};
 use super::{Keeper, furnish, inside, living, ports, project, secrets, setup};
-use crate::error::Result;
+use crate::error::{Attempt, Result};
+use crate::home::make_folder;
 use crate::inside::set_user_name;
 use crate::request::{Terminal, User};
 use crate::run::Run;
@@ -109,7 +110,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     }
 
     let System { spec, variables, image } = image::prepare(keeper)?;
-    let (spec, env) = (layout(run, spec), base_variables(run, variables));
+    let (spec, env) = (layout(keeper, spec)?, base_variables(run, variables));
     let mut furnishing = Furnishing { spec, env, secrets: Vec::new() };
     furnishing.spec.binds.extend(project.binds);
     inside::furnish(keeper, &mut furnishing.spec);
@@ -129,7 +130,9 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     superuser::lend_ids(run, &mut spec);
     let sandbox = run.launch(launcher, spec)?;
     if keeper.has_lodger() {
+        // Its folders' entries were moved into place, which is no work of the run's.
         project::renew_mark(run)?;
+        warden.count_from_now();
     }
     network.listen(&sandbox)?;
     if let Some(repo) = &project.repo {
@@ -160,7 +163,8 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
 }
 
 /// The folders that every sandbox has, and the user's own mounts.
-fn layout(run: &Run, mut spec: Spec) -> Spec {
+fn layout(keeper: &Keeper, mut spec: Spec) -> Result<Spec> {
+    let run = &keeper.run;
     spec.binds.extend(
         Root::ALL.map(|root| Bind::new(run.workspace.folder(root), root.mount_point(), true)),
     );
@@ -174,8 +178,15 @@ fn layout(run: &Run, mut spec: Spec) -> Spec {
     let pin = |bind| if is_the_users(&bind) { bind.canonical() } else { bind };
     spec.binds = spec.binds.into_iter().map(pin).collect();
     spec.folders.push("/opt/skills".into());
-    spec.links.push(("/outbox".into(), "/data/outbox".into()));
-    spec
+    if keeper.has_lodger() {
+        // Its `/tmp` is on the disk, and so must count against that limit.
+        let tmp = run.home.scratch(&run.id).join("tmp");
+        make_folder(&tmp).cannot("make the sandbox's /tmp")?;
+        spec.binds.push(Bind::new(tmp, "/tmp", true));
+    } else {
+        spec.links.push(("/outbox".into(), "/data/outbox".into()));
+    }
+    Ok(spec)
 }
 
 /// The environment is built from nothing: none of the caller's gets in unasked.

@@ -87,6 +87,15 @@ impl Meter {
         }
     }
 
+    /// Leaves out all that has changed so far, which takes a tick of the files' clock.
+    pub(crate) fn count_from_now(&mut self) {
+        let last = clock_gettime(ClockId::RealtimeCoarse);
+        while clock_gettime(ClockId::RealtimeCoarse) == last {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.since = clock_gettime(ClockId::RealtimeCoarse);
+    }
+
     /// Looks at the disk. `is_last` means that no other look follows soon.
     pub(crate) fn look(&mut self, is_last: bool) -> Finding {
         let (mut fall, mut scarce) = (0, None);

@@ -33,7 +33,11 @@ impl Context {
     pub(super) fn of_folder(folder: Option<&Path>, hidden: &Path) -> Result<Self> {
         let view = View::new(folder.map(Path::to_owned).into_iter());
         let text = match view.read(".dockerignore") {
-            Some(text) if (text.len() as u64) < LONGEST_TEXT => text,
+            Some(text)
+                if (text.len() as u64) < LONGEST_TEXT && !text.contains(['\0', '\u{fffd}']) =>
+            {
+                text
+            }
             None if folder
                 .is_none_or(|it| it.join(".dockerignore").symlink_metadata().is_err()) =>
             {
@@ -41,11 +45,11 @@ impl Context {
             }
             // Going on would copy what it leaves out.
             _ => {
-                let fault = "it is not a readable file of under 1 MiB within the context";
+                let fault = "it is not a readable UTF-8 file of under 1 MiB within the context";
                 return Err(Error::invalid(".dockerignore", fault));
             }
         };
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
         let rule = |line: &str| {
             let pattern = tidy(Path::new(line.trim_start_matches('!').trim()));
             let pattern = pattern.to_string_lossy().replace("**.", "**/*.");
@@ -128,5 +132,20 @@ mod tests {
         fs::remove_file(&file).unwrap();
         fs::write(&file, "#\n".repeat(1 << 19) + ".env\n").unwrap();
         assert!(!opens());
+        for other_encoding in [&b"\xff\xfe.\0e\0n\0v\0"[..], b"cl\xe9s"] {
+            fs::write(&file, other_encoding).unwrap();
+            assert!(!opens());
+        }
+    }
+
+    #[test]
+    fn any_line_end_separates_rules() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(".dockerignore"), "a\rb\r\nc\n").unwrap();
+        let context = Context::of_folder(Some(folder.path()), Path::new("/hidden")).unwrap();
+        assert_eq!(
+            Vec::from_iter(context.rules.iter().map(|rule| rule.0.as_str())),
+            ["a", "b", "c"]
+        );
     }
 }

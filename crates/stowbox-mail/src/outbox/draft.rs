@@ -25,6 +25,7 @@ pub(super) struct Draft {
     pub(super) body: Option<String>,
     pub(super) in_reply_to: Option<String>,
     pub(super) references: Texts,
+    #[serde(alias = "attachment")]
     attachments: Option<Vec<Attachment>>,
     status: Option<String>,
 }

@@ -1,7 +1,7 @@
 //! The guest's last privileged steps, and the giving up of all privilege. Commands inherit it.
 
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use landlock::{
@@ -32,13 +32,13 @@ pub(super) fn prepare_network() -> Result<bool, Failure> {
 }
 
 /// Says whether Landlock is among the walls.
-pub(super) fn drop_privileges(spec: &Spec) -> Result<bool, Failure> {
+pub(super) fn drop_privileges(writable: Vec<PathBuf>) -> Result<bool, Failure> {
     keep_only(CapabilitySet::empty()).step("drop capabilities")?;
     // Commands have the guest's uid. This keeps them out of its memory and descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
     set_no_new_privs(true).step("forbid new privileges")?;
 
-    let landlock = restrict_writes(spec).map_err(io::Error::other).step("apply Landlock")?;
+    let landlock = restrict_writes(writable).map_err(io::Error::other).step("apply Landlock")?;
     // Each command adds the rest: see `Persona`.
     filters::apply(filters::ALLOW).step("apply the seccomp filter")?;
     Ok(landlock)
@@ -55,13 +55,8 @@ pub(super) fn keep_only(kept: CapabilitySet) -> io::Result<()> {
     Ok(set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?)
 }
 
-/// A second wall behind the read-only mounts.
-fn restrict_writes(spec: &Spec) -> Result<bool, RulesetError> {
-    // Before it knew `Refer`, Landlock refused every rename between folders.
-    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    let Ok(ruleset) = required.handle_access(AccessFs::Refer) else { return Ok(false) };
-
-    let writes = AccessFs::from_write(ABI::V6);
+/// Returns the folders that the guest or a command may have to write.
+pub(super) fn writable_in(spec: &Spec) -> Vec<PathBuf> {
     let binds = spec.binds.iter().filter(|bind| bind.access == Access::Writable);
     // A rule for `/usr/local` itself would not reach root's writable copy, which is mounted later.
     let own = ["/tmp", "/dev", "/proc", "/usr"].into_iter().chain(GENERATED_FOLDERS).map(Path::new);
@@ -69,13 +64,22 @@ fn restrict_writes(spec: &Spec) -> Result<bool, RulesetError> {
         .overlay
         .iter()
         .flat_map(|_| spec.folders.iter().map(|it| &**it).chain([Path::new("/")]));
-    let own = own.chain(image);
+    own.chain(image).chain(binds.map(|bind| &*bind.target)).map(Path::to_owned).collect()
+}
+
+/// A second wall behind the read-only mounts.
+fn restrict_writes(writable: Vec<PathBuf>) -> Result<bool, RulesetError> {
+    // Before it knew `Refer`, Landlock refused every rename between folders.
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let Ok(ruleset) = required.handle_access(AccessFs::Refer) else { return Ok(false) };
+
+    let writes = AccessFs::from_write(ABI::V6);
     let status = ruleset
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(writes)?
         .scope(Scope::from_all(ABI::V6))?
         .create()?
-        .add_rules(path_beneath_rules(own.chain(binds.map(|bind| &*bind.target)), writes))?
+        .add_rules(path_beneath_rules(writable, writes))?
         .restrict_self()?;
     Ok(status.ruleset != RulesetStatus::NotEnforced)
 }

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use rustix::process::{WaitOptions, getpid, waitpid};
 
@@ -13,9 +14,9 @@ use super::serve::{self, Powers};
 use super::{NAMESPACES, confine, filters, root};
 use crate::channel::Channel;
 use crate::error::{Failure, Step};
+use crate::lodging::{Lodging, Place};
 use crate::protocol::Startup;
 use crate::restraints::Restraints;
-use crate::spec::{Bind, Spec};
 use crate::sys::{self, SingleThreaded, notify};
 
 /// Moves this process into new namespaces, all but that of process ids.
@@ -45,10 +46,10 @@ pub(super) fn refusal_of_namespaces(
 pub(super) fn settle_in(alone: SingleThreaded, keeper: &Channel) -> Result<(), Failure> {
     let restraints: Restraints = keeper.receive().step("read the sandbox's description")?;
     let personas = Personas::only_user(restraints.open()?);
-    // What must not be written is mounted read-only, by whoever started the container.
-    let spec = Spec { binds: vec![Bind::new("/", "/", true)], ..Spec::default() };
-    if !confine::drop_privileges(&spec)? {
-        // The rescue's cell needs it, so work would otherwise be stranded.
+    let places = Lodging::PLACES.into_iter().filter(|(_, place)| *place == Place::Writable);
+    let writable = places.map(|(path, _)| path).chain(["dev", "proc"]);
+    if !confine::drop_privileges(writable.map(|path| Path::new("/").join(path)).collect())? {
+        // Nothing else guards the image, and the rescue's cell needs it too.
         let missing = io::Error::other("without namespaces, it takes Linux 5.19 with Landlock on");
         return Err(missing).step("apply Landlock");
     }

@@ -133,7 +133,7 @@ fn settle_in(
     let has_low_ports = confine::prepare_network()?;
     let names = (!has_low_ports).then(intercept::listen_for_names).and_then(Result::ok);
     let personas = Personas::new(alone, harness, spec.subordinate_ids.is_some())?;
-    let landlock = confine::drop_privileges(&spec)?;
+    let landlock = confine::drop_privileges(confine::writable_in(&spec))?;
     drop(spec);
     let signals = sys::redirect_signals().step("take over signals")?;
     keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;

@@ -71,7 +71,7 @@ impl Command {
                 warnings.iter().for_each(|warning| ui.note(warning));
                 let owner = owner(&secret);
                 ui.note(&format!(
-                    "Stored {name} for {owner}. Give it to a run with `--secret {name}`."
+                    "Stored {name} for {owner}. A run gets it only with `--secret {name}`."
                 ));
                 ui.result(&secret, String::new)
             }

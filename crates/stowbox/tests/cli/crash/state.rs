@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use crate::lifecycle::signal_keeper;
-use crate::support::{Remote, TestEnv, text};
+use crate::support::{Remote, Server, TestEnv, text};
 
 #[test]
 fn a_failed_start_leaves_a_workspace_that_the_database_has_forgotten() {
@@ -20,7 +20,10 @@ fn a_failed_start_leaves_a_workspace_that_the_database_has_forgotten() {
 
 #[test]
 fn without_its_key_a_dead_keepers_run_is_checkpointed_and_waits_for_it() {
-    let env = TestEnv::new();
+    let mut env = TestEnv::new();
+    let bucket = Server::start("gcs_server.py", &["--token", "made-up"]);
+    env.set("STOWBOX_STORE", "gs://stowbox/team").set("GOOGLE_BEARER_TOKEN", "made-up");
+    env.set("STORAGE_EMULATOR_HOST", bucket.address());
     let remote = Remote::new(&env);
     let id = env.create(&["--repo", &remote.path, "-w", "w"]);
     env.exec(&id, "echo kept >work").success();

@@ -223,7 +223,7 @@ fn resume_lists_the_matches_of_an_ambiguous_hash() {
     // Of seventeen hashes, two start alike.
     for number in 10..27 {
         let id = format!("{number}000000-0000-4000-8000-000000000000");
-        let line = json!({"role": "user", "content": "Hi", "timestamp": "2026-01-01T00:00:00Z", "agent": "claude", "session": id});
+        let line = json!({"role": "user", "content": "Hi", "timestamp": "2026-01-01T00:00:00Z", "agent": "claude", "agent_session": id});
         office.env.write(
             format!("state/workspaces/assistant/data/sessions/{id}.jsonl"),
             line.to_string(),
