@@ -128,7 +128,10 @@ impl Engine {
         mut request: RunRequest,
         variants: Vec<Variant>,
     ) -> Result<Vec<RunRequest>> {
-        if !(1..=MOST_ATTEMPTS).contains(&variants.len()) {
+        if variants.is_empty() {
+            return Err(Error::invalid("a single attempt is a plain run"));
+        }
+        if variants.len() > MOST_ATTEMPTS {
             return Err(Error::invalid(format_args!(
                 "--attempts takes a number from 1 to {MOST_ATTEMPTS}"
             )));

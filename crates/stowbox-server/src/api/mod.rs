@@ -1,5 +1,6 @@
 //! The REST API. Each handler makes one engine call for its caller.
 
+mod attempts;
 mod commands;
 mod containers;
 mod events;
@@ -42,6 +43,7 @@ pub(crate) fn routes() -> OpenApiRouter<Server> {
         .merge(previews::routes())
         .merge(mail::routes())
         .merge(runs::routes())
+        .merge(attempts::routes())
         .merge(sandboxes::routes())
         .merge(secrets::routes())
         .merge(tokens::routes())

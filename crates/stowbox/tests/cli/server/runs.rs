@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::{Answer, Served, TestEnv, text, wait_until};
+use crate::support::{Answer, Remote, Served, TestEnv, text, wait_until};
 
 fn shell(script: &str) -> Value {
     json!({"command": ["sh", "-ec", script]})
@@ -11,6 +11,21 @@ fn shell(script: &str) -> Value {
 
 fn ids(page: &Value) -> Vec<&str> {
     page["items"].as_array().unwrap().iter().map(|record| text(record, "id")).collect()
+}
+
+#[test]
+fn of_several_attempts_the_smallest_change_is_delivered() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.write("state/config.toml", format!("[server]\nallow_paths = [{:?}]\n", remote.path));
+    let server = Served::start(&env);
+    let mut run = shell("seq $STOWBOX_ATTEMPT 2 >lines");
+    run["repo"] = json!(remote.path);
+    server.post("/attempts", json!({"run": run})).fails(400, "a plain run");
+
+    let ended = server.post("/attempts", json!({"run": run, "attempts": 2})).ok();
+    assert_eq!(ended["chosen"], ended["attempts"][1]);
+    assert_eq!(remote.file(&env, text(&ended["chosen"], "branch"), "lines"), "2");
 }
 
 #[test]
