@@ -4,7 +4,7 @@ use stowbox_files::Root;
 use stowbox_snapshot::{Checkpoint, Note, Take, Watcher};
 
 use super::History;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::finisher::Notes;
 use crate::home::Lock;
 use crate::injection;
@@ -143,14 +143,16 @@ pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
     let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
     // The bucket's copy of an unnamed workspace expires with it.
     if row.is_some_and(|row| !row.is_named) && history.has_checkpoints()? {
-        history.leave_errand()?;
+        // What stops this is on this machine, as a full disk is, and may pass.
+        history.leave_errand().map_err(Error::worth_a_retry)?;
     }
     if !history.store.is_upload_pending(history.name())? {
         return Ok(());
     }
     notes("Uploading");
-    // A push that was refused as well waits for `deliver`, and the upload need not.
-    history
-        .upload(&|warning| warn(run, warning))
-        .or_else(|error| history.leave_errand().and(Err(error)))
+    history.upload(&|warning| warn(run, warning)).inspect_err(|_| {
+        // A push that was refused as well waits for `deliver`, and the upload need not. Without
+        // the errand it does.
+        let _ = history.leave_errand();
+    })
 }

@@ -71,7 +71,7 @@ print(sum(ThreadPoolExecutor(4).map(fetch, range(60))))'"#;
 #[test]
 fn addresses_meet_the_same_rules_and_a_refused_name_is_never_looked_up() {
     // The addresses and the name server exist only in a network namespace of the test's own.
-    let env = TestEnv::ordinary();
+    let env = TestEnv::ordinary().on_sqlite();
     env.write("resolv.conf", "nameserver 127.0.0.1\n");
     env.write("site/index.html", "reached\n");
     env.write(

@@ -98,7 +98,7 @@ fn the_example_runs_and_its_file_is_kept() {
 #[test]
 #[ignore = "needs E2B's SDKs"]
 fn the_internet_is_open_and_rules_close_it_or_add_headers() {
-    let mut env = TestEnv::new();
+    let mut env = TestEnv::new().on_sqlite();
     let (key, binary) = (env.token(&["sdk", "--e2b"]), env.binary().to_owned());
     env.set("E2B_API_KEY", key).set("E2B_DOMAIN", "localhost").set("STOWBOX", binary);
     env.write("hosts", "11.0.0.1 one.test\n11.1.0.1 other.test\n10.0.0.1 private.test\n");

@@ -193,7 +193,7 @@ fn every_route_refuses_a_token_that_is_missing_revoked_read_only_or_another_proj
 #[test]
 #[ignore = "needs schemathesis: run scripts/test"]
 fn schemathesis_finds_no_server_error() {
-    let mut env = TestEnv::new();
+    let mut env = TestEnv::new().on_sqlite();
     env.write("state/config.toml", "server.max_sandboxes = 8\n");
     env.set("SCHEMATHESIS", required("STOWBOX_TEST_SCHEMATHESIS"));
     env.set("EXAMPLES", std::env::var("STOWBOX_TEST_EXAMPLES").unwrap_or("8".into()));

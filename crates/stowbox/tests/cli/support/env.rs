@@ -56,13 +56,24 @@ impl TestEnv {
         env.set("HOME", env.path("home").display());
         env.set("STOWBOX_HOME", env.path("state").display());
         env.set("PATH", "/usr/local/bin:/usr/bin:/bin");
-        if std::env::var("STOWBOX_TEST_DATABASE").is_ok_and(|kind| kind == "postgres") {
-            env.set("STOWBOX_DATABASE", super::new_database(&env));
-        }
+        env.choose_database();
         env
     }
 
-    /// Keeps the state in SQLite whatever the suite runs on, for a test that opens the file.
+    fn choose_database(&mut self) {
+        if std::env::var("STOWBOX_TEST_DATABASE").is_ok_and(|kind| kind == "postgres") {
+            self.set("STOWBOX_DATABASE", super::new_database(self));
+        }
+    }
+
+    /// Goes on with an empty state directory and an empty database.
+    pub(crate) fn lose_state(&mut self) {
+        fs::remove_dir_all(self.state("")).unwrap();
+        self.choose_database();
+    }
+
+    /// Keeps the state in SQLite whatever the suite runs on, for a test that opens the file, or whose
+    /// network namespace has no way to PostgreSQL.
     pub(crate) fn on_sqlite(mut self) -> Self {
         self.unset("STOWBOX_DATABASE");
         self

@@ -1,12 +1,16 @@
 //! A database of its own for a test, in the real PostgreSQL.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::{Running, TestEnv, required};
+
+static MADE: AtomicU32 = AtomicU32::new(0);
 
 /// Makes an empty database for `env`, and returns its address.
 pub(crate) fn new_database(env: &TestEnv) -> String {
     let name = env.path("").file_name().unwrap().to_str().unwrap().replace('-', "_").to_lowercase();
+    let name = format!("{name}_{}", MADE.fetch_add(1, Ordering::Relaxed));
     let shared = required("POSTGRES_URL");
     psql(&shared, &format!("CREATE DATABASE {name}"));
     format!("{}/{name}", shared.rsplit_once('/').unwrap().0)

@@ -64,7 +64,7 @@ os.fork() or time.sleep(600)\" neighbour >/dev/null 2>&1";
 #[test]
 fn a_name_at_a_private_address_is_refused_under_public_until_it_is_named() {
     // The addresses exist only in a network namespace of the test's own.
-    let env = TestEnv::ordinary();
+    let env = TestEnv::ordinary().on_sqlite();
     env.write("hosts", "11.0.0.1 public.test\n10.0.0.1 private.test\n");
     env.write("site/index.html", "reached\n");
     let run = format!("unshare --map-user=7 --map-group=7 {} run --allow", binary(&env));

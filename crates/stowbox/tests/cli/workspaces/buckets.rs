@@ -15,9 +15,9 @@ on_each_store! {
 }
 
 fn the_bucket_alone_is_enough_to_continue(store: &Store) {
-    let env = store.machine();
+    let mut env = store.machine();
     env.run(&["-w", "w"], "echo code > a; echo home > ~/b; echo data > /data/c").success();
-    fs::remove_dir_all(env.state("")).unwrap();
+    env.lose_state();
 
     assert_eq!(env.summary("w")["state"], "remote");
     assert_eq!(env.summary("w")["bytes"], 15);
