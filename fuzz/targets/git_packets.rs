@@ -6,10 +6,7 @@
 mod git {
     pub mod error;
     pub mod names;
-}
-
-mod gitdir {
-    pub struct Refs(pub std::collections::BTreeMap<String, crate::Oid>);
+    pub mod refs;
 }
 
 use error::{Error, Result};
