@@ -316,7 +316,8 @@ class NoNamespaces(Cluster):
         datagram = f"bash -c 'echo >/dev/udp/{rig.NODE}/9' 2>&1 || true"
         self.assertIn("Protocol not supported", self.one.exec(id, datagram))
         self.assertIn("may make no namespaces", self.one.exec(id, "sudo id 2>&1 || true"))
-        for path in ["/etc/stowbox/gitconfig", "/run/stowbox/program/ld.so", "/opt/stowbox-agents/a"]:
+        sealed = ["/etc/stowbox/gitconfig", "/run/stowbox/program/ld.so", "/opt/stowbox-agents/a"]
+        for path in sealed:
             self.assertEqual(self.one.exec(id, f"true | tee -a {path} || echo kept"), "kept\n")
         self.assert_sees_no_credential(id)
 
