@@ -90,7 +90,11 @@ impl Error {
 
     /// Tells whether the same call may succeed later.
     pub fn is_temporary(&self) -> bool {
-        matches!(self, Self::Bucket { temporary: true, .. } | Self::Busy { .. })
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        match self {
+            Self::Io { source, .. } => matches!(source.kind(), StorageFull | QuotaExceeded),
+            _ => matches!(self, Self::Bucket { temporary: true, .. } | Self::Busy { .. }),
+        }
     }
 
     pub(crate) fn is_bad_pack(&self) -> bool {
@@ -110,5 +114,17 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
             path: path.as_ref().into(),
             source: source.into(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_may_pass_and_a_refusal_does_not() {
+        let failure = |kind: io::ErrorKind| Err::<(), _>(kind).context("write", "a").unwrap_err();
+        assert!(failure(io::ErrorKind::StorageFull).is_temporary());
+        assert!(!failure(io::ErrorKind::PermissionDenied).is_temporary());
     }
 }
