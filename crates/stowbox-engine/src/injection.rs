@@ -1,7 +1,7 @@
 //! Puts a run's configuration into its workspace, and takes it out again.
 
 use std::fs;
-use std::io::{self};
+use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 

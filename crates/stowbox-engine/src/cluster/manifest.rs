@@ -1,8 +1,8 @@
 //! A sandbox's pod: the operator's template, with what differs from run to run filled in.
 //!
 //! The template has the containers `keeper` and `guest`, and the volumes `key` and `state`, the
-//! second of which its init container mounts too. Its
-//! `activeDeadlineSeconds` is how far past its first deadline a sandbox can be extended.
+//! second of which its init container mounts too. Its `activeDeadlineSeconds` is how far past its
+//! first deadline a sandbox can be extended.
 
 use std::fs;
 use std::time::Duration;

@@ -3,8 +3,8 @@
 //! A sweeper has no credentials of its own. So a workspace's errand holds its bucket's, sealed: for
 //! as long as an upload is pending and, if it has no name, until it has expired there too.
 
-use std::fs::{self};
-use std::io::{self};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};

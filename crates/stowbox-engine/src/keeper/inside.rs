@@ -33,15 +33,16 @@ pub(super) fn own_command(name: &str) -> Vec<String> {
     [PROGRAM, ARGUMENT, name].map(String::from).into()
 }
 
+/// Returns a script that hands its arguments on to `command`.
+pub(super) fn forwarder(path: &str, command: &str) -> File {
+    File { executable: true, ..File::new(path, format!("#!/bin/sh\nexec {command} \"$@\"\n")) }
+}
+
 /// Puts the `stowbox` command inside.
 pub(super) fn furnish(keeper: &Keeper, spec: &mut Spec) {
-    let script = |path, command: &str| File {
-        executable: true,
-        ..File::new(path, format!("#!/bin/sh\nexec {command} \"$@\"\n"))
-    };
-    spec.files.push(script("/opt/stowbox/bin/stowbox", &format!("{PROGRAM} {ARGUMENT}")));
+    spec.files.push(forwarder("/opt/stowbox/bin/stowbox", &format!("{PROGRAM} {ARGUMENT}")));
     if keeper.has_lodger() {
-        return spec.files.push(script(PROGRAM, &pod::command_in_guest()));
+        return spec.files.push(forwarder(PROGRAM, &pod::command_in_guest()));
     }
     // After an upgrade the path is the new program's, which speaks the same few words.
     let program = fs::read_link("/proc/self/exe")
@@ -50,7 +51,7 @@ pub(super) fn furnish(keeper: &Keeper, spec: &mut Spec) {
         let wrapper = keeper.run.is_on_image().then(|| bring_libraries(spec)).flatten();
         let target = if wrapper.is_some() { WRAPPED_PROGRAM } else { PROGRAM };
         spec.binds.push(Bind::new(program, target, false));
-        spec.files.extend(wrapper.map(|command| script(PROGRAM, &command)));
+        spec.files.extend(wrapper.map(|command| forwarder(PROGRAM, &command)));
     }
 }
 

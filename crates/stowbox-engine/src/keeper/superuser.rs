@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use stowbox_sandbox::{File, Launcher, Sandbox, Spec, SubordinateIds};
 
 use super::Keeper;
-use super::inside::PROGRAM;
+use super::inside::{PROGRAM, forwarder};
 use crate::GUEST_ARGUMENT;
 use crate::inside::{RootSetup, SUDO_ARGUMENT};
 use crate::request::User;
@@ -36,8 +36,7 @@ impl Superuser {
             executable: true,
             ..File::new(format!("/opt/stowbox/bin/{name}"), text)
         };
-        spec.files
-            .push(script("sudo", &format!("#!/bin/sh\nexec {PROGRAM} {SUDO_ARGUMENT} \"$@\"\n")));
+        spec.files.push(forwarder("/opt/stowbox/bin/sudo", &format!("{PROGRAM} {SUDO_ARGUMENT}")));
         if is_on_host {
             spec.files.extend(["apt", "apt-get"].map(|name| script(name, APT_NEEDS_AN_IMAGE)));
         } else {

@@ -25,7 +25,7 @@ use crate::Context;
 /// The code that the process exits with.
 pub(crate) type Status = i32;
 
-// With `defer`, only the chosen command's arguments are built, which every start would notice.
+// With `defer`, only the chosen command's arguments are built. Building them all slows every start.
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {

@@ -21,11 +21,10 @@ pub(super) fn require(refusal: &stowbox_sandbox::Error, landmark: &Landmark) -> 
     if is_enforced(landmark, TIME_TO_APPLY)? {
         return Ok(());
     }
-    let cause = std::error::Error::source(refusal).map(|cause| format!(": {cause}"));
+    let cause = Error::from_cause(ErrorKind::Failed, refusal, None);
     let message = format!(
-        "the sandbox cannot have a network namespace of its own ({refusal}{}), and no \
+        "the sandbox cannot have a network namespace of its own ({cause}), and no \
          NetworkPolicy keeps it from the cluster, since it reached {}",
-        cause.unwrap_or_default(),
         landmark.closed,
     );
     Err(Error::new(ErrorKind::Failed, message).with_hint(
