@@ -35,6 +35,7 @@ pub mod mail;
 mod names;
 mod operations;
 mod order;
+mod origin;
 mod page;
 mod ports;
 mod progress;

@@ -9,10 +9,11 @@ use stowbox_git::{HostGit, Policy, Remote, RunRepo};
 use stowbox_sandbox::{Launcher, Sandbox, Spec};
 use stowbox_snapshot::Progress;
 
-use crate::credentials::{Credentials, Origin, RUN_MARK};
+use crate::credentials::{Credentials, RUN_MARK};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::{Guard, Home};
 use crate::names::RunId;
+use crate::origin::Origin;
 use crate::record::Record;
 use crate::request::RunRequest;
 use crate::state::{Database, Entry};

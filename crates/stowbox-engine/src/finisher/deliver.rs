@@ -4,8 +4,8 @@ use stowbox_git::forge::{CheckResult, Proposal, RunSummary, describe};
 use stowbox_git::{Delivery, Rescue, RunRepo};
 
 use super::Notes;
-use crate::credentials::Origin;
 use crate::error::{Error, ErrorKind, Result};
+use crate::origin::Origin;
 use crate::record::Record;
 use crate::run::Run;
 

@@ -6,11 +6,12 @@ use stowbox_sandbox::ProcessId;
 
 use super::client::Client;
 use super::secrets;
-use crate::credentials::{Credentials, Origin};
+use crate::credentials::Credentials;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::history::History;
 use crate::home::{Home, Lock};
 use crate::names::{RunId, WorkspaceName};
+use crate::origin::Origin;
 use crate::progress::Progress;
 use crate::protocol::Start;
 use crate::record::Record;

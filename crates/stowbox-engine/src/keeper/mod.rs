@@ -14,6 +14,7 @@ mod ending;
 mod exec;
 mod feedback;
 mod furnish;
+mod github;
 mod image;
 mod inside;
 mod job;

@@ -10,10 +10,10 @@ use stowbox_files::Root;
 use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, RunRepo, Survey};
 use stowbox_sandbox::Bind;
 
-use crate::credentials::Origin;
 use crate::enclosure::{self, bind};
 use crate::error::{Attempt, Result};
 use crate::finisher::Notes;
+use crate::origin::Origin;
 use crate::request::workdir_outside;
 use crate::run::Run;
 use crate::workspace::change_time;

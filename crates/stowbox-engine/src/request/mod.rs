@@ -83,6 +83,12 @@ pub struct RunRequest {
     pub only: Vec<RepoPath>,
     /// Changes to CI definitions may reach the remote.
     pub allow_ci_changes: bool,
+    /// These paths may reach the remote although they look as if they held a secret.
+    pub allow_secrets_in: Vec<RepoPath>,
+    /// `branch` may be the remote's default branch.
+    pub allow_default_branch: bool,
+    /// The other hosts from which submodules are fetched with the user's credentials.
+    pub submodule_hosts: Vec<HostRule>,
     /// Commit, but push nothing.
     pub no_push: bool,
     /// Push, but open no pull request.
@@ -109,6 +115,8 @@ pub struct RunRequest {
     pub sync: Option<String>,
     /// How the project's dependencies are installed.
     pub setup: Setup,
+    /// The stored secrets that setup gets. It gets no other.
+    pub setup_secrets: Vec<String>,
     /// The workspace to use or make.
     pub workspace: Option<WorkspaceName>,
     /// Delete an unnamed workspace as soon as its work is delivered.
@@ -117,6 +125,8 @@ pub struct RunRequest {
     pub keep: Duration,
     /// A host folder to work in, in place of the workspace's project.
     pub dir: Option<PathBuf>,
+    /// What git ignores in that folder is uploaded too.
+    pub upload_ignored: bool,
     /// The subfolder of the project to start in.
     pub workdir: Option<PathBuf>,
     /// A host folder to use in place of the workspace's home.
@@ -170,6 +180,9 @@ impl Default for RunRequest {
             branch: None,
             only: Vec::new(),
             allow_ci_changes: false,
+            allow_secrets_in: Vec::new(),
+            allow_default_branch: false,
+            submodule_hosts: Vec::new(),
             no_push: false,
             no_pr: false,
             draft: false,
@@ -182,10 +195,12 @@ impl Default for RunRequest {
             store: None,
             sync: None,
             setup: Setup::None,
+            setup_secrets: Vec::new(),
             workspace: None,
             rm: false,
             keep: Duration::from_secs(3 * 24 * 3600),
             dir: None,
+            upload_ignored: false,
             workdir: None,
             home: None,
             image: None,

@@ -60,6 +60,11 @@ pub struct RunOptions {
     pub only: Vec<RepoPath>,
     /// Changes to CI definitions may reach the remote.
     pub allow_ci_changes: bool,
+    /// These paths may reach the remote although they look as if they held a secret.
+    #[schema(value_type = Vec<String>)]
+    pub allow_secrets_in: Vec<RepoPath>,
+    /// `branch` may be the remote's default branch.
+    pub allow_default_branch: bool,
     /// Commit, but push nothing.
     pub no_push: bool,
     /// Push, but open no pull request.
@@ -83,6 +88,8 @@ pub struct RunOptions {
     /// A host folder to work in.
     #[schema(value_type = Option<String>)]
     pub dir: Option<PathBuf>,
+    /// What git ignores in that folder is uploaded too.
+    pub upload_ignored: bool,
     /// The subfolder of the project to start in.
     #[schema(value_type = Option<String>)]
     pub workdir: Option<PathBuf>,
@@ -171,6 +178,7 @@ impl RunOptions {
         for port in &self.publish {
             request.publish.push(port.parse()?);
         }
+        request.allow_secrets_in.extend(self.allow_secrets_in);
         request.secrets.extend(self.secrets);
         request.env.extend(self.env);
         request.labels.extend(self.labels);
@@ -195,6 +203,8 @@ impl RunOptions {
             branch: self.branch.or(request.branch),
             only: if self.only.is_empty() { request.only } else { self.only },
             allow_ci_changes: self.allow_ci_changes || request.allow_ci_changes,
+            allow_default_branch: self.allow_default_branch || request.allow_default_branch,
+            upload_ignored: self.upload_ignored || request.upload_ignored,
             no_push: self.no_push || request.no_push,
             no_pr: self.no_pr || request.no_pr,
             draft: self.draft || request.draft,

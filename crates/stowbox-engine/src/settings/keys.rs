@@ -190,6 +190,10 @@ pub(super) static KEYS: &[Key] = &[
         let commands = value.is_array().then(|| typed(value.clone()).map(Setup::Commands));
         commands.unwrap_or_else(|| typed(value)).map(|setup| run.setup = setup)
     }).or("none"),
+    Key::new("setup_secrets", Shape::Texts, "The stored secrets that setup gets; it gets no other", |run, value| {
+        put(&mut run.setup_secrets, value)?;
+        run.setup_secrets.iter().try_for_each(|name| secrets::check_name(name))
+    }),
     Key::new("check", Shape::Command, "A shell command that must pass, in the sandbox, when the job has ended",
         |run, value| put(&mut run.check, value)),
     Key::new("check_retries", Shape::Count(0, 100), "How many more turns an agent gets to make the check pass",
@@ -207,6 +211,10 @@ pub(super) static KEYS: &[Key] = &[
         |run, value| identity(value).map(|email| run.git_email = Some(email))),
     Key::new("git.only", Shape::Texts, "Only these paths, from the project's root, reach the branch",
         |run, value| put(&mut run.only, value)),
+    Key::new("git.allow_secrets_in", Shape::Texts, "The paths that may reach the remote although they seem to hold a key, as a test's do",
+        |run, value| put(&mut run.allow_secrets_in, value)),
+    Key::new("git.submodule_hosts", Shape::Texts, "The other hosts from which submodules are fetched with your credentials: `HOST[:PORT]` or `*.DOMAIN`",
+        |run, value| put(&mut run.submodule_hosts, value)),
 
     Key::new("agent.name", Shape::Choice(&["claude", "codex", "opencode", "pi"]), "The agent for a task that names none",
         |run, value| put(&mut run.agent_settings.name, value)),

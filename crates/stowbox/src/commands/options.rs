@@ -36,6 +36,12 @@ pub(crate) struct SandboxOptions {
     /// Let changes to CI definitions reach the remote, where they run with its secrets
     #[arg(long, help_heading = "Repository")]
     allow_ci_changes: bool,
+    /// Let this file or folder reach the remote although it seems to hold a key, as a test's does
+    #[arg(long, value_name = "PATH", value_parser = RepoPath::new, help_heading = "Repository")]
+    allow_secrets_in: Vec<RepoPath>,
+    /// Let --branch name the remote's default branch, and so push straight to it
+    #[arg(long, help_heading = "Repository")]
+    allow_default_branch: bool,
     /// Give the project only this many commits of history
     #[arg(long, value_name = "N", help_heading = "Repository")]
     depth: Option<NonZeroU32>,
@@ -61,6 +67,9 @@ pub(crate) struct SandboxOptions {
     /// Work in place in this host folder, with no rescue commit and no push
     #[arg(long, value_name = "PATH", help_heading = "Workspace")]
     dir: Option<PathBuf>,
+    /// Upload what git ignores in that folder too, such as a `.env`
+    #[arg(long, help_heading = "Workspace")]
+    upload_ignored: bool,
     /// Start in this subfolder of the project
     #[arg(long, value_name = "REL", help_heading = "Workspace")]
     workdir: Option<PathBuf>,
@@ -119,6 +128,8 @@ impl SandboxOptions {
             branch: self.branch,
             only: self.only,
             allow_ci_changes: self.allow_ci_changes,
+            allow_secrets_in: self.allow_secrets_in,
+            allow_default_branch: self.allow_default_branch,
             depth: self.depth,
             no_push: self.no_push,
             no_pr: self.no_pr,
@@ -129,6 +140,7 @@ impl SandboxOptions {
             workspace: self.workspace,
             rm: self.rm,
             dir: self.dir,
+            upload_ignored: self.upload_ignored,
             workdir: self.workdir,
             home: self.home,
             image: self.image,
