@@ -87,11 +87,25 @@ pub struct Withheld {
     pub path: String,
     /// Why.
     pub reason: Reason,
+    /// For a secret, its line and its kind. It never holds the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+impl Withheld {
+    pub(crate) fn new(path: impl Into<String>, reason: Reason) -> Self {
+        Self { path: path.into(), reason, detail: None }
+    }
 }
 
 impl fmt::Display for Withheld {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.path, self.reason)
+        write!(f, "{}: {}", self.path, self.reason)?;
+        self.detail.iter().try_for_each(|detail| write!(f, " ({detail})"))?;
+        if self.reason == Reason::SuspectedSecret {
+            write!(f, "; if it is safe to publish, pass --allow-secrets-in {}", self.path)?;
+        }
+        Ok(())
     }
 }
 
@@ -101,6 +115,7 @@ impl fmt::Display for Withheld {
 #[allow(missing_docs, reason = "the messages document the variants")]
 pub enum Reason {
     Secret,
+    SuspectedSecret,
     Injected,
     TooLarge,
     OutsideOnly,
@@ -130,6 +145,7 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Secret => "holds a secret's value",
+            Self::SuspectedSecret => "seems to hold a secret",
             Self::Injected => "holds configuration that stowbox injected",
             Self::TooLarge => "is over the size limit",
             Self::OutsideOnly => "is outside the paths that --only allows",

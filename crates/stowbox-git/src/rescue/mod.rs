@@ -111,7 +111,7 @@ fn save<'a>(
         && !(unchanged && project.state.shared.contains(&head))
     {
         // More likely an accident than the task.
-        staged.withheld.insert(Withheld { path: ".".to_owned(), reason: Reason::Emptied });
+        staged.withheld.insert(Withheld::new(".", Reason::Emptied));
         let anchor = progress.delivered.as_ref().or(repo.source().start());
         anchor.filter(|_| unchanged).unwrap_or(&head).clone()
     } else if unchanged {

@@ -109,7 +109,7 @@ struct Stager<'a> {
 
 impl Stager<'_> {
     fn withhold(&mut self, path: &[u8], reason: Reason) {
-        self.staged.withheld.insert(Withheld { path: self.request.policy.show(path), reason });
+        self.staged.withheld.insert(Withheld::new(self.request.policy.show(path), reason));
     }
 
     /// Lists every path that may differ from `HEAD`, and leaves our index at `HEAD`.

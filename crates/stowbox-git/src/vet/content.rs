@@ -9,7 +9,7 @@ use super::history::{Change, Commit, Entry, read_objects};
 use super::{LfsSupply, gitmodules};
 use crate::error::At;
 use crate::lfs::{MAX_CONTENT, Pointer};
-use crate::{Injected, Oid, Policy, Reason, Result, RunRepo};
+use crate::{Injected, Oid, Policy, Reason, Result, RunRepo, Withheld};
 
 const WINDOW: u64 = 1 << 20;
 /// Shorter text, such as `{}`, is not recognisably ours.
@@ -144,7 +144,12 @@ impl Contents {
     }
 
     /// Why `change` may not reach the remote.
-    pub(super) fn offence(&self, change: &Change, policy: &Policy) -> Option<Reason> {
+    pub(super) fn offence(&self, change: &Change, policy: &Policy) -> Option<Withheld> {
+        let reason = self.reason(change, policy)?;
+        Some(Withheld::new(policy.show(&change.path), reason))
+    }
+
+    fn reason(&self, change: &Change, policy: &Policy) -> Option<Reason> {
         let restricted = policy.restriction(&change.path);
         let Some(new) = &change.new else { return restricted };
         if self.originals[&change.path].is_none() && policy.reveals_secret(&change.path) {

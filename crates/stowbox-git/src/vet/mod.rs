@@ -114,8 +114,6 @@ impl RunRepo {
         let first_parent = commit.parents.first().and_then(|parent| earlier.fixes(parent));
         let mut fixes = first_parent.cloned().unwrap_or_default();
         let mut offences = Vec::new();
-        let mut offend =
-            |path: &[u8], reason| offences.push(Withheld { path: policy.show(path), reason });
         let mut hollow = sides.is_empty() && !commit.changes.is_empty();
 
         for change in &commit.changes {
@@ -123,10 +121,10 @@ impl RunRepo {
             let source = sides.iter().find(|side| side.supplies(&change.path, policy));
             let after = if let Some(side) = source {
                 side.fixes.and_then(|fixes| fixes.get(&change.path)).unwrap_or(&change.new)
-            } else if let Some(reason) =
+            } else if let Some(offence) =
                 contents.offence(change, policy).filter(|_| change.new != before)
             {
-                offend(&change.path, reason);
+                offences.push(offence);
                 &before
             } else {
                 &change.new
@@ -137,14 +135,12 @@ impl RunRepo {
             }
         }
         for (undone, reason) in sides.iter().flat_map(|side| side.undone(&commit, policy)) {
-            offend(&undone.path, reason);
+            offences.push(Withheld::new(policy.show(&undone.path), reason));
             fixes.insert(undone.path.clone(), undone.old.clone());
         }
         if policy.reveals_secret(&commit.raw) {
-            offend(
-                format!("the message of commit {}", commit.oid.short()).as_bytes(),
-                Reason::Secret,
-            );
+            let place = format!("the message of commit {}", commit.oid.short());
+            offences.push(Withheld::new(place, Reason::Secret));
         }
         Ok(Judged { commit, fixes, offences, hollow })
     }
