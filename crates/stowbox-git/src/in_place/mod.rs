@@ -111,6 +111,8 @@ impl InPlace {
             Progress { inherited: refs.0.values().cloned().collect(), ..Progress::default() };
         let repo = RunRepo::assemble(git, dir, setup, progress)?;
         repo.set_refs(&refs)?;
+        // The filters that only the user's own attributes name hold for the agent's commits too.
+        gitdir::copy_if_present(&private, dir, "info/attributes")?;
         repo.save(&repo.progress())?;
         Ok(Some(Self { repo }))
     }
@@ -118,6 +120,11 @@ impl InPlace {
     /// Opens what an earlier process made in `dir`, or returns `None` if it did not get that far.
     pub fn open(git: &HostGit, dir: &Path) -> Result<Option<Self>> {
         Ok(RunRepo::open(git, dir)?.map(|repo| Self { repo }))
+    }
+
+    /// Returns the run's own repository, whose remote is the folder's.
+    pub fn repo(&self) -> &RunRepo {
+        &self.repo
     }
 
     /// Returns the mounts to make, in order, after the project's: in the sandbox, and again in the
