@@ -34,7 +34,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use error::Error;
 pub use inside::Inside;
-pub use mask::Masker;
+pub use mask::{Masker, encodings};
 pub use meter::{Budget, Usage};
 pub use policy::is_public_address;
 pub use policy::{

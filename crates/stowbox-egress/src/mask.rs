@@ -1,14 +1,24 @@
 //! Replaces secret values in a stream of bytes.
 //!
 //! Invariant: the output does not depend on how the input was cut into chunks, and only a tail
-//! that could begin a value is ever held back.
+//! that could begin a value is ever held back. On a terminal, a value's first bytes may show.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine as _};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::Error;
+use crate::{Error, lock};
+
+const RESERVED_IN_URLS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// A shorter encoded value would turn up in other encoded data by chance.
+const MIN_ENCODED_LENGTH: usize = 8;
+/// How much of a value may show on a terminal, where holding it back would delay what is typed.
+const ECHOED_BYTES: usize = 3;
 
 /// Text to find, and what to put in its place.
 pub(crate) type Replacement = (Vec<u8>, Vec<u8>);
@@ -17,8 +27,11 @@ pub(crate) type Replacement = (Vec<u8>, Vec<u8>);
 #[derive(Clone, Default)]
 pub struct Masker {
     /// Absent when there is nothing to find.
-    table: Option<Arc<Table>>,
+    table: Arc<Mutex<Option<Arc<Table>>>>,
     held: Vec<u8>,
+    /// How many bytes at the start of `held` have been shown already, and how many may be.
+    shown: usize,
+    may_show: usize,
     has_masked: bool,
 }
 
@@ -28,60 +41,90 @@ struct Table {
 }
 
 impl Masker {
-    /// Makes a masker from `(name, value)` pairs. A value becomes `[masked:NAME]`, also where it
-    /// is escaped for JSON or a URL, or has passed through a terminal.
+    /// Makes a masker from `(name, value)` pairs. A value becomes `[masked:NAME]`, in each of its
+    /// [`encodings`].
     pub fn new(
         secrets: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self, Error> {
-        let mut replacements = Vec::new();
-        for (name, value) in secrets {
-            let mask = format!("[masked:{}]", name.as_ref());
-            replacements.extend(spellings(value.as_ref()).map(|form| (form, mask.clone().into())));
-        }
-        Self::replacing(replacements)
+        let masker = Self::default();
+        masker.add(secrets).map(|()| masker)
     }
 
-    pub(crate) fn replacing(mut replacements: Vec<Replacement>) -> Result<Self, Error> {
-        replacements.retain(|(from, _)| !from.is_empty());
-        if replacements.is_empty() {
-            return Ok(Self::default());
+    /// Masks further values, in every clone's stream too. A value keeps the first name that it had.
+    pub fn add(
+        &self,
+        secrets: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<(), Error> {
+        let mut table = lock(&self.table);
+        let known = table.iter().flat_map(|table| &table.replacements);
+        let mut replacements: BTreeMap<_, _> = known.cloned().collect();
+        let count = replacements.len();
+        for (name, value) in secrets {
+            let mask = format!("[masked:{}]", name.as_ref());
+            for form in encodings(value.as_ref()) {
+                replacements.entry(form).or_insert_with(|| mask.clone().into());
+            }
         }
-        let finder = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            // The default, a DFA, takes a hundred times the memory.
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .build(replacements.iter().map(|(from, _)| from))
-            .map_err(|error| Error::Mask(error.into()))?;
-        Ok(Self { table: Some(Arc::new(Table { finder, replacements })), ..Self::default() })
+        if replacements.len() > count {
+            *table = Table::new(replacements.into_iter().collect())?;
+        }
+        Ok(())
+    }
+
+    /// Makes a masker whose output is as long as its input: each value becomes `[masked]`, cut or
+    /// padded with `*`.
+    pub fn keeping_length(
+        values: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, Error> {
+        let mask = |length| {
+            b"[masked]".iter().copied().chain(std::iter::repeat(b'*')).take(length).collect()
+        };
+        let forms = values.into_iter().flat_map(|value| encodings(value.as_ref()));
+        Self::replacing(forms.map(|form| (form.clone(), mask(form.len()))).collect())
+    }
+
+    pub(crate) fn replacing(replacements: Vec<Replacement>) -> Result<Self, Error> {
+        Ok(Self { table: Arc::new(Table::new(replacements)?.into()), ..Self::default() })
+    }
+
+    /// For a terminal: the first few bytes of what may be a value are shown at once.
+    #[must_use]
+    pub fn echoing(self) -> Self {
+        Self { may_show: ECHOED_BYTES, ..self }
     }
 
     /// Returns whether there is nothing to mask, so that a stream may skip the masker.
     pub fn is_empty(&self) -> bool {
-        self.table.is_none()
+        lock(&self.table).is_none()
     }
 
     /// Takes the next chunk of the stream, and returns what is now safe to show.
     pub fn push<'a>(&mut self, chunk: &'a [u8]) -> Cow<'a, [u8]> {
-        let Some(table) = &self.table else { return Cow::Borrowed(chunk) };
         if self.held.is_empty() {
-            let (output, tail) = table.replace(chunk, true);
-            self.held.extend_from_slice(tail);
-            self.has_masked |= matches!(output, Cow::Owned(_));
-            return output;
+            return self.advance(chunk, true);
         }
         let joined = [&self.held, chunk].concat();
-        let (output, tail) = table.replace(&joined, true);
-        self.held = tail.to_vec();
-        self.has_masked |= matches!(output, Cow::Owned(_));
-        Cow::Owned(output.into_owned())
+        Cow::Owned(self.advance(&joined, true).into_owned())
     }
 
     /// Ends the stream, and returns what was held back.
     pub fn finish(&mut self) -> Vec<u8> {
         let held = std::mem::take(&mut self.held);
-        let output = self.mask_bytes(&held);
+        self.advance(&held, false).into_owned()
+    }
+
+    /// Masks `input`, which starts with what was held back.
+    fn advance<'a>(&mut self, input: &'a [u8], more_follows: bool) -> Cow<'a, [u8]> {
+        let Some(table) = lock(&self.table).clone() else { return Cow::Borrowed(input) };
+        let (mut output, tail) = table.replace(input, self.shown, more_follows);
         self.has_masked |= matches!(output, Cow::Owned(_));
-        output.into_owned()
+        let shown = self.shown.saturating_sub(input.len() - tail.len());
+        self.shown = tail.len().min(self.may_show);
+        if self.shown > shown {
+            output.to_mut().extend(&tail[shown..self.shown]);
+        }
+        self.held = tail.to_vec();
+        output
     }
 
     /// Returns whether anything in the stream has been replaced so far.
@@ -99,13 +142,35 @@ impl Masker {
 
     /// Masks whole bytes. They come back borrowed if, and only if, they held nothing to mask.
     pub(crate) fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        self.table.as_ref().map_or(Cow::Borrowed(bytes), |table| table.replace(bytes, false).0)
+        let table = lock(&self.table).clone();
+        table.map_or(Cow::Borrowed(bytes), |table| table.replace(bytes, 0, false).0)
     }
 }
 
 impl Table {
-    /// Returns the masked input, and the tail of it that cannot be judged until more arrives.
-    fn replace<'a>(&self, input: &'a [u8], more_follows: bool) -> (Cow<'a, [u8]>, &'a [u8]) {
+    fn new(mut replacements: Vec<Replacement>) -> Result<Option<Arc<Self>>, Error> {
+        replacements.retain(|(from, _)| !from.is_empty());
+        if replacements.is_empty() {
+            return Ok(None);
+        }
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            // The default, a DFA, takes a hundred times the memory.
+            .kind(Some(AhoCorasickKind::ContiguousNFA))
+            .build(replacements.iter().map(|(from, _)| from))
+            .map_err(|error| Error::Mask(error.into()))?;
+        Ok(Some(Arc::new(Self { finder, replacements })))
+    }
+
+    /// Returns the masked input but for its first `shown` bytes, and the tail of it that cannot be
+    /// judged until more arrives.
+    fn replace<'a>(
+        &self,
+        input: &'a [u8],
+        shown: usize,
+        more_follows: bool,
+    ) -> (Cow<'a, [u8]>, &'a [u8]) {
+        let plain = |start: usize, end: usize| &input[start.max(shown).min(end)..end];
         let tail_from = |start| if more_follows { self.tail(input, start) } else { input.len() };
         let mut output = Vec::new();
         let mut done = 0;
@@ -114,7 +179,7 @@ impl Table {
             if found.start() >= tail {
                 break;
             }
-            output.extend_from_slice(&input[done..found.start()]);
+            output.extend_from_slice(plain(done, found.start()));
             output.extend_from_slice(&self.replacements[found.pattern().as_usize()].1);
             done = found.end();
             if done > tail {
@@ -122,9 +187,9 @@ impl Table {
             }
         }
         if done == 0 {
-            return (Cow::Borrowed(&input[..tail]), &input[tail..]);
+            return (Cow::Borrowed(plain(0, tail)), &input[tail..]);
         }
-        output.extend_from_slice(&input[done..tail]);
+        output.extend_from_slice(plain(done, tail));
         (Cow::Owned(output), &input[tail..])
     }
 
@@ -140,24 +205,36 @@ impl Table {
     }
 }
 
+/// Returns `value` as it is, escaped for JSON, a URL or a terminal, in hex, and within base64.
+pub fn encodings(value: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let hex: String = value.bytes().map(|byte| format!("{byte:02x}")).collect();
+    let in_form = utf8_percent_encode(value, RESERVED_IN_URLS).to_string().replace("%20", "+");
+    let mut encoded = BTreeSet::from([hex.to_uppercase(), hex, in_form]);
+    // What precedes the value decides which of its bytes starts a group of three.
+    for rest in (0..3).filter_map(|skipped| value.as_bytes().get(skipped..)) {
+        let groups = &rest[..rest.len() / 3 * 3];
+        encoded
+            .extend([BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD].map(|it| it.encode(groups)));
+    }
+    encoded.retain(|form| form.len() >= MIN_ENCODED_LENGTH && value.len() >= MIN_ENCODED_LENGTH);
+    spellings(value).chain(encoded.into_iter().map(String::into_bytes))
+}
+
 /// Returns the ways in which programs commonly write `value`.
 pub(crate) fn spellings(value: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
-    const RESERVED_IN_URLS: &percent_encoding::AsciiSet =
-        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
     let quoted = serde_json::Value::from(value).to_string();
     let json = &quoted[1..quoted.len() - 1];
     let ascii_json = json.encode_utf16().map(|unit| match u8::try_from(unit) {
         Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
         _ => format!("\\u{unit:04x}"),
     });
-    let forms = std::collections::BTreeSet::from([
+    let forms = BTreeSet::from([
         value.to_owned(),
         value.replace('\n', "\r\n"),
         json.to_owned(),
         json.replace('/', "\\/"),
         ascii_json.collect(),
-        percent_encoding::utf8_percent_encode(value, RESERVED_IN_URLS).to_string(),
+        utf8_percent_encode(value, RESERVED_IN_URLS).to_string(),
     ]);
     forms.into_iter().map(String::into_bytes)
 }

@@ -7,8 +7,10 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use stowbox_git::Credential;
 use stowbox_git::forge::ForgeKind;
+use stowbox_git::secrets::Kind;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::exposed::{Given, Pool};
 use crate::home::Home;
 use crate::names::RunId;
 use crate::request::RunRequest;
@@ -30,8 +32,11 @@ pub(crate) struct Credentials {
     pub(crate) cwd: PathBuf,
     /// The run's secrets as they were at its start. The sandbox may have seen these, whatever is stored later.
     pub(crate) secrets: BTreeMap<String, String>,
-    /// The values that this and earlier runs have exposed in the workspace.
+    /// The values of stored secrets that this and earlier runs have exposed in the workspace.
     pub(crate) exposed: BTreeSet<String>,
+    /// What looks secret in their variables and attachments.
+    #[serde(default)]
+    pub(crate) given: Vec<Given>,
     /// The user name and password that stood in the repository's URL.
     pub(crate) from_url: Option<(String, String)>,
     #[serde(skip)]
@@ -57,14 +62,20 @@ impl Credentials {
 
     /// Adds what earlier runs exposed in a workspace, and has its row remember this run's too.
     pub(crate) fn pool_exposed(&mut self, home: &Home, row: &mut WorkspaceRow) -> Result<()> {
-        const LABEL: &str = "a workspace's exposed secrets";
-        if let Some(sealed) = &row.exposed {
-            self.exposed.extend(Seal::open(home)?.reveal_json::<Vec<String>>(LABEL, sealed)?);
-        }
-        if !self.exposed.is_empty() {
-            row.exposed = Some(Seal::open(home)?.close_json(LABEL, &self.exposed)?);
-        }
+        let mut pool = Pool::of(home, row)?;
+        pool.stored.append(&mut self.exposed);
+        pool.add(&self.given);
+        pool.save(home, row)?;
+        (self.exposed, self.given) = (pool.stored, pool.given);
         Ok(())
+    }
+
+    /// Returns each value that must reach no log and no commit, with a name for it.
+    pub(crate) fn secret_values(&self) -> impl Iterator<Item = (&str, &str, Kind)> {
+        let own = self.secrets.iter().map(|(name, value)| (name.as_str(), value));
+        let stored = own.chain(self.exposed.iter().map(|value| ("secret", value)));
+        let stored = stored.map(|(name, value)| (name, value.as_str(), Kind::Stored));
+        stored.chain(self.given.iter().map(Given::as_secret))
     }
 
     /// Lets a later caller's variables win, and its token win over one that stood in the URL.

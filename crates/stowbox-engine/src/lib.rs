@@ -16,6 +16,7 @@ mod doctor;
 pub mod duration;
 mod enclosure;
 mod error;
+mod exposed;
 mod finisher;
 mod follow_up;
 mod history;

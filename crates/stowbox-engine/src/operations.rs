@@ -12,8 +12,10 @@ use stowbox_egress::HostRule;
 use stowbox_sandbox::Channel;
 
 use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::exposed::{Given, Pool};
 use crate::finisher::{self, Notes};
 use crate::home::Lock;
+use crate::living::Ask;
 use crate::names::RunId;
 use crate::protocol::{Attachment, Reply, Request, Start};
 use crate::record::{ExecResult, Record, State};
@@ -224,6 +226,9 @@ impl Engine {
         if matches!(request, Request::Exec(_) | Request::Task(_) | Request::Living(_)) {
             self.check_may_enter(id)?;
         }
+        if self.home.cluster().is_some() {
+            self.pool_for_pod(id, request)?;
+        }
         // A whole id names its socket, which saves opening the database.
         let whole = RunId::parse(id).filter(|_| self.project_scope().is_none());
         if let Some(channel) = whole.and_then(|id| self.connect(&id, request).ok()) {
@@ -239,6 +244,22 @@ impl Engine {
                 Err(_) => return Err(record.is_not_running()),
             }
         }
+    }
+
+    /// A pod's own database goes with it, so the server records the secrets that it passes on.
+    fn pool_for_pod(&self, id: &str, request: &Request) -> Result<()> {
+        let given = match request {
+            Request::Exec(exec) => Given::in_variables(&exec.env),
+            Request::Living(Ask::Start(process)) => Given::in_variables(&process.env),
+            Request::Task(start) => Given::in_attachments(&start.request),
+            _ => Vec::new(),
+        };
+        if given.is_empty() {
+            return Ok(());
+        }
+        let workspace = self.show(id)?.workspace;
+        self.database()?
+            .atomically(|database| Pool::record(&self.home, database, &workspace, &given))
     }
 
     fn ask(&self, id: &str, request: &Request) -> Result<Record> {

@@ -1,7 +1,7 @@
 //! Carries a command's output to a sink until the command ends.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -60,7 +60,9 @@ pub(crate) fn relay(
     let outputs =
         [(Stream::Stdout, process.stdout.take()), (Stream::Stderr, process.stderr.take())];
     let source = |(stream, file): (Stream, Option<File>)| {
-        Some(Source { stream, file: file?, masker: masker.clone(), is_open: true })
+        let (file, masker) = (file?, masker.clone());
+        let masker = if file.is_terminal() { masker.echoing() } else { masker };
+        Some(Source { stream, file, masker, is_open: true })
     };
     let mut sources: Vec<Source> = outputs.into_iter().filter_map(source).collect();
     let mut buffer = vec![0; BUFFER_BYTES];

@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use stowbox_egress::Masker;
+use stowbox_git::secrets::{Kind, Scanner};
 use stowbox_git::{HostGit, Policy, Remote, RunRepo};
 use stowbox_sandbox::{Launcher, Sandbox, Spec};
 use stowbox_snapshot::Progress;
 
 use crate::credentials::{Credentials, RUN_MARK};
 use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::exposed::{Filters, Given, Pool};
 use crate::home::{Guard, Home};
 use crate::names::RunId;
 use crate::origin::Origin;
@@ -30,6 +32,9 @@ pub(crate) struct Run {
     pub(crate) workspace: Workspace,
     /// Hears how far a restore, a checkpoint or an upload has come.
     pub(crate) on_progress: OnceLock<Arc<dyn Fn(Progress) + Send + Sync>>,
+    filters: Filters,
+    /// What has been given to its sandbox since the start.
+    given_later: Mutex<Vec<Given>>,
     held: Mutex<Held>,
 }
 
@@ -56,6 +61,8 @@ impl Run {
             credentials,
             seal_fault: None,
             on_progress: OnceLock::new(),
+            filters: Filters::default(),
+            given_later: Mutex::default(),
             held: Mutex::new(Held { database, entry, lock: Some(lock) }),
         }
     }
@@ -66,8 +73,14 @@ impl Run {
         let entry = database.entry(id)?;
         let (request, sealed) = database.request(id)?;
         let unsealed = sealed.map(|sealed| Credentials::unseal(home, id, &sealed)).transpose();
+        // The workspace's pool also has what the sandbox was given after the start.
+        let row = database.workspace(&entry.record.workspace)?;
+        let unsealed = unsealed.map(Option::unwrap_or_default).and_then(|mut credentials| {
+            let pooled = row.map(|mut row| credentials.pool_exposed(home, &mut row));
+            pooled.transpose().map(|_| credentials)
+        });
         let seal_fault = unsealed.as_ref().err().cloned();
-        let credentials = unsealed.ok().flatten().unwrap_or_default();
+        let credentials = unsealed.unwrap_or_default();
         Ok(Self { seal_fault, ..Self::new(home, database, lock, entry, request, credentials) })
     }
 
@@ -182,7 +195,8 @@ impl Run {
     pub(crate) fn policy(&self) -> Result<Policy> {
         Ok(Policy {
             only: self.request.only.clone(),
-            secrets: self.secret_values()?.into_iter().map(|(_, value)| value).collect(),
+            secrets: self.scanner()?,
+            allow_secrets_in: self.request.allow_secrets_in.clone(),
             injected: injection::ever(self)?.project_files(),
             no_push: self.request.no_push || self.request.lineage.is_attempt,
             allow_ci_changes: self.request.allow_ci_changes,
@@ -192,31 +206,34 @@ impl Run {
 
     /// Returns what hides the run's secrets in its output.
     pub(crate) fn masker(&self) -> Result<Masker> {
-        let values = self.secret_values()?;
-        Ok(Masker::new(values.iter().map(|(name, value)| (name, value.expose_secret())))?)
+        Ok(self.filters()?.masker.clone())
     }
 
-    /// The values that must reach no commit and no log, by name.
-    fn secret_values(&self) -> Result<Vec<(String, SecretString)>> {
-        let tokens = self
-            .origin()?
-            .iter()
-            .flat_map(Origin::known_tokens)
-            .map(|token| ("token".into(), token))
-            .collect::<Vec<_>>();
-        let secrets = self
-            .credentials
-            .secrets
-            .iter()
-            .map(|(name, value)| (name.clone(), value.as_str().into()));
-        let is_earlier =
-            |value: &&String| !self.credentials.secrets.values().any(|own| own == *value);
-        let earlier = self
-            .credentials
-            .exposed
-            .iter()
-            .filter(is_earlier)
-            .map(|value| ("secret".into(), value.as_str().into()));
-        Ok(secrets.chain(earlier).chain(tokens).collect())
+    /// Returns what finds secrets in text for the forge.
+    pub(crate) fn scanner(&self) -> Result<Scanner> {
+        Ok(self.filters()?.scanner.clone())
+    }
+
+    /// Treats `given` as secret from now on. Call it before the sandbox can see those values.
+    pub(crate) fn expose(&self, mut given: Vec<Given>) -> Result<()> {
+        let mut later = lock(&self.given_later);
+        given.retain(|it| !later.contains(it) && !self.credentials.given.contains(it));
+        if !given.is_empty() {
+            let record = |database: &Database| {
+                Pool::record(&self.home, database, &self.workspace.name, &given)
+            };
+            self.with_database(|database| database.atomically(record))?;
+            self.filters.add(given.iter().map(Given::as_secret))?;
+            later.extend(given);
+        }
+        Ok(())
+    }
+
+    /// The forge's tokens are read each time, since a stored one may have been replaced.
+    fn filters(&self) -> Result<&Filters> {
+        let tokens: Vec<_> = self.origin()?.iter().flat_map(Origin::known_tokens).collect();
+        let tokens = tokens.iter().map(|token| ("token", token.expose_secret(), Kind::Stored));
+        self.filters.add(self.credentials.secret_values().chain(tokens))?;
+        Ok(&self.filters)
     }
 }

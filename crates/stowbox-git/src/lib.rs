@@ -38,6 +38,7 @@ mod report;
 mod rescue;
 mod resume;
 mod sandbox_config;
+pub mod secrets;
 mod submodule;
 mod text;
 mod vet;

@@ -1,20 +1,18 @@
 //! What may reach the remote.
 
-use secrecy::{ExposeSecret, SecretString};
-
 use crate::ci::defines_ci;
+use crate::secrets::Scanner;
 use crate::{Error, Reason, Result};
-
-/// Shorter values would turn up in any file by chance.
-const MIN_SECRET: usize = 4;
 
 /// The rules for one run's commits. The gateway refuses what breaks them; the rescue leaves it out.
 #[derive(Debug, Clone)]
 pub struct Policy {
     /// If not empty, only these files and folders may change.
     pub only: Vec<RepoPath>,
-    /// Values that no commit may hold.
-    pub secrets: Vec<SecretString>,
+    /// Finds what no commit may hold.
+    pub secrets: Scanner,
+    /// These files and folders may hold what looks secret, but never a stored secret's value.
+    pub allow_secrets_in: Vec<RepoPath>,
     /// Files that stowbox wrote into the project.
     pub injected: Vec<Injected>,
     /// The size of the largest file, in bytes. The default is GitHub's limit, 100 MiB.
@@ -29,7 +27,8 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             only: Vec::new(),
-            secrets: Vec::new(),
+            secrets: Scanner::default(),
+            allow_secrets_in: Vec::new(),
             injected: Vec::new(),
             max_file_size: 100 << 20,
             no_push: false,
@@ -51,32 +50,13 @@ impl Policy {
         !self.only.is_empty() || !self.allow_ci_changes
     }
 
-    pub(crate) fn secret_values(&self) -> impl Iterator<Item = &[u8]> {
-        let values = self.secrets.iter().map(|secret| secret.expose_secret().trim().as_bytes());
-        values.filter(|value| value.len() >= MIN_SECRET)
-    }
-
     pub(crate) fn reveals_secret(&self, text: &[u8]) -> bool {
-        self.secret_values().any(|value| memchr::memmem::find(text, value).is_some())
+        self.secrets.kind_in(text).is_some()
     }
 
     /// Returns `text` with `***` for each secret.
     pub(crate) fn mask(&self, text: &[u8]) -> Vec<u8> {
-        let mut hidden = vec![false; text.len()];
-        for value in self.secret_values() {
-            for start in memchr::memmem::find_iter(text, value) {
-                hidden[start..start + value.len()].fill(true);
-            }
-        }
-        let mut masked = Vec::with_capacity(text.len());
-        for (index, byte) in text.iter().enumerate() {
-            if !hidden[index] {
-                masked.push(*byte);
-            } else if index == 0 || !hidden[index - 1] {
-                masked.extend(b"***");
-            }
-        }
-        masked
+        self.secrets.mask_bytes(text, None)
     }
 
     /// Returns untrusted text in a form that is safe for a terminal or a pull request.

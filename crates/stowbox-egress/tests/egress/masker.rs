@@ -54,3 +54,32 @@ proptest::proptest! {
         assert!(values.iter().all(|value| !streamed.contains(value)));
     }
 }
+
+#[test]
+fn a_value_is_masked_in_hex_and_wherever_it_starts_in_base64() {
+    use base64::prelude::{BASE64_STANDARD, Engine as _};
+    let masker = Masker::new([("K", "plum-tree-71")]).unwrap();
+    assert_eq!(masker.mask("706c756d2d747265652d3731"), "[masked:K]");
+    for before in ["", "a", "a:"] {
+        let encoded = BASE64_STANDARD.encode(format!("{before}plum-tree-71\n"));
+        assert!(masker.mask(&encoded).contains("[masked:K]"), "{encoded}");
+    }
+}
+
+#[test]
+fn a_value_that_is_added_later_is_masked_in_a_stream_that_has_begun() {
+    let masker = Masker::default();
+    let mut stream = masker.clone();
+    masker.add([("PASSWORD", "hunter2")]).unwrap();
+    assert_eq!(*stream.push(b"hunter2"), *b"[masked:PASSWORD]");
+}
+
+#[test]
+fn a_terminal_shows_typed_letters_at_once_and_only_a_value_s_start() {
+    let mut masker = Masker::new([("K", "hunter2")]).unwrap().echoing();
+    let mut typed = |text: &str| -> Vec<String> {
+        text.bytes().map(|key| String::from_utf8_lossy(&masker.push(&[key])).into_owned()).collect()
+    };
+    assert_eq!(typed("hunt "), ["h", "u", "n", "", "t "]);
+    assert_eq!(typed("hunter2").concat(), "hun[masked:K]");
+}

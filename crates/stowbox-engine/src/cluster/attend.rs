@@ -104,7 +104,12 @@ impl Attendant<'_> {
         entry.progress.last_deadline = Some(pod.ends_at);
         let mut learnings = database.learnings_of(errand.request.project.as_deref())?;
         learnings.retain(|learning| learning.state == Review::Approved);
-        let workspace = database.workspace(&entry.record.workspace)?;
+        let mut workspace = database.workspace(&entry.record.workspace)?;
+        if let Some(row) = &mut workspace {
+            // A pod lacks the key that opens the row's pool.
+            errand.credentials.pool_exposed(home, row)?;
+            row.exposed = None;
+        }
         let stored = errand.request.agent_settings.stored.as_deref();
         let project = stored.map(|name| database.project(name)).transpose()?.flatten();
         Ok(Seed {

@@ -96,7 +96,7 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
     let side_branches =
         record.side_branches.iter().map(|side| format!("more work is on the branch {}", side.name));
     let remarks: Vec<String> = record.warnings.iter().cloned().chain(side_branches).collect();
-    let description = describe(&RunSummary {
+    let summary = RunSummary {
         task: &if tasks.trim().is_empty() { run.request.title() } else { tasks },
         last_words: record.last_words.as_deref(),
         run_id: run.id.as_str(),
@@ -107,7 +107,8 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
             output: &check.output,
         }),
         notes: &remarks,
-    });
+    };
+    let description = describe(&summary, &run.scanner()?);
     let draft = run.request.draft || draft_reason.is_some();
     let proposal = Proposal {
         branch: branch.as_str(),

@@ -1,6 +1,5 @@
 //! Checks a request, and puts it on record before anything is created for it.
 
-use stowbox_egress::Masker;
 use stowbox_git::{BranchName, Remote};
 use stowbox_sandbox::ProcessId;
 
@@ -8,6 +7,7 @@ use super::client::Client;
 use super::secrets;
 use crate::credentials::Credentials;
 use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::exposed::{Filters, Given};
 use crate::history::History;
 use crate::home::{Home, Lock};
 use crate::names::{RunId, WorkspaceName};
@@ -46,10 +46,14 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     request.resolve_paths(&credentials.cwd, &home)?;
     let store = history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
 
-    let masker = Masker::new(&credentials.secrets)?;
-    request.task = request.task.as_deref().map(|task| masker.mask(task).into_owned());
+    credentials.given =
+        [Given::in_attachments(&request), Given::in_variables(&request.env)].concat();
+    let filters = Filters::default();
+    filters.add(credentials.secret_values())?;
+    request.task = request.task.as_deref().map(|task| filters.masker.mask(task).into_owned());
     if request.has_git() && request.branch.is_none() {
-        request.branch = Some(BranchName::for_task(&request.title(), &id.as_str()[..4]));
+        let title = filters.scanner.mask(&request.title());
+        request.branch = Some(BranchName::for_task(&title, &id.as_str()[..4]));
     }
     let keeper = ProcessId::current().cannot("identify the keeper")?;
     let mut record = Record::new(
@@ -57,6 +61,9 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
         request.workspace.clone().unwrap_or_else(|| (&id).into()),
         &request,
     );
+    for argument in record.command.iter_mut().flatten() {
+        *argument = filters.masker.mask(argument).into_owned();
+    }
     record.keeper_pid = Some(keeper.pid);
     record.credential = model_credential.map(|credential| credential.description().to_owned());
     (record.repo, record.branch) = (remote, request.branch.clone());

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Keeper;
 use super::client::Client;
 use crate::error::Result;
+use crate::exposed::Given;
 use crate::protocol::{Control, Reply};
 use crate::record::ExecResult;
 use crate::relay::{relay, within};
@@ -24,6 +25,7 @@ fn run(keeper: &Keeper, client: &Client, request: ExecRequest) -> Result<()> {
     let live = keeper.ready()?;
     let _busy = live.warden.busy();
     let mut command = live.command_as(request.user, request.command, request.terminal.as_ref());
+    keeper.run.expose(Given::in_variables(&request.env))?;
     command.env.extend(request.env);
     if let Some(workdir) = &request.workdir {
         command.cwd = super::project::working_directory(&keeper.run, Some(workdir))?;

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use stowbox_egress::{Guard, GuardedRequest, HostRule, Scope, Secret, Transport, new_placeholder};
 use stowbox_git::BranchName;
 use stowbox_git::forge::{ApiRequest, GitHubLookup, Repository, TokenScope};
+use stowbox_git::secrets::Scanner;
 
 use super::start::Furnishing;
 use crate::error::{Attempt, Error, Result};
@@ -36,6 +37,7 @@ pub(super) fn broker_token(
         repository: repository.clone(),
         branch: branch.clone(),
         variables: run.credentials.variables.clone(),
+        secrets: run.scanner()?,
         lookup: OnceLock::new(),
     };
     let origin = origin.clone();
@@ -58,6 +60,7 @@ struct GitHubScope {
     repository: Repository,
     branch: BranchName,
     variables: crate::Variables,
+    secrets: Scanner,
     /// Its HTTP client is made only if `gh` is ever used.
     lookup: OnceLock<Result<GitHubLookup>>,
 }
@@ -76,8 +79,13 @@ impl GitHubScope {
         });
         let scope =
             TokenScope { repository, branch, lookup: lookup.as_ref().map_err(Error::clone)? };
-        scope.check(&ApiRequest { method, target, body }).map_err(|denial| {
-            Error::invalid(format!("{denial}. {}", denial.hint().unwrap_or_default()).trim_end())
-        })
+        let request = ApiRequest { method, target, body };
+        scope.check(&request).and_then(|()| scope.check_text(&request, &self.secrets)).map_err(
+            |denial| {
+                Error::invalid(
+                    format!("{denial}. {}", denial.hint().unwrap_or_default()).trim_end(),
+                )
+            },
+        )
     }
 }

@@ -9,6 +9,7 @@ use super::client::Client;
 use super::job::{Job, JobEnd};
 use super::{EXIT_TERMINATED, Keeper, control};
 use crate::error::{Error, ErrorKind, Result};
+use crate::exposed::Given;
 use crate::protocol::{Reply, Start};
 use crate::record::{Ending, Record, signal_name};
 use crate::state::Entry;
@@ -54,6 +55,7 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let (live, run) = (keeper.ready()?, &keeper.run);
     let _busy = live.warden.busy();
     request.resolve_paths(&cwd, &run.home)?;
+    run.expose(Given::in_attachments(&request))?;
     request.task = request.task.map(|task| live.masker.mask(&task).into_owned());
     let before = run.read(Entry::clone);
     run.update(|entry| {

@@ -7,6 +7,7 @@
 //! Each part has a limit, which keeps the whole under GitHub's, so no later cut opens a fence.
 
 use super::text;
+use crate::secrets::Scanner;
 
 const MAX_TITLE_CHARS: usize = 100;
 const MAX_PASSAGE_CHARS: usize = 16_000;
@@ -57,8 +58,26 @@ pub struct Description {
     pub body: String,
 }
 
-/// Describes a run. Secrets must already be masked.
-pub fn describe(run: &RunSummary) -> Description {
+/// Describes a run, with `***` for each secret.
+pub fn describe(run: &RunSummary, secrets: &Scanner) -> Description {
+    // A colour can start within a secret, and a later cut or escape would disguise one.
+    let mask = |text: &str| secrets.mask(&printable(text));
+    let check = run.check.map(|check| (mask(check.command), check.passed, mask(check.output)));
+    write(&RunSummary {
+        task: &mask(run.task),
+        last_words: run.last_words.map(mask).as_deref(),
+        run_id: run.run_id,
+        draft_reason: run.draft_reason.map(mask).as_deref(),
+        check: (check.as_ref()).map(|(command, passed, output)| CheckResult {
+            command,
+            passed: *passed,
+            output,
+        }),
+        notes: &run.notes.iter().map(|note| mask(note)).collect::<Vec<_>>(),
+    })
+}
+
+fn write(run: &RunSummary) -> Description {
     let first_line = run.task.lines().map(text::one_line).find(|line| !line.is_empty());
     let title = first_line.unwrap_or_else(|| format!("stowbox run {}", text::one_line(run.run_id)));
 

@@ -1,14 +1,18 @@
 //! Looks inside the files that new commits add, in bounded memory.
 
+mod suspects;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
 use memchr::memmem;
 
+use self::suspects::Suspects;
 use super::history::{Change, Commit, Entry, read_objects};
 use super::{LfsSupply, gitmodules};
 use crate::error::At;
 use crate::lfs::{MAX_CONTENT, Pointer};
+use crate::secrets::EnvFile;
 use crate::{Injected, Oid, Policy, Reason, Result, RunRepo, Withheld};
 
 const WINDOW: u64 = 1 << 20;
@@ -24,8 +28,6 @@ struct Findings {
     pointer: Option<Pointer>,
     /// Why the remote would lack that content.
     dangling: Option<Reason>,
-    /// Positions in [`Policy::secret_values`].
-    secrets: BTreeSet<usize>,
     /// The file is a copy of an injected one, or an edited version at the same path.
     injected: bool,
 }
@@ -40,6 +42,9 @@ pub(super) struct Contents {
     published: BTreeSet<Oid>,
     /// For each new file, the injected ones at whose path it stands.
     replaced: BTreeMap<Oid, Vec<Injected>>,
+    /// The new files that stand at a path such as `.env`.
+    env_files: BTreeMap<Oid, Option<EnvFile>>,
+    suspects: Suspects,
     lfs_paths: BTreeSet<Vec<u8>>,
     /// New submodule pointers, by path, to commits that the submodule's remote has.
     sound_pointers: BTreeSet<(Vec<u8>, Oid)>,
@@ -68,13 +73,20 @@ impl Contents {
         for (path, oid) in &added {
             let here = policy.injected.iter().filter(|file| file.path.as_str().as_bytes() == *path);
             contents.replaced.entry((*oid).clone()).or_default().extend(here.cloned());
+            let env_file = contents.env_files.entry((*oid).clone()).or_default();
+            *env_file = EnvFile::at(path).max(*env_file);
         }
         contents.scan(repo, added.iter().map(|(_, oid)| (*oid).clone()).collect(), policy, lfs)?;
 
-        // A value that the file held before, such as a test login, is not leaked by editing it.
-        let suspects = added.iter().filter(|(_, oid)| !contents.findings[*oid].secrets.is_empty());
-        let originals = suspects.filter_map(|(path, _)| contents.original(path).cloned()).collect();
-        contents.scan(repo, originals, policy, lfs)?;
+        let new: BTreeSet<_> = commits.iter().map(|commit| &commit.oid).collect();
+        let parents = commits.iter().flat_map(|commit| &commit.parents);
+        let bases = parents.filter(|it| !new.contains(it)).chain(repo.source().start()).collect();
+        let original = |path: &[u8]| {
+            contents.originals[path].as_ref().filter(|old| !old.is_submodule()).map(|old| &old.oid)
+        };
+        let versions: Vec<_> =
+            added.iter().map(|&(path, oid)| (path, oid, original(path))).collect();
+        contents.suspects.compare(repo, &versions, &bases, policy)?;
 
         // A path that the agent took out of LFS may hold plain content.
         let plain = added.iter().filter(|(_, oid)| contents.findings[*oid].pointer.is_none());
@@ -99,10 +111,6 @@ impl Contents {
         Ok(contents)
     }
 
-    fn original(&self, path: &[u8]) -> Option<&Oid> {
-        self.originals.get(path)?.as_ref().filter(|old| !old.is_submodule()).map(|old| &old.oid)
-    }
-
     fn scan(
         &mut self,
         repo: &RunRepo,
@@ -111,12 +119,18 @@ impl Contents {
         lfs: &dyn LfsSupply,
     ) -> Result<()> {
         let replaced = |blob: &Oid| self.replaced.get(blob).map_or(&[][..], Vec::as_slice);
+        let mut examine = |blob: &Oid, content: &mut dyn Read, size| {
+            let mut start = Vec::new();
+            content.take(WINDOW).read_to_end(&mut start)?;
+            self.suspects.scan(blob, &mut start.chain(content), self.env_files[blob], policy)?;
+            io::Result::Ok(examine_start(&start, size, replaced(blob), policy))
+        };
         let mut findings = BTreeMap::new();
         read_objects(repo, &Vec::from_iter(blobs), |blob| {
             let mut found =
                 Findings { too_large: blob.size > policy.max_file_size, ..Findings::default() };
             if !found.too_large {
-                found = examine(blob.content, blob.size, replaced(blob.oid), policy)?;
+                found = examine(blob.oid, blob.content, blob.size)?;
             }
             findings.insert(blob.oid.clone(), found);
             Ok(())
@@ -134,8 +148,7 @@ impl Contents {
                 found.dangling = Some(Reason::LfsMissing);
                 continue;
             };
-            let inner = examine(&mut content, pointer.size, replaced(blob), policy).at(&repo.dir)?;
-            found.secrets.extend(inner.secrets);
+            let inner = examine(blob, &mut content, pointer.size).at(&repo.dir)?;
             found.injected |= inner.injected;
             found.dangling = lfs.obstacle().filter(|_| !repo.published_content().has(pointer));
         }
@@ -145,16 +158,25 @@ impl Contents {
 
     /// Why `change` may not reach the remote.
     pub(super) fn offence(&self, change: &Change, policy: &Policy) -> Option<Withheld> {
-        let reason = self.reason(change, policy)?;
-        Some(Withheld::new(policy.show(&change.path), reason))
+        let (path, reason) = (&change.path, self.reason(change, policy));
+        let in_name = || {
+            let is_new = change.new.is_some() && self.originals[path].is_none();
+            let kind = is_new.then(|| policy.secrets.kind_in(path))??;
+            suspects::withheld(path, &kind, "its name", policy)
+        };
+        let in_content = || {
+            let new = change.new.as_ref().filter(|new| self.findings.contains_key(&new.oid))?;
+            // What stowbox injected is no work of the job's, whatever it holds.
+            self.suspects
+                .offence(path, &new.oid, policy)
+                .filter(|_| reason != Some(Reason::Injected))
+        };
+        in_name().or_else(in_content).or_else(|| Some(Withheld::new(policy.show(path), reason?)))
     }
 
     fn reason(&self, change: &Change, policy: &Policy) -> Option<Reason> {
         let restricted = policy.restriction(&change.path);
         let Some(new) = &change.new else { return restricted };
-        if self.originals[&change.path].is_none() && policy.reveals_secret(&change.path) {
-            return Some(Reason::Secret);
-        }
         if self.unsafe_gitmodules.contains(&new.oid) {
             return Some(Reason::UnsafeGitmodules);
         }
@@ -166,15 +188,8 @@ impl Contents {
             return if is_sound { restricted } else { Some(Reason::Submodule) };
         }
         let found = &self.findings[&new.oid];
-        let before = self.original(&change.path).and_then(|oid| self.findings.get(oid));
         if found.injected {
             Some(Reason::Injected)
-        } else if found
-            .secrets
-            .iter()
-            .any(|secret| before.is_none_or(|b| !b.secrets.contains(secret)))
-        {
-            Some(Reason::Secret)
         } else if self.lfs_paths.contains(&change.path) && !found.is_empty && !new.is_link() {
             Some(Reason::Lfs)
         } else if found.too_large {
@@ -185,35 +200,17 @@ impl Contents {
     }
 }
 
-fn examine(
-    content: &mut dyn Read,
-    size: u64,
-    replaced: &[Injected],
-    policy: &Policy,
-) -> io::Result<Findings> {
-    let mut window = Vec::new();
-    content.take(WINDOW).read_to_end(&mut window)?;
+fn examine_start(start: &[u8], size: u64, replaced: &[Injected], policy: &Policy) -> Findings {
     let is_copy = |file: &Injected| {
         let length = file.content.len();
-        length >= MIN_INJECTED_FILE && length as u64 == size && file.content.starts_with(&window)
+        length >= MIN_INJECTED_FILE && length as u64 == size && file.content.starts_with(start)
     };
-    let mut found = Findings {
+    Findings {
         is_empty: size == 0,
-        pointer: Pointer::parse(&window),
+        pointer: Pointer::parse(start),
         injected: policy.injected.iter().any(is_copy)
-            || replaced.iter().any(|f| shares_text(f, &window)),
+            || replaced.iter().any(|file| shares_text(file, start)),
         ..Findings::default()
-    };
-    // Windows overlap, so that no value can hide across the border of two.
-    let Some(overlap) = policy.secret_values().map(<[u8]>::len).max() else { return Ok(found) };
-    loop {
-        let hits =
-            policy.secret_values().enumerate().filter(|(_, v)| memmem::find(&window, v).is_some());
-        found.secrets.extend(hits.map(|(position, _)| position));
-        window.drain(..window.len().saturating_sub(overlap));
-        if content.take(WINDOW).read_to_end(&mut window)? == 0 {
-            return Ok(found);
-        }
     }
 }
 

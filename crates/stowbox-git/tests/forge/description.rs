@@ -1,6 +1,11 @@
 //! The text of a pull request.
 
-use stowbox_git::forge::{CheckResult, RunSummary, describe};
+use stowbox_git::forge::{CheckResult, Description, RunSummary};
+use stowbox_git::secrets::Scanner;
+
+fn describe(run: &RunSummary) -> Description {
+    stowbox_git::forge::describe(run, &Scanner::default())
+}
 
 fn body_with_last_words(words: &str) -> String {
     describe(&RunSummary { last_words: Some(words), ..RunSummary::default() }).body

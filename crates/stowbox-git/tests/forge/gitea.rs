@@ -205,7 +205,7 @@ fn the_agents_words_refer_to_no_issue() {
     let words = "Fixes #1\n```\nCloses #1\n````\n</pre>\n\nResolves #1";
     let run =
         RunSummary { last_words: Some(words), notes: &[words.to_owned()], ..RunSummary::default() };
-    let body = describe(&run).body + "\nFixes #2";
+    let body = describe(&run, &Default::default()).body + "\nFixes #2";
     gitea.forge(&gitea.admin_token).open_or_update(&Proposal { body: &body, ..PROPOSAL }).unwrap();
 
     let events =

@@ -50,8 +50,8 @@ impl World {
         }
         let config = "[user]\nname = Sam\nemail = sam@example.com\n[maintenance]\nauto = false\n";
         fs::write(root.join("home/.gitconfig"), config).unwrap();
-        let policy =
-            Policy { secrets: vec![SECRET.into()], max_file_size: 3 << 20, ..Policy::default() };
+        let policy = Policy { max_file_size: 3 << 20, ..Policy::default() };
+        policy.secrets.add(&stowbox_git::secrets::Kind::Stored, [SECRET]);
         let world = Self {
             _scratch: scratch,
             project: root.join("project"),

@@ -30,6 +30,7 @@ mod pull_requests;
 mod root;
 mod sandbox;
 mod sdk;
+mod secret_check;
 mod server;
 mod setup;
 mod submodules;

@@ -11,6 +11,7 @@ use std::time::Duration;
 use stowbox_sandbox::{Process, Remote, Stdio, WindowSize};
 
 use super::{Client, Keeper, LOGIN_PATH, Live, command_as, reply, spawn};
+use crate::exposed::Given;
 use crate::living::files::absolute;
 use crate::living::{Ended, Fault, FaultKind, Outcome, ProcessInfo, ProcessRequest, Selector};
 use crate::lock;
@@ -44,6 +45,7 @@ pub(super) fn start(
 ) -> Outcome<()> {
     check_process(&request.command, &request.env, None)?;
     let mut command = command_as(live, request.user.as_deref(), request.command.clone())?;
+    keeper.run.expose(Given::in_variables(&request.env))?;
     command.env.extend(request.env.clone());
     if let Some(path) = command.env.get("PATH").filter(|_| keeper.run.request.has_image()) {
         command.env.insert(LOGIN_PATH.into(), path.clone());

@@ -14,6 +14,7 @@ mod graphql;
 mod json;
 mod rest;
 mod search;
+mod secrets;
 
 use super::{ForgeError, Repository};
 
@@ -57,6 +58,8 @@ pub enum Denial {
     OtherPullRequest { branch: String },
     #[error("the request cannot be checked: {reason}")]
     Unreadable { reason: String },
+    #[error("the text seems to hold a secret ({kind})")]
+    Secret { kind: String },
     #[error("cannot learn what belongs to this run")]
     Lookup(#[from] ForgeError),
 }
@@ -69,11 +72,15 @@ impl Denial {
 
     /// Returns the next step for the agent, if there is one.
     pub fn hint(&self) -> Option<String> {
-        matches!(self, Self::NotCovered { .. }).then(|| {
-            "You can read this repository, and open, edit and comment on this run's pull request. \
-             Change files with `git push`."
-                .to_owned()
-        })
+        let hint = match self {
+            Self::NotCovered { .. } => {
+                "You can read this repository, and open, edit and comment on this run's pull \
+                 request. Change files with `git push`."
+            }
+            Self::Secret { .. } => "Take it out, and send the text again.",
+            _ => return None,
+        };
+        Some(hint.to_owned())
     }
 
     fn not_covered(what: impl Into<String>) -> Self {
