@@ -1,6 +1,7 @@
 //! The `host` image: the host's programs and libraries, with an `/etc` that says nothing about it.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::spec::{Access, Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
@@ -39,6 +40,15 @@ const SHARED_ETC: &[&str] = &[
 /// Debian keeps part of each of these runtimes in a versioned folder of `/etc`.
 const SHARED_ETC_PREFIXES: &[&str] = &["java-", "php"];
 
+/// Where npm, pip and git keep the whole machine's settings, if they are installed in `/usr`.
+const SETTINGS_FILES: &[&str] = &[
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+    "/usr/pip.conf",
+    "/usr/local/pip.conf",
+    "/usr/local/etc/gitconfig",
+];
+
 impl Spec {
     /// Returns the `host` image, to which the caller adds its own folders and files.
     pub fn host_image() -> Self {
@@ -56,10 +66,31 @@ impl Spec {
         let shared = SHARED_ETC.iter().map(|name| Path::new("/etc").join(name));
         let shared = shared.chain(versioned.map(|entry| entry.path()));
         spec.binds.extend(shared.map(|path| Bind::same_path(path, Access::System)));
+        let present =
+            SETTINGS_FILES.iter().copied().filter(|path| is_reachable_file(path.as_ref()));
+        let with_login = present.filter(|path| fs::read(path).is_ok_and(|it| has_login(&it)));
+        spec.binds.extend(with_login.map(Bind::empty_file));
         spec.links.push(("/etc/mtab".into(), "/proc/self/mounts".into()));
         spec.links.push(("/var/tmp".into(), "/tmp".into()));
         spec
     }
+}
+
+/// Says whether such settings hold a token, a password, or a URL with either.
+fn has_login(settings: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(settings).to_lowercase();
+    let mut hosts = text.split("://").skip(1).filter_map(|url| url.split(['/', '\n']).next());
+    ["_auth", "password", "extraheader"].iter().any(|word| text.contains(word))
+        || hosts.any(|host| host.contains('@'))
+}
+
+/// Says whether `path` is a plain file in folders that are no links, and that any user may enter.
+fn is_reachable_file(path: &Path) -> bool {
+    let is_open = |folder: &Path| {
+        folder.symlink_metadata().is_ok_and(|found| found.is_dir() && found.mode() & 1 != 0)
+    };
+    path.symlink_metadata().is_ok_and(|found| found.is_file())
+        && path.ancestors().skip(1).all(is_open)
 }
 
 /// Returns the shell of the sandbox's user.

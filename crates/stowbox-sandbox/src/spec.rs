@@ -92,6 +92,11 @@ impl Bind {
         self.access == Access::Writable
     }
 
+    /// Makes the file at `target` look empty.
+    pub(crate) fn empty_file(target: &str) -> Self {
+        Self { target: target.into(), ..Self::same_path("/dev/null", Access::Device) }
+    }
+
     pub(crate) fn same_path(path: impl Into<PathBuf>, access: Access) -> Self {
         let source = path.into();
         Self { target: source.clone(), source, access, is_canonical: false }

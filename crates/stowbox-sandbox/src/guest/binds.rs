@@ -28,13 +28,15 @@ pub(super) struct Source {
     pub(super) is_folder: bool,
     /// The hidden folders that this bind would show, relative to its top.
     pub(super) to_hide: Vec<PathBuf>,
+    /// The host's sockets that it would show, likewise, each with a `/dev/null` to cover it.
+    pub(super) sockets: Vec<(PathBuf, OwnedFd)>,
 }
 
 /// Returns what every sandbox gets of the kernel's.
 pub(super) fn devices(borrows_proc: bool) -> impl Iterator<Item = Bind> {
     let device = |name| Bind::same_path(format!("/dev/{name}"), Access::Device);
-    // It lists the host user's keys. A kernel without keyrings has no such file.
-    let no_keys = Bind { target: "/proc/keys".into(), ..device("null") };
+    // These list the host user's keys, and what the machine was booted with, which can hold a token.
+    let masks = ["/proc/keys", "/proc/cmdline"].map(Bind::empty_file);
     // Parts of it are masked with devices.
     let proc = borrows_proc.then(|| Bind::same_path("/proc", Access::Device));
     DEVICES
@@ -42,15 +44,16 @@ pub(super) fn devices(borrows_proc: bool) -> impl Iterator<Item = Bind> {
         .copied()
         .map(device)
         .chain(proc)
-        .chain(Some(no_keys).filter(|bind| bind.target.exists()))
+        .chain(masks.into_iter().filter(|bind| bind.target.exists()))
 }
 
 /// Opens every bind, parents first. With a `stand_in`, their owners' files become that user's.
 pub(super) fn open(
     spec: &Spec,
+    sockets: &[PathBuf],
     stand_in: Option<(SingleThreaded, HostUser)>,
 ) -> Result<Vec<Source>, Failure> {
-    let mut opener = Opener { hidden: &spec.hidden, stand_in, id_maps: HashMap::new() };
+    let mut opener = Opener { hidden: &spec.hidden, sockets, stand_in, id_maps: HashMap::new() };
     let mut sources = Vec::new();
     for bind in &spec.binds {
         sources.extend(opener.open(bind).step(format_args!("mount {}", bind.source.display()))?);
@@ -70,6 +73,7 @@ fn clone_tree(bind: &Bind) -> rustix::io::Result<OwnedFd> {
 
 struct Opener<'a> {
     hidden: &'a [PathBuf],
+    sockets: &'a [PathBuf],
     stand_in: Option<(SingleThreaded, HostUser)>,
     id_maps: HashMap<(u32, u32), OwnedFd>,
 }
@@ -102,13 +106,16 @@ impl Opener<'_> {
         }
 
         let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
-        let mut to_hide = Vec::new();
+        let (mut to_hide, mut sockets) = (Vec::new(), Vec::new());
         if is_folder {
             let source = fs::canonicalize(&bind.source)?;
             let beneath = self.hidden.iter().filter_map(|path| path.strip_prefix(&source).ok());
             to_hide.extend(beneath.map(PathBuf::from));
+            for socket in self.sockets.iter().filter_map(|path| path.strip_prefix(&source).ok()) {
+                sockets.push((socket.to_owned(), open_tree(CWD, "/dev/null", CLONE_WHOLE)?));
+            }
         }
-        Ok(Some(Source { tree, target: bind.target.clone(), is_folder, to_hide }))
+        Ok(Some(Source { tree, target: bind.target.clone(), is_folder, to_hide, sockets }))
     }
 
     fn map_owner(&mut self, tree: &OwnedFd, owner: (u32, u32)) -> io::Result<()> {

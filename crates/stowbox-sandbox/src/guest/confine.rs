@@ -31,14 +31,18 @@ pub(super) fn prepare_network() -> Result<bool, Failure> {
     Ok(fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").is_ok())
 }
 
-/// Says whether Landlock is among the walls.
-pub(super) fn drop_privileges(writable: Vec<PathBuf>) -> Result<bool, Failure> {
+/// Says whether Landlock is among the walls. Sockets that were bound outside can be reached only under `sockets`.
+pub(super) fn drop_privileges(
+    writable: Vec<PathBuf>,
+    sockets: Vec<PathBuf>,
+) -> Result<bool, Failure> {
     keep_only(CapabilitySet::empty()).step("drop capabilities")?;
     // Commands have the guest's uid. This keeps them out of its memory and descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
     set_no_new_privs(true).step("forbid new privileges")?;
 
-    let landlock = restrict_writes(writable).map_err(io::Error::other).step("apply Landlock")?;
+    let landlock =
+        restrict_paths(writable, sockets).map_err(io::Error::other).step("apply Landlock")?;
     // Each command adds the rest: see `Persona`.
     filters::apply(filters::ALLOW).step("apply the seccomp filter")?;
     Ok(landlock)
@@ -67,8 +71,8 @@ pub(super) fn writable_in(spec: &Spec) -> Vec<PathBuf> {
     own.chain(image).chain(binds.map(|bind| &*bind.target)).map(Path::to_owned).collect()
 }
 
-/// A second wall behind the read-only mounts.
-fn restrict_writes(writable: Vec<PathBuf>) -> Result<bool, RulesetError> {
+/// A second wall behind the read-only mounts and the covered sockets.
+fn restrict_paths(writable: Vec<PathBuf>, sockets: Vec<PathBuf>) -> Result<bool, RulesetError> {
     // Before it knew `Refer`, Landlock refused every rename between folders.
     let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let Ok(ruleset) = required.handle_access(AccessFs::Refer) else { return Ok(false) };
@@ -76,10 +80,11 @@ fn restrict_writes(writable: Vec<PathBuf>) -> Result<bool, RulesetError> {
     let writes = AccessFs::from_write(ABI::V6);
     let status = ruleset
         .set_compatibility(CompatLevel::BestEffort)
-        .handle_access(writes)?
+        .handle_access(writes | AccessFs::ResolveUnix)?
         .scope(Scope::from_all(ABI::V6))?
         .create()?
         .add_rules(path_beneath_rules(writable, writes))?
+        .add_rules(path_beneath_rules(sockets, AccessFs::ResolveUnix))?
         .restrict_self()?;
     Ok(status.ruleset != RulesetStatus::NotEnforced)
 }

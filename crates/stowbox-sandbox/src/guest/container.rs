@@ -69,7 +69,7 @@ fn run(keeper: &Channel, mut variables: BTreeMap<String, String>) -> Result<(), 
     spec.subordinate_ids = None;
     let mut image = image_beside(&spec);
     spec.links.append(&mut image.links);
-    let mut sources = binds::open(&image, None)?;
+    let mut sources = binds::open(&image, &[], None)?;
     sources.extend(receive_sources(keeper)?);
     sources.sort_by_key(|source| source.target.components().count());
     let harness = spec.restraints.open()?;
@@ -103,7 +103,7 @@ fn receive_sources(keeper: &Channel) -> Result<Vec<Source>, Failure> {
         let Some(((target, is_folder, to_hide), tree)) = handed.zip(frame.descriptors.pop()) else {
             return Ok(sources);
         };
-        sources.push(Source { tree, target, is_folder, to_hide });
+        sources.push(Source { tree, target, is_folder, to_hide, sockets: Vec::new() });
     }
 }
 
@@ -119,8 +119,8 @@ pub(super) fn hand_in(
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User)).step(ENTER)?;
     alone.copy_mount_namespace().step(ENTER)?;
     root::leave_host_mounts()?;
-    let (guest, sources) = (Channel::from(guest), binds::open(spec, None)?);
-    let hand = |Source { tree, target, is_folder, to_hide }| {
+    let (guest, sources) = (Channel::from(guest), binds::open(spec, &[], None)?);
+    let hand = |Source { tree, target, is_folder, to_hide, .. }| {
         let handed: Handed = Some((target, is_folder, to_hide));
         guest.send_with(&handed, &[tree.as_fd()])
     };

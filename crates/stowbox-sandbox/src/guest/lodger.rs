@@ -48,7 +48,9 @@ pub(super) fn settle_in(alone: SingleThreaded, keeper: &Channel) -> Result<(), F
     let personas = Personas::only_user(restraints.open()?);
     let places = Lodging::PLACES.into_iter().filter(|(_, place)| *place == Place::Writable);
     let writable = places.map(|(path, _)| path).chain(["dev", "proc"]);
-    if !confine::drop_privileges(writable.map(|path| Path::new("/").join(path)).collect())? {
+    let writable = writable.map(|path| Path::new("/").join(path)).collect();
+    // No host folder is mounted here, so every socket is the pod's own.
+    if !confine::drop_privileges(writable, vec!["/".into()])? {
         // Nothing else guards the image, and the rescue's cell needs it too.
         let missing = io::Error::other("without namespaces, it takes Linux 5.19 with Landlock on");
         return Err(missing).step("apply Landlock");

@@ -15,6 +15,7 @@ mod reclaim;
 mod root;
 mod serve;
 mod shepherd;
+mod sockets;
 mod tree;
 mod unseal;
 
@@ -93,9 +94,10 @@ fn launch(
 ) -> Result<(), Startup> {
     spec.binds.extend(binds::devices(spec.borrows_proc));
     let harness = spec.restraints.open()?;
+    let sockets = sockets::bound_on_host(&spec).step("list the host's sockets")?;
     // Only the real root can map ids, and only before it enters the namespaces.
     let opened_by_root =
-        host_user.is_stand_in.then(|| binds::open(&spec, Some((alone, host_user))));
+        host_user.is_stand_in.then(|| binds::open(&spec, &sockets, Some((alone, host_user))));
     let opened_by_root = opened_by_root.transpose()?;
     let (mut gate, mut opener) = io::pipe().step("make a pipe")?;
 
@@ -117,7 +119,7 @@ fn launch(
     spec.subordinate_ids = spec.subordinate_ids.filter(|_| has_subordinates == [1]);
     host_user.become_user().map_err(Startup::Denied)?;
     root::leave_host_mounts().map_err(Startup::Denied)?;
-    let sources = opened_by_root.map_or_else(|| binds::open(&spec, None), Ok)?;
+    let sources = opened_by_root.map_or_else(|| binds::open(&spec, &sockets, None), Ok)?;
     settle_in(alone, spec, sources, harness, keeper)
 }
 
@@ -133,7 +135,8 @@ fn settle_in(
     let has_low_ports = confine::prepare_network()?;
     let names = (!has_low_ports).then(intercept::listen_for_names).and_then(Result::ok);
     let personas = Personas::new(alone, harness, spec.subordinate_ids.is_some())?;
-    let landlock = confine::drop_privileges(confine::writable_in(&spec))?;
+    let landlock =
+        confine::drop_privileges(confine::writable_in(&spec), sockets::mounted_by_name(&spec))?;
     drop(spec);
     let signals = sys::redirect_signals().step("take over signals")?;
     keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;

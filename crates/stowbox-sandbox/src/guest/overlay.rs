@@ -51,7 +51,8 @@ pub(super) fn enter(
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_EMPTY_PATH;
         let tree = open_tree(stage.folder(&target)?, "", flags)?;
-        let source = Source { tree, target, is_folder: true, to_hide: Vec::new() };
+        let source =
+            Source { tree, target, is_folder: true, to_hide: Vec::new(), sockets: Vec::new() };
         root.attach(&source).map(|()| source.tree)
     };
     let kept = spec.folders.iter().cloned().chain(["/dev".into()]).map(keep);

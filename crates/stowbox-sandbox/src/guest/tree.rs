@@ -108,7 +108,17 @@ impl Tree {
     }
 
     pub(super) fn attach(&self, source: &Source) -> rustix::io::Result<()> {
-        cover(&self.mount_point(&source.target, source.is_folder)?, &source.tree)
+        cover(&self.mount_point(&source.target, source.is_folder)?, &source.tree)?;
+        let (flags, beneath) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+        for (path, null) in &source.sockets {
+            let socket = openat2(&source.tree, path, flags, Mode::empty(), beneath);
+            match socket.and_then(|socket| cover(&socket, null)) {
+                // It has been removed since, or nothing inside can reach it either.
+                Err(Errno::NOENT | Errno::ACCESS) => {}
+                covered => covered?,
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,12 +1,14 @@
 //! What the user sees. stdout carries results; stowbox's own words go to stderr.
 
 mod bar;
+mod escapes;
 pub(crate) mod records;
 mod text;
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -14,6 +16,7 @@ use serde::Serialize;
 use stowbox_engine::{Attempt, Error, ErrorKind, Event, Record, Result, Stream, Variables};
 
 pub(crate) use bar::Bar;
+use escapes::EscapeFilter;
 pub(crate) use text::{columns, one_line, printable};
 
 use crate::commands::Status;
@@ -26,13 +29,17 @@ pub(crate) struct Ui {
     pub(crate) json: bool,
     pub(crate) quiet: bool,
     has_colour: bool,
+    /// For stdout and for stderr, if it is a terminal.
+    filters: Arc<[Option<Mutex<EscapeFilter>>; 2]>,
 }
 
 impl Ui {
     pub(crate) fn new(json: bool, quiet: bool, variables: &Variables) -> Self {
         let wants_colour =
             variables.get("NO_COLOR").is_none() && variables.get("TERM") != Some("dumb");
-        Self { json, quiet, has_colour: wants_colour && io::stderr().is_terminal() }
+        let terminals = [io::stdout().is_terminal(), io::stderr().is_terminal()];
+        let filters = terminals.map(|is_one| is_one.then(|| Mutex::new(EscapeFilter::Text))).into();
+        Self { json, quiet, has_colour: wants_colour && terminals[1], filters }
     }
 
     /// Prints a command's result: `value` as JSON, or else `text`.
@@ -48,7 +55,7 @@ impl Ui {
         self.write(Stream::Stdout, text.as_bytes())
     }
 
-    /// Writes bytes as they are. If their reader has gone, as `head` does, this process ends too.
+    /// As [`Self::try_write`]. If their reader has gone, as `head` does, this process ends too.
     pub(crate) fn write(&self, stream: Stream, bytes: &[u8]) -> Result<()> {
         match self.try_write(stream, bytes) {
             Err(Errno::PIPE) => std::process::exit(141),
@@ -56,19 +63,13 @@ impl Ui {
         }
     }
 
-    pub(crate) fn try_write(&self, stream: Stream, mut bytes: &[u8]) -> Result<(), Errno> {
-        let (stdout, stderr) = (io::stdout(), io::stderr());
-        let target = if stream == Stream::Stdout { stdout.as_fd() } else { stderr.as_fd() };
-        while !bytes.is_empty() {
-            match rustix::io::write(target, bytes) {
-                Ok(count) => bytes = &bytes[count..],
-                // Node, for one, hands its children pipes that do not block.
-                Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&target, PollFlags::OUT)], None)),
-                Err(Errno::INTR) => {}
-                Err(errno) => return Err(errno),
-            }
-        }
-        Ok(())
+    /// Writes bytes as they are, but gives a terminal only the escape codes that draw.
+    pub(crate) fn try_write(&self, stream: Stream, bytes: &[u8]) -> Result<(), Errno> {
+        let Some(filter) = &self.filters[usize::from(stream != Stream::Stdout)] else {
+            return write_all(stream, bytes);
+        };
+        let mut filter = filter.lock().unwrap_or_else(PoisonError::into_inner);
+        write_all(stream, &filter.filter(bytes))
     }
 
     /// Returns untrusted text as it is for a program, and made safe for a terminal.
@@ -83,8 +84,7 @@ impl Ui {
 
     /// Says what the user must not miss, even when quiet.
     pub(crate) fn warn(&self, warning: &str) {
-        let _ =
-            self.try_write(Stream::Stderr, format!("warning: {}\n", printable(warning)).as_bytes());
+        let _ = write_all(Stream::Stderr, format!("warning: {}\n", printable(warning)).as_bytes());
     }
 
     /// Shows an agent's step, after `prefix`.
@@ -114,7 +114,7 @@ impl Ui {
             .unwrap_or_default();
         let text = format!("{} {}\n{hint}", self.paint(RED, "error:"), printable(&error.message));
         // With stderr gone there is nowhere to say so.
-        let _ = self.try_write(Stream::Stderr, text.as_bytes());
+        let _ = write_all(Stream::Stderr, text.as_bytes());
     }
 
     /// Reports the error that ended a command, and returns the code to exit with.
@@ -132,13 +132,28 @@ impl Ui {
 
     pub(crate) fn say(&self, line: &str) {
         if !self.quiet {
-            let _ = self.try_write(Stream::Stderr, format!("{line}\n").as_bytes());
+            let _ = write_all(Stream::Stderr, format!("{line}\n").as_bytes());
         }
     }
 
     fn paint(&self, style: &str, text: &str) -> String {
         if self.has_colour { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
     }
+}
+
+fn write_all(stream: Stream, mut bytes: &[u8]) -> Result<(), Errno> {
+    let (stdout, stderr) = (io::stdout(), io::stderr());
+    let target = if stream == Stream::Stdout { stdout.as_fd() } else { stderr.as_fd() };
+    while !bytes.is_empty() {
+        match rustix::io::write(target, bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            // Node, for one, hands its children pipes that do not block.
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&target, PollFlags::OUT)], None)),
+            Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(())
 }
 
 /// Returns the line or lines that show an agent's step, if it is worth any.

@@ -68,9 +68,20 @@ fn in_a_command_and_a_refused_host() {
     }
 }
 
-/// This is a limit of the wall, which `docs/security.md` states.
 #[test]
-fn a_commands_own_output_is_passed_on_unchanged() {
-    let env = TestEnv::new();
-    assert!(on_terminal(&env, &[&binary(&env), "run", "--", "echo", CODES]).contains(CODES));
+fn a_command_can_draw_on_your_terminal_but_not_use_its_clipboard() {
+    const OUTPUT: &str = "\x1b[31mred\x1b]52;c;ZXZpbA==\x07\x1b[0m";
+    let (env, script) = (TestEnv::new(), format!("printf '{OUTPUT}' | tee file"));
+    assert_eq!(env.run(&["-w", "demo"], &script).success().stdout(), OUTPUT);
+    let id = env.create(&[]);
+    for arguments in [
+        &["run", "--", "sh", "-c", &script][..],
+        &["run", "-T", "--", "sh", "-c", &format!("{script} >&2")],
+        &["exec", &id, "--", "sh", "-c", &script],
+        &["logs", "demo"],
+        &["files", "get", "demo", "file"],
+    ] {
+        let shown = on_terminal(&env, &[&[&*binary(&env)], arguments].concat());
+        assert!(shown.contains("\x1b[31mred\x1b[0m"), "{arguments:?}: {shown:?}");
+    }
 }

@@ -208,3 +208,19 @@ fn a_32_bit_system_call_ends_its_program() {
         }
     }
 }
+
+#[test]
+fn the_kernels_command_line_and_the_machines_npm_token_look_empty() {
+    // The token exists only in a mount namespace of the test's own.
+    let env = TestEnv::ordinary();
+    env.write("etc/npmrc", "_authToken=made-up\n");
+    let script = format!(
+        "mount --bind etc /usr/local/etc; grep -q . /proc/cmdline; cat /usr/local/etc/npmrc
+         for user in user root; do
+             unshare --map-user=7 --map-group=7 {} run --user $user -- cat /usr/local/etc/npmrc /proc/cmdline
+         done",
+        env.binary()
+    );
+    env.write("script", script);
+    assert_eq!(env.host("unshare -Urm sh -e script"), "_authToken=made-up\n");
+}

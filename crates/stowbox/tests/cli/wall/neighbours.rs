@@ -4,6 +4,7 @@ use std::fs;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
+use std::path::PathBuf;
 
 use super::binary;
 use crate::support::TestEnv;
@@ -25,15 +26,42 @@ fn the_hosts_abstract_sockets_are_out_of_reach() {
     }
 }
 
-/// This is a limit of the wall, which `docs/security.md` states.
+fn listen(path: PathBuf) -> UnixListener {
+    let listener = UnixListener::bind(&path).unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o777)).unwrap();
+    listener
+}
+
 #[test]
-fn a_socket_in_a_mounted_folder_is_within_reach_even_read_only() {
+fn a_socket_of_the_hosts_is_within_reach_only_if_it_is_mounted_by_itself() {
     for env in TestEnv::for_each_user() {
-        let path = env.make_folder("shared").join("socket");
-        let _listener = UnixListener::bind(&path).unwrap();
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o777)).unwrap();
-        env.run(&["--mount", "shared:/shared"], &connect("/shared/socket")).success();
+        let _listener = listen(env.make_folder("shared/run").join("socket"));
+        for (options, folder) in [
+            (["--mount", "shared:/shared"], "/shared"),
+            (["--dir", "shared"], "."),
+            (["--attach", "shared"], "/inbox/attachments/shared"),
+        ] {
+            let script = format!(
+                "test ! -S {folder}/run/socket; {}",
+                connect(&format!("{folder}/run/socket"))
+            );
+            env.run(&options, &script).exits_with(1).says("Error: [Errno");
+        }
+        env.run(&["--mount", "shared/run/socket:/socket"], &connect("/socket")).success();
+        let own = "import socket as s; a = s.socket(s.AF_UNIX); a.bind('own'); a.listen(); s.socket(s.AF_UNIX).connect('own')";
+        env.run(&["--dir", "shared"], &format!("python3 -c \"{own}\"")).success();
     }
+}
+
+#[test]
+fn a_socket_that_is_bound_later_is_out_of_reach_exactly_where_landlock_can_tell() {
+    let env = TestEnv::new();
+    let version =
+        env.host("python3 -c 'import ctypes; print(ctypes.CDLL(None).syscall(444, None, 0, 1))'");
+    let id = env.create(&["--dir", "shared"]);
+    let _listener = listen(env.path("shared/socket"));
+    let is_refused = version.trim().parse::<i32>().unwrap() >= 9;
+    env.exec(&id, &connect("socket")).exits_with(is_refused.into());
 }
 
 #[test]
