@@ -59,5 +59,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn read(bytes: &[u8]) -> error::Result<BTreeMap<String, String>> {
     let mut file = File::from(memfd_create("env", MemfdFlags::CLOEXEC).unwrap());
     file.write_all(bytes).unwrap();
-    settings::env_file::read_env_file(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())
+    let reopened = File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();
+    settings::env_file::read_env_file(reopened, "env".as_ref())
 }

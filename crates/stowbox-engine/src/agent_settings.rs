@@ -9,6 +9,9 @@ use stowbox_agents::{AgentKind, McpServer, Scope};
 use stowbox_egress::HostRule;
 
 use crate::error::{Attempt, Error, Result};
+use crate::home::Home;
+use crate::host_paths;
+use crate::settings::is_misspelling;
 
 /// The `[agent]` table. Paths are the host's, and absolute.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,13 @@ impl AgentSettings {
     /// A version, a model and native settings mean something only to the agent that they stand beside.
     pub(crate) fn is_about(&self, kind: AgentKind) -> bool {
         self.name.is_none_or(|name| name == kind)
+    }
+
+    /// Refuses a path that leads through a sandbox's link.
+    pub(crate) fn check_paths(&self, home: &Home) -> Result<()> {
+        let Self { system_prompt, instructions, skills, commands, scripts, .. } = self;
+        let paths = system_prompt.iter().chain(instructions).chain(skills).chain(commands);
+        paths.chain(scripts).try_for_each(|path| host_paths::resolve(home, path).map(drop))
     }
 
     /// Returns each NAME that an MCP server's values refer to as `${NAME}`.
@@ -99,14 +109,24 @@ impl AgentSettings {
         #[derive(Deserialize)]
         struct Config {
             model: Option<String>,
+            /// The agent may keep keys of its own there.
+            #[serde(flatten)]
+            others: Map<String, Value>,
         }
+        const HINT: &str =
+            "It should look like {\"model\": \"sonnet\"}. `stowbox files put` replaces it.";
         let text = if config.trim().is_empty() { "{}" } else { config };
-        let Config { model } =
-            serde_json::from_str(text).cannot("read /data/config.json").map_err(|error| {
-                error.with_hint(
-                    "It should look like {\"model\": \"sonnet\"}. `stowbox files put` replaces it.",
-                )
-            })?;
+        let Config { model, others } = serde_json::from_str(text)
+            .cannot("read /data/config.json")
+            .map_err(|error| error.with_hint(HINT))?;
+        // `mode` and `models` are words of their own.
+        let is_slip = |key: &&String| {
+            is_misspelling(key, "model") && !["mode", "models"].contains(&key.as_str())
+        };
+        if let Some(key) = others.keys().find(is_slip).filter(|_| model.is_none()) {
+            let fault = format!("/data/config.json has the key {key:?}, and no \"model\"");
+            return Err(Error::invalid(fault).with_hint(HINT));
+        }
         let chosen = model.filter(|model| !model.trim().is_empty());
         Ok(chosen.or_else(|| self.model_of(kind).map(str::to_owned)))
     }

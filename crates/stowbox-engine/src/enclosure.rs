@@ -14,7 +14,7 @@ use crate::error::{Attempt, Result};
 use crate::home::make_folder;
 use crate::names::RunId;
 use crate::run::Run;
-use crate::{CELL_ARGUMENT, GUEST_ARGUMENT};
+use crate::{CELL_ARGUMENT, GUEST_ARGUMENT, host_paths};
 
 /// Starts one that has the project and the host's programs: no home, no network and nothing injected.
 pub(crate) fn start(run: &Run, mounts: &[Mount]) -> Result<Box<dyn Enclosure>> {
@@ -31,6 +31,7 @@ pub(crate) fn start(run: &Run, mounts: &[Mount]) -> Result<Box<dyn Enclosure>> {
     let mut spec = Spec::host_image();
     spec.binds.push(Bind::new(project, Root::Project.mount_point(), true));
     spec.binds.extend(mounts.iter().map(bind));
+    host_paths::prepare_binds(&run.home, &run.id, &run.request, &mut spec.binds)?;
     Ok(Box::new(Sandboxed(run.launch(launcher, spec)?)))
 }
 

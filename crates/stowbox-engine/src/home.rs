@@ -51,6 +51,8 @@ pub(crate) enum Lock<'a> {
     Migration,
     /// Held while any package cache is claimed, expired or has its hosts rewritten.
     Caches,
+    /// Held while the record of a host folder that sandboxes write is changed.
+    WritableFolders,
     /// Held during a named job that only one process may do at a time.
     Chore(&'a str),
 }
@@ -64,6 +66,7 @@ impl Lock<'_> {
             Self::Submission(key) => format!("submission {key}"),
             Self::Migration => "migration".into(),
             Self::Caches => "caches".into(),
+            Self::WritableFolders => "writable folders".into(),
             Self::Chore(name) => format!("chore {name}"),
         };
         let mut slot = [0; 8];
@@ -194,7 +197,7 @@ impl Home {
         self.database_url().filter(|_| match lock {
             Lock::Chore(_) => true,
             // In a cluster a run belongs to its pod, which is a matter of record.
-            Lock::Run(_) | Lock::Migration | Lock::Caches => false,
+            Lock::Run(_) | Lock::Migration | Lock::Caches | Lock::WritableFolders => false,
             _ => self.cluster().is_some(),
         })
     }

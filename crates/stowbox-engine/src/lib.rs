@@ -21,6 +21,7 @@ mod finisher;
 mod follow_up;
 mod history;
 mod home;
+mod host_paths;
 pub mod http;
 pub mod images;
 mod injection;

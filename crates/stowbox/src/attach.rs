@@ -40,7 +40,7 @@ impl TerminalChoice {
 }
 
 /// Says whether stdin is a terminal that may be read: a job in the background would be stopped.
-fn has_keyboard() -> bool {
+pub(crate) fn has_keyboard() -> bool {
     let is_background =
         tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
     io::stdin().is_terminal() && !is_background

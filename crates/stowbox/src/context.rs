@@ -60,9 +60,11 @@ impl Context {
             Order::Task(_, options, _) => (options, false),
             Order::Exec(..) => return Ok(order),
         };
+        let engine = self.local_engine()?;
+        options.attach.iter().try_for_each(|path| engine.resolve_path(path).map(drop))?;
         options.attachments = Upload::read_all(&std::mem::take(&mut options.attach))?;
         if is_new && options.project.is_none() && options.continues.is_none() {
-            options.project = self.local_engine()?.defaults()?.project;
+            options.project = engine.defaults()?.project;
         }
         Ok(order)
     }

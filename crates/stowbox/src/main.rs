@@ -36,7 +36,7 @@ struct Cli {
     /// Print no progress and no summary
     #[arg(short, long, global = true, help_heading = "Output")]
     quiet: bool,
-    /// Take the project's settings from this file [default: ./stowbox.toml, once trusted]
+    /// Take the project's settings from this file [default: the nearest stowbox.toml, once trusted]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
 }

@@ -78,6 +78,7 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
         let delivered = gathered.and(delivered).and(uploaded);
         fence(run)?;
         run.effect("release", || limits::release(run))?;
+        crate::host_paths::release(&run.home, &run.id, &run.request)?;
         match delivered {
             Ok(()) => complete(run),
             Err(error) => postpone(run, error),

@@ -4,7 +4,6 @@
 
 use std::io::{Read, Seek, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -34,6 +33,8 @@ pub(super) fn tell(run: &Run) -> Result<Record> {
 }
 
 fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
+    let cwd = &run.credentials.cwd;
+    run.request.check_on_finish(&run.home, cwd, &run.credentials.variables)?;
     let start = || -> std::io::Result<_> {
         // With files for its streams, neither side can block the other.
         let (mut input, errors) =
@@ -41,7 +42,7 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
         writeln!(input, "{}", serde_json::to_string(record)?)?;
         input.rewind()?;
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", command]).current_dir(working_directory(run));
+        shell.args(["-c", command]).current_dir(run.request.on_finish_start(cwd));
         shell.env_clear().envs(&run.credentials.variables.0).process_group(0);
         Ok((shell.stdin(input).stdout(Stdio::null()).stderr(errors.try_clone()?).spawn()?, errors))
     };
@@ -73,13 +74,4 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
         ErrorKind::Failed,
         format_args!("{status}: {}", String::from_utf8_lossy(&said).trim()),
     ))
-}
-
-/// The caller's, unless the sandbox could write there: `./notify.sh` would then be the agent's code.
-fn working_directory(run: &Run) -> &Path {
-    let (request, cwd) = (&run.request, &run.credentials.cwd);
-    let mounts = request.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
-    let mut writable = request.dir.iter().chain(&request.home).chain(mounts);
-    let overlaps = writable.any(|folder| cwd.starts_with(folder) || folder.starts_with(cwd));
-    if overlaps || !cwd.is_dir() { Path::new("/") } else { cwd }
 }

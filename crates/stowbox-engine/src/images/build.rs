@@ -89,9 +89,10 @@ impl Engine {
         request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
         let real = |folder: &PathBuf| {
             let action = format!("use {} as the context", folder.display());
-            self.cwd.join(folder).join(".").canonicalize().cannot(action)
+            self.resolve_path(folder)?.join(".").canonicalize().cannot(action)
         };
         let context = request.context.as_ref().map(real).transpose()?;
+        context.iter().try_for_each(|it| self.resolve_path(&it.join("Dockerfile")).map(drop))?;
         let recipe = request.recipe(context.as_deref())?;
 
         let (mut settings, library) = (self.defaults()?, self.library()?);

@@ -94,12 +94,11 @@ impl Engine {
 
     /// Refuses an image in a file that the caller may not name. A registry is judged when it is asked.
     pub(crate) fn check_image(&self, name: &str) -> Result<()> {
-        match Naming::of(name).path() {
-            Some(path) if self.defaults()?.image.as_deref() != Some(name) => {
-                self.check_host_path(path)
-            }
-            _ => Ok(()),
+        let Some(path) = Naming::of(name).path() else { return Ok(()) };
+        if self.defaults()?.image.as_deref() != Some(name) {
+            self.check_host_path(path)?;
         }
+        self.resolve_path(path).map(drop)
     }
 
     /// Every project runs on the same images.

@@ -21,7 +21,7 @@ use crate::serving::Place;
 use crate::state::{Database, Entry, WorkspaceRow};
 use crate::workspace::Workspace;
 use crate::workspaces::owner;
-use crate::{agents, cluster, crash, finisher, history, limits};
+use crate::{agents, cluster, crash, finisher, history, host_paths, limits};
 
 /// A run that comes back `queued` is on record, and is not this keeper's to start.
 pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
@@ -29,6 +29,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     let home = Home::open(&variables)?;
     let id = submission.as_ref().map_or_else(RunId::random, |given| Ok(given.id.clone()))?;
     let as_given = request.clone();
+    request.repo.iter().try_for_each(|repo| host_paths::check_repository(&home, &cwd, repo))?;
     let (remote, login) =
         request.repo.as_ref().map(|repo| Remote::parse(repo, &cwd)).transpose()?.unzip();
     request.repo = remote.as_ref().map(Remote::to_string);
@@ -44,6 +45,7 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     cluster::check(&home, &request)?;
     limits::admit(&home, &request.limits)?;
     request.resolve_paths(&credentials.cwd, &home)?;
+    request.check_on_finish(&home, &credentials.cwd, &credentials.variables)?;
     let store = history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
 
     credentials.given =

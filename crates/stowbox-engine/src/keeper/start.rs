@@ -24,7 +24,7 @@ use crate::inside::set_user_name;
 use crate::request::{Terminal, User};
 use crate::run::Run;
 use crate::workspace::Workspace;
-use crate::{injection, lock};
+use crate::{host_paths, injection, lock};
 
 /// A sandbox that is up, with all that its commands need.
 pub(super) struct Live {
@@ -126,6 +126,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let files = furnish::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
     spec.files.extend(files);
 
+    host_paths::prepare_binds(&run.home, &run.id, &run.request, &mut spec.binds)?;
     let warden = Warden::prepare(keeper, &mut spec)?;
     superuser::lend_ids(run, &mut spec);
     let sandbox = run.launch(launcher, spec)?;
@@ -174,9 +175,6 @@ fn layout(keeper: &Keeper, mut spec: Spec) -> Result<Spec> {
         let source = mount.workspace().map_or_else(|| mount.source.clone(), project);
         Bind::new(source, &mount.target, mount.writable)
     }));
-    let is_the_users = |bind: &Bind| run.request.host_paths().any(|path| path == bind.source);
-    let pin = |bind| if is_the_users(&bind) { bind.canonical() } else { bind };
-    spec.binds = spec.binds.into_iter().map(pin).collect();
     spec.folders.push("/opt/skills".into());
     if keeper.has_lodger() {
         // Its `/tmp` is on the disk, and so must count against that limit.

@@ -16,6 +16,8 @@ use crate::run::Run;
 /// of file that the project has takes the place of the machine's.
 pub(crate) fn agent_settings_of(run: &Run) -> Result<AgentSettings> {
     let mut settings = run.request.agent_settings.clone();
+    // Setup or an earlier task may have run in a --dir since the request was admitted.
+    settings.check_paths(&run.home)?;
     let Some(name) = &settings.stored else { return Ok(settings) };
     if let Some(project) = run.with_database(|database| database.project(name))? {
         let folder = run.home.scratch(&run.id).join("project");

@@ -70,6 +70,8 @@ pub struct RunRequest {
     pub max_tokens: u64,
     /// A shell command to run on the host, with the finished run's record on its stdin.
     pub on_finish: Option<String>,
+    /// The folder of the `stowbox.toml` that sets it, if one does.
+    pub on_finish_folder: Option<PathBuf>,
 
     /// The repository to clone: a URL or a path.
     pub repo: Option<String>,
@@ -150,6 +152,8 @@ pub struct RunRequest {
     pub secrets: Vec<String>,
     /// Variables for every process. They are not stored.
     pub env: BTreeMap<String, String>,
+    /// The names of those that a caller gave, to this run or to one that it continues.
+    pub given_variables: Vec<String>,
     /// How much of the machine it may take.
     pub limits: Limits,
     /// How long the sandbox may live.
@@ -174,6 +178,7 @@ impl Default for RunRequest {
             check_retries: 2,
             max_tokens: 5_000_000,
             on_finish: None,
+            on_finish_folder: None,
             repo: None,
             depth: None,
             base: None,
@@ -212,6 +217,7 @@ impl Default for RunRequest {
             publish: Vec::new(),
             secrets: Vec::new(),
             env: BTreeMap::new(),
+            given_variables: Vec::new(),
             limits: Limits::default(),
             timeout: Duration::from_secs(3600),
         }
@@ -260,6 +266,12 @@ impl RunRequest {
     pub(crate) fn host_paths(&self) -> impl Iterator<Item = &Path> {
         let named = self.dir.iter().chain(&self.home).chain(&self.attach).map(PathBuf::as_path);
         named.chain(self.mounts.iter().filter_map(|mount| mount.host_path().map(AsRef::as_ref)))
+    }
+
+    /// Returns those of them that it can write.
+    pub(crate) fn writable_paths(&self) -> impl Iterator<Item = &Path> {
+        let mounts = self.mounts.iter().filter(|mount| mount.writable).filter_map(Mount::host_path);
+        self.dir.iter().chain(&self.home).chain(mounts).map(PathBuf::as_path)
     }
 
     /// Says whether the sandbox ends when a job does.

@@ -180,7 +180,7 @@ impl RunOptions {
         }
         request.allow_secrets_in.extend(self.allow_secrets_in);
         request.secrets.extend(self.secrets);
-        request.env.extend(self.env);
+        request.add_variables(self.env)?;
         request.labels.extend(self.labels);
         let resume = self.resume.map(|which| match which.as_str() {
             "latest" => Resume::Latest,

@@ -1,5 +1,6 @@
 //! The rules that a request must meet.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,9 @@ use super::RunRequest;
 use super::process::check_process;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Home;
+use crate::host_paths;
 use crate::images::Naming;
+use crate::variables::Variables;
 
 pub(super) const REPO_OR_DIR: &str = "--repo clones and --dir works in place: give one";
 
@@ -51,6 +54,44 @@ impl RunRequest {
         check_process(&self.command, &self.env, self.workdir.as_deref())
     }
 
+    /// Adds a caller's variables. Their values are never stored, so a follow-up must bring them again.
+    pub(super) fn add_variables(&mut self, given: BTreeMap<String, String>) -> Result<()> {
+        let mut missing = std::mem::take(&mut self.given_variables);
+        missing.retain(|name| !given.contains_key(name));
+        self.given_variables = missing.iter().chain(given.keys()).cloned().collect();
+        self.env.extend(given);
+        missing.retain(|name| !self.env.contains_key(name));
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!(
+            "the run that this one continues was given {}, and the values are not stored",
+            missing.join(", ")
+        ))
+        .with_hint("Give each again with --env or --env-file. `--env NAME=` leaves one empty."))
+    }
+
+    /// Returns where `on_finish` starts: at the settings file that was found from `cwd`, or else there.
+    ///
+    /// It is `/` if the sandbox can write there: `./notify.sh` would then be the agent's code.
+    pub(crate) fn on_finish_start<'a>(&'a self, cwd: &'a Path) -> &'a Path {
+        let found = self.on_finish_folder.as_deref().filter(|folder| cwd.starts_with(folder));
+        let start = found.unwrap_or(cwd);
+        let overlaps = |folder: &Path| start.starts_with(folder) || folder.starts_with(start);
+        if self.writable_paths().any(overlaps) || !start.is_dir() { Path::new("/") } else { start }
+    }
+
+    /// Refuses an `on_finish` that names what a sandbox could have written.
+    pub(crate) fn check_on_finish(
+        &self,
+        home: &Home,
+        cwd: &Path,
+        variables: &Variables,
+    ) -> Result<()> {
+        let Some(command) = &self.on_finish else { return Ok(()) };
+        host_paths::check_command(home, command, self.on_finish_start(cwd), variables)
+    }
+
     /// Makes the paths canonical, and the folders that are made on demand.
     pub(crate) fn resolve_paths(&mut self, cwd: &Path, home: &Home) -> Result<()> {
         // A run may have waited in a queue since its paths were judged.
@@ -58,13 +99,12 @@ impl RunRequest {
         let check = |path: &Path| bounds.iter().try_for_each(|bounds| bounds.check_path(path));
         let resolve = |flag: &str, path: &mut PathBuf, is_made: bool| {
             let action = format!("use {} for {flag}", path.display());
-            *path = cwd.join(&*path);
+            *path = host_paths::resolve(home, &cwd.join(&*path))?;
+            check(path)?;
             if is_made {
-                check(path)?;
                 fs::create_dir_all(&*path).cannot(&action)?;
             }
-            *path = fs::canonicalize(&*path).cannot(&action)?;
-            check(path)?;
+            fs::metadata(&*path).cannot(&action)?;
             if path.starts_with(home.path()) {
                 return Err(Error::invalid(format_args!(
                     "cannot {action}: it is part of STOWBOX_HOME"
@@ -76,7 +116,7 @@ impl RunRequest {
             .iter_mut()
             .filter(|mount| mount.workspace().is_none())
             .try_for_each(|mount| resolve("--mount", &mut mount.source, false))?;
-        for path in &mut self.only {
+        for path in self.only.iter_mut().chain(&mut self.allow_secrets_in) {
             *path = path
                 .without_pattern()
                 .map_err(|error| Error { kind: ErrorKind::Invalid, ..error.into() })?;
@@ -87,11 +127,15 @@ impl RunRequest {
             resolve("--image", &mut path, false)?;
             self.image = Some(path.to_string_lossy().into_owned());
         }
+        let mut places = self.store.iter().chain(&self.sync);
+        places.try_for_each(|place| host_paths::check_location(home, cwd, place))?;
+        self.agent_settings.check_paths(home)?;
         let folders = [&mut self.store, &mut self.sync].into_iter().flatten();
         for folder in folders.filter(|place| !place.contains("://")) {
             *folder = cwd.join(&*folder).to_string_lossy().into_owned();
         }
         self.dir.iter_mut().try_for_each(|dir| resolve("--dir", dir, true))?;
+        self.dir.iter().try_for_each(|dir| host_paths::check_checkout(home, dir))?;
         self.home.iter_mut().try_for_each(|home| resolve("--home", home, true))
     }
 }

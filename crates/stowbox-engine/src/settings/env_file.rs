@@ -3,6 +3,7 @@
 //! The usual libraries fill `$NAME` from the environment or cut `pa$word#1` at the `#`, silently.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::Path;
 
 use super::text;
@@ -13,9 +14,10 @@ const UNCLOSED: &str = "the quote is never closed";
 
 type Parsed<T> = Result<T, &'static str>;
 
-/// Reads the `NAME=VALUE` lines of a file or a pipe. Of two with one name, the last wins.
-pub fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>> {
-    let text = text::read(path)?;
+/// Reads the `NAME=VALUE` lines of a file or a pipe, which errors call `path`. Of two with one name,
+/// the last wins.
+pub fn read_env_file(file: File, path: &Path) -> Result<BTreeMap<String, String>> {
+    let text = text::read_open(file, path)?;
     let mut variables = BTreeMap::new();
     let mut rest = text.as_str();
     loop {

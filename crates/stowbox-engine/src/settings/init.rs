@@ -7,6 +7,7 @@ use std::path::Path;
 
 use stowbox_git::Remote;
 
+use super::PROJECT_FILE;
 use super::trust::{Proposal, read_plain_file};
 use crate::Engine;
 use crate::error::{Attempt, Error, ErrorKind, Result};
@@ -24,7 +25,9 @@ const STACKS: &[(&str, &str)] = &[
 impl Engine {
     /// Writes the project's file, unless there is one, and trusts it.
     pub fn init(&self) -> Result<Proposal> {
-        let path = self.trustable_file()?;
+        let path = self.project_file_in(
+            &self.cwd.join(self.config.as_deref().unwrap_or(PROJECT_FILE.as_ref())),
+        )?;
         let folder = path.parent().unwrap_or(&path);
         let text = first_settings(folder);
         let proposal = self.proposal(&path, &text)?;

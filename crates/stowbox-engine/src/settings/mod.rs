@@ -8,6 +8,7 @@ mod file;
 mod init;
 mod keys;
 mod schema;
+mod search;
 mod setting;
 mod shown;
 mod stored;
@@ -21,10 +22,11 @@ pub use env_file::read_env_file;
 pub use schema::schema;
 pub use shown::ShownSetting;
 pub(crate) use text::read as read_text;
-pub use trust::Proposal;
+pub use trust::{Change, Proposal};
 
 use crate::Engine;
 use crate::error::{Error, Result};
+use crate::host_paths;
 use crate::mail::MailSettings;
 use crate::names::WorkspaceName;
 use crate::request::RunRequest;
@@ -55,16 +57,6 @@ impl Engine {
         let mut mail = MailSettings::default();
         self.merged_settings()?.iter().try_for_each(|setting| setting.apply_to_mail(&mut mail))?;
         Ok(mail)
-    }
-
-    /// Says why `./stowbox.toml` is not among the settings, if it is there and is not.
-    pub fn untrusted_settings(&self) -> Result<Option<String>> {
-        Ok(self
-            .config
-            .is_none()
-            .then(|| self.trusted_settings())
-            .transpose()?
-            .and_then(Result::err))
     }
 
     /// Returns every setting that has a value, with where it came from.
@@ -99,8 +91,12 @@ impl Engine {
 
     fn project_settings(&self) -> Result<Vec<Setting>> {
         match &self.config {
-            Some(path) => self.read_file(&self.cwd.join(path)),
-            None => Ok(self.trusted_settings()?.unwrap_or_default()),
+            Some(path) => {
+                let path = self.cwd.join(path);
+                host_paths::check_file(&self.home, &path)?;
+                self.read_file(&path)
+            }
+            None => self.trusted_settings()?.map_err(trust::refusal),
         }
     }
 
@@ -112,7 +108,12 @@ impl Engine {
         // A pipe, such as `<(...)`, stands in no folder that its paths could mean.
         let is_pipe = path.metadata().is_ok_and(|metadata| !metadata.is_file());
         let folder = path.parent().filter(|_| !is_pipe).unwrap_or(&self.cwd);
-        file::parse(path, text, self.anchor(folder))
+        let settings = file::parse(path, text, self.anchor(folder))?;
+        settings
+            .iter()
+            .flat_map(Setting::paths)
+            .try_for_each(|it| self.resolve_path(it).map(drop))?;
+        Ok(settings)
     }
 
     fn anchor<'a>(&'a self, folder: &'a Path) -> Anchor<'a> {
@@ -128,6 +129,12 @@ fn overlay(lower: &mut Vec<Setting>, upper: Vec<Setting>) {
         lower.retain(|old| !old.overlaps(new) && !describes_the_old(old));
     }
     lower.extend(upper);
+}
+
+/// Says whether `given` is `known` but for letter case and at most one slip of the finger.
+pub(crate) fn is_misspelling(given: &str, known: &str) -> bool {
+    given.len() <= known.len() + 2
+        && strsim::damerau_levenshtein(&given.to_lowercase(), &known.to_lowercase()) <= 1
 }
 
 /// A project's name follows a workspace's rules, so it too is safe as a file name.

@@ -79,6 +79,10 @@ impl Setting {
 
     pub(super) fn apply(&self, request: &mut RunRequest) -> Result<()> {
         let Set::Run(set) = self.key.set else { return Ok(()) };
+        if let ("on_finish", Source::File { path, .. }) = (self.key.name, &self.source) {
+            let folder = path.parent().filter(|_| path.ends_with(super::PROJECT_FILE));
+            request.on_finish_folder = folder.map(Path::to_owned);
+        }
         set(
             request,
             self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner})),

@@ -10,8 +10,14 @@ const MAX_SIZE: u64 = 1 << 20;
 
 /// Reads a file or a pipe of up to 1 MiB. The text has no byte order mark, and lines end in `\n`.
 pub(crate) fn read(path: &Path) -> Result<String> {
+    read_open(File::open(path).cannot(format_args!("read {}", path.display()))?, path)
+}
+
+/// The same for `file`, which errors call `path`.
+pub(super) fn read_open(file: File, path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    (File::open(path).and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes)))
+    file.take(MAX_SIZE + 1)
+        .read_to_end(&mut bytes)
         .cannot(format_args!("read {}", path.display()))?;
     if bytes.len() as u64 > MAX_SIZE {
         return Err(Error::invalid(format_args!("{} is larger than 1 MiB", path.display())));

@@ -11,12 +11,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::search::{find_project_file, is_anothers};
 use super::setting::Setting;
 use super::shown::ShownSetting;
 use super::{PROJECT_FILE, text};
 use crate::Engine;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::{real_path, write_durably};
+use crate::host_paths;
 
 const FORMAT: u32 = 1;
 
@@ -29,8 +31,22 @@ pub struct Proposal {
     pub settings: Vec<ShownSetting>,
     /// Each of its paths that leads somewhere else than it says, and where.
     pub links: BTreeMap<String, String>,
+    /// The keys that differ from when it was last trusted, if that is known.
+    #[serde(skip)]
+    pub changes: Option<BTreeMap<String, Change>>,
     #[serde(skip)]
     approval: Approval,
+}
+
+/// What became of a key since its file was trusted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// It is new.
+    Added,
+    /// It has another value.
+    Changed,
+    /// It is gone.
+    Removed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,6 +56,9 @@ struct Approval {
     digest: String,
     #[serde(default)]
     targets: BTreeMap<String, String>,
+    /// The digest of each key's value, which may hold a password.
+    #[serde(default)]
+    values: Option<BTreeMap<String, String>>,
 }
 
 impl Engine {
@@ -72,18 +91,28 @@ impl Engine {
         }
     }
 
-    /// Returns the settings of `./stowbox.toml`, if there is one, or why it is passed over. It is not
-    /// parsed unless trusted.
+    /// Says why the project's file cannot be used, if it is there and is not trusted as it stands.
+    pub fn untrusted_settings(&self) -> Result<Option<String>> {
+        let found = self.config.is_none().then(|| self.trusted_settings());
+        Ok(found.transpose()?.and_then(Result::err))
+    }
+
+    /// Returns the settings of the `stowbox.toml` that is found from the current folder, if there is
+    /// one, or why it cannot be used. It is not parsed unless trusted.
     pub(super) fn trusted_settings(&self) -> Result<Result<Vec<Setting>, String>> {
-        if !is_present(&self.cwd.join(PROJECT_FILE)) {
-            return Ok(Ok(Vec::new()));
-        }
-        let path = self.trustable_file()?;
-        let refuse = |fault: &str| {
-            Ok(Err(format!(
-                "{} {fault}, so it is not used. Read it, then run `stowbox trust`.",
+        let Some(found) = self.find_project_file() else { return Ok(Ok(Vec::new())) };
+        let path = self.project_file_in(&found)?;
+        if !is_present(&path) {
+            let message = format!(
+                "{} is trusted, and has gone from a folder that a sandbox had",
                 path.display()
-            )))
+            );
+            return Err(Error::new(ErrorKind::Failed, message)
+                .with_hint("Put it back, or run `stowbox trust --revoke` to go without it."));
+        }
+        let refuse = |fault: &str| {
+            let owner = if is_anothers(&path) { ", which belongs to another user," } else { "" };
+            Ok(Err(format!("{}{owner} {fault}", path.display())))
         };
         let Some(approval) = self.read_approval(&path)? else { return refuse("is not trusted") };
         let text = read_plain_file(&path)?;
@@ -103,22 +132,43 @@ impl Engine {
 
     pub(super) fn proposal(&self, path: &Path, text: &str) -> Result<Proposal> {
         let settings = self.parse_file(path, text)?;
-        let approval =
-            Approval { format: FORMAT, digest: digest(text), targets: targets(&settings) };
+        let values = settings.iter().map(|it| (it.name(), digest(&it.value.to_string()))).collect();
+        let earlier = self.read_approval(path)?.and_then(|approval| approval.values);
+        let changes = earlier.map(|earlier| changes(&earlier, &values));
+        let approval = Approval {
+            format: FORMAT,
+            digest: digest(text),
+            targets: targets(&settings),
+            values: Some(values),
+        };
         let mut links = approval.targets.clone();
         links.retain(|named, target| named != target);
         let settings = settings.iter().map(ShownSetting::from).collect();
-        Ok(Proposal { path: path.to_owned(), settings, links, approval })
+        Ok(Proposal { path: path.to_owned(), settings, links, changes, approval })
     }
 
-    /// Returns the project's file, in its folder's canonical path.
-    pub(super) fn trustable_file(&self) -> Result<PathBuf> {
-        let path = self.cwd.join(self.config.as_deref().unwrap_or(Path::new(PROJECT_FILE)));
+    /// Returns the nearest `stowbox.toml`. A trusted one that a sandbox may have deleted still counts.
+    pub(super) fn find_project_file(&self) -> Option<PathBuf> {
+        find_project_file(&self.cwd, |path| {
+            self.approval_of(path).exists()
+                && host_paths::was_ever_writable(&self.home, path).unwrap_or(true)
+        })
+    }
+
+    /// Returns the project's file: the one that was named or found, or else where one would be.
+    fn trustable_file(&self) -> Result<PathBuf> {
+        let path = self.config.clone().or_else(|| self.find_project_file());
+        self.project_file_in(&self.cwd.join(path.unwrap_or(PROJECT_FILE.into())))
+    }
+
+    /// Returns `path`, which must name a project's file, in its folder's canonical path.
+    pub(super) fn project_file_in(&self, path: &Path) -> Result<PathBuf> {
         let folder = path.parent().filter(|_| path.ends_with(PROJECT_FILE)).ok_or_else(|| {
             Error::invalid(format_args!("this command is for a file called {PROJECT_FILE}"))
                 .with_hint("Leave out --config. A file that it names needs no trust.")
         })?;
-        Ok(folder
+        Ok(self
+            .resolve_path(folder)?
             .canonicalize()
             .cannot(format_args!("find {}", folder.display()))?
             .join(PROJECT_FILE))
@@ -151,7 +201,25 @@ impl Engine {
     }
 }
 
-/// A link that leads nowhere is present, so that it is not passed over in silence.
+/// Stops a command that would otherwise go on without the project's settings.
+pub(super) fn refusal(fault: String) -> Error {
+    Error::new(ErrorKind::Failed, fault)
+        .with_hint("Read it, then run `stowbox trust`. To go without it, add `--config /dev/null`.")
+}
+
+fn changes(
+    earlier: &BTreeMap<String, String>,
+    now: &BTreeMap<String, String>,
+) -> BTreeMap<String, Change> {
+    let change = |key: &String| match (earlier.get(key), now.get(key)) {
+        (None, _) => Some(Change::Added),
+        (_, None) => Some(Change::Removed),
+        (old, new) => (old != new).then_some(Change::Changed),
+    };
+    earlier.keys().chain(now.keys()).filter_map(|key| Some((key.clone(), change(key)?))).collect()
+}
+
+/// A link that leads nowhere is present, so that it is not ignored in silence.
 pub(super) fn is_present(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }

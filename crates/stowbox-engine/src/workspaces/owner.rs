@@ -64,7 +64,10 @@ impl Held<'_> {
     /// Returns the host folder that stands in for `root`, if this caller may reach it.
     pub(super) fn host_folder(&self, root: Root) -> Result<Option<&Path>> {
         let folder = self.history.workspace.host_folder(root);
-        folder.iter().try_for_each(|folder| self.engine().check_host_path(folder))?;
+        if let Some(folder) = folder {
+            self.engine().check_host_path(folder)?;
+            self.engine().resolve_path(folder)?;
+        }
         Ok(folder)
     }
 

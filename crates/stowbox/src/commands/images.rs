@@ -117,7 +117,9 @@ impl Build {
             no_cache: self.no_cache,
             timeout: self.timeout,
         };
-        self.file.iter().try_for_each(|path| request.read_dockerfile(path))?;
+        if let Some(path) = &self.file {
+            request.read_dockerfile(&context.local_engine()?.resolve_path(path)?)?;
+        }
         Ok(request)
     }
 }

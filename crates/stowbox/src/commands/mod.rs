@@ -64,10 +64,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Status> {
         if self.uses_settings() {
-            context
-                .local_engine()?
-                .untrusted_settings()?
-                .inspect(|warning| context.ui.warn(warning));
+            project::offer_trust(context)?;
         }
         match self {
             Self::Run(command) => command.run(context),
@@ -87,6 +84,7 @@ impl Command {
         }
     }
 
+    /// Says whether it is worth asking about an untrusted file first. The engine refuses one by itself.
     fn uses_settings(&self) -> bool {
         match self {
             Self::Database(_) => false,

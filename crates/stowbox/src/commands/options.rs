@@ -15,6 +15,7 @@ use stowbox_engine::{
 };
 
 use super::limit_options::LimitOptions;
+use crate::Context;
 
 #[derive(Args)]
 pub(crate) struct SandboxOptions {
@@ -115,12 +116,12 @@ pub(crate) struct SandboxOptions {
 }
 
 impl SandboxOptions {
-    pub(crate) fn into_options(self, variables: &Variables) -> Result<RunOptions> {
+    pub(crate) fn into_options(self, context: &Context) -> Result<RunOptions> {
         let mut env = BTreeMap::new();
         for path in &self.env_file {
-            env.extend(read_env_file(path)?);
+            env.extend(read_env_file(context.local_engine()?.open_file(path)?, path)?);
         }
-        env.extend(read_variables("--env", self.env, variables)?);
+        env.extend(read_variables("--env", self.env, &context.variables)?);
         Ok(RunOptions {
             repo: self.repo,
             base: self.base,

@@ -75,7 +75,7 @@ impl Run {
         if !variants.is_empty() && (self.detach || self.terminal.tty || self.within.is_some()) {
             return Err(Error::invalid("several attempts cannot go with --detach, --tty or --in"));
         }
-        let shared = self.options.into_options(&context.variables)?;
+        let shared = self.options.into_options(context)?;
         // In `--resume "now add tests"` the words are the task, although they follow the flag.
         if let (Some(value), None, None) = (&mut self.resume, &self.prompt, &shared.task) {
             self.prompt = value.take_if(|text| !could_name_a_conversation(text));
@@ -134,7 +134,7 @@ pub(crate) struct Create {
 
 impl Create {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
-        let shared = self.options.into_options(&context.variables)?;
+        let shared = self.options.into_options(context)?;
         carry_out(context, Order::Sandbox(RunOptions { attach: self.attach, ..shared }))
     }
 }

@@ -10,6 +10,8 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use stowbox_engine::{Error, Result};
 
+pub(super) use settings::offer_trust;
+
 use super::Status;
 use crate::Context;
 
@@ -19,7 +21,7 @@ pub(crate) enum Command {
     /// Write a stowbox.toml that fits this folder, and trust it
     #[command(after_help = "Example:\n  cd shop && stowbox init")]
     Init,
-    /// Show what ./stowbox.toml allows, and use it until it changes
+    /// Show what the nearest stowbox.toml allows, and use it until it changes
     Trust(settings::Trust),
     /// Show the settings in force, or their schema
     #[command(subcommand, after_help = "Example:\n  stowbox config show")]

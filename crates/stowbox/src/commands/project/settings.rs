@@ -5,9 +5,11 @@ use std::io::{self, BufRead, BufReader, IsTerminal};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stowbox_engine::settings::{self, Proposal};
+use stowbox_engine::settings::{self, Change, Proposal};
 use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result, Stream};
 
+use crate::Context;
+use crate::attach::has_keyboard;
 use crate::stdin::Stdin;
 use crate::ui::{Ui, columns, printable};
 
@@ -41,8 +43,8 @@ impl Trust {
         }
         let proposal = engine.propose_trust()?;
         ui.result(&proposal, || describe(&proposal))?;
-        if !self.yes && io::stdin().is_terminal() && io::stderr().is_terminal() {
-            confirm(ui)?;
+        if !self.yes && io::stdin().is_terminal() && io::stderr().is_terminal() && !confirm(ui)? {
+            return Err(Error::new(ErrorKind::Failed, "the file was not trusted"));
         }
         engine.trust(&proposal)?;
         ui.note(&format!("Trusted {}.", proposal.path.display()));
@@ -50,28 +52,61 @@ impl Trust {
     }
 }
 
-fn confirm(ui: &Ui) -> Result<()> {
+/// On a terminal, shows what is new in an untrusted file and asks. Without a yes, whatever needs the
+/// settings fails.
+pub(crate) fn offer_trust(context: &Context) -> Result<()> {
+    if !has_keyboard() || !io::stderr().is_terminal() {
+        return Ok(());
+    }
+    let (ui, engine) = (&context.ui, context.local_engine()?);
+    let Some(fault) = engine.untrusted_settings()? else { return Ok(()) };
+    let proposal = engine.propose_trust()?;
+    let shown = format!("{}:\n{}", printable(&fault), describe_changes(&proposal));
+    ui.write(Stream::Stderr, shown.as_bytes())?;
+    if confirm(ui)? { engine.trust(&proposal) } else { Ok(()) }
+}
+
+fn confirm(ui: &Ui) -> Result<bool> {
     ui.write(Stream::Stderr, b"Trust these settings? [y/N] ")?;
     let mut answer = String::new();
     BufReader::new(Stdin).read_line(&mut answer).cannot("read the answer")?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Error::new(ErrorKind::Failed, "the file was not trusted")),
-    }
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-fn describe(Proposal { settings, links, .. }: &Proposal) -> String {
+fn describe(proposal: &Proposal) -> String {
+    let lines =
+        proposal.settings.iter().map(|it| format!("{} = {}\n", it.key.escape_debug(), it.value));
+    printable(&(lines.collect::<String>() + &notes(proposal)))
+}
+
+/// Describes only what differs from the file as it was trusted, where that is known.
+fn describe_changes(proposal: &Proposal) -> String {
+    let Some(changes) = &proposal.changes else { return describe(proposal) };
     let mut text = String::new();
-    for setting in settings {
-        let _ = writeln!(text, "{} = {}", setting.key.escape_debug(), setting.value);
+    for setting in &proposal.settings {
+        if let Some(change) = changes.get(&setting.key) {
+            let word = if *change == Change::Added { "added:  " } else { "changed:" };
+            let _ = writeln!(text, "{word} {} = {}", setting.key.escape_debug(), setting.value);
+        }
     }
+    for (key, _) in changes.iter().filter(|(_, change)| **change == Change::Removed) {
+        let _ = writeln!(text, "removed: {}", key.escape_debug());
+    }
+    if changes.is_empty() {
+        text += "Every key has the value that it had.\n";
+    }
+    printable(&(text + &notes(proposal)))
+}
+
+fn notes(Proposal { settings, links, .. }: &Proposal) -> String {
+    let mut text = String::new();
     for (named, target) in links {
         let _ = writeln!(text, "note: {named:?} leads to {target:?}");
     }
     if settings.iter().any(|setting| setting.key == "on_finish") {
         text += "note: on_finish runs outside the sandbox, as you. Trust does not cover the scripts that it calls.\n";
     }
-    printable(&text)
+    text
 }
 
 #[derive(Subcommand)]

@@ -18,7 +18,7 @@ pub(crate) enum Command {
     /// Store a settings file and the files that it names, in place of the project of that name
     #[command(after_help = "Example:\n  stowbox project apply ./stowbox.toml")]
     Apply {
-        /// The settings file [default: ./stowbox.toml, once trusted]
+        /// The settings file [default: the nearest stowbox.toml, once trusted]
         file: Option<PathBuf>,
         /// The project's name [default: the file's `name`]
         #[arg(long)]

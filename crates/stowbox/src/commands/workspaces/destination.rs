@@ -16,7 +16,7 @@ pub(super) fn download(screen: &Screen, content: Content, file: &Path, name: &Os
     if file != Path::new("-") {
         let is_folder = file.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/");
         let file = if is_folder { file.join(name) } else { file.into() };
-        save(content, &file)?;
+        save(content, &file, &screen.engine.resolve_path(&file)?)?;
         return screen
             .finish()
             .result(&serde_json::json!({"file": file.to_string_lossy()}), String::new);
@@ -45,22 +45,22 @@ fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -
     out.flush().cannot("write the output")
 }
 
-fn save(content: Content, file: &Path) -> Result<()> {
-    let action = format!("write {}", file.display());
+/// `file` is where the path that the user `named` leads.
+fn save(content: Content, named: &Path, file: &Path) -> Result<()> {
+    let action = format!("write {}", named.display());
     let existing = fs::metadata(file).ok();
     if existing.as_ref().is_some_and(|found| !found.is_file()) {
         // A device or a pipe cannot be replaced.
         let out = File::options().write(true).open(file).cannot(&action)?;
         return buffered(out, |out| content.write_to(out));
     }
-    let file = fs::canonicalize(file).unwrap_or_else(|_| file.into());
     let partial = file.with_file_name(format!(".stowbox-{}.part", std::process::id()));
     let out = File::create_new(&partial).cannot(&action)?;
     let saved = existing
         .map_or(Ok(()), |found| out.set_permissions(found.permissions()))
         .cannot(&action)
         .and_then(|()| buffered(&out, |out| content.write_to(out)))
-        .and_then(|()| out.sync_all().and_then(|()| fs::rename(&partial, &file)).cannot(&action));
+        .and_then(|()| out.sync_all().and_then(|()| fs::rename(&partial, file)).cannot(&action));
     saved.inspect_err(|_| drop(fs::remove_file(&partial)))
 }
 

@@ -1,14 +1,13 @@
 //! `stowbox files`.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
 use stowbox_engine::workspaces::{Backend, Entry, EntryKind, Moment, WorkspacePath};
-use stowbox_engine::{Attempt, Error, Result, WorkspaceName};
+use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::download;
 use super::{Screen, size};
@@ -115,7 +114,7 @@ impl Command {
 
 fn open(screen: &Screen, file: &Path) -> Result<Box<dyn Read + Send>> {
     if file != Path::new("-") {
-        return Ok(Box::new(File::open(file).cannot(format_args!("read {}", file.display()))?));
+        return Ok(Box::new(screen.engine.open_file(file)?));
     }
     if io::stdin().is_terminal() {
         screen.finish().note("Type the content, then Ctrl-D.");

@@ -7,8 +7,8 @@ mod manage;
 mod sync;
 
 use clap::Subcommand;
-use stowbox_engine::Result;
 use stowbox_engine::workspaces::{Backend, Progress};
+use stowbox_engine::{Engine, Result};
 
 use super::Status;
 use crate::Context;
@@ -30,7 +30,7 @@ pub(crate) enum Command {
 impl Command {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let (ui, engine) = (&context.ui, context.local_engine()?);
-        let screen = Screen { ui, bar: Bar::start(!ui.quiet) };
+        let screen = Screen { ui, engine: &engine, bar: Bar::start(!ui.quiet) };
         let (notes, warnings) = (|note: &str| screen.note(note), |text: &str| screen.warn(text));
         let report = screen.bar.reporter();
         let report = move |progress: Progress| report(progress.into());
@@ -57,6 +57,8 @@ impl Command {
 /// The terminal, on which a progress bar must make way for all else.
 struct Screen<'a> {
     ui: &'a Ui,
+    /// This machine's, even with a server: it judges the paths of downloads and uploads.
+    engine: &'a Engine,
     bar: Bar,
 }
 

@@ -2,14 +2,14 @@
 
 use crate::support::{Model, Remote, TestEnv, text};
 
-const CLAUDE: [&str; 4] = ["--config", "stowbox.toml", "--agent", "claude"];
+const CLAUDE: [&str; 4] = ["--config", "settings.toml", "--agent", "claude"];
 
 #[test]
 fn a_sandbox_with_no_agent_gets_skills_scripts_identity_and_variables() {
     for env in TestEnv::for_each_user() {
         let settings = "[env]\nPLAIN = 'pa$word#1'\nLINES = \"it's\\n\\\"two\\\"\"\n[git]\nname = 'Shop Bot'\n\
                         [agent]\nsystem_prompt = 'prompt.txt'\nskills = ['draw']\nscripts = ['greet']\n";
-        env.write("stowbox.toml", settings);
+        env.write("settings.toml", settings);
         env.write("prompt.txt", "Be brief.");
         env.write("greet", "#!/bin/sh\necho hello\n");
         env.write("draw/SKILL.md", "---\nname: draw\ndescription: Draws.\n---\n");
@@ -20,7 +20,7 @@ fn a_sandbox_with_no_agent_gets_skills_scripts_identity_and_variables() {
             show='printf "%s|" "$PLAIN" "$LINES" "$FROM_FILE" "$LITERAL"; echo'
             sh -c "$show"; env -i sh -c ". $HOME/.env; $show"; cat ~/.system-prompt.txt"#;
         let output = env
-            .run(&["--config", "stowbox.toml", "--env-file", "more.env", "-w", "demo"], script)
+            .run(&["--config", "settings.toml", "--env-file", "more.env", "-w", "demo"], script)
             .success();
         let values = "pa$word#1|it's\n\"two\"|a=b|$HOME|\n";
         assert_eq!(
@@ -49,9 +49,9 @@ fn attachments_are_in_a_read_only_inbox_for_that_run_alone() {
 #[test]
 fn a_missing_file_fails_the_run_before_its_job() {
     let env = TestEnv::new();
-    env.write("stowbox.toml", "[agent]\nskills = ['gone']\n");
+    env.write("settings.toml", "[agent]\nskills = ['gone']\n");
     assert_eq!(
-        env.run(&["--config", "stowbox.toml"], "echo ran").exits_with(125).says("gone").stdout(),
+        env.run(&["--config", "settings.toml"], "echo ran").exits_with(125).says("gone").stdout(),
         ""
     );
     env.assert_nothing_left();
@@ -66,7 +66,7 @@ fn a_projects_own_instructions_are_kept_and_its_edits_are_delivered_but_never_ou
     let work = "git status --porcelain >/data/status; ls .claude/commands >/data/commands
                 echo edited >>CLAUDE.md; git add -A -f; git commit -qm all; git push || touch /data/refused";
     let model = Model::start(&mut env, "claude", &[work]);
-    env.write("stowbox.toml", "[agent]\nscope = 'project'\ninstructions = 'ours.md'\ncommands = ['ship.md']\n[agent.settings]\ncleanupPeriodDays = 90\n");
+    env.write("settings.toml", "[agent]\nscope = 'project'\ninstructions = 'ours.md'\ncommands = ['ship.md']\n[agent.settings]\ncleanupPeriodDays = 90\n");
     env.write("ours.md", "MARK-OURS");
     env.write("ship.md", "MARK-SHIP $ARGUMENTS");
     let run = [
@@ -99,7 +99,7 @@ fn settings_are_merged_into_what_the_home_has_and_an_unreadable_file_is_left_alo
     let _model =
         Model::start(&mut env, "claude", &["cp -p ~/.claude/settings.json /data/seen.json"]);
     env.write(
-        "stowbox.toml",
+        "settings.toml",
         "[agent.settings]\ncleanupPeriodDays = 90\npermissions = { deny = ['WebSearch'] }\n",
     );
     let (path, run) = (
@@ -129,7 +129,7 @@ fn settings_are_merged_into_what_the_home_has_and_an_unreadable_file_is_left_alo
 fn an_ordinary_user_runs_an_agent_with_their_own_home_left_unchanged() {
     let mut env = TestEnv::ordinary();
     let model = Model::start(&mut env, "claude", &["touch made"]);
-    env.write("stowbox.toml", "[agent]\ninstructions = 'ours.md'\n");
+    env.write("settings.toml", "[agent]\ninstructions = 'ours.md'\n");
     env.write("ours.md", "MARK-OURS");
     env.write("mine/.claude/CLAUDE.md", "MARK-MINE");
     env.stowbox(&[&["run", "--dir", "app", "--home", "mine"], &CLAUDE[..], &["a task"]].concat())

@@ -17,12 +17,12 @@ fn of_three_attempts_the_one_that_passes_is_delivered_and_setup_runs_once() {
     let model = Model::start(&mut env, "claude", &["echo $STOWBOX_ATTEMPT >answer"]);
     env.make_folder("shared");
     env.write(
-        "stowbox.toml",
+        "settings.toml",
         "setup = ['echo ran >>/shared/setups']\ncheck = 'grep -q 2 answer'\ncheck_retries = 0\n",
     );
     let options = [
         "--config",
-        "stowbox.toml",
+        "settings.toml",
         "--mount",
         "shared:/shared:rw",
         "--attempts",

@@ -48,8 +48,8 @@ fn a_check_that_goes_on_failing_makes_a_draft_after_the_set_number_of_turns() {
 #[test]
 fn a_command_is_checked_only_if_the_flag_asks_and_it_succeeded() {
     let env = TestEnv::new();
-    env.write("stowbox.toml", "check = 'false'\n");
-    assert_eq!(env.record_of(&["--config", "stowbox.toml"], "true")["check"], json!(null));
+    env.write("settings.toml", "check = 'false'\n");
+    assert_eq!(env.record_of(&["--config", "settings.toml"], "true")["check"], json!(null));
     assert_eq!(env.record_of(&["--check", "test -e a"], "touch a")["check"]["passed"], true);
     assert_eq!(
         env.run(&["--check", "echo noise; false"], "echo out")

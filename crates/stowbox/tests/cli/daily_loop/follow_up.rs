@@ -133,3 +133,13 @@ fn an_agent_on_a_terminal_has_the_same_protections() {
     assert!(!key.is_empty() && key != crate::support::MODEL_KEY);
     env.assert_nothing_left();
 }
+
+#[test]
+fn a_follow_up_does_not_go_on_without_the_variables_that_the_run_was_given() {
+    let env = TestEnv::new();
+    let first = env.record_of(&["--env", "STAGE=test"], "touch a");
+    let again = ["--continue", text(&first, "id")];
+    env.run(&again, "true").exits_with(125).says("was given STAGE");
+    let output = env.run(&[&again[..], &["--env", "STAGE=next"]].concat(), "echo $STAGE");
+    assert_eq!(output.success().stdout(), "next\n");
+}

@@ -42,3 +42,20 @@ fn it_may_use_stowbox_on_its_own_run() {
     assert_eq!(env.record_of(&["-w", "demo"], "touch a")["warnings"], serde_json::json!([]));
     env.host("tar tf saved.tar project/a");
 }
+
+#[test]
+fn a_script_that_a_sandbox_changed_is_not_run_then_or_later() {
+    let env = TestEnv::new();
+    let script = env.write("shop/notify.sh", "echo told >>\"$HOME/told\"\n");
+    env.write("settings.toml", format!("on_finish = 'sh {}'\n", script.display()));
+    let in_shop = ["--config", "settings.toml", "--dir", "shop"];
+    env.run(&in_shop, "touch other").success();
+    let plant = "echo 'touch \"$HOME/escaped\"' >>notify.sh";
+    env.run(&in_shop, plant).success().says("on_finish failed");
+    env.run(&in_shop[..2], "true").exits_with(125).says("notify.sh acts with your rights");
+    assert!(!env.path("home/escaped").exists());
+
+    env.write(&script, "echo again >>\"$HOME/told\"\n");
+    env.run(&in_shop, "true").success();
+    assert_eq!(env.read("home/told"), "told\nagain\n");
+}

@@ -6,7 +6,6 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use stowbox_engine::Result;
-use stowbox_engine::settings::read_env_file;
 
 use super::as_people_save;
 
@@ -15,6 +14,12 @@ fn read(content: impl AsRef<[u8]>) -> Result<BTreeMap<String, String>> {
     let path = folder.path().join("app.env");
     std::fs::write(&path, content).unwrap();
     read_env_file(&path)
+}
+
+fn read_env_file(
+    path: &Path,
+) -> stowbox_engine::Result<std::collections::BTreeMap<String, String>> {
+    stowbox_engine::settings::read_env_file(std::fs::File::open(path).unwrap(), path)
 }
 
 #[test]

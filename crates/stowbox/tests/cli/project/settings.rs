@@ -30,6 +30,8 @@ fn every_key_reaches_its_field_however_the_file_was_saved() {
         "max_tokens": 1000, "on_finish": "notify-send done",
         "env": {"NODE_ENV": " test ", "PYTHON": "3.10", "CI": "true", "NOTICE": "one\ntwo"},
         "git_name": "Zoë", "git_email": "zoe@example.test", "only": ["docs"],
+        "allow_secrets_in": ["tests/keys"], "submodule_hosts": ["git.example.test"],
+        "setup_secrets": ["NPM_TOKEN"],
     });
     let agent_settings = json!({
         "name": "codex", "version": "1.2.3", "model": "large", "scope": "project",
@@ -203,5 +205,19 @@ fn no_password_from_a_url_is_shown_and_nothing_else_is_hidden() {
             let output = env.stowbox(command).success().to_string();
             assert!(output.contains(shown) && !output.contains("hunter2"), "{output}");
         }
+    }
+}
+
+#[test]
+fn a_variable_that_just_misses_a_key_is_refused() {
+    for (name, meant) in [
+        ("STOWBOX_GIT_ONYL", "STOWBOX_GIT_ONLY"),
+        ("STOWBOX_MODEL", "STOWBOX_AGENT_MODEL"),
+        ("STOWBOX_check", "STOWBOX_CHECK"),
+    ] {
+        let mut env = TestEnv::new();
+        env.set("STOWBOX_PORT", "tcp://10.0.0.1:7700").set("STOWBOX_VERSION", "1");
+        env.stowbox(&["config", "show"]).success();
+        env.set(name, "src").run(&[], "true").exits_with(125).says(name).says(meant);
     }
 }

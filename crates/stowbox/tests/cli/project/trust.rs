@@ -4,14 +4,111 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{in_force, seen, trusted};
-use crate::support::{Running, TestEnv};
+use super::{in_force, list, seen, trusted};
+use crate::support::{Output, Remote, Running, TestEnv, wait_until};
 use crate::terminal::Terminal;
 
 #[track_caller]
 fn assert_refused(env: &TestEnv, reason: &str) {
-    let shown = env.stowbox(&["config", "show"]).success().says(reason).says("stowbox trust");
-    assert!(!shown.stdout().contains("stowbox.toml"), "{shown}");
+    env.stowbox(&["config", "show"]).exits_with(1).says(reason).says("stowbox trust");
+}
+
+fn stowbox_in(env: &TestEnv, folder: &str, arguments: &[&str]) -> Output {
+    let mut command = env.command(arguments);
+    command.current_dir(env.make_folder(folder));
+    Running::start(command).finish_with_input(b"made-up-value")
+}
+
+#[test]
+fn a_changed_file_stops_what_depends_on_it_and_nothing_else() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    trusted(&env, "name = 'shop'\ngit.only = ['src']\n");
+    let id = env.create(&[]);
+    env.write("stowbox.toml", "# A comment\nname = 'shop'\ngit.only = ['src']\n");
+
+    let run = env.run(&["--repo", &remote.path], "touch stray");
+    run.exits_with(125).says("has changed since it was trusted");
+    let set = ["secret", "set", "KEY", "--expose"];
+    for command in [&set[..], &["workspace", "create", "demo"], &["agent", "install", "pi"]] {
+        stowbox_in(&env, "src", command).exits_with(1).says("has changed since it was trusted");
+    }
+    assert_eq!(list(&env, &["secret", "ls", "--all"]).len(), 0);
+    assert_eq!(list(&env, &["ps", "--all"]).len(), 1);
+
+    env.exec(&id, "touch file").success();
+    for command in
+        [&["show", &id][..], &["logs", &id], &["stop", &id], &["deliver", &id], &["sweep"]]
+    {
+        env.stowbox(command).success();
+    }
+    env.run(&["--config", "/dev/null"], "true").success();
+}
+
+#[test]
+fn a_sandbox_can_neither_delete_the_settings_unnoticed_nor_write_a_named_file() {
+    let env = TestEnv::new();
+    env.write("shop/stowbox.toml", "name = 'shop'");
+    env.write("shop/ci.toml", "name = 'shop'");
+    stowbox_in(&env, "shop", &["trust"]).success();
+    let named = ["--config", "shop/ci.toml", "--dir", "shop"];
+    env.run(&named, "rm stowbox.toml; echo 'allow = [\"public\"]' >ci.toml").success();
+
+    env.run(&named, "true").exits_with(125).says("ci.toml acts with your rights");
+    stowbox_in(&env, "shop/src", &["secret", "set", "KEY", "--expose"])
+        .exits_with(1)
+        .says("has gone");
+    stowbox_in(&env, "shop/src", &["trust", "--revoke"]).success();
+    stowbox_in(&env, "shop/src", &["config", "show"]).success();
+    env.host("touch shop/ci.toml");
+    env.run(&named, "true").success();
+}
+
+#[test]
+fn the_nearest_file_is_found_from_a_subfolder() {
+    let env = TestEnv::new();
+    env.write("shop/stowbox.toml", "name = 'shop'\nenv.FROM = 'shop'\non_finish = './tell'\n");
+    env.write("shop/tell", "#!/bin/sh\ntouch told");
+    env.host("git init -q shop/vendor/lib");
+    let deep = "shop/vendor/lib/src";
+    stowbox_in(&env, deep, &["trust"]).success().says("shop/stowbox.toml");
+    stowbox_in(&env, deep, &["secret", "set", "KEY", "--expose"])
+        .success()
+        .says("for project shop");
+    let print = ["run", "--", "printenv", "FROM"];
+    assert_eq!(stowbox_in(&env, deep, &print).success().stdout(), "shop\n");
+    wait_until("on_finish has run", || env.path("shop/told").exists());
+
+    stowbox_in(&env, "shop/vendor", &["init"]).success().says("vendor/stowbox.toml");
+    stowbox_in(&env, deep, &print).exits_with(1);
+}
+
+#[test]
+#[ignore = "needs root, to be two users"]
+fn another_users_file_stops_a_command_unless_anyone_could_have_put_it_there() {
+    let env = TestEnv::ordinary();
+    env.make_folder("shared/mine");
+    fs::write(env.path("shared/stowbox.toml"), "name = 'theirs'").unwrap();
+    let show = || stowbox_in(&env, "shared/mine", &["config", "show"]);
+    show().exits_with(1).says("belongs to another user");
+    env.host("chmod 1777 shared");
+    assert!(!show().success().stdout().contains("theirs"));
+}
+
+#[test]
+fn a_terminal_is_shown_the_change_and_asked_before_a_run() {
+    let env = TestEnv::new();
+    trusted(&env, "name = 'shop'\ncheck = 'true'\nenv.A = 'old'");
+    env.write("stowbox.toml", "name = 'shop'\nallow = ['public']\nenv.A = 'new'");
+    for (answer, outcome, code) in [("\r", "stowbox trust", 125), ("y\r", "got new", 0)] {
+        let mut terminal = Terminal::open(&env, &["run", "--", "sh", "-c", "echo got $A"]);
+        terminal.expect("was trusted:\r\nadded:   allow = [\"public\"]\r\nchanged: env.A = \"new\"\r\nremoved: check\r\n");
+        terminal.expect("[y/N]");
+        terminal.types(answer);
+        terminal.expect(outcome);
+        assert_eq!(terminal.exit_code(), Some(code));
+    }
+    assert_eq!(in_force(&env)["env.A"], "new");
 }
 
 #[test]
@@ -19,11 +116,10 @@ fn a_file_is_used_only_while_it_is_as_it_was_trusted() {
     let env = TestEnv::new();
     env.write("stowbox.toml", "env.PLANTED = 'yes'\n");
     insta::assert_snapshot!(seen(&env, &env.run(&["-q"], "echo [$PLANTED]")), @r"
-    exit: 0
-    stdout:
-    []
+    exit: 125
     stderr:
-    warning: ./stowbox.toml is not trusted, so it is not used. Read it, then run `stowbox trust`.
+    error: ./stowbox.toml is not trusted
+    hint: Read it, then run `stowbox trust`. To go without it, add `--config /dev/null`.
     ");
     env.write("stowbox.toml", "name = 'shop'\n");
     env.stowbox(&["config", "show", "--config", "/dev/null"]).success();
@@ -150,7 +246,7 @@ fn init_fits_the_folder_and_never_overwrites() {
     env.write("My Shop!/stowbox.toml", "name = 'mine'");
     in_shop(&["init"]).exits_with(1).says("exists already");
     assert_eq!(env.read("My Shop!/stowbox.toml"), "name = 'mine'");
-    in_shop(&["config", "show"]).success().says("has changed");
+    in_shop(&["config", "show"]).exits_with(1).says("has changed");
 }
 
 #[test]

@@ -52,25 +52,22 @@ fn a_set_id_program_in_a_mount_grants_nothing_inside() {
     }
 }
 
-/// This is a limit of the wall, which `docs/security.md` states.
 #[test]
-fn a_set_id_file_that_was_already_there_can_be_changed_and_keep_its_bit() {
-    let script = "echo new >written
-        python3 -c \"import mmap, os; mmap.mmap(os.open('mapped', os.O_RDWR), 0).write(b'new')\"";
+fn a_set_id_file_that_was_already_there_cannot_be_changed() {
+    let map = |name: &str| {
+        format!(
+            "python3 -c \"import mmap, os; mmap.mmap(os.open('{name}', os.O_RDWR), 0).write(b'new')\""
+        )
+    };
     for env in TestEnv::for_each_user() {
-        env.host("mkdir folder; cd folder; echo old | tee written mapped; chmod 4755 *");
-        env.run(&["--dir", "folder"], script).success();
-        assert_eq!(env.host("cd folder; cat *; find * -perm /6000"), "new\nnew\nmapped\n");
-    }
-}
-
-/// This is a limit of the wall, which `docs/security.md` states.
-#[test]
-fn a_mounts_source_is_followed_even_if_an_earlier_run_made_it_a_link() {
-    for env in TestEnv::for_each_user() {
-        env.write("beside/file", "outside");
-        env.run(&["--dir", "folder"], "ln -s ../beside cache; test ! -e cache/file").success();
-        let output = env.run(&["--mount", "folder/cache:/cache"], "cat /cache/file");
-        assert_eq!(output.success().stdout(), "outside");
+        env.host("mkdir -p folder/bin; cd folder; echo old | tee plain bin/user bin/group; chmod 4755 bin/user; chmod 2755 bin/group");
+        let script = format!(
+            "{}; {} || {} || cat bin/user",
+            map("plain"),
+            map("bin/user"),
+            map("bin/group")
+        );
+        assert_eq!(env.run(&["--dir", "folder"], &script).success().stdout(), "old\n");
+        assert_eq!(env.host("cd folder; cat plain bin/*"), "new\nold\nold\n");
     }
 }

@@ -5,6 +5,7 @@
 mod escape_codes;
 mod folders;
 mod kernel;
+mod links;
 mod neighbours;
 mod ordinary_work;
 mod secrets;

@@ -1,0 +1,113 @@
+//! Paths of the host that a flag or a setting names, and what sandboxes may have done to them.
+//!
+//! Invariant: a link that a sandbox could have written leads only to what that sandbox had anyway.
+//! Every such path goes through [`resolve`] before it is read, written or mounted.
+
+mod authority;
+mod record;
+mod writable;
+
+use std::fs::{self, File};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+
+pub(crate) use authority::{check_checkout, check_command, check_file, check_repository};
+pub(crate) use writable::{prepare_binds, release};
+
+use crate::Engine;
+use crate::error::{Attempt, Error, Result};
+use crate::home::Home;
+use record::Records;
+
+/// The kernel follows no more.
+const MAX_LINKS: usize = 40;
+
+impl Engine {
+    /// Returns where a path of this machine leads, unless a sandbox could have chosen that.
+    pub fn resolve_path(&self, path: &Path) -> Result<PathBuf> {
+        resolve(&self.home, &self.cwd.join(path))
+    }
+
+    /// Opens a file of this machine to read it, by the rule of [`Self::resolve_path`].
+    pub fn open_file(&self, path: &Path) -> Result<File> {
+        let real = self.resolve_path(path)?;
+        // A sandbox that is still running could put a link there after the check.
+        let links =
+            if is_descriptor(&real) { ResolveFlags::empty() } else { ResolveFlags::NO_SYMLINKS };
+        let file = openat2(CWD, &real, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty(), links);
+        file.map(File::from).cannot(format_args!("read {}", path.display()))
+    }
+}
+
+/// Follows the links in an absolute path, whose end need not exist. Refuses a link that a sandbox
+/// could have written, unless the path ends in the folder which that sandbox had.
+pub(crate) fn resolve(home: &Home, path: &Path) -> Result<PathBuf> {
+    let (mut records, mut suspects) = (Records::new(home), Vec::new());
+    let (mut real, mut rest, mut followed) = (PathBuf::new(), path.to_owned(), 0);
+    loop {
+        let mut components = rest.components();
+        let Some(next) = components.next() else { break };
+        match next {
+            Component::ParentDir => drop(real.pop()),
+            Component::CurDir => {}
+            other => real.push(other),
+        }
+        rest = components.as_path().to_owned();
+        let Some(target) = fs::read_link(&real).ok().filter(|_| !is_descriptor(&real)) else {
+            continue;
+        };
+        followed += 1;
+        if followed > MAX_LINKS {
+            return Err(Error::invalid(format_args!("{} has a loop of links", path.display())));
+        }
+        let writers = records.writers_of_link(&real, &target)?;
+        suspects.extend(writers.into_iter().map(|folder| (real.clone(), folder)));
+        real.pop();
+        rest = target.join(rest);
+    }
+    match suspects.iter().find(|(_, folder)| !is_within_reach(&real, folder)) {
+        Some((link, folder)) => Err(Error::forbidden(format_args!(
+            "{} is a link that a sandbox could have written, when it had {}, and it leads to {}",
+            link.display(),
+            folder.display(),
+            real.display()
+        ))
+        .with_hint(
+            "If you mean that place, name it by its own path, or make the link anew while no \
+             sandbox has the folder.",
+        )),
+        None => Ok(real),
+    }
+}
+
+/// Checks a repository, a store or a place to sync with, if it is a folder and not a URL.
+pub(crate) fn check_location(home: &Home, cwd: &Path, location: &str) -> Result<()> {
+    folder_of(cwd, location).map_or(Ok(()), |folder| resolve(home, &folder).map(drop))
+}
+
+/// Says whether a sandbox has ever been able to write at `path`, a real path.
+pub(crate) fn was_ever_writable(home: &Home, path: &Path) -> Result<bool> {
+    Records::new(home).was_ever_writable(path)
+}
+
+fn folder_of(cwd: &Path, location: &str) -> Option<PathBuf> {
+    match location.contains("://") {
+        true => {
+            url::Url::parse(location).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
+        }
+        false => Some(cwd.join(location)),
+    }
+}
+
+/// A `--dir` keeps its `.git` from the sandbox.
+fn is_within_reach(path: &Path, folder: &Path) -> bool {
+    path.strip_prefix(folder).is_ok_and(|rest| rest.iter().all(|name| name != ".git"))
+}
+
+/// Says whether `path` is a process's open pipe or deleted file, as from `<(...)`: it has no other name.
+fn is_descriptor(path: &Path) -> bool {
+    path.starts_with("/proc")
+        && path.parent().is_some_and(|folder| folder.ends_with("fd"))
+        && fs::canonicalize(path).is_err()
+}

@@ -1,0 +1,218 @@
+//! The record of the host folders that sandboxes have had writable: when, and which links were the user's.
+//!
+//! It is a file for each folder, in `writable/`, and is read only for a link, or for a file that carries authority.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stowbox_sandbox::ProcessId;
+
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::home::{Home, write_durably};
+use crate::names::RunId;
+use crate::workspace::change_time;
+
+const FORMAT: u32 = 1;
+/// Older periods are merged, which only widens them.
+const MAX_PERIODS: usize = 100;
+
+/// Who can put a sandbox's files into a folder.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Writer {
+    Run(RunId),
+    Sync(ProcessId),
+}
+
+/// A time in which a folder was writable.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Period {
+    pub(super) start: Timestamp,
+    /// The latest of all times, while it lasts.
+    pub(super) end: Timestamp,
+    /// The `.git` at the folder's top was out of reach.
+    pub(super) covers_git: bool,
+}
+
+/// What is known of one folder.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct FolderRecord {
+    format: u32,
+    /// Who has it now.
+    pub(super) writers: Vec<(Writer, Period)>,
+    /// The earlier periods, in the order of their ends.
+    periods: Vec<Period>,
+    /// The [`link_key`] of each link that was the user's when it was last made writable.
+    pub(super) own_links: BTreeSet<u64>,
+    /// It held a set-id file then.
+    pub(super) has_set_id: bool,
+}
+
+impl FolderRecord {
+    pub(super) fn load(home: &Home, folder: &Path) -> Result<Option<Self>> {
+        let action = format!("find out whether a sandbox has had {}", folder.display());
+        for file in files_of(home, folder) {
+            let bytes = match fs::read(&file) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                read => read.cannot(&action)?,
+            };
+            let record: Self = serde_json::from_slice(&bytes).cannot(&action).map_err(|error| {
+                error
+                    .with_hint(format_args!("Look over its links, then delete {}.", file.display()))
+            })?;
+            if record.format > FORMAT {
+                let message = format!(
+                    "{} has format {}, and this stowbox knows {FORMAT}",
+                    file.display(),
+                    record.format
+                );
+                return Err(Error::new(ErrorKind::Failed, message).with_hint("Upgrade stowbox."));
+            }
+            return Ok(Some(record));
+        }
+        Ok(None)
+    }
+
+    /// The caller holds [`crate::home::Lock::WritableFolders`].
+    pub(super) fn save(&mut self, home: &Home, folder: &Path) -> Result<()> {
+        self.format = FORMAT;
+        let bytes = serde_json::to_vec(self).map_err(io::Error::from);
+        bytes
+            .and_then(|bytes| {
+                files_of(home, folder).try_for_each(|file| write_durably(&file, &bytes))
+            })
+            .cannot(format_args!("record that a sandbox has {}", folder.display()))
+    }
+
+    /// Ends the periods of the writers that `has_left` picks, and says whether there was one.
+    pub(super) fn end_periods(&mut self, has_left: impl Fn(&Writer) -> bool) -> bool {
+        let (before, now) = (self.periods.len(), Timestamp::now());
+        let left = self.writers.extract_if(.., |(writer, _)| has_left(writer));
+        self.periods.extend(left.map(|(_, period)| Period { end: now, ..period }));
+        let has_changed = self.periods.len() > before;
+        while self.periods.len() > MAX_PERIODS {
+            let (oldest, next) = (self.periods.remove(0), &mut self.periods[0]);
+            next.start = oldest.start.min(next.start);
+            next.covers_git &= oldest.covers_git;
+        }
+        has_changed
+    }
+
+    /// A sandbox can move an old link, so only one that is newer than every period is beyond doubt.
+    fn is_users_link(&self, key: u64, made: Timestamp) -> bool {
+        self.own_links.contains(&key) || self.all_periods().all(|period| period.end < made)
+    }
+
+    fn was_writable_at(&self, within: &Path, time: Timestamp) -> bool {
+        let in_reach = |period: &&Period| !(period.covers_git && within.starts_with(".git"));
+        self.all_periods().filter(in_reach).any(|it| (it.start..=it.end).contains(&time))
+    }
+
+    fn all_periods(&self) -> impl Iterator<Item = &Period> {
+        self.periods.iter().chain(self.writers.iter().map(|(_, period)| period))
+    }
+}
+
+impl Writer {
+    /// Says whether it ended without saying so.
+    pub(super) fn is_gone(&self, home: &Home) -> bool {
+        match self {
+            Self::Run(id) => !home.scratch(id).exists(),
+            Self::Sync(process) => !process.is_alive(),
+        }
+    }
+}
+
+/// The records, each read once.
+pub(super) struct Records<'a> {
+    home: &'a Home,
+    by_folder: HashMap<PathBuf, Option<FolderRecord>>,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(home: &'a Home) -> Self {
+        Self { home, by_folder: HashMap::new() }
+    }
+
+    /// Returns the folders through which a sandbox could have put `link`, a real path, where it is.
+    pub(super) fn writers_of_link(&mut self, link: &Path, target: &Path) -> Result<Vec<PathBuf>> {
+        let workspaces = self.home.path().join("workspaces");
+        if let Ok(within) = link.strip_prefix(&workspaces) {
+            let root: PathBuf = within.iter().take(2).collect();
+            return Ok(Vec::from_iter((root != within).then(|| workspaces.join(root))));
+        }
+        let made = link.symlink_metadata().and_then(|found| birth_time(&found));
+        // One that is gone by now counts as old.
+        let made = made.unwrap_or(Timestamp::UNIX_EPOCH);
+        self.folders_above(link, |record, within| {
+            !record.is_users_link(link_key(within, target), made)
+        })
+    }
+
+    /// Returns the folders that a sandbox had when `file`, a real path, was last changed.
+    pub(super) fn writers_of_file(
+        &mut self,
+        file: &Path,
+        found: &Metadata,
+    ) -> Result<Vec<PathBuf>> {
+        let changed = change_time(found).cannot(format_args!("examine {}", file.display()))?;
+        self.folders_above(file, |record, within| record.was_writable_at(within, changed))
+    }
+
+    /// Says whether a sandbox has ever had a folder that holds `path`, a real path.
+    pub(super) fn was_ever_writable(&mut self, path: &Path) -> Result<bool> {
+        Ok(!self.folders_above(path, |_, _| true)?.is_empty())
+    }
+
+    fn folders_above(
+        &mut self,
+        path: &Path,
+        is_wanted: impl Fn(&FolderRecord, &Path) -> bool,
+    ) -> Result<Vec<PathBuf>> {
+        let mut folders = Vec::new();
+        for folder in path.ancestors().skip(1) {
+            if !self.by_folder.contains_key(folder) {
+                self.by_folder.insert(folder.to_owned(), FolderRecord::load(self.home, folder)?);
+            }
+            let within = path.strip_prefix(folder).unwrap_or(path);
+            if self.by_folder[folder].as_ref().is_some_and(|record| is_wanted(record, within)) {
+                folders.push(folder.to_owned());
+            }
+        }
+        Ok(folders)
+    }
+}
+
+/// Stands for a link's place in its folder and its text. A sandbox that makes the same link changes nothing.
+pub(super) fn link_key(within: &Path, target: &Path) -> u64 {
+    let (mut hasher, mut key) = (blake3::Hasher::new(), [0; 8]);
+    hasher
+        .update(within.as_os_str().as_bytes())
+        .update(b"\0")
+        .update(target.as_os_str().as_bytes());
+    hasher.finalize_xof().fill(&mut key);
+    u64::from_le_bytes(key)
+}
+
+/// No process can set either time. The change time also moves with a `chown -R`, so it comes second.
+fn birth_time(found: &Metadata) -> io::Result<Timestamp> {
+    let born = found.created().ok().and_then(|time| time.try_into().ok());
+    born.map_or_else(|| change_time(found), Ok)
+}
+
+/// A record stands under the folder's path and under its inode, so that it follows a rename.
+fn files_of(home: &Home, folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let inode = folder.metadata().ok().and_then(|found| {
+        let born = Timestamp::try_from(found.created().ok()?).ok()?;
+        Some(format!("{}-{}-{}", found.dev(), found.ino(), born.as_nanosecond()))
+    });
+    let by_path = blake3::hash(folder.as_os_str().as_bytes()).to_string();
+    inode.into_iter().chain([by_path]).map(|name| home.path().join("writable").join(name))
+}

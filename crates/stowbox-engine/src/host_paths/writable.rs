@@ -1,0 +1,119 @@
+//! Puts a host folder on record before a sandbox can write there, and again when it no longer can.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use stowbox_sandbox::Bind;
+
+use super::record::{FolderRecord, Period, Records, Writer, link_key};
+use crate::error::Result;
+use crate::home::{Home, Lock};
+use crate::names::RunId;
+use crate::request::RunRequest;
+
+const SET_USER_ID: u32 = 0o4000;
+/// Without the group's right to run it, the bit grants nothing.
+const SET_GROUP_ID: u32 = 0o2010;
+
+/// Readies the binds of the user's own paths for a sandbox: they follow no link, and the writable ones
+/// are on record. Set-id files in those become read-only, since a write through `mmap` keeps the bit.
+pub(crate) fn prepare_binds(
+    home: &Home,
+    id: &RunId,
+    request: &RunRequest,
+    binds: &mut Vec<Bind>,
+) -> Result<()> {
+    for bind in binds.iter_mut().filter(|bind| request.host_paths().any(|it| it == bind.source)) {
+        *bind = bind.clone().canonical();
+    }
+    let mut read_only = Vec::new();
+    for bind in binds.iter().filter(|bind| bind.is_writable()) {
+        if !request.writable_paths().any(|path| path == bind.source) || !bind.source.is_dir() {
+            continue;
+        }
+        let covers_git = binds.iter().any(|other| other.target == bind.target.join(".git"));
+        for file in begin_period(home, &bind.source, Writer::Run(id.clone()), covers_git)? {
+            let target = bind.target.join(&file);
+            let covers = |other: &Bind| {
+                target.starts_with(&other.target) && !bind.target.starts_with(&other.target)
+            };
+            if !binds.iter().any(covers) {
+                read_only.push(Bind::new(bind.source.join(file), target, false).canonical());
+            }
+        }
+    }
+    binds.extend(read_only);
+    Ok(())
+}
+
+/// Records that no process of a run is left to write in its host folders. Safe to repeat.
+pub(crate) fn release(home: &Home, id: &RunId, request: &RunRequest) -> Result<()> {
+    let writer = Writer::Run(id.clone());
+    request.writable_paths().try_for_each(|folder| end_period(home, folder, &writer))
+}
+
+/// Returns the folder's set-id files, relative to it.
+fn begin_period(
+    home: &Home,
+    folder: &Path,
+    writer: Writer,
+    covers_git: bool,
+) -> Result<Vec<PathBuf>> {
+    let _lock = home.lock(Lock::WritableFolders)?;
+    let mut record = FolderRecord::load(home, folder)?.unwrap_or_default();
+    // A run's later sandboxes, in which git runs, come here again.
+    let is_known = record
+        .writers
+        .iter()
+        .any(|(known, period)| *known == writer && (covers_git || !period.covers_git));
+    if is_known && !record.has_set_id {
+        return Ok(Vec::new());
+    }
+    let (own_links, set_id_files) = scan(home, folder)?;
+    if !is_known {
+        record.end_periods(|writer| writer.is_gone(home));
+        (record.own_links, record.has_set_id) = (own_links, !set_id_files.is_empty());
+        record
+            .writers
+            .push((writer, Period { start: Timestamp::now(), end: Timestamp::MAX, covers_git }));
+        record.save(home, folder)?;
+    }
+    Ok(set_id_files)
+}
+
+fn end_period(home: &Home, folder: &Path, writer: &Writer) -> Result<()> {
+    let _lock = home.lock(Lock::WritableFolders)?;
+    let Some(mut record) = FolderRecord::load(home, folder)? else { return Ok(()) };
+    if record.end_periods(|other| other == writer) { record.save(home, folder) } else { Ok(()) }
+}
+
+/// Returns the keys of the links in `folder` that no sandbox could have written, and its set-id files.
+fn scan(home: &Home, folder: &Path) -> Result<(BTreeSet<u64>, Vec<PathBuf>)> {
+    let (mut own_links, mut set_id_files) = (BTreeSet::new(), Vec::new());
+    let (mut records, mut pending) = (Records::new(home), vec![folder.to_owned()]);
+    while let Some(next) = pending.pop() {
+        // A link that is missed here is refused later, which is the safe side.
+        for entry in fs::read_dir(next).into_iter().flatten().flatten() {
+            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+            let within = path.strip_prefix(folder).unwrap_or(&path);
+            if kind.is_symlink() {
+                let Ok(target) = fs::read_link(&path) else { continue };
+                if records.writers_of_link(&path, &target)?.is_empty() {
+                    own_links.insert(link_key(within, &target));
+                }
+            } else if kind.is_file() && entry.metadata().is_ok_and(|it| is_set_id(it.mode())) {
+                set_id_files.push(within.to_owned());
+            } else if kind.is_dir() && path != home.path() && !path.ends_with(".git/objects") {
+                pending.push(path);
+            }
+        }
+    }
+    Ok((own_links, set_id_files))
+}
+
+fn is_set_id(mode: u32) -> bool {
+    mode & SET_USER_ID != 0 || mode & SET_GROUP_ID == SET_GROUP_ID
+}
