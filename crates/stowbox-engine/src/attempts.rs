@@ -94,7 +94,7 @@ impl Engine {
         let notes = |note: &str| on_update(0, Update::Note(note.into()));
         let source = Moment { workspace: shared.workspace, checkpoint: None };
         for fork in requests[1..].iter().filter_map(|request| request.workspace.as_ref()) {
-            self.workspaces(&notes, &notes).fork(&source, fork)?;
+            self.workspaces(&notes, &notes).with_random_names().fork(&source, fork)?;
             self.let_expire(fork, requests[0].keep)?;
         }
 
@@ -165,6 +165,7 @@ impl Engine {
         let (database, expires_at) = (self.database()?, Some(after(Timestamp::now(), keep)));
         let row = database.workspace(name)?;
         row.into_iter().try_for_each(|row| {
+            let expires_at = expires_at.filter(|_| !row.has_unpushed_work);
             database.save_workspace(&WorkspaceRow { is_named: false, expires_at, ..row })
         })
     }

@@ -19,6 +19,7 @@ mod error;
 mod exposed;
 mod finisher;
 mod follow_up;
+mod git_credentials;
 mod history;
 mod home;
 mod host_paths;

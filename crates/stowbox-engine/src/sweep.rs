@@ -91,7 +91,7 @@ impl Engine {
         }
         sweep.note(self.forget_old_keys());
         sweep.note(self.forget_ended_leases(&database));
-        sweep.note(history::reclaim(&self.home));
+        sweep.note(history::reclaim(&self.home, occasion == Occasion::Asked));
         sweep.note(setup::expire_caches(&self.home));
         sweep.note(images::store(&self.home).sweep().map_err(Error::from));
         for id in database.due_run_ids(State::Done)? {
@@ -170,7 +170,7 @@ fn has_work(home: &Home, database: &Database) -> Result<bool> {
             return Ok(true);
         }
     }
-    database.has_anything_due()
+    Ok(database.has_anything_due()? || history::has_removal_due(home))
 }
 
 /// Starts a sweeper in the background, if there is work for one.

@@ -14,6 +14,7 @@ mod entry;
 mod error;
 mod folder;
 mod git;
+pub mod git_credentials;
 pub mod import;
 mod lossy;
 mod path;

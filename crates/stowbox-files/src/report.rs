@@ -34,7 +34,7 @@ pub struct Skipped {
 pub enum SkipReason {
     /// A FIFO, socket or device.
     Special,
-    /// A `.git`, which no sync reads or writes.
+    /// A `.git` or a store of git's credentials, which no sync reads or writes.
     Git,
     /// A link, which a bucket cannot hold.
     Link,

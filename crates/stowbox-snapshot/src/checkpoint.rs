@@ -183,7 +183,7 @@ impl Store {
     ) -> Result<Scanned> {
         let meter = Meter::bytes(&self.progress, "saving", None);
         let mut attempt = |base: Base| {
-            let (writer, watcher) = (self.writer(), watcher.as_deref_mut());
+            let (writer, watcher) = (self.writer(history), watcher.as_deref_mut());
             let scanned = threads::on_cores(|| scan(folders, &base, watcher, &writer, &meter))?;
             writer.finish().map(|()| scanned)
         };

@@ -45,6 +45,10 @@ pub enum Error {
     NoCredentials { url: String, variables: &'static str },
     #[error("cannot {action} {url}")]
     Bucket { action: &'static str, url: String, temporary: bool, source: Box<object_store::Error> },
+    #[error(
+        "the store {store} ignores If-None-Match, so one machine's work could replace another's"
+    )]
+    NoConditionalWrites { store: String },
     #[error("{what} is busy")]
     Busy { what: String },
     #[error("cannot {action} {path}")]
@@ -79,6 +83,10 @@ impl Error {
             }
             Self::NewerFormat { .. } => "Upgrade stowbox.".into(),
             Self::NoCredentials { variables, .. } => format!("Set {variables}."),
+            Self::NoConditionalWrites { .. } => {
+                "Use a store that has conditional writes, such as S3, GCS, MinIO or a folder."
+                    .into()
+            }
             Self::Bucket { temporary: false, .. } => {
                 "Check that the bucket exists and that the credentials may read and write it."
                     .into()

@@ -42,6 +42,7 @@ mod snapshot;
 mod store;
 mod threads;
 mod transfer;
+mod unpushed;
 mod verify;
 
 pub use bucket::Bucket;

@@ -93,6 +93,11 @@ impl Store {
         Ok(Pruned { checkpoints: dropped.len() as u64, ..pruned })
     }
 
+    /// Returns how long the pack that was first found unneeded has waited in the bucket, if any does.
+    pub fn oldest_unused_mark(&self) -> Result<Option<Duration>> {
+        self.remote.as_ref().map_or(Ok(None), Bucket::oldest_unused_mark)
+    }
+
     /// Drops heads from a local log, and returns them.
     fn forget(&self, history: &History, retention: &Retention) -> Result<Vec<Head>> {
         let _workspace = history.lock()?;
@@ -172,7 +177,10 @@ impl Store {
         let is_live =
             |blob: &Blob| live.get(&blob.pack).is_some_and(|all| all.binary_search(blob).is_ok());
         for name in disk::names(&self.indexes())? {
-            Index::new(self.indexes().join(name)).retain(is_live)?;
+            let folder = self.indexes().join(name);
+            Index::new(folder.clone()).retain(is_live)?;
+            // Only one that is empty goes, such as a removed workspace's.
+            let _ = std::fs::remove_dir(folder);
         }
         Ok(freed)
     }

@@ -1,6 +1,6 @@
 //! Decides which checkpoints a prune keeps.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -20,18 +20,32 @@ pub struct Retention {
     pub daily_within: Duration,
     /// All that have a label with this key. By default `pinned`.
     pub label: Option<String>,
+    /// Those with these ids.
+    pub ids: BTreeSet<String>,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { last: 20, all_within: 2 * DAY, daily_within: 30 * DAY, label: Some("pinned".into()) }
+        Self {
+            last: 20,
+            all_within: 2 * DAY,
+            daily_within: 30 * DAY,
+            label: Some("pinned".into()),
+            ids: BTreeSet::new(),
+        }
     }
 }
 
 impl Retention {
     /// Keeps so many of the newest checkpoints, and no others.
     pub fn last(count: usize) -> Self {
-        Self { last: count, all_within: Duration::ZERO, daily_within: Duration::ZERO, label: None }
+        Self {
+            last: count,
+            all_within: Duration::ZERO,
+            daily_within: Duration::ZERO,
+            label: None,
+            ids: BTreeSet::new(),
+        }
     }
 
     /// Splits heads into those to keep and those to drop. All from `first_kept` on are kept.
@@ -49,6 +63,7 @@ impl Retention {
             let is_last_of_day = days.insert(saved.time.as_second() / DAY.as_secs().cast_signed());
             if rank < self.last.max(1)
                 || number >= first_kept
+                || self.ids.contains(&saved.id)
                 || age < self.all_within
                 || (is_last_of_day && age < self.daily_within)
                 || self.label.as_ref().is_some_and(|key| saved.note.labels.contains_key(key))

@@ -67,6 +67,11 @@ impl Store {
         Self { remote: None, ..self.clone() }
     }
 
+    /// Returns the URL of its bucket, if it has one.
+    pub fn bucket_url(&self) -> Option<&str> {
+        self.remote.as_ref().map(Bucket::url)
+    }
+
     /// Tells whether a workspace has a checkpoint, here or else in the bucket.
     pub fn exists(&self, workspace: &str) -> Result<bool> {
         let in_bucket = |bucket: &Bucket| Ok(!bucket.head_numbers(workspace, 0)?.is_empty());
@@ -130,7 +135,7 @@ impl Store {
         let history = self.existing(workspace)?;
         let _workspace = history.lock()?;
         let checkpoint = history.find(Some(id))?.id;
-        let writer = self.writer();
+        let writer = self.writer(&history);
         let content = threads::on_cores(|| content::store(&writer, bytes, None))?;
         writer.finish()?;
         history.append(Record::Attachment { checkpoint, name: name.into(), content })
@@ -220,11 +225,15 @@ impl Store {
         self.folder.join("index")
     }
 
-    pub(crate) fn writer(&self) -> Writer {
+    pub(crate) fn writer(&self, history: &History) -> Writer {
         // Packs are uploaded whole. An index for each bucket keeps code that was meant for one
         // bucket, or for none, from reaching another in a shared pack.
-        let destination = self.remote.as_ref().map_or("local", Bucket::key);
-        Writer::new(self.packs(), Index::new(self.indexes().join(destination)))
+        let writer =
+            |index: &str| Writer::new(self.packs(), Index::new(self.indexes().join(index)));
+        match self.remote.as_ref().map(Bucket::key) {
+            Some(key) => writer(&format!("{key}-{}", history.name)).sharing_through(writer(key)),
+            None => writer("local"),
+        }
     }
 
     pub(crate) fn lock_handle(&self) -> Result<File> {

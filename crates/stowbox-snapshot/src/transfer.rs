@@ -210,6 +210,7 @@ impl<'a> Transfer<'a> {
     }
 
     fn upload(&mut self) -> Result<()> {
+        self.store.check_bucket()?;
         for _ in 0..MAX_ROUNDS {
             match self.standing()? {
                 Standing::Behind => return Ok(()),

@@ -27,16 +27,7 @@ pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entr
         return Ok(true);
     }
     let progress = &entry.progress;
-    row.has_unpushed_work = match &progress.rescue {
-        Some(rescue) => {
-            rescue.work_remains || (rescue.has_commits() && progress.delivery.is_none())
-        }
-        None => {
-            row.has_unpushed_work
-                || progress.withheld_commits.is_some()
-                || (row.repo.is_some() && progress.touched == Touched::Project)
-        }
-    };
+    row.has_unpushed_work = row.is_unpushed_after(progress);
     if let Some(repo) =
         row.repo.as_ref().filter(|_| progress.touched == Touched::Project && !request.has_git())
     {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_files::remove_tree;
 use stowbox_snapshot::{Bucket, Footprint, Prune, Store};
 
-use super::{History, open_store};
+use super::{History, cleanup, open_store};
 use crate::error::{Attempt, Result};
 use crate::finisher::Notes;
 use crate::home::{Home, Lock, unless_missing, write_durably};
@@ -25,7 +25,7 @@ use crate::workspace::{Workspace, imports};
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Access {
     pub(super) url: String,
-    variables: Variables,
+    pub(super) variables: Variables,
 }
 
 impl Access {
@@ -109,6 +109,8 @@ impl History {
                 let store = open_store(&self.home, Some(url), variables).ok();
                 let footprint = store.and_then(|store| store.footprint(self.name()).ok()?);
                 let footprint = footprint.or(errand.footprint);
+                // This has sweeps come by themselves. The errand notes it again when it has run.
+                let _ = cleanup::schedule(&self.home, &errand.access);
                 Errand { is_forgotten: true, footprint, ..errand }.save(&self.home, name)?;
             }
             Err(_) => Errand::delete(&self.home, name)?,
@@ -133,7 +135,8 @@ impl History {
 }
 
 /// Runs every errand, and frees the space of removed workspaces and of imports that were killed.
-pub(crate) fn reclaim(home: &Home) -> Result<()> {
+/// With `is_asked`, it looks at buckets even if that is not due.
+pub(crate) fn reclaim(home: &Home, is_asked: bool) -> Result<()> {
     let database = Database::open(home)?;
     let mut outcome = Ok(());
     for name in names_in(&Errand::folder(home)) {
@@ -145,7 +148,12 @@ pub(crate) fn reclaim(home: &Home) -> Result<()> {
                 outcome.and(remove_tree(&imports(home).join(name.as_str())).map_err(Into::into));
         }
     }
-    outcome.and(free_packs(home))
+    outcome.and(free_packs(home)).and(cleanup::advance_all(home, is_asked))
+}
+
+/// Says cheaply whether a removal waits for [`reclaim`].
+pub(crate) fn has_removal_due(home: &Home) -> bool {
+    cleanup::is_any_due(home) || cleanup::is_due(&garbage_mark(home))
 }
 
 fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<()> {
@@ -168,9 +176,10 @@ fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<
         }
         None if is_forgotten => {
             footprint.iter().try_for_each(|ours| history.store.remove_footprint(ours))?;
+            let cleanup = cleanup::schedule(home, &access)?;
             Errand::delete(home, name)?;
             drop(lock);
-            free_unneeded(&history.store)
+            cleanup::advance(home, &cleanup)
         }
         None => Errand::delete(home, name),
     }
@@ -181,6 +190,8 @@ pub(crate) fn free_packs(home: &Home) -> Result<()> {
     if !mark.exists() {
         return Ok(());
     }
+    // After a failure, the next try is not due at once.
+    fs::write(&mark, "").cannot("note that the store has space to free")?;
     let marked_at = || fs::metadata(&mark).and_then(|found| found.modified()).ok();
     let before = marked_at();
     free_unneeded(&Store::open(home.store(), None))?;

@@ -5,23 +5,32 @@
 //! Nothing here takes the workspace's lock unless it says so. Callers hold that lock, or are the
 //! run that occupies the workspace.
 
+mod cleanup;
 mod errands;
+mod ignored;
 mod rewind;
 mod runs;
 pub(crate) mod sync;
+mod unpushed;
 
 use std::path::PathBuf;
 
 use stowbox_agents::AgentKind;
 use stowbox_files::Root;
+use stowbox_git::HostGit;
 use stowbox_snapshot::{Bucket, Folder, Note, Progress, Store, Take, Taken};
 
-pub(crate) use errands::{free_packs, free_unneeded, reclaim};
+pub(crate) use cleanup::delete_packs_later;
+pub(crate) use errands::{free_packs, free_unneeded, has_removal_due, reclaim};
+pub use ignored::ignored_in;
 pub(crate) use rewind::CONVERSATION;
-pub(crate) use runs::{RUN_LABEL, bring_up_to_date, checkpoint, note_of, sync, upload};
+pub(crate) use runs::{
+    RUN_LABEL, bring_up_to_date, checkpoint, note_of, sync, unknown_in_outage, upload,
+};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::finisher::Notes;
+use crate::git_credentials;
 use crate::home::Home;
 use crate::injection::Injected;
 use crate::run::Run;
@@ -45,6 +54,10 @@ pub(crate) fn stored_as(root: Root) -> stowbox_snapshot::Root {
     }
 }
 
+fn is_project(folder: &Folder) -> bool {
+    folder.root == stored_as(Root::Project)
+}
+
 /// A workspace's folders together with its checkpoints. Making one reads nothing.
 #[derive(Clone)]
 pub(crate) struct History {
@@ -52,17 +65,21 @@ pub(crate) struct History {
     pub(crate) workspace: Workspace,
     pub(crate) store: Store,
     access: Option<errands::Access>,
+    /// Says what a host folder ignores.
+    git: HostGit,
 }
 
 impl History {
     /// Leaves out the bucket.
     pub(crate) fn local(home: &Home, workspace: Workspace) -> Self {
-        Self { home: home.clone(), workspace, store: Store::open(home.store(), None), access: None }
+        let (store, git) = (Store::open(home.store(), None), HostGit::new(&Default::default()));
+        Self { home: home.clone(), workspace, store, access: None, git }
     }
 
     pub(crate) fn of(run: &Run) -> Result<Self> {
         let bucket = run.request.store.as_deref().filter(|_| run.seal_fault.is_none());
         let history = Self::local(&run.home, run.workspace.clone())
+            .with_git(run.local_git())
             .with_bucket(bucket, &run.credentials.variables)?;
         Ok(match run.on_progress.get().cloned() {
             Some(report) => history.with_progress(move |progress| report(progress)),
@@ -73,6 +90,10 @@ impl History {
     pub(crate) fn with_bucket(self, url: Option<&str>, variables: &Variables) -> Result<Self> {
         let store = open_store(&self.home, url, variables)?;
         Ok(Self { store, access: url.map(|url| errands::Access::new(url, variables)), ..self })
+    }
+
+    pub(crate) fn with_git(self, git: HostGit) -> Self {
+        Self { git, ..self }
     }
 
     pub(crate) fn with_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
@@ -98,8 +119,20 @@ impl History {
             || (!self.workspace.exists() && self.has_checkpoints()?))
     }
 
-    /// The folders that a checkpoint covers. A user's own HOME is never among them.
-    pub(crate) fn folders(&self, injected: &Injected) -> Vec<Folder> {
+    /// The folders that a checkpoint covers.
+    pub(crate) fn folders(&self, injected: &Injected) -> Result<Vec<Folder>> {
+        self.without_ignored(self.whole_folders(injected)?)
+    }
+
+    fn without_ignored(&self, mut folders: Vec<Folder>) -> Result<Vec<Folder>> {
+        if let Some(project) = folders.iter_mut().find(|folder| is_project(folder)) {
+            project.excluded.extend(self.ignored()?);
+        }
+        Ok(folders)
+    }
+
+    /// The folders with their ignored files. A user's own HOME is never among them.
+    fn whole_folders(&self, injected: &Injected) -> Result<Vec<Folder>> {
         let is_covered = |root: &Root| match self.workspace.host_folder(*root) {
             Some(folder) => *root == Root::Project && folder.exists(),
             None => true,
@@ -110,22 +143,36 @@ impl History {
             folder.excluded.extend(self.home.path().strip_prefix(&folder.path).map(PathBuf::from));
             if self.workspace.host_folder(root).is_some() {
                 folder.keep_git = true;
-                // It may hold a token, which a fork would hand to a sandbox.
-                folder.excluded.push(".git/config".into());
+                self.note_ignored(&folder.path)?;
+                git_credentials::leave_out_of(&mut folder)?;
             }
             if root == Root::Home {
                 let caches = AgentKind::ALL.into_iter().flat_map(AgentKind::cache_paths);
                 folder.excluded.extend(caches.chain(CACHE_PATHS).map(PathBuf::from));
             }
-            folder
+            Ok(folder)
         };
         Root::ALL.into_iter().filter(is_covered).map(describe).collect()
     }
 
     /// Takes a checkpoint of a workspace on which nothing runs.
     pub(crate) fn save(&self, note: Note, only_if_changed: bool) -> Result<Taken> {
-        let take = Take { note, only_if_changed, watcher: None };
-        Ok(self.store.checkpoint(self.name(), &self.folders(&Injected::default()), take)?)
+        self.take(&Injected::default(), Take { note, only_if_changed, watcher: None })
+    }
+
+    /// Takes a checkpoint, after saving the ignored files that it leaves out.
+    fn take(&self, injected: &Injected, mut take: Take) -> Result<Taken> {
+        let folders = self.whole_folders(injected)?;
+        let project = folders.iter().find(|folder| is_project(folder));
+        let ignored = project.map(|project| self.save_ignored(project)).transpose()?.flatten();
+        if let Some(ignored) = &ignored {
+            take.note.labels.insert(ignored::LABEL.into(), ignored.checkpoint.id.clone());
+            take.only_if_changed &= !ignored.changed;
+        }
+        let mut taken =
+            self.store.checkpoint(self.name(), &self.without_ignored(folders)?, take)?;
+        taken.skipped.extend(ignored.into_iter().flat_map(|ignored| ignored.skipped));
+        Ok(taken)
     }
 
     /// Learns what other machines have added, and says whether there was any. Nothing may be running.
@@ -135,7 +182,13 @@ impl History {
             return Ok(false);
         }
         if self.workspace.exists() && !self.is_ahead_of_folders()? {
-            let taken = self.own().save("before another machine's work came in".into(), true)?;
+            // A restore leaves the ignored files alone, so a change in them is no reason to fork.
+            let take = Take {
+                only_if_changed: true,
+                ..Take::from("before another machine's work came in")
+            };
+            let folders = self.own().folders(&Injected::default())?;
+            let taken = self.store.checkpoint(name, &folders, take)?;
             if let Some(unsaved) = taken.skipped.iter().find(|skipped| skipped.holds_data()) {
                 let (path, reason) = (unsaved.path.display(), unsaved.reason);
                 let message =
@@ -155,7 +208,7 @@ impl History {
     /// may share their blocks.
     pub(crate) fn restore(&self, similar: Option<&Workspace>, tell: Notes) -> Result<()> {
         let own = self.own();
-        let mut folders = own.folders(&Injected::default());
+        let mut folders = own.folders(&Injected::default())?;
         for (folder, root) in folders.iter_mut().zip(Root::ALL) {
             folder.similar = similar.map(|source| source.folder(root));
         }

@@ -6,29 +6,46 @@
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use stowbox_files::Root;
-use stowbox_snapshot::{Checkpoint, Folder, Note};
+use stowbox_snapshot::{Checkpoint, Note, Take};
 
-use super::History;
+use super::{History, ignored, is_project};
 use crate::crash;
 use crate::error::{Attempt, Result};
 use crate::finisher::Notes;
+use crate::injection::Injected;
 
 /// The name of the attachment that holds an exported conversation.
 pub(crate) const CONVERSATION: &str = "conversation";
 
 impl History {
-    /// Rewinds `folders`, or with none the history alone. If that fails halfway, they are put back.
-    pub(crate) fn rewind(&self, id: &str, folders: &[Folder], note: Note) -> Result<Checkpoint> {
+    /// Rewinds the folders but for what is `injected`, or with `None` the history alone. If that
+    /// fails halfway, they are put back.
+    pub(crate) fn rewind(
+        &self,
+        id: &str,
+        injected: Option<&Injected>,
+        note: Note,
+    ) -> Result<Checkpoint> {
         let (store, name) = (&self.store, self.name());
         let target = store.find(name, Some(id))?;
         let conversation = store.attachment(name, &target.id, CONVERSATION)?;
+        let whole = injected.map(|it| self.whole_folders(it)).transpose()?.unwrap_or_default();
+        let folders = self.without_ignored(whole.clone())?;
         let noting = |message| Note { message, ..note.clone() };
         let was_whole = !store.needs_restore(name)?;
+        let mut unsaved = Vec::new();
+        if let Some(injected) = injected.filter(|_| was_whole)
+            && !self.ignored()?.is_empty()
+        {
+            let note = noting(format!("before the rewind to {}", target.id));
+            unsaved =
+                self.take(injected, Take { note, only_if_changed: true, watcher: None })?.skipped;
+        }
 
-        let message = format!("rewind to {}", target.id);
-        let rewound = crash::around(&self.home, "rewind", || {
-            store.rewind(name, &target.id, folders, noting(message))
-        });
+        let mut noted = noting(format!("rewind to {}", target.id));
+        noted.labels.extend(target.labels.clone().remove_entry(ignored::LABEL));
+        let rewound =
+            crash::around(&self.home, "rewind", || store.rewind(name, &target.id, &folders, noted));
         if rewound.is_err()
             && was_whole
             && store.needs_restore(name)?
@@ -36,11 +53,14 @@ impl History {
         {
             let message = format!("undo the failed rewind to {}", target.id);
             // If this fails too, the workspace stays marked, and the first error says why.
-            let _ = store.rewind(name, &before.id, folders, noting(message));
+            let _ = store.rewind(name, &before.id, &folders, noting(message));
         }
         let rewound = rewound?;
         if let Some(conversation) = conversation {
             store.attach(name, &rewound.id, CONVERSATION, &conversation)?;
+        }
+        if let Some(project) = whole.iter().find(|folder| is_project(folder) && was_whole) {
+            self.rewind_ignored(&target, project, &unsaved)?;
         }
         Ok(rewound)
     }

@@ -8,9 +8,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::finisher::Notes;
 use crate::home::Lock;
 use crate::injection;
+use crate::names::WorkspaceName;
 use crate::progress::Touched;
 use crate::run::Run;
-use crate::state::WorkspaceRow;
 use crate::workspace::Workspace;
 
 /// The label that names the run which took a checkpoint.
@@ -27,19 +27,33 @@ pub(crate) fn note_of(run: &Run, mut note: Note) -> Note {
 /// Makes a starting run's folders exist and hold the workspace's newest checkpoint.
 pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
     let lock = run.home.lock(Lock::Workspace(&run.workspace.name))?;
+    // Only the bucket knows whether a name that the user gave is a new one.
+    let is_unknown = run.request.workspace.is_some()
+        && !run.request.lineage.is_workspace_unnamed
+        && run.read(|entry| entry.progress.made_workspace);
     if run.request.workspace.is_some() {
-        fill(run, notes)?;
+        fill(run, is_unknown, notes)?;
+    }
+    if run.request.store.is_some() {
+        match History::of(run)?.store.check_bucket() {
+            // The first upload checks it too.
+            Err(error) if error.is_temporary() => {}
+            other => other?,
+        }
     }
     run.workspace.make()?;
+    History::local(&run.home, run.workspace.clone())
+        .set_upload_ignored(run.request.upload_ignored)?;
     drop(lock);
     // A clone needs an empty folder, so the first sync of one comes behind the start.
     if run.request.sync.is_some() && !awaits_clone(run) {
-        go_on_without_bucket(run, super::sync::sync_setting(run))?;
+        let is_unknown = is_unknown && run.read(|entry| entry.progress.made_workspace);
+        go_on_without_bucket(run, is_unknown, super::sync::sync_setting(run))?;
     }
     Ok(())
 }
 
-fn fill(run: &Run, notes: Notes) -> Result<()> {
+fn fill(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
     let (history, tell) = (History::of(run)?, |warning: &str| warn(run, warning));
     if let Some(url) = history.bucket_url() {
         notes(&format!("Looking in {url}"));
@@ -47,12 +61,13 @@ fn fill(run: &Run, notes: Notes) -> Result<()> {
     let had_news = match run.home.is_in_pod() {
         // It has nothing of its own to start from.
         true => history.catch_up(&tell)?,
-        false => go_on_without_bucket(run, history.catch_up(&tell))?,
+        false => go_on_without_bucket(run, is_unknown, history.catch_up(&tell))?,
     };
     let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
-    if let Some(row) = row.clone().filter(|_| had_news && !run.home.is_in_pod()) {
+    if let Some(mut row) = row.clone().filter(|_| had_news) {
         // One that another machine has taken up is no longer this one's to expire.
-        let row = WorkspaceRow { is_named: true, ..row };
+        row.is_named |= !run.home.is_in_pod();
+        row.has_unpushed_work |= history.is_unpushed()?;
         run.with_database(|database| database.save_workspace(&row))?;
     }
     if history.has_checkpoints()? && run.read(|entry| entry.progress.made_workspace) {
@@ -71,14 +86,24 @@ fn awaits_clone(run: &Run) -> bool {
     run.request.repo.is_some() && !run.workspace.folder(Root::Project).join(".git").exists()
 }
 
-fn go_on_without_bucket<T: Default>(run: &Run, result: Result<T>) -> Result<T> {
+fn go_on_without_bucket<T: Default>(run: &Run, is_unknown: bool, result: Result<T>) -> Result<T> {
     match result {
+        Err(error) if error.kind == ErrorKind::Temporary && is_unknown => {
+            Err(unknown_in_outage(&run.workspace.name, &error))
+        }
         Err(error) if error.kind == ErrorKind::Temporary => {
             warn(run, &format!("it started from what this machine has: {error}"));
             Ok(T::default())
         }
         other => other,
     }
+}
+
+/// Refuses a name that the bucket may have, and that this machine has never seen.
+pub(crate) fn unknown_in_outage(name: &WorkspaceName, cause: &Error) -> Error {
+    let message =
+        format!("the workspace {name} is not on this machine, and may be in the store: {cause}");
+    Error::new(ErrorKind::Temporary, message).with_hint("Try again when the store can be reached.")
 }
 
 pub(super) fn warn(run: &Run, warning: &str) {
@@ -97,9 +122,8 @@ pub(crate) fn checkpoint(
         // This is a late retry. The folders were saved before the history moved on without them.
         return Ok(history.store.find(history.name(), None)?);
     }
-    let folders = history.folders(&injection::in_place(run)?);
     let take = Take { note: note_of(run, note), only_if_changed, watcher };
-    let taken = history.store.checkpoint(history.name(), &folders, take)?;
+    let taken = history.take(&injection::in_place(run)?, take)?;
     run.amend(|entry| entry.record.checkpoint = Some(taken.checkpoint.id.clone()));
     for skipped in taken.skipped.iter().take(MAX_NAMED) {
         warn(run, &format!("not in the checkpoint: {} {}", skipped.path.display(), skipped.reason));
@@ -126,13 +150,20 @@ fn complete_rewind(run: &Run) -> Result<()> {
     if store.needs_restore(name)?
         && store.find(name, None)?.labels.get(RUN_LABEL) == Some(&run.id.0)
     {
-        store.restore(name, &history.folders(&injection::in_place(run)?))?;
+        store.restore(name, &history.folders(&injection::in_place(run)?)?)?;
     }
     Ok(())
 }
 
-/// Sends the run's checkpoints to the bucket, if there is one.
+/// Sends the run's checkpoints to the bucket, if there is one. Those of a run that has ended say
+/// whether its work is pushed.
 pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
+    // What stops this is on this machine, as a full disk is, and may pass.
+    let marked = super::unpushed::mark_end_of(run).map_err(Error::worth_a_retry);
+    send(run, notes).and(marked)
+}
+
+fn send(run: &Run, notes: Notes) -> Result<()> {
     let is_about_to_go =
         run.request.workspace.is_none() && run.read(|it| it.progress.touched == Touched::Nothing);
     if run.request.store.is_none() || is_about_to_go {

@@ -1,9 +1,10 @@
 //! Two-way sync of a workspace's project with a host folder or a bucket prefix.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::sync::{Peer, SyncError, Syncer};
-use stowbox_files::{Root, SkipReason};
+use stowbox_files::{Root, SkipReason, git_credentials};
 use stowbox_snapshot::Bucket;
 
 use super::History;
@@ -37,6 +38,25 @@ impl History {
         let state = self.workspace.sync_states()?.join(format!("{}.json", &key[..16]));
         Ok(Syncer::open(&self.workspace.folder(Root::Project), peer, &state)?)
     }
+
+    /// Returns the paths that the next round of a sync with `place` must not carry.
+    ///
+    /// What a host folder ignores does come in from it, and is noted first, so that it goes no further.
+    pub(crate) fn unsynced(&self, place: &str, upload_ignored: bool) -> Result<BTreeSet<PathBuf>> {
+        self.set_upload_ignored(upload_ignored)?;
+        let host_folder = Some(Path::new(place)).filter(|it| !place.contains("://") && it.is_dir());
+        let mut paths = BTreeSet::new();
+        match host_folder {
+            Some(_) if upload_ignored => {}
+            Some(folder) => self.note_ignored(folder)?,
+            None => paths = self.ignored()?,
+        }
+        for side in host_folder.into_iter().chain([&*self.workspace.folder(Root::Project)]) {
+            let found = git_credentials::find(side, &[".git".into()].into())?;
+            paths.extend(found.files.into_keys());
+        }
+        Ok(paths)
+    }
 }
 
 /// Syncs a run's project once with `SYNC/WORKSPACE/workspace`, and puts what is amiss in its record.
@@ -47,8 +67,13 @@ pub(crate) fn sync_setting(run: &Run) -> Result<()> {
         return Ok(());
     }
     let place = format!("{}/{}/workspace", prefix.trim_end_matches('/'), run.workspace.name);
-    let mut syncer = History::of(run)?.syncer(&place, &run.credentials.variables)?;
-    syncer.leave_out(injection::in_place(run)?.paths(Root::Project));
+    let history = History::of(run)?;
+    let mut syncer = history.syncer(&place, &run.credentials.variables)?;
+    let mut left_out = history.unsynced(&place, run.request.upload_ignored)?;
+    // A folder that the setting names stands in for a bucket.
+    left_out.extend(history.ignored()?);
+    left_out.extend(injection::in_place(run)?.paths(Root::Project));
+    syncer.leave_out(left_out);
     let report = match syncer.run(|_| {}) {
         // No retry mends these, and the checkpoints hold the work.
         Err(error @ (SyncError::Emptied { .. } | SyncError::Missing { .. })) => {

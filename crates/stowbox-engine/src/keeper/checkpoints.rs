@@ -113,8 +113,9 @@ impl Checkpoints {
             history::checkpoint(run, message.as_str().into(), true, Some(watcher))?;
             run.update(|_| {})?;
 
-            let folders = history.folders(&injection::in_place(run)?);
-            let rewound = history.rewind(id, &folders, history::note_of(run, Note::default()));
+            let injected = injection::in_place(run)?;
+            let rewound =
+                history.rewind(id, Some(&injected), history::note_of(run, Note::default()));
             if history.store.needs_restore(history.name())? {
                 // Nothing that the sandbox wrote from here on could be saved.
                 keeper.tell(Happening::End(Ending::Stopped, Some(1)));

@@ -17,17 +17,26 @@ use crate::origin::Origin;
 use crate::request::workdir_outside;
 use crate::run::Run;
 use crate::workspace::change_time;
-use crate::{history, injection};
+use crate::{git_credentials, history, injection};
 
 #[derive(Default)]
 pub(super) struct Project {
     /// What the gateway serves.
     pub(super) repo: Option<RunRepo>,
-    /// What keeps a host folder's `.git` out of reach.
+    /// What keeps a host folder's `.git` and git's credentials out of reach.
     pub(super) binds: Vec<Bind>,
 }
 
 pub(super) fn prepare(run: &Run, notes: Notes) -> Result<Project> {
+    let mut project = fill(run, notes)?;
+    let dir = run.request.dir.iter().map(|dir| Bind::new(dir, Root::Project.mount_point(), true));
+    let mounts = run.request.mounts.iter().map(|it| Bind::new(&it.source, &it.target, it.writable));
+    let shown: Vec<_> = dir.chain(mounts).chain(project.binds.clone()).collect();
+    project.binds.extend(git_credentials::covers(run, &shown)?);
+    Ok(project)
+}
+
+fn fill(run: &Run, notes: Notes) -> Result<Project> {
     run.effect("restore", || history::bring_up_to_date(run, notes))?;
     match (run.read(|entry| entry.record.branch.clone()), run.origin()?, &run.request.dir) {
         (Some(branch), Some(origin), _) => {

@@ -166,7 +166,7 @@ impl Leases<'_> {
     }
 
     fn workspaces(&self) -> crate::workspaces::Workspaces<'_> {
-        self.engine.workspaces(&|_| {}, &|_| {})
+        self.engine.workspaces(&|_| {}, &|_| {}).with_random_names()
     }
 }
 

@@ -9,6 +9,7 @@ use stowbox_git::Remote;
 use super::{Database, params, to_json};
 use crate::error::Result;
 use crate::names::{RunId, WorkspaceName};
+use crate::progress::{Progress, Touched};
 
 /// What is known of a workspace besides its files.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,6 +38,20 @@ pub(crate) struct WorkspaceRow {
 }
 
 impl WorkspaceRow {
+    /// Says whether it has work that its repository lacks, once its last run has got this far.
+    pub(crate) fn is_unpushed_after(&self, progress: &Progress) -> bool {
+        match &progress.rescue {
+            Some(rescue) => {
+                rescue.work_remains || (rescue.has_commits() && progress.delivery.is_none())
+            }
+            None => {
+                self.has_unpushed_work
+                    || progress.withheld_commits.is_some()
+                    || (self.repo.is_some() && progress.touched == Touched::Project)
+            }
+        }
+    }
+
     pub(crate) fn new(name: WorkspaceName, is_named: bool) -> Self {
         let created_at = Timestamp::now();
         Self {

@@ -21,14 +21,16 @@ pub trait Backend {
         project: Option<&str>,
         name: &WorkspaceName,
         from: Option<&Path>,
+        upload_ignored: bool,
     ) -> Result<Summary>;
     fn remove(&self, name: &WorkspaceName, force: bool) -> Result<()>;
     fn export(&self, moment: &Moment) -> Result<Content<'_>>;
-    fn sync(&self, name: &WorkspaceName, place: &str) -> Result<SyncReport>;
+    fn sync(&self, name: &WorkspaceName, place: &str, upload_ignored: bool) -> Result<SyncReport>;
     fn watch(
         &self,
         name: &WorkspaceName,
         place: &str,
+        upload_ignored: bool,
         stop: &Receiver<()>,
         observe: Observer,
     ) -> Result<()>;
@@ -72,8 +74,9 @@ impl Backend for Workspaces<'_> {
         project: Option<&str>,
         name: &WorkspaceName,
         from: Option<&Path>,
+        upload_ignored: bool,
     ) -> Result<Summary> {
-        self.create_in(project, name, from.into())
+        self.create_in(project, name, from.into(), upload_ignored)
     }
 
     fn remove(&self, name: &WorkspaceName, force: bool) -> Result<()> {
@@ -85,18 +88,19 @@ impl Backend for Workspaces<'_> {
         Ok(Content::new(|out| archive.write_to(out)))
     }
 
-    fn sync(&self, name: &WorkspaceName, place: &str) -> Result<SyncReport> {
-        self.sync(name, place)
+    fn sync(&self, name: &WorkspaceName, place: &str, upload_ignored: bool) -> Result<SyncReport> {
+        self.sync(name, place, upload_ignored)
     }
 
     fn watch(
         &self,
         name: &WorkspaceName,
         place: &str,
+        upload_ignored: bool,
         stop: &Receiver<()>,
         observe: Observer,
     ) -> Result<()> {
-        self.watch(name, place, stop, observe)
+        self.watch(name, place, upload_ignored, stop, observe)
     }
 
     fn prune(&self, name: Option<&WorkspaceName>, keep: Option<NonZeroUsize>) -> Result<Pruned> {

@@ -9,6 +9,7 @@ use stowbox_snapshot::{Change, Checkpoint, Note, Retention, Snapshot};
 use utoipa::IntoParams;
 
 use super::held::{Held, Need};
+use super::masking::Reading;
 use super::{Archive, Moment, Workspaces};
 use crate::error::{Error, ErrorKind, Result};
 use crate::injection::Injected;
@@ -81,7 +82,8 @@ impl Workspaces<'_> {
             let earlier = from.map(|id| held.snapshot(&id)).transpose()?;
             let later = to.map_or_else(|| held.unsaved_present(), |id| held.snapshot(id));
             if !held.lost_its_sandbox(&later)? {
-                return Ok(Difference { earlier, later: later?, span: span.clone() });
+                let later = self.masked(name, Reading::Patch, later?)?;
+                return Ok(Difference { earlier, later, span: span.clone() });
             }
         }
     }
@@ -111,10 +113,9 @@ impl Workspaces<'_> {
         history.leave_errand()?;
         if history.is_ahead_of_folders()? && held.row.dir.is_none() {
             // The folders are filled when they are next used.
-            return history.rewind(id, &[], Note::default());
+            return history.rewind(id, None, Note::default());
         }
-        let rewound =
-            history.rewind(id, &history.folders(&Injected::default()), Note::default())?;
+        let rewound = history.rewind(id, Some(&Injected::default()), Note::default())?;
         match history.put_conversation_back(&rewound.id, self.warnings)? {
             true => held.present(&format!("rewind the conversation to {id}")),
             false => Ok(rewound),
@@ -124,6 +125,7 @@ impl Workspaces<'_> {
     /// Finds all of a workspace as a plain tar, with the top folders `project`, `home` and `data`.
     pub fn export(&self, moment: &Moment) -> Result<Archive> {
         let snapshot = self.with_checkpoint(moment, "export", |held, id| held.snapshot(id))?;
+        let snapshot = self.masked(&moment.workspace, Reading::Archive, snapshot)?;
         Ok(Archive { snapshot, part: None })
     }
 
@@ -176,7 +178,7 @@ impl Held<'_> {
         Ok(match history.is_ahead_of_folders()? {
             true => history.store.snapshot(name, None)?,
             false => {
-                history.store.snapshot_of_folders(name, &history.folders(&self.injected()?))?
+                history.store.snapshot_of_folders(name, &history.folders(&self.injected()?)?)?
             }
         })
     }

@@ -1,16 +1,18 @@
 //! New workspaces: empty, imported or forked.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use stowbox_files::import::{ImportLimits, Source};
-use stowbox_files::{Root, remove_tree};
+use stowbox_files::{Root, git_credentials, remove_tree};
 use stowbox_snapshot::Checkpoint;
 
 use super::held::{Held, Need};
 use super::{Moment, Summary, Workspaces};
 use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::history::unknown_in_outage;
 use crate::home::make_folder;
 use crate::names::WorkspaceName;
 use crate::workspace::Workspace;
@@ -36,17 +38,24 @@ impl Workspaces<'_> {
     ///
     /// `from` is a folder or a tar, tar.gz or zip file that becomes its project, or an export.
     pub fn create(&self, name: &WorkspaceName, from: Option<&Path>) -> Result<Summary> {
-        self.create_in(None, name, from.into())
+        self.create_in(None, name, from.into(), false)
     }
 
     /// Makes a workspace that belongs to `project`, or else to the caller's.
+    ///
+    /// With `upload_ignored`, its checkpoints hold what a folder's git ignores too.
     pub fn create_in(
         &self,
         project: Option<&str>,
         name: &WorkspaceName,
         seed: Seed,
+        upload_ignored: bool,
     ) -> Result<Summary> {
         let project = self.engine.meant_project(project)?.or(self.engine.defaults()?.project);
+        let host_folder = match &seed {
+            Seed::Path(path) if !upload_ignored => Some(self.engine.cwd.join(path)),
+            _ => None,
+        };
         let source = self.open_seed(name, seed)?;
         let mut held = self.claim(name)?;
         held.row.project = project;
@@ -56,6 +65,12 @@ impl Workspaces<'_> {
         let staged = workspace.staged(&self.engine.home);
         remove_tree(staged.path())?;
         let created = self.import(source.as_ref(), &staged).and_then(|()| {
+            if let Some(folder) = host_folder.filter(|path| path.is_dir()) {
+                let mut history = held.history.clone();
+                history.workspace = staged.clone();
+                history.note_ignored(&folder)?;
+                self.tell_of_ignored(&history.ignored()?);
+            }
             held.save_row()?;
             move_into_place(staged.path(), workspace.path())
                 .cannot(format_args!("make the workspace {name}"))
@@ -73,7 +88,11 @@ impl Workspaces<'_> {
         drop(self.hold(&source.workspace, Need::Look)?);
         drop(self.claim(new)?);
         let (id, row) = self.with_checkpoint(source, &format!("fork to {new}"), |held, id| {
-            Ok((id.to_owned(), held.row.clone()))
+            let mut row = held.row.clone();
+            // A run that is not done has not pushed all of its work yet.
+            row.has_unpushed_work |= held.history.store.is_unpushed(row.name.as_str(), Some(id))?
+                || (row.repo.is_some() && !held.unfinished_runs()?.is_empty());
+            Ok((id.to_owned(), row))
         })?;
         let mut held = self.claim(new)?;
         // The source's packs may be only in its bucket.
@@ -82,6 +101,7 @@ impl Workspaces<'_> {
         let first = held.history.store.fork(row.name.as_str(), Some(&id), new.as_str())?;
         (held.row.repo, held.row.forked_from) = (row.repo, Some(row.name));
         (held.row.project, held.row.exposed) = (row.project, row.exposed);
+        held.row.has_unpushed_work = row.has_unpushed_work;
         held.save_row()?;
         held.publish()?;
         Ok(first)
@@ -110,10 +130,12 @@ impl Workspaces<'_> {
     fn claim(&self, name: &WorkspaceName) -> Result<Held<'_>> {
         self.engine.check_may_write()?;
         let held = self.hold_anyones(name, Need::Look)?;
-        let is_in_bucket = || match held.history.store.exists(name.as_str()) {
-            // Should the bucket turn out to have the name, the upload keeps this one as a fork.
-            Err(error) if error.is_temporary() => Ok(false),
-            other => other,
+        let store = &held.history.store;
+        let is_in_bucket = || match store.check_bucket().and_then(|()| store.exists(name.as_str()))
+        {
+            Err(error) if error.is_temporary() && self.has_random_names => Ok(false),
+            Err(error) if error.is_temporary() => Err(unknown_in_outage(name, &error.into())),
+            other => Ok(other?),
         };
         if held.exists()? || held.history.workspace.exists() || is_in_bucket()? {
             let message = format!("the workspace {name} already exists");
@@ -151,7 +173,29 @@ impl Workspaces<'_> {
             let path = path.display();
             (self.warnings)(&format!("not imported: {path} (it points at a repository outside)"));
         }
+        Root::ALL.into_iter().try_for_each(|root| self.remove_git_credentials(staged, root))
+    }
+
+    fn remove_git_credentials(&self, staged: &Workspace, root: Root) -> Result<()> {
+        let folder = staged.open(root)?;
+        for (path, cleaned) in git_credentials::find(&staged.folder(root), &BTreeSet::new())?.files
+        {
+            match cleaned.content.is_empty() {
+                true => folder.remove(&path, false)?,
+                false => drop(folder.put(&path, &cleaned.content[..])?),
+            }
+            (self.notes)(&format!("Left out the git credentials in {}", path.display()));
+        }
         Ok(())
+    }
+
+    fn tell_of_ignored(&self, ignored: &BTreeSet<PathBuf>) {
+        let Some(first) = ignored.first() else { return };
+        (self.notes)(&format!(
+            "What git ignores, such as {}, reaches no store, fork or export; \
+             --upload-ignored lets it",
+            first.display()
+        ));
     }
 }
 

@@ -6,20 +6,23 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use stowbox_files::{Entry, Folder, WorkspacePath};
+use stowbox_files::{Entry, Folder, Root, WorkspacePath};
 use stowbox_snapshot::Snapshot;
 
 use super::afar::{Afar, Ask};
 use super::held::{Held, Need};
+use super::masking::{Masking, Reading};
 use super::{Moment, Progress, Unit, Workspaces, past};
 use crate::error::{Attempt, Result};
+use crate::git_credentials;
 
 /// A file up to this size is read at once, and its tag is a hash of its bytes.
 const HASHED_SIZE: u64 = 1 << 20;
 
 /// Where a moment's files are read from.
 pub(super) enum View {
-    Folder(Folder),
+    /// With its path, if it is a `--dir`.
+    Folder(Folder, Option<PathBuf>),
     Checkpoint(Box<Snapshot>),
 }
 
@@ -72,6 +75,7 @@ enum Source {
     Live(File),
     InPod(Afar),
     Stored(Box<Snapshot>, PathBuf),
+    Masked(Box<OpenFile>, Masking),
 }
 
 impl OpenFile {
@@ -81,6 +85,10 @@ impl OpenFile {
             Source::Memory(bytes) => copy_range(io::Cursor::new(bytes), range, out),
             Source::Live(file) => copy_range(file, range, out),
             Source::InPod(pod) => pod.read(range, out),
+            Source::Masked(file, masking) => {
+                let read = |range, out: &mut dyn Write| file.write_range(range, out);
+                return masking.write_range(range, self.size, out, read);
+            }
             Source::Stored(snapshot, path) => {
                 return Ok(snapshot.read_range(&path, range, out).map(drop)?);
             }
@@ -110,6 +118,12 @@ impl OpenFile {
         let mut bytes = Vec::new();
         snapshot.read(&stored, &mut bytes)?;
         Ok(Self::in_memory(path, bytes))
+    }
+
+    /// Its tag differs from the file's, so `If-Match` keeps masked bytes from being written back.
+    fn masked(self, masking: Masking) -> Self {
+        let identity = [&masking.salt, self.etag.as_bytes()].concat();
+        Self::new(&self.path.clone(), self.size, &identity, Source::Masked(self.into(), masking))
     }
 
     fn in_memory(path: &WorkspacePath, bytes: Vec<u8>) -> Self {
@@ -143,7 +157,7 @@ fn copy_range(mut from: impl Read + Seek, range: Range<u64>, to: &mut dyn Write)
 impl View {
     pub(super) fn open_file(self, path: &WorkspacePath) -> Result<OpenFile> {
         match self {
-            Self::Folder(folder) => OpenFile::in_folder(&folder, path),
+            Self::Folder(folder, _) => OpenFile::in_folder(&folder, path),
             Self::Checkpoint(snapshot) => OpenFile::in_checkpoint(snapshot, path),
         }
     }
@@ -156,7 +170,7 @@ impl Workspaces<'_> {
             return Ok(entries);
         }
         match self.view(moment, path)? {
-            View::Folder(folder) => Ok(folder.list(path)?),
+            View::Folder(folder, _) => Ok(folder.list(path)?),
             View::Checkpoint(snapshot) => past::list(&snapshot, path),
         }
     }
@@ -167,7 +181,9 @@ impl Workspaces<'_> {
             let (size, etag) = pod.ask(&Ask::Open(path.to_string()))?;
             Ok(OpenFile { size, etag, path: path.clone(), source: Source::InPod(pod) })
         })?;
-        in_pod.map_or_else(|| self.view(moment, path)?.open_file(path), Ok)
+        let file = in_pod.map_or_else(|| self.open_here(moment, path), Ok)?;
+        let masking = self.masking(&moment.workspace, Reading::File(path))?;
+        Ok(masking.into_iter().fold(file, OpenFile::masked))
     }
 
     /// Finds a regular file, to be read whole.
@@ -187,9 +203,20 @@ impl Workspaces<'_> {
     /// checkpoint does, so it is of one instant.
     pub fn archive(&self, moment: &Moment, path: &WorkspacePath) -> Result<Archive> {
         let snapshot = self.with_checkpoint(moment, "archive", |held, id| held.snapshot(id))?;
+        let snapshot = self.masked(&moment.workspace, Reading::Archive, snapshot)?;
         let stored = past::find_folder(&snapshot, path)?;
         let top = PathBuf::from(Path::file_name(path.as_ref()).unwrap_or_default());
         Ok(Archive { snapshot, part: Some((stored, top)) })
+    }
+
+    fn open_here(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
+        let view = self.view(moment, path)?;
+        if let View::Folder(folder, Some(dir)) = &view
+            && let Some(bytes) = git_credentials::cleaned(dir, &folder.read(path)?)?
+        {
+            return Ok(OpenFile::in_memory(path, bytes));
+        }
+        view.open_file(path)
     }
 
     fn view(&self, moment: &Moment, path: &WorkspacePath) -> Result<View> {
@@ -210,7 +237,8 @@ impl Held<'_> {
             return Ok(View::Checkpoint(history.store.snapshot(history.name(), None)?.into()));
         }
         history.workspace.make()?;
-        self.folder(root).map(View::Folder)
+        let dir = self.host_folder(root)?.filter(|_| root == Root::Project);
+        Ok(View::Folder(self.folder(root)?, dir.map(PathBuf::from)))
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use stowbox_files::Root;
+use stowbox_git::HostGit;
 use stowbox_snapshot::{Checkpoint, Note, Snapshot};
 
 use super::Workspaces;
@@ -151,8 +152,9 @@ impl Workspaces<'_> {
 
     /// Opens a history in the configured store, or else in the one that it last used.
     pub(super) fn history_of(&self, workspace: Workspace, used: Option<&str>) -> Result<History> {
-        let (local, variables) =
-            (History::local(&self.engine.home, workspace), &self.engine.variables);
+        let variables = &self.engine.variables;
+        let local =
+            History::local(&self.engine.home, workspace).with_git(HostGit::new(&variables.0));
         let history = match self.configured_store()? {
             Some(url) => local.with_bucket(Some(&url), variables)?,
             // This caller did not ask for that bucket, and may have no keys to it.
@@ -194,6 +196,7 @@ impl Held<'_> {
             // One that another machine has taken up is no longer this one's to expire.
             Ok(true) => {
                 (self.row.is_named, self.row.expires_at) = (true, None);
+                self.row.has_unpushed_work |= self.history.is_unpushed()?;
                 self.leave_host_folder()
             }
             Err(error) if self.exists()? => {
@@ -203,6 +206,13 @@ impl Held<'_> {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Returns the runs on it that have started and are not done.
+    pub(super) fn unfinished_runs(&self) -> Result<Vec<RunId>> {
+        let records = self.database.unfinished_runs()?.into_iter().map(|entry| entry.record);
+        let own = records.filter(|it| it.workspace == self.row.name && it.state != State::Queued);
+        Ok(own.map(|record| record.id).collect())
     }
 
     /// Returns the run that occupies it, if that is in a pod.
@@ -336,6 +346,9 @@ impl Held<'_> {
         let (home, warn) = (&operations.engine.home, operations.warnings);
         if occupant.is_some() {
             return Ok(());
+        }
+        if row.has_unpushed_work && history.mark_unpushed(true)? {
+            history.leave_errand()?;
         }
         if home.cluster().is_some() {
             // No other server could see the change, so it is in the bucket by now or never was made.

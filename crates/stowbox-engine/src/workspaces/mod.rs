@@ -12,6 +12,7 @@ mod edit;
 mod files;
 mod held;
 mod list;
+mod masking;
 mod mounts;
 pub(crate) mod owner;
 mod past;
@@ -23,6 +24,7 @@ mod upkeep;
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub use crate::history::ignored_in;
 pub use backend::{Backend, Observer};
 pub use checkpoints::{Difference, Span};
 pub use create::Seed;
@@ -46,13 +48,21 @@ pub struct Workspaces<'a> {
     notes: Notes<'a>,
     warnings: Notes<'a>,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
+    /// The names of new workspaces are random ones, which no bucket can have.
+    has_random_names: bool,
 }
 
 impl Engine {
     /// Returns the operations on workspaces. `notes` hears what is being done, and `warnings` what
     /// fell short in a call that succeeded.
     pub fn workspaces<'a>(&'a self, notes: Notes<'a>, warnings: Notes<'a>) -> Workspaces<'a> {
-        Workspaces { engine: self, notes, warnings, progress: Arc::new(|_| {}) }
+        Workspaces {
+            engine: self,
+            notes,
+            warnings,
+            progress: Arc::new(|_| {}),
+            has_random_names: false,
+        }
     }
 }
 
@@ -60,6 +70,11 @@ impl Workspaces<'_> {
     /// Has long operations report how far they have come, from any thread.
     pub fn with_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { progress: Arc::new(report), ..self }
+    }
+
+    /// Lets workspaces be made while the bucket is down, for a caller that picks random names.
+    pub(crate) fn with_random_names(self) -> Self {
+        Self { has_random_names: true, ..self }
     }
 
     /// Adapts the reports of an import or a sync.

@@ -17,38 +17,14 @@ impl Workspaces<'_> {
     /// Without `force`, one with a sandbox, an undelivered run or unpushed work is refused.
     pub fn remove(&self, name: &WorkspaceName, force: bool) -> Result<()> {
         self.engine.check_may_write()?;
-        let refuse = |reason: String, step: String| {
-            let message = format!("the workspace {name} {reason}");
-            Err(Error::new(ErrorKind::Conflict, message)
-                .with_hint(format_args!("{step}, or add --force to remove it anyway.")))
-        };
         // Finishing its last run can remove an unnamed one.
         let was_known = self.engine.database()?.workspace(name)?.is_some();
         loop {
             let held = self.hold(name, Need::Settled)?;
-            let mut unfinished = held.database.unfinished_runs()?.into_iter();
-            let undelivered = unfinished.find(|entry| {
-                entry.record.workspace == *name && entry.record.state != crate::State::Queued
-            });
-            match (held.occupant.clone(), undelivered.map(|entry| entry.record.id)) {
-                (Some(id), _) if !force => {
-                    return refuse(
-                        format!("is in use by {id}"),
-                        format!("Run `stowbox stop {id}`"),
-                    );
-                }
-                (_, Some(id)) if !force => {
-                    let step = format!("Run `stowbox deliver {id}`");
-                    return refuse(format!("has the undelivered run {id}"), step);
-                }
-                _ if held.row.has_unpushed_work && !force => {
-                    let mut step =
-                        format!("Save it with `stowbox workspace export {name} FILE.tar`");
-                    for commits in held.history.workspace.withheld_commits() {
-                        step += &format!(", copy {}", commits.display());
-                    }
-                    return refuse("has work that its repository lacks".into(), step);
-                }
+            if !force {
+                held.check_nothing_would_be_lost()?;
+            }
+            match (held.occupant.clone(), held.unfinished_runs()?.pop()) {
                 // A run's lock comes before its workspace's.
                 (Some(id), _) => {
                     drop(held);
@@ -101,5 +77,37 @@ impl Workspaces<'_> {
         entry.progress.forget_steps();
         entry.progress.due_at = Some(after(Timestamp::now(), database.request(id)?.0.keep));
         database.update_run(&entry)
+    }
+}
+
+impl Held<'_> {
+    /// Refuses with every reason, since `--force` overrides them all.
+    fn check_nothing_would_be_lost(&self) -> Result<()> {
+        let (name, mut reasons, mut steps) = (&self.row.name, Vec::new(), Vec::new());
+        for id in self.unfinished_runs()? {
+            if self.occupant.as_ref() != Some(&id) {
+                reasons.push(format!("has the undelivered run {id}"));
+                steps.push(format!("run `stowbox deliver {id}`"));
+                continue;
+            }
+            let unpushed = self.row.repo.as_ref().map(|_| ", whose work may not be pushed yet");
+            reasons.push(format!("is in use by {id}{}", unpushed.unwrap_or_default()));
+            steps.push(format!("run `stowbox stop {id}`"));
+        }
+        let elsewhere = self.history.is_unpushed_elsewhere();
+        if self.row.has_unpushed_work || matches!(elsewhere, Ok(true)) {
+            reasons.push("has work that its repository lacks".into());
+            steps.push(format!("save it with `stowbox workspace export {name} FILE.tar`"));
+            let commits = self.history.workspace.withheld_commits();
+            steps.extend(commits.map(|commits| format!("copy {}", commits.display())));
+        }
+        if reasons.is_empty() {
+            return elsewhere.map(drop);
+        }
+        reasons.extend(elsewhere.err().map(|error| format!("may have more in its store: {error}")));
+        let message = format!("the workspace {name} {}", reasons.join(", and "));
+        let mut hint = format!("{}, or add --force to remove it anyway.", steps.join(", "));
+        hint[..1].make_ascii_uppercase();
+        Err(Error::new(ErrorKind::Conflict, message).with_hint(hint))
     }
 }

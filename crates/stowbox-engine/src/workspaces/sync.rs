@@ -22,13 +22,20 @@ const REST_FACTOR: u32 = 20;
 
 impl Workspaces<'_> {
     /// Syncs the project once with `place`: a host folder, `s3://BUCKET/PREFIX` or `gs://BUCKET/PREFIX`.
-    pub fn sync(&self, name: &WorkspaceName, place: &str) -> Result<SyncReport> {
+    ///
+    /// With `upload_ignored`, what a host folder's git ignores reaches checkpoints and buckets too.
+    pub fn sync(
+        &self,
+        name: &WorkspaceName,
+        place: &str,
+        upload_ignored: bool,
+    ) -> Result<SyncReport> {
         self.check_place(place)?;
         let mut syncer = None;
         self.change(name, |held| {
             held.fill()?;
             held.present(&format!("before the sync with {place}"))?;
-            self.round(held, place, &mut syncer)
+            self.round(held, place, upload_ignored, &mut syncer)
         })
     }
 
@@ -38,10 +45,11 @@ impl Workspaces<'_> {
         &self,
         name: &WorkspaceName,
         place: &str,
+        upload_ignored: bool,
         stop: &Receiver<()>,
         mut observe: impl FnMut(&SyncReport) -> Result<()>,
     ) -> Result<()> {
-        let first = self.sync(name, place)?;
+        let first = self.sync(name, place, upload_ignored)?;
         observe(&first)?;
         let (mut syncer, mut skipped, mut is_waiting) = (None, first.skipped, false);
         let mut rest = SHORTEST_REST;
@@ -49,7 +57,7 @@ impl Workspaces<'_> {
             let is_last = stop.recv_timeout(rest) != Err(RecvTimeoutError::Timeout);
             let mut held = self.hold(name, Need::Settled)?.existing()?;
             let started = Instant::now();
-            let result = self.round(&mut held, place, &mut syncer);
+            let result = self.round(&mut held, place, upload_ignored, &mut syncer);
             rest = (started.elapsed() * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
             if held.lost_its_sandbox(&result)? {
                 continue;
@@ -101,6 +109,7 @@ impl Workspaces<'_> {
         &self,
         held: &mut Held,
         place: &str,
+        upload_ignored: bool,
         syncer: &mut Option<Syncer>,
     ) -> Result<SyncReport> {
         held.check_is_here()?;
@@ -117,11 +126,19 @@ impl Workspaces<'_> {
                 syncer.insert(held.history.syncer(&self.absolute(place), &self.engine.variables)?)
             }
         };
-        syncer.leave_out(held.injected()?.paths(Root::Project));
+        let unsynced = || held.history.unsynced(&self.absolute(place), upload_ignored);
+        syncer.leave_out(unsynced()?.into_iter().chain(held.injected()?.paths(Root::Project)));
         let mut report = syncer.run(self.meter("syncing"))?;
         report.skipped.retain(|skipped| skipped.reason != SkipReason::Git);
         if changes_project(&report) {
+            // The round may have carried an ignored file that was made after it began.
+            unsynced()?;
+            let ignored = held.history.ignored()?;
+            let conflicts = report.conflicts.iter().filter(|it| ignored.contains(&it.path));
+            held.history.add_ignored(conflicts.map(|conflict| conflict.copy.clone()))?;
             held.note_change()?;
+        }
+        if changes_project(&report) || upload_ignored {
             held.present(&format!("sync with {place}"))?;
         }
         Ok(report)

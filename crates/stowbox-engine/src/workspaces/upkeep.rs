@@ -8,7 +8,7 @@ use super::Workspaces;
 use super::held::Need;
 use crate::crash;
 use crate::error::{Error, Result};
-use crate::history::open_store;
+use crate::history::{History, delete_packs_later, open_store};
 use crate::names::WorkspaceName;
 use crate::workspace::Workspace;
 
@@ -32,8 +32,17 @@ impl Workspaces<'_> {
             total.remote_packs_deleted += pruned.remote_packs_deleted;
             total.remote_packs_waiting =
                 total.remote_packs_waiting.max(pruned.remote_packs_waiting);
+            if pruned.remote_packs_waiting > 0 {
+                delete_packs_later(&self.engine.home, store, &self.engine.variables)?;
+            }
             Ok(())
         })?;
+        for row in self.engine.database()?.workspaces()? {
+            if name.is_none_or(|name| *name == row.name) {
+                let workspace = Workspace::new(&self.engine.home, row.name);
+                total.bytes += History::local(&self.engine.home, workspace).prune_ignored()?;
+            }
+        }
         Ok(total)
     }
 

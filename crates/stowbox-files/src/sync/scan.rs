@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::model::{Content, Node, Tree};
 use crate::git::is_git_name;
+use crate::git_credentials::is_store;
 use crate::path::{MAX_DEPTH, split_last};
 use crate::staged::TEMPORARY_PREFIX;
 use crate::{SkipReason, Skipped};
@@ -43,7 +44,7 @@ impl Scan {
         let is_temporary = name.as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes());
         let reason = if is_temporary || rules.left_out.contains(path) {
             None
-        } else if is_git_name(name) {
+        } else if is_git_name(name) || is_store(path) {
             Some(SkipReason::Git)
         } else if path.iter().count() > MAX_DEPTH {
             Some(SkipReason::TooDeep)

@@ -3,6 +3,7 @@
 //! A private git directory is mounted over the real one, and borrows its objects read-only. At the
 //! end, the agent's commits are checked and pushed to the real repository like to any remote.
 
+mod ignored;
 mod owner;
 mod survey;
 
@@ -216,13 +217,19 @@ impl Real {
             gitdir::copy_if_present(&self.common_dir, private, name)?;
         }
         gitdir::copy_if_present(&self.git_dir, private, "info/sparse-checkout")?;
-        for file in gitdir::entries(&self.git_dir)? {
-            let name = file.file_name().unwrap_or_default();
-            if name == "index" || name.as_bytes().starts_with(b"sharedindex.") {
-                copy_with_time(&file, &private.join(name)).at(&file)?;
-            }
+        for file in self.index_files()? {
+            copy_with_time(&file, &private.join(file.file_name().unwrap_or_default())).at(&file)?;
         }
         self.hide_submodules(git, private)
+    }
+
+    fn index_files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = gitdir::entries(&self.git_dir)?;
+        files.retain(|file| {
+            let name = file.file_name().unwrap_or_default();
+            name == "index" || name.as_bytes().starts_with(b"sharedindex.")
+        });
+        Ok(files)
     }
 
     /// A submodule's git directory is hidden with the rest, and `git status` would die of that.

@@ -94,6 +94,9 @@ struct NewWorkspace {
     /// A folder or an archive on the server to copy in. It must be under `server.allow_paths`.
     #[schema(value_type = Option<String>)]
     from: Option<PathBuf>,
+    /// Save and upload what the host folder's git ignores, too.
+    #[serde(default)]
+    upload_ignored: bool,
 }
 
 /// Make a workspace
@@ -101,7 +104,12 @@ struct NewWorkspace {
     responses((status = CREATED, description = "The workspace", body = Summary)))]
 async fn create_workspace(caller: Caller, Json(new): Json<NewWorkspace>) -> Created<Summary> {
     let made = caller.on_workspaces(move |_, workspaces| {
-        workspaces.create_in(new.project.as_deref(), &new.name, new.from.as_deref().into())
+        workspaces.create_in(
+            new.project.as_deref(),
+            &new.name,
+            new.from.as_deref().into(),
+            new.upload_ignored,
+        )
     });
     made.await.map(created)
 }
@@ -120,7 +128,7 @@ async fn import_workspace(
     let upload = Upload::new(body);
     let made = caller.on_workspaces(move |_, workspaces| {
         let (length, mut archive) = (upload.length, upload.reader());
-        workspaces.create_in(project.as_deref(), &name, Seed::Upload(&mut archive, length))
+        workspaces.create_in(project.as_deref(), &name, Seed::Upload(&mut archive, length), false)
     });
     made.await.map(created)
 }
@@ -183,6 +191,9 @@ async fn export_workspace(
 struct SyncRequest {
     /// A folder under `server.allow_paths`, or a bucket prefix under `server.allow_buckets`.
     place: String,
+    /// Save and upload what the host folder's git ignores, too.
+    #[serde(default)]
+    upload_ignored: bool,
 }
 
 /// Sync a workspace's project once, both ways
@@ -191,10 +202,12 @@ struct SyncRequest {
 async fn sync_workspace(
     caller: Caller,
     Path(Named { name }): Path<Named>,
-    Json(SyncRequest { place }): Json<SyncRequest>,
+    Json(SyncRequest { place, upload_ignored }): Json<SyncRequest>,
 ) -> Warned<Json<SyncReport>> {
     caller
-        .on_workspaces(move |_, workspaces| workspaces.sync(&name, &place).map(Json))
+        .on_workspaces(move |_, workspaces| {
+            workspaces.sync(&name, &place, upload_ignored).map(Json)
+        })
         .await
         .map_err(Problem::unprocessable)
 }

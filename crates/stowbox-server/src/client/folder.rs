@@ -1,5 +1,6 @@
 //! A folder of the caller's as a tar, which is made while it is sent.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, PipeReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -15,13 +16,17 @@ pub(super) struct Packed {
 }
 
 impl Packed {
-    /// `skipped` gets each path that is neither a file, a folder nor a link.
-    pub(super) fn start(top: PathBuf, skipped: Sender<PathBuf>) -> io::Result<Self> {
+    /// `skipped` gets each path that is neither a file, a folder nor a link. `left_out` is not sent.
+    pub(super) fn start(
+        top: PathBuf,
+        left_out: BTreeSet<PathBuf>,
+        skipped: Sender<PathBuf>,
+    ) -> io::Result<Self> {
         let (tar, out) = io::pipe()?;
         let packer = thread::spawn(move || {
             let mut builder = Builder::new(out);
             builder.follow_symlinks(false);
-            pack(&mut builder, &top, Path::new(""), &skipped)?;
+            pack(&mut builder, &top, Path::new(""), &left_out, &skipped)?;
             // A tar with no entry would not be told from any other zeros.
             builder.append_dir(".", &top)?;
             builder.finish()
@@ -44,6 +49,7 @@ fn pack(
     tar: &mut Builder<impl Write>,
     top: &Path,
     folder: &Path,
+    left_out: &BTreeSet<PathBuf>,
     skipped: &Sender<PathBuf>,
 ) -> io::Result<()> {
     let about =
@@ -51,13 +57,16 @@ fn pack(
     for entry in fs::read_dir(top.join(folder)).map_err(|error| about(folder, error))? {
         let entry = entry?;
         let (name, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+        if left_out.contains(&name) {
+            continue;
+        }
         if !(kind.is_file() || kind.is_dir() || kind.is_symlink()) {
             drop(skipped.send(name));
             continue;
         }
         tar.append_path_with_name(entry.path(), &name).map_err(|error| about(&name, error))?;
         if kind.is_dir() {
-            pack(tar, top, &name, skipped)?;
+            pack(tar, top, &name, left_out, skipped)?;
         }
     }
     Ok(())

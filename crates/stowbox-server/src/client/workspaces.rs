@@ -139,14 +139,25 @@ impl Backend for Remote<'_> {
         project: Option<&str>,
         name: &WorkspaceName,
         from: Option<&Path>,
+        upload_ignored: bool,
     ) -> Result<Summary> {
         let project = project.or(self.project.as_deref());
         let Some(from) = from else {
             return self.client.post(&["workspaces"], &json!({"name": name, "project": project}));
         };
         let (what, (skips, skipped)) = (from.display().to_string(), mpsc::channel());
+        let ignored = match from.is_dir() && !upload_ignored {
+            true => stowbox_engine::workspaces::ignored_in(from, &self.client.variables)?,
+            false => Default::default(),
+        };
+        if let Some(first) = ignored.first() {
+            (self.warnings)(&format!(
+                "not imported: what git ignores, such as {}; --upload-ignored sends it too",
+                first.display()
+            ));
+        }
         let archive: io::Result<Box<dyn Read + Send>> = match from.is_dir() {
-            true => Packed::start(from.into(), skips).map(|tar| Box::new(tar) as _),
+            true => Packed::start(from.into(), ignored, skips).map(|tar| Box::new(tar) as _),
             false => File::open(from).map(|file| Box::new(file) as _),
         };
         let request = self.on_workspace(Method::POST, name, "import", &json!({"project": project}));
@@ -176,24 +187,25 @@ impl Backend for Remote<'_> {
         ))
     }
 
-    fn sync(&self, name: &WorkspaceName, place: &str) -> Result<SyncReport> {
-        self.post(Some(name), "sync", json!({"place": place}))
+    fn sync(&self, name: &WorkspaceName, place: &str, upload_ignored: bool) -> Result<SyncReport> {
+        self.post(Some(name), "sync", json!({"place": place, "upload_ignored": upload_ignored}))
     }
 
     fn watch(
         &self,
         name: &WorkspaceName,
         place: &str,
+        upload_ignored: bool,
         stop: &Receiver<()>,
         observe: Observer,
     ) -> Result<()> {
-        let mut last = self.sync(name, place)?;
+        let mut last = self.sync(name, place, upload_ignored)?;
         observe(&last)?;
         let (mut is_last, mut is_waiting) = (false, false);
         while !is_last {
             self.pass_on_warnings();
             is_last = stop.recv_timeout(WATCH_INTERVAL) != Err(RecvTimeoutError::Timeout);
-            match self.sync(name, place) {
+            match self.sync(name, place, upload_ignored) {
                 Ok(report) => {
                     if !report.carried.is_empty() || report.skipped != last.skipped {
                         observe(&report)?;

@@ -99,6 +99,12 @@ impl Bucket {
         Ok(Swept { waiting: gone.len() as u64 - deleted, deleted })
     }
 
+    pub(crate) fn oldest_unused_mark(&self) -> Result<Option<Duration>> {
+        let marks = self.list("marks", None)?;
+        let unused = marks.iter().filter(|mark| mark.parts.last().is_some_and(|it| it == UNUSED));
+        Ok(unused.map(|mark| age(mark.modified)).max())
+    }
+
     fn delete_unless_claimed(&self, pack: PackId, grace: Duration) -> Result<bool> {
         let deleting = mark_path(pack, DELETING);
         if !self.put(&deleting, Bytes::new(), PutMode::Create)? {
@@ -107,7 +113,10 @@ impl Bucket {
             }
             return Ok(false);
         }
-        let is_due = self.marks_on(pack)?.get(UNUSED).is_some_and(|age| *age >= grace);
+        // The bucket's clock dated both marks, so this holds even if this machine's is ahead.
+        let marks = self.marks_on(pack)?;
+        let ahead = marks.get(DELETING).copied().unwrap_or_default();
+        let is_due = marks.get(UNUSED).is_some_and(|age| age.saturating_sub(ahead) >= grace);
         if is_due {
             self.delete([pack_path(pack)])?;
             self.delete([mark_path(pack, UNUSED)])?;

@@ -5,6 +5,7 @@
 
 mod layout;
 mod marks;
+mod probe;
 mod settings;
 
 use std::collections::BTreeMap;

@@ -151,7 +151,8 @@ mod tests {
     #[test]
     fn a_failed_read_is_the_files_own_error_and_does_not_end_the_scan() {
         let scratch = tempfile::tempdir().unwrap();
-        let writer = Store::open(scratch.path().join("store"), None).writer();
+        let store = Store::open(scratch.path().join("store"), None);
+        let writer = store.writer(&store.history_of("w").unwrap());
         let write_only = File::create(scratch.path().join("file")).unwrap();
         let meter = Meter::bytes(&None, "reading", None);
         let live =

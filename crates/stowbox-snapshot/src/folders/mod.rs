@@ -12,6 +12,7 @@ pub(crate) mod scan;
 pub(crate) mod stat_cache;
 pub(crate) mod watcher;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -54,6 +55,8 @@ pub struct Folder {
     pub path: PathBuf,
     /// Paths, relative to the folder, that a checkpoint leaves out and a restore leaves alone.
     pub excluded: Vec<PathBuf>,
+    /// Files for which a checkpoint holds these bytes instead. A restore leaves them alone.
+    pub replaced: BTreeMap<PathBuf, Vec<u8>>,
     /// Whether a restore leaves alone every `.git`, at any depth. Checkpoints still hold them.
     pub keep_git: bool,
     /// A folder likely to hold the same files, such as that of a fork's source. A restore shares
@@ -64,11 +67,16 @@ pub struct Folder {
 impl Folder {
     /// Describes a folder with nothing excluded.
     pub fn new(root: Root, path: impl Into<PathBuf>) -> Self {
-        Self { root, path: path.into(), excluded: Vec::new(), keep_git: false, similar: None }
+        let (excluded, replaced) = Default::default();
+        Self { root, path: path.into(), excluded, replaced, keep_git: false, similar: None }
     }
 
     fn exclusions(&self) -> PathSet {
-        self.excluded.iter().collect()
+        let mut set: PathSet = self.excluded.iter().collect();
+        for (path, content) in &self.replaced {
+            set.replace(path, content);
+        }
+        set
     }
 }
 

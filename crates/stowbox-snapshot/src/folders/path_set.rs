@@ -8,14 +8,28 @@ use std::path::{Component, Path};
 pub(crate) struct PathSet {
     /// Whether the path that leads here is itself in the set.
     is_member: bool,
+    /// What a checkpoint holds in place of this member.
+    replacement: Option<Vec<u8>>,
     children: BTreeMap<Vec<u8>, PathSet>,
 }
 
-static EMPTY: PathSet = PathSet { is_member: false, children: BTreeMap::new() };
+static EMPTY: PathSet = PathSet { is_member: false, replacement: None, children: BTreeMap::new() };
 
 impl PathSet {
     pub(crate) fn insert(&mut self, path: &Path) {
         self.lead_to(path).is_member = true;
+    }
+
+    /// Adds a path with its replacement, unless it is a member already.
+    pub(crate) fn replace(&mut self, path: &Path, content: &[u8]) {
+        let set = self.lead_to(path);
+        if !std::mem::replace(&mut set.is_member, true) {
+            set.replacement = Some(content.into());
+        }
+    }
+
+    pub(crate) fn replacement(&self) -> Option<&[u8]> {
+        self.replacement.as_deref()
     }
 
     /// Makes a walk visit `path` without making it a member.

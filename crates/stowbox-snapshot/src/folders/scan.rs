@@ -15,9 +15,10 @@ use super::access::{Dir, Need, Status};
 use super::file::LiveFile;
 use super::stat_cache::{self, KnownFolder, StatCache, Trust};
 use super::watcher::{Events, Watcher};
-use super::{Folder, PathSet, Skipped, as_path};
+use super::{Folder, PathSet, Root, Skipped, as_path};
 use crate::error::{Context, Result};
 use crate::format::tree::{Entry, MAX_DEPTH, Node, Page, Time, Tree};
+use crate::packs::content;
 use crate::packs::writer::Writer;
 use crate::progress::Meter;
 use crate::threads::{into_inner, lock};
@@ -148,6 +149,7 @@ impl Scan<'_> {
                 changed: changed.child(name),
                 is_watched,
             };
+            self.writer.set_sharing(folder.root == Root::Project);
             let dir = Dir::open_root(&folder.path, Need::Read).context("open", &folder.path)?;
             let node = Node::Folder(self.folder(&dir, as_path(name), place)?);
             Ok(Entry { name: name.into(), mode: 0o755, modified: Time::default(), node })
@@ -258,7 +260,17 @@ impl Scan<'_> {
         };
         if place.excluded.is_member() {
             visit.has_left_out.store(true, Ordering::Relaxed);
-            return Ok(None);
+            let Some(bytes) = place.excluded.replacement() else { return Ok(None) };
+            let Ok(Status { mode, modified, .. }) = visit.dir.status_of(name) else {
+                return Ok(None);
+            };
+            let content = content::store(self.writer, bytes, previous.and_then(Entry::content))?;
+            return Ok(Some(Entry {
+                name: name.into(),
+                mode,
+                modified,
+                node: Node::File(content),
+            }));
         }
         let mut outcome = self.look(visit, name, kind, place)?;
         if let Err(Errno::LOOP | Errno::NOTDIR | Errno::INVAL) = outcome {

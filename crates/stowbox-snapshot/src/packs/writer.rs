@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tempfile::NamedTempFile;
@@ -63,6 +64,9 @@ pub(crate) struct Writer {
     current: Mutex<Option<(Arc<OpenPack>, u32)>>,
     slots: Vec<[Mutex<Slot>; 2]>,
     written: Mutex<HashMap<Hash, Blob>>,
+    /// Writes the packs that other workspaces may come to need, if those are kept apart.
+    shared: Option<Box<Writer>>,
+    is_sharing: AtomicBool,
 }
 
 impl Writer {
@@ -74,13 +78,31 @@ impl Writer {
             current: Mutex::default(),
             slots: (0..MAX_THREADS).map(|_| Default::default()).collect(),
             written: Mutex::default(),
+            shared: None,
+            is_sharing: AtomicBool::new(false),
         }
+    }
+
+    /// Keeps what other workspaces may share in packs apart. A pack in a bucket goes whole or not
+    /// at all, so one shared blob would keep a removed workspace's transcripts there.
+    pub(crate) fn sharing_through(self, shared: Self) -> Self {
+        Self { shared: Some(Box::new(shared)), ..self }
+    }
+
+    /// Says whether other workspaces may share the data that comes next.
+    pub(crate) fn set_sharing(&self, is_sharing: bool) {
+        self.is_sharing.store(is_sharing, Ordering::Relaxed);
     }
 
     /// Stores part of a file, unless these bytes are known to be stored already.
     pub(crate) fn data(&self, bytes: &[u8], hash: Hash) -> Result<Blob> {
         if bytes.len() < MIN_INDEXED_SIZE {
             return self.append(Lane::Data, bytes, hash);
+        }
+        if let Some(shared) =
+            self.shared.as_ref().filter(|_| self.is_sharing.load(Ordering::Relaxed))
+        {
+            return shared.data(bytes, hash);
         }
         let written = lock(&self.written).get(&hash).copied();
         let stored = || self.index.find(&hash).filter(|blob| self.reader.read(blob).is_ok());
@@ -126,7 +148,8 @@ impl Writer {
     }
 
     /// Makes all that was stored durable.
-    pub(crate) fn finish(self) -> Result<()> {
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.shared.take().map_or(Ok(()), |shared| shared.finish())?;
         for slot in self.slots.iter().flatten() {
             self.close_block(&mut lock(slot))?;
         }

@@ -1,6 +1,6 @@
 //! Compares two snapshots, reading only the folders that differ.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::{Kind, Snapshot};
 use crate::error::{Error, Result};
 use crate::folders::{as_bytes, as_path};
 use crate::format::tree::{Entry, MAX_DEPTH, Node, Tree};
-use crate::packs::content;
+use crate::packs::content::Stream;
 
 /// Larger files get no patch.
 const MAX_PATCHED_SIZE: u64 = 2 << 20;
@@ -191,7 +191,10 @@ impl Snapshot {
         Ok(match entry.map(|entry| &entry.node) {
             Some(Node::File(content)) if content.size() > MAX_PATCHED_SIZE => None,
             Some(Node::File(content)) => {
-                Some(content::load(&self.reader, content)?).filter(|bytes| !bytes.contains(&0))
+                let stream = Stream::new(&self.reader, self.reader.pieces(content)?, None);
+                let mut bytes = Vec::new();
+                (self.filter)(Box::new(stream)).read_to_end(&mut bytes).map_err(Stream::cause)?;
+                Some(bytes).filter(|bytes| !bytes.contains(&0))
             }
             Some(Node::Link(target)) => Some(target.clone()),
             _ => Some(Vec::new()),

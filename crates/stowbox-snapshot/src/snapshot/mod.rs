@@ -37,8 +37,11 @@ pub struct Snapshot {
     time: Timestamp,
     reader: Reader,
     progress: Option<Callback>,
+    filter: Box<Filter>,
     _lock: Lock,
 }
+
+type Filter = dyn for<'a> Fn(Box<dyn Read + 'a>) -> Box<dyn Read + 'a> + Send + Sync;
 
 /// What an entry is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -74,7 +77,17 @@ pub struct Listed {
 
 impl Snapshot {
     pub(crate) fn new(store: &Store, tree: Tree, time: Timestamp, lock: Lock) -> Self {
-        Self { tree, time, reader: store.reader(), progress: store.progress.clone(), _lock: lock }
+        let (reader, progress) = (store.reader(), store.progress.clone());
+        Self { tree, time, reader, progress, filter: Box::new(|content| content), _lock: lock }
+    }
+
+    /// Has each file in an export or a patch pass through `filter`, which must keep its length.
+    #[must_use]
+    pub fn with_filter(
+        self,
+        filter: impl for<'a> Fn(Box<dyn Read + 'a>) -> Box<dyn Read + 'a> + Send + Sync + 'static,
+    ) -> Self {
+        Self { filter: Box::new(filter), ..self }
     }
 
     /// Lists a folder by name, or gives the one entry of a file. The empty path lists the roots.

@@ -63,7 +63,7 @@ pub(super) fn finish(pod: &Pod, duty: Duty) -> Result<()> {
     if duty == Duty::Redeliver {
         // Whatever came after the run's last checkpoint is another's work.
         if let Some(own) = own {
-            history.rewind(&own.id, &[], Note::default())?;
+            history.rewind(&own.id, None, Note::default())?;
             history.restore(None, &|_| {})?;
         }
         (run.request.store, run.request.sync, run.request.workspace) = (None, None, None);

@@ -140,7 +140,7 @@ impl Timeline {
         let (agent, cut_at) = (turn.agent, turn.latest_call.clone());
         drop(guard);
 
-        let message = message.chars().take(500).collect();
+        let message = live.masker.mask(&message).chars().take(500).collect();
         let labels =
             [("tool_call".into(), call.call), ("run".into(), keeper.run.id.to_string())].into();
         let checkpoint =

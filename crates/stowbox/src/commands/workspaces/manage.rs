@@ -30,6 +30,9 @@ pub(crate) enum Command {
         /// The project that it belongs to [default: the settings' `name`]
         #[arg(long, value_name = "NAME")]
         project: Option<String>,
+        /// Save and upload what the host folder's git ignores, too
+        #[arg(long, requires = "from")]
+        upload_ignored: bool,
     },
     /// Delete a workspace and its checkpoints, from the store too
     #[command(after_help = "Example:\n  stowbox workspace rm shop")]
@@ -84,8 +87,13 @@ impl Command {
                 let table = || columns([head].into_iter().chain(all.iter().map(row)));
                 screen.finish().result(&all, table)?;
             }
-            Self::Create { name, from, project } => {
-                let made = workspaces.create(project.as_deref(), &name, from.as_deref())?;
+            Self::Create { name, from, project, upload_ignored } => {
+                let made = workspaces.create(
+                    project.as_deref(),
+                    &name,
+                    from.as_deref(),
+                    upload_ignored,
+                )?;
                 let ui = screen.finish();
                 ui.note(&format!(
                     "Made {name}: {}, {}",

@@ -23,14 +23,23 @@ pub(crate) struct Sync {
     /// Go on until Ctrl-C; with --json, print a line for each round that has news
     #[arg(long)]
     watch: bool,
+    /// Save and upload what the host folder's git ignores, too
+    #[arg(long)]
+    upload_ignored: bool,
 }
 
 impl Sync {
     pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<()> {
         let show = |report: &SyncReport| self.show(screen, report);
         match self.watch {
-            true => workspaces.watch(&self.name, &self.place, &interruption()?, &show),
-            false => show(&workspaces.sync(&self.name, &self.place)?),
+            true => workspaces.watch(
+                &self.name,
+                &self.place,
+                self.upload_ignored,
+                &interruption()?,
+                &show,
+            ),
+            false => show(&workspaces.sync(&self.name, &self.place, self.upload_ignored)?),
         }
     }
 

@@ -10,6 +10,7 @@ on_each_store! {
     the_bucket_alone_is_enough_to_continue,
     odd_names_work_on_a_workspace_that_is_only_in_the_bucket,
     work_goes_on_through_an_outage_and_a_sweep_uploads_it,
+    a_workspace_that_this_machine_has_never_seen_is_refused_in_an_outage,
     the_later_of_two_machines_is_told_and_keeps_a_fork,
     removing_and_expiring_reach_the_bucket_and_no_neighbour,
 }
@@ -47,6 +48,7 @@ fn odd_names_work_on_a_workspace_that_is_only_in_the_bucket(store: &Store) {
 fn work_goes_on_through_an_outage_and_a_sweep_uploads_it(store: &Store) {
     let mut env = store.machine();
     env.ok("workspace create by-hand");
+    env.ok("workspace create by-run");
     store.set_down(true);
     env.put("by-hand", "a", "put").says("`stowbox sweep` uploads it");
     let record = env.run(&["-w", "by-run", "--json"], "echo run > a").exits_with(75).json();
@@ -60,6 +62,57 @@ fn work_goes_on_through_an_outage_and_a_sweep_uploads_it(store: &Store) {
     assert_eq!(entries_of(env.state("errands")).len(), 0, "no credentials stay behind");
     let other = store.machine();
     assert_eq!([other.get("by-hand", "a"), other.get("by-run", "a")], ["put", "run\n"]);
+}
+
+fn a_workspace_that_this_machine_has_never_seen_is_refused_in_an_outage(store: &Store) {
+    store.machine().run(&["-w", "w"], "echo code > a").success();
+    let env = store.machine();
+    store.set_down(true);
+    let refused = env.run(&["-w", "w", "--json"], "echo ran").exits_with(125).json();
+    assert_eq!(refused["error"]["kind"], "temporary", "{refused:#}");
+    env.try_("workspace create w").exits_with(1).says("may be in the store");
+
+    store.set_down(false);
+    assert_eq!(env.run(&["-w", "w"], "cat a").success().stdout(), "code\n");
+    assert_eq!(env.column("workspace ls", "name"), ["w"]);
+}
+
+#[test]
+#[ignore = "needs MinIO: run scripts/test"]
+fn a_store_that_ignores_if_none_match_is_refused_by_name() {
+    let (store, _relay) = Store::minio_without_conditions();
+    let env = store.machine();
+    env.try_("workspace create w").exits_with(1).says(&store.root).says("ignores If-None-Match");
+    for options in [&["-w", "w"][..], &[]] {
+        let refused = env.run(options, "echo ran").exits_with(125).says("ignores If-None-Match");
+        assert_eq!(refused.stdout(), "");
+    }
+    assert_eq!(env.ok("workspace ls --json").stdout(), "[]\n");
+}
+
+#[test]
+fn sweeps_delete_a_removed_workspaces_packs_even_if_another_shares_its_code() {
+    let store = Store::folder();
+    let mut env = store.machine();
+    let bucket = format!("{}/store", store.root);
+    let packs = || [entries_of(format!("{bucket}/packs")), entries_of(env.state("store/packs"))];
+    env.run(&["-w", "w"], "seq 9999 > code; echo secret > ~/transcript").success();
+    let [in_bucket, here] = packs();
+    env.run(&["-w", "other"], "seq 9999 > code").success();
+    env.ok("workspace rm w");
+    store.forget(&mut env);
+
+    env.host(&format!(
+        "find {bucket}/marks state/cleanups -type f -exec touch -d '2 days ago' {{}} +"
+    ));
+    env.run(&[], "true").success();
+    wait_until("no credentials stay behind", || entries_of(env.state("cleanups")).is_empty());
+    for packs in [in_bucket, here] {
+        let left: Vec<_> = packs.iter().filter(|pack| pack.exists()).collect();
+        assert_eq!(left.len(), 1, "only the pack of the shared code stays: {left:?}");
+    }
+    assert!(store.machine().get("other", "code").ends_with("9999\n"));
+    env.ok("workspace verify other");
 }
 
 fn the_later_of_two_machines_is_told_and_keeps_a_fork(store: &Store) {
@@ -98,7 +151,7 @@ fn removing_and_expiring_reach_the_bucket_and_no_neighbour(store: &Store) {
     store.forget(&mut env);
     wait_until("it expires", || env.ok("sweep").stderr().contains("Deleted the workspace"));
     assert_eq!(other.column("workspace ls", "name"), ["w10"]);
-    assert_eq!(entries_of(env.state("errands")).len(), 0, "no credentials stay behind");
+    assert_eq!(entries_of(env.state("errands")).len(), 0, "only their packs are still to go");
 }
 
 #[test]
@@ -124,6 +177,7 @@ fn an_unnamed_workspace_that_another_machine_took_up_outlives_its_expiry() {
 fn a_running_sandbox_uploads_by_itself_once_an_outage_is_over() {
     let store = Store::gcs();
     let (env, other) = (store.machine(), store.machine());
+    env.ok("workspace create w");
     store.set_down(true);
     env.create(&["-w", "w"]);
     env.put("w", "a", "text");

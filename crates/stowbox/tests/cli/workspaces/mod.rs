@@ -3,11 +3,13 @@
 mod buckets;
 mod files;
 mod history;
+mod host_files;
 mod host_folders;
 mod lifecycle;
 mod round_trip;
 mod stores;
 mod sync;
+mod unpushed;
 
 use std::fs;
 use std::path::{Path, PathBuf};

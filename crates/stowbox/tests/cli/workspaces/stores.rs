@@ -73,6 +73,15 @@ impl Store {
         Self { root, variables, service: Service::Minio { is_down } }
     }
 
+    /// The same behind a relay that takes `If-None-Match` out of each request, as if it were Garage.
+    pub(super) fn minio_without_conditions() -> (Self, Server) {
+        let mut store = Self::minio();
+        let keys = ["S3_ENDPOINT", "S3_SECRET_ACCESS_KEY"].map(required);
+        let relay = Server::start("s3_relay.py", &keys.each_ref().map(String::as_str));
+        store.variables.push(("AWS_ENDPOINT_URL", relay.url()));
+        (store, relay)
+    }
+
     pub(super) fn gcs() -> Self {
         let server = Server::start("gcs_server.py", &["--token", "made-up-token"]);
         let variables = vec![

@@ -1,0 +1,163 @@
+//! Hides the secrets that runs were given from those who read a workspace.
+//!
+//! Transcripts are masked for everyone, patches for a server's callers, and all files for a read-only
+//! token. Any other caller can run a command there, and may write back what it reads, so it gets
+//! files and archives as they are. A mask is as long as its value, so sizes and ranges stay true.
+
+use std::io::{self, Cursor, Read, Write};
+use std::ops::Range;
+use std::path::Path;
+
+use stowbox_egress::Masker;
+use stowbox_files::{Root, WorkspacePath};
+use stowbox_snapshot::Snapshot;
+
+use super::Workspaces;
+use crate::error::{Attempt, Result};
+use crate::exposed::Pool;
+use crate::names::WorkspaceName;
+
+/// Where stowbox and the agents record what was said and run.
+const TRANSCRIPTS: [(Root, &str); 6] = [
+    (Root::Data, "events"),
+    (Root::Data, "sessions"),
+    (Root::Home, ".claude/projects"),
+    (Root::Home, ".codex/sessions"),
+    (Root::Home, ".local/share/opencode"),
+    (Root::Home, ".pi/agent/sessions"),
+];
+/// The longest escape of one byte is JSON's `\u0000`.
+const MAX_ESCAPE: usize = 6;
+
+/// What a caller reads.
+#[derive(Clone, Copy)]
+pub(super) enum Reading<'a> {
+    File(&'a WorkspacePath),
+    Archive,
+    Patch,
+}
+
+pub(super) struct Masking {
+    masker: Masker,
+    /// No value takes more bytes than this.
+    longest: u64,
+    /// Unknown to the caller, who could otherwise test guesses against a file's tag.
+    pub(super) salt: Vec<u8>,
+}
+
+impl Workspaces<'_> {
+    /// Returns how to mask what this caller reads of a workspace, unless there is nothing to mask.
+    pub(super) fn masking(&self, name: &WorkspaceName, what: Reading) -> Result<Option<Masking>> {
+        let caller = self.engine.caller();
+        let is_read_only = caller.is_some_and(|token| token.read_only);
+        let is_masked = match what {
+            Reading::File(path) => is_read_only || is_transcript(path),
+            Reading::Archive => is_read_only,
+            Reading::Patch => caller.is_some(),
+        };
+        let row = if is_masked { self.engine.database()?.workspace(name)? } else { None };
+        let Some(row) = row else { return Ok(None) };
+        let Some(salt) = row.exposed.clone() else { return Ok(None) };
+        let pool = Pool::of(&self.engine.home, &row)?;
+        // A transcript may hold a tool's JSON as a string in its own.
+        let in_json = |value: &String| {
+            let quoted = serde_json::Value::from(value.as_str()).to_string();
+            [value.clone(), quoted[1..quoted.len() - 1].to_owned()]
+        };
+        let given = pool.given.iter().map(|given| &given.value);
+        let values: Vec<_> = pool.stored.iter().chain(given).flat_map(in_json).collect();
+        let longest = (values.iter().map(String::len).max().unwrap_or(0) * MAX_ESCAPE) as u64;
+        Ok(Some(Masking { masker: Masker::keeping_length(values)?, longest, salt }))
+    }
+
+    /// Has a snapshot's archives and patches masked for this caller.
+    pub(super) fn masked(
+        &self,
+        name: &WorkspaceName,
+        what: Reading,
+        snapshot: Snapshot,
+    ) -> Result<Snapshot> {
+        let Some(Masking { masker, .. }) = self.masking(name, what)? else { return Ok(snapshot) };
+        if matches!(what, Reading::Archive) {
+            (self.warnings)("the token is read-only, so secrets are masked in this archive");
+        }
+        Ok(snapshot.with_filter(move |inner| {
+            Box::new(MaskedReader { inner, masker: masker.clone(), ready: Cursor::default() })
+        }))
+    }
+}
+
+fn is_transcript(path: &WorkspacePath) -> bool {
+    let is_in =
+        |(root, folder): &(Root, &str)| path.root() == *root && path.relative().starts_with(folder);
+    // Claude keeps its memory there too, which people edit.
+    TRANSCRIPTS.iter().any(is_in) && Path::extension(path.as_ref()).is_none_or(|it| it != "md")
+}
+
+impl Masking {
+    /// Streams `range` of a file of `size` bytes. `read` is asked for more than that, since a value
+    /// may lie across either end.
+    pub(super) fn write_range(
+        self,
+        range: Range<u64>,
+        size: u64,
+        out: &mut dyn Write,
+        read: impl FnOnce(Range<u64>, &mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        let wider = range.start.saturating_sub(self.longest)..size.min(range.end + self.longest);
+        let mut window = MaskedRange { masker: self.masker, position: wider.start, range, out };
+        read(wider, &mut window)?;
+        let rest = window.masker.finish();
+        window.pass_on(&rest).cannot("send the file")
+    }
+}
+
+/// Masks all that is written to it, and passes on the part that lies in `range`.
+struct MaskedRange<'a> {
+    masker: Masker,
+    position: u64,
+    range: Range<u64>,
+    out: &'a mut dyn Write,
+}
+
+impl MaskedRange<'_> {
+    fn pass_on(&mut self, masked: &[u8]) -> io::Result<()> {
+        let [start, end] = [self.range.start, self.range.end].map(|place| {
+            let offset = usize::try_from(place.saturating_sub(self.position));
+            offset.unwrap_or(usize::MAX).min(masked.len())
+        });
+        self.position += masked.len() as u64;
+        self.out.write_all(&masked[start..end])
+    }
+}
+
+impl Write for MaskedRange<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let masked = self.masker.push(bytes);
+        self.pass_on(&masked).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+struct MaskedReader<R> {
+    inner: R,
+    masker: Masker,
+    ready: Cursor<Vec<u8>>,
+}
+
+impl<R: Read> Read for MaskedReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.ready.position() == self.ready.get_ref().len() as u64 && !buffer.is_empty() {
+            let count = self.inner.read(buffer)?;
+            if count == 0 {
+                self.ready = Cursor::new(self.masker.finish());
+                break;
+            }
+            self.ready = Cursor::new(self.masker.push(&buffer[..count]).into_owned());
+        }
+        self.ready.read(buffer)
+    }
+}

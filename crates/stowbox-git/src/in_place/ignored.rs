@@ -1,0 +1,127 @@
+//! Asks git what it ignores in a host folder.
+//!
+//! A sandbox may have written a nested repository's settings, and those can name programs. So git
+//! works in a git directory of ours, which borrows only the index, the objects and the patterns.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::Real;
+use crate::error::At;
+use crate::names::Format;
+use crate::process::Job;
+use crate::text::records;
+use crate::{HostGit, Result, gitdir};
+
+/// Paths relative to a working tree.
+#[derive(Default)]
+struct Listing {
+    ignored: BTreeSet<PathBuf>,
+    tracked: BTreeSet<PathBuf>,
+}
+
+impl HostGit {
+    /// Lists the files and folders in `folder` that its repository, a nested one or one around it
+    /// ignores. With no repository, its `.gitignore` files count all the same.
+    ///
+    /// Each of `earlier` stays in the list until git tracks it, so that emptying a `.gitignore`
+    /// gives nothing away. `scratch` is an empty folder.
+    pub fn ignored_paths(
+        &self,
+        folder: &Path,
+        earlier: &BTreeSet<PathBuf>,
+        scratch: &Path,
+    ) -> Result<BTreeSet<PathBuf>> {
+        let folder = folder.canonicalize().at(folder)?;
+        let top = folder.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(&folder);
+        let mut all = list(self, top, &folder, scratch)?;
+        if all.ignored.contains(Path::new("")) {
+            // The repository around it, such as one of dotfiles, has no say in it.
+            all = list(self, &folder, &folder, scratch)?;
+        }
+        let mut pending = vec![PathBuf::new()];
+        while let Some(parent) = pending.pop() {
+            for entry in fs::read_dir(folder.join(&parent)).into_iter().flatten().flatten() {
+                let path = parent.join(entry.file_name());
+                let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                if !is_folder || path.ends_with(".git") || all.ignored.contains(&path) {
+                    continue;
+                }
+                if entry.path().join(".git").exists() {
+                    let nested = list(self, &entry.path(), &entry.path(), scratch)?;
+                    all.ignored.extend(nested.ignored.iter().map(|inner| path.join(inner)));
+                    all.tracked.extend(nested.tracked.iter().map(|inner| path.join(inner)));
+                }
+                pending.push(path);
+            }
+        }
+        let is_tracked = |path: &PathBuf| {
+            all.tracked.range(path.clone()..).next().is_some_and(|next| next.starts_with(path))
+        };
+        all.ignored.extend(earlier.iter().filter(|path| !is_tracked(path)).cloned());
+        Ok(all.ignored)
+    }
+}
+
+/// Lists `folder`, which is the working tree `top` or lies in it.
+fn list(git: &HostGit, top: &Path, folder: &Path, scratch: &Path) -> Result<Listing> {
+    // Without a repository's index more counts as ignored, which is the safe side.
+    let real = Real::find(git, top).ok().flatten();
+    let status = match status(git, real.as_ref(), top, folder, scratch) {
+        Err(_) if real.is_some() => status(git, None, top, folder, scratch),
+        other => other,
+    }?;
+    let (mut listing, below) = (Listing::default(), folder.strip_prefix(top).unwrap_or(folder));
+    for (code, path) in records(&status).filter_map(|record| record.split_at_checked(3)) {
+        let path: PathBuf = Path::new(OsStr::from_bytes(path)).components().collect();
+        let path =
+            path.strip_prefix(below).ok().or(below.starts_with(&path).then_some("".as_ref()));
+        match code {
+            b"!! " => listing.ignored.extend(path.map(PathBuf::from)),
+            b"?? " => {}
+            _ => listing.tracked.extend(path.map(PathBuf::from)),
+        }
+    }
+    Ok(listing)
+}
+
+/// With no commit, the status names all that the index holds.
+fn status(
+    git: &HostGit,
+    real: Option<&Real>,
+    top: &Path,
+    folder: &Path,
+    scratch: &Path,
+) -> Result<Vec<u8>> {
+    let ours = scratch.join("git");
+    let ask = ["config", "--type=path", "core.excludesFile"];
+    gitdir::remove_tree(&ours)?;
+    gitdir::create(&ours, real.map_or(Format::Sha1, |real| real.format), "none", "")?;
+    let settings = real.map_or(&ours, |real| &real.git_dir);
+    let excludes = git.configured(settings).args(ask).attempt(io::empty())?.stdout;
+    if let Some(file) = String::from_utf8_lossy(&excludes).lines().next() {
+        let setting =
+            format!("\texcludesFile = {}\n", gitdir::quoted(&top.join(file).to_string_lossy()));
+        gitdir::create(&ours, real.map_or(Format::Sha1, |real| real.format), "none", &setting)?;
+    }
+    if let Some(real) = real {
+        gitdir::borrow(&ours, &[real.common_dir.join("objects")])?;
+        let mut borrowed = vec![(real.common_dir.join("info/exclude"), ours.join("info/exclude"))];
+        let indexes = real.index_files()?.into_iter();
+        borrowed.extend(
+            indexes.map(|file| (file.clone(), ours.join(file.file_name().unwrap_or_default()))),
+        );
+        for (file, link) in borrowed.iter().filter(|(file, _)| file.is_file()) {
+            std::os::unix::fs::symlink(file, link).at(link)?;
+        }
+    }
+    let options = ["--porcelain", "-z", "-uall", "--ignored=matching", "--ignore-submodules=all"];
+    let call = git.local(&ours).env("GIT_WORK_TREE", top).env("GIT_LITERAL_PATHSPECS", "1");
+    call.args(["status", "--no-renames"])
+        .args(options)
+        .args([OsStr::new("--"), folder.as_os_str()])
+        .run()
+}

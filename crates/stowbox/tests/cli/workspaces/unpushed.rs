@@ -1,0 +1,42 @@
+//! Work that its repository lacks is never removed without a question.
+
+use super::Commands;
+use super::stores::Store;
+use crate::support::{Remote, Served, TestEnv, text};
+
+const LACKS: &str = "has work that its repository lacks";
+
+#[test]
+fn a_fork_of_unpushed_work_is_kept_like_its_source_on_any_machine() {
+    let store = Store::folder();
+    let env = store.machine();
+    let remote = Remote::new(&env);
+    let on_repo = ["-w", "w", "--repo", &remote.path, "--branch", "work"];
+    let unpushed = env.record_of(&[&on_repo[..], &["--no-push"]].concat(), "echo work > a");
+    env.ok("fork w here");
+    let other = store.machine();
+    other.try_("workspace rm w").exits_with(1).says(LACKS);
+    other.ok("fork w there");
+
+    env.run(&on_repo, "echo other > a").success();
+    env.ok(&format!("fork w@{} earlier", text(&unpushed, "checkpoint")));
+    env.ok("fork w pushed");
+    for name in ["here", "there", "earlier"] {
+        env.try_(&format!("workspace rm {name}")).exits_with(1).says(LACKS);
+    }
+    env.ok("workspace rm pushed");
+    store.machine().ok("workspace rm w");
+}
+
+#[test]
+fn a_refused_removal_gives_every_reason() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.run(&["-w", "w", "--repo", &remote.path, "--no-push"], "echo work > a").success();
+    let in_use = format!("is in use by {}", env.create(&["-w", "w"]));
+
+    env.try_("workspace rm w").exits_with(1).says(&in_use).says(LACKS).says("workspace export");
+    let answer = Served::start(&env).delete("/workspaces/w");
+    answer.fails(409, &in_use);
+    answer.fails(409, LACKS);
+}
