@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, Uri};
 use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result};
 
 use crate::api::PREFIX;
-use crate::sse::TOKEN_CHECK_INTERVAL;
+use crate::revocation::Grant;
 use crate::wire::TOKEN_SUBPROTOCOL;
 use crate::{Problem, Server};
 
@@ -15,6 +15,7 @@ use crate::{Problem, Server};
 #[derive(Clone)]
 pub(crate) struct Caller {
     engine: Engine,
+    grant: Grant,
 }
 
 /// The holder of any valid token, for a `POST` that changes nothing.
@@ -22,13 +23,15 @@ pub(crate) struct Reader(pub(crate) Caller);
 
 impl Caller {
     /// Finds the caller whose token has this value.
-    pub(crate) async fn with_token(server: &Server, value: String) -> Result<Self> {
+    async fn with_token(server: &Server, grant: Grant, value: String) -> Result<Self> {
         let engine = server.engine.clone();
         if let Some(token) = &server.private {
-            return token.check(&value).map(|()| Self { engine });
+            return token.check(&value).map(|()| Self { engine, grant });
         }
-        blocking(move || Ok(Self { engine: engine.acting_for(&engine.authenticate(&value)?) }))
-            .await
+        blocking(move || {
+            Ok(Self { engine: grant.admit(&engine, engine.authenticate(&value)?), grant })
+        })
+        .await
     }
 
     /// Returns the engine that keeps within this caller's bounds. Its calls block.
@@ -36,11 +39,9 @@ impl Caller {
         &self.engine
     }
 
-    /// Returns once the token is no longer good.
-    pub(crate) async fn revoked(&self) {
-        while self.call(Engine::check_caller).await.is_ok() {
-            tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
-        }
+    /// Returns what tells whether the token is still good.
+    pub(crate) fn grant(&self) -> &Grant {
+        &self.grant
     }
 
     /// Does `work` on a thread that may block. It goes on if the request is dropped.
@@ -76,8 +77,9 @@ impl FromRequestParts<Server> for Reader {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Problem> {
+        let grant = Grant::of(&parts.extensions)?;
         if let Some(value) = token_in(&parts.headers) {
-            return Ok(Self(Caller::with_token(server, value.to_owned()).await?));
+            return Ok(Self(Caller::with_token(server, grant, value.to_owned()).await?));
         }
         let takes_a_ticket = parts.method.is_safe() && server.private.is_none();
         let (rest, ticket) =
@@ -88,7 +90,9 @@ impl FromRequestParts<Server> for Reader {
             })?;
         let (engine, subject) = (server.engine.clone(), format!("{PREFIX}{rest}"));
         let redeem = move || {
-            Ok(Caller { engine: engine.acting_for(&engine.redeem_ticket(&ticket, &subject)?) })
+            // A download that starts within the ticket's minute may take longer than that.
+            let (token, _) = engine.redeem_ticket(&ticket, &subject)?;
+            Ok(Caller { engine: grant.admit(&engine, token), grant })
         };
         parts.uri = rest;
         Ok(Self(blocking(redeem).await?))

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use stowbox_engine::{Attempt, Error, ErrorKind, Result};
 
-use crate::Server;
+use crate::{Server, revocation};
 
 const QUEUE_INTERVAL: Duration = Duration::from_millis(200);
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -16,6 +16,12 @@ const THOROUGH_INTERVAL: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) fn start(server: &Server) -> Result<()> {
+    let Server { engine, tokens_in_use, .. } = server.clone();
+    repeat("tokens", revocation::CHECK_INTERVAL, move || {
+        tokens_in_use.end_revoked(&engine);
+        Ok(())
+    })?;
+
     let engine = server.engine.clone();
     repeat("queue", QUEUE_INTERVAL, move || {
         for record in engine.start_queued()? {

@@ -6,6 +6,7 @@ mod api;
 mod caller;
 mod chores;
 pub mod client;
+mod connection;
 mod dashboard;
 mod drain;
 mod e2b;
@@ -19,6 +20,7 @@ mod preview;
 mod private;
 mod problem;
 mod relay;
+mod revocation;
 mod router;
 mod sse;
 mod transfer;
@@ -40,6 +42,13 @@ struct Server {
     /// It acts for nobody, and so has no bounds. A handler uses its [`Caller`]'s.
     engine: Engine,
     metrics: Arc<metrics::Metrics>,
+    tokens_in_use: Arc<revocation::TokensInUse>,
     /// The only token of a server that is for one program alone.
     private: Option<private::PrivateToken>,
+}
+
+impl Server {
+    fn new(engine: Engine, private: Option<private::PrivateToken>) -> Self {
+        Self { engine, metrics: Arc::default(), tokens_in_use: Arc::default(), private }
+    }
 }

@@ -1,15 +1,14 @@
 //! The life of a server: it binds, serves, and leaves its sandboxes running when it is told to end.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use serde::Serialize;
 use stowbox_engine::{Attempt, Engine, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::connection::{Connection, Listener};
 use crate::private::{self, PrivateToken};
 use crate::{Server, chores, router};
 
@@ -41,7 +40,7 @@ impl Listening {
         let listener = TcpListener::bind(address)
             .cannot(format_args!("listen on {address}"))
             .map_err(|error| error.with_hint("Give another address with --listen."))?;
-        Ok(Self { server: Server { engine, metrics: Arc::default(), private: None }, listener })
+        Ok(Self { server: Server::new(engine, None), listener })
     }
 
     /// Takes a free port of the loopback, to serve only the program that is given the returned token.
@@ -49,8 +48,7 @@ impl Listening {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("find a free port")?;
         let token = PrivateToken::new()?;
         let value = token.0.to_string();
-        let server = Server { engine, metrics: Arc::default(), private: Some(token) };
-        Ok((Self { server, listener }, value))
+        Ok((Self { server: Server::new(engine, Some(token)), listener }, value))
     }
 
     /// Returns where it is.
@@ -90,12 +88,12 @@ impl Listening {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         self.listener.set_nonblocking(true)?;
-        // Events and keystrokes are small, and must not wait for more.
-        let listener = tokio::net::TcpListener::from_std(self.listener)?
-            .tap_io(|socket| drop(socket.set_nodelay(true)));
+        let listener = Listener(tokio::net::TcpListener::from_std(self.listener)?);
         let (ending, is_private) = (CancellationToken::new(), self.server.private.is_some());
-        let serving = axum::serve(listener, router::router(&self.server))
-            .with_graceful_shutdown(ending.clone().cancelled_owned());
+        let service =
+            router::router(&self.server).into_make_service_with_connect_info::<Connection>();
+        let serving =
+            axum::serve(listener, service).with_graceful_shutdown(ending.clone().cancelled_owned());
         let serving = tokio::spawn(serving.into_future());
         tokio::select! {
             _ = interrupt.recv() => {}

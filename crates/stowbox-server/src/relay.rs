@@ -57,11 +57,15 @@ pub(crate) async fn relay(
         }
         to_client.close().await
     };
+    // Only the client ends the input. After a dropped connection, a part would pass for the whole.
+    let (mut input, mut has_had_input) = (Some(input), false);
     let listening = async {
-        let mut input = Some(input);
         while let Some(Ok(message)) = from_client.next().await {
             match (message, &input) {
-                (Message::Binary(bytes), Some(input)) => drop(input.send(bytes).await),
+                (Message::Binary(bytes), Some(input)) => {
+                    has_had_input = true;
+                    let _ = input.send(bytes).await;
+                }
                 (Message::Text(text), _) => match serde_json::from_str(&text) {
                     Ok(FromClient::Resize { cols, rows }) => {
                         let terminal = terminal.lock().unwrap_or_else(PoisonError::into_inner);
@@ -82,28 +86,32 @@ pub(crate) async fn relay(
     let is_cut_off = tokio::select! {
         told = telling => told.is_err(),
         is_cut_off = listening => is_cut_off,
-        () = caller.revoked() => true,
+        _ = caller.grant().ended() => true,
     };
     drop((to_client, from_client));
     // An agent that knows its task is not ended because a laptop went to sleep.
     if !is_cut_off || is_unattended {
         return;
     }
-    if let Some(id) = admitted.filter(|_| can_resume) {
-        // A client that comes back reads the run's log, so what is said here can go.
-        let ended = async { while said.recv().await.is_some() {} };
+    let has_terminal = terminal.lock().unwrap_or_else(PoisonError::into_inner).is_some();
+    let lacks_input = has_had_input && input.is_some() && !has_terminal;
+    if let Some(id) = admitted.filter(|_| can_resume && !lacks_input) {
         tokio::select! {
-            () = ended => return,
+            () = ended(&mut said) => return,
             () = abandoned(&caller, &id) => {}
-            () = caller.revoked() => {}
+            _ = caller.grant().ended() => {}
         }
     }
-    drop(said);
     steering.signal(SIGHUP);
-    if is_command {
-        tokio::time::sleep(GRACE).await;
+    if is_command && tokio::time::timeout(GRACE, ended(&mut said)).await.is_err() {
         steering.signal(SIGKILL);
     }
+    ended(&mut said).await;
+}
+
+/// Waits for the order's end. A client that comes back reads the log, so what is said can go.
+async fn ended(said: &mut mpsc::Receiver<Said>) {
+    while said.recv().await.is_some() {}
 }
 
 /// Returns once a run has gone too long without a client.
@@ -129,7 +137,7 @@ fn start(
     let (sender, receiver) = mpsc::channel(BACKLOG);
     let (give_input, given) = oneshot::channel();
     let (engine, steering, acknowledge) =
-        (caller.engine().clone(), steering.clone(), sender.clone());
+        (caller.engine().clone(), steering.clone(), sender.downgrade());
     tokio::task::spawn_blocking(move || {
         given.blocking_recv().map(|input| feed(input, pieces, &acknowledge))
     });
@@ -160,9 +168,10 @@ fn start(
     receiver
 }
 
-fn feed(mut input: File, mut pieces: mpsc::Receiver<Bytes>, acknowledge: &mpsc::Sender<Said>) {
+fn feed(mut input: File, mut pieces: mpsc::Receiver<Bytes>, acknowledge: &mpsc::WeakSender<Said>) {
     while let Some(piece) = pieces.blocking_recv()
         && input.write_all(&piece).is_ok()
+        && let Some(acknowledge) = acknowledge.upgrade()
     {
         let _ = acknowledge.blocking_send(Said::Other(FromServer::Taken));
     }

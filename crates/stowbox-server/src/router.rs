@@ -13,7 +13,9 @@ use utoipa_axum::routes;
 
 use crate::caller::blocking;
 use crate::extract::LARGEST_BODY;
-use crate::{Problem, Server, api, dashboard, drain, e2b, guard, metrics, openapi, preview};
+use crate::{
+    Problem, Server, api, dashboard, drain, e2b, guard, metrics, openapi, preview, revocation,
+};
 
 pub(crate) fn router(server: &Server) -> Router {
     let (documented, document) = OpenApiRouter::with_openapi(openapi::Base::openapi())
@@ -38,16 +40,17 @@ pub(crate) fn router(server: &Server) -> Router {
             .layer(map_request(drain::drain_on_drop))
             .with_state(server.clone())
     };
+    let grants = from_fn_with_state(server.tokens_in_use.clone(), revocation::attach_grant);
     // The other front ends let callers in by stored tokens or by signatures.
     if server.private.is_some() {
-        return served(guarded(with_refusals(rest)));
+        return served(guarded(with_refusals(rest))).layer(grants);
     }
 
     let engine = &server.engine;
     let own = with_refusals(rest.merge(api::mail::webhook()).merge(dashboard::routes()));
     let all = guarded(own.merge(e2b::routes(engine.clone())))
         .layer(from_fn_with_state(e2b::Doorman::new(engine.clone()), e2b::divert));
-    preview::before(served(all), engine.clone())
+    preview::before(served(all), engine.clone()).layer(grants)
 }
 
 /// Say whether the server can reach its database

@@ -1,7 +1,6 @@
 //! Server-sent events from work that blocks.
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
 
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
@@ -11,18 +10,16 @@ use serde_json::json;
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::revocation::Grant;
 use crate::{Caller, Problem};
 
-/// A connection that outlasts its request ends this soon after its token is revoked.
-pub(crate) const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const BACKLOG: usize = 64;
 
 /// The sending end of a stream. Sending waits for a slow reader.
 pub(crate) struct Events {
-    engine: Engine,
+    grant: Grant,
     sender: mpsc::Sender<Event>,
     opening: Option<oneshot::Sender<Result<()>>>,
-    token_checked: Instant,
 }
 
 impl Events {
@@ -42,10 +39,7 @@ impl Events {
 
     /// Fails if the reader has gone, or may read no more.
     pub(crate) fn check(&mut self) -> Result<()> {
-        if self.token_checked.elapsed() > TOKEN_CHECK_INTERVAL {
-            self.engine.check_caller()?;
-            self.token_checked = Instant::now();
-        }
+        self.grant.check()?;
         if self.sender.is_closed() { Err(reader_left()) } else { Ok(()) }
     }
 }
@@ -58,12 +52,7 @@ pub(crate) async fn stream<T: Serialize>(
     let (sender, mut receiver) = mpsc::channel(BACKLOG);
     let (opening, opened) = oneshot::channel();
     let engine = caller.engine().clone();
-    let mut events = Events {
-        engine: engine.clone(),
-        sender,
-        opening: Some(opening),
-        token_checked: Instant::now(),
-    };
+    let mut events = Events { grant: caller.grant().clone(), sender, opening: Some(opening) };
     tokio::task::spawn_blocking(move || {
         let result = work(&engine, &mut events).and_then(|result| events.check().map(|()| result));
         let (name, data) = match (result, events.opening.take()) {

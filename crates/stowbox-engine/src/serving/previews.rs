@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::Token;
 use crate::Engine;
 use crate::duration::after;
 use crate::error::{Error, Result};
@@ -117,14 +118,18 @@ impl Engine {
         })
     }
 
-    /// Connects to a preview's port for the holder of `token`.
-    pub fn dial_preview(&self, host: &PreviewHost, token: &str) -> Result<TcpStream> {
-        let caller = self.redeem_ticket(token, &label(&host.id, host.port)).map_err(|error| {
+    /// Returns the API token that made a preview's `token`, and when the latter expires.
+    pub fn redeem_preview(&self, host: &PreviewHost, token: &str) -> Result<(Token, Timestamp)> {
+        self.redeem_ticket(token, &label(&host.id, host.port)).map_err(|error| {
             error.with_hint(format_args!(
                 "Get a link with `stowbox preview {} {}`.",
                 host.id, host.port
             ))
-        })?;
-        self.acting_for(&caller).dial(host.id.as_str(), host.port)
+        })
+    }
+
+    /// Connects to a preview's port, within the caller's bounds.
+    pub fn dial_preview(&self, host: &PreviewHost) -> Result<TcpStream> {
+        self.dial(host.id.as_str(), host.port)
     }
 }

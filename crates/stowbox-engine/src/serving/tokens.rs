@@ -114,7 +114,7 @@ impl Engine {
         self.database()?.token_with_hash(&hash(value))?.ok_or_else(refused)
     }
 
-    /// Fails once the caller's token has been revoked, for a connection that outlasts its request.
+    /// Fails once the caller's token has been revoked, for work that is done in its name later.
     ///
     /// A database that does not answer has revoked nothing, so that is no failure.
     pub fn check_caller(&self) -> Result<()> {
@@ -148,15 +148,15 @@ impl Engine {
         Ok(format!("{}~{until}~{signature}", token.name))
     }
 
-    /// Returns the token that a ticket for `subject` stands for.
-    pub fn redeem_ticket(&self, ticket: &str, subject: &str) -> Result<Token> {
+    /// Returns the token that a ticket for `subject` stands for, and when the ticket expires.
+    pub fn redeem_ticket(&self, ticket: &str, subject: &str) -> Result<(Token, Timestamp)> {
         let parts: Vec<_> = ticket.split('~').collect();
         let [name, until, signature] = parts[..] else { return Err(refused()) };
         let until = until.parse().ok().filter(|until| *until > Timestamp::now().as_second());
         check_name(name).map_err(|_| refused())?;
         let (token, until) = self.database()?.token(name)?.zip(until).ok_or_else(refused)?;
         let is_ours = self.has_signed(TICKETS, &ticket_text(&token, until, subject), signature)?;
-        is_ours.then_some(token).ok_or_else(refused)
+        is_ours.then_some(token).zip(Timestamp::from_second(until).ok()).ok_or_else(refused)
     }
 }
 

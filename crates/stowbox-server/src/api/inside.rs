@@ -100,11 +100,7 @@ async fn open_port(
     let mut inside = inside.cannot("use the connection")?;
     tokio::spawn(async move {
         let Ok(outside) = hyper::upgrade::on(request).await else { return };
-        let mut outside = TokioIo::new(outside);
-        tokio::select! {
-            _ = tokio::io::copy_bidirectional(&mut outside, &mut inside) => {}
-            () = caller.revoked() => {}
-        }
+        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(outside), &mut inside).await;
     });
     let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, RAW_PROTOCOL)];
     Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())

@@ -3,8 +3,6 @@
 //! The control plane takes an API token. For each sandbox and volume it hands out a ticket, which
 //! stands for that token there alone: it has the token's bounds, and ends when that is revoked.
 
-use std::convert::Infallible;
-
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
@@ -17,6 +15,7 @@ use stowbox_engine::serving::is_same_secret;
 use stowbox_engine::{Engine, Result};
 
 use super::{Answer, Refusal, blocking, ports};
+use crate::revocation::Grant;
 
 /// What a ticket opens.
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +31,15 @@ impl Door {
     }
 
     /// Returns the engine that acts for the holder of `ticket`.
-    pub(super) fn open(self, engine: &Engine, id: &str, ticket: &str) -> Result<Engine> {
-        Ok(engine.acting_for(&engine.redeem_ticket(ticket, &self.subject(id))?))
+    pub(super) fn open(
+        self,
+        engine: &Engine,
+        grant: &Grant,
+        id: &str,
+        ticket: &str,
+    ) -> Result<Engine> {
+        let (token, _) = engine.redeem_ticket(ticket, &self.subject(id))?;
+        Ok(grant.admit(engine, token))
     }
 
     fn subject(self, id: &str) -> String {
@@ -53,6 +59,7 @@ pub(super) fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a 
 /// A caller of the control plane.
 pub(super) struct Customer {
     engine: Engine,
+    grant: Grant,
     key: String,
     /// The domain under which this caller finds sandboxes' ports.
     pub(super) domain: String,
@@ -67,6 +74,7 @@ impl FromRequestParts<Engine> for Customer {
         })?;
         Ok(Self {
             engine: engine.clone(),
+            grant: Grant::of(&parts.extensions)?,
             key: key.into(),
             domain: ports::domain(engine, &parts.uri, &parts.headers),
         })
@@ -80,7 +88,7 @@ impl Customer {
         work: impl FnOnce(&Engine, Leases) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
         blocking(move || {
-            let engine = self.engine.acting_for(&self.engine.authenticate(&self.key)?);
+            let engine = self.grant.admit(&self.engine, self.engine.authenticate(&self.key)?);
             work(&engine, engine.leases()?)
         })
         .await
@@ -90,6 +98,7 @@ impl Customer {
 /// A caller of a sandbox's daemon, of whom nothing has been checked yet.
 pub(super) struct Visitor {
     engine: Engine,
+    pub(super) grant: Grant,
     sandbox: Option<String>,
     ticket: Option<String>,
     pub(super) user: Option<String>,
@@ -97,7 +106,6 @@ pub(super) struct Visitor {
 
 /// A visitor who has been let into a running sandbox.
 pub(super) struct Inside {
-    pub(super) engine: Engine,
     pub(super) living: Living,
     pub(super) user: Option<String>,
 }
@@ -111,14 +119,15 @@ pub(super) struct Signed<'a> {
 }
 
 impl FromRequestParts<Engine> for Visitor {
-    type Rejection = Infallible;
+    type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> Result<Self, Infallible> {
+    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> Answer<Self> {
         let login = header_text(&parts.headers, header::AUTHORIZATION.as_str())
             .and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
         let login = login.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Self {
             engine: engine.clone(),
+            grant: Grant::of(&parts.extensions)?,
             sandbox: ports::addressee(&parts.uri, &parts.headers).map(|(_, id)| id),
             ticket: header_text(&parts.headers, "x-access-token").map(String::from),
             user: login.and_then(|login| login.split(':').next().map(String::from)),
@@ -130,12 +139,11 @@ impl Visitor {
     pub(super) fn enter(self) -> Answer<Inside> {
         let (id, ticket) = (self.sandbox.as_deref().zip(self.ticket.as_deref()))
             .ok_or_else(|| Refusal::unauthorized("name the sandbox, and show its access token"))?;
-        let engine = Door::Daemon.open(&self.engine, id, ticket)?;
+        let engine = Door::Daemon.open(&self.engine, &self.grant, id, ticket)?;
         let leases = engine.leases()?;
         let lease = leases.get(id).and_then(|lease| leases.awake(lease));
         let living = leases.living(&lease.map_err(Refusal::on_the_way_in)?);
-        drop(leases);
-        Ok(Inside { engine, living, user: self.user.filter(|user| !user.is_empty()) })
+        Ok(Inside { living, user: self.user.filter(|user| !user.is_empty()) })
     }
 
     /// A signed URL names neither its token nor, on a shared host, its sandbox. So each is tried.

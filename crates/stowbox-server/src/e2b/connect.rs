@@ -23,10 +23,11 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::access::{Inside, Visitor, header_text};
 use super::models::read;
 use super::{Answer, Refusal, blocking};
+use crate::revocation::Grant;
 
 const LONGEST_MESSAGE: usize = 32 << 20;
 const LAST: u8 = 2;
-/// How often a stream says that it is alive, and looks whether its token has been revoked.
+/// How often a stream says that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// Serves a method that takes one message and gives one.
@@ -85,7 +86,7 @@ pub(super) struct Outgoing {
 enum Step {
     Message(Bytes),
     /// From now on the method waits on a keeper, and is woken if the caller leaves.
-    Waiting(HangUp, Engine),
+    Waiting(HangUp),
     End(Answer<()>),
 }
 
@@ -95,8 +96,8 @@ impl Outgoing {
         self.take(Step::Message(envelope(0, message)))
     }
 
-    pub(super) fn wait_on(&self, hang_up: HangUp, inside: &Inside) -> Answer<()> {
-        self.take(Step::Waiting(hang_up, inside.engine.clone()))
+    pub(super) fn wait_on(&self, hang_up: HangUp) -> Answer<()> {
+        self.take(Step::Waiting(hang_up))
     }
 
     fn take(&self, step: Step) -> Answer<()> {
@@ -119,7 +120,7 @@ pub(super) fn streaming(
         let (sender, receiver) = mpsc::channel(4);
         let chunks = body.into_data_stream().map_err(io::Error::other);
         let incoming = Incoming(Box::new(SyncIoBridge::new(StreamReader::new(chunks))));
-        let outgoing = Outgoing { sender, timeout };
+        let (outgoing, grant) = (Outgoing { sender, timeout }, visitor.grant.clone());
         // If there is no thread to be had, the sender is dropped, and the relay says so.
         let _ = thread::Builder::new().spawn(move || {
             let end = visitor.enter().and_then(|inside| method(inside, incoming, &outgoing));
@@ -127,7 +128,8 @@ pub(super) fn streaming(
         });
         let now = Instant::now();
         let deadline = timeout.and_then(|timeout| now.checked_add(timeout));
-        let mut relay = Relay { receiver, keepalive, deadline, beat: now + HEARTBEAT, held: None };
+        let mut relay =
+            Relay { receiver, grant, keepalive, deadline, beat: now + HEARTBEAT, held: None };
         // Some clients stop sending once the answer has begun.
         let first = relay.next().await;
         let envelopes = stream::unfold((Some(first), Some(relay)), async |(first, relay)| {
@@ -144,16 +146,22 @@ pub(super) fn streaming(
 
 struct Relay {
     receiver: mpsc::Receiver<Step>,
+    grant: Grant,
     keepalive: fn() -> Value,
     deadline: Option<Instant>,
     beat: Instant,
-    held: Option<(HangUp, Engine)>,
+    held: Option<HangUp>,
 }
 
 impl Relay {
     /// Returns the next envelope, and whether it is the last.
     async fn next(&mut self) -> (Bytes, bool) {
-        match self.next_message().await {
+        let grant = self.grant.clone();
+        let message = tokio::select! {
+            message = self.next_message() => message,
+            error = grant.ended() => Err(error.into()),
+        };
+        match message {
             Ok(Some(bytes)) => (bytes, false),
             Ok(None) => (envelope(LAST, &json!({})), true),
             Err(refusal) => (envelope(LAST, &json!({"error": refusal.to_rpc()})), true),
@@ -168,15 +176,14 @@ impl Relay {
             }
             if self.beat <= now {
                 self.beat = now + HEARTBEAT;
-                if let Some(engine) = self.held.as_ref().map(|(_, engine)| engine.clone()) {
-                    blocking(move || Ok(engine.check_caller()?)).await?;
+                if self.held.is_some() {
                     return Ok(Some(envelope(0, &(self.keepalive)())));
                 }
             }
             let until = self.deadline.map_or(self.beat, |deadline| deadline.min(self.beat));
             match timeout_at(until, self.receiver.recv()).await {
                 Ok(Some(Step::Message(bytes))) => return Ok(Some(bytes)),
-                Ok(Some(Step::Waiting(hang_up, engine))) => self.held = Some((hang_up, engine)),
+                Ok(Some(Step::Waiting(hang_up))) => self.held = Some(hang_up),
                 Ok(Some(Step::End(end))) => return end.map(|()| None),
                 Ok(None) => return Err(Refusal::failed("the server cannot serve another stream")),
                 Err(_) => {}

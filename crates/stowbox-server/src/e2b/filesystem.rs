@@ -73,7 +73,7 @@ fn list(inside: Inside, errand: Errand) -> Answer<Value> {
 fn watch(inside: Inside, incoming: Incoming, outgoing: &Outgoing) -> Answer<()> {
     let mut watching = inside.files()?.watch(incoming.only::<Errand>()?.into())?;
     outgoing.send(&json!({"start": {}}))?;
-    outgoing.wait_on(watching.hang_up(), &inside)?;
+    outgoing.wait_on(watching.hang_up())?;
     loop {
         for change in watching.changes()? {
             outgoing.send(&json!({"filesystem": event(&change)}))?;

@@ -13,6 +13,7 @@ use tower_service::Service;
 use super::access::{Door, header_text};
 use super::{Answer, Refusal, blocking};
 use crate::guard::authority_of;
+use crate::revocation::Grant;
 
 /// The port on which the SDKs expect the daemon.
 const DAEMON_PORT: u16 = 49983;
@@ -50,11 +51,14 @@ pub(crate) async fn divert(
 
 async fn forward(engine: Engine, id: String, port: u16, mut request: Request) -> Answer<Response> {
     let ticket = request.headers_mut().remove(TICKET_HEADER);
+    let grant = Grant::of(request.extensions())?;
     let (stream, host) = blocking(move || {
         let leases = engine.leases()?;
         let lease = leases.get(&id).map_err(Refusal::on_the_way_in)?;
         let ticket = ticket.as_ref().and_then(|ticket| ticket.to_str().ok()).unwrap_or_default();
-        if lease.terms().ingress.needs_token && Door::Ports.open(&engine, &id, ticket).is_err() {
+        if lease.terms().ingress.needs_token
+            && Door::Ports.open(&engine, &grant, &id, ticket).is_err()
+        {
             let message = format!("this sandbox needs its token in the header {TICKET_HEADER}");
             return Err(Refusal::new(StatusCode::FORBIDDEN, message));
         }

@@ -116,18 +116,18 @@ fn start(inside: Inside, incoming: Incoming, outgoing: &Outgoing) -> Answer<()> 
         has_input: stdin != Some(false),
         timeout: outgoing.timeout,
     })?;
-    relay(&inside, &following, outgoing)
+    relay(&following, outgoing)
 }
 
 fn connect(inside: Inside, incoming: Incoming, outgoing: &Outgoing) -> Answer<()> {
     let following = inside.living.follow(incoming.only::<Order>()?.process.into())?;
-    relay(&inside, &following, outgoing)
+    relay(&following, outgoing)
 }
 
-fn relay(inside: &Inside, following: &Following, outgoing: &Outgoing) -> Answer<()> {
+fn relay(following: &Following, outgoing: &Outgoing) -> Answer<()> {
     let ProcessInfo { pid, request } = &following.process;
     outgoing.send(&event(json!({"start": {"pid": pid}})))?;
-    outgoing.wait_on(following.hang_up(), inside)?;
+    outgoing.wait_on(following.hang_up())?;
     loop {
         match following.report()? {
             Report::Output(stream, bytes) => {
@@ -180,7 +180,6 @@ fn stream_input(inside: Inside, mut incoming: Incoming, outgoing: &Outgoing) -> 
     inside.living.feed(process.clone(), &[])?;
     while let Some(event) = incoming.next()? {
         if let InputEvent::Data { input } = event {
-            inside.engine.check_caller()?;
             feed(&inside, process.clone(), input)?;
         }
     }

@@ -21,6 +21,7 @@ use super::models::read;
 use super::sandboxes::done;
 use super::transfers::BYTES;
 use super::{Answer, Refusal, blocking};
+use crate::revocation::Grant;
 use crate::transfer::{Upload, attachment, stream};
 
 /// The user and the group that a sandbox sees on every file.
@@ -113,7 +114,9 @@ impl FromRequestParts<Engine> for Opened {
         let Query(wanted) = parts.extract().await.map_err(Refusal::invalid)?;
         let ticket = header_text(&parts.headers, "authorization").unwrap_or_default();
         let (engine, ticket) = (engine.clone(), ticket.trim_start_matches("Bearer ").to_owned());
-        let open = move || Door::Volume.open(&engine, &id, &ticket)?.leases()?.volume_files(&id);
+        let grant = Grant::of(&parts.extensions)?;
+        let open =
+            move || Door::Volume.open(&engine, &grant, &id, &ticket)?.leases()?.volume_files(&id);
         blocking(move || Ok(Self(open()?, wanted))).await
     }
 }

@@ -19,6 +19,7 @@ pub(crate) use forward::forward;
 use crate::Problem;
 use crate::caller::blocking;
 use crate::guard::{authority_of, check_site};
+use crate::revocation::Grant;
 
 /// Takes the previews' requests away before `router` sees them.
 pub(crate) fn before(router: Router, engine: Engine) -> Router {
@@ -49,7 +50,12 @@ async fn answer(
     }
     let token = linked.clone().or(sent).or(remembered).unwrap_or_default();
     let cookie = linked.and_then(|token| cookie_for(&token, host.is_secure));
-    let dialled = match blocking(move || engine.dial_preview(&host, &token)).await {
+    let grant = Grant::of(request.extensions())?;
+    let dial = move || {
+        let (maker, until) = engine.redeem_preview(&host, &token)?;
+        grant.admit_until(&engine, maker, until).dial_preview(&host)
+    };
+    let dialled = match blocking(dial).await {
         Err(error) if error.kind == ErrorKind::Unauthorized => return Err(error.into()),
         dialled => dialled,
     };

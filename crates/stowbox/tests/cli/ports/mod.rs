@@ -1,6 +1,7 @@
 //! Ports inside, from outside: `--publish`, and a server's previews.
 
 mod previews;
+mod revocation;
 
 use std::net::{TcpListener, TcpStream};
 

@@ -80,6 +80,27 @@ fn a_command_outlasts_a_dropped_connection_but_not_its_client() {
 }
 
 #[test]
+fn a_dropped_connection_does_not_pass_half_of_stdin_off_as_the_whole() {
+    let env = TestEnv::new();
+    let server = Served::start(&env);
+    let proxy = Proxy::start(&server);
+    let mut laptop = server.client();
+    laptop.set("STOWBOX_URL", &proxy.url);
+    let script = "read -r line; touch up; cat >rest; touch whole";
+    let mut command = laptop.command(&["run", "-w", "demo", "--", "sh", "-c", script]);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut client = command.spawn().unwrap();
+    let mut input = client.stdin.take().unwrap();
+    writeln!(input, "the first half").unwrap();
+    let id = text(&env.wait_for_file("up"), "id").to_owned();
+
+    proxy.cut();
+    assert!(!client.wait().unwrap().success());
+    assert_eq!(server.wait_for(&id)["ending"], "interrupted");
+    assert!(!env.project_file("demo", "whole").exists());
+}
+
+#[test]
 fn ctrl_c_waits_for_a_server_that_is_away_and_a_second_does_not() {
     let env = TestEnv::new();
     let mut server = Served::start(&env);
@@ -113,7 +134,7 @@ fn a_database_that_fails_revokes_no_token() {
     let id = laptop.create(&[]);
     let mut running = laptop.spawn(&["exec", &id, "--", "sh", "-c", "echo ready; cat"]);
     running.wait_for("ready\n");
-    // A token is checked every two seconds.
+    // Tokens are checked several times in this while.
     without_table(&env, "tokens", || thread::sleep(Duration::from_secs(3)));
     assert_eq!(running.finish_with_input(b"still\n").success().stdout(), "ready\nstill\n");
 }
