@@ -1,6 +1,6 @@
 //! What is particular to PostgreSQL. `STOWBOX_TEST_DATABASE=postgres` runs every other test on it.
 
-use crate::support::{TestEnv, new_database, psql, text};
+use crate::support::{Server, TestEnv, new_database, psql, text};
 
 const MOVE: [&str; 3] = ["database", "move", "--to"];
 
@@ -84,4 +84,38 @@ fn the_proxy_puts_a_host_on_record() {
     env.set("STOWBOX_DATABASE", &url);
     let record = env.record_of(&[], "! curl -fs http://refused.test");
     assert_eq!(record["network"]["refused"][0]["destination"], "refused.test:80");
+}
+
+/// Offers TLS as PostgreSQL does, and logs whether the login came through it.
+const OFFERS_TLS: &str = "
+import socket, ssl, sys
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain(sys.argv[1])
+listener = socket.create_server(('127.0.0.1', 0))
+print('listening', listener.getsockname()[1])
+while True:
+    client, how = listener.accept()[0], 'plain'
+    try:
+        if client.recv(8)[4:] == (80877103).to_bytes(4, 'big'):
+            client.send(b'S')
+            client, how = context.wrap_socket(client, server_side=True), 'encrypted'
+        if b'user' in client.recv(999):
+            with open(__file__ + '.log', 'w') as log: log.write(how)
+    except OSError: pass
+    client.close()";
+
+#[test]
+fn tls_is_used_where_the_database_offers_it() {
+    let mut env = TestEnv::new().on_sqlite();
+    env.host("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=db -keyout key -out cert; cat key cert >pem");
+    let identity = env.path("pem").display().to_string();
+    let server = Server::start(env.write("db.py", OFFERS_TLS), &[&identity]);
+    for (query, how) in [("", "encrypted"), ("?sslmode=disable", "plain"), ("?sslmode=require", "")]
+    {
+        env.write("db.py.log", "");
+        env.set("STOWBOX_DATABASE", format!("postgres://me@{}/state{query}", server.address()));
+        env.stowbox(&["ps"]).says("cannot connect to the state database");
+        assert_eq!(env.read("db.py.log"), how, "{query}");
+    }
+    env.unset("STOWBOX_DATABASE");
 }

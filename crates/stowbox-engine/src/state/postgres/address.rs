@@ -10,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::unverified::AnyCertificate;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 
 const FORM: &str = "Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=require.";
@@ -21,7 +22,7 @@ const SETTINGS: &str = "SET tcp_keepalives_idle = 15; SET tcp_keepalives_interva
 
 pub(super) struct Address {
     config: Config,
-    /// Present if the address asks for TLS. The server's certificate is then always verified.
+    /// Absent with `sslmode=disable`. If the address demands TLS, the certificate is verified.
     tls: Option<MakeRustlsConnect>,
 }
 
@@ -53,9 +54,15 @@ impl Address {
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(PATIENCE);
         }
-        let wants_tls = config.get_ssl_mode() == SslMode::Require || roots.is_some();
-        config.ssl_mode(if wants_tls { SslMode::Require } else { SslMode::Disable });
-        Ok(Self { config, tls: wants_tls.then(|| tls(roots)).transpose()? })
+        if roots.is_some() {
+            config.ssl_mode(SslMode::Require);
+        }
+        let tls = match config.get_ssl_mode() {
+            SslMode::Disable => None,
+            SslMode::Prefer => Some(tls(None)?),
+            _ => Some(tls(Some(read_roots(roots)?))?),
+        };
+        Ok(Self { config, tls })
     }
 
     pub(super) fn connect(&self) -> Result<Client> {
@@ -71,7 +78,7 @@ impl Address {
     }
 }
 
-fn tls(roots_file: Option<&str>) -> Result<MakeRustlsConnect> {
+fn read_roots(roots_file: Option<&str>) -> Result<RootCertStore> {
     let certificates = match roots_file {
         None | Some("system") => rustls_native_certs::load_native_certs().certs,
         Some(path) => {
@@ -82,10 +89,20 @@ fn tls(roots_file: Option<&str>) -> Result<MakeRustlsConnect> {
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
+    Ok(roots)
+}
+
+/// Without `roots`, any certificate is accepted.
+fn tls(roots: Option<RootCertStore>) -> Result<MakeRustlsConnect> {
     #[expect(deprecated, reason = "its successor needs aws-lc")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let any = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
     let config = (ClientConfig::builder_with_provider(provider))
         .with_safe_default_protocol_versions()
         .cannot("set up TLS")?;
-    Ok(MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
+    let config = match roots {
+        Some(roots) => config.with_root_certificates(roots),
+        None => config.dangerous().with_custom_certificate_verifier(any),
+    };
+    Ok(MakeRustlsConnect::new(config.with_no_client_auth()))
 }

@@ -6,6 +6,7 @@ mod lock;
 mod pool;
 #[cfg(test)]
 pub(super) mod testing;
+mod unverified;
 
 use std::cell::RefCell;
 
