@@ -34,6 +34,17 @@ pub enum Error {
 
     #[error("found no credential for {agent}")]
     NoCredential { agent: AgentKind, variables: Vec<&'static str>, can_log_in: bool },
+    #[error("{choice} in {place} sends {agent} to a provider that this run would not use")]
+    OtherProvider {
+        agent: AgentKind,
+        choice: String,
+        place: String,
+        variable: Option<&'static str>,
+        provider: &'static str,
+    },
+    /// The caller's lookup of a stored secret failed.
+    #[error(transparent)]
+    Lookup(Cause),
     #[error("{description} is gone")]
     CredentialGone { description: String },
     #[error("{description} has expired and cannot be renewed: {reason}")]
@@ -68,6 +79,13 @@ impl Error {
                 let login = if *can_log_in { login.as_str() } else { "" };
                 format!("Set {}{login}.", variables.join(" or "))
             }
+            Self::OtherProvider { variable, provider, .. } => {
+                let first = match variable {
+                    Some(name) => format!("Export that URL as {name}, with its key."),
+                    None => "stowbox does not support that provider.".into(),
+                };
+                format!("{first} To use {provider} instead, give `--model {provider}/MODEL`.")
+            }
             Self::CredentialGone { .. } | Self::LoginExpired { .. } => {
                 "Log in again on this machine, or set an API key.".into()
             }
@@ -75,7 +93,11 @@ impl Error {
                 format!("Copy {} over {}, or log in again.", kept.display(), path.display())
             }
             Self::NoConversation { .. } => "Start a new conversation, without `--resume`.".into(),
-            Self::Invalid { .. } | Self::Io { .. } | Self::Busy { .. } | Self::Refresh { .. } => {
+            Self::Lookup(_)
+            | Self::Invalid { .. }
+            | Self::Io { .. }
+            | Self::Busy { .. }
+            | Self::Refresh { .. } => {
                 return None;
             }
         })

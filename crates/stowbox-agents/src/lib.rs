@@ -2,7 +2,8 @@
 //!
 //! A run calls, in order:
 //!
-//! 1. [`Credential::find`], before anything is cloned, and [`Installs::ensure`].
+//! 1. [`check_provider`] and [`Credential::find`], before anything is cloned, and
+//!    [`Installs::ensure`].
 //! 2. [`Plan::new`], whose files and mounts the caller places in the sandbox, and [`Plan::apply`].
 //! 3. For each turn, [`Plan::launch`], feeding the agent's stdout to the [`EventParser`]. After each
 //!    tool call the agent runs the caller's hook: see [`HookCall`] and [`export_conversation`].
@@ -27,7 +28,7 @@ mod turn;
 
 pub use agents::AgentKind;
 pub use conversation::{export_conversation, import_conversation};
-pub use credential::Credential;
+pub use credential::{Credential, check_provider};
 pub use error::{Cause, Error};
 pub use events::{Event, EventParser, Outcome, Usage};
 pub use inject::{

@@ -1,24 +1,29 @@
 //! Claude Code. Its managed settings, in `/etc`, outrank a repository's.
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 
 use super::{Agent, Brief, Conventions, Invocation, RETRIES, Wiring, hook_settings, option};
 use crate::conversation::{Mark, Store, Transcripts};
 use crate::credential::provider::{ANTHROPIC, Provider};
-use crate::credential::{Format, Login, Place, Scheme, host_folder};
+use crate::credential::{Format, Login, Place, Redirect, Scheme, host_folder};
 use crate::events::{Lenient, Progress};
 use crate::install::{NPM_ARCH, Package};
 use crate::{AgentKind, Error, McpServer, Result, Usage, Variables};
 
 const NO_PROMPTS: &str = "bypassPermissions";
-/// Each of these, set by a repository, would change the provider or drop the hook.
-const SWITCHES: [&str; 5] = [
+/// Each of these makes Claude Code call a cloud provider, with credentials of another kind.
+const PROVIDER_SWITCHES: [&str; 6] = [
     "CLAUDE_CODE_USE_BEDROCK",
     "CLAUDE_CODE_USE_VERTEX",
     "CLAUDE_CODE_USE_FOUNDRY",
-    "CLAUDE_CODE_SIMPLE",
-    "CLAUDE_CODE_SAFE_MODE",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
 ];
+/// Each of these, set by a repository, would drop the hook.
+const HOOK_SWITCHES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 
 pub(super) struct Claude;
 
@@ -62,9 +67,10 @@ impl Agent for Claude {
         if *provider != ANTHROPIC {
             return vec![(provider.key, Scheme::Bearer)];
         }
+        // Claude Code's own order. A gateway's token comes first, so the gateway never sees the key.
         vec![
-            (provider.key, Scheme::Key),
             ("ANTHROPIC_AUTH_TOKEN", Scheme::Bearer),
+            (provider.key, Scheme::Key),
             ("CLAUDE_CODE_OAUTH_TOKEN", Scheme::OAuth),
         ]
     }
@@ -86,6 +92,21 @@ impl Agent for Claude {
         Vec::from_iter(place.map(|place| Login::new(AgentKind::Claude, provider, place, format)))
     }
 
+    fn host_settings(&self, env: &Variables) -> Option<PathBuf> {
+        Some(host_folder(env, "CLAUDE_CONFIG_DIR", ".claude")?.join("settings.json"))
+    }
+
+    fn redirects(&self, settings: &Value) -> Vec<Redirect> {
+        let env = &settings["env"];
+        let is_on = |name: &&str| {
+            let value = env[*name].to_string().to_ascii_lowercase();
+            matches!(value.trim_matches(['"', ' ']), "1" | "true" | "yes" | "on")
+        };
+        let switches = PROVIDER_SWITCHES.into_iter().filter(is_on);
+        let url = Redirect::url(&env["ANTHROPIC_BASE_URL"], "ANTHROPIC_BASE_URL");
+        switches.map(|name| Redirect::Provider(name.into())).chain(url).collect()
+    }
+
     fn complete_settings(&self, settings: &mut Value) -> Result<()> {
         let permissions = &mut settings["permissions"];
         if !permissions.is_null() && !permissions.is_object() {
@@ -105,7 +126,8 @@ impl Agent for Claude {
             Scheme::OAuth => "CLAUDE_CODE_OAUTH_TOKEN",
         };
         wiring.set(self.variables(&ANTHROPIC).into_iter().map(|(name, _)| (name, "")));
-        wiring.set(SWITCHES.map(|name| (name, "0")));
+        wiring.set(PROVIDER_SWITCHES.map(|name| (name, "0")));
+        wiring.set(HOOK_SWITCHES.map(|name| (name, "0")));
         wiring.set([
             (key, credential.placeholder()),
             ("ANTHROPIC_BASE_URL", credential.root_url()),

@@ -1,5 +1,7 @@
 //! Codex. Its managed configuration, in `/etc`, outranks a repository's, and its hooks need no trust.
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -7,7 +9,7 @@ use super::{
 };
 use crate::conversation::{Mark, Store, Transcripts};
 use crate::credential::provider::{OPENAI, Provider};
-use crate::credential::{Format, Login, Place, Scheme, host_folder};
+use crate::credential::{Format, Login, Place, Redirect, Scheme, host_folder};
 use crate::events::{Lenient, Progress};
 use crate::inject::settings::Syntax;
 use crate::install::{NPM_ARCH, Package};
@@ -77,6 +79,21 @@ impl Agent for Codex {
         let folder = host_folder(env, "CODEX_HOME", ".codex").filter(|_| *provider == OPENAI);
         let place = folder.map(|folder| Place::File(folder.join("auth.json")));
         Vec::from_iter(place.map(|place| Login::new(AgentKind::Codex, provider, place, format)))
+    }
+
+    fn host_settings(&self, env: &Variables) -> Option<PathBuf> {
+        Some(host_folder(env, "CODEX_HOME", ".codex")?.join("config.toml"))
+    }
+
+    fn redirects(&self, settings: &Value) -> Vec<Redirect> {
+        let profile = &settings["profiles"][settings["profile"].text()];
+        let name = profile["model_provider"].as_str().or(settings["model_provider"].as_str());
+        let url = |url| Redirect::url(url, "OPENAI_BASE_URL");
+        Vec::from_iter(match name {
+            None | Some("openai") => url(&settings["openai_base_url"]),
+            Some(name) => url(&settings["model_providers"][name]["base_url"])
+                .or_else(|| Some(Redirect::Provider(format!("model_provider {name:?}")))),
+        })
     }
 
     fn complete_settings(&self, settings: &mut Value) -> Result<()> {

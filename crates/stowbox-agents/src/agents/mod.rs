@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::conversation::Store;
 use crate::credential::provider::Provider;
-use crate::credential::{Login, Scheme};
+use crate::credential::{Login, Redirect, Scheme};
 use crate::events::Progress;
 use crate::install::Package;
 use crate::{Credential, Error, File, Layout, McpServer, Result, Variables};
@@ -113,6 +113,16 @@ pub(crate) trait Agent: Sync {
 
     /// Where the agent keeps a login for `provider` on the host.
     fn logins(&self, provider: &'static Provider, env: &Variables) -> Vec<Login>;
+
+    /// The user's own settings file on the host, if that can choose a provider.
+    fn host_settings(&self, _env: &Variables) -> Option<PathBuf> {
+        None
+    }
+
+    /// Returns how `settings` choose another provider. Variables are given as its table `env`.
+    fn redirects(&self, _settings: &Value) -> Vec<Redirect> {
+        Vec::new()
+    }
 
     /// Whether the agent can send a ChatGPT login to another URL than ChatGPT's.
     fn can_redirect_chatgpt(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! The real value never enters a plan or a launch. The caller's proxy asks for it at each use.
 
+mod elsewhere;
 mod login;
 pub(crate) mod provider;
 mod refresh;
@@ -15,6 +16,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 use url::Url;
 
+pub(crate) use self::elsewhere::Redirect;
+pub use self::elsewhere::check_provider;
 pub(crate) use self::login::{Format, Login, Place};
 use self::provider::{ANTHROPIC, CHATGPT_URL, OPENAI, OPENROUTER, Provider};
 use crate::error::IoContext;
@@ -46,7 +49,7 @@ pub struct Credential {
     pub(crate) model: Option<String>,
 }
 
-type Lookup = Box<dyn Fn(&str) -> Option<SecretString> + Send + Sync>;
+type Lookup = Box<dyn Fn(&str, &Url) -> Result<Option<SecretString>, Cause> + Send + Sync>;
 
 enum Source {
     Fixed(SecretString),
@@ -64,7 +67,8 @@ struct Found {
 
 impl Credential {
     /// Finds the credential for `model`: in the host's `env`, else among the stored secrets, which
-    /// `secret` gives by variable name, else in the agent's login under `env`'s HOME.
+    /// `secret` gives by variable name, else in the agent's login under `env`'s HOME. `secret` is
+    /// told the endpoint, and fails if the value may not go there.
     ///
     /// OpenRouter is used when the model's name begins with `openrouter/`, or as the last resort
     /// when it names no provider. Nothing is sent anywhere.
@@ -72,18 +76,11 @@ impl Credential {
         kind: AgentKind,
         model: Option<&str>,
         env: &Variables,
-        secret: impl Fn(&str) -> Option<SecretString> + Send + Sync + 'static,
+        secret: impl Fn(&str, &Url) -> Result<Option<SecretString>, Cause> + Send + Sync + 'static,
     ) -> Result<Self> {
         let found = search(kind, &providers(kind, model)?, env, Box::new(secret))?;
         let Found { description, provider, scheme, account, source } = found;
-        let chatgpt = *provider == OPENAI && scheme == Scheme::OAuth;
-        let users = match provider.url_variable {
-            Some(name) if !chatgpt || kind.agent().can_redirect_chatgpt() => users_url(name, env)?,
-            _ => None,
-        };
-        let endpoint_is_users = users.is_some();
-        let default = if chatgpt { CHATGPT_URL } else { provider.url };
-        let endpoint = users.map_or_else(|| parse_url("the URL", default), Ok)?;
+        let (endpoint, endpoint_is_users) = endpoint(kind, provider, scheme, env)?;
         let placeholder = placeholder(provider, scheme, account.as_deref())?;
         let model = model.map(String::from);
         Ok(Self {
@@ -102,6 +99,11 @@ impl Credential {
     /// Names the credential for people, such as `ANTHROPIC_API_KEY` or `Codex login in PATH`.
     pub fn description(&self) -> &str {
         &self.description
+    }
+
+    /// The provider's name, such as `anthropic`.
+    pub fn provider_name(&self) -> &'static str {
+        self.provider.name
     }
 
     /// The base URL that the agent will call. Only its host may be given the real value.
@@ -126,7 +128,8 @@ impl Credential {
     pub fn current(&self, client: impl FnOnce() -> Result<Client, Cause>) -> Result<SecretString> {
         match &self.source {
             Source::Fixed(value) => Ok(value.clone()),
-            Source::Stored { name, lookup } => lookup(name)
+            Source::Stored { name, lookup } => lookup(name, &self.endpoint)
+                .map_err(Error::Lookup)?
                 .map(|value| value.expose_secret().trim().into())
                 .ok_or_else(|| Error::CredentialGone { description: self.description.clone() }),
             Source::Login(login) => refresh::current(login, client),
@@ -205,8 +208,11 @@ fn search(
                 return found(key, name.into(), Source::Fixed(value.into()));
             }
         }
-        if let Some(&key @ (_, (name, _))) = keys.iter().find(|(_, key)| lookup(key.0).is_some()) {
-            return found(key, format!("the secret {name}"), Source::Stored { name, lookup });
+        for &key @ (provider, (name, scheme)) in &keys {
+            let (endpoint, _) = endpoint(kind, provider, scheme, env)?;
+            if lookup(name, &endpoint).map_err(Error::Lookup)?.is_some() {
+                return found(key, format!("the secret {name}"), Source::Stored { name, lookup });
+            }
         }
         for login in tier.iter().flat_map(|provider| agent.logins(provider, env)) {
             can_log_in = true;
@@ -226,6 +232,26 @@ fn search(
         variables.extend(keys.iter().map(|(_, (name, _))| *name));
     }
     Err(Error::NoCredential { agent: kind, variables, can_log_in })
+}
+
+/// Returns the base URL for a credential, and whether the user named it.
+fn endpoint(
+    kind: AgentKind,
+    provider: &Provider,
+    scheme: Scheme,
+    env: &Variables,
+) -> Result<(Url, bool)> {
+    let chatgpt = *provider == OPENAI && scheme == Scheme::OAuth;
+    let users = match provider.url_variable {
+        Some(name) if !chatgpt || kind.agent().can_redirect_chatgpt() => users_url(name, env)?,
+        _ => None,
+    };
+    match users {
+        Some(url) => Ok((url, true)),
+        None => {
+            Ok((parse_url("the URL", if chatgpt { CHATGPT_URL } else { provider.url })?, false))
+        }
+    }
 }
 
 fn users_url(name: &'static str, env: &Variables) -> Result<Option<Url>> {

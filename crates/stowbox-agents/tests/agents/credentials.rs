@@ -9,7 +9,7 @@ use stowbox_agents::{Credential, Error};
 use crate::support::{Scratch, variables};
 
 fn find(kind: AgentKind, model: Option<&str>, env: &[(&str, &str)]) -> Result<Credential, Error> {
-    Credential::find(kind, model, &variables(env), |_| None)
+    Credential::find(kind, model, &variables(env), |_, _| Ok(None))
 }
 
 fn value(credential: &Credential) -> String {
@@ -29,7 +29,8 @@ fn the_environment_beats_a_secret_which_beats_a_login_which_beats_openrouter() {
         ("OPENROUTER_API_KEY", "router"),
         ("ANTHROPIC_API_KEY", "key\n"),
     ]);
-    let secret = |name: &str| (name == "ANTHROPIC_API_KEY").then(|| "secret".into());
+    let secret =
+        |name: &str, _: &url::Url| Ok((name == "ANTHROPIC_API_KEY").then(|| "secret".into()));
     let seen = |credential: Result<Credential, Error>| {
         let credential = credential.unwrap();
         format!("{}={} at {}", credential.description(), value(&credential), credential.endpoint())
@@ -46,10 +47,10 @@ fn the_environment_beats_a_secret_which_beats_a_login_which_beats_openrouter() {
     );
     let expected =
         format!("Claude Code login in {}=login at https://api.anthropic.com/", login.display());
-    assert_eq!(seen(Credential::find(Claude, None, &env, |_| None)), expected);
+    assert_eq!(seen(Credential::find(Claude, None, &env, |_, _| Ok(None))), expected);
     std::fs::remove_file(login).unwrap();
     assert_eq!(
-        seen(Credential::find(Claude, None, &env, |_| None)),
+        seen(Credential::find(Claude, None, &env, |_, _| Ok(None))),
         "OPENROUTER_API_KEY=router at https://openrouter.ai/api/v1"
     );
 }
@@ -59,7 +60,7 @@ fn a_stored_secret_is_read_at_each_use() {
     let stored = Arc::new(Mutex::new(Some(SecretString::from("one"))));
     let lookup = stored.clone();
     let credential =
-        Credential::find(Pi, None, &variables(&[]), move |_| lookup.lock().unwrap().clone())
+        Credential::find(Pi, None, &variables(&[]), move |_, _| Ok(lookup.lock().unwrap().clone()))
             .unwrap();
     *stored.lock().unwrap() = Some("two".into());
     assert_eq!(

@@ -139,7 +139,8 @@ impl Rig {
 
     fn prepare(&self, turn: Turn<'_>) -> (Plan, Launch, String) {
         let scratch = &self.scratch;
-        let credential = Credential::find(self.kind, self.model, &self.host, |_| None).unwrap();
+        let credential =
+            Credential::find(self.kind, self.model, &self.host, |_, _| Ok(None)).unwrap();
         let hook = ["/opt/stowbox/bin/the hook".to_owned()];
         let setup = AgentSetup { installed: &self.installed, credential: &credential, hook: &hook };
         let plan = Plan::new(&self.injection, &Layout::default(), Some(setup)).unwrap();

@@ -98,7 +98,7 @@ pub(crate) fn plan_for(kind: AgentKind, injection: &Injection) -> Result<Plan, E
     let installed = serde_json::from_value(installed).unwrap();
     let env =
         variables(&[("ANTHROPIC_API_KEY", "the-real-key"), ("OPENAI_API_KEY", "the-real-key")]);
-    let credential = Credential::find(kind, None, &env, |_| None).unwrap();
+    let credential = Credential::find(kind, None, &env, |_, _| Ok(None)).unwrap();
     Plan::new(
         injection,
         &Layout::default(),

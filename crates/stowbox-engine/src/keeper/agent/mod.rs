@@ -14,7 +14,7 @@ pub(super) use timeline::Timeline;
 
 use super::job::Job;
 use super::{furnish, inside};
-use crate::credentials::{RUN_MARK, StoredKeys};
+use crate::credentials::RUN_MARK;
 use crate::error::{Attempt, Error, Result};
 use crate::variables::Variables;
 use crate::{agents, http, lock};
@@ -30,16 +30,7 @@ impl Agent {
     pub(super) fn equip(job: &Job, kind: AgentKind) -> Result<Self> {
         let (live, run) = (job.live, &job.keeper.run);
         let settings = &run.request.agent_settings;
-        let model = match &job.request.model {
-            Some(model) => Some(model.clone()),
-            None => settings.model_in_force(kind, &context::config(run)?)?,
-        };
-        let credential = agents::find_credential(
-            kind,
-            model.as_deref(),
-            job.variables,
-            StoredKeys::new(&run.home, &run.request),
-        )?;
+        let (model, credential) = choose_model(job, kind)?;
         let credential = Arc::new(credential);
         run.update(|entry| {
             (entry.record.model, entry.record.credential) =
@@ -100,6 +91,34 @@ impl Agent {
         )?;
         Ok(Self { kind, plan, session: None })
     }
+}
+
+/// Returns the job's model and its credential. A sandbox can write `/data/config.json`, so that
+/// file chooses only among the models of the provider that the user chose.
+fn choose_model(job: &Job, kind: AgentKind) -> Result<(Option<String>, Credential)> {
+    let run = &job.keeper.run;
+    let settings = &run.request.agent_settings;
+    let find = |model: Option<&str>| {
+        agents::find_credential(&run.home, &run.request, kind, model, job.variables)
+    };
+    let users = job.request.model.as_deref().or(settings.model_of(kind));
+    let credential = find(users)?;
+    let model = match &job.request.model {
+        Some(model) => Some(model.clone()),
+        None => settings.model_in_force(kind, &context::config(run)?)?,
+    };
+    if model.as_deref() == users {
+        return Ok((model, credential));
+    }
+    let chosen = find(model.as_deref())?;
+    let (wanted, own) = (chosen.provider_name(), credential.provider_name());
+    if wanted != own {
+        let message =
+            format!("/data/config.json names a model of {wanted}, but this run uses {own}");
+        return Err(Error::invalid(message)
+            .with_hint("Only --model or the setting agent.model can choose another provider."));
+    }
+    Ok((model, chosen))
 }
 
 /// Has the proxy add the model's key, which stays outside.

@@ -57,7 +57,7 @@ fn a_key_in_the_environment_wins_over_a_stored_one_and_openrouter_works() {
 
     env.set("OPENROUTER_BASE_URL", format!("{}/api/v1", model.server.url()));
     env.stowbox_with_input(
-        &["secret", "set", "OPENROUTER_API_KEY", "--host", "unused.invalid"],
+        &["secret", "set", "OPENROUTER_API_KEY", "--host", &model.server.address()],
         MODEL_KEY,
     )
     .success();

@@ -3,5 +3,6 @@
 mod credentials;
 mod injection;
 mod memory;
+mod providers;
 mod secrets;
 mod suite;
