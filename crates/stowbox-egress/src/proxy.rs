@@ -48,6 +48,7 @@ impl Proxy {
         let Config { allow, secrets, budget, host_env, on_reached, on_refused } = config;
         let roots = RootSources::new(&host_env);
         let shared = Shared {
+            allowed: Mutex::new(allow.iter().cloned().collect()),
             gate: Arc::new(Gate::new(allow, on_reached, on_refused)),
             dialer: Dialer::new(&host_env, roots.clone()),
             meter: Arc::new(Meter::new(budget)),
@@ -87,7 +88,7 @@ impl Proxy {
             self.shared.authority.get_or_init(|| authority);
         }
         self.shared.broker.replace(is_old, new)?;
-        Ok(opened.into_iter().filter_map(|rule| self.allow(rule)).collect())
+        Ok(opened.into_iter().filter_map(|rule| self.add_rule(rule, Gate::allow)).collect())
     }
 
     /// Lets `max_tokens` more be spent from now on, whatever was left.
@@ -149,6 +150,7 @@ impl Proxy {
     /// [`Self::serve_direct`], if there is a new one.
     #[must_use = "a loopback port stays out of reach until it has a listener"]
     pub fn allow(&self, rule: HostRule) -> Option<Destination> {
+        lock(&self.shared.allowed).insert(rule.clone());
         self.add_rule(rule, Gate::allow)
     }
 
@@ -163,6 +165,7 @@ impl Proxy {
     #[must_use = "a loopback port stays out of reach until it has a listener"]
     pub fn replace_rules(&self, rules: Vec<HostRule>, filter: AddressFilter) -> Vec<Destination> {
         let served = self.direct_destinations();
+        *lock(&self.shared.allowed) = rules.iter().cloned().collect();
         self.shared.gate.replace([rules, self.shared.broker.opened_hosts()].concat(), filter);
         let mut new = self.direct_destinations();
         new.retain(|new| served.iter().all(|old| old.listen_address() != new.listen_address()));

@@ -68,13 +68,14 @@ if (!STOWBOX_URL) {
     const session = await sandbox(t, { ...endpoint, env: { ANTHROPIC_BASE_URL: url } });
     t.after(() => [site.close(), server.stdin.end()]);
 
-    const command =
-      'echo $ANTHROPIC_API_KEY; curl -sS -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL 2>&1';
+    const curl = 'curl -sS -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/v1';
+    const fetching = JSON.stringify({ mcp_servers: [{ url: "https://closed.test" }] });
+    const command = `echo $ANTHROPIC_API_KEY; ${curl}/models; ${curl}/messages -d '${fetching}'`;
     const bridge = await session.spawn({
       command,
       env: { BRIDGE_CHANNEL_TOKEN: "x", ANTHROPIC_API_KEY },
     });
-    assert.match(await text(bridge.stdout), /^stowbox_placeholder_\w+\ntrue$/);
+    assert.match(await text(bridge.stdout), /^stowbox_placeholder_\w+\ntrue.*--allow closed.test/);
   });
 
   test("folders are made, and env.HOME wins", async (t) => {

@@ -4,6 +4,7 @@
 //! guess, and one that finds the budget reserved waits for the others to be counted. Far from
 //! the limit requests run side by side; close to it they run one at a time.
 
+mod fetches;
 mod request;
 mod route;
 mod scan;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
+pub(crate) use fetches::{Fetch, Fetches};
 pub(crate) use request::Forecast;
 pub(crate) use route::{Api, Route};
 use scan::UsageScanner;

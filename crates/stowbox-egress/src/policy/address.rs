@@ -15,10 +15,17 @@ impl Reach {
     pub(crate) fn admits(self, address: IpAddr) -> bool {
         match (self, address.to_canonical()) {
             (Self::Anywhere, _) => true,
-            (Self::PublicOnly, IpAddr::V4(address)) => is_public_v4(address),
-            (Self::PublicOnly, IpAddr::V6(address)) => is_public_v6(address),
+            (Self::PublicOnly, own @ IpAddr::V4(address)) => is_public_v4(address) && !is_own(own),
+            (Self::PublicOnly, own @ IpAddr::V6(address)) => is_public_v6(address) && !is_own(own),
         }
     }
+}
+
+/// Says whether one of this machine's network interfaces has `address`. A connection to it would
+/// come from inside, and so pass the firewall. What `lo` holds is a shared service's address.
+fn is_own(address: IpAddr) -> bool {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    interfaces.iter().any(|interface| interface.name != "lo" && interface.ip() == address)
 }
 
 /// Returns whether `address` is neither the host's nor on one of its private networks.

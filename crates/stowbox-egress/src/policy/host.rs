@@ -146,6 +146,11 @@ impl Destination {
         Ok(Self { host: Host::parse(host)?, port })
     }
 
+    /// Returns what stands in a report for the hosts that a model's provider would have chosen.
+    pub(crate) fn anywhere() -> Self {
+        Host::Name("web-via-model.invalid".into()).on_any_port()
+    }
+
     /// Returns where to listen inside the sandbox to stand in for this loopback destination.
     pub fn listen_address(&self) -> SocketAddr {
         match self.host {

@@ -63,7 +63,8 @@ impl Report {
             Some(index) => self.refused[index].count += 1,
             None if self.refused.len() == MAX_LISTED => self.unlisted += 1,
             None => {
-                let allow = destination.into();
+                let is_any_host = *destination == Destination::anywhere();
+                let allow = if is_any_host { HostRule::PUBLIC } else { destination.into() };
                 self.refused.push(Refused { destination: destination.clone(), count: 1, allow });
                 return self.refused.last().cloned();
             }

@@ -26,6 +26,9 @@ enum Hosts {
 }
 
 impl HostRule {
+    pub(super) const PUBLIC: Self =
+        Self { hosts: Hosts::Public, port: None, is_public_only: false };
+
     /// Returns the rule for the host and port of a base URL, such as a model's.
     pub fn for_url(url: &url::Url) -> Result<Self, RuleError> {
         let host = Host::parse(url.host_str().unwrap_or_default())?;

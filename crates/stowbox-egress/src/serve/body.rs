@@ -1,11 +1,12 @@
 //! The kinds of body that the proxy sends, and the bound on those that it holds in memory.
 
-use std::io;
+use std::io::{self, Read};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as _, Frame, Incoming};
@@ -69,13 +70,19 @@ impl Buffers {
         Self(Arc::new(Semaphore::new(MAX_BUFFERED_BYTES_IN_ALL)))
     }
 
-    pub(super) async fn read(&self, mut body: Incoming) -> Result<Bytes, Failure> {
+    /// Reads a body whole, and undoes its `codings`.
+    pub(super) async fn read(
+        &self,
+        mut body: Incoming,
+        codings: &[String],
+    ) -> Result<Bytes, Failure> {
         let declared = body.size_hint().exact();
         let limit = u32::try_from(declared.unwrap_or(MAX_BUFFERED_BYTES.into()))
             .ok()
             .filter(|&limit| limit <= MAX_BUFFERED_BYTES)
             .ok_or(Failure::BodyTooLarge)?;
-        let share = Arc::clone(&self.0).acquire_many_owned(limit).await.ok();
+        let most = if codings.is_empty() { limit } else { MAX_BUFFERED_BYTES };
+        let share = Arc::clone(&self.0).acquire_many_owned(most).await.ok();
 
         let mut content = Vec::with_capacity(declared.map_or(0, |_| limit as usize));
         while let Some(frame) = body.frame().await {
@@ -86,7 +93,28 @@ impl Buffers {
             }
             content.extend_from_slice(&data);
         }
+        if !codings.is_empty() {
+            content = decompress(&content, &codings.join(","))
+                .map_err(|error| Failure::UnreadableRequest(error.to_string()))?;
+        }
+        if content.len() > most as usize {
+            return Err(Failure::BodyTooLarge);
+        }
         let share = share.and_then(|mut share| share.split(content.len()));
         Ok(Bytes::from_owner(Buffered { content, _share: share }))
     }
+}
+
+/// Returns at most one byte more than a body may have.
+fn decompress(content: &[u8], coding: &str) -> io::Result<Vec<u8>> {
+    let decoder: Box<dyn Read> = match coding {
+        "identity" => Box::new(content),
+        "gzip" => Box::new(MultiGzDecoder::new(content)),
+        "deflate" => Box::new(ZlibDecoder::new(content)),
+        "zstd" => Box::new(zstd::Decoder::with_buffer(content)?),
+        _ => return Err(io::Error::other("it is compressed with neither gzip, deflate nor zstd")),
+    };
+    let mut plain = Vec::new();
+    decoder.take(u64::from(MAX_BUFFERED_BYTES) + 1).read_to_end(&mut plain)?;
+    Ok(plain)
 }

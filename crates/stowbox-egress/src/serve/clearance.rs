@@ -16,12 +16,12 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::Origin;
 use super::body::{self, Body};
 use super::failure::Failure;
 use super::session::Session;
+use super::{Origin, headers, model};
 use crate::mask::Replacement;
-use crate::meter::{Api, Forecast, Route, Ticket};
+use crate::meter::{Forecast, Route, Ticket};
 use crate::secret::{Brokered, carries, swap};
 use crate::{Guard, GuardedRequest, Scope, Secret, Transport};
 
@@ -60,8 +60,19 @@ pub(super) async fn clear(
             guards.push((secret, guard));
         }
     }
-    let api = inference_api(secrets, &carried, &head)?;
-    if carried.iter().any(|it| !matches!(it.secret.scope, Scope::Any)) {
+    let route = model_route(secrets, &carried, &head)?;
+    let is_model_host = secrets.iter().any(|it| matches!(it.secret.scope, Scope::Model));
+    if is_model_host {
+        model::check_use_of_host(&session.shared, &origin.destination, secrets, &head)?;
+    }
+    // Counting a request's tokens fetches its images too.
+    let is_for_model = route.is_some() && head.method == Method::POST;
+    let mut codings = Vec::new();
+    if is_for_model {
+        codings = headers::list(&head.headers, CONTENT_ENCODING);
+        head.headers.remove(CONTENT_ENCODING);
+    }
+    if is_model_host || carried.iter().any(|it| !matches!(it.secret.scope, Scope::Any)) {
         for name in OVERRIDES {
             head.headers.remove(name);
         }
@@ -69,9 +80,9 @@ pub(super) async fn clear(
 
     let target = head.uri.to_string();
     let outline = GuardedRequest { method: head.method.as_str(), target: &target, body: &[] };
-    let is_read = api.is_some() || guards.iter().any(|(_, guard)| (guard.wants_body)(outline));
+    let is_read = is_for_model || guards.iter().any(|(_, guard)| (guard.wants_body)(outline));
     let (mut content, unread) = if is_read {
-        (session.buffers.read(body).await?, None)
+        (session.buffers.read(body, &codings).await?, None)
     } else {
         (Bytes::new(), Some(body))
     };
@@ -80,8 +91,11 @@ pub(super) async fn clear(
         ask_guard(secret, guard, &head, shown).await?;
     }
 
+    if is_for_model {
+        model::check_fetches(session, &mut head, &mut content).await?;
+    }
     let mut ticket = None;
-    if let Some(api) = api {
+    if let Some(Route::Inference(api)) = route {
         let forecast = Forecast::prepare(api, &mut content).ok_or(Failure::ModelInBackground)?;
         ticket = Some(session.shared.meter.admit(forecast).await.ok_or(Failure::BudgetSpent)?);
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -114,13 +128,13 @@ fn check_transport(secret: &Secret, origin: &Origin) -> Result<(), Failure> {
     Err(withheld(secret, "plain HTTP would show it to the network; use https://"))
 }
 
-/// Returns the API of a request that must be counted. On a model's host that is all inference,
-/// with or without the key, since a local model may need none.
-fn inference_api(
+/// Returns the route of a request to a model's host, with or without the key, since a local model
+/// may need none.
+fn model_route(
     secrets: &[Arc<Brokered>],
     carried: &[Arc<Brokered>],
     head: &Parts,
-) -> Result<Option<Api>, Failure> {
+) -> Result<Option<Route>, Failure> {
     let is_model = |it: &&Arc<Brokered>| matches!(it.secret.scope, Scope::Model);
     if !secrets.iter().any(|it| is_model(&it)) {
         return Ok(None);
@@ -133,9 +147,8 @@ fn inference_api(
         return Err(Failure::ModelWebSocket);
     }
     match (Route::of(&head.method, path), key) {
-        (Some(Route::Inference(api)), _) => Ok(Some(api)),
         (None, Some(key)) => Err(Failure::NotInference(key.secret.name.clone())),
-        _ => Ok(None),
+        (route, _) => Ok(route),
     }
 }
 

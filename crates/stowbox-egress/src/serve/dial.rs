@@ -208,7 +208,7 @@ async fn resolve(host: &Host) -> io::Result<Vec<IpAddr>> {
 
 /// Judges a host that the host's proxy will look up. Of the names that cannot be looked up here,
 /// those without a dot are taken to be on the local network.
-async fn seems_private(host: &Host) -> bool {
+pub(super) async fn seems_private(host: &Host) -> bool {
     match timeout(PROXIED_LOOKUP_TIMEOUT, resolve(host)).await {
         Ok(Ok(addresses)) => {
             !addresses.into_iter().all(|address| Reach::PublicOnly.admits(address))

@@ -35,6 +35,17 @@ pub(super) enum Failure {
     Withheld { name: String, reason: String },
     #[error("the model key {0} is added only to requests for inference")]
     NotInference(String),
+    #[error(
+        "{0} is open only for inference with the run's own key; admit the rest with --allow {rule}",
+        rule = HostRule::from(.0)
+    )]
+    OnlyForInference(Destination),
+    #[error("this request asks the model's provider to reach another host")]
+    ProviderFetch(#[source] Box<Self>),
+    #[error("with {0}, the model's provider could reach any host; admit that with --allow public")]
+    ProviderBrowses(&'static str),
+    #[error("cannot check what this request asks of the model's provider: {0}")]
+    UnreadableRequest(String),
     #[error("tokens cannot be counted on a WebSocket; use HTTP")]
     ModelWebSocket,
     #[error("tokens cannot be counted for a request that runs in the background")]
@@ -96,10 +107,14 @@ impl Failure {
             Self::BadRequest(_)
             | Self::BadHost(_)
             | Self::BudgetSpent
+            | Self::ProviderFetch(_)
+            | Self::ProviderBrowses(_)
+            | Self::UnreadableRequest(_)
             | Self::ModelInBackground => StatusCode::BAD_REQUEST,
             Self::NotAllowed(_)
             | Self::PrivateAddress(_)
             | Self::OtherHost(_)
+            | Self::OnlyForInference(_)
             | Self::Withheld { .. } => StatusCode::FORBIDDEN,
             Self::NotInference(_) => StatusCode::NOT_FOUND,
             Self::ModelWebSocket => StatusCode::UPGRADE_REQUIRED,
@@ -121,6 +136,10 @@ impl Failure {
             Self::Withheld { .. } => Some("secret_withheld"),
             Self::NotInference(_) => Some("not_inference"),
             Self::ModelWebSocket | Self::ModelInBackground => Some("not_countable"),
+            Self::OnlyForInference(_) | Self::ProviderFetch(_) | Self::ProviderBrowses(_) => {
+                Some("host_not_allowed")
+            }
+            Self::UnreadableRequest(_) => Some("not_checkable"),
             Self::BudgetSpent => Some("budget_spent"),
             _ => None,
         }

@@ -11,6 +11,7 @@ mod dial;
 mod exchange;
 mod failure;
 mod headers;
+mod model;
 mod relay;
 mod session;
 mod sniff;
@@ -19,23 +20,26 @@ mod upstream;
 mod worker;
 
 use std::any::Any;
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use dial::Dialer;
 pub(crate) use worker::{Inlet, Intake, Worker};
 
-use crate::Destination;
 use crate::meter::Meter;
 use crate::names::Names;
 use crate::policy::Gate;
 use crate::secret::Broker;
 use crate::tls::Authority;
+use crate::{Destination, HostRule};
 
 /// What all connections of one proxy share.
 pub(crate) struct Shared {
     pub(crate) gate: Arc<Gate>,
+    /// The rules that were given outright. The gate also has those that secrets bring.
+    pub(crate) allowed: Mutex<BTreeSet<HostRule>>,
     pub(crate) dialer: Dialer,
     pub(crate) meter: Arc<Meter>,
     pub(crate) broker: Broker,

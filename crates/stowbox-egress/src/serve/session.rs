@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use super::body::{self, Body, Buffers};
 use super::exchange::exchange;
 use super::failure::Failure;
+use super::model::is_only_for_inference;
 use super::sniff::{Protocol, sniff};
 use super::tunnel::{join, unwrap};
 use super::upstream::Upstream;
@@ -133,6 +134,13 @@ impl Session {
                 let Ok(acceptor) = authority.acceptor(&destination.host) else { return };
                 let Ok(client) = acceptor.accept(client).await else { return };
                 (Box::new(client), true)
+            }
+            _ if is_only_for_inference(&self.shared, &destination) => {
+                // A client that connects ahead of need and then leaves has asked for nothing.
+                if !client.buffer().is_empty() {
+                    self.shared.gate.record_refused(&destination);
+                }
+                return;
             }
             _ => return join(Box::new(client), Box::new(server)).await,
         };

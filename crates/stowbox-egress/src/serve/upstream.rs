@@ -13,7 +13,7 @@ use hyper_util::client::proxy::matcher::Intercept;
 use tokio::sync::Notify;
 
 use super::body::Body;
-use super::dial::{Purpose, handshake};
+use super::dial::{Purpose, handshake, seems_private};
 use super::failure::Failure;
 use super::{Origin, Shared, Stream};
 use crate::policy::Reach;
@@ -86,6 +86,21 @@ impl Upstream {
                 Err(Failure::unreachable(&link.origin.destination, io::Error::other(error)))
             }
         }
+    }
+
+    /// Judges a connection that somebody else would make for the sandbox.
+    pub(super) async fn judge(&self, destination: &Destination) -> Result<(), Failure> {
+        let reach = self.admit(destination)?;
+        // Nothing here sees the address that is dialled, so a filter on addresses cannot be kept.
+        let failure = if self.shared.gate.filter_for(destination).is_some() {
+            Failure::NotAllowed(destination.clone())
+        } else if reach == Reach::PublicOnly && seems_private(&destination.host).await {
+            Failure::PrivateAddress(destination.clone())
+        } else {
+            return Ok(());
+        };
+        self.shared.gate.record_refused(destination);
+        Err(failure)
     }
 
     fn admit(&self, destination: &Destination) -> Result<Reach, Failure> {

@@ -156,7 +156,7 @@ fn missing_usage_is_estimated() {
     for (target, request, reply, expected) in [
         ("/messages", r#"{"a":"1234"}"#, r#"{"text":"12345"}"#, [3, 4, 0, 0]),
         ("/messages?chunked=1&cut=1", "{}", partial, [70, 17, 0, 0]),
-        ("/responses", "not JSON", "{}", [2, 32_000, 0, 0]),
+        ("/responses", r#"{"stream":1}"#, "{}", [3, 32_000, 0, 0]),
     ] {
         let usage = Metered::new(origin.port(), 1000).total_after(target, request, reply);
         assert_eq!((counts(usage), usage.estimated_requests), (expected, 1), "{target}");

@@ -15,6 +15,9 @@ pub(crate) struct Loan {
     pub(crate) host: HostRule,
     /// The caller's own URL was not HTTPS.
     pub(crate) is_plain: bool,
+    /// It is a model's key, and opens its host only for inference.
+    #[serde(default)]
+    pub(crate) is_model_key: bool,
 }
 
 impl Living {
@@ -27,7 +30,13 @@ impl Living {
 
     /// Has the proxy add `value` to requests for the host of `url`, in place of the placeholder that
     /// this returns. It replaces an earlier loan of that name.
-    pub fn lend(&self, name: String, value: String, url: &str) -> Result<String> {
+    pub fn lend(
+        &self,
+        name: String,
+        value: String,
+        url: &str,
+        is_model_key: bool,
+    ) -> Result<String> {
         if value.is_empty() || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
             return Err(Error::invalid(format_args!("the value of {name} cannot go in a header")));
         }
@@ -36,6 +45,7 @@ impl Living {
             parsed.ok_or_else(|| Error::invalid(format_args!("{url:?} is not an HTTP URL")))?;
         let host = HostRule::for_url(&url).map_err(Error::invalid)?;
         let host = self.engine.admit_host_rule(&host)?;
-        Ok(self.ask(Ask::Lend(Loan { name, value, host, is_plain: url.scheme() == "http" }))?)
+        let is_plain = url.scheme() == "http";
+        Ok(self.ask(Ask::Lend(Loan { name, value, host, is_plain, is_model_key }))?)
     }
 }

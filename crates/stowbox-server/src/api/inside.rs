@@ -137,6 +137,10 @@ struct Loan {
     value: String,
     /// A URL of the one host that it belongs to, and opens.
     url: String,
+    /// It is a model's key: it is added only to requests for inference, and what those ask the
+    /// provider to fetch is held to the sandbox's rules.
+    #[serde(default)]
+    model_key: bool,
 }
 
 /// What stands for a secret inside.
@@ -153,8 +157,8 @@ struct StandIn {
 async fn lend_secret(
     caller: Caller,
     Path((id, name)): Path<(String, String)>,
-    Json(Loan { value, url }): Json<Loan>,
+    Json(Loan { value, url, model_key }): Json<Loan>,
 ) -> Result<Json<StandIn>, Problem> {
-    let lent = caller.call(move |engine| engine.living(&id)?.lend(name, value, &url));
+    let lent = caller.call(move |engine| engine.living(&id)?.lend(name, value, &url, model_key));
     Ok(Json(StandIn { placeholder: lent.await.map_err(Problem::unprocessable)? }))
 }

@@ -71,3 +71,23 @@ fn a_server_inside_is_reached_from_inside() {
                   until curl -sf http://localhost:8000/page; do sleep 0.1; done";
     assert_eq!(env.run(&["--timeout", "1m"], script).success().stdout(), "hello\n");
 }
+
+#[test]
+fn the_machines_own_public_address_needs_a_rule_that_names_it() {
+    // The address exists only in a network namespace of the test's own.
+    let env = TestEnv::ordinary().on_sqlite();
+    env.write("site/index.html", "reached\n");
+    let run = format!("unshare --map-user=7 --map-group=7 {} run --allow", env.binary());
+    let script = format!(
+        "ip link set lo up; ip link add own type veth peer name other
+         ip address add 11.0.0.1/24 dev own; ip link set own up; ip link set other up
+         python3 -m http.server -d site 80 >/dev/null 2>&1 & trap \"kill $!\" EXIT
+         curl -so /dev/null --retry 60 --retry-connrefused --retry-delay 1 11.0.0.1
+         {run} public -- curl -s 11.0.0.1
+         {run} 11.0.0.1 -- curl -s 11.0.0.1"
+    );
+    env.write("script", script);
+    let answers = env.host("PATH=$PATH:/usr/sbin:/sbin unshare -Urnm sh -e script");
+    let [public, named] = answers.lines().collect::<Vec<_>>()[..] else { panic!("{answers}") };
+    assert!(public.contains("is at a private address") && named == "reached", "{answers}");
+}

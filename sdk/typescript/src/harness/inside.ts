@@ -57,12 +57,11 @@ export class Inside {
       throw new StowboxError("failed", `cannot ${action}: ${(stderr || stdout).trim()}`);
   }
 
-  /** Has the proxy add `value` to requests for the host of `url`, and returns what stands for it inside. */
+  /** Has the proxy add a model's key to requests for inference at `url`, and returns its placeholder. */
   async lend(name: string, value: string, url: string): Promise<string> {
     const path = this.#base + route`/secrets/${name}`;
-    return (
-      await this.#transport.json<{ placeholder: string }>("PUT", path, { json: { value, url } })
-    ).placeholder;
+    const json = { value, url, model_key: true };
+    return (await this.#transport.json<{ placeholder: string }>("PUT", path, { json })).placeholder;
   }
 
   dial(port: number): Promise<Duplex> {

@@ -50,10 +50,11 @@ export class ModelKeys {
       const names = keys.filter((name) => given[name]);
       if (names.length === 0 && !given[variable]) continue;
       const url = given[variable] || this.#env[variable] || usual;
-      await this.#inside.container.allow(this.#checked(url, variable));
-      for (const name of names.filter((name) => given[name]!.length >= SHORTEST_KEY)) {
-        env[name] = await this.#inside.lend(name, given[name]!, url);
-      }
+      const host = this.#checked(url, variable);
+      const lent = names.filter((name) => given[name]!.length >= SHORTEST_KEY);
+      // A lent key opens its host by itself, and only for inference.
+      if (lent.length === 0) await this.#inside.container.allow(host);
+      for (const name of lent) env[name] = await this.#inside.lend(name, given[name]!, url);
     }
     return env;
   }

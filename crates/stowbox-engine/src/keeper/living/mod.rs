@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stowbox_egress::{Secret, Transport};
+use stowbox_egress::{Scope, Secret, Transport};
 use stowbox_sandbox::{Bind, Command, File, Process, Spec, USER_HOME};
 
 use super::client::Client;
@@ -71,7 +71,16 @@ fn lend(keeper: &Keeper, live: &Live, loan: Loan) -> Result<String> {
         ..Secret::new(format!("lent {}", loan.name), hosts, loan.value.into())?
     };
     let placeholder = secret.placeholder.clone();
-    live.network.add_secret(&live.sandbox, secret)?;
+    if loan.is_model_key {
+        // The lender runs the agent, and keeps its own budget.
+        live.network.add_model(
+            &live.sandbox,
+            Secret { scope: Scope::Model, ..secret },
+            u64::MAX,
+        )?;
+    } else {
+        live.network.add_secret(&live.sandbox, secret)?;
+    }
     trust_proxy(live).map(|()| placeholder)
 }
 

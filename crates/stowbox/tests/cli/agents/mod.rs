@@ -1,6 +1,7 @@
 //! The four real agents against the scripted model, and what they are given.
 
 mod credentials;
+mod fetches;
 mod injection;
 mod memory;
 mod providers;
