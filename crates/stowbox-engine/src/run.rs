@@ -193,6 +193,8 @@ impl Run {
 
     /// The rules for this run's commits.
     pub(crate) fn policy(&self) -> Result<Policy> {
+        // Without the run's secrets, a commit that holds one would pass.
+        self.seal_fault.clone().map_or(Ok(()), Err)?;
         Ok(Policy {
             only: self.request.only.clone(),
             secrets: self.scanner()?,

@@ -89,7 +89,8 @@ fn the_flag_admits_a_test_s_key_but_never_a_stored_secret() {
     assert_eq!(remote.files(&env, "work"), ["README.md", "a"]);
 
     let admitting = |path| on_work(&remote, &["-w", "demo", "--allow-secrets-in", path]);
-    env.run(&admitting("tests"), "true").success().says("tests/login: holds a secret's value");
+    env.run(&admitting("*.pem"), "true").exits_with(125).says("is a pattern");
+    env.run(&admitting("tests/*"), "true").success().says("tests/login: holds a secret's value");
     assert_eq!(remote.files(&env, "work"), ["README.md", "a", "tests/key.pem"]);
 }
 
@@ -163,4 +164,21 @@ fn a_value_given_to_one_command_is_known_to_the_sweeper_and_to_a_later_run() {
 
     assert_eq!(env.run(&options, "cat conf; touch b").success().stdout(), "[masked:DB_PASSWORD]\n");
     assert_eq!(remote.files(&env, "work"), ["README.md", "a", "b"]);
+}
+
+#[test]
+fn nothing_is_pushed_while_the_run_s_secrets_cannot_be_unsealed() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.stowbox_with_input(&["secret", "set", "LOGIN", "--expose"], PASSWORD).success();
+    let id = env.create(&on_work(&remote, &["--secret", "LOGIN"]));
+    env.exec(&id, "echo $LOGIN >conf; touch a").success();
+    env.host("mv state/key lost");
+    signal_keeper(&env.show(&id), Signal::KILL);
+    env.stowbox(&["stop", &id]).says("cannot unseal");
+    assert_eq!(remote.refs(&env), ["main"]);
+
+    env.host("mv lost state/key");
+    env.stowbox(&["deliver", &id]).success().says("conf: holds a secret's value");
+    assert_eq!(remote.files(&env, "work"), ["README.md", "a"]);
 }
