@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use stowbox_git::Credential;
-use stowbox_git::forge::ForgeKind;
+use stowbox_git::forge::TOKEN_VARIABLES;
 use stowbox_git::secrets::Kind;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -16,14 +16,13 @@ use crate::names::RunId;
 use crate::request::RunRequest;
 use crate::seal::Seal;
 use crate::secrets::{self, StoredSecret};
+use crate::serving::Confinement;
 use crate::state::WorkspaceRow;
 use crate::variables::Variables;
 
 /// Every program that a run starts on the host has its id in this variable, so that a finisher can
 /// find those that outlive their keeper.
 pub(crate) const RUN_MARK: &str = "STOWBOX_CHILD_OF";
-pub(crate) const FORGE_KINDS: [ForgeKind; 3] =
-    [ForgeKind::GitHub, ForgeKind::GitLab, ForgeKind::Gitea];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Credentials {
@@ -80,7 +79,7 @@ impl Credentials {
 
     /// Lets a later caller's variables win, and its token win over one that stood in the URL.
     pub(crate) fn prefer(&mut self, variables: &Variables) {
-        for names in FORGE_KINDS.map(ForgeKind::token_variables) {
+        for names in TOKEN_VARIABLES {
             if names.iter().any(|name| variables.get(name).is_some()) {
                 self.variables.0.retain(|name, _| !names.contains(&name.as_str()));
                 self.prefers_token = true;
@@ -106,23 +105,30 @@ fn label(id: &RunId) -> String {
 pub(crate) struct StoredKeys {
     home: Home,
     project: Option<String>,
+    confinement: Option<Confinement>,
 }
 
 impl StoredKeys {
     pub(crate) fn new(home: &Home, request: &RunRequest) -> Self {
-        Self { home: home.clone(), project: request.project.clone() }
+        Self {
+            home: home.clone(),
+            project: request.project.clone(),
+            confinement: request.confinement.clone(),
+        }
     }
 
-    /// Returns the secret as it is now.
+    /// Returns the secret as it is now, for the engine's own use in place of a variable.
+    pub(crate) fn find(&self, name: &str) -> Result<Option<StoredSecret>> {
+        secrets::find(&self.home, self.project.as_deref(), name)
+    }
+
+    /// Returns the secret as it is now, for a sandbox.
     pub(crate) fn require(&self, name: &str) -> Result<StoredSecret> {
-        secrets::find(&self.home, self.project.as_deref(), name)?.ok_or_else(|| {
+        let secret = self.find(name)?.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format_args!("there is no secret named {name}"))
                 .with_hint(format_args!("Store it with `stowbox secret set {name} --host HOST`."))
-        })
-    }
-
-    /// Where one cannot be read, the next source is tried, and the last one's error is told.
-    pub(crate) fn get(&self, name: &str) -> Option<SecretString> {
-        self.require(name).ok().map(|secret| secret.value)
+        })?;
+        self.confinement.iter().try_for_each(|bounds| bounds.check_secret(&secret))?;
+        Ok(secret)
     }
 }

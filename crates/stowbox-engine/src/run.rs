@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use stowbox_egress::Masker;
 use stowbox_git::secrets::{Kind, Scanner};
 use stowbox_git::{HostGit, Policy, Remote, RunRepo};
@@ -208,12 +208,13 @@ impl Run {
 
     /// Returns what hides the run's secrets in its output.
     pub(crate) fn masker(&self) -> Result<Masker> {
-        Ok(self.filters()?.masker.clone())
+        // Output goes on while the database is away. The tokens that were read before stay masked.
+        Ok(self.filters(&self.forge_tokens().unwrap_or_default())?.masker.clone())
     }
 
     /// Returns what finds secrets in text for the forge.
     pub(crate) fn scanner(&self) -> Result<Scanner> {
-        Ok(self.filters()?.scanner.clone())
+        Ok(self.filters(&self.forge_tokens()?)?.scanner.clone())
     }
 
     /// Treats `given` as secret from now on. Call it before the sandbox can see those values.
@@ -232,8 +233,11 @@ impl Run {
     }
 
     /// The forge's tokens are read each time, since a stored one may have been replaced.
-    fn filters(&self) -> Result<&Filters> {
-        let tokens: Vec<_> = self.origin()?.iter().flat_map(Origin::known_tokens).collect();
+    fn forge_tokens(&self) -> Result<Vec<SecretString>> {
+        self.origin()?.map_or(Ok(Vec::new()), |origin| origin.known_tokens())
+    }
+
+    fn filters(&self, tokens: &[SecretString]) -> Result<&Filters> {
         let tokens = tokens.iter().map(|token| ("token", token.expose_secret(), Kind::Stored));
         self.filters.add(self.credentials.secret_values().chain(tokens))?;
         Ok(&self.filters)

@@ -101,6 +101,8 @@ impl SecretSummary {
 /// A secret with its value.
 pub(crate) struct StoredSecret {
     pub(crate) name: String,
+    /// It is for every project, and not one project's own.
+    pub(crate) is_global: bool,
     pub(crate) value: SecretString,
     pub(crate) hosts: Vec<HostRule>,
     pub(crate) is_exposed: bool,
@@ -108,8 +110,8 @@ pub(crate) struct StoredSecret {
 
 /// Returns the project's own secret of that name, or else the one of every project, as it is now.
 pub(crate) fn find(home: &Home, project: Option<&str>, name: &str) -> Result<Option<StoredSecret>> {
-    let stored = |(SecretSummary { name, hosts, is_exposed, .. }, value): (_, String)| {
-        StoredSecret { name, value: value.into(), hosts, is_exposed }
+    let stored = |(SecretSummary { name, project, hosts, is_exposed, .. }, value): (_, String)| {
+        StoredSecret { name, is_global: project.is_none(), value: value.into(), hosts, is_exposed }
     };
     Ok(reveal(home, project, name)?.map(stored))
 }
@@ -163,10 +165,17 @@ impl Engine {
         Ok([own, others].concat())
     }
 
-    /// Returns the secrets of all the projects that the caller may see, and those of every project.
+    /// Returns the secrets of all the projects that the caller may see, and those of every project
+    /// that it may use.
     pub fn all_secrets(&self) -> Result<Vec<SecretSummary>> {
         let mut all = Database::open(&self.home)?.secrets()?;
-        all.retain(|secret| secret.project.is_none() || self.sees(secret.project.as_deref()));
+        if let Some(granted) = self.project_grant()? {
+            let named = granted.secret_names();
+            all.retain(|secret| match secret.project.as_deref() {
+                None => named.contains(&secret.name),
+                project => self.sees(project),
+            });
+        }
         Ok(all)
     }
 

@@ -10,6 +10,7 @@ const DELIVERY_NAMES: &[&str] = &[
     "ALL_PROXY",
     "CURL_CA_BUNDLE",
     "DBUS_SESSION_BUS_ADDRESS",
+    "GL_HOST",
     "HOME",
     "HTTPS_PROXY",
     "HTTP_PROXY",

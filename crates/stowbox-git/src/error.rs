@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::BranchName;
+use crate::forge::LookupError;
 
 /// The result of a git operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -25,9 +26,11 @@ pub enum Error {
     Pattern { path: String },
     #[error("the git credential holds a line break or a NUL")]
     InvalidCredential,
+    #[error(transparent)]
+    Lookup(LookupError),
     #[error("cannot reach {remote}: {detail}")]
     Unreachable { remote: String, detail: String },
-    #[error("{remote} is at a private address, which this server's callers may not reach")]
+    #[error("{remote} is at a private address")]
     OutOfBounds { remote: String },
     #[error("{remote} denied access: {detail}")]
     Denied { remote: String, detail: String },
@@ -82,7 +85,11 @@ impl Error {
             Self::Unreachable { .. } => "Check the address and the network, then try again.",
             Self::Denied { .. } | Self::NoRepository { .. } => {
                 "Check the address, and that your token, SSH key or git credential helper gives \
-                 access to it. A self-hosted forge gets its token only with --forge."
+                 access to it. A self-hosted forge gets its token only with --forge, and \
+                 GitHub Enterprise Server's is GH_ENTERPRISE_TOKEN."
+            }
+            Self::OutOfBounds { .. } => {
+                "`server.allow_private` lists the private hosts that callers may name."
             }
             Self::EmptyRemote { .. } => "Push a first commit to it, then run again.",
             Self::NoDefaultBranch { .. } | Self::UnknownBase { .. } => {
@@ -112,6 +119,7 @@ impl Error {
                 | Self::Unconfirmed { .. }
                 | Self::Interrupted { .. }
                 | Self::Io { .. }
+                | Self::Lookup(LookupError { is_temporary: true, .. })
         )
     }
 

@@ -47,7 +47,7 @@ pub use checkout::{Checkout, init_project};
 pub use enclosure::Enclosure;
 pub use error::{Error, Result};
 pub use gateway::Gateway;
-pub use host::HostGit;
+pub use host::{Bounds, HostGit, Principal, Proxy};
 pub use in_place::{InPlace, Mount, Survey};
 pub use ledger::Source;
 pub use mirror::{MirrorSweep, Mirrors};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use percent_encoding::percent_decode_str;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -24,6 +24,19 @@ impl Credential {
     /// A token under a user name that GitHub, GitLab and Gitea all accept.
     pub fn token(token: SecretString) -> Self {
         Self { username: "x-access-token".into(), password: token }
+    }
+
+    /// Returns the token in a URL's login: its password, or the name in `TOKEN:x-oauth-basic@` and
+    /// `TOKEN@`. A name that stands alone is a person's, unless it is as long as the tokens of GitHub
+    /// and Gitea, the forges that take one there.
+    pub fn as_token(&self) -> Option<&SecretString> {
+        let name = self.username.expose_secret();
+        let is_token = name.len() >= 40 && !name.contains('@');
+        match self.password.expose_secret() {
+            "" => is_token.then_some(&self.username),
+            "x-oauth-basic" => Some(&self.username),
+            _ => Some(&self.password),
+        }
     }
 }
 
@@ -45,7 +58,9 @@ impl Remote {
         match split_scp(text) {
             Some(_) if cwd.join(text).exists() => Self::local(&cwd.join(text)),
             Some((host, path)) => {
+                let user = text[..text.len() - path.len()].rsplit_once('@').unwrap_or_default().0;
                 let odd = text.starts_with('-') || host.starts_with('-') || path.starts_with(':');
+                let odd = odd || hides_host(user);
                 if odd || host.is_empty() || path.is_empty() {
                     return Err(invalid(text, "it is not of the form USER@HOST:PATH"));
                 }
@@ -84,7 +99,10 @@ impl Remote {
         if url.password().is_some() {
             return Err(invalid(text, "only an HTTP remote takes a password"));
         }
-        if url.host_str().is_none_or(|host| host.starts_with('-')) {
+        if hides_host(&decode(url.username())) {
+            return Err(invalid(text, "its user name holds a part of an address"));
+        }
+        if url.host_str().is_none_or(|host| host.starts_with('-') || host.contains('%')) {
             return Err(invalid(text, "it has no host"));
         }
         Ok((Self(url.as_str().trim_end_matches('/').to_owned()), credential))
@@ -136,13 +154,43 @@ impl Remote {
         Some(path.strip_suffix(".git").unwrap_or(path).to_owned())
     }
 
+    /// Says whether both are on one host, and there belong to one user, organisation or top group.
+    /// Where a path has no such part, the host has a single owner.
+    pub(crate) fn has_same_owner(&self, other: &Self) -> bool {
+        let is_same_host = match (self.http_origin(), other.http_origin()) {
+            (Some(own), Some(other)) => own == other,
+            _ => self.host().is_some() && self.host() == other.host(),
+        };
+        let [own, other] =
+            [self, other].map(|it| it.repository_path().unwrap_or_default().to_lowercase());
+        let is_plain = !other.split(['/', '\\']).any(|part| part == "..");
+        let owner = own.split_once('/').map(|(owner, _)| owner);
+        is_same_host && is_plain && owner.is_none_or(|owner| other.split('/').next() == Some(owner))
+    }
+
+    /// Returns what `ssh` is given in order to reach it, if that is how it is reached.
+    pub(crate) fn ssh_target(&self) -> Option<SshTarget> {
+        let (host, path) = self.parts()?;
+        let (user, port) = match self.url() {
+            Some(url) if url.scheme() == "ssh" => (decode(url.username()), url.port()),
+            Some(_) => return None,
+            None => {
+                let login = &self.0[..self.0.len() - path.len()];
+                (login.rsplit_once('@').unwrap_or_default().0.to_owned(), None)
+            }
+        };
+        let host = host.trim_matches(['[', ']']);
+        let login = if user.is_empty() { host.to_owned() } else { format!("{user}@{host}") };
+        Some(SshTarget { login, port, path })
+    }
+
     /// The only place to which this remote's credential may go.
     pub(crate) fn http_origin(&self) -> Option<String> {
         let url = self.url().filter(|url| url.scheme().starts_with("http"))?;
         Some(url.origin().ascii_serialization())
     }
 
-    fn url(&self) -> Option<Url> {
+    pub(crate) fn url(&self) -> Option<Url> {
         self.0.contains("://").then(|| Url::parse(&self.0).ok())?
     }
 
@@ -152,6 +200,13 @@ impl Remote {
             None => split_scp(&self.0).map(|(host, path)| (host.to_owned(), path.to_owned())),
         }
     }
+}
+
+pub(crate) struct SshTarget {
+    /// `[USER@]HOST`.
+    pub(crate) login: String,
+    pub(crate) port: Option<u16>,
+    pub(crate) path: String,
 }
 
 impl fmt::Display for Remote {
@@ -167,6 +222,11 @@ fn split_scp(text: &str) -> Option<(&str, &str)> {
     (!login.contains('/')).then(|| (login.rsplit('@').next().unwrap_or(login), path))
 }
 
+/// Git decodes an SSH address before it parts it, and could then find a host in such a user name.
+fn hides_host(user: &str) -> bool {
+    user.starts_with('-') || user.contains(['/', '[', ']'])
+}
+
 fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
@@ -178,4 +238,55 @@ fn invalid(text: &str, reason: &'static str) -> Error {
         _ => text.to_owned(),
     };
     Error::InvalidRemote { shown: shown.split('?').next().unwrap_or_default().to_owned(), reason }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<(Remote, Option<Credential>)> {
+        Remote::parse(text, Path::new("/dev/null"))
+    }
+
+    #[test]
+    fn an_owner_is_the_first_part_of_a_path_on_one_host() {
+        let shop = "https://forge.test/acme/shop.git";
+        for (parent, other, is_same) in [
+            (shop, "https://forge.test/ACME/tools/lib", true),
+            (shop, "git@forge.test:acme/lib.git", true),
+            ("ssh://git@forge.test:2222/acme/shop", "https://forge.test/acme/lib", true),
+            ("git@forge.test:shop.git", "git@forge.test:any/lib.git", true),
+            (shop, "https://forge.test/acme2/lib", false),
+            (shop, "https://forge.test:8443/acme/lib", false),
+            (shop, "http://forge.test/acme/lib", false),
+            (shop, "git@other.test:acme/lib", false),
+            (shop, "git@forge.test:acme/../other/lib", false),
+            (shop, "https://forge.test/acme/..%2Fother/lib", false),
+        ] {
+            let (parent, named) = (parse(parent).unwrap().0, parse(other).unwrap().0);
+            assert_eq!(parent.has_same_owner(&named), is_same, "{other}");
+        }
+    }
+
+    #[test]
+    fn an_address_in_which_git_would_find_another_host_is_refused() {
+        for text in ["ssh://a.test%2F@b.test/x", "x@[a.test]@b.test:x", "git://a.test%2Fb.test/x"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_person_s_name_is_not_taken_for_a_token() {
+        let token = "made-up-token-that-has-forty-characters0";
+        for (login, expected) in [
+            (token, Some(token)),
+            ("abc:x-oauth-basic", Some("abc")),
+            ("sam:abc", Some("abc")),
+            ("a-long-name-of-a-person-2024", None),
+            ("samantha.smith%40a-long-company-name.example.test", None),
+        ] {
+            let login = parse(&format!("https://{login}@forge.test/a/b")).unwrap().1.unwrap();
+            assert_eq!(login.as_token().map(ExposeSecret::expose_secret), expected);
+        }
+    }
 }

@@ -118,8 +118,11 @@ impl Library {
             let endpoint = format!("{host}:{}", port.unwrap_or_default());
             self.bounds.as_ref().is_none_or(|bounds| bounds.reaches(&endpoint))
         };
-        let (client, logins) =
-            (http::client(&self.variables)?, Logins::of(self.variables.0.clone()));
+        let client = match self.bounds.clone() {
+            Some(it) => http::public_client(&self.variables, move |site| it.opens_remote(site))?,
+            None => http::client(&self.variables)?,
+        };
+        let logins = Logins::of(self.variables.0.clone());
         (onlooker.notes)(&format!("Pulling {reference}"));
         let registry = Registry { client, logins, may_reach: &may_reach };
         Ok(store(&self.home).pull(&reference, &registry, &on_progress)?)

@@ -9,7 +9,6 @@ use stowbox_git::secrets::Scanner;
 
 use super::start::Furnishing;
 use crate::error::{Attempt, Error, Result};
-use crate::http;
 use crate::origin::Origin;
 use crate::run::Run;
 
@@ -36,7 +35,6 @@ pub(super) fn broker_token(
         origin: origin.clone(),
         repository: repository.clone(),
         branch: branch.clone(),
-        variables: run.credentials.variables.clone(),
         secrets: run.scanner()?,
         lookup: OnceLock::new(),
     };
@@ -45,7 +43,7 @@ pub(super) fn broker_token(
         name: "GITHUB_TOKEN".into(),
         placeholder,
         hosts: vec![HostRule::for_url(api).cannot("use the forge's URL")?],
-        value: Arc::new(move || Ok(origin.token().ok_or("there is no GitHub token any more")?)),
+        value: Arc::new(move || Ok(origin.token()?.ok_or("there is no GitHub token any more")?)),
         transport: if api.scheme() == "http" { Transport::Http } else { Transport::Https },
         scope: Scope::Guarded(
             Guard::new(move |request| scope.check(request).map_err(|error| error.message))
@@ -59,7 +57,6 @@ struct GitHubScope {
     origin: Origin,
     repository: Repository,
     branch: BranchName,
-    variables: crate::Variables,
     secrets: Scanner,
     /// Its HTTP client is made only if `gh` is ever used.
     lookup: OnceLock<Result<GitHubLookup>>,
@@ -74,7 +71,7 @@ impl GitHubScope {
                 repository,
                 branch,
                 move || origin.token(),
-                http::client(&self.variables)?,
+                self.origin.api_client()?,
             ))
         });
         let scope =

@@ -41,7 +41,7 @@ pub(super) fn resolve(
 pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap<String, String>> {
     let origin = run.origin()?;
     let forge = origin.as_ref().and_then(|origin| origin.repository.as_ref());
-    let forge_tokens = origin.iter().flat_map(Origin::known_tokens).collect::<Vec<_>>();
+    let forge_tokens = origin.as_ref().map(Origin::known_tokens).transpose()?.unwrap_or_default();
     let stored = StoredKeys::new(&run.home, &run.request);
     let mut variables = BTreeMap::new();
 
@@ -76,8 +76,8 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
 
     let github =
         forge.filter(|forge| forge.kind() == ForgeKind::GitHub).zip(run.request.branch.as_ref());
-    if let Some((origin, (repository, branch))) =
-        origin.as_ref().zip(github).filter(|(origin, _)| origin.token().is_some())
+    if let Some((origin, (repository, branch))) = origin.as_ref().zip(github)
+        && origin.token()?.is_some()
     {
         super::github::broker_token(run, origin, repository, branch, furnishing)?;
     }

@@ -103,6 +103,7 @@ impl Engine {
         self.check_may_write()?;
         self.check_reaches(name)?;
         let database = self.database()?;
+        self.check_revision(name, database.project(name)?.map(|it| it.definition).as_ref(), None)?;
         if !database.delete_project(name)? {
             return Err(no_such_project(name));
         }
@@ -131,13 +132,38 @@ impl Engine {
         if stored.is_none() && !is_expected && !database.knows_project(&name)? {
             return Err(no_such_project(&name));
         }
-        let mut request = match &stored {
+        self.project_defaults(&name, stored.as_ref(), own)
+    }
+
+    /// Returns what is asked of every run of the project `name`, where `own` is asked of all others.
+    fn project_defaults(
+        &self,
+        name: &str,
+        stored: Option<&Definition>,
+        own: RunRequest,
+    ) -> Result<RunRequest> {
+        let mut request = match stored {
             Some(definition) => self.defaults_under(&definition.settings)?,
-            None if own.project.as_ref().is_none_or(|own| *own == name) => own,
+            None if own.project.as_ref().is_none_or(|own| own == name) => own,
             None => self.defaults_under(&Map::new())?,
         };
-        request.agent_settings.stored = stored.filter(Definition::has_files).map(|_| name.clone());
-        Ok(RunRequest { project: Some(name), ..request })
+        request.agent_settings.stored = stored.filter(|it| it.has_files()).map(|_| name.into());
+        Ok(RunRequest { project: Some(name.into()), ..request })
+    }
+
+    /// Refuses a project's own token a change by which the project would reach more. A setting that
+    /// is taken away counts too, since the machine's then shows.
+    fn check_revision(
+        &self,
+        name: &str,
+        old: Option<&Definition>,
+        new: Option<&Definition>,
+    ) -> Result<()> {
+        if self.project_scope().is_none() {
+            return Ok(());
+        }
+        let defaults = |stored| self.project_defaults(name, stored, self.defaults()?);
+        self.check_grant_is_no_wider(&defaults(new)?, &defaults(old)?)
     }
 
     /// Returns the project that a caller means: the one that it names, or else its token's.
@@ -167,6 +193,7 @@ impl Engine {
             definition.settle(earlier)?;
             let before = earlier.map(|earlier| &earlier.settings);
             definition.settings = self.check_stored(name, &definition.settings, before)?;
+            self.check_revision(name, earlier, Some(&definition))?;
             let project = Project { name: name.into(), updated_at: Timestamp::now(), definition };
             if database.save_project(&project, old.map(|old| old.updated_at))? {
                 return database.flush().map(|()| project);

@@ -1,5 +1,6 @@
 //! Keeps a server's callers from its files, its private networks and its credentials.
 
+use std::collections::BTreeSet;
 use std::net::ToSocketAddrs;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
@@ -60,6 +61,10 @@ pub struct Confinement {
     paths: Vec<PathBuf>,
     /// The caller's token is for the run's project alone.
     pub(crate) is_bound_to_project: bool,
+    /// The secrets of every project that such a token may give a sandbox.
+    pub(super) global_secrets: BTreeSet<String>,
+    /// The `base` in that project's settings, which such a token can neither change nor push to.
+    pub(crate) project_base: Option<String>,
 }
 
 impl Confinement {
@@ -88,8 +93,8 @@ impl Confinement {
             .with_hint("`server.allow_paths` lists the folders in which callers may name paths."))
     }
 
-    /// Says whether the host itself may connect to `HOST:PORT`. One with no address is let through,
-    /// for the connection to fail with its own error.
+    /// Says whether `HOST:PORT` seems to be in bounds, for an early and clear refusal. The
+    /// connection is judged again, on the address that it dials.
     pub(crate) fn reaches(&self, endpoint: &str) -> bool {
         let Ok(rule) = endpoint.parse::<HostRule>() else { return false };
         let is_public = || {
@@ -99,10 +104,14 @@ impl Confinement {
         self.opens(&rule) || (!rule.names_private_address() && is_public())
     }
 
-    /// Says whether git may connect to `remote`. A folder was judged when it was named.
-    pub(crate) fn reaches_remote(&self, remote: &Remote) -> bool {
-        remote.is_local()
-            || self.forges.iter().any(|forge| forge.has(remote))
+    /// Says whether `remote` may be at a private address.
+    pub(crate) fn opens_remote(&self, remote: &Remote) -> bool {
+        let rule = remote.endpoint().and_then(|endpoint| endpoint.parse().ok());
+        self.forges.iter().any(|forge| forge.has(remote)) || rule.is_some_and(|it| self.opens(&it))
+    }
+
+    fn reaches_remote(&self, remote: &Remote) -> bool {
+        self.opens_remote(remote)
             || remote.endpoint().is_some_and(|endpoint| self.reaches(&endpoint))
     }
 
@@ -151,6 +160,7 @@ impl Engine {
         }
         let database = self.database()?;
         let (request, _) = database.request(&database.find_run(id, self.project_scope())?.id)?;
+        self.check_may_share(&request)?;
         request.host_paths().try_for_each(|path| self.check_host_path(path))
     }
 
@@ -177,9 +187,11 @@ impl Engine {
 
     /// Refuses what the caller may not ask for, and binds the rest to the caller's bounds.
     pub(crate) fn confine(&self, mut request: RunRequest) -> Result<RunRequest> {
-        let Some(bounds) = self.confinement()? else {
+        let Some(mut bounds) = self.confinement()? else {
             // Callers may have written a stored project, and nobody looks before a mail starts a run.
-            if request.mail.is_some() && request.agent_settings.stored.is_some() {
+            if let Some(project) = request.project.as_ref().filter(|_| request.mail.is_some())
+                && self.database()?.project(project)?.is_some()
+            {
                 request.confinement = Some(self.bounds(&self.read_server_settings()?)?);
             }
             return Ok(request);
@@ -187,6 +199,11 @@ impl Engine {
         self.check_may_write()?;
         request.project = request.project.or_else(|| self.project_scope().map(str::to_owned));
         self.check_project(request.project.as_deref())?;
+        if let Some(granted) = self.project_grant()? {
+            self.check_within_grant(&request, &granted)?;
+            bounds.global_secrets = granted.secret_names();
+            bounds.project_base = granted.base;
+        }
 
         request.host_paths().try_for_each(|path| bounds.check_path(path))?;
         request.image.iter().try_for_each(|name| self.check_image(name))?;
@@ -220,6 +237,7 @@ impl Engine {
             paths: settings.allow_paths.clone(),
             forges: settings.forges.clone(),
             is_bound_to_project: self.project_scope().is_some(),
+            ..Confinement::default()
         };
         if let Some((remote, _)) = own.repo.and_then(|repo| Remote::parse(&repo, &self.cwd).ok()) {
             bounds.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));

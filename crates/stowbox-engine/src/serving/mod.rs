@@ -6,6 +6,7 @@
 
 mod attendance;
 mod confinement;
+mod grant;
 mod listing;
 mod previews;
 mod queue;

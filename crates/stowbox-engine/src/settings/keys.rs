@@ -213,7 +213,7 @@ pub(super) static KEYS: &[Key] = &[
         |run, value| put(&mut run.only, value)),
     Key::new("git.allow_secrets_in", Shape::Texts, "The paths that may reach the remote although they seem to hold a key, as a test's do",
         |run, value| put(&mut run.allow_secrets_in, value)),
-    Key::new("git.submodule_hosts", Shape::Texts, "The other hosts from which submodules are fetched with your credentials: `HOST[:PORT]` or `*.DOMAIN`",
+    Key::new("git.submodule_hosts", Shape::Texts, "The hosts that a repository may name for submodules and LFS, and have your credentials used: `HOST[:PORT]` or `*.DOMAIN`",
         |run, value| put(&mut run.submodule_hosts, value)),
 
     Key::new("agent.name", Shape::Choice(&["claude", "codex", "opencode", "pi"]), "The agent for a task that names none",
@@ -287,7 +287,7 @@ pub(super) static KEYS: &[Key] = &[
         |server, value| put(&mut server.allow_buckets, value)),
     Key::server("server.allow_private", Shape::Texts, "The private hosts that callers may name: `HOST[:PORT]` or `*.DOMAIN`",
         |server, value| put(&mut server.allow_private, value)),
-    Key::server("server.forges", Shape::Texts, "The self-hosted forges that get the server's tokens and may serve LFS files, as in `gitea=https://git.example.com`",
+    Key::server("server.forges", Shape::Texts, "The self-hosted forges that get the server's tokens, as in `gitea=https://git.example.com`",
         |server, value| parse_each(value).map(|forges| server.forges = forges)),
     Key::server("server.webhook", Shape::Text, "The URL that is told when a run ends", |server, value| {
         let url = typed::<String>(value)?.parse::<url::Url>().ok().filter(|url| url.scheme().starts_with("http"));

@@ -33,6 +33,7 @@ const PROJECT_KEYS: &[&str] = &[
     "allow",
     "secrets",
     "setup",
+    "setup_secrets",
     "check",
     "check_retries",
     "max_tokens",
@@ -105,7 +106,8 @@ impl Engine {
         })?;
         asked.image.iter().try_for_each(|image| self.check_image(image))?;
         let mcp_hosts = asked.agent_settings.mcp_hosts()?;
-        asked.allow.iter().chain(&mcp_hosts).try_for_each(|rule| self.check_host_rule(rule))?;
+        let mut hosts = asked.allow.iter().chain(&mcp_hosts).chain(&asked.submodule_hosts);
+        hosts.try_for_each(|rule| self.check_host_rule(rule))?;
         settings.retain(|setting| setting.key.name != "name");
         Ok(table_of(&settings))
     }
@@ -121,7 +123,7 @@ impl Engine {
         } else if key == "repo" && setting.value.as_str().is_some_and(has_login) {
             refuse(
                 "cannot hold a password or a token, since all who read the project would see it",
-                "Store the token as a secret, such as GITHUB_TOKEN.",
+                "Store the token as a secret, such as GH_TOKEN.",
             )
         } else if setting.names_agent_files() {
             refuse(

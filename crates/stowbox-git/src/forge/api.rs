@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use reqwest::blocking::Client;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, USER_AGENT};
 use reqwest::{Method, StatusCode};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::{ForgeError, ForgeKind, Repository, text};
+use super::{ForgeError, ForgeKind, Repository, TokenLookup, text};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_MIB: u64 = 32;
@@ -21,7 +21,7 @@ const MAX_MESSAGE_CHARS: usize = 400;
 /// What GitHub asks for when a rate limit names no time.
 const DEFAULT_RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
 
-type TokenSource = Box<dyn Fn() -> Option<SecretString> + Send + Sync>;
+type TokenSource = Box<dyn Fn() -> TokenLookup + Send + Sync>;
 
 pub(super) struct Api {
     pub(super) repository: Repository,
@@ -113,7 +113,7 @@ impl Api {
         let kind = self.repository.kind();
         let request = format!("{method} {}", url.path());
         let host = url.authority().to_owned();
-        let token = (self.token)().ok_or(ForgeError::NoToken { kind })?;
+        let token = (self.token)()?.ok_or(ForgeError::NoToken { kind })?;
         let token = token.expose_secret().trim();
 
         let mut builder = self

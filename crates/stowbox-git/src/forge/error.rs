@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ForgeKind;
+use super::{ForgeKind, LookupError};
 
 /// A failure to use a forge. None holds the token.
 #[derive(Debug, thiserror::Error)]
@@ -14,6 +14,8 @@ pub enum ForgeError {
     BadRepository { kind: ForgeKind, path: String, reason: &'static str },
     #[error("there is no {kind} token")]
     NoToken { kind: ForgeKind },
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
     #[error("the {kind} token has characters that no token has")]
     MalformedToken { kind: ForgeKind },
     #[error("no answer from {host}")]
@@ -40,6 +42,7 @@ impl ForgeError {
         match self {
             Self::Unreachable { .. } | Self::RateLimited { .. } | Self::NotListedYet { .. } => true,
             Self::Refused { status, .. } => matches!(status, 408 | 500 | 502..),
+            Self::Lookup(error) => error.is_temporary,
             _ => false,
         }
     }
@@ -87,5 +90,9 @@ fn token_hint(kind: ForgeKind, what: &str) -> String {
         ForgeKind::GitLab => "the `api` scope",
         ForgeKind::Gitea => "the `write:repository` and `read:issue` scopes",
     };
-    format!("Set {} to {what}, with {access}.", kind.token_variables()[0])
+    let variable = match kind {
+        ForgeKind::GitHub => "GH_TOKEN, or for Enterprise Server GH_ENTERPRISE_TOKEN,",
+        _ => kind.token_variables()[0],
+    };
+    format!("Set {variable} to {what}, with {access}.")
 }

@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 
 use reqwest::Method;
 use reqwest::blocking::Client;
-use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -14,7 +13,7 @@ use super::comments::{Author, IssueComment, Posted, Review};
 use super::pull::{self, Pull};
 use super::{
     Backend, CommentKind, Existing, ForgeError, ForgeKind, Ids, Lookup, Proposal, PullRequest,
-    Repository, retrying, text,
+    Repository, TokenLookup, retrying, text,
 };
 
 const MAX_BODY_CHARS: usize = 65_536;
@@ -153,7 +152,7 @@ impl GitHubLookup {
     pub fn new(
         repository: &Repository,
         branch: &str,
-        token: impl Fn() -> Option<SecretString> + Send + Sync + 'static,
+        token: impl Fn() -> TokenLookup + Send + Sync + 'static,
         client: Client,
     ) -> Self {
         Self {

@@ -33,15 +33,6 @@ impl ForgeKind {
             _ => None,
         }
     }
-
-    /// The variables that may hold its token, the preferred one first.
-    pub fn token_variables(self) -> &'static [&'static str] {
-        match self {
-            Self::GitHub => &["GITHUB_TOKEN", "GH_TOKEN"],
-            Self::GitLab => &["GITLAB_TOKEN"],
-            Self::Gitea => &["GITEA_TOKEN"],
-        }
-    }
 }
 
 impl fmt::Display for ForgeKind {

@@ -20,11 +20,11 @@ mod pull;
 mod repository;
 mod scope;
 mod text;
+mod token;
 
 use std::time::Duration;
 
 use reqwest::blocking::Client;
-use secrecy::SecretString;
 
 pub use comments::{Comment, CommentCursor, CommentKind, NewComments};
 pub use description::{CheckResult, Description, RunSummary, describe};
@@ -33,6 +33,7 @@ pub use github::GitHubLookup;
 pub use kind::ForgeKind;
 pub use repository::Repository;
 pub use scope::{ApiRequest, Denial, Ids, Lookup, TokenScope};
+pub use token::{LookupError, TOKEN_VARIABLES, TokenLookup};
 
 use api::Api;
 use comments::{Author, Posted};
@@ -95,7 +96,7 @@ impl Forge {
     /// Makes a client, without any request. `client` must not follow redirects.
     pub fn new(
         repository: &Repository,
-        token: impl Fn() -> Option<SecretString> + Send + Sync + 'static,
+        token: impl Fn() -> TokenLookup + Send + Sync + 'static,
         client: Client,
     ) -> Self {
         let api = Api::new(repository.clone(), Box::new(token), client);

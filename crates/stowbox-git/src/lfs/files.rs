@@ -35,7 +35,7 @@ impl RunRepo {
         if !may_use_lfs(project, &index)? {
             return Ok(None);
         }
-        let (files, warning) = self.obtain(self.lfs_files()?);
+        let (files, warning) = self.obtain(self.lfs_files()?)?;
         if files.is_empty() {
             return Ok(warning);
         }
@@ -69,7 +69,7 @@ impl RunRepo {
                 &[b"./", &path[..], b"\0oid sha256:", pointer.oid.0.as_bytes()].concat()[..],
             )
         });
-        let (files, warning) = self.obtain(files);
+        let (files, warning) = self.obtain(files)?;
         for (path, pointer) in &files {
             if let (Ok(path), Some(content)) = (str::from_utf8(path), self.content(pointer)) {
                 let replace = Inside::script(enclosure, "writing an LFS file", REPLACE);
@@ -84,8 +84,14 @@ impl RunRepo {
     }
 
     /// Downloads for `files`, and returns those that have content and a warning about the rest.
-    fn obtain(&self, files: Files) -> (Files, Option<String>) {
-        let failure = self.download(files.values()).err();
+    /// A failure that may pass is an error, since a later run would get the content.
+    fn obtain(&self, files: Files) -> Result<(Files, Option<String>)> {
+        let failure = match self.download(files.values()) {
+            Err(error) if error.is_temporary() && !self.host.skips_lfs_errors() => {
+                return Err(error);
+            }
+            outcome => outcome.err(),
+        };
         let store = self.published_content();
         let (ready, missing): (Files, Files) = files.into_iter().partition(|(_, p)| store.has(p));
         let warning = missing.keys().next().map(|first| {
@@ -96,7 +102,7 @@ impl RunRepo {
             let why = failure.map_or("the remote lacks it".to_owned(), |error| error.explain());
             format!("{files} checked out without the Git LFS content: {why}")
         });
-        (ready, warning)
+        Ok((ready, warning))
     }
 
     /// The pointers at the run's start, at the paths that its attributes give to LFS.

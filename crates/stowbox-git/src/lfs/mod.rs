@@ -5,6 +5,7 @@
 //!
 //! Invariant: no pointer is pushed unless the remote has its content.
 
+mod client;
 mod files;
 mod store;
 mod transfer;

@@ -50,7 +50,9 @@ impl Store {
     pub(crate) fn receive(&self, pointer: &Pointer, content: impl Read) -> Result<bool> {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
         let folder = self.dir.join("drafts");
-        let draft = folder.join(DRAFTS.fetch_add(1, Ordering::Relaxed).to_string());
+        // A mirror's store is shared with other processes.
+        let number = DRAFTS.fetch_add(1, Ordering::Relaxed);
+        let draft = folder.join(format!("{}-{number}", std::process::id()));
         let place = self.path(pointer);
         let keep = || {
             fs::create_dir_all(&folder)?;

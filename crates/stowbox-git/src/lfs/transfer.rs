@@ -1,6 +1,7 @@
-//! Moves LFS content to and from the remote, with the host's git-lfs.
+//! Moves LFS content to and from the remote: with the host's git-lfs where the user chose the
+//! server, and else with a [client](super::client) that keeps within the run's bounds.
 //!
-//! That runs in a repository of its own, whose one commit holds the pointers to transfer. So it
+//! Git-lfs runs in a repository of its own, whose one commit holds the pointers to transfer. So it
 //! sends nothing else, and never sees an `.lfsconfig` that the agent wrote.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,10 +12,11 @@ use std::path::Path;
 
 use url::Url;
 
+use super::client::{Operation, Server};
 use super::{FILTER, MAX_POINTER, Pointer, Store};
 use crate::error::At;
 use crate::gitdir::{self, quoted};
-use crate::host::Call;
+use crate::host::explain_anonymous;
 use crate::ledger::Lender;
 use crate::names::Format;
 use crate::process::Job;
@@ -23,8 +25,9 @@ use crate::text::revisions;
 use crate::vet::read_objects;
 use crate::{Error, Oid, Remote, Result, RunRepo};
 
-/// How git-lfs words the failures that may pass.
-const PASSING: [&str; 5] = ["server error", "rate limit", "timeout", "connection reset", "eof"];
+/// How git-lfs words the failures that may pass. A 5xx answer with a message is a "fatal error".
+const PASSING: [&str; 6] =
+    ["server error", "fatal error", "rate limit", "timeout", "connection reset", "eof"];
 /// How it words a refused login, which says nothing of whether the server takes LFS content.
 const DENIED: [&str; 4] =
     ["authentication required", "authorization error", "bad credentials", "git credentials for"];
@@ -40,7 +43,7 @@ impl RunRepo {
         if missing.is_empty() || matches!(self.setup.lender, Lender::Folder(_)) {
             return Ok(());
         }
-        self.transfer(&["fetch", "--include=", "--exclude="], missing, &published)
+        self.transfer(Operation::Download, &missing, &published)
     }
 
     /// Sends the agent's content for what `tips` reach and the remote, with `refs`, does not.
@@ -59,7 +62,7 @@ impl RunRepo {
         let ours: BTreeSet<_> = pointers.values().filter(|pointer| store.has(pointer)).collect();
         match &self.setup.lender {
             _ if ours.is_empty() => Ok(()),
-            Lender::Mirror(_) => self.transfer(&["push", "--all"], ours, &store),
+            Lender::Mirror(_) => self.transfer(Operation::Upload, &ours, &store),
             Lender::Folder(git_dir) => {
                 ours.into_iter().filter_map(|pointer| store.open(pointer)).try_for_each(|content| {
                     let keep = self.remote_git().local(git_dir).env("FILTER", FILTER);
@@ -81,7 +84,57 @@ impl RunRepo {
         Ok(pointers)
     }
 
-    fn transfer(&self, verb: &[&str], pointers: BTreeSet<&Pointer>, store: &Store) -> Result<()> {
+    /// Follows the base's `.lfsconfig` to another server, but not to a folder of the host's.
+    fn transfer(
+        &self,
+        operation: Operation,
+        pointers: &BTreeSet<&Pointer>,
+        store: &Store,
+    ) -> Result<()> {
+        let remote = &self.source().remote;
+        let failed = |detail: String| Error::Lfs { remote: remote.to_string(), detail };
+        let url = self.source().base_commit.as_ref().map(|base| self.server_in(base));
+        let url = url.transpose()?.flatten();
+        let parse = |url: &String| {
+            let parsed = Remote::parse(url, Path::new("/dev/null")).ok();
+            (parsed.filter(|(server, _)| server.http_origin().is_some()))
+                .ok_or_else(|| failed("the lfs.url in .lfsconfig is not an HTTP address".into()))
+        };
+        let configured = url.as_ref().map(parse).transpose()?;
+        let (git, server) = match &configured {
+            Some((server, _)) => {
+                let is_foreign = self.is_foreign(server, |tip| Ok(self.server_in(tip)? == url))?;
+                (self.git_for(server, is_foreign), server.clone())
+            }
+            None => (self.host.clone(), remote.clone()),
+        };
+        // An anonymous repository may name a server that the user named, but git-lfs would ask both.
+        let is_bounded = git.is_anonymous() || self.host.is_anonymous() || git.is_confined();
+        let Some(bounds) = git.bounds().filter(|_| is_bounded && !server.is_local()) else {
+            // Git-lfs gets the form that was judged, since it might find another host in the text.
+            let url = url.and_then(|url| Url::parse(&url).ok());
+            return self.run_git_lfs(operation, url, pointers, store);
+        };
+        let moved = Server::find(&git, bounds, remote, configured, operation)
+            .and_then(|mut found| found.transfer(pointers, store));
+        match moved {
+            // The rest of the work must not wait for a stranger's server, or for a login to it.
+            Err(
+                Error::Denied { detail, .. }
+                | Error::Unreachable { detail, .. }
+                | Error::Lfs { detail, .. },
+            ) if git.is_anonymous() => Err(failed(explain_anonymous(&detail, &server))),
+            moved => moved,
+        }
+    }
+
+    fn run_git_lfs(
+        &self,
+        operation: Operation,
+        server: Option<Url>,
+        pointers: &BTreeSet<&Pointer>,
+        store: &Store,
+    ) -> Result<()> {
         let (remote, branch) = (&self.source().remote, &self.source().branch);
         let turn = File::create(self.dir.join("transfer-turn")).at(&self.dir)?;
         turn.lock().at(&self.dir)?;
@@ -101,8 +154,12 @@ impl RunRepo {
         }
         self.host.local(&dir).args(["fast-import", "--quiet"]).feed(commit.as_bytes())?;
 
-        let output = self
-            .with_server(self.host.transport(&dir, remote)?)?
+        let verb: &[&str] = match operation {
+            Operation::Download => &["fetch", "--include=", "--exclude="],
+            Operation::Upload => &["push", "--all"],
+        };
+        let call = self.host.transport(&dir, remote)?;
+        let output = (server.iter().fold(call, |call, url| call.config("lfs.url", url.as_str())))
             .config("lfs.storage", "lfs")
             .config("lfs.allowIncompletePush", "false")
             .config("lfs.fetchRecentAlways", "false")
@@ -126,32 +183,15 @@ impl RunRepo {
         }
     }
 
-    /// Follows the base's `.lfsconfig` to another server, but not to a folder of the host's, and
-    /// refuses a server that is out of bounds.
-    fn with_server(&self, call: Call) -> Result<Call> {
-        let remote = &self.source().remote;
-        let refuse =
-            |detail: &str| Error::Lfs { remote: remote.to_string(), detail: detail.into() };
-        let admit = |server: &Remote| match self.host.may_use_lfs(server) {
-            true => Ok(()),
-            false => Err(refuse("callers may use LFS only on public forges and `server.forges`")),
-        };
-        let Some(url) = self.configured_server()? else { return admit(remote).map(|()| call) };
-        let not_http = || refuse("the lfs.url in .lfsconfig is not an HTTP address");
-        if !url.starts_with("https://") && !url.starts_with("http://") {
-            return Err(not_http());
-        }
-        if !self.host.is_confined() {
-            return Ok(call.config("lfs.url", &url));
-        }
-        // Git-lfs gets the form that was judged, since it might find another host in the text.
-        let (server, _) = Remote::parse(&url, Path::new("/")).map_err(|_| not_http())?;
-        admit(&server).map(|()| call.config("lfs.url", server.as_str()))
-    }
-
-    fn configured_server(&self) -> Result<Option<String>> {
-        let Some(base) = &self.source().base_commit else { return Ok(None) };
-        let ask = self.git(&["config", "--blob", &format!("{base}:.lfsconfig"), "lfs.url"]);
+    /// Returns the `lfs.url` in the `.lfsconfig` of `commit`.
+    fn server_in(&self, commit: &Oid) -> Result<Option<String>> {
+        let ask = self.git(&[
+            "config",
+            "--no-includes",
+            "--blob",
+            &format!("{commit}:.lfsconfig"),
+            "lfs.url",
+        ]);
         let url = String::from_utf8_lossy(&ask.attempt(io::empty())?.stdout).trim().to_owned();
         Ok(Some(url).filter(|url| !url.is_empty()))
     }

@@ -63,10 +63,23 @@ fn named(parent: &Remote, url: &str) -> Result<Remote, String> {
     }
 }
 
+/// The address at which `remote` can be fetched with no credential. SSH always takes one, but a
+/// forge serves a public repository over HTTPS too.
+pub(super) fn anonymous(remote: Remote) -> Result<Remote, String> {
+    if remote.is_local() {
+        return Err(format!("{remote} is a folder that the repository may not name"));
+    }
+    let over_https = remote.ssh_target().and_then(|_| at_site(remote.web_url()?, &remote));
+    Ok(over_https.unwrap_or(remote))
+}
+
 /// An SSH address on the parent's host, in the form in which the run's token opens it.
 fn over_http(parent: &Remote, named: &Remote) -> Option<Remote> {
     let origin = parent.http_origin().filter(|_| named.http_origin().is_none())?;
-    let mut url = Url::parse(&origin).ok().filter(|_| named.host() == parent.host())?;
+    at_site(Url::parse(&origin).ok().filter(|_| named.host() == parent.host())?, named)
+}
+
+fn at_site(mut url: Url, named: &Remote) -> Option<Remote> {
     url.set_path(&format!("{}.git", named.repository_path()?));
     Remote::parse(url.as_str(), Path::new("/")).ok().map(|(remote, _)| remote)
 }
@@ -77,7 +90,8 @@ mod tests {
 
     fn tried(parent: &str, url: &str) -> Result<Vec<String>, String> {
         let parent = Remote::parse(parent, Path::new("/")).unwrap().0;
-        let place = Place { name: "lib".into(), path: "lib".into(), url: resolve(&parent, url)? };
+        let url = resolve(&parent, url)?;
+        let place = Place { name: "lib".into(), path: "lib".into(), url, is_foreign: false };
         candidates(&parent, &place, true).into_iter().map(|r| Ok(r?.to_string())).collect()
     }
 

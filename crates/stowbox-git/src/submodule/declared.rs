@@ -43,12 +43,22 @@ pub(super) fn read(repo: &RunRepo) -> Result<Vec<Declared>> {
             _ if !is_safe(name, &at_start) || path.contains(char::is_control) => {
                 Err("its name or path is not safe for a folder".to_owned())
             }
-            Some(url) => Ok(Place { name: name.clone(), path: path.to_owned(), url: url.clone() }),
+            Some(url) => Ok(Place {
+                name: name.clone(),
+                path: path.to_owned(),
+                url: url.clone(),
+                is_foreign: false,
+            }),
             None => Err("the base's .gitmodules gives no URL for it".to_owned()),
         };
         is_wanted.then_some(Declared { path: path.to_owned(), commit: Oid::parse(commit)?, place })
     };
     Ok(records(&tree).filter_map(declared).collect())
+}
+
+/// Says whether the `.gitmodules` of `commit` gives `place` the same address.
+pub(super) fn is_in(repo: &RunRepo, commit: &Oid, place: &Place) -> Result<bool> {
+    Ok(sections(repo, commit)?.values().any(|settings| settings.get("url") == Some(&place.url)))
 }
 
 fn sections(repo: &RunRepo, commit: &Oid) -> Result<Sections> {

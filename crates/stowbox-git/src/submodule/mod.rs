@@ -18,12 +18,13 @@ use serde::{Deserialize, Serialize};
 use self::declared::Declared;
 use crate::error::At;
 use crate::gitdir::{self, quoted};
+use crate::host::explain_anonymous;
 use crate::in_place::Cover;
 use crate::ledger::{self, Lender, Progress, Setup};
 use crate::mirror::{Listing, Mirror};
 use crate::process::Job;
 use crate::text::{printable, revisions};
-use crate::{Error, HostGit, Oid, Remote, Result, RunRepo, Source};
+use crate::{Error, Oid, Remote, Result, RunRepo, Source};
 
 const FOLDER: &str = "submodules";
 const MAX_DEPTH: usize = 8;
@@ -38,6 +39,9 @@ pub(crate) struct Place {
     pub(crate) path: String,
     /// The address as `.gitmodules` has it, with a relative one resolved.
     pub(crate) url: String,
+    /// It is fetched without the user's credentials.
+    #[serde(default)]
+    pub(crate) is_foreign: bool,
 }
 
 pub(crate) struct Submodule {
@@ -81,7 +85,13 @@ impl RunRepo {
             if ledger::exists(&dir)? {
                 let (setup, progress) = ledger::load(&dir)?;
                 let place = setup.place.clone();
-                let repo = Self::at(&self.git_for(&setup.source.remote), &dir, setup, progress);
+                let is_foreign = place.as_ref().is_none_or(|place| place.is_foreign);
+                let repo = Self::at(
+                    &self.git_for(&setup.source.remote, is_foreign),
+                    &dir,
+                    setup,
+                    progress,
+                );
                 submodules.extend(place.map(|place| Submodule { place, repo }));
             }
         }
@@ -114,7 +124,7 @@ impl RunRepo {
         };
         let fetch = |(number, declared): &(usize, Declared)| {
             let path = format!("{}{}", descent.prefix, printable(&declared.path));
-            match self.fetch_declared(*number, declared, descent) {
+            match self.fetch_declared(*number, declared, descent)? {
                 Ok(repo) => repo.descend(Descent {
                     prefix: &format!("{path}/"),
                     depth: descent.depth + 1,
@@ -137,32 +147,59 @@ impl RunRepo {
         Ok(warnings)
     }
 
+    /// The inner error says why this submodule cannot be had. The outer one stops the run.
     fn fetch_declared(
         &self,
         number: usize,
         declared: &Declared,
         descent: Descent<'_>,
-    ) -> Result<Self, String> {
+    ) -> Result<Result<Self, String>> {
         if descent.depth >= MAX_DEPTH || descent.count.fetch_add(1, Ordering::Relaxed) >= MAX_COUNT
         {
-            return Err(format!("a run gets {MAX_COUNT} submodules, {MAX_DEPTH} deep, at most"));
+            return Ok(Err(format!(
+                "a run gets {MAX_COUNT} submodules, {MAX_DEPTH} deep, at most"
+            )));
         }
         let parent = &self.source().remote;
-        let mut place = declared.place.clone()?;
-        place.url = address::resolve(parent, &place.url)?;
+        let resolve = |given: Place| {
+            Ok((Place { url: address::resolve(parent, &given.url)?, ..given.clone() }, given))
+        };
+        let (mut place, given) = match declared.place.clone().and_then(resolve) {
+            Ok(both) => both,
+            Err(why) => return Ok(Err(why)),
+        };
         let dir = self.dir.join(FOLDER).join(number.to_string());
         let mut failure = None;
-        for remote in address::candidates(parent, &place, self.host.has_credential()) {
-            let fetched = remote.and_then(|remote| {
-                let fetched = self.fetch_submodule(&dir, &place, remote, &declared.commit);
-                fetched.map_err(|error| error.explain())
-            });
-            match fetched {
-                Ok(repo) => return Ok(repo),
-                Err(why) => failure = failure.or(Some(why)),
+        for mut remote in address::candidates(parent, &place, self.host.credential()?.is_some()) {
+            if let Ok(named) = &remote {
+                place.is_foreign =
+                    self.is_foreign(named, |tip| declared::is_in(self, tip, &given))?;
             }
+            if place.is_foreign {
+                remote = remote.and_then(address::anonymous);
+            }
+            let why = match remote {
+                Ok(remote) => {
+                    match self.fetch_submodule(&dir, &place, remote.clone(), &declared.commit) {
+                        Ok(repo) => return Ok(Ok(repo)),
+                        Err(error @ Error::Lookup(_)) => return Err(error),
+                        // Another host may be gone for good, but the parent's has just answered.
+                        Err(error)
+                            if is_outage(&error) && remote.endpoint() == parent.endpoint() =>
+                        {
+                            return Err(error);
+                        }
+                        Err(error) if place.is_foreign => {
+                            explain_anonymous(&error.explain(), &remote)
+                        }
+                        Err(error) => error.explain(),
+                    }
+                }
+                Err(why) => why,
+            };
+            failure.get_or_insert(why);
         }
-        Err(printable(failure.unwrap_or_default()))
+        Ok(Err(printable(failure.unwrap_or_default())))
     }
 
     fn fetch_submodule(
@@ -172,7 +209,7 @@ impl RunRepo {
         remote: Remote,
         commit: &Oid,
     ) -> Result<Self> {
-        let git = self.git_for(&remote);
+        let git = self.git_for(&remote, place.is_foreign);
         let listing = Listing::of(&git, &remote)?;
         let mirror = Mirror::beside(self.setup.lender.git_dir(), &remote);
         fs::create_dir_all(dir).at(dir)?;
@@ -206,14 +243,18 @@ impl RunRepo {
         repo.save(&repo.progress())?;
         Ok(repo)
     }
+}
 
-    /// The run's credential follows submodules only for as long as they stay at its origin.
-    fn git_for(&self, remote: &Remote) -> HostGit {
-        let origin = self.source().remote.http_origin();
-        if origin.is_some() && origin == remote.http_origin() {
-            self.host.clone()
-        } else {
-            self.host.clone().with_credential(|| None)
-        }
-    }
+/// Says whether git's words show a server that is overloaded or down for now.
+fn is_outage(error: &Error) -> bool {
+    const WORDS: [&str; 6] = [
+        "returned error: 5",
+        "returned error: 429",
+        "connection reset",
+        "early eof",
+        "timed out",
+        "nothing happened for",
+    ];
+    let Error::Unreachable { detail, .. } = error else { return false };
+    WORDS.iter().any(|words| detail.to_lowercase().contains(words))
 }

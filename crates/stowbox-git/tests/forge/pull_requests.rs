@@ -156,7 +156,7 @@ fn the_token_is_read_at_each_use() {
     let current = Arc::new(Mutex::new(None::<&str>));
     let source = Arc::clone(&current);
     let forge =
-        Forge::new(&fake.repository, move || source.lock().unwrap().map(Into::into), client());
+        Forge::new(&fake.repository, move || Ok(source.lock().unwrap().map(Into::into)), client());
     for token in [None, Some(""), Some("two\nlines"), Some("expired")] {
         *current.lock().unwrap() = token;
         let error = forge.open_or_update(&PROPOSAL).unwrap_err();

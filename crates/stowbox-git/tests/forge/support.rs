@@ -25,9 +25,9 @@ pub(crate) fn client() -> Client {
     builder.tls_certs_only([]).build().unwrap()
 }
 
-pub(crate) fn token(value: &str) -> impl Fn() -> Option<SecretString> + use<> {
+pub(crate) fn token(value: &str) -> impl Fn() -> stowbox_git::forge::TokenLookup + use<> {
     let value = SecretString::from(value);
-    move || Some(value.clone())
+    move || Ok(Some(value.clone()))
 }
 
 pub(crate) fn repository(kind: ForgeKind, site: &str, path: &str) -> Repository {

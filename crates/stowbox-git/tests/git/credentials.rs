@@ -43,7 +43,7 @@ fn failure(world: &World, git: &HostGit, url: &str) -> Error {
 }
 
 fn with_token(world: &World) -> HostGit {
-    world.git().with_credential(|| Some(Credential::token("abc".into())))
+    world.git().with_credential(|| Ok(Some(Credential::token("abc".into()))))
 }
 
 #[test]
@@ -65,13 +65,14 @@ fn without_a_token_the_user_s_credential_helper_answers() {
     let world = World::new();
     let (url, logins) = server(ASK_FOR_LOGIN.into());
     let remote = request(&world, &url).remote;
-    assert!(world.git().stored_token(&remote).is_none());
+    assert!(world.git().stored_token(&remote, None).is_none());
 
     let login = url.replace("//", "//me:pw@").replace("/shop.git", "");
     world.host(&format!(
         "git config --global credential.helper store; echo {login} >home/.git-credentials"
     ));
-    assert_eq!(world.git().stored_token(&remote).unwrap().expose_secret(), "pw");
+    assert_eq!(world.git().stored_token(&remote, None).unwrap().expose_secret(), "pw");
+    assert!(world.git().stored_token(&remote, Some("another")).is_none());
     failure(&world, &world.git(), &url);
     assert_eq!(Vec::from_iter(logins.try_iter()), ["Basic bWU6cHc="]);
 }
@@ -123,9 +124,9 @@ fn a_private_repository_is_reached_with_the_token_of_the_moment() {
     world.host("git config --global credential.helper store");
     let token = Arc::new(Mutex::new(good.clone()));
     let current = Arc::clone(&token);
-    let git = world
-        .git()
-        .with_credential(move || Some(Credential::token(current.lock().unwrap().as_str().into())));
+    let git = world.git().with_credential(move || {
+        Ok(Some(Credential::token(current.lock().unwrap().as_str().into())))
+    });
     let name = format!("token{}", world.root.file_name().unwrap().display());
     world.host(&format!(
         r#"curl -fsS -H 'Authorization: token {good}' -H 'Content-Type: application/json' \

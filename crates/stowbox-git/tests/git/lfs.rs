@@ -1,6 +1,3 @@
-use std::io::ErrorKind;
-use std::net::TcpListener;
-
 use stowbox_git::Reason::{LfsMissing, NoGitLfs, OutsideOnly, Secret};
 use stowbox_git::*;
 
@@ -179,22 +176,6 @@ fn use_server(world: &World, url: &str) {
         "cd other; git config -f .lfsconfig lfs.url {url}; git add .lfsconfig
          git commit -qm Move; git push -q --no-verify origin trunk"
     ));
-}
-
-#[test]
-#[ignore = "needs git-lfs: run scripts/test"]
-fn a_confined_host_asks_no_lfs_server_that_is_out_of_bounds_or_untrusted() {
-    for (may_reach, is_trusted) in [(false, true), (true, false)] {
-        let (world, server) = (lfs_world(), TcpListener::bind("127.0.0.1:0").unwrap());
-        use_server(&world, &format!("http://{}/lfs", server.local_addr().unwrap()));
-        let git = world.git().confined(move |it| it.is_local() || may_reach, move |_| is_trusted);
-        let repo = world.create(&git, world.request()).unwrap();
-        assert_eq!(repo.check_out(&world.project).unwrap(), Checkout::Done);
-
-        assert_says(&repo.warnings()[0], "only on public forges and `server.forges`");
-        server.set_nonblocking(true).unwrap();
-        assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
-    }
 }
 
 #[test]

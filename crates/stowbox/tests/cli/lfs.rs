@@ -1,7 +1,9 @@
 //! Git LFS, with the real git-lfs and a private repository on the real Gitea.
 
+use serde_json::json;
+
 use crate::pull_requests::FakeForge;
-use crate::support::{Gitea, TestEnv};
+use crate::support::{Gitea, Served, TestEnv, required};
 
 const TRACK: &str = "git lfs install --skip-repo; git lfs track '*.bin'";
 
@@ -107,4 +109,33 @@ fn a_folder_gets_the_content_of_its_new_branch_as_its_owner_s_files() {
             "git config --global safe.directory '*'; git -C app cat-file --filters my/work:a.bin";
         assert_eq!(env.host(read), "new\n");
     }
+}
+
+#[test]
+#[ignore = "needs Gitea and git-lfs: run scripts/test"]
+fn content_comes_in_and_goes_out_for_a_servers_caller() {
+    let mut env = TestEnv::new();
+    let gitea = with_content(&mut env);
+    env.write("state/config.toml", format!("server.forges = ['gitea={}']", required("GITEA_URL")));
+    let server = Served::start(&env);
+    let script = "cat a.bin; for n in $(seq 20); do echo $n >$n.bin; done";
+    let output = server.client().run(&["--repo", &gitea.url, "--branch", "work"], script);
+    assert_eq!(output.success().stdout(), "first\n");
+    assert_eq!(in_a_clone(&env, &gitea, "cat 1.bin 20.bin"), "1\n20\n");
+}
+
+#[test]
+#[ignore = "needs git-lfs: run scripts/test"]
+fn an_outage_while_content_is_fetched_stops_the_run_as_temporary() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "gitlab");
+    let script = format!("{TRACK}; echo 1 >a.bin; git config core.hooksPath /dev/null");
+    forge.remote.push(&env, "main", &script);
+    forge.control("fail", Some(json!({"match": "/info/lfs", "status": 503, "count": 1000})));
+    let failed = env.run(&forge.options(&["--json"]), "true").json();
+    assert_eq!([&failed["ending"], &failed["error"]["kind"]], ["start_failed", "temporary"]);
+    env.assert_nothing_left();
+
+    env.set("GIT_LFS_SKIP_DOWNLOAD_ERRORS", 1);
+    env.run(&forge.options(&[]), "true").success().says("without the Git LFS content");
 }

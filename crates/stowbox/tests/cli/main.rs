@@ -14,6 +14,7 @@ mod crash;
 mod daily_loop;
 mod dashboard;
 mod e2b;
+mod fetches;
 mod git;
 mod images;
 mod in_place;

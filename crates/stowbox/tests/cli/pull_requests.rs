@@ -22,7 +22,7 @@ impl FakeForge {
             "forge_server.py",
             &["--repos", env.path("forge").to_str().unwrap(), "--token", TOKEN],
         );
-        env.set(&format!("{}_TOKEN", kind.to_uppercase()), TOKEN);
+        env.set(if kind == "github" { "GH_ENTERPRISE_TOKEN" } else { "GITLAB_TOKEN" }, TOKEN);
         Self { url: format!("{}/acme/shop.git", server.url()), server, remote, kind }
     }
 
@@ -104,7 +104,7 @@ fn a_sweep_with_no_environment_opens_the_pull_request_that_the_forge_was_down_fo
     env.host(&format!("! grep -rl {TOKEN} state"));
 
     forge.control("fail", Some(json!({"status": 503, "count": 0})));
-    env.unset("GITHUB_TOKEN").stowbox(&["sweep"]).success();
+    env.unset("GH_ENTERPRISE_TOKEN").stowbox(&["sweep"]).success();
     assert!(env.show(text(&record, "id"))["pull_request"].is_string());
     forge.pull_request();
     env.assert_nothing_left();
@@ -118,7 +118,8 @@ fn deliver_uses_its_callers_token_when_the_runs_has_expired() {
     env.exec(&id, "touch a").success();
     forge.control("settings", Some(json!({"token": "a-newer-token"})));
     env.stowbox(&["stop", &id]).exits_with(75);
-    env.unset("GITHUB_TOKEN").set("GH_TOKEN", "a-newer-token").stowbox(&["deliver", &id]).success();
+    env.unset("GH_ENTERPRISE_TOKEN").set("GITHUB_ENTERPRISE_TOKEN", "a-newer-token");
+    env.stowbox(&["deliver", &id]).success();
     forge.pull_request();
 }
 
@@ -135,7 +136,7 @@ fn a_token_goes_only_to_its_own_forge() {
 fn a_token_may_come_from_the_url_or_the_credential_helper_and_is_never_shown() {
     let mut env = TestEnv::new();
     let forge = FakeForge::start(&mut env, "github");
-    env.unset("GITHUB_TOKEN");
+    env.unset("GH_ENTERPRISE_TOKEN");
     let url = forge.url.replace("://", &format!("://x:{TOKEN}@"));
     let output = env.run(
         &["--repo", &url, "--forge", "github", "--branch", "work", "--json"],
@@ -161,5 +162,71 @@ fn a_killed_keepers_work_becomes_a_draft_on_gitea() {
     env.unset("GITEA_TOKEN").stowbox(&["sweep"]).success();
     assert!(text(&gitea.pull_request(), "title").starts_with("WIP:"));
     assert_eq!(gitea.copy(&env).files(&env, text(&record, "branch")), ["README.md", "work"]);
+    env.assert_nothing_left();
+}
+
+#[test]
+fn an_enterprise_host_gets_the_token_that_gh_would_send_it_and_never_github_coms() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    env.unset("GH_ENTERPRISE_TOKEN").set("GH_TOKEN", TOKEN).set("GITHUB_TOKEN", TOKEN);
+    env.run(&forge.options(&[]), "true").exits_with(125).says("GH_ENTERPRISE_TOKEN");
+
+    env.set("GH_TOKEN", "another").set("GITHUB_SERVER_URL", forge.server.url());
+    env.run(&forge.options(&[]), "true").success();
+
+    env.set("GITHUB_TOKEN", "another").set("GITHUB_ENTERPRISE_TOKEN", "another");
+    env.set("GH_ENTERPRISE_TOKEN", TOKEN).run(&forge.options(&[]), "touch a").success();
+    forge.pull_request();
+}
+
+#[test]
+fn a_token_that_is_named_for_one_host_goes_to_no_other() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "gitlab");
+    env.set("GITLAB_HOST", "git.example.test").run(&forge.options(&[]), "true").exits_with(125);
+    env.set("GITLAB_HOST", forge.server.url()).run(&forge.options(&[]), "true").success();
+
+    env.unset("GITLAB_TOKEN");
+    for (host, code) in [("git.example.test", 125), (&forge.server.address(), 0)] {
+        env.stowbox_with_input(&["secret", "set", "GITLAB_TOKEN", "--host", host], TOKEN).success();
+        env.run(&forge.options(&[]), "true").exits_with(code);
+    }
+}
+
+#[test]
+fn a_token_that_stands_as_the_urls_user_name_opens_the_pull_request_and_is_masked() {
+    let token = "made-up-token-that-has-forty-characters0";
+    for login in [format!("{token}:x-oauth-basic"), token.to_owned()] {
+        let mut env = TestEnv::new();
+        let forge = FakeForge::start(&mut env, "github");
+        forge.control("settings", Some(json!({"token": token})));
+        let url = forge.url.replace("://", &format!("://{login}@"));
+        let script = format!("touch a; printf %s {} {}", &token[..9], &token[9..]);
+        let output = env.run(&["--repo", &url, "--forge", "github"], &script).success();
+        assert!(!output.to_string().contains(token));
+        forge.pull_request();
+    }
+}
+
+#[test]
+fn a_database_that_fails_while_the_token_is_looked_up_is_waited_for() {
+    let mut env = TestEnv::new().on_sqlite();
+    let forge = FakeForge::start(&mut env, "gitlab");
+    let store = ["secret", "set", "GITLAB_TOKEN", "--host", &forge.server.address()];
+    env.unset("GITLAB_TOKEN").stowbox_with_input(&store, TOKEN).success();
+    let id = env.create(&forge.options(&[]));
+    env.exec(&id, "touch a").success();
+    let alter = |change: &str| {
+        let python = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 60).execute(sys.argv[2])";
+        env.host(&format!("python3 -c '{python}' state/state.db 'ALTER TABLE {change}'"));
+    };
+
+    alter("secrets RENAME TO away");
+    env.stowbox(&["stop", &id]).exits_with(75).says("the state database failed");
+    assert_eq!(env.show(&id)["delivery_error"]["kind"], "temporary");
+    alter("away RENAME TO secrets");
+    env.stowbox(&["sweep"]).success();
+    forge.pull_request();
     env.assert_nothing_left();
 }

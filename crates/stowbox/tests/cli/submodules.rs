@@ -9,10 +9,11 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::lfs::commit_to;
-use crate::support::{Gitea, Remote, TestEnv, http, required};
+use crate::pull_requests::{FakeForge, TOKEN};
+use crate::support::{Gitea, Remote, Server, TestEnv, http, required};
 
 /// A script that makes `path` the submodule at `url`, pointing to `commit`.
-fn declare(path: &str, url: &str, commit: &str) -> String {
+pub(crate) fn declare(path: &str, url: &str, commit: &str) -> String {
     format!(
         "git config -f .gitmodules submodule.{path}.path {path}; mkdir {path}
          git config -f .gitmodules submodule.{path}.url {url}
@@ -76,6 +77,7 @@ fn another_origin_gets_no_token_and_a_folder_is_not_fetched() {
     let gitea = Gitea::new(&mut env);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let elsewhere = format!("http://{}/lib.git", listener.local_addr().unwrap());
+    env.write("state/config.toml", "git.submodule_hosts = ['127.0.0.1']");
     let (heard, requests) = mpsc::channel();
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
@@ -96,4 +98,62 @@ fn another_origin_gets_no_token_and_a_folder_is_not_fetched() {
     assert_eq!(output.stdout(), "");
     let requests: Vec<_> = requests.try_iter().collect();
     assert!(!requests.is_empty() && !requests.concat().contains("Authorization"), "{requests:?}");
+}
+
+#[test]
+fn the_users_credentials_follow_only_to_the_same_owner_and_to_named_hosts() {
+    let mut env = TestEnv::new();
+    let [forge, elsewhere] = [(); 2].map(|()| {
+        let repos = env.path("forge");
+        Server::start("forge_server.py", &["--repos", repos.to_str().unwrap(), "--token", TOKEN])
+    });
+    let [own, theirs] = ["acme/lib", "other/lib"].map(|name| {
+        Remote::with(&env, &format!("forge/{name}.git"), "touch f").git(&env, "rev-parse main")
+    });
+    let submodules = [
+        declare("own", "../lib.git", &own),
+        declare("theirs", "../../other/lib.git", &theirs),
+        declare("far", &format!("{}/acme/lib.git", elsewhere.url()), &own),
+    ];
+    Remote::with(&env, "forge/acme/shop.git", &submodules.join("\n"));
+    let logins = [&forge, &elsewhere].map(|it| format!("http://me:{TOKEN}@{}\n", it.address()));
+    env.write("home/.git-credentials", logins.concat());
+    env.host("git config --global credential.helper store");
+    env.set("GITLAB_TOKEN", TOKEN);
+    let url = format!("{}/acme/shop.git", forge.url());
+    let list = || env.run(&["--repo", &url, "--forge", "gitlab"], "echo */f").success();
+
+    let output = list().says("is at a private address").says("`git.submodule_hosts` names");
+    assert_eq!(output.stdout(), "own/f\n");
+    env.write("state/config.toml", format!("git.submodule_hosts = [{:?}]", elsewhere.address()));
+    assert_eq!(list().stdout(), "far/f own/f\n");
+    env.write("state/config.toml", "git.submodule_hosts = ['127.0.0.1']");
+    assert_eq!(list().stdout(), "far/f own/f theirs/f\n");
+}
+
+#[test]
+fn a_checkout_cannot_name_the_users_other_folders() {
+    let env = TestEnv::new();
+    let private = Remote::with(&env, "private.git", "touch f");
+    let submodule = declare("lib", &private.path, &private.git(&env, "rev-parse main"));
+    env.host(&format!("git init -q clone; cd clone; {submodule}; git add -A; git commit -qm a"));
+    let list = || env.run(&["--repo", "clone"], "ls lib").success();
+
+    assert_eq!(list().says("is a folder that the repository may not name").stdout(), "");
+    env.host("git config --global protocol.file.allow always");
+    assert_eq!(list().stdout(), "f\n");
+}
+
+#[test]
+fn an_outage_while_a_submodule_is_fetched_stops_the_run_as_temporary() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "gitlab");
+    let lib = Remote::with(&env, "forge/acme/lib.git", "touch f").git(&env, "rev-parse main");
+    forge.remote.push(&env, "main", &declare("lib", "../lib.git", &lib));
+    forge.control("fail", Some(json!({"match": "/lib.git", "status": 503})));
+
+    let failed = env.run(&forge.options(&["--json"]), "true").json();
+    assert_eq!([&failed["ending"], &failed["error"]["kind"]], ["start_failed", "temporary"]);
+    env.run(&forge.options(&[]), "test -f lib/f").success();
+    env.assert_nothing_left();
 }

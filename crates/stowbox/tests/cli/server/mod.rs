@@ -4,6 +4,7 @@ mod access;
 mod confinement;
 mod every_route;
 mod files;
+mod grants;
 mod masking;
 mod outages;
 mod owners;

@@ -38,7 +38,7 @@ fn a_bound_token_sees_only_its_projects_workspaces_secrets_and_learnings() {
 
     assert_eq!(column(&server.get("/workspaces").ok(), "name"), json!(["shop"]));
     assert_eq!(column(&server.get("/projects").ok(), "name"), json!(["shop"]));
-    assert_eq!(column(&server.get("/secrets").ok(), "name"), json!(["loose", "shop"]));
+    assert_eq!(column(&server.get("/secrets").ok(), "name"), json!(["shop"]));
     assert_eq!(column(&server.get("/learnings").ok(), "text"), json!(["shop"]));
     for list in ["workspaces", "secrets", "learnings"] {
         server.get(&format!("/{list}?project=blog")).fails(404, "no project blog");

@@ -72,12 +72,12 @@ fn a_bound_tokens_run_gets_its_projects_repository_and_identity() {
     let remote = Remote::new(&env);
     env.write("state/config.toml", format!("[server]\nallow_paths = [{:?}]\n", remote.path));
     let mut server = Served::start(&env);
-    server.token = env.token(&["bound", "--project", "shop"]);
     let stored = server
-        .put("/projects/shop", json!({"settings": {"repo": remote.path, "base": "gone"}}))
+        .put("/projects/shop", json!({"settings": {"repo": remote.path, "check": "false"}}))
         .ok();
+    server.token = env.token(&["bound", "--project", "shop"]);
     assert_eq!(server.put("/projects/shop", stored.clone()).ok()["settings"], stored["settings"]);
-    let patch = json!({"settings": {"base": null, "git": {"name": "Shop Bot"}}});
+    let patch = json!({"settings": {"check": null, "git": {"name": "Shop Bot"}}});
     Answer::to(server.request(Method::PATCH, "/projects/shop").json(&patch)).ok();
 
     let run = server.post("/runs", json!({"command": ["touch", "new"], "branch": "work"})).ok();

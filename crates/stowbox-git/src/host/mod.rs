@@ -1,8 +1,12 @@
 //! Runs the host's git, on repositories that no agent has touched.
 //!
 //! A command that talks to a remote gets the user's configuration, so that their SSH, credential
-//! helpers, proxy and CA settings work. Every other command gets none, so that its result does not
-//! depend on who runs it. No command prompts or runs a hook.
+//! helpers, proxy and CA settings work, unless a repository chose that remote. Every other command
+//! gets none, so that its result does not depend on who runs it. No command prompts or runs a hook.
+
+mod authority;
+mod bounds;
+mod transport;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -11,27 +15,31 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use secrecy::{ExposeSecret, SecretString};
-
+pub(crate) use self::authority::explain_anonymous;
+pub use self::bounds::{Bounds, Principal, Proxy};
+use crate::forge::LookupError;
 use crate::in_place::Owner;
 use crate::process::{Job, LOCAL_PATIENCE, Output, Process, Running};
 use crate::{Credential, Error, Remote, Result};
 
 /// The `GIT_*` variables that say how to reach a remote. The others pick a repository or change
 /// git's output, and a trace could write a token to a file.
-const KEPT_PREFIXES: [&str; 8] = [
+const KEPT_PREFIXES: [&str; 9] = [
     "GIT_ALLOW_PROTOCOL",
     "GIT_ASKPASS",
     "GIT_CONFIG_",
     "GIT_EXEC_PATH",
     "GIT_HTTP_",
+    SKIP_LFS_ERRORS,
     "GIT_PROXY_",
     "GIT_SSH",
     "GIT_SSL_",
 ];
+
+const SKIP_LFS_ERRORS: &str = "GIT_LFS_SKIP_DOWNLOAD_ERRORS";
 
 /// All that another user's process gets. The mark lets a run find the children that outlive it.
 const SHARED_VARIABLES: [&str; 3] = ["GIT_EXEC_PATH", "PATH", "STOWBOX_CHILD_OF"];
@@ -44,24 +52,17 @@ const ALWAYS: [(&str, &str); 5] = [
     ("fetch.writeCommitGraph", "false"),
 ];
 
-/// Answers from its environment, which only the same user can read, unlike its arguments.
-const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$STOWBOX_GIT_USERNAME" "$STOWBOX_GIT_PASSWORD"; }; f"#;
-
-type CredentialSource = dyn Fn() -> Option<Credential> + Send + Sync;
-type RemoteCheck = dyn Fn(&Remote) -> bool + Send + Sync;
-
-#[derive(Clone)]
-struct Bounds {
-    may_reach: Arc<RemoteCheck>,
-    trusts_lfs: Arc<RemoteCheck>,
-}
+type CredentialSource = dyn Fn() -> Result<Option<Credential>, LookupError> + Send + Sync;
 
 /// The host's git, with the user's environment. Clones are cheap.
 #[derive(Clone)]
 pub struct HostGit {
     env: Arc<BTreeMap<String, String>>,
     credential: Arc<CredentialSource>,
-    bounds: Option<Bounds>,
+    bounds: Option<Arc<dyn Bounds>>,
+    /// It works on an address that a repository named, and so has none of the user's credentials.
+    is_anonymous: bool,
+    project_base: Option<String>,
     stall_timeout: Duration,
     cancelled: Arc<AtomicBool>,
     owner: Option<Owner>,
@@ -76,8 +77,10 @@ impl HostGit {
         });
         Self {
             env: Arc::new(env),
-            credential: Arc::new(|| None),
+            credential: Arc::new(|| Ok(None)),
             bounds: None,
+            is_anonymous: false,
+            project_base: None,
             stall_timeout: Duration::from_secs(120),
             cancelled: Arc::default(),
             owner: None,
@@ -89,32 +92,41 @@ impl HostGit {
     #[must_use]
     pub fn with_credential(
         self,
-        source: impl Fn() -> Option<Credential> + Send + Sync + 'static,
+        source: impl Fn() -> Result<Option<Credential>, LookupError> + Send + Sync + 'static,
     ) -> Self {
         Self { credential: Arc::new(source), ..self }
     }
 
-    /// Talks only to the remotes that `may_reach` accepts, and follows no redirect from them.
-    ///
-    /// Git-lfs connects wherever its server sends it, so that must also pass `trusts_lfs`.
+    /// Holds what a repository or a server's caller names to `bounds`. Without any, every address
+    /// counts as named by the user.
     #[must_use]
-    pub fn confined(
-        self,
-        may_reach: impl Fn(&Remote) -> bool + Send + Sync + 'static,
-        trusts_lfs: impl Fn(&Remote) -> bool + Send + Sync + 'static,
-    ) -> Self {
-        let bounds = Bounds { may_reach: Arc::new(may_reach), trusts_lfs: Arc::new(trusts_lfs) };
-        Self { bounds: Some(bounds), ..self }
+    pub fn within(self, bounds: impl Bounds + 'static) -> Self {
+        Self { bounds: Some(Arc::new(bounds)), ..self }
     }
 
+    /// Trusts the addresses in this branch or tag like those in the default branch, for a
+    /// [`Principal::ProjectCaller`].
+    #[must_use]
+    pub fn with_project_base(self, project_base: Option<String>) -> Self {
+        Self { project_base, ..self }
+    }
+
+    pub(crate) fn bounds(&self) -> Option<&(dyn Bounds + 'static)> {
+        self.bounds.as_deref()
+    }
+
+    /// Says whether it acts for a server's caller.
     pub(crate) fn is_confined(&self) -> bool {
-        self.bounds.is_some()
+        self.bounds().is_some_and(|bounds| bounds.principal() != Principal::User)
     }
 
-    pub(crate) fn may_use_lfs(&self, server: &Remote) -> bool {
-        self.bounds.as_ref().is_none_or(|Bounds { may_reach, trusts_lfs }| {
-            (server.is_local() || trusts_lfs(server)) && may_reach(server)
-        })
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.is_anonymous
+    }
+
+    /// Says whether the user takes pointers in place of LFS content that fails to download.
+    pub(crate) fn skips_lfs_errors(&self) -> bool {
+        self.env.get(SKIP_LFS_ERRORS).is_some_and(|it| matches!(&**it, "1" | "true" | "yes" | "on"))
     }
 
     /// Gives up on a remote that stays silent for this long. The default is two minutes.
@@ -123,25 +135,18 @@ impl HostGit {
         Self { stall_timeout, ..self }
     }
 
-    /// Asks the host's credential helpers for the password that they keep for `remote`'s site.
-    pub fn stored_token(&self, remote: &Remote) -> Option<SecretString> {
-        let site = remote.web_url()?;
-        let url = if remote.http_origin().is_some() { remote.as_str() } else { site.as_str() };
-        let mut call = self.configured(Path::new("/dev/null")).env("GIT_ASKPASS", "");
-        call.patience = self.stall_timeout.min(Duration::from_secs(15));
-        let answer = call.args(["credential", "fill"]).feed(format!("url={url}\n\n").as_bytes());
-        let answer = String::from_utf8(answer.ok()?).ok()?;
-        let password = answer.lines().find_map(|line| line.strip_prefix("password="))?;
-        (!password.is_empty()).then(|| password.into())
-    }
-
     /// Returns a copy whose commands are killed once `cancelled` is set.
     pub(crate) fn cancellable(&self, cancelled: Arc<AtomicBool>) -> Self {
         Self { cancelled, ..self.clone() }
     }
 
-    pub(crate) fn has_credential(&self) -> bool {
-        (self.credential)().is_some()
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+    }
+
+    /// Returns the run's credential of this moment.
+    pub(crate) fn credential(&self) -> Result<Option<Credential>> {
+        if self.is_anonymous { Ok(None) } else { (self.credential)().map_err(Error::Lookup) }
     }
 
     /// Returns a copy that works on `owner`'s repository, and shows that user none of root's keys.
@@ -175,6 +180,7 @@ impl HostGit {
             command,
             settings: settings.unwrap_or(0),
             patience: LOCAL_PATIENCE,
+            proxy: None,
             cancelled: Arc::clone(&self.cancelled),
         };
         ALWAYS.iter().fold(call, |call, (key, value)| call.config(key, value))
@@ -191,35 +197,6 @@ impl HostGit {
             .env("GIT_ATTR_NOSYSTEM", "1")
             .config("core.attributesFile", "/dev/null")
     }
-
-    /// A command on `git_dir` that talks to `remote`, with the credential of this moment.
-    pub(crate) fn transport(&self, git_dir: &Path, remote: &Remote) -> Result<Call> {
-        let mut call = self.configured(git_dir);
-        call.patience = self.stall_timeout;
-        if let Some(Bounds { may_reach, .. }) = &self.bounds {
-            if !may_reach(remote) {
-                return Err(Error::OutOfBounds { remote: remote.to_string() });
-            }
-            call = call.config("http.followRedirects", "false");
-        }
-        let Some(origin) = remote.http_origin() else { return Ok(call) };
-        let Some(credential) = (self.credential)() else { return Ok(call) };
-        let username = credential.username.expose_secret();
-        let password = credential.password.expose_secret().trim_end_matches(['\r', '\n']);
-        if [username, password].iter().any(|value| value.contains(['\r', '\n', '\0'])) {
-            return Err(Error::InvalidCredential);
-        }
-        let helper = format!("credential.{origin}.helper");
-        // An empty value drops the user's helpers, which would otherwise store the token.
-        let call = match password {
-            "" => call.config(&format!("credential.{origin}.username"), username),
-            _ => call.config(&helper, ""),
-        };
-        Ok(call
-            .config(&helper, CREDENTIAL_HELPER)
-            .env("STOWBOX_GIT_USERNAME", username)
-            .env("STOWBOX_GIT_PASSWORD", password))
-    }
 }
 
 /// One command of the host's git.
@@ -227,6 +204,8 @@ pub(crate) struct Call {
     command: Command,
     settings: usize,
     patience: Duration,
+    /// Lives for as long as the command does.
+    proxy: Option<Box<dyn Proxy>>,
     cancelled: Arc<AtomicBool>,
 }
 
@@ -254,13 +233,18 @@ impl Call {
     }
 
     /// Runs a command from [`HostGit::transport`], whatever its exit code.
-    pub(crate) fn exchange(self, remote: &Remote) -> Result<Output> {
-        self.attempt(io::empty()).map_err(|error| match error {
+    pub(crate) fn exchange(mut self, remote: &Remote) -> Result<Output> {
+        let proxy = self.proxy.take();
+        let output = self.attempt(io::empty()).map_err(|error| match error {
             Error::Interrupted { source, .. } => {
                 Error::Unreachable { remote: remote.to_string(), detail: source.to_string() }
             }
             other => other,
-        })
+        })?;
+        match proxy.and_then(|proxy| proxy.refused()).filter(|_| output.code != 0) {
+            Some(remote) => Err(Error::OutOfBounds { remote }),
+            None => Ok(output),
+        }
     }
 }
 

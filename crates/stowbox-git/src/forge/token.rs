@@ -1,0 +1,115 @@
+//! Which variables hold a forge's token, by the rules of its own tool: `gh`, `glab` or `tea`.
+
+use secrecy::SecretString;
+use url::Url;
+
+use super::{ForgeKind, Repository};
+
+const GITHUB: &[&str] = &["GH_TOKEN", "GITHUB_TOKEN"];
+const GITHUB_ENTERPRISE: &[&str] = &["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
+const GITLAB: &[&str] = &["GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"];
+const GITEA: &[&str] = &["GITEA_TOKEN"];
+
+/// The variables in each group stand for one token, the preferred one first.
+pub const TOKEN_VARIABLES: [&[&str]; 4] = [GITHUB, GITHUB_ENTERPRISE, GITLAB, GITEA];
+
+/// The token of this moment, if there is one.
+pub type TokenLookup = Result<Option<SecretString>, LookupError>;
+
+/// The place where a token is kept did not answer, which does not mean that there is none.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot look up the token: {cause}")]
+pub struct LookupError {
+    /// What failed.
+    pub cause: String,
+    /// Whether trying again later can help.
+    pub is_temporary: bool,
+}
+
+impl ForgeKind {
+    /// Every name that a token for such a forge may have.
+    pub fn token_variables(self) -> Vec<&'static str> {
+        match self {
+            Self::GitHub => [GITHUB, GITHUB_ENTERPRISE].concat(),
+            Self::GitLab => GITLAB.into(),
+            Self::Gitea => GITEA.into(),
+        }
+    }
+}
+
+impl Repository {
+    /// The variables whose token is meant for this repository's site, the preferred one first.
+    /// `variable` reads the environment, where a site may be named beside its token.
+    pub fn token_variables<'a>(
+        &self,
+        variable: impl Fn(&str) -> Option<&'a str>,
+    ) -> Vec<&'static str> {
+        let is_named = |names: &[&str]| {
+            names.iter().find_map(|name| variable(name)).map(|site| self.is_on(site.trim()))
+        };
+        let unless_elsewhere = |tokens: &[&'static str], sites: &[&str]| match is_named(sites) {
+            Some(false) => Vec::new(),
+            _ => tokens.into(),
+        };
+        match self.kind() {
+            ForgeKind::GitHub => {
+                let host = self.api_url().host_str().unwrap_or_default();
+                let site = host.strip_prefix("api.").and_then(ForgeKind::detect);
+                let is_hosted = site == Some(ForgeKind::GitHub);
+                let mut names = Vec::from(if is_hosted { GITHUB } else { GITHUB_ENTERPRISE });
+                // In Actions and Codespaces, GITHUB_TOKEN is that of the server that runs the job.
+                match is_named(&["GITHUB_SERVER_URL"]) {
+                    Some(true) if !is_hosted => names.push("GITHUB_TOKEN"),
+                    Some(false) => names.retain(|name| *name != "GITHUB_TOKEN"),
+                    _ => {}
+                }
+                names
+            }
+            ForgeKind::GitLab => {
+                unless_elsewhere(GITLAB, &["GITLAB_HOST", "GITLAB_URI", "GL_HOST"])
+            }
+            ForgeKind::Gitea => unless_elsewhere(GITEA, &["GITEA_INSTANCE_URL"]),
+        }
+    }
+
+    /// Says whether this repository is on `site`, which is a URL or `HOST[:PORT]`.
+    fn is_on(&self, site: &str) -> bool {
+        let url = if site.contains("://") { site.to_owned() } else { format!("https://{site}") };
+        let other = Url::parse(&url).ok().and_then(|url| Self::new(self.kind(), &url, "a/b").ok());
+        other.is_some_and(|other| other.api_url().authority() == self.api_url().authority())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ForgeKind::{GitHub, GitLab, Gitea};
+
+    #[test]
+    fn a_variable_s_token_is_for_the_sites_that_the_forge_s_tool_sends_it_to() {
+        let (none, actions) = (("", ""), ("GITHUB_SERVER_URL", "https://git.corp.test"));
+        let in_actions = [GITHUB_ENTERPRISE, &["GITHUB_TOKEN"]].concat();
+        for (kind, site, (name, value), expected) in [
+            (GitHub, "github.com", none, GITHUB),
+            (GitHub, "ssh.github.com", ("GITHUB_SERVER_URL", "https://github.com"), GITHUB),
+            (GitHub, "acme.ghe.com", none, GITHUB),
+            (GitHub, "git.corp.test", none, GITHUB_ENTERPRISE),
+            (GitHub, "git.corp.test", ("GH_HOST", "git.corp.test"), GITHUB_ENTERPRISE),
+            (GitHub, "api.github.com.corp.test", none, GITHUB_ENTERPRISE),
+            (GitHub, "git.corp.test", actions, &in_actions),
+            (GitHub, "other.test", actions, GITHUB_ENTERPRISE),
+            (GitHub, "github.com", actions, &["GH_TOKEN"]),
+            (GitLab, "git.corp.test", none, GITLAB),
+            (GitLab, "git.corp.test", ("GITLAB_HOST", "Git.Corp.test"), GITLAB),
+            (GitLab, "gitlab.com", ("GITLAB_HOST", "git.corp.test"), &[]),
+            (GitLab, "git.corp.test", ("GL_HOST", "https://git.corp.test:8443/"), &[]),
+            (Gitea, "codeberg.org", none, GITEA),
+            (Gitea, "codeberg.org", ("GITEA_INSTANCE_URL", "https://git.corp.test"), &[]),
+        ] {
+            let url = format!("https://{site}").parse().unwrap();
+            let repository = Repository::new(kind, &url, "a/b").unwrap();
+            let found = repository.token_variables(|asked| (asked == name).then_some(value));
+            assert_eq!(found, expected, "{site} with {name}={value}");
+        }
+    }
+}

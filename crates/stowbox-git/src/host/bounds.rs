@@ -1,0 +1,72 @@
+//! What the host's git may reach on someone else's word: a repository's, or a server's caller's.
+//!
+//! This crate knows no host rules and has no proxy, so its user supplies both.
+
+use std::io;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::path::Path;
+
+use reqwest::blocking::Client;
+
+use crate::{Error, Remote, Result};
+
+/// Who named the run's repository.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Principal {
+    /// The machine's own user, who may reach any address.
+    User,
+    /// A server's caller.
+    Caller,
+    /// A caller that is held to one project's repositories, although it can push branches to them.
+    ProjectCaller,
+}
+
+/// The rules for one run's connections.
+pub trait Bounds: Send + Sync {
+    /// Returns who named the run's repository.
+    fn principal(&self) -> Principal;
+
+    /// Says whether the user lets a repository name `remote`'s host, and have their credentials used.
+    fn is_named(&self, remote: &Remote) -> bool;
+
+    /// Says whether `remote` may be at a private address.
+    fn is_open(&self, remote: &Remote) -> bool;
+
+    /// Says whether a server's caller may name this folder.
+    fn is_open_folder(&self, path: &Path) -> bool;
+
+    /// Says whether `address` is neither the host's nor on one of its private networks.
+    fn is_public(&self, address: IpAddr) -> bool;
+
+    /// Starts a proxy that dials public addresses alone, and `remote` if that is open. It goes
+    /// through `upstream`, if git is set to use a proxy.
+    fn start_proxy(&self, remote: &Remote, upstream: Option<&str>) -> io::Result<Box<dyn Proxy>>;
+
+    /// Returns a client that dials only public addresses and open hosts, and follows no redirect.
+    fn client(&self) -> io::Result<Client>;
+}
+
+/// An HTTP proxy on loopback, which ends when it is dropped.
+pub trait Proxy: Send {
+    /// Returns its URL.
+    fn url(&self) -> String;
+
+    /// Returns the first host that it refused.
+    fn refused(&self) -> Option<String>;
+}
+
+impl dyn Bounds {
+    /// Looks `remote` up once, and returns the address to dial. An open one needs none.
+    pub(crate) fn address_for(&self, remote: &Remote) -> Result<Option<IpAddr>> {
+        if self.is_open(remote) {
+            return Ok(None);
+        }
+        let found = remote.endpoint().unwrap_or_default().to_socket_addrs().map_err(|error| {
+            Error::Unreachable { remote: remote.to_string(), detail: error.to_string() }
+        })?;
+        let public = found.map(|address| address.ip()).filter(|address| self.is_public(*address));
+        // No second address is tried, and many hosts have no route for IPv6.
+        let address = public.min_by_key(IpAddr::is_ipv6);
+        address.map(Some).ok_or_else(|| Error::OutOfBounds { remote: remote.to_string() })
+    }
+}

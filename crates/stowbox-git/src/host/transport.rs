@@ -1,0 +1,197 @@
+//! Prepares the commands that talk to a remote: which credential they get, and what they may dial.
+//!
+//! Invariant: where an address is judged, it is the one that is dialled. HTTP goes through a proxy
+//! that judges each connection, redirects too. SSH and `git://` are given the address that was judged.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{Bounds, Call, HostGit};
+use crate::forge::ForgeKind;
+use crate::process::Job;
+use crate::text::records;
+use crate::{Credential, Error, Remote, Result};
+
+/// Answers from its environment, which only the same user can read, unlike its arguments.
+const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$STOWBOX_GIT_USERNAME" "$STOWBOX_GIT_PASSWORD"; }; f"#;
+
+/// All the variables that an anonymous command gets: what it takes to run, and to trust a server.
+const ANONYMOUS_VARIABLES: [&str; 10] = [
+    "CURL_CA_BUNDLE",
+    "GIT_EXEC_PATH",
+    "GIT_SSL_CAINFO",
+    "GIT_SSL_CAPATH",
+    "GIT_SSL_NO_VERIFY",
+    "LD_LIBRARY_PATH",
+    "PATH",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "STOWBOX_CHILD_OF",
+];
+/// All of the user's settings that it gets.
+const ANONYMOUS_SETTINGS: [&str; 4] =
+    ["http.sslbackend", "http.sslcainfo", "http.sslcapath", "http.sslverify"];
+
+const NO_REPOSITORY: &str = "/dev/null";
+
+impl HostGit {
+    /// A command on `git_dir` that talks to `remote`, with the credential of this moment.
+    pub(crate) fn transport(&self, git_dir: &Path, remote: &Remote) -> Result<Call> {
+        let mut call = match self.bounds().filter(|_| !remote.is_local()) {
+            Some(bounds) if self.is_anonymous => self.anonymous_call(git_dir, remote, bounds)?,
+            Some(bounds) if self.is_confined() => self.confined_call(git_dir, remote, bounds)?,
+            _ => self.configured(git_dir),
+        };
+        call.patience = self.stall_timeout;
+        let Some(origin) = remote.http_origin() else { return Ok(call) };
+        let Some(credential) = self.credential()? else { return Ok(call) };
+        let username = credential.username.expose_secret();
+        let password = credential.password.expose_secret().trim_end_matches(['\r', '\n']);
+        if [username, password].iter().any(|value| value.contains(['\r', '\n', '\0'])) {
+            return Err(Error::InvalidCredential);
+        }
+        let helper = format!("credential.{origin}.helper");
+        // An empty value drops the user's helpers, which would otherwise store the token.
+        let call = match password {
+            "" => call.config(&format!("credential.{origin}.username"), username),
+            _ => call.config(&helper, ""),
+        };
+        Ok(call
+            .config(&helper, CREDENTIAL_HELPER)
+            .env("STOWBOX_GIT_USERNAME", username)
+            .env("STOWBOX_GIT_PASSWORD", password))
+    }
+
+    /// Asks the host's credential helpers for the password that they keep for `remote`'s site,
+    /// for `user` if one is named.
+    pub fn stored_token(&self, remote: &Remote, user: Option<&str>) -> Option<SecretString> {
+        self.stored_login(remote, user).map(|login| login.password)
+    }
+
+    pub(crate) fn stored_login(&self, remote: &Remote, user: Option<&str>) -> Option<Credential> {
+        let site = remote.web_url().filter(|_| !self.is_anonymous)?;
+        let url = if remote.http_origin().is_some() { remote.as_str() } else { site.as_str() };
+        let mut call = self.configured(Path::new(NO_REPOSITORY)).env("GIT_ASKPASS", "");
+        if let Some(user) = user {
+            call = call.config("credential.username", user);
+        }
+        call.patience = self.stall_timeout.min(Duration::from_secs(15));
+        let answer = call.args(["credential", "fill"]).feed(format!("url={url}\n\n").as_bytes());
+        let answer = String::from_utf8(answer.ok()?).ok()?;
+        let field = |name: &str| answer.lines().find_map(|line| line.strip_prefix(name));
+        let password = field("password=").filter(|password| !password.is_empty())?;
+        Some(Credential { username: field("username=")?.into(), password: password.into() })
+    }
+
+    /// Returns the shell command that git would run as `ssh`.
+    pub(crate) fn ssh_command(&self) -> Result<String> {
+        let variable = |name: &str| self.env.get(name).filter(|value| !value.is_empty());
+        if let Some(command) = variable("GIT_SSH_COMMAND") {
+            return Ok(command.clone());
+        }
+        let program = if variable("GIT_SSH").is_some() { r#""$GIT_SSH""# } else { "ssh" };
+        Ok(self.setting("core.sshCommand")?.unwrap_or_else(|| program.into()))
+    }
+
+    /// Returns one of the user's settings.
+    pub(crate) fn setting(&self, key: &str) -> Result<Option<String>> {
+        let ask = self.configured(Path::new(NO_REPOSITORY)).args(["config", "--get", key]);
+        let value = String::from_utf8_lossy(&ask.attempt(io::empty())?.stdout).trim().to_owned();
+        Ok(Some(value).filter(|value| !value.is_empty()))
+    }
+
+    /// A command with no credential of any kind: no helper, header, certificate, `.netrc` or SSH.
+    fn anonymous_call(
+        &self,
+        git_dir: &Path,
+        remote: &Remote,
+        bounds: &(dyn Bounds + 'static),
+    ) -> Result<Call> {
+        let mut env = BTreeMap::clone(&self.env);
+        env.retain(|name, _| ANONYMOUS_VARIABLES.contains(&name.as_str()));
+        let call = (Self { env: Arc::new(env), ..self.clone() }.local(git_dir))
+            // With no HOME, curl would look for `.netrc` in the account's.
+            .env("HOME", "/dev/null")
+            .env("GIT_ALLOW_PROTOCOL", "https:http:git")
+            // Kerberos tickets are found with no variable too.
+            .config("http.emptyAuth", "false");
+        if remote.http_origin().is_none() {
+            return self.pin(call, remote, bounds);
+        }
+        let settings = self.http_settings(remote)?;
+        let kept = settings.iter().filter(|(key, _)| ANONYMOUS_SETTINGS.contains(&key.as_str()));
+        let call = kept.fold(call, |call, (key, value)| call.config(key, value));
+        through_proxy(call, remote, bounds, &settings)
+    }
+
+    /// A command for a server's caller. A redirect could lead the server's credentials elsewhere.
+    fn confined_call(
+        &self,
+        git_dir: &Path,
+        remote: &Remote,
+        bounds: &(dyn Bounds + 'static),
+    ) -> Result<Call> {
+        let call = self.configured(git_dir).config("http.followRedirects", "false");
+        // No caller chooses a public forge's address, and the server may have its own way there.
+        if bounds.is_open(remote) || remote.host().and_then(|it| ForgeKind::detect(&it)).is_some() {
+            Ok(call)
+        } else if remote.http_origin().is_some() {
+            through_proxy(call, remote, bounds, &self.http_settings(remote)?)
+        } else {
+            self.pin(call, remote, bounds)
+        }
+    }
+
+    /// Has a command that speaks SSH or `git://` dial the address that was judged.
+    fn pin(&self, call: Call, remote: &Remote, bounds: &(dyn Bounds + 'static)) -> Result<Call> {
+        let Some(address) = bounds.address_for(remote)? else { return Ok(call) };
+        let Some(ssh) = remote.ssh_target() else { return Ok(pin_daemon(call, remote, address)) };
+        // The host's key stays on record under its name.
+        let host = remote.host().unwrap_or_default();
+        let alias = ssh.port.filter(|port| *port != 22).map(|port| format!("[{host}]:{port}"));
+        let options = format!(r#"-o HostName={address} -o HostKeyAlias="$STOWBOX_SSH_HOST""#);
+        Ok(call
+            .env("GIT_SSH_COMMAND", format!("{} {options}", self.ssh_command()?))
+            .env("STOWBOX_SSH_HOST", alias.unwrap_or(host)))
+    }
+
+    /// Returns the user's `http.*` settings as they hold for `remote`, with keys in lower case.
+    fn http_settings(&self, remote: &Remote) -> Result<BTreeMap<String, String>> {
+        let ask = self.configured(Path::new(NO_REPOSITORY));
+        let ask =
+            ask.args(["config", "-z", "--type=path", "--get-urlmatch", "http", remote.as_str()]);
+        let answer = ask.attempt(io::empty())?.stdout;
+        let settings = records(&answer).filter_map(|it| str::from_utf8(it).ok()?.split_once('\n'));
+        Ok(settings.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    }
+}
+
+fn through_proxy(
+    mut call: Call,
+    remote: &Remote,
+    bounds: &dyn Bounds,
+    settings: &BTreeMap<String, String>,
+) -> Result<Call> {
+    let proxy = bounds.start_proxy(remote, settings.get("http.proxy").map(String::as_str));
+    let proxy = proxy.map_err(|source| Error::Interrupted { step: "the proxy".into(), source })?;
+    let url = proxy.url();
+    call.proxy = Some(proxy);
+    call.command.env_remove("NO_PROXY").env_remove("no_proxy");
+    // The setting for the longest URL wins.
+    Ok(call.config("http.proxy", &url).config(&format!("http.{remote}.proxy"), &url))
+}
+
+fn pin_daemon(call: Call, remote: &Remote, address: IpAddr) -> Call {
+    let url = remote.url();
+    let port = url.as_ref().and_then(url::Url::port).unwrap_or(9418);
+    let (authority, path) =
+        url.as_ref().map(|url| (url.authority(), url.path())).unwrap_or_default();
+    let pinned = format!("url.git://{}{path}.insteadOf", SocketAddr::new(address, port));
+    call.config(&pinned, remote.as_str()).env("GIT_OVERRIDE_VIRTUAL_HOST", authority)
+}
