@@ -3,6 +3,7 @@
 mod broker;
 mod fixed;
 mod headers;
+mod reads;
 
 use std::io;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use secrecy::ExposeSecret;
-use stowbox_egress::{Guard, GuardedRequest, Scope, Secret};
+use stowbox_egress::{Guard, Scope, Secret};
 use stowbox_git::forge::ForgeKind;
 
 use super::start::Furnishing;
@@ -14,6 +14,9 @@ use crate::home::Home;
 use crate::origin::Origin;
 use crate::request::RunRequest;
 use crate::run::Run;
+
+/// A forge's own token must never be a way round the gateway.
+const FORGE_ONLY_READS: &str = "inside a sandbox, the forge's token only reads; push to `origin`";
 
 /// Adds the secrets that `request` names to `credentials`, and fails if one is missing. Those that its
 /// MCP servers refer to count as named.
@@ -67,7 +70,11 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
         let hosts = found.hosts.into_iter().map(|rule| run.request.narrow(rule)).collect();
         let secret = Secret {
             value: Arc::new(move || Ok(stored.require(&wanted)?.value)),
-            scope: if is_forge_token { Scope::Guarded(Guard::new(only_reads)) } else { Scope::Any },
+            scope: if is_forge_token {
+                Scope::Guarded(Guard::reading(FORGE_ONLY_READS))
+            } else {
+                Scope::Any
+            },
             ..Secret::new(found.name, hosts, found.value)?
         };
         variables.insert(name.clone(), secret.placeholder.clone());
@@ -82,48 +89,4 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
         super::github::broker_token(run, origin, repository, branch, furnishing)?;
     }
     Ok(variables)
-}
-
-/// A forge's own token must never be a way round the gateway.
-fn only_reads(request: GuardedRequest) -> Result<(), String> {
-    let is_read = match request.method {
-        "POST" => is_git_fetch(request.target),
-        method => matches!(method, "GET" | "HEAD"),
-    };
-    match is_read && !request.target.contains("receive-pack") {
-        true => Ok(()),
-        false => Err("inside a sandbox, the forge's token only reads; push to `origin`".into()),
-    }
-}
-
-/// The APIs take a file's path at the end of theirs, so one of those could end like a fetch too.
-fn is_git_fetch(target: &str) -> bool {
-    let is_plain = !target.contains(['?', '%', '#', ';']);
-    let parts: Vec<_> = target.split('/').filter(|part| !part.is_empty()).collect();
-    let is_api = parts.first() == Some(&"repos")
-        || parts.windows(2).any(|pair| matches!(pair, ["api", "v1" | "v3" | "v4"]));
-    is_plain && !is_api && target.ends_with("/git-upload-pack")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_only_post_that_gets_a_forges_token_is_a_fetch() {
-        let passes =
-            |method, target| only_reads(GuardedRequest { method, target, body: &[] }).is_ok();
-        assert!(passes("POST", "/acme/api.git/git-upload-pack"));
-        assert!(passes("GET", "/acme/shop/info/refs?service=git-upload-pack"));
-        for (method, target) in [
-            ("POST", "/api/v4/projects/1/repository/commits?x=/git-upload-pack"),
-            ("POST", "/api/v1/repos/acme/shop/contents/git-upload-pack"),
-            ("POST", "/forge//api/v1/repos/acme/shop/contents/git-upload-pack"),
-            ("POST", "/%61pi/v1/repos/acme/shop/contents/git-upload-pack"),
-            ("PUT", "/acme/shop.git/git-upload-pack"),
-            ("POST", "/acme/shop.git/git-receive-pack"),
-        ] {
-            assert!(!passes(method, target), "{method} {target}");
-        }
-    }
 }

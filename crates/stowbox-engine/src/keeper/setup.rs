@@ -43,10 +43,10 @@ pub(super) fn furnish(keeper: &Keeper, furnishing: &mut Furnishing) -> Result<()
         run.amend(|entry| entry.progress.installed = installed);
     }
     let (_, plan) = make_plan(run)?;
-    let registries = Registries::read(&run.credentials.variables, &plan)?;
+    let registries = Registries::read(&run.credentials.variables, &run.request, &plan)?;
+    furnishing.secrets.extend(registries.secrets());
     furnishing.spec.files.extend(registries.files);
     furnishing.spec.links.extend(registries.links);
-    furnishing.secrets.extend(registries.secrets);
     furnishing.env.extend(Cache::variables(cache.as_ref(), &plan));
     furnishing.env.extend(registries.variables.into_iter().chain(plan.variables()));
     Ok(())
@@ -81,7 +81,7 @@ pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
     let is_due = |step: &&Step| must_learn_hosts || !installer.is_current(step);
     let due: Vec<_> = plan.steps.iter().filter(is_due).collect();
     if !due.is_empty() {
-        let named = Registries::read(&run.credentials.variables, &plan)?.hosts;
+        let named = Registries::read(&run.credentials.variables, &run.request, &plan)?.hosts;
         let access = live.network.open_for_setup(&live.sandbox, Vec::from_iter(named))?;
         let access = access.ok_or_else(|| keeper.has_ended())?;
         let outcome = due.iter().try_for_each(|step| installer.install(step));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use toml::{Table, Value};
 use url::Url;
 
-use super::{Registries, in_home, read_toml, variable_name};
+use super::{Registries, in_home, paths, read_toml, variable_name};
 use crate::error::Result;
 use crate::variables::Variables;
 
@@ -41,7 +41,7 @@ pub(super) fn carry(host: &Variables, registries: &mut Registries) -> Result<()>
         let variable = format!("CARGO_REGISTRIES_{name}");
         let given = host.get(&format!("{variable}_TOKEN"));
         if let Some(token) = given.or(tokens.get(&name).map(String::as_str)) {
-            let placeholder = registries.stand_in_for(&url, token)?;
+            let placeholder = registries.broker(&url, paths::of_registry(&url), "", token)?;
             registries.variables.extend([
                 (format!("{variable}_TOKEN"), placeholder),
                 (format!("{variable}_CREDENTIAL_PROVIDER"), "cargo:token".into()),

@@ -5,6 +5,7 @@
 
 mod cargo;
 mod npm;
+mod paths;
 mod python;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,17 +14,19 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use percent_encoding::percent_decode_str;
-use stowbox_egress::{Guard, GuardedRequest, HostRule, Scope, Secret, Transport, new_placeholder};
+use stowbox_egress::{Guard, HostRule, Scope, Secret, Transport, new_placeholder};
 use stowbox_sandbox::File;
 use url::Url;
 
 use super::Plan;
 use super::tool::Ecosystem;
 use crate::error::{Attempt, Error, Result};
+use crate::request::RunRequest;
 use crate::variables::Variables;
 
 /// The user name that the sandbox sees in every login.
 const STAND_IN_USER: &str = "stowbox";
+const REFUSAL: &str = "a registry's login is for downloads alone, and under that registry's path";
 
 /// What a sandbox needs in order to use the host's registries.
 #[derive(Default)]
@@ -32,15 +35,29 @@ pub(crate) struct Registries {
     pub(crate) files: Vec<File>,
     /// For the tools that look for settings only in the folders above the project.
     pub(crate) links: Vec<(PathBuf, PathBuf)>,
-    pub(crate) secrets: Vec<Secret>,
     /// The user named these, so setup may reach them even at a private address.
     pub(crate) hosts: BTreeSet<HostRule>,
+    logins: Vec<Login>,
+    /// The values of the user's own variables for the sandbox.
+    given: Vec<String>,
+}
+
+/// One credential on one host. pip sends a host's first login to all its indexes, so the registries
+/// that share a credential share its placeholder.
+struct Login {
+    host: HostRule,
+    transport: Transport,
+    value: String,
+    placeholder: String,
+    /// The patterns of the paths at which it works.
+    paths: BTreeSet<String>,
 }
 
 impl Registries {
     /// Reads the settings for the tools that `plan` may run.
-    pub(crate) fn read(host: &Variables, plan: &Plan) -> Result<Self> {
-        let mut registries = Self::default();
+    pub(crate) fn read(host: &Variables, request: &RunRequest, plan: &Plan) -> Result<Self> {
+        let mut registries =
+            Self { given: request.env.values().cloned().collect(), ..Self::default() };
         for ecosystem in Ecosystem::ALL.into_iter().filter(|ecosystem| plan.uses(*ecosystem)) {
             match ecosystem {
                 Ecosystem::Node => npm::carry(host, &plan.tools, &mut registries)?,
@@ -49,6 +66,23 @@ impl Registries {
             }
         }
         Ok(registries)
+    }
+
+    /// Returns the logins, for the proxy.
+    pub(crate) fn secrets(&self) -> Vec<Secret> {
+        let secret = |(number, login): (usize, &Login)| {
+            let (value, paths) = (login.value.clone(), Vec::from_iter(login.paths.clone()));
+            Secret {
+                // A host can have several, and the proxy keeps one secret a name.
+                name: format!("registry login {number} for {}", login.host),
+                placeholder: login.placeholder.clone(),
+                hosts: vec![login.host.clone()],
+                value: Arc::new(move || Ok(value.as_str().into())),
+                transport: login.transport,
+                scope: Scope::Guarded(Guard::reading_only(paths, REFUSAL).keeping_hosts_closed()),
+            }
+        };
+        (1..).zip(&self.logins).map(secret).collect()
     }
 
     /// Notes a registry's host, and returns its URL with any login brokered. A registry that is not
@@ -60,6 +94,7 @@ impl Registries {
         }
         // The URL may hold a password, so no message quotes it.
         let mut url = Url::parse(text).cannot(format_args!("use the host's {setting}"))?;
+        self.check_has_no_token(&url, setting)?;
         self.hosts.insert(rule_for(&url)?);
         if !url.username().is_empty() || url.password().is_some() {
             let [user, password] = [url.username(), url.password().unwrap_or_default()]
@@ -69,51 +104,67 @@ impl Registries {
         Ok(Some(url))
     }
 
+    /// The proxy swaps a placeholder only in a header. Without the registry, a tool would take
+    /// packages of the same names from the public one, so the run is refused.
+    fn check_has_no_token(&self, url: &Url, setting: &str) -> Result<()> {
+        let is_given = |token: &&str| self.given.iter().any(|value| value.contains(token));
+        if paths::token_in(url).filter(|token| !is_given(token)).is_none() {
+            return Ok(());
+        }
+        let host = url.host_str().unwrap_or_default();
+        Err(Error::invalid(format_args!(
+            "the host's {setting} for {host} seems to have a token in its path or query, \
+             which would enter the sandbox"
+        ))
+        .with_hint(
+            "Give the token as a login, as in https://USER:TOKEN@HOST/PATH. If the sandbox may \
+             see the URL, pass it with --env too.",
+        ))
+    }
+
     /// Puts a stand-in for this login into `url`. Either half can be the token, and either can be
     /// a word too common to mask, so the pair is brokered as one.
     fn log_in(&mut self, url: &mut Url, user: &str, password: &str) -> Result<()> {
-        let stand_in = new_placeholder()?;
-        self.broker(url, format!("{STAND_IN_USER}:{stand_in}"), format!("{user}:{password}"))?;
+        let (prefix, login) = (format!("{STAND_IN_USER}:"), format!("{user}:{password}"));
+        let stand_in = self.broker(url, paths::of_registry(url), &prefix, &login)?;
+        let password = stand_in.strip_prefix(&prefix);
         // Only a URL with no host refuses a login.
-        let _ = url.set_username(STAND_IN_USER).and(url.set_password(Some(&stand_in)));
+        let _ = url.set_username(STAND_IN_USER).and(url.set_password(password));
         Ok(())
     }
 
-    /// Returns the placeholder for a token of the registry at `url`.
-    fn stand_in_for(&mut self, url: &Url, token: &str) -> Result<String> {
-        let placeholder = new_placeholder()?;
-        self.broker(url, placeholder.clone(), token.to_owned())?;
-        Ok(placeholder)
-    }
-
-    fn broker(&mut self, url: &Url, placeholder: String, value: String) -> Result<()> {
+    /// Returns the placeholder, which starts with `prefix`, for a credential of the registry at `url`.
+    fn broker(
+        &mut self,
+        url: &Url,
+        paths: Vec<String>,
+        prefix: &str,
+        value: &str,
+    ) -> Result<String> {
         let host = rule_for(url)?;
+        let transport = if url.scheme() == "http" { Transport::Http } else { Transport::Https };
         self.hosts.insert(host.clone());
-        self.secrets.push(Secret {
-            // A host can have several, and the proxy keeps one secret a name.
-            name: format!("registry login {} for {host}", self.secrets.len() + 1),
-            placeholder,
-            hosts: vec![host],
-            value: Arc::new(move || Ok(value.as_str().into())),
-            transport: if url.scheme() == "http" { Transport::Http } else { Transport::Https },
-            scope: Scope::Guarded(Guard::new(only_downloads).keeping_hosts_closed()),
+        let is_same = |login: &&mut Login| {
+            (&login.host, login.transport, &*login.value) == (&host, transport, value)
+                && login.placeholder.contains(':') == prefix.contains(':')
+        };
+        if let Some(login) = self.logins.iter_mut().find(is_same) {
+            login.paths.extend(paths);
+            return Ok(login.placeholder.clone());
+        }
+        let placeholder = format!("{prefix}{}", new_placeholder()?);
+        self.logins.push(Login {
+            host,
+            transport,
+            value: value.into(),
+            placeholder: placeholder.clone(),
+            paths: paths.into_iter().collect(),
         });
-        Ok(())
+        Ok(placeholder)
     }
 
     fn add_file(&mut self, path: &str, content: String) {
         self.files.push(File::new(path, content));
-    }
-}
-
-/// The user's token can often publish too. An audit and a git fetch only read, though they POST.
-fn only_downloads(request: GuardedRequest) -> Result<(), String> {
-    let path = request.target.split('?').next().unwrap_or_default();
-    let reads = ["/git-upload-pack", "/security/advisories/bulk", "/security/audits/quick"];
-    match request.method {
-        "GET" | "HEAD" => Ok(()),
-        "POST" if reads.iter().any(|ending| path.ends_with(ending)) => Ok(()),
-        _ => Err("a registry's login is for downloads alone".into()),
     }
 }
 

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Registries, in_home, read_text, unquoted};
+use super::{Registries, in_home, paths, read_text, unquoted};
 use crate::error::{Attempt, Result};
 use crate::setup::tool::Tool;
 use crate::variables::Variables;
@@ -38,7 +38,10 @@ pub(super) fn carry(host: &Variables, tools: &[Tool], registries: &mut Registrie
             "_password" => ("_auth", basic_login(&settings, place, value)?),
             _ => continue,
         };
-        let placeholder = registries.stand_in_for(&url_of(place, &urls)?, &value)?;
+        let url = url_of(place, &urls)?;
+        registries.check_has_no_token(&url, "npm login")?;
+        let paths = paths::of_npm_login(&url, urls.values());
+        let placeholder = registries.broker(&url, paths, "", &value)?;
         inside.insert(format!("{place}:{field}"), placeholder);
     }
     if inside.is_empty() {

@@ -1,7 +1,6 @@
 use secrecy::ExposeSecret;
 
 use super::*;
-use crate::request::RunRequest;
 use crate::setup::{Project, Setup};
 
 fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Registries> {
@@ -16,7 +15,7 @@ fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Registries
         variables.iter().chain(&own).map(|(name, value)| (name.to_string(), value.to_string()));
     let request = RunRequest { setup: Setup::Commands(Vec::new()), ..RunRequest::default() };
     let plan = Plan::new(&request, &Project::open(home.path()).unwrap(), Path::new(""));
-    Registries::read(&Variables(host.collect()), &plan)
+    Registries::read(&Variables(host.collect()), &request, &plan)
 }
 
 /// Shows all that the sandbox gets, with each placeholder as `<HOST VALUE>`.
@@ -25,7 +24,7 @@ fn inside(registries: &Registries) -> String {
     let files = registries.files.iter().map(|file| String::from_utf8_lossy(&file.content).into());
     let text: String = variables.chain(files).collect();
     assert!(!text.contains("SECRET"), "{text}");
-    registries.secrets.iter().fold(text, |text, secret| {
+    registries.secrets().iter().fold(text, |text, secret| {
         let value = (secret.value)().unwrap();
         text.replace(
             &secret.placeholder,
@@ -79,7 +78,7 @@ fn cargos_publishing_token_and_the_hosts_folders_stay_outside() {
         (".cargo/credentials.toml", "registry.token = 'SECRET'"),
     ];
     let registries = read(&files, &[]).unwrap();
-    assert_eq!((inside(&registries).as_str(), registries.secrets.len()), ("", 0));
+    assert_eq!((inside(&registries).as_str(), registries.secrets().len()), ("", 0));
 }
 
 #[test]
@@ -88,6 +87,7 @@ fn an_error_names_the_setting_and_quotes_no_credential() {
     for (result, place) in [
         (read(&broken, &[]), "credentials.toml, line 2"),
         (read(&[], &[("PIP_INDEX_URL", "https://u:SECRET@a.test:port/")]), "pip setting index-url"),
+        (read(&[], &[("UV_INDEX", "https://a.test/simple?token=SECRET")]), "UV_INDEX for a.test"),
     ] {
         let message = result.err().unwrap().message;
         assert!(message.contains(place) && !message.contains("SECRET"), "{message}");

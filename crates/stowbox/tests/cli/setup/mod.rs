@@ -2,6 +2,7 @@
 
 mod cache;
 mod commands;
+mod logins;
 mod network;
 mod tools;
 
@@ -74,4 +75,10 @@ impl Registry {
             self.0.url()
         )
     }
+}
+
+/// Returns the folder of the toolchain that builds the tests.
+fn rust_folder() -> String {
+    let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).output();
+    String::from_utf8(sysroot.unwrap().stdout).unwrap().trim().to_owned()
 }

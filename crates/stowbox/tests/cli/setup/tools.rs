@@ -146,9 +146,7 @@ fn pip_gets_over_a_429_and_its_virtual_environment_is_on_path() {
 
 #[test]
 fn cargo_fetches_from_a_mirror_and_again_when_the_cache_is_gone() {
-    let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).output();
-    let sysroot = String::from_utf8(sysroot.unwrap().stdout).unwrap();
-    let project = Project::new(Some(sysroot.trim()), CARGO_PROJECT);
+    let project = Project::new(Some(&super::rust_folder()), CARGO_PROJECT);
     let using = "cargo tree --offline | grep -q 'pad v1'; echo padded";
     project.assert_is_set_up_once(using);
 
