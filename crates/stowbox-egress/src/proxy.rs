@@ -182,7 +182,12 @@ impl Proxy {
 
     /// Opens `public` for as long as the returned guard lives.
     pub fn open_for_setup(&self) -> SetupAccess {
-        self.shared.gate.open_for_setup()
+        self.shared.gate.open_for_setup(true)
+    }
+
+    /// Opens only what [`Self::allow_for_setup`] has named, for as long as the returned guard lives.
+    pub fn open_setup_rules(&self) -> SetupAccess {
+        self.shared.gate.open_for_setup(false)
     }
 
     /// Returns the destinations reached and refused so far.

@@ -42,6 +42,7 @@ impl Engine {
         earlier.allow.retain(|rule| !present.allow.contains(rule));
         earlier.allow.extend(present.allow);
         earlier.secrets.extend(present.secrets);
+        earlier.setup_secrets = present.setup_secrets;
         let is_named = database.workspace(&last.workspace)?.is_some_and(|row| row.is_named);
         Ok(RunRequest {
             command: Vec::new(),

@@ -25,6 +25,11 @@ pub(crate) enum Errand {
         folder: PathBuf,
         most_bytes: Option<u64>,
     },
+    /// Carries the same. Covers a folder, and keeps its changes in the mount at `layer`.
+    CopyOnWrite {
+        folder: PathBuf,
+        layer: PathBuf,
+    },
     /// Is `Denied` where namespaces cannot be had.
     TryNamespaces,
     /// Takes back what subordinate ids own in these folders.
@@ -72,6 +77,8 @@ pub(crate) enum Request {
     Measure,
     /// Stops every process, or lets them all go on.
     Freeze(bool),
+    /// Kills every process but the guest.
+    KillCommands,
     Terminate,
 }
 

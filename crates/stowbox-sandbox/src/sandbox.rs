@@ -1,5 +1,7 @@
 //! A sandbox from the outside: start it, ask things of it, end it.
 
+mod handover;
+
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};

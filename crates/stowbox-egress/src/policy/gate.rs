@@ -30,6 +30,8 @@ struct State {
 #[derive(Default)]
 struct Setup {
     guards: usize,
+    /// Every public address is open, besides the setup rules.
+    is_public: bool,
     reached: BTreeSet<Destination>,
     /// Connections that no lasting rule admitted, each with the signal that ends it.
     guests: Vec<(Destination, Reach, Weak<Notify>)>,
@@ -38,6 +40,21 @@ struct Setup {
 impl State {
     fn reach(&self, destination: &Destination) -> Option<Reach> {
         self.rules.iter().filter_map(|rule| rule.reach(destination)).max()
+    }
+
+    fn is_public_for_setup(&self) -> bool {
+        self.setup.as_ref().is_some_and(|setup| setup.is_public)
+    }
+
+    fn rules_of_setup(&self) -> &[HostRule] {
+        if self.setup.is_some() { &self.setup_rules } else { &[] }
+    }
+
+    /// Says whether setup would have reached `destination` with no rule of the run's.
+    fn is_setups_own(&self, destination: &Destination) -> bool {
+        let names_it = |rule: &HostRule| !rule.is_public() && rule.reach(destination).is_some();
+        self.rules_of_setup().iter().any(names_it)
+            || (self.is_public_for_setup() && !self.rules.iter().any(names_it))
     }
 }
 
@@ -84,15 +101,16 @@ impl Gate {
         let state = lock(&self.state);
         let names_it = |rule: &HostRule| !rule.is_public() && rule.reach(destination).is_some();
         let is_exempt = state.filter.deny.is_empty()
-            || state.setup.is_some()
-            || state.rules.iter().any(names_it);
+            || state.is_public_for_setup()
+            || state.rules.iter().chain(state.rules_of_setup()).any(names_it);
         (!is_exempt).then(|| state.filter.clone())
     }
 
     /// Returns whether a connection to `host` could be admitted, on some port.
     pub(crate) fn covers(&self, host: &Host) -> bool {
         let state = lock(&self.state);
-        state.setup.is_some() || state.rules.iter().any(|rule| rule.covers(host))
+        state.is_public_for_setup()
+            || state.rules.iter().chain(state.rules_of_setup()).any(|rule| rule.covers(host))
     }
 
     /// Judges a destination by its name. If only the setup phase admits it, `hang_up` is
@@ -101,7 +119,8 @@ impl Gate {
         let mut state = lock(&self.state);
         let lasting = state.reach(destination);
         let named = state.setup_rules.iter().filter_map(|rule| rule.reach(destination)).max();
-        let reach = named.unwrap_or(Reach::PublicOnly);
+        let public = state.is_public_for_setup().then_some(Reach::PublicOnly);
+        let Some(reach) = named.or(public) else { return lasting };
         let Some(Setup { guests, .. }) = state.setup.as_mut().filter(|_| lasting < Some(reach))
         else {
             return lasting;
@@ -116,7 +135,9 @@ impl Gate {
     pub(crate) fn record_reached(&self, destination: &Destination) {
         let mut state = lock(&self.state);
         let new_entry = state.report.add_reached(destination);
-        if let Some(setup) = state.setup.as_mut().filter(|setup| setup.reached.len() < MAX_LISTED) {
+        if state.is_setups_own(destination)
+            && let Some(setup) = state.setup.as_mut().filter(|it| it.reached.len() < MAX_LISTED)
+        {
             setup.reached.insert(destination.clone());
         }
         drop(state);
@@ -136,13 +157,15 @@ impl Gate {
         lock(&self.state).report.clone()
     }
 
-    pub(crate) fn open_for_setup(self: &Arc<Self>) -> SetupAccess {
-        lock(&self.state).setup.get_or_insert_default().guards += 1;
+    pub(crate) fn open_for_setup(self: &Arc<Self>, is_public: bool) -> SetupAccess {
+        let mut state = lock(&self.state);
+        let setup = state.setup.get_or_insert_default();
+        (setup.guards, setup.is_public) = (setup.guards + 1, setup.is_public || is_public);
         SetupAccess { gate: Arc::clone(self) }
     }
 }
 
-/// Keeps `public` open. Dropping it closes that again, and ends the connections that nothing
+/// Keeps setup's hosts open. Dropping it closes them again, and ends the connections that nothing
 /// else admits.
 #[must_use = "`public` closes when this is dropped"]
 pub struct SetupAccess {
@@ -150,7 +173,7 @@ pub struct SetupAccess {
 }
 
 impl SetupAccess {
-    /// Closes `public`, and returns a rule for each host that was reached while it was open.
+    /// Closes them, and returns a rule for each host that was reached, unless a lasting rule opened it.
     pub fn finish(self) -> Vec<HostRule> {
         let state = lock(&self.gate.state);
         let reached = state.setup.iter().flat_map(|setup| &setup.reached);

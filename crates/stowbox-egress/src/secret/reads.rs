@@ -33,9 +33,9 @@ impl Guard {
         )
     }
 
-    /// Says whether it lets `request` have the secret.
-    pub fn accepts(&self, request: GuardedRequest<'_>) -> bool {
-        (self.check)(request).is_ok()
+    /// Lets `request` have the secret, or gives the reason not to.
+    pub fn judge(&self, request: GuardedRequest<'_>) -> Result<(), String> {
+        (self.check)(request)
     }
 }
 
@@ -116,7 +116,7 @@ mod tests {
 
     fn passes(guard: &Guard, request: &str) -> bool {
         let (method, target) = request.split_once(' ').unwrap();
-        guard.accepts(GuardedRequest { method, target, body: &[] })
+        guard.judge(GuardedRequest { method, target, body: &[] }).is_ok()
     }
 
     #[test]

@@ -87,7 +87,7 @@ fn what_only_setup_admitted_ends_with_it() {
             tunnel
         });
         assert_has(&fetch(&sandbox, "private.site.test", &origin), "is at a private address");
-        assert_eq!(setup.finish(), hosts.map(|host| rule(&host)));
+        assert_eq!(setup.finish(), [rule(&hosts[1])]);
 
         assert_eq!(read_all(&mut passing), "");
         lasting.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();

@@ -129,16 +129,21 @@ impl Network {
         self.with_proxy(Proxy::is_budget_spent).unwrap_or(false)
     }
 
-    /// Opens every public address, and the `named` hosts, for as long as the answer lives.
+    /// Opens the `named` hosts, and perhaps every public address, for as long as the answer lives.
     pub(super) fn open_for_setup(
         &self,
         sandbox: &Sandbox,
         named: Vec<HostRule>,
+        with_public: bool,
     ) -> Result<Option<SetupAccess>> {
         self.forward(sandbox, |proxy| {
             Ok(named.into_iter().filter_map(|rule| proxy.allow_for_setup(rule)).collect())
         })?;
-        Ok(self.with_proxy(Proxy::open_for_setup))
+        Ok(self.with_proxy(if with_public {
+            Proxy::open_for_setup
+        } else {
+            Proxy::open_setup_rules
+        }))
     }
 
     /// Stops serving, and notes where the sandbox went and what it spent.

@@ -1,6 +1,6 @@
 //! A run's secrets: which ones it gets, and what the sandbox sees of each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use secrecy::ExposeSecret;
@@ -14,6 +14,7 @@ use crate::home::Home;
 use crate::origin::Origin;
 use crate::request::RunRequest;
 use crate::run::Run;
+use crate::setup::Setup;
 
 /// A forge's own token must never be a way round the gateway.
 const FORGE_ONLY_READS: &str = "inside a sandbox, the forge's token only reads; push to `origin`";
@@ -31,13 +32,20 @@ pub(super) fn resolve(
     request.secrets.sort();
     request.secrets.dedup();
     let stored = StoredKeys::new(home, request);
-    for name in &request.secrets {
+    for name in stored_names(request) {
         let found = stored.require(name)?;
         let value = found.value.expose_secret().to_owned();
         credentials.exposed.extend(found.is_exposed.then(|| value.clone()));
         credentials.secrets.insert(name.clone(), value);
     }
     Ok(())
+}
+
+/// Returns the names of the job's stored secrets, and of setup's.
+fn stored_names(request: &RunRequest) -> BTreeSet<&String> {
+    let is_stored =
+        |name: &&String| request.setup != Setup::None && !request.env.contains_key(*name);
+    request.secrets.iter().chain(request.setup_secrets.iter().filter(is_stored)).collect()
 }
 
 /// Has the proxy broker the run's secrets, and returns the variable for each.
@@ -48,7 +56,7 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
     let stored = StoredKeys::new(&run.home, &run.request);
     let mut variables = BTreeMap::new();
 
-    for name in &run.request.secrets {
+    for name in stored_names(&run.request) {
         let found = stored.require(name)?;
         if found.is_exposed {
             // The value that is on record is the one that masks and commits are checked for.

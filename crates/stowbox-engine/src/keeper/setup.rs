@@ -1,55 +1,155 @@
-//! Runs a project's setup in its sandbox.
+//! Runs a project's setup in its sandbox, and then takes away all that only setup may have: its
+//! wider network, its secrets, and the right to write in the project's shared cache.
 //!
 //! Invariant: at every instant, the record's `installed` covers all that setup has put into the
 //! project, so a keeper that is killed half-way leaves none of it to the rescue commit.
 
-use std::collections::BTreeMap;
+mod installer;
+mod secrets;
+mod trust;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use stowbox_egress::HostRule;
 use stowbox_files::Root;
-use stowbox_git::RepoPath;
-use stowbox_sandbox::Exit;
+use stowbox_git::{InPlace, RunRepo};
+use stowbox_sandbox::Sandbox;
 
 use super::start::{Furnishing, Live};
-use super::{Keeper, furnish, image, project};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Keeper, furnish, project};
+use crate::error::{Error, Result};
 use crate::lock;
-use crate::log::Stream;
-use crate::relay::{Tail, relay};
 use crate::run::Run;
 use crate::setup::{
-    Cache, Failure, Ledger, Listing, Plan, Project, RETRY_DELAYS, ReachedHosts, Registries, Script,
-    Setup, Step,
+    Cache, Environments, Ledger, Plan, Project, ReachedHosts, Registries, Setup, Step,
+    default_registries,
 };
+use installer::{Installer, to_leave_out};
+use secrets::SetupSecrets;
+use trust::UnfinishedSetups;
 
-/// Ignored files are listed too, so that their loss is noticed. With no repository, the upper
-/// levels of the project stand in.
-const LIST_UNTRACKED: &str = "git ls-files -z --others --directory 2>/dev/null ||
-    { find . -mindepth 1 -maxdepth 3 -name .git -prune -o -print0; true; }";
-const TAIL_BYTES: usize = 8 << 10;
-const MAX_LISTING_BYTES: usize = 8 << 20;
+/// What is decided about a run's setup before its sandbox starts.
+#[derive(Default)]
+pub(super) struct Prepared {
+    /// There is a step to run.
+    pub(super) is_due: bool,
+    /// What an earlier job has had of the run's files. Setup then has no more than a job would, but
+    /// for the registries.
+    restricted_by: Option<String>,
+    secrets: SetupSecrets,
+    cache: Option<Cache>,
+    /// Missing if the run has neither a setup nor a cache.
+    work: Option<Work>,
+}
 
-/// Adds what setup needs to a sandbox that is about to start.
-pub(super) fn furnish(keeper: &Keeper, furnishing: &mut Furnishing) -> Result<()> {
-    let run = &keeper.run;
-    let cache = Cache::of(&run.home, &run.request);
-    if cache.is_none() && run.request.setup == Setup::None {
-        return Ok(());
+struct Work {
+    project: Project,
+    plan: Plan,
+    due: Vec<Step>,
+    /// The registries that the host's settings name.
+    named: BTreeSet<HostRule>,
+}
+
+impl Prepared {
+    /// Returns those of the user's variables that may be written to files before setup has run.
+    pub(super) fn early_variables(
+        &self,
+        project_env: &BTreeMap<String, String>,
+    ) -> BTreeMap<String, String> {
+        let mut variables = project_env.clone();
+        variables.retain(|name, _| !self.is_due || !self.secrets.withheld.contains(name));
+        variables
     }
-    if let Some(cache) = &cache {
-        furnishing.spec.binds.push(cache.mount(&run.home, run.request.timeout)?);
+
+    /// Protects the shared cache in a sandbox that has just started, unless setup is to fill it.
+    pub(super) fn start(&self, sandbox: &Sandbox) -> Result<()> {
+        self.cache.iter().filter(|_| !self.is_trusted()).try_for_each(|it| it.protect(sandbox))
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.is_due && self.restricted_by.is_none()
+    }
+
+    /// Names what a setup that has failed went without.
+    fn explain(&self, error: Error) -> Error {
+        let mut hints = Vec::from_iter(error.hint.clone());
+        hints.extend(self.restricted_by.iter().map(|place| {
+            format!(
+                "A job has had {place}, so setup reaches only the registries. Open more with \
+                 --allow HOST or --allow public."
+            )
+        }));
+        if !self.secrets.withheld.is_empty() {
+            let names = Vec::from_iter(self.secrets.withheld.iter().cloned()).join(", ");
+            let setting = match self.restricted_by {
+                Some(_) => "both `secrets` and `setup_secrets`",
+                None => "`setup_secrets`",
+            };
+            hints
+                .push(format!("Setup ran without {names}. If it needs one, name it in {setting}."));
+        }
+        Error { hint: (!hints.is_empty()).then(|| hints.join(" ")), ..error }
+    }
+}
+
+/// Adds what setup needs to a sandbox that is about to start, which has its secrets already.
+pub(super) fn furnish(
+    run: &Run,
+    repo: Option<&RunRepo>,
+    furnishing: &mut Furnishing,
+    project_env: &mut BTreeMap<String, String>,
+) -> Result<Prepared> {
+    let request = &run.request;
+    let mut cache = Cache::open(&run.home, request, &run.workspace)?;
+    if cache.is_none() && request.setup == Setup::None && !request.allow_registries {
+        return Ok(Prepared::default());
+    }
+    let (project, plan) = make_plan(run, cache.as_ref())?;
+    let ledger = open_ledger(run, cache.as_ref())?;
+    if cache.is_some() {
         // The commit that lets the sandbox start carries this.
-        let installed = to_leave_out(&open_ledger(run, Some(cache))?)?;
+        let installed = to_leave_out(&ledger)?;
         run.amend(|entry| entry.progress.installed = installed);
     }
-    let (_, plan) = make_plan(run)?;
-    let registries = Registries::read(&run.credentials.variables, &run.request, &plan)?;
+
+    let is_stale = |step: &&Step| {
+        let is_filled = |cache: &Cache| cache.was_filled_by(&ledger.fingerprint(step, &project));
+        let cache = cache.as_ref().filter(|_| step.installs_into_cache);
+        !(ledger.is_current(step, &project) && cache.is_none_or(is_filled))
+    };
+    let mut due: Vec<_> = plan.steps.iter().filter(is_stale).cloned().collect();
+    // On a machine that has not seen this setup, only running it tells which hosts it needs.
+    let must_learn_hosts = request.allow_registries && !reached(run, cache.as_ref())?.exists()?;
+    let unfinished = UnfinishedSetups::in_folder(records(run, cache.as_ref()));
+    let restricted_by = match !due.is_empty() || must_learn_hosts {
+        true => trust::what_a_job_had(run, repo, &unfinished)?,
+        false => None,
+    };
+    if must_learn_hosts && restricted_by.is_none() {
+        due.clone_from(&plan.steps);
+    }
+    let is_due = !due.is_empty();
+    let secrets = match request.setup {
+        Setup::None => SetupSecrets::default(),
+        _ => SetupSecrets::split(request, restricted_by.is_some(), furnishing, project_env),
+    };
+    if is_due {
+        unfinished.add(&run.id)?;
+    }
+
+    if let Some(cache) = &mut cache {
+        furnishing.spec.binds.extend(cache.mounts(is_due && restricted_by.is_none())?);
+    }
+    furnishing.spec.binds.extend(project.environments().mounts()?);
+    let registries = Registries::read(&run.credentials.variables, request, &plan)?;
     furnishing.secrets.extend(registries.secrets());
     furnishing.spec.files.extend(registries.files);
     furnishing.spec.links.extend(registries.links);
     furnishing.env.extend(Cache::variables(cache.as_ref(), &plan));
     furnishing.env.extend(registries.variables.into_iter().chain(plan.variables()));
-    Ok(())
+    let work = Some(Work { project, plan, due, named: registries.hosts });
+    Ok(Prepared { is_due, restricted_by, secrets, cache, work })
 }
 
 /// Puts the virtual environment first on `PATH`, whoever set that.
@@ -62,183 +162,102 @@ pub(super) fn finish_variables(env: &mut BTreeMap<String, String>) {
 
 /// Sets the project up, before the job starts. A failure fails the run.
 pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
-    let run = &keeper.run;
-    let cache = Cache::of(&run.home, &run.request);
-    if cache.is_none() && run.request.setup == Setup::None && !run.request.allow_registries {
-        return Ok(());
-    }
-    let (project, plan) = make_plan(run)?;
-    let own_folder = run.home.workspace(&run.workspace.name);
-    let reached = ReachedHosts::in_folder(cache.as_ref().map_or(&own_folder, Cache::folder))?;
-    let ledger = open_ledger(run, cache.as_ref())?;
-    let mut installer = Installer { keeper, live, project, ledger, cache };
+    let (run, setup) = (&keeper.run, &live.setup);
+    let Some(work) = &setup.work else { return Ok(()) };
+    let cache = setup.cache.as_ref();
+    let ledger = open_ledger(run, cache)?;
+    let mut installer = Installer { keeper, live, project: &work.project, ledger, cache };
     if installer.ledger.is_unsettled() {
         installer.settle()?;
     }
 
-    // On a machine that has not seen this setup, only running it tells which hosts it needs.
-    let must_learn_hosts = run.request.allow_registries && reached.read()?.is_none();
-    let is_due = |step: &&Step| must_learn_hosts || !installer.is_current(step);
-    let due: Vec<_> = plan.steps.iter().filter(is_due).collect();
-    if !due.is_empty() {
-        let named = Registries::read(&run.credentials.variables, &run.request, &plan)?.hosts;
-        let access = live.network.open_for_setup(&live.sandbox, Vec::from_iter(named))?;
-        let access = access.ok_or_else(|| keeper.has_ended())?;
-        let outcome = due.iter().try_for_each(|step| installer.install(step));
-        // What a failed setup fetched is in the cache, and will not be fetched again.
-        outcome.and(reached.add(&run.home, access.finish()))?;
-        if run.request.agent.is_some() {
-            // What was installed must not show as the first tool call's change. If this fails,
-            // that call's checkpoint reports it.
-            let _ = live.checkpoints.take_due(run, "after the setup of run");
-        }
-    } else if !plan.steps.is_empty() {
+    if setup.is_due {
+        install(&mut installer, work).map_err(|error| setup.explain(error))?;
+        hand_over(keeper, live)?;
+    } else if !work.plan.steps.is_empty() {
         keeper.client.note("Setup is up to date");
     } else if run.request.setup == Setup::Auto {
         keeper.client.note("Setup found no lock file, and installed nothing");
     }
+    setup.secrets.revoke();
 
     // Git's ignore rules must now name what was installed.
     let git_files = furnish::configure_git(run, live.repo.as_ref(), &mut lock(&live.own_env))?;
     live.sandbox.place(git_files)?;
     if run.request.allow_registries {
-        open_registries(keeper, live, &reached)?;
+        open_registries(keeper, live, work)?;
     }
     Ok(())
 }
 
-struct Installer<'a> {
-    keeper: &'a Keeper,
-    live: &'a Live,
-    project: Project,
-    ledger: Ledger,
-    cache: Option<Cache>,
+/// Runs the steps that are due, with setup's network.
+fn install(installer: &mut Installer, work: &Work) -> Result<()> {
+    let (keeper, live) = (installer.keeper, installer.live);
+    let (run, setup) = (&keeper.run, &live.setup);
+    let reached = reached(run, setup.cache.as_ref())?;
+    let mut hosts = Vec::from_iter(work.named.iter().chain(&setup.secrets.hosts).cloned());
+    if let Some(place) = &setup.restricted_by {
+        keeper.client.note(&format!("Setup reaches only the registries, as a job has had {place}"));
+        hosts.extend(default_registries(&work.plan).chain(reached.rules(&work.named)?));
+    }
+    let own = Vec::from_iter(work.project.environments().paths().map(Path::to_string_lossy));
+    if !own.is_empty() {
+        keeper.client.note(&format!("The sandbox has its own {}", own.join(", ")));
+    }
+
+    let access = live.network.open_for_setup(&live.sandbox, hosts, setup.is_trusted())?;
+    let access = access.ok_or_else(|| keeper.has_ended())?;
+    let outcome = work.due.iter().try_for_each(|step| installer.install(step));
+    let mut hosts = access.finish();
+    hosts.retain(|host| {
+        let is_it = |rule: &HostRule| rule.includes(host) || host.includes(rule);
+        work.named.iter().any(is_it) || !setup.secrets.hosts.iter().any(is_it)
+    });
+    // What a failed setup fetched is in the cache, and will not be fetched again.
+    outcome.and(reached.add(&run.home, hosts))
 }
 
-impl Installer<'_> {
-    fn is_current(&self, step: &Step) -> bool {
-        let is_filled =
-            |cache: &Cache| cache.was_filled_by(&self.ledger.fingerprint(step, &self.project));
-        self.ledger.is_current(step, &self.project) && self.cache_of(step).is_none_or(is_filled)
+/// Makes a sandbox in which setup has run ready for the job.
+fn hand_over(keeper: &Keeper, live: &Live) -> Result<()> {
+    let (run, setup) = (&keeper.run, &live.setup);
+    // What an install script left running could read the job's variables.
+    live.sandbox.kill_commands()?;
+    if let Some(cache) = setup.cache.as_ref().filter(|_| setup.is_trusted()) {
+        cache.protect(&live.sandbox)?;
     }
-
-    fn cache_of(&self, step: &Step) -> Option<&Cache> {
-        self.cache.as_ref().filter(|_| step.installs_into_cache)
-    }
-
-    fn install(&mut self, step: &Step) -> Result<()> {
-        self.ledger.begin(step, self.list_untracked()?)?;
-        self.record_installed()?;
-        let outcome = self.check_requirement(step).and_then(|()| {
-            step.scripts.iter().try_for_each(|script| self.run_with_retries(script, &step.folder))
-        });
-        outcome.and(self.settle())?;
-        self.ledger.succeed(step, &self.project)?;
-        if let Some(cache) = self.cache_of(step) {
-            cache.mark_filled_by(&self.ledger.fingerprint(step, &self.project));
-        }
-        Ok(())
-    }
-
-    fn record_installed(&self) -> Result<()> {
-        let installed = to_leave_out(&self.ledger)?;
-        self.keeper.run.update(|entry| entry.progress.installed = installed)
-    }
-
-    fn settle(&mut self) -> Result<()> {
-        self.ledger.settle(&self.list_untracked()?, &self.project)?;
-        self.record_installed()
-    }
-
-    fn check_requirement(&self, step: &Step) -> Result<()> {
-        let (Some((tool, check)), Some(script)) = (&step.requirement, step.scripts.first()) else {
-            return Ok(());
-        };
-        let failure = self.attempt(check, &step.folder, |_, _| {})?;
-        let Some(failure) = failure else { return Ok(()) };
-        let error =
-            Error { kind: ErrorKind::CommandNotFound, ..failure.into_missing(tool, &script.title) };
-        Err(Error {
-            kind: ErrorKind::Failed,
-            ..image::explain_missing(&self.keeper.run, tool, error)
-        })
-    }
-
-    fn run_with_retries(&self, Script { title, text }: &Script, folder: &Path) -> Result<()> {
-        let log = |bytes: &[u8]| lock(&self.keeper.log).output(Stream::Stderr, bytes);
-        self.keeper.client.note(&format!("Setting up: {title}"));
-        let mut tries = 0;
-        loop {
-            log(format!("$ {title}\n").as_bytes());
-            let Some(failure) = self.attempt(text, folder, |_, bytes| log(bytes))? else {
-                return Ok(());
-            };
-            let delay = RETRY_DELAYS.get(tries).filter(|_| failure.is_transient());
-            tries += 1;
-            let Some(delay) = delay else { return Err(failure.into_error(title, tries)) };
-            let seconds = delay.as_secs();
-            self.keeper.client.note(&format!("The network failed; trying again in {seconds}s"));
-            if self.live.sandbox.wait(Some(*delay)) {
-                return Err(failure.into_error(title, tries));
-            }
-        }
-    }
-
-    fn list_untracked(&self) -> Result<Listing> {
-        let mut listed = Vec::new();
-        let failure = self.attempt(LIST_UNTRACKED, Path::new(""), |stream, bytes| {
-            if stream == Stream::Stdout && listed.len() <= MAX_LISTING_BYTES {
-                listed.extend(bytes);
-            }
+    if setup.early_variables(&live.project_env) != live.project_env {
+        let plan = furnish::plan_without_agent(run, &live.project_env)?;
+        keeper.while_running(|| {
+            let (repo, env) = (live.repo.as_ref(), &mut lock(&live.own_env));
+            let files = furnish::inject(run, plan.as_ref(), &live.network, repo, env)?;
+            Ok(live.sandbox.place(files)?)
         })?;
-        let fault = match failure {
-            Some(failure) => format!("git exited with {}", failure.exit_code),
-            None if listed.len() > MAX_LISTING_BYTES => "their names take over 8 MiB".into(),
-            None => {
-                let names = String::from_utf8_lossy(&listed);
-                let paths = names.split('\0').filter_map(|name| RepoPath::new(name).ok());
-                return Ok(paths.map(|path| path.as_str().to_owned()).collect());
-            }
-        };
-        let message = format!("setup cannot list the project's untracked files: {fault}");
-        Err(Error::new(ErrorKind::Failed, message))
     }
-
-    /// Runs a shell script once, with stdin closed, and returns its failure if it has one.
-    fn attempt(
-        &self,
-        script: &str,
-        folder: &Path,
-        mut sink: impl FnMut(Stream, &[u8]),
-    ) -> Result<Option<Failure>> {
-        // A run that is ending has sent its TERM, which a new process would never get.
-        self.keeper.live()?;
-        let mut command = self.live.command(["/bin/sh", "-c", script].map(Into::into).into(), None);
-        command.cwd = Root::Project.mount_point().join(folder);
-        let mut process = self.live.sandbox.spawn(command)?;
-        process.stdin = None;
-        let mut tail = Tail::new(TAIL_BYTES);
-        let exit = relay(process, &self.live.masker, |stream, bytes| {
-            tail.push(bytes);
-            sink(stream, bytes);
-        });
-        Ok((exit != Exit::Code(0))
-            .then(|| Failure { exit_code: exit.code(), tail: tail.into_text() }))
+    if run.request.agent.is_some() {
+        // What was installed must not show as the first tool call's change. If this fails,
+        // that call's checkpoint reports it.
+        let _ = live.checkpoints.take_due(run, "after the setup of run");
     }
+    UnfinishedSetups::in_folder(records(run, setup.cache.as_ref())).remove(&run.id)
 }
 
-/// While a step is unsettled, any untracked path may be its own, and the job has not started.
-fn to_leave_out(ledger: &Ledger) -> Result<Vec<RepoPath>> {
-    Ok(if ledger.is_unsettled() { vec![RepoPath::new(".")?] } else { ledger.installed() })
-}
-
-fn make_plan(run: &Run) -> Result<(Project, Plan)> {
-    let project = Project::open(&run.workspace.folder(Root::Project))?;
+fn make_plan(run: &Run, cache: Option<&Cache>) -> Result<(Project, Plan)> {
+    let mut project = Project::open(&run.workspace.folder(Root::Project))?;
     let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
     let workdir = cwd.strip_prefix(Root::Project.mount_point()).unwrap_or(Path::new(""));
     let mut plan = Plan::new(&run.request, &project, workdir);
     let image = run.read(|entry| entry.record.image_id.clone());
     plan.steps.iter_mut().for_each(|step| step.image.clone_from(&image));
+
+    if let Some((cache, dir)) = cache.zip(run.request.dir.as_deref())
+        && !plan.steps.is_empty()
+    {
+        let repo = InPlace::open(&run.local_git(), &run.git_folder())?;
+        let is_tracked = |path: &Path| Ok(repo.as_ref().map_or(Ok(false), |it| it.tracks(path))?);
+        let environments = Environments::find(dir, cache.environments(), &plan, is_tracked)?;
+        plan.install_into(&environments);
+        project.mount(environments);
+    }
     Ok((project, plan))
 }
 
@@ -249,9 +268,23 @@ fn open_ledger(run: &Run, cache: Option<&Cache>) -> Result<Ledger> {
     }
 }
 
-fn open_registries(keeper: &Keeper, live: &Live, reached: &ReachedHosts) -> Result<()> {
-    let hosts = Vec::from_iter(reached.read()?.unwrap_or_default());
+fn reached(run: &Run, cache: Option<&Cache>) -> Result<ReachedHosts> {
+    ReachedHosts::in_folder(records(run, cache))
+}
+
+/// Returns the folder for what is remembered of the project's setups, which no sandbox sees.
+fn records<'a>(run: &'a Run, cache: Option<&'a Cache>) -> &'a Path {
+    cache.map_or(run.workspace.path(), Cache::folder)
+}
+
+fn open_registries(keeper: &Keeper, live: &Live, work: &Work) -> Result<()> {
+    let reached = reached(&keeper.run, live.setup.cache.as_ref())?;
+    let hosts = match reached.exists()? {
+        true => reached.rules(&work.named)?,
+        false => work.named.iter().cloned().chain(default_registries(&work.plan)).collect(),
+    };
     let names: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+    let names: Vec<_> = names.iter().map(|name| name.trim_end_matches(":443")).collect();
     live.network.allow(&live.sandbox, hosts)?;
     keeper.client.note(&match names.as_slice() {
         [] => "No registry is open, as this project's setup has reached none".into(),

@@ -35,6 +35,7 @@ pub(super) struct Live {
     pub(super) warden: Warden,
     pub(super) residents: living::Residents,
     pub(super) superuser: Superuser,
+    pub(super) setup: setup::Prepared,
     pub(super) masker: Masker,
     pub(super) repo: Option<RunRepo>,
     /// The user's own variables and secrets, which win over stowbox's.
@@ -116,13 +117,14 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     inside::furnish(keeper, &mut furnishing.spec);
     living::furnish(run, &mut furnishing.spec);
     let superuser = Superuser::furnish(keeper, &mut furnishing.spec);
-    setup::furnish(keeper, &mut furnishing)?;
     let mut project_env = secrets::furnish(run, &mut furnishing)?;
     project_env.extend(run.request.env.clone());
+    let setup = setup::furnish(run, project.repo.as_ref(), &mut furnishing, &mut project_env)?;
 
     let Furnishing { mut spec, mut env, secrets } = furnishing;
     let network = Network::new(keeper, secrets)?;
-    let plan = furnish::plan_without_agent(run, &project_env)?.filter(|_| furnishes_home);
+    let variables = setup.early_variables(&project_env);
+    let plan = furnish::plan_without_agent(run, &variables)?.filter(|_| furnishes_home);
     let files = furnish::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
     spec.files.extend(files);
 
@@ -135,6 +137,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         project::renew_mark(run)?;
         warden.count_from_now();
     }
+    setup.start(&sandbox)?;
     network.listen(&sandbox)?;
     if let Some(repo) = &project.repo {
         network.serve_git(&sandbox, repo, run.policy()?)?;
@@ -151,6 +154,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         network,
         warden,
         superuser,
+        setup,
         user: run.request.user,
         project_env,
         cwd,

@@ -1,26 +1,31 @@
 //! Each project's package cache, and what is remembered of its setup outside the sandbox.
 //!
-//! A project has one folder in `caches/`. Its sandboxes see `packages/` in it and nothing else.
-//! Runs share that without a lock of ours, as the package managers guard their own caches.
+//! A project has one folder in `caches/`, and all its runs read `packages/` in it. They take no
+//! lock of ours, as the package managers guard their own caches.
+//!
+//! Invariant: only a setup that no job has had a hand in writes to `packages/`. All else writes to
+//! a layer over it, which belongs to one workspace or one host folder.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use stowbox_egress::HostRule;
 use stowbox_files::{Folder, Root, remove_tree};
-use stowbox_sandbox::{Bind, USER_HOME};
+use stowbox_sandbox::{Bind, Launcher, Sandbox, USER_HOME};
 
 use super::Plan;
-use super::ledger::VersionedFile;
 use super::tool::Tool;
+use crate::GUEST_ARGUMENT;
 use crate::error::{Attempt, Result};
 use crate::home::{Home, Lock, make_folder};
 use crate::names::RunId;
 use crate::request::RunRequest;
+use crate::workspace::Workspace;
 
+/// Where the layer is, until it is laid over the shared cache.
+const LAYER_MOUNT_POINT: &str = "/var/cache/stowbox-layer";
 const MOUNT_POINT: &str = "/var/cache/stowbox";
 const LIFETIME: Duration = Duration::from_secs(14 * 24 * 3600);
 /// Its modification time is the last moment at which a run may have used the cache.
@@ -36,12 +41,56 @@ const FOLDER_VARIABLES: &[(&str, &str)] = &[
 
 pub(crate) struct Cache {
     folder: PathBuf,
+    /// Holds the layer's `files`, and overlayfs's `work`.
+    layer: PathBuf,
+    sharing: Sharing,
+}
+
+/// What a run has of `packages/`.
+#[derive(Clone, Copy, PartialEq)]
+enum Sharing {
+    /// Several runs can have one host folder at once, and overlayfs does not share a layer.
+    /// A pod has no other run to share with.
+    Never,
+    /// There is nothing in it, so the layer alone is mounted.
+    Empty,
+    Reads,
+    Fills,
 }
 
 impl Cache {
-    /// Names the cache of the request's project, if it has one. The disk is not touched.
-    pub(crate) fn of(home: &Home, request: &RunRequest) -> Option<Self> {
-        Some(Self { folder: caches(home).join(short_hash(&Self::key(request)?)) })
+    /// Opens the cache of the request's project, if it has one, and keeps it from expiring during the run.
+    pub(crate) fn open(
+        home: &Home,
+        request: &RunRequest,
+        workspace: &Workspace,
+    ) -> Result<Option<Self>> {
+        let Some(key) = Self::key(request) else { return Ok(None) };
+        let folder = caches(home).join(short_hash(&key));
+        let layer = match &request.dir {
+            Some(dir) => folder.join(format!("folder-{}", short_hash(&format!("{dir:?}")))),
+            None => workspace.path().join("cache"),
+        };
+        let _lock = home.lock(Lock::Caches)?;
+        let now = SystemTime::now();
+        let claim = || {
+            make_folder(&folder)?;
+            File::create(folder.join(USED))?
+                .set_modified(now.checked_add(request.timeout).unwrap_or(now))
+        };
+        claim().cannot("make the package cache")?;
+
+        let mut cache = Self { folder, layer, sharing: Sharing::Reads };
+        if request.dir.is_some() || home.is_in_pod() {
+            cache.sharing = Sharing::Never;
+        } else if !fs::read_dir(cache.packages()).is_ok_and(|mut all| all.next().is_some()) {
+            cache.sharing = Sharing::Empty;
+            if cache.layer.join("work").exists() {
+                // It holds only the differences from a cache that has expired.
+                remove_tree(&cache.layer)?;
+            }
+        }
+        Ok(Some(cache))
     }
 
     pub(super) fn key(request: &RunRequest) -> Option<String> {
@@ -50,17 +99,39 @@ impl Cache {
             .or_else(|| request.dir.as_ref().map(|dir| format!("folder {dir:?}")))
     }
 
-    /// Makes the cache if it is missing, and keeps it from expiring for a run of this length.
-    pub(crate) fn mount(&self, home: &Home, timeout: Duration) -> Result<Bind> {
-        let _lock = home.lock(Lock::Caches)?;
-        let now = SystemTime::now();
-        let claim = || {
-            make_folder(&self.packages())?;
-            File::create(self.folder.join(USED))?
-                .set_modified(now.checked_add(timeout).unwrap_or(now))
-        };
-        claim().cannot("make the package cache")?;
-        Ok(Bind::new(self.packages(), MOUNT_POINT, true))
+    /// Returns the mounts. The shared cache is writable through them until [`Self::protect`].
+    pub(crate) fn mounts(&mut self, setup_may_fill: bool) -> Result<Vec<Bind>> {
+        const MAKE: &str = "make the package cache";
+        if setup_may_fill && self.sharing != Sharing::Never {
+            self.sharing = Sharing::Fills;
+        }
+        make_folder(&self.layer.join("files")).cannot(MAKE)?;
+        let layer = self.layer.canonicalize().cannot(MAKE)?;
+        if !self.is_layered() {
+            return Ok(vec![Bind::new(layer.join("files"), MOUNT_POINT, true).canonical()]);
+        }
+        // A volatile overlay refuses a work folder that has been used.
+        let work = layer.join("work");
+        remove_tree(&work)?;
+        make_folder(&work).and_then(|()| make_folder(&self.packages())).cannot(MAKE)?;
+        Ok(vec![
+            Bind::new(self.packages(), MOUNT_POINT, true),
+            Bind::new(layer, LAYER_MOUNT_POINT, true),
+        ])
+    }
+
+    /// Sends the sandbox's writes to the layer from now on. No command may be running.
+    pub(crate) fn protect(&self, sandbox: &Sandbox) -> Result<()> {
+        if self.is_layered() {
+            let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
+            sandbox.copy_on_write(launcher, MOUNT_POINT.into(), LAYER_MOUNT_POINT.into())?;
+        }
+        Ok(())
+    }
+
+    /// Returns the folder for the sandbox's own environments in a host folder.
+    pub(crate) fn environments(&self) -> PathBuf {
+        self.layer.join("environments")
     }
 
     /// The project's folder, which no sandbox sees.
@@ -75,14 +146,18 @@ impl Cache {
 
     /// Says whether the step with this fingerprint has filled this very cache.
     pub(crate) fn was_filled_by(&self, fingerprint: &str) -> bool {
-        Folder::open(&self.packages(), Root::Data)
-            .is_ok_and(|packages| packages.read(mark(fingerprint)).is_ok())
+        let has_mark = |folder: &Path| {
+            Folder::open(folder, Root::Data).is_ok_and(|it| it.read(mark(fingerprint)).is_ok())
+        };
+        has_mark(&self.layer) || (self.is_layered() && has_mark(&self.packages()))
     }
 
     pub(crate) fn mark_filled_by(&self, fingerprint: &str) {
+        let folder =
+            if self.sharing == Sharing::Fills { self.packages() } else { self.layer.clone() };
         // Without the mark, the step only runs again.
-        let _ = Folder::open(&self.packages(), Root::Data)
-            .and_then(|packages| packages.put(mark(fingerprint), io::empty()));
+        let _ = Folder::open(&folder, Root::Data)
+            .and_then(|folder| folder.put(mark(fingerprint), io::empty()));
     }
 
     /// Returns the variables that point the tools at `cache`, or else at a folder in HOME.
@@ -113,31 +188,12 @@ impl Cache {
         variables
     }
 
+    fn is_layered(&self) -> bool {
+        matches!(self.sharing, Sharing::Reads | Sharing::Fills)
+    }
+
     fn packages(&self) -> PathBuf {
         self.folder.join("packages")
-    }
-}
-
-/// The hosts that a project's setup has reached. The list only grows, because a setup that finds
-/// its packages in the cache reaches nothing.
-pub(crate) struct ReachedHosts(VersionedFile);
-
-impl ReachedHosts {
-    /// `folder` must be out of every sandbox's sight.
-    pub(crate) fn in_folder(folder: &Path) -> Result<Self> {
-        VersionedFile::new(folder, "registries.json").map(Self)
-    }
-
-    /// Returns `None` if setup has never run on this machine.
-    pub(crate) fn read(&self) -> Result<Option<BTreeSet<HostRule>>> {
-        self.0.read()
-    }
-
-    pub(crate) fn add(&self, home: &Home, hosts: Vec<HostRule>) -> Result<()> {
-        let _lock = home.lock(Lock::Caches)?;
-        let mut all = self.read()?.unwrap_or_default();
-        all.extend(hosts);
-        self.0.write(&all)
     }
 }
 
@@ -166,6 +222,6 @@ fn mark(fingerprint: &str) -> String {
     format!("filled/{fingerprint}")
 }
 
-fn short_hash(text: &str) -> String {
+pub(super) fn short_hash(text: &str) -> String {
     blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, EntryKind, Folder, Root};
 
+use super::Environments;
 use super::tool::Ecosystem;
 use crate::error::Result;
 
@@ -20,11 +21,20 @@ const MAX_INPUTS: usize = 4096;
 const FOREIGN_FOLDERS: &[&str] = &["node_modules", "target", "vendor", "venv"];
 
 /// The project's files. One that cannot be read counts as missing; its tool will say why.
-pub(crate) struct Project(Folder);
+pub(crate) struct Project(Folder, Environments);
 
 impl Project {
     pub(crate) fn open(host_path: &Path) -> Result<Self> {
-        Ok(Self(Folder::open(host_path, Root::Project)?))
+        Ok(Self(Folder::open(host_path, Root::Project)?, Environments::default()))
+    }
+
+    /// Notes that the sandbox sees these in place of the host folder's.
+    pub(crate) fn mount(&mut self, environments: Environments) {
+        self.1 = environments;
+    }
+
+    pub(crate) fn environments(&self) -> &Environments {
+        &self.1
     }
 
     pub(super) fn has_file(&self, path: &Path) -> bool {
@@ -42,7 +52,11 @@ impl Project {
 
     /// Counts what a folder holds; a file counts as one. `None` means that it is not there.
     pub(super) fn count(&self, path: &str) -> Option<usize> {
-        self.0.list(path).ok().map(|entries| entries.len())
+        let entries = match self.1.locate(Path::new(path)) {
+            Some((store, path)) => Folder::open(store, Root::Data).and_then(|it| it.list(path)),
+            None => self.0.list(path),
+        };
+        entries.ok().map(|entries| entries.len())
     }
 
     /// Finds the lock files and manifests in and below `folder`, but not in `installed`.
@@ -70,12 +84,31 @@ impl Project {
         found
     }
 
-    /// Returns the files that words of a shell command name, such as a script that it runs.
-    pub(super) fn named_in(&self, command: &str) -> BTreeSet<PathBuf> {
-        let mut found = BTreeSet::new();
-        let words = command.split(|c: char| c.is_whitespace() || "\"'=;&|<>()".contains(c));
-        for path in words.map(PathBuf::from).filter(|path| self.has_file(path)) {
-            self.add_with_includes(path, &mut found);
+    /// Returns the files that words of a shell command name, such as a script that it runs, and those
+    /// that such a script names in turn. What setup has made is no input.
+    pub(super) fn named_in(
+        &self,
+        command: &str,
+        installed: &BTreeSet<PathBuf>,
+    ) -> BTreeSet<PathBuf> {
+        let is_made = |path: &Path| path.ancestors().any(|folder| installed.contains(folder));
+        let (mut found, mut pending) = (BTreeSet::new(), vec![command.to_owned()]);
+        while let Some(text) = pending.pop() {
+            let words = text.split(|c: char| c.is_whitespace() || "\"'=;&|<>()".contains(c));
+            let names: BTreeSet<_> = words.flat_map(files_meant_by).collect();
+            for path in names.into_iter().map(|name| without_dots(Path::new(name))) {
+                if found.len() < MAX_INPUTS
+                    && !found.contains(&path)
+                    && !is_made(&path)
+                    && self.has_file(&path)
+                {
+                    let text = self.text(&path);
+                    let is_script = text.starts_with("#!")
+                        || path.extension().is_none_or(|it| it == "sh" || it == "mk");
+                    pending.extend(is_script.then_some(text));
+                    self.add_with_includes(path, &mut found);
+                }
+            }
         }
         found
     }
@@ -100,6 +133,24 @@ impl Project {
         hasher.update(format!("{path:?} {length}\n").as_bytes());
         let _ = hasher.update_reader(file.take(HASHED_BYTES));
     }
+}
+
+/// A word of a command may be a file's name, or a program that reads files of fixed names.
+fn files_meant_by(word: &str) -> Vec<&str> {
+    let implied: &[&str] = match word {
+        "make" => &["GNUmakefile", "Makefile", "makefile"],
+        "just" => &["Justfile", "justfile"],
+        "go" => &["go.mod", "go.sum"],
+        "bundle" => &["Gemfile", "Gemfile.lock"],
+        "composer" => &["composer.json", "composer.lock"],
+        "poetry" => &["poetry.lock"],
+        "pipenv" => &["Pipfile", "Pipfile.lock"],
+        "bun" => &["bun.lock", "bun.lockb"],
+        "mvn" | "./mvnw" => &["pom.xml"],
+        "gradle" | "./gradlew" => &["build.gradle", "build.gradle.kts"],
+        _ => &[],
+    };
+    [implied, &[word]].concat()
 }
 
 fn included_file(line: &str) -> Option<&str> {

@@ -4,7 +4,9 @@
 //! no process: the keeper runs the plan, inside the sandbox.
 
 mod cache;
+mod environments;
 mod failure;
+mod hosts;
 mod inputs;
 mod ledger;
 mod plan;
@@ -13,8 +15,10 @@ mod tool;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use cache::{Cache, ReachedHosts, expire_caches};
+pub(crate) use cache::{Cache, expire_caches};
+pub(crate) use environments::Environments;
 pub(crate) use failure::{Failure, RETRY_DELAYS};
+pub(crate) use hosts::{ReachedHosts, default_registries};
 pub(crate) use inputs::Project;
 pub(crate) use ledger::{Ledger, Listing};
 pub(crate) use plan::{Plan, Script, Step};

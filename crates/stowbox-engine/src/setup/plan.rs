@@ -7,7 +7,7 @@ use std::{env, fs};
 use stowbox_files::Root;
 
 use super::tool::{Ecosystem, Tool};
-use super::{Cache, Project, Setup};
+use super::{Cache, Environments, Project, Setup};
 use crate::request::RunRequest;
 
 const VENV: &str = ".venv";
@@ -23,6 +23,7 @@ pub(crate) struct Plan {
 }
 
 /// What is run, or skipped, as a whole.
+#[derive(Clone)]
 pub(crate) struct Step {
     /// Names it from one run to the next.
     pub(super) name: String,
@@ -35,6 +36,8 @@ pub(crate) struct Step {
     pub(crate) installs_into_cache: bool,
     /// What it fills, even if that was there before.
     pub(super) output: Option<PathBuf>,
+    /// The sandbox's own environments in a host folder, which it may fill too.
+    pub(crate) environments: Vec<PathBuf>,
     ecosystems: Vec<Ecosystem>,
     /// The user's folder that it may install into, which is no part of the workspace.
     host_home: Option<PathBuf>,
@@ -42,6 +45,7 @@ pub(crate) struct Step {
     pub(crate) image: Option<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Script {
     /// What notes and errors call it.
     pub(crate) title: String,
@@ -75,6 +79,25 @@ impl Plan {
         ["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"].map(|name| (name.into(), venv.clone())).into()
     }
 
+    /// Has the steps answer for the sandbox's own `environments`, which start empty.
+    pub(crate) fn install_into(&mut self, environments: &Environments) {
+        for step in self.steps.iter_mut().filter(|it| it.ecosystems.contains(&Ecosystem::Node)) {
+            step.environments = environments.paths().map(Path::to_owned).collect();
+        }
+    }
+
+    /// Says whether the steps are the user's commands, which may write anywhere.
+    pub(super) fn has_commands(&self) -> bool {
+        self.steps.iter().any(|step| step.requirement.is_none())
+    }
+
+    /// Returns the `node_modules` that the steps are known to fill.
+    pub(super) fn node_modules(&self) -> impl Iterator<Item = &Path> {
+        let outputs = self.steps.iter().filter_map(|step| step.output.as_deref());
+        let is_used = !self.tools.contains(&Tool::ModernYarn);
+        outputs.filter(move |path| is_used && path.ends_with("node_modules"))
+    }
+
     /// Says whether the host's settings for this ecosystem matter.
     pub(super) fn uses(&self, ecosystem: Ecosystem) -> bool {
         self.steps.iter().any(|step| step.ecosystems.contains(&ecosystem))
@@ -94,6 +117,7 @@ impl Step {
                 Ecosystem::Python => Some(venv.to_owned()),
                 Ecosystem::Rust => None,
             },
+            environments: Vec::new(),
             ecosystems: vec![tool.ecosystem()],
             host_home: None,
             image: None,
@@ -110,6 +134,7 @@ impl Step {
             requirement: None,
             installs_into_cache: tools.iter().any(|tool| tool.installs_into_cache()),
             output: None,
+            environments: Vec::new(),
             ecosystems: Ecosystem::ALL.into(),
             host_home: request.home.clone(),
             image: None,
@@ -126,10 +151,15 @@ impl Step {
         let places = (&self.output, &self.host_home, self.installs_into_cache);
         let setting = (scripts, places, env::consts::ARCH, python, &self.image);
         hasher.update(format!("{setting:?}\n").as_bytes());
+        for path in &self.environments {
+            hasher.update(format!("{path:?}\n").as_bytes());
+        }
 
         let mut inputs = project.manifests(&self.folder, &self.ecosystems, installed);
         if self.requirement.is_none() {
-            inputs.extend(self.scripts.iter().flat_map(|script| project.named_in(&script.text)));
+            inputs.extend(
+                self.scripts.iter().flat_map(|script| project.named_in(&script.text, installed)),
+            );
         }
         inputs.iter().for_each(|path| project.hash(path, &mut hasher));
         hasher.finalize().to_string()
@@ -185,15 +215,18 @@ mod tests {
     fn a_fingerprint_follows_the_inputs_and_nothing_else() {
         let files = [
             ("requirements.txt", "-r deps/base.txt\r\n"),
+            ("Makefile", "deps:\n\tsh more.sh > made/log\n"),
             ("deps/base.txt", "-r ../requirements.txt\n--constraint=pins.txt\n"),
         ];
-        let setup = Setup::Commands(vec!["sh './tools/setup.sh' --fast".into()]);
+        let setup = Setup::Commands(vec!["sh './tools/setup.sh' --fast && make".into()]);
         let (folder, project, plan) = plan(&files, setup, "");
         let fingerprint = || plan.steps[0].fingerprint(&project, &["made".into()].into());
         for (name, is_input) in [
             ("deps/pins.txt", true),
             ("tools/setup.sh", true),
             ("packages/api/package.json", true),
+            ("more.sh", true),
+            ("made/log", false),
             ("src/main.py", false),
             ("node_modules/a/package.json", false),
             ("made/package.json", false),

@@ -6,6 +6,7 @@
 mod ignored;
 mod owner;
 mod survey;
+mod tracked;
 
 use std::fs;
 use std::io;

@@ -63,7 +63,11 @@ pub(super) fn keep_only(kept: CapabilitySet) -> io::Result<()> {
 pub(super) fn writable_in(spec: &Spec) -> Vec<PathBuf> {
     let binds = spec.binds.iter().filter(|bind| bind.access == Access::Writable);
     // A rule for `/usr/local` itself would not reach root's writable copy, which is mounted later.
-    let own = ["/tmp", "/dev", "/proc", "/usr"].into_iter().chain(GENERATED_FOLDERS).map(Path::new);
+    // The same goes for the layer over the package cache.
+    let own = ["/tmp", "/dev", "/proc", "/usr", "/var/cache"]
+        .into_iter()
+        .chain(GENERATED_FOLDERS)
+        .map(Path::new);
     let image = spec
         .overlay
         .iter()

@@ -4,6 +4,7 @@ mod binds;
 mod cell;
 mod confine;
 mod container;
+mod copy_on_write;
 mod filters;
 mod identity;
 mod intercept;
@@ -75,6 +76,10 @@ fn run_errand(keeper: &Channel) -> Result<(), Startup> {
         Errand::Unseal { folder, most_bytes } => {
             unseal::run(alone, host_user, (&folder, most_bytes), &frame.descriptors)
                 .step(format_args!("make {} writable", folder.display()))?;
+        }
+        Errand::CopyOnWrite { folder, layer } => {
+            copy_on_write::run(host_user, &folder, &layer, &frame.descriptors)
+                .step(format_args!("lay a writable layer over {}", folder.display()))?;
         }
         Errand::TryNamespaces => {
             let refusal = lodger::refusal_of_namespaces(alone, host_user)?;

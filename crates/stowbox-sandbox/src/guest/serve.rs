@@ -127,6 +127,10 @@ impl Server<'_> {
                 sys::kill(EVERYONE, if is_frozen { libc::SIGSTOP } else { libc::SIGCONT });
                 Ok(Vec::new())
             }
+            Request::KillCommands => {
+                sys::kill(EVERYONE, libc::SIGKILL);
+                Ok(Vec::new())
+            }
             Request::Measure => open_all(MEASURED_FOLDERS),
             Request::Place(files) => {
                 self.generated().and_then(|it| it.place(&files)).map(|()| Vec::new())

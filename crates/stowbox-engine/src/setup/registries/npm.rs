@@ -77,7 +77,8 @@ fn read(host: &Variables) -> Result<Settings> {
     let variables: Settings = host.0.iter().filter_map(from_variable).collect();
     let named = |key| variables.get(key).map(Into::into);
     let mut settings = Settings::new();
-    for path in [named("globalconfig"), named("userconfig").or_else(|| in_home(host, ".npmrc"))] {
+    let global = named("globalconfig").or(Some("/etc/npmrc".into()));
+    for path in [global, named("userconfig").or_else(|| in_home(host, ".npmrc"))] {
         settings.extend(read_text(path.as_deref())?.lines().filter_map(|line| setting(line, host)));
     }
     settings.extend(variables);

@@ -137,7 +137,7 @@ mod tests {
 
     fn reads(patterns: &[String], target: &str) -> bool {
         let request = GuardedRequest { method: "GET", target, body: &[] };
-        Guard::reading_only(patterns.to_vec(), "").accepts(request)
+        Guard::reading_only(patterns.to_vec(), "").judge(request).is_ok()
     }
 
     const REPOSITORY_FILES: [&str; 4] = [

@@ -32,6 +32,8 @@ impl Indexes<'_> {
     fn carry_pip(&mut self) -> Result<()> {
         let host = self.host;
         let paths = [
+            Some("/etc/xdg/pip/pip.conf".into()),
+            Some("/etc/pip.conf".into()),
             in_home(host, ".pip/pip.conf"),
             in_config_home(host, "pip/pip.conf"),
             host.path("PIP_CONFIG_FILE"),
@@ -83,8 +85,10 @@ impl Indexes<'_> {
     fn carry_uv_file(&mut self) -> Result<()> {
         let host = self.host;
         let path = host.path("UV_CONFIG_FILE").or_else(|| in_config_home(host, "uv/uv.toml"));
+        let mut settings = read_toml(Some("/etc/uv/uv.toml".as_ref()))?;
+        settings.extend(read_toml(path.as_deref())?);
         let mut inside = Table::new();
-        for (key, value) in read_toml(path.as_deref())? {
+        for (key, value) in settings {
             let carried = match key.as_str() {
                 "index-strategy" | "allow-insecure-host" => Some(value),
                 key if key == "index" || INDEX_KEYS.contains(&key) => self.uv_index(value)?,

@@ -2,9 +2,12 @@
 
 mod cache;
 mod commands;
+mod host_folders;
 mod logins;
 mod network;
+mod secrets;
 mod tools;
+mod trust;
 
 use reqwest::Method;
 

@@ -40,3 +40,19 @@ fn a_login_stays_outside_and_cannot_publish() {
     assert_eq!((seen.matches("stowbox_placeholder_").count(), seen.contains(TOKEN)), (4, false));
     assert_eq!(registry.requests(), ["GET /npm/pad"]);
 }
+
+#[test]
+fn a_host_that_was_allowed_or_named_once_does_not_stay_open() {
+    let env = TestEnv::new();
+    let (registry, server) = (Registry::start(&env), crate::network::echo_server(&env));
+    let fetch = format!("curl -sf {}", server.url());
+    let options = [commands(&env, &[&fetch, &registry.curl("")]), "-w=a"];
+    env.run(&[&options[..], &["--allow", &server.address()]].concat(), "true").success();
+
+    let options = [&options[..], &["--allow=registries"]].concat();
+    let listed = format!("Registries open: {}\n", registry.0.address());
+    env.run(&options, &format!("! {fetch}")).success().says(&listed);
+    env.host("rm -r home/.npmrc home/.config home/.cargo");
+    let job = format!("! curl -s {}", registry.0.url());
+    env.run(&options, &job).success().says("No registry is open");
+}

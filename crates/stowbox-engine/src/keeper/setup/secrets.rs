@@ -1,0 +1,96 @@
+//! Keeps the job's secrets from setup, and setup's from the job.
+//!
+//! A brokered secret works only for whoever holds its placeholder, so withholding the variable is enough.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use stowbox_egress::{Guard, HostRule, Scope};
+use stowbox_git::secrets::secrets_in_variable;
+
+use crate::keeper::start::Furnishing;
+use crate::request::RunRequest;
+
+const PACKAGE_MANAGER_PREFIXES: [&str; 5] = ["NPM_CONFIG_", "YARN_", "PIP_", "UV_", "CARGO_"];
+const SETUP_IS_OVER: &str = "it is in `setup_secrets` alone, and setup is over";
+
+/// How setup's variables differ from the job's.
+#[derive(Default)]
+pub(super) struct SetupSecrets {
+    /// The job's variables that setup does not get.
+    pub(super) withheld: BTreeSet<String>,
+    /// The variables that the job does not get.
+    own: BTreeMap<String, String>,
+    /// The hosts of the brokered ones among those.
+    pub(super) hosts: Vec<HostRule>,
+    is_over: Arc<AtomicBool>,
+}
+
+impl SetupSecrets {
+    /// Takes setup's own secrets out of `project_env`. A script that a job may have written gets only
+    /// the brokered ones, since it could hand a value on to the job.
+    pub(super) fn split(
+        request: &RunRequest,
+        is_restricted: bool,
+        furnishing: &mut Furnishing,
+        project_env: &mut BTreeMap<String, String>,
+    ) -> Self {
+        let mut split = Self::default();
+        for name in &request.setup_secrets {
+            if request.secrets.contains(name) || request.env.contains_key(name) {
+                continue;
+            }
+            let Some(value) = project_env.remove(name) else { continue };
+            match furnishing.secrets.iter_mut().find(|secret| secret.placeholder == value) {
+                Some(secret) => {
+                    secret.scope = split.until_setup_is_over(secret.scope.clone());
+                    split.hosts.extend(secret.hosts.clone());
+                }
+                None if is_restricted => {
+                    split.withheld.insert(name.clone());
+                    continue;
+                }
+                None => {}
+            }
+            split.own.insert(name.clone(), value);
+        }
+        let is_secret = |(name, value): &(&String, &String)| {
+            request.secrets.contains(name)
+                || (request.env.contains_key(*name) && looks_secret(name, value))
+                || furnishing.secrets.iter().any(|secret| secret.placeholder == **value)
+        };
+        let names = furnishing.env.iter().chain(&*project_env).filter(is_secret).map(|it| it.0);
+        split.withheld.extend(names.filter(|name| !request.setup_secrets.contains(name)).cloned());
+        split
+    }
+
+    /// Turns the job's variables into setup's.
+    pub(super) fn apply(&self, env: &mut BTreeMap<String, String>) {
+        env.retain(|name, _| !self.withheld.contains(name));
+        env.extend(self.own.clone());
+    }
+
+    /// Setup may have left a placeholder in a file, so the proxy stops honouring those.
+    pub(super) fn revoke(&self) {
+        self.is_over.store(true, Ordering::SeqCst);
+    }
+
+    fn until_setup_is_over(&self, scope: Scope) -> Scope {
+        let is_over = Arc::clone(&self.is_over);
+        let guard = Guard::new(move |request| match &scope {
+            _ if is_over.load(Ordering::SeqCst) => Err(SETUP_IS_OVER.into()),
+            Scope::Guarded(guard) => guard.judge(request),
+            _ => Ok(()),
+        });
+        Scope::Guarded(guard.keeping_hosts_closed())
+    }
+}
+
+/// A registry's URL passes even with a login in it: without it, a tool would take packages of the
+/// same names from the public registry.
+fn looks_secret(name: &str, value: &str) -> bool {
+    let is_for = |prefix: &&str| name.to_ascii_uppercase().starts_with(prefix);
+    let is_registry = value.contains("://") && PACKAGE_MANAGER_PREFIXES.iter().any(is_for);
+    !is_registry && !secrets_in_variable(name, value).is_empty()
+}

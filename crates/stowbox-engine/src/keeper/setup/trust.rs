@@ -1,0 +1,135 @@
+//! Decides whether an earlier job could have written anything that setup will read or run.
+//!
+//! Setup's inputs cannot be listed: an install script may load any file of the project or of HOME.
+//! So this asks where those folders come from, and only of records that no sandbox can edit.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use stowbox_git::{RunRepo, Source};
+
+use crate::error::{Attempt, Result};
+use crate::history::{History, RUN_LABEL};
+use crate::home::{make_folder, unless_missing};
+use crate::names::RunId;
+use crate::record::{Ending, Record, State};
+use crate::request::RunRequest;
+use crate::run::Run;
+use crate::state::Database;
+
+const GENERATED_BRANCH_PREFIX: &str = "stowbox/";
+
+/// Marks the runs that have begun a setup and not got past it, and so have run no job.
+pub(super) struct UnfinishedSetups(PathBuf);
+
+impl UnfinishedSetups {
+    /// `folder` must be out of every sandbox's sight.
+    pub(super) fn in_folder(folder: &Path) -> Self {
+        Self(folder.join("unfinished-setups"))
+    }
+
+    pub(super) fn add(&self, id: &RunId) -> Result<()> {
+        let mark = || fs::write(self.0.join(id.as_str()), "");
+        make_folder(&self.0).and_then(|()| mark()).cannot("record the start of setup")
+    }
+
+    pub(super) fn remove(&self, id: &RunId) -> Result<()> {
+        unless_missing(fs::remove_file(self.0.join(id.as_str()))).cannot("record the end of setup")
+    }
+
+    fn has(&self, id: &RunId) -> bool {
+        self.0.join(id.as_str()).exists()
+    }
+}
+
+/// Returns what a job has had of this run's files, such as "the workspace shop".
+pub(super) fn what_a_job_had(
+    run: &Run,
+    repo: Option<&RunRepo>,
+    unfinished: &UnfinishedSetups,
+) -> Result<Option<String>> {
+    let ran_a_job = |other: &Record| {
+        other.id != run.id
+            && other.state != State::Queued
+            && other.ending != Some(Ending::StartFailed)
+            && !unfinished.has(&other.id)
+    };
+    if run.request.sync.is_some() {
+        return Ok(Some("the files that `sync` brings".into()));
+    }
+    if had_workspace(run, ran_a_job)? {
+        return Ok(Some(format!("the workspace {}", run.workspace.name)));
+    }
+    run.with_database(|database| match repo.map(|it| branch(run, database, it.source())) {
+        None | Some(Ok(None)) => host_folder(run, database, ran_a_job),
+        Some(found) => found,
+    })
+}
+
+fn had_workspace(run: &Run, ran_a_job: impl Fn(&Record) -> bool) -> Result<bool> {
+    if run.read(|entry| entry.progress.made_workspace) {
+        return Ok(false);
+    }
+    let mut jobless = BTreeSet::new();
+    for entry in run.with_database(|database| database.runs_on(&run.workspace.name))? {
+        if ran_a_job(&entry.record) {
+            return Ok(true);
+        }
+        jobless.insert(entry.record.id.to_string());
+    }
+    // A fork, or a workspace from another machine, has files from runs that are not on record here.
+    let history = History::local(&run.home, run.workspace.clone());
+    if !history.has_checkpoints()? {
+        return Ok(false);
+    }
+    let checkpoints = history.store.history(history.name())?;
+    Ok(checkpoints.iter().enumerate().any(|(index, it)| match it.labels.get(RUN_LABEL) {
+        Some(id) => !jobless.contains(id),
+        None => index == 0 && it.message != "created",
+    }))
+}
+
+fn branch(run: &Run, database: &Database, source: &Source) -> Result<Option<String>> {
+    if source.continued_from.is_some() {
+        return Ok(Some(format!("the branch {}", source.branch)));
+    }
+    let Some(base) = &run.request.base else { return Ok(None) };
+    let branch = source.base_branch.as_ref();
+    let made_it = |record: &Record| {
+        let has_its_branch = branch.is_some() && record.branch.as_ref() == branch;
+        record.commit.is_some()
+            && record.repo.as_ref() == Some(&source.remote)
+            && (has_its_branch || record.commit == source.base_commit)
+    };
+    let is_jobs = branch.is_some_and(|it| it.as_str().starts_with(GENERATED_BRANCH_PREFIX))
+        || database.all_records()?.iter().any(made_it);
+    Ok(is_jobs.then(|| format!("the base {base}")))
+}
+
+fn host_folder(
+    run: &Run,
+    database: &Database,
+    ran_a_job: impl Fn(&Record) -> bool,
+) -> Result<Option<String>> {
+    let folders = Vec::from_iter(run.request.dir.iter().chain(&run.request.home));
+    if folders.is_empty() {
+        return Ok(None);
+    }
+    for record in database.all_records()?.iter().rev().filter(|record| ran_a_job(record)) {
+        let (earlier, _) = database.request(&record.id)?;
+        let overlap = writable_folders(&earlier).find_map(|other| {
+            folders.iter().find(|folder| folder.starts_with(other) || other.starts_with(folder))
+        });
+        if let Some(folder) = overlap {
+            return Ok(Some(folder.display().to_string()));
+        }
+    }
+    Ok(None)
+}
+
+fn writable_folders(request: &RunRequest) -> impl Iterator<Item = &Path> {
+    let mounts = request.mounts.iter().filter(|mount| mount.writable);
+    let mounts = mounts.filter_map(|mount| mount.host_path());
+    request.dir.iter().chain(&request.home).chain(mounts).map(|path| path.as_path())
+}
