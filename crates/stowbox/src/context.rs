@@ -53,6 +53,7 @@ impl Context {
 
     /// Adds what a server cannot know: the project that this folder is of, and the attachments.
     pub(crate) fn for_server(&self, mut order: Order) -> Result<Order> {
+        let has_job = !matches!(order, Order::Sandbox(_));
         let (options, is_new) = match &mut order {
             Order::Run(options, _) | Order::Sandbox(options) | Order::Attempts(options, _) => {
                 (options, true)
@@ -64,7 +65,15 @@ impl Context {
         options.attach.iter().try_for_each(|path| engine.resolve_path(path).map(drop))?;
         options.attachments = Upload::read_all(&std::mem::take(&mut options.attach))?;
         if is_new && options.project.is_none() && options.continues.is_none() {
-            options.project = engine.defaults()?.project;
+            let own = engine.defaults()?;
+            options.project = own.project;
+            // With no name, no project on the server stands in for what guards the delivery.
+            if options.project.is_none() && options.repo.is_some() {
+                options.check = options.check.take().or(own.check.filter(|_| has_job));
+                if options.only.is_empty() {
+                    options.only = own.only;
+                }
+            }
         }
         Ok(order)
     }

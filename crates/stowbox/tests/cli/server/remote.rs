@@ -150,3 +150,18 @@ fn a_wrong_server_or_token_is_named() {
     laptop.unset("STOWBOX_TOKEN").stowbox(&["ps"]).exits_with(1).says("STOWBOX_TOKEN is not");
     laptop.set("STOWBOX_URL", "box").stowbox(&["ps"]).exits_with(2).says("is not a URL");
 }
+
+#[test]
+fn settings_with_no_projects_name_still_guard_the_delivery() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.write("state/config.toml", format!("[server]\nallow_paths = [{:?}]\n", remote.path));
+    let server = Served::start(&env);
+    let laptop = server.client();
+    laptop.write("stowbox.toml", "check = 'test -e src/a'\n[git]\nonly = ['src']\n");
+    laptop.stowbox(&["trust"]).success();
+    let options = ["--json", "--repo", &remote.path, "--branch", "work"];
+    let record = laptop.run(&options, "mkdir src; touch src/a stray").json();
+    assert!(record["check"].is_object(), "{record:#}");
+    assert_eq!(remote.files(&env, "work"), ["README.md", "src/a"]);
+}
