@@ -70,12 +70,13 @@ if (!STOWBOX_URL) {
 
     const curl = 'curl -sS -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/v1';
     const fetching = JSON.stringify({ mcp_servers: [{ url: "https://closed.test" }] });
-    const command = `echo $ANTHROPIC_API_KEY; ${curl}/models; ${curl}/messages -d '${fetching}'`;
+    // The whole of a variable that looks secret would be masked.
+    const command = `printf '%.19s\\n' $ANTHROPIC_API_KEY; ${curl}/models; ${curl}/messages -d '${fetching}'`;
     const bridge = await session.spawn({
       command,
       env: { BRIDGE_CHANNEL_TOKEN: "x", ANTHROPIC_API_KEY },
     });
-    assert.match(await text(bridge.stdout), /^stowbox_placeholder_\w+\ntrue.*--allow closed.test/);
+    assert.match(await text(bridge.stdout), /^stowbox_placeholder\ntrue.*--allow closed.test/);
   });
 
   test("folders are made, and env.HOME wins", async (t) => {
