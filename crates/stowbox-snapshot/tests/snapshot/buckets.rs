@@ -35,12 +35,17 @@ on_every_remote![
     damage_in_the_bucket_is_named_and_can_be_repaired,
 ];
 
-/// Returns a machine that has uploaded one checkpoint of `w`, and the name of its pack.
+/// Returns a machine that has uploaded one checkpoint of `w`, and the name of its file's pack.
 fn uploaded(remote: &Remote) -> (Machine, String) {
+    uploaded_with(remote, &noise(0, 200_000))
+}
+
+/// The same for any content. A small file is in one pack with its tree, and a large one is not.
+fn uploaded_with(remote: &Remote, content: &[u8]) -> (Machine, String) {
     let machine = remote.machine();
-    machine.save_file("w", "file", noise(0, 200_000));
+    machine.save_file("w", "file", content);
     machine.store.upload("w").unwrap();
-    let [pack] = machine.packs().try_into().unwrap();
+    let pack = machine.packs().remove(0);
     (machine, pack.file_name().unwrap().display().to_string())
 }
 
@@ -180,15 +185,15 @@ fn unneeded_packs_wait_before_they_are_deleted(remote: &Remote) {
         (pruned.remote_packs_waiting, pruned.remote_packs_deleted)
     };
 
-    assert_eq!(sweep(&all_but_the_newest()), (1, 0));
-    assert_eq!(sweep(&Prune::default()), (1, 0));
-    assert_eq!(sweep(&all_but_the_newest()), (0, 1));
+    assert_eq!(sweep(&all_but_the_newest()), (2, 0));
+    assert_eq!(sweep(&Prune::default()), (2, 0));
+    assert_eq!(sweep(&all_but_the_newest()), (0, 2));
     assert_eq!(sweep(&all_but_the_newest()), (0, 0));
     assert_eq!(remote.machine().saved("kept", "file").unwrap(), b"kept");
 }
 
 fn a_marked_pack_that_is_needed_again_survives(remote: &Remote) {
-    let ((machine, pack), pruner) = (uploaded(remote), remote.machine());
+    let ((machine, pack), pruner) = (uploaded_with(remote, b"small"), remote.machine());
     machine.store.fork("w", None, "fork").unwrap();
     remove(&machine, "w");
     assert_eq!(pruner.store.prune(&all_but_the_newest()).unwrap().remote_packs_waiting, 1);
@@ -202,7 +207,7 @@ fn a_marked_pack_that_is_needed_again_survives(remote: &Remote) {
     assert_eq!(pruner.store.prune(&all_but_the_newest()).unwrap().remote_packs_deleted, 0);
     machine.store.upload("fork").unwrap();
     assert_eq!(pruner.store.prune(&all_but_the_newest()).unwrap(), Default::default());
-    assert_eq!(pruner.saved("fork", "file").unwrap(), noise(0, 200_000));
+    assert_eq!(pruner.saved("fork", "file").unwrap(), b"small");
 }
 
 fn damage_in_the_bucket_is_named_and_can_be_repaired(remote: &Remote) {

@@ -104,9 +104,12 @@ impl Machine {
         state
     }
 
+    /// Largest first.
     pub(crate) fn packs(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.scratch.path().join("store/packs")).into_iter().flatten();
-        entries.map(|entry| entry.unwrap().path()).collect()
+        let mut packs: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        packs.sort_by_key(|pack| std::cmp::Reverse(pack.metadata().unwrap().len()));
+        packs
     }
 
     pub(crate) fn stored_bytes(&self) -> u64 {
