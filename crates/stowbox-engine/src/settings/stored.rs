@@ -7,7 +7,7 @@ use stowbox_git::Remote;
 
 use super::keys::{Shape, merge};
 use super::setting::{Anchor, Setting};
-use super::{PROJECT_FILE, file, overlay, trust, variables};
+use super::{file, overlay, variables};
 use crate::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::request::RunRequest;
@@ -62,12 +62,9 @@ impl Setting {
 impl Engine {
     /// Returns what the project's file alone asks of a run, and those of its settings that can be stored.
     pub(crate) fn project_file(&self) -> Result<(RunRequest, Table)> {
-        if self.config.is_none() && !trust::is_present(&self.cwd.join(PROJECT_FILE)) {
+        if self.config.is_none() && self.find_project_file().is_none() {
             return Err(Error::new(ErrorKind::NotFound, "there is no stowbox.toml here")
                 .with_hint("Write one with `stowbox init`, or name a file."));
-        }
-        if let Some(reason) = self.untrusted_settings()? {
-            return Err(Error::new(ErrorKind::Failed, reason));
         }
         let mut settings = self.project_settings()?;
         let request = request_of(&settings)?;

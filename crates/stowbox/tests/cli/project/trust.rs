@@ -78,6 +78,7 @@ fn the_nearest_file_is_found_from_a_subfolder() {
     let print = ["run", "--", "printenv", "FROM"];
     assert_eq!(stowbox_in(&env, deep, &print).success().stdout(), "shop\n");
     wait_until("on_finish has run", || env.path("shop/told").exists());
+    stowbox_in(&env, deep, &["project", "apply"]).success().says("Stored shop");
 
     stowbox_in(&env, "shop/vendor", &["init"]).success().says("vendor/stowbox.toml");
     stowbox_in(&env, deep, &print).exits_with(1);
