@@ -11,6 +11,7 @@ use super::History;
 use super::runs::warn;
 use crate::error::{Error, Result};
 use crate::home::real_path;
+use crate::host_paths::WrittenFolder;
 use crate::injection;
 use crate::run::Run;
 use crate::variables::Variables;
@@ -67,6 +68,7 @@ pub(crate) fn sync_setting(run: &Run) -> Result<()> {
         return Ok(());
     }
     let place = format!("{}/{}/workspace", prefix.trim_end_matches('/'), run.workspace.name);
+    let _written = WrittenFolder::at(&run.home, &run.credentials.cwd, &place)?;
     let history = History::of(run)?;
     let mut syncer = history.syncer(&place, &run.credentials.variables)?;
     let mut left_out = history.unsynced(&place, run.request.upload_ignored)?;

@@ -13,7 +13,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 pub(crate) use authority::{check_checkout, check_command, check_file, check_repository};
-pub(crate) use writable::{prepare_binds, release};
+pub(crate) use writable::{WrittenFolder, prepare_binds, release};
 
 use crate::Engine;
 use crate::error::{Attempt, Error, Result};

@@ -27,7 +27,8 @@ const MAX_PERIODS: usize = 100;
 #[serde(rename_all = "snake_case")]
 pub(super) enum Writer {
     Run(RunId),
-    Sync(ProcessId),
+    /// A process that copies a workspace's files, and which of its copies.
+    Copy(ProcessId, u64),
 }
 
 /// A time in which a folder was writable.
@@ -125,7 +126,7 @@ impl Writer {
     pub(super) fn is_gone(&self, home: &Home) -> bool {
         match self {
             Self::Run(id) => !home.scratch(id).exists(),
-            Self::Sync(process) => !process.is_alive(),
+            Self::Copy(process, _) => !process.is_alive(),
         }
     }
 }

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
-use stowbox_sandbox::Bind;
+use stowbox_sandbox::{Bind, ProcessId};
 
 use super::record::{FolderRecord, Period, Records, Writer, link_key};
-use crate::error::Result;
+use super::{folder_of, resolve};
+use crate::error::{Attempt, Result};
 use crate::home::{Home, Lock};
 use crate::names::RunId;
 use crate::request::RunRequest;
@@ -53,6 +55,37 @@ pub(crate) fn prepare_binds(
 pub(crate) fn release(home: &Home, id: &RunId, request: &RunRequest) -> Result<()> {
     let writer = Writer::Run(id.clone());
     request.writable_paths().try_for_each(|folder| end_period(home, folder, &writer))
+}
+
+/// A host folder into which a sync or a rewind copies what a sandbox wrote, until this is dropped.
+pub(crate) struct WrittenFolder<'a> {
+    home: &'a Home,
+    folder: PathBuf,
+    writer: Writer,
+}
+
+impl<'a> WrittenFolder<'a> {
+    /// Checks the way to `folder`, an absolute path, and puts it on record.
+    pub(crate) fn begin(home: &'a Home, folder: &Path) -> Result<Self> {
+        static COPIES: AtomicU64 = AtomicU64::new(0);
+        let folder = resolve(home, folder)?;
+        let process = ProcessId::current().cannot("identify this process")?;
+        let writer = Writer::Copy(process, COPIES.fetch_add(1, Ordering::Relaxed));
+        begin_period(home, &folder, writer.clone(), true)?;
+        Ok(Self { home, folder, writer })
+    }
+
+    /// The same for a place to sync with, unless it is a bucket.
+    pub(crate) fn at(home: &'a Home, cwd: &Path, place: &str) -> Result<Option<Self>> {
+        folder_of(cwd, place).map(|folder| Self::begin(home, &folder)).transpose()
+    }
+}
+
+impl Drop for WrittenFolder<'_> {
+    fn drop(&mut self) {
+        // A period that stays open only refuses more, and the folder's next writer ends it.
+        let _ = end_period(self.home, &self.folder, &self.writer);
+    }
 }
 
 /// Returns the folder's set-id files, relative to it.

@@ -54,7 +54,7 @@ impl RunRequest {
         check_process(&self.command, &self.env, self.workdir.as_deref())
     }
 
-    /// Adds a caller's variables. Their values are never stored, so a follow-up must bring them again.
+    /// Adds a caller's variables. Their values are not carried over, so a follow-up must bring them again.
     pub(super) fn add_variables(&mut self, given: BTreeMap<String, String>) -> Result<()> {
         let mut missing = std::mem::take(&mut self.given_variables);
         missing.retain(|name| !given.contains_key(name));
@@ -65,7 +65,7 @@ impl RunRequest {
             return Ok(());
         }
         Err(Error::invalid(format_args!(
-            "the run that this one continues was given {}, and the values are not stored",
+            "the run that this one continues was given {}, and values are not carried over",
             missing.join(", ")
         ))
         .with_hint("Give each again with --env or --env-file. `--env NAME=` leaves one empty."))

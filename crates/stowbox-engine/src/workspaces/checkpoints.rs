@@ -12,6 +12,7 @@ use super::held::{Held, Need};
 use super::masking::Reading;
 use super::{Archive, Moment, Workspaces};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host_paths::WrittenFolder;
 use crate::injection::Injected;
 use crate::keeper::checkpoints::WorkspaceRequest;
 use crate::names::WorkspaceName;
@@ -100,6 +101,8 @@ impl Workspaces<'_> {
                 return Err(Error::new(ErrorKind::Conflict, message)
                     .with_hint("Add --force to rewind the files there. Its .git is left alone."));
             }
+            let begin = |folder| WrittenFolder::begin(&self.engine.home, folder);
+            let _written = host_folder.map(begin).transpose()?;
             match held.ask(WorkspaceRequest::Rewind { id: id.clone() })? {
                 Some(rewound) => Ok(rewound),
                 None => self.rewind_stopped(held, &id),

@@ -114,6 +114,7 @@ impl Workspaces<'_> {
             Seed::Path(path) => {
                 let path = self.engine.cwd.join(path);
                 self.engine.check_host_path(&path)?;
+                self.engine.resolve_path(&path)?;
                 Some(Source::open(&path, limits)?)
             }
             Seed::Upload(archive, announced) => {

@@ -13,6 +13,7 @@ use stowbox_files::{Root, SkipReason};
 use super::Workspaces;
 use super::held::{Held, Need};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host_paths::WrittenFolder;
 use crate::names::WorkspaceName;
 
 const SHORTEST_REST: Duration = Duration::from_millis(500);
@@ -31,6 +32,7 @@ impl Workspaces<'_> {
         upload_ignored: bool,
     ) -> Result<SyncReport> {
         self.check_place(place)?;
+        let _written = WrittenFolder::at(&self.engine.home, &self.engine.cwd, place)?;
         let mut syncer = None;
         self.change(name, |held| {
             held.fill()?;
@@ -50,6 +52,7 @@ impl Workspaces<'_> {
         mut observe: impl FnMut(&SyncReport) -> Result<()>,
     ) -> Result<()> {
         let first = self.sync(name, place, upload_ignored)?;
+        let _written = WrittenFolder::at(&self.engine.home, &self.engine.cwd, place)?;
         observe(&first)?;
         let (mut syncer, mut skipped, mut is_waiting) = (None, first.skipped, false);
         let mut rest = SHORTEST_REST;

@@ -88,6 +88,8 @@ impl Command {
                 screen.finish().result(&all, table)?;
             }
             Self::Create { name, from, project, upload_ignored } => {
+                // A server is sent the files, and cannot judge their path.
+                from.iter().try_for_each(|path| screen.engine.resolve_path(path).map(drop))?;
                 let made = workspaces.create(
                     project.as_deref(),
                     &name,

@@ -1,6 +1,6 @@
 //! Links in host folders: a sandbox's lead nowhere new, and the user's own keep working.
 
-use crate::support::{Output, TestEnv};
+use crate::support::{Output, TestEnv, text};
 
 const PRIVATE: &str = "KEY=made-up-private-text\n";
 
@@ -51,6 +51,8 @@ fn a_link_that_a_sandbox_wrote_is_refused_wherever_a_host_path_is_named() {
             &["files", "put", "demo", "stolen", "p/fixtures/key"][..],
             &["files", "get", "demo", "key", "p/fixtures"],
             &["workspace", "export", "demo", "p/fixtures/out.tar"],
+            &["workspace", "create", "copy", "--from", "p/fixtures"],
+            &["workspace", "sync", "demo", "p/fixtures"],
             &["image", "build", "mine", "p/fixtures"],
         ] {
             assert_refused(env.stowbox(command), "p/fixtures");
@@ -158,6 +160,27 @@ fn a_workspaces_host_folder_is_not_followed_once_a_sandbox_has_made_it_a_link() 
     env.run(&["--dir", "p"], "rm -r app; ln -s ../private app").success();
     assert_refused(env.stowbox(&["files", "put", "demo", "key"]), "p/app");
     assert_eq!(env.read("private/key"), PRIVATE);
+}
+
+#[test]
+fn a_link_stays_a_sandboxs_when_a_sync_or_a_rewind_puts_it_on_the_host() {
+    let mut env = TestEnv::new();
+    env.write("private/key", PRIVATE);
+    let plant = format!("ln -s {} out", env.path("private").display());
+    let attach = |env: &TestEnv, link: &str| env.run(&["--attach", link], "true");
+    env.make_folder("synced");
+    env.run(&["-w", "demo"], &plant).success();
+    env.stowbox(&["workspace", "sync", "demo", "synced"]).success();
+    assert_refused(attach(&env, "synced/out"), "synced/out");
+
+    env.set("STOWBOX_SYNC", "all").run(&["-w", "demo"], "true").success();
+    assert_refused(attach(&env, "all/demo/workspace/out"), "workspace/out");
+    env.unset("STOWBOX_SYNC");
+
+    let planted = env.record_of(&["-w", "in-place", "--dir", "p"], &plant);
+    env.host("rm p/out");
+    env.stowbox(&["rewind", "in-place", text(&planted, "checkpoint"), "--force"]).success();
+    assert_refused(attach(&env, "p/out"), "p/out");
 }
 
 #[test]
