@@ -24,6 +24,7 @@ mod limits;
 mod mail;
 mod main_job;
 mod network;
+mod planted_credentials;
 mod ports;
 mod postgres;
 mod project;
