@@ -40,7 +40,8 @@ impl Origin {
         remote: &Remote,
         request: &RunRequest,
     ) -> Result<Self> {
-        let kind = request.forge.or_else(|| ForgeKind::detect(&remote.host()?));
+        // A `forge` that is set for a self-hosted site must not send its token to a public one.
+        let kind = remote.host().and_then(|host| ForgeKind::detect(&host)).or(request.forge);
         let repository = match (kind, remote.web_url().zip(remote.repository_path())) {
             (Some(kind), Some((site, path))) => Some(Repository::new(kind, &site, &path)?),
             (Some(kind), None) => {

@@ -174,3 +174,17 @@ fn a_server_asks_an_ssh_remote_for_its_lfs_server_at_the_address_that_was_judged
     let pinned = "-o HostName=11.0.0.1 -o HostKeyAlias=public.test ";
     assert!(calls.lines().all(|call| call.starts_with(pinned)), "{calls}");
 }
+
+#[test]
+fn a_public_forge_gets_no_token_of_the_kind_that_the_settings_name() {
+    let mut env = machine();
+    publish(&env, "closed/shop", "touch f");
+    env.set("GITLAB_TOKEN", "made-up").write("state/config.toml", "forge = 'gitlab'");
+    let log_at = |host: &str| {
+        let run = format!("stowbox run --repo http://{host}/closed/shop.git -- true || true");
+        among_sites(&env, &run).1
+    };
+    assert!(log_at("public.test").contains("login"));
+    let log = log_at("codeberg.org");
+    assert!(log.contains("11.0.0.1:80") && !log.contains("login"), "{log}");
+}
