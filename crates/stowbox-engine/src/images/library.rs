@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{FileError, Folder, Root};
+use stowbox_image::Error::{Denied, OutOfBounds};
 use stowbox_image::{
     DevContainer, Held, Logins, Progress, Reference, Registry, Store, archive_path,
 };
@@ -50,6 +51,14 @@ impl<'a> Naming<'a> {
     }
 }
 
+/// Who named an image.
+#[derive(Clone, Copy, PartialEq)]
+enum Chooser {
+    Caller,
+    /// A file of the project, which a stranger or a job may have written.
+    Project,
+}
+
 pub(crate) fn store(home: &Home) -> Store {
     Store::new(home.path().join("images"))
 }
@@ -79,19 +88,28 @@ impl Library {
         if !ignored.is_empty() {
             (onlooker.notes)(&format!("The dev container goes without {}", ignored.join(", ")));
         }
-        let mut held = self.get(&image, onlooker)?;
+        let chooser = if file.is_some() { Chooser::Caller } else { Chooser::Project };
+        let mut held = self.get_as(&image, chooser, onlooker)?;
         held.image.config.env.extend(env);
         Ok(held)
     }
 
     /// Returns an image, and asks no registry about one that is here.
     pub(super) fn get(&self, name: &str, onlooker: Onlooker) -> Result<Held> {
+        self.get_as(name, Chooser::Caller, onlooker)
+    }
+
+    fn get_as(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<Held> {
         let stored = (Naming::of(name) == Naming::Name).then(|| store(&self.home).open(name));
-        stored.transpose()?.flatten().map_or_else(|| self.refresh(name, onlooker), Ok)
+        stored.transpose()?.flatten().map_or_else(|| self.fetch(name, chooser, onlooker), Ok)
     }
 
     /// Returns what the archive or the registry has now.
     pub(super) fn refresh(&self, name: &str, onlooker: Onlooker) -> Result<Held> {
+        self.fetch(name, Chooser::Caller, onlooker)
+    }
+
+    fn fetch(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<Held> {
         let on_progress = |Progress { stage, done, total }| {
             let (stage, total) = (stage.into(), Some(total));
             (onlooker.headway)(Headway { stage, counts_bytes: true, done, total });
@@ -113,19 +131,29 @@ impl Library {
                     .with_hint("Name an image in a registry, such as debian:12, or an archive."));
             }
         };
+        let is_projects = chooser == Chooser::Project;
+        let bounds = self.bounds.clone().or_else(|| is_projects.then(Confinement::default));
+        let has_logins = !is_projects && !bounds.as_ref().is_some_and(|it| it.is_bound_to_project);
         let may_reach = |url: &Url| {
             let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
             let endpoint = format!("{host}:{}", port.unwrap_or_default());
-            self.bounds.as_ref().is_none_or(|bounds| bounds.reaches(&endpoint))
+            bounds.as_ref().is_none_or(|bounds| bounds.reaches(&endpoint))
         };
-        let client = match self.bounds.clone() {
+        let client = match bounds.clone() {
             Some(it) => http::public_client(&self.variables, move |site| it.opens_remote(site))?,
             None => http::client(&self.variables)?,
         };
-        let logins = Logins::of(self.variables.0.clone());
+        let logins =
+            if has_logins { Logins::of(self.variables.0.clone()) } else { Logins::default() };
         (onlooker.notes)(&format!("Pulling {reference}"));
         let registry = Registry { client, logins, may_reach: &may_reach };
-        Ok(store(&self.home).pull(&reference, &registry, &on_progress)?)
+        store(&self.home).pull(&reference, &registry, &on_progress).map_err(|error| match error {
+            Denied { .. } | OutOfBounds(_) if !has_logins => Error::from(error).with_hint(format_args!(
+                "An image that a project or its token names is pulled with no login, from a public \
+                 address. To allow this one, run `stowbox image pull {reference}` first."
+            )),
+            other => other.into(),
+        })
     }
 }
 

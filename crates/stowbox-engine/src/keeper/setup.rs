@@ -130,16 +130,17 @@ pub(super) fn furnish(
         due.clone_from(&plan.steps);
     }
     let is_due = !due.is_empty();
+    let is_trusted = is_due && restricted_by.is_none();
     let secrets = match request.setup {
         Setup::None => SetupSecrets::default(),
-        _ => SetupSecrets::split(request, restricted_by.is_some(), furnishing, project_env),
+        _ => SetupSecrets::split(request, is_trusted, furnishing, project_env),
     };
     if is_due {
         unfinished.add(&run.id)?;
     }
 
     if let Some(cache) = &mut cache {
-        furnishing.spec.binds.extend(cache.mounts(is_due && restricted_by.is_none())?);
+        furnishing.spec.binds.extend(cache.mounts(is_trusted)?);
     }
     furnishing.spec.binds.extend(project.environments().mounts()?);
     let registries = Registries::read(&run.credentials.variables, request, &plan)?;

@@ -32,7 +32,7 @@ impl SetupSecrets {
     /// the brokered ones, since it could hand a value on to the job.
     pub(super) fn split(
         request: &RunRequest,
-        is_restricted: bool,
+        is_trusted: bool,
         furnishing: &mut Furnishing,
         project_env: &mut BTreeMap<String, String>,
     ) -> Self {
@@ -47,7 +47,7 @@ impl SetupSecrets {
                     secret.scope = split.until_setup_is_over(secret.scope.clone());
                     split.hosts.extend(secret.hosts.clone());
                 }
-                None if is_restricted => {
+                None if !is_trusted => {
                     split.withheld.insert(name.clone());
                     continue;
                 }

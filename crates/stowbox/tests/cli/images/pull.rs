@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use super::{IS_SAMPLE, names, published, stored};
-use crate::support::{Server, TestEnv, required, wait_until};
+use crate::support::{Served, Server, TestEnv, required, wait_until};
 
 /// Returns a gate to the registry, and the sample's reference through it.
 fn gate(arguments: &[&str]) -> (Server, String) {
@@ -143,4 +143,28 @@ fn an_image_that_is_wrong_or_missing_is_refused_by_its_fault() {
     assert_eq!((names(&env).len(), stored(&env)[0]), (0, 0));
     env.stowbox(&["image", "rm", "none"]).exits_with(1).says("there is no image none");
     env.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn neither_a_dev_container_nor_a_projects_token_pulls_with_the_users_login() {
+    let (env, (gate, image)) = (TestEnv::new(), gate(&["--login", "ada:made-up"]));
+    let address = gate.address();
+    let login = format!(r#"{{"auths": {{"{address}": {{"auth": "YWRhOm1hZGUtdXA="}}}}}}"#);
+    env.write("home/.docker/config.json", login);
+    env.write("state/config.toml", format!("[server]\nallow_private = ['{address}']"));
+    env.write("project/.devcontainer.json", format!(r#"{{"image": "{image}"}}"#));
+    env.stowbox(&["workspace", "create", "a", "--from", "project"]).success();
+    let server = Served::start(&env);
+    let (admin, mut member) = (server.client(), server.client());
+    member.set("STOWBOX_TOKEN", env.token(&["shop", "--project", "shop"]));
+
+    let runs = [(&admin, &["-w=a", "--image=devcontainer"][..]), (&member, &["--image", &image])];
+    for (client, options) in runs {
+        client.run(options, "true").exits_with(125).says("pulled with no login");
+    }
+    admin.stowbox(&["image", "pull", &image]).success();
+    for (client, options) in runs {
+        client.run(options, IS_SAMPLE).success();
+    }
 }

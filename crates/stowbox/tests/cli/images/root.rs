@@ -93,6 +93,9 @@ fn a_dev_container_names_the_image_but_never_a_file_of_the_hosts() {
     let options = ["--dir", "project", "--image", "devcontainer"];
     env.run(&options, "true").exits_with(125).says("the project has no .devcontainer/");
     write(&published("sample"));
+    let refused = env.run(&options, "true").exits_with(125).says("at a private address");
+    refused.says(&format!("stowbox image pull {}", published("sample")));
+    env.stowbox(&["image", "pull", &published("sample")]).success();
     let script = format!("{IS_SAMPLE}; test $MODE$KEY = dev");
     env.run(&options, &script).success().says("goes without features");
     env.run(&["--image", "project/.devcontainer/devcontainer.json"], &script).success();
