@@ -84,7 +84,7 @@ def test_lists_are_filtered_and_paged(make):
 
 
 def test_metrics_follow_what_the_sandbox_uses(sandbox):
-    sandbox.commands.run("head -c 20M /dev/zero >/tmp/held; head -c 5M /dev/urandom >kept")
+    sandbox.commands.run("head -c 20M /dev/zero >/dev/shm/held; head -c 5M /dev/urandom >kept")
     until(lambda: sandbox.get_metrics()[-1].disk_used >= 5 << 20)
     last = Sandbox.get_metrics(sandbox.sandbox_id)[-1]
     assert 20 << 20 <= last.mem_used < last.mem_total and last.disk_used < last.disk_total

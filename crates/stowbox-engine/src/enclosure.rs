@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stowbox_files::{Root, remove_tree};
-use stowbox_git::{Enclosure, Mount};
-use stowbox_sandbox::{Account, Bind, Command, Launcher, Process, Sandbox, Spec, Stdio, in_cell};
+use stowbox_git::{Enclosure, Location, Mount};
+use stowbox_sandbox::{
+    Account, Bind, Command, Launcher, Overlay, Process, Sandbox, Spec, Stdio, in_cell,
+};
 
 use crate::credentials::RUN_MARK;
 use crate::error::{Attempt, Result};
@@ -16,30 +18,80 @@ use crate::names::RunId;
 use crate::run::Run;
 use crate::{CELL_ARGUMENT, GUEST_ARGUMENT, host_paths};
 
-/// Starts one that has the project and the host's programs: no home, no network and nothing injected.
+/// In a run's scratch folder: its sandbox's `/tmp`, and what takes the changes to its image.
+pub(crate) const TMP: &str = "tmp";
+pub(crate) const IMAGE_ROOT: &str = "root";
+
+/// Starts one with the host's programs, the project, and the job's other folders to read, since
+/// working trees may lie there. It has no network, and nothing injected.
 pub(crate) fn start(run: &Run, mounts: &[Mount]) -> Result<Box<dyn Enclosure>> {
-    let project = run.workspace.folder(Root::Project);
+    let folders = JobFolder::all(run);
     if run.home.is_in_pod()
         && mounts.is_empty()
         && !Launcher::spawn(GUEST_ARGUMENT)?.can_make_namespaces()?
     {
         let scratch = run.home.scratch(&run.id).join(format!("cell-{}", RunId::random()?));
         make_folder(&scratch).cannot("make a folder for git")?;
-        return Ok(Box::new(Cell { run: run.id.clone(), project, scratch }));
+        let project = run.workspace.folder(Root::Project);
+        return Ok(Box::new(Cell { run: run.id.clone(), project, folders, scratch }));
     }
     let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
     let mut spec = Spec::host_image();
-    spec.binds.push(Bind::new(project, Root::Project.mount_point(), true));
+    spec.binds.extend(folders.iter().map(|folder| {
+        Bind::new(&folder.on_host, folder.mounted_at, folder.in_job == Root::Project.mount_point())
+    }));
     spec.binds.extend(mounts.iter().map(bind));
     host_paths::prepare_binds(&run.home, &run.id, &run.request, &mut spec.binds)?;
-    Ok(Box::new(Sandboxed(run.launch(launcher, spec)?)))
+    Ok(Box::new(Sandboxed { sandbox: run.launch(launcher, spec)?, folders }))
+}
+
+/// A folder in which the job could write.
+struct JobFolder {
+    on_host: PathBuf,
+    in_job: &'static Path,
+    /// Its path in a [`Sandboxed`].
+    mounted_at: &'static Path,
+    is_kept: bool,
+}
+
+impl JobFolder {
+    /// Lists those that exist, the job's root last.
+    fn all(run: &Run) -> Vec<Self> {
+        let kept = Root::ALL.map(|root| Self {
+            on_host: run.workspace.folder(root),
+            in_job: root.mount_point(),
+            mounted_at: root.mount_point(),
+            is_kept: true,
+        });
+        let scratch = run.home.scratch(&run.id);
+        let changes = Overlay::changes_in(&scratch.join(IMAGE_ROOT));
+        let passing = [(scratch.join(TMP), "/tmp", "/job/tmp"), (changes, "/", "/job/root")];
+        let passing = passing.map(|(on_host, in_job, mounted_at)| Self {
+            on_host,
+            in_job: Path::new(in_job),
+            mounted_at: Path::new(mounted_at),
+            is_kept: false,
+        });
+        kept.into_iter().chain(passing).filter(|folder| folder.on_host.is_dir()).collect()
+    }
+
+    /// Finds the job's `path` in one of `folders`, each of which stands at its `place`.
+    fn locate(folders: &[Self], path: &Path, place: fn(&Self) -> &Path) -> Option<Location> {
+        folders.iter().find_map(|folder| {
+            let below = path.strip_prefix(folder.in_job).ok()?;
+            Some(Location { path: place(folder).join(below), is_kept: folder.is_kept })
+        })
+    }
 }
 
 pub(crate) fn bind(mount: &Mount) -> Bind {
     Bind::new(&mount.source, &mount.target, mount.writable)
 }
 
-struct Sandboxed(Sandbox);
+struct Sandboxed {
+    sandbox: Sandbox,
+    folders: Vec<JobFolder>,
+}
 
 impl Enclosure for Sandboxed {
     fn project(&self) -> &Path {
@@ -50,6 +102,10 @@ impl Enclosure for Sandboxed {
         Path::new("/tmp")
     }
 
+    fn locate(&self, folder: &Path) -> Option<Location> {
+        JobFolder::locate(&self.folders, folder, |found| found.mounted_at)
+    }
+
     fn spawn(
         &self,
         argv: &[String],
@@ -57,7 +113,7 @@ impl Enclosure for Sandboxed {
     ) -> io::Result<stowbox_git::Process> {
         let (argv, env, cwd) = (argv.to_vec(), env.clone(), self.project().to_owned());
         let mut process = self
-            .0
+            .sandbox
             .spawn(Command { argv, env, cwd, stdio: Stdio::Pipes, account: Account::USER })
             .map_err(io::Error::other)?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
@@ -87,6 +143,7 @@ impl stowbox_git::Child for Child {
 struct Cell {
     run: RunId,
     project: PathBuf,
+    folders: Vec<JobFolder>,
     scratch: PathBuf,
 }
 
@@ -99,12 +156,17 @@ impl Enclosure for Cell {
         &self.scratch
     }
 
+    fn locate(&self, folder: &Path) -> Option<Location> {
+        JobFolder::locate(&self.folders, folder, |found| &found.on_host)
+    }
+
     fn spawn(
         &self,
         argv: &[String],
         env: &BTreeMap<String, String>,
     ) -> io::Result<stowbox_git::Process> {
-        let mut command = in_cell(CELL_ARGUMENT, &[&self.project, &self.scratch], argv);
+        let folders = self.folders.iter().map(|folder| &*folder.on_host).chain([&*self.scratch]);
+        let mut command = in_cell(CELL_ARGUMENT, &Vec::from_iter(folders), argv);
         command.envs(env).env("TMPDIR", &self.scratch).env(RUN_MARK, self.run.as_str());
         stowbox_git::Process::spawn(command.current_dir(&self.project))
     }

@@ -8,6 +8,7 @@
 mod agent_settings;
 mod agents;
 mod attempts;
+mod byproducts;
 mod cluster;
 mod conversations;
 mod crash;

@@ -26,8 +26,10 @@ pub(crate) struct Progress {
     pub(crate) has_run: bool,
     /// Nothing in a project that has a repository had changed later than this, and any write does.
     pub(crate) project_mark: Option<Timestamp>,
-    /// What setup installed in the project, which stays out of the rescue commit.
+    /// What setup installed in the project, by the setup ledger.
     pub(crate) installed: Vec<RepoPath>,
+    /// Setup or the check has begun, and nothing else has been able to write in the project since.
+    pub(crate) is_step_alone: bool,
     /// The hooks and repositories of a host folder, before the run.
     pub(crate) survey: Option<Survey>,
 

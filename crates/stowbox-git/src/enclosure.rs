@@ -14,8 +14,8 @@ use crate::{Error, Result};
 
 /// A fresh sandbox with the host's `/usr`, no network, and the project mounted writable.
 ///
-/// It needs no other mount: objects travel in and out as packs, through pipes. One operation
-/// starts a dozen commands in it, one after another.
+/// Objects travel in and out as packs, through pipes. One operation starts a dozen commands in it,
+/// one after another.
 pub trait Enclosure {
     /// The project's path inside, and the working directory of every command.
     fn project(&self) -> &Path;
@@ -25,9 +25,23 @@ pub trait Enclosure {
 
     /// Starts `argv` in [`Self::project`] with `env`, which includes the `PATH` to search.
     fn spawn(&self, argv: &[String], env: &BTreeMap<String, String>) -> io::Result<Process>;
+
+    /// Finds a folder that the job knew by this path, if it can be read from inside.
+    fn locate(&self, folder: &Path) -> Option<Location> {
+        Some(Location { path: folder.to_owned(), is_kept: true })
+    }
 }
 
-/// An enclosure's view of a submodule, as if that were the project.
+/// Where an enclosure has a folder of the job's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    /// The path inside.
+    pub path: PathBuf,
+    /// Whether the folder outlasts the run.
+    pub is_kept: bool,
+}
+
+/// An enclosure's view of a submodule or a working tree, as if that were the project.
 pub(crate) struct Within<'e> {
     outer: &'e dyn Enclosure,
     project: PathBuf,
@@ -46,6 +60,10 @@ impl Enclosure for Within<'_> {
 
     fn scratch(&self) -> &Path {
         self.outer.scratch()
+    }
+
+    fn locate(&self, folder: &Path) -> Option<Location> {
+        self.outer.locate(folder)
     }
 
     fn spawn(&self, argv: &[String], env: &BTreeMap<String, String>) -> io::Result<Process> {

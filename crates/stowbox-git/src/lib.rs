@@ -15,6 +15,7 @@
 
 #![forbid(unsafe_code)]
 
+mod byproducts;
 mod checkout;
 mod ci;
 mod enclosure;
@@ -41,10 +42,12 @@ mod sandbox_config;
 pub mod secrets;
 mod submodule;
 mod text;
+mod tree;
 mod vet;
 
+pub use byproducts::{Byproducts, Step};
 pub use checkout::{Checkout, init_project};
-pub use enclosure::Enclosure;
+pub use enclosure::{Enclosure, Location};
 pub use error::{Error, Result};
 pub use gateway::Gateway;
 pub use host::{Bounds, HostGit, Principal, Proxy};

@@ -18,7 +18,9 @@ use crate::mirror::{DETACHED_HEAD, Listing};
 use crate::process::{Job, Running};
 use crate::refs::Refs;
 use crate::text::revisions;
-use crate::{BranchName, Error, HostGit, Identity, Mirrors, Oid, Remote, Result, Source};
+use crate::{
+    BranchName, Byproducts, Error, HostGit, Identity, Mirrors, Oid, Remote, Result, Source,
+};
 
 /// What a run asks of its repository.
 #[derive(Debug, Clone)]
@@ -44,6 +46,7 @@ pub struct RunRepo {
     pub(crate) dir: PathBuf,
     pub(crate) setup: Arc<Setup>,
     progress: Arc<Mutex<Progress>>,
+    byproducts: Arc<Mutex<Byproducts>>,
 }
 
 impl RunRepo {
@@ -119,7 +122,8 @@ impl RunRepo {
 
     pub(crate) fn at(git: &HostGit, dir: &Path, setup: Setup, progress: Progress) -> Self {
         let progress = Arc::new(Mutex::new(progress));
-        Self { host: git.clone(), dir: dir.to_owned(), setup: Arc::new(setup), progress }
+        let (setup, byproducts) = (Arc::new(setup), Arc::default());
+        Self { host: git.clone(), dir: dir.to_owned(), setup, progress, byproducts }
     }
 
     /// Returns what the checkout or resume could not bring in: submodules and LFS content.
@@ -130,6 +134,30 @@ impl RunRepo {
     /// Returns the remote, the base and the branch.
     pub fn source(&self) -> &Source {
         &self.setup.source
+    }
+
+    /// Tells whether the run's branch is the one that others build on: the remote's default branch,
+    /// or else a `main` or `master` that it has. A checkout's default is only what is checked out.
+    pub fn is_on_default_branch(&self) -> Result<bool> {
+        let branch = &self.source().branch;
+        Ok(self.setup.default_branch.as_ref() == Some(branch)
+            || (matches!(branch.as_str(), "main" | "master")
+                && self.refs()?.branch(branch).is_some()))
+    }
+
+    /// Gives access to what is no work of a job's, which reaches no commit. It is empty at first:
+    /// the caller keeps it with the workspace.
+    pub fn byproducts(&self) -> MutexGuard<'_, Byproducts> {
+        self.byproducts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Reads `commit` into a scratch index, and returns that file.
+    pub(crate) fn scratch_index(&self, commit: &Oid) -> Result<PathBuf> {
+        let index = self.dir.join("attributes-index");
+        // Only one operation runs at a time, so a lock is a killed one's.
+        let _ = fs::remove_file(index.with_extension("lock"));
+        self.git(&["read-tree", commit.as_str()]).env("GIT_INDEX_FILE", &index).run()?;
+        Ok(index)
     }
 
     /// Takes the turn to change the repository.

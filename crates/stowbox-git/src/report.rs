@@ -102,7 +102,7 @@ impl fmt::Display for Withheld {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.path, self.reason)?;
         self.detail.iter().try_for_each(|detail| write!(f, " ({detail})"))?;
-        if self.reason == Reason::SuspectedSecret {
+        if matches!(self.reason, Reason::SuspectedSecret | Reason::Filter) {
             write!(f, "; if it is safe to publish, pass --allow-secrets-in {}", self.path)?;
         }
         Ok(())
@@ -129,7 +129,13 @@ pub enum Reason {
     UnsafeGitmodules,
     NestedHistory,
     Worktree,
+    WorktreeGone,
+    Byproduct,
+    UncertainAuthor,
     Installed,
+    EditedPackages,
+    Cache,
+    Filter,
     Unreadable,
     Emptied,
 }
@@ -137,7 +143,7 @@ pub enum Reason {
 impl Reason {
     /// Tells whether this is the agent's work, and not something that can be made again.
     pub fn is_work(self) -> bool {
-        !matches!(self, Self::Injected | Self::Installed)
+        !matches!(self, Self::Injected | Self::Installed | Self::Byproduct)
     }
 }
 
@@ -158,8 +164,16 @@ impl fmt::Display for Reason {
             Self::SubmoduleWork => "is a submodule with changes, which stay in the workspace",
             Self::UnsafeGitmodules => "gives a submodule a name, path or URL that git refuses",
             Self::NestedHistory => "is the history of a repository inside the project",
-            Self::Worktree => "is another working tree of the project",
-            Self::Installed => "holds installed packages or a cache",
+            Self::Worktree => "is another working tree, which git cannot read",
+            Self::WorktreeGone => "is a working tree out of reach, so only its commits were saved",
+            Self::Byproduct => "was written by setup or the check, and not by the job",
+            Self::UncertainAuthor => {
+                "changed while both setup or the check and something else could write"
+            }
+            Self::EditedPackages => "holds installed packages, and files written there later",
+            Self::Cache => "seems to be a tool's cache",
+            Self::Filter => "has a git filter, and is not known to have passed through it",
+            Self::Installed => "holds installed packages or compiled Python",
             Self::Unreadable => "cannot be read or stored by git",
             Self::Emptied => "every file was deleted",
         })

@@ -1,4 +1,4 @@
-//! Measures a sandbox from outside, through its own `/proc` and its tmpfs mounts.
+//! Measures a sandbox from outside, through its own `/proc` and `/dev/shm`.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,13 +7,13 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{Dir, Mode, OFlags, fstatvfs, openat};
 
 /// What a [`Gauge`] is made of, in this order.
-pub(crate) const MEASURED_FOLDERS: [&str; 3] = ["/proc", "/dev/shm", "/tmp"];
+pub(crate) const MEASURED_FOLDERS: [&str; 2] = ["/proc", "/dev/shm"];
 
 /// A view of what one sandbox uses. Its cost does not depend on what else the host runs.
 #[derive(Debug)]
 pub struct Gauge {
     processes: OwnedFd,
-    scratch: Vec<OwnedFd>,
+    shared: OwnedFd,
 }
 
 /// What runs in a sandbox at one instant.
@@ -26,9 +26,8 @@ pub struct Census {
 }
 
 impl Gauge {
-    pub(crate) fn new([processes, shared, tmp]: [OwnedFd; 3], is_tmp_in_memory: bool) -> Self {
-        let scratch = [Some(shared), is_tmp_in_memory.then_some(tmp)];
-        Self { processes, scratch: scratch.into_iter().flatten().collect() }
+    pub(crate) fn new([processes, shared]: [OwnedFd; 2]) -> Self {
+        Self { processes, shared }
     }
 
     /// Counts threads and processor time.
@@ -41,7 +40,7 @@ impl Gauge {
         Census { threads: sum.threads.saturating_sub(1), ..sum }
     }
 
-    /// Returns the bytes that only swap could free: private and shared memory, `/tmp` and `/dev/shm`.
+    /// Returns the bytes that only swap could free: private and shared memory, and `/dev/shm`.
     ///
     /// Up to `exact_above`, a page may be counted once for each process that has it. Telling them
     /// apart makes the kernel walk every page table.
@@ -60,9 +59,8 @@ impl Gauge {
             private += anonymous + swapped;
             shared += mapped;
         }
-        let mounts = self.scratch.iter().flat_map(fstatvfs);
-        let files = mounts.map(|mount| (mount.f_blocks - mount.f_bfree) * mount.f_frsize).sum();
-        // A file of theirs that is mapped shows in both.
+        let files = fstatvfs(&self.shared).map_or(0, |it| (it.f_blocks - it.f_bfree) * it.f_frsize);
+        // A file there that is mapped shows in both.
         private + u64::max(shared, files)
     }
 

@@ -27,7 +27,12 @@ pub struct Overlay<'a> {
 impl Overlay<'_> {
     /// Returns the folder in which the changes gather, as a layer for another overlay.
     pub fn changes(&self) -> PathBuf {
-        self.scratch.join(CHANGES)
+        Self::changes_in(self.scratch)
+    }
+
+    /// The same, for the overlay that has this `scratch`.
+    pub fn changes_in(scratch: &Path) -> PathBuf {
+        scratch.join(CHANGES)
     }
 }
 

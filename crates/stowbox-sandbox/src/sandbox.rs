@@ -274,10 +274,10 @@ impl Sandbox {
         receive_startup(&launcher.channel).map(drop)
     }
 
-    /// Returns a view of what the sandbox uses. While that lives, so does what `/tmp` holds.
+    /// Returns a view of what the sandbox uses. While that lives, so does what `/dev/shm` holds.
     pub fn gauge(&self) -> Result<Gauge, Error> {
         let (_, _, folders) = self.ask(&Request::Measure)?;
-        Ok(Gauge::new(folders.try_into().map_err(|_| unexpected())?, self.lodging.is_none()))
+        Ok(Gauge::new(folders.try_into().map_err(|_| unexpected())?))
     }
 
     /// Stops every process where it is, or lets them all go on.

@@ -1,8 +1,7 @@
 //! The finisher's steps that need the workspace. After them, delivery works from the run's own
 //! repository, and another sandbox may have the workspace.
 
-use stowbox_git::{InPlace, Rescue, RescueRequest, RunRepo};
-
+use stowbox_git::{InPlace, Reason, Rescue, RescueRequest, RunRepo};
 use stowbox_snapshot::Note;
 
 use super::Notes;
@@ -12,7 +11,9 @@ use crate::home::unless_missing;
 use crate::progress::{Progress, Touched};
 use crate::record::{Ending, Record};
 use crate::run::Run;
-use crate::{history, injection};
+use crate::{byproducts, history, injection};
+
+const MAX_BYPRODUCTS_NAMED: usize = 20;
 
 pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
@@ -59,11 +60,12 @@ fn save(run: &Run, progress: &Progress, notes: Notes) -> Result<Touched> {
     // A workspace that is about to be deleted needs none.
     let is_kept = touched != Touched::Nothing || run.request.workspace.is_some();
     let saved = if is_kept { checkpoint(run, "end of run") } else { Ok(()) };
-    let has_commits = save_commits(run, None, notes)?;
-    if has_commits {
+    let was_step_open = byproducts::read(run).is_ok_and(|record| record.is_step_open());
+    let has_work = save_commits(run, None, notes)?;
+    if has_work || was_step_open {
         checkpoint(run, "rescue commit")?;
     }
-    synced.and(saved).map(|()| if has_commits { Touched::Project } else { touched })
+    synced.and(saved).map(|()| if has_work { Touched::Project } else { touched })
 }
 
 /// Returns the runs that came to the workspace after this one, newest first.
@@ -91,16 +93,16 @@ pub(super) fn save_commits(run: &Run, open_repo: Option<&RunRepo>, notes: Notes)
         });
         collect_in_place(run)?;
     }
-    Ok(run.read(|entry| entry.progress.rescue.as_ref().is_some_and(Rescue::has_commits)))
+    let has_work = |rescue: &Rescue| rescue.has_commits() || rescue.work_remains;
+    Ok(run.read(|entry| entry.progress.rescue.as_ref().is_some_and(has_work)))
 }
 
 fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
-    let (installed, task) =
-        run.read(|entry| (entry.progress.installed.clone(), entry.record.task.clone()));
+    let task = run.read(|entry| entry.record.task.clone());
     let message = task.unwrap_or_else(|| run.request.title());
-    let request =
-        RescueRequest { policy: &run.policy()?, message: &message, leave_out: &installed };
+    let request = RescueRequest { policy: &run.policy()?, message: &message };
     let enclosure = enclosure::start(run, &[])?;
+    byproducts::end_step(run, repo, &*enclosure)?;
     let rescue = run.effect("rescue", || repo.rescue(&*enclosure, request))?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
@@ -121,8 +123,9 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
 /// Brings the commits of a run in the user's own folder into its repository, as a branch.
 fn collect_in_place(run: &Run) -> Result<()> {
     let Some(in_place) = InPlace::open(&run.local_git(), &run.git_folder())? else { return Ok(()) };
-    let (rescue, delivery) =
-        in_place.collect(&*enclosure::start(run, in_place.mounts())?, &run.policy()?)?;
+    let enclosure = enclosure::start(run, in_place.mounts())?;
+    byproducts::end_step(run, in_place.repo(), &*enclosure)?;
+    let (rescue, delivery) = in_place.collect(&*enclosure, &run.policy()?)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
         super::deliver::note_delivery(&mut entry.record, &delivery);
@@ -156,8 +159,18 @@ fn note_rescue(record: &mut Record, rescue: &Rescue) {
     if let Some(unfinished) = &rescue.unfinished {
         record.warn(format_args!("the work is unfinished: {unfinished}"));
     }
-    for withheld in &rescue.withheld {
+    let (byproducts, others): (Vec<_>, Vec<_>) =
+        rescue.withheld.iter().partition(|withheld| withheld.reason == Reason::Byproduct);
+    for withheld in others {
         record.warn(format_args!("kept out of the branch: {withheld}"));
+    }
+    if !byproducts.is_empty() {
+        let named = byproducts.iter().take(MAX_BYPRODUCTS_NAMED).map(|it| it.path.clone());
+        let more = byproducts.len().checked_sub(MAX_BYPRODUCTS_NAMED).filter(|more| *more > 0);
+        let list =
+            Vec::from_iter(named.chain(more.map(|more| format!("and {more} more")))).join(", ");
+        record
+            .warn(format_args!("kept out of the branch, as setup or the check wrote them: {list}"));
     }
     for path in &rescue.flattened {
         record.warn(format_args!(

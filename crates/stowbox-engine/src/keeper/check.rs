@@ -1,6 +1,9 @@
 //! Runs the command that judges a job's work.
 
+use stowbox_git::Step;
+
 use super::job::{Job, JobEnd};
+use super::steps;
 use crate::error::Result;
 use crate::log::Stream;
 use crate::record::CheckOutcome;
@@ -18,14 +21,16 @@ pub(super) fn judge(job: &Job, end: JobEnd, runs: u32) -> Result<(JobEnd, Option
     let shown = job.live.masker.mask(command).into_owned();
     job.client.note(&format!("Checking: {shown}"));
     let argv = vec![job.live.shell(), "-c".into(), command.clone()];
-    let mut process = job.spawn(job.live.command(argv, None))?;
-    process.stdin = None;
     let mut tail = Tail::new(OUTPUT_BYTES);
-    let exit_code = relay(process, &job.live.masker, |_, bytes| {
-        job.log(Stream::Stderr, bytes);
-        tail.push(bytes);
-    })
-    .code();
+    let exit_code = steps::watch(job.keeper, job.live, Step::Check, || {
+        let mut process = job.spawn(job.live.command(argv, None))?;
+        process.stdin = None;
+        let exit = relay(process, &job.live.masker, |_, bytes| {
+            job.log(Stream::Stderr, bytes);
+            tail.push(bytes);
+        });
+        Ok(exit.code())
+    })?;
     // A check that was ended from outside has found nothing.
     job.check_is_wanted()?;
 

@@ -5,7 +5,7 @@
 //! which reports it.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -14,12 +14,12 @@ use stowbox_files::Root;
 use stowbox_sandbox::release_free_memory;
 use stowbox_snapshot::{Checkpoint, Note, Watcher};
 
-use super::{Happening, Keeper};
+use super::{Happening, Keeper, steps};
 use crate::error::{Attempt, Result};
 use crate::history::{self, CONVERSATION, History};
 use crate::record::Ending;
 use crate::run::Run;
-use crate::{injection, lock};
+use crate::{byproducts, injection, lock};
 
 /// A run that is over sooner than this has only its finisher's checkpoint.
 const FIRST_DELAY: Duration = Duration::from_millis(500);
@@ -36,6 +36,8 @@ pub(crate) enum WorkspaceRequest {
     Rewind { id: String },
     /// Answered with what is [`injection::Injected`] now.
     Injected,
+    /// The client is about to change the files.
+    Write,
 }
 
 pub(super) struct Checkpoints {
@@ -78,6 +80,11 @@ impl Checkpoints {
         history.store.attach(history.name(), checkpoint, CONVERSATION, export)?;
         self.announce();
         Ok(())
+    }
+
+    /// Waits for a sync that is under way, and starts none while the guard lives.
+    pub(super) fn pause_sync(&self) -> MutexGuard<'_, bool> {
+        lock(&self.may_sync)
     }
 
     /// Waits for a checkpoint or a sync that is under way, and starts no more.
@@ -179,6 +186,8 @@ pub(super) fn start_background_work(keeper: &Arc<Keeper>) {
     if keeper.run.request.sync.is_some() {
         keeper.spawn(|keeper| {
             repeat(&keeper, |checkpoints, _| match lock(&checkpoints.may_sync) {
+                // What it brought in would be taken for the step's.
+                _ if keeper.run.read(|entry| entry.progress.is_step_alone) => Ok(()),
                 may_sync if *may_sync => history::sync::sync_setting(&keeper.run),
                 _ => Ok(()),
             });
@@ -215,7 +224,8 @@ fn upload_as_needed(keeper: &Keeper) {
 }
 
 pub(super) fn serve(keeper: &Keeper, request: WorkspaceRequest) -> Result<Value> {
-    let checkpoints = &keeper.live()?.checkpoints;
+    let live = keeper.live()?;
+    let checkpoints = &live.checkpoints;
     let answer = match request {
         WorkspaceRequest::Checkpoint { note, only_if_changed: false } => {
             to_value(checkpoints.take(keeper, note)?)
@@ -225,7 +235,14 @@ pub(super) fn serve(keeper: &Keeper, request: WorkspaceRequest) -> Result<Value>
                 history::checkpoint(&keeper.run, note, true, Some(watcher))
             })?)
         }
-        WorkspaceRequest::Rewind { id } => to_value(checkpoints.rewind(keeper, &id)?),
+        WorkspaceRequest::Rewind { id } => {
+            byproducts::note_other_writer(&keeper.run)?;
+            let rewound = checkpoints.rewind(keeper, &id)?;
+            // That checkpoint may be from the middle of setup or a check.
+            steps::end_step(keeper, &live)?;
+            to_value(rewound)
+        }
+        WorkspaceRequest::Write => to_value(byproducts::note_other_writer(&keeper.run)?),
         WorkspaceRequest::Injected => to_value(injection::in_place(&keeper.run)?),
     };
     answer.cannot("encode the answer")

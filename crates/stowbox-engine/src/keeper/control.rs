@@ -69,6 +69,10 @@ pub(super) fn follow(keeper: &Keeper, client: &Client, mut end: impl FnMut(Endin
 fn serve(keeper: &Arc<Keeper>, channel: Channel) {
     let Ok(request) = channel.receive() else { return };
     let client = Client::new(channel);
+    // These wait for setup, but not for a check.
+    if matches!(request, Request::Exec(_) | Request::Living(_)) && keeper.ready().is_ok() {
+        keeper.run.amend(|entry| entry.progress.is_step_alone = false);
+    }
     let done = match request {
         Request::Exec(request) => return exec::serve(keeper, &client, request),
         Request::Workspace(request) => {

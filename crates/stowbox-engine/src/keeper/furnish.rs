@@ -11,7 +11,7 @@ use crate::agent_settings::AgentSettings;
 use crate::error::Result;
 use crate::images::OWN_FOLDER;
 use crate::run::Run;
-use crate::{injection, projects};
+use crate::{byproducts, injection, projects};
 
 /// Returns the part of the settings that is the same for every agent, and for none.
 pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Result<Injection> {
@@ -75,15 +75,13 @@ pub(super) fn inject(
     Ok(files)
 }
 
-/// Returns git's files, which lead to the gateway and hide what was injected or installed.
+/// Returns git's files, which lead to the gateway and hide what was injected and the byproducts.
 pub(super) fn configure_git(
     run: &Run,
     repo: Option<&RunRepo>,
     env: &mut BTreeMap<String, String>,
 ) -> Result<Vec<File>> {
-    let mut hidden = run.read(|entry| entry.progress.installed.clone());
-    // This one stands for a setup that is under way, and must not hide the job's files.
-    hidden.retain(|path| path.as_str() != ".");
+    let mut hidden = byproducts::read(run)?.hidden();
     hidden.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
     let mut layout = stowbox_git::Layout::default();
     if run.is_on_image() {

@@ -12,6 +12,7 @@ use stowbox_sandbox::{Overlay, Spec, login_shell};
 
 use super::phase::Phase;
 use super::{Keeper, PodGuest};
+use crate::enclosure::IMAGE_ROOT;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::make_folder;
 use crate::images::{Library, OWN_FOLDER, Onlooker, home_tools, store};
@@ -74,7 +75,7 @@ fn in_container(PodGuest { variables, has_namespaces }: PodGuest) -> System {
 }
 
 fn on_image(run: &Run, held: Held) -> Result<System> {
-    let (store, scratch) = (store(&run.home).layers(), run.home.scratch(&run.id).join("root"));
+    let (store, scratch) = (store(&run.home).layers(), run.home.scratch(&run.id).join(IMAGE_ROOT));
     make_folder(&scratch).cannot("make room for the image's changes")?;
     let layers = &held.image.layers;
     let mut spec =

@@ -10,7 +10,7 @@ use stowbox_sandbox::{Bind, Command, Exit, File, Launcher, Process, Remote};
 use super::agent::Agent;
 use super::client::Client;
 use super::start::Live;
-use super::{EXIT_TERMINATED, GRACE, Keeper, check, image};
+use super::{EXIT_TERMINATED, GRACE, Keeper, check, image, steps};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Stream;
 use crate::protocol::{Attachment, Reply};
@@ -135,6 +135,7 @@ impl Job<'_> {
     }
 
     fn work_until_checked(&self, mut agent: Agent) -> Result<JobEnd> {
+        steps::undo_check(self.keeper, self.live)?;
         let mut end = agent.first_turn(self)?;
         let mut check_runs = 0;
         loop {
@@ -143,7 +144,10 @@ impl Job<'_> {
             let has_turns_left =
                 check_runs <= self.request.check_retries && self.attachment.terminal().is_none();
             match complaint.filter(|_| has_turns_left && !self.live.network.is_budget_spent()) {
-                Some(complaint) => end = agent.turn(self, &complaint)?,
+                Some(complaint) => {
+                    steps::undo_check(self.keeper, self.live)?;
+                    end = agent.turn(self, &complaint)?;
+                }
                 None => return Ok(judged),
             }
         }

@@ -29,6 +29,7 @@ mod project;
 mod secrets;
 mod setup;
 mod start;
+mod steps;
 pub(crate) mod superuser;
 mod task;
 
@@ -47,6 +48,7 @@ use crate::log::LogWriter;
 use crate::protocol::{Attachment, Headway, Reply, Start};
 use crate::record::{EXIT_TIMED_OUT, Ending, State};
 use crate::run::Run;
+use crate::setup::Setup;
 use crate::{GUEST_ARGUMENT, lock, sweep};
 use client::Client;
 use job::{Job, JobEnd, JobState};
@@ -173,8 +175,16 @@ impl Keeper {
             attachment: &self.attachment,
         };
         let busy = live.warden.busy();
-        job.fill_inbox()?;
+        // An install script has no business with the attachments, unless the user's command names them.
+        let is_inbox_for_setup = matches!(&request.setup, Setup::Commands(commands)
+            if commands.iter().any(|command| command.contains("/inbox")));
+        if is_inbox_for_setup {
+            job.fill_inbox()?;
+        }
         setup::run(self, live)?;
+        if !is_inbox_for_setup {
+            job.fill_inbox()?;
+        }
         self.end_setup();
         if request.has_job() {
             return job.run();

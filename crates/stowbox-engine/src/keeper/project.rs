@@ -11,13 +11,13 @@ use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, R
 use stowbox_sandbox::Bind;
 
 use crate::enclosure::{self, bind};
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::finisher::Notes;
 use crate::origin::Origin;
 use crate::request::workdir_outside;
 use crate::run::Run;
 use crate::workspace::change_time;
-use crate::{git_credentials, history, injection};
+use crate::{byproducts, git_credentials, history, injection};
 
 #[derive(Default)]
 pub(super) struct Project {
@@ -72,6 +72,7 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
             request,
         )
     })?;
+    refuse_default_branch(run, &repo)?;
     run.amend(|entry| entry.record.base.clone_from(&repo.source().base_branch));
 
     let project = run.workspace.folder(Root::Project);
@@ -79,7 +80,9 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         // The clone's last step renames the folder into place.
         mark_time(run, Some(&project))?;
     } else {
-        let resumed = repo.resume(&*enclosure::start(run, &[])?)?;
+        let enclosure = enclosure::start(run, &[])?;
+        byproducts::end_step(run, &repo, &*enclosure)?;
+        let resumed = byproducts::change(run, &repo, || repo.resume(&*enclosure))?;
         run.amend(|entry| {
             if let Some(reason) = resumed.not_merged {
                 entry.record.warn(format_args!(
@@ -97,6 +100,18 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         run.amend(|entry| entry.record.warn(warning));
     }
     Ok(repo)
+}
+
+/// `--branch main` is most often a slip for `--base main`.
+fn refuse_default_branch(run: &Run, repo: &RunRepo) -> Result<()> {
+    if run.request.allow_default_branch || !repo.is_on_default_branch()? {
+        return Ok(());
+    }
+    let branch = &repo.source().branch;
+    let message = format!("--branch {branch} would push straight to the default branch");
+    Err(Error::invalid(message).with_hint(format_args!(
+        "To start from it, use `--base {branch}`. To push to it, add `--allow-default-branch`."
+    )))
 }
 
 /// Notes when `just_changed` did, or else the present, and makes sure that any later write has a later time.
@@ -125,8 +140,9 @@ fn shield(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<Bind>> {
     let survey = Survey::take(&git, dir)?;
     run.amend(|entry| entry.progress.survey = Some(survey));
     let in_place = InPlace::create(&git, &run.git_folder(), dir, branch, &Layout::default())?;
-    if in_place.is_none() {
-        run.amend(|entry| entry.record.branch = None);
+    match &in_place {
+        Some(in_place) => refuse_default_branch(run, in_place.repo())?,
+        None => run.amend(|entry| entry.record.branch = None),
     }
     mark_time(run, None)?;
     Ok(in_place.iter().flat_map(InPlace::mounts).map(bind).collect())

@@ -1,8 +1,5 @@
 //! Runs a project's setup in its sandbox, and then takes away all that only setup may have: its
 //! wider network, its secrets, and the right to write in the project's shared cache.
-//!
-//! Invariant: at every instant, the record's `installed` covers all that setup has put into the
-//! project, so a keeper that is killed half-way leaves none of it to the rescue commit.
 
 mod installer;
 mod secrets;
@@ -14,10 +11,10 @@ use std::path::Path;
 use stowbox_egress::HostRule;
 use stowbox_files::Root;
 use stowbox_git::{InPlace, RunRepo};
-use stowbox_sandbox::Sandbox;
+use stowbox_sandbox::{Bind, Sandbox};
 
 use super::start::{Furnishing, Live};
-use super::{Keeper, furnish, project};
+use super::{Keeper, furnish, project, steps};
 use crate::error::{Error, Result};
 use crate::lock;
 use crate::run::Run;
@@ -65,6 +62,11 @@ impl Prepared {
     /// Protects the shared cache in a sandbox that has just started, unless setup is to fill it.
     pub(super) fn start(&self, sandbox: &Sandbox) -> Result<()> {
         self.cache.iter().filter(|_| !self.is_trusted()).try_for_each(|it| it.protect(sandbox))
+    }
+
+    /// Returns the mounts that give the sandbox its own environments in a host folder.
+    pub(super) fn environments(&self) -> Result<Vec<Bind>> {
+        self.work.as_ref().map_or(Ok(Vec::new()), |work| work.project.environments().mounts())
     }
 
     fn is_trusted(&self) -> bool {
@@ -173,7 +175,11 @@ pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
     }
 
     if setup.is_due {
-        install(&mut installer, work).map_err(|error| setup.explain(error))?;
+        steps::watch(keeper, live, stowbox_git::Step::Setup, || {
+            install(&mut installer, work).map_err(|error| setup.explain(error))?;
+            // What an install script left running could read the job's variables.
+            Ok(live.sandbox.kill_commands()?)
+        })?;
         hand_over(keeper, live)?;
     } else if !work.plan.steps.is_empty() {
         keeper.client.note("Setup is up to date");
@@ -221,8 +227,6 @@ fn install(installer: &mut Installer, work: &Work) -> Result<()> {
 /// Makes a sandbox in which setup has run ready for the job.
 fn hand_over(keeper: &Keeper, live: &Live) -> Result<()> {
     let (run, setup) = (&keeper.run, &live.setup);
-    // What an install script left running could read the job's variables.
-    live.sandbox.kill_commands()?;
     if let Some(cache) = setup.cache.as_ref().filter(|_| setup.is_trusted()) {
         cache.protect(&live.sandbox)?;
     }

@@ -1,6 +1,8 @@
 //! Takes an admitted run to a living sandbox.
 
 use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -18,6 +20,7 @@ use super::limits::{self, Warden};
 use super::network::Network;
 use super::superuser::{self, Superuser};
 use super::{Keeper, furnish, inside, living, ports, project, secrets, setup};
+use crate::enclosure::TMP;
 use crate::error::{Attempt, Result};
 use crate::home::make_folder;
 use crate::inside::set_user_name;
@@ -180,12 +183,12 @@ fn layout(keeper: &Keeper, mut spec: Spec) -> Result<Spec> {
         Bind::new(source, &mount.target, mount.writable)
     }));
     spec.folders.push("/opt/skills".into());
-    if keeper.has_lodger() {
-        // Its `/tmp` is on the disk, and so must count against that limit.
-        let tmp = run.home.scratch(&run.id).join("tmp");
-        make_folder(&tmp).cannot("make the sandbox's /tmp")?;
-        spec.binds.push(Bind::new(tmp, "/tmp", true));
-    } else {
+    // On the disk it outlasts a killed keeper, so a working tree there can still be rescued.
+    let tmp = run.home.scratch(&run.id).join(TMP);
+    (make_folder(&tmp).and_then(|()| fs::set_permissions(&tmp, Permissions::from_mode(0o1777))))
+        .cannot("make the sandbox's /tmp")?;
+    spec.binds.insert(0, Bind::new(tmp, "/tmp", true));
+    if !keeper.has_lodger() {
         spec.links.push(("/outbox".into(), "/data/outbox".into()));
     }
     Ok(spec)

@@ -32,7 +32,7 @@ pub(crate) const MOST_PIDS: u64 = 1 << 22;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limits {
-    /// The memory of all its processes, with `/tmp` and `/dev/shm`.
+    /// The memory of all its processes, with `/dev/shm`.
     pub memory: Option<Size>,
     /// How many processors' worth of time it gets.
     pub cpus: Option<f64>,

@@ -87,7 +87,7 @@ pub struct Sample {
     pub time: Timestamp,
     /// How many processors were busy, on average, since the sample before.
     pub processors: f64,
-    /// The bytes of its memory, with `/tmp` and `/dev/shm`.
+    /// The bytes of its memory, with `/dev/shm`.
     pub memory: u64,
     /// The bytes of the files that it has made or changed.
     pub disk: u64,

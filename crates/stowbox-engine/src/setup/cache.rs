@@ -65,8 +65,7 @@ impl Cache {
         request: &RunRequest,
         workspace: &Workspace,
     ) -> Result<Option<Self>> {
-        let Some(key) = Self::key(request) else { return Ok(None) };
-        let folder = caches(home).join(short_hash(&key));
+        let Some(folder) = Self::folder_of(home, request) else { return Ok(None) };
         let layer = match &request.dir {
             Some(dir) => folder.join(format!("folder-{}", short_hash(&format!("{dir:?}")))),
             None => workspace.path().join("cache"),
@@ -91,6 +90,11 @@ impl Cache {
             }
         }
         Ok(Some(cache))
+    }
+
+    /// Returns the [folder](Self::folder) of the request's project, which need not exist.
+    pub(crate) fn folder_of(home: &Home, request: &RunRequest) -> Option<PathBuf> {
+        Some(caches(home).join(short_hash(&Self::key(request)?)))
     }
 
     pub(super) fn key(request: &RunRequest) -> Option<String> {

@@ -1,7 +1,6 @@
 //! What setup has done in a workspace, kept beside the project so that it travels with it.
 //!
-//! The sandbox can edit this file. The most that it gains is to have its own setup skipped, or its
-//! own untracked files left out of the rescue commit, where the summary names them.
+//! The sandbox can edit this file. The most that it gains is to have its own setup skipped.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -104,7 +103,7 @@ impl Ledger {
 
 /// A small JSON file that is replaced whole. All that it holds can be found out again, so a
 /// damaged one counts as missing.
-pub(super) struct VersionedFile {
+pub(crate) struct VersionedFile {
     folder: Folder,
     name: String,
     host_path: PathBuf,
@@ -117,12 +116,12 @@ struct Versioned<T> {
 }
 
 impl VersionedFile {
-    pub(super) fn new(folder: &Path, name: &str) -> Result<Self> {
+    pub(crate) fn new(folder: &Path, name: &str) -> Result<Self> {
         let host_path = folder.join(name);
         Ok(Self { folder: Folder::open(folder, Root::Data)?, name: name.to_owned(), host_path })
     }
 
-    pub(super) fn read<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let Ok(file) = self.folder.read(&self.name) else { return Ok(None) };
         let mut bytes = Vec::new();
         (file.take(MAX_BYTES).read_to_end(&mut bytes))
@@ -139,10 +138,14 @@ impl VersionedFile {
         Ok(serde_json::from_value(stored).ok().map(|stored: Versioned<T>| stored.content))
     }
 
-    pub(super) fn write(&self, content: &impl Serialize) -> Result<()> {
+    pub(crate) fn write(&self, content: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(&Versioned { version: VERSION, content })
             .cannot(format_args!("write {}", self.host_path.display()))?;
         self.folder.put(&self.name, bytes.as_slice())?;
         Ok(())
+    }
+
+    pub(crate) fn remove(&self) -> Result<()> {
+        Ok(self.folder.remove(&self.name, false)?)
     }
 }

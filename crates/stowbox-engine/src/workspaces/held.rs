@@ -261,7 +261,7 @@ impl Held<'_> {
     /// Notes that the user changes the files, which must not expire with the run that made them.
     pub(super) fn note_change(&mut self) -> Result<()> {
         if self.occupant.is_some() {
-            return Ok(());
+            return self.ask::<()>(WorkspaceRequest::Write).map(drop);
         }
         self.row.has_unpushed_work |= self.row.repo.is_some();
         let earliest = after(Timestamp::now(), self.operations.engine.defaults()?.keep);

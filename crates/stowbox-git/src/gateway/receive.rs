@@ -124,11 +124,17 @@ impl Receipt<'_> {
             self.notes.extend(
                 offences.map(|(commit, what)| format!("stowbox: {}: {what}", commit.short())),
             );
-            let advice = match first.reason {
-                Reason::LfsMissing => "Run `git lfs push origin HEAD`",
-                _ => "Take that out of each commit",
-            };
-            self.notes.push(format!("stowbox: {advice}, then push to {name} again."));
+            self.notes.push(match first.reason {
+                Reason::LfsMissing => {
+                    format!("stowbox: Run `git lfs push origin HEAD`, then push to {name} again.")
+                }
+                // Only the rescue can run the project's filters.
+                Reason::Filter | Reason::Byproduct | Reason::UncertainAuthor => {
+                    "stowbox: Do not push. When the run ends, all that may be pushed will be."
+                        .into()
+                }
+                _ => format!("stowbox: Take that out of each commit, then push to {name} again."),
+            });
             return Ok(Some(first.to_string()));
         }
         match RunRepo::floor(name, refs, progress) {

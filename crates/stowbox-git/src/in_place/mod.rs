@@ -55,6 +55,13 @@ pub(crate) struct Cover {
     git_dir: PathBuf,
 }
 
+impl Cover {
+    /// Returns the private git directory's path inside, if the run is in place.
+    pub(crate) fn git_dir(&self) -> Option<&Path> {
+        Some(self.git_dir.as_path()).filter(|_| !self.mounts.is_empty())
+    }
+}
+
 /// A run in a folder that has a `.git`.
 #[derive(Clone)]
 pub struct InPlace {
@@ -144,10 +151,9 @@ impl InPlace {
         enclosure: &dyn Enclosure,
         policy: &Policy,
     ) -> Result<(Rescue, Delivery)> {
-        let git_dir = self.repo.setup.cover.git_dir.to_string_lossy().into_owned();
         // No CI runs on a branch in the user's own repository.
         let policy = Policy { allow_ci_changes: true, ..policy.clone() };
-        let gathered = self.repo.gather_commits(enclosure, git_dir, &policy)?;
+        let gathered = self.repo.gather_commits(enclosure, &policy)?;
         let delivery = self.repo.push(&gathered);
         if gathered.has_commits() {
             self.repo.hand_over()?;

@@ -144,11 +144,7 @@ impl RunRepo {
         if !self.git(&search).arg(":(glob)**/.gitattributes").test()? {
             return Ok(None);
         }
-        let index = self.dir.join("attributes-index");
-        // Only one operation runs at a time, so a lock is a killed one's.
-        let _ = fs::remove_file(index.with_extension("lock"));
-        self.git(&["read-tree", commit.as_str()]).env("GIT_INDEX_FILE", &index).run()?;
-        Ok(Some(index))
+        self.scratch_index(commit).map(Some)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::lfs::ProjectStore;
 use super::measure::measure;
-use super::project::{Holder, Project, Tip, WITHHELD_REFS};
+use super::project::{Holder, Project, Tip, UNPUSHED_REFS, WITHHELD_REFS, WORKTREE_REFS};
 use crate::ledger::Progress;
 use crate::refs::Refs;
 use crate::vet::Cleaned;
@@ -92,10 +92,9 @@ impl Project<'_> {
 
         let mut kept = Refs::default();
         let cut_work = verdict.offences().any(|(_, what)| what.reason.is_work());
-        if let Some(head) =
-            self.state.head.as_ref().filter(|head| cut_work && cleaned.counterpart(head) != *head)
-        {
-            kept.0.insert(format!("{WITHHELD_REFS}{head}"), head.clone());
+        let originals = self.state.head.iter().chain(tips.clone().map(|tip| &tip.commit));
+        for commit in originals.filter(|it| cut_work && cleaned.counterpart(it) != *it) {
+            kept.0.insert(format!("{WITHHELD_REFS}{commit}"), commit.clone());
         }
         let mut sides = BTreeMap::new();
         let mut seen = BTreeSet::from([work]);
@@ -118,6 +117,13 @@ impl Project<'_> {
             if is_own(&tip) || matches!(tip.holder, Holder::Operation) {
                 kept.0.insert(name.to_ref(), tip.commit.clone());
             }
+            let marks = [
+                matches!(tip.holder, Holder::Worktree(_)).then_some(WORKTREE_REFS),
+                policy.no_push.then_some(UNPUSHED_REFS),
+            ];
+            for prefix in marks.into_iter().flatten() {
+                kept.0.insert(format!("{prefix}{}", tip.commit), tip.commit.clone());
+            }
             sides.insert(name, commit.clone());
         }
         Ok(Gathered {
@@ -138,6 +144,9 @@ fn side_name(branch: &BranchName, tip: &Tip, policy: &Policy) -> BranchName {
     let short = tip.commit.short();
     let name = match &tip.holder {
         Holder::Stash => return branch.side(&format!("stash-{short}")),
+        Holder::Worktree(name) => {
+            return branch.side(&format!("worktree-{}", policy.show(name.as_bytes())));
+        }
         Holder::Ref(name) if *name != branch.to_ref() => policy.show(name.as_bytes()),
         Holder::Ref(_) | Holder::Operation => return branch.side(&format!("previous-{short}")),
     };

@@ -41,6 +41,10 @@ impl LfsSupply for ProjectStore<'_> {
     fn obstacle(&self) -> Option<Reason> {
         self.obstacle
     }
+
+    fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>> {
+        self.project.are_filtered(blobs)
+    }
 }
 
 impl Project<'_> {

@@ -4,24 +4,28 @@
 //! run's repository and the result is in the ledger, so a rescue that is killed at any point gives
 //! the same result when it is repeated.
 
+mod filters;
 mod gather;
+mod installed;
 mod lfs;
 mod measure;
 mod project;
 mod stage;
+mod steps;
 mod submodules;
+mod times;
+mod worktrees;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use self::gather::Gathered;
 use self::project::Project;
+pub(crate) use self::project::UNPUSHED_REFS;
 use self::stage::{Staged, stage};
 use crate::ledger::Progress;
-use crate::process::Job;
 use crate::refs::Refs;
-use crate::{
-    Enclosure, Error, Oid, Policy, Reason, RepoPath, Rescue, Result, RunRepo, Unfinished, Withheld,
-};
+use crate::{Enclosure, Error, Oid, Policy, Reason, Rescue, Result, RunRepo, Unfinished, Withheld};
 
 /// How to rescue.
 #[derive(Debug, Clone, Copy)]
@@ -30,14 +34,14 @@ pub struct RescueRequest<'a> {
     pub policy: &'a Policy,
     /// The message of the commit that takes the uncommitted files.
     pub message: &'a str,
-    /// Untracked files and folders that are not the agent's work, such as what setup installed.
-    pub leave_out: &'a [RepoPath],
 }
 
 /// The project's files and commits, safe in the run's repository.
 struct Saved<'a> {
     project: Project<'a>,
     staged: Staged,
+    /// What stays behind in the other working trees.
+    in_worktrees: Vec<Withheld>,
     /// `HEAD`, or the rescue commit on top of it.
     top: Oid,
     gathered: Gathered,
@@ -51,8 +55,7 @@ impl RunRepo {
     pub fn rescue(&self, enclosure: &dyn Enclosure, request: RescueRequest<'_>) -> Result<Rescue> {
         let mut progress = self.progress();
         let refs = self.refs()?;
-        let git_dir = format!("{}/.git", enclosure.project().display());
-        let saved = Project::open(self, enclosure, git_dir, &self.published(&refs))
+        let saved = (self.open_project(enclosure))
             .and_then(|project| save(project, request, &refs, &mut progress));
         let saved = match (saved, progress.delivered.as_ref().or(self.source().start())) {
             (Err(Error::Failed { .. }), Some(anchor)) => {
@@ -66,7 +69,7 @@ impl RunRepo {
             progress.rescue = Some(report.clone());
             self.save(&progress)?;
         }
-        match saved.settle() {
+        match saved.settle(request.policy) {
             Err(error @ Error::Failed { .. }) => {
                 report.branch_not_updated = Some(request.policy.show(error.to_string().as_bytes()));
             }
@@ -75,43 +78,52 @@ impl RunRepo {
         Ok(report)
     }
 
-    /// Gathers the commits in `git_dir`, which is a path inside, and leaves the files alone.
+    /// Gathers the commits, and leaves the project's own files alone.
     pub(crate) fn gather_commits(
         &self,
         enclosure: &dyn Enclosure,
-        git_dir: String,
         policy: &Policy,
     ) -> Result<Rescue> {
         let (mut progress, refs) = (self.progress(), self.refs()?);
-        let project = Project::open(self, enclosure, git_dir, &self.published(&refs))?;
+        let mut project = self.open_project(enclosure)?;
+        let in_worktrees = project.save_worktrees(policy)?;
         let state = &project.state;
         let Some(top) = state.head.as_ref().or(state.tips.first().map(|tip| &tip.commit)) else {
             return Ok(Rescue::default());
         };
         let gathered = project.gather(top, &refs, policy, &mut progress)?;
         let mut report = gathered.report(self, &refs, policy, &progress)?;
-        report.withheld =
-            Vec::from_iter(BTreeSet::from_iter(gathered.cut.into_iter().map(|(_, what)| what)));
+        let cut = gathered.cut.into_iter().map(|(_, what)| what);
+        report.withheld = Vec::from_iter(BTreeSet::from_iter(cut.chain(in_worktrees)));
         report.work_remains = report.withheld.iter().any(|what| what.reason.is_work());
         Ok(report)
+    }
+
+    fn open_project<'a>(&'a self, enclosure: &'a dyn Enclosure) -> Result<Project<'a>> {
+        let git_dir = self.setup.cover.git_dir().map(Path::to_owned);
+        let git_dir = git_dir.unwrap_or_else(|| enclosure.project().join(".git"));
+        let published = self.published(&self.refs()?);
+        Project::open(self, enclosure, git_dir.to_string_lossy().into_owned(), &published)
     }
 }
 
 fn save<'a>(
-    project: Project<'a>,
+    mut project: Project<'a>,
     request: RescueRequest<'_>,
     refs: &Refs,
     progress: &mut Progress,
 ) -> Result<Saved<'a>> {
     let repo = project.repo;
     let head = project.related_head()?;
-    let mut staged = stage(&project, request)?;
+    let mut staged = stage(&project, request.policy)?;
+    project.leave_out_byproducts(&mut staged)?;
+    let in_worktrees = project.save_worktrees(request.policy)?;
     let unchanged = project.state.head_tree.as_ref() == Some(&staged.tree);
     let top = if staged.tree == repo.setup.format.empty_tree()
         && !(unchanged && project.state.shared.contains(&head))
     {
         // More likely an accident than the task.
-        staged.withheld.insert(Withheld::new(".", Reason::Emptied));
+        staged.held.insert(b".".into(), Reason::Emptied);
         let anchor = progress.delivered.as_ref().or(repo.source().start());
         anchor.filter(|_| unchanged).unwrap_or(&head).clone()
     } else if unchanged {
@@ -120,7 +132,7 @@ fn save<'a>(
         commit(&project, &staged.tree, &head, request, progress)?
     };
     let gathered = project.gather(&top, refs, request.policy, progress)?;
-    Ok(Saved { project, staged, top, gathered })
+    Ok(Saved { project, staged, in_worktrees, top, gathered })
 }
 
 fn commit(
@@ -144,10 +156,7 @@ fn commit(
     let text = Some(text.trim()).filter(|text| !text.is_empty()).unwrap_or("Save uncommitted work");
     let prefix = if project.state.operation.is_some() { "WIP: " } else { "" };
     let message = request.policy.mask(format!("{prefix}{text}\n").as_bytes());
-    (project.git(&["commit-tree"]).args(args))
-        .envs(project.repo.setup.identity.variables())
-        .envs([("GIT_AUTHOR_DATE", date.as_str()), ("GIT_COMMITTER_DATE", &date)])
-        .oid(&message[..])
+    project.commit(tree, head, &date, &message)
 }
 
 impl Saved<'_> {
@@ -156,7 +165,9 @@ impl Saved<'_> {
         let mut report = self.gathered.report(self.project.repo, refs, policy, progress)?;
 
         // The next rescue will see the files again, but not the agent's commits as they were.
-        let mut withheld = self.staged.withheld.clone();
+        let held =
+            self.staged.held.iter().map(|(path, why)| Withheld::new(policy.show(path), *why));
+        let mut withheld: BTreeSet<_> = held.chain(self.in_worktrees.clone()).collect();
         for (commit, what) in &self.gathered.cut {
             let from_files = *commit == self.top && state.head.as_ref() != Some(commit);
             if from_files { &mut withheld } else { &mut progress.cut }.insert(what.clone());
@@ -170,7 +181,8 @@ impl Saved<'_> {
             state.keeps_history || report.withheld.iter().any(|what| what.reason.is_work());
 
         let earlier = progress.rescue.as_ref();
-        let mut flattened = self.staged.flattened.clone();
+        let mut flattened =
+            BTreeSet::from_iter(self.staged.flattened.iter().map(|it| policy.show(it)));
         flattened.extend(earlier.iter().flat_map(|earlier| earlier.flattened.clone()));
         report.flattened = Vec::from_iter(flattened);
 
@@ -183,17 +195,20 @@ impl Saved<'_> {
         Ok(report)
     }
 
-    fn settle(&self) -> Result<()> {
-        let Self { project, staged, top, gathered } = self;
+    fn settle(&self, policy: &Policy) -> Result<()> {
+        let Self { project, staged, top, gathered, .. } = self;
         let state = &project.state;
-        let emptied = staged.withheld.iter().any(|what| what.reason == Reason::Emptied);
+        let emptied = staged.held.values().any(|reason| *reason == Reason::Emptied);
         let in_order = state.head.as_ref() == Some(&gathered.work)
             && project.is_on(&project.repo.source().branch)
             && state.operation.is_none()
             && !staged.index_was_stale;
         if emptied || in_order || !gathered.is_checked_out {
-            return Ok(());
+            project.update_refs(&gathered.kept.to_updates())?;
+        } else {
+            project.settle(&gathered.work, top, &gathered.kept)?;
         }
-        project.settle(&gathered.work, top, &gathered.kept)
+        let taken_over = state.unpushed.0.keys().filter(|_| !policy.no_push);
+        project.update_refs(&taken_over.map(|name| format!("delete {name}\n")).collect::<String>())
     }
 }

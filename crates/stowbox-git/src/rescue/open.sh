@@ -1,9 +1,9 @@
 #!/bin/sh
 # Makes the git directory $1, for object format $2, and reports the state of the agent's, $3.
 # Ours shares the agent's objects and refs, but not its configuration, hooks or locks.
-# Without $3 it starts empty.
+# Without $3 it starts empty. $4 is where the working tree has its own HEAD and index.
 set -eu
-own=$1 format=$2 real=${3-}
+own=$1 format=$2 real=${3-} admin=${4-}
 
 rm -rf "$own"
 mkdir -p "$own"
@@ -36,8 +36,25 @@ set --
 for name in objects refs info logs; do
     if [ -d "$name" ]; then set -- "$@" "$real/$name"; fi
 done
-for name in packed-refs shallow MERGE_HEAD sharedindex.*; do
+for name in packed-refs shallow; do
     if [ -f "$name" ]; then set -- "$@" "$real/$name"; fi
+done
+if [ "$admin" = "$real" ]; then
+    if [ -e unusable ] || [ -e stowbox-worktrees ]; then echo 'abandoned'; fi
+    if [ -f logs/refs/stash ]; then
+        while read -r _ commit _; do echo "stash $commit"; done <logs/refs/stash
+    fi
+    for name in worktrees/*; do
+        if [ -f "$name/gitdir" ] && read -r link <"$name/gitdir"; then
+            printf 'worktree %s %s\n' "${name#*/}" "$link"
+        fi
+    done
+fi
+
+cd "$admin"
+[ -f HEAD ]
+for name in MERGE_HEAD sharedindex.*; do
+    if [ -f "$name" ]; then set -- "$@" "$admin/$name"; fi
 done
 ln -s "$@" "$own"
 
@@ -46,8 +63,6 @@ echo "$head" >"$own/HEAD"
 echo "$head"
 # The time of the index tells git which of its entries it can trust.
 if [ -f index ] && cp -p index "$own"; then echo 'index'; fi
-
-if [ -e unusable ]; then echo 'abandoned'; fi
 
 if [ -d rebase-merge ] || [ -d rebase-apply ]; then
     echo 'operation rebase'
@@ -62,6 +77,3 @@ fi
 for name in rebase-*/orig-head rebase-*/autostash MERGE_AUTOSTASH; do
     if [ -f "$name" ] && read -r commit <"$name"; then echo "previous $commit"; fi
 done
-if [ -f logs/refs/stash ]; then
-    while read -r _ commit _; do echo "stash $commit"; done <logs/refs/stash
-fi

@@ -3,17 +3,25 @@
 //! That directory shares the agent's objects and refs and nothing else, so its hooks, filters,
 //! locks and half-done operations cannot stop a rescue.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
+use std::rc::Rc;
 
+use super::worktrees::Worktree;
 use crate::enclosure::{Inside, pipe};
 use crate::process::Job;
 use crate::refs::Refs;
 use crate::text::{printable, revisions};
+use crate::tree::{self, Entries};
 use crate::{BranchName, Enclosure, Error, Oid, Result, RunRepo};
 
 /// Keeps the originals of rebuilt commits in the workspace.
 pub(super) const WITHHELD_REFS: &str = "refs/stowbox/withheld/";
+/// Keeps the working trees' commits, so that a later run knows them for an earlier one's.
+pub(super) const WORKTREE_REFS: &str = "refs/stowbox/worktrees/";
+/// Marks the side work of a run that pushes nothing, for the next run that does.
+pub(crate) const UNPUSHED_REFS: &str = "refs/stowbox/unpushed/";
 const MAX_PACK: u64 = 2 << 30;
 
 /// A commit that the agent can still name, other than `HEAD`.
@@ -28,15 +36,21 @@ pub(super) enum Holder {
     Stash,
     /// A rebase or merge in progress, whose state the rescue clears.
     Operation,
+    /// A linked working tree, by its name.
+    Worktree(String),
 }
 
 pub(super) struct Project<'a> {
     pub(super) repo: &'a RunRepo,
     pub(super) enclosure: &'a dyn Enclosure,
-    own_dir: String,
+    pub(super) own_dir: String,
     /// The agent's git directory, unless it is unusable.
     pub(super) real_dir: Option<String>,
+    /// The part of that which is this working tree's own: for the main one, all of it.
+    pub(super) admin_dir: Option<String>,
     pub(super) state: State,
+    /// The blobs that its filters have made for us.
+    pub(super) cleaned: Rc<RefCell<BTreeSet<Oid>>>,
 }
 
 #[derive(Default)]
@@ -48,6 +62,9 @@ pub(super) struct State {
     pub(super) operation: Option<String>,
     pub(super) has_index: bool,
     pub(super) tips: Vec<Tip>,
+    pub(super) worktrees: Vec<Worktree>,
+    /// The refs under [`UNPUSHED_REFS`].
+    pub(super) unpushed: Refs,
     /// The published commits that the project has too.
     pub(super) shared: BTreeSet<Oid>,
     /// The project holds commits that no rescue will deliver.
@@ -62,33 +79,57 @@ impl<'a> Project<'a> {
         real_dir: String,
         published: &BTreeSet<Oid>,
     ) -> Result<Self> {
-        let mut project = Self::prepare(repo, enclosure, Some(real_dir))?;
-        let list = ["for-each-ref", Refs::FORMAT, "refs/heads", "refs/tags", WITHHELD_REFS];
-        let refs = Refs::parse(&project.git(&list).run()?);
-        let (withheld, named): (Vec<_>, Vec<_>) =
-            refs.0.into_iter().partition(|(n, _)| n.starts_with(WITHHELD_REFS));
+        let mut project = Self::prepare(repo, enclosure, Some(real_dir), None)?;
+        let list = ["for-each-ref", Refs::FORMAT, "refs/heads", "refs/tags", "refs/stowbox"];
+        let mut named = Refs::parse(&project.git(&list).run()?).0;
+        let mut take =
+            |prefix| Refs(named.extract_if(.., |name, _| name.starts_with(prefix)).collect());
+        project.state.keeps_history |= !take(WITHHELD_REFS).0.is_empty();
+        project.state.unpushed = take(UNPUSHED_REFS);
+        take("refs/stowbox/");
         let named = named
             .into_iter()
             .filter(|(name, oid)| name.starts_with("refs/heads/") || !published.contains(oid));
         let mut tips: Vec<_> =
             named.map(|(name, commit)| Tip { commit, holder: Holder::Ref(name) }).collect();
         tips.append(&mut project.state.tips);
+        let unpushed = project.state.unpushed.0.values().cloned();
+        tips.extend(unpushed.map(|commit| Tip { commit, holder: Holder::Operation }));
+        project.resolve(tips, published)
+    }
 
+    /// Opens the linked working tree `name`, whose files are `enclosure`'s project.
+    pub(super) fn open_worktree<'e>(
+        &self,
+        name: &str,
+        enclosure: &'e dyn Enclosure,
+    ) -> Result<Project<'e>>
+    where
+        'a: 'e,
+    {
+        let mut project =
+            Project::prepare(self.repo, enclosure, self.real_dir.clone(), Some(name))?;
+        project.cleaned = Rc::clone(&self.cleaned);
+        let tips = std::mem::take(&mut project.state.tips);
+        project.resolve(tips, &BTreeSet::new())
+    }
+
+    /// Learns `HEAD`, the commits of `tips`, and which of `published` the project has.
+    fn resolve(mut self, tips: Vec<Tip>, published: &BTreeSet<Oid>) -> Result<Self> {
         let mut questions = "HEAD^{commit}\nHEAD^{tree}\nMERGE_HEAD^{commit}\n".to_owned();
         questions.extend(tips.iter().map(|tip| format!("{}^{{commit}}\n", tip.commit)));
         questions.extend(published.iter().map(|oid| format!("{oid}\n")));
-        let ask = project.git(&["cat-file", "--batch-check=%(objectname)", "--buffer"]);
+        let ask = self.git(&["cat-file", "--batch-check=%(objectname)", "--buffer"]);
         let answers = ask.feed(questions.as_bytes())?;
         let mut answers = answers.split(|byte| *byte == b'\n').map(Oid::parse);
         let mut answer = || answers.next().flatten();
 
-        let state = &mut project.state;
+        let state = &mut self.state;
         (state.head, state.head_tree, state.merge_head) = (answer(), answer(), answer());
         state.tips =
             tips.into_iter().filter_map(|tip| Some(Tip { commit: answer()?, ..tip })).collect();
         state.shared = published.iter().filter(|_| answer().is_some()).cloned().collect();
-        state.keeps_history |= !withheld.is_empty();
-        Ok(project)
+        Ok(self)
     }
 
     /// Ignores the agent's git directory, and takes the files as changes to `anchor`.
@@ -97,7 +138,7 @@ impl<'a> Project<'a> {
         enclosure: &'a dyn Enclosure,
         anchor: &Oid,
     ) -> Result<Self> {
-        let mut project = Self::prepare(repo, enclosure, None)?;
+        let mut project = Self::prepare(repo, enclosure, None, None)?;
         let tree = repo.git(&["rev-parse", &format!("{anchor}^{{tree}}")]).oid(io::empty())?;
         let objects = repo.pack([anchor], [], std::slice::from_ref(anchor))?;
         pipe(objects, project.git(&["index-pack", "--stdin"]))?;
@@ -113,15 +154,19 @@ impl<'a> Project<'a> {
         repo: &'a RunRepo,
         enclosure: &'a dyn Enclosure,
         real_dir: Option<String>,
+        worktree: Option<&str>,
     ) -> Result<Self> {
-        let own_dir = format!("{}/stowbox-rescue", enclosure.scratch().display());
+        let own_name = if worktree.is_some() { "stowbox-worktree" } else { "stowbox-rescue" };
+        let own_dir = format!("{}/{own_name}", enclosure.scratch().display());
+        let admin_dir = (real_dir.clone())
+            .map(|dir| worktree.map_or(dir.clone(), |name| format!("{dir}/worktrees/{name}")));
         let report = Inside::script(
             enclosure,
             "opening the workspace's repository",
             include_str!("open.sh"),
         )
         .args([&own_dir, repo.setup.format.name()])
-        .args(&real_dir)
+        .args(real_dir.iter().chain(&admin_dir))
         .run()?;
         let mut state = State::default();
         for line in String::from_utf8_lossy(&report).lines() {
@@ -134,10 +179,15 @@ impl<'a> Project<'a> {
                 "operation" => state.operation = Some(printable(value)),
                 "previous" => state.tips.extend(tip(Holder::Operation)),
                 "stash" => state.tips.extend(tip(Holder::Stash)),
+                "worktree" => {
+                    let found = real_dir.as_ref().zip(value.split_once(' '));
+                    let found = found.map(|(dir, (name, link))| Worktree::new(dir, name, link));
+                    state.worktrees.extend(found);
+                }
                 _ => {}
             }
         }
-        Ok(Self { repo, enclosure, own_dir, real_dir, state })
+        Ok(Self { repo, enclosure, own_dir, real_dir, admin_dir, state, cleaned: Rc::default() })
     }
 
     pub(super) fn git(&self, args: &[&str]) -> Inside<'a> {
@@ -154,6 +204,30 @@ impl<'a> Project<'a> {
             ("GIT_DIR", &self.own_dir),
             ("LFS_GIT_DIR", self.real_dir.as_ref().unwrap_or(&self.own_dir)),
         ]
+    }
+
+    pub(super) fn head_tree(&self) -> Result<&Oid> {
+        self.state.head_tree.as_ref().ok_or_else(|| Error::garbled("git cat-file"))
+    }
+
+    pub(super) fn entries(&self, tree: &Oid) -> Result<Entries> {
+        let listing = self.git(&["ls-tree", "-r", "-z", "--full-tree", tree.as_str()]).run()?;
+        tree::parse(&listing).ok_or_else(|| Error::garbled("git ls-tree"))
+    }
+
+    /// Stores our index as a tree.
+    pub(super) fn write_tree(&self) -> Result<Oid> {
+        self.git(&["write-tree"]).oid(io::empty())
+    }
+
+    /// Commits `tree` on `head`, and on the other side of a merge that is under way.
+    pub(super) fn commit(&self, tree: &Oid, head: &Oid, date: &str, message: &[u8]) -> Result<Oid> {
+        let parents = [head].into_iter().chain(&self.state.merge_head);
+        (self.git(&["commit-tree", tree.as_str()]))
+            .args(parents.flat_map(|parent| ["-p", parent.as_str()]))
+            .envs(self.repo.setup.identity.variables())
+            .envs([("GIT_AUTHOR_DATE", date), ("GIT_COMMITTER_DATE", date)])
+            .oid(message)
     }
 
     pub(super) fn is_on(&self, branch: &BranchName) -> bool {
@@ -193,6 +267,17 @@ impl<'a> Project<'a> {
             pack.start(revisions(tips.iter().copied(), shared))?,
             self.repo.pack_receiver(MAX_PACK),
         )
+    }
+
+    /// Applies `updates`, as `git update-ref --stdin` reads them, to the project's refs.
+    pub(super) fn update_refs(&self, updates: &str) -> Result<()> {
+        if updates.is_empty() || self.real_dir.is_none() {
+            return Ok(());
+        }
+        // Ours has only a link to `packed-refs`, which git follows.
+        let update =
+            self.git(&["update-ref", "--stdin"]).envs(self.repo.setup.identity.variables());
+        update.feed(updates.as_bytes()).map(drop)
     }
 
     /// Puts the project on the run's branch at `work`, leaving its files as they are.

@@ -4,36 +4,23 @@
 //! from the working tree, so what was staged, unmerged or hidden makes no difference.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 
-use super::RescueRequest;
+use super::installed::Listing;
 use super::project::Project;
 use super::submodules::inspect;
+use super::times::Times;
+use crate::byproducts::RawPath;
 use crate::lfs::given_to_lfs;
 use crate::policy::{ancestors, is_within};
 use crate::process::Job;
 use crate::submodule::Submodule;
 use crate::text::{records, terminated};
-use crate::{Error, Oid, Reason, Result, Withheld};
+use crate::tree::{holds, index_info};
+use crate::{Byproducts, Error, Oid, Policy, Reason, Result};
 
-/// Folders that package managers and tools fill.
-const CACHE_NAMES: [&str; 13] = [
-    ".gradle",
-    ".mypy_cache",
-    ".npm",
-    ".pnpm-store",
-    ".pytest_cache",
-    ".ruff_cache",
-    ".terraform",
-    ".tox",
-    ".turbo",
-    ".venv",
-    "__pycache__",
-    "bower_components",
-    "node_modules",
-];
-/// Files that mark their folder as a cache or a virtual environment.
-const CACHE_MARKS: [&str; 2] = ["/CACHEDIR.TAG", "/pyvenv.cfg"];
 const MAX_NESTING: usize = 16;
 
 type Path = Vec<u8>;
@@ -54,17 +41,22 @@ enum Kind {
 /// The project's files as a tree, and what is not in it.
 pub(super) struct Staged {
     pub(super) tree: Oid,
-    pub(super) withheld: BTreeSet<Withheld>,
-    pub(super) flattened: BTreeSet<String>,
+    pub(super) held: BTreeMap<Path, Reason>,
+    /// The repositories inside the project, whose files count as its own.
+    pub(super) flattened: BTreeSet<Path>,
     /// The agent's index differs from `HEAD`.
     pub(super) index_was_stale: bool,
 }
 
-pub(super) fn stage(project: &Project<'_>, request: RescueRequest<'_>) -> Result<Staged> {
-    let tree = project.state.head_tree.clone().ok_or_else(|| Error::garbled("git cat-file"))?;
+pub(super) fn stage(project: &Project<'_>, policy: &Policy) -> Result<Staged> {
+    let tree = project.head_tree()?.clone();
+    // Setup and the check run in the main working tree.
+    let is_main = project.admin_dir == project.real_dir;
     let mut stager = Stager {
         project,
-        request,
+        policy,
+        byproducts: if is_main { project.repo.byproducts().clone() } else { Byproducts::default() },
+        files: BTreeSet::new(),
         tracked: BTreeMap::new(),
         submodules: BTreeSet::new(),
         fetched: project.repo.submodules()?,
@@ -72,7 +64,7 @@ pub(super) fn stage(project: &Project<'_>, request: RescueRequest<'_>) -> Result
         add: BTreeSet::new(),
         staged: Staged {
             tree,
-            withheld: BTreeSet::new(),
+            held: BTreeMap::new(),
             flattened: BTreeSet::new(),
             index_was_stale: true,
         },
@@ -85,7 +77,9 @@ pub(super) fn stage(project: &Project<'_>, request: RescueRequest<'_>) -> Result
     for path in changed {
         stager.withhold(&path, Reason::Unreadable);
     }
-    stager.write_tree()
+    stager.write_tree()?;
+    stager.excuse_byproducts()?;
+    Ok(stager.staged)
 }
 
 /// An entry of `HEAD`.
@@ -98,18 +92,21 @@ struct Tracked {
 
 struct Stager<'a> {
     project: &'a Project<'a>,
-    request: RescueRequest<'a>,
+    policy: &'a Policy,
+    byproducts: Byproducts,
     tracked: BTreeMap<Path, Tracked>,
     submodules: BTreeSet<Path>,
     fetched: Vec<Submodule>,
     remove: BTreeSet<Path>,
     add: BTreeSet<Path>,
+    /// The regular files among those.
+    files: BTreeSet<Path>,
     staged: Staged,
 }
 
 impl Stager<'_> {
     fn withhold(&mut self, path: &[u8], reason: Reason) {
-        self.staged.withheld.insert(Withheld::new(self.request.policy.show(path), reason));
+        self.staged.held.insert(path.to_vec(), reason);
     }
 
     /// Lists every path that may differ from `HEAD`, and leaves our index at `HEAD`.
@@ -163,7 +160,8 @@ impl Stager<'_> {
 
     /// Decides the fate of each path, and returns the repositories among them.
     fn sort(&mut self, mut paths: BTreeSet<Path>) -> Result<Vec<Path>> {
-        self.leave_out_installed(&mut paths);
+        self.leave_out_installed(&mut paths)?;
+        self.leave_out_assumed(&mut paths)?;
         let mut kinds = self.probe(&paths)?;
         self.admit_lfs_files(&mut kinds)?;
         let embedded = |kind: &Kind| matches!(kind, Kind::Repository { .. } | Kind::Worktree);
@@ -174,7 +172,8 @@ impl Stager<'_> {
         for (path, kind) in &kinds {
             let behind_link = ancestors(path).any(|folder| kinds.get(folder) == Some(&Kind::Link));
             match if behind_link { Kind::Missing } else { *kind } {
-                Kind::File | Kind::Link => {
+                kind @ (Kind::File | Kind::Link) => {
+                    self.files.extend((kind == Kind::File).then(|| path.clone()));
                     self.remove.insert(path.clone());
                     self.add.insert(path.clone());
                 }
@@ -187,12 +186,14 @@ impl Stager<'_> {
                     self.sort_submodule(path, kind)?;
                 }
                 Kind::Missing | Kind::Folder { .. } => drop(self.remove.insert(path.clone())),
+                // It goes to a branch of its own.
+                Kind::Worktree if self.is_worktree(path) => drop(self.remove.insert(path.clone())),
                 Kind::Worktree => self.withhold(path, Reason::Worktree),
                 Kind::Repository { has_commits } => {
                     if has_commits {
                         self.withhold(&[path, &b"/.git"[..]].concat(), Reason::NestedHistory);
                     }
-                    self.staged.flattened.insert(self.request.policy.show(path));
+                    self.staged.flattened.insert(path.clone());
                     nested.push(path.clone());
                 }
             }
@@ -216,29 +217,60 @@ impl Stager<'_> {
         self.tracked.get(path).is_some_and(|entry| entry.gitlink.is_some())
     }
 
-    fn leave_out_installed(&mut self, paths: &mut BTreeSet<Path>) {
-        let marked = |path: &Path| {
-            CACHE_MARKS.iter().find_map(|m| path.strip_suffix(m.as_bytes())).map(bare)
+    fn is_worktree(&self, path: &[u8]) -> bool {
+        let enclosure = self.project.enclosure;
+        let folder = enclosure.project().join(OsStr::from_bytes(path));
+        let mut known = self.project.state.worktrees.iter();
+        known.any(|it| enclosure.locate(&it.folder).is_some_and(|found| found.path == folder))
+    }
+
+    fn leave_out_installed(&mut self, paths: &mut BTreeSet<Path>) -> Result<()> {
+        let is_tracked = |path: &[u8]| self.tracked.contains_key(path);
+        let untracked = paths.iter().filter(|path| !is_tracked(path)).cloned().collect();
+        let holds_tracked = |folder: &[u8]| holds(&self.tracked, folder);
+        let listing = Listing {
+            untracked: &untracked,
+            is_tracked: &is_tracked,
+            holds_tracked: &holds_tracked,
         };
-        let marked: BTreeSet<Path> = paths.iter().filter_map(marked).collect();
-        let is_cache = |folder: &&[u8]| {
-            let name = folder.rsplit(|byte| *byte == b'/').next().unwrap_or(folder);
-            let mut beneath = self.tracked.range([folder, &b"/"[..]].concat()..);
-            (marked.contains(*folder) || CACHE_NAMES.iter().any(|cache| cache.as_bytes() == name))
-                && beneath.next().is_none_or(|(path, _)| !is_within(path, folder))
+        let found = listing.tool_files();
+        let (held, files) = found.judge(&Times::read(self.project, found.with_receipts())?);
+        paths.retain(|path| !files.contains(&path[..]));
+        self.staged.held.extend(held);
+        Ok(())
+    }
+
+    fn leave_out_assumed(&mut self, paths: &mut BTreeSet<Path>) -> Result<()> {
+        let assumed = &self.byproducts.assumed;
+        let root_of = |path: &[u8]| {
+            let root = ancestors(path).chain([path]).find_map(|it| assumed.get_key_value(it));
+            root.filter(|_| !self.tracked.contains_key(path))
         };
-        let mut installed = BTreeSet::new();
+        let within = paths.iter().filter(|path| root_of(path).is_some());
+        let times = Times::read(self.project, within.map(Vec::as_slice))?;
         paths.retain(|path| {
-            let listed = self.request.leave_out.iter().find(|listed| listed.covers(path));
-            let root = listed.map(|listed| listed.as_str().as_bytes());
-            let root = root.or_else(|| ancestors(path).chain([&path[..]]).find(is_cache));
-            let root = root.filter(|_| !self.tracked.contains_key(path));
-            installed.extend(root.map(<[u8]>::to_vec));
-            root.is_none()
+            let root = root_of(path).filter(|(_, time)| times.newest(path) <= Some(**time));
+            root.inspect(|(RawPath(root), _)| {
+                self.staged.held.entry(root.clone()).or_insert(Reason::Byproduct);
+            })
+            .is_none()
         });
-        for root in installed {
-            self.withhold(&root, Reason::Installed);
+        Ok(())
+    }
+
+    /// What is held back is no work if nothing has written there since setup or the check did.
+    fn excuse_byproducts(&mut self) -> Result<()> {
+        let (Staged { held, flattened, .. }, unread) = (&mut self.staged, &self.byproducts.unread);
+        let suspects =
+            held.iter().filter(|(path, it)| it.is_work() && unread.contains_key(&path[..]));
+        let times = Times::read(self.project, suspects.map(|(path, _)| &path[..]))?;
+        for (path, reason) in held.iter_mut().filter(|(_, reason)| reason.is_work()) {
+            if unread.get(&path[..]).is_some_and(|time| times.newest(path) <= Some(*time)) {
+                *reason = Reason::Byproduct;
+                flattened.remove(path.strip_suffix(b"/.git").unwrap_or(path));
+            }
         }
+        Ok(())
     }
 
     fn probe(&self, paths: &BTreeSet<Path>) -> Result<BTreeMap<Path, Kind>> {
@@ -248,7 +280,7 @@ impl Stager<'_> {
         }
         let output =
             (self.project.script("examining the files", r#"exec xargs -0 sh -c "$1" sh "$2""#))
-                .args([include_str!("probe.sh"), &self.request.policy.max_file_size.to_string()])
+                .args([include_str!("probe.sh"), &self.policy.max_file_size.to_string()])
                 .feed(terminated(paths.iter().map(|path| [b"./", &path[..]].concat())))?;
         for record in records(&output) {
             let (kind, path) = match record {
@@ -347,22 +379,40 @@ impl Stager<'_> {
         Ok(records(&others).filter(within).map(bare).collect())
     }
 
-    fn write_tree(mut self) -> Result<Staged> {
+    fn write_tree(&mut self) -> Result<()> {
+        let converted =
+            self.project.conversions(&self.files, |it| self.tracked.contains_key(it))?;
+        let mut cleaned = converted.filtered;
+        for (path, _) in cleaned.extract_if(.., |_, entry| entry.is_none()) {
+            // The user may say that its plain content is no secret.
+            if !self.policy.allow_secrets_in.iter().any(|open| open.covers(&path)) {
+                self.staged.held.insert(path.clone(), Reason::Filter);
+                self.remove.remove(&path);
+                self.add.remove(&path);
+            }
+        }
+        self.remove.retain(|path| !converted.unchanged.contains(path));
+        self.add.retain(|path| !converted.unchanged.contains(path) && !cleaned.contains_key(path));
         if self.remove.is_empty() {
-            return Ok(self.staged);
+            return Ok(());
         }
         // Removing an entry first also drops the flags that would make git skip the file.
-        let update = |options: &[&str]| {
-            self.project.git(&["update-index"]).args(options).args(["-z", "--stdin"])
-        };
+        let project = self.project;
+        let update =
+            |options: &[&str]| project.git(&["update-index"]).args(options).args(["-z", "--stdin"]);
         update(&["--force-remove"]).feed(terminated(&self.remove))?;
         let added = update(&["--add", "--remove", "--replace"]).attempt(terminated(&self.add))?;
         for path in added.stderr.lines().filter_map(|line| line.strip_prefix("Ignoring path ")) {
             self.withhold(path.as_bytes(), Reason::Unreadable);
         }
         added.success()?;
-        self.staged.tree = self.project.git(&["write-tree"]).oid(io::empty())?;
-        Ok(self.staged)
+        if !cleaned.is_empty() {
+            let entries = cleaned.iter().map(|(path, entry)| (&path[..], entry.as_ref()));
+            (self.project.git(&["update-index", "--add", "--replace", "-z", "--index-info"]))
+                .feed(index_info(self.project.repo.setup.format, entries))?;
+        }
+        self.staged.tree = self.project.write_tree()?;
+        Ok(())
     }
 }
 

@@ -14,7 +14,8 @@ use crate::enclosure::{Inside, pipe};
 use crate::gitdir;
 use crate::process::Job;
 use crate::refs::Refs;
-use crate::text::revisions;
+use crate::rescue::UNPUSHED_REFS;
+use crate::text::{records, revisions};
 use crate::{Enclosure, Error, Oid, Result, RunRepo};
 
 /// What the user should know of a [`RunRepo::resume`].
@@ -70,6 +71,7 @@ impl RunRepo {
         resumer.update_remote_refs(&offered)?;
         let mut resumed = Resumed { not_merged: None, history_replaced: resumer.found.replaced };
         if related {
+            resumer.make_way()?;
             resumer.switch()?;
             let unpushed = ["rev-list", "-1", "HEAD", "--not", "--remotes=origin", start.as_str()];
             let is_pushed = resumer.git(&unpushed).run()?.is_empty();
@@ -84,7 +86,9 @@ impl RunRepo {
         progress.warnings = self.complete_resumed(enclosure, start, resumer.found.head.as_ref())?;
 
         let Found { refs, stashes, .. } = resumer.found;
-        progress.inherited = refs.0.into_values().chain(stashes).collect();
+        let unpushed: BTreeSet<_> = refs.under(UNPUSHED_REFS).map(|(_, tip)| tip).collect();
+        let tips = refs.0.values().chain(&stashes);
+        progress.inherited = tips.filter(|tip| !unpushed.contains(tip)).cloned().collect();
         progress.behind = resumed.not_merged.is_some();
         self.save(&progress)?;
         Ok(resumed)
@@ -193,6 +197,20 @@ impl Resumer<'_> {
             self.git(&["update-ref", "--no-deref", "--stdin"]).feed(step.as_bytes())?;
         }
         Ok(())
+    }
+
+    /// Undoes the byproducts that would keep git from taking in the remote's commits.
+    fn make_way(&self) -> Result<()> {
+        if self.repo.byproducts().files.is_empty() {
+            return Ok(());
+        }
+        let range = format!("HEAD...{}", self.start);
+        let listing = self.git(&["diff", "--name-only", "--no-renames", "-z", &range]).run()?;
+        let incoming: BTreeSet<_> = records(&listing).collect();
+        if incoming.is_empty() {
+            return Ok(());
+        }
+        self.repo.undo(self.enclosure, |path, _| incoming.contains(path))
     }
 
     fn switch(&self) -> Result<()> {

@@ -5,29 +5,13 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use crate::process::Job;
 use crate::text::{records, revisions};
+pub(super) use crate::tree::Entry;
 use crate::{Error, Oid, Result, RunRepo};
 
 const RAW_DIFF: [&str; 6] =
     ["--raw", "-r", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
 /// The most that the new commits' headers and messages may take together.
 const MAX_COMMIT_BYTES: u64 = 64 << 20;
-
-/// A file, link or submodule in a tree.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Entry {
-    pub(super) mode: String,
-    pub(super) oid: Oid,
-}
-
-impl Entry {
-    pub(super) fn is_submodule(&self) -> bool {
-        self.mode == "160000"
-    }
-
-    pub(super) fn is_link(&self) -> bool {
-        self.mode == "120000"
-    }
-}
 
 pub(super) struct Change {
     pub(super) path: Vec<u8>,

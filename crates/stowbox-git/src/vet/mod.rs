@@ -4,6 +4,7 @@
 //! the history. One verdict serves both the gateway, which refuses, and the rescue, which rebuilds.
 
 mod content;
+mod filters;
 mod gitmodules;
 mod history;
 mod rebuild;
@@ -14,6 +15,7 @@ use self::content::Contents;
 pub(crate) use self::history::read_objects;
 use self::history::{Change, Commit, Entry};
 pub(crate) use self::rebuild::Cleaned;
+use crate::byproducts::reason_for;
 use crate::lfs::Pointer;
 use crate::refs::Refs;
 use crate::{Oid, Policy, Reason, Result, RunRepo, Withheld};
@@ -31,6 +33,11 @@ pub(crate) trait LfsSupply {
     /// Why no content can be uploaded, if that is known.
     fn obstacle(&self) -> Option<Reason> {
         None
+    }
+
+    /// Tells for each filter, path and blob whether the blob is known to be that filter's output.
+    fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>> {
+        Ok(vec![false; blobs.len()])
     }
 }
 
@@ -80,9 +87,21 @@ impl RunRepo {
     ) -> Result<Verdict> {
         let commits = history::new_commits(self, tips, &self.exempt(refs, policy))?;
         let contents = Contents::read(self, &commits, tips, policy, lfs)?;
+        let unfiltered = filters::unfiltered(self, &commits, tips, lfs)?;
+        let byproducts = self.byproducts().clone();
+        let offence = |change: &Change| {
+            let Change { path, old, new } = change;
+            let is_plain =
+                new.iter().any(|new| unfiltered.contains(&(path.clone(), new.oid.clone())));
+            let is_admitted = || policy.allow_secrets_in.iter().any(|open| open.covers(path));
+            let reason = (byproducts.explain(path, old.as_ref(), new.as_ref()).map(reason_for))
+                .or((is_plain && !is_admitted()).then_some(Reason::Filter));
+            (reason.map(|reason| Withheld::new(policy.show(path), reason)))
+                .or_else(|| contents.offence(change, policy))
+        };
         let mut verdict = Verdict::default();
         for commit in commits {
-            let judged = self.judge(commit, &verdict, &contents, policy)?;
+            let judged = self.judge(commit, &verdict, offence, policy)?;
             verdict.positions.insert(judged.commit.oid.clone(), verdict.commits.len());
             verdict.commits.push(judged);
         }
@@ -107,7 +126,7 @@ impl RunRepo {
         &self,
         commit: Commit,
         earlier: &Verdict,
-        contents: &Contents,
+        offence: impl Fn(&Change) -> Option<Withheld>,
         policy: &Policy,
     ) -> Result<Judged> {
         let sides = self.merged_sides(&commit, earlier, policy)?;
@@ -121,9 +140,7 @@ impl RunRepo {
             let source = sides.iter().find(|side| side.supplies(&change.path, policy));
             let after = if let Some(side) = source {
                 side.fixes.and_then(|fixes| fixes.get(&change.path)).unwrap_or(&change.new)
-            } else if let Some(offence) =
-                contents.offence(change, policy).filter(|_| change.new != before)
-            {
+            } else if let Some(offence) = offence(change).filter(|_| change.new != before) {
                 offences.push(offence);
                 &before
             } else {

@@ -91,7 +91,6 @@ fn hooks_settings_and_locks_cannot_stop_it() {
         &world,
         r#"mkdir .git/hooks; for hook in pre-commit pre-push reference-transaction post-index-change; do
              printf '#!/bin/sh\ntouch %s/ran; sleep 1000' $ROOT >.git/hooks/$hook; done; chmod +x .git/hooks/*
-           echo '* filter=x' >.git/info/attributes; git config filter.x.clean "touch $ROOT/ran"
            git config core.fsmonitor .git/hooks/pre-commit; echo '[broken' >>.git/config
            mkdir .git/refs/heads/stowbox; touch .git/index.lock .git/HEAD.lock .git/refs/heads/$BRANCH.lock; echo 1 >a"#,
     );
@@ -180,29 +179,24 @@ fn large_files_and_caches_stay_behind_by_name() {
     let repo = world.start();
     world.agent(
         "truncate -s 150M huge; head -c 4000000 /dev/zero >committed; git add committed; commit a 1
-         mkdir -p web/node_modules/x out/debug deps; touch web/node_modules/x/i.js out/CACHEDIR.TAG out/debug/o deps/d deps2",
+         mkdir -p web/node_modules/x out/debug; touch web/node_modules/x/i.js out/CACHEDIR.TAG out/debug/o
+         touch web/node_modules/.package-lock.json",
     );
-    let leave_out = &[RepoPath::new("deps").unwrap()];
-    let rescue = repo
-        .rescue(&world.enclosure(), RescueRequest { policy: &world.policy, message: "", leave_out })
-        .unwrap();
+    let request = RescueRequest { policy: &world.policy, message: "" };
+    let rescue = repo.rescue(&world.enclosure(), request).unwrap();
     repo.push(&rescue).unwrap();
 
-    assert_eq!(changes(&world), "Aa Adeps2");
-    let installed = [
-        ("deps", Installed),
-        ("huge", TooLarge),
-        ("out", Installed),
-        ("web/node_modules", Installed),
-    ];
+    assert_eq!(changes(&world), "Aa");
+    let installed = [("huge", TooLarge), ("out", Cache), ("web/node_modules", Installed)];
     assert_eq!(withheld(&rescue), [&[("committed", TooLarge)], &installed[..]].concat());
     assert!(rescue.work_remains);
     assert_eq!(world.agent("git status --porcelain committed huge"), "?? committed\n?? huge");
 }
 
 #[test]
-fn a_cache_alone_is_neither_a_change_nor_work() {
-    let rescue = after(&World::new(), "mkdir node_modules; touch node_modules/a");
+fn installed_packages_alone_are_neither_a_change_nor_work() {
+    let rescue =
+        after(&World::new(), "mkdir node_modules; cd node_modules; touch a .package-lock.json");
     assert_eq!(
         (withheld(&rescue), &rescue.commit, rescue.work_remains),
         (vec![("node_modules", Installed)], &None, false)
@@ -233,10 +227,7 @@ fn a_value_that_a_file_already_held_does_not_block_its_edit() {
     let world = World::new();
     world.host("cd other; commit fixtures $SECRET; git push -q origin trunk");
     let rescue = after(&world, "echo more >>fixtures; cp fixtures copy; echo 1 >>copy");
-    assert_eq!(
-        (changes(&world).as_str(), withheld(&rescue)),
-        ("Mfixtures", vec![("copy", Secret)])
-    );
+    assert_eq!((changes(&world).as_str(), withheld(&rescue)), ("Acopy Mfixtures", vec![]));
 }
 
 #[test]

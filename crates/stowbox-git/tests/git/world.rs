@@ -154,10 +154,7 @@ impl World {
     }
 
     pub(crate) fn rescue_in(&self, repo: &RunRepo, enclosure: &Plain) -> Result<Rescue> {
-        repo.rescue(
-            enclosure,
-            RescueRequest { policy: &self.policy, message: "Do the task", leave_out: &[] },
-        )
+        repo.rescue(enclosure, RescueRequest { policy: &self.policy, message: "Do the task" })
     }
 
     /// Rescues and pushes, and checks that a later process doing so again changes nothing.

@@ -10,7 +10,7 @@ const HEADING: &str = "Limits";
 
 #[derive(Args)]
 pub(crate) struct LimitOptions {
-    /// The most memory, with /tmp and /dev/shm, such as 4G [default: half of the machine's]
+    /// The most memory, with /dev/shm, such as 4G [default: half of the machine's]
     #[arg(long, value_name = "SIZE", help_heading = HEADING)]
     memory: Option<Size>,
     /// How many processors to use, such as 2 or 0.5 [default: a fair share of all]

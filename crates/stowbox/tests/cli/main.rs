@@ -41,4 +41,5 @@ mod support;
 mod terminal;
 mod transparent;
 mod wall;
+mod work;
 mod workspaces;

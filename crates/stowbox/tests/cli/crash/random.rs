@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::{JOB, Scene};
-use crate::support::Running;
+use crate::support::{Running, setting};
 
 struct Dice(u64);
 
@@ -22,10 +22,6 @@ impl Dice {
         self.0 ^= self.0 << 17;
         f64::from(u32::try_from(self.0 >> 32).unwrap()) / f64::from(u32::MAX)
     }
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 /// Returns a descriptor for the client's keeper, if that has started and not ended.

@@ -18,12 +18,12 @@ fn a_job_over_the_limit_is_killed_and_its_work_saved() {
 }
 
 #[test]
-fn files_in_tmp_and_shared_memory_count_together() {
-    let script = "echo work > saved
-        for folder in /tmp /dev/shm; do head -c 30M /dev/zero > $folder/held; done; sleep 60";
+fn files_in_shared_memory_count_and_those_in_tmp_do_not() {
+    let script = "echo work > saved; head -c 60M /dev/zero > /dev/shm/held; sleep 60";
     for env in TestEnv::for_each_user() {
         let output = env.run(&["--memory", "48M", "--json"], script);
         assert_ended_by_limit(&env, output, "memory limit of 48M");
+        env.run(&["--memory", "48M"], "head -c 60M /dev/zero > /tmp/held; sleep 1").success();
     }
 }
 

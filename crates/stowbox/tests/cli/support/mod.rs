@@ -28,6 +28,11 @@ pub(crate) fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
     }
 }
 
+/// Returns a number from the environment, by which a longer run of a test is asked for.
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
 /// Returns a string field of a record.
 #[track_caller]
 pub(crate) fn text<'a>(value: &'a serde_json::Value, field: &str) -> &'a str {

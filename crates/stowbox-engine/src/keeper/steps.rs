@@ -1,0 +1,77 @@
+//! Watches what setup and the check change in the project, which is no work of the job's.
+
+use stowbox_git::{Enclosure, InPlace, Mount, RunRepo, Step};
+
+use super::start::Live;
+use super::{Keeper, furnish};
+use crate::error::Result;
+use crate::{byproducts, enclosure, lock};
+
+/// Runs `work` as `step`. If the run ends meanwhile, the finisher ends the step.
+pub(super) fn watch<T>(
+    keeper: &Keeper,
+    live: &Live,
+    step: Step,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let run = &keeper.run;
+    // In a host folder, what changes during a check may well be the user's own editing.
+    if step == Step::Check && run.request.dir.is_some() {
+        return work();
+    }
+    with_project(keeper, live, |repo, enclosure| {
+        let no_sync = live.checkpoints.pause_sync();
+        run.update(|entry| entry.progress.is_step_alone = true)?;
+        drop(no_sync);
+        if live.sandbox.gauge()?.census().threads > 0 {
+            byproducts::note_other_writer(run)?;
+        }
+        byproducts::change(run, repo, || repo.begin_step(enclosure, step))
+    })?;
+    let outcome = work();
+    let ended = end_step(keeper, live);
+    outcome.and_then(|value| ended.map(|()| value))
+}
+
+/// Ends the open step, if there is one.
+pub(super) fn end_step(keeper: &Keeper, live: &Live) -> Result<()> {
+    if byproducts::read(&keeper.run)?.is_step_open() {
+        with_project(keeper, live, |repo, git| byproducts::end_step(&keeper.run, repo, git))?;
+    }
+    byproducts::note_other_writer(&keeper.run)
+}
+
+/// Takes the check's changes out of the files, so that an agent does not take them for its own.
+pub(super) fn undo_check(keeper: &Keeper, live: &Live) -> Result<()> {
+    let run = &keeper.run;
+    if run.request.repo.is_none() || !byproducts::read(run)?.has_files_of(Step::Check) {
+        return Ok(());
+    }
+    with_project(keeper, live, |repo, git| byproducts::change(run, repo, || repo.undo_check(git)))?;
+    let git_files = furnish::configure_git(run, live.repo.as_ref(), &mut lock(&live.own_env))?;
+    Ok(live.sandbox.place(git_files)?)
+}
+
+/// Runs `work` if the project has a repository.
+fn with_project(
+    keeper: &Keeper,
+    live: &Live,
+    work: impl FnOnce(&RunRepo, &dyn Enclosure) -> Result<()>,
+) -> Result<()> {
+    let run = &keeper.run;
+    let in_place = match run.request.dir {
+        Some(_) => InPlace::open(&run.local_git(), &run.git_folder())?,
+        None => None,
+    };
+    let Some(repo) = live.repo.as_ref().or(in_place.as_ref().map(InPlace::repo)) else {
+        return Ok(());
+    };
+    let mut mounts = in_place.as_ref().map_or(Vec::new(), |it| it.mounts().to_vec());
+    let environments = live.setup.environments()?.into_iter();
+    mounts.extend(environments.map(|it| Mount {
+        source: it.source,
+        target: it.target,
+        writable: false,
+    }));
+    keeper.while_running(|| work(repo, &*enclosure::start(run, &mounts)?))
+}

@@ -1,0 +1,159 @@
+//! What setup and the check wrote in a project, and so is no part of a job's work.
+//!
+//! A file is a byproduct only while it is exactly as one of them left it. Once a job has changed
+//! it, all of it is work. The record outlives its run, since the files do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use serde::{Deserialize, Serialize};
+
+use crate::tree::Entry;
+use crate::{Oid, Reason, RepoPath};
+
+/// Git compares each path with each ignore rule.
+const MAX_HIDDEN: usize = 5000;
+
+/// A part of a run that is not its job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// What comes before the job.
+    Setup,
+    /// What judges the job.
+    Check,
+}
+
+/// The changes that [`Step`]s have made to a project.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Byproducts {
+    /// For each file, the changes that followed one another, oldest first.
+    pub(crate) files: BTreeMap<RawPath, Vec<Change>>,
+    /// What git does not read, such as installed packages, with when a step last wrote there.
+    pub(crate) unread: BTreeMap<RawPath, Timestamp>,
+    /// The folders that an unwatched setup made, each with a time by which it had ended.
+    pub(crate) assumed: BTreeMap<RawPath, Timestamp>,
+    pub(crate) begun: Option<Begun>,
+}
+
+/// What one step did to one file. `None` means that there is no such file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub(crate) step: Step,
+    /// Something else could write meanwhile, so this may be work after all.
+    pub(crate) is_uncertain: bool,
+    /// The file in `HEAD`.
+    pub(crate) committed: Option<Entry>,
+    pub(crate) before: Option<Entry>,
+    pub(crate) after: Option<Entry>,
+}
+
+/// A step that has not been seen to end, and the project as the step found it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Begun {
+    pub(crate) step: Step,
+    pub(crate) tree: Oid,
+    /// The work that is not in `tree`.
+    pub(crate) held: BTreeSet<RawPath>,
+}
+
+impl Byproducts {
+    /// For a project whose setup was not watched: takes the untracked files at or below `paths`
+    /// for setup's, unless they were written after `time`.
+    pub fn assumed(paths: &[RepoPath], time: Timestamp) -> Self {
+        let paths = paths.iter().filter(|path| path.as_str() != ".");
+        let assumed = paths.map(|path| (RawPath(path.as_str().into()), time)).collect();
+        Self { assumed, ..Self::default() }
+    }
+
+    /// Tells whether a step has begun, and has not been seen to end.
+    pub fn is_step_open(&self) -> bool {
+        self.begun.is_some()
+    }
+
+    /// Tells whether `step` has changed any file.
+    pub fn has_files_of(&self, step: Step) -> bool {
+        self.files.values().flatten().any(|change| change.step == step)
+    }
+
+    /// Returns the untracked paths that a job's `git add -A` should pass by.
+    pub fn hidden(&self) -> Vec<RepoPath> {
+        let is_new = |changes: &[Change]| {
+            changes.first().is_some_and(|first| first.before.is_none() && !first.is_uncertain)
+        };
+        let files = self.files.iter().filter(|(_, changes)| is_new(changes)).map(|(path, _)| path);
+        let paths = self.unread.keys().chain(self.assumed.keys()).chain(files).take(MAX_HIDDEN);
+        paths.filter_map(|path| RepoPath::new(str::from_utf8(&path.0).ok()?).ok()).collect()
+    }
+
+    /// Returns the steps' changes that together took `path` from `old` to `new`, if they did.
+    pub(crate) fn explain(
+        &self,
+        path: &[u8],
+        old: Option<&Entry>,
+        new: Option<&Entry>,
+    ) -> Option<&[Change]> {
+        let changes = self.leading_to(path, new);
+        let first = changes.iter().rposition(|change| change.before.as_ref() == old)?;
+        Some(&changes[first..])
+    }
+
+    /// Returns the unbroken series of changes that left `path` as it is now, oldest first.
+    pub(crate) fn leading_to<'a>(&'a self, path: &[u8], now: Option<&Entry>) -> &'a [Change] {
+        let changes = self.files.get(path).map_or(&[][..], Vec::as_slice);
+        let end = changes.iter().rposition(|change| change.after.as_ref() == now);
+        end.map_or(&[], |last| &changes[..=last])
+    }
+
+    pub(crate) fn add(&mut self, path: &[u8], mut change: Change) {
+        let mut changes = self.leading_to(path, change.before.as_ref()).to_vec();
+        if let Some(last) = changes.pop_if(|last| last.step == change.step) {
+            change.is_uncertain |= last.is_uncertain;
+            (change.committed, change.before) = (last.committed, last.before);
+        }
+        changes.push(change);
+        self.files.insert(RawPath(path.to_vec()), changes);
+    }
+}
+
+impl Change {
+    /// Returns the file as it would be without this change, now that `HEAD` has `committed`.
+    pub(crate) fn undone<'a>(&'a self, committed: Option<&'a Entry>) -> Option<&'a Entry> {
+        // A commit since then has taken over whatever work the file held.
+        if self.committed.as_ref() == committed { self.before.as_ref() } else { committed }
+    }
+}
+
+/// Says why what `changes` made of a file is not pushed.
+pub(crate) fn reason_for(changes: &[Change]) -> Reason {
+    match changes.iter().any(|change| change.is_uncertain) {
+        true => Reason::UncertainAuthor,
+        false => Reason::Byproduct,
+    }
+}
+
+/// A path from the project's root, which need not be UTF-8.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub(crate) struct RawPath(pub(crate) Vec<u8>);
+
+impl std::borrow::Borrow<[u8]> for RawPath {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<String> for RawPath {
+    fn from(text: String) -> Self {
+        Self(percent_decode_str(&text).collect())
+    }
+}
+
+impl From<RawPath> for String {
+    fn from(path: RawPath) -> Self {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        percent_encode(&path.0, ESCAPED).to_string()
+    }
+}

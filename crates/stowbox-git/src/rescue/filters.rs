@@ -1,0 +1,92 @@
+//! Git's conversions between a file and its blob: line endings, encodings and filters.
+//!
+//! A filter such as git-crypt's keeps secrets out of commits. So a path that has one is committed
+//! through it, with the project's own settings, or not at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::project::Project;
+use crate::enclosure::Inside;
+use crate::process::Job;
+use crate::text::{records, terminated};
+use crate::tree::{self, Entry};
+use crate::{Oid, Result};
+
+const CONVERSIONS: [&str; 5] = ["filter", "text", "eol", "ident", "working-tree-encoding"];
+/// Prints those of the paths that are just as a checkout writes them.
+const LIST_UNCHANGED: &str = r#"copy=$GIT_DIR/checkout; rm -rf "$copy"; cat >"$copy.list"
+git checkout-index --prefix="$copy/" -z --stdin <"$copy.list"
+xargs -0 sh -c 'for path; do
+    if [ -x "$path" ]; then [ -x "$0/$path" ]; else [ ! -x "$0/$path" ]; fi &&
+        cmp -s -- "$path" "$0/$path" && printf "%s\0" "$path"
+done' "$copy" <"$copy.list"
+rm -rf "$copy""#;
+
+/// The conversions that apply to some files.
+#[derive(Default)]
+pub(super) struct Conversions {
+    /// The tracked files that only seem changed, because converting them back gives another blob.
+    pub(super) unchanged: BTreeSet<Vec<u8>>,
+    /// The other files that have a filter, each as that cleans it, if it does.
+    pub(super) filtered: BTreeMap<Vec<u8>, Option<Entry>>,
+}
+
+impl Project<'_> {
+    /// Looks at the regular `files`. Our index must be at `HEAD`.
+    pub(super) fn conversions(
+        &self,
+        files: &BTreeSet<Vec<u8>>,
+        is_tracked: impl Fn(&[u8]) -> bool,
+    ) -> Result<Conversions> {
+        if files.is_empty() {
+            return Ok(Conversions::default());
+        }
+        let ask = self.git(&["check-attr", "--stdin", "-z"]).args(CONVERSIONS);
+        let answer = ask.feed(terminated(files))?;
+        // Our own filter for LFS knows an unchanged file already.
+        let converted = tree::attributes(&answer).into_iter().filter(|[.., it]| *it != b"lfs");
+        let converted: BTreeSet<_> =
+            converted.map(|[path, ..]| path).filter(|path| is_tracked(path)).collect();
+        let mut unchanged = BTreeSet::new();
+        if !converted.is_empty() {
+            let script = self.script("comparing files with their checkout", LIST_UNCHANGED);
+            unchanged.extend(records(&script.feed(terminated(converted))?).map(<[u8]>::to_vec));
+        }
+
+        let mut filters = tree::filters(&answer);
+        filters.retain(|path, _| !unchanged.contains(path));
+        let cleaned = self.filter(filters.iter().map(|(path, name)| [name, path, &b"-"[..]]))?;
+        Ok(Conversions { unchanged, filtered: filters.into_keys().zip(cleaned).collect() })
+    }
+
+    /// Tells for each filter, path and blob whether that filter could have made the blob.
+    pub(super) fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>> {
+        let tasks = blobs.iter().map(|(name, path, blob)| [*name, *path, blob.as_str().as_bytes()]);
+        let is_own = |blob: &Oid| self.cleaned.borrow().contains(blob);
+        let answers = self.filter(tasks)?.into_iter().zip(blobs);
+        Ok(answers.map(|(answer, (.., blob))| answer.is_some() || is_own(blob)).collect())
+    }
+
+    fn filter<'a>(
+        &self,
+        tasks: impl ExactSizeIterator<Item = [&'a [u8]; 3]>,
+    ) -> Result<Vec<Option<Entry>>> {
+        let count = tasks.len();
+        let Some(git_dir) = self.admin_dir.as_ref().filter(|_| count > 0) else {
+            return Ok(vec![None; count]);
+        };
+        let run = r#"xargs -0 -x -n 30 sh -c "$1" sh; exit 0"#;
+        let output = Inside::script(self.enclosure, "applying the project's filters", run)
+            .args([include_str!("filter.sh")])
+            .envs([("GIT_DIR", git_dir.as_str())])
+            .feed(terminated(tasks.flatten()))?;
+        let entry = |line: &str| {
+            let (mode, oid) = line.split_once(' ')?;
+            Some(Entry { mode: mode.to_owned(), oid: Oid::parse(oid)? })
+        };
+        let mut entries: Vec<_> = String::from_utf8_lossy(&output).lines().map(entry).collect();
+        entries.resize(count, None);
+        self.cleaned.borrow_mut().extend(entries.iter().flatten().map(|it| it.oid.clone()));
+        Ok(entries)
+    }
+}

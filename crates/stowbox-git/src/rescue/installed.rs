@@ -1,0 +1,154 @@
+//! Tells what a package manager installed from what a job wrote, by the manager's own receipts.
+//!
+//! A name alone proves nothing: `test/fixtures/node_modules/a.js` is work like any other file.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::times::Times;
+use crate::Reason;
+use crate::policy::ancestors;
+
+/// What npm, pnpm and Yarn write into `node_modules` when they have filled it.
+const NODE_RECEIPTS: [&str; 4] =
+    [".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"];
+/// Folders that a tool fills and leaves no receipt in, each with a file that stands beside it.
+const TOOL_FOLDERS: [(&str, &str); 10] = [
+    (".gradle", "settings.gradle"),
+    (".gradle", "settings.gradle.kts"),
+    (".npm", "package.json"),
+    (".pnpm-store", "package.json"),
+    (".terraform", ".terraform.lock.hcl"),
+    (".tox", "tox.ini"),
+    (".turbo", "package.json"),
+    (".venv", "pyproject.toml"),
+    ("bower_components", "bower.json"),
+    ("node_modules", "package.json"),
+];
+
+/// The paths of a project.
+pub(super) struct Listing<'a> {
+    pub(super) untracked: &'a BTreeSet<Vec<u8>>,
+    pub(super) is_tracked: &'a dyn Fn(&[u8]) -> bool,
+    /// Tells whether any tracked file is in this folder.
+    pub(super) holds_tracked: &'a dyn Fn(&[u8]) -> bool,
+}
+
+/// A folder that a tool fills.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    Node,
+    Python,
+    Bytecode,
+    /// It seems to be a tool's, but nothing proves which of its files are.
+    Unknown,
+}
+
+/// The untracked files that lie in tools' folders.
+pub(super) struct ToolFiles<'a>(BTreeMap<(&'a [u8], Owner), Vec<&'a [u8]>>);
+
+impl<'a> Listing<'a> {
+    pub(super) fn tool_files(&self) -> ToolFiles<'a> {
+        let mut owners = BTreeMap::new();
+        let mut files = BTreeMap::<_, Vec<_>>::new();
+        for path in self.untracked {
+            let mut folders = [&path[..0]].into_iter().chain(ancestors(path));
+            let found = folders.find_map(|folder| {
+                let owner = (*owners.entry(folder).or_insert_with(|| self.owner(folder)))?;
+                self.owns(owner, folder, path).then_some((folder, owner))
+            });
+            if let Some(found) = found {
+                files.entry(found).or_default().push(&path[..]);
+            }
+        }
+        ToolFiles(files)
+    }
+
+    fn owner(&self, folder: &[u8]) -> Option<Owner> {
+        let has = |name: &str| self.untracked.contains(&join(folder, name));
+        let (parent, name) = split(folder);
+        let is_beside = |file: &str| {
+            let path = join(parent, file);
+            parent.is_empty() || (self.is_tracked)(&path) || self.untracked.contains(&path)
+        };
+        let has_tool_name =
+            || TOOL_FOLDERS.iter().any(|(own, file)| name == own.as_bytes() && is_beside(file));
+        if name == b"node_modules" && NODE_RECEIPTS.into_iter().any(has) {
+            Some(Owner::Node)
+        } else if has("pyvenv.cfg") && has("bin/python") {
+            Some(Owner::Python)
+        } else if name == b"__pycache__" {
+            Some(Owner::Bytecode)
+        } else {
+            let is_marked = !folder.is_empty() && (has("CACHEDIR.TAG") || has_tool_name());
+            (is_marked && !(self.holds_tracked)(folder)).then_some(Owner::Unknown)
+        }
+    }
+
+    fn owns(&self, owner: Owner, folder: &[u8], path: &[u8]) -> bool {
+        match owner {
+            Owner::Node | Owner::Unknown => true,
+            Owner::Bytecode => path.ends_with(b".pyc"),
+            Owner::Python => {
+                let starts = |starts: &[&str]| {
+                    starts.iter().any(|start| path.starts_with(&join(folder, start)))
+                };
+                // An environment that was made among other files shares `bin` and the like with them.
+                let is_apart = || !folder.is_empty() && !(self.holds_tracked)(folder);
+                starts(&["pyvenv.cfg", "lib64", "lib/python", "bin/python", "bin/pip"])
+                    || starts(&["bin/activate", "bin/Activate"])
+                    || (starts(&["bin/", "etc/", "include/", "share/"]) && is_apart())
+            }
+        }
+    }
+}
+
+impl<'a> ToolFiles<'a> {
+    /// Returns the files whose times [`Self::judge`] needs.
+    pub(super) fn with_receipts(&self) -> impl Iterator<Item = &'a [u8]> {
+        let all = self.0.iter().filter(|((_, it), _)| matches!(it, Owner::Node | Owner::Python));
+        all.flat_map(|(_, files)| files.iter().copied())
+    }
+
+    /// Returns what is held back with the reason, and all the files that this stands for.
+    pub(super) fn judge(&self, times: &Times) -> (BTreeMap<Vec<u8>, Reason>, BTreeSet<&'a [u8]>) {
+        let mut held = BTreeMap::new();
+        for (&(folder, owner), files) in &self.0 {
+            let receipts = files.iter().filter(|path| is_receipt(owner, path));
+            let installed_at = receipts.filter_map(|path| times.newest(path)).max();
+            let is_later =
+                |path: &&[u8]| !path.ends_with(b".pyc") && times.newest(path) > installed_at;
+            let reason = match owner {
+                Owner::Unknown => Reason::Cache,
+                Owner::Node | Owner::Python if files.iter().any(is_later) => Reason::EditedPackages,
+                _ => Reason::Installed,
+            };
+            // The project's root cannot be held back, so each of the environment's folders is.
+            let named = files.iter().map(|path| match folder.is_empty() {
+                true => ancestors(path).next().unwrap_or(path),
+                false => folder,
+            });
+            held.extend(BTreeSet::from_iter(named).into_iter().map(|it| (it.to_vec(), reason)));
+        }
+        (held, self.0.values().flatten().copied().collect())
+    }
+}
+
+fn is_receipt(owner: Owner, path: &[u8]) -> bool {
+    let (_, name) = split(path);
+    match owner {
+        Owner::Node => NODE_RECEIPTS.iter().any(|receipt| name == receipt.as_bytes()),
+        // Making the environment ends with its activation scripts, and installing with a RECORD.
+        _ => {
+            path.ends_with(b".dist-info/RECORD")
+                || name.to_ascii_lowercase().starts_with(b"activate")
+        }
+    }
+}
+
+fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    memchr::memrchr(b'/', path).map_or((&[], path), |slash| (&path[..slash], &path[slash + 1..]))
+}
+
+fn join(folder: &[u8], name: &str) -> Vec<u8> {
+    [folder, if folder.is_empty() { b"" } else { b"/" }, name.as_bytes()].concat()
+}

@@ -1,0 +1,47 @@
+//! When the project's files were last written, for those whose content git does not read.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::project::Project;
+use crate::Result;
+use crate::process::Job;
+use crate::text::{records, terminated};
+
+/// A path that has gone is no error. Looking at a repository rewrites its index.
+const LIST: &str = r#"xargs -0 sh -c 'find "$@" ! -type d ! -path "*/.git/index" -printf "%T@ %p\0"' sh
+exit 0"#;
+
+#[derive(Default)]
+pub(super) struct Times(BTreeMap<Vec<u8>, Timestamp>);
+
+impl Times {
+    /// Reads the times of the files at and below `paths`.
+    pub(super) fn read<'a>(
+        project: &Project<'_>,
+        paths: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Result<Self> {
+        let input = terminated(paths.into_iter().map(|path| [b"./", path].concat()));
+        if input.get_ref().is_empty() {
+            return Ok(Self::default());
+        }
+        let listing = project.script("reading the files' times", LIST).feed(input)?;
+        Ok(Self(records(&listing).filter_map(parse).collect()))
+    }
+
+    /// Returns when the file `path`, or any file in that folder, was last written.
+    pub(super) fn newest(&self, path: &[u8]) -> Option<Timestamp> {
+        // `0` is the byte after `/`.
+        let below = self.0.range([path, b"/"].concat()..[path, b"0"].concat());
+        below.map(|(_, time)| time).chain(self.0.get(path)).max().copied()
+    }
+}
+
+/// Reads `SECONDS.FRACTION ./PATH`.
+fn parse(record: &[u8]) -> Option<(Vec<u8>, Timestamp)> {
+    let space = memchr::memchr(b' ', record)?;
+    let (seconds, fraction) = str::from_utf8(&record[..space]).ok()?.split_once('.')?;
+    let time = Timestamp::new(seconds.parse().ok()?, fraction.get(..9)?.parse().ok()?).ok()?;
+    Some((record[space + 1..].strip_prefix(b"./")?.to_vec(), time))
+}

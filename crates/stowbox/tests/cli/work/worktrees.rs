@@ -1,0 +1,78 @@
+//! Work in the project's other working trees.
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Scene, assert_names};
+use crate::support::{TestEnv, text};
+
+const FIRST: &str = "echo hello >README.md; echo .worktrees/ >.gitignore";
+
+#[test]
+fn files_and_detached_commits_reach_a_side_branch_wherever_the_tree_lies() {
+    for place in ["~", "/tmp", "/data", ".worktrees", "unignored"] {
+        let scene = Scene::on(TestEnv::ordinary(), FIRST);
+        let script = format!(
+            "git worktree add -q {place}/files; echo 1 >{place}/files/left
+             git worktree add -q --detach {place}/commits; cd {place}/commits
+             echo 2 >made; git add made; git commit -qm 'Add made'"
+        );
+        let output = scene.env.run(&scene.options(&["--json"]), &script).success();
+        let record = output.says("work--worktree-files").says("work--worktree-commits").json();
+        assert_eq!(scene.changes("work--worktree-files"), "Aleft", "{place}");
+        assert_eq!(scene.changes("work--worktree-commits"), "Amade", "{place}");
+        assert_eq!(scene.branches().len(), 3, "{:?}", scene.branches());
+        assert!(!scene.is_kept(&record), "{record:#}");
+        scene.env.assert_nothing_left();
+    }
+}
+
+#[test]
+fn a_tree_with_no_work_or_one_that_was_deleted_pushes_nothing() {
+    let scene = Scene::new(FIRST);
+    let record =
+        scene.run(&[], "git worktree add -q ~/a; git worktree add -q /tmp/b; rm -r /tmp/b");
+    assert_eq!((scene.branches(), scene.is_kept(&record)), (vec!["main".into()], false));
+}
+
+#[test]
+fn what_may_not_be_pushed_from_tmp_is_named_and_outlasts_the_sandbox() {
+    let scene = Scene::new(FIRST);
+    let record = scene.run(&[], "git worktree add -q /tmp/wt; truncate -s 150M /tmp/wt/huge");
+    assert_names(&record, ".git/stowbox-worktrees/wt/huge");
+    let copy = scene.env.project_file(text(&record, "workspace"), ".git/stowbox-worktrees/wt/huge");
+    assert_eq!(copy.metadata().unwrap().len(), 150 << 20);
+}
+
+#[test]
+fn a_tree_in_tmp_survives_a_killed_keeper() {
+    let scene = Scene::new(FIRST);
+    let script = "git worktree add -q /tmp/wt; echo 1 >/tmp/wt/left; touch ready; sleep 600";
+    let run = scene.env.start_run(&scene.options(&[]), script);
+    let keeper = scene.env.wait_for_file("ready")["keeper_pid"].as_i64().unwrap();
+    kill_process(Pid::from_raw(keeper.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
+    run.finish();
+    scene.env.stowbox(&["sweep"]).success();
+    assert_eq!(scene.changes("work--worktree-wt"), "Aleft");
+    scene.env.assert_nothing_left();
+}
+
+#[test]
+fn a_later_run_pushes_a_trees_new_work_and_not_its_old() {
+    let scene = Scene::new(FIRST);
+    scene.run(&["-w=a"], "git worktree add -q ~/wt; echo 1 >~/wt/first");
+    scene.remote.git(&scene.env, "branch -D work--worktree-wt");
+    scene.run(&["-w=a"], "true");
+    assert_eq!(scene.branches(), ["main"]);
+    scene.run(&["-w=a"], "echo 2 >~/wt/second");
+    scene.run(&["-w=a"], "echo 3 >~/wt/third");
+    assert!(scene.branches().iter().any(|name| scene.changes(name) == "Afirst Asecond Athird"));
+}
+
+#[test]
+fn in_place_a_trees_work_reaches_the_folders_repository() {
+    let env = TestEnv::new();
+    env.host("git init -q -b main app; git -C app commit -qm first --allow-empty");
+    env.run(&["--dir=app", "--branch=work"], "git worktree add -q /tmp/wt; echo 1 >/tmp/wt/left")
+        .success();
+    assert_eq!(env.host("git -C app show work--worktree-wt:left"), "1\n");
+}
