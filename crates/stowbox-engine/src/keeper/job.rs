@@ -18,7 +18,7 @@ use crate::record::Ending;
 use crate::relay::relay;
 use crate::request::RunRequest;
 use crate::variables::Variables;
-use crate::{GUEST_ARGUMENT, lock};
+use crate::{GUEST_ARGUMENT, git_credentials, lock};
 
 /// An agent whose budget is spent gets this long to finish the tool call that it has paid for.
 const BUDGET_GRACE: Duration = Duration::from_secs(15);
@@ -232,13 +232,11 @@ impl Job<'_> {
         if attachments.is_empty() && self.request.agent.is_none() {
             return Ok(());
         }
-        let sources = self.request.attach.iter();
-        self.mount(
-            sources
-                .zip(&attachments)
-                .map(|(source, target)| Bind::new(source, target, false).canonical())
-                .collect(),
-        )?;
+        let sources = self.request.attach.iter().zip(&attachments);
+        let bind = |(source, target)| Bind::new(source, target, false).canonical();
+        let mut binds: Vec<_> = sources.map(bind).collect();
+        binds.extend(git_credentials::covers(&self.keeper.run, &binds)?);
+        self.mount(binds)?;
         let input = json!({"task": self.request.task, "attachments": attachments});
         let mut files = vec![File::new("/inbox/input.json", format!("{input:#}\n"))];
         for (upload, path) in

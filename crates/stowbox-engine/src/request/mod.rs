@@ -58,7 +58,7 @@ pub struct RunRequest {
     pub lease: Option<Duties>,
     /// The mail that the job answers. It is not stored.
     pub mail: Option<MailTurn>,
-    /// Further files to show there. They are not stored.
+    /// Further files to show there. They are not stored with the run.
     pub attachments: Vec<Upload>,
     /// How it stands to other runs.
     pub lineage: Lineage,
@@ -150,7 +150,7 @@ pub struct RunRequest {
     pub publish: Vec<Publish>,
     /// The stored secrets to give the sandbox.
     pub secrets: Vec<String>,
-    /// Variables for every process. They are not stored.
+    /// Variables for every process. They are not stored with the run.
     pub env: BTreeMap<String, String>,
     /// The names of those that a caller gave, to this run or to one that it continues.
     pub given_variables: Vec<String>,

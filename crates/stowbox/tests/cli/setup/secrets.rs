@@ -1,6 +1,6 @@
 //! Which secrets setup gets.
 
-use super::config;
+use super::{commands, config};
 use crate::network::echo_server;
 use crate::support::TestEnv;
 
@@ -59,4 +59,17 @@ fn a_script_that_a_job_could_edit_gets_no_value_that_the_job_lacks() {
     let setup = config(&env, "setup = ['echo ${#KEY} > length']\nsetup_secrets = ['KEY']");
     let length = || env.run(&[setup, "-w=a"], "cat length; rm length").success().stdout();
     assert_eq!([length(), length()], [format!("{}\n", VALUE.len()), "0\n".into()]);
+}
+
+#[test]
+fn setup_sees_the_attachments_only_if_a_command_names_the_inbox() {
+    let env = TestEnv::new();
+    env.write("report.txt", "private");
+    for (setup, seen) in
+        [("cat /in*/*/*.txt >seen || true", ""), ("cat /inbox/*/*.txt >seen", "private")]
+    {
+        let options = [commands(&env, &[setup]), "--attach=report.txt"];
+        let job = "cat seen; test -e /inbox/attachments/report.txt";
+        assert_eq!(env.run(&options, job).success().stdout(), seen);
+    }
 }

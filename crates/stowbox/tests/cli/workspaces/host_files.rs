@@ -182,3 +182,13 @@ fn a_checkpoint_that_holds_ignored_files_gives_them_back() {
     env.ok(&format!("rewind w {} --force", text(&first, "checkpoint")));
     assert_eq!(env.host("cd code; cat .env build/out"), "PRIVATE\nPRIVATE\n");
 }
+
+#[test]
+fn an_attached_checkout_shows_no_git_credential() {
+    let env = TestEnv::new();
+    env.host(
+        "git init -q app; git -C app remote add origin https://me:MARK-$((1 + 1))@example.com/app",
+    );
+    let seen = env.run(&["--attach=app"], "cat /inbox/attachments/app/.git/config | rev").success();
+    assert!(seen.stdout().contains("moc.elpmaxe") && !seen.stdout().contains("2-KRAM"));
+}
