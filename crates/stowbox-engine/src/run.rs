@@ -20,7 +20,7 @@ use crate::record::Record;
 use crate::request::RunRequest;
 use crate::state::{Database, Entry};
 use crate::workspace::Workspace;
-use crate::{crash, injection, lock};
+use crate::{crash, injection, lock, withheld};
 
 pub(crate) struct Run {
     pub(crate) id: RunId,
@@ -199,6 +199,7 @@ impl Run {
             only: self.request.only.clone(),
             secrets: self.scanner()?,
             allow_secrets_in: self.request.allow_secrets_in.clone(),
+            unverifiable: withheld::unverifiable(self)?,
             injected: injection::ever(self)?.project_files(),
             no_push: self.request.no_push || self.request.lineage.is_attempt,
             allow_ci_changes: self.request.allow_ci_changes,
@@ -230,6 +231,13 @@ impl Run {
             later.extend(given);
         }
         Ok(())
+    }
+
+    /// Returns the secrets that the workspace's sandboxes have seen.
+    pub(crate) fn exposed_values(&self) -> Vec<String> {
+        let later = lock(&self.given_later);
+        let given = self.credentials.given.iter().chain(later.iter()).map(|it| &it.value);
+        self.credentials.exposed.iter().chain(given).cloned().collect()
     }
 
     /// The forge's tokens are read each time, since a stored one may have been replaced.

@@ -13,6 +13,8 @@ pub struct Policy {
     pub secrets: Scanner,
     /// These files and folders may hold what looks secret, but never a stored secret's value.
     pub allow_secrets_in: Vec<RepoPath>,
+    /// These files were held back for a secret that `secrets` may not know.
+    pub unverifiable: Vec<RepoPath>,
     /// Files that stowbox wrote into the project.
     pub injected: Vec<Injected>,
     /// The size of the largest file, in bytes. The default is GitHub's limit, 100 MiB.
@@ -29,6 +31,7 @@ impl Default for Policy {
             only: Vec::new(),
             secrets: Scanner::default(),
             allow_secrets_in: Vec::new(),
+            unverifiable: Vec::new(),
             injected: Vec::new(),
             max_file_size: 100 << 20,
             no_push: false,
@@ -44,6 +47,11 @@ impl Policy {
             return Some(Reason::OutsideOnly);
         }
         (!self.allow_ci_changes && defines_ci(path)).then_some(Reason::CiDefinition)
+    }
+
+    /// Tells whether the user has said that what looks secret in `path` may be published.
+    pub(crate) fn admits_secrets_in(&self, path: &[u8]) -> bool {
+        self.allow_secrets_in.iter().any(|allowed| allowed.covers(path))
     }
 
     pub(crate) fn restricts_paths(&self) -> bool {

@@ -8,6 +8,10 @@ export interface RunOptions {
   allow?: string[];
   /** Changes to CI definitions may reach the remote. */
   allow_ci_changes?: boolean;
+  /** `branch` may be the remote's default branch. */
+  allow_default_branch?: boolean;
+  /** These paths may reach the remote although they look as if they held a secret. */
+  allow_secrets_in?: string[];
   /** Host files and folders to show in `/inbox/attachments`. */
   attach?: string[];
   /** Files to show there, sent with the request. */
@@ -82,6 +86,8 @@ export interface RunOptions {
   task?: string | null;
   /** How long the sandbox may live, such as `1h`. */
   timeout?: string | null;
+  /** What git ignores in that folder is uploaded too. */
+  upload_ignored?: boolean;
   /** Who its commands run as. */
   user?: User | null;
   /** The subfolder of the project to start in. */

@@ -11,7 +11,7 @@ use crate::home::unless_missing;
 use crate::progress::{Progress, Touched};
 use crate::record::{Ending, Record};
 use crate::run::Run;
-use crate::{byproducts, history, injection};
+use crate::{byproducts, history, injection, withheld};
 
 const MAX_BYPRODUCTS_NAMED: usize = 20;
 
@@ -104,6 +104,7 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
     let enclosure = enclosure::start(run, &[])?;
     byproducts::end_step(run, repo, &*enclosure)?;
     let rescue = run.effect("rescue", || repo.rescue(&*enclosure, request))?;
+    withheld::note(run, &rescue)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
         // What an earlier task delivered is not delivered again: it may have been merged since.

@@ -8,7 +8,7 @@ use crate::gitdir;
 use crate::ledger::Progress;
 use crate::process::Job;
 use crate::refs::Refs;
-use crate::vet::LfsSupply;
+use crate::vet::ContentSource;
 use crate::{Branch, BranchName, Policy, Reason, Result, RunRepo};
 
 /// What all of a run's pushes may take on the host's disk.
@@ -47,7 +47,7 @@ pub(super) fn receive(
 /// Git LFS uploads before the push, so what has not arrived by now never will.
 struct Uploaded;
 
-impl LfsSupply for Uploaded {}
+impl ContentSource for Uploaded {}
 
 struct Receipt<'a> {
     repo: &'a RunRepo,

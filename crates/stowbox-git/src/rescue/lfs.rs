@@ -8,7 +8,7 @@ use crate::ledger::Lender;
 use crate::lfs::Pointer;
 use crate::process::Job;
 use crate::refs::Refs;
-use crate::vet::LfsSupply;
+use crate::vet::ContentSource;
 use crate::{Error, Oid, Reason, Result};
 
 /// The content in the project's git directory.
@@ -17,7 +17,7 @@ pub(super) struct ProjectStore<'a> {
     pub(super) obstacle: Option<Reason>,
 }
 
-impl LfsSupply for ProjectStore<'_> {
+impl ContentSource for ProjectStore<'_> {
     fn bring(&self, wanted: &BTreeSet<&Pointer>) -> Result<()> {
         let store = self.project.repo.new_content();
         let mut room = if wanted.is_empty() { 0 } else { store.room()? };

@@ -9,7 +9,7 @@ use memchr::memmem;
 
 use self::suspects::Suspects;
 use super::history::{Change, Commit, Entry, read_objects};
-use super::{LfsSupply, gitmodules};
+use super::{ContentSource, gitmodules};
 use crate::error::At;
 use crate::lfs::{MAX_CONTENT, Pointer};
 use crate::secrets::EnvFile;
@@ -57,7 +57,7 @@ impl Contents {
         commits: &[Commit],
         tips: &[&Oid],
         policy: &Policy,
-        lfs: &dyn LfsSupply,
+        lfs: &dyn ContentSource,
     ) -> Result<Self> {
         let changes = || commits.iter().flat_map(|commit| &commit.changes);
         let mut contents = Self::default();
@@ -116,7 +116,7 @@ impl Contents {
         repo: &RunRepo,
         blobs: BTreeSet<Oid>,
         policy: &Policy,
-        lfs: &dyn LfsSupply,
+        lfs: &dyn ContentSource,
     ) -> Result<()> {
         let replaced = |blob: &Oid| self.replaced.get(blob).map_or(&[][..], Vec::as_slice);
         let mut examine = |blob: &Oid, content: &mut dyn Read, size| {
@@ -171,7 +171,19 @@ impl Contents {
                 .offence(path, &new.oid, policy)
                 .filter(|_| reason != Some(Reason::Injected))
         };
-        in_name().or_else(in_content).or_else(|| Some(Withheld::new(policy.show(path), reason?)))
+        let earlier = || {
+            let is_listed = policy.unverifiable.iter().any(|it| it.covers(path));
+            (is_listed && change.new.is_some() && !policy.admits_secrets_in(path)).then(|| {
+                Withheld {
+                    detail: Some("held back by a run that knew more secrets".into()),
+                    ..Withheld::new(policy.show(path), Reason::SuspectedSecret)
+                }
+            })
+        };
+        in_name()
+            .or_else(in_content)
+            .or_else(earlier)
+            .or_else(|| Some(Withheld::new(policy.show(path), reason?)))
     }
 
     fn reason(&self, change: &Change, policy: &Policy) -> Option<Reason> {

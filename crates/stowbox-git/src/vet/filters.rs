@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::LfsSupply;
+use super::ContentSource;
 use super::history::Commit;
 use crate::process::Job;
 use crate::text::terminated;
@@ -13,7 +13,7 @@ pub(super) fn unfiltered(
     repo: &RunRepo,
     commits: &[Commit],
     tips: &[&Oid],
-    supply: &dyn LfsSupply,
+    source: &dyn ContentSource,
 ) -> Result<BTreeSet<(Vec<u8>, Oid)>> {
     let changes = || commits.iter().flat_map(|commit| &commit.changes);
     let mut originals = BTreeMap::new();
@@ -40,7 +40,7 @@ pub(super) fn unfiltered(
     let suspects =
         added.into_iter().filter_map(|(path, oid)| Some((&filters.get(path)?[..], path, oid)));
     let suspects = Vec::from_iter(suspects);
-    let answers = suspects.iter().zip(supply.are_filtered(&suspects)?);
+    let answers = suspects.iter().zip(source.are_filtered(&suspects)?);
     let plain = answers.filter(|(_, is_filtered)| !is_filtered);
     Ok(plain.map(|((_, path, oid), _)| (path.to_vec(), (*oid).clone())).collect())
 }

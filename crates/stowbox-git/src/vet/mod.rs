@@ -23,8 +23,8 @@ use crate::{Oid, Policy, Reason, Result, RunRepo, Withheld};
 /// For each path, what must stand there in place of what the agent committed.
 type Fixes = BTreeMap<Vec<u8>, Option<Entry>>;
 
-/// How the content of new LFS pointers gets into the run's repository, and on from there.
-pub(crate) trait LfsSupply {
+/// What the sender of some commits can add to them: LFS content, and the output of its filters.
+pub(crate) trait ContentSource {
     /// Brings in as much of the content as it can find.
     fn bring(&self, _wanted: &BTreeSet<&Pointer>) -> Result<()> {
         Ok(())
@@ -83,19 +83,18 @@ impl RunRepo {
         tips: &[&Oid],
         refs: &Refs,
         policy: &Policy,
-        lfs: &dyn LfsSupply,
+        source: &dyn ContentSource,
     ) -> Result<Verdict> {
         let commits = history::new_commits(self, tips, &self.exempt(refs, policy))?;
-        let contents = Contents::read(self, &commits, tips, policy, lfs)?;
-        let unfiltered = filters::unfiltered(self, &commits, tips, lfs)?;
+        let contents = Contents::read(self, &commits, tips, policy, source)?;
+        let unfiltered = filters::unfiltered(self, &commits, tips, source)?;
         let byproducts = self.byproducts().clone();
         let offence = |change: &Change| {
             let Change { path, old, new } = change;
             let is_plain =
                 new.iter().any(|new| unfiltered.contains(&(path.clone(), new.oid.clone())));
-            let is_admitted = || policy.allow_secrets_in.iter().any(|open| open.covers(path));
             let reason = (byproducts.explain(path, old.as_ref(), new.as_ref()).map(reason_for))
-                .or((is_plain && !is_admitted()).then_some(Reason::Filter));
+                .or((is_plain && !policy.admits_secrets_in(path)).then_some(Reason::Filter));
             (reason.map(|reason| Withheld::new(policy.show(path), reason)))
                 .or_else(|| contents.offence(change, policy))
         };

@@ -182,3 +182,22 @@ fn nothing_is_pushed_while_the_run_s_secrets_cannot_be_unsealed() {
     env.stowbox(&["deliver", &id]).success().says("conf: holds a secret's value");
     assert_eq!(remote.files(&env, "work"), ["README.md", "a"]);
 }
+
+#[test]
+fn a_file_that_was_held_back_stays_so_on_a_machine_that_does_not_know_its_secret() {
+    let mut env = TestEnv::new().on_sqlite();
+    let remote = Remote::new(&env);
+    let (bucket, variable) = (env.make_folder("bucket"), format!("DB_PASSWORD={PASSWORD}"));
+    env.set("STOWBOX_STORE", bucket.display());
+    env.run(&on_work(&remote, &["-w=a", "-e", &variable]), "echo $DB_PASSWORD >conf; touch a")
+        .success();
+
+    env.set("STOWBOX_HOME", env.path("elsewhere").display());
+    for _ in 0..2 {
+        let run = env.run(&on_work(&remote, &["-w=a"]), "echo more >>conf; touch b");
+        run.success().says("conf: seems to hold a secret");
+        assert_eq!(remote.files(&env, "work"), ["README.md", "a", "b"]);
+    }
+    env.run(&on_work(&remote, &["-w=a", "--allow-secrets-in=conf"]), "echo clean >conf").success();
+    assert_eq!(remote.file(&env, "work", "conf"), "clean");
+}

@@ -153,7 +153,7 @@ impl Suspects {
 pub(super) fn withheld(path: &[u8], kind: &Kind, place: &str, policy: &Policy) -> Option<Withheld> {
     let (reason, detail) = match kind {
         Kind::Stored => (Reason::Secret, place.to_owned()),
-        _ if policy.allow_secrets_in.iter().any(|allowed| allowed.covers(path)) => return None,
+        _ if policy.admits_secrets_in(path) => return None,
         _ => (Reason::SuspectedSecret, format!("{place}: {kind}")),
     };
     let detail = Some(policy.show(detail.as_bytes()));

@@ -95,7 +95,7 @@ fn a_task_that_the_sandboxs_end_cuts_short_is_a_draft() {
     let mut env = TestEnv::new();
     let forge = FakeForge::start(&mut env, "github");
     let id = env.create(&forge.options(&[]));
-    let task = env.start_run(&["--in", &id, "--check", "touch checking; sleep 300"], "true");
+    let task = env.start_run(&["--in", &id, "--check", "touch checking; sleep 300"], "touch work");
     env.wait_for_file("checking");
     env.stowbox(&["stop", &id]).success();
     task.wait().exits_with(143);

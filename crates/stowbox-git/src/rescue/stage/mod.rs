@@ -3,22 +3,21 @@
 //! The agent's index serves only to find the changed paths quickly. Each of those is then read
 //! from the working tree, so what was staged, unmerged or hidden makes no difference.
 
+mod leave_out;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use super::installed::Listing;
 use super::project::Project;
 use super::submodules::inspect;
-use super::times::Times;
-use crate::byproducts::RawPath;
 use crate::lfs::given_to_lfs;
 use crate::policy::{ancestors, is_within};
 use crate::process::Job;
 use crate::submodule::Submodule;
 use crate::text::{records, terminated};
-use crate::tree::{holds, index_info};
+use crate::tree::index_info;
 use crate::{Byproducts, Error, Oid, Policy, Reason, Result};
 
 const MAX_NESTING: usize = 16;
@@ -224,55 +223,6 @@ impl Stager<'_> {
         known.any(|it| enclosure.locate(&it.folder).is_some_and(|found| found.path == folder))
     }
 
-    fn leave_out_installed(&mut self, paths: &mut BTreeSet<Path>) -> Result<()> {
-        let is_tracked = |path: &[u8]| self.tracked.contains_key(path);
-        let untracked = paths.iter().filter(|path| !is_tracked(path)).cloned().collect();
-        let holds_tracked = |folder: &[u8]| holds(&self.tracked, folder);
-        let listing = Listing {
-            untracked: &untracked,
-            is_tracked: &is_tracked,
-            holds_tracked: &holds_tracked,
-        };
-        let found = listing.tool_files();
-        let (held, files) = found.judge(&Times::read(self.project, found.with_receipts())?);
-        paths.retain(|path| !files.contains(&path[..]));
-        self.staged.held.extend(held);
-        Ok(())
-    }
-
-    fn leave_out_assumed(&mut self, paths: &mut BTreeSet<Path>) -> Result<()> {
-        let assumed = &self.byproducts.assumed;
-        let root_of = |path: &[u8]| {
-            let root = ancestors(path).chain([path]).find_map(|it| assumed.get_key_value(it));
-            root.filter(|_| !self.tracked.contains_key(path))
-        };
-        let within = paths.iter().filter(|path| root_of(path).is_some());
-        let times = Times::read(self.project, within.map(Vec::as_slice))?;
-        paths.retain(|path| {
-            let root = root_of(path).filter(|(_, time)| times.newest(path) <= Some(**time));
-            root.inspect(|(RawPath(root), _)| {
-                self.staged.held.entry(root.clone()).or_insert(Reason::Byproduct);
-            })
-            .is_none()
-        });
-        Ok(())
-    }
-
-    /// What is held back is no work if nothing has written there since setup or the check did.
-    fn excuse_byproducts(&mut self) -> Result<()> {
-        let (Staged { held, flattened, .. }, unread) = (&mut self.staged, &self.byproducts.unread);
-        let suspects =
-            held.iter().filter(|(path, it)| it.is_work() && unread.contains_key(&path[..]));
-        let times = Times::read(self.project, suspects.map(|(path, _)| &path[..]))?;
-        for (path, reason) in held.iter_mut().filter(|(_, reason)| reason.is_work()) {
-            if unread.get(&path[..]).is_some_and(|time| times.newest(path) <= Some(*time)) {
-                *reason = Reason::Byproduct;
-                flattened.remove(path.strip_suffix(b"/.git").unwrap_or(path));
-            }
-        }
-        Ok(())
-    }
-
     fn probe(&self, paths: &BTreeSet<Path>) -> Result<BTreeMap<Path, Kind>> {
         let mut kinds = BTreeMap::new();
         if paths.is_empty() {
@@ -280,7 +230,7 @@ impl Stager<'_> {
         }
         let output =
             (self.project.script("examining the files", r#"exec xargs -0 sh -c "$1" sh "$2""#))
-                .args([include_str!("probe.sh"), &self.policy.max_file_size.to_string()])
+                .args([include_str!("../probe.sh"), &self.policy.max_file_size.to_string()])
                 .feed(terminated(paths.iter().map(|path| [b"./", &path[..]].concat())))?;
         for record in records(&output) {
             let (kind, path) = match record {
@@ -385,7 +335,7 @@ impl Stager<'_> {
         let mut cleaned = converted.filtered;
         for (path, _) in cleaned.extract_if(.., |_, entry| entry.is_none()) {
             // The user may say that its plain content is no secret.
-            if !self.policy.allow_secrets_in.iter().any(|open| open.covers(&path)) {
+            if !self.policy.admits_secrets_in(&path) {
                 self.staged.held.insert(path.clone(), Reason::Filter);
                 self.remove.remove(&path);
                 self.add.remove(&path);
