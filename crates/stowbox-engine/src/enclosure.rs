@@ -52,6 +52,7 @@ struct JobFolder {
     /// Its path in a [`Sandboxed`].
     mounted_at: &'static Path,
     is_kept: bool,
+    is_the_users: bool,
 }
 
 impl JobFolder {
@@ -62,6 +63,7 @@ impl JobFolder {
             in_job: root.mount_point(),
             mounted_at: root.mount_point(),
             is_kept: true,
+            is_the_users: run.workspace.host_folder(root).is_some(),
         });
         let scratch = run.home.scratch(&run.id);
         let changes = Overlay::changes_in(&scratch.join(IMAGE_ROOT));
@@ -71,8 +73,14 @@ impl JobFolder {
             in_job: Path::new(in_job),
             mounted_at: Path::new(mounted_at),
             is_kept: false,
+            is_the_users: false,
         });
         kept.into_iter().chain(passing).filter(|folder| folder.on_host.is_dir()).collect()
+    }
+
+    /// Returns the job's paths of those that stowbox may delete.
+    fn at_risk(folders: &[Self]) -> Vec<PathBuf> {
+        folders.iter().filter(|it| !it.is_the_users).map(|it| it.in_job.to_owned()).collect()
     }
 
     /// Finds the job's `path` in one of `folders`, each of which stands at its `place`.
@@ -100,6 +108,10 @@ impl Enclosure for Sandboxed {
 
     fn scratch(&self) -> &Path {
         Path::new("/tmp")
+    }
+
+    fn folders(&self) -> Vec<PathBuf> {
+        JobFolder::at_risk(&self.folders)
     }
 
     fn locate(&self, folder: &Path) -> Option<Location> {
@@ -154,6 +166,10 @@ impl Enclosure for Cell {
 
     fn scratch(&self) -> &Path {
         &self.scratch
+    }
+
+    fn folders(&self) -> Vec<PathBuf> {
+        JobFolder::at_risk(&self.folders)
     }
 
     fn locate(&self, folder: &Path) -> Option<Location> {

@@ -35,6 +35,8 @@ pub struct Byproducts {
     pub(crate) unread: BTreeMap<RawPath, Timestamp>,
     /// The folders that an unwatched setup made, each with a time by which it had ended.
     pub(crate) assumed: BTreeMap<RawPath, Timestamp>,
+    /// The work that git could not store, and that a step then took away.
+    pub(crate) destroyed: BTreeSet<RawPath>,
     pub(crate) begun: Option<Begun>,
 }
 
@@ -71,6 +73,11 @@ impl Byproducts {
     /// Tells whether a step has begun, and has not been seen to end.
     pub fn is_step_open(&self) -> bool {
         self.begun.is_some()
+    }
+
+    /// Tells whether the open step could destroy work of which git has no copy.
+    pub fn is_work_at_risk(&self) -> bool {
+        self.begun.as_ref().is_some_and(|begun| !begun.held.is_empty())
     }
 
     /// Tells whether `step` has changed any file.

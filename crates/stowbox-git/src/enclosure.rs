@@ -26,6 +26,11 @@ pub trait Enclosure {
     /// Starts `argv` in [`Self::project`] with `env`, which includes the `PATH` to search.
     fn spawn(&self, argv: &[String], env: &BTreeMap<String, String>) -> io::Result<Process>;
 
+    /// Returns the folders, as the job knew them, in which its work could be lost.
+    fn folders(&self) -> Vec<PathBuf> {
+        vec![self.project().to_owned()]
+    }
+
     /// Finds a folder that the job knew by this path, if it can be read from inside.
     fn locate(&self, folder: &Path) -> Option<Location> {
         Some(Location { path: folder.to_owned(), is_kept: true })

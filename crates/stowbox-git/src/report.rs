@@ -132,6 +132,8 @@ pub enum Reason {
     WorktreeGone,
     Byproduct,
     UncertainAuthor,
+    Destroyed,
+    Clone,
     Installed,
     EditedPackages,
     Cache,
@@ -170,6 +172,10 @@ impl fmt::Display for Reason {
             Self::UncertainAuthor => {
                 "changed while both setup or the check and something else could write"
             }
+            Self::Destroyed => {
+                "was undone by setup or the check; the checkpoint before that has it"
+            }
+            Self::Clone => "is another clone of the project, with work of its own",
             Self::EditedPackages => "holds installed packages, and files written there later",
             Self::Cache => "seems to be a tool's cache",
             Self::Filter => "has a git filter, and is not known to have passed through it",

@@ -171,7 +171,7 @@ fn note_rescue(record: &mut Record, rescue: &Rescue) {
         let list =
             Vec::from_iter(named.chain(more.map(|more| format!("and {more} more")))).join(", ");
         record
-            .warn(format_args!("kept out of the branch, as setup or the check wrote them: {list}"));
+            .warn(format_args!("kept out of the branch: what setup or the check wrote in {list}"));
     }
     for path in &rescue.flattened {
         record.warn(format_args!(

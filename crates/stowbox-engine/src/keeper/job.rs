@@ -97,6 +97,7 @@ pub(super) fn end_over_budget(keeper: &Arc<Keeper>) {
 
 impl Job<'_> {
     pub(super) fn run(&self) -> Result<JobEnd> {
+        steps::undo_check(self.keeper, self.live)?;
         let end = match self.request.agent {
             Some(kind) => Agent::equip(self, kind).and_then(|agent| self.work_until_checked(agent)),
             None => self.run_command().and_then(|end| Ok(check::judge(self, end, 1)?.0)),
@@ -135,7 +136,6 @@ impl Job<'_> {
     }
 
     fn work_until_checked(&self, mut agent: Agent) -> Result<JobEnd> {
-        steps::undo_check(self.keeper, self.live)?;
         let mut end = agent.first_turn(self)?;
         let mut check_runs = 0;
         loop {

@@ -108,6 +108,15 @@ fn refuse_default_branch(run: &Run, repo: &RunRepo) -> Result<()> {
         return Ok(());
     }
     let branch = &repo.source().branch;
+    let remote = &repo.source().remote;
+    if remote.is_local() && Path::new(remote.as_str()).join(".git").exists() {
+        let message =
+            format!("--branch {branch} is checked out in {remote}, or is its main branch");
+        return Err(Error::invalid(message).with_hint(format_args!(
+            "To start from it, use `--base {branch}`. To push to it, switch that checkout to another \
+             branch; `main` and `master` need `--allow-default-branch` too."
+        )));
+    }
     let message = format!("--branch {branch} would push straight to the default branch");
     Err(Error::invalid(message).with_hint(format_args!(
         "To start from it, use `--base {branch}`. To push to it, add `--allow-default-branch`."

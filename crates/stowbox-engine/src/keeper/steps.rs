@@ -26,7 +26,13 @@ pub(super) fn watch<T>(
         if live.sandbox.gauge()?.census().threads > 0 {
             byproducts::note_other_writer(run)?;
         }
-        byproducts::change(run, repo, || repo.begin_step(enclosure, step))
+        byproducts::change(run, repo, || repo.begin_step(enclosure, step))?;
+        let is_work_at_risk = repo.byproducts().is_work_at_risk();
+        match (is_work_at_risk, step) {
+            (true, Step::Setup) => live.checkpoints.take_due(run, "before the setup of run"),
+            (true, Step::Check) => live.checkpoints.take_due(run, "before the check of run"),
+            (false, _) => Ok(()),
+        }
     })?;
     let outcome = work();
     let ended = end_step(keeper, live);
@@ -41,7 +47,7 @@ pub(super) fn end_step(keeper: &Keeper, live: &Live) -> Result<()> {
     byproducts::note_other_writer(&keeper.run)
 }
 
-/// Takes the check's changes out of the files, so that an agent does not take them for its own.
+/// Takes the check's changes out of the files, so that the next job starts from the last one's work.
 pub(super) fn undo_check(keeper: &Keeper, live: &Live) -> Result<()> {
     let run = &keeper.run;
     if run.request.repo.is_none() || !byproducts::read(run)?.has_files_of(Step::Check) {

@@ -252,9 +252,11 @@ impl RunRequest {
         Self { project, store, keep, image, home_tools, limits, timeout, ..Self::default() }
     }
 
-    /// Makes the job a command. The settings' check is for agents, so it is dropped.
+    /// Makes the job a command. The settings' check is for agents, so it is dropped. A follow-up
+    /// keeps the check that its branch was last held to.
     pub fn run_command(&mut self, command: Vec<String>) {
-        (self.command, self.agent, self.resume, self.check) = (command, None, None, None);
+        self.check.take_if(|_| self.lineage.continues.is_none());
+        (self.command, self.agent, self.resume) = (command, None, None);
     }
 
     /// Returns `rule` as it holds for this run's caller.

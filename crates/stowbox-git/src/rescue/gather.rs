@@ -67,11 +67,10 @@ impl Project<'_> {
         let (repo, branch) = (self.repo, &self.repo.source().branch);
         let is_own =
             |tip: &&Tip| matches!(&tip.holder, Holder::Ref(name) if *name == branch.to_ref());
-        let tips = self
-            .state
-            .tips
-            .iter()
-            .filter(|tip| is_own(tip) || !progress.inherited.contains(&tip.commit));
+        let is_new = |tip: &&Tip| {
+            matches!(tip.holder, Holder::Withheld) || !progress.inherited.contains(&tip.commit)
+        };
+        let tips = self.state.tips.iter().filter(|tip| is_own(tip) || is_new(tip));
         let tips = tips.filter(|tip| self.state.head.as_ref() != Some(&tip.commit));
         let commits: Vec<_> = tips.clone().map(|tip| &tip.commit).chain([top]).collect();
         self.export(&commits)?;
@@ -114,7 +113,7 @@ impl Project<'_> {
             if sides.contains_key(&name) {
                 name = BranchName::new(format!("{name}-{}", commit.short()))?;
             }
-            if is_own(&tip) || matches!(tip.holder, Holder::Operation) {
+            if is_own(&tip) || matches!(tip.holder, Holder::Operation | Holder::Withheld) {
                 kept.0.insert(name.to_ref(), tip.commit.clone());
             }
             let marks = [
@@ -148,7 +147,9 @@ fn side_name(branch: &BranchName, tip: &Tip, policy: &Policy) -> BranchName {
             return branch.side(&format!("worktree-{}", policy.show(name.as_bytes())));
         }
         Holder::Ref(name) if *name != branch.to_ref() => policy.show(name.as_bytes()),
-        Holder::Ref(_) | Holder::Operation => return branch.side(&format!("previous-{short}")),
+        Holder::Ref(_) | Holder::Operation | Holder::Withheld => {
+            return branch.side(&format!("previous-{short}"));
+        }
     };
     match name.strip_prefix("refs/heads/") {
         Some(name) => name

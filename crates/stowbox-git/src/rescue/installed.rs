@@ -72,7 +72,7 @@ impl<'a> Listing<'a> {
         };
         let has_tool_name =
             || TOOL_FOLDERS.iter().any(|(own, file)| name == own.as_bytes() && is_beside(file));
-        if name == b"node_modules" && NODE_RECEIPTS.into_iter().any(has) {
+        if name == b"node_modules" && has_tool_name() && NODE_RECEIPTS.into_iter().any(has) {
             Some(Owner::Node)
         } else if has("pyvenv.cfg") && has("bin/python") {
             Some(Owner::Python)

@@ -14,6 +14,7 @@ mod stage;
 mod steps;
 mod submodules;
 mod times;
+mod withheld;
 mod worktrees;
 
 use std::collections::BTreeSet;
@@ -42,6 +43,8 @@ struct Saved<'a> {
     staged: Staged,
     /// What stays behind in the other working trees.
     in_worktrees: Vec<Withheld>,
+    /// What stays behind in earlier runs' commits.
+    in_history: Vec<Withheld>,
     /// `HEAD`, or the rescue commit on top of it.
     top: Oid,
     gathered: Gathered,
@@ -117,7 +120,8 @@ fn save<'a>(
     let head = project.related_head()?;
     let mut staged = stage(&project, request.policy)?;
     project.leave_out_byproducts(&mut staged)?;
-    let in_worktrees = project.save_worktrees(request.policy)?;
+    let mut in_worktrees = project.find_checkouts(request.policy)?;
+    in_worktrees.extend(project.save_worktrees(request.policy)?);
     let unchanged = project.state.head_tree.as_ref() == Some(&staged.tree);
     let top = if staged.tree == repo.setup.format.empty_tree()
         && !(unchanged && project.state.shared.contains(&head))
@@ -131,8 +135,9 @@ fn save<'a>(
     } else {
         commit(&project, &staged.tree, &head, request, progress)?
     };
+    let in_history = project.review_withheld(&progress.inherited, &top, refs, request.policy)?;
     let gathered = project.gather(&top, refs, request.policy, progress)?;
-    Ok(Saved { project, staged, in_worktrees, top, gathered })
+    Ok(Saved { project, staged, in_worktrees, in_history, top, gathered })
 }
 
 fn commit(
@@ -176,9 +181,12 @@ impl Saved<'_> {
             .cut
             .extend(withheld.iter().filter(|what| what.reason == Reason::NestedHistory).cloned());
         withheld.extend(progress.cut.iter().cloned());
+        let named: BTreeSet<_> = withheld.iter().map(|what| what.path.clone()).collect();
+        withheld.extend(self.in_history.iter().filter(|it| !named.contains(&it.path)).cloned());
         report.withheld = Vec::from_iter(withheld);
-        report.work_remains =
-            state.keeps_history || report.withheld.iter().any(|what| what.reason.is_work());
+        report.work_remains = state.keeps_history
+            || !state.withheld.0.is_empty()
+            || report.withheld.iter().any(|what| what.reason.is_work());
 
         let earlier = progress.rescue.as_ref();
         let mut flattened =
@@ -209,6 +217,9 @@ impl Saved<'_> {
             project.settle(&gathered.work, top, &gathered.kept)?;
         }
         let taken_over = state.unpushed.0.keys().filter(|_| !policy.no_push);
-        project.update_refs(&taken_over.map(|name| format!("delete {name}\n")).collect::<String>())
+        let released = state.released.iter().filter(|name| !gathered.kept.0.contains_key(*name));
+        project.update_refs(
+            &taken_over.chain(released).map(|name| format!("delete {name}\n")).collect::<String>(),
+        )
     }
 }

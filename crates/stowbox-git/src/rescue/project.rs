@@ -36,6 +36,8 @@ pub(super) enum Holder {
     Stash,
     /// A rebase or merge in progress, whose state the rescue clears.
     Operation,
+    /// A ref that kept what an earlier run could not push.
+    Withheld,
     /// A linked working tree, by its name.
     Worktree(String),
 }
@@ -65,6 +67,10 @@ pub(super) struct State {
     pub(super) worktrees: Vec<Worktree>,
     /// The refs under [`UNPUSHED_REFS`].
     pub(super) unpushed: Refs,
+    /// The refs under [`WITHHELD_REFS`].
+    pub(super) withheld: Refs,
+    /// Those of them that are no longer needed.
+    pub(super) released: Vec<String>,
     /// The published commits that the project has too.
     pub(super) shared: BTreeSet<Oid>,
     /// The project holds commits that no rescue will deliver.
@@ -84,7 +90,7 @@ impl<'a> Project<'a> {
         let mut named = Refs::parse(&project.git(&list).run()?).0;
         let mut take =
             |prefix| Refs(named.extract_if(.., |name, _| name.starts_with(prefix)).collect());
-        project.state.keeps_history |= !take(WITHHELD_REFS).0.is_empty();
+        project.state.withheld = take(WITHHELD_REFS);
         project.state.unpushed = take(UNPUSHED_REFS);
         take("refs/stowbox/");
         let named = named

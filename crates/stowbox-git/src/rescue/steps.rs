@@ -89,12 +89,18 @@ impl Project<'_> {
         let time = Timestamp::now();
         let staged = stage(self, &Policy::default())?;
         let mut byproducts = self.repo.byproducts().clone();
+        let mut gone = begun.held.clone();
+        gone.retain(|RawPath(path)| !staged.held.contains_key(path));
         if staged.tree != begun.tree || !byproducts.files.is_empty() {
             let (before, after) = (self.entries(&begun.tree)?, self.entries(&staged.tree)?);
             let committed = self.committed()?;
             let changed = before.keys().chain(after.keys());
             let changed = changed.filter(|path| before.get(*path) != after.get(*path));
             for path in BTreeSet::from_iter(changed) {
+                // The step has only made it readable, as by defining its filter.
+                if after.contains_key(path) && gone.remove(&path[..]) {
+                    continue;
+                }
                 let [committed, before, after] =
                     [&committed, &before, &after].map(|entries| entries.get(path).cloned());
                 let step = begun.step;
@@ -107,6 +113,7 @@ impl Project<'_> {
                     .any(|it| it.step != begun.step || it.after.as_ref() == after.get(path))
             });
         }
+        byproducts.destroyed.append(&mut gone);
         let held = staged.held.into_iter().filter(|(_, reason)| *reason != Reason::Byproduct);
         let new = held.map(|(path, _)| RawPath(path)).filter(|path| !begun.held.contains(path));
         byproducts.unread.extend(new.filter(|_| !is_uncertain).map(|path| (path, time)));
@@ -117,6 +124,9 @@ impl Project<'_> {
     /// Makes `staged`, and our index, hold the job's work alone.
     pub(super) fn leave_out_byproducts(&self, staged: &mut Staged) -> Result<()> {
         let byproducts = self.repo.byproducts().clone();
+        for RawPath(path) in &byproducts.destroyed {
+            staged.held.entry(path.clone()).or_insert(Reason::Destroyed);
+        }
         if byproducts.files.is_empty() {
             return Ok(());
         }

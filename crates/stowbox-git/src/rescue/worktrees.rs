@@ -7,18 +7,22 @@ use super::project::{Holder, Project, Tip};
 use super::stage::stage;
 use crate::enclosure::Within;
 use crate::process::Job;
+use crate::text::records;
 use crate::{Error, Oid, Policy, Reason, Result, Withheld};
 
 const MAX_WORKTREES: usize = 100;
 /// In the project's git directory: copies of the working trees that go with their sandbox.
 const COPIES: &str = "stowbox-worktrees";
-const COPY: &str = r#"mkdir -p "$1" && cp -a --remove-destination . "$1" && rm -f "$1/.git""#;
+const COPY: &str = r#"mkdir -p "$2" && cp -a --remove-destination "$1/." "$2" &&
+    if [ -f "$2/.git" ]; then rm "$2/.git"; fi"#;
 
 /// A linked working tree, as the project's git directory lists it.
 pub(super) struct Worktree {
     pub(super) name: String,
     /// Its folder, as the job saw it.
     pub(super) folder: PathBuf,
+    /// The folders that say that they are this working tree.
+    found_at: Vec<PathBuf>,
 }
 
 impl Worktree {
@@ -32,11 +36,57 @@ impl Worktree {
             }
         }
         folder.pop();
-        Self { name: name.to_owned(), folder }
+        Self { name: name.to_owned(), folder, found_at: Vec::new() }
+    }
+
+    /// Returns where it is now.
+    fn place(&self) -> &Path {
+        self.found_at
+            .first()
+            .filter(|_| !self.found_at.contains(&self.folder))
+            .unwrap_or(&self.folder)
     }
 }
 
 impl Project<'_> {
+    /// Finds the working trees that were moved without git, and returns the clones that hold work.
+    pub(super) fn find_checkouts(&mut self, policy: &Policy) -> Result<Vec<Withheld>> {
+        let Some(base) = self.repo.source().start() else { return Ok(Vec::new()) };
+        let located = |folder: PathBuf| Some((self.enclosure.locate(&folder)?, folder));
+        let folders = Vec::from_iter(self.enclosure.folders().into_iter().filter_map(located));
+        let listing = (self.script("looking for checkouts", include_str!("checkouts.sh")))
+            .args([base])
+            .args(folders.iter().map(|(location, _)| location.path.display()))
+            .run()?;
+        let mut clones = Vec::new();
+        for (number, record) in records(&listing).take(MAX_WORKTREES).enumerate() {
+            let record = String::from_utf8_lossy(record);
+            let Some((tree, path)) = record.split_once('/') else { continue };
+            let found = folders.iter().find_map(|(location, folder)| {
+                Some((folder.join(Path::new(path).strip_prefix(&location.path).ok()?), location))
+            });
+            let Some((folder, location)) = found else { continue };
+            if let Some(worktree) = self.state.worktrees.iter_mut().find(|it| it.name == tree) {
+                worktree.found_at.push(folder);
+            } else if tree.is_empty() {
+                let copy = match location.is_kept {
+                    true => None,
+                    false => self.keep_copy(path, &format!("clone-{}-{number}", base.short()))?,
+                };
+                clones.push(name(&copy.unwrap_or(folder), Reason::Clone, policy));
+            }
+        }
+        Ok(clones)
+    }
+
+    /// Copies a folder that goes with its sandbox into the project, and returns its path there.
+    fn keep_copy(&self, folder: &str, name: &str) -> Result<Option<PathBuf>> {
+        let Some(git_dir) = &self.real_dir else { return Ok(None) };
+        let copy = format!("{git_dir}/{COPIES}/{name}");
+        self.script("copying a working tree", COPY).args([folder, &copy]).run()?;
+        Ok(Some(Path::new(".git").join(COPIES).join(name)))
+    }
+
     /// Adds each working tree's commits and files to the tips, and returns what stays behind.
     pub(super) fn save_worktrees(&mut self, policy: &Policy) -> Result<Vec<Withheld>> {
         let (mut tips, mut withheld) = (Vec::new(), Vec::new());
@@ -61,7 +111,7 @@ impl Project<'_> {
         let mut opened = self.open_worktree(&tree.name, self.enclosure)?;
         tips.append(&mut opened.state.tips);
         tips.extend(opened.state.head.iter().map(tip));
-        let Some(location) = self.enclosure.locate(&tree.folder) else {
+        let Some(location) = self.enclosure.locate(tree.place()) else {
             return Ok(vec![name(&tree.folder, Reason::WorktreeGone, policy)]);
         };
         let folder = location.path.to_string_lossy();
@@ -83,13 +133,9 @@ impl Project<'_> {
             Err(Error::Failed { .. }) => [(Vec::new(), Reason::Worktree)].into(),
             other => other?,
         };
-        let mut place = tree.folder.clone();
         let is_at_risk = !location.is_kept && held.values().any(|reason| reason.is_work());
-        if let Some(git_dir) = self.real_dir.as_ref().filter(|_| is_at_risk) {
-            let copy = format!("{git_dir}/{COPIES}/{}", tree.name);
-            opened.script("copying a working tree", COPY).args([copy]).run()?;
-            place = Path::new(".git").join(COPIES).join(&tree.name);
-        }
+        let copy = if is_at_risk { self.keep_copy(&folder, &tree.name)? } else { None };
+        let place = copy.unwrap_or_else(|| tree.place().to_owned());
         let path = |file: &[u8]| place.join(String::from_utf8_lossy(file).as_ref());
         Ok(held.iter().map(|(file, reason)| name(&path(file), *reason, policy)).collect())
     }

@@ -180,13 +180,13 @@ fn large_files_and_caches_stay_behind_by_name() {
     world.agent(
         "truncate -s 150M huge; head -c 4000000 /dev/zero >committed; git add committed; commit a 1
          mkdir -p web/node_modules/x out/debug; touch web/node_modules/x/i.js out/CACHEDIR.TAG out/debug/o
-         touch web/node_modules/.package-lock.json",
+         touch web/node_modules/.package-lock.json web/package.json",
     );
     let request = RescueRequest { policy: &world.policy, message: "" };
     let rescue = repo.rescue(&world.enclosure(), request).unwrap();
     repo.push(&rescue).unwrap();
 
-    assert_eq!(changes(&world), "Aa");
+    assert_eq!(changes(&world), "Aa Aweb/package.json");
     let installed = [("huge", TooLarge), ("out", Cache), ("web/node_modules", Installed)];
     assert_eq!(withheld(&rescue), [&[("committed", TooLarge)], &installed[..]].concat());
     assert!(rescue.work_remains);

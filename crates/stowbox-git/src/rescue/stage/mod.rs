@@ -154,6 +154,20 @@ impl Stager<'_> {
             }
             self.tracked.insert(path, Tracked { gitlink, sparse: tag.eq_ignore_ascii_case(&b'S') });
         }
+
+        // After `git rm --cached`, a file that git ignores is no longer the project's. An emptied
+        // index says nothing of any one file.
+        let listed =
+            |tag: &'static [u8]| records(&status).filter_map(move |it| it.strip_prefix(tag));
+        let mut untracked: BTreeSet<_> = listed(b"D  ").collect();
+        if untracked.len() < self.tracked.len() {
+            for unignored in listed(b"?? ") {
+                untracked.remove(unignored);
+            }
+            untracked.retain(|path| !self.is_gitlink(path));
+            changed.retain(|path| !untracked.contains(&path[..]));
+            self.remove.extend(untracked.into_iter().map(<[u8]>::to_vec));
+        }
         Ok(changed)
     }
 

@@ -1,6 +1,6 @@
 //! What setup and the check write is no work, and what the job writes among it is.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Scene, assert_names};
 use crate::support::{Model, TestEnv, text};
@@ -140,4 +140,29 @@ fn in_place_an_agents_commit_takes_nothing_of_setups() {
     let options = ["--config=settings.toml", "--dir=app", "--branch=work"];
     env.run(&options, "touch mine; git add -A; git commit -qm all").success();
     assert_eq!(env.host("git -C app diff --name-only main work"), "mine\n");
+}
+
+#[test]
+fn a_later_job_can_deliver_what_an_earlier_check_wrote_too() {
+    let scene = Scene::new(FIRST);
+    let check = ["-w=a", "--check", "cp code lock; git diff --quiet lock"];
+    let first = scene.env.run(&scene.options(&[&check[..], &["--json"]].concat()), "echo 2 >code");
+    let first = first.exits_with(1).json();
+    let again = ["--continue", text(&first, "id")];
+    scene.env.run(&again, "true").exits_with(1).says("check failed");
+    scene.env.run(&again, "cp code lock; git commit -qam generate").success();
+    assert_eq!(scene.file("work", "lock"), "2");
+}
+
+#[test]
+fn work_that_git_cannot_store_is_not_lost_to_the_check() {
+    let scene = Scene::new("echo 'notes filter=missing' >.gitattributes; echo 1 >notes");
+    let record = scene.run(&["--check", "git checkout -q ."], "echo 2 >notes");
+    assert_names(&record, "notes: was undone by setup or the check");
+    let workspace = text(&record, "workspace");
+    let history = scene.env.stowbox(&["history", workspace, "--json"]).success().json();
+    let is_before = |it: &&Value| text(it, "message").starts_with("before the check");
+    let before = history.as_array().unwrap().iter().find(is_before).unwrap();
+    let moment = format!("{workspace}@{}", text(before, "id"));
+    assert_eq!(scene.env.stowbox(&["files", "get", &moment, "notes"]).success().stdout(), "2\n");
 }

@@ -100,3 +100,22 @@ fn main_is_refused_in_a_checkout_that_is_on_another_branch() {
     }
     assert_eq!(env.host("git -C app log --format=%s main"), "a\n");
 }
+
+#[test]
+fn a_workspace_is_released_once_what_was_cut_from_its_commits_is_pushed() {
+    let scene = Scene::new("echo hello >README.md");
+    let first = scene
+        .run(&[], "openssl genpkey -algorithm ed25519 -out key; git add key; git commit -qm key");
+    assert!(scene.is_kept(&first));
+    let last =
+        scene.env.record_of(&["--continue", text(&first, "id"), "--allow-secrets-in=key"], "true");
+    assert_eq!((scene.branches().len(), scene.changes("work")), (2, "Akey".into()));
+    assert!(!scene.is_kept(&last), "{last:#}");
+}
+
+#[test]
+fn a_file_that_the_job_has_git_forget_and_ignore_is_deleted_with_its_edits_unseen() {
+    let scene = Scene::new("echo 1 >local; echo hello >README.md");
+    scene.run(&[], "git rm -q --cached local; echo local >.gitignore; echo private >>local");
+    assert_eq!(scene.changes("work"), "A.gitignore Dlocal");
+}

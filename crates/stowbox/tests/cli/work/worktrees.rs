@@ -76,3 +76,42 @@ fn in_place_a_trees_work_reaches_the_folders_repository() {
         .success();
     assert_eq!(env.host("git -C app show work--worktree-wt:left"), "1\n");
 }
+
+#[test]
+fn a_tree_that_was_moved_without_git_is_found() {
+    let scene = Scene::new(FIRST);
+    scene.run(&[], "git worktree add -q /tmp/wt; echo 1 >/tmp/wt/left; mv /tmp/wt ~/keep");
+    assert_eq!(scene.changes("work--worktree-wt"), "Aleft");
+}
+
+#[test]
+fn a_clone_with_work_of_its_own_is_named_and_kept() {
+    let commit = "echo 1 >left; git add left; git commit -qm left";
+    for (place, work) in
+        [("~/copy", commit), ("/tmp/copy", "echo 1 >left"), (".worktrees/copy", commit)]
+    {
+        let scene = Scene::new(FIRST);
+        let record = scene.run(&[], &format!("git clone -q . {place}; cd {place}; {work}"));
+        assert_names(&record, "is another clone of the project");
+        let find = format!("find state/workspaces/{} -name left", text(&record, "workspace"));
+        assert_eq!(scene.env.host(&find).lines().count(), 1, "{place}");
+    }
+    let scene = Scene::new(FIRST);
+    assert!(!scene.is_kept(&scene.run(&[], "git clone -q . ~/copy")));
+}
+
+#[test]
+fn a_key_that_was_held_back_from_tmp_can_be_admitted_later() {
+    let scene = Scene::new(FIRST);
+    let script =
+        "git worktree add -q /tmp/wt; openssl genpkey -algorithm ed25519 -out /tmp/wt/test.pem";
+    let first = scene.run(&[], script);
+    let again = ["--continue", text(&first, "id")];
+    assert_names(&scene.env.record_of(&again, "true"), "in refs/stowbox/withheld/");
+    assert!(!scene.published().contains("PRIVATE KEY"));
+
+    let last =
+        scene.env.record_of(&[&again[..], &["--allow-secrets-in=test.pem"]].concat(), "true");
+    assert_eq!(scene.changes(text(&last["side_branches"][0], "name")), "Atest.pem");
+    assert!(!scene.is_kept(&last), "{last:#}");
+}
