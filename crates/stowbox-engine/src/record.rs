@@ -114,6 +114,9 @@ pub struct Record {
     pub checkpoint: Option<String>,
     /// Whether its workspace was kept when it finished.
     pub workspace_kept: Option<bool>,
+    /// The workspace that has its work, if another machine wrote `workspace` first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<WorkspaceName>,
     /// Its limits, and what enforces them.
     #[schema(value_type = Option<Object>)]
     pub limits: Option<InForce>,
@@ -170,6 +173,7 @@ impl Record {
             draft: None,
             checkpoint: None,
             workspace_kept: None,
+            fork: None,
             limits: None,
             network: Report::default(),
             published: Vec::new(),
@@ -249,7 +253,7 @@ impl Record {
             (None, _) => error.with_hint("Its keeper has died. `stowbox sweep` saves its work."),
             (_, Some(true)) => error.with_hint(format_args!(
                 "Start another on its workspace: `stowbox run -w {} -- bash`.",
-                self.workspace
+                self.fork.as_ref().unwrap_or(&self.workspace)
             )),
             _ => error,
         }

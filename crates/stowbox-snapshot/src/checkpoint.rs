@@ -85,6 +85,13 @@ impl Store {
         Ok(history.exists() && history.has(Mark::NeedsRestore))
     }
 
+    /// Marks a workspace as one that [needs a restore](Self::needs_restore).
+    pub fn require_restore(&self, workspace: &str) -> Result<()> {
+        let history = self.existing(workspace)?;
+        let _workspace = history.lock()?;
+        history.set(Mark::NeedsRestore)
+    }
+
     /// Makes the folders match the newest checkpoint. What they held besides is lost.
     ///
     /// Missing folders are made. Run by root, it gives what it creates to each folder's owner.

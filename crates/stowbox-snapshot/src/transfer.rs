@@ -95,6 +95,13 @@ impl Store {
         Ok(Uploaded { fork: transfer.link.fork, left_out: transfer.left_out })
     }
 
+    /// Returns, without a network, the fork that a workspace's uploads go to until the next pull.
+    pub fn fork_in_bucket(&self, workspace: &str) -> Result<Option<String>> {
+        let history = self.history_of(workspace)?;
+        let Some(bucket) = &self.remote else { return Ok(None) };
+        Ok(Transfer::new(self, bucket, &history)?.link.fork)
+    }
+
     /// Tells whether a [pull](Self::pull) would bring anything in.
     pub fn has_news(&self, workspace: &str) -> Result<bool> {
         let history = self.history_of(workspace)?;

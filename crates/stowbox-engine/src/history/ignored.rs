@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use stowbox_files::Root;
+use stowbox_files::sync::original_of;
 use stowbox_git::HostGit;
 use stowbox_snapshot::{Checkpoint, Folder, Prune, Retention, Skipped, Store, Take, Taken};
 
@@ -21,7 +22,7 @@ use crate::variables::Variables;
 
 /// The label of a checkpoint that names its counterpart in the second store.
 pub(super) const LABEL: &str = "ignored";
-/// The list for the workspace's own project, which an import or a sync brought in.
+/// The list for the workspace's own project, which an import, a sync or a checkpoint brought in.
 const OWN_LIST: &str = "ignored";
 /// The list for the folder of a `--dir`.
 const DIR_LIST: &str = "ignored-in-dir";
@@ -33,12 +34,17 @@ const NAME: &str = "ignored";
 const RESTORING: &str = "restoring";
 
 /// Relative to the project.
-type Paths = BTreeSet<PathBuf>;
+pub(super) type Paths = BTreeSet<PathBuf>;
 
 /// Lists what git ignores in a folder of the caller's.
 pub fn ignored_in(folder: &Path, variables: &Variables) -> Result<Paths> {
     let scratch = tempfile::tempdir().cannot("make a folder for git")?;
-    Ok(HostGit::new(&variables.0).ignored_paths(folder, &Paths::new(), scratch.path())?)
+    Ok(HostGit::new(&variables.0).ignored_paths(
+        folder,
+        &Paths::new(),
+        original_of,
+        scratch.path(),
+    )?)
 }
 
 impl History {
@@ -51,13 +57,15 @@ impl History {
 
     /// Notes what git ignores in `folder`, from which the project is filled.
     pub(crate) fn note_ignored(&self, folder: &Path) -> Result<()> {
-        let (earlier, project) = (self.read_list()?, self.workspace.folder(Root::Project));
+        let earlier = self.read_list()?;
         let scratch = make_folder(self.workspace.path())
             .and_then(|()| tempfile::tempdir_in(self.workspace.path()))
             .cannot("make a folder for git")?;
-        let mut paths = self.git.ignored_paths(folder, &earlier, scratch.path())?;
-        let exists = |top: &Path, path| top.join(path).symlink_metadata().is_ok();
-        paths.retain(|path| exists(folder, path.clone()) || exists(&project, path.clone()));
+        let mut paths = self.git.ignored_paths(folder, &earlier, original_of, scratch.path())?;
+        // Git is asked before each checkpoint of a `--dir`. Elsewhere only the list remembers.
+        if self.is_in_place() {
+            paths.retain(|path| folder.join(path).symlink_metadata().is_ok());
+        }
         if paths == earlier { Ok(()) } else { self.write_list(&paths) }
     }
 
@@ -89,7 +97,10 @@ impl History {
         }
         let (store, take) =
             (self.second_store(), Take { only_if_changed: true, ..Take::default() });
-        let taken = store.checkpoint(NAME, &[narrowed(project, &paths)], take)?;
+        let is_first = !store.exists(NAME)?;
+        let mut taken = store.checkpoint(NAME, &[narrowed(project, &paths)], take)?;
+        // A machine that has only the names has changed nothing.
+        taken.changed &= !is_first || taken.checkpoint.files > 0;
         if store.attachment(NAME, &taken.checkpoint.id, NAME)?.is_none() {
             store.attach(NAME, &taken.checkpoint.id, NAME, &encode(&paths))?;
         }
@@ -148,7 +159,7 @@ impl History {
         Store::open(self.workspace.path().join("ignored-store"), None)
     }
 
-    fn is_in_place(&self) -> bool {
+    pub(super) fn is_in_place(&self) -> bool {
         self.workspace.host_folder(Root::Project).is_some()
     }
 
@@ -163,7 +174,7 @@ impl History {
         }
     }
 
-    fn write_list(&self, paths: &Paths) -> Result<()> {
+    pub(super) fn write_list(&self, paths: &Paths) -> Result<()> {
         write_durably(&self.list_path(), &encode(paths)).cannot("keep the list of ignored files")
     }
 }
@@ -188,11 +199,11 @@ fn narrowed(project: &Folder, paths: &Paths) -> Folder {
     folder
 }
 
-fn encode(paths: &Paths) -> Vec<u8> {
+pub(super) fn encode(paths: &Paths) -> Vec<u8> {
     paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
 }
 
-fn decode(list: &[u8]) -> Paths {
+pub(super) fn decode(list: &[u8]) -> Paths {
     let paths = list.split(|byte| *byte == 0).filter(|path| !path.is_empty());
     paths.map(|path| OsStr::from_bytes(path).into()).collect()
 }

@@ -5,9 +5,11 @@
 //! Nothing here takes the workspace's lock unless it says so. Callers hold that lock, or are the
 //! run that occupies the workspace.
 
+mod catch_up;
 mod cleanup;
 mod errands;
 mod ignored;
+mod left_out;
 mod rewind;
 mod runs;
 pub(crate) mod sync;
@@ -28,7 +30,7 @@ pub(crate) use runs::{
     RUN_LABEL, bring_up_to_date, checkpoint, note_of, sync, unknown_in_outage, upload,
 };
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::finisher::Notes;
 use crate::git_credentials;
 use crate::home::Home;
@@ -116,6 +118,7 @@ impl History {
     /// Says whether the newest checkpoint, and not the folders, is the workspace's present.
     pub(crate) fn is_ahead_of_folders(&self) -> Result<bool> {
         Ok(self.store.needs_restore(self.name())?
+            || self.is_project_stale()
             || (!self.workspace.exists() && self.has_checkpoints()?))
     }
 
@@ -171,72 +174,30 @@ impl History {
         }
         let mut taken =
             self.store.checkpoint(self.name(), &self.without_ignored(folders)?, take)?;
-        taken.skipped.extend(ignored.into_iter().flat_map(|ignored| ignored.skipped));
-        Ok(taken)
-    }
-
-    /// Learns what other machines have added, and says whether there was any. Nothing may be running.
-    pub(crate) fn catch_up(&self, tell: Notes) -> Result<bool> {
-        let name = self.name();
-        if !self.store.has_news(name)? {
-            return Ok(false);
-        }
-        if self.workspace.exists() && !self.is_ahead_of_folders()? {
-            // A restore leaves the ignored files alone, so a change in them is no reason to fork.
-            let take = Take {
-                only_if_changed: true,
-                ..Take::from("before another machine's work came in")
-            };
-            let folders = self.own().folders(&Injected::default())?;
-            let taken = self.store.checkpoint(name, &folders, take)?;
-            if let Some(unsaved) = taken.skipped.iter().find(|skipped| skipped.holds_data()) {
-                let (path, reason) = (unsaved.path.display(), unsaved.reason);
-                let message =
-                    format!("another machine's work would replace {path}, which {reason}");
-                return Err(Error::new(ErrorKind::Conflict, message).with_hint(format_args!(
-                    "Move it out of {}, and try again.",
-                    self.workspace.path().display()
-                )));
+        if let Some(ignored) = ignored {
+            if taken.checkpoint.labels.get(ignored::LABEL) == Some(&ignored.checkpoint.id) {
+                self.record_left_out(&taken.checkpoint, &self.ignored()?)?;
             }
+            taken.skipped.extend(ignored.skipped);
         }
-        let pulled = self.store.pull(name)?;
-        pulled.fork.inspect(|fork| tell(&self.lost_the_name(fork)));
-        Ok(pulled.changed)
-    }
-
-    /// Makes the workspace's own folders hold its newest checkpoint. Files that `similar` also has
-    /// may share their blocks.
-    pub(crate) fn restore(&self, similar: Option<&Workspace>, tell: Notes) -> Result<()> {
-        let own = self.own();
-        let mut folders = own.folders(&Injected::default())?;
-        for (folder, root) in folders.iter_mut().zip(Root::ALL) {
-            folder.similar = similar.map(|source| source.folder(root));
-        }
-        let restored = self.store.restore(self.name(), &folders)?;
-        own.workspace.make()?;
-        own.put_conversation_back(&restored.id, tell).map(drop)
+        Ok(taken)
     }
 
     /// Sends the bucket what it lacks.
     pub(crate) fn upload(&self, tell: Notes) -> Result<()> {
-        if !self.store.is_upload_pending(self.name())? {
+        let name = self.name();
+        if !self.store.is_upload_pending(name)? {
             return Ok(());
         }
-        let uploaded = self.store.upload(self.name())?;
-        uploaded.fork.inspect(|fork| tell(&self.lost_the_name(fork)));
+        let uploaded = self.store.upload(name)?;
+        if let Some(fork) = uploaded.fork {
+            tell(&format!(
+                "another machine wrote {name} first; this work is kept as the workspace {fork}"
+            ));
+        }
         for id in uploaded.left_out {
             tell(&format!("the checkpoint {id} is damaged, and was not uploaded"));
         }
         Ok(())
-    }
-
-    fn lost_the_name(&self, fork: &str) -> String {
-        let name = self.name();
-        format!("another machine wrote {name} first; this work is kept as the workspace {fork}")
-    }
-
-    /// The same, with no host folder standing in for one of the workspace's.
-    fn own(&self) -> Self {
-        Self { workspace: Workspace::new(&self.home, self.workspace.name.clone()), ..self.clone() }
     }
 }

@@ -29,6 +29,11 @@ impl History {
         let (store, name) = (&self.store, self.name());
         let target = store.find(name, Some(id))?;
         let conversation = store.attachment(name, &target.id, CONVERSATION)?;
+        if injected.is_some() {
+            self.adopt_left_out(&target)?;
+        }
+        let mut left_out = self.left_out_now()?;
+        left_out.extend(self.left_out_of(&target)?.unwrap_or_default());
         let whole = injected.map(|it| self.whole_folders(it)).transpose()?.unwrap_or_default();
         let folders = self.without_ignored(whole.clone())?;
         let noting = |message| Note { message, ..note.clone() };
@@ -53,9 +58,12 @@ impl History {
         {
             let message = format!("undo the failed rewind to {}", target.id);
             // If this fails too, the workspace stays marked, and the first error says why.
-            let _ = store.rewind(name, &before.id, &folders, noting(message));
+            if let Ok(undone) = store.rewind(name, &before.id, &folders, noting(message)) {
+                let _ = self.record_left_out(&undone, &left_out);
+            }
         }
         let rewound = rewound?;
+        self.record_left_out(&rewound, &left_out)?;
         if let Some(conversation) = conversation {
             store.attach(name, &rewound.id, CONVERSATION, &conversation)?;
         }

@@ -79,7 +79,7 @@ fn fill(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
         notes(&format!("Restoring {}", history.name()));
         history.restore(source.as_ref(), &tell)?;
     }
-    Ok(())
+    history.tell_of_replaced_project(&tell)
 }
 
 fn awaits_clone(run: &Run) -> bool {
@@ -118,7 +118,8 @@ pub(crate) fn checkpoint(
     watcher: Option<&mut Watcher>,
 ) -> Result<Checkpoint> {
     let history = History::of(run)?;
-    if watcher.is_none() && history.store.needs_restore(history.name())? {
+    let is_behind = history.is_project_stale() || history.store.needs_restore(history.name())?;
+    if watcher.is_none() && is_behind {
         // This is a late retry. The folders were saved before the history moved on without them.
         return Ok(history.store.find(history.name(), None)?);
     }
@@ -185,5 +186,8 @@ fn send(run: &Run, notes: Notes) -> Result<()> {
         // A push that was refused as well waits for `deliver`, and the upload need not. Without
         // the errand it does.
         let _ = history.leave_errand();
-    })
+    })?;
+    let fork = history.store.fork_in_bucket(history.name())?.and_then(|fork| fork.parse().ok());
+    run.amend(|entry| entry.record.fork = fork);
+    Ok(())
 }

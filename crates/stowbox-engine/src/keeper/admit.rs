@@ -152,6 +152,9 @@ fn claim_workspace(
     (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
     row.project = row.project.or(request.project.clone());
     row.repo = entry.record.repo.clone().or(row.repo);
+    if row.dir.is_some() {
+        History::local(home, workspace).mark_project_stale()?;
+    }
     (row.dir, row.store) = (request.dir.clone(), request.store.clone());
     Ok(row)
 }

@@ -191,6 +191,9 @@ impl Held<'_> {
         if self.occupant.is_some() {
             return Ok(());
         }
+        if self.row.dir.is_some() {
+            self.history.mark_project_stale()?;
+        }
         match self.history.catch_up(self.operations.warnings) {
             Ok(false) => Ok(()),
             // One that another machine has taken up is no longer this one's to expire.

@@ -42,9 +42,17 @@ impl Workspaces<'_> {
     fn delete(&self, held: Held, was_known: bool, force: bool) -> Result<()> {
         let (history, name) = (&held.history, &held.row.name);
         let is_here = was_known || held.exists()? || history.workspace.exists();
+        let fork = history.store.fork_in_bucket(name.as_str()).ok().flatten();
         match history.store.remove_from_bucket(name.as_str()) {
             Ok(false) if !is_here => return Err(no_such_workspace(name)),
-            Ok(_) => {}
+            Ok(false) => {}
+            Ok(true) => match (fork, history.bucket_url().unwrap_or_default()) {
+                (Some(fork), url) => (self.warnings)(&format!(
+                    "removed this machine's work, {fork}; the {name} in {url} is another \
+                     machine's, and stays"
+                )),
+                (None, url) => (self.notes)(&format!("Removed {name} from {url}")),
+            },
             Err(_) if force && is_here => {}
             Err(error) => return Err(error.into()),
         }
@@ -93,6 +101,10 @@ impl Held<'_> {
             let unpushed = self.row.repo.as_ref().map(|_| ", whose work may not be pushed yet");
             reasons.push(format!("is in use by {id}{}", unpushed.unwrap_or_default()));
             steps.push(format!("run `stowbox stop {id}`"));
+        }
+        if let Some(fork) = self.history.earlier_fork() {
+            reasons.push(format!("holds another machine's work, while this one's went to {fork}"));
+            steps.push(format!("run `stowbox workspace rm {fork}` if you mean that one"));
         }
         let elsewhere = self.history.is_unpushed_elsewhere();
         if self.row.has_unpushed_work || matches!(elsewhere, Ok(true)) {

@@ -129,10 +129,18 @@ impl Workspaces<'_> {
                 syncer.insert(held.history.syncer(&self.absolute(place), &self.engine.variables)?)
             }
         };
+        let ignored_before = held.history.ignored()?;
         let unsynced = || held.history.unsynced(&self.absolute(place), upload_ignored);
         syncer.leave_out(unsynced()?.into_iter().chain(held.injected()?.paths(Root::Project)));
+        let ignored = held.history.ignored()?;
+        syncer.keep_conflicts_of(ignored.clone());
         let mut report = syncer.run(self.meter("syncing"))?;
         report.skipped.retain(|skipped| skipped.reason != SkipReason::Git);
+        for conflict in report.conflicts.iter().filter(|it| ignored.contains(&it.path)) {
+            let (path, copy) = (conflict.path.display(), conflict.copy.display());
+            let side = if conflict.copy_from == Side::Project { "the workspace" } else { place };
+            (self.warnings)(&format!("{copy} is only in {side}, since git ignores {path}"));
+        }
         if changes_project(&report) {
             // The round may have carried an ignored file that was made after it began.
             unsynced()?;
@@ -141,7 +149,7 @@ impl Workspaces<'_> {
             held.history.add_ignored(conflicts.map(|conflict| conflict.copy.clone()))?;
             held.note_change()?;
         }
-        if changes_project(&report) || upload_ignored {
+        if changes_project(&report) || upload_ignored || ignored != ignored_before {
             held.present(&format!("sync with {place}"))?;
         }
         Ok(report)

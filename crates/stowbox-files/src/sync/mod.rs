@@ -49,6 +49,7 @@ pub use self::error::SyncError;
 use self::local::Local;
 use self::model::Both;
 pub use self::model::Side;
+pub use self::plan::original_of;
 use self::replica::Replica;
 pub use self::report::{Action, Carried, Conflict, SyncReport};
 use self::round::Round;
@@ -119,6 +120,13 @@ impl Syncer {
     pub fn leave_out(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) {
         let paths = paths.into_iter().filter_map(|path| normalize(path.as_ref()));
         self.rules.left_out = paths.collect::<BTreeSet<_>>();
+    }
+
+    /// Sets the paths whose conflict copies stay on the side where they are made.
+    ///
+    /// A pattern that hides such a path from git does not hide its copy, which has another name.
+    pub fn keep_conflicts_of(&mut self, paths: BTreeSet<PathBuf>) {
+        self.rules.private = paths;
     }
 
     /// Syncs once. `progress` is called from several threads.

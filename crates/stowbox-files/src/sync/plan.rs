@@ -152,6 +152,17 @@ fn merge(base: Option<&Node>, found: Both<Option<&Node>>) -> Result<Option<Node>
     Ok(goal)
 }
 
+/// Returns the path that `copy` is a conflict copy of, if it is named like one.
+pub fn original_of(copy: &Path) -> Option<PathBuf> {
+    const MARK: &[u8] = b".conflict-";
+    let name = copy.file_name()?.as_encoded_bytes();
+    let (stem, rest) = name.split_at(name.windows(MARK.len()).rposition(|it| it == MARK)?);
+    let digits = rest[MARK.len()..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let extension = &rest[MARK.len() + digits..];
+    (digits > 0 && extension.first().is_none_or(|byte| *byte == b'.'))
+        .then(|| copy.with_file_name(OsString::from_vec([stem, extension].concat())))
+}
+
 /// Returns the first `STEM.conflict-N.EXT` that is free, shortened if need be.
 fn conflict_path(path: &Path, is_taken: impl Fn(&Path) -> bool) -> PathBuf {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();

@@ -36,7 +36,8 @@ impl Round<'_> {
             Side::BOTH.into_iter().flat_map(|side| scans[side].skipped.clone()).collect();
         let trees = Both::from_fn(|side| &scans[side].tree);
         resolve_doubts(state, trees);
-        let plan = plan(&state.current.base, trees);
+        let mut plan = plan(&state.current.base, trees);
+        plan.changes.retain(|change| !self.rules.is_private_copy(&change.path));
         self.refuse_wipe(&plan, trees, state)?;
 
         record_doubts(&plan, state)?;

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::model::{Content, Node, Tree};
+use super::plan::original_of;
 use crate::git::is_git_name;
 use crate::git_credentials::is_store;
 use crate::path::{MAX_DEPTH, split_last};
@@ -13,11 +14,17 @@ use crate::{SkipReason, Skipped};
 #[derive(Default)]
 pub(super) struct Rules {
     pub(super) left_out: BTreeSet<PathBuf>,
+    /// The paths whose conflict copies are not carried.
+    pub(super) private: BTreeSet<PathBuf>,
     /// How long a path may be, if the peer is a bucket. That keeps neither modes nor links.
     pub(super) max_object_name: Option<usize>,
 }
 
 impl Rules {
+    pub(super) fn is_private_copy(&self, path: &Path) -> bool {
+        original_of(path).is_some_and(|original| self.private.contains(&original))
+    }
+
     pub(super) fn is_for_bucket(&self) -> bool {
         self.max_object_name.is_some()
     }
@@ -42,7 +49,8 @@ impl Scan {
             path.to_str().is_some_and(|text| text.len() <= max && !has_control(text))
         };
         let is_temporary = name.as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes());
-        let reason = if is_temporary || rules.left_out.contains(path) {
+        let reason = if is_temporary || rules.left_out.contains(path) || rules.is_private_copy(path)
+        {
             None
         } else if is_git_name(name) || is_store(path) {
             Some(SkipReason::Git)

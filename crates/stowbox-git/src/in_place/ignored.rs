@@ -28,11 +28,13 @@ impl HostGit {
     /// ignores. With no repository, its `.gitignore` files count all the same.
     ///
     /// Each of `earlier` stays in the list until git tracks it, so that emptying a `.gitignore`
-    /// gives nothing away. `scratch` is an empty folder.
+    /// gives nothing away. So does a copy of a listed file, which `original_of` knows by its name.
+    /// `scratch` is an empty folder.
     pub fn ignored_paths(
         &self,
         folder: &Path,
         earlier: &BTreeSet<PathBuf>,
+        original_of: impl Fn(&Path) -> Option<PathBuf>,
         scratch: &Path,
     ) -> Result<BTreeSet<PathBuf>> {
         let folder = folder.canonicalize().at(folder)?;
@@ -42,10 +44,11 @@ impl HostGit {
             // The repository around it, such as one of dotfiles, has no say in it.
             all = list(self, &folder, &folder, scratch)?;
         }
-        let mut pending = vec![PathBuf::new()];
+        let (mut pending, mut copies) = (vec![PathBuf::new()], Vec::new());
         while let Some(parent) = pending.pop() {
             for entry in fs::read_dir(folder.join(&parent)).into_iter().flatten().flatten() {
                 let path = parent.join(entry.file_name());
+                copies.extend(original_of(&path).map(|original| (original, path.clone())));
                 let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
                 if !is_folder || path.ends_with(".git") || all.ignored.contains(&path) {
                     continue;
@@ -62,6 +65,8 @@ impl HostGit {
             all.tracked.range(path.clone()..).next().is_some_and(|next| next.starts_with(path))
         };
         all.ignored.extend(earlier.iter().filter(|path| !is_tracked(path)).cloned());
+        copies.retain(|(original, copy)| all.ignored.contains(original) && !is_tracked(copy));
+        all.ignored.extend(copies.into_iter().map(|(_, copy)| copy));
         Ok(all.ignored)
     }
 }

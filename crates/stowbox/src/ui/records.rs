@@ -81,7 +81,7 @@ pub(crate) fn summary(record: &Record) -> String {
 }
 
 fn results(record: &Record, limit: usize) -> Vec<Row> {
-    let Record { id, workspace, .. } = record;
+    let (id, workspace) = (&record.id, record.fork.as_ref().unwrap_or(&record.workspace));
     let branch = record.branch.as_ref().map(|branch| match &record.commit {
         Some(commit) if record.pushed => format!("{branch}, pushed at {}", commit.short()),
         Some(commit) => format!("{branch} at {}, not pushed", commit.short()),

@@ -9,6 +9,7 @@ mod lifecycle;
 mod round_trip;
 mod stores;
 mod sync;
+mod turns;
 mod unpushed;
 
 use std::fs;
