@@ -15,7 +15,7 @@ use stowbox_files::sync::original_of;
 use stowbox_git::HostGit;
 use stowbox_snapshot::{Checkpoint, Folder, Prune, Retention, Skipped, Store, Take, Taken};
 
-use super::History;
+use super::{History, stored_as};
 use crate::error::{Attempt, Result};
 use crate::home::{make_folder, unless_missing, write_durably};
 use crate::variables::Variables;
@@ -24,6 +24,11 @@ use crate::variables::Variables;
 pub(super) const LABEL: &str = "ignored";
 /// The list for the workspace's own project, which an import, a sync or a checkpoint brought in.
 const OWN_LIST: &str = "ignored";
+/// That list as the last sync with a folder left it. The project's git cannot shorten this one,
+/// since a sync carries no `.git`: it may still track what the folder has come to ignore.
+const SYNC_LIST: &str = "ignored-in-sync";
+/// The folders that the project has been synced with.
+const SYNCED_FOLDERS: &str = "synced-folders";
 /// The list for the folder of a `--dir`.
 const DIR_LIST: &str = "ignored-in-dir";
 /// Present if the latest run with a `--dir` had `--upload-ignored`.
@@ -58,15 +63,60 @@ impl History {
     /// Notes what git ignores in `folder`, from which the project is filled.
     pub(crate) fn note_ignored(&self, folder: &Path) -> Result<()> {
         let earlier = self.read_list()?;
-        let scratch = make_folder(self.workspace.path())
-            .and_then(|()| tempfile::tempdir_in(self.workspace.path()))
-            .cannot("make a folder for git")?;
-        let mut paths = self.git.ignored_paths(folder, &earlier, original_of, scratch.path())?;
-        // Git is asked before each checkpoint of a `--dir`. Elsewhere only the list remembers.
+        let mut paths = self.ask_git(folder, &earlier)?;
+        // Git is asked before each checkpoint of a `--dir`. Elsewhere the list must remember.
         if self.is_in_place() {
             paths.retain(|path| folder.join(path).symlink_metadata().is_ok());
         }
         if paths == earlier { Ok(()) } else { self.write_list(&paths) }
+    }
+
+    /// Notes what git ignores in a `folder` that the project is synced with.
+    pub(super) fn note_ignored_in_synced(&self, folder: &Path) -> Result<()> {
+        self.note_ignored(folder)?;
+        let file = self.workspace.path().join(SYNCED_FOLDERS);
+        let mut folders = read(&file)?;
+        if folders.insert(folder.into()) {
+            write(&file, &folders)?;
+        }
+        let (paths, file) = (self.read_list()?, self.workspace.path().join(SYNC_LIST));
+        if paths == read(&file)? { Ok(()) } else { write(&file, &paths) }
+    }
+
+    /// Keeps the list of the workspace's own project in step with what a job moves or commits.
+    pub(super) fn refresh_ignored(&self) -> Result<()> {
+        let (earlier, project) = (self.read_list()?, self.workspace.folder(Root::Project));
+        if earlier.is_empty() || !project.exists() || !self.has_checkpoints()? {
+            return Ok(());
+        }
+        // The git of a project that awaits a restore knows nothing of the newest list.
+        if self.is_ahead_of_folders()? {
+            return Ok(());
+        }
+        let mut paths = self.ask_git(&project, &earlier)?;
+        // The project may lack the index that tracks a file in spite of a pattern. So what a synced
+        // folder has is for that folder's git to judge, and what was saved before stays saved.
+        let synced = read(&self.workspace.path().join(SYNCED_FOLDERS))?;
+        let newest = self.store.snapshot(self.name(), None)?;
+        paths.retain(|path| {
+            let is_judged = || {
+                synced.iter().any(|folder| folder.join(path).symlink_metadata().is_ok())
+                    || newest.list(&stored_as(Root::Project).join(path)).is_ok()
+            };
+            earlier.contains(path) || !is_judged()
+        });
+        paths.extend(read(&self.workspace.path().join(SYNC_LIST))?);
+        // Another machine may have the file, and must not take it for deleted.
+        let is_missing = |path: &&PathBuf| project.join(path).symlink_metadata().is_err();
+        paths.extend(earlier.iter().filter(is_missing).cloned());
+        if paths == earlier { Ok(()) } else { self.write_list(&paths) }
+    }
+
+    fn ask_git(&self, folder: &Path, earlier: &Paths) -> Result<Paths> {
+        let scratch = make_folder(self.workspace.path())
+            .and_then(|()| tempfile::tempdir_in(self.workspace.path()))
+            .cannot("make a folder for git")?;
+        Ok(self.git.ignored_paths(folder, earlier, original_of, scratch.path())?)
     }
 
     /// Has further paths stay on this machine.
@@ -83,7 +133,9 @@ impl History {
         match (self.is_in_place(), is_asked) {
             (true, true) => write_durably(&mark, b""),
             (true, false) => unless_missing(fs::remove_file(mark)),
-            (false, true) => unless_missing(fs::remove_file(self.list_path())),
+            (false, true) => [SYNC_LIST, OWN_LIST].into_iter().try_for_each(|list| {
+                unless_missing(fs::remove_file(self.workspace.path().join(list)))
+            }),
             (false, false) => Ok(()),
         }
         .cannot("note whether ignored files are uploaded")
@@ -168,15 +220,23 @@ impl History {
     }
 
     fn read_list(&self) -> Result<Paths> {
-        match fs::read(self.list_path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Paths::new()),
-            other => other.map(|list| decode(&list)).cannot("read the list of ignored files"),
-        }
+        read(&self.list_path())
     }
 
     pub(super) fn write_list(&self, paths: &Paths) -> Result<()> {
-        write_durably(&self.list_path(), &encode(paths)).cannot("keep the list of ignored files")
+        write(&self.list_path(), paths)
     }
+}
+
+fn read(file: &Path) -> Result<Paths> {
+    match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Paths::new()),
+        other => other.map(|list| decode(&list)).cannot("read the list of ignored files"),
+    }
+}
+
+fn write(file: &Path, paths: &Paths) -> Result<()> {
+    write_durably(file, &encode(paths)).cannot("keep the list of ignored files")
 }
 
 /// Returns `project` with everything excluded that is not one of `paths` or on the way to one.

@@ -148,6 +148,8 @@ impl History {
                 folder.keep_git = true;
                 self.note_ignored(&folder.path)?;
                 git_credentials::leave_out_of(&mut folder)?;
+            } else if root == Root::Project {
+                self.refresh_ignored()?;
             }
             if root == Root::Home {
                 let caches = AgentKind::ALL.into_iter().flat_map(AgentKind::cache_paths);

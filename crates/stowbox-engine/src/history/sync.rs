@@ -49,8 +49,8 @@ impl History {
         let mut paths = BTreeSet::new();
         match host_folder {
             Some(_) if upload_ignored => {}
-            Some(folder) => self.note_ignored(folder)?,
-            None => paths = self.ignored()?,
+            Some(folder) => self.note_ignored_in_synced(folder)?,
+            None => paths = self.refresh_ignored().and_then(|()| self.ignored())?,
         }
         for side in host_folder.into_iter().chain([&*self.workspace.folder(Root::Project)]) {
             let found = git_credentials::find(side, &[".git".into()].into())?;

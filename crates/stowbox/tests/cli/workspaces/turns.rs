@@ -77,6 +77,35 @@ fn a_path_stays_ignored_on_other_machines_in_forks_and_after_a_rewind() {
 }
 
 #[test]
+fn what_is_ignored_follows_what_a_job_moves_and_commits() {
+    let store = Store::folder();
+    let (a, _) = machines(&store);
+    a.host("cd code; mkdir app; mv .env app; echo built > node_modules/lib");
+    a.ok("workspace create x --from code");
+    let commit =
+        "git add node_modules; git -c user.name=a -c user.email=a@example.test commit -m a";
+    a.run(&["-w", "x"], &format!("echo .env > .gitignore; {commit}")).success();
+    a.run(&["-w", "x"], "mv app app2").success();
+    a.ok("fork x copy");
+    assert_eq!(a.get("copy", "node_modules/lib"), "built\n");
+    assert_eq!(a.get("x", "app2/.env"), "PRIVATE-a\n");
+    assert_nothing_private_in(&store, "x");
+}
+
+#[test]
+fn what_a_synced_folder_has_stopped_tracking_is_not_uploaded() {
+    let store = Store::folder();
+    let (a, _) = machines(&store);
+    a.host("cd code; echo example > .env; git add -f .env");
+    a.ok("workspace create x --from code");
+    a.ok("workspace sync x code");
+    a.host("cd code; git rm -q --cached .env; echo PRIVATE > .env");
+    a.ok("workspace sync x code");
+    a.ok("run -w x -- grep PRIVATE .env");
+    assert_nothing_private_in(&store, "x");
+}
+
+#[test]
 fn a_conflict_copy_of_an_ignored_file_is_ignored_too() {
     let store = Store::folder();
     let (a, _) = machines(&store);
