@@ -5,7 +5,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use stowbox_files::git_credentials::find;
+use stowbox_files::Root;
+use stowbox_files::git_credentials::{find, find_near_top};
 use stowbox_sandbox::Bind;
 use stowbox_snapshot::Folder;
 
@@ -36,25 +37,44 @@ pub(crate) fn leave_out_of(project: &mut Folder) -> Result<()> {
 }
 
 /// Returns the mounts that lay a copy without credentials over each file that holds one, in those
-/// of `binds` that show the `--dir` or a checkout of the user's.
+/// of `binds` that show a folder of the user's.
 pub(crate) fn covers(run: &Run, binds: &[Bind]) -> Result<Vec<Bind>> {
+    let is_users = |folder: &Path| {
+        let holds_objects = folder.ends_with(".git/objects") || folder.ends_with("lfs/objects");
+        folder.is_absolute() && !folder.starts_with(run.home.path()) && !holds_objects
+    };
     let mut covers = Vec::new();
-    for bind in binds {
-        // Any other folder may be a data set, which is too large to search at each start.
-        if run.request.dir.as_ref() == Some(&bind.source) || bind.source.join(".git").exists() {
-            let below = binds.iter().filter_map(|it| it.target.strip_prefix(&bind.target).ok());
-            let below = below.chain(run.home.path().strip_prefix(&bind.source));
-            let hidden = below.filter(|path| !path.as_os_str().is_empty()).map(PathBuf::from);
-            covers.extend(covers_in(run, bind, &hidden.collect())?);
-        }
+    for bind in binds.iter().filter(|bind| is_users(&bind.source)) {
+        covers.extend(covers_in(run, bind, binds)?);
     }
     Ok(covers)
 }
 
-fn covers_in(run: &Run, bind: &Bind, hidden: &BTreeSet<PathBuf>) -> Result<Vec<Bind>> {
+/// The same for the bind of `root` alone, if that is a `--dir` or a `--home`.
+pub(crate) fn covers_of(run: &Run, root: Root, binds: &[Bind]) -> Result<Vec<Bind>> {
+    let folder = run.workspace.host_folder(root);
+    let is_it = |it: &&Bind| it.target == root.mount_point() && Some(&*it.source) == folder;
+    binds.iter().find(is_it).map_or(Ok(Vec::new()), |bind| covers_in(run, bind, binds))
+}
+
+fn covers_in(run: &Run, bind: &Bind, binds: &[Bind]) -> Result<Vec<Bind>> {
+    if !bind.source.is_dir() {
+        return Ok(Vec::new());
+    }
+    let below = binds.iter().filter_map(|it| it.target.strip_prefix(&bind.target).ok());
+    let below = below.chain(run.home.path().strip_prefix(&bind.source));
+    let hidden: BTreeSet<_> =
+        below.filter(|path| !path.as_os_str().is_empty()).map(PathBuf::from).collect();
     // Hidden settings still say which of the other files is a credential store.
     let skipped = hidden.iter().filter(|path| !path.ends_with(".git")).cloned().collect();
-    let mut found = find(&bind.source, &skipped)?;
+    // Any other folder may be a data set, which is too large to search whole at each start.
+    let is_project =
+        run.request.dir.as_ref() == Some(&bind.source) || bind.source.join(".git").exists();
+    let search = if is_project { find } else { find_near_top };
+    let mut found = search(&bind.source, &skipped)?;
+    if !is_project && !bind.is_writable() {
+        found.unreadable.clear();
+    }
     let is_shown = |path: &Path| !path.ancestors().any(|above| hidden.contains(above));
     found.files.retain(|path, _| is_shown(path));
     found.unreadable.retain(|path| is_shown(path));

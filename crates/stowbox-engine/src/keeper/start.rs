@@ -27,7 +27,7 @@ use crate::inside::set_user_name;
 use crate::request::{Terminal, User};
 use crate::run::Run;
 use crate::workspace::Workspace;
-use crate::{host_paths, injection, lock};
+use crate::{git_credentials, host_paths, injection, lock};
 
 /// A sandbox that is up, with all that its commands need.
 pub(super) struct Live {
@@ -130,6 +130,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let plan = furnish::plan_without_agent(run, &variables)?.filter(|_| furnishes_home);
     let files = furnish::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
     spec.files.extend(files);
+    spec.binds.extend(git_credentials::covers_of(run, Root::Home, &spec.binds)?);
 
     host_paths::prepare_binds(&run.home, &run.id, &run.request, &mut spec.binds)?;
     let warden = Warden::prepare(keeper, &mut spec)?;

@@ -47,6 +47,24 @@ fn no_git_credential_comes_in_with_a_folder_an_archive_or_an_upload() {
 }
 
 #[test]
+fn no_git_credential_is_shown_below_a_mount_an_attachment_or_a_home() {
+    let env = TestEnv::new();
+    plant_credentials(&env);
+    env.host("mkdir -p all/mine; mv code all/mine; cd all/mine/code; seq 3000 | xargs touch");
+    for (option, inside) in [
+        ("--mount=all:/m", "/m"),
+        ("--mount=all/mine/code/.git:/m", "/m"),
+        ("--attach=all", "/inbox"),
+        ("--home=all", "/home/user"),
+    ] {
+        let seen =
+            env.run(&[option], &format!("grep -rh example.test {inside}")).success().stdout();
+        assert!(seen.contains("example.test/r") && !seen.contains("PLANTED"), "{option}: {seen}");
+    }
+    env.host("grep PLANTED all/mine/code/.git/config");
+}
+
+#[test]
 fn no_git_credential_of_a_dir_reaches_its_sandbox_a_fork_or_the_bucket() {
     for mut env in TestEnv::for_each_user() {
         env.set("STOWBOX_STORE", env.path("bucket").display());
