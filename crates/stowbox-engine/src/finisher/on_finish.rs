@@ -4,6 +4,7 @@
 
 use std::io::{Read, Seek, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,6 +17,8 @@ use crate::record::{Record, State};
 use crate::run::Run;
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
+const STARTED_IN_ROOT: &str = " (it started in /, as it does when the sandbox could write in its \
+    usual folder; name a script by its absolute path)";
 
 /// Tells of a run that has become `done`, or `undelivered` for the first time, and returns its record.
 pub(super) fn tell(run: &Run) -> Result<Record> {
@@ -70,8 +73,13 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
         .rewind()
         .and_then(|()| errors.take(500).read_to_end(&mut said))
         .cannot("read what it said")?;
+    // A warning has no hint, so the message holds it.
+    let place = match run.request.on_finish_start(cwd) == Path::new("/") {
+        true => STARTED_IN_ROOT,
+        false => "",
+    };
     Err(Error::new(
         ErrorKind::Failed,
-        format_args!("{status}: {}", String::from_utf8_lossy(&said).trim()),
+        format_args!("{status}: {}{place}", String::from_utf8_lossy(&said).trim()),
     ))
 }

@@ -31,7 +31,8 @@ fn it_never_starts_in_a_folder_that_the_sandbox_could_write_and_its_failure_is_a
         "printf '#!/bin/sh\\ntouch {}' >notify; chmod +x notify",
         env.path("escaped").display()
     );
-    env.run(&["--config", "stowbox.toml", "--dir", "."], &plant).success().says("on_finish failed");
+    let output = env.run(&["--config", "stowbox.toml", "--dir", "."], &plant).success();
+    output.says("on_finish failed").says("it started in /").says("its absolute path");
     assert!(!env.path("escaped").exists());
 }
 
