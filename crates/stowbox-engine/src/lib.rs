@@ -122,7 +122,9 @@ pub struct Engine {
 impl Engine {
     /// Opens the state directory that `variables` name. Relative paths in requests start at `cwd`.
     pub fn open(variables: Variables, cwd: PathBuf) -> Result<Self> {
-        Ok(Self { home: Home::open(&variables)?, variables, cwd, config: None, serving: None })
+        let home = Home::open(&variables)?;
+        host_paths::check_cwd(&home, &cwd, &variables)?;
+        Ok(Self { home, variables, cwd, config: None, serving: None })
     }
 
     /// Takes the project's settings from this file, in place of a trusted `stowbox.toml`.

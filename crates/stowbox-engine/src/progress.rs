@@ -28,6 +28,8 @@ pub(crate) struct Progress {
     pub(crate) project_mark: Option<Timestamp>,
     /// What setup installed in the project, by the setup ledger.
     pub(crate) installed: Vec<RepoPath>,
+    /// The places in a `--dir` at which the sandbox has an environment of its own.
+    pub(crate) environments: Vec<RepoPath>,
     /// Setup or the check has begun, and nothing else has been able to write in the project since.
     pub(crate) is_step_alone: bool,
     /// The hooks and repositories of a host folder, before the run.

@@ -13,11 +13,12 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 pub(crate) use authority::{check_checkout, check_command, check_file, check_repository};
-pub(crate) use writable::{WrittenFolder, prepare_binds, release};
+pub(crate) use writable::{WrittenFolder, has_had_job, prepare_binds, release};
 
 use crate::Engine;
 use crate::error::{Attempt, Error, Result};
 use crate::home::Home;
+use crate::variables::Variables;
 use record::Records;
 
 /// The kernel follows no more.
@@ -79,6 +80,17 @@ pub(crate) fn resolve(home: &Home, path: &Path) -> Result<PathBuf> {
         )),
         None => Ok(real),
     }
+}
+
+/// Checks the way by which the caller's shell came to `cwd`, where every relative path starts.
+pub(crate) fn check_cwd(home: &Home, cwd: &Path, variables: &Variables) -> Result<()> {
+    let leads_here = |way: &PathBuf| {
+        way != cwd && way.is_absolute() && way.canonicalize().is_ok_and(|real| real == cwd)
+    };
+    let Some(way) = variables.path("PWD").filter(leads_here) else { return Ok(()) };
+    resolve(home, &way).map(drop).map_err(|error| {
+        error.with_hint("Your shell came here through it. If you mean this place, run `cd -P .`.")
+    })
 }
 
 /// Checks a repository, a store or a place to sync with, if it is a folder and not a URL.

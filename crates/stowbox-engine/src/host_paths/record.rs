@@ -1,12 +1,13 @@
 //! The record of the host folders that sandboxes have had writable: when, and which links were the user's.
 //!
 //! It is a file for each folder, in `writable/`, and is read only for a link, or for a file that carries authority.
+//! A sandbox's link that leads out of its folder has an entry there too, which names that folder.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -14,13 +15,15 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::ProcessId;
 
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::home::{Home, write_durably};
+use crate::home::{Home, make_folder, write_durably};
 use crate::names::RunId;
 use crate::workspace::change_time;
 
 const FORMAT: u32 = 1;
 /// Older periods are merged, which only widens them.
 const MAX_PERIODS: usize = 100;
+/// After more runs than this, a folder counts as written by a job.
+const MAX_RUNS: usize = 20;
 
 /// Who can put a sandbox's files into a folder.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -54,9 +57,25 @@ pub(super) struct FolderRecord {
     pub(super) own_links: BTreeSet<u64>,
     /// It held a set-id file then.
     pub(super) has_set_id: bool,
+    /// The runs that have had it, while those are all its writers.
+    runs: Vec<RunId>,
+    has_other_writers: bool,
 }
 
 impl FolderRecord {
+    pub(super) fn add_writer(&mut self, writer: Writer, period: Period) {
+        match &writer {
+            Writer::Run(id) if self.runs.len() < MAX_RUNS => self.runs.push(id.clone()),
+            _ => self.has_other_writers = true,
+        }
+        self.writers.push((writer, period));
+    }
+
+    /// Says whether it can hold a job's files: a copy's, or those of a run that is not `jobless`.
+    pub(super) fn has_had_job(&self, is_jobless: impl Fn(&RunId) -> bool) -> bool {
+        self.has_other_writers || !self.runs.iter().all(is_jobless)
+    }
+
     pub(super) fn load(home: &Home, folder: &Path) -> Result<Option<Self>> {
         let action = format!("find out whether a sandbox has had {}", folder.display());
         for file in files_of(home, folder) {
@@ -152,9 +171,31 @@ impl<'a> Records<'a> {
         let made = link.symlink_metadata().and_then(|found| birth_time(&found));
         // One that is gone by now counts as old.
         let made = made.unwrap_or(Timestamp::UNIX_EPOCH);
-        self.folders_above(link, |record, within| {
+        let folders = self.folders_above(link, |record, within| {
             !record.is_users_link(link_key(within, target), made)
-        })
+        })?;
+        let Some(file) = file_of_link(self.home, link, target).filter(|_| folders.is_empty())
+        else {
+            return Ok(folders);
+        };
+        match fs::read_link(file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(folders),
+            read => read
+                .map(|folder| vec![folder])
+                .cannot(format_args!("find out who wrote {}", link.display())),
+        }
+    }
+
+    /// Records that a sandbox could have written `link` through `folder`, wherever it is moved to.
+    pub(super) fn remember_link(&self, link: &Path, target: &Path, folder: &Path) -> Result<()> {
+        // There may be thousands, so none is synced.
+        let write = |file: &Path| {
+            make_folder(&self.home.path().join("writable"))?;
+            symlink(folder, file)
+        };
+        let new = file_of_link(self.home, link, target).filter(|file| !file.is_symlink());
+        new.map_or(Ok(()), |file| write(&file))
+            .cannot(format_args!("record who wrote {}", link.display()))
     }
 
     /// Returns the folders that a sandbox had when `file`, a real path, was last changed.
@@ -200,6 +241,14 @@ pub(super) fn link_key(within: &Path, target: &Path) -> u64 {
         .update(target.as_os_str().as_bytes());
     hasher.finalize_xof().fill(&mut key);
     u64::from_le_bytes(key)
+}
+
+/// A link's text and modification time stay the same through a move to any disk, and a `cp -a`.
+fn file_of_link(home: &Home, link: &Path, target: &Path) -> Option<PathBuf> {
+    let found = link.symlink_metadata().ok()?;
+    let text = blake3::hash(target.as_os_str().as_bytes());
+    let name = format!("link-{}-{}-{text}", found.mtime(), found.mtime_nsec());
+    Some(home.path().join("writable").join(name))
 }
 
 /// No process can set either time. The change time also moves with a `chown -R`, so it comes second.

@@ -88,6 +88,27 @@ impl Drop for WrittenFolder<'_> {
     }
 }
 
+/// Says whether a job's files can have come into `folder`, a real path: through it, or through a
+/// folder above or below it, under any name.
+pub(crate) fn has_had_job(
+    home: &Home,
+    folder: &Path,
+    is_jobless: impl Fn(&RunId) -> bool,
+) -> Result<bool> {
+    let mut pending = Vec::from_iter(folder.ancestors().map(Path::to_owned));
+    while let Some(next) = pending.pop() {
+        if FolderRecord::load(home, &next)?.is_some_and(|it| it.has_had_job(&is_jobless)) {
+            return Ok(true);
+        }
+        if next.starts_with(folder) && next != home.path() && !next.ends_with(".git") {
+            let entries = fs::read_dir(next).into_iter().flatten().flatten();
+            let folders = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+            pending.extend(folders.map(|it| it.path()));
+        }
+    }
+    Ok(false)
+}
+
 /// Returns the folder's set-id files, relative to it.
 fn begin_period(
     home: &Home,
@@ -109,9 +130,8 @@ fn begin_period(
     if !is_known {
         record.end_periods(|writer| writer.is_gone(home));
         (record.own_links, record.has_set_id) = (own_links, !set_id_files.is_empty());
-        record
-            .writers
-            .push((writer, Period { start: Timestamp::now(), end: Timestamp::MAX, covers_git }));
+        let period = Period { start: Timestamp::now(), end: Timestamp::MAX, covers_git };
+        record.add_writer(writer, period);
         record.save(home, folder)?;
     }
     Ok(set_id_files)
@@ -120,10 +140,15 @@ fn begin_period(
 fn end_period(home: &Home, folder: &Path, writer: &Writer) -> Result<()> {
     let _lock = home.lock(Lock::WritableFolders)?;
     let Some(mut record) = FolderRecord::load(home, folder)? else { return Ok(()) };
-    if record.end_periods(|other| other == writer) { record.save(home, folder) } else { Ok(()) }
+    if !record.end_periods(|other| other == writer) {
+        return Ok(());
+    }
+    scan(home, folder)?;
+    record.save(home, folder)
 }
 
 /// Returns the keys of the links in `folder` that no sandbox could have written, and its set-id files.
+/// Each other link that leads out goes on record.
 fn scan(home: &Home, folder: &Path) -> Result<(BTreeSet<u64>, Vec<PathBuf>)> {
     let (mut own_links, mut set_id_files) = (BTreeSet::new(), Vec::new());
     let (mut records, mut pending) = (Records::new(home), vec![folder.to_owned()]);
@@ -134,8 +159,10 @@ fn scan(home: &Home, folder: &Path) -> Result<(BTreeSet<u64>, Vec<PathBuf>)> {
             let within = path.strip_prefix(folder).unwrap_or(&path);
             if kind.is_symlink() {
                 let Ok(target) = fs::read_link(&path) else { continue };
-                if records.writers_of_link(&path, &target)?.is_empty() {
-                    own_links.insert(link_key(within, &target));
+                match records.writers_of_link(&path, &target)?.first() {
+                    None => drop(own_links.insert(link_key(within, &target))),
+                    Some(_) if path.canonicalize().is_ok_and(|to| to.starts_with(folder)) => {}
+                    Some(writable) => records.remember_link(&path, &target, writable)?,
                 }
             } else if kind.is_file() && entry.metadata().is_ok_and(|it| is_set_id(it.mode())) {
                 set_id_files.push(within.to_owned());

@@ -82,6 +82,8 @@ pub(super) fn configure_git(
     env: &mut BTreeMap<String, String>,
 ) -> Result<Vec<File>> {
     let mut hidden = byproducts::read(run)?.hidden();
+    // One that is a file is there, empty, before setup, and so is not known as setup's.
+    hidden.extend(run.read(|entry| entry.progress.environments.clone()));
     hidden.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
     let mut layout = stowbox_git::Layout::default();
     if run.is_on_image() {

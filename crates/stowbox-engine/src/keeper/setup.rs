@@ -10,7 +10,7 @@ use std::path::Path;
 
 use stowbox_egress::HostRule;
 use stowbox_files::Root;
-use stowbox_git::{InPlace, RunRepo};
+use stowbox_git::{InPlace, RepoPath, RunRepo};
 use stowbox_sandbox::{Bind, Sandbox};
 
 use super::start::{Furnishing, Live};
@@ -43,6 +43,8 @@ pub(super) struct Prepared {
 struct Work {
     project: Project,
     plan: Plan,
+    /// The sandbox's own environments in a `--home`.
+    in_home: Environments,
     due: Vec<Step>,
     /// The registries that the host's settings name.
     named: BTreeSet<HostRule>,
@@ -108,17 +110,22 @@ pub(super) fn furnish(
         return Ok(Prepared::default());
     }
     let (project, plan) = make_plan(run, cache.as_ref())?;
+    let in_home = environments_in_home(run, cache.as_ref(), &plan)?;
     let ledger = open_ledger(run, cache.as_ref())?;
     if cache.is_some() {
         // The commit that lets the sandbox start carries this.
         let installed = to_leave_out(&ledger)?;
-        run.amend(|entry| entry.progress.installed = installed);
+        let own = project.environments().paths();
+        let own = own.filter_map(|path| RepoPath::new(path.to_str()?).ok()).collect();
+        run.amend(|entry| {
+            (entry.progress.installed, entry.progress.environments) = (installed, own)
+        });
     }
 
     let is_stale = |step: &&Step| {
         let is_filled = |cache: &Cache| cache.was_filled_by(&ledger.fingerprint(step, &project));
         let cache = cache.as_ref().filter(|_| step.installs_into_cache);
-        !(ledger.is_current(step, &project) && cache.is_none_or(is_filled))
+        in_home.has_new() || !(ledger.is_current(step, &project) && cache.is_none_or(is_filled))
     };
     let mut due: Vec<_> = plan.steps.iter().filter(is_stale).cloned().collect();
     // On a machine that has not seen this setup, only running it tells which hosts it needs.
@@ -133,6 +140,9 @@ pub(super) fn furnish(
     }
     let is_due = !due.is_empty();
     let is_trusted = is_due && restricted_by.is_none();
+    if let Some(place) = restricted_by.as_ref().filter(|_| is_due) {
+        secrets::check_registry_logins(request, place)?;
+    }
     let secrets = match request.setup {
         Setup::None => SetupSecrets::default(),
         _ => SetupSecrets::split(request, is_trusted, furnishing, project_env),
@@ -145,13 +155,14 @@ pub(super) fn furnish(
         furnishing.spec.binds.extend(cache.mounts(is_trusted)?);
     }
     furnishing.spec.binds.extend(project.environments().mounts()?);
+    furnishing.spec.binds.extend(in_home.mounts()?);
     let registries = Registries::read(&run.credentials.variables, request, &plan)?;
     furnishing.secrets.extend(registries.secrets());
     furnishing.spec.files.extend(registries.files);
     furnishing.spec.links.extend(registries.links);
     furnishing.env.extend(Cache::variables(cache.as_ref(), &plan));
     furnishing.env.extend(registries.variables.into_iter().chain(plan.variables()));
-    let work = Some(Work { project, plan, due, named: registries.hosts });
+    let work = Some(Work { project, plan, in_home, due, named: registries.hosts });
     Ok(Prepared { is_due, restricted_by, secrets, cache, work })
 }
 
@@ -207,7 +218,9 @@ fn install(installer: &mut Installer, work: &Work) -> Result<()> {
         keeper.client.note(&format!("Setup reaches only the registries, as a job has had {place}"));
         hosts.extend(default_registries(&work.plan).chain(reached.rules(&work.named)?));
     }
-    let own = Vec::from_iter(work.project.environments().paths().map(Path::to_string_lossy));
+    let in_home = work.in_home.paths().map(|path| format!("~/{}", path.display()));
+    let in_project = work.project.environments().paths().map(|path| path.display().to_string());
+    let own = Vec::from_iter(in_project.chain(in_home));
     if !own.is_empty() {
         keeper.client.note(&format!("The sandbox has its own {}", own.join(", ")));
     }
@@ -258,12 +271,21 @@ fn make_plan(run: &Run, cache: Option<&Cache>) -> Result<(Project, Plan)> {
         && !plan.steps.is_empty()
     {
         let repo = InPlace::open(&run.local_git(), &run.git_folder())?;
-        let is_tracked = |path: &Path| Ok(repo.as_ref().map_or(Ok(false), |it| it.tracks(path))?);
-        let environments = Environments::find(dir, cache.environments(), &plan, is_tracked)?;
+        let tracked =
+            |path: &Path| Ok(repo.as_ref().map_or(Ok(Vec::new()), |it| it.tracked(path))?);
+        let environments =
+            Environments::in_project(dir, cache.environments(), (&plan, &project), tracked)?;
         plan.install_into(&environments);
         project.mount(environments);
     }
     Ok((project, plan))
+}
+
+fn environments_in_home(run: &Run, cache: Option<&Cache>, plan: &Plan) -> Result<Environments> {
+    let Some(home) = &run.request.home else { return Ok(Environments::default()) };
+    let store =
+        cache.map_or_else(|| run.workspace.path().join("environments"), Cache::environments);
+    Environments::in_home(home, store.join("home"), plan)
 }
 
 fn open_ledger(run: &Run, cache: Option<&Cache>) -> Result<Ledger> {

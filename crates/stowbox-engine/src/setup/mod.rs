@@ -12,6 +12,7 @@ mod ledger;
 mod plan;
 mod registries;
 mod tool;
+mod venvs;
 
 use serde::{Deserialize, Serialize};
 

@@ -7,7 +7,7 @@ use std::{env, fs};
 use stowbox_files::Root;
 
 use super::tool::{Ecosystem, Tool};
-use super::{Cache, Environments, Project, Setup};
+use super::{Cache, Environments, Project, Setup, venvs};
 use crate::request::RunRequest;
 
 const VENV: &str = ".venv";
@@ -96,6 +96,19 @@ impl Plan {
         let outputs = self.steps.iter().filter_map(|step| step.output.as_deref());
         let is_used = !self.tools.contains(&Tool::ModernYarn);
         outputs.filter(move |path| is_used && path.ends_with("node_modules"))
+    }
+
+    /// Returns the virtual environments that given commands, or scripts that those name, are seen to make.
+    pub(super) fn named_venvs(&self, project: &Project) -> Vec<PathBuf> {
+        let given = self.steps.iter().filter(|step| step.requirement.is_none());
+        let mut made = Vec::new();
+        for Script { text, .. } in given.flat_map(|step| &step.scripts) {
+            let named = project.named_in(text, &BTreeSet::new());
+            let scripts = named.iter().filter(|path| path.extension().is_none_or(|it| it == "sh"));
+            let texts = scripts.map(|path| project.text(path)).chain([text.clone()]);
+            made.extend(texts.flat_map(|text| venvs::made_by(&text)));
+        }
+        made
     }
 
     /// Says whether the host's settings for this ecosystem matter.

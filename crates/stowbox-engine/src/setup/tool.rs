@@ -124,6 +124,7 @@ impl Tool {
             // Only pip's log tells an index that failed from one that lacks the package.
             Self::Pip => format!(
                 r#"python3 -m venv --clear "$UV_PROJECT_ENVIRONMENT" && log=$(mktemp) || exit
+                   echo '*' > "$UV_PROJECT_ENVIRONMENT/.gitignore"
                    "$UV_PROJECT_ENVIRONMENT/bin/python" -m {command} \
                        --no-input --disable-pip-version-check --log "$log" ||
                        {{ grep -o 'Could not fetch URL.*' "$log" >&2; exit 1; }}"#

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use stowbox_egress::{Guard, HostRule, Scope};
 use stowbox_git::secrets::secrets_in_variable;
 
+use crate::error::{Error, Result};
 use crate::keeper::start::Furnishing;
 use crate::request::RunRequest;
 
@@ -85,6 +86,23 @@ impl SetupSecrets {
         });
         Scope::Guarded(guard.keeping_hosts_closed())
     }
+}
+
+/// Refuses to give a registry's login, unasked, to a setup that a job may have written through `place`.
+pub(super) fn check_registry_logins(request: &RunRequest, place: &str) -> Result<()> {
+    let passes_with_login = |(name, value): &(&String, &String)| {
+        !request.setup_secrets.contains(name)
+            && !looks_secret(name, value)
+            && !secrets_in_variable(name, value).is_empty()
+    };
+    let Some((name, _)) = request.env.iter().find(passes_with_login) else { return Ok(()) };
+    Err(Error::forbidden(format_args!(
+        "{name} holds a login, and setup may run what a job wrote when it had {place}"
+    ))
+    .with_hint(format_args!(
+        "Set {name} in your own environment and not with --env, so that its login stays outside. \
+         Or name it in `setup_secrets`."
+    )))
 }
 
 /// A registry's URL passes even with a login in it: without it, a tool would take packages of the

@@ -12,6 +12,7 @@ use stowbox_git::{RunRepo, Source};
 use crate::error::{Attempt, Result};
 use crate::history::{History, RUN_LABEL};
 use crate::home::{make_folder, unless_missing};
+use crate::host_paths;
 use crate::names::RunId;
 use crate::record::{Ending, Record, State};
 use crate::request::RunRequest;
@@ -96,11 +97,14 @@ fn branch(run: &Run, database: &Database, source: &Source) -> Result<Option<Stri
     }
     let Some(base) = &run.request.base else { return Ok(None) };
     let branch = source.base_branch.as_ref();
+    // One repository has many addresses, but a commit has one name.
     let made_it = |record: &Record| {
-        let has_its_branch = branch.is_some() && record.branch.as_ref() == branch;
-        record.commit.is_some()
-            && record.repo.as_ref() == Some(&source.remote)
-            && (has_its_branch || record.commit == source.base_commit)
+        let own = record.branch.iter().zip(&record.commit);
+        let sides = record.side_branches.iter().map(|side| (&side.name, &side.commit));
+        own.chain(sides).any(|(name, commit)| {
+            source.base_commit.as_ref() == Some(commit)
+                || (branch == Some(name) && record.repo.as_ref() == Some(&source.remote))
+        })
     };
     let is_jobs = branch.is_some_and(|it| it.as_str().starts_with(GENERATED_BRANCH_PREFIX))
         || database.all_records()?.iter().any(made_it);
@@ -116,7 +120,16 @@ fn host_folder(
     if folders.is_empty() {
         return Ok(None);
     }
-    for record in database.all_records()?.iter().rev().filter(|record| ran_a_job(record)) {
+    let (with_job, jobless): (Vec<_>, Vec<_>) =
+        database.all_records()?.into_iter().partition(ran_a_job);
+    let is_jobless = |id: &RunId| jobless.iter().any(|record| record.id == *id);
+    for folder in &folders {
+        if host_paths::has_had_job(&run.home, folder, is_jobless)? {
+            return Ok(Some(folder.display().to_string()));
+        }
+    }
+    // A run from before folders were recorded is known by its request alone.
+    for record in with_job.iter().rev() {
         let (earlier, _) = database.request(&record.id)?;
         let overlap = writable_folders(&earlier).find_map(|other| {
             folders.iter().find(|folder| folder.starts_with(other) || other.starts_with(folder))

@@ -34,6 +34,35 @@ fn given_commands_leave_the_folders_own_environments_as_they_were() {
 }
 
 #[test]
+#[ignore = "needs python3 with venv: run scripts/test"]
+fn an_environment_in_a_home_or_with_a_tracked_placeholder_is_left_and_none_is_added() {
+    let env = TestEnv::new();
+    env.host(
+        "git init -q shop; cd shop; mkdir .venv; touch .venv/.gitkeep; git add -A; git commit -qm first
+         python3 -m venv --without-pip .venv; python3 -m venv --without-pip ../mine/.venv",
+    );
+    let state = format!("sha256sum mine/.venv/bin/activate; {STATE}");
+    let before = env.host(&state);
+    let setup = [".venv", "new", "~/.venv"].map(|it| format!("python3 -m venv --without-pip {it}"));
+    let setup = commands(&env, &setup.each_ref().map(String::as_str));
+    let job = "grep -q /home/user/.venv ~/.venv/bin/activate; new/bin/python -V >&2; git status -s";
+    for expected in ["its own .venv, new, ~/.venv\n", "Setup is up to date"] {
+        let output = env.run(&[setup, "--dir=shop", "--home=mine"], job).success();
+        assert_eq!(output.says(expected).stdout(), "");
+    }
+    assert_eq!(env.host(&state), before);
+}
+
+#[test]
+#[ignore = "needs python3 with venv: run scripts/test"]
+fn the_users_git_ignores_what_pip_installs_from_a_lock_file() {
+    let env = TestEnv::new();
+    env.host("git init -q shop; cd shop; touch requirements.txt; git add -A; git commit -qm first");
+    env.run(&[config(&env, "setup = 'auto'"), "--dir=shop"], "test -d .venv-stowbox").success();
+    assert_eq!(env.host("git -C shop status --short"), "");
+}
+
+#[test]
 #[ignore = "needs the package managers: run scripts/test"]
 fn npm_installs_beside_the_folders_own_packages() {
     let env = TestEnv::new();

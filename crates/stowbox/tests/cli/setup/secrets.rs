@@ -73,3 +73,15 @@ fn setup_sees_the_attachments_only_if_a_command_names_the_inbox() {
         assert_eq!(env.run(&options, job).success().stdout(), seen);
     }
 }
+
+#[test]
+fn a_script_that_a_job_could_edit_gets_a_registrys_login_only_if_that_is_named() {
+    let env = TestEnv::new();
+    let index = format!("--env=PIP_INDEX_URL=https://me:{VALUE}@a.test/simple");
+    let setup = "setup = ['echo $PIP_INDEX_URL > seen']";
+    let run = |settings: &str| env.run(&[config(&env, settings), "-w=a", &index], "rm seen");
+    run(setup).success();
+    run(setup).exits_with(125).says("PIP_INDEX_URL holds a login");
+    assert!(!env.project_file("a", "seen").exists());
+    run(&format!("{setup}\nsetup_secrets = ['PIP_INDEX_URL']")).success();
+}

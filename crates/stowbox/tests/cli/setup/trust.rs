@@ -53,3 +53,28 @@ fn public_is_open_until_a_job_has_had_the_folder_and_what_it_reached_stays_open(
     let failed = env.run(&["--config=failing.toml", "-w=a"], "true").exits_with(125);
     failed.says("A job has had the workspace a, so setup reaches only the registries. Open more");
 }
+
+#[test]
+fn a_jobs_files_are_known_on_a_side_branch_in_a_renamed_folder_and_after_a_sync() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    let setup = commands(&env, &["true"]);
+    let is_restricted = |options: &[&str]| {
+        let output = env.run(&[options, &[setup]].concat(), "true").success();
+        output.to_string().contains("Setup reaches only the registries")
+    };
+    let job = "touch a; git worktree add -q ~/wt; touch ~/wt/b";
+    env.run(&["--repo", &remote.path, "--branch=work"], job).success();
+    assert!(is_restricted(&["--repo", &remote.path, "--base=work--worktree-wt"]));
+    assert!(is_restricted(&[&format!("--repo=file://{}", remote.path), "--base=work"]));
+
+    env.run(&["--dir=one"], "touch a").success();
+    env.run(&["--dir=outer/inner"], "touch a").success();
+    env.run(&["-w=demo"], "touch a").success();
+    env.host("mv one two; mv outer moved; mkdir synced");
+    env.stowbox(&["workspace", "sync", "demo", "synced"]).success();
+    for folder in ["two", "moved", "synced"] {
+        assert!(is_restricted(&["--dir", folder]), "{folder}");
+    }
+    assert!(!is_restricted(&["--dir=new"]));
+}

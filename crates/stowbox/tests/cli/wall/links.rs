@@ -94,6 +94,28 @@ fn a_sandboxs_link_is_refused_while_it_runs_after_a_rename_and_by_any_detour() {
 }
 
 #[test]
+fn a_sandboxs_link_is_refused_once_moved_or_copied_and_as_the_way_to_the_current_folder() {
+    let env = TestEnv::new();
+    env.write("private/key", PRIVATE);
+    env.run(&["--dir", "p"], &format!("ln -s {} out", env.path("private").display())).success();
+    let from_inside = |cd: &str| {
+        env.host(&format!("{cd}; export PWD; {} run --attach key -- true 2>&1; true", env.binary()))
+    };
+    let refusal = "p/out is a link that a sandbox could have written";
+    assert!(from_inside("set +e; cd p/out").contains(refusal));
+    assert!(!from_inside("cd p/out; cd -P .").contains(refusal));
+
+    env.host("cp -a p copy; mv p/out moved");
+    // A run on the copy does not make it the user's.
+    env.run(&["--dir", "copy"], "true").success();
+    for link in ["moved", "copy/out"] {
+        assert_refused(env.run(&["--attach", link], "true"), link);
+    }
+    env.host("rm moved; ln -s $PWD/private moved");
+    env.run(&["--attach", "moved"], "true").success();
+}
+
+#[test]
 fn the_users_own_links_and_those_that_stay_in_the_folder_keep_working() {
     for env in TestEnv::for_each_user() {
         env.write("private/key", PRIVATE);
