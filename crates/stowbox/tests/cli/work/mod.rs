@@ -107,8 +107,9 @@ fn a_workspace_is_released_once_what_was_cut_from_its_commits_is_pushed() {
     let first = scene
         .run(&[], "openssl genpkey -algorithm ed25519 -out key; git add key; git commit -qm key");
     assert!(scene.is_kept(&first));
-    let last =
-        scene.env.record_of(&["--continue", text(&first, "id"), "--allow-secrets-in=key"], "true");
+    let last = scene
+        .env
+        .record_of(&["--continue", text(&first, "id"), "--allow-secrets-in=key", "--rm"], "true");
     assert_eq!((scene.branches().len(), scene.changes("work")), (2, "Akey".into()));
     assert!(!scene.is_kept(&last), "{last:#}");
 }

@@ -110,8 +110,9 @@ fn a_key_that_was_held_back_from_tmp_can_be_admitted_later() {
     assert_names(&scene.env.record_of(&again, "true"), "in refs/stowbox/withheld/");
     assert!(!scene.published().contains("PRIVATE KEY"));
 
-    let last =
-        scene.env.record_of(&[&again[..], &["--allow-secrets-in=test.pem"]].concat(), "true");
+    let last = scene
+        .env
+        .record_of(&[&again[..], &["--allow-secrets-in=test.pem", "--rm"]].concat(), "true");
     assert_eq!(scene.changes(text(&last["side_branches"][0], "name")), "Atest.pem");
     assert!(!scene.is_kept(&last), "{last:#}");
 }
