@@ -18,7 +18,8 @@ ENDPOINT, SECRET = sys.argv[1:]
 
 def sign(method: str, target: str, headers: dict[str, str]) -> str:
     """Returns the Authorization header of Signature Version 4."""
-    found = re.search(r"Credential=([^/]+)/([^,]+), ?SignedHeaders=([^,]+)", headers["authorization"])
+    pattern = r"Credential=([^/]+)/([^,]+), ?SignedHeaders=([^,]+)"
+    found = re.search(pattern, headers["authorization"])
     assert found
     key_id, scope, signed = found.groups()
     names = [name for name in signed.split(";") if name in headers]
@@ -34,9 +35,11 @@ def sign(method: str, target: str, headers: dict[str, str]) -> str:
     ]
     digest = hashlib.sha256("\n".join(request).encode()).hexdigest()
     key = f"AWS4{SECRET}".encode()
-    for part in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{headers['x-amz-date']}\n{scope}\n{digest}"]:
+    text = f"AWS4-HMAC-SHA256\n{headers['x-amz-date']}\n{scope}\n{digest}"
+    for part in [*scope.split("/"), text]:
         key = hmac.digest(key, part.encode(), "sha256")
-    return f"AWS4-HMAC-SHA256 Credential={key_id}/{scope}, SignedHeaders={';'.join(names)}, Signature={key.hex()}"
+    fields = f"Credential={key_id}/{scope}, SignedHeaders={';'.join(names)}, Signature={key.hex()}"
+    return f"AWS4-HMAC-SHA256 {fields}"
 
 
 class Relay(BaseHTTPRequestHandler):

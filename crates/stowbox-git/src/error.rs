@@ -4,7 +4,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::BranchName;
-use crate::forge::LookupError;
+
+/// The place where a token is kept did not answer, which does not mean that there is none.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot look up the token: {cause}")]
+pub struct LookupError {
+    /// What failed.
+    pub cause: String,
+    /// Whether trying again later can help.
+    pub is_temporary: bool,
+}
 
 /// The result of a git operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

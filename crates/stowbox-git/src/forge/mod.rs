@@ -26,6 +26,7 @@ use std::time::Duration;
 
 use reqwest::blocking::Client;
 
+pub use crate::error::LookupError;
 pub use comments::{Comment, CommentCursor, CommentKind, NewComments};
 pub use description::{CheckResult, Description, RunSummary, describe};
 pub use error::ForgeError;
@@ -33,7 +34,7 @@ pub use github::GitHubLookup;
 pub use kind::ForgeKind;
 pub use repository::Repository;
 pub use scope::{ApiRequest, Denial, Ids, Lookup, TokenScope};
-pub use token::{LookupError, TOKEN_VARIABLES, TokenLookup};
+pub use token::{TOKEN_VARIABLES, TokenLookup};
 
 use api::Api;
 use comments::{Author, Posted};

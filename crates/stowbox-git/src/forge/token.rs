@@ -4,6 +4,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::{ForgeKind, Repository};
+use crate::error::LookupError;
 
 const GITHUB: &[&str] = &["GH_TOKEN", "GITHUB_TOKEN"];
 const GITHUB_ENTERPRISE: &[&str] = &["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
@@ -15,16 +16,6 @@ pub const TOKEN_VARIABLES: [&[&str]; 4] = [GITHUB, GITHUB_ENTERPRISE, GITLAB, GI
 
 /// The token of this moment, if there is one.
 pub type TokenLookup = Result<Option<SecretString>, LookupError>;
-
-/// The place where a token is kept did not answer, which does not mean that there is none.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot look up the token: {cause}")]
-pub struct LookupError {
-    /// What failed.
-    pub cause: String,
-    /// Whether trying again later can help.
-    pub is_temporary: bool,
-}
 
 impl ForgeKind {
     /// Every name that a token for such a forge may have.

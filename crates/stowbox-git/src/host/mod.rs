@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub(crate) use self::authority::explain_anonymous;
 pub use self::bounds::{Bounds, Principal, Proxy};
-use crate::forge::LookupError;
+use crate::error::LookupError;
 use crate::in_place::Owner;
 use crate::process::{Job, LOCAL_PATIENCE, Output, Process, Running};
 use crate::{Credential, Error, Remote, Result};
