@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine as _};
+use base64::prelude::{
+    BASE64_STANDARD, BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine as _,
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{Error, lock};
@@ -206,18 +208,25 @@ impl Table {
 }
 
 /// Returns `value` as it is, escaped for JSON, a URL or a terminal, in hex, and within base64.
+///
+/// A value that is written `base64:…`, as a binary key is, stands for those bytes too.
 pub fn encodings(value: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
-    let hex: String = value.bytes().map(|byte| format!("{byte:02x}")).collect();
     let in_form = utf8_percent_encode(value, RESERVED_IN_URLS).to_string().replace("%20", "+");
-    let mut encoded = BTreeSet::from([hex.to_uppercase(), hex, in_form]);
-    // What precedes the value decides which of its bytes starts a group of three.
-    for rest in (0..3).filter_map(|skipped| value.as_bytes().get(skipped..)) {
-        let groups = &rest[..rest.len() / 3 * 3];
-        encoded
-            .extend([BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD].map(|it| it.encode(groups)));
+    let binary = value.strip_prefix("base64:").and_then(|it| BASE64_STANDARD.decode(it).ok());
+    let mut encoded = BTreeSet::from([in_form]);
+    for bytes in [value.as_bytes()].into_iter().chain(binary.as_deref()) {
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        encoded.extend([hex.to_uppercase(), hex]);
+        // What precedes the value decides which of its bytes starts a group of three.
+        for rest in (0..3).filter_map(|skipped| bytes.get(skipped..)) {
+            let groups = &rest[..rest.len() / 3 * 3];
+            let engines = [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD];
+            encoded.extend(engines.map(|it| it.encode(groups)));
+        }
     }
-    encoded.retain(|form| form.len() >= MIN_ENCODED_LENGTH && value.len() >= MIN_ENCODED_LENGTH);
-    spellings(value).chain(encoded.into_iter().map(String::into_bytes))
+    let is_long = value.len() >= MIN_ENCODED_LENGTH;
+    let encoded = encoded.into_iter().map(String::into_bytes).chain(binary);
+    spellings(value).chain(encoded.filter(move |form| is_long && form.len() >= MIN_ENCODED_LENGTH))
 }
 
 /// Returns the ways in which programs commonly write `value`.

@@ -10,6 +10,7 @@ use stowbox_files::Root;
 use stowbox_git::{Reason, RepoPath, Rescue};
 
 use crate::error::Result;
+use crate::exposed::tags;
 use crate::run::Run;
 use crate::setup::VersionedFile;
 
@@ -44,11 +45,7 @@ pub(crate) fn note(run: &Run, rescue: &Rescue) -> Result<()> {
 }
 
 fn known(run: &Run) -> BTreeSet<[u8; 2]> {
-    let tag = |value: &String| {
-        let [first, second, ..] = *blake3::hash(value.as_bytes()).as_bytes();
-        [first, second]
-    };
-    run.exposed_values().iter().map(tag).collect()
+    run.exposed_values().iter().map(|value| tags::of(value)).collect()
 }
 
 fn file(run: &Run) -> Result<VersionedFile> {

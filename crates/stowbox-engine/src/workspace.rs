@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use stowbox_files::{Folder, Root, remove_tree};
 
 use crate::error::{Attempt, Result};
+use crate::exposed::tags;
 use crate::history::History;
 use crate::home::{Guard, Home, Lock, make_folder, unless_missing};
 use crate::names::{RunId, WorkspaceName};
@@ -126,7 +127,8 @@ impl Workspace {
         };
         let data = own(Root::Data);
         let is_standard = |path: &Path| {
-            DATA_FOLDERS.iter().any(|name| data.join(name) == path) && !path.is_symlink()
+            DATA_FOLDERS.iter().chain(&[tags::FILE]).any(|name| data.join(name) == path)
+                && !path.is_symlink()
         };
         let is_project_link = |path: &Path| {
             path.ends_with("project")

@@ -83,6 +83,7 @@ impl Workspaces<'_> {
             let earlier = from.map(|id| held.snapshot(&id)).transpose()?;
             let later = to.map_or_else(|| held.unsaved_present(), |id| held.snapshot(id));
             if !held.lost_its_sandbox(&later)? {
+                earlier.iter().try_for_each(|earlier| self.check_snapshot(name, earlier))?;
                 let later = self.masked(name, Reading::Patch, later?)?;
                 return Ok(Difference { earlier, later, span: span.clone() });
             }

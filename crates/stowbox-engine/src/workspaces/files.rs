@@ -12,8 +12,10 @@ use stowbox_snapshot::Snapshot;
 use super::afar::{Afar, Ask};
 use super::held::{Held, Need};
 use super::masking::{Masking, Reading};
+use super::unmaskable::{HEAD_BYTES, is_unmaskable};
 use super::{Moment, Progress, Unit, Workspaces, past};
-use crate::error::{Attempt, Result};
+use crate::error::{Attempt, Error, Result};
+use crate::exposed::tags;
 use crate::git_credentials;
 
 /// A file up to this size is read at once, and its tag is a hash of its bytes.
@@ -96,6 +98,12 @@ impl OpenFile {
         copied.cannot(format_args!("copy {}", self.path))
     }
 
+    /// Returns its first `most` bytes.
+    fn head(self, most: u64) -> Result<Vec<u8>> {
+        let (range, mut bytes) = (0..self.size.min(most), Vec::new());
+        self.write_range(range, &mut bytes).map(|()| bytes)
+    }
+
     pub(super) fn in_folder(folder: &Folder, path: &WorkspacePath) -> Result<Self> {
         let (mut file, action) = (folder.read(path)?, format!("read {path}"));
         let metadata = file.metadata().cannot(&action)?;
@@ -166,24 +174,33 @@ impl View {
 impl Workspaces<'_> {
     /// Lists a folder by name. Anything else lists as itself.
     pub fn list_files(&self, moment: &Moment, path: &WorkspacePath) -> Result<Vec<Entry>> {
-        if let Some(entries) = self.in_pod(moment, |pod| pod.ask(&Ask::List(path.to_string())))? {
-            return Ok(entries);
-        }
-        match self.view(moment, path)? {
-            View::Folder(folder, _) => Ok(folder.list(path)?),
-            View::Checkpoint(snapshot) => past::list(&snapshot, path),
-        }
+        self.check_moment(moment)?;
+        let in_pod = self.in_pod(moment, |pod| pod.ask(&Ask::List(path.to_string())))?;
+        let entries: Vec<Entry> = match in_pod {
+            Some(entries) => entries,
+            None => match self.view(moment, path)? {
+                View::Folder(folder, _) => folder.list(path)?,
+                View::Checkpoint(snapshot) => past::list(&snapshot, path)?,
+            },
+        };
+        Ok(match self.masking(&moment.workspace, Reading::Listing)? {
+            Some(masking) => entries.into_iter().map(|entry| masking.entry(entry)).collect(),
+            None => entries,
+        })
     }
 
     /// Opens a regular file, so that any part of it can be read.
     pub fn open_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
-        let in_pod = self.in_pod(moment, |pod| {
-            let (size, etag) = pod.ask(&Ask::Open(path.to_string()))?;
-            Ok(OpenFile { size, etag, path: path.clone(), source: Source::InPod(pod) })
-        })?;
-        let file = in_pod.map_or_else(|| self.open_here(moment, path), Ok)?;
-        let masking = self.masking(&moment.workspace, Reading::File(path))?;
-        Ok(masking.into_iter().fold(file, OpenFile::masked))
+        self.check_moment(moment)?;
+        let file = self.open_exact(moment, path)?;
+        let Some(masking) = self.masking(&moment.workspace, Reading::File(path))? else {
+            return Ok(file);
+        };
+        if self.is_read_only() && is_unmaskable(&self.open_exact(moment, path)?.head(HEAD_BYTES)?) {
+            return Err(Error::forbidden(format_args!("secrets cannot be masked in {path}"))
+                .with_hint("Read git's objects and other compressed files with a token that is not read-only."));
+        }
+        Ok(file.masked(masking))
     }
 
     /// Finds a regular file, to be read whole.
@@ -207,6 +224,19 @@ impl Workspaces<'_> {
         let stored = past::find_folder(&snapshot, path)?;
         let top = PathBuf::from(Path::file_name(path.as_ref()).unwrap_or_default());
         Ok(Archive { snapshot, part: Some((stored, top)) })
+    }
+
+    fn check_moment(&self, moment: &Moment) -> Result<()> {
+        let open = |path: &WorkspacePath| self.open_exact(moment, path)?.head(tags::MAX_BYTES);
+        self.check_secrets_are_known(&moment.workspace, open)
+    }
+
+    fn open_exact(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
+        let in_pod = self.in_pod(moment, |pod| {
+            let (size, etag) = pod.ask(&Ask::Open(path.to_string()))?;
+            Ok(OpenFile { size, etag, path: path.clone(), source: Source::InPod(pod) })
+        })?;
+        in_pod.map_or_else(|| self.open_here(moment, path), Ok)
     }
 
     fn open_here(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {

@@ -3,18 +3,25 @@
 //! Transcripts are masked for everyone, patches for a server's callers, and all files for a read-only
 //! token. Any other caller can run a command there, and may write back what it reads, so it gets
 //! files and archives as they are. A mask is as long as its value, so sizes and ranges stay true.
+//!
+//! A read-only token does not get what cannot be masked: compressed files, and any file of a
+//! workspace whose secrets are in another machine's database.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io::{self, Cursor, Read, Write};
 use std::ops::Range;
-use std::path::Path;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 use stowbox_egress::Masker;
-use stowbox_files::{Root, WorkspacePath};
+use stowbox_files::{Entry, Root, WorkspacePath};
 use stowbox_snapshot::Snapshot;
 
-use super::Workspaces;
-use crate::error::{Attempt, Result};
-use crate::exposed::Pool;
+use super::unmaskable::Blanking;
+use super::{Workspaces, past};
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::exposed::{Pool, tags};
 use crate::names::WorkspaceName;
 
 /// Where stowbox and the agents record what was said and run.
@@ -33,6 +40,7 @@ const MAX_ESCAPE: usize = 6;
 #[derive(Clone, Copy)]
 pub(super) enum Reading<'a> {
     File(&'a WorkspacePath),
+    Listing,
     Archive,
     Patch,
 }
@@ -46,14 +54,49 @@ pub(super) struct Masking {
 }
 
 impl Workspaces<'_> {
+    pub(super) fn is_read_only(&self) -> bool {
+        self.engine.caller().is_some_and(|token| token.read_only)
+    }
+
+    /// Refuses a read-only token if the files that `open` opens have had a secret which this
+    /// database lacks.
+    pub(super) fn check_secrets_are_known(
+        &self,
+        name: &WorkspaceName,
+        open: impl FnOnce(&WorkspacePath) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        if !self.is_read_only() {
+            return Ok(());
+        }
+        let had = match open(&WorkspacePath::parse(Root::Data.mount_point().join(tags::FILE))?) {
+            Err(error) if error.kind == ErrorKind::NotFound => return Ok(()),
+            file => tags::parse(&file?),
+        };
+        let row = self.engine.database()?.workspace(name)?;
+        let pool =
+            row.map(|row| Pool::of(&self.engine.home, &row)).transpose()?.unwrap_or_default();
+        if had.is_subset(&pool.values().map(|value| tags::of(value)).collect::<BTreeSet<_>>()) {
+            return Ok(());
+        }
+        Err(Error::forbidden(format_args!("{name} has had secrets that this server cannot mask"))
+            .with_hint("Use a token that is not read-only, or the server that ran the workspace."))
+    }
+
+    /// Does the same for a checkpoint.
+    pub(super) fn check_snapshot(&self, name: &WorkspaceName, snapshot: &Snapshot) -> Result<()> {
+        self.check_secrets_are_known(name, |path| {
+            let (stored, mut bytes) = (past::find_file(snapshot, path)?.0, Vec::new());
+            snapshot.read_range(&stored, 0..tags::MAX_BYTES, &mut bytes)?;
+            Ok(bytes)
+        })
+    }
+
     /// Returns how to mask what this caller reads of a workspace, unless there is nothing to mask.
     pub(super) fn masking(&self, name: &WorkspaceName, what: Reading) -> Result<Option<Masking>> {
-        let caller = self.engine.caller();
-        let is_read_only = caller.is_some_and(|token| token.read_only);
         let is_masked = match what {
-            Reading::File(path) => is_read_only || is_transcript(path),
-            Reading::Archive => is_read_only,
-            Reading::Patch => caller.is_some(),
+            Reading::File(path) => self.is_read_only() || is_transcript(path),
+            Reading::Listing | Reading::Archive => self.is_read_only(),
+            Reading::Patch => self.engine.caller().is_some(),
         };
         let row = if is_masked { self.engine.database()?.workspace(name)? } else { None };
         let Some(row) = row else { return Ok(None) };
@@ -64,8 +107,7 @@ impl Workspaces<'_> {
             let quoted = serde_json::Value::from(value.as_str()).to_string();
             [value.clone(), quoted[1..quoted.len() - 1].to_owned()]
         };
-        let given = pool.given.iter().map(|given| &given.value);
-        let values: Vec<_> = pool.stored.iter().chain(given).flat_map(in_json).collect();
+        let values: Vec<_> = pool.values().flat_map(in_json).collect();
         let longest = (values.iter().map(String::len).max().unwrap_or(0) * MAX_ESCAPE) as u64;
         Ok(Some(Masking { masker: Masker::keeping_length(values)?, longest, salt }))
     }
@@ -77,14 +119,29 @@ impl Workspaces<'_> {
         what: Reading,
         snapshot: Snapshot,
     ) -> Result<Snapshot> {
+        self.check_snapshot(name, &snapshot)?;
         let Some(Masking { masker, .. }) = self.masking(name, what)? else { return Ok(snapshot) };
         if matches!(what, Reading::Archive) {
-            (self.warnings)("the token is read-only, so secrets are masked in this archive");
+            (self.warnings)(
+                "the token is read-only, so secrets are masked in this archive, and git's objects \
+                 and other compressed files hold only zeros",
+            );
         }
+        let snapshot = match self.is_read_only().then(|| masker.clone()) {
+            Some(masker) => snapshot.with_name_filter(move |path| mask_path(&masker, path)),
+            None => snapshot,
+        };
         Ok(snapshot.with_filter(move |inner| {
+            let inner = Blanking::new(inner);
             Box::new(MaskedReader { inner, masker: masker.clone(), ready: Cursor::default() })
         }))
     }
+}
+
+fn mask_path(masker: &Masker, path: &Path) -> PathBuf {
+    let mut masker = masker.clone();
+    let start = masker.push(path.as_os_str().as_bytes());
+    OsString::from_vec([start.into_owned(), masker.finish()].concat()).into()
 }
 
 fn is_transcript(path: &WorkspacePath) -> bool {
@@ -95,6 +152,11 @@ fn is_transcript(path: &WorkspacePath) -> bool {
 }
 
 impl Masking {
+    pub(super) fn entry(&self, entry: Entry) -> Entry {
+        let mask = |path: &Path| mask_path(&self.masker, path);
+        Entry { name: mask(&entry.name), target: entry.target.as_deref().map(mask), ..entry }
+    }
+
     /// Streams `range` of a file of `size` bytes. `read` is asked for more than that, since a value
     /// may lie across either end.
     pub(super) fn write_range(

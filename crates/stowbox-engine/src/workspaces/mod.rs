@@ -19,6 +19,7 @@ mod past;
 mod remove;
 mod spool;
 mod sync;
+mod unmaskable;
 mod upkeep;
 
 use std::str::FromStr;

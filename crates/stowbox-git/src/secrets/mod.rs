@@ -5,6 +5,9 @@
 //!
 //! This module knows nothing of commits: whether the remote has a value already is for `vet`.
 
+mod attached;
+mod binary;
+mod names;
 mod rules;
 mod settings;
 mod shape;
@@ -19,8 +22,9 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
+pub use self::attached::secrets_in_file;
+pub use self::settings::secrets_in_variable;
 pub(crate) use self::settings::{EnvFile, is_key_store, visit_strings};
-pub use self::settings::{secrets_in_file, secrets_in_variable};
 
 /// Shorter values would turn up in any file by chance.
 const SHORTEST_VALUE: usize = 4;
@@ -77,12 +81,13 @@ impl Finding<'_> {
 
     /// Returns the pieces of text that another file has if it holds the same secret.
     pub(crate) fn pieces(&self) -> Vec<Vec<u8>> {
-        match self.kind {
-            Kind::Key(rules::PRIVATE_KEY) => {
-                rules::key_lines(&String::from_utf8_lossy(self.text)).map(Vec::from).collect()
+        let lines: Vec<_> = match (&self.kind, str::from_utf8(self.text)) {
+            (Kind::Key(rules::PRIVATE_KEY), Ok(key)) => {
+                rules::key_lines(key).map(Vec::from).collect()
             }
-            _ => vec![self.text.to_vec()],
-        }
+            _ => Vec::new(),
+        };
+        if lines.is_empty() { vec![self.text.to_vec()] } else { lines }
     }
 }
 
@@ -169,7 +174,7 @@ impl Scanner {
             let kind = |range: Range<usize>| (range.clone(), kinds[&text[range]].clone());
             values.find(text).map(kind).collect()
         });
-        found.extend(rules::find(text).into_iter().map(|(range, rule)| (range, Kind::Key(rule))));
+        found.extend(find_keys(text).map(|(range, rule)| (range, Kind::Key(rule))));
         if let Some(file) = env_file {
             for (name, value) in text.utf8_chunks().flat_map(|chunk| file.secrets(chunk.valid())) {
                 let start = value.as_ptr().addr() - text.as_ptr().addr();
@@ -184,6 +189,11 @@ impl Scanner {
         let known = self.0.read().unwrap_or_else(PoisonError::into_inner);
         work(&known.kinds, known.finder.get_or_init(|| Values::new(known.kinds.keys())))
     }
+}
+
+/// Returns where each key of a known kind is in `text`, and that kind.
+fn find_keys(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> + use<> {
+    rules::find(text).into_iter().chain(binary::find(text))
 }
 
 /// Finds any of some exact values in one pass.

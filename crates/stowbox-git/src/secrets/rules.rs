@@ -88,7 +88,7 @@ pub(super) fn key_lines(key: &str) -> impl Iterator<Item = &str> {
     lines.filter(|line| line.len() >= SHORTEST_KEY_LINE && !line.starts_with(OPENSSH_HEADER))
 }
 
-fn is_base64(c: char) -> bool {
+pub(super) fn is_base64(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '+' | '/')
 }
 

@@ -3,36 +3,20 @@
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::{SHORTEST_VALUE, rules, shape};
+use super::names::{Naming, lists, naming};
+use super::{SHORTEST_VALUE, find_keys, rules, shape};
 
 /// A shorter value would turn up in ordinary text.
-const SHORTEST_PASSWORD: usize = 8;
+pub(super) const SHORTEST_PASSWORD: usize = 8;
 /// The shortest random values that count: with a hint in the name, and with none.
-const SHORTEST_HINTED: usize = 16;
+pub(super) const SHORTEST_HINTED: usize = 16;
 const SHORTEST_UNNAMED: usize = 32;
 
-const SECRET_WORDS: &str = "pass pat pw pwd";
-const SECRET_ENDINGS: &str =
-    "apikey credential credentials mnemonic passphrase passwd password secret token";
-const SECRET_KEYS: &str = "access account admin api app auth client deploy encryption license \
-    master private secret service session signing";
-const HINTS: &str = "auth authorization bearer cookie key keys salt secrets sig signature tokens";
-const PUBLIC_WORDS: &str = "anon cache idempotency pub public publishable site";
-const PUBLIC_ENDINGS: &str = "address arn checksum commit digest dir endpoint file fingerprint \
-    hash header host id ids name path sha uri url user username version";
 const TEMPLATE_WORDS: &str = "default defaults dist example sample schema template tmpl tpl";
 const SHARED_WORDS: &str = "ci demo dev development docker test testing tests";
-const CREDENTIAL_FILES: &str = ".envrc .git-credentials .npmrc .pypirc credentials";
-const SETTINGS_EXTENSIONS: &str = "cfg conf ini json properties tfvars toml yaml yml";
-
-/// What a name says of its value.
-#[derive(PartialEq)]
-enum Naming {
-    Secret,
-    Hinted,
-    Neutral,
-    Public,
-}
+const CREDENTIAL_FILES: &str = ".authinfo .boto .dev.vars .envrc .flaskenv .git-credentials .my.cnf \
+    .netrc .npmrc .pg_service.conf .pgpass .pypirc .s3cfg .secrets .terraformrc .yarnrc.yml _netrc \
+    credentials pgpass.conf";
 
 /// A kind of file that holds variables.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,13 +32,16 @@ impl EnvFile {
     pub(crate) fn at(path: &[u8]) -> Option<Self> {
         let path = String::from_utf8_lossy(path).to_lowercase();
         let name = path.rsplit('/').next()?;
-        let is_env = [".env.", ".env-", ".env_"].iter().any(|start| name.starts_with(start))
-            || name.ends_with(".env")
-            || lists(CREDENTIAL_FILES, name);
+        let is_env =
+            [".env.", ".env-", ".env_", ".dev.vars."].iter().any(|start| name.starts_with(start))
+                || name.ends_with(".env")
+                || lists(CREDENTIAL_FILES, name);
         let has = |list| shape::words(name).any(|word| lists(list, word));
         let is_test_data = shape::words(&path)
             .any(|word| lists("example examples fixture fixtures spec test testdata tests", word));
-        let kind = if has(SHARED_WORDS) || is_test_data { Self::Shared } else { Self::Private };
+        // `.env.development.local` is one person's, and `.dev.vars` is Wrangler's `.env`.
+        let is_shared = has(SHARED_WORDS) && !has("local vars");
+        let kind = if is_shared || is_test_data { Self::Shared } else { Self::Private };
         (is_env && !has(TEMPLATE_WORDS)).then_some(kind)
     }
 
@@ -63,7 +50,7 @@ impl EnvFile {
         let is_real = move |part: &&str| {
             !shape::is_placeholder(part) && (self == Self::Private || is_generated(part))
         };
-        text.lines().filter_map(assignment).flat_map(move |(name, value)| {
+        text.lines().filter_map(setting).flat_map(move |(name, value)| {
             let short = Some(value).filter(|value| is_short_password(name, value));
             let parts = secret_parts(name, value).into_iter().chain(short);
             parts.filter(is_real).map(move |part| (name, part))
@@ -101,39 +88,11 @@ pub fn secrets_in_variable(name: &str, value: &str) -> Vec<String> {
         secrets.push(part.to_owned());
         secrets.extend(percent_decode_str(part).decode_utf8().map(String::from));
     }
+    if is_short_password(name, value) {
+        secrets.push(format!("{name}={value}"));
+    }
     secrets.sort();
     secrets.dedup();
-    secrets
-}
-
-/// Returns what looks secret in a file that the user hands to a run, each with a name for it.
-pub fn secrets_in_file(file_name: &str, text: &str) -> Vec<(String, String)> {
-    let mut secrets: Vec<_> = keys(text).map(|(kind, key)| (kind.to_owned(), key)).collect();
-    let is_one_value = !text.trim().contains(|c: char| c.is_whitespace() || c == '"')
-        && assignment(text).is_none();
-    let is_env_file = EnvFile::at(file_name.as_bytes()).is_some();
-    let mut consider = |name: &str, value: &str| {
-        // Other files hold data too: random ids, and labels such as `"password": "Passwort"`.
-        let is_data = !(is_one_value || is_env_file)
-            && (naming(name) == Naming::Neutral
-                || value.contains(' ')
-                || (value.chars().all(char::is_alphabetic) && !is_generated(value)));
-        let is_real = |part: &&str| !(shape::is_placeholder(part) || (is_data && *part == value));
-        let parts = secret_parts(name, value).into_iter().filter(is_real);
-        secrets.extend(parts.map(|part| (name.to_owned(), part.to_owned())));
-    };
-    let (stem, extension) = file_name.rsplit_once('.').unwrap_or((file_name, ""));
-    let is_settings = stem.is_empty()
-        || extension.is_empty()
-        || lists(SETTINGS_EXTENSIONS, extension)
-        || is_env_file;
-    if let Ok(json @ Value::Object(_)) = serde_json::from_str(text) {
-        visit_strings("", &json, &mut consider);
-    } else if is_one_value {
-        consider(if extension == "txt" { stem } else { file_name }, text.trim());
-    } else if is_settings {
-        text.lines().filter_map(assignment).for_each(|(name, value)| consider(name, value));
-    }
     secrets
 }
 
@@ -148,8 +107,8 @@ pub(crate) fn visit_strings(key: &str, json: &Value, visit: &mut impl FnMut(&str
 }
 
 /// Returns the keys that the rules find. Each line of a private key stands for itself.
-fn keys(text: &str) -> impl Iterator<Item = (&'static str, String)> {
-    rules::find(text.as_bytes()).into_iter().flat_map(move |(range, kind)| {
+pub(super) fn keys(text: &str) -> impl Iterator<Item = (&'static str, String)> {
+    find_keys(text.as_bytes()).flat_map(move |(range, kind)| {
         let key = text.get(range).unwrap_or_default();
         let parts = match kind {
             rules::PRIVATE_KEY => rules::key_lines(key).collect(),
@@ -159,7 +118,7 @@ fn keys(text: &str) -> impl Iterator<Item = (&'static str, String)> {
     })
 }
 
-fn secret_parts<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
+pub(super) fn secret_parts<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
     if value.len() < SHORTEST_PASSWORD {
         return Vec::new();
     }
@@ -168,6 +127,13 @@ fn secret_parts<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
     let inner =
         inner.filter(|(name, value)| naming(name) != Naming::Neutral && is_secret(name, value));
     let mut parts: Vec<_> = inner.map(|(_, value)| value).collect();
+    // An HTTP header's scheme says what follows, whatever the variable is called.
+    let words = || value.split([' ', ',', ';', '"', '\'', '=']);
+    let is_scheme = |word: &str| lists("basic bearer token", &word.to_ascii_lowercase());
+    let tokens = words().zip(words().skip(1));
+    let tokens =
+        tokens.filter(|(scheme, token)| is_scheme(scheme) && is_token(token, SHORTEST_HINTED));
+    parts.extend(tokens.map(|(_, token)| token));
     if value.contains("://") {
         parts.extend(value.split("://").skip(1).filter_map(login_secret));
         // Whoever knows a webhook's path can post to it.
@@ -181,7 +147,13 @@ fn secret_parts<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
 
 /// Returns the secret in `USER:PASSWORD@HOST…` or `TOKEN@HOST…`.
 fn login_secret(address: &str) -> Option<&str> {
-    let end = address.split(['/', ' ']).next()?.rfind('@')?;
+    let address = address.split(' ').next()?;
+    let authority = address.split('/').next()?;
+    // What follows a colon and is no port starts a password, in which people leave `/` unescaped.
+    let has_password = authority.split_once(':').is_some_and(|(user, rest)| {
+        user.is_empty() || !(user.starts_with('[') || rest.bytes().all(|it| it.is_ascii_digit()))
+    });
+    let end = authority.rfind('@').or_else(|| address.rfind('@').filter(|_| has_password))?;
     let (user, password) = address[..end].split_once(':').unwrap_or((&address[..end], ""));
     if is_secret("auth", user) {
         return Some(user);
@@ -195,15 +167,8 @@ fn login_secret(address: &str) -> Option<&str> {
 
 fn is_secret(name: &str, value: &str) -> bool {
     let has = |class: fn(&u8) -> bool| value.as_bytes().iter().any(class);
-    let is_token = |shortest| {
-        let token = value.strip_prefix("Bearer ").or(value.strip_prefix("Basic ")).unwrap_or(value);
-        token.len() >= shortest
-            && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=_-.:~".contains(&byte))
-            && shape::is_random(token)
-            && shape::entropy(token) > 3.0
-    };
     let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start))
-        && (value.contains(['.', ':']) || !is_token(SHORTEST_UNNAMED));
+        && (value.contains(['.', ':']) || !is_token(value, SHORTEST_UNNAMED));
     if value.len() < SHORTEST_PASSWORD || is_path || shape::is_reference(value) {
         return false;
     }
@@ -211,36 +176,51 @@ fn is_secret(name: &str, value: &str) -> bool {
         Naming::Secret => {
             !shape::is_common(value) && !name.to_lowercase().contains(&value.to_lowercase())
         }
-        Naming::Hinted => is_token(SHORTEST_HINTED),
+        Naming::Mentioned => {
+            let is_mixed = (has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase))
+                || value.contains(['!', '#', '$', '%', '&', '*', '?', '^']);
+            let is_chosen = is_mixed && has(u8::is_ascii_digit) && !value.contains(' ');
+            is_token(value, SHORTEST_HINTED) || (is_chosen && !shape::is_common(value))
+        }
+        Naming::Hinted => is_token(value, SHORTEST_HINTED),
         Naming::Neutral => {
             [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit]
                 .into_iter()
                 .all(has)
-                && is_token(SHORTEST_UNNAMED)
+                && is_token(value, SHORTEST_UNNAMED)
                 && shape::entropy(value) > 4.2
         }
         Naming::Public => false,
     }
 }
 
-fn naming(name: &str) -> Naming {
-    let words = shape::words(name).filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
-    let words: Vec<_> = words.map(str::to_ascii_lowercase).collect();
-    let is_secret = |word: &str| {
-        lists(SECRET_WORDS, word) || SECRET_ENDINGS.split(' ').any(|end| word.ends_with(end))
+pub(super) fn is_token(value: &str, shortest: usize) -> bool {
+    value.len() >= shortest
+        && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=_-.:~".contains(&byte))
+        && shape::is_random(value)
+        && shape::entropy(value) > 3.0
+}
+
+/// Reads a line of a file of settings, or the password in one of `.netrc` or `.pgpass`.
+pub(super) fn setting(line: &str) -> Option<(&str, &str)> {
+    let words = || line.split_whitespace();
+    let in_netrc = || {
+        words().next().filter(|first| lists("account default login machine password", first))?;
+        let password = words().skip_while(|word| *word != "password").nth(1)?;
+        (!password.starts_with(['=', ':'])).then(|| password.trim_matches('"'))
     };
-    match &words[..] {
-        [.., last] if lists(PUBLIC_ENDINGS, last) => Naming::Public,
-        [.., last] if is_secret(last) && !words.iter().any(|it| it == "public") => Naming::Secret,
-        _ if words.iter().any(|word| lists(PUBLIC_WORDS, word)) => Naming::Public,
-        [.., kind, last] if last == "key" && lists(SECRET_KEYS, kind) => Naming::Secret,
-        _ if words.iter().any(|word| is_secret(word) || lists(HINTS, word)) => Naming::Hinted,
-        _ => Naming::Neutral,
-    }
+    let in_pgpass = || {
+        let mut fields = line.trim().splitn(5, ':');
+        let (host, port) = (fields.next()?, fields.next()?);
+        let is_login = !host.contains([' ', '=']) && (port == "*" || port.parse::<u16>().is_ok());
+        fields.nth(2).filter(|_| is_login)
+    };
+    let password = in_netrc().or_else(in_pgpass);
+    password.map(|password| ("password", password)).or_else(|| assignment(line))
 }
 
 /// Reads `NAME=VALUE` or `NAME: VALUE`, also where it is exported, quoted or commented out.
-fn assignment(line: &str) -> Option<(&str, &str)> {
+pub(super) fn assignment(line: &str) -> Option<(&str, &str)> {
     let line = line.trim().trim_start_matches(['#', '-', ' ']);
     let line = line.strip_prefix("export ").unwrap_or(line);
     if line.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphabetic)) {
@@ -248,16 +228,17 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
     }
     let splits = ["=", ": ", "\":"].into_iter().filter_map(|mark| line.split_once(mark));
     let (name, value) = splits.min_by_key(|(name, _)| name.len())?;
+    let is_variable = line[name.len()..].starts_with('=')
+        && !name.contains(|c: char| c.is_lowercase() || c == ' ');
     let (name, value) = (name.trim().trim_matches(['"', '\'']), value.trim());
     let value = match value.chars().next()? {
         quote @ ('"' | '\'') => value[1..].split(quote).next()?,
         '=' => return None,
-        _ => Some(value.split(" #").next()?.trim()).filter(|value| !value.contains(' '))?,
+        // Only a variable's value has blanks without quotes. Anything else is prose or code.
+        _ => {
+            Some(value.split(" #").next()?.trim()).filter(|it| is_variable || !it.contains(' '))?
+        }
     };
     // In `.npmrc`, a registry's address stands before the name.
     (!name.contains(' ')).then_some((name.rsplit(':').next()?, value))
-}
-
-fn lists(list: &str, word: &str) -> bool {
-    list.split(' ').any(|listed| listed == word)
 }

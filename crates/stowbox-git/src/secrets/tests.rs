@@ -97,6 +97,8 @@ fn what_counts_in_an_env_file_depends_on_its_name() {
     );
     let both = ["5: the value of PIN_PASSWORD", "6: the value of SESSION_SECRET"];
     assert_eq!(found("app/.env.local", &text), both);
+    assert_eq!(found(".env.development.local", &text), both);
+    assert_eq!(found(".dev.vars", &text), both);
     assert_eq!(found(".env.test", &text), both[1..]);
     assert_eq!(found(".env.example", &text), [""; 0]);
 }
@@ -104,7 +106,21 @@ fn what_counts_in_an_env_file_depends_on_its_name() {
 #[test]
 fn only_the_secret_part_of_a_variable_counts() {
     let long = token(40);
-    let cases: [(&str, &str, &[&str]); 11] = [
+    let hex = random(1, HEX, 32);
+    let cases: [(&str, &str, &[&str]); 24] = [
+        ("DB_PASSWORD_PROD", "plumtrees", &["plumtrees"]),
+        ("DB_PASSWORD_ALICE", "Plumtree7", &["Plumtree7"]),
+        ("PASSWORD_HASHER", "Argon2Hasher", &[]),
+        ("PASSWORD_RESET_TIMEOUT", "259200000", &[]),
+        ("TOKEN_HEADER", "X-Api-Token", &[]),
+        ("AUTH_HEADER", &format!("Bearer {long}"), &[&long]),
+        ("OTLP_HEADERS", &format!("a=b,Authorization=Basic {long}"), &[&long]),
+        ("SITE_ADMIN_KEY", &hex, &[&hex]),
+        ("CAPTCHA_SITE_KEY", &hex, &[]),
+        ("REDIS_URL", "redis://:plum/tree7@h", &["plum/tree7"]),
+        ("PACKAGE", "https://registry.test:8080/left-pad@1.3.0", &[]),
+        ("PGPASSWORD", "plum71", &["PGPASSWORD=plum71"]),
+        ("MAX_TOKEN", "4096", &[]),
         ("NODE_ENV", "production", &[]),
         ("POSTGRES_PASSWORD", "postgres", &[]),
         ("GIT_COMMIT", &random(1, HEX, 40), &[]),
@@ -126,11 +142,44 @@ fn only_the_secret_part_of_a_variable_counts() {
 fn an_attached_file_gives_its_secrets_and_not_its_data() {
     let long = token(40);
     let values = |name: &str, text: &str| -> Vec<String> {
-        secrets_in_file(name, text).into_iter().map(|(_, value)| value).collect()
+        secrets_in_file(name, text.as_bytes()).into_iter().map(|(_, value)| value).collect()
     };
     assert_eq!(values("key.txt", &format!("{long}\n")), [long.as_str()]);
     assert_eq!(values("login.json", r#"{"db":{"password":"plumtree7"}}"#), ["plumtree7"]);
     assert!(values("id", &private_key()).contains(&random(0, ALPHANUMERIC, 64)));
+    assert_eq!(values(".netrc", "machine h\n  login me\n  password plumtree7\n"), ["plumtree7"]);
+    assert_eq!(values(".pgpass", "h:*:db:me:plumtree7\n"), ["plumtree7"]);
+    assert_eq!(values("m.xml", &format!("<a>\n<password>{long}</password></a>")), [long.as_str()]);
+    assert_eq!(values("accessKeys.csv", &format!("User,Key\nme,{long}\n")), [long.as_str()]);
+    assert_eq!(values("passwords.txt", "me plumtree7\n"), ["me plumtree7"]);
+    assert_eq!(values("orders.csv", &format!("id,total\n{long},3\n")), [""; 0]);
+    assert_eq!(values("reset-password.txt", "Send a link to whoever asks for one.\n"), [""; 0]);
     let data = format!(r#"{{"cursor":"{long}","password":"Passwort","noToken":"Kein Token da"}}"#);
     assert_eq!(values("de.json", &data), [""; 0]);
+}
+
+#[test]
+fn an_attached_binary_file_is_a_key_by_its_name_or_its_randomness() {
+    let mut noise = [0; 2000];
+    blake3::Hasher::new().finalize_xof().fill(&mut noise);
+    let is_key = |name: &str, content: &[u8]| !secrets_in_file(name, content).is_empty();
+    assert!(is_key("unlock", &noise[..32]) && is_key("service.keytab", &noise));
+    assert!(!is_key("key.png", &noise[..200]) && !is_key("firmware.bin", &noise));
+    assert!(!is_key("talk.key", &[b"PK\x03\x04", &noise[..]].concat()));
+    assert!(!is_key(
+        "prices.csv",
+        b"item,price\ncaf\xe9,3\nth\xe9,2\ncr\xeape,3\ncaf\xe9 cr\xe8me,3\n"
+    ));
+}
+
+#[test]
+fn a_private_key_is_found_in_base64_wherever_it_starts() {
+    use base64::prelude::{BASE64_STANDARD, Engine as _};
+    let certificate = private_key().replace("PRIVATE KEY", "CERTIFICATE");
+    for lead in ["", "a", "ab", &certificate] {
+        let yaml =
+            |pem: &str| format!("data:\n  a: {}\n", BASE64_STANDARD.encode([lead, pem].concat()));
+        assert_eq!(found("a.yaml", &yaml(&private_key())), ["2: private-key"]);
+        assert_eq!(found("a.yaml", &yaml(&certificate)), [""; 0]);
+    }
 }

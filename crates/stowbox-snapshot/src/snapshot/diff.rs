@@ -61,7 +61,8 @@ impl Snapshot {
     pub fn changes_since(&self, earlier: Option<&Self>, wanted: Wanted) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         self.compare(earlier, &mut |change, _| {
-            changes.extend(wanted(&change.path).then_some(change));
+            let shown = Change { path: (self.name_filter)(&change.path), ..change };
+            changes.extend(wanted(&change.path).then_some(shown));
             Ok(())
         })?;
         Ok(changes)
@@ -78,7 +79,7 @@ impl Snapshot {
             if change.kind == Kind::Folder || !wanted(&change.path) {
                 return Ok(());
             }
-            let patch = self.file_patch(&change.path, pair)?;
+            let patch = self.file_patch(&(self.name_filter)(&change.path), pair)?;
             out.write_all(&patch).map_err(|source| Error::Output { source })
         })
     }
@@ -196,7 +197,7 @@ impl Snapshot {
                 (self.filter)(Box::new(stream)).read_to_end(&mut bytes).map_err(Stream::cause)?;
                 Some(bytes).filter(|bytes| !bytes.contains(&0))
             }
-            Some(Node::Link(target)) => Some(target.clone()),
+            Some(Node::Link(target)) => Some(self.shown_link(target)),
             _ => Some(Vec::new()),
         })
     }

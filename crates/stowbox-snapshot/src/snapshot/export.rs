@@ -66,7 +66,11 @@ impl Snapshot {
             let path = folder.join(as_path(&entry.name));
             let pieces = entry.content().map(|content| self.reader.pieces(content)).transpose()?;
             let data = Stream::new(&self.reader, pieces.unwrap_or_default(), Some(meter));
-            append(tar, &path, &entry, (self.filter)(Box::new(data))).map_err(Stream::cause)?;
+            if let Node::Link(target) = &mut entry.node {
+                *target = self.shown_link(target);
+            }
+            let (shown, data) = ((self.name_filter)(&path), (self.filter)(Box::new(data)));
+            append(tar, &shown, &entry, data).map_err(Stream::cause)?;
             if let Some(tree) = entry.tree() {
                 self.export_folder(tar, &path, tree, depth + 1, meter)?;
             }

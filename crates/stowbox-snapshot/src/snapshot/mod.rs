@@ -38,10 +38,12 @@ pub struct Snapshot {
     reader: Reader,
     progress: Option<Callback>,
     filter: Box<Filter>,
+    name_filter: Box<NameFilter>,
     _lock: Lock,
 }
 
 type Filter = dyn for<'a> Fn(Box<dyn Read + 'a>) -> Box<dyn Read + 'a> + Send + Sync;
+type NameFilter = dyn Fn(&Path) -> PathBuf + Send + Sync;
 
 /// What an entry is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -78,7 +80,15 @@ pub struct Listed {
 impl Snapshot {
     pub(crate) fn new(store: &Store, tree: Tree, time: Timestamp, lock: Lock) -> Self {
         let (reader, progress) = (store.reader(), store.progress.clone());
-        Self { tree, time, reader, progress, filter: Box::new(|content| content), _lock: lock }
+        Self {
+            tree,
+            time,
+            reader,
+            progress,
+            filter: Box::new(|content| content),
+            name_filter: Box::new(Path::to_owned),
+            _lock: lock,
+        }
     }
 
     /// Has each file in an export or a patch pass through `filter`, which must keep its length.
@@ -88,6 +98,20 @@ impl Snapshot {
         filter: impl for<'a> Fn(Box<dyn Read + 'a>) -> Box<dyn Read + 'a> + Send + Sync + 'static,
     ) -> Self {
         Self { filter: Box::new(filter), ..self }
+    }
+
+    /// Has each path and each link's text in an export, a patch or a list of changes pass through
+    /// `filter`.
+    #[must_use]
+    pub fn with_name_filter(
+        self,
+        filter: impl Fn(&Path) -> PathBuf + Send + Sync + 'static,
+    ) -> Self {
+        Self { name_filter: Box::new(filter), ..self }
+    }
+
+    fn shown_link(&self, target: &[u8]) -> Vec<u8> {
+        as_bytes(&(self.name_filter)(as_path(target))).to_vec()
     }
 
     /// Lists a folder by name, or gives the one entry of a file. The empty path lists the roots.

@@ -57,6 +57,64 @@ fn the_rescue_holds_back_and_names_each_file_with_a_secret_and_delivers_the_rest
 }
 
 #[test]
+fn a_copy_of_an_attached_key_of_any_format_is_held_back_and_one_of_other_files_is_not() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.host(&format!(
+        "mkdir in; cd in; git-crypt keygen unlock; {MAKE_KEY} signing -outform DER
+         head -c 64 /dev/urandom >raw; echo machine h login me password {PASSWORD} >.netrc
+         (printf '\\211PNG\\r\\n'; head -c 300 /dev/urandom) >key.png
+         echo 'Ask for a password' >spec.md; printf 'id,total\\n{},3\\n' >orders.csv",
+        noise(&env, "order")
+    ));
+    let script = "cp -r /inbox/attachments/in/. .; base64 raw >encoded; mv .netrc login";
+    env.run(&on_work(&remote, &["--attach", "in"]), script).success().says("raw: seems to hold");
+    assert_eq!(remote.files(&env, "work"), ["README.md", "key.png", "orders.csv", "spec.md"]);
+}
+
+#[test]
+fn keys_that_are_not_pem_text_and_files_of_logins_are_held_back() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    let script = format!(
+        "git-crypt init; git-crypt export-key exported; base64 exported >exported.txt
+         openssl genrsa -out /tmp/k 2048; openssl rsa -in /tmp/k -outform DER -out pkcs8
+         openssl rsa -in /tmp/k -traditional -outform DER -out pkcs1; base64 pkcs1 >pkcs1.txt
+         openssl ecparam -name prime256v1 -genkey -noout -outform DER -out sec1
+         echo tls.key: $(base64 -w0 /tmp/k) >secret.yaml
+         openssl req -x509 -key /tmp/k -subj /CN=a -out /tmp/c; echo ca: $(base64 -w0 /tmp/c) >ca.yaml
+         openssl x509 -in /tmp/c -outform DER -out ca.der; openssl rsa -in /tmp/k -pubout -outform DER -out public.der
+         echo DB_PASSWORD_PROD={PASSWORD} >.env; echo A_PASSWORD={PASSWORD} >.dev.vars
+         echo B_PASSWORD={PASSWORD} >.env.development.local; echo h:5432:db:me:{PASSWORD} >.pgpass
+         echo machine h login me password {PASSWORD} >.netrc"
+    );
+    (env.run(&on_work(&remote, &[]), &format!("set -e; {script}")).success())
+        .says("exported: seems to hold a secret (line 1: git-crypt-key");
+    assert_eq!(remote.files(&env, "work"), ["README.md", "ca.der", "ca.yaml", "public.der"]);
+}
+
+#[test]
+fn a_secret_variable_is_known_whatever_follows_in_its_name_and_setup_does_not_get_it() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    let (token, hex) = (noise(&env, "header"), env.host("echo a | md5sum | cut -c-32"));
+    let variables = format!(
+        "DB_PASSWORD_PROD=Plumtree7!x\nAUTH_HEADER=Bearer {token}\nSITE_ADMIN_KEY={}\n\
+         REDIS_URL=redis://:plum/tree8@h\nPGPASSWORD=plum71\n",
+        hex.trim()
+    );
+    env.write("app.env", variables);
+    let all = "$DB_PASSWORD_PROD$AUTH_HEADER$SITE_ADMIN_KEY$REDIS_URL$PGPASSWORD";
+    env.write("s.toml", format!("setup = ['test -z \"{all}\"']"));
+    let script = "for name in DB_PASSWORD_PROD AUTH_HEADER SITE_ADMIN_KEY REDIS_URL; do
+        printenv $name | tee $name; done; env | grep PGPASSWORD | tee short; touch a";
+    let options = on_work(&remote, &["--env-file", "app.env", "--config", "s.toml"]);
+    let shown = env.run(&options, script).success().stdout();
+    assert_eq!(shown.matches("[masked:").count(), 5, "{shown}");
+    assert_eq!(remote.files(&env, "work"), ["README.md", "a"]);
+}
+
+#[test]
 fn the_gateway_refuses_a_key_in_a_file_or_a_message_and_the_rescue_rebuilds_the_commits() {
     let env = TestEnv::new();
     let (remote, token) = (Remote::new(&env), github_token(&env));

@@ -62,3 +62,54 @@ fn a_callers_reads_are_masked_and_what_may_be_written_back_is_exact() {
     env.write("masked.tar", read(&viewer, "/workspaces/w/export").body);
     assert!(env.host("tar -xOf masked.tar project/.env").contains("LOGIN=[masked]*"));
 }
+
+#[test]
+fn a_read_only_token_finds_no_secret_in_git_s_objects_or_in_a_name() {
+    let env = TestEnv::new();
+    let script = "git init -q; git config user.name a; git config user.email a@example.test
+        echo packed $API_TOKEN >a; git add a; git commit -qm a; git gc -q; git bundle create -q b --all
+        echo loose $API_TOKEN >a; git add a; ln -s .git/objects/$(git hash-object a | sed 's,..,&/,') c
+        touch f-$API_TOKEN; ln -s $API_TOKEN link; echo 'x^2' >formula";
+    env.record_of(&["-w", "w", "--env", &format!("API_TOKEN={PASSED}")], script);
+    let (server, viewer) = (Served::start(&env), env.token(&["viewer", "--read-only"]));
+    let read = |token: &str, path: &str| Answer::to(server.request_as(token, Method::GET, path));
+
+    for (file, status) in [("b", 403), ("c", 403), ("/data/.secret-tags", 403), ("formula", 200)] {
+        let path = format!("/containers/w/files/download?path={file}");
+        assert_eq!([&viewer, &server.token].map(|it| read(it, &path).status), [status, 200]);
+    }
+    let first = env.stowbox(&["history", "w", "--json"]).json()[0]["id"].clone();
+    let patch = format!("/workspaces/w/patch?to={}", first.as_str().unwrap());
+    for path in ["/containers/w/files", "/workspaces/w/export", &patch] {
+        let answer = read(&viewer, path).text().to_string();
+        assert!(answer.contains("f-[masked]") && !answer.contains(PASSED), "{path}");
+    }
+    let recovered = |token: &str| {
+        env.write("w.tar", read(token, "/workspaces/w/export").body);
+        env.host(
+            "rm -rf project; tar -xf w.tar project; cd project
+             git -c safe.directory='*' cat-file --batch-all-objects --batch 2>&1 | grep -ac made-up || true",
+        )
+    };
+    assert_eq!([recovered(&server.token).trim(), recovered(&viewer).trim()], ["2", "0"]);
+}
+
+#[test]
+fn a_server_that_does_not_know_a_workspace_s_secrets_shows_a_read_only_token_nothing_of_it() {
+    let mut env = TestEnv::new().on_sqlite();
+    let bucket = env.make_folder("bucket");
+    env.set("STOWBOX_STORE", bucket.display());
+    env.run(&["-w=w", "--env", &format!("API_TOKEN={PASSED}")], "echo $API_TOKEN >a").success();
+    env.run(&["-w=plain"], "touch a").success();
+
+    env.set("STOWBOX_HOME", env.path("elsewhere").display());
+    let (server, viewer) = (Served::start(&env), env.token(&["viewer", "--read-only"]));
+    let status =
+        |token: &str, path: &str| Answer::to(server.request_as(token, Method::GET, path)).status;
+    for path in
+        ["/containers/w/files/download?path=a", "/containers/w/files", "/workspaces/w/export"]
+    {
+        assert_eq!([status(&viewer, path), status(&server.token, path)], [403, 200], "{path}");
+        assert_eq!(status(&viewer, &path.replace("/w/", "/plain/")), 200, "{path}");
+    }
+}

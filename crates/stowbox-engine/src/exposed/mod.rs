@@ -2,6 +2,8 @@
 //!
 //! They are sealed in the workspace's row, so that a sweeper, a later run and a fork know them too.
 
+pub(crate) mod tags;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
@@ -54,15 +56,15 @@ impl Given {
             let size = fs::metadata(entry.path()).ok().filter(|it| it.is_file())?.len();
             let is_read =
                 size <= MAX_FILE_BYTES && (entry.depth() == 0 || !entry.path_is_symlink());
-            let text = is_read.then(|| fs::read_to_string(entry.path()))?.ok()?;
-            Some((entry.file_name().to_string_lossy().into_owned(), text))
+            let content = is_read.then(|| fs::read(entry.path()))?.ok()?;
+            Some((entry.file_name().to_string_lossy().into_owned(), content))
         });
         let uploaded = request.attachments.iter().filter_map(|upload| {
             let bytes = upload.bytes().ok().filter(|it| it.len() as u64 <= MAX_FILE_BYTES)?;
-            Some((upload.filename.clone(), String::from_utf8(bytes).ok()?))
+            Some((upload.filename.clone(), bytes))
         });
         let secrets =
-            on_host.chain(uploaded).flat_map(|(name, text)| secrets_in_file(&name, &text));
+            on_host.chain(uploaded).flat_map(|(name, content)| secrets_in_file(&name, &content));
         secrets.map(|(name, value)| Self { name, value }).take(MAX_GIVEN / 2).collect()
     }
 }
@@ -127,6 +129,10 @@ impl Pool {
         pool.add(given);
         pool.save(home, &mut row)?;
         database.save_workspace(&row)
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &String> {
+        self.stored.iter().chain(self.given.iter().map(|given| &given.value))
     }
 
     pub(crate) fn add(&mut self, given: &[Given]) {
