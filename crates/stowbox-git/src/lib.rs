@@ -49,7 +49,7 @@ pub use byproducts::{Byproducts, Step};
 pub use checkout::{Checkout, init_project};
 pub use enclosure::{Enclosure, Location};
 pub use error::{Error, Result};
-pub use gateway::Gateway;
+pub use gateway::{Gateway, StartEnclosure};
 pub use host::{Bounds, HostGit, Principal, Proxy};
 pub use in_place::{InPlace, Mount, Survey};
 pub use ledger::Source;

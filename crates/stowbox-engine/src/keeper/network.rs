@@ -1,5 +1,6 @@
 //! The services that a keeper runs on its sandbox's loopback: the proxy, DNS and the git gateway.
 
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -9,17 +10,17 @@ use stowbox_egress::{
     Budget, Config, Destination, HostRule, Inside, Proxy, Reached, Refused, Secret, SetupAccess,
     Usage,
 };
-use stowbox_git::{Gateway, Policy, RunRepo};
+use stowbox_git::{Gateway, Policy, RunRepo, StartEnclosure};
 use stowbox_sandbox::{JUNCTION, Sandbox};
 
 use super::{Keeper, job};
 use crate::error::{Attempt, Result};
 use crate::images::OWN_FOLDER;
 use crate::living::NetworkRules;
-use crate::lock;
 use crate::record::Record;
 use crate::run::Run;
 use crate::serving::Confinement;
+use crate::{enclosure, lock};
 
 // Above the ports that the kernel hands out, and far from those that servers like.
 pub(crate) const PROXY_PORT: u16 = 61080;
@@ -30,6 +31,7 @@ pub(super) struct Network {
     services: Mutex<Option<Services>>,
     /// Every rule passes through these, wherever it came from.
     bounds: Option<Confinement>,
+    start_enclosure: StartEnclosure,
 }
 
 struct Services {
@@ -61,7 +63,13 @@ impl Network {
             })),
         })?;
         let services = Mutex::new(Some(Services { proxy, gateway: None }));
-        Ok(Self { services, bounds: request.confinement.clone() })
+        // Not through `while_running`, in which the gateway is replaced and so waited for. The
+        // finisher starts only after `close`, which waits for the gateway too.
+        let keeper = Arc::clone(keeper);
+        let start_enclosure: StartEnclosure = Arc::new(move || {
+            enclosure::start(&keeper.run, &[]).map_err(|error| io::Error::other(error.to_string()))
+        });
+        Ok(Self { services, bounds: request.confinement.clone(), start_enclosure })
     }
 
     /// Returns the variables and files that programs inside need in order to use the proxy.
@@ -96,7 +104,8 @@ impl Network {
             None => listen_on(sandbox, GATEWAY_PORT)?,
         };
         let served = listener.try_clone().cannot("start the git gateway")?;
-        *gateway = Some((Gateway::start(served, repo, policy)?, listener));
+        let start_enclosure = Arc::clone(&self.start_enclosure);
+        *gateway = Some((Gateway::start(served, repo, policy, start_enclosure)?, listener));
         Ok(())
     }
 

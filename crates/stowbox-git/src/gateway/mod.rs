@@ -7,6 +7,7 @@ mod arrivals;
 mod http;
 mod lfs;
 mod receive;
+mod source;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use self::arrivals::Arrivals;
 use self::http::{Request, refuse, respond};
 use self::lfs::Lfs;
+use self::source::Sender;
+pub use self::source::StartEnclosure;
 use crate::process::Job;
 use crate::refs::Refs;
 use crate::{Error, Policy, Result, RunRepo};
@@ -46,7 +49,12 @@ pub struct Gateway {
 
 impl Gateway {
     /// Starts serving. An idle gateway is one thread, blocked in `poll`.
-    pub fn start(listener: TcpListener, repo: &RunRepo, policy: Policy) -> Result<Self> {
+    pub fn start(
+        listener: TcpListener,
+        repo: &RunRepo,
+        policy: Policy,
+        start_enclosure: StartEnclosure,
+    ) -> Result<Self> {
         let stopped = Arc::<AtomicBool>::default();
         let mut repo = repo.clone();
         repo.host = repo.host.cancellable(Arc::clone(&stopped));
@@ -58,6 +66,7 @@ impl Gateway {
             let server = Server {
                 repos,
                 policy,
+                start_enclosure,
                 arrivals: Arrivals::default(),
                 listener,
                 bell,
@@ -82,6 +91,7 @@ impl Drop for Gateway {
 struct Server {
     repos: BTreeMap<String, RunRepo>,
     policy: Policy,
+    start_enclosure: StartEnclosure,
     arrivals: Arrivals,
     listener: TcpListener,
     bell: PipeReader,
@@ -193,7 +203,9 @@ impl Server {
                 answer("upload-pack-result", &mut upload_pack(&[], request)?)
             }
             ("POST", "git-receive-pack") => {
-                let report = receive::receive(repo, &self.policy, &self.arrivals, &mut body)?;
+                let sender = Sender::new(&self.start_enclosure);
+                let report =
+                    receive::receive(repo, &self.policy, &self.arrivals, &sender, &mut body)?;
                 answer("receive-pack-result", &mut report.as_slice())
             }
             _ => refuse(stream, "404 Not Found", "the gateway serves git's fetch and push alone"),

@@ -23,6 +23,7 @@ pub(super) fn receive(
     repo: &RunRepo,
     policy: &Policy,
     arrivals: &Arrivals,
+    sender: &dyn ContentSource,
     body: &mut impl Read,
 ) -> io::Result<Vec<u8>> {
     let push = Push::read(body)?;
@@ -30,7 +31,7 @@ pub(super) fn receive(
     if push.commands.is_empty() {
         return Ok(Vec::new());
     }
-    let mut receipt = Receipt { repo, policy, arrivals, notes: Vec::new() };
+    let mut receipt = Receipt { repo, policy, arrivals, sender, notes: Vec::new() };
     let mut decisions: Vec<_> = push.commands.iter().map(|c| receipt.admit(&push, c)).collect();
     if decisions.iter().any(Result::is_ok)
         && let Err(error) = receipt.carry_out(&push, &mut decisions, body)
@@ -44,15 +45,11 @@ pub(super) fn receive(
     Ok(push.report(&receipt.notes.iter().map(shown).collect::<Vec<_>>(), &refusals))
 }
 
-/// Git LFS uploads before the push, so what has not arrived by now never will.
-struct Uploaded;
-
-impl ContentSource for Uploaded {}
-
 struct Receipt<'a> {
     repo: &'a RunRepo,
     policy: &'a Policy,
     arrivals: &'a Arrivals,
+    sender: &'a dyn ContentSource,
     notes: Vec<String>,
 }
 
@@ -118,7 +115,7 @@ impl Receipt<'_> {
         if command.old.as_ref() != refs.branch(name) {
             return Ok(Some(format!("{name} has moved; fetch first")));
         }
-        let verdict = self.repo.vet(&[commit], refs, self.policy, &Uploaded)?;
+        let verdict = self.repo.vet(&[commit], refs, self.policy, self.sender)?;
         if let Some((_, first)) = verdict.offences().next() {
             let offences = verdict.offences().take(MAX_OFFENCES_SHOWN);
             self.notes.extend(
@@ -128,7 +125,6 @@ impl Receipt<'_> {
                 Reason::LfsMissing => {
                     format!("stowbox: Run `git lfs push origin HEAD`, then push to {name} again.")
                 }
-                // Only the rescue can run the project's filters.
                 Reason::Filter | Reason::Byproduct | Reason::UncertainAuthor => {
                     "stowbox: Do not push. When the run ends, all that may be pushed will be."
                         .into()

@@ -3,6 +3,7 @@
 //! A private git directory is mounted over the real one, and borrows its objects read-only. At the
 //! end, the agent's commits are checked and pushed to the real repository like to any remote.
 
+mod filtered;
 mod ignored;
 mod owner;
 mod survey;
@@ -109,7 +110,7 @@ impl InPlace {
                 continued_from: None,
             },
             cover: real.cover(dir, &private, layout)?,
-            lender: Lender::Folder(real.common_dir),
+            lender: Lender::Folder(real.common_dir.clone()),
             format: real.format,
             default_branch: None,
             identity: Identity::default(),
@@ -122,6 +123,7 @@ impl InPlace {
         repo.set_refs(&refs)?;
         // The filters that only the user's own attributes name hold for the agent's commits too.
         gitdir::copy_if_present(&private, dir, "info/attributes")?;
+        real.remember_filtered_files(&repo, &private)?;
         repo.save(&repo.progress())?;
         Ok(Some(Self { repo }))
     }

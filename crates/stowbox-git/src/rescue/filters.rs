@@ -3,14 +3,17 @@
 //! A filter such as git-crypt's keeps secrets out of commits. So a path that has one is committed
 //! through it, with the project's own settings, or not at all.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::project::Project;
 use crate::enclosure::Inside;
 use crate::process::Job;
 use crate::text::{records, terminated};
 use crate::tree::{self, Entry};
-use crate::{Oid, Result};
+use crate::vet::{ContentSource, Plaintext};
+use crate::{Enclosure, Oid, Result};
 
 const CONVERSIONS: [&str; 5] = ["filter", "text", "eol", "ident", "working-tree-encoding"];
 /// Prints those of the paths that are just as a checkout writes them.
@@ -55,24 +58,38 @@ impl Project<'_> {
 
         let mut filters = tree::filters(&answer);
         filters.retain(|path, _| !unchanged.contains(path));
-        let cleaned = self.filter(filters.iter().map(|(path, name)| [name, path, &b"-"[..]]))?;
+        let cleaned =
+            self.filters().apply(filters.iter().map(|(path, name)| [name, path, &b"-"[..]]))?;
         Ok(Conversions { unchanged, filtered: filters.into_keys().zip(cleaned).collect() })
     }
 
-    /// Tells for each filter, path and blob whether that filter could have made the blob.
-    pub(super) fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>> {
-        let tasks = blobs.iter().map(|(name, path, blob)| [*name, *path, blob.as_str().as_bytes()]);
-        let is_own = |blob: &Oid| self.cleaned.borrow().contains(blob);
-        let answers = self.filter(tasks)?.into_iter().zip(blobs);
-        Ok(answers.map(|(answer, (.., blob))| answer.is_some() || is_own(blob)).collect())
+    pub(super) fn filters(&self) -> ProjectFilters<'_> {
+        let git_dir = self.admin_dir.clone();
+        ProjectFilters { enclosure: self.enclosure, git_dir, cleaned: Rc::clone(&self.cleaned) }
+    }
+}
+
+/// The filters that the agent's git directory defines. Its refs, index and files stay as they are.
+pub(crate) struct ProjectFilters<'a> {
+    enclosure: &'a dyn Enclosure,
+    /// That directory, unless it is unusable.
+    git_dir: Option<String>,
+    cleaned: Rc<RefCell<BTreeSet<Oid>>>,
+}
+
+impl<'a> ProjectFilters<'a> {
+    /// Those of a project that a job may be working in.
+    pub(crate) fn of(enclosure: &'a dyn Enclosure) -> Self {
+        let git_dir = Some(format!("{}/.git", enclosure.project().display()));
+        Self { enclosure, git_dir, cleaned: Rc::default() }
     }
 
-    fn filter<'a>(
+    fn apply<'t>(
         &self,
-        tasks: impl ExactSizeIterator<Item = [&'a [u8]; 3]>,
+        tasks: impl ExactSizeIterator<Item = [&'t [u8]; 3]>,
     ) -> Result<Vec<Option<Entry>>> {
         let count = tasks.len();
-        let Some(git_dir) = self.admin_dir.as_ref().filter(|_| count > 0) else {
+        let Some(git_dir) = self.git_dir.as_ref().filter(|_| count > 0) else {
             return Ok(vec![None; count]);
         };
         let run = r#"xargs -0 -x -n 30 sh -c "$1" sh; exit 0"#;
@@ -88,5 +105,41 @@ impl Project<'_> {
         entries.resize(count, None);
         self.cleaned.borrow_mut().extend(entries.iter().flatten().map(|it| it.oid.clone()));
         Ok(entries)
+    }
+}
+
+impl ContentSource for ProjectFilters<'_> {
+    fn files(&self) -> Result<Vec<Vec<u8>>> {
+        // An empty git directory lists tracked files too, whatever state the agent's is in.
+        let list = r#"export GIT_DIR="$HOME/stowbox-listing"
+            git init -q --template= && git ls-files -z --others --exclude-standard"#;
+        let listing = Inside::script(self.enclosure, "listing the project's files", list).run()?;
+        Ok(records(&listing).map(<[u8]>::to_vec).collect())
+    }
+
+    fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>> {
+        let tasks = blobs.iter().map(|(name, path, blob)| [*name, *path, blob.as_str().as_bytes()]);
+        let is_own = |blob: &Oid| self.cleaned.borrow().contains(blob);
+        let answers = self.apply(tasks)?.into_iter().zip(blobs);
+        Ok(answers.map(|(answer, (.., blob))| answer.is_some() || is_own(blob)).collect())
+    }
+
+    fn plaintexts(
+        &self,
+        wanted: &[(&[u8], &[u8], Option<&Oid>)],
+        limit: usize,
+    ) -> Result<Vec<Plaintext>> {
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let tasks = (wanted.iter()).flat_map(|(name, path, blob)| {
+            [*name, *path, blob.map_or("-", Oid::as_str).as_bytes()]
+        });
+        let run = r#"xargs -0 -x -n 30 sh -c "$1" sh "$2""#;
+        let output = Inside::script(self.enclosure, "reading the project's filtered files", run)
+            .args([include_str!("plaintext.sh"), &limit.to_string()])
+            .envs([("GIT_DIR", self.git_dir.as_deref().unwrap_or("/dev/null"))])
+            .feed(terminated(tasks))?;
+        Ok(Plaintext::parse(&output))
     }
 }

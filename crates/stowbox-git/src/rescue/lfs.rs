@@ -8,7 +8,7 @@ use crate::ledger::Lender;
 use crate::lfs::Pointer;
 use crate::process::Job;
 use crate::refs::Refs;
-use crate::vet::ContentSource;
+use crate::vet::{ContentSource, Plaintext};
 use crate::{Error, Oid, Reason, Result};
 
 /// The content in the project's git directory.
@@ -43,7 +43,19 @@ impl ContentSource for ProjectStore<'_> {
     }
 
     fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>> {
-        self.project.are_filtered(blobs)
+        self.project.filters().are_filtered(blobs)
+    }
+
+    fn files(&self) -> Result<Vec<Vec<u8>>> {
+        self.project.filters().files()
+    }
+
+    fn plaintexts(
+        &self,
+        wanted: &[(&[u8], &[u8], Option<&Oid>)],
+        limit: usize,
+    ) -> Result<Vec<Plaintext>> {
+        self.project.filters().plaintexts(wanted, limit)
     }
 }
 

@@ -20,6 +20,7 @@ mod worktrees;
 use std::collections::BTreeSet;
 use std::path::Path;
 
+pub(crate) use self::filters::ProjectFilters;
 use self::gather::Gathered;
 use self::project::Project;
 pub(crate) use self::project::UNPUSHED_REFS;

@@ -7,6 +7,7 @@
 
 mod attached;
 mod binary;
+mod lines;
 mod names;
 mod rules;
 mod settings;
@@ -23,6 +24,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 pub use self::attached::secrets_in_file;
+pub(crate) use self::lines::distinctive_parts;
 pub use self::settings::secrets_in_variable;
 pub(crate) use self::settings::{EnvFile, is_key_store, visit_strings};
 
@@ -39,6 +41,8 @@ pub enum Kind {
     Given(String),
     /// The rule of this name recognises it.
     Key(&'static str),
+    /// The file at this path has it, and a git filter keeps it out of commits.
+    Filtered(String),
     /// A `.env` file has it under this name.
     Setting(String),
 }
@@ -48,7 +52,7 @@ impl Kind {
     pub(crate) fn rank(&self) -> u8 {
         match self {
             Self::Stored => 0,
-            Self::Given(_) | Self::Key(_) => 1,
+            Self::Given(_) | Self::Key(_) | Self::Filtered(_) => 1,
             Self::Setting(_) => 2,
         }
     }
@@ -60,6 +64,7 @@ impl fmt::Display for Kind {
             Self::Stored => f.write_str("a secret's value"),
             Self::Given(name) => write!(f, "the run's {name}"),
             Self::Key(rule) => f.write_str(rule),
+            Self::Filtered(path) => write!(f, "content of {path}, which has a git filter"),
             Self::Setting(name) => write!(f, "the value of {name}"),
         }
     }

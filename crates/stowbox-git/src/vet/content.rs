@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use memchr::memmem;
 
 use self::suspects::Suspects;
+pub(super) use self::suspects::withheld;
 use super::history::{Change, Commit, Entry, read_objects};
 use super::{ContentSource, gitmodules};
 use crate::error::At;
@@ -162,7 +163,7 @@ impl Contents {
         let in_name = || {
             let is_new = change.new.is_some() && self.originals[path].is_none();
             let kind = is_new.then(|| policy.secrets.kind_in(path))??;
-            suspects::withheld(path, &kind, "its name", policy)
+            withheld(path, &kind, "its name", policy)
         };
         let in_content = || {
             let new = change.new.as_ref().filter(|new| self.findings.contains_key(&new.oid))?;

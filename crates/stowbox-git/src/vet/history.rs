@@ -102,10 +102,20 @@ fn change(record: &[u8], path: Option<&[u8]>) -> Option<Change> {
 pub(super) fn diff(repo: &RunRepo, from: &Oid, to: &Oid) -> Result<Vec<Change>> {
     let output =
         repo.git(&["diff-tree"]).args(RAW_DIFF).args([from.as_str(), to.as_str()]).run()?;
-    let mut records = records(&output);
-    std::iter::from_fn(|| Some(change(records.next()?, records.next())))
-        .collect::<Option<_>>()
-        .ok_or_else(|| Error::garbled("git diff-tree"))
+    changes(&output).ok_or_else(|| Error::garbled("git diff-tree"))
+}
+
+/// The files that the last commits up to `tip` have removed.
+pub(super) fn recent_removals(repo: &RunRepo, tip: &Oid) -> Result<Vec<Change>> {
+    let recent =
+        repo.git(&["rev-list", "--first-parent", "--max-count=200", tip.as_str()]).run()?;
+    let ask = repo.git(&["diff-tree", "--stdin", "--no-commit-id", "-m", "--diff-filter=D"]);
+    changes(&ask.args(RAW_DIFF).feed(&recent[..])?).ok_or_else(|| Error::garbled("git diff-tree"))
+}
+
+fn changes(raw_diff: &[u8]) -> Option<Vec<Change>> {
+    let mut records = records(raw_diff);
+    std::iter::from_fn(|| Some(change(records.next()?, records.next()))).collect()
 }
 
 /// The paths that `side` changed since it forked from `main`.

@@ -7,13 +7,16 @@ mod content;
 mod filters;
 mod gitmodules;
 mod history;
+mod plaintext;
 mod rebuild;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::content::Contents;
+use self::filters::Exposed;
 pub(crate) use self::history::read_objects;
 use self::history::{Change, Commit, Entry};
+pub(crate) use self::plaintext::Plaintext;
 pub(crate) use self::rebuild::Cleaned;
 use crate::byproducts::reason_for;
 use crate::lfs::Pointer;
@@ -36,9 +39,18 @@ pub(crate) trait ContentSource {
     }
 
     /// Tells for each filter, path and blob whether the blob is known to be that filter's output.
-    fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>> {
-        Ok(vec![false; blobs.len()])
-    }
+    fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>>;
+
+    /// Lists the files of its working tree that are not ignored.
+    fn files(&self) -> Result<Vec<Vec<u8>>>;
+
+    /// Reads `limit` bytes for each filter, path and blob, as a checkout would write the blob. With
+    /// no blob it reads the file. It leaves out what it cannot read, or the filter does not change.
+    fn plaintexts(
+        &self,
+        wanted: &[(&[u8], &[u8], Option<&Oid>)],
+        limit: usize,
+    ) -> Result<Vec<Plaintext>>;
 }
 
 /// The new commits, parents first, and what is wrong with them.
@@ -86,16 +98,15 @@ impl RunRepo {
         source: &dyn ContentSource,
     ) -> Result<Verdict> {
         let commits = history::new_commits(self, tips, &self.exempt(refs, policy))?;
+        // This comes first, since it adds to the secrets that the contents are searched for.
+        let exposed = Exposed::find(self, &commits, tips, policy, source)?;
         let contents = Contents::read(self, &commits, tips, policy, source)?;
-        let unfiltered = filters::unfiltered(self, &commits, tips, source)?;
         let byproducts = self.byproducts().clone();
         let offence = |change: &Change| {
             let Change { path, old, new } = change;
-            let is_plain =
-                new.iter().any(|new| unfiltered.contains(&(path.clone(), new.oid.clone())));
-            let reason = (byproducts.explain(path, old.as_ref(), new.as_ref()).map(reason_for))
-                .or((is_plain && !policy.admits_secrets_in(path)).then_some(Reason::Filter));
+            let reason = byproducts.explain(path, old.as_ref(), new.as_ref()).map(reason_for);
             (reason.map(|reason| Withheld::new(policy.show(path), reason)))
+                .or_else(|| exposed.offence(change))
                 .or_else(|| contents.offence(change, policy))
         };
         let mut verdict = Verdict::default();

@@ -163,7 +163,8 @@ fn another_gateway_can_take_over_the_listener() {
     world.configure(Some((&repo, listener.local_addr().unwrap().port())));
     for _ in 0..2 {
         let served = listener.try_clone().unwrap();
-        let _gateway = Gateway::start(served, &repo, Policy::default()).unwrap();
+        let _gateway =
+            Gateway::start(served, &repo, Policy::default(), crate::world::no_enclosure()).unwrap();
         world.agent("git fetch -q");
     }
 }

@@ -20,6 +20,11 @@ const PRELUDE: &str = r#"set -e
 commit() { mkdir -p "$(dirname "$1")"; echo "$2" >"$1"; git add -f "$1"; git commit -qm "Write $1"; }
 "#;
 
+/// A gateway needs none for a repository that has no filter but Git LFS.
+pub(crate) fn no_enclosure() -> StartEnclosure {
+    std::sync::Arc::new(|| Err(io::ErrorKind::Unsupported.into()))
+}
+
 pub(crate) struct World {
     _scratch: tempfile::TempDir,
     pub(crate) root: PathBuf,
@@ -126,7 +131,7 @@ impl World {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         self.configure(Some((repo, port)));
-        (Gateway::start(listener, repo, self.policy.clone()).unwrap(), port)
+        (Gateway::start(listener, repo, self.policy.clone(), no_enclosure()).unwrap(), port)
     }
 
     pub(crate) fn configure(&self, gateway: Option<(&RunRepo, u16)>) {

@@ -150,7 +150,12 @@ impl Suspects {
 }
 
 /// Names a secret that is found at `place` of the file `path`, unless the user has admitted it.
-pub(super) fn withheld(path: &[u8], kind: &Kind, place: &str, policy: &Policy) -> Option<Withheld> {
+pub(in crate::vet) fn withheld(
+    path: &[u8],
+    kind: &Kind,
+    place: &str,
+    policy: &Policy,
+) -> Option<Withheld> {
     let (reason, detail) = match kind {
         Kind::Stored => (Reason::Secret, place.to_owned()),
         _ if policy.admits_secrets_in(path) => return None,
