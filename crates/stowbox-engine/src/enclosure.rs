@@ -16,7 +16,7 @@ use crate::error::{Attempt, Result};
 use crate::home::make_folder;
 use crate::names::RunId;
 use crate::run::Run;
-use crate::{CELL_ARGUMENT, GUEST_ARGUMENT, host_paths};
+use crate::{CELL_ARGUMENT, GUEST_ARGUMENT, git_credentials, host_paths};
 
 /// In a run's scratch folder: its sandbox's `/tmp`, and what takes the changes to its image.
 pub(crate) const TMP: &str = "tmp";
@@ -41,6 +41,11 @@ pub(crate) fn start(run: &Run, mounts: &[Mount]) -> Result<Box<dyn Enclosure>> {
         Bind::new(&folder.on_host, folder.mounted_at, folder.in_job == Root::Project.mount_point())
     }));
     spec.binds.extend(mounts.iter().map(bind));
+    // Git runs the job's filters here.
+    for root in Root::ALL {
+        let covers = git_credentials::covers_of(run, root, &spec.binds)?;
+        spec.binds.extend(covers);
+    }
     host_paths::prepare_binds(&run.home, &run.id, &run.request, &mut spec.binds)?;
     Ok(Box::new(Sandboxed { sandbox: run.launch(launcher, spec)?, folders }))
 }

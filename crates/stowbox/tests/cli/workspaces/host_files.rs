@@ -65,6 +65,18 @@ fn no_git_credential_is_shown_below_a_mount_an_attachment_or_a_home() {
 }
 
 #[test]
+fn a_jobs_git_filter_reads_no_git_credential_in_a_home() {
+    let env = TestEnv::new();
+    plant_credentials(&env);
+    env.host("git clone -q --bare lib remote.git");
+    let job = "git config filter.f.clean 'cat /home/user/nested/.git/config'
+               echo 'b filter=f' > .gitattributes; echo 1 > b";
+    env.run(&["--repo=remote.git", "--home=code", "--branch=work"], job).success();
+    let pushed = env.host("git -C remote.git show work:b");
+    assert!(pushed.contains("example.test/r") && !pushed.contains("PLANTED"), "{pushed}");
+}
+
+#[test]
 fn no_git_credential_of_a_dir_reaches_its_sandbox_a_fork_or_the_bucket() {
     for mut env in TestEnv::for_each_user() {
         env.set("STOWBOX_STORE", env.path("bucket").display());
