@@ -26,6 +26,15 @@ pub(crate) fn parse(file: &[u8]) -> BTreeSet<[u8; 2]> {
     tags.chunks_exact(2).map(|tag| [tag[0], tag[1]]).collect()
 }
 
+/// Returns a workspace's tags.
+pub(crate) fn read(workspace: &Workspace) -> Result<BTreeSet<[u8; 2]>> {
+    let mut bytes = Vec::new();
+    if let Ok(file) = workspace.open(Root::Data)?.read(FILE) {
+        file.take(MAX_BYTES).read_to_end(&mut bytes).cannot(format_args!("read /data/{FILE}"))?;
+    }
+    Ok(parse(&bytes))
+}
+
 /// Adds the tags of `values` to a workspace's.
 pub(crate) fn add<'a>(
     workspace: &Workspace,
@@ -35,14 +44,10 @@ pub(crate) fn add<'a>(
     if new.is_empty() {
         return Ok(());
     }
-    let (data, mut bytes) = (workspace.open(Root::Data)?, Vec::new());
-    if let Ok(file) = data.read(FILE) {
-        file.take(MAX_BYTES).read_to_end(&mut bytes).cannot(format_args!("read /data/{FILE}"))?;
-    }
-    let earlier = parse(&bytes);
+    let earlier = read(workspace)?;
     if !new.is_subset(&earlier) {
         let tags: Vec<_> = earlier.union(&new).flatten().copied().collect();
-        data.put(FILE, HEADER.chain(&tags[..]))?;
+        workspace.open(Root::Data)?.put(FILE, HEADER.chain(&tags[..]))?;
     }
     Ok(())
 }
