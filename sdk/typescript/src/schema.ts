@@ -138,6 +138,8 @@ export interface RunRecord {
   error: RunError | null;
   /** The job's own code, or the one that stands for its `ending`. */
   exit_code: number | null;
+  /** The workspace that has its work, if another machine wrote `workspace` first. */
+  fork: WorkspaceName | null;
   /** Its id. */
   id: RunId;
   /** Its image, unless that is `host`. */
