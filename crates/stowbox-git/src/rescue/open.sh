@@ -77,3 +77,9 @@ fi
 for name in rebase-*/orig-head rebase-*/autostash MERGE_AUTOSTASH; do
     if [ -f "$name" ] && read -r commit <"$name"; then echo "previous $commit"; fi
 done
+# A detached HEAD that was left for a branch may have had commits of its own.
+if [ -f logs/HEAD ]; then
+    while read -r commit _ entry; do
+        case $entry in *"checkout: moving from $commit to "*) echo "previous $commit" ;; esac
+    done <logs/HEAD
+fi

@@ -34,7 +34,7 @@ pub(super) enum Holder {
     /// A branch or tag, by its full name.
     Ref(String),
     Stash,
-    /// A rebase or merge in progress, whose state the rescue clears.
+    /// A detached `HEAD` that was left, or a rebase or merge in progress, whose state the rescue clears.
     Operation,
     /// A ref that kept what an earlier run could not push.
     Withheld,

@@ -38,4 +38,9 @@ fi
 if [ -f .git/logs/refs/stash ]; then
     while read -r _ commit _; do echo "stash $commit"; done <.git/logs/refs/stash
 fi
+if [ -f .git/logs/HEAD ]; then
+    while read -r commit _ entry; do
+        case $entry in *"checkout: moving from $commit to "*) echo "detached $commit" ;; esac
+    done <.git/logs/HEAD
+fi
 git for-each-ref --format='%(objectname) %(refname)'

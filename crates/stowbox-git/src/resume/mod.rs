@@ -37,7 +37,8 @@ struct Found {
     /// A submodule has no files checked out yet.
     empty: bool,
     shallow: Vec<Oid>,
-    stashes: Vec<Oid>,
+    /// The commits that only a reflog holds: stashes, and detached heads that were left.
+    unnamed: Vec<Oid>,
     refs: Refs,
 }
 
@@ -85,9 +86,9 @@ impl RunRepo {
 
         progress.warnings = self.complete_resumed(enclosure, start, resumer.found.head.as_ref())?;
 
-        let Found { refs, stashes, .. } = resumer.found;
+        let Found { refs, unnamed, .. } = resumer.found;
         let unpushed: BTreeSet<_> = refs.under(UNPUSHED_REFS).map(|(_, tip)| tip).collect();
-        let tips = refs.0.values().chain(&stashes);
+        let tips = refs.0.values().chain(&unnamed);
         progress.inherited = tips.filter(|tip| !unpushed.contains(tip)).cloned().collect();
         progress.behind = resumed.not_merged.is_some();
         self.save(&progress)?;
@@ -137,7 +138,7 @@ impl Found {
                 ("empty", _) => found.empty = true,
                 ("merging", _) => found.merging = true,
                 ("shallow", commit) => found.shallow.extend(Oid::parse(commit)),
-                ("stash", commit) => found.stashes.extend(Oid::parse(commit)),
+                ("stash" | "detached", commit) => found.unnamed.extend(Oid::parse(commit)),
                 _ => {}
             }
         }

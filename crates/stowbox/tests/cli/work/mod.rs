@@ -120,3 +120,15 @@ fn a_file_that_the_job_has_git_forget_and_ignore_is_deleted_with_its_edits_unsee
     scene.run(&[], "git rm -q --cached local; echo local >.gitignore; echo private >>local");
     assert_eq!(scene.changes("work"), "A.gitignore Dlocal");
 }
+
+#[test]
+fn a_commit_that_was_left_behind_on_a_detached_head_reaches_a_side_branch_once() {
+    let scene = Scene::new("echo hello >README.md");
+    let script = "git switch -q --detach; touch a; git add a; git commit -qm a; git switch -q work";
+    let record = scene.run(&["-w=a"], script);
+    let side = text(&record["side_branches"][0], "name");
+    assert_eq!(scene.changes(side), "Aa");
+    scene.remote.git(&scene.env, &format!("branch -D {side}"));
+    scene.run(&["-w=a"], "git switch -q --detach; git switch -q work");
+    assert_eq!(scene.branches(), ["main"]);
+}
