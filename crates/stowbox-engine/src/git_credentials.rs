@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::Root;
-use stowbox_files::git_credentials::{find, find_near_top};
+use stowbox_files::git_credentials::find;
 use stowbox_sandbox::Bind;
 use stowbox_snapshot::Folder;
 
@@ -67,14 +67,7 @@ fn covers_in(run: &Run, bind: &Bind, binds: &[Bind]) -> Result<Vec<Bind>> {
         below.filter(|path| !path.as_os_str().is_empty()).map(PathBuf::from).collect();
     // Hidden settings still say which of the other files is a credential store.
     let skipped = hidden.iter().filter(|path| !path.ends_with(".git")).cloned().collect();
-    // Any other folder may be a data set, which is too large to search whole at each start.
-    let is_project =
-        run.request.dir.as_ref() == Some(&bind.source) || bind.source.join(".git").exists();
-    let search = if is_project { find } else { find_near_top };
-    let mut found = search(&bind.source, &skipped)?;
-    if !is_project && !bind.is_writable() {
-        found.unreadable.clear();
-    }
+    let mut found = find(&bind.source, &skipped)?;
     let is_shown = |path: &Path| !path.ancestors().any(|above| hidden.contains(above));
     found.files.retain(|path, _| is_shown(path));
     found.unreadable.retain(|path| is_shown(path));

@@ -5,7 +5,7 @@
 
 mod clean;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
@@ -20,14 +20,6 @@ use crate::path::{MAX_DEPTH, normalize, split_last};
 
 /// Git's settings and logs are far smaller.
 const MAX_FILE: u64 = 256 << 20;
-/// How many entries [`find_near_top`] lists outside git directories.
-const MAX_ENTRIES: usize = 200_000;
-/// Opening a folder takes about as long as listing this many entries.
-const COST_OF_FOLDER: usize = 10;
-/// [`find_near_top`] lists no further in a folder that has shown this many files.
-const MAX_FILES_IN_FOLDER: usize = 1000;
-/// What is looked up by name in a folder that is not listed to its end.
-const GIT_NAMES: [&str; 4] = [".git", ".gitconfig", ".git-credentials", ".config"];
 /// The folders of a git directory whose files may name a remote.
 const FOLDERS_WITH_URLS: [&str; 4] = ["branches", "hooks", "logs", "remotes"];
 
@@ -56,33 +48,13 @@ pub(crate) fn is_store(path: &Path) -> bool {
     path.ends_with(".git-credentials") || path.ends_with(".config/git/credentials")
 }
 
-/// Searches `folder`, but for the `skipped` paths in it.
+/// Searches all of `folder`, but for the `skipped` paths in it. It lists each folder once, and
+/// opens only git's files.
 pub fn find(folder: &Path, skipped: &BTreeSet<PathBuf>) -> Result<Found, FileError> {
-    search(folder, skipped, None)
-}
-
-/// The same for a folder of any size, such as a data set. It goes level by level, and ends after
-/// a fixed amount of work. Each git directory that it meets is searched whole.
-pub fn find_near_top(folder: &Path, skipped: &BTreeSet<PathBuf>) -> Result<Found, FileError> {
-    search(folder, skipped, Some(MAX_ENTRIES))
-}
-
-fn search(
-    folder: &Path,
-    skipped: &BTreeSet<PathBuf>,
-    budget: Option<usize>,
-) -> Result<Found, FileError> {
     let failed = |source| FileError::from_io("search", folder.into(), source);
     let top = Dir::open_trusted(folder).map_err(failed)?;
-    let (found, named, queue) = Default::default();
-    let mut search = Search { folder, skipped, found, named, budget, queue };
-    match budget {
-        Some(_) => search.queue.push_back(PathBuf::new()),
-        None => search.visit(&top, Path::new(""), Within::WorkTree).map_err(failed)?,
-    }
-    while let Some(path) = search.queue.pop_front().filter(|_| search.budget != Some(0)) {
-        search.enter(top.descend(&path), path, Within::WorkTree).map_err(failed)?;
-    }
+    let mut search = Search { folder, skipped, found: Found::default(), named: Vec::new() };
+    search.visit(&top, Path::new(""), Within::WorkTree).map_err(failed)?;
     let mut seen = BTreeSet::new();
     while let Some((path, format)) = search.named.pop() {
         if let Ok(dir) = top.descend(split_last(&path).0)
@@ -109,19 +81,11 @@ struct Search<'a> {
     found: Found,
     /// The files that settings include or keep passwords in, which are still to be read.
     named: Vec<(PathBuf, Format)>,
-    /// How many more entries may be listed, if there is a limit.
-    budget: Option<usize>,
-    /// With a limit, the folders that wait for the levels above them to be searched.
-    queue: VecDeque<PathBuf>,
 }
 
 impl Search<'_> {
     fn visit(&mut self, dir: &Dir, path: &Path, within: Within) -> io::Result<()> {
-        let is_limited = self.budget.is_some() && within == Within::WorkTree;
-        let entries = entries(dir, is_limited)?;
-        if let Some(budget) = self.budget.as_mut().filter(|_| is_limited) {
-            *budget = budget.saturating_sub(entries.len() + COST_OF_FOLDER);
-        }
+        let entries = entries(dir)?;
         let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
         // A sandbox can rename or delete all of a git directory but the settings that are covered.
         let has_settings = || {
@@ -153,11 +117,7 @@ impl Search<'_> {
                 self.found.unreadable.push(child);
                 continue;
             }
-            if is_limited && within == Within::WorkTree && name != ".git" {
-                self.queue.push_back(child);
-            } else {
-                self.enter(dir.child(name), child, within)?;
-            }
+            self.enter(dir.child(name), child, within)?;
         }
         Ok(())
     }
@@ -212,8 +172,8 @@ fn format_of(path: &Path, is_at_top_of_git_dir: bool, within: Within) -> Option<
 }
 
 /// Lists each name, and whether it is a folder's.
-fn entries(dir: &Dir, is_limited: bool) -> io::Result<Vec<(OsString, bool)>> {
-    let (mut entries, mut files) = (Vec::new(), 0);
+fn entries(dir: &Dir) -> io::Result<Vec<(OsString, bool)>> {
+    let mut entries = Vec::new();
     for entry in rustix::fs::Dir::new(dir.reopen()?)? {
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -223,12 +183,6 @@ fn entries(dir: &Dir, is_limited: bool) -> io::Result<Vec<(OsString, bool)>> {
             kind => kind.is_dir(),
         };
         entries.push((name.to_owned(), is_folder));
-        files += usize::from(!is_folder);
-        if is_limited && (files > MAX_FILES_IN_FOLDER || entries.len() > MAX_ENTRIES) {
-            entries.retain(|(name, _)| !GIT_NAMES.iter().any(|known| name == known));
-            entries.extend(GIT_NAMES.map(|name| (name.into(), dir.child(name.as_ref()).is_ok())));
-            break;
-        }
     }
     Ok(entries)
 }

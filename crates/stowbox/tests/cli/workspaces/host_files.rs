@@ -65,6 +65,15 @@ fn no_git_credential_is_shown_below_a_mount_an_attachment_or_a_home() {
 }
 
 #[test]
+fn a_mount_of_any_size_is_searched_whole_for_git_credentials() {
+    let env = TestEnv::new();
+    plant_credentials(&env);
+    env.host("mkdir -p all/a/b; mv code all/a/b; cd all; seq 21000 | xargs mkdir");
+    let seen = env.run(&["--mount=all:/m"], "cat /m/a/b/code/.git/config").success().stdout();
+    assert!(seen.contains("example.test/r") && !seen.contains("PLANTED"), "{seen}");
+}
+
+#[test]
 fn a_jobs_git_filter_reads_no_git_credential_in_a_home() {
     let env = TestEnv::new();
     plant_credentials(&env);
