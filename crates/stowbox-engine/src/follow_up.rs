@@ -2,7 +2,8 @@
 
 use crate::Engine;
 use crate::error::{Error, ErrorKind, Result};
-use crate::record::{Ending, State};
+use crate::names::WorkspaceName;
+use crate::record::{Ending, Record, State};
 use crate::request::{Lineage, Resume, RunRequest};
 
 impl Engine {
@@ -25,11 +26,16 @@ impl Engine {
 
         // Continuing any run of a chain means continuing its last, which knows what has been read.
         let mut last = named;
-        for entry in database.runs_on(&last.workspace)?.into_iter().rev() {
-            if entry.record.continues.as_ref() == Some(&last.id)
-                && entry.record.ending != Some(Ending::StartFailed)
-            {
-                last = entry.record;
+        let mut searched = None;
+        // The chain moves to a fork wherever another machine won a workspace's name.
+        while searched.as_ref() != Some(workspace_with_work(&last)) {
+            let workspace = searched.insert(workspace_with_work(&last).clone());
+            for entry in database.runs_on(workspace)?.into_iter().rev() {
+                if entry.record.continues.as_ref() == Some(&last.id)
+                    && entry.record.ending != Some(Ending::StartFailed)
+                {
+                    last = entry.record;
+                }
             }
         }
         if last.state == State::Undelivered {
@@ -43,7 +49,11 @@ impl Engine {
         earlier.allow.extend(present.allow);
         earlier.secrets.extend(present.secrets);
         earlier.setup_secrets = present.setup_secrets;
-        let is_named = database.workspace(&last.workspace)?.is_some_and(|row| row.is_named);
+        if let Some(fork) = &last.fork {
+            self.workspaces(&|_| {}, &|_| {}).adopt_fork(&last.workspace, fork, &earlier)?;
+        }
+        let workspace = workspace_with_work(&last).clone();
+        let is_named = database.workspace(&workspace)?.is_some_and(|row| row.is_named);
         Ok(RunRequest {
             command: Vec::new(),
             task: None,
@@ -52,7 +62,7 @@ impl Engine {
             lease: None,
             resume: Some(last.conversation_id.map_or(Resume::Latest, Resume::Session)),
             branch: last.branch.or(earlier.branch.clone()),
-            workspace: Some(last.workspace),
+            workspace: Some(workspace),
             env: present.env,
             lineage: Lineage {
                 continues: Some(last.id),
@@ -62,4 +72,8 @@ impl Engine {
             ..earlier
         })
     }
+}
+
+fn workspace_with_work(record: &Record) -> &WorkspaceName {
+    record.fork.as_ref().unwrap_or(&record.workspace)
 }

@@ -19,6 +19,7 @@ use crate::protocol::Attachment;
 use crate::record::{Record, State};
 use crate::serving::RunFilter;
 use crate::state::{Entry, PodRow, WorkspaceRow, new_test_database};
+use crate::workspaces::WorkspacePath;
 use crate::{Engine, Paging, RunId, RunRequest};
 
 struct Installation {
@@ -210,4 +211,35 @@ fn among_ten_thousand_sandboxes_a_sweep_and_a_list_read_only_what_they_return() 
         assert!((20..200).contains(&rows), "a list of {states:?} read {rows} rows");
     }
     assert!(database.rows_read_by(|| drop(server.list(true))) > 10_000, "the count sees nothing");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_cluster_uploads_no_file_that_its_workspace_ignores() {
+    let cluster = Installation::new();
+    let path = |name: &str| cluster.folder.path().join(name).display().to_string();
+    std::fs::create_dir(path("code")).unwrap();
+    std::fs::write(path("code/.gitignore"), ".env").unwrap();
+    std::fs::write(path("code/.env"), "private").unwrap();
+    let open = |mut variables: Variables| {
+        variables.0.insert("STOWBOX_STORE".into(), path("bucket"));
+        Engine::open(variables, "/".into()).unwrap()
+    };
+    let laptop = open(named([("STOWBOX_HOME", path("laptop")), ("PATH", "/usr/bin:/bin".into())]));
+    let name = "w".parse().unwrap();
+    laptop.workspaces(&|_| {}, &|_| {}).create(&name, Some(path("code").as_ref())).unwrap();
+
+    let mut variables = cluster.variables.clone();
+    variables.0.insert("PATH".into(), "/usr/bin:/bin".into());
+    let server = open(variables);
+    let workspaces = server.workspaces(&|_| {}, &|_| {});
+    let parse = |path: &str| WorkspacePath::parse(path).unwrap();
+    let put = |path| workspaces.put_file(&name, &parse(path), &b"private"[..]);
+    for ignored in [".env", "app/.env"] {
+        assert!(put(ignored).unwrap_err().message.contains("git ignores"), "{ignored}");
+    }
+    put("notes").unwrap();
+    let listed = workspaces.list_files(&"w".parse().unwrap(), &parse("/workspace")).unwrap();
+    let names = listed.iter().map(|entry| entry.name.to_str().unwrap());
+    assert_eq!(Vec::from_iter(names), [".gitignore", "notes"]);
 }

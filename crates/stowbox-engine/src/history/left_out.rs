@@ -3,26 +3,54 @@
 //! Invariant: a path that a checkpoint leaves out never counts as deleted. Whoever takes a
 //! checkpoint up adds its list to their own first, and so neither removes nor uploads those paths.
 
-use std::path::Component;
+use std::io::Read;
+use std::path::{Component, PathBuf};
 
 use stowbox_files::Root;
 use stowbox_snapshot::Checkpoint;
 
 use super::ignored::{LABEL, Paths, decode, encode};
 use super::{History, stored_as};
-use crate::error::Result;
+use crate::error::{Attempt, Error, ErrorKind, Result};
 
 const ATTACHMENT: &str = "ignored";
+/// The file at the top of an uploaded folder that names its ignored paths, each ended by a zero byte.
+pub const IGNORED_LIST: &str = ".stowbox-ignored";
+const MAX_LIST_BYTES: u64 = 32 << 20;
+
+/// Decodes a list from another machine, without the paths that lead out of the project.
+fn decode_untrusted(list: &[u8]) -> Paths {
+    let mut paths = decode(list);
+    paths.retain(|path| path.components().all(|it| matches!(it, Component::Normal(_))));
+    paths
+}
 
 impl History {
     /// Returns the list of a checkpoint, if it has one.
     pub(super) fn left_out_of(&self, checkpoint: &Checkpoint) -> Result<Option<Paths>> {
         let list = self.store.attachment(self.name(), &checkpoint.id, ATTACHMENT)?;
-        Ok(list.map(|list| {
-            let mut paths = decode(&list);
-            paths.retain(|path| path.components().all(|it| matches!(it, Component::Normal(_))));
-            paths
-        }))
+        Ok(list.map(|list| decode_untrusted(&list)))
+    }
+
+    /// Adopts and removes the [`IGNORED_LIST`] that an upload has brought, if it has one.
+    pub(crate) fn adopt_uploaded_list(&self) -> Result<()> {
+        let (project, mut list) = (self.workspace.open(Root::Project)?, Vec::new());
+        let Ok(file) = project.read(IGNORED_LIST) else { return Ok(()) };
+        file.take(MAX_LIST_BYTES + 1).read_to_end(&mut list).cannot("read the ignored paths")?;
+        if list.len() as u64 > MAX_LIST_BYTES {
+            return Err(Error::new(ErrorKind::TooLarge, "the list of ignored paths is too long")
+                .with_hint("Ignore folders instead of their files, or add --upload-ignored."));
+        }
+        project.remove(IGNORED_LIST, false)?;
+        // What the upload does hold is saved, whatever its list says.
+        let paths = decode_untrusted(&list).into_iter();
+        self.add_ignored(paths.filter(|path| project.describe(path).is_err()))
+    }
+
+    /// Returns an ignored path that the project has something at, and so a checkpoint lacks.
+    pub(crate) fn first_ignored_file(&self) -> Result<Option<PathBuf>> {
+        let project = self.workspace.folder(Root::Project);
+        Ok(self.ignored()?.into_iter().find(|path| project.join(path).symlink_metadata().is_ok()))
     }
 
     /// Returns this machine's list, and the newest checkpoint's if no restore has adopted that yet.
@@ -45,10 +73,6 @@ impl History {
 
     /// Adds the list of `checkpoint` to this machine's, before the project is made to match it.
     pub(super) fn adopt_left_out(&self, checkpoint: &Checkpoint) -> Result<()> {
-        // A cluster keeps files nowhere but in the bucket, so what it left out would be lost.
-        if self.home.cluster().is_some() || self.home.is_in_pod() {
-            return Ok(());
-        }
         let project = self.workspace.folder(Root::Project);
         match self.left_out_of(checkpoint)? {
             Some(paths) => self.add_ignored(paths),

@@ -25,6 +25,7 @@ use stowbox_snapshot::{Bucket, Folder, Note, Progress, Store, Take, Taken};
 pub(crate) use cleanup::delete_packs_later;
 pub(crate) use errands::{free_packs, free_unneeded, has_removal_due, reclaim};
 pub use ignored::ignored_in;
+pub use left_out::IGNORED_LIST;
 pub(crate) use rewind::CONVERSATION;
 pub(crate) use runs::{
     RUN_LABEL, bring_up_to_date, checkpoint, note_of, sync, unknown_in_outage, upload,

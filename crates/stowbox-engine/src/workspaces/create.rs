@@ -15,6 +15,7 @@ use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::history::unknown_in_outage;
 use crate::home::make_folder;
 use crate::names::WorkspaceName;
+use crate::request::RunRequest;
 use crate::workspace::Workspace;
 
 /// What a new workspace's project is filled from.
@@ -56,6 +57,7 @@ impl Workspaces<'_> {
             Seed::Path(path) if !upload_ignored => Some(self.engine.cwd.join(path)),
             _ => None,
         };
+        let is_upload = matches!(seed, Seed::Upload(..));
         let source = self.open_seed(name, seed)?;
         let mut held = self.claim(name)?;
         held.row.project = project;
@@ -65,9 +67,11 @@ impl Workspaces<'_> {
         let staged = workspace.staged(&self.engine.home);
         remove_tree(staged.path())?;
         let created = self.import(source.as_ref(), &staged).and_then(|()| {
-            if let Some(folder) = host_folder.filter(|path| path.is_dir()) {
-                let mut history = held.history.clone();
-                history.workspace = staged.clone();
+            let mut history = held.history.clone();
+            history.workspace = staged.clone();
+            if is_upload {
+                history.adopt_uploaded_list()?;
+            } else if let Some(folder) = host_folder.filter(|path| path.is_dir()) {
                 history.note_ignored(&folder)?;
                 self.tell_of_ignored(&history.ignored()?);
             }
@@ -105,6 +109,29 @@ impl Workspaces<'_> {
         held.save_row()?;
         held.publish()?;
         Ok(first)
+    }
+
+    /// Fetches the `fork` in which a conflict left the work of `run` on `original`, and gives it
+    /// that workspace's project, repository and secrets.
+    pub(crate) fn adopt_fork(
+        &self,
+        original: &WorkspaceName,
+        fork: &WorkspaceName,
+        run: &RunRequest,
+    ) -> Result<()> {
+        self.engine.check_may_write()?;
+        let mut held = self.hold_anyones(fork, Need::Look)?;
+        held.history = self.history_of(held.history.workspace.clone(), run.store.as_deref())?;
+        held.catch_up()?;
+        let mut held = held.existing()?;
+        if let Some(source) = held.database.workspace(original)? {
+            let row = &mut held.row;
+            row.project = row.project.take().or(source.project);
+            row.repo = row.repo.take().or(source.repo);
+            row.exposed = row.exposed.take().or(source.exposed);
+            row.forked_from = Some(source.name);
+        }
+        held.save_row()
     }
 
     fn open_seed(&self, name: &WorkspaceName, seed: Seed) -> Result<Option<Source>> {

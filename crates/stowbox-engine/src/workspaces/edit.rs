@@ -12,6 +12,7 @@ use super::files::OpenFile;
 use super::held::{Held, Need};
 use super::spool::Spool;
 use super::{Moment, Workspaces};
+use crate::cluster;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::names::WorkspaceName;
 
@@ -154,9 +155,26 @@ impl Edit<'_> {
             held.note_change()?;
             let taken = steps.iter().filter_map(|step| step.take(held, &mut spool).transpose());
             let stored = taken.collect::<Result<_>>()?;
-            held.present(&message).map(|_| stored)
+            held.present(&message)?;
+            refuse_ignored_in_cluster(held).map(|()| stored)
         })
     }
+}
+
+/// Undoes an edit that wrote an ignored file on a cluster's server. The bucket must not get that
+/// file, and no pod would find it here.
+fn refuse_ignored_in_cluster(held: &Held) -> Result<()> {
+    let home = &held.engine().home;
+    if home.cluster().is_none() {
+        return Ok(());
+    }
+    let Some(path) = held.history.first_ignored_file()? else { return Ok(()) };
+    cluster::discard_copy(home, &held.row.name)?;
+    let message =
+        format!("git ignores {}, and a cluster keeps such files only in a sandbox", path.display());
+    Err(Error::new(ErrorKind::Conflict, message).with_hint(
+        "Put it there while one runs, or import the folder with --upload-ignored to let it reach the bucket.",
+    ))
 }
 
 fn send(steps: &[Step], spool: &mut Spool, pod: &Afar) -> Result<Vec<StoredFile>> {

@@ -25,7 +25,7 @@ mod upkeep;
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use crate::history::ignored_in;
+pub use crate::history::{IGNORED_LIST, ignored_in};
 pub use backend::{Backend, Observer};
 pub use checkpoints::{Difference, Span};
 pub use create::Seed;

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 
-use tar::Builder;
+use stowbox_engine::workspaces::IGNORED_LIST;
+use tar::{Builder, Header};
 
 /// It ends with an error if the tar is not whole.
 pub(super) struct Packed {
@@ -16,7 +17,8 @@ pub(super) struct Packed {
 }
 
 impl Packed {
-    /// `skipped` gets each path that is neither a file, a folder nor a link. `left_out` is not sent.
+    /// `skipped` gets each path that is neither a file, a folder nor a link. Of `left_out`, only
+    /// the names are sent.
     pub(super) fn start(
         top: PathBuf,
         left_out: BTreeSet<PathBuf>,
@@ -27,6 +29,9 @@ impl Packed {
             let mut builder = Builder::new(out);
             builder.follow_symlinks(false);
             pack(&mut builder, &top, Path::new(""), &left_out, &skipped)?;
+            if !left_out.is_empty() {
+                append_names(&mut builder, &left_out)?;
+            }
             // A tar with no entry would not be told from any other zeros.
             builder.append_dir(".", &top)?;
             builder.finish()
@@ -43,6 +48,14 @@ impl Read for Packed {
         }
         Ok(count)
     }
+}
+
+fn append_names(tar: &mut Builder<impl Write>, paths: &BTreeSet<PathBuf>) -> io::Result<()> {
+    let names = paths.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"]);
+    let (list, mut header) = (Vec::from_iter(names).concat(), Header::new_gnu());
+    header.set_size(list.len() as u64);
+    header.set_mode(0o600);
+    tar.append_data(&mut header, IGNORED_LIST, &list[..])
 }
 
 fn pack(

@@ -79,3 +79,13 @@ fn a_sync_is_with_a_folder_of_the_servers() {
     );
     assert_eq!(env.read("shared/b"), "b");
 }
+
+#[test]
+fn what_an_imported_folder_ignores_stays_ignored_on_the_server() {
+    let env = TestEnv::new();
+    let server = Served::start(&env);
+    let session = "git init -q code; echo .env >code/.gitignore; echo PRIVATE >code/.env
+        s workspace create w --from code >/dev/null 2>&1; echo PRIVATE-put | s files put w .env >/dev/null 2>&1
+        s workspace export w - >w.tar; s files get w .env; grep -ac 'PRIVATE\\|stowbox-ignored' w.tar || true";
+    assert_eq!(script(&server.client(), session), "PRIVATE-put\n0\n");
+}

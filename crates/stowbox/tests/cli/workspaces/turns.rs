@@ -179,3 +179,25 @@ fn after_a_conflict_each_message_names_the_workspace_that_it_means() {
     );
     a.ok("workspace rm x --force").says("Removed x from");
 }
+
+#[test]
+fn after_a_conflict_a_follow_up_continues_the_fork_and_knows_its_secrets() {
+    const TOKEN: &str = "made-up-passed-Zq81xk0Pw93mB47d";
+    let store = Store::folder();
+    let (a, b) = machines(&store);
+    let id = a.create(&["-w", "x", "--env", &format!("API_TOKEN={TOKEN}")]);
+    a.checkpoint("x");
+    wait_until("it is uploaded", || a.summary("x")["upload_pending"] == false);
+    b.put("x", "theirs", "b");
+    a.exec(&id, "echo $API_TOKEN > ours").success();
+    a.ok(&format!("stop {id}"));
+
+    let follow_up = ["--continue", &id, "--env", "API_TOKEN="];
+    let first = a.run(&follow_up, "cat ours; test ! -e theirs; touch first").success().stdout();
+    assert!(first.contains("masked") && !first.contains(TOKEN), "{first}");
+    let second = a.record_of(&follow_up, "test -e first");
+    assert_eq!(second["workspace"], a.show(&id)["fork"]);
+    assert_ne!(second["continues"], id);
+    a.ok("run -w x -- test -e theirs");
+    assert_eq!(b.column("workspace ls", "name").len(), 2);
+}
