@@ -14,7 +14,7 @@ use crate::Engine;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::names::WorkspaceName;
 use crate::request::Resume;
-use crate::workspaces::Moment;
+use crate::workspaces::{Moment, Workspaces};
 
 pub(crate) const FOLDER: &str = "sessions";
 const HASH_LENGTH: usize = 4;
@@ -74,12 +74,17 @@ impl Engine {
             Moment { workspace: workspace.clone(), checkpoint: None },
         );
         let folder = Root::Data.mount_point().join(FOLDER);
+        let folder_path = WorkspacePath::parse(&folder)?;
+        let entries = workspaces.list_files(&now, &folder_path)?;
+        // A conversation that the caller may not read can still be listed and resumed.
+        let can_mask = workspaces.can_mask(&now, &folder_path);
+        let open = if can_mask { Workspaces::open_file } else { Workspaces::open_exact };
         let read = |name: &Path| {
             let mut bytes = Vec::new();
             let path = WorkspacePath::parse(folder.join(name)).ok()?;
             // A first line is mostly short, and the rest of the file may be of any size.
             for most in [USUAL_LINE, LONGEST_LINE] {
-                let file = workspaces.open_file(&now, &path).ok()?;
+                let file = open(&workspaces, &now, &path).ok()?;
                 let range = bytes.len() as u64..file.size.min(most);
                 if !bytes.contains(&b'\n') && !range.is_empty() {
                     file.write_range(range, &mut bytes).ok()?;
@@ -87,7 +92,11 @@ impl Engine {
             }
             Some(Cursor::new(bytes))
         };
-        Ok(list(workspaces.list_files(&now, &WorkspacePath::parse(&folder)?)?, read))
+        let mut all = list(entries, read);
+        if !can_mask {
+            all.iter_mut().for_each(|conversation| conversation.first_words = "[masked]".into());
+        }
+        Ok(all)
     }
 }
 

@@ -12,7 +12,7 @@ use stowbox_snapshot::Progress;
 
 use crate::credentials::{Credentials, RUN_MARK};
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::exposed::{Filters, Given, Pool, tags};
+use crate::exposed::{Filters, Given, Pool, tags, volumes};
 use crate::home::{Guard, Home};
 use crate::names::RunId;
 use crate::origin::Origin;
@@ -229,6 +229,7 @@ impl Run {
             self.with_database(|database| database.atomically(record))?;
             self.filters.add(given.iter().map(Given::as_secret))?;
             tags::add(&self.workspace, given.iter().map(|it| &it.value))?;
+            volumes::record(self, given.iter().map(|it| &it.value))?;
             later.extend(given);
         }
         Ok(())

@@ -12,6 +12,8 @@ const QUEUE_INTERVAL: Duration = Duration::from_millis(200);
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A thorough sweep also finds stuck keepers and old mirrors.
 const THOROUGH_INTERVAL: Duration = Duration::from_secs(30);
+/// As often as a sandbox takes checkpoints.
+const VOLUME_INTERVAL: Duration = Duration::from_secs(30);
 /// After a failure, which would most likely repeat.
 const PAUSE: Duration = Duration::from_secs(5);
 
@@ -45,6 +47,9 @@ pub(crate) fn start(server: &Server) -> Result<()> {
         errors.iter().for_each(|error| tracing::warn!(chore = "sweep", "{error}"));
         last.map_or(Ok(()), Err)
     })?;
+
+    let engine = server.engine.clone();
+    repeat("volumes", VOLUME_INTERVAL, move || engine.leases()?.save_volumes())?;
 
     let engine = server.engine.clone();
     let watch = move || {

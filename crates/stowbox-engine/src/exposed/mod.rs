@@ -3,6 +3,7 @@
 //! They are sealed in the workspace's row, so that a sweeper, a later run and a fork know them too.
 
 pub(crate) mod tags;
+pub(crate) mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

@@ -10,7 +10,7 @@ use stowbox_git::forge::ForgeKind;
 use super::start::Furnishing;
 use crate::credentials::{Credentials, StoredKeys};
 use crate::error::Result;
-use crate::exposed::tags;
+use crate::exposed::{tags, volumes};
 use crate::home::Home;
 use crate::origin::Origin;
 use crate::request::RunRequest;
@@ -51,7 +51,9 @@ fn stored_names(request: &RunRequest) -> BTreeSet<&String> {
 
 /// Has the proxy broker the run's secrets, and returns the variable for each.
 pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap<String, String>> {
-    tags::add(&run.workspace, run.exposed_values().iter())?;
+    let exposed = run.exposed_values();
+    tags::add(&run.workspace, exposed.iter())?;
+    volumes::record(run, exposed.iter())?;
     let origin = run.origin()?;
     let forge = origin.as_ref().and_then(|origin| origin.repository.as_ref());
     let forge_tokens = origin.as_ref().map(Origin::known_tokens).transpose()?.unwrap_or_default();

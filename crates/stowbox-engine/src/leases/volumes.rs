@@ -1,22 +1,22 @@
 //! Folders that outlast sandboxes, and that several can have mounted at once. Each is the project of
 //! a workspace of its own.
 
-use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stowbox_files::{Entry, EntryKind, FileError, Folder, Root};
+use stowbox_files::{Entry, EntryKind, FileError, Folder, Root, WorkspacePath};
 
 use super::{Leases, VolumeMount, not_found, random_name};
 use crate::Engine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::Lock;
 use crate::living::files::absolute;
 use crate::names::WorkspaceName;
 use crate::request::Mount;
 use crate::state::Role;
 use crate::workspace::Workspace;
+use crate::workspaces::Moment;
 
 const LONGEST_NAME: usize = 128;
 const MOST_LISTED: usize = 100_000;
@@ -84,10 +84,19 @@ impl Leases<'_> {
         self.workspaces().remove(&self.volume(id)?.id, false)
     }
 
+    /// Takes and uploads a checkpoint of each volume that has changed, since no sandbox does.
+    pub fn save_volumes(&self) -> Result<()> {
+        let (workspaces, volumes) = (self.workspaces(), self.volumes()?);
+        // One failure must not leave the others unsaved.
+        let results: Vec<_> = volumes.iter().map(|it| workspaces.save_if_changed(&it.id)).collect();
+        results.into_iter().collect()
+    }
+
     /// Opens a volume's files.
     pub fn volume_files(&self, id: &str) -> Result<VolumeFiles> {
-        let folder = Workspace::new(&self.engine.home, self.volume(id)?.id).open(Root::Project)?;
-        Ok(VolumeFiles { engine: self.engine.clone(), folder })
+        let id = self.volume(id)?.id;
+        let folder = Workspace::new(&self.engine.home, id.clone()).open(Root::Project)?;
+        Ok(VolumeFiles { engine: self.engine.clone(), id, folder })
     }
 
     pub(super) fn check_volumes(
@@ -131,6 +140,7 @@ impl Leases<'_> {
 /// The files of a volume. Paths start at its top, and each entry's `name` is its whole path.
 pub struct VolumeFiles {
     engine: Engine,
+    id: WorkspaceName,
     folder: Folder,
 }
 
@@ -162,12 +172,18 @@ impl VolumeFiles {
             }
         }
         listed.sort_by(|one, other| one.name.cmp(&other.name));
-        Ok(listed)
+        self.engine.workspaces(&|_| {}, &|_| {}).mask_entries(&self.id, listed)
     }
 
-    /// Opens a regular file.
-    pub fn read(&self, path: &str) -> Result<File> {
-        self.folder.read(below(path)).map_err(blame)
+    /// Streams a regular file, which is masked for a read-only token as any workspace's is.
+    pub fn read(&self, path: &str, out: &mut dyn Write) -> Result<()> {
+        let mut file = self.folder.read(below(path)).map_err(blame)?;
+        if !self.engine.caller().is_some_and(|token| token.read_only) {
+            return io::copy(&mut file, out).map(drop).cannot("send the file");
+        }
+        let now = Moment { workspace: self.id.clone(), checkpoint: None };
+        let workspaces = self.engine.workspaces(&|_| {}, &|_| {});
+        workspaces.get_file(&now, &WorkspacePath::parse(below(path))?)?.write_to(out)
     }
 
     /// Writes a file and its parents atomically.

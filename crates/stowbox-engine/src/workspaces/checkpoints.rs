@@ -43,6 +43,8 @@ pub struct Difference {
     earlier: Option<Snapshot>,
     later: Snapshot,
     span: Span,
+    /// Whether the caller may read the contents as well as the names.
+    may_patch: Result<()>,
 }
 
 impl Difference {
@@ -53,6 +55,7 @@ impl Difference {
 
     /// Streams a patch in git's form.
     pub fn patch(&self, out: &mut dyn Write) -> Result<()> {
+        self.may_patch.clone()?;
         Ok(self.later.patch_since(self.earlier.as_ref(), &|path| self.span.covers(path), out)?)
     }
 }
@@ -69,6 +72,11 @@ impl Workspaces<'_> {
         })
     }
 
+    /// Takes a checkpoint if the files differ from the newest one.
+    pub(crate) fn save_if_changed(&self, name: &WorkspaceName) -> Result<()> {
+        self.change(name, |held| held.present("periodic").map(drop))
+    }
+
     /// Lists the checkpoints, oldest first.
     pub fn history(&self, name: &WorkspaceName) -> Result<Vec<Checkpoint>> {
         self.open(name, Need::Look)?.checkpoints()
@@ -83,9 +91,14 @@ impl Workspaces<'_> {
             let earlier = from.map(|id| held.snapshot(&id)).transpose()?;
             let later = to.map_or_else(|| held.unsaved_present(), |id| held.snapshot(id));
             if !held.lost_its_sandbox(&later)? {
-                earlier.iter().try_for_each(|earlier| self.check_snapshot(name, earlier))?;
                 let later = self.masked(name, Reading::Patch, later?)?;
-                return Ok(Difference { earlier, later, span: span.clone() });
+                let check = |what| {
+                    let mut both = earlier.iter().chain([&later]);
+                    both.try_for_each(|snapshot| self.check_snapshot(name, what, snapshot))
+                };
+                check(Reading::Listing)?;
+                let may_patch = check(Reading::Patch);
+                return Ok(Difference { earlier, later, span: span.clone(), may_patch });
             }
         }
     }

@@ -17,6 +17,7 @@ use super::{Moment, Progress, Unit, Workspaces, past};
 use crate::error::{Attempt, Error, Result};
 use crate::exposed::tags;
 use crate::git_credentials;
+use crate::names::WorkspaceName;
 
 /// A file up to this size is read at once, and its tag is a hash of its bytes.
 const HASHED_SIZE: u64 = 1 << 20;
@@ -174,7 +175,7 @@ impl View {
 impl Workspaces<'_> {
     /// Lists a folder by name. Anything else lists as itself.
     pub fn list_files(&self, moment: &Moment, path: &WorkspacePath) -> Result<Vec<Entry>> {
-        self.check_moment(moment)?;
+        self.check_moment(moment, Reading::Listing)?;
         let in_pod = self.in_pod(moment, |pod| pod.ask(&Ask::List(path.to_string())))?;
         let entries: Vec<Entry> = match in_pod {
             Some(entries) => entries,
@@ -183,7 +184,16 @@ impl Workspaces<'_> {
                 View::Checkpoint(snapshot) => past::list(&snapshot, path)?,
             },
         };
-        Ok(match self.masking(&moment.workspace, Reading::Listing)? {
+        self.mask_entries(&moment.workspace, entries)
+    }
+
+    /// Masks a listing of the workspace `name`, if this caller's are masked.
+    pub(crate) fn mask_entries(
+        &self,
+        name: &WorkspaceName,
+        entries: Vec<Entry>,
+    ) -> Result<Vec<Entry>> {
+        Ok(match self.masking(name, Reading::Listing)? {
             Some(masking) => entries.into_iter().map(|entry| masking.entry(entry)).collect(),
             None => entries,
         })
@@ -191,14 +201,14 @@ impl Workspaces<'_> {
 
     /// Opens a regular file, so that any part of it can be read.
     pub fn open_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
-        self.check_moment(moment)?;
+        self.check_moment(moment, Reading::File(path))?;
         let file = self.open_exact(moment, path)?;
         let Some(masking) = self.masking(&moment.workspace, Reading::File(path))? else {
             return Ok(file);
         };
         if self.is_read_only() && is_unmaskable(&self.open_exact(moment, path)?.head(HEAD_BYTES)?) {
             return Err(Error::forbidden(format_args!("secrets cannot be masked in {path}"))
-                .with_hint("Read git's objects and other compressed files with a token that is not read-only."));
+                .with_hint("Read git's objects, archives and compressed files with a token that is not read-only."));
         }
         Ok(file.masked(masking))
     }
@@ -226,12 +236,18 @@ impl Workspaces<'_> {
         Ok(Archive { snapshot, part: Some((stored, top)) })
     }
 
-    fn check_moment(&self, moment: &Moment) -> Result<()> {
-        let open = |path: &WorkspacePath| self.open_exact(moment, path)?.head(tags::MAX_BYTES);
-        self.check_secrets_are_known(&moment.workspace, open)
+    /// Says whether [`Self::open_file`] can mask all that it should in `path`.
+    pub(crate) fn can_mask(&self, moment: &Moment, path: &WorkspacePath) -> bool {
+        self.check_moment(moment, Reading::File(path)).is_ok()
     }
 
-    fn open_exact(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
+    fn check_moment(&self, moment: &Moment, what: Reading) -> Result<()> {
+        let open = |path: &WorkspacePath| self.open_exact(moment, path)?.head(tags::MAX_BYTES);
+        self.check_secrets_are_known(&moment.workspace, what, open)
+    }
+
+    /// Opens a file with nothing masked.
+    pub(crate) fn open_exact(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
         let in_pod = self.in_pod(moment, |pod| {
             let (size, etag) = pod.ask(&Ask::Open(path.to_string()))?;
             Ok(OpenFile { size, etag, path: path.clone(), source: Source::InPod(pod) })

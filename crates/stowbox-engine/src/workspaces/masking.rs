@@ -4,8 +4,8 @@
 //! token. Any other caller can run a command there, and may write back what it reads, so it gets
 //! files and archives as they are. A mask is as long as its value, so sizes and ranges stay true.
 //!
-//! A read-only token does not get what cannot be masked: compressed files, and any file of a
-//! workspace whose secrets are in another machine's database.
+//! A token does not get what should be masked for it and cannot be: compressed files, and anything
+//! of a workspace whose secrets are in another machine's database.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -58,14 +58,23 @@ impl Workspaces<'_> {
         self.engine.caller().is_some_and(|token| token.read_only)
     }
 
-    /// Refuses a read-only token if the files that `open` opens have had a secret which this
-    /// database lacks.
+    fn is_masked(&self, what: Reading) -> bool {
+        match what {
+            Reading::File(path) => self.is_read_only() || is_transcript(path),
+            Reading::Listing | Reading::Archive => self.is_read_only(),
+            Reading::Patch => self.engine.caller().is_some(),
+        }
+    }
+
+    /// Refuses a token what is masked for it, if the files that `open` opens have had a secret which
+    /// this database lacks.
     pub(super) fn check_secrets_are_known(
         &self,
         name: &WorkspaceName,
+        what: Reading,
         open: impl FnOnce(&WorkspacePath) -> Result<Vec<u8>>,
     ) -> Result<()> {
-        if !self.is_read_only() {
+        if self.engine.caller().is_none() || !self.is_masked(what) {
             return Ok(());
         }
         let had = match open(&WorkspacePath::parse(Root::Data.mount_point().join(tags::FILE))?) {
@@ -78,13 +87,19 @@ impl Workspaces<'_> {
         if had.is_subset(&pool.values().map(|value| tags::of(value)).collect::<BTreeSet<_>>()) {
             return Ok(());
         }
+        let hint = "Use the machine that ran the workspace, or export it with a token that is not read-only.";
         Err(Error::forbidden(format_args!("{name} has had secrets that this server cannot mask"))
-            .with_hint("Use a token that is not read-only, or the server that ran the workspace."))
+            .with_hint(hint))
     }
 
     /// Does the same for a checkpoint.
-    pub(super) fn check_snapshot(&self, name: &WorkspaceName, snapshot: &Snapshot) -> Result<()> {
-        self.check_secrets_are_known(name, |path| {
+    pub(super) fn check_snapshot(
+        &self,
+        name: &WorkspaceName,
+        what: Reading,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        self.check_secrets_are_known(name, what, |path| {
             let (stored, mut bytes) = (past::find_file(snapshot, path)?.0, Vec::new());
             snapshot.read_range(&stored, 0..tags::MAX_BYTES, &mut bytes)?;
             Ok(bytes)
@@ -93,12 +108,8 @@ impl Workspaces<'_> {
 
     /// Returns how to mask what this caller reads of a workspace, unless there is nothing to mask.
     pub(super) fn masking(&self, name: &WorkspaceName, what: Reading) -> Result<Option<Masking>> {
-        let is_masked = match what {
-            Reading::File(path) => self.is_read_only() || is_transcript(path),
-            Reading::Listing | Reading::Archive => self.is_read_only(),
-            Reading::Patch => self.engine.caller().is_some(),
-        };
-        let row = if is_masked { self.engine.database()?.workspace(name)? } else { None };
+        let row =
+            if self.is_masked(what) { self.engine.database()?.workspace(name)? } else { None };
         let Some(row) = row else { return Ok(None) };
         let Some(salt) = row.exposed.clone() else { return Ok(None) };
         let pool = Pool::of(&self.engine.home, &row)?;
@@ -119,12 +130,13 @@ impl Workspaces<'_> {
         what: Reading,
         snapshot: Snapshot,
     ) -> Result<Snapshot> {
-        self.check_snapshot(name, &snapshot)?;
+        // Names are masked, in an archive and in a list of changes alike, as in a listing.
+        self.check_snapshot(name, Reading::Listing, &snapshot)?;
         let Some(Masking { masker, .. }) = self.masking(name, what)? else { return Ok(snapshot) };
         if matches!(what, Reading::Archive) {
             (self.warnings)(
-                "the token is read-only, so secrets are masked in this archive, and git's objects \
-                 and other compressed files hold only zeros",
+                "the token is read-only, so secrets are masked in this archive, and git's objects, \
+                 archives and compressed files hold only zeros",
             );
         }
         let snapshot = match self.is_read_only().then(|| masker.clone()) {

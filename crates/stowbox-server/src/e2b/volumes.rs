@@ -1,7 +1,5 @@
 //! Volumes, and the files in them.
 
-use std::io;
-
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::StatusCode;
@@ -11,9 +9,9 @@ use axum::routing::get;
 use axum::{Json, RequestPartsExt, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use stowbox_engine::Engine;
 use stowbox_engine::leases::{Volume, VolumeFiles};
 use stowbox_engine::workspaces::{Entry, EntryKind};
-use stowbox_engine::{Attempt, Engine};
 
 use super::access::{Customer, Door, header_text};
 use super::filesystem::last_name;
@@ -123,9 +121,7 @@ impl FromRequestParts<Engine> for Opened {
 
 async fn read_file(Opened(files, wanted): Opened) -> Answer<Response> {
     let headers = attachment(last_name(&wanted.path), BYTES);
-    let body = stream(move |out| {
-        io::copy(&mut files.read(&wanted.path)?, out).map(drop).cannot("send the file")
-    });
+    let body = stream(move |out| files.read(&wanted.path, out));
     Ok((headers, body.await?).into_response())
 }
 

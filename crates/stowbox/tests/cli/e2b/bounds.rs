@@ -117,3 +117,25 @@ fn bad_requests_get_errors_that_the_sdks_can_read() {
         assert!(Answer::to(request.body(body)).text().contains("invalid_argument"), "{body:?}");
     }
 }
+
+#[test]
+fn a_read_only_token_finds_no_secret_of_a_sandbox_in_its_volume() {
+    const TOKEN: &str = "made-up-passed-Zq81xk0Pw93mB47d";
+    let env = TestEnv::new();
+    let (served, reader) = (Served::start(&env), env.token(&["reader", "--read-only"]));
+    let made = control(&served, &served.token, Method::POST, "/volumes", json!({"name": "v"})).ok();
+    let options =
+        json!({"envVars": {"API_TOKEN": TOKEN}, "volumeMounts": [{"name": "v", "path": "/mnt/v"}]});
+    Sandbox::create(&served, &served.token, options)
+        .run(&served, "echo $API_TOKEN >/mnt/v/a; touch /mnt/v/$API_TOKEN");
+
+    let id = text(&made, "volumeID");
+    for (key, is_shown) in [(&served.token, true), (&reader, false)] {
+        let ticket = control(&served, key, Method::GET, &format!("/volumes/{id}"), json!({})).ok();
+        for route in ["file?path=/a", "dir?path=/"] {
+            let request = served.bare(Method::GET, &format!("/volumecontent/{id}/{route}"));
+            let answer = Answer::to(request.bearer_auth(text(&ticket, "token")));
+            assert_eq!((answer.status, answer.text().contains(TOKEN)), (200, is_shown), "{route}");
+        }
+    }
+}

@@ -112,3 +112,21 @@ fn an_upload_that_breaks_off_changes_nothing() {
         sandbox.run(&served, "ls -A; cat old") == "old\nold\n"
     });
 }
+
+#[test]
+fn a_volume_reaches_the_store_by_itself() {
+    let (mut env, mut elsewhere) = (TestEnv::new(), TestEnv::new());
+    let bucket = env.make_folder("bucket");
+    env.set("STOWBOX_STORE", bucket.display());
+    elsewhere.set("STOWBOX_STORE", bucket.display());
+    let mut served = Served::start(&env);
+    let made = control(&served, &served.token, Method::POST, "/volumes", json!({"name": "v"})).ok();
+    let id = made["volumeID"].as_str().unwrap();
+    let write = served.bare(Method::PUT, &format!("/volumecontent/{id}/file?path=/a"));
+    Answer::to(write.bearer_auth(made["token"].as_str().unwrap()).body("kept")).ok();
+    // A server saves its volumes when it starts, which spares the wait for the next time.
+    served.restart(&env);
+    wait_until("it is uploaded", || {
+        elsewhere.stowbox(&["files", "get", id, "a"]).stdout() == "kept"
+    });
+}

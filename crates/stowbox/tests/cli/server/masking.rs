@@ -69,12 +69,20 @@ fn a_read_only_token_finds_no_secret_in_git_s_objects_or_in_a_name() {
     let script = "git init -q; git config user.name a; git config user.email a@example.test
         echo packed $API_TOKEN >a; git add a; git commit -qm a; git gc -q; git bundle create -q b --all
         echo loose $API_TOKEN >a; git add a; ln -s .git/objects/$(git hash-object a | sed 's,..,&/,') c
+        tar -cf gnu .git; tar --format=v7 -cf v7 .git/objects
         touch f-$API_TOKEN; ln -s $API_TOKEN link; echo 'x^2' >formula";
     env.record_of(&["-w", "w", "--env", &format!("API_TOKEN={PASSED}")], script);
     let (server, viewer) = (Served::start(&env), env.token(&["viewer", "--read-only"]));
     let read = |token: &str, path: &str| Answer::to(server.request_as(token, Method::GET, path));
 
-    for (file, status) in [("b", 403), ("c", 403), ("/data/.secret-tags", 403), ("formula", 200)] {
+    for (file, status) in [
+        ("b", 403),
+        ("c", 403),
+        ("gnu", 403),
+        ("v7", 403),
+        ("/data/.secret-tags", 403),
+        ("formula", 200),
+    ] {
         let path = format!("/containers/w/files/download?path={file}");
         assert_eq!([&viewer, &server.token].map(|it| read(it, &path).status), [status, 200]);
     }
@@ -95,11 +103,13 @@ fn a_read_only_token_finds_no_secret_in_git_s_objects_or_in_a_name() {
 }
 
 #[test]
-fn a_server_that_does_not_know_a_workspace_s_secrets_shows_a_read_only_token_nothing_of_it() {
+fn a_server_that_does_not_know_a_workspace_s_secrets_shows_nothing_that_it_should_mask() {
     let mut env = TestEnv::new().on_sqlite();
     let bucket = env.make_folder("bucket");
     env.set("STOWBOX_STORE", bucket.display());
-    env.run(&["-w=w", "--env", &format!("API_TOKEN={PASSED}")], "echo $API_TOKEN >a").success();
+    let script = r#"echo $API_TOKEN >a
+        printf '{"role":"user","content":"%s","timestamp":"2026-01-01T00:00:00Z","agent":"claude","agent_session":"s"}\n' $API_TOKEN > /data/sessions/s.jsonl"#;
+    env.run(&["-w=w", "--env", &format!("API_TOKEN={PASSED}")], script).success();
     env.run(&["-w=plain"], "touch a").success();
 
     env.set("STOWBOX_HOME", env.path("elsewhere").display());
@@ -112,4 +122,12 @@ fn a_server_that_does_not_know_a_workspace_s_secrets_shows_a_read_only_token_not
         assert_eq!([status(&viewer, path), status(&server.token, path)], [403, 200], "{path}");
         assert_eq!(status(&viewer, &path.replace("/w/", "/plain/")), 200, "{path}");
     }
+    for path in ["/containers/w/files/download?path=/data/sessions/s.jsonl", "/workspaces/w/patch"]
+    {
+        server.get(path).fails(403, "cannot mask");
+    }
+    for path in ["/workspaces/w/diff", "/workspaces/plain/patch"] {
+        assert_eq!(status(&server.token, path), 200, "{path}");
+    }
+    assert_eq!(server.get("/workspaces/w/sessions").ok()["items"][0]["first_words"], "[masked]");
 }
