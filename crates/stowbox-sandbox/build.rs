@@ -24,12 +24,12 @@ const USER_NOTIF: u32 = 0x7fc0_0000;
 struct Policy {
     allow: Vec<Group>,
     refuse: Vec<Rule>,
-    mend: Vec<Rule>,
-    watch: Vec<Rule>,
-    tether: Vec<Rule>,
-    cell: Vec<Group>,
-    pretend: Vec<Group>,
-    pretend_user: Vec<Rule>,
+    strip_setid: Vec<Rule>,
+    intercept: Vec<Rule>,
+    loopback_socket: Vec<Rule>,
+    landlocked: Vec<Group>,
+    fake_success: Vec<Group>,
+    fake_success_for_user: Vec<Rule>,
 }
 
 #[derive(Default, Deserialize)]
@@ -79,7 +79,7 @@ impl Rule {
 /// number, and the kernel over a millisecond on loading those. Here each run of numbers takes three.
 fn as_ranges(program: &[sock_filter]) -> Vec<sock_filter> {
     let step = |code, k, jt, jf| sock_filter { code, jt, jf, k };
-    // These check the architecture, and load the call's number.
+    // The first four instructions check the architecture and load the syscall number.
     let (start, rest) = program.split_at(4);
     let allowed: BTreeSet<u32> =
         rest.iter().filter(|step| step.code == JUMP_IF_EQUAL).map(|step| step.k).collect();
@@ -118,16 +118,25 @@ fn main() -> Result<(), Box<dyn Error>> {
         matches
     };
     let only = |action: Value, filter: Vec<Value>| json!({"match_action": action, "mismatch_action": "allow", "filter": filter});
-    let Policy { allow, refuse, mend, watch, tether, cell, pretend, pretend_user } = &policy;
+    let Policy {
+        allow,
+        refuse,
+        strip_setid,
+        intercept,
+        loopback_socket,
+        landlocked,
+        fake_success,
+        fake_success_for_user,
+    } = &policy;
     let filters = json!({
         "ALLOW": {"match_action": "allow", "mismatch_action": {"errno": ENOSYS}, "filter": named(allow)},
-        "REFUSE": only(json!({"errno": EPERM}), matching(&[refuse, mend])),
+        "REFUSE": only(json!({"errno": EPERM}), matching(&[refuse, strip_setid])),
         "REFUSE_ROOT": only(json!({"errno": EPERM}), matching(&[refuse])),
-        "NOTIFY": only(json!({"trace": 0}), matching(&[mend, watch])),
-        "TETHER": only(json!({"trace": 0}), matching(&[tether])),
-        "CELL": only(json!({"errno": EPERM}), named(cell)),
-        "PRETEND": only(json!({"errno": 0}), named(pretend)),
-        "PRETEND_USER": only(json!({"errno": 0}), matching(&[pretend_user])),
+        "NOTIFY": only(json!({"trace": 0}), matching(&[strip_setid, intercept])),
+        "LOOPBACK_SOCKET": only(json!({"trace": 0}), matching(&[loopback_socket])),
+        "LANDLOCKED": only(json!({"errno": EPERM}), named(landlocked)),
+        "FAKE_SUCCESS": only(json!({"errno": 0}), named(fake_success)),
+        "FAKE_SUCCESS_FOR_USER": only(json!({"errno": 0}), matching(&[fake_success_for_user])),
     });
 
     let target = arch.as_str().try_into().map_err(|_| format!("{arch} is not supported"))?;
@@ -141,7 +150,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             )?;
             program = as_ranges(&program);
         }
-        // The compiler has no word for a notification, so `trace` stood in for it.
+        // seccompiler has no action for user notification, so `trace` is its placeholder.
         let returns = program.iter_mut().filter(|step| (step.code, step.k) == (RETURN, TRACE));
         returns.for_each(|step| step.k = USER_NOTIF);
         writeln!(source, "pub(super) const {name}: &[sock_filter] = &{program:?};")?;

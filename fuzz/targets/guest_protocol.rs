@@ -6,10 +6,10 @@
 mod sandbox {
     pub mod account;
     pub mod channel;
+    pub mod command;
     pub mod error;
-    pub mod process;
+    pub mod limits;
     pub mod protocol;
-    pub mod restraints;
     pub mod restriction;
     pub mod spec;
     pub mod subordinate;
@@ -20,7 +20,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 
 use channel::{Channel, Frame};
-use protocol::{Call, Order, Reply, Request, Startup};
+use protocol::{GuestReply, GuestRequest, PendingConnect, ReaperRequest, Startup};
 use sandbox::*;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -37,10 +37,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn read_as_each_message(frame: &Frame) {
-    let _ = (frame.message::<Request>(), frame.message::<Order>(), frame.message::<Call>());
+    let _ = (
+        frame.message::<GuestRequest>(),
+        frame.message::<ReaperRequest>(),
+        frame.message::<PendingConnect>(),
+    );
     let failure = match (frame.message(), frame.message()) {
-        (Ok(Reply::Failed(failure)), _) | (_, Ok(Startup::Denied(failure))) => failure,
-        (Ok(Reply::Exited(exit)), _) => return drop(exit.code().to_string()),
+        (Ok(GuestReply::Failed(failure)), _) | (_, Ok(Startup::Denied(failure))) => failure,
+        (Ok(GuestReply::Exited(exit)), _) => return drop(exit.code().to_string()),
         _ => return,
     };
     let error = error::Error::from(failure);

@@ -11,9 +11,9 @@ use snapshot::{error, format};
 const BLOCKS: [&[u8]; 2] = [&[b'a'; 200], b"a second block, which does not compress"];
 
 /// The block, offset and length of a blob.
-type Place = (u8, u8, u8);
+type BlobPosition = (u8, u8, u8);
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<Place>, Vec<(u8, u8)>, &[u8])| {
+libfuzzer_sys::fuzz_target!(|input: (Vec<BlobPosition>, Vec<(u8, u8)>, &[u8])| {
     let (places, damage, tail) = input;
     let id = PackId::parse(&"0".repeat(32)).unwrap();
     let _ = pack::table(id, tail);
@@ -22,9 +22,9 @@ libfuzzer_sys::fuzz_target!(|input: (Vec<Place>, Vec<(u8, u8)>, &[u8])| {
     let mut blobs: Vec<_> = places.into_iter().map(|place| blob(id, place)).collect();
     blobs.sort();
     let _ = pack::table(id, &bytes).map(|table| pack::has_waste(&table, &blobs));
-    let thinned = pack::thin(id, &bytes, &blobs);
+    let compacted = pack::compact(id, &bytes, &blobs);
     if pack::check(id, &bytes, &blobs).is_ok() {
-        pack::check(id, &thinned.unwrap(), &blobs).unwrap();
+        pack::check(id, &compacted.unwrap(), &blobs).unwrap();
     }
 });
 
@@ -44,7 +44,7 @@ fn damaged_pack(damage: &[(u8, u8)]) -> Vec<u8> {
     bytes
 }
 
-fn blob(pack: PackId, (block, offset, length): Place) -> Blob {
+fn blob(pack: PackId, (block, offset, length): BlobPosition) -> Blob {
     let (offset, length) = (offset.into(), length.into());
     let blob = Blob { pack, block: (block % 3).into(), offset, length, hash: [0; 32] };
     let bytes = BLOCKS.get(blob.block as usize).and_then(|plain| plain.get(blob.range()));

@@ -5,19 +5,19 @@
 mod snapshot;
 
 use format::head::Head;
-use format::tree::{Entry, Page, Piece};
+use format::tree::{Piece, TreeEntry, TreePage};
 use snapshot::{error, format};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if let Some(entries) = Entry::decode_all(input) {
-        for Entry { name, .. } in &entries {
+    if let Some(entries) = TreeEntry::decode_all(input) {
+        for TreeEntry { name, .. } in &entries {
             assert!(!name.is_empty() && !name.contains(&b'/') && name != b"..");
-            assert!(Entry::find(&entries, name).is_some());
+            assert!(TreeEntry::find(&entries, name).is_some());
         }
-        assert_eq!(encode(&entries, Entry::encode), input);
+        assert_eq!(encode(&entries, TreeEntry::encode), input);
     }
-    if let Some(pages) = Page::decode_all(input) {
-        assert_eq!(encode(&pages, Page::encode), input);
+    if let Some(pages) = TreePage::decode_all(input) {
+        assert_eq!(encode(&pages, TreePage::encode), input);
     }
     if let Some((size, list)) = input.split_first()
         && let Some(pieces) = Piece::decode_all(list, u64::from(*size))

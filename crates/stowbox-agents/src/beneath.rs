@@ -15,13 +15,13 @@ use rustix::fs::OFlags;
 
 /// A regular file's content and permission bits.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Content {
+pub(crate) struct FileContent {
     #[serde(with = "as_base64")]
     pub bytes: Vec<u8>,
     pub mode: u32,
 }
 
-impl Content {
+impl FileContent {
     pub(crate) fn new(bytes: impl Into<Vec<u8>>, mode: u32) -> Self {
         Self { bytes: bytes.into(), mode }
     }
@@ -37,7 +37,7 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Says whether `path` is relative and made of names alone.
+/// Returns whether `path` is relative and made of names alone.
 pub(crate) fn is_plain(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_)))
 }
@@ -53,7 +53,7 @@ pub(crate) fn open(root: &Dir, path: &Path) -> io::Result<File> {
 }
 
 /// Reads a regular file of at most `limit` bytes.
-pub(crate) fn read(root: &Dir, path: &Path, limit: u64) -> io::Result<Content> {
+pub(crate) fn read(root: &Dir, path: &Path, limit: u64) -> io::Result<FileContent> {
     let file = open(root, path)?;
     let metadata = file.metadata()?;
     let mut bytes = Vec::new();
@@ -61,11 +61,11 @@ pub(crate) fn read(root: &Dir, path: &Path, limit: u64) -> io::Result<Content> {
         let problem = format!("it is larger than {} KiB", limit >> 10);
         return Err(io::Error::new(ErrorKind::FileTooLarge, problem));
     }
-    Ok(Content::new(bytes, metadata.mode() & 0o777))
+    Ok(FileContent::new(bytes, metadata.mode() & 0o777))
 }
 
 /// Writes a file where nothing exists, making its folders.
-pub(crate) fn create(root: &Dir, path: &Path, content: &Content) -> io::Result<File> {
+pub(crate) fn create(root: &Dir, path: &Path, content: &FileContent) -> io::Result<File> {
     for folder in folders_above(path) {
         match root.create_dir(folder) {
             Ok(()) => give_to_owner(root, root.open(folder)?)?,
@@ -81,12 +81,12 @@ pub(crate) fn create(root: &Dir, path: &Path, content: &Content) -> io::Result<F
     Ok(file)
 }
 
-/// Puts a file at `path` in one step, whatever was there.
-pub(crate) fn replace(root: &Dir, path: &Path, content: &Content) -> io::Result<()> {
-    let draft = draft_of(path);
-    remove_draft(root, path)?;
-    create(root, &draft, content)?.sync_all()?;
-    root.rename(&draft, root, path)
+/// Atomically replaces whatever is at `path` with a file.
+pub(crate) fn replace(root: &Dir, path: &Path, content: &FileContent) -> io::Result<()> {
+    let temp = temp_path_for(path);
+    remove_temp(root, path)?;
+    create(root, &temp, content)?.sync_all()?;
+    root.rename(&temp, root, path)
 }
 
 /// Removes a file or a link, if it is there.
@@ -94,14 +94,15 @@ pub(crate) fn remove(root: &Dir, path: &Path) -> io::Result<()> {
     if_present(root.remove_file(path)).map(drop)
 }
 
-/// Removes whatever is where [`replace`] writes first.
-pub(crate) fn remove_draft(root: &Dir, path: &Path) -> io::Result<()> {
-    let draft = draft_of(path);
-    remove(root, &draft).or_else(|_| root.remove_dir_all(&draft))
+/// Removes whatever is at the temporary path that [`replace`] uses.
+pub(crate) fn remove_temp(root: &Dir, path: &Path) -> io::Result<()> {
+    let temp = temp_path_for(path);
+    remove(root, &temp).or_else(|_| root.remove_dir_all(&temp))
 }
 
-/// Where [`replace`] writes first. The name is fixed, so that a killed writer's draft can be found.
-pub(crate) fn draft_of(path: &Path) -> PathBuf {
+/// Returns the temporary path that [`replace`] uses. It is fixed, so that a killed writer's file
+/// can be found.
+pub(crate) fn temp_path_for(path: &Path) -> PathBuf {
     let mut name = OsString::from(path);
     name.push(".stowbox-draft");
     name.into()

@@ -1,4 +1,4 @@
-//! What can go wrong, and what the user can do about it.
+//! The errors of this crate, and their hints.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -62,8 +62,8 @@ impl Error {
     /// Returns the next step for the user, if there is one.
     pub fn hint(&self) -> Option<String> {
         Some(match self {
-            Self::UnknownAgent { .. } => "Choose claude, codex, opencode or pi.".into(),
-            Self::Malformed { .. } => "The file was left as it is. Mend or remove it.".into(),
+            Self::UnknownAgent { .. } => format!("Choose {}.", AgentKind::choices()),
+            Self::Malformed { .. } => "The file was left as it is. Fix or remove it.".into(),
             Self::NewerFormat { .. } => "Upgrade stowbox.".into(),
             Self::NoNpm { .. } => "Install Node.js with npm, and put both on PATH.".into(),
             Self::Node { needed, .. } => {
@@ -103,7 +103,7 @@ impl Error {
         })
     }
 
-    /// Says whether trying again could help.
+    /// Returns whether trying again could help.
     pub fn is_temporary(&self) -> bool {
         matches!(
             self,
@@ -132,5 +132,14 @@ impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
             path: path.as_ref().into(),
             source: source.into(),
         })
+    }
+}
+
+impl std::str::FromStr for AgentKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let kind = Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()));
+        kind.ok_or_else(|| Error::UnknownAgent { name: name.into() })
     }
 }

@@ -1,4 +1,4 @@
-//! Turns any agent's stdout into one stream of events.
+//! The stream of events that every agent's stdout is turned into.
 //!
 //! Whatever the agent prints, the stream has one `start` first and one `end` last, and a
 //! `tool_result` for every `tool_call`. Lines that are not understood are dropped.
@@ -10,8 +10,6 @@ use crate::AgentKind;
 use crate::tool_call::one_line;
 use crate::tool_call::summarize;
 
-/// A longer line is dropped, which bounds memory.
-const MAX_LINE: usize = 16 << 20;
 const MAX_OPEN_CALLS: usize = 1024;
 const MAX_ID: usize = 256;
 const MAX_CAUSE: usize = 1000;
@@ -29,17 +27,17 @@ pub enum Event {
     },
     /// The model called a tool.
     ToolCall { id: String, name: String, input: Value, summary: String },
-    /// That call ended.
+    /// A tool call ended.
     ToolResult { id: String, output: String, is_error: bool },
     /// The model said something to the user.
     Text { text: String },
     /// The turn ended.
-    End { success: bool, error: Option<String>, usage: Usage },
+    End { success: bool, error: Option<String>, usage: TurnUsage },
 }
 
 /// The tokens of one turn. No token is counted in two fields.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
+pub struct TurnUsage {
     /// Input that was neither read from the provider's cache nor written to it.
     pub input_tokens: u64,
     /// Output, with reasoning.
@@ -50,7 +48,7 @@ pub struct Usage {
     pub cache_write_tokens: u64,
 }
 
-impl Usage {
+impl TurnUsage {
     /// Reads the four counts, in the order of the fields, at these JSON pointers.
     pub(crate) fn at(value: &Value, pointers: [&str; 4]) -> Self {
         let [input_tokens, output_tokens, cache_read_tokens, cache_write_tokens] =
@@ -68,89 +66,17 @@ impl Usage {
     }
 }
 
-/// How a turn went.
+/// The result of a turn.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TurnOutcome {
     /// Why the turn failed, in one line. `None` means success.
     pub error: Option<String>,
-    /// The last thing that the model said.
-    pub last_words: Option<String>,
+    /// The model's final message.
+    pub final_message: Option<String>,
     /// The conversation, to resume.
     pub session: Option<String>,
     /// This turn's own tokens.
-    pub usage: Usage,
-}
-
-/// Reads one headless turn's stdout.
-#[derive(Debug)]
-pub struct EventParser {
-    line: Vec<u8>,
-    overlong: bool,
-    progress: Progress,
-}
-
-impl EventParser {
-    /// `earlier` is what the agent's own totals already hold.
-    pub fn new(agent: AgentKind, earlier: Usage) -> Self {
-        let progress = Progress {
-            agent,
-            earlier,
-            events: Vec::new(),
-            started: false,
-            session: None,
-            open: Vec::new(),
-            last_words: None,
-            usage: Usage::default(),
-            verdict: None,
-        };
-        Self { line: Vec::new(), overlong: false, progress }
-    }
-
-    /// Takes the next bytes, split anywhere, and returns the events that they complete.
-    pub fn push(&mut self, bytes: &[u8]) -> Vec<Event> {
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            self.overlong |= self.line.len() + piece.len() > MAX_LINE;
-            if !self.overlong {
-                self.line.extend_from_slice(piece);
-            }
-            if piece.ends_with(b"\n") {
-                self.end_line();
-            }
-        }
-        std::mem::take(&mut self.progress.events)
-    }
-
-    /// Ends the turn, and returns its last events and its outcome.
-    ///
-    /// `exit_code` is 128+N for a signal. `stderr`, or its tail, gives the cause of a failure that
-    /// the agent did not report on stdout.
-    pub fn finish(mut self, exit_code: i32, stderr: &str) -> (Vec<Event>, Outcome) {
-        self.end_line();
-        let mut progress = self.progress;
-        for id in progress.open.clone() {
-            progress.result(&id, "The turn ended before this call did.".into(), true);
-        }
-        let name = progress.agent;
-        let error = match (progress.verdict.take(), exit_code) {
-            (Some(Ok(())), 0) => None,
-            (Some(Err(cause)), _) => Some(cause),
-            (None, 0) => Some(with_stderr(format!("{name} stopped before the turn's end"), stderr)),
-            (_, code) => Some(with_stderr(format!("{name} exited with {code}"), stderr)),
-        };
-        let (error, usage) = (error.map(|cause| one_line(&cause, MAX_CAUSE)), progress.usage);
-        progress.emit(Event::End { success: error.is_none(), error: error.clone(), usage });
-        let Progress { events, last_words, session, .. } = progress;
-        (events, Outcome { error, last_words, session, usage })
-    }
-
-    fn end_line(&mut self) {
-        let line = std::mem::take(&mut self.line);
-        if !std::mem::take(&mut self.overlong)
-            && let Some(value) = parse_line(&line)
-        {
-            self.progress.agent.agent().read_event(&value, &mut self.progress);
-        }
-    }
+    pub usage: TurnUsage,
 }
 
 /// Parses a line of JSON. JavaScript that cuts a string may leave half of a surrogate pair, which
@@ -158,7 +84,7 @@ impl EventParser {
 pub(crate) fn parse_line(line: &[u8]) -> Option<Value> {
     serde_json::from_slice(line).ok().or_else(|| {
         let text = String::from_utf8_lossy(line);
-        let (mut mended, mut rest) = (String::new(), &*text);
+        let (mut repaired, mut rest) = (String::new(), &*text);
         while let Some((before, escaped)) = rest.split_once('\\') {
             let unit = |text: &str| u16::from_str_radix(text.strip_prefix('u')?.get(..4)?, 16).ok();
             let next = escaped.get(5..).and_then(|next| unit(next.strip_prefix('\\')?));
@@ -168,10 +94,10 @@ pub(crate) fn parse_line(line: &[u8]) -> Option<Value> {
                 _ => (1, false),
             };
             let (escape, after) = escaped.split_at_checked(length)?;
-            mended.extend([before, "\\", if lone { "ufffd" } else { escape }]);
+            repaired.extend([before, "\\", if lone { "ufffd" } else { escape }]);
             rest = after;
         }
-        serde_json::from_str(&(mended + rest)).ok()
+        serde_json::from_str(&(repaired + rest)).ok()
     })
 }
 
@@ -181,24 +107,56 @@ fn with_stderr(what: String, stderr: &str) -> String {
     if last.is_empty() { what } else { format!("{what}: {}", last.join(" ")) }
 }
 
-/// What is known of a turn so far. Each agent reports its lines here.
+/// The state of a turn so far. Each agent's parser reports its events here.
 #[derive(Debug)]
-pub(crate) struct Progress {
-    agent: AgentKind,
-    earlier: Usage,
-    events: Vec<Event>,
+pub(crate) struct TurnState {
+    pub agent: AgentKind,
+    earlier: TurnUsage,
+    pub events: Vec<Event>,
     started: bool,
     session: Option<String>,
     open: Vec<String>,
-    last_words: Option<String>,
-    usage: Usage,
-    /// The agent's latest word on how the turn went. A retry may yet change it.
+    final_message: Option<String>,
+    usage: TurnUsage,
+    /// The agent's latest report of success or failure. A retry may still change it.
     pub verdict: Option<Result<(), String>>,
 }
 
-impl Progress {
+impl TurnState {
+    pub(crate) fn new(agent: AgentKind, earlier: TurnUsage) -> Self {
+        Self {
+            agent,
+            earlier,
+            events: Vec::new(),
+            started: false,
+            session: None,
+            open: Vec::new(),
+            final_message: None,
+            usage: TurnUsage::default(),
+            verdict: None,
+        }
+    }
+
+    /// Closes the open calls, and returns the last events and the outcome.
+    pub(crate) fn finish(mut self, exit_code: i32, stderr: &str) -> (Vec<Event>, TurnOutcome) {
+        for id in self.open.clone() {
+            self.result(&id, "The turn ended before this call did.".into(), true);
+        }
+        let name = self.agent;
+        let error = match (self.verdict.take(), exit_code) {
+            (Some(Ok(())), 0) => None,
+            (Some(Err(cause)), _) => Some(cause),
+            (None, 0) => Some(with_stderr(format!("{name} stopped before the turn's end"), stderr)),
+            (_, code) => Some(with_stderr(format!("{name} exited with {code}"), stderr)),
+        };
+        let (error, usage) = (error.map(|cause| one_line(&cause, MAX_CAUSE)), self.usage);
+        self.emit(Event::End { success: error.is_none(), error: error.clone(), usage });
+        let Self { events, final_message, session, .. } = self;
+        (events, TurnOutcome { error, final_message, session, usage })
+    }
+
     pub(crate) fn start(&mut self, session: &str) {
-        if self.session.is_none() && crate::conversation::check_session(session).is_ok() {
+        if self.session.is_none() && crate::session_id::check_session(session).is_ok() {
             self.session = Some(session.into());
             self.announce();
         }
@@ -230,17 +188,17 @@ impl Progress {
 
     pub(crate) fn text(&mut self, text: &str) {
         if !text.trim().is_empty() {
-            self.last_words = Some(text.into());
+            self.final_message = Some(text.into());
             self.emit(Event::Text { text: text.into() });
         }
     }
 
-    pub(crate) fn add_usage(&mut self, usage: Usage) {
+    pub(crate) fn add_usage(&mut self, usage: TurnUsage) {
         self.usage = self.usage.combine(usage, u64::saturating_add);
     }
 
-    /// Takes a total for the whole conversation.
-    pub(crate) fn set_total_usage(&mut self, total: Usage) {
+    /// Sets the usage from a total for the whole conversation.
+    pub(crate) fn set_total_usage(&mut self, total: TurnUsage) {
         self.usage = total.combine(self.earlier, u64::saturating_sub);
     }
 
@@ -257,7 +215,7 @@ impl Progress {
 }
 
 /// Lenient reading of the agents' JSON, whose shape changes between versions.
-pub(crate) trait Lenient {
+pub(crate) trait LenientJson {
     /// The string, or an empty one.
     fn text(&self) -> &str;
     /// The array's items, or none.
@@ -266,7 +224,7 @@ pub(crate) trait Lenient {
     fn prose(&self) -> String;
 }
 
-impl Lenient for Value {
+impl LenientJson for Value {
     fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
     }

@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 use crate::error::IoContext;
 use crate::{Error, Result};
 
-/// Calls `attempt` until it gives a value, or `patience` runs out.
+/// Calls `attempt` until it gives a value, or `timeout` passes.
 pub(crate) fn poll<T>(
-    patience: Duration,
+    timeout: Duration,
     mut attempt: impl FnMut() -> io::Result<Option<T>>,
 ) -> io::Result<Option<T>> {
     let start = Instant::now();
     loop {
         let value = attempt()?;
-        if value.is_some() || start.elapsed() >= patience {
+        if value.is_some() || start.elapsed() >= timeout {
             return Ok(value);
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -24,13 +24,13 @@ pub(crate) fn poll<T>(
 }
 
 /// Locks the file or folder at `path`. The kernel frees the lock when its last holder dies.
-pub(crate) fn exclusive(path: &Path, patience: Duration) -> Result<File> {
+pub(crate) fn exclusive(path: &Path, timeout: Duration) -> Result<File> {
     let file = File::open(path).cannot("open", path)?;
     let attempt = || match file.try_lock() {
         Ok(()) => Ok(Some(())),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error),
     };
-    poll(patience, attempt).cannot("lock", path)?.ok_or(Error::Busy { path: path.into() })?;
+    poll(timeout, attempt).cannot("lock", path)?.ok_or(Error::Busy { path: path.into() })?;
     Ok(file)
 }

@@ -3,11 +3,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::conversation::check_session;
+use crate::session_id::check_session;
 use crate::{Error, Result};
 
 const SUMMARY_WIDTH: usize = 100;
-/// The fields of a tool's input that say what it works on, the most telling first.
+/// The fields of a tool's input that name its subject, the most informative first.
 const SUBJECTS: [&str; 10] = [
     "command",
     "cmd",
@@ -42,7 +42,7 @@ impl HookCall {
     pub fn parse(json: &[u8]) -> Result<Self> {
         /// Claude Code and Codex share this form, and our plugins for the others copy it.
         #[derive(Deserialize)]
-        struct Report {
+        struct HookInput {
             session_id: String,
             tool_use_id: String,
             tool_name: String,
@@ -50,7 +50,7 @@ impl HookCall {
             tool_input: Value,
             agent_id: Option<String>,
         }
-        let report: Report = serde_json::from_slice(json).map_err(|error| {
+        let report: HookInput = serde_json::from_slice(json).map_err(|error| {
             Error::invalid("the hook's input", "stdin", format!("is no tool call: {error}"))
         })?;
         check_session(&report.session_id)?;
@@ -79,7 +79,8 @@ fn patched_file(patch: &str) -> Option<&str> {
     lines.find_map(|line| Some(line.strip_prefix("*** ")?.split_once(" File: ")?.1))
 }
 
-/// Folds `text` into at most `width` characters, none of which moves the cursor or turns the text.
+/// Folds `text` into at most `width` characters, none of which moves the cursor or changes the text
+/// direction.
 pub(crate) fn one_line(text: &str, width: usize) -> String {
     let is_gap = |c: char| {
         c.is_whitespace()

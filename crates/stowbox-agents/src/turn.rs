@@ -1,23 +1,22 @@
 //! Builds the command for one turn of an agent.
 
-use std::collections::BTreeMap;
-
 use cap_std::fs::Dir;
 
-use crate::agents::{Invocation, Wiring};
-use crate::conversation::check_session;
-use crate::credential::provider::{self, Provider};
-use crate::{AgentKind, Error, EventParser, Plan, Result, Usage, Variables};
+use crate::agents::Invocation;
+use crate::credential::provider;
+use crate::inject::TurnConfig;
+use crate::session_id::check_session;
+use crate::{EnvVars, Error, EventParser, InjectionPlan, Result, TurnUsage};
 
 /// The kernel's limit on one argument is 128 KiB.
 const MAX_ARGUMENT: usize = 120 << 10;
 
 /// One request to an agent.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Turn<'a> {
+pub struct TurnRequest<'a> {
     /// The task. Only an interactive turn may have none.
     pub prompt: &'a str,
-    /// Another model of the same provider than the one that the credential was found for.
+    /// Overrides the model that the credential was found for, with another of the same provider.
     pub model: Option<&'a str>,
     /// The conversation to continue.
     pub resume: Option<&'a str>,
@@ -28,68 +27,56 @@ pub struct Turn<'a> {
     pub context: Option<&'a str>,
 }
 
-/// How to run a turn inside the sandbox.
+/// The command that runs a turn inside the sandbox.
 #[derive(Debug)]
 pub struct Launch {
     /// The program, by its whole path, and its arguments.
     pub argv: Vec<String>,
     /// Variables to set over the sandbox's own. None holds a real credential.
-    pub env: Variables,
+    pub env: EnvVars,
     /// Write this to stdin, then close it. Empty when interactive.
     pub stdin: Vec<u8>,
     /// Reads stdout when headless.
     pub events: EventParser,
 }
 
-/// What a plan keeps for its turns.
-#[derive(Debug, Clone)]
-pub(crate) struct Launcher {
-    pub kind: AgentKind,
-    pub program: Vec<String>,
-    pub wiring: Wiring,
-    pub provider: &'static Provider,
-    pub model: Option<String>,
-    pub context: String,
-    /// Commands by name, if the agent does not expand `/NAME` in a headless prompt.
-    pub commands: BTreeMap<String, String>,
-}
-
-impl Plan {
+impl InjectionPlan {
     /// Builds the command for `turn`. Fails if `home` lacks the conversation to resume.
-    pub fn launch(&self, turn: &Turn<'_>, home: &Dir) -> Result<Launch> {
+    pub fn launch(&self, turn: &TurnRequest<'_>, home: &Dir) -> Result<Launch> {
         let no_agent = || Error::invalid("the task", turn.prompt, "has no agent to run it");
-        let launcher = self.launcher.as_ref().ok_or_else(no_agent)?;
-        let agent = launcher.kind.agent();
+        let turn_config = self.turn_config.as_ref().ok_or_else(no_agent)?;
+        let agent = turn_config.kind.agent();
         let earlier =
-            turn.resume.map(|session| launcher.earlier_usage(home, session)).transpose()?;
-        let prompt = launcher.prompt(turn)?;
+            turn.resume.map(|session| turn_config.earlier_usage(home, session)).transpose()?;
+        let prompt = turn_config.prompt(turn)?;
 
-        let mut argv = launcher.program.clone();
+        let mut argv = turn_config.program.clone();
         argv.extend(agent.arguments(&Invocation {
-            flags: &launcher.wiring.flags,
-            model: launcher.model(turn)?,
+            flags: &turn_config.generated.flags,
+            model: turn_config.model(turn)?,
             resume: turn.resume,
             interactive: turn.interactive,
-            opening: Some(prompt.as_str()).filter(|text| turn.interactive && !text.is_empty()),
+            first_message:
+                Some(prompt.as_str()).filter(|text| turn.interactive && !text.is_empty()),
         }));
         Ok(Launch {
             argv,
-            env: launcher.wiring.env.clone(),
+            env: turn_config.generated.env.clone(),
             stdin: if turn.interactive { Vec::new() } else { prompt.into_bytes() },
-            events: EventParser::new(launcher.kind, earlier.unwrap_or_default()),
+            events: EventParser::new(turn_config.kind, earlier.unwrap_or_default()),
         })
     }
 }
 
-impl Launcher {
-    fn earlier_usage(&self, home: &Dir, session: &str) -> Result<Usage> {
+impl TurnConfig {
+    fn earlier_usage(&self, home: &Dir, session: &str) -> Result<TurnUsage> {
         check_session(session)?;
         let usage = self.kind.agent().store().earlier_usage(home, session)?;
         usage.ok_or_else(|| Error::NoConversation { agent: self.kind, session: session.into() })
     }
 
     /// The model as the agent names it.
-    fn model(&self, turn: &Turn<'_>) -> Result<Option<String>> {
+    fn model(&self, turn: &TurnRequest<'_>) -> Result<Option<String>> {
         let model = turn.model.or(self.model.as_deref()).unwrap_or_default();
         let (named, name) = provider::split(model);
         if named.is_some_and(|named| named != self.provider) {
@@ -101,7 +88,7 @@ impl Launcher {
             return Err(Error::invalid("model", model, "is not a model's name"));
         }
         let name = Some(name).filter(|name| !name.is_empty());
-        Ok(match self.wiring.model_prefix {
+        Ok(match self.generated.model_prefix {
             Some(prefix) => {
                 name.or(self.provider.default_model).map(|name| format!("{prefix}/{name}"))
             }
@@ -109,16 +96,17 @@ impl Launcher {
         })
     }
 
-    fn prompt(&self, turn: &Turn<'_>) -> Result<String> {
+    fn prompt(&self, turn: &TurnRequest<'_>) -> Result<String> {
         if turn.prompt.trim().is_empty() {
             let empty = || Error::invalid("the task", turn.prompt, "is empty");
             return turn.interactive.then(String::new).ok_or_else(empty);
         }
         let mut prompt = self.expand_command(turn.prompt).unwrap_or_else(|| turn.prompt.into());
         let changed = turn.context.filter(|context| *context != self.context);
-        let forgotten = self.wiring.resumes_old_prompt.as_deref().filter(|_| turn.resume.is_some());
+        let forgotten =
+            self.generated.resumes_old_prompt.as_deref().filter(|_| turn.resume.is_some());
         if forgotten.is_some() || changed.is_some() {
-            // It follows the task, since `/NAME` is a command only at the very start.
+            // The context goes after the task, since `/NAME` is a command only at the very start.
             let parts = [forgotten.unwrap_or_default(), changed.unwrap_or(&self.context)];
             prompt += &format!(
                 "\n\n<stowbox-context>\nThis replaces what you were told earlier.\n\n{}\n</stowbox-context>",

@@ -1,4 +1,4 @@
-//! Why a proxy could not be made or started.
+//! The errors of creating or starting a proxy.
 
 use std::io;
 
@@ -11,7 +11,7 @@ pub enum Error {
         /// The secret's name.
         name: String,
     },
-    /// A placeholder is too short, cannot stand in a header, or is part of another.
+    /// A placeholder is too short, is not a valid header value, or is part of another.
     #[error("the placeholder of the secret {name} is not a distinct word of 8 characters or more")]
     BadPlaceholder {
         /// The secret's name.

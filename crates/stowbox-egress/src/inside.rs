@@ -22,7 +22,7 @@ const PROXY_VARIABLES: [&str; 6] = [
 /// Switches for programs that otherwise ignore the proxy variables.
 const OPT_INS: [&str; 2] = ["NODE_USE_ENV_PROXY", "ELECTRON_GET_USE_PROXY"];
 
-/// Variables that replace a program's roots, and so must name all of them.
+/// Variables that replace a program's root certificates, and so need the full bundle.
 const BUNDLE_VARIABLES: [&str; 13] = [
     "SSL_CERT_FILE", // OpenSSL, Python, Ruby, Go, uv, rustls-native-certs
     "AWS_CA_BUNDLE",
@@ -42,16 +42,16 @@ const BUNDLE_VARIABLES: [&str; 13] = [
 /// Variables that add to a program's own roots. A short file keeps its start quick.
 const EXTRA_VARIABLES: [&str; 2] = ["NODE_EXTRA_CA_CERTS", "DENO_CERT"];
 
-/// What to put into the sandbox.
+/// The variables and files that the sandbox needs in order to use the proxy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Inside {
+pub struct ClientSetup {
     /// Variables for every process. Those of secrets are not among them.
     pub variables: BTreeMap<String, String>,
     /// Files by their path inside. They hold certificates alone, and all may read them.
     pub files: BTreeMap<PathBuf, String>,
 }
 
-impl Inside {
+impl ClientSetup {
     pub(crate) fn new(proxy_port: u16, rules: &[HostRule]) -> Self {
         let is_opened_on_every_port = |name: &str| {
             let mut loopbacks = rules.iter().filter_map(HostRule::loopback);

@@ -4,9 +4,9 @@
 //! ```
 //! use std::net::TcpListener;
 //! use std::path::Path;
-//! use stowbox_egress::{Config, Proxy};
+//! use stowbox_egress::{Proxy, ProxyConfig};
 //!
-//! let proxy = Proxy::new(Config { allow: vec!["*.example.com".parse()?], ..Config::default() })?;
+//! let proxy = Proxy::new(ProxyConfig { allow: vec!["*.example.com".parse()?], ..ProxyConfig::default() })?;
 //! let listener = TcpListener::bind("127.0.0.1:0")?;
 //! let inside = proxy.inside(listener.local_addr()?.port(), Path::new("/etc/stowbox"));
 //! proxy.serve(listener)?;
@@ -19,11 +19,11 @@
 
 #![forbid(unsafe_code)]
 
+mod dns;
 mod error;
 mod inside;
 mod mask;
 mod meter;
-mod names;
 mod policy;
 mod proxy;
 mod secret;
@@ -33,24 +33,25 @@ mod tls;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use error::Error;
-pub use inside::Inside;
+pub use inside::ClientSetup;
 pub use mask::{Masker, encodings};
-pub use meter::{Budget, Usage};
+pub use meter::{TokenBudget, Usage};
 pub use policy::is_public_address;
 pub use policy::{
-    AddressBlock, AddressFilter, Destination, HostRule, Reached, Refused, Report, RuleError,
+    AddressBlock, AddressFilter, Destination, HostRule, NetworkReport, Reached, Refused, RuleError,
     SetupAccess,
 };
-pub use proxy::{Config, Proxy};
+pub use proxy::{Proxy, ProxyConfig};
 pub use secret::{
-    FixedHeader, Guard, GuardedRequest, Scope, Secret, SecretValue, Transport, new_placeholder,
+    FixedHeader, GuardedRequest, RequestGuard, Secret, SecretGetter, SecretScope, Transport,
+    new_placeholder,
 };
 
-/// Hears of an event, on the proxy's own thread.
+/// A callback for an event, run on the proxy's thread.
 ///
-/// Traffic waits while it runs, and dropping the [`Proxy`] waits for it. So it should be brief,
-/// and take no lock that is held while the proxy is dropped.
-pub type Callback<T> = Arc<dyn Fn(&T) + Send + Sync>;
+/// Traffic waits while it runs, and so does dropping the [`Proxy`]. It should be brief, and take no
+/// lock that is held while the proxy is dropped.
+pub type EventCallback<T> = Arc<dyn Fn(&T) + Send + Sync>;
 
 /// Locks state that every update leaves consistent, so that a panic elsewhere does not spread.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

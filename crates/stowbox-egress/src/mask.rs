@@ -28,8 +28,8 @@ pub(crate) type Replacement = (Vec<u8>, Vec<u8>);
 /// Masks secret values in one stream. Clone it for each further stream; clones share the table.
 #[derive(Clone, Default)]
 pub struct Masker {
-    /// Absent when there is nothing to find.
-    table: Arc<Mutex<Option<Arc<Table>>>>,
+    /// `None` when there is nothing to mask.
+    table: Arc<Mutex<Option<Arc<MaskTable>>>>,
     held: Vec<u8>,
     /// How many bytes at the start of `held` have been shown already, and how many may be.
     shown: usize,
@@ -37,7 +37,7 @@ pub struct Masker {
     has_masked: bool,
 }
 
-struct Table {
+struct MaskTable {
     finder: AhoCorasick,
     replacements: Vec<Replacement>,
 }
@@ -68,7 +68,7 @@ impl Masker {
             }
         }
         if replacements.len() > count {
-            *table = Table::new(replacements.into_iter().collect())?;
+            *table = MaskTable::new(replacements.into_iter().collect())?;
         }
         Ok(())
     }
@@ -86,7 +86,7 @@ impl Masker {
     }
 
     pub(crate) fn replacing(replacements: Vec<Replacement>) -> Result<Self, Error> {
-        Ok(Self { table: Arc::new(Table::new(replacements)?.into()), ..Self::default() })
+        Ok(Self { table: Arc::new(MaskTable::new(replacements)?.into()), ..Self::default() })
     }
 
     /// For a terminal: the first few bytes of what may be a value are shown at once.
@@ -134,7 +134,7 @@ impl Masker {
         self.has_masked
     }
 
-    /// Masks a whole text, apart from the stream.
+    /// Masks a complete text, independently of the stream.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match self.mask_bytes(text.as_bytes()) {
             Cow::Borrowed(_) => Cow::Borrowed(text),
@@ -142,14 +142,14 @@ impl Masker {
         }
     }
 
-    /// Masks whole bytes. They come back borrowed if, and only if, they held nothing to mask.
+    /// Masks a complete buffer. The result is borrowed exactly when there was nothing to mask.
     pub(crate) fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         let table = lock(&self.table).clone();
         table.map_or(Cow::Borrowed(bytes), |table| table.replace(bytes, 0, false).0)
     }
 }
 
-impl Table {
+impl MaskTable {
     fn new(mut replacements: Vec<Replacement>) -> Result<Option<Arc<Self>>, Error> {
         replacements.retain(|(from, _)| !from.is_empty());
         if replacements.is_empty() {
@@ -229,7 +229,7 @@ pub fn encodings(value: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
     spellings(value).chain(encoded.filter(move |form| is_long && form.len() >= MIN_ENCODED_LENGTH))
 }
 
-/// Returns the ways in which programs commonly write `value`.
+/// Returns `value` as it is, and escaped for JSON, a URL or a terminal.
 pub(crate) fn spellings(value: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
     let quoted = serde_json::Value::from(value).to_string();
     let json = &quoted[1..quoted.len() - 1];

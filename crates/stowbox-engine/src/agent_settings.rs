@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use stowbox_agents::{AgentKind, McpServer, Scope};
+use stowbox_agents::{AgentKind, InjectionScope, McpServer};
 use stowbox_egress::HostRule;
 
 use crate::error::{Attempt, Error, Result};
@@ -26,7 +26,7 @@ pub struct AgentSettings {
     /// Keys to merge into its own settings.
     pub settings: Map<String, Value>,
     /// Whether the project gets copies of the files below.
-    pub scope: Scope,
+    pub scope: InjectionScope,
     /// A file that replaces the default addition to the system prompt.
     pub system_prompt: Option<PathBuf>,
     /// A file to serve as `CLAUDE.md` or its equal.

@@ -1,7 +1,7 @@
 //! The agents that are installed on this machine.
 
 use secrecy::SecretString;
-use stowbox_agents::{AgentKind, Credential, Installed, Installs, Listing};
+use stowbox_agents::{AgentKind, AgentListing, Installed, Installs, ModelCredential};
 use stowbox_egress::HostRule;
 use url::Url;
 
@@ -14,7 +14,7 @@ use crate::{Engine, secrets};
 
 impl Engine {
     /// Lists every agent, installed or not.
-    pub fn agents(&self) -> Result<Vec<Listing>> {
+    pub fn agents(&self) -> Result<Vec<AgentListing>> {
         Ok(Installs::new(self.home.agents()).list()?)
     }
 
@@ -38,7 +38,7 @@ pub(crate) fn credential_for(
     home: &Home,
     request: &RunRequest,
     variables: &Variables,
-) -> Result<Option<Credential>> {
+) -> Result<Option<ModelCredential>> {
     let find = |kind| {
         let model = request.model.as_deref().or(request.agent_settings.model_of(kind));
         find_credential(home, request, kind, model, variables)
@@ -53,12 +53,12 @@ pub(crate) fn find_credential(
     kind: AgentKind,
     model: Option<&str>,
     variables: &Variables,
-) -> Result<Credential> {
+) -> Result<ModelCredential> {
     let given = &request.agent_settings;
     let settings = if given.is_about(kind) { given.settings.clone() } else { Default::default() };
     stowbox_agents::check_provider(kind, model, &variables.0, &request.env, &settings)?;
     let (home, project) = (home.clone(), request.project.clone());
-    let found = Credential::find(kind, model, &variables.0, move |name, endpoint| {
+    let found = ModelCredential::find(kind, model, &variables.0, move |name, endpoint| {
         Ok(stored_key(&home, project.as_deref(), name, endpoint)?)
     });
     found.map_err(|error| match error {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use stowbox_files::{Root, remove_tree};
 use stowbox_git::{Enclosure, Location, Mount};
 use stowbox_sandbox::{
-    Account, Bind, Command, Launcher, Overlay, Process, Sandbox, Spec, Stdio, in_cell,
+    Account, Bind, Command, Launcher, Overlay, Process, Sandbox, Spec, Stdio, landlock_command,
 };
 
 use crate::credentials::RUN_MARK;
@@ -151,7 +151,7 @@ impl stowbox_git::Child for Child {
     }
 
     fn kill(&mut self) {
-        self.0.remote().end_with_descendants(Duration::ZERO);
+        self.0.signaller().end_with_descendants(Duration::ZERO);
         self.0.wait();
     }
 }
@@ -187,7 +187,7 @@ impl Enclosure for Cell {
         env: &BTreeMap<String, String>,
     ) -> io::Result<stowbox_git::Process> {
         let folders = self.folders.iter().map(|folder| &*folder.on_host).chain([&*self.scratch]);
-        let mut command = in_cell(CELL_ARGUMENT, &Vec::from_iter(folders), argv);
+        let mut command = landlock_command(CELL_ARGUMENT, &Vec::from_iter(folders), argv);
         command.envs(env).env("TMPDIR", &self.scratch).env(RUN_MARK, self.run.as_str());
         stowbox_git::Process::spawn(command.current_dir(&self.project))
     }

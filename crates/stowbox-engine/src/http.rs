@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use reqwest::blocking::{self, Client};
 use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, redirect};
-use stowbox_egress::{Config, HostRule};
+use stowbox_egress::{HostRule, ProxyConfig};
 use stowbox_git::Remote;
 
 use crate::error::{Attempt, Result};
@@ -100,7 +100,8 @@ impl PublicProxy {
             }
         }
         let allow = open.into_iter().chain([public]).collect();
-        let proxy = stowbox_egress::Proxy::new(Config { allow, host_env, ..Config::default() })?;
+        let proxy =
+            stowbox_egress::Proxy::new(ProxyConfig { allow, host_env, ..ProxyConfig::default() })?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("start the proxy")?;
         let address = listener.local_addr().cannot("start the proxy")?;
         proxy.serve(listener)?;

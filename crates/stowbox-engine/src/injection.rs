@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
-use stowbox_agents::Plan;
+use stowbox_agents::InjectionPlan;
 use stowbox_files::Root;
 use stowbox_git::RepoPath;
 
@@ -63,7 +63,7 @@ pub(crate) fn link_project(run: &Run) -> Result<()> {
 }
 
 /// Writes `plan`'s files. Nothing may be changing the workspace.
-pub(crate) fn apply(run: &Run, plan: &Plan) -> Result<()> {
+pub(crate) fn apply(run: &Run, plan: &InjectionPlan) -> Result<()> {
     let applied = plan.apply(&open(run, Root::Home)?, &open(run, Root::Project)?, &journal(run))?;
     let mut injected = ever(run)?;
     injected.home = applied.home_paths;

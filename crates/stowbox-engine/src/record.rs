@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_agents::AgentKind;
-use stowbox_egress::{Report, Usage};
+use stowbox_egress::{NetworkReport, Usage};
 use stowbox_git::{Branch, BranchName, ChangeSize, Oid, Remote};
 use stowbox_sandbox::Exit;
 
@@ -121,7 +121,7 @@ pub struct Record {
     #[schema(value_type = Option<Object>)]
     pub limits: Option<InForce>,
     /// The hosts that it reached and was refused.
-    pub network: Report,
+    pub network: NetworkReport,
     /// Its ports that answer on the host while it lives.
     #[serde(default)]
     pub published: Vec<Published>,
@@ -175,7 +175,7 @@ impl Record {
             workspace_kept: None,
             fork: None,
             limits: None,
-            network: Report::default(),
+            network: NetworkReport::default(),
             published: Vec::new(),
             warnings: Vec::new(),
         }

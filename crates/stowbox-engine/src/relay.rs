@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use stowbox_egress::Masker;
-use stowbox_sandbox::{Exit, Process, Remote};
+use stowbox_sandbox::{Exit, Process, Signaller};
 
 use crate::log::Stream;
 
@@ -29,7 +29,7 @@ struct Source {
 pub(crate) fn within(
     timeout: Option<Duration>,
     grace: Duration,
-    command: &Remote,
+    command: &Signaller,
     carry: impl FnOnce() -> Exit,
 ) -> (Exit, bool) {
     let Some(timeout) = timeout else { return (carry(), false) };

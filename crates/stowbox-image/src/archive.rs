@@ -5,24 +5,24 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Take};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use crate::OnProgress;
 use crate::digest::Digest;
-use crate::error::{Attempt, Error, Result, unless_damaged};
-use crate::manifest::{self, Description, Manifest};
-use crate::store::{Config, Held, Store};
-use crate::unpack::{LARGEST_HEADER, MOST_BYTES, Rationed, decompress};
+use crate::error::{Error, IoContext, Result, unless_damaged};
+use crate::manifest::{self, ImageConfig, ImageMetadata, Manifest};
+use crate::store::{ImageStore, LockedImage};
+use crate::unpack::{LimitedReader, MAX_BYTES, MAX_HEADER, decompress, normalize};
 
 const OCI_MARK: &str = "oci-layout";
 const OCI_INDEX: &str = "index.json";
 const DOCKER_MANIFEST: &str = "manifest.json";
 
-impl Store {
+impl ImageStore {
     /// Returns the image in the archive at `path`, which is unpacked unless it is unchanged.
-    pub fn load(&self, path: &Path, on_progress: OnProgress) -> Result<Held> {
+    pub fn load(&self, path: &Path, on_progress: OnProgress) -> Result<LockedImage> {
         let action = format!("read the image {}", path.display());
         let path = fs::canonicalize(path).cannot(&action)?;
         let metadata =
@@ -39,7 +39,7 @@ impl Store {
         }
 
         let work = self.new_work()?;
-        let archive = Archive::open(&path, &work.path().join("plain")).cannot(&action)?;
+        let archive = ImageArchive::open(&path, &work.path().join("plain")).cannot(&action)?;
         let (description, layers) = archive.describe()?;
         self.import((name, stamp), description, on_progress, |_| {
             Ok(layers.into_iter().map(|layer| (layer.limit(), layer)).collect())
@@ -47,14 +47,14 @@ impl Store {
     }
 }
 
-struct Archive {
+struct ImageArchive {
     path: PathBuf,
-    /// Where each file of a tar starts, and its size. A folder has `None`.
+    /// The offset and size of each member of a tar. `None` for an OCI folder.
     members: Option<HashMap<PathBuf, (u64, u64)>>,
 }
 
-impl Archive {
-    /// Members are read out of order, so a compressed tar is first made plain, at `spare`.
+impl ImageArchive {
+    /// Members are read out of order, so a compressed tar is first decompressed to `spare`.
     fn open(path: &Path, spare: &Path) -> io::Result<Self> {
         if path.is_dir() {
             return Ok(Self { path: path.into(), members: None });
@@ -63,7 +63,7 @@ impl Archive {
             path
         } else if is_tar(decompress(File::open(path)?)?) {
             io::copy(
-                &mut decompress(File::open(path)?)?.take(MOST_BYTES),
+                &mut decompress(File::open(path)?)?.take(MAX_BYTES),
                 &mut File::create(spare)?,
             )?;
             spare
@@ -71,18 +71,20 @@ impl Archive {
             return Err(io::Error::other("it is no tar file, plain or with gzip or zstd"));
         };
         let (mut members, mut links) = (HashMap::new(), Vec::new());
-        let allowance = Cell::new(LARGEST_HEADER);
+        let remaining = Cell::new(MAX_HEADER);
         for entry in
-            tar::Archive::new(Rationed(File::open(path)?, &allowance)).entries_with_seek()?
+            tar::Archive::new(LimitedReader(File::open(path)?, &remaining)).entries_with_seek()?
         {
-            allowance.set(LARGEST_HEADER);
+            remaining.set(MAX_HEADER);
             let entry = entry?;
-            let name = tidy(&entry.path()?);
+            let name = normalize(&entry.path()?);
             match entry.link_name()? {
                 Some(to) if entry.header().entry_type().is_hard_link() => {
-                    links.push((name, tidy(&to)))
+                    links.push((name, normalize(&to)))
                 }
-                Some(to) => links.push((name.clone(), tidy(&name.with_file_name("").join(to)))),
+                Some(to) => {
+                    links.push((name.clone(), normalize(&name.with_file_name("").join(to))))
+                }
                 None => drop(members.insert(name, (entry.raw_file_position(), entry.size()))),
             }
         }
@@ -93,7 +95,7 @@ impl Archive {
         Ok(Self { path: path.into(), members: Some(members) })
     }
 
-    fn describe(&self) -> Result<(Description, Vec<Take<File>>)> {
+    fn describe(&self) -> Result<(ImageMetadata, Vec<Take<File>>)> {
         let (config, layers) = if self.has(OCI_MARK) || self.members.is_none() {
             let blob = |digest: &Digest| format!("blobs/{}/{}", digest.parts().0, digest.parts().1);
             let fetch = |digest: &Digest| self.document(&blob(digest), Some(digest));
@@ -103,13 +105,14 @@ impl Archive {
         } else if self.has(DOCKER_MANIFEST) && !self.has("etc") {
             #[derive(Deserialize)]
             #[serde(rename_all = "PascalCase")]
-            struct Saved {
+            struct DockerSaveEntry {
                 config: String,
                 layers: Vec<String>,
             }
-            let saved: Vec<Saved> =
+            let saved: Vec<DockerSaveEntry> =
                 manifest::parse(&self.document(DOCKER_MANIFEST, None)?, DOCKER_MANIFEST)?;
-            let Ok([Saved { config, layers }]) = <[Saved; 1]>::try_from(saved) else {
+            let Ok([DockerSaveEntry { config, layers }]) = <[DockerSaveEntry; 1]>::try_from(saved)
+            else {
                 return Err(Error::unusable("the archive must hold exactly one image"));
             };
             (self.document(&config, None)?, layers)
@@ -117,13 +120,16 @@ impl Archive {
             return self.describe_file_system().cannot("read the archive");
         };
         let contents = layers.iter().map(|layer| self.member(layer)).collect::<Result<_>>()?;
-        Ok((Description::parse(&config, layers.len())?, contents))
+        Ok((ImageMetadata::parse(&config, layers.len())?, contents))
     }
 
-    fn describe_file_system(&self) -> io::Result<(Description, Vec<Take<File>>)> {
+    fn describe_file_system(&self) -> io::Result<(ImageMetadata, Vec<Take<File>>)> {
         let id = Digest::of(io::BufReader::with_capacity(1 << 20, File::open(&self.path)?))?;
         let whole = File::open(&self.path)?.take(fs::metadata(&self.path)?.len());
-        Ok((Description { layers: vec![id.clone()], id, config: Config::default() }, vec![whole]))
+        Ok((
+            ImageMetadata { layers: vec![id.clone()], id, config: ImageConfig::default() },
+            vec![whole],
+        ))
     }
 
     fn has(&self, name: &str) -> bool {
@@ -131,7 +137,7 @@ impl Archive {
     }
 
     fn member(&self, name: &str) -> Result<Take<File>> {
-        let name = tidy(Path::new(name));
+        let name = normalize(Path::new(name));
         let open = || -> io::Result<_> {
             let Some(members) = &self.members else {
                 let size = fs::metadata(self.path.join(&name))?.len();
@@ -150,21 +156,8 @@ impl Archive {
     }
 }
 
-/// Says whether `content` starts as a plain tar does.
+/// Returns whether `content` starts as a plain tar does.
 pub(crate) fn is_tar(mut content: impl Read) -> bool {
     let mut header = [0; 512];
     content.read_exact(&mut header).is_ok() && header[257..].starts_with(b"ustar")
-}
-
-/// Returns a path of an archive as one below its root, where `..` cannot climb out.
-pub(crate) fn tidy(path: &Path) -> PathBuf {
-    let mut clean = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => clean.push(name),
-            Component::ParentDir => _ = clean.pop(),
-            _ => {}
-        }
-    }
-    clean
 }

@@ -1,4 +1,4 @@
-//! What a `devcontainer.json` says about its image.
+//! Reads the image and the variables from a `devcontainer.json`.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 
-const PASSED_OVER: [&str; 9] = [
+const IGNORED_KEYS: [&str; 9] = [
     "features",
     "mounts",
     "onCreateCommand",
@@ -22,17 +22,17 @@ const PASSED_OVER: [&str; 9] = [
 /// The part of a `devcontainer.json` that is used.
 #[derive(Debug, PartialEq, Eq)]
 pub struct DevContainer {
-    /// The image that it names.
+    /// The image's name.
     pub image: String,
-    /// Its `containerEnv`, but for values that draw on other variables.
+    /// `containerEnv`, without the values that refer to other variables.
     pub env: BTreeMap<String, String>,
-    /// Its keys and variables that would change the container, and are passed over.
+    /// The keys and variables that would change the container, but are ignored.
     pub ignored: Vec<String>,
 }
 
 impl DevContainer {
-    /// Where a project keeps the file, in the order of looking.
-    pub const PLACES: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
+    /// The paths at which a project may keep the file, in search order.
+    pub const PATHS: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
 
     /// Reads the JSON, with its comments and trailing commas, of the file called `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
@@ -49,7 +49,7 @@ impl DevContainer {
             value => !value.is_null(),
         };
         let mut ignored =
-            Vec::from_iter(PASSED_OVER.iter().filter(is_given).map(ToString::to_string));
+            Vec::from_iter(IGNORED_KEYS.iter().filter(is_given).map(ToString::to_string));
         let mut env = BTreeMap::new();
         for (name, value) in file["containerEnv"].as_object().into_iter().flatten() {
             match plain_value(name, value) {
@@ -76,7 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn whatever_is_passed_over_is_named() {
+    fn whatever_is_ignored_is_named() {
         let text = r#"{"image": "a", "runArgs": ["-p"], "mounts": [],
             "containerEnv": {"JOBS": 2, "CI": true, "MINE": "${localEnv:HOME}"}}"#;
         let DevContainer { env, ignored, .. } = DevContainer::parse("file", text).unwrap();

@@ -1,4 +1,4 @@
-//! Names for content.
+//! Content digests.
 
 use std::fmt::{self, Display};
 use std::io::{self, Read};
@@ -23,7 +23,7 @@ impl Digest {
         self.0.split_once(':').unwrap_or_default()
     }
 
-    /// Starts to hash `content` in the way that this digest was made.
+    /// Wraps `content` in a hasher of this digest's algorithm.
     pub(crate) fn watch<R>(&self, content: R) -> Hashing<R> {
         Hashing::new(content, if self.parts().0 == "sha512" { &SHA512 } else { &SHA256 })
     }
@@ -84,7 +84,7 @@ impl<R: Read> Read for Hashing<R> {
     }
 }
 
-/// Names a file or a folder in the store by what it is made from.
+/// Hashes `parts` into the name of a file or folder in the store.
 pub(crate) fn key(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
     let mut context = Context::new(&SHA256);
     for part in parts {

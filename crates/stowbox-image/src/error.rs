@@ -1,4 +1,4 @@
-//! What can go wrong with an image.
+//! The errors of this crate.
 
 use std::fmt::Display;
 use std::io;
@@ -7,15 +7,15 @@ use std::path::PathBuf;
 /// The result of an operation on images.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// An image could not be had, built or removed.
+/// An image could not be fetched, built or removed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// A name, a Dockerfile or another input of the user's makes no sense.
+    /// A name, a Dockerfile or another input of the user's is invalid.
     #[error("{what}: {fault}")]
     Invalid {
-        /// The input, or the place in it.
+        /// The input, or the location in it.
         what: String,
-        /// What is wrong with it.
+        /// The problem.
         fault: String,
     },
     /// The store has no image of this name.
@@ -24,12 +24,12 @@ pub enum Error {
     /// The registry has no such image.
     #[error("the registry has no image {0}")]
     NotPublished(String),
-    /// The registry wants a login, or a better one.
+    /// The registry requires a login, or refused the one that was offered.
     #[error("{registry} refuses access to {repository}, or has no such image")]
     Denied {
-        /// Its host.
+        /// The registry's host.
         registry: String,
-        /// The image's name there.
+        /// The image's name in the registry.
         repository: String,
         /// Whether a login was offered.
         had_login: bool,
@@ -38,32 +38,32 @@ pub enum Error {
     #[error("{0} is at a private address")]
     OutOfBounds(String),
     /// The registry answered with an error.
-    #[error("{host} answered {status}{said}")]
+    #[error("{host} answered {status}{detail}")]
     Answer {
         /// The host that answered.
         host: String,
         /// The HTTP status.
         status: u16,
-        /// Its own words, after a colon, or nothing.
-        said: String,
+        /// The registry's message after a colon, or empty.
+        detail: String,
     },
     /// The connection failed, or broke off.
     #[error("cannot reach {host}")]
     Unreachable {
         /// The host.
         host: String,
-        /// Why not.
+        /// The cause.
         source: io::Error,
     },
-    /// The image's content is not what it should be.
+    /// The image's content is invalid.
     #[error("the image is unusable: {0}")]
     Unusable(String),
-    /// What the store has under a name cannot be understood.
+    /// A stored image record cannot be parsed.
     #[error("the image record {} is damaged", path.display())]
     Damaged {
         /// The record.
         path: PathBuf,
-        /// What is wrong with it.
+        /// The parse error.
         source: serde_json::Error,
     },
     /// A later release wrote a record.
@@ -71,15 +71,15 @@ pub enum Error {
     NewerFormat {
         /// The record.
         path: PathBuf,
-        /// Its version.
+        /// The record's format version.
         version: u64,
     },
     /// A file could not be read or written.
     #[error("cannot {action}")]
     Io {
-        /// What was being done.
+        /// The action, worded to follow "cannot".
         action: String,
-        /// Why it failed.
+        /// The cause.
         source: io::Error,
     },
 }
@@ -107,7 +107,7 @@ impl Error {
         }
     }
 
-    /// Says whether trying again later can help.
+    /// Returns whether trying again later can help.
     pub fn is_temporary(&self) -> bool {
         matches!(
             self,
@@ -124,18 +124,18 @@ impl Error {
     }
 }
 
-/// Says what was being attempted when a call failed.
-pub(crate) trait Attempt<T> {
+/// Adds the failed action to an I/O error.
+pub(crate) trait IoContext<T> {
     fn cannot(self, action: impl Display) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Attempt<T> for Result<T, E> {
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
     fn cannot(self, action: impl Display) -> Result<T> {
         self.map_err(|error| Error::Io { action: action.to_string(), source: error.into() })
     }
 }
 
-/// Treats a damaged record as none, for whoever can do without it or is about to replace it.
+/// Turns a damaged record into `None`, for callers that can do without it or will replace it.
 pub(crate) fn unless_damaged<T>(result: Result<Option<T>>) -> Result<Option<T>> {
     match result {
         Err(Error::Damaged { .. }) => Ok(None),
@@ -143,7 +143,7 @@ pub(crate) fn unless_damaged<T>(result: Result<Option<T>>) -> Result<Option<T>> 
     }
 }
 
-/// Treats "it is not there" as an answer, also where a file stands in place of one of its folders.
+/// Turns "not found" into `None`, also where a file is in place of one of the path's folders.
 pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{NotADirectory, NotFound};
     match result {

@@ -1,23 +1,23 @@
 //! The documents that describe an image. OCI's and Docker's have the same shape.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::error::{Attempt, Error, Result};
-use crate::store::Config;
+use crate::error::{Error, IoContext, Result};
 
-pub(crate) const LARGEST_DOCUMENT: u64 = 8 << 20;
-const DEEPEST_INDEX: usize = 4;
+pub(crate) const MAX_DOCUMENT: u64 = 8 << 20;
+const MAX_INDEX_DEPTH: usize = 4;
 
 /// This machine's processor, as images name it.
 pub(crate) const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// An index, which lists `manifests`, or a manifest.
 #[derive(Deserialize)]
-struct Document {
+struct ManifestOrIndex {
     manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     layers: Option<Vec<Descriptor>>,
@@ -61,12 +61,12 @@ impl Manifest {
         mut bytes: Vec<u8>,
         fetch: impl Fn(&Digest) -> Result<Vec<u8>>,
     ) -> Result<Self> {
-        for _ in 0..DEEPEST_INDEX {
+        for _ in 0..MAX_INDEX_DEPTH {
             match parse(&bytes, "manifest")? {
-                Document { config: Some(config), layers, .. } => {
+                ManifestOrIndex { config: Some(config), layers, .. } => {
                     return Ok(Self { config, layers: layers.unwrap_or_default() });
                 }
-                Document { manifests: Some(listed), .. } => bytes = fetch(choose(&listed)?)?,
+                ManifestOrIndex { manifests: Some(listed), .. } => bytes = fetch(choose(&listed)?)?,
                 _ => break,
             }
         }
@@ -89,27 +89,27 @@ fn wrong_platform<'a>(offered: impl IntoIterator<Item = &'a Platform>) -> Error 
     Error::unusable(format_args!("it is for {names}, and this machine is linux/{ARCHITECTURE}"))
 }
 
-/// What an image's configuration says that matters here.
-pub(crate) struct Description {
+/// The parts of an image's configuration that stowbox uses.
+pub(crate) struct ImageMetadata {
     /// The configuration's own digest, by which Docker knows the image too.
     pub(crate) id: Digest,
-    pub(crate) config: Config,
+    pub(crate) config: ImageConfig,
     /// The digest of each layer's plain tar, lowest first.
     pub(crate) layers: Vec<Digest>,
 }
 
-impl Description {
+impl ImageMetadata {
     pub(crate) fn parse(bytes: &[u8], layer_count: usize) -> Result<Self> {
         #[derive(Deserialize)]
         struct Whole {
             #[serde(flatten)]
             platform: Platform,
-            config: Option<Process>,
+            config: Option<ContainerConfig>,
             rootfs: Layers,
         }
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "PascalCase")]
-        struct Process {
+        struct ContainerConfig {
             env: Option<Vec<String>>,
             working_dir: Option<String>,
             user: Option<String>,
@@ -128,10 +128,10 @@ impl Description {
         if layers.len() != layer_count {
             return Err(Error::unusable("its manifest and its configuration list other layers"));
         }
-        let Process { env, working_dir, user, shell } = config.unwrap_or_default();
+        let ContainerConfig { env, working_dir, user, shell } = config.unwrap_or_default();
         let pairs = env.iter().flatten().filter(|pair| !pair.contains('\0'));
         let pairs = pairs.filter_map(|pair| pair.split_once('=')).filter(|pair| !pair.0.is_empty());
-        let config = Config {
+        let config = ImageConfig {
             env: pairs.map(|(name, value)| (name.into(), value.into())).collect(),
             workdir: working_dir.unwrap_or_default(),
             user: user.unwrap_or_default(),
@@ -141,9 +141,9 @@ impl Description {
     }
 }
 
-/// Checks what [`read_document`] returned against the digest that it goes by, if there is one.
+/// Checks the size of what [`read_document`] returned, and its digest if one is given.
 pub(crate) fn checked(bytes: Vec<u8>, digest: Option<&Digest>) -> Result<Vec<u8>> {
-    if bytes.len() as u64 > LARGEST_DOCUMENT {
+    if bytes.len() as u64 > MAX_DOCUMENT {
         return Err(Error::unusable("its manifest or configuration is over 8 MiB"));
     }
     if let Some(digest) = digest {
@@ -152,13 +152,23 @@ pub(crate) fn checked(bytes: Vec<u8>, digest: Option<&Digest>) -> Result<Vec<u8>
     Ok(bytes)
 }
 
-/// Reads no more than shows that a document is too large.
+/// Reads a manifest or a configuration, up to one byte over the size limit.
 pub(crate) fn read_document(content: impl Read) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    content.take(LARGEST_DOCUMENT + 1).read_to_end(&mut bytes).map(|_| bytes)
+    content.take(MAX_DOCUMENT + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T> {
     serde_json::from_slice(bytes)
         .map_err(|error| Error::unusable(format_args!("its {what} cannot be read: {error}")))
+}
+
+/// An image's runtime configuration. A field that the image does not set is empty.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ImageConfig {
+    /// The image's `ENV`.
+    pub env: BTreeMap<String, String>,
+    pub(crate) workdir: String,
+    pub(crate) user: String,
+    pub(crate) shell: Vec<String>,
 }

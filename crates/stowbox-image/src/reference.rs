@@ -1,4 +1,4 @@
-//! The ways to name an image.
+//! Image references, archive paths and the names of built images.
 
 use std::fmt::{self, Display};
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Result};
 
 pub(crate) const DOCKER_HUB: &str = "docker.io";
-const LONGEST_NAME: usize = 255;
+const MAX_NAME: usize = 255;
 
 /// An image in a registry: `[HOST[:PORT]/]NAME[:TAG][@DIGEST]`, with Docker's defaults.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,7 +65,7 @@ impl FromStr for Reference {
             return Err(fault("its registry must be HOST or HOST:PORT"));
         }
         let is_part = |part| is_word(part, "._-") && part == part.to_ascii_lowercase();
-        if !repository.split('/').all(is_part) || repository.len() > LONGEST_NAME {
+        if !repository.split('/').all(is_part) || repository.len() > MAX_NAME {
             return Err(fault("a name takes lower-case letters, digits, `.`, `_`, `-` and `/`"));
         }
         if !is_word(&tag.replace('_', "0"), ".-") || tag.len() > 128 {
@@ -112,7 +112,7 @@ pub fn check_name(name: &str) -> Result<()> {
     Err(Error::invalid(format_args!("{name:?} cannot name an image"), fault))
 }
 
-/// Docker Hub goes by several names.
+/// Normalises a registry's host, since Docker Hub has several names.
 pub(crate) fn canonical_registry(host: &str) -> String {
     match host.to_ascii_lowercase() {
         host if host == "index.docker.io" || host == "registry-1.docker.io" => DOCKER_HUB.into(),

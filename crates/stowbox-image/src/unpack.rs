@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{
@@ -20,19 +20,18 @@ use rustix::fs::{
 use rustix::io::Errno;
 use tar::{Archive, Entry, EntryType};
 
-use crate::archive::tidy;
-use crate::error::{Attempt, Error, Result};
-use crate::view::MOST_LINKS;
+use crate::error::{Error, IoContext, Result};
+use crate::view::MAX_LINKS;
 
-pub(crate) const MOST_BYTES: u64 = 64 << 30;
-const MOST_ENTRIES: u64 = 5_000_000;
-const DEEPEST: usize = 128;
+pub(crate) const MAX_BYTES: u64 = 64 << 30;
+const MAX_ENTRIES: u64 = 5_000_000;
+const MAX_DEPTH: usize = 128;
 /// The tar reader keeps an entry's long names and attributes in memory.
-pub(crate) const LARGEST_HEADER: u64 = 1 << 20;
+pub(crate) const MAX_HEADER: u64 = 1 << 20;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
-/// Undoes gzip or zstd, which it knows by their first bytes, since media types can be wrong.
+/// Decompresses gzip or zstd, detected by magic bytes, since media types can be wrong.
 pub(crate) fn decompress<'a>(content: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut content = BufReader::with_capacity(128 << 10, content);
     Ok(match content.fill_buf()? {
@@ -44,61 +43,69 @@ pub(crate) fn decompress<'a>(content: impl Read + 'a) -> io::Result<Box<dyn Read
     })
 }
 
-pub(crate) struct Unpacker {
+pub(crate) struct LayerUnpacker {
     root: OwnedFd,
-    /// What the present layer has written, as a folder's inode and a name. Its whiteouts spare that.
+    /// The entries that the current layer has written, as a folder's inode and a name. Its
+    /// whiteouts skip them.
     written: HashSet<(u64, OsString)>,
-    /// The folders on the way to that, which a layer need not list.
+    /// The parent folders of those entries, which a layer need not list.
     passed: HashSet<PathBuf>,
-    tally: Tally,
+    size_so_far: LayerSize,
 }
 
-/// How much has gone into one layer.
+/// The bytes and entries of one layer so far.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct LayerSize {
     bytes: u64,
     entries: u64,
 }
 
-impl Tally {
-    /// Adds an entry before it is written, and fails if that is too much.
+impl LayerSize {
+    /// Counts an entry before it is written, and fails if that exceeds the limits.
     pub(crate) fn count(&mut self, size: u64) -> io::Result<()> {
         self.bytes = self.bytes.saturating_add(size);
         self.entries += 1;
-        if self.bytes > MOST_BYTES || self.entries > MOST_ENTRIES {
+        if self.bytes > MAX_BYTES || self.entries > MAX_ENTRIES {
             return Err(io::Error::other("it holds over 64 GiB or 5 million files"));
         }
         Ok(())
     }
 }
 
-impl Unpacker {
+impl LayerUnpacker {
     pub(crate) fn new(folder: &Path) -> Result<Self> {
         let root = open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let root = root.cannot(format_args!("open {}", folder.display()))?;
-        Ok(Self { root, written: HashSet::new(), passed: HashSet::new(), tally: Tally::default() })
+        Ok(Self {
+            root,
+            written: HashSet::new(),
+            passed: HashSet::new(),
+            size_so_far: LayerSize::default(),
+        })
     }
 
-    /// Lays a plain tar over what is there.
+    /// Unpacks an uncompressed tar over the earlier layers.
     pub(crate) fn apply(&mut self, layer: impl Read) -> Result<()> {
         self.written.clear();
         self.passed.clear();
-        let allowance = Cell::new(LARGEST_HEADER);
-        let mut archive = Archive::new(Rationed(layer, &allowance));
+        let remaining = Cell::new(MAX_HEADER);
+        let mut archive = Archive::new(LimitedReader(layer, &remaining));
         for entry in archive.entries().cannot("read a layer")? {
-            let mut entry = entry.map_err(|error| match allowance.get() {
+            let mut entry = entry.map_err(|error| match remaining.get() {
                 0 => Error::unusable("an entry's header is over 1 MiB"),
                 _ => Error::unusable(format_args!("a layer is no whole tar file ({error})")),
             })?;
-            self.tally.count(entry.size()).map_err(Error::unusable)?;
-            allowance.set(u64::MAX);
+            self.size_so_far.count(entry.size()).map_err(Error::unusable)?;
+            remaining.set(u64::MAX);
             let path = inside(&entry.path_bytes());
-            if path.components().count() > DEEPEST {
-                return Err(Error::unusable(format_args!("a path is over {DEEPEST} folders deep")));
+            if path.components().count() > MAX_DEPTH {
+                return Err(Error::unusable(format_args!(
+                    "a path is over {MAX_DEPTH} folders deep"
+                )));
             }
             (self.write(&path, &mut entry).and_then(|()| io::copy(&mut entry, &mut io::sink())))
                 .cannot(format_args!("unpack /{}", path.display()))?;
-            allowance.set(LARGEST_HEADER);
+            remaining.set(MAX_HEADER);
         }
         Ok(())
     }
@@ -109,7 +116,7 @@ impl Unpacker {
         if kind == EntryType::XGlobalHeader {
             return Ok(());
         }
-        let folder = self.folder(parent, MOST_LINKS)?;
+        let folder = self.folder(parent, MAX_LINKS)?;
         self.pass_through(parent)?;
         match name.as_bytes().strip_prefix(WHITEOUT) {
             Some(OPAQUE) => return self.clear_lower(&folder),
@@ -193,7 +200,7 @@ impl Unpacker {
             && self.passed.insert(folder.into())
         {
             self.written.insert((fstat(self.open(above)?)?.st_ino, name.into()));
-            self.tally.entries += 1;
+            self.size_so_far.entries += 1;
             folder = above;
         }
         Ok(())
@@ -215,7 +222,7 @@ impl Unpacker {
 }
 
 fn inside(path: &[u8]) -> PathBuf {
-    tidy(Path::new(OsStr::from_bytes(path)))
+    normalize(Path::new(OsStr::from_bytes(path)))
 }
 
 fn is_folder(folder: &OwnedFd, name: &OsStr) -> bool {
@@ -235,16 +242,16 @@ fn path_of(folder: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
 }
 
-/// Fails once it has given as many bytes as the cell held.
-pub(crate) struct Rationed<'a, R>(pub(crate) R, pub(crate) &'a Cell<u64>);
+/// A reader that fails once it has read as many bytes as the `Cell` held.
+pub(crate) struct LimitedReader<'a, R>(pub(crate) R, pub(crate) &'a Cell<u64>);
 
-impl<R: Seek> Seek for Rationed<'_, R> {
+impl<R: Seek> Seek for LimitedReader<'_, R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.0.seek(to)
     }
 }
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.1.get() == 0 {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -255,13 +262,26 @@ impl<R: Read> Read for Rationed<'_, R> {
     }
 }
 
+/// Normalises a path from an archive, so that `..` cannot climb out of its root.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => clean.push(name),
+            Component::ParentDir => _ = clean.pop(),
+            _ => {}
+        }
+    }
+    clean
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
 
-    /// Makes a layer of `NAME`, `NAME->LINK` and `NAME=>HARD_LINK`, whose names nothing tidies.
+    /// Makes a layer of `NAME`, `NAME->LINK` and `NAME=>HARD_LINK`, whose names are not normalised.
     fn layer(entries: &[&str]) -> Vec<u8> {
         let mut tar = tar::Builder::new(Vec::new());
         for entry in entries {
@@ -301,7 +321,7 @@ mod tests {
         for (number, entries) in cases.into_iter().enumerate() {
             let root = top.path().join(number.to_string());
             fs::create_dir(&root).unwrap();
-            let mut unpacker = Unpacker::new(&root).unwrap();
+            let mut unpacker = LayerUnpacker::new(&root).unwrap();
             // Either outcome is safe.
             let _ = entries.iter().try_for_each(|entry| unpacker.apply(&*layer(&[entry])));
             let (count, links) =
@@ -317,7 +337,7 @@ mod tests {
     #[test]
     fn a_whiteout_spares_its_own_layer_and_no_file_is_set_user_id() {
         let root = tempfile::tempdir().unwrap();
-        let mut unpacker = Unpacker::new(root.path()).unwrap();
+        let mut unpacker = LayerUnpacker::new(root.path()).unwrap();
         unpacker.apply(&*layer(&["a/old", "a/deep/old", "b/old", "c"])).unwrap();
         unpacker
             .apply(&*layer(&["a/deep/new", "a/.wh..wh..opq", ".wh.b", "c/", "d", ".wh.d"]))

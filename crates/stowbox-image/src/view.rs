@@ -14,30 +14,30 @@ use rustix::io::Errno;
 
 use crate::error::if_present;
 
-pub(crate) const MOST_LINKS: u32 = 40;
-pub(crate) const LONGEST_TEXT: u64 = 1 << 20;
+pub(crate) const MAX_LINKS: u32 = 40;
+pub(crate) const MAX_TEXT: u64 = 1 << 20;
 
 /// The files of an image.
 #[derive(Debug, Clone)]
-pub struct View {
+pub struct LayerView {
     /// Uppermost first.
     layers: Vec<PathBuf>,
 }
 
-/// A file, a link or a folder in a [`View`].
+/// A file, a link or a folder in a [`LayerView`].
 #[derive(Clone)]
-pub(crate) struct Node {
-    /// Where it is on the host. A folder can be in several layers, uppermost first.
-    pub(crate) places: Vec<PathBuf>,
+pub(crate) struct LayerEntry {
+    /// The entry's paths on the host. A folder can be in several layers, uppermost first.
+    pub(crate) host_paths: Vec<PathBuf>,
     pub(crate) metadata: Metadata,
 }
 
-impl View {
+impl LayerView {
     pub(crate) fn new(lowest_first: impl DoubleEndedIterator<Item = PathBuf>) -> Self {
         Self { layers: lowest_first.rev().collect() }
     }
 
-    /// Says whether `path` leads to anything.
+    /// Returns whether `path` exists.
     pub fn has(&self, path: impl AsRef<Path>) -> bool {
         matches!(self.resolve(path.as_ref()), Ok((_, Some(_))))
     }
@@ -50,15 +50,16 @@ impl View {
     pub fn read(&self, path: &str) -> Option<String> {
         let node = self.resolve(Path::new(path)).ok()?.1.filter(|node| node.metadata.is_file())?;
         let mut bytes = Vec::new();
-        File::open(node.place()).ok()?.take(LONGEST_TEXT).read_to_end(&mut bytes).ok()?;
+        File::open(node.host_path()).ok()?.take(MAX_TEXT).read_to_end(&mut bytes).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Returns `path` from the root and with no link in it, and what is there, if anything is.
-    pub(crate) fn resolve(&self, path: &Path) -> io::Result<(PathBuf, Option<Node>)> {
+    /// Resolves the links in `path`. Returns the real path from the root, and its entry if it
+    /// exists.
+    pub(crate) fn resolve(&self, path: &Path) -> io::Result<(PathBuf, Option<LayerEntry>)> {
         let root = self.layers.first().map(fs::metadata).transpose()?;
-        let root = root.map(|metadata| Node { places: self.layers.clone(), metadata });
-        let mut trail: Vec<(OsString, Option<Node>)> = Vec::new();
+        let root = root.map(|metadata| LayerEntry { host_paths: self.layers.clone(), metadata });
+        let mut trail: Vec<(OsString, Option<LayerEntry>)> = Vec::new();
         let mut pending: Vec<OsString> = path.iter().rev().map(OsString::from).collect();
         let mut links = 0;
         while let Some(name) = pending.pop() {
@@ -71,10 +72,10 @@ impl View {
                     match folder.map(|folder| folder.child(&name)).transpose()?.flatten() {
                         Some(link) if link.metadata.is_symlink() => {
                             links += 1;
-                            if links > MOST_LINKS {
+                            if links > MAX_LINKS {
                                 return Err(Errno::LOOP.into());
                             }
-                            let target = fs::read_link(link.place())?;
+                            let target = fs::read_link(link.host_path())?;
                             pending.extend(target.iter().rev().map(OsString::from));
                         }
                         node => trail.push((name, node)),
@@ -87,16 +88,16 @@ impl View {
     }
 }
 
-impl Node {
-    pub(crate) fn place(&self) -> &Path {
-        &self.places[0]
+impl LayerEntry {
+    pub(crate) fn host_path(&self) -> &Path {
+        &self.host_paths[0]
     }
 
     /// Returns what a folder holds, in order.
     pub(crate) fn children(&self) -> io::Result<Vec<(OsString, Self)>> {
         let mut names = BTreeSet::new();
-        for place in &self.places {
-            for entry in fs::read_dir(place)? {
+        for host_path in &self.host_paths {
+            for entry in fs::read_dir(host_path)? {
                 names.insert(entry?.file_name());
             }
         }
@@ -106,16 +107,20 @@ impl Node {
 
     fn child(&self, name: &OsStr) -> io::Result<Option<Self>> {
         let mut found: Option<Self> = None;
-        for place in self.places.iter().map(|folder| folder.join(name)) {
-            let Some(metadata) = if_present(fs::symlink_metadata(&place))? else { continue };
+        for host_path in self.host_paths.iter().map(|folder| folder.join(name)) {
+            let Some(metadata) = if_present(fs::symlink_metadata(&host_path))? else { continue };
             if !metadata.is_dir() {
                 let is_whiteout = metadata.file_type().is_char_device();
-                return Ok(found.or((!is_whiteout).then(|| Self { places: vec![place], metadata })));
+                return Ok(found
+                    .or((!is_whiteout).then(|| Self { host_paths: vec![host_path], metadata })));
             }
             let mut mark = [0];
             let is_opaque =
-                lgetxattr(&place, "user.overlay.opaque", &mut mark).is_ok() && mark == *b"y";
-            found.get_or_insert(Self { places: Vec::new(), metadata }).places.push(place);
+                lgetxattr(&host_path, "user.overlay.opaque", &mut mark).is_ok() && mark == *b"y";
+            found
+                .get_or_insert(Self { host_paths: Vec::new(), metadata })
+                .host_paths
+                .push(host_path);
             if is_opaque {
                 break;
             }

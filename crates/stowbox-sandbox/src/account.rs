@@ -1,4 +1,4 @@
-//! Who a command is inside.
+//! The user and group that a command runs as inside the sandbox.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,16 +7,16 @@ use crate::spec::USER_ID;
 /// The ids that a command has. Without subordinate ids, every account is the same user on the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Account {
-    /// Its user id.
+    /// The user id.
     pub uid: u32,
-    /// Its group id.
+    /// The group id.
     pub gid: u32,
 }
 
 impl Account {
     /// The sandbox's own user.
     pub const USER: Self = Self { uid: USER_ID, gid: USER_ID };
-    /// Root, which may ignore the modes of the sandbox's own files, and has no other power.
+    /// Root. It may ignore the modes of the sandbox's own files, and has no other privilege.
     pub const ROOT: Self = Self { uid: 0, gid: 0 };
 
     pub(crate) fn is_root(self) -> bool {

@@ -1,7 +1,8 @@
 //! Frames over a Unix socket, with descriptors attached.
 //!
 //! A frame is a tag byte, a little-endian `u32` length and that many bytes. Tag 0 holds JSON; the
-//! others are the caller's. Nothing is read past a frame's end, so `poll` tells the truth.
+//! others are the caller's. Nothing is read past a frame's end, so `poll` reports whether another
+//! frame is waiting.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
@@ -27,14 +28,14 @@ const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 #[derive(Debug)]
 pub struct Channel(UnixStream);
 
-/// One unit that was received.
+/// A received frame.
 #[derive(Debug)]
 pub struct Frame {
     /// 0 for a message, or what [`Channel::send_bytes`] was given.
     pub tag: u8,
     /// The payload.
     pub bytes: Vec<u8>,
-    /// The descriptors that came with it.
+    /// The descriptors attached to the frame.
     pub descriptors: Vec<OwnedFd>,
 }
 
@@ -73,7 +74,7 @@ impl Channel {
         self.send_frame(tag, bytes, &[])
     }
 
-    /// Sends on a frame that came from elsewhere.
+    /// Forwards a frame that was received on another channel.
     pub fn forward(&self, frame: &Frame) -> io::Result<()> {
         let descriptors = Vec::from_iter(frame.descriptors.iter().map(AsFd::as_fd));
         self.send_frame(frame.tag, &frame.bytes, &descriptors)
@@ -104,7 +105,7 @@ impl Channel {
         self.receive_at_most(MAX_FRAME_BYTES)
     }
 
-    pub(crate) fn receive_at_most(&self, most_bytes: usize) -> io::Result<Frame> {
+    pub(crate) fn receive_at_most(&self, max_bytes: usize) -> io::Result<Frame> {
         let mut header = [0; 5];
         let mut space = [MaybeUninit::uninit(); ANCILLARY_BYTES];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
@@ -120,7 +121,7 @@ impl Channel {
         }
         (&self.0).read_exact(&mut header[received.bytes..])?;
         let [tag, length @ ..] = header;
-        let mut bytes = vec![0; checked_length(u32::from_le_bytes(length) as usize, most_bytes)?];
+        let mut bytes = vec![0; checked_length(u32::from_le_bytes(length) as usize, max_bytes)?];
         (&self.0).read_exact(&mut bytes)?;
         Ok(Frame { tag, bytes, descriptors })
     }
@@ -130,7 +131,7 @@ impl Channel {
         self.receive_frame()?.message()
     }
 
-    /// Bounds each later send and receive, or lifts the bound.
+    /// Sets or clears the timeout of each later send and receive.
     pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         self.0.set_read_timeout(timeout)?;
         self.0.set_write_timeout(timeout)
@@ -138,14 +139,14 @@ impl Channel {
 
     /// Ends the connection, waking any thread that waits on it.
     pub fn close(&self) {
-        // It fails only when the connection has ended already.
+        // Shutdown fails only when the connection is already closed.
         let _ = self.0.shutdown(Shutdown::Both);
     }
 }
 
-fn checked_length(length: usize, most: usize) -> io::Result<usize> {
-    if length > most {
-        let text = format!("a message of {length} bytes is over the limit of {most}");
+fn checked_length(length: usize, max: usize) -> io::Result<usize> {
+    if length > max {
+        let text = format!("a message of {length} bytes is over the limit of {max}");
         return Err(io::Error::new(io::ErrorKind::InvalidData, text));
     }
     Ok(length)

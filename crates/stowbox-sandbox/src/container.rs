@@ -1,8 +1,8 @@
-//! A guest that is the first process of another container, as its keeper sees it.
+//! The keeper's handle on a guest that is PID 1 of another container.
 //!
-//! The two share nothing but a socket, and run as the same user. That makes the keeper the owner of
-//! the guest's user namespace, so it can hand in mounts of its own files. The guest's container
-//! therefore holds none of them, unless it may make no namespaces: see [`crate::Lodging`].
+//! The two share only a socket, and run as the same user. The keeper therefore owns the guest's
+//! user namespace, and can send it mounts of its own files, so the guest's container needs no
+//! volume. A plain container, which cannot create namespaces, does: see [`crate::SharedVolume`].
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,21 +13,21 @@ use std::time::Duration;
 
 use crate::channel::Channel;
 use crate::error::{Error, unexpected};
-use crate::fence::wait_for_exit;
 use crate::host_image::generated_etc;
+use crate::process_id::wait_for_exit;
 use crate::protocol::Startup;
 use crate::spec::Spec;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What a guest first says.
+/// The first message from a guest in a container.
 #[derive(Debug)]
-pub struct Meeting {
+pub struct Handshake {
     /// The guest.
     pub container: Container,
-    /// The variables of its image, with the best shell that it has as `SHELL`.
+    /// The environment of the guest's image, with its best shell as `SHELL`.
     pub variables: BTreeMap<String, String>,
-    /// Why it has no namespaces of its own, if it has none.
+    /// Why the guest cannot create namespaces, if it cannot.
     pub refusal: Option<Error>,
 }
 
@@ -40,28 +40,28 @@ pub struct Container {
 }
 
 impl Container {
-    /// Connects to [`crate::container_main`], unless it does not listen yet.
-    pub fn meet(socket: &Path) -> Result<Option<Meeting>, Error> {
+    /// Connects to [`crate::container_main`]. Returns `None` if that is not listening yet.
+    pub fn connect(socket: &Path) -> Result<Option<Handshake>, Error> {
         let Ok(stream) = UnixStream::connect(socket) else { return Ok(None) };
         let channel = Channel::from(OwnedFd::from(stream));
-        channel.set_timeout(Some(PATIENCE)).map_err(Error::Gone)?;
+        channel.set_timeout(Some(TIMEOUT)).map_err(Error::Gone)?;
         let frame = channel.receive_frame().map_err(Error::Gone)?;
         match (frame.message().map_err(Error::Gone)?, <[OwnedFd; 2]>::try_from(frame.descriptors)) {
-            (Startup::Met { variables, refusal }, Ok([user_namespace, pidfd])) => {
+            (Startup::Hello { variables, refusal }, Ok([user_namespace, pidfd])) => {
                 let container = Self { channel, user_namespace, pidfd };
-                Ok(Some(Meeting { container, variables, refusal: refusal.map(Error::from) }))
+                Ok(Some(Handshake { container, variables, refusal: refusal.map(Error::from) }))
             }
             (Startup::Failed(failure), _) => Err(failure.into()),
             _ => Err(unexpected()),
         }
     }
 
-    /// Returns what another process makes its own handle of, with [`Self::from_descriptors`].
+    /// Returns the descriptors to pass to [`Self::from_descriptors`] in another process.
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
         [self.channel.as_fd(), self.user_namespace.as_fd(), self.pidfd.as_fd()]
     }
 
-    /// Takes what [`Self::descriptors`] gave.
+    /// Rebuilds a handle from [`Self::descriptors`].
     pub fn from_descriptors(descriptors: Vec<OwnedFd>) -> io::Result<Self> {
         let all = <[OwnedFd; 3]>::try_from(descriptors);
         let [channel, user_namespace, pidfd] = all.map_err(|_| io::ErrorKind::InvalidInput)?;
@@ -70,14 +70,15 @@ impl Container {
 
     /// Ends the guest, and waits until no process is left in its container.
     pub fn end(&self) {
-        // No signal reaches into another PID namespace, but the guest ends with its socket.
+        // A signal cannot reach a sibling PID namespace, but the guest exits when its socket
+        // closes.
         self.channel.close();
-        wait_for_exit(&self.pidfd, Some(PATIENCE));
+        wait_for_exit(&self.pidfd, Some(TIMEOUT));
     }
 }
 
 impl Spec {
-    /// Returns a root to which a [`Container`]'s guest adds its own image, read-only.
+    /// Returns the spec for a [`Container`], whose guest adds its own image, read-only.
     pub fn container(shell: &str) -> Self {
         let links = [("/etc/mtab", "/proc/self/mounts"), ("/var/tmp", "/tmp")];
         let links = links.map(|(path, target)| (path.into(), target.into())).into();
@@ -87,8 +88,8 @@ impl Spec {
         spec
     }
 
-    /// Returns what a guest with no namespaces has of that. Its network's files are the container's.
-    pub fn lodger(shell: &str) -> Self {
+    /// Returns the spec for a plain container, which keeps its own `/etc/hosts` and `resolv.conf`.
+    pub fn plain_container(shell: &str) -> Self {
         let mut spec = Self::default();
         spec.add_user(shell, |_| None);
         spec

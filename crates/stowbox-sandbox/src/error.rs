@@ -1,4 +1,4 @@
-//! What can go wrong with a sandbox.
+//! The errors of this crate.
 
 use std::io;
 
@@ -15,9 +15,9 @@ pub enum Error {
     /// A named step failed, in this process or in the guest.
     #[error("cannot {step}")]
     Step {
-        /// What was being done.
+        /// The step, worded to follow "cannot".
         step: String,
-        /// Why it failed.
+        /// The cause.
         source: io::Error,
     },
     /// The program does not exist inside.
@@ -28,7 +28,7 @@ pub enum Error {
     NotExecutable {
         /// The program as it was named.
         program: String,
-        /// Why it cannot be run.
+        /// The error from `exec`.
         source: io::Error,
     },
     /// The guest has ended, or does not answer.
@@ -60,29 +60,33 @@ pub(crate) fn unexpected() -> Error {
 
 /// A failed step, in a form that crosses from the guest to its keeper.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub(crate) struct StepFailure {
     step: String,
     pub(crate) errno: Option<i32>,
     text: String,
 }
 
-impl From<Failure> for Error {
-    fn from(Failure { step, errno, text }: Failure) -> Self {
+impl From<StepFailure> for Error {
+    fn from(StepFailure { step, errno, text }: StepFailure) -> Self {
         let source = errno.map_or_else(|| io::Error::other(text), io::Error::from_raw_os_error);
         Self::Step { step, source }
     }
 }
 
 /// Names the step that a result belongs to.
-pub(crate) trait Step<T> {
-    fn step(self, step: impl std::fmt::Display) -> Result<T, Failure>;
+pub(crate) trait StepContext<T> {
+    fn step(self, step: impl std::fmt::Display) -> Result<T, StepFailure>;
 }
 
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step(self, step: impl std::fmt::Display) -> Result<T, Failure> {
+impl<T, E: Into<io::Error>> StepContext<T> for Result<T, E> {
+    fn step(self, step: impl std::fmt::Display) -> Result<T, StepFailure> {
         self.map_err(|error| {
             let error = error.into();
-            Failure { step: step.to_string(), errno: error.raw_os_error(), text: error.to_string() }
+            StepFailure {
+                step: step.to_string(),
+                errno: error.raw_os_error(),
+                text: error.to_string(),
+            }
         })
     }
 }

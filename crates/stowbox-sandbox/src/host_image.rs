@@ -1,11 +1,11 @@
-//! The `host` image: the host's programs and libraries, with an `/etc` that says nothing about it.
+//! The `host` image: the host's programs and libraries, with a generated `/etc`.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::spec::{Access, Bind, File, Spec, USER_HOME, USER_ID, USER_NAME};
-use crate::switchboard::NAME_SERVER;
+use crate::spec::{Bind, BindAccess, GeneratedFile, Spec, USER_HOME, USER_ID, USER_NAME};
+use crate::transparent_proxy::NAME_SERVER;
 
 pub(crate) const HOSTNAME: &str = "stowbox";
 
@@ -13,7 +13,7 @@ pub(crate) const HOSTNAME: &str = "stowbox";
 const PROGRAM_FOLDERS: &[&str] =
     &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
 
-/// What programs in `/usr` cannot work without. None of it holds a user's account or key.
+/// The parts of `/etc` that programs in `/usr` need. None holds a user's account or key.
 const SHARED_ETC: &[&str] = &[
     "alternatives",
     "ca-certificates",
@@ -56,7 +56,7 @@ impl Spec {
         for folder in PROGRAM_FOLDERS {
             match fs::read_link(folder) {
                 Ok(target) => spec.links.push((folder.into(), target)),
-                Err(_) => spec.binds.push(Bind::same_path(folder, Access::System)),
+                Err(_) => spec.binds.push(Bind::same_path(folder, BindAccess::System)),
             }
         }
         let versioned = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
@@ -65,7 +65,7 @@ impl Spec {
         });
         let shared = SHARED_ETC.iter().map(|name| Path::new("/etc").join(name));
         let shared = shared.chain(versioned.map(|entry| entry.path()));
-        spec.binds.extend(shared.map(|path| Bind::same_path(path, Access::System)));
+        spec.binds.extend(shared.map(|path| Bind::same_path(path, BindAccess::System)));
         let present =
             SETTINGS_FILES.iter().copied().filter(|path| is_reachable_file(path.as_ref()));
         let with_login = present.filter(|path| fs::read(path).is_ok_and(|it| has_login(&it)));
@@ -76,7 +76,7 @@ impl Spec {
     }
 }
 
-/// Says whether such settings hold a token, a password, or a URL with either.
+/// Returns whether a settings file holds a token, a password, or a URL with either.
 fn has_login(settings: &[u8]) -> bool {
     let text = String::from_utf8_lossy(settings).to_lowercase();
     let mut hosts = text.split("://").skip(1).filter_map(|url| url.split(['/', '\n']).next());
@@ -84,7 +84,7 @@ fn has_login(settings: &[u8]) -> bool {
         || hosts.any(|host| host.contains('@'))
 }
 
-/// Says whether `path` is a plain file in folders that are no links, and that any user may enter.
+/// Returns whether `path` is a regular file under real folders that any user may enter.
 fn is_reachable_file(path: &Path) -> bool {
     let is_open = |folder: &Path| {
         folder.symlink_metadata().is_ok_and(|found| found.is_dir() && found.mode() & 1 != 0)
@@ -98,18 +98,24 @@ pub fn login_shell() -> &'static str {
     if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
 }
 
-pub(crate) fn generated_etc() -> Vec<File> {
+pub(crate) fn generated_etc() -> Vec<GeneratedFile> {
     let shell = login_shell();
     let passwd = format!(
         "root:x:0:0::/root:/bin/sh\n{USER_NAME}:x:{USER_ID}:{USER_ID}::{USER_HOME}:{shell}\n\
          nobody:x:65534:65534::/nonexistent:/bin/false\n"
     );
     vec![
-        File::new("/etc/passwd", passwd),
-        File::new("/etc/group", format!("root:x:0:\n{USER_NAME}:x:{USER_ID}:\nnogroup:x:65534:\n")),
-        File::new("/etc/hostname", format!("{HOSTNAME}\n")),
-        File::new("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n")),
-        File::new("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
-        File::new("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\n")),
+        GeneratedFile::new("/etc/passwd", passwd),
+        GeneratedFile::new(
+            "/etc/group",
+            format!("root:x:0:\n{USER_NAME}:x:{USER_ID}:\nnogroup:x:65534:\n"),
+        ),
+        GeneratedFile::new("/etc/hostname", format!("{HOSTNAME}\n")),
+        GeneratedFile::new(
+            "/etc/hosts",
+            format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"),
+        ),
+        GeneratedFile::new("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
+        GeneratedFile::new("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\n")),
     ]
 }

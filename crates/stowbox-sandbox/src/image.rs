@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use crate::host_image::generated_etc;
-use crate::spec::{Bind, File, Spec, Stack, USER_HOME, USER_ID, USER_NAME};
+use crate::spec::{Bind, GeneratedFile, LayerStack, Spec, USER_HOME, USER_ID, USER_NAME};
 
 /// Where the layers and the scratch folder are mounted while the root is built. `/proc` then
 /// covers the mount points.
-pub(crate) const BACKSTAGE: &str = "/proc/image";
+pub(crate) const IMAGE_STAGING: &str = "/proc/image";
 pub(crate) const CHANGES: &str = "changes";
 const ACCOUNTS: [&str; 2] = ["/etc/passwd", "/etc/group"];
 
@@ -16,36 +16,36 @@ const ACCOUNTS: [&str; 2] = ["/etc/passwd", "/etc/group"];
 pub struct Overlay<'a> {
     /// The folder that holds the layers.
     pub store: &'a Path,
-    /// Their names, lowest first. A name is a plain word.
+    /// The layers' folder names, lowest first. Each is a plain word.
     pub layers: &'a [String],
-    /// An empty folder that takes all that is written. The caller deletes it.
+    /// An empty folder that receives all writes. The caller deletes it.
     pub scratch: &'a Path,
     /// `/tmp` is the image's own, and not an empty one.
     pub includes_tmp: bool,
 }
 
 impl Overlay<'_> {
-    /// Returns the folder in which the changes gather, as a layer for another overlay.
+    /// Returns the upper folder, which can serve as a layer of another overlay.
     pub fn changes(&self) -> PathBuf {
         Self::changes_in(self.scratch)
     }
 
-    /// The same, for the overlay that has this `scratch`.
+    /// Returns the upper folder of the overlay that has this `scratch`.
     pub fn changes_in(scratch: &Path) -> PathBuf {
         scratch.join(CHANGES)
     }
 }
 
 impl Spec {
-    /// Returns an image with its own accounts. Generated files and links lie over the image's,
-    /// and are no part of the changes unless a command writes to them.
+    /// Returns the spec for an image, which keeps its own accounts. Generated files and links lie
+    /// over the image's, and reach the upper folder only if a command writes to them.
     pub fn image(Overlay { store, layers, scratch, includes_tmp }: Overlay) -> Self {
         let mut files = generated_etc();
         files.retain(|file| ACCOUNTS.iter().all(|path| file.path != Path::new(path)));
-        let backstage = Path::new(BACKSTAGE);
-        let store = (!layers.is_empty()).then(|| Bind::new(store, backstage.join("layers"), false));
-        let binds = [Bind::new(scratch, backstage.join("scratch"), true)].into_iter().chain(store);
-        let overlay = Some(Stack { layers: layers.to_vec(), includes_tmp });
+        let staging = Path::new(IMAGE_STAGING);
+        let store = (!layers.is_empty()).then(|| Bind::new(store, staging.join("layers"), false));
+        let binds = [Bind::new(scratch, staging.join("scratch"), true)].into_iter().chain(store);
+        let overlay = Some(LayerStack { layers: layers.to_vec(), includes_tmp });
         Self { binds: binds.collect(), files, overlay, ..Self::default() }
     }
 
@@ -60,7 +60,7 @@ impl Spec {
             let (theirs, name) = (read(path).unwrap_or(root.into()), format!("{USER_NAME}:"));
             let others = theirs.lines().filter(|line| !line.starts_with(&name));
             let others: String = others.flat_map(|line| [line, "\n"]).collect();
-            self.files.push(File::new(path, format!("{name}x:{user}\n{others}")));
+            self.files.push(GeneratedFile::new(path, format!("{name}x:{user}\n{others}")));
         }
     }
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use crate::sys::{self, LockCall};
 
-/// An exclusive hold on a numbered slot, until it is dropped. Threads exclude each other too.
+/// An exclusive lock on a numbered slot, released on drop. It excludes other threads too.
 #[derive(Debug)]
 pub struct SlotLock {
     _file: File,
@@ -30,7 +30,7 @@ impl SlotLock {
         Ok(Self { _file: file })
     }
 
-    /// Says whether the slot is free, without getting in the way of someone who takes it.
+    /// Returns whether the slot is free, without locking it.
     pub fn is_free(table: &Path, slot: u64) -> io::Result<bool> {
         sys::lock_byte(open(table)?.as_fd(), slot, LockCall::Probe)
     }

@@ -7,106 +7,108 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Failure;
-use crate::process::{Command, Exit};
-use crate::spec::{Bind, File, Spec};
+use crate::command::{Command, Exit};
+use crate::error::StepFailure;
+use crate::spec::{Bind, GeneratedFile, Spec};
 use crate::subordinate::SubordinateIds;
 
-/// What a launcher is to do.
+/// A request to the launcher process.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Errand {
+pub(crate) enum LauncherRequest {
     Launch(Spec),
     /// Carries the user and mount namespaces of a running sandbox.
     Mount(Spec),
     /// Carries the socket and the user namespace of a guest in another container.
-    HandIn(Spec),
-    /// Carries the same. Covers a folder with a writable copy, which keeps its changes in memory.
-    Unseal {
+    SendMounts(Spec),
+    /// Covers a folder with a writable copy in memory. Carries the namespaces, like `Mount`.
+    MakeWritable {
         folder: PathBuf,
-        most_bytes: Option<u64>,
+        max_bytes: Option<u64>,
     },
-    /// Carries the same. Covers a folder, and keeps its changes in the mount at `layer`.
+    /// Covers a folder with an overlay that writes to `layer`. Carries the namespaces, like
+    /// `Mount`.
     CopyOnWrite {
         folder: PathBuf,
         layer: PathBuf,
     },
-    /// Is `Denied` where namespaces cannot be had.
+    /// Answered with `Denied` if namespaces cannot be created.
     TryNamespaces,
-    /// Takes back what subordinate ids own in these folders.
+    /// Returns the files that subordinate ids own in these folders to the host user.
     Reclaim(SubordinateIds, Vec<PathBuf>),
 }
 
-/// What the start-up stages say, in this order.
+/// The messages of the start-up stages, in order.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Startup {
     Launched {
         pid: i32,
     },
     /// From a guest in a container. Carries its user namespace and its pidfd.
-    Met {
+    Hello {
         variables: BTreeMap<String, String>,
-        /// Why it has no namespaces of its own, if it has none.
-        refusal: Option<Failure>,
+        /// Why the guest cannot create namespaces, if it cannot.
+        refusal: Option<StepFailure>,
     },
-    /// From a guest with no namespaces, it carries the notices of its `socket` calls.
+    /// In a plain container, this carries the seccomp listener for `socket` calls.
     Ready {
         landlock: bool,
     },
-    /// The answer to any errand but a launch.
+    /// The answer to any request but `Launch`.
     Done,
     /// The kernel refused a namespace, or the first use of one.
-    Denied(Failure),
-    Failed(Failure),
+    Denied(StepFailure),
+    Failed(StepFailure),
 }
 
-/// To the guest. All but `Terminate` carry a socket, on which the answer comes.
+/// A request to the guest. All but `Terminate` carry a socket for the reply.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
+pub(crate) enum GuestRequest {
     Spawn(Command),
     Listen(SocketAddr),
     /// Returns a TCP socket that is not connected.
     Socket {
         is_ipv6: bool,
     },
-    /// Returns the parts of a [`crate::Switchboard`]. Each [`Call`] then follows on the same socket.
+    /// Returns the descriptors of a [`crate::TransparentProxy`]. Each [`PendingConnect`] then
+    /// follows on the same socket.
     Intercept,
-    Place(Vec<File>),
+    Place(Vec<GeneratedFile>),
     /// Makes a mount point for each bind, which is a folder or a file, and returns the namespaces.
     Reserve(Vec<(Bind, bool)>),
-    /// Returns the folders of a [`crate::Gauge`].
+    /// Returns the folders that a [`crate::StatsReader`] reads.
     Measure,
-    /// Stops every process, or lets them all go on.
+    /// Sends every process `SIGSTOP`, or `SIGCONT`.
     Freeze(bool),
     /// Kills every process but the guest.
     KillCommands,
     Terminate,
 }
 
-/// From the guest: a program waits in `connect`. Carries its socket.
+/// From the guest: a program is blocked in `connect`. Carries its socket.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Call {
-    /// The kernel's name for the wait.
+pub(crate) struct PendingConnect {
+    /// The id of the seccomp notification.
     pub(crate) id: u64,
     pub(crate) address: SocketAddr,
 }
 
-/// To the shepherd of one command.
+/// A request to the reaper of one command.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum ReaperRequest {
     Signal(i32),
     EndDescendants { grace: Duration },
 }
 
-/// From the guest or a shepherd.
+/// A reply from the guest or a reaper.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Reply {
+pub(crate) enum GuestReply {
     /// Carries the listener, the namespaces or the folders.
     Done,
     /// Carries the command's stdio.
     Started {
         pid: i32,
     },
-    Failed(Failure),
+    Failed(StepFailure),
     CannotExecute {
         errno: i32,
     },

@@ -11,7 +11,7 @@ pub enum Restriction {
     /// Older Debian kernels and hardened ones.
     #[error("unprivileged user namespaces are turned off")]
     TurnedOff,
-    /// `user.max_user_namespaces` or one of its kin.
+    /// `user.max_user_namespaces`, or a related sysctl.
     #[error("the limit on user namespaces is zero or has been reached")]
     Limit,
     /// Most often a container's seccomp profile or masked `/proc`.
@@ -25,7 +25,8 @@ impl Restriction {
         Self::diagnose(errno, rustix::process::geteuid().is_root(), sysctl)
     }
 
-    /// Says whether Ubuntu's rule is on. A program with a profile of its own is exempt from it.
+    /// Returns whether Ubuntu's AppArmor restriction is on. A program with its own profile is
+    /// exempt.
     pub fn apparmor_rule_is_on() -> bool {
         sysctl(APPARMOR_SYSCTL) == Some(1)
     }
@@ -43,7 +44,7 @@ impl Restriction {
         }
     }
 
-    /// Returns the exact steps that lift it.
+    /// Returns the exact steps that lift the restriction.
     pub fn fix(self) -> String {
         match self {
             Self::AppArmor => {

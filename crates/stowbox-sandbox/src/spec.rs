@@ -1,10 +1,10 @@
-//! What a sandbox's file system holds, and what restrains its commands.
+//! The description of a sandbox: its file system and its limits.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::restraints::Restraints;
+use crate::limits::ProcessLimits;
 use crate::subordinate::SubordinateIds;
 
 /// The user and group id of everything inside.
@@ -21,25 +21,26 @@ pub struct Spec {
     /// Host files and folders, mounted parents first.
     pub binds: Vec<Bind>,
     /// Generated files. A later one replaces an earlier one of the same path.
-    pub files: Vec<File>,
+    pub files: Vec<GeneratedFile>,
     /// Symbolic links: where each stands, and its target.
     pub links: Vec<(PathBuf, PathBuf)>,
-    /// Empty folders. Over an image they are read-only, and the only places for later files.
+    /// Empty folders. Over an image they are read-only, and only they can get files later.
     pub folders: Vec<PathBuf>,
     /// Canonical host folders that look empty under any bind that would show them.
     pub hidden: Vec<PathBuf>,
-    /// What every command is started under.
-    pub restraints: Restraints,
-    /// `/proc` is that of the container around it, in which no new one can be mounted.
+    /// The limits that every command starts under.
+    pub limits: ProcessLimits,
+    /// Reuse the surrounding container's `/proc`, where a new one cannot be mounted.
     pub borrows_proc: bool,
-    /// Ids that root can give files to and become. If they cannot be mapped, it goes without.
+    /// Ids that root can `chown` to and switch to. If they cannot be mapped, the sandbox runs
+    /// without.
     pub subordinate_ids: Option<SubordinateIds>,
-    pub(crate) overlay: Option<Stack>,
+    pub(crate) overlay: Option<LayerStack>,
 }
 
-/// What the guest must know of an image, beside its binds.
+/// The layers of an image, which the guest needs besides its binds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Stack {
+pub(crate) struct LayerStack {
     pub(crate) layers: Vec<String>,
     pub(crate) includes_tmp: bool,
 }
@@ -47,16 +48,16 @@ pub(crate) struct Stack {
 /// A host file or folder that appears inside.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bind {
-    /// Its path on the host.
+    /// The path on the host.
     pub source: PathBuf,
-    /// Its absolute path inside.
+    /// The absolute path inside.
     pub target: PathBuf,
-    pub(crate) access: Access,
+    pub(crate) access: BindAccess,
     pub(crate) is_canonical: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Access {
+pub(crate) enum BindAccess {
     /// Read-only, with the rights of any user of the host. Left out if the host lacks it.
     System,
     Device,
@@ -67,7 +68,7 @@ pub(crate) enum Access {
 impl Bind {
     /// Shows `source` at `target`, with the rights that its owner has.
     pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, writable: bool) -> Self {
-        let access = if writable { Access::Writable } else { Access::ReadOnly };
+        let access = if writable { BindAccess::Writable } else { BindAccess::ReadOnly };
         Self { source: source.into(), target: target.into(), access, is_canonical: false }
     }
 
@@ -76,28 +77,28 @@ impl Bind {
         Self {
             source: source.into(),
             target: target.into(),
-            access: Access::System,
+            access: BindAccess::System,
             is_canonical: false,
         }
     }
 
-    /// Refuses a link in the source, which had none when it was checked.
+    /// Makes the mount fail if the source path, which had no symlink when checked, has one now.
     #[must_use]
     pub fn canonical(self) -> Self {
         Self { is_canonical: true, ..self }
     }
 
-    /// Says whether the sandbox can write files through it.
+    /// Returns whether the sandbox can write through this bind.
     pub fn is_writable(&self) -> bool {
-        self.access == Access::Writable
+        self.access == BindAccess::Writable
     }
 
     /// Makes the file at `target` look empty.
     pub(crate) fn empty_file(target: &str) -> Self {
-        Self { target: target.into(), ..Self::same_path("/dev/null", Access::Device) }
+        Self { target: target.into(), ..Self::same_path("/dev/null", BindAccess::Device) }
     }
 
-    pub(crate) fn same_path(path: impl Into<PathBuf>, access: Access) -> Self {
+    pub(crate) fn same_path(path: impl Into<PathBuf>, access: BindAccess) -> Self {
         let source = path.into();
         Self { target: source.clone(), source, access, is_canonical: false }
     }
@@ -105,16 +106,16 @@ impl Bind {
 
 /// A generated file, read-only inside.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct File {
-    /// Its absolute path inside, under `/etc`, `/opt` or `/inbox`.
+pub struct GeneratedFile {
+    /// The absolute path inside, under `/etc`, `/opt` or `/inbox`.
     pub path: PathBuf,
-    /// Its bytes.
+    /// The file's bytes.
     pub content: Vec<u8>,
-    /// Whether it may be run.
+    /// Whether the file is executable.
     pub executable: bool,
 }
 
-impl File {
+impl GeneratedFile {
     /// Describes a file that is not executable.
     pub fn new(path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) -> Self {
         Self { path: path.into(), content: content.into(), executable: false }

@@ -1,4 +1,4 @@
-//! The further ids that a host may grant its users, in `/etc/subuid` and `/etc/subgid`.
+//! Subordinate ids, which a host grants its users in `/etc/subuid` and `/etc/subgid`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,13 +7,14 @@ use std::{fs, io};
 use rustix::process::{Pid, geteuid};
 use serde::{Deserialize, Serialize};
 
-/// How many of each kind a sandbox takes: enough for `nobody`.
+/// How many uids and gids a sandbox uses: enough for `nobody`.
 pub(crate) const COUNT: u32 = 65_536;
-/// The first of them as the guest sees it. Root's own namespace numbers them from 0.
+/// The first subordinate id as the guest sees it. Root's own namespace numbers them from 0.
 pub(crate) const FIRST_INSIDE: u32 = 100_000;
 const PROGRAM_FOLDERS: [&str; 3] = ["/usr/bin", "/bin", "/run/wrappers/bin"];
 
-/// The first ids of the host's two ranges. Whatever they come to own needs [`crate::Launcher::reclaim`].
+/// The first ids of the host's two ranges. Files that they come to own need
+/// [`crate::Launcher::reclaim`].
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct SubordinateIds {
     pub(crate) uid: u32,
@@ -21,7 +22,7 @@ pub struct SubordinateIds {
 }
 
 impl SubordinateIds {
-    /// Returns this user's, if it has enough of them and the means to use them.
+    /// Returns this user's ranges, if they are large enough and can be mapped.
     pub fn find() -> Option<Self> {
         let (own, read) = (geteuid(), |path| fs::read_to_string(path).unwrap_or_default());
         let (passwd, number) = (read("/etc/passwd"), own.as_raw().to_string());
@@ -63,7 +64,8 @@ fn program(kind: &str) -> Option<PathBuf> {
     PROGRAM_FOLDERS.iter().map(|folder| Path::new(folder).join(&name)).find(|path| path.exists())
 }
 
-/// Writes a `uid` or `gid` map that holds subordinate ids. For all but root, a set-id program must.
+/// Writes a `uid` or `gid` map with subordinate ids, through `newuidmap` or `newgidmap` unless
+/// root.
 pub(crate) fn write_map(pid: Pid, kind: &str, map: &str) -> io::Result<()> {
     if geteuid().is_root() {
         return fs::write(format!("/proc/{pid}/{kind}_map"), map);

@@ -1,4 +1,5 @@
-//! Runs inside a sandbox: asks the guest to start a command as another account, and stands in for it.
+//! The sandbox's `sudo`: asks the guest to start a command as another account, and relays its stdio
+//! and signals.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -13,9 +14,10 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, isatty, tcgetattr, tcgetpgrp, tcsetattr};
 
 use crate::channel::Channel;
-use crate::error::{Error, Step};
-use crate::fence::wait_for_any;
-use crate::process::{Command, Exit, Process, Stdio, WindowSize};
+use crate::command::{Command, Exit, Stdio, WindowSize};
+use crate::error::{Error, StepContext};
+use crate::process::Process;
+use crate::process_id::wait_for_any;
 use crate::sys;
 
 const PASSED_ON: [i32; 7] = [
@@ -45,23 +47,23 @@ pub fn sudo(mut command: Command) -> Result<Exit, Error> {
 
     let mut socket = address().and_then(|it| UnixStream::connect_addr(&it)).map_err(Error::Gone)?;
     socket.write_all(&command.account.to_bytes()).map_err(Error::Gone)?;
-    let shepherd = Channel::from(OwnedFd::from(socket));
+    let reaper = Channel::from(OwnedFd::from(socket));
     // If the guest has refused and hung up, its answer says more than this failure would.
-    let _ = shepherd.send_with(&command, if window.is_some() { &[] } else { &stdio });
-    let frame = shepherd.receive_frame().map_err(Error::Gone)?;
+    let _ = reaper.send_with(&command, if window.is_some() { &[] } else { &stdio });
+    let frame = reaper.receive_frame().map_err(Error::Gone)?;
     let reply = frame.message().map_err(Error::Gone)?;
     let program = command.argv.into_iter().next().unwrap_or_default();
-    let mut process = Process::started(program, (shepherd, reply, frame.descriptors))?;
+    let mut process = Process::started(program, (reaper, reply, frame.descriptors))?;
 
     let _raw = window.and_then(|_| RawMode::enter());
     if let Some(mut terminal) = process.stdin.take() {
         thread::spawn(move || while copy_some(&mut io::stdin(), &mut terminal) {});
     }
-    Ok(stand_in(process, &signals))
+    Ok(relay(process, &signals))
 }
 
-fn stand_in(mut process: Process, signals: &OwnedFd) -> Exit {
-    let (remote, mut terminal) = (process.remote(), process.stdout.take());
+fn relay(mut process: Process, signals: &OwnedFd) -> Exit {
+    let (signaller, mut terminal) = (process.signaller(), process.stdout.take());
     loop {
         let sources =
             [terminal.as_ref().map(AsFd::as_fd), Some(process.as_fd()), Some(signals.as_fd())];
@@ -74,17 +76,17 @@ fn stand_in(mut process: Process, signals: &OwnedFd) -> Exit {
         while let Some((signal, _)) = sys::next_signal(signals.as_fd()) {
             match (signal, &terminal, WindowSize::of(stdin())) {
                 (libc::SIGWINCH, Some(terminal), Some(size)) => _ = size.apply(terminal),
-                _ if PASSED_ON.contains(&signal) => remote.signal(signal),
+                _ if PASSED_ON.contains(&signal) => signaller.signal(signal),
                 _ => {}
             }
         }
     }
 }
 
-/// Shows what the command wrote last, without waiting for what it left in the background.
+/// Copies the command's last output, without waiting for processes that it left in the background.
 fn drain(mut terminal: File) {
-    const MOST_READS: usize = 64;
-    for _ in 0..MOST_READS {
+    const MAX_READS: usize = 64;
+    for _ in 0..MAX_READS {
         let [has_output] = wait_for_any([Some(terminal.as_fd())], Some(Instant::now()));
         if !has_output || !copy_some(&mut terminal, &mut io::stdout()) {
             break;
@@ -92,14 +94,14 @@ fn drain(mut terminal: File) {
     }
 }
 
-/// Says whether there may be more.
+/// Copies one read's worth of bytes. Returns `false` at the end of input or on an error.
 fn copy_some(from: &mut impl Read, to: &mut impl Write) -> bool {
     let mut buffer = [0; 8192];
     let Ok(count @ 1..) = from.read(&mut buffer) else { return false };
     to.write_all(&buffer[..count]).and_then(|()| to.flush()).is_ok()
 }
 
-/// While it lives, keys go to the command's terminal unchanged.
+/// Keeps the terminal in raw mode until dropped, so that keys reach the command unchanged.
 struct RawMode(Termios);
 
 impl RawMode {
@@ -113,7 +115,7 @@ impl RawMode {
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        // A terminal that has gone needs no mode.
+        // This fails only if the terminal has gone.
         let _ = tcsetattr(stdin(), OptionalActions::Drain, &self.0);
     }
 }

@@ -64,17 +64,17 @@ pub(crate) fn finish_with_only<T>(kept: BorrowedFd, argument: T, work: fn(Borrow
     std::process::exit(0)
 }
 
-/// Leaves the caller's session, and keeps the descriptors that it leaked from reaching further.
+/// Starts a new session, and closes the descriptors that the parent leaked.
 ///
 /// Call it first thing in `main`, before anything has opened a file.
 pub fn detach_from_caller() {
-    // It fails only for the leader of a process group, which a shell made so on purpose.
+    // `setsid` fails only for a process group leader, which a shell made so on purpose.
     let _ = setsid();
     // SAFETY: Closing a descriptor is unsound if an `OwnedFd` holds it. This early, none exists.
     unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, 0u32) };
 }
 
-/// Gives memory that has been freed back to the kernel, as after a burst of work before a long rest.
+/// Returns freed heap memory to the kernel. Call it after a burst of work, before a long idle time.
 pub fn release_free_memory() {
     // SAFETY: `malloc_trim` has no precondition, and takes the allocator's own locks.
     #[cfg(target_env = "gnu")]
@@ -83,8 +83,8 @@ pub fn release_free_memory() {
     };
 }
 
-/// Has every large buffer go back to the kernel when it is freed. By default glibc learns to keep
-/// them, apart for each thread, so a process that lives long grows with each burst of work.
+/// Fixes glibc's `mmap` threshold, so that large buffers return to the kernel when freed. By
+/// default each thread's arena keeps them, and a long-lived process grows with each burst of work.
 pub fn keep_no_large_buffers() {
     // SAFETY: `mallopt` sets a number under the allocator's own lock, and either value of it is valid.
     #[cfg(target_env = "gnu")]
@@ -144,8 +144,8 @@ fn set_signal_mask(mask: &libc::sigset_t) -> io::Result<()> {
     check(unsafe { libc::sigprocmask(libc::SIG_SETMASK, mask, std::ptr::null_mut()) }).map(drop)
 }
 
-/// Blocks every signal, and returns a descriptor from which they can be read. It serves a forked
-/// child too. Signals that the caller's shell ignored get their default action back.
+/// Blocks every signal, and returns a signalfd, which works in a forked child too. Signals that the
+/// caller's shell ignored get their default action back.
 pub(crate) fn redirect_signals() -> io::Result<OwnedFd> {
     let all = signal_set(libc::sigfillset);
     set_signal_mask(&all)?;

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use crate::error::{Context, Result};
+use crate::error::{IoContext, Result};
 
-/// Starts the name of a file that is not finished. `prune` removes those that a crash left.
+/// The prefix of unfinished files. `prune` removes those that a crash left.
 pub(crate) const TEMPORARY_PREFIX: &str = ".tmp";
 
 /// Turns "not found" into `None`.

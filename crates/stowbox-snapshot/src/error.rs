@@ -96,7 +96,7 @@ impl Error {
         })
     }
 
-    /// Tells whether the same call may succeed later.
+    /// Returns whether the same call may succeed later.
     pub fn is_temporary(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         match self {
@@ -111,11 +111,11 @@ impl Error {
 }
 
 /// Names the step and the path that an I/O error belongs to.
-pub(crate) trait Context<T> {
+pub(crate) trait IoContext<T> {
     fn context(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
     fn context(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|source| Error::Io {
             action,

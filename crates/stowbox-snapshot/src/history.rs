@@ -1,4 +1,4 @@
-//! What this machine keeps of one workspace: its log of heads, its stat cache and a few marks.
+//! One workspace's local history: its log of heads, its stat cache and a few flags.
 //!
 //! The log is one file with a head on each line. Adding to it takes one flush, and the newest
 //! heads are read from its end, so neither costs more as the history grows. A line without its
@@ -9,16 +9,16 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::disk;
-use crate::error::{Context, Error, Result};
-use crate::format::head::{Head, Record, Saved};
+use crate::error::{Error, IoContext, Result};
+use crate::format::head::{Head, HeadRecord, StoredCheckpoint};
 use crate::format::{from_json, to_json};
 
 const MAX_NAME_LENGTH: usize = 128;
 const LOG: &str = "heads.jsonl";
-/// Starts the name of the file that says how much of the log one bucket has.
-const LINK_PREFIX: &str = "bucket-";
+/// The prefix of the files that record how much of the log each bucket has.
+const SYNC_STATE_PREFIX: &str = "bucket-";
 
-/// Tells whether a workspace may have this name.
+/// Returns whether a workspace may have this name.
 pub(crate) fn is_valid_name(name: &str) -> bool {
     name.len() <= MAX_NAME_LENGTH
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -27,24 +27,24 @@ pub(crate) fn is_valid_name(name: &str) -> bool {
 
 /// A fact about a workspace that must survive a crash, kept as an empty file.
 #[derive(Clone, Copy)]
-pub(crate) enum Mark {
+pub(crate) enum HistoryFlag {
     /// The folders do not descend from the newest checkpoint, and must not be saved over it.
     NeedsRestore,
     /// The newest checkpoint may be damaged, so the next must not build on it.
     NeedsRereading,
 }
 
-pub(crate) struct History {
+pub(crate) struct LocalHistory {
     pub(crate) name: String,
     folder: PathBuf,
 }
 
 /// Holds a lock until it is dropped, or the process ends.
-pub(crate) struct Lock(
+pub(crate) struct FileLock(
     #[expect(dead_code, reason = "closing it releases the lock")] pub(crate) File,
 );
 
-impl History {
+impl LocalHistory {
     pub(crate) fn new(workspaces: &Path, name: &str) -> Result<Self> {
         if !is_valid_name(name) {
             return Err(Error::InvalidName { name: name.into() });
@@ -60,19 +60,19 @@ impl History {
         self.path("stat-cache")
     }
 
-    pub(crate) fn link(&self, bucket_key: &str) -> PathBuf {
-        self.path(&format!("{LINK_PREFIX}{bucket_key}.json"))
+    pub(crate) fn sync_state(&self, bucket_key: &str) -> PathBuf {
+        self.path(&format!("{SYNC_STATE_PREFIX}{bucket_key}.json"))
     }
 
-    pub(crate) fn has_a_link(&self) -> Result<bool> {
-        Ok(disk::names(&self.folder)?.iter().any(|name| name.starts_with(LINK_PREFIX)))
+    pub(crate) fn has_sync_state(&self) -> Result<bool> {
+        Ok(disk::names(&self.folder)?.iter().any(|name| name.starts_with(SYNC_STATE_PREFIX)))
     }
 
     fn log(&self) -> PathBuf {
         self.path(LOG)
     }
 
-    /// Tells whether there is a log, which always has a checkpoint in it.
+    /// Returns whether there is a log, which always has a checkpoint in it.
     pub(crate) fn exists(&self) -> bool {
         self.log().exists()
     }
@@ -81,17 +81,17 @@ impl History {
         Error::NoWorkspace { workspace: self.name.clone() }
     }
 
-    /// Takes the lock that every change to the log, the marks or the working folders needs.
-    pub(crate) fn lock(&self) -> Result<Lock> {
+    /// Takes the lock that every change to the log, the flags or the working folders needs.
+    pub(crate) fn lock(&self) -> Result<FileLock> {
         self.lock_file("lock")
     }
 
     /// Takes the lock for talking to a bucket. It comes before [`Self::lock`].
-    pub(crate) fn lock_transfers(&self) -> Result<Lock> {
+    pub(crate) fn lock_transfers(&self) -> Result<FileLock> {
         self.lock_file("transfer-lock")
     }
 
-    fn lock_file(&self, name: &str) -> Result<Lock> {
+    fn lock_file(&self, name: &str) -> Result<FileLock> {
         let path = self.path(name);
         loop {
             disk::make_folder(&self.folder)?;
@@ -100,18 +100,19 @@ impl History {
             file.lock().context("lock", &path)?;
             // Whoever had the lock may have removed the workspace, and this file with it.
             if file.metadata().context("lock", &path)?.nlink() > 0 {
-                return Ok(Lock(file));
+                return Ok(FileLock(file));
             }
         }
     }
 
-    /// Removes all of it. The caller holds both locks.
+    /// Removes the whole history. The caller holds both locks.
     pub(crate) fn remove(&self) -> Result<()> {
-        // Links go before the log and marks after it, so that a crash leaves nothing misleading.
-        // The locks go last, since another process may start on the name as soon as they are gone.
+        // Sync states go before the log and flags after it, so that a crash leaves nothing
+        // misleading. The locks go last, since another process may start on the name as soon as
+        // they are gone.
         let mut names = disk::names(&self.folder)?;
         names.sort_by_key(|name| {
-            (!name.starts_with(LINK_PREFIX), name != LOG, name.ends_with("lock"))
+            (!name.starts_with(SYNC_STATE_PREFIX), name != LOG, name.ends_with("lock"))
         });
         for name in names {
             if disk::remove(&self.path(&name))? && name == LOG {
@@ -151,16 +152,16 @@ impl History {
         Ok(self.heads_back_to(|_| true)?.pop())
     }
 
-    pub(crate) fn newest_checkpoint(&self) -> Result<Option<Saved>> {
+    pub(crate) fn newest_checkpoint(&self) -> Result<Option<StoredCheckpoint>> {
         let heads = self.heads_back_to(|head| head.saved().is_some())?;
         Ok(heads.first().and_then(Head::saved).cloned())
     }
 
     /// Finds a checkpoint by the start of its id, or else the newest.
-    pub(crate) fn find(&self, id: Option<&str>) -> Result<Saved> {
+    pub(crate) fn find(&self, id: Option<&str>) -> Result<StoredCheckpoint> {
         let Some(id) = id else { return self.newest_checkpoint()?.ok_or_else(|| self.missing()) };
         let heads = self.heads_back_to(|head| head.saved().is_some_and(|saved| saved.id == id))?;
-        let is_match = |saved: &&Saved| !id.is_empty() && saved.id.starts_with(id);
+        let is_match = |saved: &&StoredCheckpoint| !id.is_empty() && saved.id.starts_with(id);
         let mut matches = heads.iter().filter_map(Head::saved).filter(is_match);
         let (workspace, id) = (self.name.clone(), id.to_owned());
         match (matches.next(), matches.next()) {
@@ -172,14 +173,14 @@ impl History {
     }
 
     /// Returns the records of a checkpoint and of its attachments, oldest first.
-    pub(crate) fn records_of(&self, checkpoint: &Saved) -> Result<Vec<Record>> {
+    pub(crate) fn records_of(&self, checkpoint: &StoredCheckpoint) -> Result<Vec<HeadRecord>> {
         let heads = self.heads_back_to(|head| head.saved() == Some(checkpoint))?;
         let heads = heads.into_iter().filter(|head| head.checkpoint_id() == checkpoint.id);
         Ok(heads.map(|head| head.record).collect())
     }
 
     /// Adds a head durably. The caller holds the lock.
-    pub(crate) fn append(&self, record: Record) -> Result<()> {
+    pub(crate) fn append(&self, record: HeadRecord) -> Result<()> {
         let Some(newest) = self.newest_head()? else {
             return self.replace(&[Head::after(None, record)]);
         };
@@ -201,15 +202,15 @@ impl History {
         disk::replace(&self.log(), &heads.iter().flat_map(to_json).collect::<Vec<_>>())
     }
 
-    pub(crate) fn has(&self, mark: Mark) -> bool {
+    pub(crate) fn has(&self, mark: HistoryFlag) -> bool {
         self.path(mark.file_name()).exists()
     }
 
-    pub(crate) fn set(&self, mark: Mark) -> Result<()> {
+    pub(crate) fn set(&self, mark: HistoryFlag) -> Result<()> {
         if self.has(mark) { Ok(()) } else { disk::replace(&self.path(mark.file_name()), b"") }
     }
 
-    pub(crate) fn clear(&self, mark: Mark) -> Result<()> {
+    pub(crate) fn clear(&self, mark: HistoryFlag) -> Result<()> {
         if disk::remove(&self.path(mark.file_name()))? {
             disk::sync_folder(&self.folder)?;
         }
@@ -217,7 +218,7 @@ impl History {
     }
 }
 
-impl Mark {
+impl HistoryFlag {
     fn file_name(self) -> &'static str {
         match self {
             Self::NeedsRestore => "needs-restore",

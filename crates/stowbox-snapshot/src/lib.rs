@@ -1,7 +1,7 @@
 //! Checkpoints of workspaces, kept in a local folder and optionally in a bucket.
 //!
-//! A [`Store`] holds the history of each workspace. It is told where a workspace's [`Folder`]s are
-//! at each call, and knows nothing of sandboxes, git or the state database. The process may be
+//! A [`Store`] holds the history of each workspace. The caller says where a workspace's [`Folder`]s
+//! are at each call, and knows nothing of sandboxes, git or the state database. The process may be
 //! killed at any instant: a history then has the checkpoint whole, or does not have it.
 //!
 //! ```
@@ -46,17 +46,17 @@ mod unpushed;
 mod verify;
 
 pub use bucket::Bucket;
-pub use checkpoint::{Take, Taken};
+pub use checkpoint::{CheckpointOptions, CheckpointOutcome};
 pub use error::Error;
 pub use folders::watcher::Watcher;
 pub use folders::{Folder, Root, Skipped};
 pub use format::head::{Checkpoint, Note};
 pub use progress::{Progress, Unit};
 pub use prune::{Prune, Pruned};
-pub use removal::Footprint;
+pub use removal::UploadReceipt;
 pub use retention::Retention;
 pub use snapshot::diff::{Change, ChangeStatus};
-pub use snapshot::{Kind, Listed, Snapshot};
-pub use store::{Store, Workspace};
+pub use snapshot::{Kind, ListedEntry, Snapshot};
+pub use store::{Store, StoredWorkspace};
 pub use transfer::{Pulled, Uploaded};
-pub use verify::{Fault, Verified};
+pub use verify::{StoreFault, Verified};

@@ -1,4 +1,4 @@
-//! Tells a caller how far a long operation has come.
+//! Progress reports for long operations.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,17 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// A report on a stage of an operation. Reports come from several threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
-    /// What is being done, as a word to show, such as `restoring`.
+    /// The stage, as a word to show, such as `restoring`.
     pub stage: &'static str,
-    /// What `done` and `total` count.
+    /// The unit of `done` and `total`.
     pub unit: Unit,
-    /// How much is done.
+    /// The amount done so far.
     pub done: u64,
-    /// How much there is in all, where that is known.
+    /// The amount in all, if known.
     pub total: Option<u64>,
 }
 
-/// What a [`Progress`] counts.
+/// The unit of a [`Progress`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     /// Bytes of files.
@@ -25,25 +25,29 @@ pub enum Unit {
     Items,
 }
 
-pub(crate) type Callback = Arc<dyn Fn(Progress) + Send + Sync>;
+pub(crate) type ProgressCallback = Arc<dyn Fn(Progress) + Send + Sync>;
 
 /// Counts the work of one stage.
-pub(crate) struct Meter {
-    callback: Option<Callback>,
+pub(crate) struct ProgressCounter {
+    callback: Option<ProgressCallback>,
     start: Progress,
     done: AtomicU64,
 }
 
-impl Meter {
-    pub(crate) fn bytes(to: &Option<Callback>, stage: &'static str, total: Option<u64>) -> Self {
+impl ProgressCounter {
+    pub(crate) fn bytes(
+        to: &Option<ProgressCallback>,
+        stage: &'static str,
+        total: Option<u64>,
+    ) -> Self {
         let start = Progress { stage, unit: Unit::Bytes, done: 0, total };
         Self { callback: to.clone(), start, done: AtomicU64::new(0) }
     }
 
-    pub(crate) fn items(to: &Option<Callback>, stage: &'static str, total: usize) -> Self {
-        let mut meter = Self::bytes(to, stage, Some(total as u64));
-        meter.start.unit = Unit::Items;
-        meter
+    pub(crate) fn items(to: &Option<ProgressCallback>, stage: &'static str, total: usize) -> Self {
+        let mut counter = Self::bytes(to, stage, Some(total as u64));
+        counter.start.unit = Unit::Items;
+        counter
     }
 
     pub(crate) fn add(&self, amount: u64) {

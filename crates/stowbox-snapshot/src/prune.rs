@@ -11,23 +11,23 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 
 use crate::bucket::Bucket;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::format::blob::{Blob, PackId};
 use crate::format::head::Head;
 use crate::format::pack;
-use crate::history::{History, Lock};
+use crate::history::{FileLock, LocalHistory};
 use crate::packs::index::Index;
-use crate::packs::reach::{Live, Reach};
-use crate::packs::reader::Reader;
-use crate::progress::Meter;
+use crate::packs::reachable::{LiveBlobs, ReachableBlobs};
+use crate::packs::reader::BlobReader;
+use crate::progress::ProgressCounter;
 use crate::retention::Retention;
 use crate::store::Store;
 use crate::{disk, threads};
 
-/// How long to wait for a moment at which nothing else uses the store.
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait for the store's exclusive lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What to prune. Space is always reclaimed across the whole store.
+/// The options of a prune. Space is always reclaimed across the whole store.
 #[derive(Clone, Debug)]
 pub struct Prune<'a> {
     /// The workspace whose checkpoints may be dropped, or with `None` all.
@@ -63,8 +63,8 @@ pub struct Pruned {
 impl Store {
     /// Drops checkpoints and reclaims space, here and in the bucket.
     ///
-    /// Checkpoints that wait for upload are kept. If it cannot tell what a head needs, because of
-    /// damage, it deletes no pack.
+    /// Checkpoints that wait for upload are kept. If damage hides what a head needs, no pack is
+    /// deleted.
     pub fn prune(&self, prune: &Prune) -> Result<Pruned> {
         let mut dropped = BTreeSet::new();
         let mut drop_heads = |workspace: &str, heads: &[Head]| {
@@ -99,7 +99,7 @@ impl Store {
     }
 
     /// Drops heads from a local log, and returns them.
-    fn forget(&self, history: &History, retention: &Retention) -> Result<Vec<Head>> {
+    fn forget(&self, history: &LocalHistory, retention: &Retention) -> Result<Vec<Head>> {
         let _workspace = history.lock()?;
         let first_kept = self.uploaded_number(history)?.unwrap_or(u64::MAX);
         let (kept, dropped) = retention.split(history.heads()?, first_kept, Timestamp::now());
@@ -137,36 +137,39 @@ impl Store {
             roots.extend(heads);
         }
         let reader = self.reader();
-        let (uploaded, waiting) = (Reach::new(&reader), Reach::new(&reader));
+        let (uploaded, waiting) = (ReachableBlobs::new(&reader), ReachableBlobs::new(&reader));
         self.walk(&uploaded, &roots[pending..])?;
         self.walk(&waiting, &roots[..pending])?;
         // A workspace that has never been in this bucket may well have its packs in another.
         Ok(uploaded.finish()?.into_keys().chain(waiting.finish_partly().0.into_keys()).collect())
     }
 
-    fn walk(&self, reach: &Reach, heads: &[Head]) -> Result<()> {
-        let meter = Meter::items(&self.progress, "pruning", heads.len());
-        let add = |head| reach.add_head(head, None).map(|()| meter.add(1));
+    fn walk(&self, reachable: &ReachableBlobs, heads: &[Head]) -> Result<()> {
+        let counter = ProgressCounter::items(&self.progress, "pruning", heads.len());
+        let add = |head| reachable.add_head(head, None).map(|()| counter.add(1));
         threads::on_network(|| heads.iter().try_for_each(add))
     }
 
     /// Deletes what no local head needs, and returns how many bytes that freed.
     fn reclaim(&self) -> Result<u64> {
-        let reader = Reader::new(Some(self.packs()), None);
-        let reach = Reach::new(&reader);
+        let reader = BlobReader::new(Some(self.packs()), None);
+        let reachable = ReachableBlobs::new(&reader);
         let walk_all = || {
-            let heads =
-                self.histories(None)?.iter().map(History::heads).collect::<Result<Vec<_>>>()?;
-            self.walk(&reach, &heads.concat())
+            let heads = self
+                .histories(None)?
+                .iter()
+                .map(LocalHistory::heads)
+                .collect::<Result<Vec<_>>>()?;
+            self.walk(&reachable, &heads.concat())
         };
         // The shared lock keeps another prune from deleting under the first walk.
         self.lock_shared().and_then(|_lock| walk_all())?;
-        let _store = self.lock_alone()?;
+        let _store = self.lock_exclusive()?;
         walk_all()?;
 
         let has_bucket = self.has_used_a_bucket()?;
-        let (live, mut faults) = reach.finish_partly();
-        // What is beneath a pack that only a bucket has is in that bucket too.
+        let (live, mut faults) = reachable.finish_partly();
+        // Whatever a pack in the bucket refers to is in that bucket too.
         faults.retain(|fault| !has_bucket || !matches!(fault, Error::MissingPack { .. }));
         if let Some(fault) = faults.pop() {
             return Err(fault);
@@ -179,18 +182,18 @@ impl Store {
         for name in disk::names(&self.indexes())? {
             let folder = self.indexes().join(name);
             Index::new(folder.clone()).retain(is_live)?;
-            // Only one that is empty goes, such as a removed workspace's.
+            // Only an empty index folder is removed, such as a removed workspace's.
             let _ = std::fs::remove_dir(folder);
         }
         Ok(freed)
     }
 
-    fn reclaim_file(&self, name: &str, live: &Live, may_thin: bool) -> Result<u64> {
+    fn reclaim_file(&self, name: &str, live: &LiveBlobs, may_compact: bool) -> Result<u64> {
         let (packs, id) = (self.packs(), PackId::parse(name));
         let path = packs.folder().join(name);
         match id.and_then(|id| live.get_key_value(&id)) {
-            Some((&id, blobs)) if may_thin => match self.thin(id, blobs) {
-                // It stays as it is, for `verify` to name.
+            Some((&id, blobs)) if may_compact => match self.compact(id, blobs) {
+                // A damaged pack is left for `verify` to report.
                 Err(error) if error.is_bad_pack() => Ok(0),
                 other => other,
             },
@@ -202,35 +205,35 @@ impl Store {
         }
     }
 
-    fn thin(&self, id: PackId, live: &[Blob]) -> Result<u64> {
+    fn compact(&self, id: PackId, live: &[Blob]) -> Result<u64> {
         let packs = self.packs();
         if !pack::has_waste(&packs.open(id)?.1, live) {
             return Ok(0);
         }
         let whole = packs.get(id)?;
-        let thinned = pack::thin(id, &whole, live)?;
-        packs.put(id, &thinned)?;
-        Ok(whole.len().saturating_sub(thinned.len()) as u64)
+        let compacted = pack::compact(id, &whole, live)?;
+        packs.put(id, &compacted)?;
+        Ok(whole.len().saturating_sub(compacted.len()) as u64)
     }
 
-    /// Tells whether packs may have copies elsewhere, which must all stay the same.
+    /// Returns whether packs may have copies elsewhere, which must all stay the same.
     fn has_used_a_bucket(&self) -> Result<bool> {
         for history in self.histories(None)? {
-            if history.has_a_link()? {
+            if history.has_sync_state()? {
                 return Ok(true);
             }
         }
         Ok(self.remote.is_some())
     }
 
-    fn lock_alone(&self) -> Result<Lock> {
+    fn lock_exclusive(&self) -> Result<FileLock> {
         let handle = self.lock_handle()?;
         let start = Instant::now();
         loop {
             match handle.try_lock() {
-                Ok(()) => return Ok(Lock(handle)),
+                Ok(()) => return Ok(FileLock(handle)),
                 Err(TryLockError::Error(error)) => return Err(error).context("lock", &self.folder),
-                Err(TryLockError::WouldBlock) if start.elapsed() > LOCK_PATIENCE => {
+                Err(TryLockError::WouldBlock) if start.elapsed() > LOCK_TIMEOUT => {
                     return Err(Error::Busy {
                         what: format!("the store in {}", self.folder.display()),
                     });

@@ -12,9 +12,9 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Which checkpoints to keep: those that any field asks for, and always the newest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Retention {
-    /// So many of the newest. By default 20.
+    /// This many of the newest. By default 20.
     pub last: usize,
-    /// All that are younger. By default two days.
+    /// All that are younger than this. By default two days.
     pub all_within: Duration,
     /// The last of each day, in UTC, for this long. By default 30 days.
     pub daily_within: Duration,
@@ -37,7 +37,7 @@ impl Default for Retention {
 }
 
 impl Retention {
-    /// Keeps so many of the newest checkpoints, and no others.
+    /// Keeps the `count` newest checkpoints, and no others.
     pub fn last(count: usize) -> Self {
         Self {
             last: count,
@@ -83,7 +83,7 @@ impl Retention {
 mod tests {
     use super::*;
     use crate::format::blob::{Blob, PackId};
-    use crate::format::head::{Record, Saved};
+    use crate::format::head::{HeadRecord, StoredCheckpoint};
     use crate::format::tree::Tree;
 
     #[test]
@@ -93,10 +93,10 @@ mod tests {
         let mut heads = Vec::new();
         for hours in [2000, 1000, 100, 98, 75, 73, 47, 46, 1] {
             let tree = Tree { blob, paged: false, files: 0, bytes: 0 };
-            let mut saved = Saved::new(hours.to_string().as_str().into(), tree);
+            let mut saved = StoredCheckpoint::new(hours.to_string().as_str().into(), tree);
             saved.time = now - Duration::from_secs(hours * 3600);
             saved.note.labels.extend((hours == 2000).then(|| ("pinned".into(), String::new())));
-            heads.push(Head::after(heads.last(), Record::Checkpoint(saved)));
+            heads.push(Head::after(heads.last(), HeadRecord::Checkpoint(saved)));
         }
 
         let (kept, _) = Retention { last: 1, ..Retention::default() }.split(heads, u64::MAX, now);

@@ -11,15 +11,14 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use crate::bucket::Bucket;
-use crate::error::{Context, Error, Result};
-use crate::format::head::{Checkpoint, Head, Record, Saved};
-use crate::history::{History, Lock, Mark, is_valid_name};
+use crate::error::{Error, IoContext, Result};
+use crate::format::head::{Checkpoint, Head, HeadRecord, StoredCheckpoint};
+use crate::history::{FileLock, HistoryFlag, LocalHistory, is_valid_name};
 use crate::packs::index::Index;
-use crate::packs::reader::Reader;
-use crate::packs::writer::Writer;
+use crate::packs::reader::BlobReader;
+use crate::packs::writer::BlobWriter;
 use crate::packs::{LocalPacks, content};
-use crate::progress::{Callback, Progress};
-use crate::snapshot::Snapshot;
+use crate::progress::{Progress, ProgressCallback};
 use crate::{disk, threads};
 
 /// How many bytes of a caller's text one head may hold.
@@ -33,15 +32,15 @@ const MAX_NOTE_SIZE: usize = 64 << 10;
 pub struct Store {
     pub(crate) folder: PathBuf,
     pub(crate) remote: Option<Bucket>,
-    pub(crate) progress: Option<Callback>,
+    pub(crate) progress: Option<ProgressCallback>,
 }
 
 /// A workspace in a listing.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Workspace {
-    /// Its name.
+pub struct StoredWorkspace {
+    /// The workspace's name.
     pub name: String,
-    /// Its newest checkpoint, which gives its size: this machine's, if it has the workspace.
+    /// The newest checkpoint, which gives the size: this machine's, if it has the workspace.
     pub newest: Checkpoint,
     /// Whether this machine has its history.
     pub is_local: bool,
@@ -50,7 +49,7 @@ pub struct Workspace {
 }
 
 impl Store {
-    /// Names a store. Nothing is read or made until it is used.
+    /// Creates a handle. Nothing is read or written until it is used.
     pub fn open(folder: impl Into<PathBuf>, remote: Option<Bucket>) -> Self {
         Self { folder: folder.into(), remote, progress: None }
     }
@@ -72,7 +71,7 @@ impl Store {
         self.remote.as_ref().map(Bucket::url)
     }
 
-    /// Tells whether a workspace has a checkpoint, here or else in the bucket.
+    /// Returns whether a workspace has a checkpoint, here or else in the bucket.
     pub fn exists(&self, workspace: &str) -> Result<bool> {
         let in_bucket = |bucket: &Bucket| Ok(!bucket.head_numbers(workspace, 0)?.is_empty());
         Ok(self.history_of(workspace)?.exists()
@@ -80,12 +79,12 @@ impl Store {
     }
 
     /// Lists the workspaces here and in the bucket, by name.
-    pub fn workspaces(&self) -> Result<Vec<Workspace>> {
-        let describe = |name: &str, saved: Saved, is_local| {
+    pub fn workspaces(&self) -> Result<Vec<StoredWorkspace>> {
+        let describe = |name: &str, saved: StoredCheckpoint, is_local| {
             let newest = saved.describe();
             (
                 name.to_owned(),
-                Workspace { name: name.into(), newest, is_local, is_remote: !is_local },
+                StoredWorkspace { name: name.into(), newest, is_local, is_remote: !is_local },
             )
         };
         let mut found = BTreeMap::new();
@@ -113,19 +112,12 @@ impl Store {
     /// Lists a workspace's checkpoints, oldest first.
     pub fn history(&self, workspace: &str) -> Result<Vec<Checkpoint>> {
         let heads = self.existing(workspace)?.heads()?;
-        Ok(heads.iter().filter_map(Head::saved).map(Saved::describe).collect())
+        Ok(heads.iter().filter_map(Head::saved).map(StoredCheckpoint::describe).collect())
     }
 
     /// Finds a checkpoint by the start of its id, or with `None` the newest.
     pub fn find(&self, workspace: &str, id: Option<&str>) -> Result<Checkpoint> {
         Ok(self.existing(workspace)?.find(id)?.describe())
-    }
-
-    /// Opens a checkpoint for reading: by the start of its id, or with `None` the newest.
-    pub fn snapshot(&self, workspace: &str, id: Option<&str>) -> Result<Snapshot> {
-        let lock = self.lock_shared()?;
-        let saved = self.existing(workspace)?.find(id)?;
-        Ok(Snapshot::new(self, saved.tree, saved.time, lock))
     }
 
     /// Adds named bytes to a checkpoint, in place of any that had this name.
@@ -138,7 +130,7 @@ impl Store {
         let writer = self.writer(&history);
         let content = threads::on_cores(|| content::store(&writer, bytes, None))?;
         writer.finish()?;
-        history.append(Record::Attachment { checkpoint, name: name.into(), content })
+        history.append(HeadRecord::Attachment { checkpoint, name: name.into(), content })
     }
 
     /// Returns what was attached to a checkpoint under this name.
@@ -147,7 +139,7 @@ impl Store {
         let history = self.existing(workspace)?;
         let records = history.records_of(&history.find(Some(id))?)?;
         let content = records.iter().rev().find_map(|record| match record {
-            Record::Attachment { name: other, content, .. } if other == name => Some(content),
+            HeadRecord::Attachment { name: other, content, .. } if other == name => Some(content),
             _ => None,
         });
         content.map(|content| content::load(&self.reader(), content)).transpose()
@@ -174,7 +166,7 @@ impl Store {
         if is_taken || fork.exists() {
             return Err(Error::WorkspaceExists { workspace: new.into() });
         }
-        fork.set(Mark::NeedsRestore)?;
+        fork.set(HistoryFlag::NeedsRestore)?;
         fork.replace(&heads)?;
         Ok(saved.describe())
     }
@@ -191,12 +183,12 @@ impl Store {
         Ok(existed)
     }
 
-    pub(crate) fn history_of(&self, workspace: &str) -> Result<History> {
-        History::new(&self.folder.join("workspaces"), workspace)
+    pub(crate) fn history_of(&self, workspace: &str) -> Result<LocalHistory> {
+        LocalHistory::new(&self.folder.join("workspaces"), workspace)
     }
 
     /// Returns one local history, or with `None` all of them. Some may have no log.
-    pub(crate) fn histories(&self, only: Option<&str>) -> Result<Vec<History>> {
+    pub(crate) fn histories(&self, only: Option<&str>) -> Result<Vec<LocalHistory>> {
         let names = match only {
             Some(name) => return Ok(vec![self.history_of(name)?]),
             None => disk::names(&self.folder.join("workspaces"))?,
@@ -205,7 +197,7 @@ impl Store {
     }
 
     /// Returns a history that has a log, which is fetched if only the bucket has it.
-    pub(crate) fn existing(&self, workspace: &str) -> Result<History> {
+    pub(crate) fn existing(&self, workspace: &str) -> Result<LocalHistory> {
         let history = self.history_of(workspace)?;
         if !history.exists() {
             self.pull(workspace)?;
@@ -217,19 +209,19 @@ impl Store {
         LocalPacks(self.folder.join("packs"))
     }
 
-    pub(crate) fn reader(&self) -> Reader {
-        Reader::new(Some(self.packs()), self.remote.clone())
+    pub(crate) fn reader(&self) -> BlobReader {
+        BlobReader::new(Some(self.packs()), self.remote.clone())
     }
 
     pub(crate) fn indexes(&self) -> PathBuf {
         self.folder.join("index")
     }
 
-    pub(crate) fn writer(&self, history: &History) -> Writer {
+    pub(crate) fn writer(&self, history: &LocalHistory) -> BlobWriter {
         // Packs are uploaded whole. An index for each bucket keeps code that was meant for one
         // bucket, or for none, from reaching another in a shared pack.
         let writer =
-            |index: &str| Writer::new(self.packs(), Index::new(self.indexes().join(index)));
+            |index: &str| BlobWriter::new(self.packs(), Index::new(self.indexes().join(index)));
         match self.remote.as_ref().map(Bucket::key) {
             Some(key) => writer(&format!("{key}-{}", history.name)).sharing_through(writer(key)),
             None => writer("local"),
@@ -241,11 +233,11 @@ impl Store {
         File::open(&self.folder).context("open", &self.folder)
     }
 
-    /// Keeps `prune` from removing anything for as long as the lock is held.
-    pub(crate) fn lock_shared(&self) -> Result<Lock> {
+    /// Takes the store's shared lock, which keeps `prune` from removing anything.
+    pub(crate) fn lock_shared(&self) -> Result<FileLock> {
         let handle = self.lock_handle()?;
         handle.lock_shared().context("lock", &self.folder)?;
-        Ok(Lock(handle))
+        Ok(FileLock(handle))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Checks that all that the heads need is there and whole.
+//! Checks that every pack that the heads need is present and intact.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,10 +10,10 @@ use crate::error::{Error, Result};
 use crate::format::blob::{Blob, PackId};
 use crate::format::head::Head;
 use crate::format::pack;
-use crate::history::Mark;
-use crate::packs::reach::{Live, Reach};
-use crate::packs::reader::Reader;
-use crate::progress::Meter;
+use crate::history::HistoryFlag;
+use crate::packs::reachable::{LiveBlobs, ReachableBlobs};
+use crate::packs::reader::BlobReader;
+use crate::progress::ProgressCounter;
 use crate::store::Store;
 use crate::threads;
 
@@ -25,13 +25,12 @@ pub struct Verified {
     /// How many packs were read, here and in the bucket.
     pub packs: u64,
     /// What is wrong. All is well if this is empty.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<StoreFault>,
 }
 
 /// A file or object that is missing or damaged.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
-#[schema(as = StoreFault)]
-pub struct Fault {
+pub struct StoreFault {
     /// Its path or URL.
     pub place: String,
     /// Whether it is missing, and not damaged.
@@ -46,7 +45,7 @@ pub struct Fault {
 
 /// This machine's packs, or the bucket's.
 #[derive(Clone, Copy)]
-enum Side<'a> {
+enum VerifyTarget<'a> {
     Local,
     Remote(&'a Bucket),
 }
@@ -57,7 +56,7 @@ type Heads = Vec<(String, Result<Vec<Head>>)>;
 impl Store {
     /// Reads every pack that one workspace needs, or with `None` all, here and in the bucket.
     ///
-    /// With `repair`, a bad pack is replaced where the other side has a sound copy. Where damage
+    /// With `repair`, a bad pack is replaced where the other side has an intact copy. Where damage
     /// remains on this machine, the workspace's next checkpoint stores everything afresh.
     pub fn verify(&self, workspace: Option<&str>, repair: bool) -> Result<Verified> {
         if let Some(name) = workspace
@@ -68,10 +67,10 @@ impl Store {
         let _store = self.lock_shared()?;
         let histories = self.histories(workspace)?;
         let heads = histories.iter().map(|history| (history.name.clone(), history.heads()));
-        let mut verified = self.verify_side(Side::Local, heads.collect(), repair)?;
+        let mut verified = self.verify_side(VerifyTarget::Local, heads.collect(), repair)?;
         let harmed = verified.faults.iter().filter(|fault| !fault.is_repaired);
         for name in harmed.flat_map(|fault| &fault.workspaces) {
-            self.history_of(name)?.set(Mark::NeedsRereading)?;
+            self.history_of(name)?.set(HistoryFlag::NeedsRereading)?;
         }
         if let Some(bucket) = &self.remote {
             let numbers = match workspace {
@@ -80,23 +79,23 @@ impl Store {
             };
             let heads =
                 numbers.iter().map(|(name, numbers)| (name.clone(), bucket.heads(name, numbers)));
-            let remote = self.verify_side(Side::Remote(bucket), heads.collect(), repair)?;
+            let remote = self.verify_side(VerifyTarget::Remote(bucket), heads.collect(), repair)?;
             verified.packs += remote.packs;
             verified.faults.extend(remote.faults);
         }
         Ok(verified)
     }
 
-    fn verify_side(&self, side: Side, heads: Heads, repair: bool) -> Result<Verified> {
+    fn verify_side(&self, side: VerifyTarget, heads: Heads, repair: bool) -> Result<Verified> {
         let mut faults = Vec::new();
-        let mut live = Live::new();
+        let mut live = LiveBlobs::new();
         let mut users = BTreeMap::<PackId, BTreeSet<String>>::new();
         // Either side's copy of a list will do to find the blobs, which are then checked in place.
         let reader = self.reader();
         for (name, heads) in heads {
             let heads = match heads {
                 Err(Error::DamagedHistory { place, .. }) => {
-                    faults.push(Fault {
+                    faults.push(StoreFault {
                         place,
                         is_missing: false,
                         workspaces: vec![name],
@@ -114,50 +113,50 @@ impl Store {
                 all.dedup();
             }
         }
-        if let (Side::Local, Some(bucket)) = (side, &self.remote) {
+        if let (VerifyTarget::Local, Some(bucket)) = (side, &self.remote) {
             // This machine need not hold what the bucket does.
             let packs = self.packs();
             let remote = BTreeSet::from_iter(bucket.packs()?);
             live.retain(|pack, _| packs.has(*pack) || !remote.contains(pack));
         }
 
-        let meter = Meter::items(&self.progress, "verifying", live.len());
+        let counter = ProgressCounter::items(&self.progress, "verifying", live.len());
         let check = |(&pack, blobs): (&PackId, &Vec<Blob>)| {
-            let outcome = self.sound_copy(side, pack, blobs);
-            meter.add(1);
+            let outcome = self.intact_copy(side, pack, blobs);
+            counter.add(1);
             let is_missing = match outcome {
                 Err(error) if error.is_bad_pack() => matches!(error, Error::MissingPack { .. }),
                 other => return other.map(|_| None),
             };
             let place = match side {
-                Side::Local => self.packs().path(pack).display().to_string(),
-                Side::Remote(bucket) => format!("{}/packs/{pack}", bucket.url()),
+                VerifyTarget::Local => self.packs().path(pack).display().to_string(),
+                VerifyTarget::Remote(bucket) => format!("{}/packs/{pack}", bucket.url()),
             };
             let is_repaired = repair && self.repair(side, pack, blobs)?;
             let workspaces = users[&pack].iter().cloned().collect();
-            Ok(Some(Fault { place, is_missing, workspaces, is_repaired }))
+            Ok(Some(StoreFault { place, is_missing, workspaces, is_repaired }))
         };
         let found: Vec<_> = threads::on_packs(|| live.par_iter().map(check).collect())?;
         faults.extend(found.into_iter().flatten());
         Ok(Verified { packs: live.len() as u64, faults })
     }
 
-    fn sound_copy(&self, side: Side, pack: PackId, blobs: &[Blob]) -> Result<Bytes> {
+    fn intact_copy(&self, side: VerifyTarget, pack: PackId, blobs: &[Blob]) -> Result<Bytes> {
         let bytes = match side {
-            Side::Local => self.packs().get(pack)?,
-            Side::Remote(bucket) => bucket.get_pack(pack)?,
+            VerifyTarget::Local => self.packs().get(pack)?,
+            VerifyTarget::Remote(bucket) => bucket.get_pack(pack)?,
         };
         pack::check(pack, &bytes, blobs).map(|()| bytes)
     }
 
-    fn repair(&self, side: Side, pack: PackId, blobs: &[Blob]) -> Result<bool> {
+    fn repair(&self, side: VerifyTarget, pack: PackId, blobs: &[Blob]) -> Result<bool> {
         let Some(bucket) = &self.remote else { return Ok(false) };
         let repaired = match side {
-            Side::Local => self
-                .sound_copy(Side::Remote(bucket), pack, blobs)
+            VerifyTarget::Local => self
+                .intact_copy(VerifyTarget::Remote(bucket), pack, blobs)
                 .and_then(|bytes| self.packs().put(pack, &bytes)),
-            Side::Remote(_) => self
-                .sound_copy(Side::Local, pack, blobs)
+            VerifyTarget::Remote(_) => self
+                .intact_copy(VerifyTarget::Local, pack, blobs)
                 .and_then(|bytes| bucket.put_pack(pack, bytes)),
         };
         match repaired {
@@ -168,8 +167,8 @@ impl Store {
 }
 
 /// Finds the blobs of these heads. A list that cannot be read is among them, so its pack is named.
-fn needs(reader: &Reader, heads: &[Head]) -> Result<Live> {
-    let reach = Reach::new(reader);
-    threads::on_network(|| heads.iter().try_for_each(|head| reach.add_head(head, None)))?;
-    Ok(reach.finish_partly().0)
+fn needs(reader: &BlobReader, heads: &[Head]) -> Result<LiveBlobs> {
+    let reachable = ReachableBlobs::new(reader);
+    threads::on_network(|| heads.iter().try_for_each(|head| reachable.add_head(head, None)))?;
+    Ok(reachable.finish_partly().0)
 }

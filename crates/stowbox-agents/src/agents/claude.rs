@@ -1,16 +1,18 @@
-//! Claude Code. Its managed settings, in `/etc`, outrank a repository's.
+//! Claude Code. Its managed settings, in `/etc`, override a repository's.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::{Agent, Brief, Conventions, Invocation, RETRIES, Wiring, hook_settings, option};
-use crate::conversation::{Mark, Store, Transcripts};
+use super::{
+    Agent, ConfigInputs, Conventions, GeneratedConfig, Invocation, NPM_ARCH, Package, RETRIES,
+    hook_settings, option,
+};
+use crate::conversation::{ConversationStore, TranscriptMark, Transcripts};
 use crate::credential::provider::{ANTHROPIC, Provider};
-use crate::credential::{Format, Login, Place, Redirect, Scheme, host_folder};
-use crate::events::{Lenient, Progress};
-use crate::install::{NPM_ARCH, Package};
-use crate::{AgentKind, Error, McpServer, Result, Usage, Variables};
+use crate::credential::{AgentLogin, LoginFormat, LoginLocation, Redirect, Scheme, host_folder};
+use crate::events::{LenientJson, TurnState};
+use crate::{AgentKind, EnvVars, Error, McpServer, Result, TurnUsage};
 
 const NO_PROMPTS: &str = "bypassPermissions";
 /// Each of these makes Claude Code call a cloud provider, with credentials of another kind.
@@ -22,7 +24,7 @@ const PROVIDER_SWITCHES: [&str; 6] = [
     "CLAUDE_CODE_USE_ANTHROPIC_AWS",
     "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
 ];
-/// Each of these, set by a repository, would drop the hook.
+/// Variables that would disable the hook if a repository set them.
 const HOOK_SWITCHES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 
 pub(super) struct Claude;
@@ -30,8 +32,7 @@ pub(super) struct Claude;
 impl Agent for Claude {
     fn conventions(&self) -> &'static Conventions {
         &Conventions {
-            name: "claude",
-            title: "Claude Code",
+            managed_folder: Some("/etc/claude-code"),
             home: ".claude",
             project: ".claude",
             instructions: "CLAUDE.md",
@@ -75,8 +76,8 @@ impl Agent for Claude {
         ]
     }
 
-    fn logins(&self, provider: &'static Provider, env: &Variables) -> Vec<Login> {
-        let format = Format {
+    fn logins(&self, provider: &'static Provider, env: &EnvVars) -> Vec<AgentLogin> {
+        let format = LoginFormat {
             entry: "claudeAiOauth",
             key: None,
             access: "accessToken",
@@ -88,11 +89,13 @@ impl Agent for Claude {
         };
         let folder =
             host_folder(env, "CLAUDE_CONFIG_DIR", ".claude").filter(|_| *provider == ANTHROPIC);
-        let place = folder.map(|folder| Place::File(folder.join(".credentials.json")));
-        Vec::from_iter(place.map(|place| Login::new(AgentKind::Claude, provider, place, format)))
+        let location = folder.map(|folder| LoginLocation::File(folder.join(".credentials.json")));
+        Vec::from_iter(
+            location.map(|location| AgentLogin::new(AgentKind::Claude, provider, location, format)),
+        )
     }
 
-    fn host_settings(&self, env: &Variables) -> Option<PathBuf> {
+    fn host_settings(&self, env: &EnvVars) -> Option<PathBuf> {
         Some(host_folder(env, "CLAUDE_CONFIG_DIR", ".claude")?.join("settings.json"))
     }
 
@@ -118,76 +121,78 @@ impl Agent for Claude {
         Ok(())
     }
 
-    fn wire(&self, brief: &Brief<'_>) -> Result<Wiring> {
-        let (mut wiring, credential) = (Wiring::default(), brief.credential);
+    fn configure(&self, inputs: &ConfigInputs<'_>) -> Result<GeneratedConfig> {
+        let (mut generated, credential) = (GeneratedConfig::default(), inputs.credential);
         let key = match credential.scheme {
             Scheme::Key => "ANTHROPIC_API_KEY",
             Scheme::Bearer => "ANTHROPIC_AUTH_TOKEN",
             Scheme::OAuth => "CLAUDE_CODE_OAUTH_TOKEN",
         };
-        wiring.set(self.variables(&ANTHROPIC).into_iter().map(|(name, _)| (name, "")));
-        wiring.set(PROVIDER_SWITCHES.map(|name| (name, "0")));
-        wiring.set(HOOK_SWITCHES.map(|name| (name, "0")));
-        wiring.set([
+        generated.set(self.variables(&ANTHROPIC).into_iter().map(|(name, _)| (name, "")));
+        generated.set(PROVIDER_SWITCHES.map(|name| (name, "0")));
+        generated.set(HOOK_SWITCHES.map(|name| (name, "0")));
+        generated.set([
             (key, credential.placeholder()),
             ("ANTHROPIC_BASE_URL", credential.root_url()),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-            // Without this, it refuses to go without prompts as root.
+            // Without this, Claude Code refuses to skip permission prompts as root.
             ("IS_SANDBOX", "1"),
         ]);
         let mut managed = json!({
-            "env": wiring.env,
+            "env": generated.env,
             "disableAllHooks": false,
             "skipDangerousModePermissionPrompt": true,
         });
         // The default deletes conversations after 30 days.
-        if brief.settings["cleanupPeriodDays"].is_null() {
+        if inputs.settings["cleanupPeriodDays"].is_null() {
             managed["cleanupPeriodDays"] = 36500.into();
         }
-        if !brief.hook.is_empty() {
-            let hook = hook_settings(brief.hook)?;
+        if !inputs.hook.is_empty() {
+            let hook = hook_settings(inputs.hook)?;
             managed["hooks"] = json!({"PostToolUse": hook, "PostToolUseFailure": hook});
         }
-        wiring.file("/etc/claude-code/managed-settings.json", managed);
-        wiring.set([("CLAUDE_CODE_MAX_RETRIES", RETRIES.to_string().as_str())]);
+        generated.file("/etc/claude-code/managed-settings.json", managed);
+        generated.set([("CLAUDE_CODE_MAX_RETRIES", RETRIES.to_string().as_str())]);
 
-        if !brief.mcp.is_empty() {
-            let servers = brief.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server)));
+        if !inputs.mcp.is_empty() {
+            let servers =
+                inputs.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server)));
             let config = json!({"mcpServers": Value::from_iter(servers)});
-            let path = wiring.file(brief.layout.own("claude/mcp.json"), config);
-            wiring.flag(&["--mcp-config", &path]);
+            let path = generated.file(inputs.layout.own("claude/mcp.json"), config);
+            generated.flag(&["--mcp-config", &path]);
         }
-        if let Some(outside) = &brief.outside {
-            wiring.copy(outside.skills, "/etc/claude-code/.claude/skills");
-            wiring.copy(outside.commands, "/etc/claude-code/.claude/commands");
-            let path = wiring.file(brief.layout.own("claude/settings.json"), brief.settings);
-            wiring.flag(&["--settings", &path]);
+        if let Some(outside) = &inputs.outside {
+            generated.copy(outside.skills, "/etc/claude-code/.claude/skills");
+            generated.copy(outside.commands, "/etc/claude-code/.claude/commands");
+            let path = generated.file(inputs.layout.own("claude/settings.json"), inputs.settings);
+            generated.flag(&["--settings", &path]);
         }
-        wiring.flag(&["--permission-mode", brief.settings["permissions"]["defaultMode"].text()]);
-        wiring.flag(&["--append-system-prompt-file", &brief.prompt_file.to_string_lossy()]);
-        wiring.flag(&["--system-prompt-snapshot", "off"]);
+        generated
+            .flag(&["--permission-mode", inputs.settings["permissions"]["defaultMode"].text()]);
+        generated.flag(&["--append-system-prompt-file", &inputs.prompt_file.to_string_lossy()]);
+        generated.flag(&["--system-prompt-snapshot", "off"]);
 
-        // The answers to what the terminal interface asks at its first start.
+        // Answers the questions that the terminal interface asks at its first start.
         let key_tail = &credential.placeholder()[credential.placeholder().len() - 20..];
         let answers = json!({
             "hasCompletedOnboarding": true,
             "customApiKeyResponses": {"approved": [key_tail]},
-            "projects": {brief.layout.project.to_string_lossy(): {"hasTrustDialogAccepted": true}},
+            "projects": {inputs.layout.project.to_string_lossy(): {"hasTrustDialogAccepted": true}},
         });
-        wiring.home_settings.push((".claude.json".into(), answers));
-        Ok(wiring)
+        generated.home_settings.push((".claude.json".into(), answers));
+        Ok(generated)
     }
 
     fn arguments(&self, turn: &Invocation<'_>) -> Vec<String> {
         // Each sandbox has a new placeholder, which looks like another account.
         let headless =
             ["--print", "--output-format", "stream-json", "--verbose", "--allow-account-switch"];
-        [turn.start(&headless), option("--resume", turn.resume), option("--", turn.opening)]
+        [turn.start(&headless), option("--resume", turn.resume), option("--", turn.first_message)]
             .concat()
     }
 
-    fn read_event(&self, line: &Value, progress: &mut Progress) {
-        progress.start(line["session_id"].text());
+    fn read_event(&self, line: &Value, turn_state: &mut TurnState) {
+        turn_state.start(line["session_id"].text());
         if line["type"] == "result" {
             let counts = [
                 "/input_tokens",
@@ -195,8 +200,8 @@ impl Agent for Claude {
                 "/cache_read_input_tokens",
                 "/cache_creation_input_tokens",
             ];
-            progress.add_usage(Usage::at(&line["usage"], counts));
-            progress.verdict =
+            turn_state.add_usage(TurnUsage::at(&line["usage"], counts));
+            turn_state.verdict =
                 Some(if line["is_error"] == true { Err(cause(line)) } else { Ok(()) });
         }
         let to_user = line["type"] == "assistant"
@@ -204,12 +209,12 @@ impl Agent for Claude {
             && line["error"].is_null();
         for block in line["message"]["content"].items() {
             match block["type"].text() {
-                "text" if to_user => progress.text(block["text"].text()),
+                "text" if to_user => turn_state.text(block["text"].text()),
                 "tool_use" => {
-                    progress.call(block["id"].text(), block["name"].text(), &block["input"])
+                    turn_state.call(block["id"].text(), block["name"].text(), &block["input"])
                 }
                 "tool_result" => {
-                    progress.result(
+                    turn_state.result(
                         block["tool_use_id"].text(),
                         block["content"].prose(),
                         block["is_error"] == true,
@@ -220,7 +225,7 @@ impl Agent for Claude {
         }
     }
 
-    fn store(&self) -> &'static dyn Store {
+    fn store(&self) -> &'static dyn ConversationStore {
         &Transcripts { folder: ".claude/projects", depth: 1, marks }
     }
 }
@@ -241,21 +246,21 @@ fn cause(result: &Value) -> String {
         .into()
 }
 
-fn marks(line: &Value) -> Vec<Mark<'_>> {
+fn marks(line: &Value) -> Vec<TranscriptMark<'_>> {
     let blocks = line["message"]["content"].items().iter();
     let calls: Vec<_> = match line["type"].text() {
         "assistant" | "user" => blocks.filter_map(mark).collect(),
-        "call-started" => return vec![Mark::Early],
+        "call-started" => return vec![TranscriptMark::Early],
         _ => return Vec::new(),
     };
     let is_prompt = line["type"] == "user" && calls.is_empty() && line["isMeta"] != true;
-    if is_prompt { vec![Mark::Prompt] } else { calls }
+    if is_prompt { vec![TranscriptMark::Prompt] } else { calls }
 }
 
-fn mark(block: &Value) -> Option<Mark<'_>> {
+fn mark(block: &Value) -> Option<TranscriptMark<'_>> {
     match block["type"].text() {
-        "tool_use" => Some(Mark::Call(block["id"].text())),
-        "tool_result" => Some(Mark::Result(block["tool_use_id"].text())),
+        "tool_use" => Some(TranscriptMark::Call(block["id"].text())),
+        "tool_result" => Some(TranscriptMark::Result(block["tool_use_id"].text())),
         _ => None,
     }
 }

@@ -1,19 +1,20 @@
-//! Codex. Its managed configuration, in `/etc`, outranks a repository's, and its hooks need no trust.
+//! Codex. Its managed configuration, in `/etc`, overrides a repository's, and its hooks need no
+//! trust.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use super::{
-    Agent, Brief, Conventions, Invocation, RETRIES, Wiring, hook_settings, option, strings,
+    Agent, ConfigInputs, Conventions, GeneratedConfig, Invocation, NPM_ARCH, Package, RETRIES,
+    hook_settings, option, strings,
 };
-use crate::conversation::{Mark, Store, Transcripts};
+use crate::conversation::{ConversationStore, TranscriptMark, Transcripts};
 use crate::credential::provider::{OPENAI, Provider};
-use crate::credential::{Format, Login, Place, Redirect, Scheme, host_folder};
-use crate::events::{Lenient, Progress};
-use crate::inject::settings::Syntax;
-use crate::install::{NPM_ARCH, Package};
-use crate::{AgentKind, Error, McpServer, Result, Usage, Variables};
+use crate::credential::{AgentLogin, LoginFormat, LoginLocation, Redirect, Scheme, host_folder};
+use crate::events::{LenientJson, TurnState};
+use crate::settings_file::Syntax;
+use crate::{AgentKind, EnvVars, Error, McpServer, Result, TurnUsage};
 
 /// Codex's own sandbox cannot start inside ours.
 const NO_PROMPTS: [(&str, &str); 2] =
@@ -24,8 +25,7 @@ pub(super) struct Codex;
 impl Agent for Codex {
     fn conventions(&self) -> &'static Conventions {
         &Conventions {
-            name: "codex",
-            title: "Codex",
+            managed_folder: Some("/etc/codex"),
             home: ".codex",
             project: ".codex",
             instructions: "AGENTS.md",
@@ -65,8 +65,8 @@ impl Agent for Codex {
         own.into_iter().chain([provider.key]).map(|name| (name, Scheme::Key)).collect()
     }
 
-    fn logins(&self, provider: &'static Provider, env: &Variables) -> Vec<Login> {
-        let format = Format {
+    fn logins(&self, provider: &'static Provider, env: &EnvVars) -> Vec<AgentLogin> {
+        let format = LoginFormat {
             entry: "tokens",
             key: Some((None, "OPENAI_API_KEY")),
             access: "access_token",
@@ -77,11 +77,13 @@ impl Agent for Codex {
             lock: None,
         };
         let folder = host_folder(env, "CODEX_HOME", ".codex").filter(|_| *provider == OPENAI);
-        let place = folder.map(|folder| Place::File(folder.join("auth.json")));
-        Vec::from_iter(place.map(|place| Login::new(AgentKind::Codex, provider, place, format)))
+        let location = folder.map(|folder| LoginLocation::File(folder.join("auth.json")));
+        Vec::from_iter(
+            location.map(|location| AgentLogin::new(AgentKind::Codex, provider, location, format)),
+        )
     }
 
-    fn host_settings(&self, env: &Variables) -> Option<PathBuf> {
+    fn host_settings(&self, env: &EnvVars) -> Option<PathBuf> {
         Some(host_folder(env, "CODEX_HOME", ".codex")?.join("config.toml"))
     }
 
@@ -110,9 +112,10 @@ impl Agent for Codex {
         Ok(())
     }
 
-    fn wire(&self, brief: &Brief<'_>) -> Result<Wiring> {
-        let (mut wiring, credential) = (Wiring::default(), brief.credential);
-        // As a provider of our own, even a ChatGPT login is only a token, which Codex never renews.
+    fn configure(&self, inputs: &ConfigInputs<'_>) -> Result<GeneratedConfig> {
+        let (mut generated, credential) = (GeneratedConfig::default(), inputs.credential);
+        // With a custom provider, Codex treats even a ChatGPT login as a plain token, and never
+        // renews it.
         let mut provider = json!({
             "name": "stowbox",
             "base_url": credential.base_url(),
@@ -123,54 +126,55 @@ impl Agent for Codex {
         if let Some(account) = &credential.account {
             provider["http_headers"] = json!({"ChatGPT-Account-ID": account});
         }
-        let own_prompt = brief.settings["developer_instructions"].text();
+        let own_prompt = inputs.settings["developer_instructions"].text();
         let mut managed = json!({
             "model_provider": "stowbox",
-            "developer_instructions": format!("{own_prompt}\n\n{}", brief.prompt).trim(),
+            "developer_instructions": format!("{own_prompt}\n\n{}", inputs.prompt).trim(),
             "check_for_update_on_startup": false,
             "model_providers": {"stowbox": provider},
             "analytics": {"enabled": false},
             "features": {"hooks": true, "plugins": false, "unbounded_connection_retries": false},
-            "projects": {brief.layout.project.to_string_lossy(): {"trust_level": "trusted"}},
+            "projects": {inputs.layout.project.to_string_lossy(): {"trust_level": "trusted"}},
         });
-        if !brief.hook.is_empty() {
-            managed["hooks"] = json!({"PostToolUse": hook_settings(brief.hook)?});
+        if !inputs.hook.is_empty() {
+            managed["hooks"] = json!({"PostToolUse": hook_settings(inputs.hook)?});
         }
-        for (name, server) in brief.mcp {
+        for (name, server) in inputs.mcp {
             managed["mcp_servers"][name] = mcp_server(server);
         }
-        wiring.file("/etc/codex/managed_config.toml", Syntax::Toml.render(&managed)?);
-        if let Some(outside) = &brief.outside {
-            wiring.copy(outside.skills, "/etc/codex/skills");
-            wiring.file("/etc/codex/config.toml", Syntax::Toml.render(brief.settings)?);
+        generated.file("/etc/codex/managed_config.toml", Syntax::Toml.render(&managed)?);
+        if let Some(outside) = &inputs.outside {
+            generated.copy(outside.skills, "/etc/codex/skills");
+            generated.file("/etc/codex/config.toml", Syntax::Toml.render(inputs.settings)?);
         }
-        wiring.set([("CODEX_API_KEY", credential.placeholder())]);
-        wiring.flag(&["--dangerously-bypass-approvals-and-sandbox"]);
-        wiring.resumes_old_prompt = Some(brief.standing_prompt.into());
-        Ok(wiring)
+        generated.set([("CODEX_API_KEY", credential.placeholder())]);
+        generated.flag(&["--dangerously-bypass-approvals-and-sandbox"]);
+        generated.resumes_old_prompt = Some(inputs.base_prompt.into());
+        Ok(generated)
     }
 
     fn arguments(&self, turn: &Invocation<'_>) -> Vec<String> {
         let start = turn.start(&["exec", "--json", "--skip-git-repo-check"]);
-        let prompt = if turn.interactive { option("--", turn.opening) } else { strings(&["-"]) };
+        let prompt =
+            if turn.interactive { option("--", turn.first_message) } else { strings(&["-"]) };
         [start, option("resume", turn.resume), prompt].concat()
     }
 
-    fn read_event(&self, line: &Value, progress: &mut Progress) {
+    fn read_event(&self, line: &Value, turn_state: &mut TurnState) {
         match line["type"].text() {
-            "thread.started" => progress.start(line["thread_id"].text()),
-            "item.started" => read_item(&line["item"], false, progress),
-            "item.completed" => read_item(&line["item"], true, progress),
+            "thread.started" => turn_state.start(line["thread_id"].text()),
+            "item.started" => read_item(&line["item"], false, turn_state),
+            "item.completed" => read_item(&line["item"], true, turn_state),
             "turn.completed" => {
-                progress.set_total_usage(usage(&line["usage"]));
-                progress.verdict = Some(Ok(()));
+                turn_state.set_total_usage(usage(&line["usage"]));
+                turn_state.verdict = Some(Ok(()));
             }
-            "turn.failed" => progress.verdict = Some(Err(line["error"]["message"].text().into())),
+            "turn.failed" => turn_state.verdict = Some(Err(line["error"]["message"].text().into())),
             _ => {}
         }
     }
 
-    fn store(&self) -> &'static dyn Store {
+    fn store(&self) -> &'static dyn ConversationStore {
         &Transcripts { folder: ".codex/sessions", depth: 3, marks }
     }
 }
@@ -197,9 +201,9 @@ fn mcp_server(server: &McpServer) -> Value {
     }
 }
 
-fn read_item(item: &Value, completed: bool, progress: &mut Progress) {
+fn read_item(item: &Value, completed: bool, turn_state: &mut TurnState) {
     let (name, input, output) = match item["type"].text() {
-        "agent_message" if completed => return progress.text(item["text"].text()),
+        "agent_message" if completed => return turn_state.text(item["text"].text()),
         "command_execution" => {
             let input = json!({"command": unwrap_shell(item["command"].text())});
             ("Bash".into(), input, item["aggregated_output"].prose())
@@ -219,9 +223,9 @@ fn read_item(item: &Value, completed: bool, progress: &mut Progress) {
         "web_search" => ("web_search".into(), json!({"query": item["query"]}), String::new()),
         _ => return,
     };
-    progress.call(item["id"].text(), &name, &input);
+    turn_state.call(item["id"].text(), &name, &input);
     if completed {
-        progress.result(
+        turn_state.result(
             item["id"].text(),
             output,
             matches!(item["status"].text(), "failed" | "declined"),
@@ -238,24 +242,26 @@ fn unwrap_shell(command: &str) -> String {
 }
 
 /// Codex counts cached tokens as input too.
-fn usage(total: &Value) -> Usage {
+fn usage(total: &Value) -> TurnUsage {
     let counts =
         ["/input_tokens", "/output_tokens", "/cached_input_tokens", "/cache_write_input_tokens"];
-    let usage = Usage::at(total, counts);
+    let usage = TurnUsage::at(total, counts);
     let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
-    Usage { input_tokens: usage.input_tokens.saturating_sub(cached), ..usage }
+    TurnUsage { input_tokens: usage.input_tokens.saturating_sub(cached), ..usage }
 }
 
-fn marks(line: &Value) -> Vec<Mark<'_>> {
+fn marks(line: &Value) -> Vec<TranscriptMark<'_>> {
     let payload = &line["payload"];
     let (call, total) = (payload["call_id"].as_str(), &payload["info"]["total_token_usage"]);
     Vec::from_iter(match (line["type"].text(), payload["type"].text()) {
-        ("response_item", kind) if kind.ends_with("_output") => call.map(Mark::Result),
-        ("response_item", kind) if kind.ends_with("_call") => call.map(Mark::Call),
+        ("response_item", kind) if kind.ends_with("_output") => call.map(TranscriptMark::Result),
+        ("response_item", kind) if kind.ends_with("_call") => call.map(TranscriptMark::Call),
         // In code mode the model's call is a script, and the hook names a command that it ran.
-        ("event_msg", "item_completed") => payload["item"]["id"].as_str().map(Mark::Step),
-        ("event_msg", "task_started") => Some(Mark::Prompt),
-        ("event_msg", "token_count") if total.is_object() => Some(Mark::Total(usage(total))),
+        ("event_msg", "item_completed") => payload["item"]["id"].as_str().map(TranscriptMark::Step),
+        ("event_msg", "task_started") => Some(TranscriptMark::Prompt),
+        ("event_msg", "token_count") if total.is_object() => {
+            Some(TranscriptMark::Total(usage(total)))
+        }
         _ => None,
     })
 }

@@ -1,4 +1,4 @@
-//! The four agents, each behind the same trait. Nothing outside this folder knows one from another.
+//! The agents, each behind the [`Agent`] trait. They are listed in `kind.rs`.
 
 mod claude;
 mod codex;
@@ -8,94 +8,52 @@ mod pi;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::conversation::Store;
+use crate::conversation::ConversationStore;
 use crate::credential::provider::Provider;
-use crate::credential::{Login, Redirect, Scheme};
-use crate::events::Progress;
-use crate::install::Package;
-use crate::{Credential, Error, File, Layout, McpServer, Result, Variables};
+use crate::credential::{AgentLogin, Redirect, Scheme};
+use crate::events::TurnState;
+use crate::kind::{AgentKind, with_agents};
+use crate::{EnvVars, Error, InjectedFile, McpServer, ModelCredential, Result, SandboxLayout};
 
 /// How often an agent tries a failed model request again. Some do so even for a wrong key.
 const RETRIES: u32 = 3;
 /// How long an agent waits for the hook, in seconds. A first checkpoint can be slow.
 const HOOK_TIMEOUT: u32 = 3600;
 
-/// A coding agent.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    utoipa::ToSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum AgentKind {
-    /// Anthropic's Claude Code.
-    Claude,
-    /// OpenAI's Codex.
-    Codex,
-    /// OpenCode.
-    OpenCode,
-    /// Pi.
-    Pi,
+macro_rules! define_dispatch {
+    ($($(#[$doc:meta])* $kind:ident($name:ident, $title:literal),)*) => {
+        impl AgentKind {
+            pub(crate) fn agent(self) -> &'static dyn Agent {
+                match self {
+                    $(Self::$kind => &$name::$kind,)*
+                }
+            }
+        }
+    };
 }
+with_agents!(define_dispatch);
 
 impl AgentKind {
-    /// Every agent.
-    pub const ALL: [Self; 4] = [Self::Claude, Self::Codex, Self::OpenCode, Self::Pi];
-
-    /// The name that users type.
-    pub fn name(self) -> &'static str {
-        self.agent().conventions().name
-    }
-
-    /// The name that its makers use, such as `Claude Code`.
-    pub fn title(self) -> &'static str {
-        self.agent().conventions().title
-    }
-
     /// The files and folders under HOME that the agent can do without, so checkpoints skip them.
     pub fn cache_paths(self) -> &'static [&'static str] {
         self.agent().conventions().caches
     }
 
-    pub(crate) fn agent(self) -> &'static dyn Agent {
-        match self {
-            Self::Claude => &claude::Claude,
-            Self::Codex => &codex::Codex,
-            Self::OpenCode => &opencode::OpenCode,
-            Self::Pi => &pi::Pi,
-        }
+    /// The folder under HOME that holds the agent's conversations.
+    pub fn conversation_folder(self) -> &'static str {
+        self.agent().store().folder()
+    }
+
+    /// Every agent's folder of managed settings under `/etc`, where generated files are placed.
+    pub fn managed_folders() -> impl Iterator<Item = &'static str> {
+        Self::ALL.into_iter().filter_map(|kind| kind.agent().conventions().managed_folder)
     }
 }
 
-impl fmt::Display for AgentKind {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(self.name())
-    }
-}
-
-impl FromStr for AgentKind {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let kind = Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()));
-        kind.ok_or_else(|| Error::UnknownAgent { name: name.into() })
-    }
-}
-
-/// All that differs from one agent to the next.
+/// Everything that differs between agents.
 pub(crate) trait Agent: Sync {
     fn conventions(&self) -> &'static Conventions;
 
@@ -112,14 +70,15 @@ pub(crate) trait Agent: Sync {
     }
 
     /// Where the agent keeps a login for `provider` on the host.
-    fn logins(&self, provider: &'static Provider, env: &Variables) -> Vec<Login>;
+    fn logins(&self, provider: &'static Provider, env: &EnvVars) -> Vec<AgentLogin>;
 
     /// The user's own settings file on the host, if that can choose a provider.
-    fn host_settings(&self, _env: &Variables) -> Option<PathBuf> {
+    fn host_settings(&self, _env: &EnvVars) -> Option<PathBuf> {
         None
     }
 
-    /// Returns how `settings` choose another provider. Variables are given as its table `env`.
+    /// Returns the settings that point the agent at another provider. Variables are in the table
+    /// `env`.
     fn redirects(&self, _settings: &Value) -> Vec<Redirect> {
         Vec::new()
     }
@@ -129,27 +88,27 @@ pub(crate) trait Agent: Sync {
         true
     }
 
-    /// Completes the user's settings, so that the file names the mode that the flags will.
+    /// Adds the permission mode to the user's settings, so that the file agrees with the flags.
     fn complete_settings(&self, _settings: &mut Value) -> Result<()> {
         Ok(())
     }
 
-    /// Sets the endpoint, the hook and the rest where no repository can override them.
-    fn wire(&self, brief: &Brief<'_>) -> Result<Wiring>;
+    /// Configures the endpoint, the hook and the rest, where no repository can override them.
+    fn configure(&self, inputs: &ConfigInputs<'_>) -> Result<GeneratedConfig>;
 
     fn arguments(&self, turn: &Invocation<'_>) -> Vec<String>;
 
-    /// Reports what one line of headless stdout means.
-    fn read_event(&self, line: &Value, progress: &mut Progress);
+    /// Parses one line of headless stdout into `turn_state`.
+    fn read_event(&self, line: &Value, turn_state: &mut TurnState);
 
-    fn store(&self) -> &'static dyn Store;
+    fn store(&self) -> &'static dyn ConversationStore;
 }
 
-/// An agent's names, and where it looks for things.
+/// Where an agent looks for its files.
 pub(crate) struct Conventions {
-    pub name: &'static str,
-    pub title: &'static str,
-    /// Its folder under HOME, and in a project. Both hold `skills`.
+    /// The folder under `/etc` whose settings override a repository's, if the agent has one.
+    pub managed_folder: Option<&'static str>,
+    /// The agent's folder under HOME, and in a project. Both hold `skills`.
     pub home: &'static str,
     pub project: &'static str,
     /// The instructions file, in `home` and in the project's root.
@@ -164,55 +123,56 @@ pub(crate) struct Conventions {
     pub caches: &'static [&'static str],
 }
 
-/// What an agent is to be set up with.
-pub(crate) struct Brief<'a> {
-    pub layout: &'a Layout,
-    pub credential: &'a Credential,
+/// The inputs from which an agent's configuration is generated.
+pub(crate) struct ConfigInputs<'a> {
+    pub layout: &'a SandboxLayout,
+    pub credential: &'a ModelCredential,
     /// The program to run after each tool call, if not empty.
     pub hook: &'a [String],
     pub mcp: &'a BTreeMap<String, McpServer>,
-    /// What is added to the agent's system prompt: the part that lasts, and a file with all of it.
-    pub standing_prompt: &'a str,
+    /// The addition to the system prompt: without the run's context, with it, and as a file.
+    pub base_prompt: &'a str,
     pub prompt: &'a str,
     pub prompt_file: &'a Path,
     pub settings: &'a Value,
-    /// Present when HOME is the user's own, so that these must come from outside it.
-    pub outside: Option<Outside<'a>>,
+    /// Set when HOME is the user's own folder, so that skills and commands must be placed
+    /// elsewhere.
+    pub outside: Option<ExternalFiles<'a>>,
 }
 
-/// Files by their paths relative to a folder of skills, and to one of commands.
-pub(crate) struct Outside<'a> {
-    pub skills: &'a [File],
-    pub commands: &'a [File],
+/// Skill and command files, by their paths relative to the folder of each kind.
+pub(crate) struct ExternalFiles<'a> {
+    pub skills: &'a [InjectedFile],
+    pub commands: &'a [InjectedFile],
 }
 
-/// How an agent is set up, beyond what [`Conventions`] can say.
+/// The files, variables and flags that configure an agent, beyond its [`Conventions`].
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Wiring {
+pub(crate) struct GeneratedConfig {
     /// Read-only files, by their paths inside.
-    pub files: Vec<File>,
-    pub env: Variables,
+    pub files: Vec<InjectedFile>,
+    pub env: EnvVars,
     pub flags: Vec<String>,
     /// More JSON files under HOME to merge keys into.
     pub home_settings: Vec<(PathBuf, Value)>,
     /// More files for a project that gets the agent's folder.
-    pub project_files: Vec<File>,
+    pub project_files: Vec<InjectedFile>,
     /// The provider's name, for an agent that wants `provider/model`.
     pub model_prefix: Option<&'static str>,
-    /// The standing prompt, if a resumed conversation would keep the one that it began with.
+    /// The base prompt, if a resumed conversation would otherwise keep the one that it began with.
     pub resumes_old_prompt: Option<String>,
 }
 
-impl Wiring {
+impl GeneratedConfig {
     /// Adds a read-only file, and returns its path.
     fn file(&mut self, path: impl Into<PathBuf>, text: impl fmt::Display) -> String {
-        let file = File::text(path, format!("{text:#}"));
+        let file = InjectedFile::text(path, format!("{text:#}"));
         let path = file.path.display().to_string();
         self.files.push(file);
         path
     }
 
-    fn copy(&mut self, files: &[File], folder: impl AsRef<Path>) {
+    fn copy(&mut self, files: &[InjectedFile], folder: impl AsRef<Path>) {
         self.files.extend(files.iter().map(|file| file.under(folder.as_ref())));
     }
 
@@ -225,18 +185,19 @@ impl Wiring {
     }
 }
 
-/// A turn, in an agent's own terms.
+/// The options of one turn, for building an agent's command line.
 pub(crate) struct Invocation<'a> {
     pub flags: &'a [String],
     pub model: Option<String>,
     pub resume: Option<&'a str>,
     pub interactive: bool,
     /// The first message of an interactive turn.
-    pub opening: Option<&'a str>,
+    pub first_message: Option<&'a str>,
 }
 
 impl Invocation<'_> {
-    /// `headless` unless the turn is interactive, then the plan's flags and the model.
+    /// Returns the first arguments: `headless` unless interactive, then the plan's flags and the
+    /// model.
     fn start(&self, headless: &[&str]) -> Vec<String> {
         let mut words = strings(if self.interactive { &[] } else { headless });
         words.extend_from_slice(self.flags);
@@ -253,7 +214,7 @@ fn option(flag: &str, value: Option<&str>) -> Vec<String> {
     value.map(|value| strings(&[flag, value])).unwrap_or_default()
 }
 
-/// The hook, as the settings of Claude Code and Codex take it.
+/// Returns the hook in the settings format of Claude Code and Codex.
 fn hook_settings(hook: &[String]) -> Result<Value> {
     let command = shlex::try_join(hook.iter().map(String::as_str))
         .map_err(|error| Error::invalid("the hook", &hook.join(" "), error.to_string()))?;
@@ -261,7 +222,20 @@ fn hook_settings(hook: &[String]) -> Result<Value> {
     Ok(serde_json::json!([{"matcher": "*", "hooks": [hook]}]))
 }
 
-/// A plugin of ours: its settings as a constant, the code that runs the hook, then its own.
+/// Builds a JavaScript plugin: `settings` as a constant, the shared hook code, then `code`.
 fn plugin(settings: &Value, code: &str) -> String {
     format!("const settings = {settings:#};\n\n{}\n{code}", include_str!("../../assets/hook.mjs"))
 }
+
+/// An agent's npm package.
+pub(crate) struct Package {
+    pub name: &'static str,
+    pub pinned: &'static str,
+    /// Where the program may be under `node_modules`; the first that exists is used.
+    pub programs: Vec<String>,
+    /// The oldest Node, as major and minor, that runs the program. `None` if it is native.
+    pub node: Option<(u32, u32)>,
+}
+
+/// This machine's processor, as npm names it.
+pub(crate) const NPM_ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };

@@ -1,17 +1,20 @@
-//! Pi. An extension of ours sets its endpoint, hook and MCP servers, and a repository's never load.
+//! Pi. A generated extension sets its endpoint, hook and MCP servers; a repository's extensions
+//! never load.
 
 use serde_json::{Value, json};
 
-use super::{Agent, Brief, Conventions, HOOK_TIMEOUT, Invocation, Wiring, option, plugin};
-use crate::conversation::{Mark, Store, Transcripts};
+use super::{
+    Agent, ConfigInputs, Conventions, GeneratedConfig, HOOK_TIMEOUT, Invocation, Package, option,
+    plugin,
+};
+use crate::conversation::{ConversationStore, TranscriptMark, Transcripts};
 use crate::credential::provider::{OPENAI, Provider};
-use crate::credential::{Format, Login, Place, Scheme, host_folder};
-use crate::events::{Lenient, Progress};
-use crate::install::Package;
-use crate::{AgentKind, Result, Usage, Variables};
+use crate::credential::{AgentLogin, LoginFormat, LoginLocation, Scheme, host_folder};
+use crate::events::{LenientJson, TurnState};
+use crate::{AgentKind, EnvVars, Result, TurnUsage};
 
 const SESSIONS: &str = ".pi/agent/sessions";
-/// Pi's name for OpenAI as a ChatGPT login reaches it.
+/// Pi's provider name for a ChatGPT login.
 const CHATGPT: &str = "openai-codex";
 
 pub(super) struct Pi;
@@ -19,8 +22,7 @@ pub(super) struct Pi;
 impl Agent for Pi {
     fn conventions(&self) -> &'static Conventions {
         &Conventions {
-            name: "pi",
-            title: "Pi",
+            managed_folder: None,
             home: ".pi/agent",
             project: ".pi",
             instructions: "AGENTS.md",
@@ -38,31 +40,36 @@ impl Agent for Pi {
         Package { name, pinned: "1.10.0", programs: programs.into(), node: Some((22, 19)) }
     }
 
-    fn logins(&self, provider: &'static Provider, env: &Variables) -> Vec<Login> {
+    fn logins(&self, provider: &'static Provider, env: &EnvVars) -> Vec<AgentLogin> {
         // Tokens under `openai` come from a sign-in that only Pi can renew, so only its key counts.
         let entry = if *provider == OPENAI { CHATGPT } else { provider.name };
-        let format = Format { entry, ..Format::by_provider(provider.name, Some("auth.json.lock")) };
+        let format = LoginFormat {
+            entry,
+            ..LoginFormat::by_provider(provider.name, Some("auth.json.lock"))
+        };
         let folder = host_folder(env, "PI_CODING_AGENT_DIR", ".pi/agent");
-        let place = folder.map(|folder| Place::File(folder.join("auth.json")));
-        Vec::from_iter(place.map(|place| Login::new(AgentKind::Pi, provider, place, format)))
+        let location = folder.map(|folder| LoginLocation::File(folder.join("auth.json")));
+        Vec::from_iter(
+            location.map(|location| AgentLogin::new(AgentKind::Pi, provider, location, format)),
+        )
     }
 
-    fn wire(&self, brief: &Brief<'_>) -> Result<Wiring> {
-        let (mut wiring, credential) = (Wiring::default(), brief.credential);
+    fn configure(&self, inputs: &ConfigInputs<'_>) -> Result<GeneratedConfig> {
+        let (mut generated, credential) = (GeneratedConfig::default(), inputs.credential);
         let chatgpt = *credential.provider == OPENAI && credential.scheme == Scheme::OAuth;
         let provider = if chatgpt { CHATGPT } else { credential.provider.name };
         let urls = json!({"base": credential.base_url(), "root": credential.root_url()});
         let settings = json!({
-            "hook": brief.hook,
+            "hook": inputs.hook,
             "timeout": HOOK_TIMEOUT,
             "provider": provider,
             "apiKey": credential.placeholder(),
             "urls": credential.endpoint_is_users().then_some(urls),
-            "mcp": brief.mcp,
+            "mcp": inputs.mcp,
         });
         let code = plugin(&settings, include_str!("../../assets/pi.mjs"));
-        let extension = wiring.file(brief.layout.own("pi/extension.mjs"), code);
-        wiring.flag(&[
+        let extension = generated.file(inputs.layout.own("pi/extension.mjs"), code);
+        generated.flag(&[
             "--no-approve",
             "--extension",
             &extension,
@@ -70,55 +77,55 @@ impl Agent for Pi {
             credential.placeholder(),
         ]);
         // A repository can move the conversations even when it is not approved.
-        wiring.flag(&["--session-dir", &brief.layout.home.join(SESSIONS).to_string_lossy()]);
-        wiring.flag(&["--append-system-prompt", &brief.prompt_file.to_string_lossy()]);
-        if let Some(outside) = &brief.outside {
+        generated.flag(&["--session-dir", &inputs.layout.home.join(SESSIONS).to_string_lossy()]);
+        generated.flag(&["--append-system-prompt", &inputs.prompt_file.to_string_lossy()]);
+        if let Some(outside) = &inputs.outside {
             for (flag, name, files) in [
                 ("--skill", "skills", outside.skills),
                 ("--prompt-template", "prompts", outside.commands),
             ] {
                 if !files.is_empty() {
-                    let folder = brief.layout.own("pi").join(name);
-                    wiring.copy(files, &folder);
-                    wiring.flag(&[flag, &folder.to_string_lossy()]);
+                    let folder = inputs.layout.own("pi").join(name);
+                    generated.copy(files, &folder);
+                    generated.flag(&[flag, &folder.to_string_lossy()]);
                 }
             }
             // No flag takes settings, so they go in the home if it has none.
-            if brief.settings.as_object().is_some_and(|settings| !settings.is_empty()) {
-                wiring
+            if inputs.settings.as_object().is_some_and(|settings| !settings.is_empty()) {
+                generated
                     .home_settings
-                    .push((".pi/agent/settings.json".into(), brief.settings.clone()));
+                    .push((".pi/agent/settings.json".into(), inputs.settings.clone()));
             }
         }
-        wiring.set([("PI_OFFLINE", "1")]);
-        wiring.model_prefix = Some(provider);
-        Ok(wiring)
+        generated.set([("PI_OFFLINE", "1")]);
+        generated.model_prefix = Some(provider);
+        Ok(generated)
     }
 
     fn arguments(&self, turn: &Invocation<'_>) -> Vec<String> {
         // Pi reads an argument that begins with `@` as a file's name.
-        let opening = turn
-            .opening
+        let first_message = turn
+            .first_message
             .map(|text| if text.starts_with('@') { format!(" {text}") } else { text.into() });
         let start = turn.start(&["--print", "--mode", "json"]);
-        [start, option("--session", turn.resume), option("--", opening.as_deref())].concat()
+        [start, option("--session", turn.resume), option("--", first_message.as_deref())].concat()
     }
 
-    fn read_event(&self, line: &Value, progress: &mut Progress) {
+    fn read_event(&self, line: &Value, turn_state: &mut TurnState) {
         let (call, message) = (line["toolCallId"].text(), &line["message"]);
         match line["type"].text() {
-            "session" => progress.start(line["id"].text()),
-            "tool_execution_start" => progress.call(call, line["toolName"].text(), &line["args"]),
+            "session" => turn_state.start(line["id"].text()),
+            "tool_execution_start" => turn_state.call(call, line["toolName"].text(), &line["args"]),
             "tool_execution_end" => {
-                progress.result(call, line["result"]["content"].prose(), line["isError"] == true)
+                turn_state.result(call, line["result"]["content"].prose(), line["isError"] == true)
             }
             "message_end" if message["role"] == "assistant" => {
-                progress.text(&message["content"].prose());
-                progress.add_usage(Usage::at(
+                turn_state.text(&message["content"].prose());
+                turn_state.add_usage(TurnUsage::at(
                     &message["usage"],
                     ["/input", "/output", "/cacheRead", "/cacheWrite"],
                 ));
-                progress.verdict =
+                turn_state.verdict =
                     match (message["stopReason"].text(), message["errorMessage"].as_str()) {
                         ("stop", _) => Some(Ok(())),
                         ("toolUse", _) => None,
@@ -130,21 +137,21 @@ impl Agent for Pi {
         }
     }
 
-    fn store(&self) -> &'static dyn Store {
+    fn store(&self) -> &'static dyn ConversationStore {
         &Transcripts { folder: SESSIONS, depth: 0, marks }
     }
 }
 
-fn marks(line: &Value) -> Vec<Mark<'_>> {
+fn marks(line: &Value) -> Vec<TranscriptMark<'_>> {
     let message = &line["message"];
     match message["role"].text() {
-        "user" => vec![Mark::Prompt],
-        "toolResult" => vec![Mark::Result(message["toolCallId"].text())],
+        "user" => vec![TranscriptMark::Prompt],
+        "toolResult" => vec![TranscriptMark::Result(message["toolCallId"].text())],
         // The calls of a reply that failed are never run.
         "assistant" if message["stopReason"] != "error" => {
             let calls =
                 message["content"].items().iter().filter(|block| block["type"] == "toolCall");
-            calls.map(|call| Mark::Call(call["id"].text())).collect()
+            calls.map(|call| TranscriptMark::Call(call["id"].text())).collect()
         }
         _ => Vec::new(),
     }

@@ -7,39 +7,44 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::Dir;
 use serde_json::Value;
 
-use super::{MAX_SIZE, Saved, Store};
-use crate::beneath::{self, Content, if_present};
+use super::{ConversationFile, ConversationStore, MAX_SIZE};
+use crate::beneath::{self, FileContent, if_present};
 use crate::error::IoContext;
 use crate::events::parse_line;
-use crate::{Error, Result, Usage};
+use crate::{Error, Result, TurnUsage};
 
-/// What a line of a transcript records.
-pub(crate) enum Mark<'a> {
+/// The meaning of one line of a transcript.
+pub(crate) enum TranscriptMark<'a> {
     /// A new turn, so earlier calls with no result will never get one.
     Prompt,
     Call(&'a str),
     Result(&'a str),
-    /// Something that ended as part of the calls now open.
+    /// A step that ended as part of the calls that are open.
     Step(&'a str),
-    /// A note written ahead of its place, which would tell a rewound agent of a later call.
+    /// A line written ahead of its call, which would tell a rewound agent of a later call.
     Early,
     /// The conversation's tokens so far, from an agent that reports totals.
-    Total(Usage),
+    Total(TurnUsage),
 }
 
 pub(crate) struct Transcripts {
-    /// Under HOME.
+    /// The folder of transcripts, under HOME.
     pub folder: &'static str,
     /// How many more folders lead from there to a transcript.
     pub depth: usize,
-    pub marks: fn(&Value) -> Vec<Mark<'_>>,
+    pub marks: fn(&Value) -> Vec<TranscriptMark<'_>>,
 }
 
-impl Store for Transcripts {
-    fn earlier_usage(&self, home: &Dir, session: &str) -> Result<Option<Usage>> {
+impl ConversationStore for Transcripts {
+    fn folder(&self) -> &'static str {
+        self.folder
+    }
+
+    fn earlier_usage(&self, home: &Dir, session: &str) -> Result<Option<TurnUsage>> {
         let Some(saved) = self.export(home, session, None)? else { return Ok(None) };
         let total = |line: Value| {
-            let total = |mark| if let Mark::Total(usage) = mark { Some(usage) } else { None };
+            let total =
+                |mark| if let TranscriptMark::Total(usage) = mark { Some(usage) } else { None };
             (self.marks)(&line).into_iter().find_map(total)
         };
         Ok(Some(
@@ -47,7 +52,12 @@ impl Store for Transcripts {
         ))
     }
 
-    fn export(&self, home: &Dir, session: &str, call: Option<&str>) -> Result<Option<Saved>> {
+    fn export(
+        &self,
+        home: &Dir,
+        session: &str,
+        call: Option<&str>,
+    ) -> Result<Option<ConversationFile>> {
         let found = find(home, Path::new(self.folder), self.depth, session)
             .cannot("search", self.folder)?;
         let Some(path) = found else { return Ok(None) };
@@ -56,10 +66,15 @@ impl Store for Transcripts {
             Some(call) => self.lines_through(&whole, call),
             None => Some(lines(&whole).collect::<Vec<_>>()).filter(|kept| !kept.is_empty()),
         };
-        Ok(kept.map(|kept| Saved { path, bytes: kept.concat() }))
+        Ok(kept.map(|kept| ConversationFile { path, bytes: kept.concat() }))
     }
 
-    fn import(&self, home: &Dir, session: &str, Saved { path, bytes }: Saved) -> Result<()> {
+    fn import(
+        &self,
+        home: &Dir,
+        session: &str,
+        ConversationFile { path, bytes }: ConversationFile,
+    ) -> Result<()> {
         if !(beneath::is_plain(&path) && path.starts_with(self.folder) && names(&path, session)) {
             return Err(Error::invalid(
                 "the path",
@@ -67,13 +82,13 @@ impl Store for Transcripts {
                 "is not a conversation's",
             ));
         }
-        beneath::replace(home, &path, &Content::new(bytes, 0o600)).cannot("write", &path)
+        beneath::replace(home, &path, &FileContent::new(bytes, 0o600)).cannot("write", &path)
     }
 }
 
 impl Transcripts {
-    /// The lines up to the first, from `call`'s result on, after which no call is open. Calls that
-    /// were asked for with it, but only ran once it had its result, are left out.
+    /// Returns the lines through `call`'s result, and on until no call is open. Calls that were
+    /// requested with it, but ran only after its result, are left out.
     fn lines_through<'a>(&self, transcript: &'a [u8], call: &str) -> Option<Vec<&'a [u8]>> {
         // Each open call, with the number of the kept line that asked for it.
         let (mut open, mut kept) = (HashMap::new(), Vec::new());
@@ -82,14 +97,14 @@ impl Transcripts {
             let value = parse_line(line).unwrap_or_default();
             for mark in (self.marks)(&value) {
                 match mark {
-                    Mark::Prompt if ended => return Some(kept),
-                    Mark::Prompt => open.clear(),
-                    Mark::Call(id) => drop(open.insert(id.to_owned(), kept.len())),
-                    Mark::Result(id) => {
+                    TranscriptMark::Prompt if ended => return Some(kept),
+                    TranscriptMark::Prompt => open.clear(),
+                    TranscriptMark::Call(id) => drop(open.insert(id.to_owned(), kept.len())),
+                    TranscriptMark::Result(id) => {
                         ended |= open.remove(id).is_some() && id == call;
                         is_answered = ended;
                     }
-                    Mark::Step(_) if is_answered => {
+                    TranscriptMark::Step(_) if is_answered => {
                         let has_run =
                             |(number, _): &(usize, _)| !open.values().any(|asked| asked == number);
                         return Some(
@@ -100,9 +115,9 @@ impl Transcripts {
                                 .collect(),
                         );
                     }
-                    Mark::Step(id) => ended |= id == call,
-                    Mark::Early => continue 'lines,
-                    Mark::Total(_) => {}
+                    TranscriptMark::Step(id) => ended |= id == call,
+                    TranscriptMark::Early => continue 'lines,
+                    TranscriptMark::Total(_) => {}
                 }
             }
             kept.push(line);
@@ -119,7 +134,7 @@ fn lines(transcript: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     transcript.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"))
 }
 
-/// Says whether `path` is `SESSION.jsonl`, perhaps after a prefix such as a time.
+/// Returns whether `path` is `SESSION.jsonl`, perhaps after a prefix such as a time.
 fn names(path: &Path, session: &str) -> bool {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     let prefix = name.strip_suffix(".jsonl").and_then(|stem| stem.strip_suffix(session));

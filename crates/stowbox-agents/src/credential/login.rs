@@ -13,8 +13,8 @@ use crate::beneath::if_present;
 use crate::error::IoContext;
 use crate::{AgentKind, Error, Result};
 
-/// Where a login is kept.
-pub(crate) enum Place {
+/// Where a login is stored.
+pub(crate) enum LoginLocation {
     File(PathBuf),
     /// A variable's name and value. It cannot be written back, so it is never renewed.
     Variable(&'static str, SecretString),
@@ -22,14 +22,15 @@ pub(crate) enum Place {
 
 /// The names of the fields in one agent's login file.
 #[derive(Clone, Copy)]
-pub(crate) struct Format {
+pub(crate) struct LoginFormat {
     /// The top-level field whose object holds the tokens.
     pub entry: &'static str,
     /// The path to an API key, which is used when there are no tokens.
     pub key: Option<(Option<&'static str>, &'static str)>,
     pub access: &'static str,
     pub refresh: &'static str,
-    /// Milliseconds since 1970. Without it, the access token is a JWT that says.
+    /// The field for the expiry, in Unix milliseconds. Without one, the access token is a JWT with
+    /// `exp`.
     pub expires: Option<&'static str>,
     pub account: Option<&'static str>,
     /// A top-level field for the time of the last renewal.
@@ -38,7 +39,7 @@ pub(crate) struct Format {
     pub lock: Option<&'static str>,
 }
 
-impl Format {
+impl LoginFormat {
     /// A file with an entry for each provider, as OpenCode and Pi keep.
     pub(crate) const fn by_provider(entry: &'static str, lock: Option<&'static str>) -> Self {
         Self {
@@ -54,22 +55,23 @@ impl Format {
     }
 }
 
-/// A place where a login for one provider may be.
-pub(crate) struct Login {
+/// A location that may hold an agent's login for one provider.
+pub(crate) struct AgentLogin {
     agent: AgentKind,
-    pub(super) provider: &'static Provider,
-    pub(super) place: Place,
-    pub(super) format: Format,
+    pub(crate) provider: &'static Provider,
+    pub(super) location: LoginLocation,
+    pub(super) format: LoginFormat,
     pub(super) issuer: Option<Issuer>,
 }
 
-/// Who renews a provider's logins. The client ids are the public ones of the agents' own sign-ins.
+/// A provider's OAuth token endpoint. The client ids are the public ones of the agents' own
+/// sign-ins.
 pub(super) struct Issuer {
     pub url: String,
     pub client_id: &'static str,
 }
 
-pub(super) struct Token {
+pub(crate) struct LoginToken {
     pub value: SecretString,
     pub scheme: Scheme,
     pub refresh: Option<SecretString>,
@@ -77,18 +79,18 @@ pub(super) struct Token {
     pub account: Option<String>,
 }
 
-impl Token {
+impl LoginToken {
     pub(super) fn expires_within(&self, margin: SignedDuration) -> bool {
         self.expires.is_some_and(|expires| expires.duration_since(Timestamp::now()) <= margin)
     }
 }
 
-impl Login {
+impl AgentLogin {
     pub(crate) fn new(
         agent: AgentKind,
         provider: &'static Provider,
-        place: Place,
-        format: Format,
+        location: LoginLocation,
+        format: LoginFormat,
     ) -> Self {
         let issuer = |url: &str, client_id| Some(Issuer { url: url.into(), client_id });
         let issuer = if *provider == ANTHROPIC {
@@ -101,15 +103,15 @@ impl Login {
         } else {
             None
         };
-        Self { agent, provider, place, format, issuer }
+        Self { agent, provider, location, format, issuer }
     }
 
-    pub(super) fn description(&self) -> String {
+    pub(crate) fn description(&self) -> String {
         format!("{} login in {}", self.agent.title(), self.origin().display())
     }
 
     /// Returns the token that is there now, if any.
-    pub(super) fn read(&self) -> Result<Option<Token>> {
+    pub(crate) fn read(&self) -> Result<Option<LoginToken>> {
         let Some(document) = self.document()? else { return Ok(None) };
         let (format, entry) = (&self.format, &document[self.format.entry]);
         let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
@@ -118,7 +120,7 @@ impl Login {
                 Some(field) => entry[field].as_i64().map(Timestamp::from_millisecond),
                 None => jwt_expiry(&access).map(Timestamp::from_second),
             };
-            return Ok(Some(Token {
+            return Ok(Some(LoginToken {
                 value: access.into(),
                 scheme: if self.issuer.is_some() { Scheme::OAuth } else { Scheme::Key },
                 refresh: text(&entry[format.refresh]).map(Into::into),
@@ -130,7 +132,7 @@ impl Login {
             .key
             .and_then(|(entry, field)| text(&entry.map_or(&document, |e| &document[e])[field]));
         // Pi reads `!command` and `$VARIABLE` as ways to get a key. They are not keys.
-        Ok(key.filter(|key| !key.starts_with(['!', '$'])).map(|key| Token {
+        Ok(key.filter(|key| !key.starts_with(['!', '$'])).map(|key| LoginToken {
             value: key.into(),
             scheme: Scheme::Key,
             refresh: None,
@@ -140,22 +142,24 @@ impl Login {
     }
 
     /// Refuses a token that has expired with no way to renew it.
-    pub(super) fn check_usable(&self, token: &Token) -> Result<()> {
-        let reason = match self.place {
+    pub(crate) fn check_usable(&self, token: &LoginToken) -> Result<()> {
+        let reason = match self.location {
             _ if !token.expires_within(SignedDuration::ZERO) => return Ok(()),
-            Place::Variable(..) => "a variable cannot take the new tokens",
-            Place::File(_) if token.refresh.is_none() || self.issuer.is_none() => {
+            LoginLocation::Variable(..) => "a variable cannot take the new tokens",
+            LoginLocation::File(_) if token.refresh.is_none() || self.issuer.is_none() => {
                 "it has no usable refresh token"
             }
-            Place::File(_) => return Ok(()),
+            LoginLocation::File(_) => return Ok(()),
         };
         Err(Error::LoginExpired { description: self.description(), reason: reason.into() })
     }
 
     pub(super) fn document(&self) -> Result<Option<Value>> {
-        let text = match &self.place {
-            Place::File(path) => if_present(std::fs::read_to_string(path)).cannot("read", path)?,
-            Place::Variable(_, value) => Some(value.expose_secret().into()),
+        let text = match &self.location {
+            LoginLocation::File(path) => {
+                if_present(std::fs::read_to_string(path)).cannot("read", path)?
+            }
+            LoginLocation::Variable(_, value) => Some(value.expose_secret().into()),
         };
         let text = text.as_deref().unwrap_or_default().trim_start_matches('\u{feff}').trim();
         let parsed = (!text.is_empty()).then(|| serde_json::from_str(text));
@@ -163,9 +167,9 @@ impl Login {
     }
 
     fn origin(&self) -> &Path {
-        match &self.place {
-            Place::File(path) => path,
-            Place::Variable(name, _) => Path::new(name),
+        match &self.location {
+            LoginLocation::File(path) => path,
+            LoginLocation::Variable(name, _) => Path::new(name),
         }
     }
 }

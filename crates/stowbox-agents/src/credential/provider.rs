@@ -9,11 +9,11 @@ pub(crate) struct Provider {
     pub url: &'static str,
     /// The variable by which the host names another URL.
     pub url_variable: Option<&'static str>,
-    /// For agents that have no default of their own.
+    /// The model for agents that have no default of their own.
     pub default_model: Option<&'static str>,
 }
 
-/// Its URL has no `/v1`, unlike the others'.
+/// Anthropic. Its URL has no `/v1`, unlike the others'.
 pub(crate) const ANTHROPIC: Provider = Provider {
     url_variable: Some("ANTHROPIC_BASE_URL"),
     default_model: Some("claude-sonnet-5"),
@@ -49,7 +49,7 @@ const fn plain(name: &'static str, key: &'static str, url: &'static str) -> Prov
     Provider { name, key, url, url_variable: None, default_model: None }
 }
 
-/// Splits `provider/model`. A name that no known provider leads is all model.
+/// Splits `provider/model`. Without a known provider as its prefix, the whole name is the model.
 pub(crate) fn split(model: &str) -> (Option<&'static Provider>, &str) {
     let known = model.split_once('/').and_then(|(name, rest)| {
         Some((Some(ALL.iter().find(|provider| provider.name == name)?), rest))

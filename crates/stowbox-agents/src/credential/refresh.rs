@@ -16,20 +16,21 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::login::{Issuer, Login, Place, Token};
-use crate::beneath::draft_of;
+use super::login::{AgentLogin, Issuer, LoginLocation, LoginToken};
+use crate::beneath::temp_path_for;
 use crate::error::IoContext;
 use crate::{Cause, Error, Result, lock};
 
-/// Shorter than the agents' own margins, so that an agent running on the host renews first.
+/// How long before its expiry a token is renewed. It is shorter than the agents' own margins, so
+/// that an agent on the host renews first.
 const MARGIN: SignedDuration = SignedDuration::from_secs(60);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// An agent touches its lock every few seconds, so an older one was left by a dead process.
 const STALE_LOCK: Duration = Duration::from_secs(60);
-const PATIENCE: Duration = Duration::from_secs(90);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Deserialize)]
-struct Grant {
+struct TokenResponse {
     access_token: String,
     refresh_token: Option<String>,
     id_token: Option<String>,
@@ -37,12 +38,12 @@ struct Grant {
 }
 
 pub(super) fn current(
-    login: &Login,
+    login: &AgentLogin,
     client: impl FnOnce() -> Result<Client, Cause>,
 ) -> Result<SecretString> {
     let token = read(login)?;
     login.check_usable(&token)?;
-    let (Place::File(path), Some(issuer)) = (&login.place, &login.issuer) else {
+    let (LoginLocation::File(path), Some(issuer)) = (&login.location, &login.issuer) else {
         return Ok(token.value);
     };
     if !token.expires_within(MARGIN) {
@@ -52,7 +53,7 @@ pub(super) fn current(
         Err(error @ Error::LoginNotSaved { .. }) => return Err(error),
         other => other,
     };
-    // After a failure, the old token may have a little longer, or the host's agent may have won.
+    // After a failure, the old token may still be valid, or the host's agent may have renewed it.
     let token = read(login)?;
     match renewed {
         Err(error) if token.expires_within(SignedDuration::ZERO) => Err(error),
@@ -60,19 +61,19 @@ pub(super) fn current(
     }
 }
 
-fn read(login: &Login) -> Result<Token> {
+fn read(login: &AgentLogin) -> Result<LoginToken> {
     login.read()?.ok_or_else(|| Error::CredentialGone { description: login.description() })
 }
 
 fn renew(
-    login: &Login,
+    login: &AgentLogin,
     path: &Path,
     issuer: &Issuer,
     client: impl FnOnce() -> Result<Client, Cause>,
 ) -> Result<()> {
     let path = &path.canonicalize().cannot("find", path)?;
     let folder = path.parent().unwrap_or(path);
-    let ours = lock::exclusive(folder, PATIENCE)?;
+    let ours = lock::exclusive(folder, LOCK_TIMEOUT)?;
     let _agents = login.format.lock.map(|name| AgentLock::take(folder.join(name))).transpose()?;
 
     let token = read(login)?;
@@ -80,22 +81,22 @@ fn renew(
         return Ok(());
     };
     let before = login.document()?.unwrap_or_default();
-    let draft = Draft::reserve(path).cannot("write beside", path)?;
+    let temp = TempLoginFile::reserve(path).cannot("write beside", path)?;
     let grant = request(login, issuer, refresh, client)?;
 
     // The host's agent may have changed other entries meanwhile.
     let now = login.document().ok().flatten().filter(|now| now[login.format.entry].is_object());
     let document = with_grant(now.unwrap_or(before), login, grant);
-    draft.commit(path, format!("{document:#}\n").as_bytes())?;
+    temp.commit(path, format!("{document:#}\n").as_bytes())?;
     ours.sync_all().cannot("sync", folder)
 }
 
 fn request(
-    login: &Login,
+    login: &AgentLogin,
     issuer: &Issuer,
     refresh: &SecretString,
     client: impl FnOnce() -> Result<Client, Cause>,
-) -> Result<Grant> {
+) -> Result<TokenResponse> {
     let failed = |source: Cause| Error::Refresh { description: login.description(), source };
     let body = json!({
         "grant_type": "refresh_token",
@@ -116,7 +117,7 @@ fn request(
     }
 }
 
-fn with_grant(mut document: Value, login: &Login, grant: Grant) -> Value {
+fn with_grant(mut document: Value, login: &AgentLogin, grant: TokenResponse) -> Value {
     let (format, now) = (&login.format, Timestamp::now());
     let entry = &mut document[format.entry];
     entry[format.access] = grant.access_token.into();
@@ -136,26 +137,26 @@ fn with_grant(mut document: Value, login: &Login, grant: Grant) -> Value {
     document
 }
 
-/// The next version of a login file, with its disk space already taken.
-struct Draft {
+/// The temporary file for a renewed login, with its disk space already allocated.
+struct TempLoginFile {
     file: fs::File,
     path: PathBuf,
-    /// It has the only copy of the new tokens.
+    /// Set when the file holds the only copy of the new tokens, and must not be deleted.
     is_kept: bool,
 }
 
-impl Draft {
+impl TempLoginFile {
     fn reserve(original: &Path) -> io::Result<Self> {
-        let (old, path) = (original.metadata()?, draft_of(original));
+        let (old, path) = (original.metadata()?, temp_path_for(original));
         let file =
             fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
-        let mut draft = Self { file, path, is_kept: false };
+        let mut temp = Self { file, path, is_kept: false };
         if rustix::process::geteuid().is_root() {
-            fchown(&draft.file, Some(old.uid()), Some(old.gid()))?;
+            fchown(&temp.file, Some(old.uid()), Some(old.gid()))?;
         }
-        io::copy(&mut io::repeat(b' ').take(old.len() + 16384), &mut draft.file)?;
-        io::Seek::rewind(&mut draft.file)?;
-        Ok(draft)
+        io::copy(&mut io::repeat(b' ').take(old.len() + 16384), &mut temp.file)?;
+        io::Seek::rewind(&mut temp.file)?;
+        Ok(temp)
     }
 
     fn commit(mut self, original: &Path, content: &[u8]) -> Result<()> {
@@ -171,7 +172,7 @@ impl Draft {
         // A file that is mounted by itself, as in a container, cannot be renamed over.
         fs::rename(&self.path, original).or_else(in_place).map_err(|source| {
             self.is_kept = true;
-            // The next renewal empties the draft.
+            // Move the file aside, since the next renewal would truncate it.
             let aside = original.with_added_extension("renewed");
             let kept = fs::rename(&self.path, &aside).map_or(self.path.clone(), |()| aside);
             Error::LoginNotSaved { path: original.into(), kept, source }
@@ -179,7 +180,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for TempLoginFile {
     fn drop(&mut self) {
         if !self.is_kept {
             let _ = fs::remove_file(&self.path);
@@ -202,7 +203,7 @@ impl AgentLock {
             }
             made => made.map(Some),
         };
-        match lock::poll(PATIENCE, attempt).cannot("lock", &path)? {
+        match lock::poll(LOCK_TIMEOUT, attempt).cannot("lock", &path)? {
             Some(()) => Ok(Self(path)),
             None => Err(Error::Busy { path }),
         }

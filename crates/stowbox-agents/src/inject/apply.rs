@@ -8,27 +8,28 @@ use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
 
-use super::journal::{FileWrite, Journal, Ours, Root};
-use super::plan::{Change, Item};
-use super::settings::Syntax;
+use super::journal::{FileWrite, InjectedPart, InjectionRoot, Journal};
+use super::plan::{FileChange, PlannedWrite};
 use super::sources::MAX_SIZE;
-use super::{File, Plan, withdraw};
-use crate::beneath::{self, Content, if_present};
+use super::{InjectionPlan, withdraw};
+use crate::beneath::{self, FileContent, if_present};
 use crate::error::IoContext;
+use crate::layout::InjectedFile;
+use crate::settings_file::Syntax;
 use crate::{Error, Result};
 
-/// What was injected. Paths are relative to the home or the project.
+/// The files that were injected. Paths are relative to the home or the project.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Applied {
     /// The files in the project, with their content. None may reach the remote or a checkpoint.
-    pub project_files: Vec<File>,
+    pub project_files: Vec<InjectedFile>,
     /// The files in the home that checkpoints should leave out: those that we made, and `.env`.
     pub home_paths: Vec<PathBuf>,
-    /// What was not written because the home has something else there.
+    /// The paths that were not written, because the home has something else there.
     pub skipped: Vec<PathBuf>,
 }
 
-impl Plan {
+impl InjectionPlan {
     /// Writes the plan's files into `home` and `project`, in which nothing may be running.
     ///
     /// `journal` is a private folder of the caller's, which must last until [`withdraw`] has
@@ -38,12 +39,12 @@ impl Plan {
         let (mut record, mut applied) = (Journal::new(), Applied::default());
         for item in &self.items {
             let root = item.root.pick(home, project);
-            let writes = match item.root == Root::Project || self.home_is_users {
+            let writes = match item.root == InjectionRoot::Project || self.home_is_users {
                 true if is_taken(root, item) => Ok(Vec::new()),
                 _ => prepare(root, item),
             };
             let writes = if item.required { writes? } else { writes.unwrap_or_default() };
-            if writes.is_empty() && item.root == Root::Home {
+            if writes.is_empty() && item.root == InjectionRoot::Home {
                 applied.skipped.push(item.path.clone());
             }
             for write in writes {
@@ -54,21 +55,25 @@ impl Plan {
                 record.writes.push(write);
             }
         }
-        // A bare command in a workspace of ours must not wait for the disk.
+        // Sync the journal only if needed: a plain command in a stored workspace must not wait for
+        // the disk.
         let at_stake = record.writes.iter().any(|write| write.before.is_some());
-        record.save(journal, at_stake || self.home_is_users || self.launcher.is_some())?;
+        record.save(journal, at_stake || self.home_is_users || self.turn_config.is_some())?;
 
         for write in record.writes {
             perform(write.root.pick(home, project), &write)
                 .cannot("write", write.root.show(&write.path))?;
-            let FileWrite { root, path, before, after: Content { bytes, mode }, .. } = write;
+            let FileWrite { root, path, before, after: FileContent { bytes, mode }, .. } = write;
             match root {
-                Root::Project => applied.project_files.push(File { path, bytes, mode }),
-                // A file that the home had is mostly its own, but `.env` may now hold a secret.
-                Root::Home if before.is_none() || path == Path::new(".env") => {
+                InjectionRoot::Project => {
+                    applied.project_files.push(InjectedFile { path, bytes, mode })
+                }
+                // A file that the home already had stays in checkpoints, except `.env`, which may
+                // now hold a secret.
+                InjectionRoot::Home if before.is_none() || path == Path::new(".env") => {
                     applied.home_paths.push(path)
                 }
-                Root::Home => {}
+                InjectionRoot::Home => {}
             }
         }
         Ok(applied)
@@ -80,26 +85,26 @@ fn exists(root: &Dir, path: &Path) -> bool {
 }
 
 /// The files that an item writes.
-fn paths(item: &Item) -> Vec<&Path> {
+fn paths(item: &PlannedWrite) -> Vec<&Path> {
     match &item.change {
-        Change::Create(files) => files.iter().map(|file| file.path.as_path()).collect(),
-        Change::Append(..) | Change::Merge(_) => vec![&item.path],
+        FileChange::Create(files) => files.iter().map(|file| file.path.as_path()).collect(),
+        FileChange::Append(..) | FileChange::Merge(_) => vec![&item.path],
     }
 }
 
-/// Says whether something is at one of the item's paths or its rivals, or a link is on the way.
+/// Returns whether one of the item's paths or their alternatives exists, or has a link above it.
 ///
 /// A skill's folder alone does not count: a cache that its script left could keep it there.
-fn is_taken(root: &Dir, item: &Item) -> bool {
+fn is_taken(root: &Dir, item: &PlannedWrite) -> bool {
     let is_other = |folder: &Path| root.symlink_metadata(folder).is_ok_and(|found| !found.is_dir());
     let is_blocked =
         |path: &Path| exists(root, path) || beneath::folders_above(path).into_iter().any(is_other);
     paths(item).into_iter().any(is_blocked)
-        || item.rivals.iter().any(|rival| exists(root, Path::new(rival)))
+        || item.alternatives.iter().any(|alternative| exists(root, Path::new(alternative)))
 }
 
 /// Works out an item's writes. There are none if it has nothing to add to what is there.
-fn prepare(root: &Dir, item: &Item) -> Result<Vec<FileWrite>> {
+fn prepare(root: &Dir, item: &PlannedWrite) -> Result<Vec<FileWrite>> {
     let shown = item.root.show(&item.path);
     let folders: BTreeSet<_> = paths(item).into_iter().flat_map(beneath::folders_above).collect();
     for folder in folders.into_iter().filter(|folder| exists(root, folder)) {
@@ -108,39 +113,47 @@ fn prepare(root: &Dir, item: &Item) -> Result<Vec<FileWrite>> {
     let write =
         |path, before, after, ours| FileWrite { root: item.root, path, before, after, ours };
     match &item.change {
-        Change::Create(files) if files.iter().any(|file| exists(root, &file.path)) => {
+        FileChange::Create(files) if files.iter().any(|file| exists(root, &file.path)) => {
             Ok(Vec::new())
         }
-        Change::Append(lines, _) if lines.is_empty() && exists(root, &item.path) => Ok(Vec::new()),
-        Change::Create(files) => {
-            let create = |file: &File| {
-                write(file.path.clone(), None, Content::new(&*file.bytes, file.mode), Ours::All)
+        FileChange::Append(lines, _) if lines.is_empty() && exists(root, &item.path) => {
+            Ok(Vec::new())
+        }
+        FileChange::Create(files) => {
+            let create = |file: &InjectedFile| {
+                write(
+                    file.path.clone(),
+                    None,
+                    FileContent::new(&*file.bytes, file.mode),
+                    InjectedPart::All,
+                )
             };
             Ok(files.iter().map(create).collect())
         }
-        Change::Append(lines, comments) => {
+        FileChange::Append(lines, comments) => {
             let (path, mut before) = existing(root, &item.path).cannot("read", &shown)?;
             let mut text = text_of(before.as_ref(), &shown)?;
-            // A checkpoint taken during a run brings that run's lines back with it.
+            // A checkpoint taken during a run still holds that run's injected lines, so they are
+            // removed first.
             if let (Some((head, _, tail)), Some(before)) = (comments.split(&text), &mut before) {
                 text = [head, tail].concat();
                 before.bytes = text.clone().into_bytes();
             }
-            let after = Content::new(comments.add(&text, lines), 0o600);
-            Ok(vec![write(path, before, after, Ours::Lines(lines.clone(), *comments))])
+            let after = FileContent::new(comments.add(&text, lines), 0o600);
+            Ok(vec![write(path, before, after, InjectedPart::Lines(lines.clone(), *comments))])
         }
-        Change::Merge(keys) => {
+        FileChange::Merge(keys) => {
             let (path, before) = existing(root, &item.path).cannot("read", &shown)?;
             let merged = Syntax::of(&path).merge(&text_of(before.as_ref(), &shown)?, keys);
             let after =
-                Content::new(merged.map_err(|error| Error::malformed(&shown, error))?, 0o600);
-            Ok(vec![write(path, before, after, Ours::Keys(keys.clone()))])
+                FileContent::new(merged.map_err(|error| Error::malformed(&shown, error))?, 0o600);
+            Ok(vec![write(path, before, after, InjectedPart::Keys(keys.clone()))])
         }
     }
 }
 
 /// The file at `path` and where it really is, since a link within the home should stay a link.
-fn existing(root: &Dir, path: &Path) -> std::io::Result<(PathBuf, Option<Content>)> {
+fn existing(root: &Dir, path: &Path) -> std::io::Result<(PathBuf, Option<FileContent>)> {
     if !exists(root, path) {
         return Ok((path.into(), None));
     }
@@ -148,7 +161,7 @@ fn existing(root: &Dir, path: &Path) -> std::io::Result<(PathBuf, Option<Content
     Ok((root.canonicalize(path)?, Some(content)))
 }
 
-fn text_of(content: Option<&Content>, shown: &Path) -> Result<String> {
+fn text_of(content: Option<&FileContent>, shown: &Path) -> Result<String> {
     let bytes = content.map(|content| content.bytes.clone()).unwrap_or_default();
     String::from_utf8(bytes).map_err(|_| Error::malformed(shown, "it is not UTF-8 text"))
 }
@@ -158,7 +171,7 @@ fn perform(root: &Dir, write: &FileWrite) -> std::io::Result<()> {
         Some(_) => beneath::replace(root, &write.path, &write.after)?,
         None => drop(beneath::create(root, &write.path, &write.after)?),
     }
-    if matches!(write.ours, Ours::Keys(_))
+    if matches!(write.ours, InjectedPart::Keys(_))
         && beneath::read(root, &write.path, 2 * MAX_SIZE)?.bytes != write.after.bytes
     {
         return Err(std::io::Error::other("it does not read back as it was written"));

@@ -1,8 +1,8 @@
-//! Adds marked lines to a text file that is someone else's, and finds them again.
+//! Adds a marked block of lines to a user's text file, and removes it again.
 
 use serde::{Deserialize, Serialize};
 
-/// How a file writes comments, and so our marks.
+/// The comment syntax of a file, for the block's markers.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Comments {
@@ -33,7 +33,7 @@ impl Comments {
         Some((before, between, after))
     }
 
-    /// Returns `text` without the marks and `lines`. What someone has put among them stays.
+    /// Returns `text` without the markers and `lines`. Lines that someone added to the block stay.
     pub(super) fn remove(self, text: &str, lines: &str) -> String {
         match self.split(text) {
             Some((before, between, after)) => {

@@ -1,11 +1,11 @@
 //! Renders the lines that an injection adds to `.env` and `.gitconfig`.
 
 use super::GitIdentity;
-use crate::{Error, Result, Variables};
+use crate::{EnvVars, Error, Result};
 
 /// Renders variables so that a shell's `.` reads them back unchanged. So do dotenv libraries, except
 /// where a value needs double quotes and holds `$` or a backquote, for which they share no escape.
-pub(super) fn env_file(variables: &Variables) -> Result<String> {
+pub(super) fn env_file(variables: &EnvVars) -> Result<String> {
     let line = |(name, value): (&String, &String)| {
         let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if value.contains('\0') {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::block::Comments;
-use crate::beneath::{Content, draft_of, if_present};
+use crate::beneath::{FileContent, if_present, temp_path_for};
 use crate::error::IoContext;
 use crate::{Error, Result};
 
@@ -20,17 +20,17 @@ const NAME: &str = "injection.json";
 /// The folder that a path is relative to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Root {
+pub(super) enum InjectionRoot {
     Home,
     Project,
 }
 
-impl Root {
+impl InjectionRoot {
     pub(super) fn pick<'a>(self, home: &'a Dir, project: &'a Dir) -> &'a Dir {
         if self == Self::Home { home } else { project }
     }
 
-    /// `path` as an error shows it.
+    /// Returns `path` as error messages show it.
     pub(super) fn show(self, path: &Path) -> PathBuf {
         Path::new(if self == Self::Home { "~" } else { "." }).join(path)
     }
@@ -41,22 +41,22 @@ pub(super) struct Journal {
     version: u64,
     pub writes: Vec<FileWrite>,
     /// The folders that did not exist, each before those inside it.
-    pub folders: std::collections::BTreeSet<(Root, PathBuf)>,
+    pub folders: std::collections::BTreeSet<(InjectionRoot, PathBuf)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct FileWrite {
-    pub root: Root,
+    pub root: InjectionRoot,
     pub path: PathBuf,
-    pub before: Option<Content>,
-    pub after: Content,
-    pub ours: Ours,
+    pub before: Option<FileContent>,
+    pub after: FileContent,
+    pub ours: InjectedPart,
 }
 
-/// Which part of a written file is ours.
+/// The part of a written file that was injected.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Ours {
+pub(super) enum InjectedPart {
     All,
     Lines(String, Comments),
     Keys(Value),
@@ -86,23 +86,24 @@ impl Journal {
         }
     }
 
-    /// `durable` waits for the disk, which costs too much where nothing of the user's is at stake.
+    /// Writes the journal. `durable` syncs it, which is worth the cost only if a file of the user's
+    /// is at risk.
     pub(super) fn save(&self, folder: &Path, durable: bool) -> Result<()> {
         let path = folder.join(NAME);
         let save = || {
             fs::create_dir_all(folder)?;
-            let draft = draft_of(&path);
+            let temp = temp_path_for(&path);
             let mut file = fs::File::options()
                 .write(true)
                 .create(true)
                 .truncate(true)
                 .mode(0o600)
-                .open(&draft)?;
+                .open(&temp)?;
             file.write_all(&serde_json::to_vec(self)?)?;
             if durable {
                 file.sync_all()?;
             }
-            fs::rename(&draft, &path)?;
+            fs::rename(&temp, &path)?;
             if durable { fs::File::open(folder)?.sync_all() } else { Ok(()) }
         };
         save().cannot("write", &path)
@@ -110,7 +111,7 @@ impl Journal {
 
     pub(super) fn remove(folder: &Path) -> Result<()> {
         let path = folder.join(NAME);
-        [draft_of(&path), path]
+        [temp_path_for(&path), path]
             .iter()
             .try_for_each(|path| if_present(fs::remove_file(path)).map(drop).cannot("remove", path))
     }

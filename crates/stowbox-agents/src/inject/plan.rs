@@ -1,63 +1,79 @@
 //! Decides where each part of an injection goes. It touches neither the home nor the project.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::block::Comments;
 use super::dotfiles::{env_file, git_config};
-use super::journal::Root;
-use super::settings::Syntax;
+use super::journal::InjectionRoot;
 use super::sources::Sources;
-use super::{AgentSetup, File, Injection, Layout, McpServer, Scope};
-use crate::agents::{Brief, Conventions, Outside};
-use crate::turn::Launcher;
-use crate::{Error, Mount, Result};
+use super::{AgentSetup, Injection, InjectionScope};
+use crate::agents::{ConfigInputs, Conventions, ExternalFiles, GeneratedConfig};
+use crate::credential::provider::Provider;
+use crate::settings_file::Syntax;
+use crate::{AgentKind, AgentMount, Error, InjectedFile, McpServer, Result, SandboxLayout};
 
 const PROMPT_FILE: &str = ".system-prompt.txt";
-/// An agent that finds one of a set ignores the others, so ours must not join the project's own.
-const RIVALS: [&[&str]; 2] =
+/// Sets of file names of which an agent reads only one, so an injected file must not shadow the
+/// project's own.
+const ALTERNATIVES: [&[&str]; 2] =
     [&["CLAUDE.md", "AGENTS.md", ".claude/CLAUDE.md"], &["opencode.json", "opencode.jsonc"]];
 
-/// Everything that a sandbox is to be given, ready to place.
+/// Every file and mount of an injection, ready to apply.
 #[derive(Debug, Clone)]
-pub struct Plan {
+pub struct InjectionPlan {
     /// Files for the caller to place read-only inside, by their whole paths under `/etc` and `opt`.
-    pub files: Vec<File>,
+    pub files: Vec<InjectedFile>,
     /// Host files and folders for the caller to mount read-only, under `opt`.
-    pub mounts: Vec<Mount>,
-    pub(super) items: Vec<Item>,
+    pub mounts: Vec<AgentMount>,
+    pub(super) items: Vec<PlannedWrite>,
     pub(super) home_is_users: bool,
-    pub(crate) launcher: Option<Launcher>,
+    pub(crate) turn_config: Option<TurnConfig>,
+}
+
+/// The part of a plan that each turn needs.
+#[derive(Debug, Clone)]
+pub(crate) struct TurnConfig {
+    pub kind: AgentKind,
+    pub program: Vec<String>,
+    pub generated: GeneratedConfig,
+    pub provider: &'static Provider,
+    pub model: Option<String>,
+    pub context: String,
+    /// Commands by name, if the agent does not expand `/NAME` in a headless prompt.
+    pub commands: BTreeMap<String, String>,
 }
 
 /// One thing to write in the home or the project.
 #[derive(Debug, Clone)]
-pub(super) struct Item {
-    pub root: Root,
+pub(super) struct PlannedWrite {
+    pub root: InjectionRoot,
     pub path: PathBuf,
-    pub change: Change,
-    /// The agent would run wrongly without it, so a home that cannot take it fails the run.
+    pub change: FileChange,
+    /// Whether the run fails if this cannot be written, because the agent would run wrongly.
     pub required: bool,
-    /// Paths whose presence rules this one out.
-    pub rivals: &'static [&'static str],
+    /// If any of these paths exists, this write is skipped.
+    pub alternatives: &'static [&'static str],
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Change {
-    /// The file at the item's path, or the files of the folder there. Only where nothing exists.
-    Create(Vec<File>),
+pub(super) enum FileChange {
+    /// Creates the file at the item's path, or the files of the folder there, only where nothing
+    /// exists.
+    Create(Vec<InjectedFile>),
     /// Lines to add to a text file.
     Append(String, Comments),
     /// Keys to merge into a settings file.
     Merge(Value),
 }
 
-impl Plan {
+impl InjectionPlan {
     /// Reads the injection's files and plans for `agent`, or for a sandbox with none.
     pub fn new(
         injection: &Injection,
-        layout: &Layout,
+        layout: &SandboxLayout,
         agent: Option<AgentSetup<'_>>,
     ) -> Result<Self> {
         let sources = Sources::read(injection)?;
@@ -66,23 +82,23 @@ impl Plan {
             mounts: Vec::new(),
             items: Vec::new(),
             home_is_users: injection.home_is_users,
-            launcher: None,
+            turn_config: None,
         };
         plan.files.extend(
             sources.skills.values().flatten().map(|file| file.under(&layout.opt.join("skills"))),
         );
         plan.files.extend(sources.scripts.iter().map(|file| file.under(&layout.own("bin"))));
-        plan.create(Root::Home, File::text(PROMPT_FILE, &sources.system_prompt));
+        plan.create(InjectionRoot::Home, InjectedFile::text(PROMPT_FILE, &sources.system_prompt));
         plan.add(
-            Root::Home,
+            InjectionRoot::Home,
             ".env",
-            Change::Append(env_file(&injection.variables)?, Comments::Hash),
+            FileChange::Append(env_file(&injection.variables)?, Comments::Hash),
         );
         if let Some(identity) = &injection.git {
             plan.add(
-                Root::Home,
+                InjectionRoot::Home,
                 ".gitconfig",
-                Change::Append(git_config(identity)?, Comments::Hash),
+                FileChange::Append(git_config(identity)?, Comments::Hash),
             );
         }
         if let Some(setup) = agent {
@@ -99,7 +115,7 @@ impl Plan {
         &mut self,
         injection: &Injection,
         sources: &Sources,
-        layout: &Layout,
+        layout: &SandboxLayout,
         setup: AgentSetup<'_>,
     ) -> Result<()> {
         let AgentSetup { installed, credential, hook } = setup;
@@ -111,48 +127,49 @@ impl Plan {
         let settings_text = Syntax::of(Path::new(conventions.settings)).render(&settings)?;
 
         let instructions = sources.instructions.as_deref().filter(|_| self.home_is_users);
-        let standing_prompt =
-            paragraphs(&[&sources.system_prompt, instructions.unwrap_or_default()]);
-        let prompt = paragraphs(&[&standing_prompt, &injection.context]);
+        let base_prompt = paragraphs(&[&sources.system_prompt, instructions.unwrap_or_default()]);
+        let prompt = paragraphs(&[&base_prompt, &injection.context]);
         let prompt_file = layout.own("prompt.md");
         let skills: Vec<_> = sources.skills.values().flatten().cloned().collect();
-        let mut wiring = agent.wire(&Brief {
+        let mut generated = agent.configure(&ConfigInputs {
             layout,
             credential,
             hook,
             mcp: &injection.mcp,
-            standing_prompt: &standing_prompt,
+            base_prompt: &base_prompt,
             prompt: &prompt,
             prompt_file: &prompt_file,
             settings: &settings,
             outside: self
                 .home_is_users
-                .then_some(Outside { skills: &skills, commands: &sources.commands }),
+                .then_some(ExternalFiles { skills: &skills, commands: &sources.commands }),
         })?;
-        self.files.push(File::text(prompt_file, prompt));
-        self.files.append(&mut wiring.files);
+        self.files.push(InjectedFile::text(prompt_file, prompt));
+        self.files.append(&mut generated.files);
         self.mounts = installed.mounts(layout);
 
         if !self.home_is_users {
             self.fill_home(conventions, sources, settings);
         }
-        for (path, keys) in wiring.home_settings.drain(..) {
-            self.add(Root::Home, path, Change::Merge(keys));
+        for (path, keys) in generated.home_settings.drain(..) {
+            self.add(InjectionRoot::Home, path, FileChange::Merge(keys));
         }
-        if injection.scope == Scope::Project {
+        if injection.scope == InjectionScope::Project {
             self.fill_project(conventions, sources);
-            let settings =
-                File { mode: 0o600, ..File::text(conventions.project_settings, settings_text) };
+            let settings = InjectedFile {
+                mode: 0o600,
+                ..InjectedFile::text(conventions.project_settings, settings_text)
+            };
             let settings = (!injection.settings.is_empty()).then_some(settings);
             settings
                 .into_iter()
-                .chain(wiring.project_files.drain(..))
-                .for_each(|file| self.create(Root::Project, file));
+                .chain(generated.project_files.drain(..))
+                .for_each(|file| self.create(InjectionRoot::Project, file));
         }
-        self.launcher = Some(Launcher {
+        self.turn_config = Some(TurnConfig {
             kind: installed.kind,
             program: installed.argv(layout),
-            wiring,
+            generated,
             provider: credential.provider,
             model: credential.model.clone(),
             context: injection.context.clone(),
@@ -167,40 +184,48 @@ impl Plan {
 
     fn fill_home(&mut self, conventions: &Conventions, sources: &Sources, settings: Value) {
         let folder = Path::new(conventions.home);
-        self.add(Root::Home, folder.join(conventions.settings), Change::Merge(settings)).required =
-            true;
+        self.add(
+            InjectionRoot::Home,
+            folder.join(conventions.settings),
+            FileChange::Merge(settings),
+        )
+        .required = true;
         if let Some(text) = &sources.instructions {
-            let change = Change::Append(text.clone(), Comments::Html);
-            self.add(Root::Home, folder.join(conventions.instructions), change).required = true;
+            let change = FileChange::Append(text.clone(), Comments::Html);
+            self.add(InjectionRoot::Home, folder.join(conventions.instructions), change).required =
+                true;
         }
-        self.fill_folder(Root::Home, folder, conventions, sources);
+        self.fill_folder(InjectionRoot::Home, folder, conventions, sources);
     }
 
     fn fill_project(&mut self, conventions: &Conventions, sources: &Sources) {
         let folder = Path::new(conventions.project);
-        self.create(Root::Project, File::text(PROMPT_FILE, &sources.system_prompt));
+        self.create(
+            InjectionRoot::Project,
+            InjectedFile::text(PROMPT_FILE, &sources.system_prompt),
+        );
         if let Some(text) = &sources.instructions {
-            self.create(Root::Project, File::text(conventions.instructions, text));
+            self.create(InjectionRoot::Project, InjectedFile::text(conventions.instructions, text));
         }
-        self.fill_folder(Root::Project, folder, conventions, sources);
+        self.fill_folder(InjectionRoot::Project, folder, conventions, sources);
         for script in &sources.scripts {
-            self.create(Root::Project, script.under(&folder.join("scripts")));
+            self.create(InjectionRoot::Project, script.under(&folder.join("scripts")));
         }
     }
 
     /// Adds skills and commands to the agent's folder. The built-in skills stay out of the project.
     fn fill_folder(
         &mut self,
-        root: Root,
+        root: InjectionRoot,
         folder: &Path,
         conventions: &Conventions,
         sources: &Sources,
     ) {
         let skills = folder.join("skills");
         for (name, files) in &sources.skills {
-            if root == Root::Home || sources.own_skills.contains(name) {
+            if root == InjectionRoot::Home || sources.own_skills.contains(name) {
                 let files = files.iter().map(|file| file.under(&skills)).collect();
-                self.add(root, skills.join(name), Change::Create(files));
+                self.add(root, skills.join(name), FileChange::Create(files));
             }
         }
         if let Some(commands) = conventions.commands {
@@ -211,21 +236,26 @@ impl Plan {
         }
     }
 
-    fn create(&mut self, root: Root, file: File) {
-        self.add(root, file.path.clone(), Change::Create(vec![file]));
+    fn create(&mut self, root: InjectionRoot, file: InjectedFile) {
+        self.add(root, file.path.clone(), FileChange::Create(vec![file]));
     }
 
-    fn add(&mut self, root: Root, path: impl Into<PathBuf>, change: Change) -> &mut Item {
+    fn add(
+        &mut self,
+        root: InjectionRoot,
+        path: impl Into<PathBuf>,
+        change: FileChange,
+    ) -> &mut PlannedWrite {
         let path = path.into();
-        let rivals = RIVALS
-            .into_iter()
-            .find(|set| root == Root::Project && set.iter().any(|name| path == Path::new(name)));
-        self.items.push_mut(Item {
+        let alternatives = ALTERNATIVES.into_iter().find(|set| {
+            root == InjectionRoot::Project && set.iter().any(|name| path == Path::new(name))
+        });
+        self.items.push_mut(PlannedWrite {
             root,
             path,
             change,
             required: false,
-            rivals: rivals.unwrap_or_default(),
+            alternatives: alternatives.unwrap_or_default(),
         })
     }
 }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
-use super::{File, Injection};
+use super::Injection;
 use crate::error::IoContext;
+use crate::layout::InjectedFile;
 use crate::{Error, Result, beneath};
 
 const DEFAULT_PROMPT: &str = include_str!("../../assets/system-prompt.txt");
@@ -19,31 +20,31 @@ const BUILT_IN_SKILLS: [(&str, &str); 4] = [
     ("stowbox-sandbox", include_str!("../../assets/skills/sandbox.md")),
 ];
 const MAX_TEXT: u64 = 1 << 20;
-/// The most that one skill or script may hold.
+/// The size limit of one skill or script.
 pub(super) const MAX_SIZE: u64 = 32 << 20;
 const MAX_SKILL_ENTRIES: usize = 10_000;
 
 /// The content of an injection. Paths are relative to a folder of skills, commands or scripts.
 pub struct Sources {
-    /// The injection's own, or else the default.
+    /// The user's system prompt, or else the default.
     pub system_prompt: String,
-    /// The text for `CLAUDE.md` or its equal.
+    /// The text for `CLAUDE.md` or its equivalent.
     pub instructions: Option<String>,
     /// Each skill's files, by its name. The built-in ones are among them.
-    pub skills: BTreeMap<String, Vec<File>>,
+    pub skills: BTreeMap<String, Vec<InjectedFile>>,
     /// The skills that the user named.
     pub own_skills: Vec<String>,
     /// The slash commands.
-    pub commands: Vec<File>,
+    pub commands: Vec<InjectedFile>,
     /// The programs for `PATH`.
-    pub scripts: Vec<File>,
+    pub scripts: Vec<InjectedFile>,
 }
 
 impl Sources {
     /// Reads and checks all that `injection` names.
     pub fn read(injection: &Injection) -> Result<Self> {
         let built_in = |(name, text): (&str, &str)| {
-            (name.into(), vec![File::text(format!("{name}/SKILL.md"), text)])
+            (name.into(), vec![InjectedFile::text(format!("{name}/SKILL.md"), text)])
         };
         let mut skills = BTreeMap::from(BUILT_IN_SKILLS.map(built_in));
         let mut own_skills = Vec::new();
@@ -52,7 +53,7 @@ impl Sources {
             own_skills.push(name);
         }
         let commands = by_name("command", &injection.commands, Path::file_stem)?;
-        let command = |(name, path)| Ok(File::text(format!("{name}.md"), read_text(path)?));
+        let command = |(name, path)| Ok(InjectedFile::text(format!("{name}.md"), read_text(path)?));
         let scripts = by_name("script", &injection.scripts, Path::file_name)?;
         let text = |path: &Option<PathBuf>| path.as_deref().map(read_text).transpose();
         Ok(Self {
@@ -67,7 +68,7 @@ impl Sources {
 
     /// Each command's text by its name, without front matter.
     pub(super) fn command_bodies(&self) -> BTreeMap<String, String> {
-        let body = |file: &File| {
+        let body = |file: &InjectedFile| {
             let text = String::from_utf8_lossy(&file.bytes);
             let body = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"));
             let name = file.path.with_extension("").display().to_string();
@@ -116,7 +117,7 @@ fn clean(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
-fn read_script((name, path): (String, &Path)) -> Result<File> {
+fn read_script((name, path): (String, &Path)) -> Result<InjectedFile> {
     if name == "stowbox" {
         return Err(Error::invalid("script", &path.to_string_lossy(), "would hide stowbox itself"));
     }
@@ -128,11 +129,11 @@ fn read_script((name, path): (String, &Path)) -> Result<File> {
     {
         bytes = clean(text).into_bytes();
     }
-    Ok(File { path: name.into(), bytes, mode: 0o755 })
+    Ok(InjectedFile { path: name.into(), bytes, mode: 0o755 })
 }
 
 /// Reads a whole skill. A link counts as the file that it leads to, if that is in the skill.
-fn read_skill(name: &str, folder: &Path) -> Result<Vec<File>> {
+fn read_skill(name: &str, folder: &Path) -> Result<Vec<InjectedFile>> {
     let root =
         Dir::open_ambient_dir(folder, ambient_authority()).cannot("open the skill", folder)?;
     let refuse = |problem: &str| Err(Error::invalid("skill", &folder.to_string_lossy(), problem));
@@ -151,7 +152,7 @@ fn read_skill(name: &str, folder: &Path) -> Result<Vec<File>> {
                 let content =
                     beneath::read(&root, &path, MAX_SIZE).cannot("read", folder.join(&path))?;
                 size += content.bytes.len() as u64;
-                files.push(File {
+                files.push(InjectedFile {
                     path: Path::new(name).join(path),
                     bytes: content.bytes,
                     mode: content.mode,

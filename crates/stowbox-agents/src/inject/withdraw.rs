@@ -1,7 +1,7 @@
-//! Undoes an injection from its journal, keeping what the agent has made of each file.
+//! Undoes an injection from its journal, keeping the agent's edits to each file.
 //!
-//! Each file is judged by what it holds now, never by how far the injection got, so this can follow
-//! a kill at any point of `apply` or of itself.
+//! Each file is handled by its present content, never by how far the injection got, so this can
+//! follow a kill at any point of `apply` or of itself.
 
 use std::collections::HashSet;
 use std::io;
@@ -10,14 +10,15 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::Dir;
 use rustix::io::Errno;
 
-use super::journal::{FileWrite, Journal, Ours};
-use super::settings::Syntax;
+use super::journal::{FileWrite, InjectedPart, Journal};
 use super::sources::MAX_SIZE;
 use crate::Result;
-use crate::beneath::{self, Content, if_present};
+use crate::beneath::{self, FileContent, if_present};
 use crate::error::IoContext;
+use crate::settings_file::Syntax;
 
-/// Under HOME: injected files that the agent edited, which may be neither lost nor pushed.
+/// The folder under HOME for injected files that the agent edited, which must be neither lost nor
+/// pushed.
 const EDITED: &str = ".stowbox/edited";
 
 /// Takes out of `home` and `project` all that was injected under `journal`, if anything was.
@@ -42,21 +43,22 @@ pub fn withdraw(home: &Dir, project: &Dir, journal: &Path) -> Result<Vec<PathBuf
 
 fn undo(write: &FileWrite, root: &Dir, home: &Dir, moved: &mut Vec<PathBuf>) -> io::Result<()> {
     let Some(now) = current(root, &write.path)? else { return Ok(()) };
-    beneath::remove_draft(root, &write.path)?;
+    beneath::remove_temp(root, &write.path)?;
     let cut_short = write.before.is_none() && write.after.bytes.starts_with(&now.bytes);
     let restored = if now.bytes == write.after.bytes || cut_short {
         write.before.clone()
     } else if write.before.as_ref().is_some_and(|before| before.bytes == now.bytes) {
         return Ok(());
-    } else if matches!(write.ours, Ours::All) && is_edit_of(&now.bytes, &write.after.bytes) {
-        let path = place_for_edit(home, &write.path, &now)?;
+    } else if matches!(write.ours, InjectedPart::All) && is_edit_of(&now.bytes, &write.after.bytes)
+    {
+        let path = path_for_edit(home, &write.path, &now)?;
         beneath::replace(home, &path, &now)?;
         moved.push(path);
         None
     } else {
         let Some(rest) = without_ours(write, &now.bytes) else { return Ok(()) };
         let mode = write.before.as_ref().map_or(now.mode, |before| before.mode);
-        (write.before.is_some() || !is_blank(write, &rest)).then(|| Content::new(rest, mode))
+        (write.before.is_some() || !is_blank(write, &rest)).then(|| FileContent::new(rest, mode))
     };
     match restored {
         Some(content) => beneath::replace(root, &write.path, &content),
@@ -64,8 +66,8 @@ fn undo(write: &FileWrite, root: &Dir, home: &Dir, moved: &mut Vec<PathBuf>) -> 
     }
 }
 
-/// The file at `path`. Anything else there, or out of reach behind a link, is not ours.
-fn current(root: &Dir, path: &Path) -> io::Result<Option<Content>> {
+/// Reads the regular file at `path`. Anything else there, or behind a link, was not injected.
+fn current(root: &Dir, path: &Path) -> io::Result<Option<FileContent>> {
     match root.symlink_metadata(path) {
         Ok(found) if found.is_file() && found.len() <= 2 * MAX_SIZE => {
             beneath::read(root, path, 2 * MAX_SIZE).map(Some)
@@ -76,14 +78,14 @@ fn current(root: &Dir, path: &Path) -> io::Result<Option<Content>> {
 }
 
 fn leads_nowhere(error: &io::Error) -> bool {
-    // cap-std's own refusal of a link has no code from the system.
+    // cap-std's own refusal of a link has no errno.
     Errno::from_io_error(error).is_none_or(|code| {
         matches!(code, Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)
     })
 }
 
 /// Returns the first of `PATH`, `PATH.2` and so on under [`EDITED`] that holds nothing else.
-fn place_for_edit(home: &Dir, path: &Path, edit: &Content) -> io::Result<PathBuf> {
+fn path_for_edit(home: &Dir, path: &Path, edit: &FileContent) -> io::Result<PathBuf> {
     let first = Path::new(EDITED).join(path);
     let (mut place, mut number) = (first.clone(), 1_u64);
     while if_present(home.symlink_metadata(&place))?.is_some()
@@ -95,7 +97,8 @@ fn place_for_edit(home: &Dir, path: &Path, edit: &Content) -> io::Result<PathBuf
     Ok(place)
 }
 
-/// Says whether `now` still has most of our lines. If not, the agent or a checkout replaced the file.
+/// Returns whether `now` still has most of the injected lines. If not, the agent or a checkout
+/// replaced the file.
 fn is_edit_of(now: &[u8], ours: &[u8]) -> bool {
     fn lines(bytes: &[u8]) -> HashSet<&[u8]> {
         bytes
@@ -108,13 +111,13 @@ fn is_edit_of(now: &[u8], ours: &[u8]) -> bool {
     2 * ours.intersection(&lines(now)).count() >= ours.len().max(1)
 }
 
-/// The file without our part, or `None` if that cannot be told from the rest.
+/// Returns the file without the injected part, or `None` if that cannot be separated.
 fn without_ours(write: &FileWrite, now: &[u8]) -> Option<String> {
     let now = str::from_utf8(now).ok()?;
     match &write.ours {
-        Ours::All => None,
-        Ours::Lines(lines, comments) => Some(comments.remove(now, lines)),
-        Ours::Keys(keys) => {
+        InjectedPart::All => None,
+        InjectedPart::Lines(lines, comments) => Some(comments.remove(now, lines)),
+        InjectedPart::Keys(keys) => {
             let before = write.before.as_ref().map(|before| String::from_utf8_lossy(&before.bytes));
             Syntax::of(&write.path).unmerge(now, keys, &before.unwrap_or_default()).ok()
         }
@@ -122,7 +125,7 @@ fn without_ours(write: &FileWrite, now: &[u8]) -> Option<String> {
 }
 
 fn is_blank(write: &FileWrite, text: &str) -> bool {
-    let braces = matches!(write.ours, Ours::Keys(_));
+    let braces = matches!(write.ours, InjectedPart::Keys(_));
     text.chars().all(|c| c.is_whitespace() || braces && "{}".contains(c))
 }
 

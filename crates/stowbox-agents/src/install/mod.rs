@@ -15,25 +15,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::node::Node;
+use self::node::NodeRuntime;
+use crate::agents::Package;
 use crate::beneath::if_present;
 use crate::error::IoContext;
-use crate::{AgentKind, Error, Layout, Result, Variables, lock};
+use crate::{AgentKind, EnvVars, Error, Result, SandboxLayout, lock};
 
 const NPM_TIMEOUT: Duration = Duration::from_secs(20 * 60);
-
-/// How an agent is published.
-pub(crate) struct Package {
-    pub name: &'static str,
-    pub pinned: &'static str,
-    /// Where the program may be under `node_modules`; the first that exists is used.
-    pub programs: Vec<String>,
-    /// The oldest Node, as major and minor, that runs the program. `None` if it is native.
-    pub node: Option<(u32, u32)>,
-}
-
-/// This machine's processor, as npm names it.
-pub(crate) const NPM_ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
 
 /// The shared folder of installed agents.
 #[derive(Debug, Clone)]
@@ -43,8 +31,7 @@ pub struct Installs {
 
 /// One line of `agent ls`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[schema(as = AgentListing)]
-pub struct Listing {
+pub struct AgentListing {
     /// The agent.
     pub name: AgentKind,
     /// Its npm package.
@@ -60,16 +47,16 @@ pub struct Listing {
 pub struct Installed {
     /// The agent.
     pub kind: AgentKind,
-    /// Its exact version.
+    /// The exact version.
     pub version: String,
     folder: PathBuf,
     program: PathBuf,
-    node: Option<Node>,
+    node: Option<NodeRuntime>,
 }
 
 /// A host file or folder that must appear inside, read-only.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mount {
+pub struct AgentMount {
     /// The path on the host.
     pub source: PathBuf,
     /// The path inside.
@@ -82,13 +69,13 @@ impl Installs {
         Self { folder: folder.into() }
     }
 
-    /// Says whether [`ensure`](Self::ensure) would find this version (default: the pinned one).
+    /// Returns whether [`ensure`](Self::ensure) would find this version (default: the pinned one).
     pub fn has(&self, kind: AgentKind, version: Option<&str>) -> bool {
         exact_version(kind, version).is_ok_and(|v| self.folder.join(kind.name()).join(v).is_dir())
     }
 
     /// Lists every agent, installed or not.
-    pub fn list(&self) -> Result<Vec<Listing>> {
+    pub fn list(&self) -> Result<Vec<AgentListing>> {
         let listing = |kind: AgentKind| {
             let (folder, package) = (self.folder.join(kind.name()), kind.agent().package());
             let entries = if_present(fs::read_dir(&folder)).cannot("list", &folder)?;
@@ -97,7 +84,7 @@ impl Installs {
             installed.retain(|name| is_exact(name));
             installed.sort();
             let (package, pinned) = (package.name.into(), package.pinned.into());
-            Ok(Listing { name: kind, package, pinned, installed })
+            Ok(AgentListing { name: kind, package, pinned, installed })
         };
         AgentKind::ALL.into_iter().map(listing).collect()
     }
@@ -109,10 +96,10 @@ impl Installs {
         &self,
         kind: AgentKind,
         version: Option<&str>,
-        env: &Variables,
+        env: &EnvVars,
     ) -> Result<Installed> {
         let (package, version) = (kind.agent().package(), exact_version(kind, version)?);
-        let node = package.node.map(|oldest| Node::find(kind, oldest, env)).transpose()?;
+        let node = package.node.map(|oldest| NodeRuntime::find(kind, oldest, env)).transpose()?;
         let versions =
             std::path::absolute(self.folder.join(kind.name())).cannot("find", &self.folder)?;
         let folder = versions.join(version);
@@ -125,25 +112,25 @@ impl Installs {
 }
 
 impl Installed {
-    /// Returns the install for a sandbox without the host's `/usr`, where the image's Node stands in
-    /// for one from there.
+    /// Adapts the install to an image, which lacks the host's `/usr`: the image's Node replaces one
+    /// from there.
     pub fn on_an_image(self) -> Self {
-        Self { node: self.node.map(Node::on_an_image), ..self }
+        Self { node: self.node.map(NodeRuntime::on_an_image), ..self }
     }
 
-    pub(crate) fn mounts(&self, layout: &Layout) -> Vec<Mount> {
-        let own = Mount { source: self.folder.clone(), target: self.target(layout) };
+    pub(crate) fn mounts(&self, layout: &SandboxLayout) -> Vec<AgentMount> {
+        let own = AgentMount { source: self.folder.clone(), target: self.target(layout) };
         [own].into_iter().chain(self.node.iter().flat_map(|node| node.mounts(layout))).collect()
     }
 
-    /// The words that start the agent inside.
-    pub(crate) fn argv(&self, layout: &Layout) -> Vec<String> {
+    /// Returns the command that starts the agent inside.
+    pub(crate) fn argv(&self, layout: &SandboxLayout) -> Vec<String> {
         let node = self.node.as_ref().map(|node| node.inside(layout));
         let paths = node.into_iter().chain([self.target(layout).join(&self.program)]);
         paths.map(|path| path.display().to_string()).collect()
     }
 
-    fn target(&self, layout: &Layout) -> PathBuf {
+    fn target(&self, layout: &SandboxLayout) -> PathBuf {
         layout.own("agents").join(self.kind.name())
     }
 }
@@ -173,7 +160,7 @@ fn find_program(package: &Package, version: &str, folder: &Path) -> Result<PathB
     })
 }
 
-fn install(kind: AgentKind, versions: &Path, version: &str, env: &Variables) -> Result<()> {
+fn install(kind: AgentKind, versions: &Path, version: &str, env: &EnvVars) -> Result<()> {
     let npm = on_path("npm", env).next().ok_or(Error::NoNpm { agent: kind })?;
     fs::create_dir_all(versions).cannot("create", versions)?;
     let lock = lock::exclusive(versions, NPM_TIMEOUT)?;
@@ -195,7 +182,7 @@ fn install(kind: AgentKind, versions: &Path, version: &str, env: &Variables) -> 
     result.and(fs::remove_dir_all(&staging).cannot("remove", &staging))
 }
 
-fn run_npm(npm: &Path, package: &str, staging: &Path, lock: &File, env: &Variables) -> Result<()> {
+fn run_npm(npm: &Path, package: &str, staging: &Path, lock: &File, env: &EnvVars) -> Result<()> {
     let log_path = staging.join("npm.log");
     let log = File::create(&log_path).cannot("create", &log_path)?;
     let mut command = Command::new(npm);
@@ -256,7 +243,7 @@ fn make_readable(path: &Path) -> io::Result<()> {
 }
 
 /// Every program called `name` on PATH. Relative entries could be an agent's, so they are skipped.
-fn on_path(name: &str, env: &Variables) -> impl Iterator<Item = PathBuf> {
+fn on_path(name: &str, env: &EnvVars) -> impl Iterator<Item = PathBuf> {
     let folders = env.get("PATH").into_iter().flat_map(|path| path.split(':'));
     folders.map(move |folder| Path::new(folder).join(name)).filter(|path| {
         let runs = |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;

@@ -7,24 +7,24 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mount, on_path, run};
-use crate::{AgentKind, Error, Layout, Result, Variables};
+use super::{AgentMount, on_path, run};
+use crate::{AgentKind, EnvVars, Error, Result, SandboxLayout};
 
-/// Asking Node itself sees through the shims of version managers.
+/// A script that has Node describe itself, which sees through the shims of version managers.
 const DESCRIBE: &str = "JSON.stringify({program: process.execPath, version: process.versions.node, \
                         libraries: process.report.getReport().sharedObjects})";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Node {
+pub(super) struct NodeRuntime {
     program: PathBuf,
     version: String,
     /// The shared libraries that the sandbox's own system lacks.
     libraries: Vec<PathBuf>,
 }
 
-impl Node {
-    /// Returns the first Node on PATH that will do.
-    pub(super) fn find(agent: AgentKind, oldest: (u32, u32), env: &Variables) -> Result<Self> {
+impl NodeRuntime {
+    /// Returns the first Node on PATH that is new enough and can be mounted.
+    pub(super) fn find(agent: AgentKind, oldest: (u32, u32), env: &EnvVars) -> Result<Self> {
         let mut first_problem = None;
         for program in on_path("node", env) {
             let problem = match Self::describe(&program, env) {
@@ -50,13 +50,14 @@ impl Node {
         }
     }
 
-    pub(super) fn inside(&self, layout: &Layout) -> PathBuf {
+    pub(super) fn inside(&self, layout: &SandboxLayout) -> PathBuf {
         if is_system(&self.program) { self.program.clone() } else { layout.own("node/bin/node") }
     }
 
-    /// Single files, never a folder: a private Node usually lives in someone's home.
-    pub(super) fn mounts(&self, layout: &Layout) -> Vec<Mount> {
-        let mount = |path: &PathBuf, target| Mount {
+    /// Returns mounts of single files, never a folder: a private Node usually lives in someone's
+    /// home.
+    pub(super) fn mounts(&self, layout: &SandboxLayout) -> Vec<AgentMount> {
+        let mount = |path: &PathBuf, target| AgentMount {
             source: path.canonicalize().unwrap_or_else(|_| path.clone()),
             target,
         };
@@ -68,7 +69,7 @@ impl Node {
         program.into_iter().chain(libraries).collect()
     }
 
-    fn describe(program: &Path, env: &Variables) -> io::Result<Self> {
+    fn describe(program: &Path, env: &EnvVars) -> io::Result<Self> {
         let mut answer = tempfile::tempfile()?;
         let mut command = Command::new(program);
         command.args(["-p", DESCRIBE]).env_clear().envs(env).current_dir("/");
@@ -95,7 +96,7 @@ impl Node {
     }
 }
 
-/// Says whether the sandbox has it already. A bare name is looked up there.
+/// Returns whether the sandbox already has `path`. A bare name is looked up there.
 fn is_system(path: &Path) -> bool {
     path.is_relative() || ["/usr", "/lib", "/lib64"].iter().any(|folder| path.starts_with(folder))
 }

@@ -4,15 +4,19 @@ use std::sync::{Arc, Mutex};
 
 use secrecy::{ExposeSecret, SecretString};
 use stowbox_agents::AgentKind::{self, Claude, Codex, OpenCode, Pi};
-use stowbox_agents::{Credential, Error};
+use stowbox_agents::{Error, ModelCredential};
 
 use crate::support::{Scratch, variables};
 
-fn find(kind: AgentKind, model: Option<&str>, env: &[(&str, &str)]) -> Result<Credential, Error> {
-    Credential::find(kind, model, &variables(env), |_, _| Ok(None))
+fn find(
+    kind: AgentKind,
+    model: Option<&str>,
+    env: &[(&str, &str)],
+) -> Result<ModelCredential, Error> {
+    ModelCredential::find(kind, model, &variables(env), |_, _| Ok(None))
 }
 
-fn value(credential: &Credential) -> String {
+fn value(credential: &ModelCredential) -> String {
     credential.current(|| unreachable!()).unwrap().expose_secret().into()
 }
 
@@ -31,26 +35,26 @@ fn the_environment_beats_a_secret_which_beats_a_login_which_beats_openrouter() {
     ]);
     let secret =
         |name: &str, _: &url::Url| Ok((name == "ANTHROPIC_API_KEY").then(|| "secret".into()));
-    let seen = |credential: Result<Credential, Error>| {
+    let seen = |credential: Result<ModelCredential, Error>| {
         let credential = credential.unwrap();
         format!("{}={} at {}", credential.description(), value(&credential), credential.endpoint())
     };
 
     assert_eq!(
-        seen(Credential::find(Claude, None, &env, secret)),
+        seen(ModelCredential::find(Claude, None, &env, secret)),
         "ANTHROPIC_API_KEY=key at https://api.anthropic.com/"
     );
     env.insert("ANTHROPIC_API_KEY".into(), " ".into());
     assert!(
-        seen(Credential::find(Claude, None, &env, secret))
+        seen(ModelCredential::find(Claude, None, &env, secret))
             .starts_with("the secret ANTHROPIC_API_KEY=secret")
     );
     let expected =
         format!("Claude Code login in {}=login at https://api.anthropic.com/", login.display());
-    assert_eq!(seen(Credential::find(Claude, None, &env, |_, _| Ok(None))), expected);
+    assert_eq!(seen(ModelCredential::find(Claude, None, &env, |_, _| Ok(None))), expected);
     std::fs::remove_file(login).unwrap();
     assert_eq!(
-        seen(Credential::find(Claude, None, &env, |_, _| Ok(None))),
+        seen(ModelCredential::find(Claude, None, &env, |_, _| Ok(None))),
         "OPENROUTER_API_KEY=router at https://openrouter.ai/api/v1"
     );
 }
@@ -59,9 +63,10 @@ fn the_environment_beats_a_secret_which_beats_a_login_which_beats_openrouter() {
 fn a_stored_secret_is_read_at_each_use() {
     let stored = Arc::new(Mutex::new(Some(SecretString::from("one"))));
     let lookup = stored.clone();
-    let credential =
-        Credential::find(Pi, None, &variables(&[]), move |_, _| Ok(lookup.lock().unwrap().clone()))
-            .unwrap();
+    let credential = ModelCredential::find(Pi, None, &variables(&[]), move |_, _| {
+        Ok(lookup.lock().unwrap().clone())
+    })
+    .unwrap();
     *stored.lock().unwrap() = Some("two".into());
     assert_eq!(
         std::thread::scope(|scope| scope.spawn(|| value(&credential)).join().unwrap()),

@@ -1,7 +1,7 @@
 //! The event stream, from the agents' recorded output and from output gone wrong.
 
 use serde_json::{Value, json};
-use stowbox_agents::{AgentKind, Event, EventParser, HookCall, Outcome, Usage};
+use stowbox_agents::{AgentKind, Event, EventParser, HookCall, TurnOutcome, TurnUsage};
 
 fn sample(kind: AgentKind, name: &str) -> Vec<u8> {
     std::fs::read(format!(
@@ -11,8 +11,13 @@ fn sample(kind: AgentKind, name: &str) -> Vec<u8> {
     .unwrap()
 }
 
-fn parse(kind: AgentKind, stdout: &[u8], chunk: usize, exit_code: i32) -> (Vec<Event>, Outcome) {
-    let mut parser = EventParser::new(kind, Usage::default());
+fn parse(
+    kind: AgentKind,
+    stdout: &[u8],
+    chunk: usize,
+    exit_code: i32,
+) -> (Vec<Event>, TurnOutcome) {
+    let mut parser = EventParser::new(kind, TurnUsage::default());
     let early: Vec<_> = stdout.chunks(chunk).flat_map(|bytes| parser.push(bytes)).collect();
     let (late, outcome) = parser.finish(exit_code, "");
     ([early, late].concat(), outcome)
@@ -30,7 +35,7 @@ fn every_agent_gives_the_same_stream_however_its_output_is_split() {
         let stdout = String::from_utf8(sample(kind, "ok")).unwrap().replace("All done.", "5 €");
         let (events, outcome) = parse(kind, stdout.as_bytes(), usize::MAX, 0);
         assert_eq!(types(&events), "start tool_call tool_result tool_call tool_result text end");
-        assert_eq!((&outcome.error, outcome.last_words.as_deref()), (&None, Some("5 €")));
+        assert_eq!((&outcome.error, outcome.final_message.as_deref()), (&None, Some("5 €")));
         assert_eq!((outcome.usage.input_tokens, outcome.usage.output_tokens), (300, 60));
         assert_eq!(json!(events[3])["input"]["command"], "cat a.txt");
         for chunk in [1, 7, 4096] {
@@ -68,7 +73,7 @@ fn output_cut_at_any_line_still_closes_every_call_and_fails() {
 
 #[test]
 fn an_agent_that_never_starts_fails_with_its_stderr() {
-    let (events, outcome) = EventParser::new(AgentKind::Pi, Usage::default())
+    let (events, outcome) = EventParser::new(AgentKind::Pi, TurnUsage::default())
         .finish(1, "\nError: \x1b[1mno such model\n\n");
     assert_eq!(types(&events), "start end");
     assert_eq!(outcome.error.unwrap(), "pi exited with 1: Error: [1mno such model");
@@ -87,7 +92,7 @@ fn noise_and_overlong_lines_are_dropped_but_half_an_emoji_is_not() {
     ];
     let (events, outcome) = parse(AgentKind::Codex, lines.join("\r\n").as_bytes(), 1 << 20, 0);
     assert_eq!(types(&events), "start text end");
-    assert_eq!(outcome.last_words.unwrap(), "\\ud83d 😀 \u{fffd}");
+    assert_eq!(outcome.final_message.unwrap(), "\\ud83d 😀 \u{fffd}");
 }
 
 #[test]

@@ -7,7 +7,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use stowbox_agents::AgentKind::{self, Claude, Codex};
-use stowbox_agents::{Error, GitIdentity, Injection, Layout, Plan, Scope, withdraw};
+use stowbox_agents::{
+    Error, GitIdentity, Injection, InjectionPlan, InjectionScope, SandboxLayout, withdraw,
+};
 
 use crate::support::{Scratch, make_fifo, plan_for, variables};
 
@@ -22,7 +24,7 @@ fn everything(scratch: &Scratch) -> Injection {
         skills: vec![scratch.path("in/a [skill]/")],
         commands: vec![scratch.write("in/ship.md", "Ship it.")],
         scripts: vec![scratch.write("in/check", "#!/bin/sh\r\necho checked\r\n")],
-        scope: Scope::Project,
+        scope: InjectionScope::Project,
         variables: variables(&[("MODE", "test")]),
         git: Some(GitIdentity { name: "A \"B\" #\\".into(), email: "a@example.com".into() }),
         ..with_settings(json!({"model": "ours"}))
@@ -159,8 +161,10 @@ fn json_settings_keep_comments_other_keys_and_the_agents_edits() {
         json!({"model": "ours", "theme": "dark", "permissions": {"deny": ["a", "b", "c"], "defaultMode": "plan"}})
     );
     assert_eq!(scratch.tree("home/.claude")[Path::new("settings.json")].0 & 0o777, 0o600);
-    let launch = plan
-        .launch(&stowbox_agents::Turn { prompt: "x", ..Default::default() }, &scratch.dir("home"));
+    let launch = plan.launch(
+        &stowbox_agents::TurnRequest { prompt: "x", ..Default::default() },
+        &scratch.dir("home"),
+    );
     assert!(launch.unwrap().argv.join(" ").contains("--permission-mode plan"));
 
     scratch.write(
@@ -278,7 +282,7 @@ fn a_command_with_no_agent_gets_its_home_files_and_an_untouched_project() {
     let mut injection = everything(&scratch);
     injection.variables =
         values.iter().enumerate().map(|(n, value)| (format!("V{n}"), value.to_string())).collect();
-    let plan = Plan::new(&injection, &Layout::default(), None).unwrap();
+    let plan = InjectionPlan::new(&injection, &SandboxLayout::default(), None).unwrap();
 
     let applied = scratch.apply(&plan).unwrap();
 

@@ -5,16 +5,16 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 use stowbox_agents::AgentKind::{Claude, Pi};
-use stowbox_agents::{Error, Installs, Variables};
+use stowbox_agents::{EnvVars, Error, Installs};
 
 use crate::support::{Scratch, setting, variables};
 
 const PACKAGE: &str = "@earendil-works/pi-coding-agent";
 
-/// Serves a stand-in for Pi 9.9.9, whose install script would make the file `script-ran`.
+/// Serves a fake Pi 9.9.9, whose install script would make the file `script-ran`.
 struct Registry {
     server: Child,
-    env: Variables,
+    env: EnvVars,
 }
 
 impl Registry {

@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::json;
 use stowbox_agents::{
-    AgentKind, Event, GitIdentity, McpServer, Scope, Turn, export_conversation, import_conversation,
+    AgentKind, Event, GitIdentity, InjectionScope, McpServer, TurnRequest, export_conversation,
+    import_conversation,
 };
 
 use crate::rig::{Rig, Run};
@@ -38,8 +39,8 @@ for_each_agent!(
     sends_a_placeholder_for_a_login_and_for_openrouter,
 );
 
-fn task(prompt: &str) -> Turn<'_> {
-    Turn { prompt, ..Turn::default() }
+fn task(prompt: &str) -> TurnRequest<'_> {
+    TurnRequest { prompt, ..TurnRequest::default() }
 }
 
 fn assert_holds(text: &str, wanted: &[&str]) {
@@ -81,7 +82,7 @@ fn configure(rig: &mut Rig) -> [&'static str; 5] {
 
 fn gets_its_configuration_and_reports_events(mut rig: Rig) {
     let marks = configure(&mut rig);
-    rig.injection.scope = Scope::Project;
+    rig.injection.scope = InjectionScope::Project;
     rig.scratch.write("project/AGENTS.md", "MARK-REPOSITORY");
     rig.scratch.write("project/server.py", include_str!("mcp_server.py"));
     let (command, args) = ("python3".into(), vec!["/workspace/server.py".into()]);
@@ -166,7 +167,7 @@ fn sees_two_calls_after_a_rewind_to_the_second(mut rig: Rig) {
         rig.injection.context = memory.into();
         // The model counts the two old results as this turn's if the prompt shares their message.
         let run = rig
-            .run(Turn { resume: Some(&session), ..task("MARK-AGAIN") }, &["true"; 3])
+            .run(TurnRequest { resume: Some(&session), ..task("MARK-AGAIN") }, &["true"; 3])
             .succeeded();
         let request = run.first_request();
         assert_holds(&request, &["MARK-TASK", "RESULT-1", "RESULT-2", "MARK-AGAIN", memory]);
@@ -183,7 +184,7 @@ fn sees_two_calls_after_a_rewind_to_the_second(mut rig: Rig) {
     assert!(export_conversation(kind, &home, &other, None).unwrap().is_some());
     resume(&mut Rig::new(kind), &later, "MARK-NEWER-MEMORY");
 
-    let run = rig.run(Turn { resume: Some(&session), ..task("Go on.") }, &[]).succeeded();
+    let run = rig.run(TurnRequest { resume: Some(&session), ..task("Go on.") }, &[]).succeeded();
     assert_holds(&run.first_request(), &["RESULT-2", "MARK-AGAIN", "All done."]);
     assert!(!run.first_request().contains("RESULT-3"));
     assert_eq!(run.outcome.usage.input_tokens, 100);
@@ -255,7 +256,7 @@ fn fails_with_the_cause(rig: Rig) {
         let error = run.outcome.error.unwrap();
         assert!(error.contains(cause) && !error.contains("exited with"), "{error}");
         assert!((1..=12).contains(&run.requests.len()), "{} requests", run.requests.len());
-        assert_eq!(run.outcome.last_words, None);
+        assert_eq!(run.outcome.final_message, None);
         assert!(matches!(run.events[..], [Event::Start { .. }, Event::End { success: false, .. }]));
     }
 }
@@ -295,7 +296,7 @@ fn sends_a_placeholder_for_a_login_and_for_openrouter(mut rig: Rig) {
 fn asks_nothing_on_a_terminal(mut rig: Rig) {
     let marks = configure(&mut rig);
     let script = ["true", "touch /out/enough$npm_config_offline"];
-    let run = rig.run(Turn { interactive: true, ..task("-MARK-OPENING") }, &script);
+    let run = rig.run(TurnRequest { interactive: true, ..task("-MARK-OPENING") }, &script);
     assert!(rig.scratch.path("run/out/enough").exists(), "{}", rig.scratch.read("run/stdout"));
     let requests = rig.scratch.read("run/out/requests");
     assert_holds(&requests, &marks);

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use stowbox_agents::{
-    AgentKind, AgentSetup, Credential, Event, HookCall, Injection, Installed, Installs, Launch,
-    Layout, Outcome, Plan, Turn, Variables,
+    AgentKind, AgentSetup, EnvVars, Event, HookCall, Injection, InjectionPlan, Installed, Installs,
+    Launch, ModelCredential, SandboxLayout, TurnOutcome, TurnRequest,
 };
 
 use crate::support::{Scratch, setting, variables};
@@ -28,14 +28,14 @@ pub(crate) struct Rig {
     pub scratch: Scratch,
     pub injection: Injection,
     /// The host's variables, among which the credential is found.
-    pub host: Variables,
+    pub host: EnvVars,
     pub model: Option<&'static str>,
     installed: Installed,
 }
 
 pub(crate) struct Run {
     pub events: Vec<Event>,
-    pub outcome: Outcome,
+    pub outcome: TurnOutcome,
     pub hooks: Vec<HookCall>,
     /// What the model was sent, with `path`, `headers` and `body`.
     pub requests: Vec<Value>,
@@ -64,7 +64,7 @@ impl Rig {
                 || name.ends_with("_proxy")
                 || name == "node_extra_ca_certs"
         };
-        let mut env: Variables = std::env::vars().filter(|(name, _)| is_for_npm(name)).collect();
+        let mut env: EnvVars = std::env::vars().filter(|(name, _)| is_for_npm(name)).collect();
         env.insert(
             "PATH".into(),
             format!("{}:/usr/bin:/bin", setting("STOWBOX_TEST_NODE").display()),
@@ -85,14 +85,14 @@ impl Rig {
         Self { kind, scratch, injection: Injection::default(), host, model: None, installed }
     }
 
-    pub(crate) fn run(&self, turn: Turn<'_>, script: &[&str]) -> Run {
+    pub(crate) fn run(&self, turn: TurnRequest<'_>, script: &[&str]) -> Run {
         self.run_with(turn, script, |_| {})
     }
 
     /// Injects, runs one turn against a model that has the arguments `script`, and withdraws.
     pub(crate) fn run_with(
         &self,
-        turn: Turn<'_>,
+        turn: TurnRequest<'_>,
         script: &[&str],
         mut on_hook: impl FnMut(&HookCall),
     ) -> Run {
@@ -137,13 +137,14 @@ impl Rig {
         Run { events, outcome, hooks, requests, placeholder }
     }
 
-    fn prepare(&self, turn: Turn<'_>) -> (Plan, Launch, String) {
+    fn prepare(&self, turn: TurnRequest<'_>) -> (InjectionPlan, Launch, String) {
         let scratch = &self.scratch;
         let credential =
-            Credential::find(self.kind, self.model, &self.host, |_, _| Ok(None)).unwrap();
+            ModelCredential::find(self.kind, self.model, &self.host, |_, _| Ok(None)).unwrap();
         let hook = ["/opt/stowbox/bin/the hook".to_owned()];
         let setup = AgentSetup { installed: &self.installed, credential: &credential, hook: &hook };
-        let plan = Plan::new(&self.injection, &Layout::default(), Some(setup)).unwrap();
+        let plan =
+            InjectionPlan::new(&self.injection, &SandboxLayout::default(), Some(setup)).unwrap();
         scratch.apply(&plan).unwrap();
         let launch = plan.launch(&turn, &scratch.dir("home")).unwrap();
 
@@ -166,7 +167,7 @@ impl Rig {
         (plan, launch, credential.placeholder().into())
     }
 
-    fn command(&self, plan: &Plan, launch: &Launch, script: &[&str]) -> Command {
+    fn command(&self, plan: &InjectionPlan, launch: &Launch, script: &[&str]) -> Command {
         let scratch = &self.scratch;
         let mut command = Command::new("bwrap");
         command

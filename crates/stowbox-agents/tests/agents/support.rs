@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use stowbox_agents::{
-    AgentKind, AgentSetup, Applied, Credential, Error, Injection, Layout, Plan, Variables, withdraw,
+    AgentKind, AgentSetup, Applied, EnvVars, Error, Injection, InjectionPlan, ModelCredential,
+    SandboxLayout, withdraw,
 };
 use tempfile::TempDir;
 
@@ -53,7 +54,7 @@ impl Scratch {
         fs::read_to_string(self.path(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
     }
 
-    pub(crate) fn apply(&self, plan: &Plan) -> Result<Applied, Error> {
+    pub(crate) fn apply(&self, plan: &InjectionPlan) -> Result<Applied, Error> {
         plan.apply(&self.dir("home"), &self.dir("project"), &self.path("journal"))
     }
 
@@ -79,7 +80,7 @@ impl Scratch {
     }
 }
 
-pub(crate) fn variables(pairs: &[(&str, &str)]) -> Variables {
+pub(crate) fn variables(pairs: &[(&str, &str)]) -> EnvVars {
     pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
 }
 
@@ -93,15 +94,15 @@ pub(crate) fn setting(name: &str) -> PathBuf {
 }
 
 /// Plans for an agent that is never run, and so need not be installed.
-pub(crate) fn plan_for(kind: AgentKind, injection: &Injection) -> Result<Plan, Error> {
+pub(crate) fn plan_for(kind: AgentKind, injection: &Injection) -> Result<InjectionPlan, Error> {
     let installed = serde_json::json!({"kind": kind, "version": "1.0.0", "folder": "/agent", "program": "agent"});
     let installed = serde_json::from_value(installed).unwrap();
     let env =
         variables(&[("ANTHROPIC_API_KEY", "the-real-key"), ("OPENAI_API_KEY", "the-real-key")]);
-    let credential = Credential::find(kind, None, &env, |_, _| Ok(None)).unwrap();
-    Plan::new(
+    let credential = ModelCredential::find(kind, None, &env, |_, _| Ok(None)).unwrap();
+    InjectionPlan::new(
         injection,
-        &Layout::default(),
+        &SandboxLayout::default(),
         Some(AgentSetup { installed: &installed, credential: &credential, hook: &[] }),
     )
 }

@@ -1,6 +1,6 @@
 //! The command for a turn.
 
-use stowbox_agents::{AgentKind, Error, Injection, Turn};
+use stowbox_agents::{AgentKind, Error, Injection, TurnRequest};
 
 use crate::support::{Scratch, plan_for};
 
@@ -10,7 +10,10 @@ fn neither_the_prompt_nor_the_real_key_is_in_a_headless_command() {
     for kind in AgentKind::ALL {
         let plan = plan_for(kind, &Injection::default()).unwrap();
         let launch = plan
-            .launch(&Turn { prompt: "--the-task", ..Turn::default() }, &scratch.dir("home"))
+            .launch(
+                &TurnRequest { prompt: "--the-task", ..TurnRequest::default() },
+                &scratch.dir("home"),
+            )
             .unwrap();
         assert_eq!(launch.stdin, b"--the-task");
         let files: Vec<_> =
@@ -26,7 +29,7 @@ fn context_that_changed_since_the_plan_goes_with_the_prompt() {
         plan_for(AgentKind::Claude, &Injection { context: "old".into(), ..Injection::default() })
             .unwrap();
     let stdin = |context| {
-        let turn = Turn { prompt: "task", context: Some(context), ..Turn::default() };
+        let turn = TurnRequest { prompt: "task", context: Some(context), ..TurnRequest::default() };
         String::from_utf8(plan.launch(&turn, &Scratch::new().dir("home")).unwrap().stdin).unwrap()
     };
     assert_eq!(stdin("old"), "task");
@@ -35,21 +38,22 @@ fn context_that_changed_since_the_plan_goes_with_the_prompt() {
 
 #[test]
 fn a_turn_that_cannot_work_is_refused_before_it_starts() {
-    let (scratch, task) = (Scratch::new(), Turn { prompt: "task", ..Turn::default() });
+    let (scratch, task) =
+        (Scratch::new(), TurnRequest { prompt: "task", ..TurnRequest::default() });
     let long = "x".repeat(200_000);
     for kind in AgentKind::ALL {
         let plan = plan_for(kind, &Injection::default()).unwrap();
         let refusal = |turn| plan.launch(&turn, &scratch.dir("home")).unwrap_err();
         assert!(matches!(
-            refusal(Turn { resume: Some("gone"), ..task }),
+            refusal(TurnRequest { resume: Some("gone"), ..task }),
             Error::NoConversation { .. }
         ));
         for turn in [
-            Turn { prompt: " ", ..task },
-            Turn { resume: Some("--help"), ..task },
-            Turn { model: Some("--help"), ..task },
-            Turn { model: Some("groq/x"), ..task },
-            Turn { prompt: &long, interactive: true, ..task },
+            TurnRequest { prompt: " ", ..task },
+            TurnRequest { resume: Some("--help"), ..task },
+            TurnRequest { model: Some("--help"), ..task },
+            TurnRequest { model: Some("groq/x"), ..task },
+            TurnRequest { prompt: &long, interactive: true, ..task },
         ] {
             assert!(matches!(refusal(turn), Error::Invalid { .. }));
         }

@@ -1,6 +1,6 @@
 //! Finds what a model request asks its provider to fetch, search or call.
 //!
-//! One walk serves every API, since gateways take each other's fields. It lists what passes: the
+//! One walk serves every API, since gateways take each other's fields. It is an allowlist of the
 //! tools that reach no network, and the fields that hold only text for the model. A URL in any
 //! other field counts as one that the provider will fetch.
 
@@ -32,7 +32,7 @@ const PROSE_FIELDS: &str = "content input output system";
 const OFFLINE_TOOLS: &str = "advisor applypatch bash codeexecution computer computeruse \
     computerusepreview custom filesearch function imagegeneration localshell mcptoolset memory \
     namespace texteditor toolsearch toolsearchtool toolsearchtoolbm toolsearchtoolregex";
-/// All that a tool without a type may have: Gemini's tools are told by their fields.
+/// The only fields that a tool without a type may have: Gemini's tools are known by their fields.
 const UNTYPED_TOOL_FIELDS: &str = "codeexecution functiondeclarations";
 /// OpenRouter's plugins that reach no network.
 const OFFLINE_PLUGINS: &str = "contextcompression fileparser responsehealing";
@@ -43,31 +43,31 @@ const SEARCH_FIELDS: &str = "compoundcustom connectors datasources enablesearch 
 const ONLINE_MODELS: [&str; 6] =
     [":online", "-search-", "deep-research", "perplexity/", "groq/compound", "compound-beta"];
 
-/// Something that a request has its provider reach.
+/// A network access that a request asks its provider to make.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Fetch {
     Host(Destination),
-    /// Hosts that the model or the provider chooses. The text names what asks for that.
+    /// Any host that the model or the provider chooses. The text names the feature, for the error.
     Anywhere(&'static str),
 }
 
-/// What a request asks for.
+/// The network accesses that one request asks for.
 #[derive(Default)]
 pub(crate) struct Fetches<'a> {
-    /// All but `optional_tools`.
+    /// The accesses that the request cannot do without.
     pub(crate) required: Vec<Fetch>,
-    /// The request's own list of tools, if it would do without those in it that reach anywhere.
+    /// The request's tool list, if its web tools can be removed from it.
     pub(crate) optional_tools: Option<OptionalTools<'a>>,
 }
 
-/// A list that offers tools which reach anywhere beside others.
+/// A tool list that has web tools among others.
 pub(crate) struct OptionalTools<'a> {
     list: &'a RawValue,
     others: String,
 }
 
 impl OptionalTools<'_> {
-    /// Returns `body`, which the list is part of, with only the other tools.
+    /// Returns `body`, which contains the list, without the web tools.
     pub(crate) fn remove_from(&self, body: &[u8]) -> Vec<u8> {
         let start = self.list.get().as_ptr().addr() - body.as_ptr().addr();
         let rest = &body[start + self.list.get().len()..];
@@ -75,10 +75,10 @@ impl OptionalTools<'_> {
     }
 }
 
-type Object<'a> = BTreeMap<String, &'a RawValue>;
+type RawObject<'a> = BTreeMap<String, &'a RawValue>;
 
 impl<'a> Fetches<'a> {
-    /// Reads a body. It fails for one that a provider might read differently.
+    /// Parses a request body. Fails on one that a provider might read differently.
     pub(crate) fn in_request(body: &'a [u8]) -> Result<Self> {
         let mut fetches = Self::default();
         if !body.is_empty() {
@@ -87,7 +87,7 @@ impl<'a> Fetches<'a> {
         Ok(fetches)
     }
 
-    fn read_object(&mut self, fields: &Object<'a>, depth: usize) -> Result<()> {
+    fn read_object(&mut self, fields: &RawObject<'a>, depth: usize) -> Result<()> {
         let kind = string(fields, "type");
         for (name, &value) in fields {
             match name.as_str() {
@@ -96,7 +96,7 @@ impl<'a> Fetches<'a> {
                 name if lists(PROSE_FIELDS, name) && is_string(value) => {}
                 name if lists(SEARCH_FIELDS, name) => self.add(Fetch::Anywhere("a web search"))?,
                 "tools" => {
-                    // A request that names its choice of tool may need the one that would go.
+                    // A request with a `tool_choice` may need the tool that would be removed.
                     let choice = fields.get("toolchoice");
                     let is_free = choice.is_none_or(|choice| {
                         let kind = object(choice).map(|choice| string(&choice, "type"));
@@ -164,8 +164,8 @@ impl<'a> Fetches<'a> {
     }
 }
 
-/// Says whether a tool reaches nothing, or only the URLs that stand in it.
-fn is_bounded(tool: &Object) -> bool {
+/// Returns whether a tool reaches no host, or only the URLs written in it.
+fn is_bounded(tool: &RawObject) -> bool {
     let has = |name: &str| tool.get(name).is_some_and(|value| value.get() != "null");
     let inner = |name: &str| tool.get(name).and_then(|value| object(value).ok());
     match normalize(&string(tool, "type")).trim_end_matches(|it: char| it.is_ascii_digit()) {
@@ -180,7 +180,7 @@ fn is_bounded(tool: &Object) -> bool {
     }
 }
 
-/// Says whether a field of a part of this type only repeats what has been said or fetched.
+/// Returns whether a field of a part of this type only repeats what has been said or fetched.
 fn is_history(kind: &str, name: &str) -> bool {
     match name {
         "input" => kind.ends_with("tool_use"),
@@ -234,15 +234,15 @@ fn is_string(value: &RawValue) -> bool {
 }
 
 /// Returns a field's text, which is empty if it has none.
-fn string(fields: &Object, name: &str) -> String {
+fn string(fields: &RawObject, name: &str) -> String {
     fields.get(name).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
 }
 
-/// Reads an object's fields. Servers differ on which of two with one name counts.
-fn object(value: &RawValue) -> Result<Object<'_>> {
-    struct Fields;
-    impl<'a> Visitor<'a> for Fields {
-        type Value = Object<'a>;
+/// Parses an object's fields. Duplicate names are refused, since servers differ on which counts.
+fn object(value: &RawValue) -> Result<RawObject<'_>> {
+    struct ObjectVisitor;
+    impl<'a> Visitor<'a> for ObjectVisitor {
+        type Value = RawObject<'a>;
 
         fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
             out.write_str("an object")
@@ -251,8 +251,8 @@ fn object(value: &RawValue) -> Result<Object<'_>> {
         fn visit_map<A: MapAccess<'a>>(
             self,
             mut map: A,
-        ) -> std::result::Result<Object<'a>, A::Error> {
-            let mut fields = Object::new();
+        ) -> std::result::Result<RawObject<'a>, A::Error> {
+            let mut fields = RawObject::new();
             while let Some((name, value)) = map.next_entry::<String, _>()? {
                 if fields.insert(normalize(&name), value).is_some() {
                     return Err(A::Error::custom(format_args!(
@@ -266,7 +266,7 @@ fn object(value: &RawValue) -> Result<Object<'_>> {
             Ok(fields)
         }
     }
-    Deserializer::from_str(value.get()).deserialize_map(Fields)
+    Deserializer::from_str(value.get()).deserialize_map(ObjectVisitor)
 }
 
 /// Visits a list's items without collecting them, since there may be millions.

@@ -1,4 +1,4 @@
-//! Reads an inference request for what it may cost, and sees that its response will say so.
+//! Estimates the cost of an inference request, and makes its response report usage.
 
 use std::collections::BTreeMap;
 
@@ -6,15 +6,15 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Api, Usage};
+use super::{ModelApi, Usage};
 
 const BYTES_PER_TOKEN: u64 = 4;
 /// The least output that a request is expected to be capable of.
 const ASSUMED_OUTPUT_TOKENS: u64 = 32_000;
 
-/// What can be told of a request's cost before it is sent.
+/// A request's estimated cost, before it is sent.
 #[derive(Clone, Copy)]
-pub(crate) struct Forecast {
+pub(crate) struct CostEstimate {
     input_tokens: u64,
     max_output_tokens: u64,
     /// Whether the request may have asked for a response without usage.
@@ -22,7 +22,7 @@ pub(crate) struct Forecast {
 }
 
 #[derive(Default, Deserialize)]
-struct Fields {
+struct RequestFields {
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     background: Option<bool>,
@@ -36,19 +36,19 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-impl Forecast {
-    /// Reads `body`, and makes a chat stream ask for its usage. Returns nothing for a request
-    /// that would run in the background, where it cannot be counted.
-    pub(crate) fn prepare(api: Api, body: &mut Bytes) -> Option<Self> {
-        let parsed = serde_json::from_slice::<Fields>(body).ok();
+impl CostEstimate {
+    /// Reads `body`, and makes a chat stream ask for its usage. Returns `None` for a request that
+    /// would run in the background, where it cannot be counted.
+    pub(crate) fn prepare(api: ModelApi, body: &mut Bytes) -> Option<Self> {
+        let parsed = serde_json::from_slice::<RequestFields>(body).ok();
         // Gemini's responses can be filtered from the query and the headers.
-        let mut may_hide_usage = parsed.is_none() || api == Api::Gemini;
+        let mut may_hide_usage = parsed.is_none() || api == ModelApi::Gemini;
         let fields = parsed.unwrap_or_default();
         if fields.background == Some(true) {
             return None;
         }
         let asks_for_usage = fields.stream_options.and_then(|it| it.include_usage) == Some(true);
-        if api == Api::ChatCompletions && fields.stream == Some(true) && !asks_for_usage {
+        if api == ModelApi::ChatCompletions && fields.stream == Some(true) && !asks_for_usage {
             match with_usage_requested(body) {
                 Ok(rewritten) => *body = rewritten.into(),
                 Err(_) => may_hide_usage = true,
@@ -63,7 +63,8 @@ impl Forecast {
         })
     }
 
-    /// Returns a high guess. Dense text has twice the tokens of prose.
+    /// Returns the tokens to reserve: a high estimate, since dense text has twice the tokens of
+    /// prose.
     pub(super) fn reservation(&self) -> u64 {
         2 * self.input_tokens + self.max_output_tokens
     }
@@ -82,11 +83,11 @@ impl Forecast {
 }
 
 fn with_usage_requested(body: &[u8]) -> serde_json::Result<Vec<u8>> {
-    type Object<'a> = BTreeMap<String, &'a RawValue>;
+    type RawObject<'a> = BTreeMap<String, &'a RawValue>;
 
-    let mut request: Object<'_> = serde_json::from_slice(body)?;
+    let mut request: RawObject<'_> = serde_json::from_slice(body)?;
     let given = request.get("stream_options").map_or("null", |options| options.get());
-    let mut options = serde_json::from_str::<Option<Object<'_>>>(given)?.unwrap_or_default();
+    let mut options = serde_json::from_str::<Option<RawObject<'_>>>(given)?.unwrap_or_default();
     options.insert("include_usage".to_owned(), RawValue::TRUE);
     let options = to_raw_value(&options)?;
     request.insert("stream_options".to_owned(), &options);

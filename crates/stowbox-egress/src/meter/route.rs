@@ -1,13 +1,13 @@
 //! The routes on which a model credential may be used.
 //!
-//! A base URL may have any path, so routes are told by how they end. Everything else that a key
+//! A base URL may have any path, so routes are matched by their suffix. Everything else that a key
 //! can do (batches, files, fine-tuning, administration) would spend or reveal what is not counted.
 
 use hyper::Method;
 
-/// The dialect of an inference request.
+/// The wire format of an inference request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Api {
+pub(crate) enum ModelApi {
     Messages,
     Responses,
     ChatCompletions,
@@ -16,7 +16,7 @@ pub(crate) enum Api {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route {
-    Inference(Api),
+    Inference(ModelApi),
     /// Counting tokens and listing models, which cost nothing.
     Free,
 }
@@ -36,13 +36,17 @@ impl Route {
             }
             // OpenAI's stored threads have messages too.
             ("POST", [.., "threads", _, "messages"]) => None,
-            ("POST", [.., "messages"]) => Some(Self::Inference(Api::Messages)),
+            ("POST", [.., "messages"]) => Some(Self::Inference(ModelApi::Messages)),
             ("POST", [.., "responses"] | [.., "responses", "compact"]) => {
-                Some(Self::Inference(Api::Responses))
+                Some(Self::Inference(ModelApi::Responses))
             }
-            ("POST", [.., "chat", "completions"]) => Some(Self::Inference(Api::ChatCompletions)),
+            ("POST", [.., "chat", "completions"]) => {
+                Some(Self::Inference(ModelApi::ChatCompletions))
+            }
             ("POST", [.., last]) => match last.rsplit_once(':')?.1 {
-                "generateContent" | "streamGenerateContent" => Some(Self::Inference(Api::Gemini)),
+                "generateContent" | "streamGenerateContent" => {
+                    Some(Self::Inference(ModelApi::Gemini))
+                }
                 "countTokens" => Some(Self::Free),
                 _ => None,
             },
@@ -63,13 +67,13 @@ mod tests {
     #[test]
     fn inference_is_known_under_any_base_path() {
         for (request, api) in [
-            ("POST /v1/messages", Api::Messages),
-            ("POST /gateway/anthropic/v1/messages", Api::Messages),
-            ("POST /v1/responses", Api::Responses),
-            ("POST /backend-api/codex/responses", Api::Responses),
-            ("POST /backend-api/codex/responses/compact", Api::Responses),
-            ("POST /api/v1/chat/completions", Api::ChatCompletions),
-            ("POST /v1beta/models/gemini-2.5-pro:streamGenerateContent", Api::Gemini),
+            ("POST /v1/messages", ModelApi::Messages),
+            ("POST /gateway/anthropic/v1/messages", ModelApi::Messages),
+            ("POST /v1/responses", ModelApi::Responses),
+            ("POST /backend-api/codex/responses", ModelApi::Responses),
+            ("POST /backend-api/codex/responses/compact", ModelApi::Responses),
+            ("POST /api/v1/chat/completions", ModelApi::ChatCompletions),
+            ("POST /v1beta/models/gemini-2.5-pro:streamGenerateContent", ModelApi::Gemini),
         ] {
             assert_eq!(route(request), Some(Route::Inference(api)), "{request}");
         }

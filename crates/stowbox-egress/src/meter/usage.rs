@@ -1,4 +1,4 @@
-//! Token counts, in the same terms for every provider.
+//! Token counts, normalised across providers.
 
 use serde::{Deserialize, Serialize};
 
@@ -47,8 +47,8 @@ impl Usage {
     }
 }
 
-/// What the usage objects of one response have said. Streams repeat their counts or give them
-/// in parts, so each is the highest seen.
+/// The counts in one response's usage objects. Streams repeat counts or give them in parts, so each
+/// is the highest seen.
 #[derive(Default)]
 pub(super) struct Reported {
     prompt: u64,

@@ -2,16 +2,16 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// The addresses that an admitted name may lead to.
+/// The addresses that an allowed name may resolve to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
+pub(crate) enum AddressScope {
     /// The name matched a wildcard or `public`, so anyone may have chosen its address.
     PublicOnly,
-    /// The user named this very host.
+    /// The user named this exact host, so it may be private.
     Anywhere,
 }
 
-impl Reach {
+impl AddressScope {
     pub(crate) fn admits(self, address: IpAddr) -> bool {
         match (self, address.to_canonical()) {
             (Self::Anywhere, _) => true,
@@ -21,8 +21,9 @@ impl Reach {
     }
 }
 
-/// Says whether one of this machine's network interfaces has `address`. A connection to it would
-/// come from inside, and so pass the firewall. What `lo` holds is a shared service's address.
+/// Returns whether one of this machine's network interfaces has `address`. A connection to it would
+/// come from inside, and so pass the firewall. `lo` is left out, since a public address on it
+/// belongs to a shared service.
 fn is_own(address: IpAddr) -> bool {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     interfaces.iter().any(|interface| interface.name != "lo" && interface.ip() == address)
@@ -30,7 +31,7 @@ fn is_own(address: IpAddr) -> bool {
 
 /// Returns whether `address` is neither the host's nor on one of its private networks.
 pub fn is_public_address(address: IpAddr) -> bool {
-    Reach::PublicOnly.admits(address)
+    AddressScope::PublicOnly.admits(address)
 }
 
 fn is_public_v4(address: Ipv4Addr) -> bool {
@@ -74,8 +75,8 @@ mod tests {
             64:ff9b::10.0.0.1 64:ff9b:1::1 2001::1 2001:db8::1 2002:7f00:1:: fc00::1 fd00:ec2::254 \
             fe80::1 fec0::1 ff02::1";
         for address in addresses.split_whitespace().map(|text| text.parse().unwrap()) {
-            assert!(!Reach::PublicOnly.admits(address), "{address}");
-            assert!(Reach::Anywhere.admits(address), "{address}");
+            assert!(!AddressScope::PublicOnly.admits(address), "{address}");
+            assert!(AddressScope::Anywhere.admits(address), "{address}");
         }
     }
 
@@ -85,7 +86,7 @@ mod tests {
             172.32.0.0 198.20.0.0 223.255.255.255 ::ffff:11.0.0.1 64:ff9b::11.0.0.1 2001:200::1 \
             2002:b00:1:: 2a00::1";
         for address in addresses.split_whitespace().map(|text| text.parse().unwrap()) {
-            assert!(Reach::PublicOnly.admits(address), "{address}");
+            assert!(AddressScope::PublicOnly.admits(address), "{address}");
         }
     }
 }

@@ -7,27 +7,27 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Reach, RuleError};
+use super::{AddressScope, RuleError};
 
 /// An address, or a block in CIDR form. `0.0.0.0/0` stands for every address, of IPv6 too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AddressBlock(IpNet);
 
 impl AddressBlock {
-    /// Says whether it holds every address.
+    /// Returns whether the block holds every address.
     pub fn is_everything(self) -> bool {
         self.0.prefix_len() == 0 && self.0.addr().is_ipv4()
     }
 
-    /// Returns its address, if it has only one.
+    /// Returns the block's address, if it has only one.
     pub fn single(self) -> Option<IpAddr> {
         (self.0.prefix_len() == self.0.max_prefix_len()).then(|| self.0.addr())
     }
 
-    /// Says whether it begins and ends at addresses that `public` never opens.
+    /// Returns whether the block's first and last addresses are both private.
     pub fn is_private(self) -> bool {
         let ends = [self.0.network(), self.0.broadcast()];
-        self.0.prefix_len() > 0 && !ends.into_iter().any(|end| Reach::PublicOnly.admits(end))
+        self.0.prefix_len() > 0 && !ends.into_iter().any(|end| AddressScope::PublicOnly.admits(end))
     }
 
     fn contains(self, address: IpAddr) -> bool {
@@ -53,7 +53,8 @@ impl fmt::Display for AddressBlock {
 
 serde_as_text!(AddressBlock);
 
-/// Narrows `public`. It never opens an address, and does not touch hosts that a rule names.
+/// Narrows `public`. The filter never opens an address, and does not apply to hosts that a rule
+/// names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AddressFilter {
     /// The addresses that are refused.

@@ -1,4 +1,4 @@
-//! Hosts and ports, in one spelling each.
+//! Hosts and ports, in canonical form.
 //!
 //! Invariant: a parsed name holds only lower-case letters, digits, `-`, `_` and `.`, so it is
 //! safe in a header, in a shell command and on a terminal.
@@ -25,7 +25,7 @@ pub enum RuleError {
     /// The port is missing or out of range.
     #[error("{0:?} is not a port from 1 to 65535")]
     Port(String),
-    /// A `*` stands somewhere other than in front of a domain.
+    /// A `*` is somewhere other than in front of a domain.
     #[error("{0:?} is not a wildcard of the form *.DOMAIN")]
     Wildcard(String),
     /// `public` was given a port.
@@ -146,12 +146,12 @@ impl Destination {
         Ok(Self { host: Host::parse(host)?, port })
     }
 
-    /// Returns what stands in a report for the hosts that a model's provider would have chosen.
+    /// Returns the pseudo-host under which reports list web access through a model's provider.
     pub(crate) fn anywhere() -> Self {
         Host::Name("web-via-model.invalid".into()).on_any_port()
     }
 
-    /// Returns where to listen inside the sandbox to stand in for this loopback destination.
+    /// Returns the address inside the sandbox that forwards to this loopback destination.
     pub fn listen_address(&self) -> SocketAddr {
         match self.host {
             Host::Address(address) => (address, self.port).into(),

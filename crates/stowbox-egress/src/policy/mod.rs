@@ -20,18 +20,18 @@ macro_rules! serde_as_text {
 }
 
 mod address;
+mod allowlist;
 mod filter;
-mod gate;
 mod host;
 mod report;
 mod rule;
 
-pub(crate) use address::Reach;
+pub(crate) use address::AddressScope;
 pub use address::is_public_address;
+pub(crate) use allowlist::Allowlist;
+pub use allowlist::SetupAccess;
 pub use filter::{AddressBlock, AddressFilter};
-pub(crate) use gate::Gate;
-pub use gate::SetupAccess;
 pub(crate) use host::Host;
 pub use host::{Destination, RuleError};
-pub use report::{Reached, Refused, Report};
+pub use report::{NetworkReport, Reached, Refused};
 pub use rule::HostRule;

@@ -1,4 +1,4 @@
-//! What a sandbox reached and what it was refused, in bounded memory.
+//! The destinations that a sandbox reached or was refused, in bounded memory.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +10,7 @@ pub(super) const MAX_LISTED: usize = 256;
 /// Where a sandbox went and tried to go, in the order of first attempts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
-#[schema(as = NetworkReport)]
-pub struct Report {
+pub struct NetworkReport {
     /// The first 256 destinations that were connected to.
     pub reached: Vec<Reached>,
     /// The first 256 destinations that no rule admitted.
@@ -43,7 +42,7 @@ pub struct Refused {
     pub allow: HostRule,
 }
 
-impl Report {
+impl NetworkReport {
     /// Counts a connection, and returns its entry if that is new.
     pub(super) fn add_reached(&mut self, destination: &Destination) -> Option<Reached> {
         match self.reached.iter().position(|entry| entry.destination == *destination) {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::host::{ANY_PORT, split_port};
-use super::{Destination, Host, Reach, RuleError};
+use super::{AddressScope, Destination, Host, RuleError};
 
 const PUBLIC: &str = "public";
 
@@ -13,7 +13,7 @@ const PUBLIC: &str = "public";
 pub struct HostRule {
     hosts: Hosts,
     port: Option<u16>,
-    /// Even a host that it names may be dialled only at a public address.
+    /// Even a host that the rule names may be dialled only at a public address.
     is_public_only: bool,
 }
 
@@ -50,7 +50,7 @@ impl HostRule {
         Self { is_public_only: true, ..self }
     }
 
-    /// Returns whether it names a host that is known to be private without a lookup.
+    /// Returns whether the rule names a host that is known to be private without a lookup.
     pub fn names_private_address(&self) -> bool {
         let Hosts::One(host) = &self.hosts else { return false };
         host.fixed_addresses().is_some_and(|all| !all.into_iter().all(super::is_public_address))
@@ -66,8 +66,9 @@ impl HostRule {
         has_host && (self.port.is_none() || self.port == other.port)
     }
 
-    /// Returns how far this rule lets a connection to `destination` go, if it covers it.
-    pub(crate) fn reach(&self, destination: &Destination) -> Option<Reach> {
+    /// Returns the addresses that this rule allows for `destination`, or `None` if it does not
+    /// match.
+    pub(crate) fn reach(&self, destination: &Destination) -> Option<AddressScope> {
         if self.port.is_some_and(|port| port != destination.port) {
             return None;
         }
@@ -75,20 +76,20 @@ impl HostRule {
             (Hosts::One(named), host) => {
                 let same = if self.port.is_some() { named.is_same_as(host) } else { named == host };
                 same.then_some(if self.is_public_only {
-                    Reach::PublicOnly
+                    AddressScope::PublicOnly
                 } else {
-                    Reach::Anywhere
+                    AddressScope::Anywhere
                 })
             }
             (Hosts::Under(suffix), Host::Name(name)) => {
-                name.ends_with(suffix).then_some(Reach::PublicOnly)
+                name.ends_with(suffix).then_some(AddressScope::PublicOnly)
             }
             (Hosts::Under(_), Host::Address(_)) => None,
-            (Hosts::Public, _) => Some(Reach::PublicOnly),
+            (Hosts::Public, _) => Some(AddressScope::PublicOnly),
         }
     }
 
-    /// Returns whether it covers `host` on some port.
+    /// Returns whether the rule covers `host` on some port.
     pub(crate) fn covers(&self, host: &Host) -> bool {
         self.reach(&Destination { host: host.clone(), port: self.port.unwrap_or(ANY_PORT) })
             .is_some()
@@ -109,7 +110,7 @@ impl HostRule {
     }
 }
 
-/// Gives the rule that a person would write: the web's two ports go without saying.
+/// Converts to the rule that a person would write, which omits ports 80 and 443.
 impl From<&Destination> for HostRule {
     fn from(Destination { host, port }: &Destination) -> Self {
         let is_web = matches!(*port, ANY_PORT | 80 | 443) && !host.is_loopback();
@@ -159,7 +160,7 @@ impl fmt::Display for HostRule {
     }
 }
 
-/// Follows the text of a [public-only](HostRule::public_only) rule between processes.
+/// The suffix of a [public-only](HostRule::public_only) rule when it is serialized.
 const PUBLIC_ONLY: &str = " (public only)";
 
 impl serde::Serialize for HostRule {

@@ -1,4 +1,4 @@
-//! Knows which secrets belong to a destination, and which of their values it may have seen.
+//! Tracks which secrets belong to a destination, and which of their values have been sent to it.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Scope, Secret, Transport};
+use super::{Secret, SecretScope, Transport};
 use crate::mask::{Replacement, spellings};
 use crate::{Destination, Error, HostRule, Masker, lock};
 
@@ -21,10 +21,10 @@ const MIN_MODEL_KEY_LENGTH: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Broker {
-    secrets: Mutex<Vec<Arc<Brokered>>>,
+    secrets: Mutex<Vec<Arc<BrokeredSecret>>>,
 }
 
-pub(crate) struct Brokered {
+pub(crate) struct BrokeredSecret {
     pub(crate) secret: Secret,
     /// The values sent lately, newest first. A host may echo one in any later response, so
     /// a secret shares them with the one that it replaced.
@@ -33,7 +33,7 @@ pub(crate) struct Brokered {
 }
 
 impl Broker {
-    /// Puts `new` in place of the secrets that `is_old` picks. A refusal changes nothing.
+    /// Replaces the secrets that `is_old` selects with `new`. On an error, nothing changes.
     pub(crate) fn replace(
         &self,
         is_old: impl Fn(&Secret) -> bool,
@@ -44,9 +44,13 @@ impl Broker {
             secrets.iter().cloned().partition(|it| is_old(&it.secret));
         for secret in new {
             check(&secret, &next)?;
-            let namesake = old.iter().find(|it| it.secret.name == secret.name);
-            let sent = namesake.map(|it| Arc::clone(&it.sent)).unwrap_or_default();
-            next.push(Arc::new(Brokered { secret, sent, knows_a_value: AtomicBool::new(false) }));
+            let same_name = old.iter().find(|it| it.secret.name == secret.name);
+            let sent = same_name.map(|it| Arc::clone(&it.sent)).unwrap_or_default();
+            next.push(Arc::new(BrokeredSecret {
+                secret,
+                sent,
+                knows_a_value: AtomicBool::new(false),
+            }));
         }
         *secrets = next;
         Ok(())
@@ -58,15 +62,15 @@ impl Broker {
         opening.flat_map(|it| it.secret.hosts.clone()).collect()
     }
 
-    pub(crate) fn secrets_for(&self, destination: &Destination) -> Vec<Arc<Brokered>> {
-        let belongs = |it: &&Arc<Brokered>| {
+    pub(crate) fn secrets_for(&self, destination: &Destination) -> Vec<Arc<BrokeredSecret>> {
+        let belongs = |it: &&Arc<BrokeredSecret>| {
             it.secret.hosts.iter().any(|rule| rule.reach(destination).is_some())
         };
         lock(&self.secrets).iter().filter(belongs).cloned().collect()
     }
 }
 
-fn check(secret: &Secret, others: &[Arc<Brokered>]) -> Result<(), Error> {
+fn check(secret: &Secret, others: &[Arc<BrokeredSecret>]) -> Result<(), Error> {
     let Secret { name, placeholder, hosts, .. } = secret;
     if hosts.iter().any(HostRule::is_public) {
         return Err(Error::PublicSecret { name: name.clone() });
@@ -81,8 +85,8 @@ fn check(secret: &Secret, others: &[Arc<Brokered>]) -> Result<(), Error> {
     Ok(())
 }
 
-impl Brokered {
-    pub(crate) fn needs_tls_ended(&self) -> bool {
+impl BrokeredSecret {
+    pub(crate) fn needs_tls_termination(&self) -> bool {
         self.secret.transport == Transport::Https
     }
 
@@ -91,7 +95,7 @@ impl Brokered {
     }
 
     pub(crate) fn remember(&self, value: &SecretString) {
-        if matches!(self.secret.scope, Scope::Header(_)) {
+        if matches!(self.secret.scope, SecretScope::Header(_)) {
             return;
         }
         let mut sent = lock(&self.sent);
@@ -105,12 +109,12 @@ impl Brokered {
 /// Returns a masker that turns echoes of `secrets` back into placeholders. `undo` holds the
 /// exact reversals of what was swapped in the request at hand.
 pub(crate) fn echo_masker(
-    secrets: &[Arc<Brokered>],
+    secrets: &[Arc<BrokeredSecret>],
     mut undo: Vec<Replacement>,
 ) -> Result<Masker, Error> {
-    for Brokered { secret, sent, .. } in secrets.iter().map(Arc::as_ref) {
+    for BrokeredSecret { secret, sent, .. } in secrets.iter().map(Arc::as_ref) {
         for value in lock(sent).iter().map(ExposeSecret::expose_secret) {
-            if matches!(secret.scope, Scope::Model) && value.len() < MIN_MODEL_KEY_LENGTH {
+            if matches!(secret.scope, SecretScope::Model) && value.len() < MIN_MODEL_KEY_LENGTH {
                 undo.retain(|(echo, _)| echo != value.as_bytes());
                 continue;
             }

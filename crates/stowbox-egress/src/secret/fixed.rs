@@ -3,10 +3,10 @@
 use hyper::header::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
-use super::{Scope, Secret};
+use super::{Secret, SecretScope};
 use crate::{Error, HostRule};
 
-/// These say where a request goes and where it ends.
+/// Headers that route or frame a request, and so cannot be set.
 const RESERVED: [&str; 6] =
     ["host", "content-length", "transfer-encoding", "connection", "upgrade", "accept-encoding"];
 
@@ -20,7 +20,7 @@ pub struct FixedHeader {
 }
 
 impl FixedHeader {
-    /// Returns nothing for `public`, or for a header that cannot be set.
+    /// Returns `None` for `public`, or for a header that cannot be set.
     pub fn new(host: HostRule, name: &str, value: &str) -> Option<Self> {
         let name = HeaderName::try_from(name).ok()?.to_string();
         let is_fit = HeaderValue::try_from(value).is_ok() && !RESERVED.contains(&name.as_str());
@@ -30,7 +30,7 @@ impl FixedHeader {
     pub(crate) fn into_secret(self) -> Result<Secret, Error> {
         let secret =
             Secret::new(format!("header {}", self.name), vec![self.host], self.value.into());
-        Ok(Secret { scope: Scope::Header(self.name), ..secret? })
+        Ok(Secret { scope: SecretScope::Header(self.name), ..secret? })
     }
 }
 

@@ -19,8 +19,8 @@ pub(crate) fn carries(headers: &HeaderMap, placeholder: &str) -> bool {
     })
 }
 
-/// Puts `value` in place of `placeholder`, and returns the replacements that would undo that in
-/// an echo. Returns nothing if the value cannot stand in a header.
+/// Replaces `placeholder` with `value`, and returns the replacements that would undo that in an
+/// echo. Returns `None` if the value is not valid in a header.
 pub(crate) fn swap(
     headers: &mut HeaderMap,
     placeholder: &str,

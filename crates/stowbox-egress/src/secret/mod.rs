@@ -10,35 +10,36 @@ use std::sync::Arc;
 
 use secrecy::SecretString;
 
-pub(crate) use broker::{Broker, Brokered, echo_masker};
+pub(crate) use broker::{Broker, BrokeredSecret, echo_masker};
 pub use fixed::FixedHeader;
 pub(crate) use headers::{carries, swap};
 
 use crate::{Error, HostRule};
 
-/// Gives a secret's current value.
+/// A function that returns a secret's current value.
 ///
-/// It is called for each request that gets the secret, and for the first request to one of its
-/// hosts, to learn what to mask. It may block for up to a minute, and several calls may run at
+/// The proxy calls it for each request that gets the secret, and for the first request to one of
+/// its hosts, to learn what to mask. It may block for up to a minute, and several calls may run at
 /// once. The text of an error is shown in the sandbox.
-pub type SecretValue =
+pub type SecretGetter =
     Arc<dyn Fn() -> Result<SecretString, Box<dyn std::error::Error + Send + Sync>> + Send + Sync>;
 
 /// A secret that the proxy adds to requests for its hosts.
 #[derive(Clone)]
 pub struct Secret {
-    /// What messages call it.
+    /// The name in messages.
     pub name: String,
-    /// What the sandbox holds in its place; see [`new_placeholder`].
+    /// The text that the sandbox holds instead of the value; see [`new_placeholder`].
     pub placeholder: String,
-    /// The hosts that get it. They are open to the sandbox, unless its guard keeps them closed.
+    /// The hosts that get the secret. They are open to the sandbox, unless its guard keeps them
+    /// closed.
     pub hosts: Vec<HostRule>,
-    /// Where its value comes from.
-    pub value: SecretValue,
-    /// How it may travel.
+    /// The source of the value.
+    pub value: SecretGetter,
+    /// Whether the secret may be sent over plain HTTP.
     pub transport: Transport,
-    /// Which requests get it.
-    pub scope: Scope,
+    /// Which requests get the secret.
+    pub scope: SecretScope,
 }
 
 impl Secret {
@@ -54,15 +55,15 @@ impl Secret {
             hosts,
             value: Arc::new(move || Ok(value.clone())),
             transport: Transport::Https,
-            scope: Scope::Any,
+            scope: SecretScope::Any,
         })
     }
 
     pub(crate) fn opens_hosts(&self) -> bool {
         match &self.scope {
-            Scope::Any | Scope::Model => true,
-            Scope::Guarded(guard) => !guard.keeps_hosts_closed,
-            Scope::Header(_) => false,
+            SecretScope::Any | SecretScope::Model => true,
+            SecretScope::Guarded(guard) => !guard.keeps_hosts_closed,
+            SecretScope::Header(_) => false,
         }
     }
 }
@@ -72,25 +73,25 @@ impl Secret {
 pub enum Transport {
     /// By HTTPS, and by plain HTTP to the host's loopback.
     Https,
-    /// By plain HTTP, to any of its hosts: for an `http://` base URL that the user gave. No TLS
-    /// is ended for it, so it needs no CA.
+    /// By plain HTTP, to any of its hosts: for an `http://` base URL that the user gave. The proxy
+    /// terminates no TLS for it, so it needs no CA.
     Http,
 }
 
 /// Which requests to a secret's hosts get its value.
 #[derive(Clone)]
-pub enum Scope {
-    /// All that carry its placeholder.
+pub enum SecretScope {
+    /// Every request that carries the placeholder.
     Any,
-    /// Those that the guard accepts. The others get a 403 with the guard's reason.
-    Guarded(Guard),
+    /// Requests that the guard accepts. The others get a 403 with the guard's reason.
+    Guarded(RequestGuard),
     /// Requests for inference, which count against the budget. The others get a 404.
     Model,
-    /// All, as the value of this header: see [`FixedHeader`].
+    /// Every request, as the value of this header: see [`FixedHeader`].
     Header(String),
 }
 
-/// What a guard is shown of a request.
+/// The parts of a request that a guard sees.
 #[derive(Clone, Copy, Debug)]
 pub struct GuardedRequest<'a> {
     /// The method, as sent.
@@ -101,20 +102,20 @@ pub struct GuardedRequest<'a> {
     pub body: &'a [u8],
 }
 
-type Check = dyn Fn(GuardedRequest<'_>) -> Result<(), String> + Send + Sync;
+type CheckFn = dyn Fn(GuardedRequest<'_>) -> Result<(), String> + Send + Sync;
 type WantsBody = dyn Fn(GuardedRequest<'_>) -> bool + Send + Sync;
 
 /// Decides which requests get a secret.
 #[derive(Clone)]
-pub struct Guard {
-    pub(crate) check: Arc<Check>,
+pub struct RequestGuard {
+    pub(crate) check: Arc<CheckFn>,
     pub(crate) wants_body: Arc<WantsBody>,
     keeps_hosts_closed: bool,
 }
 
-impl Guard {
-    /// Makes a guard from a function that gives its reason for turning a request down. The
-    /// function may block for up to a minute.
+impl RequestGuard {
+    /// Makes a guard from a function that returns the reason for a refusal. The function may block
+    /// for up to a minute.
     pub fn new(
         check: impl Fn(GuardedRequest<'_>) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
@@ -127,8 +128,8 @@ impl Guard {
         Self { keeps_hosts_closed: true, ..self }
     }
 
-    /// Has the guard shown the bodies of the requests that `wanted` picks. Those are refused if
-    /// they are compressed or over 32 MiB; all others stream.
+    /// Passes the guard the bodies of the requests that `wanted` selects. Those are refused if they
+    /// are compressed or over 32 MiB; all others stream.
     #[must_use]
     pub fn with_bodies(
         self,

@@ -1,29 +1,29 @@
 //! The one check of "this request only reads", for a token that could do more.
 //!
-//! It lists what passes: `GET` and `HEAD`, and the two kinds of `POST` that are known to change
-//! nothing, which are a git fetch and an npm audit.
+//! The check is an allowlist: `GET` and `HEAD`, and the two kinds of `POST` that are known to
+//! change nothing, a git fetch and an npm audit.
 
 use percent_encoding::percent_decode_str;
 
-use super::{Guard, GuardedRequest};
+use super::{GuardedRequest, RequestGuard};
 
 const ANY_PATH: &str = "**";
 const GIT_FETCH: &str = "git-upload-pack";
-/// Each stands right below a registry's own path.
+/// npm's audit routes, relative to a registry's base path.
 const NPM_AUDITS: [&str; 3] = [
     "/-/npm/v1/security/advisories/bulk",
     "/-/npm/v1/security/audits/quick",
     "/-/npm/v1/security/audits",
 ];
 
-impl Guard {
-    /// Accepts the requests that only read, at any path. `refusal` is what the others are told.
+impl RequestGuard {
+    /// Accepts read-only requests at any path. Other requests get the message `refusal`.
     pub fn reading(refusal: impl Into<String>) -> Self {
         Self::reading_only(vec![ANY_PATH.into()], refusal)
     }
 
-    /// Accepts those at a path that one of `patterns` matches. A pattern is a path as it stands in
-    /// a URL. In it, `*` ends a segment with anything, and a last `**` stands for all that is below.
+    /// Accepts read-only requests whose path matches one of `patterns`. A pattern is a URL-encoded
+    /// path, in which `*` matches the rest of a segment and a final `**` matches everything below.
     pub fn reading_only(patterns: Vec<String>, refusal: impl Into<String>) -> Self {
         let refusal = refusal.into();
         Self::new(
@@ -33,8 +33,8 @@ impl Guard {
         )
     }
 
-    /// Lets `request` have the secret, or gives the reason not to.
-    pub fn judge(&self, request: GuardedRequest<'_>) -> Result<(), String> {
+    /// Returns `Ok` if `request` may have the secret, or else the reason.
+    pub fn evaluate(&self, request: GuardedRequest<'_>) -> Result<(), String> {
         (self.check)(request)
     }
 }
@@ -42,7 +42,8 @@ impl Guard {
 fn only_reads(GuardedRequest { method, target, .. }: GuardedRequest, patterns: &[String]) -> bool {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let is_read = match method {
-        // The first request of a push only reads, but git shows the refusal of no later one.
+        // A push's first request only reads, but it is the only one whose refusal git shows the
+        // user.
         "GET" | "HEAD" => !query.contains("receive-pack"),
         "POST" => {
             query.is_empty() && is_plain(path) && (is_git_fetch(path) || is_audit(path, patterns))
@@ -60,7 +61,7 @@ fn is_within(path: &str, patterns: &[String]) -> bool {
     is_plain(path) && matches_as(split_then_decode) && matches_as(decode_then_split)
 }
 
-/// Says whether a path has nothing that some server would resolve, cut off or decode again.
+/// Returns whether a path has nothing that some server would resolve, cut off or decode again.
 fn is_plain(path: &str) -> bool {
     let is_dots =
         |segment: &str| segment.contains('.') && segment.trim_matches(['.', ' ']).is_empty();
@@ -81,7 +82,8 @@ fn matches(pattern: &[String], path: &[String]) -> bool {
     }
 }
 
-/// The forges' APIs take a file's path at the end of theirs, so one of those can end like a fetch.
+/// Returns whether `path` is a git fetch. API routes are excluded, since they can end in any file
+/// name.
 fn is_git_fetch(path: &str) -> bool {
     let segments = decode_then_split(&path.to_ascii_lowercase());
     let segments: Vec<_> = segments.iter().map(String::as_str).collect();
@@ -114,14 +116,14 @@ fn decode(text: &str) -> String {
 mod tests {
     use super::*;
 
-    fn passes(guard: &Guard, request: &str) -> bool {
+    fn passes(guard: &RequestGuard, request: &str) -> bool {
         let (method, target) = request.split_once(' ').unwrap();
-        guard.judge(GuardedRequest { method, target, body: &[] }).is_ok()
+        guard.evaluate(GuardedRequest { method, target, body: &[] }).is_ok()
     }
 
     #[test]
     fn the_only_post_that_gets_a_forges_token_is_a_fetch() {
-        let guard = Guard::reading("");
+        let guard = RequestGuard::reading("");
         for (request, expected) in [
             ("POST /acme/api.git/git-upload-pack", true),
             ("GET /acme/shop/info/refs?service=git-upload-pack", true),
@@ -142,7 +144,7 @@ mod tests {
     #[test]
     fn no_spelling_of_a_path_leaves_its_pattern() {
         let patterns = ["/acme/npm/**", "/projects/*/npm/**", "/group%2Fshop/**"];
-        let guard = Guard::reading_only(patterns.map(Into::into).into(), "");
+        let guard = RequestGuard::reading_only(patterns.map(Into::into).into(), "");
         for (request, expected) in [
             ("GET /acme/npm/@acme%2fpad?write=true", true),
             ("HEAD /projects/7/npm/pad/-/pad-1.0.0.tgz", true),

@@ -1,4 +1,4 @@
-//! Opens and closes compressed bodies, piece by piece, so that they can be checked.
+//! Decompresses and recompresses bodies piece by piece, so that they can be masked.
 
 use std::io::{self, Write};
 use std::mem::take;
@@ -60,7 +60,7 @@ impl Coding {
         }
     }
 
-    /// The result only crosses loopback, so speed is all that matters.
+    /// Returns a fast encoder: the result only crosses loopback, so its size does not matter.
     pub(super) fn encoder(self) -> Option<Box<dyn Coder>> {
         match self {
             Self::Identity => None,
@@ -70,7 +70,7 @@ impl Coding {
     }
 }
 
-/// A compressor or decompressor that keeps nothing back.
+/// A compressor or decompressor that flushes after every input.
 pub(super) trait Coder: Send {
     fn push(&mut self, input: &[u8]) -> io::Result<Vec<u8>>;
     fn end(&mut self) -> io::Result<Vec<u8>>;

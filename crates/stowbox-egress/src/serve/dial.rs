@@ -1,7 +1,7 @@
 //! Connects to an admitted destination, directly or through the host's own proxy.
 //!
-//! Invariant: a name is looked up once, and the addresses that were judged are those dialled.
-//! Only the host's proxy, which is given the name, may come to another answer.
+//! Invariant: a name is looked up once, and the addresses that were checked are those dialled. Only
+//! the host's proxy, which is given the name, may come to another answer.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,16 +20,16 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::Stream;
-use super::body::{self, Body};
-use super::failure::Failure;
+use super::BoxedStream;
+use super::body::{self, ProxyBody};
+use super::failure::RequestError;
 use crate::Destination;
-use crate::policy::{AddressFilter, Host, Reach};
+use crate::policy::{AddressFilter, AddressScope, Host};
 use crate::tls::{self, RootSources};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long one address has to itself before the next is tried beside it.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// The delay before the next address is tried in parallel, as in Happy Eyeballs.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 /// Behind a proxy, the host's resolver may never answer for outside names.
 const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -67,13 +67,13 @@ impl Dialer {
     pub(super) async fn dial(
         &self,
         destination: &Destination,
-        reach: Reach,
+        reach: AddressScope,
         filter: Option<AddressFilter>,
         purpose: Purpose,
-    ) -> Result<(Stream, Option<Intercept>), Failure> {
-        let unreachable = |error| Failure::unreachable(destination, error);
-        let private = || Failure::PrivateAddress(destination.clone());
-        let denied = || Failure::NotAllowed(destination.clone());
+    ) -> Result<(BoxedStream, Option<Intercept>), RequestError> {
+        let unreachable = |error| RequestError::unreachable(destination, error);
+        let private = || RequestError::PrivateAddress(destination.clone());
+        let denied = || RequestError::NotAllowed(destination.clone());
         let passes = |address: &IpAddr| filter.as_ref().is_none_or(|it| it.admits(*address));
         let dialling = async {
             let Some(proxy) = self.proxy_for(destination, purpose).map_err(unreachable)? else {
@@ -91,7 +91,7 @@ impl Dialer {
                     None,
                 ));
             };
-            if reach == Reach::PublicOnly && seems_private(&destination.host).await {
+            if reach == AddressScope::PublicOnly && seems_private(&destination.host).await {
                 return Err(private());
             }
             if filter.is_some() {
@@ -109,7 +109,11 @@ impl Dialer {
         timeout(CONNECT_TIMEOUT, dialling).await.map_err(|elapsed| unreachable(elapsed.into()))?
     }
 
-    pub(super) async fn start_tls(&self, host: &Host, stream: Stream) -> io::Result<Stream> {
+    pub(super) async fn start_tls(
+        &self,
+        host: &Host,
+        stream: BoxedStream,
+    ) -> io::Result<BoxedStream> {
         let connector = self.tls.get_or_try_init(|| async { tls::connector(&self.roots.read()) });
         let name = ServerName::try_from(host.unbracketed()).map_err(io::Error::other)?;
         Ok(Box::new(timeout(CONNECT_TIMEOUT, connector.await?.connect(name, stream)).await??))
@@ -131,7 +135,7 @@ impl Dialer {
         let find = |proxy: &str, exceptions: &str| {
             Matcher::builder().all(proxy).no(exceptions).build().intercept(&url)
         };
-        // The matcher takes a setting that it cannot read for none, which must not mean "direct".
+        // The matcher treats an unreadable setting as none, which must not mean "connect directly".
         if find("proxy.invalid", &exceptions_for(&self.no_proxy, destination.port)).is_none() {
             return Ok(None);
         }
@@ -148,7 +152,7 @@ impl Dialer {
         proxy: Intercept,
         destination: &Destination,
         purpose: Purpose,
-    ) -> io::Result<(Stream, Option<Intercept>)> {
+    ) -> io::Result<(BoxedStream, Option<Intercept>)> {
         let origin = super::headers::origin_of(proxy.uri()).map_err(io::Error::other)?;
         let Destination { host, port } = &origin.destination;
         let mut stream = connect(resolve(host).await?, *port).await?;
@@ -176,7 +180,7 @@ impl Dialer {
 }
 
 /// Starts HTTP on a connection, which then lives as long as the sender or a response does.
-pub(super) async fn handshake(stream: Stream) -> io::Result<SendRequest<Body>> {
+pub(super) async fn handshake(stream: BoxedStream) -> io::Result<SendRequest<ProxyBody>> {
     let (mut sender, connection) = http1::Builder::new()
         .preserve_header_case(true)
         .handshake(TokioIo::new(stream))
@@ -206,19 +210,19 @@ async fn resolve(host: &Host) -> io::Result<Vec<IpAddr>> {
     Ok(found.map(|address| address.ip()).collect())
 }
 
-/// Judges a host that the host's proxy will look up. Of the names that cannot be looked up here,
-/// those without a dot are taken to be on the local network.
+/// Guesses whether a host that the host's proxy will resolve is private. A name that does not
+/// resolve here counts as private if it has no dot.
 pub(super) async fn seems_private(host: &Host) -> bool {
     match timeout(PROXIED_LOOKUP_TIMEOUT, resolve(host)).await {
         Ok(Ok(addresses)) => {
-            !addresses.into_iter().all(|address| Reach::PublicOnly.admits(address))
+            !addresses.into_iter().all(|address| AddressScope::PublicOnly.admits(address))
         }
         _ => !host.unbracketed().contains('.'),
     }
 }
 
 /// Connects to the first address that answers, so that a dead one costs only its head start.
-async fn connect(addresses: Vec<IpAddr>, port: u16) -> io::Result<Stream> {
+async fn connect(addresses: Vec<IpAddr>, port: u16) -> io::Result<BoxedStream> {
     let mut waiting = addresses.into_iter();
     let mut attempts = JoinSet::new();
     let mut first_error = None;
@@ -226,8 +230,8 @@ async fn connect(addresses: Vec<IpAddr>, port: u16) -> io::Result<Stream> {
         if let Some(address) = waiting.next() {
             attempts.spawn(TcpStream::connect(SocketAddr::new(address, port)));
         }
-        let patience = if waiting.len() > 0 { HEAD_START } else { CONNECT_TIMEOUT };
-        match timeout(patience, attempts.join_next()).await {
+        let delay = if waiting.len() > 0 { ATTEMPT_DELAY } else { CONNECT_TIMEOUT };
+        match timeout(delay, attempts.join_next()).await {
             Ok(Some(attempt)) => match attempt? {
                 Ok(stream) => {
                     stream.set_nodelay(true)?;

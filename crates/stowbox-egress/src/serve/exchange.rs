@@ -8,21 +8,21 @@ use hyper::header::{CONNECTION, UPGRADE};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 
-use super::body::{self, Body};
-use super::clearance::{Cleared, clear};
-use super::failure::Failure;
-use super::relay::{MODEL_SILENCE, relay};
-use super::session::Session;
-use super::{Origin, coding, headers};
-use crate::meter::Ticket;
+use super::authorize::{AuthorizedRequest, authorize};
+use super::body::{self, ProxyBody};
+use super::failure::RequestError;
+use super::relay::{MODEL_IDLE_TIMEOUT, relay};
+use super::session::ClientSession;
+use super::{RequestTarget, coding, headers};
+use crate::meter::MeteredRequest;
 use crate::secret::echo_masker;
 
 /// Forwards a request to `origin` or, without one, to where its URL says.
 pub(super) async fn exchange(
-    session: Arc<Session>,
+    session: Arc<ClientSession>,
     mut request: Request<Incoming>,
-    origin: Option<Origin>,
-) -> Result<Response<Body>, Failure> {
+    origin: Option<RequestTarget>,
+) -> Result<Response<ProxyBody>, RequestError> {
     let origin = origin.map_or_else(|| headers::origin_of(request.uri()), Ok)?;
     let secrets = session.shared.broker.secrets_for(&origin.destination);
     let client = hyper::upgrade::on(&mut request);
@@ -39,33 +39,33 @@ pub(super) async fn exchange(
     headers::address_to(&mut head, &origin.destination)?;
     head.version = Version::HTTP_11;
 
-    let cleared = clear(&session, &secrets, &origin, head, body).await?;
-    let is_metered = cleared.ticket.is_some();
+    let authorized = authorize(&session, &secrets, &origin, head, body).await?;
+    let is_metered = authorized.metered.is_some();
     let destination = origin.destination.clone();
-    let forwarding = forward(session, origin, cleared, may_upgrade.then_some(client));
+    let forwarding = forward(session, origin, authorized, may_upgrade.then_some(client));
     if !is_metered {
         return forwarding.await;
     }
     // In a task of its own, the response is counted even if the client hangs up.
-    let outcome = tokio::spawn(tokio::time::timeout(MODEL_SILENCE, forwarding)).await;
+    let outcome = tokio::spawn(tokio::time::timeout(MODEL_IDLE_TIMEOUT, forwarding)).await;
     let outcome = outcome.map_err(io::Error::other).and_then(|timed| Ok(timed?));
-    outcome.map_err(|error| Failure::unreachable(&destination, error))?
+    outcome.map_err(|error| RequestError::unreachable(&destination, error))?
 }
 
 async fn forward(
-    session: Arc<Session>,
-    origin: Origin,
-    Cleared { request, undo, mut ticket }: Cleared,
+    session: Arc<ClientSession>,
+    origin: RequestTarget,
+    AuthorizedRequest { request, undo, mut metered }: AuthorizedRequest,
     client: Option<OnUpgrade>,
-) -> Result<Response<Body>, Failure> {
+) -> Result<Response<ProxyBody>, RequestError> {
     let is_head = request.method() == hyper::Method::HEAD;
-    let set_billable = |ticket: &mut Option<Ticket>, billable| {
-        ticket.iter_mut().for_each(|ticket| ticket.set_billable(billable));
+    let set_billable = |metered: &mut Option<MeteredRequest>, billable| {
+        metered.iter_mut().for_each(|metered| metered.set_billable(billable));
     };
     let link = session.upstream.link(&origin).await?;
-    set_billable(&mut ticket, true);
+    set_billable(&mut metered, true);
     let mut response = session.upstream.send(link, request).await?;
-    set_billable(&mut ticket, response.status().is_success());
+    set_billable(&mut metered, response.status().is_success());
 
     let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     let server = is_upgrade.then(|| hyper::upgrade::on(&mut response));
@@ -74,17 +74,17 @@ async fn forward(
 
     let secrets = session.shared.broker.secrets_for(&origin.destination);
     let masker = echo_masker(&secrets, undo)
-        .map_err(|error| Failure::Uncheckable(io::Error::other(error)))?;
-    let response = if masker.is_empty() && ticket.is_none() {
+        .map_err(|error| RequestError::Uncheckable(io::Error::other(error)))?;
+    let response = if masker.is_empty() && metered.is_none() {
         response.map(body::streamed)
     } else {
-        relay(response, is_head, masker, ticket).await.map_err(Failure::Uncheckable)?
+        relay(response, is_head, masker, metered).await.map_err(RequestError::Uncheckable)?
     };
     match (client, server) {
         (Some(client), Some(server)) => session.splice_after_response(client, server),
         (None, Some(_)) => {
             let error = io::Error::other("it switched protocols unasked");
-            return Err(Failure::unreachable(&origin.destination, error));
+            return Err(RequestError::unreachable(&origin.destination, error));
         }
         (_, None) => {}
     }

@@ -1,4 +1,4 @@
-//! Why a request was not forwarded, and how its client is told.
+//! The reasons why a request is not forwarded, and their HTTP responses.
 //!
 //! Invariant: no message holds a secret's value or the password of the host's proxy.
 
@@ -9,14 +9,14 @@ use hyper::ext::ReasonPhrase;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
 
-use super::body::{self, Body, MAX_BUFFERED_BYTES};
-use super::worker::MAX_CONNECTIONS;
+use super::body::{self, ProxyBody};
+use super::limits::{MAX_BUFFERED_BYTES, MAX_CONNECTIONS};
 use crate::{Destination, HostRule, RuleError};
 
 const MAX_REASON_BYTES: usize = 700;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(super) enum RequestError {
     #[error("{0}")]
     BadRequest(String),
     #[error(transparent)]
@@ -69,16 +69,16 @@ pub(super) enum Failure {
     Stale,
 }
 
-impl Failure {
+impl RequestError {
     pub(super) fn unreachable(destination: &Destination, source: io::Error) -> Self {
         Self::Unreachable { destination: destination.clone(), source }
     }
 
-    pub(super) fn into_response(self) -> Result<Response<Body>, Self> {
+    pub(super) fn into_response(self) -> Result<Response<ProxyBody>, Self> {
         if matches!(self, Self::Stale) { Err(self) } else { Ok(self.response()) }
     }
 
-    pub(super) fn response(&self) -> Response<Body> {
+    pub(super) fn response(&self) -> Response<ProxyBody> {
         let causes = std::iter::successors(Some(self as &dyn Error), |&error| error.source());
         let message = causes.fold("stowbox".to_owned(), |text, cause| format!("{text}: {cause}"));
         let (content_type, text) = match self.api_error_code() {
@@ -92,7 +92,7 @@ impl Failure {
             // The providers' SDKs obey this.
             response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         }
-        // Of a refused tunnel, most clients show the status line alone.
+        // For a refused `CONNECT`, most clients show only the status line.
         let printable = message.bytes().filter(|byte| (b' '..=b'~').contains(byte));
         let reason: Vec<u8> = printable.take(MAX_REASON_BYTES).collect();
         if let Ok(reason) = ReasonPhrase::try_from(reason) {

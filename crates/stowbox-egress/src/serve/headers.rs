@@ -1,4 +1,4 @@
-//! The headers that concern one hop, and those that say where a request goes.
+//! Handles hop-by-hop headers, and those that say where a request goes.
 
 use hyper::header::{
     AsHeaderName, CONNECTION, HOST, HeaderValue, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, UPGRADE,
@@ -6,8 +6,8 @@ use hyper::header::{
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Uri};
 
-use super::Origin;
-use super::failure::Failure;
+use super::RequestTarget;
+use super::failure::RequestError;
 use crate::Destination;
 
 /// Returns the items of a comma-separated header, in lower case.
@@ -20,8 +20,8 @@ pub(super) fn list(headers: &HeaderMap, name: impl AsHeaderName) -> Vec<String> 
         .collect()
 }
 
-/// Removes what was meant for this hop alone, but for an upgrade if that is to be kept.
-/// The headers that frame the body stay, for hyper to read.
+/// Removes hop-by-hop headers, except `Upgrade` with `keep_upgrade`. The headers that frame the
+/// body stay, for hyper to read.
 pub(super) fn strip_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
     let upgrade = headers.remove(UPGRADE).filter(|_| keep_upgrade);
     for name in list(headers, CONNECTION) {
@@ -41,34 +41,34 @@ pub(super) fn strip_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
 }
 
 /// Returns where a request that was sent to the proxy itself wants to go.
-pub(super) fn origin_of(uri: &Uri) -> Result<Origin, Failure> {
+pub(super) fn origin_of(uri: &Uri) -> Result<RequestTarget, RequestError> {
     let (tls, default_port) = match uri.scheme_str() {
         Some("http" | "ws") => (false, 80),
         Some("https" | "wss") => (true, 443),
         _ => {
             let advice = "this is an HTTP proxy; ask it for a whole http:// URL, or to CONNECT";
-            return Err(Failure::BadRequest(advice.to_owned()));
+            return Err(RequestError::BadRequest(advice.to_owned()));
         }
     };
     let authority = authority_of(uri).unwrap_or_default();
-    Ok(Origin { destination: Destination::parse(authority, Some(default_port))?, tls })
+    Ok(RequestTarget { destination: Destination::parse(authority, Some(default_port))?, tls })
 }
 
 /// Refuses a request that names another host than the one it would be sent to. Where hosts share
 /// a server, the name decides which of them gets the secret.
-pub(super) fn check_host(head: &Parts, destination: &Destination) -> Result<(), Failure> {
+pub(super) fn check_host(head: &Parts, destination: &Destination) -> Result<(), RequestError> {
     let hosts = head.headers.get_all(HOST).into_iter().map(|it| it.to_str().unwrap_or_default());
     let all_match = hosts.chain(authority_of(&head.uri)).all(|name| {
         Destination::parse(name, Some(destination.port)).is_ok_and(|named| {
             named.port == destination.port && named.host.is_same_as(&destination.host)
         })
     });
-    if all_match { Ok(()) } else { Err(Failure::OtherHost(destination.clone())) }
+    if all_match { Ok(()) } else { Err(RequestError::OtherHost(destination.clone())) }
 }
 
 /// Leaves the request with one `Host`, and a target of path and query alone.
-pub(super) fn address_to(head: &mut Parts, destination: &Destination) -> Result<(), Failure> {
-    let bad = |error: hyper::http::Error| Failure::BadRequest(error.to_string());
+pub(super) fn address_to(head: &mut Parts, destination: &Destination) -> Result<(), RequestError> {
+    let bad = |error: hyper::http::Error| RequestError::BadRequest(error.to_string());
     let host = authority_of(&head.uri)
         .or_else(|| head.headers.get(HOST)?.to_str().ok())
         .map_or_else(|| destination.to_string(), str::to_owned);

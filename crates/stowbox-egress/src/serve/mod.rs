@@ -1,16 +1,19 @@
-//! The proxy at work.
+//! Serves the proxy's connections.
 //!
-//! `worker` accepts connections and `session` serves each one. A tunnel to a host without a
-//! secret is copied blind. Any other request goes through `exchange`, which has `clearance` add
+//! `worker` accepts connections and `connection` serves each one. A tunnel to a host without a
+//! secret is copied unread. Any other request goes through `exchange`, which has `authorize` add
 //! its secrets, `upstream` send it, and `relay` bring the response back.
 
+mod authorize;
 mod body;
-mod clearance;
+mod buffers;
 mod coding;
+mod connection;
 mod dial;
 mod exchange;
 mod failure;
 mod headers;
+mod limits;
 mod model;
 mod relay;
 mod session;
@@ -26,30 +29,30 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use dial::Dialer;
-pub(crate) use worker::{Inlet, Intake, Worker};
+pub(crate) use worker::{InboundSocket, ProxyThread, SocketSender};
 
-use crate::meter::Meter;
-use crate::names::Names;
-use crate::policy::Gate;
+use crate::dns::DnsServer;
+use crate::meter::TokenMeter;
+use crate::policy::Allowlist;
 use crate::secret::Broker;
 use crate::tls::Authority;
 use crate::{Destination, HostRule};
 
-/// What all connections of one proxy share.
-pub(crate) struct Shared {
-    pub(crate) gate: Arc<Gate>,
-    /// The rules that were given outright. The gate also has those that secrets bring.
+/// The state that all connections of one proxy share.
+pub(crate) struct ProxyState {
+    pub(crate) allowlist: Arc<Allowlist>,
+    /// The rules that the user gave. The allowlist also has the hosts of secrets.
     pub(crate) allowed: Mutex<BTreeSet<HostRule>>,
     pub(crate) dialer: Dialer,
-    pub(crate) meter: Arc<Meter>,
+    pub(crate) meter: Arc<TokenMeter>,
     pub(crate) broker: Broker,
-    pub(crate) names: Names,
+    pub(crate) dns: DnsServer,
     pub(crate) authority: OnceLock<Authority>,
 }
 
-/// Where a request goes, and how.
+/// A request's destination, and whether it uses TLS.
 #[derive(Clone, PartialEq, Eq)]
-struct Origin {
+struct RequestTarget {
     destination: Destination,
     tls: bool,
 }
@@ -57,5 +60,5 @@ struct Origin {
 trait Duplex: Any + AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: Any + AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
-/// A connection, under any number of layers.
-type Stream = Box<dyn Duplex>;
+/// A connection: plain, TLS or tunnelled.
+type BoxedStream = Box<dyn Duplex>;

@@ -1,4 +1,4 @@
-//! Holds a model's provider to the sandbox's rules, since it can reach the web on request.
+//! Applies the sandbox's network rules to a model's provider, which can reach the web on request.
 //!
 //! A model's key opens its host for inference with that key. With another key or on another
 //! route, the same host would store files for a stranger or run requests that nobody has read.
@@ -10,23 +10,23 @@ use hyper::Method;
 use hyper::header::{CONTENT_TYPE, COOKIE, HeaderValue, UPGRADE};
 use hyper::http::request::Parts;
 
-use super::Shared;
-use super::failure::Failure;
-use super::session::Session;
+use super::ProxyState;
+use super::failure::RequestError;
+use super::session::ClientSession;
 use crate::meter::{Fetch, Fetches, Route};
-use crate::secret::Brokered;
-use crate::{Destination, HostRule, Scope, lock};
+use crate::secret::BrokeredSecret;
+use crate::{Destination, HostRule, SecretScope, lock};
 
 /// The headers in which providers take a key.
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 const KEY_PARAMETERS: [&str; 5] = ["key", "$key", "api_key", "api-key", "access_token"];
 
-/// Says whether nothing but a model's key opens `destination`.
-pub(super) fn is_only_for_inference(shared: &Shared, destination: &Destination) -> bool {
+/// Returns whether nothing but a model's key opens `destination`.
+pub(super) fn is_only_for_inference(shared: &ProxyState, destination: &Destination) -> bool {
     let secrets = shared.broker.secrets_for(destination);
     let opening = secrets.iter().map(|it| &it.secret).filter(|secret| secret.opens_hosts());
     let (models, others): (Vec<_>, Vec<_>) =
-        opening.partition(|it| matches!(it.scope, Scope::Model));
+        opening.partition(|it| matches!(it.scope, SecretScope::Model));
     // `public` and wildcards do not open a private address, but what they open is a way out already.
     let is_allowed = lock(&shared.allowed).iter().any(|rule| rule.reach(destination).is_some());
     !models.is_empty() && others.is_empty() && !is_allowed
@@ -34,11 +34,11 @@ pub(super) fn is_only_for_inference(shared: &Shared, destination: &Destination) 
 
 /// Refuses a request that needs more of the model's host than its keys open.
 pub(super) fn check_use_of_host(
-    shared: &Shared,
+    shared: &ProxyState,
     destination: &Destination,
-    secrets: &[Arc<Brokered>],
+    secrets: &[Arc<BrokeredSecret>],
     head: &Parts,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     let is_ours = |value: &HeaderValue| {
         let value = value.to_str().unwrap_or("?").trim_start_matches("Bearer").trim();
         value.is_empty() || secrets.iter().any(|it| it.secret.placeholder == value)
@@ -56,31 +56,31 @@ pub(super) fn check_use_of_host(
     if (is_listed && !has_other_key) || !is_only_for_inference(shared, destination) {
         return Ok(());
     }
-    shared.gate.record_refused(destination);
-    Err(Failure::OnlyForInference(destination.clone()))
+    shared.allowlist.record_refused(destination);
+    Err(RequestError::OnlyForInference(destination.clone()))
 }
 
-/// Judges all that `body` asks the provider to reach. A tool that is merely on offer is taken out
-/// of it and is no refusal, since Codex offers its search in every request.
+/// Checks every host that `body` asks the provider to reach. An optional web tool is removed rather
+/// than refused, since Codex offers its search in every request.
 pub(super) async fn check_fetches(
-    session: &Session,
+    session: &ClientSession,
     head: &mut Parts,
     body: &mut Bytes,
-) -> Result<(), Failure> {
-    let Fetches { required, optional_tools } =
-        Fetches::in_request(body).map_err(|error| Failure::UnreadableRequest(error.to_string()))?;
-    let (gate, anywhere) = (&session.shared.gate, Destination::anywhere());
-    let is_web_open =
-        gate.rules().iter().any(HostRule::is_public) && gate.filter_for(&anywhere).is_none();
+) -> Result<(), RequestError> {
+    let Fetches { required, optional_tools } = Fetches::in_request(body)
+        .map_err(|error| RequestError::UnreadableRequest(error.to_string()))?;
+    let (allowlist, anywhere) = (&session.shared.allowlist, Destination::anywhere());
+    let is_web_open = allowlist.rules().iter().any(HostRule::is_public)
+        && allowlist.filter_for(&anywhere).is_none();
     let mut refusal = None;
     for fetch in required {
         let verdict = match fetch {
-            Fetch::Host(destination) => (session.upstream.judge(&destination).await)
-                .map_err(|reason| Failure::ProviderFetch(Box::new(reason))),
+            Fetch::Host(destination) => (session.upstream.check_provider_fetch(&destination).await)
+                .map_err(|reason| RequestError::ProviderFetch(Box::new(reason))),
             Fetch::Anywhere(_) if is_web_open => Ok(()),
             Fetch::Anywhere(what) => {
-                gate.record_refused(&anywhere);
-                Err(Failure::ProviderBrowses(what))
+                allowlist.record_refused(&anywhere);
+                Err(RequestError::ProviderBrowses(what))
             }
         };
         refusal = refusal.or(verdict.err());

@@ -1,4 +1,4 @@
-//! Brings back a response from a host that has a secret: echoes masked, tokens counted.
+//! Relays a response from a host that has a secret, masking echoes and counting tokens.
 //!
 //! Masking may change a body's length, which is announced before the body. So a short body that
 //! arrives promptly is checked whole, and without an echo passes byte for byte. Any other is sent
@@ -16,14 +16,14 @@ use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING
 use hyper::{HeaderMap, Response};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::body::{self, Body, BodySender};
+use super::body::{self, BodySender, ProxyBody};
 use super::coding::{Coder, Coding};
 use super::headers::list;
 use crate::Masker;
-use crate::meter::Ticket;
+use crate::meter::MeteredRequest;
 
-/// How long a model may say nothing before its request is given up.
-pub(super) const MODEL_SILENCE: Duration = Duration::from_secs(30 * 60);
+/// How long a model may send nothing before its request is abandoned.
+pub(super) const MODEL_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_WHOLE_BYTES: usize = 1 << 20;
 const MAX_WHOLE_WAIT: Duration = Duration::from_millis(250);
 
@@ -31,8 +31,8 @@ pub(super) async fn relay(
     response: Response<Incoming>,
     is_head: bool,
     masker: Masker,
-    ticket: Option<Ticket>,
-) -> io::Result<Response<Body>> {
+    metered: Option<MeteredRequest>,
+) -> io::Result<Response<ProxyBody>> {
     let (mut head, source) = response.into_parts();
     let coding = Coding::of(&head.headers);
     mask_headers(&mut head.headers, &masker);
@@ -53,7 +53,7 @@ pub(super) async fn relay(
         Some(length) => length <= MAX_WHOLE_BYTES as u64,
         None => coding != Coding::Identity,
     };
-    let mut pump = Pump::new(source, coding, masker, ticket);
+    let mut pump = ResponseFilter::new(source, coding, masker, metered);
     let mut start = Vec::new();
     if may_be_short
         && !is_event_stream
@@ -83,20 +83,25 @@ fn mask_headers(headers: &mut HeaderMap, masker: &Masker) {
 }
 
 /// Reads a body, and passes it through the decoder, the meter, the masker and the encoder.
-struct Pump {
+struct ResponseFilter {
     source: Incoming,
-    /// What has come from the source, but has not been filtered yet.
+    /// Bytes that have been received, but not yet filtered.
     pending: Bytes,
     trailers: Option<HeaderMap>,
     coding: Coding,
     decoder: Option<Box<dyn Coder>>,
     encoder: Option<Box<dyn Coder>>,
     masker: Masker,
-    ticket: Option<Ticket>,
+    metered: Option<MeteredRequest>,
 }
 
-impl Pump {
-    fn new(source: Incoming, coding: Coding, masker: Masker, ticket: Option<Ticket>) -> Self {
+impl ResponseFilter {
+    fn new(
+        source: Incoming,
+        coding: Coding,
+        masker: Masker,
+        metered: Option<MeteredRequest>,
+    ) -> Self {
         let (decoder, encoder) = (coding.decoder(), coding.encoder());
         Self {
             source,
@@ -106,11 +111,11 @@ impl Pump {
             decoder,
             encoder,
             masker,
-            ticket,
+            metered,
         }
     }
 
-    /// Returns the body to send, if it is short and prompt. If not, `output` has its start.
+    /// Returns the whole body, if it is short and arrives promptly. If not, `output` has its start.
     async fn read_whole(&mut self, output: &mut Vec<u8>) -> io::Result<Option<Vec<u8>>> {
         let deadline = Instant::now() + MAX_WHOLE_WAIT;
         let mut original = Vec::new();
@@ -137,9 +142,10 @@ impl Pump {
         };
         loop {
             send(output).await;
-            let piece = if self.ticket.is_some() {
-                // Usage comes last, so a model's response is read to its end, client or no client.
-                timeout(MODEL_SILENCE, self.next_piece()).await??
+            let piece = if self.metered.is_some() {
+                // Usage comes last, so a model's response is read to its end even if the client has
+                // gone.
+                timeout(MODEL_IDLE_TIMEOUT, self.next_piece()).await??
             } else {
                 tokio::select! {
                     biased;
@@ -175,8 +181,8 @@ impl Pump {
             Some(decoder) => decoder.push(&piece)?.into(),
             None => piece,
         };
-        if let Some(ticket) = &mut self.ticket {
-            ticket.read(&plain);
+        if let Some(metered) = &mut self.metered {
+            metered.read(&plain);
         }
         Ok(match (self.masker.push(&plain), &mut self.encoder) {
             (masked, Some(encoder)) => encoder.push(&masked)?.into(),
@@ -185,7 +191,7 @@ impl Pump {
         })
     }
 
-    /// Returns the last of the output, and settles the ticket.
+    /// Returns the last of the output, and records the request's cost.
     fn end(&mut self) -> io::Result<Vec<u8>> {
         let rest = self.decoder.take().map_or(Ok(Vec::new()), |mut decoder| decoder.end())?;
         let mut output = Vec::from(self.filter(rest.into())?);
@@ -194,8 +200,8 @@ impl Pump {
             Some(encoder) => output.extend([encoder.push(&tail)?, encoder.end()?].concat()),
             None => output.extend(tail),
         }
-        if let Some(ticket) = self.ticket.take() {
-            ticket.complete();
+        if let Some(metered) = self.metered.take() {
+            metered.complete();
         }
         Ok(output)
     }

@@ -1,11 +1,11 @@
 //! Tells from its first bytes whether a tunnel carries HTTP, without consuming them.
 //!
-//! A wrong guess costs no secret: what is not understood is passed on with its placeholder.
+//! A wrong guess leaks no secret: an unknown protocol is forwarded with its placeholder.
 
 use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::Stream;
+use super::BoxedStream;
 use crate::tls::HTTP_1_1;
 
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -18,8 +18,8 @@ pub(super) enum Protocol {
 }
 
 pub(super) async fn sniff(
-    client: &mut BufReader<Stream>,
-    server: &mut BufReader<Stream>,
+    client: &mut BufReader<BoxedStream>,
+    server: &mut BufReader<BoxedStream>,
 ) -> Protocol {
     tokio::select! {
         biased;

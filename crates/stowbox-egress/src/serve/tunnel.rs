@@ -1,4 +1,4 @@
-//! Carries bytes that the proxy has no reason to look at.
+//! Copies a tunnel's bytes without inspecting them.
 
 use std::any::Any;
 use std::io;
@@ -12,16 +12,16 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::Semaphore;
 
-use super::Stream;
+use super::BoxedStream;
 
 const BUFFER_BYTES: usize = 128 << 10;
 const PIPE_BYTES: usize = 1 << 20;
 
-/// Each pipe takes two of the descriptors that the connections leave to the rest of the process.
+/// Bounds the pipes in use, since each takes two of the process's descriptors.
 static PIPES: Semaphore = Semaphore::const_new(16);
 
 /// Copies both ways until both have ended, passing a half-close on.
-pub(super) async fn join(mut client: Stream, mut server: Stream) {
+pub(super) async fn join(mut client: BoxedStream, mut server: BoxedStream) {
     // Either side learns of a failure from its connection closing.
     if let (Some(client), Some(server)) = (as_socket(&mut client), as_socket(&mut server)) {
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
@@ -37,8 +37,8 @@ pub(super) async fn join(mut client: Stream, mut server: Stream) {
 }
 
 /// Takes HTTP's layers off a client's connection, so that [`join`] can find its socket.
-pub(super) fn unwrap(upgraded: Upgraded) -> Stream {
-    match upgraded.downcast::<TokioIo<Stream>>() {
+pub(super) fn unwrap(upgraded: Upgraded) -> BoxedStream {
+    match upgraded.downcast::<TokioIo<BoxedStream>>() {
         Ok(parts) if parts.read_buf.is_empty() => parts.io.into_inner(),
         Ok(parts) => {
             let (reader, writer) = tokio::io::split(parts.io.into_inner());
@@ -48,17 +48,18 @@ pub(super) fn unwrap(upgraded: Upgraded) -> Stream {
     }
 }
 
-fn as_socket(stream: &mut Stream) -> Option<&mut TcpStream> {
+fn as_socket(stream: &mut BoxedStream) -> Option<&mut TcpStream> {
     (&mut **stream as &mut dyn Any).downcast_mut()
 }
 
-/// Moves bytes within the kernel. A connection holds a pipe only while it has some to move, and
-/// copies while there is none to be had.
+/// Moves bytes with `splice`. A connection holds a pipe only while it has bytes to move, and copies
+/// through a buffer when no pipe is free.
 async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, pipes: &Semaphore) -> io::Result<()> {
     'bursts: loop {
         from.readable().await?;
-        let turn = pipes.try_acquire().ok();
-        let Some((outlet, inlet)) = turn.as_ref().and_then(|_| pipe_with(PipeFlags::CLOEXEC).ok())
+        let permit = pipes.try_acquire().ok();
+        let Some((pipe_reader, pipe_writer)) =
+            permit.as_ref().and_then(|_| pipe_with(PipeFlags::CLOEXEC).ok())
         else {
             let mut buffer = Vec::with_capacity(BUFFER_BYTES);
             match from.try_read_buf(&mut buffer) {
@@ -69,18 +70,20 @@ async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, pipes: &Semaphore) -> i
             }
             continue;
         };
-        // Past the user's share of memory for pipes, the small one will do.
-        let _ = fcntl_setpipe_size(&inlet, PIPE_BYTES);
+        // This fails over the user's pipe memory quota, and the default size then serves.
+        let _ = fcntl_setpipe_size(&pipe_writer, PIPE_BYTES);
         let (source, sink) = (from.as_ref(), to.as_ref());
         loop {
-            let mut held =
-                match source.try_io(Interest::READABLE, || shift(source, &inlet, PIPE_BYTES)) {
-                    Ok(0) => break 'bursts,
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                    other => other?,
-                };
+            let mut held = match source
+                .try_io(Interest::READABLE, || shift(source, &pipe_writer, PIPE_BYTES))
+            {
+                Ok(0) => break 'bursts,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                other => other?,
+            };
             while held > 0 {
-                held -= sink.async_io(Interest::WRITABLE, || shift(&outlet, sink, held)).await?;
+                held -=
+                    sink.async_io(Interest::WRITABLE, || shift(&pipe_reader, sink, held)).await?;
             }
         }
     }

@@ -1,6 +1,7 @@
 //! A session's connection to the outside, kept from one request to the next.
 //!
-//! Invariant: every tunnel and every request passes the gate, on a kept connection too.
+//! Invariant: every tunnel and request is checked against the allowlist, on a reused connection
+//! too.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -12,34 +13,37 @@ use hyper::{Request, Response};
 use hyper_util::client::proxy::matcher::Intercept;
 use tokio::sync::Notify;
 
-use super::body::Body;
+use super::body::ProxyBody;
 use super::dial::{Purpose, handshake, seems_private};
-use super::failure::Failure;
-use super::{Origin, Shared, Stream};
-use crate::policy::Reach;
+use super::failure::RequestError;
+use super::{BoxedStream, ProxyState, RequestTarget};
+use crate::policy::AddressScope;
 use crate::{Destination, lock};
 
 pub(super) struct Upstream {
-    shared: Arc<Shared>,
+    shared: Arc<ProxyState>,
     hang_up: Arc<Notify>,
-    idle: Mutex<Option<Link>>,
+    idle: Mutex<Option<HttpConnection>>,
 }
 
 /// An HTTP connection that is ready for a request.
-pub(super) struct Link {
-    origin: Origin,
-    sender: SendRequest<Body>,
+pub(super) struct HttpConnection {
+    origin: RequestTarget,
+    sender: SendRequest<ProxyBody>,
     /// The host's proxy, if that is what reads the requests.
     via: Option<Intercept>,
     is_reused: bool,
 }
 
 impl Upstream {
-    pub(super) fn new(shared: Arc<Shared>, hang_up: Arc<Notify>) -> Self {
+    pub(super) fn new(shared: Arc<ProxyState>, hang_up: Arc<Notify>) -> Self {
         Self { shared, hang_up, idle: Mutex::default() }
     }
 
-    pub(super) async fn open_tunnel(&self, destination: &Destination) -> Result<Stream, Failure> {
+    pub(super) async fn open_tunnel(
+        &self,
+        destination: &Destination,
+    ) -> Result<BoxedStream, RequestError> {
         lock(&self.idle).take();
         let reach = self.admit(destination)?;
         Ok(self.dial(destination, reach, Purpose::Tunnel).await?.0)
@@ -49,12 +53,15 @@ impl Upstream {
     ///
     /// TLS starts at once, since a simple server accepts nobody else until it has. A failure is
     /// left for that request to meet again and report.
-    pub(super) async fn adopt(&self, origin: &Origin, tunnel: Stream) {
+    pub(super) async fn adopt(&self, origin: &RequestTarget, tunnel: BoxedStream) {
         let link = self.start_http(origin, tunnel, None).await;
         *lock(&self.idle) = link.ok();
     }
 
-    pub(super) async fn link(&self, origin: &Origin) -> Result<Link, Failure> {
+    pub(super) async fn link(
+        &self,
+        origin: &RequestTarget,
+    ) -> Result<HttpConnection, RequestError> {
         let reach = self.admit(&origin.destination)?;
         let idle = lock(&self.idle).take().filter(|link| link.origin == *origin);
         if let Some(mut link) = idle
@@ -65,63 +72,66 @@ impl Upstream {
         let purpose = if origin.tls { Purpose::Tunnel } else { Purpose::PlainHttp };
         let (stream, via) = self.dial(&origin.destination, reach, purpose).await?;
         let link = self.start_http(origin, stream, via).await;
-        link.map_err(|error| Failure::unreachable(&origin.destination, error))
+        link.map_err(|error| RequestError::unreachable(&origin.destination, error))
     }
 
     pub(super) async fn send(
         &self,
-        mut link: Link,
-        mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, Failure> {
+        mut link: HttpConnection,
+        mut request: Request<ProxyBody>,
+    ) -> Result<Response<Incoming>, RequestError> {
         if let Some(proxy) = &link.via {
             address_to_proxy(&mut request, proxy)?;
         }
         match link.sender.send_request(request).await {
             Ok(response) => {
-                *lock(&self.idle) = Some(Link { is_reused: true, ..link });
+                *lock(&self.idle) = Some(HttpConnection { is_reused: true, ..link });
                 Ok(response)
             }
-            Err(error) if link.is_reused && !error.is_parse() => Err(Failure::Stale),
+            Err(error) if link.is_reused && !error.is_parse() => Err(RequestError::Stale),
             Err(error) => {
-                Err(Failure::unreachable(&link.origin.destination, io::Error::other(error)))
+                Err(RequestError::unreachable(&link.origin.destination, io::Error::other(error)))
             }
         }
     }
 
-    /// Judges a connection that somebody else would make for the sandbox.
-    pub(super) async fn judge(&self, destination: &Destination) -> Result<(), Failure> {
+    /// Checks a connection that a model's provider would make for the sandbox.
+    pub(super) async fn check_provider_fetch(
+        &self,
+        destination: &Destination,
+    ) -> Result<(), RequestError> {
         let reach = self.admit(destination)?;
-        // Nothing here sees the address that is dialled, so a filter on addresses cannot be kept.
-        let failure = if self.shared.gate.filter_for(destination).is_some() {
-            Failure::NotAllowed(destination.clone())
-        } else if reach == Reach::PublicOnly && seems_private(&destination.host).await {
-            Failure::PrivateAddress(destination.clone())
+        // The provider resolves the name, so an address filter cannot be enforced.
+        let failure = if self.shared.allowlist.filter_for(destination).is_some() {
+            RequestError::NotAllowed(destination.clone())
+        } else if reach == AddressScope::PublicOnly && seems_private(&destination.host).await {
+            RequestError::PrivateAddress(destination.clone())
         } else {
             return Ok(());
         };
-        self.shared.gate.record_refused(destination);
+        self.shared.allowlist.record_refused(destination);
         Err(failure)
     }
 
-    fn admit(&self, destination: &Destination) -> Result<Reach, Failure> {
-        self.shared.gate.admit(destination, &self.hang_up).ok_or_else(|| {
-            self.shared.gate.record_refused(destination);
-            Failure::NotAllowed(destination.clone())
+    fn admit(&self, destination: &Destination) -> Result<AddressScope, RequestError> {
+        self.shared.allowlist.admit(destination, &self.hang_up).ok_or_else(|| {
+            self.shared.allowlist.record_refused(destination);
+            RequestError::NotAllowed(destination.clone())
         })
     }
 
     async fn dial(
         &self,
         destination: &Destination,
-        reach: Reach,
+        reach: AddressScope,
         purpose: Purpose,
-    ) -> Result<(Stream, Option<Intercept>), Failure> {
-        let filter = self.shared.gate.filter_for(destination);
+    ) -> Result<(BoxedStream, Option<Intercept>), RequestError> {
+        let filter = self.shared.allowlist.filter_for(destination);
         let outcome = self.shared.dialer.dial(destination, reach, filter, purpose).await;
         match &outcome {
-            Ok(_) => self.shared.gate.record_reached(destination),
-            Err(Failure::PrivateAddress(_) | Failure::NotAllowed(_)) => {
-                self.shared.gate.record_refused(destination)
+            Ok(_) => self.shared.allowlist.record_reached(destination),
+            Err(RequestError::PrivateAddress(_) | RequestError::NotAllowed(_)) => {
+                self.shared.allowlist.record_refused(destination)
             }
             Err(_) => {}
         }
@@ -130,22 +140,30 @@ impl Upstream {
 
     async fn start_http(
         &self,
-        origin: &Origin,
-        mut stream: Stream,
+        origin: &RequestTarget,
+        mut stream: BoxedStream,
         via: Option<Intercept>,
-    ) -> io::Result<Link> {
+    ) -> io::Result<HttpConnection> {
         if origin.tls {
             stream = self.shared.dialer.start_tls(&origin.destination.host, stream).await?;
         }
-        Ok(Link { origin: origin.clone(), sender: handshake(stream).await?, via, is_reused: false })
+        Ok(HttpConnection {
+            origin: origin.clone(),
+            sender: handshake(stream).await?,
+            via,
+            is_reused: false,
+        })
     }
 }
 
-fn address_to_proxy(request: &mut Request<Body>, proxy: &Intercept) -> Result<(), Failure> {
+fn address_to_proxy(
+    request: &mut Request<ProxyBody>,
+    proxy: &Intercept,
+) -> Result<(), RequestError> {
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
     let url = format!("http://{host}{}", request.uri());
     *request.uri_mut() =
-        url.parse().map_err(|_| Failure::BadRequest("the URL is not valid".into()))?;
+        url.parse().map_err(|_| RequestError::BadRequest("the URL is not valid".into()))?;
     if let Some(credentials) = proxy.basic_auth() {
         request.headers_mut().insert(PROXY_AUTHORIZATION, credentials.clone());
     }

@@ -1,7 +1,7 @@
 //! The proxy's one thread.
 //!
-//! It sleeps in `poll` until the first client connects, and only then builds a runtime: most
-//! short commands never use the network.
+//! The thread sleeps in `poll` until the first client connects, and only then builds a runtime:
+//! most short commands never use the network.
 
 use std::io;
 use std::net::{TcpListener, TcpStream, UdpSocket};
@@ -16,124 +16,124 @@ use tokio::sync::mpsc::{
     UnboundedReceiver, UnboundedSender, WeakUnboundedSender, error::TryRecvError, unbounded_channel,
 };
 
-use super::body::Buffers;
-use super::{Shared, session};
+use super::buffers::Buffers;
+use super::limits::MAX_CONNECTIONS;
+use super::{ProxyState, connection, session};
 use crate::Destination;
 
-/// Each connection takes two descriptors, and a process commonly has 1,024.
-pub(super) const MAX_CONNECTIONS: usize = 400;
-/// Connections over the limit that are being told so. Any more are just closed.
-const MAX_TURNED_AWAY: usize = 32;
+/// How many connections over the limit get a 503 at once. Any more are just closed.
+const MAX_REJECTED: usize = 32;
 const MAX_BLOCKING_THREADS: usize = 32;
 const MAX_QUERY_BYTES: usize = 512;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-/// Where work comes from.
-pub(crate) enum Inlet {
-    /// With where every connection goes. Without that, clients speak to the proxy and say so.
+/// A socket for the proxy's thread to serve.
+pub(crate) enum InboundSocket {
+    /// With a destination, every connection is forwarded there. Without one, clients speak the
+    /// proxy protocol.
     Listener(TcpListener, Option<Destination>),
-    Names(UdpSocket),
+    DnsServer(UdpSocket),
     Client(TcpStream, Destination),
 }
 
-impl AsFd for Inlet {
+impl AsFd for InboundSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Listener(socket, _) => socket.as_fd(),
-            Self::Names(socket) => socket.as_fd(),
+            Self::DnsServer(socket) => socket.as_fd(),
             Self::Client(socket, _) => socket.as_fd(),
         }
     }
 }
 
-pub(crate) struct Worker {
+pub(crate) struct ProxyThread {
     /// Closing the channel stops the thread.
-    running: Option<(UnboundedSender<Inlet>, JoinHandle<()>)>,
-    pub(crate) intake: Intake,
+    running: Option<(UnboundedSender<InboundSocket>, JoinHandle<()>)>,
+    pub(crate) inbound_sender: SocketSender,
 }
 
-/// Gives the worker more to do, without keeping it alive.
+/// Sends sockets to the proxy's thread, without keeping it alive.
 #[derive(Clone)]
-pub(crate) struct Intake {
-    sender: WeakUnboundedSender<Inlet>,
-    /// Makes the thread look at the channel while it has no runtime.
-    bell: Arc<OwnedFd>,
+pub(crate) struct SocketSender {
+    sender: WeakUnboundedSender<InboundSocket>,
+    /// An eventfd that wakes the thread while it has no runtime.
+    wake_fd: Arc<OwnedFd>,
 }
 
-impl Worker {
-    pub(crate) fn start(shared: Arc<Shared>) -> io::Result<Self> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+impl ProxyThread {
+    pub(crate) fn start(shared: Arc<ProxyState>) -> io::Result<Self> {
+        let wake_fd = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let (sender, mut inbox) = unbounded_channel();
         let thread = thread::Builder::new().name("egress".to_owned()).spawn({
-            let bell = Arc::clone(&bell);
+            let wake_fd = Arc::clone(&wake_fd);
             move || {
-                if let Ok(Some(listeners)) = wait_for_first_client(&bell, &mut inbox) {
+                if let Ok(Some(listeners)) = wait_for_first_client(&wake_fd, &mut inbox) {
                     // On failure the listeners close, so clients are refused and do not hang.
                     let _ = run(&shared, listeners, inbox);
                 }
             }
         })?;
-        let intake = Intake { sender: sender.downgrade(), bell };
-        Ok(Self { running: Some((sender, thread)), intake })
+        let inbound_sender = SocketSender { sender: sender.downgrade(), wake_fd };
+        Ok(Self { running: Some((sender, thread)), inbound_sender })
     }
 }
 
-impl Intake {
-    pub(crate) fn add(&self, inlet: Inlet) -> io::Result<()> {
-        rustix::io::ioctl_fionbio(&inlet, true)?;
-        let sent = self.sender.upgrade().and_then(|sender| sender.send(inlet).ok());
+impl SocketSender {
+    pub(crate) fn add(&self, inbound: InboundSocket) -> io::Result<()> {
+        rustix::io::ioctl_fionbio(&inbound, true)?;
+        let sent = self.sender.upgrade().and_then(|sender| sender.send(inbound).ok());
         sent.ok_or_else(|| io::Error::other("its thread has ended"))?;
-        self.ring()
+        self.wake()
     }
 
-    fn ring(&self) -> io::Result<()> {
-        rustix::io::write(&self.bell, &1_u64.to_ne_bytes())?;
+    fn wake(&self) -> io::Result<()> {
+        rustix::io::write(&self.wake_fd, &1_u64.to_ne_bytes())?;
         Ok(())
     }
 }
 
-impl Drop for Worker {
+impl Drop for ProxyThread {
     fn drop(&mut self) {
         let Some((sender, thread)) = self.running.take() else { return };
         drop(sender);
         // A callback may hold the last reference to the proxy, and a thread cannot join itself.
-        if self.intake.ring().is_ok() && thread.thread().id() != thread::current().id() {
+        if self.inbound_sender.wake().is_ok() && thread.thread().id() != thread::current().id() {
             let _ = thread.join();
         }
     }
 }
 
-/// Collects listeners until one has a client. Returns nothing if the proxy is dropped first.
+/// Collects listeners until one has a client. Returns `None` if the proxy is dropped first.
 fn wait_for_first_client(
-    bell: &OwnedFd,
-    inbox: &mut UnboundedReceiver<Inlet>,
-) -> io::Result<Option<Vec<Inlet>>> {
-    let mut listeners: Vec<Inlet> = Vec::new();
+    wake_fd: &OwnedFd,
+    inbox: &mut UnboundedReceiver<InboundSocket>,
+) -> io::Result<Option<Vec<InboundSocket>>> {
+    let mut listeners: Vec<InboundSocket> = Vec::new();
     loop {
         match inbox.try_recv() {
-            Ok(client @ Inlet::Client(..)) => {
+            Ok(client @ InboundSocket::Client(..)) => {
                 listeners.push(client);
                 return Ok(Some(listeners));
             }
             Ok(listener) => listeners.push(listener),
             Err(TryRecvError::Disconnected) => return Ok(None),
             Err(TryRecvError::Empty) => {
-                let mut watched = vec![PollFd::new(bell, PollFlags::IN)];
+                let mut watched = vec![PollFd::new(wake_fd, PollFlags::IN)];
                 watched.extend(listeners.iter().map(|it| PollFd::new(it, PollFlags::IN)));
                 rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
                 if watched[1..].iter().any(|socket| !socket.revents().is_empty()) {
                     return Ok(Some(listeners));
                 }
-                rustix::io::read(bell, &mut [0; 8])?;
+                rustix::io::read(wake_fd, &mut [0; 8])?;
             }
         }
     }
 }
 
 fn run(
-    shared: &Arc<Shared>,
-    listeners: Vec<Inlet>,
-    mut inbox: UnboundedReceiver<Inlet>,
+    shared: &Arc<ProxyState>,
+    listeners: Vec<InboundSocket>,
+    mut inbox: UnboundedReceiver<InboundSocket>,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
@@ -145,7 +145,7 @@ fn run(
         shared: Arc::clone(shared),
         buffers: Buffers::new(),
         served: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-        turned_away: Arc::new(Semaphore::new(MAX_TURNED_AWAY)),
+        rejected: Arc::new(Semaphore::new(MAX_REJECTED)),
     };
     runtime.block_on(async {
         for listener in listeners {
@@ -162,18 +162,22 @@ fn run(
 
 #[derive(Clone)]
 struct Acceptor {
-    shared: Arc<Shared>,
+    shared: Arc<ProxyState>,
     buffers: Buffers,
     served: Arc<Semaphore>,
-    turned_away: Arc<Semaphore>,
+    rejected: Arc<Semaphore>,
 }
 
 impl Acceptor {
-    async fn open(self, inlet: Inlet) -> io::Result<()> {
-        match inlet {
-            Inlet::Listener(socket, direct) => self.accept(socket.try_into()?, direct).await,
-            Inlet::Names(socket) => self.answer_names(socket.try_into()?).await,
-            Inlet::Client(client, destination) => self.take(client.try_into()?, Some(destination)),
+    async fn open(self, inbound: InboundSocket) -> io::Result<()> {
+        match inbound {
+            InboundSocket::Listener(socket, direct) => {
+                self.accept(socket.try_into()?, direct).await
+            }
+            InboundSocket::DnsServer(socket) => self.answer_dns(socket.try_into()?).await,
+            InboundSocket::Client(client, destination) => {
+                self.take(client.try_into()?, Some(destination))
+            }
         }
         Ok(())
     }
@@ -188,15 +192,15 @@ impl Acceptor {
         }
     }
 
-    async fn answer_names(&self, socket: tokio::net::UdpSocket) {
-        let Shared { names, gate, .. } = &*self.shared;
+    async fn answer_dns(&self, socket: tokio::net::UdpSocket) {
+        let ProxyState { dns, allowlist, .. } = &*self.shared;
         let mut datagram = [0; MAX_QUERY_BYTES];
         loop {
-            if let Ok((length, asker)) = socket.recv_from(&mut datagram).await
-                && let Some(response) = names.answer(&datagram[..length], gate)
+            if let Ok((length, client)) = socket.recv_from(&mut datagram).await
+                && let Some(response) = dns.answer(&datagram[..length], allowlist)
             {
-                // A resolver that hears nothing asks again.
-                let _ = socket.send_to(&response, asker).await;
+                // A resolver retries if the response is lost.
+                let _ = socket.send_to(&response, client).await;
             }
         }
     }
@@ -204,16 +208,17 @@ impl Acceptor {
     fn take(&self, client: tokio::net::TcpStream, direct: Option<Destination>) {
         let _ = client.set_nodelay(true);
         if let Ok(slot) = Arc::clone(&self.served).try_acquire_owned() {
-            let session = session::Session::new(Arc::clone(&self.shared), self.buffers.clone());
+            let session =
+                session::ClientSession::new(Arc::clone(&self.shared), self.buffers.clone());
             tokio::spawn(async move {
                 session.serve(Box::new(client), direct).await;
                 drop(slot);
             });
         } else if direct.is_none()
-            && let Ok(slot) = Arc::clone(&self.turned_away).try_acquire_owned()
+            && let Ok(slot) = Arc::clone(&self.rejected).try_acquire_owned()
         {
             tokio::spawn(async move {
-                session::turn_away(Box::new(client)).await;
+                connection::reject(Box::new(client)).await;
                 drop(slot);
             });
         }

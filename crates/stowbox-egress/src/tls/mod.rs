@@ -14,7 +14,7 @@ pub(crate) use verify::connector;
 /// The one protocol that the proxy speaks inside TLS.
 pub(crate) const HTTP_1_1: &[u8] = b"http/1.1";
 
-/// Names the provider outright, so that the process needs no default one.
+/// Returns the crypto provider, so that the process needs no default one.
 #[expect(deprecated, reason = "its successor needs aws-lc")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())

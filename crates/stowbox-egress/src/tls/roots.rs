@@ -32,9 +32,10 @@ pub(crate) struct RootSources {
 /// The host's roots, as PEM.
 pub(crate) struct HostRoots {
     pub(crate) system: String,
-    /// What the variables name and the system lacks.
+    /// The certificates that the variables name and the system bundle lacks.
     pub(crate) added: String,
-    /// What Node needs on top of its own roots, since it does not read the system's.
+    /// The certificates that Node needs besides its built-in ones, since it does not read the
+    /// system's.
     pub(crate) for_node: String,
 }
 

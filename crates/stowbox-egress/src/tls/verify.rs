@@ -54,7 +54,8 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         match self.chains.verify_server_cert(leaf, intermediates, name, ocsp, now) {
-            // "A CA used as a leaf" comes as `Other`, and only once the dates have passed muster.
+            // "A CA used as a leaf" is reported as `Other`, and only after the dates have been
+            // checked.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
                 if self.added.contains(leaf) =>
             {

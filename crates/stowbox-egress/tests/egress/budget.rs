@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use stowbox_egress::{Budget, Callback, Config, Scope, Secret, Usage};
+use stowbox_egress::{EventCallback, ProxyConfig, Secret, SecretScope, TokenBudget, Usage};
 
 use crate::support::{
-    BEARER, Origin, PATIENCE, Sandbox, Server, VALUE, assert_has, read_until, secret,
+    BEARER, Origin, Sandbox, Server, TIMEOUT, VALUE, assert_has, read_until, secret,
 };
 
 /// A sandbox with a model key, and what its callbacks have been told.
@@ -21,15 +21,15 @@ impl Metered {
     fn new(port: u16, max_tokens: u64) -> Self {
         let recorder = || {
             let (sender, receiver) = mpsc::channel();
-            let callback: Callback<Usage> = Arc::new(move |usage| _ = sender.send(*usage));
+            let callback: EventCallback<Usage> = Arc::new(move |usage| _ = sender.send(*usage));
             (Some(callback), receiver)
         };
         let ((on_usage, totals), (on_spent, spent)) = (recorder(), recorder());
         let host = format!("127.0.0.1:{port}");
-        let sandbox = Sandbox::new(Config {
-            secrets: vec![Secret { scope: Scope::Model, ..secret(&host) }],
-            budget: Budget { max_tokens: Some(max_tokens), on_usage, on_spent },
-            ..Config::default()
+        let sandbox = Sandbox::new(ProxyConfig {
+            secrets: vec![Secret { scope: SecretScope::Model, ..secret(&host) }],
+            budget: TokenBudget { max_tokens: Some(max_tokens), on_usage, on_spent },
+            ..ProxyConfig::default()
         });
         Self { sandbox, host, totals, spent }
     }
@@ -42,7 +42,7 @@ impl Metered {
     /// Has `origin.py` answer with `reply`, where `~` is a newline. Returns the new total.
     fn total_after(&self, target: &str, request: &str, reply: &str) -> Usage {
         self.ask(&format!("/model{target}"), &["-d", request, "-H", &format!("X-Reply: {reply}")]);
-        self.totals.recv_timeout(PATIENCE).unwrap()
+        self.totals.recv_timeout(TIMEOUT).unwrap()
     }
 }
 
@@ -59,7 +59,7 @@ fn the_scripted_model_is_counted_in_each_api_until_the_budget_is_spent() {
             assert!(metered.spent.try_recv().is_err());
             let request = format!(r#"{{"stream": {stream}, "messages": [], "input": []}}"#);
             assert_has(&metered.ask(target, &["-d", &request]), "200 OK");
-            assert_eq!(metered.totals.recv_timeout(PATIENCE), Ok(metered.sandbox.proxy.usage()));
+            assert_eq!(metered.totals.recv_timeout(TIMEOUT), Ok(metered.sandbox.proxy.usage()));
         }
     }
     let expected = Usage { input_tokens: 600, output_tokens: 120, requests: 6, ..Usage::default() };
@@ -135,7 +135,7 @@ fn the_key_goes_nowhere_that_cannot_be_counted() {
 fn a_dummy_key_is_left_in_the_models_answers() {
     let origin = Origin::http();
     let value = Arc::new(|| Ok("ollama".into()));
-    let key = Secret { scope: Scope::Model, value, ..secret(&origin.host()) };
+    let key = Secret { scope: SecretScope::Model, value, ..secret(&origin.host()) };
     let url = origin.url("/model/chat/completions");
     let arguments = ["-H", BEARER, "-H", "X-Reply: ollama pull", "-d", "{}", &url];
     assert_eq!(Sandbox::with_secret(&origin, key).curl(&arguments), "ollama pull");
@@ -184,7 +184,7 @@ fn a_client_that_hangs_up_is_charged_in_full() {
     read_until(&mut stream, "start");
     drop(stream);
     metered.sandbox.curl(&[&origin.url("/release")]);
-    assert_eq!(counts(metered.totals.recv_timeout(PATIENCE).unwrap()), [5, 900, 0, 0]);
+    assert_eq!(counts(metered.totals.recv_timeout(TIMEOUT).unwrap()), [5, 900, 0, 0]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use stowbox_egress::Config;
+use stowbox_egress::ProxyConfig;
 
 use crate::support::{
     Origin, Sandbox, assert_has, connect, listen, read_all, read_until, rule, secret,
@@ -16,10 +16,10 @@ fn a_refusal_names_the_host_and_the_flag_until_the_host_is_allowed() {
     let origin = Origin::http();
     let (host, url) = (origin.host(), origin.url("/"));
     let (sender, announced) = mpsc::channel();
-    let sandbox = Sandbox::new(Config {
+    let sandbox = Sandbox::new(ProxyConfig {
         allow: vec![rule("127.0.0.1:1")],
         on_refused: Some(Arc::new(move |refused| sender.send(refused.allow.clone()).unwrap())),
-        ..Config::default()
+        ..ProxyConfig::default()
     });
 
     let message = format!("stowbox: {host} is not an allowed host; admit it with --allow {host}");
@@ -42,7 +42,7 @@ fn a_refusal_names_the_host_and_the_flag_until_the_host_is_allowed() {
 
 #[test]
 fn the_report_is_bounded() {
-    let sandbox = Sandbox::new(Config::default());
+    let sandbox = Sandbox::new(ProxyConfig::default());
     sandbox.curl(&["http://host[1-300].localhost/"]);
     let report = sandbox.proxy.report();
     assert_eq!((report.refused.len(), report.unlisted), (256, 44));
@@ -72,8 +72,8 @@ fn each_request_on_a_kept_connection_is_judged() {
 #[test]
 fn tls_to_a_host_without_a_secret_is_not_ended() {
     let origin = Origin::https();
-    let config = Config { secrets: vec![secret("api.test")], ..Config::default() };
-    let sandbox = Sandbox::new(Config { allow: vec![rule(&origin.host())], ..config });
+    let config = ProxyConfig { secrets: vec![secret("api.test")], ..ProxyConfig::default() };
+    let sandbox = Sandbox::new(ProxyConfig { allow: vec![rule(&origin.host())], ..config });
     let own_certificate = &origin.trusted()["SSL_CERT_FILE"];
     assert_eq!(sandbox.curl(&["--cacert", own_certificate, &origin.url("/")]), "hello");
 }
@@ -90,7 +90,8 @@ fn tunnels_carry_any_protocol_and_its_half_close() {
         }
     });
 
-    let with_secret = Sandbox::new(Config { secrets: vec![secret(&host)], ..Config::default() });
+    let with_secret =
+        Sandbox::new(ProxyConfig { secrets: vec![secret(&host)], ..ProxyConfig::default() });
     for sandbox in [Sandbox::allowing(&host), with_secret] {
         let tunnel = || sandbox.send(&format!("CONNECT {host} HTTP/1.1\r\n\r\n"));
         let direct = || connect(sandbox.direct(&host));
@@ -132,7 +133,7 @@ fn a_server_that_is_down_is_named() {
 
 #[test]
 fn malformed_requests_get_a_400() {
-    let sandbox = Sandbox::new(Config::default());
+    let sandbox = Sandbox::new(ProxyConfig::default());
     for line in
         ["GET /", "CONNECT localhost", "GET ftp://localhost/", "GET http://a..localhost/", "\0"]
     {
@@ -143,7 +144,7 @@ fn malformed_requests_get_a_400() {
 
 #[test]
 fn connections_past_the_limit_are_turned_away() {
-    let sandbox = Sandbox::new(Config::default());
+    let sandbox = Sandbox::new(ProxyConfig::default());
     let ask = || {
         let mut stream = sandbox.send("GET / HTTP/1.1\r\n\r\n");
         (read_until(&mut stream, "\r\n"), stream)
@@ -157,7 +158,7 @@ fn connections_past_the_limit_are_turned_away() {
 fn a_proxy_that_never_had_a_client_lets_go_of_its_callbacks_when_dropped() {
     let (sender, receiver) = mpsc::channel::<()>();
     let on_refused = Arc::new(move |_: &_| sender.send(()).unwrap());
-    drop(Sandbox::new(Config { on_refused: Some(on_refused), ..Config::default() }));
+    drop(Sandbox::new(ProxyConfig { on_refused: Some(on_refused), ..ProxyConfig::default() }));
     assert_eq!(receiver.try_recv(), Err(mpsc::TryRecvError::Disconnected));
 }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use stowbox_egress::{Config, Secret, Transport};
+use stowbox_egress::{ProxyConfig, Secret, Transport};
 
 use crate::support::{
     BEARER, Origin, Sandbox, VALUE, assert_has, command, output, read_all, read_until, rule, secret,
@@ -121,7 +121,8 @@ fn the_hosts_proxy_is_used_with_its_password_and_exceptions() {
         host_env.extend(["HTTPS_PROXY", "http_proxy"].map(|name| (name.into(), address.clone())));
         host_env.insert("NO_PROXY".into(), "other.test, *.site.test".into());
         let (allow, secrets) = (vec![rule("public")], vec![secret("remote.test")]);
-        let sandbox = Sandbox::new(Config { allow, secrets, host_env, ..Config::default() });
+        let sandbox =
+            Sandbox::new(ProxyConfig { allow, secrets, host_env, ..ProxyConfig::default() });
 
         let urls = [&remote.url("/"), "http://plain.test/a", &near.url("/")];
         assert_eq!(sandbox.curl(&[&["-H", BEARER], &urls[..]].concat()), "hellohellohello");
@@ -141,7 +142,8 @@ fn a_proxy_setting_that_cannot_be_used_is_not_bypassed() {
         let origin = Origin::start("http", "site.test", "11.0.0.1");
         for setting in ["socks5://me:pw@127.0.0.1:1", "not a URL"] {
             let host_env = BTreeMap::from([("HTTP_PROXY".to_owned(), setting.to_owned())]);
-            let config = Config { allow: vec![rule("public")], host_env, ..Config::default() };
+            let config =
+                ProxyConfig { allow: vec![rule("public")], host_env, ..ProxyConfig::default() };
             let answer = fetch(&Sandbox::new(config), "site.test", &origin);
             assert_has(&answer, "the host's HTTP_PROXY is not an http:// or https:// URL");
         }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use stowbox_egress::{Config, Destination, Error, HostRule, Proxy, Secret, Transport};
+use stowbox_egress::{Destination, Error, HostRule, Proxy, ProxyConfig, Secret, Transport};
 
 use crate::support::{Origin, Sandbox, assert_has, rule, secret};
 
 fn proxy(allow: &[&str], secrets: Vec<Secret>) -> Result<Proxy, Error> {
     let allow = allow.iter().map(|text| rule(text)).collect();
-    Proxy::new(Config { allow, secrets, ..Config::default() })
+    Proxy::new(ProxyConfig { allow, secrets, ..ProxyConfig::default() })
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn the_bundle_has_the_hosts_certificates_and_none_of_its_keys() {
 fn a_ca_that_the_host_added_is_trusted_inside_without_any_secret() {
     let origin = Origin::https();
     let (allow, host_env) = (vec![rule(&origin.host())], origin.trusted());
-    let sandbox = Sandbox::new(Config { allow, host_env, ..Config::default() });
+    let sandbox = Sandbox::new(ProxyConfig { allow, host_env, ..ProxyConfig::default() });
     assert_eq!(sandbox.curl(&[&origin.url("/")]), "hello");
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use stowbox_egress::{Config, Guard, Scope, Secret};
+use stowbox_egress::{ProxyConfig, RequestGuard, Secret, SecretScope};
 
 use crate::support::{BEARER, Origin, PLACEHOLDER, Sandbox, VALUE, assert_has, rule, secret};
 
@@ -75,8 +75,11 @@ fn a_request_that_names_another_host_is_refused() {
 fn a_host_with_a_bad_certificate_gets_nothing() {
     let (unknown, misnamed) = (Origin::https(), Origin::start("https", "a.localhost", "127.0.0.1"));
     let secrets = vec![secret("localhost")];
-    let sandbox =
-        Sandbox::new(Config { secrets, host_env: misnamed.trusted(), ..Config::default() });
+    let sandbox = Sandbox::new(ProxyConfig {
+        secrets,
+        host_env: misnamed.trusted(),
+        ..ProxyConfig::default()
+    });
     for origin in [unknown, misnamed] {
         let answer =
             sandbox.curl(&["-H", BEARER, &format!("https://localhost:{}/", origin.port())]);
@@ -88,12 +91,12 @@ fn a_host_with_a_bad_certificate_gets_nothing() {
 #[test]
 fn a_guard_decides_by_method_target_and_body() {
     let origin = Origin::http();
-    let guard = Guard::new(|request| match (request.method, request.target, request.body) {
+    let guard = RequestGuard::new(|request| match (request.method, request.target, request.body) {
         ("POST", "/graphql", b"query") | ("POST", "/upload?name=a", b"") => Ok(()),
         ("GET", target, _) if target.starts_with("/repo/") => Ok(()),
         _ => Err("only this repository".to_owned()),
     });
-    let scope = Scope::Guarded(guard.with_bodies(|request| request.target == "/graphql"));
+    let scope = SecretScope::Guarded(guard.with_bodies(|request| request.target == "/graphql"));
     let sandbox = Sandbox::with_secret(&origin, Secret { scope, ..secret(&origin.host()) });
     let ask = |target, options: &[&str]| {
         sandbox

@@ -8,14 +8,14 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use stowbox_egress::{Config, HostRule, Inside, Proxy, Secret};
+use stowbox_egress::{ClientSetup, HostRule, Proxy, ProxyConfig, Secret};
 use tempfile::TempDir;
 
 pub(crate) const VALUE: &str = "made-up/value-0123456789";
 pub(crate) const PLACEHOLDER: &str = "the_placeholder";
 pub(crate) const BEARER: &str = "Authorization: Bearer the_placeholder";
 /// Keeps a broken test from hanging.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn rule(text: &str) -> HostRule {
     text.parse().unwrap()
@@ -127,12 +127,12 @@ impl Origin {
 pub(crate) struct Sandbox {
     pub(crate) proxy: Proxy,
     pub(crate) port: u16,
-    pub(crate) inside: Inside,
+    pub(crate) inside: ClientSetup,
     home: TempDir,
 }
 
 impl Sandbox {
-    pub(crate) fn new(config: Config) -> Self {
+    pub(crate) fn new(config: ProxyConfig) -> Self {
         let (proxy, home) = (Proxy::new(config).unwrap(), TempDir::new().unwrap());
         let (listener, port) = listen();
         proxy.serve(listener).unwrap();
@@ -144,11 +144,15 @@ impl Sandbox {
     }
 
     pub(crate) fn allowing(host: &str) -> Self {
-        Self::new(Config { allow: vec![rule(host)], ..Config::default() })
+        Self::new(ProxyConfig { allow: vec![rule(host)], ..ProxyConfig::default() })
     }
 
     pub(crate) fn with_secret(origin: &Origin, secret: Secret) -> Self {
-        Self::new(Config { secrets: vec![secret], host_env: origin.trusted(), ..Config::default() })
+        Self::new(ProxyConfig {
+            secrets: vec![secret],
+            host_env: origin.trusted(),
+            ..ProxyConfig::default()
+        })
     }
 
     /// Returns a command with the sandbox's variables. The tests' servers share its loopback, so
@@ -187,7 +191,7 @@ pub(crate) fn listen() -> (TcpListener, u16) {
 
 pub(crate) fn connect(port: u16) -> TcpStream {
     let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 

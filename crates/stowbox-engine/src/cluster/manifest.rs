@@ -8,7 +8,7 @@ use std::fs;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowbox_sandbox::{Lodging, Place};
+use stowbox_sandbox::MountKind;
 
 use super::Cluster;
 use super::pod::LODGING;
@@ -122,12 +122,12 @@ impl Template {
 
 /// A guest with namespaces of its own leaves these behind.
 fn lodging_mounts() -> impl Iterator<Item = Value> {
-    Lodging::PLACES.into_iter().map(|(path, place)| {
+    super::pod::lodging().mounts().into_iter().map(|(path, place)| {
         json!({
             "name": "state",
             "mountPath": format!("/{path}"),
             "subPath": format!("{LODGING}/{path}"),
-            "readOnly": place != Place::Writable,
+            "readOnly": place != MountKind::Writable,
         })
     })
 }

@@ -4,7 +4,7 @@
 use std::fs;
 
 use stowbox_files::Root;
-use stowbox_snapshot::{Skipped, Take};
+use stowbox_snapshot::{CheckpointOptions, Skipped};
 
 use super::{History, is_project, stored_as};
 use crate::error::{Attempt, Error, ErrorKind, Result};
@@ -40,7 +40,7 @@ impl History {
     /// Learns what other machines have added, and says whether there was any. Nothing may be running.
     pub(crate) fn catch_up(&self, tell: Notes) -> Result<bool> {
         let (name, own) = (self.name(), self.own());
-        if !self.store.has_news(name)? {
+        if !self.store.has_remote_changes(name)? {
             return Ok(false);
         }
         let skipped = own.save_unsaved("before another machine's work came in")?;
@@ -126,7 +126,7 @@ impl History {
         let mut folders = self.folders(&Injected::default())?;
         folders.retain(|folder| !(is_project(folder) && self.is_project_stale()));
         let left_out = self.left_out_now()?;
-        let take = Take { only_if_changed: true, ..Take::from(message) };
+        let take = CheckpointOptions { only_if_changed: true, ..CheckpointOptions::from(message) };
         let taken = self.store.checkpoint(self.name(), &folders, take)?;
         if taken.changed {
             self.record_left_out(&taken.checkpoint, &left_out)?;

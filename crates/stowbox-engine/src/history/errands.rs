@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stowbox_files::remove_tree;
-use stowbox_snapshot::{Bucket, Footprint, Prune, Store};
+use stowbox_snapshot::{Bucket, Prune, Store, UploadReceipt};
 
 use super::{History, cleanup, open_store};
 use crate::error::{Attempt, Result};
@@ -42,7 +42,7 @@ struct Errand {
     /// Set once the workspace is gone from this machine.
     is_forgotten: bool,
     /// What is then to go from the bucket.
-    footprint: Option<Footprint>,
+    footprint: Option<UploadReceipt>,
 }
 
 impl Errand {
@@ -107,7 +107,7 @@ impl History {
             Ok(Some(errand)) => {
                 let Access { url, variables } = &errand.access;
                 let store = open_store(&self.home, Some(url), variables).ok();
-                let footprint = store.and_then(|store| store.footprint(self.name()).ok()?);
+                let footprint = store.and_then(|store| store.upload_receipt(self.name()).ok()?);
                 let footprint = footprint.or(errand.footprint);
                 // This has sweeps come by themselves. The errand notes it again when it has run.
                 let _ = cleanup::schedule(&self.home, &errand.access);
@@ -175,7 +175,7 @@ fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<
             history.publish(database, &|_| {})
         }
         None if is_forgotten => {
-            footprint.iter().try_for_each(|ours| history.store.remove_footprint(ours))?;
+            footprint.iter().try_for_each(|ours| history.store.remove_uploaded(ours))?;
             let cleanup = cleanup::schedule(home, &access)?;
             Errand::delete(home, name)?;
             drop(lock);

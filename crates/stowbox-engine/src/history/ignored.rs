@@ -13,7 +13,9 @@ use std::{fs, io};
 use stowbox_files::Root;
 use stowbox_files::sync::original_of;
 use stowbox_git::HostGit;
-use stowbox_snapshot::{Checkpoint, Folder, Prune, Retention, Skipped, Store, Take, Taken};
+use stowbox_snapshot::{
+    Checkpoint, CheckpointOptions, CheckpointOutcome, Folder, Prune, Retention, Skipped, Store,
+};
 
 use super::{History, stored_as};
 use crate::error::{Attempt, Result};
@@ -142,13 +144,15 @@ impl History {
     }
 
     /// Saves the ignored files of `project` in the second store, if there are any.
-    pub(super) fn save_ignored(&self, project: &Folder) -> Result<Option<Taken>> {
+    pub(super) fn save_ignored(&self, project: &Folder) -> Result<Option<CheckpointOutcome>> {
         let paths = self.ignored()?;
         if paths.is_empty() {
             return Ok(None);
         }
-        let (store, take) =
-            (self.second_store(), Take { only_if_changed: true, ..Take::default() });
+        let (store, take) = (
+            self.second_store(),
+            CheckpointOptions { only_if_changed: true, ..CheckpointOptions::default() },
+        );
         let is_first = !store.exists(NAME)?;
         let mut taken = store.checkpoint(NAME, &[narrowed(project, &paths)], take)?;
         // A machine that has only the names has changed nothing.

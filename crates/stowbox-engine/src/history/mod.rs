@@ -20,7 +20,9 @@ use std::path::PathBuf;
 use stowbox_agents::AgentKind;
 use stowbox_files::Root;
 use stowbox_git::HostGit;
-use stowbox_snapshot::{Bucket, Folder, Note, Progress, Store, Take, Taken};
+use stowbox_snapshot::{
+    Bucket, CheckpointOptions, CheckpointOutcome, Folder, Note, Progress, Store,
+};
 
 pub(crate) use cleanup::delete_packs_later;
 pub(crate) use errands::{free_packs, free_unneeded, has_removal_due, reclaim};
@@ -162,12 +164,12 @@ impl History {
     }
 
     /// Takes a checkpoint of a workspace on which nothing runs.
-    pub(crate) fn save(&self, note: Note, only_if_changed: bool) -> Result<Taken> {
-        self.take(&Injected::default(), Take { note, only_if_changed, watcher: None })
+    pub(crate) fn save(&self, note: Note, only_if_changed: bool) -> Result<CheckpointOutcome> {
+        self.take(&Injected::default(), CheckpointOptions { note, only_if_changed, watcher: None })
     }
 
     /// Takes a checkpoint, after saving the ignored files that it leaves out.
-    fn take(&self, injected: &Injected, mut take: Take) -> Result<Taken> {
+    fn take(&self, injected: &Injected, mut take: CheckpointOptions) -> Result<CheckpointOutcome> {
         let folders = self.whole_folders(injected)?;
         let project = folders.iter().find(|folder| is_project(folder));
         let ignored = project.map(|project| self.save_ignored(project)).transpose()?.flatten();

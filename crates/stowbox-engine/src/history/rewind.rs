@@ -6,7 +6,7 @@
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use stowbox_files::Root;
-use stowbox_snapshot::{Checkpoint, Note, Take};
+use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note};
 
 use super::{History, ignored, is_project};
 use crate::crash;
@@ -43,8 +43,9 @@ impl History {
             && !self.ignored()?.is_empty()
         {
             let note = noting(format!("before the rewind to {}", target.id));
-            unsaved =
-                self.take(injected, Take { note, only_if_changed: true, watcher: None })?.skipped;
+            unsaved = self
+                .take(injected, CheckpointOptions { note, only_if_changed: true, watcher: None })?
+                .skipped;
         }
 
         let mut noted = noting(format!("rewind to {}", target.id));

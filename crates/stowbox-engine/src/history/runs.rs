@@ -1,7 +1,7 @@
 //! What a run does to its workspace's history, from its start to its finisher.
 
 use stowbox_files::Root;
-use stowbox_snapshot::{Checkpoint, Note, Take, Watcher};
+use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note, Watcher};
 
 use super::History;
 use crate::error::{Error, ErrorKind, Result};
@@ -123,7 +123,7 @@ pub(crate) fn checkpoint(
         // This is a late retry. The folders were saved before the history moved on without them.
         return Ok(history.store.find(history.name(), None)?);
     }
-    let take = Take { note: note_of(run, note), only_if_changed, watcher };
+    let take = CheckpointOptions { note: note_of(run, note), only_if_changed, watcher };
     let taken = history.take(&injection::in_place(run)?, take)?;
     run.amend(|entry| entry.record.checkpoint = Some(taken.checkpoint.id.clone()));
     for skipped in taken.skipped.iter().take(MAX_NAMED) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
-use stowbox_image::{Build, Recipe, check_name};
+use stowbox_image::{BuildPlan, BuildSpec, check_name};
 
 use super::workshop::Workshop;
 use super::{ImageInfo, Onlooker, STANDARD, store};
@@ -64,11 +64,11 @@ impl BuildRequest {
         Ok(path.map(|path| read_text(&path)).transpose()?.or(self.dockerfile.clone()))
     }
 
-    fn recipe(&self, context: Option<&Path>) -> Result<Recipe> {
+    fn recipe(&self, context: Option<&Path>) -> Result<BuildPlan> {
         let mut recipe = match (self.dockerfile_in(context)?, &self.from) {
-            (Some(text), _) => Recipe::parse("Dockerfile", &text)?,
-            _ if self.name == STANDARD => Recipe::parse("the standard recipe", STANDARD_RECIPE)?,
-            (None, Some(base)) => Recipe::on(base),
+            (Some(text), _) => BuildPlan::parse("Dockerfile", &text)?,
+            _ if self.name == STANDARD => BuildPlan::parse("the standard recipe", STANDARD_RECIPE)?,
+            (None, Some(base)) => BuildPlan::on(base),
             (None, None) => {
                 return Err(Error::invalid("there is no Dockerfile and no base to build from")
                     .with_hint("Give `--file Dockerfile`, or `--from debian:12 --run COMMAND`."));
@@ -108,9 +108,9 @@ impl Engine {
             library,
             onlooker,
         };
-        let build = Build {
+        let build = BuildSpec {
             name: &request.name,
-            recipe: &recipe,
+            plan: &recipe,
             context: context.as_deref(),
             hidden: self.home.path(),
             arguments: &request.build_args,

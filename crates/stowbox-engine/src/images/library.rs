@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stowbox_files::{FileError, Folder, Root};
 use stowbox_image::Error::{Denied, OutOfBounds};
 use stowbox_image::{
-    DevContainer, Held, Logins, Progress, Reference, Registry, Store, archive_path,
+    DevContainer, ImageStore, LockedImage, Logins, PullProgress, Reference, Registry, archive_path,
 };
 use url::Url;
 
@@ -59,8 +59,8 @@ enum Chooser {
     Project,
 }
 
-pub(crate) fn store(home: &Home) -> Store {
-    Store::new(home.path().join("images"))
+pub(crate) fn store(home: &Home) -> ImageStore {
+    ImageStore::new(home.path().join("images"))
 }
 
 /// The store, and one caller's way to fill it.
@@ -73,7 +73,12 @@ pub(crate) struct Library {
 
 impl Library {
     /// Returns the image for a sandbox on `project`. A dev container adds its variables to it.
-    pub(crate) fn get_for(&self, name: &str, project: &Path, onlooker: Onlooker) -> Result<Held> {
+    pub(crate) fn get_for(
+        &self,
+        name: &str,
+        project: &Path,
+        onlooker: Onlooker,
+    ) -> Result<LockedImage> {
         let Naming::DevContainer(file) = Naming::of(name) else { return self.get(name, onlooker) };
         let DevContainer { image, env, ignored } = match file {
             Some(path) => DevContainer::parse(name, &read_text(&self.cwd.join(path))?)?,
@@ -95,22 +100,22 @@ impl Library {
     }
 
     /// Returns an image, and asks no registry about one that is here.
-    pub(super) fn get(&self, name: &str, onlooker: Onlooker) -> Result<Held> {
+    pub(super) fn get(&self, name: &str, onlooker: Onlooker) -> Result<LockedImage> {
         self.get_as(name, Chooser::Caller, onlooker)
     }
 
-    fn get_as(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<Held> {
+    fn get_as(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
         let stored = (Naming::of(name) == Naming::Name).then(|| store(&self.home).open(name));
         stored.transpose()?.flatten().map_or_else(|| self.fetch(name, chooser, onlooker), Ok)
     }
 
     /// Returns what the archive or the registry has now.
-    pub(super) fn refresh(&self, name: &str, onlooker: Onlooker) -> Result<Held> {
+    pub(super) fn refresh(&self, name: &str, onlooker: Onlooker) -> Result<LockedImage> {
         self.fetch(name, Chooser::Caller, onlooker)
     }
 
-    fn fetch(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<Held> {
-        let on_progress = |Progress { stage, done, total }| {
+    fn fetch(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
+        let on_progress = |PullProgress { stage, done, total }| {
             let (stage, total) = (stage.into(), Some(total));
             (onlooker.headway)(Headway { stage, counts_bytes: true, done, total });
         };
@@ -159,7 +164,7 @@ impl Library {
 
 fn read_dev_container(project: &Path) -> Result<DevContainer> {
     let project = Folder::open(project, Root::Project)?;
-    for name in DevContainer::PLACES {
+    for name in DevContainer::PATHS {
         let file = match project.read(name) {
             Err(FileError::NotFound { .. }) => continue,
             file => file?,
@@ -169,5 +174,5 @@ fn read_dev_container(project: &Path) -> Result<DevContainer> {
         read.cannot(format_args!("read {name}"))?;
         return Ok(DevContainer::parse(name, &text)?);
     }
-    Err(Error::invalid(format_args!("the project has no {}", DevContainer::PLACES.join(" or "))))
+    Err(Error::invalid(format_args!("the project has no {}", DevContainer::PATHS.join(" or "))))
 }

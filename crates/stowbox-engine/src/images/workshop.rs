@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use jiff::Timestamp;
-use stowbox_egress::{Config, HostRule, Masker, Proxy};
-use stowbox_image::{Held, Step};
-use stowbox_sandbox::{Account, Command, File, Launcher, Overlay, Spec, Stdio};
+use stowbox_egress::{HostRule, Masker, Proxy, ProxyConfig};
+use stowbox_image::{BuildStep, LockedImage};
+use stowbox_sandbox::{Account, Command, GeneratedFile, Launcher, Overlay, Spec, Stdio};
 
 use super::{Library, Onlooker, store};
 use crate::duration::until;
@@ -28,18 +28,18 @@ pub(super) struct Workshop<'a> {
     pub(super) onlooker: Onlooker<'a>,
 }
 
-impl stowbox_image::Workshop for Workshop<'_> {
+impl stowbox_image::BuildRunner for Workshop<'_> {
     type Error = Error;
 
-    fn image(&self, name: &str) -> Result<Held> {
+    fn image(&self, name: &str) -> Result<LockedImage> {
         self.engine.check_image(name)?;
         self.library.get(name, self.onlooker)
     }
 
-    fn run(&self, step: Step) -> Result<PathBuf> {
-        let Step { title, layers, scratch, argv, env, workdir: cwd, is_root } = step;
+    fn run(&self, step: BuildStep) -> Result<PathBuf> {
+        let BuildStep { title, layers, scratch, argv, env, workdir: cwd, is_root } = step;
         let (allow, host_env) = (self.allow.clone(), self.library.variables.0.clone());
-        let proxy = Proxy::new(Config { allow, host_env, ..Config::default() })?;
+        let proxy = Proxy::new(ProxyConfig { allow, host_env, ..ProxyConfig::default() })?;
         let _public = proxy.open_for_setup();
         let inside = proxy.inside(PROXY_PORT, Path::new(OWN_FOLDER));
 
@@ -48,7 +48,8 @@ impl stowbox_image::Workshop for Workshop<'_> {
         let mut spec = Spec::image(overlay);
         spec.folders.push(OWN_FOLDER.into());
         spec.files.push(apt_settings());
-        spec.files.extend(inside.files.into_iter().map(|(path, text)| File::new(path, text)));
+        spec.files
+            .extend(inside.files.into_iter().map(|(path, text)| GeneratedFile::new(path, text)));
         let sandbox = Launcher::spawn(GUEST_ARGUMENT)?.launch(spec)?.ready()?;
         network::connect(&proxy, &sandbox)?;
 

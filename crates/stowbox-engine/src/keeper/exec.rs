@@ -33,7 +33,7 @@ fn run(keeper: &Keeper, client: &Client, request: ExecRequest) -> Result<()> {
     let mut process = live.sandbox.spawn(command)?;
     process.stdin.take().inspect(|input| client.give_input(input));
 
-    let remote = &process.remote();
+    let remote = &process.signaller();
     thread::scope(|scope| {
         scope.spawn(|| {
             while let Some(Control::Signal(signal)) = client.hear() {

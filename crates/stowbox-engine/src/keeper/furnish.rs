@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use stowbox_agents::{GitIdentity, Injection, Layout, Plan};
+use stowbox_agents::{GitIdentity, Injection, InjectionPlan, SandboxLayout};
 use stowbox_git::{RunRepo, SandboxConfig, SandboxFile};
-use stowbox_sandbox::{File, USER_HOME};
+use stowbox_sandbox::{GeneratedFile, USER_HOME};
 
 use super::network::{GATEWAY_PORT, Network};
 use crate::agent_settings::AgentSettings;
@@ -40,28 +40,30 @@ pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Resu
 pub(super) fn plan_without_agent(
     run: &Run,
     variables: &BTreeMap<String, String>,
-) -> Result<Option<Plan>> {
+) -> Result<Option<InjectionPlan>> {
     let injection = injection(run, variables)?;
     let is_bare = variables.is_empty()
         && injection.git.is_none()
         && run.request.agent_settings == AgentSettings::default();
-    Ok((!is_bare).then(|| Plan::new(&injection, &Layout::default(), None)).transpose()?)
+    Ok((!is_bare)
+        .then(|| InjectionPlan::new(&injection, &SandboxLayout::default(), None))
+        .transpose()?)
 }
 
 /// Writes `plan` into the workspace, in place of any earlier one. Returns the read-only files that go
 /// with it, git's and the proxy's among them, and adds their variables to `env`.
 pub(super) fn inject(
     run: &Run,
-    plan: Option<&Plan>,
+    plan: Option<&InjectionPlan>,
     network: &Network,
     repo: Option<&RunRepo>,
     env: &mut BTreeMap<String, String>,
-) -> Result<Vec<File>> {
+) -> Result<Vec<GeneratedFile>> {
     let mut files = Vec::new();
     if let Some(plan) = plan {
         injection::withdraw(run)?;
         run.effect("inject", || injection::apply(run, plan))?;
-        files.extend(plan.files.iter().map(|file| File {
+        files.extend(plan.files.iter().map(|file| GeneratedFile {
             path: file.path.clone(),
             content: file.bytes.clone(),
             executable: file.mode & 0o100 != 0,
@@ -70,7 +72,7 @@ pub(super) fn inject(
 
     let proxy = network.inside();
     env.extend(proxy.variables);
-    files.extend(proxy.files.into_iter().map(|(path, text)| File::new(path, text)));
+    files.extend(proxy.files.into_iter().map(|(path, text)| GeneratedFile::new(path, text)));
     files.extend(configure_git(run, repo, env)?);
     Ok(files)
 }
@@ -80,7 +82,7 @@ pub(super) fn configure_git(
     run: &Run,
     repo: Option<&RunRepo>,
     env: &mut BTreeMap<String, String>,
-) -> Result<Vec<File>> {
+) -> Result<Vec<GeneratedFile>> {
     let mut hidden = byproducts::read(run)?.hidden();
     // One that is a file is there, empty, before setup, and so is not known as setup's.
     hidden.extend(run.read(|entry| entry.progress.environments.clone()));
@@ -93,6 +95,7 @@ pub(super) fn configure_git(
         SandboxConfig::new(&layout, &run.request.identity()?, repo.map(|_| GATEWAY_PORT), &hidden);
     repo.iter().try_for_each(|repo| git.add_submodules(&layout, repo, GATEWAY_PORT))?;
     env.extend(git.env);
-    let file = |SandboxFile { path, content, executable }| File { path, content, executable };
+    let file =
+        |SandboxFile { path, content, executable }| GeneratedFile { path, content, executable };
     Ok(git.files.into_iter().map(file).collect())
 }

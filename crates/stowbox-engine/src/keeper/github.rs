@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use stowbox_egress::{Guard, GuardedRequest, HostRule, Scope, Secret, Transport, new_placeholder};
+use stowbox_egress::{
+    GuardedRequest, HostRule, RequestGuard, Secret, SecretScope, Transport, new_placeholder,
+};
 use stowbox_git::BranchName;
 use stowbox_git::forge::{ApiRequest, GitHubLookup, Repository, TokenScope};
 use stowbox_git::secrets::Scanner;
@@ -45,8 +47,8 @@ pub(super) fn broker_token(
         hosts: vec![HostRule::for_url(api).cannot("use the forge's URL")?],
         value: Arc::new(move || Ok(origin.token()?.ok_or("there is no GitHub token any more")?)),
         transport: if api.scheme() == "http" { Transport::Http } else { Transport::Https },
-        scope: Scope::Guarded(
-            Guard::new(move |request| scope.check(request).map_err(|error| error.message))
+        scope: SecretScope::Guarded(
+            RequestGuard::new(move |request| scope.check(request).map_err(|error| error.message))
                 .with_bodies(|_| true),
         ),
     });

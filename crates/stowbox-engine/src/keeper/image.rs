@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use stowbox_agents::AgentKind;
 use stowbox_files::Root;
-use stowbox_image::Held;
+use stowbox_image::LockedImage;
 use stowbox_sandbox::{Overlay, Spec, login_shell};
 
 use super::phase::Phase;
@@ -22,8 +23,7 @@ use crate::run::Run;
 const OWN_PATH: &str = "/opt/stowbox/bin:/home/user/.local/bin";
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Where files are placed while a sandbox runs. Whatever an image has there is covered.
-const GENERATED_FOLDERS: [&str; 6] =
-    ["/inbox", "/opt/stowbox", OWN_FOLDER, "/etc/claude-code", "/etc/codex", "/etc/opencode"];
+const GENERATED_FOLDERS: [&str; 3] = ["/inbox", "/opt/stowbox", OWN_FOLDER];
 const EXIT_NOT_FOUND: i32 = 127;
 /// How often a wait for a pull looks whether the run is still wanted.
 const STEP: Duration = Duration::from_millis(50);
@@ -34,7 +34,7 @@ pub(super) struct System {
     /// `PATH`, `SHELL` and whatever else its programs expect.
     pub(super) variables: BTreeMap<String, String>,
     /// Keeps the layers for as long as the sandbox lives.
-    pub(super) image: Option<Held>,
+    pub(super) image: Option<LockedImage>,
 }
 
 pub(super) fn prepare(keeper: &Arc<Keeper>) -> Result<System> {
@@ -69,12 +69,14 @@ fn on_host(run: &Run) -> Result<System> {
 
 fn in_container(PodGuest { variables, has_namespaces }: PodGuest) -> System {
     let shell = variables.get("SHELL").map_or("/bin/sh", String::as_str);
-    let mut spec = if has_namespaces { Spec::container(shell) } else { Spec::lodger(shell) };
+    let mut spec =
+        if has_namespaces { Spec::container(shell) } else { Spec::plain_container(shell) };
+    spec.folders.extend(AgentKind::managed_folders().map(Into::into));
     spec.links.extend(has_namespaces.then(git_settings_link));
     System { spec, variables, image: None }
 }
 
-fn on_image(run: &Run, held: Held) -> Result<System> {
+fn on_image(run: &Run, held: LockedImage) -> Result<System> {
     let (store, scratch) = (store(&run.home).layers(), run.home.scratch(&run.id).join(IMAGE_ROOT));
     make_folder(&scratch).cannot("make room for the image's changes")?;
     let layers = &held.image.layers;
@@ -82,7 +84,8 @@ fn on_image(run: &Run, held: Held) -> Result<System> {
         Spec::image(Overlay { store: &store, layers, scratch: &scratch, includes_tmp: false });
     let shell = if held.view.has("/bin/bash") { "/bin/bash" } else { "/bin/sh" };
     spec.add_user(shell, |path| held.view.read(path));
-    spec.folders.extend(GENERATED_FOLDERS.map(Into::into));
+    spec.folders
+        .extend(GENERATED_FOLDERS.into_iter().chain(AgentKind::managed_folders()).map(Into::into));
     spec.links.push(git_settings_link());
 
     let mut variables = held.image.config.env.clone();
@@ -96,7 +99,7 @@ fn git_settings_link() -> (PathBuf, PathBuf) {
 }
 
 /// A pull cannot be interrupted, so a run that ends leaves it to end with the keeper.
-fn fetch(keeper: &Arc<Keeper>, name: String) -> Result<Held> {
+fn fetch(keeper: &Arc<Keeper>, name: String) -> Result<LockedImage> {
     let (sender, fetched) = mpsc::channel();
     keeper.spawn(move |keeper| {
         let run = &keeper.run;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use stowbox_agents::HookCall;
-use stowbox_sandbox::{Bind, File, Sandbox, Spec};
+use stowbox_sandbox::{Bind, GeneratedFile, Sandbox, Spec};
 
 use super::Keeper;
 use super::network::listen_on;
@@ -34,8 +34,11 @@ pub(super) fn own_command(name: &str) -> Vec<String> {
 }
 
 /// Returns a script that hands its arguments on to `command`.
-pub(super) fn forwarder(path: &str, command: &str) -> File {
-    File { executable: true, ..File::new(path, format!("#!/bin/sh\nexec {command} \"$@\"\n")) }
+pub(super) fn forwarder(path: &str, command: &str) -> GeneratedFile {
+    GeneratedFile {
+        executable: true,
+        ..GeneratedFile::new(path, format!("#!/bin/sh\nexec {command} \"$@\"\n"))
+    }
 }
 
 /// Puts the `stowbox` command inside.

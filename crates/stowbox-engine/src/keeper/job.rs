@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
-use stowbox_sandbox::{Bind, Command, Exit, File, Launcher, Process, Remote};
+use stowbox_sandbox::{Bind, Command, Exit, GeneratedFile, Launcher, Process, Signaller};
 
 use super::agent::Agent;
 use super::client::Client;
@@ -61,7 +61,7 @@ impl JobEnd {
 pub(super) struct JobState {
     /// How many jobs the sandbox has been given before it.
     number: u64,
-    process: Option<Remote>,
+    process: Option<Signaller>,
     cut_short: Option<(Ending, Option<i32>)>,
     /// A task that came after the start is at work.
     pub(super) is_taken: bool,
@@ -170,7 +170,7 @@ impl Job<'_> {
         let process = (run.effect("spawn", || self.live.sandbox.spawn(command)))
             .map_err(|error| image::explain_missing(run, &program, error.into()))?;
         let mut state = lock(&self.keeper.job);
-        state.process = Some(process.remote());
+        state.process = Some(process.signaller());
         if let Some((ending, exit_code)) = state.cut_short {
             state.cut_short(ending, exit_code);
         }
@@ -238,11 +238,11 @@ impl Job<'_> {
         binds.extend(git_credentials::covers(&self.keeper.run, &binds)?);
         self.mount(binds)?;
         let input = json!({"task": self.request.task, "attachments": attachments});
-        let mut files = vec![File::new("/inbox/input.json", format!("{input:#}\n"))];
+        let mut files = vec![GeneratedFile::new("/inbox/input.json", format!("{input:#}\n"))];
         for (upload, path) in
             self.request.attachments.iter().zip(&attachments[self.request.attach.len()..])
         {
-            files.push(File::new(path, upload.bytes()?));
+            files.push(GeneratedFile::new(path, upload.bytes()?));
         }
         Ok(self.live.sandbox.place(files)?)
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use stowbox_sandbox::{Census, Gauge, Spec};
+use stowbox_sandbox::{ProcessStats, Spec, StatsReader};
 
 use super::{Happening, Keeper};
 use crate::error::{Error, ErrorKind, Result};
@@ -79,7 +79,7 @@ impl Warden {
             entry.record.limits = Some(limits.clone());
             refusals.iter().for_each(|refusal| entry.record.warn(refusal));
         });
-        spec.restraints = limits.restraints(&cgroups);
+        spec.limits = limits.restraints(&cgroups);
 
         let writable = spec.binds.iter().filter(|bind| bind.is_writable());
         let folders = writable.map(|bind| bind.source.clone()).collect();
@@ -194,9 +194,14 @@ impl Watch {
     }
 
     /// Checks what no kernel limit holds, and returns how much more memory the sandbox may take.
-    fn room_in_memory(&self, gauge: &Gauge, census: Census, commands: usize) -> Result<u64> {
+    fn room_in_memory(
+        &self,
+        gauge: &StatsReader,
+        census: ProcessStats,
+        commands: usize,
+    ) -> Result<u64> {
         let InForce { memory, pids, .. } = self.limits;
-        // Each command has a shepherd.
+        // Each command has a reaper.
         if pids.by == Enforcer::Watch && census.threads > pids.limit + commands as u64 {
             let fault = format!("it was killed (SIGKILL) with over {} processes", pids.limit);
             return Err(passed(fault, "--pids"));
@@ -240,7 +245,9 @@ pub(super) fn start_watch(keeper: &Arc<Keeper>) {
             return;
         }
         // Only a sandbox that has ended gives no gauge.
-        let Ok(gauge) = keeper.live().and_then(|live| Ok(live.sandbox.gauge()?)) else { return };
+        let Ok(gauge) = keeper.live().and_then(|live| Ok(live.sandbox.stats_reader()?)) else {
+            return;
+        };
         thread::scope(|scope| {
             scope.spawn(|| watch_disk(&keeper, &watch));
             watch_processes(&keeper, &watch, gauge);
@@ -248,11 +255,11 @@ pub(super) fn start_watch(keeper: &Arc<Keeper>) {
     });
 }
 
-fn watch_processes(keeper: &Keeper, watch: &Watch, gauge: Gauge) {
+fn watch_processes(keeper: &Keeper, watch: &Watch, gauge: StatsReader) {
     let (mut ticks, mut ticks_at) = (0, Instant::now());
     let mut warnings = Vec::new();
     while let Some(before) = watch.wait_for_work(watch.idle_time_left()) {
-        let census = gauge.census();
+        let census = gauge.process_stats();
         let room = match watch.room_in_memory(&gauge, census, before.commands) {
             Ok(room) => room,
             Err(verdict) => {

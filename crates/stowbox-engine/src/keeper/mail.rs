@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use stowbox_sandbox::{Bind, File};
+use stowbox_sandbox::{Bind, GeneratedFile};
 
 use super::job::Job;
 use crate::error::{Attempt, Result};
@@ -19,6 +19,6 @@ pub(super) fn fill_inbox(job: &Job, turn: &MailTurn) -> Result<()> {
     }
     let bind = |name: &str| Bind::new(folder.join(name), format!("/inbox/{name}"), false);
     job.mount(vec![bind(MailTurn::ATTACHMENTS), bind(MailTurn::ORIGINAL)])?;
-    let input = File::new("/inbox/input.json", format!("{:#}\n", turn.input));
+    let input = GeneratedFile::new("/inbox/input.json", format!("{:#}\n", turn.input));
     Ok(job.live.sandbox.place(vec![input])?)
 }

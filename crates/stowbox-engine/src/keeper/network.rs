@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use stowbox_egress::{
-    Budget, Config, Destination, HostRule, Inside, Proxy, Reached, Refused, Secret, SetupAccess,
-    Usage,
+    ClientSetup, Destination, HostRule, Proxy, ProxyConfig, Reached, Refused, Secret, SetupAccess,
+    TokenBudget, Usage,
 };
 use stowbox_git::{Gateway, Policy, RunRepo, StartEnclosure};
-use stowbox_sandbox::{JUNCTION, Sandbox};
+use stowbox_sandbox::{Sandbox, TRANSPARENT_PROXY_ADDRESS};
 
 use super::{Keeper, job};
 use crate::error::{Attempt, Result};
@@ -44,10 +44,10 @@ impl Network {
     pub(super) fn new(keeper: &Arc<Keeper>, secrets: Vec<Secret>) -> Result<Self> {
         let request = &keeper.run.request;
         let [on_reach, on_refusal, on_usage, on_spent] = [(); 4].map(|()| Arc::clone(keeper));
-        let proxy = Proxy::new(Config {
+        let proxy = Proxy::new(ProxyConfig {
             allow: request.allow.iter().map(|rule| request.narrow(rule.clone())).collect(),
             secrets,
-            budget: Budget {
+            budget: TokenBudget {
                 max_tokens: Some(keeper.run.request.max_tokens),
                 on_usage: Some(Arc::new(move |usage: &Usage| {
                     note(&on_usage.run, |record| record.usage = Some(*usage));
@@ -73,7 +73,7 @@ impl Network {
     }
 
     /// Returns the variables and files that programs inside need in order to use the proxy.
-    pub(super) fn inside(&self) -> Inside {
+    pub(super) fn inside(&self) -> ClientSetup {
         self.with_proxy(|proxy| proxy.inside(PROXY_PORT, Path::new(OWN_FOLDER))).unwrap_or_default()
     }
 
@@ -84,7 +84,8 @@ impl Network {
     /// Says whether it is the keeper that answers on this port inside.
     pub(super) fn listens_on(&self, port: u16) -> bool {
         let forwarded = self.with_proxy(Proxy::direct_destinations).unwrap_or_default();
-        [PROXY_PORT, GATEWAY_PORT, crate::inside::PORT, JUNCTION.port()].contains(&port)
+        [PROXY_PORT, GATEWAY_PORT, crate::inside::PORT, TRANSPARENT_PROXY_ADDRESS.port()]
+            .contains(&port)
             || forwarded.iter().any(|destination| destination.listen_address().port() == port)
     }
 
@@ -190,10 +191,10 @@ impl Network {
 pub(crate) fn connect(proxy: &Proxy, sandbox: &Sandbox) -> Result<()> {
     proxy.serve(listen_on(sandbox, PROXY_PORT)?)?;
     // Where the kernel does not allow this, programs are left with the proxy's variables.
-    if let Ok((switchboard, names)) = sandbox.intercept() {
-        let router = proxy.serve_names(names)?;
+    if let Ok((transparent_proxy, names)) = sandbox.intercept() {
+        let router = proxy.serve_dns(names)?;
         thread::spawn(move || {
-            switchboard.serve(|to| router.route(to), |client, to| router.carry(client, to))
+            transparent_proxy.serve(|to| router.route(to), |client, to| router.forward(client, to))
         });
     }
     serve_direct(proxy, sandbox, proxy.direct_destinations())

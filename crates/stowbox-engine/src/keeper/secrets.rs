@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use secrecy::ExposeSecret;
-use stowbox_egress::{Guard, Scope, Secret};
+use stowbox_egress::{RequestGuard, Secret, SecretScope};
 use stowbox_git::forge::ForgeKind;
 
 use super::start::Furnishing;
@@ -83,9 +83,9 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
         let secret = Secret {
             value: Arc::new(move || Ok(stored.require(&wanted)?.value)),
             scope: if is_forge_token {
-                Scope::Guarded(Guard::reading(FORGE_ONLY_READS))
+                SecretScope::Guarded(RequestGuard::reading(FORGE_ONLY_READS))
             } else {
-                Scope::Any
+                SecretScope::Any
             },
             ..Secret::new(found.name, hosts, found.value)?
         };

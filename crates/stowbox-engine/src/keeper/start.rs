@@ -46,7 +46,7 @@ pub(super) struct Live {
     pub(super) own_env: Mutex<BTreeMap<String, String>>,
     cwd: PathBuf,
     user: User,
-    _image: Option<stowbox_image::Held>,
+    _image: Option<stowbox_image::LockedImage>,
 }
 
 impl Live {

@@ -23,7 +23,7 @@ pub(super) fn watch<T>(
         let no_sync = live.checkpoints.pause_sync();
         run.update(|entry| entry.progress.is_step_alone = true)?;
         drop(no_sync);
-        if live.sandbox.gauge()?.census().threads > 0 {
+        if live.sandbox.stats_reader()?.process_stats().threads > 0 {
             byproducts::note_other_writer(run)?;
         }
         byproducts::change(run, repo, || repo.begin_step(enclosure, step))?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use stowbox_sandbox::{File, Launcher, Sandbox, Spec, SubordinateIds};
+use stowbox_sandbox::{GeneratedFile, Launcher, Sandbox, Spec, SubordinateIds};
 
 use super::Keeper;
 use super::inside::{PROGRAM, forwarder};
@@ -32,9 +32,9 @@ impl Superuser {
     pub(super) fn furnish(keeper: &Keeper, spec: &mut Spec) -> Self {
         let request = &keeper.run.request;
         let is_on_host = !request.has_image();
-        let script = |name: &str, text: &str| File {
+        let script = |name: &str, text: &str| GeneratedFile {
             executable: true,
-            ..File::new(format!("/opt/stowbox/bin/{name}"), text)
+            ..GeneratedFile::new(format!("/opt/stowbox/bin/{name}"), text)
         };
         spec.files.push(forwarder("/opt/stowbox/bin/sudo", &format!("{PROGRAM} {SUDO_ARGUMENT}")));
         if is_on_host {
@@ -51,7 +51,7 @@ impl Superuser {
         self.setup.get_or_init(|| {
             let unseal = || {
                 let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
-                sandbox.unseal(launcher, PRIVATE_PREFIX.into(), self.most_bytes)
+                sandbox.make_writable(launcher, PRIVATE_PREFIX.into(), self.most_bytes)
             };
             let failure = (self.is_on_host && self.can_mount).then(unseal).and_then(Result::err);
             let (name, value) = match self.is_on_host {
@@ -88,6 +88,6 @@ pub(super) fn lend_ids(run: &Run, spec: &mut Spec) {
 }
 
 /// apt checks that it has really become the user with which it downloads.
-pub(crate) fn apt_settings() -> File {
-    File::new(APT_SETTINGS, "APT::Sandbox::User \"root\";\n")
+pub(crate) fn apt_settings() -> GeneratedFile {
+    GeneratedFile::new(APT_SETTINGS, "APT::Sandbox::User \"root\";\n")
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
-use stowbox_sandbox::Restraints;
+use stowbox_sandbox::ProcessLimits;
 
 use super::cgroup::Cgroups;
 use super::hierarchy::Controller;
@@ -65,7 +65,7 @@ impl InForce {
     pub(crate) fn new(asked: &Limits, cgroups: &Cgroups) -> Self {
         let by = |controller, otherwise| cgroups.enforcer(controller).unwrap_or(otherwise);
         let counter =
-            if Restraints::can_count_processes() { Enforcer::Rlimit } else { Enforcer::Watch };
+            if ProcessLimits::can_count_processes() { Enforcer::Rlimit } else { Enforcer::Watch };
         Self {
             memory: Limit {
                 limit: asked.memory.unwrap_or_else(|| default_memory(machine_memory())),
@@ -83,10 +83,10 @@ impl InForce {
     }
 
     /// Returns what each command must take on for these to hold.
-    pub(crate) fn restraints(&self, cgroups: &Cgroups) -> Restraints {
+    pub(crate) fn restraints(&self, cgroups: &Cgroups) -> ProcessLimits {
         let is_scheduled = self.cpus.by == Enforcer::Scheduler;
         let round_up = |cpus| (1..u16::MAX).find(|whole| f64::from(*whole) >= cpus);
-        Restraints {
+        ProcessLimits {
             cgroup_entries: cgroups.entries(),
             processes: (self.pids.by == Enforcer::Rlimit).then_some(self.pids.limit),
             processors: self

@@ -1,6 +1,6 @@
 //! Makes a project out of a `stowbox.toml` and the files that it names.
 
-use stowbox_agents::{File, Injection, Sources};
+use stowbox_agents::{InjectedFile, Injection, Sources};
 
 use super::{Definition, Encoding, Script, Skill, SkillFile, SlashCommand};
 use crate::Engine;
@@ -38,12 +38,12 @@ impl Engine {
             let files = files.map(|file| skill_file(&name, file)).collect();
             definition.skills.insert(name, Skill { enabled: None, files });
         }
-        for File { path, bytes, .. } in sources.commands {
+        for InjectedFile { path, bytes, .. } in sources.commands {
             let name = path.with_extension("").display().to_string();
             let content = String::from_utf8_lossy(&bytes).into_owned();
             definition.commands.insert(name, SlashCommand { enabled: None, content });
         }
-        for File { path, bytes, .. } in sources.scripts {
+        for InjectedFile { path, bytes, .. } in sources.scripts {
             let (content, encoding) = Encoding::encode(bytes);
             let script = Script { enabled: None, content, encoding };
             definition.scripts.insert(path.display().to_string(), script);
@@ -52,7 +52,10 @@ impl Engine {
     }
 }
 
-fn skill_file(skill: &str, File { path, bytes, mode }: File) -> (String, SkillFile) {
+fn skill_file(
+    skill: &str,
+    InjectedFile { path, bytes, mode }: InjectedFile,
+) -> (String, SkillFile) {
     let (content, encoding) = Encoding::encode(bytes);
     let path = path.strip_prefix(skill).unwrap_or(&path).display().to_string();
     (path, SkillFile { content, encoding, executable: mode & 0o100 != 0 })

@@ -216,7 +216,7 @@ pub(super) static KEYS: &[Key] = &[
     Key::new("git.submodule_hosts", Shape::Texts, "The hosts that a repository may name for submodules and LFS, and have your credentials used: `HOST[:PORT]` or `*.DOMAIN`",
         |run, value| put(&mut run.submodule_hosts, value)),
 
-    Key::new("agent.name", Shape::Choice(&["claude", "codex", "opencode", "pi"]), "The agent for a task that names none",
+    Key::new("agent.name", Shape::Choice(stowbox_agents::AgentKind::NAMES), "The agent for a task that names none",
         |run, value| put(&mut run.agent_settings.name, value)),
     Key::new("agent.version", Shape::Text, "Its version, in place of the pinned one",
         |run, value| put(&mut run.agent_settings.version, value)).of("agent.name"),

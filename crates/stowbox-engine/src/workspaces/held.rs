@@ -231,7 +231,7 @@ impl Held<'_> {
     /// In a cluster, the bucket has the workspace and this server only a copy.
     fn pull(&self) -> Result<()> {
         let (store, name) = (&self.history.store, self.history.name());
-        if store.has_news(name)? {
+        if store.has_remote_changes(name)? {
             store.pull(name)?;
         }
         Ok(())

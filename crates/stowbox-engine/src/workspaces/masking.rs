@@ -14,6 +14,7 @@ use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use stowbox_agents::AgentKind;
 use stowbox_egress::Masker;
 use stowbox_files::{Entry, Root, WorkspacePath};
 use stowbox_snapshot::Snapshot;
@@ -24,15 +25,8 @@ use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::exposed::{Pool, tags};
 use crate::names::WorkspaceName;
 
-/// Where stowbox and the agents record what was said and run.
-const TRANSCRIPTS: [(Root, &str); 6] = [
-    (Root::Data, "events"),
-    (Root::Data, "sessions"),
-    (Root::Home, ".claude/projects"),
-    (Root::Home, ".codex/sessions"),
-    (Root::Home, ".local/share/opencode"),
-    (Root::Home, ".pi/agent/sessions"),
-];
+/// Where stowbox records what was said and run. Each agent has a folder of its own too.
+const TRANSCRIPTS: [(Root, &str); 2] = [(Root::Data, "events"), (Root::Data, "sessions")];
 /// The longest escape of one byte is JSON's `\u0000`.
 const MAX_ESCAPE: usize = 6;
 
@@ -158,9 +152,11 @@ fn mask_path(masker: &Masker, path: &Path) -> PathBuf {
 
 fn is_transcript(path: &WorkspacePath) -> bool {
     let is_in =
-        |(root, folder): &(Root, &str)| path.root() == *root && path.relative().starts_with(folder);
+        |(root, folder): (Root, &str)| path.root() == root && path.relative().starts_with(folder);
+    let conversations = AgentKind::ALL.map(|agent| (Root::Home, agent.conversation_folder()));
     // Claude keeps its memory there too, which people edit.
-    TRANSCRIPTS.iter().any(is_in) && Path::extension(path.as_ref()).is_none_or(|it| it != "md")
+    TRANSCRIPTS.into_iter().chain(conversations).any(is_in)
+        && Path::extension(path.as_ref()).is_none_or(|it| it != "md")
 }
 
 impl Masking {

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, EntryKind, FileError, MAX_LINKS, WorkspacePath, names_last_first};
-use stowbox_snapshot::{Kind, Listed, Snapshot};
+use stowbox_snapshot::{Kind, ListedEntry, Snapshot};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -13,7 +13,7 @@ enum Found {
     /// At the folder with this path in the checkpoint.
     Folder(PathBuf),
     /// At a file, or at a link that was not to be followed.
-    Other(PathBuf, Listed),
+    Other(PathBuf, ListedEntry),
     Nothing(FileError),
 }
 
@@ -95,7 +95,7 @@ fn resolve(snapshot: &Snapshot, asked: &WorkspacePath, follows_last: bool) -> Re
     Ok(Found::Folder(folder))
 }
 
-fn entry(Listed { name, kind, size, mode, modified, target }: Listed) -> Entry {
+fn entry(ListedEntry { name, kind, size, mode, modified, target }: ListedEntry) -> Entry {
     let (kind, size) = match kind {
         Kind::File => (EntryKind::File, size),
         Kind::Folder => (EntryKind::Directory, 0),

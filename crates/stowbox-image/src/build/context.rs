@@ -1,13 +1,13 @@
-//! What a `COPY` may read: a folder less its `.dockerignore`, or another image.
+//! The build context that a `COPY` reads: a folder less its `.dockerignore`, or another image.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
-use crate::archive::tidy;
 use crate::error::{Error, Result};
-use crate::view::{LONGEST_TEXT, Node, View};
+use crate::unpack::normalize;
+use crate::view::{LayerEntry, LayerView, MAX_TEXT};
 
 const WITHIN_A_NAME: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -15,27 +15,25 @@ const WITHIN_A_NAME: MatchOptions = MatchOptions {
     require_literal_leading_dot: false,
 };
 
-/// A path from the context's root, and what is there.
-pub(super) type Found = (PathBuf, Node);
+/// A path from the context's root, and its entry.
+pub(super) type ContextEntry = (PathBuf, LayerEntry);
 
-pub(super) struct Context {
-    view: View,
+pub(super) struct BuildContext {
+    view: LayerView,
     /// Each pattern, and whether it ignores or excepts. The last that matches decides.
     rules: Vec<(Pattern, bool)>,
     hidden: Option<PathBuf>,
 }
 
-impl Context {
-    pub(super) fn of_image(view: View) -> Self {
+impl BuildContext {
+    pub(super) fn of_image(view: LayerView) -> Self {
         Self { view, rules: Vec::new(), hidden: None }
     }
 
     pub(super) fn of_folder(folder: Option<&Path>, hidden: &Path) -> Result<Self> {
-        let view = View::new(folder.map(Path::to_owned).into_iter());
+        let view = LayerView::new(folder.map(Path::to_owned).into_iter());
         let text = match view.read(".dockerignore") {
-            Some(text)
-                if (text.len() as u64) < LONGEST_TEXT && !text.contains(['\0', '\u{fffd}']) =>
-            {
+            Some(text) if (text.len() as u64) < MAX_TEXT && !text.contains(['\0', '\u{fffd}']) => {
                 text
             }
             None if folder
@@ -43,7 +41,7 @@ impl Context {
             {
                 String::new()
             }
-            // Going on would copy what it leaves out.
+            // Continuing would copy the files that `.dockerignore` excludes.
             _ => {
                 let fault = "it is not a readable UTF-8 file of under 1 MiB within the context";
                 return Err(Error::invalid(".dockerignore", fault));
@@ -51,7 +49,7 @@ impl Context {
         };
         let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
         let rule = |line: &str| {
-            let pattern = tidy(Path::new(line.trim_start_matches('!').trim()));
+            let pattern = normalize(Path::new(line.trim_start_matches('!').trim()));
             let pattern = pattern.to_string_lossy().replace("**.", "**/*.");
             let pattern = Pattern::new(&pattern).map_err(|error| {
                 Error::invalid(".dockerignore", format_args!("{line}: {}", error.msg))
@@ -63,7 +61,7 @@ impl Context {
     }
 
     /// Returns what a source names, with links followed. Only a wildcard may match nothing.
-    pub(super) fn find(&self, source: &str) -> Result<Vec<Found>, String> {
+    pub(super) fn find(&self, source: &str) -> Result<Vec<ContextEntry>, String> {
         let is_wild = |text: &str| text.contains(['*', '?', '[']);
         let look = |path: PathBuf| {
             let (real, node) = self.view.resolve(&path).ok()?;
@@ -71,7 +69,7 @@ impl Context {
                 .map(|node| (path, node))
         };
         let mut found = Vec::from_iter(look(PathBuf::new()));
-        for name in tidy(Path::new(source)).iter().map(|name| name.to_string_lossy()) {
+        for name in normalize(Path::new(source)).iter().map(|name| name.to_string_lossy()) {
             let mut paths = Vec::new();
             for (folder, node) in found.iter().filter(|(_, node)| node.metadata.is_dir()) {
                 match Pattern::new(&name).ok().filter(|_| is_wild(&name)) {
@@ -94,7 +92,7 @@ impl Context {
         Ok(found)
     }
 
-    pub(super) fn children(&self, (path, folder): &Found) -> io::Result<Vec<Found>> {
+    pub(super) fn children(&self, (path, folder): &ContextEntry) -> io::Result<Vec<ContextEntry>> {
         let all = folder.children()?.into_iter().map(|(name, node)| (path.join(name), node));
         Ok(all.filter(|(path, node)| self.may_read(path, node)).collect())
     }
@@ -108,9 +106,9 @@ impl Context {
     }
 
     /// An ignored folder is entered if an exception could name something in it.
-    fn may_read(&self, path: &Path, node: &Node) -> bool {
+    fn may_read(&self, path: &Path, node: &LayerEntry) -> bool {
         let has_exceptions = self.rules.iter().any(|(_, ignores)| !ignores);
-        self.hidden.as_ref().is_none_or(|hidden| !node.place().starts_with(hidden))
+        self.hidden.as_ref().is_none_or(|hidden| !node.host_path().starts_with(hidden))
             && ((node.metadata.is_dir() && has_exceptions) || !self.ignores(path))
     }
 }
@@ -125,7 +123,7 @@ mod tests {
     fn a_dockerignore_that_cannot_be_read_whole_stops_the_build() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join(".dockerignore");
-        let opens = || Context::of_folder(Some(folder.path()), Path::new("/hidden")).is_ok();
+        let opens = || BuildContext::of_folder(Some(folder.path()), Path::new("/hidden")).is_ok();
         assert!(opens());
         std::os::unix::fs::symlink("../outside", &file).unwrap();
         assert!(!opens());
@@ -142,7 +140,7 @@ mod tests {
     fn any_line_end_separates_rules() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(".dockerignore"), "a\rb\r\nc\n").unwrap();
-        let context = Context::of_folder(Some(folder.path()), Path::new("/hidden")).unwrap();
+        let context = BuildContext::of_folder(Some(folder.path()), Path::new("/hidden")).unwrap();
         assert_eq!(
             Vec::from_iter(context.rules.iter().map(|rule| rule.0.as_str())),
             ["a", "b", "c"]

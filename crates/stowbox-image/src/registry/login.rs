@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
 
-use crate::error::{Attempt, Error, Result, if_present};
+use crate::error::{Error, IoContext, Result, if_present};
 use crate::reference::{DOCKER_HUB, canonical_registry};
 
 /// The name under which Docker keeps its own registry's login.
@@ -21,13 +21,13 @@ pub struct Logins {
     variables: BTreeMap<String, String>,
 }
 
-pub(super) enum Login {
+pub(super) enum RegistryLogin {
     /// `USER:PASSWORD`.
     Password(String),
     RefreshToken(String),
 }
 
-impl Login {
+impl RegistryLogin {
     pub(super) fn basic(&self) -> String {
         let (Self::Password(secret) | Self::RefreshToken(secret)) = self;
         format!("Basic {}", BASE64_STANDARD.encode(secret))
@@ -35,12 +35,12 @@ impl Login {
 }
 
 impl Logins {
-    /// Returns those of the user whose environment this is.
+    /// Uses the logins of the user whose environment is `variables`.
     pub fn of(variables: BTreeMap<String, String>) -> Self {
         Self { variables }
     }
 
-    pub(super) fn find(&self, registry: &str) -> Result<Option<Login>> {
+    pub(super) fn find(&self, registry: &str) -> Result<Option<RegistryLogin>> {
         let path =
             |name: &str| self.variables.get(name).filter(|it| !it.is_empty()).map(PathBuf::from);
         let docker = path("DOCKER_CONFIG").or_else(|| Some(path("HOME")?.join(".docker")));
@@ -53,7 +53,7 @@ impl Logins {
         found.find_map(Result::transpose).transpose()
     }
 
-    fn find_in(&self, file: &Path, registry: &str) -> Result<Option<Login>> {
+    fn find_in(&self, file: &Path, registry: &str) -> Result<Option<RegistryLogin>> {
         let text = if_present(fs::read_to_string(file));
         let text = text.cannot(format_args!("read {}", file.display()))?.unwrap_or_default();
         let settings: Value = match text.trim_start_matches('\u{feff}').trim() {
@@ -69,8 +69,9 @@ impl Logins {
         Ok(helped.or_else(|| written_login(entry("auths")?)))
     }
 
-    /// A helper that is missing or has no answer must not stop the pull of a public image.
-    fn ask_helper(&self, helper: &str, registry: &str) -> Option<Login> {
+    /// Asks a credential helper. One that is missing or has no answer must not stop the pull of a
+    /// public image.
+    fn ask_helper(&self, helper: &str, registry: &str) -> Option<RegistryLogin> {
         let mut command = Command::new(format!("docker-credential-{helper}"));
         command.arg("get").env_clear().envs(&self.variables).current_dir("/");
         let mut child = command
@@ -80,26 +81,26 @@ impl Logins {
             .spawn()
             .ok()?;
         let server = if registry == DOCKER_HUB { DOCKER_HUB_ENTRY } else { registry };
-        // One that does not read its question may still answer.
+        // A helper that does not read its stdin may still answer.
         let _ = child.stdin.take()?.write_all(server.as_bytes());
         let answer: Value = serde_json::from_slice(&child.wait_with_output().ok()?.stdout).ok()?;
         match (answer["Username"].as_str()?, answer["Secret"].as_str()?) {
             (_, "") => None,
-            ("<token>", token) => Some(Login::RefreshToken(token.into())),
-            (user, password) => Some(Login::Password(format!("{user}:{password}"))),
+            ("<token>", token) => Some(RegistryLogin::RefreshToken(token.into())),
+            (user, password) => Some(RegistryLogin::Password(format!("{user}:{password}"))),
         }
     }
 }
 
-fn written_login(entry: &Value) -> Option<Login> {
+fn written_login(entry: &Value) -> Option<RegistryLogin> {
     let field = |name: &str| entry[name].as_str().filter(|text| !text.is_empty());
     if let Some(token) = field("identitytoken") {
-        return Some(Login::RefreshToken(token.into()));
+        return Some(RegistryLogin::RefreshToken(token.into()));
     }
     let encoded = field("auth").and_then(|text| BASE64_STANDARD.decode(text.trim()).ok());
     let pair = encoded.and_then(|bytes| String::from_utf8(bytes).ok());
     pair.or_else(|| Some(format!("{}:{}", field("username")?, field("password")?)))
-        .map(Login::Password)
+        .map(RegistryLogin::Password)
 }
 
 /// An entry is named by a host or by a URL.

@@ -15,44 +15,45 @@ use reqwest::blocking::Client;
 use url::Url;
 
 pub use login::Logins;
-use session::Session;
+use session::RegistrySession;
 
 use crate::digest::Digest;
-use crate::error::{Attempt, Error, Result};
-use crate::manifest::{self, Description, Descriptor, Manifest};
+use crate::error::{Error, IoContext, Result};
+use crate::manifest::{self, Descriptor, ImageMetadata, Manifest};
 use crate::reference::Reference;
-use crate::store::{Held, Store};
-use crate::unpack::MOST_BYTES;
-use crate::{OnProgress, Progress};
+use crate::store::{ImageStore, LockedImage};
+use crate::unpack::MAX_BYTES;
+use crate::{OnProgress, PullProgress};
 
 const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(4)];
 const DOWNLOADS_AT_ONCE: usize = 4;
-const MOST_LAYERS: usize = 500;
+const MAX_LAYERS: usize = 500;
 
-/// The way to registries.
+/// The client, logins and network policy for reaching registries.
 pub struct Registry<'a> {
-    /// It must follow no redirect by itself.
+    /// The HTTP client, which must not follow redirects itself.
     pub client: Client,
     /// The logins that may be used.
     pub logins: Logins,
-    /// Says whether a request may go to an address. A registry can lead to any other.
+    /// Returns whether a request may go to a URL. A registry can redirect to any other.
     pub may_reach: &'a (dyn Fn(&Url) -> bool + Sync),
 }
 
-impl Store {
-    /// Asks the registry what `reference` is now, and fetches and unpacks that unless it is here.
+impl ImageStore {
+    /// Resolves `reference` in the registry, and downloads and unpacks the image unless it is
+    /// stored.
     pub fn pull(
         &self,
         reference: &Reference,
         registry: &Registry,
         on_progress: OnProgress,
-    ) -> Result<Held> {
-        let session = Session::new(registry, reference)?;
+    ) -> Result<LockedImage> {
+        let session = RegistrySession::new(registry, reference)?;
         let document = |path: String, digest: Option<&Digest>| {
             let read = || {
                 let response = session.get(&path, 0)?;
-                manifest::read_document(response).map_err(|error| session.broke_off(error))
+                manifest::read_document(response).map_err(|error| session.connection_error(error))
             };
             manifest::checked(with_retries(read, || 0)?, digest)
         };
@@ -61,17 +62,17 @@ impl Store {
         let Manifest { config, layers } =
             Manifest::find(first, |digest| document(format!("manifests/{digest}"), Some(digest)))?;
         let total = layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size));
-        if layers.len() > MOST_LAYERS || total > MOST_BYTES {
+        if layers.len() > MAX_LAYERS || total > MAX_BYTES {
             return Err(Error::unusable("it has over 500 layers or 64 GiB"));
         }
         let config = document(format!("blobs/{}", config.digest), Some(&config.digest))?;
-        let description = Description::parse(&config, layers.len())?;
+        let description = ImageMetadata::parse(&config, layers.len())?;
 
         self.import((reference.to_string(), None), description, on_progress, |folder| {
             let done = AtomicU64::new(0);
             let count = |bytes| {
                 let done = (done.fetch_add(bytes, Relaxed) + bytes).min(total);
-                on_progress(Progress { stage: "pulling", done, total });
+                on_progress(PullProgress { stage: "pulling", done, total });
             };
             fs::create_dir_all(folder).cannot("make room for the image")?;
             Downloads { session: &session, folder, count: &count }.fetch_all(&layers)?;
@@ -84,7 +85,7 @@ impl Store {
 }
 
 struct Downloads<'a> {
-    session: &'a Session<'a>,
+    session: &'a RegistrySession<'a>,
     folder: &'a Path,
     count: &'a (dyn Fn(u64) + Sync),
 }
@@ -144,7 +145,7 @@ impl Downloads<'_> {
                 Ok(0) => Err(io::Error::other("a layer is shorter than its manifest says")),
                 read => read,
             };
-            let count = count.map_err(|error| self.session.broke_off(error))?;
+            let count = count.map_err(|error| self.session.connection_error(error))?;
             file.write_all(&buffer[..count]).cannot("write a download")?;
             (self.count)(count as u64);
         }
@@ -152,7 +153,7 @@ impl Downloads<'_> {
     }
 }
 
-/// Tries again after a fault that may pass. A try that gets further than all before it is free.
+/// Retries after a temporary error. An attempt that makes new progress resets the count.
 fn with_retries<T>(attempt: impl Fn() -> Result<T>, reached: impl Fn() -> u64) -> Result<T> {
     let (mut delays, mut furthest) = (RETRY_DELAYS.iter(), reached());
     loop {

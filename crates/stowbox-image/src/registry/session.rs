@@ -13,32 +13,32 @@ use serde_json::Value;
 use url::{Url, form_urlencoded};
 
 use super::Registry;
-use super::login::Login;
+use super::login::RegistryLogin;
 use crate::error::{Error, Result};
 use crate::reference::{Reference, is_loopback};
 
-const MOST_REDIRECTS: usize = 10;
-const LONGEST_ANSWER: u64 = 1 << 20;
+const MAX_REDIRECTS: usize = 10;
+const MAX_ANSWER: u64 = 1 << 20;
 const ACCEPTED: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json, */*";
 
-pub(super) struct Session<'a> {
+pub(super) struct RegistrySession<'a> {
     registry: &'a Registry<'a>,
     reference: &'a Reference,
-    state: Mutex<State>,
+    state: Mutex<RegistryState>,
 }
 
 #[derive(Clone)]
-struct State {
+struct RegistryState {
     endpoint: Url,
     authorization: Option<String>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> RegistrySession<'a> {
     pub(super) fn new(registry: &'a Registry, reference: &'a Reference) -> Result<Self> {
-        let state = State { endpoint: reference.endpoint()?, authorization: None };
+        let state = RegistryState { endpoint: reference.endpoint()?, authorization: None };
         Ok(Self { registry, reference, state: Mutex::new(state) })
     }
 
@@ -46,14 +46,14 @@ impl<'a> Session<'a> {
     pub(super) fn get(&self, path: &str, offset: u64) -> Result<Response> {
         let mut response = self.follow(path, offset)?;
         if response.status() == 400 && self.state().endpoint.scheme() == "http" {
-            // That is how a TLS server answers plain HTTP.
+            // A TLS server answers plain HTTP with 400, so retry with HTTPS.
             let _ = self.state().endpoint.set_scheme("https");
             response = self.follow(path, offset)?;
         }
         let mut login = None;
         if response.status() == 401 && response.url().origin() == self.state().endpoint.origin() {
             login = self.registry.logins.find(self.reference.registry())?;
-            let authorization = self.meet_challenge(&response, login.as_ref())?;
+            let authorization = self.authenticate(&response, login.as_ref())?;
             self.state().authorization = Some(authorization);
             response = self.follow(path, offset)?;
         }
@@ -65,15 +65,15 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub(super) fn broke_off(&self, source: io::Error) -> Error {
+    pub(super) fn connection_error(&self, source: io::Error) -> Error {
         Error::Unreachable { host: self.reference.registry().into(), source }
     }
 
     fn follow(&self, path: &str, offset: u64) -> Result<Response> {
-        let State { endpoint, authorization } = self.state().clone();
+        let RegistryState { endpoint, authorization } = self.state().clone();
         let mut url =
             self.safe_url(&endpoint, &format!("./{}/{path}", self.reference.repository))?;
-        for _ in 0..MOST_REDIRECTS {
+        for _ in 0..MAX_REDIRECTS {
             let mut request = self.registry.client.get(url.clone()).header(ACCEPT, ACCEPTED);
             if let Some(value) =
                 authorization.as_ref().filter(|_| url.origin() == endpoint.origin())
@@ -95,17 +95,17 @@ impl<'a> Session<'a> {
     }
 
     /// Returns the value for `Authorization`.
-    fn meet_challenge(&self, refusal: &Response, login: Option<&Login>) -> Result<String> {
+    fn authenticate(&self, refusal: &Response, login: Option<&RegistryLogin>) -> Result<String> {
         let challenges = refusal.headers().get_all(WWW_AUTHENTICATE);
         let bearer = challenges.iter().filter_map(|it| parse_bearer(it.to_str().ok()?)).next();
         let Some((realm, service)) = bearer else {
-            return login.map(Login::basic).ok_or_else(|| self.denied(false));
+            return login.map(RegistryLogin::basic).ok_or_else(|| self.denied(false));
         };
         let mut url = self.safe_url(refusal.url(), &realm)?;
         let scope = format!("repository:{}:pull", self.reference.repository);
         let wanted = service.iter().map(|service| ("service", service)).chain([("scope", &scope)]);
         let request = match login {
-            Some(Login::RefreshToken(token)) => {
+            Some(RegistryLogin::RefreshToken(token)) => {
                 let form = form_urlencoded::Serializer::new(String::new())
                     .extend_pairs([("grant_type", "refresh_token"), ("client_id", "stowbox")])
                     .append_pair("refresh_token", token)
@@ -126,7 +126,7 @@ impl<'a> Session<'a> {
         token.map(|token| format!("Bearer {token}")).ok_or_else(|| self.denied(login.is_some()))
     }
 
-    /// Resolves an address that the registry gave. Only a registry on loopback may lead there.
+    /// Resolves a URL that the registry gave. Only a registry on loopback may redirect to loopback.
     fn safe_url(&self, base: &Url, address: &str) -> Result<Url> {
         let is_local = is_loopback(&self.state().endpoint);
         let is_safe = |url: &Url| if is_loopback(url) { is_local } else { url.scheme() == "https" };
@@ -147,8 +147,8 @@ impl<'a> Session<'a> {
             status => {
                 let (host, answer) = (host_of(response.url()), json_of(response));
                 let words = answer["errors"][0]["message"].as_str().into_iter();
-                let said = words.map(|words| format!(": {words:.300}")).collect();
-                Err(Error::Answer { host, status, said })
+                let detail = words.map(|words| format!(": {words:.300}")).collect();
+                Err(Error::Answer { host, status, detail })
             }
         }
     }
@@ -158,7 +158,7 @@ impl<'a> Session<'a> {
         Error::Denied { registry: registry.into(), repository: repository.clone(), had_login }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, RegistryState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -174,7 +174,7 @@ fn host_of(url: &Url) -> String {
 }
 
 fn json_of(response: Response) -> Value {
-    serde_json::from_reader(io::BufReader::new(response.take(LONGEST_ANSWER))).unwrap_or_default()
+    serde_json::from_reader(io::BufReader::new(response.take(MAX_ANSWER))).unwrap_or_default()
 }
 
 /// Returns the realm and the service of `Bearer realm="…",service="…"`.

@@ -1,4 +1,4 @@
-//! Folders that are locked, and folders in which work is done.
+//! Folder locks, and temporary work folders.
 
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
@@ -6,18 +6,18 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::error::{Attempt, Result, if_present};
+use crate::error::{IoContext, Result, if_present};
 
 const DOWNLOADS: &str = "downloads";
 
-/// A folder that one process has to itself. When it is dropped, all in it goes but its downloads,
-/// from which another try can go on.
-pub(crate) struct Work {
+/// A work folder that one process has locked. Dropping it deletes all but its downloads, from which
+/// a retry can resume.
+pub(crate) struct WorkDir {
     path: PathBuf,
     _lock: File,
 }
 
-impl Work {
+impl WorkDir {
     /// Makes the folder if need be, waits for its holder, and clears what a killed one left.
     pub(super) fn take(path: &Path) -> io::Result<Self> {
         loop {
@@ -37,7 +37,7 @@ impl Work {
         &self.path
     }
 
-    /// Where the layer that is being made stands.
+    /// Returns the folder of the layer that is being made.
     pub(crate) fn tree(&self) -> PathBuf {
         self.path.join("tree")
     }
@@ -58,7 +58,7 @@ impl Work {
         for path in entries(&self.path)?.iter().filter(|path| !path.ends_with(DOWNLOADS)) {
             match fs::symlink_metadata(path)?.is_dir() {
                 true => fs::remove_dir_all(path)
-                    .or_else(|_| open_up(path).and_then(|_| fs::remove_dir_all(path)))?,
+                    .or_else(|_| make_accessible(path).and_then(|_| fs::remove_dir_all(path)))?,
                 false => fs::remove_file(path)?,
             }
         }
@@ -66,9 +66,9 @@ impl Work {
     }
 }
 
-impl Drop for Work {
+impl Drop for WorkDir {
     fn drop(&mut self) {
-        // What is not empty stays, and what cannot be removed now is left to a sweep.
+        // A folder with downloads stays, and the sweep removes whatever cannot be removed now.
         let _ = (self.clear(), fs::remove_dir(self.downloads()), fs::remove_dir(&self.path));
     }
 }
@@ -96,7 +96,7 @@ pub(super) fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Lets the owner read and delete all of a tree, whatever a build's commands did to its modes.
 /// Returns the bytes in it.
-pub(super) fn open_up(tree: &Path) -> io::Result<u64> {
+pub(super) fn make_accessible(tree: &Path) -> io::Result<u64> {
     let (mut pending, mut linked, mut size) = (vec![tree.to_owned()], HashSet::new(), 0);
     while let Some(path) = pending.pop() {
         let metadata = fs::symlink_metadata(&path)?;

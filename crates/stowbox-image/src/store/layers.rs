@@ -1,4 +1,4 @@
-//! Makes, holds and deletes layers.
+//! Creates, locks and deletes layers.
 //!
 //! Whoever uses a layer has a shared lock on its folder, and whoever deletes it an exclusive one.
 
@@ -12,26 +12,26 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{CWD, RenameFlags, renameat_with, syncfs};
 use rustix::io::Errno;
 
-use super::folders::{self, Work};
-use super::{Held, Image, Store};
+use super::folders::{self, WorkDir};
+use super::{Image, ImageStore, LockedImage};
 use crate::digest::key;
-use crate::error::{Attempt, Result};
-use crate::manifest::Description;
-use crate::unpack::{Unpacker, decompress};
-use crate::{OnProgress, Progress};
+use crate::error::{IoContext, Result};
+use crate::manifest::ImageMetadata;
+use crate::unpack::{LayerUnpacker, decompress};
+use crate::{OnProgress, PullProgress};
 
-/// How long the steps of a failed build, and the downloads of a failed pull, wait for another try.
-const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+/// How long the layers of a failed build, and the downloads of a failed pull, are kept for a retry.
+const RETRY_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
-impl Store {
+impl ImageStore {
     /// Deletes what no image and no process needs.
     pub fn sweep(&self) -> Result<()> {
         let is_stale = |path: &Path| {
             let changed = fs::metadata(path).and_then(|metadata| metadata.modified());
-            changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > PATIENCE))
+            changed.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > RETRY_WINDOW))
         };
         let abandoned = folders::entries(&self.work()).cannot("list the images")?;
-        for work in abandoned.iter().filter_map(|path| Work::try_take(path)) {
+        for work in abandoned.iter().filter_map(|path| WorkDir::try_take(path)) {
             if is_stale(work.path()) {
                 work.forget_downloads()?;
             }
@@ -46,20 +46,20 @@ impl Store {
     pub(crate) fn import<R: Read>(
         &self,
         (name, stamp): (String, Option<String>),
-        Description { id, config, layers }: Description,
+        ImageMetadata { id, config, layers }: ImageMetadata,
         on_progress: OnProgress,
         fetch: impl FnOnce(&Path) -> Result<Vec<(u64, R)>>,
-    ) -> Result<Held> {
+    ) -> Result<LockedImage> {
         let layer = key(layers.iter().map(ToString::to_string));
-        let work = Work::take(&self.work().join(&layer)).cannot("make room for the image")?;
+        let work = WorkDir::take(&self.work().join(&layer)).cannot("make room for the image")?;
         let unpack = || {
             let contents = fetch(&work.downloads())?;
             let (total, done) = (contents.iter().map(|(size, _)| size).sum(), AtomicU64::new(0));
-            let mut unpacker = Unpacker::new(&work.new_tree()?)?;
+            let mut unpacker = LayerUnpacker::new(&work.new_tree()?)?;
             for ((_, content), digest) in contents.into_iter().zip(&layers) {
                 let counted = Counted(content, |count| {
                     let done = done.fetch_add(count, Ordering::Relaxed) + count;
-                    on_progress(Progress { stage: "unpacking", done, total });
+                    on_progress(PullProgress { stage: "unpacking", done, total });
                 });
                 let mut plain = digest.watch(decompress(counted).cannot("read a layer")?);
                 unpacker.apply(&mut plain)?;
@@ -72,10 +72,10 @@ impl Store {
         self.save(Image { stamp, ..Image::new(name, id.to_string(), config, vec![layer]) })
     }
 
-    pub(crate) fn new_work(&self) -> Result<Work> {
+    pub(crate) fn new_work(&self) -> Result<WorkDir> {
         let make = || {
             fs::create_dir_all(self.work())?;
-            Work::take(&tempfile::Builder::new().prefix("").tempdir_in(self.work())?.keep())
+            WorkDir::take(&tempfile::Builder::new().prefix("").tempdir_in(self.work())?.keep())
         };
         make().cannot("make room for the image")
     }
@@ -84,11 +84,12 @@ impl Store {
         folders::lock(&self.layers().join(layer), File::lock_shared).cannot("open an image")
     }
 
-    /// Makes a finished folder a layer, and holds it. If another process was first, its layer stands.
+    /// Renames a finished folder to a layer, and locks it. If another process was first, its layer
+    /// is used.
     pub(crate) fn add_layer(&self, layer: &str, tree: &Path) -> Result<File> {
         let path = self.layers().join(layer);
         let add = || -> io::Result<_> {
-            folders::open_up(tree)?;
+            folders::make_accessible(tree)?;
             let ours = File::open(tree)?;
             ours.lock_shared().and_then(|()| ours.set_modified(SystemTime::now()))?;
             syncfs(&ours)?;
@@ -120,7 +121,7 @@ impl Store {
         };
         let named_before = named()?;
         for layer in layers.filter(|layer| !named_before.contains(layer)) {
-            // A name is written only by a holder, so with the lock the second look is final.
+            // Only a lock holder writes a name, so this second check, under the lock, is final.
             if let Some(_lock) = folders::try_lock(&layer)
                 && !named()?.contains(&layer)
             {
@@ -136,7 +137,7 @@ impl Store {
     }
 }
 
-/// Tells how many bytes each read gave.
+/// Reports how many bytes each read gave.
 struct Counted<R, F>(R, F);
 
 impl<R: Read, F: Fn(u64)> Read for Counted<R, F> {

@@ -7,7 +7,6 @@
 mod folders;
 mod layers;
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -16,68 +15,59 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::key;
-use crate::error::{Attempt, Error, Result, if_present, unless_damaged};
+use crate::error::{Error, IoContext, Result, if_present, unless_damaged};
+use crate::manifest::ImageConfig;
 use crate::reference::Reference;
-use crate::view::View;
+use crate::view::LayerView;
 
 const FORMAT: u32 = 1;
 
 /// A folder of images, which any number of processes may share.
 #[derive(Debug, Clone)]
-pub struct Store {
+pub struct ImageStore {
     folder: PathBuf,
 }
 
-/// What is on record for a name.
+/// The stored record of a named image.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Image {
     /// A full reference, an archive's path, or the name that a build gave it.
     pub name: String,
-    /// A digest that changes with its content.
+    /// A digest of the image's content.
     pub id: String,
-    /// When it was pulled, loaded or built.
+    /// When the image was pulled, loaded or built.
     pub created: Timestamp,
     /// The bytes in its layers, which other images may share.
     pub size: u64,
-    /// What it says about its processes.
-    pub config: Config,
-    /// Folders of [`Store::layers`], lowest first.
+    /// The image's runtime configuration.
+    pub config: ImageConfig,
+    /// Folders of [`ImageStore::layers`], lowest first.
     pub layers: Vec<String>,
     /// The layers of its build's other stages, kept for the next build.
     pub(crate) stages: Vec<String>,
-    /// Tells whether its archive has changed, or which generation of cached steps its build used.
+    /// The archive's inode, size and change time, or the cache generation of the build.
     pub(crate) stamp: Option<String>,
     version: u32,
 }
 
-/// What an image says about its processes. What it does not say is empty.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Config {
-    /// Its `ENV`.
-    pub env: BTreeMap<String, String>,
-    pub(crate) workdir: String,
-    pub(crate) user: String,
-    pub(crate) shell: Vec<String>,
-}
-
-/// An image whose layers stay for as long as this lives, whatever becomes of its name.
+/// An image whose layers are locked against deletion until this is dropped.
 #[derive(Debug)]
-pub struct Held {
+pub struct LockedImage {
     /// The image.
     pub image: Image,
-    /// Its files.
-    pub view: View,
+    /// The image's files.
+    pub view: LayerView,
     _locks: Vec<File>,
 }
 
 impl Image {
-    pub(crate) fn new(name: String, id: String, config: Config, layers: Vec<String>) -> Self {
+    pub(crate) fn new(name: String, id: String, config: ImageConfig, layers: Vec<String>) -> Self {
         let (created, stages) = (Timestamp::now(), Vec::new());
         Self { name, id, created, size: 0, config, layers, stages, stamp: None, version: FORMAT }
     }
 }
 
-impl Store {
+impl ImageStore {
     /// Uses `folder`, which is made when the first image comes.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into() }
@@ -88,7 +78,7 @@ impl Store {
         self.folder.join("layers")
     }
 
-    /// Lists the images by name. A damaged record is none, so a sweep takes its layers.
+    /// Lists the images by name. A damaged record is skipped, so a sweep deletes its layers.
     pub fn list(&self) -> Result<Vec<Image>> {
         let files = folders::entries(&self.names()).cannot("list the images")?;
         let records = files.iter().filter_map(|file| unless_damaged(read_record(file)).transpose());
@@ -105,9 +95,10 @@ impl Store {
         }
     }
 
-    /// Finds an image, and holds it.
-    pub fn open(&self, name: &str) -> Result<Option<Held>> {
-        // Its layers can go between the two steps, if the name is given to another image just then.
+    /// Finds an image, and locks its layers.
+    pub fn open(&self, name: &str) -> Result<Option<LockedImage>> {
+        // The layers can be deleted between the two steps, if the name moves to another image just
+        // then.
         for _ in 0..2 {
             let Some(image) = self.find(name)? else { break };
             if let Some(held) = self.hold(image)? {
@@ -121,7 +112,7 @@ impl Store {
     pub fn remove(&self, name: &str) -> Result<Image> {
         let (record, image) = match self.find(name) {
             Err(Error::Damaged { path, .. }) => {
-                (path, Image::new(name.into(), String::new(), Config::default(), Vec::new()))
+                (path, Image::new(name.into(), String::new(), ImageConfig::default(), Vec::new()))
             }
             found => {
                 let image = found?.ok_or_else(|| Error::NotStored(name.into()))?;
@@ -132,32 +123,33 @@ impl Store {
         self.release(&image).map(|()| image)
     }
 
-    /// Gives a name to layers that the caller holds.
-    pub(crate) fn save(&self, mut image: Image) -> Result<Held> {
-        let sizes = image.layers.iter().map(|layer| folders::open_up(&self.layers().join(layer)));
+    /// Records a name for layers that the caller has locked.
+    pub(crate) fn save(&self, mut image: Image) -> Result<LockedImage> {
+        let sizes =
+            image.layers.iter().map(|layer| folders::make_accessible(&self.layers().join(layer)));
         image.size = sizes.sum::<io::Result<u64>>().cannot("measure the image")?;
         let held = self.hold(image)?.ok_or_else(|| Error::unusable("a layer of it has gone"))?;
         let (path, work) = (self.record(&held.image.name), self.new_work()?);
         let earlier = unless_damaged(read_record(&path))?;
         let write = || {
-            let draft = work.path().join("name");
-            let mut file = File::create(&draft)?;
+            let temp = work.path().join("name");
+            let mut file = File::create(&temp)?;
             file.write_all(&serde_json::to_vec(&held.image)?).and_then(|()| file.sync_all())?;
-            fs::create_dir_all(self.names()).and_then(|()| fs::rename(draft, &path))
+            fs::create_dir_all(self.names()).and_then(|()| fs::rename(temp, &path))
         };
         write().cannot("record the image")?;
         earlier.iter().try_for_each(|earlier| self.release(earlier))?;
         Ok(held)
     }
 
-    pub(crate) fn view(&self, layers: &[String]) -> View {
-        View::new(layers.iter().map(|layer| self.layers().join(layer)))
+    pub(crate) fn view(&self, layers: &[String]) -> LayerView {
+        LayerView::new(layers.iter().map(|layer| self.layers().join(layer)))
     }
 
-    fn hold(&self, image: Image) -> Result<Option<Held>> {
+    fn hold(&self, image: Image) -> Result<Option<LockedImage>> {
         let locks = image.layers.iter().map(|layer| self.hold_layer(layer));
         let locks = locks.collect::<Result<Option<Vec<_>>>>()?;
-        Ok(locks.map(|_locks| Held { view: self.view(&image.layers), image, _locks }))
+        Ok(locks.map(|_locks| LockedImage { view: self.view(&image.layers), image, _locks }))
     }
 
     fn names(&self) -> PathBuf {
@@ -191,9 +183,11 @@ mod tests {
     #[test]
     fn a_damaged_record_fails_only_its_own_use_and_a_newer_one_is_refused() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::new(folder.path());
+        let store = ImageStore::new(folder.path());
         let save = |name: &str| {
-            store.save(Image::new(name.into(), "id".into(), Config::default(), Vec::new())).unwrap()
+            store
+                .save(Image::new(name.into(), "id".into(), ImageConfig::default(), Vec::new()))
+                .unwrap()
         };
         for name in ["removed", "replaced"] {
             save(name);

@@ -11,8 +11,8 @@ use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};
 
 use super::identity::HostUser;
-use crate::error::{Failure, Step};
-use crate::spec::{Access, Bind, Spec};
+use crate::error::{StepContext, StepFailure};
+use crate::spec::{Bind, BindAccess, Spec};
 use crate::sys::{SingleThreaded, set_mount_attributes};
 
 /// Copies a mount with all that is mounted beneath it.
@@ -22,23 +22,24 @@ pub(super) const CLONE_WHOLE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
 
-pub(super) struct Source {
+pub(super) struct DetachedMount {
     pub(super) tree: OwnedFd,
     pub(super) target: PathBuf,
     pub(super) is_folder: bool,
     /// The hidden folders that this bind would show, relative to its top.
     pub(super) to_hide: Vec<PathBuf>,
-    /// The host's sockets that it would show, likewise, each with a `/dev/null` to cover it.
+    /// The host's sockets under this bind, relative to its top, each with a `/dev/null` to cover
+    /// it.
     pub(super) sockets: Vec<(PathBuf, OwnedFd)>,
 }
 
-/// Returns what every sandbox gets of the kernel's.
+/// Returns the device nodes and `/proc` masks that every sandbox gets.
 pub(super) fn devices(borrows_proc: bool) -> impl Iterator<Item = Bind> {
-    let device = |name| Bind::same_path(format!("/dev/{name}"), Access::Device);
-    // These list the host user's keys, and what the machine was booted with, which can hold a token.
+    let device = |name| Bind::same_path(format!("/dev/{name}"), BindAccess::Device);
+    // These expose the host user's keys, and the kernel command line, which can hold a token.
     let masks = ["/proc/keys", "/proc/cmdline"].map(Bind::empty_file);
-    // Parts of it are masked with devices.
-    let proc = borrows_proc.then(|| Bind::same_path("/proc", Access::Device));
+    // A container's `/proc` is partly masked with device nodes, so it needs device access.
+    let proc = borrows_proc.then(|| Bind::same_path("/proc", BindAccess::Device));
     DEVICES
         .iter()
         .copied()
@@ -47,13 +48,14 @@ pub(super) fn devices(borrows_proc: bool) -> impl Iterator<Item = Bind> {
         .chain(masks.into_iter().filter(|bind| bind.target.exists()))
 }
 
-/// Opens every bind, parents first. With a `stand_in`, their owners' files become that user's.
+/// Opens every bind, parents first. With `root_substitute`, each is idmapped to that user.
 pub(super) fn open(
     spec: &Spec,
     sockets: &[PathBuf],
-    stand_in: Option<(SingleThreaded, HostUser)>,
-) -> Result<Vec<Source>, Failure> {
-    let mut opener = Opener { hidden: &spec.hidden, sockets, stand_in, id_maps: HashMap::new() };
+    root_substitute: Option<(SingleThreaded, HostUser)>,
+) -> Result<Vec<DetachedMount>, StepFailure> {
+    let mut opener =
+        BindOpener { hidden: &spec.hidden, sockets, root_substitute, id_maps: HashMap::new() };
     let mut sources = Vec::new();
     for bind in &spec.binds {
         sources.extend(opener.open(bind).step(format_args!("mount {}", bind.source.display()))?);
@@ -71,23 +73,25 @@ fn clone_tree(bind: &Bind) -> rustix::io::Result<OwnedFd> {
     open_tree(source, "", CLONE_WHOLE | OpenTreeFlags::AT_EMPTY_PATH)
 }
 
-struct Opener<'a> {
+struct BindOpener<'a> {
     hidden: &'a [PathBuf],
     sockets: &'a [PathBuf],
-    stand_in: Option<(SingleThreaded, HostUser)>,
+    root_substitute: Option<(SingleThreaded, HostUser)>,
     id_maps: HashMap<(u32, u32), OwnedFd>,
 }
 
-impl Opener<'_> {
-    fn open(&mut self, bind: &Bind) -> io::Result<Option<Source>> {
+impl BindOpener<'_> {
+    fn open(&mut self, bind: &Bind) -> io::Result<Option<DetachedMount>> {
         let tree = match clone_tree(bind) {
-            Err(Errno::NOENT | Errno::ACCESS) if bind.access == Access::System => return Ok(None),
+            Err(Errno::NOENT | Errno::ACCESS) if bind.access == BindAccess::System => {
+                return Ok(None);
+            }
             other => other?,
         };
         let attributes = match bind.access {
-            Access::Device => MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC,
-            Access::Writable => MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
-            Access::ReadOnly | Access::System => {
+            BindAccess::Device => MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC,
+            BindAccess::Writable => MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
+            BindAccess::ReadOnly | BindAccess::System => {
                 MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_RDONLY
             }
         };
@@ -95,11 +99,11 @@ impl Opener<'_> {
 
         let stat = fstat(&tree)?;
         let mapped = match bind.access {
-            Access::System | Access::Device => Ok(()),
+            BindAccess::System | BindAccess::Device => Ok(()),
             _ => self.map_owner(&tree, (stat.st_uid, stat.st_gid)),
         };
-        // What is only read is still of use without the map, as far as any user may read it.
-        if let (Err(error), Access::Writable) = (mapped, bind.access) {
+        // A read-only bind is still usable without the id map, as far as it is world-readable.
+        if let (Err(error), BindAccess::Writable) = (mapped, bind.access) {
             return Err(io::Error::other(format!(
                 "root needs a file system with idmapped mounts there, such as ext4, XFS or Btrfs ({error})"
             )));
@@ -115,14 +119,14 @@ impl Opener<'_> {
                 sockets.push((socket.to_owned(), open_tree(CWD, "/dev/null", CLONE_WHOLE)?));
             }
         }
-        Ok(Some(Source { tree, target: bind.target.clone(), is_folder, to_hide, sockets }))
+        Ok(Some(DetachedMount { tree, target: bind.target.clone(), is_folder, to_hide, sockets }))
     }
 
     fn map_owner(&mut self, tree: &OwnedFd, owner: (u32, u32)) -> io::Result<()> {
-        let Some((alone, user)) = self.stand_in else { return Ok(()) };
+        let Some((single_threaded, user)) = self.root_substitute else { return Ok(()) };
         let id_map = match self.id_maps.entry(owner) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(user.id_map_for(alone, owner)?),
+            Entry::Vacant(entry) => entry.insert(user.id_map_for(single_threaded, owner)?),
         };
         set_mount_attributes(tree.as_fd(), 0, Some(OwnedFd::as_fd(id_map)), false)
     }

@@ -1,4 +1,4 @@
-//! The guest's last privileged steps, and the giving up of all privilege. Commands inherit it.
+//! The guest's last privileged steps, and the dropping of privileges, which commands inherit.
 
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -17,25 +17,26 @@ use rustix::thread::{
 
 use super::filters;
 use super::root::GENERATED_FOLDERS;
-use crate::error::{Failure, Step};
+use crate::error::{StepContext, StepFailure};
 use crate::host_image::HOSTNAME;
-use crate::spec::{Access, Spec};
+use crate::spec::{BindAccess, Spec};
 use crate::sys;
 
-/// Says whether ports below 1024 can be listened on without a capability.
-pub(super) fn prepare_network() -> Result<bool, Failure> {
+/// Sets the host name and starts loopback. Returns whether ports below 1024 need no capability.
+pub(super) fn prepare_network() -> Result<bool, StepFailure> {
     rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
     let socket = socket(AddressFamily::INET, SocketType::DGRAM, None).step("start loopback")?;
     sys::bring_loopback_up(socket.as_fd()).step("start loopback")?;
-    // A convenience, which some containers' read-only /proc/sys refuses: servers may use port 80.
+    // This lets servers use port 80. It is optional: some containers' /proc/sys is read-only.
     Ok(fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").is_ok())
 }
 
-/// Says whether Landlock is among the walls. Sockets that were bound outside can be reached only under `sockets`.
+/// Drops capabilities, and applies Landlock and seccomp. Returns whether Landlock is enforced. Unix
+/// sockets that were bound outside stay reachable only under `sockets`.
 pub(super) fn drop_privileges(
     writable: Vec<PathBuf>,
     sockets: Vec<PathBuf>,
-) -> Result<bool, Failure> {
+) -> Result<bool, StepFailure> {
     keep_only(CapabilitySet::empty()).step("drop capabilities")?;
     // Commands have the guest's uid. This keeps them out of its memory and descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
@@ -43,12 +44,12 @@ pub(super) fn drop_privileges(
 
     let landlock =
         restrict_paths(writable, sockets).map_err(io::Error::other).step("apply Landlock")?;
-    // Each command adds the rest: see `Persona`.
+    // Each command adds the other filters: see `ProcessCredentials`.
     filters::apply(filters::ALLOW).step("apply the seccomp filter")?;
     Ok(landlock)
 }
 
-/// Gives up every other capability, for this process and all that it runs.
+/// Drops every capability but `kept`, for this process and all that it runs.
 pub(super) fn keep_only(kept: CapabilitySet) -> io::Result<()> {
     let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
     // The kernel refuses the first number past its last capability.
@@ -61,7 +62,7 @@ pub(super) fn keep_only(kept: CapabilitySet) -> io::Result<()> {
 
 /// Returns the folders that the guest or a command may have to write.
 pub(super) fn writable_in(spec: &Spec) -> Vec<PathBuf> {
-    let binds = spec.binds.iter().filter(|bind| bind.access == Access::Writable);
+    let binds = spec.binds.iter().filter(|bind| bind.access == BindAccess::Writable);
     // A rule for `/usr/local` itself would not reach root's writable copy, which is mounted later.
     // The same goes for the layer over the package cache.
     let own = ["/tmp", "/dev", "/proc", "/usr", "/var/cache"]
@@ -75,9 +76,9 @@ pub(super) fn writable_in(spec: &Spec) -> Vec<PathBuf> {
     own.chain(image).chain(binds.map(|bind| &*bind.target)).map(Path::to_owned).collect()
 }
 
-/// A second wall behind the read-only mounts and the covered sockets.
+/// Applies Landlock, as a second defence behind the read-only mounts and the covered sockets.
 fn restrict_paths(writable: Vec<PathBuf>, sockets: Vec<PathBuf>) -> Result<bool, RulesetError> {
-    // Before it knew `Refer`, Landlock refused every rename between folders.
+    // Landlock without `Refer` (ABI 1) refuses every rename between folders, so it is not used.
     let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let Ok(ruleset) = required.handle_access(AccessFs::Refer) else { return Ok(false) };
 

@@ -14,26 +14,27 @@ use std::process::exit;
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::binds::{self, Source};
+use super::binds::{self, DetachedMount};
 use super::identity::HostUser;
-use super::{lodger, root};
+use super::{plain_container, root};
 use crate::channel::Channel;
-use crate::error::{Failure, Step};
+use crate::error::{StepContext, StepFailure};
 use crate::host_image::login_shell;
 use crate::protocol::Startup;
-use crate::spec::{Access, Bind, Spec};
+use crate::spec::{Bind, BindAccess, Spec};
 use crate::sys::SingleThreaded;
 
-/// Their entries are shown one by one, beside generated ones.
+/// Folders whose entries are bound one by one, so that generated files can sit beside them.
 const MIXED: [&str; 4] = ["/", "/etc", "/opt", "/var"];
-/// What is the container's and not the image's, and where files are placed later.
-const LEFT_OUT: &str = "/dev /home /inbox /proc /run /sys /tmp /opt/stowbox \
-    /etc/claude-code /etc/codex /etc/gitconfig /etc/opencode /etc/stowbox";
+/// Paths that belong to the container rather than to its image, or that get generated files later.
+const LEFT_OUT: &str =
+    "/dev /home /inbox /proc /run /sys /tmp /opt/stowbox /etc/gitconfig /etc/stowbox";
 
-/// A mount that the keeper's side has opened: its target, whether it is a folder, and what it hides.
-type Handed = Option<(PathBuf, bool, Vec<PathBuf>)>;
+/// A mount that the keeper has opened: its target, whether it is a folder, and the paths to hide in
+/// it. `None` ends the list.
+type MountMessage = Option<(PathBuf, bool, Vec<PathBuf>)>;
 
-/// Waits at `socket` for one keeper, and is then its guest. `variables` are the image's.
+/// Waits at `socket` for one keeper, then runs as its guest. `variables` are the image's.
 pub fn container_main(socket: &Path, variables: BTreeMap<String, String>) -> ! {
     let Ok((stream, _)) = UnixListener::bind(socket).and_then(|listener| listener.accept()) else {
         exit(1)
@@ -42,27 +43,28 @@ pub fn container_main(socket: &Path, variables: BTreeMap<String, String>) -> ! {
     if let Err(report) = run(&keeper, variables) {
         let _ = keeper.send(&report);
     }
-    // Its keeper's container says why, and Kubernetes would show this one's silence instead.
+    // Exit with 0, so that Kubernetes shows the keeper container's error instead of this empty one.
     exit(0)
 }
 
 fn run(keeper: &Channel, mut variables: BTreeMap<String, String>) -> Result<(), Startup> {
-    let (alone, user) = (SingleThreaded::check().step("start the guest")?, HostUser::choose());
-    let refusal = lodger::refusal_of_namespaces(alone, user)?;
+    let (single_threaded, user) =
+        (SingleThreaded::check().step("start the guest")?, HostUser::choose());
+    let refusal = plain_container::probe_namespaces(single_threaded, user)?;
     let has_namespaces = refusal.is_none();
     if has_namespaces {
-        lodger::enter_namespaces(alone, user)?;
+        plain_container::enter_namespaces(single_threaded, user)?;
     }
 
     variables.retain(|name, _| name != "HOSTNAME" && !name.starts_with("KUBERNETES_"));
     variables.insert("SHELL".into(), login_shell().into());
     let namespace = File::open("/proc/self/ns/user").step("open a namespace")?;
     let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).step("watch the guest")?;
-    (keeper.send_with(&Startup::Met { variables, refusal }, &[namespace.as_fd(), pidfd.as_fd()]))
+    (keeper.send_with(&Startup::Hello { variables, refusal }, &[namespace.as_fd(), pidfd.as_fd()]))
         .step("answer the keeper")?;
     drop((namespace, pidfd));
     if !has_namespaces {
-        return Ok(lodger::settle_in(alone, keeper)?);
+        return Ok(plain_container::finish_startup(single_threaded, keeper)?);
     }
 
     let mut spec: Spec = keeper.receive().step("read the sandbox's description")?;
@@ -72,8 +74,8 @@ fn run(keeper: &Channel, mut variables: BTreeMap<String, String>) -> Result<(), 
     let mut sources = binds::open(&image, &[], None)?;
     sources.extend(receive_sources(keeper)?);
     sources.sort_by_key(|source| source.target.components().count());
-    let harness = spec.restraints.open()?;
-    super::settle_in(alone, spec, sources, harness, keeper)
+    let limits = spec.limits.open()?;
+    super::finish_startup(single_threaded, spec, sources, limits, keeper)
 }
 
 /// Returns the binds and links that show this container's files, wherever `spec` puts nothing.
@@ -89,43 +91,44 @@ fn image_beside(spec: &Spec) -> Spec {
     for path in entries.map(|entry| entry.path()).filter(|path| !taken.contains(&**path)) {
         match fs::read_link(&path) {
             Ok(target) => image.links.push((path, target)),
-            Err(_) => image.binds.push(Bind::same_path(path, Access::System)),
+            Err(_) => image.binds.push(Bind::same_path(path, BindAccess::System)),
         }
     }
     image
 }
 
-fn receive_sources(keeper: &Channel) -> Result<Vec<Source>, Failure> {
+fn receive_sources(keeper: &Channel) -> Result<Vec<DetachedMount>, StepFailure> {
     let mut sources = Vec::new();
     loop {
         let mut frame = keeper.receive_frame().step("receive a mount")?;
-        let handed: Handed = frame.message().step("receive a mount")?;
-        let Some(((target, is_folder, to_hide), tree)) = handed.zip(frame.descriptors.pop()) else {
+        let message: MountMessage = frame.message().step("receive a mount")?;
+        let Some(((target, is_folder, to_hide), tree)) = message.zip(frame.descriptors.pop())
+        else {
             return Ok(sources);
         };
-        sources.push(Source { tree, target, is_folder, to_hide, sockets: Vec::new() });
+        sources.push(DetachedMount { tree, target, is_folder, to_hide, sockets: Vec::new() });
     }
 }
 
 /// On the keeper's side: sends the guest `spec`, and a mount for each of its binds.
-pub(super) fn hand_in(
-    alone: SingleThreaded,
+pub(super) fn send_mounts(
+    single_threaded: SingleThreaded,
     spec: &Spec,
     descriptors: Vec<OwnedFd>,
-) -> Result<(), Failure> {
+) -> Result<(), StepFailure> {
     const ENTER: &str = "enter the guest's namespace";
     let parts = <[OwnedFd; 2]>::try_from(descriptors).map_err(|_| std::io::ErrorKind::InvalidInput);
     let [guest, namespace] = parts.step(ENTER)?;
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User)).step(ENTER)?;
-    alone.copy_mount_namespace().step(ENTER)?;
+    single_threaded.copy_mount_namespace().step(ENTER)?;
     root::leave_host_mounts()?;
     let (guest, sources) = (Channel::from(guest), binds::open(spec, &[], None)?);
-    let hand = |Source { tree, target, is_folder, to_hide, .. }| {
-        let handed: Handed = Some((target, is_folder, to_hide));
-        guest.send_with(&handed, &[tree.as_fd()])
+    let send = |DetachedMount { tree, target, is_folder, to_hide, .. }| {
+        let message: MountMessage = Some((target, is_folder, to_hide));
+        guest.send_with(&message, &[tree.as_fd()])
     };
     (guest.send(spec))
-        .and_then(|()| sources.into_iter().try_for_each(hand))
-        .and_then(|()| guest.send(&Handed::None))
+        .and_then(|()| sources.into_iter().try_for_each(send))
+        .and_then(|()| guest.send(&MountMessage::None))
         .step("hand the guest its mounts")
 }

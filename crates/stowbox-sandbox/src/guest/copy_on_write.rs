@@ -1,4 +1,4 @@
-//! Covers a folder of a running sandbox, so that what is written there no longer reaches its source.
+//! Mounts an overlay on a folder of a running sandbox, so that writes no longer reach its source.
 
 use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};

@@ -1,4 +1,4 @@
-//! Who `user` is on the host.
+//! Maps the sandbox's `user` to a user of the host.
 
 use std::fs;
 use std::io::{self, Read};
@@ -8,13 +8,14 @@ use rustix::process::{Gid, Pid, Uid, WaitOptions, getegid, geteuid, waitpid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use crate::account::Account;
-use crate::error::{Failure, Step};
+use crate::error::{StepContext, StepFailure};
 use crate::spec::USER_ID;
 use crate::subordinate::{COUNT, FIRST_INSIDE, SubordinateIds, map_covers, write_map};
 use crate::sys::SingleThreaded;
 
-/// Above the ranges that distributions and systemd hand out, so it owns nothing.
-const STAND_IN_ID: u32 = 2_000_001_000;
+/// Replaces root on the host. It is above the ranges that distributions and systemd assign, so it
+/// owns nothing.
+const ROOT_SUBSTITUTE_ID: u32 = 2_000_001_000;
 /// For a container that has only the first 65,536 ids.
 const NOBODY_ID: u32 = 65_534;
 
@@ -22,8 +23,9 @@ const NOBODY_ID: u32 = 65_534;
 pub(super) struct HostUser {
     uid: u32,
     gid: u32,
-    /// Root mapped to `user` would still read root's files, so another id stands in for it.
-    pub(super) is_stand_in: bool,
+    /// The caller is root. Mapped to `user`, root could still read root's files, so an unprivileged
+    /// id is used instead.
+    pub(super) replaces_root: bool,
     pub(super) subordinate: Option<SubordinateIds>,
 }
 
@@ -31,29 +33,30 @@ impl HostUser {
     pub(super) fn choose() -> Self {
         if !geteuid().is_root() {
             let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
-            return Self { uid, gid, is_stand_in: false, subordinate: None };
+            return Self { uid, gid, replaces_root: false, subordinate: None };
         }
         let ids = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-        let id = if map_covers(&ids, STAND_IN_ID) { STAND_IN_ID } else { NOBODY_ID };
-        Self { uid: id, gid: id, is_stand_in: true, subordinate: None }
+        let id = if map_covers(&ids, ROOT_SUBSTITUTE_ID) { ROOT_SUBSTITUTE_ID } else { NOBODY_ID };
+        Self { uid: id, gid: id, replaces_root: true, subordinate: None }
     }
 
     pub(super) fn with(self, subordinate: Option<SubordinateIds>) -> Self {
         Self { subordinate, ..self }
     }
 
-    /// Makes this host user the `user` of a new namespace. Says whether subordinate ids came too.
-    pub(super) fn map_into(self, guest: Pid) -> Result<bool, Failure> {
+    /// Writes the uid and gid maps of the guest's namespace. Returns whether they include
+    /// subordinate ids.
+    pub(super) fn map_into(self, guest: Pid) -> Result<bool, StepFailure> {
         let map = |kind: &str, own: u32, first: Option<u32>| -> io::Result<bool> {
             let own = format!("{USER_ID} {own} 1");
-            // Under `no_new_privs`, as in many services, the set-id programs do not work.
+            // Under `no_new_privs`, as in many services, `newuidmap` and `newgidmap` do not work.
             let with =
                 |first| write_map(guest, kind, &format!("{own}\n{FIRST_INSIDE} {first} {COUNT}"));
             if first.is_some_and(|first| with(first).is_ok()) {
                 return Ok(true);
             }
-            if kind == "gid" && !self.is_stand_in {
-                // The kernel asks this of an ordinary user before it takes a group map.
+            if kind == "gid" && !self.replaces_root {
+                // The kernel requires this before an unprivileged user may write a gid map.
                 fs::write(format!("/proc/{guest}/setgroups"), "deny")?;
             }
             fs::write(format!("/proc/{guest}/{kind}_map"), own).map(|()| false)
@@ -64,26 +67,26 @@ impl HostUser {
             .step("map the user")
     }
 
-    /// Takes on that user's ids, in the guest. Its capabilities in the new namespace remain.
-    pub(super) fn become_user(self) -> Result<(), Failure> {
+    /// Switches the guest to `user`'s ids. It keeps its capabilities in the new namespace.
+    pub(super) fn become_user(self) -> Result<(), StepFailure> {
         self.take_user_ids().step("become the sandbox's user")
     }
 
     pub(super) fn take_user_ids(self) -> io::Result<()> {
-        if self.is_stand_in {
+        if self.replaces_root {
             set_thread_groups(&[])?;
         }
         take_ids(Account::USER)
     }
 
-    /// Returns a namespace that, on a mount, shows `owner`'s files as this user's.
+    /// Returns a user namespace for an idmapped mount that shows `owner`'s files as this user's.
     pub(super) fn id_map_for(
         self,
-        alone: SingleThreaded,
+        single_threaded: SingleThreaded,
         owner: (u32, u32),
     ) -> io::Result<OwnedFd> {
         let (mut hold, release) = io::pipe()?;
-        let Some(holder) = alone.fork(libc::CLONE_NEWUSER)? else {
+        let Some(holder) = single_threaded.fork(libc::CLONE_NEWUSER)? else {
             drop(release);
             let _ = hold.read(&mut [0]);
             std::process::exit(0);
@@ -108,7 +111,7 @@ impl HostUser {
 }
 
 pub(super) fn take_ids(Account { uid, gid }: Account) -> io::Result<()> {
-    // The kernel would read this one as "no change".
+    // The kernel would read an id of -1 as "no change".
     if uid == u32::MAX || gid == u32::MAX {
         return Err(io::ErrorKind::InvalidInput.into());
     }

@@ -1,4 +1,4 @@
-//! The system calls that the guest hears of: connections to the outside, and root's set-id modes.
+//! Handles the guest's seccomp notifications: outbound `connect`, and root's set-id `chmod`.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
@@ -18,77 +18,88 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::filters;
 use crate::channel::Channel;
-use crate::error::{Failure, Step};
-use crate::protocol::{Call, Reply};
-use crate::switchboard::{JUNCTION, NAME_SERVER};
-use crate::sys::notify::{self, Answer, Notice};
+use crate::error::{StepContext, StepFailure};
+use crate::protocol::{GuestReply, PendingConnect};
+use crate::sys::notify::{self, Notification, SyscallResponse};
 use crate::sys::{self, SingleThreaded};
+use crate::transparent_proxy::{NAME_SERVER, TRANSPARENT_PROXY_ADDRESS};
 
 pub(super) struct Interceptor {
     listener: OwnedFd,
-    /// Where the keeper hears of connections, once it has asked to.
-    switchboard: Option<Channel>,
-    /// The socket for DNS, where it had to be made while the guest had its capabilities.
-    names: Option<UdpSocket>,
+    /// The channel to the keeper's transparent proxy, once the keeper has asked for one.
+    transparent_proxy: Option<Channel>,
+    /// The DNS socket, if binding port 53 needed capabilities that the guest has since dropped.
+    dns_socket: Option<UdpSocket>,
 }
 
-pub(super) fn listen_for_names() -> Result<UdpSocket, Failure> {
+pub(super) fn bind_dns() -> Result<UdpSocket, StepFailure> {
     UdpSocket::bind((NAME_SERVER, 53)).step("listen for DNS")
 }
 
 impl Interceptor {
-    /// Returns nothing where stowbox itself runs under such a filter, as in some containers.
-    pub(super) fn install(names: Option<UdpSocket>) -> Option<Self> {
+    /// Returns `None` if stowbox itself runs under a notification filter, as in some containers.
+    pub(super) fn install(dns_socket: Option<UdpSocket>) -> Option<Self> {
         notify::install(filters::NOTIFY).ok().map(|listener| Self {
             listener,
-            switchboard: None,
-            names,
+            transparent_proxy: None,
+            dns_socket,
         })
     }
 
-    /// Gives the keeper the parts of a switchboard, and from now on tells it of each connection.
-    pub(super) fn open_switchboard(&mut self, keeper: Channel) -> io::Result<()> {
-        let mut bind = || -> Result<_, Failure> {
-            let junction = TcpListener::bind(JUNCTION).step("listen for connections")?;
-            Ok((junction, self.names.take().map_or_else(listen_for_names, Ok)?))
+    /// Sends the keeper the transparent proxy's descriptors, and from then on each outbound
+    /// `connect`.
+    pub(super) fn start_transparent_proxy(&mut self, keeper: Channel) -> io::Result<()> {
+        let mut bind = || -> Result<_, StepFailure> {
+            let tcp_listener =
+                TcpListener::bind(TRANSPARENT_PROXY_ADDRESS).step("listen for connections")?;
+            Ok((tcp_listener, self.dns_socket.take().map_or_else(bind_dns, Ok)?))
         };
         match bind() {
-            Ok((junction, names)) => {
-                let parts = [self.listener.as_fd(), junction.as_fd(), names.as_fd()];
-                self.switchboard.insert(keeper).send_with(&Reply::Done, &parts)
+            Ok((tcp_listener, dns_socket)) => {
+                let parts = [self.listener.as_fd(), tcp_listener.as_fd(), dns_socket.as_fd()];
+                self.transparent_proxy.insert(keeper).send_with(&GuestReply::Done, &parts)
             }
-            Err(failure) => keeper.send(&Reply::Failed(failure)),
+            Err(failure) => keeper.send(&GuestReply::Failed(failure)),
         }
     }
 
-    /// Deals with the call that waits.
-    pub(super) fn serve(&self, alone: SingleThreaded) {
-        let Some(notice) = notify::receive(self) else { return };
-        let answer = if notice.call == libc::SYS_connect {
-            // Whatever is not redirected meets a network that has loopback alone.
-            self.redirect(&notice).is_none().then_some(Answer::Proceed)
+    /// Handles one pending notification.
+    pub(super) fn serve(&self, single_threaded: SingleThreaded) {
+        let Some(notification) = notify::receive(self) else { return };
+        let answer = if notification.call == libc::SYS_connect {
+            // A `connect` that is not redirected proceeds, in a network that has only loopback.
+            self.redirect(&notification).is_none().then_some(SyscallResponse::Proceed)
         } else {
-            self.mend_mode(alone, notice).err().map(|_| Answer::Return(Err(Errno::PERM)))
+            self.strip_setid(single_threaded, notification)
+                .err()
+                .map(|_| SyscallResponse::Return(Err(Errno::PERM)))
         };
-        answer.into_iter().for_each(|answer| notify::answer(self.as_fd(), notice.id, answer));
+        answer.into_iter().for_each(|answer| notify::answer(self.as_fd(), notification.id, answer));
     }
 
-    fn redirect(&self, notice: &Notice) -> Option<()> {
-        let switchboard = self.switchboard.as_ref()?;
-        let address = outside_address(notice.read(1, &mut [0; 24]).ok()?)?;
-        let process = pidfd_open(process_of(notice.thread)?, PidfdFlags::empty()).ok()?;
-        let socket = pidfd_getfd(process, notice.int(0), PidfdGetfdFlags::empty()).ok()?;
+    fn redirect(&self, notification: &Notification) -> Option<()> {
+        let transparent_proxy = self.transparent_proxy.as_ref()?;
+        let address = outside_address(notification.read(1, &mut [0; 24]).ok()?)?;
+        let process = pidfd_open(process_of(notification.thread)?, PidfdFlags::empty()).ok()?;
+        let socket = pidfd_getfd(process, notification.int(0), PidfdGetfdFlags::empty()).ok()?;
         sockopt::socket_protocol(&socket).ok()?.filter(|protocol| *protocol == ipproto::TCP)?;
-        switchboard.send_with(&Call { id: notice.id, address }, &[socket.as_fd()]).ok()
+        transparent_proxy
+            .send_with(&PendingConnect { id: notification.id, address }, &[socket.as_fd()])
+            .ok()
     }
 
-    /// A child makes the call, so that no path can lead to the guest's own descriptors.
-    fn mend_mode(&self, alone: SingleThreaded, notice: Notice) -> io::Result<()> {
-        let Some(child) = alone.fork(0)? else {
-            sys::finish_with_only(self.as_fd(), notice, |listener, notice| {
-                let result = set_plain_mode(&notice)
+    /// Runs the `chmod` in a child, so that no `/proc` path can lead to the guest's own
+    /// descriptors.
+    fn strip_setid(
+        &self,
+        single_threaded: SingleThreaded,
+        notification: Notification,
+    ) -> io::Result<()> {
+        let Some(child) = single_threaded.fork(0)? else {
+            sys::finish_with_only(self.as_fd(), notification, |listener, notification| {
+                let result = set_plain_mode(&notification)
                     .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::PERM));
-                notify::answer(listener, notice.id, Answer::Return(result));
+                notify::answer(listener, notification.id, SyscallResponse::Return(result));
             })
         };
         let ended = waitpid(Some(child), WaitOptions::UNTRACED)?;
@@ -130,8 +141,8 @@ fn process_of(thread: i32) -> Option<Pid> {
 }
 
 /// Carries out a `chmod`, `fchmod` or `fchmodat` as its caller, without the set-id bits.
-fn set_plain_mode(notice: &Notice) -> io::Result<()> {
-    let caller = PathBuf::from(format!("/proc/{}", notice.thread));
+fn set_plain_mode(notification: &Notification) -> io::Result<()> {
+    let caller = PathBuf::from(format!("/proc/{}", notification.thread));
     let namespace = File::open(caller.join("ns/user"))?;
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?;
 
@@ -141,15 +152,15 @@ fn set_plain_mode(notice: &Notice) -> io::Result<()> {
     };
     let beneath = |folder: PathBuf, index| -> io::Result<PathBuf> {
         let mut buffer = [0; 4096];
-        let text = CStr::from_bytes_until_nul(notice.read(index, &mut buffer)?);
+        let text = CStr::from_bytes_until_nul(notification.read(index, &mut buffer)?);
         let path = Path::new(OsStr::from_bytes(text.or(Err(Errno::NAMETOOLONG))?.to_bytes()));
-        // The C library names a descriptor in this way when it must not follow a link.
+        // libc uses `/proc/self/fd/N` for a `chmod` that must not follow a link.
         Ok(path.strip_prefix("/proc/self").map_or(folder.join(path), |rest| caller.join(rest)))
     };
-    let (path, mode) = match notice.call {
-        libc::SYS_fchmod => (descriptor(notice.int(0)), notice.int(1)),
-        libc::SYS_fchmodat => (beneath(descriptor(notice.int(0)), 1)?, notice.int(2)),
-        _ => (beneath(descriptor(libc::AT_FDCWD), 0)?, notice.int(1)),
+    let (path, mode) = match notification.call {
+        libc::SYS_fchmod => (descriptor(notification.int(0)), notification.int(1)),
+        libc::SYS_fchmodat => (beneath(descriptor(notification.int(0)), 1)?, notification.int(2)),
+        _ => (beneath(descriptor(libc::AT_FDCWD), 0)?, notification.int(1)),
     };
     Ok(chmod(path, Mode::from_raw_mode(mode.cast_unsigned() & 0o1777))?)
 }

@@ -1,4 +1,4 @@
-//! Gives back to the host's user whatever a sandbox's subordinate ids have come to own.
+//! Changes the owner of files that a sandbox's subordinate ids own back to the host user.
 
 use std::ffi::CString;
 use std::io::{self, Read, Write};
@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{WaitOptions, getegid, geteuid, waitpid};
 
 use super::identity::HostUser;
-use crate::error::{Failure, Step};
+use crate::error::{StepContext, StepFailure};
 use crate::subordinate::{COUNT, FIRST_INSIDE, SubordinateIds};
 use crate::sys::SingleThreaded;
 
@@ -19,26 +19,26 @@ const STEP: &str = "take back the files of the sandbox's other users";
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub(super) fn run(
-    alone: SingleThreaded,
+    single_threaded: SingleThreaded,
     host_user: HostUser,
     ids: SubordinateIds,
     folders: &[PathBuf],
-) -> Result<(), Failure> {
+) -> Result<(), StepFailure> {
     let reclaim_all = |ids| folders.iter().try_for_each(|folder| reclaim(folder, ids));
-    if host_user.is_stand_in {
+    if host_user.replaces_root {
         return reclaim_all(ids).step(STEP);
     }
-    // An ordinary user has power over those files only in a namespace that maps their owners.
-    let (mut gate, mut opener) = io::pipe().step(STEP)?;
-    let Some(child) = alone.fork(libc::CLONE_NEWUSER).step(STEP)? else {
-        drop(opener);
+    // An unprivileged user can `chown` those files only in a namespace that maps their owners.
+    let (mut sync_reader, mut sync_writer) = io::pipe().step(STEP)?;
+    let Some(child) = single_threaded.fork(libc::CLONE_NEWUSER).step(STEP)? else {
+        drop(sync_writer);
         let inside = SubordinateIds { uid: FIRST_INSIDE, gid: FIRST_INSIDE };
-        let outcome = gate.read_exact(&mut [0]).and_then(|()| reclaim_all(inside));
+        let outcome = sync_reader.read_exact(&mut [0]).and_then(|()| reclaim_all(inside));
         exit(outcome.map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0))
     };
-    // Without the ids, a walk that meets a folder of theirs fails, as it should.
+    // If the subordinate ids cannot be mapped, the walk fails at the first folder that they own.
     host_user.with(Some(ids)).map_into(child)?;
-    opener.write_all(b"1").step(STEP)?;
+    sync_writer.write_all(b"1").step(STEP)?;
     let status = waitpid(Some(child), WaitOptions::empty()).step(STEP)?;
     match status.and_then(|(_, status)| status.exit_status()).unwrap_or(libc::EINTR) {
         0 => Ok(()),
@@ -46,7 +46,7 @@ pub(super) fn run(
     }
 }
 
-/// Follows no link, and holds one descriptor however deep it goes.
+/// Reclaims a whole tree. It follows no link, and holds one descriptor at any depth.
 fn reclaim(top: &Path, ids: SubordinateIds) -> io::Result<()> {
     let identity = |folder: &OwnedFd| fstat(folder).map(|stat| (stat.st_dev, stat.st_ino));
     let mut folder = match open(top, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) {
@@ -66,7 +66,7 @@ fn reclaim(top: &Path, ids: SubordinateIds) -> io::Result<()> {
         levels.pop();
         let Some((parent, _)) = levels.last() else { break };
         folder = openat(&folder, "..", FOLDER, Mode::empty())?;
-        // Another sandbox may be at work in a shared cache.
+        // Another sandbox may have moved the folder, in a shared cache.
         if identity(&folder)? != *parent {
             return Err(Errno::AGAIN.into());
         }
@@ -74,7 +74,7 @@ fn reclaim(top: &Path, ids: SubordinateIds) -> io::Result<()> {
     Ok(())
 }
 
-/// Deals with a folder and what is directly in it, and returns the names of its subfolders.
+/// Reclaims a folder and its direct entries, and returns the names of its subfolders.
 fn reclaim_entries(folder: &OwnedFd, ids: SubordinateIds) -> io::Result<Vec<CString>> {
     let (own_uid, own_gid) = (geteuid(), getegid());
     let mut subfolders = Vec::new();

@@ -11,15 +11,13 @@ use rustix::mount::{
 };
 use rustix::process::{chdir, pivot_root, umask};
 
-use super::binds::Source;
+use super::binds::DetachedMount;
 use super::overlay;
-use super::tree::{self, Tree};
-use crate::error::{Failure, Step};
-use crate::spec::{Bind, File, Spec};
+use super::tree::{self, MountRoot, NEW_ROOT};
+use crate::error::{StepContext, StepFailure};
+use crate::spec::{Bind, GeneratedFile, Spec};
 use crate::sys::set_mount_attributes;
 
-/// Any folder that every host has will do: the mount on it is seen in this namespace alone.
-pub(super) const STAGE: &str = "/dev";
 /// The folders where generated files can be placed while the sandbox runs.
 pub(super) const GENERATED_FOLDERS: [&str; 3] = ["/etc", "/opt", "/inbox"];
 
@@ -31,21 +29,24 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
-pub(super) fn leave_host_mounts() -> Result<(), Failure> {
+pub(super) fn leave_host_mounts() -> Result<(), StepFailure> {
     let flags = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount_change("/", flags).step("make the mounts private")
 }
 
-/// Returns the only writable view of the root, which the guest keeps to itself.
-pub(super) fn build(spec: &Spec, mut sources: Vec<Source>) -> Result<Generated, Failure> {
+/// Builds the root and pivots into it. Returns its only writable view, which the guest keeps.
+pub(super) fn build(
+    spec: &Spec,
+    mut sources: Vec<DetachedMount>,
+) -> Result<WritableRoot, StepFailure> {
     umask(Mode::from_raw_mode(0o022));
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
-    mount("tmpfs", STAGE, "tmpfs", inert, c"mode=755").step("mount the root")?;
-    chdir(STAGE).step("mount the root")?;
-    let root = Tree::current().step("mount the root")?;
+    mount("tmpfs", NEW_ROOT, "tmpfs", inert, c"mode=755").step("mount the root")?;
+    chdir(NEW_ROOT).step("mount the root")?;
+    let root = MountRoot::current().step("mount the root")?;
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let tree = Tree(open_tree(CWD, ".", flags).step("mount the root")?);
-    let mut generated = Generated { tree, only_in: None };
+    let tree = MountRoot(open_tree(CWD, ".", flags).step("mount the root")?);
+    let mut generated = WritableRoot { tree, only_in: None };
 
     let folders = spec.folders.iter().map(|path| path.as_path());
     for path in folders.chain(GENERATED_FOLDERS.map(Path::new)) {
@@ -61,7 +62,7 @@ pub(super) fn build(spec: &Spec, mut sources: Vec<Source>) -> Result<Generated, 
             generated.only_in = Some(spec.folders.clone());
             overlay::enter(&root, stack, spec, &mut sources)?
         }
-        None => (Tree::current().step("mount the root")?, vec![root.0]),
+        None => (MountRoot::current().step("mount the root")?, vec![root.0]),
     };
 
     if !spec.borrows_proc {
@@ -93,15 +94,15 @@ pub(super) fn build(spec: &Spec, mut sources: Vec<Source>) -> Result<Generated, 
     Ok(generated)
 }
 
-/// Where generated files are written.
-pub(super) struct Generated {
-    tree: Tree,
+/// The writable view of the root, for adding generated files.
+pub(super) struct WritableRoot {
+    tree: MountRoot,
     /// Under an overlay the tree is a layer, in which only these folders may still change.
     only_in: Option<Vec<PathBuf>>,
 }
 
-impl Generated {
-    pub(super) fn reserve(&self, points: &[(Bind, bool)]) -> Result<(), Failure> {
+impl WritableRoot {
+    pub(super) fn reserve(&self, points: &[(Bind, bool)]) -> Result<(), StepFailure> {
         points.iter().try_for_each(|(Bind { target, .. }, is_folder)| {
             (self.tree_for(target).and_then(|tree| Ok(tree.mount_point(target, *is_folder)?)))
                 .map(drop)
@@ -109,14 +110,14 @@ impl Generated {
         })
     }
 
-    pub(super) fn place(&self, files: &[File]) -> Result<(), Failure> {
+    pub(super) fn place(&self, files: &[GeneratedFile]) -> Result<(), StepFailure> {
         files.iter().try_for_each(|file| {
             (self.tree_for(&file.path).and_then(|tree| tree.write(file)))
                 .step(format_args!("write {}", file.path.display()))
         })
     }
 
-    fn tree_for(&self, path: &Path) -> io::Result<&Tree> {
+    fn tree_for(&self, path: &Path) -> io::Result<&MountRoot> {
         match &self.only_in {
             Some(folders) if !folders.iter().any(|folder| path.starts_with(folder)) => {
                 Err(io::Error::other("that folder is the image's"))

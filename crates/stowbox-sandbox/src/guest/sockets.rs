@@ -1,7 +1,7 @@
 //! Keeps the host's Unix sockets out of reach in a mounted folder, which a read-only mount does not.
 //!
-//! Landlock does that from its ninth version on. For older kernels, the sockets that are bound when the
-//! folder is mounted are covered.
+//! Landlock does that from ABI 9 on. On older kernels, each socket that is bound at mount time is
+//! covered with `/dev/null`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,9 +9,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::spec::{Access, Spec};
+use crate::spec::{BindAccess, Spec};
 
-/// Returns the real paths of the sockets in this network namespace, if a folder of the user's is to be shown.
+/// Returns the real paths of the host's bound sockets, if `spec` mounts any folder of the user's.
 pub(super) fn bound_on_host(spec: &Spec) -> io::Result<Vec<PathBuf>> {
     if !spec.binds.iter().any(|bind| bind.is_canonical) {
         return Ok(Vec::new());
@@ -24,9 +24,11 @@ pub(super) fn bound_on_host(spec: &Spec) -> io::Result<Vec<PathBuf>> {
     Ok(named.into_iter().filter_map(|path| path.canonicalize().ok()).collect())
 }
 
-/// Returns the sockets that were mounted by themselves, and so are meant to be reached. Call it inside.
+/// Returns the sockets that the user mounted one by one, and so meant to be reachable. Must be
+/// called inside.
 pub(super) fn mounted_by_name(spec: &Spec) -> Vec<PathBuf> {
-    let given = spec.binds.iter().filter(|bind| bind.is_canonical && bind.access != Access::System);
+    let given =
+        spec.binds.iter().filter(|bind| bind.is_canonical && bind.access != BindAccess::System);
     let is_socket = |path: &PathBuf| path.metadata().is_ok_and(|it| it.file_type().is_socket());
     given.map(|bind| bind.target.clone()).filter(is_socket).collect()
 }

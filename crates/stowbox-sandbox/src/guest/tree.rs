@@ -12,14 +12,18 @@ use rustix::mount::{
     fsconfig_create, fsconfig_set_string, fsmount, fsopen, mount, move_mount, open_tree,
 };
 
-use super::binds::{CLONE_WHOLE, Source};
-use crate::error::{Failure, Step};
-use crate::spec::File;
+use super::binds::{CLONE_WHOLE, DetachedMount};
+use crate::error::{StepContext, StepFailure};
+use crate::spec::GeneratedFile;
+
+/// Where the new root is assembled. Any folder will do, since the mount is private to this
+/// namespace.
+pub(super) const NEW_ROOT: &str = "/dev";
 
 /// A root in which paths are resolved, so that no link in a workspace leads to the host.
-pub(super) struct Tree(pub(super) OwnedFd);
+pub(super) struct MountRoot(pub(super) OwnedFd);
 
-impl Tree {
+impl MountRoot {
     /// Takes the working directory as the root.
     pub(super) fn current() -> rustix::io::Result<Self> {
         open(".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map(Self)
@@ -31,8 +35,8 @@ impl Tree {
             match openat2(&self.0, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve) {
                 // A rename or a mount anywhere on the host can interrupt the lookup.
                 Err(Errno::AGAIN) => {}
-                // The guest's own filter lacks `openat2`. By then this tree has no mounts in it,
-                // and only the guest has written there.
+                // The guest's own seccomp filter blocks `openat2`. By then this tree has no mounts
+                // in it, and only the guest has written there.
                 Err(Errno::NOSYS) => {
                     let relative = Path::new(".").join(path.strip_prefix("/").unwrap_or(path));
                     return openat(
@@ -78,7 +82,7 @@ impl Tree {
         symlinkat(target, parent, name)
     }
 
-    pub(super) fn write(&self, file: &File) -> io::Result<()> {
+    pub(super) fn write(&self, file: &GeneratedFile) -> io::Result<()> {
         let (parent, name) = self.parent(&file.path)?;
         let mode = Mode::from_raw_mode(if file.executable { 0o755 } else { 0o644 });
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
@@ -92,7 +96,7 @@ impl Tree {
         path: &str,
         flags: MountFlags,
         options: &CStr,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), StepFailure> {
         let mounted =
             self.folder(Path::new(path)).and_then(|_| mount(kind, path, kind, flags, options));
         mounted.step(format_args!("mount /{path}"))
@@ -107,13 +111,13 @@ impl Tree {
         self.open_or(path, |parent, name| openat(parent, name, flags, Mode::RUSR).map(drop))
     }
 
-    pub(super) fn attach(&self, source: &Source) -> rustix::io::Result<()> {
+    pub(super) fn attach(&self, source: &DetachedMount) -> rustix::io::Result<()> {
         cover(&self.mount_point(&source.target, source.is_folder)?, &source.tree)?;
         let (flags, beneath) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
         for (path, null) in &source.sockets {
             let socket = openat2(&source.tree, path, flags, Mode::empty(), beneath);
             match socket.and_then(|socket| cover(&socket, null)) {
-                // It has been removed since, or nothing inside can reach it either.
+                // The socket has been removed, or is unreachable from inside too.
                 Err(Errno::NOENT | Errno::ACCESS) => {}
                 covered => covered?,
             }
@@ -131,7 +135,8 @@ pub(super) fn hide(mount: &OwnedFd, path: &Path) -> io::Result<()> {
     let mut folder = mount.try_clone()?;
     for name in path {
         let next = match openat(&folder, name, flags, Mode::empty()) {
-            // What the guest cannot reach with its capabilities, nothing inside can.
+            // A folder that the guest cannot open, with its capabilities, is closed to commands
+            // too.
             Err(Errno::ACCESS) => return Ok(()),
             other => other?,
         };

@@ -1,4 +1,4 @@
-//! Seccomp's notifications: a filter holds a system call until another process has answered it.
+//! Seccomp user notifications: a filter blocks a system call until another process answers it.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -8,27 +8,27 @@ use seccompiler::sock_filter;
 
 use super::check;
 
-/// A system call that waits for its answer.
+/// A blocked system call.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Notice {
+pub(crate) struct Notification {
     pub(crate) id: u64,
     pub(crate) thread: i32,
     pub(crate) call: libc::c_long,
     pub(crate) arguments: [u64; 6],
 }
 
-/// What becomes of a call that waits.
+/// The response to a blocked system call.
 #[derive(Clone, Copy)]
-pub(crate) enum Answer {
-    /// The kernel carries it out, with whatever its memory holds by then.
+pub(crate) enum SyscallResponse {
+    /// The kernel runs the call, with whatever the caller's memory holds by then.
     Proceed,
-    /// It returns this, and the kernel does nothing.
+    /// The call returns this result without running.
     Return(Result<(), Errno>),
-    /// It returns this number, which [`give`] has made one of its descriptors.
+    /// The call returns this descriptor, which [`add_fd`] has installed in the caller.
     Descriptor(i32),
 }
 
-/// Installs a filter, and returns where its notices arrive. A process can be under one such filter.
+/// Installs a filter, and returns its listener. A process can be under only one such filter.
 pub(crate) fn install(program: &[sock_filter]) -> io::Result<OwnedFd> {
     let len = program.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
@@ -46,23 +46,25 @@ pub(crate) fn install(program: &[sock_filter]) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Takes the notice that `poll` has announced, unless its call has been interrupted since.
-pub(crate) fn receive(listener: impl AsFd) -> Option<Notice> {
+/// Receives the notification that `poll` announced, unless its call has been interrupted since.
+pub(crate) fn receive(listener: impl AsFd) -> Option<Notification> {
     let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
-    let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+    let mut notification = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
     let fd = listener.as_fd().as_raw_fd();
     // SAFETY: This request writes one `seccomp_notif`, and `notice` is one.
-    check(unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) }).ok()?;
-    let libc::seccomp_notif { id, pid, data, .. } = notice;
-    Some(Notice { id, thread: pid.cast_signed(), call: data.nr.into(), arguments: data.args })
+    check(unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notification) }).ok()?;
+    let libc::seccomp_notif { id, pid, data, .. } = notification;
+    Some(Notification { id, thread: pid.cast_signed(), call: data.nr.into(), arguments: data.args })
 }
 
-pub(crate) fn answer(listener: BorrowedFd, id: u64, answer: Answer) {
+pub(crate) fn answer(listener: BorrowedFd, id: u64, answer: SyscallResponse) {
     const CONTINUE: u32 = 1;
     let (val, error, flags) = match answer {
-        Answer::Proceed => (0, 0, CONTINUE),
-        Answer::Return(result) => (0, result.err().map_or(0, |errno| -errno.raw_os_error()), 0),
-        Answer::Descriptor(number) => (number.into(), 0, 0),
+        SyscallResponse::Proceed => (0, 0, CONTINUE),
+        SyscallResponse::Return(result) => {
+            (0, result.err().map_or(0, |errno| -errno.raw_os_error()), 0)
+        }
+        SyscallResponse::Descriptor(number) => (number.into(), 0, 0),
     };
     let mut response = libc::seccomp_notif_resp { id, val, error, flags };
     // SAFETY: This request reads one `seccomp_notif_resp`, and `response` is one. It fails only if
@@ -70,8 +72,8 @@ pub(crate) fn answer(listener: BorrowedFd, id: u64, answer: Answer) {
     unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
 }
 
-/// Copies `fd` into the process whose call waits, and returns its number there.
-pub(crate) fn give(
+/// Copies `fd` into the blocked process, and returns its number there.
+pub(crate) fn add_fd(
     listener: BorrowedFd,
     id: u64,
     fd: BorrowedFd,
@@ -84,8 +86,8 @@ pub(crate) fn give(
     check(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
 }
 
-impl Notice {
-    /// Returns an argument that is an `int`, of which the upper half means nothing.
+impl Notification {
+    /// Returns an `int` argument, ignoring the register's upper half.
     pub(crate) fn int(&self, index: usize) -> i32 {
         let [a, b, c, d, ..] = self.arguments[index].to_le_bytes();
         i32::from_le_bytes([a, b, c, d])

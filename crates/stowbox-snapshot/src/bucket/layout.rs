@@ -1,4 +1,4 @@
-//! Where heads and packs are in a bucket.
+//! The keys of heads and packs in a bucket.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::Bucket;
 use crate::error::Result;
 use crate::format::blob::PackId;
-use crate::format::head::{Head, Saved};
+use crate::format::head::{Head, StoredCheckpoint};
 use crate::format::{from_json, to_json};
 use crate::history::is_valid_name;
 use crate::threads;
@@ -72,7 +72,7 @@ impl Bucket {
         &self,
         workspace: &str,
         numbers: &[u64],
-    ) -> Result<Option<Saved>> {
+    ) -> Result<Option<StoredCheckpoint>> {
         Ok(self.newest_checkpoint_head(workspace, numbers)?.and_then(|head| head.saved().cloned()))
     }
 

@@ -23,13 +23,13 @@ use crate::threads;
 
 const UNUSED: &str = "unused";
 const DELETING: &str = "deleting";
-/// A deletion that is older was left by a pruner that died: no request lasts this long.
-const LONGEST_DELETION: Duration = Duration::from_secs(3600);
+/// A `deleting` mark that is older was left by a pruner that died: no request lasts this long.
+const MAX_DELETION: Duration = Duration::from_secs(3600);
 
 /// The marks on one pack, with their ages.
 type Marks = BTreeMap<String, Duration>;
 
-/// What a sweep did.
+/// The result of a sweep.
 #[derive(Default)]
 pub(crate) struct Swept {
     pub(crate) waiting: u64,
@@ -45,14 +45,14 @@ fn age(modified: Timestamp) -> Duration {
 }
 
 impl Bucket {
-    /// Keeps a pack from being deleted for a prune's grace, and tells whether it is there.
+    /// Protects a pack from deletion for a prune's grace period, and returns whether it exists.
     pub(crate) fn claim_pack(&self, pack: PackId) -> Result<bool> {
         let mut marks = self.marks_on(pack)?;
         if marks.contains_key(UNUSED) {
             self.delete([mark_path(pack, UNUSED)])?;
             marks = self.marks_on(pack)?;
         }
-        if marks.get(DELETING).is_some_and(|age| *age < LONGEST_DELETION) {
+        if marks.get(DELETING).is_some_and(|age| *age < MAX_DELETION) {
             return Err(Error::Busy { what: format!("pack {pack} in {}", self.url()) });
         }
         Ok(self.pack_size(pack)?.is_some())
@@ -60,8 +60,8 @@ impl Bucket {
 
     /// Marks the packs that are not needed, and deletes those that were marked `grace` ago.
     ///
-    /// `needed` reads every head. It is called after the marks are listed, so that a mark's age
-    /// is never judged against heads that are older than the judgment.
+    /// `needed` reads every head. It is called after the marks are listed, so that the heads are
+    /// never older than the marks they are checked against.
     pub(crate) fn sweep(
         &self,
         grace: Duration,
@@ -82,7 +82,7 @@ impl Bucket {
         let mut void = Vec::new();
         for (pack, marks) in marks.iter().filter(|(pack, _)| !unused.contains(pack)) {
             let is_void =
-                |(mark, age): &(&String, &Duration)| *mark == UNUSED || **age >= LONGEST_DELETION;
+                |(mark, age): &(&String, &Duration)| *mark == UNUSED || **age >= MAX_DELETION;
             void.extend(marks.iter().filter(is_void).map(|(mark, _)| mark_path(*pack, mark)));
         }
         self.delete(void)?;
@@ -108,7 +108,7 @@ impl Bucket {
     fn delete_unless_claimed(&self, pack: PackId, grace: Duration) -> Result<bool> {
         let deleting = mark_path(pack, DELETING);
         if !self.put(&deleting, Bytes::new(), PutMode::Create)? {
-            if self.marks_on(pack)?.get(DELETING).is_some_and(|age| *age >= LONGEST_DELETION) {
+            if self.marks_on(pack)?.get(DELETING).is_some_and(|age| *age >= MAX_DELETION) {
                 self.delete([deleting])?;
             }
             return Ok(false);

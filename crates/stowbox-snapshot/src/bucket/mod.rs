@@ -1,7 +1,7 @@
 //! A remote store: S3, Google Cloud Storage or another folder.
 //!
 //! This file turns the client library's asynchronous calls into blocking ones with this crate's
-//! errors. What the objects mean is for `layout` and `marks`.
+//! errors. `layout` and `marks` give the objects their meaning.
 
 mod layout;
 mod marks;
@@ -21,8 +21,8 @@ use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, PutMode};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use self::settings::Settings;
-use crate::error::{Context, Error, Result};
+use self::settings::BucketSettings;
+use crate::error::{Error, IoContext, Result};
 use crate::format::blob::hash;
 use crate::format::codec::to_hex;
 use crate::threads::lock;
@@ -32,23 +32,23 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A bucket or a folder, and a prefix in it. Clones share their connections.
 #[derive(Clone)]
-pub struct Bucket(Arc<Shared>);
+pub struct Bucket(Arc<BucketInner>);
 
-struct Shared {
-    settings: Settings,
+struct BucketInner {
+    settings: BucketSettings,
     key: String,
-    client: Mutex<Option<Arc<Client>>>,
+    client: Mutex<Option<Arc<BucketClient>>>,
 }
 
-struct Client {
+struct BucketClient {
     objects: Arc<dyn ObjectStore>,
-    /// Has no threads of its own: whoever waits for a request drives it. `None` only in `drop`.
+    /// A runtime with no threads, driven by whoever waits for a request. `None` only in `drop`.
     runtime: Option<Runtime>,
 }
 
 /// A listed object.
-struct Object {
-    /// The parts of its key after the listed folder.
+struct ListedObject {
+    /// The parts of the key after the listed folder.
     parts: Vec<String>,
     modified: jiff::Timestamp,
 }
@@ -58,12 +58,12 @@ impl Bucket {
     ///
     /// `variables` holds the usual `AWS_*` or `GOOGLE_*` ones. Nothing is contacted yet.
     pub fn open(url: &str, variables: &BTreeMap<String, String>) -> Result<Self> {
-        let settings = Settings::parse(url, variables)?;
+        let settings = BucketSettings::parse(url, variables)?;
         let key = to_hex(&hash(settings.identity().as_bytes())[..8]);
-        Ok(Self(Arc::new(Shared { settings, key, client: Mutex::default() })))
+        Ok(Self(Arc::new(BucketInner { settings, key, client: Mutex::default() })))
     }
 
-    /// Tells whether [`Self::open`] may read a variable, for a caller that must keep them.
+    /// Returns whether [`Self::open`] may read a variable, for a caller that must keep them.
     pub fn reads_variable(name: &str) -> bool {
         name.starts_with("AWS_") || name.starts_with("GOOGLE_") || name == "STORAGE_EMULATOR_HOST"
     }
@@ -93,14 +93,14 @@ impl Bucket {
         &self.0.key
     }
 
-    fn client(&self) -> Result<Arc<Client>> {
+    fn client(&self) -> Result<Arc<BucketClient>> {
         let mut client = lock(&self.0.client);
         if let Some(client) = &*client {
             return Ok(client.clone());
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = Some(runtime.context("start a client for", self.url())?);
-        Ok(client.insert(Arc::new(Client { objects: self.object_store()?, runtime })).clone())
+        Ok(client.insert(Arc::new(BucketClient { objects: self.object_store()?, runtime })).clone())
     }
 
     fn call<T>(
@@ -164,9 +164,9 @@ impl Bucket {
     }
 
     /// Lists all beneath a folder, or only what sorts after the name `after` in it.
-    fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<Object>> {
+    fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<ListedObject>> {
         let prefix = self.key_of(folder);
-        let describe = |object: ObjectMeta| Object {
+        let describe = |object: ObjectMeta| ListedObject {
             parts: object
                 .location
                 .prefix_match(&prefix)
@@ -202,7 +202,7 @@ impl std::fmt::Debug for Bucket {
     }
 }
 
-impl Drop for Client {
+impl Drop for BucketClient {
     fn drop(&mut self) {
         // A plain drop would panic inside another runtime, where the last clone may well end.
         if let Some(runtime) = self.runtime.take() {

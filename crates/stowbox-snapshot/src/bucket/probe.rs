@@ -1,35 +1,32 @@
-//! Checks that a bucket keeps the one promise that heads and marks rest on: an object that is
-//! written "only if absent" replaces none. Some S3 servers take that condition and ignore it.
+//! Checks that a bucket honours conditional writes (`If-None-Match`), on which heads and marks
+//! rely. Some S3 servers accept the condition and ignore it.
+
+use std::path::Path;
 
 use bytes::Bytes;
 use object_store::PutMode;
 
+use super::Bucket;
 use crate::disk;
 use crate::error::{Error, Result};
 use crate::format::codec::{random, to_hex};
-use crate::store::Store;
 
-impl Store {
-    /// Refuses a bucket in which one machine's head could replace another's.
-    ///
-    /// It writes to the bucket, once for each machine: a bucket that has passed is remembered.
-    pub fn check_bucket(&self) -> Result<()> {
-        let Some(bucket) = self.remote.as_ref().filter(|it| it.url().contains("://")) else {
-            return Ok(());
-        };
-        let passed = self.folder.join("probed").join(bucket.key());
+impl Bucket {
+    /// Probes the bucket, unless a file in `probed` records that it has passed.
+    pub(crate) fn check_conditional_writes(&self, probed: &Path) -> Result<()> {
+        let passed = probed.join(self.key());
         if passed.exists() {
             return Ok(());
         }
         let path = format!("probes/{}", to_hex(&random::<8>()));
-        let create = || bucket.put(&path, Bytes::from_static(b"stowbox"), PutMode::Create);
+        let create = || self.put(&path, Bytes::from_static(b"stowbox"), PutMode::Create);
         let has_replaced = create().and_then(|_| create())?;
-        // Keys that may not delete can still keep checkpoints.
-        let _ = bucket.delete([path]);
+        // Credentials that may not delete can still store checkpoints.
+        let _ = self.delete([path]);
         if has_replaced {
-            return Err(Error::NoConditionalWrites { store: bucket.identity() });
+            return Err(Error::NoConditionalWrites { store: self.identity() });
         }
-        disk::make_folder(&self.folder.join("probed"))?;
+        disk::make_folder(probed)?;
         disk::replace(&passed, b"")
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a store's URL and the usual variables into the settings of a client.
 //!
-//! Credentials must be named outright. Without them the client library would ask the cloud's
+//! Credentials must be given explicitly. Without them the client library would ask the cloud's
 //! metadata address, so they are refused here before it is built.
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, IoContext, Result};
 
 /// Settings that mean the same to the client library as to the AWS tools.
 const AWS_VARIABLES: [&str; 15] = [
@@ -35,9 +35,9 @@ const AWS_VARIABLES: [&str; 15] = [
     "AWS_S3_EXPRESS",
 ];
 
-pub(super) struct Settings {
+pub(super) struct BucketSettings {
     pub(super) url: String,
-    /// Two servers can each have a bucket of one name.
+    /// The server's address, since two servers can each have a bucket of one name.
     endpoint: Option<String>,
     pub(super) prefix: Key,
     service: Service,
@@ -50,9 +50,9 @@ enum Service {
 }
 
 /// Variables, of which an empty one counts as unset.
-struct Variables<'a>(&'a BTreeMap<String, String>);
+struct BucketVariables<'a>(&'a BTreeMap<String, String>);
 
-impl Variables<'_> {
+impl BucketVariables<'_> {
     fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
@@ -62,7 +62,7 @@ impl Variables<'_> {
     }
 }
 
-impl Settings {
+impl BucketSettings {
     pub(super) fn parse(url: &str, variables: &BTreeMap<String, String>) -> Result<Self> {
         let refuse =
             |problem: &str| Error::BucketSettings { url: url.into(), problem: problem.into() };
@@ -81,7 +81,7 @@ impl Settings {
         }
         let prefix =
             Key::parse(prefix).map_err(|_| refuse("its prefix has an empty, `.` or `..` part"))?;
-        let variables = Variables(variables);
+        let variables = BucketVariables(variables);
         let (service, endpoint) = match scheme {
             "s3" => s3(url, bucket, &variables)?,
             "gs" => gcs(url, bucket, &variables)?,
@@ -139,7 +139,7 @@ fn web_address(text: &str) -> Option<String> {
     matches!(url.scheme(), "http" | "https").then(|| url.as_str().trim_end_matches('/').into())
 }
 
-fn s3(url: &str, bucket: &str, variables: &Variables) -> Result<(Service, Option<String>)> {
+fn s3(url: &str, bucket: &str, variables: &BucketVariables) -> Result<(Service, Option<String>)> {
     let has_all = |names: [&str; 2]| names.iter().all(|name| variables.get(name).is_some());
     let has_keys = has_all(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]);
     if !has_keys && !has_all(["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"]) {
@@ -163,7 +163,7 @@ fn s3(url: &str, bucket: &str, variables: &Variables) -> Result<(Service, Option
     Ok((Service::S3(builder.into()), endpoint.map(Into::into)))
 }
 
-fn gcs(url: &str, bucket: &str, variables: &Variables) -> Result<(Service, Option<String>)> {
+fn gcs(url: &str, bucket: &str, variables: &BucketVariables) -> Result<(Service, Option<String>)> {
     let emulator = variables.get("STORAGE_EMULATOR_HOST");
     let with_scheme =
         |host: &str| if host.contains("://") { host.into() } else { format!("http://{host}") };
@@ -223,7 +223,7 @@ fn client_options(endpoint: Option<&str>, is_only_server: bool) -> ClientOptions
         .with_timeout(Duration::from_secs(900))
 }
 
-/// Rides out a hiccup. An outage is the caller's to wait for, with work going on meanwhile.
+/// Returns a short retry policy. The caller handles longer outages, while work goes on.
 fn retries() -> RetryConfig {
     let (init_backoff, max_backoff) = (Duration::from_millis(100), Duration::from_secs(1));
     let backoff = BackoffConfig { init_backoff, max_backoff, base: 2.0 };

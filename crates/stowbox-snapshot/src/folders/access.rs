@@ -1,7 +1,7 @@
 //! Opens entries beneath a folder, even those whose mode locks their owner out.
 //!
-//! An owner may always change a mode. So the permission that is lacking is lent for as short a
-//! time as the work needs, and then taken back.
+//! An owner may always change a mode. So a missing permission is added for as short a time as the
+//! work needs, and then removed.
 
 use std::fs::File;
 use std::mem::MaybeUninit;
@@ -17,7 +17,7 @@ const BENEATH: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 
 /// The fields of a `stat`, with the same types on every architecture.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Status {
+pub(super) struct FileStat {
     pub(super) kind: FileType,
     pub(super) mode: u32,
     pub(super) size: u64,
@@ -29,7 +29,7 @@ pub(super) struct Status {
     pub(super) owner: (u32, u32),
 }
 
-impl From<Stat> for Status {
+impl From<Stat> for FileStat {
     fn from(stat: Stat) -> Self {
         fn number<T: Default>(field: impl TryInto<T>) -> T {
             field.try_into().unwrap_or_default()
@@ -49,53 +49,53 @@ impl From<Stat> for Status {
     }
 }
 
-/// What a walk needs to do in a folder.
+/// The permissions that a walk needs on a folder.
 #[derive(Clone, Copy)]
-pub(super) enum Need {
+pub(super) enum DirAccess {
     Read = 0o500,
     Write = 0o700,
 }
 
 /// An open folder.
-pub(super) struct Dir {
+pub(super) struct OpenDir {
     fd: OwnedFd,
-    /// As it was before any permission was lent.
-    pub(super) status: Status,
-    is_lent: bool,
+    /// The folder's status before any permission was added.
+    pub(super) status: FileStat,
+    has_temporary_mode: bool,
 }
 
-impl Dir {
+impl OpenDir {
     /// Opens a root. Its path is the caller's, so links in it are followed.
-    pub(super) fn open_root(path: &Path, need: Need) -> Result<Self> {
+    pub(super) fn open_root(path: &Path, need: DirAccess) -> Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         Self::open_handle(&fs::open(path, flags, Mode::empty())?, need)
     }
 
-    pub(super) fn open_dir(&self, name: &[u8], need: Need) -> Result<Self> {
+    pub(super) fn open_dir(&self, name: &[u8], need: DirAccess) -> Result<Self> {
         let flags = OFlags::DIRECTORY | BENEATH;
-        if let Ok(fd) = open_quietly(self.as_fd(), name, flags) {
-            let status = Status::from(fs::fstat(&fd)?);
+        if let Ok(fd) = open_noatime(self.as_fd(), name, flags) {
+            let status = FileStat::from(fs::fstat(&fd)?);
             if status.mode & need as u32 == need as u32 {
-                return Ok(Self { fd, status, is_lent: false });
+                return Ok(Self { fd, status, has_temporary_mode: false });
             }
         }
         Self::open_handle(&fs::openat(self, name, flags | OFlags::PATH, Mode::empty())?, need)
     }
 
-    fn open_handle(handle: &OwnedFd, need: Need) -> Result<Self> {
-        let status = Status::from(fs::fstat(handle)?);
+    fn open_handle(handle: &OwnedFd, need: DirAccess) -> Result<Self> {
+        let status = FileStat::from(fs::fstat(handle)?);
         let access = Access::from_bits_retain(need as u32 >> 6);
-        let is_lent = status.mode & need as u32 != need as u32
+        let has_temporary_mode = status.mode & need as u32 != need as u32
             && fs::accessat(handle, ".", access, AtFlags::EACCESS).is_err()
             && set_mode(handle, status.mode | need as u32).is_ok();
-        let fd = open_quietly(handle.as_fd(), b".", OFlags::DIRECTORY | OFlags::CLOEXEC)?;
-        Ok(Self { fd, status, is_lent })
+        let fd = open_noatime(handle.as_fd(), b".", OFlags::DIRECTORY | OFlags::CLOEXEC)?;
+        Ok(Self { fd, status, has_temporary_mode })
     }
 
-    /// Opens a regular file for reading. `ELOOP` means that it is something else by now.
-    pub(super) fn open_file(&self, name: &[u8]) -> Result<(File, Status)> {
+    /// Opens a regular file for reading. `ELOOP` means that it is no longer a regular file.
+    pub(super) fn open_file(&self, name: &[u8]) -> Result<(File, FileStat)> {
         let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
-        let fd = match open_quietly(self.as_fd(), name, flags | BENEATH) {
+        let fd = match open_noatime(self.as_fd(), name, flags | BENEATH) {
             Err(Errno::ACCESS) => {
                 let handle = fs::openat(self, name, OFlags::PATH | BENEATH, Mode::empty())?;
                 let mode = regular(&handle)?.mode;
@@ -111,8 +111,8 @@ impl Dir {
         Ok((fd.into(), status))
     }
 
-    pub(super) fn status_of(&self, name: &[u8]) -> Result<Status> {
-        fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW).map(Status::from)
+    pub(super) fn status_of(&self, name: &[u8]) -> Result<FileStat> {
+        fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW).map(FileStat::from)
     }
 
     /// Returns the entries, sorted by name. A kind is a hint, and may be unknown.
@@ -132,40 +132,41 @@ impl Dir {
         Ok(entries)
     }
 
-    /// Gives the folder the mode that it is to keep.
-    pub(super) fn settle(&mut self, mode: u32) -> Result<()> {
-        if std::mem::take(&mut self.is_lent) || mode != self.status.mode {
+    /// Sets the folder's final mode.
+    pub(super) fn set_final_mode(&mut self, mode: u32) -> Result<()> {
+        if std::mem::take(&mut self.has_temporary_mode) || mode != self.status.mode {
             fs::fchmod(&self.fd, Mode::from_raw_mode(mode))?;
         }
         Ok(())
     }
 }
 
-impl AsFd for Dir {
+impl AsFd for OpenDir {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
 }
 
-impl Drop for Dir {
+impl Drop for OpenDir {
     fn drop(&mut self) {
-        if self.is_lent {
-            // It worked a moment ago, and a failure would leave only the owner's own rights.
-            let _ = self.settle(self.status.mode);
+        if self.has_temporary_mode {
+            // `chmod` worked a moment ago, and a failure would leave only extra permissions for the
+            // owner.
+            let _ = self.set_final_mode(self.status.mode);
         }
     }
 }
 
 /// Opens for reading without touching the access time, which would dirty every inode read.
-fn open_quietly(folder: BorrowedFd, name: &[u8], flags: OFlags) -> Result<OwnedFd> {
+fn open_noatime(folder: BorrowedFd, name: &[u8], flags: OFlags) -> Result<OwnedFd> {
     match fs::openat(folder, name, flags | OFlags::NOATIME, Mode::empty()) {
         Err(Errno::PERM) => fs::openat(folder, name, flags, Mode::empty()),
         other => other,
     }
 }
 
-fn regular(fd: &OwnedFd) -> Result<Status> {
-    let status = Status::from(fs::fstat(fd)?);
+fn regular(fd: &OwnedFd) -> Result<FileStat> {
+    let status = FileStat::from(fs::fstat(fd)?);
     if status.kind == FileType::RegularFile { Ok(status) } else { Err(Errno::LOOP) }
 }
 

@@ -10,14 +10,14 @@ use rayon::prelude::*;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
-use super::access::Status;
-use crate::error::{Context, Result};
+use super::access::FileStat;
+use crate::error::{IoContext, Result};
 use crate::format::blob::{Blob, hash};
-use crate::format::tree::{Content, Piece};
-use crate::packs::content::{self, BATCH_SIZE, Cutter, MAX_WHOLE};
-use crate::packs::reader::Reader;
-use crate::packs::writer::Writer;
-use crate::progress::Meter;
+use crate::format::tree::{Piece, StoredContent};
+use crate::packs::content::{self, BATCH_SIZE, Chunker, MAX_WHOLE};
+use crate::packs::reader::BlobReader;
+use crate::packs::writer::BlobWriter;
+use crate::progress::ProgressCounter;
 
 /// A file that lacks this much of its size on disk is searched for holes.
 const MIN_HOLES: u64 = 1 << 20;
@@ -25,22 +25,22 @@ const MIN_HOLES: u64 = 1 << 20;
 /// An open file of a working folder.
 pub(super) struct LiveFile<'a> {
     pub(super) file: &'a File,
-    /// Gives the path for an error.
+    /// The file's folder and name, for errors.
     pub(super) folder: &'a Path,
     pub(super) name: &'a [u8],
-    pub(super) meter: &'a Meter,
+    pub(super) counter: &'a ProgressCounter,
 }
 
 impl LiveFile<'_> {
-    /// Stores the file, up to the size that it had when opened: one that grows must still end.
+    /// Stores the file up to the size that it had when opened, so that a growing file still ends.
     ///
     /// The inner error is the file's, and the outer one the store's.
     pub(super) fn store(
         &self,
-        status: &Status,
-        writer: &Writer,
-        previous: Option<&Content>,
-    ) -> Result<Result<Content, Errno>> {
+        status: &FileStat,
+        writer: &BlobWriter,
+        previous: Option<&StoredContent>,
+    ) -> Result<Result<StoredContent, Errno>> {
         let mut buffer = Vec::new();
         if status.size <= MAX_WHOLE as u64 {
             return match self.read_more(&mut buffer, 0..status.size) {
@@ -49,12 +49,12 @@ impl LiveFile<'_> {
             };
         }
         let is_sparse = status.size.saturating_sub(status.allocated) >= MIN_HOLES;
-        let mut cutter = Cutter::new(writer, previous)?;
+        let mut chunker = Chunker::new(writer, previous)?;
         let mut position = 0;
         while position < status.size {
             let rest = position..status.size;
             let data = if is_sparse { self.next_data(rest) } else { rest };
-            cutter.push_hole(data.start - position);
+            chunker.push_hole(data.start - position);
             position = data.start;
             while position < data.end {
                 let end = data.end.min(position + BATCH_SIZE as u64);
@@ -62,19 +62,19 @@ impl LiveFile<'_> {
                     Ok(is_whole) => !is_whole,
                     Err(error) => return Ok(Err(error)),
                 };
-                let stored = cutter.push(&buffer, end == data.end || has_shrunk)?;
+                let stored = chunker.push(&buffer, end == data.end || has_shrunk)?;
                 buffer.drain(..stored);
                 position = if has_shrunk { status.size } else { end };
             }
         }
-        cutter.finish().map(Ok)
+        chunker.finish().map(Ok)
     }
 
     /// Writes pieces into the file, which is empty.
-    pub(super) fn write(&self, pieces: &[Piece], reader: &Reader) -> Result<()> {
+    pub(super) fn write(&self, pieces: &[Piece], reader: &BlobReader) -> Result<()> {
         let write = |(position, blob): (u64, &Blob)| {
             self.context("write", self.file.write_all_at(&reader.read(blob)?, position))?;
-            self.meter.add(blob.length.into());
+            self.counter.add(blob.length.into());
             Ok(())
         };
         if let [Piece::Data(blob)] = pieces {
@@ -85,12 +85,12 @@ impl LiveFile<'_> {
             pieces.iter().filter(|piece| piece.blob().is_none()).map(Piece::size).sum();
         if holes > 0 {
             self.context("write", self.file.set_len(pieces.iter().map(Piece::size).sum()))?;
-            self.meter.add(holes);
+            self.counter.add(holes);
         }
         Ok(())
     }
 
-    /// Tells whether the file, which has their size, holds these pieces.
+    /// Returns whether the file, which has their size, holds these pieces.
     pub(super) fn holds(&self, pieces: &[Piece]) -> bool {
         let has_blob = |(position, blob): (u64, &Blob)| {
             let mut bytes = vec![0; blob.length as usize];
@@ -125,7 +125,7 @@ impl LiveFile<'_> {
             }
         }
         buffer.truncate(end);
-        self.meter.add((buffer.len() - start) as u64);
+        self.counter.add((buffer.len() - start) as u64);
         Ok(buffer.len() == end)
     }
 
@@ -154,9 +154,13 @@ mod tests {
         let store = Store::open(scratch.path().join("store"), None);
         let writer = store.writer(&store.history_of("w").unwrap());
         let write_only = File::create(scratch.path().join("file")).unwrap();
-        let meter = Meter::bytes(&None, "reading", None);
-        let live =
-            LiveFile { file: &write_only, folder: scratch.path(), name: b"file", meter: &meter };
+        let counter = ProgressCounter::bytes(&None, "reading", None);
+        let live = LiveFile {
+            file: &write_only,
+            folder: scratch.path(),
+            name: b"file",
+            counter: &counter,
+        };
         for size in [1, MAX_WHOLE + 1] {
             write_only.write_all_at(&vec![1; size], 0).unwrap();
             let status = rustix::fs::fstat(&write_only).unwrap().into();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Root, as_path};
 
-/// Where to see a sandbox's processes, and where they see the roots.
+/// A sandbox's `/proc`, and the paths at which its processes see the roots.
 #[derive(Clone, Debug)]
 pub(super) struct Processes {
     pub(super) proc: PathBuf,

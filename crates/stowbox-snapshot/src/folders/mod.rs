@@ -1,7 +1,7 @@
-//! A workspace's working folders: reading them into a tree, and making them match one.
+//! A workspace's working folders: scanning them into a tree, and restoring them from one.
 //!
-//! All that is in them is untrusted and may change at any moment. So every entry is reached by
-//! its name beneath an open folder, no link is followed, and no special file is opened to wait on.
+//! Their content is untrusted and may change at any moment. So every entry is reached by its name
+//! beneath an open folder, no link is followed, and no special file is opened to wait on.
 
 mod access;
 mod file;
@@ -49,7 +49,7 @@ impl Root {
 /// Where a root is on this machine, and how to treat it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Folder {
-    /// Which root it is.
+    /// The root that this folder holds.
     pub root: Root,
     /// The folder itself.
     pub path: PathBuf,
@@ -80,13 +80,13 @@ impl Folder {
     }
 }
 
-/// Something that a checkpoint could not save.
+/// An entry that a checkpoint could not save.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Skipped {
-    /// Its path, starting with its root's name.
-    #[serde(serialize_with = "crate::snapshot::serialize_lossily")]
+    /// The path, starting with its root's name.
+    #[serde(serialize_with = "serialize_lossily")]
     pub path: PathBuf,
-    /// Why, as words to follow the path, such as `is a socket`.
+    /// The reason, worded to follow the path, such as `is a socket`.
     pub reason: &'static str,
 }
 
@@ -94,7 +94,7 @@ impl Skipped {
     const UNREADABLE: &str = "cannot be read";
     const TOO_DEEP: &str = "is nested too deeply";
 
-    /// Tells whether content went unsaved, which is not so for a socket, a FIFO or a device.
+    /// Returns whether content went unsaved, which is not so for a socket, a FIFO or a device.
     pub fn holds_data(&self) -> bool {
         [Self::UNREADABLE, Self::TOO_DEEP].contains(&self.reason)
     }
@@ -106,4 +106,12 @@ pub(crate) fn as_path(bytes: &[u8]) -> &Path {
 
 pub(crate) fn as_bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
+}
+
+/// Serializes a path that need not be UTF-8.
+pub(crate) fn serialize_lossily<S: serde::Serializer>(
+    path: &Path,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    out.collect_str(&path.display())
 }

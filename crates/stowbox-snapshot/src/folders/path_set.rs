@@ -8,7 +8,7 @@ use std::path::{Component, Path};
 pub(crate) struct PathSet {
     /// Whether the path that leads here is itself in the set.
     is_member: bool,
-    /// What a checkpoint holds in place of this member.
+    /// The content that a checkpoint holds instead of this member's.
     replacement: Option<Vec<u8>>,
     children: BTreeMap<Vec<u8>, PathSet>,
 }

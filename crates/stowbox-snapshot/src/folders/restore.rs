@@ -1,7 +1,7 @@
 //! Makes working folders match a tree, rewriting only what differs.
 //!
-//! It can be stopped at any point and run again. A file is replaced and never written over, so
-//! its other names, which may be outside the workspace, keep their content.
+//! A restore can be stopped at any point and run again. A file is replaced and never overwritten,
+//! so its hard links, which may be outside the workspace, keep their content.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,17 +13,17 @@ use rayon::prelude::*;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Timestamps, Uid};
 use rustix::io::Errno;
 
-use super::access::{Dir, Need, Status};
+use super::access::{DirAccess, FileStat, OpenDir};
 use super::file::LiveFile;
-use super::stat_cache::{self, KnownFolder, StatCache, Trust};
+use super::stat_cache::{self, CacheValidity, KnownFolder, StatCache};
 use super::{Folder, PathSet, as_path};
-use crate::error::{Context, Result};
-use crate::format::tree::{Content, Entry, MAX_DEPTH, Node, Piece, Time, Tree};
-use crate::packs::reader::Reader;
-use crate::progress::{Callback, Meter};
+use crate::error::{IoContext, Result};
+use crate::format::tree::{MAX_DEPTH, Piece, StoredContent, Time, Tree, TreeEntry, TreeNode};
+use crate::packs::reader::BlobReader;
+use crate::progress::{ProgressCallback, ProgressCounter};
 use crate::threads::{into_inner, lock};
 
-/// Up to so many changes are flushed one by one. Past that, the whole file system is cheaper.
+/// Up to this many changes are flushed one by one. Past that, `syncfs` is cheaper.
 const MAX_SINGLE_FLUSHES: usize = 32;
 /// Smaller files are written faster than they are cloned and checked.
 const MIN_REFLINK_SIZE: u64 = 64 << 10;
@@ -35,24 +35,26 @@ pub(crate) fn restore(
     folders: &[Folder],
     target: &Tree,
     (known, cache): (&Tree, &StatCache),
-    reader: &Reader,
-    progress: &Option<Callback>,
+    reader: &BlobReader,
+    progress: &Option<ProgressCallback>,
 ) -> Result<StatCache> {
     let known = reader.entries(known).unwrap_or_default();
     let roots = reader.entries(target)?;
     let tree_of =
-        |roots, folder: &Folder| Entry::find(roots, folder.root.name().as_bytes())?.tree();
+        |roots, folder: &Folder| TreeEntry::find(roots, folder.root.name().as_bytes())?.tree();
     let total = folders.iter().filter_map(|folder| tree_of(&roots, folder)).map(|tree| tree.bytes);
-    let meter = Meter::bytes(progress, "restoring", Some(total.fold(0, u64::saturating_add)));
+    let counter =
+        ProgressCounter::bytes(progress, "restoring", Some(total.fold(0, u64::saturating_add)));
 
     let mut restored = StatCache::default();
     for folder in folders {
         std::fs::create_dir_all(&folder.path).context("create", &folder.path)?;
         let Some(tree) = tree_of(&roots, folder) else { continue };
-        let dir = Dir::open_root(&folder.path, Need::Write).context("open", &folder.path)?;
+        let dir =
+            OpenDir::open_root(&folder.path, DirAccess::Write).context("open", &folder.path)?;
         let restore = Restore {
             reader,
-            meter: &meter,
+            counter: &counter,
             cache,
             keep_git: folder.keep_git,
             owner: Some(dir.status.owner).filter(|owner| is_root() && *owner != (0, 0)),
@@ -63,7 +65,7 @@ pub(crate) fn restore(
         let path = Path::new(folder.root.name());
         let excluded = &folder.exclusions();
         let known_tree = tree_of(&known, folder);
-        restore.folder(&Visit { dir: &dir, path, depth: 0, excluded }, tree, known_tree)?;
+        restore.folder(&RestoreDir { dir: &dir, path, depth: 0, excluded }, tree, known_tree)?;
         if restore.changes.into_inner() > MAX_SINGLE_FLUSHES {
             fs::syncfs(&dir).context("flush", &folder.path)?;
         }
@@ -78,11 +80,11 @@ fn is_root() -> bool {
 }
 
 struct Restore<'a> {
-    reader: &'a Reader,
-    meter: &'a Meter,
+    reader: &'a BlobReader,
+    counter: &'a ProgressCounter,
     cache: &'a StatCache,
     keep_git: bool,
-    /// Who is given what root creates: the owner of the folder that is restored.
+    /// The owner of the restored folder, who gets the files that root creates.
     owner: Option<(u32, u32)>,
     similar: Option<OwnedFd>,
     changes: AtomicUsize,
@@ -90,34 +92,38 @@ struct Restore<'a> {
 }
 
 /// A folder that is being restored.
-struct Visit<'a> {
-    dir: &'a Dir,
+struct RestoreDir<'a> {
+    dir: &'a OpenDir,
     path: &'a Path,
     depth: usize,
     excluded: &'a PathSet,
 }
 
-impl Visit<'_> {
+impl RestoreDir<'_> {
     fn check<T>(&self, action: &'static str, name: &[u8], result: Result<T, Errno>) -> Result<T> {
         result.or_else(|error| Err(error).context(action, self.path.join(as_path(name))))
     }
 
-    fn enter<T>(&self, name: &[u8], work: impl FnOnce(&Visit) -> Result<T>) -> Result<(Dir, T)> {
-        let dir = self.check("open", name, self.dir.open_dir(name, Need::Write))?;
+    fn enter<T>(
+        &self,
+        name: &[u8],
+        work: impl FnOnce(&RestoreDir) -> Result<T>,
+    ) -> Result<(OpenDir, T)> {
+        let dir = self.check("open", name, self.dir.open_dir(name, DirAccess::Write))?;
         let (path, excluded) = (&self.path.join(as_path(name)), self.excluded.child(name));
-        let result = work(&Visit { dir: &dir, path, depth: self.depth + 1, excluded })?;
+        let result = work(&RestoreDir { dir: &dir, path, depth: self.depth + 1, excluded })?;
         Ok((dir, result))
     }
 }
 
 impl Restore<'_> {
-    fn folder(&self, visit: &Visit, target: &Tree, known: Option<&Tree>) -> Result<()> {
+    fn folder(&self, visit: &RestoreDir, target: &Tree, known: Option<&Tree>) -> Result<()> {
         if visit.depth > MAX_DEPTH {
             return Err(target.blob.pack.damaged());
         }
         let entries = self.reader.entries(target)?;
-        let known =
-            known.filter(|_| self.cache.trust(visit.path, &visit.dir.status) != Trust::None);
+        let known = known
+            .filter(|_| self.cache.trust(visit.path, &visit.dir.status) != CacheValidity::None);
         let known_entries = match known.filter(|known| *known != target) {
             Some(other) => &self.reader.entries(other).unwrap_or_default(),
             None if known.is_some() => &entries,
@@ -125,7 +131,8 @@ impl Restore<'_> {
         };
         let live = visit.dir.list().context("list", visit.path)?;
 
-        let unwanted = live.par_iter().filter(|(name, _)| Entry::find(&entries, name).is_none());
+        let unwanted =
+            live.par_iter().filter(|(name, _)| TreeEntry::find(&entries, name).is_none());
         let removed = unwanted.map(|(name, _)| {
             let Some(status) = self.status(visit, name)? else { return Ok(false) };
             // No checkpoint holds a socket or a FIFO, so its absence there means nothing.
@@ -136,12 +143,12 @@ impl Restore<'_> {
         let has_removed = removed.try_reduce(|| false, |a, b| Ok(a || b))?;
         let created = entries.par_iter().map(|entry| {
             if self.is_left_alone(visit, &entry.name) {
-                self.meter.add(entry.totals().1);
+                self.counter.add(entry.totals().1);
                 return Ok(false);
             }
             let exists = live.binary_search_by(|(name, _)| name.cmp(&entry.name)).is_ok();
             let status = if exists { self.status(visit, &entry.name)? } else { None };
-            self.entry(visit, entry, status, Entry::find(known_entries, &entry.name))
+            self.entry(visit, entry, status, TreeEntry::find(known_entries, &entry.name))
         });
         if created.try_reduce(|| false, |a, b| Ok(a || b))? || has_removed {
             self.flush(visit.dir).context("flush", visit.path)?;
@@ -154,19 +161,19 @@ impl Restore<'_> {
     /// Restores one entry, and tells whether it had to create it.
     fn entry(
         &self,
-        visit: &Visit,
-        entry: &Entry,
-        live: Option<Status>,
-        known: Option<&Entry>,
+        visit: &RestoreDir,
+        entry: &TreeEntry,
+        live: Option<FileStat>,
+        known: Option<&TreeEntry>,
     ) -> Result<bool> {
         let name = &entry.name[..];
         let is_kept = match (&entry.node, &live) {
             (_, None) => false,
-            (Node::Folder(_), Some(live)) => live.kind.is_dir(),
-            (Node::File(content), Some(live)) => {
+            (TreeNode::Folder(_), Some(live)) => live.kind.is_dir(),
+            (TreeNode::File(content), Some(live)) => {
                 self.keep_file(visit, entry, content, live, known)?
             }
-            (Node::Link(target), Some(live)) => {
+            (TreeNode::Link(target), Some(live)) => {
                 let text = fs::readlinkat(visit.dir, name, Vec::new());
                 live.modified == entry.modified && text.is_ok_and(|text| text.as_bytes() == target)
             }
@@ -174,19 +181,21 @@ impl Restore<'_> {
         if let Some(live) = live.filter(|_| !is_kept)
             && !self.remove(visit, name, live.kind)?
         {
-            // A folder that holds something to be left alone is in the way.
+            // An excluded file keeps a folder from being removed.
             return visit.check("replace", name, Err(Errno::NOTEMPTY));
         }
         match &entry.node {
-            Node::Folder(tree) => self.subfolder(visit, entry, tree, known, is_kept)?,
-            Node::File(content) if is_kept => self.meter.add(content.size()),
-            Node::File(content) => self.create_file(visit, entry, content)?,
-            Node::Link(_) if is_kept => {}
-            Node::Link(target) => {
+            TreeNode::Folder(tree) => self.subfolder(visit, entry, tree, known, is_kept)?,
+            TreeNode::File(content) if is_kept => self.counter.add(content.size()),
+            TreeNode::File(content) => self.create_file(visit, entry, content)?,
+            TreeNode::Link(_) if is_kept => {}
+            TreeNode::Link(target) => {
                 let flags = AtFlags::SYMLINK_NOFOLLOW;
                 let made = fs::symlinkat(&target[..], visit.dir, name)
                     .and_then(|()| {
-                        self.give(|user, group| fs::chownat(visit.dir, name, user, group, flags))
+                        self.chown_to_owner(|user, group| {
+                            fs::chownat(visit.dir, name, user, group, flags)
+                        })
                     })
                     .and_then(|()| fs::utimensat(visit.dir, name, &times(entry.modified), flags));
                 visit.check("create", name, made)?;
@@ -197,39 +206,39 @@ impl Restore<'_> {
 
     fn subfolder(
         &self,
-        visit: &Visit,
-        entry: &Entry,
+        visit: &RestoreDir,
+        entry: &TreeEntry,
         tree: &Tree,
-        known: Option<&Entry>,
+        known: Option<&TreeEntry>,
         exists: bool,
     ) -> Result<()> {
         let name = &entry.name[..];
         if !exists {
             visit.check("create", name, fs::mkdirat(visit.dir, name, Mode::RWXU))?;
         }
-        let known = known.and_then(Entry::tree);
+        let known = known.and_then(TreeEntry::tree);
         let (mut dir, ()) = visit.enter(name, |child| self.folder(child, tree, known))?;
         let mut finish = || {
             // A folder that is still root's was made by a restore, perhaps one that was stopped.
             if dir.status.owner.0 == 0 {
-                self.give(|user, group| fs::fchown(&dir, user, group))?;
+                self.chown_to_owner(|user, group| fs::fchown(&dir, user, group))?;
             }
-            if Status::from(fs::fstat(&dir)?).modified != entry.modified {
+            if FileStat::from(fs::fstat(&dir)?).modified != entry.modified {
                 fs::futimens(&dir, &times(entry.modified))?;
             }
-            dir.settle(entry.mode)
+            dir.set_final_mode(entry.mode)
         };
         visit.check("restore", name, finish())
     }
 
-    /// Keeps a live file if it has the right content, mending its mode and time.
+    /// Keeps a live file if it has the right content, correcting its mode and time.
     fn keep_file(
         &self,
-        visit: &Visit,
-        entry: &Entry,
-        content: &Content,
-        live: &Status,
-        known: Option<&Entry>,
+        visit: &RestoreDir,
+        entry: &TreeEntry,
+        content: &StoredContent,
+        live: &FileStat,
+        known: Option<&TreeEntry>,
     ) -> Result<bool> {
         let is_alike = (live.mode, live.modified) == (entry.mode, entry.modified);
         if !live.kind.is_file()
@@ -249,29 +258,39 @@ impl Restore<'_> {
             return Ok(false);
         }
         // A restore that was stopped may have left it unflushed.
-        let mended = if is_alike { Ok(()) } else { set_attributes(&file, entry) };
-        Ok(mended.and_then(|()| self.flush(&file)).is_ok())
+        let corrected = if is_alike { Ok(()) } else { set_attributes(&file, entry) };
+        Ok(corrected.and_then(|()| self.flush(&file)).is_ok())
     }
 
-    fn create_file(&self, visit: &Visit, entry: &Entry, content: &Content) -> Result<()> {
+    fn create_file(
+        &self,
+        visit: &RestoreDir,
+        entry: &TreeEntry,
+        content: &StoredContent,
+    ) -> Result<()> {
         let name = &entry.name[..];
         let pieces = self.reader.pieces(content)?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let created = fs::openat(visit.dir, name, flags, Mode::RUSR | Mode::WUSR);
         let file = File::from(visit.check("create", name, created)?);
         let live = self.live(visit, entry, &file);
-        visit.check("create", name, self.give(|user, group| fs::fchown(&file, user, group)))?;
+        visit.check(
+            "create",
+            name,
+            self.chown_to_owner(|user, group| fs::fchown(&file, user, group)),
+        )?;
         if self.reflink(&live, content.size(), &pieces) {
-            self.meter.add(content.size());
+            self.counter.add(content.size());
         } else if let Err(error) = live.write(&pieces, self.reader) {
-            // Part of a file would pass for the file. The write's error is the one to report.
+            // A partial file could be mistaken for the whole one. The write's error is the one to
+            // report.
             let _ = fs::unlinkat(visit.dir, name, AtFlags::empty());
             return Err(error);
         }
         visit.check("write", name, set_attributes(&file, entry).and_then(|()| self.flush(&file)))
     }
 
-    /// Fills an empty file by sharing the blocks of its like in the similar folder, if it can.
+    /// Fills an empty file with a reflink of the same path in the `similar` folder, if it can.
     fn reflink(&self, live: &LiveFile, size: u64, pieces: &[Piece]) -> bool {
         let Some(similar) = self.similar.as_ref().filter(|_| size >= MIN_REFLINK_SIZE) else {
             return false;
@@ -293,8 +312,8 @@ impl Restore<'_> {
         is_same
     }
 
-    /// Removes an entry but for what must be left alone, and tells whether it is gone.
-    fn remove(&self, visit: &Visit, name: &[u8], kind: FileType) -> Result<bool> {
+    /// Removes an entry, except for excluded paths in it, and returns whether it is gone.
+    fn remove(&self, visit: &RestoreDir, name: &[u8], kind: FileType) -> Result<bool> {
         if self.is_left_alone(visit, name) || visit.depth > 2 * MAX_DEPTH {
             return Ok(false);
         }
@@ -316,22 +335,27 @@ impl Restore<'_> {
         visit.check("remove", name, fs::unlinkat(visit.dir, name, flags)).map(|()| true)
     }
 
-    fn is_left_alone(&self, visit: &Visit, name: &[u8]) -> bool {
+    fn is_left_alone(&self, visit: &RestoreDir, name: &[u8]) -> bool {
         visit.excluded.child(name).is_member() || (self.keep_git && name == b".git")
     }
 
-    fn status(&self, visit: &Visit, name: &[u8]) -> Result<Option<Status>> {
+    fn status(&self, visit: &RestoreDir, name: &[u8]) -> Result<Option<FileStat>> {
         match visit.dir.status_of(name) {
             Err(Errno::NOENT) => Ok(None),
             other => visit.check("examine", name, other).map(Some),
         }
     }
 
-    fn live<'a>(&'a self, visit: &'a Visit, entry: &'a Entry, file: &'a File) -> LiveFile<'a> {
-        LiveFile { file, folder: visit.path, name: &entry.name, meter: self.meter }
+    fn live<'a>(
+        &'a self,
+        visit: &'a RestoreDir,
+        entry: &'a TreeEntry,
+        file: &'a File,
+    ) -> LiveFile<'a> {
+        LiveFile { file, folder: visit.path, name: &entry.name, counter: self.counter }
     }
 
-    fn give(
+    fn chown_to_owner(
         &self,
         chown: impl FnOnce(Option<Uid>, Option<Gid>) -> Result<(), Errno>,
     ) -> Result<(), Errno> {
@@ -345,8 +369,9 @@ impl Restore<'_> {
     }
 }
 
-fn set_attributes(file: &File, entry: &Entry) -> Result<(), Errno> {
-    // Whoever can write to a bucket must not be able to plant a program with the restorer's power.
+fn set_attributes(file: &File, entry: &TreeEntry) -> Result<(), Errno> {
+    // Drop set-id bits, or whoever can write to a bucket could plant a program that runs as the
+    // restorer.
     fs::fchmod(file, Mode::from_raw_mode(entry.mode) - (Mode::SUID | Mode::SGID))?;
     fs::futimens(file, &times(entry.modified))
 }

@@ -16,12 +16,12 @@ use std::time::Duration;
 use rustix::fs::FileType;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::access::Status;
+use super::access::FileStat;
 use super::{as_bytes, as_path};
 use crate::format::VERSION;
 use crate::format::blob::{Blob, hash};
 use crate::format::codec::{Decoder, length, put_string};
-use crate::format::tree::{Entry, Node, Time, Tree};
+use crate::format::tree::{Time, Tree, TreeEntry, TreeNode};
 
 /// The coarsest timestamps of any file system in use, in seconds.
 const COARSEST_TICK: i64 = 2;
@@ -30,10 +30,10 @@ const COARSEST_TICK: i64 = 2;
 pub(crate) struct StatCache {
     /// The folders were known to match the tree at this instant.
     pub(super) instant: Time,
-    /// Sorted.
+    /// The known folders, sorted by the hash of their path.
     pub(super) folders: Vec<KnownFolder>,
     /// Paths to read at the next checkpoint, whatever their status says.
-    pub(super) suspects: Vec<PathBuf>,
+    pub(super) always_read: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +44,7 @@ pub(super) struct KnownFolder {
 }
 
 impl KnownFolder {
-    pub(super) fn new(path: &Path, status: &Status, is_complete: bool) -> Self {
+    pub(super) fn new(path: &Path, status: &FileStat, is_complete: bool) -> Self {
         let short = |bytes: &[u8]| Decoder(&hash(bytes)).u64().unwrap_or_default();
         let inode = short([status.inode.0, status.inode.1].map(u64::to_le_bytes).as_flattened());
         Self { path: short(as_bytes(path)), identity: inode & !1 | u64::from(is_complete) }
@@ -53,12 +53,12 @@ impl KnownFolder {
 
 /// How far a folder's entry in the tree can be relied on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Trust {
-    /// It is another folder, or an unknown one.
+pub(super) enum CacheValidity {
+    /// The folder is unknown, or its inode has changed.
     None,
-    /// The status of its entries can be judged.
+    /// The cache can tell from `stat` whether each entry has changed.
     Entries,
-    /// Besides, the tree named every entry.
+    /// As `Entries`, and the tree lists every entry.
     Listing,
 }
 
@@ -70,7 +70,7 @@ impl StatCache {
         cache.filter(|cache| cache.instant <= now()).unwrap_or_default()
     }
 
-    /// Writes the cache, if it can.
+    /// Writes the cache, ignoring errors.
     pub(crate) fn save(&self, file: &Path, tree: &Tree) {
         let bytes = self.encode(&tree.blob);
         // In place, since ext4 flushes a file that replaces another. The checksum guards it.
@@ -81,34 +81,35 @@ impl StatCache {
         });
     }
 
-    pub(super) fn trust(&self, path: &Path, status: &Status) -> Trust {
+    pub(super) fn trust(&self, path: &Path, status: &FileStat) -> CacheValidity {
         let folder = KnownFolder::new(path, status, true);
         match self.folders.binary_search_by_key(&folder.path, |known| known.path) {
-            Ok(at) if self.folders[at] == folder => Trust::Listing,
-            Ok(at) if self.folders[at].identity | 1 == folder.identity => Trust::Entries,
-            _ => Trust::None,
+            Ok(at) if self.folders[at] == folder => CacheValidity::Listing,
+            Ok(at) if self.folders[at].identity | 1 == folder.identity => CacheValidity::Entries,
+            _ => CacheValidity::None,
         }
     }
 
-    /// Judges an entry of a trusted folder. For a folder, this speaks of its names alone.
-    pub(super) fn is_unchanged(&self, status: &Status, entry: &Entry) -> bool {
+    /// Returns whether an entry of a trusted folder is unchanged. For a folder, this covers only
+    /// its list of names.
+    pub(super) fn is_unchanged(&self, status: &FileStat, entry: &TreeEntry) -> bool {
         let mut changed = status.changed;
         if changed.nanoseconds == 0 {
             changed.seconds = changed.seconds.saturating_add(COARSEST_TICK);
         }
         let is_alike = match &entry.node {
-            Node::File(content) => {
+            TreeNode::File(content) => {
                 status.kind == FileType::RegularFile && status.size == content.size()
             }
-            Node::Folder(_) => status.kind == FileType::Directory,
-            Node::Link(_) => status.kind == FileType::Symlink,
+            TreeNode::Folder(_) => status.kind == FileType::Directory,
+            TreeNode::Link(_) => status.kind == FileType::Symlink,
         };
         is_alike
             && changed < self.instant
             && (status.mode, status.modified) == (entry.mode, entry.modified)
     }
 
-    /// Adds folders, in place of those known at the same paths.
+    /// Adds folders, replacing those at the same paths.
     pub(super) fn learn(&mut self, mut folders: Vec<KnownFolder>) {
         folders.append(&mut self.folders);
         folders.sort_by_key(|folder| folder.path);
@@ -126,7 +127,7 @@ impl StatCache {
             out.extend(folder.path.to_le_bytes());
             out.extend(folder.identity.to_le_bytes());
         }
-        self.suspects.iter().for_each(|path| put_string(&mut out, as_bytes(path)));
+        self.always_read.iter().for_each(|path| put_string(&mut out, as_bytes(path)));
         out.extend(hash(&out));
         out
     }
@@ -142,8 +143,8 @@ impl StatCache {
         let folders = (0..input.u32()?)
             .map(|_| Some(KnownFolder { path: input.u64()?, identity: input.u64()? }))
             .collect::<Option<_>>()?;
-        let suspects = input.all(|input| Some(as_path(input.string()?).to_owned()))?;
-        Some(Self { instant, folders, suspects })
+        let always_read = input.all(|input| Some(as_path(input.string()?).to_owned()))?;
+        Some(Self { instant, folders, always_read })
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::{Errno, ioctl_fionread};
 
-use super::access::{Dir, proc_path};
+use super::access::{OpenDir, proc_path};
 use super::mapped::Processes;
 use super::{Folder, PathSet, Root, as_path};
 use crate::format::tree::Tree;
@@ -35,8 +35,8 @@ const EVENTS: WatchFlags = WatchFlags::MODIFY
 
 /// Makes the checkpoints of a running sandbox cost only what changed.
 ///
-/// Making one does nothing. Its first checkpoint scans the folders and starts to watch them.
-/// The default one cannot see writes through `mmap` until the file is closed.
+/// Creating a watcher does nothing. Its first checkpoint scans the folders and starts to watch
+/// them. The default one cannot see writes through `mmap` until the file is closed.
 #[derive(Debug, Default)]
 pub struct Watcher {
     processes: Option<Processes>,
@@ -44,12 +44,12 @@ pub struct Watcher {
     /// The checkpoint path of each watched folder.
     watches: Mutex<HashMap<i32, Box<Path>>>,
     has_gaps: AtomicBool,
-    /// What the last checkpoint looked at, and what it found. Events are relative to this.
+    /// The folders and the tree of the last checkpoint. Events are relative to this.
     baseline: Option<(Vec<Folder>, Tree)>,
 }
 
-/// What happened since the last checkpoint.
-pub(super) struct Events {
+/// The changes since the last checkpoint.
+pub(super) struct WatchEvents {
     pub(super) changed: PathSet,
     /// Whether nothing else has changed.
     pub(super) is_complete: bool,
@@ -64,7 +64,7 @@ impl Watcher {
         Self { processes: Some(Processes { proc: proc.into(), mounts }), ..Self::default() }
     }
 
-    /// Tells whether nothing can have changed since its last checkpoint, without reading a folder.
+    /// Returns whether nothing can have changed since its last checkpoint, without reading a folder.
     pub fn is_quiet(&self) -> bool {
         self.baseline.is_some()
             && !self.has_gaps.load(Ordering::Relaxed)
@@ -76,8 +76,8 @@ impl Watcher {
         self.processes.as_ref().map(Processes::mapped_files).unwrap_or_default()
     }
 
-    /// Takes the events. Until [`Self::settle`], later ones count as incomplete.
-    pub(super) fn take_events(&mut self, folders: &[Folder], base: Option<&Tree>) -> Events {
+    /// Drains the events. Until [`Self::set_baseline`], later ones count as incomplete.
+    pub(super) fn take_events(&mut self, folders: &[Folder], base: Option<&Tree>) -> WatchEvents {
         let baseline = self.baseline.take();
         let is_current = baseline.is_some_and(|(old, tree)| old == folders && Some(&tree) == base);
         let has_gaps = self.has_gaps.swap(false, Ordering::Relaxed);
@@ -91,16 +91,16 @@ impl Watcher {
             // The full scan that follows names each folder that is still there.
             lock(&self.watches).clear();
         }
-        Events { changed, is_complete }
+        WatchEvents { changed, is_complete }
     }
 
     /// Records that the events taken last are in the checkpoint with this tree.
-    pub(crate) fn settle(&mut self, folders: &[Folder], tree: Tree) {
+    pub(crate) fn set_baseline(&mut self, folders: &[Folder], tree: Tree) {
         self.baseline = Some((folders.to_vec(), tree));
     }
 
     /// Watches a folder. A scan calls this before it looks inside, so that it misses nothing.
-    pub(super) fn watch(&self, dir: &Dir, path: &Path) {
+    pub(super) fn watch(&self, dir: &OpenDir, path: &Path) {
         let mut watches = lock(&self.watches);
         let inotify = self.inotify.as_ref().filter(|_| watches.len() < MAX_WATCHES);
         match inotify.map(|inotify| inotify::add_watch(inotify, proc_path(dir), EVENTS)) {
@@ -109,7 +109,7 @@ impl Watcher {
         }
     }
 
-    /// Returns whether it read every event that there was.
+    /// Adds the queued events to `changed`, and returns whether none was lost.
     fn read_queue(&self, changed: &mut PathSet) -> bool {
         let Some(inotify) = &self.inotify else { return false };
         let mut watches = lock(&self.watches);

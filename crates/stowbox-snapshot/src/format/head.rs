@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::VERSION;
 use super::codec::{random, to_hex};
-use super::tree::{Content, Tree};
+use super::tree::{StoredContent, Tree};
 
 /// The state of a workspace's folders at one instant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -27,7 +27,7 @@ pub struct Checkpoint {
     pub bytes: u64,
 }
 
-/// What a caller says about a new checkpoint.
+/// The caller's message and labels for a new checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note {
     /// Becomes [`Checkpoint::message`].
@@ -47,22 +47,23 @@ pub(crate) struct Head {
     pub(crate) version: u32,
     /// Grows by one with each head. Pruning leaves gaps.
     pub(crate) number: u64,
-    /// Shared by the heads of one workspace, and not by a later one that takes its name.
+    /// The lineage id: shared by the heads of one workspace, and not by a later one that takes its
+    /// name.
     pub(crate) line: String,
     #[serde(flatten)]
-    pub(crate) record: Record,
+    pub(crate) record: HeadRecord,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Record {
-    Checkpoint(Saved),
-    Attachment { checkpoint: String, name: String, content: Content },
+pub(crate) enum HeadRecord {
+    Checkpoint(StoredCheckpoint),
+    Attachment { checkpoint: String, name: String, content: StoredContent },
 }
 
 /// A checkpoint as it is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Saved {
+pub(crate) struct StoredCheckpoint {
     pub(crate) id: String,
     pub(crate) time: Timestamp,
     #[serde(flatten)]
@@ -72,8 +73,8 @@ pub(crate) struct Saved {
 }
 
 impl Head {
-    /// Makes the head that follows `previous`, or the first of a new line.
-    pub(crate) fn after(previous: Option<&Self>, record: Record) -> Self {
+    /// Makes the head that follows `previous`, or the first of a new lineage.
+    pub(crate) fn after(previous: Option<&Self>, record: HeadRecord) -> Self {
         let (number, line) = match previous {
             Some(head) => (head.number.saturating_add(1), head.line.clone()),
             None => (1, to_hex(&random::<8>())),
@@ -81,20 +82,20 @@ impl Head {
         Self { version: VERSION, number, line, record }
     }
 
-    pub(crate) fn saved(&self) -> Option<&Saved> {
-        if let Record::Checkpoint(saved) = &self.record { Some(saved) } else { None }
+    pub(crate) fn saved(&self) -> Option<&StoredCheckpoint> {
+        if let HeadRecord::Checkpoint(saved) = &self.record { Some(saved) } else { None }
     }
 
     /// Returns the id of the checkpoint that this head is, or adds to.
     pub(crate) fn checkpoint_id(&self) -> &str {
         match &self.record {
-            Record::Checkpoint(saved) => &saved.id,
-            Record::Attachment { checkpoint, .. } => checkpoint,
+            HeadRecord::Checkpoint(saved) => &saved.id,
+            HeadRecord::Attachment { checkpoint, .. } => checkpoint,
         }
     }
 }
 
-impl Saved {
+impl StoredCheckpoint {
     pub(crate) fn new(note: Note, tree: Tree) -> Self {
         Self { id: to_hex(&random::<6>()), time: Timestamp::now(), note, tree }
     }

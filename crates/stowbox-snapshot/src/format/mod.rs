@@ -21,11 +21,11 @@ pub(crate) fn check_version(version: u32, place: impl FnOnce() -> String) -> Res
 /// Parses a JSON object that has a `version`.
 pub(crate) fn from_json<T: serde::de::DeserializeOwned>(json: &[u8], place: &str) -> Result<T> {
     #[derive(serde::Deserialize)]
-    struct Versioned {
+    struct VersionField {
         version: u32,
     }
     let damaged = |source| Error::DamagedHistory { place: place.into(), source };
-    let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
+    let VersionField { version } = serde_json::from_slice(json).map_err(damaged)?;
     check_version(version, || place.into())?;
     serde_json::from_slice(json).map_err(damaged)
 }

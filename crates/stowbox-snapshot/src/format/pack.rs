@@ -14,7 +14,7 @@ use crate::error::Result;
 pub(crate) const MAX_BLOCK_SIZE: usize = 256 << 20;
 /// The most blocks in a pack.
 pub(crate) const MAX_BLOCKS: u32 = 256;
-/// So many bytes at the end of a pack are sure to hold its table.
+/// This many bytes at the end of a pack are sure to hold its table.
 pub(crate) const MAX_TAIL_SIZE: usize = MAX_BLOCKS as usize * ROW_SIZE + TRAILER_SIZE;
 pub(crate) const COMPRESSION_LEVEL: i32 = 1;
 
@@ -92,13 +92,13 @@ fn size_of(blobs: &[Blob]) -> usize {
     blobs.iter().map(|blob| blob.length as usize).sum()
 }
 
-/// Tells whether a pack holds more than these blobs.
+/// Returns whether a pack holds more than these blobs.
 pub(crate) fn has_waste(table: &[Block], live: &[Blob]) -> bool {
     table.iter().map(|block| block.used as usize).sum::<usize>() > size_of(live)
 }
 
 /// Returns a pack with all but these sorted blobs erased. References to those stay valid.
-pub(crate) fn thin(pack: PackId, bytes: &[u8], live: &[Blob]) -> Result<Vec<u8>> {
+pub(crate) fn compact(pack: PackId, bytes: &[u8], live: &[Blob]) -> Result<Vec<u8>> {
     check_sum(pack, bytes)?;
     let table = table(pack, bytes)?;
     let rebuild = || {

@@ -23,19 +23,19 @@ pub(crate) struct Tree {
 
 /// The entries of a folder from the name `first` up to the next page's.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Page {
+pub(crate) struct TreePage {
     pub(crate) first: Vec<u8>,
     /// Never itself paged.
     pub(crate) tree: Tree,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct TreeEntry {
     /// One path component: not empty, `.` or `..`, and without `/` or NUL.
     pub(crate) name: Vec<u8>,
     pub(crate) mode: u32,
     pub(crate) modified: Time,
-    pub(crate) node: Node,
+    pub(crate) node: TreeNode,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,15 +45,15 @@ pub(crate) struct Time {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Node {
-    File(Content),
+pub(crate) enum TreeNode {
+    File(StoredContent),
     Folder(Tree),
     Link(Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Content {
+pub(crate) enum StoredContent {
     Empty,
     Whole(Blob),
     Pieces { list: Blob, size: u64 },
@@ -62,7 +62,7 @@ pub(crate) enum Content {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Piece {
     Data(Blob),
-    /// So many zero bytes, which take no room.
+    /// This many zero bytes, which are not stored.
     Hole(u64),
 }
 
@@ -88,7 +88,7 @@ impl Tree {
     }
 }
 
-impl Page {
+impl TreePage {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         put_string(out, &self.first);
         self.tree.encode(out);
@@ -102,21 +102,21 @@ impl Page {
     }
 }
 
-impl Entry {
+impl TreeEntry {
     pub(crate) fn tree(&self) -> Option<&Tree> {
-        if let Node::Folder(tree) = &self.node { Some(tree) } else { None }
+        if let TreeNode::Folder(tree) = &self.node { Some(tree) } else { None }
     }
 
-    pub(crate) fn content(&self) -> Option<&Content> {
-        if let Node::File(content) = &self.node { Some(content) } else { None }
+    pub(crate) fn content(&self) -> Option<&StoredContent> {
+        if let TreeNode::File(content) = &self.node { Some(content) } else { None }
     }
 
     /// Counts the files and links in this entry, and the bytes of those files.
     pub(crate) fn totals(&self) -> (u64, u64) {
         match &self.node {
-            Node::File(content) => (1, content.size()),
-            Node::Folder(tree) => (tree.files, tree.bytes),
-            Node::Link(_) => (1, 0),
+            TreeNode::File(content) => (1, content.size()),
+            TreeNode::Folder(tree) => (tree.files, tree.bytes),
+            TreeNode::Link(_) => (1, 0),
         }
     }
 
@@ -131,21 +131,21 @@ impl Entry {
         out.extend(self.modified.seconds.to_le_bytes());
         out.extend(self.modified.nanoseconds.to_le_bytes());
         match &self.node {
-            Node::File(Content::Empty) => out.push(EMPTY_FILE),
-            Node::File(Content::Whole(blob)) => {
+            TreeNode::File(StoredContent::Empty) => out.push(EMPTY_FILE),
+            TreeNode::File(StoredContent::Whole(blob)) => {
                 out.push(WHOLE_FILE);
                 blob.encode(out);
             }
-            Node::File(Content::Pieces { list, size }) => {
+            TreeNode::File(StoredContent::Pieces { list, size }) => {
                 out.push(PIECED_FILE);
                 list.encode(out);
                 out.extend(size.to_le_bytes());
             }
-            Node::Folder(tree) => {
+            TreeNode::Folder(tree) => {
                 out.push(if tree.paged { PAGED_FOLDER } else { FOLDER });
                 tree.encode(out);
             }
-            Node::Link(target) => {
+            TreeNode::Link(target) => {
                 out.push(LINK);
                 put_string(out, target);
             }
@@ -163,14 +163,15 @@ impl Entry {
         let seconds = input.u64()?.cast_signed();
         let nanoseconds = input.u32().filter(|count| *count < 1_000_000_000)?;
         let node = match input.u8()? {
-            EMPTY_FILE => Node::File(Content::Empty),
-            WHOLE_FILE => Node::File(Content::Whole(Blob::decode(input)?)),
-            PIECED_FILE => {
-                Node::File(Content::Pieces { list: Blob::decode(input)?, size: input.u64()? })
-            }
-            FOLDER => Node::Folder(Tree::decode(input, false)?),
-            PAGED_FOLDER => Node::Folder(Tree::decode(input, true)?),
-            LINK => Node::Link(input.string()?.into()),
+            EMPTY_FILE => TreeNode::File(StoredContent::Empty),
+            WHOLE_FILE => TreeNode::File(StoredContent::Whole(Blob::decode(input)?)),
+            PIECED_FILE => TreeNode::File(StoredContent::Pieces {
+                list: Blob::decode(input)?,
+                size: input.u64()?,
+            }),
+            FOLDER => TreeNode::Folder(Tree::decode(input, false)?),
+            PAGED_FOLDER => TreeNode::Folder(Tree::decode(input, true)?),
+            LINK => TreeNode::Link(input.string()?.into()),
             _ => return None,
         };
         Some(Self { name, mode, modified: Time { seconds, nanoseconds }, node })
@@ -181,7 +182,7 @@ fn is_component(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..") && !name.iter().any(|byte| matches!(byte, b'/' | 0))
 }
 
-impl Content {
+impl StoredContent {
     pub(crate) fn size(&self) -> u64 {
         match self {
             Self::Empty => 0,
@@ -242,8 +243,8 @@ mod tests {
     fn encode(names: &[&[u8]]) -> Vec<u8> {
         let mut bytes = Vec::new();
         for name in names {
-            let node = Node::File(Content::Empty);
-            Entry { name: name.to_vec(), mode: 0o644, modified: Time::default(), node }
+            let node = TreeNode::File(StoredContent::Empty);
+            TreeEntry { name: name.to_vec(), mode: 0o644, modified: Time::default(), node }
                 .encode(&mut bytes);
         }
         bytes
@@ -251,18 +252,18 @@ mod tests {
 
     #[test]
     fn names_that_could_lead_out_of_a_folder_are_refused() {
-        assert!(Entry::decode_all(&encode(&[b"...", b"a", b"\xff"])).is_some());
+        assert!(TreeEntry::decode_all(&encode(&[b"...", b"a", b"\xff"])).is_some());
         for name in [&b""[..], b".", b"..", b"../a", b"/a", b"a\0"] {
-            assert_eq!(Entry::decode_all(&encode(&[name])), None, "{name:?}");
+            assert_eq!(TreeEntry::decode_all(&encode(&[name])), None, "{name:?}");
         }
     }
 
     #[test]
     fn repeated_names_and_cut_entries_are_refused() {
-        assert_eq!(Entry::decode_all(&encode(&[b"a", b"a"])), None);
+        assert_eq!(TreeEntry::decode_all(&encode(&[b"a", b"a"])), None);
         let whole = encode(&[b"a"]);
         for length in 1..whole.len() {
-            assert_eq!(Entry::decode_all(&whole[..length]), None);
+            assert_eq!(TreeEntry::decode_all(&whole[..length]), None);
         }
     }
 }

@@ -8,56 +8,61 @@ use bytes::{Buf, Bytes};
 use fastcdc::v2020::FastCDC;
 use rayon::prelude::*;
 
-use super::reader::Reader;
-use super::writer::Writer;
+use super::reader::BlobReader;
+use super::writer::BlobWriter;
 use crate::error::Result;
 use crate::format::blob::{Blob, Hash, hash};
-use crate::format::tree::{Content, Piece};
-use crate::progress::Meter;
+use crate::format::tree::{Piece, StoredContent};
+use crate::progress::ProgressCounter;
 
 const MIN_PIECE: usize = 64 << 10;
 const AVERAGE_PIECE: usize = 256 << 10;
 const MAX_PIECE: usize = 1 << 20;
 /// The largest file that is stored without being cut.
 pub(crate) const MAX_WHOLE: usize = AVERAGE_PIECE;
-/// How much to give [`Cutter::push`] at a time.
+/// How much to give [`Chunker::push`] at a time.
 pub(crate) const BATCH_SIZE: usize = 8 << 20;
 
 /// Stores bytes that are all in memory. `previous` is what the same file held before.
-pub(crate) fn store(writer: &Writer, bytes: &[u8], previous: Option<&Content>) -> Result<Content> {
+pub(crate) fn store(
+    writer: &BlobWriter,
+    bytes: &[u8],
+    previous: Option<&StoredContent>,
+) -> Result<StoredContent> {
     if bytes.is_empty() {
-        return Ok(Content::Empty);
+        return Ok(StoredContent::Empty);
     }
     if bytes.len() > MAX_WHOLE {
-        let mut cutter = Cutter::new(writer, previous)?;
-        cutter.push(bytes, true)?;
-        return cutter.finish();
+        let mut chunker = Chunker::new(writer, previous)?;
+        chunker.push(bytes, true)?;
+        return chunker.finish();
     }
     let hash = hash(bytes);
     match previous {
-        Some(Content::Whole(blob)) if blob.hash == hash => Ok(Content::Whole(*blob)),
-        _ => writer.data(bytes, hash).map(Content::Whole),
+        Some(StoredContent::Whole(blob)) if blob.hash == hash => Ok(StoredContent::Whole(*blob)),
+        _ => writer.data(bytes, hash).map(StoredContent::Whole),
     }
 }
 
 /// Cuts a large file at points that its content picks, so that an edit changes few pieces.
-pub(crate) struct Cutter<'a> {
-    writer: &'a Writer,
-    previous: Option<(Content, Vec<Piece>)>,
+pub(crate) struct Chunker<'a> {
+    writer: &'a BlobWriter,
+    previous: Option<(StoredContent, Vec<Piece>)>,
     known: HashMap<Hash, Blob>,
     pieces: Vec<Piece>,
 }
 
-impl<'a> Cutter<'a> {
-    pub(crate) fn new(writer: &'a Writer, previous: Option<&Content>) -> Result<Self> {
-        let load = |content: &Content| Ok((*content, writer.reader.pieces(content)?));
+impl<'a> Chunker<'a> {
+    pub(crate) fn new(writer: &'a BlobWriter, previous: Option<&StoredContent>) -> Result<Self> {
+        let load = |content: &StoredContent| Ok((*content, writer.reader.pieces(content)?));
         let previous = previous.map(load).transpose()?;
         let blobs = previous.iter().flat_map(|(_, pieces)| pieces).filter_map(Piece::blob);
         let known = blobs.map(|blob| (blob.hash, *blob)).collect();
         Ok(Self { writer, previous, known, pieces: Vec::new() })
     }
 
-    /// Stores the next bytes, and returns how many. The rest must start the next call's.
+    /// Stores a prefix of `bytes`, and returns its length. The rest must start the next call's
+    /// input.
     pub(crate) fn push(&mut self, bytes: &[u8], is_last: bool) -> Result<usize> {
         let cuts = FastCDC::new(bytes, MIN_PIECE, AVERAGE_PIECE, MAX_PIECE);
         let mut parts: Vec<_> = cuts.map(|cut| &bytes[cut.offset..][..cut.length]).collect();
@@ -80,12 +85,12 @@ impl<'a> Cutter<'a> {
         }
     }
 
-    pub(crate) fn finish(self) -> Result<Content> {
+    pub(crate) fn finish(self) -> Result<StoredContent> {
         Ok(match (self.previous, &self.pieces[..]) {
             (Some((content, pieces)), _) if pieces == self.pieces => content,
-            (_, []) => Content::Empty,
-            (_, [Piece::Data(blob)]) => Content::Whole(*blob),
-            (_, pieces) => Content::Pieces {
+            (_, []) => StoredContent::Empty,
+            (_, [Piece::Data(blob)]) => StoredContent::Whole(*blob),
+            (_, pieces) => StoredContent::Pieces {
                 list: self.writer.list(pieces, Piece::encode)?,
                 size: pieces.iter().map(Piece::size).sum(),
             },
@@ -94,18 +99,22 @@ impl<'a> Cutter<'a> {
 }
 
 /// A stored file as a stream. An I/O error from it wraps this crate's own.
-pub(crate) struct Stream<'a> {
-    reader: &'a Reader,
+pub(crate) struct ContentReader<'a> {
+    reader: &'a BlobReader,
     pieces: vec::IntoIter<Piece>,
     data: Bytes,
     zeros: io::Take<io::Repeat>,
-    meter: Option<&'a Meter>,
+    counter: Option<&'a ProgressCounter>,
 }
 
-impl<'a> Stream<'a> {
-    pub(crate) fn new(reader: &'a Reader, pieces: Vec<Piece>, meter: Option<&'a Meter>) -> Self {
+impl<'a> ContentReader<'a> {
+    pub(crate) fn new(
+        reader: &'a BlobReader,
+        pieces: Vec<Piece>,
+        counter: Option<&'a ProgressCounter>,
+    ) -> Self {
         let zeros = io::repeat(0).take(0);
-        Self { reader, pieces: pieces.into_iter(), data: Bytes::new(), zeros, meter }
+        Self { reader, pieces: pieces.into_iter(), data: Bytes::new(), zeros, counter }
     }
 
     /// Recovers the cause of a failure to copy a stream to some output.
@@ -114,7 +123,7 @@ impl<'a> Stream<'a> {
     }
 }
 
-impl Read for Stream<'_> {
+impl Read for ContentReader<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         while self.data.is_empty() && self.zeros.limit() == 0 {
             match self.pieces.next() {
@@ -126,16 +135,16 @@ impl Read for Stream<'_> {
             }
         }
         let count = Read::chain((&mut self.data).reader(), &mut self.zeros).read(out)?;
-        self.meter.inspect(|meter| meter.add(count as u64));
+        self.counter.inspect(|counter| counter.add(count as u64));
         Ok(count)
     }
 }
 
 /// Reads a stored file into memory.
-pub(crate) fn load(reader: &Reader, content: &Content) -> Result<Vec<u8>> {
+pub(crate) fn load(reader: &BlobReader, content: &StoredContent) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    Stream::new(reader, reader.pieces(content)?, None)
+    ContentReader::new(reader, reader.pieces(content)?, None)
         .read_to_end(&mut bytes)
-        .map_err(Stream::cause)?;
+        .map_err(ContentReader::cause)?;
     Ok(bytes)
 }

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::disk;
-use crate::error::{Context, Result};
+use crate::error::{IoContext, Result};
 use crate::format::blob::{Blob, Hash};
 use crate::format::codec::Decoder;
 
 const SHARDS: usize = 64;
-/// A shard is a list of references that grows at its end. Only so many of the last are read.
+/// How many references are read from the end of each shard, which is an append-only list.
 const REMEMBERED: u64 = 8192;
 
 pub(crate) struct Index {

@@ -2,7 +2,7 @@
 
 pub(crate) mod content;
 pub(crate) mod index;
-pub(crate) mod reach;
+pub(crate) mod reachable;
 pub(crate) mod reader;
 pub(crate) mod writer;
 
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use crate::disk;
-use crate::error::{Context, Result};
+use crate::error::{IoContext, Result};
 use crate::format::blob::PackId;
 use crate::format::pack::{self, Block, MAX_TAIL_SIZE};
 

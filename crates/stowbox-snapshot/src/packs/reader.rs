@@ -12,50 +12,49 @@ use bytes::Bytes;
 use rayon::prelude::*;
 
 use super::LocalPacks;
-use super::reach::Reach;
 use crate::bucket::Bucket;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::format::blob::{Blob, PackId};
 use crate::format::pack::{self, Block};
-use crate::format::tree::{Content, Entry, Page, Piece, Tree};
-use crate::progress::{Callback, Meter};
+use crate::format::tree::{Piece, StoredContent, Tree, TreeEntry, TreePage};
+use crate::progress::{ProgressCallback, ProgressCounter};
 use crate::threads::{self, lock};
 
 /// How much of a pack's end one request fetches: its table, and all of a small checkpoint's pack.
 const REMOTE_TAIL_SIZE: u64 = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
+enum PackLocation {
     Local,
     Remote,
 }
 
-struct OpenPack {
+struct ReadablePack {
     table: Vec<Block>,
-    source: Source,
+    source: PackSource,
 }
 
-enum Source {
+enum PackSource {
     File(File),
     Remote { bucket: Bucket, tail: Bytes, tail_start: usize },
 }
 
-pub(crate) struct Reader {
+pub(crate) struct BlobReader {
     local: Option<LocalPacks>,
     remote: Option<Bucket>,
-    packs: Recent<(Side, PackId), Arc<OpenPack>>,
-    blocks: Recent<(Side, PackId, u32), Bytes>,
+    packs: LruCache<(PackLocation, PackId), Arc<ReadablePack>>,
+    blocks: LruCache<(PackLocation, PackId, u32), Bytes>,
 }
 
-impl Reader {
+impl BlobReader {
     pub(crate) fn new(local: Option<LocalPacks>, remote: Option<Bucket>) -> Self {
-        Self { local, remote, packs: Recent::default(), blocks: Recent::default() }
+        Self { local, remote, packs: LruCache::default(), blocks: LruCache::default() }
     }
 
     pub(crate) fn read(&self, blob: &Blob) -> Result<Bytes> {
-        match self.read_from(Side::Local, blob) {
+        match self.read_from(PackLocation::Local, blob) {
             Err(local) if local.is_bad_pack() && self.remote.is_some() => {
-                self.read_from(Side::Remote, blob).map_err(|remote| match remote {
+                self.read_from(PackLocation::Remote, blob).map_err(|remote| match remote {
                     Error::MissingPack { .. } => local,
                     other => other,
                 })
@@ -65,18 +64,18 @@ impl Reader {
     }
 
     /// Returns a folder's pages, of which there is at least one.
-    pub(crate) fn pages(&self, tree: &Tree) -> Result<Vec<Page>> {
+    pub(crate) fn pages(&self, tree: &Tree) -> Result<Vec<TreePage>> {
         if tree.paged {
-            self.decode(&tree.blob, Page::decode_all)
+            self.decode(&tree.blob, TreePage::decode_all)
         } else {
-            Ok(vec![Page { first: Vec::new(), tree: *tree }])
+            Ok(vec![TreePage { first: Vec::new(), tree: *tree }])
         }
     }
 
     /// Returns a folder's or a page's entries, sorted by name.
-    pub(crate) fn entries(&self, tree: &Tree) -> Result<Vec<Entry>> {
+    pub(crate) fn entries(&self, tree: &Tree) -> Result<Vec<TreeEntry>> {
         if !tree.paged {
-            return self.decode(&tree.blob, Entry::decode_all);
+            return self.decode(&tree.blob, TreeEntry::decode_all);
         }
         self.entries_of(self.pages(tree)?.iter().map(|page| &page.tree))
     }
@@ -84,10 +83,10 @@ impl Reader {
     pub(crate) fn entries_of<'a>(
         &self,
         pages: impl IntoIterator<Item = &'a Tree>,
-    ) -> Result<Vec<Entry>> {
+    ) -> Result<Vec<TreeEntry>> {
         let mut entries = Vec::new();
         for page in pages {
-            entries.extend(self.decode(&page.blob, Entry::decode_all)?);
+            entries.extend(self.decode(&page.blob, TreeEntry::decode_all)?);
         }
         Ok(entries)
     }
@@ -110,26 +109,26 @@ impl Reader {
         Ok((without(&a, &b), without(&b, &a)))
     }
 
-    pub(crate) fn entry(&self, tree: &Tree, name: &[u8]) -> Result<Option<Entry>> {
+    pub(crate) fn entry(&self, tree: &Tree, name: &[u8]) -> Result<Option<TreeEntry>> {
         let pages = self.pages(tree)?;
         let Some(page) = pages.iter().rfind(|page| page.first[..] <= *name) else {
             return Ok(None);
         };
-        Ok(Entry::find(&self.entries(&page.tree)?, name).cloned())
+        Ok(TreeEntry::find(&self.entries(&page.tree)?, name).cloned())
     }
 
-    pub(crate) fn pieces(&self, content: &Content) -> Result<Vec<Piece>> {
+    pub(crate) fn pieces(&self, content: &StoredContent) -> Result<Vec<Piece>> {
         match content {
-            Content::Empty => Ok(Vec::new()),
-            Content::Whole(blob) => Ok(vec![Piece::Data(*blob)]),
-            Content::Pieces { list, size } => {
+            StoredContent::Empty => Ok(Vec::new()),
+            StoredContent::Whole(blob) => Ok(vec![Piece::Data(*blob)]),
+            StoredContent::Pieces { list, size } => {
                 self.decode(list, |list| Piece::decode_all(list, *size))
             }
         }
     }
 
-    /// Tells whether two files hold the same bytes, wherever those are stored.
-    pub(crate) fn same_content(&self, a: &Content, b: &Content) -> Result<bool> {
+    /// Returns whether two files hold the same bytes, wherever those are stored.
+    pub(crate) fn same_content(&self, a: &StoredContent, b: &StoredContent) -> Result<bool> {
         if a == b || a.size() != b.size() {
             return Ok(a == b);
         }
@@ -138,18 +137,11 @@ impl Reader {
         Ok(a.into_iter().map(identity).eq(b.into_iter().map(identity)))
     }
 
-    /// Copies to this machine the packs of a tree that it lacks.
-    pub(crate) fn download_tree(&self, tree: &Tree, progress: &Option<Callback>) -> Result<()> {
-        let reach = Reach::new(self);
-        threads::on_network(|| reach.add_tree(tree, None))?;
-        self.download(reach.finish()?.into_keys(), progress)
-    }
-
-    /// Copies to this machine those of the packs that it lacks.
+    /// Downloads those of `packs` that this machine lacks.
     pub(crate) fn download(
         &self,
         packs: impl IntoIterator<Item = PackId>,
-        progress: &Option<Callback>,
+        progress: &Option<ProgressCallback>,
     ) -> Result<()> {
         let Some(local) = &self.local else { return Ok(()) };
         let mut wanted: Vec<_> = packs.into_iter().collect();
@@ -158,15 +150,15 @@ impl Reader {
         wanted.retain(|pack| !local.has(*pack));
         let Some(first) = wanted.first() else { return Ok(()) };
         let bucket = self.remote.as_ref().ok_or_else(|| first.missing())?;
-        let meter = Meter::items(progress, "downloading", wanted.len());
+        let counter = ProgressCounter::items(progress, "downloading", wanted.len());
         threads::on_packs(|| {
             wanted.par_iter().try_for_each(|&pack| {
                 let bytes = bucket.get_pack(pack)?;
-                // The sound blobs of a damaged pack can still be read from the bucket, one by one.
+                // The intact blobs of a damaged pack can still be read from the bucket, one by one.
                 if pack::check_sum(pack, &bytes).is_ok() {
                     local.put(pack, &bytes)?;
                 }
-                meter.add(1);
+                counter.add(1);
                 Ok(())
             })
         })
@@ -176,7 +168,7 @@ impl Reader {
         decode(&self.read(blob)?).ok_or_else(|| blob.pack.damaged())
     }
 
-    fn read_from(&self, side: Side, blob: &Blob) -> Result<Bytes> {
+    fn read_from(&self, side: PackLocation, blob: &Blob) -> Result<Bytes> {
         let key = (side, blob.pack, blob.block);
         let block = self.blocks.get(key, || self.block(side, blob.pack, blob.block))?;
         if blob.is_intact_in(&block) {
@@ -186,12 +178,12 @@ impl Reader {
         }
     }
 
-    fn block(&self, side: Side, pack: PackId, number: u32) -> Result<Bytes> {
+    fn block(&self, side: PackLocation, pack: PackId, number: u32) -> Result<Bytes> {
         let open = self.packs.get((side, pack), || self.open(side, pack).map(Arc::new))?;
         let block = open.table.get(number as usize).ok_or_else(|| pack.damaged())?;
         let range = block.range();
         let stored = match &open.source {
-            Source::File(file) => {
+            PackSource::File(file) => {
                 let mut stored = vec![0; range.len()];
                 match file.read_exact_at(&mut stored, range.start as u64) {
                     Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => None,
@@ -200,60 +192,60 @@ impl Reader {
                     }
                 }
             }
-            Source::Remote { tail, tail_start, .. } if range.start >= *tail_start => {
+            PackSource::Remote { tail, tail_start, .. } if range.start >= *tail_start => {
                 let within = tail.get(range.start - tail_start..range.end - tail_start);
                 within.map(|bytes| tail.slice_ref(bytes))
             }
-            Source::Remote { .. } if range.is_empty() => None,
-            Source::Remote { bucket, .. } => Some(bucket.get_pack_range(pack, range)?),
+            PackSource::Remote { .. } if range.is_empty() => None,
+            PackSource::Remote { bucket, .. } => Some(bucket.get_pack_range(pack, range)?),
         };
         let plain = stored.and_then(|stored: Bytes| block.decompress(&stored));
         plain.map(Bytes::from).ok_or_else(|| pack.damaged())
     }
 
-    fn open(&self, side: Side, pack: PackId) -> Result<OpenPack> {
+    fn open(&self, side: PackLocation, pack: PackId) -> Result<ReadablePack> {
         let opened = self.read_table(side, pack);
         // Only the checksum tells a newer version from damage to the version's bytes.
         match (&opened, side, &self.local, &self.remote) {
-            (Err(Error::NewerFormat { .. }), Side::Local, Some(local), _) => {
+            (Err(Error::NewerFormat { .. }), PackLocation::Local, Some(local), _) => {
                 pack::check_sum(pack, &local.get(pack)?).and(opened)
             }
-            (Err(Error::NewerFormat { .. }), Side::Remote, _, Some(bucket)) => {
+            (Err(Error::NewerFormat { .. }), PackLocation::Remote, _, Some(bucket)) => {
                 pack::check_sum(pack, &bucket.get_pack(pack)?).and(opened)
             }
             _ => opened,
         }
     }
 
-    fn read_table(&self, side: Side, pack: PackId) -> Result<OpenPack> {
+    fn read_table(&self, side: PackLocation, pack: PackId) -> Result<ReadablePack> {
         match (side, &self.local, &self.remote) {
-            (Side::Local, Some(local), _) => {
+            (PackLocation::Local, Some(local), _) => {
                 let (file, table) = local.open(pack)?;
-                Ok(OpenPack { table, source: Source::File(file) })
+                Ok(ReadablePack { table, source: PackSource::File(file) })
             }
-            (Side::Remote, _, Some(bucket)) => {
+            (PackLocation::Remote, _, Some(bucket)) => {
                 let (tail, tail_start) = bucket.get_pack_tail(pack, REMOTE_TAIL_SIZE)?;
                 let table = pack::table(pack, &tail)?;
-                let source = Source::Remote { bucket: bucket.clone(), tail, tail_start };
-                Ok(OpenPack { table, source })
+                let source = PackSource::Remote { bucket: bucket.clone(), tail, tail_start };
+                Ok(ReadablePack { table, source })
             }
             _ => Err(pack.missing()),
         }
     }
 }
 
-/// The values used last, newest first. Threads that want the same one wait for one load.
-struct Recent<K, V>(Mutex<VecDeque<(K, Loading<V>)>>);
+/// An LRU cache, newest first. Threads that want the same key wait for one load.
+struct LruCache<K, V>(Mutex<VecDeque<(K, Loading<V>)>>);
 
 type Loading<V> = Arc<Mutex<Option<V>>>;
 
-impl<K, V> Default for Recent<K, V> {
+impl<K, V> Default for LruCache<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<K: PartialEq, V: Clone> Recent<K, V> {
+impl<K: PartialEq, V: Clone> LruCache<K, V> {
     const CAPACITY: usize = 48;
 
     fn get(&self, key: K, load: impl FnOnce() -> Result<V>) -> Result<V> {

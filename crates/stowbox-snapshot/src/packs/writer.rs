@@ -1,7 +1,7 @@
 //! Gathers blobs from several threads into packs.
 //!
-//! A reference is handed out at once, but its bytes are durable only when [`Writer::finish`] has
-//! returned. No head may name it before then.
+//! A reference is handed out at once, but its bytes are durable only when [`BlobWriter::finish`] has
+//! returned. No head may refer to it before then.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,41 +13,41 @@ use zstd::bulk::Compressor;
 
 use super::LocalPacks;
 use super::index::Index;
-use super::reader::Reader;
+use super::reader::BlobReader;
 use crate::disk;
-use crate::error::{Context, Result};
+use crate::error::{IoContext, Result};
 use crate::format::blob::{Blob, Hash, PackId, hash};
 use crate::format::codec::length;
 use crate::format::pack::{COMPRESSION_LEVEL, Encoder, MAX_BLOCK_SIZE, MAX_BLOCKS};
-use crate::format::tree::{Entry, Page, Tree};
+use crate::format::tree::{Tree, TreeEntry, TreePage};
 use crate::threads::{MAX_THREADS, into_inner, lock};
 
 const BLOCK_SIZE: usize = 256 << 10;
 const PACK_SIZE: usize = 16 << 20;
-/// Smaller blobs are not worth finding again: compressed, they take little more than a reference.
+/// Smaller blobs are not deduplicated: compressed, they take little more than a reference.
 const MIN_INDEXED_SIZE: usize = 2 << 10;
 /// A page that grows past twice this many entries is cut into pages of this many.
 const PAGE_SIZE: usize = 128;
 
-/// Structure has blocks apart from data, so that a walk reads few blocks.
+/// Tree structure and file data go in separate blocks, so that a walk reads few blocks.
 #[derive(Clone, Copy)]
-pub(crate) enum Lane {
+pub(crate) enum BlockKind {
     Data,
     Structure,
 }
 
-struct OpenPack {
+struct PendingPack {
     id: PackId,
     encoder: Mutex<Encoder<NamedTempFile>>,
 }
 
 /// A block that is being filled. Whoever closes a pack's last block finishes the pack.
 struct OpenBlock {
-    pack: Arc<OpenPack>,
+    pack: Arc<PendingPack>,
     number: u32,
 }
 
-/// What one thread has in hand for one lane.
+/// One thread's open block of one kind.
 #[derive(Default)]
 struct Slot {
     block: Option<OpenBlock>,
@@ -55,24 +55,24 @@ struct Slot {
     compressor: Option<Compressor<'static>>,
 }
 
-pub(crate) struct Writer {
+pub(crate) struct BlobWriter {
     packs: LocalPacks,
     index: Index,
     /// Reads this machine's packs alone, so that writing never waits for a bucket.
-    pub(crate) reader: Reader,
+    pub(crate) reader: BlobReader,
     /// The pack that new blocks go to, and how many it has.
-    current: Mutex<Option<(Arc<OpenPack>, u32)>>,
+    current: Mutex<Option<(Arc<PendingPack>, u32)>>,
     slots: Vec<[Mutex<Slot>; 2]>,
     written: Mutex<HashMap<Hash, Blob>>,
     /// Writes the packs that other workspaces may come to need, if those are kept apart.
-    shared: Option<Box<Writer>>,
+    shared: Option<Box<BlobWriter>>,
     is_sharing: AtomicBool,
 }
 
-impl Writer {
+impl BlobWriter {
     pub(crate) fn new(packs: LocalPacks, index: Index) -> Self {
         Self {
-            reader: Reader::new(Some(packs.clone()), None),
+            reader: BlobReader::new(Some(packs.clone()), None),
             packs,
             index,
             current: Mutex::default(),
@@ -83,13 +83,13 @@ impl Writer {
         }
     }
 
-    /// Keeps what other workspaces may share in packs apart. A pack in a bucket goes whole or not
-    /// at all, so one shared blob would keep a removed workspace's transcripts there.
+    /// Writes the data that other workspaces may share to separate packs. A pack in a bucket is
+    /// deleted only whole, so one shared blob would keep a removed workspace's transcripts there.
     pub(crate) fn sharing_through(self, shared: Self) -> Self {
         Self { shared: Some(Box::new(shared)), ..self }
     }
 
-    /// Says whether other workspaces may share the data that comes next.
+    /// Sets whether other workspaces may share the data that comes next.
     pub(crate) fn set_sharing(&self, is_sharing: bool) {
         self.is_sharing.store(is_sharing, Ordering::Relaxed);
     }
@@ -97,7 +97,7 @@ impl Writer {
     /// Stores part of a file, unless these bytes are known to be stored already.
     pub(crate) fn data(&self, bytes: &[u8], hash: Hash) -> Result<Blob> {
         if bytes.len() < MIN_INDEXED_SIZE {
-            return self.append(Lane::Data, bytes, hash);
+            return self.append(BlockKind::Data, bytes, hash);
         }
         if let Some(shared) =
             self.shared.as_ref().filter(|_| self.is_sharing.load(Ordering::Relaxed))
@@ -109,7 +109,7 @@ impl Writer {
         if let Some(blob) = written.or_else(stored) {
             return Ok(blob);
         }
-        let blob = self.append(Lane::Data, bytes, hash)?;
+        let blob = self.append(BlockKind::Data, bytes, hash)?;
         // Two threads may store the same bytes at once. Both then use the first copy.
         Ok(*lock(&self.written).entry(hash).or_insert(blob))
     }
@@ -118,31 +118,32 @@ impl Writer {
     pub(crate) fn list<T>(&self, items: &[T], encode: fn(&T, &mut Vec<u8>)) -> Result<Blob> {
         let mut bytes = Vec::new();
         items.iter().for_each(|item| encode(item, &mut bytes));
-        self.append(Lane::Structure, &bytes, hash(&bytes))
+        self.append(BlockKind::Structure, &bytes, hash(&bytes))
     }
 
     /// Stores sorted entries as one tree without pages.
-    pub(crate) fn leaf(&self, entries: &[Entry]) -> Result<Tree> {
-        let (files, bytes) = sum(entries.iter().map(Entry::totals));
-        Ok(Tree { blob: self.list(entries, Entry::encode)?, paged: false, files, bytes })
+    pub(crate) fn leaf(&self, entries: &[TreeEntry]) -> Result<Tree> {
+        let (files, bytes) = sum(entries.iter().map(TreeEntry::totals));
+        Ok(Tree { blob: self.list(entries, TreeEntry::encode)?, paged: false, files, bytes })
     }
 
     /// Stores sorted entries as pages, of which there may be none.
-    pub(crate) fn pages(&self, entries: &[Entry]) -> Result<Vec<Page>> {
+    pub(crate) fn pages(&self, entries: &[TreeEntry]) -> Result<Vec<TreePage>> {
         let size = if entries.len() > 2 * PAGE_SIZE { PAGE_SIZE } else { 2 * PAGE_SIZE };
-        let page =
-            |part: &[Entry]| Ok(Page { first: part[0].name.clone(), tree: self.leaf(part)? });
+        let page = |part: &[TreeEntry]| {
+            Ok(TreePage { first: part[0].name.clone(), tree: self.leaf(part)? })
+        };
         entries.chunks(size).map(page).collect()
     }
 
-    pub(crate) fn folder(&self, pages: &[Page]) -> Result<Tree> {
+    pub(crate) fn folder(&self, pages: &[TreePage]) -> Result<Tree> {
         match pages {
             [] => self.leaf(&[]),
             [page] => Ok(page.tree),
             _ => {
                 let (files, bytes) =
                     sum(pages.iter().map(|page| (page.tree.files, page.tree.bytes)));
-                Ok(Tree { blob: self.list(pages, Page::encode)?, paged: true, files, bytes })
+                Ok(Tree { blob: self.list(pages, TreePage::encode)?, paged: true, files, bytes })
             }
         }
     }
@@ -161,12 +162,12 @@ impl Writer {
         Ok(())
     }
 
-    fn append(&self, lane: Lane, bytes: &[u8], hash: Hash) -> Result<Blob> {
+    fn append(&self, kind: BlockKind, bytes: &[u8], hash: Hash) -> Result<Blob> {
         if bytes.len() > MAX_BLOCK_SIZE {
             return Err(io::ErrorKind::FileTooLarge).context("write to", self.packs.folder());
         }
         let thread = rayon::current_thread_index().unwrap_or(0) % MAX_THREADS;
-        let mut slot = lock(&self.slots[thread][lane as usize]);
+        let mut slot = lock(&self.slots[thread][kind as usize]);
         if slot.plain.len() + bytes.len() > BLOCK_SIZE {
             self.close_block(&mut slot)?;
         }
@@ -188,7 +189,7 @@ impl Writer {
             return Ok(OpenBlock { pack: pack.clone(), number: *blocks - 1 });
         }
         let encoder = Mutex::new(Encoder::new(disk::temporary_in(self.packs.folder())?));
-        let pack = Arc::new(OpenPack { id: PackId::random(), encoder });
+        let pack = Arc::new(PendingPack { id: PackId::random(), encoder });
         let full = current.replace((pack.clone(), 1));
         drop(current);
         if let Some((full, _)) = full {
@@ -210,8 +211,8 @@ impl Writer {
         self.release(pack)
     }
 
-    fn release(&self, pack: Arc<OpenPack>) -> Result<()> {
-        let Some(OpenPack { id, encoder }) = Arc::into_inner(pack) else { return Ok(()) };
+    fn release(&self, pack: Arc<PendingPack>) -> Result<()> {
+        let Some(PendingPack { id, encoder }) = Arc::into_inner(pack) else { return Ok(()) };
         let path = self.packs.path(id);
         disk::publish(into_inner(encoder).finish().context("write", &path)?, &path)
     }

@@ -10,8 +10,8 @@ use utoipa::ToSchema;
 use super::{Kind, Snapshot};
 use crate::error::{Error, Result};
 use crate::folders::{as_bytes, as_path};
-use crate::format::tree::{Entry, MAX_DEPTH, Node, Tree};
-use crate::packs::content::Stream;
+use crate::format::tree::{MAX_DEPTH, Tree, TreeEntry, TreeNode};
+use crate::packs::content::ContentReader;
 
 /// Larger files get no patch.
 const MAX_PATCHED_SIZE: u64 = 2 << 20;
@@ -22,7 +22,7 @@ const PATCH_EFFORT: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Change {
     /// The path, starting with its root's name.
-    #[serde(serialize_with = "super::serialize_lossily")]
+    #[serde(serialize_with = "crate::folders::serialize_lossily")]
     #[schema(value_type = String)]
     pub path: PathBuf,
     /// What happened to it.
@@ -46,19 +46,19 @@ pub enum ChangeStatus {
 /// The two states of a path, which are of one kind. At least one is there.
 #[derive(Clone, Copy)]
 struct Pair<'a> {
-    old: Option<&'a Entry>,
-    new: Option<&'a Entry>,
+    old: Option<&'a TreeEntry>,
+    new: Option<&'a TreeEntry>,
 }
 
-type Wanted<'a> = &'a dyn Fn(&Path) -> bool;
-type Report<'a> = dyn FnMut(Change, Pair) -> Result<()> + 'a;
+type PathFilter<'a> = &'a dyn Fn(&Path) -> bool;
+type OnChange<'a> = dyn FnMut(Change, Pair) -> Result<()> + 'a;
 
 impl Snapshot {
     /// Lists the changes to the paths that are `wanted`, in order. With no `earlier`, all are new.
     ///
     /// A modification time alone is no change. An added or deleted folder is listed only if it
     /// is empty; otherwise its contents stand for it.
-    pub fn changes_since(&self, earlier: Option<&Self>, wanted: Wanted) -> Result<Vec<Change>> {
+    pub fn changes_since(&self, earlier: Option<&Self>, wanted: PathFilter) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         self.compare(earlier, &mut |change, _| {
             let shown = Change { path: (self.name_filter)(&change.path), ..change };
@@ -72,7 +72,7 @@ impl Snapshot {
     pub fn patch_since(
         &self,
         earlier: Option<&Self>,
-        wanted: Wanted,
+        wanted: PathFilter,
         out: &mut dyn Write,
     ) -> Result<()> {
         self.compare(earlier, &mut |change, pair| {
@@ -84,7 +84,7 @@ impl Snapshot {
         })
     }
 
-    fn compare(&self, earlier: Option<&Self>, report: &mut Report) -> Result<()> {
+    fn compare(&self, earlier: Option<&Self>, report: &mut OnChange) -> Result<()> {
         let earlier = earlier.map(|snapshot| &snapshot.tree);
         self.compare_folders(Path::new(""), earlier, Some(&self.tree), 0, report)
     }
@@ -95,7 +95,7 @@ impl Snapshot {
         old: Option<&Tree>,
         new: Option<&Tree>,
         depth: usize,
-        report: &mut Report,
+        report: &mut OnChange,
     ) -> Result<()> {
         let Some(either) = new.or(old).filter(|_| old != new) else { return Ok(()) };
         if depth > MAX_DEPTH + 1 {
@@ -108,7 +108,7 @@ impl Snapshot {
         names.dedup();
         for name in names {
             let path = folder.join(as_path(name));
-            let (old, new) = (Entry::find(&old, name), Entry::find(&new, name));
+            let (old, new) = (TreeEntry::find(&old, name), TreeEntry::find(&new, name));
             if old.map(Kind::of) == new.map(Kind::of) {
                 self.compare_entries(&path, Pair { old, new }, depth, report)?;
             } else {
@@ -124,9 +124,9 @@ impl Snapshot {
         path: &Path,
         pair: Pair,
         depth: usize,
-        report: &mut Report,
+        report: &mut OnChange,
     ) -> Result<()> {
-        let is_leaf = |entry: &Entry| entry.tree().is_none_or(|tree| tree.blob.length == 0);
+        let is_leaf = |entry: &TreeEntry| entry.tree().is_none_or(|tree| tree.blob.length == 0);
         let (entry, status, is_listed) = match (pair.old, pair.new) {
             (None, None) => return Ok(()),
             (None, Some(new)) => (new, ChangeStatus::Added, is_leaf(new)),
@@ -138,14 +138,14 @@ impl Snapshot {
         if is_listed && depth > 0 {
             report(Change { path: path.into(), status, kind: Kind::of(entry) }, pair)?;
         }
-        let (old, new) = (pair.old.and_then(Entry::tree), pair.new.and_then(Entry::tree));
+        let (old, new) = (pair.old.and_then(TreeEntry::tree), pair.new.and_then(TreeEntry::tree));
         self.compare_folders(path, old, new, depth + 1, report)
     }
 
-    fn same_data(&self, old: &Entry, new: &Entry) -> Result<bool> {
+    fn same_data(&self, old: &TreeEntry, new: &TreeEntry) -> Result<bool> {
         match (&old.node, &new.node) {
-            (Node::File(old), Node::File(new)) => self.reader.same_content(old, new),
-            (Node::Folder(_), Node::Folder(_)) => Ok(true),
+            (TreeNode::File(old), TreeNode::File(new)) => self.reader.same_content(old, new),
+            (TreeNode::Folder(_), TreeNode::Folder(_)) => Ok(true),
             (old, new) => Ok(old == new),
         }
     }
@@ -153,7 +153,8 @@ impl Snapshot {
     fn file_patch(&self, path: &Path, Pair { old, new }: Pair) -> Result<Vec<u8>> {
         let (a, b) = (quoted("a/", path), quoted("b/", path));
         let mut header = format!("diff --git {a} {b}\n");
-        let mode = |entry: &Entry| entry.content().map_or(0o120_000, |_| 0o100_000 | entry.mode);
+        let mode =
+            |entry: &TreeEntry| entry.content().map_or(0o120_000, |_| 0o100_000 | entry.mode);
         header += &match (old.map(mode), new.map(mode)) {
             (None, Some(new)) => format!("new file mode {new:o}\n"),
             (Some(old), None) => format!("deleted file mode {old:o}\n"),
@@ -188,16 +189,18 @@ impl Snapshot {
     }
 
     /// Returns what a patch shows of an entry, unless it is large or binary.
-    fn text(&self, entry: Option<&Entry>) -> Result<Option<Vec<u8>>> {
+    fn text(&self, entry: Option<&TreeEntry>) -> Result<Option<Vec<u8>>> {
         Ok(match entry.map(|entry| &entry.node) {
-            Some(Node::File(content)) if content.size() > MAX_PATCHED_SIZE => None,
-            Some(Node::File(content)) => {
-                let stream = Stream::new(&self.reader, self.reader.pieces(content)?, None);
+            Some(TreeNode::File(content)) if content.size() > MAX_PATCHED_SIZE => None,
+            Some(TreeNode::File(content)) => {
+                let stream = ContentReader::new(&self.reader, self.reader.pieces(content)?, None);
                 let mut bytes = Vec::new();
-                (self.filter)(Box::new(stream)).read_to_end(&mut bytes).map_err(Stream::cause)?;
+                (self.filter)(Box::new(stream))
+                    .read_to_end(&mut bytes)
+                    .map_err(ContentReader::cause)?;
                 Some(bytes).filter(|bytes| !bytes.contains(&0))
             }
-            Some(Node::Link(target)) => Some(self.shown_link(target)),
+            Some(TreeNode::Link(target)) => Some(self.shown_link(target)),
             _ => Some(Vec::new()),
         })
     }

@@ -8,17 +8,17 @@ use tar::{Builder, EntryType, Header};
 use super::Snapshot;
 use crate::error::{Error, Result};
 use crate::folders::as_path;
-use crate::format::tree::{Entry, MAX_DEPTH, Node, Tree};
-use crate::packs::content::Stream;
-use crate::progress::Meter;
+use crate::format::tree::{MAX_DEPTH, Tree, TreeEntry, TreeNode};
+use crate::packs::content::ContentReader;
+use crate::progress::ProgressCounter;
 
 impl Snapshot {
     /// Writes everything as a plain tar, with a top folder for each root.
     ///
     /// Modification times are cut to whole seconds. After an error the output is incomplete.
     pub fn export(&self, out: &mut dyn Write) -> Result<()> {
-        self.write_tar(&self.tree, out, |tar, meter| {
-            self.export_folder(tar, Path::new(""), &self.tree, 0, meter)
+        self.write_tar(&self.tree, out, |tar, counter| {
+            self.export_folder(tar, Path::new(""), &self.tree, 0, counter)
         })
     }
 
@@ -29,9 +29,9 @@ impl Snapshot {
         if path.components().count() == 1 {
             entry.modified.seconds = self.time.as_second();
         }
-        self.write_tar(&tree, out, |tar, meter| {
-            append(tar, top, &entry, io::empty()).map_err(Stream::cause)?;
-            self.export_folder(tar, top, &tree, 1, meter)
+        self.write_tar(&tree, out, |tar, counter| {
+            append(tar, top, &entry, io::empty()).map_err(ContentReader::cause)?;
+            self.export_folder(tar, top, &tree, 1, counter)
         })
     }
 
@@ -39,13 +39,13 @@ impl Snapshot {
         &self,
         tree: &Tree,
         out: W,
-        fill: impl FnOnce(&mut Builder<BufWriter<W>>, &Meter) -> Result<()>,
+        fill: impl FnOnce(&mut Builder<BufWriter<W>>, &ProgressCounter) -> Result<()>,
     ) -> Result<()> {
         self.reader.download_tree(tree, &self.progress)?;
-        let meter = Meter::bytes(&self.progress, "exporting", Some(tree.bytes));
+        let counter = ProgressCounter::bytes(&self.progress, "exporting", Some(tree.bytes));
         let mut tar = Builder::new(BufWriter::with_capacity(256 << 10, out));
-        fill(&mut tar, &meter)?;
-        tar.into_inner().and_then(|mut out| out.flush()).map_err(Stream::cause)
+        fill(&mut tar, &counter)?;
+        tar.into_inner().and_then(|mut out| out.flush()).map_err(ContentReader::cause)
     }
 
     fn export_folder(
@@ -54,7 +54,7 @@ impl Snapshot {
         folder: &Path,
         tree: &Tree,
         depth: usize,
-        meter: &Meter,
+        counter: &ProgressCounter,
     ) -> Result<()> {
         if depth > MAX_DEPTH + 1 {
             return Err(tree.blob.pack.damaged());
@@ -65,14 +65,14 @@ impl Snapshot {
             }
             let path = folder.join(as_path(&entry.name));
             let pieces = entry.content().map(|content| self.reader.pieces(content)).transpose()?;
-            let data = Stream::new(&self.reader, pieces.unwrap_or_default(), Some(meter));
-            if let Node::Link(target) = &mut entry.node {
+            let data = ContentReader::new(&self.reader, pieces.unwrap_or_default(), Some(counter));
+            if let TreeNode::Link(target) = &mut entry.node {
                 *target = self.shown_link(target);
             }
             let (shown, data) = ((self.name_filter)(&path), (self.filter)(Box::new(data)));
-            append(tar, &shown, &entry, data).map_err(Stream::cause)?;
+            append(tar, &shown, &entry, data).map_err(ContentReader::cause)?;
             if let Some(tree) = entry.tree() {
-                self.export_folder(tar, &path, tree, depth + 1, meter)?;
+                self.export_folder(tar, &path, tree, depth + 1, counter)?;
             }
         }
         Ok(())
@@ -82,13 +82,13 @@ impl Snapshot {
 fn append(
     tar: &mut Builder<impl Write>,
     path: &Path,
-    entry: &Entry,
+    entry: &TreeEntry,
     data: impl Read,
 ) -> io::Result<()> {
     let mut header = match &entry.node {
-        Node::File(content) => header(EntryType::Regular, content.size()),
-        Node::Folder(_) => header(EntryType::Directory, 0),
-        Node::Link(target) => link_header(tar, target)?,
+        TreeNode::File(content) => header(EntryType::Regular, content.size()),
+        TreeNode::Folder(_) => header(EntryType::Directory, 0),
+        TreeNode::Link(target) => link_header(tar, target)?,
     };
     // Root's `tar -x` would make a set-id program of root's for whoever can write to the bucket.
     header.set_mode(entry.mode & 0o1777);
@@ -96,7 +96,7 @@ fn append(
     tar.append_data(&mut header, path, data)
 }
 
-/// Keeps a link's text byte for byte, where the library's own call would tidy it.
+/// Builds a symlink's header with its target byte for byte, which the `tar` crate would normalise.
 fn link_header(tar: &mut Builder<impl Write>, target: &[u8]) -> io::Result<Header> {
     const LONG_LINK_NAME: &[u8] = b"././@LongLink";
     let mut link = header(EntryType::Symlink, 0);

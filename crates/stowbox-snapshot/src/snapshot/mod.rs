@@ -16,11 +16,11 @@ use crate::error::{Error, Result};
 use crate::folders::{as_bytes, as_path};
 use crate::format::blob::hash;
 use crate::format::codec::to_hex;
-use crate::format::tree::{Entry, Node, Piece, Time, Tree};
-use crate::history::Lock;
-use crate::packs::content::Stream;
-use crate::packs::reader::Reader;
-use crate::progress::{Callback, Meter};
+use crate::format::tree::{Piece, Time, Tree, TreeEntry, TreeNode};
+use crate::history::FileLock;
+use crate::packs::content::ContentReader;
+use crate::packs::reader::BlobReader;
+use crate::progress::{ProgressCallback, ProgressCounter};
 use crate::store::Store;
 
 /// As many links as Linux follows in one path.
@@ -35,11 +35,11 @@ const MIN_DOWNLOADED_SIZE: u64 = 16 << 20;
 pub struct Snapshot {
     tree: Tree,
     time: Timestamp,
-    reader: Reader,
-    progress: Option<Callback>,
+    reader: BlobReader,
+    progress: Option<ProgressCallback>,
     filter: Box<Filter>,
     name_filter: Box<NameFilter>,
-    _lock: Lock,
+    _lock: FileLock,
 }
 
 type Filter = dyn for<'a> Fn(Box<dyn Read + 'a>) -> Box<dyn Read + 'a> + Send + Sync;
@@ -62,23 +62,32 @@ pub enum Kind {
 
 /// An entry in a listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listed {
-    /// Its name in its folder.
+pub struct ListedEntry {
+    /// The name in its folder.
     pub name: std::ffi::OsString,
-    /// What it is.
+    /// The entry's type.
     pub kind: Kind,
     /// The bytes of a file, or of all the files beneath a folder.
     pub size: u64,
-    /// Its permission bits.
+    /// The permission bits.
     pub mode: u32,
-    /// When it was modified.
+    /// The modification time.
     pub modified: Timestamp,
-    /// A link's text.
+    /// A symlink's target.
     pub target: Option<PathBuf>,
 }
 
+impl Store {
+    /// Opens a checkpoint for reading: by the start of its id, or with `None` the newest.
+    pub fn snapshot(&self, workspace: &str, id: Option<&str>) -> Result<Snapshot> {
+        let lock = self.lock_shared()?;
+        let saved = self.existing(workspace)?.find(id)?;
+        Ok(Snapshot::new(self, saved.tree, saved.time, lock))
+    }
+}
+
 impl Snapshot {
-    pub(crate) fn new(store: &Store, tree: Tree, time: Timestamp, lock: Lock) -> Self {
+    pub(crate) fn new(store: &Store, tree: Tree, time: Timestamp, lock: FileLock) -> Self {
         let (reader, progress) = (store.reader(), store.progress.clone());
         Self {
             tree,
@@ -91,7 +100,7 @@ impl Snapshot {
         }
     }
 
-    /// Has each file in an export or a patch pass through `filter`, which must keep its length.
+    /// Passes each file in an export or a patch through `filter`, which must keep its length.
     #[must_use]
     pub fn with_filter(
         self,
@@ -100,7 +109,7 @@ impl Snapshot {
         Self { filter: Box::new(filter), ..self }
     }
 
-    /// Has each path and each link's text in an export, a patch or a list of changes pass through
+    /// Passes each path and symlink target in an export, a patch or a list of changes through
     /// `filter`.
     #[must_use]
     pub fn with_name_filter(
@@ -115,10 +124,10 @@ impl Snapshot {
     }
 
     /// Lists a folder by name, or gives the one entry of a file. The empty path lists the roots.
-    pub fn list(&self, path: &Path) -> Result<Vec<Listed>> {
+    pub fn list(&self, path: &Path) -> Result<Vec<ListedEntry>> {
         let entry = self.resolve(path)?;
         let entries = entry.tree().map(|tree| self.reader.entries(tree)).transpose()?;
-        Ok(entries.unwrap_or_else(|| vec![entry]).iter().map(Listed::new).collect())
+        Ok(entries.unwrap_or_else(|| vec![entry]).iter().map(ListedEntry::new).collect())
     }
 
     /// Streams a file to `out`, and returns its size.
@@ -147,14 +156,14 @@ impl Snapshot {
         if let Some(Piece::Hole(size)) = pieces.first_mut() {
             *size -= std::mem::take(&mut lead);
         }
-        let meter = Meter::bytes(&self.progress, "reading", Some(lead + length));
-        let mut stream = Stream::new(&self.reader, pieces, Some(&meter));
-        io::copy(&mut stream.by_ref().take(lead), &mut io::sink()).map_err(Stream::cause)?;
+        let counter = ProgressCounter::bytes(&self.progress, "reading", Some(lead + length));
+        let mut stream = ContentReader::new(&self.reader, pieces, Some(&counter));
+        io::copy(&mut stream.by_ref().take(lead), &mut io::sink()).map_err(ContentReader::cause)?;
         let mut wanted = io::BufReader::with_capacity(256 << 10, stream.take(length));
-        io::copy(&mut wanted, out).map_err(Stream::cause)
+        io::copy(&mut wanted, out).map_err(ContentReader::cause)
     }
 
-    /// Returns a text that no file with other bytes has, without reading them.
+    /// Returns a hash that identifies a file's content, without reading it.
     pub fn fingerprint(&self, path: &Path) -> Result<String> {
         let mut outline = Vec::new();
         for piece in self.pieces(path)? {
@@ -169,14 +178,15 @@ impl Snapshot {
         self.reader.pieces(entry.content().ok_or_else(|| Error::IsAFolder { path: path.into() })?)
     }
 
-    fn resolve(&self, path: &Path) -> Result<Entry> {
+    fn resolve(&self, path: &Path) -> Result<TreeEntry> {
         let steps = |part: &Path| -> Result<VecDeque<Vec<u8>>> {
             let parts = part.components().filter(|part| *part != Component::CurDir);
             let steps = parts.map(|step| as_bytes(step.as_ref()).to_vec()).collect();
             if part.has_root() { Err(Error::LeadsOutside { path: path.into() }) } else { Ok(steps) }
         };
-        let node = Node::Folder(self.tree);
-        let mut current = Entry { name: Vec::new(), mode: 0o755, modified: Time::default(), node };
+        let node = TreeNode::Folder(self.tree);
+        let mut current =
+            TreeEntry { name: Vec::new(), mode: 0o755, modified: Time::default(), node };
         let mut parents = Vec::new();
         let mut ahead = steps(path)?;
         let mut links = 0;
@@ -190,7 +200,7 @@ impl Snapshot {
                 continue;
             }
             let entry = self.reader.entry(tree, &name)?.ok_or_else(not_found)?;
-            if let Node::Link(target) = &entry.node {
+            if let TreeNode::Link(target) = &entry.node {
                 links += 1;
                 if links > MAX_LINKS {
                     return Err(Error::LinkLoop { path: path.into() });
@@ -205,17 +215,17 @@ impl Snapshot {
 }
 
 impl Kind {
-    fn of(entry: &Entry) -> Self {
+    fn of(entry: &TreeEntry) -> Self {
         match entry.node {
-            Node::File(_) => Self::File,
-            Node::Folder(_) => Self::Folder,
-            Node::Link(_) => Self::Link,
+            TreeNode::File(_) => Self::File,
+            TreeNode::Folder(_) => Self::Folder,
+            TreeNode::Link(_) => Self::Link,
         }
     }
 }
 
-impl Listed {
-    fn new(entry: &Entry) -> Self {
+impl ListedEntry {
+    fn new(entry: &TreeEntry) -> Self {
         let Time { seconds, nanoseconds } = entry.modified;
         Self {
             name: as_path(&entry.name).into(),
@@ -223,19 +233,11 @@ impl Listed {
             size: entry.totals().1,
             mode: entry.mode,
             modified: Timestamp::new(seconds, nanoseconds.cast_signed()).unwrap_or_default(),
-            target: if let Node::Link(text) = &entry.node {
+            target: if let TreeNode::Link(text) = &entry.node {
                 Some(as_path(text).into())
             } else {
                 None
             },
         }
     }
-}
-
-/// Serializes a path that need not be UTF-8.
-pub(crate) fn serialize_lossily<S: serde::Serializer>(
-    path: &Path,
-    out: S,
-) -> Result<S::Ok, S::Error> {
-    out.collect_str(&path.display())
 }

@@ -161,7 +161,7 @@ fn removing_a_line_that_lost_its_name_takes_its_fork_and_leaves_the_winner(remot
     winner.save_file("w", "who", "winner");
     winner.store.upload("w").unwrap();
     loser.save_file("w", "who", "loser");
-    let expire = || loser.store.remove_footprint(&loser.store.footprint("w").unwrap().unwrap());
+    let expire = || loser.store.remove_uploaded(&loser.store.upload_receipt("w").unwrap().unwrap());
 
     expire().unwrap();
     assert_eq!(names(&remote.machine()), ["w"], "before the loser knows that it lost");

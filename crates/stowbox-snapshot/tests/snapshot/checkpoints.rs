@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use stowbox_snapshot::{Error, Note, Take};
+use stowbox_snapshot::{CheckpointOptions, Error, Note};
 
 use crate::support::*;
 
@@ -16,7 +16,7 @@ fn a_checkpoint_keeps_its_note_and_is_found_by_a_prefix() {
     machine.write("w", "a/b", "12345");
     let note =
         Note { message: "two\nlines".into(), labels: [("tool".into(), "call-1".into())].into() };
-    let take = Take { note: note.clone(), ..Take::default() };
+    let take = CheckpointOptions { note: note.clone(), ..CheckpointOptions::default() };
     let first = machine.store.checkpoint("w", &machine.folders("w"), take).unwrap().checkpoint;
     let ids: Vec<_> = (0..17).map(|_| machine.save("w")).collect();
 
@@ -52,7 +52,7 @@ fn an_unchanged_workspace_adds_nothing() {
     let first = machine.save_file("w", "small", "text");
     let packs = machine.packs();
 
-    let take = Take { only_if_changed: true, ..Take::default() };
+    let take = CheckpointOptions { only_if_changed: true, ..CheckpointOptions::default() };
     let taken = machine.store.checkpoint("w", &machine.folders("w"), take).unwrap();
 
     assert!(!taken.changed);

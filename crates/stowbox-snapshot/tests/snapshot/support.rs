@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use rustix::process::{Gid, Uid};
 use stowbox_snapshot::{
-    Bucket, Error, Folder, Prune, Retention, Root, Store, Take, Taken, Watcher,
+    Bucket, CheckpointOptions, CheckpointOutcome, Error, Folder, Prune, Retention, Root, Store,
+    Watcher,
 };
 use tempfile::TempDir;
 
@@ -55,8 +56,8 @@ impl Machine {
         fs::read_to_string(self.path(workspace, path)).unwrap()
     }
 
-    pub(crate) fn take(&self, workspace: &str, watcher: Option<&mut Watcher>) -> Taken {
-        let take = Take { watcher, ..Take::from("test") };
+    pub(crate) fn take(&self, workspace: &str, watcher: Option<&mut Watcher>) -> CheckpointOutcome {
+        let take = CheckpointOptions { watcher, ..CheckpointOptions::from("test") };
         self.store.checkpoint(workspace, &self.folders(workspace), take).unwrap()
     }
 

@@ -85,7 +85,8 @@ fn a_failed_checkpoint_loses_no_event() {
     machine.write("w", "a/file", "second");
     let (folders, aside) = (machine.folders("w"), machine.scratch.path().join("aside"));
     fs::rename(&folders[2].path, &aside).unwrap();
-    let take = stowbox_snapshot::Take { watcher: Some(&mut watcher), ..Default::default() };
+    let take =
+        stowbox_snapshot::CheckpointOptions { watcher: Some(&mut watcher), ..Default::default() };
     machine.store.checkpoint("w", &folders, take).unwrap_err();
     fs::rename(&aside, &folders[2].path).unwrap();
 

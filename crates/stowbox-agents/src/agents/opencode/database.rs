@@ -12,10 +12,10 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, MAIN_DB, OptionalExtension, params_from_iter};
 
 use super::wal;
-use crate::beneath::{self, Content};
-use crate::conversation::{Saved, Store};
+use crate::beneath::{self, FileContent};
+use crate::conversation::{ConversationFile, ConversationStore};
 use crate::error::IoContext;
-use crate::{Error, Result, Usage};
+use crate::{Error, Result, TurnUsage};
 
 const FILE: &str = ".local/share/opencode/opencode.db";
 const LOG: &str = ".local/share/opencode/opencode.db-wal";
@@ -26,24 +26,33 @@ const SHARED: [&str; 4] = ["project", "project_directory", "migration", "data_mi
 /// The conversation `?1`, and those of its subagents.
 const FAMILY: &str = "(SELECT ?1 UNION SELECT id FROM session WHERE parent_id = ?1)";
 
-pub(super) struct Database;
+pub(super) struct OpenCodeDatabase;
 
-impl Store for Database {
-    fn earlier_usage(&self, home: &Dir, session: &str) -> Result<Option<Usage>> {
+impl ConversationStore for OpenCodeDatabase {
+    fn folder(&self) -> &'static str {
+        ".local/share/opencode"
+    }
+
+    fn earlier_usage(&self, home: &Dir, session: &str) -> Result<Option<TurnUsage>> {
         let Some(image) = load(home)? else { return Ok(None) };
         let found = open(&image).and_then(|database| has(&database, session)).map_err(malformed)?;
-        Ok(found.then(Usage::default))
+        Ok(found.then(TurnUsage::default))
     }
 
-    fn export(&self, home: &Dir, session: &str, call: Option<&str>) -> Result<Option<Saved>> {
+    fn export(
+        &self,
+        home: &Dir,
+        session: &str,
+        call: Option<&str>,
+    ) -> Result<Option<ConversationFile>> {
         let Some(image) = load(home)? else { return Ok(None) };
         let bytes = extract(&image, session, call).map_err(malformed)?;
-        Ok(bytes.map(|bytes| Saved { path: FILE.into(), bytes }))
+        Ok(bytes.map(|bytes| ConversationFile { path: FILE.into(), bytes }))
     }
 
-    fn import(&self, home: &Dir, session: &str, saved: Saved) -> Result<()> {
+    fn import(&self, home: &Dir, session: &str, saved: ConversationFile) -> Result<()> {
         let write = |bytes| {
-            beneath::replace(home, Path::new(FILE), &Content::new(bytes, 0o600))
+            beneath::replace(home, Path::new(FILE), &FileContent::new(bytes, 0o600))
                 .cannot("write", FILE)
         };
         // A checkpoint may have caught the file and its log at different instants. The export is
@@ -67,7 +76,7 @@ fn malformed(error: rusqlite::Error) -> Error {
 fn load(home: &Dir) -> Result<Option<Vec<u8>>> {
     let image = wal::read(home, Path::new(FILE), Path::new(LOG)).cannot("read", FILE)?;
     Ok(image.filter(|image| !image.is_empty()).map(|mut image| {
-        // These two bytes say that there is a log, which a database in memory cannot have.
+        // Header bytes 18 and 19 select WAL mode, which an in-memory database cannot use.
         image.iter_mut().skip(18).take(2).for_each(|version| *version = 1);
         image
     }))
@@ -171,8 +180,8 @@ fn merge(image: &[u8], export: &[u8], session: &str) -> rusqlite::Result<Vec<u8>
     Ok(database.serialize(MAIN_DB)?.to_vec())
 }
 
-/// Each table, with the column that names a row's conversation. `session` is last, since
-/// [`FAMILY`] reads it. `event` is a log that resuming does not need, so it counts as no one's.
+/// Each table, with the column that names a row's conversation. `session` is last, since [`FAMILY`]
+/// reads it. `event` is a log that resuming does not need, so it has no owner.
 fn tables(database: &Connection) -> rusqlite::Result<Vec<(String, Option<&'static str>)>> {
     let query = "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage > 0
                  AND name NOT LIKE 'sqlite%' ORDER BY name = 'session'";

@@ -1,17 +1,19 @@
-//! OpenCode. Its managed configuration, in `/etc`, outranks a repository's. The hook is a plugin.
+//! OpenCode. Its managed configuration, in `/etc`, overrides a repository's. The hook is a plugin.
 
 mod database;
 mod wal;
 
 use serde_json::{Value, json};
 
-use super::{Agent, Brief, Conventions, HOOK_TIMEOUT, Invocation, RETRIES, Wiring, option, plugin};
-use crate::conversation::Store;
+use super::{
+    Agent, ConfigInputs, Conventions, GeneratedConfig, HOOK_TIMEOUT, Invocation, NPM_ARCH, Package,
+    RETRIES, option, plugin,
+};
+use crate::conversation::ConversationStore;
 use crate::credential::provider::{ANTHROPIC, Provider};
-use crate::credential::{Format, Login, Place, Scheme, host_folder, variable};
-use crate::events::{Lenient, Progress};
-use crate::install::{NPM_ARCH, Package};
-use crate::{AgentKind, File, McpServer, Result, Usage, Variables};
+use crate::credential::{AgentLogin, LoginFormat, LoginLocation, Scheme, host_folder, variable};
+use crate::events::{LenientJson, TurnState};
+use crate::{AgentKind, EnvVars, InjectedFile, McpServer, Result, TurnUsage};
 
 /// OpenCode adds this to any settings file that lacks it.
 const SCHEMA: &str = "https://opencode.ai/config.json";
@@ -23,8 +25,7 @@ pub(super) struct OpenCode;
 impl Agent for OpenCode {
     fn conventions(&self) -> &'static Conventions {
         &Conventions {
-            name: "opencode",
-            title: "OpenCode",
+            managed_folder: Some("/etc/opencode"),
             home: ".config/opencode",
             project: ".opencode",
             instructions: "AGENTS.md",
@@ -49,17 +50,20 @@ impl Agent for OpenCode {
         Package { name: "opencode-ai", pinned: "1.19.5", programs: programs.into(), node: None }
     }
 
-    fn logins(&self, provider: &'static Provider, env: &Variables) -> Vec<Login> {
+    fn logins(&self, provider: &'static Provider, env: &EnvVars) -> Vec<AgentLogin> {
         let name = "OPENCODE_AUTH_CONTENT";
-        let content = variable(env, name).map(|content| Place::Variable(name, content.into()));
+        let content =
+            variable(env, name).map(|content| LoginLocation::Variable(name, content.into()));
         let data = host_folder(env, "XDG_DATA_HOME", ".local/share");
-        let places = content
+        let locations = content
             .into_iter()
-            .chain(data.map(|data| Place::File(data.join("opencode/auth.json"))));
+            .chain(data.map(|data| LoginLocation::File(data.join("opencode/auth.json"))));
         // OpenCode cannot use a Claude subscription, so only a key counts there.
         let entry = if *provider == ANTHROPIC { "" } else { provider.name };
-        let format = Format { entry, ..Format::by_provider(provider.name, None) };
-        places.map(|place| Login::new(AgentKind::OpenCode, provider, place, format)).collect()
+        let format = LoginFormat { entry, ..LoginFormat::by_provider(provider.name, None) };
+        locations
+            .map(|location| AgentLogin::new(AgentKind::OpenCode, provider, location, format))
+            .collect()
     }
 
     fn can_redirect_chatgpt(&self) -> bool {
@@ -71,12 +75,12 @@ impl Agent for OpenCode {
         Ok(())
     }
 
-    fn wire(&self, brief: &Brief<'_>) -> Result<Wiring> {
-        let (mut wiring, credential) = (Wiring::default(), brief.credential);
+    fn configure(&self, inputs: &ConfigInputs<'_>) -> Result<GeneratedConfig> {
+        let (mut generated, credential) = (GeneratedConfig::default(), inputs.credential);
         let (provider, key) = (credential.provider, credential.placeholder());
-        let settings = json!({"hook": brief.hook, "timeout": HOOK_TIMEOUT, "retries": RETRIES});
+        let settings = json!({"hook": inputs.hook, "timeout": HOOK_TIMEOUT, "retries": RETRIES});
         let code = plugin(&settings, include_str!("../../../assets/opencode.mjs"));
-        let plugin = wiring.file(brief.layout.own("opencode/plugin.mjs"), code);
+        let plugin = generated.file(inputs.layout.own("opencode/plugin.mjs"), code);
 
         let url = match *provider == ANTHROPIC {
             true => format!("{}/v1", credential.root_url()),
@@ -100,22 +104,22 @@ impl Agent for OpenCode {
             "autoupdate": false,
             "enabled_providers": [provider.name],
             "provider": {provider.name: {"options": options}},
-            "instructions": [brief.prompt_file],
+            "instructions": [inputs.prompt_file],
             "plugin": [format!("file://{plugin}")],
         });
-        for (name, server) in brief.mcp {
+        for (name, server) in inputs.mcp {
             managed["mcp"][name] = mcp_server(server);
         }
-        if let Some(outside) = &brief.outside {
-            let folder = brief.layout.own("opencode/config");
-            wiring.copy(outside.skills, folder.join("skills"));
-            wiring.copy(outside.commands, folder.join("commands"));
-            wiring.file(folder.join("opencode.json"), brief.settings);
-            wiring.file(folder.join(".gitignore"), "");
-            wiring.set([("OPENCODE_CONFIG_DIR", &*folder.to_string_lossy())]);
+        if let Some(outside) = &inputs.outside {
+            let folder = inputs.layout.own("opencode/config");
+            generated.copy(outside.skills, folder.join("skills"));
+            generated.copy(outside.commands, folder.join("commands"));
+            generated.file(folder.join("opencode.json"), inputs.settings);
+            generated.file(folder.join(".gitignore"), "");
+            generated.set([("OPENCODE_CONFIG_DIR", &*folder.to_string_lossy())]);
         }
-        wiring.file("/etc/opencode/opencode.json", managed);
-        wiring.set([
+        generated.file("/etc/opencode/opencode.json", managed);
+        generated.set([
             ("OPENCODE_AUTH_CONTENT", json!({provider.name: auth}).to_string().as_str()),
             ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
             ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
@@ -124,56 +128,57 @@ impl Agent for OpenCode {
             // unsets this before any command runs.
             ("npm_config_offline", "true"),
         ]);
-        wiring.flag(&["--auto"]);
-        // OpenCode would write one of its own, and leave it behind.
-        wiring.project_files.push(File::text(".opencode/.gitignore", "node_modules\n"));
-        wiring.model_prefix = Some(provider.name);
-        Ok(wiring)
+        generated.flag(&["--auto"]);
+        // Otherwise OpenCode would write its own `.gitignore`, and leave it behind.
+        generated.project_files.push(InjectedFile::text(".opencode/.gitignore", "node_modules\n"));
+        generated.model_prefix = Some(provider.name);
+        Ok(generated)
     }
 
     fn arguments(&self, turn: &Invocation<'_>) -> Vec<String> {
         // Without a title, OpenCode spends a model request on one.
         let start = turn.start(&["run", "--format", "json", "--title", "stowbox"]);
-        let opening = Vec::from_iter(turn.opening.map(|text| format!("--prompt={text}")));
-        [start, option("--session", turn.resume), opening].concat()
+        let first_message =
+            Vec::from_iter(turn.first_message.map(|text| format!("--prompt={text}")));
+        [start, option("--session", turn.resume), first_message].concat()
     }
 
-    fn read_event(&self, line: &Value, progress: &mut Progress) {
-        progress.start(line["sessionID"].text());
+    fn read_event(&self, line: &Value, turn_state: &mut TurnState) {
+        turn_state.start(line["sessionID"].text());
         let part = &line["part"];
         match line["type"].text() {
-            "text" => progress.text(part["text"].text()),
+            "text" => turn_state.text(part["text"].text()),
             "tool_use" => {
                 let (id, state) = (part["callID"].text(), &part["state"]);
                 let exit = state["metadata"]["exit"].as_i64().unwrap_or(0);
-                progress.call(id, part["tool"].text(), &state["input"]);
+                turn_state.call(id, part["tool"].text(), &state["input"]);
                 let output = state["output"].prose() + state["error"].text();
-                progress.result(id, output, state["status"] == "error" || exit != 0);
+                turn_state.result(id, output, state["status"] == "error" || exit != 0);
             }
             "step_finish" => {
                 let tokens = &part["tokens"];
-                progress.add_usage(Usage::at(
+                turn_state.add_usage(TurnUsage::at(
                     tokens,
                     ["/input", "/output", "/cache/read", "/cache/write"],
                 ));
                 let output_tokens = tokens["reasoning"].as_u64().unwrap_or(0);
-                progress.add_usage(Usage { output_tokens, ..Usage::default() });
-                progress.verdict = match part["reason"].text() {
+                turn_state.add_usage(TurnUsage { output_tokens, ..TurnUsage::default() });
+                turn_state.verdict = match part["reason"].text() {
                     "stop" => Some(Ok(())),
                     "tool-calls" => None,
                     reason => Some(Err(format!("the model stopped early: {reason}"))),
                 };
             }
             // The first error is the cause; an abort may follow it.
-            "error" if !matches!(progress.verdict, Some(Err(_))) => {
-                progress.verdict = Some(Err(cause(&line["error"])));
+            "error" if !matches!(turn_state.verdict, Some(Err(_))) => {
+                turn_state.verdict = Some(Err(cause(&line["error"])));
             }
             _ => {}
         }
     }
 
-    fn store(&self) -> &'static dyn Store {
-        &database::Database
+    fn store(&self) -> &'static dyn ConversationStore {
+        &database::OpenCodeDatabase
     }
 }
 

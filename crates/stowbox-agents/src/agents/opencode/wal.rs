@@ -32,7 +32,7 @@ pub(super) fn read(home: &Dir, database: &Path, log: &Path) -> io::Result<Option
         let before = header()?;
         let Some(mut image) = whole(database)? else { return Ok(None) };
         let frames = whole(log)?.unwrap_or_default();
-        // Until the log starts over, which changes its header, it holds every page that moved.
+        // Until the log restarts, which changes its header, it holds every page that has changed.
         if header()? == before {
             replay(&frames, &mut image)?;
             return Ok(Some(image));

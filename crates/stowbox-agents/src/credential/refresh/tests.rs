@@ -66,7 +66,7 @@ impl Host {
     }
 
     /// The login as a new process would find it.
-    fn login(&self) -> Login {
+    fn login(&self) -> AgentLogin {
         let provider = if self.kind == AgentKind::Claude { &ANTHROPIC } else { &OPENAI };
         let env = [("HOME".into(), self.home.path().display().to_string())].into();
         let mut login = self.kind.agent().logins(provider, &env).remove(0);
@@ -75,7 +75,7 @@ impl Host {
     }
 
     fn path(&self) -> PathBuf {
-        let Place::File(path) = self.login().place else { unreachable!() };
+        let LoginLocation::File(path) = self.login().location else { unreachable!() };
         path
     }
 
@@ -117,7 +117,7 @@ fn racing_sandboxes_spend_a_refresh_token_once_and_the_host_gets_the_next() {
         assert_eq!(
             fs::read_dir(host.path().parent().unwrap()).unwrap().count(),
             1,
-            "no lock or draft is left"
+            "no lock or temporary file is left"
         );
     }
 }
@@ -149,7 +149,7 @@ fn a_token_with_seconds_left_outlives_a_failed_renewal() {
 #[test]
 fn the_refresh_token_is_not_spent_if_the_next_cannot_be_saved() {
     let host = Host::new(AgentKind::Claude, &claude_login(-1), 200);
-    fs::create_dir(draft_of(&host.path())).unwrap();
+    fs::create_dir(temp_path_for(&host.path())).unwrap();
     assert!(matches!(host.current(), Err(Error::Io { .. })));
     assert!(host.spent().is_empty());
 }
@@ -174,8 +174,8 @@ fn new_tokens_that_cannot_be_put_in_place_are_kept_and_named() {
     let path = folder.path().join("login.json");
     fs::create_dir(&path).unwrap();
 
-    let error = Draft::reserve(&path).unwrap().commit(&path, b"new tokens").unwrap_err();
-    drop(Draft::reserve(&path).unwrap());
+    let error = TempLoginFile::reserve(&path).unwrap().commit(&path, b"new tokens").unwrap_err();
+    drop(TempLoginFile::reserve(&path).unwrap());
 
     let Error::LoginNotSaved { kept, .. } = error else { panic!("{error}") };
     assert_eq!(fs::read(kept).unwrap(), b"new tokens");

@@ -20,7 +20,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::SIGTERM;
-use stowbox_sandbox::{Channel, Container, Lodging, Meeting};
+use stowbox_agents::AgentKind;
+use stowbox_sandbox::{Channel, Container, Handshake, SharedVolume};
 
 use super::calls::{Call, Errand, Seed};
 use crate::error::{Attempt, Error, ErrorKind, Result};
@@ -42,7 +43,7 @@ use reporter::Reporter;
 const PORT: u16 = 7702;
 /// The volume that the pod's containers share.
 const SHARED: &str = "/run/stowbox";
-/// Where the keeper's container has its own volume, and the folder in it for a guest's [`Lodging`].
+/// Where the keeper's container has its own volume, and the folder in it for a guest's [`SharedVolume`].
 const STATE: &str = "/var/lib/stowbox";
 pub(super) const LODGING: &str = "lodging";
 /// Where an image may bring agents that are installed already.
@@ -69,8 +70,8 @@ pub fn run_pod_process(
 }
 
 /// Returns what the guest's container has mounted, in case it may make no namespaces.
-pub(crate) fn lodging() -> Lodging {
-    Lodging::new(Path::new(STATE).join(LODGING))
+pub(crate) fn lodging() -> SharedVolume {
+    SharedVolume::new(Path::new(STATE).join(LODGING), AgentKind::managed_folders())
 }
 
 /// What the threads of a pod's first process share.
@@ -94,7 +95,7 @@ fn supervise(variables: Variables, socket: &Path) -> Result<()> {
     let engine = Engine::open(variables, "/".into())?;
 
     // Nothing is fetched until the sandbox is known to be possible.
-    let meet = || Ok(Container::meet(socket)?);
+    let meet = || Ok(Container::connect(socket)?);
     let guest =
         has_guest.then(|| persist(&is_evicted, Duration::MAX, STEP / 5, meet)).transpose()?;
     let uplink = engine
@@ -119,7 +120,7 @@ fn supervise(variables: Variables, socket: &Path) -> Result<()> {
     let reporter = Reporter::start(&pod, heartbeat);
     let door = Door::open(&pod, &reporter, listener);
     let outcome = match guest {
-        Some(Meeting { container, variables, refusal }) => {
+        Some(Handshake { container, variables, refusal }) => {
             let guest = PodGuest { variables, has_namespaces: refusal.is_none() };
             pod.keep(&Adoption { id: pod.id.clone(), errand, guest }, &container, &door)
         }

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use stowbox_files::{FileError, Folder, Root};
-use stowbox_sandbox::File;
+use stowbox_sandbox::GeneratedFile;
 
 use crate::error::{Attempt, Result};
 use crate::keeper::job::Job;
@@ -36,7 +36,7 @@ pub(super) fn describe(job: &Job) -> Result<String> {
     let learnings =
         run.with_database(|database| learnings::compile(database, run.request.project.as_deref()))?;
     if let Some(learnings) = learnings {
-        job.live.sandbox.place(vec![File::new(LEARNINGS_FILE, learnings.as_str())])?;
+        job.live.sandbox.place(vec![GeneratedFile::new(LEARNINGS_FILE, learnings.as_str())])?;
         sections.push(learnings);
     }
     Ok(sections.join("\n\n"))

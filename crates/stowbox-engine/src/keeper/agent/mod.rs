@@ -6,8 +6,10 @@ mod turn;
 
 use std::sync::Arc;
 
-use stowbox_agents::{AgentKind, AgentSetup, Credential, Injection, Layout, Plan};
-use stowbox_egress::{HostRule, Scope, Secret, Transport};
+use stowbox_agents::{
+    AgentKind, AgentSetup, Injection, InjectionPlan, ModelCredential, SandboxLayout,
+};
+use stowbox_egress::{HostRule, Secret, SecretScope, Transport};
 use stowbox_sandbox::Bind;
 
 pub(super) use timeline::Timeline;
@@ -21,7 +23,7 @@ use crate::{agents, http, lock};
 
 pub(super) struct Agent {
     kind: AgentKind,
-    plan: Plan,
+    plan: InjectionPlan,
     /// The agent's own id for the conversation that its next turn continues.
     session: Option<String>,
 }
@@ -65,7 +67,7 @@ impl Agent {
         };
         let setup =
             AgentSetup { installed: &installed, credential: &credential, hook: &inside::hook() };
-        let plan = Plan::new(&injection, &Layout::default(), Some(setup))?;
+        let plan = InjectionPlan::new(&injection, &SandboxLayout::default(), Some(setup))?;
 
         job.keeper.while_running(|| {
             if !run.request.has_git() {
@@ -95,7 +97,7 @@ impl Agent {
 
 /// Returns the job's model and its credential. A sandbox can write `/data/config.json`, so that
 /// file chooses only among the models of the provider that the user chose.
-fn choose_model(job: &Job, kind: AgentKind) -> Result<(Option<String>, Credential)> {
+fn choose_model(job: &Job, kind: AgentKind) -> Result<(Option<String>, ModelCredential)> {
     let run = &job.keeper.run;
     let settings = &run.request.agent_settings;
     let find = |model: Option<&str>| {
@@ -122,7 +124,7 @@ fn choose_model(job: &Job, kind: AgentKind) -> Result<(Option<String>, Credentia
 }
 
 /// Has the proxy add the model's key, which stays outside.
-fn broker(variables: &Variables, credential: &Arc<Credential>) -> Result<Secret> {
+fn broker(variables: &Variables, credential: &Arc<ModelCredential>) -> Result<Secret> {
     let endpoint = credential.endpoint();
     let is_plain = credential.endpoint_is_users() && endpoint.scheme() == "http";
     let (variables, source) = (variables.clone(), Arc::clone(credential));
@@ -131,7 +133,7 @@ fn broker(variables: &Variables, credential: &Arc<Credential>) -> Result<Secret>
         placeholder: credential.placeholder().to_owned(),
         hosts: vec![HostRule::for_url(endpoint).cannot("use the model's base URL")?],
         transport: if is_plain { Transport::Http } else { Transport::Https },
-        scope: Scope::Model,
+        scope: SecretScope::Model,
         value: Arc::new(move || {
             Ok(source.current(|| Ok(http::client(&variables)?)).map_err(Error::from)?)
         }),

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stowbox_agents::{Event, Launch, Turn};
+use stowbox_agents::{Event, Launch, TurnRequest};
 use stowbox_files::{Folder, Root};
 use stowbox_sandbox::Command;
 
@@ -89,7 +89,7 @@ impl Agent {
     }
 
     fn launch(&self, job: &Job, prompt: &str) -> Result<Launch> {
-        let turn = Turn {
+        let turn = TurnRequest {
             prompt,
             resume: self.session.as_deref(),
             interactive: job.attachment.terminal().is_some(),
@@ -125,7 +125,7 @@ fn run_headless(
     });
     let (events, outcome) = parser.finish(exit.code(), &stderr.into_text());
     events.into_iter().for_each(|event| record(job, &mut copy, event));
-    job.keeper.run.amend(|entry| entry.record.last_words = outcome.last_words);
+    job.keeper.run.amend(|entry| entry.record.last_words = outcome.final_message);
     let end = JobEnd::of(exit);
     Ok(match outcome.error {
         Some(cause) => end.failed(cause),

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stowbox_egress::{Scope, Secret, Transport};
-use stowbox_sandbox::{Bind, Command, File, Process, Spec, USER_HOME};
+use stowbox_egress::{Secret, SecretScope, Transport};
+use stowbox_sandbox::{Bind, Command, GeneratedFile, Process, Spec, USER_HOME};
 
 use super::client::Client;
 use super::start::Live;
@@ -43,7 +43,7 @@ pub(super) fn furnish(run: &Run, spec: &mut Spec) {
     spec.binds.extend(volumes.map(|(folder, target)| Bind::new(folder, target, true)));
     if run.request.lease.is_some() && run.request.has_image() {
         let script = format!("PATH=${{{LOGIN_PATH}:-$PATH}}\n");
-        spec.files.push(File::new("/etc/profile.d/00-stowbox.sh", script));
+        spec.files.push(GeneratedFile::new("/etc/profile.d/00-stowbox.sh", script));
     }
 }
 
@@ -75,7 +75,7 @@ fn lend(keeper: &Keeper, live: &Live, loan: Loan) -> Result<String> {
         // The lender runs the agent, and keeps its own budget.
         live.network.add_model(
             &live.sandbox,
-            Secret { scope: Scope::Model, ..secret },
+            Secret { scope: SecretScope::Model, ..secret },
             u64::MAX,
         )?;
     } else {
@@ -87,8 +87,9 @@ fn lend(keeper: &Keeper, live: &Live, loan: Loan) -> Result<String> {
 /// The first secret or fixed header makes the CA, which later processes must trust.
 fn trust_proxy(live: &Live) -> Result<()> {
     let proxy = live.network.inside();
-    live.sandbox
-        .place(proxy.files.into_iter().map(|(path, text)| File::new(path, text)).collect())?;
+    live.sandbox.place(
+        proxy.files.into_iter().map(|(path, text)| GeneratedFile::new(path, text)).collect(),
+    )?;
     lock(&live.own_env).extend(proxy.variables);
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use stowbox_sandbox::{Process, Remote, Stdio, WindowSize};
+use stowbox_sandbox::{Process, Signaller, Stdio, WindowSize};
 
 use super::{Client, Keeper, LOGIN_PATH, Live, command_as, reply, spawn};
 use crate::exposed::Given;
@@ -23,7 +23,7 @@ pub(super) struct Table(Mutex<Vec<Arc<Resident>>>);
 
 pub(super) struct Resident {
     info: ProcessInfo,
-    pub(super) remote: Remote,
+    pub(super) remote: Signaller,
     /// Held while it is written to.
     input: Mutex<Option<File>>,
     terminal: Option<File>,
@@ -60,7 +60,7 @@ pub(super) fn start(
     let resident = Arc::new(Resident {
         terminal: request.terminal.and(input.as_ref()).and_then(|file| file.try_clone().ok()),
         input: Mutex::new(input),
-        remote: process.remote(),
+        remote: process.signaller(),
         audience: Mutex::default(),
         info: ProcessInfo { pid: process.pid, request },
     });

@@ -56,8 +56,8 @@ impl Series {
     }
 
     fn measure(&self, live: &Live, is_asked: bool) -> Outcome<(Sample, u64)> {
-        let gauge = live.sandbox.gauge().map_err(|_| Fault::gone())?;
-        let ((before, since), ticks) = (lock(&self.0).ticks, gauge.census().ticks);
+        let gauge = live.sandbox.stats_reader().map_err(|_| Fault::gone())?;
+        let ((before, since), ticks) = (lock(&self.0).ticks, gauge.process_stats().ticks);
         let used = u32::try_from(ticks.saturating_sub(before)).unwrap_or(u32::MAX);
         // Over a shorter time, one tick would look like a busy processor.
         let seconds = since.elapsed().as_secs_f64().max(1.0);

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use stowbox_egress::{Guard, HostRule, Scope};
+use stowbox_egress::{HostRule, RequestGuard, SecretScope};
 use stowbox_git::secrets::secrets_in_variable;
 
 use crate::error::{Error, Result};
@@ -77,14 +77,14 @@ impl SetupSecrets {
         self.is_over.store(true, Ordering::SeqCst);
     }
 
-    fn until_setup_is_over(&self, scope: Scope) -> Scope {
+    fn until_setup_is_over(&self, scope: SecretScope) -> SecretScope {
         let is_over = Arc::clone(&self.is_over);
-        let guard = Guard::new(move |request| match &scope {
+        let guard = RequestGuard::new(move |request| match &scope {
             _ if is_over.load(Ordering::SeqCst) => Err(SETUP_IS_OVER.into()),
-            Scope::Guarded(guard) => guard.judge(request),
+            SecretScope::Guarded(guard) => guard.evaluate(request),
             _ => Ok(()),
         });
-        Scope::Guarded(guard.keeping_hosts_closed())
+        SecretScope::Guarded(guard.keeping_hosts_closed())
     }
 }
 

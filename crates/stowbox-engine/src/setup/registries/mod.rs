@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use percent_encoding::percent_decode_str;
-use stowbox_egress::{Guard, HostRule, Scope, Secret, Transport, new_placeholder};
-use stowbox_sandbox::File;
+use stowbox_egress::{HostRule, RequestGuard, Secret, SecretScope, Transport, new_placeholder};
+use stowbox_sandbox::GeneratedFile;
 use url::Url;
 
 use super::Plan;
@@ -32,7 +32,7 @@ const REFUSAL: &str = "a registry's login is for downloads alone, and under that
 #[derive(Default)]
 pub(crate) struct Registries {
     pub(crate) variables: BTreeMap<String, String>,
-    pub(crate) files: Vec<File>,
+    pub(crate) files: Vec<GeneratedFile>,
     /// For the tools that look for settings only in the folders above the project.
     pub(crate) links: Vec<(PathBuf, PathBuf)>,
     /// The user named these, so setup may reach them even at a private address.
@@ -79,7 +79,9 @@ impl Registries {
                 hosts: vec![login.host.clone()],
                 value: Arc::new(move || Ok(value.as_str().into())),
                 transport: login.transport,
-                scope: Scope::Guarded(Guard::reading_only(paths, REFUSAL).keeping_hosts_closed()),
+                scope: SecretScope::Guarded(
+                    RequestGuard::reading_only(paths, REFUSAL).keeping_hosts_closed(),
+                ),
             }
         };
         (1..).zip(&self.logins).map(secret).collect()
@@ -164,7 +166,7 @@ impl Registries {
     }
 
     fn add_file(&mut self, path: &str, content: String) {
-        self.files.push(File::new(path, content));
+        self.files.push(GeneratedFile::new(path, content));
     }
 }
 

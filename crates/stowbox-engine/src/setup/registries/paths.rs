@@ -127,7 +127,7 @@ fn segments(url: &Url) -> Vec<&str> {
 
 #[cfg(test)]
 mod tests {
-    use stowbox_egress::{Guard, GuardedRequest};
+    use stowbox_egress::{GuardedRequest, RequestGuard};
 
     use super::*;
 
@@ -137,7 +137,7 @@ mod tests {
 
     fn reads(patterns: &[String], target: &str) -> bool {
         let request = GuardedRequest { method: "GET", target, body: &[] };
-        Guard::reading_only(patterns.to_vec(), "").judge(request).is_ok()
+        RequestGuard::reading_only(patterns.to_vec(), "").evaluate(request).is_ok()
     }
 
     const REPOSITORY_FILES: [&str; 4] = [

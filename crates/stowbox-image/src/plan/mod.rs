@@ -1,4 +1,4 @@
-//! What a build is to do, from a Dockerfile or from a base and commands.
+//! The plan of a build, from a Dockerfile or from a base and commands.
 
 pub(crate) mod words;
 
@@ -6,19 +6,19 @@ use parse_dockerfile::{Command, Flag, Instruction as Parsed, RunInstruction, Une
 
 use crate::error::{Error, Result};
 
-const LONGEST_TEXT: usize = 1 << 20;
+const MAX_TEXT: usize = 1 << 20;
 
 /// The stages of a build. The last is the image.
 #[derive(Debug, Clone)]
-pub struct Recipe {
+pub struct BuildPlan {
     /// The `ARG`s before the first `FROM`.
     pub(crate) preamble: Vec<Instruction>,
-    pub(crate) stages: Vec<Stage>,
+    pub(crate) stages: Vec<BuildStage>,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Stage {
-    pub(crate) place: String,
+pub(crate) struct BuildStage {
+    pub(crate) location: String,
     pub(crate) base: String,
     pub(crate) name: Option<String>,
     pub(crate) instructions: Vec<Instruction>,
@@ -26,18 +26,18 @@ pub(crate) struct Stage {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Instruction {
-    /// Where it stands, for errors.
-    pub(crate) place: String,
+    /// The file and line, for errors.
+    pub(crate) location: String,
     pub(crate) title: String,
-    pub(crate) action: Action,
+    pub(crate) action: BuildAction,
 }
 
-/// Variables in these are still to be expanded.
+/// An instruction's effect. Variables in it are not yet expanded.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Action {
+pub(crate) enum BuildAction {
     Script(String),
     Exec(Vec<String>),
-    Copy(Transfer),
+    Copy(CopyInstruction),
     Arg(String),
     Env(String),
     Workdir(String),
@@ -47,8 +47,8 @@ pub(crate) enum Action {
 
 /// A `COPY` or an `ADD`.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Transfer {
-    pub(crate) sources: Vec<Source>,
+pub(crate) struct CopyInstruction {
+    pub(crate) sources: Vec<CopySource>,
     pub(crate) target: String,
     pub(crate) from: Option<String>,
     pub(crate) mode: Option<u32>,
@@ -56,22 +56,22 @@ pub(crate) struct Transfer {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Source {
+pub(crate) enum CopySource {
     Pattern(String),
     Text { content: String, expands: bool },
 }
 
-impl Recipe {
-    /// Returns the recipe that does nothing to `base`.
+impl BuildPlan {
+    /// Returns a plan that starts from `base` and has no instructions.
     pub fn on(base: &str) -> Self {
-        let (place, base) = ("the base".into(), base.into());
-        let stage = Stage { place, base, name: None, instructions: Vec::new() };
+        let (location, base) = ("the base".into(), base.into());
+        let stage = BuildStage { location, base, name: None, instructions: Vec::new() };
         Self { preamble: Vec::new(), stages: vec![stage] }
     }
 
     /// Reads the Dockerfile called `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        if text.len() > LONGEST_TEXT || text.contains('\0') {
+        if text.len() > MAX_TEXT || text.contains('\0') {
             return Err(Error::invalid(name, "it is over 1 MiB, or is not text"));
         }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
@@ -80,26 +80,26 @@ impl Recipe {
             return Err(Error::invalid(name, "the only escape character is the backslash"));
         }
         let starts: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
-        let place = |at| format!("{name}, line {}", starts.partition_point(|end| *end < at) + 1);
+        let location = |at| format!("{name}, line {}", starts.partition_point(|end| *end < at) + 1);
 
-        let mut recipe = Self { preamble: Vec::new(), stages: Vec::new() };
+        let mut plan = Self { preamble: Vec::new(), stages: Vec::new() };
         for parsed in &file.instructions {
             if let Parsed::From(from) = parsed {
-                recipe.stages.push(Stage {
-                    place: place(from.from.span.start),
+                plan.stages.push(BuildStage {
+                    location: location(from.from.span.start),
                     base: from.image.value.to_string(),
                     name: from.as_.as_ref().map(|(_, name)| name.value.to_lowercase()),
                     instructions: Vec::new(),
                 });
             } else if let Some((start, action)) = translate(parsed) {
-                let action = action.map_err(|fault| Error::invalid(place(start), fault))?;
+                let action = action.map_err(|fault| Error::invalid(location(start), fault))?;
                 let title = title(&text[start..]);
-                let list = recipe.stages.last_mut().map(|stage| &mut stage.instructions);
-                let instruction = Instruction { place: place(start), title, action };
-                list.unwrap_or(&mut recipe.preamble).push(instruction);
+                let list = plan.stages.last_mut().map(|stage| &mut stage.instructions);
+                let instruction = Instruction { location: location(start), title, action };
+                list.unwrap_or(&mut plan.preamble).push(instruction);
             }
         }
-        Ok(recipe)
+        Ok(plan)
     }
 
     /// Starts from `base`, in place of the first `FROM`.
@@ -109,8 +109,8 @@ impl Recipe {
 
     /// Adds a shell command at the end.
     pub fn then_run(&mut self, script: &str) {
-        let (title, action) = (title(&format!("RUN {script}")), Action::Script(script.into()));
-        let instruction = Instruction { place: "--run".into(), title, action };
+        let (title, action) = (title(&format!("RUN {script}")), BuildAction::Script(script.into()));
+        let instruction = Instruction { location: "--run".into(), title, action };
         self.stages.last_mut().into_iter().for_each(|it| it.instructions.push(instruction.clone()));
     }
 }
@@ -119,40 +119,43 @@ fn title(text: &str) -> String {
     format!("{:.100}", text.lines().next().unwrap_or_default().trim_end_matches(['\\', ' ']))
 }
 
-/// Returns where an instruction starts and what it does. Those that describe a service do nothing.
-fn translate(parsed: &Parsed) -> Option<(usize, Result<Action, String>)> {
+/// Returns an instruction's offset and action, or `None` for those that are ignored, such as
+/// `EXPOSE`.
+fn translate(parsed: &Parsed) -> Option<(usize, Result<BuildAction, String>)> {
     let text = |it: &UnescapedString| it.value.to_string();
     let (keyword, action) = match parsed {
         Parsed::Run(it) => (&it.run, run(it)),
         Parsed::Copy(it) => (&it.copy, transfer(&it.options, &it.src, &it.dest, false)),
         Parsed::Add(it) => (&it.add, transfer(&it.options, &it.src, &it.dest, true)),
-        Parsed::Arg(it) => (&it.arg, Ok(Action::Arg(text(&it.arguments)))),
-        Parsed::Env(it) => (&it.env, Ok(Action::Env(text(&it.arguments)))),
-        Parsed::Workdir(it) => (&it.workdir, Ok(Action::Workdir(text(&it.arguments)))),
-        Parsed::User(it) => (&it.user, Ok(Action::User(text(&it.arguments)))),
+        Parsed::Arg(it) => (&it.arg, Ok(BuildAction::Arg(text(&it.arguments)))),
+        Parsed::Env(it) => (&it.env, Ok(BuildAction::Env(text(&it.arguments)))),
+        Parsed::Workdir(it) => (&it.workdir, Ok(BuildAction::Workdir(text(&it.arguments)))),
+        Parsed::User(it) => (&it.user, Ok(BuildAction::User(text(&it.arguments)))),
         Parsed::Shell(it) => {
-            (&it.shell, Ok(Action::Shell(it.arguments.iter().map(text).collect())))
+            (&it.shell, Ok(BuildAction::Shell(it.arguments.iter().map(text).collect())))
         }
         _ => return None,
     };
     Some((keyword.span.start, action))
 }
 
-fn run(run: &RunInstruction) -> Result<Action, String> {
+fn run(run: &RunInstruction) -> Result<BuildAction, String> {
     for (name, value) in run.options.iter().map(parts) {
-        // Without its cache, a step is only slower.
+        // A cache mount is ignored, which only makes the step slower.
         if name != "mount" || !value.split(',').any(|part| part == "type=cache") {
             return Err(format!("of RUN's options only --mount=type=cache is taken, not --{name}"));
         }
     }
     let line = match &run.arguments {
         Command::Exec(argv) => {
-            return Ok(Action::Exec(argv.value.iter().map(|it| it.value.to_string()).collect()));
+            return Ok(BuildAction::Exec(
+                argv.value.iter().map(|it| it.value.to_string()).collect(),
+            ));
         }
         Command::Shell(line) => join_lines(line.value),
         _ => return Err("this form of RUN is not supported".into()),
     };
-    Ok(Action::Script(match (run.here_docs.first(), line.trim()) {
+    Ok(BuildAction::Script(match (run.here_docs.first(), line.trim()) {
         (None, _) => line,
         (Some(document), "") if document.value.starts_with("#!") => {
             let quoted = document.value.replace('\'', r"'\''");
@@ -178,19 +181,19 @@ fn transfer(
     sources: &[parse_dockerfile::Source],
     target: &UnescapedString,
     unpacks: bool,
-) -> Result<Action, String> {
+) -> Result<BuildAction, String> {
     let source = |source: &parse_dockerfile::Source| match source {
         parse_dockerfile::Source::Path(path) if !path.value.contains("://") => {
-            Ok(Source::Pattern(path.value.to_string()))
+            Ok(CopySource::Pattern(path.value.to_string()))
         }
         parse_dockerfile::Source::HereDoc(it) => {
-            Ok(Source::Text { content: it.value.to_string(), expands: it.expand })
+            Ok(CopySource::Text { content: it.value.to_string(), expands: it.expand })
         }
         _ => Err("a URL cannot be a source; fetch it with RUN and curl"),
     };
     let sources = sources.iter().map(source).collect::<Result<_, _>>()?;
     let target = target.value.to_string();
-    let mut transfer = Transfer { sources, target, from: None, mode: None, unpacks };
+    let mut transfer = CopyInstruction { sources, target, from: None, mode: None, unpacks };
     for option in options {
         match parts(option) {
             ("from", stage) => transfer.from = Some(stage.into()),
@@ -198,12 +201,12 @@ fn transfer(
                 let mode = u32::from_str_radix(mode, 8).ok().filter(|mode| *mode <= 0o7777);
                 transfer.mode = Some(mode.ok_or("--chmod takes an octal mode such as 755")?);
             }
-            // Owners are not kept, and the other changes only how Docker caches.
+            // Owners are not kept, and `--link` changes only how Docker caches.
             ("chown" | "link", _) => {}
             (name, _) => return Err(format!("the option --{name} is not supported")),
         }
     }
-    Ok(Action::Copy(transfer))
+    Ok(BuildAction::Copy(transfer))
 }
 
 fn parts<'a>(flag: &'a Flag) -> (&'a str, &'a str) {
@@ -214,15 +217,15 @@ fn parts<'a>(flag: &'a Flag) -> (&'a str, &'a str) {
 mod tests {
     use super::*;
 
-    fn actions(text: &str) -> Vec<Action> {
-        let stages = Recipe::parse("Dockerfile", text).unwrap().stages;
+    fn actions(text: &str) -> Vec<BuildAction> {
+        let stages = BuildPlan::parse("Dockerfile", text).unwrap().stages;
         stages.into_iter().flat_map(|stage| stage.instructions).map(|it| it.action).collect()
     }
 
     #[test]
     fn a_dockerfile_reads_alike_however_it_was_saved() {
         let clean = "FROM a\nRUN one \\\n  # why\n\n  && two\nCMD [\"x\"]\nRUN <<E\na\nb\nE\n";
-        let expected = ["one   && two", "a\nb\n"].map(|script| Action::Script(script.into()));
+        let expected = ["one   && two", "a\nb\n"].map(|script| BuildAction::Script(script.into()));
         let variants = [
             clean.to_owned(),
             format!("\u{feff}{}", clean.replace('\n', "\r\n")),
@@ -242,7 +245,7 @@ mod tests {
             "COPY --parents a b",
             "FLY away",
         ] {
-            let error = Recipe::parse("Dockerfile", &format!("FROM a\n\n{line}\n")).unwrap_err();
+            let error = BuildPlan::parse("Dockerfile", &format!("FROM a\n\n{line}\n")).unwrap_err();
             assert!(error.to_string().contains("line 3"), "{error}");
         }
     }

@@ -5,36 +5,37 @@ use std::sync::Mutex;
 
 use rayon::prelude::*;
 
-use super::reader::Reader;
+use super::reader::BlobReader;
 use crate::error::{Error, Result};
 use crate::format::blob::{Blob, PackId};
-use crate::format::head::{Head, Record};
-use crate::format::tree::{Content, Entry, MAX_DEPTH, Node, Piece, Tree};
-use crate::threads::{into_inner, lock};
+use crate::format::head::{Head, HeadRecord};
+use crate::format::tree::{MAX_DEPTH, Piece, StoredContent, Tree, TreeEntry, TreeNode};
+use crate::progress::ProgressCallback;
+use crate::threads::{self, into_inner, lock};
 
 /// A growing set of reachable blobs. What is in the set already is not walked again.
 ///
-/// Its methods work in parallel, so they are called inside a thread pool.
-pub(crate) struct Reach<'a> {
-    reader: &'a Reader,
+/// The methods run in parallel, so they must be called inside a thread pool.
+pub(crate) struct ReachableBlobs<'a> {
+    reader: &'a BlobReader,
     blobs: Mutex<HashSet<Blob>>,
-    /// Why lists in missing or damaged packs could not be followed.
+    /// The errors from missing or damaged packs, whose lists could not be followed.
     faults: Mutex<Vec<Error>>,
 }
 
 /// Reachable blobs, sorted, by their pack.
-pub(crate) type Live = BTreeMap<PackId, Vec<Blob>>;
+pub(crate) type LiveBlobs = BTreeMap<PackId, Vec<Blob>>;
 
-impl<'a> Reach<'a> {
-    pub(crate) fn new(reader: &'a Reader) -> Self {
+impl<'a> ReachableBlobs<'a> {
+    pub(crate) fn new(reader: &'a BlobReader) -> Self {
         Self { reader, blobs: Mutex::default(), faults: Mutex::default() }
     }
 
-    /// Adds what a head needs. What it shares with `base` may be left out, unread.
+    /// Adds the blobs that a head needs. Those shared with `base` may be left out, unread.
     pub(crate) fn add_head(&self, head: &Head, base: Option<&Tree>) -> Result<()> {
         match &head.record {
-            Record::Checkpoint(saved) => self.add_tree(&saved.tree, base),
-            Record::Attachment { content, .. } => self.tolerate(self.content(content, None)),
+            HeadRecord::Checkpoint(saved) => self.add_tree(&saved.tree, base),
+            HeadRecord::Attachment { content, .. } => self.tolerate(self.content(content, None)),
         }
     }
 
@@ -42,9 +43,9 @@ impl<'a> Reach<'a> {
         self.tolerate(self.tree(tree, base, 0))
     }
 
-    /// Returns the set, and the reasons why it may be incomplete.
-    pub(crate) fn finish_partly(self) -> (Live, Vec<Error>) {
-        let mut live = Live::new();
+    /// Returns the set, and the errors that may have left it incomplete.
+    pub(crate) fn finish_partly(self) -> (LiveBlobs, Vec<Error>) {
+        let mut live = LiveBlobs::new();
         for blob in into_inner(self.blobs) {
             live.entry(blob.pack).or_default().push(blob);
         }
@@ -53,7 +54,7 @@ impl<'a> Reach<'a> {
     }
 
     /// Returns the set if it is complete.
-    pub(crate) fn finish(self) -> Result<Live> {
+    pub(crate) fn finish(self) -> Result<LiveBlobs> {
         let (live, mut faults) = self.finish_partly();
         faults.pop().map_or(Ok(live), Err)
     }
@@ -85,22 +86,24 @@ impl<'a> Reach<'a> {
             }
             self.tolerate(self.reader.entries(page).and_then(|entries| {
                 entries.par_iter().try_for_each(|entry| {
-                    let base = Entry::find(&base_entries, &entry.name);
+                    let base = TreeEntry::find(&base_entries, &entry.name);
                     self.tolerate(match &entry.node {
-                        Node::File(content) => self.content(content, base.and_then(Entry::content)),
-                        Node::Folder(tree) => {
-                            self.tree(tree, base.and_then(Entry::tree), depth + 1)
+                        TreeNode::File(content) => {
+                            self.content(content, base.and_then(TreeEntry::content))
                         }
-                        Node::Link(_) => Ok(()),
+                        TreeNode::Folder(tree) => {
+                            self.tree(tree, base.and_then(TreeEntry::tree), depth + 1)
+                        }
+                        TreeNode::Link(_) => Ok(()),
                     })
                 })
             }))
         })
     }
 
-    fn content(&self, content: &Content, base: Option<&Content>) -> Result<()> {
+    fn content(&self, content: &StoredContent, base: Option<&StoredContent>) -> Result<()> {
         let is_new = base != Some(content) && content.blob().is_some_and(|blob| self.is_new(blob));
-        if is_new && matches!(content, Content::Pieces { .. }) {
+        if is_new && matches!(content, StoredContent::Pieces { .. }) {
             let base = base.map(|base| self.reader.pieces(base)).transpose()?.unwrap_or_default();
             let base: HashSet<_> = base.iter().filter_map(Piece::blob).collect();
             let pieces = self.reader.pieces(content)?;
@@ -108,5 +111,18 @@ impl<'a> Reach<'a> {
             lock(&self.blobs).extend(blobs);
         }
         Ok(())
+    }
+}
+
+impl BlobReader {
+    /// Downloads the packs of a tree that this machine lacks.
+    pub(crate) fn download_tree(
+        &self,
+        tree: &Tree,
+        progress: &Option<ProgressCallback>,
+    ) -> Result<()> {
+        let reachable = ReachableBlobs::new(self);
+        threads::on_network(|| reachable.add_tree(tree, None))?;
+        self.download(reachable.finish()?.into_keys(), progress)
     }
 }

@@ -1,10 +1,10 @@
-//! What a command takes on between `fork` and `exec`: its account, its restraints and its filters.
+//! Applies a command's account, limits and seccomp filters between `fork` and `exec`.
 //!
 //! An account other than `user` is a nested user namespace, in which `user` has that account's ids.
 //! So root is still the same user on the host, and all that it writes is that user's. The namespace
-//! owns no other, so capabilities in it give no power over mounts or the network.
+//! owns no other, so capabilities in it give no control over mounts or the network.
 //!
-//! With subordinate ids, root's namespace holds those too, and the other accounts live in it.
+//! With subordinate ids, root's namespace maps those too, and the other accounts share it.
 //!
 //! Invariant: no process that a command can control holds more than [`ROOT_CAPABILITIES`].
 
@@ -25,62 +25,63 @@ use super::confine::keep_only;
 use super::filters;
 use super::identity::take_ids;
 use crate::account::Account;
-use crate::error::{Failure, Step};
-use crate::restraints::Harness;
+use crate::error::{StepContext, StepFailure};
+use crate::limits::PreparedLimits;
 use crate::spec::USER_ID;
 use crate::subordinate::{COUNT, FIRST_INSIDE};
 use crate::sys::{self, SingleThreaded};
 
-/// `SETFCAP` must never be among these: through an idmapped mount, it would leave a file that has
-/// capabilities on the host.
+/// The capabilities of root inside. Never add `SETFCAP`: through an idmapped mount, it could leave
+/// a file with capabilities on the host.
 const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
     .union(CapabilitySet::KILL)
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETUID);
-/// Namespaces count against the host user's allowance, which other sandboxes need too.
-const MOST_ACCOUNTS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Namespaces count against the host user's quota, which other sandboxes need too.
+const MAX_ACCOUNTS: usize = 32;
+const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The accounts that have been asked for so far.
-pub(super) struct Personas {
-    harness: Arc<Harness>,
-    /// Whether the guest hears of root's `chmod`. If not, set-id bits are refused as anyone's are.
-    pub(super) are_modes_mended: bool,
+/// The user namespace of each account that a command has run as.
+pub(super) struct AccountNamespaces {
+    limits: Arc<PreparedLimits>,
+    /// Whether the guest intercepts root's `chmod` to strip set-id bits. If not, such a call is
+    /// refused.
+    pub(super) strips_setid: bool,
     has_subordinates: bool,
     can_nest: bool,
     namespaces: HashMap<Account, Arc<OwnedFd>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Persona {
-    harness: Arc<Harness>,
-    are_modes_mended: bool,
+pub(super) struct ProcessCredentials {
+    limits: Arc<PreparedLimits>,
+    strips_setid: bool,
     has_subordinates: bool,
     account: Account,
     namespace: Option<Arc<OwnedFd>>,
 }
 
-impl Personas {
-    /// Call it while the guest has its capabilities, which it takes to map subordinate ids.
+impl AccountNamespaces {
+    /// Must be called while the guest still has the capabilities to map subordinate ids.
     pub(super) fn new(
-        alone: SingleThreaded,
-        harness: Harness,
+        single_threaded: SingleThreaded,
+        limits: PreparedLimits,
         has_subordinates: bool,
-    ) -> Result<Self, Failure> {
-        let mut personas = Self { has_subordinates, can_nest: true, ..Self::only_user(harness) };
+    ) -> Result<Self, StepFailure> {
+        let mut accounts = Self { has_subordinates, can_nest: true, ..Self::only_user(limits) };
         if has_subordinates {
-            personas.of(alone, Account::ROOT)?;
+            accounts.of(single_threaded, Account::ROOT)?;
         }
-        Ok(personas)
+        Ok(accounts)
     }
 
-    /// For a guest that can make no namespace.
-    pub(super) fn only_user(harness: Harness) -> Self {
+    /// For a plain container, where every command runs as `user`.
+    pub(super) fn only_user(limits: PreparedLimits) -> Self {
         Self {
-            harness: Arc::new(harness),
-            are_modes_mended: false,
+            limits: Arc::new(limits),
+            strips_setid: false,
             has_subordinates: false,
             can_nest: false,
             namespaces: HashMap::new(),
@@ -89,36 +90,40 @@ impl Personas {
 
     pub(super) fn of(
         &mut self,
-        alone: SingleThreaded,
+        single_threaded: SingleThreaded,
         account: Account,
-    ) -> Result<Persona, Failure> {
+    ) -> Result<ProcessCredentials, StepFailure> {
         let holder =
             if self.has_subordinates && account != Account::USER { Account::ROOT } else { account };
         if holder != Account::USER && !self.namespaces.contains_key(&holder) {
-            let made = self.make_namespace(alone, holder);
+            let made = self.make_namespace(single_threaded, holder);
             let made = made.step(format_args!("become user {} in the sandbox", holder.uid))?;
             self.namespaces.insert(holder, Arc::new(made));
         }
-        Ok(Persona {
-            harness: Arc::clone(&self.harness),
-            are_modes_mended: self.are_modes_mended,
+        Ok(ProcessCredentials {
+            limits: Arc::clone(&self.limits),
+            strips_setid: self.strips_setid,
             has_subordinates: self.has_subordinates,
             account,
             namespace: self.namespaces.get(&holder).cloned(),
         })
     }
 
-    fn make_namespace(&self, alone: SingleThreaded, account: Account) -> io::Result<OwnedFd> {
+    fn make_namespace(
+        &self,
+        single_threaded: SingleThreaded,
+        account: Account,
+    ) -> io::Result<OwnedFd> {
         if !self.can_nest {
             return Err(io::Error::other("its container may make no namespaces"));
         }
-        if self.namespaces.len() == MOST_ACCOUNTS {
-            return Err(io::Error::other(format!("it has had {MOST_ACCOUNTS} users already")));
+        if self.namespaces.len() == MAX_ACCOUNTS {
+            return Err(io::Error::other(format!("it has had {MAX_ACCOUNTS} users already")));
         }
         let (mut ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(PATIENCE))?;
-        let Some(holder) = alone.fork(libc::CLONE_NEWUSER)? else {
-            if self.harness.put_on().is_err() {
+        ours.set_read_timeout(Some(TIMEOUT))?;
+        let Some(holder) = single_threaded.fork(libc::CLONE_NEWUSER)? else {
+            if self.limits.apply().is_err() {
                 std::process::exit(1);
             }
             sys::finish_with_only(theirs.as_fd(), (), hold)
@@ -132,8 +137,8 @@ impl Personas {
     }
 }
 
-/// Keeps a new namespace alive. Its maps can be written only if it is dumpable, which lets commands
-/// trace it, so it first becomes as powerless as they are.
+/// Keeps a new namespace alive. Its id maps can be written only while this process is dumpable,
+/// which lets commands trace it, so it first drops to their privileges.
 fn hold(guest: BorrowedFd, (): ()) {
     let is_open = keep_only(CapabilitySet::empty()).is_ok()
         && filters::apply(filters::REFUSE).is_ok()
@@ -155,28 +160,28 @@ fn map_ids(holder: Pid, account: Account, has_subordinates: bool) -> io::Result<
     Ok(File::open(format!("/proc/{holder}/ns/user"))?.into())
 }
 
-impl Persona {
-    pub(super) fn put_on(&self) -> io::Result<()> {
-        self.harness.put_on()?;
+impl ProcessCredentials {
+    pub(super) fn apply(&self) -> io::Result<()> {
+        self.limits.apply()?;
         let is_root = self.account.is_root();
         if let Some(namespace) = &self.namespace {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?;
-            let needs_power = is_root || self.has_subordinates;
-            keep_only(if needs_power { ROOT_CAPABILITIES } else { CapabilitySet::empty() })?;
-            if needs_power && !is_root {
-                // The capabilities go with root's id.
+            let needs_capabilities = is_root || self.has_subordinates;
+            keep_only(if needs_capabilities { ROOT_CAPABILITIES } else { CapabilitySet::empty() })?;
+            if needs_capabilities && !is_root {
+                // Leaving uid 0 drops the capabilities.
                 set_thread_groups(&[])?;
                 take_ids(self.account)?;
             }
         }
         if is_root {
             filters::apply(if self.has_subordinates {
-                filters::PRETEND_USER
+                filters::FAKE_SUCCESS_FOR_USER
             } else {
-                filters::PRETEND
+                filters::FAKE_SUCCESS
             })?;
         }
-        let is_mended = is_root && self.are_modes_mended;
-        filters::apply(if is_mended { filters::REFUSE_ROOT } else { filters::REFUSE })
+        let is_stripped = is_root && self.strips_setid;
+        filters::apply(if is_stripped { filters::REFUSE_ROOT } else { filters::REFUSE })
     }
 }

@@ -16,18 +16,18 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::body::{self, Body};
-use super::failure::Failure;
-use super::session::Session;
-use super::{Origin, headers, model};
+use super::body::{self, ProxyBody};
+use super::failure::RequestError;
+use super::session::ClientSession;
+use super::{RequestTarget, headers, model};
 use crate::mask::Replacement;
-use crate::meter::{Forecast, Route, Ticket};
-use crate::secret::{Brokered, carries, swap};
-use crate::{Guard, GuardedRequest, Scope, Secret, Transport};
+use crate::meter::{CostEstimate, MeteredRequest, Route};
+use crate::secret::{BrokeredSecret, carries, swap};
+use crate::{GuardedRequest, RequestGuard, Secret, SecretScope, Transport};
 
 const CALLBACK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Headers that make some servers act on another method or path than the one that was judged.
+/// Headers that make some servers act on another method or path than the one that was checked.
 const OVERRIDES: [&str; 5] = [
     "x-http-method-override",
     "x-http-method",
@@ -37,31 +37,31 @@ const OVERRIDES: [&str; 5] = [
 ];
 
 /// A request that is ready to be sent.
-pub(super) struct Cleared {
-    pub(super) request: Request<Body>,
-    /// The replacements that turn an echo of its headers back into what the client sent.
+pub(super) struct AuthorizedRequest {
+    pub(super) request: Request<ProxyBody>,
+    /// The replacements that turn an echo of the headers back into what the client sent.
     pub(super) undo: Vec<Replacement>,
-    pub(super) ticket: Option<Ticket>,
+    pub(super) metered: Option<MeteredRequest>,
 }
 
-pub(super) async fn clear(
-    session: &Session,
-    secrets: &[Arc<Brokered>],
-    origin: &Origin,
+pub(super) async fn authorize(
+    session: &ClientSession,
+    secrets: &[Arc<BrokeredSecret>],
+    origin: &RequestTarget,
     mut head: Parts,
     body: Incoming,
-) -> Result<Cleared, Failure> {
+) -> Result<AuthorizedRequest, RequestError> {
     let mut carried = secrets.to_vec();
     carried.retain(|it| carries(&head.headers, &it.secret.placeholder));
     let mut guards = Vec::new();
-    for Brokered { secret, .. } in carried.iter().map(Arc::as_ref) {
+    for BrokeredSecret { secret, .. } in carried.iter().map(Arc::as_ref) {
         check_transport(secret, origin)?;
-        if let Scope::Guarded(guard) = &secret.scope {
+        if let SecretScope::Guarded(guard) = &secret.scope {
             guards.push((secret, guard));
         }
     }
     let route = model_route(secrets, &carried, &head)?;
-    let is_model_host = secrets.iter().any(|it| matches!(it.secret.scope, Scope::Model));
+    let is_model_host = secrets.iter().any(|it| matches!(it.secret.scope, SecretScope::Model));
     if is_model_host {
         model::check_use_of_host(&session.shared, &origin.destination, secrets, &head)?;
     }
@@ -72,7 +72,7 @@ pub(super) async fn clear(
         codings = headers::list(&head.headers, CONTENT_ENCODING);
         head.headers.remove(CONTENT_ENCODING);
     }
-    if is_model_host || carried.iter().any(|it| !matches!(it.secret.scope, Scope::Any)) {
+    if is_model_host || carried.iter().any(|it| !matches!(it.secret.scope, SecretScope::Any)) {
         for name in OVERRIDES {
             head.headers.remove(name);
         }
@@ -94,10 +94,11 @@ pub(super) async fn clear(
     if is_for_model {
         model::check_fetches(session, &mut head, &mut content).await?;
     }
-    let mut ticket = None;
+    let mut metered = None;
     if let Some(Route::Inference(api)) = route {
-        let forecast = Forecast::prepare(api, &mut content).ok_or(Failure::ModelInBackground)?;
-        ticket = Some(session.shared.meter.admit(forecast).await.ok_or(Failure::BudgetSpent)?);
+        let cost =
+            CostEstimate::prepare(api, &mut content).ok_or(RequestError::ModelInBackground)?;
+        metered = Some(session.shared.meter.admit(cost).await.ok_or(RequestError::BudgetSpent)?);
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
 
@@ -106,7 +107,7 @@ pub(super) async fn clear(
         undo.extend(add_value(&brokered, &mut head).await?);
     }
     for brokered in secrets.iter().filter(|it| check_transport(&it.secret, origin).is_ok()) {
-        if let Scope::Header(name) = &brokered.secret.scope {
+        if let SecretScope::Header(name) = &brokered.secret.scope {
             let value = fetch_value(brokered).await?;
             let header = HeaderName::try_from(name).ok().zip(value.expose_secret().parse().ok());
             head.headers.extend(header.map(|(name, value): (_, HeaderValue)| (Some(name), value)));
@@ -118,10 +119,10 @@ pub(super) async fn clear(
         let _ = fetch_value(brokered).await;
     }
     let body = unread.map_or_else(|| reframe(&mut head, content), body::streamed);
-    Ok(Cleared { request: Request::from_parts(head, body), undo, ticket })
+    Ok(AuthorizedRequest { request: Request::from_parts(head, body), undo, metered })
 }
 
-fn check_transport(secret: &Secret, origin: &Origin) -> Result<(), Failure> {
+fn check_transport(secret: &Secret, origin: &RequestTarget) -> Result<(), RequestError> {
     if origin.tls || origin.destination.host.is_loopback() || secret.transport == Transport::Http {
         return Ok(());
     }
@@ -131,11 +132,11 @@ fn check_transport(secret: &Secret, origin: &Origin) -> Result<(), Failure> {
 /// Returns the route of a request to a model's host, with or without the key, since a local model
 /// may need none.
 fn model_route(
-    secrets: &[Arc<Brokered>],
-    carried: &[Arc<Brokered>],
+    secrets: &[Arc<BrokeredSecret>],
+    carried: &[Arc<BrokeredSecret>],
     head: &Parts,
-) -> Result<Option<Route>, Failure> {
-    let is_model = |it: &&Arc<Brokered>| matches!(it.secret.scope, Scope::Model);
+) -> Result<Option<Route>, RequestError> {
+    let is_model = |it: &&Arc<BrokeredSecret>| matches!(it.secret.scope, SecretScope::Model);
     if !secrets.iter().any(|it| is_model(&it)) {
         return Ok(None);
     }
@@ -144,20 +145,20 @@ fn model_route(
     if head.headers.contains_key(UPGRADE)
         && (key.is_some() || Route::of(&Method::POST, path).is_some())
     {
-        return Err(Failure::ModelWebSocket);
+        return Err(RequestError::ModelWebSocket);
     }
     match (Route::of(&head.method, path), key) {
-        (None, Some(key)) => Err(Failure::NotInference(key.secret.name.clone())),
+        (None, Some(key)) => Err(RequestError::NotInference(key.secret.name.clone())),
         (route, _) => Ok(route),
     }
 }
 
 async fn ask_guard(
     secret: &Secret,
-    guard: &Guard,
+    guard: &RequestGuard,
     head: &Parts,
     body: Bytes,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
     if path.split(['/', '\\', ';']).any(|segment| matches!(segment, "." | "..")) {
         return Err(withheld(secret, "its path has a . or .. segment"));
@@ -173,7 +174,10 @@ async fn ask_guard(
     verdict.await?.map_err(|reason| withheld(secret, &reason))
 }
 
-async fn add_value(brokered: &Brokered, head: &mut Parts) -> Result<Vec<Replacement>, Failure> {
+async fn add_value(
+    brokered: &BrokeredSecret,
+    head: &mut Parts,
+) -> Result<Vec<Replacement>, RequestError> {
     let secret = &brokered.secret;
     let value = fetch_value(brokered).await?;
     swap(&mut head.headers, &secret.placeholder, value.expose_secret()).ok_or_else(|| {
@@ -181,28 +185,28 @@ async fn add_value(brokered: &Brokered, head: &mut Parts) -> Result<Vec<Replacem
     })
 }
 
-async fn fetch_value(brokered: &Brokered) -> Result<SecretString, Failure> {
+async fn fetch_value(brokered: &BrokeredSecret) -> Result<SecretString, RequestError> {
     let fetch = Arc::clone(&brokered.secret.value);
     let value = call_blocking(&brokered.secret, move || fetch()).await?;
     brokered.remember(&value);
     Ok(value)
 }
 
-/// Runs a function of the secret's owner where it holds up no other request.
+/// Runs a secret's callback on a blocking thread, where it delays no other request.
 async fn call_blocking<T: Send + 'static>(
     secret: &Secret,
     function: impl FnOnce() -> Result<T, Box<dyn Error + Send + Sync>> + Send + 'static,
-) -> Result<T, Failure> {
+) -> Result<T, RequestError> {
     match tokio::time::timeout(CALLBACK_TIMEOUT, tokio::task::spawn_blocking(function)).await {
         Ok(Ok(result)) => result.map_err(|error| unavailable(secret, error)),
-        // The message of a panic could hold anything.
+        // A panic's message could hold the secret, so it is not shown.
         Ok(Err(_)) => Err(unavailable(secret, "internal error".into())),
         Err(elapsed) => Err(unavailable(secret, elapsed.into())),
     }
 }
 
 /// Frames a body that was read whole, and may have been rewritten.
-fn reframe(head: &mut Parts, content: Bytes) -> Body {
+fn reframe(head: &mut Parts, content: Bytes) -> ProxyBody {
     head.headers.remove(EXPECT);
     if head.headers.remove(TRANSFER_ENCODING).is_some() || !content.is_empty() {
         head.headers.insert(CONTENT_LENGTH, content.len().into());
@@ -210,10 +214,10 @@ fn reframe(head: &mut Parts, content: Bytes) -> Body {
     body::whole(content)
 }
 
-fn withheld(secret: &Secret, reason: &str) -> Failure {
-    Failure::Withheld { name: secret.name.clone(), reason: reason.to_owned() }
+fn withheld(secret: &Secret, reason: &str) -> RequestError {
+    RequestError::Withheld { name: secret.name.clone(), reason: reason.to_owned() }
 }
 
-fn unavailable(secret: &Secret, source: Box<dyn Error + Send + Sync>) -> Failure {
-    Failure::SecretUnavailable { name: secret.name.clone(), source }
+fn unavailable(secret: &Secret, source: Box<dyn Error + Send + Sync>) -> RequestError {
+    RequestError::SecretUnavailable { name: secret.name.clone(), source }
 }

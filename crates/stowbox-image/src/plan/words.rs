@@ -4,26 +4,29 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::str::Chars;
 
-pub(crate) type Variables = BTreeMap<String, String>;
-type Outcome<T> = Result<T, String>;
+pub(crate) type BuildVariables = BTreeMap<String, String>;
+type ParseResult<T> = Result<T, String>;
 
-const DEEPEST: usize = 32;
-/// The kernel takes no longer argument or variable.
-const LONGEST_WORD: usize = 128 << 10;
+const MAX_DEPTH: usize = 32;
+/// The kernel's limit on one argument or variable.
+const MAX_WORD: usize = 128 << 10;
 
 /// Reads all of `text` as one word.
-pub(crate) fn word(text: &str, variables: &Variables) -> Outcome<String> {
-    Reader::new(text.trim(), variables).word(|_| false, 0)
+pub(crate) fn word(text: &str, variables: &BuildVariables) -> ParseResult<String> {
+    WordReader::new(text.trim(), variables).word(|_| false, 0)
 }
 
 /// Expands the variables of a here-document, in which quotes are only text.
-pub(crate) fn document(text: &str, variables: &Variables) -> Outcome<String> {
-    Reader::new(text, variables).quoted(None, 0)
+pub(crate) fn document(text: &str, variables: &BuildVariables) -> ParseResult<String> {
+    WordReader::new(text, variables).quoted(None, 0)
 }
 
 /// Reads `A=1 B="2 3" C`. A name alone has no value.
-pub(crate) fn pairs(text: &str, variables: &Variables) -> Outcome<Vec<(String, Option<String>)>> {
-    let (mut reader, mut pairs) = (Reader::new(text, variables), Vec::new());
+pub(crate) fn pairs(
+    text: &str,
+    variables: &BuildVariables,
+) -> ParseResult<Vec<(String, Option<String>)>> {
+    let (mut reader, mut pairs) = (WordReader::new(text, variables), Vec::new());
     loop {
         while reader.rest.next_if(|next| next.is_whitespace()).is_some() {}
         if reader.rest.peek().is_none() {
@@ -39,7 +42,7 @@ pub(crate) fn pairs(text: &str, variables: &Variables) -> Outcome<Vec<(String, O
 }
 
 /// Reads what follows `ENV`: pairs, or the older `NAME VALUE`.
-pub(crate) fn assignments(text: &str, variables: &Variables) -> Outcome<Variables> {
+pub(crate) fn assignments(text: &str, variables: &BuildVariables) -> ParseResult<BuildVariables> {
     match text.split_once(char::is_whitespace).filter(|(first, _)| !first.contains('=')) {
         Some((name, value)) => Ok([(name.to_owned(), word(value, variables)?)].into()),
         None => (pairs(text, variables)?.into_iter())
@@ -48,17 +51,17 @@ pub(crate) fn assignments(text: &str, variables: &Variables) -> Outcome<Variable
     }
 }
 
-struct Reader<'a> {
+struct WordReader<'a> {
     rest: Peekable<Chars<'a>>,
-    variables: &'a Variables,
+    variables: &'a BuildVariables,
 }
 
-impl<'a> Reader<'a> {
-    fn new(text: &'a str, variables: &'a Variables) -> Self {
+impl<'a> WordReader<'a> {
+    fn new(text: &'a str, variables: &'a BuildVariables) -> Self {
         Self { rest: text.chars().peekable(), variables }
     }
 
-    fn word(&mut self, ends: fn(char) -> bool, depth: usize) -> Outcome<String> {
+    fn word(&mut self, ends: fn(char) -> bool, depth: usize) -> ParseResult<String> {
         let mut word = String::new();
         while let Some(next) = self.rest.next_if(|next| !ends(*next)) {
             match next {
@@ -76,7 +79,7 @@ impl<'a> Reader<'a> {
         Ok(word)
     }
 
-    fn quoted(&mut self, end: Option<char>, depth: usize) -> Outcome<String> {
+    fn quoted(&mut self, end: Option<char>, depth: usize) -> ParseResult<String> {
         let mut text = String::new();
         loop {
             match self.rest.next() {
@@ -94,7 +97,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads what follows a `$`.
-    fn variable(&mut self, depth: usize) -> Outcome<String> {
+    fn variable(&mut self, depth: usize) -> ParseResult<String> {
         let is_braced = self.rest.next_if_eq(&'{').is_some();
         let letters = || self.rest.next_if(|next| next.is_alphanumeric() || *next == '_');
         let name: String = std::iter::from_fn(letters).collect();
@@ -103,7 +106,7 @@ impl<'a> Reader<'a> {
             return Ok("$".into());
         } else if !is_braced || self.rest.next_if_eq(&'}').is_some() {
             return Ok(value.unwrap_or_default());
-        } else if depth == DEEPEST {
+        } else if depth == MAX_DEPTH {
             return Err("variables are nested too deeply".into());
         }
         if self.rest.next_if_eq(&':').is_some() {
@@ -119,15 +122,15 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn check_length(text: &str) -> Outcome<()> {
-    if text.len() > LONGEST_WORD { Err("a value is over 128 KiB".into()) } else { Ok(()) }
+fn check_length(text: &str) -> ParseResult<()> {
+    if text.len() > MAX_WORD { Err("a value is over 128 KiB".into()) } else { Ok(()) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn known() -> Variables {
+    fn known() -> BuildVariables {
         [("A", "1 2"), ("EMPTY", "")].map(|(name, value)| (name.into(), value.into())).into()
     }
 

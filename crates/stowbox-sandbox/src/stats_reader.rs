@@ -6,44 +6,44 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{Dir, Mode, OFlags, fstatvfs, openat};
 
-/// What a [`Gauge`] is made of, in this order.
+/// The folders that [`StatsReader::new`] takes, in order.
 pub(crate) const MEASURED_FOLDERS: [&str; 2] = ["/proc", "/dev/shm"];
 
-/// A view of what one sandbox uses. Its cost does not depend on what else the host runs.
+/// Reads one sandbox's resource usage. The cost does not depend on what else the host runs.
 #[derive(Debug)]
-pub struct Gauge {
+pub struct StatsReader {
     processes: OwnedFd,
     shared: OwnedFd,
 }
 
-/// What runs in a sandbox at one instant.
+/// The thread count and CPU time of a sandbox at one instant.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct ProcessStats {
     /// The threads of every process but the guest.
     pub threads: u64,
     /// The processor time used so far, by ended processes too, in hundredths of a second.
     pub ticks: u64,
 }
 
-impl Gauge {
+impl StatsReader {
     pub(crate) fn new([processes, shared]: [OwnedFd; 2]) -> Self {
         Self { processes, shared }
     }
 
     /// Counts threads and processor time.
-    pub fn census(&self) -> Census {
+    pub fn process_stats(&self) -> ProcessStats {
         let all = self.pids().filter_map(|pid| parse_stat(&self.read(pid, "stat")?));
-        let sum = all.fold(Census::default(), |sum, one| Census {
+        let sum = all.fold(ProcessStats::default(), |sum, one| ProcessStats {
             threads: sum.threads + one.threads,
             ticks: sum.ticks + one.ticks,
         });
-        Census { threads: sum.threads.saturating_sub(1), ..sum }
+        ProcessStats { threads: sum.threads.saturating_sub(1), ..sum }
     }
 
     /// Returns the bytes that only swap could free: private and shared memory, and `/dev/shm`.
     ///
-    /// Up to `exact_above`, a page may be counted once for each process that has it. Telling them
-    /// apart makes the kernel walk every page table.
+    /// Up to `exact_above` this sums RSS, which counts a shared page once for each process. Above
+    /// it, this sums PSS, which makes the kernel walk every page table.
     pub fn memory(&self, exact_above: u64) -> u64 {
         let rough = |pid| self.sizes(pid, "status", ["RssAnon:", "VmSwap:", "RssShmem:"]);
         let exact = |pid| self.sizes(pid, "smaps_rollup", ["Pss_Anon:", "SwapPss:", "Pss_Shmem:"]);
@@ -60,7 +60,7 @@ impl Gauge {
             shared += mapped;
         }
         let files = fstatvfs(&self.shared).map_or(0, |it| (it.f_blocks - it.f_bfree) * it.f_frsize);
-        // A file there that is mapped shows in both.
+        // A mapped file in `/dev/shm` shows in both counts.
         private + u64::max(shared, files)
     }
 
@@ -88,11 +88,11 @@ impl Gauge {
     }
 }
 
-fn parse_stat(line: &str) -> Option<Census> {
+fn parse_stat(line: &str) -> Option<ProcessStats> {
     // Past the name, which may hold anything, the times start at the twelfth field.
     let mut fields = line.rsplit_once(") ")?.1.split(' ').skip(11).map(str::parse::<u64>);
     let ticks = fields.by_ref().take(4).flatten().sum();
-    Some(Census { ticks, threads: fields.nth(2)?.ok()? })
+    Some(ProcessStats { ticks, threads: fields.nth(2)?.ok()? })
 }
 
 #[cfg(test)]
@@ -102,6 +102,6 @@ mod tests {
     #[test]
     fn a_name_cannot_pass_for_other_fields() {
         let line = "7 (a) S 1 (b) R 1 7 7 0 -1 4194304 90 0 0 0 1 20 300 4000 20 0 5 0 8810 3";
-        assert_eq!(parse_stat(line), Some(Census { threads: 5, ticks: 4321 }));
+        assert_eq!(parse_stat(line), Some(ProcessStats { threads: 5, ticks: 4321 }));
     }
 }

@@ -1,4 +1,4 @@
-//! Ends processes that a dead owner left behind, and never another that took over an id.
+//! Kills the processes that a dead owner left behind, safely against PID reuse.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Names one process for all time, where its id alone may be reused.
+/// Identifies a process even after its PID has been reused.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessId {
-    /// Its id on the host.
+    /// The PID on the host.
     pub pid: i32,
     start_ticks: u64,
     boot_id: String,
@@ -27,27 +27,27 @@ impl ProcessId {
     }
 
     pub(crate) fn of(pid: Pid) -> io::Result<Self> {
-        let start_ticks = Stat::read(pid)?.start_ticks;
+        let start_ticks = ProcStat::read(pid)?.start_ticks;
         Ok(Self { pid: pid.as_raw_pid(), start_ticks, boot_id: boot_id()? })
     }
 
-    /// Says whether it exists, even if only to be reaped.
+    /// Returns whether the process exists, if only as a zombie.
     pub fn exists(&self) -> bool {
         self.stat().is_some()
     }
 
-    /// Says whether it exists and is not on its way out.
+    /// Returns whether the process exists and is not exiting.
     pub fn is_alive(&self) -> bool {
         self.stat().is_some_and(|stat| !stat.is_dying)
     }
 
-    /// Kills it if it still exists, and waits until it has ended. The guest of a sandbox ends last,
-    /// so after this nothing inside can write.
+    /// Kills the process if it still exists, and waits for its exit. A guest exits last in its
+    /// sandbox, so afterwards nothing inside can write.
     pub fn kill_and_wait(&self) -> io::Result<()> {
         Pid::from_raw(self.pid).map_or(Ok(()), |pid| kill_if(pid, || self.exists()))
     }
 
-    /// Waits until it has ended, for `limit` at most.
+    /// Waits up to `limit` for the process to exit.
     pub fn wait(&self, limit: Duration) {
         let pidfd =
             Pid::from_raw(self.pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
@@ -56,15 +56,15 @@ impl ProcessId {
         }
     }
 
-    fn stat(&self) -> Option<Stat> {
-        let stat = Stat::read(Pid::from_raw(self.pid)?).ok()?;
+    fn stat(&self) -> Option<ProcStat> {
+        let stat = ProcStat::read(Pid::from_raw(self.pid)?).ok()?;
         (stat.start_ticks == self.start_ticks && boot_id().ok()? == self.boot_id).then_some(stat)
     }
 }
 
 /// Kills every other process whose environment holds `name=value`, and waits for them.
 ///
-/// A mark is inherited, so this also finds a child's children, and needs no record of each.
+/// The environment is inherited, so this finds grandchildren too, with no record of each.
 pub fn kill_marked(name: &str, value: &str) -> io::Result<()> {
     let mark = format!("{name}={value}");
     let is_marked = |pid: Pid| {
@@ -81,10 +81,10 @@ pub fn kill_marked(name: &str, value: &str) -> io::Result<()> {
     }
 }
 
-/// The check comes after the descriptor is opened, so both are about the same process.
+/// Kills `pid` if `is_the_one` holds. That is checked after `pidfd_open`, to rule out PID reuse.
 fn kill_if(pid: Pid, is_the_one: impl Fn() -> bool) -> io::Result<()> {
     let pidfd = match pidfd_open(pid, PidfdFlags::empty()) {
-        // The last two mean that the id now belongs to a thread.
+        // `EINVAL` and `ENOENT` mean that the id now belongs to a thread.
         Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(()),
         other => other?,
     };
@@ -120,13 +120,13 @@ fn boot_id() -> io::Result<String> {
 }
 
 /// The fields of `/proc/PID/stat` that we use.
-pub(crate) struct Stat {
+pub(crate) struct ProcStat {
     pub(crate) parent: i32,
     start_ticks: u64,
     is_dying: bool,
 }
 
-impl Stat {
+impl ProcStat {
     pub(crate) fn read(pid: Pid) -> io::Result<Self> {
         let bytes = fs::read(format!("/proc/{pid}/stat"))?;
         Self::parse(&String::from_utf8_lossy(&bytes))
@@ -147,14 +147,14 @@ impl Stat {
     }
 }
 
-/// Sleeps until one of `sources` can be read or the deadline has come, and says which can.
+/// Polls until one of `sources` is readable or the deadline passes. Returns which are readable.
 pub(crate) fn wait_for_any<const N: usize>(
     sources: [Option<BorrowedFd>; N],
     deadline: Option<Instant>,
 ) -> [bool; N] {
     let mut watched =
         Vec::from_iter(sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)));
-    // After a failure nothing is marked as ready, and the caller comes back.
+    // If `poll` fails, nothing is marked as ready, and the caller polls again.
     let _ = poll(&mut watched, time_until(deadline).as_ref());
     let mut readiness = watched.iter().map(|fd| !fd.revents().is_empty());
     sources.map(|source| source.is_some() && readiness.next() == Some(true))

@@ -1,15 +1,15 @@
-//! What lets a sandbox pass from one command to another that must not share its rights.
+//! Isolates one command from the next in the same sandbox, as setup from the job.
 
 use std::path::PathBuf;
 
 use super::{Launcher, Sandbox};
 use crate::error::Error;
-use crate::protocol::{Errand, Request};
+use crate::protocol::{GuestRequest, LauncherRequest};
 
 impl Sandbox {
     /// Kills every command and all that it has started. The sandbox lives on.
     pub fn kill_commands(&self) -> Result<(), Error> {
-        self.ask(&Request::KillCommands).map(drop)
+        self.ask(&GuestRequest::KillCommands).map(drop)
     }
 
     /// Sends all later writes under `folder` to the mount at `layer`, which holds the folders `files`
@@ -22,6 +22,10 @@ impl Sandbox {
     ) -> Result<(), Error> {
         // Where there can be no overlay, the folder is copied.
         launcher.channel.set_timeout(None).map_err(Error::Gone)?;
-        self.send_in(&launcher, Vec::new(), &Errand::CopyOnWrite { folder, layer })
+        self.run_in_namespaces(
+            &launcher,
+            Vec::new(),
+            &LauncherRequest::CopyOnWrite { folder, layer },
+        )
     }
 }

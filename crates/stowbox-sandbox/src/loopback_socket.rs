@@ -1,8 +1,8 @@
-//! Keeps a guest that shares its keeper's network to loopback.
+//! Restricts a plain container, which shares its keeper's network, to loopback.
 //!
-//! No process inside makes an IP socket. Its call waits while the keeper makes one that is bound to
-//! the loopback device, which takes a capability to undo. The call's arguments are all numbers, so
-//! nothing can change between the look and the answer.
+//! No process inside creates an IP socket. Its `socket` call blocks while the keeper creates one
+//! bound to the loopback device, which takes a capability to undo. The arguments are all integers,
+//! so there is no race between check and use.
 //!
 //! Only TCP over IPv4 is given out: a datagram can name another device, and so can an IPv6 address.
 
@@ -14,32 +14,37 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use crate::sys;
-use crate::sys::notify::{self, Answer, Notice};
+use crate::sys::notify::{self, Notification, SyscallResponse};
 
 const FLAGS: i32 = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
 
-/// Answers the calls that `notices` tells of, until no process is left to make one.
-pub(crate) fn serve(notices: &OwnedFd) {
-    let mut waiting = [PollFd::new(notices, PollFlags::IN)];
+/// Answers the `socket` calls that arrive on `notify_fd`, until no process is left.
+pub(crate) fn serve(notify_fd: &OwnedFd) {
+    let mut waiting = [PollFd::new(notify_fd, PollFlags::IN)];
     while retry_on_intr(|| poll(&mut waiting, None)).is_ok()
         && waiting[0].revents().contains(PollFlags::IN)
     {
-        let Some(notice) = notify::receive(notices) else { continue };
-        let answer = give_socket(notices, &notice).map_or_else(
-            |error| Answer::Return(Err(Errno::from_io_error(&error).unwrap_or(Errno::IO))),
-            Answer::Descriptor,
+        let Some(notification) = notify::receive(notify_fd) else { continue };
+        let answer = create_socket(notify_fd, &notification).map_or_else(
+            |error| SyscallResponse::Return(Err(Errno::from_io_error(&error).unwrap_or(Errno::IO))),
+            SyscallResponse::Descriptor,
         );
-        notify::answer(notices.as_fd(), notice.id, answer);
+        notify::answer(notify_fd.as_fd(), notification.id, answer);
     }
 }
 
-/// Returns the socket's number in the caller.
-fn give_socket(notices: &OwnedFd, notice: &Notice) -> io::Result<i32> {
-    let flags = flags_of(notice.int(0), notice.int(1), notice.int(2))?;
+/// Creates the socket, and returns its descriptor number in the caller.
+fn create_socket(notify_fd: &OwnedFd, notification: &Notification) -> io::Result<i32> {
+    let flags = flags_of(notification.int(0), notification.int(1), notification.int(2))?;
     let socket =
         socket_with(AddressFamily::INET, SocketType::STREAM, flags | SocketFlags::CLOEXEC, None)?;
     sys::bind_to_loopback(socket.as_fd())?;
-    notify::give(notices.as_fd(), notice.id, socket.as_fd(), flags.contains(SocketFlags::CLOEXEC))
+    notify::add_fd(
+        notify_fd.as_fd(),
+        notification.id,
+        socket.as_fd(),
+        flags.contains(SocketFlags::CLOEXEC),
+    )
 }
 
 fn flags_of(family: i32, kind: i32, protocol: i32) -> Result<SocketFlags, Errno> {

@@ -1,7 +1,7 @@
 //! The files of one `COPY`, gathered in a tar.
 //!
-//! The tar's digest tells whether the step has been done before, so it holds no times and no owners.
-//! It is unpacked as any layer is, which keeps every write inside.
+//! The tar's digest is the step's cache key, so the tar holds no times and no owners. It is
+//! unpacked like any layer, which keeps every write inside.
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -12,39 +12,39 @@ use std::path::{Path, PathBuf};
 
 use tar::{Builder, EntryType, Header};
 
-use super::context::{Context, Found};
-use crate::archive::{is_tar, tidy};
+use super::context::{BuildContext, ContextEntry};
+use crate::archive::is_tar;
 use crate::digest::Digest;
-use crate::error::{Attempt, Result};
-use crate::unpack::{LARGEST_HEADER, Rationed, Tally, Unpacker, decompress};
-use crate::view::{Node, View};
+use crate::error::{IoContext, Result};
+use crate::unpack::{LayerSize, LayerUnpacker, LimitedReader, MAX_HEADER, decompress, normalize};
+use crate::view::{LayerEntry, LayerView};
 
 /// The first of January 2000. Some tools refuse files from before 1980.
 const FIXED_TIME: u64 = 946_684_800;
 
-pub(super) struct Parcel {
+pub(super) struct LayerTar {
     tar: Builder<BufWriter<File>>,
-    /// What the new layer will lie on.
-    below: View,
+    /// The layers below the new one.
+    below: LayerView,
     folders: HashSet<PathBuf>,
-    tally: Tally,
-    /// The mode of all that is copied, in place of its own.
+    size_so_far: LayerSize,
+    /// The `--chmod` mode, which replaces that of every copied file.
     pub(super) mode: Option<u32>,
 }
 
-pub(super) struct Sealed {
+pub(super) struct FinishedTar {
     file: File,
     pub(super) digest: Digest,
 }
 
-impl Parcel {
-    pub(super) fn new(path: &Path, below: View) -> Result<Self> {
+impl LayerTar {
+    pub(super) fn new(path: &Path, below: LayerView) -> Result<Self> {
         let file = File::create_new(path).cannot("make room for a layer")?;
         Ok(Self {
             tar: Builder::new(BufWriter::new(file)),
             below,
             folders: HashSet::new(),
-            tally: Tally::default(),
+            size_so_far: LayerSize::default(),
             mode: None,
         })
     }
@@ -60,28 +60,33 @@ impl Parcel {
     }
 
     /// Adds a file or a link. Sockets, pipes and devices are left out.
-    pub(super) fn node(&mut self, target: &Path, node: &Node) -> Result<()> {
-        let (place, metadata) = (node.place(), &node.metadata);
+    pub(super) fn node(&mut self, target: &Path, node: &LayerEntry) -> Result<()> {
+        let (host_path, metadata) = (node.host_path(), &node.metadata);
         let mut add = || match metadata.file_type() {
             kind if kind.is_file() => {
-                self.add_file(target, metadata.mode(), metadata.len(), File::open(place)?)
+                self.add_file(target, metadata.mode(), metadata.len(), File::open(host_path)?)
             }
             kind if kind.is_symlink() => {
-                self.add_link(target, EntryType::Symlink, &fs::read_link(place)?)
+                self.add_link(target, EntryType::Symlink, &fs::read_link(host_path)?)
             }
             _ => Ok(()),
         };
-        add().cannot(format_args!("copy {}", place.display()))
+        add().cannot(format_args!("copy {}", host_path.display()))
     }
 
     /// Adds all that a folder holds.
-    pub(super) fn contents(&mut self, target: &Path, context: &Context, top: Found) -> Result<()> {
+    pub(super) fn contents(
+        &mut self,
+        target: &Path,
+        context: &BuildContext,
+        top: ContextEntry,
+    ) -> Result<()> {
         self.folder(target, None)?;
         let mut pending = vec![(target.to_owned(), top)];
         while let Some((target, folder)) = pending.pop() {
             let children = context.children(&folder);
             for (path, node) in
-                children.cannot(format_args!("list {}", folder.1.place().display()))?
+                children.cannot(format_args!("list {}", folder.1.host_path().display()))?
             {
                 let target = target.join(path.file_name().unwrap_or_default());
                 if !node.metadata.is_dir() {
@@ -97,17 +102,17 @@ impl Parcel {
     }
 
     /// Adds what `node` holds if it is a tar, and says whether it is.
-    pub(super) fn archive(&mut self, target: &Path, node: &Node) -> Result<bool> {
-        let open = || decompress(File::open(node.place())?);
+    pub(super) fn archive(&mut self, target: &Path, node: &LayerEntry) -> Result<bool> {
+        let open = || decompress(File::open(node.host_path())?);
         let mut add = || -> io::Result<bool> {
             if !node.metadata.is_file() || !is_tar(open()?) {
                 return Ok(false);
             }
-            let allowance = Cell::new(LARGEST_HEADER);
-            for entry in tar::Archive::new(Rationed(open()?, &allowance)).entries()? {
+            let remaining = Cell::new(MAX_HEADER);
+            for entry in tar::Archive::new(LimitedReader(open()?, &remaining)).entries()? {
                 let entry = entry?;
-                allowance.set(LARGEST_HEADER.saturating_add(entry.size()));
-                let (path, header) = (target.join(tidy(&entry.path()?)), entry.header());
+                remaining.set(MAX_HEADER.saturating_add(entry.size()));
+                let (path, header) = (target.join(normalize(&entry.path()?)), entry.header());
                 match (header.entry_type(), entry.link_name()?.map(PathBuf::from)) {
                     (EntryType::Directory, _) => drop(self.add_folder(&path, header.mode().ok())?),
                     (EntryType::Regular, _) => {
@@ -117,28 +122,29 @@ impl Parcel {
                         self.add_link(&path, EntryType::Symlink, &to)?
                     }
                     (EntryType::Link, Some(to)) => {
-                        let to = self.place(&target.join(tidy(&to)))?;
+                        let to = self.add_parents(&target.join(normalize(&to)))?;
                         self.add_link(&path, EntryType::Link, &to)?;
                     }
-                    _ => self.tally.count(entry.size())?,
+                    _ => self.size_so_far.count(entry.size())?,
                 }
             }
             Ok(true)
         };
-        add().cannot(format_args!("unpack {}", node.place().display()))
+        add().cannot(format_args!("unpack {}", node.host_path().display()))
     }
 
-    pub(super) fn seal(self) -> Result<Sealed> {
-        let seal = || -> io::Result<_> {
+    pub(super) fn finish(self) -> Result<FinishedTar> {
+        let finish = || -> io::Result<_> {
             let mut file = self.tar.into_inner()?.into_inner()?;
             file.rewind()?;
             let digest = Digest::of(BufReader::new(&file))?;
-            file.rewind().map(|()| Sealed { file, digest })
+            file.rewind().map(|()| FinishedTar { file, digest })
         };
-        seal().cannot("gather the files to copy")
+        finish().cannot("gather the files to copy")
     }
 
-    /// Returns the folder's path with no link in it: a layer's folder would hide a link below.
+    /// Adds a folder, and returns its path with links resolved: a folder in this layer would hide a
+    /// link below.
     fn add_folder(&mut self, target: &Path, mode: Option<u32>) -> io::Result<PathBuf> {
         let (path, present) = self.below.resolve(target)?;
         let Some(parent) = path.parent() else { return Ok(path) };
@@ -146,14 +152,14 @@ impl Parcel {
             self.add_folder(parent, None)?;
             let present = present.filter(|node| node.metadata.is_dir());
             let mode = mode.or(present.map(|node| node.metadata.mode())).unwrap_or(0o755);
-            self.tally.count(0)?;
+            self.size_so_far.count(0)?;
             self.tar.append_data(&mut header(EntryType::Directory, mode, 0), &path, io::empty())?;
         }
         Ok(path)
     }
 
     /// Adds the folders above `target`, and returns its path in the tar.
-    fn place(&mut self, target: &Path) -> io::Result<PathBuf> {
+    fn add_parents(&mut self, target: &Path) -> io::Result<PathBuf> {
         let (parent, name) =
             target.parent().zip(target.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
         Ok(self.add_folder(parent, None)?.join(name))
@@ -166,23 +172,23 @@ impl Parcel {
         size: u64,
         content: impl Read,
     ) -> io::Result<()> {
-        self.tally.count(size)?;
-        let (path, mut content) = (self.place(target)?, content.take(size));
+        self.size_so_far.count(size)?;
+        let (path, mut content) = (self.add_parents(target)?, content.take(size));
         let mut header = header(EntryType::Regular, self.mode.unwrap_or(mode), size);
         self.tar.append_data(&mut header, path, &mut content)?;
         if content.limit() == 0 { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
     fn add_link(&mut self, target: &Path, kind: EntryType, to: &Path) -> io::Result<()> {
-        self.tally.count(0)?;
-        let path = self.place(target)?;
+        self.size_so_far.count(0)?;
+        let path = self.add_parents(target)?;
         self.tar.append_link(&mut header(kind, 0o777, 0), path, to)
     }
 }
 
-impl Sealed {
+impl FinishedTar {
     pub(super) fn unpack(&self, tree: &Path) -> Result<()> {
-        Unpacker::new(tree)?.apply(BufReader::new(&self.file))
+        LayerUnpacker::new(tree)?.apply(BufReader::new(&self.file))
     }
 }
 
@@ -206,11 +212,11 @@ mod tests {
         huge.set_path("huge").unwrap();
         huge.set_cksum();
         fs::write(folder.path().join("a.tar"), huge.as_bytes()).unwrap();
-        let view = View::new([folder.path().to_owned()].into_iter());
+        let view = LayerView::new([folder.path().to_owned()].into_iter());
         let node = view.resolve(Path::new("a.tar")).unwrap().1.unwrap();
 
-        let mut parcel = Parcel::new(&folder.path().join("parcel"), view).unwrap();
-        let error = parcel.archive(Path::new("/"), &node).unwrap_err();
+        let mut layer_tar = LayerTar::new(&folder.path().join("layer.tar"), view).unwrap();
+        let error = layer_tar.archive(Path::new("/"), &node).unwrap_err();
         assert!(format!("{error:?}").contains("over 64 GiB"), "{error:?}");
     }
 }

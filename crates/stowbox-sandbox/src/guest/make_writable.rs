@@ -16,13 +16,13 @@ use super::binds::CLONE_WHOLE;
 use super::identity::HostUser;
 use crate::sys::SingleThreaded;
 
-/// Bounds the time that this takes. Folders past these, the deepest ones, stay read-only.
-const MOST_FOLDERS: usize = 20_000;
+/// Bounds the time of the copy. Folders past this count, the deepest ones, stay read-only.
+const MAX_FOLDERS: usize = 20_000;
 
 pub(super) fn run(
-    alone: SingleThreaded,
+    single_threaded: SingleThreaded,
     host_user: HostUser,
-    (folder, most_bytes): (&Path, Option<u64>),
+    (folder, max_bytes): (&Path, Option<u64>),
     namespaces: &[OwnedFd],
 ) -> io::Result<()> {
     let [user, mounts] = namespaces else { return Err(io::ErrorKind::InvalidInput.into()) };
@@ -42,10 +42,10 @@ pub(super) fn run(
     // An overlay reads and writes with the rights of whoever mounted it.
     host_user.take_user_ids()?;
 
-    // It is put together in a copy of the namespace, where no command can interfere.
-    alone.copy_mount_namespace()?;
+    // The overlay is assembled in a copy of the mount namespace, where no command can interfere.
+    single_threaded.copy_mount_namespace()?;
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
-    let size = CString::new(most_bytes.map(|bytes| format!("size={bytes}")).unwrap_or_default())?;
+    let size = CString::new(max_bytes.map(|bytes| format!("size={bytes}")).unwrap_or_default())?;
     mount("tmpfs", "/tmp", "tmpfs", inert, &*size)?;
     umask(Mode::from_raw_mode(0o022));
     ["/tmp/work", "/tmp/merged"].into_iter().try_for_each(fs::create_dir)?;
@@ -55,7 +55,8 @@ pub(super) fn run(
     let attach = |tree: OwnedFd, place: &Path| {
         move_mount(tree, "", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
     };
-    // An overlay shows what lies under the mounts of its lower layer, and some of those hide things.
+    // An overlay ignores mounts inside its lower layer, and some of those hide files, so they are
+    // attached again.
     for path in &inner {
         let place = Path::new("/tmp/merged").join(path.strip_prefix(folder).unwrap_or(path));
         attach(open_tree(CWD, path, CLONE_WHOLE)?, &place)?;
@@ -65,10 +66,11 @@ pub(super) fn run(
     Ok(attach(merged, folder)?)
 }
 
-/// The host's folders belong to its root, and so cannot be copied up. Each gets a twin of ours.
+/// Recreates the folder tree in the upper layer. The host's folders belong to its root, so
+/// overlayfs could not copy them up.
 fn copy_folders(from: &Path, to: &Path, skipped: &[PathBuf]) -> io::Result<()> {
     let mut pending = VecDeque::from([(from.to_owned(), to.to_owned())]);
-    for _ in 0..MOST_FOLDERS {
+    for _ in 0..MAX_FOLDERS {
         let Some((from, to)) = pending.pop_front() else { break };
         let Ok(entries) = fs::read_dir(&from) else { continue };
         fs::create_dir(&to)?;

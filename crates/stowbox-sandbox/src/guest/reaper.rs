@@ -1,7 +1,7 @@
-//! The parent of one command.
+//! The reaper: the parent process of one command.
 //!
-//! It is a subreaper, so whatever the command starts stays below it, even after `setsid` or a double
-//! fork. That is how one command's descendants can be ended while the sandbox lives on.
+//! As a subreaper, it keeps whatever the command starts below it, even after `setsid` or a double
+//! fork. So one command's descendants can be killed while the sandbox keeps running.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,43 +9,44 @@ use std::process::{self, exit};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitStatus, chdir, getpid, pidfd_send_signal, set_child_subreaper,
+    Pid, Signal, WaitOptions, WaitStatus, chdir, getpid, pidfd_send_signal, set_child_subreaper,
+    wait,
 };
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use super::persona::Persona;
-use super::serve::reap;
+use super::credentials::ProcessCredentials;
 use crate::channel::Channel;
-use crate::error::Step;
-use crate::fence::{Stat, all_pids, wait_for_any};
-use crate::process::{Command, Exit, Stdio};
-use crate::protocol::{Order, Reply};
+use crate::command::{Command, Exit, Stdio};
+use crate::error::StepContext;
+use crate::process_id::{ProcStat, all_pids, wait_for_any};
+use crate::protocol::{GuestReply, ReaperRequest};
 use crate::sys::{self, SingleThreaded};
 
-/// A process can fork between a look at the tree and the kill, so the kill is repeated.
+/// A process can fork between the scan of `/proc` and the kill, so the kill is repeated.
 const KILL_INTERVAL: Duration = Duration::from_millis(10);
-/// The kernel takes a quarter of the stack, commonly 2 MiB, of arguments and variables.
-const LONGEST_SUDO_REQUEST: usize = 4 << 20;
-const LONGEST_ORDER: usize = 1 << 10;
+/// The kernel limits arguments and variables to a quarter of the stack, commonly 2 MiB.
+const MAX_SUDO_REQUEST_BYTES: usize = 4 << 20;
+const MAX_REQUEST_BYTES: usize = 1 << 10;
 
-pub(super) struct Shepherd<'a> {
-    pub(super) alone: SingleThreaded,
+pub(super) struct Reaper<'a> {
+    pub(super) single_threaded: SingleThreaded,
     /// The keeper, or `sudo`.
-    pub(super) asker: &'a Channel,
+    pub(super) client: &'a Channel,
     pub(super) signals: &'a OwnedFd,
-    pub(super) persona: Persona,
+    pub(super) credentials: ProcessCredentials,
 }
 
-impl Shepherd<'_> {
+impl Reaper<'_> {
     pub(super) fn serve_keeper(&self, command: &Command) -> ! {
         self.run(command, None);
         exit(0)
     }
 
-    /// Reads a command, which may come with its own stdio. It ends with a `sudo` that is killed.
+    /// Reads a command from `sudo` and runs it. If `sudo` is killed, so is the command.
     pub(super) fn serve_sudo(&self) -> ! {
-        let Ok(frame) = self.asker.receive_at_most(LONGEST_SUDO_REQUEST) else { exit(1) };
+        let Ok(frame) = self.client.receive_at_most(MAX_SUDO_REQUEST_BYTES) else { exit(1) };
         let Ok(command) = frame.message() else { exit(1) };
         if self.run(&command, frame.descriptors.try_into().ok()).is_none() {
             while reap(|_, _| {}) {
@@ -56,46 +57,52 @@ impl Shepherd<'_> {
         exit(0)
     }
 
-    /// Returns nothing if the asker went away before the command ended.
+    /// Runs the command. Returns `None` if the client disconnected before it ended.
     fn run(&self, command: &Command, stdio: Option<[OwnedFd; 3]>) -> Option<()> {
         let reply = match self.start(command, stdio) {
-            Ok(child) => Reply::Exited(watch(child, command.stdio, self.asker, self.signals)?),
+            Ok(child) => {
+                GuestReply::Exited(watch(child, command.stdio, self.client, self.signals)?)
+            }
             Err(reply) => reply,
         };
-        // Whatever the asker cannot be told, it learns from the socket closing.
-        let _ = self.asker.send(&reply);
+        // If the send fails, the client sees the socket close instead.
+        let _ = self.client.send(&reply);
         Some(())
     }
 
-    fn start(&self, command: &Command, stdio: Option<[OwnedFd; 3]>) -> Result<Pid, Reply> {
-        set_child_subreaper(Some(getpid())).step("watch the command").map_err(Reply::Failed)?;
+    fn start(&self, command: &Command, stdio: Option<[OwnedFd; 3]>) -> Result<Pid, GuestReply> {
+        set_child_subreaper(Some(getpid()))
+            .step("watch the command")
+            .map_err(GuestReply::Failed)?;
         chdir(&command.cwd)
             .step(format_args!("enter {}", command.cwd.display()))
-            .map_err(Reply::Failed)?;
+            .map_err(GuestReply::Failed)?;
         let is_on_terminal = stdio.is_none() && matches!(command.stdio, Stdio::Terminal(_));
         let ends = stdio.map_or_else(|| connect(command.stdio), |given| Ok((given, Vec::new())));
         let ([stdin, stdout, stderr], ours) =
-            ends.step("connect the command").map_err(Reply::Failed)?;
+            ends.step("connect the command").map_err(GuestReply::Failed)?;
         let (program, arguments) =
-            command.argv.split_first().ok_or(Reply::CannotExecute { errno: libc::ENOENT })?;
+            command.argv.split_first().ok_or(GuestReply::CannotExecute { errno: libc::ENOENT })?;
 
         let mut child = process::Command::new(program);
         child.args(arguments).envs(&command.env).stdin(stdin).stdout(stdout).stderr(stderr);
-        let persona = self.persona.clone();
-        sys::start_in_new_session(self.alone, &mut child, is_on_terminal, move || persona.put_on());
-        let child = child.spawn().map_err(|error| Reply::CannotExecute {
+        let credentials = self.credentials.clone();
+        sys::start_in_new_session(self.single_threaded, &mut child, is_on_terminal, move || {
+            credentials.apply()
+        });
+        let child = child.spawn().map_err(|error| GuestReply::CannotExecute {
             errno: error.raw_os_error().unwrap_or(libc::EINVAL),
         })?;
         let ours: Vec<_> = ours.iter().map(AsFd::as_fd).collect();
         let pid = Pid::from_child(&child);
-        // An asker that has gone is noticed by `watch`.
-        let _ = self.asker.send_with(&Reply::Started { pid: pid.as_raw_pid() }, &ours);
+        // `watch` notices a client that has gone.
+        let _ = self.client.send_with(&GuestReply::Started { pid: pid.as_raw_pid() }, &ours);
         Ok(pid)
     }
 }
 
-/// Returns the command's ends and the keeper's. Made here, they belong to the sandbox's user, who
-/// can therefore reopen `/dev/stdout`.
+/// Creates the pipes or the pty, and returns the command's ends and the keeper's. Created inside,
+/// they belong to the sandbox's user, who can therefore reopen `/dev/stdout`.
 fn connect(stdio: Stdio) -> io::Result<([OwnedFd; 3], Vec<OwnedFd>)> {
     match stdio {
         Stdio::Pipes => {
@@ -114,7 +121,7 @@ fn connect(stdio: Stdio) -> io::Result<([OwnedFd; 3], Vec<OwnedFd>)> {
     }
 }
 
-fn watch(child: Pid, stdio: Stdio, asker: &Channel, signals: &OwnedFd) -> Option<Exit> {
+fn watch(child: Pid, stdio: Stdio, client: &Channel, signals: &OwnedFd) -> Option<Exit> {
     let group = -child.as_raw_pid();
     let mut ended = None;
     let mut kill_at: Option<Instant> = None;
@@ -131,10 +138,10 @@ fn watch(child: Pid, stdio: Stdio, asker: &Channel, signals: &OwnedFd) -> Option
             signal_descendants(&[Signal::KILL]);
             kill_at = Some(Instant::now() + KILL_INTERVAL);
         }
-        if wait_for_any([Some(asker.as_fd()), Some(signals.as_fd())], kill_at)[0] {
-            match asker.receive_at_most(LONGEST_ORDER).ok()?.message().ok()? {
-                Order::Signal(signal) => sys::kill(group, signal),
-                Order::EndDescendants { grace } => {
+        if wait_for_any([Some(client.as_fd()), Some(signals.as_fd())], kill_at)[0] {
+            match client.receive_at_most(MAX_REQUEST_BYTES).ok()?.message().ok()? {
+                ReaperRequest::Signal(signal) => sys::kill(group, signal),
+                ReaperRequest::EndDescendants { grace } => {
                     signal_descendants(&[Signal::TERM, Signal::CONT]);
                     kill_at = Instant::now().checked_add(grace);
                 }
@@ -156,11 +163,11 @@ fn exit_of(status: WaitStatus) -> Exit {
 fn signal_descendants(signals: &[Signal]) {
     let mut children: HashMap<i32, Vec<i32>> = HashMap::new();
     for pid in all_pids().into_iter().flatten() {
-        if let Ok(stat) = Stat::read(pid) {
+        if let Ok(stat) = ProcStat::read(pid) {
             children.entry(stat.parent).or_default().push(pid.as_raw_pid());
         }
     }
-    // A borrowed `/proc` may number processes otherwise, so its own folders name them.
+    // A container's `/proc` may belong to another PID namespace, so PIDs are taken from it alone.
     let own = fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok());
     let mut pending = own.and_then(|own| children.remove(&own)).unwrap_or_default();
     while let Some(pid) = pending.pop() {
@@ -168,5 +175,16 @@ fn signal_descendants(signals: &[Signal]) {
             signals.iter().for_each(|signal| _ = pidfd_send_signal(&process, *signal));
         }
         pending.extend(children.remove(&pid).unwrap_or_default());
+    }
+}
+
+/// Reaps the children that have exited, and returns whether any is left.
+pub(super) fn reap(mut on_exit: impl FnMut(Pid, WaitStatus)) -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) => on_exit(pid, status),
+            Ok(None) | Err(Errno::INTR) => return true,
+            Err(_) => return false,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The rules in force, which can grow while the sandbox runs, and the setup phase's wider ones.
+//! The allowlist in force, which can change while the sandbox runs, and is wider during setup.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, Weak};
@@ -6,39 +6,41 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::Notify;
 
 use super::report::MAX_LISTED;
-use super::{AddressFilter, Destination, Host, HostRule, Reach, Reached, Refused, Report};
-use crate::{Callback, lock};
+use super::{
+    AddressFilter, AddressScope, Destination, Host, HostRule, NetworkReport, Reached, Refused,
+};
+use crate::{EventCallback, lock};
 
-pub(crate) struct Gate {
-    state: Mutex<State>,
-    on_reached: Option<Callback<Reached>>,
-    on_refused: Option<Callback<Refused>>,
+pub(crate) struct Allowlist {
+    state: Mutex<AllowlistState>,
+    on_reached: Option<EventCallback<Reached>>,
+    on_refused: Option<EventCallback<Refused>>,
 }
 
 #[derive(Default)]
-struct State {
+struct AllowlistState {
     rules: Vec<HostRule>,
     /// In force only while setup runs.
     setup_rules: Vec<HostRule>,
-    /// Those that were replaced. A loopback port among them still has its listener.
+    /// Rules that were replaced. A loopback port among them still has its listener.
     former_rules: BTreeSet<HostRule>,
     filter: AddressFilter,
-    report: Report,
-    setup: Option<Setup>,
+    report: NetworkReport,
+    setup: Option<SetupPhase>,
 }
 
 #[derive(Default)]
-struct Setup {
+struct SetupPhase {
     guards: usize,
     /// Every public address is open, besides the setup rules.
     is_public: bool,
     reached: BTreeSet<Destination>,
-    /// Connections that no lasting rule admitted, each with the signal that ends it.
-    guests: Vec<(Destination, Reach, Weak<Notify>)>,
+    /// The connections that only setup's rules allowed, each with the signal that closes it.
+    connections: Vec<(Destination, AddressScope, Weak<Notify>)>,
 }
 
-impl State {
-    fn reach(&self, destination: &Destination) -> Option<Reach> {
+impl AllowlistState {
+    fn reach(&self, destination: &Destination) -> Option<AddressScope> {
         self.rules.iter().filter_map(|rule| rule.reach(destination)).max()
     }
 
@@ -50,21 +52,25 @@ impl State {
         if self.setup.is_some() { &self.setup_rules } else { &[] }
     }
 
-    /// Says whether setup would have reached `destination` with no rule of the run's.
-    fn is_setups_own(&self, destination: &Destination) -> bool {
+    /// Returns whether setup's own rules, rather than the run's, allow `destination`.
+    fn is_allowed_by_setup(&self, destination: &Destination) -> bool {
         let names_it = |rule: &HostRule| !rule.is_public() && rule.reach(destination).is_some();
         self.rules_of_setup().iter().any(names_it)
             || (self.is_public_for_setup() && !self.rules.iter().any(names_it))
     }
 }
 
-impl Gate {
+impl Allowlist {
     pub(crate) fn new(
         rules: Vec<HostRule>,
-        on_reached: Option<Callback<Reached>>,
-        on_refused: Option<Callback<Refused>>,
+        on_reached: Option<EventCallback<Reached>>,
+        on_refused: Option<EventCallback<Refused>>,
     ) -> Self {
-        Self { state: Mutex::new(State { rules, ..State::default() }), on_reached, on_refused }
+        Self {
+            state: Mutex::new(AllowlistState { rules, ..AllowlistState::default() }),
+            on_reached,
+            on_refused,
+        }
     }
 
     pub(crate) fn rules(&self) -> Vec<HostRule> {
@@ -96,7 +102,7 @@ impl Gate {
         state.filter = filter;
     }
 
-    /// Returns the filter that holds for a destination, which is none if a rule names it.
+    /// Returns the address filter for a destination, or `None` if a rule names it.
     pub(crate) fn filter_for(&self, destination: &Destination) -> Option<AddressFilter> {
         let state = lock(&self.state);
         let names_it = |rule: &HostRule| !rule.is_public() && rule.reach(destination).is_some();
@@ -113,29 +119,34 @@ impl Gate {
             || state.rules.iter().chain(state.rules_of_setup()).any(|rule| rule.covers(host))
     }
 
-    /// Judges a destination by its name. If only the setup phase admits it, `hang_up` is
-    /// notified when that ends.
-    pub(crate) fn admit(&self, destination: &Destination, hang_up: &Arc<Notify>) -> Option<Reach> {
+    /// Checks a destination by name. If only the setup phase allows it, `hang_up` is notified when
+    /// setup ends.
+    pub(crate) fn admit(
+        &self,
+        destination: &Destination,
+        hang_up: &Arc<Notify>,
+    ) -> Option<AddressScope> {
         let mut state = lock(&self.state);
         let lasting = state.reach(destination);
         let named = state.setup_rules.iter().filter_map(|rule| rule.reach(destination)).max();
-        let public = state.is_public_for_setup().then_some(Reach::PublicOnly);
+        let public = state.is_public_for_setup().then_some(AddressScope::PublicOnly);
         let Some(reach) = named.or(public) else { return lasting };
-        let Some(Setup { guests, .. }) = state.setup.as_mut().filter(|_| lasting < Some(reach))
+        let Some(SetupPhase { connections, .. }) =
+            state.setup.as_mut().filter(|_| lasting < Some(reach))
         else {
             return lasting;
         };
         // One entry a connection is enough, as it has one upstream at a time.
         let hang_up = Arc::downgrade(hang_up);
-        guests.retain(|(.., other)| other.strong_count() > 0 && !other.ptr_eq(&hang_up));
-        guests.push((destination.clone(), reach, hang_up));
+        connections.retain(|(.., other)| other.strong_count() > 0 && !other.ptr_eq(&hang_up));
+        connections.push((destination.clone(), reach, hang_up));
         Some(reach)
     }
 
     pub(crate) fn record_reached(&self, destination: &Destination) {
         let mut state = lock(&self.state);
         let new_entry = state.report.add_reached(destination);
-        if state.is_setups_own(destination)
+        if state.is_allowed_by_setup(destination)
             && let Some(setup) = state.setup.as_mut().filter(|it| it.reached.len() < MAX_LISTED)
         {
             setup.reached.insert(destination.clone());
@@ -153,7 +164,7 @@ impl Gate {
         }
     }
 
-    pub(crate) fn report(&self) -> Report {
+    pub(crate) fn report(&self) -> NetworkReport {
         lock(&self.state).report.clone()
     }
 
@@ -161,21 +172,22 @@ impl Gate {
         let mut state = lock(&self.state);
         let setup = state.setup.get_or_insert_default();
         (setup.guards, setup.is_public) = (setup.guards + 1, setup.is_public || is_public);
-        SetupAccess { gate: Arc::clone(self) }
+        SetupAccess { allowlist: Arc::clone(self) }
     }
 }
 
-/// Keeps setup's hosts open. Dropping it closes them again, and ends the connections that nothing
-/// else admits.
+/// A guard that keeps setup's hosts open. Dropping it closes them, and ends the connections that no
+/// other rule allows.
 #[must_use = "`public` closes when this is dropped"]
 pub struct SetupAccess {
-    gate: Arc<Gate>,
+    allowlist: Arc<Allowlist>,
 }
 
 impl SetupAccess {
-    /// Closes them, and returns a rule for each host that was reached, unless a lasting rule opened it.
+    /// Closes setup's hosts, and returns a rule for each that was reached and that the run's rules
+    /// do not allow.
     pub fn finish(self) -> Vec<HostRule> {
-        let state = lock(&self.gate.state);
+        let state = lock(&self.allowlist.state);
         let reached = state.setup.iter().flat_map(|setup| &setup.reached);
         reached.map(HostRule::from).collect::<BTreeSet<_>>().into_iter().collect()
     }
@@ -183,12 +195,12 @@ impl SetupAccess {
 
 impl Drop for SetupAccess {
     fn drop(&mut self) {
-        let mut state = lock(&self.gate.state);
+        let mut state = lock(&self.allowlist.state);
         let ended = state.setup.take_if(|setup| {
             setup.guards -= 1;
             setup.guards == 0
         });
-        for (destination, reach, hang_up) in ended.into_iter().flat_map(|setup| setup.guests) {
+        for (destination, reach, hang_up) in ended.into_iter().flat_map(|setup| setup.connections) {
             if let Some(hang_up) = hang_up.upgrade()
                 && state.reach(&destination) < Some(reach)
             {

@@ -1,40 +1,24 @@
 //! Refuses a run whose user has pointed the agent at a provider that the run would not use.
 //!
-//! Going on would send their code to another company, with whatever key is found.
+//! Continuing would send their code to another company, with whatever key is found.
 
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
-use super::{provider, variable};
+use crate::credential::{Redirect, provider, variable};
 use crate::error::IoContext;
-use crate::inject::settings::Syntax;
-use crate::{AgentKind, Error, Result, Variables};
-
-/// How an agent's settings choose another provider.
-pub(crate) enum Redirect {
-    /// A switch, or a provider's name, as the user wrote it.
-    Provider(String),
-    /// A base URL, and the host's variable in which stowbox takes one.
-    Url { url: String, variable: &'static str },
-}
-
-impl Redirect {
-    /// Returns the redirect for a setting that holds a base URL, if it is set.
-    pub(crate) fn url(setting: &Value, variable: &'static str) -> Option<Self> {
-        let url = setting.as_str().map(str::trim).filter(|url| !url.is_empty())?;
-        Some(Self::Url { url: url.trim_end_matches('/').into(), variable })
-    }
-}
+use crate::settings_file::Syntax;
+use crate::{AgentKind, EnvVars, Error, Result};
 
 /// Fails if the host's variables or settings file, or the run's `env` or `settings`, choose a
-/// provider that a run cannot follow. A `model` that names its provider outranks them all.
+/// provider that a run cannot follow. A `model` that names its provider overrides them all.
 pub fn check_provider(
     kind: AgentKind,
     model: Option<&str>,
-    host: &Variables,
-    env: &Variables,
+    host: &EnvVars,
+    env: &EnvVars,
     settings: &Map<String, Value>,
 ) -> Result<()> {
     let agent = kind.agent();

@@ -1,7 +1,7 @@
-//! The sandbox's name server, and the addresses that it makes up.
+//! The sandbox's DNS server, which answers with synthetic addresses.
 //!
-//! A name that some rule covers gets an address of its own, which stands for it when a program
-//! connects. Any other name does not exist.
+//! A name that a rule covers gets its own address, which identifies the host when a program
+//! connects. Any other name gets NXDOMAIN.
 //!
 //! Invariant: no query leads to a lookup outside, so DNS carries nothing out.
 
@@ -10,54 +10,54 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Mutex;
 
 use crate::lock;
-use crate::policy::{Gate, Host};
+use crate::policy::{Allowlist, Host};
 
 /// The block is reserved for benchmarks, so no real host is in it.
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
-const MOST_NAMES: u32 = 16_384;
+const MAX_NAMES: u32 = 16_384;
 const HEADER_BYTES: usize = 12;
 /// The type `A` and the class `IN`.
 const IPV4_ADDRESS: [u8; 4] = [0, 1, 0, 1];
 const SECONDS_TO_LIVE: u32 = 60;
 
 #[derive(Default)]
-pub(crate) struct Names(Mutex<Table>);
+pub(crate) struct DnsServer(Mutex<DnsTable>);
 
 #[derive(Default)]
-struct Table {
+struct DnsTable {
     addresses: HashMap<Host, Ipv4Addr>,
     hosts: HashMap<IpAddr, Host>,
 }
 
 #[derive(Clone, Copy)]
-enum Code {
+enum ResponseCode {
     Found = 0,
     Failure = 2,
     NoSuchName = 3,
 }
 
-impl Names {
-    /// Returns the host that a program means by `address`.
+impl DnsServer {
+    /// Returns the host that `address` was issued for, or else the address itself.
     pub(crate) fn host_at(&self, address: IpAddr) -> Host {
         lock(&self.0).hosts.get(&address).cloned().unwrap_or(Host::Address(address))
     }
 
-    /// Returns the response to a datagram, unless it is no query for one name.
-    pub(crate) fn answer(&self, datagram: &[u8], gate: &Gate) -> Option<Vec<u8>> {
+    /// Returns the response to a datagram, or `None` if it is not a query for one name.
+    pub(crate) fn answer(&self, datagram: &[u8], allowlist: &Allowlist) -> Option<Vec<u8>> {
         let (name, question) = read_question(datagram)?;
         let wants_address = question.ends_with(&IPV4_ADDRESS);
         let host = name.and_then(|name| Host::parse(&name).ok());
         let (code, address) = match host.filter(|host| matches!(host, Host::Name(_))) {
-            Some(host) if host.is_loopback() => (Code::Found, Some(Ipv4Addr::LOCALHOST)),
-            Some(host) if gate.covers(&host) => match self.address_of(host) {
-                Some(address) => (Code::Found, Some(address)),
-                None => (Code::Failure, None),
+            Some(host) if host.is_loopback() => (ResponseCode::Found, Some(Ipv4Addr::LOCALHOST)),
+            Some(host) if allowlist.covers(&host) => match self.address_of(host) {
+                Some(address) => (ResponseCode::Found, Some(address)),
+                None => (ResponseCode::Failure, None),
             },
             Some(host) if wants_address => {
-                gate.record_refused(&host.on_any_port());
-                (Code::NoSuchName, None)
+                allowlist.record_refused(&host.on_any_port());
+                (ResponseCode::NoSuchName, None)
             }
-            _ => (Code::NoSuchName, None),
+            _ => (ResponseCode::NoSuchName, None),
         };
         let address = address.filter(|_| wants_address);
 
@@ -76,11 +76,11 @@ impl Names {
     }
 
     fn address_of(&self, host: Host) -> Option<Ipv4Addr> {
-        let Table { addresses, hosts } = &mut *lock(&self.0);
+        let DnsTable { addresses, hosts } = &mut *lock(&self.0);
         if let Some(address) = addresses.get(&host) {
             return Some(*address);
         }
-        let count = u32::try_from(hosts.len()).ok().filter(|count| *count < MOST_NAMES)?;
+        let count = u32::try_from(hosts.len()).ok().filter(|count| *count < MAX_NAMES)?;
         let address = Ipv4Addr::from_bits(FIRST_ADDRESS + count);
         hosts.insert(address.into(), host.clone());
         addresses.insert(host, address);
@@ -119,44 +119,44 @@ mod tests {
         [bytes, vec![0, 0, kind, 0, 1]].concat()
     }
 
-    fn gate(rule: &str) -> Gate {
-        Gate::new(vec![rule.parse().unwrap()], None, None)
+    fn allowlist(rule: &str) -> Allowlist {
+        Allowlist::new(vec![rule.parse().unwrap()], None, None)
     }
 
     /// Returns the response's code, and its address.
-    fn ask(names: &Names, gate: &Gate, name: &str, kind: u8) -> (u8, Option<IpAddr>) {
-        let response = names.answer(&query(name, kind), gate).unwrap();
+    fn ask(names: &DnsServer, allowlist: &Allowlist, name: &str, kind: u8) -> (u8, Option<IpAddr>) {
+        let response = names.answer(&query(name, kind), allowlist).unwrap();
         let address = response.last_chunk::<4>().filter(|_| response[7] == 1);
         (response[3] & 15, address.map(|octets| IpAddr::from(*octets)))
     }
 
     #[test]
     fn a_covered_name_keeps_one_address_which_leads_back_to_it() {
-        let (names, gate) = (Names::default(), gate("*.example.test:5432"));
-        let (code, address) = ask(&names, &gate, "db.example.test", 1);
-        assert_eq!((code, address), ask(&names, &gate, "DB.Example.test", 1));
+        let (names, allowlist) = (DnsServer::default(), allowlist("*.example.test:5432"));
+        let (code, address) = ask(&names, &allowlist, "db.example.test", 1);
+        assert_eq!((code, address), ask(&names, &allowlist, "DB.Example.test", 1));
         assert_eq!(names.host_at(address.unwrap()).to_string(), "db.example.test");
-        assert_ne!(ask(&names, &gate, "other.example.test", 1).1, address);
-        assert_eq!(ask(&names, &gate, "db.example.test", 28), (0, None));
-        assert_eq!(gate.report().refused, []);
+        assert_ne!(ask(&names, &allowlist, "other.example.test", 1).1, address);
+        assert_eq!(ask(&names, &allowlist, "db.example.test", 28), (0, None));
+        assert_eq!(allowlist.report().refused, []);
     }
 
     #[test]
     fn any_other_name_does_not_exist_and_is_reported_once() {
-        let (names, gate) = (Names::default(), gate("example.test"));
+        let (names, allowlist) = (DnsServer::default(), allowlist("example.test"));
         for (name, kind) in [("a.example.test", 1), ("a.example.test", 28), ("a b.test", 1)] {
-            assert_eq!(ask(&names, &gate, name, kind), (3, None));
+            assert_eq!(ask(&names, &allowlist, name, kind), (3, None));
         }
-        let [refused] = &gate.report().refused[..] else { panic!() };
+        let [refused] = &allowlist.report().refused[..] else { panic!() };
         assert_eq!((refused.allow.to_string().as_str(), refused.count), ("a.example.test", 1));
     }
 
     #[test]
     fn past_the_limit_new_names_fail_and_old_ones_work() {
-        let (names, gate) = (Names::default(), gate("public"));
-        (0..MOST_NAMES).for_each(|n| _ = names.address_of(Host::Name(format!("n{n}.test"))));
-        assert_eq!(ask(&names, &gate, "more.test", 1), (2, None));
-        assert_eq!(ask(&names, &gate, "n0.test", 1), (0, Some([198, 18, 0, 1].into())));
+        let (names, allowlist) = (DnsServer::default(), allowlist("public"));
+        (0..MAX_NAMES).for_each(|n| _ = names.address_of(Host::Name(format!("n{n}.test"))));
+        assert_eq!(ask(&names, &allowlist, "more.test", 1), (2, None));
+        assert_eq!(ask(&names, &allowlist, "n0.test", 1), (0, Some([198, 18, 0, 1].into())));
     }
 
     proptest! {
@@ -170,7 +170,7 @@ mod tests {
             let mut datagram = query("www.example.test", 1);
             datagram[at] = byte;
             datagram.truncate(length);
-            if let Some(response) = Names::default().answer(&datagram, &gate("public")) {
+            if let Some(response) = DnsServer::default().answer(&datagram, &allowlist("public")) {
                 prop_assert_eq!(&response[..2], &datagram[..2]);
             }
         }

@@ -1,7 +1,7 @@
-//! Confines one of the host's own programs where no namespace can be made.
+//! Confines a host program with Landlock and seccomp, where namespaces are unavailable.
 //!
-//! It sees the host's paths, and can open only the system's programs and its own folders. It has
-//! no socket, sends no signal and cannot leave its process group.
+//! The program sees the host's paths, but can open only system files and its own folders. It cannot
+//! create sockets, send signals or leave its process group.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -19,19 +19,22 @@ use crate::spec::Spec;
 
 const EXIT_CANNOT_EXECUTE: i32 = 126;
 
-/// Describes `argv` in a cell with the folders `writable`. It runs this program again with
-/// `argument`, on which that must call [`cell_main`]. Start it in a process group of its own.
-pub fn in_cell(argument: &str, writable: &[&Path], argv: &[String]) -> Command {
+/// Builds a command that runs `argv` confined, able to write only `writable`. It re-executes this
+/// binary with `argument`, on which `main` must call [`landlock_main`]. Start it in its own process
+/// group.
+pub fn landlock_command(argument: &str, writable: &[&Path], argv: &[String]) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg(argument).args(writable).arg("--").args(argv).env_clear();
     command
 }
 
-/// Runs the process that [`in_cell`] describes, given the words after its `argument`.
-pub fn cell_main(mut words: impl Iterator<Item = OsString>) -> ! {
+/// The entry point for [`landlock_command`]. `words` are the arguments after `argument`.
+pub fn landlock_main(mut words: impl Iterator<Item = OsString>) -> ! {
     let writable = words.by_ref().take_while(|word| word != "--").map(PathBuf::from).collect();
     let confined = (restrict(writable).map_err(io::Error::other)).and_then(|()| {
-        [filters::ALLOW, filters::REFUSE, filters::CELL].into_iter().try_for_each(filters::apply)
+        [filters::ALLOW, filters::REFUSE, filters::LANDLOCKED]
+            .into_iter()
+            .try_for_each(filters::apply)
     });
     let error = match confined {
         Ok(()) => Command::new(words.next().unwrap_or_default()).args(words).exec(),

@@ -23,7 +23,7 @@ pub(crate) enum Syntax {
 }
 
 /// A change to one key of a table.
-enum Edit<'a> {
+enum SettingsEdit<'a> {
     Set(&'a Value),
     Remove,
     Push(&'a Value),
@@ -32,7 +32,7 @@ enum Edit<'a> {
     Within(Edits<'a>),
 }
 
-type Edits<'a> = Vec<(&'a str, Edit<'a>)>;
+type Edits<'a> = Vec<(&'a str, SettingsEdit<'a>)>;
 
 impl Syntax {
     pub(crate) fn of(path: &Path) -> Self {
@@ -105,17 +105,17 @@ fn merging<'a>(current: &Value, ours: &'a Value) -> Edits<'a> {
         match (current.get(key), value) {
             (Some(table @ Value::Object(_)), Value::Object(_)) => {
                 let inner = merging(table, value);
-                edits.extend((!inner.is_empty()).then_some((key, Edit::Within(inner))));
+                edits.extend((!inner.is_empty()).then_some((key, SettingsEdit::Within(inner))));
             }
             (Some(Value::Array(list)), Value::Array(more)) => {
                 edits.extend(
                     more.iter()
                         .filter(|entry| !list.contains(entry))
-                        .map(|entry| (key, Edit::Push(entry))),
+                        .map(|entry| (key, SettingsEdit::Push(entry))),
                 );
             }
             (present, _) if present == Some(value) => {}
-            _ => edits.push((key, Edit::Set(value))),
+            _ => edits.push((key, SettingsEdit::Set(value))),
         }
     }
     edits
@@ -128,10 +128,10 @@ fn unmerging<'a>(current: &Value, ours: &'a Value, before: &'a Value) -> Edits<'
         match (present, value, before.get(key)) {
             (_, _, old) if old == Some(present) => {}
             (_, _, old) if present == value => {
-                edits.push((key, old.map_or(Edit::Remove, Edit::Set)))
+                edits.push((key, old.map_or(SettingsEdit::Remove, SettingsEdit::Set)))
             }
             (Value::Object(_), Value::Object(_), _) => {
-                edits.push((key, Edit::Within(unmerging(present, value, &before[key]))));
+                edits.push((key, SettingsEdit::Within(unmerging(present, value, &before[key]))));
             }
             (Value::Array(list), Value::Array(added), old) => {
                 let was_there =
@@ -141,7 +141,7 @@ fn unmerging<'a>(current: &Value, ours: &'a Value, before: &'a Value) -> Edits<'
                     .enumerate()
                     .rev()
                     .filter(|(_, entry)| added.contains(entry) && !was_there(*entry));
-                edits.extend(pulled.map(|(index, _)| (key, Edit::Pull(index))));
+                edits.extend(pulled.map(|(index, _)| (key, SettingsEdit::Pull(index))));
             }
             _ => {}
         }
@@ -168,17 +168,19 @@ fn parse_json(text: &str) -> Result<CstRootNode, Cause> {
 fn edit_json(object: &jsonc_parser::cst::CstObject, edits: &Edits<'_>) {
     for (key, edit) in edits {
         match (edit, object.get(key)) {
-            (Edit::Set(value), Some(property)) => property.set_value(json_value(value)),
-            (Edit::Set(value), None) => drop(object.append(key, json_value(value))),
-            (Edit::Remove, property) => property.into_iter().for_each(|property| property.remove()),
-            (Edit::Push(value), _) => {
+            (SettingsEdit::Set(value), Some(property)) => property.set_value(json_value(value)),
+            (SettingsEdit::Set(value), None) => drop(object.append(key, json_value(value))),
+            (SettingsEdit::Remove, property) => {
+                property.into_iter().for_each(|property| property.remove())
+            }
+            (SettingsEdit::Push(value), _) => {
                 drop(object.array_value_or_set(key).append(json_value(value)))
             }
-            (Edit::Pull(index), _) => {
+            (SettingsEdit::Pull(index), _) => {
                 let entry = object.array_value_or_set(key).elements().into_iter().nth(*index);
                 entry.into_iter().for_each(|entry| entry.remove());
             }
-            (Edit::Within(inner), _) => edit_json(&object.object_value_or_set(key), inner),
+            (SettingsEdit::Within(inner), _) => edit_json(&object.object_value_or_set(key), inner),
         }
     }
 }
@@ -200,28 +202,32 @@ fn edit_toml(table: &mut dyn TableLike, edits: &Edits<'_>) -> Result<(), Cause> 
     let toml_value = |value: &Value| value.serialize(toml_edit::ser::ValueSerializer::new());
     for (key, edit) in edits {
         match (edit, table.get_mut(key)) {
-            (Edit::Set(value), Some(Item::Value(old))) => {
+            (SettingsEdit::Set(value), Some(Item::Value(old))) => {
                 let comments = old.decor().clone();
                 *old = toml_value(value)?;
                 *old.decor_mut() = comments;
             }
-            (Edit::Set(value), _) => drop(table.insert(key, Item::Value(toml_value(value)?))),
-            (Edit::Remove, _) => drop(table.remove(key)),
-            (Edit::Push(value), Some(Item::Value(toml_edit::Value::Array(list)))) => {
+            (SettingsEdit::Set(value), _) => {
+                drop(table.insert(key, Item::Value(toml_value(value)?)))
+            }
+            (SettingsEdit::Remove, _) => drop(table.remove(key)),
+            (SettingsEdit::Push(value), Some(Item::Value(toml_edit::Value::Array(list)))) => {
                 list.push(toml_value(value)?)
             }
-            (Edit::Push(value), Some(Item::ArrayOfTables(list))) => {
+            (SettingsEdit::Push(value), Some(Item::ArrayOfTables(list))) => {
                 list.push(
                     Item::Value(toml_value(value)?)
                         .into_table()
                         .map_err(|_| format!("{key} takes only tables"))?,
                 );
             }
-            (Edit::Pull(index), Some(Item::Value(toml_edit::Value::Array(list)))) => {
+            (SettingsEdit::Pull(index), Some(Item::Value(toml_edit::Value::Array(list)))) => {
                 drop(list.remove(*index))
             }
-            (Edit::Pull(index), Some(Item::ArrayOfTables(list))) => drop(list.remove(*index)),
-            (Edit::Within(inner), Some(item)) => {
+            (SettingsEdit::Pull(index), Some(Item::ArrayOfTables(list))) => {
+                drop(list.remove(*index))
+            }
+            (SettingsEdit::Within(inner), Some(item)) => {
                 edit_toml(
                     item.as_table_like_mut().ok_or_else(|| format!("{key} is not a table"))?,
                     inner,
