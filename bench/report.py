@@ -14,7 +14,7 @@ WIDTH, LINE, MIDDLE, PIXELS_A_DOUBLING = 900, 28, 680, 34
 
 
 def write(docs: Path, rows: list[Row], is_whole: bool) -> None:
-    """Unless the rows are of the whole benchmark, the table keeps its rows of other work."""
+    """Updates the page and the chart. A partial run keeps the table's other rows."""
     page = docs / "performance.md"
     before, rest = page.read_text().split(HEADER)
     old, after = rest.split("\n\n", 1)
@@ -29,7 +29,7 @@ def cells(line: str) -> list[str]:
 
 
 def chart(table: list[list[str]]) -> str:
-    """Has a bar for each row that compares a time with another program's."""
+    """Draws a bar for each row that compares a time with another program's."""
     shapes: list[str] = []
     for work, figure, peer, *_ in table:
         ratio = re.search(r", ([\d.]+)×( faster)?$", figure)

@@ -1,4 +1,4 @@
-"""The main job, and the way to the agent's start on a repository with 1 GB of history."""
+"""The main job, and the time until the agent starts on a repository with 1 GB of history."""
 
 from __future__ import annotations
 

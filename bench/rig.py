@@ -1,4 +1,4 @@
-"""What the benchmarks share: a scratch machine, a clock, and the rows of the table."""
+"""Shared benchmark code: a scratch environment, timers, and the rows of the table."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Rig:
         return json.loads(self.stowbox("show", "--json", sandbox))
 
     def timer(self, *argv: Argument, before: Callable[[], object] = lambda: None) -> Timer:
-        """Returns what times one whole process, after the untimed work of `before`."""
+        """Returns a timer for one whole process, which runs `before` first, untimed."""
 
         def measure() -> float:
             before()
@@ -104,7 +104,7 @@ def npm_install(folder: Path, packages: list[str]) -> Path:
 
 
 def medians(rounds: int, *timers: Timer) -> list[float]:
-    """Takes turns, so that drift in the machine's speed hits all alike. Round 0 warms up."""
+    """Interleaves the timers, so that drift in machine speed affects all. Round 0 warms up."""
     times = [[timer() for timer in timers] for _ in range(rounds + 1)][1:]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 

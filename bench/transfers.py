@@ -36,7 +36,7 @@ OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def random_blocks(count: int, observe: Callable[[bytes], None]) -> Iterator[bytes]:
-    """They neither compress nor repeat, which is the most work for a checkpoint."""
+    """Random blocks neither compress nor deduplicate, which is the worst case for a checkpoint."""
     for _ in range(count):
         block = os.urandom(1 << 20)
         observe(block)

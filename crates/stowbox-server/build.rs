@@ -1,4 +1,4 @@
-//! Lists the dashboard's files for `src/dashboard.rs` to embed. They go in as they are written.
+//! Lists the dashboard's files for `src/dashboard.rs` to embed. There is no bundling step.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -34,7 +34,7 @@ fn list(folder: &Path, assets: &mut Vec<String>) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns `None` for what a browser has no use for, such as type declarations.
+/// Returns `None` for files that are not served, such as type declarations.
 fn media_type(file: &Path) -> Option<&'static str> {
     Some(match file.extension().or(file.file_name())?.to_str()? {
         "html" => "text/html; charset=utf-8",

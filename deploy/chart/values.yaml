@@ -20,7 +20,7 @@ files: {}
 
 server:
   replicas: 2
-  # How often a pod with no news reports. One that misses three is looked for.
+  # How often an idle pod sends a heartbeat. After three missed ones, a server checks the pod.
   heartbeat: 10s
   resources:
     requests: { cpu: 250m, memory: 256Mi }
@@ -34,7 +34,7 @@ service:
   podsClusterIP: ""
 
 sandbox:
-  # Default: the release's. One of its own keeps the servers' rights away from the Secrets above.
+  # Default: the release's. A separate namespace keeps the servers' role from the Secrets above.
   namespace: ""
   # For a run that names no image. Default: the image above.
   image: ""
@@ -42,7 +42,7 @@ sandbox:
   runtimeClassName: ""
   # How long an evicted pod has to checkpoint, push and upload.
   graceSeconds: 120
-  # How far past its first deadline a sandbox can be extended. Kubernetes never moves a pod's later.
+  # How far a sandbox can be extended past its first deadline. Kubernetes cannot extend a pod's.
   extensionSeconds: 3600
   # For a run that gives no --memory or --cpus.
   resources:
@@ -50,7 +50,7 @@ sandbox:
     limits: { memory: 4Gi }
   keeperResources:
     requests: { cpu: 50m, memory: 128Mi }
-  # Laid over the keeper's and the guest's, as for an appArmorProfile that lets them mount.
+  # Merged into the keeper's and the guest's, as for an appArmorProfile that lets them mount.
   securityContext: {}
   nodeSelector: {}
   tolerations: []
@@ -59,7 +59,7 @@ seccomp:
   # Where files/seccomp.json is on each node, under the kubelet's seccomp folder. With "", pods get
   # the runtime's default, which allows no namespaces, and the network must enforce NetworkPolicy.
   profile: stowbox/sandbox-1.json
-  # A DaemonSet that puts it there. It needs a namespace that allows hostPath.
+  # Installs the profile with a DaemonSet, which needs a namespace that allows hostPath.
   install: true
   namespace: kube-system
   kubeletFolder: /var/lib/kubelet

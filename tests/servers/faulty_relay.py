@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stands in front of an HTTP server on loopback, and misbehaves. Prints `listening PORT`."""
+"""A fault-injecting proxy for an HTTP server on loopback. Prints `listening PORT`."""
 
 from __future__ import annotations
 
@@ -64,8 +64,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("upstream", type=int, help="the real server's port")
     parser.add_argument("fault", choices=["slow", "hang", "throttle", "lose"])
-    parser.add_argument("match", help="a pattern for the request lines that it befalls")
-    parser.add_argument("count", type=int, help="how many requests it befalls")
+    parser.add_argument("match", help="a pattern for the request lines that it affects")
+    parser.add_argument("count", type=int, help="how many requests it affects")
     Handler.options = parser.parse_args()
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         print(f"listening {server.server_port}", flush=True)

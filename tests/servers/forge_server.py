@@ -27,12 +27,12 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from fake_forge import github, gitlab
-from fake_forge.state import Answer, Comment, Forge, Json, Refusal, Request
+from fake_forge.state import Comment, Forge, HttpError, Json, Request, Response
 
 
 @dataclass
 class Failure:
-    """What befalls the next `count` requests that have `match` in "METHOD TARGET"."""
+    """A failure of the next `count` requests that have `match` in "METHOD TARGET"."""
 
     count: int = 1
     match: str = ""
@@ -75,7 +75,7 @@ class Server(ThreadingHTTPServer):
             case "POST fail":
                 self.failure = Failure(**body)
             case _:
-                raise Refusal(404, "no such control")
+                raise HttpError(404, "no such control")
         return {}
 
 
@@ -90,12 +90,12 @@ class Handler(BaseHTTPRequestHandler):
         if not self.path.startswith("/_fake/"):
             failure = self.server.take_failure(f"{self.command} {self.path}")
         if failure and not failure.drop:
-            self.reply(Answer({"message": failure.message}, failure.status, failure.headers))
+            self.reply(Response({"message": failure.message}, failure.status, failure.headers))
             return
         try:
             answer = self.answer(body)
-        except Refusal as refusal:
-            answer = refusal.answer
+        except HttpError as failed:
+            answer = failed.answer
         if failure:
             self.close_connection = True
         else:
@@ -103,15 +103,15 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
-    def answer(self, body: bytes) -> Answer:
+    def answer(self, body: bytes) -> Response:
         path, _, query = self.path.partition("?")
         if path.startswith("/_fake/"):
             route = f"{self.command} {path.removeprefix('/_fake/')}"
             with self.server.lock:
-                return Answer(self.server.control(route, json.loads(body or b"{}")))
+                return Response(self.server.control(route, json.loads(body or b"{}")))
         if self.token() != self.server.forge.token:
             challenge = {"WWW-Authenticate": 'Basic realm="forge"'}
-            return Answer({"message": "Bad credentials"}, 401, challenge)
+            return Response({"message": "Bad credentials"}, 401, challenge)
         if not path.startswith("/api/"):
             return self.run_git_backend(unquote(path), query, body)
         request = Request(
@@ -122,7 +122,7 @@ class Handler(BaseHTTPRequestHandler):
                 {"method": self.command, "target": self.path, "body": body.decode()}
             )
             api = gitlab if path.startswith("/api/v4/") else github
-            answer: Answer = api.answer(self.server.forge, request)
+            answer: Response = api.answer(self.server.forge, request)
             return answer
 
     def token(self) -> str:
@@ -131,7 +131,7 @@ class Handler(BaseHTTPRequestHandler):
             return base64.b64decode(credentials).decode().partition(":")[2]
         return credentials or self.headers.get("PRIVATE-TOKEN", "")
 
-    def run_git_backend(self, path: str, query: str, body: bytes) -> Answer:
+    def run_git_backend(self, path: str, query: str, body: bytes) -> Response:
         variables = {
             "PATH": os.environ["PATH"],
             "GIT_CONFIG_NOSYSTEM": "1",
@@ -152,7 +152,7 @@ class Handler(BaseHTTPRequestHandler):
         head, _, content = output.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         headers.pop("Content-Length", None)
-        return Answer(content, int(headers.pop("Status", "200")[:3]), headers)
+        return Response(content, int(headers.pop("Status", "200")[:3]), headers)
 
     def read_body(self) -> bytes:
         if self.headers.get("Transfer-Encoding") != "chunked":
@@ -164,7 +164,7 @@ class Handler(BaseHTTPRequestHandler):
         self.rfile.readline()
         return b"".join(chunks)
 
-    def reply(self, answer: Answer) -> None:
+    def reply(self, answer: Response) -> None:
         body = answer.body if isinstance(answer.body, bytes) else json.dumps(answer.body).encode()
         headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
         self.send_response(answer.status)

@@ -61,7 +61,7 @@ class Response:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     """Ends a request with an error document."""
 
     def __init__(self, status: int, code: str) -> None:
@@ -83,14 +83,14 @@ def etag_of(data: bytes) -> str:
 def check_conditions(headers: Message, found: Object | None) -> None:
     generation = headers["x-goog-if-generation-match"]
     if generation and int(generation) != (found.generation if found else 0):
-        raise Refusal(412, "PreconditionFailed")
+        raise HttpError(412, "PreconditionFailed")
     if found is None:
         return
     if headers["If-Match"] not in (None, "*", found.etag):
-        raise Refusal(412, "PreconditionFailed")
+        raise HttpError(412, "PreconditionFailed")
     since = headers["If-Unmodified-Since"]
     if since and found.modified > parsedate_to_datetime(since).timestamp():
-        raise Refusal(412, "PreconditionFailed")
+        raise HttpError(412, "PreconditionFailed")
 
 
 def is_unchanged(headers: Message, found: Object) -> bool:
@@ -107,7 +107,7 @@ def byte_range(header: str, size: int) -> tuple[int, int]:
     else:
         start, end = max(size - int(last), 0), size
     if start >= end:
-        raise Refusal(416, "InvalidRange")
+        raise HttpError(416, "InvalidRange")
     return start, end
 
 
@@ -130,11 +130,11 @@ class Bucket:
             check_conditions(request.headers, self.find(request.key))
             del self.objects[request.key]
             return Response(204)
-        raise Refusal(405, "MethodNotAllowed")
+        raise HttpError(405, "MethodNotAllowed")
 
     def find(self, key: str) -> Object:
         if key not in self.objects:
-            raise Refusal(404, "NoSuchKey")
+            raise HttpError(404, "NoSuchKey")
         return self.objects[key]
 
     def store(self, key: str, data: bytes) -> Object:
@@ -152,7 +152,7 @@ class Bucket:
     def get(self, request: Request) -> Response:
         found = self.find(request.key)
         if int(request.query.get("generation", found.generation)) != found.generation:
-            raise Refusal(404, "NoSuchKey")
+            raise HttpError(404, "NoSuchKey")
         check_conditions(request.headers, found)
         if is_unchanged(request.headers, found):
             return Response(304, headers=found.headers())
@@ -196,7 +196,7 @@ class Bucket:
             return Response(body=tag("InitiateMultipartUploadResult", fields).encode())
         upload = request.query["uploadId"]
         if upload not in self.uploads:
-            raise Refusal(404, "NoSuchUpload")
+            raise HttpError(404, "NoSuchUpload")
         parts = self.uploads[upload]
         if request.method == "PUT":
             parts[int(request.query["partNumber"])] = request.body
@@ -206,9 +206,9 @@ class Bucket:
             return Response(204)
         numbers = [int(n) for n in re.findall(rb"<PartNumber>(\d+)<", request.body)]
         if any(number not in parts for number in numbers):
-            raise Refusal(400, "InvalidPart")
+            raise HttpError(400, "InvalidPart")
         if any(len(parts[number]) < MIN_PART_SIZE for number in numbers[:-1]):
-            raise Refusal(400, "EntityTooSmall")
+            raise HttpError(400, "EntityTooSmall")
         made = self.store(request.key, b"".join(parts[number] for number in numbers))
         del self.uploads[upload]
         fields = leaves(Bucket=self.name, Key=request.key, ETag=made.etag)
@@ -222,12 +222,12 @@ class Outage:
     count: float = 0
     after: int = 0
 
-    def strike(self) -> None:
+    def apply(self) -> None:
         if self.after > 0:
             self.after -= 1
         elif self.status and self.count > 0:
             self.count -= 1
-            raise Refusal(self.status, "ServiceUnavailable")
+            raise HttpError(self.status, "ServiceUnavailable")
 
 
 class Server(ThreadingHTTPServer):
@@ -247,12 +247,12 @@ class Server(ThreadingHTTPServer):
             count, after = float(query.get("count", "inf")), int(query.get("after", 0))
             self.outage = Outage(int(query.get("status", 503)), count, after)
             return Response()
-        self.outage.strike()
+        self.outage.apply()
         if self.token and headers["Authorization"] != f"Bearer {self.token}":
-            raise Refusal(401, "AuthenticationRequired")
+            raise HttpError(401, "AuthenticationRequired")
         bucket, _, key = path.removeprefix("/").partition("/")
         if unquote(bucket) != self.bucket.name:
-            raise Refusal(404, "NoSuchBucket")
+            raise HttpError(404, "NoSuchBucket")
         return self.bucket.serve(Request(method, unquote(key), query, headers, body))
 
 
@@ -270,8 +270,8 @@ class Handler(BaseHTTPRequestHandler):
         try:
             with self.server.lock:
                 reply = self.server.answer(self.command, self.path, self.headers, body)
-        except Refusal as refusal:
-            reply = refusal.response
+        except HttpError as failed:
+            reply = failed.response
         self.send_response(reply.status)
         for name, value in reply.headers.items():
             self.send_header(name, value)

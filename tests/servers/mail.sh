@@ -61,7 +61,7 @@ service imap-login {
   }
 }
 CONF
-  # It keeps no mail as root. As `nobody` of a user namespace, it needs no privilege and still owns DIR.
+  # Dovecot refuses to run as root. As `nobody` of a user namespace, it still owns DIR.
   spawn dovecot unshare --map-user=nobody --map-group=nogroup "$DOVECOT" -F -c "$DIR/dovecot.conf"
   wait_for http -u "probe:$1" "imap://127.0.0.1:$2/"
 }

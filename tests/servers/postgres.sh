@@ -8,7 +8,7 @@ cmd_up() {
   local bin data port password as_owner=(env -i)
   bin=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
   port=$(free_port) password=$(secret)
-  # It refuses to run as root, and another user may be unable to reach DIR.
+  # PostgreSQL refuses to run as root, and another user may be unable to reach DIR.
   data=$(mktemp -d -t stowbox-postgres.XXXXXX)
   ln -sfn "$data" "$DIR/data"
   if ((EUID == 0)); then

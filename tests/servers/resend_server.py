@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 Json = dict[str, Any]
-Answer = tuple[int, Json | str]
+Response = tuple[int, Json | str]
 
 LOCK = threading.Lock()
 INBOUND: dict[str, str] = {}
@@ -23,11 +23,11 @@ REFUSALS: list[tuple[int, str]] = []
 SENT: dict[str, Json] = {}  # By idempotency key.
 
 
-def error(status: int, name: str) -> Answer:
+def error(status: int, name: str) -> Response:
     return status, {"statusCode": status, "name": name, "message": name.replace("_", " ")}
 
 
-def send(key: str, mail: Json) -> Answer:
+def send(key: str, mail: Json) -> Response:
     if REFUSALS:
         return error(*REFUSALS.pop(0))
     if not all(mail.get(field) for field in ("from", "to", "subject", "text")):
@@ -40,7 +40,7 @@ def send(key: str, mail: Json) -> Answer:
 
 
 class Handler(BaseHTTPRequestHandler):
-    def route(self, body: Json) -> Answer:
+    def route(self, body: Json) -> Response:
         folder, _, name = self.path.rpartition("/")
         login = self.headers["Authorization"]
         if self.path == "/control":

@@ -1,4 +1,4 @@
-"""Stands in front of an S3 server, and takes If-None-Match out of each request.
+"""A proxy for an S3 server, which removes If-None-Match from each request.
 
 Usage: s3_relay.py ENDPOINT SECRET_ACCESS_KEY
 

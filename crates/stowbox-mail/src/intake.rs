@@ -1,4 +1,4 @@
-//! Puts a mail on record once, with its thread and what is to become of it.
+//! Records a received mail exactly once, with its thread and its initial state.
 
 use std::fmt::{self, Display};
 use std::io::Read;
@@ -9,25 +9,25 @@ use serde::Serialize;
 use stowbox_engine::mail::{Incoming, IncomingState, Ledger, Mailbox, Thread};
 use stowbox_engine::{Attempt, Engine, Error, Result, WorkspaceName};
 
-use crate::outbox::Letter;
-use crate::read::{Body, File, Heading, without_envelope};
-use crate::sender::{self, Channel};
-use crate::{found, id_of};
+use crate::outbox::PendingMail;
+use crate::read::{Body, File, Headers, without_envelope};
+use crate::sender::{self, Origin};
+use crate::util::{id_of, if_found};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// A mail whose run failed gets another when it is delivered again, up to this many in all.
-const MOST_RUNS: u32 = 6;
+/// Delivering a failed mail again starts another run, up to this many in all.
+const MAX_RUNS_WITH_REDELIVERY: u32 = 6;
 
-/// What became of a mail that was delivered.
+/// The outcome of delivering a mail.
 #[derive(Debug, Serialize)]
 pub struct Receipt {
     /// The workspace of the agent that got it.
     pub agent: WorkspaceName,
-    /// It had been delivered before, and nothing was changed.
+    /// Whether the mail was a duplicate, in which case nothing changed.
     #[serde(rename = "repeat")]
     pub is_repeat: bool,
-    /// The mail, as it is on record.
+    /// The stored mail.
     #[serde(flatten)]
     pub mail: Incoming,
 }
@@ -43,22 +43,22 @@ impl Display for Receipt {
     }
 }
 
-/// Stores a mail that the machine's own user vouches for, for `agent` or else for each that it is to.
+/// Stores a mail from the local user, with no sender check, for `agent` or else each recipient.
 pub fn receive(engine: &Engine, agent: Option<&str>, input: impl Read) -> Result<Vec<Receipt>> {
     let mut agents = match agent {
         Some(name) => vec![engine.mailbox(name)?],
-        None => crate::agents(engine)?,
+        None => crate::util::agents(engine)?,
     };
     let limit = agents.iter().map(|mailbox| mailbox.settings.max_size.0).max().unwrap_or(0);
     let mut raw = Vec::new();
     input.take(limit + 1).read_to_end(&mut raw).cannot("read the mail")?;
     let (size, raw) = (raw.len(), without_envelope(&raw));
 
-    let heading = Heading::read(raw)?;
+    let headers = Headers::read(raw)?;
     if agents.len() > 1 {
-        let envelope = heading.values("Delivered-To");
+        let envelope = headers.values("Delivered-To");
         agents.retain(|Mailbox { account, .. }| {
-            account.is_recipient_of(&heading.mail)
+            account.is_recipient_of(&headers.mail)
                 || envelope.iter().any(|address| account.is_own_address(address))
         });
     }
@@ -66,28 +66,28 @@ pub fn receive(engine: &Engine, agent: Option<&str>, input: impl Read) -> Result
         return Err(Error::invalid("the mail is not addressed to any agent")
             .with_hint("Name the one that it is for with --to."));
     }
-    agents.iter().map(|mailbox| take(mailbox, raw, size, Channel::Local)).collect()
+    agents.iter().map(|mailbox| ingest(mailbox, raw, size, Origin::Local)).collect()
 }
 
 /// Stores a mail of `size` bytes or more, of which `raw` may be only the start.
-pub(crate) fn take(
+pub(crate) fn ingest(
     mailbox: &Mailbox,
     raw: &[u8],
     size: usize,
-    channel: Channel,
+    origin: Origin,
 ) -> Result<Receipt> {
-    let heading = Heading::read(raw)?;
+    let headers = Headers::read(raw)?;
     let agent = mailbox.account.workspace.clone();
-    let mut mail = heading.mail.clone();
+    let mut mail = headers.mail.clone();
     let identity = mail.message_id.as_ref().map_or(raw, |id| id.as_bytes());
     mail.id = id_of(&[agent.as_str().as_bytes(), mail.from.as_bytes(), identity]);
 
-    let objection = match sender::objection(&mailbox.account, &heading, channel) {
-        None if channel == Channel::Remote => sender::doubt(mailbox, &heading, raw)?,
+    let reason_to_ignore = match sender::reason_to_ignore(&mailbox.account, &headers, origin) {
+        None if origin == Origin::Remote => sender::authentication_failure(mailbox, &headers, raw)?,
         other => other,
     };
     let limit = mailbox.settings.max_size;
-    let body = match objection {
+    let body = match reason_to_ignore {
         Some(reason) => Err((IncomingState::Ignored, reason)),
         None if size as u64 > limit.0 => {
             Err((IncomingState::TooLarge, format!("it is larger than the limit of {limit}")))
@@ -107,7 +107,7 @@ pub(crate) fn take(
     Ok(Receipt { agent, is_repeat, mail })
 }
 
-/// Returns the mail as it now is on record, and whether it was so before.
+/// Returns the stored mail, and whether it was a duplicate.
 fn record(
     mailbox: &Mailbox,
     ledger: &Ledger,
@@ -115,11 +115,13 @@ fn record(
     raw: &[u8],
 ) -> Result<(Incoming, bool)> {
     use IncomingState::{Failed, Ignored, Limited, TooLarge, Waiting};
-    if let Some(old) = found(ledger.incoming(&mail.id))? {
+    if let Some(old) = if_found(ledger.incoming(&mail.id))? {
         // A forged copy must neither displace the real mail nor keep it out.
         match (old.state, mail.state) {
             (Ignored, _) | (Limited | TooLarge, Waiting) => {}
-            (Failed, Waiting) if old.attempts < MOST_RUNS => mail.attempts = old.attempts,
+            (Failed, Waiting) if old.attempts < MAX_RUNS_WITH_REDELIVERY => {
+                mail.attempts = old.attempts
+            }
             _ => return Ok((old, true)),
         }
         mail.thread = old.thread;
@@ -133,9 +135,9 @@ fn record(
     ledger.save_thread(&thread)?;
     mail.thread = Some(thread.id.clone());
     let notice = match over_rate(mailbox, ledger, &mail, &thread)? {
-        Some((reason, occasion)) => {
+        Some((reason, dedup_key)) => {
             (mail.state, mail.reason) = (Limited, Some(reason));
-            Some((occasion, "Please send it again later. You get no further notice until then."))
+            Some((dedup_key, "Please send it again later. You get no further notice until then."))
         }
         None if mail.state == TooLarge => {
             Some((format!("size of {}", mail.id), "Please send a smaller one."))
@@ -143,10 +145,10 @@ fn record(
         None => None,
     };
     match notice.zip(mail.reason.as_ref()) {
-        Some(((occasion, advice), reason)) => {
+        Some(((dedup_key, advice), reason)) => {
             let text =
                 format!("{} has not read your mail: {reason}.\n\n{advice}\n", mailbox.account.name);
-            Letter::reply(mailbox, &mail, &occasion, text).post(ledger)?;
+            PendingMail::reply(mailbox, &mail, &dedup_key, text).enqueue(ledger)?;
         }
         None => ledger.add_content(&mail.id, raw)?,
     }
@@ -166,7 +168,7 @@ fn thread_for(ledger: &Ledger, mail: &Incoming) -> Result<Thread> {
     }))
 }
 
-/// Says which rate the mail is over, and names the period in which its sender is told only once.
+/// Returns the rate limit that the mail exceeds, and a key that limits notices to one a period.
 fn over_rate(
     mailbox: &Mailbox,
     ledger: &Ledger,

@@ -3,30 +3,33 @@
 use stowbox_engine::Result;
 use stowbox_engine::mail::{Account, Mailbox};
 
-use crate::Log;
-use crate::desk::Desk;
+use crate::log::Log;
+use crate::workspace_files::WorkspaceFiles;
 
 const PATH: &str = "/data/MEMORY.md";
 
-/// Returns what an agent remembers, which is nothing before its first mail.
+/// Returns an agent's memory, which is empty before its first mail.
 pub fn memory(mailbox: &Mailbox) -> Result<String> {
-    Desk::new(mailbox, Log::SILENT).text(PATH)
+    WorkspaceFiles::new(mailbox, Log::SILENT).text(PATH)
 }
 
-/// Replaces what an agent remembers.
+/// Replaces an agent's memory.
 pub fn set_memory(mailbox: &Mailbox, text: &str) -> Result<()> {
-    let desk = Desk::new(mailbox, Log::SILENT);
-    desk.set_up()?;
-    desk.write(PATH, text)
+    let workspace = WorkspaceFiles::new(mailbox, Log::SILENT);
+    workspace.set_up()?;
+    workspace.write(PATH, text)
 }
 
-/// Gives the memory its opening sections, unless it has them. What it held becomes its notes.
-pub(crate) fn seed(desk: &Desk, Account { name, address, owner, .. }: &Account) -> Result<()> {
-    let notes = desk.text(PATH)?;
+/// Adds the memory's opening sections if they are missing. Existing text moves under Notes.
+pub(crate) fn seed(
+    workspace: &WorkspaceFiles,
+    Account { name, address, owner, .. }: &Account,
+) -> Result<()> {
+    let notes = workspace.text(PATH)?;
     if notes.lines().any(|line| line.starts_with('#') && line.contains("Identity")) {
         return Ok(());
     }
-    desk.write(
+    workspace.write(
         PATH,
         &format!(
             include_str!("memory.md"),

@@ -1,4 +1,4 @@
-//! Hands mail to an SMTP server.
+//! Sends mail through an SMTP server.
 
 use lettre::address::Envelope;
 use lettre::transport::smtp::authentication::Credentials;
@@ -11,9 +11,9 @@ use secrecy::ExposeSecret;
 use stowbox_engine::mail::{Endpoint, Mailbox, Security};
 use stowbox_engine::{Attempt, Error, Result};
 
-use crate::outbox::Parcel;
+use crate::message::OutgoingMessage;
 
-/// These refuse the login and not the mail, which can go once the password is right.
+/// SMTP codes for a failed login. They count as temporary, since the password can be corrected.
 const LOGIN_REFUSALS: [u16; 4] = [530, 534, 535, 538];
 
 pub(crate) struct Smtp {
@@ -41,15 +41,15 @@ impl Smtp {
         Ok(Self { transport: builder.build(), server: format!("{host}:{port}") })
     }
 
-    pub(crate) fn send(&self, parcel: &Parcel) -> Result<()> {
+    pub(crate) fn send(&self, outgoing: &OutgoingMessage) -> Result<()> {
         let address =
             |text: &String| text.parse::<Address>().cannot(format_args!("write to {text}"));
-        let recipients = parcel.mail.to.iter().chain(&parcel.mail.cc).map(address);
+        let recipients = outgoing.mail.to.iter().chain(&outgoing.mail.cc).map(address);
         let envelope = Envelope::new(
-            Some(address(&parcel.account.address)?),
+            Some(address(&outgoing.account.address)?),
             recipients.collect::<Result<_>>()?,
         );
-        let sent = self.transport.send_raw(&envelope.cannot("address it")?, &compose(parcel));
+        let sent = self.transport.send_raw(&envelope.cannot("address it")?, &compose(outgoing));
         let is_final = sent.as_ref().is_err_and(|error| {
             error.is_permanent()
                 && error.status().is_none_or(|code| !LOGIN_REFUSALS.contains(&code.into()))
@@ -59,8 +59,8 @@ impl Smtp {
     }
 }
 
-fn compose(parcel: &Parcel) -> Vec<u8> {
-    let Parcel { account, mail, body, files } = parcel;
+fn compose(outgoing: &OutgoingMessage) -> Vec<u8> {
+    let OutgoingMessage { account, mail, body, files } = outgoing;
     let bare = |id: &String| id.trim_matches(['<', '>']).to_owned();
     let mut message = MessageBuilder::new()
         .from((account.name.as_str(), account.address.as_str()))
@@ -78,7 +78,7 @@ fn compose(parcel: &Parcel) -> Vec<u8> {
     if !mail.references.is_empty() {
         message = message.references(mail.references.iter().map(bare).collect::<Vec<_>>());
     }
-    for (name, value) in parcel.marks() {
+    for (name, value) in outgoing.auto_reply_headers() {
         message = message.header(name, Raw::new(value));
     }
     for file in *files {

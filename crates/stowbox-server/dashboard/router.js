@@ -3,7 +3,7 @@
 /** @import { Child } from "./ui/dom.js" */
 /** @typedef {{ segments: string[], query: URLSearchParams }} Route */
 /**
- * What a page is given.
+ * The argument of a page builder.
  * @typedef {object} View
  * @property {Route} route
  * @property {AbortSignal} signal Aborts when the page is left.
@@ -42,19 +42,19 @@ function decoded(segment) {
 export function startRouter(outlet, build) {
   let visit = new AbortController();
   /** @type {{ base: string, show: (route: Route) => void } | null} */
-  let staying = null;
+  let nested = null;
 
   function navigate() {
     const route = currentRoute();
-    if (staying && `${location.hash.split("?")[0]}/`.startsWith(`${staying.base}/`)) {
-      return staying.show(route);
+    if (nested && `${location.hash.split("?")[0]}/`.startsWith(`${nested.base}/`)) {
+      return nested.show(route);
     }
     visit.abort();
-    [visit, staying] = [new AbortController(), null];
+    [visit, nested] = [new AbortController(), null];
     const { signal } = visit;
     /** @type {View["stayWithin"]} */
     const stayWithin = (base, show) => {
-      if (!signal.aborted) staying = { base, show };
+      if (!signal.aborted) nested = { base, show };
     };
     scrollTo(0, 0);
     load(outlet, signal, () => build({ route, signal, stayWithin })).then(() => {

@@ -1,4 +1,4 @@
-// What surrounds every page: the navigation, the account and the keyboard's shortcuts.
+// The frame around every page: the navigation, the account and the keyboard shortcuts.
 
 /** @import { IconName } from "./ui/icons.js" */
 
@@ -69,15 +69,15 @@ function navigation() {
 
 function account() {
   const { name, project, version } = session.me ?? {};
-  const look = { kind: "ghost", iconOnly: true };
-  const theme = button("Switch between light and dark", { ...look, icon: "moon" }, toggleTheme);
+  const style = { kind: "ghost", iconOnly: true };
+  const theme = button("Switch between light and dark", { ...style, icon: "moon" }, toggleTheme);
   theme.append(icon("sun"));
   return h(
     "div",
     "account",
     h("div", "grow", h("div", "", name), h("div", "muted", project ?? `Version ${version}`)),
     theme,
-    button("Sign out", { ...look, icon: "signOut" }, signOut),
+    button("Sign out", { ...style, icon: "signOut" }, signOut),
   );
 }
 

@@ -1,4 +1,4 @@
-//! Who is asking. A handler reaches the engine only through its [`Caller`].
+//! Authentication. A handler reaches the engine only through its [`Caller`].
 
 use axum::extract::FromRequestParts;
 use axum::http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
@@ -6,12 +6,12 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
 use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result};
 
-use crate::api::PREFIX;
+use crate::problem::Problem;
 use crate::revocation::Grant;
-use crate::wire::TOKEN_SUBPROTOCOL;
-use crate::{Problem, Server};
+use crate::state::Server;
+use crate::wire::{API_PREFIX, TOKEN_SUBPROTOCOL};
 
-/// The holder of a valid token, which is a full one unless the method only reads.
+/// The holder of a valid token. A read-only token passes only for safe HTTP methods.
 #[derive(Clone)]
 pub(crate) struct Caller {
     engine: Engine,
@@ -19,7 +19,7 @@ pub(crate) struct Caller {
 }
 
 /// The holder of any valid token, for a `POST` that changes nothing.
-pub(crate) struct Reader(pub(crate) Caller);
+pub(crate) struct AnyCaller(pub(crate) Caller);
 
 impl Caller {
     /// Finds the caller whose token has this value.
@@ -34,17 +34,17 @@ impl Caller {
         .await
     }
 
-    /// Returns the engine that keeps within this caller's bounds. Its calls block.
+    /// Returns the engine, limited to this caller's permissions. Its calls block.
     pub(crate) fn engine(&self) -> &Engine {
         &self.engine
     }
 
-    /// Returns what tells whether the token is still good.
+    /// Returns the handle that signals the token's revocation.
     pub(crate) fn grant(&self) -> &Grant {
         &self.grant
     }
 
-    /// Does `work` on a thread that may block. It goes on if the request is dropped.
+    /// Runs `work` on a blocking thread. The work continues if the request is dropped.
     pub(crate) async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
@@ -54,7 +54,7 @@ impl Caller {
     }
 }
 
-/// Does `work` on a thread that may block.
+/// Runs `work` on a blocking thread.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -65,7 +65,7 @@ impl FromRequestParts<Server> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Problem> {
-        let Reader(caller) = Reader::from_request_parts(parts, server).await?;
+        let AnyCaller(caller) = AnyCaller::from_request_parts(parts, server).await?;
         if !parts.method.is_safe() {
             caller.engine.check_may_write()?;
         }
@@ -73,7 +73,7 @@ impl FromRequestParts<Server> for Caller {
     }
 }
 
-impl FromRequestParts<Server> for Reader {
+impl FromRequestParts<Server> for AnyCaller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Problem> {
@@ -88,9 +88,9 @@ impl FromRequestParts<Server> for Reader {
                     "Send `Authorization: Bearer TOKEN`. `stowbox token create NAME` makes one.",
                 )
             })?;
-        let (engine, subject) = (server.engine.clone(), format!("{PREFIX}{rest}"));
+        let (engine, subject) = (server.engine.clone(), format!("{API_PREFIX}{rest}"));
         let redeem = move || {
-            // A download that starts within the ticket's minute may take longer than that.
+            // The ticket's expiry is not enforced further: a download may outlast it.
             let (token, _) = engine.redeem_ticket(&ticket, &subject)?;
             Ok(Caller { engine: grant.admit(&engine, token), grant })
         };
@@ -104,7 +104,7 @@ fn token_in(headers: &HeaderMap) -> Option<&str> {
     let bearer = text(AUTHORIZATION)
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    // A browser's WebSocket can set no other header.
+    // A browser's WebSocket cannot set `Authorization`, so it sends the token as a subprotocol.
     let offered = || {
         text(SEC_WEBSOCKET_PROTOCOL)?
             .split(',')

@@ -1,4 +1,4 @@
-//! Connections that the server can close from outside, whatever their handlers are waiting for.
+//! Connections that the server can close at any time, whatever their handlers are waiting for.
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -13,17 +13,23 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::DropGuard;
 
 /// Accepts [`Socket`]s.
-pub(crate) struct Listener(pub(crate) TcpListener);
+pub(crate) struct SocketListener(pub(crate) TcpListener);
 
-impl serve::Listener for Listener {
+impl serve::Listener for SocketListener {
     type Io = Socket;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Socket, SocketAddr) {
         let (stream, address) = serve::Listener::accept(&mut self.0).await;
-        // Events and keystrokes are small, and must not wait for more.
+        // Nagle's algorithm would delay events and keystrokes, which are small.
         let _ = stream.set_nodelay(true);
-        (Socket(Arc::new(Mutex::new(State { stream: Some(stream), ..State::default() }))), address)
+        (
+            Socket(Arc::new(Mutex::new(SocketState {
+                stream: Some(stream),
+                ..SocketState::default()
+            }))),
+            address,
+        )
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -32,10 +38,10 @@ impl serve::Listener for Listener {
 }
 
 /// A TCP stream whose reads and writes fail once its [`Connection`] has been reset.
-pub(crate) struct Socket(Arc<Mutex<State>>);
+pub(crate) struct Socket(Arc<Mutex<SocketState>>);
 
 #[derive(Default)]
-struct State {
+struct SocketState {
     stream: Option<TcpStream>,
     /// The tasks that last waited to read and to write. A closed stream wakes neither.
     waiting: [Option<Waker>; 2],
@@ -43,17 +49,17 @@ struct State {
 }
 
 #[derive(Clone, Copy)]
-enum Side {
+enum Direction {
     Read,
     Write,
 }
 
 /// A request's handle on its socket. It does not keep the socket open.
 #[derive(Clone)]
-pub(crate) struct Connection(Weak<Mutex<State>>);
+pub(crate) struct Connection(Weak<Mutex<SocketState>>);
 
-impl Connected<IncomingStream<'_, Listener>> for Connection {
-    fn connect_info(incoming: IncomingStream<'_, Listener>) -> Self {
+impl Connected<IncomingStream<'_, SocketListener>> for Connection {
+    fn connect_info(incoming: IncomingStream<'_, SocketListener>) -> Self {
         Self(Arc::downgrade(&incoming.io().0))
     }
 }
@@ -66,10 +72,10 @@ impl Connection {
         }
     }
 
-    /// Closes the socket at once. What a stalled reader has not yet taken is dropped.
+    /// Closes the socket at once with a TCP reset, dropping any unsent data.
     pub(crate) fn reset(&self) {
         let Some(state) = self.0.upgrade() else { return };
-        let State { stream, waiting, .. } = std::mem::take(&mut *lock(&state));
+        let SocketState { stream, waiting, .. } = std::mem::take(&mut *lock(&state));
         drop(stream.map(|stream| stream.set_zero_linger()));
         waiting.into_iter().flatten().for_each(Waker::wake);
     }
@@ -78,7 +84,7 @@ impl Connection {
 impl Socket {
     fn poll<T>(
         &self,
-        side: Side,
+        direction: Direction,
         context: &mut Context,
         operation: impl FnOnce(Pin<&mut TcpStream>, &mut Context) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
@@ -86,7 +92,7 @@ impl Socket {
         let stream = state.stream.as_mut().ok_or(io::ErrorKind::ConnectionAborted)?;
         let outcome = operation(Pin::new(stream), context);
         if outcome.is_pending() {
-            state.waiting[side as usize] = Some(context.waker().clone());
+            state.waiting[direction as usize] = Some(context.waker().clone());
         }
         outcome
     }
@@ -98,7 +104,7 @@ impl AsyncRead for Socket {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        self.poll(Side::Read, context, |stream, context| stream.poll_read(context, buffer))
+        self.poll(Direction::Read, context, |stream, context| stream.poll_read(context, buffer))
     }
 }
 
@@ -108,7 +114,7 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll(Side::Write, context, |stream, context| stream.poll_write(context, bytes))
+        self.poll(Direction::Write, context, |stream, context| stream.poll_write(context, bytes))
     }
 
     fn poll_write_vectored(
@@ -116,7 +122,7 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        self.poll(Side::Write, context, |stream, context| {
+        self.poll(Direction::Write, context, |stream, context| {
             stream.poll_write_vectored(context, slices)
         })
     }
@@ -126,14 +132,14 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.poll(Side::Write, context, AsyncWrite::poll_flush)
+        self.poll(Direction::Write, context, AsyncWrite::poll_flush)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.poll(Side::Write, context, AsyncWrite::poll_shutdown)
+        self.poll(Direction::Write, context, AsyncWrite::poll_shutdown)
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+fn lock(state: &Mutex<SocketState>) -> MutexGuard<'_, SocketState> {
     state.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,7 @@
 //! Serves the dashboard's own files, which hold no data and so need no token.
 //!
-//! The policy lets a page run these scripts alone, talk to this server alone, and never turn a
-//! string into markup. All else that the dashboard shows comes through the REST API.
+//! The Content Security Policy lets a page run only these scripts, talk only to this server, and
+//! never turn a string into markup. All data comes through the REST API.
 
 use axum::Router;
 use axum::extract::Path;
@@ -23,7 +23,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self';
     img-src 'self' blob:; base-uri 'none'; form-action 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 const PAGE_POLICY: &str = "style-src 'self'; frame-src 'self'; frame-ancestors 'none'";
-/// xterm.js writes style sheets as it goes, so it has a frame to itself.
+/// xterm.js needs inline styles, so it runs in its own frame with a looser policy.
 const TERMINAL: &str = "terminal/index.html";
 const TERMINAL_POLICY: &str = "style-src 'self' 'unsafe-inline'; frame-ancestors 'self'";
 
@@ -44,7 +44,7 @@ fn serve(path: &str, request: &HeaderMap) -> Response {
         (header::CONTENT_TYPE, asset.media_type),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "same-origin"),
-        // The browser asks each time, so that an upgrade never meets old modules.
+        // The browser revalidates each time, so that it loads no stale module after an upgrade.
         (header::CACHE_CONTROL, "no-cache"),
         (header::ETAG, asset.etag),
     ];

@@ -1,6 +1,6 @@
-//! Reads the rest of a request that was answered early, as a refused one is.
+//! Drains the unread body of a request that was answered early, such as a rejected one.
 //!
-//! hyper would close its connection without a word, under the client's next request.
+//! Otherwise hyper closes the connection silently, and the client's next request on it fails.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -11,9 +11,9 @@ use axum::extract::Request;
 use hyper::body::{Frame, SizeHint};
 use tokio::runtime::Handle;
 
-/// Past either, a new connection is cheaper.
-const MOST_BYTES: usize = 256 << 10;
-const PATIENCE: Duration = Duration::from_secs(5);
+/// Past this size or `DRAIN_TIMEOUT`, a new connection is cheaper than draining.
+const MAX_BYTES: usize = 256 << 10;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn drain_on_drop(request: Request) -> Request {
     request.map(|body| Body::new(Drained { body, runtime: Handle::current() }))
@@ -47,8 +47,8 @@ impl HttpBody for Drained {
 impl Drop for Drained {
     fn drop(&mut self) {
         if !self.body.is_end_stream() {
-            let rest = to_bytes(std::mem::take(&mut self.body), MOST_BYTES);
-            self.runtime.spawn(async { tokio::time::timeout(PATIENCE, rest).await });
+            let rest = to_bytes(std::mem::take(&mut self.body), MAX_BYTES);
+            self.runtime.spawn(async { tokio::time::timeout(DRAIN_TIMEOUT, rest).await });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! axum's extractors, with refusals that are [`Problem`]s.
+//! axum's extractors, with rejections that are [`Problem`]s.
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request, WebSocketUpgrade};
@@ -9,12 +9,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stowbox_engine::Error;
 
-use crate::Problem;
+use crate::problem::Problem;
 use crate::wire::SUBPROTOCOL;
 
-/// The most that a body which is read whole may hold.
-pub(crate) const LARGEST_BODY: usize = 32 << 20;
-const LARGEST_MESSAGE: usize = LARGEST_BODY;
+/// The size limit of a buffered request body.
+pub(crate) const MAX_BODY_BYTES: usize = 32 << 20;
+const MAX_MESSAGE_BYTES: usize = MAX_BODY_BYTES;
 
 /// A JSON body, whatever its `Content-Type` says.
 pub(crate) struct Json<T>(pub(crate) T);
@@ -23,14 +23,16 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        let body = Bytes::from_request(request, state).await.map_err(|refusal| {
-            match refusal.status() {
-                status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                    refused(status, format!("the body is over the limit of {LARGEST_BODY} bytes"))
+        let body =
+            Bytes::from_request(request, state).await.map_err(|rejection| {
+                match rejection.status() {
+                    status @ StatusCode::PAYLOAD_TOO_LARGE => rejected(
+                        status,
+                        format!("the body is over the limit of {MAX_BODY_BYTES} bytes"),
+                    ),
+                    status => rejected(status, rejection.body_text()),
                 }
-                status => refused(status, refusal.body_text()),
-            }
-        })?;
+            })?;
         Ok(Self(read_json(&body)?))
     }
 }
@@ -42,7 +44,7 @@ pub(crate) fn read_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
         text => text,
     };
     let read = axum::Json::from_bytes(text);
-    read.map(|read| read.0).map_err(|refusal| Error::invalid(refusal.body_text()))
+    read.map(|read| read.0).map_err(|rejection| Error::invalid(rejection.body_text()))
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {
@@ -60,7 +62,7 @@ macro_rules! from_parts {
 
             async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
                 let read = axum::extract::$name::from_request_parts(parts, state).await;
-                read.map(|read| Self(read.0)).map_err(|refusal| refused(refusal.status(), refusal.body_text()))
+                read.map(|read| Self(read.0)).map_err(|rejection| rejected(rejection.status(), rejection.body_text()))
             }
         }
     )*};
@@ -77,16 +79,16 @@ impl<S: Send + Sync> FromRequestParts<S> for Upgrade {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         match WebSocketUpgrade::from_request_parts(parts, state).await {
             Ok(upgrade) => {
-                Ok(Self(upgrade.protocols([SUBPROTOCOL]).max_message_size(LARGEST_MESSAGE)))
+                Ok(Self(upgrade.protocols([SUBPROTOCOL]).max_message_size(MAX_MESSAGE_BYTES)))
             }
-            Err(refusal) => Err(refused(
+            Err(rejection) => Err(rejected(
                 StatusCode::BAD_REQUEST,
-                format!("this is a WebSocket: {}", refusal.body_text()),
+                format!("this is a WebSocket: {}", rejection.body_text()),
             )),
         }
     }
 }
 
-fn refused(status: StatusCode, message: String) -> Problem {
+fn rejected(status: StatusCode, message: String) -> Problem {
     Problem::new(status, Error::invalid(message))
 }

@@ -1,6 +1,6 @@
-//! Keeps other sites' pages out: by a foreign `Host`, as DNS rebinding gives, or across origins.
+//! Rejects DNS rebinding (an unknown `Host`) and cross-site requests.
 //!
-//! Tokens never travel by themselves, as a cookie would, so this is a second line.
+//! This is defence in depth: tokens are not cookies, so a browser never sends one by itself.
 
 use std::net::IpAddr;
 
@@ -12,9 +12,10 @@ use axum::middleware::Next;
 use axum::response::Response;
 use stowbox_engine::{Error, Result};
 
-use crate::{Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
-/// What a response has unless its handler says otherwise.
+/// Security headers for every response whose handler does not set them.
 const DEFAULT_HEADERS: [(HeaderName, &str); 4] = [
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (header::CACHE_CONTROL, "no-store"),
@@ -43,7 +44,7 @@ fn host_of<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> Option<&'a str> {
     uri.authority().map(Authority::as_str).or_else(named)
 }
 
-/// Returns the same, if it is well formed.
+/// Returns the request's `HOST[:PORT]`, if it is well formed.
 pub(crate) fn authority_of(uri: &Uri, headers: &HeaderMap) -> Option<Authority> {
     host_of(uri, headers)?.parse().ok()
 }
@@ -51,7 +52,7 @@ pub(crate) fn authority_of(uri: &Uri, headers: &HeaderMap) -> Option<Authority> 
 fn check_host(host: &str, known: &[String]) -> Result<()> {
     let authority = host.parse::<Authority>().ok().filter(|_| !host.contains('@'));
     let name = authority.as_ref().map_or("", |authority| authority.host().trim_end_matches('.'));
-    // No DNS answer can make an address the name of another site.
+    // An IP address is always allowed, since DNS rebinding needs a name.
     let is_address = name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     let mut names = known.iter().map(String::as_str).chain(["localhost"]);
     if is_address || names.any(|known| known.eq_ignore_ascii_case(name)) {

@@ -1,4 +1,4 @@
-//! The life of a server: it binds, serves, and leaves its sandboxes running when it is told to end.
+//! A server's life cycle: bind, serve and shut down. Sandboxes keep running after shutdown.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
@@ -8,32 +8,33 @@ use stowbox_engine::{Attempt, Engine, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::connection::{Connection, Listener};
+use crate::connection::{Connection, SocketListener};
 use crate::private::{self, PrivateToken};
-use crate::{Server, chores, router};
+use crate::state::Server;
+use crate::{background, router};
 
-/// How long the requests that are under way get to end. Streams are then cut, and resume.
+/// How long requests in flight get at shutdown. Streams are then cut, and their clients resume.
 const GRACE: Duration = Duration::from_secs(2);
-/// Each open stream or command waits on a thread.
-const MOST_THREADS: usize = 8192;
+/// The limit is high, since each open stream or command blocks a thread.
+const MAX_THREADS: usize = 8192;
 
-/// A server that has its port, and answers nothing yet.
-pub struct Listening {
+/// A server that has bound its port, and is not yet serving.
+pub struct BoundServer {
     server: Server,
     listener: TcpListener,
 }
 
-/// What a server tells its operator when it starts.
+/// The information that a server prints at start-up.
 #[derive(Serialize)]
-pub struct Greeting {
-    /// Where it is.
+pub struct StartupInfo {
+    /// The server's URL.
     pub url: String,
     /// A link that signs a browser in, if there was no token yet.
     pub sign_in: Option<String>,
 }
 
-impl Listening {
-    /// Takes `address`, or else the one in the settings.
+impl BoundServer {
+    /// Binds `address`, or else the address in the settings.
     pub fn bind(engine: Engine, address: Option<SocketAddr>) -> Result<Self> {
         let engine = engine.for_server()?;
         let address = address.unwrap_or(engine.server_settings().listen);
@@ -43,7 +44,7 @@ impl Listening {
         Ok(Self { server: Server::new(engine, None), listener })
     }
 
-    /// Takes a free port of the loopback, to serve only the program that is given the returned token.
+    /// Binds a free loopback port for a private server, and returns its only token too.
     pub fn bind_private(engine: Engine) -> Result<(Self, String)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("find a free port")?;
         let token = PrivateToken::new()?;
@@ -51,7 +52,7 @@ impl Listening {
         Ok((Self { server: Server::new(engine, Some(token)), listener }, value))
     }
 
-    /// Returns where it is.
+    /// Returns the server's URL.
     pub fn url(&self) -> Result<String> {
         let mut address = self.listener.local_addr().cannot("find the server's port")?;
         if address.ip().is_unspecified() {
@@ -60,11 +61,11 @@ impl Listening {
         Ok(format!("http://{address}"))
     }
 
-    /// Makes the first token, if there is none.
-    pub fn greeting(&self) -> Result<Greeting> {
+    /// Returns the start-up information, creating the first token if none exists.
+    pub fn startup_info(&self) -> Result<StartupInfo> {
         let url = self.url()?;
         let first = self.server.engine.create_first_token()?;
-        Ok(Greeting { sign_in: first.map(|first| format!("{url}/#token={}", first.token)), url })
+        Ok(StartupInfo { sign_in: first.map(|first| format!("{url}/#token={}", first.token)), url })
     }
 
     /// Serves until INT or TERM.
@@ -72,36 +73,36 @@ impl Listening {
         if self.server.private.is_none() {
             let address = self.listener.local_addr().cannot("find the server's port")?;
             self.server.engine.attend_to_pods(address)?;
-            chores::start(&self.server)?;
+            background::start(&self.server)?;
         }
         let runtime = tokio::runtime::Builder::new_multi_thread()
-            .max_blocking_threads(MOST_THREADS)
+            .max_blocking_threads(MAX_THREADS)
             .enable_all()
             .build()
             .cannot("start the server")?;
-        let served = runtime.block_on(self.answer()).cannot("serve");
+        let served = runtime.block_on(self.serve_requests()).cannot("serve");
         runtime.shutdown_background();
         served
     }
 
-    async fn answer(self) -> std::io::Result<()> {
+    async fn serve_requests(self) -> std::io::Result<()> {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         self.listener.set_nonblocking(true)?;
-        let listener = Listener(tokio::net::TcpListener::from_std(self.listener)?);
-        let (ending, is_private) = (CancellationToken::new(), self.server.private.is_some());
+        let listener = SocketListener(tokio::net::TcpListener::from_std(self.listener)?);
+        let (shutdown, is_private) = (CancellationToken::new(), self.server.private.is_some());
         let service =
             router::router(&self.server).into_make_service_with_connect_info::<Connection>();
-        let serving =
-            axum::serve(listener, service).with_graceful_shutdown(ending.clone().cancelled_owned());
+        let serving = axum::serve(listener, service)
+            .with_graceful_shutdown(shutdown.clone().cancelled_owned());
         let serving = tokio::spawn(serving.into_future());
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
-            () = private::abandoned(), if is_private => {}
+            () = private::stdin_closed(), if is_private => {}
         }
-        tracing::info!("ending; sandboxes go on");
-        ending.cancel();
+        tracing::info!("shutting down; sandboxes keep running");
+        shutdown.cancel();
         let _ = tokio::time::timeout(GRACE, serving).await;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What every operation of the OpenAPI document has in common.
+//! The parts of the OpenAPI document that no single route declares.
 
 use serde_json::{Value, json};
 use utoipa::OpenApi;
@@ -14,7 +14,7 @@ const OPEN_PATHS: [&str; 1] = ["/healthz"];
 )]
 pub(crate) struct Base;
 
-/// Adds the token and the errors to each operation.
+/// Adds the security scheme and the error response to each operation.
 pub(crate) fn complete(document: &utoipa::openapi::OpenApi) -> Value {
     let mut document = json!(document);
     document["components"]["securitySchemes"] =

@@ -1,8 +1,8 @@
-//! A server for the one program that starts it, such as the SDK where there is no other.
+//! `serve --private`: a server only for the program that starts it, such as the SDK.
 //!
-//! That program could run `stowbox` itself, so its token has the user's own rights. The token is never
-//! stored, and no other is taken: the server has REST alone, with no tickets or previews. It does no
-//! chores, and ends when its stdin closes.
+//! That program could run `stowbox` itself, so its token has the user's own rights. The token is
+//! never stored, and no other is accepted. The server has only the REST API, with no tickets,
+//! previews or background jobs, and ends when its stdin closes.
 
 use std::sync::Arc;
 
@@ -30,6 +30,6 @@ impl PrivateToken {
 }
 
 /// Returns when the program has closed our stdin, or died.
-pub(crate) async fn abandoned() {
+pub(crate) async fn stdin_closed() {
     let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
 }

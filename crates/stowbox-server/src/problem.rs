@@ -15,9 +15,9 @@ pub(crate) struct Problem {
     status: u16,
     /// The name of that status.
     title: String,
-    /// The sort of failure.
+    /// The kind of failure.
     kind: ErrorKind,
-    /// The same, under the name that clients of the Files API read.
+    /// The same as `kind`, under the name that clients of the Files API read.
     error: ErrorKind,
     /// What failed, and on which input.
     message: String,
@@ -35,13 +35,13 @@ impl Problem {
         StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
-    /// For work that depends on what the caller named, such as a repository or a program: if that
-    /// fails, the fault is not the server's. A temporary failure stays one, so that the caller tries again.
+    /// Turns 500 into 422, for work that can fail because of the caller's input, such as a
+    /// repository or a program. A temporary failure keeps its status, so that the caller retries.
     pub(crate) fn unprocessable(self) -> Self {
         if self.status() != StatusCode::INTERNAL_SERVER_ERROR {
             return self;
         }
-        // It may be the server's fault after all, as with a disk that fails.
+        // The error is still logged, since the cause may be the server's, such as a failing disk.
         tracing::warn!("{}", self.message);
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, self.into())
     }

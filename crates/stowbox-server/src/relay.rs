@@ -1,4 +1,4 @@
-//! Carries an [`Order`] over a WebSocket: its input, its output, signals and its end.
+//! Runs an [`Order`] for a WebSocket client, relaying its input, output, signals and result.
 
 use std::fs::File;
 use std::io::Write;
@@ -12,43 +12,43 @@ use stowbox_engine::living::{SIGHUP, SIGKILL};
 use stowbox_engine::{Order, RunId, Steering, Stream, Update, WindowSize};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Caller;
+use crate::caller::Caller;
 use crate::wire::{FromClient, FromServer, INPUT_WINDOW};
 
-/// How long a command has to answer the hang-up.
+/// How long a command has between `SIGHUP` and `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(3);
-/// How long a run waits for its client. One that has died looks like one whose connection dropped.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a run waits for its client to reconnect. A dead client looks like a dropped connection.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(700);
 const BACKLOG: usize = 32;
 
-/// What there is to tell the client.
-pub(crate) enum Said {
+/// A message for the client, before it is encoded.
+pub(crate) enum Outbound {
     Output(Stream, Vec<u8>),
     Other(FromServer),
 }
 
-/// Carries `order` out, and tells the client what `word` makes of each thing that there is to tell.
+/// Runs `order`, and sends the client each message as `encode` formats it.
 pub(crate) async fn relay(
     socket: WebSocket,
     caller: Caller,
     order: Order,
-    word: fn(Said) -> Option<Message>,
+    encode: fn(Outbound) -> Option<Message>,
 ) {
     let (is_unattended, is_command) = (order.is_unattended(), matches!(order, Order::Exec(..)));
     let (can_resume, mut admitted) = (matches!(order, Order::Run(..)), None);
     let (steering, terminal) = (Steering::default(), Arc::<Mutex<Option<File>>>::default());
-    let (input, pieces) = mpsc::channel(INPUT_WINDOW);
-    let mut said = start(&caller, order, &steering, Arc::clone(&terminal), pieces);
+    let (input, chunks) = mpsc::channel(INPUT_WINDOW);
+    let mut outbound = start(&caller, order, &steering, Arc::clone(&terminal), chunks);
     let (mut to_client, mut from_client) = socket.split();
 
-    let telling = async {
-        while let Some(next) = said.recv().await {
-            if let Said::Other(FromServer::Admitted(id)) = &next {
+    let sending = async {
+        while let Some(next) = outbound.recv().await {
+            if let Outbound::Other(FromServer::Admitted(id)) = &next {
                 admitted = Some(id.clone());
             }
-            let is_last = matches!(next, Said::Other(FromServer::Ended(_)));
-            if let Some(message) = word(next) {
+            let is_last = matches!(next, Outbound::Other(FromServer::Ended(_)));
+            if let Some(message) = encode(next) {
                 to_client.send(message).await?;
             }
             if is_last {
@@ -57,9 +57,10 @@ pub(crate) async fn relay(
         }
         to_client.close().await
     };
-    // Only the client ends the input. After a dropped connection, a part would pass for the whole.
+    // Only `EndOfInput` closes stdin, so that input cut by a dropped connection is not taken as
+    // whole.
     let (mut input, mut has_had_input) = (Some(input), false);
-    let listening = async {
+    let receiving = async {
         while let Some(Ok(message)) = from_client.next().await {
             match (message, &input) {
                 (Message::Binary(bytes), Some(input)) => {
@@ -84,12 +85,12 @@ pub(crate) async fn relay(
         true
     };
     let is_cut_off = tokio::select! {
-        told = telling => told.is_err(),
-        is_cut_off = listening => is_cut_off,
+        sent = sending => sent.is_err(),
+        is_cut_off = receiving => is_cut_off,
         _ = caller.grant().ended() => true,
     };
     drop((to_client, from_client));
-    // An agent that knows its task is not ended because a laptop went to sleep.
+    // An unattended agent run continues when its connection drops, as when a laptop sleeps.
     if !is_cut_off || is_unattended {
         return;
     }
@@ -97,30 +98,30 @@ pub(crate) async fn relay(
     let lacks_input = has_had_input && input.is_some() && !has_terminal;
     if let Some(id) = admitted.filter(|_| can_resume && !lacks_input) {
         tokio::select! {
-            () = ended(&mut said) => return,
+            () = ended(&mut outbound) => return,
             () = abandoned(&caller, &id) => {}
             _ = caller.grant().ended() => {}
         }
     }
     steering.signal(SIGHUP);
-    if is_command && tokio::time::timeout(GRACE, ended(&mut said)).await.is_err() {
+    if is_command && tokio::time::timeout(GRACE, ended(&mut outbound)).await.is_err() {
         steering.signal(SIGKILL);
     }
-    ended(&mut said).await;
+    ended(&mut outbound).await;
 }
 
-/// Waits for the order's end. A client that comes back reads the log, so what is said can go.
-async fn ended(said: &mut mpsc::Receiver<Said>) {
-    while said.recv().await.is_some() {}
+/// Discards messages until the work ends. A client that reconnects reads the log instead.
+async fn ended(outbound: &mut mpsc::Receiver<Outbound>) {
+    while outbound.recv().await.is_some() {}
 }
 
 /// Returns once a run has gone too long without a client.
 async fn abandoned(caller: &Caller, id: &RunId) {
     let mut last_seen = Instant::now();
-    while last_seen.elapsed() < PATIENCE {
+    while last_seen.elapsed() < RECONNECT_TIMEOUT {
         tokio::time::sleep(POLL_INTERVAL).await;
         let id = id.clone();
-        // While the database is away, no client can come back.
+        // A database error counts as attended, since no client can reconnect during an outage.
         if caller.call(move |engine| engine.is_attended(&id)).await.unwrap_or(true) {
             last_seen = Instant::now();
         }
@@ -132,25 +133,26 @@ fn start(
     order: Order,
     steering: &Steering,
     terminal: Arc<Mutex<Option<File>>>,
-    pieces: mpsc::Receiver<Bytes>,
-) -> mpsc::Receiver<Said> {
+    chunks: mpsc::Receiver<Bytes>,
+) -> mpsc::Receiver<Outbound> {
     let (sender, receiver) = mpsc::channel(BACKLOG);
     let (give_input, given) = oneshot::channel();
     let (engine, steering, acknowledge) =
         (caller.engine().clone(), steering.clone(), sender.downgrade());
     tokio::task::spawn_blocking(move || {
-        given.blocking_recv().map(|input| feed(input, pieces, &acknowledge))
+        given.blocking_recv().map(|input| feed(input, chunks, &acknowledge))
     });
     tokio::task::spawn_blocking(move || {
         let give_input = Mutex::new(Some(give_input));
         let outcome = engine.carry_out(order, &steering, &|attempt, update| {
-            let said = match update {
+            let outbound = match update {
                 Update::Output(stream, bytes) => {
-                    return drop(sender.blocking_send(Said::Output(stream, bytes)));
+                    return drop(sender.blocking_send(Outbound::Output(stream, bytes)));
                 }
                 Update::Input(input) => {
                     let give = give_input.lock().unwrap_or_else(PoisonError::into_inner).take();
-                    // A second handle on a pipe would keep it from ending.
+                    // Only a terminal is cloned: a second handle on a pipe would prevent its end of
+                    // file.
                     let own = WindowSize::of(&input).and_then(|_| input.try_clone().ok());
                     *terminal.lock().unwrap_or_else(PoisonError::into_inner) = own;
                     drop(give.map(|give| give.send(input)));
@@ -159,20 +161,24 @@ fn start(
                 Update::Admitted(id) => FromServer::Admitted(id),
                 Update::Event(event) => FromServer::Event(attempt, event),
                 Update::Note(note) => FromServer::Note(attempt, note),
-                Update::Headway(headway) => FromServer::Headway(headway),
+                Update::Headway(progress) => FromServer::Headway(progress),
             };
-            let _ = sender.blocking_send(Said::Other(said));
+            let _ = sender.blocking_send(Outbound::Other(outbound));
         });
-        let _ = sender.blocking_send(Said::Other(FromServer::Ended(outcome)));
+        let _ = sender.blocking_send(Outbound::Other(FromServer::Ended(outcome)));
     });
     receiver
 }
 
-fn feed(mut input: File, mut pieces: mpsc::Receiver<Bytes>, acknowledge: &mpsc::WeakSender<Said>) {
-    while let Some(piece) = pieces.blocking_recv()
-        && input.write_all(&piece).is_ok()
+fn feed(
+    mut input: File,
+    mut chunks: mpsc::Receiver<Bytes>,
+    acknowledge: &mpsc::WeakSender<Outbound>,
+) {
+    while let Some(chunk) = chunks.blocking_recv()
+        && input.write_all(&chunk).is_ok()
         && let Some(acknowledge) = acknowledge.upgrade()
     {
-        let _ = acknowledge.blocking_send(Said::Other(FromServer::Taken));
+        let _ = acknowledge.blocking_send(Outbound::Other(FromServer::Taken));
     }
 }

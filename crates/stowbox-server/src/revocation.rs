@@ -1,7 +1,7 @@
-//! Closes what a token holds open, once that token is revoked or its link expires.
+//! Closes a token's open connections when the token is revoked or its link expires.
 //!
-//! Every request gets a [`Grant`], through which it is let in. One query serves all of them, and
-//! the connection itself is closed, so no route has to look for a revocation.
+//! Every request is authorized through a [`Grant`]. One periodic query checks all of them, and the
+//! connection itself is closed, so no route has to check for revocation.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -21,9 +21,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::connection::Connection;
 
-/// With [`GRACE`], this keeps the promise of two seconds.
+/// With [`GRACE`], this closes a connection within the documented two seconds.
 pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(400);
-/// How long a stream has to tell its reader why it ends.
+/// How long a stream gets to send its reader the error before the connection is reset.
 const GRACE: Duration = Duration::from_millis(500);
 
 /// The tokens that requests are using, each with the signal that ends one such request.
@@ -31,9 +31,9 @@ const GRACE: Duration = Duration::from_millis(500);
 pub(crate) struct TokensInUse(Mutex<Vec<(Token, Weak<CancellationToken>)>>);
 
 impl TokensInUse {
-    /// Ends the requests whose token is no longer stored. An idle server asks nothing.
+    /// Ends the requests whose token is no longer stored. An idle server makes no query.
     pub(crate) fn end_revoked(&self, engine: &Engine) {
-        // This comes before the query, which would not show a token that is made meanwhile.
+        // The list is copied before the query, or a token created in between would look revoked.
         let in_use = {
             let mut all = self.lock();
             all.retain(|(_, ended)| ended.strong_count() > 0);
@@ -42,7 +42,7 @@ impl TokensInUse {
         if in_use.is_empty() {
             return;
         }
-        // A database that does not answer has revoked nothing.
+        // A database outage must not end every request.
         let Ok(stored) = engine.tokens() else { return };
         let stored: HashMap<_, _> = stored.iter().map(|token| (&token.name, token)).collect();
         let revoked = in_use.iter().filter(|(token, _)| stored.get(&token.name) != Some(&token));
@@ -54,20 +54,20 @@ impl TokensInUse {
     }
 }
 
-/// Ties one request's connection to the token that lets it in.
+/// Ties one request's connection to the token that authorized it.
 #[derive(Clone)]
 pub(crate) struct Grant {
     in_use: Arc<TokensInUse>,
     connection: Connection,
     runtime: Handle,
-    /// The token has been revoked, or has expired.
+    /// Cancelled when the token is revoked or expires.
     ended: Arc<CancellationToken>,
-    /// The request no longer has the connection.
+    /// Cancelled when the request no longer uses the connection.
     released: CancellationToken,
 }
 
 impl Grant {
-    /// Returns the one that [`attach_grant`] gave to a request.
+    /// Returns the grant that [`attach_grant`] gave to a request.
     pub(crate) fn of(extensions: &Extensions) -> Result<Self> {
         let missing = || Error::new(ErrorKind::Failed, "the request came over no known connection");
         extensions.get().cloned().ok_or_else(missing)
@@ -78,7 +78,7 @@ impl Grant {
         self.admit_until(engine, token, Timestamp::MAX)
     }
 
-    /// The same, for a link that expires.
+    /// Like [`Self::admit`], but the connection also closes at `until`.
     pub(crate) fn admit_until(&self, engine: &Engine, token: Token, until: Timestamp) -> Engine {
         let acting = engine.acting_for(&token);
         self.in_use.lock().push((token, Arc::downgrade(&self.ended)));
@@ -93,13 +93,13 @@ impl Grant {
         acting
     }
 
-    /// Returns once the token is no longer good, with the error to tell the caller.
+    /// Waits until the token is revoked or expires, and returns the error for the caller.
     pub(crate) async fn ended(&self) -> Error {
         self.ended.cancelled().await;
         revoked()
     }
 
-    /// Fails if the token is no longer good.
+    /// Fails if the token is revoked or has expired.
     pub(crate) fn check(&self) -> Result<()> {
         if self.ended.is_cancelled() { Err(revoked()) } else { Ok(()) }
     }

@@ -12,45 +12,45 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::caller::blocking;
-use crate::extract::LARGEST_BODY;
-use crate::{
-    Problem, Server, api, dashboard, drain, e2b, guard, metrics, openapi, preview, revocation,
-};
+use crate::extract::MAX_BODY_BYTES;
+use crate::problem::Problem;
+use crate::state::Server;
+use crate::{api, dashboard, drain, e2b, guard, observe, openapi, preview, revocation};
 
 pub(crate) fn router(server: &Server) -> Router {
     let (documented, document) = OpenApiRouter::with_openapi(openapi::Base::openapi())
-        .nest(api::PREFIX, api::routes())
+        .nest(crate::wire::API_PREFIX, api::routes())
         .routes(routes!(get_health))
-        .routes(routes!(metrics::get_metrics))
+        .routes(routes!(observe::get_metrics))
         .split_for_parts();
     let document = Bytes::from(openapi::complete(&document).to_string());
     let document = ([(header::CONTENT_TYPE, "application/json")], document);
 
     let rest = documented.route("/openapi.json", get(move || std::future::ready(document.clone())));
-    let with_refusals =
+    let with_fallbacks =
         |routes: Router<Server>| routes.fallback(no_route).method_not_allowed_fallback(no_method);
     let guarded = |routes: Router<Server>| {
         routes
-            .layer(DefaultBodyLimit::max(LARGEST_BODY))
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(from_fn_with_state(server.clone(), guard::guard))
     };
     let served = |routes: Router<Server>| -> Router {
         routes
-            .layer(from_fn_with_state(server.clone(), metrics::observe))
+            .layer(from_fn_with_state(server.clone(), observe::observe))
             .layer(map_request(drain::drain_on_drop))
             .with_state(server.clone())
     };
     let grants = from_fn_with_state(server.tokens_in_use.clone(), revocation::attach_grant);
-    // The other front ends let callers in by stored tokens or by signatures.
+    // A private server has only the REST API: the rest accepts stored tokens or signatures.
     if server.private.is_some() {
-        return served(guarded(with_refusals(rest))).layer(grants);
+        return served(guarded(with_fallbacks(rest))).layer(grants);
     }
 
     let engine = &server.engine;
-    let own = with_refusals(rest.merge(api::mail::webhook()).merge(dashboard::routes()));
+    let own = with_fallbacks(rest.merge(api::mail::webhook()).merge(dashboard::routes()));
     let all = guarded(own.merge(e2b::routes(engine.clone())))
-        .layer(from_fn_with_state(e2b::Doorman::new(engine.clone()), e2b::divert));
-    preview::before(served(all), engine.clone()).layer(grants)
+        .layer(from_fn_with_state(e2b::SandboxRouter::new(engine.clone()), e2b::route_by_host));
+    preview::wrap(served(all), engine.clone()).layer(grants)
 }
 
 /// Say whether the server can reach its database
@@ -59,7 +59,7 @@ async fn get_health(State(server): State<Server>) -> Result<&'static str, Proble
     match blocking(move || server.engine.count_unfinished()).await {
         Ok(_) => Ok("ok\n"),
         Err(error) => {
-            // Anybody may ask, so the cause is for the log alone.
+            // This route needs no token, so the cause goes only to the log.
             tracing::error!("{error}");
             Err(Error::new(ErrorKind::Temporary, "the database does not answer").into())
         }

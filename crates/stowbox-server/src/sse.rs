@@ -1,4 +1,4 @@
-//! Server-sent events from work that blocks.
+//! Server-sent events from blocking code.
 
 use std::convert::Infallible;
 
@@ -10,8 +10,9 @@ use serde_json::json;
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::caller::Caller;
+use crate::problem::Problem;
 use crate::revocation::Grant;
-use crate::{Caller, Problem};
 
 const BACKLOG: usize = 64;
 
@@ -23,7 +24,7 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    /// Sends the response's headers. Until then, an error is the response.
+    /// Sends the response headers. An error before this call becomes the HTTP response.
     pub(crate) fn open(&mut self) {
         if let Some(opening) = self.opening.take() {
             let _ = opening.send(Ok(()));
@@ -37,14 +38,14 @@ impl Events {
         self.sender.blocking_send(event.data(json!(data).to_string())).map_err(|_| reader_left())
     }
 
-    /// Fails if the reader has gone, or may read no more.
+    /// Fails if the reader has disconnected, or its token is revoked.
     pub(crate) fn check(&mut self) -> Result<()> {
         self.grant.check()?;
         if self.sender.is_closed() { Err(reader_left()) } else { Ok(()) }
     }
 }
 
-/// Answers with what `work` sends, and then with its result as the event `end` or `error`.
+/// Streams the events that `work` sends, and then its result as the event `end` or `error`.
 pub(crate) async fn stream<T: Serialize>(
     caller: &Caller,
     work: impl FnOnce(&Engine, &mut Events) -> Result<T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! What the server and its own client must agree on, beside the engine's types.
+//! The protocol between the server and its own client, beyond the engine's types.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::Timestamp;
@@ -8,12 +8,14 @@ use stowbox_engine::{
     Error, Event, Headway, LogContent, LogEntry, Outcome, RunId, Stream, event_json,
 };
 
+/// The path under which the REST API is served.
+pub(crate) const API_PREFIX: &str = "/api/v1";
 pub(crate) const SUBPROTOCOL: &str = "stowbox";
-/// A token follows it.
+/// The prefix of the WebSocket subprotocol that carries a token.
 pub(crate) const TOKEN_SUBPROTOCOL: &str = "bearer.";
-/// A response's header that tells, percent-encoded, what fell short in a call that succeeded.
+/// The response header that carries a percent-encoded warning.
 pub(crate) const WARNING_HEADER: &str = "stowbox-warning";
-/// How many pieces of input may be on their way. More would make a signal wait behind them.
+/// How many input chunks may be unacknowledged. More would delay a signal queued behind them.
 pub(crate) const INPUT_WINDOW: usize = 16;
 
 /// A text message to the server on a WebSocket. A binary one is input.
@@ -33,7 +35,7 @@ pub(crate) enum FromServer {
     Admitted(RunId),
     /// The command has started, and takes input.
     Input,
-    /// One piece of input has been passed on.
+    /// Acknowledges one input chunk.
     Taken,
     Event(usize, Event),
     Note(usize, String),
@@ -52,7 +54,7 @@ pub(crate) fn exact_line(LogEntry { time, content }: LogEntry) -> Value {
     }
 }
 
-/// Reverses [`exact_line`]. A kind of line that a later server has added gives nothing.
+/// The inverse of [`exact_line`]. Returns `None` for an unknown line type from a newer server.
 pub(crate) fn read_exact_line(line: &Value) -> Option<LogEntry> {
     let content = match Stream::deserialize(&line["type"]) {
         Ok(stream) => {

@@ -1,4 +1,4 @@
-//! Joins this process's stdio, terminal and signals to a command in a sandbox.
+//! Connects this process's stdio, terminal and signals to a command in a sandbox.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SI
 use signal_hook::iterator::Signals;
 use stowbox_engine::{Attempt, Result, Steering, Stream, Terminal, Update, WindowSize};
 
-use crate::Context;
+use crate::context::Context;
 use crate::stdin::Stdin;
 use crate::ui::{Bar, Ui};
 
@@ -39,53 +39,53 @@ impl TerminalChoice {
     }
 }
 
-/// Says whether stdin is a terminal that may be read: a job in the background would be stopped.
+/// Whether stdin is a terminal that may be read. A background job would get `SIGTTIN`.
 pub(crate) fn has_keyboard() -> bool {
     let is_background =
         tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
     io::stdin().is_terminal() && !is_background
 }
 
-/// What becomes of a job when the terminal closes.
+/// What happens to the job on `SIGHUP`.
 #[derive(Clone, Copy)]
-pub(crate) enum HangUp {
+pub(crate) enum OnHangUp {
     Ends,
-    /// It goes on, and this process leaves.
+    /// The job continues, and this process exits.
     Detaches,
-    /// It goes on, and so does this process, which has work to do afterwards.
+    /// The job continues, and so does this process, which has work to do afterwards.
     Ignored,
 }
 
-/// Dropping it gives the terminal back as it was.
+/// The connection to a running command. Dropping it restores the terminal's mode.
 pub(crate) struct Attached<'a> {
-    /// Where this process's signals go.
+    /// Receives this process's signals.
     pub(crate) steering: Steering,
     ui: &'a Ui,
     on_terminal: bool,
-    their_terminal: Arc<OnceLock<File>>,
+    guest_terminal: Arc<OnceLock<File>>,
     saved_mode: Option<Termios>,
     has_lost_output: bool,
-    /// Shows while one of stowbox's own steps takes long.
+    /// The progress bar for one of stowbox's own slow steps.
     bar: Option<Bar>,
 }
 
 impl<'a> Attached<'a> {
-    /// From here on, signals do not end this process.
-    pub(crate) fn new(ui: &'a Ui, on_terminal: bool, hang_up: HangUp) -> Result<Self> {
+    /// Installs signal handlers: from here on, signals go to the job and do not end this process.
+    pub(crate) fn new(ui: &'a Ui, on_terminal: bool, hang_up: OnHangUp) -> Result<Self> {
         let mut signals =
             Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH])
                 .cannot("catch signals")?;
-        let (steering, their_terminal) = (Steering::default(), Arc::<OnceLock<File>>::default());
-        let (steered, terminal) = (steering.clone(), Arc::clone(&their_terminal));
+        let (steering, guest_terminal) = (Steering::default(), Arc::<OnceLock<File>>::default());
+        let (steered, terminal) = (steering.clone(), Arc::clone(&guest_terminal));
         thread::spawn(move || {
             for signal in &mut signals {
                 match (signal, hang_up) {
                     (SIGWINCH, _) => terminal.get().into_iter().for_each(copy_window_size),
-                    (SIGHUP, HangUp::Detaches) => {
+                    (SIGHUP, OnHangUp::Detaches) => {
                         steered.detach();
                         std::process::exit(128 + SIGHUP);
                     }
-                    (SIGHUP, HangUp::Ignored) => {}
+                    (SIGHUP, OnHangUp::Ignored) => {}
                     _ => steered.signal(signal),
                 }
             }
@@ -94,7 +94,7 @@ impl<'a> Attached<'a> {
             steering,
             ui,
             on_terminal,
-            their_terminal,
+            guest_terminal,
             saved_mode: None,
             has_lost_output: false,
             bar: None,
@@ -121,10 +121,10 @@ impl<'a> Attached<'a> {
                 self.ui.note(&note);
                 self.bar = Some(Bar::start(!self.ui.quiet));
             }
-            Update::Headway(headway) => {
+            Update::Headway(progress) => {
                 self.restore_mode();
                 self.bar.insert(bar.unwrap_or_else(|| Bar::start(!self.ui.quiet))).reporter()(
-                    headway,
+                    progress,
                 );
             }
         }
@@ -137,7 +137,7 @@ impl<'a> Attached<'a> {
         let on_terminal = self.on_terminal;
         if on_terminal {
             copy_window_size(&input);
-            let _ = input.try_clone().map(|terminal| self.their_terminal.set(terminal));
+            let _ = input.try_clone().map(|terminal| self.guest_terminal.set(terminal));
             self.enter_raw_mode();
         }
         let ui = self.ui.clone();
@@ -156,7 +156,7 @@ impl<'a> Attached<'a> {
         if let Ok(mut mode) = tcgetattr(io::stdin()) {
             self.saved_mode = Some(mode.clone());
             mode.make_raw();
-            // A terminal that cannot be set is used as it is.
+            // If raw mode cannot be set, the terminal is used as it is.
             let _ = tcsetattr(io::stdin(), OptionalActions::Drain, &mode);
         }
     }
@@ -174,8 +174,8 @@ impl Drop for Attached<'_> {
     }
 }
 
-fn copy_window_size(theirs: &File) {
+fn copy_window_size(guest_terminal: &File) {
     if let Some(size) = WindowSize::of(io::stdout()).filter(|size| size.rows > 0) {
-        let _ = size.apply(theirs);
+        let _ = size.apply(guest_terminal);
     }
 }

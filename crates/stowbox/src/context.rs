@@ -1,4 +1,4 @@
-//! What every command works with: the terminal, and either this machine's engine or a server.
+//! The context of every command: the terminal, and either the local engine or a server.
 
 use std::env;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ impl Context {
         Self { ui, variables, config }
     }
 
-    /// Returns the engine of this machine, unless the user means a server's.
+    /// Returns the local engine. Fails if `STOWBOX_URL` names a server.
     pub(crate) fn engine(&self) -> Result<Engine> {
         match self.variables.get(URL_VARIABLE) {
             None => self.local_engine(),
@@ -28,7 +28,7 @@ impl Context {
         }
     }
 
-    /// Returns the engine of this machine, for what stays here even with a server: its settings files.
+    /// Returns the local engine even with a server, for settings files and host paths.
     pub(crate) fn local_engine(&self) -> Result<Engine> {
         let cwd = env::current_dir().cannot("find the current directory")?;
         Ok(Engine::open(self.variables.clone(), cwd)?.with_config(self.config.clone()))
@@ -39,19 +39,19 @@ impl Context {
         Client::from_variables(&self.variables)
     }
 
-    /// Does one operation, here or through the server.
-    pub(crate) fn ask<T>(
+    /// Calls `remote` if `STOWBOX_URL` names a server, and `local` otherwise.
+    pub(crate) fn dispatch<T>(
         &self,
-        here: impl FnOnce(&Engine) -> Result<T>,
-        there: impl FnOnce(&Client) -> Result<T>,
+        local: impl FnOnce(&Engine) -> Result<T>,
+        remote: impl FnOnce(&Client) -> Result<T>,
     ) -> Result<T> {
         match self.remote()? {
-            Some(server) => there(&server),
-            None => here(&self.engine()?),
+            Some(server) => remote(&server),
+            None => local(&self.engine()?),
         }
     }
 
-    /// Adds what a server cannot know: the project that this folder is of, and the attachments.
+    /// Adds the inputs that a server cannot read: this folder's project, and the attachments.
     pub(crate) fn for_server(&self, mut order: Order) -> Result<Order> {
         let has_job = !matches!(order, Order::Sandbox(_));
         let (options, is_new) = match &mut order {
@@ -67,7 +67,8 @@ impl Context {
         if is_new && options.project.is_none() && options.continues.is_none() {
             let own = engine.defaults()?;
             options.project = own.project;
-            // With no name, no project on the server stands in for what guards the delivery.
+            // With no project name, the server has no `check` or `only` of its own, so ours are
+            // sent.
             if options.project.is_none() && options.repo.is_some() {
                 options.check = options.check.take().or(own.check.filter(|_| has_job));
                 if options.only.is_empty() {

@@ -5,13 +5,12 @@ use std::{env, io};
 use clap::{Parser, Subcommand};
 use stowbox_engine::{Stream, Variables, inside};
 
-use crate::commands::Status;
-use crate::ui::Ui;
+use crate::ui::{Status, Ui};
 
 /// Talk to this sandbox's keeper
 #[derive(Parser)]
 #[command(name = "stowbox", bin_name = "stowbox")]
-enum Command {
+enum GuestCommand {
     /// Propose what later runs on this project should know
     #[command(subcommand)]
     Learnings(Learnings),
@@ -36,13 +35,13 @@ enum Learnings {
 
 pub(crate) fn main() -> Status {
     let ui = Ui::new(false, false, &Variables::default());
-    match Command::parse_from(env::args_os().skip(1)) {
-        // The keeper records a checkpoint that fails. It must not fail the agent's tool call.
-        Command::Hook => inside::tool_call_ended(io::stdin()).map_or(0, |()| 0),
-        Command::Files => {
+    match GuestCommand::parse_from(env::args_os().skip(1)) {
+        // Errors are ignored, so that the agent's tool call does not fail. The keeper records them.
+        GuestCommand::Hook => inside::tool_call_ended(io::stdin()).map_or(0, |()| 0),
+        GuestCommand::Files => {
             inside::serve_files(env::home_dir().unwrap_or_default()).map_or(1, |()| 0)
         }
-        Command::Learnings(Learnings::Add { text }) => inside::propose_learning(&text)
+        GuestCommand::Learnings(Learnings::Add { text }) => inside::propose_learning(&text)
             .and_then(|id| {
                 ui.write(
                     Stream::Stdout,

@@ -11,35 +11,14 @@ mod sudo;
 mod ui;
 
 use std::env;
-use std::path::PathBuf;
 use std::process::exit;
 
 use clap::Parser;
 use stowbox_engine::Variables;
 
-use commands::Command;
+use commands::Cli;
 use context::Context;
 use ui::Ui;
-
-/// Sandboxes and durable workspaces for coding agents
-#[derive(Parser)]
-#[command(
-    version,
-    after_help = "Example:\n  stowbox run --repo URL --agent claude \"fix the login bug\""
-)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    /// Print one JSON value on stdout; a run's own output moves to stderr
-    #[arg(long, global = true, help_heading = "Output")]
-    json: bool,
-    /// Print no progress and no summary
-    #[arg(short, long, global = true, help_heading = "Output")]
-    quiet: bool,
-    /// Take the project's settings from this file [default: the nearest stowbox.toml, once trusted]
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-}
 
 fn own_variables() -> Variables {
     let texts = env::vars_os()

@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind, Read};
 use rustix::event::{PollFd, PollFlags, poll};
 use stowbox_engine::{Attempt, Error, Result};
 
-const LONGEST_TEXT_BYTES: u64 = 8 << 20;
+const MAX_TEXT_BYTES: u64 = 8 << 20;
 
-/// Waits for input even if stdin does not block, as another program that shares it may have chosen.
+/// Stdin that blocks even under `O_NONBLOCK`, which another program that shares it may have set.
 pub(crate) struct Stdin;
 
 impl Read for Stdin {
@@ -33,12 +33,12 @@ pub(crate) fn text_or_stdin(noun: &str, text: String) -> Result<String> {
     }
     let mut text = String::new();
     Stdin
-        .take(LONGEST_TEXT_BYTES + 1)
+        .take(MAX_TEXT_BYTES + 1)
         .read_to_string(&mut text)
         .cannot(format_args!("read the {noun} from stdin"))?;
-    if text.len() as u64 > LONGEST_TEXT_BYTES {
+    if text.len() as u64 > MAX_TEXT_BYTES {
         return Err(Error::invalid(format_args!(
-            "the {noun} is over the limit of {LONGEST_TEXT_BYTES} bytes"
+            "the {noun} is over the limit of {MAX_TEXT_BYTES} bytes"
         )));
     }
     Ok(text.trim_start_matches('\u{feff}').to_owned())

@@ -6,8 +6,7 @@ use clap::{ArgAction, Parser};
 use stowbox_engine::inside::Sudo;
 use stowbox_engine::{Attempt, Error, Result, Variables};
 
-use crate::commands::Status;
-use crate::ui::Ui;
+use crate::ui::{Status, Ui};
 
 /// Run a command as this sandbox's root. No password is needed, and your variables are kept
 #[derive(Parser)]
@@ -25,7 +24,7 @@ struct Arguments {
     /// Succeed without running anything
     #[arg(short, long, short_aliases = ['l', 'K'], aliases = ["list", "remove-timestamp"])]
     validate: bool,
-    // Scripts pass these, and what they ask for is so already.
+    // These options are accepted for scripts, and ignored: they describe the default.
     #[arg(
         short = 'n', long = "non-interactive", hide = true, action = ArgAction::Count,
         short_aliases = ['A', 'E', 'H', 'k', 'S'],

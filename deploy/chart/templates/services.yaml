@@ -11,7 +11,7 @@ spec:
   ports:
     - { name: http, port: {{ .Values.service.port | int }}, targetPort: http }
 ---
-# What sandboxes' pods report to. It never leaves the cluster.
+# The Service that sandbox pods report to. It is never exposed outside the cluster.
 apiVersion: v1
 kind: Service
 metadata:

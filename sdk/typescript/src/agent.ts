@@ -19,14 +19,14 @@ export class CloudAgent implements AsyncDisposable {
     this.#ownsContainer = ownsContainer;
   }
 
-  /** Runs a task to its end. One that failed is no error: see `exit_code` and `error`. */
+  /** Runs a task to its end. A failed task does not throw: see `exit_code` and `error`. */
   async run(task: string, options: Omit<TaskOptions, "task" | "command"> = {}): Promise<RunRecord> {
     const record = await this.container.runTask({ ...this.#settings, ...options, task });
     this.#settings.resume = record.conversation_id ?? this.#settings.resume;
     return record;
   }
 
-  /** Stops the container, unless it was the caller's. */
+  /** Stops the container, unless the caller supplied it. */
   async [Symbol.asyncDispose](): Promise<void> {
     if (this.#ownsContainer) await this.container[Symbol.asyncDispose]();
   }

@@ -8,7 +8,10 @@ import { type Content, type Transport, route } from "./transport.js";
 import { Workspace } from "./workspace.js";
 
 export interface CreateOptions {
-  /** A second call with this key returns what the first one made. By default, only retries share one. */
+  /**
+   * A second call with this key returns the first call's result. By default, only retries share a
+   * key.
+   */
   idempotencyKey?: string;
 }
 
@@ -63,7 +66,7 @@ export class Stowbox {
     return this.#transport.items("/runs", { query: { state: states?.join(), ...rest } });
   }
 
-  /** Names a workspace, without asking whether it exists. */
+  /** Returns a handle on a workspace, without checking that it exists. */
   workspace(name: string): Workspace {
     return new Workspace(this.#transport, name);
   }

@@ -5,9 +5,9 @@ import { Transport } from "./transport.js";
 export interface ConnectionOptions {
   /** The server. By default, `STOWBOX_URL`. With neither, sandboxes run on this machine. */
   url?: string;
-  /** Its token. By default, `STOWBOX_TOKEN`. */
+  /** The server's token. By default, `STOWBOX_TOKEN`. */
   token?: string;
-  /** The program that runs them here. By default, `STOWBOX_BIN`, or `stowbox` on `PATH`. */
+  /** The binary for local sandboxes. By default, `STOWBOX_BIN`, or `stowbox` on `PATH`. */
   program?: string;
 }
 

@@ -37,7 +37,7 @@ export interface TaskOptions extends JobOptions, Abortable {
 /** A sandbox that lasts until it is stopped or its deadline passes. `await using` stops it. */
 export class Container extends Files implements AsyncDisposable {
   readonly id: string;
-  /** Its files and checkpoints, which outlive it. */
+  /** The container's files and checkpoints, which outlive it. */
   readonly workspace: Workspace;
   readonly #transport: Transport;
   readonly #base: string;
@@ -52,7 +52,7 @@ export class Container extends Files implements AsyncDisposable {
     this.workspace = this.#run.workspace;
   }
 
-  /** What was last heard of it. */
+  /** The record as it was last fetched. */
   get record(): RunRecord {
     return this.#run.record;
   }
@@ -61,7 +61,7 @@ export class Container extends Files implements AsyncDisposable {
     return this.#run.refresh();
   }
 
-  /** Runs a command to its end. A failure of its own is no error: see `exit_code`. */
+  /** Runs a command to its end. A failed command does not throw: see `exit_code`. */
   exec(command: Command, { signal, ...options }: ExecOptions = {}): Promise<Completion> {
     const json = { command: toArguments(command), ...options };
     return this.#transport.json("POST", `${this.#base}/exec`, { json, signal });
@@ -78,7 +78,7 @@ export class Container extends Files implements AsyncDisposable {
     return drain(parseEvents<RunRecord>(body), ({ data }) => onEvent?.(JSON.parse(data)));
   }
 
-  /** Makes a port inside answer on this machine's loopback, for as long as this process lives. */
+  /** Forwards a local loopback port to a port in the container, while this process lives. */
   forward(port: number): Promise<Forward> {
     const path = `${this.#base}/ports/${port}`;
     return Forward.open(async (socket) => join(socket, await this.#transport.tunnel(path)));
@@ -89,12 +89,15 @@ export class Container extends Files implements AsyncDisposable {
     return this.#change("extend", { duration });
   }
 
-  /** Opens `HOST[:PORT]`, `*.DOMAIN` or `public`. */
+  /** Allows connections to `HOST[:PORT]`, `*.DOMAIN` or `public`. */
   allow(host: string): Promise<RunRecord> {
     return this.#change("allow", { host });
   }
 
-  /** Ends it, and returns when its work is delivered. Its files stay. Stopping twice is harmless. */
+  /**
+   * Stops the container, and waits for its work to be delivered. Its files stay. This is
+   * idempotent.
+   */
   stop(): Promise<RunRecord> {
     return this.#run.stop();
   }

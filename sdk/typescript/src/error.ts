@@ -1,7 +1,10 @@
 /** A call that stowbox refused or could not finish. */
 export class StowboxError extends Error {
   override readonly name = "StowboxError";
-  /** The server's word for it, such as `not_found`, `conflict` or `stale`; `unreachable` if it did not answer. */
+  /**
+   * The kind of error, such as `not_found`, `conflict` or `stale`; `unreachable` if there was no
+   * response.
+   */
   readonly kind: string;
   /** The HTTP status, if there was one. */
   readonly status: number | undefined;
@@ -40,7 +43,7 @@ export function fromProblem(body: string, status?: number): StowboxError {
       return new StowboxError(kind ?? "failed", message, { status: status ?? own, hint });
     }
   } catch {
-    // Not one of stowbox's.
+    // The body is not stowbox's JSON, so the status decides.
   }
   const isGateway = status !== undefined && status >= 502 && status <= 504;
   const message = `the server answered ${status}: ${body.trim().slice(0, 200)}`;

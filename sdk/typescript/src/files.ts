@@ -34,7 +34,7 @@ export class Files {
     return this.#transport.json("GET", this.#base, { query: { path, at }, signal });
   }
 
-  /** Writes a file and its parents, all at once or not at all. */
+  /** Writes a file atomically, and creates its parent folders. */
   uploadFile(path: string, content: Content, options: UploadOptions = {}): Promise<StoredFile> {
     const { ifMatch, signal } = options;
     const headers = { "If-Match": ifMatch };
@@ -72,7 +72,7 @@ export class Files {
     return this.#transport.stream("GET", `${this.#base}/archive`, { query, signal });
   }
 
-  /** Deletes a file or a folder. One that is missing is no error. */
+  /** Deletes a file or a folder. A missing path is not an error. */
   async deleteFile(
     path: string,
     { recursive, ifMatch, signal }: DeleteOptions = {},

@@ -3,7 +3,7 @@ import { type AddressInfo, type Server, type Socket, createServer } from "node:n
 import type { Duplex } from "node:stream";
 import { pipeline } from "node:stream/promises";
 
-/** A port on 127.0.0.1 that leads to one in a sandbox. It does not keep this process alive. */
+/** A port on 127.0.0.1 that is forwarded into a sandbox. It does not keep this process alive. */
 export class Forward implements AsyncDisposable {
   /** The port on this machine. */
   readonly port: number;
@@ -12,14 +12,14 @@ export class Forward implements AsyncDisposable {
   readonly #server: Server;
   readonly #sockets = new Set<Socket>();
 
-  /** Gives each connection to `carry`, and closes one for which that fails. */
-  static async open(carry: (socket: Socket) => Promise<void>): Promise<Forward> {
+  /** Passes each connection to `handle`, and closes the connection if that fails. */
+  static async open(handle: (socket: Socket) => Promise<void>): Promise<Forward> {
     const server = createServer({ allowHalfOpen: true, noDelay: true }).listen(0, "127.0.0.1");
     await once(server, "listening");
-    return new Forward(server.unref(), carry);
+    return new Forward(server.unref(), handle);
   }
 
-  private constructor(server: Server, carry: (socket: Socket) => Promise<void>) {
+  private constructor(server: Server, handle: (socket: Socket) => Promise<void>) {
     this.port = (server.address() as AddressInfo).port;
     this.url = `http://127.0.0.1:${this.port}`;
     this.#server = server;
@@ -27,7 +27,7 @@ export class Forward implements AsyncDisposable {
       this.#sockets.add(socket);
       socket.on("close", () => this.#sockets.delete(socket));
       socket.on("error", () => {});
-      carry(socket).catch(() => socket.destroy());
+      handle(socket).catch(() => socket.destroy());
     });
   }
 
@@ -42,7 +42,7 @@ export class Forward implements AsyncDisposable {
   }
 }
 
-/** Copies both ways until both have ended. What comes from `inside` may be given as `answer`. */
+/** Copies both ways until both have ended. `answer` replaces the data read from `inside`. */
 export async function join(
   socket: Socket,
   inside: Duplex,

@@ -18,13 +18,13 @@ export function localServer(program: string): Promise<Endpoint> {
 }
 
 function start(program: string, onEnd: () => void): Promise<Endpoint> {
-  // In a group of its own, it outlasts Ctrl-C, so that a handler can still stop its containers.
+  // Its own process group lets the server outlast Ctrl-C, so that a handler can stop containers.
   const child = spawn(program, ["serve", "--private"], {
     detached: true,
     env: { ...process.env, STOWBOX_URL: undefined, STOWBOX_TOKEN: undefined },
   });
-  let complaint = "";
-  child.stderr.on("data", (chunk) => (complaint = (complaint + chunk).slice(-2000)));
+  let stderr = "";
+  child.stderr.on("data", (chunk) => (stderr = (stderr + chunk).slice(-2000)));
 
   return new Promise((resolve, reject) => {
     const fail = (why: string, hint?: string) =>
@@ -34,7 +34,7 @@ function start(program: string, onEnd: () => void): Promise<Endpoint> {
     });
     child.on("close", (code) => {
       onEnd();
-      fail(complaint.trim() || `it exited with ${code}`);
+      fail(stderr.trim() || `it exited with ${code}`);
     });
     createInterface(child.stdout).once("line", (line) => {
       try {

@@ -12,13 +12,15 @@ export interface SpawnOptions extends Abortable {
   /** By default, the sandbox's own. */
   user?: User;
   env?: Record<string, string>;
-  /** After this long, such as `"5m"`, it is killed. By default, it may last as long as the sandbox. */
+  /**
+   * After this long, such as `"5m"`, it is killed. By default, it may last as long as the sandbox.
+   */
   timeout?: string;
 }
 
 /** A process that belongs to its sandbox, and goes on if this program ends. Its stdin is empty. */
 export class Process implements AsyncDisposable {
-  /** Its id inside the sandbox. */
+  /** The process id inside the sandbox. */
   readonly pid: number;
   /** Output that is not read waits in memory: call `resume()` to drop it. */
   readonly stdout: Readable;
@@ -28,7 +30,7 @@ export class Process implements AsyncDisposable {
   readonly #ended: Promise<ExecResult>;
   #hasEnded = false;
 
-  /** Starts one. Aborting `signal` kills it. */
+  /** Starts a process. Aborting `signal` kills it. */
   static async start(
     transport: Transport,
     sandbox: string,
@@ -67,7 +69,7 @@ export class Process implements AsyncDisposable {
     const relay = ({ data }: ServerEvent) => {
       const { type, base64 } = JSON.parse(data);
       const stream = type === "stdout" ? stdout : stderr;
-      // Waiting for the reader of one stream would hold up the other, and the end.
+      // There is no backpressure: one unread stream would block the other, and the exit status.
       if (stream.writable) stream.write(Buffer.from(base64, "base64"));
     };
     const abort = () => void this.kill().catch(() => {});
@@ -84,7 +86,7 @@ export class Process implements AsyncDisposable {
         stdout.end();
         stderr.end();
       });
-    // Only a caller who waits hears of a failure.
+    // This prevents an unhandled rejection. `wait` still throws the error.
     this.#ended.catch(() => {});
   }
 
@@ -92,7 +94,7 @@ export class Process implements AsyncDisposable {
     return this.#hasEnded;
   }
 
-  /** Waits for its end. A failure of its own is no error: see `exit_code`. */
+  /** Waits for the process to exit. A non-zero exit does not throw: see `exit_code`. */
   wait(): Promise<ExecResult> {
     if (!this.#hasEnded) this.#socket.ref();
     return this.#ended;
@@ -103,7 +105,7 @@ export class Process implements AsyncDisposable {
     if (!this.#hasEnded) this.#socket.unref();
   }
 
-  /** Kills it and its process group. Killing one that has ended is harmless. */
+  /** Kills the process and its process group. This is harmless after it has ended. */
   async kill(): Promise<void> {
     if (this.#hasEnded) return;
     await this.#kill().catch(nullIf("not_found"));

@@ -1,17 +1,17 @@
 import type { RunEvent } from "./events.js";
 import type { RunRecord } from "./schema.js";
 import { parseEvents } from "./sse.js";
-import { type Abortable, Patience, type Transport, route } from "./transport.js";
+import { type Abortable, Backoff, type Transport, route } from "./transport.js";
 import { Workspace } from "./workspace.js";
 
-/** A run outlives its server, so those who follow one wait this long for a restart. */
+/** A run outlives its server, so clients wait this long for the server to restart. */
 const RESTART_MS = 60_000;
 
 /** A sandbox with one job. It goes on if this process ends; `await using` stops it. */
 export class Run implements AsyncDisposable, AsyncIterable<RunEvent> {
   readonly id: string;
   readonly workspace: Workspace;
-  /** What was last heard of it. */
+  /** The record as it was last fetched. */
   record: RunRecord;
   readonly #transport: Transport;
   readonly #base: string;
@@ -26,7 +26,7 @@ export class Run implements AsyncDisposable, AsyncIterable<RunEvent> {
 
   /** Yields each event once, from the first to the last, across dropped connections. */
   async *events({ signal }: Abortable = {}): AsyncGenerator<RunEvent, void> {
-    const patience = new Patience(RESTART_MS);
+    const backoff = new Backoff(RESTART_MS);
     let last: string | undefined;
     const connect = async function* (run: Run) {
       const call = { headers: { "Last-Event-ID": last }, signal };
@@ -37,13 +37,13 @@ export class Run implements AsyncDisposable, AsyncIterable<RunEvent> {
     for (;;) {
       try {
         for await (const event of connect(this)) {
-          patience.reset();
+          backoff.reset();
           last = event.id ?? last;
           yield JSON.parse(event.data);
         }
         return;
       } catch (error) {
-        await patience.waitOut(error, signal);
+        await backoff.wait(error, signal);
       }
     }
   }
@@ -52,16 +52,18 @@ export class Run implements AsyncDisposable, AsyncIterable<RunEvent> {
     return this.events();
   }
 
-  /** Waits until it is `done` or `undelivered`. A job that failed is no error: see `exit_code`. */
+  /**
+   * Waits until the run is `done` or `undelivered`. A failed job does not throw: see `exit_code`.
+   */
   async wait({ signal }: Abortable = {}): Promise<RunRecord> {
-    const patience = new Patience(RESTART_MS);
+    const backoff = new Backoff(RESTART_MS);
     while (this.record.state !== "done" && this.record.state !== "undelivered") {
       try {
         const call = { query: { wait: "30s" }, signal };
         this.record = await this.#transport.json("GET", this.#base, call);
-        patience.reset();
+        backoff.reset();
       } catch (error) {
-        await patience.waitOut(error, signal);
+        await backoff.wait(error, signal);
       }
     }
     return this.record;
@@ -71,7 +73,7 @@ export class Run implements AsyncDisposable, AsyncIterable<RunEvent> {
     return (this.record = await this.#transport.json("GET", this.#base));
   }
 
-  /** Ends it, and returns when its work is delivered. Stopping twice is harmless. */
+  /** Stops the run, and waits for its work to be delivered. This is idempotent. */
   async stop(): Promise<RunRecord> {
     return (this.record = await this.#transport.json("POST", `${this.#base}/stop`));
   }

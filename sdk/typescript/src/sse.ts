@@ -1,4 +1,4 @@
-// Reads the server's streams of events, each of which ends with one named `end`.
+// Parses the server-sent events. Each stream ends with an event named `end`.
 
 import { StowboxError, fromProblem } from "./error.js";
 

@@ -35,7 +35,7 @@ type Method = "GET" | "POST" | "PUT" | "DELETE";
 /** How long a call that is safe to repeat is retried while the server does not answer. */
 const BRIEF_OUTAGE_MS = 1000;
 
-/** Writes a path, with each value as one segment whatever it holds. */
+/** A template tag for URL paths, which encodes each value as one segment. */
 export function route(parts: TemplateStringsArray, ...values: (string | number)[]): string {
   const segments = values.map((value) => {
     if (/^\.{0,2}$/.test(String(value))) {
@@ -46,8 +46,8 @@ export function route(parts: TemplateStringsArray, ...values: (string | number)[
   return String.raw(parts, ...segments);
 }
 
-/** Waits out a server that does not answer, for a while. */
-export class Patience {
+/** Exponential backoff for an unreachable server, up to a time limit. */
+export class Backoff {
   readonly #limitMs: number;
   #waitedMs = 0;
 
@@ -56,7 +56,7 @@ export class Patience {
   }
 
   /** Returns when it is time to try again, or throws `error`. */
-  async waitOut(error: unknown, signal: AbortSignal | undefined): Promise<void> {
+  async wait(error: unknown, signal: AbortSignal | undefined): Promise<void> {
     if (!hasKind(error, "unreachable") || this.#waitedMs >= this.#limitMs) throw error;
     const delay = Math.min(100 + this.#waitedMs, 2000);
     this.#waitedMs += delay;
@@ -78,14 +78,14 @@ export class Transport {
   /** Returns a successful response, whose body the caller must read or destroy. */
   async send(method: Method, path: string, call: Call = {}): Promise<IncomingMessage> {
     const mayRepeat = method === "GET" || call.headers?.["Idempotency-Key"] !== undefined;
-    const patience = new Patience(mayRepeat ? BRIEF_OUTAGE_MS : 0);
+    const backoff = new Backoff(mayRepeat ? BRIEF_OUTAGE_MS : 0);
     for (;;) {
       try {
         const response = await request(await this.endpoint(), method, path, call);
         if (response.statusCode! < 300) return response;
         throw fromProblem(await text(chunks(response, call.signal)), response.statusCode);
       } catch (error) {
-        await patience.waitOut(error, call.signal);
+        await backoff.wait(error, call.signal);
       }
     }
   }
@@ -102,7 +102,7 @@ export class Transport {
     return JSON.parse((await this.bytes(method, path, call)).toString());
   }
 
-  /** Makes something once, however often the request has to be sent. */
+  /** Sends a `POST` with an idempotency key, so that retries create nothing twice. */
   create<T>(path: string, json: unknown, key: string = randomUUID()): Promise<T> {
     return this.json("POST", path, { json, headers: { "Idempotency-Key": key } });
   }
@@ -166,7 +166,7 @@ function request(
       try {
         yield* content instanceof Blob ? content.stream() : content;
       } catch (error) {
-        // Before the request's own error, which would blame the server.
+        // This rejects before the request's own error, which would blame the server.
         reject(error);
         throw error;
       }

@@ -54,13 +54,13 @@ export class Workspace extends Files {
     return this.#transport.json("POST", `${this.#base}/rewind`, { json: { checkpoint, force } });
   }
 
-  /** Starts another workspace from this one, as it is or as it was `at` a checkpoint. */
+  /** Starts another workspace from this one, as it is now or as it was `at` a checkpoint. */
   async fork(name: string, { at }: { at?: string } = {}): Promise<Workspace> {
     await this.#transport.json("POST", `${this.#base}/fork`, { json: { name, checkpoint: at } });
     return new Workspace(this.#transport, name);
   }
 
-  /** Deletes it with its history. One with work that its repository lacks needs `force`. */
+  /** Deletes the workspace and its history. One with unpushed work needs `force`. */
   async delete({ force }: { force?: boolean } = {}): Promise<void> {
     await this.#transport.bytes("DELETE", this.#base, { query: { force } });
   }

@@ -1,1 +1,1 @@
-"""The parts of forge_server.py: what it holds, and the two APIs over that."""
+"""The state of forge_server.py, and its GitHub and GitLab APIs."""

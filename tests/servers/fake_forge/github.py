@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from . import graphql
-from .state import TOKEN_OWNER, Answer, Comment, Forge, Json, Pull, Refusal, Request, id_of
+from .state import TOKEN_OWNER, Comment, Forge, HttpError, Json, Pull, Request, Response, id_of
 
 NO_DRAFTS = "Draft pull requests are not supported in this repository."
 TIME = "2026-01-01T00:00:00Z"
@@ -24,30 +24,30 @@ WORKFLOW = {"id": 900, "name": "CI", "state": "active", "path": ".github/workflo
 PASSED = {"status": "completed", "conclusion": "success"}
 
 
-def invalid(**error: str) -> Refusal:
-    return Refusal(422, "Validation Failed", errors=[{"resource": "PullRequest", **error}])
+def invalid(**error: str) -> HttpError:
+    return HttpError(422, "Validation Failed", errors=[{"resource": "PullRequest", **error}])
 
 
-def answer(forge: Forge, request: Request) -> Answer:
+def answer(forge: Forge, request: Request) -> Response:
     if "User-Agent" not in request.headers:
-        raise Refusal(403, "Please make sure your request has a User-Agent header")
+        raise HttpError(403, "Please make sure your request has a User-Agent header")
     match [unquote(segment) for segment in request.path.split("/")[2:]]:
         case ["graphql"]:
             return answer_graphql(forge, request.body)
         case ["v3", "meta" | ""]:
-            return Answer({"installed_version": "3.19.0"})
+            return Response({"installed_version": "3.19.0"})
         case ["v3", "repos", owner, name, *route]:
             forge.require_repo(f"{owner}/{name}")
             return answer_rest(forge, request, f"{owner}/{name}", route)
-    raise Refusal(404, "Not Found")
+    raise HttpError(404, "Not Found")
 
 
-def answer_rest(forge: Forge, request: Request, repo: str, route: list[str]) -> Answer:
+def answer_rest(forge: Forge, request: Request, repo: str, route: list[str]) -> Response:
     run = {"id": 900, "workflow_id": 900, "display_title": "A run", "created_at": TIME} | PASSED
     run["jobs_url"] = f"repos/{repo}/actions/runs/900/jobs"  # Relative, so right for any host.
     match request.method, *route:
         case ("GET",):
-            return Answer({"id": id_of(repo), "node_id": f"R_{repo}", "full_name": repo})
+            return Response({"id": id_of(repo), "node_id": f"R_{repo}", "full_name": repo})
         case "GET", "pulls":
             state = request.query.get("state", "open")
             pulls = [pull for pull in forge.pulls_of(repo) if state in (pull.state, "all")]
@@ -55,37 +55,37 @@ def answer_rest(forge: Forge, request: Request, repo: str, route: list[str]) -> 
                 pulls = [p for p in pulls if p.head == head.partition(":")[2] and not p.from_fork]
             return request.page_of([rest_pull(forge, pull) for pull in reversed(pulls)])
         case "POST", "pulls":
-            return Answer(rest_pull(forge, create(forge, repo, request.body)), 201)
+            return Response(rest_pull(forge, create(forge, repo, request.body)), 201)
         case "GET", "pulls", number if "diff" in request.headers.get("Accept", ""):
             pull = forge.pull(repo, number)
-            return Answer(forge.git(repo, "diff", f"{pull.base}...{pull.head}").encode() + b"\n")
+            return Response(forge.git(repo, "diff", f"{pull.base}...{pull.head}").encode() + b"\n")
         case "GET" | "PATCH", "pulls", number:
             pull = forge.pull(repo, number)
             vars(pull).update(fields(request.body))
-            return Answer(rest_pull(forge, pull))
+            return Response(rest_pull(forge, pull))
         case "GET", group, number, listing if (group, listing) in COMMENT_KINDS:
             kinds, comments = COMMENT_KINDS[group, listing], forge.pull(repo, number).comments
             return request.page_of([rest_comment(c) for c in comments if c.kind in kinds])
         case "GET", "collaborators", user, "permission":
-            return Answer({"permission": forge.role(user) or "none"})
+            return Response({"permission": forge.role(user) or "none"})
         case "GET", "readme":
             content = base64.b64encode(forge.git(repo, "show", "HEAD:README.md").encode())
-            return Answer({"name": "README.md", "content": content.decode()})
+            return Response({"name": "README.md", "content": content.decode()})
         case "GET", "actions", "workflows":
-            return Answer({"total_count": 1, "workflows": [WORKFLOW]})
+            return Response({"total_count": 1, "workflows": [WORKFLOW]})
         case "GET", "actions", "workflows", "900":
-            return Answer(WORKFLOW)
+            return Response(WORKFLOW)
         case "GET", "actions", "runs":
-            return Answer({"total_count": 1, "workflow_runs": [run]})
+            return Response({"total_count": 1, "workflow_runs": [run]})
         case "GET", "actions", "runs", "900":
-            return Answer(run)
+            return Response(run)
         case "GET", "actions", "runs", "900", "jobs":
-            return Answer({"total_count": 1, "jobs": [{"id": 900, "name": "test"} | PASSED]})
+            return Response({"total_count": 1, "jobs": [{"id": 900, "name": "test"} | PASSED]})
         case "GET", "actions", "runs", "900", "artifacts":
-            return Answer({"total_count": 0, "artifacts": []})
+            return Response({"total_count": 0, "artifacts": []})
         case "GET", "check-runs", "900", "annotations":
-            return Answer([])
-    raise Refusal(404, "Not Found")
+            return Response([])
+    raise HttpError(404, "Not Found")
 
 
 def fields(body: Json) -> Json:
@@ -192,12 +192,12 @@ def repository_node(forge: Forge, repo: str) -> Json:
     }
 
 
-def answer_graphql(forge: Forge, body: Json) -> Answer:
+def answer_graphql(forge: Forge, body: Json) -> Response:
     def pull_by_id(wanted: str) -> Pull:
         for pull in forge.pulls:
             if node_id(pull) == wanted:
                 return pull
-        raise Refusal(404, f"Could not resolve to a node with the global id of '{wanted}'")
+        raise HttpError(404, f"Could not resolve to a node with the global id of '{wanted}'")
 
     def mutation(change: Callable[[Json], Pull]) -> Callable[[Json], Json]:
         return lambda arguments: {"pullRequest": pull_node(forge, change(arguments["input"]))}
@@ -208,7 +208,7 @@ def answer_graphql(forge: Forge, body: Json) -> Answer:
 
     def update(given: Json, **changes: Any) -> Pull:
         if changes.get("draft") and not forge.drafts:
-            raise Refusal(422, NO_DRAFTS)
+            raise HttpError(422, NO_DRAFTS)
         pull = pull_by_id(given["pullRequestId"])
         vars(pull).update(fields(given) | changes)
         return pull
@@ -229,8 +229,8 @@ def answer_graphql(forge: Forge, body: Json) -> Answer:
         "addComment": mutation(add_comment),
     }
     try:
-        return Answer({"data": graphql.execute(body, root)})
-    except Refusal as refusal:
-        kind = "NOT_FOUND" if refusal.answer.status == 404 else "UNPROCESSABLE"
-        error = refusal.answer.body.get("errors", [refusal.answer.body])[0]
-        return Answer({"data": None, "errors": [{"type": kind, "message": error.get("message")}]})
+        return Response({"data": graphql.execute(body, root)})
+    except HttpError as failed:
+        kind = "NOT_FOUND" if failed.answer.status == 404 else "UNPROCESSABLE"
+        error = failed.answer.body.get("errors", [failed.answer.body])[0]
+        return Response({"data": None, "errors": [{"type": kind, "message": error.get("message")}]})

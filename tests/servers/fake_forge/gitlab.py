@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from urllib.parse import unquote
 
-from .state import TOKEN_OWNER, Answer, Comment, Forge, Json, Pull, Refusal, Request, id_of
+from .state import TOKEN_OWNER, Comment, Forge, HttpError, Json, Pull, Request, Response, id_of
 
 ACCESS_LEVELS = {"read": 20, "write": 30, "admin": 50}
 DRAFT_TITLE = re.compile(r"\[draft\]|\(draft\)|draft:", re.IGNORECASE)
 
 
-def answer(forge: Forge, request: Request) -> Answer:
+def answer(forge: Forge, request: Request) -> Response:
     project, *route = request.path.removeprefix("/api/v4/projects/").split("/")
     repo = unquote(project)
     forge.require_repo(repo)
@@ -22,11 +22,11 @@ def answer(forge: Forge, request: Request) -> Answer:
                 found = [item for item in found if item[key] == request.query[key]]
             return request.page_of(found[::-1])
         case "POST", "merge_requests":
-            return Answer(merge_request(forge, create(forge, repo, request.body)), 201)
+            return Response(merge_request(forge, create(forge, repo, request.body)), 201)
         case "PUT", "merge_requests", number:
             pull = forge.pull(repo, number)
             vars(pull).update(fields(request.body))
-            return Answer(merge_request(forge, pull))
+            return Response(merge_request(forge, pull))
         case "GET", "merge_requests", number, "notes":
             notes = [note(comment) for comment in forge.pull(repo, number).comments]
             return request.page_of(notes if request.query.get("sort") == "asc" else notes[::-1])
@@ -34,8 +34,8 @@ def answer(forge: Forge, request: Request) -> Answer:
             for name in (TOKEN_OWNER, *forge.roles):
                 if str(id_of(name)) == user_id:
                     level = ACCESS_LEVELS[forge.role(name) or ""]
-                    return Answer(user(name) | {"access_level": level})
-    raise Refusal(404, "404 Not found")
+                    return Response(user(name) | {"access_level": level})
+    raise HttpError(404, "404 Not found")
 
 
 def fields(body: Json) -> Json:
@@ -43,21 +43,21 @@ def fields(body: Json) -> Json:
     changes = {ours: body[theirs] for theirs, ours in names.items() if theirs in body}
     if "title" in body:
         if len(body["title"]) > 255:
-            raise Refusal(400, {"title": ["is too long (maximum is 255 characters)"]})
+            raise HttpError(400, {"title": ["is too long (maximum is 255 characters)"]})
         changes["draft"] = bool(DRAFT_TITLE.match(body["title"]))
     if len(body.get("description", "").encode()) > 1 << 20:
-        raise Refusal(400, {"description": ["is too long"]})
+        raise HttpError(400, {"description": ["is too long"]})
     return changes
 
 
 def create(forge: Forge, repo: str, body: Json) -> Pull:
     head = body["source_branch"]
     if not forge.tip(repo, head):
-        raise Refusal(400, {"source_branch": ["does not exist"]})
+        raise HttpError(400, {"source_branch": ["does not exist"]})
     for other in forge.open_pulls(repo, head):
         if other.base == body["target_branch"]:
             clash = "Another open merge request already exists for this source branch"
-            raise Refusal(409, [f"{clash}: !{other.number}"])
+            raise HttpError(409, [f"{clash}: !{other.number}"])
     return forge.add_pull(repo, head=head, **fields(body))
 
 

@@ -1,4 +1,4 @@
-"""What the fake forge holds, whichever API is used to reach it."""
+"""The fake forge's state, which both of its APIs share."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ COMMENT_IDS = itertools.count(1000)
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     body: Any  # Bytes are sent as they are, anything else as JSON.
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: Any, **more: Any) -> None:
-        self.answer = Answer({"message": message, **more}, status)
+        self.answer = Response({"message": message, **more}, status)
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class Request:
     body: Json
     headers: Message
 
-    def page_of(self, items: list[Json]) -> Answer:
+    def page_of(self, items: list[Json]) -> Response:
         size = min(int(self.query.get("per_page", 20)), 100)
         number = int(self.query.get("page", 1))
         headers = {}
         if number * size < len(items):
             query = urlencode(self.query | {"page": str(number + 1)})
             headers["Link"] = f'<http://{self.headers["Host"]}{self.path}?{query}>; rel="next"'
-        return Answer(items[(number - 1) * size : number * size], headers=headers)
+        return Response(items[(number - 1) * size : number * size], headers=headers)
 
 
 @dataclass
@@ -93,13 +93,13 @@ class Forge:
 
     def require_repo(self, repo: str) -> None:
         if not (self.repos / f"{repo}.git").is_dir():
-            raise Refusal(404, "Not Found")
+            raise HttpError(404, "Not Found")
 
     def pulls_of(self, repo: str) -> list[Pull]:
         return [pull for pull in self.pulls if pull.repo == repo]
 
     def open_pulls(self, repo: str, head: str) -> list[Pull]:
-        """Those from the repository's own branch `head`."""
+        """Returns the open pull requests from the repository's own branch `head`."""
         wanted = ("open", head, False)
         return [p for p in self.pulls_of(repo) if (p.state, p.head, p.from_fork) == wanted]
 
@@ -107,7 +107,7 @@ class Forge:
         for pull in self.pulls_of(repo):
             if str(pull.number) == str(number):
                 return pull
-        raise Refusal(404, "Not Found")
+        raise HttpError(404, "Not Found")
 
     def add_pull(self, repo: str, **fields: Any) -> Pull:
         self.pulls.append(Pull(repo, len(self.pulls_of(repo)) + 1, **fields))

@@ -1,4 +1,4 @@
-//! One IMAP connection, behind calls that block and that all have a time limit.
+//! One IMAP connection, with blocking calls that each have a timeout.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -19,9 +19,9 @@ use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsConnector;
 
-const ANSWER_TIME: Duration = Duration::from_secs(60);
-const DOWNLOAD_TIME: Duration = Duration::from_secs(600);
-/// How often a server without IDLE is asked.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
+/// How often to poll a server that lacks IDLE.
 const POLL_INTERVAL: Duration = Duration::from_secs(20);
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Debug {}
@@ -29,18 +29,18 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Debug> Stream for T {}
 
 pub(super) struct Connection {
     session: Session<Box<dyn Stream>>,
-    line: Line,
+    driver: Driver,
     can_idle: bool,
-    /// What must stay the same for a UID to keep its meaning.
+    /// The user, host, folder and `UIDVALIDITY`. UIDs are comparable only while this is unchanged.
     pub(super) identity: String,
 }
 
-struct Line {
+struct Driver {
     runtime: Runtime,
     server: String,
 }
 
-impl Line {
+impl Driver {
     fn wait<T>(
         &self,
         action: &str,
@@ -61,32 +61,34 @@ impl Connection {
         let user = endpoint.user.as_ref().unwrap_or(&mailbox.account.address);
         let password = mailbox.password("IMAP_PASSWORD", endpoint)?;
         let folder = endpoint.folder.as_deref().unwrap_or("INBOX");
-        let line = Line {
-            runtime: crate::runtime()?,
+        let driver = Driver {
+            runtime: crate::util::runtime()?,
             server: format!("{}:{}", endpoint.host, endpoint.port),
         };
 
-        let client = line.wait("connect to", ANSWER_TIME, connect(endpoint))?;
+        let client = driver.wait("connect to", RESPONSE_TIMEOUT, connect(endpoint))?;
         let login = async {
             client.login(user, password.expose_secret()).await.map_err(|(error, _)| error)
         };
-        let mut session = line.wait("log in at", ANSWER_TIME, login)?;
-        let can_idle = line.wait("talk to", ANSWER_TIME, session.capabilities())?.has_str("IDLE");
+        let mut session = driver.wait("log in at", RESPONSE_TIMEOUT, login)?;
+        let can_idle =
+            driver.wait("talk to", RESPONSE_TIMEOUT, session.capabilities())?.has_str("IDLE");
         let selected =
-            line.wait(&format!("open {folder} at"), ANSWER_TIME, session.select(folder))?;
+            driver.wait(&format!("open {folder} at"), RESPONSE_TIMEOUT, session.select(folder))?;
         let identity =
             format!("{user} {} {folder} {}", endpoint.host, selected.uid_validity.unwrap_or(0));
-        Ok(Self { session, line, can_idle, identity })
+        Ok(Self { session, driver, can_idle, identity })
     }
 
-    /// Returns UIDs, in order.
+    /// Returns the matching UIDs, sorted.
     pub(super) fn search(&mut self, query: &str) -> Result<Vec<u32>> {
         let search = async {
             let found = self.session.uid_search(query).await?;
-            // A connection that breaks off in the answer looks like an empty folder.
+            // The `NOOP` detects a dropped connection, which would otherwise look like an empty
+            // folder.
             self.session.run_command_and_check_ok("NOOP").await.map(|()| found)
         };
-        let mut found = Vec::from_iter(self.line.wait("search at", ANSWER_TIME, search)?);
+        let mut found = Vec::from_iter(self.driver.wait("search at", RESPONSE_TIMEOUT, search)?);
         found.sort_unstable();
         Ok(found)
     }
@@ -96,7 +98,7 @@ impl Connection {
         let query = format!("BODY.PEEK[{section}]<0.{limit}>");
         let fetch =
             async { self.session.uid_fetch(uid.to_string(), query).await?.try_collect().await };
-        let answers: Vec<Fetch> = self.line.wait("fetch a mail from", DOWNLOAD_TIME, fetch)?;
+        let answers: Vec<Fetch> = self.driver.wait("fetch a mail from", DOWNLOAD_TIMEOUT, fetch)?;
         Ok(answers.iter().find_map(|answer| answer.body().or(answer.header())).map(Vec::from))
     }
 
@@ -105,11 +107,11 @@ impl Connection {
             let answers = self.session.uid_store(uid.to_string(), "+FLAGS.SILENT (\\Seen)").await?;
             answers.try_collect::<Vec<_>>().await.map(drop)
         };
-        self.line.wait("mark a mail as read at", ANSWER_TIME, store)
+        self.driver.wait("mark a mail as read at", RESPONSE_TIMEOUT, store)
     }
 
-    /// Drops what the server has announced so far, since a search is about to find it.
-    pub(super) fn forget_news(&self) {
+    /// Drops the queued new-mail notifications, since the next search finds that mail anyway.
+    pub(super) fn clear_notifications(&self) {
         while self.session.unsolicited_responses.try_recv().is_ok() {}
     }
 
@@ -119,24 +121,27 @@ impl Connection {
             std::thread::sleep(POLL_INTERVAL);
             return Ok(self);
         }
-        let news = self.session.unsolicited_responses.clone();
+        let notifications = self.session.unsolicited_responses.clone();
         let mut handle = self.session.idle();
         let wait = async {
             handle.init().await?;
-            // A mail that came since the search has been announced already.
-            let mut earlier = std::iter::from_fn(|| news.try_recv().ok());
-            if !news.is_full() && !earlier.any(|it| matches!(it, UnsolicitedResponse::Exists(_))) {
+            // IDLE is skipped if mail arrived since the search, as the server does not announce it
+            // twice.
+            let mut earlier = std::iter::from_fn(|| notifications.try_recv().ok());
+            if !notifications.is_full()
+                && !earlier.any(|it| matches!(it, UnsolicitedResponse::Exists(_)))
+            {
                 let (change, _keeps_it_waiting) = handle.wait();
                 tokio::time::timeout(time, change).await.ok().transpose()?;
             }
             handle.done().await
         };
-        let session = self.line.wait("stay connected to", time + ANSWER_TIME, wait)?;
+        let session = self.driver.wait("stay connected to", time + RESPONSE_TIMEOUT, wait)?;
         Ok(Self { session, ..self })
     }
 
     pub(super) fn close(mut self) {
-        let _ = self.line.wait("log out at", Duration::from_secs(5), self.session.logout());
+        let _ = self.driver.wait("log out at", Duration::from_secs(5), self.session.logout());
     }
 }
 

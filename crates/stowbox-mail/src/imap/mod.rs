@@ -10,19 +10,20 @@ use std::time::{Duration, Instant};
 use stowbox_engine::mail::{IncomingState, MailSettings, Mailbox, Position};
 use stowbox_engine::{ErrorKind, Result};
 
-use crate::read::Heading;
-use crate::sender::{self, Channel};
-use crate::{Log, intake};
+use crate::intake;
+use crate::log::Log;
+use crate::read::Headers;
+use crate::sender::{self, Origin};
 use connection::Connection;
 
-/// Of the mail that is there at the first visit, only so much of the latest unread is taken.
+/// On the first connection, at most this many of the latest unread mails are fetched.
 const BACKLOG: usize = 200;
-/// A connection is then made anew, with the settings as they are by then.
+/// The connection is reopened after this long, to pick up changed settings.
 const LIFETIME: Duration = Duration::from_secs(20 * 60);
-/// A connection that has died in silence is found out after this long.
+/// IDLE is renewed this often, which detects a dead connection.
 const IDLE_TIME: Duration = Duration::from_secs(120);
 
-/// Stores the mail that is new, if the agent has a folder.
+/// Stores new mail, if the agent has IMAP configured.
 pub(crate) fn fetch(mailbox: &Mailbox, log: Log) -> Result<()> {
     let Some(endpoint) = &mailbox.settings.imap else { return Ok(()) };
     let mut connection = Connection::open(mailbox, endpoint)?;
@@ -31,7 +32,7 @@ pub(crate) fn fetch(mailbox: &Mailbox, log: Log) -> Result<()> {
     Ok(())
 }
 
-/// Stores mail as it comes, for a while.
+/// Stores mail as it arrives, for `LIFETIME`.
 pub(crate) fn listen(mailbox: &Mailbox, log: Log) -> Result<()> {
     let Some(endpoint) = &mailbox.settings.imap else { return Ok(()) };
     let (mut connection, start) = (Connection::open(mailbox, endpoint)?, Instant::now());
@@ -44,11 +45,11 @@ pub(crate) fn listen(mailbox: &Mailbox, log: Log) -> Result<()> {
     Ok(())
 }
 
-/// Takes turns with other servers, each of which then finds what the last has left.
+/// Reads new mail under a lock, since several servers may watch one folder.
 fn catch_up(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<()> {
-    let chore = format!("IMAP of {}", mailbox.account.workspace);
+    let lock_name = format!("IMAP of {}", mailbox.account.workspace);
     loop {
-        match mailbox.engine.alone(&chore, || read_new(mailbox, connection, log))? {
+        match mailbox.engine.alone(&lock_name, || read_new(mailbox, connection, log))? {
             Some(result) => return result,
             None => std::thread::sleep(Duration::from_millis(200)),
         }
@@ -57,7 +58,7 @@ fn catch_up(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<
 
 fn read_new(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<()> {
     let ledger = mailbox.ledger()?;
-    connection.forget_news();
+    connection.clear_notifications();
     let known = ledger.position()?.filter(|position| position.folder == connection.identity);
     let mut position = match known.clone() {
         Some(position) => position,
@@ -68,7 +69,7 @@ fn read_new(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<
             Position { folder: connection.identity.clone(), uid, pending }
         }
     };
-    // A range that ends in `*` always holds the last mail.
+    // A UID range that ends in `*` always includes the last mail, even an old one.
     let later = connection.search(&format!("UID {}:*", position.uid.saturating_add(1)))?;
     position.pending.extend(later.iter().filter(|uid| **uid > position.uid));
     position.uid = later.into_iter().fold(position.uid, u32::max);
@@ -77,7 +78,7 @@ fn read_new(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<
     }
 
     for uid in position.pending.clone() {
-        if take(mailbox, connection, uid, log)? {
+        if fetch_one(mailbox, connection, uid, log)? {
             position.pending.remove(&uid);
             ledger.save_position(&position)?;
         }
@@ -85,21 +86,21 @@ fn read_new(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<
     Ok(())
 }
 
-/// Says whether a mail has been dealt with. One that has not does not hold up the next.
-fn take(mailbox: &Mailbox, connection: &mut Connection, uid: u32, log: Log) -> Result<bool> {
-    let Some(headers) = connection.fetch(uid, "HEADER", 256 << 10)? else {
+/// Stores one mail. Returns `false` if it must be retried, which does not block later mail.
+fn fetch_one(mailbox: &Mailbox, connection: &mut Connection, uid: u32, log: Log) -> Result<bool> {
+    let Some(raw_headers) = connection.fetch(uid, "HEADER", 256 << 10)? else {
         return Ok(connection.search(&format!("UID {uid}"))?.is_empty());
     };
-    let Some(heading) = log.tolerate(Heading::read(&headers)) else { return Ok(true) };
-    let raw = match sender::objection(&mailbox.account, &heading, Channel::Remote) {
-        Some(_) => Some(headers.clone()),
-        // A signature covers all of a mail, even of one that is too large to be read.
+    let Some(headers) = log.warn_on_error(Headers::read(&raw_headers)) else { return Ok(true) };
+    let raw = match sender::reason_to_ignore(&mailbox.account, &headers, Origin::Remote) {
+        Some(_) => Some(raw_headers.clone()),
+        // DKIM needs the whole mail, even one that is over `mail.max_size`.
         None => connection.fetch(uid, "", MailSettings::LARGEST_MAIL.0 + 1)?,
     };
     let Some(raw) = raw else { return Ok(false) };
-    let receipt = match intake::take(mailbox, &raw, raw.len(), Channel::Remote) {
+    let receipt = match intake::ingest(mailbox, &raw, raw.len(), Origin::Remote) {
         Err(error) if error.kind == ErrorKind::Temporary => {
-            (log.warnings)(&format!("{:?} has to wait: {error}", heading.mail.subject));
+            (log.warnings)(&format!("{:?} has to wait: {error}", headers.mail.subject));
             return Ok(false);
         }
         other => other?,

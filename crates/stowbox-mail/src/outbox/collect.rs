@@ -1,7 +1,7 @@
-//! Puts the files of `/data/outbox/email` on record.
+//! Records the mail that an agent wrote in `/data/outbox/email`, for sending.
 //!
-//! A file's id comes from its name, its time and its content. A rewind and a fork keep all three, so
-//! the ledger knows such a file again, while the same words written anew are a new mail.
+//! A file's id is a hash of its name, mtime and content. A rewind and a fork keep all three, so
+//! such a file is not sent twice, while the same text written again is a new mail.
 
 use std::time::Duration;
 
@@ -11,24 +11,25 @@ use stowbox_engine::workspaces::Entry;
 use stowbox_engine::{Error, ErrorKind, Result};
 
 use super::draft::Draft;
-use super::{Letter, SHOWN_BYTES, WAITING, answering, blank};
-use crate::clerk::Clerk;
-use crate::read::{File, LONGEST_SUBJECT, message_ids};
-use crate::{cut, id_of, one_line};
+use super::{PendingMail, SHOWN_BYTES, WAITING, as_reply_to, new_outgoing};
+use crate::read::{File, MAX_SUBJECT_BYTES, message_ids};
+use crate::text::{one_line, truncate};
+use crate::util::id_of;
+use crate::worker::Worker;
 
-/// A file that breaks off is taken to be still in the writing for this long after its last change.
+/// Truncated JSON counts as still being written for this long after its last change.
 const WRITING_TIME: Duration = Duration::from_secs(600);
 
 /// A turn that has just ended.
 #[derive(Clone, Copy)]
-pub(crate) struct Turn<'a> {
+pub(crate) struct FinishedTurn<'a> {
     pub(crate) mail: &'a Incoming,
     pub(crate) began_at: Timestamp,
 }
 
-impl Clerk<'_> {
-    pub(crate) fn collect(&self, turn: Option<Turn>) -> Result<()> {
-        let mut entries = self.past_spoilt(self.desk.list(WAITING))?.unwrap_or_default();
+impl Worker<'_> {
+    pub(crate) fn collect(&self, turn: Option<FinishedTurn>) -> Result<()> {
+        let mut entries = self.skip_unreadable(self.workspace.list(WAITING))?.unwrap_or_default();
         entries.sort_by_key(|entry| entry.modified);
         for entry in &entries {
             let name = entry
@@ -36,27 +37,32 @@ impl Clerk<'_> {
                 .to_str()
                 .filter(|name| name.ends_with(".json") && !name.starts_with('.'));
             let Some(name) = name else { continue };
-            if let Some(bytes) = self.past_spoilt(self.read_settled(name, entry))?.flatten() {
+            if let Some(bytes) =
+                self.skip_unreadable(self.read_if_unchanged(name, entry))?.flatten()
+            {
                 self.collect_file(name, entry, bytes, turn)?;
             }
         }
         Ok(())
     }
 
-    /// An agent can spoil its folders, which must not stop its mail for good.
-    fn past_spoilt<T>(&self, result: Result<T>) -> Result<Option<T>> {
+    /// Logs and skips permanent errors: an agent that breaks its outbox must not block its mail.
+    fn skip_unreadable<T>(&self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if error.kind == ErrorKind::Temporary => Err(error),
-            other => Ok(self.log.tolerate(other)),
+            other => Ok(self.log.warn_on_error(other)),
         }
     }
 
-    /// Reads a file, unless it changes meanwhile. One that is too large reads as empty.
-    fn read_settled(&self, name: &str, entry: &Entry) -> Result<Option<Vec<u8>>> {
+    /// Reads a file, or returns `None` if it changed meanwhile. An oversized file reads as empty.
+    fn read_if_unchanged(&self, name: &str, entry: &Entry) -> Result<Option<Vec<u8>>> {
         let (path, limit) = (format!("{WAITING}/{name}"), self.mailbox.settings.max_size.0);
-        let bytes =
-            if entry.size > limit { Ok(Some(Vec::new())) } else { self.desk.read(&path, limit) };
-        if self.desk.entry(&path)?.as_ref() == Some(entry) { bytes } else { Ok(None) }
+        let bytes = if entry.size > limit {
+            Ok(Some(Vec::new()))
+        } else {
+            self.workspace.read(&path, limit)
+        };
+        if self.workspace.entry(&path)?.as_ref() == Some(entry) { bytes } else { Ok(None) }
     }
 
     fn collect_file(
@@ -64,17 +70,17 @@ impl Clerk<'_> {
         name: &str,
         entry: &Entry,
         bytes: Vec<u8>,
-        turn: Option<Turn>,
+        turn: Option<FinishedTurn>,
     ) -> Result<()> {
         let id = id_of(&[name.as_bytes(), &entry.modified.as_microsecond().to_le_bytes(), &bytes]);
         if let Some(known) = self.ledger.outgoing_of_anyone(&id)? {
             if known.state != OutgoingState::Waiting {
-                self.log.tolerate(self.put_away(&known, &bytes));
+                self.log.warn_on_error(self.move_file(&known, &bytes));
             }
             return Ok(());
         }
         let limit = self.mailbox.settings.max_size;
-        // A file's time lags the clock a little.
+        // The margin allows for mtimes, which come from a coarser clock.
         let is_of_turn =
             turn.is_some_and(|turn| entry.modified > turn.began_at - Duration::from_millis(50));
         let may_go_on = !is_of_turn && entry.modified > Timestamp::now() - WRITING_TIME;
@@ -93,7 +99,7 @@ impl Clerk<'_> {
             written_at: Some(entry.modified),
             cause: turn.map(|turn| turn.mail.id.clone()),
             thread: turn.and_then(|turn| turn.mail.thread.clone()),
-            ..blank(&self.mailbox.account, id)
+            ..new_outgoing(&self.mailbox.account, id)
         };
         let parent_id =
             draft.as_ref().ok().and_then(|it| message_ids(it.in_reply_to.as_ref()?).pop());
@@ -102,7 +108,7 @@ impl Clerk<'_> {
         {
             Ok(filled) => {
                 mail = filled;
-                self.objection(&mail, name, entry)?
+                self.reason_to_hold(&mail, name, entry)?
             }
             Err(error) => {
                 mail.can_retry = false;
@@ -118,24 +124,24 @@ impl Clerk<'_> {
             if mail.thread.is_none() && mail.can_retry {
                 mail.thread = Some(self.thread_for(&mail)?);
             }
-            Letter { mail, draft: bytes }.post(&self.ledger)
+            PendingMail { mail, draft: bytes }.enqueue(&self.ledger)
         };
         self.mailbox.effect("mail-collect", || self.ledger.durably(record))
     }
 
-    /// Takes what the draft says, and the rest from the mail that it answers.
+    /// Builds the mail from the draft, with defaults from the mail that it answers.
     fn fill_in(
         &self,
         mail: &Outgoing,
         draft: &Draft,
         parent: Option<&Incoming>,
-        turn: Option<Turn>,
+        turn: Option<FinishedTurn>,
     ) -> Result<Outgoing> {
         let (to, cc, files) = (draft.to.addresses()?, draft.cc.addresses()?, draft.files()?);
         let is_for_sender = |mail: &&Incoming| to.is_empty() || to.contains(&mail.from);
         let parent = parent.or(turn.map(|turn| turn.mail).filter(is_for_sender));
         let mut mail = match parent {
-            Some(parent) => answering(&self.mailbox.account, parent, mail.clone()),
+            Some(parent) => as_reply_to(&self.mailbox.account, parent, mail.clone()),
             None => Outgoing {
                 in_reply_to: draft.in_reply_to.as_ref().and_then(|text| message_ids(text).pop()),
                 ..mail.clone()
@@ -146,10 +152,10 @@ impl Clerk<'_> {
             mail.references
                 .extend(mail.in_reply_to.clone().filter(|id| !mail.references.contains(id)));
         }
-        let subject = draft.subject.as_ref().map(|subject| one_line(subject, LONGEST_SUBJECT));
+        let subject = draft.subject.as_ref().map(|subject| one_line(subject, MAX_SUBJECT_BYTES));
         mail.subject = subject.filter(|subject| !subject.is_empty()).unwrap_or(mail.subject);
         (mail.to, mail.cc) = (if to.is_empty() { mail.to } else { to }, cc);
-        mail.body = cut(draft.body.as_deref().unwrap_or_default(), SHOWN_BYTES).into();
+        mail.body = truncate(draft.body.as_deref().unwrap_or_default(), SHOWN_BYTES).into();
         mail.attachments = files.iter().map(File::summary).collect();
 
         let faults = [
@@ -164,8 +170,8 @@ impl Clerk<'_> {
         }
     }
 
-    /// Says why a sound mail is held back, if it is.
-    fn objection(&self, mail: &Outgoing, name: &str, entry: &Entry) -> Result<Option<String>> {
+    /// Returns the reason, if any, not to send a well-formed mail.
+    fn reason_to_hold(&self, mail: &Outgoing, name: &str, entry: &Entry) -> Result<Option<String>> {
         for workspace in self.mailbox.lineage()? {
             if self.ledger.has_later_version(&workspace, name, entry.modified)? {
                 return Ok(Some("it is an earlier draft of a mail that has been sent".into()));

@@ -9,7 +9,7 @@ use stowbox_engine::{Error, Result};
 
 use crate::read::{File, safe_name};
 
-const MOST_RECIPIENTS: usize = 50;
+const MAX_RECIPIENTS: usize = 50;
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -18,13 +18,13 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "an object with `to`, `subject` and `body`")]
 pub(super) struct Draft {
-    pub(super) to: Texts,
-    pub(super) cc: Texts,
-    pub(super) bcc: Texts,
+    pub(super) to: OneOrMany,
+    pub(super) cc: OneOrMany,
+    pub(super) bcc: OneOrMany,
     pub(super) subject: Option<String>,
     pub(super) body: Option<String>,
     pub(super) in_reply_to: Option<String>,
-    pub(super) references: Texts,
+    pub(super) references: OneOrMany,
     #[serde(alias = "attachment")]
     attachments: Option<Vec<Attachment>>,
     status: Option<String>,
@@ -35,7 +35,7 @@ pub(super) struct Draft {
     untagged,
     expecting = "`to`, `cc` and `references` must each be a string or a list of strings"
 )]
-pub(super) enum Texts {
+pub(super) enum OneOrMany {
     #[default]
     None,
     One(String),
@@ -50,7 +50,7 @@ struct Attachment {
 
 impl Draft {
     pub(super) fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(without_mark(bytes))
+        serde_json::from_slice(without_bom(bytes))
     }
 
     pub(super) fn has_status(&self, status: &str) -> bool {
@@ -63,7 +63,7 @@ impl Draft {
             let content = BASE64.decode(content.split_ascii_whitespace().collect::<String>());
             let content = content
                 .map_err(|_| Error::invalid(format_args!("the content of {name} is not base64")))?;
-            // A part of type `message` may not be in base64.
+            // MIME forbids base64 for parts of type `message`.
             let kind =
                 mime_guess::from_path(&name).first_raw().filter(|it| !it.starts_with("message/"));
             Ok(File {
@@ -76,7 +76,7 @@ impl Draft {
     }
 }
 
-impl Texts {
+impl OneOrMany {
     pub(super) fn all(&self) -> &[String] {
         match self {
             Self::None => &[],
@@ -85,7 +85,7 @@ impl Texts {
         }
     }
 
-    /// Reads them as addresses, with or without names, and refuses all that is not one.
+    /// Parses the values as addresses, with or without display names. Anything else is an error.
     pub(super) fn addresses(&self) -> Result<Vec<String>> {
         let mut all = Vec::new();
         for text in self.all().iter().filter(|text| !text.trim().is_empty()) {
@@ -103,12 +103,12 @@ impl Texts {
             }
         }
         match all.len() {
-            ..=MOST_RECIPIENTS => Ok(all),
-            _ => Err(Error::invalid(format_args!("it has more than {MOST_RECIPIENTS} recipients"))),
+            ..=MAX_RECIPIENTS => Ok(all),
+            _ => Err(Error::invalid(format_args!("it has more than {MAX_RECIPIENTS} recipients"))),
         }
     }
 }
 
-pub(super) fn without_mark(bytes: &[u8]) -> &[u8] {
+pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }

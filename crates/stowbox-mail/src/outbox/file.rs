@@ -1,4 +1,4 @@
-//! Shows the agent what became of its mail, by moving its files. The ledger has the last word.
+//! Moves outbox files to `sent/` or `failed/`, for the agent to see. The ledger is authoritative.
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -6,57 +6,60 @@ use serde_json::{Map, Value, json};
 use stowbox_engine::Result;
 use stowbox_engine::mail::{Mailbox, Outgoing, OutgoingState};
 
-use super::draft::without_mark;
+use super::draft::without_bom;
 use super::{FAILED, SENT, WAITING};
-use crate::clerk::Clerk;
-use crate::desk::Desk;
-use crate::{Log, cut};
+use crate::log::Log;
+use crate::text::truncate;
+use crate::worker::Worker;
+use crate::workspace_files::WorkspaceFiles;
 
-impl Clerk<'_> {
-    pub(crate) fn file_ended(&self) -> Result<()> {
+impl Worker<'_> {
+    pub(crate) fn move_finished(&self) -> Result<()> {
         for mail in self.ledger.unfiled()? {
             let draft = self.ledger.content(&mail.id)?.unwrap_or_default();
-            if self.log.tolerate(self.put_away(&mail, &draft)).is_some() {
+            if self.log.warn_on_error(self.move_file(&mail, &draft)).is_some() {
                 self.ledger.mark_filed(&mail)?;
             }
         }
         Ok(())
     }
 
-    /// Moves the file of a mail that has ended. This is safe to repeat.
-    pub(super) fn put_away(&self, mail: &Outgoing, draft: &[u8]) -> Result<()> {
+    /// Moves the file of a sent or failed mail. This is idempotent.
+    pub(super) fn move_file(&self, mail: &Outgoing, draft: &[u8]) -> Result<()> {
         let name = mail.file.as_deref().unwrap_or_default();
         let is_sent = mail.state == OutgoingState::Sent;
-        let (target, _) = self.place_in(if is_sent { SENT } else { FAILED }, name, &mail.id)?;
+        let (target, _) = self.path_in(if is_sent { SENT } else { FAILED }, name, &mail.id)?;
 
         let mut stale = Vec::new();
         let source = format!("{WAITING}/{name}");
         let micros = |time: Timestamp| time.as_microsecond();
-        // The agent may have used the name again since.
-        if self.desk.entry(&source)?.map(|entry| micros(entry.modified))
+        // The mtime is compared, since the agent may have reused the name.
+        if self.workspace.entry(&source)?.map(|entry| micros(entry.modified))
             == mail.written_at.map(micros)
         {
             stale.push(source);
         }
-        if is_sent && let (failed_copy, true) = self.place_in(FAILED, name, &mail.id)? {
+        if is_sent && let (failed_copy, true) = self.path_in(FAILED, name, &mail.id)? {
             stale.push(failed_copy);
         }
         let text = format!("{:#}\n", with_outcome(mail, draft));
-        self.mailbox.effect("mail-file", || self.desk.change(&[(&target, text.as_bytes())], &stale))
+        self.mailbox
+            .effect("mail-file", || self.workspace.change(&[(&target, text.as_bytes())], &stale))
     }
 
     /// Returns a mail's path in `folder`, and whether it is there. No other mail's file is replaced.
-    fn place_in(&self, folder: &str, name: &str, id: &str) -> Result<(String, bool)> {
+    fn path_in(&self, folder: &str, name: &str, id: &str) -> Result<(String, bool)> {
         #[derive(Deserialize)]
         struct Filed {
             id: String,
         }
-        let numbered = format!("{folder}/{}-{id}.json", cut(name.trim_end_matches(".json"), 200));
-        if self.desk.entry(&numbered)?.is_some() {
+        let numbered =
+            format!("{folder}/{}-{id}.json", truncate(name.trim_end_matches(".json"), 200));
+        if self.workspace.entry(&numbered)?.is_some() {
             return Ok((numbered, true));
         }
         let plain = format!("{folder}/{name}");
-        Ok(match self.desk.read(&plain, 2 * self.mailbox.settings.max_size.0) {
+        Ok(match self.workspace.read(&plain, 2 * self.mailbox.settings.max_size.0) {
             Ok(None) => (plain, false),
             Ok(Some(bytes))
                 if serde_json::from_slice(&bytes).is_ok_and(|it: Filed| it.id == id) =>
@@ -68,24 +71,24 @@ impl Clerk<'_> {
     }
 }
 
-/// Deletes what is older than `mail.keep`.
-pub(crate) fn tidy(mailbox: &Mailbox, log: Log) -> Result<()> {
+/// Deletes the files and records that are older than `mail.keep`.
+pub(crate) fn prune(mailbox: &Mailbox, log: Log) -> Result<()> {
     let Ok(limit) = Timestamp::now().checked_sub(mailbox.settings.keep) else { return Ok(()) };
-    let (desk, mut old) = (Desk::new(mailbox, log), Vec::new());
+    let (workspace, mut old) = (WorkspaceFiles::new(mailbox, log), Vec::new());
     for folder in [SENT, FAILED] {
-        let entries = log.tolerate(desk.list(folder)).unwrap_or_default();
+        let entries = log.warn_on_error(workspace.list(folder)).unwrap_or_default();
         let names =
             entries.iter().filter(|it| it.modified < limit).filter_map(|it| it.name.to_str());
         old.extend(names.map(|name| format!("{folder}/{name}")));
     }
-    old.chunks(1000).try_for_each(|some| desk.change(&[], some))?;
+    old.chunks(1000).try_for_each(|some| workspace.change(&[], some))?;
     mailbox.ledger()?.forget_before(limit)
 }
 
-/// Returns the agent's JSON with what became of it. What was not JSON is kept as text.
+/// Returns the agent's JSON with the outcome added. Invalid JSON is kept as text.
 fn with_outcome(mail: &Outgoing, draft: &[u8]) -> Value {
-    let mut fields: Map<String, Value> = serde_json::from_slice(without_mark(draft))
-        .unwrap_or_else(|_| {
+    let mut fields: Map<String, Value> =
+        serde_json::from_slice(without_bom(draft)).unwrap_or_else(|_| {
             Map::from_iter([("original".into(), String::from_utf8_lossy(draft).into())])
         });
     fields.retain(|name, _| !["error", "failed_at"].contains(&name.as_str()));

@@ -1,4 +1,4 @@
-//! Mail on its way out: from a file or from stowbox itself, onto the record, to a server.
+//! Outgoing mail, from the agent's files or from stowbox itself: recorded first, and then sent.
 
 mod collect;
 mod draft;
@@ -10,11 +10,12 @@ use serde_json::json;
 use stowbox_engine::mail::{Account, Incoming, Ledger, Mailbox, Outgoing, OutgoingState};
 use stowbox_engine::{Engine, Error, ErrorKind, Paging, Result};
 
-pub(crate) use collect::Turn;
-pub(crate) use file::tidy;
-pub(crate) use send::{Parcel, is_due};
+pub(crate) use collect::FinishedTurn;
+pub(crate) use file::prune;
+pub(crate) use send::is_due;
 
-use crate::{cut, id_of};
+use crate::text::truncate;
+use crate::util::id_of;
 
 const WAITING: &str = "/data/outbox/email";
 const SENT: &str = "/data/outbox/sent";
@@ -22,26 +23,26 @@ const FAILED: &str = "/data/outbox/failed";
 /// How much of a body a list shows.
 const SHOWN_BYTES: usize = 64 << 10;
 
-/// A mail that is about to go on record.
-pub(crate) struct Letter {
+/// An outgoing mail that is not yet in the ledger.
+pub(crate) struct PendingMail {
     mail: Outgoing,
-    /// Its JSON, from which its body and its files are taken at each attempt.
+    /// The mail's JSON, from which each attempt reads the body and the attachments.
     draft: Vec<u8>,
 }
 
-impl Letter {
-    /// Writes a reply. Of those for one `occasion`, only the first is ever sent.
+impl PendingMail {
+    /// Builds a reply. Only the first reply with a given `dedup_key` is ever sent.
     pub(crate) fn reply(
         mailbox: &Mailbox,
         parent: &Incoming,
-        occasion: &str,
+        dedup_key: &str,
         text: String,
     ) -> Self {
         let account = &mailbox.account;
         let mail = Outgoing {
             cause: Some(parent.id.clone()),
-            body: cut(&text, SHOWN_BYTES).into(),
-            ..answering(account, parent, blank(account, id_of(&[occasion.as_bytes()])))
+            body: truncate(&text, SHOWN_BYTES).into(),
+            ..as_reply_to(account, parent, new_outgoing(account, id_of(&[dedup_key.as_bytes()])))
         };
         Self { mail, draft: json!({"body": text}).to_string().into() }
     }
@@ -51,8 +52,8 @@ impl Letter {
         self
     }
 
-    /// Puts it on record, unless it is there. It belongs in a transaction.
-    pub(crate) fn post(self, ledger: &Ledger) -> Result<()> {
+    /// Adds the mail to the ledger, unless it is there. Call this in a transaction.
+    pub(crate) fn enqueue(self, ledger: &Ledger) -> Result<()> {
         if ledger.outgoing_of_anyone(&self.mail.id)?.is_some() {
             return Ok(());
         }
@@ -61,7 +62,7 @@ impl Letter {
     }
 }
 
-fn blank(account: &Account, id: String) -> Outgoing {
+fn new_outgoing(account: &Account, id: String) -> Outgoing {
     let message_id = format!("<{id}@{}>", account.domain());
     Outgoing {
         id,
@@ -73,7 +74,7 @@ fn blank(account: &Account, id: String) -> Outgoing {
 }
 
 /// Addresses `mail` as the reply to `parent`.
-fn answering(account: &Account, parent: &Incoming, mail: Outgoing) -> Outgoing {
+fn as_reply_to(account: &Account, parent: &Incoming, mail: Outgoing) -> Outgoing {
     let reply_to = parent.reply_to.as_ref().filter(|address| account.writes_to(address));
     let is_marked = parent.subject.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("re:"));
     let mut references = parent.references.clone();
@@ -91,7 +92,7 @@ fn answering(account: &Account, parent: &Incoming, mail: Outgoing) -> Outgoing {
     }
 }
 
-/// Has a mail that is not sent yet offered to its server again, with all its attempts.
+/// Queues an unsent mail again, and resets its count of attempts.
 pub fn retry(mailbox: &Mailbox, id: &str) -> Result<Outgoing> {
     mailbox.engine.check_may_write()?;
     let ledger = mailbox.ledger()?;
@@ -112,9 +113,9 @@ pub fn retry(mailbox: &Mailbox, id: &str) -> Result<Outgoing> {
     })
 }
 
-/// Does so for every mail that a server has refused, or that was given up.
+/// Retries every mail that a server refused, or that ran out of attempts.
 pub fn retry_all(engine: &Engine) -> Result<()> {
-    for mailbox in crate::agents(engine)? {
+    for mailbox in crate::util::agents(engine)? {
         let mut paging = Some(Paging::default());
         while let Some(wanted) = paging {
             let page = mailbox.ledger()?.outbox(Some(OutgoingState::Failed), &wanted)?;

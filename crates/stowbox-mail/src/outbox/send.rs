@@ -1,43 +1,27 @@
-//! Offers the mail on record to a server, until one takes it or it is given up.
+//! Sends queued mail, retrying with exponential backoff up to `mail.max_attempts`.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stowbox_engine::mail::{Account, Mailbox, Outgoing, OutgoingState};
+use stowbox_engine::mail::{Mailbox, Outgoing, OutgoingState};
 use stowbox_engine::{Attempt, Error, ErrorKind, Result};
 
 use super::draft::Draft;
-use crate::clerk::Clerk;
-use crate::read::File;
+use crate::message::OutgoingMessage;
 use crate::resend::Resend;
 use crate::smtp::Smtp;
+use crate::worker::Worker;
 
 /// Each later wait is four times the one before.
 const FIRST_WAIT: Duration = Duration::from_secs(15);
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+const MAX_WAIT: Duration = Duration::from_secs(3600);
 
-/// All of a mail, as a server is given it.
-pub(crate) struct Parcel<'a> {
-    pub(crate) account: &'a Account,
-    pub(crate) mail: &'a Outgoing,
-    pub(crate) body: &'a str,
-    pub(crate) files: &'a [File],
-}
-
-impl Parcel<'_> {
-    /// Returns the headers that keep other machines from answering.
-    pub(crate) fn marks(&self) -> [(&'static str, &'static str); 2] {
-        let kind = if self.mail.in_reply_to.is_some() { "auto-replied" } else { "auto-generated" };
-        [("Auto-Submitted", kind), ("X-Auto-Response-Suppress", "All")]
-    }
-}
-
-enum Carrier {
+enum MailTransport {
     Smtp(Box<Smtp>),
     Resend(Resend),
 }
 
-impl Carrier {
+impl MailTransport {
     fn of(mailbox: &Mailbox) -> Result<Self> {
         match &mailbox.settings.smtp {
             Some(endpoint) => Ok(Self::Smtp(Smtp::new(mailbox, endpoint)?.into())),
@@ -53,16 +37,16 @@ pub(crate) fn is_due(mail: &Outgoing) -> bool {
     mail.next_attempt_at.is_none_or(|time| time <= Timestamp::now())
 }
 
-impl Clerk<'_> {
+impl Worker<'_> {
     pub(crate) fn send_due(&mut self) -> Result<()> {
         for mut mail in self.ledger.unsent()?.into_iter().filter(is_due) {
-            let outcome = match Carrier::of(self.mailbox) {
-                Ok(carrier) => {
+            let outcome = match MailTransport::of(self.mailbox) {
+                Ok(transport) => {
                     mail.attempts += 1;
                     let draft = self.ledger.content(&mail.id)?.unwrap_or_default();
-                    self.mailbox.effect("mail-send", || self.send(&carrier, &mut mail, &draft))
+                    self.mailbox.effect("mail-send", || self.send(&transport, &mut mail, &draft))
                 }
-                // What the settings lack uses up no attempt.
+                // A configuration error does not count as an attempt.
                 Err(error) => Err(error.worth_a_retry()),
             };
             self.note_outcome(&mut mail, outcome);
@@ -71,17 +55,17 @@ impl Clerk<'_> {
         Ok(())
     }
 
-    fn send(&self, carrier: &Carrier, mail: &mut Outgoing, draft: &[u8]) -> Result<()> {
+    fn send(&self, transport: &MailTransport, mail: &mut Outgoing, draft: &[u8]) -> Result<()> {
         let account = &self.mailbox.account;
         account.check_recipients(mail)?;
         let draft = Draft::parse(draft).cannot("read it")?;
         let (body, files) = (draft.body.as_deref().unwrap_or_default(), draft.files()?);
-        let parcel = Parcel { account, mail, body, files: &files };
-        match carrier {
-            Carrier::Smtp(smtp) => smtp.send(&parcel),
-            Carrier::Resend(resend) => {
-                let id = resend.send(&parcel)?;
-                // Replies name the id that Resend gave it.
+        let outgoing = OutgoingMessage { account, mail, body, files: &files };
+        match transport {
+            MailTransport::Smtp(smtp) => smtp.send(&outgoing),
+            MailTransport::Resend(resend) => {
+                let id = resend.send(&outgoing)?;
+                // Resend assigns its own `Message-ID`, and replies will refer to that one.
                 mail.message_id = resend.message_id_of(&id).unwrap_or(mail.message_id.clone());
                 mail.resend_id = Some(id);
                 Ok(())
@@ -98,17 +82,17 @@ impl Clerk<'_> {
             self.report.sent += 1;
             return (self.log.notes)(&format!("Sent {what}"));
         };
-        let is_worth_more = error.kind == ErrorKind::Temporary
+        let should_retry = error.kind == ErrorKind::Temporary
             && mail.attempts < self.mailbox.settings.max_attempts;
-        let verdict = if is_worth_more {
+        let verdict = if should_retry {
             let wait = FIRST_WAIT * 4_u32.pow(mail.attempts.clamp(1, 8) - 1);
-            mail.next_attempt_at = Some(now + wait.min(LONGEST_WAIT));
+            mail.next_attempt_at = Some(now + wait.min(MAX_WAIT));
             "has to wait"
         } else {
             (mail.state, mail.ended_at) = (OutgoingState::Failed, Some(now));
             "has failed"
         };
-        mail.error = Some(crate::one_line(&error.message, 1000));
+        mail.error = Some(crate::text::one_line(&error.message, 1000));
         self.report.errors.push(Error { message: format!("{what} {verdict}: {error}"), ..error });
     }
 }

@@ -3,10 +3,10 @@
 use mail_parser::{MessagePart, MimeHeaders};
 use stowbox_engine::mail::Attached;
 
-use crate::cut;
+use crate::text::truncate;
 
-const LONGEST_STEM: usize = 200;
-const LONGEST_EXTENSION: usize = 20;
+const MAX_STEM_BYTES: usize = 200;
+const MAX_EXTENSION_BYTES: usize = 20;
 
 pub(crate) struct File {
     pub(crate) name: String,
@@ -26,7 +26,7 @@ pub(super) fn of<'a>(raw: &[u8], parts: impl Iterator<Item = &'a MessagePart<'a>
     for part in parts {
         let content_type = part.content_type().map_or("text/plain".into(), |kind| {
             let whole = format!("{}/{}", kind.ctype(), kind.subtype().unwrap_or_default());
-            crate::one_line(&whole, 100).to_ascii_lowercase()
+            crate::text::one_line(&whole, 100).to_ascii_lowercase()
         });
         let name = part.attachment_name().and_then(safe_name);
         let name = name.unwrap_or_else(|| name_for(&content_type));
@@ -44,12 +44,12 @@ pub(super) fn of<'a>(raw: &[u8], parts: impl Iterator<Item = &'a MessagePart<'a>
 pub(crate) fn safe_name(given: &str) -> Option<String> {
     let last = given.rsplit(['/', '\\']).next()?.replace(char::is_control, "");
     let (stem, extension) = split(last.trim());
-    Some(cut(stem, LONGEST_STEM).to_owned() + extension)
+    Some(truncate(stem, MAX_STEM_BYTES).to_owned() + extension)
         .filter(|name| name.contains(|it| it != '.'))
 }
 
 fn split(name: &str) -> (&str, &str) {
-    let dot = name.rfind('.').filter(|dot| *dot > 0 && name.len() - dot <= LONGEST_EXTENSION);
+    let dot = name.rfind('.').filter(|dot| *dot > 0 && name.len() - dot <= MAX_EXTENSION_BYTES);
     name.split_at(dot.unwrap_or(name.len()))
 }
 

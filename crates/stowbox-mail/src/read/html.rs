@@ -1,31 +1,33 @@
 //! Turns a mail's HTML into the text that its client would have sent.
 //!
-//! It builds no tree, so its cost follows the page's length however the tags nest. Styles are left
-//! unmarked, so that a command in bold is a command still.
+//! No DOM is built, so the cost is linear however deep the tags nest. Bold and italics get no
+//! markup, so that a command such as `/help` in bold is still recognised.
 
 use html5gum::{DefaultEmitter, StartTag, Token, Tokenizer};
 
-/// Every line within a quote is marked for each level, so this bounds how the text can grow.
-const DEEPEST_QUOTE: usize = 8;
+/// Each quoted line gets a `>` for each level, so this cap bounds the size of the output.
+const MAX_QUOTE_DEPTH: usize = 8;
 
 pub(super) fn to_text(html: &str) -> String {
-    let (mut page, mut emitter) = (Page::default(), DefaultEmitter::default());
+    let (mut writer, mut emitter) = (TextWriter::default(), DefaultEmitter::default());
     emitter.naively_switch_states(true);
     for Ok(token) in Tokenizer::new_with_emitter(html, emitter) {
         match token {
-            Token::StartTag(tag) => page.open(&tag),
-            Token::EndTag(tag) => page.close(&tag.name),
-            Token::String(words) if !page.is_hidden => page.say(&String::from_utf8_lossy(&words)),
+            Token::StartTag(tag) => writer.open(&tag),
+            Token::EndTag(tag) => writer.close(&tag.name),
+            Token::String(words) if !writer.is_hidden => {
+                writer.push_text(&String::from_utf8_lossy(&words))
+            }
             _ => {}
         }
     }
-    page.text.replace('\u{a0}', " ")
+    writer.text.replace('\u{a0}', " ")
 }
 
 #[derive(Default)]
-struct Page {
+struct TextWriter {
     text: String,
-    /// The line ends, the space and the list's or heading's mark that are owed before the next word.
+    /// The pending line breaks, space and list or heading marker, written before the next word.
     breaks: usize,
     has_space: bool,
     mark: String,
@@ -37,7 +39,7 @@ struct Page {
     is_preformatted: bool,
 }
 
-impl Page {
+impl TextWriter {
     fn open(&mut self, tag: &StartTag<()>) {
         let attribute =
             |name: &str| Some(String::from_utf8_lossy(tag.attributes.get(name.as_bytes())?));
@@ -60,10 +62,10 @@ impl Page {
             }
             b"img" => {
                 if let Some(title) = attribute("alt").filter(|title| !title.is_empty()) {
-                    self.say(&format!("[image: {title}]"));
+                    self.push_text(&format!("[image: {title}]"));
                 }
             }
-            b"s" | b"del" | b"strike" => self.put("~~"),
+            b"s" | b"del" | b"strike" => self.push_word("~~"),
             b"pre" => self.is_preformatted = true,
             b"script" | b"style" | b"title" => self.is_hidden = true,
             _ => {}
@@ -76,30 +78,30 @@ impl Page {
             b"blockquote" => self.quotes = self.quotes.saturating_sub(1),
             b"ul" | b"ol" => drop(self.lists.pop()),
             b"li" | [b'h', b'1'..=b'6'] => self.mark.clear(),
-            b"a" => self.link.take().iter().for_each(|url| self.say(&format!(" <{url}>"))),
-            b"s" | b"del" | b"strike" => self.put("~~"),
+            b"a" => self.link.take().iter().for_each(|url| self.push_text(&format!(" <{url}>"))),
+            b"s" | b"del" | b"strike" => self.push_word("~~"),
             b"pre" => self.is_preformatted = false,
             b"script" | b"style" | b"title" => self.is_hidden = false,
             _ => {}
         }
     }
 
-    fn say(&mut self, words: &str) {
+    fn push_text(&mut self, words: &str) {
         let is_preformatted = self.is_preformatted;
         let is_gap = |c: char| if is_preformatted { c == '\n' } else { c.is_ascii_whitespace() };
         for (number, word) in words.split(is_gap).enumerate() {
             self.breaks += usize::from(number > 0 && is_preformatted);
             self.has_space |= number > 0;
             if !word.is_empty() {
-                self.put(word);
+                self.push_word(word);
             }
         }
     }
 
-    fn put(&mut self, word: &str) {
+    fn push_word(&mut self, word: &str) {
         if self.text.is_empty() || self.breaks > 0 {
             self.text += &"\n".repeat(if self.text.is_empty() { 0 } else { self.breaks });
-            self.text += &"> ".repeat(self.quotes.min(DEEPEST_QUOTE));
+            self.text += &"> ".repeat(self.quotes.min(MAX_QUOTE_DEPTH));
             self.text += &std::mem::take(&mut self.mark);
         } else if self.has_space {
             self.text.push(' ');

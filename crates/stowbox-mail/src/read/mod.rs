@@ -1,7 +1,7 @@
-//! Reads mail as clients write it. Nothing here decides what becomes of a mail.
+//! Parses mail. Decisions about a mail are made in `sender` and `intake`.
 
 mod files;
-mod heading;
+mod headers;
 mod html;
 mod quotes;
 #[cfg(test)]
@@ -15,19 +15,19 @@ use mail_parser::{Encoding, MessageParser, MessagePart, MimeHeaders, PartType};
 use stowbox_engine::mail::Incoming;
 
 pub(crate) use files::{File, safe_name};
-pub(crate) use heading::{Heading, LONGEST_SUBJECT, message_ids, without_envelope};
+pub(crate) use headers::{Headers, MAX_SUBJECT_BYTES, message_ids, without_envelope};
 
-use crate::cut;
+use crate::text::truncate;
 
-/// The original has the rest.
-const LONGEST_TEXT: usize = 256 << 10;
-/// This also bounds how deep parts nest.
-const MOST_PARTS: usize = 1000;
+/// The cap on a mail's extracted text. The agent also gets the whole original.
+const MAX_TEXT_BYTES: usize = 256 << 10;
+/// The cap on MIME parts, which also bounds their nesting.
+const MAX_PARTS: usize = 1000;
 
-/// What a mail says and carries.
+/// A mail's text and attachments.
 #[derive(Default)]
 pub(crate) struct Body {
-    /// What is new in it.
+    /// The text, without the quoted history.
     pub(crate) text: String,
     pub(crate) files: Vec<File>,
 }
@@ -35,19 +35,19 @@ pub(crate) struct Body {
 impl Body {
     /// Reads the body of `mail`, or says which limit it is over.
     pub(crate) fn read(raw: &[u8], mail: &Incoming) -> Result<Self, String> {
-        let too_many = || format!("it has more than {MOST_PARTS} parts");
+        let too_many = || format!("it has more than {MAX_PARTS} parts");
         let is_type = |line: &&[u8]| {
             line.get(..12).is_some_and(|start| start.eq_ignore_ascii_case(b"content-type"))
         };
-        if raw.split(|byte| *byte == b'\n').filter(is_type).count() > MOST_PARTS {
+        if raw.split(|byte| *byte == b'\n').filter(is_type).count() > MAX_PARTS {
             return Err(too_many());
         }
         let Some(message) = MessageParser::new().parse(raw) else { return Ok(Self::default()) };
-        if message.parts.len() > MOST_PARTS {
+        if message.parts.len() > MAX_PARTS {
             return Err(too_many());
         }
         let texts: Vec<_> = message.text_bodies().filter_map(|part| text_of(raw, part)).collect();
-        let text = quotes::new_text(cut(&texts.join("\n\n"), LONGEST_TEXT), mail);
+        let text = quotes::new_text(truncate(&texts.join("\n\n"), MAX_TEXT_BYTES), mail);
         Ok(Self { text, files: files::of(raw, message.attachments()) })
     }
 }
@@ -82,7 +82,7 @@ fn bytes_of<'a>(raw: &'a [u8], part: &'a MessagePart) -> Cow<'a, [u8]> {
     }
 }
 
-/// Text whose character set is missing, unknown or said to be ASCII is UTF-8 or Western European.
+/// Decodes text. If `charset` is missing, unknown or ASCII, tries UTF-8 and then Windows-1252.
 fn decode(bytes: &[u8], charset: Option<&str>) -> String {
     let named = |name: &str| charset_decoder(name.as_bytes());
     let charset = charset.map(str::to_ascii_lowercase).filter(|name| !name.ends_with("ascii"));

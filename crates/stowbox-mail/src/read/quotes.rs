@@ -1,4 +1,4 @@
-//! Tells what a person wrote from the history that their client quoted. In doubt, text is kept.
+//! Strips the quoted history from a reply. When in doubt, text is kept.
 
 use stowbox_engine::mail::Incoming;
 
@@ -6,7 +6,7 @@ const REPLY_PREFIXES: &[&str] = &["re", "aw", "sv", "antw", "odp", "回复"];
 const FORWARD_PREFIXES: &[&str] = &["fwd", "fw", "wg", "tr", "rv", "enc", "doorst", "转发"];
 const FORWARD_MARKS: &[&str] =
     &["forwarded message", "weitergeleitete nachricht", "message transféré", "mensaje reenviado"];
-/// How the line before a quote says who wrote it.
+/// The verb of an attribution line, such as "On DATE, NAME wrote:", in several languages.
 const WROTE: &[&str] = &[
     "wrote",
     "writes",
@@ -21,7 +21,7 @@ const WROTE: &[&str] = &[
     "пишет",
     "写道",
 ];
-/// How Outlook starts the headers of what it quotes.
+/// The first header of the history that Outlook quotes, in several languages.
 const FROM: &[&str] =
     &["from", "von", "de", "da", "van", "från", "fra", "od", "от", "发件人", "差出人"];
 
@@ -32,7 +32,7 @@ pub(super) fn new_text(text: &str, mail: &Incoming) -> String {
     let whole = || lines.join("\n").trim().to_owned();
     let history = (0..lines.len()).find(|at| is_reply && starts_unmarked_history(&lines[*at..]));
     let own = &lines[..history.unwrap_or(lines.len())];
-    // What is forwarded is the point of the mail.
+    // Forwarded text is kept, since it is the point of the mail.
     if FORWARD_PREFIXES.contains(&prefix.as_str()) || own.iter().any(|line| starts_forward(line)) {
         return whole();
     }
@@ -42,7 +42,7 @@ pub(super) fn new_text(text: &str, mail: &Incoming) -> String {
     if new.is_empty() { whole() } else { new.to_owned() }
 }
 
-/// Drops the quote that a client made. One that has answers within it stays, but for its end.
+/// Drops the final quoted block. Quotes with inline answers are kept.
 fn without_quote<'a>(lines: &[&'a str], is_reply: bool) -> Vec<&'a str> {
     let is_own = |line: &&str| !line.is_empty() && !line.starts_with('>');
     let Some(last) = lines.iter().rposition(|line| line.starts_with('>')) else {

@@ -4,7 +4,7 @@ use super::*;
 
 fn read(rest: impl AsRef<[u8]>) -> (Incoming, Body) {
     let raw = [b"From: Me <ME@Example.test>\r\n", rest.as_ref()].concat();
-    let mail = Heading::read(&raw).unwrap().mail;
+    let mail = Headers::read(&raw).unwrap().mail;
     let body = Body::read(&raw, &mail).unwrap();
     (mail, body)
 }

@@ -1,4 +1,4 @@
-//! Checks a mail's own signatures.
+//! Verifies a mail's DKIM signatures.
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
@@ -16,31 +16,31 @@ use stowbox_engine::mail::{Account, Mailbox};
 use stowbox_engine::{Attempt, Error, ErrorKind, Result};
 
 use super::is_aligned;
-use crate::read::Heading;
+use crate::read::Headers;
 
-/// Each costs a lookup.
-const MOST_SIGNATURES: usize = 4;
+/// The cap on checked signatures, since each costs a DNS lookup.
+const MAX_SIGNATURES: usize = 4;
 
-/// Says whether `domain` signed this mail, and signed it as one for this agent.
-pub(super) fn vouches(
+/// Whether the mail has a valid signature of `domain` that covers the header naming this agent.
+pub(super) fn is_signed_by(
     mailbox: &Mailbox,
-    heading: &Heading,
+    headers: &Headers,
     raw: &[u8],
     domain: &str,
 ) -> Result<bool> {
     let counts = |signature: &Signature| {
-        is_aligned(&signature.d, domain) && covers(signature, &mailbox.account, heading)
+        is_aligned(&signature.d, domain) && covers(signature, &mailbox.account, headers)
     };
     // This strict reading refuses a signature that covers only the start of the body.
     let Some(mut message) = AuthenticatedMessage::parse(raw) else { return Ok(false) };
     message.dkim_headers.retain(|header| counts(&header.header));
-    message.dkim_headers.truncate(MOST_SIGNATURES);
+    message.dkim_headers.truncate(MAX_SIGNATURES);
     if message.dkim_headers.is_empty() {
         return Ok(false);
     }
 
     let keys = Keys::of(mailbox);
-    crate::runtime()?.block_on(async {
+    crate::util::runtime()?.block_on(async {
         let authenticator = match keys.0.is_empty() {
             true => MessageAuthenticator::new_system_conf(),
             false => MessageAuthenticator::new(Default::default(), Default::default()),
@@ -61,20 +61,20 @@ pub(super) fn vouches(
     })
 }
 
-/// Says whether every signature is over what matters. A receiver's verdict does not tell.
-pub(super) fn all_cover(account: &Account, heading: &Heading) -> bool {
+/// Whether every signature covers the required headers. `Authentication-Results` does not say.
+pub(super) fn all_cover(account: &Account, headers: &Headers) -> bool {
     let parsed =
-        heading.values("DKIM-Signature").into_iter().map(|text| Signature::parse(text.as_bytes()));
-    parsed.flatten().all(|signature| covers(&signature, account, heading))
+        headers.values("DKIM-Signature").into_iter().map(|text| Signature::parse(text.as_bytes()));
+    parsed.flatten().all(|signature| covers(&signature, account, headers))
 }
 
-/// Says whether it is over the sender, the subject and the header that names the agent.
-fn covers(signature: &Signature, account: &Account, heading: &Heading) -> bool {
+/// Whether a signature covers `From`, `Subject` and the header that names the agent.
+fn covers(signature: &Signature, account: &Account, headers: &Headers) -> bool {
     let has = |name| signature.h.iter().any(|signed| signed.eq_ignore_ascii_case(name));
-    let is_in_to = heading.mail.to.iter().any(|address| account.is_own_address(address));
+    let is_in_to = headers.mail.to.iter().any(|address| account.is_own_address(address));
     has("from")
         && has(if is_in_to { "to" } else { "cc" })
-        && (has("subject") || heading.mail.subject.is_empty())
+        && (has("subject") || headers.mail.subject.is_empty())
 }
 
 /// The records of `mail.dkim`. If there are any, they answer every lookup.

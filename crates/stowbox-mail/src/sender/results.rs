@@ -3,8 +3,8 @@
 use super::is_aligned;
 
 /// Says whether the header is `receiver`'s, and has DMARC or DKIM pass for `domain`.
-pub(super) fn vouch(header: &str, receiver: &str, domain: &str) -> bool {
-    let Some(text) = without_echoes(&header.to_ascii_lowercase()) else { return false };
+pub(super) fn authenticates(header: &str, receiver: &str, domain: &str) -> bool {
+    let Some(text) = without_comments(&header.to_ascii_lowercase()) else { return false };
     let mut clauses = text.split(';');
     let author = clauses.next().and_then(|first| first.split_whitespace().next());
     author.is_some_and(|author| author.eq_ignore_ascii_case(receiver))
@@ -25,8 +25,8 @@ fn passes(clause: &str, domain: &str) -> bool {
     }
 }
 
-/// Blanks comments, and all that could end a word in a quoted string: both repeat the sender's text.
-fn without_echoes(header: &str) -> Option<String> {
+/// Blanks comments, and separators in quoted strings: both may contain the sender's own text.
+fn without_comments(header: &str) -> Option<String> {
     let (mut text, mut depth, mut is_quoted) = (String::new(), 0_usize, false);
     let mut characters = header.chars();
     while let Some(next) = characters.next() {
@@ -50,8 +50,8 @@ fn without_echoes(header: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    fn vouch(header: &str) -> bool {
-        super::vouch(header, "mx.test", "mail.a.test")
+    fn authenticates(header: &str) -> bool {
+        super::authenticates(header, "mx.test", "mail.a.test")
     }
 
     #[test]
@@ -61,7 +61,7 @@ mod tests {
             "MX.test 1;\r\n\tspf=fail;\r\n\tDKIM = Pass header.i=@a.test header.s=s1 header.b=ab==",
             "mx.test (v1); dkim=pass (2048-bit (rsa) key) header.d=\"mail.a.test\"",
         ] {
-            assert!(vouch(header), "{header}");
+            assert!(authenticates(header), "{header}");
         }
     }
 
@@ -81,7 +81,7 @@ mod tests {
             "mx.test; spf=none (from ); dmarc=pass header.from=mail.a.test )",
             "mx.test; spf=none smtp.mailfrom=\"x; dmarc=pass header.from=mail.a.test \"@b.test",
         ] {
-            assert!(!vouch(header), "{header}");
+            assert!(!authenticates(header), "{header}");
         }
     }
 }

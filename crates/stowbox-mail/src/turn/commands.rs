@@ -1,15 +1,15 @@
-//! The mails that are answered without a model.
+//! Mail commands such as `/model`, which are answered without running the agent.
 
 use serde_json::{Map, Value};
 use stowbox_engine::mail::{Incoming, Thread};
 use stowbox_engine::{AgentKind, Conversation, ErrorKind, Result};
 
-use crate::clerk::Clerk;
-use crate::{cut, one_line};
+use crate::text::{one_line, truncate};
+use crate::worker::Worker;
 
 const CONFIG: &str = "/data/config.json";
 const MODELS: [&str; 3] = ["haiku", "sonnet", "opus"];
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 const HELP: &str = "\
 Write what you want done. A reply continues its conversation, and a new mail starts one.
 
@@ -23,13 +23,13 @@ These commands go on the first line of a mail:
 ";
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Command {
+pub(super) enum MailCommand {
     Model(Option<String>),
     Resume(Option<String>),
     Help,
 }
 
-impl Command {
+impl MailCommand {
     /// Finds a command on the first line, which a signature may follow, or in a new mail's subject.
     pub(super) fn of(mail: &Incoming) -> Option<Self> {
         let subject = Some(mail.subject.as_str()).filter(|_| mail.in_reply_to.is_none());
@@ -37,7 +37,7 @@ impl Command {
     }
 
     fn parse(line: &str) -> Option<Self> {
-        let line = cut(line, 200).to_lowercase();
+        let line = truncate(line, 200).to_lowercase();
         let mut words = line.split_whitespace().map(|word| word.trim_end_matches(['.', '!']));
         let (name, argument) = (words.next()?, words.next().map(str::to_owned));
         match name {
@@ -49,15 +49,15 @@ impl Command {
     }
 }
 
-impl Clerk<'_> {
-    /// Carries out a command, which is safe to repeat, and returns its answer.
-    pub(super) fn obey(&self, command: Command, thread: &mut Thread) -> Result<String> {
+impl Worker<'_> {
+    /// Runs a command, and returns the reply's text. Commands are idempotent.
+    pub(super) fn run_command(&self, command: MailCommand, thread: &mut Thread) -> Result<String> {
         let answer = match command {
-            Command::Model(name) => self.model(name.as_deref()),
-            Command::Resume(hash) => {
+            MailCommand::Model(name) => self.model(name.as_deref()),
+            MailCommand::Resume(hash) => {
                 self.conversations().map(|all| resume(all, hash.as_deref(), thread))
             }
-            Command::Help => Ok(HELP.into()),
+            MailCommand::Help => Ok(HELP.into()),
         };
         match answer {
             Err(error) if error.kind != ErrorKind::Temporary => {
@@ -68,7 +68,7 @@ impl Clerk<'_> {
     }
 
     fn model(&self, wanted: Option<&str>) -> Result<String> {
-        let config = self.desk.text(CONFIG)?;
+        let config = self.workspace.text(CONFIG)?;
         let choices = "Choose one with /model haiku, /model sonnet or /model opus.";
         let agent = self.agent()?;
         match wanted {
@@ -84,11 +84,12 @@ impl Clerk<'_> {
                 Ok(format!("/model picks among Claude's models, and this agent is {agent}.\n"))
             }
             Some(name) if MODELS.contains(&name) => {
-                // A file that the agent has spoilt stops every run, and this is how it is mended by mail.
+                // Invalid JSON is replaced: it blocks every run, and this is the only way to fix it
+                // by mail.
                 let mut config: Map<String, Value> =
                     serde_json::from_str(&config).unwrap_or_default();
                 config.insert("model".into(), name.into());
-                self.desk.write(CONFIG, &format!("{:#}\n", Value::Object(config)))?;
+                self.workspace.write(CONFIG, &format!("{:#}\n", Value::Object(config)))?;
                 Ok(format!("The model is now {name}.\n"))
             }
             Some(name) => Ok(format!("There is no model {name:?}.\n\n{choices}\n")),
@@ -97,7 +98,9 @@ impl Clerk<'_> {
 
     /// Returns the conversations that the agent can continue, the latest first.
     fn conversations(&self) -> Result<Vec<Conversation>> {
-        let all = crate::found(self.mailbox.engine.conversations(&self.mailbox.account.workspace))?;
+        let all = crate::util::if_found(
+            self.mailbox.engine.conversations(&self.mailbox.account.workspace),
+        )?;
         let agent = self.agent()?;
         Ok(all.into_iter().flatten().rev().filter(|it| it.agent == agent).collect())
     }
@@ -113,7 +116,7 @@ fn resume(all: Vec<Conversation>, wanted: Option<&str>, thread: &mut Thread) -> 
                 one_line(&it.first_words, 80)
             )
         };
-        some.iter().take(MOST_LISTED).map(line).collect::<String>()
+        some.iter().take(MAX_LISTED).map(line).collect::<String>()
     };
     let recent = match all.is_empty() {
         true => "There are no conversations yet.\n".into(),
@@ -133,7 +136,7 @@ fn resume(all: Vec<Conversation>, wanted: Option<&str>, thread: &mut Thread) -> 
                 list(&matches, |it| &it.hash)
             )
         }
-        // Only their ids are sure to differ.
+        // The list shows ids, since these conversations may share a hash.
         several => format!(
             "{wanted:?} could mean any of these:\n\n{}\nGive /resume the start of one of these ids.\n",
             list(several, |it| &it.id)
@@ -147,11 +150,11 @@ mod tests {
 
     #[test]
     fn a_command_is_the_first_line_or_the_subject_of_a_new_mail() {
-        let opus = || Some(Command::Model(Some("opus".into())));
+        let opus = || Some(MailCommand::Model(Some("opus".into())));
         let cases = [
             ("Hi", "/Model OPUS.\n\nSent from my iPhone", false, opus()),
             ("/model opus", "Sent from my iPhone", false, opus()),
-            ("Hi", "/RESUME\n-- \nAda", true, Some(Command::Resume(None))),
+            ("Hi", "/RESUME\n-- \nAda", true, Some(MailCommand::Resume(None))),
             ("/model opus", "Thanks. Now book it.", true, None),
             ("Hi", "What does\n/model do?", false, None),
             ("Hi", "/models/user.rs is broken", false, None),
@@ -164,7 +167,7 @@ mod tests {
                 in_reply_to,
                 ..Incoming::default()
             };
-            assert_eq!(Command::of(&mail), command, "{text}");
+            assert_eq!(MailCommand::of(&mail), command, "{text}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One mail's turn: a command's answer, or a run and what comes of it.
+//! One mail's turn: runs its command or its agent, and records the replies.
 
 mod commands;
 mod prompt;
@@ -11,29 +11,30 @@ use stowbox_engine::{
     RunRequest,
 };
 
-use crate::clerk::Clerk;
-use crate::outbox::{Letter, Turn};
-use crate::{found, memory};
-use commands::Command;
+use crate::memory;
+use crate::outbox::{FinishedTurn, PendingMail};
+use crate::util::if_found;
+use crate::worker::Worker;
+use commands::MailCommand;
 
-/// A run that was cut off through no fault of the agent's is followed by another, up to this many.
-const MOST_RUNS: u32 = 3;
+/// A run whose keeper or sandbox died is retried, up to this many runs in all.
+const MAX_RUNS: u32 = 3;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-impl Clerk<'_> {
-    /// Takes a mail one step: to its answer, or back to waiting.
+impl Worker<'_> {
+    /// Advances a mail: to answered or failed, or back to waiting.
     pub(crate) fn take_turn(&mut self, mut mail: Incoming) -> Result<()> {
         let mut thread = self.ledger.thread(mail.thread.as_deref().unwrap_or_default())?;
         if mail.state == IncomingState::Waiting {
-            self.desk.set_up()?;
-            self.log.tolerate(memory::seed(&self.desk, &self.mailbox.account));
-            if let Some(command) = Command::of(&mail) {
-                let text = self.obey(command, &mut thread)?;
-                let letter = Letter::reply(self.mailbox, &mail, &mail.id, text);
+            self.workspace.set_up()?;
+            self.log.warn_on_error(memory::seed(&self.workspace, &self.mailbox.account));
+            if let Some(command) = MailCommand::of(&mail) {
+                let text = self.run_command(command, &mut thread)?;
+                let reply = PendingMail::reply(self.mailbox, &mail, &mail.id, text);
                 mail.state = IncomingState::Answered;
-                return self.conclude(&mail, &thread, vec![letter]);
+                return self.record_outcome(&mail, &thread, vec![reply]);
             }
-            // With the run's id on record first, no crash can start two.
+            // The run's id is stored before the run starts, so that no crash can start two runs.
             (mail.state, mail.run) = (IncomingState::Running, Some(RunId::random()?));
             mail.attempts += 1;
             self.mailbox.effect("mail-claim", || {
@@ -62,7 +63,7 @@ impl Clerk<'_> {
             Err(error) => {
                 (mail.state, mail.run) = (IncomingState::Failed, None);
                 mail.reason = Some(format!("the run could not start: {}", error.explained()));
-                self.conclude(&mail, &thread, self.apologies(&mail))
+                self.record_outcome(&mail, &thread, self.failure_replies(&mail))
             }
         }
     }
@@ -76,9 +77,10 @@ impl Clerk<'_> {
         Ok(self.agent_settings()?.name.unwrap_or(AgentKind::Claude))
     }
 
-    /// Sees to it that the run is on record. The inner error says why it was refused.
+    /// Starts the run unless it exists. The inner error says why the run was refused.
     fn start(&self, id: &RunId, mail: &Incoming, thread: &Thread) -> Result<Result<()>> {
-        let exists = || found(self.mailbox.engine.show(id.as_str())).map(|record| record.is_some());
+        let exists =
+            || if_found(self.mailbox.engine.show(id.as_str())).map(|record| record.is_some());
         if exists()? {
             return Ok(Ok(()));
         }
@@ -126,7 +128,7 @@ impl Clerk<'_> {
         mut thread: Thread,
         record: &Record,
     ) -> Result<()> {
-        self.collect(Some(Turn { mail: &mail, began_at: record.created_at }))?;
+        self.collect(Some(FinishedTurn { mail: &mail, began_at: record.created_at }))?;
         thread.conversation_id = record.conversation_id.clone().or(thread.conversation_id);
         thread.branch = record.branch.as_ref().map(ToString::to_string).or(thread.branch);
 
@@ -138,63 +140,72 @@ impl Clerk<'_> {
         let has_replied = (good.iter().flat_map(|it| it.to.iter().chain(&it.cc)))
             .any(|address| *address == mail.from || Some(address) == mail.reply_to.as_ref());
 
-        mail.reason = record.shortfall().map(|shortfall| match &record.error {
+        mail.reason = record.shortfall().map(|reason| match &record.error {
             Some(error) if record.ending == Some(Ending::StartFailed) => {
-                format!("{shortfall}: {}", error.explained())
+                format!("{reason}: {}", error.explained())
             }
-            _ => shortfall,
+            _ => reason,
         });
         let was_cut_off = matches!(record.ending, Some(Ending::KeeperDied | Ending::SandboxDied));
-        let (state, letters) = match (&mail.reason, has_replied) {
+        let (state, replies) = match (&mail.reason, has_replied) {
             (None, false) => {
-                let text = prompt::last_words(record, &refused);
-                (IncomingState::Answered, vec![Letter::reply(self.mailbox, &mail, &mail.id, text)])
+                let text = prompt::final_reply(record, &refused);
+                (
+                    IncomingState::Answered,
+                    vec![PendingMail::reply(self.mailbox, &mail, &mail.id, text)],
+                )
             }
-            (Some(_), false) if was_cut_off && mail.attempts < MOST_RUNS => {
+            (Some(_), false) if was_cut_off && mail.attempts < MAX_RUNS => {
                 (IncomingState::Waiting, Vec::new())
             }
-            (Some(_), false) => (IncomingState::Failed, self.apologies(&mail)),
+            (Some(_), false) => (IncomingState::Failed, self.failure_replies(&mail)),
             (Some(_), true) if !was_cut_off => {
                 (IncomingState::Answered, vec![self.failure_notice(&mail)])
             }
             (_, true) => (IncomingState::Answered, Vec::new()),
         };
         mail.state = state;
-        self.conclude(&mail, &thread, letters)
+        self.record_outcome(&mail, &thread, replies)
     }
 
-    /// Tells the owner why, and any other sender only that it failed.
-    fn apologies(&self, mail: &Incoming) -> Vec<Letter> {
+    /// Returns the failure replies: the cause for the owner, and a bare notice for any other
+    /// sender.
+    fn failure_replies(&self, mail: &Incoming) -> Vec<PendingMail> {
         let account = &self.mailbox.account;
-        let mut letters = vec![self.failure_notice(mail)];
+        let mut replies = vec![self.failure_notice(mail)];
         if mail.from != account.owner {
             let text = format!(
                 "{} could not answer your mail. Its owner has been told why.\n",
                 account.name
             );
-            letters.push(Letter::reply(
+            replies.push(PendingMail::reply(
                 self.mailbox,
                 mail,
                 &format!("apology for {}", mail.id),
                 text,
             ));
         }
-        letters
+        replies
     }
 
-    fn failure_notice(&self, mail: &Incoming) -> Letter {
+    fn failure_notice(&self, mail: &Incoming) -> PendingMail {
         let account = &self.mailbox.account;
-        let (occasion, text) =
+        let (dedup_key, text) =
             (format!("failure {} of {}", mail.attempts, mail.id), prompt::failure(account, mail));
-        Letter::reply(self.mailbox, mail, &occasion, text).to(&account.owner)
+        PendingMail::reply(self.mailbox, mail, &dedup_key, text).to(&account.owner)
     }
 
     /// Records a mail's state together with its answers.
-    fn conclude(&mut self, mail: &Incoming, thread: &Thread, letters: Vec<Letter>) -> Result<()> {
+    fn record_outcome(
+        &mut self,
+        mail: &Incoming,
+        thread: &Thread,
+        replies: Vec<PendingMail>,
+    ) -> Result<()> {
         let ledger = &self.ledger;
         let record = || {
-            letters.into_iter().try_for_each(|letter| letter.post(ledger))?;
-            // A later mail may have moved its time meanwhile.
+            replies.into_iter().try_for_each(|reply| reply.enqueue(ledger))?;
+            // `updated_at` is read again, since a later mail may have changed it.
             ledger.save_thread(&Thread {
                 updated_at: ledger.thread(&thread.id)?.updated_at,
                 ..thread.clone()

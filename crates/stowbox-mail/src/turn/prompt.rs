@@ -1,4 +1,4 @@
-//! The words of a turn: what the agent is given, and what is written in its stead.
+//! The texts of a turn: the agent's prompt, and the replies that stowbox writes for it.
 
 use std::fmt::Write;
 
@@ -6,20 +6,21 @@ use serde_json::json;
 use stowbox_engine::Record;
 use stowbox_engine::mail::{Account, Incoming, MailTurn, Outgoing};
 
-use crate::cut;
 use crate::read::Body;
+use crate::text::truncate;
 
-/// A longer text would crowd out the work. `input.json` has the rest.
-const LONGEST_TASK: usize = 32 << 10;
-const MOST_FAILURES: usize = 20;
+/// The cap on the mail's text in the prompt, to spare the context. `input.json` has the rest.
+const MAX_TASK_BYTES: usize = 32 << 10;
+const MAX_FAILURES: usize = 20;
 
 /// Returns the mail as the agent's task. Its first words name the conversation and the branch.
 pub(super) fn task(mail: &Incoming) -> String {
-    let words = format!("{}\n\n{}", mail.subject, cut(&mail.body, LONGEST_TASK));
-    // An agent's own command would start with a mark.
+    let words = format!("{}\n\n{}", mail.subject, truncate(&mail.body, MAX_TASK_BYTES));
+    // A task that starts with punctuation, such as `/`, could be run as one of the agent's
+    // commands.
     let opening = if words.trim().starts_with(char::is_alphanumeric) { "" } else { "Mail: " };
     let mut task = format!("{opening}{}\n\n(A mail from {}", words.trim(), mail.from);
-    if mail.body.len() > LONGEST_TASK {
+    if mail.body.len() > MAX_TASK_BYTES {
         task += ", of which this is only the start";
     }
     for file in &mail.attachments {
@@ -28,7 +29,7 @@ pub(super) fn task(mail: &Incoming) -> String {
     task + ")"
 }
 
-/// Returns what fills `/inbox`, and the briefing, which holds none of the sender's words.
+/// Returns the files of `/inbox`, and the briefing, which contains no text from the sender.
 pub(super) fn turn(
     account: &Account,
     mail: &Incoming,
@@ -71,8 +72,8 @@ pub(super) fn turn(
     MailTurn::new(briefing, input, original, attachments)
 }
 
-/// Returns the reply of an agent that wrote none, or only ones that were `refused`.
-pub(super) fn last_words(record: &Record, refused: &[Outgoing]) -> String {
+/// Returns the reply for an agent that wrote no mail, or only mail that was `refused`.
+pub(super) fn final_reply(record: &Record, refused: &[Outgoing]) -> String {
     let words = record.last_words.as_deref().map(str::trim).filter(|words| !words.is_empty());
     let mut text = words.unwrap_or("The agent finished without a word.").to_owned() + "\n";
     if let Some(url) = &record.pull_request {
@@ -108,5 +109,5 @@ fn list(failures: &[Outgoing]) -> String {
             error.as_deref().unwrap_or_default()
         )
     };
-    failures.iter().take(MOST_FAILURES).map(line).collect()
+    failures.iter().take(MAX_FAILURES).map(line).collect()
 }

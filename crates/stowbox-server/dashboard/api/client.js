@@ -9,7 +9,7 @@
  * @property {Blob} [body]
  * @property {Record<string, string>} [headers]
  * @property {AbortSignal} [signal]
- * @property {string} [token] In place of the session's.
+ * @property {string} [token] Overrides the session's token.
  */
 
 import { session, signOut } from "./session.js";
@@ -38,7 +38,7 @@ export function markOffline(isOffline) {
 }
 
 /**
- * Tags a path, so that each value in it stays one segment.
+ * A template tag for URL paths, which encodes each value as one segment.
  * @param {TemplateStringsArray} parts @param {string[]} values
  */
 export function path(parts, ...values) {
@@ -100,7 +100,7 @@ export const api = {
   delete: jsonMethod("DELETE"),
 
   /**
-   * Reads a list from its start, in whole pages, until it ends or there is enough.
+   * Reads a list page by page, until it ends or `isEnough` returns true.
    * @param {string} address @param {Options} [options]
    * @param {(items: any[]) => boolean} [isEnough]
    * @returns {Promise<Page<any>>}

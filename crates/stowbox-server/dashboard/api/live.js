@@ -1,5 +1,5 @@
-// Keeps a page up to date. A hidden tab asks for nothing and holds no connection, since a browser
-// has only six for each server.
+// Polling and log streaming. A hidden tab makes no requests and holds no connection, since a
+// browser allows only six for each server.
 
 /** @import { LogLine } from "./types.js" */
 
@@ -8,15 +8,15 @@ import { ApiError, markOffline, path, send } from "./client.js";
 const RECONNECT_MS = 1000;
 
 /** Waits this long, and then until the tab is shown. @param {number} milliseconds */
-async function rest(milliseconds) {
+async function waitUntilVisible(milliseconds) {
   await new Promise((resolve) => setTimeout(resolve, milliseconds));
   while (document.hidden) {
     await new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true }));
   }
 }
 
-/** Says whether asking again cannot help. @param {unknown} error */
-function isRefusal(error) {
+/** Whether the error is a 4xx, which a retry cannot fix. @param {unknown} error */
+function isClientError(error) {
   return error instanceof ApiError && error.status >= 400 && error.status < 500;
 }
 
@@ -25,13 +25,17 @@ function isRefusal(error) {
  * @param {AbortSignal} signal @param {number} milliseconds @param {() => Promise<unknown>} update
  */
 export async function poll(signal, milliseconds, update) {
-  for (await rest(milliseconds); !signal.aborted; await rest(milliseconds)) {
-    await update().catch((error) => signal.aborted || markOffline(!isRefusal(error)));
+  for (
+    await waitUntilVisible(milliseconds);
+    !signal.aborted;
+    await waitUntilVisible(milliseconds)
+  ) {
+    await update().catch((error) => signal.aborted || markOffline(!isClientError(error)));
   }
 }
 
 /**
- * Wraps `work` so that it never overlaps itself. All who call while it runs share one more round.
+ * Wraps `work` so that it never overlaps itself. Calls made while it runs share one more run.
  * @param {() => Promise<void>} work
  */
 export function oneAtATime(work) {
@@ -52,7 +56,7 @@ export function oneAtATime(work) {
 export async function followLog(id, signal, onLine) {
   /** @type {string | undefined} */
   let after;
-  for (; !signal.aborted; await rest(RECONNECT_MS)) {
+  for (; !signal.aborted; await waitUntilVisible(RECONNECT_MS)) {
     const connection = new AbortController();
     const close = () => connection.abort();
     signal.addEventListener("abort", close, { signal: connection.signal });
@@ -67,7 +71,7 @@ export async function followLog(id, signal, onLine) {
         if (event.data && !event.event) onLine(JSON.parse(event.data));
       }
     } catch (error) {
-      if (isRefusal(error)) throw error;
+      if (isClientError(error)) throw error;
     } finally {
       close();
     }

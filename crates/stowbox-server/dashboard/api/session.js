@@ -1,4 +1,4 @@
-// Who is signed in. The token is never a cookie, which a sandbox's published port would receive.
+// The sign-in state. The token is never a cookie, which a sandbox's published port would receive.
 
 /** @import { Me } from "./types.js" */
 

@@ -1,4 +1,4 @@
-// What agents have proposed for later runs, for a person to approve or reject.
+// The learnings page, where a person approves or rejects what agents propose for later runs.
 
 /** @import { Learning } from "../api/types.js" */
 /** @import { PageBuilder } from "../router.js" */
@@ -13,7 +13,7 @@ import { facts, liveList, pageHeader, tabs } from "../ui/layout.js";
 import { empty, toast } from "../ui/notices.js";
 
 const COUNT_MS = 15_000;
-const MOST_COUNTED = 99;
+const MAX_COUNTED = 99;
 const STATES = [
   [
     "pending",
@@ -37,11 +37,14 @@ const STATES = [
 
 let recount = async () => {};
 
-/** Tells `show` how many wait for review, now and as that changes. @param {(count: string) => void} show */
+/**
+ * Calls `show` with the number of pending learnings, now and as it changes.
+ * @param {(count: string) => void} show
+ */
 export function watchPendingLearnings(show) {
   recount = async () => {
     const { items, next } = await api.get("/learnings", {
-      query: { state: "pending", limit: MOST_COUNTED },
+      query: { state: "pending", limit: MAX_COUNTED },
     });
     show(`${items.length || ""}${next ? "+" : ""}`);
   };

@@ -42,7 +42,7 @@ const TEXT_OPTIONS = [
 ];
 const AGENT_CHOICES = Object.entries(AGENTS);
 
-/** Its address may give `project` and `workspace`. @type {PageBuilder} */
+/** The URL's query may preset `project` and `workspace`. @type {PageBuilder} */
 export async function newRunPage({ route: { query } }) {
   const projects = await projectChoices("None");
   const project = select("project", projects, query.get("project"));
@@ -102,7 +102,7 @@ export async function newRunPage({ route: { query } }) {
       only(["agent"], checkbox("resume", "Continue the workspace's latest conversation")),
     moreOptions(),
   ];
-  const element = form(fields, submitButton("Start", { icon: "play" }), starter());
+  const element = form(fields, submitButton("Start", { icon: "play" }), submitHandler());
   element.addEventListener("change", () => showKind(element));
   showKind(element);
   const header = pageHeader({ title: "New run", parent: ["Runs", "#/runs"] });
@@ -169,8 +169,11 @@ function moreOptions() {
   );
 }
 
-/** Returns what submits the form. Sent again after a lost answer, the same values start no second run. */
-function starter() {
+/**
+ * Returns the submit handler. The same values reuse an idempotency key, so a retry starts no second
+ * run.
+ */
+function submitHandler() {
   let last = { body: "", key: "" };
   return async (/** @type {Values} */ values) => {
     const given = TEXT_OPTIONS.map((name) => [name, values[name]?.trim() || undefined]);

@@ -57,7 +57,7 @@ function askForProject() {
   ];
   ask({ title: "New project", fields, action: "Create" }, async (values) => {
     const [name, repo] = [values.name.trim(), values.repo.trim() || undefined];
-    // A PUT would replace it.
+    // The name is checked first, since a PUT would replace an existing project.
     const isTaken = (await api.all("/projects")).some((project) => project.name === name);
     if (isTaken) throw new Error(`there is a project named ${name} already`);
     await api.put(path`/projects/${name}`, { json: { settings: { repo } } });

@@ -37,7 +37,7 @@ export async function runsPage({ signal }) {
   return [pageHeader({ title: "Runs" }, start), runs];
 }
 
-/** @param {AbortSignal} signal @param {Query} query @param {string} newRun Where one is started. */
+/** @param {AbortSignal} signal @param {Query} query @param {string} newRun The link that starts a run. */
 export async function runList(signal, query, newRun) {
   const pinned = { state: "undelivered,queued,starting,running,finishing" };
   const { element } = await liveList("/runs", { signal, query, pinned }, (runs, refresh) => {

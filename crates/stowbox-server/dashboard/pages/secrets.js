@@ -1,9 +1,9 @@
-// Secrets, for all projects or for one. The server never returns a value, so a mask stands for it.
+// Secrets, for all projects or for one. The server never returns a value, so a mask is shown.
 
 /** @import { Project, Secret } from "../api/types.js" */
 /** @import { PageBuilder } from "../router.js" */
 /** @import { Child } from "../ui/dom.js" */
-/** @import { Change } from "./project/index.js" */
+/** @import { PatchProject } from "./project/index.js" */
 
 import { api, path } from "../api/client.js";
 import { button, toggle } from "../ui/buttons.js";
@@ -14,7 +14,7 @@ import { icon } from "../ui/icons.js";
 import { card, facts, list, liveList, pageHeader, row } from "../ui/layout.js";
 import { badge, empty, toast } from "../ui/notices.js";
 
-const PROMISE =
+const EXPLANATION =
   "A sandbox gets a placeholder. The value is added outside it, for the secret's own hosts alone.";
 
 /** @type {PageBuilder} */
@@ -33,12 +33,12 @@ export async function secretsPage({ signal }) {
       add(refresh),
     );
   });
-  return [pageHeader({ title: "Secrets", detail: PROMISE }, add(refresh)), element];
+  return [pageHeader({ title: "Secrets", detail: EXPLANATION }, add(refresh)), element];
 }
 
 /**
  * The secrets that a project's runs can ask for, each with a switch that gives it to all of them.
- * @param {AbortSignal} signal @param {Project} project @param {Change} change
+ * @param {AbortSignal} signal @param {Project} project @param {PatchProject} change
  */
 export async function secretsCard(signal, { name: project, settings }, change) {
   let given = settings.secrets ?? [];
@@ -75,7 +75,7 @@ export async function secretsCard(signal, { name: project, settings }, change) {
 /** @param {Secret} secret @param {() => Promise<void>} refresh @param {Child} [extra] */
 function secretRow(secret, refresh, extra) {
   const { name, project, hosts, exposed, updated_at } = secret;
-  const look = { kind: "ghost small", iconOnly: true, writes: true };
+  const style = { kind: "ghost small", iconOnly: true, writes: true };
   const remove = () =>
     ask(
       {
@@ -96,8 +96,8 @@ function secretRow(secret, refresh, extra) {
       detail: facts(project ?? "All projects", hosts.join(", "), ["set ", age(updated_at)]),
     },
     exposed && badge("warning", "Visible inside"),
-    button(`Replace ${name}`, { ...look, icon: "edit" }, () => askForSecret(secret, refresh)),
-    button(`Delete ${name}`, { ...look, icon: "trash" }, remove),
+    button(`Replace ${name}`, { ...style, icon: "edit" }, () => askForSecret(secret, refresh)),
+    button(`Delete ${name}`, { ...style, icon: "trash" }, remove),
     extra,
   );
 }

@@ -30,7 +30,7 @@ let socket = connect();
 function connect() {
   const { cols, rows } = terminal;
   const opened = openSocket(withQuery(path`/sandboxes/${sandbox}/terminal`, { cols, rows }));
-  let farewell = "The connection was lost";
+  let closeReason = "The connection was lost";
   opened.binaryType = "arraybuffer";
   opened.addEventListener("open", () => {
     sendSize();
@@ -39,10 +39,10 @@ function connect() {
   opened.addEventListener("message", ({ data }) => {
     if (typeof data !== "string") return terminal.write(new Uint8Array(data));
     const { type, exit_code, message } = JSON.parse(data);
-    farewell = type === "exit" ? `The shell ended with code ${exit_code}` : message;
+    closeReason = type === "exit" ? `The shell ended with code ${exit_code}` : message;
   });
   opened.addEventListener("close", () => {
-    terminal.write(`\r\n\x1b[0;2m${farewell}. Press Enter for a new shell.\x1b[0m\r\n`);
+    terminal.write(`\r\n\x1b[0;2m${closeReason}. Press Enter for a new shell.\x1b[0m\r\n`);
   });
   return opened;
 }

@@ -3,11 +3,11 @@
 /** @import { Child } from "./dom.js" */
 /** @import { IconName } from "./icons.js" */
 /**
- * @typedef {object} Look
+ * @typedef {object} ButtonOptions
  * @property {IconName} [icon]
  * @property {string} [kind] Any of `primary`, `danger`, `ghost` and `small`.
  * @property {boolean} [iconOnly] The label is then for screen readers and the tooltip.
- * @property {boolean} [writes] A read-only token cannot use it.
+ * @property {boolean} [writes] Disables the button for a read-only token.
  */
 
 import { isReadOnly } from "../api/session.js";
@@ -15,7 +15,7 @@ import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { toastError } from "./notices.js";
 
-/** @param {string} label @param {Look} look */
+/** @param {string} label @param {ButtonOptions} style */
 function attributesOf(label, { kind = "", iconOnly, writes }) {
   const disabled = writes && isReadOnly();
   return {
@@ -26,9 +26,9 @@ function attributesOf(label, { kind = "", iconOnly, writes }) {
   };
 }
 
-/** @param {string} label @param {Look} look */
-function contentOf(label, look) {
-  return [look.icon && icon(look.icon), !look.iconOnly && label];
+/** @param {string} label @param {ButtonOptions} style */
+function contentOf(label, style) {
+  return [style.icon && icon(style.icon), !style.iconOnly && label];
 }
 
 /**
@@ -47,34 +47,34 @@ export async function whileBusy(control, action, report) {
   }
 }
 
-/** @param {string} label @param {Look} look @param {() => unknown} action */
-export function button(label, look, action) {
-  const attributes = { ...attributesOf(label, look), type: "button" };
-  const element = h("button", attributes, contentOf(label, look));
+/** @param {string} label @param {ButtonOptions} style @param {() => unknown} action */
+export function button(label, style, action) {
+  const attributes = { ...attributesOf(label, style), type: "button" };
+  const element = h("button", attributes, contentOf(label, style));
   element.addEventListener("click", () => whileBusy(element, action, toastError));
   return element;
 }
 
-/** @param {string} label @param {Look} [look] */
-export function submitButton(label, look) {
-  const whole = { kind: "primary", writes: true, ...look };
+/** @param {string} label @param {ButtonOptions} [style] */
+export function submitButton(label, style) {
+  const whole = { kind: "primary", writes: true, ...style };
   return h("button", { ...attributesOf(label, whole), type: "submit" }, contentOf(label, whole));
 }
 
-/** A link that looks like a button. @param {string} label @param {Look} look @param {string} href */
-export function linkButton(label, look, href) {
-  const attributes = attributesOf(label, look);
-  if (attributes.disabled) return button(label, look, () => {});
-  return h("a", { ...attributes, href, ...leaving(href) }, contentOf(label, look));
+/** A link that looks like a button. @param {string} label @param {ButtonOptions} style @param {string} href */
+export function linkButton(label, style, href) {
+  const attributes = attributesOf(label, style);
+  if (attributes.disabled) return button(label, style, () => {});
+  return h("a", { ...attributes, href, ...externalAttributes(href) }, contentOf(label, style));
 }
 
 /** @param {string} href @param {Child[]} content */
 export function link(href, ...content) {
-  return h("a", { class: "link", href, ...leaving(href) }, ...content);
+  return h("a", { class: "link", href, ...externalAttributes(href) }, ...content);
 }
 
-/** Another site gets a tab of its own, and no handle on ours. @param {string} href */
-function leaving(href) {
+/** An external link opens in a new tab, with no `window.opener`. @param {string} href */
+function externalAttributes(href) {
   return href.startsWith("#") ? {} : { target: "_blank", rel: "noreferrer" };
 }
 

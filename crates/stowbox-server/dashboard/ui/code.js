@@ -6,7 +6,7 @@
 import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 
-/** Past these, a patch's files start closed, and its lines are drawn only when one is opened. */
+/** Past these limits, a patch's files start collapsed, and are drawn only when opened. */
 const OPEN_FILES = 5;
 const OPEN_LINES = 120;
 /** @type {Record<string, string>} */
@@ -20,7 +20,7 @@ const NOTES = [
 // eslint-disable-next-line no-control-regex -- They are what it finds.
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))/g;
 
-/** Gives output as a terminal would leave it, less the colours. @param {string} text */
+/** Strips escape codes, and applies carriage returns as a terminal would. @param {string} text */
 export function plain(text) {
   const lastPass = (/** @type {string} */ line) => line.split("\r").findLast(Boolean) ?? "";
   return text.replace(ESCAPES, "").split("\n").map(lastPass).join("\n");
@@ -115,7 +115,10 @@ function parsePatch(text) {
   return files;
 }
 
-/** Reads `a/PATH b/PATH`, where the two are alike. Odd bytes stay as git escapes them. @param {string} pair */
+/**
+ * Parses `a/PATH b/PATH`, where both paths are equal. Unusual bytes stay as git escapes them.
+ * @param {string} pair
+ */
 function pathIn(pair) {
   const first = pair.slice(0, Math.floor(pair.length / 2));
   return first.startsWith('"') ? first.slice(3, -1) : first.slice(2);

@@ -24,7 +24,7 @@ export function h(tag, attributes = "", ...children) {
   return element;
 }
 
-/** A link leads to a page of the dashboard or of the web, and never to a script. @param {string} url */
+/** Allows only dashboard and http(s) links, and so never `javascript:`. @param {string} url */
 function isSafeLink(url) {
   return /^(#\/|https?:\/\/)/i.test(url);
 }
@@ -45,7 +45,7 @@ export function fill(element, ...children) {
 const drawn = new WeakMap();
 
 /**
- * Fills an element anew if `data` has changed since the last call. The keyboard keeps its place.
+ * Rebuilds an element if `data` has changed since the last call, and keeps the keyboard focus.
  * @param {HTMLElement} element @param {unknown} data @param {() => Child} build
  */
 export function redraw(element, data, build) {

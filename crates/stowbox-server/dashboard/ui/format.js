@@ -60,7 +60,7 @@ function fromNow(time) {
   return past > 0 ? `${duration(past, 1)} ago` : `in ${duration(-past, 1)}`;
 }
 
-/** Shows how far off a time is, and stays right. @param {string} time */
+/** Shows a relative time, which updates itself. @param {string} time */
 export function age(time) {
   return h("time", { datetime: time, title: dateAndTime(time) }, fromNow(time));
 }

@@ -118,7 +118,7 @@ export function columns(...fields) {
 }
 
 /**
- * Returns the names of the projects for a {@link select}, after a choice of none if the token has it.
+ * Returns the projects for a {@link select}. A token with no project also gets the choice `none`.
  * @param {string} none
  */
 export async function projectChoices(none) {

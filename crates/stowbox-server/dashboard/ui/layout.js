@@ -8,7 +8,7 @@
  * @property {string} name Its segment of the address. The first tab needs none.
  * @property {string} label
  * @property {(view: View) => Child | Promise<Child>} build
- * @property {boolean} [keep] It lives on while another tab is shown.
+ * @property {boolean} [keep] Keeps the tab's content while another tab is shown.
  */
 
 import { api } from "../api/client.js";
@@ -108,13 +108,13 @@ export function row({ symbol, title, href, detail }, ...trailing) {
   );
 }
 
-/** Sets short facts side by side, leaving out the absent. @param {Child[]} all */
+/** Shows short facts side by side, skipping empty ones. @param {Child[]} all */
 export function facts(...all) {
   return all.filter(Boolean).map((fact) => h("span", "fact", fact));
 }
 
 /**
- * Shows what `read` gives, and keeps it fresh.
+ * Shows the result of `read`, and polls for changes.
  * @template Data
  * @param {AbortSignal} signal @param {() => Promise<Data>} read
  * @param {(data: Data, refresh: () => Promise<void>) => Child} build
@@ -132,8 +132,8 @@ export async function live(signal, read, build) {
 }
 
 /**
- * Shows a list of the API's and keeps it fresh. Later pages come on request, but all that the
- * query `pinned` selects is there from the start, and comes first.
+ * Shows a paged list from the API, and polls for changes. Later pages load on request, but all
+ * items that match the query `pinned` load at once, and come first.
  * @param {string} address
  * @param {{ signal: AbortSignal, query?: Query, pinned?: Query }} options
  * @param {(items: any[], refresh: () => Promise<void>) => Child} build
@@ -156,7 +156,7 @@ export function liveList(address, { signal, query, pinned }, build) {
   });
 }
 
-/** Names and their values, leaving out the absent. @param {[string, Child][]} all */
+/** Shows names and values, skipping empty ones. @param {[string, Child][]} all */
 export function properties(...all) {
   const pair = (/** @type {[string, Child]} */ [name, value]) =>
     value ? [h("dt", "", name), h("dd", "", value)] : null;

@@ -1,4 +1,4 @@
-// What a page says about its own state: loading, empty, failed, done.
+// Status displays: loading, empty, error and success.
 
 /** @import { Child } from "./dom.js" */
 /** @import { IconName } from "./icons.js" */
@@ -85,7 +85,7 @@ export function toastError(error) {
   showBriefly(failure(error));
 }
 
-// What fell short in a call that succeeded. A page that polls hears of it again and again.
+// Each server warning is shown once, since a page that polls receives it again and again.
 const warned = new Set();
 addEventListener("serverwarning", (event) => {
   const message = /** @type {CustomEvent<string>} */ (event).detail;

@@ -1,4 +1,4 @@
-// Sets the plainest parts of Markdown, which agents write. All else, HTML included, stays as typed.
+// Renders a small subset of Markdown. Everything else, HTML included, stays as typed.
 
 import { h } from "./dom.js";
 
@@ -7,7 +7,7 @@ const MAX_FORMATTED = 50_000;
 const SPAN = /(`[^`\n]+`|\*\*[^*\n]+\*\*|https?:\/\/[^\s<>"`)\]]*[^\s<>"`)\].,;:!?'*])/;
 const BULLET = /^ {0,8}[-*] +/;
 
-/** Sets `code`, **bold** and web addresses. A link always shows where it leads. @param {string} text */
+/** Renders `code`, **bold** and URLs. A link's text is always its URL. @param {string} text */
 export function inline(text) {
   return text.split(SPAN).map((part, index) => {
     if (index % 2 === 0) return part;

@@ -1,4 +1,4 @@
-// Light or dark: as the system has it, unless the user has picked the other.
+// The light or dark theme: the system's, unless the user has picked the other.
 
 const KEY = "stowbox.theme";
 const systemIsDark = matchMedia("(prefers-color-scheme: dark)");

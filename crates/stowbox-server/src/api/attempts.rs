@@ -6,8 +6,10 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::caller::Caller;
 use crate::extract::Json;
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new().routes(routes!(run_attempts))
@@ -16,9 +18,9 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewAttempts {
-    /// What each attempt is to do. It needs a repository, and names no workspace.
+    /// The run that each attempt makes. It needs a repository, and names no workspace.
     run: RunOptions,
-    /// How many. The default is as many as it takes to use every agent and model.
+    /// The number of attempts. The default is enough to use every agent and model.
     #[schema(minimum = 2, maximum = 16)]
     attempts: Option<u8>,
     /// The agents, taken in turn.
@@ -31,7 +33,7 @@ struct NewAttempts {
 
 #[derive(Serialize, ToSchema)]
 struct AttemptsResult {
-    /// The one that was delivered, or their shared setup if that failed.
+    /// The attempt that was delivered, or the shared setup run if that failed.
     chosen: Record,
     /// Every attempt, in order.
     attempts: Vec<Record>,

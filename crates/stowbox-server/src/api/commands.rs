@@ -1,4 +1,4 @@
-//! Commands in a living sandbox: to their end in one request, or over a WebSocket.
+//! Commands in a running sandbox: to completion in one request, or over a WebSocket.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -19,14 +19,16 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query, Upgrade};
-use crate::relay::{Said, relay};
+use crate::problem::Problem;
+use crate::relay::{Outbound, relay};
+use crate::state::Server;
 use crate::wire::FromServer;
-use crate::{Caller, Problem, Server};
 
-/// How much of each output an answer holds.
-const LARGEST_OUTPUT: usize = 8 << 20;
-const BEST_SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
+/// The cap on stdout and on stderr in a response.
+const MAX_OUTPUT_BYTES: usize = 8 << 20;
+const START_SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -38,7 +40,8 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
 /// A command to run to its end.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Command {
+#[schema(as = Command)]
+struct ExecBody {
     /// The program and its arguments.
     #[schema(min_items = 1)]
     command: Vec<String>,
@@ -48,13 +51,13 @@ struct Command {
     /// The subfolder of the project to start in.
     #[schema(value_type = Option<String>)]
     workdir: Option<PathBuf>,
-    /// After this long, such as `5m`, it is ended with all that it started.
+    /// After this long, such as `5m`, the command and its children are killed.
     #[serde(default, with = "stowbox_engine::duration::optional")]
     #[schema(value_type = Option<String>)]
     timeout: Option<Duration>,
-    /// Who it runs as. The default is the sandbox's own user.
+    /// The user to run as. The default is the sandbox's own user.
     user: Option<User>,
-    /// Its input.
+    /// The command's standard input.
     stdin: Option<String>,
 }
 
@@ -63,15 +66,15 @@ struct Command {
 struct Completion {
     #[serde(flatten)]
     result: ExecResult,
-    /// Its standard output. What is not UTF-8 is replaced.
+    /// Standard output. Invalid UTF-8 is replaced.
     stdout: String,
-    /// Its standard error.
+    /// Standard error.
     stderr: String,
-    /// One of them was cut at 8 MiB.
+    /// Whether `stdout` or `stderr` was cut at 8 MiB.
     truncated: bool,
 }
 
-/// Ends a command whose caller has gone.
+/// Kills the command when the request is dropped, as when the caller disconnects.
 struct KillOnDrop(Steering);
 
 impl Drop for KillOnDrop {
@@ -80,15 +83,15 @@ impl Drop for KillOnDrop {
     }
 }
 
-/// Run a command in a living sandbox, to its end
+/// Run a command in a running sandbox, and wait for it
 #[utoipa::path(post, path = "/sandboxes/{id}/exec", tag = "sandboxes", params(("id" = String, Path)),
-    request_body = Command, responses((status = OK, description = "It has ended", body = Completion)))]
+    request_body = ExecBody, responses((status = OK, description = "It has ended", body = Completion)))]
 async fn exec(
     caller: Caller,
     Path(id): Path<String>,
-    Json(body): Json<Command>,
+    Json(body): Json<ExecBody>,
 ) -> Result<Json<Completion>, Problem> {
-    let Command { command, env, workdir, timeout, user, mut stdin } = body;
+    let ExecBody { command, env, workdir, timeout, user, mut stdin } = body;
     let request = ExecRequest { command, env, workdir, timeout, user, terminal: None };
     let steering = Steering::default();
     let _guard = KillOnDrop(steering.clone());
@@ -103,7 +106,7 @@ async fn exec(
                 ),
                 Update::Output(stream, bytes) => {
                     let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
-                    let room = LARGEST_OUTPUT - kept.len();
+                    let room = MAX_OUTPUT_BYTES - kept.len();
                     truncated |= bytes.len() > room;
                     kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
                 }
@@ -118,10 +121,10 @@ async fn exec(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Size {
+struct TerminalQuery {
     /// The terminal's width. The default is 80.
     cols: Option<u16>,
-    /// Its height. The default is 24.
+    /// The terminal's height. The default is 24.
     rows: Option<u16>,
 }
 
@@ -130,41 +133,41 @@ struct Size {
 /// A WebSocket. Binary messages are the terminal's input and output. The client may send
 /// `{"type":"resize","cols":N,"rows":N}`. The server ends with `{"type":"exit","exit_code":N}` or
 /// `{"type":"error","message":"…"}`. A browser offers the subprotocols `stowbox` and `bearer.TOKEN`.
-#[utoipa::path(get, path = "/sandboxes/{id}/terminal", tag = "sandboxes", params(("id" = String, Path), Size),
+#[utoipa::path(get, path = "/sandboxes/{id}/terminal", tag = "sandboxes", params(("id" = String, Path), TerminalQuery),
     responses((status = SWITCHING_PROTOCOLS, description = "The WebSocket")))]
 async fn open_terminal(
     caller: Caller,
     Path(id): Path<String>,
-    Query(Size { cols, rows }): Query<Size>,
+    Query(TerminalQuery { cols, rows }): Query<TerminalQuery>,
     upgrade: Result<Upgrade, Problem>,
 ) -> Result<Response, Problem> {
     caller.engine().check_may_write()?;
     let id = caller.call(move |engine| engine.show(&id)).await?.id;
     let size = WindowSize { rows: rows.unwrap_or(24), columns: cols.unwrap_or(80) };
     let request = ExecRequest {
-        command: ["sh", "-c", BEST_SHELL].map(String::from).into(),
+        command: ["sh", "-c", START_SHELL].map(String::from).into(),
         terminal: Some(Terminal { size, kind: "xterm-256color".into() }),
         ..ExecRequest::default()
     };
     let order = Order::Exec(id.to_string(), request);
-    Ok(upgrade?.0.on_upgrade(|socket| relay(socket, caller, order, for_a_terminal)))
+    Ok(upgrade?.0.on_upgrade(|socket| relay(socket, caller, order, terminal_message)))
 }
 
-fn for_a_terminal(said: Said) -> Option<Message> {
-    let last = match said {
-        Said::Output(_, bytes) => return Some(Message::binary(bytes)),
-        Said::Other(FromServer::Ended(Ok(Outcome::Exec(end)))) => {
+fn terminal_message(outbound: Outbound) -> Option<Message> {
+    let last = match outbound {
+        Outbound::Output(_, bytes) => return Some(Message::binary(bytes)),
+        Outbound::Other(FromServer::Ended(Ok(Outcome::Exec(end)))) => {
             json!({"type": "exit", "exit_code": end.exit_code})
         }
-        Said::Other(FromServer::Ended(Err(error))) => {
+        Outbound::Other(FromServer::Ended(Err(error))) => {
             json!({"type": "error", "message": error.explained()})
         }
-        Said::Other(_) => return None,
+        Outbound::Other(_) => return None,
     };
     Some(Message::text(last.to_string()))
 }
 
-/// Start a run or a command, and stay with it
+/// Start a run or a command, and attach to it
 ///
 /// The WebSocket through which the command line does `run`, `create` and `exec`. Other programs should
 /// use the other routes.
@@ -178,19 +181,17 @@ async fn attach(caller: Caller, upgrade: Result<Upgrade, Problem>) -> Result<Res
                 .with_hint("It may be older than this stowbox.")
         });
         match order {
-            Ok(order) => {
-                relay(socket, caller, order, |said| Some(for_the_command_line(said))).await
+            Ok(order) => relay(socket, caller, order, |outbound| Some(cli_message(outbound))).await,
+            Err(error) => {
+                drop(socket.send(cli_message(Outbound::Other(FromServer::Ended(Err(error))))).await)
             }
-            Err(error) => drop(
-                socket.send(for_the_command_line(Said::Other(FromServer::Ended(Err(error))))).await,
-            ),
         }
     }))
 }
 
-fn for_the_command_line(said: Said) -> Message {
-    match said {
-        Said::Output(stream, bytes) => Message::binary([&[stream as u8], &bytes[..]].concat()),
-        Said::Other(other) => Message::text(json!(other).to_string()),
+fn cli_message(outbound: Outbound) -> Message {
+    match outbound {
+        Outbound::Output(stream, bytes) => Message::binary([&[stream as u8], &bytes[..]].concat()),
+        Outbound::Other(other) => Message::text(json!(other).to_string()),
     }
 }

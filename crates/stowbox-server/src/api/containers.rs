@@ -1,4 +1,4 @@
-//! Containers: sandboxes under the name that the Files API has for them.
+//! Containers: the Files API's name for sandboxes.
 
 use axum::http::StatusCode;
 use stowbox_engine::{Record, RunOptions};
@@ -6,8 +6,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::runs::{Idempotency, stop_run};
+use crate::caller::Caller;
 use crate::extract::{Json, Path};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()

@@ -1,4 +1,4 @@
-//! What jobs say and do, as server-sent events.
+//! A job's output and agent steps, as server-sent events.
 
 use axum::http::HeaderMap;
 use axum::response::Response;
@@ -10,9 +10,12 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
+use crate::problem::Problem;
+use crate::sse;
+use crate::state::Server;
 use crate::wire::exact_line;
-use crate::{Caller, Problem, Server, sse};
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new().routes(routes!(read_events)).routes(routes!(create_task))
@@ -20,7 +23,7 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Reading {
+struct EventsQuery {
     /// Start after the event with this id. The header `Last-Event-ID` does the same, and wins.
     after: Option<u64>,
     /// With `false`, end at the last event so far.
@@ -30,12 +33,12 @@ struct Reading {
     attend: bool,
     /// With `base64`, output comes byte for byte in the field `base64`, in place of `text`.
     #[param(inline)]
-    encoding: Option<Encoding>,
+    encoding: Option<OutputEncoding>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum Encoding {
+enum OutputEncoding {
     Text,
     Base64,
 }
@@ -43,12 +46,12 @@ enum Encoding {
 /// Follow a run's output and its agent's steps
 ///
 /// Each event is a line of `stowbox logs --json`. The last is named `end`, and has the run's record.
-#[utoipa::path(get, path = "/runs/{id}/events", tag = "runs", params(("id" = String, Path), Reading),
+#[utoipa::path(get, path = "/runs/{id}/events", tag = "runs", params(("id" = String, Path), EventsQuery),
     responses((status = OK, description = "The events", content_type = "text/event-stream", body = String)))]
 async fn read_events(
     caller: Caller,
     Path(id): Path<String>,
-    Query(Reading { after, follow, attend, encoding }): Query<Reading>,
+    Query(EventsQuery { after, follow, attend, encoding }): Query<EventsQuery>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     let last_seen = headers.get("last-event-id").map(|value| {
@@ -65,8 +68,8 @@ async fn read_events(
             attendance.iter_mut().for_each(Attendance::keep_up);
             let Some(entry) = entry else { return events.check() };
             number += 1;
-            // What was seen is decoded too, since it may hold the start of a character.
-            let line = if encoding == Some(Encoding::Base64) {
+            // Skipped entries are decoded too, since one may hold the start of a UTF-8 character.
+            let line = if encoding == Some(OutputEncoding::Base64) {
                 Some(exact_line(entry))
             } else {
                 lines.line(entry)
@@ -78,7 +81,7 @@ async fn read_events(
     .await
 }
 
-/// Give a living sandbox a job, and follow it
+/// Give a running sandbox a job, and follow it
 ///
 /// The body takes only the options of the job. Its work is delivered, and the sandbox lives on. If the
 /// connection drops, the job goes on, and the sandbox's `events` have all of it.

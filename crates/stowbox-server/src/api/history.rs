@@ -1,4 +1,4 @@
-//! A workspace's past: checkpoints, differences, rewinds, forks and conversations.
+//! A workspace's history: checkpoints, diffs, rewinds, forks and conversations.
 
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
@@ -8,11 +8,13 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::warnings::Warned;
-use super::workspaces::{Created, Named, created};
+use super::warnings::WithWarnings;
+use super::workspaces::{Created, WorkspaceParam, created};
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
+use crate::problem::Problem;
+use crate::state::Server;
 use crate::transfer::{attachment, stream};
-use crate::{Caller, Problem, Server};
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -27,34 +29,34 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct CheckpointFilter {
-    /// Only those that this run took.
+    /// Only the checkpoints that this run took.
     run: Option<String>,
-    /// Which come first. The default is `oldest`.
+    /// The sort order. The default is `oldest`.
     #[param(inline)]
-    order: Option<Order>,
+    order: Option<SortOrder>,
 }
 
 #[derive(Deserialize, PartialEq, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum Order {
+enum SortOrder {
     Oldest,
     Newest,
 }
 
 /// List a workspace's checkpoints
-#[utoipa::path(get, path = "/workspaces/{name}/checkpoints", tag = "history", params(Named, CheckpointFilter, Paging),
+#[utoipa::path(get, path = "/workspaces/{name}/checkpoints", tag = "history", params(WorkspaceParam, CheckpointFilter, Paging),
     responses((status = OK, description = "A page", body = Page<Checkpoint>)))]
 async fn list_checkpoints(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Query(CheckpointFilter { run, order }): Query<CheckpointFilter>,
     Query(paging): Query<Paging>,
-) -> Warned<Json<Page<Checkpoint>>> {
+) -> WithWarnings<Json<Page<Checkpoint>>> {
     caller
         .on_workspaces(move |_, workspaces| {
             let mut all = workspaces.history(&name)?;
             all.retain(|checkpoint| run.is_none() || checkpoint.labels.get("run") == run.as_ref());
-            if order == Some(Order::Newest) {
+            if order == Some(SortOrder::Newest) {
                 all.reverse();
             }
             paging.in_order(all, |checkpoint| checkpoint.id.clone()).map(Json)
@@ -66,16 +68,16 @@ async fn list_checkpoints(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewCheckpoint {
-    /// What it is for. A prune keeps a checkpoint that has one.
+    /// A label for the checkpoint. A prune keeps checkpoints that have one.
     message: Option<String>,
 }
 
 /// Take a checkpoint
-#[utoipa::path(post, path = "/workspaces/{name}/checkpoints", tag = "history", params(Named), request_body = NewCheckpoint,
+#[utoipa::path(post, path = "/workspaces/{name}/checkpoints", tag = "history", params(WorkspaceParam), request_body = NewCheckpoint,
     responses((status = CREATED, description = "The checkpoint", body = Checkpoint)))]
 async fn create_checkpoint(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Json(NewCheckpoint { message }): Json<NewCheckpoint>,
 ) -> Created<Checkpoint> {
     let taken =
@@ -86,21 +88,21 @@ async fn create_checkpoint(
 /// List the paths that differ between two states
 ///
 /// Without `limit` or `cursor`, the list is whole.
-#[utoipa::path(get, path = "/workspaces/{name}/diff", tag = "history", params(Named, Span, Paging),
+#[utoipa::path(get, path = "/workspaces/{name}/diff", tag = "history", params(WorkspaceParam, Span, Paging),
     responses((status = OK, description = "The changes", body = Page<Change>)))]
 async fn list_changes(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Query(span): Query<Span>,
     Query(paging): Query<Paging>,
-) -> Warned<Json<Page<Change>>> {
+) -> WithWarnings<Json<Page<Change>>> {
     caller
         .on_workspaces(move |_, workspaces| {
             let items = workspaces.compare(&name, &span)?.changes()?;
             if !paging.is_asked_for() {
                 return Ok(Json(Page { items, next: None }));
             }
-            // A path that changed its kind is there twice.
+            // The cursor includes the status, since a path that changed its kind is listed twice.
             paging
                 .in_order(items, |change| format!("{:?} {}", change.status, change.path.display()))
                 .map(Json)
@@ -109,40 +111,40 @@ async fn list_changes(
 }
 
 /// Download the patch between two states
-#[utoipa::path(get, path = "/workspaces/{name}/patch", tag = "history", params(Named, Span),
+#[utoipa::path(get, path = "/workspaces/{name}/patch", tag = "history", params(WorkspaceParam, Span),
     responses((status = OK, description = "A patch in git's form", body = String, content_type = "text/plain")))]
 async fn download_patch(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Query(span): Query<Span>,
-) -> Warned<Response> {
+) -> WithWarnings<Response> {
     let headers = attachment(&format!("{name}.patch"), "text/plain; charset=utf-8");
     let (warnings, difference) =
         caller.on_workspaces(move |_, workspaces| workspaces.compare(&name, &span)).await?;
     Ok((warnings, (headers, stream(move |out| difference.patch(out)).await?).into_response()))
 }
 
-/// Where to go back to.
+/// The checkpoint to rewind to.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct RewindRequest {
     /// The checkpoint's id, or a unique prefix of that.
     checkpoint: String,
-    /// Rewrite the host folder of a run with `dir`, but for its `.git`.
+    /// Also rewrite the host folder of a run with `dir`, except its `.git`.
     #[serde(default)]
     force: bool,
 }
 
 /// Take a workspace back to a checkpoint
 ///
-/// What it holds now is saved first.
-#[utoipa::path(post, path = "/workspaces/{name}/rewind", tag = "history", params(Named), request_body = RewindRequest,
+/// The current state is saved first.
+#[utoipa::path(post, path = "/workspaces/{name}/rewind", tag = "history", params(WorkspaceParam), request_body = RewindRequest,
     responses((status = OK, description = "The checkpoint that records the rewind", body = Checkpoint)))]
 async fn rewind_workspace(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Json(RewindRequest { checkpoint, force }): Json<RewindRequest>,
-) -> Warned<Json<Checkpoint>> {
+) -> WithWarnings<Json<Checkpoint>> {
     caller
         .on_workspaces(move |_, workspaces| workspaces.rewind(&name, &checkpoint, force).map(Json))
         .await
@@ -158,11 +160,11 @@ struct ForkRequest {
 }
 
 /// Start a new workspace from another
-#[utoipa::path(post, path = "/workspaces/{name}/fork", tag = "history", params(Named), request_body = ForkRequest,
+#[utoipa::path(post, path = "/workspaces/{name}/fork", tag = "history", params(WorkspaceParam), request_body = ForkRequest,
     responses((status = CREATED, description = "The new workspace", body = Summary)))]
 async fn fork_workspace(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Json(fork): Json<ForkRequest>,
 ) -> Created<Summary> {
     let source = Moment { workspace: name, checkpoint: fork.checkpoint };
@@ -174,11 +176,11 @@ async fn fork_workspace(
 }
 
 /// List the conversations that agents have had in a workspace
-#[utoipa::path(get, path = "/workspaces/{name}/sessions", tag = "history", params(Named, Paging),
+#[utoipa::path(get, path = "/workspaces/{name}/sessions", tag = "history", params(WorkspaceParam, Paging),
     responses((status = OK, description = "A page, oldest first", body = Page<Conversation>)))]
 async fn list_sessions(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Conversation>>, Problem> {
     let page = caller

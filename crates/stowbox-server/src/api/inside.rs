@@ -1,4 +1,4 @@
-//! What only a living sandbox has: files anywhere in it, its ports, and its proxy.
+//! Routes that need a running sandbox: its whole file system, its ports and its proxy.
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -13,9 +13,11 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::workspaces::Binary;
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
+use crate::problem::Problem;
+use crate::state::Server;
 use crate::transfer::{Upload, attachment, stream};
-use crate::{Caller, Problem, Server};
 
 const RAW_PROTOCOL: &str = "tcp";
 
@@ -27,8 +29,8 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
         .routes(routes!(lend_secret))
 }
 
-/// Keeps 404 for a missing file, which a caller must not mistake a stopped sandbox for.
-pub(super) fn refusal(fault: Fault) -> Error {
+/// Maps a stopped sandbox to 409, so that 404 always means a missing file.
+pub(super) fn to_error(fault: Fault) -> Error {
     match fault.kind {
         FaultKind::Gone => Error::new(ErrorKind::Conflict, fault),
         _ => fault.into(),
@@ -37,43 +39,44 @@ pub(super) fn refusal(fault: Fault) -> Error {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Place {
+struct PathQuery {
     /// Any path inside. A relative one is under `/workspace`.
     path: String,
 }
 
 /// Read a file as the sandbox's user sees it
-#[utoipa::path(get, path = "/sandboxes/{id}/files", tag = "sandboxes", params(("id" = String, Path), Place),
+#[utoipa::path(get, path = "/sandboxes/{id}/files", tag = "sandboxes", params(("id" = String, Path), PathQuery),
     responses((status = OK, description = "Its bytes", content_type = "application/octet-stream", body = Binary)))]
 async fn read_inside(
     caller: Caller,
     Path(id): Path<String>,
-    Query(Place { path }): Query<Place>,
+    Query(PathQuery { path }): Query<PathQuery>,
 ) -> Result<Response, Problem> {
     let headers =
         attachment(path.rsplit('/').next().unwrap_or_default(), "application/octet-stream");
     let body = stream(move |out| {
         let files = caller.engine().living(&id)?.files(None);
-        let mut pieces = files.and_then(|files| files.read(in_project(&path))).map_err(refusal)?;
-        pieces.try_for_each(|piece| out.write_all(&piece.map_err(refusal)?).cannot("send the file"))
+        let mut chunks = files.and_then(|files| files.read(in_project(&path))).map_err(to_error)?;
+        chunks
+            .try_for_each(|chunk| out.write_all(&chunk.map_err(to_error)?).cannot("send the file"))
     });
     Ok((headers, body.await.map_err(|error| Problem::from(error).unprocessable())?).into_response())
 }
 
 /// Write a file and its parents as the sandbox's user, with no checkpoint
-#[utoipa::path(put, path = "/sandboxes/{id}/files", tag = "sandboxes", params(("id" = String, Path), Place),
+#[utoipa::path(put, path = "/sandboxes/{id}/files", tag = "sandboxes", params(("id" = String, Path), PathQuery),
     request_body(content = Binary, content_type = "application/octet-stream"),
     responses((status = NO_CONTENT, description = "It is written")))]
 async fn write_inside(
     caller: Caller,
     Path(id): Path<String>,
-    Query(Place { path }): Query<Place>,
+    Query(PathQuery { path }): Query<PathQuery>,
     body: Body,
 ) -> Result<StatusCode, Problem> {
     let upload = Upload::new(body);
     let written = caller.call(move |engine| {
-        let mut files = engine.living(&id)?.files(None).map_err(refusal)?;
-        files.write(in_project(&path), Default::default(), upload.reader()).map_err(refusal)
+        let mut files = engine.living(&id)?.files(None).map_err(to_error)?;
+        files.write(in_project(&path), Default::default(), upload.reader()).map_err(to_error)
     });
     written.await.map(|_| StatusCode::NO_CONTENT).map_err(Problem::unprocessable)
 }
@@ -106,7 +109,7 @@ async fn open_port(
     Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
 }
 
-/// All that a sandbox may reach, besides the hosts of its secrets.
+/// The hosts that a sandbox may reach, besides those of its secrets.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewNetwork {
@@ -114,7 +117,7 @@ struct NewNetwork {
     allow: Vec<String>,
 }
 
-/// Replace the hosts that a living sandbox may reach
+/// Replace the hosts that a running sandbox may reach
 #[utoipa::path(put, path = "/sandboxes/{id}/network", tag = "sandboxes", params(("id" = String, Path)),
     request_body = NewNetwork, responses((status = NO_CONTENT, description = "The new rules hold")))]
 async fn replace_network(
@@ -132,33 +135,36 @@ async fn replace_network(
 /// A secret for one sandbox, which is never stored.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Loan {
-    /// Its value.
+#[schema(as = Loan)]
+struct NewSandboxSecret {
+    /// The secret's value.
     value: String,
-    /// A URL of the one host that it belongs to, and opens.
+    /// A URL of the one host that gets the secret. That host becomes reachable.
     url: String,
-    /// It is a model's key: it is added only to requests for inference, and what those ask the
-    /// provider to fetch is held to the sandbox's rules.
+    /// Whether this is a model's key. Such a key is added only to inference requests, and URLs that
+    /// those ask the provider to fetch must pass the sandbox's network rules.
     #[serde(default)]
     model_key: bool,
 }
 
-/// What stands for a secret inside.
+/// The placeholder that the sandbox uses in place of a secret.
 #[derive(Serialize, ToSchema)]
-struct StandIn {
-    /// The proxy swaps it for the value in the headers of requests to that host.
+#[schema(as = StandIn)]
+struct Placeholder {
+    /// The proxy swaps this for the value in the headers of requests to the secret's host.
     placeholder: String,
 }
 
-/// Lend a living sandbox a secret that stays outside it
+/// Give a running sandbox a secret whose value stays outside it
 #[utoipa::path(put, path = "/sandboxes/{id}/secrets/{name}", tag = "sandboxes",
     params(("id" = String, Path), ("name" = String, Path)),
-    request_body = Loan, responses((status = OK, description = "What to use in its place", body = StandIn)))]
+    request_body = NewSandboxSecret, responses((status = OK, description = "What to use in its place", body = Placeholder)))]
 async fn lend_secret(
     caller: Caller,
     Path((id, name)): Path<(String, String)>,
-    Json(Loan { value, url, model_key }): Json<Loan>,
-) -> Result<Json<StandIn>, Problem> {
-    let lent = caller.call(move |engine| engine.living(&id)?.lend(name, value, &url, model_key));
-    Ok(Json(StandIn { placeholder: lent.await.map_err(Problem::unprocessable)? }))
+    Json(NewSandboxSecret { value, url, model_key }): Json<NewSandboxSecret>,
+) -> Result<Json<Placeholder>, Problem> {
+    let placeholder =
+        caller.call(move |engine| engine.living(&id)?.lend(name, value, &url, model_key));
+    Ok(Json(Placeholder { placeholder: placeholder.await.map_err(Problem::unprocessable)? }))
 }

@@ -1,4 +1,4 @@
-//! What agents and people propose to tell later runs, and its review.
+//! Learnings: notes that agents and people propose for later runs, and their review.
 
 use axum::http::StatusCode;
 use serde::Deserialize;
@@ -8,9 +8,11 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::secrets::Owner;
+use super::secrets::ProjectScope;
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -21,33 +23,33 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct InState {
-    /// Only those in this state.
+struct LearningFilter {
+    /// Only the learnings in this state.
     #[param(inline)]
     state: Option<Review>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct Named {
+struct LearningParam {
     /// The learning's id, or a unique prefix of that.
     id: String,
 }
 
 /// List learnings
-#[utoipa::path(get, path = "/learnings", tag = "learnings", params(Owner, InState, Paging),
+#[utoipa::path(get, path = "/learnings", tag = "learnings", params(ProjectScope, LearningFilter, Paging),
     responses((status = OK, description = "A page, oldest first", body = Page<Learning>)))]
 async fn list_learnings(
     caller: Caller,
-    Query(owner): Query<Owner>,
-    Query(InState { state }): Query<InState>,
+    Query(scope): Query<ProjectScope>,
+    Query(LearningFilter { state }): Query<LearningFilter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Learning>>, Problem> {
     caller
         .call(move |engine| {
-            let mut all = match owner.is_anyone()? {
+            let mut all = match scope.is_unfiltered()? {
                 true => engine.all_learnings()?,
-                false => engine.learnings(owner.project.as_deref())?,
+                false => engine.learnings(scope.project.as_deref())?,
             };
             all.retain(|learning| state.is_none_or(|state| learning.state == state));
             paging
@@ -80,21 +82,21 @@ async fn create_learning(
 }
 
 /// Give a learning to its project's later runs
-#[utoipa::path(post, path = "/learnings/{id}/approve", tag = "learnings", params(Named),
+#[utoipa::path(post, path = "/learnings/{id}/approve", tag = "learnings", params(LearningParam),
     responses((status = OK, description = "The learning", body = Learning)))]
 async fn approve_learning(
     caller: Caller,
-    Path(Named { id }): Path<Named>,
+    Path(LearningParam { id }): Path<LearningParam>,
 ) -> Result<Json<Learning>, Problem> {
     caller.call(move |engine| engine.review_learning(&id, Review::Approved)).await.map(Json)
 }
 
 /// Keep a learning from later runs
-#[utoipa::path(post, path = "/learnings/{id}/reject", tag = "learnings", params(Named),
+#[utoipa::path(post, path = "/learnings/{id}/reject", tag = "learnings", params(LearningParam),
     responses((status = OK, description = "The learning", body = Learning)))]
 async fn reject_learning(
     caller: Caller,
-    Path(Named { id }): Path<Named>,
+    Path(LearningParam { id }): Path<LearningParam>,
 ) -> Result<Json<Learning>, Problem> {
     caller.call(move |engine| engine.review_learning(&id, Review::Rejected)).await.map(Json)
 }

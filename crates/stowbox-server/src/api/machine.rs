@@ -1,4 +1,4 @@
-//! The server's own machine: its agents, its needs and its sweeper.
+//! Routes about the server's own machine: installed agents, `doctor` and the sweeper.
 
 use serde::{Deserialize, Serialize};
 use stowbox_engine::{AgentKind, AgentListing, Check, Page, Paging, Sweep};
@@ -6,8 +6,10 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -34,11 +36,11 @@ async fn list_agents(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct AgentVersion {
-    /// The default is the one that a run would use.
+    /// The default is the version that a run would use.
     version: Option<String>,
 }
 
-/// An agent that is ready.
+/// An installed agent.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct InstalledAgent {
     /// The agent.

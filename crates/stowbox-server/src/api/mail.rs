@@ -1,4 +1,4 @@
-//! The agents that can be written to: their threads, memory and outbox, and Resend's webhook.
+//! Mail agents: their threads, memory and outbox, and Resend's webhook.
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
@@ -15,12 +15,13 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::caller::blocking;
+use crate::caller::{Caller, blocking};
 use crate::extract::{Json, Path, Query};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
-/// An event has no body and no attachment.
-const LARGEST_EVENT: usize = 1 << 20;
+/// A webhook event is small, since it carries neither the mail's body nor its attachments.
+const MAX_EVENT_BYTES: usize = 1 << 20;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -33,7 +34,7 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
         .routes(routes!(get_memory, put_memory))
 }
 
-/// Its calls carry a signature in place of a token.
+/// Returns Resend's webhook route, which is authenticated by a signature and not by a token.
 pub(crate) fn webhook() -> Router<Server> {
     Router::new().route("/mail/resend", post(receive_webhook))
 }
@@ -43,9 +44,9 @@ async fn receive_webhook(
     headers: HeaderMap,
     body: Body,
 ) -> Result<&'static str, Problem> {
-    let body = to_bytes(body, LARGEST_EVENT).await.map_err(|_| {
+    let body = to_bytes(body, MAX_EVENT_BYTES).await.map_err(|_| {
         let error =
-            Error::invalid(format_args!("the event is over the limit of {LARGEST_EVENT} bytes"));
+            Error::invalid(format_args!("the event is over the limit of {MAX_EVENT_BYTES} bytes"));
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, error)
     })?;
     let receive = move || {
@@ -59,7 +60,7 @@ async fn receive_webhook(
         )
     };
     for receipt in blocking(receive).await? {
-        tracing::info!(chore = "mail", "{receipt}");
+        tracing::info!(job = "mail", "{receipt}");
     }
     Ok("ok\n")
 }
@@ -102,9 +103,9 @@ async fn list_threads(
 struct WholeMailThread {
     #[serde(flatten)]
     thread: Thread,
-    /// What came.
+    /// The received mail.
     incoming: Vec<Incoming>,
-    /// What went, or is to go.
+    /// The sent and queued mail.
     outgoing: Vec<Outgoing>,
 }
 
@@ -161,7 +162,7 @@ async fn list_outbox(
     read(caller, agent, move |ledger| ledger.outbox(state, &paging)).await
 }
 
-/// Have a mail that is not sent offered to its server again
+/// Retry sending a mail
 #[utoipa::path(post, path = "/mail/{agent}/outbox/{id}/retry", tag = "mail",
     params(("agent" = String, Path), ("id" = String, Path)),
     responses((status = OK, description = "The mail, now waiting", body = Outgoing)))]
@@ -172,7 +173,7 @@ async fn retry_mail(
     caller.call(move |engine| stowbox_mail::retry(&engine.mailbox(&agent)?, &id)).await.map(Json)
 }
 
-/// What an agent remembers.
+/// An agent's memory file.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct MailMemory {

@@ -23,9 +23,7 @@ mod workspaces;
 
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::Server;
-
-pub(crate) const PREFIX: &str = "/api/v1";
+use crate::state::Server;
 
 pub(crate) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()

@@ -1,4 +1,4 @@
-//! Processes that belong to their sandbox, and outlast the request that starts them.
+//! Background processes, which outlast the request that starts them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,10 +13,13 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::inside::refusal;
+use super::inside::to_error;
+use crate::caller::Caller;
 use crate::extract::{Json, Path};
+use crate::problem::Problem;
+use crate::sse;
+use crate::state::Server;
 use crate::wire::exact_line;
-use crate::{Caller, Problem, Server, sse};
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new().routes(routes!(start_process)).routes(routes!(kill_process))
@@ -35,9 +38,9 @@ struct NewProcess {
     /// Any folder to start in. A relative one is under `/workspace`, which is the default.
     #[serde(default)]
     workdir: String,
-    /// Who it runs as. The default is the sandbox's own user.
+    /// The user to run as. The default is the sandbox's own user.
     user: Option<User>,
-    /// After this long, such as `5m`, it is killed with all that it started.
+    /// After this long, such as `5m`, the process and its children are killed.
     #[serde(default, with = "stowbox_engine::duration::optional")]
     #[schema(value_type = Option<String>)]
     timeout: Option<Duration>,
@@ -58,10 +61,10 @@ async fn start_process(
     let (cwd, user) = (Some(in_project(&workdir)), user.map(|user| user.as_str().into()));
     let request = ProcessRequest { command, env, cwd, user, timeout, ..ProcessRequest::default() };
     let events = sse::stream(&caller, move |engine, events| {
-        let following = engine.living(&id)?.start(request).map_err(refusal)?;
+        let following = engine.living(&id)?.start(request).map_err(to_error)?;
         events.send(None, &json!({"pid": following.process.pid}))?;
         loop {
-            match following.report().map_err(refusal)? {
+            match following.report().map_err(to_error)? {
                 Report::Output(stream, bytes) => {
                     let (time, content) =
                         (jiff::Timestamp::now(), LogContent::Output(stream, bytes));
@@ -74,7 +77,7 @@ async fn start_process(
     events.await.map_err(Problem::unprocessable)
 }
 
-/// Kill such a process, and its process group
+/// Kill a background process and its process group
 #[utoipa::path(delete, path = "/sandboxes/{id}/processes/{pid}", tag = "sandboxes",
     params(("id" = String, Path), ("pid" = i32, Path)),
     responses((status = NO_CONTENT, description = "It was sent KILL")))]

@@ -9,8 +9,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::workspaces::Deleted;
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new().routes(routes!(list_projects)).routes(routes!(
@@ -23,7 +25,7 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct Named {
+struct ProjectParam {
     /// The project.
     name: String,
 }
@@ -39,11 +41,11 @@ async fn list_projects(
 }
 
 /// Read a project
-#[utoipa::path(get, path = "/projects/{name}", tag = "projects", params(Named),
+#[utoipa::path(get, path = "/projects/{name}", tag = "projects", params(ProjectParam),
     responses((status = OK, description = "The project", body = Project)))]
 async fn get_project(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(ProjectParam { name }): Path<ProjectParam>,
 ) -> Result<Json<Project>, Problem> {
     caller.call(move |engine| engine.project(&name)).await.map(Json)
 }
@@ -51,11 +53,11 @@ async fn get_project(
 /// Store a project
 ///
 /// A skill, command or script that does not say whether it is on stays as it was.
-#[utoipa::path(put, path = "/projects/{name}", tag = "projects", params(Named), request_body = Definition,
+#[utoipa::path(put, path = "/projects/{name}", tag = "projects", params(ProjectParam), request_body = Definition,
     responses((status = OK, description = "The project as it is stored", body = Project)))]
 async fn put_project(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(ProjectParam { name }): Path<ProjectParam>,
     Json(document): Json<Value>,
 ) -> Result<Json<Project>, Problem> {
     let stored =
@@ -64,13 +66,13 @@ async fn put_project(
 }
 
 /// Change a project
-#[utoipa::path(patch, path = "/projects/{name}", tag = "projects", params(Named),
+#[utoipa::path(patch, path = "/projects/{name}", tag = "projects", params(ProjectParam),
     request_body(description = "A JSON merge patch (RFC 7386)",
         content((Object = "application/json"), (Object = "application/merge-patch+json"))),
     responses((status = OK, description = "The project as it is stored", body = Project)))]
 async fn patch_project(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(ProjectParam { name }): Path<ProjectParam>,
     Json(document): Json<Value>,
 ) -> Result<Json<Project>, Problem> {
     caller.call(move |engine| engine.patch_project(&name, &document)).await.map(Json)
@@ -79,11 +81,11 @@ async fn patch_project(
 /// Delete a project
 ///
 /// Its secrets, learnings and workspaces stay.
-#[utoipa::path(delete, path = "/projects/{name}", tag = "projects", params(Named),
+#[utoipa::path(delete, path = "/projects/{name}", tag = "projects", params(ProjectParam),
     responses((status = OK, description = "It is gone", body = Deleted)))]
 async fn delete_project(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(ProjectParam { name }): Path<ProjectParam>,
 ) -> Result<Json<Deleted>, Problem> {
     caller.call(move |engine| engine.remove_project(&name).map(|()| Json(Deleted { name }))).await
 }

@@ -13,10 +13,12 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -48,7 +50,7 @@ impl<S: Sync> FromRequestParts<S> for Idempotency {
 
 /// Start an agent's task or a command
 ///
-/// It returns once the run is on record. If the server is full, the run is `queued`.
+/// It returns once the run is recorded. If the server is full, the run is `queued`.
 #[utoipa::path(post, path = "/runs", tag = "runs", params(Idempotency), request_body = RunOptions,
     responses((status = CREATED, description = "The run", body = Record)))]
 async fn create_run(
@@ -65,7 +67,7 @@ async fn create_run(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Selection {
+pub(super) struct RunQuery {
     /// Only those in these states, with commas between them.
     state: Option<String>,
     /// Only those of this project.
@@ -74,8 +76,8 @@ pub(super) struct Selection {
     workspace: Option<WorkspaceName>,
 }
 
-impl Selection {
-    /// `otherwise` is the states to list if it names none.
+impl RunQuery {
+    /// `otherwise` gives the states to list if the query names none.
     pub(super) fn into_filter(self, otherwise: &[State]) -> Result<RunFilter, Error> {
         let read = |name: &str| State::deserialize(name.trim().into_deserializer());
         let named: Result<Option<_>, serde::de::value::Error> =
@@ -87,19 +89,19 @@ impl Selection {
 }
 
 /// List runs and sandboxes, newest first
-#[utoipa::path(get, path = "/runs", tag = "runs", params(Selection, Paging),
+#[utoipa::path(get, path = "/runs", tag = "runs", params(RunQuery, Paging),
     responses((status = OK, description = "A page of them", body = Page<Record>)))]
 async fn list_runs(
     caller: Caller,
-    Query(selection): Query<Selection>,
+    Query(query): Query<RunQuery>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Record>>, Problem> {
-    caller.call(move |engine| engine.runs(selection.into_filter(&[])?, &paging)).await.map(Json)
+    caller.call(move |engine| engine.runs(query.into_filter(&[])?, &paging)).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Patience {
+struct WaitQuery {
     /// Wait this long, such as `30s` and at most a minute, for the run to be over.
     #[serde(default, with = "stowbox_engine::duration::optional")]
     #[param(value_type = Option<String>)]
@@ -107,15 +109,15 @@ struct Patience {
 }
 
 /// Get a run
-#[utoipa::path(get, path = "/runs/{id}", tag = "runs", params(("id" = String, Path), Patience),
+#[utoipa::path(get, path = "/runs/{id}", tag = "runs", params(("id" = String, Path), WaitQuery),
     responses((status = OK, description = "The run", body = Record)))]
 async fn get_run(
     caller: Caller,
     Path(id): Path<String>,
-    Query(Patience { wait }): Query<Patience>,
+    Query(WaitQuery { wait }): Query<WaitQuery>,
 ) -> Result<Json<Record>, Problem> {
-    let patience = wait.unwrap_or_default().min(LONGEST_WAIT);
-    caller.call(move |engine| engine.wait_for(&id, patience)).await.map(Json)
+    let timeout = wait.unwrap_or_default().min(MAX_WAIT);
+    caller.call(move |engine| engine.wait_for(&id, timeout)).await.map(Json)
 }
 
 /// End a run, and deliver its work

@@ -9,9 +9,11 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::runs::{Idempotency, Selection, stop_run};
+use super::runs::{Idempotency, RunQuery, stop_run};
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -38,16 +40,16 @@ async fn create_sandbox(
     Ok((StatusCode::CREATED, Json(sandbox.await.map_err(Problem::unprocessable)?)))
 }
 
-/// List the sandboxes that live, with or without a job, newest first
-#[utoipa::path(get, path = "/sandboxes", tag = "sandboxes", params(Selection, Paging),
+/// List the running sandboxes, with or without a job, newest first
+#[utoipa::path(get, path = "/sandboxes", tag = "sandboxes", params(RunQuery, Paging),
     responses((status = OK, description = "A page of them", body = Page<Record>)))]
 async fn list_sandboxes(
     caller: Caller,
-    Query(selection): Query<Selection>,
+    Query(query): Query<RunQuery>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Record>>, Problem> {
     caller
-        .call(move |engine| engine.runs(selection.into_filter(&State::LIVE)?, &paging))
+        .call(move |engine| engine.runs(query.into_filter(&State::LIVE)?, &paging))
         .await
         .map(Json)
 }
@@ -69,7 +71,8 @@ async fn stop_sandbox(caller: Caller, id: Path<String>) -> Result<Json<Record>, 
 /// More time for a sandbox.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Extension {
+#[schema(as = Extension)]
+struct ExtendRequest {
     /// How much to add, such as `30m`.
     #[serde(with = "stowbox_engine::duration::optional")]
     #[schema(value_type = String)]
@@ -78,31 +81,32 @@ struct Extension {
 
 /// Move a sandbox's deadline later
 #[utoipa::path(post, path = "/sandboxes/{id}/extend", tag = "sandboxes", params(("id" = String, Path)),
-    request_body = Extension, responses((status = OK, description = "The sandbox", body = Record)))]
+    request_body = ExtendRequest, responses((status = OK, description = "The sandbox", body = Record)))]
 async fn extend_sandbox(
     caller: Caller,
     Path(id): Path<String>,
-    Json(Extension { duration }): Json<Extension>,
+    Json(ExtendRequest { duration }): Json<ExtendRequest>,
 ) -> Result<Json<Record>, Problem> {
     let duration = duration.ok_or_else(|| Error::invalid("duration is missing"))?;
     caller.call(move |engine| engine.extend(&id, duration)).await.map(Json)
 }
 
-/// More network for a sandbox.
+/// A host to add to a sandbox's allow list.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Opening {
+#[schema(as = Opening)]
+struct AllowRequest {
     /// `HOST[:PORT]`, `*.DOMAIN` or `public`.
     host: String,
 }
 
-/// Let a living sandbox reach another host
+/// Let a running sandbox reach another host
 #[utoipa::path(post, path = "/sandboxes/{id}/allow", tag = "sandboxes", params(("id" = String, Path)),
-    request_body = Opening, responses((status = OK, description = "The sandbox", body = Record)))]
+    request_body = AllowRequest, responses((status = OK, description = "The sandbox", body = Record)))]
 async fn allow_host(
     caller: Caller,
     Path(id): Path<String>,
-    Json(Opening { host }): Json<Opening>,
+    Json(AllowRequest { host }): Json<AllowRequest>,
 ) -> Result<Json<Record>, Problem> {
     let rule = host.parse().map_err(Error::invalid)?;
     caller.call(move |engine| engine.allow(&id, vec![rule])).await.map(Json)

@@ -7,19 +7,21 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::warnings::{Warned, Warnings};
-use super::workspaces::InProject;
+use super::warnings::{Warnings, WithWarnings};
+use super::workspaces::ProjectQuery;
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new().routes(routes!(list_secrets)).routes(routes!(put_secret, delete_secret))
 }
 
-/// Whose secrets or learnings to list. By default, all that the token sees.
+/// Limits a list of secrets or learnings to a project. By default, all that the token sees.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Owner {
+pub(super) struct ProjectScope {
     /// Those for the runs of this project.
     pub(super) project: Option<String>,
     /// Those for the runs that name no project.
@@ -27,8 +29,8 @@ pub(super) struct Owner {
     global: bool,
 }
 
-impl Owner {
-    pub(super) fn is_anyone(&self) -> Result<bool> {
+impl ProjectScope {
+    pub(super) fn is_unfiltered(&self) -> Result<bool> {
         if self.global && self.project.is_some() {
             return Err(Error::invalid("give `project` or `global`, not both"));
         }
@@ -38,25 +40,25 @@ impl Owner {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct Named {
+struct SecretParam {
     /// The variable that stands for the secret in a sandbox.
     name: String,
 }
 
 /// List secrets, without their values
-#[utoipa::path(get, path = "/secrets", tag = "secrets", params(Owner, Paging),
+#[utoipa::path(get, path = "/secrets", tag = "secrets", params(ProjectScope, Paging),
     responses((status = OK, description = "A page, by name", body = Page<SecretSummary>)))]
 async fn list_secrets(
     caller: Caller,
-    Query(owner): Query<Owner>,
+    Query(scope): Query<ProjectScope>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<SecretSummary>>, Problem> {
     caller
         .call(move |engine| {
-            let all = if owner.is_anyone()? {
+            let all = if scope.is_unfiltered()? {
                 engine.all_secrets()
             } else {
-                engine.secrets(owner.project.as_deref())
+                engine.secrets(scope.project.as_deref())
             };
             paging
                 .of(all?, |it| format!("{} {}", it.name, it.project.as_deref().unwrap_or_default()))
@@ -83,13 +85,13 @@ struct NewSecret {
 }
 
 /// Store a secret
-#[utoipa::path(put, path = "/secrets/{name}", tag = "secrets", params(Named), request_body = NewSecret,
+#[utoipa::path(put, path = "/secrets/{name}", tag = "secrets", params(SecretParam), request_body = NewSecret,
     responses((status = OK, description = "All of it but its value", body = SecretSummary)))]
 async fn put_secret(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(SecretParam { name }): Path<SecretParam>,
     Json(new): Json<NewSecret>,
-) -> Warned<Json<SecretSummary>> {
+) -> WithWarnings<Json<SecretSummary>> {
     caller
         .call(move |engine| {
             let project = engine.meant_project(new.project.as_deref())?;
@@ -101,12 +103,12 @@ async fn put_secret(
 }
 
 /// Delete a secret
-#[utoipa::path(delete, path = "/secrets/{name}", tag = "secrets", params(Named, InProject),
+#[utoipa::path(delete, path = "/secrets/{name}", tag = "secrets", params(SecretParam, ProjectQuery),
     responses((status = OK, description = "What was deleted", body = SecretSummary)))]
 async fn delete_secret(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
-    Query(InProject { project }): Query<InProject>,
+    Path(SecretParam { name }): Path<SecretParam>,
+    Query(ProjectQuery { project }): Query<ProjectQuery>,
 ) -> Result<Json<SecretSummary>, Problem> {
     caller.call(move |engine| engine.remove_secret(project.as_deref(), &name)).await.map(Json)
 }

@@ -1,4 +1,4 @@
-//! Tokens, and the tickets that stand in for one where no header can be set.
+//! Tokens, and tickets: short-lived signed URLs for requests that cannot set a header.
 
 use std::time::Duration;
 
@@ -11,10 +11,11 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::PREFIX;
-use crate::caller::Reader;
+use crate::caller::{AnyCaller, Caller};
 use crate::extract::{Json, Path, Query};
-use crate::{Caller, Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
+use crate::wire::API_PREFIX;
 
 const TICKET_LIFETIME: Duration = Duration::from_secs(60);
 
@@ -72,7 +73,7 @@ async fn delete_token(caller: Caller, Path(name): Path<String>) -> Result<Json<T
     caller.call(move |engine| engine.remove_token(&name)).await.map(Json)
 }
 
-/// What a ticket is for.
+/// The request that a ticket is for.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct TicketRequest {
@@ -91,17 +92,17 @@ struct Ticket {
 #[utoipa::path(post, path = "/tickets", tag = "tokens", request_body = TicketRequest,
     responses((status = OK, description = "The link", body = Ticket)))]
 async fn create_ticket(
-    Reader(caller): Reader,
+    AnyCaller(caller): AnyCaller,
     Json(TicketRequest { path }): Json<TicketRequest>,
 ) -> Result<Json<Ticket>, Problem> {
     if !path.starts_with('/') {
         return Err(Error::invalid("path does not start with `/`").into());
     }
-    let path = format!("{PREFIX}{}", path.strip_prefix(PREFIX).unwrap_or(&path));
+    let path = format!("{API_PREFIX}{}", path.strip_prefix(API_PREFIX).unwrap_or(&path));
     let ticket = caller.call(move |engine| {
         let ticket = engine.issue_ticket(&path, Timestamp::now() + TICKET_LIFETIME)?;
-        let joint = if path.contains('?') { '&' } else { '?' };
-        Ok(Ticket { url: format!("{path}{joint}ticket={ticket}") })
+        let separator = if path.contains('?') { '&' } else { '?' };
+        Ok(Ticket { url: format!("{path}{separator}ticket={ticket}") })
     });
     ticket.await.map(Json)
 }

@@ -13,10 +13,12 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::warnings::{Warned, Warnings};
+use super::warnings::{Warnings, WithWarnings};
+use crate::caller::Caller;
 use crate::extract::{Json, Path, Query};
+use crate::problem::Problem;
+use crate::state::Server;
 use crate::transfer::{Upload, attachment, stream};
-use crate::{Caller, Problem, Server};
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -39,7 +41,7 @@ pub(super) struct Binary(Vec<u8>);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-pub(super) struct Named {
+pub(super) struct WorkspaceParam {
     /// The workspace.
     #[param(value_type = String)]
     pub(super) name: WorkspaceName,
@@ -47,19 +49,19 @@ pub(super) struct Named {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct At {
+pub(super) struct CheckpointQuery {
     /// The checkpoint to read, in place of the present.
     pub(super) at: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct InProject {
+pub(super) struct ProjectQuery {
     /// The project. A token that is bound to one need not name it.
     pub(super) project: Option<String>,
 }
 
-/// The answer to a call on workspaces that made something.
+/// The 201 response of a workspace call, with its warnings.
 pub(super) type Created<T> = Result<(StatusCode, Warnings, Json<T>), Problem>;
 
 pub(super) fn created<T>((warnings, made): (Warnings, T)) -> (StatusCode, Warnings, Json<T>) {
@@ -67,13 +69,13 @@ pub(super) fn created<T>((warnings, made): (Warnings, T)) -> (StatusCode, Warnin
 }
 
 /// List workspaces
-#[utoipa::path(get, path = "/workspaces", tag = "workspaces", params(InProject, Paging),
+#[utoipa::path(get, path = "/workspaces", tag = "workspaces", params(ProjectQuery, Paging),
     responses((status = OK, description = "A page, by name", body = Page<Summary>)))]
 async fn list_workspaces(
     caller: Caller,
-    Query(InProject { project }): Query<InProject>,
+    Query(ProjectQuery { project }): Query<ProjectQuery>,
     Query(paging): Query<Paging>,
-) -> Warned<Json<Page<Summary>>> {
+) -> WithWarnings<Json<Page<Summary>>> {
     caller
         .on_workspaces(move |engine, workspaces| {
             let (project, mut all) =
@@ -115,14 +117,14 @@ async fn create_workspace(caller: Caller, Json(new): Json<NewWorkspace>) -> Crea
 }
 
 /// Make a workspace from an archive
-#[utoipa::path(post, path = "/workspaces/{name}/import", tag = "workspaces", params(Named, InProject),
+#[utoipa::path(post, path = "/workspaces/{name}/import", tag = "workspaces", params(WorkspaceParam, ProjectQuery),
     request_body(description = "A tar, tar.gz or zip file, or an export", content = Binary,
         content_type = "application/octet-stream"),
     responses((status = CREATED, description = "The workspace", body = Summary)))]
 async fn import_workspace(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
-    Query(InProject { project }): Query<InProject>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
+    Query(ProjectQuery { project }): Query<ProjectQuery>,
     body: Body,
 ) -> Created<Summary> {
     let upload = Upload::new(body);
@@ -134,35 +136,38 @@ async fn import_workspace(
 }
 
 /// Describe a workspace
-#[utoipa::path(get, path = "/workspaces/{name}", tag = "workspaces", params(Named),
+#[utoipa::path(get, path = "/workspaces/{name}", tag = "workspaces", params(WorkspaceParam),
     responses((status = OK, description = "The workspace", body = Summary)))]
-async fn get_workspace(caller: Caller, Path(Named { name }): Path<Named>) -> Warned<Json<Summary>> {
+async fn get_workspace(
+    caller: Caller,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
+) -> WithWarnings<Json<Summary>> {
     caller.on_workspaces(move |_, workspaces| workspaces.summary(&name).map(Json)).await
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Force {
+struct ForceQuery {
     /// Stop its sandbox, and discard work that is not delivered.
     #[serde(default)]
     force: bool,
 }
 
 /// Delete a workspace and its checkpoints
-#[utoipa::path(delete, path = "/workspaces/{name}", tag = "workspaces", params(Named, Force),
+#[utoipa::path(delete, path = "/workspaces/{name}", tag = "workspaces", params(WorkspaceParam, ForceQuery),
     responses((status = OK, description = "It is gone", body = Deleted)))]
 async fn delete_workspace(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
-    Query(Force { force }): Query<Force>,
-) -> Warned<Json<Deleted>> {
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
+    Query(ForceQuery { force }): Query<ForceQuery>,
+) -> WithWarnings<Json<Deleted>> {
     let deleted = Json(Deleted { name: name.to_string() });
     caller
         .on_workspaces(move |_, workspaces| workspaces.remove(&name, force).map(|()| deleted))
         .await
 }
 
-/// What was deleted.
+/// The thing that was deleted.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Deleted {
     /// Its name.
@@ -170,14 +175,14 @@ pub(super) struct Deleted {
 }
 
 /// Download a whole workspace
-#[utoipa::path(get, path = "/workspaces/{name}/export", tag = "workspaces", params(Named, At),
+#[utoipa::path(get, path = "/workspaces/{name}/export", tag = "workspaces", params(WorkspaceParam, CheckpointQuery),
     responses((status = OK, description = "A tar with the top folders `project`, `home` and `data`",
         body = Binary, content_type = "application/x-tar")))]
 async fn export_workspace(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
-    Query(At { at }): Query<At>,
-) -> Warned<Response> {
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
+    Query(CheckpointQuery { at }): Query<CheckpointQuery>,
+) -> WithWarnings<Response> {
     let headers = attachment(&format!("{name}.tar"), "application/x-tar");
     let moment = Moment { workspace: name, checkpoint: at };
     let (warnings, archive) =
@@ -185,7 +190,7 @@ async fn export_workspace(
     Ok((warnings, (headers, stream(move |out| archive.write_to(out)).await?).into_response()))
 }
 
-/// What to sync with.
+/// The other side of a sync.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct SyncRequest {
@@ -197,13 +202,13 @@ struct SyncRequest {
 }
 
 /// Sync a workspace's project once, both ways
-#[utoipa::path(post, path = "/workspaces/{name}/sync", tag = "workspaces", params(Named), request_body = SyncRequest,
+#[utoipa::path(post, path = "/workspaces/{name}/sync", tag = "workspaces", params(WorkspaceParam), request_body = SyncRequest,
     responses((status = OK, description = "What was carried over", body = SyncReport)))]
 async fn sync_workspace(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Json(SyncRequest { place, upload_ignored }): Json<SyncRequest>,
-) -> Warned<Json<SyncReport>> {
+) -> WithWarnings<Json<SyncReport>> {
     caller
         .on_workspaces(move |_, workspaces| {
             workspaces.sync(&name, &place, upload_ignored).map(Json)
@@ -212,7 +217,7 @@ async fn sync_workspace(
         .map_err(Problem::unprocessable)
 }
 
-/// What a prune keeps.
+/// The options of a prune.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct PruneRequest {
@@ -222,7 +227,7 @@ struct PruneRequest {
 }
 
 impl PruneRequest {
-    async fn run(self, caller: Caller, name: Option<WorkspaceName>) -> Warned<Json<Pruned>> {
+    async fn run(self, caller: Caller, name: Option<WorkspaceName>) -> WithWarnings<Json<Pruned>> {
         caller
             .on_workspaces(move |_, workspaces| {
                 workspaces.prune(name.as_ref(), self.keep_last).map(Json)
@@ -232,34 +237,41 @@ impl PruneRequest {
 }
 
 /// Drop a workspace's old checkpoints
-#[utoipa::path(post, path = "/workspaces/{name}/prune", tag = "workspaces", params(Named), request_body = PruneRequest,
+#[utoipa::path(post, path = "/workspaces/{name}/prune", tag = "workspaces", params(WorkspaceParam), request_body = PruneRequest,
     responses((status = OK, description = "What was freed", body = Pruned)))]
 async fn prune_workspace(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Json(request): Json<PruneRequest>,
-) -> Warned<Json<Pruned>> {
+) -> WithWarnings<Json<Pruned>> {
     request.run(caller, Some(name)).await
 }
 
 /// Drop the old checkpoints of all workspaces
 #[utoipa::path(post, path = "/store/prune", tag = "workspaces", request_body = PruneRequest,
     responses((status = OK, description = "What was freed", body = Pruned)))]
-async fn prune_store(caller: Caller, Json(request): Json<PruneRequest>) -> Warned<Json<Pruned>> {
+async fn prune_store(
+    caller: Caller,
+    Json(request): Json<PruneRequest>,
+) -> WithWarnings<Json<Pruned>> {
     request.run(caller, None).await
 }
 
-/// What a check may do.
+/// The options of a verification.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct VerifyRequest {
-    /// Replace a bad pack where the other side has a sound one.
+    /// Replace a damaged pack with the intact copy from the store or this machine.
     #[serde(default)]
     repair: bool,
 }
 
 impl VerifyRequest {
-    async fn run(self, caller: Caller, name: Option<WorkspaceName>) -> Warned<Json<Verified>> {
+    async fn run(
+        self,
+        caller: Caller,
+        name: Option<WorkspaceName>,
+    ) -> WithWarnings<Json<Verified>> {
         caller
             .on_workspaces(move |_, workspaces| {
                 workspaces.verify(name.as_ref(), self.repair).map(Json)
@@ -269,13 +281,13 @@ impl VerifyRequest {
 }
 
 /// Read every checkpoint of a workspace
-#[utoipa::path(post, path = "/workspaces/{name}/verify", tag = "workspaces", params(Named), request_body = VerifyRequest,
+#[utoipa::path(post, path = "/workspaces/{name}/verify", tag = "workspaces", params(WorkspaceParam), request_body = VerifyRequest,
     responses((status = OK, description = "What is damaged", body = Verified)))]
 async fn verify_workspace(
     caller: Caller,
-    Path(Named { name }): Path<Named>,
+    Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Json(request): Json<VerifyRequest>,
-) -> Warned<Json<Verified>> {
+) -> WithWarnings<Json<Verified>> {
     request.run(caller, Some(name)).await
 }
 
@@ -285,6 +297,6 @@ async fn verify_workspace(
 async fn verify_store(
     caller: Caller,
     Json(request): Json<VerifyRequest>,
-) -> Warned<Json<Verified>> {
+) -> WithWarnings<Json<Verified>> {
     request.run(caller, None).await
 }

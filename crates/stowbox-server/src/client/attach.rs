@@ -1,4 +1,4 @@
-//! Has a server carry out an [`Order`], so that it looks as if this machine did.
+//! Runs an [`Order`] on a server over a WebSocket, with the same interface as the local engine.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -25,21 +25,21 @@ use super::Client;
 use crate::wire::{FromClient, FromServer, INPUT_WINDOW};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// Proxies close a connection that has been silent for long.
+/// The client pings, since proxies close idle connections.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 
-/// How much of a run the listener has had.
+/// How much of a run the listener has received, so that resuming from the log repeats nothing.
 #[derive(Default)]
-struct Heard {
+struct Received {
     run: Option<RunId>,
     events: usize,
     /// The bytes of stdout and of stderr.
     bytes: [usize; 2],
 }
 
-impl Heard {
-    /// Gives the listener what is new to it in an entry of the log, which is read from its start.
-    fn pass_on(&mut self, content: LogContent, listener: Listener) {
+impl Received {
+    /// Passes the listener the unseen part of a log entry. The log is replayed from its start.
+    fn forward_unseen(&mut self, content: LogContent, listener: Listener) {
         match content {
             LogContent::Event(_) if self.events > 0 => self.events -= 1,
             LogContent::Event(event) => listener(0, Update::Event(event)),
@@ -56,18 +56,18 @@ impl Heard {
     }
 }
 
-/// What happens while a run is followed by its log.
-enum News {
+/// An event while a run is followed through its log.
+enum FollowEvent {
     Logged(LogContent),
     Ended(Result<Box<Record>>),
-    /// A request to stop it has failed.
+    /// A request to stop the run failed.
     NotStopped(Error),
-    /// A second signal has come.
-    Impatience,
+    /// The user interrupted again, and no longer waits for the stop.
+    SecondSignal,
 }
 
 impl Client {
-    /// Does what [`stowbox_engine::Engine::carry_out`] does. If the server is full, the order waits its turn.
+    /// The remote form of [`stowbox_engine::Engine::carry_out`]. It waits if the server is full.
     pub fn carry_out(
         &self,
         order: Order,
@@ -77,17 +77,24 @@ impl Client {
         let is_a_run = matches!(order, Order::Run(..));
         let mut has_waited = false;
         loop {
-            let mut heard = Heard::default();
+            let mut received = Received::default();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let ended = runtime
-                .cannot("start a client")?
-                .block_on(self.attend(&order, steering, listener, &mut heard));
+            let ended = runtime.cannot("start a client")?.block_on(self.run_over_socket(
+                &order,
+                steering,
+                listener,
+                &mut received,
+            ));
             match (ended, &order) {
                 (Ok(Some(outcome)), _) => return Ok(outcome),
                 (Ok(None), _) => {
-                    let id = heard.run.take().filter(|_| is_a_run).ok_or_else(|| self.lost())?;
+                    let id = received
+                        .run
+                        .take()
+                        .filter(|_| is_a_run)
+                        .ok_or_else(|| self.connection_lost())?;
                     listener(0, Update::Note("The connection dropped; the run goes on".into()));
-                    return self.follow(&id, heard, steering, listener);
+                    return self.follow(&id, received, steering, listener);
                 }
                 (Err(error), _) if error.kind != ErrorKind::Full || !is_a_run => return Err(error),
                 (_, Order::Run(options, Attachment::Detached)) => {
@@ -96,14 +103,14 @@ impl Client {
                 (_, Order::Run(options, _)) if order.is_unattended() => {
                     let Record { id, .. } = self.post(&["runs"], options)?;
                     listener(0, Update::Note(format!("The server is full, so {id} is queued")));
-                    return self.follow(&id, heard, steering, listener);
+                    return self.follow(&id, received, steering, listener);
                 }
                 // A command needs its stdin, so it cannot wait in the server's queue.
                 (Err(error), _) => {
                     if !std::mem::replace(&mut has_waited, true) {
                         listener(0, Update::Note("The server is full; waiting for room".into()));
                     }
-                    if endings(steering).recv_timeout(RETRY_INTERVAL).is_ok() {
+                    if stop_signals(steering).recv_timeout(RETRY_INTERVAL).is_ok() {
                         return Err(error);
                     }
                 }
@@ -111,13 +118,13 @@ impl Client {
         }
     }
 
-    /// Returns nothing if the connection drops.
-    async fn attend(
+    /// Sends `order` and relays its input and output. Returns `None` if the connection drops.
+    async fn run_over_socket(
         &self,
         order: &Order,
         steering: &Steering,
         listener: Listener<'_>,
-        heard: &mut Heard,
+        received: &mut Received,
     ) -> Result<Option<Outcome>> {
         let (mut to_server, mut from_server) = self.connect().await?.split();
         let (outbox, mut outgoing) = mpsc::unbounded_channel();
@@ -130,7 +137,7 @@ impl Client {
             }));
         });
         let mut resizes = signal(SignalKind::window_change()).cannot("catch signals")?;
-        let speaking = async {
+        let sending = async {
             loop {
                 let message = tokio::select! {
                     Some(message) = outgoing.recv() => Some(message),
@@ -138,15 +145,15 @@ impl Client {
                         .map(|size| text(&FromClient::Resize { cols: size.columns, rows: size.rows })),
                     () = tokio::time::sleep(PING_INTERVAL) => Some(Message::Ping(Default::default())),
                 };
-                // If this fails, the server's last words may still be on their way.
+                // A failed send is ignored, since the server's final message may still arrive.
                 if let Some(message) = message {
                     let _ = to_server.send(message).await;
                 }
             }
         };
 
-        let (on_its_way, arrived) = blocking::sync_channel(INPUT_WINDOW - 1);
-        let hearing = async {
+        let (in_flight, acknowledged) = blocking::sync_channel(INPUT_WINDOW - 1);
+        let receiving = async {
             while let Some(Ok(message)) = from_server.next().await {
                 let (attempt, update) = match &message {
                     Message::Binary(frame) if !frame.is_empty() => {
@@ -155,25 +162,25 @@ impl Client {
                         } else {
                             Stream::Stderr
                         };
-                        heard.bytes[stream as usize - 1] += frame.len() - 1;
+                        received.bytes[stream as usize - 1] += frame.len() - 1;
                         (0, Update::Output(stream, frame[1..].to_vec()))
                     }
                     Message::Text(text) => match serde_json::from_str(text) {
                         Ok(FromServer::Ended(outcome)) => return outcome.map(Some),
                         Ok(FromServer::Admitted(id)) => {
-                            (0, Update::Admitted(heard.run.insert(id).clone()))
+                            (0, Update::Admitted(received.run.insert(id).clone()))
                         }
                         Ok(FromServer::Input) => {
-                            (0, Update::Input(input(outbox.clone(), on_its_way.clone())?))
+                            (0, Update::Input(input(outbox.clone(), in_flight.clone())?))
                         }
                         Ok(FromServer::Event(attempt, event)) => {
-                            heard.events += 1;
+                            received.events += 1;
                             (attempt, Update::Event(event))
                         }
                         Ok(FromServer::Note(attempt, note)) => (attempt, Update::Note(note)),
-                        Ok(FromServer::Headway(headway)) => (0, Update::Headway(headway)),
+                        Ok(FromServer::Headway(progress)) => (0, Update::Headway(progress)),
                         Ok(FromServer::Taken) => {
-                            let _ = arrived.try_recv();
+                            let _ = acknowledged.try_recv();
                             continue;
                         }
                         Err(_) => continue,
@@ -185,8 +192,8 @@ impl Client {
             Ok(None)
         };
         tokio::select! {
-            ended = hearing => ended,
-            () = speaking => Ok(None),
+            ended = receiving => ended,
+            () = sending => Ok(None),
         }
     }
 
@@ -200,70 +207,70 @@ impl Client {
         let response = request.send().await.map_err(|error| self.unreachable(error))?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(
-                self.refusal(response.status(), &response.bytes().await.unwrap_or_default())
+                self.error_from(response.status(), &response.bytes().await.unwrap_or_default())
             );
         }
         let upgraded = response.upgrade().await.map_err(|error| self.unreachable(error))?;
         Ok(WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await)
     }
 
-    /// Passes on from a run's log what has not been heard, until the run has ended.
+    /// Replays the unseen part of a run's log, and follows the log until the run ends.
     fn follow(
         &self,
         id: &RunId,
-        mut heard: Heard,
+        mut received: Received,
         steering: &Steering,
         listener: Listener,
     ) -> Result<Outcome> {
-        // Requests block for as long as the server is away, so each has a thread that can be left behind.
-        let (teller, news) = blocking::sync_channel(0);
-        let (client, run, tell) = (self.clone(), id.clone(), teller.clone());
+        // Requests block while the server is down, so each gets a detached thread.
+        let (sender, events) = blocking::sync_channel(0);
+        let (client, run, notify) = (self.clone(), id.clone(), sender.clone());
         thread::spawn(move || {
             let ended = client.resume_log(run.as_str(), json!({"attend": true}), |entry| {
-                tell.send(News::Logged(entry.content)).cannot("pass on the log")
+                notify.send(FollowEvent::Logged(entry.content)).cannot("pass on the log")
             });
-            let _ = tell.send(News::Ended(ended.map(Box::new)));
+            let _ = notify.send(FollowEvent::Ended(ended.map(Box::new)));
         });
-        let (client, run, endings) = (self.clone(), id.clone(), endings(steering));
+        let (client, run, stop_signals) = (self.clone(), id.clone(), stop_signals(steering));
         thread::spawn(move || {
-            if endings.recv().is_ok() {
-                let tell = teller.clone();
-                thread::spawn(move || client.stop(&run, &tell));
-                let _ = endings.recv().map(|()| drop(teller.send(News::Impatience)));
+            if stop_signals.recv().is_ok() {
+                let notify = sender.clone();
+                thread::spawn(move || client.stop(&run, &notify));
+                let _ = stop_signals.recv().map(|()| drop(sender.send(FollowEvent::SecondSignal)));
             }
         });
 
-        let mut has_said_so = false;
-        for next in news {
+        let mut has_warned = false;
+        for next in events {
             match next {
-                News::Logged(content) => heard.pass_on(content, listener),
-                News::Ended(record) => return record.map(Outcome::Record),
-                News::NotStopped(_) if has_said_so => {}
-                News::NotStopped(error) => {
-                    has_said_so = true;
+                FollowEvent::Logged(content) => received.forward_unseen(content, listener),
+                FollowEvent::Ended(record) => return record.map(Outcome::Record),
+                FollowEvent::NotStopped(_) if has_warned => {}
+                FollowEvent::NotStopped(error) => {
+                    has_warned = true;
                     let note =
                         format!("The run is not stopped yet: {error}. Ctrl-C again leaves it");
                     listener(0, Update::Note(note));
                 }
-                News::Impatience => break,
+                FollowEvent::SecondSignal => break,
             }
         }
         Err(Error::new(ErrorKind::Temporary, format_args!("{id} may still be running"))
             .with_hint(format_args!("`stowbox stop {id}` ends it.")))
     }
 
-    /// Stops a run, trying for as long as that may help and somebody waits for it.
-    fn stop(&self, id: &RunId, tell: &blocking::SyncSender<News>) {
+    /// Stops a run, retrying temporary errors for as long as `notify` has a receiver.
+    fn stop(&self, id: &RunId, notify: &blocking::SyncSender<FollowEvent>) {
         while let Err(error) = self.post::<Record>(&["runs", id.as_str(), "stop"], &()) {
             let is_final = error.kind != ErrorKind::Temporary;
-            if tell.send(News::NotStopped(error)).is_err() || is_final {
+            if notify.send(FollowEvent::NotStopped(error)).is_err() || is_final {
                 return;
             }
             thread::sleep(RETRY_INTERVAL);
         }
     }
 
-    fn lost(&self) -> Error {
+    fn connection_lost(&self) -> Error {
         Error::new(
             ErrorKind::Temporary,
             format_args!("the connection to {} dropped", self.origin()),
@@ -275,13 +282,13 @@ impl Client {
 /// Returns a pipe whose content goes to the server, no faster than the command reads it.
 fn input(
     outbox: mpsc::UnboundedSender<Message>,
-    on_its_way: blocking::SyncSender<()>,
+    in_flight: blocking::SyncSender<()>,
 ) -> Result<File> {
     let (mut reader, writer) = io::pipe().cannot("make a pipe")?;
     thread::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(count @ 1..) = reader.read(&mut buffer)
-            && on_its_way.send(()).is_ok()
+            && in_flight.send(()).is_ok()
         {
             let _ = outbox.send(Message::binary(buffer[..count].to_vec()));
         }
@@ -291,7 +298,7 @@ fn input(
 }
 
 /// Returns a channel with a message for each signal that would end a run.
-fn endings(steering: &Steering) -> blocking::Receiver<()> {
+fn stop_signals(steering: &Steering) -> blocking::Receiver<()> {
     let (sender, receiver) = blocking::channel();
     steering.heard_by(move |control| {
         if control.ends_a_run() {

@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use stowbox_engine::{Attempt, Error, ErrorKind, LogEntry, Record, Result};
 
 use super::{Client, Method};
-use crate::Problem;
+use crate::problem::Problem;
 use crate::wire::read_exact_line;
 
-/// How long a server may be away, as for a restart.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long to keep reconnecting, which covers a restart of the server.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Client {
-    /// Passes on each entry of a run's log, and returns the run. With `follow`, that is once it has ended.
+    /// Passes each log entry to `on_entry`, and returns the run. With `follow`, waits for its end.
     pub fn read_log(
         &self,
         id: &str,
@@ -27,14 +27,14 @@ impl Client {
         self.resume_log(record.id.as_str(), json!({"follow": follow}), on_entry)
     }
 
-    /// As [`Client::read_log`], but the server may be away from the start. `query` says how to read.
+    /// Like [`Client::read_log`], but also retries the first connection. `query` has the options.
     pub(super) fn resume_log(
         &self,
         id: &str,
         mut query: Value,
         mut on_entry: impl FnMut(LogEntry) -> Result<()>,
     ) -> Result<Record> {
-        let (mut after, mut last_heard) = (String::from("0"), Instant::now());
+        let (mut after, mut last_contact) = (String::from("0"), Instant::now());
         query["encoding"] = "base64".into();
         loop {
             query["after"] = after.as_str().into();
@@ -45,10 +45,11 @@ impl Client {
                     {
                         return Ok(record);
                     }
-                    last_heard = Instant::now();
+                    last_contact = Instant::now();
                 }
                 Err(error)
-                    if error.kind == ErrorKind::Temporary && last_heard.elapsed() < PATIENCE => {}
+                    if error.kind == ErrorKind::Temporary
+                        && last_contact.elapsed() < RECONNECT_TIMEOUT => {}
                 Err(error) => return Err(error),
             }
             thread::sleep(RETRY_INTERVAL);
@@ -56,7 +57,7 @@ impl Client {
     }
 }
 
-/// Returns nothing if the stream breaks off. `after` is then the id of the last whole event.
+/// Returns `None` if the stream breaks off. `after` is then the id of the last whole event.
 fn read_stream(
     stream: impl BufRead,
     after: &mut String,

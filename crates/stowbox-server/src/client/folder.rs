@@ -1,4 +1,4 @@
-//! A folder of the caller's as a tar, which is made while it is sent.
+//! Streams a local folder as a tar archive, for upload.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,13 +10,13 @@ use std::thread::{self, JoinHandle};
 use stowbox_engine::workspaces::IGNORED_LIST;
 use tar::{Builder, Header};
 
-/// It ends with an error if the tar is not whole.
-pub(super) struct Packed {
+/// A reader of the archive. It ends with an error if packing failed, so no partial tar passes.
+pub(super) struct FolderTar {
     tar: PipeReader,
     packer: Option<JoinHandle<io::Result<()>>>,
 }
 
-impl Packed {
+impl FolderTar {
     /// `skipped` gets each path that is neither a file, a folder nor a link. Of `left_out`, only
     /// the names are sent.
     pub(super) fn start(
@@ -32,7 +32,8 @@ impl Packed {
             if !left_out.is_empty() {
                 append_names(&mut builder, &left_out)?;
             }
-            // A tar with no entry would not be told from any other zeros.
+            // The root is always added, since an empty tar is only zeros and its format cannot be
+            // detected.
             builder.append_dir(".", &top)?;
             builder.finish()
         });
@@ -40,7 +41,7 @@ impl Packed {
     }
 }
 
-impl Read for Packed {
+impl Read for FolderTar {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.tar.read(buffer)?;
         if let Some(packer) = self.packer.take_if(|_| count == 0 && !buffer.is_empty()) {

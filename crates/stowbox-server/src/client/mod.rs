@@ -1,4 +1,4 @@
-//! The command line's way to a server. Its calls block, and fail with the server's own errors.
+//! The CLI's REST client. Its calls block, and fail with the server's own errors.
 
 mod attach;
 mod events;
@@ -19,9 +19,8 @@ use stowbox_engine::{
 };
 use url::Url;
 
-use crate::Problem;
-use crate::api::PREFIX;
-use crate::wire::WARNING_HEADER;
+use crate::problem::Problem;
+use crate::wire::{API_PREFIX, WARNING_HEADER};
 
 /// The variable that names a server.
 pub const URL_VARIABLE: &str = "STOWBOX_URL";
@@ -41,7 +40,7 @@ impl Client {
     /// Returns the server that `STOWBOX_URL` names, if it is set.
     pub fn from_variables(variables: &Variables) -> Result<Option<Self>> {
         let Some(text) = variables.get(URL_VARIABLE) else { return Ok(None) };
-        let base = Url::parse(&format!("{}{PREFIX}", text.trim().trim_end_matches('/')));
+        let base = Url::parse(&format!("{}{API_PREFIX}", text.trim().trim_end_matches('/')));
         let base =
             base.ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
                 Error::invalid(format_args!(
@@ -77,7 +76,7 @@ impl Client {
         self.http.request(method, self.url(path, query))
     }
 
-    /// Sends a request, and returns the response if it tells of success.
+    /// Sends a request, and turns any status but 2xx into an error.
     pub fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().map_err(|error| self.unreachable(error))?;
         let warnings = response.headers().get_all(WARNING_HEADER).iter();
@@ -86,16 +85,16 @@ impl Client {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner).extend(warnings);
         match response.status() {
             status if status.is_success() => Ok(response),
-            status => Err(self.refusal(status, &response.bytes().unwrap_or_default())),
+            status => Err(self.error_from(status, &response.bytes().unwrap_or_default())),
         }
     }
 
-    /// Returns what has fallen short in calls that succeeded, since this was last asked.
+    /// Returns the warnings that responses have carried since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Sends a request, and reads the JSON that answers it.
+    /// Sends a request, and parses the JSON response.
     pub fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         self.send(request)?
             .json()
@@ -103,17 +102,17 @@ impl Client {
             .cannot("read the server's answer")
     }
 
-    /// Reads one thing.
+    /// Sends a `GET`, and parses the JSON response.
     pub fn get<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<T> {
         self.fetch(self.request(Method::GET, path, query))
     }
 
-    /// Posts JSON.
+    /// Sends a `POST` with a JSON body, and parses the JSON response.
     pub fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T> {
         self.fetch(self.request(Method::POST, path, &()).json(body))
     }
 
-    /// Deletes one thing.
+    /// Sends a `DELETE`, and parses the JSON response.
     pub fn delete<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<T> {
         self.fetch(self.request(Method::DELETE, path, query))
     }
@@ -142,7 +141,7 @@ impl Client {
         Ok(self.list(&["runs"], &json!({"state": states}))?.into_iter().rev().collect())
     }
 
-    /// Lets a living sandbox reach more hosts.
+    /// Lets a running sandbox reach more hosts.
     pub fn allow(&self, id: &str, hosts: &[HostRule]) -> Result<Record> {
         for host in hosts {
             self.post::<Record>(&["sandboxes", id, "allow"], &json!({"host": host}))?;
@@ -177,9 +176,9 @@ impl Client {
             .with_hint(format_args!("Is `stowbox serve` running there? {URL_VARIABLE} names it."))
     }
 
-    fn refusal(&self, status: reqwest::StatusCode, body: &[u8]) -> Error {
+    fn error_from(&self, status: reqwest::StatusCode, body: &[u8]) -> Error {
         serde_json::from_slice::<Problem>(body).map(Error::from).unwrap_or_else(|_| {
-            // A proxy answers so while the server behind it restarts.
+            // A proxy returns 5xx while the server behind it restarts.
             let kind =
                 if status.is_server_error() { ErrorKind::Temporary } else { ErrorKind::Failed };
             Error::new(

@@ -1,4 +1,4 @@
-//! A server's workspaces, with the interface of this machine's.
+//! The workspace [`Backend`] for a remote server.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -20,19 +20,19 @@ use stowbox_engine::workspaces::{
 use stowbox_engine::{Attempt, ErrorKind, Notes, Page, Result, WorkspaceName};
 use url::form_urlencoded::byte_serialize;
 
-use super::folder::Packed;
+use super::folder::FolderTar;
 use super::{Client, Method};
 use crate::api::files::FileList;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
-type Report = Arc<dyn Fn(Progress) + Send + Sync>;
+type ProgressCallback = Arc<dyn Fn(Progress) + Send + Sync>;
 
-struct Remote<'a> {
+struct RemoteWorkspaces<'a> {
     client: &'a Client,
     project: Option<String>,
     warnings: Notes<'a>,
-    report: Report,
+    report: ProgressCallback,
 }
 
 impl Client {
@@ -43,18 +43,18 @@ impl Client {
         warnings: Notes<'a>,
         report: impl Fn(Progress) + Send + Sync + 'static,
     ) -> impl Backend + 'a {
-        Remote { client: self, project, warnings, report: Arc::new(report) }
+        RemoteWorkspaces { client: self, project, warnings, report: Arc::new(report) }
     }
 }
 
-impl Drop for Remote<'_> {
+impl Drop for RemoteWorkspaces<'_> {
     fn drop(&mut self) {
-        self.pass_on_warnings();
+        self.report_warnings();
     }
 }
 
-impl Remote<'_> {
-    fn pass_on_warnings(&self) {
+impl RemoteWorkspaces<'_> {
+    fn report_warnings(&self) {
         self.client.take_warnings().iter().for_each(|warning| (self.warnings)(warning));
     }
 
@@ -99,12 +99,16 @@ impl Remote<'_> {
 
     fn download(&self, request: RequestBuilder) -> Result<Content<'static>> {
         let response = self.client.send(request)?;
-        let mut body =
-            self.metered("downloading", response.content_length(), response, mpsc::channel().0);
+        let mut body = self.with_progress(
+            "downloading",
+            response.content_length(),
+            response,
+            mpsc::channel().0,
+        );
         Ok(Content::new(move |out| io::copy(&mut body, out).map(drop).cannot("download all of it")))
     }
 
-    /// A failure to read `content`, which `what` names, must not pass for one of the connection.
+    /// Uploads `content`. A read error is reported as one of `what`, and not as a network error.
     fn upload<T: DeserializeOwned>(
         &self,
         request: RequestBuilder,
@@ -112,24 +116,24 @@ impl Remote<'_> {
         what: &str,
     ) -> Result<T> {
         let (failures, failed) = mpsc::channel();
-        let body = Body::new(self.metered("uploading", None, content, failures));
+        let body = Body::new(self.with_progress("uploading", None, content, failures));
         let answer = self.client.fetch(request.body(body));
         failed.try_recv().map_or(answer, |error| Err(error).cannot(format_args!("read {what}")))
     }
 
-    fn metered<R>(
+    fn with_progress<R>(
         &self,
         stage: &'static str,
         total: Option<u64>,
         inner: R,
         failures: Sender<io::Error>,
-    ) -> Metered<R> {
+    ) -> ProgressReader<R> {
         let progress = Progress { stage, unit: Unit::Bytes, done: 0, total };
-        Metered { inner, progress, report: self.report.clone(), failures }
+        ProgressReader { inner, progress, report: self.report.clone(), failures }
     }
 }
 
-impl Backend for Remote<'_> {
+impl Backend for RemoteWorkspaces<'_> {
     fn list(&self) -> Result<Vec<Summary>> {
         self.client.list(&["workspaces"], &())
     }
@@ -157,7 +161,7 @@ impl Backend for Remote<'_> {
             ));
         }
         let archive: io::Result<Box<dyn Read + Send>> = match from.is_dir() {
-            true => Packed::start(from.into(), ignored, skips).map(|tar| Box::new(tar) as _),
+            true => FolderTar::start(from.into(), ignored, skips).map(|tar| Box::new(tar) as _),
             false => File::open(from).map(|file| Box::new(file) as _),
         };
         let request = self.on_workspace(Method::POST, name, "import", &json!({"project": project}));
@@ -203,7 +207,7 @@ impl Backend for Remote<'_> {
         observe(&last)?;
         let (mut is_last, mut is_waiting) = (false, false);
         while !is_last {
-            self.pass_on_warnings();
+            self.report_warnings();
             is_last = stop.recv_timeout(WATCH_INTERVAL) != Err(RecvTimeoutError::Timeout);
             match self.sync(name, place, upload_ignored) {
                 Ok(report) => {
@@ -259,7 +263,8 @@ impl Backend for Remote<'_> {
         path: &WorkspacePath,
         content: Box<dyn Read + Send>,
     ) -> Result<u64> {
-        // No answer is read while a body is sent, so an empty batch asks first whether this may be.
+        // The client reads no response while it sends a body, so an empty batch checks access
+        // first.
         self.client.post::<serde_json::Value>(
             &["containers", name.as_str(), "files", "batch"],
             &json!({}),
@@ -313,15 +318,15 @@ impl Backend for Remote<'_> {
     }
 }
 
-/// Reports how much has been read, and any failure to read.
-struct Metered<R> {
+/// A reader that reports its progress and any read error.
+struct ProgressReader<R> {
     inner: R,
     progress: Progress,
-    report: Report,
+    report: ProgressCallback,
     failures: Sender<io::Error>,
 }
 
-impl<R: Read> Read for Metered<R> {
+impl<R: Read> Read for ProgressReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer).inspect_err(|error| {
             drop(self.failures.send(io::Error::other(error.to_string())));

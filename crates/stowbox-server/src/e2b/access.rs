@@ -1,11 +1,11 @@
-//! Who is asking.
+//! Authentication for the E2B API.
 //!
-//! The control plane takes an API token. For each sandbox and volume it hands out a ticket, which
-//! stands for that token there alone: it has the token's bounds, and ends when that is revoked.
+//! The control plane takes an API token, and issues a ticket for each sandbox and volume. A ticket
+//! is valid only there, has its token's permissions, and ends when that token is revoked.
 
 use axum::extract::FromRequestParts;
+use axum::http::header;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine as _};
 use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
@@ -14,24 +14,25 @@ use stowbox_engine::living::Living;
 use stowbox_engine::serving::is_same_secret;
 use stowbox_engine::{Engine, Result};
 
-use super::{Answer, Refusal, blocking, ports};
+use super::address::{self, header_text};
+use super::{E2bError, E2bResult, blocking};
 use crate::revocation::Grant;
 
-/// What a ticket opens.
+/// The resource that a ticket gives access to.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Door {
+pub(super) enum TicketScope {
     Daemon,
     Ports,
     Volume,
 }
 
-impl Door {
+impl TicketScope {
     pub(super) fn ticket(self, engine: &Engine, id: &str) -> Result<String> {
         engine.issue_ticket(&self.subject(id), Timestamp::MAX)
     }
 
     /// Returns the engine that acts for the holder of `ticket`.
-    pub(super) fn open(
+    pub(super) fn redeem(
         self,
         engine: &Engine,
         grant: &Grant,
@@ -43,21 +44,17 @@ impl Door {
     }
 
     fn subject(self, id: &str) -> String {
-        let door = match self {
+        let scope = match self {
             Self::Daemon => "daemon",
             Self::Ports => "ports",
             Self::Volume => "volume",
         };
-        format!("e2b {door} {id}")
+        format!("e2b {scope} {id}")
     }
 }
 
-pub(super) fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
 /// A caller of the control plane.
-pub(super) struct Customer {
+pub(super) struct ApiCaller {
     engine: Engine,
     grant: Grant,
     key: String,
@@ -65,28 +62,28 @@ pub(super) struct Customer {
     pub(super) domain: String,
 }
 
-impl FromRequestParts<Engine> for Customer {
-    type Rejection = Refusal;
+impl FromRequestParts<Engine> for ApiCaller {
+    type Rejection = E2bError;
 
-    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> E2bResult<Self> {
         let key = header_text(&parts.headers, "x-api-key").ok_or_else(|| {
-            Refusal::unauthorized("set E2B_API_KEY to a token from `stowbox token create --e2b`")
+            E2bError::unauthorized("set E2B_API_KEY to a token from `stowbox token create --e2b`")
         })?;
         Ok(Self {
             engine: engine.clone(),
             grant: Grant::of(&parts.extensions)?,
             key: key.into(),
-            domain: ports::domain(engine, &parts.uri, &parts.headers),
+            domain: address::domain(engine, &parts.uri, &parts.headers),
         })
     }
 }
 
-impl Customer {
-    /// Checks the token, and does `work` within its bounds.
+impl ApiCaller {
+    /// Checks the token, and runs `work` with its permissions.
     pub(super) async fn call<T: Send + 'static>(
         self,
-        work: impl FnOnce(&Engine, Leases) -> Answer<T> + Send + 'static,
-    ) -> Answer<T> {
+        work: impl FnOnce(&Engine, Leases) -> E2bResult<T> + Send + 'static,
+    ) -> E2bResult<T> {
         blocking(move || {
             let engine = self.grant.admit(&self.engine, self.engine.authenticate(&self.key)?);
             work(&engine, engine.leases()?)
@@ -95,8 +92,8 @@ impl Customer {
     }
 }
 
-/// A caller of a sandbox's daemon, of whom nothing has been checked yet.
-pub(super) struct Visitor {
+/// A caller of a sandbox's daemon (E2B's envd), not yet authenticated.
+pub(super) struct DaemonCaller {
     engine: Engine,
     pub(super) grant: Grant,
     sandbox: Option<String>,
@@ -104,79 +101,79 @@ pub(super) struct Visitor {
     pub(super) user: Option<String>,
 }
 
-/// A visitor who has been let into a running sandbox.
-pub(super) struct Inside {
+/// An authenticated caller's access to a running sandbox.
+pub(super) struct DaemonSession {
     pub(super) living: Living,
     pub(super) user: Option<String>,
 }
 
-/// What a signed URL claims.
-pub(super) struct Signed<'a> {
+/// The unverified fields of a signed URL.
+pub(super) struct SignedUrl<'a> {
     pub(super) path: &'a str,
     pub(super) operation: &'a str,
     pub(super) signature: &'a str,
     pub(super) expiration: Option<i64>,
 }
 
-impl FromRequestParts<Engine> for Visitor {
-    type Rejection = Refusal;
+impl FromRequestParts<Engine> for DaemonCaller {
+    type Rejection = E2bError;
 
-    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> E2bResult<Self> {
         let login = header_text(&parts.headers, header::AUTHORIZATION.as_str())
             .and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
         let login = login.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Self {
             engine: engine.clone(),
             grant: Grant::of(&parts.extensions)?,
-            sandbox: ports::addressee(&parts.uri, &parts.headers).map(|(_, id)| id),
+            sandbox: address::target_of(&parts.uri, &parts.headers).map(|(_, id)| id),
             ticket: header_text(&parts.headers, "x-access-token").map(String::from),
             user: login.and_then(|login| login.split(':').next().map(String::from)),
         })
     }
 }
 
-impl Visitor {
-    pub(super) fn enter(self) -> Answer<Inside> {
+impl DaemonCaller {
+    pub(super) fn authorize(self) -> E2bResult<DaemonSession> {
         let (id, ticket) = (self.sandbox.as_deref().zip(self.ticket.as_deref()))
-            .ok_or_else(|| Refusal::unauthorized("name the sandbox, and show its access token"))?;
-        let engine = Door::Daemon.open(&self.engine, &self.grant, id, ticket)?;
+            .ok_or_else(|| E2bError::unauthorized("name the sandbox, and show its access token"))?;
+        let engine = TicketScope::Daemon.redeem(&self.engine, &self.grant, id, ticket)?;
         let leases = engine.leases()?;
         let lease = leases.get(id).and_then(|lease| leases.awake(lease));
-        let living = leases.living(&lease.map_err(Refusal::on_the_way_in)?);
-        Ok(Inside { living, user: self.user.filter(|user| !user.is_empty()) })
+        let living = leases.living(&lease.map_err(E2bError::from_lookup)?);
+        Ok(DaemonSession { living, user: self.user.filter(|user| !user.is_empty()) })
     }
 
-    /// A signed URL names neither its token nor, on a shared host, its sandbox. So each is tried.
-    pub(super) fn enter_signed(self, signed: &Signed) -> Answer<Inside> {
-        let Signed { path, operation, signature, expiration } = signed;
+    /// Tries each token and sandbox, since a signed URL names neither on a shared host.
+    pub(super) fn authorize_signed(self, signed: &SignedUrl) -> E2bResult<DaemonSession> {
+        let SignedUrl { path, operation, signature, expiration } = signed;
         let user = self.user.as_deref().unwrap_or_default();
         let until = expiration.map(|time| format!(":{time}")).unwrap_or_default();
-        let fits = |ticket: &str| {
+        let matches_signature = |ticket: &str| {
             let own =
                 digest(&SHA256, format!("{path}:{operation}:{user}:{ticket}{until}").as_bytes());
             is_same_secret(&format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(own)), signature)
         };
 
         let mut leases = self.engine.leases()?.all()?;
-        let is_meant = |lease: &Lease| match &self.sandbox {
+        let is_candidate = |lease: &Lease| match &self.sandbox {
             Some(id) => id == lease.id().as_str(),
             None => lease.is_running() || lease.terms().wakes,
         };
-        leases.retain(is_meant);
+        leases.retain(is_candidate);
         for token in self.engine.tokens()?.iter().filter(|token| !token.read_only) {
             let engine = self.engine.acting_for(token);
             for lease in leases.iter().filter(|it| engine.sees(it.record.project.as_deref())) {
-                let ticket = Door::Daemon.ticket(&engine, lease.id().as_str())?;
-                if !fits(&ticket) {
+                let ticket = TicketScope::Daemon.ticket(&engine, lease.id().as_str())?;
+                if !matches_signature(&ticket) {
                     continue;
                 }
                 if expiration.is_some_and(|time| time < Timestamp::now().as_second()) {
-                    return Err(Refusal::unauthorized("signature is already expired"));
+                    return Err(E2bError::unauthorized("signature is already expired"));
                 }
                 let sandbox = Some(lease.id().to_string());
-                return Self { sandbox, ticket: Some(ticket), ..self }.enter();
+                return Self { sandbox, ticket: Some(ticket), ..self }.authorize();
             }
         }
-        Err(Refusal::unauthorized("invalid signature"))
+        Err(E2bError::unauthorized("invalid signature"))
     }
 }

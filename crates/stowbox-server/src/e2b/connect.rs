@@ -20,117 +20,124 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::access::{Inside, Visitor, header_text};
+use super::access::{DaemonCaller, DaemonSession};
+use super::address::header_text;
 use super::models::read;
-use super::{Answer, Refusal, blocking};
+use super::{E2bError, E2bResult, blocking};
 use crate::revocation::Grant;
 
-const LONGEST_MESSAGE: usize = 32 << 20;
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const LAST: u8 = 2;
-/// How often a stream says that it is alive.
+/// The interval between keepalive messages.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
-/// Serves a method that takes one message and gives one.
+/// Serves a unary method: one request message and one response message.
 pub(super) fn unary<Q: DeserializeOwned + 'static>(
-    method: fn(Inside, Q) -> Answer<Value>,
+    method: fn(DaemonSession, Q) -> E2bResult<Value>,
 ) -> MethodRouter<Engine> {
-    post(move |visitor: Visitor, body: Body| async move {
+    post(move |caller: DaemonCaller, body: Body| async move {
         let answer = async {
-            let inside = blocking(|| visitor.enter()).await?;
+            let session = blocking(|| caller.authorize()).await?;
             let body = whole(body).await?;
-            blocking(move || method(inside, read(&body)?)).await
+            blocking(move || method(session, read(&body)?)).await
         };
         match answer.await {
             Ok(message) => Json(message).into_response(),
-            Err(refusal) => (refusal.status, Json(refusal.to_rpc())).into_response(),
+            Err(error) => (error.status, Json(error.to_rpc())).into_response(),
         }
     })
 }
 
-/// The messages of a request that is a stream.
-pub(super) struct Incoming(Box<dyn Read + Send>);
+/// The messages of a streaming request.
+pub(super) struct RequestStream(Box<dyn Read + Send>);
 
-impl Incoming {
-    pub(super) fn next<Q: DeserializeOwned>(&mut self) -> Answer<Option<Q>> {
-        let cut_short = |error| Refusal::invalid(format_args!("cannot read the request: {error}"));
+impl RequestStream {
+    pub(super) fn next<Q: DeserializeOwned>(&mut self) -> E2bResult<Option<Q>> {
+        let cut_short = |error| E2bError::invalid(format_args!("cannot read the request: {error}"));
         let (mut flags, mut length) = ([0], [0; 4]);
         if self.0.read(&mut flags).map_err(cut_short)? == 0 {
             return Ok(None);
         }
         self.0.read_exact(&mut length).map_err(cut_short)?;
         let length = u32::from_be_bytes(length) as usize;
-        if flags != [0] || length > LONGEST_MESSAGE {
-            return Err(Refusal::invalid("a message must be uncompressed, and at most 32 MiB"));
+        if flags != [0] || length > MAX_MESSAGE_BYTES {
+            return Err(E2bError::invalid("a message must be uncompressed, and at most 32 MiB"));
         }
         let mut message = vec![0; length];
         self.0.read_exact(&mut message).map_err(cut_short)?;
         read(&message).map(Some)
     }
 
-    /// Returns the one message of a method whose answer alone is a stream.
-    pub(super) fn only<Q: DeserializeOwned>(mut self) -> Answer<Q> {
-        let message = self.next()?.ok_or_else(|| Refusal::invalid("the request is empty"))?;
+    /// Returns the single request message of a server-streaming method.
+    pub(super) fn only<Q: DeserializeOwned>(mut self) -> E2bResult<Q> {
+        let message = self.next()?.ok_or_else(|| E2bError::invalid("the request is empty"))?;
         // Reading to the end lets the connection be used again.
         let _ = self.0.read(&mut [0]);
         Ok(message)
     }
 }
 
-/// Takes the messages of an answer that is a stream.
-pub(super) struct Outgoing {
-    sender: mpsc::Sender<Step>,
-    /// The time that the caller gives the call.
+/// Sends the messages of a streaming response.
+pub(super) struct ResponseStream {
+    sender: mpsc::Sender<StreamItem>,
+    /// The caller's `Connect-Timeout-Ms`.
     pub(super) timeout: Option<Duration>,
 }
 
-enum Step {
+enum StreamItem {
     Message(Bytes),
-    /// From now on the method waits on a keeper, and is woken if the caller leaves.
+    /// The method now blocks on a keeper. Dropping this handle wakes it if the caller disconnects.
     Waiting(HangUp),
-    End(Answer<()>),
+    End(E2bResult<()>),
 }
 
-impl Outgoing {
-    /// Waits while the caller is behind, and fails once it has left.
-    pub(super) fn send(&self, message: &Value) -> Answer<()> {
-        self.take(Step::Message(envelope(0, message)))
+impl ResponseStream {
+    /// Blocks while the caller is behind, and fails once the caller has disconnected.
+    pub(super) fn send(&self, message: &Value) -> E2bResult<()> {
+        self.take(StreamItem::Message(envelope(0, message)))
     }
 
-    pub(super) fn wait_on(&self, hang_up: HangUp) -> Answer<()> {
-        self.take(Step::Waiting(hang_up))
+    pub(super) fn wait_on(&self, hang_up: HangUp) -> E2bResult<()> {
+        self.take(StreamItem::Waiting(hang_up))
     }
 
-    fn take(&self, step: Step) -> Answer<()> {
-        self.sender.blocking_send(step).map_err(|_| Refusal::failed("the caller has left"))
+    fn take(&self, item: StreamItem) -> E2bResult<()> {
+        self.sender.blocking_send(item).map_err(|_| E2bError::failed("the caller has left"))
     }
 }
 
-pub(super) fn out_of_time() -> Refusal {
-    Refusal::new(StatusCode::GATEWAY_TIMEOUT, "the deadline has passed")
+pub(super) fn deadline_exceeded() -> E2bError {
+    E2bError::new(StatusCode::GATEWAY_TIMEOUT, "the deadline has passed")
 }
 
-/// Serves a method that streams. It has a thread of its own, since it may last for hours.
+/// Serves a streaming method. Each call has its own thread, since it may last for hours.
 pub(super) fn streaming(
-    method: fn(Inside, Incoming, &Outgoing) -> Answer<()>,
+    method: fn(DaemonSession, RequestStream, &ResponseStream) -> E2bResult<()>,
     keepalive: fn() -> Value,
 ) -> MethodRouter<Engine> {
-    post(move |visitor: Visitor, headers: HeaderMap, body: Body| async move {
+    post(move |caller: DaemonCaller, headers: HeaderMap, body: Body| async move {
         let timeout = header_text(&headers, "connect-timeout-ms").and_then(|it| it.parse().ok());
         let timeout = timeout.filter(|count| *count > 0).map(Duration::from_millis);
         let (sender, receiver) = mpsc::channel(4);
         let chunks = body.into_data_stream().map_err(io::Error::other);
-        let incoming = Incoming(Box::new(SyncIoBridge::new(StreamReader::new(chunks))));
-        let (outgoing, grant) = (Outgoing { sender, timeout }, visitor.grant.clone());
-        // If there is no thread to be had, the sender is dropped, and the relay says so.
+        let incoming = RequestStream(Box::new(SyncIoBridge::new(StreamReader::new(chunks))));
+        let (outgoing, grant) = (ResponseStream { sender, timeout }, caller.grant.clone());
+        // If the thread cannot start, the sender is dropped and the relay reports an error.
         let _ = thread::Builder::new().spawn(move || {
-            let end = visitor.enter().and_then(|inside| method(inside, incoming, &outgoing));
-            outgoing.take(Step::End(end))
+            let end = caller.authorize().and_then(|session| method(session, incoming, &outgoing));
+            outgoing.take(StreamItem::End(end))
         });
         let now = Instant::now();
         let deadline = timeout.and_then(|timeout| now.checked_add(timeout));
-        let mut relay =
-            Relay { receiver, grant, keepalive, deadline, beat: now + HEARTBEAT, held: None };
-        // Some clients stop sending once the answer has begun.
+        let mut relay = Relay {
+            receiver,
+            grant,
+            keepalive,
+            deadline,
+            next_heartbeat: now + HEARTBEAT,
+            held: None,
+        };
+        // The headers wait for the first message, since some clients stop sending once they arrive.
         let first = relay.next().await;
         let envelopes = stream::unfold((Some(first), Some(relay)), async |(first, relay)| {
             let mut relay = relay?;
@@ -145,11 +152,11 @@ pub(super) fn streaming(
 }
 
 struct Relay {
-    receiver: mpsc::Receiver<Step>,
+    receiver: mpsc::Receiver<StreamItem>,
     grant: Grant,
     keepalive: fn() -> Value,
     deadline: Option<Instant>,
-    beat: Instant,
+    next_heartbeat: Instant,
     held: Option<HangUp>,
 }
 
@@ -164,37 +171,39 @@ impl Relay {
         match message {
             Ok(Some(bytes)) => (bytes, false),
             Ok(None) => (envelope(LAST, &json!({})), true),
-            Err(refusal) => (envelope(LAST, &json!({"error": refusal.to_rpc()})), true),
+            Err(error) => (envelope(LAST, &json!({"error": error.to_rpc()})), true),
         }
     }
 
-    async fn next_message(&mut self) -> Answer<Option<Bytes>> {
+    async fn next_message(&mut self) -> E2bResult<Option<Bytes>> {
         loop {
             let now = Instant::now();
             if self.deadline.is_some_and(|deadline| deadline <= now) {
-                return Err(out_of_time());
+                return Err(deadline_exceeded());
             }
-            if self.beat <= now {
-                self.beat = now + HEARTBEAT;
+            if self.next_heartbeat <= now {
+                self.next_heartbeat = now + HEARTBEAT;
                 if self.held.is_some() {
                     return Ok(Some(envelope(0, &(self.keepalive)())));
                 }
             }
-            let until = self.deadline.map_or(self.beat, |deadline| deadline.min(self.beat));
+            let until = self
+                .deadline
+                .map_or(self.next_heartbeat, |deadline| deadline.min(self.next_heartbeat));
             match timeout_at(until, self.receiver.recv()).await {
-                Ok(Some(Step::Message(bytes))) => return Ok(Some(bytes)),
-                Ok(Some(Step::Waiting(hang_up))) => self.held = Some(hang_up),
-                Ok(Some(Step::End(end))) => return end.map(|()| None),
-                Ok(None) => return Err(Refusal::failed("the server cannot serve another stream")),
+                Ok(Some(StreamItem::Message(bytes))) => return Ok(Some(bytes)),
+                Ok(Some(StreamItem::Waiting(hang_up))) => self.held = Some(hang_up),
+                Ok(Some(StreamItem::End(end))) => return end.map(|()| None),
+                Ok(None) => return Err(E2bError::failed("the server cannot serve another stream")),
                 Err(_) => {}
             }
         }
     }
 }
 
-async fn whole(body: Body) -> Answer<Bytes> {
-    let too_long = |_| Refusal::invalid("the request was cut short, or is over 32 MiB");
-    to_bytes(body, LONGEST_MESSAGE).await.map_err(too_long)
+async fn whole(body: Body) -> E2bResult<Bytes> {
+    let too_long = |_| E2bError::invalid("the request was cut short, or is over 32 MiB");
+    to_bytes(body, MAX_MESSAGE_BYTES).await.map_err(too_long)
 }
 
 fn envelope(flags: u8, message: &Value) -> Bytes {

@@ -1,4 +1,4 @@
-//! The daemon's `Filesystem` service: all about files but their content.
+//! The daemon's `Filesystem` service. File contents go through `transfers`.
 
 use axum::Router;
 use serde::Deserialize;
@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use stowbox_engine::Engine;
 use stowbox_engine::living::{Change, ChangeKind, FileInfo, FileKind, Files, Watch};
 
-use super::Answer;
-use super::access::Inside;
-use super::connect::{Incoming, Outgoing, streaming, unary};
+use super::E2bResult;
+use super::access::DaemonSession;
+use super::connect::{RequestStream, ResponseStream, streaming, unary};
 
 pub(super) fn routes() -> Router<Engine> {
     Router::new()
@@ -23,10 +23,10 @@ pub(super) fn routes() -> Router<Engine> {
         .route("/filesystem.Filesystem/RemoveWatcher", unary(remove_watcher))
 }
 
-/// The fields of all of its requests.
+/// The union of the fields of the service's requests.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Errand {
+struct FileRequest {
     path: String,
     source: String,
     destination: String,
@@ -36,42 +36,46 @@ struct Errand {
     watcher_id: String,
 }
 
-impl From<Errand> for Watch {
-    fn from(Errand { path, recursive, include_entry, .. }: Errand) -> Self {
+impl From<FileRequest> for Watch {
+    fn from(FileRequest { path, recursive, include_entry, .. }: FileRequest) -> Self {
         Self { path, is_recursive: recursive, describes: include_entry }
     }
 }
 
-impl Inside {
-    pub(super) fn files(&self) -> Answer<Files> {
+impl DaemonSession {
+    pub(super) fn files(&self) -> E2bResult<Files> {
         Ok(self.living.files(self.user.clone())?)
     }
 }
 
-fn stat(inside: Inside, errand: Errand) -> Answer<Value> {
-    Ok(json!({"entry": entry(&inside.files()?.describe(errand.path)?)}))
+fn stat(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
+    Ok(json!({"entry": entry(&session.files()?.describe(request.path)?)}))
 }
 
-fn make_dir(inside: Inside, errand: Errand) -> Answer<Value> {
-    Ok(json!({"entry": entry(&inside.files()?.make_folder(errand.path)?)}))
+fn make_dir(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
+    Ok(json!({"entry": entry(&session.files()?.make_folder(request.path)?)}))
 }
 
-fn rename(inside: Inside, errand: Errand) -> Answer<Value> {
-    Ok(json!({"entry": entry(&inside.files()?.rename(errand.source, errand.destination)?)}))
+fn rename(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
+    Ok(json!({"entry": entry(&session.files()?.rename(request.source, request.destination)?)}))
 }
 
-fn remove(inside: Inside, errand: Errand) -> Answer<Value> {
-    inside.files()?.remove(errand.path)?;
+fn remove(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
+    session.files()?.remove(request.path)?;
     Ok(json!({}))
 }
 
-fn list(inside: Inside, errand: Errand) -> Answer<Value> {
-    let files = inside.files()?.list(errand.path, errand.depth.max(1))?;
+fn list(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
+    let files = session.files()?.list(request.path, request.depth.max(1))?;
     Ok(json!({"entries": Value::from_iter(files.iter().map(entry))}))
 }
 
-fn watch(inside: Inside, incoming: Incoming, outgoing: &Outgoing) -> Answer<()> {
-    let mut watching = inside.files()?.watch(incoming.only::<Errand>()?.into())?;
+fn watch(
+    session: DaemonSession,
+    incoming: RequestStream,
+    outgoing: &ResponseStream,
+) -> E2bResult<()> {
+    let mut watching = session.files()?.watch(incoming.only::<FileRequest>()?.into())?;
     outgoing.send(&json!({"start": {}}))?;
     outgoing.wait_on(watching.hang_up())?;
     loop {
@@ -81,17 +85,17 @@ fn watch(inside: Inside, incoming: Incoming, outgoing: &Outgoing) -> Answer<()> 
     }
 }
 
-fn create_watcher(inside: Inside, errand: Errand) -> Answer<Value> {
-    Ok(json!({"watcherId": inside.living.start_watcher(inside.user, errand.into())?}))
+fn create_watcher(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
+    Ok(json!({"watcherId": session.living.start_watcher(session.user, request.into())?}))
 }
 
-fn poll_watcher(inside: Inside, errand: Errand) -> Answer<Value> {
-    let changes = inside.living.poll_watcher(errand.watcher_id)?;
+fn poll_watcher(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
+    let changes = session.living.poll_watcher(request.watcher_id)?;
     Ok(json!({"events": Value::from_iter(changes.iter().map(event))}))
 }
 
-fn remove_watcher(inside: Inside, errand: Errand) -> Answer<Value> {
-    inside.living.remove_watcher(errand.watcher_id)?;
+fn remove_watcher(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
+    session.living.remove_watcher(request.watcher_id)?;
     Ok(json!({}))
 }
 
@@ -118,7 +122,7 @@ fn entry(file: &FileInfo) -> Value {
     let rights =
         rights.map(|(bit, right)| if file.mode & (0o400 >> bit) != 0 { right } else { '-' });
     json!({
-        "name": last_name(&file.path),
+        "name": file_name_of(&file.path),
         "type": kind,
         "path": file.path,
         "size": file.size.to_string(),
@@ -132,6 +136,6 @@ fn entry(file: &FileInfo) -> Value {
     })
 }
 
-pub(super) fn last_name(path: &str) -> &str {
+pub(super) fn file_name_of(path: &str) -> &str {
     path.rsplit('/').find(|name| !name.is_empty()).unwrap_or("/")
 }

@@ -1,16 +1,17 @@
 //! The E2B API: its control plane, the daemon that its SDKs expect in each sandbox, and volumes.
 //!
-//! These routes only translate. What a sandbox is and who may do what is in the engine's
-//! [`leases`](stowbox_engine::leases) and [`living`](stowbox_engine::living), and no request leaves
-//! anything behind in the server, so any server can answer for any sandbox.
+//! These routes only translate: the logic and the access rules are in the engine's
+//! [`leases`](stowbox_engine::leases) and [`living`](stowbox_engine::living). The routes keep no
+//! state, so any server can answer for any sandbox.
 
 mod access;
+mod address;
 mod connect;
+mod error;
 mod filesystem;
 mod models;
 mod ports;
 mod processes;
-mod refusal;
 mod sandboxes;
 mod transfers;
 mod volumes;
@@ -20,15 +21,18 @@ use axum::middleware::map_response;
 use axum::routing::any;
 use stowbox_engine::Engine;
 
-pub(crate) use ports::{Doorman, divert};
-use refusal::{Answer, Refusal};
+use error::{E2bError, E2bResult};
+pub(crate) use ports::{SandboxRouter, route_by_host};
 
-use crate::Server;
+use crate::state::Server;
+
+/// A status with a JSON body.
+type Reply = E2bResult<(axum::http::StatusCode, axum::Json<serde_json::Value>)>;
 
 /// Returns the routes, whose paths start at the server's root.
 pub(crate) fn routes(engine: Engine) -> Router<Server> {
-    let templates = any(async || Refusal::unsupported("building templates", "Build an image."));
-    let secrets = any(async || Refusal::unsupported("E2B's secrets", "Use `stowbox secret set`."));
+    let templates = any(async || E2bError::unsupported("building templates", "Build an image."));
+    let secrets = any(async || E2bError::unsupported("E2B's secrets", "Use `stowbox secret set`."));
     sandboxes::routes()
         .merge(volumes::routes())
         .route("/templates", templates.clone())
@@ -37,19 +41,19 @@ pub(crate) fn routes(engine: Engine) -> Router<Server> {
         .route("/v3/{*rest}", templates)
         .route("/secrets", secrets.clone())
         .route("/secrets/{*rest}", secrets)
-        .layer(map_response(refusal::as_json))
+        .layer(map_response(error::as_json))
         .with_state(engine.clone())
         .merge(daemon(engine))
 }
 
 fn daemon<S>(engine: Engine) -> Router<S> {
     let routes = processes::routes().merge(filesystem::routes()).merge(transfers::routes());
-    routes.layer(map_response(refusal::as_json)).with_state(engine)
+    routes.layer(map_response(error::as_json)).with_state(engine)
 }
 
-/// Does work that may wait, away from the threads that serve requests.
+/// Runs `work` on a blocking thread.
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Answer<T> + Send + 'static,
-) -> Answer<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Refusal::failed)?
+    work: impl FnOnce() -> E2bResult<T> + Send + 'static,
+) -> E2bResult<T> {
+    tokio::task::spawn_blocking(work).await.map_err(E2bError::failed)?
 }

@@ -1,4 +1,4 @@
-//! The control plane's bodies, and what they mean to the engine.
+//! The control plane's JSON bodies, and their conversion to and from the engine's types.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -14,16 +14,16 @@ use stowbox_engine::leases::{
 use stowbox_engine::limits::Size;
 use stowbox_engine::living::Sample;
 
-use super::access::Door;
-use super::{Answer, Refusal};
+use super::access::TicketScope;
+use super::{E2bError, E2bResult};
 use crate::extract::read_json;
 
 /// The SDKs decide by this number which of the daemon's features they may use.
 const DAEMON_VERSION: &str = "0.6.4";
 const MEBIBYTE: u64 = 1 << 20;
 
-pub(super) fn read<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
-    read_json(body).map_err(Refusal::from)
+pub(super) fn read<T: DeserializeOwned>(body: &[u8]) -> E2bResult<T> {
+    read_json(body).map_err(E2bError::from)
 }
 
 pub(super) fn seconds(count: u32) -> Duration {
@@ -47,7 +47,7 @@ pub(super) struct NewSandbox {
     network: Option<Network>,
     auto_pause: Option<bool>,
     auto_pause_memory: Option<bool>,
-    auto_resume: Option<Switch>,
+    auto_resume: Option<Toggle>,
     volume_mounts: Option<Vec<VolumeMount>>,
     cpu_count: Option<u32>,
     #[serde(rename = "memoryMB")]
@@ -58,7 +58,7 @@ pub(super) struct NewSandbox {
 }
 
 #[derive(Deserialize)]
-struct Switch {
+struct Toggle {
     enabled: bool,
 }
 
@@ -89,9 +89,9 @@ struct Transform {
 }
 
 impl NewSandbox {
-    pub(super) fn into_request(self, usual_timeout: u32) -> Answer<LeaseRequest> {
-        refuse_any("E2B's MCP gateway (`mcp`)", "", &self.mcp)?;
-        refuse_any("workload identity (`iam`)", "", &self.iam)?;
+    pub(super) fn into_request(self, usual_timeout: u32) -> E2bResult<LeaseRequest> {
+        reject_unless_empty("E2B's MCP gateway (`mcp`)", "", &self.mcp)?;
+        reject_unless_empty("workload identity (`iam`)", "", &self.iam)?;
         let network = self.network.unwrap_or_default();
         let needs_token = network.allow_public_traffic == Some(false);
         let ingress = Ingress { needs_token, host: network.mask_request_host.clone() };
@@ -108,7 +108,7 @@ impl NewSandbox {
                 (Some(true), _) => AtDeadline::Freeze,
                 _ => AtDeadline::End,
             },
-            wakes: self.auto_resume.is_some_and(|switch| switch.enabled),
+            wakes: self.auto_resume.is_some_and(|toggle| toggle.enabled),
             retention: self.paused_retention_seconds.map(seconds),
             volumes: self.volume_mounts.unwrap_or_default(),
         };
@@ -123,14 +123,18 @@ impl NewSandbox {
 }
 
 impl Network {
-    pub(super) fn into_egress(self) -> Answer<(Egress, HostHeaders)> {
+    pub(super) fn into_egress(self) -> E2bResult<(Egress, HostHeaders)> {
         let proxy = "Sandboxes use the server's HTTPS_PROXY.";
-        refuse_any("`network.egressProxy`", proxy, &self.egress_proxy)?;
-        refuse_any("`network.dnsServers`", "The server resolves names.", &self.dns_servers)?;
-        refuse_any("`network.httpsPorts`", "Serve plain HTTP inside.", &self.https_ports)?;
+        reject_unless_empty("`network.egressProxy`", proxy, &self.egress_proxy)?;
+        reject_unless_empty(
+            "`network.dnsServers`",
+            "The server resolves names.",
+            &self.dns_servers,
+        )?;
+        reject_unless_empty("`network.httpsPorts`", "Serve plain HTTP inside.", &self.https_ports)?;
         if self.expose_localhost_ports == Some(false) {
             let why = "A sandbox has no address but its loopback.";
-            return Err(Refusal::unsupported("`network.exposeLocalhostPorts: false`", why));
+            return Err(E2bError::unsupported("`network.exposeLocalhostPorts: false`", why));
         }
         let egress = Egress {
             allow: self.allow_out.unwrap_or_default(),
@@ -144,29 +148,29 @@ impl Network {
     }
 }
 
-/// Refuses an option that asks for something. The SDKs send some of them empty.
-fn refuse_any(what: &str, instead: &str, option: &Option<Value>) -> Answer<()> {
+/// Rejects an unsupported option unless it is empty, as the SDKs send some by default.
+fn reject_unless_empty(what: &str, instead: &str, option: &Option<Value>) -> E2bResult<()> {
     match option {
         Some(value) if *value != json!({}) && *value != json!([]) => {
-            Err(Refusal::unsupported(what, instead))
+            Err(E2bError::unsupported(what, instead))
         }
         _ => Ok(()),
     }
 }
 
-/// Returns what a client needs in order to work in a sandbox.
-pub(super) fn connection(engine: &Engine, lease: &Lease, domain: &str) -> Answer<Value> {
+/// Returns the sandbox with the access tokens that a client needs to connect.
+pub(super) fn connection(engine: &Engine, lease: &Lease, domain: &str) -> E2bResult<Value> {
     let id = lease.id().as_str();
-    let mut sandbox = described(lease, domain);
-    sandbox["envdAccessToken"] = Door::Daemon.ticket(engine, id)?.into();
+    let mut sandbox = sandbox_json(lease, domain);
+    sandbox["envdAccessToken"] = TicketScope::Daemon.ticket(engine, id)?.into();
     if lease.terms().ingress.needs_token {
-        sandbox["trafficAccessToken"] = Door::Ports.ticket(engine, id)?.into();
+        sandbox["trafficAccessToken"] = TicketScope::Ports.ticket(engine, id)?.into();
     }
     Ok(sandbox)
 }
 
-/// Returns all that is told of a sandbox, in a list or by itself.
-pub(super) fn described(lease: &Lease, domain: &str) -> Value {
+/// Returns the sandbox as the list and get routes show it.
+pub(super) fn sandbox_json(lease: &Lease, domain: &str) -> Value {
     let (terms, Capacity { cpus, memory, disk }) = (lease.terms(), Capacity::of(lease));
     let mut network = json!({"allowPublicTraffic": !terms.ingress.needs_token});
     for (name, list) in [("allowOut", &terms.egress.allow), ("denyOut", &terms.egress.deny)] {
@@ -203,7 +207,7 @@ pub(super) fn described(lease: &Lease, domain: &str) -> Value {
     })
 }
 
-/// What a sandbox may take of the machine.
+/// A sandbox's resource limits.
 pub(super) struct Capacity {
     cpus: u32,
     memory: u64,

@@ -12,9 +12,9 @@ use stowbox_engine::living::{
 };
 use stowbox_engine::{Engine, Stream, WindowSize};
 
-use super::access::Inside;
-use super::connect::{Incoming, Outgoing, out_of_time, streaming, unary};
-use super::{Answer, Refusal};
+use super::access::DaemonSession;
+use super::connect::{RequestStream, ResponseStream, deadline_exceeded, streaming, unary};
+use super::{E2bError, E2bResult};
 
 pub(super) fn routes() -> Router<Engine> {
     let keepalive = || event(json!({"keepalive": {}}));
@@ -31,7 +31,7 @@ pub(super) fn routes() -> Router<Engine> {
 
 #[derive(Deserialize)]
 struct Start {
-    process: Config,
+    process: ProcessConfig,
     pty: Option<Pty>,
     tag: Option<String>,
     stdin: Option<bool>,
@@ -39,7 +39,7 @@ struct Start {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Config {
+struct ProcessConfig {
     cmd: String,
     args: Vec<String>,
     envs: BTreeMap<String, String>,
@@ -64,10 +64,10 @@ impl From<Pty> for WindowSize {
     }
 }
 
-/// The fields of every request to a process that runs.
+/// The union of the fields of the requests about a running process.
 #[derive(Deserialize)]
-struct Order {
-    process: Named,
+struct ProcessCall {
+    process: ProcessSelector,
     input: Option<Input>,
     pty: Option<Pty>,
     signal: Option<String>,
@@ -75,16 +75,16 @@ struct Order {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Named {
+enum ProcessSelector {
     Pid(u32),
     Tag(String),
 }
 
-impl From<Named> for Selector {
-    fn from(named: Named) -> Self {
-        match named {
-            Named::Pid(pid) => Self::Pid(pid.try_into().unwrap_or(i32::MAX)),
-            Named::Tag(tag) => Self::Tag(tag),
+impl From<ProcessSelector> for Selector {
+    fn from(selector: ProcessSelector) -> Self {
+        match selector {
+            ProcessSelector::Pid(pid) => Self::Pid(pid.try_into().unwrap_or(i32::MAX)),
+            ProcessSelector::Tag(tag) => Self::Tag(tag),
         }
     }
 }
@@ -99,18 +99,22 @@ enum Input {
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum InputEvent {
-    Start { process: Named },
+    Start { process: ProcessSelector },
     Data { input: Input },
     Keepalive {},
 }
 
-fn start(inside: Inside, incoming: Incoming, outgoing: &Outgoing) -> Answer<()> {
+fn start(
+    session: DaemonSession,
+    incoming: RequestStream,
+    outgoing: &ResponseStream,
+) -> E2bResult<()> {
     let Start { process, pty, tag, stdin } = incoming.only()?;
-    let following = inside.living.start(ProcessRequest {
+    let following = session.living.start(ProcessRequest {
         command: [vec![process.cmd], process.args].concat(),
         env: process.envs,
         cwd: process.cwd.filter(|cwd| !cwd.is_empty()),
-        user: inside.user.clone(),
+        user: session.user.clone(),
         tag,
         terminal: pty.map(Into::into),
         has_input: stdin != Some(false),
@@ -119,12 +123,16 @@ fn start(inside: Inside, incoming: Incoming, outgoing: &Outgoing) -> Answer<()> 
     relay(&following, outgoing)
 }
 
-fn connect(inside: Inside, incoming: Incoming, outgoing: &Outgoing) -> Answer<()> {
-    let following = inside.living.follow(incoming.only::<Order>()?.process.into())?;
+fn connect(
+    session: DaemonSession,
+    incoming: RequestStream,
+    outgoing: &ResponseStream,
+) -> E2bResult<()> {
+    let following = session.living.follow(incoming.only::<ProcessCall>()?.process.into())?;
     relay(&following, outgoing)
 }
 
-fn relay(following: &Following, outgoing: &Outgoing) -> Answer<()> {
+fn relay(following: &Following, outgoing: &ResponseStream) -> E2bResult<()> {
     let ProcessInfo { pid, request } = &following.process;
     outgoing.send(&event(json!({"start": {"pid": pid}})))?;
     outgoing.wait_on(following.hang_up())?;
@@ -138,7 +146,7 @@ fn relay(following: &Following, outgoing: &Outgoing) -> Answer<()> {
                 };
                 outgoing.send(&event(json!({"data": {name: BASE64_STANDARD.encode(bytes)}})))?;
             }
-            Report::Ended(ended) if ended.timed_out => return Err(out_of_time()),
+            Report::Ended(ended) if ended.timed_out => return Err(deadline_exceeded()),
             Report::Ended(ended) => return outgoing.send(&event(json!({"end": end(ended.exit)}))),
         }
     }
@@ -162,57 +170,63 @@ fn event(event: Value) -> Value {
     json!({"event": event})
 }
 
-fn list(inside: Inside, _: IgnoredAny) -> Answer<Value> {
+fn list(session: DaemonSession, _: IgnoredAny) -> E2bResult<Value> {
     let describe = |ProcessInfo { pid, request }| {
         let ProcessRequest { command, env, cwd, tag, .. } = request;
         let (cmd, args) = command.split_first().unzip();
         json!({"pid": pid, "tag": tag, "config": {"cmd": cmd, "args": args, "envs": env, "cwd": cwd}})
     };
-    Ok(json!({"processes": Value::from_iter(inside.living.processes()?.into_iter().map(describe))}))
+    Ok(
+        json!({"processes": Value::from_iter(session.living.processes()?.into_iter().map(describe))}),
+    )
 }
 
-fn stream_input(inside: Inside, mut incoming: Incoming, outgoing: &Outgoing) -> Answer<()> {
+fn stream_input(
+    session: DaemonSession,
+    mut incoming: RequestStream,
+    outgoing: &ResponseStream,
+) -> E2bResult<()> {
     let Some(InputEvent::Start { process }) = incoming.next()? else {
-        return Err(Refusal::invalid("a stream of input must start by naming its process"));
+        return Err(E2bError::invalid("a stream of input must start by naming its process"));
     };
     let process = Selector::from(process);
-    // This finds out at once whether there is such a process.
-    inside.living.feed(process.clone(), &[])?;
+    // An empty write fails at once if the process does not exist.
+    session.living.feed(process.clone(), &[])?;
     while let Some(event) = incoming.next()? {
         if let InputEvent::Data { input } = event {
-            feed(&inside, process.clone(), input)?;
+            feed(&session, process.clone(), input)?;
         }
     }
     outgoing.send(&json!({}))
 }
 
-fn send_input(inside: Inside, order: Order) -> Answer<Value> {
-    let input = order.input.ok_or_else(|| Refusal::invalid("the request has no input"))?;
-    feed(&inside, order.process.into(), input).map(|()| json!({}))
+fn send_input(session: DaemonSession, call: ProcessCall) -> E2bResult<Value> {
+    let input = call.input.ok_or_else(|| E2bError::invalid("the request has no input"))?;
+    feed(&session, call.process.into(), input).map(|()| json!({}))
 }
 
-fn feed(inside: &Inside, process: Selector, input: Input) -> Answer<()> {
+fn feed(session: &DaemonSession, process: Selector, input: Input) -> E2bResult<()> {
     let (Input::Stdin(text) | Input::Pty(text)) = input;
-    let bytes = BASE64_STANDARD.decode(text).map_err(Refusal::invalid)?;
-    Ok(inside.living.feed(process, &bytes)?)
+    let bytes = BASE64_STANDARD.decode(text).map_err(E2bError::invalid)?;
+    Ok(session.living.feed(process, &bytes)?)
 }
 
-fn close_stdin(inside: Inside, order: Order) -> Answer<Value> {
-    inside.living.close_input(order.process.into())?;
+fn close_stdin(session: DaemonSession, call: ProcessCall) -> E2bResult<Value> {
+    session.living.close_input(call.process.into())?;
     Ok(json!({}))
 }
 
-fn update(inside: Inside, order: Order) -> Answer<Value> {
-    order.pty.map(|pty| inside.living.resize(order.process.into(), pty.into())).transpose()?;
+fn update(session: DaemonSession, call: ProcessCall) -> E2bResult<Value> {
+    call.pty.map(|pty| session.living.resize(call.process.into(), pty.into())).transpose()?;
     Ok(json!({}))
 }
 
-fn send_signal(inside: Inside, order: Order) -> Answer<Value> {
-    let signal = match order.signal.as_deref() {
+fn send_signal(session: DaemonSession, call: ProcessCall) -> E2bResult<Value> {
+    let signal = match call.signal.as_deref() {
         Some("SIGNAL_SIGKILL") => SIGKILL,
         Some("SIGNAL_SIGTERM") => SIGTERM,
-        _ => return Err(Refusal::invalid("the signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM")),
+        _ => return Err(E2bError::invalid("the signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM")),
     };
-    inside.living.signal(order.process.into(), signal)?;
+    session.living.signal(call.process.into(), signal)?;
     Ok(json!({}))
 }

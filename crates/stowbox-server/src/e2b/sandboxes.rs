@@ -16,20 +16,21 @@ use stowbox_engine::leases::{LeaseFilter, Resumption, Snapshot};
 use stowbox_engine::living::FaultKind;
 use stowbox_engine::{Engine, Page, Paging};
 
-use super::access::{Customer, header_text};
+use super::access::ApiCaller;
+use super::address::header_text;
 use super::models::{self, Capacity, Network, NewSandbox, mebibytes, read, seconds};
-use super::{Answer, Refusal};
+use super::{E2bError, E2bResult, Reply};
 
-/// The seconds that a sandbox gets unless the request says otherwise, in each version of the API.
+/// The default sandbox timeout in seconds, for each version of the API.
 const TIMEOUT_V1: u32 = 15;
 const TIMEOUT_V2: u32 = 300;
 
 type Id = Path<String>;
-type Reply = Answer<(StatusCode, Json<Value>)>;
 
 pub(super) fn routes() -> Router<Engine> {
-    let create_with = |timeout| post(move |who, headers, body| create(who, headers, body, timeout));
-    let builds = async || Refusal::unsupported("building templates", "Build an image.");
+    let create_with =
+        |timeout| post(move |caller, headers, body| create(caller, headers, body, timeout));
+    let builds = async || E2bError::unsupported("building templates", "Build an image.");
     Router::new()
         .route("/sandboxes", create_with(TIMEOUT_V1).get(list))
         .route("/v2/sandboxes", create_with(TIMEOUT_V2).get(list))
@@ -50,7 +51,7 @@ pub(super) fn routes() -> Router<Engine> {
 /// The fields of every request that acts on one sandbox.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Options {
+struct ActionBody {
     timeout: Option<u32>,
     memory: Option<bool>,
     cpu_count: Option<u32>,
@@ -61,20 +62,20 @@ struct Options {
     paused_retention_seconds: Option<u32>,
 }
 
-async fn create(customer: Customer, headers: HeaderMap, body: Bytes, timeout: u32) -> Reply {
+async fn create(caller: ApiCaller, headers: HeaderMap, body: Bytes, timeout: u32) -> Reply {
     let key = header_text(&headers, "idempotency-key").map(String::from);
-    let domain = customer.domain.clone();
-    let sandbox = customer.call(move |engine, leases| {
+    let domain = caller.domain.clone();
+    let sandbox = caller.call(move |engine, leases| {
         let request = read::<NewSandbox>(&body)?.into_request(timeout)?;
         models::connection(engine, &leases.create(&request, key.as_deref())?, &domain)
     });
     Ok((StatusCode::CREATED, Json(sandbox.await?)))
 }
 
-async fn connect(customer: Customer, Path(id): Id, body: Bytes) -> Reply {
-    let domain = customer.domain.clone();
-    let reply = customer.call(move |engine, leases| {
-        let options: Options = read(&body)?;
+async fn connect(caller: ApiCaller, Path(id): Id, body: Bytes) -> Reply {
+    let domain = caller.domain.clone();
+    let reply = caller.call(move |engine, leases| {
+        let options: ActionBody = read(&body)?;
         let how = Resumption {
             timeout: seconds(options.timeout.unwrap_or(TIMEOUT_V2)),
             drops_memory: options.memory == Some(false),
@@ -88,58 +89,58 @@ async fn connect(customer: Customer, Path(id): Id, body: Bytes) -> Reply {
     reply.await
 }
 
-async fn fork(customer: Customer, Path(id): Id, body: Bytes) -> Reply {
-    let domain = customer.domain.clone();
-    let forks = customer.call(move |engine, leases| {
-        let Options { count, timeout, .. } = read(&body)?;
+async fn fork(caller: ApiCaller, Path(id): Id, body: Bytes) -> Reply {
+    let domain = caller.domain.clone();
+    let forks = caller.call(move |engine, leases| {
+        let ActionBody { count, timeout, .. } = read(&body)?;
         let forks = leases.fork(&id, count.unwrap_or(1), seconds(timeout.unwrap_or(TIMEOUT_V1)))?;
         let forks = forks.into_iter().map(|fork| match fork {
             Ok(lease) => Ok(json!({"sandbox": models::connection(engine, &lease, &domain)?})),
-            Err(error) => Ok(json!({"error": Refusal::from(error).to_json()})),
+            Err(error) => Ok(json!({"error": E2bError::from(error).to_json()})),
         });
-        forks.collect::<Answer<Value>>()
+        forks.collect::<E2bResult<Value>>()
     });
     Ok((StatusCode::CREATED, Json(forks.await?)))
 }
 
-async fn show(customer: Customer, Path(id): Id) -> Answer<Json<Value>> {
-    let domain = customer.domain.clone();
-    customer.call(move |_, leases| Ok(Json(models::described(&leases.get(&id)?, &domain)))).await
+async fn show(caller: ApiCaller, Path(id): Id) -> E2bResult<Json<Value>> {
+    let domain = caller.domain.clone();
+    caller.call(move |_, leases| Ok(Json(models::sandbox_json(&leases.get(&id)?, &domain)))).await
 }
 
-async fn kill(customer: Customer, Path(id): Id) -> Answer<StatusCode> {
-    customer.call(move |_, leases| done(leases.kill(&id))).await
+async fn kill(caller: ApiCaller, Path(id): Id) -> E2bResult<StatusCode> {
+    caller.call(move |_, leases| done(leases.kill(&id))).await
 }
 
-async fn set_timeout(customer: Customer, Path(id): Id, body: Bytes) -> Answer<StatusCode> {
-    let reply = customer.call(move |_, leases| {
-        let timeout = read::<Options>(&body)?.timeout;
-        let timeout = timeout.ok_or_else(|| Refusal::invalid("the request has no `timeout`"))?;
+async fn set_timeout(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<StatusCode> {
+    let reply = caller.call(move |_, leases| {
+        let timeout = read::<ActionBody>(&body)?.timeout;
+        let timeout = timeout.ok_or_else(|| E2bError::invalid("the request has no `timeout`"))?;
         done(leases.set_timeout(&id, seconds(timeout)))
     });
     reply.await
 }
 
-async fn pause(customer: Customer, Path(id): Id, body: Bytes) -> Answer<StatusCode> {
-    let reply = customer.call(move |_, leases| {
-        match leases.pause(&id, read::<Options>(&body)?.memory != Some(false))? {
+async fn pause(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<StatusCode> {
+    let reply = caller.call(move |_, leases| {
+        match leases.pause(&id, read::<ActionBody>(&body)?.memory != Some(false))? {
             true => Ok(StatusCode::NO_CONTENT),
-            false => Err(Refusal::new(StatusCode::CONFLICT, "the sandbox is paused already")),
+            false => Err(E2bError::new(StatusCode::CONFLICT, "the sandbox is paused already")),
         }
     });
     reply.await
 }
 
-async fn set_retention(customer: Customer, Path(id): Id, body: Bytes) -> Answer<StatusCode> {
-    let reply = customer.call(move |_, leases| {
-        let retention = read::<Options>(&body)?.paused_retention_seconds;
+async fn set_retention(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<StatusCode> {
+    let reply = caller.call(move |_, leases| {
+        let retention = read::<ActionBody>(&body)?.paused_retention_seconds;
         done(leases.set_retention(&id, retention.map(seconds)))
     });
     reply.await
 }
 
-async fn set_network(customer: Customer, Path(id): Id, body: Bytes) -> Answer<StatusCode> {
-    let reply = customer.call(move |_, leases| {
+async fn set_network(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<StatusCode> {
+    let reply = caller.call(move |_, leases| {
         let (egress, headers) = read::<Network>(&body)?.into_egress()?;
         done(leases.set_egress(&id, egress, &headers))
     });
@@ -152,12 +153,12 @@ struct Period {
     end: Option<i64>,
 }
 
-async fn metrics(customer: Customer, Path(id): Id, period: Query<Period>) -> Answer<Json<Value>> {
+async fn metrics(caller: ApiCaller, Path(id): Id, period: Query<Period>) -> E2bResult<Json<Value>> {
     let period = period.start.unwrap_or(0)..=period.end.unwrap_or(i64::MAX);
-    let reply = customer.call(move |_, leases| {
+    let reply = caller.call(move |_, leases| {
         let lease = leases.get(&id)?;
         let samples = match leases.living(&lease).samples() {
-            // They went with its processes.
+            // A stopped sandbox has no samples, since its keeper held them.
             Err(fault) if fault.kind == FaultKind::Gone => Vec::new(),
             other => other?,
         };
@@ -171,7 +172,7 @@ async fn metrics(customer: Customer, Path(id): Id, period: Query<Period>) -> Ans
 /// The query of a list of sandboxes or of snapshots.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Selection {
+struct ListQuery {
     metadata: Option<String>,
     state: Option<String>,
     order: Option<String>,
@@ -184,15 +185,15 @@ struct Selection {
     next_token: Option<String>,
 }
 
-impl Selection {
+impl ListQuery {
     fn paging(&self) -> Paging {
         Paging { limit: self.limit, cursor: self.next_token.clone() }
     }
 
-    fn filter(self) -> Answer<LeaseFilter> {
+    fn filter(self) -> E2bResult<LeaseFilter> {
         let states: Vec<_> = self.state.iter().flat_map(|list| list.split(',')).collect();
         if let Some(other) = states.iter().find(|state| !["running", "paused"].contains(state)) {
-            return Err(Refusal::invalid(format_args!("a sandbox cannot be {other:?}")));
+            return Err(E2bError::invalid(format_args!("a sandbox cannot be {other:?}")));
         }
         let (running, paused) = (states.contains(&"running"), states.contains(&"paused"));
         Ok(LeaseFilter {
@@ -205,39 +206,39 @@ impl Selection {
     }
 }
 
-/// The SDKs encode each key and value, and then write them as a form.
+/// Decodes twice: the SDKs percent-encode each key and value, and then form-encode the pairs.
 fn read_metadata(form: &str) -> BTreeMap<String, String> {
     let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let pairs = url::form_urlencoded::parse(form.as_bytes());
     pairs.map(|(key, value)| (decode(&key), decode(&value))).collect()
 }
 
-async fn list(customer: Customer, Query(selection): Query<Selection>) -> Answer<Response> {
-    let (domain, paging) = (customer.domain.clone(), selection.paging());
-    let reply = customer.call(move |_, leases| {
-        let page = leases.list(&selection.filter()?, &paging)?;
-        Ok(paged(page, |lease| models::described(lease, &domain)))
+async fn list(caller: ApiCaller, Query(query): Query<ListQuery>) -> E2bResult<Response> {
+    let (domain, paging) = (caller.domain.clone(), query.paging());
+    let reply = caller.call(move |_, leases| {
+        let page = leases.list(&query.filter()?, &paging)?;
+        Ok(paged(page, |lease| models::sandbox_json(lease, &domain)))
     });
     reply.await
 }
 
-async fn take_snapshot(customer: Customer, Path(id): Id, body: Bytes) -> Reply {
-    let snapshot = customer.call(move |_, leases| {
-        Ok(leases.take_snapshot(&id, read::<Options>(&body)?.name.as_deref())?)
+async fn take_snapshot(caller: ApiCaller, Path(id): Id, body: Bytes) -> Reply {
+    let snapshot = caller.call(move |_, leases| {
+        Ok(leases.take_snapshot(&id, read::<ActionBody>(&body)?.name.as_deref())?)
     });
     Ok((StatusCode::CREATED, Json(snapshot_json(&snapshot.await?))))
 }
 
-async fn list_snapshots(customer: Customer, Query(wanted): Query<Selection>) -> Answer<Response> {
-    let reply = customer.call(move |_, leases| {
-        let (sandbox, name) = (wanted.sandbox.as_deref(), wanted.name.as_deref());
-        Ok(paged(leases.snapshots(sandbox, name, &wanted.paging())?, snapshot_json))
+async fn list_snapshots(caller: ApiCaller, Query(query): Query<ListQuery>) -> E2bResult<Response> {
+    let reply = caller.call(move |_, leases| {
+        let (sandbox, name) = (query.sandbox.as_deref(), query.name.as_deref());
+        Ok(paged(leases.snapshots(sandbox, name, &query.paging())?, snapshot_json))
     });
     reply.await
 }
 
-async fn remove_snapshot(customer: Customer, Path(id): Id) -> Answer<StatusCode> {
-    customer.call(move |_, leases| done(leases.remove_snapshot(&id))).await
+async fn remove_snapshot(caller: ApiCaller, Path(id): Id) -> E2bResult<StatusCode> {
+    caller.call(move |_, leases| done(leases.remove_snapshot(&id))).await
 }
 
 fn snapshot_json(snapshot: &Snapshot) -> Value {
@@ -249,6 +250,6 @@ fn paged<T>(page: Page<T>, describe: impl Fn(&T) -> Value) -> Response {
     (next, Json(Value::from_iter(page.items.iter().map(describe)))).into_response()
 }
 
-pub(super) fn done(result: stowbox_engine::Result<()>) -> Answer<StatusCode> {
+pub(super) fn done(result: stowbox_engine::Result<()>) -> E2bResult<StatusCode> {
     Ok(result.map(|()| StatusCode::NO_CONTENT)?)
 }

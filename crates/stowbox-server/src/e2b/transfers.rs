@@ -1,4 +1,4 @@
-//! The daemon's plain routes: its health, and the content of files, which is always streamed.
+//! The daemon's plain HTTP routes: health, and streamed uploads and downloads.
 
 use std::collections::BTreeMap;
 
@@ -14,9 +14,10 @@ use serde_json::{Value, json};
 use stowbox_engine::living::{FileInfo, Files};
 use stowbox_engine::{Attempt, Engine};
 
-use super::access::{Inside, Signed, Visitor, header_text};
-use super::filesystem::last_name;
-use super::{Answer, Refusal, blocking};
+use super::access::{DaemonCaller, DaemonSession, SignedUrl};
+use super::address::header_text;
+use super::filesystem::file_name_of;
+use super::{E2bError, E2bResult, blocking};
 use crate::transfer::{Form, Upload, attachment, stream};
 
 pub(super) const BYTES: &str = "application/octet-stream";
@@ -28,74 +29,74 @@ pub(super) fn routes() -> Router<Engine> {
 }
 
 #[derive(Deserialize)]
-struct Place {
+struct FileQuery {
     path: Option<String>,
     username: Option<String>,
     signature: Option<String>,
     signature_expiration: Option<i64>,
 }
 
-impl Place {
-    fn enter(&self, mut visitor: Visitor, operation: &str) -> Answer<Inside> {
-        visitor.user = self.username.clone();
-        let Some(signature) = &self.signature else { return visitor.enter() };
+impl FileQuery {
+    fn authorize(&self, mut caller: DaemonCaller, operation: &str) -> E2bResult<DaemonSession> {
+        caller.user = self.username.clone();
+        let Some(signature) = &self.signature else { return caller.authorize() };
         let (path, expiration) = (self.path.as_deref().unwrap_or(""), self.signature_expiration);
-        visitor.enter_signed(&Signed { path, operation, signature, expiration })
+        caller.authorize_signed(&SignedUrl { path, operation, signature, expiration })
     }
 }
 
-async fn health(visitor: Visitor) -> Answer<StatusCode> {
-    blocking(|| visitor.enter().map(|_| StatusCode::NO_CONTENT)).await
+async fn health(caller: DaemonCaller) -> E2bResult<StatusCode> {
+    blocking(|| caller.authorize().map(|_| StatusCode::NO_CONTENT)).await
 }
 
-async fn download(visitor: Visitor, Query(place): Query<Place>) -> Answer<Response> {
-    let headers = attachment(last_name(place.path.as_deref().unwrap_or_default()), BYTES);
-    let mut pieces = blocking(move || {
-        let files = place.enter(visitor, "read")?.files()?;
-        Ok(files.read(place.path.ok_or_else(needs_path)?)?)
+async fn download(caller: DaemonCaller, Query(query): Query<FileQuery>) -> E2bResult<Response> {
+    let headers = attachment(file_name_of(query.path.as_deref().unwrap_or_default()), BYTES);
+    let mut chunks = blocking(move || {
+        let files = query.authorize(caller, "read")?.files()?;
+        Ok(files.read(query.path.ok_or_else(needs_path)?)?)
     })
     .await?;
     let body = stream(move |out| {
-        pieces.try_for_each(|piece| out.write_all(&piece?).cannot("send the file"))
+        chunks.try_for_each(|chunk| out.write_all(&chunk?).cannot("send the file"))
     });
     Ok((headers, body.await?).into_response())
 }
 
 async fn upload(
-    visitor: Visitor,
-    Query(place): Query<Place>,
+    caller: DaemonCaller,
+    Query(query): Query<FileQuery>,
     headers: HeaderMap,
     body: Body,
-) -> Answer<Json<Value>> {
+) -> E2bResult<Json<Value>> {
     let (upload, tags) = (Upload::new(body), tags_in(&headers));
     let written = blocking(move || {
-        let mut files = place.enter(visitor, "write")?.files()?;
+        let mut files = query.authorize(caller, "write")?.files()?;
         let kind = header_text(&headers, "content-type").unwrap_or_default();
         if kind.starts_with("multipart/form-data") {
-            return write_form(files, place.path, &tags, Form::new(upload, kind)?);
+            return write_form(files, query.path, &tags, Form::new(upload, kind)?);
         }
-        let path = place.path.ok_or_else(needs_path)?;
+        let path = query.path.ok_or_else(needs_path)?;
         Ok(vec![match header_text(&headers, "content-encoding") {
             None | Some("identity") => files.write(path, tags, upload.reader())?,
             Some("gzip") => files.write(path, tags, MultiGzDecoder::new(upload.reader()))?,
-            Some(other) => return Err(Refusal::invalid(format_args!("cannot decode {other}"))),
+            Some(other) => return Err(E2bError::invalid(format_args!("cannot decode {other}"))),
         }])
     });
-    let describe = |FileInfo { path, tags, .. }| json!({"name": last_name(&path), "type": "file", "path": path, "metadata": tags});
+    let describe = |FileInfo { path, tags, .. }| json!({"name": file_name_of(&path), "type": "file", "path": path, "metadata": tags});
     Ok(Json(written.await?.into_iter().map(describe).collect()))
 }
 
-/// A `path` wins over the file's own name: a signed URL is good for that one alone.
+/// `path` overrides each part's file name, since a signed URL is valid only for that path.
 fn write_form(
     mut files: Files,
     path: Option<String>,
     tags: &Tags,
     mut form: Form,
-) -> Answer<Vec<FileInfo>> {
+) -> E2bResult<Vec<FileInfo>> {
     let mut written = Vec::new();
     while let Some((name, content)) = form.next_file()? {
         if path.is_some() && !written.is_empty() {
-            return Err(Refusal::invalid("with a `path`, an upload has only one file"));
+            return Err(E2bError::invalid("with a `path`, an upload has only one file"));
         }
         written.push(files.write(path.clone().unwrap_or(name), tags.clone(), content)?);
     }
@@ -110,6 +111,6 @@ fn tags_in(headers: &HeaderMap) -> Tags {
     tags.collect()
 }
 
-fn needs_path() -> Refusal {
-    Refusal::invalid("the request names no path")
+fn needs_path() -> E2bError {
+    E2bError::invalid("the request names no path")
 }

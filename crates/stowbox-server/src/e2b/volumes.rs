@@ -13,19 +13,18 @@ use stowbox_engine::Engine;
 use stowbox_engine::leases::{Volume, VolumeFiles};
 use stowbox_engine::workspaces::{Entry, EntryKind};
 
-use super::access::{Customer, Door, header_text};
-use super::filesystem::last_name;
+use super::access::{ApiCaller, TicketScope};
+use super::address::header_text;
+use super::filesystem::file_name_of;
 use super::models::read;
 use super::sandboxes::done;
 use super::transfers::BYTES;
-use super::{Answer, Refusal, blocking};
+use super::{E2bError, E2bResult, Reply, blocking};
 use crate::revocation::Grant;
 use crate::transfer::{Upload, attachment, stream};
 
 /// The user and the group that a sandbox sees on every file.
 const OWNER: u32 = 1000;
-
-type Created = Answer<(StatusCode, Json<Value>)>;
 
 pub(super) fn routes() -> Router<Engine> {
     Router::new()
@@ -41,37 +40,37 @@ struct NewVolume {
     name: String,
 }
 
-async fn create(customer: Customer, body: Bytes) -> Created {
-    let volume = customer.call(move |engine, leases| {
+async fn create(caller: ApiCaller, body: Bytes) -> Reply {
+    let volume = caller.call(move |engine, leases| {
         with_token(engine, &leases.create_volume(&read::<NewVolume>(&body)?.name)?)
     });
     Ok((StatusCode::CREATED, volume.await?))
 }
 
-async fn show(customer: Customer, Path(id): Path<String>) -> Answer<Json<Value>> {
-    customer.call(move |engine, leases| with_token(engine, &leases.volume(&id)?)).await
+async fn show(caller: ApiCaller, Path(id): Path<String>) -> E2bResult<Json<Value>> {
+    caller.call(move |engine, leases| with_token(engine, &leases.volume(&id)?)).await
 }
 
-async fn list(customer: Customer) -> Answer<Json<Value>> {
-    customer.call(|_, leases| Ok(Json(leases.volumes()?.iter().map(volume_json).collect()))).await
+async fn list(caller: ApiCaller) -> E2bResult<Json<Value>> {
+    caller.call(|_, leases| Ok(Json(leases.volumes()?.iter().map(volume_json).collect()))).await
 }
 
-async fn remove(customer: Customer, Path(id): Path<String>) -> Answer<StatusCode> {
-    customer.call(move |_, leases| done(leases.remove_volume(&id))).await
+async fn remove(caller: ApiCaller, Path(id): Path<String>) -> E2bResult<StatusCode> {
+    caller.call(move |_, leases| done(leases.remove_volume(&id))).await
 }
 
 fn volume_json(volume: &Volume) -> Value {
     json!({"volumeID": volume.id, "name": volume.name})
 }
 
-fn with_token(engine: &Engine, volume: &Volume) -> Answer<Json<Value>> {
+fn with_token(engine: &Engine, volume: &Volume) -> E2bResult<Json<Value>> {
     let mut answer = volume_json(volume);
-    answer["token"] = Door::Volume.ticket(engine, volume.id.as_str())?.into();
+    answer["token"] = TicketScope::Volume.ticket(engine, volume.id.as_str())?.into();
     Ok(Json(answer))
 }
 
 #[derive(Deserialize)]
-struct Wanted {
+struct VolumeQuery {
     path: String,
     depth: Option<u32>,
     force: Option<bool>,
@@ -85,15 +84,15 @@ struct Attributes {
 }
 
 impl Attributes {
-    /// Does `work`, sets these on what is then at `path`, and describes that.
+    /// Runs `work`, applies these attributes to `path`, and returns its entry.
     fn set_after(
         &self,
         files: &VolumeFiles,
         path: &str,
         work: impl FnOnce() -> stowbox_engine::Result<()>,
-    ) -> Answer<Json<Value>> {
+    ) -> E2bResult<Json<Value>> {
         if [self.uid, self.gid].iter().flatten().any(|id| *id != OWNER) {
-            return Err(Refusal::unsupported("other owners in a volume", "All is user 1000's."));
+            return Err(E2bError::unsupported("other owners in a volume", "All is user 1000's."));
         }
         work()?;
         self.mode.map(|mode| files.set_mode(path, mode)).transpose()?;
@@ -102,59 +101,64 @@ impl Attributes {
 }
 
 /// A request for a path in a volume, whose ticket has been checked.
-struct Opened(VolumeFiles, Wanted);
+struct VolumeRequest(VolumeFiles, VolumeQuery);
 
-impl FromRequestParts<Engine> for Opened {
-    type Rejection = Refusal;
+impl FromRequestParts<Engine> for VolumeRequest {
+    type Rejection = E2bError;
 
-    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> Answer<Self> {
-        let Path::<String>(id) = parts.extract().await.map_err(Refusal::invalid)?;
-        let Query(wanted) = parts.extract().await.map_err(Refusal::invalid)?;
+    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> E2bResult<Self> {
+        let Path::<String>(id) = parts.extract().await.map_err(E2bError::invalid)?;
+        let Query(query) = parts.extract().await.map_err(E2bError::invalid)?;
         let ticket = header_text(&parts.headers, "authorization").unwrap_or_default();
         let (engine, ticket) = (engine.clone(), ticket.trim_start_matches("Bearer ").to_owned());
         let grant = Grant::of(&parts.extensions)?;
-        let open =
-            move || Door::Volume.open(&engine, &grant, &id, &ticket)?.leases()?.volume_files(&id);
-        blocking(move || Ok(Self(open()?, wanted))).await
+        let open = move || {
+            TicketScope::Volume.redeem(&engine, &grant, &id, &ticket)?.leases()?.volume_files(&id)
+        };
+        blocking(move || Ok(Self(open()?, query))).await
     }
 }
 
-async fn read_file(Opened(files, wanted): Opened) -> Answer<Response> {
-    let headers = attachment(last_name(&wanted.path), BYTES);
-    let body = stream(move |out| files.read(&wanted.path, out));
+async fn read_file(VolumeRequest(files, query): VolumeRequest) -> E2bResult<Response> {
+    let headers = attachment(file_name_of(&query.path), BYTES);
+    let body = stream(move |out| files.read(&query.path, out));
     Ok((headers, body.await?).into_response())
 }
 
-async fn write_file(Opened(files, wanted): Opened, new: Query<Attributes>, body: Body) -> Created {
-    let (Wanted { path, force, .. }, upload) = (wanted, Upload::new(body));
+async fn write_file(
+    VolumeRequest(files, query): VolumeRequest,
+    new: Query<Attributes>,
+    body: Body,
+) -> Reply {
+    let (VolumeQuery { path, force, .. }, upload) = (query, Upload::new(body));
     let entry = blocking(move || {
         new.set_after(&files, &path, || files.write(&path, force != Some(false), upload.reader()))
     });
     Ok((StatusCode::CREATED, entry.await?))
 }
 
-async fn list_folder(Opened(files, wanted): Opened) -> Answer<Json<Value>> {
-    let entries = blocking(move || Ok(files.list(&wanted.path, wanted.depth.unwrap_or(1))?));
+async fn list_folder(VolumeRequest(files, query): VolumeRequest) -> E2bResult<Json<Value>> {
+    let entries = blocking(move || Ok(files.list(&query.path, query.depth.unwrap_or(1))?));
     Ok(Json(entries.await?.iter().map(entry_json).collect()))
 }
 
-async fn make_folder(Opened(files, wanted): Opened, new: Query<Attributes>) -> Created {
-    let Wanted { path, force, .. } = wanted;
+async fn make_folder(VolumeRequest(files, query): VolumeRequest, new: Query<Attributes>) -> Reply {
+    let VolumeQuery { path, force, .. } = query;
     let make =
         move || new.set_after(&files, &path, || files.make_folder(&path, force == Some(true)));
     Ok((StatusCode::CREATED, blocking(make).await?))
 }
 
-async fn describe(Opened(files, wanted): Opened) -> Answer<Json<Value>> {
-    blocking(move || Ok(Json(entry_json(&files.describe(&wanted.path)?)))).await
+async fn describe(VolumeRequest(files, query): VolumeRequest) -> E2bResult<Json<Value>> {
+    blocking(move || Ok(Json(entry_json(&files.describe(&query.path)?)))).await
 }
 
-async fn change(Opened(files, wanted): Opened, body: Bytes) -> Answer<Json<Value>> {
-    blocking(move || read::<Attributes>(&body)?.set_after(&files, &wanted.path, || Ok(()))).await
+async fn change(VolumeRequest(files, query): VolumeRequest, body: Bytes) -> E2bResult<Json<Value>> {
+    blocking(move || read::<Attributes>(&body)?.set_after(&files, &query.path, || Ok(()))).await
 }
 
-async fn remove_path(Opened(files, wanted): Opened) -> Answer<StatusCode> {
-    blocking(move || done(files.remove(&wanted.path))).await
+async fn remove_path(VolumeRequest(files, query): VolumeRequest) -> E2bResult<StatusCode> {
+    blocking(move || done(files.remove(&query.path))).await
 }
 
 fn entry_json(entry: &Entry) -> Value {
@@ -166,7 +170,7 @@ fn entry_json(entry: &Entry) -> Value {
         EntryKind::Fifo | EntryKind::Socket | EntryKind::Device => "unknown",
     };
     let mut described = json!({
-        "name": last_name(&path),
+        "name": file_name_of(&path),
         "type": kind,
         "path": path,
         "size": entry.size,

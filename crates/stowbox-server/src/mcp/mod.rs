@@ -1,11 +1,11 @@
 //! An MCP server on stdin and stdout, whose tools work in sandboxes.
 //!
-//! The model chooses nothing about a sandbox but its task: all else is the [`Template`]'s. It can
-//! name only the sandboxes that it made, and they end with this process.
+//! The model chooses only a sandbox's task: all other options come from the [`Template`]. The model
+//! can use only the sandboxes that it created, and they end with this process.
 
-mod clipped;
 mod sandboxes;
 mod tools;
+mod truncated;
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub fn serve(engine: Engine, request: RunRequest) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.cannot("start the MCP server")?;
     let served = runtime.block_on(async {
-        let server = Server(Arc::clone(&sandboxes)).serve(rmcp::transport::stdio());
+        let server = McpServer(Arc::clone(&sandboxes)).serve(rmcp::transport::stdio());
         let server = server.await.cannot("greet an MCP client on stdin")?;
         server.waiting().await.cannot("serve the MCP client").map(drop)
     });
@@ -36,9 +36,9 @@ pub fn serve(engine: Engine, request: RunRequest) -> Result<()> {
     served.and(stopped)
 }
 
-struct Server(Arc<Sandboxes>);
+struct McpServer(Arc<Sandboxes>);
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("stowbox", env!("CARGO_PKG_VERSION")))
@@ -67,7 +67,7 @@ impl ServerHandler for Server {
             steering.detach();
             return Err(ErrorData::internal_error("the call was cancelled", None));
         };
-        // The model sees a failed result, and can mend its call. It would not see a protocol error.
+        // Errors are returned as tool results, since the model does not see protocol errors.
         let result = match outcome.cannot(format_args!("run {name}")).flatten() {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
             Err(error) => CallToolResult::error(vec![ContentBlock::text(error.explained())]),

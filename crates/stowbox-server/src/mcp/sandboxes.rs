@@ -1,25 +1,25 @@
-//! The sandboxes that one client has made, which are all that it can name.
+//! The sandboxes that one MCP client has created. It can use no others.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use stowbox_engine::{Engine, Error, ErrorKind, Record, Result, RunRequest, Template, Tether};
 
-/// Each sandbox has limits of its own, so their number needs one too.
-const MOST_AT_ONCE: usize = 8;
+/// Resource limits are per sandbox, so the number of sandboxes needs a limit too.
+const MAX_SANDBOXES: usize = 8;
 
 pub(super) struct Sandboxes {
     pub(super) engine: Engine,
     template: Template,
-    /// Held while one starts.
-    turn_to_create: Mutex<()>,
-    made: Mutex<Vec<Sandbox>>,
+    /// Held while a sandbox starts, so that concurrent calls cannot pass `MAX_SANDBOXES`.
+    create_lock: Mutex<()>,
+    created: Mutex<Vec<Sandbox>>,
     tethers: Mutex<Vec<(String, Tether)>>,
 }
 
 #[derive(Clone)]
 pub(super) struct Sandbox {
-    /// As it was when the sandbox had started.
+    /// The record from when the sandbox started. It is not refreshed.
     pub(super) record: Record,
     pub(super) first_checkpoint: String,
 }
@@ -35,8 +35,8 @@ impl Sandboxes {
         Ok(Self {
             template: engine.template(request)?,
             engine,
-            turn_to_create: Mutex::default(),
-            made: Mutex::default(),
+            create_lock: Mutex::default(),
+            created: Mutex::default(),
             tethers: Mutex::default(),
         })
     }
@@ -46,15 +46,15 @@ impl Sandboxes {
     }
 
     pub(super) fn create(&self, task: Option<String>, replaces: Option<&str>) -> Result<Sandbox> {
-        let _turn = lock(&self.turn_to_create);
+        let _guard = lock(&self.create_lock);
         let mut tethers = lock(&self.tethers);
-        // Dropping a tether ends its sandbox, so one that cannot be looked up now keeps it.
+        // Dropping a tether ends its sandbox, so the tether is kept if the lookup fails.
         tethers.retain(|(id, _)| match self.engine.show(id) {
             Ok(record) => record.state.is_live(),
             Err(error) => error.kind != ErrorKind::NotFound,
         });
-        if tethers.len() >= MOST_AT_ONCE {
-            let message = format_args!("{MOST_AT_ONCE} sandboxes are running: stop one first");
+        if tethers.len() >= MAX_SANDBOXES {
+            let message = format_args!("{MAX_SANDBOXES} sandboxes are running: stop one first");
             return Err(Error::new(ErrorKind::Conflict, message));
         }
         drop(tethers);
@@ -65,16 +65,16 @@ impl Sandboxes {
         let first_checkpoint = workspaces.checkpoint(&record.workspace, None)?.id;
         let sandbox = Sandbox { record, first_checkpoint };
         lock(&self.tethers).push((sandbox.id().into(), tether));
-        lock(&self.made).push(sandbox.clone());
+        lock(&self.created).push(sandbox.clone());
         Ok(sandbox)
     }
 
     /// Returns the sandbox with this id, or else the latest.
     pub(super) fn find(&self, id: Option<&str>) -> Result<Sandbox> {
-        let made = lock(&self.made);
-        let found = made.iter().rfind(|sandbox| id.is_none_or(|id| sandbox.id() == id));
+        let created = lock(&self.created);
+        let found = created.iter().rfind(|sandbox| id.is_none_or(|id| sandbox.id() == id));
         found.cloned().ok_or_else(|| {
-            let ids: Vec<_> = made.iter().map(Sandbox::id).collect();
+            let ids: Vec<_> = created.iter().map(Sandbox::id).collect();
             let message = match id.filter(|_| !ids.is_empty()) {
                 Some(id) => format!("you made no sandbox {id:?}; yours are {}", ids.join(", ")),
                 None => "you have no sandbox yet: call `create`".into(),
@@ -83,7 +83,7 @@ impl Sandboxes {
         })
     }
 
-    /// Stops them all at once, since a client gives its servers little time to end.
+    /// Stops all sandboxes in parallel, since MCP clients give a server little time to exit.
     pub(super) fn stop_all(&self) -> Result<()> {
         let tethers = std::mem::take(&mut *lock(&self.tethers));
         let failure = Mutex::new(None);

@@ -1,4 +1,4 @@
-//! The tools. Each is the type of its arguments, whose comments are what the model reads.
+//! The MCP tools. Each is a struct of its arguments, whose doc comments the model reads.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,31 +13,31 @@ use stowbox_engine::living::{FileKind, Files, in_project};
 use stowbox_engine::workspaces::{Span, Workspaces};
 use stowbox_engine::{Error, ExecRequest, Result, Steering, Update};
 
-use super::clipped::{Clipped, LIMIT_BYTES};
 use super::sandboxes::{Sandbox, Sandboxes};
+use super::truncated::{LIMIT_BYTES, Truncated};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 120;
 /// Runs the script in `$1` with bash, or with sh in an image that has no bash.
 const SHELL: &str = r#"exec "$(command -v bash || echo sh)" -c "$1""#;
 
-pub(super) const TOOLS: [Entry; 8] = [
-    Entry::of::<Create>(),
-    Entry::of::<Exec>(),
-    Entry::of::<Read>(),
-    Entry::of::<Write>(),
-    Entry::of::<Checkpoint>(),
-    Entry::of::<Diff>(),
-    Entry::of::<Rewind>(),
-    Entry::of::<Stop>(),
+pub(super) const TOOLS: [ToolEntry; 8] = [
+    ToolEntry::of::<Create>(),
+    ToolEntry::of::<Exec>(),
+    ToolEntry::of::<Read>(),
+    ToolEntry::of::<Write>(),
+    ToolEntry::of::<Checkpoint>(),
+    ToolEntry::of::<Diff>(),
+    ToolEntry::of::<Rewind>(),
+    ToolEntry::of::<Stop>(),
 ];
 
-pub(super) struct Entry {
+pub(super) struct ToolEntry {
     pub(super) name: &'static str,
     pub(super) describe: fn() -> rmcp::model::Tool,
     pub(super) run: fn(&Call, JsonObject) -> Result<String>,
 }
 
-impl Entry {
+impl ToolEntry {
     const fn of<T: Tool>() -> Self {
         Self {
             name: T::NAME,
@@ -61,7 +61,7 @@ trait Tool: DeserializeOwned + JsonSchema + 'static {
     fn run(self, call: &Call) -> Result<String>;
 }
 
-/// What one call of a tool works with.
+/// The context of one tool call.
 pub(super) struct Call {
     pub(super) sandboxes: Arc<Sandboxes>,
     /// Ends the call's command if the client cancels it.
@@ -132,7 +132,7 @@ impl Tool for Exec {
             ..ExecRequest::default()
         };
         let session = call.sandboxes.engine.exec(call.find(&self.sandbox)?.id(), request)?;
-        let mut output = Clipped::default();
+        let mut output = Truncated::default();
         let result = session.steered_by(&call.steering).wait(|update| {
             if let Update::Output(_, bytes) = update {
                 output.push(&bytes);
@@ -167,7 +167,7 @@ impl Tool for Read {
         let (mut files, path) = (call.files(&self.sandbox)?, in_project(&self.path));
         let found = files.describe(path.clone())?;
         if found.kind == FileKind::Folder {
-            let mut listing = Clipped::default();
+            let mut listing = Truncated::default();
             for entry in files.list(path, 1)? {
                 let name = entry.path.rsplit('/').next().unwrap_or_default();
                 let slash = if entry.kind == FileKind::Folder { "/" } else { "" };
@@ -178,10 +178,10 @@ impl Tool for Read {
 
         let offset = self.offset.unwrap_or(0);
         let (mut to_skip, mut bytes) = (offset, Vec::new());
-        for piece in files.read(path.clone())? {
-            let piece = piece?;
-            bytes.extend(piece.iter().skip(to_skip));
-            to_skip = to_skip.saturating_sub(piece.len());
+        for chunk in files.read(path.clone())? {
+            let chunk = chunk?;
+            bytes.extend(chunk.iter().skip(to_skip));
+            to_skip = to_skip.saturating_sub(chunk.len());
             if bytes.len() > LIMIT_BYTES {
                 break;
             }
@@ -272,7 +272,7 @@ impl Tool for Diff {
             path: Some(Path::new("project").join(below).display().to_string()),
             exclude: Some("project/.git".into()),
         };
-        let mut patch = Clipped::default();
+        let mut patch = Truncated::default();
         call.workspaces().compare(&sandbox.record.workspace, &span)?.patch(&mut patch)?;
         Ok(Some(patch.to_string()).filter(|patch| !patch.is_empty()).unwrap_or("No changes".into()))
     }

@@ -1,4 +1,4 @@
-//! Passes one HTTP request on to a server inside a sandbox, streaming both ways.
+//! Proxies one HTTP request to a server inside a sandbox, streaming both ways.
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -10,7 +10,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use stowbox_engine::{Attempt, Result};
 
-use crate::Problem;
+use crate::problem::Problem;
 
 /// Sends `request` over `stream`. If the answer is an upgrade, such as a WebSocket's, the two
 /// connections are then joined.
@@ -42,12 +42,12 @@ async fn exchange(stream: std::net::TcpStream, mut request: Request) -> Result<R
 async fn join(client: OnUpgrade, server: OnUpgrade) {
     if let (Ok(client), Ok(server)) = (client.await, server.await) {
         let (mut client, mut server) = (TokioIo::new(client), TokioIo::new(server));
-        // Either side learns of a failure from its connection closing.
+        // An error needs no report: both sides see their connection close.
         let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
     }
 }
 
-/// HTTP/2 has its host in the target, and may split its cookies over several headers.
+/// Converts a request to HTTP/1.1. HTTP/2 has its host in the URI, and may split its cookies.
 fn to_http1(request: &mut Request) {
     let host = request.uri().authority().and_then(|host| host.as_str().parse().ok());
     *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();

@@ -1,6 +1,6 @@
-//! Answers for the hosts of previews. Their paths are all the sandbox's, and none is the server's.
+//! Serves preview hosts. Every path on such a host goes to the sandbox, and none to the server.
 //!
-//! Invariant: the server inside never sees the token that let a request in.
+//! Invariant: the server in the sandbox never sees the preview token.
 
 mod forward;
 
@@ -16,17 +16,17 @@ use stowbox_engine::{Engine, ErrorKind};
 
 pub(crate) use forward::forward;
 
-use crate::Problem;
 use crate::caller::blocking;
 use crate::guard::{authority_of, check_site};
+use crate::problem::Problem;
 use crate::revocation::Grant;
 
-/// Takes the previews' requests away before `router` sees them.
-pub(crate) fn before(router: Router, engine: Engine) -> Router {
-    Router::new().fallback_service(router).layer(from_fn_with_state(engine, divert))
+/// Wraps `router`, so that requests to preview hosts never reach it.
+pub(crate) fn wrap(router: Router, engine: Engine) -> Router {
+    Router::new().fallback_service(router).layer(from_fn_with_state(engine, route_by_host))
 }
 
-async fn divert(State(engine): State<Engine>, request: Request, next: Next) -> Response {
+async fn route_by_host(State(engine): State<Engine>, request: Request, next: Next) -> Response {
     let authority = authority_of(request.uri(), request.headers());
     match authority.and_then(|it| Some((engine.preview_host(it.host())?, it))) {
         Some((host, authority)) => answer(engine, host, authority, request).await.into_response(),
@@ -45,27 +45,28 @@ async fn answer(
     let sent = sent.and_then(|value| value.to_str().ok().map(String::from));
     let remembered = take_cookie(request.headers_mut());
     if linked.is_none() && sent.is_none() {
-        // A cookie goes with another site's requests too.
+        // Browsers attach cookies to cross-site requests too, so cookie access needs the site
+        // check.
         check_site(request.method(), request.headers(), authority.as_str())?;
     }
     let token = linked.clone().or(sent).or(remembered).unwrap_or_default();
     let cookie = linked.and_then(|token| cookie_for(&token, host.is_secure));
     let grant = Grant::of(request.extensions())?;
     let dial = move || {
-        let (maker, until) = engine.redeem_preview(&host, &token)?;
-        grant.admit_until(&engine, maker, until).dial_preview(&host)
+        let (issuer, until) = engine.redeem_preview(&host, &token)?;
+        grant.admit_until(&engine, issuer, until).dial_preview(&host)
     };
     let dialled = match blocking(dial).await {
         Err(error) if error.kind == ErrorKind::Unauthorized => return Err(error.into()),
         dialled => dialled,
     };
 
-    // Browsers send this with every page that they load, and with nothing else.
-    let is_visit = request.method() == Method::GET
+    // Browsers send this header on navigations only.
+    let is_navigation = request.method() == Method::GET
         && request.headers().get("upgrade-insecure-requests").is_some();
     let mut response = match (dialled, request.uri().path_and_query()) {
         // The token must leave the address bar, where the page's scripts could read it.
-        (_, Some(target)) if is_visit && cookie.is_some() => {
+        (_, Some(target)) if is_navigation && cookie.is_some() => {
             Redirect::to(&format!("//{authority}{target}")).into_response()
         }
         (Ok(stream), _) => forward(stream, request).await,
@@ -83,15 +84,15 @@ fn cookie_for(token: &str, is_secure: bool) -> Option<HeaderValue> {
 }
 
 /// Splits `NAME=VALUE` pairs into our token and all the others.
-fn sift<'a>(pairs: impl Iterator<Item = &'a str>) -> (Option<String>, Vec<&'a str>) {
+fn split_token<'a>(pairs: impl Iterator<Item = &'a str>) -> (Option<String>, Vec<&'a str>) {
     let value = |pair: &'a str| pair.strip_prefix(PREVIEW_TOKEN)?.strip_prefix('=');
     let (ours, others): (Vec<_>, _) = pairs.partition(|pair| value(pair).is_some());
     (ours.into_iter().find_map(value).map(String::from), others)
 }
 
 fn take_from_query(uri: &mut Uri) -> Option<String> {
-    let (token, others) = sift(uri.query()?.split('&'));
-    // Some programs escape the one sign in a token that is no letter or digit.
+    let (token, others) = split_token(uri.query()?.split('&'));
+    // Some clients percent-encode the `~` in a token.
     let token = token?.replace("%7E", "~");
     let separator = if others.is_empty() { "" } else { "?" };
     let mut parts = uri.clone().into_parts();
@@ -103,7 +104,8 @@ fn take_from_query(uri: &mut Uri) -> Option<String> {
 fn take_cookie(headers: &mut HeaderMap) -> Option<String> {
     let lines = headers.get_all(COOKIE).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
     let all = Vec::from_iter(lines).join(";");
-    let (token, others) = sift(all.split(';').map(str::trim).filter(|pair| !pair.is_empty()));
+    let (token, others) =
+        split_token(all.split(';').map(str::trim).filter(|pair| !pair.is_empty()));
     headers.remove(COOKIE);
     if let Some(others) =
         HeaderValue::from_bytes(others.join("; ").as_bytes()).ok().filter(|it| !it.is_empty())

@@ -1,4 +1,4 @@
-//! What a blocking call writes, as a response's body.
+//! Streams a blocking writer's output as a response body.
 
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
@@ -14,17 +14,17 @@ use tokio::sync::mpsc;
 
 const CHUNK_BYTES: usize = 128 << 10;
 const WAITING_CHUNKS: usize = 4;
-/// How long a receiver may take nothing. Until then it holds a thread, and may hold off a prune.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How long a receiver may stall. Meanwhile it holds a thread, and may block a prune.
+const STALL_TIMEOUT: Duration = Duration::from_secs(300);
 const UNSAFE_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
-/// Streams what `write` gives. A failure before its first bytes is returned; a later one breaks the
-/// connection, so that no client takes a part for the whole.
+/// Streams the output of `write`. An error before the first bytes is returned. A later one breaks
+/// the connection, so that no client takes a partial body for a whole one.
 pub(crate) async fn stream(
     write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
 ) -> Result<Body> {
     let (sender, mut receiver) = mpsc::channel(WAITING_CHUNKS);
-    let connection = Connection { sender, runtime: Handle::current() };
+    let connection = ChannelWriter { sender, runtime: Handle::current() };
     let writer = tokio::task::spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, connection);
         let written = write(&mut out).and_then(|()| out.flush().cannot("send the answer"));
@@ -39,8 +39,8 @@ pub(crate) async fn stream(
     Ok(Body::from_stream(stream::iter([first]).chain(rest).map(Ok).chain(failure)))
 }
 
-/// Returns the headers for bytes of a workspace. They keep a browser from showing those as a page,
-/// and the guard's own would keep that page from running on this origin.
+/// Returns the headers for workspace content. They stop a browser from rendering it as a page, and
+/// the guard's Content Security Policy would stop such a page's scripts anyway.
 pub(crate) fn attachment(name: &str, media_type: &'static str) -> HeaderMap {
     let encoded = utf8_percent_encode(name, UNSAFE_IN_A_NAME).to_string();
     let parameter = match encoded == name {
@@ -54,15 +54,15 @@ pub(crate) fn attachment(name: &str, media_type: &'static str) -> HeaderMap {
     ])
 }
 
-struct Connection {
+struct ChannelWriter {
     sender: mpsc::Sender<Bytes>,
     runtime: Handle,
 }
 
-impl Write for Connection {
+impl Write for ChannelWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        let sent = self.sender.send_timeout(Bytes::copy_from_slice(chunk), PATIENCE);
+        let sent = self.sender.send_timeout(Bytes::copy_from_slice(chunk), STALL_TIMEOUT);
         self.runtime
             .block_on(sent)
             .map(|()| chunk.len())

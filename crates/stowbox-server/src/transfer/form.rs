@@ -1,6 +1,6 @@
-//! A `multipart/form-data` body, a file at a time.
+//! Reads a `multipart/form-data` body, one file at a time.
 //!
-//! The parser would buffer all that has arrived, so it is fed a chunk only when it can go no further.
+//! The parser buffers all that it is given, so it gets a chunk only when it needs more input.
 
 use std::convert::Infallible;
 use std::io::Read;
@@ -16,7 +16,7 @@ use stowbox_engine::{Error, ErrorKind, Result};
 use super::Upload;
 use super::upload::Chunks;
 
-/// The most that the parser may take in without giving anything out.
+/// The most input that the parser may consume without output, which bounds a part's headers.
 const MAX_HEADER_BYTES: usize = 1 << 20;
 
 pub(crate) struct Form {

@@ -1,6 +1,6 @@
-//! Bodies of any size, between a connection and the engine's blocking calls.
+//! Streams bodies of any size between a connection and the engine's blocking calls.
 //!
-//! Each side waits for the other, so a transfer takes a fixed amount of memory.
+//! Both directions have backpressure, so a transfer takes a fixed amount of memory.
 
 mod download;
 mod form;

@@ -10,18 +10,18 @@ use stowbox_engine::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::extract::{LARGEST_BODY, read_json};
+use crate::extract::{MAX_BODY_BYTES, read_json};
 
-/// How long a sender may be silent.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// How long the rest of a refused body is taken in. Many clients read no answer while they send.
+/// How long a sender may stall.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a rejected body is still drained. Many clients read no response while they send.
 const LINGER: Duration = Duration::from_secs(10);
 
-/// It must be read off the runtime's own threads. A body that breaks off is an error, not an end.
+/// A request body, to be read on a blocking thread. A truncated body is an error, not an end.
 pub(crate) struct Upload {
-    /// How long the sender says that it is.
+    /// The declared `Content-Length`.
     pub(crate) length: Option<u64>,
-    /// `None` once it has ended.
+    /// `None` once the body has ended.
     chunks: Option<BodyDataStream>,
     runtime: Handle,
 }
@@ -39,21 +39,21 @@ impl Upload {
         Chunks::new(move || self.next_chunk())
     }
 
-    /// Reads all of it as JSON that may hold files.
+    /// Reads the whole body as JSON, up to the size limit.
     pub(crate) fn json<T: DeserializeOwned>(mut self) -> Result<T> {
         let too_large = || {
             Error::new(
                 ErrorKind::TooLarge,
-                format_args!("a JSON body may hold at most {} MiB", LARGEST_BODY >> 20),
+                format_args!("a JSON body may hold at most {} MiB", MAX_BODY_BYTES >> 20),
             )
             .with_hint("Send a large file as the body itself, with its `path` in the query.")
         };
-        if self.length.is_some_and(|length| length > LARGEST_BODY as u64) {
+        if self.length.is_some_and(|length| length > MAX_BODY_BYTES as u64) {
             return Err(too_large());
         }
         let mut text = Vec::new();
         while let Some(chunk) = self.next_chunk()? {
-            if text.len() + chunk.len() > LARGEST_BODY {
+            if text.len() + chunk.len() > MAX_BODY_BYTES {
                 return Err(too_large());
             }
             text.extend_from_slice(&chunk);
@@ -63,7 +63,7 @@ impl Upload {
 
     pub(super) fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         let Some(mut chunks) = self.chunks.take() else { return Ok(None) };
-        match self.runtime.block_on(async { timeout(PATIENCE, chunks.next()).await }) {
+        match self.runtime.block_on(async { timeout(STALL_TIMEOUT, chunks.next()).await }) {
             Ok(None) => Ok(None),
             Ok(Some(Ok(chunk))) => {
                 self.chunks = Some(chunks);

@@ -6,12 +6,12 @@ use stowbox_engine::{AgentKind, Result, WorkspaceName};
 use stowbox_server::InstalledAgent;
 
 use super::Status;
-use crate::Context;
+use crate::context::Context;
 use crate::ui::records::relative;
 use crate::ui::{columns, one_line};
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum AgentGroupCommand {
     /// List and install agents
     #[command(subcommand)]
     #[command(after_help = "Example:\n  stowbox agent install claude")]
@@ -43,12 +43,12 @@ pub(crate) enum AgentCommand {
     },
 }
 
-impl Command {
+impl AgentGroupCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let ui = &context.ui;
         match self {
             Self::Sessions { workspace } => {
-                let all = context.ask(
+                let all = context.dispatch(
                     |engine| engine.conversations(&workspace),
                     |server| server.list(&["workspaces", workspace.as_str(), "sessions"], &()),
                 )?;
@@ -65,7 +65,7 @@ impl Command {
             }
             Self::Agent(AgentCommand::Ls) => {
                 let agents = context
-                    .ask(|engine| engine.agents(), |server| server.list(&["agents"], &()))?;
+                    .dispatch(|engine| engine.agents(), |server| server.list(&["agents"], &()))?;
                 let header = ["NAME", "PACKAGE", "PINNED", "INSTALLED"].map(String::from);
                 let rows = agents.iter().map(|agent| {
                     [
@@ -78,7 +78,7 @@ impl Command {
                 ui.result(&agents, || columns([header].into_iter().chain(rows)))?;
             }
             Self::Agent(AgentCommand::Install { name, version }) => {
-                let version = context.ask(
+                let version = context.dispatch(
                     |engine| {
                         Ok(engine
                             .install_agent(name, version.clone(), &|note| ui.note(note))?

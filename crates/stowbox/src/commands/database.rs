@@ -4,7 +4,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use stowbox_engine::{DatabaseKind, Result};
 
 use super::Status;
-use crate::Context;
+use crate::context::Context;
 
 #[derive(Args)]
 #[command(
@@ -12,17 +12,17 @@ use crate::Context;
 )]
 pub(crate) struct Database {
     #[command(subcommand)]
-    command: Command,
+    command: DatabaseCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum DatabaseCommand {
     /// Copy all state to the other database; STOWBOX_DATABASE names PostgreSQL in both directions
     #[command(after_help = "Example:\n  stowbox database move --to postgres")]
     Move {
         /// The database to use from now on
         #[arg(long, value_name = "KIND")]
-        to: Kind,
+        to: TargetDatabase,
         /// Drop what that database holds
         #[arg(long)]
         replace: bool,
@@ -30,17 +30,19 @@ enum Command {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Kind {
+enum TargetDatabase {
     Postgres,
     Sqlite,
 }
 
 impl Database {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
-        let Command::Move { to, replace } = self.command;
+        let DatabaseCommand::Move { to, replace } = self.command;
         let (to, next) = match to {
-            Kind::Postgres => (DatabaseKind::Postgres, "Keep STOWBOX_DATABASE set from now on."),
-            Kind::Sqlite => (DatabaseKind::Sqlite, "Unset STOWBOX_DATABASE from now on."),
+            TargetDatabase::Postgres => {
+                (DatabaseKind::Postgres, "Keep STOWBOX_DATABASE set from now on.")
+            }
+            TargetDatabase::Sqlite => (DatabaseKind::Sqlite, "Unset STOWBOX_DATABASE from now on."),
         };
         let moved = context.engine()?.move_database(to, replace)?;
         let rows: u64 = moved.iter().map(|table| table.rows).sum();

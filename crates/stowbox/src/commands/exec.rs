@@ -7,10 +7,10 @@ use clap::Args;
 use stowbox_engine::{ExecRequest, Order, Result, User, parse_duration};
 
 use super::Status;
+use super::launch::launch;
 use super::options::read_variables;
-use super::orders::carry_out;
-use crate::Context;
 use crate::attach::TerminalChoice;
+use crate::context::Context;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  stowbox exec --timeout 5m 3f2a -- npm test")]
@@ -46,6 +46,6 @@ impl Exec {
             user: self.user,
             terminal: self.terminal.resolve(context),
         };
-        carry_out(context, Order::Exec(self.id, request))
+        launch(context, Order::Exec(self.id, request))
     }
 }

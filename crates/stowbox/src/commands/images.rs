@@ -12,13 +12,13 @@ use stowbox_engine::{Engine, HostRule, Result, Stream, TextDecoder, parse_durati
 
 use super::Status;
 use super::options::read_variables;
-use crate::Context;
+use crate::context::Context;
 use crate::ui::records::relative;
 use crate::ui::{Bar, columns, printable};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum ImageCommand {
     /// List the stored images
     #[command(after_help = "Example:\n  stowbox image ls")]
     Ls,
@@ -73,29 +73,32 @@ pub(crate) struct Build {
     timeout: Option<Duration>,
 }
 
-impl Command {
+impl ImageCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let ui = &context.ui;
         let image = match self {
             Self::Ls => {
-                let images = context.ask(Engine::images, |server| server.list(&["images"], &()))?;
+                let images =
+                    context.dispatch(Engine::images, |server| server.list(&["images"], &()))?;
                 return ui.result(&images, || table(&images)).map(|()| 0);
             }
             Self::Rm { name } => {
-                let image = context.ask(
+                let image = context.dispatch(
                     |engine| engine.remove_image(&name),
                     |server| server.delete(&["images", &name], &()),
                 )?;
                 return ui.result(&image, String::new).map(|()| 0);
             }
-            Self::Pull { reference } => context.ask(
-                |engine| watch(context, |onlooker| engine.pull_image(&reference, onlooker)),
+            Self::Pull { reference } => context.dispatch(
+                |engine| with_progress(context, |observer| engine.pull_image(&reference, observer)),
                 |server| server.post(&["images", "pull"], &json!({"reference": reference})),
             )?,
             Self::Build(build) => {
                 let request = build.into_request(context)?;
-                context.ask(
-                    |engine| watch(context, |onlooker| engine.build_image(&request, onlooker)),
+                context.dispatch(
+                    |engine| {
+                        with_progress(context, |observer| engine.build_image(&request, observer))
+                    },
                     |server| server.post(&["images", "build"], &request.clone().without_context()?),
                 )?
             }
@@ -125,11 +128,11 @@ impl Build {
 }
 
 /// Shows notes, a bar and the output of commands on stderr while `work` runs.
-fn watch<T>(context: &Context, work: impl FnOnce(Onlooker) -> T) -> T {
+fn with_progress<T>(context: &Context, work: impl FnOnce(Onlooker) -> T) -> T {
     let (ui, decoder) = (&context.ui, Mutex::new(TextDecoder::default()));
     let bar = Bar::start(!ui.quiet);
     let output = |bytes: &[u8]| {
-        // A command's lines would tear it.
+        // The bar is removed, since a build command's output would overwrite it.
         bar.finish();
         let text = decoder.lock().unwrap_or_else(PoisonError::into_inner).push(bytes);
         if !ui.quiet {

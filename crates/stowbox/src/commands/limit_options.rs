@@ -37,7 +37,7 @@ impl LimitOptions {
     }
 }
 
-/// Rust also reads `inf` and `NaN`, which JSON would carry to the keeper as no limit at all.
+/// Rejects `inf` and `NaN`, which JSON would carry to the keeper as no limit at all.
 fn parse_number(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("it is not a number")
 }

@@ -6,7 +6,7 @@ use clap::Args;
 use stowbox_engine::{JsonLines, LogContent, LogEntry, Result, Stream};
 
 use super::Status;
-use crate::Context;
+use crate::context::Context;
 use crate::ui::{Ui, describe_event};
 
 #[derive(Args)]

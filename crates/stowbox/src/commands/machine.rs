@@ -8,11 +8,11 @@ use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 use stowbox_engine::{Attempt, Check, Result, Stream, Verdict};
 
-use super::Status;
-use crate::{Cli, Context};
+use super::{Cli, Status};
+use crate::context::Context;
 
 #[derive(Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum MachineCommand {
     /// Check that this machine has what stowbox needs, and say how to fix what it lacks
     #[command(after_help = "Example:\n  stowbox doctor")]
     Doctor,
@@ -30,12 +30,12 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl MachineCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         match self {
             Self::Doctor => {
-                let checks =
-                    context.ask(|engine| engine.doctor(), |server| server.get(&["doctor"], &()))?;
+                let checks = context
+                    .dispatch(|engine| engine.doctor(), |server| server.get(&["doctor"], &()))?;
                 context.ui.result(&checks, || checks.iter().map(describe).collect())?;
                 Ok(checks.iter().any(|check| check.verdict == Verdict::Missing).into())
             }

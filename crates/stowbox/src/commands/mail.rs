@@ -5,12 +5,12 @@ use stowbox_engine::Result;
 use stowbox_mail::Log;
 
 use super::Status;
-use crate::Context;
+use crate::context::Context;
 use crate::stdin::Stdin;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum MailCommand {
     /// Store one mail from stdin, for whose sender you vouch
     #[command(after_help = "Example:\n  stowbox mail receive <question.eml && stowbox mail flush")]
     Receive {
@@ -30,7 +30,7 @@ pub(crate) enum Command {
     Watch,
 }
 
-impl Command {
+impl MailCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let (ui, engine) = (&context.ui, context.engine()?);
         let log = Log { notes: &|note| ui.note(note), warnings: &|warning| ui.warn(warning) };

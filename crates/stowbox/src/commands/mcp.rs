@@ -5,7 +5,7 @@ use stowbox_engine::Result;
 
 use super::Status;
 use super::options::SandboxOptions;
-use crate::Context;
+use crate::context::Context;
 
 #[derive(Args)]
 #[command(

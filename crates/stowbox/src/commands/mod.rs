@@ -4,26 +4,46 @@ mod agents;
 mod database;
 mod exec;
 mod images;
+mod launch;
 mod limit_options;
 mod logs;
 mod machine;
 mod mail;
 mod mcp;
 mod options;
-mod orders;
 mod project;
 mod run;
 mod sandboxes;
 mod server;
 mod workspaces;
 
-use clap::Subcommand;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
 use stowbox_engine::Result;
 
-use crate::Context;
+use crate::context::Context;
+use crate::ui::Status;
 
-/// The code that the process exits with.
-pub(crate) type Status = i32;
+/// Sandboxes and durable workspaces for coding agents
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Example:\n  stowbox run --repo URL --agent claude \"fix the login bug\""
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print one JSON value on stdout; a run's own output moves to stderr
+    #[arg(long, global = true, help_heading = "Output")]
+    pub(crate) json: bool,
+    /// Print no progress and no summary
+    #[arg(short, long, global = true, help_heading = "Output")]
+    pub(crate) quiet: bool,
+    /// Take the project's settings from this file [default: the nearest stowbox.toml, once trusted]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+}
 
 // With `defer`, only the chosen command's arguments are built. Building them all slows every start.
 #[derive(Subcommand)]
@@ -40,25 +60,25 @@ pub(crate) enum Command {
     /// Give an MCP client sandboxes with these options, on stdin and stdout
     Mcp(Box<mcp::Mcp>),
     #[command(flatten)]
-    Sandboxes(sandboxes::Command),
+    Sandboxes(sandboxes::SandboxCommand),
     #[command(flatten)]
-    Workspaces(workspaces::Command),
+    Workspaces(workspaces::StorageCommand),
     #[command(flatten)]
-    Project(project::Command),
+    Project(project::ConfigurationCommand),
     #[command(flatten)]
-    Agents(agents::Command),
+    Agents(agents::AgentGroupCommand),
     /// Move the installation's state between SQLite and PostgreSQL
     Database(database::Database),
     /// Run the agents that can be written to
     #[command(subcommand, after_help = "Example:\n  stowbox mail watch")]
-    Mail(mail::Command),
+    Mail(mail::MailCommand),
     #[command(flatten)]
-    Server(server::Command),
+    Server(server::ServerCommand),
     /// List, pull, build and remove images
     #[command(subcommand, after_help = "Example:\n  stowbox image build standard")]
-    Image(images::Command),
+    Image(images::ImageCommand),
     #[command(flatten)]
-    Machine(machine::Command),
+    Machine(machine::MachineCommand),
 }
 
 impl Command {
@@ -84,25 +104,25 @@ impl Command {
         }
     }
 
-    /// Says whether it is worth asking about an untrusted file first. The engine refuses one by itself.
+    /// Whether to prompt about an untrusted settings file first. The engine refuses one regardless.
     fn uses_settings(&self) -> bool {
         match self {
             Self::Database(_) => false,
             Self::Project(command) => !matches!(
                 command,
-                project::Command::Trust { .. }
-                    | project::Command::Init
-                    | project::Command::Project(_)
+                project::ConfigurationCommand::Trust { .. }
+                    | project::ConfigurationCommand::Init
+                    | project::ConfigurationCommand::Project(_)
             ),
-            Self::Image(command) => matches!(command, images::Command::Build(_)),
+            Self::Image(command) => matches!(command, images::ImageCommand::Build(_)),
             Self::Run(_) | Self::Create(_) | Self::Workspaces(_) | Self::Agents(_) => true,
             Self::Mail(_) | Self::Mcp(_) => true,
-            Self::Server(command) => matches!(command, server::Command::Serve { .. }),
+            Self::Server(command) => matches!(command, server::ServerCommand::Serve { .. }),
             Self::Exec(_) | Self::Logs(_) | Self::Sandboxes(_) | Self::Machine(_) => false,
         }
     }
 
-    /// Such a command leaves the low exit codes to its process.
+    /// Whether the command exits with a child's code, so that stowbox's own errors use high codes.
     pub(crate) fn starts_a_process(&self) -> bool {
         matches!(self, Self::Run(_) | Self::Create(_) | Self::Exec(_))
     }

@@ -15,7 +15,7 @@ use stowbox_engine::{
 };
 
 use super::limit_options::LimitOptions;
-use crate::Context;
+use crate::context::Context;
 
 #[derive(Args)]
 pub(crate) struct SandboxOptions {
@@ -82,10 +82,10 @@ pub(crate) struct SandboxOptions {
     #[arg(long, value_name = "REF", help_heading = "Sandbox")]
     image: Option<String>,
     /// Let the sandbox reach HOST[:PORT], *.DOMAIN, every `public` address, or the `registries` of its setup
-    #[arg(long, value_name = "HOST", value_parser = text_of::<Allowance>, help_heading = "Sandbox")]
+    #[arg(long, value_name = "HOST", value_parser = validated::<Allowance>, help_heading = "Sandbox")]
     allow: Vec<String>,
     /// Open a port inside on this machine's loopback; HOSTPORT 0 picks a free one
-    #[arg(short, long, value_name = "[HOSTPORT:]PORT", value_parser = text_of::<Publish>, help_heading = "Sandbox")]
+    #[arg(short, long, value_name = "[HOSTPORT:]PORT", value_parser = validated::<Publish>, help_heading = "Sandbox")]
     publish: Vec<String>,
     /// Set a variable, or pass on one of your own
     #[arg(short, long, value_name = "K=V|K", help_heading = "Sandbox")]
@@ -97,7 +97,7 @@ pub(crate) struct SandboxOptions {
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     secret: Vec<String>,
     /// Show a host file or folder, or the project of @WORKSPACE, read-only unless `:rw` follows
-    #[arg(long, value_name = "SRC:DST[:rw]", value_parser = text_of::<Mount>, help_heading = "Sandbox")]
+    #[arg(long, value_name = "SRC:DST[:rw]", value_parser = validated::<Mount>, help_heading = "Sandbox")]
     mount: Vec<String>,
     /// Run commands as `user`, or as `root` with no more power over the host [default: user]
     #[arg(short, long, value_name = "NAME", help_heading = "Sandbox")]
@@ -157,8 +157,8 @@ impl SandboxOptions {
     }
 }
 
-/// Keeps a value as text, once it is known to be a `T`.
-fn text_of<T: FromStr<Err: Display>>(text: &str) -> Result<String, String> {
+/// Checks that `text` parses as a `T`, and returns it unchanged.
+fn validated<T: FromStr<Err: Display>>(text: &str) -> Result<String, String> {
     text.parse::<T>().map(|_| text.to_owned()).map_err(|error| error.to_string())
 }
 

@@ -6,10 +6,10 @@ use clap::Args;
 use stowbox_engine::{AgentKind, Attachment, Error, Order, Result, RunOptions, Variant};
 
 use super::Status;
+use super::launch::launch;
 use super::options::SandboxOptions;
-use super::orders::carry_out;
-use crate::Context;
 use crate::attach::TerminalChoice;
+use crate::context::Context;
 use crate::stdin::text_or_stdin;
 
 const LATEST: &str = "latest";
@@ -95,9 +95,9 @@ impl Run {
             ..shared
         };
         if !variants.is_empty() {
-            return carry_out(context, Order::Attempts(options, variants));
+            return launch(context, Order::Attempts(options, variants));
         }
-        // An agent that has been told what to do works by itself, unless -t asks for its interface.
+        // An agent with a task runs non-interactively, unless -t asks for its terminal interface.
         let attachment = match self.terminal.resolve(context) {
             _ if self.detach => Attachment::Detached,
             Some(terminal) if self.terminal.tty || !options.instructs_an_agent() => {
@@ -106,8 +106,8 @@ impl Run {
             _ => Attachment::Pipes,
         };
         match self.within {
-            Some(id) => carry_out(context, Order::Task(id, options, attachment)),
-            None => carry_out(context, Order::Run(options, attachment)),
+            Some(id) => launch(context, Order::Task(id, options, attachment)),
+            None => launch(context, Order::Run(options, attachment)),
         }
     }
 }
@@ -135,6 +135,6 @@ pub(crate) struct Create {
 impl Create {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let shared = self.options.into_options(context)?;
-        carry_out(context, Order::Sandbox(RunOptions { attach: self.attach, ..shared }))
+        launch(context, Order::Sandbox(RunOptions { attach: self.attach, ..shared }))
     }
 }

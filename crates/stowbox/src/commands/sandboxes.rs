@@ -10,12 +10,12 @@ use stowbox_engine::{EXIT_UNDELIVERED, Error, HostRule, Record, Result, State, p
 use stowbox_server::client::Client;
 
 use super::Status;
-use crate::Context;
+use crate::context::Context;
 use crate::ui::{Ui, records};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum SandboxCommand {
     /// List the sandboxes and runs that are not done
     #[command(after_help = "Example:\n  stowbox ps --all")]
     Ps {
@@ -75,30 +75,36 @@ pub(crate) enum Command {
     Sweep,
 }
 
-impl Command {
+impl SandboxCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let ui = &context.ui;
         let notes = |note: &str| ui.note(note);
         match self {
             Self::Ps { all } => {
-                let list = context.ask(|engine| engine.list(all), |server| server.runs(all))?;
+                let list =
+                    context.dispatch(|engine| engine.list(all), |server| server.runs(all))?;
                 ui.result(&list, || records::table(&list))?;
             }
             Self::Show { id } => {
-                let record = context
-                    .ask(|engine| engine.show(&id), |server| server.get(&["runs", &id], &()))?;
+                let record = context.dispatch(
+                    |engine| engine.show(&id),
+                    |server| server.get(&["runs", &id], &()),
+                )?;
                 ui.result(&record, || records::details(&record))?;
             }
             Self::Stop { id } => {
                 let stop = |server: &Client| server.post(&["runs", &id, "stop"], &());
-                return finished(ui, &context.ask(|engine| engine.stop(&id, &notes), stop)?);
+                return finished(ui, &context.dispatch(|engine| engine.stop(&id, &notes), stop)?);
             }
             Self::Deliver { id } => {
                 let deliver = |server: &Client| server.post(&["runs", &id, "deliver"], &());
-                return finished(ui, &context.ask(|engine| engine.deliver(&id, &notes), deliver)?);
+                return finished(
+                    ui,
+                    &context.dispatch(|engine| engine.deliver(&id, &notes), deliver)?,
+                );
             }
             Self::Extend { id, duration } => {
-                let record = context.ask(
+                let record = context.dispatch(
                     |engine| engine.extend(&id, duration),
                     |server| {
                         server.post(
@@ -111,7 +117,7 @@ impl Command {
                 ui.result(&record, String::new)?;
             }
             Self::Allow { id, hosts } => {
-                let record = context.ask(
+                let record = context.dispatch(
                     |engine| engine.allow(&id, hosts.clone()),
                     |server| server.allow(&id, &hosts),
                 )?;
@@ -128,8 +134,10 @@ impl Command {
                 ui.result(&preview, || format!("{}\n", preview.url))?;
             }
             Self::Sweep => {
-                let sweep = context
-                    .ask(|engine| engine.sweep(&notes), |server| server.post(&["sweep"], &()))?;
+                let sweep = context.dispatch(
+                    |engine| engine.sweep(&notes),
+                    |server| server.post(&["sweep"], &()),
+                )?;
                 sweep.runs.iter().for_each(|record| ui.summary(record));
                 sweep
                     .expired_workspaces

@@ -6,16 +6,16 @@ use std::net::SocketAddr;
 use clap::Subcommand;
 use stowbox_engine::Result;
 use stowbox_engine::serving::{Token, TokenRequest};
-use stowbox_server::Listening;
+use stowbox_server::BoundServer;
 
 use super::Status;
-use crate::Context;
+use crate::context::Context;
 use crate::ui::columns;
 use crate::ui::records::relative;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum ServerCommand {
     /// Serve the REST API, the E2B API and the dashboard
     #[command(after_help = "Example:\n  stowbox serve --listen 127.0.0.1:7700")]
     Serve {
@@ -60,7 +60,7 @@ pub(crate) enum TokenCommand {
     },
 }
 
-impl Command {
+impl ServerCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         match self {
             Self::Serve { private: true, .. } => serve_privately(context),
@@ -80,19 +80,19 @@ fn serve(context: &Context, address: Option<SocketAddr>) -> Result<()> {
             false => logs.json().flatten_event(true).init(),
         }
     }
-    let server = Listening::bind(context.local_engine()?, address)?;
-    let greeting = server.greeting()?;
-    ui.result(&greeting, || {
-        let sign_in = greeting.sign_in.as_ref().map(|link| format!("Sign in at {link}\n"));
-        format!("Serving at {}\n{}", greeting.url, sign_in.unwrap_or_default())
+    let server = BoundServer::bind(context.local_engine()?, address)?;
+    let startup_info = server.startup_info()?;
+    ui.result(&startup_info, || {
+        let sign_in = startup_info.sign_in.as_ref().map(|link| format!("Sign in at {link}\n"));
+        format!("Serving at {}\n{}", startup_info.url, sign_in.unwrap_or_default())
     })?;
     server.serve()
 }
 
 fn serve_privately(context: &Context) -> Result<()> {
-    let (server, token) = Listening::bind_private(context.local_engine()?)?;
-    let greeting = serde_json::json!({"url": server.url()?, "token": token});
-    context.ui.result(&greeting, || format!("{greeting}\n"))?;
+    let (server, token) = BoundServer::bind_private(context.local_engine()?)?;
+    let startup_info = serde_json::json!({"url": server.url()?, "token": token});
+    context.ui.result(&startup_info, || format!("{startup_info}\n"))?;
     server.serve()
 }
 
@@ -102,7 +102,7 @@ impl TokenCommand {
         match self {
             Self::Create { name, project, read_only, e2b } => {
                 let request = TokenRequest { name, project, read_only, e2b };
-                let made = context.ask(
+                let made = context.dispatch(
                     |engine| engine.create_token(request.clone()),
                     |server| server.post(&["tokens"], &request),
                 )?;
@@ -110,12 +110,12 @@ impl TokenCommand {
             }
             Self::Ls => {
                 let tokens = context
-                    .ask(|engine| engine.tokens(), |server| server.list(&["tokens"], &()))?;
+                    .dispatch(|engine| engine.tokens(), |server| server.list(&["tokens"], &()))?;
                 let header = ["NAME", "ACCESS", "PROJECT", "CREATED"].map(String::from);
                 ui.result(&tokens, || columns([header].into_iter().chain(tokens.iter().map(row))))
             }
             Self::Rm { name } => {
-                let token = context.ask(
+                let token = context.dispatch(
                     |engine| engine.remove_token(&name),
                     |server| server.delete(&["tokens", &name], &()),
                 )?;

@@ -11,20 +11,20 @@ use stowbox_engine::Headway;
 const DELAY: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
-/// It leaves the screen when it is dropped.
-pub(crate) struct Bar(Arc<Mutex<State>>);
+/// A progress bar. Dropping it clears it.
+pub(crate) struct Bar(Arc<Mutex<BarState>>);
 
 #[derive(Default)]
-struct State {
+struct BarState {
     latest: Option<Headway>,
     shown: Option<ProgressBar>,
     is_finished: bool,
 }
 
 impl Bar {
-    /// Starts the clock. Off a terminal, nothing is ever drawn.
+    /// Starts the delay before the bar shows. Nothing is drawn unless stderr is a terminal.
     pub(crate) fn start(is_wanted: bool) -> Self {
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::<Mutex<BarState>>::default();
         if is_wanted && io::stderr().is_terminal() {
             let state = Arc::clone(&state);
             thread::spawn(move || {
@@ -63,8 +63,8 @@ impl Drop for Bar {
     }
 }
 
-impl State {
-    /// Says whether there will be more to draw.
+impl BarState {
+    /// Draws the bar. Returns `false` once it is finished.
     fn draw(&mut self) -> bool {
         if self.is_finished {
             return false;
@@ -92,6 +92,6 @@ impl State {
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+fn lock(state: &Mutex<BarState>) -> MutexGuard<'_, BarState> {
     state.lock().unwrap_or_else(PoisonError::into_inner)
 }

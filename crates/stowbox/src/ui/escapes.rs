@@ -1,7 +1,8 @@
-//! Takes out of a command's output the escape codes that do more than draw.
+//! Strips dangerous escape sequences from a command's output.
 //!
-//! Those are the control strings, with which a program reads and sets the clipboard, has files read or
-//! downloaded, and talks past tmux. Parsers such as `vte` do not give back the bytes that they were fed.
+//! Those are the control strings (OSC, DCS, APC), which can read and set the clipboard, transfer
+//! files, and pass through tmux. A parser such as `vte` is not used, as it does not preserve the
+//! bytes.
 
 const ESC: u8 = 0x1b;
 const BELL: u8 = 0x07;
@@ -15,7 +16,7 @@ const C1_STRING_END: u8 = 0x9c;
 /// The operating system commands that pass: titles, colours, links and prompt marks.
 const HARMLESS_COMMANDS: [u16; 13] = [0, 1, 2, 4, 8, 10, 11, 12, 104, 110, 111, 112, 133];
 
-/// A filter over one stream, which may be cut anywhere.
+/// A filter over one stream, whose chunks may split a sequence anywhere.
 ///
 /// It holds back the start of a code until it is known to be harmless, so neither a second stream nor
 /// what is dropped in between can complete one.
@@ -28,12 +29,12 @@ pub(super) enum EscapeFilter {
     InNumber(Option<u16>),
     /// In a string that is dropped.
     InString,
-    /// In such a string, after what may start its terminator.
+    /// In a dropped string, after a byte that may start its terminator.
     InStringAfter(u8),
 }
 
 impl EscapeFilter {
-    /// Returns what of `bytes` may reach a terminal.
+    /// Returns the part of `bytes` that is safe for a terminal.
     pub(super) fn filter(&mut self, bytes: &[u8]) -> Vec<u8> {
         let mut safe = Vec::with_capacity(bytes.len());
         for &byte in bytes {
@@ -78,7 +79,8 @@ impl EscapeFilter {
             (Self::InStringAfter(ESC), _) => Self::AfterEscape.step(byte, safe),
             (Self::InStringAfter(_), _) => Self::InString.step(byte, safe),
             (Self::InString, ESC | C1_LEAD) => Self::InStringAfter(byte),
-            // A string that never ends, as in a binary file, costs one line.
+            // A newline ends a string, so that an unterminated one, as in a binary file, hides only
+            // one line.
             (Self::InString, b'\n') => pass(b"\n", Self::Text),
             (Self::InString, _) => self,
         }

@@ -1,4 +1,4 @@
-//! What the user sees. stdout carries results; stowbox's own words go to stderr.
+//! Terminal output. Results go to stdout; stowbox's own messages go to stderr.
 
 mod bar;
 mod escapes;
@@ -19,7 +19,8 @@ pub(crate) use bar::Bar;
 use escapes::EscapeFilter;
 pub(crate) use text::{columns, one_line, printable};
 
-use crate::commands::Status;
+/// The code that the process exits with.
+pub(crate) type Status = i32;
 
 const DIM: &str = "2";
 const RED: &str = "1;31";
@@ -29,7 +30,7 @@ pub(crate) struct Ui {
     pub(crate) json: bool,
     pub(crate) quiet: bool,
     has_colour: bool,
-    /// For stdout and for stderr, if it is a terminal.
+    /// The escape filters of stdout and stderr, for each that is a terminal.
     filters: Arc<[Option<Mutex<EscapeFilter>>; 2]>,
 }
 
@@ -55,7 +56,7 @@ impl Ui {
         self.write(Stream::Stdout, text.as_bytes())
     }
 
-    /// As [`Self::try_write`]. If their reader has gone, as `head` does, this process ends too.
+    /// Like [`Self::try_write`], but exits on a broken pipe, as when piped to `head`.
     pub(crate) fn write(&self, stream: Stream, bytes: &[u8]) -> Result<()> {
         match self.try_write(stream, bytes) {
             Err(Errno::PIPE) => std::process::exit(141),
@@ -72,30 +73,30 @@ impl Ui {
         write_all(stream, &filter.filter(bytes))
     }
 
-    /// Returns untrusted text as it is for a program, and made safe for a terminal.
+    /// Returns untrusted text for stdout: escaped on a terminal, and unchanged in a pipe.
     pub(crate) fn for_stdout<'a>(&self, text: &'a str) -> Cow<'a, str> {
         if io::stdout().is_terminal() { printable(text).into() } else { text.into() }
     }
 
-    /// Says what is being done.
+    /// Prints a progress note.
     pub(crate) fn note(&self, note: &str) {
         self.say(&self.paint(DIM, &printable(note)));
     }
 
-    /// Says what the user must not miss, even when quiet.
+    /// Prints a warning, even with `--quiet`.
     pub(crate) fn warn(&self, warning: &str) {
         let _ = write_all(Stream::Stderr, format!("warning: {}\n", printable(warning)).as_bytes());
     }
 
     /// Shows an agent's step, after `prefix`.
     pub(crate) fn event(&self, prefix: &str, event: &Event) {
-        // The summary tells how it ended.
+        // `End` is skipped, since the summary reports the outcome.
         if let (Some(text), false) = (describe_event(event), matches!(event, Event::End { .. })) {
             self.say(&format!("{prefix}{text}"));
         }
     }
 
-    /// Tells how a run ended. A failed delivery is told even when quiet.
+    /// Prints a run's summary. A failed delivery is printed even with `--quiet`.
     pub(crate) fn summary(&self, record: &Record) {
         let summary = records::summary(record);
         if !summary.is_empty() {
@@ -113,7 +114,7 @@ impl Ui {
             .map(|hint| format!("hint: {}\n", printable(hint)))
             .unwrap_or_default();
         let text = format!("{} {}\n{hint}", self.paint(RED, "error:"), printable(&error.message));
-        // With stderr gone there is nowhere to say so.
+        // A failure to write to stderr cannot be reported.
         let _ = write_all(Stream::Stderr, text.as_bytes());
     }
 
@@ -147,7 +148,7 @@ fn write_all(stream: Stream, mut bytes: &[u8]) -> Result<(), Errno> {
     while !bytes.is_empty() {
         match rustix::io::write(target, bytes) {
             Ok(count) => bytes = &bytes[count..],
-            // Node, for one, hands its children pipes that do not block.
+            // Some parents, such as Node, give their children non-blocking pipes.
             Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&target, PollFlags::OUT)], None)),
             Err(Errno::INTR) => {}
             Err(errno) => return Err(errno),
@@ -156,7 +157,7 @@ fn write_all(stream: Stream, mut bytes: &[u8]) -> Result<(), Errno> {
     Ok(())
 }
 
-/// Returns the line or lines that show an agent's step, if it is worth any.
+/// Formats an agent's step, or returns `None` for one that is not shown.
 pub(crate) fn describe_event(event: &Event) -> Option<String> {
     match event {
         Event::ToolCall { summary, .. } => Some(format!("> {}", printable(summary))),

@@ -1,4 +1,4 @@
-//! Records as people read them.
+//! Formats run records for people.
 
 use jiff::Timestamp;
 use stowbox_engine::{Attempts, CheckOutcome, Ending, ErrorKind, Record, State};
@@ -47,7 +47,7 @@ pub(crate) fn details(record: &Record) -> String {
     columns(present(facts).chain(results(record, usize::MAX)))
 }
 
-/// Tells how a run ended. A plain command that ended by itself needs no words.
+/// Summarises how a run ended. Returns nothing for a plain command that exited normally.
 pub(crate) fn summary(record: &Record) -> String {
     let is_plain = record.agent.is_none() && record.repo.is_none() && record.commit.is_none();
     let is_unremarkable = record.ending == Some(Ending::Exited)
@@ -56,14 +56,14 @@ pub(crate) fn summary(record: &Record) -> String {
         && record.check.is_none()
         && record.warnings.is_empty()
         && record.network.refused.is_empty();
-    let is_found_again =
+    let needs_no_workspace_hint =
         record.workspace_kept != Some(true) || record.workspace.as_str() != record.id.as_str();
-    if is_plain && is_unremarkable && is_found_again {
+    if is_plain && is_unremarkable && needs_no_workspace_hint {
         return String::new();
     }
 
     let took = duration(record).map(|duration| format!(" after {duration}"));
-    let shortfall = record.shortfall().map(|clause| format!(": {}", printable(&clause)));
+    let reason = record.shortfall().map(|clause| format!(": {}", printable(&clause)));
     let rows = results(record, SUMMARY_LIMIT)
         .into_iter()
         .map(|[name, value]| [format!("  {name}"), value]);
@@ -72,12 +72,7 @@ pub(crate) fn summary(record: &Record) -> String {
         State::Running => format!("The task has ended, and {id} is still running"),
         state => format!("Run {id} is {}", state.as_str()),
     };
-    format!(
-        "{lead}{}{}\n{}",
-        took.unwrap_or_default(),
-        shortfall.unwrap_or_default(),
-        columns(rows)
-    )
+    format!("{lead}{}{}\n{}", took.unwrap_or_default(), reason.unwrap_or_default(), columns(rows))
 }
 
 fn results(record: &Record, limit: usize) -> Vec<Row> {
@@ -213,7 +208,7 @@ fn job(record: &Record) -> Option<String> {
     }
 }
 
-/// Says `5m ago` or `in 2h`.
+/// Formats a time as `5m ago` or `in 2h`.
 pub(crate) fn relative(time: Timestamp) -> String {
     let seconds = time.duration_since(Timestamp::now()).as_secs_f64();
     if seconds > 0.0 { format!("in {}", span(seconds)) } else { format!("{} ago", span(-seconds)) }

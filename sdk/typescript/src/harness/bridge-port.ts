@@ -1,11 +1,11 @@
-// A port for an adapter's WebSocket, which needs two courtesies that others do not.
+// Port forwarding for an adapter's WebSocket, with workarounds for two races in the adapters.
 
 import type { Duplex } from "node:stream";
 import { setImmediate as nextTurn } from "node:timers/promises";
 
 import { Forward, join } from "../forward.js";
 
-/** Longer than an adapter waits between two tries. */
+/** Longer than an adapter's own retry delay. */
 const RETRY_MS = 2500;
 
 export async function openBridgePort(
@@ -16,9 +16,9 @@ export async function openBridgePort(
   const forward = await Forward.open(async (socket) => {
     try {
       const inside = await dial();
-      await join(socket, inside, headApart(inside));
+      await join(socket, inside, splitAfterHeaders(inside));
     } finally {
-      // The timer before its next try does not keep the process alive.
+      // The adapter's retry timer does not keep the process alive, so this one does.
       clearTimeout(linger);
       if (isOpen) linger = setTimeout(() => {}, RETRY_MS);
     }
@@ -31,8 +31,10 @@ export async function openBridgePort(
   return { port: forward.port, close };
 }
 
-/** An adapter misses its bridge's greeting if that comes in one read with the HTTP answer before it. */
-async function* headApart(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+/**
+ * Splits the HTTP headers from what follows: an adapter misses a first message in the same read.
+ */
+async function* splitAfterHeaders(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
   let isFirst = true;
   for await (const chunk of source) {
     const end = isFirst ? chunk.indexOf("\r\n\r\n") : -1;

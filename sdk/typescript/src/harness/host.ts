@@ -1,4 +1,4 @@
-// What a sandbox on this machine needs of it.
+// The host folders that a local sandbox needs mounted.
 
 import { existsSync, mkdirSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
@@ -17,7 +17,7 @@ export function nodeMounts(): string[] {
   if (!isPrivate(process.execPath)) return [];
   const prefix = path.resolve(process.execPath, "../..");
   const { sharedObjects } = process.report.getReport() as { sharedObjects: string[] };
-  // Never all of the prefix, which may be ~/.local.
+  // The prefix is never mounted whole, since it may be ~/.local.
   const files = [...sharedObjects.filter(isPrivate), path.join(prefix, "lib/node_modules/npm")]
     .map((file) => path.resolve(file))
     .filter((file) => isWithin(file, prefix) && existsSync(file));

@@ -5,7 +5,7 @@ import { createHash } from "node:crypto";
 import { HarnessSandboxAuthenticationError, type HarnessV1SandboxProvider } from "@ai-sdk/harness";
 
 import { StowboxError } from "../error.js";
-import { type Opening, open } from "./open.js";
+import { type OpenRequest, open } from "./open.js";
 import type { StowboxSandboxOptions, StowboxSessionOptions } from "./options.js";
 import type { StowboxSandboxSession } from "./session.js";
 
@@ -13,7 +13,9 @@ export type { StowboxSandboxOptions, StowboxSandboxSession, StowboxSessionOption
 
 const PROVIDER_ID = "stowbox";
 
-/** Starts a sandbox for `agent.createSession({ sandboxSession })`. It is yours to stop or destroy. */
+/**
+ * Starts a sandbox for `agent.createSession({ sandboxSession })`. The caller stops or destroys it.
+ */
 export function createStowboxSandboxSession({
   abortSignal,
   sessionId,
@@ -33,7 +35,8 @@ export function createStowboxSandboxProvider(
       const workspace = sessionId && workspaceOf(sessionId);
       const session = await openOrExplain(options, { sessionId, workspace, abortSignal });
       try {
-        // Every sandbox is a fresh one. The costly part, the harness's own install, is shared anyway.
+        // Every sandbox is new, so this always runs. The slow part, the harness's install, is
+        // shared.
         await onFirstCreate?.(session.restricted(), { abortSignal });
       } catch (error) {
         await session.destroy().catch(() => {});
@@ -57,10 +60,10 @@ function workspaceOf(sessionId: string): string {
 
 async function openOrExplain(
   options: StowboxSandboxOptions,
-  opening: Opening,
+  request: OpenRequest,
 ): Promise<StowboxSandboxSession> {
   try {
-    return await open(options, opening);
+    return await open(options, request);
   } catch (cause) {
     if (!(cause instanceof StowboxError) || cause.status !== 401) throw cause;
     throw new HarnessSandboxAuthenticationError({

@@ -10,15 +10,15 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type ContainerOptions, createContainer } from "../container.js";
 import { nullIf } from "../error.js";
 import type { Transport } from "../transport.js";
-import { Inside, hostOf } from "./inside.js";
-import { FURNISH, INSTALLS, NODE, TOOLS } from "./layout.js";
+import { SandboxApi, hostOf } from "./sandbox-api.js";
+import { SET_UP_HOME, INSTALLS, NODE, TOOLS } from "./layout.js";
 
 const MARKER = /^(\/tmp\/harness|.*\/\.harness-bootstrap)\/(?<folder>[^/]+)\/\.bootstrap-\w+\.ok$/;
-/** An installer whose client died holds the others up for no longer than this. */
+/** The installer's deadline, so that one whose client died does not block the others for long. */
 const TIME_LIMIT = "10m";
 const RETRY_MS = 500;
 
-const PREPARE = `${FURNISH}
+const PREPARE = `${SET_UP_HOME}
 command -v node >/dev/null || { echo "the sandbox's image has no node" >&2; exit 1; }
 # Another release's marker must not outlive its files.
 rm -f ${INSTALLS}/"$FOLDER"/.bootstrap-*.ok
@@ -31,12 +31,12 @@ export function isMarker(path: string): boolean {
 }
 
 export class Installs {
-  /** Shows the installs to a session. */
+  /** The mount that gives a session the installs, read-only. */
   readonly mount: string;
   readonly #transport: Transport;
   readonly #options: ContainerOptions;
 
-  /** Makes their workspace if need be. There is one for each project and image. */
+  /** Creates the installs' workspace if it is missing. There is one for each project and image. */
   static async open(
     transport: Transport,
     { project: named, image, mounts = [] }: ContainerOptions,
@@ -78,7 +78,7 @@ export class Installs {
 
   /** Returns an installer to run the recipe in, or `null` once `session` can see the marker. */
   async installerFor(
-    session: Inside,
+    session: SandboxApi,
     marker: string,
     signal?: AbortSignal,
   ): Promise<Installer | null> {
@@ -110,22 +110,22 @@ export class Installs {
   }
 }
 
-export class Installer extends Inside {
-  /** The folder of the install, as the session names it and as it is here. */
+export class Installer extends SandboxApi {
+  /** The install's folder: its path in the session, and its path in the installer. */
   #folders: [string, string] = ["", ""];
 
   async prepare(marker: string, signal?: AbortSignal): Promise<void> {
     const FOLDER = MARKER.exec(marker)!.groups!.folder!;
     this.#folders = [posix.dirname(marker), `${INSTALLS}/${FOLDER}`];
-    await this.succeed("prepare the harness's install", PREPARE, { env: { FOLDER }, signal });
+    await this.runOrThrow("prepare the harness's install", PREPARE, { env: { FOLDER }, signal });
   }
 
   /** Says whether a path or a command belongs to the recipe. */
-  isMeant(text: string): boolean {
+  owns(text: string): boolean {
     return text.includes(this.#folders[0]);
   }
 
-  /** A session's HOME may be a folder that is not here. */
+  /** Rewrites the session's install path, since its HOME may not exist in the installer. */
   translate(text: string): string {
     return text.replaceAll(...this.#folders);
   }

@@ -1,4 +1,4 @@
-// Where things are in a harness's sandbox.
+// The paths in a harness's sandbox.
 
 import { posix } from "node:path";
 
@@ -10,8 +10,8 @@ export const TOOLS = `${INSTALLS}/.tools`;
 /** The caller's own Node, in a sandbox on the same machine. */
 export const NODE = "/opt/node";
 
-/** Makes HOME, and leads the two places where releases of the harness install to `INSTALLS`. */
-export const FURNISH = `set -e
+/** Creates HOME, and links to `INSTALLS` the two folders where harness releases install. */
+export const SET_UP_HOME = `set -e
 mkdir -p "$HOME/.ai-sdk-harness"
 for place in /tmp/harness "$HOME/.ai-sdk-harness/.harness-bootstrap"; do
   [ -e "$place" ] || ln -sfn ${INSTALLS} "$place"

@@ -3,7 +3,7 @@
 
 import type { ContainerOptions } from "../container.js";
 import { StowboxError } from "../error.js";
-import { type Inside, hostOf } from "./inside.js";
+import { type SandboxApi, hostOf } from "./sandbox-api.js";
 
 const MODEL_APIS = [
   {
@@ -23,17 +23,17 @@ const MODEL_APIS = [
   },
 ];
 /** A shorter key is a dummy such as `ollama`, and hiding it would garble the model's answers. */
-const SHORTEST_KEY = 8;
+const MIN_KEY_LENGTH = 8;
 
 export class ModelKeys {
-  readonly #inside: Inside;
+  readonly #sandbox: SandboxApi;
   readonly #env: Record<string, string>;
   readonly #allowed: Set<string>;
 
-  constructor(inside: Inside, { env = {}, allow = [] }: ContainerOptions) {
-    this.#inside = inside;
+  constructor(sandbox: SandboxApi, { env = {}, allow = [] }: ContainerOptions) {
+    this.#sandbox = sandbox;
     this.#env = env;
-    // A tool may let the model choose a command's variables, so those alone open no host.
+    // The model may choose a command's variables, so those alone must not allow a host.
     const urls = MODEL_APIS.flatMap(({ variable, url }) => [
       url,
       process.env[variable],
@@ -43,18 +43,19 @@ export class ModelKeys {
     this.#allowed = new Set([...hosts, ...allow]);
   }
 
-  /** Opens the model's host, and returns a bridge's variables with a placeholder for each key. */
-  async keepOutside(given: Record<string, string>): Promise<Record<string, string>> {
+  /** Allows the model's host, and returns a bridge's variables with a placeholder for each key. */
+  async withPlaceholders(given: Record<string, string>): Promise<Record<string, string>> {
     const env = { ...given };
     for (const { keys, variable, url: usual } of MODEL_APIS) {
       const names = keys.filter((name) => given[name]);
       if (names.length === 0 && !given[variable]) continue;
       const url = given[variable] || this.#env[variable] || usual;
       const host = this.#checked(url, variable);
-      const lent = names.filter((name) => given[name]!.length >= SHORTEST_KEY);
-      // A lent key opens its host by itself, and only for inference.
-      if (lent.length === 0) await this.#inside.container.allow(host);
-      for (const name of lent) env[name] = await this.#inside.lend(name, given[name]!, url);
+      const proxied = names.filter((name) => given[name]!.length >= MIN_KEY_LENGTH);
+      // Adding a key allows its host by itself, and only for inference.
+      if (proxied.length === 0) await this.#sandbox.container.allow(host);
+      for (const name of proxied)
+        env[name] = await this.#sandbox.addModelKey(name, given[name]!, url);
     }
     return env;
   }

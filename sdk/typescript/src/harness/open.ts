@@ -8,15 +8,15 @@ import { StowboxError, nullIf } from "../error.js";
 import type { RunRecord } from "../schema.js";
 import { type Transport, route } from "../transport.js";
 import { homeMounts, nodeMounts } from "./host.js";
-import { Inside } from "./inside.js";
+import { SandboxApi } from "./sandbox-api.js";
 import { Installs } from "./installs.js";
-import { FURNISH } from "./layout.js";
+import { SET_UP_HOME } from "./layout.js";
 import { ModelKeys } from "./model-keys.js";
 import type { StowboxSandboxOptions } from "./options.js";
 import { Redirects } from "./redirects.js";
 import { type StowboxSandboxSession, newSession } from "./session.js";
 
-export interface Opening {
+export interface OpenRequest {
   sessionId?: string;
   /** The workspace, unless the options name one. */
   workspace?: string;
@@ -26,14 +26,14 @@ export interface Opening {
 
 export async function open(
   options: StowboxSandboxOptions,
-  opening: Opening,
+  request: OpenRequest,
 ): Promise<StowboxSandboxSession> {
-  opening.abortSignal?.throwIfAborted();
+  request.abortSignal?.throwIfAborted();
   const { url, token, program, registry, ...rest } = options;
   const transport = connect({ url, token, program });
   const isHere = isLocal(options);
   const own = toContainerOptions(rest, isHere);
-  const workspace = own.workspace ?? opening.workspace;
+  const workspace = own.workspace ?? request.workspace;
   const tools = isHere && !own.image ? nodeMounts() : [];
   const installs = await Installs.open(
     transport,
@@ -42,23 +42,23 @@ export async function open(
   );
 
   const mounts = [...(own.mounts ?? []), ...tools, installs.mount];
-  const earlier = workspace && opening.resumes ? await runsOn(transport, workspace, opening) : [];
+  const earlier = workspace && request.resumes ? await runsOn(transport, workspace, request) : [];
   const found = earlier.find((record) => record.state === "running" && record.keeper_pid);
   const branch = own.branch ?? earlier.find((record) => record.branch)?.branch;
   const container = found
     ? new Container(transport, found)
     : await createContainer(transport, { ...own, workspace, branch, mounts });
-  const inside = new Inside(transport, container);
-  const keys = new ModelKeys(inside, own);
+  const sandbox = new SandboxApi(transport, container);
+  const keys = new ModelKeys(sandbox, own);
   const session = newSession(
-    { inside, installs, keys, redirects: new Redirects(opening.sessionId) },
+    { sandbox, installs, keys, redirects: new Redirects(request.sessionId) },
     !own.workspace,
   );
   try {
-    await inside.succeed("make HOME", FURNISH);
-    opening.abortSignal?.throwIfAborted();
+    await sandbox.runOrThrow("make HOME", SET_UP_HOME);
+    request.abortSignal?.throwIfAborted();
   } catch (error) {
-    if (!found) await (opening.resumes ? session.stop() : session.destroy()).catch(() => {});
+    if (!found) await (request.resumes ? session.stop() : session.destroy()).catch(() => {});
     throw error;
   }
   return session;
@@ -83,7 +83,7 @@ function toContainerOptions(
 async function runsOn(
   transport: Transport,
   workspace: string,
-  { sessionId }: Opening,
+  { sessionId }: OpenRequest,
 ): Promise<RunRecord[]> {
   if (!(await transport.json("GET", route`/workspaces/${workspace}`).catch(nullIf("not_found")))) {
     throw new StowboxError("not_found", `the session ${sessionId} was destroyed, or never made`);

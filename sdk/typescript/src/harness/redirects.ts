@@ -1,13 +1,14 @@
-// The harness takes two liberties with its working directory, which here is the project: it keeps
-// its own state there, and without `workDir` it starts the agent in a new, empty subfolder.
+// The harness's working directory is the project here, so two of its paths are redirected: the
+// state that it keeps there, and the new, empty subfolder in which it starts the agent without
+// `workDir`.
 
 import { posix } from "node:path";
 
-import type { Inside } from "./inside.js";
+import type { SandboxApi } from "./sandbox-api.js";
 import { PROJECT } from "./layout.js";
 
 const MAKE_WORK_DIR = 'mkdir -p "$WORK_DIR"';
-/** What the harness calls a session that was given no id. */
+/** The form of the id that the harness generates for an unnamed session. */
 const GENERATED_ID = /-[0-9A-Za-z]{16}$/;
 
 export class Redirects {
@@ -24,15 +25,19 @@ export class Redirects {
     return text;
   }
 
-  /** If `command` is the one that makes the agent's folder, sees that the agent will find the project. */
-  async observe(inside: Inside, command: string, env: Record<string, string> = {}): Promise<void> {
+  /** If `command` creates the agent's working folder, redirects that folder to the project. */
+  async observe(
+    sandbox: SandboxApi,
+    command: string,
+    env: Record<string, string> = {},
+  ): Promise<void> {
     const folder = env.WORK_DIR;
     if (command !== MAKE_WORK_DIR || folder === undefined || this.#targets.has(folder)) return;
     if (posix.dirname(folder) === PROJECT && this.#isDefault(folder)) {
       this.#targets.set(folder, PROJECT);
       return;
     }
-    const { exitCode } = await inside.run(`[ ! -e "$WORK_DIR" ] && [ -n "$(ls -A ${PROJECT})" ]`, {
+    const { exitCode } = await sandbox.run(`[ ! -e "$WORK_DIR" ] && [ -n "$(ls -A ${PROJECT})" ]`, {
       env,
     });
     if (exitCode === 0) {

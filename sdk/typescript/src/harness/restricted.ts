@@ -8,7 +8,7 @@ import type { HarnessV1NetworkSandboxSession } from "@ai-sdk/harness";
 
 import type { Process, SpawnOptions } from "../process.js";
 import type { Content } from "../transport.js";
-import type { Inside } from "./inside.js";
+import type { SandboxApi } from "./sandbox-api.js";
 import { type Installer, type Installs, isMarker } from "./installs.js";
 import { PROJECT } from "./layout.js";
 import type { ModelKeys } from "./model-keys.js";
@@ -18,26 +18,26 @@ export type RestrictedSession = ReturnType<HarnessV1NetworkSandboxSession["restr
 type FileCall = { path: string; abortSignal?: AbortSignal };
 type ProcessCall = Parameters<RestrictedSession["run"]>[0];
 
-export interface Parts {
-  inside: Inside;
+export interface SessionParts {
+  sandbox: SandboxApi;
   installs: Installs;
   keys: ModelKeys;
   redirects: Redirects;
 }
 
 /** Sends each call to the session's sandbox or, during an install, to the installer's. */
-export class Router {
-  readonly #parts: Parts;
+export class CallRouter {
+  readonly #parts: SessionParts;
   /** The adapters' bridges that this process started. */
   readonly #bridges: Process[] = [];
   #hasForeignBridge = false;
   #installer: Installer | null = null;
 
-  constructor(parts: Parts) {
+  constructor(parts: SessionParts) {
     this.#parts = parts;
   }
 
-  /** Returns an object from which nothing else of the session can be reached. */
+  /** Returns the restricted session, from which the rest of the session cannot be reached. */
   view(): RestrictedSession {
     const readBinaryFile = async (call: FileCall) => {
       const content = await this.#read(call);
@@ -77,53 +77,53 @@ export class Router {
   }
 
   async #read({ path, abortSignal }: FileCall): Promise<AsyncIterable<Buffer> | null> {
-    const { inside, installs, redirects } = this.#parts;
+    const { sandbox, installs, redirects } = this.#parts;
     path = redirects.apply(posix.resolve(PROJECT, path));
     // While an agent is at work, a call may be a tool's, with a path of the model's choosing.
     const hasAgent = this.#hasForeignBridge || this.#bridges.some((bridge) => !bridge.hasEnded);
     if (isMarker(path) && !hasAgent) {
       await this.endInstall();
-      this.#installer = await installs.installerFor(inside, path, abortSignal);
+      this.#installer = await installs.installerFor(sandbox, path, abortSignal);
     }
-    return inside.read(path, abortSignal);
+    return sandbox.read(path, abortSignal);
   }
 
   async #write({ path, abortSignal }: FileCall, content: Content): Promise<void> {
-    const { inside, redirects } = this.#parts;
+    const { sandbox, redirects } = this.#parts;
     const installer = this.#installer;
     path = redirects.apply(posix.resolve(PROJECT, path));
-    if (!installer?.isMeant(path)) return inside.write(path, content, abortSignal);
-    let goesOn = false;
+    if (!installer?.owns(path)) return sandbox.write(path, content, abortSignal);
+    let isUnfinished = false;
     try {
       await installer.write(installer.translate(path), content, abortSignal);
-      goesOn = !isMarker(path);
+      isUnfinished = !isMarker(path);
     } finally {
-      if (!goesOn) await this.endInstall();
+      if (!isUnfinished) await this.endInstall();
     }
   }
 
   async #run(call: ProcessCall) {
-    const { inside, redirects } = this.#parts;
+    const { sandbox, redirects } = this.#parts;
     const installer = this.#installer;
-    if (!installer?.isMeant(JSON.stringify(call))) {
-      await redirects.observe(inside, call.command, call.env);
-      return inside.run(...rewritten(call, (text) => redirects.apply(text)));
+    if (!installer?.owns(JSON.stringify(call))) {
+      await redirects.observe(sandbox, call.command, call.env);
+      return sandbox.run(...rewritten(call, (text) => redirects.apply(text)));
     }
-    let goesOn = false;
+    let isUnfinished = false;
     try {
       const finished = await installer.run(...rewritten(call, (text) => installer.translate(text)));
-      goesOn = finished.exitCode === 0;
+      isUnfinished = finished.exitCode === 0;
       return finished;
     } finally {
-      if (!goesOn) await this.endInstall();
+      if (!isUnfinished) await this.endInstall();
     }
   }
 
   async #spawn(call: ProcessCall) {
-    const { inside, keys, redirects } = this.#parts;
+    const { sandbox, keys, redirects } = this.#parts;
     const isBridge = call.env?.BRIDGE_CHANNEL_TOKEN !== undefined;
-    const env = isBridge ? await keys.keepOutside(call.env!) : call.env;
-    const process = await inside.spawn(
+    const env = isBridge ? await keys.withPlaceholders(call.env!) : call.env;
+    const process = await sandbox.spawn(
       ...rewritten({ ...call, env }, (text) => redirects.apply(text)),
     );
     if (isBridge) this.#bridges.push(process);

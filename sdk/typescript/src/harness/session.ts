@@ -9,9 +9,9 @@ import { nullIf } from "../error.js";
 import type { Forward } from "../forward.js";
 import { openBridgePort } from "./bridge-port.js";
 import { PROJECT } from "./layout.js";
-import { type Parts, type RestrictedSession, Router } from "./restricted.js";
+import { type SessionParts, type RestrictedSession, CallRouter } from "./restricted.js";
 
-/** Each sandbox has a network of its own, so all can use the same one. */
+/** Each sandbox has its own network namespace, so all can use the same port. */
 const BRIDGE_PORT = 61090;
 
 export interface StowboxSandboxSession extends HarnessV1NetworkSandboxSession, AsyncDisposable {
@@ -24,9 +24,9 @@ export interface StowboxSandboxSession extends HarnessV1NetworkSandboxSession, A
 }
 
 /** `destroy` deletes the workspace only if it is the session's own. */
-export function newSession(parts: Parts, ownsWorkspace: boolean): StowboxSandboxSession {
-  const { container } = parts.inside;
-  const router = new Router(parts);
+export function newSession(parts: SessionParts, ownsWorkspace: boolean): StowboxSandboxSession {
+  const { container } = parts.sandbox;
+  const router = new CallRouter(parts);
   const restricted: RestrictedSession = router.view();
   const forwards = new Map<number, Promise<Pick<Forward, "port" | "close">>>();
   let ports: readonly number[] = [BRIDGE_PORT];
@@ -42,7 +42,9 @@ export function newSession(parts: Parts, ownsWorkspace: boolean): StowboxSandbox
     if (protocol === "ws") router.noteConnection();
     const forward =
       forwards.get(port) ??
-      (protocol === "ws" ? openBridgePort(() => parts.inside.dial(port)) : container.forward(port));
+      (protocol === "ws"
+        ? openBridgePort(() => parts.sandbox.dial(port))
+        : container.forward(port));
     forwards.set(port, forward);
     return `${protocol}://127.0.0.1:${(await forward).port}`;
   };
@@ -64,7 +66,7 @@ export function newSession(parts: Parts, ownsWorkspace: boolean): StowboxSandbox
     setPorts,
     getPortUrl,
     getPortEndpoint: async (options) => ({ url: await getPortUrl(options) }),
-    setNetworkPolicy: async (policy) => parts.inside.allowOnly(allowedBy(policy)),
+    setNetworkPolicy: async (policy) => parts.sandbox.allowOnly(allowedBy(policy)),
     stop,
     async destroy() {
       await stop();

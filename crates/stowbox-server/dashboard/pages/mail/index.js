@@ -1,4 +1,4 @@
-// The agents that can be written to, and each one's threads, outbox and memory.
+// The mail agents, and each one's threads, outbox and memory.
 
 /** @import { MailAgent } from "../../api/types.js" */
 /** @import { PageBuilder } from "../../router.js" */
@@ -76,9 +76,9 @@ async function memory({ workspace, name }, signal) {
   });
   const save = async () => {
     const { text: stored } = await api.get(address);
-    const hasMovedOn = stored !== seen;
+    const hasChanged = stored !== seen;
     seen = stored;
-    if (hasMovedOn)
+    if (hasChanged)
       throw new Error(
         `${name} has changed it since you opened it. Reload to see that, or save again to replace it.`,
       );

@@ -74,7 +74,7 @@ export async function thread(agent, id, signal) {
 function message(agent, mail, refresh) {
   const isIncoming = "from" in mail;
   const sender = isIncoming ? mail.from : agent.name;
-  const trouble = isIncoming ? mail.reason : mail.error;
+  const problem = isIncoming ? mail.reason : mail.error;
   const detail = facts(
     isIncoming && mail.from_name,
     `to ${[...mail.to, ...mail.cc].join(", ")}`,
@@ -95,10 +95,10 @@ function message(agent, mail, refresh) {
     ),
     h("p", "message-text", mail.body),
     files.length > 0 && h("div", "actions", files),
-    trouble &&
+    problem &&
       callout(
         mail.state === "failed" ? "bad" : "warning",
-        { message: trouble },
+        { message: problem },
         !isIncoming && retryButton(agent, mail, refresh),
       ),
   );

@@ -2,7 +2,7 @@
 
 /** @import { Project } from "../../api/types.js" */
 /** @import { PageBuilder } from "../../router.js" */
-/** @typedef {(changes: object) => Promise<Project>} Change */
+/** @typedef {(changes: object) => Promise<Project>} PatchProject */
 
 import { api, path, withQuery } from "../../api/client.js";
 import { go } from "../../router.js";
@@ -22,9 +22,9 @@ export async function projectPage(view) {
   const address = path`/projects/${name}`;
   /** @type {() => Promise<Project>} */
   const read = () => api.get(address, { signal: view.signal });
-  /** @type {Change} */
+  /** @type {PatchProject} */
   const change = (json) => api.patch(address, { json });
-  /** @type {(build: (project: Project, change: Change) => HTMLElement | HTMLElement[]) => PageBuilder} */
+  /** @type {(build: (project: Project, change: PatchProject) => HTMLElement | HTMLElement[]) => PageBuilder} */
   const tab = (build) => async () => h("div", "stack", build(await read(), change));
 
   const { settings } = await read();

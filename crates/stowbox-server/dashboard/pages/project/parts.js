@@ -2,8 +2,8 @@
 
 /** @import { Project, ProjectPart } from "../../api/types.js" */
 /** @import { IconName } from "../../ui/icons.js" */
-/** @import { Change } from "./index.js" */
-/** @typedef {{ key: "skills" | "commands" | "scripts", noun: string, symbol: IconName, text: string, start: string }} Kind */
+/** @import { PatchProject } from "./index.js" */
+/** @typedef {{ key: "skills" | "commands" | "scripts", noun: string, symbol: IconName, text: string, start: string }} PartKind */
 
 import { button, toggle } from "../../ui/buttons.js";
 import { fill, h } from "../../ui/dom.js";
@@ -13,7 +13,7 @@ import { icon } from "../../ui/icons.js";
 import { card, list, row } from "../../ui/layout.js";
 
 const SKILL_FILE = "SKILL.md";
-/** @type {Kind[]} */
+/** @type {PartKind[]} */
 const KINDS = [
   {
     key: "skills",
@@ -38,7 +38,7 @@ const KINDS = [
   },
 ];
 
-/** @param {Project} project @param {Change} change */
+/** @param {Project} project @param {PatchProject} change */
 export function partCards(project, change) {
   return KINDS.map((kind) => partCard(kind, project, change));
 }
@@ -46,7 +46,7 @@ export function partCards(project, change) {
 /** @param {ProjectPart} part */
 const mainFile = (part) => part.files?.[SKILL_FILE] ?? part;
 
-/** @param {Kind} kind @param {Project} project @param {Change} change */
+/** @param {PartKind} kind @param {Project} project @param {PatchProject} change */
 function partCard({ key, noun, symbol, text, start }, project, change) {
   const body = h("div");
   /** @type {(name: string, part: object | null) => Promise<void>} */
@@ -54,7 +54,7 @@ function partCard({ key, noun, symbol, text, start }, project, change) {
     project = await change({ [key]: { [name]: part } });
   };
 
-  /** @param {string} [name] A new one has none. */
+  /** @param {string} [name] Absent for a new part. */
   function edit(name) {
     const before = name ? mainFile(project[key][name]).content : start;
     const fields = [
@@ -82,7 +82,7 @@ function partCard({ key, noun, symbol, text, start }, project, change) {
   function partRow([name, part]) {
     const { content = "", encoding } = mainFile(part);
     const isText = encoding !== "base64";
-    const look = { kind: "ghost small", iconOnly: true, writes: true };
+    const style = { kind: "ghost small", iconOnly: true, writes: true };
     const remove = () =>
       ask({ title: `Delete the ${noun} ${name}?`, action: "Delete", danger: true }, () =>
         set(name, null).then(draw),
@@ -91,10 +91,10 @@ function partCard({ key, noun, symbol, text, start }, project, change) {
       {
         symbol: h("span", "symbol", icon(symbol)),
         title: name,
-        detail: isText && headline(gist(content)),
+        detail: isText && headline(summaryOf(content)),
       },
-      isText && button(`Edit ${name}`, { ...look, icon: "edit" }, () => edit(name)),
-      button(`Delete ${name}`, { ...look, icon: "trash" }, remove),
+      isText && button(`Edit ${name}`, { ...style, icon: "edit" }, () => edit(name)),
+      button(`Delete ${name}`, { ...style, icon: "trash" }, remove),
       toggle(`Use ${name}`, part.enabled, (enabled) => set(name, { enabled })),
     );
   }
@@ -111,7 +111,7 @@ function partCard({ key, noun, symbol, text, start }, project, change) {
   return card({ title: capitalized(key), text, action }, body);
 }
 
-/** Finds its description, or else its first words. @param {string} content */
-function gist(content) {
+/** Returns a part's `description`, or else its text without the shebang. @param {string} content */
+function summaryOf(content) {
   return /^description: *(.+)/m.exec(content)?.[1] ?? content.replace(/^#!.*/, "");
 }

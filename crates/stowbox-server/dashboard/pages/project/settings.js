@@ -3,7 +3,7 @@
 /** @import { Project } from "../../api/types.js" */
 /** @import { Child } from "../../ui/dom.js" */
 /** @import { Values } from "../../ui/forms.js" */
-/** @import { Change } from "./index.js" */
+/** @import { PatchProject } from "./index.js" */
 
 import { submitButton } from "../../ui/buttons.js";
 import { words } from "../../ui/format.js";
@@ -19,7 +19,7 @@ const FORGES = [
   ["gitea", "Gitea"],
 ];
 
-/** In a merge patch, null takes a setting away. @param {string} text */
+/** In a merge patch, null removes a setting. @param {string} text */
 const orNull = (text) => text.trim() || null;
 
 /**
@@ -33,7 +33,7 @@ function formCard(heading, fields, save) {
   );
 }
 
-/** @param {Project} project @param {Change} change */
+/** @param {Project} project @param {PatchProject} change */
 export function generalSettings({ settings }, change) {
   const { git, agent } = settings;
   /** @type {(label: string, name: string, value: string | number | undefined, placeholder: string, help?: string) => HTMLElement} */
@@ -108,7 +108,7 @@ export function generalSettings({ settings }, change) {
             image: orNull(values.image),
             timeout: orNull(values.timeout),
             allow: words(values.allow),
-            // A command of several lines would be split if it were sent back untouched.
+            // Unedited setup is sent as it was stored, since a multi-line command would be split.
             setup: isSame(values.setup, settings.setup)
               ? (settings.setup ?? null)
               : setupOf(values.setup),
@@ -133,7 +133,7 @@ function setupOf(typed) {
   return lines.join() === "auto" ? "auto" : lines;
 }
 
-/** @param {Project} project @param {Change} change */
+/** @param {Project} project @param {PatchProject} change */
 export function promptSettings(project, change) {
   /** @type {(name: "system_prompt" | "instructions", title: string, text: string) => HTMLElement} */
   const editor = (name, title, text) =>

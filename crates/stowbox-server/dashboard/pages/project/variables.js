@@ -1,14 +1,14 @@
 // A project's variables.
 
 /** @import { Project } from "../../api/types.js" */
-/** @import { Change } from "./index.js" */
+/** @import { PatchProject } from "./index.js" */
 
 import { button } from "../../ui/buttons.js";
 import { fill, h } from "../../ui/dom.js";
 import { ask, field, input, textarea } from "../../ui/forms.js";
 import { card, list, row } from "../../ui/layout.js";
 
-/** @param {Project} project @param {Change} change */
+/** @param {Project} project @param {PatchProject} change */
 export function variablesCard(project, change) {
   const body = h("div");
   /** @type {(name: string, value: string | null) => Promise<void>} */
@@ -29,12 +29,12 @@ export function variablesCard(project, change) {
 
   /** @param {Project} project */
   function draw({ settings }) {
-    const look = { kind: "ghost small", iconOnly: true, writes: true };
+    const style = { kind: "ghost small", iconOnly: true, writes: true };
     const rows = Object.entries(settings.env ?? {}).map(([name, value]) =>
       row(
         { title: h("span", "mono", name, h("span", "muted", ` = ${value}`)) },
-        button(`Edit ${name}`, { ...look, icon: "edit" }, () => edit(name, String(value))),
-        button(`Delete ${name}`, { ...look, icon: "trash" }, () =>
+        button(`Edit ${name}`, { ...style, icon: "edit" }, () => edit(name, String(value))),
+        button(`Delete ${name}`, { ...style, icon: "trash" }, () =>
           ask({ title: `Delete ${name}?`, action: "Delete", danger: true }, () => set(name, null)),
         ),
       ),

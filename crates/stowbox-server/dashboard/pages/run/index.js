@@ -4,11 +4,11 @@
 /** @import { PageBuilder } from "../../router.js" */
 /**
  * A run's record as it changes.
- * @typedef {object} Watched
+ * @typedef {object} LiveRun
  * @property {Run} run
  * @property {() => Promise<void>} refresh
  * @property {(build: (run: Run) => Child, part?: (run: Run) => unknown) => HTMLElement} show
- *   Makes an element that is built anew when the record changes, or that `part` of it.
+ *   Makes an element that is rebuilt when the record, or the given `part` of it, changes.
  */
 /** @import { Child } from "../../ui/dom.js" */
 
@@ -32,12 +32,12 @@ const REFRESH_MS = 1000;
 
 /** @type {PageBuilder} */
 export async function runPage(view) {
-  const watched = await watch(view.route.segments[1], view.signal);
-  const { id, workspace } = watched.run;
+  const liveRun = await watch(view.route.segments[1], view.signal);
+  const { id, workspace } = liveRun.run;
   const base = path`#/runs/${view.route.segments[1]}`;
   /** @type {(build: PageBuilder) => PageBuilder} */
   const ifKept = (build) => (view) => {
-    if (watched.run.workspace_kept !== false) return build(view);
+    if (liveRun.run.workspace_kept !== false) return build(view);
     return empty(
       "box",
       "Its workspace is gone",
@@ -45,7 +45,7 @@ export async function runPage(view) {
     );
   };
   const liveTerminal = () =>
-    watched.show(
+    liveRun.show(
       (run) =>
         run.state === "running" || isOver(run)
           ? terminal(workspace, isOver(run) ? null : id)
@@ -53,8 +53,8 @@ export async function runPage(view) {
       (run) => run.state,
     );
   return [
-    watched.show(
-      (run) => [header(run, watched.refresh), notices(run, watched.refresh)],
+    liveRun.show(
+      (run) => [header(run, liveRun.refresh), notices(run, liveRun.refresh)],
       ({ state, error, delivery_error, warnings, pull_request }) => [
         state,
         error,
@@ -68,7 +68,7 @@ export async function runPage(view) {
         name: "timeline",
         label: "Timeline",
         keep: true,
-        build: ({ signal }) => h("div", "beside", timeline(watched, signal), summary(watched)),
+        build: ({ signal }) => h("div", "beside", timeline(liveRun, signal), summary(liveRun)),
       },
       {
         name: "files",
@@ -90,23 +90,23 @@ async function watch(id, signal) {
   const read = () => api.get(path`/runs/${id}`, { signal });
   /** @type {(() => void)[]} */
   const parts = [];
-  /** @type {Watched} */
-  const watched = {
+  /** @type {LiveRun} */
+  const liveRun = {
     run: await read(),
     refresh: oneAtATime(async () => {
-      watched.run = await read();
+      liveRun.run = await read();
       parts.forEach((draw) => draw());
     }),
     show(build, part = (run) => run) {
       const element = h("div", "contents");
-      const draw = () => redraw(element, part(watched.run), () => build(watched.run));
+      const draw = () => redraw(element, part(liveRun.run), () => build(liveRun.run));
       parts.push(draw);
       draw();
       return element;
     },
   };
-  poll(signal, REFRESH_MS, async () => watched.run.state === "done" || watched.refresh());
-  return watched;
+  poll(signal, REFRESH_MS, async () => liveRun.run.state === "done" || liveRun.refresh());
+  return liveRun;
 }
 
 /** @param {Run} run @param {() => Promise<void>} refresh */

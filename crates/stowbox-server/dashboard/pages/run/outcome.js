@@ -1,4 +1,4 @@
-// How a run is named and how it stands, alike wherever it is shown.
+// A run's title and status, shared by all pages that show runs.
 
 /** @import { Run, Usage } from "../../api/types.js" */
 /** @import { IconName } from "../../ui/icons.js" */
@@ -31,8 +31,8 @@ const BY_ENDING = {
 
 /** @param {Run} run @returns {Outcome} */
 export function outcome({ state, ending, exit_code, error }) {
-  const isWell = ending === "exited" && exit_code === 0 && !error;
-  if (state === "done" && isWell) return ["good", "done", "Done"];
+  const succeeded = ending === "exited" && exit_code === 0 && !error;
+  if (state === "done" && succeeded) return ["good", "done", "Done"];
   return BY_STATE[state] ?? BY_ENDING[ending ?? ""] ?? ["bad", "failed", "Failed"];
 }
 
@@ -59,7 +59,10 @@ export function titleOf({ task, command, workspace, continues }) {
   return headline(job || `Sandbox on ${workspace}`);
 }
 
-/** A script for a shell is shown alone. @param {string[] | null} command */
+/**
+ * Formats a command. For `sh -c SCRIPT`, only the script is shown.
+ * @param {string[] | null} command
+ */
 export function commandLine(command) {
   const isScript = command?.length === 3 && /sh$/.test(command[0]) && /^-\w*c$/.test(command[1]);
   return isScript ? command[2] : command?.join(" ");

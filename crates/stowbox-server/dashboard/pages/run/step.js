@@ -1,4 +1,4 @@
-// One tool call in a timeline: what it was given, what it answered, and what it changed.
+// One tool call in a timeline: its input, its output and the files that it changed.
 
 /** @import { Checkpoint, ToolCall, ToolResult } from "../../api/types.js" */
 /** @import { IconName } from "../../ui/icons.js" */

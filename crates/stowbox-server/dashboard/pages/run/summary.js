@@ -1,7 +1,7 @@
-// What stands beside a run's timeline: its facts, its usage and where it went on the network.
+// The sidebar of a run's timeline: its details, token usage and network activity.
 
 /** @import { Run, Usage } from "../../api/types.js" */
-/** @import { Watched } from "./index.js" */
+/** @import { LiveRun } from "./index.js" */
 
 import { api, path } from "../../api/client.js";
 import { button, link } from "../../ui/buttons.js";
@@ -12,7 +12,7 @@ import { icon } from "../../ui/icons.js";
 import { card, properties } from "../../ui/layout.js";
 import { badge } from "../../ui/notices.js";
 
-/** @param {Watched} watched */
+/** @param {LiveRun} liveRun */
 export function summary({ show }) {
   /** @type {Set<string>} */
   const allowed = new Set();
@@ -77,7 +77,7 @@ function usage(spent) {
   );
 }
 
-/** @param {Run} run @param {Set<string>} allowed What this page has let it reach. */
+/** @param {Run} run @param {Set<string>} allowed The hosts that were allowed from this page. */
 function network({ id, state, network: { reached, refused, unlisted } }, allowed) {
   const isLive = state === "running";
   /** @param {string} host */

@@ -3,7 +3,7 @@
 /** @import { Checkpoint, LogLine, Run } from "../../api/types.js" */
 /** @import { Child } from "../../ui/dom.js" */
 /** @import { IconName } from "../../ui/icons.js" */
-/** @import { Watched } from "./index.js" */
+/** @import { LiveRun } from "./index.js" */
 
 import { api, hasStatus, path } from "../../api/client.js";
 import { followLog, oneAtATime, poll } from "../../api/live.js";
@@ -20,24 +20,24 @@ import { prose } from "../../ui/prose.js";
 import { commandLine, isOver, outcome, titleOf } from "./outcome.js";
 import { toolStep } from "./step.js";
 
-/** How much of one stretch of output stays on the page. */
+/** How many characters of one block of output stay on the page. */
 const MAX_OUTPUT = 200_000;
 const REFRESH_MS = 3000;
 
-/** @param {Watched} watched @param {AbortSignal} signal */
-export function timeline(watched, signal) {
-  const entries = h("ol", { class: "timeline", "aria-label": "Timeline" }, opening(watched.run));
+/** @param {LiveRun} liveRun @param {AbortSignal} signal */
+export function timeline(liveRun, signal) {
+  const entries = h("ol", { class: "timeline", "aria-label": "Timeline" }, opening(liveRun.run));
   /** @type {Map<string, ReturnType<typeof toolStep>>} */
   const steps = new Map();
   /** @type {((text: string) => void) | null} */
   let write = null;
 
-  const history = checkpointReader(watched.run, signal);
+  const history = checkpointReader(liveRun.run, signal);
   const showCheckpoints = oneAtATime(async () => {
     const all = await history();
     const undone = undoneIn(all);
     all.forEach((checkpoint, index) => {
-      if (checkpoint.labels.run !== watched.run.id) return;
+      if (checkpoint.labels.run !== liveRun.run.id) return;
       steps.get(checkpoint.labels.tool_call ?? "")?.saved(all, index, undone.has(checkpoint.id));
     });
   });
@@ -50,7 +50,7 @@ export function timeline(watched, signal) {
       return (write ??= openOutput(entries))(line.text);
     write = null;
     if (line.type === "tool_call") {
-      const step = toolStep(line, watched.run.workspace, signal, showCheckpoints);
+      const step = toolStep(line, liveRun.run.workspace, signal, showCheckpoints);
       steps.set(line.id, step);
       entries.append(step.element);
     } else if (line.type === "tool_result") {
@@ -65,10 +65,10 @@ export function timeline(watched, signal) {
     }
   }
 
-  followLog(watched.run.id, signal, keepingToTheEnd(entries, add)).then(
+  followLog(liveRun.run.id, signal, withAutoScroll(entries, add)).then(
     () => {
       steps.forEach((step) => step.abandon());
-      watched.refresh().catch(() => {});
+      liveRun.refresh().catch(() => {});
       catchUp();
     },
     (error) => entries.append(entry("alert", "", failure(error))),
@@ -78,7 +78,7 @@ export function timeline(watched, signal) {
     "div",
     "",
     entries,
-    watched.show(closing, (run) => run.state),
+    liveRun.show(closing, (run) => run.state),
   );
 }
 
@@ -96,7 +96,7 @@ function entry(symbol, kind, ...content) {
 function opening(run) {
   const { task, command, agent, id } = run;
   if (command) return entry("terminal", "asked", h("pre", "", commandLine(command)));
-  // A short task is all in the heading.
+  // A short task is skipped, since the page's title shows all of it.
   if (agent) return task && task !== titleOf(run) && entry("user", "asked", prose(task));
   return entry(
     "box",
@@ -137,7 +137,10 @@ function followUp({ id }) {
   return h("div", "composer", element);
 }
 
-/** Adds a block of output, and returns what writes to it. It is drawn once a frame. @param {HTMLElement} entries */
+/**
+ * Adds a block of output, and returns its write function. It is drawn once a frame.
+ * @param {HTMLElement} entries
+ */
 function openOutput(entries) {
   const block = output("");
   entries.append(entry("chevron", "printed", block));
@@ -157,10 +160,10 @@ function openOutput(entries) {
 }
 
 /**
- * Keeps a reader who has scrolled to the end there, as `add` makes the page longer.
+ * Wraps `add`, so that a page that is scrolled to its end stays there as it grows.
  * @param {HTMLElement} entries @param {(line: LogLine) => void} add
  */
-function keepingToTheEnd(entries, add) {
+function withAutoScroll(entries, add) {
   let isDue = false;
   return (/** @type {LogLine} */ line) => {
     const page = document.documentElement;
@@ -177,8 +180,8 @@ function keepingToTheEnd(entries, add) {
 }
 
 /**
- * Returns what reads the workspace's checkpoints, oldest first, from before the run began. Each
- * call fetches only the new ones.
+ * Returns a function that reads the workspace's checkpoints, oldest first, from the last one before
+ * the run. Each call fetches only the new ones.
  * @param {Run} run @param {AbortSignal} signal
  */
 function checkpointReader({ workspace, created_at }, signal) {

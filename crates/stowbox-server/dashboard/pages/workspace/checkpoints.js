@@ -1,4 +1,4 @@
-// A workspace's history, and what can be done at a point in it.
+// A workspace's checkpoints, with their diff, rewind and fork actions.
 
 /** @import { Checkpoint, Workspace } from "../../api/types.js" */
 
@@ -79,13 +79,17 @@ export async function changesAt(workspace, span, signal) {
 /** @param {string} workspace @param {Checkpoint} checkpoint @param {() => Promise<void>} onRewound */
 export function checkpointButtons(workspace, checkpoint, onRewound) {
   const files = withQuery(path`#/workspaces/${workspace}`, { at: checkpoint.id });
-  const look = { kind: "ghost small", writes: true };
+  const style = { kind: "ghost small", writes: true };
   return [
-    button("Rewind", { ...look, icon: "rewind" }, () =>
+    button("Rewind", { ...style, icon: "rewind" }, () =>
       askToRewind(workspace, checkpoint, onRewound),
     ),
-    button("Fork", { ...look, icon: "fork" }, () => askToFork(workspace, checkpoint.id)),
-    linkButton("Browse the files here", { icon: "folder", kind: look.kind, iconOnly: true }, files),
+    button("Fork", { ...style, icon: "fork" }, () => askToFork(workspace, checkpoint.id)),
+    linkButton(
+      "Browse the files here",
+      { icon: "folder", kind: style.kind, iconOnly: true },
+      files,
+    ),
   ];
 }
 

@@ -1,6 +1,6 @@
-// Shows one file. Whatever could hold a script, such as HTML or SVG, is shown as its source.
+// Shows one file. Formats that can hold a script, such as HTML and SVG, are shown as source.
 
-/** @import { Place } from "./files.js" */
+/** @import { FileContext } from "./files.js" */
 
 import { readStart } from "../../api/client.js";
 import { source } from "../../ui/code.js";
@@ -11,7 +11,7 @@ import { callout, empty } from "../../ui/notices.js";
 const MAX_TEXT = 512 << 10;
 const MAX_PICTURE = 16 << 20;
 
-/** @param {Place} place */
+/** @param {FileContext} context */
 export async function fileView({ files, path, at, signal }) {
   const format = /\.(png|jpe?g|gif|webp|avif)$/i
     .exec(path)?.[1]
@@ -24,7 +24,8 @@ export async function fileView({ files, path, at, signal }) {
   });
   if (content.size === 0) return empty("file", "This file is empty", "It has no bytes.");
   if (format && isWhole) {
-    // The type is ours, so the bytes are never taken for a page, even in a tab of their own.
+    // The Blob's type is forced to an image, so that it never renders as a page, even in its own
+    // tab.
     const src = URL.createObjectURL(new Blob([content], { type: `image/${format}` }));
     signal.addEventListener("abort", () => URL.revokeObjectURL(src));
     return h("div", "picture", h("img", { src, alt: path }));

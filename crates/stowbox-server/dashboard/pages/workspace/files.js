@@ -3,8 +3,8 @@
 /** @import { Checkpoint, FileEntry } from "../../api/types.js" */
 /** @import { View } from "../../router.js" */
 /**
- * Where the browser stands.
- * @typedef {object} Place
+ * The file browser's current location.
+ * @typedef {object} FileContext
  * @property {string} files The API's address for the workspace's files.
  * @property {string} path
  * @property {string | null} at
@@ -30,33 +30,33 @@ const PAGE_SIZE = 500;
 /** @param {View} view @param {string} base The page's address. @param {string} workspace */
 export async function fileBrowser({ route: { query }, signal }, base, workspace) {
   const [file, at] = [query.get("file"), query.get("at")];
-  /** @type {Place} */
-  const place = {
+  /** @type {FileContext} */
+  const context = {
     files: path`/containers/${workspace}/files`,
     path: file ?? query.get("path") ?? ROOTS[0],
     at,
     signal,
     href: (target) => withQuery(base, { at, ...target }),
   };
-  const here = file ? { file } : { path: place.path };
+  const here = file ? { file } : { path: context.path };
   const options = { query: { order: "newest", limit: 200 }, signal };
   const [history, { content, actions }] = await Promise.all([
     api.get(path`/workspaces/${workspace}/checkpoints`, options),
-    (file ? openFileOrLink : openFolder)(place).catch((error) => ({
+    (file ? openFileOrLink : openFolder)(context).catch((error) => ({
       content: failure(error),
       actions: [],
     })),
   ]);
-  const moment = momentPicker(history.items, at, (at) => go(place.href({ ...here, at })));
+  const moment = checkpointPicker(history.items, at, (at) => go(context.href({ ...here, at })));
   const present = linkButton(
     "Back to the present",
     { kind: "small" },
-    place.href({ ...here, at: null }),
+    context.href({ ...here, at: null }),
   );
   return h(
     "div",
     "stack",
-    h("div", "toolbar", crumbs(place), h("div", "actions", moment, actions)),
+    h("div", "toolbar", crumbs(context), h("div", "actions", moment, actions)),
     at &&
       callout(
         "info",
@@ -68,7 +68,7 @@ export async function fileBrowser({ route: { query }, signal }, base, workspace)
 }
 
 /** @param {Checkpoint[]} history @param {string | null} at @param {(at: string | null) => void} pick */
-function momentPicker(history, at, pick) {
+function checkpointPicker(history, at, pick) {
   const choices = history.map(({ id, message }) => [
     id,
     `${id.slice(0, 6)} · ${headline(capitalized(message)).slice(0, 60)}`,
@@ -80,7 +80,7 @@ function momentPicker(history, at, pick) {
   return element;
 }
 
-/** @param {Place} place */
+/** @param {FileContext} context */
 function crumbs({ path: current, href }) {
   const root = ROOTS.find((root) => `${current}/`.startsWith(`${root}/`)) ?? "";
   const roots = select(
@@ -100,27 +100,27 @@ function crumbs({ path: current, href }) {
   return h("nav", { class: "crumbs", "aria-label": "Path" }, names.length ? steps : roots);
 }
 
-/** A listing does not tell whether a link leads to a folder. @param {Place} place */
-function openFileOrLink(place) {
-  return openFile(place).catch((error) => openFolder(place).catch(() => Promise.reject(error)));
+/** A listing does not tell whether a link leads to a folder. @param {FileContext} context */
+function openFileOrLink(context) {
+  return openFile(context).catch((error) => openFolder(context).catch(() => Promise.reject(error)));
 }
 
-/** @param {Place} place */
-async function openFile(place) {
-  const parent = place.href({ path: place.path.slice(0, place.path.lastIndexOf("/")) });
+/** @param {FileContext} context */
+async function openFile(context) {
+  const parent = context.href({ path: context.path.slice(0, context.path.lastIndexOf("/")) });
   const actions = [
-    button("Download", { icon: "download" }, () => save(place, place.path, false)),
-    !place.at &&
+    button("Download", { icon: "download" }, () => save(context, context.path, false)),
+    !context.at &&
       button("Delete", { icon: "trash", writes: true }, () =>
-        askToDelete(place, place.path, false, () => go(parent)),
+        askToDelete(context, context.path, false, () => go(parent)),
       ),
   ];
-  return { content: await fileView(place), actions };
+  return { content: await fileView(context), actions };
 }
 
-/** @param {Place} place */
-async function openFolder(place) {
-  const { files, path: folder, at, signal } = place;
+/** @param {FileContext} context */
+async function openFolder(context) {
+  const { files, path: folder, at, signal } = context;
   let pages = 1;
   async function read() {
     /** @type {{ entries: FileEntry[], next?: string | null }} */
@@ -146,43 +146,45 @@ async function openFolder(place) {
       return refresh();
     };
     return [
-      h("div", "files", list(foldersFirst.map((entry) => entryRow(place, entry, refresh)))),
+      h("div", "files", list(foldersFirst.map((entry) => entryRow(context, entry, refresh)))),
       next && button("Show more", {}, showMore),
     ];
   });
   const actions = [
-    button("Export", { icon: "download" }, () => save(place, folder, true)),
-    !at && uploader(place, element, refresh),
+    button("Export", { icon: "download" }, () => save(context, folder, true)),
+    !at && uploader(context, element, refresh),
   ];
   return { content: element, actions };
 }
 
-/** @param {Place} place @param {FileEntry} entry @param {() => Promise<void>} refresh */
-function entryRow(place, { name, type, kind, size: bytes, modified, target }, refresh) {
-  const [whole, isFolder] = [`${place.path}/${name}`, type === "directory"];
-  const look = { kind: "ghost small", iconOnly: true };
+/** @param {FileContext} context @param {FileEntry} entry @param {() => Promise<void>} refresh */
+function entryRow(context, { name, type, kind, size: bytes, modified, target }, refresh) {
+  const [whole, isFolder] = [`${context.path}/${name}`, type === "directory"];
+  const style = { kind: "ghost small", iconOnly: true };
   return row(
     {
       symbol: icon(kind === "symlink" ? "link" : isFolder ? "folder" : "file"),
       title: [name, target && h("span", "muted", ` → ${target}`)],
-      href: place.href(isFolder ? { path: whole } : { file: whole }),
+      href: context.href(isFolder ? { path: whole } : { file: whole }),
     },
     h("span", "size", kind === "file" && size(bytes)),
     modified && age(modified),
-    button(`Download ${name}`, { ...look, icon: "download" }, () => save(place, whole, isFolder)),
-    !place.at &&
-      button(`Delete ${name}`, { ...look, icon: "trash", writes: true }, () =>
-        askToDelete(place, whole, isFolder, refresh),
+    button(`Download ${name}`, { ...style, icon: "download" }, () =>
+      save(context, whole, isFolder),
+    ),
+    !context.at &&
+      button(`Delete ${name}`, { ...style, icon: "trash", writes: true }, () =>
+        askToDelete(context, whole, isFolder, refresh),
       ),
   );
 }
 
-/** @param {Place} place @param {string} path @param {boolean} isFolder */
+/** @param {FileContext} context @param {string} path @param {boolean} isFolder */
 function save({ files, at }, path, isFolder) {
   return download(`${files}/${isFolder ? "archive" : "download"}`, { path, at });
 }
 
-/** @param {Place} place @param {string} path @param {boolean} recursive @param {() => unknown} onDeleted */
+/** @param {FileContext} context @param {string} path @param {boolean} recursive @param {() => unknown} onDeleted */
 function askToDelete({ files }, path, recursive, onDeleted) {
   const title = recursive ? "Delete this folder and all in it?" : "Delete this file?";
   const question = { title, text: "A rewind brings it back.", fields: h("pre", "quote", path) };

@@ -7,7 +7,7 @@ import { button } from "../../ui/buttons.js";
 import { h } from "../../ui/dom.js";
 import { empty } from "../../ui/notices.js";
 
-/** @param {string} workspace @param {string | null} sandbox The one that runs on it. */
+/** @param {string} workspace @param {string | null} sandbox The sandbox that runs on the workspace. */
 export function terminal(workspace, sandbox) {
   if (isReadOnly())
     return empty("lock", "This token is read-only", "A terminal needs one that may write.");

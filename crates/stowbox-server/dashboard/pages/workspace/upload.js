@@ -1,6 +1,6 @@
 // Uploads into a folder, by a button or by dropping files on its listing.
 
-/** @import { Place } from "./files.js" */
+/** @import { FileContext } from "./files.js" */
 
 import { api, hasStatus } from "../../api/client.js";
 import { isReadOnly } from "../../api/session.js";
@@ -10,7 +10,7 @@ import { count } from "../../ui/format.js";
 import { ask } from "../../ui/forms.js";
 import { toast, toastError } from "../../ui/notices.js";
 
-/** Returns the button. @param {Place} place @param {HTMLElement} listing @param {() => Promise<void>} refresh */
+/** Returns the button. @param {FileContext} context @param {HTMLElement} listing @param {() => Promise<void>} refresh */
 export function uploader({ files, path }, listing, refresh) {
   const picker = h("input", { type: "file", multiple: true, hidden: true });
   const control = button("Upload", { icon: "upload", writes: true }, () => picker.click());

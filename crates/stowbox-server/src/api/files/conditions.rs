@@ -1,4 +1,4 @@
-//! Conditional and partial requests, as RFC 9110 has them.
+//! Conditional and range requests (RFC 9110).
 
 use std::ops::Range;
 
@@ -6,16 +6,16 @@ use axum::http::header::{IF_MATCH, IF_NONE_MATCH, IF_RANGE, RANGE};
 use axum::http::{HeaderMap, HeaderName};
 use stowbox_engine::workspaces::Condition;
 
-/// Which bytes of a file a request wants.
+/// The bytes of a file that a request asks for.
 #[derive(Debug, PartialEq)]
-pub(super) enum Wanted {
+pub(super) enum RequestedRange {
     Whole,
     Part(Range<u64>),
     PastTheEnd,
 }
 
 pub(super) fn condition(headers: &HeaderMap) -> Condition {
-    // A proxy that compresses makes a tag weak. That is good enough to spare a download.
+    // A compressing proxy makes an ETag weak, and a weak match is enough for `If-None-Match`.
     let strong = |tag: String| tag.trim_start_matches("W/").to_owned();
     Condition {
         one_of: headers.contains_key(IF_MATCH).then(|| tags(headers, IF_MATCH)),
@@ -23,7 +23,7 @@ pub(super) fn condition(headers: &HeaderMap) -> Condition {
     }
 }
 
-/// A shell easily eats a tag's quotes, so they are put back.
+/// Returns a header's ETags, restoring the quotes that a shell often strips.
 fn tags(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
     let lists = headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
     let quoted = |tag: &str| match tag == "*" || tag.ends_with('"') {
@@ -33,14 +33,14 @@ fn tags(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
     lists.flat_map(|list| list.split(',')).map(str::trim).map(quoted).collect()
 }
 
-pub(super) fn wanted(headers: &HeaderMap, size: u64, etag: &str) -> Wanted {
+pub(super) fn requested_range(headers: &HeaderMap, size: u64, etag: &str) -> RequestedRange {
     let is_unchanged = tags(headers, IF_RANGE).iter().all(|tag| tag == etag);
     let range = headers.get(RANGE).filter(|_| is_unchanged).and_then(|value| value.to_str().ok());
-    range.and_then(|range| read_range(range, size)).unwrap_or(Wanted::Whole)
+    range.and_then(|range| read_range(range, size)).unwrap_or(RequestedRange::Whole)
 }
 
 /// Returns `None` for several ranges or a malformed one, which a server may ignore.
-fn read_range(header: &str, size: u64) -> Option<Wanted> {
+fn read_range(header: &str, size: u64) -> Option<RequestedRange> {
     let number = |digits: &str| {
         let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
         is_number.then(|| digits.parse().unwrap_or(u64::MAX))
@@ -53,7 +53,7 @@ fn read_range(header: &str, size: u64) -> Option<Wanted> {
             (first <= last).then_some(first..last.saturating_add(1).min(size))?
         }
     };
-    Some(if range.is_empty() { Wanted::PastTheEnd } else { Wanted::Part(range) })
+    Some(if range.is_empty() { RequestedRange::PastTheEnd } else { RequestedRange::Part(range) })
 }
 
 #[cfg(test)]
@@ -73,14 +73,14 @@ mod tests {
         for (range, part) in parts {
             assert_eq!(
                 read_range(&format!("bytes={range}"), 10),
-                Some(Wanted::Part(part)),
+                Some(RequestedRange::Part(part)),
                 "{range}"
             );
         }
         for range in ["10-", "10-20", "-0", &format!("{huge}-")] {
             assert_eq!(
                 read_range(&format!("bytes={range}"), 10),
-                Some(Wanted::PastTheEnd),
+                Some(RequestedRange::PastTheEnd),
                 "{range}"
             );
         }

@@ -19,7 +19,8 @@ use utoipa_axum::routes;
 
 pub(crate) use self::read::FileList;
 use crate::extract::Path;
-use crate::{Problem, Server};
+use crate::problem::Problem;
+use crate::state::Server;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
     OpenApiRouter::new()
@@ -31,7 +32,7 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct Container {
+struct ContainerParam {
     /// A container's or a run's whole id, or a workspace's name.
     id: String,
 }
@@ -39,7 +40,7 @@ struct Container {
 /// The container and the path that a request names.
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Target {
+struct FileTarget {
     #[param(ignore)]
     id: String,
     /// A path as the sandbox sees it. A relative one is under `/workspace`.
@@ -47,12 +48,12 @@ struct Target {
     path: Option<OsString>,
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Target {
+impl<S: Send + Sync> FromRequestParts<S> for FileTarget {
     type Rejection = Problem;
 
     /// A file's name need not be UTF-8, so the path is decoded to its bytes.
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let Path(Container { id }) = Path::from_request_parts(parts, state).await?;
+        let Path(ContainerParam { id }) = Path::from_request_parts(parts, state).await?;
         let mut pairs = parts.uri.query().unwrap_or_default().split('&');
         let path = pairs.find_map(|pair| pair.strip_prefix("path="));
         let decode = |path: &str| percent_decode_str(&path.replace('+', " ")).collect();
@@ -60,7 +61,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Target {
     }
 }
 
-impl Target {
+impl FileTarget {
     fn moment(&self, engine: &Engine, checkpoint: Option<String>) -> Result<Moment> {
         Ok(Moment { workspace: engine.workspace_of(&self.id)?, checkpoint })
     }

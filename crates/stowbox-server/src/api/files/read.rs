@@ -1,4 +1,4 @@
-//! Listings, files and folders.
+//! Files API routes that list folders and download files and archives.
 
 use axum::http::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, ETAG};
 use axum::http::{HeaderMap, StatusCode};
@@ -11,26 +11,27 @@ use stowbox_engine::workspaces::{Condition, Entry, EntryKind, WorkspacePath};
 use stowbox_engine::{Attempt, Error, Page, Paging};
 use utoipa::{IntoParams, ToSchema};
 
-use super::conditions::{self, Wanted};
-use super::{Container, Target};
-use crate::api::warnings::Warned;
-use crate::api::workspaces::{At, Binary};
+use super::conditions::{self, RequestedRange};
+use super::{ContainerParam, FileTarget};
+use crate::api::warnings::WithWarnings;
+use crate::api::workspaces::{Binary, CheckpointQuery};
+use crate::caller::Caller;
 use crate::extract::{Json, Query};
+use crate::problem::Problem;
 use crate::transfer::{attachment, stream};
-use crate::{Caller, Problem};
 
 /// One level of a folder.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct FileList {
     /// The folder, as the sandbox sees it.
     path: String,
-    /// What it holds, by name.
+    /// The folder's entries, sorted by name.
     files: Vec<FileEntry>,
     /// The `cursor` of the next page, if there is one.
     next: Option<String>,
 }
 
-/// One name in a folder.
+/// One entry of a folder.
 #[derive(Serialize, Deserialize, ToSchema)]
 struct FileEntry {
     /// The last component of its path.
@@ -47,7 +48,7 @@ struct FileEntry {
     target: Option<String>,
 }
 
-/// Whether an entry can be listed in turn. Its `kind` says more.
+/// Whether an entry is a directory. `kind` gives the exact type.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum FileType {
@@ -70,7 +71,7 @@ impl From<Entry> for FileEntry {
 }
 
 impl FileList {
-    /// Returns what it was made from.
+    /// Converts the response back to the engine's entries, for the client.
     pub(crate) fn into_entries(self) -> Vec<Entry> {
         let entry = |FileEntry { name, kind, size, mode, modified, target, .. }| Entry {
             name: name.into(),
@@ -87,14 +88,14 @@ impl FileList {
 /// List a folder
 ///
 /// Without `limit` or `cursor`, the list is whole.
-#[utoipa::path(get, path = "/containers/{id}/files", tag = "files", params(Container, Target, At, Paging),
+#[utoipa::path(get, path = "/containers/{id}/files", tag = "files", params(ContainerParam, FileTarget, CheckpointQuery, Paging),
     responses((status = OK, description = "The folder's entries", body = FileList)))]
 pub(super) async fn list_files(
     caller: Caller,
-    target: Target,
-    Query(At { at }): Query<At>,
+    target: FileTarget,
+    Query(CheckpointQuery { at }): Query<CheckpointQuery>,
     Query(paging): Query<Paging>,
-) -> Warned<Json<FileList>> {
+) -> WithWarnings<Json<FileList>> {
     caller
         .on_workspaces(move |engine, workspaces| {
             let (moment, path) = (target.moment(engine, at)?, target.folder()?);
@@ -112,7 +113,7 @@ pub(super) async fn list_files(
 /// Download a file
 #[utoipa::path(get, path = "/containers/{id}/files/download", tag = "files",
     params(
-        Container, At,
+        ContainerParam, CheckpointQuery,
         ("path" = String, Query, description = "A path as the sandbox sees it, or one relative to `/workspace`"),
         ("Range" = Option<String>, Header, nullable = false, description = "One range, such as `bytes=0-99`"),
         ("If-Range" = Option<String>, Header, nullable = false, description = "Send it all unless it has this tag"),
@@ -127,10 +128,10 @@ pub(super) async fn list_files(
     ))]
 pub(super) async fn download_file(
     caller: Caller,
-    target: Target,
-    Query(At { at }): Query<At>,
+    target: FileTarget,
+    Query(CheckpointQuery { at }): Query<CheckpointQuery>,
     headers: HeaderMap,
-) -> Warned<Response> {
+) -> WithWarnings<Response> {
     let (warnings, (path, file)) = caller
         .on_workspaces(move |engine, workspaces| {
             let (moment, path) = (target.moment(engine, at)?, target.file()?);
@@ -140,37 +141,38 @@ pub(super) async fn download_file(
 
     let Condition { one_of, none_of } = conditions::condition(&headers);
     Condition { one_of, ..Condition::default() }.check(&path, Some(&file.etag))?;
-    let about = [(ETAG, file.etag.clone()), (ACCEPT_RANGES, "bytes".into())];
+    let validators = [(ETAG, file.etag.clone()), (ACCEPT_RANGES, "bytes".into())];
     if Condition::names(&none_of, &file.etag) {
-        return Ok((warnings, (StatusCode::NOT_MODIFIED, about).into_response()));
+        return Ok((warnings, (StatusCode::NOT_MODIFIED, validators).into_response()));
     }
     let size = file.size;
-    let (status, range, place) = match conditions::wanted(&headers, size, &file.etag) {
-        Wanted::Whole => (StatusCode::OK, 0..size, None),
-        Wanted::Part(range) => {
-            let place = format!("bytes {}-{}/{size}", range.start, range.end - 1);
-            (StatusCode::PARTIAL_CONTENT, range, Some([(CONTENT_RANGE, place)]))
-        }
-        Wanted::PastTheEnd => {
-            let error = Error::invalid(format_args!(
-                "the range is past the end of {path}, which has {size} bytes"
-            ));
-            let problem = Problem::new(StatusCode::RANGE_NOT_SATISFIABLE, error);
-            return Ok((
-                warnings,
-                ([(CONTENT_RANGE, format!("bytes */{size}"))], problem).into_response(),
-            ));
-        }
-    };
+    let (status, range, content_range) =
+        match conditions::requested_range(&headers, size, &file.etag) {
+            RequestedRange::Whole => (StatusCode::OK, 0..size, None),
+            RequestedRange::Part(range) => {
+                let content_range = format!("bytes {}-{}/{size}", range.start, range.end - 1);
+                (StatusCode::PARTIAL_CONTENT, range, Some([(CONTENT_RANGE, content_range)]))
+            }
+            RequestedRange::PastTheEnd => {
+                let error = Error::invalid(format_args!(
+                    "the range is past the end of {path}, which has {size} bytes"
+                ));
+                let problem = Problem::new(StatusCode::RANGE_NOT_SATISFIABLE, error);
+                return Ok((
+                    warnings,
+                    ([(CONTENT_RANGE, format!("bytes */{size}"))], problem).into_response(),
+                ));
+            }
+        };
     let length = [(CONTENT_LENGTH, range.end - range.start)];
     let body = stream(move |out| file.write_range(range, out)).await?;
-    let kind = attachment(&last_name(&path), "application/octet-stream");
-    Ok((warnings, (status, kind, about, length, place, body).into_response()))
+    let kind = attachment(&file_name_of(&path), "application/octet-stream");
+    Ok((warnings, (status, kind, validators, length, content_range, body).into_response()))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Packing {
+pub(super) struct ArchiveQuery {
     /// The default is `tar.gz`.
     #[param(inline)]
     format: Option<ArchiveFormat>,
@@ -185,19 +187,19 @@ enum ArchiveFormat {
 }
 
 /// Download a folder as an archive
-#[utoipa::path(get, path = "/containers/{id}/files/archive", tag = "files", params(Container, Target, At, Packing),
+#[utoipa::path(get, path = "/containers/{id}/files/archive", tag = "files", params(ContainerParam, FileTarget, CheckpointQuery, ArchiveQuery),
     responses((status = OK, description = "An archive whose one top folder has the folder's name",
         content((Binary = "application/gzip"), (Binary = "application/x-tar")))))]
 pub(super) async fn download_folder(
     caller: Caller,
-    target: Target,
-    Query(At { at }): Query<At>,
-    Query(Packing { format }): Query<Packing>,
-) -> Warned<Response> {
+    target: FileTarget,
+    Query(CheckpointQuery { at }): Query<CheckpointQuery>,
+    Query(ArchiveQuery { format }): Query<ArchiveQuery>,
+) -> WithWarnings<Response> {
     let (warnings, (name, archive)) = caller
         .on_workspaces(move |engine, workspaces| {
             let (moment, path) = (target.moment(engine, at)?, target.folder()?);
-            Ok((last_name(&path), workspaces.archive(&moment, &path)?))
+            Ok((file_name_of(&path), workspaces.archive(&moment, &path)?))
         })
         .await?;
     let response = match format {
@@ -217,6 +219,6 @@ pub(super) async fn download_folder(
     Ok((warnings, response.into_response()))
 }
 
-fn last_name(path: &WorkspacePath) -> String {
+fn file_name_of(path: &WorkspacePath) -> String {
     path.as_ref().file_name().unwrap_or_default().display().to_string()
 }

@@ -1,4 +1,4 @@
-//! Uploads, removals and batches of both.
+//! Files API routes that write and remove files, singly or in batches.
 
 use axum::body::Body;
 use axum::http::header::{CONTENT_TYPE, ETAG};
@@ -11,12 +11,13 @@ use stowbox_engine::{Error, Result};
 use utoipa::{IntoParams, ToSchema};
 
 use super::conditions::condition;
-use super::{Container, Target};
-use crate::api::warnings::{Warned, Warnings};
+use super::{ContainerParam, FileTarget};
+use crate::api::warnings::{Warnings, WithWarnings};
 use crate::api::workspaces::Binary;
+use crate::caller::Caller;
 use crate::extract::{Json, Query};
+use crate::problem::Problem;
 use crate::transfer::{Form, Upload};
-use crate::{Caller, Problem};
 
 /// A file to write.
 #[derive(Deserialize, ToSchema)]
@@ -24,7 +25,7 @@ use crate::{Caller, Problem};
 struct NewFile {
     /// A path as the sandbox sees it. A relative one is under `/workspace`.
     path: String,
-    /// What it is to hold.
+    /// The file's content.
     content: String,
     #[serde(default)]
     encoding: Encoding,
@@ -37,7 +38,7 @@ impl NewFile {
     }
 }
 
-/// Changes that cost one checkpoint. Relative paths start at the query's `path`.
+/// Changes that are saved as one checkpoint. Relative paths start at the query's `path`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Batch {
@@ -52,7 +53,7 @@ struct Batch {
     recursive: bool,
 }
 
-/// What a batch did.
+/// The result of a batch.
 #[derive(Serialize, ToSchema)]
 pub(super) struct BatchResult {
     /// The files that were written.
@@ -66,7 +67,7 @@ pub(super) struct BatchResult {
 /// With `path` in the query, the body is the file itself, whatever its type. Without, it is JSON.
 #[utoipa::path(put, path = "/containers/{id}/files", tag = "files",
     params(
-        Container, Target,
+        ContainerParam, FileTarget,
         ("If-Match" = Option<String>, Header, nullable = false, description = "The tag that it must have"),
         ("If-None-Match" = Option<String>, Header, nullable = false, description = "`*` if it must not exist"),
     ),
@@ -75,10 +76,10 @@ pub(super) struct BatchResult {
         headers(("ETag" = String)))))]
 pub(super) async fn put_file(
     caller: Caller,
-    target: Target,
+    target: FileTarget,
     headers: HeaderMap,
     body: Body,
-) -> Warned<Response> {
+) -> WithWarnings<Response> {
     let (upload, condition) = (Upload::new(body), condition(&headers));
     let (warnings, mut stored) = caller
         .on_workspaces(move |engine, workspaces| {
@@ -98,7 +99,7 @@ pub(super) async fn put_file(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Removal {
+pub(super) struct DeleteQuery {
     /// Remove a folder with all that it holds.
     #[serde(default)]
     recursive: bool,
@@ -107,15 +108,15 @@ pub(super) struct Removal {
 /// Remove a file, a link or a folder
 #[utoipa::path(delete, path = "/containers/{id}/files", tag = "files",
     params(
-        Container, Removal,
+        ContainerParam, DeleteQuery,
         ("path" = String, Query, description = "A path as the sandbox sees it, or one relative to `/workspace`"),
         ("If-Match" = Option<String>, Header, nullable = false, description = "The tag that it must have"),
     ),
     responses((status = NO_CONTENT, description = "It is gone, or was missing")))]
 pub(super) async fn delete_file(
     caller: Caller,
-    target: Target,
-    Query(Removal { recursive }): Query<Removal>,
+    target: FileTarget,
+    Query(DeleteQuery { recursive }): Query<DeleteQuery>,
     headers: HeaderMap,
 ) -> Result<(StatusCode, Warnings, ()), Problem> {
     let (warnings, _) = caller
@@ -131,15 +132,15 @@ pub(super) async fn delete_file(
 /// Write and remove several files
 ///
 /// In a form, each part's file name, or else its name, is its path below `path`.
-#[utoipa::path(post, path = "/containers/{id}/files/batch", tag = "files", params(Container, Target),
+#[utoipa::path(post, path = "/containers/{id}/files/batch", tag = "files", params(ContainerParam, FileTarget),
     request_body(content((Batch = "application/json"), (Object = "multipart/form-data"))),
     responses((status = OK, description = "All of it is on disk and in a checkpoint", body = BatchResult)))]
 pub(super) async fn change_files(
     caller: Caller,
-    target: Target,
+    target: FileTarget,
     headers: HeaderMap,
     body: Body,
-) -> Warned<Json<BatchResult>> {
+) -> WithWarnings<Json<BatchResult>> {
     let upload = Upload::new(body);
     caller
         .on_workspaces(move |engine, workspaces| {

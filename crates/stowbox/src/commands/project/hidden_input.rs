@@ -29,12 +29,12 @@ pub(super) fn read(ui: &Ui, name: &str) -> Result<SecretString> {
 
 fn read_piped() -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    // What is cut here is still too long once it is trimmed, so the engine refuses it.
+    // Truncated input is still over the limit after trimming, so the engine refuses it.
     Stdin.take(2 * MAX_LENGTH as u64).read_to_end(&mut bytes).cannot(ACTION)?;
     Ok(bytes)
 }
 
-/// The terminal's own line editing would cut a long token short, and Ctrl-C would leave echo off.
+/// Reads a line in raw mode: canonical mode truncates long tokens, and Ctrl-C would leave echo off.
 fn prompt(ui: &Ui, name: &str) -> Result<Vec<u8>> {
     let usual = tcgetattr(io::stdin()).cannot(ACTION)?;
     let mut hidden = usual.clone();
@@ -43,7 +43,7 @@ fn prompt(ui: &Ui, name: &str) -> Result<Vec<u8>> {
     tcsetattr(io::stdin(), OptionalActions::Now, &hidden).cannot(ACTION)?;
     let _ = ui.try_write(Stream::Stderr, format!("Value of {name} (not shown): ").as_bytes());
     let line = read_line(BufReader::new(Stdin));
-    // Flushing keeps the rest of a paste from the shell.
+    // Flushing discards the rest of a paste, which the shell would otherwise run.
     tcsetattr(io::stdin(), OptionalActions::Flush, &usual).cannot("restore the terminal")?;
     let _ = ui.try_write(Stream::Stderr, b"\n");
     line

@@ -6,13 +6,13 @@ use stowbox_engine::learnings::{Learning, Review};
 use stowbox_engine::{Engine, Result};
 
 use super::{ProjectChoice, query_for};
-use crate::Context;
+use crate::context::Context;
 use crate::stdin::text_or_stdin;
 use crate::ui::printable;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum LearningCommand {
     /// List the project's learnings in full, oldest first
     #[command(after_help = "Example:\n  stowbox learnings ls --all")]
     Ls {
@@ -50,17 +50,19 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl LearningCommand {
     pub(super) fn run(self, context: &Context) -> Result<()> {
         let ui = &context.ui;
         let show = |learning: Learning| ui.result(&learning, || describe(&learning));
         match self {
             Self::Ls { all, project } => {
                 let learnings = if all {
-                    context.ask(Engine::all_learnings, |server| server.list(&["learnings"], &()))?
+                    context.dispatch(Engine::all_learnings, |server| {
+                        server.list(&["learnings"], &())
+                    })?
                 } else {
                     let project = project.resolve(context)?;
-                    context.ask(
+                    context.dispatch(
                         |engine| engine.learnings(project.as_deref()),
                         |server| server.list(&["learnings"], &query_for(project.as_deref())),
                     )?
@@ -72,7 +74,7 @@ impl Command {
             }
             Self::Add { text, approve, project } => {
                 let (project, text) = (project.resolve(context)?, text_or_stdin("learning", text)?);
-                let mut learning = context.ask(
+                let mut learning = context.dispatch(
                     |engine| engine.add_learning(project.as_deref(), &text),
                     |server| {
                         server.post(&["learnings"], &json!({"text": text, "project": project}))
@@ -97,14 +99,14 @@ impl Command {
 
 fn review(context: &Context, id: &str, state: Review) -> Result<Learning> {
     let verb = if state == Review::Approved { "approve" } else { "reject" };
-    context.ask(
+    context.dispatch(
         |engine| engine.review_learning(id, state),
         |server| server.post(&["learnings", id, verb], &()),
     )
 }
 
-/// The text is never cut, since it is what a person approves. Its margin keeps it from posing as
-/// another entry.
+/// The text is never truncated, since a person approves it. It is indented, so that it cannot pose
+/// as another entry.
 fn describe(Learning { id, project, state, text, run, created_at }: &Learning) -> String {
     let project = project.as_ref().map(|name| format!("  project {name}")).unwrap_or_default();
     let run = run.as_ref().map(|run| format!("  from run {run}")).unwrap_or_default();

@@ -13,11 +13,11 @@ use stowbox_engine::{Error, Result};
 pub(super) use settings::offer_trust;
 
 use super::Status;
-use crate::Context;
+use crate::context::Context;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum ConfigurationCommand {
     /// Write a stowbox.toml that fits this folder, and trust it
     #[command(after_help = "Example:\n  cd shop && stowbox init")]
     Init,
@@ -28,19 +28,19 @@ pub(crate) enum Command {
     Config(settings::Config),
     /// Store a project's settings, so that a run needs only its name
     #[command(subcommand, after_help = "Example:\n  stowbox project apply ./stowbox.toml")]
-    Project(stored::Command),
+    Project(stored::ProjectCommand),
     /// Store, list and delete secrets
     #[command(
         subcommand,
         after_help = "Example:\n  stowbox secret set STRIPE_KEY --host api.stripe.com"
     )]
-    Secret(secrets::Command),
+    Secret(secrets::SecretCommand),
     /// Review what agents propose to tell later runs
     #[command(subcommand, after_help = "Example:\n  stowbox learnings ls")]
-    Learnings(learnings::Command),
+    Learnings(learnings::LearningCommand),
 }
 
-impl Command {
+impl ConfigurationCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let (ui, engine) = (&context.ui, &context.local_engine()?);
         match self {
@@ -73,7 +73,8 @@ impl ProjectChoice {
                 |name| Ok(Some(name)),
             );
         }
-        // To a server, naming no project means the token's.
+        // A server reads "no project" as the token's own project, so `--global` must be refused
+        // here.
         let token: Option<Value> =
             context.remote()?.map(|server| server.get(&["me"], &())).transpose()?;
         match token.as_ref().and_then(|token| token["project"].as_str()) {

@@ -7,12 +7,12 @@ use stowbox_engine::{Engine, HostRule, Result};
 use stowbox_server::client::Method;
 
 use super::{ProjectChoice, hidden_input, query_for};
-use crate::Context;
+use crate::context::Context;
 use crate::ui::columns;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum SecretCommand {
     /// Store a secret, for the settings' project or else for all; its value comes on stdin
     #[command(
         group(ArgGroup::new("use").required(true)),
@@ -50,7 +50,7 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl SecretCommand {
     pub(super) fn run(self, context: &Context) -> Result<()> {
         let ui = &context.ui;
         match self {
@@ -58,7 +58,7 @@ impl Command {
                 let project = project.resolve(context)?;
                 let asked = SecretSummary::new(&name, project.as_deref(), host, expose)?;
                 let value = hidden_input::read(ui, &name)?;
-                let (warnings, secret) = context.ask(
+                let (warnings, secret) = context.dispatch(
                     |engine| Ok((Vec::from_iter(engine.set_secret(&asked, &value)?), asked.clone())),
                     |server| {
                         let body = json!({
@@ -77,10 +77,11 @@ impl Command {
             }
             Self::Ls { all, project } => {
                 let secrets = if all {
-                    context.ask(Engine::all_secrets, |server| server.list(&["secrets"], &()))?
+                    context
+                        .dispatch(Engine::all_secrets, |server| server.list(&["secrets"], &()))?
                 } else {
                     let project = project.resolve(context)?;
-                    context.ask(
+                    context.dispatch(
                         |engine| engine.secrets(project.as_deref()),
                         |server| server.list(&["secrets"], &query_for(project.as_deref())),
                     )?
@@ -90,7 +91,7 @@ impl Command {
             }
             Self::Rm { name, project } => {
                 let project = project.resolve(context)?;
-                let secret = context.ask(
+                let secret = context.dispatch(
                     |engine| engine.remove_secret(project.as_deref(), &name),
                     |server| server.delete(&["secrets", &name], &json!({"project": project})),
                 )?;

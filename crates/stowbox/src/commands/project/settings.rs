@@ -8,8 +8,8 @@ use serde_json::json;
 use stowbox_engine::settings::{self, Change, Proposal};
 use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result, Stream};
 
-use crate::Context;
 use crate::attach::has_keyboard;
+use crate::context::Context;
 use crate::stdin::Stdin;
 use crate::ui::{Ui, columns, printable};
 
@@ -52,8 +52,8 @@ impl Trust {
     }
 }
 
-/// On a terminal, shows what is new in an untrusted file and asks. Without a yes, whatever needs the
-/// settings fails.
+/// On a terminal, shows the changes in an untrusted settings file and asks whether to trust it.
+/// Without a yes, any command that needs the settings fails.
 pub(crate) fn offer_trust(context: &Context) -> Result<()> {
     if !has_keyboard() || !io::stderr().is_terminal() {
         return Ok(());

@@ -8,13 +8,13 @@ use stowbox_engine::projects::{Definition, Project, ProjectSummary};
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 use stowbox_server::client::Method;
 
-use crate::Context;
+use crate::context::Context;
 use crate::ui::records::relative;
 use crate::ui::{columns, one_line};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum ProjectCommand {
     /// Store a settings file and the files that it names, in place of the project of that name
     #[command(after_help = "Example:\n  stowbox project apply ./stowbox.toml")]
     Apply {
@@ -35,10 +35,10 @@ pub(crate) enum Command {
     },
     /// Give a skill, command or script to the project's runs again
     #[command(after_help = "Example:\n  stowbox project enable shop skill review")]
-    Enable(Switch),
+    Enable(PartArgs),
     /// Keep a skill, command or script from the project's runs
     #[command(after_help = "Example:\n  stowbox project disable shop skill review")]
-    Disable(Switch),
+    Disable(PartArgs),
     /// Delete a project; its secrets, learnings and workspaces stay
     #[command(after_help = "Example:\n  stowbox project rm shop")]
     Rm {
@@ -48,7 +48,7 @@ pub(crate) enum Command {
 }
 
 #[derive(Args)]
-pub(crate) struct Switch {
+pub(crate) struct PartArgs {
     /// The project
     name: String,
     /// What sort of part it is
@@ -64,7 +64,7 @@ enum Part {
     Script,
 }
 
-impl Command {
+impl ProjectCommand {
     pub(super) fn run(self, context: &Context) -> Result<()> {
         let ui = &context.ui;
         match self {
@@ -75,7 +75,7 @@ impl Command {
                     Error::invalid("the settings name no project")
                         .with_hint("Set `name` in the file, or add --name.")
                 })?;
-                let project = context.ask(
+                let project = context.dispatch(
                     |engine| engine.put_project(&name, definition.clone()),
                     |server| {
                         server.fetch(
@@ -90,7 +90,7 @@ impl Command {
             }
             Self::Ls => {
                 let all =
-                    context.ask(Engine::projects, |server| server.list(&["projects"], &()))?;
+                    context.dispatch(Engine::projects, |server| server.list(&["projects"], &()))?;
                 let header =
                     ["NAME", "REPOSITORY", "AGENT", "SKILLS", "COMMANDS", "SCRIPTS", "UPDATED"];
                 ui.result(&all, || {
@@ -101,10 +101,10 @@ impl Command {
                 let project = read(context, &name)?;
                 ui.result(&project, || columns(describe(&project.definition)))
             }
-            Self::Enable(switch) => switch.set(context, true),
-            Self::Disable(switch) => switch.set(context, false),
+            Self::Enable(part) => part.set(context, true),
+            Self::Disable(part) => part.set(context, false),
             Self::Rm { name } => {
-                context.ask(
+                context.dispatch(
                     |engine| engine.remove_project(&name),
                     |server| {
                         server
@@ -118,7 +118,7 @@ impl Command {
     }
 }
 
-impl Switch {
+impl PartArgs {
     fn set(self, context: &Context, is_on: bool) -> Result<()> {
         let Self { name, kind, item } = self;
         let (noun, field) = (kind.noun(), format!("{}s", kind.noun()));
@@ -131,7 +131,7 @@ impl Switch {
             .with_hint(format_args!("`stowbox project show {name}` lists them.")));
         }
         let patch = json!({field: {&item: {"enabled": is_on}}});
-        let project = context.ask(
+        let project = context.dispatch(
             |engine| engine.patch_project(&name, &patch),
             |server| {
                 server.fetch(server.request(Method::PATCH, &["projects", &name], &()).json(&patch))
@@ -165,7 +165,7 @@ impl Part {
 }
 
 fn read(context: &Context, name: &str) -> Result<Project> {
-    context.ask(|engine| engine.project(name), |server| server.get(&["projects", name], &()))
+    context.dispatch(|engine| engine.project(name), |server| server.get(&["projects", name], &()))
 }
 
 fn row(project: &ProjectSummary) -> [String; 7] {

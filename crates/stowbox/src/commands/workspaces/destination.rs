@@ -8,11 +8,16 @@ use std::path::Path;
 use stowbox_engine::workspaces::Content;
 use stowbox_engine::{Attempt, Error, Result, Stream};
 
-use super::Screen;
+use super::ProgressUi;
 use crate::ui::Ui;
 
 /// Writes `content` to `file`, or as `name` into it if that is a folder, or to stdout if it is `-`.
-pub(super) fn download(screen: &Screen, content: Content, file: &Path, name: &OsStr) -> Result<()> {
+pub(super) fn download(
+    screen: &ProgressUi,
+    content: Content,
+    file: &Path,
+    name: &OsStr,
+) -> Result<()> {
     if file != Path::new("-") {
         let is_folder = file.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/");
         let file = if is_folder { file.join(name) } else { file.into() };
@@ -28,9 +33,9 @@ pub(super) fn download(screen: &Screen, content: Content, file: &Path, name: &Os
     to_stdout(screen, |out| content.write_to(out))
 }
 
-/// Streams what `write` gives to stdout, byte for byte.
+/// Streams the output of `write` to stdout, byte for byte.
 pub(super) fn to_stdout(
-    screen: &Screen,
+    screen: &ProgressUi,
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     if io::stdout().is_terminal() {
@@ -45,7 +50,7 @@ fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -
     out.flush().cannot("write the output")
 }
 
-/// `file` is where the path that the user `named` leads.
+/// Writes `file` atomically. `named` is the path as the user gave it, for error messages.
 fn save(content: Content, named: &Path, file: &Path) -> Result<()> {
     let action = format!("write {}", named.display());
     let existing = fs::metadata(file).ok();

@@ -10,19 +10,19 @@ use stowbox_engine::workspaces::{Backend, Entry, EntryKind, Moment, WorkspacePat
 use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::download;
-use super::{Screen, size};
+use super::{ProgressUi, size};
 use crate::stdin::Stdin;
 use crate::ui::columns;
 use crate::ui::records::relative;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum FilesCommand {
     /// List a folder
     #[command(after_help = "Example:\n  stowbox files ls shop /data")]
     Ls {
         #[command(flatten)]
-        source: Source,
+        source: SourceArgs,
         /// A path as the sandbox sees it; a relative one is under /workspace
         #[arg(default_value = ".")]
         path: OsString,
@@ -31,7 +31,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  stowbox files get shop@3f2a src/main.rs old.rs")]
     Get {
         #[command(flatten)]
-        source: Source,
+        source: SourceArgs,
         /// A path as the sandbox sees it; a relative one is under /workspace
         path: OsString,
         /// The file to write, or the folder to write it into; `-` is stdout
@@ -65,7 +65,7 @@ pub(crate) enum Command {
 }
 
 #[derive(Args)]
-pub(crate) struct Source {
+pub(crate) struct SourceArgs {
     /// The workspace, as it is now or as it was at a checkpoint
     #[arg(value_name = "WS[@CHECKPOINT]")]
     moment: Moment,
@@ -74,7 +74,7 @@ pub(crate) struct Source {
     at: Option<String>,
 }
 
-impl Source {
+impl SourceArgs {
     fn moment(self) -> Result<Moment> {
         if self.at.is_some() && self.moment.checkpoint.is_some() {
             return Err(Error::invalid("give --at or WS@CHECKPOINT, not both"));
@@ -83,8 +83,8 @@ impl Source {
     }
 }
 
-impl Command {
-    pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<()> {
+impl FilesCommand {
+    pub(super) fn run(self, workspaces: &dyn Backend, screen: &ProgressUi) -> Result<()> {
         match self {
             Self::Ls { source, path } => {
                 let entries =
@@ -112,7 +112,7 @@ impl Command {
     }
 }
 
-fn open(screen: &Screen, file: &Path) -> Result<Box<dyn Read + Send>> {
+fn open(screen: &ProgressUi, file: &Path) -> Result<Box<dyn Read + Send>> {
     if file != Path::new("-") {
         return Ok(Box::new(screen.engine.open_file(file)?));
     }

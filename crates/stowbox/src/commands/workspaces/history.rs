@@ -8,13 +8,13 @@ use stowbox_engine::workspaces::{Backend, Change, ChangeStatus, Checkpoint, Kind
 use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::to_stdout;
-use super::{Screen, size};
+use super::{ProgressUi, size};
 use crate::ui::records::relative;
 use crate::ui::{columns, one_line, printable};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum HistoryCommand {
     /// Save a workspace as it is now, and print the checkpoint's id
     #[command(after_help = "Example:\n  stowbox checkpoint shop -m \"before the upgrade\"")]
     Checkpoint {
@@ -69,8 +69,8 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
-    pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<()> {
+impl HistoryCommand {
+    pub(super) fn run(self, workspaces: &dyn Backend, screen: &ProgressUi) -> Result<()> {
         match self {
             Self::Checkpoint { workspace, message } => {
                 let taken = workspaces.checkpoint(&workspace, message.as_deref())?;

@@ -9,13 +9,13 @@ use stowbox_engine::workspaces::{Backend, Moment, Place, Pruned, Summary, Verifi
 use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::download;
-use super::{Screen, Status, counted, size, sync};
+use super::{ProgressUi, Status, counted, size, sync};
 use crate::ui::records::relative;
 use crate::ui::{columns, printable};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum WorkspaceCommand {
     /// List the workspaces of this machine and of the store
     #[command(after_help = "Example:\n  stowbox workspace ls")]
     Ls,
@@ -78,8 +78,8 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
-    pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<Status> {
+impl WorkspaceCommand {
+    pub(super) fn run(self, workspaces: &dyn Backend, screen: &ProgressUi) -> Result<Status> {
         match self {
             Self::Ls => {
                 let all = workspaces.list()?;
@@ -88,7 +88,7 @@ impl Command {
                 screen.finish().result(&all, table)?;
             }
             Self::Create { name, from, project, upload_ignored } => {
-                // A server is sent the files, and cannot judge their path.
+                // The path is checked locally, since a server receives only the files.
                 from.iter().try_for_each(|path| screen.engine.resolve_path(path).map(drop))?;
                 let made = workspaces.create(
                     project.as_deref(),

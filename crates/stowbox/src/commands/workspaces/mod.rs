@@ -11,26 +11,26 @@ use stowbox_engine::workspaces::{Backend, Progress};
 use stowbox_engine::{Engine, Result};
 
 use super::Status;
-use crate::Context;
+use crate::context::Context;
 use crate::ui::{Bar, Ui};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub(crate) enum Command {
+pub(crate) enum StorageCommand {
     /// List, make, remove, export, sync and check workspaces
     #[command(subcommand, after_help = "Example:\n  stowbox workspace create shop --from shop.zip")]
-    Workspace(manage::Command),
+    Workspace(manage::WorkspaceCommand),
     /// Read and write a workspace's files, whether or not a sandbox runs on it
     #[command(subcommand, after_help = "Example:\n  stowbox files get shop src/main.rs")]
-    Files(files::Command),
+    Files(files::FilesCommand),
     #[command(flatten)]
-    History(history::Command),
+    History(history::HistoryCommand),
 }
 
-impl Command {
+impl StorageCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let (ui, engine) = (&context.ui, context.local_engine()?);
-        let screen = Screen { ui, engine: &engine, bar: Bar::start(!ui.quiet) };
+        let screen = ProgressUi { ui, engine: &engine, bar: Bar::start(!ui.quiet) };
         let (notes, warnings) = (|note: &str| screen.note(note), |text: &str| screen.warn(text));
         let report = screen.bar.reporter();
         let report = move |progress: Progress| report(progress.into());
@@ -45,7 +45,7 @@ impl Command {
         }
     }
 
-    fn run_with(self, workspaces: &dyn Backend, screen: &Screen) -> Result<Status> {
+    fn run_with(self, workspaces: &dyn Backend, screen: &ProgressUi) -> Result<Status> {
         match self {
             Self::Workspace(command) => command.run(workspaces, screen),
             Self::Files(command) => command.run(workspaces, screen).map(|()| 0),
@@ -54,25 +54,25 @@ impl Command {
     }
 }
 
-/// The terminal, on which a progress bar must make way for all else.
-struct Screen<'a> {
+/// Terminal output that suspends the progress bar while it prints.
+struct ProgressUi<'a> {
     ui: &'a Ui,
-    /// This machine's, even with a server: it judges the paths of downloads and uploads.
+    /// The local engine, even with a server: it checks the paths of downloads and uploads.
     engine: &'a Engine,
     bar: Bar,
 }
 
-impl Screen<'_> {
+impl ProgressUi<'_> {
     fn note(&self, note: &str) {
         self.bar.suspend(|| self.ui.note(note));
     }
 
-    /// Tells what fell short, even when quiet.
+    /// Prints a warning, even with `--quiet`.
     fn warn(&self, warning: &str) {
         self.bar.suspend(|| self.ui.warn(warning));
     }
 
-    /// Takes the bar away for good, since the results come now.
+    /// Removes the bar, and returns the `Ui` for printing the result.
     fn finish(&self) -> &Ui {
         self.bar.finish();
         self.ui

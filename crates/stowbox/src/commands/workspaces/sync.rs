@@ -9,7 +9,7 @@ use signal_hook::iterator::Signals;
 use stowbox_engine::workspaces::{Action, Backend, Side, SyncReport};
 use stowbox_engine::{Attempt, Result, WorkspaceName};
 
-use super::Screen;
+use super::ProgressUi;
 use crate::ui::columns;
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ pub(crate) struct Sync {
 }
 
 impl Sync {
-    pub(super) fn run(self, workspaces: &dyn Backend, screen: &Screen) -> Result<()> {
+    pub(super) fn run(self, workspaces: &dyn Backend, screen: &ProgressUi) -> Result<()> {
         let show = |report: &SyncReport| self.show(screen, report);
         match self.watch {
             true => workspaces.watch(
@@ -43,7 +43,7 @@ impl Sync {
         }
     }
 
-    fn show(&self, screen: &Screen, report: &SyncReport) -> Result<()> {
+    fn show(&self, screen: &ProgressUi, report: &SyncReport) -> Result<()> {
         let name_of = |side| if side == Side::Project { self.name.as_str() } else { &self.place };
         let rows = report.carried.iter().map(|carried| {
             let action =

@@ -151,7 +151,7 @@ fn a_build_that_fails_hangs_or_is_killed_leaves_the_earlier_image() {
 #[ignore = "needs the registry: run scripts/test"]
 fn a_step_reaches_a_private_host_only_if_it_is_named() {
     let env = TestEnv::new();
-    let server = Server::start("registry_gate.py", &[&published("").replace('/', "")]);
+    let server = Server::start("registry_proxy.py", &[&published("").replace('/', "")]);
     let fetch = format!("http_proxy= wget -qO /got {}/v2/", server.url());
     build(&env, &["--run", &fetch]).exits_with(1);
     build(&env, &["--run", &fetch, "--allow", &server.address()]).success();

@@ -10,7 +10,7 @@ use crate::support::{Served, Server, TestEnv, required, wait_until};
 /// Returns a gate to the registry, and the sample's reference through it.
 fn gate(arguments: &[&str]) -> (Server, String) {
     let registry = required("OCI_REGISTRY");
-    let gate = Server::start("registry_gate.py", &[&[&*registry], arguments].concat());
+    let gate = Server::start("registry_proxy.py", &[&[&*registry], arguments].concat());
     let reference = format!("{}/sample", gate.address());
     (gate, reference)
 }

@@ -1,30 +1,30 @@
-//! A mail's headers, which are all that is read of a stranger's mail.
+//! A mail's headers. For an unknown sender, nothing else is parsed.
 
 use jiff::Timestamp;
 use mail_parser::{Address, HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
 use stowbox_engine::mail::Incoming;
 use stowbox_engine::{Error, Result};
 
-use crate::{cut, one_line};
+use crate::text::{one_line, truncate};
 
-pub(crate) const LONGEST_SUBJECT: usize = 700;
-const LONGEST_HEADING: usize = 256 << 10;
-const LONGEST_NAME: usize = 254;
-const LONGEST_ID: usize = 900;
-const MOST_ADDRESSES: usize = 100;
-const MOST_IDS: usize = 200;
+pub(crate) const MAX_SUBJECT_BYTES: usize = 700;
+const MAX_HEADER_BYTES: usize = 256 << 10;
+const MAX_NAME_BYTES: usize = 254;
+const MAX_ID_BYTES: usize = 900;
+const MAX_ADDRESSES: usize = 100;
+const MAX_IDS: usize = 200;
 
-pub(crate) struct Heading<'a> {
+pub(crate) struct Headers<'a> {
     message: Message<'a>,
-    /// There are more headers than were read.
+    /// Whether the headers were longer than `MAX_HEADER_BYTES`.
     is_cut: bool,
-    /// The mail as far as its headers tell.
+    /// The mail's record, filled in from the headers alone.
     pub(crate) mail: Incoming,
 }
 
-impl<'a> Heading<'a> {
+impl<'a> Headers<'a> {
     pub(crate) fn read(raw: &'a [u8]) -> Result<Self> {
-        let start = &raw[..raw.len().min(LONGEST_HEADING)];
+        let start = &raw[..raw.len().min(MAX_HEADER_BYTES)];
         let has_gap = |gap: &[u8]| start.windows(gap.len()).any(|window| window == gap);
         let is_cut = start.len() < raw.len() && !has_gap(b"\n\r\n") && !has_gap(b"\n\n");
         let message = MessageParser::new().parse_headers(start);
@@ -40,11 +40,11 @@ impl<'a> Heading<'a> {
         let sender = message.from().and_then(Address::first);
         let mail = Incoming {
             from: addresses(message.from()).into_iter().next().unwrap_or_default(),
-            from_name: sender.and_then(|it| it.name()).map(|name| one_line(name, LONGEST_NAME)),
+            from_name: sender.and_then(|it| it.name()).map(|name| one_line(name, MAX_NAME_BYTES)),
             reply_to: addresses(message.reply_to()).into_iter().next(),
             to: addresses(message.all_to()),
             cc: addresses(message.all_cc()),
-            subject: one_line(message.subject().unwrap_or_default(), LONGEST_SUBJECT),
+            subject: one_line(message.subject().unwrap_or_default(), MAX_SUBJECT_BYTES),
             message_id: message.message_id().and_then(|id| message_ids(id).pop()),
             in_reply_to: ids(message.in_reply_to()).pop(),
             references: ids(message.references()),
@@ -54,7 +54,7 @@ impl<'a> Heading<'a> {
         Ok(Self { message, is_cut, mail })
     }
 
-    /// Returns each value of a header as it stands, the topmost first.
+    /// Returns each raw value of a header, the topmost first.
     pub(crate) fn values(&self, name: &str) -> Vec<String> {
         let headers = self.message.headers().iter();
         let named = headers.filter(|header| header.name().eq_ignore_ascii_case(name));
@@ -63,18 +63,18 @@ impl<'a> Heading<'a> {
         raw.map(|bytes| String::from_utf8_lossy(bytes).trim().to_owned()).collect()
     }
 
-    /// Says whether readers could disagree on who wrote it, or to whom.
+    /// Whether `From` is repeated or has several addresses, so that parsers could disagree on it.
     pub(crate) fn is_ambiguous(&self) -> bool {
         let senders = self.message.from().map_or(0, |from| from.iter().count());
         senders != 1 || self.values("From").len() != 1
     }
 
-    /// Says whether a header may hide a signed one: a signature covers the last of each name.
+    /// Whether an unsigned header may shadow a signed one: DKIM covers the last of each name.
     pub(crate) fn may_hide_a_header(&self) -> bool {
         self.is_cut || ["To", "Cc", "Subject"].iter().any(|name| self.values(name).len() > 1)
     }
 
-    /// Says what sort of machine-made mail it is, if it is one.
+    /// Returns the kind of automatic mail that this is, if any: a bounce, a list or an auto-reply.
     pub(crate) fn automatic_kind(&self) -> Option<&'static str> {
         let has = |name| !self.values(name).is_empty();
         let words = |name| {
@@ -106,7 +106,7 @@ impl<'a> Heading<'a> {
     }
 }
 
-/// Drops what a mail server's pipe or an editor puts before the headers.
+/// Strips a byte order mark and an mbox `From ` line.
 pub(crate) fn without_envelope(raw: &[u8]) -> &[u8] {
     let raw = raw.strip_prefix("\u{feff}".as_bytes()).unwrap_or(raw).trim_ascii_start();
     let is_envelope = raw.strip_prefix(b"From ").is_some_and(|rest| !rest.starts_with(b":"));
@@ -123,7 +123,7 @@ pub(crate) fn message_ids(text: &str) -> Vec<String> {
         false => text.split([' ', '\t', ',']).collect(),
     };
     let is_safe = |id: &&str| {
-        (1..=LONGEST_ID).contains(&id.len())
+        (1..=MAX_ID_BYTES).contains(&id.len())
             && id.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'>')
     };
     trimmed(bare.into_iter().filter(is_safe).map(|id| format!("<{id}>")).collect())
@@ -131,15 +131,15 @@ pub(crate) fn message_ids(text: &str) -> Vec<String> {
 
 /// Keeps the first id, which names the thread, and the latest.
 fn trimmed(mut ids: Vec<String>) -> Vec<String> {
-    if ids.len() > MOST_IDS {
-        ids.drain(1..=ids.len() - MOST_IDS);
+    if ids.len() > MAX_IDS {
+        ids.drain(1..=ids.len() - MAX_IDS);
     }
     ids
 }
 
 fn addresses<'a, 'x: 'a>(lists: impl IntoIterator<Item = &'a Address<'x>>) -> Vec<String> {
     let all = lists.into_iter().flat_map(|list| list.iter()).filter_map(|entry| entry.address());
-    // Only ASCII is folded, since the Kelvin sign would become somebody else's `k`.
-    let plain = |address: &str| cut(address.trim(), LONGEST_NAME).to_ascii_lowercase();
-    all.take(MOST_ADDRESSES).map(plain).collect()
+    // Only ASCII is lowercased: Unicode maps the Kelvin sign to `k`, which would allow spoofing.
+    let plain = |address: &str| truncate(address.trim(), MAX_NAME_BYTES).to_ascii_lowercase();
+    all.take(MAX_ADDRESSES).map(plain).collect()
 }

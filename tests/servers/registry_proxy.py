@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stands in front of a registry on loopback. Prints `listening PORT`, then each layer's request.
+"""A proxy for a registry on loopback. Prints `listening PORT`, then each layer's request.
 
 It can ask for tokens and hand downloads to another origin, as public registries do, and misbehave.
 """

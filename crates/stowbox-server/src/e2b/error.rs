@@ -1,4 +1,4 @@
-//! Errors in the forms from which the SDKs pick their exceptions.
+//! E2B errors, in the formats from which the SDKs pick their exceptions.
 
 use std::fmt::Display;
 
@@ -10,17 +10,17 @@ use serde_json::{Value, json};
 use stowbox_engine::living::{Fault, FaultKind};
 use stowbox_engine::{Error, ErrorKind};
 
-use crate::Problem;
+use crate::problem::Problem;
 
-pub(super) type Answer<T> = Result<T, Refusal>;
+pub(super) type E2bResult<T> = Result<T, E2bError>;
 
 #[derive(Debug)]
-pub(super) struct Refusal {
+pub(super) struct E2bError {
     pub(super) status: StatusCode,
     message: String,
 }
 
-impl Refusal {
+impl E2bError {
     pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
         Self { status, message: message.to_string() }
     }
@@ -42,7 +42,7 @@ impl Refusal {
         Self::new(StatusCode::NOT_IMPLEMENTED, message.trim_end())
     }
 
-    /// The SDKs look for these words in order to tell an ended sandbox from a network's failure.
+    /// The SDKs match this text to tell an ended sandbox from a network failure.
     pub(super) fn gone() -> Self {
         Self::new(
             StatusCode::BAD_GATEWAY,
@@ -50,8 +50,8 @@ impl Refusal {
         )
     }
 
-    /// Words the error of finding a sandbox for a request that was meant for the sandbox itself.
-    pub(super) fn on_the_way_in(error: Error) -> Self {
+    /// Converts an error from looking up a sandbox. The SDKs expect 502 for a missing one, not 404.
+    pub(super) fn from_lookup(error: Error) -> Self {
         if error.kind == ErrorKind::NotFound { Self::gone() } else { error.into() }
     }
 
@@ -59,7 +59,7 @@ impl Refusal {
         json!({"code": self.status.as_u16(), "message": self.message})
     }
 
-    /// Returns it as the Connect protocol writes an error.
+    /// Returns the error in the Connect protocol's format.
     pub(super) fn to_rpc(&self) -> Value {
         let code = match self.status {
             StatusCode::BAD_REQUEST => "invalid_argument",
@@ -77,7 +77,7 @@ impl Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for E2bError {
     fn into_response(self) -> Response {
         if self.status == StatusCode::INTERNAL_SERVER_ERROR {
             tracing::error!("{}", self.message);
@@ -86,13 +86,13 @@ impl IntoResponse for Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for E2bError {
     fn from(error: Error) -> Self {
         Self { message: error.explained(), status: Problem::from(error).status() }
     }
 }
 
-impl From<Fault> for Refusal {
+impl From<Fault> for E2bError {
     fn from(Fault { kind, message }: Fault) -> Self {
         let status = match kind {
             FaultKind::Gone => return Self::gone(),
@@ -115,8 +115,8 @@ pub(super) async fn as_json(response: Response) -> Response {
         return response;
     }
     match to_bytes(response.into_body(), 4096).await.unwrap_or_default() {
-        text if text.is_empty() => Refusal::new(status, status.canonical_reason().unwrap_or("")),
-        text => Refusal::new(status, String::from_utf8_lossy(&text)),
+        text if text.is_empty() => E2bError::new(status, status.canonical_reason().unwrap_or("")),
+        text => E2bError::new(status, String::from_utf8_lossy(&text)),
     }
     .into_response()
 }

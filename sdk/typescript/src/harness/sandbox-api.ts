@@ -1,4 +1,4 @@
-// The server's operations in one living sandbox.
+// The REST calls that act on one running sandbox.
 
 import type { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
@@ -9,13 +9,13 @@ import type { Process, SpawnOptions } from "../process.js";
 import { type Content, type Transport, route } from "../transport.js";
 import { shell } from "./layout.js";
 
-export interface Finished {
+export interface CommandResult {
   exitCode: number;
   stdout: string;
   stderr: string;
 }
 
-export class Inside {
+export class SandboxApi {
   readonly container: Container;
   readonly #transport: Transport;
   readonly #base: string;
@@ -40,7 +40,7 @@ export class Inside {
     return this.container.spawn(shell(command), options);
   }
 
-  async run(command: string, options?: SpawnOptions): Promise<Finished> {
+  async run(command: string, options?: SpawnOptions): Promise<CommandResult> {
     const process = await this.spawn(command, options);
     const [end, stdout, stderr] = await Promise.all([
       process.wait(),
@@ -50,15 +50,15 @@ export class Inside {
     return { exitCode: end.exit_code, stdout, stderr };
   }
 
-  /** Runs a command whose failure is an error: "cannot ACTION". */
-  async succeed(action: string, command: string, options?: SpawnOptions): Promise<void> {
+  /** Runs a command, and throws "cannot ACTION" if it fails. */
+  async runOrThrow(action: string, command: string, options?: SpawnOptions): Promise<void> {
     const { exitCode, stdout, stderr } = await this.run(command, options);
     if (exitCode !== 0)
       throw new StowboxError("failed", `cannot ${action}: ${(stderr || stdout).trim()}`);
   }
 
   /** Has the proxy add a model's key to requests for inference at `url`, and returns its placeholder. */
-  async lend(name: string, value: string, url: string): Promise<string> {
+  async addModelKey(name: string, value: string, url: string): Promise<string> {
     const path = this.#base + route`/secrets/${name}`;
     const json = { value, url, model_key: true };
     return (await this.#transport.json<{ placeholder: string }>("PUT", path, { json })).placeholder;

@@ -1,4 +1,4 @@
-//! What a server does with nobody asking. Each chore has a thread, so that none holds up another.
+//! The server's background jobs. Each has its own thread, so that none blocks another.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use stowbox_engine::{Attempt, Error, ErrorKind, Result};
 
-use crate::{Server, revocation};
+use crate::revocation;
+use crate::state::Server;
 
 const QUEUE_INTERVAL: Duration = Duration::from_millis(200);
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -14,8 +15,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const THOROUGH_INTERVAL: Duration = Duration::from_secs(30);
 /// As often as a sandbox takes checkpoints.
 const VOLUME_INTERVAL: Duration = Duration::from_secs(30);
-/// After a failure, which would most likely repeat.
-const PAUSE: Duration = Duration::from_secs(5);
+/// The wait after a failed round, since an immediate retry would most likely fail too.
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 pub(crate) fn start(server: &Server) -> Result<()> {
     let Server { engine, tokens_in_use, .. } = server.clone();
@@ -44,7 +45,7 @@ pub(crate) fn start(server: &Server) -> Result<()> {
         }
         let mut errors = sweep.errors;
         let last = errors.pop();
-        errors.iter().for_each(|error| tracing::warn!(chore = "sweep", "{error}"));
+        errors.iter().for_each(|error| tracing::warn!(job = "sweep", "{error}"));
         last.map_or(Ok(()), Err)
     })?;
 
@@ -54,19 +55,16 @@ pub(crate) fn start(server: &Server) -> Result<()> {
     let engine = server.engine.clone();
     let watch = move || {
         let log = stowbox_mail::Log {
-            notes: &|note| tracing::info!(chore = "mail", "{note}"),
-            warnings: &|warning| tracing::warn!(chore = "mail", "{warning}"),
+            notes: &|note| tracing::info!(job = "mail", "{note}"),
+            warnings: &|warning| tracing::warn!(job = "mail", "{warning}"),
         };
         stowbox_mail::watch(&engine, log)
     };
     thread::Builder::new().name("mail".into()).spawn(watch).cannot("start a thread")?;
 
-    if let Some(announcer) = server.engine.announcer()? {
+    if let Some(sender) = server.engine.announcer()? {
         repeat("webhook", QUEUE_INTERVAL, move || {
-            announcer
-                .send_due()?
-                .iter()
-                .for_each(|error| tracing::warn!(chore = "webhook", "{error}"));
+            sender.send_due()?.iter().for_each(|error| tracing::warn!(job = "webhook", "{error}"));
             Ok(())
         })?;
     }
@@ -76,21 +74,21 @@ pub(crate) fn start(server: &Server) -> Result<()> {
 fn repeat(
     name: &'static str,
     interval: Duration,
-    mut chore: impl FnMut() -> Result<()> + Send + 'static,
+    mut job: impl FnMut() -> Result<()> + Send + 'static,
 ) -> Result<()> {
     let work = move || {
         loop {
             let done =
-                survive(&mut chore).inspect_err(|error| tracing::warn!(chore = name, "{error}"));
-            thread::sleep(if done.is_ok() { interval } else { PAUSE });
+                catch_panic(&mut job).inspect_err(|error| tracing::warn!(job = name, "{error}"));
+            thread::sleep(if done.is_ok() { interval } else { RETRY_DELAY });
         }
     };
     thread::Builder::new().name(name.into()).spawn(work).map(drop).cannot("start a thread")
 }
 
-/// Turns a panic into a failure. What a chore must remember is in the database, so it can start afresh.
-fn survive(round: impl FnOnce() -> Result<()>) -> Result<()> {
-    let panicked = |_| Err(Error::new(ErrorKind::Failed, "it panicked, and starts again"));
+/// Turns a panic into an error. Jobs keep their state in the database, so a restart is safe.
+fn catch_panic(round: impl FnOnce() -> Result<()>) -> Result<()> {
+    let panicked = |_| Err(Error::new(ErrorKind::Failed, "the job panicked, and restarts"));
     catch_unwind(AssertUnwindSafe(round)).unwrap_or_else(panicked)
 }
 
@@ -100,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_panic_is_one_failed_round() {
-        let error = survive(|| panic!("a fault")).unwrap_err();
-        assert_eq!(error.message, "it panicked, and starts again");
+        let error = catch_panic(|| panic!("a fault")).unwrap_err();
+        assert_eq!(error.message, "the job panicked, and restarts");
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps what a tool returns within a model's means.
+//! Truncates tool output, so that it fits a model's context.
 
 use std::collections::VecDeque;
 use std::fmt::{self, Display};
@@ -9,13 +9,13 @@ pub(super) const LIMIT_BYTES: usize = 30_000;
 
 /// The start and the end of a stream of any length.
 #[derive(Default)]
-pub(super) struct Clipped {
+pub(super) struct Truncated {
     start: Vec<u8>,
     end: VecDeque<u8>,
     left_out: usize,
 }
 
-impl Clipped {
+impl Truncated {
     pub(super) fn push(&mut self, bytes: &[u8]) {
         let (start, end) = bytes.split_at(bytes.len().min(LIMIT_BYTES / 2 - self.start.len()));
         self.start.extend(start);
@@ -26,7 +26,7 @@ impl Clipped {
     }
 }
 
-impl Write for Clipped {
+impl Write for Truncated {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.push(bytes);
         Ok(bytes.len())
@@ -37,7 +37,7 @@ impl Write for Clipped {
     }
 }
 
-impl Display for Clipped {
+impl Display for Truncated {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let mut bytes = self.start.clone();
         if self.left_out > 0 {

@@ -1,4 +1,4 @@
-//! Resend's word that a mail has come. Its signature proves who sent the event, not who wrote the mail.
+//! Resend's webhook for received mail. Its signature authenticates Resend, not the mail's author.
 
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
@@ -7,10 +7,10 @@ use stowbox_engine::mail::Mailbox;
 use stowbox_engine::serving::{WebhookSecret, is_same_secret};
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 
-use super::Resend;
 use crate::intake::{self, Receipt};
-use crate::read::Heading;
-use crate::sender::Channel;
+use crate::read::Headers;
+use crate::resend::Resend;
+use crate::sender::Origin;
 
 const SECRET: &str = "RESEND_WEBHOOK_SECRET";
 const TOLERANCE_SECONDS: u64 = 300;
@@ -23,7 +23,7 @@ pub struct Webhook<'a> {
     pub timestamp: &'a str,
     /// The header `svix-signature`.
     pub signatures: &'a str,
-    /// The body, as it came.
+    /// The raw body.
     pub body: &'a [u8],
 }
 
@@ -48,10 +48,10 @@ pub fn receive_webhook(engine: &Engine, call: &Webhook) -> Result<Vec<Receipt>> 
     }
     let raw =
         Resend::new(first)?.original(event["data"]["email_id"].as_str().unwrap_or_default())?;
-    // What is not a mail will be none at the next call either.
-    let Ok(heading) = Heading::read(&raw) else { return Ok(Vec::new()) };
-    agents.retain(|mailbox| mailbox.account.is_recipient_of(&heading.mail));
-    agents.iter().map(|mailbox| intake::take(mailbox, &raw, raw.len(), Channel::Remote)).collect()
+    // Unparsable mail is not an error, or Resend would retry it in vain.
+    let Ok(headers) = Headers::read(&raw) else { return Ok(Vec::new()) };
+    agents.retain(|mailbox| mailbox.account.is_recipient_of(&headers.mail));
+    agents.iter().map(|mailbox| intake::ingest(mailbox, &raw, raw.len(), Origin::Remote)).collect()
 }
 
 impl Webhook<'_> {

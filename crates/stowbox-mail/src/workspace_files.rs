@@ -1,19 +1,20 @@
-//! The files of an agent's workspace, wherever that is now. All in it is untrusted.
+//! Access to the files of an agent's workspace, local or remote. Their content is untrusted.
 
 use stowbox_engine::mail::Mailbox;
 use stowbox_engine::workspaces::{Entry, EntryKind, Moment, WorkspacePath, Workspaces};
 use stowbox_engine::{Error, ErrorKind, Result};
 
-use crate::{Log, found};
+use crate::log::Log;
+use crate::util::if_found;
 
-const LARGEST_TEXT: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
-pub(crate) struct Desk<'a> {
+pub(crate) struct WorkspaceFiles<'a> {
     workspaces: Workspaces<'a>,
     now: Moment,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> WorkspaceFiles<'a> {
     pub(crate) fn new(mailbox: &'a Mailbox, log: Log<'a>) -> Self {
         Self {
             workspaces: mailbox.engine.workspaces(log.notes, log.warnings),
@@ -23,7 +24,7 @@ impl<'a> Desk<'a> {
 
     /// Makes the workspace, unless it exists.
     pub(crate) fn set_up(&self) -> Result<()> {
-        if found(self.workspaces.list_files(&self.now, &parse("/data")?))?.is_some() {
+        if if_found(self.workspaces.list_files(&self.now, &parse("/data")?))?.is_some() {
             return Ok(());
         }
         match self.workspaces.create(&self.now.workspace, None) {
@@ -32,10 +33,10 @@ impl<'a> Desk<'a> {
         }
     }
 
-    /// Lists the regular files of a folder, or a file itself. What is missing lists as nothing.
+    /// Lists a folder's regular files, or one file. A missing path gives an empty list.
     pub(crate) fn list(&self, path: &str) -> Result<Vec<Entry>> {
         let mut all =
-            found(self.workspaces.list_files(&self.now, &parse(path)?))?.unwrap_or_default();
+            if_found(self.workspaces.list_files(&self.now, &parse(path)?))?.unwrap_or_default();
         all.retain(|entry| entry.kind == EntryKind::File);
         Ok(all)
     }
@@ -44,7 +45,7 @@ impl<'a> Desk<'a> {
         Ok(self.list(path)?.pop())
     }
 
-    /// Reads a file, unless it is missing. One that is larger than `limit` is an error.
+    /// Reads a file, or returns `None` if it is missing. A file larger than `limit` is an error.
     pub(crate) fn read(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>> {
         let Some(Entry { size, .. }) = self.entry(path)? else { return Ok(None) };
         let size = usize::try_from(size).ok().filter(|_| size <= limit);
@@ -54,9 +55,9 @@ impl<'a> Desk<'a> {
         Ok(Some(bytes))
     }
 
-    /// Reads a text file. One that is missing is empty.
+    /// Reads a text file. A missing file reads as empty.
     pub(crate) fn text(&self, path: &str) -> Result<String> {
-        let bytes = self.read(path, LARGEST_TEXT)?.unwrap_or_default();
+        let bytes = self.read(path, MAX_FILE_BYTES)?.unwrap_or_default();
         Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
     }
 

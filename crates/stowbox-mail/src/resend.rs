@@ -1,6 +1,4 @@
-//! Resend's API: sending, and fetching what its webhook announces.
-
-mod webhook;
+//! The client of Resend's API: sends mail, and fetches the mail that the webhook announces.
 
 use std::io::Read;
 
@@ -12,9 +10,7 @@ use serde_json::{Map, Value, json};
 use stowbox_engine::mail::{MailSettings, Mailbox};
 use stowbox_engine::{Attempt, Error, ErrorKind, Result};
 
-pub use webhook::{Webhook, receive_webhook};
-
-use crate::outbox::Parcel;
+use crate::message::OutgoingMessage;
 use crate::read::message_ids;
 
 const BASE_URL: &str = "https://api.resend.com";
@@ -34,16 +30,16 @@ impl Resend {
         Ok(Self { client: mailbox.http_client()?, base, key })
     }
 
-    /// Returns Resend's id for the mail. Within a day, a second call with the same one sends nothing.
-    pub(crate) fn send(&self, parcel: &Parcel) -> Result<String> {
-        let Parcel { account, mail, body, files } = parcel;
+    /// Sends a mail, and returns Resend's id for it. Resend ignores a repeat for a day.
+    pub(crate) fn send(&self, outgoing: &OutgoingMessage) -> Result<String> {
+        let OutgoingMessage { account, mail, body, files } = outgoing;
         let threading = [
             ("Message-ID", mail.message_id.clone()),
             ("In-Reply-To", mail.in_reply_to.clone().unwrap_or_default()),
             ("References", mail.references.join(" ")),
         ];
-        let headers = parcel
-            .marks()
+        let headers = outgoing
+            .auto_reply_headers()
             .map(|(name, value)| (name, value.to_owned()))
             .into_iter()
             .chain(threading);
@@ -54,7 +50,7 @@ impl Resend {
             .map(|file| json!({"filename": file.name, "content": BASE64_STANDARD.encode(&file.content)}))
             .collect();
         let or =
-            |text: &str, stand_in: &str| if text.is_empty() { stand_in } else { text }.to_owned();
+            |text: &str, fallback: &str| if text.is_empty() { fallback } else { text }.to_owned();
         let name = account.name.replace(['"', '\\'], "");
         let name = if name.contains(|next| "()<>[]:;@,.".contains(next)) {
             format!("\"{name}\"")
@@ -75,7 +71,7 @@ impl Resend {
         }
         let request = self.client.post(self.url("emails")).header("Idempotency-Key", &mail.id);
         let answer = self.call(request.json(&payload))?;
-        answer["id"].as_str().map(Into::into).ok_or_else(|| lacks("the mail's id"))
+        answer["id"].as_str().map(Into::into).ok_or_else(|| missing("the mail's id"))
     }
 
     /// Returns the `Message-ID` of a sent mail, if the key may read it.
@@ -85,14 +81,15 @@ impl Resend {
         message_ids(answer["message_id"].as_str()?).pop()
     }
 
-    /// Returns a received mail as it came, or the start of one that is larger than any limit.
-    fn original(&self, id: &str) -> Result<Vec<u8>> {
+    /// Returns a received mail's raw bytes, truncated just past the largest allowed size.
+    pub(crate) fn original(&self, id: &str) -> Result<Vec<u8>> {
         let answer =
             self.call(self.client.get(self.url(&format!("emails/receiving/{}", checked(id)?))))?;
         let url = answer["raw"]["download_url"].as_str().and_then(|url| url.parse::<Url>().ok());
         let url = url.filter(|url| url.scheme() == "https" || url.origin() == self.base.origin());
-        // The link is signed, and must not get the key.
-        let download = exchange(self.client.get(url.ok_or_else(|| lacks("a link to the mail"))?))?;
+        // The download URL is presigned, so the API key is not sent to it.
+        let download =
+            send_request(self.client.get(url.ok_or_else(|| missing("a link to the mail"))?))?;
         let mut raw = Vec::new();
         let read = download.take(MailSettings::LARGEST_MAIL.0 + 1).read_to_end(&mut raw);
         read.map(|_| raw).cannot("download a mail from Resend").map_err(Error::worth_a_retry)
@@ -103,12 +100,12 @@ impl Resend {
     }
 
     fn call(&self, request: RequestBuilder) -> Result<Value> {
-        let response = exchange(request.bearer_auth(self.key.expose_secret().trim()))?;
+        let response = send_request(request.bearer_auth(self.key.expose_secret().trim()))?;
         response.json().cannot("read Resend's answer").map_err(Error::worth_a_retry)
     }
 }
 
-fn exchange(request: RequestBuilder) -> Result<Response> {
+fn send_request(request: RequestBuilder) -> Result<Response> {
     let response = request
         .send()
         .map_err(reqwest::Error::without_url)
@@ -133,6 +130,6 @@ fn checked(id: &str) -> Result<&str> {
     if is_plain { Ok(id) } else { Err(Error::invalid("the mail's id is not one of Resend's")) }
 }
 
-fn lacks(what: &str) -> Error {
+fn missing(what: &str) -> Error {
     Error::new(ErrorKind::Temporary, format_args!("Resend's answer lacks {what}"))
 }

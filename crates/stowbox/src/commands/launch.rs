@@ -1,4 +1,4 @@
-//! Starts what `run`, `create` and `exec` ask for, here or on a server, and shows how it goes.
+//! Starts a `run`, `create` or `exec`, locally or on a server, and shows its progress and result.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -7,11 +7,11 @@ use stowbox_engine::{
 };
 
 use super::Status;
-use crate::Context;
-use crate::attach::{Attached, HangUp};
+use crate::attach::{Attached, OnHangUp};
+use crate::context::Context;
 use crate::ui::{Ui, records};
 
-pub(super) fn carry_out(context: &Context, order: Order) -> Result<Status> {
+pub(super) fn launch(context: &Context, order: Order) -> Result<Status> {
     let ui = &context.ui;
     let has_attempts = matches!(order, Order::Attempts(..));
     let on_terminal = match &order {
@@ -22,9 +22,9 @@ pub(super) fn carry_out(context: &Context, order: Order) -> Result<Status> {
         Order::Sandbox(_) | Order::Attempts(..) => false,
     };
     let hang_up = match (has_attempts, order.is_unattended()) {
-        (true, _) => HangUp::Ignored,
-        (false, true) => HangUp::Detaches,
-        (false, false) => HangUp::Ends,
+        (true, _) => OnHangUp::Ignored,
+        (false, true) => OnHangUp::Detaches,
+        (false, false) => OnHangUp::Ends,
     };
     let attached = Attached::new(ui, on_terminal, hang_up)?;
     let (steering, attached) = (attached.steering.clone(), Mutex::new(attached));
@@ -39,20 +39,20 @@ pub(super) fn carry_out(context: &Context, order: Order) -> Result<Status> {
     drop(attached);
 
     match outcome? {
-        Outcome::Exec(result) => conclude_command(ui, &result),
+        Outcome::Exec(result) => summarize_command(ui, &result),
         Outcome::Record(record) if record.ending.is_none() => {
             ui.result(&record, || format!("{}\n", record.id)).map(|()| 0)
         }
         Outcome::Record(record) => {
-            ui.result(&record, || last_words(ui, &record))?;
-            Ok(conclude(ui, &record))
+            ui.result(&record, || final_message(ui, &record))?;
+            Ok(summarize(ui, &record))
         }
         Outcome::Attempts(attempts) => {
             if !attempts.attempts.is_empty() {
                 ui.say(&records::comparison(&attempts));
             }
-            ui.result(&attempts, || last_words(ui, &attempts.chosen))?;
-            Ok(conclude(ui, &attempts.chosen))
+            ui.result(&attempts, || final_message(ui, &attempts.chosen))?;
+            Ok(summarize(ui, &attempts.chosen))
         }
     }
 }
@@ -62,13 +62,13 @@ fn show_attempt(ui: &Ui, number: usize, update: Update) {
     match update {
         Update::Event(event) => ui.event(&prefix, &event),
         Update::Note(note) => ui.note(&format!("{prefix}{note}")),
-        // Several jobs cannot share one stdout. `logs` has each one's.
+        // Several attempts cannot share stdout. `stowbox logs` has the output of each.
         Update::Output(_, bytes) => drop(ui.try_write(Stream::Stderr, &bytes)),
         Update::Admitted(_) | Update::Input(_) | Update::Headway(_) => {}
     }
 }
 
-fn last_words(ui: &Ui, record: &Record) -> String {
+fn final_message(ui: &Ui, record: &Record) -> String {
     record
         .last_words
         .as_ref()
@@ -76,7 +76,7 @@ fn last_words(ui: &Ui, record: &Record) -> String {
         .unwrap_or_default()
 }
 
-fn conclude(ui: &Ui, record: &Record) -> Status {
+fn summarize(ui: &Ui, record: &Record) -> Status {
     if record.ending != Some(Ending::StartFailed) || record.commit.is_some() {
         ui.summary(record);
     }
@@ -89,7 +89,7 @@ fn conclude(ui: &Ui, record: &Record) -> Status {
     record.status()
 }
 
-fn conclude_command(ui: &Ui, result: &ExecResult) -> Result<Status> {
+fn summarize_command(ui: &Ui, result: &ExecResult) -> Result<Status> {
     ui.result(result, String::new)?;
     let signal = result.signal.as_deref().filter(|name| !["SIGINT", "SIGPIPE"].contains(name));
     if result.timed_out {
