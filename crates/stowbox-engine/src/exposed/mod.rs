@@ -11,12 +11,12 @@ use std::fs;
 use serde::{Deserialize, Serialize};
 use stowbox_egress::{Masker, encodings};
 use stowbox_git::secrets::{Kind, Scanner, secrets_in_file, secrets_in_variable};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::error::Result;
 use crate::home::Home;
 use crate::names::WorkspaceName;
-use crate::request::RunRequest;
+use crate::request::{Mount, RunRequest};
 use crate::seal::Seal;
 use crate::state::{Database, WorkspaceRow};
 
@@ -25,10 +25,12 @@ const LABEL: &str = "a workspace's exposed secrets";
 const MAX_GIVEN: usize = 2000;
 /// A larger attachment is data, and not a key or a file of settings.
 const MAX_FILE_BYTES: u64 = 256 << 10;
-/// How many entries of an attached folder are looked at.
+/// How many entries of an attached or mounted folder are looked at.
 const MAX_ENTRIES: usize = 2000;
+/// A folder of settings, such as `~/.aws`, is flat. Reading a deep one would delay each start.
+const MOUNT_DEPTH: usize = 2;
 
-/// A value that looks secret, from a variable or an attached file.
+/// A value that looks secret, from a variable or an attached or mounted file.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Given {
     pub(crate) name: String,
@@ -52,22 +54,36 @@ impl Given {
     pub(crate) fn in_attachments(request: &RunRequest) -> Vec<Self> {
         let entries =
             request.attach.iter().flat_map(|path| WalkDir::new(path).into_iter().take(MAX_ENTRIES));
-        // What cannot be read here cannot be read in the sandbox either.
-        let on_host = entries.flatten().filter_map(|entry| {
-            let size = fs::metadata(entry.path()).ok().filter(|it| it.is_file())?.len();
-            let is_read =
-                size <= MAX_FILE_BYTES && (entry.depth() == 0 || !entry.path_is_symlink());
-            let content = is_read.then(|| fs::read(entry.path()))?.ok()?;
-            Some((entry.file_name().to_string_lossy().into_owned(), content))
-        });
         let uploaded = request.attachments.iter().filter_map(|upload| {
             let bytes = upload.bytes().ok().filter(|it| it.len() as u64 <= MAX_FILE_BYTES)?;
             Some((upload.filename.clone(), bytes))
         });
-        let secrets =
-            on_host.chain(uploaded).flat_map(|(name, content)| secrets_in_file(&name, &content));
+        Self::in_files(entries.flatten().filter_map(read_small_file).chain(uploaded))
+    }
+
+    /// Returns those in the host's files that a request mounts.
+    pub(crate) fn in_mounts(home: &Home, request: &RunRequest) -> Vec<Self> {
+        let entries = request.mounts.iter().filter_map(Mount::host_path).flat_map(|path| {
+            let walk = WalkDir::new(path).max_depth(MOUNT_DEPTH).into_iter();
+            walk.filter_entry(|entry| entry.path() != home.path()).take(MAX_ENTRIES)
+        });
+        Self::in_files(entries.flatten().filter_map(read_small_file))
+    }
+
+    fn in_files(files: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<Self> {
+        let secrets = files.flat_map(|(name, content)| secrets_in_file(&name, &content));
         secrets.map(|(name, value)| Self { name, value }).take(MAX_GIVEN / 2).collect()
     }
+}
+
+/// Returns a file's name and content. What cannot be read here cannot be read in the sandbox either.
+fn read_small_file(entry: DirEntry) -> Option<(String, Vec<u8>)> {
+    let size = fs::metadata(entry.path()).ok().filter(|it| it.is_file())?.len();
+    // The kernel's files have no size, and reading one may block.
+    let is_read =
+        (1..=MAX_FILE_BYTES).contains(&size) && (entry.depth() == 0 || !entry.path_is_symlink());
+    let content = is_read.then(|| fs::read(entry.path()))?.ok()?;
+    Some((entry.file_name().to_string_lossy().into_owned(), content))
 }
 
 /// Hides a run's secrets: in its output, and from the forge. Clones of either part stay current.

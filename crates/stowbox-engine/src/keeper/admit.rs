@@ -48,8 +48,12 @@ pub(super) fn admit(start: Start, client: &Client) -> Result<Run> {
     request.check_on_finish(&home, &credentials.cwd, &credentials.variables)?;
     let store = history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
 
-    credentials.given =
-        [Given::in_attachments(&request), Given::in_variables(&request.env)].concat();
+    credentials.given = [
+        Given::in_mounts(&home, &request),
+        Given::in_attachments(&request),
+        Given::in_variables(&request.env),
+    ]
+    .concat();
     let filters = Filters::default();
     filters.add(credentials.secret_values())?;
     request.task = request.task.as_deref().map(|task| filters.masker.mask(task).into_owned());

@@ -8,7 +8,7 @@ use super::settings::{
     EnvFile, SHORTEST_HINTED, SHORTEST_PASSWORD, assignment, is_generated, is_key_store, is_token,
     keys, secret_parts, setting, visit_strings,
 };
-use super::{binary, rules, shape};
+use super::{binary, encoded, rules, shape};
 
 const SETTINGS_EXTENSIONS: &str =
     "cfg cnf conf config ini json properties tfvars toml xml yaml yml";
@@ -50,6 +50,10 @@ impl<'a> FileName<'a> {
 /// `base64:…`.
 pub fn secrets_in_file(file_name: &str, content: &[u8]) -> Vec<(String, String)> {
     let name = FileName::new(file_name);
+    let in_utf16 = encoded::from_utf16(content).map(|text| in_text(&name, &text));
+    if let Some(secrets) = in_utf16.filter(|secrets| !secrets.is_empty()) {
+        return secrets;
+    }
     let is_text = str::from_utf8(content).is_ok() && !content.contains(&0);
     if !is_text && is_binary_key(&name, content) {
         let first_line = content.get(..FIRST_LINE_BYTES).filter(|_| is_random(content));

@@ -7,6 +7,7 @@
 
 mod attached;
 mod binary;
+mod encoded;
 mod lines;
 mod names;
 mod rules;
@@ -24,6 +25,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 pub use self::attached::secrets_in_file;
+use self::encoded::Unwrapped;
 pub(crate) use self::lines::distinctive_parts;
 pub use self::settings::secrets_in_variable;
 pub(crate) use self::settings::{EnvFile, is_key_store, visit_strings};
@@ -177,7 +179,13 @@ impl Scanner {
     fn find(&self, text: &[u8], env_file: Option<EnvFile>) -> Vec<(Range<usize>, Kind)> {
         let mut found: Vec<_> = self.with_known(|kinds, values| {
             let kind = |range: Range<usize>| (range.clone(), kinds[&text[range]].clone());
-            values.find(text).map(kind).collect()
+            let mut found: Vec<_> = values.find(text).map(kind).collect();
+            if let Some(joined) = (!kinds.is_empty()).then(|| Unwrapped::new(text)).flatten() {
+                found.extend(values.find(&joined.text).filter_map(|range| {
+                    Some((joined.across_lines(&range)?, kinds[&joined.text[range]].clone()))
+                }));
+            }
+            found
         });
         found.extend(find_keys(text).map(|(range, rule)| (range, Kind::Key(rule))));
         if let Some(file) = env_file {
@@ -241,9 +249,10 @@ fn windows(
     margin: usize,
     mut visit: impl FnMut(&[u8], Range<usize>),
 ) -> io::Result<()> {
+    let mut content = encoded::with_utf16_text(content)?;
     let (mut window, mut start) = (Vec::new(), 0);
     let step = WINDOW.max(4 * margin as u64);
-    while content.take(step).read_to_end(&mut window)? as u64 == step {
+    while content.by_ref().take(step).read_to_end(&mut window)? as u64 == step {
         visit(&window, start..window.len() - margin);
         window.drain(..window.len() - 2 * margin);
         start = margin;

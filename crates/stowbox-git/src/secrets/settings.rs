@@ -13,7 +13,8 @@ pub(super) const SHORTEST_HINTED: usize = 16;
 const SHORTEST_UNNAMED: usize = 32;
 
 const TEMPLATE_WORDS: &str = "default defaults dist example sample schema template tmpl tpl";
-const SHARED_WORDS: &str = "ci demo dev development docker test testing tests";
+const SHARED_WORDS: &str = "ci demo test testing tests";
+const DEVELOPMENT_WORDS: &str = "dev development docker";
 const CREDENTIAL_FILES: &str = ".authinfo .boto .dev.vars .envrc .flaskenv .git-credentials .my.cnf \
     .netrc .npmrc .pg_service.conf .pgpass .pypirc .s3cfg .secrets .terraformrc .yarnrc.yml _netrc \
     credentials pgpass.conf";
@@ -23,6 +24,8 @@ const CREDENTIAL_FILES: &str = ".authinfo .boto .dev.vars .envrc .flaskenv .git-
 pub(crate) enum EnvFile {
     /// One that projects commit, such as `.env.test`. Only a generated value counts there.
     Shared,
+    /// One such as `.env.development`. A value that says it is for development does not count.
+    Development,
     /// One such as `.env`.
     Private,
 }
@@ -40,15 +43,28 @@ impl EnvFile {
         let is_test_data = shape::words(&path)
             .any(|word| lists("example examples fixture fixtures spec test testdata tests", word));
         // `.env.development.local` is one person's, and `.dev.vars` is Wrangler's `.env`.
-        let is_shared = has(SHARED_WORDS) && !has("local vars");
-        let kind = if is_shared || is_test_data { Self::Shared } else { Self::Private };
+        let is_for = |words| has(words) && !has("local vars");
+        let kind = if is_for(SHARED_WORDS) || is_test_data {
+            Self::Shared
+        } else if is_for(DEVELOPMENT_WORDS) {
+            Self::Development
+        } else {
+            Self::Private
+        };
         (is_env && !has(TEMPLATE_WORDS)).then_some(kind)
     }
 
     /// Returns the name of each secret in such a file's text, and the secret as a part of `text`.
     pub(super) fn secrets(self, text: &str) -> impl Iterator<Item = (&str, &str)> {
         let is_real = move |part: &&str| {
-            !shape::is_placeholder(part) && (self == Self::Private || is_generated(part))
+            let is_throwaway = match self {
+                Self::Shared => true,
+                Self::Development => shape::words(&part.to_lowercase()).any(|word| {
+                    [SHARED_WORDS, DEVELOPMENT_WORDS, "local"].iter().any(|it| lists(it, word))
+                }),
+                Self::Private => false,
+            };
+            !shape::is_placeholder(part) && (!is_throwaway || is_generated(part))
         };
         text.lines().filter_map(setting).flat_map(move |(name, value)| {
             let short = Some(value).filter(|value| is_short_password(name, value));

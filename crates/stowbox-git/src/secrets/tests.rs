@@ -99,6 +99,7 @@ fn what_counts_in_an_env_file_depends_on_its_name() {
     assert_eq!(found("app/.env.local", &text), both);
     assert_eq!(found(".env.development.local", &text), both);
     assert_eq!(found(".dev.vars", &text), both);
+    assert_eq!(found(".env.development", &format!("{text}A_PASSWORD=shop_dev_pw\n")), both);
     assert_eq!(found(".env.test", &text), both[1..]);
     assert_eq!(found(".env.example", &text), [""; 0]);
 }
@@ -182,4 +183,12 @@ fn a_private_key_is_found_in_base64_wherever_it_starts() {
         assert_eq!(found("a.yaml", &yaml(&private_key())), ["2: private-key"]);
         assert_eq!(found("a.yaml", &yaml(&certificate)), [""; 0]);
     }
+}
+
+#[test]
+fn a_value_is_masked_across_the_line_breaks_of_base64() {
+    let (scanner, digits) = (Scanner::default(), token(200));
+    scanner.add(&Kind::Stored, [&digits[50..160]]);
+    let text = format!("a:\n  {}\r\n  {}\n  {}\n", &digits[..76], &digits[76..152], &digits[152..]);
+    assert_eq!(scanner.mask(&text), format!("a:\n  {}***{}\n", &digits[..50], &digits[160..]));
 }

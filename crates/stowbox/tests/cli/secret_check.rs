@@ -259,3 +259,22 @@ fn a_file_that_was_held_back_stays_so_on_a_machine_that_does_not_know_its_secret
     env.run(&on_work(&remote, &["-w=a", "--allow-secrets-in=conf"]), "echo clean >conf").success();
     assert_eq!(remote.file(&env, "work", "conf"), "clean");
 }
+
+#[test]
+fn a_secret_from_a_mount_in_utf16_or_in_wrapped_base64_is_held_back() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.write("db.ini", format!("host = db7\npassword = {PASSWORD}\n"));
+    env.host("mkdir conf; echo 'password: Quince-8-lane' | iconv -t UTF-16 >conf/app.yml");
+    let variable = format!("API_TOKEN={}{}", noise(&env, "a"), noise(&env, "b"));
+    let script = format!(
+        "sed -n 's/password = //p' /mnt/db.ini >copied; head -1 /mnt/db.ini >host
+         echo Quince-8-lane >typed; echo $API_TOKEN | base64 >wrapped
+         {MAKE_KEY} /tmp/key; iconv -t UTF-16 /tmp/key >wide; echo hello | iconv -t UTF-16 >text
+         echo DB_PASSWORD=Medlar-row-5 >.env.development"
+    );
+    let options = ["--mount=db.ini:/mnt/db.ini", "--mount=conf:/mnt/conf", "-e", &variable];
+    (env.run(&on_work(&remote, &options), &script).success())
+        .says("wide: seems to hold a secret (line 1: private-key");
+    assert_eq!(remote.files(&env, "work"), ["README.md", "host", "text"]);
+}
