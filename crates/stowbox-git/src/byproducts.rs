@@ -38,6 +38,11 @@ pub struct Byproducts {
     /// The work that git could not store, and that a step then took away.
     pub(crate) destroyed: BTreeSet<RawPath>,
     pub(crate) begun: Option<Begun>,
+    /// The same for each linked working tree, by its name.
+    pub(crate) worktrees: BTreeMap<String, Self>,
+    /// For a linked working tree, the commits that the main one lacks. A rescue finds them.
+    #[serde(skip)]
+    pub(crate) commits: BTreeSet<Oid>,
 }
 
 /// What one step did to one file. `None` means that there is no such file.
@@ -57,6 +62,8 @@ pub(crate) struct Change {
 pub(crate) struct Begun {
     pub(crate) step: Step,
     pub(crate) tree: Oid,
+    /// A linked working tree's `HEAD`. If the step moves that, the files follow it.
+    pub(crate) head: Option<Oid>,
     /// The work that is not in `tree`.
     pub(crate) held: BTreeSet<RawPath>,
 }
@@ -65,8 +72,7 @@ impl Byproducts {
     /// For a project whose setup was not watched: takes the untracked files at or below `paths`
     /// for setup's, unless they were written after `time`.
     pub fn assumed(paths: &[RepoPath], time: Timestamp) -> Self {
-        let paths = paths.iter().filter(|path| path.as_str() != ".");
-        let assumed = paths.map(|path| (RawPath(path.as_str().into()), time)).collect();
+        let assumed = paths.iter().map(|path| (RawPath(path.as_str().into()), time)).collect();
         Self { assumed, ..Self::default() }
     }
 
@@ -78,6 +84,7 @@ impl Byproducts {
     /// Tells whether the open step could destroy work of which git has no copy.
     pub fn is_work_at_risk(&self) -> bool {
         self.begun.as_ref().is_some_and(|begun| !begun.held.is_empty())
+            || self.worktrees.values().any(Self::is_work_at_risk)
     }
 
     /// Tells whether `step` has changed any file.
@@ -95,16 +102,20 @@ impl Byproducts {
         paths.filter_map(|path| RepoPath::new(str::from_utf8(&path.0).ok()?).ok()).collect()
     }
 
-    /// Returns the steps' changes that together took `path` from `old` to `new`, if they did.
+    /// Returns the steps' changes that together took `path` from `old` to `new`, as `commit` does.
     pub(crate) fn explain(
         &self,
+        commit: &Oid,
         path: &[u8],
         old: Option<&Entry>,
         new: Option<&Entry>,
     ) -> Option<&[Change]> {
-        let changes = self.leading_to(path, new);
-        let first = changes.iter().rposition(|change| change.before.as_ref() == old)?;
-        Some(&changes[first..])
+        let worktrees = self.worktrees.values().filter(|it| it.commits.contains(commit));
+        worktrees.chain([self]).find_map(|record| {
+            let changes = record.leading_to(path, new);
+            let first = changes.iter().rposition(|change| change.before.as_ref() == old)?;
+            Some(&changes[first..])
+        })
     }
 
     /// Returns the unbroken series of changes that left `path` as it is now, oldest first.

@@ -11,7 +11,7 @@ has_work() {
     clone rev-list --all --not --remotes | git cat-file --batch-check | grep -q missing
 }
 
-find "$@" -maxdepth 4 \( -name node_modules -o -name .cache \) -prune -o -name .git -prune -print |
+find "$@" -name .git -prune -print |
     while IFS= read -r link; do
         folder=${link%/.git}
         if [ "$folder" = "$GIT_WORK_TREE" ]; then

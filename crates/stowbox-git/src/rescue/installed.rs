@@ -4,13 +4,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::{SignedDuration, Timestamp};
+
 use super::times::Times;
 use crate::Reason;
+use crate::byproducts::RawPath;
 use crate::policy::ancestors;
 
 /// What npm, pnpm and Yarn write into `node_modules` when they have filled it.
 const NODE_RECEIPTS: [&str; 4] =
     [".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"];
+/// An installer writes the files of one package with no longer pause than this.
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
 /// Folders that a tool fills and leaves no receipt in, each with a file that stands beside it.
 const TOOL_FOLDERS: [(&str, &str); 10] = [
     (".gradle", "settings.gradle"),
@@ -110,16 +115,25 @@ impl<'a> ToolFiles<'a> {
     }
 
     /// Returns what is held back with the reason, and all the files that this stands for.
-    pub(super) fn judge(&self, times: &Times) -> (BTreeMap<Vec<u8>, Reason>, BTreeSet<&'a [u8]>) {
+    /// `steps` says when setup or the check last wrote in a folder.
+    pub(super) fn judge(
+        &self,
+        times: &Times,
+        steps: &BTreeMap<RawPath, Timestamp>,
+    ) -> (BTreeMap<Vec<u8>, Reason>, BTreeSet<&'a [u8]>) {
         let mut held = BTreeMap::new();
         for (&(folder, owner), files) in &self.0 {
             let receipts = files.iter().filter(|path| is_receipt(owner, path));
             let installed_at = receipts.filter_map(|path| times.newest(path)).max();
             let is_later =
                 |path: &&[u8]| !path.ends_with(b".pyc") && times.newest(path) > installed_at;
+            let is_edited = || {
+                files.iter().any(is_later)
+                    || has_edited_package(owner, files, times, steps.get(folder).copied())
+            };
             let reason = match owner {
                 Owner::Unknown => Reason::Cache,
-                Owner::Node | Owner::Python if files.iter().any(is_later) => Reason::EditedPackages,
+                Owner::Node | Owner::Python if is_edited() => Reason::EditedPackages,
                 _ => Reason::Installed,
             };
             // The project's root cannot be held back, so each of the environment's folders is.
@@ -131,6 +145,42 @@ impl<'a> ToolFiles<'a> {
         }
         (held, self.0.values().flatten().copied().collect())
     }
+}
+
+/// A later install renews the receipt, but an installer writes each package at one go. So a
+/// package was edited if its files' times have a gap, or lie on both sides of a step's end.
+fn has_edited_package(
+    owner: Owner,
+    files: &[&[u8]],
+    times: &Times,
+    step_end: Option<Timestamp>,
+) -> bool {
+    let written = files.iter().filter_map(|path| package_of(owner, path).zip(times.newest(path)));
+    let written = BTreeSet::from_iter(written);
+    written.iter().zip(written.iter().skip(1)).any(|((package, earlier), (next, later))| {
+        package == next
+            && match step_end {
+                // Whatever the step wrote is its own, however long it took.
+                Some(end) if *earlier <= end => *later > end,
+                _ => later.duration_since(*earlier) > LONGEST_PAUSE,
+            }
+    })
+}
+
+/// Returns the start of `path` that all the files from one package's archive share.
+fn package_of(owner: Owner, path: &[u8]) -> Option<&[u8]> {
+    let parent: &[u8] = if owner == Owner::Node { b"node_modules/" } else { b"site-packages/" };
+    let start = memchr::memmem::rfind(path, parent)? + parent.len();
+    let rest = &path[start..];
+    let length = if owner == Owner::Node {
+        memchr::memchr_iter(b'/', rest).nth(usize::from(rest.starts_with(b"@")))?
+    } else {
+        // `six.py` goes with `six-1.17.dist-info/METADATA`. The installer writes the rest there.
+        let is_receipt =
+            memchr::memmem::find(rest, b".dist-info/").is_some() && !rest.ends_with(b"/METADATA");
+        memchr::memchr3(b'/', b'-', b'.', rest).filter(|_| !is_receipt)?
+    };
+    (!rest.starts_with(b".") && !rest.ends_with(b".pyc")).then_some(&path[..start + length])
 }
 
 fn is_receipt(owner: Owner, path: &[u8]) -> bool {

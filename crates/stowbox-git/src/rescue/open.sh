@@ -2,6 +2,7 @@
 # Makes the git directory $1, for object format $2, and reports the state of the agent's, $3.
 # Ours shares the agent's objects and refs, but not its configuration, hooks or locks.
 # Without $3 it starts empty. $4 is where the working tree has its own HEAD and index.
+# It runs after reflog.sh.
 set -eu
 own=$1 format=$2 real=${3-} admin=${4-}
 
@@ -41,9 +42,7 @@ for name in packed-refs shallow; do
 done
 if [ "$admin" = "$real" ]; then
     if [ -e unusable ] || [ -e stowbox-worktrees ]; then echo 'abandoned'; fi
-    if [ -f logs/refs/stash ]; then
-        while read -r _ commit _; do echo "stash $commit"; done <logs/refs/stash
-    fi
+    list_stashes .
     for name in worktrees/*; do
         if [ -f "$name/gitdir" ] && read -r link <"$name/gitdir"; then
             printf 'worktree %s %s\n' "${name#*/}" "$link"
@@ -77,9 +76,5 @@ fi
 for name in rebase-*/orig-head rebase-*/autostash MERGE_AUTOSTASH; do
     if [ -f "$name" ] && read -r commit <"$name"; then echo "previous $commit"; fi
 done
-# A detached HEAD that was left for a branch may have had commits of its own.
-if [ -f logs/HEAD ]; then
-    while read -r commit _ entry; do
-        case $entry in *"checkout: moving from $commit to "*) echo "previous $commit" ;; esac
-    done <logs/HEAD
-fi
+list_previous_heads .
+if [ -f logs/HEAD ] && read -r _ commit _ <logs/HEAD; then echo "first $commit"; fi

@@ -14,7 +14,7 @@ use crate::process::Job;
 use crate::refs::Refs;
 use crate::text::{printable, revisions};
 use crate::tree::{self, Entries};
-use crate::{BranchName, Enclosure, Error, Oid, Result, RunRepo};
+use crate::{BranchName, Byproducts, Enclosure, Error, Oid, Result, RunRepo};
 
 /// Keeps the originals of rebuilt commits in the workspace.
 pub(super) const WITHHELD_REFS: &str = "refs/stowbox/withheld/";
@@ -50,6 +50,8 @@ pub(super) struct Project<'a> {
     pub(super) real_dir: Option<String>,
     /// The part of that which is this working tree's own: for the main one, all of it.
     pub(super) admin_dir: Option<String>,
+    /// Its name, if this is a linked working tree.
+    pub(super) worktree: Option<String>,
     pub(super) state: State,
     /// The blobs that its filters have made for us.
     pub(super) cleaned: Rc<RefCell<BTreeSet<Oid>>>,
@@ -60,6 +62,8 @@ pub(super) struct State {
     pub(super) head: Option<Oid>,
     pub(super) head_tree: Option<Oid>,
     pub(super) head_ref: Option<String>,
+    /// The commit that was checked out first.
+    pub(super) first_head: Option<Oid>,
     pub(super) merge_head: Option<Oid>,
     pub(super) operation: Option<String>,
     pub(super) has_index: bool,
@@ -169,7 +173,7 @@ impl<'a> Project<'a> {
         let report = Inside::script(
             enclosure,
             "opening the workspace's repository",
-            include_str!("open.sh"),
+            concat!(include_str!("../reflog.sh"), include_str!("open.sh")),
         )
         .args([&own_dir, repo.setup.format.name()])
         .args(real_dir.iter().chain(&admin_dir))
@@ -180,6 +184,7 @@ impl<'a> Project<'a> {
             let tip = |holder| Oid::parse(value).map(|commit| Tip { commit, holder });
             match word {
                 "ref:" => state.head_ref = Some(value.to_owned()),
+                "first" => state.first_head = Oid::parse(value),
                 "index" => state.has_index = true,
                 "abandoned" => state.keeps_history = true,
                 "operation" => state.operation = Some(printable(value)),
@@ -193,7 +198,23 @@ impl<'a> Project<'a> {
                 _ => {}
             }
         }
-        Ok(Self { repo, enclosure, own_dir, real_dir, admin_dir, state, cleaned: Rc::default() })
+        let (worktree, cleaned) = (worktree.map(str::to_owned), Rc::default());
+        Ok(Self { repo, enclosure, own_dir, real_dir, admin_dir, worktree, state, cleaned })
+    }
+
+    /// Returns the record of this working tree's byproducts.
+    pub(super) fn byproducts(&self) -> Byproducts {
+        let all = self.repo.byproducts();
+        let own = self.worktree.as_ref().map_or(Some(&*all), |name| all.worktrees.get(name));
+        own.cloned().unwrap_or_default()
+    }
+
+    pub(super) fn set_byproducts(&self, record: Byproducts) {
+        let mut all = self.repo.byproducts();
+        match &self.worktree {
+            Some(name) => drop(all.worktrees.insert(name.clone(), record)),
+            None => *all = record,
+        }
     }
 
     pub(super) fn git(&self, args: &[&str]) -> Inside<'a> {

@@ -6,13 +6,14 @@ use jiff::Timestamp;
 
 use super::project::Project;
 use super::stage::{Staged, stage};
+use super::worktrees::{Files, MAX_WORKTREES, Worktree};
 use crate::byproducts::{Begun, Change, RawPath, reason_for};
 use crate::enclosure::Inside;
 use crate::policy::ancestors;
 use crate::process::Job;
 use crate::text::terminated;
 use crate::tree::{Entries, Entry, holds, index_info};
-use crate::{Enclosure, Error, Policy, Reason, Result, RunRepo, Step};
+use crate::{Byproducts, Enclosure, Error, Policy, Reason, Result, RunRepo, Step};
 
 /// Files, each as it should be. `None` is no file.
 type Versions = BTreeMap<Vec<u8>, Option<Entry>>;
@@ -20,12 +21,17 @@ type Versions = BTreeMap<Vec<u8>, Option<Entry>>;
 impl RunRepo {
     /// Notes how `step` finds the project, in the [byproducts](Self::byproducts).
     pub fn begin_step(&self, enclosure: &dyn Enclosure, step: Step) -> Result<()> {
-        let staged = self.open_project(enclosure).and_then(|it| stage(&it, &Policy::default()));
-        let begun = unless_unusable(staged)?.map(|Staged { tree, held, .. }| {
-            let work = held.into_iter().filter(|(_, reason)| reason.is_work());
-            Begun { step, tree, held: work.map(|(path, _)| RawPath(path)).collect() }
-        });
-        self.byproducts().begun = begun;
+        self.byproducts().begun = None;
+        let begin = |project: Project<'_>| {
+            project.note_start(step)?;
+            let mut earlier = std::mem::take(&mut self.byproducts().worktrees);
+            for Worktree { name, .. } in &project.state.worktrees {
+                let record = Byproducts { begun: None, ..earlier.remove(name).unwrap_or_default() };
+                self.byproducts().worktrees.insert(name.clone(), record);
+            }
+            project.each_worktree(|worktree| worktree.note_start(step))
+        };
+        unless_unusable(self.open_project(enclosure).and_then(begin))?;
         Ok(())
     }
 
@@ -33,9 +39,20 @@ impl RunRepo {
     /// `is_uncertain`, something else could write meanwhile.
     pub fn end_step(&self, enclosure: &dyn Enclosure, is_uncertain: bool) -> Result<()> {
         let Some(begun) = self.byproducts().begun.clone() else { return Ok(()) };
-        let project = self.open_project(enclosure);
-        unless_unusable(project.and_then(|project| project.note_changes(&begun, is_uncertain)))?;
-        self.byproducts().begun = None;
+        let end = |project: Project<'_>| {
+            project.note_changes(&begun, is_uncertain)?;
+            project.each_worktree(|worktree| match worktree.start_of(begun.step) {
+                Some(begun) => worktree.note_changes(&begun, is_uncertain),
+                None => Ok(()),
+            })
+        };
+        unless_unusable(self.open_project(enclosure).and_then(end))?;
+        let mut byproducts = self.byproducts();
+        byproducts.begun = None;
+        byproducts.worktrees.retain(|_, record| {
+            record.begun = None;
+            *record != Byproducts::default()
+        });
         Ok(())
     }
 
@@ -85,15 +102,49 @@ impl Project<'_> {
         self.entries(self.head_tree()?)
     }
 
+    /// Calls `work` with each linked working tree whose files git can read. It forgets the
+    /// byproducts of a deleted one, which a step may then make anew.
+    fn each_worktree(&self, work: impl Fn(&Project<'_>) -> Result<()>) -> Result<()> {
+        for tree in self.state.worktrees.iter().take(MAX_WORKTREES) {
+            unless_unusable(self.in_worktree(tree, |opened, files| match files {
+                Files::At(_) => work(&opened),
+                Files::Deleted if !opened.byproducts().files.is_empty() => {
+                    self.repo.byproducts().worktrees.remove(&tree.name);
+                    Ok(())
+                }
+                Files::Deleted | Files::OutOfReach => Ok(()),
+            }))?;
+        }
+        Ok(())
+    }
+
+    fn note_start(&self, step: Step) -> Result<()> {
+        let Staged { tree, held, .. } = stage(self, &Policy::default())?;
+        let work = held.into_iter().filter(|(_, reason)| reason.is_work());
+        let head = self.state.head.clone().filter(|_| self.worktree.is_some());
+        let begun = Begun { step, tree, head, held: work.map(|(path, _)| RawPath(path)).collect() };
+        self.set_byproducts(Byproducts { begun: Some(begun), ..self.byproducts() });
+        Ok(())
+    }
+
+    /// Returns how `step` found this linked working tree. One with no record is the step's own.
+    fn start_of(&self, step: Step) -> Option<Begun> {
+        if let Some(record) = self.repo.byproducts().worktrees.get(self.worktree.as_ref()?) {
+            return record.begun.clone();
+        }
+        let head = self.state.first_head.as_ref().or(self.state.head.as_ref())?;
+        Some(Begun { step, tree: head.clone(), head: Some(head.clone()), held: BTreeSet::new() })
+    }
+
     fn note_changes(&self, begun: &Begun, is_uncertain: bool) -> Result<()> {
         let time = Timestamp::now();
         let staged = stage(self, &Policy::default())?;
-        let mut byproducts = self.repo.byproducts().clone();
+        let mut byproducts = self.byproducts();
         let mut gone = begun.held.clone();
-        gone.retain(|RawPath(path)| !staged.held.contains_key(path));
+        gone.retain(|RawPath(path)| !staged.held.get(path).is_some_and(|it| it.is_work()));
         if staged.tree != begun.tree || !byproducts.files.is_empty() {
             let (before, after) = (self.entries(&begun.tree)?, self.entries(&staged.tree)?);
-            let committed = self.committed()?;
+            let committed = self.entries(begun.head.as_ref().unwrap_or(self.head_tree()?))?;
             let changed = before.keys().chain(after.keys());
             let changed = changed.filter(|path| before.get(*path) != after.get(*path));
             for path in BTreeSet::from_iter(changed) {
@@ -117,15 +168,17 @@ impl Project<'_> {
         let held = staged.held.into_iter().filter(|(_, reason)| *reason != Reason::Byproduct);
         let new = held.map(|(path, _)| RawPath(path)).filter(|path| !begun.held.contains(path));
         byproducts.unread.extend(new.filter(|_| !is_uncertain).map(|path| (path, time)));
-        *self.repo.byproducts() = byproducts;
+        self.set_byproducts(byproducts);
         Ok(())
     }
 
     /// Makes `staged`, and our index, hold the job's work alone.
     pub(super) fn leave_out_byproducts(&self, staged: &mut Staged) -> Result<()> {
-        let byproducts = self.repo.byproducts().clone();
+        let byproducts = self.byproducts();
         for RawPath(path) in &byproducts.destroyed {
-            staged.held.entry(path.clone()).or_insert(Reason::Destroyed);
+            if !staged.held.get(path).is_some_and(|reason| reason.is_work()) {
+                staged.held.insert(path.clone(), Reason::Destroyed);
+            }
         }
         if byproducts.files.is_empty() {
             return Ok(());

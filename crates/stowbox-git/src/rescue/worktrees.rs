@@ -7,10 +7,10 @@ use super::project::{Holder, Project, Tip};
 use super::stage::stage;
 use crate::enclosure::Within;
 use crate::process::Job;
-use crate::text::records;
-use crate::{Error, Oid, Policy, Reason, Result, Withheld};
+use crate::text::{records, revisions};
+use crate::{Error, Location, Oid, Policy, Reason, Result, Withheld};
 
-const MAX_WORKTREES: usize = 100;
+pub(super) const MAX_WORKTREES: usize = 100;
 /// In the project's git directory: copies of the working trees that go with their sandbox.
 const COPIES: &str = "stowbox-worktrees";
 const COPY: &str = r#"mkdir -p "$2" && cp -a --remove-destination "$1/." "$2" &&
@@ -23,6 +23,14 @@ pub(super) struct Worktree {
     pub(super) folder: PathBuf,
     /// The folders that say that they are this working tree.
     found_at: Vec<PathBuf>,
+}
+
+/// Where a linked working tree's files are.
+pub(super) enum Files {
+    At(Location),
+    Deleted,
+    /// In a folder that the enclosure lacks.
+    OutOfReach,
 }
 
 impl Worktree {
@@ -59,7 +67,7 @@ impl Project<'_> {
             .args(folders.iter().map(|(location, _)| location.path.display()))
             .run()?;
         let mut clones = Vec::new();
-        for (number, record) in records(&listing).take(MAX_WORKTREES).enumerate() {
+        for (number, record) in records(&listing).enumerate() {
             let record = String::from_utf8_lossy(record);
             let Some((tree, path)) = record.split_once('/') else { continue };
             let found = folders.iter().find_map(|(location, folder)| {
@@ -91,7 +99,11 @@ impl Project<'_> {
     pub(super) fn save_worktrees(&mut self, policy: &Policy) -> Result<Vec<Withheld>> {
         let (mut tips, mut withheld) = (Vec::new(), Vec::new());
         for (number, worktree) in self.state.worktrees.iter().enumerate() {
-            let saved = (number < MAX_WORKTREES).then(|| self.save(worktree, policy, &mut tips));
+            let saved = (number < MAX_WORKTREES).then(|| {
+                self.in_worktree(worktree, |it, files| {
+                    self.save(worktree, (it, files), policy, &mut tips)
+                })
+            });
             match saved {
                 None | Some(Err(Error::Failed { .. })) => {
                     withheld.push(name(&worktree.folder, Reason::Worktree, policy));
@@ -103,25 +115,57 @@ impl Project<'_> {
         Ok(withheld)
     }
 
-    fn save(&self, tree: &Worktree, policy: &Policy, tips: &mut Vec<Tip>) -> Result<Vec<Withheld>> {
+    /// Opens a linked working tree for `work`, which also learns where its files are.
+    pub(super) fn in_worktree<T>(
+        &self,
+        tree: &Worktree,
+        work: impl FnOnce(Project<'_>, Files) -> Result<T>,
+    ) -> Result<T> {
+        let Some(location) = self.enclosure.locate(tree.place()) else {
+            return work(self.open_worktree(&tree.name, self.enclosure)?, Files::OutOfReach);
+        };
+        let folder = location.path.to_string_lossy().into_owned();
+        if !self.script("finding a working tree", r#"test -d "$1""#).args([&folder]).test()? {
+            return work(self.open_worktree(&tree.name, self.enclosure)?, Files::Deleted);
+        }
+        let within = Within::new(self.enclosure, &folder);
+        work(self.open_worktree(&tree.name, &within)?, Files::At(location))
+    }
+
+    /// Tells the record of a working tree's byproducts which commits it applies to.
+    fn note_own_commits(&self, opened: &Project<'_>) -> Result<()> {
+        let mut record = opened.byproducts();
+        if let Some(head) = opened.state.head.as_ref().filter(|_| !record.files.is_empty()) {
+            let others = self.state.head.iter().chain(&self.state.shared);
+            let listing = self.git(&["rev-list", "--stdin"]).feed(revisions([head], others))?;
+            record.commits = listing.split(|byte| *byte == b'\n').filter_map(Oid::parse).collect();
+            opened.set_byproducts(record);
+        }
+        Ok(())
+    }
+
+    fn save(
+        &self,
+        tree: &Worktree,
+        (mut opened, files): (Project<'_>, Files),
+        policy: &Policy,
+        tips: &mut Vec<Tip>,
+    ) -> Result<Vec<Withheld>> {
         let tip = |commit: &Oid| Tip {
             commit: commit.clone(),
             holder: Holder::Worktree(tree.name.clone()),
         };
-        let mut opened = self.open_worktree(&tree.name, self.enclosure)?;
         tips.append(&mut opened.state.tips);
         tips.extend(opened.state.head.iter().map(tip));
-        let Some(location) = self.enclosure.locate(tree.place()) else {
-            return Ok(vec![name(&tree.folder, Reason::WorktreeGone, policy)]);
+        self.note_own_commits(&opened)?;
+        let location = match files {
+            Files::At(location) => location,
+            Files::Deleted => return Ok(Vec::new()),
+            Files::OutOfReach => return Ok(vec![name(&tree.folder, Reason::WorktreeGone, policy)]),
         };
         let folder = location.path.to_string_lossy();
-        if !self.script("finding a working tree", r#"test -d "$1""#).args([&folder]).test()? {
-            return Ok(Vec::new());
-        }
-
-        let within = Within::new(self.enclosure, &folder);
-        let opened = self.open_worktree(&tree.name, &within)?;
-        let staged = stage(&opened, policy).and_then(|staged| {
+        let staged = stage(&opened, policy).and_then(|mut staged| {
+            opened.leave_out_byproducts(&mut staged)?;
             if let Some(commit) = opened.commit_files(&staged.tree, &tree.name, policy)? {
                 // It holds `HEAD`, which then needs no branch of its own.
                 tips.pop();

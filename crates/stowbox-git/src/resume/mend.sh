@@ -1,6 +1,7 @@
 #!/bin/sh
 # Makes sure that git works in the project, whose object format is $1, and reports its state.
 # If there is no origin yet, $2 is added to the configuration; otherwise its URL becomes $3.
+# It runs after reflog.sh.
 set -eu
 format=$1 origin=$2 url=$3
 
@@ -35,12 +36,6 @@ if [ -e .git/MERGE_HEAD ]; then echo 'merging'; fi
 if [ -f .git/shallow ]; then
     while read -r commit; do echo "shallow $commit"; done <.git/shallow
 fi
-if [ -f .git/logs/refs/stash ]; then
-    while read -r _ commit _; do echo "stash $commit"; done <.git/logs/refs/stash
-fi
-if [ -f .git/logs/HEAD ]; then
-    while read -r commit _ entry; do
-        case $entry in *"checkout: moving from $commit to "*) echo "detached $commit" ;; esac
-    done <.git/logs/HEAD
-fi
+list_stashes .git
+list_previous_heads .git
 git for-each-ref --format='%(objectname) %(refname)'

@@ -119,7 +119,7 @@ impl RunRepo {
         let report = Inside::script(
             enclosure,
             "opening the workspace's repository",
-            include_str!("mend.sh"),
+            concat!(include_str!("../reflog.sh"), include_str!("mend.sh")),
         )
         .args([self.setup.format.name(), &self.origin_config(), self.source().remote.as_str()])
         .run()?;
@@ -138,7 +138,7 @@ impl Found {
                 ("empty", _) => found.empty = true,
                 ("merging", _) => found.merging = true,
                 ("shallow", commit) => found.shallow.extend(Oid::parse(commit)),
-                ("stash" | "detached", commit) => found.unnamed.extend(Oid::parse(commit)),
+                ("stash" | "previous", commit) => found.unnamed.extend(Oid::parse(commit)),
                 _ => {}
             }
         }

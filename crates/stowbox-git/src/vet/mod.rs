@@ -102,9 +102,10 @@ impl RunRepo {
         let exposed = Exposed::find(self, &commits, tips, policy, source)?;
         let contents = Contents::read(self, &commits, tips, policy, source)?;
         let byproducts = self.byproducts().clone();
-        let offence = |change: &Change| {
+        let offence = |commit: &Oid, change: &Change| {
             let Change { path, old, new } = change;
-            let reason = byproducts.explain(path, old.as_ref(), new.as_ref()).map(reason_for);
+            let reason =
+                byproducts.explain(commit, path, old.as_ref(), new.as_ref()).map(reason_for);
             (reason.map(|reason| Withheld::new(policy.show(path), reason)))
                 .or_else(|| exposed.offence(change))
                 .or_else(|| contents.offence(change, policy))
@@ -136,7 +137,7 @@ impl RunRepo {
         &self,
         commit: Commit,
         earlier: &Verdict,
-        offence: impl Fn(&Change) -> Option<Withheld>,
+        offence: impl Fn(&Oid, &Change) -> Option<Withheld>,
         policy: &Policy,
     ) -> Result<Judged> {
         let sides = self.merged_sides(&commit, earlier, policy)?;
@@ -150,7 +151,9 @@ impl RunRepo {
             let source = sides.iter().find(|side| side.supplies(&change.path, policy));
             let after = if let Some(side) = source {
                 side.fixes.and_then(|fixes| fixes.get(&change.path)).unwrap_or(&change.new)
-            } else if let Some(offence) = offence(change).filter(|_| change.new != before) {
+            } else if let Some(offence) =
+                offence(&commit.oid, change).filter(|_| change.new != before)
+            {
                 offences.push(offence);
                 &before
             } else {

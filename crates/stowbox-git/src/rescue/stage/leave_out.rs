@@ -21,7 +21,8 @@ impl Stager<'_> {
             holds_tracked: &holds_tracked,
         };
         let found = listing.tool_files();
-        let (held, files) = found.judge(&Times::read(self.project, found.with_receipts())?);
+        let times = Times::read(self.project, found.with_receipts())?;
+        let (held, files) = found.judge(&times, &self.byproducts.unread);
         paths.retain(|path| !files.contains(&path[..]));
         self.staged.held.extend(held);
         Ok(())

@@ -49,12 +49,10 @@ pub(super) struct Staged {
 
 pub(super) fn stage(project: &Project<'_>, policy: &Policy) -> Result<Staged> {
     let tree = project.head_tree()?.clone();
-    // Setup and the check run in the main working tree.
-    let is_main = project.admin_dir == project.real_dir;
     let mut stager = Stager {
         project,
         policy,
-        byproducts: if is_main { project.repo.byproducts().clone() } else { Byproducts::default() },
+        byproducts: project.byproducts(),
         files: BTreeSet::new(),
         tracked: BTreeMap::new(),
         submodules: BTreeSet::new(),

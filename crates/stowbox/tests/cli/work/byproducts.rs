@@ -166,3 +166,27 @@ fn work_that_git_cannot_store_is_not_lost_to_the_check() {
     let moment = format!("{workspace}@{}", text(before, "id"));
     assert_eq!(scene.env.stowbox(&["files", "get", &moment, "notes"]).success().stdout(), "2\n");
 }
+
+#[test]
+fn an_edit_in_a_package_is_kept_though_a_later_install_renews_the_receipt() {
+    let install = |name: &str| {
+        format!(
+            "mkdir -p node_modules/{name}; touch node_modules/{name}/package.json \
+             node_modules/{name}/index.js node_modules/.package-lock.json"
+        )
+    };
+    let (first, second) = (install("@acme/a"), install("b"));
+    let earlier = format!("{first}; touch -d '1 hour ago' node_modules/@acme/a/*");
+    let edit = "sleep 0.1; echo 1 >node_modules/@acme/a/index.js";
+    for (setup, job, check, is_kept) in [
+        ("true", format!("{earlier}; {second}"), "true", false),
+        (&*format!("{earlier}; {edit}; {second}"), install("c"), "true", false),
+        ("true", format!("{earlier}; {edit}; {second}"), "true", true),
+        (&*first, format!("{edit}; {second}"), "true", true),
+        ("true", format!("{first}; {edit}"), &*second, true),
+    ] {
+        let scene = Scene::new(FIRST).with_setup(setup);
+        let record = scene.run(&["--check", check], &job);
+        assert_eq!(scene.is_kept(&record), is_kept, "{job}: {record:#}");
+    }
+}

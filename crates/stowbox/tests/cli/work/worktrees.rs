@@ -87,9 +87,11 @@ fn a_tree_that_was_moved_without_git_is_found() {
 #[test]
 fn a_clone_with_work_of_its_own_is_named_and_kept() {
     let commit = "echo 1 >left; git add left; git commit -qm left";
-    for (place, work) in
-        [("~/copy", commit), ("/tmp/copy", "echo 1 >left"), (".worktrees/copy", commit)]
-    {
+    for (place, work) in [
+        ("~/.cache/src/forge/acme/shop", commit),
+        ("/tmp/copy", "echo 1 >left"),
+        (".worktrees/copy", commit),
+    ] {
         let scene = Scene::new(FIRST);
         let record = scene.run(&[], &format!("git clone -q . {place}; cd {place}; {work}"));
         assert_names(&record, "is another clone of the project");
@@ -115,4 +117,28 @@ fn a_key_that_was_held_back_from_tmp_can_be_admitted_later() {
         .record_of(&[&again[..], &["--allow-secrets-in=test.pem", "--rm"]].concat(), "true");
     assert_eq!(scene.changes(text(&last["side_branches"][0], "name")), "Atest.pem");
     assert!(!scene.is_kept(&last), "{last:#}");
+}
+
+#[test]
+fn what_setup_and_the_check_write_in_a_tree_is_no_work() {
+    let setup = "git worktree add -q ~/wt; echo set-up >~/wt/lock";
+    let check = "echo checked | tee ~/wt/report >~/wt/mine
+                 git worktree add -q /tmp/own; cd /tmp/own; echo checked | tee page >log
+                 git add page; git commit -qm page";
+    for ending in ["", "git add -A; git commit -qm all"] {
+        let scene = Scene::new(FIRST).with_setup(setup);
+        let record = scene.run(&["--check", check], &format!("cd ~/wt; echo 1 >mine; {ending}"));
+        let branches = scene.branches();
+        assert_eq!(branches.len(), 2, "{branches:?}");
+        assert_eq!(scene.changes(&branches[1]), "Amine");
+        assert_eq!(scene.file(&branches[1], "mine"), "1");
+        assert!(!scene.is_kept(&record), "{record:#}");
+    }
+}
+
+#[test]
+fn the_job_may_make_the_change_that_setup_made_in_another_tree() {
+    let scene = Scene::new(FIRST).with_setup("git worktree add -q ~/wt; echo 1 >~/wt/lock");
+    scene.run(&[], "cp ~/wt/lock .; git add lock; git commit -qm lock");
+    assert_eq!((scene.branches().len(), scene.changes("work")), (2, "Alock".into()));
 }

@@ -1,0 +1,15 @@
+#!/bin/sh
+# Functions that list the commits which only a reflog holds, in the git directory $1.
+
+list_stashes() {
+    [ -f "$1/logs/refs/stash" ] || return 0
+    while read -r _ commit _; do echo "stash $commit"; done <"$1/logs/refs/stash"
+}
+
+# A detached HEAD that was left for a branch may have had commits of its own.
+list_previous_heads() {
+    [ -f "$1/logs/HEAD" ] || return 0
+    while read -r commit _ entry; do
+        case $entry in *"checkout: moving from $commit to "*) echo "previous $commit" ;; esac
+    done <"$1/logs/HEAD"
+}
