@@ -4,13 +4,12 @@
 //! that it describes. The sandbox can edit it, and gains only to have its own files left out of its
 //! commits, where the summary names them.
 
-use stowbox_files::Root;
 use stowbox_git::{Byproducts, Enclosure, RunRepo};
 
-use crate::error::{Attempt, Result};
-use crate::home::make_folder;
+use crate::error::Result;
 use crate::run::Run;
-use crate::setup::{Cache, VersionedFile};
+use crate::setup::Cache;
+use crate::versioned_file::VersionedFile;
 
 /// Returns the record.
 pub(crate) fn read(run: &Run) -> Result<Byproducts> {
@@ -59,11 +58,5 @@ fn unwatched(run: &Run) -> Byproducts {
 }
 
 fn file(run: &Run) -> Result<VersionedFile> {
-    match Cache::folder_of(&run.home, &run.request).zip(run.request.dir.as_deref()) {
-        Some((folder, dir)) => {
-            make_folder(&folder).cannot("make the package cache")?;
-            VersionedFile::new(&folder, &format!("byproducts-{}", Cache::ledger_name(dir)))
-        }
-        None => VersionedFile::new(&run.workspace.folder(Root::Data), "byproducts.json"),
-    }
+    Cache::record_file(&run.home, &run.request, &run.workspace, "byproducts")
 }

@@ -59,6 +59,7 @@ mod state;
 mod sweep;
 mod template;
 mod variables;
+mod versioned_file;
 mod withheld;
 mod workspace;
 pub mod workspaces;

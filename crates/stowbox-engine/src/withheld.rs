@@ -9,7 +9,7 @@ use stowbox_git::{Reason, RepoPath, Rescue};
 use crate::error::Result;
 use crate::exposed::tags;
 use crate::run::Run;
-use crate::setup::VersionedFile;
+use crate::versioned_file::VersionedFile;
 
 /// Returns the files that were held back for a secret, unless this run knows all the workspace's.
 pub(crate) fn unverifiable(run: &Run) -> Result<Vec<RepoPath>> {

@@ -13,9 +13,9 @@ use super::{Happening, Keeper, checkpoints, exec, ports, task};
 use crate::duration::after;
 use crate::error::{Attempt, Result};
 use crate::home::make_folder;
-use crate::lock;
 use crate::protocol::{Control, Reply, Request};
 use crate::record::Ending;
+use crate::{byproducts, lock};
 
 pub(super) fn listen(keeper: &Arc<Keeper>) -> Result<()> {
     keeper.spawn(|keeper| follow_starter(&keeper));
@@ -70,8 +70,11 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
     let Ok(request) = channel.receive() else { return };
     let client = Client::new(channel);
     // These wait for setup, but not for a check.
-    if matches!(request, Request::Exec(_) | Request::Living(_)) && keeper.ready().is_ok() {
-        keeper.run.amend(|entry| entry.progress.is_step_alone = false);
+    if matches!(request, Request::Exec(_) | Request::Living(_))
+        && keeper.ready().is_ok()
+        && let Err(error) = byproducts::note_other_writer(&keeper.run)
+    {
+        return client.send(&Reply::Failed(error));
     }
     let done = match request {
         Request::Exec(request) => return exec::serve(keeper, &client, request),

@@ -22,7 +22,7 @@ use crate::setup::{
     Cache, Environments, Ledger, Plan, Project, ReachedHosts, Registries, Setup, Step,
     default_registries,
 };
-use installer::{Installer, to_leave_out};
+use installer::Installer;
 use secrets::SetupSecrets;
 use trust::UnfinishedSetups;
 
@@ -111,10 +111,10 @@ pub(super) fn furnish(
     }
     let (project, plan) = make_plan(run, cache.as_ref())?;
     let in_home = environments_in_home(run, cache.as_ref(), &plan)?;
-    let ledger = open_ledger(run, cache.as_ref())?;
+    let ledger = open_ledger(run)?;
     if cache.is_some() {
         // The commit that lets the sandbox start carries this.
-        let installed = to_leave_out(&ledger)?;
+        let installed = ledger.installed();
         let own = project.environments().paths();
         let own = own.filter_map(|path| RepoPath::new(path.to_str()?).ok()).collect();
         run.amend(|entry| {
@@ -179,7 +179,7 @@ pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
     let (run, setup) = (&keeper.run, &live.setup);
     let Some(work) = &setup.work else { return Ok(()) };
     let cache = setup.cache.as_ref();
-    let ledger = open_ledger(run, cache)?;
+    let ledger = open_ledger(run)?;
     let mut installer = Installer { keeper, live, project: &work.project, ledger, cache };
     if installer.ledger.is_unsettled() {
         installer.settle()?;
@@ -288,11 +288,8 @@ fn environments_in_home(run: &Run, cache: Option<&Cache>, plan: &Plan) -> Result
     Environments::in_home(home, store.join("home"), plan)
 }
 
-fn open_ledger(run: &Run, cache: Option<&Cache>) -> Result<Ledger> {
-    match cache.zip(run.request.dir.as_deref()) {
-        Some((cache, dir)) => Ledger::open(cache.folder(), &Cache::ledger_name(dir)),
-        None => Ledger::open(&run.workspace.folder(Root::Data), "setup.json"),
-    }
+fn open_ledger(run: &Run) -> Result<Ledger> {
+    Ledger::open(Cache::record_file(&run.home, &run.request, &run.workspace, "setup")?)
 }
 
 fn reached(run: &Run, cache: Option<&Cache>) -> Result<ReachedHosts> {

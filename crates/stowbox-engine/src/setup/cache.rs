@@ -22,6 +22,7 @@ use crate::error::{Attempt, Result};
 use crate::home::{Home, Lock, make_folder};
 use crate::names::RunId;
 use crate::request::RunRequest;
+use crate::versioned_file::VersionedFile;
 use crate::workspace::Workspace;
 
 /// Where the layer is, until it is laid over the shared cache.
@@ -93,7 +94,7 @@ impl Cache {
     }
 
     /// Returns the [folder](Self::folder) of the request's project, which need not exist.
-    pub(crate) fn folder_of(home: &Home, request: &RunRequest) -> Option<PathBuf> {
+    fn folder_of(home: &Home, request: &RunRequest) -> Option<PathBuf> {
         Some(caches(home).join(short_hash(&Self::key(request)?)))
     }
 
@@ -143,9 +144,19 @@ impl Cache {
         &self.folder
     }
 
-    /// Returns the name there for the ledger of a host folder, which outlives any one workspace.
-    pub(crate) fn ledger_name(dir: &Path) -> String {
-        format!("setup-{}.json", short_hash(&format!("{dir:?}")))
+    /// Returns the file for the record `name` of a project's files. It is in `/data`, but a host
+    /// folder's is with its cache, since the folder outlives any one workspace.
+    pub(crate) fn record_file(
+        home: &Home,
+        request: &RunRequest,
+        workspace: &Workspace,
+        name: &str,
+    ) -> Result<VersionedFile> {
+        let Some((folder, dir)) = Self::folder_of(home, request).zip(request.dir.as_deref()) else {
+            return VersionedFile::new(&workspace.folder(Root::Data), &format!("{name}.json"));
+        };
+        make_folder(&folder).cannot("make the package cache")?;
+        VersionedFile::new(&folder, &format!("{name}-{}.json", short_hash(&format!("{dir:?}"))))
     }
 
     /// Says whether the step with this fingerprint has filled this very cache.

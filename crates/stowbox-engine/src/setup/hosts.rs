@@ -6,10 +6,10 @@ use std::path::Path;
 use stowbox_egress::HostRule;
 
 use super::Plan;
-use super::ledger::VersionedFile;
 use super::tool::Ecosystem;
 use crate::error::Result;
 use crate::home::{Home, Lock};
+use crate::versioned_file::VersionedFile;
 
 /// The hosts that a project's setup has reached, by setup's own rules and not by `--allow`. The
 /// list only grows, because a setup that finds its packages in the cache reaches nothing.

@@ -21,7 +21,7 @@ pub(crate) use environments::Environments;
 pub(crate) use failure::{Failure, RETRY_DELAYS};
 pub(crate) use hosts::{ReachedHosts, default_registries};
 pub(crate) use inputs::Project;
-pub(crate) use ledger::{Ledger, Listing, VersionedFile};
+pub(crate) use ledger::{Ledger, Listing};
 pub(crate) use plan::{Plan, Script, Step};
 pub(crate) use registries::Registries;
 

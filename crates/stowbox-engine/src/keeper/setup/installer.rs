@@ -47,7 +47,7 @@ impl Installer<'_> {
     }
 
     fn record_installed(&self) -> Result<()> {
-        let installed = to_leave_out(&self.ledger)?;
+        let installed = self.ledger.installed();
         self.keeper.run.update(|entry| entry.progress.installed = installed)
     }
 
@@ -133,9 +133,4 @@ impl Installer<'_> {
         Ok((exit != Exit::Code(0))
             .then(|| Failure { exit_code: exit.code(), tail: tail.into_text() }))
     }
-}
-
-/// While a step is unsettled, any untracked path may be its own, and the job has not started.
-pub(super) fn to_leave_out(ledger: &Ledger) -> Result<Vec<RepoPath>> {
-    Ok(if ledger.is_unsettled() { vec![RepoPath::new(".")?] } else { ledger.installed() })
 }
