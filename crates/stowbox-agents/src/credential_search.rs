@@ -23,8 +23,8 @@ impl ModelCredential {
     /// `secret` gives by variable name, else in the agent's login under `env`'s HOME. `secret` is
     /// told the endpoint, and fails if the value may not go there.
     ///
-    /// OpenRouter is used when the model's name begins with `openrouter/`, or as the last resort
-    /// when it names no provider. Nothing is sent anywhere.
+    /// OpenRouter is used only if the model's name begins with `openrouter/`: its key may be meant
+    /// for other tools. Nothing is sent anywhere.
     pub fn find(
         kind: AgentKind,
         model: Option<&str>,
@@ -62,13 +62,13 @@ fn providers(kind: AgentKind, model: Option<&str>) -> Result<Vec<&'static Provid
             refuse(vec![own.name, OPENROUTER.name])
         }
         (Some(named), _) => Ok(vec![named]),
-        (None, Some(own)) => Ok(vec![own, &OPENROUTER]),
+        (None, Some(own)) => Ok(vec![own]),
         (None, None) if model.contains('/') => {
             refuse(provider::ALL.iter().map(|p| p.name).collect())
         }
         (None, None) if model.starts_with("gpt") => Ok(vec![&OPENAI]),
         (None, None) if model.starts_with("claude") => Ok(vec![&ANTHROPIC]),
-        (None, None) => Ok(vec![&ANTHROPIC, &OPENAI, &OPENROUTER]),
+        (None, None) => Ok(vec![&ANTHROPIC, &OPENAI]),
     }
 }
 
@@ -79,48 +79,45 @@ fn search(
     lookup: SecretLookup,
 ) -> Result<FoundCredential> {
     let agent = kind.agent();
-    let (mut variables, mut can_log_in) = (Vec::new(), false);
-    // A key for OpenRouter, perhaps meant for other tools, must not displace the agent's own login.
-    for tier in providers.chunk_by(|_, next| **next != OPENROUTER) {
-        let mut keys = Vec::new();
-        for &provider in tier {
-            keys.extend(agent.variables(provider).into_iter().map(|key| (provider, key)));
-        }
-        let found = |(provider, (_, scheme)), description, source| {
-            Ok(FoundCredential { description, provider, scheme, account: None, source })
-        };
-        for &key @ (_, (name, _)) in &keys {
-            if let Some(value) = variable(env, name) {
-                return found(key, name.into(), CredentialOrigin::Fixed(value.into()));
-            }
-        }
-        for &key @ (provider, (name, scheme)) in &keys {
-            let (endpoint, _) = endpoint(kind, provider, scheme, env)?;
-            if lookup(name, &endpoint).map_err(Error::Lookup)?.is_some() {
-                return found(
-                    key,
-                    format!("the secret {name}"),
-                    CredentialOrigin::Stored { name, lookup },
-                );
-            }
-        }
-        for login in tier.iter().flat_map(|provider| agent.logins(provider, env)) {
-            can_log_in = true;
-            if let Some(token) = login.read()? {
-                login.check_usable(&token)?;
-                let (description, provider) = (login.description(), login.provider);
-                let (scheme, account) = (token.scheme, token.account);
-                return Ok(FoundCredential {
-                    description,
-                    provider,
-                    scheme,
-                    account,
-                    source: CredentialOrigin::Login(login),
-                });
-            }
-        }
-        variables.extend(keys.iter().map(|(_, (name, _))| *name));
+    let mut can_log_in = false;
+    let mut keys = Vec::new();
+    for &provider in providers {
+        keys.extend(agent.variables(provider).into_iter().map(|key| (provider, key)));
     }
+    let found = |(provider, (_, scheme)), description, source| {
+        Ok(FoundCredential { description, provider, scheme, account: None, source })
+    };
+    for &key @ (_, (name, _)) in &keys {
+        if let Some(value) = variable(env, name) {
+            return found(key, name.into(), CredentialOrigin::Fixed(value.into()));
+        }
+    }
+    for &key @ (provider, (name, scheme)) in &keys {
+        let (endpoint, _) = endpoint(kind, provider, scheme, env)?;
+        if lookup(name, &endpoint).map_err(Error::Lookup)?.is_some() {
+            return found(
+                key,
+                format!("the secret {name}"),
+                CredentialOrigin::Stored { name, lookup },
+            );
+        }
+    }
+    for login in providers.iter().flat_map(|provider| agent.logins(provider, env)) {
+        can_log_in = true;
+        if let Some(token) = login.read()? {
+            login.check_usable(&token)?;
+            let (description, provider) = (login.description(), login.provider);
+            let (scheme, account) = (token.scheme, token.account);
+            return Ok(FoundCredential {
+                description,
+                provider,
+                scheme,
+                account,
+                source: CredentialOrigin::Login(login),
+            });
+        }
+    }
+    let variables = keys.iter().map(|(_, (name, _))| *name).collect();
     Err(Error::NoCredential { agent: kind, variables, can_log_in })
 }
 

@@ -77,7 +77,11 @@ impl Error {
             Self::NoCredential { agent, variables, can_log_in } => {
                 let login = format!(", or log in with {agent} on this machine");
                 let login = if *can_log_in { login.as_str() } else { "" };
-                format!("Set {}{login}.", variables.join(" or "))
+                let router = match variables.contains(&"OPENROUTER_API_KEY") {
+                    true => "",
+                    false => " For OpenRouter, give `--model openrouter/VENDOR/MODEL`.",
+                };
+                format!("Set {}{login}.{router}", variables.join(" or "))
             }
             Self::OtherProvider { variable, provider, .. } => {
                 let first = match variable {

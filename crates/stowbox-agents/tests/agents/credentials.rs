@@ -21,7 +21,7 @@ fn value(credential: &ModelCredential) -> String {
 }
 
 #[test]
-fn the_environment_beats_a_secret_which_beats_a_login_which_beats_openrouter() {
+fn the_environment_beats_a_secret_which_beats_a_login_and_openrouter_must_be_named() {
     let scratch = Scratch::new();
     let login = scratch.write(
         "home/.claude/.credentials.json",
@@ -53,8 +53,12 @@ fn the_environment_beats_a_secret_which_beats_a_login_which_beats_openrouter() {
         format!("Claude Code login in {}=login at https://api.anthropic.com/", login.display());
     assert_eq!(seen(ModelCredential::find(Claude, None, &env, |_, _| Ok(None))), expected);
     std::fs::remove_file(login).unwrap();
+    for kind in [Claude, Codex, OpenCode, Pi] {
+        let found = ModelCredential::find(kind, None, &env, |_, _| Ok(None));
+        assert!(matches!(found, Err(Error::NoCredential { .. })), "{kind}");
+    }
     assert_eq!(
-        seen(ModelCredential::find(Claude, None, &env, |_, _| Ok(None))),
+        seen(ModelCredential::find(Claude, Some("openrouter/a/b"), &env, |_, _| Ok(None))),
         "OPENROUTER_API_KEY=router at https://openrouter.ai/api/v1"
     );
 }
@@ -146,6 +150,6 @@ fn the_hosts_base_url_is_used_unless_it_is_no_url_or_holds_a_password() {
 fn a_missing_credential_says_what_to_set() {
     let error = find(Codex, None, &[("HOME", "/nonexistent")]).unwrap_err();
     assert_eq!(error.to_string(), "found no credential for codex");
-    let hint = "Set CODEX_API_KEY or OPENAI_API_KEY or OPENROUTER_API_KEY, or log in with codex on this machine.";
+    let hint = "Set CODEX_API_KEY or OPENAI_API_KEY, or log in with codex on this machine. For OpenRouter, give `--model openrouter/VENDOR/MODEL`.";
     assert_eq!(error.hint().unwrap(), hint);
 }

@@ -106,3 +106,12 @@ fn a_workspace_cannot_choose_another_provider() {
     env.stowbox(&CLAUDE).exits_with(125).says("a model of openrouter, but this run uses anthropic");
     assert!(model.requests().is_empty());
 }
+
+#[test]
+fn a_key_for_openrouter_is_not_used_unless_the_model_names_it() {
+    let mut env = TestEnv::new();
+    let router = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    env.set("OPENROUTER_BASE_URL", format!("http://{}", router.local_addr().unwrap()));
+    let output = env.set("OPENROUTER_API_KEY", MODEL_KEY).stowbox(&CLAUDE).exits_with(125);
+    output.says("no credential").says("--model openrouter/");
+}
