@@ -273,8 +273,7 @@ fn make_plan(run: &Run, cache: Option<&Cache>) -> Result<(Project, Plan)> {
         let repo = InPlace::open(&run.local_git(), &run.git_folder())?;
         let tracked =
             |path: &Path| Ok(repo.as_ref().map_or(Ok(Vec::new()), |it| it.tracked(path))?);
-        let environments =
-            Environments::in_project(dir, cache.environments(), (&plan, &project), tracked)?;
+        let environments = Environments::in_project(dir, cache.environments(), &plan, tracked)?;
         plan.install_into(&environments);
         project.mount(environments);
     }

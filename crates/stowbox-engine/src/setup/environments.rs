@@ -9,14 +9,12 @@ use std::path::{Path, PathBuf};
 use stowbox_files::{Entry, EntryKind, Folder, Root};
 use stowbox_sandbox::Bind;
 
+use super::Plan;
 use super::cache::short_hash;
 use super::tool::Ecosystem;
-use super::{Plan, Project};
 use crate::error::{Attempt, Result};
 use crate::home::make_folder;
 
-/// One level below the deepest manifest that setup looks for.
-const SEARCH_DEPTH: usize = 4;
 /// Yarn 2 and later install into these, in place of `node_modules`.
 const YARN_FILES: [&str; 2] = [".pnp.cjs", ".yarn/unplugged"];
 /// As much as is read of an `activate` script, or of a file that keeps a folder in git.
@@ -40,7 +38,7 @@ impl Environments {
     pub(crate) fn in_project(
         dir: &Path,
         store: PathBuf,
-        (plan, project): (&Plan, &Project),
+        plan: &Plan,
         tracked: impl Fn(&Path) -> Result<Vec<PathBuf>>,
     ) -> Result<Self> {
         let folder = Folder::open(dir, Root::Project)?;
@@ -56,7 +54,7 @@ impl Environments {
                 && !dir.join(path).is_file()
                 && entries.iter().all(is_placeholder)
         };
-        let expected = plan.node_modules().map(Path::to_owned).chain(plan.named_venvs(project));
+        let expected = plan.node_modules().map(Path::to_owned).chain(plan.named_venvs());
         let missing = Vec::from_iter(expected.filter(is_unused));
         found.extend(missing.into_iter().map(|path| (path, true)));
         found.sort();
@@ -76,11 +74,15 @@ impl Environments {
     }
 
     /// Finds the Python environments that were made on the host in a `--home`. They hold the host's
-    /// paths, so the sandbox loses nothing with them.
+    /// paths, so the sandbox loses nothing with them. A `node_modules` there may hold the user's tools,
+    /// so it is taken only if setup names its place.
     pub(crate) fn in_home(home: &Path, store: PathBuf, plan: &Plan) -> Result<Self> {
         let (folder, mount_point) = (Folder::open(home, Root::Home)?, Root::Home.mount_point());
-        let mut found = search(&folder, false, plan.has_commands());
+        let mut found = search(&folder, plan.has_commands(), plan.has_commands());
         found.retain(|(path, _)| {
+            if !folder.list(path).unwrap_or_default().iter().any(marks_python_environment) {
+                return plan.installs_in_home(path);
+            }
             let scripts = ["bin/activate", "conda-meta/history"].map(|name| path.join(name));
             let text = scripts.iter().filter_map(|it| read(&folder, it)).collect::<Vec<_>>();
             let text = String::from_utf8_lossy(&text.concat()).into_owned();
@@ -144,9 +146,8 @@ fn search(top: &Folder, wants_node: bool, wants_python: bool) -> Vec<(PathBuf, b
     let mut pending = Vec::from_iter((wants_node || wants_python).then(PathBuf::new));
     while let Some(folder) = pending.pop() {
         let entries = top.list(&folder).unwrap_or_default();
-        let depth = folder.iter().count();
         // From lock files, Python packages go into an environment that has a name of its own.
-        if depth > 0 && entries.iter().any(marks_python_environment) {
+        if folder != Path::new("") && entries.iter().any(marks_python_environment) {
             found.extend(wants_python.then_some((folder, true)));
             continue;
         }
@@ -156,7 +157,7 @@ fn search(top: &Folder, wants_node: bool, wants_python: bool) -> Vec<(PathBuf, b
             if is_folder && name.ends_with("node_modules") || is_yarns && kind != EntryKind::Symlink
             {
                 found.extend(wants_node.then_some((path, is_folder)));
-            } else if is_folder && !name.ends_with(".git") && depth < SEARCH_DEPTH {
+            } else if is_folder && !name.ends_with(".git") {
                 pending.push(path);
             }
         }

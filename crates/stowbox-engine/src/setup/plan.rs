@@ -20,6 +20,8 @@ pub(crate) struct Plan {
     pub(super) tools: Vec<Tool>,
     /// The virtual environment that the steps make, from the project's root.
     venv: Option<PathBuf>,
+    /// The commands of each given script, and of each that it names. Only a host folder needs them.
+    scripts: Vec<Vec<venvs::Command>>,
 }
 
 /// What is run, or skipped, as a whole.
@@ -69,7 +71,13 @@ impl Plan {
         let has_cache = Cache::key(request).is_some();
         steps.iter_mut().for_each(|step| step.installs_into_cache &= has_cache);
         let venv = steps.iter().find_map(|step| step.output.clone().filter(|path| *path == venv));
-        Self { steps, tools, venv }
+        let scripts = match &request.setup {
+            Setup::Commands(commands) if request.dir.is_some() || request.home.is_some() => {
+                commands.iter().flat_map(|it| read_scripts(it, project, request)).collect()
+            }
+            _ => Vec::new(),
+        };
+        Self { steps, tools, venv, scripts }
     }
 
     /// Returns the variables that lead the job to what the steps install.
@@ -99,22 +107,36 @@ impl Plan {
     }
 
     /// Returns the virtual environments that given commands, or scripts that those name, are seen to make.
-    pub(super) fn named_venvs(&self, project: &Project) -> Vec<PathBuf> {
-        let given = self.steps.iter().filter(|step| step.requirement.is_none());
-        let mut made = Vec::new();
-        for Script { text, .. } in given.flat_map(|step| &step.scripts) {
-            let named = project.named_in(text, &BTreeSet::new());
-            let scripts = named.iter().filter(|path| path.extension().is_none_or(|it| it == "sh"));
-            let texts = scripts.map(|path| project.text(path)).chain([text.clone()]);
-            made.extend(texts.flat_map(|text| venvs::made_by(&text)));
-        }
-        made
+    pub(super) fn named_venvs(&self) -> impl Iterator<Item = PathBuf> {
+        self.scripts.iter().flat_map(|commands| venvs::made_by(commands))
+    }
+
+    /// Says whether they name a folder of HOME from which npm installs into `node_modules`, a path from there.
+    pub(super) fn installs_in_home(&self, node_modules: &Path) -> bool {
+        self.scripts.iter().flatten().flat_map(venvs::named_in_home).any(|named| {
+            let below = node_modules.strip_prefix(named).ok().and_then(Path::to_str);
+            matches!(below, Some("" | "node_modules" | "lib/node_modules"))
+        })
     }
 
     /// Says whether the host's settings for this ecosystem matter.
     pub(super) fn uses(&self, ecosystem: Ecosystem) -> bool {
         self.steps.iter().any(|step| step.ecosystems.contains(&ecosystem))
     }
+}
+
+/// Splits a given command, and the scripts that it names, which get the variables that it sets.
+fn read_scripts(
+    command: &str,
+    project: &Project,
+    request: &RunRequest,
+) -> Vec<Vec<venvs::Command>> {
+    let mut variables = request.env.clone();
+    let own = venvs::commands(command, &mut variables);
+    let named = project.named_in(command, &BTreeSet::new());
+    let scripts = named.iter().filter(|path| path.extension().is_none_or(|it| it == "sh"));
+    let split = |path: &PathBuf| venvs::commands(&project.text(path), &mut variables.clone());
+    scripts.map(split).chain([own]).collect()
 }
 
 impl Step {

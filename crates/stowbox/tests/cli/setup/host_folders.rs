@@ -85,3 +85,24 @@ fn npm_installs_beside_the_folders_own_packages() {
     env.run(&options, job).success().says("Setting up: npm ci");
     assert_eq!(env.host("ls -A shop/node_modules"), "linked\n");
 }
+
+#[test]
+#[ignore = "needs python3 with venv: run scripts/test"]
+fn an_environment_that_a_variable_names_and_packages_in_a_home_are_the_sandboxs_own() {
+    let env = TestEnv::new();
+    env.write("shop/setup.sh", "V=${V:-env}\npython3 -m venv --without-pip \"$PWD/$V\"\n");
+    for folder in ["tools", "other"] {
+        env.write(format!("mine/{folder}/node_modules/pad"), "mine\n");
+    }
+    let deep = "a/b/c/d/e/f/node_modules/pad";
+    env.write(format!("shop/{deep}"), "mine\n");
+    let setup = commands(
+        &env,
+        &[&format!("sh setup.sh >{deep}"), "cd $HOME/tools && echo theirs >node_modules/pad"],
+    );
+    let job = "env/bin/python -V >&2; cat ~/*/node_modules/pad";
+    let output = env.run(&[setup, "--dir=shop", "--home=mine"], job).success();
+    assert_eq!(output.stdout(), "mine\ntheirs\n");
+    assert_eq!(env.read(format!("shop/{deep}")), "mine\n");
+    assert_eq!(env.host("ls -A shop/env; cat mine/*/node_modules/pad"), "mine\nmine\n");
+}
