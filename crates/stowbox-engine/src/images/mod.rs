@@ -18,6 +18,7 @@ use crate::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::finisher::Notes;
 use crate::protocol::Headway;
+use crate::request::RunRequest;
 
 /// The programs of the `standard` image.
 pub const STANDARD_TOOLS: [&str; 15] = [
@@ -95,7 +96,8 @@ impl Engine {
     /// Refuses an image in a file that the caller may not name. A registry is judged when it is asked.
     pub(crate) fn check_image(&self, name: &str) -> Result<()> {
         let Some(path) = Naming::of(name).path() else { return Ok(()) };
-        if self.defaults()?.image.as_deref() != Some(name) {
+        let names_it = |usual: &RunRequest| usual.image.as_deref() == Some(name);
+        if !names_it(&self.defaults()?) && !self.project_grant()?.as_ref().is_some_and(names_it) {
             self.check_host_path(path)?;
         }
         self.resolve_path(path).map(drop)

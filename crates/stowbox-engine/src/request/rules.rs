@@ -96,11 +96,16 @@ impl RunRequest {
     pub(crate) fn resolve_paths(&mut self, cwd: &Path, home: &Home) -> Result<()> {
         // A run may have waited in a queue since its paths were judged.
         let bounds = self.confinement.clone();
-        let check = |path: &Path| bounds.iter().try_for_each(|bounds| bounds.check_path(path));
+        let check = |flag: &str, path: &Path| match &bounds {
+            // It may be the project's own image.
+            Some(bounds) if flag == "--image" => bounds.of_all_projects().check_path(path),
+            Some(bounds) => bounds.check_path(path),
+            None => Ok(()),
+        };
         let resolve = |flag: &str, path: &mut PathBuf, is_made: bool| {
             let action = format!("use {} for {flag}", path.display());
             *path = host_paths::resolve(home, &cwd.join(&*path))?;
-            check(path)?;
+            check(flag, path)?;
             if is_made {
                 fs::create_dir_all(&*path).cannot(&action)?;
             }

@@ -14,6 +14,7 @@ use url::Url;
 use super::ServerSettings;
 use crate::Engine;
 use crate::error::{Error, Result};
+use crate::home::real_path;
 use crate::request::RunRequest;
 
 /// A self-hosted forge, written `KIND=URL`.
@@ -59,6 +60,8 @@ pub struct Confinement {
     private: Vec<HostRule>,
     forges: Vec<ForgeSite>,
     paths: Vec<PathBuf>,
+    /// A project's token has only the folder of this name in each of `paths`.
+    project_folder: Option<String>,
     /// The caller's token is for the run's project alone.
     pub(crate) is_bound_to_project: bool,
     /// The secrets of every project that such a token may give a sandbox.
@@ -80,17 +83,27 @@ impl Confinement {
 
     /// Refuses a path that is outside these bounds as the links in it are now.
     pub(crate) fn check_path(&self, path: &Path) -> Result<()> {
-        // A path that is yet to be made is judged by its parent.
-        let real = path.ancestors().find_map(|known| known.canonicalize().ok()).unwrap_or_default();
+        let (real, own) = (real_path(path), self.project_folder.as_deref().unwrap_or_default());
         let is_plain =
             path.is_absolute() && !path.components().any(|it| it == Component::ParentDir);
         let holds =
-            |folder: &PathBuf| folder.canonicalize().is_ok_and(|folder| real.starts_with(folder));
+            |top: &PathBuf| top.canonicalize().is_ok_and(|top| real.starts_with(top.join(own)));
         if is_plain && self.paths.iter().any(holds) {
             return Ok(());
         }
+        let hint = match own {
+            "" => "`server.allow_paths` lists the folders in which callers may name paths.".into(),
+            _ => format!(
+                "This token may name paths in FOLDER/{own}, for each of `server.allow_paths`."
+            ),
+        };
         Err(Error::forbidden(format_args!("{} is a path on the server", path.display()))
-            .with_hint("`server.allow_paths` lists the folders in which callers may name paths."))
+            .with_hint(hint))
+    }
+
+    /// Returns the bounds for a path that the project's settings name, which its token cannot choose.
+    pub(crate) fn of_all_projects(&self) -> Self {
+        Self { project_folder: None, ..self.clone() }
     }
 
     /// Says whether `HOST:PORT` seems to be in bounds, for an early and clear refusal. The
@@ -170,16 +183,18 @@ impl Engine {
         if self.defaults()?.repo.as_deref() == Some(repo) {
             return Ok(());
         }
+        // The grant holds a project's token to its project's repository.
+        let bounds = bounds.of_all_projects();
         // A folder is judged before it is looked for, so that the answer does not show what exists.
         let text = repo.trim();
         let is_url = text.split_once(':').is_some_and(|(start, _)| !start.contains('/'));
         match Url::parse(text).ok().filter(|url| url.scheme() == "file") {
-            Some(url) => self.check_host_path(&url.to_file_path().unwrap_or_default())?,
-            None if !is_url => self.check_host_path(Path::new(text))?,
+            Some(url) => bounds.check_path(&url.to_file_path().unwrap_or_default())?,
+            None if !is_url => bounds.check_path(Path::new(text))?,
             None => {}
         }
         match Remote::parse(repo, &self.cwd)?.0 {
-            remote if remote.is_local() => self.check_host_path(Path::new(remote.as_str())),
+            remote if remote.is_local() => bounds.check_path(Path::new(remote.as_str())),
             remote if bounds.reaches_remote(&remote) => Ok(()),
             remote => Err(private(remote)),
         }
@@ -235,6 +250,7 @@ impl Engine {
             private: [settings.allow_private.clone(), own.agent_settings.mcp_hosts()?, own.allow]
                 .concat(),
             paths: settings.allow_paths.clone(),
+            project_folder: self.project_scope().map(str::to_owned),
             forges: settings.forges.clone(),
             is_bound_to_project: self.project_scope().is_some(),
             ..Confinement::default()

@@ -100,12 +100,15 @@ impl Workspaces<'_> {
         }
         let is_plain =
             place.split('/').all(|part| part != "..") && !place.contains(['%', '?', '#', '\\']);
-        let is_under = |open: &String| open.contains("://") && Path::new(place).starts_with(open);
+        let own = engine.project_scope().unwrap_or_default();
+        let is_under = |open: &String| {
+            open.contains("://") && Path::new(place).starts_with(Path::new(open).join(own))
+        };
         if is_plain && engine.server_settings().allow_buckets.iter().any(is_under) {
             return Ok(());
         }
         Err(Error::forbidden(format_args!("{place} would be reached with the server's keys"))
-            .with_hint("`server.allow_buckets` lists the prefixes that callers may sync with."))
+            .with_hint("`server.allow_buckets` lists the prefixes that callers may sync with. A project's token has PREFIX/PROJECT in each."))
     }
 
     fn round(

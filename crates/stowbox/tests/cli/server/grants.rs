@@ -132,3 +132,35 @@ fn a_submodule_on_a_branch_that_a_projects_token_could_push_gets_no_credential()
     server.token = env.token(&["bound", "--project", "shop"]);
     assert_eq!(list(&server), "lib/f\n");
 }
+
+#[test]
+fn a_projects_token_has_only_its_own_part_of_the_servers_folders_and_buckets() {
+    let mut env = TestEnv::new();
+    let bucket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (all, theirs) = (env.make_folder("open"), env.make_folder("open/blog"));
+    let settings = format!("[server]\nallow_paths = [{all:?}]\nallow_buckets = ['s3://b/open']\n");
+    env.write("state/config.toml", settings);
+    env.set("AWS_ENDPOINT_URL", format!("http://{}", bucket.local_addr().unwrap()));
+    env.set("AWS_ACCESS_KEY_ID", "made-up").set("AWS_SECRET_ACCESS_KEY", "made-up");
+    let mut server = Served::start(&env);
+    server.put("/projects/shop", json!({})).ok();
+    server.token = env.token(&["bound", "--project", "shop"]);
+    server.post("/workspaces", json!({"name": "w"})).ok();
+
+    for path in [&all, &theirs, &all.join("shop2")] {
+        for options in [
+            json!({"dir": path}),
+            json!({"attach": [path]}),
+            json!({"image": path.join("image.tar")}),
+        ] {
+            run(&server, options).fails(403, "path on the server");
+        }
+        server.post("/workspaces", json!({"name": "x", "from": path})).fails(403, "path on the");
+        server.post("/workspaces/w/sync", json!({"place": path})).fails(403, "path on the");
+    }
+    let sync = server.post("/workspaces/w/sync", json!({"place": "s3://b/open/blog"}));
+    sync.fails(403, "the server's keys");
+    let own = run(&server, json!({"dir": all.join("shop/app")})).ok();
+    server.wait_for(text(&own, "id"));
+    assert!(all.join("shop/app/docs/new").exists());
+}
