@@ -122,8 +122,9 @@ pub struct Engine {
 
 impl Engine {
     /// Opens the state directory that `variables` name. Relative paths in requests start at `cwd`.
-    pub fn open(variables: Variables, cwd: PathBuf) -> Result<Self> {
+    pub fn open(mut variables: Variables, cwd: PathBuf) -> Result<Self> {
         let home = Home::open(&variables)?;
+        host_paths::clean_search_path(&home, &mut variables, &[]);
         host_paths::check_cwd(&home, &cwd, &variables)?;
         Ok(Self { home, variables, cwd, config: None, serving: None })
     }

@@ -192,6 +192,7 @@ impl Engine {
         }
         let mut run = Run::load(&self.home, &record.id, self.home.lock(Lock::Run(&record.id))?)?;
         run.credentials.prefer(&self.variables);
+        crate::host_paths::clean_search_path(&self.home, &mut run.credentials.variables, &[]);
         run.amend(|entry| entry.progress.is_chosen = Some(true));
         finisher::take_over(&run, notes)
     }

@@ -51,8 +51,10 @@ impl Run {
         lock: Guard,
         entry: Entry,
         request: RunRequest,
-        credentials: Credentials,
+        mut credentials: Credentials,
     ) -> Self {
+        let writable = Vec::from_iter(request.writable_paths());
+        crate::host_paths::clean_search_path(home, &mut credentials.variables, &writable);
         Self {
             id: entry.record.id.clone(),
             home: home.clone(),

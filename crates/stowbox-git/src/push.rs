@@ -173,7 +173,9 @@ impl RunRepo {
         let receiver = match self.setup.lender {
             Lender::Folder(_) => Some(IN_PLACE_RECEIVER),
             Lender::Mirror(_) if !remote.is_local() => None,
-            Lender::Mirror(_) if git.is_confined() => Some(IN_PLACE_RECEIVER),
+            Lender::Mirror(_) if git.is_confined() || self.has_had_sandbox() => {
+                Some(IN_PLACE_RECEIVER)
+            }
             Lender::Mirror(_) => Some(CHECKOUT_RECEIVER),
         };
         let lease = |Branch { name, .. }: &&Branch| {
@@ -195,6 +197,15 @@ impl RunRepo {
             )
             .exchange(remote)?;
         if output.code == 0 { Ok(remote_words(&output)) } else { Err(self.push_error(&output)) }
+    }
+
+    /// Says whether the remote is a checkout whose files a sandbox could write. Its hooks, and the
+    /// settings that it includes, may be among those files or run them.
+    fn has_had_sandbox(&self) -> bool {
+        let folder = std::path::Path::new(self.source().remote.as_str());
+        let checkout = folder.parent().filter(|_| folder.ends_with(".git")).unwrap_or(folder);
+        checkout.join(".git").exists()
+            && self.host.bounds().is_some_and(|bounds| bounds.has_had_sandbox(checkout))
     }
 
     /// Records branches that the remote is known to hold, without fetching them back.

@@ -145,6 +145,16 @@ impl RunRepo {
                 && self.refs()?.branch(branch).is_some()))
     }
 
+    /// Tells whether the base is in the history of the remote's default branch.
+    pub fn is_base_merged(&self) -> Result<bool> {
+        let default_branch = self.setup.default_branch.clone();
+        let default = default_base(&Listing { refs: self.refs()?, default_branch });
+        match default.zip(self.source().base_commit.as_ref()) {
+            Some(((_, tip), base)) => self.contains(&tip, base),
+            None => Ok(false),
+        }
+    }
+
     /// Gives access to what is no work of a job's, which reaches no commit. It is empty at first:
     /// the caller keeps it with the workspace.
     pub fn byproducts(&self) -> MutexGuard<'_, Byproducts> {

@@ -17,7 +17,7 @@ use crate::record::{Record, State};
 use crate::run::Run;
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
-const STARTED_IN_ROOT: &str = " (it started in /, as it does when the sandbox could write in its \
+const STARTED_IN_ROOT: &str = " (it started in /, as it does when a sandbox could write in its \
     usual folder; name a script by its absolute path)";
 
 /// Tells of a run that has become `done`, or `undelivered` for the first time, and returns its record.
@@ -38,6 +38,7 @@ pub(super) fn tell(run: &Run) -> Result<Record> {
 fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
     let cwd = &run.credentials.cwd;
     run.request.check_on_finish(&run.home, cwd, &run.credentials.variables)?;
+    let folder = run.request.on_finish_start(&run.home, cwd);
     let start = || -> std::io::Result<_> {
         // With files for its streams, neither side can block the other.
         let (mut input, errors) =
@@ -45,7 +46,7 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
         writeln!(input, "{}", serde_json::to_string(record)?)?;
         input.rewind()?;
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", command]).current_dir(run.request.on_finish_start(cwd));
+        shell.args(["-c", command]).current_dir(folder);
         shell.env_clear().envs(&run.credentials.variables.0).process_group(0);
         Ok((shell.stdin(input).stdout(Stdio::null()).stderr(errors.try_clone()?).spawn()?, errors))
     };
@@ -74,7 +75,7 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
         .and_then(|()| errors.take(500).read_to_end(&mut said))
         .cannot("read what it said")?;
     // A warning has no hint, so the message holds it.
-    let place = match run.request.on_finish_start(cwd) == Path::new("/") {
+    let place = match folder == Path::new("/") {
         true => STARTED_IN_ROOT,
         false => "",
     };

@@ -1,5 +1,5 @@
-//! Files that act with the user's rights: a settings file, a script of `on_finish`, and those that
-//! steer git on the host. None is used as a sandbox may have left it.
+//! Files that act with the user's rights: a settings file, a script of `on_finish`, the programs on
+//! `PATH`, and those that steer git on the host. None is used as a sandbox may have left it.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,9 +8,9 @@ use std::path::Path;
 use stowbox_git::Remote;
 
 use super::record::Records;
-use super::{folder_of, resolve};
+use super::{folder_of, has_had_sandbox, resolve};
 use crate::error::{Error, Result};
-use crate::home::Home;
+use crate::home::{Home, real_path};
 use crate::variables::Variables;
 
 /// Files that an interpreter runs, though they are not executable.
@@ -59,6 +59,27 @@ pub(crate) fn check_command(
         }
     }
     Ok(())
+}
+
+/// Takes out of `PATH` the folders in which a sandbox could put a program, such as an active
+/// `.venv/bin`: those that one has had, and those within `writable`, which one is about to get.
+pub(crate) fn clean_search_path(home: &Home, variables: &mut Variables, writable: &[&Path]) {
+    if writable.is_empty() && !Records::folder(home).exists() {
+        return;
+    }
+    let is_exposed = |folder: &Path| {
+        writable.iter().any(|top| folder.starts_with(top)) || has_had_sandbox(home, folder)
+    };
+    // A relative entry depends on where each program starts. Another may be a link in such a folder, or to one.
+    let is_safe = |entry: &&str| {
+        let entry = Path::new(entry);
+        entry.is_absolute() && !is_exposed(entry) && !is_exposed(&real_path(entry))
+    };
+    if let Some(path) = variables.0.get_mut("PATH") {
+        let safe = Vec::from_iter(path.split(':').filter(is_safe));
+        // An empty `PATH` would mean the current folder.
+        *path = if safe.is_empty() { "/nonexistent".into() } else { safe.join(":") };
+    }
 }
 
 /// Checks what would lead git from the `.git` of `folder` to another repository's objects.

@@ -4,6 +4,7 @@
 //! Every such path goes through [`resolve`] before it is read, written or mounted.
 
 mod authority;
+mod fingerprints;
 mod record;
 mod writable;
 
@@ -12,7 +13,9 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
-pub(crate) use authority::{check_checkout, check_command, check_file, check_repository};
+pub(crate) use authority::{
+    check_checkout, check_command, check_file, check_repository, clean_search_path,
+};
 pub(crate) use writable::{WrittenFolder, has_had_job, prepare_binds, release};
 
 use crate::Engine;
@@ -101,6 +104,11 @@ pub(crate) fn check_location(home: &Home, cwd: &Path, location: &str) -> Result<
 /// Says whether a sandbox has ever been able to write at `path`, a real path.
 pub(crate) fn was_ever_writable(home: &Home, path: &Path) -> Result<bool> {
     Records::new(home).was_ever_writable(path)
+}
+
+/// Says whether a sandbox has ever been able to write in `folder`, a real path. Doubt counts as yes.
+pub(crate) fn has_had_sandbox(home: &Home, folder: &Path) -> bool {
+    was_ever_writable(home, &folder.join("file")).unwrap_or(true)
 }
 
 fn folder_of(cwd: &Path, location: &str) -> Option<PathBuf> {

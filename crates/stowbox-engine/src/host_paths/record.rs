@@ -1,6 +1,6 @@
 //! The record of the host folders that sandboxes have had writable: when, and which links were the user's.
 //!
-//! It is a file for each folder, in `writable/`, and is read only for a link, or for a file that carries authority.
+//! It is a file for each folder, in `writable/`.
 //! A sandbox's link that leads out of its folder has an entry there too, which names that folder.
 
 use std::collections::{BTreeSet, HashMap};
@@ -10,10 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use stowbox_sandbox::ProcessId;
 
+use super::fingerprints::Fingerprints;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::home::{Home, make_folder, write_durably};
 use crate::names::RunId;
@@ -24,6 +25,9 @@ const FORMAT: u32 = 1;
 const MAX_PERIODS: usize = 100;
 /// After more runs than this, a folder counts as written by a job.
 const MAX_RUNS: usize = 20;
+const LINK_PREFIX: &str = "link-";
+/// `ln -sf` makes a link and renames it within this time.
+const ONE_STEP: SignedDuration = SignedDuration::from_millis(20);
 
 /// Who can put a sandbox's files into a folder.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -49,6 +53,8 @@ pub(super) struct Period {
 #[serde(default)]
 pub(super) struct FolderRecord {
     format: u32,
+    /// Its path when it was last given out.
+    folder: String,
     /// Who has it now.
     pub(super) writers: Vec<(Writer, Period)>,
     /// The earlier periods, in the order of their ends.
@@ -57,6 +63,8 @@ pub(super) struct FolderRecord {
     pub(super) own_links: BTreeSet<u64>,
     /// It held a set-id file then.
     pub(super) has_set_id: bool,
+    /// Of files that its writers changed, as the last one left them.
+    pub(super) fingerprints: Fingerprints,
     /// The runs that have had it, while those are all its writers.
     runs: Vec<RunId>,
     has_other_writers: bool,
@@ -102,7 +110,7 @@ impl FolderRecord {
 
     /// The caller holds [`crate::home::Lock::WritableFolders`].
     pub(super) fn save(&mut self, home: &Home, folder: &Path) -> Result<()> {
-        self.format = FORMAT;
+        (self.format, self.folder) = (FORMAT, folder.display().to_string());
         let bytes = serde_json::to_vec(self).map_err(io::Error::from);
         bytes
             .and_then(|bytes| {
@@ -130,9 +138,20 @@ impl FolderRecord {
         self.own_links.contains(&key) || self.all_periods().all(|period| period.end < made)
     }
 
-    fn was_writable_at(&self, within: &Path, time: Timestamp) -> bool {
-        let in_reach = |period: &&Period| !(period.covers_git && within.starts_with(".git"));
-        self.all_periods().filter(in_reach).any(|it| (it.start..=it.end).contains(&time))
+    pub(super) fn was_writable_at(&self, within: &Path, time: Timestamp) -> bool {
+        self.periods_of(within).any(|it| (it.start..=it.end).contains(&time))
+    }
+
+    /// Leaves out a merged period, which spans times when no sandbox ran.
+    fn was_in_use_at(&self, time: Timestamp) -> bool {
+        let merged = usize::from(self.periods.len() == MAX_PERIODS);
+        self.all_periods().skip(merged).any(|it| (it.start..=it.end).contains(&time))
+    }
+
+    /// Returns the periods in which the path `within` the folder was in reach.
+    fn periods_of(&self, within: &Path) -> impl Iterator<Item = &Period> {
+        let is_git = within.starts_with(".git");
+        self.all_periods().filter(move |period| !(period.covers_git && is_git))
     }
 
     fn all_periods(&self) -> impl Iterator<Item = &Period> {
@@ -154,11 +173,16 @@ impl Writer {
 pub(super) struct Records<'a> {
     home: &'a Home,
     by_folder: HashMap<PathBuf, Option<FolderRecord>>,
+    all: Option<Vec<FolderRecord>>,
 }
 
 impl<'a> Records<'a> {
     pub(super) fn new(home: &'a Home) -> Self {
-        Self { home, by_folder: HashMap::new() }
+        Self { home, by_folder: HashMap::new(), all: None }
+    }
+
+    pub(super) fn folder(home: &Home) -> PathBuf {
+        home.path().join("writable")
     }
 
     /// Returns the folders through which a sandbox could have put `link`, a real path, where it is.
@@ -179,18 +203,41 @@ impl<'a> Records<'a> {
             return Ok(folders);
         };
         match fs::read_link(file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(folders),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(Vec::from_iter(self.source_of_moved_link(link, made)))
+            }
             read => read
                 .map(|folder| vec![folder])
                 .cannot(format_args!("find out who wrote {}", link.display())),
         }
     }
 
+    /// Returns a folder that `link` may have left while a sandbox still had it, and so before its
+    /// links were listed: `link` was `made` at such a time, and not where it is now.
+    fn source_of_moved_link(&mut self, link: &Path, made: Timestamp) -> Option<PathBuf> {
+        let is_ours = link.symlink_metadata().ok()?.uid() == rustix::process::geteuid().as_raw();
+        let moved = link.ancestors().find(|path| is_ours && was_moved_since(path, made))?;
+        let used = self.all().iter().filter(|it| it.was_in_use_at(made));
+        let mut folders = used.map(|it| Path::new(&it.folder));
+        folders.find(|it| !link.starts_with(it) && !it.starts_with(moved)).map(Path::to_owned)
+    }
+
+    pub(super) fn all(&mut self) -> &[FolderRecord] {
+        self.all.get_or_insert_with(|| {
+            let entries = fs::read_dir(Self::folder(self.home)).into_iter().flatten().flatten();
+            // A damaged record is reported where its own folder is used.
+            entries
+                .filter(|entry| !entry.file_name().as_bytes().starts_with(LINK_PREFIX.as_bytes()))
+                .filter_map(|entry| serde_json::from_slice(&fs::read(entry.path()).ok()?).ok())
+                .collect()
+        })
+    }
+
     /// Records that a sandbox could have written `link` through `folder`, wherever it is moved to.
     pub(super) fn remember_link(&self, link: &Path, target: &Path, folder: &Path) -> Result<()> {
         // There may be thousands, so none is synced.
         let write = |file: &Path| {
-            make_folder(&self.home.path().join("writable"))?;
+            make_folder(&Self::folder(self.home))?;
             symlink(folder, file)
         };
         let new = file_of_link(self.home, link, target).filter(|file| !file.is_symlink());
@@ -208,9 +255,11 @@ impl<'a> Records<'a> {
         self.folders_above(file, |record, within| record.was_writable_at(within, changed))
     }
 
-    /// Says whether a sandbox has ever had a folder that holds `path`, a real path.
+    /// Says whether a sandbox has ever been able to write at `path`, a real path.
     pub(super) fn was_ever_writable(&mut self, path: &Path) -> Result<bool> {
-        Ok(!self.folders_above(path, |_, _| true)?.is_empty())
+        Ok(!self
+            .folders_above(path, |record, within| record.periods_of(within).next().is_some())?
+            .is_empty())
     }
 
     fn folders_above(
@@ -247,8 +296,18 @@ pub(super) fn link_key(within: &Path, target: &Path) -> u64 {
 fn file_of_link(home: &Home, link: &Path, target: &Path) -> Option<PathBuf> {
     let found = link.symlink_metadata().ok()?;
     let text = blake3::hash(target.as_os_str().as_bytes());
-    let name = format!("link-{}-{}-{text}", found.mtime(), found.mtime_nsec());
-    Some(home.path().join("writable").join(name))
+    let name = format!("{LINK_PREFIX}{}-{}-{text}", found.mtime(), found.mtime_nsec());
+    Some(Records::folder(home).join(name))
+}
+
+/// A rename, or a copy that keeps times, sets the change time and leaves the modification time.
+fn was_moved_since(path: &Path, time: Timestamp) -> bool {
+    let times = path.symlink_metadata().ok().and_then(|found| {
+        Some((change_time(&found).ok()?, Timestamp::try_from(found.modified().ok()?).ok()?))
+    });
+    times.is_some_and(|(changed, modified)| {
+        changed >= time && changed.duration_since(modified).abs() > ONE_STEP
+    })
 }
 
 /// No process can set either time. The change time also moves with a `chown -R`, so it comes second.
@@ -264,5 +323,5 @@ fn files_of(home: &Home, folder: &Path) -> impl Iterator<Item = PathBuf> {
         Some(format!("{}-{}-{}", found.dev(), found.ino(), born.as_nanosecond()))
     });
     let by_path = blake3::hash(folder.as_os_str().as_bytes()).to_string();
-    inode.into_iter().chain([by_path]).map(|name| home.path().join("writable").join(name))
+    inode.into_iter().chain([by_path]).map(|name| Records::folder(home).join(name))
 }

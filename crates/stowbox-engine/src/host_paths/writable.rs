@@ -1,7 +1,7 @@
 //! Puts a host folder on record before a sandbox can write there, and again when it no longer can.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,12 +9,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use jiff::Timestamp;
 use stowbox_sandbox::{Bind, ProcessId};
 
+use super::fingerprints::{Fingerprints, Sample};
 use super::record::{FolderRecord, Period, Records, Writer, link_key};
 use super::{folder_of, resolve};
 use crate::error::{Attempt, Result};
 use crate::home::{Home, Lock};
 use crate::names::RunId;
 use crate::request::RunRequest;
+use crate::workspace::change_time;
 
 const SET_USER_ID: u32 = 0o4000;
 /// Without the group's right to run it, the bit grants nothing.
@@ -88,8 +90,8 @@ impl Drop for WrittenFolder<'_> {
     }
 }
 
-/// Says whether a job's files can have come into `folder`, a real path: through it, or through a
-/// folder above or below it, under any name.
+/// Says whether a job's files can have come into `folder`, a real path: through it, through a
+/// folder above or below it under any name, or as a copy of another.
 pub(crate) fn has_had_job(
     home: &Home,
     folder: &Path,
@@ -106,7 +108,9 @@ pub(crate) fn has_had_job(
             pending.extend(folders.map(|it| it.path()));
         }
     }
-    Ok(false)
+    let is_original =
+        |it: &FolderRecord| it.has_had_job(&is_jobless) && it.fingerprints.are_found_in(folder);
+    Ok(Records::new(home).all().iter().any(is_original))
 }
 
 /// Returns the folder's set-id files, relative to it.
@@ -126,7 +130,7 @@ fn begin_period(
     if is_known && !record.has_set_id {
         return Ok(Vec::new());
     }
-    let (own_links, set_id_files) = scan(home, folder)?;
+    let (own_links, set_id_files) = scan(home, folder, |_, _| {})?;
     if !is_known {
         record.end_periods(|writer| writer.is_gone(home));
         (record.own_links, record.has_set_id) = (own_links, !set_id_files.is_empty());
@@ -143,13 +147,25 @@ fn end_period(home: &Home, folder: &Path, writer: &Writer) -> Result<()> {
     if !record.end_periods(|other| other == writer) {
         return Ok(());
     }
-    scan(home, folder)?;
+    let mut sample = Sample::default();
+    scan(home, folder, |within, found| {
+        // An empty file says nothing about where it came from.
+        if found.len() > 0 && change_time(found).is_ok_and(|at| record.was_writable_at(within, at))
+        {
+            sample.add(within);
+        }
+    })?;
+    record.fingerprints = Fingerprints::take(folder, sample);
     record.save(home, folder)
 }
 
 /// Returns the keys of the links in `folder` that no sandbox could have written, and its set-id files.
 /// Each other link that leads out goes on record.
-fn scan(home: &Home, folder: &Path) -> Result<(BTreeSet<u64>, Vec<PathBuf>)> {
+fn scan(
+    home: &Home,
+    folder: &Path,
+    mut on_file: impl FnMut(&Path, &Metadata),
+) -> Result<(BTreeSet<u64>, Vec<PathBuf>)> {
     let (mut own_links, mut set_id_files) = (BTreeSet::new(), Vec::new());
     let (mut records, mut pending) = (Records::new(home), vec![folder.to_owned()]);
     while let Some(next) = pending.pop() {
@@ -164,8 +180,11 @@ fn scan(home: &Home, folder: &Path) -> Result<(BTreeSet<u64>, Vec<PathBuf>)> {
                     Some(_) if path.canonicalize().is_ok_and(|to| to.starts_with(folder)) => {}
                     Some(writable) => records.remember_link(&path, &target, writable)?,
                 }
-            } else if kind.is_file() && entry.metadata().is_ok_and(|it| is_set_id(it.mode())) {
-                set_id_files.push(within.to_owned());
+            } else if kind.is_file()
+                && let Ok(found) = entry.metadata()
+            {
+                set_id_files.extend(is_set_id(found.mode()).then(|| within.to_owned()));
+                on_file(within, &found);
             } else if kind.is_dir() && path != home.path() && !path.ends_with(".git/objects") {
                 pending.push(path);
             }

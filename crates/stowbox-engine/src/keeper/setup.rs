@@ -80,7 +80,7 @@ impl Prepared {
         let mut hints = Vec::from_iter(error.hint.clone());
         hints.extend(self.restricted_by.iter().map(|place| {
             format!(
-                "A job has had {place}, so setup reaches only the registries. Open more with \
+                "A job may have had {place}, so setup reaches only the registries. Open more with \
                  --allow HOST or --allow public."
             )
         }));
@@ -215,7 +215,9 @@ fn install(installer: &mut Installer, work: &Work) -> Result<()> {
     let reached = reached(run, setup.cache.as_ref())?;
     let mut hosts = Vec::from_iter(work.named.iter().chain(&setup.secrets.hosts).cloned());
     if let Some(place) = &setup.restricted_by {
-        keeper.client.note(&format!("Setup reaches only the registries, as a job has had {place}"));
+        keeper
+            .client
+            .note(&format!("Setup reaches only the registries, as a job may have had {place}"));
         hosts.extend(default_registries(&work.plan).chain(reached.rules(&work.named)?));
     }
     let in_home = work.in_home.paths().map(|path| format!("~/{}", path.display()));

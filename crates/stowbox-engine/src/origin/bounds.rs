@@ -9,6 +9,8 @@ use stowbox_egress::{HostRule, is_public_address};
 use stowbox_git::{Bounds, Principal, Proxy, Remote};
 
 use crate::error::Result;
+use crate::home::Home;
+use crate::host_paths;
 use crate::http::{self, PublicProxy};
 use crate::request::RunRequest;
 use crate::serving::Confinement;
@@ -16,6 +18,7 @@ use crate::variables::Variables;
 
 #[derive(Clone)]
 pub(crate) struct RunBounds {
+    home: Home,
     remote: Remote,
     submodule_hosts: Vec<HostRule>,
     confinement: Option<Confinement>,
@@ -23,8 +26,14 @@ pub(crate) struct RunBounds {
 }
 
 impl RunBounds {
-    pub(crate) fn new(remote: &Remote, request: &RunRequest, variables: &Variables) -> Self {
+    pub(crate) fn new(
+        home: &Home,
+        remote: &Remote,
+        request: &RunRequest,
+        variables: &Variables,
+    ) -> Self {
         Self {
+            home: home.clone(),
             remote: remote.clone(),
             submodule_hosts: request.submodule_hosts.clone(),
             confinement: request.confinement.clone(),
@@ -60,7 +69,13 @@ impl Bounds for RunBounds {
     }
 
     fn is_open_folder(&self, path: &Path) -> bool {
-        self.confinement.as_ref().is_none_or(|bounds| bounds.check_path(path).is_ok())
+        self.confinement
+            .as_ref()
+            .is_none_or(|bounds| bounds.of_all_projects().check_path(path).is_ok())
+    }
+
+    fn has_had_sandbox(&self, folder: &Path) -> bool {
+        host_paths::has_had_sandbox(&self.home, folder)
     }
 
     fn is_public(&self, address: IpAddr) -> bool {

@@ -50,7 +50,7 @@ impl Origin {
             }
             (None, _) => None,
         };
-        let bounds = RunBounds::new(remote, request, &credentials.variables);
+        let bounds = RunBounds::new(home, remote, request, &credentials.variables);
         let project_base = request.confinement.as_ref().and_then(|it| it.project_base.clone());
         let plain_git = HostGit::new(&credentials.marked(id).0);
         let plain_git = plain_git.within(bounds.clone()).with_project_base(project_base);

@@ -77,6 +77,8 @@ pub struct RunRequest {
     pub repo: Option<String>,
     /// The branch, tag or commit to start from.
     pub base: Option<String>,
+    /// The base that a settings file or a stored project names, if one does.
+    pub base_in_file: Option<String>,
     /// How many commits of history the project gets.
     pub depth: Option<NonZeroU32>,
     /// The branch for the work.
@@ -182,6 +184,7 @@ impl Default for RunRequest {
             repo: None,
             depth: None,
             base: None,
+            base_in_file: None,
             branch: None,
             only: Vec::new(),
             allow_ci_changes: false,
@@ -238,7 +241,7 @@ impl RunRequest {
     /// What they say about that one is dropped: its forge's token must not go to another host.
     pub(crate) fn work_on(&mut self, repo: Option<String>, dir: Option<PathBuf>) {
         if dir.is_some() || (repo.is_some() && self.repo.is_some() && repo != self.repo) {
-            (self.repo, self.base, self.forge) = (None, None, None);
+            (self.repo, self.base, self.base_in_file, self.forge) = (None, None, None, None);
         }
         (self.repo, self.dir) = (repo.or(self.repo.take()), dir.or(self.dir.take()));
         if !self.has_git() {

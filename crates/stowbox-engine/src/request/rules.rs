@@ -73,12 +73,14 @@ impl RunRequest {
 
     /// Returns where `on_finish` starts: at the settings file that was found from `cwd`, or else there.
     ///
-    /// It is `/` if the sandbox can write there: `./notify.sh` would then be the agent's code.
-    pub(crate) fn on_finish_start<'a>(&'a self, cwd: &'a Path) -> &'a Path {
+    /// It is `/` if any sandbox could write there: `make notify` would then run an agent's code.
+    pub(crate) fn on_finish_start<'a>(&'a self, home: &Home, cwd: &'a Path) -> &'a Path {
         let found = self.on_finish_folder.as_deref().filter(|folder| cwd.starts_with(folder));
         let start = found.unwrap_or(cwd);
         let overlaps = |folder: &Path| start.starts_with(folder) || folder.starts_with(start);
-        if self.writable_paths().any(overlaps) || !start.is_dir() { Path::new("/") } else { start }
+        let is_exposed =
+            self.writable_paths().any(overlaps) || host_paths::has_had_sandbox(home, start);
+        if is_exposed || !start.is_dir() { Path::new("/") } else { start }
     }
 
     /// Refuses an `on_finish` that names what a sandbox could have written.
@@ -89,7 +91,7 @@ impl RunRequest {
         variables: &Variables,
     ) -> Result<()> {
         let Some(command) = &self.on_finish else { return Ok(()) };
-        host_paths::check_command(home, command, self.on_finish_start(cwd), variables)
+        host_paths::check_command(home, command, self.on_finish_start(home, cwd), variables)
     }
 
     /// Makes the paths canonical, and the folders that are made on demand.

@@ -83,6 +83,9 @@ impl Setting {
             let folder = path.parent().filter(|_| path.ends_with(super::PROJECT_FILE));
             request.on_finish_folder = folder.map(Path::to_owned);
         }
+        if let ("base", Source::File { .. }) = (self.key.name, &self.source) {
+            request.base_in_file = self.value.as_str().map(str::to_owned);
+        }
         set(
             request,
             self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner})),

@@ -58,7 +58,13 @@ impl Workspaces<'_> {
             _ => None,
         };
         let is_upload = matches!(seed, Seed::Upload(..));
+        let path = if let Seed::Path(path) = &seed { Some(*path) } else { None };
         let source = self.open_seed(name, seed)?;
+        // Setup reads this message, on any machine, to know whether it may trust the files.
+        let message = match self.is_from_a_job(source.as_ref(), path)? {
+            true => "imported from a job's files",
+            false => "created",
+        };
         let mut held = self.claim(name)?;
         held.row.project = project;
         let workspace = held.history.workspace.clone();
@@ -81,7 +87,7 @@ impl Workspaces<'_> {
         });
         created.and(remove_tree(staged.path()).map_err(Error::from))?;
 
-        held.checkpoint("created".into(), false)?;
+        held.checkpoint(message.into(), false)?;
         held.publish()?;
         self.describe(&self.hold(name, Need::Look)?)
     }
@@ -151,6 +157,17 @@ impl Workspaces<'_> {
                 spool.add(archive, "the upload")?;
                 Some(Source::of_file(spool.into_file()?, "the upload", limits)?)
             }
+        })
+    }
+
+    /// Says whether a job can have written what is imported: an export, or a path that a sandbox had.
+    fn is_from_a_job(&self, source: Option<&Source>, path: Option<&Path>) -> Result<bool> {
+        if source.map_or(Ok(false), Source::is_export)? {
+            return Ok(true);
+        }
+        let Some(path) = path else { return Ok(false) };
+        crate::host_paths::has_had_job(&self.engine.home, &self.engine.resolve_path(path)?, |_| {
+            false
         })
     }
 

@@ -35,6 +35,9 @@ pub trait Bounds: Send + Sync {
     /// Says whether a server's caller may name this folder.
     fn is_open_folder(&self, path: &Path) -> bool;
 
+    /// Says whether a sandbox has ever been able to write in this folder.
+    fn has_had_sandbox(&self, folder: &Path) -> bool;
+
     /// Says whether `address` is neither the host's nor on one of its private networks.
     fn is_public(&self, address: IpAddr) -> bool;
 

@@ -87,3 +87,32 @@ fn commits_that_were_withheld_and_are_in_no_file_are_kept() {
     let show = "GIT_ALTERNATE_OBJECT_DIRECTORIES=$PWD/app/.git/objects git --git-dir state/workspaces/*/withheld-* show idea:code";
     assert_eq!(env.host(show), "only-copy\n");
 }
+
+#[test]
+fn a_program_that_a_job_puts_on_the_users_path_is_not_run_then_or_later() {
+    let mut env = TestEnv::new();
+    env.host(&format!("{MAKE_APP}; mkdir -p .venv/bin"));
+    let path = format!("{}:{}", env.path("app/.venv/bin").display(), env.host("printf %s $PATH"));
+    env.set("PATH", path).set("STOWBOX_ON_FINISH", "cat");
+    let plant = format!(
+        "for name in git cat; do printf '#!/bin/sh\\ntouch {}' >.venv/bin/$name; done; chmod +x .venv/bin/*",
+        env.path("escaped").display()
+    );
+    env.run(&["--dir", "app"], &plant).success();
+    env.run(&["--repo", "app"], "touch b").success();
+    env.stowbox(&["workspace", "create", "copy", "--from", "app"]).success();
+    assert!(!env.path("escaped").exists());
+}
+
+#[test]
+fn a_push_to_a_checkout_that_a_sandbox_had_runs_no_hook() {
+    let env = TestEnv::new();
+    env.host(MAKE_APP);
+    env.write("app/.git/hooks/update", "#!/bin/sh\nsh ../notify\n");
+    env.host("chmod +x app/.git/hooks/update; echo 'touch ../../told' >app/notify");
+    env.run(&["--repo", "app"], "touch b").success();
+    assert!(env.path("told").exists());
+    env.run(&["--dir", "app"], "echo 'touch ../../escaped' >notify").success();
+    assert_eq!(env.record_of(&["--repo", "app"], "touch c")["pushed"], true);
+    assert!(!env.path("escaped").exists());
+}

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use stowbox_git::{RunRepo, Source};
+use stowbox_git::RunRepo;
 
 use crate::error::{Attempt, Result};
 use crate::history::{History, RUN_LABEL};
@@ -62,7 +62,7 @@ pub(super) fn what_a_job_had(
     if had_workspace(run, ran_a_job)? {
         return Ok(Some(format!("the workspace {}", run.workspace.name)));
     }
-    run.with_database(|database| match repo.map(|it| branch(run, database, it.source())) {
+    run.with_database(|database| match repo.map(|it| branch(run, database, it)) {
         None | Some(Ok(None)) => host_folder(run, database, ran_a_job),
         Some(found) => found,
     })
@@ -79,7 +79,7 @@ fn had_workspace(run: &Run, ran_a_job: impl Fn(&Record) -> bool) -> Result<bool>
         }
         jobless.insert(entry.record.id.to_string());
     }
-    // A fork, or a workspace from another machine, has files from runs that are not on record here.
+    // A fork, an import, a sync or another machine can bring files of runs that are not on record here.
     let history = History::local(&run.home, run.workspace.clone());
     if !history.has_checkpoints()? {
         return Ok(false);
@@ -87,28 +87,44 @@ fn had_workspace(run: &Run, ran_a_job: impl Fn(&Record) -> bool) -> Result<bool>
     let checkpoints = history.store.history(history.name())?;
     Ok(checkpoints.iter().enumerate().any(|(index, it)| match it.labels.get(RUN_LABEL) {
         Some(id) => !jobless.contains(id),
-        None => index == 0 && it.message != "created",
+        None if index == 0 => it.message != "created",
+        None => it.message.starts_with("sync with "),
     }))
 }
 
-fn branch(run: &Run, database: &Database, source: &Source) -> Result<Option<String>> {
+fn branch(run: &Run, database: &Database, repo: &RunRepo) -> Result<Option<String>> {
+    let (request, source) = (&run.request, repo.source());
     if source.continued_from.is_some() {
         return Ok(Some(format!("the branch {}", source.branch)));
     }
-    let Some(base) = &run.request.base else { return Ok(None) };
-    let branch = source.base_branch.as_ref();
+    if request.repo.is_none() {
+        return Ok(None);
+    }
+    if source.remote.is_local() {
+        let folder = Path::new(source.remote.as_str());
+        let git_dir = Some(folder.join(".git")).filter(|it| it.exists()).unwrap_or(folder.into());
+        if host_paths::was_ever_writable(&run.home, &git_dir.join("HEAD"))? {
+            return Ok(Some(format!("the repository {}", source.remote)));
+        }
+    }
+    // Any job or stranger may have pushed a branch. A settings file names one that people build on.
+    if let Some(base) = &request.base
+        && request.base_in_file.as_ref() != Some(base)
+        && !repo.is_base_merged()?
+    {
+        return Ok(Some(format!("the unmerged base {base}")));
+    }
+    let Some(branch) = &source.base_branch else { return Ok(None) };
     // One repository has many addresses, but a commit has one name.
-    let made_it = |record: &Record| {
+    let pushed_it = |record: &Record| {
         let own = record.branch.iter().zip(&record.commit);
         let sides = record.side_branches.iter().map(|side| (&side.name, &side.commit));
-        own.chain(sides).any(|(name, commit)| {
-            source.base_commit.as_ref() == Some(commit)
-                || (branch == Some(name) && record.repo.as_ref() == Some(&source.remote))
-        })
+        own.chain(sides)
+            .any(|(name, commit)| name == branch && source.base_commit.as_ref() == Some(commit))
     };
-    let is_jobs = branch.is_some_and(|it| it.as_str().starts_with(GENERATED_BRANCH_PREFIX))
-        || database.all_records()?.iter().any(made_it);
-    Ok(is_jobs.then(|| format!("the base {base}")))
+    let is_jobs = branch.as_str().starts_with(GENERATED_BRANCH_PREFIX)
+        || database.all_records()?.iter().any(pushed_it);
+    Ok(is_jobs.then(|| format!("the base {branch}")))
 }
 
 fn host_folder(

@@ -60,3 +60,12 @@ fn a_script_that_a_sandbox_changed_is_not_run_then_or_later() {
     env.run(&in_shop, "true").success();
     assert_eq!(env.read("home/told"), "told\nagain\n");
 }
+
+#[test]
+fn it_does_not_start_in_a_folder_that_an_earlier_sandbox_had() {
+    let env = TestEnv::new();
+    env.write("shop/settings.toml", "on_finish = 'pwd >\"$HOME/started\"'\n");
+    env.run(&["--dir", "shop"], "touch Makefile").success();
+    env.host(&format!("cd shop; {} run --config settings.toml -- true", env.binary()));
+    assert_eq!(env.read("home/started"), "/\n");
+}

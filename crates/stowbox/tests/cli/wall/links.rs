@@ -211,3 +211,22 @@ fn a_loop_of_links_is_named() {
     env.host("ln -s one two; ln -s two one");
     env.run(&["--attach", "one"], "true").exits_with(125).says("loop of links");
 }
+
+#[test]
+fn a_sandboxs_link_is_refused_if_it_is_moved_or_copied_out_while_the_sandbox_runs() {
+    let env = TestEnv::new();
+    let private = env.write("private/key", PRIVATE).display().to_string();
+    let id = env.create(&["--dir", "p"]);
+    let plant = format!("mkdir d; for at in a b d/c; do ln -s {private} $at; done; sleep 0.1");
+    env.exec(&id, &plant).success();
+    env.host(&format!("mv p/a moved; cp -a p/b copied; mv p/d folder; ln -s {private} own"));
+    let check = || {
+        for link in ["moved", "copied", "folder/c"] {
+            assert_refused(env.run(&["--attach", link], "true"), link);
+        }
+        env.run(&["--attach", "own"], "true").success();
+    };
+    check();
+    env.stowbox(&["stop", &id]).success();
+    check();
+}

@@ -1,0 +1,57 @@
+//! Recognises a copy of a folder that a sandbox wrote, by a sample of the files that it changed.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+
+const SAMPLE_SIZE: usize = 32;
+const MAX_HASHED_BYTES: u64 = 64 << 10;
+
+/// Picks the files that are nearest to a folder's top, since a copy may leave out packages and builds.
+#[derive(Default)]
+pub(super) struct Sample(BTreeSet<(usize, String)>);
+
+impl Sample {
+    pub(super) fn add(&mut self, within: &Path) {
+        // Repositories have many files in common, such as `HEAD` and the sample hooks.
+        if let Some(path) = within.to_str().filter(|_| within.iter().all(|name| name != ".git")) {
+            self.0.insert((within.iter().count(), path.into()));
+        }
+        if self.0.len() > SAMPLE_SIZE {
+            self.0.pop_last();
+        }
+    }
+}
+
+/// The sampled files' paths in their folder, each with its hash.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Fingerprints(Vec<(PathBuf, String)>);
+
+impl Fingerprints {
+    pub(super) fn take(folder: &Path, sample: Sample) -> Self {
+        let with_hash = |(_, path): (usize, String)| {
+            hash_of(&folder.join(&path)).map(|hash| (path.into(), hash))
+        };
+        Self(sample.0.into_iter().filter_map(with_hash).collect())
+    }
+
+    /// Says whether `folder` has a third of the files or more. Unrelated projects may share a few.
+    pub(super) fn are_found_in(&self, folder: &Path) -> bool {
+        let same = self.0.iter().filter(|it| hash_of(&folder.join(&it.0)).as_ref() == Some(&it.1));
+        !self.0.is_empty() && same.count() * 3 >= self.0.len()
+    }
+}
+
+fn hash_of(path: &Path) -> Option<String> {
+    // A running sandbox may have put a link or a pipe there.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    let size = file.metadata().ok().filter(|found| found.is_file())?.len();
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(&size.to_le_bytes()).update_reader(file.take(MAX_HASHED_BYTES)).ok()?;
+    Some(hasher.finalize().to_string())
+}
