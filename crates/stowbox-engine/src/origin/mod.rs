@@ -18,6 +18,7 @@ use crate::http;
 use crate::names::RunId;
 use crate::request::RunRequest;
 use crate::serving::Confinement;
+use crate::variables::Variables;
 
 /// The way to one run's remote and forge. Tokens are looked up at each use.
 #[derive(Clone)]
@@ -27,6 +28,8 @@ pub(crate) struct Origin {
     plain_git: HostGit,
     bounds: RunBounds,
     confinement: Option<Confinement>,
+    /// The user has not said that the tokens in variables are for this host.
+    is_unnamed_site: bool,
     pub(crate) remote: Remote,
     /// A token goes only to a forge that is known by its host name, or that the user named.
     pub(crate) repository: Option<Repository>,
@@ -41,7 +44,8 @@ impl Origin {
         request: &RunRequest,
     ) -> Result<Self> {
         // A `forge` that is set for a self-hosted site must not send its token to a public one.
-        let kind = remote.host().and_then(|host| ForgeKind::detect(&host)).or(request.forge);
+        let public = remote.host().and_then(|host| ForgeKind::detect(&host));
+        let kind = public.or(request.forge);
         let repository = match (kind, remote.web_url().zip(remote.repository_path())) {
             (Some(kind), Some((site, path))) => Some(Repository::new(kind, &site, &path)?),
             (Some(kind), None) => {
@@ -49,6 +53,13 @@ impl Origin {
                     .with_hint("Give its URL, or leave out --forge."));
             }
             (None, _) => None,
+        };
+        // A server's callers are held to `server.forges` instead.
+        let is_guess =
+            request.is_forge_unbound && public.is_none() && request.confinement.is_none();
+        let is_unnamed_site = match repository.as_ref().filter(|_| is_guess) {
+            Some(repository) => !is_on_named_site(repository, remote, &credentials.variables)?,
+            None => false,
         };
         let bounds = RunBounds::new(home, remote, request, &credentials.variables);
         let project_base = request.confinement.as_ref().and_then(|it| it.project_base.clone());
@@ -60,6 +71,7 @@ impl Origin {
             plain_git,
             bounds,
             confinement: request.confinement.clone(),
+            is_unnamed_site,
             remote: remote.clone(),
             repository,
         })
@@ -126,7 +138,8 @@ impl Origin {
         let (kind, variables) = (repository.kind(), &self.credentials.variables);
         let mut meant = repository.token_variables(|name| variables.get(name));
         // A server's caller can call any host a forge, which does not make the token that host's.
-        if self.confinement.as_ref().is_some_and(|bounds| !bounds.gives_token(kind, &self.remote)) {
+        let is_foreign = |bounds: &Confinement| !bounds.gives_token(kind, &self.remote);
+        if self.is_unnamed_site || self.confinement.as_ref().is_some_and(is_foreign) {
             meant.clear();
         }
         if let Some(token) = meant.iter().find_map(|name| variables.get(name)) {
@@ -149,6 +162,26 @@ impl Origin {
         let sites = self.remote.web_url().into_iter().chain(api);
         let mut sites = sites.filter_map(|site| HostRule::for_url(&site).ok());
         sites.any(|site| hosts.iter().any(|rule| rule.includes(&site)))
+    }
+}
+
+/// Says whether a variable names the site of `repository`. Refuses a token for which none names a site.
+fn is_on_named_site(
+    repository: &Repository,
+    remote: &Remote,
+    variables: &Variables,
+) -> Result<bool> {
+    let (kind, variable) = (repository.kind(), |name: &str| variables.get(name));
+    let token = repository.token_variables(variable).into_iter().find(|it| variable(it).is_some());
+    match (repository.is_on_named_site(variable), token) {
+        (None, Some(token)) => Err(Error::invalid(format_args!(
+            "the `forge` setting has no `repo` beside it, so nothing says that {token} is for {remote}"
+        ))
+        .with_hint(format_args!(
+            "Set {} to the URL of your {kind}, or give --forge.",
+            kind.site_variables()[0]
+        ))),
+        (is_on_it, _) => Ok(is_on_it == Some(true)),
     }
 }
 

@@ -101,6 +101,8 @@ pub struct RunRequest {
     pub draft: bool,
     /// The kind of forge, where the host's name does not tell.
     pub forge: Option<ForgeKind>,
+    /// `forge` is a setting that was made for no particular repository, so it names no host.
+    pub is_forge_unbound: bool,
 
     /// The name in commits, unless the workspace's own git configuration has one.
     pub git_name: Option<String>,
@@ -195,6 +197,7 @@ impl Default for RunRequest {
             no_pr: false,
             draft: false,
             forge: None,
+            is_forge_unbound: false,
             git_name: None,
             git_email: None,
             project: None,

@@ -209,6 +209,7 @@ impl RunOptions {
             no_pr: self.no_pr || request.no_pr,
             draft: self.draft || request.draft,
             forge: self.forge.or(request.forge),
+            is_forge_unbound: self.forge.is_none() && request.is_forge_unbound,
             project: self.project.or(request.project),
             workspace: self.workspace.or(request.workspace),
             rm: self.rm,

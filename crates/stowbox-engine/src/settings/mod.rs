@@ -40,9 +40,7 @@ const USER_FILE: &str = "config.toml";
 impl Engine {
     /// Returns what the settings ask of every run. A front end lays its own options over it.
     pub fn defaults(&self) -> Result<RunRequest> {
-        let mut request = RunRequest::default();
-        self.merged_settings()?.iter().try_for_each(|setting| setting.apply(&mut request))?;
-        Ok(request)
+        request_of(&self.merged_settings()?)
     }
 
     pub(crate) fn read_server_settings(&self) -> Result<ServerSettings> {
@@ -119,6 +117,18 @@ impl Engine {
     fn anchor<'a>(&'a self, folder: &'a Path) -> Anchor<'a> {
         Anchor { folder, home: self.variables.get("HOME") }
     }
+}
+
+/// Returns what `settings`, the lowest source's first, ask of a run.
+fn request_of(settings: &[Setting]) -> Result<RunRequest> {
+    let mut request = RunRequest::default();
+    settings.iter().try_for_each(|setting| setting.apply(&mut request))?;
+    let find = |name| settings.iter().enumerate().find(|(_, it)| it.key.name == name);
+    // A `forge` describes the `repo` beside it or below it.
+    request.is_forge_unbound = find("forge").is_some_and(|(index, forge)| {
+        find("repo").is_none_or(|(at, repo)| at > index && !repo.source.is_beside(&forge.source))
+    });
+    Ok(request)
 }
 
 /// Lays `upper` over `lower`. Another agent or repository does not inherit what described the old one.

@@ -29,6 +29,16 @@ pub(super) enum Source {
     Variable(String),
 }
 
+impl Source {
+    /// Says whether both are lines of one file, or both are variables.
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { path, .. }, Self::File { path: other, .. }) => path == other,
+            _ => matches!((self, other), (Self::Variable(_), Self::Variable(_))),
+        }
+    }
+}
+
 impl Display for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {

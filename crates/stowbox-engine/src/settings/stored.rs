@@ -7,7 +7,7 @@ use stowbox_git::Remote;
 
 use super::keys::{Shape, merge};
 use super::setting::{Anchor, Setting};
-use super::{file, overlay, variables};
+use super::{file, overlay, request_of, variables};
 use crate::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::request::RunRequest;
@@ -153,11 +153,6 @@ fn parse(settings: &Table) -> Result<Vec<Setting>> {
         let message = format!("in the project's settings, {fault}");
         Error { kind: ErrorKind::Invalid, message, hint: error.hint.clone() }
     })
-}
-
-fn request_of(settings: &[Setting]) -> Result<RunRequest> {
-    let mut request = RunRequest::default();
-    settings.iter().try_for_each(|setting| setting.apply(&mut request)).map(|()| request)
 }
 
 fn table_of(settings: &[Setting]) -> Table {

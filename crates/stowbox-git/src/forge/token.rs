@@ -26,6 +26,15 @@ impl ForgeKind {
             Self::Gitea => GITEA.into(),
         }
     }
+
+    /// The variables that name the site of such a forge, the preferred one first.
+    pub fn site_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::GitHub => &["GH_HOST", "GITHUB_SERVER_URL"],
+            Self::GitLab => &["GITLAB_HOST", "GITLAB_URI", "GL_HOST"],
+            Self::Gitea => &["GITEA_INSTANCE_URL"],
+        }
+    }
 }
 
 impl Repository {
@@ -35,10 +44,7 @@ impl Repository {
         &self,
         variable: impl Fn(&str) -> Option<&'a str>,
     ) -> Vec<&'static str> {
-        let is_named = |names: &[&str]| {
-            names.iter().find_map(|name| variable(name)).map(|site| self.is_on(site.trim()))
-        };
-        let unless_elsewhere = |tokens: &[&'static str], sites: &[&str]| match is_named(sites) {
+        let unless_elsewhere = |tokens: &[&'static str]| match self.is_on_named_site(&variable) {
             Some(false) => Vec::new(),
             _ => tokens.into(),
         };
@@ -49,18 +55,23 @@ impl Repository {
                 let is_hosted = site == Some(ForgeKind::GitHub);
                 let mut names = Vec::from(if is_hosted { GITHUB } else { GITHUB_ENTERPRISE });
                 // In Actions and Codespaces, GITHUB_TOKEN is that of the server that runs the job.
-                match is_named(&["GITHUB_SERVER_URL"]) {
+                match variable("GITHUB_SERVER_URL").map(|site| self.is_on(site.trim())) {
                     Some(true) if !is_hosted => names.push("GITHUB_TOKEN"),
                     Some(false) => names.retain(|name| *name != "GITHUB_TOKEN"),
                     _ => {}
                 }
                 names
             }
-            ForgeKind::GitLab => {
-                unless_elsewhere(GITLAB, &["GITLAB_HOST", "GITLAB_URI", "GL_HOST"])
-            }
-            ForgeKind::Gitea => unless_elsewhere(GITEA, &["GITEA_INSTANCE_URL"]),
+            ForgeKind::GitLab => unless_elsewhere(GITLAB),
+            ForgeKind::Gitea => unless_elsewhere(GITEA),
         }
+    }
+
+    /// Says whether this repository is on the site that the environment names for its kind of forge.
+    /// `None` means that it names none.
+    pub fn is_on_named_site<'a>(&self, variable: impl Fn(&str) -> Option<&'a str>) -> Option<bool> {
+        let site = self.kind().site_variables().iter().find_map(|name| variable(name));
+        site.map(|site| self.is_on(site.trim()))
     }
 
     /// Says whether this repository is on `site`, which is a URL or `HOST[:PORT]`.

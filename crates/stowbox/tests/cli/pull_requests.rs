@@ -230,3 +230,26 @@ fn a_database_that_fails_while_the_token_is_looked_up_is_waited_for() {
     forge.pull_request();
     env.assert_nothing_left();
 }
+
+#[test]
+fn a_forge_setting_with_no_repository_sends_its_token_only_to_the_named_site() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "gitlab");
+    env.write("state/config.toml", "forge = 'gitlab'");
+    env.write("repo.toml", format!("repo = '{}'", forge.url));
+    env.write("both.toml", format!("repo = '{}'\nforge = 'gitlab'", forge.url));
+    let on_it = ["--repo", forge.url.as_str()];
+    for options in [&on_it, &["--config", "repo.toml"]] {
+        env.run(options, "true").exits_with(125).says("GITLAB_TOKEN is for").says("GITLAB_HOST");
+    }
+    env.run(&forge.options(&[]), "true").success();
+    env.run(&["--config", "both.toml"], "true").success();
+    env.set("GITLAB_HOST", forge.server.url()).run(&on_it, "touch a").success();
+    forge.pull_request();
+
+    // `gh` itself sends an Enterprise token to any host.
+    env.write("state/config.toml", "forge = 'github'");
+    env.set("GH_ENTERPRISE_TOKEN", TOKEN).set("GH_HOST", "git.example.test");
+    env.run(&on_it, "true").exits_with(125);
+    env.set("GH_HOST", forge.server.url()).run(&on_it, "true").success();
+}

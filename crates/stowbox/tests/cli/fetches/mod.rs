@@ -179,6 +179,7 @@ fn a_server_asks_an_ssh_remote_for_its_lfs_server_at_the_address_that_was_judged
 fn a_public_forge_gets_no_token_of_the_kind_that_the_settings_name() {
     let mut env = machine();
     publish(&env, "closed/shop", "touch f");
+    env.set("GITLAB_HOST", "http://public.test");
     env.set("GITLAB_TOKEN", "made-up").write("state/config.toml", "forge = 'gitlab'");
     let log_at = |host: &str| {
         let run = format!("stowbox run --repo http://{host}/closed/shop.git -- true || true");
