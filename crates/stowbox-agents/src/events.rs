@@ -15,7 +15,8 @@ const MAX_ID: usize = 256;
 const MAX_CAUSE: usize = 1000;
 
 /// Something that an agent did.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = AgentEvent)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the fields' names say what they hold")]
 pub enum Event {
@@ -36,7 +37,7 @@ pub enum Event {
 }
 
 /// The tokens of one turn. No token is counted in two fields.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct TurnUsage {
     /// Input that was neither read from the provider's cache nor written to it.
     pub input_tokens: u64,

@@ -1,9 +1,8 @@
-import type { RunEvent } from "./events.js";
 import { Files } from "./files.js";
 import { Forward, join } from "./forward.js";
 import { Process, type SpawnOptions } from "./process.js";
 import { Run } from "./run.js";
-import type { Completion, RunOptions, RunRecord, User } from "./schema.js";
+import type { Completion, ExecRequest, RunEvent, RunOptions, RunRecord } from "./schema.js";
 import { drain, parseEvents } from "./sse.js";
 import { type Abortable, type Transport, route } from "./transport.js";
 import type { Workspace } from "./workspace.js";
@@ -19,16 +18,7 @@ export type JobOptions = Pick<RunOptions, JobKey | "task">;
 /** A shell command, or a program and its arguments. */
 export type Command = string | string[];
 
-export interface ExecOptions extends Abortable {
-  /** A subfolder of the project to start in. */
-  workdir?: string;
-  /** By default, the sandbox's own. */
-  user?: User;
-  env?: Record<string, string>;
-  /** After this long, such as `"5m"`, the command and all that it started are ended. */
-  timeout?: string;
-  stdin?: string;
-}
+export type ExecOptions = Omit<ExecRequest, "command"> & Abortable;
 
 export interface TaskOptions extends JobOptions, Abortable {
   onEvent?: (event: RunEvent) => void | Promise<void>;

@@ -1,4 +1,4 @@
-import type { FileList, StoredFile } from "./schema.js";
+import type { BatchResult, FileList, StoredFile } from "./schema.js";
 import { type Abortable, type Content, type Transport, route } from "./transport.js";
 
 export interface ReadOptions extends Abortable {
@@ -52,9 +52,7 @@ export class Files {
       encoding: "base64",
     }));
     const call = { json: { put }, signal };
-    return (
-      await this.#transport.json<{ files: StoredFile[] }>("POST", `${this.#base}/batch`, call)
-    ).files;
+    return (await this.#transport.json<BatchResult>("POST", `${this.#base}/batch`, call)).files;
   }
 
   downloadFile(path: string, { at, signal }: ReadOptions = {}): Promise<Buffer> {

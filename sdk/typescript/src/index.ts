@@ -12,11 +12,10 @@ export type {
   JobOptions,
   TaskOptions,
 } from "./container.js";
-export type { RunEvent, TurnUsage } from "./events.js";
 export type { DeleteOptions, Files, ReadOptions, UploadOptions } from "./files.js";
 export type { Forward } from "./forward.js";
 export type { Process, SpawnOptions } from "./process.js";
 export type { Run } from "./run.js";
 export type * from "./schema.js";
 export type { Content } from "./transport.js";
-export type { Span, Workspace } from "./workspace.js";
+export type { Workspace } from "./workspace.js";

@@ -2,21 +2,11 @@ import type { Socket } from "node:net";
 import { PassThrough, type Readable } from "node:stream";
 
 import { nullIf } from "./error.js";
-import type { ExecResult, User } from "./schema.js";
+import type { ExecResult, NewProcess } from "./schema.js";
 import { type ServerEvent, drain, parseEvents } from "./sse.js";
 import { type Abortable, type Transport, chunks, route } from "./transport.js";
 
-export interface SpawnOptions extends Abortable {
-  /** Any folder of the sandbox. By default, `/workspace`. */
-  workdir?: string;
-  /** By default, the sandbox's own. */
-  user?: User;
-  env?: Record<string, string>;
-  /**
-   * After this long, such as `"5m"`, it is killed. By default, it may last as long as the sandbox.
-   */
-  timeout?: string;
-}
+export type SpawnOptions = Omit<NewProcess, "command"> & Abortable;
 
 /** A process that belongs to its sandbox, and goes on if this program ends. Its stdin is empty. */
 export class Process implements AsyncDisposable {

@@ -1,5 +1,4 @@
-import type { RunEvent } from "./events.js";
-import type { RunRecord } from "./schema.js";
+import type { RunEvent, RunRecord } from "./schema.js";
 import { parseEvents } from "./sse.js";
 import { type Abortable, Backoff, type Transport, route } from "./transport.js";
 import { Workspace } from "./workspace.js";

@@ -10,6 +10,7 @@ import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { StowboxError, fromProblem, hasKind } from "./error.js";
+import type { Page } from "./schema.js";
 
 export interface Endpoint {
   url: string;
@@ -112,7 +113,7 @@ export class Transport {
     let cursor: string | undefined;
     do {
       const query = { ...call.query, cursor };
-      const page = await this.json<{ items: T[]; next: string | null }>("GET", path, {
+      const page = await this.json<Page<T>>("GET", path, {
         ...call,
         query,
       });

@@ -1,18 +1,6 @@
 import { Files } from "./files.js";
-import type { Change, Checkpoint } from "./schema.js";
+import type { Change, Checkpoint, Span } from "./schema.js";
 import { type Transport, route } from "./transport.js";
-
-/** Two states of a workspace to compare. */
-export interface Span {
-  /** The earlier checkpoint. By default, the one before `to`. */
-  from?: string;
-  /** The later checkpoint. By default, the present. */
-  to?: string;
-  /** Only this path and what is below it. Paths start with `project`, `home` or `data`. */
-  path?: string;
-  /** Not this path, such as `project/.git`. */
-  exclude?: string;
-}
 
 /** The files that outlive a sandbox, and their history. */
 export class Workspace extends Files {

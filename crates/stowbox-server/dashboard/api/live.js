@@ -1,7 +1,7 @@
 // Polling and log streaming. A hidden tab makes no requests and holds no connection, since a
 // browser allows only six for each server.
 
-/** @import { LogLine } from "./types.js" */
+/** @import { RunEvent } from "./types.js" */
 
 import { ApiError, markOffline, path, send } from "./client.js";
 
@@ -51,7 +51,7 @@ export function oneAtATime(work) {
 
 /**
  * Passes on each line of a run's log once, across dropped connections, until the run has ended.
- * @param {string} id @param {AbortSignal} signal @param {(line: LogLine) => void} onLine
+ * @param {string} id @param {AbortSignal} signal @param {(line: RunEvent) => void} onLine
  */
 export async function followLog(id, signal, onLine) {
   /** @type {string | undefined} */

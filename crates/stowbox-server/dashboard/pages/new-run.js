@@ -3,6 +3,7 @@
 /** @import { PageBuilder } from "../router.js" */
 /** @import { Values } from "../ui/forms.js" */
 
+import { AGENTS } from "../api/agents.js";
 import { api, path } from "../api/client.js";
 import { go } from "../router.js";
 import { submitButton } from "../ui/buttons.js";
@@ -20,7 +21,6 @@ import {
 } from "../ui/forms.js";
 import { icon } from "../ui/icons.js";
 import { pageHeader } from "../ui/layout.js";
-import { AGENTS } from "./run/outcome.js";
 
 const KINDS = /** @type {const} */ ([
   ["agent", "agent", "Agent"],

@@ -3,6 +3,7 @@
 /** @import { ProjectSummary } from "../api/types.js" */
 /** @import { PageBuilder } from "../router.js" */
 
+import { AGENTS } from "../api/agents.js";
 import { api, path } from "../api/client.js";
 import { go } from "../router.js";
 import { button } from "../ui/buttons.js";
@@ -12,7 +13,6 @@ import { ask, field, input } from "../ui/forms.js";
 import { icon } from "../ui/icons.js";
 import { facts, list, liveList, pageHeader, row } from "../ui/layout.js";
 import { empty } from "../ui/notices.js";
-import { AGENTS } from "./run/outcome.js";
 
 /** @type {PageBuilder} */
 export async function projectsPage({ signal }) {

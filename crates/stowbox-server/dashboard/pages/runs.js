@@ -1,10 +1,11 @@
 // The list of runs, with those whose work has not been delivered first.
 
 /** @import { Query } from "../api/client.js" */
-/** @import { Run } from "../api/types.js" */
+/** @import { RunRecord } from "../api/types.js" */
 /** @import { PageBuilder } from "../router.js" */
 /** @import { Child } from "../ui/dom.js" */
 
+import { AGENTS } from "../api/agents.js";
 import { api, path } from "../api/client.js";
 import { button, link, linkButton } from "../ui/buttons.js";
 import { lineCounts } from "../ui/code.js";
@@ -14,7 +15,6 @@ import { icon } from "../ui/icons.js";
 import { facts, list, liveList, pageHeader, row } from "../ui/layout.js";
 import { empty, toast } from "../ui/notices.js";
 import {
-  AGENTS,
   isOver,
   outcome,
   pullRequestName,
@@ -23,7 +23,7 @@ import {
   totalTokens,
 } from "./run/outcome.js";
 
-/** @type {[string, (run: Run) => boolean][]} */
+/** @type {[string, (run: RunRecord) => boolean][]} */
 const GROUPS = [
   ["Undelivered", (run) => run.state === "undelivered"],
   ["In progress", (run) => !isOver(run)],
@@ -54,7 +54,7 @@ export async function runList(signal, query, newRun) {
   return element;
 }
 
-/** @param {Run} run @param {() => Promise<void>} refresh */
+/** @param {RunRecord} run @param {() => Promise<void>} refresh */
 export function deliverButton(run, refresh) {
   return button("Deliver", { icon: "send", kind: "small", writes: true }, async () => {
     const { delivery_error } = await api.post(path`/runs/${run.id}/deliver`).finally(refresh);
@@ -63,7 +63,7 @@ export function deliverButton(run, refresh) {
   });
 }
 
-/** @param {Run} run @param {() => Promise<void>} refresh @returns {Child} */
+/** @param {RunRecord} run @param {() => Promise<void>} refresh @returns {Child} */
 function runRow(run, refresh) {
   const { agent, changes, usage, pull_request, delivery_error } = run;
   const [tone, , state] = outcome(run);

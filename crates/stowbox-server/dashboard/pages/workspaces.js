@@ -1,6 +1,6 @@
 // The list of workspaces.
 
-/** @import { Workspace } from "../api/types.js" */
+/** @import { WorkspaceSummary } from "../api/types.js" */
 /** @import { PageBuilder } from "../router.js" */
 
 import { api, path } from "../api/client.js";
@@ -30,7 +30,7 @@ export async function workspacesPage({ signal }) {
   return [pageHeader({ title: "Workspaces", detail }, create()), element];
 }
 
-/** @param {Workspace} workspace */
+/** @param {WorkspaceSummary} workspace */
 function workspaceRow(workspace) {
   const { name } = workspace;
   const symbol = h("span", "symbol", icon("box"));
@@ -40,7 +40,7 @@ function workspaceRow(workspace) {
   );
 }
 
-/** @param {Workspace} workspace */
+/** @param {WorkspaceSummary} workspace */
 export function workspaceFacts({ project, files, bytes, saved_at, expires_at }) {
   return facts(
     project,
@@ -51,7 +51,7 @@ export function workspaceFacts({ project, files, bytes, saved_at, expires_at }) 
   );
 }
 
-/** @param {Workspace} workspace */
+/** @param {WorkspaceSummary} workspace */
 export function workspaceBadges({ state, unpushed_work }) {
   return [
     state === "running" && badge("info", icon("spinner"), "Running"),

@@ -2,7 +2,7 @@
 
 /** @import { Child } from "./dom.js" */
 /** @import { IconName } from "./icons.js" */
-/** @import { Fault } from "../api/types.js" */
+/** @typedef {{ message: string, hint?: string | null }} Notice */
 /** @typedef {"neutral" | "info" | "good" | "warning" | "bad"} Tone */
 
 import { fill, h } from "./dom.js";
@@ -17,7 +17,7 @@ export function badge(tone, ...content) {
   return h("span", `badge ${tone}`, ...content);
 }
 
-/** @param {Tone} tone @param {Fault} notice @param {Child} [action] */
+/** @param {Tone} tone @param {Notice} notice @param {Child} [action] */
 export function callout(tone, { message, hint }, action) {
   return h(
     "div",

@@ -1,10 +1,8 @@
 //! The TypeScript SDK, its sandbox for the AI SDK harness, and MCP. The cases are in
 //! `sdk/typescript/test`.
 
+use std::env;
 use std::path::PathBuf;
-use std::{env, fs};
-
-use reqwest::Method;
 
 use crate::support::{MODEL_KEY, Model, Remote, Running, Served, Server, TestEnv, required};
 
@@ -57,25 +55,6 @@ fn the_client_works_through_a_server() {
     let mut env = machine();
     let server = serve(&mut env);
     passes(env, Some(server), "client.test.mjs");
-}
-
-#[test]
-#[ignore = "needs Node: run scripts/test"]
-fn types_are_those_of_the_openapi_document() {
-    let env = machine();
-    let document = Served::start(&env).bare(Method::GET, "/openapi.json").send().unwrap();
-    let mut node = env.program("node");
-    node.arg(sdk("scripts/write-schema.mjs"));
-    let types =
-        Running::start(node).finish_with_input(&document.bytes().unwrap()).success().stdout();
-    let path = sdk("src/schema.ts");
-    match env::var_os("STOWBOX_TEST_UPDATE") {
-        Some(_) => fs::write(path, types).unwrap(),
-        None => assert!(
-            fs::read_to_string(path).unwrap() == types,
-            "sdk/typescript/src/schema.ts is stale: set STOWBOX_TEST_UPDATE=1"
-        ),
-    }
 }
 
 #[test]

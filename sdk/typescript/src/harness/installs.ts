@@ -9,6 +9,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { type ContainerOptions, createContainer } from "../container.js";
 import { nullIf } from "../error.js";
+import type { Me } from "../schema.js";
 import type { Transport } from "../transport.js";
 import { SandboxApi, hostOf } from "./sandbox-api.js";
 import { SET_UP_HOME, INSTALLS, NODE, TOOLS } from "./layout.js";
@@ -42,8 +43,7 @@ export class Installs {
     { project: named, image, mounts = [] }: ContainerOptions,
     registry = process.env.npm_config_registry || "https://registry.npmjs.org/",
   ): Promise<Installs> {
-    const project =
-      named ?? (await transport.json<{ project: string | null }>("GET", "/me")).project;
+    const project = named ?? (await transport.json<Me>("GET", "/me")).project;
     const key = createHash("sha256")
       .update(JSON.stringify([project, image]))
       .digest("hex");

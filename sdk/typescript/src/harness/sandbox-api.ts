@@ -6,6 +6,7 @@ import { text } from "node:stream/consumers";
 import type { Container } from "../container.js";
 import { StowboxError, nullIf } from "../error.js";
 import type { Process, SpawnOptions } from "../process.js";
+import type { StandIn } from "../schema.js";
 import { type Content, type Transport, route } from "../transport.js";
 import { shell } from "./layout.js";
 
@@ -61,7 +62,7 @@ export class SandboxApi {
   async addModelKey(name: string, value: string, url: string): Promise<string> {
     const path = this.#base + route`/secrets/${name}`;
     const json = { value, url, model_key: true };
-    return (await this.#transport.json<{ placeholder: string }>("PUT", path, { json })).placeholder;
+    return (await this.#transport.json<StandIn>("PUT", path, { json })).placeholder;
   }
 
   dial(port: number): Promise<Duplex> {

@@ -1,6 +1,6 @@
 // An agent's mail: threads, one thread, what it has sent, and what it ignored.
 
-/** @import { Incoming, MailAgent, Outgoing, Thread } from "../../api/types.js" */
+/** @import { IncomingMail, MailAgent, OutgoingMail, MailThread, WholeMailThread } from "../../api/types.js" */
 /** @import { Tone } from "../../ui/notices.js" */
 
 import { api, path } from "../../api/client.js";
@@ -12,7 +12,7 @@ import { facts, list, live, liveList, row } from "../../ui/layout.js";
 import { badge, callout, empty } from "../../ui/notices.js";
 import { inline } from "../../ui/prose.js";
 
-/** @type {Record<Incoming["state"] | Outgoing["state"], [Tone, string]>} */
+/** @type {Record<IncomingMail["state"] | OutgoingMail["state"], [Tone, string]>} */
 const STATES = {
   waiting: ["neutral", "Waiting"],
   running: ["info", "Working on it"],
@@ -36,7 +36,7 @@ export function avatar(name) {
 
 /** @param {MailAgent} agent @param {AbortSignal} signal */
 export async function threads(agent, signal) {
-  const threadRow = (/** @type {Thread} */ one) =>
+  const threadRow = (/** @type {MailThread} */ one) =>
     row(
       {
         symbol: avatar(one.correspondent),
@@ -55,7 +55,7 @@ export async function threads(agent, signal) {
 
 /** @param {MailAgent} agent @param {string} id @param {AbortSignal} signal */
 export async function thread(agent, id, signal) {
-  /** @type {() => Promise<Thread & { incoming: Incoming[], outgoing: Outgoing[] }>} */
+  /** @type {() => Promise<WholeMailThread>} */
   const read = () => api.get(path`/mail/${agent.workspace}/threads/${id}`, { signal });
   const { element } = await live(signal, read, (found, refresh) => {
     const mails = [...found.incoming, ...found.outgoing].sort(
@@ -70,7 +70,7 @@ export async function thread(agent, id, signal) {
   return element;
 }
 
-/** @param {MailAgent} agent @param {Incoming | Outgoing} mail @param {() => Promise<void>} refresh */
+/** @param {MailAgent} agent @param {IncomingMail | OutgoingMail} mail @param {() => Promise<void>} refresh */
 function message(agent, mail, refresh) {
   const isIncoming = "from" in mail;
   const sender = isIncoming ? mail.from : agent.name;
@@ -104,7 +104,7 @@ function message(agent, mail, refresh) {
   );
 }
 
-/** @param {MailAgent} agent @param {Outgoing} mail @param {() => Promise<void>} refresh */
+/** @param {MailAgent} agent @param {OutgoingMail} mail @param {() => Promise<void>} refresh */
 function retryButton({ workspace }, { id, can_retry, error }, refresh) {
   const retry = () => api.post(path`/mail/${workspace}/outbox/${id}/retry`).then(refresh);
   return (
@@ -128,7 +128,7 @@ export async function outbox(agent, signal) {
           `What ${agent.name} writes appears here, with what became of it.`,
         );
       return list(
-        all.map((/** @type {Outgoing} */ mail) => {
+        all.map((/** @type {OutgoingMail} */ mail) => {
           const { error, next_attempt_at, attempts, state } = mail;
           const detail = facts(
             mail.to.length > 0 && `to ${mail.to.join(", ")}`,
@@ -157,7 +157,7 @@ export async function outbox(agent, signal) {
 
 /** @param {MailAgent} agent @param {AbortSignal} signal */
 export async function ignoredMail({ workspace }, signal) {
-  const mailRow = (/** @type {Incoming} */ mail) =>
+  const mailRow = (/** @type {IncomingMail} */ mail) =>
     row(
       {
         symbol: h("span", "symbol", icon("refused")),

@@ -1,8 +1,9 @@
 // A project's skills, commands and scripts, each of which can be switched off.
 
-/** @import { Project, ProjectPart } from "../../api/types.js" */
+/** @import { Project, Script, Skill, SlashCommand } from "../../api/types.js" */
 /** @import { IconName } from "../../ui/icons.js" */
 /** @import { PatchProject } from "./index.js" */
+/** @typedef {Skill | SlashCommand | Script} ProjectPart */
 /** @typedef {{ key: "skills" | "commands" | "scripts", noun: string, symbol: IconName, text: string, start: string }} PartKind */
 
 import { button, toggle } from "../../ui/buttons.js";
@@ -43,8 +44,8 @@ export function partCards(project, change) {
   return KINDS.map((kind) => partCard(kind, project, change));
 }
 
-/** @param {ProjectPart} part */
-const mainFile = (part) => part.files?.[SKILL_FILE] ?? part;
+/** @param {ProjectPart} part @returns {Partial<Pick<Script, "content" | "encoding">>} */
+const mainFile = (part) => ("files" in part ? (part.files[SKILL_FILE] ?? {}) : part);
 
 /** @param {PartKind} kind @param {Project} project @param {PatchProject} change */
 function partCard({ key, noun, symbol, text, start }, project, change) {
@@ -95,7 +96,7 @@ function partCard({ key, noun, symbol, text, start }, project, change) {
       },
       isText && button(`Edit ${name}`, { ...style, icon: "edit" }, () => edit(name)),
       button(`Delete ${name}`, { ...style, icon: "trash" }, remove),
-      toggle(`Use ${name}`, part.enabled, (enabled) => set(name, { enabled })),
+      toggle(`Use ${name}`, part.enabled !== false, (enabled) => set(name, { enabled })),
     );
   }
 

@@ -5,12 +5,12 @@
 /** @import { Values } from "../../ui/forms.js" */
 /** @import { PatchProject } from "./index.js" */
 
+import { AGENTS } from "../../api/agents.js";
 import { submitButton } from "../../ui/buttons.js";
 import { words } from "../../ui/format.js";
 import { columns, field, form, input, select, textarea } from "../../ui/forms.js";
 import { card } from "../../ui/layout.js";
 import { toast } from "../../ui/notices.js";
-import { AGENTS } from "../run/outcome.js";
 
 const FORGES = [
   ["", "Known by its host"],

@@ -1,17 +1,18 @@
 // A run's page: its timeline, files, checkpoints and terminal.
 
-/** @import { Run } from "../../api/types.js" */
+/** @import { RunRecord } from "../../api/types.js" */
 /** @import { PageBuilder } from "../../router.js" */
 /**
  * A run's record as it changes.
  * @typedef {object} LiveRun
- * @property {Run} run
+ * @property {RunRecord} run
  * @property {() => Promise<void>} refresh
- * @property {(build: (run: Run) => Child, part?: (run: Run) => unknown) => HTMLElement} show
+ * @property {(build: (run: RunRecord) => Child, part?: (run: RunRecord) => unknown) => HTMLElement} show
  *   Makes an element that is rebuilt when the record, or the given `part` of it, changes.
  */
 /** @import { Child } from "../../ui/dom.js" */
 
+import { AGENTS } from "../../api/agents.js";
 import { api, path } from "../../api/client.js";
 import { oneAtATime, poll } from "../../api/live.js";
 import { button, linkButton } from "../../ui/buttons.js";
@@ -24,7 +25,7 @@ import { deliverButton } from "../runs.js";
 import { checkpointList } from "../workspace/checkpoints.js";
 import { fileBrowser } from "../workspace/files.js";
 import { terminal } from "../workspace/terminal.js";
-import { AGENTS, isOver, pullRequestName, stateBadge, titleOf } from "./outcome.js";
+import { isOver, pullRequestName, stateBadge, titleOf } from "./outcome.js";
 import { summary } from "./summary.js";
 import { timeline } from "./timeline.js";
 
@@ -109,7 +110,7 @@ async function watch(id, signal) {
   return liveRun;
 }
 
-/** @param {Run} run @param {() => Promise<void>} refresh */
+/** @param {RunRecord} run @param {() => Promise<void>} refresh */
 function header(run, refresh) {
   const { id, agent, pull_request } = run;
   const detail = [
@@ -161,7 +162,7 @@ function askForPreview(id) {
   });
 }
 
-/** @param {Run} run @param {() => Promise<void>} refresh */
+/** @param {RunRecord} run @param {() => Promise<void>} refresh */
 function notices(run, refresh) {
   const { error, delivery_error, warnings } = run;
   const undelivered = delivery_error && {

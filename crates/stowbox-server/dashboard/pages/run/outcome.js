@@ -1,6 +1,6 @@
 // A run's title and status, shared by all pages that show runs.
 
-/** @import { Run, Usage } from "../../api/types.js" */
+/** @import { RunRecord, Usage } from "../../api/types.js" */
 /** @import { IconName } from "../../ui/icons.js" */
 /** @import { Tone } from "../../ui/notices.js" */
 /** @typedef {[Tone, IconName, label: string]} Outcome */
@@ -9,9 +9,6 @@ import { h } from "../../ui/dom.js";
 import { headline } from "../../ui/format.js";
 import { icon } from "../../ui/icons.js";
 import { badge } from "../../ui/notices.js";
-
-/** @type {Record<string, string>} */
-export const AGENTS = { claude: "Claude Code", codex: "Codex", opencode: "OpenCode", pi: "Pi" };
 
 /** @type {Record<string, Outcome>} */
 const BY_STATE = {
@@ -29,31 +26,31 @@ const BY_ENDING = {
   budget: ["warning", "alert", "Out of tokens"],
 };
 
-/** @param {Run} run @returns {Outcome} */
+/** @param {RunRecord} run @returns {Outcome} */
 export function outcome({ state, ending, exit_code, error }) {
   const succeeded = ending === "exited" && exit_code === 0 && !error;
   if (state === "done" && succeeded) return ["good", "done", "Done"];
   return BY_STATE[state] ?? BY_ENDING[ending ?? ""] ?? ["bad", "failed", "Failed"];
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 export function stateBadge(run) {
   const [tone, symbol, label] = outcome(run);
   return badge(tone, icon(symbol), label);
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 export function stateSymbol(run) {
   const [tone, symbol] = outcome(run);
   return h("span", `symbol ${tone}`, icon(symbol));
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 export function isOver({ state }) {
   return state === "done" || state === "undelivered";
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 export function titleOf({ task, command, workspace, continues }) {
   const job = task || commandLine(command) || (continues && `Follow-up to ${continues}`);
   return headline(job || `Sandbox on ${workspace}`);
@@ -74,7 +71,7 @@ export function totalTokens(usage) {
   return input_tokens + output_tokens + cache_read_tokens + cache_write_tokens;
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 export function pullRequestName({ pull_request, draft }) {
   return `${draft ? "Draft" : "Pull request"} ${pull_request?.match(/\d+$/)?.[0].replace(/^/, "#") ?? ""}`.trim();
 }

@@ -1,6 +1,6 @@
 // The sidebar of a run's timeline: its details, token usage and network activity.
 
-/** @import { Run, Usage } from "../../api/types.js" */
+/** @import { RunRecord, Usage } from "../../api/types.js" */
 /** @import { LiveRun } from "./index.js" */
 
 import { api, path } from "../../api/client.js";
@@ -23,7 +23,7 @@ export function summary({ show }) {
   );
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 function details(run) {
   const { workspace, changes, check, continues, ended_at } = run;
   const isKept = run.workspace_kept !== false;
@@ -77,7 +77,7 @@ function usage(spent) {
   );
 }
 
-/** @param {Run} run @param {Set<string>} allowed The hosts that were allowed from this page. */
+/** @param {RunRecord} run @param {Set<string>} allowed The hosts that were allowed from this page. */
 function network({ id, state, network: { reached, refused, unlisted } }, allowed) {
   const isLive = state === "running";
   /** @param {string} host */
@@ -90,7 +90,7 @@ function network({ id, state, network: { reached, refused, unlisted } }, allowed
     });
     return allowed.has(host) ? done : control;
   }
-  /** @type {(tone: "good" | "bad", host: Run["network"]["reached"][0], allow?: string) => HTMLElement} */
+  /** @type {(tone: "good" | "bad", host: RunRecord["network"]["reached"][0], allow?: string) => HTMLElement} */
   const line = (tone, host, allow) =>
     h(
       "li",

@@ -1,6 +1,6 @@
 // A run's log as it is written: the task, what the agent said and called, and programs' output.
 
-/** @import { Checkpoint, LogLine, Run } from "../../api/types.js" */
+/** @import { Checkpoint, RunEvent, RunRecord } from "../../api/types.js" */
 /** @import { Child } from "../../ui/dom.js" */
 /** @import { IconName } from "../../ui/icons.js" */
 /** @import { LiveRun } from "./index.js" */
@@ -44,7 +44,7 @@ export function timeline(liveRun, signal) {
   // The poll below reports a failure, and tries again.
   const catchUp = () => showCheckpoints().catch(() => {});
 
-  /** @param {LogLine} line */
+  /** @param {RunEvent} line */
   function add(line) {
     if (line.type === "stdout" || line.type === "stderr")
       return (write ??= openOutput(entries))(line.text);
@@ -92,7 +92,7 @@ function entry(symbol, kind, ...content) {
   );
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 function opening(run) {
   const { task, command, agent, id } = run;
   if (command) return entry("terminal", "asked", h("pre", "", commandLine(command)));
@@ -107,7 +107,7 @@ function opening(run) {
   );
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 function closing(run) {
   const [tone, symbol, label] = outcome(run);
   const canContinue = isOver(run) && run.agent && run.workspace_kept !== false && !isReadOnly();
@@ -117,7 +117,7 @@ function closing(run) {
   ];
 }
 
-/** @param {Run} run */
+/** @param {RunRecord} run */
 function followUp({ id }) {
   const attributes = {
     class: "",
@@ -161,11 +161,11 @@ function openOutput(entries) {
 
 /**
  * Wraps `add`, so that a page that is scrolled to its end stays there as it grows.
- * @param {HTMLElement} entries @param {(line: LogLine) => void} add
+ * @param {HTMLElement} entries @param {(line: RunEvent) => void} add
  */
 function withAutoScroll(entries, add) {
   let isDue = false;
-  return (/** @type {LogLine} */ line) => {
+  return (/** @type {RunEvent} */ line) => {
     const page = document.documentElement;
     if (!isDue) {
       const wasAtEnd = scrollY > 0 && scrollY + innerHeight >= page.scrollHeight - 40;
@@ -182,7 +182,7 @@ function withAutoScroll(entries, add) {
 /**
  * Returns a function that reads the workspace's checkpoints, oldest first, from the last one before
  * the run. Each call fetches only the new ones.
- * @param {Run} run @param {AbortSignal} signal
+ * @param {RunRecord} run @param {AbortSignal} signal
  */
 function checkpointReader({ workspace, created_at }, signal) {
   /** @type {Map<string, Checkpoint>} */

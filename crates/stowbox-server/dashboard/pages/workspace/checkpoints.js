@@ -1,6 +1,6 @@
 // A workspace's checkpoints, with their diff, rewind and fork actions.
 
-/** @import { Checkpoint, Workspace } from "../../api/types.js" */
+/** @import { Checkpoint, WorkspaceSummary } from "../../api/types.js" */
 
 import { api, hasStatus, path, readStart, withQuery } from "../../api/client.js";
 import { go } from "../../router.js";
@@ -95,7 +95,7 @@ export function checkpointButtons(workspace, checkpoint, onRewound) {
 
 /** @param {string} workspace @param {Checkpoint} checkpoint @param {() => Promise<void>} onRewound */
 async function askToRewind(workspace, { id, message }, onRewound) {
-  /** @type {Workspace} */
+  /** @type {WorkspaceSummary} */
   const { sandbox } = await api.get(path`/workspaces/${workspace}`);
   const hasAgent = sandbox && Boolean((await api.get(path`/runs/${sandbox}`)).agent);
   const force = checkbox("force", "Rewrite the host folder too");

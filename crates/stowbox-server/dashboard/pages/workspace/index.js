@@ -1,6 +1,6 @@
 // A workspace's page: its files, history, runs and terminal.
 
-/** @import { Workspace } from "../../api/types.js" */
+/** @import { WorkspaceSummary } from "../../api/types.js" */
 /** @import { PageBuilder } from "../../router.js" */
 
 import { api, download, hasStatus, path, withQuery } from "../../api/client.js";
@@ -20,7 +20,7 @@ export async function workspacePage(view) {
   const name = view.route.segments[1];
   const base = path`#/workspaces/${name}`;
   const newRun = withQuery("#/new", { workspace: name });
-  /** @type {() => Promise<Workspace>} */
+  /** @type {() => Promise<WorkspaceSummary>} */
   const read = () => api.get(path`/workspaces/${name}`, { signal: view.signal });
   const { element } = await live(view.signal, read, (workspace) => header(workspace, newRun));
   return [
@@ -47,7 +47,7 @@ export async function workspacePage(view) {
   ];
 }
 
-/** @param {Workspace} workspace @param {string} newRun */
+/** @param {WorkspaceSummary} workspace @param {string} newRun */
 function header(workspace, newRun) {
   const { name, sandbox } = workspace;
   const detail = [workspaceBadges(workspace), workspaceFacts(workspace)];
