@@ -35,7 +35,7 @@ pub(crate) enum AgentCommand {
     /// Install an agent now, and not at its first run
     #[command(after_help = "Example:\n  stowbox agent install claude")]
     Install {
-        /// claude, codex, opencode or pi
+        #[arg(help = AgentKind::choices())]
         name: AgentKind,
         /// Install this version [default: the one that a run would use]
         #[arg(long)]

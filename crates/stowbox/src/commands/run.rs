@@ -29,7 +29,7 @@ pub(crate) struct Run {
     #[arg(last = true, conflicts_with_all = ["agent", "resume"])]
     command: Vec<String>,
 
-    /// Give the task to claude, codex, opencode or pi; several make one attempt each
+    #[arg(help = format!("Give the task to {}; several make one attempt each", AgentKind::choices()))]
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Job")]
     agent: Vec<AgentKind>,
     /// Use this model; several make one attempt each

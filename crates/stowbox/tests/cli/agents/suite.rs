@@ -5,7 +5,12 @@ use serde_json::{Value, json};
 use crate::support::{MODEL_KEY, Model, Remote, TestEnv, text};
 
 macro_rules! for_each_agent {
-    ($($agent:ident),*) => {$(
+    ($($agent:ident),*) => {
+        #[test]
+        fn no_agent_is_left_out() {
+            assert_eq!([$(stringify!($agent)),*], stowbox_engine::AgentKind::NAMES);
+        }
+    $(
         mod $agent {
             #[test]
             #[ignore = "needs the agents: run scripts/test"]
