@@ -189,6 +189,8 @@ class Bucket:
         return Response(body=tag("ListBucketResult", body).encode())
 
     def multipart(self, request: Request) -> Response:
+        if request.headers["x-goog-if-generation-match"]:
+            raise Refusal(400, "NotImplemented")
         if "uploads" in request.query:
             upload = uuid.uuid4().hex
             self.uploads[upload] = {}

@@ -4,7 +4,7 @@
 //! checkpoint up adds its list to their own first, and so neither removes nor uploads those paths.
 
 use std::io::Read;
-use std::path::{Component, PathBuf};
+use std::path::Component;
 
 use stowbox_files::Root;
 use stowbox_snapshot::Checkpoint;
@@ -45,12 +45,6 @@ impl History {
         // What the upload does hold is saved, whatever its list says.
         let paths = decode_untrusted(&list).into_iter();
         self.add_ignored(paths.filter(|path| project.describe(path).is_err()))
-    }
-
-    /// Returns an ignored path that the project has something at, and so a checkpoint lacks.
-    pub(crate) fn first_ignored_file(&self) -> Result<Option<PathBuf>> {
-        let project = self.workspace.folder(Root::Project);
-        Ok(self.ignored()?.into_iter().find(|path| project.join(path).symlink_metadata().is_ok()))
     }
 
     /// Returns this machine's list, and the newest checkpoint's if no restore has adopted that yet.

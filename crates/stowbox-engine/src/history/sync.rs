@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use stowbox_files::sync::{Peer, SyncError, Syncer};
+use stowbox_files::sync::{ConditionalConnector, Peer, SyncError, Syncer};
 use stowbox_files::{Root, SkipReason, git_credentials};
 use stowbox_snapshot::Bucket;
 
@@ -26,7 +26,8 @@ impl History {
             return refuse("it holds the store");
         }
         let (peer, identity) = if url.contains("://") {
-            let (store, prefix) = (bucket.object_store()?, bucket.prefix().to_string());
+            let store = bucket.object_store_with(ConditionalConnector)?;
+            let prefix = bucket.prefix().to_string();
             (Peer::Bucket { store, prefix, url }, PathBuf::from(bucket.identity()))
         } else {
             let folder = real_path(Path::new(&url));

@@ -4,14 +4,14 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use stowbox_files::WorkspacePath;
+use stowbox_files::{Root, WorkspacePath};
 use utoipa::ToSchema;
 
 use super::afar::{Afar, Ask, Change};
 use super::files::OpenFile;
 use super::held::{Held, Need};
 use super::spool::Spool;
-use super::{Moment, Workspaces};
+use super::{Moment, Workspaces, past};
 use crate::cluster;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::names::WorkspaceName;
@@ -155,23 +155,28 @@ impl Edit<'_> {
             held.note_change()?;
             let taken = steps.iter().filter_map(|step| step.take(held, &mut spool).transpose());
             let stored = taken.collect::<Result<_>>()?;
-            held.present(&message)?;
-            refuse_ignored_in_cluster(held).map(|()| stored)
+            let saved = held.present(&message)?;
+            refuse_ignored_in_cluster(held, &steps, &saved.id).map(|()| stored)
         })
     }
 }
 
 /// Undoes an edit that wrote an ignored file on a cluster's server. The bucket must not get that
 /// file, and no pod would find it here.
-fn refuse_ignored_in_cluster(held: &Held) -> Result<()> {
+fn refuse_ignored_in_cluster(held: &Held, steps: &[Step], checkpoint: &str) -> Result<()> {
     let home = &held.engine().home;
-    if home.cluster().is_none() {
+    if home.cluster().is_none() || held.history.ignored()?.is_empty() {
         return Ok(());
     }
-    let Some(path) = held.history.first_ignored_file()? else { return Ok(()) };
+    let snapshot = held.snapshot(checkpoint)?;
+    let is_left_out = |Step { path, deed, .. }: &&Step| {
+        matches!(deed, Deed::Put(_))
+            && path.root() == Root::Project
+            && past::find_file(&snapshot, path).is_err_and(|it| it.kind == ErrorKind::NotFound)
+    };
+    let Some(Step { path, .. }) = steps.iter().find(is_left_out) else { return Ok(()) };
     cluster::discard_copy(home, &held.row.name)?;
-    let message =
-        format!("git ignores {}, and a cluster keeps such files only in a sandbox", path.display());
+    let message = format!("git ignores {path}, and a cluster keeps such files only in a sandbox");
     Err(Error::new(ErrorKind::Conflict, message).with_hint(
         "Put it there while one runs, or import the folder with --upload-ignored to let it reach the bucket.",
     ))

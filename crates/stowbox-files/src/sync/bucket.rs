@@ -1,6 +1,6 @@
 //! Plain objects under a prefix as one side of a sync.
 //!
-//! An object's stamp is its ETag. A small write is conditional. MinIO lets such a
+//! An object's stamp is its ETag. Each change is conditional. MinIO lets a conditional
 //! write make an object that was just deleted, which is harmless here: an edit
 //! outlives a deletion anyway.
 
@@ -16,11 +16,13 @@ use object_store::{
 };
 use tokio::runtime::Runtime;
 
+use super::conditions::with_precondition;
 use super::error::status_of;
 use super::model::{Node, Tree};
 use super::replica::{Expected, Fault, Reading, Replica};
 use super::scan::{Rules, Scan};
 use super::{SyncError, listing};
+use crate::staged::temporary_name;
 
 /// The most that one request carries, unless the file would then have too many parts.
 const PART_BYTES: u64 = 8 << 20;
@@ -108,27 +110,63 @@ impl Bucket {
         }
     }
 
-    fn delete(&self, key: &Key, stamp: Option<&str>) -> Result<(), Fault> {
-        self.confirm(key, Some(stamp.ok_or(Fault::Changed)?))?;
-        self.call_on_object(self.store.delete(key))
+    fn is_gcs(&self) -> bool {
+        self.url.starts_with("gs://")
     }
 
-    fn put_parts(
+    /// Makes a request that changes `key`, unless that has another stamp by then.
+    fn change<T>(
         &self,
-        upload: &mut dyn MultipartUpload,
+        key: &Key,
+        stamp: Option<&str>,
+        request: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Fault> {
+        let mode = self.confirm(key, stamp)?;
+        self.call_on_object(with_precondition(mode, self.is_gcs(), request))
+    }
+
+    fn delete(&self, key: &Key, stamp: Option<&str>) -> Result<(), Fault> {
+        self.change(key, Some(stamp.ok_or(Fault::Changed)?), self.store.delete(key))
+    }
+
+    fn put_large(
+        &self,
         key: &Key,
         content: &mut Reading<'_>,
         stamp: Option<&str>,
     ) -> Result<PutResult, Fault> {
+        if !self.is_gcs() {
+            return self
+                .put_parts(key, content, |upload| self.change(key, stamp, upload.complete()));
+        }
+        // GCS takes no precondition on a multipart upload, but does on a copy.
+        let name = temporary_name().map_err(|error| Fault::Refused(error.to_string()))?;
+        let staged = self.key(name.as_ref())?;
+        let result =
+            self.put_parts(&staged, content, |upload| self.call_on_object(upload.complete()))?;
+        let copied = self.change(key, stamp, self.store.copy(&staged, key));
+        // A later scan deletes it if this fails.
+        let _ = self.call(self.store.delete(&staged));
+        // Should the copy have another ETag, the next round reads it and finds it unchanged.
+        copied.map(|()| result)
+    }
+
+    fn put_parts(
+        &self,
+        key: &Key,
+        content: &mut Reading<'_>,
+        complete: impl FnOnce(&mut dyn MultipartUpload) -> Result<PutResult, Fault>,
+    ) -> Result<PutResult, Fault> {
         let part_bytes = PART_BYTES.max(content.size.div_ceil(MAX_PARTS));
-        loop {
+        let mut upload = self.call_on_object(self.store.put_multipart(key))?;
+        let send = || loop {
             let part = gather(content, part_bytes)?;
             if part.content_length() == 0 {
-                self.confirm(key, stamp)?;
-                return self.call_on_object(upload.complete());
+                return complete(&mut *upload);
             }
             self.call_on_object(async { upload.put_part(part).await })?;
-        }
+        };
+        send().inspect_err(|_| drop(self.call(upload.abort())))
     }
 }
 
@@ -191,10 +229,7 @@ impl Replica for Bucket {
             let mode = if stamp.is_some() { self.confirm(&key, stamp)? } else { PutMode::Create };
             self.call_on_object(self.store.put_opts(&key, payload, mode.into()))?
         } else {
-            let mut upload = self.call_on_object(self.store.put_multipart(&key))?;
-            self.put_parts(&mut upload, &key, content, stamp).inspect_err(|_| {
-                let _ = self.call(upload.abort());
-            })?
+            self.put_large(&key, content, stamp)?
         };
         Ok(stamp_of(&result.e_tag))
     }

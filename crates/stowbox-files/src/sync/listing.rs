@@ -10,6 +10,7 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use futures_util::TryStreamExt;
+use jiff::Timestamp;
 use object_store::path::{Error as KeyError, Path as Key};
 use object_store::{Error, ObjectMeta, ObjectStoreExt};
 
@@ -18,12 +19,15 @@ use super::bucket::{Bucket, stamp_of};
 use super::model::{Node, Tree};
 use super::replica::Fault;
 use super::scan::{Rules, Scan};
+use super::swap::ABANDONED_SECONDS;
 use super::workers::in_parallel;
+use crate::staged::TEMPORARY_PREFIX;
 use crate::{SkipReason, Skipped};
 
 pub(super) fn scan(bucket: &Bucket, rules: &Rules, base: &Tree) -> Result<Scan, SyncError> {
     let mut listing = Listing { bucket, objects: BTreeMap::new(), scan: Scan::default() };
     listing.list_folder(&bucket.prefix).map_err(|error| bucket.failure(error))?;
+    listing.delete_abandoned();
     listing.confirm(base)?;
     listing.build_tree(rules);
     listing.add_empty_folders(base);
@@ -89,6 +93,18 @@ impl Listing<'_> {
     fn has_objects_below(&self, path: &Path) -> bool {
         let mut after = self.objects.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
         after.next().is_some_and(|(next, _)| next.starts_with(path))
+    }
+
+    /// Deletes the staged uploads that a killed sync has left. A failure leaves them for the next scan.
+    fn delete_abandoned(&self) {
+        let now = Timestamp::now().as_second();
+        for (path, object) in &self.objects {
+            if path.to_str().is_some_and(|it| it.starts_with(TEMPORARY_PREFIX) && !it.contains('/'))
+                && now - object.last_modified.timestamp() > ABANDONED_SECONDS
+            {
+                let _ = self.bucket.call(self.bucket.store.delete(&object.location));
+            }
+        }
     }
 
     /// Asks by name for each known file that was not listed, and for what may be a folder marker.

@@ -17,12 +17,13 @@
 //! project's becomes `NAME.conflict-N.EXT`, on both sides. A folder keeps its name
 //! against a file. An edit outlives a deletion.
 //!
-//! Two races are left. A bucket has no conditional deletion or multipart upload
-//! (used above 8 MiB), so those rely on a check one request earlier. And a process
-//! that holds a file open while the sync replaces it writes on to the old file.
+//! Each change in a bucket has a precondition, which a store may ignore, as MinIO does
+//! on a deletion. A process that holds a file open while the sync replaces it writes on
+//! to the old file.
 
 mod apply;
 mod bucket;
+mod conditions;
 mod error;
 mod listing;
 mod local;
@@ -45,6 +46,7 @@ use std::sync::Arc;
 use object_store::ObjectStore;
 
 use self::bucket::Bucket;
+pub use self::conditions::ConditionalConnector;
 pub use self::error::SyncError;
 use self::local::Local;
 use self::model::Both;
@@ -70,11 +72,13 @@ pub enum Peer {
     Folder(PathBuf),
     /// Plain objects under a prefix.
     Bucket {
-        /// A client that no other runtime uses, since its connections belong to one.
+        /// A client that no other runtime uses, since its connections belong to one. It has a
+        /// [`ConditionalConnector`], and deletes objects one by one.
         store: Arc<dyn ObjectStore>,
         /// The prefix as other tools show it, not percent-encoded. It may be empty.
         prefix: String,
         /// What to call the place in messages and in the state, such as `s3://bucket/prefix`.
+        /// For GCS it must start with `gs://`.
         url: String,
     },
 }

@@ -21,7 +21,7 @@ use crate::staged::{Staged, TEMPORARY_PREFIX, rename_new, temporary_name};
 const HASH_DIGITS: usize = 32;
 
 /// A file that was still being written, and has not been touched for this long, is abandoned.
-const ABANDONED_SECONDS: i64 = 24 * 60 * 60;
+pub(super) const ABANDONED_SECONDS: i64 = 24 * 60 * 60;
 
 /// Puts `staged`, whose hash is `new`, in the place of `name`. Returns false if that is not `old`.
 pub(super) fn replace(

@@ -12,7 +12,7 @@ use object_store::aws::AmazonS3Builder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
-use stowbox_files::sync::{Peer, Side, SyncError, SyncReport, Syncer};
+use stowbox_files::sync::{ConditionalConnector, Peer, Side, SyncError, SyncReport, Syncer};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -57,6 +57,8 @@ impl World {
         let builder = AmazonS3Builder::new()
             .with_endpoint(var("S3_ENDPOINT"))
             .with_allow_http(true)
+            .with_http_connector(ConditionalConnector)
+            .with_disable_bulk_delete(true)
             .with_bucket_name(var("S3_BUCKET"))
             .with_region(var("S3_REGION"))
             .with_access_key_id(var("S3_ACCESS_KEY_ID"))
@@ -74,6 +76,7 @@ impl World {
         fake.url = line.replace("listening ", "http://127.0.0.1:");
         let builder = GoogleCloudStorageBuilder::new()
             .with_base_url(&fake.url)
+            .with_http_connector(ConditionalConnector)
             .with_bearer_token("made-up")
             .with_bucket_name("stowbox")
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
@@ -110,8 +113,9 @@ impl World {
 
     pub(crate) fn open(&self) -> Result<Syncer, SyncError> {
         let peer = match &self.bucket {
-            Some(Bucket { connect, prefix, .. }) => {
-                Peer::Bucket { store: connect(), prefix: prefix.clone(), url: "the bucket".into() }
+            Some(Bucket { connect, prefix, fake, .. }) => {
+                let url = if fake.is_some() { "gs://stowbox" } else { "s3://stowbox" }.into();
+                Peer::Bucket { store: connect(), prefix: prefix.clone(), url }
             }
             None => Peer::Folder(self.host()),
         };

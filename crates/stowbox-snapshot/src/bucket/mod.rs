@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use object_store::client::HttpError;
+use object_store::client::{HttpConnector, HttpError};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, PutMode};
 use tokio::runtime::Runtime;
@@ -86,6 +86,12 @@ impl Bucket {
     /// Builds a client of the whole bucket, for a caller that brings its own runtime.
     pub fn object_store(&self) -> Result<Arc<dyn ObjectStore>> {
         self.0.settings.connect()
+    }
+
+    /// Builds such a client that sends its requests through `connector`, and deletes one object a
+    /// request, so that each can have a precondition.
+    pub fn object_store_with(&self, connector: impl HttpConnector) -> Result<Arc<dyn ObjectStore>> {
+        self.0.settings.connect_with(connector)
     }
 
     /// Returns a short name for this server, bucket and prefix that suits a file name.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::client::HttpConnector;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
@@ -105,10 +106,30 @@ impl BucketSettings {
     }
 
     pub(super) fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
+        self.build(&self.service)
+    }
+
+    pub(super) fn connect_with(
+        &self,
+        connector: impl HttpConnector,
+    ) -> Result<Arc<dyn ObjectStore>> {
+        self.build(&match &self.service {
+            Service::Folder(folder) => Service::Folder(folder.clone()),
+            Service::S3(builder) => {
+                let builder = builder.clone().with_disable_bulk_delete(true);
+                Service::S3(builder.with_http_connector(connector).into())
+            }
+            Service::Gcs(builder) => {
+                Service::Gcs(builder.clone().with_http_connector(connector).into())
+            }
+        })
+    }
+
+    fn build(&self, service: &Service) -> Result<Arc<dyn ObjectStore>> {
         // This fails only if the process has chosen a provider already.
         #[allow(deprecated, reason = "the other provider needs aws-lc")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let built: object_store::Result<Arc<dyn ObjectStore>> = match &self.service {
+        let built: object_store::Result<Arc<dyn ObjectStore>> = match service {
             Service::Folder(folder) => {
                 crate::disk::make_folder(folder).map_err(|error| self.unreachable(error))?;
                 let folder = folder.canonicalize().context("open", folder)?;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use reqwest::Method;
@@ -37,6 +37,9 @@ macro_rules! on_each_store {
     )*};
 }
 pub(super) use on_each_store;
+
+/// What someone else does between a check and a change.
+pub(super) type Race = Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>;
 
 pub(super) struct Store {
     /// A place of this test's own. The store is `store` below it.
@@ -91,6 +94,45 @@ impl Store {
         Self { root: "gs://stowbox/team".into(), variables, service: Service::Gcs(server) }
     }
 
+    /// The same fake for an S3 client. Like AWS and unlike MinIO, it honours `If-Match` on a deletion.
+    pub(super) fn fake_s3() -> Self {
+        let server = Server::start("gcs_server.py", &[]);
+        let variables = vec![
+            ("AWS_ENDPOINT_URL", server.url()),
+            ("AWS_ACCESS_KEY_ID", "made-up-id".into()),
+            ("AWS_SECRET_ACCESS_KEY", "made-up-key".into()),
+        ];
+        Self { root: "s3://stowbox/team".into(), variables, service: Service::Gcs(server) }
+    }
+
+    /// Returns a new machine whose first request after a `HEAD` waits for the action in `race`.
+    pub(super) fn machine_with_race(&self, race: &Race) -> TestEnv {
+        let (name, endpoint) = &self.variables[0];
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut env = self.machine_with_keys();
+        env.set(name, format!("http://{}", listener.local_addr().unwrap()));
+        let (behind, race) = (endpoint.replace("http://", ""), Arc::clone(race));
+        let follows_head = Arc::<AtomicBool>::default();
+        thread::spawn(move || {
+            for mut client in listener.incoming().flatten() {
+                let mut server = TcpStream::connect(&behind).unwrap();
+                pass(server.try_clone().unwrap(), client.try_clone().unwrap());
+                let (race, follows_head) = (Arc::clone(&race), Arc::clone(&follows_head));
+                thread::spawn(move || {
+                    let mut buffer = vec![0; 64 << 10];
+                    while let Ok(count @ 1..) = client.read(&mut buffer) {
+                        if follows_head.swap(buffer.starts_with(b"HEAD /"), Ordering::SeqCst) {
+                            race.lock().unwrap().take().into_iter().for_each(|action| action());
+                        }
+                        server.write_all(&buffer[..count])?;
+                    }
+                    server.shutdown(Shutdown::Write)
+                });
+            }
+        });
+        env
+    }
+
     /// Returns a new machine that uses this store.
     pub(super) fn machine(&self) -> TestEnv {
         let mut env = self.machine_with_keys();
@@ -137,10 +179,6 @@ impl Store {
 
 /// Stands in front of `endpoint`, answers new connections with 503 while it is down, and returns its URL.
 fn gate(endpoint: &str, is_down: Arc<AtomicBool>) -> String {
-    fn pass(mut from: TcpStream, mut to: TcpStream) {
-        let _ = to.set_nodelay(true);
-        thread::spawn(move || io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write)));
-    }
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (port, behind) = (listener.local_addr().unwrap().port(), endpoint.replace("http://", ""));
     thread::spawn(move || {
@@ -156,4 +194,9 @@ fn gate(endpoint: &str, is_down: Arc<AtomicBool>) -> String {
         }
     });
     format!("http://127.0.0.1:{port}")
+}
+
+fn pass(mut from: TcpStream, mut to: TcpStream) {
+    let _ = to.set_nodelay(true);
+    thread::spawn(move || io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write)));
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use super::stores::{Store, on_each_store};
+use super::stores::{Race, Store, on_each_store};
 use super::{Commands, machine_with};
 use crate::support::{TestEnv, wait_until};
 
@@ -139,4 +139,51 @@ fn a_watch_goes_on_while_sandboxes_come_and_go_and_syncs_once_more_at_its_end() 
     watch.signal(Signal::INT);
     watch.finish().success();
     assert_eq!(env.get("w", "last"), "words");
+}
+
+/// Has `change` reach the bucket just after an outsider has written `name`, which must survive.
+fn an_outside_write_wins_the_race(store: &Store, name: &'static str, change: impl Fn(&TestEnv)) {
+    let race = Race::default();
+    let (ours, theirs) = (store.machine_with_race(&race), outsider(store));
+    let sync = format!("workspace sync w {}/plain", store.root);
+    ours.ok("workspace create w");
+    ours.put("w", "kept", "kept");
+    ours.put("w", "old", "old");
+    ours.ok(&sync);
+    theirs.ok(&sync);
+    theirs.put("w", name, "theirs");
+    change(&ours);
+    let their_sync = sync.clone();
+    *race.lock().unwrap() = Some(Box::new(move || drop(theirs.ok(&their_sync))));
+    ours.ok(&sync);
+
+    assert!(race.lock().unwrap().is_none());
+    let third = outsider(store);
+    third.ok(&sync);
+    assert!(third.get("w", name) == "theirs");
+}
+
+fn a_large_upload_loses_no_outside_write(store: fn() -> Store) {
+    for name in ["old", "new"] {
+        let put = |ours: &TestEnv| drop(ours.put("w", name, vec![b'x'; 9 << 20]));
+        an_outside_write_wins_the_race(&store(), name, put);
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO: run scripts/test"]
+fn a_large_upload_to_minio_loses_no_outside_write() {
+    a_large_upload_loses_no_outside_write(Store::minio);
+}
+
+#[test]
+fn a_large_upload_to_gcs_loses_no_outside_write() {
+    a_large_upload_loses_no_outside_write(Store::gcs);
+}
+
+#[test]
+fn a_deletion_loses_no_outside_write() {
+    for store in [Store::gcs(), Store::fake_s3()] {
+        an_outside_write_wins_the_race(&store, "old", |ours| drop(ours.ok("files rm w old")));
+    }
 }
