@@ -35,7 +35,7 @@ pub(crate) fn proc_path(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
-/// An `O_PATH` handle, which can be had whatever the folder's own mode.
+/// An `O_PATH` handle, which can be opened whatever the folder's own mode.
 #[derive(Debug)]
 pub(crate) struct Dir(File);
 
@@ -139,7 +139,7 @@ impl Dir {
         match fs::mkdirat(self, name, Mode::from_raw_mode(mode)) {
             Ok(()) => {
                 let child = self.child(name)?;
-                self.adopt(&child)?;
+                self.chown_to_owner(&child)?;
                 Ok(child)
             }
             Err(Errno::EXIST) => self.child(name),
@@ -150,17 +150,17 @@ impl Dir {
     /// Makes an empty file for its owner alone, and fails if the name is taken.
     pub(crate) fn create_file(&self, name: &OsStr, flags: OFlags) -> io::Result<File> {
         let file = self.open(name, flags | OFlags::CREATE | OFlags::EXCL, 0o600)?;
-        self.adopt(&file)?;
+        self.chown_to_owner(&file)?;
         Ok(file)
     }
 
     pub(crate) fn create_link(&self, name: &OsStr, target: &Path) -> io::Result<()> {
         fs::symlinkat(target, self, name)?;
-        self.adopt(self.open(name, OFlags::PATH, 0)?)
+        self.chown_to_owner(self.open(name, OFlags::PATH, 0)?)
     }
 
-    /// Gives what root has just made to this folder's owner, who could not change it otherwise.
-    pub(crate) fn adopt(&self, made: impl AsFd) -> io::Result<()> {
+    /// As root, gives a new entry to this folder's owner, who could not change it otherwise.
+    pub(crate) fn chown_to_owner(&self, made: impl AsFd) -> io::Result<()> {
         if !rustix::process::geteuid().is_root() {
             return Ok(());
         }

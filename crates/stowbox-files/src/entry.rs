@@ -1,4 +1,4 @@
-//! What a listing says of one name.
+//! An entry of a folder's listing.
 
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -58,7 +58,7 @@ impl EntryKind {
 impl Entry {
     pub(crate) fn new(name: PathBuf, metadata: &Metadata, target: Option<PathBuf>) -> Self {
         let kind = EntryKind::of(metadata);
-        // Some file systems store years that no calendar holds.
+        // Some file systems store times outside the range of `Timestamp`.
         let modified = metadata.modified().ok().and_then(|time| time.try_into().ok());
         Self {
             name,

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::path::MAX_DEPTH;
+use crate::relative::MAX_DEPTH;
 
 /// Why an operation on a workspace's files failed. Paths are as the sandbox sees them.
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +58,7 @@ impl FileError {
         Some(hint.to_owned())
     }
 
-    /// Names a failed system call, by its own variant where the path is to blame.
+    /// Converts a failed system call, to a specific variant if the path is the cause.
     pub(crate) fn from_io(action: &'static str, path: PathBuf, source: io::Error) -> Self {
         match source.kind() {
             io::ErrorKind::NotFound => Self::NotFound { path },

@@ -65,7 +65,7 @@ impl Folder {
     pub fn read(&self, path: impl AsRef<Path>) -> Result<File, FileError> {
         let path = self.absolute(path);
         match self.resolve_file(&path)? {
-            FilePlace { dir, name, mode: Some(_), .. } => {
+            FileLocation { dir, name, mode: Some(_), .. } => {
                 open_regular(&dir, &name, OFlags::RDONLY, path)
             }
             _ => Err(FileError::NotFound { path }),
@@ -79,8 +79,8 @@ impl Folder {
     pub fn put(&self, path: impl AsRef<Path>, mut content: impl Read) -> Result<u64, FileError> {
         let path = self.absolute(path);
         let failed = |source| FileError::from_io("write", path.clone(), source);
-        let place = self.resolve_file(&path)?;
-        let mut staged = Staged::new(&place.dir).map_err(failed)?;
+        let location = self.resolve_file(&path)?;
+        let mut staged = Staged::new(&location.dir).map_err(failed)?;
         let mut buffer = vec![0; BUFFER_BYTES];
         let mut length = 0;
         loop {
@@ -93,19 +93,19 @@ impl Folder {
             staged.file.write_all(&buffer[..count]).map_err(failed)?;
             length += count as u64;
         }
-        let dir = make_parents(place.dir, &place.missing).map_err(failed)?;
-        staged.seal(&dir, place.mode.unwrap_or(FILE_MODE)).map_err(failed)?;
-        staged.replace(&dir, &place.name).and_then(|()| dir.sync()).map_err(failed)?;
+        let dir = make_parents(location.dir, &location.missing).map_err(failed)?;
+        staged.finish(&dir, location.mode.unwrap_or(FILE_MODE)).map_err(failed)?;
+        staged.replace(&dir, &location.name).and_then(|()| dir.sync()).map_err(failed)?;
         Ok(length)
     }
 
     /// Opens a regular file for appending, making it and its parents if need be.
     ///
-    /// Nothing is synced: that is for the caller, who knows what the log is worth.
+    /// Nothing is synced: the caller decides how durable the log must be.
     pub fn append(&self, path: impl AsRef<Path>) -> Result<File, FileError> {
         let path = self.absolute(path);
         let failed = |source| FileError::from_io("write", path.clone(), source);
-        let FilePlace { dir, missing, name, .. } = self.resolve_file(&path)?;
+        let FileLocation { dir, missing, name, .. } = self.resolve_file(&path)?;
         let dir = missing.iter().try_fold(dir, |dir, name| dir.ensure_child(name, FOLDER_MODE));
         let dir = dir.map_err(failed)?;
         let flags = OFlags::WRONLY | OFlags::APPEND;
@@ -164,14 +164,14 @@ impl Folder {
         resolve(&self.dir, self.root, path, last_link)
     }
 
-    fn resolve_file(&self, path: &Path) -> Result<FilePlace, FileError> {
+    fn resolve_file(&self, path: &Path) -> Result<FileLocation, FileError> {
         let names_a_folder = path.as_os_str().as_bytes().ends_with(b"/");
         match self.resolve(path, LastLink::Follow)? {
             Resolved::Missing { dir, parents, name } if !names_a_folder => {
-                Ok(FilePlace { dir, missing: parents, name, mode: None })
+                Ok(FileLocation { dir, missing: parents, name, mode: None })
             }
             Resolved::Found { dir, name, metadata } if metadata.is_file() && !names_a_folder => {
-                Ok(FilePlace { dir, missing: Vec::new(), name, mode: Some(metadata.mode()) })
+                Ok(FileLocation { dir, missing: Vec::new(), name, mode: Some(metadata.mode()) })
             }
             Resolved::Found { metadata, .. } if !metadata.is_dir() && !names_a_folder => {
                 Err(FileError::NotRegular { path: path.into() })
@@ -182,7 +182,7 @@ impl Folder {
 }
 
 /// Where a regular file is, or would be.
-struct FilePlace {
+struct FileLocation {
     /// The deepest folder that exists.
     dir: Dir,
     /// The folders between that and the file.

@@ -1,4 +1,4 @@
-//! What code outside a sandbox does to a workspace's folders.
+//! File operations, imports and sync on a workspace's folders, from outside the sandbox.
 //!
 //! The folders are untrusted, and a sandbox may be changing them. So every
 //! system call here names one entry of a folder that is already open, and the
@@ -8,16 +8,17 @@
 
 #![forbid(unsafe_code)]
 
-mod arrange;
 mod dir;
 mod entry;
 mod error;
 mod folder;
+mod folder_entry;
 mod git;
 pub mod git_credentials;
 pub mod import;
 mod lossy;
 mod path;
+mod relative;
 mod report;
 mod resolve;
 mod staged;

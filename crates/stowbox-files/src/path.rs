@@ -9,37 +9,16 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::FileError;
-
-/// The most names that a path may have below its root.
-pub(crate) const MAX_DEPTH: usize = 256;
+use crate::relative::MAX_DEPTH;
 
 /// Where a sandbox sees each folder. The first match wins.
-const PLACES: [(&str, Root, &str); 5] = [
+const MOUNT_POINTS: [(&str, Root, &str); 5] = [
     ("/workspace", Root::Project, ""),
     ("/home/user/project", Root::Project, ""),
     ("/home/user", Root::Home, ""),
     ("/data", Root::Data, ""),
     ("/outbox", Root::Data, "outbox"),
 ];
-
-/// Applies each `.` and `..`, and returns `None` for a path that is absolute or leaves its start.
-pub(crate) fn normalize(path: &Path) -> Option<PathBuf> {
-    let mut plain = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::Normal(name) => plain.push(name),
-            Component::CurDir => {}
-            Component::ParentDir if plain.pop() => {}
-            _ => return None,
-        }
-    }
-    Some(plain)
-}
-
-/// Splits a path of plain names into its parent and its last name.
-pub(crate) fn split_last(path: &Path) -> (&Path, &OsStr) {
-    (path.parent().unwrap_or(path), path.file_name().unwrap_or_default())
-}
 
 /// One of a workspace's three folders.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -77,8 +56,8 @@ impl Root {
 
     /// Splits an absolute path of a sandbox into its root and the rest, which may still hold `..`.
     pub(crate) fn split(path: &Path) -> Option<(Self, PathBuf)> {
-        PLACES.iter().find_map(|(place, root, below)| {
-            Some((*root, Path::new(below).join(path.strip_prefix(place).ok()?)))
+        MOUNT_POINTS.iter().find_map(|(mount_point, root, below)| {
+            Some((*root, Path::new(below).join(path.strip_prefix(mount_point).ok()?)))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What imports and syncs both tell their caller.
+//! Progress and skipped paths, as imports and syncs report them.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::lossy;
-use crate::path::MAX_DEPTH;
+use crate::relative::MAX_DEPTH;
 
-/// How far a piece of work has come.
+/// The progress of an import or a sync.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
     /// The bytes handled so far.
@@ -17,7 +17,7 @@ pub struct Progress {
     pub total: u64,
 }
 
-/// A path that was passed over, with all below it.
+/// A path that was skipped, with all below it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Skipped {
     /// The path, relative to the top of the tree.
@@ -28,7 +28,7 @@ pub struct Skipped {
     pub reason: SkipReason,
 }
 
-/// Why a path was passed over.
+/// Why a path was skipped.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "reason", content = "detail", rename_all = "snake_case")]
 pub enum SkipReason {

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::dir::Dir;
-use crate::path::MAX_DEPTH;
+use crate::relative::MAX_DEPTH;
 use crate::{FileError, Root};
 
 /// The kernel's own limit.

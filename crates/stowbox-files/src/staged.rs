@@ -42,8 +42,8 @@ impl Staged {
     }
 
     /// Sets the mode and owner for a place in `dir`, and makes the content durable.
-    pub(crate) fn seal(&self, dir: &Dir, mode: u32) -> io::Result<()> {
-        dir.adopt(&self.file)?;
+    pub(crate) fn finish(&self, dir: &Dir, mode: u32) -> io::Result<()> {
+        dir.chown_to_owner(&self.file)?;
         self.file.set_permissions(Permissions::from_mode(mode & 0o777))?;
         self.file.sync_all()
     }

@@ -44,7 +44,7 @@ pub(crate) fn measure(dir: Dir) -> io::Result<TreeSize> {
         let Some(metadata) = walk.dir().metadata(&name)? else { continue };
         if metadata.is_dir() {
             match walk.dir().child(&name).and_then(|child| walk.enter(&name, child)) {
-                Err(error) if !is_out_of_reach(&error) => return Err(error),
+                Err(error) if !is_inaccessible(&error) => return Err(error),
                 _ => {}
             }
         } else if metadata.nlink() > 1 && !linked.insert(file_id(&metadata)) {
@@ -55,8 +55,8 @@ pub(crate) fn measure(dir: Dir) -> io::Result<TreeSize> {
     Ok(size)
 }
 
-/// Tells whether an entry is closed to us, or has gone or changed its type since it was listed.
-pub(crate) fn is_out_of_reach(error: &io::Error) -> bool {
+/// Tells whether an entry is denied to us, or has gone or changed its type since it was listed.
+pub(crate) fn is_inaccessible(error: &io::Error) -> bool {
     use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
     matches!(error.kind(), NotFound | NotADirectory | PermissionDenied)
 }

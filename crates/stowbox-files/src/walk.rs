@@ -19,7 +19,7 @@ pub(crate) enum Step {
     Left(OsString),
 }
 
-enum Above {
+enum Ancestor {
     Open(Dir),
     Closed(FileId),
 }
@@ -28,7 +28,7 @@ pub(crate) struct Walk {
     dir: Dir,
     names: vec::IntoIter<OsString>,
     path: PathBuf,
-    above: Vec<(Above, vec::IntoIter<OsString>)>,
+    above: Vec<(Ancestor, vec::IntoIter<OsString>)>,
 }
 
 impl Walk {
@@ -50,11 +50,11 @@ impl Walk {
     pub(crate) fn enter(&mut self, name: &OsStr, child: Dir) -> io::Result<()> {
         let names = child.names()?.into_iter();
         let above = if self.above.len() < OPEN_LEVELS {
-            Above::Open(std::mem::replace(&mut self.dir, child))
+            Ancestor::Open(std::mem::replace(&mut self.dir, child))
         } else {
             let id = file_id(&self.dir.own_metadata()?);
             self.dir = child;
-            Above::Closed(id)
+            Ancestor::Closed(id)
         };
         self.above.push((above, std::mem::replace(&mut self.names, names)));
         self.path.push(name);
@@ -67,8 +67,8 @@ impl Walk {
         }
         let Some((above, names)) = self.above.pop() else { return Ok(None) };
         self.dir = match above {
-            Above::Open(dir) => dir,
-            Above::Closed(id) => self.dir.parent(id)?,
+            Ancestor::Open(dir) => dir,
+            Ancestor::Closed(id) => self.dir.parent(id)?,
         };
         self.names = names;
         let left = self.path.file_name().unwrap_or_default().to_owned();

@@ -24,7 +24,7 @@ const SECRET_NAMES: [&str; 13] = [
 const SECRET_VALUES: [&str; 4] = ["authorization:", "password=", "private-token:", "sshpass "];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Format {
+pub(super) enum Syntax {
     /// Git's configuration syntax.
     Settings,
     /// Nothing but credentials.
@@ -42,7 +42,7 @@ pub(super) struct Outcome {
     pub(super) stores: Vec<PathBuf>,
 }
 
-impl Format {
+impl Syntax {
     /// With `drops_helpers`, the settings that only say where a credential is go too.
     pub(super) fn clean(self, text: &[u8], drops_helpers: bool) -> Outcome {
         match self {
@@ -181,7 +181,7 @@ mod tests {
     use super::*;
 
     fn cleaned(text: &str) -> String {
-        String::from_utf8(Format::Settings.clean(text.as_bytes(), true).content).unwrap()
+        String::from_utf8(Syntax::Settings.clean(text.as_bytes(), true).content).unwrap()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Finds git's credentials in a folder, and gives each file that holds one without it.
+//! Finds git's credentials in a folder, and returns each file that holds one, cleaned of it.
 //!
 //! It looks in every repository, be it nested, bare or a submodule's, and in the files that git
 //! keeps in a HOME. Git never runs, no link is followed, and nothing is written.
@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, OFlags};
 
-use self::clean::Format;
+use self::clean::Syntax;
 use crate::FileError;
 use crate::dir::Dir;
-use crate::path::{MAX_DEPTH, normalize, split_last};
+use crate::relative::{MAX_DEPTH, normalize, split_last};
 
 /// Git's settings and logs are far smaller.
 const MAX_FILE: u64 = 256 << 20;
@@ -56,11 +56,11 @@ pub fn find(folder: &Path, skipped: &BTreeSet<PathBuf>) -> Result<Found, FileErr
     let mut search = Search { folder, skipped, found: Found::default(), named: Vec::new() };
     search.visit(&top, Path::new(""), Within::WorkTree).map_err(failed)?;
     let mut seen = BTreeSet::new();
-    while let Some((path, format)) = search.named.pop() {
+    while let Some((path, syntax)) = search.named.pop() {
         if let Ok(dir) = top.descend(split_last(&path).0)
             && seen.insert(path.clone())
         {
-            search.check(&dir, &path, format, path.iter().any(|name| name == ".git"));
+            search.check(&dir, &path, syntax, path.iter().any(|name| name == ".git"));
         }
     }
     Ok(search.found)
@@ -80,7 +80,7 @@ struct Search<'a> {
     skipped: &'a BTreeSet<PathBuf>,
     found: Found,
     /// The files that settings include or keep passwords in, which are still to be read.
-    named: Vec<(PathBuf, Format)>,
+    named: Vec<(PathBuf, Syntax)>,
 }
 
 impl Search<'_> {
@@ -102,8 +102,8 @@ impl Search<'_> {
             }
             if !is_folder {
                 let is_in_git_dir = is_git_dir || within != Within::WorkTree;
-                if let Some(format) = format_of(&child, is_git_dir, within) {
-                    self.check(dir, &child, format, is_in_git_dir);
+                if let Some(syntax) = syntax_of(&child, is_git_dir, within) {
+                    self.check(dir, &child, syntax, is_in_git_dir);
                 }
                 continue;
             }
@@ -127,47 +127,47 @@ impl Search<'_> {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 self.found.unreadable.push(path);
             }
-            Err(error) if crate::tree::is_out_of_reach(&error) => {}
+            Err(error) if crate::tree::is_inaccessible(&error) => {}
             other => other?,
         }
         Ok(())
     }
 
-    fn check(&mut self, dir: &Dir, path: &Path, format: Format, is_in_git_dir: bool) {
+    fn check(&mut self, dir: &Dir, path: &Path, syntax: Syntax, is_in_git_dir: bool) {
         let (parent, name) = split_last(path);
         let Some(original) = read(dir, name) else { return };
-        let clean::Outcome { content, includes, stores } = format.clean(&original, is_in_git_dir);
+        let clean::Outcome { content, includes, stores } = syntax.clean(&original, is_in_git_dir);
         // Git runs a credential helper at the top of the working tree.
         let work_tree = if is_in_git_dir { split_last(parent).0 } else { parent };
-        let includes = includes.iter().map(|to| (parent.join(to), Format::Settings));
-        for (to, format) in
-            includes.chain(stores.iter().map(|to| (work_tree.join(to), Format::Store)))
+        let includes = includes.iter().map(|to| (parent.join(to), Syntax::Settings));
+        for (to, syntax) in
+            includes.chain(stores.iter().map(|to| (work_tree.join(to), Syntax::Store)))
         {
             let inside = normalize(to.strip_prefix(self.folder).unwrap_or(&to));
-            self.named.extend(inside.map(|inside| (inside, format)));
+            self.named.extend(inside.map(|inside| (inside, syntax)));
         }
         if content != original {
             self.found.files.insert(path.into(), Cleaned { content, is_in_git_dir });
-        } else if format == Format::Settings && path.iter().any(|name| name == ".git") {
+        } else if syntax == Syntax::Settings && path.iter().any(|name| name == ".git") {
             self.found.clean_settings.insert(path.into(), content);
         }
     }
 }
 
-fn format_of(path: &Path, is_at_top_of_git_dir: bool, within: Within) -> Option<Format> {
+fn syntax_of(path: &Path, is_at_top_of_git_dir: bool, within: Within) -> Option<Syntax> {
     let name = split_last(path).1.as_bytes();
     if is_store(path) {
-        Some(Format::Store)
+        Some(Syntax::Store)
     } else if name == b".gitconfig" || path.ends_with(".config/git/config") {
-        Some(Format::Settings)
+        Some(Syntax::Settings)
     } else if is_at_top_of_git_dir && name.starts_with(b"config") {
         // That takes in `config.worktree`, and an editor's backup.
-        Some(Format::Settings)
+        Some(Syntax::Settings)
     } else if is_at_top_of_git_dir {
         let is_large = name == b"index" || name == b"packed-refs" || name.starts_with(b"shared");
-        (!is_large).then_some(Format::Text)
+        (!is_large).then_some(Syntax::Text)
     } else {
-        (within == Within::FolderWithUrls).then_some(Format::Text)
+        (within == Within::FolderWithUrls).then_some(Syntax::Text)
     }
 }
 

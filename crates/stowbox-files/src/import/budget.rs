@@ -1,17 +1,16 @@
-//! How far an archive may expand.
+//! Limits on how far an archive may expand.
 //!
 //! An entry is charged by the size that it declares, before any of it is
-//! unpacked, and is then held to that size. So a refusal is quick.
+//! unpacked, and must then have that size. So a refusal is quick.
 
 use std::cell::Cell;
-use std::fmt;
 
-use super::ImportError;
+use super::error::{ImportError, Limit};
 
 /// An archive may expand this far whatever its ratio, since small files can compress very well.
 const RATIO_FREE_BYTES: u64 = 128 << 20;
 
-/// The limits on an archive. A folder is bound only by the depth of 256 that binds both.
+/// The limits on an archive. The depth limit of 256 applies to folders too.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ImportLimits {
     /// The bytes that it may expand to: 20 GiB by default.
@@ -25,28 +24,6 @@ pub struct ImportLimits {
 impl Default for ImportLimits {
     fn default() -> Self {
         Self { bytes: 20 << 30, entries: 2_000_000, ratio: 200 }
-    }
-}
-
-/// The limit that an import went past, with its value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs, reason = "see the fields of `ImportLimits`")]
-pub enum Limit {
-    Bytes(u64),
-    Entries(u64),
-    Ratio(u64),
-    Depth(usize),
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bytes(bytes) if bytes % (1 << 30) == 0 => write!(f, "{} GiB", bytes >> 30),
-            Self::Bytes(bytes) => write!(f, "{bytes} bytes"),
-            Self::Entries(entries) => write!(f, "{entries} entries"),
-            Self::Ratio(ratio) => write!(f, "{ratio} times the archive's own size"),
-            Self::Depth(depth) => write!(f, "{depth} levels of folders"),
-        }
     }
 }
 

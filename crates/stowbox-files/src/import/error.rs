@@ -1,9 +1,8 @@
 //! Why an import failed.
 
+use std::fmt;
 use std::io;
 use std::path::PathBuf;
-
-use super::Limit;
 
 /// Why an import failed. An entry's name is quoted, since it may hold control characters.
 #[derive(Debug, thiserror::Error)]
@@ -45,5 +44,27 @@ impl ImportError {
             _ => return None,
         };
         Some(hint.to_owned())
+    }
+}
+
+/// The limit that an import went past, with its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "see the fields of `ImportLimits`")]
+pub enum Limit {
+    Bytes(u64),
+    Entries(u64),
+    Ratio(u64),
+    Depth(usize),
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bytes(bytes) if bytes % (1 << 30) == 0 => write!(f, "{} GiB", bytes >> 30),
+            Self::Bytes(bytes) => write!(f, "{bytes} bytes"),
+            Self::Entries(entries) => write!(f, "{entries} entries"),
+            Self::Ratio(ratio) => write!(f, "{ratio} times the archive's own size"),
+            Self::Depth(depth) => write!(f, "{depth} levels of folders"),
+        }
     }
 }

@@ -6,24 +6,25 @@ use std::path::Path;
 
 use rustix::fs::OFlags;
 
+use super::context::{ReadContext, Visit};
+use super::error::ImportError;
 use super::item::{Attributes, Item, Kind, plain_path, with_progress};
-use super::{ImportError, Reading, Visit};
 use crate::dir::Dir;
 use crate::walk::{Step, Walk};
 use crate::{Progress, tree};
 
 pub(super) fn read(
     top: &Dir,
-    reading: Reading<'_>,
+    context: ReadContext<'_>,
     visit: &mut Visit<'_>,
 ) -> Result<ControlFlow<()>, ImportError> {
-    let size = top.try_clone().and_then(tree::measure).map_err(|error| reading.failed(error))?;
-    let mut so_far = Progress { done: 0, total: size.bytes };
-    let mut walk = top.try_clone().and_then(Walk::new).map_err(|error| reading.failed(error))?;
-    while let Some(step) = walk.step().map_err(|error| reading.failed(error))? {
+    let size = top.try_clone().and_then(tree::measure).map_err(|error| context.failed(error))?;
+    let mut current = Progress { done: 0, total: size.bytes };
+    let mut walk = top.try_clone().and_then(Walk::new).map_err(|error| context.failed(error))?;
+    while let Some(step) = walk.step().map_err(|error| context.failed(error))? {
         let Step::Entry(name) = step else { continue };
         let path = plain_path(&walk.path().join(&name))?;
-        let host_path = Path::join(reading.path, &path);
+        let host_path = Path::join(context.path, &path);
         let failed = |source| ImportError::Read { path: host_path.clone(), source };
         let Some(metadata) = walk.dir().metadata(&name).map_err(failed)? else { continue };
         let mut content;
@@ -35,7 +36,7 @@ pub(super) fn read(
         } else if metadata.is_file()
             && let Some(file) = walk.dir().regular_file(&name, OFlags::RDONLY).map_err(failed)?
         {
-            content = with_progress(file, &mut so_far, reading.progress);
+            content = with_progress(file, &mut current, context.progress);
             Kind::File(&mut content)
         } else {
             Kind::Special

@@ -9,9 +9,10 @@ use flate2::bufread::GzDecoder;
 use jiff::{SignedDuration, Timestamp};
 use tar::EntryType;
 
-use super::item::{Attributes, Exactly, Item, Kind, Observed};
-use super::item::{cut_short, plain_path, with_progress};
-use super::{ImportError, Reading, Visit};
+use super::context::{ReadContext, Visit};
+use super::error::ImportError;
+use super::item::{Attributes, ExactLength, Item, Kind, ObservedReader};
+use super::item::{plain_path, truncated, with_progress};
 use crate::Progress;
 use crate::folder::{BUFFER_BYTES, FILE_MODE};
 
@@ -34,16 +35,16 @@ pub(super) fn is_tar(mut file: &File, gzip: bool) -> io::Result<bool> {
 pub(super) fn read(
     mut file: &File,
     gzip: bool,
-    reading: Reading<'_>,
+    context: ReadContext<'_>,
     visit: &mut Visit<'_>,
 ) -> Result<ControlFlow<()>, ImportError> {
-    let failed = |error: io::Error| reading.failed(error);
+    let failed = |error: io::Error| context.failed(error);
     file.rewind().map_err(failed)?;
-    let mut so_far = Progress { done: 0, total: file.metadata().map_err(failed)?.len() };
+    let mut current = Progress { done: 0, total: file.metadata().map_err(failed)?.len() };
     // This counts while the `tar` crate reads headers, and is `None` while we read content.
     let header_bytes = Cell::new(None);
     let observe = |count: u64| match header_bytes.get() {
-        Some(_) if count == 0 => Err(cut_short()),
+        Some(_) if count == 0 => Err(truncated()),
         Some(bytes) if bytes + count > MAX_HEADER_BYTES => {
             Err(io::Error::other("an entry's header is past the limit of 1 MiB"))
         }
@@ -52,17 +53,17 @@ pub(super) fn read(
             Ok(())
         }
     };
-    let inner = decompress(with_progress(file, &mut so_far, reading.progress), gzip);
-    let mut archive = tar::Archive::new(Observed { inner, observe });
+    let inner = decompress(with_progress(file, &mut current, context.progress), gzip);
+    let mut archive = tar::Archive::new(ObservedReader { inner, observe });
     let mut entries = archive.entries().map_err(failed)?;
     loop {
         header_bytes.set(Some(0));
         let next = entries.next();
-        let described_in = header_bytes.take().unwrap_or(0);
+        let header_size = header_bytes.take().unwrap_or(0);
         let Some(mut entry) = next.transpose().map_err(failed)? else { break };
-        reading.budget.charge(1, entry.size().saturating_add(described_in))?;
+        context.budget.charge(1, entry.size().saturating_add(header_size))?;
         if entry.header().entry_type() != EntryType::XGlobalHeader
-            && visit_entry(&mut entry, reading, visit)?.is_break()
+            && visit_entry(&mut entry, context, visit)?.is_break()
         {
             return Ok(ControlFlow::Break(()));
         }
@@ -75,10 +76,10 @@ pub(super) fn read(
 
 fn visit_entry(
     entry: &mut tar::Entry<'_, impl Read>,
-    reading: Reading<'_>,
+    context: ReadContext<'_>,
     visit: &mut Visit<'_>,
 ) -> Result<ControlFlow<()>, ImportError> {
-    let failed = |error: io::Error| reading.failed(error);
+    let failed = |error: io::Error| context.failed(error);
     let path = plain_path(&entry.path().map_err(failed)?)?;
     let attributes = attributes(entry).map_err(failed)?;
     let target = entry.link_name().map_err(failed)?.unwrap_or_default().into_owned();
@@ -93,7 +94,7 @@ fn visit_entry(
         // The oldest format marks a folder by its name alone.
         _ if entry.path_bytes().ends_with(b"/") => Kind::Folder,
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            content = Exactly { left: entry.size(), inner: entry };
+            content = ExactLength { left: entry.size(), inner: entry };
             Kind::File(&mut content)
         }
         _ => Kind::Special,

@@ -13,8 +13,9 @@ use rustix::fs::FileType;
 use zip::read::ZipFile;
 use zip::{ExtraField, HasZipMetadata, System, ZipArchive};
 
-use super::item::{Attributes, Exactly, Item, Kind, plain_path, with_progress};
-use super::{ImportError, Reading, Visit};
+use super::context::{ReadContext, Visit};
+use super::error::ImportError;
+use super::item::{Attributes, ExactLength, Item, Kind, plain_path, with_progress};
 use crate::Progress;
 use crate::folder::{FILE_MODE, FOLDER_MODE};
 
@@ -23,17 +24,17 @@ const MAX_TARGET_BYTES: u64 = 4096;
 
 pub(super) fn read(
     file: &File,
-    reading: Reading<'_>,
+    context: ReadContext<'_>,
     visit: &mut Visit<'_>,
 ) -> Result<ControlFlow<()>, ImportError> {
-    let failed = |error: zip::result::ZipError| reading.failed(io::Error::other(error));
+    let failed = |error: zip::result::ZipError| context.failed(io::Error::other(error));
     let mut archive = ZipArchive::new(BufReader::new(file)).map_err(failed)?;
-    let mut so_far = Progress { done: 0, total: 0 };
-    reading.budget.charge(archive.len() as u64, 0)?;
+    let mut current = Progress { done: 0, total: 0 };
+    context.budget.charge(archive.len() as u64, 0)?;
     for index in 0..archive.len() {
         let size = archive.by_index_raw(index).map_err(failed)?.size();
-        reading.budget.charge(0, size)?;
-        so_far.total = so_far.total.saturating_add(size);
+        context.budget.charge(0, size)?;
+        current.total = current.total.saturating_add(size);
     }
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(failed)?;
@@ -42,15 +43,15 @@ pub(super) fn read(
         let default_mode = if is_dir { FOLDER_MODE } else { FILE_MODE };
         let mode = entry.unix_mode().filter(|mode| *mode != 0 && !is_from_dos(&entry));
         let mode = mode.unwrap_or(default_mode);
-        let content = Exactly { left: entry.size(), inner: entry };
-        let mut content = with_progress(content, &mut so_far, reading.progress);
+        let content = ExactLength { left: entry.size(), inner: entry };
+        let mut content = with_progress(content, &mut current, context.progress);
         let kind = match FileType::from_raw_mode(mode) {
             kind if is_dir || kind == FileType::Directory => Kind::Folder,
             FileType::RegularFile | FileType::Unknown => Kind::File(&mut content),
             FileType::Symlink => {
                 let mut target = Vec::new();
                 let read = content.by_ref().take(MAX_TARGET_BYTES).read_to_end(&mut target);
-                read.map_err(|error| reading.failed(error))?;
+                read.map_err(|error| context.failed(error))?;
                 Kind::Link(OsString::from_vec(target).into())
             }
             _ => Kind::Special,

@@ -5,9 +5,9 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{ImportError, Limit};
-use crate::Progress;
-use crate::path::MAX_DEPTH;
+use super::error::{ImportError, Limit};
+use crate::relative::MAX_DEPTH;
+use crate::{Progress, Root};
 
 pub(super) struct Item<'a> {
     /// A path from [`plain_path`]. It is empty for the top folder.
@@ -46,17 +46,22 @@ pub(super) fn plain_path(name: &Path) -> Result<PathBuf, ImportError> {
     Ok(path)
 }
 
-/// Holds an archive's entry to the size that it declared.
-pub(super) struct Exactly<R> {
+/// Splits a path of an export into its root and the rest.
+pub(super) fn split_export(path: &Path) -> Option<(Root, &Path)> {
+    Root::ALL.into_iter().find_map(|root| Some((root, path.strip_prefix(root.name()).ok()?)))
+}
+
+/// Fails unless an archive's entry has the size that it declared.
+pub(super) struct ExactLength<R> {
     pub(super) inner: R,
     pub(super) left: u64,
 }
 
-impl<R: Read> Read for Exactly<R> {
+impl<R: Read> Read for ExactLength<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         if count == 0 && self.left > 0 && !buffer.is_empty() {
-            return Err(cut_short());
+            return Err(truncated());
         }
         let left = self.left.checked_sub(count as u64);
         self.left = left.ok_or_else(|| io::Error::other("an entry is longer than it declares"))?;
@@ -64,17 +69,17 @@ impl<R: Read> Read for Exactly<R> {
     }
 }
 
-pub(super) fn cut_short() -> io::Error {
+pub(super) fn truncated() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the archive is cut short")
 }
 
-/// Tells `observe` the length of each read.
-pub(super) struct Observed<R, F> {
+/// Calls `observe` with the length of each read.
+pub(super) struct ObservedReader<R, F> {
     pub(super) inner: R,
     pub(super) observe: F,
 }
 
-impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Observed<R, F> {
+impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for ObservedReader<R, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         if !buffer.is_empty() {
@@ -87,14 +92,14 @@ impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Observed<R, F> {
 /// Wraps `inner` so that what is read from it counts as done.
 pub(super) fn with_progress<'a>(
     inner: impl Read + 'a,
-    so_far: &'a mut Progress,
+    current: &'a mut Progress,
     progress: &'a dyn Fn(Progress),
 ) -> impl Read + 'a {
     let observe = move |count| {
-        so_far.done += count;
-        so_far.total = so_far.total.max(so_far.done);
-        progress(*so_far);
+        current.done += count;
+        current.total = current.total.max(current.done);
+        progress(*current);
         Ok(())
     };
-    Observed { inner, observe }
+    ObservedReader { inner, observe }
 }

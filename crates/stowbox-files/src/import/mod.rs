@@ -3,14 +3,16 @@
 //! Modes (less set-id and sticky bits), modification times and links are kept.
 //! A link keeps its text wherever it points, and is never followed. An archive
 //! with an entry that would land outside is refused whole. After any failure
-//! the destination is empty again; after a kill, that is for the caller to see to.
+//! the destination is empty again; after a kill, the caller must empty it.
 
 mod budget;
+mod context;
 mod error;
 mod from_folder;
 mod from_tar;
 mod from_zip;
 mod item;
+mod report;
 mod unpack;
 
 use std::collections::HashSet;
@@ -21,30 +23,16 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
-use serde::{Deserialize, Serialize};
 
 use self::budget::Budget;
-pub use self::budget::{ImportLimits, Limit};
-pub use self::error::ImportError;
-use self::item::{Item, Kind};
+pub use self::budget::ImportLimits;
+use self::context::{ReadContext, Visit};
+pub use self::error::{ImportError, Limit};
+use self::item::{Kind, split_export};
+pub use self::report::ImportReport;
 use self::unpack::Unpacker;
 use crate::dir::Dir;
-use crate::{Folder, Progress, Root, Skipped, lossy};
-
-/// What an import did.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ImportReport {
-    /// The number of regular files written.
-    pub files: u64,
-    /// Their lengths, added up.
-    pub bytes: u64,
-    /// The special files that were left behind.
-    pub skipped: Vec<Skipped>,
-    /// Each `.git` that only points at a repository outside, as a linked worktree's does.
-    /// It was copied as it is, but the history was not.
-    #[serde(serialize_with = "lossy::names")]
-    pub linked_worktrees: Vec<PathBuf>,
-}
+use crate::{Folder, Progress, Root};
 
 /// A folder or an archive to import.
 #[derive(Debug)]
@@ -62,7 +50,7 @@ enum Format {
 }
 
 impl Source {
-    /// Opens a folder or an archive, whose format is told by its content.
+    /// Opens a folder or an archive, and detects the format from the content.
     pub fn open(path: &Path, limits: ImportLimits) -> Result<Self, ImportError> {
         Self::new(path, detect(path), limits)
     }
@@ -86,7 +74,7 @@ impl Source {
 
     /// Tells whether this is a tar whose top holds exactly the folders `project`, `home` and `data`.
     ///
-    /// It reads as far as the first entry that says no.
+    /// It stops at the first entry that does not fit.
     pub fn is_export(&self) -> Result<bool, ImportError> {
         if !matches!(self.format, Format::Tar { .. }) {
             return Ok(false);
@@ -161,29 +149,12 @@ impl Source {
         progress: &dyn Fn(Progress),
         visit: &mut Visit<'_>,
     ) -> Result<ControlFlow<()>, ImportError> {
-        let reading = Reading { path: &self.path, budget, progress };
+        let context = ReadContext { path: &self.path, budget, progress };
         match &self.format {
-            Format::Folder(dir) => from_folder::read(dir, reading, visit),
-            Format::Tar { file, gzip } => from_tar::read(file, *gzip, reading, visit),
-            Format::Zip(file) => from_zip::read(file, reading, visit),
+            Format::Folder(dir) => from_folder::read(dir, context, visit),
+            Format::Tar { file, gzip } => from_tar::read(file, *gzip, context, visit),
+            Format::Zip(file) => from_zip::read(file, context, visit),
         }
-    }
-}
-
-/// Takes each entry of a source in turn.
-type Visit<'a> = dyn FnMut(Item<'_>) -> Result<ControlFlow<()>, ImportError> + 'a;
-
-/// What the reader of every format needs.
-#[derive(Clone, Copy)]
-struct Reading<'a> {
-    path: &'a Path,
-    budget: &'a Budget,
-    progress: &'a dyn Fn(Progress),
-}
-
-impl Reading<'_> {
-    fn failed(&self, source: impl Into<io::Error>) -> ImportError {
-        ImportError::Read { path: self.path.into(), source: source.into() }
     }
 }
 
@@ -208,9 +179,4 @@ fn detect_archive(file: File) -> io::Result<Option<Format>> {
         b"PK\x03\x04" | b"PK\x05\x06" => Some(Format::Zip(file)),
         _ => None,
     })
-}
-
-/// Splits a path of an export into its root and the rest.
-fn split_export(path: &Path) -> Option<(Root, &Path)> {
-    Root::ALL.into_iter().find_map(|root| Some((root, path.strip_prefix(root.name()).ok()?)))
 }

@@ -13,12 +13,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, OFlags, Timespec, Timestamps};
 
 use super::budget::Budget;
-use super::item::{Attributes, Item, Kind};
-use super::{ImportError, ImportReport, split_export};
+use super::error::ImportError;
+use super::item::{Attributes, Item, Kind, split_export};
+use super::report::ImportReport;
 use crate::dir::{Dir, if_present};
 use crate::folder::{BUFFER_BYTES, FOLDER_MODE};
 use crate::git::git_pointer;
-use crate::path::{normalize, split_last};
+use crate::relative::{normalize, split_last};
 use crate::{Root, SkipReason, Skipped, tree};
 
 #[derive(Clone, Copy)]
@@ -62,7 +63,7 @@ pub(super) struct Unpacker<'a> {
     source: &'a Path,
     destination: Destination<'a>,
     budget: &'a Budget,
-    /// These wait for the end: filling a folder changes its time, and its mode may forbid that.
+    /// Folder attributes are set last: filling a folder changes its time, and its mode may forbid that.
     folders: BTreeMap<PathBuf, Attributes>,
     special_files: BTreeSet<PathBuf>,
     buffer: Vec<u8>,

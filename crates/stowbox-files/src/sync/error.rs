@@ -56,7 +56,7 @@ impl SyncError {
             Self::Locked { .. } => true,
             Self::Bucket { source, .. } => {
                 matches!(**source, object_store::Error::Generic { .. })
-                    && status_of(source).is_none_or(may_pass)
+                    && status_of(source).is_none_or(is_transient)
             }
             _ => false,
         }
@@ -74,7 +74,7 @@ pub(super) fn status_of(error: &object_store::Error) -> Option<u16> {
     error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
 }
 
-fn may_pass(status: u16) -> bool {
+fn is_transient(status: u16) -> bool {
     matches!(status, 408 | 409 | 429 | 500 | 502..)
 }
 

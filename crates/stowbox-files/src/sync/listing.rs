@@ -2,7 +2,7 @@
 //!
 //! `object_store` fails a whole page of a listing for one name that is not a path,
 //! and shows the folder marker `a/` as an empty object `a`. MinIO hides `a/b`
-//! while there is an object `a`. So a listing is not taken on trust: an object
+//! while there is an object `a`. So a listing is not trusted: an object
 //! counts as deleted only once the bucket has been asked for it by name.
 
 use std::collections::{BTreeMap, HashSet};
@@ -14,28 +14,28 @@ use jiff::Timestamp;
 use object_store::path::{Error as KeyError, Path as Key};
 use object_store::{Error, ObjectMeta, ObjectStoreExt};
 
-use super::SyncError;
-use super::bucket::{Bucket, stamp_of};
+use super::bucket_client::{BucketClient, stamp_of};
+use super::error::SyncError;
 use super::model::{Node, Tree};
-use super::replica::Fault;
+use super::replica::PathError;
 use super::scan::{Rules, Scan};
 use super::swap::ABANDONED_SECONDS;
 use super::workers::in_parallel;
 use crate::staged::TEMPORARY_PREFIX;
 use crate::{SkipReason, Skipped};
 
-pub(super) fn scan(bucket: &Bucket, rules: &Rules, base: &Tree) -> Result<Scan, SyncError> {
+pub(super) fn scan(bucket: &BucketClient, rules: &Rules, base: &Tree) -> Result<Scan, SyncError> {
     let mut listing = Listing { bucket, objects: BTreeMap::new(), scan: Scan::default() };
     listing.list_folder(&bucket.prefix).map_err(|error| bucket.failure(error))?;
     listing.delete_abandoned();
-    listing.confirm(base)?;
+    listing.check_by_name(base)?;
     listing.build_tree(rules);
     listing.add_empty_folders(base);
     Ok(listing.scan)
 }
 
 struct Listing<'a> {
-    bucket: &'a Bucket,
+    bucket: &'a BucketClient,
     objects: BTreeMap<PathBuf, ObjectMeta>,
     scan: Scan,
 }
@@ -108,7 +108,7 @@ impl Listing<'_> {
     }
 
     /// Asks by name for each known file that was not listed, and for what may be a folder marker.
-    fn confirm(&mut self, base: &Tree) -> Result<(), SyncError> {
+    fn check_by_name(&mut self, base: &Tree) -> Result<(), SyncError> {
         let is_known = |path: &Path| base.get(path).is_some_and(Node::is_file_or_link);
         let unlisted =
             base.keys().filter(|path| is_known(path) && !self.objects.contains_key(*path));
@@ -121,9 +121,11 @@ impl Listing<'_> {
         for (path, answer) in in_parallel(&paths, head) {
             match answer {
                 Ok(object) => drop(self.objects.insert(path.clone(), object)),
-                Err(Fault::Changed) => drop(self.objects.remove(path)),
-                Err(Fault::Refused(why)) => self.scan.hold(path, Some(SkipReason::Refused(why))),
-                Err(Fault::Fatal(error)) => return Err(error),
+                Err(PathError::Changed) => drop(self.objects.remove(path)),
+                Err(PathError::Refused(why)) => {
+                    self.scan.exclude(path, Some(SkipReason::Refused(why)))
+                }
+                Err(PathError::Fatal(error)) => return Err(error),
             }
         }
         Ok(())
@@ -134,18 +136,18 @@ impl Listing<'_> {
             let is_folder = self.has_objects_below(path);
             let scan = &mut self.scan;
             if (is_folder && object.size == 0)
-                || !add_parents(scan, path, |scan, parent| scan.admit(rules, parent))
+                || !add_parents(scan, path, |scan, parent| scan.check_name(rules, parent))
             {
                 continue;
             }
-            if scan.tree.contains_key(path) || !scan.admit(rules, path) {
+            if scan.tree.contains_key(path) || !scan.check_name(rules, path) {
                 continue;
             }
             match stamp_of(&object.e_tag) {
-                _ if is_folder => scan.hold(path, Some(SkipReason::ObjectIsFolderToo)),
+                _ if is_folder => scan.exclude(path, Some(SkipReason::ObjectIsFolderToo)),
                 Some(stamp) => scan.add_file(path.clone(), object.size, None, stamp),
                 None => {
-                    scan.hold(path, Some(SkipReason::Refused("the store gives no ETag".into())))
+                    scan.exclude(path, Some(SkipReason::Refused("the store gives no ETag".into())))
                 }
             }
         }
@@ -164,11 +166,15 @@ impl Listing<'_> {
 }
 
 /// Adds the folders above `path`, from the top. Returns false at one that cannot be a folder.
-fn add_parents(scan: &mut Scan, path: &Path, admit: impl Fn(&mut Scan, &Path) -> bool) -> bool {
+fn add_parents(
+    scan: &mut Scan,
+    path: &Path,
+    check_name: impl Fn(&mut Scan, &Path) -> bool,
+) -> bool {
     let mut parent = PathBuf::new();
     path.parent().into_iter().flatten().all(|name| {
         parent.push(name);
-        if !scan.tree.contains_key(&parent) && admit(scan, &parent) {
+        if !scan.tree.contains_key(&parent) && check_name(scan, &parent) {
             scan.tree.insert(parent.clone(), Node::Folder);
         }
         scan.tree.get(&parent) == Some(&Node::Folder)

@@ -12,31 +12,32 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use rustix::fs::OFlags;
 
+use super::error::SyncError;
 use super::model::{Node, Tree};
-use super::replica::{Expected, Fault, Reading, Replica};
+use super::replica::{Expected, FileReader, PathError, Replica};
 use super::scan::{Rules, Scan};
+use super::swap;
 use super::workers::lock;
-use super::{SyncError, swap};
 use crate::SkipReason;
 use crate::dir::{Dir, if_present};
 use crate::folder::{BUFFER_BYTES, FILE_MODE};
 use crate::git::git_pointer;
-use crate::path::{normalize, split_last};
+use crate::relative::{normalize, split_last};
 use crate::staged::{Staged, rename_new};
-use crate::tree::is_out_of_reach;
+use crate::tree::is_inaccessible;
 use crate::walk::{Step, Walk};
 
 /// A file changed this recently could change again with the same times. FAT counts in two seconds.
 const RACY_SECONDS: i64 = 2;
 
-pub(super) struct Local {
+pub(super) struct LocalFolder {
     /// This is opened anew for each operation, so that a folder that has gone is noticed.
     top: PathBuf,
     /// The folders whose entries have changed since the last flush.
     unflushed: Mutex<BTreeSet<PathBuf>>,
 }
 
-impl Local {
+impl LocalFolder {
     pub(super) fn new(top: PathBuf) -> Self {
         Self { top, unflushed: Mutex::default() }
     }
@@ -45,10 +46,10 @@ impl Local {
         Dir::open_trusted(&self.top)?.descend(folder)
     }
 
-    fn open_file(&self, path: &Path) -> Result<File, Fault> {
+    fn open_file(&self, path: &Path) -> Result<File, PathError> {
         let (parent, name) = split_last(path);
         let file = self.open(parent).and_then(|dir| dir.regular_file(name, OFlags::RDONLY));
-        file.map_err(self.fault("read", path))?.ok_or(Fault::Changed)
+        file.map_err(self.path_error("read", path))?.ok_or(PathError::Changed)
     }
 
     /// Changes the entry at `path` by `change`, which returns false if it is not as expected.
@@ -56,29 +57,33 @@ impl Local {
         &self,
         path: &Path,
         change: impl FnOnce(&Dir, &OsStr) -> io::Result<bool>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), PathError> {
         let (parent, name) = split_last(path);
         let done = self.open(parent).and_then(|dir| change(&dir, name));
-        if !done.map_err(self.fault("change", path))? {
-            return Err(Fault::Changed);
+        if !done.map_err(self.path_error("change", path))? {
+            return Err(PathError::Changed);
         }
         lock(&self.unflushed).insert(parent.into());
         Ok(())
     }
 
-    fn fault(&self, action: &'static str, path: &Path) -> impl Fn(io::Error) -> Fault + use<> {
+    fn path_error(
+        &self,
+        action: &'static str,
+        path: &Path,
+    ) -> impl Fn(io::Error) -> PathError + use<> {
         use ErrorKind::*;
 
         let path = self.top.join(path);
         move |error| match error.kind() {
             NotFound | AlreadyExists | NotADirectory | IsADirectory | DirectoryNotEmpty => {
-                Fault::Changed
+                PathError::Changed
             }
             PermissionDenied | InvalidFilename | InvalidInput | ResourceBusy | FileTooLarge
             | Unsupported | WouldBlock => {
-                Fault::Refused(format!("cannot {action} {}: {error}", path.display()))
+                PathError::Refused(format!("cannot {action} {}: {error}", path.display()))
             }
-            _ => Fault::Fatal(SyncError::io(action, &path)(error)),
+            _ => PathError::Fatal(SyncError::io(action, &path)(error)),
         }
     }
 
@@ -89,11 +94,14 @@ impl Local {
         while let Some(step) = walk.step()? {
             let Step::Entry(name) = step else { continue };
             let path = walk.path().join(&name);
-            if scan.admit(rules, &path) {
+            if scan.check_name(rules, &path) {
                 match scan_entry(&mut walk, &path, rules, &mut scan) {
-                    Err(error) if is_out_of_reach(&error) => {
-                        let is_closed = error.kind() == ErrorKind::PermissionDenied;
-                        scan.hold(&path, is_closed.then(|| SkipReason::Refused(error.to_string())));
+                    Err(error) if is_inaccessible(&error) => {
+                        let is_denied = error.kind() == ErrorKind::PermissionDenied;
+                        scan.exclude(
+                            &path,
+                            is_denied.then(|| SkipReason::Refused(error.to_string())),
+                        );
                     }
                     other => other?,
                 }
@@ -101,7 +109,7 @@ impl Local {
                 let target = git_pointer(walk.dir()).map(|target| walk.path().join(target));
                 repositories.extend(target);
             } else {
-                // A leftover that cannot be cleared stays held, which harms nothing.
+                // A leftover that cannot be cleared stays excluded, which is harmless.
                 let _ = swap::clear_leftover(walk.dir(), &name);
             }
         }
@@ -111,7 +119,7 @@ impl Local {
                 let is_repository = |dir: &&Path| scan.tree.contains_key(&dir.join("HEAD"));
                 let outermost = path.ancestors().filter(|dir| dir.file_name().is_some());
                 if let Some(repository) = outermost.filter(is_repository).last() {
-                    scan.hold(repository, Some(SkipReason::Git));
+                    scan.exclude(repository, Some(SkipReason::Git));
                 }
             }
         }
@@ -131,9 +139,9 @@ fn scan_entry(walk: &mut Walk, path: &Path, rules: &Rules, scan: &mut Scan) -> i
         scan.tree.insert(path.into(), Node::Folder);
         scan.folder_modes.insert(path.into(), mode);
     } else if !metadata.is_symlink() {
-        scan.hold(path, Some(SkipReason::Special));
+        scan.exclude(path, Some(SkipReason::Special));
     } else if rules.is_for_bucket() {
-        scan.hold(path, Some(SkipReason::Link));
+        scan.exclude(path, Some(SkipReason::Link));
     } else {
         let target = walk.dir().link_target(name)?.ok_or(ErrorKind::NotFound)?;
         scan.tree.insert(path.into(), Node::Link { target });
@@ -148,7 +156,7 @@ fn stamp(file: &Metadata) -> String {
     format!("{inode} {size} {modified}.{:09} {changed}.{:09}", file.mtime_nsec(), file.ctime_nsec())
 }
 
-impl Replica for Local {
+impl Replica for LocalFolder {
     fn name(&self) -> String {
         self.top.display().to_string()
     }
@@ -161,8 +169,8 @@ impl Replica for Local {
         }
     }
 
-    fn read(&self, path: &Path, _size: u64) -> Result<Reading<'_>, Fault> {
-        let failed = self.fault("read", path);
+    fn read(&self, path: &Path, _size: u64) -> Result<FileReader<'_>, PathError> {
+        let failed = self.path_error("read", path);
         let file = self.open_file(path)?;
         let metadata = file.metadata().map_err(&failed)?;
         let at_start = stamp(&metadata);
@@ -178,21 +186,21 @@ impl Replica for Local {
             } else if left == 0 && stamp(&file.metadata().map_err(&failed)?) == at_start {
                 Ok(None)
             } else {
-                Err(Fault::Changed)
+                Err(PathError::Changed)
             }
         };
         let chunks = std::iter::from_fn(move || next_chunk().transpose());
-        Ok(Reading::new(metadata.len(), trusted, chunks))
+        Ok(FileReader::new(metadata.len(), trusted, chunks))
     }
 
     fn write(
         &self,
         path: &Path,
-        content: &mut Reading<'_>,
+        content: &mut FileReader<'_>,
         mode: Option<u32>,
         replaced: Option<Expected<'_>>,
-    ) -> Result<Option<String>, Fault> {
-        let failed = self.fault("write", path);
+    ) -> Result<Option<String>, PathError> {
+        let failed = self.path_error("write", path);
         let staged = self.open(split_last(path).0).and_then(|dir| Staged::new(&dir));
         let mut staged = staged.map_err(&failed)?;
         while let Some(chunk) = content.next_chunk()? {
@@ -200,7 +208,7 @@ impl Replica for Local {
         }
         self.change(path, |dir, name| {
             let present = dir.metadata(name)?.map(|present| present.mode());
-            staged.seal(dir, mode.or(present).unwrap_or(FILE_MODE))?;
+            staged.finish(dir, mode.or(present).unwrap_or(FILE_MODE))?;
             match replaced.and_then(|replaced| replaced.node.hash()) {
                 Some(old) => swap::replace(dir, name, &old, &staged, &content.hash()),
                 None => staged.link(dir, name).map(|()| true),
@@ -209,28 +217,28 @@ impl Replica for Local {
         Ok(None)
     }
 
-    fn set_mode(&self, path: &Path, mode: u32) -> Result<(), Fault> {
+    fn set_mode(&self, path: &Path, mode: u32) -> Result<(), PathError> {
         let file = self.open_file(path)?;
         let set = file.set_permissions(Permissions::from_mode(mode)).and_then(|()| file.sync_all());
-        set.map_err(self.fault("change", path))
+        set.map_err(self.path_error("change", path))
     }
 
-    fn make_link(&self, path: &Path, target: &Path) -> Result<(), Fault> {
+    fn make_link(&self, path: &Path, target: &Path) -> Result<(), PathError> {
         self.change(path, |dir, name| dir.create_link(name, target).map(|()| true))
     }
 
-    fn make_folder(&self, path: &Path, mode: u32) -> Result<(), Fault> {
+    fn make_folder(&self, path: &Path, mode: u32) -> Result<(), PathError> {
         self.change(path, |dir, name| dir.ensure_child(name, mode | 0o700).map(|_| true))
     }
 
-    fn remove(&self, path: &Path, expected: Expected<'_>) -> Result<(), Fault> {
+    fn remove(&self, path: &Path, expected: Expected<'_>) -> Result<(), PathError> {
         self.change(path, |dir, name| match expected.node.hash() {
             Some(old) => swap::remove(dir, name, &old),
             None => dir.remove_empty_dir(name).map(|()| true),
         })
     }
 
-    fn rename(&self, from: &Path, to: &Path, _node: &Node) -> Result<(), Fault> {
+    fn rename(&self, from: &Path, to: &Path, _node: &Node) -> Result<(), PathError> {
         self.change(from, |dir, name| rename_new(dir, name, dir, split_last(to).1).map(|()| true))
     }
 
@@ -238,7 +246,7 @@ impl Replica for Local {
         let mut unflushed = lock(&self.unflushed);
         for folder in unflushed.iter() {
             match self.open(folder).and_then(|dir| dir.sync()) {
-                Err(error) if is_out_of_reach(&error) => {}
+                Err(error) if is_inaccessible(&error) => {}
                 other => other.map_err(SyncError::io("write", &self.top.join(folder)))?,
             }
         }

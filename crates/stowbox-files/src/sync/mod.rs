@@ -23,6 +23,7 @@
 
 mod apply;
 mod bucket;
+mod bucket_client;
 mod conditions;
 mod error;
 mod listing;
@@ -32,10 +33,12 @@ mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod replica;
+mod replicas;
 mod report;
 mod round;
 mod scan;
 mod state;
+mod stored_path;
 mod swap;
 mod workers;
 
@@ -45,22 +48,22 @@ use std::sync::Arc;
 
 use object_store::ObjectStore;
 
-use self::bucket::Bucket;
+use self::bucket_client::BucketClient;
 pub use self::conditions::ConditionalConnector;
 pub use self::error::SyncError;
-use self::local::Local;
+use self::local::LocalFolder;
 use self::model::Both;
 pub use self::model::Side;
 pub use self::plan::original_of;
 use self::replica::Replica;
+use self::replicas::{ProgressCounter, Replicas};
 pub use self::report::{Action, Carried, Conflict, SyncReport};
 use self::round::Round;
 use self::scan::Rules;
 use self::state::StateFile;
-use self::workers::Meter;
 use crate::Progress;
 use crate::dir::{Dir, if_present};
-use crate::path::normalize;
+use crate::relative::normalize;
 
 /// How many rounds one sync takes to catch up with files that change under it.
 const MAX_ROUNDS: usize = 3;
@@ -77,7 +80,7 @@ pub enum Peer {
         store: Arc<dyn ObjectStore>,
         /// The prefix as other tools show it, not percent-encoded. It may be empty.
         prefix: String,
-        /// What to call the place in messages and in the state, such as `s3://bucket/prefix`.
+        /// The name of the peer in messages and in the state, such as `s3://bucket/prefix`.
         /// For GCS it must start with `gs://`.
         url: String,
     },
@@ -105,10 +108,10 @@ impl Syncer {
                 refuse_overlap(&path, &project)?;
                 refuse_overlap(&project, &path)?;
                 refuse_overlap(&path, &state_file)?;
-                (Box::new(Local::new(path.clone())), Some(path))
+                (Box::new(LocalFolder::new(path.clone())), Some(path))
             }
             Peer::Bucket { store, prefix, url } => {
-                let bucket = Bucket::new(store, &prefix, url)?;
+                let bucket = BucketClient::new(store, &prefix, url)?;
                 rules.max_object_name = Some(bucket.max_name_bytes());
                 (Box::new(bucket), None)
             }
@@ -117,7 +120,11 @@ impl Syncer {
         if let Some(path) = folder.filter(|_| state.current.base.is_empty()) {
             std::fs::create_dir_all(&path).map_err(SyncError::io("make", &path))?;
         }
-        Ok(Self { sides: Both { project: Box::new(Local::new(project)), peer }, rules, state })
+        Ok(Self {
+            sides: Both { project: Box::new(LocalFolder::new(project)), peer },
+            rules,
+            state,
+        })
     }
 
     /// Sets the paths, relative to the project, that neither side reads or writes at or below.
@@ -135,11 +142,12 @@ impl Syncer {
 
     /// Syncs once. `progress` is called from several threads.
     ///
-    /// With nothing to carry, it reads no file and writes nothing, so it can be called in a loop.
+    /// With nothing to sync, it reads no file and writes nothing, so it can be called in a loop.
     pub fn run(&mut self, progress: impl Fn(Progress) + Sync) -> Result<SyncReport, SyncError> {
         let mut report = SyncReport::default();
-        let sides = Both { project: &*self.sides.project, peer: &*self.sides.peer };
-        let round = Round { sides, rules: &self.rules, meter: Meter::new(&progress) };
+        let both = Both { project: &*self.sides.project, peer: &*self.sides.peer };
+        let sides = Replicas { both, progress: ProgressCounter::new(&progress) };
+        let round = Round { sides, rules: &self.rules };
         for _ in 0..MAX_ROUNDS {
             round.run(&mut self.state, &mut report)?;
             if report.unsettled.is_empty() {

@@ -74,11 +74,11 @@ pub(super) enum Node {
         mode: Option<u32>,
     },
     Link {
-        #[serde(with = "super::state::exact_path")]
+        #[serde(with = "super::stored_path::exact_path")]
         target: PathBuf,
     },
     /// Something that the sync must leave alone, on both sides and with all below it.
-    Held,
+    Excluded,
 }
 
 impl Node {
@@ -105,13 +105,13 @@ impl Node {
         match self {
             Self::File { content, .. } => content.hash.clone(),
             Self::Link { target } => Some(Hash::of_link(target)),
-            Self::Folder | Self::Held => None,
+            Self::Folder | Self::Excluded => None,
         }
     }
 }
 
 /// Tells whether two versions of a path are the same, but perhaps for their modes.
-pub(super) fn alike(a: Option<&Node>, b: Option<&Node>) -> bool {
+pub(super) fn same_content(a: Option<&Node>, b: Option<&Node>) -> bool {
     match (a.and_then(Node::content), b.and_then(Node::content)) {
         (Some(a), Some(b)) => a == b,
         _ => a == b,

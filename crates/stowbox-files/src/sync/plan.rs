@@ -1,15 +1,15 @@
 //! Decides what a sync does, as a pure function of the base and the two sides.
 //!
 //! Invariants (tested by `plan_tests`): the plan leaves both sides equal but for
-//! what is held, and a version that differs from the base is never dropped.
+//! what is excluded, and a version that differs from the base is never dropped.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::Conflict;
-use super::model::{Both, Node, Side, Tree, alike};
+use super::model::{Both, Node, Side, Tree, same_content};
+use super::report::Conflict;
 
 /// The longest name that Linux file systems take.
 const MAX_NAME_BYTES: usize = 255;
@@ -29,19 +29,19 @@ pub(super) struct Change {
     /// What each side holds, once the conflicts' renames are done.
     pub(super) found: Both<Option<Node>>,
     /// What both sides and the base should hold.
-    pub(super) goal: Option<Node>,
+    pub(super) desired: Option<Node>,
 }
 
 impl Change {
     /// Tells whether `side` needs more than a change of mode.
     pub(super) fn alters(&self, side: Side) -> bool {
-        !alike(self.found[side].as_ref(), self.goal.as_ref())
+        !same_content(self.found[side].as_ref(), self.desired.as_ref())
     }
 
     /// Returns what has to go from `side` first. Only a file replaces a file in one step.
     pub(super) fn removes(&self, side: Side) -> Option<&Node> {
         let is_file = |node: &Option<Node>| matches!(node, Some(Node::File { .. }));
-        let in_one_step = is_file(&self.found[side]) && is_file(&self.goal);
+        let in_one_step = is_file(&self.found[side]) && is_file(&self.desired);
         self.found[side].as_ref().filter(|_| self.alters(side) && !in_one_step)
     }
 }
@@ -49,32 +49,35 @@ impl Change {
 pub(super) fn plan(base: &Tree, sides: Both<&Tree>) -> Plan {
     let trees = [base, sides.project, sides.peer];
     let mut plan = Plan::default();
-    // This is the usual round of a watch, and one pass shows it.
-    let is_as_base = |tree: &Tree| tree.iter().filter(|(_, node)| **node != Node::Held).eq(base);
+    // Fast path: in most rounds of a watch nothing has changed.
+    let is_as_base =
+        |tree: &Tree| tree.iter().filter(|(_, node)| **node != Node::Excluded).eq(base);
     if is_as_base(sides.project) && is_as_base(sides.peer) {
         return plan;
     }
     let mut copies = HashSet::new();
     // Going backwards decides all that is in a folder before the folder.
     let mut has_contents = HashSet::new();
-    let mut has_held = HashSet::new();
+    let mut has_excluded = HashSet::new();
     for path in paths_to_decide(base, sides).into_iter().rev() {
         let parent = path.parent().unwrap_or(path);
         let mut found = Both::from_fn(|side| sides[side].get(path));
-        if is_held(found) {
-            has_held.insert(parent);
+        if is_excluded(found) {
+            has_excluded.insert(parent);
             continue;
         }
-        let (is_needed, is_pinned) = (has_contents.contains(path), has_held.contains(path));
+        let (is_needed, is_pinned) = (has_contents.contains(path), has_excluded.contains(path));
         if is_pinned && !is_needed && (found.project.is_none() || found.peer.is_none()) {
             // A folder with nothing to sync in it is neither removed nor made on the other side.
-            has_held.insert(parent);
+            has_excluded.insert(parent);
             continue;
         }
-        let (goal, loser) = match merge(base.get(path), found) {
+        let (desired, loser) = match merge(base.get(path), found) {
             Ok(None) if is_needed => (Some(Node::Folder), None),
-            Ok(goal) if goal == Some(Node::Folder) || !(is_needed || is_pinned) => (goal, None),
-            // Two versions want the name. A folder keeps it, or else the peer's version does.
+            Ok(desired) if desired == Some(Node::Folder) || !(is_needed || is_pinned) => {
+                (desired, None)
+            }
+            // Two versions conflict. A folder keeps the name, or else the peer's version does.
             _ if found.project == Some(&Node::Folder) => {
                 (Some(Node::Folder), file_or_link(found, Side::Peer))
             }
@@ -88,15 +91,15 @@ pub(super) fn plan(base: &Tree, sides: Both<&Tree>) -> Plan {
             copies.insert(copy.clone());
             let node = found[side].take().cloned();
             let found = Both::from_fn(|holder| node.clone().filter(|_| holder == side));
-            plan.changes.push(Change { path: copy.clone(), found, goal: node });
+            plan.changes.push(Change { path: copy.clone(), found, desired: node });
             plan.conflicts.push(Conflict { path: path.into(), copy, copy_from: side });
         }
-        if goal.is_some() {
+        if desired.is_some() {
             has_contents.insert(parent);
         }
-        if [base.get(path), found.project, found.peer] != [goal.as_ref(); 3] {
+        if [base.get(path), found.project, found.peer] != [desired.as_ref(); 3] {
             let found = Both::from_fn(|side| found[side].cloned());
-            plan.changes.push(Change { path: path.into(), found, goal });
+            plan.changes.push(Change { path: path.into(), found, desired });
         }
     }
     plan.conflicts.reverse();
@@ -104,22 +107,22 @@ pub(super) fn plan(base: &Tree, sides: Both<&Tree>) -> Plan {
     plan
 }
 
-/// Returns every path in order, but for those below a held one.
+/// Returns every path in order, but for those below an excluded one.
 fn paths_to_decide<'a>(base: &'a Tree, sides: Both<&'a Tree>) -> Vec<&'a Path> {
     let all = base.keys().chain(sides.project.keys()).chain(sides.peer.keys());
-    let mut held: Option<&Path> = None;
+    let mut excluded: Option<&Path> = None;
     let mut paths = Vec::new();
     for path in all.map(PathBuf::as_path).collect::<BTreeSet<_>>() {
-        if !held.is_some_and(|held| path.starts_with(held)) {
-            held = is_held(Both::from_fn(|side| sides[side].get(path))).then_some(path);
+        if !excluded.is_some_and(|excluded| path.starts_with(excluded)) {
+            excluded = is_excluded(Both::from_fn(|side| sides[side].get(path))).then_some(path);
             paths.push(path);
         }
     }
     paths
 }
 
-fn is_held(found: Both<Option<&Node>>) -> bool {
-    [found.project, found.peer].contains(&Some(&Node::Held))
+fn is_excluded(found: Both<Option<&Node>>) -> bool {
+    [found.project, found.peer].contains(&Some(&Node::Excluded))
 }
 
 fn file_or_link(found: Both<Option<&Node>>, side: Side) -> Option<Side> {
@@ -127,21 +130,22 @@ fn file_or_link(found: Both<Option<&Node>>, side: Side) -> Option<Side> {
 }
 
 /// Both sides changed a path, each in its own way.
-struct Clash;
+struct BothChanged;
 
 /// Merges one path, without regard to what is below it.
-fn merge(base: Option<&Node>, found: Both<Option<&Node>>) -> Result<Option<Node>, Clash> {
+fn merge(base: Option<&Node>, found: Both<Option<&Node>>) -> Result<Option<Node>, BothChanged> {
     let Both { project, peer } = found;
-    let mut goal = match (project, peer) {
+    let mut desired = match (project, peer) {
         _ if peer == base => return Ok(project.cloned()),
         _ if project == base => return Ok(peer.cloned()),
         (None, kept) | (kept, None) => return Ok(kept.cloned()),
-        _ if alike(project, peer) || alike(peer, base) => project.cloned(),
-        _ if alike(project, base) => peer.cloned(),
-        _ => return Err(Clash),
+        _ if same_content(project, peer) || same_content(peer, base) => project.cloned(),
+        _ if same_content(project, base) => peer.cloned(),
+        _ => return Err(BothChanged),
     };
     let [base, project, peer] = [base, project, peer].map(|node| node.and_then(Node::mode));
-    if let (Some(Node::File { mode, .. }), Some(ours), Some(theirs)) = (&mut goal, project, peer) {
+    if let (Some(Node::File { mode, .. }), Some(ours), Some(theirs)) = (&mut desired, project, peer)
+    {
         *mode = Some(match base {
             Some(base) if base == ours => theirs,
             Some(base) if base == theirs => ours,
@@ -149,7 +153,7 @@ fn merge(base: Option<&Node>, found: Both<Option<&Node>>) -> Result<Option<Node>
             _ => (ours & theirs) | ((ours | theirs) & 0o111),
         });
     }
-    Ok(goal)
+    Ok(desired)
 }
 
 /// Returns the path that `copy` is a conflict copy of, if it is named like one.

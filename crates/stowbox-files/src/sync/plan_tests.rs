@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::model::{Both, Content, Hash, Node, Side, Tree, alike};
+use super::model::{Both, Content, Hash, Node, Side, Tree, same_content};
 use super::plan::{Plan, plan};
 
 fn file(text: &str, mode: u32) -> Node {
@@ -24,7 +24,7 @@ fn edits(held: u32) -> impl Strategy<Value = Vec<Edit>> {
         1 => "[xy]".prop_map(|target| Some(Node::Link { target: target.into() })),
         1 => Just(Some(Node::Folder)),
         2 => Just(None),
-        held => Just(Some(Node::Held)),
+        held => Just(Some(Node::Excluded)),
     ];
     prop::collection::vec((path, node), 0..7)
 }
@@ -58,16 +58,16 @@ fn apply(plan: &Plan, base: &mut Tree, sides: &mut Both<Tree>) {
             }
         }
         for change in &plan.changes {
-            let Some(goal) = &change.goal else { continue };
+            let Some(desired) = &change.desired else { continue };
             let parent = change.path.parent().unwrap();
             assert!(parent == Path::new("") || tree.get(parent) == Some(&Node::Folder));
             assert!(!change.alters(side) || !change.alters(side.other()));
-            tree.insert(change.path.clone(), goal.clone());
+            tree.insert(change.path.clone(), desired.clone());
         }
     }
     for change in &plan.changes {
         base.remove(&change.path);
-        base.extend(change.goal.clone().map(|goal| (change.path.clone(), goal)));
+        base.extend(change.desired.clone().map(|desired| (change.path.clone(), desired)));
     }
 }
 
@@ -91,24 +91,24 @@ proptest! {
         let (mut base, mut after) = (old_base.clone(), before.clone());
         apply(&plan, &mut base, &mut after);
 
-        let is_held = |path: &Path| {
-            let held_on = |side| path.ancestors().any(|it| before[side].get(it) == Some(&Node::Held));
+        let is_excluded = |path: &Path| {
+            let held_on = |side| path.ancestors().any(|it| before[side].get(it) == Some(&Node::Excluded));
             Side::BOTH.into_iter().any(held_on)
         };
         for side in Side::BOTH {
             for (path, node) in &before[side] {
                 let was = old_base.get(path);
-                if is_held(path) {
+                if is_excluded(path) {
                     prop_assert_eq!(after[side].get(path), Some(node));
-                } else if node.is_file_or_link() && !alike(Some(node), was) {
+                } else if node.is_file_or_link() && !same_content(Some(node), was) {
                     let moved = plan.conflicts.iter().find(|it| it.path == *path && it.copy_from == side);
-                    prop_assert!(alike(after[side].get(moved.map_or(path, |it| &it.copy)), Some(node)));
+                    prop_assert!(same_content(after[side].get(moved.map_or(path, |it| &it.copy)), Some(node)));
                 } else if node.is_file_or_link() && Some(node) == was && !before[side.other()].contains_key(path) {
                     prop_assert_eq!(after[side].get(path), None, "a deletion must travel");
                 }
             }
-            for (path, node) in after[side].iter().filter(|(path, _)| !is_held(path)) {
-                let holds_held = after[side].keys().any(|it| it.starts_with(path) && is_held(it));
+            for (path, node) in after[side].iter().filter(|(path, _)| !is_excluded(path)) {
+                let holds_held = after[side].keys().any(|it| it.starts_with(path) && is_excluded(it));
                 prop_assert!(after[side.other()].get(path) == Some(node) || holds_held);
             }
         }
@@ -131,7 +131,10 @@ fn an_edit_and_a_change_of_mode_are_merged() {
     let tree = |text, mode| Tree::from([("run".into(), file(text, mode))]);
     let sides = Both { project: tree("new", 0o644), peer: tree("old", 0o700) };
     let plan = plan_for(&tree("old", 0o644), &sides);
-    assert_eq!((&plan.conflicts[..], &plan.changes[0].goal), (&[][..], &Some(file("new", 0o700))));
+    assert_eq!(
+        (&plan.conflicts[..], &plan.changes[0].desired),
+        (&[][..], &Some(file("new", 0o700)))
+    );
 }
 
 #[test]

@@ -1,16 +1,16 @@
-//! What a sync needs of a side, be it a folder or a bucket.
+//! The interface to one side of a sync: a folder or a bucket.
 
 use std::path::Path;
 
 use bytes::Bytes;
 
-use super::SyncError;
+use super::error::SyncError;
 use super::model::{Content, Hash, Node, Tree};
 use super::scan::{Rules, Scan};
 
-/// Why one operation on one path did not happen.
-pub(super) enum Fault {
-    /// The path is no longer as it was scanned. The next round sees what became of it.
+/// Why an operation on one path failed.
+pub(super) enum PathError {
+    /// The path is no longer as it was scanned. The next round scans it again.
     Changed,
     /// This path cannot be handled, but others can.
     Refused(String),
@@ -24,48 +24,48 @@ pub(super) struct Expected<'a> {
     pub(super) stamp: Option<&'a str>,
 }
 
-/// Every change is conditional: it fails with [`Fault::Changed`] rather than lose a version.
+/// Every change is conditional: it fails with [`PathError::Changed`] rather than lose a version.
 pub(super) trait Replica: Send + Sync {
-    /// Returns what to call this side in messages.
+    /// Returns the name of this side in messages.
     fn name(&self) -> String;
 
     /// Lists the side, with no hashes.
     fn scan(&self, rules: &Rules, base: &Tree) -> Result<Scan, SyncError>;
 
     /// Starts to read a file that was scanned with this size.
-    fn read(&self, path: &Path, size: u64) -> Result<Reading<'_>, Fault>;
+    fn read(&self, path: &Path, size: u64) -> Result<FileReader<'_>, PathError>;
 
     /// Writes a file whole or not at all, and returns its stamp if that can be trusted.
     fn write(
         &self,
         path: &Path,
-        content: &mut Reading<'_>,
+        content: &mut FileReader<'_>,
         mode: Option<u32>,
         replaced: Option<Expected<'_>>,
-    ) -> Result<Option<String>, Fault>;
+    ) -> Result<Option<String>, PathError>;
 
-    fn set_mode(&self, path: &Path, mode: u32) -> Result<(), Fault>;
+    fn set_mode(&self, path: &Path, mode: u32) -> Result<(), PathError>;
 
-    fn make_link(&self, path: &Path, target: &Path) -> Result<(), Fault>;
+    fn make_link(&self, path: &Path, target: &Path) -> Result<(), PathError>;
 
-    fn make_folder(&self, path: &Path, mode: u32) -> Result<(), Fault>;
+    fn make_folder(&self, path: &Path, mode: u32) -> Result<(), PathError>;
 
     /// Removes a file, a link or an empty folder.
-    fn remove(&self, path: &Path, expected: Expected<'_>) -> Result<(), Fault>;
+    fn remove(&self, path: &Path, expected: Expected<'_>) -> Result<(), PathError>;
 
     /// Gives a file or link a free name in the same folder.
-    fn rename(&self, from: &Path, to: &Path, node: &Node) -> Result<(), Fault>;
+    fn rename(&self, from: &Path, to: &Path, node: &Node) -> Result<(), PathError>;
 
     /// Makes all changes so far durable.
     fn flush(&self) -> Result<(), SyncError>;
 }
 
-type Chunks<'a> = Box<dyn Iterator<Item = Result<Bytes, Fault>> + 'a>;
+type Chunks<'a> = Box<dyn Iterator<Item = Result<Bytes, PathError>> + 'a>;
 
 /// One version of a file as it is read, and hashed on the way.
 ///
-/// It ends with [`Fault::Changed`] if the file does not stay the same throughout.
-pub(super) struct Reading<'a> {
+/// It ends with [`PathError::Changed`] if the file does not stay the same throughout.
+pub(super) struct FileReader<'a> {
     pub(super) size: u64,
     /// The version's stamp, unless a later change could leave that the same.
     pub(super) stamp: Option<String>,
@@ -73,16 +73,16 @@ pub(super) struct Reading<'a> {
     hasher: blake3::Hasher,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> FileReader<'a> {
     pub(super) fn new(
         size: u64,
         stamp: Option<String>,
-        chunks: impl Iterator<Item = Result<Bytes, Fault>> + 'a,
+        chunks: impl Iterator<Item = Result<Bytes, PathError>> + 'a,
     ) -> Self {
         Self { size, stamp, chunks: Box::new(chunks), hasher: blake3::Hasher::new() }
     }
 
-    /// Tells `observe` the length of each chunk.
+    /// Calls `observe` with the length of each chunk.
     pub(super) fn observed(self, observe: impl Fn(u64) + 'a) -> Self {
         let chunks = self.chunks.inspect(move |chunk| {
             observe(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64));
@@ -90,7 +90,7 @@ impl<'a> Reading<'a> {
         Self { chunks: Box::new(chunks), ..self }
     }
 
-    pub(super) fn next_chunk(&mut self) -> Result<Option<Bytes>, Fault> {
+    pub(super) fn next_chunk(&mut self) -> Result<Option<Bytes>, PathError> {
         let chunk = self.chunks.next().transpose()?;
         self.hasher.update(chunk.as_deref().unwrap_or_default());
         Ok(chunk)

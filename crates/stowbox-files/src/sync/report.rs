@@ -1,11 +1,11 @@
-//! What a sync tells its caller. Paths are relative to the top of either side.
+//! The result of a sync. Paths are relative to the top of either side.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Side;
+use super::model::Side;
 use crate::{Skipped, lossy};
 
 /// What a sync did.

@@ -1,4 +1,4 @@
-//! What a scan of either side finds, and the rules on what it leaves alone.
+//! The result of scanning a side, and the rules on which paths are excluded.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -7,14 +7,14 @@ use super::model::{Content, Node, Tree};
 use super::plan::original_of;
 use crate::git::is_git_name;
 use crate::git_credentials::is_store;
-use crate::path::{MAX_DEPTH, split_last};
+use crate::relative::{MAX_DEPTH, split_last};
 use crate::staged::TEMPORARY_PREFIX;
 use crate::{SkipReason, Skipped};
 
 #[derive(Default)]
 pub(super) struct Rules {
     pub(super) left_out: BTreeSet<PathBuf>,
-    /// The paths whose conflict copies are not carried.
+    /// The paths whose conflict copies are not synced.
     pub(super) private: BTreeSet<PathBuf>,
     /// How long a path may be, if the peer is a bucket. That keeps neither modes nor links.
     pub(super) max_object_name: Option<usize>,
@@ -40,9 +40,9 @@ pub(super) struct Scan {
 }
 
 impl Scan {
-    /// Holds `path` if its name is against the rules, and tells whether it may be synced.
-    /// Its parent must have been admitted.
-    pub(super) fn admit(&mut self, rules: &Rules, path: &Path) -> bool {
+    /// Excludes `path` if its name is against the rules, and tells whether it may be synced.
+    /// Its parent must have passed this check.
+    pub(super) fn check_name(&mut self, rules: &Rules, path: &Path) -> bool {
         let (_, name) = split_last(path);
         let fits = |max: usize| {
             let has_control = |text: &str| text.contains(|c: char| c.is_ascii_control());
@@ -61,13 +61,13 @@ impl Scan {
         } else {
             return true;
         };
-        self.hold(path, reason);
+        self.exclude(path, reason);
         false
     }
 
-    /// Marks `path` to be left alone, and names it to the user if there is a reason to.
-    pub(super) fn hold(&mut self, path: &Path, reason: Option<SkipReason>) {
-        self.tree.insert(path.into(), Node::Held);
+    /// Marks `path` as excluded, and reports it as skipped if there is a `reason`.
+    pub(super) fn exclude(&mut self, path: &Path, reason: Option<SkipReason>) {
+        self.tree.insert(path.into(), Node::Excluded);
         self.skipped.extend(reason.map(|reason| Skipped { path: path.into(), reason }));
     }
 

@@ -1,16 +1,15 @@
 //! The state that a sync keeps between rounds: one JSON file, replaced atomically, and its lock.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use super::SyncError;
+use super::error::SyncError;
 use super::model::{Both, Hash, Tree};
+use super::stored_path::by_path;
 use crate::dir::if_present;
 
 const VERSION: u64 = 1;
@@ -28,15 +27,15 @@ pub(super) struct State {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SideState {
     /// The hashes of files, so that one whose stamp is unchanged need not be read.
-    #[serde(with = "by_path")]
-    pub(super) seen: BTreeMap<PathBuf, Seen>,
-    /// The paths of the base that a round set out to change here, with no result recorded.
+    #[serde(rename = "seen", with = "by_path")]
+    pub(super) hashes: BTreeMap<PathBuf, CachedHash>,
+    /// The paths of the base that a round began to change on this side, with no result recorded.
     #[serde(with = "by_path")]
     pub(super) in_doubt: BTreeMap<PathBuf, ()>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Seen {
+pub(super) struct CachedHash {
     /// Text that changes whenever the file does: its inode and times, or its ETag.
     pub(super) stamp: String,
     pub(super) hash: Hash,
@@ -115,68 +114,5 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a child that another thread forked shares the descriptor.
         let _ = self.0.unlock();
-    }
-}
-
-/// A path in JSON: a string, or an array of bytes if it is not UTF-8.
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum ExactPath {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl From<&Path> for ExactPath {
-    fn from(path: &Path) -> Self {
-        match path.to_str() {
-            Some(text) => Self::Text(text.into()),
-            None => Self::Bytes(path.as_os_str().as_encoded_bytes().into()),
-        }
-    }
-}
-
-impl From<ExactPath> for PathBuf {
-    fn from(path: ExactPath) -> Self {
-        match path {
-            ExactPath::Text(text) => text.into(),
-            ExactPath::Bytes(bytes) => OsString::from_vec(bytes).into(),
-        }
-    }
-}
-
-pub(super) mod exact_path {
-    use super::*;
-
-    pub(crate) fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
-        ExactPath::from(path).serialize(to)
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-        ExactPath::deserialize(from).map(Into::into)
-    }
-}
-
-/// A map as an array of pairs, since the keys of a JSON object have to be strings.
-mod by_path {
-    use serde::de::Error;
-
-    use super::*;
-    use crate::path::normalize;
-
-    pub(super) fn serialize<S: Serializer, T: Serialize>(
-        map: &BTreeMap<PathBuf, T>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        to.collect_seq(map.iter().map(|(path, value)| (ExactPath::from(path.as_path()), value)))
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-        from: D,
-    ) -> Result<BTreeMap<PathBuf, T>, D::Error> {
-        let checked = |(path, value): (ExactPath, T)| match normalize(&PathBuf::from(path)) {
-            Some(path) => Ok((path, value)),
-            None => Err(D::Error::custom("a path leaves the folder")),
-        };
-        Vec::deserialize(from)?.into_iter().map(checked).collect()
     }
 }

@@ -34,22 +34,22 @@ pub(super) fn replace(
     if hash_of(dir, name)?.as_ref() != Some(old) {
         return Ok(false);
     }
-    let aside = aside_name(&[old, new])?;
-    staged.link(dir, &aside)?;
-    let exchange = || fs::renameat_with(dir, &aside, dir, name, RenameFlags::EXCHANGE);
+    let temporary = swap_name(&[old, new])?;
+    staged.link(dir, &temporary)?;
+    let exchange = || fs::renameat_with(dir, &temporary, dir, name, RenameFlags::EXCHANGE);
     let replaced = match exchange() {
-        Ok(()) if matches!(hash_of(dir, &aside), Ok(Some(hash)) if hash == *old) => {
-            return dir.remove_file(&aside).map(|()| true);
+        Ok(()) if matches!(hash_of(dir, &temporary), Ok(Some(hash)) if hash == *old) => {
+            return dir.remove_file(&temporary).map(|()| true);
         }
         Ok(()) => exchange().map(|()| false).map_err(Into::into),
         // Where the file system cannot exchange, the name is missing for a moment.
         Err(Errno::INVAL) => match remove(dir, name, old) {
-            Ok(true) => rename_new(dir, &aside, dir, name).map(|()| true),
+            Ok(true) => rename_new(dir, &temporary, dir, name).map(|()| true),
             other => other,
         },
         Err(error) => Err(error.into()),
     };
-    clear_leftover(dir, &aside)?;
+    clear_leftover(dir, &temporary)?;
     replaced
 }
 
@@ -58,15 +58,17 @@ pub(super) fn remove(dir: &Dir, name: &OsStr, old: &Hash) -> io::Result<bool> {
     if hash_of(dir, name)?.as_ref() != Some(old) {
         return Ok(false);
     }
-    let aside = aside_name(&[old])?;
-    rename_new(dir, name, dir, &aside)?;
-    if matches!(hash_of(dir, &aside), Ok(Some(hash)) if hash == *old) {
-        return dir.remove_file(&aside).map(|()| true);
+    let temporary = swap_name(&[old])?;
+    rename_new(dir, name, dir, &temporary)?;
+    if matches!(hash_of(dir, &temporary), Ok(Some(hash)) if hash == *old) {
+        return dir.remove_file(&temporary).map(|()| true);
     }
-    rename_new(dir, &aside, dir, name).or_else(|_| clear_leftover(dir, &aside)).map(|()| false)
+    rename_new(dir, &temporary, dir, name)
+        .or_else(|_| clear_leftover(dir, &temporary))
+        .map(|()| false)
 }
 
-/// Deletes a temporary file that holds nothing of value, and gives any other a lasting name.
+/// Deletes a temporary file that holds a known version, and gives any other a permanent name.
 pub(super) fn clear_leftover(dir: &Dir, name: &OsStr) -> io::Result<()> {
     let Some(suffix) = name.to_str().and_then(|name| name.strip_prefix(TEMPORARY_PREFIX)) else {
         return Ok(());
@@ -79,11 +81,11 @@ pub(super) fn clear_leftover(dir: &Dir, name: &OsStr) -> io::Result<()> {
     if hash_of(dir, name)?.is_some_and(|hash| hashes.split('-').any(|it| it == digits(&hash))) {
         return dir.remove_file(name);
     }
-    let lasting = format!("recovered.conflict-{random}");
-    if_present(rename_new(dir, name, dir, lasting.as_ref())).map(drop)
+    let permanent = format!("recovered.conflict-{random}");
+    if_present(rename_new(dir, name, dir, permanent.as_ref())).map(drop)
 }
 
-fn aside_name(disposable: &[&Hash]) -> io::Result<OsString> {
+fn swap_name(disposable: &[&Hash]) -> io::Result<OsString> {
     let mut name = temporary_name()?;
     for hash in disposable {
         name.push(format!("-{}", digits(hash)));
@@ -118,7 +120,7 @@ mod tests {
         let dir = Dir::open_trusted(scratch.path()).unwrap();
         let [old, new] = ["old", "new"].map(|text| blake3::hash(text.as_bytes()).into());
         for text in ["old", "new", "edited"] {
-            let name = aside_name(&[&old, &new]).unwrap();
+            let name = swap_name(&[&old, &new]).unwrap();
             fs::write(scratch.path().join(&name), text).unwrap();
             clear_leftover(&dir, &name).unwrap();
         }
