@@ -143,10 +143,11 @@ impl From<stowbox_sandbox::Error> for Error {
 
 impl From<stowbox_files::FileError> for Error {
     fn from(error: stowbox_files::FileError) -> Self {
-        use stowbox_files::FileError::{Input, Io, NotEmpty, NotFound};
+        use stowbox_files::FileError::{Changed, Input, Io, NotEmpty, NotFound};
         let kind = match &error {
             NotFound { .. } => ErrorKind::NotFound,
             NotEmpty { .. } => ErrorKind::Conflict,
+            Changed { .. } => ErrorKind::Stale,
             Io { source, .. } if source.kind() == io::ErrorKind::PermissionDenied => {
                 ErrorKind::Unsuitable
             }

@@ -33,6 +33,8 @@ pub enum FileError {
     NotEmpty { path: PathBuf },
     #[error("{path} is one of the workspace's own folders, and cannot be removed")]
     IsRoot { path: PathBuf },
+    #[error("{path} has changed since it was read")]
+    Changed { path: PathBuf },
     #[error("cannot read the content for {path}")]
     Input { path: PathBuf, source: io::Error },
     #[error("cannot {action} {path}")]
@@ -50,6 +52,7 @@ impl FileError {
             Self::LinkLeadsOut { .. } => {
                 "If the link's target is in the workspace, give its own path."
             }
+            Self::Changed { .. } => "Read it again, and send its new ETag.",
             Self::IsFolder { .. } => "Name a file in the folder.",
             Self::NotEmpty { .. } => "Remove it recursively to delete what it holds too.",
             Self::IsRoot { .. } => "Remove what it holds, or the whole workspace.",

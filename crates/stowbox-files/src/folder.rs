@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 
 use crate::dir::Dir;
+use crate::hash::Hash;
 use crate::resolve::{LastLink, Resolved, resolve};
 use crate::staged::Staged;
-use crate::{Entry, FileError, Root, TreeSize, tree};
+use crate::{Entry, FileError, Root, TreeSize, swap, tree};
 
 pub(crate) const FILE_MODE: u32 = 0o644;
 pub(crate) const FOLDER_MODE: u32 = 0o755;
@@ -28,6 +29,10 @@ pub struct Folder {
     pub(crate) dir: Dir,
     root: Root,
 }
+
+/// The content of a regular file at one moment, or its absence.
+#[derive(Debug, Clone)]
+pub struct FileVersion(Option<Hash>);
 
 impl Folder {
     /// Opens `host_path`, which is trusted, as the folder that a sandbox sees as `root`.
@@ -72,17 +77,39 @@ impl Folder {
         }
     }
 
+    /// Reads the version of a regular file, for [`Self::put_if`] and [`Self::remove_if`].
+    pub fn version(&self, path: impl AsRef<Path>) -> Result<FileVersion, FileError> {
+        let path = self.absolute(path);
+        match self.resolve_file(&path) {
+            Ok(FileLocation { dir, name, mode: Some(_), .. }) => swap::hash_of(&dir, &name)
+                .map(FileVersion)
+                .map_err(|source| FileError::from_io("read", path, source)),
+            Ok(_) | Err(FileError::NotFound { .. }) => Ok(FileVersion(None)),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Writes a file from `content`, making its parents, and returns its length.
     ///
     /// Readers see the old file or the new one, which is durable on return and keeps
     /// the old one's permissions. If `content` fails, nothing has changed.
-    pub fn put(&self, path: impl AsRef<Path>, mut content: impl Read) -> Result<u64, FileError> {
+    pub fn put(&self, path: impl AsRef<Path>, content: impl Read) -> Result<u64, FileError> {
+        self.put_if(path, content, None)
+    }
+
+    /// As [`Self::put`], but fails with [`FileError::Changed`] unless the file is still `expected`.
+    pub fn put_if(
+        &self,
+        path: impl AsRef<Path>,
+        mut content: impl Read,
+        expected: Option<&FileVersion>,
+    ) -> Result<u64, FileError> {
         let path = self.absolute(path);
         let failed = |source| FileError::from_io("write", path.clone(), source);
         let location = self.resolve_file(&path)?;
         let mut staged = Staged::new(&location.dir).map_err(failed)?;
         let mut buffer = vec![0; BUFFER_BYTES];
-        let mut length = 0;
+        let (mut length, mut hasher) = (0, blake3::Hasher::new());
         loop {
             let count = match content.read(&mut buffer) {
                 Ok(0) => break,
@@ -92,10 +119,26 @@ impl Folder {
             };
             staged.file.write_all(&buffer[..count]).map_err(failed)?;
             length += count as u64;
+            if expected.is_some() {
+                hasher.update(&buffer[..count]);
+            }
         }
         let dir = make_parents(location.dir, &location.missing).map_err(failed)?;
         staged.finish(&dir, location.mode.unwrap_or(FILE_MODE)).map_err(failed)?;
-        staged.replace(&dir, &location.name).and_then(|()| dir.sync()).map_err(failed)?;
+        let is_written = match expected {
+            None => staged.replace(&dir, &location.name).map(|()| true),
+            Some(FileVersion(Some(old))) => {
+                swap::replace(&dir, &location.name, old, &staged, &hasher.finalize().into())
+            }
+            Some(FileVersion(None)) => match staged.link(&dir, &location.name) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+                linked => linked.map(|()| true),
+            },
+        };
+        if !is_written.map_err(failed)? {
+            return Err(FileError::Changed { path });
+        }
+        dir.sync().map_err(failed)?;
         Ok(length)
     }
 
@@ -121,6 +164,17 @@ impl Folder {
     ///
     /// A folder with contents goes only if `recursive` is set.
     pub fn remove(&self, path: impl AsRef<Path>, recursive: bool) -> Result<(), FileError> {
+        self.remove_if(path, recursive, None)
+    }
+
+    /// As [`Self::remove`], but fails with [`FileError::Changed`] unless the file is still `expected`.
+    /// Removing a link destroys no content, so it has no such condition.
+    pub fn remove_if(
+        &self,
+        path: impl AsRef<Path>,
+        recursive: bool,
+        expected: Option<&FileVersion>,
+    ) -> Result<(), FileError> {
         let path = self.absolute(path);
         let (dir, name, metadata) = match self.resolve(&path, LastLink::Keep) {
             Ok(Resolved::Found { dir, name, metadata }) => (dir, name, metadata),
@@ -128,14 +182,18 @@ impl Folder {
             Ok(Resolved::Missing { .. }) | Err(FileError::NotFolder { .. }) => return Ok(()),
             Err(error) => return Err(error),
         };
-        let removed = match (metadata.is_dir(), recursive) {
-            (true, true) => tree::remove(&dir, &name),
-            (true, false) => dir.remove_empty_dir(&name),
-            (false, _) => dir.remove_file(&name),
+        let is_removed = match expected.filter(|_| !metadata.is_symlink()) {
+            Some(FileVersion(Some(old))) => swap::remove(&dir, &name, old),
+            Some(FileVersion(None)) => Ok(false),
+            None if !metadata.is_dir() => dir.remove_file(&name).map(|()| true),
+            None if recursive => tree::remove(&dir, &name).map(|()| true),
+            None => dir.remove_empty_dir(&name).map(|()| true),
         };
-        removed
-            .and_then(|()| dir.sync())
-            .map_err(|source| FileError::from_io("remove", path, source))
+        let failed = |source| FileError::from_io("remove", path.clone(), source);
+        if !is_removed.map_err(failed)? {
+            return Err(FileError::Changed { path });
+        }
+        dir.sync().map_err(failed)
     }
 
     /// Measures a file, or all that a folder holds. Folders that cannot be read count as empty.

@@ -4,11 +4,11 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use stowbox_files::{Root, WorkspacePath};
+use stowbox_files::{FileVersion, Root, WorkspacePath};
 use utoipa::ToSchema;
 
 use super::afar::{Afar, Ask, Change};
-use super::files::OpenFile;
+use super::files::{OpenFile, View};
 use super::held::{Held, Need};
 use super::spool::Spool;
 use super::{Moment, Workspaces, past};
@@ -147,13 +147,17 @@ impl Edit<'_> {
         workspaces.change(&name, |held| {
             steps.iter().try_for_each(|step| step.check_place(held))?;
             held.present(&format!("before {message}"))?;
+            let mut versions = vec![None; steps.len()];
             if !is_checked {
-                steps.iter().try_for_each(|step| step.check_condition(held))?;
+                versions =
+                    steps.iter().map(|it| it.check_condition(held)).collect::<Result<_>>()?;
                 is_checked = true;
             }
             held.fill()?;
             held.note_change()?;
-            let taken = steps.iter().filter_map(|step| step.take(held, &mut spool).transpose());
+            let taken = steps.iter().zip(&versions).filter_map(|(step, version)| {
+                step.take(held, &mut spool, version.as_ref()).transpose()
+            });
             let stored = taken.collect::<Result<_>>()?;
             let saved = held.present(&message)?;
             refuse_ignored_in_cluster(held, &steps, &saved.id).map(|()| stored)
@@ -213,24 +217,40 @@ impl Step {
         }
     }
 
-    fn check_condition(&self, held: &Held) -> Result<()> {
+    /// Returns the version that was checked, which a sandbox may yet change before the step.
+    fn check_condition(&self, held: &Held) -> Result<Option<FileVersion>> {
         let Self { path, condition, .. } = self;
         if condition.one_of.is_none() && condition.none_of.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
-        match held.view(path)?.open_file(path) {
+        let view = held.view(path)?;
+        let accepts_any = condition.one_of.iter().flatten().any(|tag| tag == "*");
+        // Read before the tag, so that a write between the two fails one of the checks.
+        let version = match &view {
+            View::Folder(folder, _) if !accepts_any => Some(folder.version(path)?),
+            _ => None,
+        };
+        match view.open_file(path) {
             Ok(file) => condition.check(path, Some(&file.etag)),
             Err(error) if error.kind == ErrorKind::NotFound => condition.check(path, None),
             Err(error) => Err(error),
-        }
+        }?;
+        Ok(version)
     }
 
-    fn take(&self, held: &Held, spool: &mut Spool) -> Result<Option<StoredFile>> {
+    fn take(
+        &self,
+        held: &Held,
+        spool: &mut Spool,
+        expected: Option<&FileVersion>,
+    ) -> Result<Option<StoredFile>> {
         let (path, folder) = (&self.path, held.folder(self.path.root())?);
         match &self.deed {
-            Deed::Remove { recursive } => Ok(folder.remove(path, *recursive).map(|()| None)?),
+            Deed::Remove { recursive } => {
+                Ok(folder.remove_if(path, *recursive, expected).map(|()| None)?)
+            }
             Deed::Put(part) => {
-                let size = folder.put(path, spool.read(part)?)?;
+                let size = folder.put_if(path, spool.read(part)?, expected)?;
                 // The sandbox may have taken it away already. No file has the empty tag.
                 let etag = OpenFile::in_folder(&folder, path).map_or("\"\"".into(), |it| it.etag);
                 Ok(Some(StoredFile { path: path.to_string(), size, etag }))

@@ -19,9 +19,9 @@ use super::error::SyncError;
 use super::model::{Node, Tree};
 use super::replica::PathError;
 use super::scan::{Rules, Scan};
-use super::swap::ABANDONED_SECONDS;
 use super::workers::in_parallel;
 use crate::staged::TEMPORARY_PREFIX;
+use crate::swap::ABANDONED_SECONDS;
 use crate::{SkipReason, Skipped};
 
 pub(super) fn scan(bucket: &BucketClient, rules: &Rules, base: &Tree) -> Result<Scan, SyncError> {

@@ -16,7 +16,6 @@ use super::error::SyncError;
 use super::model::{Node, Tree};
 use super::replica::{Expected, FileReader, PathError, Replica};
 use super::scan::{Rules, Scan};
-use super::swap;
 use super::workers::lock;
 use crate::SkipReason;
 use crate::dir::{Dir, if_present};
@@ -24,6 +23,7 @@ use crate::folder::{BUFFER_BYTES, FILE_MODE};
 use crate::git::git_pointer;
 use crate::relative::{normalize, split_last};
 use crate::staged::{Staged, rename_new};
+use crate::swap;
 use crate::tree::is_inaccessible;
 use crate::walk::{Step, Walk};
 

@@ -39,7 +39,6 @@ mod round;
 mod scan;
 mod state;
 mod stored_path;
-mod swap;
 mod workers;
 
 use std::collections::BTreeSet;

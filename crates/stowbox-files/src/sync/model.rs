@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::hash::Hash;
+
 /// One side of a sync.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -123,21 +125,4 @@ pub(super) struct Content {
     pub(super) size: u64,
     /// This is `None` only where the size already tells the file from its other versions.
     pub(super) hash: Option<Hash>,
-}
-
-/// A BLAKE3 hash, in hexadecimal.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Hash(pub(super) String);
-
-impl Hash {
-    fn of_link(target: &std::path::Path) -> Self {
-        let text = target.as_os_str().as_encoded_bytes();
-        blake3::Hasher::new_derive_key("stowbox sync link").update(text).finalize().into()
-    }
-}
-
-impl From<blake3::Hash> for Hash {
-    fn from(hash: blake3::Hash) -> Self {
-        Self(hash.to_hex().to_string())
-    }
 }

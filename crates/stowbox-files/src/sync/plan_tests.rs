@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::model::{Both, Content, Hash, Node, Side, Tree, same_content};
+use super::model::{Both, Content, Node, Side, Tree, same_content};
 use super::plan::{Plan, plan};
+use crate::hash::Hash;
 
 fn file(text: &str, mode: u32) -> Node {
     let content = Content { size: 1, hash: Some(Hash(text.into())) };

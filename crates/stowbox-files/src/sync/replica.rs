@@ -5,8 +5,9 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::error::SyncError;
-use super::model::{Content, Hash, Node, Tree};
+use super::model::{Content, Node, Tree};
 use super::scan::{Rules, Scan};
+use crate::hash::Hash;
 
 /// Why an operation on one path failed.
 pub(super) enum PathError {

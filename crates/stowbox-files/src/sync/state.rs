@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::error::SyncError;
-use super::model::{Both, Hash, Tree};
+use super::model::{Both, Tree};
 use super::stored_path::by_path;
 use crate::dir::if_present;
+use crate::hash::Hash;
 
 const VERSION: u64 = 1;
 

@@ -43,6 +43,34 @@ fn odd_names_are_put_listed_read_and_removed() {
     }
 }
 
+/// Content that writes the file at its path when it is read, as a sandbox might meanwhile.
+struct WritesWhenRead(PathBuf);
+
+impl Read for WritesWhenRead {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        fs::write(&self.0, "theirs").map(|()| 0)
+    }
+}
+
+#[test]
+fn a_conditional_change_keeps_a_write_that_came_after_the_check() {
+    let (_scratch, path, folder) = project();
+    write(path.join("old"), "old");
+    for name in ["old", "new"] {
+        let checked = folder.version(name).unwrap();
+        let put = folder.put_if(name, WritesWhenRead(path.join(name)), Some(&checked));
+        assert!(matches!(put, Err(FileError::Changed { .. })), "{name}");
+        let removed = folder.remove_if(name, false, Some(&checked));
+        assert!(matches!(removed, Err(FileError::Changed { .. })), "{name}");
+        assert_eq!(text(path.join(name)), "theirs");
+
+        folder.put_if(name, &b"ours"[..], Some(&folder.version(name).unwrap())).unwrap();
+        assert_eq!(text(path.join(name)), "ours");
+        folder.remove_if(name, false, Some(&folder.version(name).unwrap())).unwrap();
+    }
+    assert_eq!(names(&path), [""; 0]);
+}
+
 #[test]
 fn broken_links_and_fifos_are_listed_and_never_block() {
     let (_scratch, path, folder) = project();

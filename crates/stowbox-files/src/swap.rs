@@ -3,7 +3,7 @@
 //! Linux has no conditional rename. So the file is first moved to a temporary
 //! name, where nobody will open it, and is then checked and either deleted or put
 //! back. That name holds the hashes of the versions that may be deleted, so that
-//! after a kill the next scan can tell a leftover from someone's work.
+//! after a kill a sync's next scan can tell a leftover from someone's work.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -13,18 +13,18 @@ use jiff::Timestamp;
 use rustix::fs::{self, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::model::{Hash, Node};
 use crate::dir::{Dir, if_present};
+use crate::hash::Hash;
 use crate::staged::{Staged, TEMPORARY_PREFIX, rename_new, temporary_name};
 
 /// How much of each hash a temporary name holds.
 const HASH_DIGITS: usize = 32;
 
 /// A file that was still being written, and has not been touched for this long, is abandoned.
-pub(super) const ABANDONED_SECONDS: i64 = 24 * 60 * 60;
+pub(crate) const ABANDONED_SECONDS: i64 = 24 * 60 * 60;
 
 /// Puts `staged`, whose hash is `new`, in the place of `name`. Returns false if that is not `old`.
-pub(super) fn replace(
+pub(crate) fn replace(
     dir: &Dir,
     name: &OsStr,
     old: &Hash,
@@ -54,7 +54,7 @@ pub(super) fn replace(
 }
 
 /// Removes the file or link `name`. Returns false if it is not `old`.
-pub(super) fn remove(dir: &Dir, name: &OsStr, old: &Hash) -> io::Result<bool> {
+pub(crate) fn remove(dir: &Dir, name: &OsStr, old: &Hash) -> io::Result<bool> {
     if hash_of(dir, name)?.as_ref() != Some(old) {
         return Ok(false);
     }
@@ -69,7 +69,7 @@ pub(super) fn remove(dir: &Dir, name: &OsStr, old: &Hash) -> io::Result<bool> {
 }
 
 /// Deletes a temporary file that holds a known version, and gives any other a permanent name.
-pub(super) fn clear_leftover(dir: &Dir, name: &OsStr) -> io::Result<()> {
+pub(crate) fn clear_leftover(dir: &Dir, name: &OsStr) -> io::Result<()> {
     let Some(suffix) = name.to_str().and_then(|name| name.strip_prefix(TEMPORARY_PREFIX)) else {
         return Ok(());
     };
@@ -98,9 +98,9 @@ fn digits(hash: &Hash) -> &str {
 }
 
 /// Returns the hash of a file or link, and `None` for anything else.
-fn hash_of(dir: &Dir, name: &OsStr) -> io::Result<Option<Hash>> {
+pub(crate) fn hash_of(dir: &Dir, name: &OsStr) -> io::Result<Option<Hash>> {
     if let Some(target) = dir.link_target(name)? {
-        return Ok(Node::Link { target }.hash());
+        return Ok(Some(Hash::of_link(&target)));
     }
     let Some(file) = if_present(dir.regular_file(name, OFlags::RDONLY))?.flatten() else {
         return Ok(None);
