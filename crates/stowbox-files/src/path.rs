@@ -11,14 +11,21 @@ use serde::{Deserialize, Serialize};
 use crate::FileError;
 use crate::relative::MAX_DEPTH;
 
-/// Where a sandbox sees each folder. The first match wins.
-const MOUNT_POINTS: [(&str, Root, &str); 5] = [
+/// Where a sandbox sees each folder.
+const MOUNT_POINTS: [(&str, Root, &str); 4] = [
     ("/workspace", Root::Project, ""),
-    ("/home/user/project", Root::Project, ""),
     ("/home/user", Root::Home, ""),
     ("/data", Root::Data, ""),
     ("/outbox", Root::Data, "outbox"),
 ];
+
+/// A sandbox's link to its project, unless its home has something else of this name.
+const PROJECT_LINK: &str = "/home/user/project";
+
+/// Returns the part of an absolute path that is below the link to the project.
+pub(crate) fn below_project_link(path: &Path) -> Option<&Path> {
+    path.strip_prefix(PROJECT_LINK).ok()
+}
 
 /// One of a workspace's three folders.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -80,7 +87,7 @@ impl WorkspacePath {
             return Err(FileError::NulInPath { path: typed.into() });
         }
         let outside = || FileError::Outside { path: typed.into() };
-        let (mut root, rest) =
+        let (root, rest) =
             Root::split(&Root::Project.mount_point().join(typed)).ok_or_else(outside)?;
         let mut relative = PathBuf::new();
         for component in rest.components() {
@@ -89,19 +96,26 @@ impl WorkspacePath {
                 Component::ParentDir if !relative.pop() => return Err(outside()),
                 _ => {}
             }
-            if root == Root::Home && relative == Path::new("project") {
-                (root, relative) = (Root::Project, PathBuf::new());
-            }
         }
         if relative.iter().count() > MAX_DEPTH {
             return Err(FileError::TooDeep { path: typed.into() });
         }
+        Ok(Self::new(root, relative, typed))
+    }
+
+    fn new(root: Root, relative: PathBuf, typed: &OsStr) -> Self {
         let mut absolute: PathBuf = root.mount_point().iter().chain(&relative).collect();
         // A final slash says that a folder is meant, which `put` has to know.
         if typed.as_bytes().ends_with(b"/") && relative.file_name().is_some() {
             absolute.push("");
         }
-        Ok(Self { root, relative, absolute })
+        Self { root, relative, absolute }
+    }
+
+    /// For a path at or below `/home/user/project`, returns where it leads if that is the usual link.
+    pub fn through_project_link(&self) -> Option<Self> {
+        let relative = below_project_link(&self.absolute)?.iter().collect();
+        Some(Self::new(Root::Project, relative, self.absolute.as_os_str()))
     }
 
     /// Returns the folder that holds the path.

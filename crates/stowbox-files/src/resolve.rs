@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::dir::Dir;
+use crate::path::below_project_link;
 use crate::relative::MAX_DEPTH;
 use crate::{FileError, Root};
 
@@ -103,6 +104,11 @@ pub(crate) fn resolve(
 }
 
 fn below(root: Root, absolute: &Path) -> Option<PathBuf> {
+    if root == Root::Project
+        && let Some(rest) = below_project_link(absolute)
+    {
+        return Some(rest.into());
+    }
     Root::split(absolute).filter(|(found, _)| *found == root).map(|(_, rest)| rest)
 }
 

@@ -131,14 +131,17 @@ impl Edit<'_> {
     /// Makes the changes, and returns the files that were written. If a condition does not hold,
     /// nothing changes. If a step fails, those before it stand.
     pub fn apply(self) -> Result<Vec<StoredFile>> {
-        let Self { workspaces, name, mut spool, steps } = self;
+        let Self { workspaces, name, mut spool, mut steps } = self;
+        let now = Moment { workspace: name.clone(), checkpoint: None };
+        for step in &mut steps {
+            step.path = workspaces.follow_project_link(&now, &step.path)?;
+        }
         let message = match steps.as_slice() {
             [] => return Ok(Vec::new()),
             [Step { path, deed: Deed::Put(_), .. }] => format!("put {path}"),
             [Step { path, .. }] => format!("remove {path}"),
             several => format!("change {} files", several.len()),
         };
-        let now = Moment { workspace: name.clone(), checkpoint: None };
         if let Some(stored) = workspaces.in_pod(&now, |pod| send(&steps, &mut spool, &pod))? {
             return Ok(stored);
         }

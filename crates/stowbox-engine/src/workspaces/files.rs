@@ -14,7 +14,7 @@ use super::held::{Held, Need};
 use super::masking::{Masking, Reading};
 use super::unmaskable::{HEAD_BYTES, is_unmaskable};
 use super::{Moment, Progress, Unit, Workspaces, past};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::exposed::tags;
 use crate::git_credentials;
 use crate::names::WorkspaceName;
@@ -173,8 +173,28 @@ impl View {
 }
 
 impl Workspaces<'_> {
+    /// Maps `/home/user/project` to the project, unless the home has something else of that name.
+    /// No checkpoint holds the link itself.
+    pub(super) fn follow_project_link(
+        &self,
+        moment: &Moment,
+        path: &WorkspacePath,
+    ) -> Result<WorkspacePath> {
+        let Some(linked) = path.through_project_link() else { return Ok(path.clone()) };
+        let home = match self.list_files(moment, &WorkspacePath::parse(Root::Home.mount_point())?) {
+            Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
+            listed => listed?,
+        };
+        let is_other = |entry: &Entry| {
+            path.relative().starts_with(&entry.name)
+                && entry.target.as_deref() != Some(Root::Project.mount_point())
+        };
+        Ok(if home.iter().any(is_other) { path.clone() } else { linked })
+    }
+
     /// Lists a folder by name. Anything else lists as itself.
     pub fn list_files(&self, moment: &Moment, path: &WorkspacePath) -> Result<Vec<Entry>> {
+        let path = &self.follow_project_link(moment, path)?;
         self.check_moment(moment, Reading::Listing)?;
         let in_pod = self.in_pod(moment, |pod| pod.ask(&Ask::List(path.to_string())))?;
         let entries: Vec<Entry> = match in_pod {
@@ -201,6 +221,7 @@ impl Workspaces<'_> {
 
     /// Opens a regular file, so that any part of it can be read.
     pub fn open_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
+        let path = &self.follow_project_link(moment, path)?;
         self.check_moment(moment, Reading::File(path))?;
         let file = self.open_exact(moment, path)?;
         let Some(masking) = self.masking(&moment.workspace, Reading::File(path))? else {
@@ -229,6 +250,7 @@ impl Workspaces<'_> {
     /// Finds a folder as a plain tar, whose one top folder has its name. It holds what a
     /// checkpoint does, so it is of one instant.
     pub fn archive(&self, moment: &Moment, path: &WorkspacePath) -> Result<Archive> {
+        let path = &self.follow_project_link(moment, path)?;
         let snapshot = self.with_checkpoint(moment, "archive", |held, id| held.snapshot(id))?;
         let snapshot = self.masked(&moment.workspace, Reading::Archive, snapshot)?;
         let stored = past::find_folder(&snapshot, path)?;

@@ -79,7 +79,10 @@ fn resolve(snapshot: &Snapshot, asked: &WorkspacePath, follows_last: bool) -> Re
                     pending.extend(names_last_first(target));
                     continue;
                 }
-                match WorkspacePath::parse(target) {
+                let follow_link = |path: WorkspacePath| {
+                    path.through_project_link().filter(|it| it.root() == root).unwrap_or(path)
+                };
+                match WorkspacePath::parse(target).map(follow_link) {
                     Ok(inside) if inside.root() == root => {
                         folder = top.to_owned();
                         pending.extend(names_last_first(inside.relative()));

@@ -12,9 +12,7 @@ fn typed_paths_lead_to_their_roots() {
         ("src//./a/../b.rs", Root::Project, "src/b.rs", "/workspace/src/b.rs"),
         ("/workspace/", Root::Project, "", "/workspace"),
         ("docs/", Root::Project, "docs", "/workspace/docs/"),
-        ("/home/user/project/a", Root::Project, "a", "/workspace/a"),
-        ("/home/user/x/../project/a", Root::Project, "a", "/workspace/a"),
-        ("/home/user/projects", Root::Home, "projects", "/home/user/projects"),
+        ("/home/user/x/../project/a", Root::Home, "project/a", "/home/user/project/a"),
         ("//data/MEMORY.md", Root::Data, "MEMORY.md", "/data/MEMORY.md"),
         ("/outbox/email", Root::Data, "outbox/email", "/data/outbox/email"),
     ] {
@@ -22,6 +20,14 @@ fn typed_paths_lead_to_their_roots() {
         assert_eq!((path.root(), path.relative()), (root, Path::new(relative)), "{typed}");
         assert_eq!(path.to_string(), shown);
     }
+}
+
+#[test]
+fn the_link_in_the_home_leads_to_the_project() {
+    let follow = |typed| WorkspacePath::parse(typed).unwrap().through_project_link();
+    assert_eq!(follow("/home/user/project/a/").unwrap().to_string(), "/workspace/a/");
+    assert_eq!(follow("/home/user/project").unwrap().to_string(), "/workspace");
+    assert_eq!(follow("/home/user/projects"), None);
 }
 
 #[test]

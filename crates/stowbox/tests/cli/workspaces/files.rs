@@ -20,6 +20,22 @@ fn a_running_sandbox_sees_a_write_at_once_and_is_then_kept() {
 }
 
 #[test]
+fn a_folder_named_project_in_the_home_is_not_taken_for_the_project() {
+    let env = machine_with(&[("a", "project")]);
+    assert_eq!(env.get("w", "/home/user/project/a"), "project");
+    let job = "cd; rm project; mkdir project; printf home > project/a";
+    env.stowbox(&["run", "-w", "w", "--", "sh", "-c", job]).success();
+    env.ok("fork w f");
+    for workspace in ["f", "w"] {
+        assert_eq!(env.get(workspace, "/home/user/project/a"), "home");
+        env.put(workspace, "/home/user/project/b", "new");
+        env.ok(&format!("files rm {workspace} /home/user/project/a"));
+        assert_eq!(env.column(&format!("files ls {workspace} /home/user/project"), "name"), ["b"]);
+        assert_eq!(env.get(workspace, "a"), "project");
+    }
+}
+
+#[test]
 fn every_byte_value_and_an_empty_file_come_back_from_folders_and_checkpoints() {
     let env = machine_with(&[("empty", "")]);
     let bytes: Vec<u8> = (0..=255).collect();
