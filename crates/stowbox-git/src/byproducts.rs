@@ -1,7 +1,7 @@
-//! What setup and the check wrote in a project, and so is no part of a job's work.
+//! The files that setup and the check wrote in a project, which are not the job's work.
 //!
-//! A file is a byproduct only while it is exactly as one of them left it. Once a job has changed
-//! it, all of it is work. The record outlives its run, since the files do.
+//! A file is a byproduct only while it is exactly as one of them left it. Once a job changes it,
+//! the whole file is work. The record outlives its run, because the files do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,16 +12,16 @@ use serde::{Deserialize, Serialize};
 use crate::tree::Entry;
 use crate::{Oid, Reason, RepoPath};
 
-/// Git compares each path with each ignore rule.
+/// The most paths to hide from git, which compares each path with each ignore rule.
 const MAX_HIDDEN: usize = 5000;
 
 /// A part of a run that is not its job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
-    /// What comes before the job.
+    /// Setup, which runs before the job.
     Setup,
-    /// What judges the job.
+    /// The check, which tests the job's result.
     Check,
 }
 
@@ -29,27 +29,30 @@ pub enum Step {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Byproducts {
-    /// For each file, the changes that followed one another, oldest first.
-    pub(crate) files: BTreeMap<RawPath, Vec<Change>>,
-    /// What git does not read, such as installed packages, with when a step last wrote there.
+    /// The changes to each file, oldest first.
+    pub(crate) files: BTreeMap<RawPath, Vec<StepChange>>,
+    /// Paths whose content git does not read, such as installed packages, each with the time of a
+    /// step's last write.
     pub(crate) unread: BTreeMap<RawPath, Timestamp>,
-    /// The folders that an unwatched setup made, each with a time by which it had ended.
+    /// Folders made by a setup that was not recorded, each with a time by which that setup had
+    /// ended.
     pub(crate) assumed: BTreeMap<RawPath, Timestamp>,
-    /// The work that git could not store, and that a step then took away.
+    /// Work that git could not store, and that a step then removed.
     pub(crate) destroyed: BTreeSet<RawPath>,
-    pub(crate) begun: Option<Begun>,
-    /// The same for each linked working tree, by its name.
+    #[serde(rename = "begun")]
+    pub(crate) open_step: Option<OpenStep>,
+    /// The byproducts of each linked worktree, by its name.
     pub(crate) worktrees: BTreeMap<String, Self>,
-    /// For a linked working tree, the commits that the main one lacks. A rescue finds them.
+    /// For a linked worktree, the commits that the main worktree lacks. Set by a rescue.
     #[serde(skip)]
     pub(crate) commits: BTreeSet<Oid>,
 }
 
 /// What one step did to one file. `None` means that there is no such file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Change {
+pub(crate) struct StepChange {
     pub(crate) step: Step,
-    /// Something else could write meanwhile, so this may be work after all.
+    /// Another process could write during the step, so this change may be work.
     pub(crate) is_uncertain: bool,
     /// The file in `HEAD`.
     pub(crate) committed: Option<Entry>,
@@ -57,44 +60,45 @@ pub(crate) struct Change {
     pub(crate) after: Option<Entry>,
 }
 
-/// A step that has not been seen to end, and the project as the step found it.
+/// A step with no recorded end, and the project's state when the step began.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Begun {
+pub(crate) struct OpenStep {
     pub(crate) step: Step,
     pub(crate) tree: Oid,
-    /// A linked working tree's `HEAD`. If the step moves that, the files follow it.
+    /// A linked worktree's `HEAD`. If the step moves it, the files change with it.
     pub(crate) head: Option<Oid>,
     /// The work that is not in `tree`.
-    pub(crate) held: BTreeSet<RawPath>,
+    #[serde(rename = "held")]
+    pub(crate) withheld: BTreeSet<RawPath>,
 }
 
 impl Byproducts {
-    /// For a project whose setup was not watched: takes the untracked files at or below `paths`
-    /// for setup's, unless they were written after `time`.
+    /// Makes a record for a project whose setup was not recorded. Untracked files at or below
+    /// `paths` count as setup's, unless they were written after `time`.
     pub fn assumed(paths: &[RepoPath], time: Timestamp) -> Self {
         let assumed = paths.iter().map(|path| (RawPath(path.as_str().into()), time)).collect();
         Self { assumed, ..Self::default() }
     }
 
-    /// Tells whether a step has begun, and has not been seen to end.
+    /// Returns whether a step has begun and has no recorded end.
     pub fn is_step_open(&self) -> bool {
-        self.begun.is_some()
+        self.open_step.is_some()
     }
 
-    /// Tells whether the open step could destroy work of which git has no copy.
+    /// Returns whether the open step could destroy work of which git has no copy.
     pub fn is_work_at_risk(&self) -> bool {
-        self.begun.as_ref().is_some_and(|begun| !begun.held.is_empty())
+        self.open_step.as_ref().is_some_and(|open_step| !open_step.withheld.is_empty())
             || self.worktrees.values().any(Self::is_work_at_risk)
     }
 
-    /// Tells whether `step` has changed any file.
+    /// Returns whether `step` has changed any file.
     pub fn has_files_of(&self, step: Step) -> bool {
         self.files.values().flatten().any(|change| change.step == step)
     }
 
-    /// Returns the untracked paths that a job's `git add -A` should pass by.
+    /// Returns the untracked paths that a job's `git add -A` should ignore.
     pub fn hidden(&self) -> Vec<RepoPath> {
-        let is_new = |changes: &[Change]| {
+        let is_new = |changes: &[StepChange]| {
             changes.first().is_some_and(|first| first.before.is_none() && !first.is_uncertain)
         };
         let files = self.files.iter().filter(|(_, changes)| is_new(changes)).map(|(path, _)| path);
@@ -103,13 +107,13 @@ impl Byproducts {
     }
 
     /// Returns the steps' changes that together took `path` from `old` to `new`, as `commit` does.
-    pub(crate) fn explain(
+    pub(crate) fn changes_between(
         &self,
         commit: &Oid,
         path: &[u8],
         old: Option<&Entry>,
         new: Option<&Entry>,
-    ) -> Option<&[Change]> {
+    ) -> Option<&[StepChange]> {
         let worktrees = self.worktrees.values().filter(|it| it.commits.contains(commit));
         worktrees.chain([self]).find_map(|record| {
             let changes = record.leading_to(path, new);
@@ -119,13 +123,13 @@ impl Byproducts {
     }
 
     /// Returns the unbroken series of changes that left `path` as it is now, oldest first.
-    pub(crate) fn leading_to<'a>(&'a self, path: &[u8], now: Option<&Entry>) -> &'a [Change] {
+    pub(crate) fn leading_to<'a>(&'a self, path: &[u8], now: Option<&Entry>) -> &'a [StepChange] {
         let changes = self.files.get(path).map_or(&[][..], Vec::as_slice);
         let end = changes.iter().rposition(|change| change.after.as_ref() == now);
         end.map_or(&[], |last| &changes[..=last])
     }
 
-    pub(crate) fn add(&mut self, path: &[u8], mut change: Change) {
+    pub(crate) fn add(&mut self, path: &[u8], mut change: StepChange) {
         let mut changes = self.leading_to(path, change.before.as_ref()).to_vec();
         if let Some(last) = changes.pop_if(|last| last.step == change.step) {
             change.is_uncertain |= last.is_uncertain;
@@ -136,16 +140,16 @@ impl Byproducts {
     }
 }
 
-impl Change {
+impl StepChange {
     /// Returns the file as it would be without this change, now that `HEAD` has `committed`.
     pub(crate) fn undone<'a>(&'a self, committed: Option<&'a Entry>) -> Option<&'a Entry> {
-        // A commit since then has taken over whatever work the file held.
+        // A later commit already holds any work that was in the file.
         if self.committed.as_ref() == committed { self.before.as_ref() } else { committed }
     }
 }
 
-/// Says why what `changes` made of a file is not pushed.
-pub(crate) fn reason_for(changes: &[Change]) -> Reason {
+/// Returns the reason for withholding a file that `changes` produced.
+pub(crate) fn reason_for(changes: &[StepChange]) -> Reason {
     match changes.iter().any(|change| change.is_uncertain) {
         true => Reason::UncertainAuthor,
         false => Reason::Byproduct,

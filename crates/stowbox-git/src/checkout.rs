@@ -1,7 +1,7 @@
-//! Fills an empty project folder, with the host's git, before any agent has seen it.
+//! Clones into an empty project folder with the host's git, before any agent has run.
 //!
-//! The project is built beside its place and renamed into it. A kill therefore leaves it empty or
-//! whole, and half a checkout is never read as the agent's deletions.
+//! The project is built in a temporary folder and renamed into place. A kill therefore leaves it
+//! empty or complete, and a partial checkout is never read as the agent's deletions.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,10 @@ use std::thread;
 
 use crate::error::At;
 use crate::gitdir::{self, quoted};
-use crate::ledger::{Draft, Lender};
 use crate::names::Format;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::refs::Refs;
+use crate::state_file::{Alternate, PendingState};
 use crate::submodule::Submodule;
 use crate::{Error, Oid, Result, RunRepo};
 
@@ -36,18 +36,19 @@ pub fn init_project(project: &Path) -> Result<()> {
     if gitdir::if_present(git_dir.symlink_metadata()).at(&git_dir)?.is_some() {
         return Ok(());
     }
-    let draft = draft_beside(project)?;
-    gitdir::create(&draft, Format::Sha1, "main", WORKING_CONFIG)?;
-    fs::rename(&draft, &git_dir).at(&git_dir)
+    let temp = temp_beside(project)?;
+    gitdir::create(&temp, Format::Sha1, "main", WORKING_CONFIG)?;
+    fs::rename(&temp, &git_dir).at(&git_dir)
 }
 
-fn draft_beside(project: &Path) -> Result<PathBuf> {
-    let draft = project.with_added_extension("checkout");
-    gitdir::remove_tree(&draft)?;
-    Ok(draft)
+fn temp_beside(project: &Path) -> Result<PathBuf> {
+    let temp = project.with_added_extension("checkout");
+    gitdir::remove_tree(&temp)?;
+    Ok(temp)
 }
 
-/// The way from the folder `from` to `to`, which holds wherever the project is mounted.
+/// Returns the relative path from the folder `from` to `to`, which is valid wherever the project is
+/// mounted.
 fn relative(from: &Path, to: &Path) -> String {
     let shared = from.iter().zip(to).take_while(|(a, b)| a == b).count();
     let up = from.iter().skip(shared).map(|_| "..".as_ref());
@@ -62,21 +63,22 @@ impl RunRepo {
         if !gitdir::entries(project)?.is_empty() {
             return Ok(Checkout::Occupied);
         }
-        // A sync after the copy would wait for the copy to reach the disk.
-        let ledger = Draft::write(&self.dir, &self.setup, &self.progress())?;
-        let draft = draft_beside(project)?;
-        let built = self.build(&draft).and_then(|warnings| {
+        // Sync the state file first: a sync after the copy would wait for the copy to reach the
+        // disk.
+        let state = PendingState::write(&self.dir, &self.spec, &self.progress())?;
+        let temp = temp_beside(project)?;
+        let built = self.build(&temp).and_then(|warnings| {
             self.progress().warnings = warnings;
             if let Ok(folder) = project.metadata() {
-                fs::set_permissions(&draft, folder.permissions()).at(&draft)?;
+                fs::set_permissions(&temp, folder.permissions()).at(&temp)?;
             }
-            fs::rename(&draft, project).at(project)
+            fs::rename(&temp, project).at(project)
         });
         if built.is_err() {
-            gitdir::remove_tree(&draft)?;
+            gitdir::remove_tree(&temp)?;
         }
         built?;
-        ledger.publish()?;
+        state.publish()?;
         Ok(Checkout::Done)
     }
 
@@ -92,15 +94,15 @@ impl RunRepo {
 
     /// Adds LFS content and submodules to a clone, and returns warnings.
     fn complete(&self, project: &Path, git_dir: &Path) -> Result<Vec<String>> {
-        let mut warnings = Vec::from_iter(self.fill_checkout(project, git_dir)?);
+        let mut warnings = Vec::from_iter(self.checkout_lfs_files(project, git_dir)?);
         for submodule in self.submodules()? {
-            let Submodule { place, repo } = &submodule;
+            let Submodule { entry, repo } = &submodule;
             let (folder, own) =
-                (project.join(&place.path), git_dir.join("modules").join(&place.name));
-            // A crafted tree, or a file system that ignores case, can put a link on the way.
+                (project.join(&entry.path), git_dir.join("modules").join(&entry.name));
+            // A crafted tree, or a case-insensitive file system, can put a symlink in the path.
             let is_plain = |folder: &Path| folder.symlink_metadata().is_ok_and(|f| f.is_dir());
             if !folder.ancestors().take_while(|above| *above != project).all(is_plain) {
-                warnings.push(format!("the submodule {} lies behind a link", place.path));
+                warnings.push(format!("the submodule {} has a symlink in its path", entry.path));
                 continue;
             }
             let worktree = format!("\tworktree = {}\n", quoted(&relative(&own, &folder)));
@@ -109,7 +111,7 @@ impl RunRepo {
                     [&own, &folder].into_iter().try_for_each(|dir| gitdir::remove_tree(dir))?;
                     fs::create_dir(&folder).at(&folder)?;
                     warnings
-                        .push(format!("the submodule {} is not checked out: {detail}", place.path));
+                        .push(format!("the submodule {} is not checked out: {detail}", entry.path));
                     continue;
                 }
                 other => other?,
@@ -120,27 +122,27 @@ impl RunRepo {
             let settings = fs::read_to_string(&config).at(&config)?;
             gitdir::replace(&config, settings + &submodule.registration())?;
             let more = repo.complete(&folder, &own)?;
-            warnings.extend(more.iter().map(|more| format!("in {}, {more}", place.path)));
+            warnings.extend(more.iter().map(|more| format!("in {}, {more}", entry.path)));
         }
         Ok(warnings)
     }
 
-    /// `core` continues that section of the clone's configuration.
+    /// Clones into `project`. `core` is appended to the clone's `[core]` section.
     fn clone_into(&self, project: &Path, git_dir: &Path, core: &str) -> Result<()> {
         let source = self.source();
         let config = format!("{WORKING_CONFIG}{core}{}", self.origin_config());
-        gitdir::create(git_dir, self.setup.format, source.branch.as_str(), &config)?;
+        gitdir::create(git_dir, self.spec.format, source.branch.as_str(), &config)?;
 
-        let offered = self.offered(self.refs()?, self.setup.depth.is_some());
-        let mut refs = offered.as_cloned();
+        let project_refs = self.project_refs(self.refs()?, self.spec.depth.is_some());
+        let mut refs = project_refs.as_cloned();
         match source.start() {
-            Some(start) if self.setup.place.is_some() => {
+            Some(start) if self.spec.submodule.is_some() => {
                 gitdir::replace(&git_dir.join("HEAD"), format!("{start}\n"))?;
             }
             start => refs.0.extend(start.map(|start| (source.branch.to_ref(), start.clone()))),
         }
         if let Some(default) =
-            self.setup.default_branch.as_ref().filter(|b| offered.branch(b).is_some())
+            self.spec.default_branch.as_ref().filter(|b| project_refs.branch(b).is_some())
         {
             let origin = git_dir.join("refs/remotes/origin");
             fs::create_dir_all(&origin).at(&origin)?;
@@ -156,8 +158,9 @@ impl RunRepo {
         })
     }
 
-    /// The refs that a project gets: all, or for a shallow one only the base and the run's branch.
-    pub(crate) fn offered(&self, mut refs: Refs, shallow: bool) -> Refs {
+    /// Returns the refs that a project gets: all, or if it is shallow, only the base and the run's
+    /// branch.
+    pub(crate) fn project_refs(&self, mut refs: Refs, shallow: bool) -> Refs {
         let source = self.source();
         let kept: Vec<_> =
             source.base_branch.iter().chain([&source.branch]).map(|b| b.to_ref()).collect();
@@ -167,9 +170,9 @@ impl RunRepo {
 
     pub(crate) fn origin_config(&self) -> String {
         let source = self.source();
-        let patterns = match self.setup.depth.filter(|_| self.setup.place.is_none()) {
+        let patterns = match self.spec.depth.filter(|_| self.spec.submodule.is_none()) {
             None => vec!["*".to_owned()],
-            // A pattern, unlike a name, may match nothing yet.
+            // A refspec with a pattern may match nothing, whereas a missing name fails the fetch.
             Some(_) => (source.base_branch.iter().map(ToString::to_string))
                 .chain([format!("{}*", source.branch)])
                 .collect(),
@@ -199,7 +202,7 @@ impl RunRepo {
     }
 
     fn copy_objects(&self, git_dir: &Path, refs: &Refs) -> Result<()> {
-        if let Some(depth) = self.setup.depth {
+        if let Some(depth) = self.spec.depth {
             let fetch =
                 ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow"];
             let call = self.host.local(git_dir).args(fetch).arg(format!("--depth={depth}"));
@@ -209,8 +212,8 @@ impl RunRepo {
                 .run()
                 .map(drop);
         }
-        let Lender::Mirror(mirror) = &self.setup.lender else { return Ok(()) };
-        let _held = mirror.hold()?;
+        let Alternate::Mirror(mirror) = &self.spec.alternate else { return Ok(()) };
+        let _lock = mirror.lock_shared()?;
         for index in mirror.pack_indexes()? {
             for file in [index.with_extension("pack"), index] {
                 let copy = git_dir.join("objects/pack").join(file.file_name().unwrap_or_default());

@@ -2,7 +2,7 @@
 //!
 //! Letter case is ignored, because it is on some runners' file systems.
 
-use crate::policy::is_within;
+use crate::repo_path::is_within;
 
 /// Folders, from the root, in which every file counts.
 const FOLDERS: [&str; 23] = [
@@ -54,7 +54,7 @@ const FILES: [&str; 15] = [
 const MARKS: [&str; 4] = ["azure-pipelines", "buildspec", "cloudbuild", "gitlab-ci"];
 const EXTENSIONS: [&str; 5] = ["json", "jsonnet", "star", "yaml", "yml"];
 
-/// Tells whether a file, link or submodule at `path` is part of a CI definition.
+/// Returns whether a file, link or submodule at `path` is part of a CI definition.
 pub(crate) fn defines_ci(path: &[u8]) -> bool {
     let path = String::from_utf8_lossy(path).to_ascii_lowercase();
     let name = path.rsplit('/').next().unwrap_or(&path);

@@ -3,9 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::BranchName;
-
-/// The place where a token is kept did not answer, which does not mean that there is none.
+/// The token store failed, so it is unknown whether a token exists.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot look up the token: {cause}")]
 pub struct LookupError {
@@ -52,11 +50,11 @@ pub enum Error {
     #[error("{remote} has no branch, tag or commit {base:?}")]
     UnknownBase { remote: String, base: String },
     #[error("branch {branch} cannot exist beside the remote's branch {other}")]
-    BranchClash { branch: BranchName, other: String },
+    BranchClash { branch: String, other: String },
     #[error("{remote} refused the push to {branch}: {detail}")]
-    Rejected { remote: String, branch: BranchName, detail: String },
+    Rejected { remote: String, branch: String, detail: String },
     #[error("{remote} does not hold what was pushed to {branch}")]
-    Unconfirmed { remote: String, branch: BranchName },
+    Unconfirmed { remote: String, branch: String },
     #[error("the Git LFS server of {remote} failed: {detail}")]
     Lfs { remote: String, detail: String },
     #[error("git-lfs is not installed")]
@@ -64,14 +62,14 @@ pub enum Error {
     #[error("the workspace's project shares no history with {remote}")]
     ForeignProject { remote: String },
     #[error("cannot switch the workspace to branch {branch}: {detail}")]
-    CannotSwitch { branch: BranchName, detail: String },
+    CannotSwitch { branch: String, detail: String },
     #[error("cannot keep {} out of the sandbox's reach: {reason}", path.display())]
     Unprotectable { path: PathBuf, reason: &'static str },
     #[error("cannot start {program}")]
     Spawn { program: String, source: io::Error },
     #[error("{step} failed: {detail}")]
     Failed { step: String, detail: String },
-    #[error("{step} was cut short")]
+    #[error("{step} was interrupted")]
     Interrupted { step: String, source: io::Error },
     #[error("cannot use {}", path.display())]
     Io { path: PathBuf, source: io::Error },
@@ -105,7 +103,7 @@ impl Error {
                 "Name one of its branches with --base."
             }
             Self::BranchClash { .. } => "Choose another name with --branch.",
-            Self::Rejected { .. } => "Lift the remote's rule, then run `stowbox deliver`.",
+            Self::Rejected { .. } => "Change the remote's rule, then run `stowbox deliver`.",
             Self::Lfs { .. } => "Check the repository's LFS settings, then run `stowbox deliver`.",
             Self::NoGitLfs => "Install git-lfs, then run `stowbox deliver`.",
             Self::ForeignProject { .. } => "Use another workspace for this repository.",
@@ -120,7 +118,7 @@ impl Error {
         Some(hint.to_owned())
     }
 
-    /// Tells whether trying again later, with nothing changed, could succeed.
+    /// Returns whether trying again later, with nothing changed, could succeed.
     pub fn is_temporary(&self) -> bool {
         matches!(
             self,
@@ -132,7 +130,7 @@ impl Error {
         )
     }
 
-    /// The message with its cause, for where no chain is shown.
+    /// Returns the message and its cause, for output that shows no error chain.
     pub(crate) fn explain(&self) -> String {
         match std::error::Error::source(self) {
             Some(cause) => format!("{self}: {cause}"),
@@ -140,9 +138,9 @@ impl Error {
         }
     }
 
-    /// For output that git would not have written.
-    pub(crate) fn garbled(step: &str) -> Self {
-        Self::Failed { step: step.to_owned(), detail: "its output makes no sense".to_owned() }
+    /// Makes the error for output that git would not have written.
+    pub(crate) fn bad_output(step: &str) -> Self {
+        Self::Failed { step: step.to_owned(), detail: "its output is malformed".to_owned() }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writes git directories as plain files, which spares a process for each.
+//! Writes git directories as plain files, which saves a process for each.
 
 use std::fs;
 use std::io;
@@ -9,7 +9,7 @@ use crate::Result;
 use crate::error::At;
 use crate::names::Format;
 
-/// Makes `dir` a git directory, or mends one. `config` continues the `[core]` section.
+/// Creates or repairs the git directory `dir`. `config` is appended to the `[core]` section.
 pub(crate) fn create(dir: &Path, format: Format, head: &str, config: &str) -> Result<()> {
     for folder in ["objects/info", "objects/pack", "refs/heads", "refs/tags", "info"] {
         fs::create_dir_all(dir.join(folder)).at(dir)?;
@@ -24,7 +24,7 @@ pub(crate) fn create(dir: &Path, format: Format, head: &str, config: &str) -> Re
     replace(&dir.join("HEAD"), format!("ref: refs/heads/{head}\n"))
 }
 
-/// Lets `dir` read the objects in `folders`.
+/// Sets the alternates of `dir` to the object stores in `folders`.
 pub(crate) fn borrow(dir: &Path, folders: &[PathBuf]) -> Result<()> {
     let lines = folders.iter().flat_map(|folder| [folder.as_os_str().as_bytes(), b"\n"].concat());
     replace(&dir.join("objects/info/alternates"), lines.collect::<Vec<_>>())
@@ -56,10 +56,10 @@ pub(crate) fn entries(dir: &Path) -> Result<Vec<PathBuf>> {
     entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>().at(dir)
 }
 
-/// Replaces a file in one step, so that a kill leaves the old content or the new.
+/// Replaces a file atomically, so that a kill leaves the old content or the new.
 pub(crate) fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let draft = path.with_added_extension("new");
-    fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).at(path)
+    let temp = path.with_added_extension("new");
+    fs::write(&temp, content).and_then(|()| fs::rename(&temp, path)).at(path)
 }
 
 /// Quotes a value or a subsection's name for a configuration file.

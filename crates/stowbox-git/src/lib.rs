@@ -11,6 +11,17 @@
 //!
 //! A run in the user's own folder uses [`InPlace`] and [`Survey`] instead.
 //!
+//! # Module order
+//!
+//! A module uses only those listed before it. The modules in a folder form no cycle either.
+//!
+//! 1. Data and parsing: `error`, `names`, `text`, `repo_path`, `refs`, `tree`, `gitdir`, `remote`,
+//!    `report`, `byproducts`, `ci`, `secrets`, `policy`.
+//! 2. Running git and calling forges: `process`, `git_sandbox`, `forge`, `host`, `mirror`.
+//! 3. The run's repository: `state_file`, `repo`.
+//! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `validate`, `push`.
+//! 5. The phases of a run: `checkout`, `rescue`, `resume`, `gateway`, `sandbox_config`, `in_place`.
+//!
 //! Invariant: once an agent has had a `.git`, git runs on it only in an [`Enclosure`].
 
 #![forbid(unsafe_code)]
@@ -18,48 +29,52 @@
 mod byproducts;
 mod checkout;
 mod ci;
-mod enclosure;
 mod error;
 pub mod forge;
 mod gateway;
+mod git_sandbox;
 mod gitdir;
 mod host;
 mod in_place;
-mod ledger;
 mod lfs;
 mod mirror;
 mod names;
+mod objects;
 mod policy;
 mod process;
 mod push;
 mod refs;
 mod remote;
 mod repo;
+mod repo_path;
 mod report;
 mod rescue;
 mod resume;
 mod sandbox_config;
 pub mod secrets;
+mod state_file;
 mod submodule;
 mod text;
 mod tree;
-mod vet;
+mod trust;
+mod validate;
 
 pub use byproducts::{Byproducts, Step};
 pub use checkout::{Checkout, init_project};
-pub use enclosure::{Enclosure, Location};
 pub use error::{Error, Result};
 pub use gateway::{Gateway, StartEnclosure};
+pub use git_sandbox::{Enclosure, Location};
 pub use host::{Bounds, HostGit, Principal, Proxy};
-pub use in_place::{InPlace, Mount, Survey};
-pub use ledger::Source;
+pub use in_place::{InPlace, Survey};
 pub use mirror::{MirrorSweep, Mirrors};
 pub use names::{BranchName, Identity, Oid};
-pub use policy::{Injected, Policy, RepoPath};
+pub use policy::{Injected, Policy};
 pub use process::{Child, Process};
 pub use remote::{Credential, Remote};
 pub use repo::{RepoRequest, RunRepo};
+pub use repo_path::RepoPath;
 pub use report::{Branch, ChangeSize, Delivery, Diverted, Reason, Rescue, Unfinished, Withheld};
 pub use rescue::RescueRequest;
 pub use resume::Resumed;
 pub use sandbox_config::{Layout, SandboxConfig, SandboxFile};
+pub use state_file::{Mount, Source};

@@ -1,9 +1,9 @@
-//! One bare mirror a remote, shared by all runs.
+//! One bare mirror for each remote, shared by all runs.
 //!
-//! Whoever reads or fetches holds the mirror's folder locked shared; the sweeper needs it
-//! exclusively. Fetches take turns on a second lock. A run's repository borrows the mirror's
-//! objects for longer than any process lives, so it leaves a link in `borrowers/`, and no object
-//! is deleted while such a link leads anywhere.
+//! Reads and fetches take a shared lock on the mirror's folder, and the sweeper takes an exclusive
+//! one. A second lock serialises fetches. A run's repository borrows the mirror's objects for
+//! longer than any process lives, so it leaves a symlink in `borrowers/`. No object is deleted
+//! while such a link has a target.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
@@ -15,18 +15,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::At;
 use crate::gitdir::{self, entries, if_present};
-use crate::host::{Call, transport_error};
+use crate::host::{HostCommand, transport_error};
 use crate::names::Format;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::{BranchName, Error, HostGit, Oid, Remote, Result};
 
-/// The folder of the mirrors that have this layout. A release with another keeps its own apart, so
-/// none deletes objects whose borrowers it cannot see.
+/// The subfolder for mirrors with this layout. A release with another layout uses its own, so none
+/// deletes objects whose borrowers it cannot see.
 const VERSION: &str = "v1";
-/// The refs after the last fetch. It is absent while one runs, and so after one that was killed.
+/// The file that lists the refs after the last fetch. It is absent during a fetch, and so after a
+/// killed one.
 const FETCHED: &str = "fetched-refs";
-/// Stands for the remote's `HEAD` where that is on no branch.
+/// The ref that holds the remote's `HEAD` when that is detached.
 pub(crate) const DETACHED_HEAD: &str = "refs/stowbox/HEAD";
 const MAX_PACKS: usize = 20;
 
@@ -51,10 +52,10 @@ impl Mirrors {
         Self { root: root.into().join(VERSION) }
     }
 
-    /// Removes the mirrors that no run borrows from or has used for `keep`, and repacks those that
-    /// have grown untidy. It never waits for a mirror that is in use.
+    /// Removes the mirrors that no run borrows from or has used for `keep`, and repacks those with
+    /// many packs. It never waits for a mirror that is in use.
     ///
-    /// One that fails does not keep the others from being swept.
+    /// A failure on one mirror does not stop the sweep of the others.
     pub fn sweep(&self, git: &HostGit, keep: Duration) -> Result<MirrorSweep> {
         let mut swept = MirrorSweep::default();
         let mut sweep = |dir: PathBuf| {
@@ -77,18 +78,18 @@ impl Mirrors {
     }
 }
 
-/// What a remote holds.
-pub(crate) struct Listing {
+/// A remote's refs and default branch, from `git ls-remote`.
+pub(crate) struct RemoteListing {
     pub(crate) refs: Refs,
     pub(crate) default_branch: Option<BranchName>,
 }
 
-impl Listing {
-    /// Asks the remote, which proves that the user may read it.
+impl RemoteListing {
+    /// Lists the remote, which also proves that the user may read it.
     pub(crate) fn of(git: &HostGit, remote: &Remote) -> Result<Self> {
         let call = git.transport(Path::new("/dev/null"), remote)?;
         let output =
-            call.args(["ls-remote", "--symref", "--", remote.as_str()]).exchange(remote)?;
+            call.args(["ls-remote", "--symref", "--", remote.as_str()]).run_remote(remote)?;
         if output.code != 0 {
             return Err(transport_error(remote, &output));
         }
@@ -117,8 +118,8 @@ impl Mirror {
         Mirrors { root: other.parent().unwrap_or(other).into() }.of(remote)
     }
 
-    /// Keeps the sweeper away until the result is dropped.
-    pub(crate) fn hold(&self) -> Result<File> {
+    /// Takes the shared lock, which keeps the sweeper out until the file is dropped.
+    pub(crate) fn lock_shared(&self) -> Result<File> {
         loop {
             fs::create_dir_all(&self.dir).at(&self.dir)?;
             if let Some(lock) = if_present(File::open(&self.dir)).at(&self.dir)? {
@@ -130,29 +131,29 @@ impl Mirror {
         }
     }
 
-    /// Keeps every object for as long as the folder `borrower` exists.
-    pub(crate) fn lend_to(&self, borrower: &Path) -> Result<()> {
-        let _held = self.hold()?;
+    /// Protects every object from the sweeper while the folder `borrower` exists.
+    pub(crate) fn add_borrower(&self, borrower: &Path) -> Result<()> {
+        let _lock = self.lock_shared()?;
         let links = self.dir.join("borrowers");
         let link = links.join(digest(borrower.as_os_str().as_bytes()));
         fs::create_dir_all(&links).at(&links)?;
         if_present(fs::remove_file(&link)).and_then(|_| symlink(borrower, &link)).at(&link)
     }
 
-    /// Brings the mirror up to `listing`, or past it, and returns the refs that it then holds.
-    pub(crate) fn catch_up(
+    /// Fetches unless the mirror matches `listing`, and returns its refs, which may be newer.
+    pub(crate) fn update(
         &self,
         git: &HostGit,
         remote: &Remote,
-        listing: &Listing,
+        listing: &RemoteListing,
     ) -> Result<Refs> {
-        let _held = self.hold()?;
+        let _lock = self.lock_shared()?;
         let record = self.dir.join(FETCHED);
         let fetched = || Ok::<_, Error>(gitdir::read_if_present(&record)?.map(|t| Refs::parse(&t)));
         if let Some(refs) = fetched()?.filter(|refs| *refs == listing.refs) {
             return Ok(refs);
         }
-        let _turn = self.take_turn()?;
+        let _fetch_lock = self.lock_fetch()?;
         match fetched()? {
             Some(refs) if refs == listing.refs => return Ok(refs),
             Some(_) => fs::remove_file(&record).at(&record)?,
@@ -166,23 +167,23 @@ impl Mirror {
         Ok(refs)
     }
 
-    /// Asks for a commit that no branch or tag holds, and tells whether the remote gave it.
+    /// Fetches a commit that no branch or tag reaches, and returns whether that succeeded.
     pub(crate) fn fetch_commit(
         &self,
         git: &HostGit,
         remote: &Remote,
         commit: &Oid,
     ) -> Result<bool> {
-        let (_held, _turn) = (self.hold()?, self.take_turn()?);
-        Ok(self.fetcher(git, remote)?.arg(commit.as_str()).exchange(remote)?.code == 0)
+        let (_lock, _fetch_lock) = (self.lock_shared()?, self.lock_fetch()?);
+        Ok(self.fetch_command(git, remote)?.arg(commit.as_str()).run_remote(remote)?.code == 0)
     }
 
-    fn take_turn(&self) -> Result<File> {
-        let turn = File::create(self.dir.join("fetch-turn")).at(&self.dir)?;
-        turn.lock().at(&self.dir).map(|()| turn)
+    fn lock_fetch(&self) -> Result<File> {
+        let lock = File::create(self.dir.join("fetch-turn")).at(&self.dir)?;
+        lock.lock().at(&self.dir).map(|()| lock)
     }
 
-    fn fetcher(&self, git: &HostGit, remote: &Remote) -> Result<Call> {
+    fn fetch_command(&self, git: &HostGit, remote: &Remote) -> Result<HostCommand> {
         Ok(git
             .transport(&self.dir, remote)?
             // With every object in a pack, a checkout is a copy of a few files.
@@ -192,10 +193,10 @@ impl Mirror {
     }
 
     fn fetch(&self, git: &HostGit, remote: &Remote, detached: bool) -> Result<Refs> {
-        let output = (self.fetcher(git, remote)?)
+        let output = (self.fetch_command(git, remote)?)
             .args(["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"])
             .args(detached.then(|| format!("+HEAD:{DETACHED_HEAD}")))
-            .exchange(remote)?;
+            .run_remote(remote)?;
         if output.code != 0 {
             return Err(transport_error(remote, &output));
         }
@@ -204,7 +205,8 @@ impl Mirror {
         Ok(Refs::parse(&list.args(detached.then_some(DETACHED_HEAD)).run()?))
     }
 
-    /// The index of each complete pack. Git names an index only once its pack is in place.
+    /// Returns the index of each complete pack. Git renames an index into place only after its
+    /// pack.
     pub(crate) fn pack_indexes(&self) -> Result<Vec<PathBuf>> {
         let mut files = entries(&self.dir.join("objects/pack"))?;
         files.retain(|file| file.extension().is_some_and(|extension| extension == "idx"));
@@ -220,12 +222,12 @@ impl Mirror {
             entries(&links)?.into_iter().partition(|link| link.try_exists().unwrap_or(true));
         let used = fs::metadata(&links).and_then(|links| links.modified()).ok();
         if live.is_empty() && used.is_none_or(|used| used.elapsed().unwrap_or_default() >= keep) {
-            // A half-removed mirror must never be taken for a whole one.
-            let doomed = self.dir.with_extension("removed");
-            gitdir::remove_tree(&doomed)?;
-            fs::rename(&self.dir, &doomed).at(&self.dir)?;
+            // Rename first, so that a half-removed mirror is never taken for a complete one.
+            let trash = self.dir.with_extension("removed");
+            gitdir::remove_tree(&trash)?;
+            fs::rename(&self.dir, &trash).at(&self.dir)?;
             swept.removed += 1;
-            return gitdir::remove_tree(&doomed);
+            return gitdir::remove_tree(&trash);
         }
         stale.iter().try_for_each(|link| fs::remove_file(link).at(link))?;
         if let Some(used) = used {
@@ -244,7 +246,7 @@ impl Mirror {
     }
 }
 
-/// Tells whether `path` still names the open `file`.
+/// Returns whether `path` still names the open `file`.
 fn is_at(file: &File, path: &Path) -> bool {
     matches!((file.metadata(), fs::metadata(path)), (Ok(a), Ok(b)) if a.ino() == b.ino())
 }

@@ -22,7 +22,7 @@ impl BranchName {
     /// Checks `name` by the rules of `git check-ref-format --branch`.
     pub fn new(name: impl Into<String>) -> Result<Self> {
         let name = name.into();
-        match flaw(&name) {
+        match invalid_reason(&name) {
             Some(reason) => Err(Error::InvalidBranch { name, reason }),
             None => Ok(Self(name)),
         }
@@ -43,7 +43,7 @@ impl BranchName {
     }
 
     /// Refuses, as a run's branch, a name whose side branches would be too long.
-    pub(crate) fn check_room_for_sides(&self) -> Result<()> {
+    pub(crate) fn check_side_branch_length(&self) -> Result<()> {
         if self.0.rsplit('/').next().is_some_and(|last| last.len() > MAX_RUN_COMPONENT) {
             let reason = "its last part is longer than 200 bytes, which side branches add to";
             return Err(Error::InvalidBranch { name: self.0.clone(), reason });
@@ -56,13 +56,13 @@ impl BranchName {
         Self(format!("{self}--{}", slug(label, "work")))
     }
 
-    /// Tells whether `other` is this branch or one of its side branches.
+    /// Returns whether `other` is this branch or one of its side branches.
     pub(crate) fn covers(&self, other: &Self) -> bool {
         other.0.strip_prefix(&self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with("--"))
     }
 }
 
-fn flaw(name: &str) -> Option<&'static str> {
+fn invalid_reason(name: &str) -> Option<&'static str> {
     let any_part = |test: fn(&str) -> bool| name.split('/').any(test);
     Some(if name.is_empty() {
         "it is empty"
@@ -114,7 +114,7 @@ impl Oid {
         &self.0[..7]
     }
 
-    /// Reads an id. The all-zero one, git's word for "none", gives `None` too.
+    /// Parses an id. The all-zero id, which git uses for "none", also gives `None`.
     pub(crate) fn parse(text: impl AsRef<[u8]>) -> Option<Self> {
         let text = text.as_ref().trim_ascii();
         let valid = matches!(text.len(), 40 | 64)

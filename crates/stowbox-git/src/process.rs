@@ -1,4 +1,4 @@
-//! Drives one child process, on the host or in an enclosure, from the calling thread.
+//! Runs one child process, on the host or in a git sandbox, from the calling thread.
 //!
 //! Input, output and errors move through one `poll` loop, so no pipe can fill up and block
 //! another. A child that stays silent for too long is killed, as is one that is dropped.
@@ -20,8 +20,8 @@ const MAX_STDERR: usize = 64 << 10;
 const MAX_CAPTURE: u64 = 256 << 20;
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
-/// How long a command that reports no progress may work.
-pub(crate) const LOCAL_PATIENCE: Duration = Duration::from_secs(600);
+/// The idle timeout of a local command, which prints no progress.
+pub(crate) const LOCAL_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A started command.
 pub struct Process {
@@ -31,7 +31,7 @@ pub struct Process {
     pub stdout: OwnedFd,
     /// The reading end of its standard error.
     pub stderr: OwnedFd,
-    /// The means to end it.
+    /// The handle for waiting and killing.
     pub child: Box<dyn Child>,
 }
 
@@ -44,7 +44,7 @@ pub trait Child {
     fn kill(&mut self);
 }
 
-/// For a child that leads a process group of its own.
+/// The child must lead its own process group.
 impl Child for std::process::Child {
     fn wait(&mut self) -> io::Result<i32> {
         use std::os::unix::process::ExitStatusExt;
@@ -54,7 +54,7 @@ impl Child for std::process::Child {
 
     fn kill(&mut self) {
         use rustix::process::{Pid, Signal, kill_process_group};
-        // Failure means that it has ended already.
+        // A failure means that the child has already exited.
         let _ = kill_process_group(Pid::from_child(self), Signal::KILL);
         let _ = Self::wait(self);
     }
@@ -80,35 +80,35 @@ impl Process {
 }
 
 /// A command that is ready to start, and the ways to run it.
-pub(crate) trait Job: Sized {
+pub(crate) trait Runnable: Sized {
     /// Starts the command, which reads `input` and then the end of its input.
     fn start<'a>(self, input: impl Read + 'a) -> Result<Running<'a>>;
 
     /// Runs the command to its end, whatever its exit code.
-    fn attempt(self, input: impl Read) -> Result<Output> {
+    fn output(self, input: impl Read) -> Result<Output> {
         self.start(input)?.finish()
     }
 
     /// Returns the output of a command that must succeed.
-    fn feed(self, input: impl Read) -> Result<Vec<u8>> {
-        self.attempt(input)?.success()
+    fn run_with(self, input: impl Read) -> Result<Vec<u8>> {
+        self.output(input)?.success()
     }
 
     fn run(self) -> Result<Vec<u8>> {
-        self.feed(io::empty())
+        self.run_with(io::empty())
     }
 
-    /// Runs a command that answers yes with 0 and no with 1.
+    /// Runs a command whose exit code is 0 for true and 1 for false.
     fn test(self) -> Result<bool> {
-        let output = self.attempt(io::empty())?;
+        let output = self.output(io::empty())?;
         if output.code == 1 { Ok(false) } else { output.success().map(|_| true) }
     }
 
     /// Runs a command that prints one object id.
     fn oid(self, input: impl Read) -> Result<Oid> {
-        let output = self.attempt(input)?;
-        let garbled = Error::garbled(&output.step);
-        Oid::parse(output.success()?).ok_or(garbled)
+        let output = self.output(input)?;
+        let bad_output = Error::bad_output(&output.step);
+        Oid::parse(output.success()?).ok_or(bad_output)
     }
 }
 
@@ -122,7 +122,7 @@ pub(crate) struct Running<'a> {
     stderr: Option<File>,
     errors: Vec<u8>,
     child: Option<Box<dyn Child>>,
-    patience: Duration,
+    idle_timeout: Duration,
     cancelled: Arc<AtomicBool>,
 }
 
@@ -131,7 +131,7 @@ impl<'a> Running<'a> {
         step: String,
         process: Process,
         input: impl Read + 'a,
-        patience: Duration,
+        idle_timeout: Duration,
         cancelled: Arc<AtomicBool>,
     ) -> Result<Self> {
         let unblocked = rustix::io::ioctl_fionbio(&process.stdin, true);
@@ -144,7 +144,7 @@ impl<'a> Running<'a> {
             stderr: Some(process.stderr.into()),
             errors: Vec::new(),
             child: Some(process.child),
-            patience,
+            idle_timeout,
             cancelled,
         };
         unblocked.map_err(|errno| running.interrupted(errno.into()))?;
@@ -168,7 +168,7 @@ impl<'a> Running<'a> {
         self.stdin = None;
         // A daemon that the command started, such as an SSH master, may hold stderr for ever.
         let since = Instant::now();
-        while self.stderr.is_some() && since.elapsed() < self.patience && self.ready()?[2] {
+        while self.stderr.is_some() && since.elapsed() < self.idle_timeout && self.ready()?[2] {
             self.read_errors()?;
         }
         let code = self.child.take().map_or(Ok(0), |mut child| child.wait())?;
@@ -176,7 +176,7 @@ impl<'a> Running<'a> {
         Ok(Output { step: self.step.clone(), code, stdout, stderr })
     }
 
-    /// Waits one tick at most, and tells which of stdin, stdout and stderr can move.
+    /// Polls for one tick at most, and returns which of stdin, stdout and stderr are ready.
     fn ready(&self) -> io::Result<[bool; 3]> {
         let pipes = [
             (&self.stdin, PollFlags::OUT),
@@ -202,7 +202,7 @@ impl<'a> Running<'a> {
         {
             Some(Ok(written)) => drop(self.unsent.drain(..written)),
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // The input has ended, or the command wants no more; its exit code will tell.
+            // The input has ended, or the command closed stdin. Its exit code shows any failure.
             None | Some(Err(_)) => self.stdin = None,
         }
         Ok(())
@@ -221,16 +221,16 @@ impl<'a> Running<'a> {
 
 impl Read for Running<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut last_sign = Instant::now();
+        let mut last_activity = Instant::now();
         while self.stdout.is_some() && !buffer.is_empty() {
             if self.cancelled.load(Ordering::Relaxed) {
                 return Err(io::Error::other("it was cancelled"));
             }
-            let [writable, readable, complaining] = self.ready()?;
+            let [writable, readable, has_stderr] = self.ready()?;
             if writable {
                 self.write_input()?;
             }
-            if complaining {
+            if has_stderr {
                 self.read_errors()?;
             }
             if readable {
@@ -238,10 +238,10 @@ impl Read for Running<'_> {
                     0 => self.stdout = None,
                     length => return Ok(length),
                 }
-            } else if writable || complaining {
-                last_sign = Instant::now();
-            } else if last_sign.elapsed() > self.patience {
-                let message = format!("nothing happened for {:?}", self.patience);
+            } else if writable || has_stderr {
+                last_activity = Instant::now();
+            } else if last_activity.elapsed() > self.idle_timeout {
+                let message = format!("no output for {:?}", self.idle_timeout);
                 return Err(io::Error::new(io::ErrorKind::TimedOut, message));
             }
         }
@@ -257,7 +257,7 @@ impl Drop for Running<'_> {
     }
 }
 
-/// What a command left behind.
+/// A finished command's exit code and output.
 pub(crate) struct Output {
     step: String,
     pub(crate) code: i32,

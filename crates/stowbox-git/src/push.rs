@@ -1,26 +1,27 @@
 //! Sends commits to the remote, and confirms that it holds them.
 //!
-//! Every push names the tip that it expects to replace, so a commit that someone else pushed
-//! meanwhile is never dropped. The remote's own listing, not the push's answer, is the proof of
-//! delivery, so a lost answer or a repeated push does no harm.
+//! Every push uses a lease, so a commit that someone else pushed meanwhile is never dropped.
+//! Delivery is confirmed by listing the remote, not by the push's response, so a lost response or a
+//! repeated push is harmless.
 
 use std::io;
 
-use crate::enclosure::pipe;
+use crate::git_sandbox::pipe;
 use crate::host::transport_error;
-use crate::ledger::{Lender, Progress};
-use crate::process::{Job, Output};
+use crate::process::{Output, Runnable};
 use crate::refs::Refs;
+use crate::state_file::{Alternate, Progress};
 use crate::{Branch, BranchName, Delivery, Diverted, Error, Oid, Rescue, Result, RunRepo};
 
-/// How often to start over because the branch moved under us.
+/// The most tries when someone else keeps moving the branch.
 const ROUNDS: usize = 4;
 
-/// A local checkout's working tree, index and `HEAD` stay as they are, whatever its settings say.
+/// The receive-pack command for a local checkout. It leaves the working tree, index and `HEAD`
+/// alone, whatever the checkout's settings say.
 const CHECKOUT_RECEIVER: &str = "git -c receive.denyCurrentBranch=refuse receive-pack";
-/// A folder's hooks may be files of its working tree, which the agent could write. So could a server's
-/// caller have written any repository that it may name.
-const IN_PLACE_RECEIVER: &str = "git -c receive.denyCurrentBranch=refuse -c core.hooksPath=/dev/null \
+/// The receive-pack command that runs no hooks. A folder's hooks may be files in its working tree,
+/// which the agent can write. An API caller may have written any repository that it can name.
+const NO_HOOKS_RECEIVER: &str = "git -c receive.denyCurrentBranch=refuse -c core.hooksPath=/dev/null \
     -c core.fsmonitor=false -c core.alternateRefsCommand=true -c receive.autogc=false receive-pack";
 
 impl RunRepo {
@@ -35,7 +36,7 @@ impl RunRepo {
         let mut progress = self.progress();
         let mut refs = self.refs()?;
         for _ in 0..ROUNDS {
-            let delivery = self.place(rescue, &refs, &progress)?;
+            let delivery = self.choose_branches(rescue, &refs, &progress)?;
             let wanted: Vec<_> = delivery.head.iter().chain(&delivery.side_branches).collect();
             let held =
                 |refs: &Refs, branch: &Branch| refs.branch(&branch.name) == Some(&branch.commit);
@@ -62,18 +63,26 @@ impl RunRepo {
                 sent?;
                 break;
             }
-            refs = self.catch_up(listing)?;
+            refs = self.update(listing)?;
         }
         let source = self.source();
-        Err(Error::Unconfirmed { remote: source.remote.to_string(), branch: source.branch.clone() })
+        Err(Error::Unconfirmed {
+            remote: source.remote.to_string(),
+            branch: source.branch.to_string(),
+        })
     }
 
-    /// Decides where each commit goes, if the remote's refs are `refs`.
-    fn place(&self, rescue: &Rescue, refs: &Refs, progress: &Progress) -> Result<Delivery> {
+    /// Chooses the branch for each commit, given the remote's `refs`.
+    fn choose_branches(
+        &self,
+        rescue: &Rescue,
+        refs: &Refs,
+        progress: &Progress,
+    ) -> Result<Delivery> {
         let branch = &self.source().branch;
         let mut delivery = Delivery::default();
         for side in &rescue.side_branches {
-            delivery.side_branches.push(self.place_aside(&side.name, &side.commit, refs)?);
+            delivery.side_branches.push(self.choose_side_branch(&side.name, &side.commit, refs)?);
         }
         let Some(commit) = &rescue.commit else { return Ok(delivery) };
         delivery.head = self.advance(branch, commit, refs)?;
@@ -90,12 +99,13 @@ impl RunRepo {
                 None => (Diverted::Conflict, "rescue"),
             },
         };
-        delivery.head = Some(self.place_aside(&branch.side(label), commit, refs)?);
+        delivery.head = Some(self.choose_side_branch(&branch.side(label), commit, refs)?);
         delivery.diverted = Some(diverted);
         Ok(delivery)
     }
 
-    /// The tip that `name` has once it holds `commit`, unless the two have diverged.
+    /// Returns the tip that `name` has once it contains `commit`, or `None` if the two have
+    /// diverged.
     fn advance(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Option<Branch>> {
         let commit = match refs.branch(name) {
             None => commit,
@@ -106,10 +116,10 @@ impl RunRepo {
         Ok(Some(Branch { name: name.clone(), commit: commit.clone() }))
     }
 
-    fn place_aside(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Branch> {
+    fn choose_side_branch(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Branch> {
         match self.advance(name, commit, refs)? {
             Some(branch) => Ok(branch),
-            None => self.place_aside(
+            None => self.choose_side_branch(
                 &BranchName::new(format!("{name}-{}", commit.short()))?,
                 commit,
                 refs,
@@ -120,31 +130,32 @@ impl RunRepo {
     /// Merges `ours` onto `theirs`. Gives `None` for a conflict, and with a git older than 2.38.
     fn merge(&self, theirs: &Oid, ours: &Oid) -> Result<Option<Oid>> {
         let (theirs, ours) = (theirs.as_str(), ours.as_str());
-        let merged = self.git(&["merge-tree", "--write-tree", theirs, ours]).attempt(io::empty())?;
+        let merged = self.git(&["merge-tree", "--write-tree", theirs, ours]).output(io::empty())?;
         let Some(tree) = Oid::parse(&merged.stdout).filter(|_| merged.code == 0) else {
             return Ok(None);
         };
         let commit = self.git(&["commit-tree", tree.as_str(), "-p", theirs, "-p", ours]);
         let commit =
-            self.setup.identity.variables().iter().fold(commit, |call, (k, v)| call.env(k, v));
+            self.spec.identity.variables().iter().fold(commit, |call, (k, v)| call.env(k, v));
         commit
             .oid(format!("Merge the run's work into {}\n", self.source().branch).as_bytes())
             .map(Some)
     }
 
-    /// The commit that no push to `branch` may drop: the newest tip that this run did not send.
-    pub(crate) fn floor<'a>(
+    /// Returns the commit that no push to `branch` may drop: the newest tip that this run did not
+    /// send.
+    pub(crate) fn protected_tip<'a>(
         branch: &BranchName,
         refs: &'a Refs,
         progress: &'a Progress,
     ) -> Option<&'a Oid> {
         match (refs.branch(branch)?, progress.branches.get(branch)) {
-            (tip, Some(pushes)) if pushes.sent.contains(tip) => pushes.floor.as_ref(),
+            (tip, Some(pushes)) if pushes.sent.contains(tip) => pushes.protected_tip.as_ref(),
             (tip, _) => Some(tip),
         }
     }
 
-    /// Moves each branch from its tip in `refs`, and returns what the remote had to say.
+    /// Pushes each branch with a lease on its tip in `refs`, and returns the remote's messages.
     pub(crate) fn send(
         &self,
         updates: &[&Branch],
@@ -152,9 +163,9 @@ impl RunRepo {
         progress: &mut Progress,
     ) -> Result<Vec<String>> {
         for Branch { name, commit } in updates {
-            let floor = Self::floor(name, refs, progress).cloned();
+            let protected_tip = Self::protected_tip(name, refs, progress).cloned();
             let pushes = progress.branches.entry(name.clone()).or_default();
-            pushes.floor = floor;
+            pushes.protected_tip = protected_tip;
             pushes.sent.insert(commit.clone());
         }
         self.save(progress)?;
@@ -164,19 +175,20 @@ impl RunRepo {
 
         let (git, mut from) = (self.remote_git(), self.dir.as_path());
         if self.owner().is_some_and(|owner| owner.has_access) {
-            // The owner cannot read the run's repository, so theirs pushes to itself.
-            from = self.setup.lender.git_dir();
+            // The owner cannot read the run's repository, so the owner's repository pushes to
+            // itself.
+            from = self.spec.alternate.git_dir();
             let pack = self.pack(tips, &self.published(refs), &[])?;
             pipe(pack, git.local(from).args(["unpack-objects", "-q"]))?;
         }
         let remote = &self.source().remote;
-        let receiver = match self.setup.lender {
-            Lender::Folder(_) => Some(IN_PLACE_RECEIVER),
-            Lender::Mirror(_) if !remote.is_local() => None,
-            Lender::Mirror(_) if git.is_confined() || self.has_had_sandbox() => {
-                Some(IN_PLACE_RECEIVER)
+        let receiver = match self.spec.alternate {
+            Alternate::Folder(_) => Some(NO_HOOKS_RECEIVER),
+            Alternate::Mirror(_) if !remote.is_local() => None,
+            Alternate::Mirror(_) if git.acts_for_api_caller() || self.has_had_sandbox() => {
+                Some(NO_HOOKS_RECEIVER)
             }
-            Lender::Mirror(_) => Some(CHECKOUT_RECEIVER),
+            Alternate::Mirror(_) => Some(CHECKOUT_RECEIVER),
         };
         let lease = |Branch { name, .. }: &&Branch| {
             format!(
@@ -195,12 +207,12 @@ impl RunRepo {
             .args(
                 updates.iter().map(|branch| format!("{}:{}", branch.commit, branch.name.to_ref())),
             )
-            .exchange(remote)?;
-        if output.code == 0 { Ok(remote_words(&output)) } else { Err(self.push_error(&output)) }
+            .run_remote(remote)?;
+        if output.code == 0 { Ok(remote_messages(&output)) } else { Err(self.push_error(&output)) }
     }
 
-    /// Says whether the remote is a checkout whose files a sandbox could write. Its hooks, and the
-    /// settings that it includes, may be among those files or run them.
+    /// Returns whether the remote is a checkout whose files a sandbox could write. Its hooks, and
+    /// the settings that it includes, may be among those files or run them.
     fn has_had_sandbox(&self) -> bool {
         let folder = std::path::Path::new(self.source().remote.as_str());
         let checkout = folder.parent().filter(|_| folder.ends_with(".git")).unwrap_or(folder);
@@ -215,7 +227,7 @@ impl RunRepo {
     }
 
     fn push_error(&self, output: &Output) -> Error {
-        const PASSING: [&str; 5] = [
+        const TEMPORARY: [&str; 5] = [
             "stale info",
             "File exists",
             "unpacker error",
@@ -231,18 +243,19 @@ impl RunRepo {
         };
 
         let remote = source.remote.to_string();
-        let mut said = remote_words(output);
-        said.push(crate::text::printable(summary));
-        let detail = said.join("; ");
-        if PASSING.iter().any(|words| detail.contains(words)) {
+        let mut messages = remote_messages(output);
+        messages.push(crate::text::printable(summary));
+        let detail = messages.join("; ");
+        if TEMPORARY.iter().any(|words| detail.contains(words)) {
             return Error::Unreachable { remote, detail };
         }
         let named = refspec.split_once(":refs/heads/").and_then(|(_, name)| name.parse().ok());
-        Error::Rejected { remote, branch: named.unwrap_or_else(|| source.branch.clone()), detail }
+        let branch = named.as_ref().unwrap_or(&source.branch).to_string();
+        Error::Rejected { remote, branch, detail }
     }
 }
 
-fn remote_words(output: &Output) -> Vec<String> {
+fn remote_messages(output: &Output) -> Vec<String> {
     let messages = output.messages();
     messages
         .iter()

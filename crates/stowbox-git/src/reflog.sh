@@ -6,7 +6,7 @@ list_stashes() {
     while read -r _ commit _; do echo "stash $commit"; done <"$1/logs/refs/stash"
 }
 
-# A detached HEAD that was left for a branch may have had commits of its own.
+# A previous detached HEAD may have commits that no branch holds.
 list_previous_heads() {
     [ -f "$1/logs/HEAD" ] || return 0
     while read -r commit _ entry; do

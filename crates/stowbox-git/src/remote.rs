@@ -11,7 +11,7 @@ use url::Url;
 use crate::error::At;
 use crate::{Error, Result};
 
-/// What git sends to an HTTP remote.
+/// The user name and password for an HTTP remote.
 #[derive(Debug, Clone)]
 pub struct Credential {
     /// The user name. Some forges take a token here, so it is a secret too.
@@ -27,8 +27,8 @@ impl Credential {
     }
 
     /// Returns the token in a URL's login: its password, or the name in `TOKEN:x-oauth-basic@` and
-    /// `TOKEN@`. A name that stands alone is a person's, unless it is as long as the tokens of GitHub
-    /// and Gitea, the forges that take one there.
+    /// `TOKEN@`. A name with no password is a user name, unless it is as long as a token of GitHub
+    /// or Gitea, the forges that accept one there.
     pub fn as_token(&self) -> Option<&SecretString> {
         let name = self.username.expose_secret();
         let is_token = name.len() >= 40 && !name.contains('@');
@@ -122,7 +122,7 @@ impl Remote {
         &self.0
     }
 
-    /// Tells whether the repository is a folder of this machine.
+    /// Returns whether the repository is a folder of this machine.
     pub fn is_local(&self) -> bool {
         self.0.starts_with('/')
     }
@@ -141,7 +141,8 @@ impl Remote {
         Some(format!("{}:{}", self.parts()?.0, port.unwrap_or(22)))
     }
 
-    /// Returns the root of the forge's site: an HTTP remote's origin, or HTTPS on an SSH one's host.
+    /// Returns the root of the forge's site: an HTTP remote's origin, or HTTPS on an SSH one's
+    /// host.
     pub fn web_url(&self) -> Option<Url> {
         let origin = self.http_origin().or_else(|| Some(format!("https://{}", self.parts()?.0)))?;
         Url::parse(&origin).ok()
@@ -154,8 +155,8 @@ impl Remote {
         Some(path.strip_suffix(".git").unwrap_or(path).to_owned())
     }
 
-    /// Says whether both are on one host, and there belong to one user, organisation or top group.
-    /// Where a path has no such part, the host has a single owner.
+    /// Returns whether both are on one host, and there belong to one user, organisation or top
+    /// group. Where a path has no such part, the host has a single owner.
     pub(crate) fn has_same_owner(&self, other: &Self) -> bool {
         let is_same_host = match (self.http_origin(), other.http_origin()) {
             (Some(own), Some(other)) => own == other,
@@ -168,7 +169,7 @@ impl Remote {
         is_same_host && is_plain && owner.is_none_or(|owner| other.split('/').next() == Some(owner))
     }
 
-    /// Returns what `ssh` is given in order to reach it, if that is how it is reached.
+    /// Returns the login, port and path for `ssh`, if this is an SSH remote.
     pub(crate) fn ssh_target(&self) -> Option<SshTarget> {
         let (host, path) = self.parts()?;
         let (user, port) = match self.url() {
@@ -184,7 +185,7 @@ impl Remote {
         Some(SshTarget { login, port, path })
     }
 
-    /// The only place to which this remote's credential may go.
+    /// Returns the only origin to which this remote's credential may be sent.
     pub(crate) fn http_origin(&self) -> Option<String> {
         let url = self.url().filter(|url| url.scheme().starts_with("http"))?;
         Some(url.origin().ascii_serialization())
@@ -222,7 +223,7 @@ fn split_scp(text: &str) -> Option<(&str, &str)> {
     (!login.contains('/')).then(|| (login.rsplit('@').next().unwrap_or(login), path))
 }
 
-/// Git decodes an SSH address before it parts it, and could then find a host in such a user name.
+/// Git decodes an SSH address before it splits it, and could then find a host in such a user name.
 fn hides_host(user: &str) -> bool {
     user.starts_with('-') || user.contains(['/', '[', ']'])
 }

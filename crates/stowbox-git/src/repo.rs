@@ -1,4 +1,4 @@
-//! A run's own repository, outside the sandbox: all that goes to the remote is checked here first.
+//! A run's own repository, outside the sandbox. Everything that is pushed is validated here first.
 //!
 //! It borrows the mirror's objects, and its refs are the remote's as last seen. The agent's objects
 //! enter only through `index-pack --strict`, and its configuration never does.
@@ -6,23 +6,23 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::num::NonZeroU32;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::error::At;
 use crate::gitdir;
-use crate::host::Call;
-use crate::in_place::Cover;
-use crate::ledger::{self, Lender, Progress, Setup};
-use crate::mirror::{DETACHED_HEAD, Listing};
-use crate::process::{Job, Running};
+use crate::host::{HostCommand, Owner};
+use crate::mirror::{DETACHED_HEAD, RemoteListing};
+use crate::process::{Runnable, Running};
 use crate::refs::Refs;
+use crate::state_file::{self, Alternate, PrivateGitDir, Progress, RepoSpec};
 use crate::text::revisions;
 use crate::{
     BranchName, Byproducts, Error, HostGit, Identity, Mirrors, Oid, Remote, Result, Source,
 };
 
-/// What a run asks of its repository.
+/// The options for [`RunRepo::create`].
 #[derive(Debug, Clone)]
 pub struct RepoRequest {
     /// The repository.
@@ -39,12 +39,12 @@ pub struct RepoRequest {
 
 /// A run's repository. Clones share it; only one process may use it at a time.
 ///
-/// Delete its folder when the run is done: that ends its claim on the mirror.
+/// Delete its folder when the run is done, so that the sweeper can prune the mirror.
 #[derive(Clone)]
 pub struct RunRepo {
     pub(crate) host: HostGit,
     pub(crate) dir: PathBuf,
-    pub(crate) setup: Arc<Setup>,
+    pub(crate) spec: Arc<RepoSpec>,
     progress: Arc<Mutex<Progress>>,
     byproducts: Arc<Mutex<Byproducts>>,
 }
@@ -59,15 +59,15 @@ impl RunRepo {
         request: RepoRequest,
     ) -> Result<Self> {
         let RepoRequest { remote, base, branch, depth, identity } = request;
-        branch.check_room_for_sides()?;
-        let mut listing = Listing::of(git, &remote)?;
+        branch.check_side_branch_length()?;
+        let mut listing = RemoteListing::of(git, &remote)?;
         if listing.refs.0.is_empty() {
             return Err(Error::EmptyRemote { remote: remote.to_string() });
         }
         let mirror = mirrors.of(&remote);
         fs::create_dir_all(dir).at(dir)?;
-        mirror.lend_to(dir)?;
-        listing.refs = mirror.catch_up(git, &remote, &listing)?;
+        mirror.add_borrower(dir)?;
+        listing.refs = mirror.update(git, &remote, &listing)?;
         check_no_clash(&listing.refs, &branch)?;
 
         let (base_branch, base_commit) = match base {
@@ -78,17 +78,17 @@ impl RunRepo {
         };
         let continued_from = listing.refs.branch(&branch).cloned();
         let base_commit = Some(base_commit);
-        let setup = Setup {
+        let spec = RepoSpec {
             source: Source { remote, base_branch, base_commit, branch, continued_from },
-            lender: Lender::Mirror(mirror),
+            alternate: Alternate::Mirror(mirror),
             format: listing.format(),
             default_branch: listing.default_branch,
             identity,
             depth: depth.map(NonZeroU32::get),
-            cover: Cover::default(),
-            place: None,
+            private_git_dir: PrivateGitDir::default(),
+            submodule: None,
         };
-        let repo = Self::assemble(git, dir, setup, Progress::default())?;
+        let repo = Self::assemble(git, dir, spec, Progress::default())?;
         repo.set_refs(&listing.refs)?;
         Ok(repo)
     }
@@ -98,32 +98,32 @@ impl RunRepo {
     /// Returns `None` if that process ended before the project was checked out or resumed. No agent
     /// has run then, so there is nothing to rescue.
     pub fn open(git: &HostGit, dir: &Path) -> Result<Option<Self>> {
-        if !ledger::exists(dir)? {
+        if !state_file::exists(dir)? {
             return Ok(None);
         }
-        let (setup, progress) = ledger::load(dir)?;
-        Self::assemble(git, dir, setup, progress).map(Some)
+        let (spec, progress) = state_file::load(dir)?;
+        Self::assemble(git, dir, spec, progress).map(Some)
     }
 
-    /// Writes all but the ledger anew, since nothing else is sure to outlast a loss of power.
+    /// Rewrites every file but the state file, since only that is sure to survive a power loss.
     pub(crate) fn assemble(
         git: &HostGit,
         dir: &Path,
-        setup: Setup,
+        spec: RepoSpec,
         progress: Progress,
     ) -> Result<Self> {
-        let head = setup.default_branch.as_ref().unwrap_or(&setup.source.branch);
+        let head = spec.default_branch.as_ref().unwrap_or(&spec.source.branch);
         // Streaming blobs above the threshold bounds the memory that the agent's objects can take.
         let config = "\tbare = true\n\tfsync = objects\n\tbigFileThreshold = 32m\n";
-        gitdir::create(dir, setup.format, head.as_str(), config)?;
-        gitdir::borrow(dir, &[setup.lender.git_dir().join("objects")])?;
-        Ok(Self::at(git, dir, setup, progress))
+        gitdir::create(dir, spec.format, head.as_str(), config)?;
+        gitdir::borrow(dir, &[spec.alternate.git_dir().join("objects")])?;
+        Ok(Self::at(git, dir, spec, progress))
     }
 
-    pub(crate) fn at(git: &HostGit, dir: &Path, setup: Setup, progress: Progress) -> Self {
+    pub(crate) fn at(git: &HostGit, dir: &Path, spec: RepoSpec, progress: Progress) -> Self {
         let progress = Arc::new(Mutex::new(progress));
-        let (setup, byproducts) = (Arc::new(setup), Arc::default());
-        Self { host: git.clone(), dir: dir.to_owned(), setup, progress, byproducts }
+        let (spec, byproducts) = (Arc::new(spec), Arc::default());
+        Self { host: git.clone(), dir: dir.to_owned(), spec, progress, byproducts }
     }
 
     /// Returns what the checkout or resume could not bring in: submodules and LFS content.
@@ -133,30 +133,31 @@ impl RunRepo {
 
     /// Returns the remote, the base and the branch.
     pub fn source(&self) -> &Source {
-        &self.setup.source
+        &self.spec.source
     }
 
-    /// Tells whether the run's branch is the one that others build on: the remote's default branch,
-    /// or else a `main` or `master` that it has. A checkout's default is only what is checked out.
+    /// Returns whether the run's branch is the one that others build on: the remote's default
+    /// branch, or else a `main` or `master` that it has. A checkout's default is only what is
+    /// checked out.
     pub fn is_on_default_branch(&self) -> Result<bool> {
         let branch = &self.source().branch;
-        Ok(self.setup.default_branch.as_ref() == Some(branch)
+        Ok(self.spec.default_branch.as_ref() == Some(branch)
             || (matches!(branch.as_str(), "main" | "master")
                 && self.refs()?.branch(branch).is_some()))
     }
 
-    /// Tells whether the base is in the history of the remote's default branch.
+    /// Returns whether the base is in the history of the remote's default branch.
     pub fn is_base_merged(&self) -> Result<bool> {
-        let default_branch = self.setup.default_branch.clone();
-        let default = default_base(&Listing { refs: self.refs()?, default_branch });
+        let default_branch = self.spec.default_branch.clone();
+        let default = default_base(&RemoteListing { refs: self.refs()?, default_branch });
         match default.zip(self.source().base_commit.as_ref()) {
             Some(((_, tip), base)) => self.contains(&tip, base),
             None => Ok(false),
         }
     }
 
-    /// Gives access to what is no work of a job's, which reaches no commit. It is empty at first:
-    /// the caller keeps it with the workspace.
+    /// Locks the record of byproducts, which are kept out of commits. It starts empty: the caller
+    /// stores it with the workspace.
     pub fn byproducts(&self) -> MutexGuard<'_, Byproducts> {
         self.byproducts.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -164,22 +165,22 @@ impl RunRepo {
     /// Reads `commit` into a scratch index, and returns that file.
     pub(crate) fn scratch_index(&self, commit: &Oid) -> Result<PathBuf> {
         let index = self.dir.join("attributes-index");
-        // Only one operation runs at a time, so a lock is a killed one's.
+        // Only one operation runs at a time, so any lock file is stale.
         let _ = fs::remove_file(index.with_extension("lock"));
         self.git(&["read-tree", commit.as_str()]).env("GIT_INDEX_FILE", &index).run()?;
         Ok(index)
     }
 
-    /// Takes the turn to change the repository.
+    /// Locks the run's state. Hold this lock for any change to the repository.
     pub(crate) fn progress(&self) -> MutexGuard<'_, Progress> {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn save(&self, progress: &Progress) -> Result<()> {
-        ledger::save(&self.dir, &self.setup, progress)
+        state_file::save(&self.dir, &self.spec, progress)
     }
 
-    pub(crate) fn git(&self, args: &[&str]) -> Call {
+    pub(crate) fn git(&self, args: &[&str]) -> HostCommand {
         self.host.local(&self.dir).args(args)
     }
 
@@ -191,21 +192,38 @@ impl RunRepo {
     }
 
     pub(crate) fn set_refs(&self, refs: &Refs) -> Result<()> {
-        gitdir::copy_if_present(self.setup.lender.git_dir(), &self.dir, "shallow")?;
+        gitdir::copy_if_present(self.spec.alternate.git_dir(), &self.dir, "shallow")?;
         gitdir::replace(&self.dir.join("packed-refs"), refs.to_text())
     }
 
-    pub(crate) fn list_remote(&self) -> Result<Listing> {
-        Listing::of(&self.remote_git(), &self.source().remote)
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        let Alternate::Folder(git_dir) = &self.spec.alternate else { return None };
+        let is_untrusted = |found: &fs::Metadata| found.uid() != 0;
+        let found = git_dir.metadata().ok().filter(is_untrusted)?;
+        let mut owner = Owner { uid: found.uid(), gid: found.gid(), has_access: true };
+        rustix::process::geteuid().is_root().then(|| {
+            let look = self.host.acting_for(owner).local(git_dir).args(["rev-parse", "--git-dir"]);
+            owner.has_access = look.output(std::io::empty()).is_ok_and(|output| output.code == 0);
+            owner
+        })
     }
 
-    /// Fetches what `listing` names, and takes it as the remote's state.
-    pub(crate) fn catch_up(&self, listing: Listing) -> Result<Refs> {
-        let refs = match &self.setup.lender {
-            Lender::Mirror(mirror) => {
-                mirror.catch_up(&self.host, &self.source().remote, &listing)?
+    /// Returns the git that reads and writes the remote.
+    pub(crate) fn remote_git(&self) -> HostGit {
+        self.owner().map_or_else(|| self.host.clone(), |owner| self.host.acting_for(owner))
+    }
+
+    pub(crate) fn list_remote(&self) -> Result<RemoteListing> {
+        RemoteListing::of(&self.remote_git(), &self.source().remote)
+    }
+
+    /// Fetches the refs in `listing`, and records them as the remote's state.
+    pub(crate) fn update(&self, listing: RemoteListing) -> Result<Refs> {
+        let refs = match &self.spec.alternate {
+            Alternate::Mirror(mirror) => {
+                mirror.update(&self.host, &self.source().remote, &listing)?
             }
-            Lender::Folder(_) => listing.refs,
+            Alternate::Folder(_) => listing.refs,
         };
         self.set_refs(&refs)?;
         Ok(refs)
@@ -224,15 +242,15 @@ impl RunRepo {
         other.and_then(|base| refs.branch(base)).or(base_commit.as_ref())
     }
 
-    /// Tells whether `ancestor` is `tip` or in its history.
+    /// Returns whether `ancestor` is `tip` or in its history.
     pub(crate) fn contains(&self, tip: &Oid, ancestor: &Oid) -> Result<bool> {
         let ask = ["merge-base", "--is-ancestor", ancestor.as_str(), tip.as_str()];
         Ok(tip == ancestor || self.git(&ask).test()?)
     }
 
-    /// A command that takes in an untrusted pack of `limit` bytes at most.
-    pub(crate) fn pack_receiver(&self, limit: u64) -> Call {
-        // These are checked file by file later.
+    /// Returns a command that indexes an untrusted pack of at most `limit` bytes.
+    pub(crate) fn pack_receiver(&self, limit: u64) -> HostCommand {
+        // Validation checks each `.gitmodules` later, so one bad file does not reject the pack.
         let strict = "--strict=gitmodulesName=ignore,gitmodulesPath=ignore,gitmodulesUpdate=ignore,\
                       gitmodulesUrl=ignore";
         self.git(&["index-pack", "--stdin", strict, "--fix-thin"])
@@ -254,20 +272,22 @@ impl RunRepo {
     }
 }
 
-/// Git cannot hold both `a` and `a/b`, and it is better to learn that before the work than after.
+/// Refuses `a/b` beside `a`, which git cannot store, before the job runs and not at the push.
 pub(crate) fn check_no_clash(refs: &Refs, branch: &BranchName) -> Result<()> {
     let below = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
     let name = branch.as_str();
     match refs.under("refs/heads/").find(|(other, _)| below(name, other) || below(other, name)) {
-        Some((other, _)) => Err(Error::BranchClash { branch: branch.clone(), other: other.into() }),
+        Some((other, _)) => {
+            Err(Error::BranchClash { branch: branch.to_string(), other: other.into() })
+        }
         None => Ok(()),
     }
 }
 
 type Base = (Option<BranchName>, Oid);
 
-fn default_base(listing: &Listing) -> Option<Base> {
-    let Listing { refs, default_branch } = listing;
+fn default_base(listing: &RemoteListing) -> Option<Base> {
+    let RemoteListing { refs, default_branch } = listing;
     if let Some(branch) = default_branch {
         return Some((Some(branch.clone()), refs.branch(branch)?.clone()));
     }
@@ -281,7 +301,7 @@ fn default_base(listing: &Listing) -> Option<Base> {
     Some((name.parse().ok(), (*commit).clone()))
 }
 
-fn named_base(mirror: Call, listing: &Listing, base: &str) -> Result<Option<Base>> {
+fn named_base(mirror: HostCommand, listing: &RemoteListing, base: &str) -> Result<Option<Base>> {
     if base == "HEAD" {
         return Ok(default_base(listing));
     }
@@ -295,6 +315,6 @@ fn named_base(mirror: Call, listing: &Listing, base: &str) -> Result<Option<Base
     let revision =
         format!("{}^{{commit}}", if listing.refs.0.contains_key(&tag) { &tag } else { base });
     let ask = mirror.args(["rev-parse", "--quiet", "--verify", "--end-of-options", &revision]);
-    let commit = Oid::parse(ask.attempt(std::io::empty())?.stdout);
+    let commit = Oid::parse(ask.output(std::io::empty())?.stdout);
     Ok(commit.map(|commit| (default_base(listing).and_then(|(branch, _)| branch), commit)))
 }

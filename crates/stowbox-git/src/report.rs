@@ -23,12 +23,12 @@ pub struct Rescue {
     pub size: ChangeSize,
     /// Even after a successful push, the workspace holds work that the remote lacks.
     pub work_remains: bool,
-    /// Why the workspace's own branch could not be moved to the work, which is safe all the same.
+    /// Why the workspace's own branch could not be moved to the work. The work is safe even so.
     pub branch_not_updated: Option<String>,
 }
 
 impl Rescue {
-    /// Tells whether there is anything to push.
+    /// Returns whether there is anything to push.
     pub fn has_commits(&self) -> bool {
         self.commit.is_some() || !self.side_branches.is_empty()
     }
@@ -56,7 +56,7 @@ pub struct ChangeSize {
     pub deletions: u64,
 }
 
-/// Why work is not fit to merge. It displays as a clause.
+/// Why work is not ready to merge. It displays as a clause.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unfinished {
@@ -80,12 +80,12 @@ impl fmt::Display for Unfinished {
     }
 }
 
-/// Something that was kept from the remote. It displays as `PATH: REASON`.
+/// A path that was not pushed. It displays as `PATH: REASON`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Withheld {
     /// The file or folder, from the project's root.
     pub path: String,
-    /// Why.
+    /// Why the path was not pushed.
     pub reason: Reason,
     /// For a secret, its line and its kind. It never holds the value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -109,7 +109,7 @@ impl fmt::Display for Withheld {
     }
 }
 
-/// Why something was kept from the remote.
+/// Why a path was not pushed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the messages document the variants")]
@@ -143,7 +143,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Tells whether this is the agent's work, and not something that can be made again.
+    /// Returns whether this is the agent's work, and not something that can be made again.
     pub fn is_work(self) -> bool {
         !matches!(self, Self::Injected | Self::Installed | Self::Byproduct)
     }
@@ -186,7 +186,7 @@ impl fmt::Display for Reason {
     }
 }
 
-/// What the remote was seen to hold after a push.
+/// The branches that the remote listed after a push.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delivery {
     /// Where the run's work is, for the pull request. `None` means no changes.

@@ -14,7 +14,7 @@ use crate::{Identity, RepoPath, Result, RunRepo};
 const LFS_FILTER: &str = r"command -v git-lfs >/dev/null && exec git-lfs filter-process
 printf '0016git-filter-server\n000eversion=2\n00000000'; exec cat >/dev/null";
 
-/// The gateway is silent while it downloads for a request, and has no locks.
+/// The gateway sends nothing while it downloads for a request, and does not support LFS locks.
 const LFS_SETTINGS: &str = "[lfs]\n\tactivitytimeout = 0\n\tlocksverify = false\n";
 
 /// Where things are inside a sandbox. The default is stowbox's own layout.
@@ -26,7 +26,8 @@ pub struct Layout {
     pub etc: PathBuf,
     /// A folder on `PATH`: `/opt/stowbox/bin`.
     pub bin: PathBuf,
-    /// A free path, under which a run in place mounts what it borrows: `/opt/stowbox/git`.
+    /// An unused path, under which an in-place run mounts the user's object stores:
+    /// `/opt/stowbox/git`.
     pub borrowed: PathBuf,
 }
 
@@ -64,8 +65,8 @@ pub struct SandboxConfig {
 impl SandboxConfig {
     /// Builds the configuration, touching neither disk nor processes.
     ///
-    /// With a `gateway_port`, the project's `origin` leads to that port on 127.0.0.1. The `injected`
-    /// paths are hidden from the project's `git status`.
+    /// With a `gateway_port`, the project's `origin` leads to that port on 127.0.0.1. The
+    /// `injected` paths are hidden from the project's `git status`.
     pub fn new(
         layout: &Layout,
         identity: &Identity,
@@ -121,7 +122,8 @@ impl SandboxConfig {
         Self { files, env }
     }
 
-    /// Leads the submodules of `repo` to the gateway too. Call it after the checkout or resume.
+    /// Routes the submodules of `repo` through the gateway too. Call it after the checkout or
+    /// resume.
     pub fn add_submodules(
         &mut self,
         layout: &Layout,
@@ -132,12 +134,12 @@ impl SandboxConfig {
         if submodules.is_empty() {
             return Ok(());
         }
-        // Unlike a remote helper, a rewritten address also serves `git submodule update` to clone.
+        // Unlike a remote helper, `insteadOf` also applies when `git submodule update` clones.
         let gateway = format!("http://127.0.0.1:{gateway_port}");
         let mut config = format!("{LFS_SETTINGS}[http \"{gateway}\"]\n\tproxy =\n");
         for (name, submodule) in submodules {
             config += &format!("[url \"{gateway}/{name}\"]\n");
-            for url in [submodule.repo.source().remote.as_str(), &submodule.place.url] {
+            for url in [submodule.repo.source().remote.as_str(), &submodule.entry.url] {
                 config += &format!("\tinsteadOf = {}\n", quoted(url));
             }
         }
@@ -151,7 +153,8 @@ impl SandboxConfig {
     }
 }
 
-/// Reads `path` for the git directories that match `pattern`, from the project's root.
+/// Returns a section that includes `path` for the git directories that match `pattern`, which is
+/// relative to the project.
 fn include_for(layout: &Layout, pattern: &str, path: &Path) -> String {
     let condition = quoted(&format!("gitdir:{}/{pattern}", layout.project.display()));
     format!("[includeIf {condition}]\n\tpath = {}\n", quoted(&path.to_string_lossy()))

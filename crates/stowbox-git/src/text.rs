@@ -1,17 +1,17 @@
-//! The lists that git reads and writes, and its words made safe to show.
+//! Parses and builds git's lists, and makes its messages safe to print.
 
 use std::io;
 
 use crate::Oid;
 
-/// Tells whether a character can move a terminal's cursor, or turn the text around it.
-pub(crate) fn steers_text(c: char) -> bool {
+/// Returns whether a character is a control character or a bidirectional override.
+pub(crate) fn is_display_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Replaces what could steer a terminal.
+/// Replaces the characters that could control a terminal.
 pub(crate) fn printable(text: impl AsRef<[u8]>) -> String {
-    String::from_utf8_lossy(text.as_ref()).replace(steers_text, "\u{fffd}")
+    String::from_utf8_lossy(text.as_ref()).replace(is_display_control, "\u{fffd}")
 }
 
 /// Splits the output of a `-z` command.

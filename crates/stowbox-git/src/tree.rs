@@ -29,7 +29,7 @@ impl Entry {
 /// All the entries of a tree, by their paths.
 pub(crate) type Entries = BTreeMap<Vec<u8>, Entry>;
 
-/// Tells whether any of `paths` lies in `folder`.
+/// Returns whether any of `paths` lies in `folder`.
 pub(crate) fn holds<T>(paths: &BTreeMap<Vec<u8>, T>, folder: &[u8]) -> bool {
     let start = [folder, b"/"].concat();
     paths.range(start.clone()..).next().is_some_and(|(path, _)| path.starts_with(&start))

@@ -12,7 +12,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::{ForgeError, ForgeKind, Repository, TokenLookup, text};
+use super::error::ForgeError;
+use super::kind::ForgeKind;
+use super::repository::Repository;
+use super::text;
+use super::token::TokenLookup;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_MIB: u64 = 32;
@@ -142,8 +146,8 @@ impl Api {
                 Err(source) => Err(ForgeError::UnexpectedAnswer { kind, request, source }),
             };
         }
-        let message = text::one_line(&complaint(status, &answer).replace(token, "***"));
-        let message = text::cut(&message, MAX_MESSAGE_CHARS);
+        let message = text::one_line(&error_message(status, &answer).replace(token, "***"));
+        let message = text::truncate(&message, MAX_MESSAGE_CHARS);
         Err(match rate_limit_wait(status, &headers, &message) {
             Some(wait) => ForgeError::RateLimited { host, wait },
             None => ForgeError::Refused { kind, request, status: status.as_u16(), message },
@@ -188,8 +192,8 @@ fn rate_limit_wait(status: StatusCode, headers: &HeaderMap, message: &str) -> Op
     is_limit.then(|| seconds.map_or(DEFAULT_RATE_LIMIT_WAIT, Duration::from_secs))
 }
 
-/// Gathers the words of a refusal, which forges spread over strings, lists and objects.
-fn complaint(status: StatusCode, answer: &[u8]) -> String {
+/// Extracts the message of an error response, which forges spread over strings, lists and objects.
+fn error_message(status: StatusCode, answer: &[u8]) -> String {
     fn words(value: &Value) -> Vec<String> {
         match value {
             Value::Null => Vec::new(),
@@ -202,6 +206,6 @@ fn complaint(status: StatusCode, answer: &[u8]) -> String {
     let found = ["message", "errors", "error", "error_description"].map(|key| words(&answer[key]));
     match found.concat().join(": ") {
         nothing if nothing.is_empty() => status.canonical_reason().unwrap_or("no reason").into(),
-        complaint => complaint,
+        error_message => error_message,
     }
 }

@@ -1,6 +1,6 @@
 //! Picks the comments that an agent should be given: new ones, from people with write access.
 //!
-//! The cursor is the set of comments already judged. A newest id or time would not do: a review's
+//! The cursor is the set of comments already seen. The newest id or time would not work: a review's
 //! comments get theirs when they are drafted, and appear only when the review is submitted.
 
 use std::collections::{BTreeSet, HashMap};
@@ -8,19 +8,20 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ForgeError, text};
+use super::error::ForgeError;
+use super::text;
 
 const CURSOR_VERSION: u32 = 1;
 /// The most comments returned, and authors looked up, in one call.
 const MAX_BATCH: usize = 200;
 const MAX_COMMENT_CHARS: usize = 16_000;
 
-/// Something said on a pull request.
+/// A comment on a pull request.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Comment {
     /// The author's user name.
     pub author: String,
-    /// Where it was said.
+    /// Where the comment is.
     pub kind: CommentKind,
     /// Its text, cut to 16,000 characters.
     pub body: String,
@@ -28,7 +29,7 @@ pub struct Comment {
     pub time: Timestamp,
 }
 
-/// Where on a pull request a comment stands.
+/// Where on a pull request a comment is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum CommentKind {
     /// In the conversation.
@@ -79,7 +80,7 @@ pub(super) struct Author {
 }
 
 /// A comment whose author has not been checked.
-pub(super) struct Posted {
+pub(super) struct RawComment {
     /// Unique among comments of its kind.
     pub(super) id: u64,
     /// Absent once the account is deleted.
@@ -89,7 +90,7 @@ pub(super) struct Posted {
     pub(super) time: Timestamp,
 }
 
-impl Posted {
+impl RawComment {
     fn key(&self) -> String {
         let kind = match self.kind {
             CommentKind::Conversation => 'c',
@@ -110,9 +111,9 @@ pub(super) struct IssueComment {
 }
 
 impl IssueComment {
-    pub(super) fn posted_as(self, kind: CommentKind) -> Posted {
+    pub(super) fn into_raw(self, kind: CommentKind) -> RawComment {
         let body = self.body.unwrap_or_default();
-        Posted { id: self.id, author: self.user, kind, body, time: self.created_at }
+        RawComment { id: self.id, author: self.user, kind, body, time: self.created_at }
     }
 }
 
@@ -128,15 +129,15 @@ pub(super) struct Review {
 
 impl Review {
     /// Returns `None` for the unfinished review of the token's owner, which forges list too.
-    pub(super) fn published(self) -> Option<Posted> {
+    pub(super) fn published(self) -> Option<RawComment> {
         let time = self.submitted_at.filter(|_| self.state != "PENDING")?;
         let body = self.body.unwrap_or_default();
-        Some(Posted { id: self.id, author: self.user, kind: CommentKind::Review, body, time })
+        Some(RawComment { id: self.id, author: self.user, kind: CommentKind::Review, body, time })
     }
 }
 
 pub(super) fn select_new(
-    mut posted: Vec<Posted>,
+    mut posted: Vec<RawComment>,
     cursor: &CommentCursor,
     can_write: impl Fn(&Author) -> Result<bool, ForgeError>,
 ) -> Result<NewComments, ForgeError> {
@@ -165,7 +166,7 @@ pub(super) fn select_new(
             new.comments.push(Comment {
                 author: author.name,
                 kind: post.kind,
-                body: text::cut(&post.body, MAX_COMMENT_CHARS),
+                body: text::truncate(&post.body, MAX_COMMENT_CHARS),
                 time: post.time,
             });
         }

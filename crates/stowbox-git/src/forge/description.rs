@@ -1,10 +1,11 @@
 //! Writes a run's pull request title and body.
 //!
-//! A forge acts on what a body says, with the authority of the token: it closes issues, notifies
-//! people and, on GitLab, runs commands. So others' text is shown in fences that it cannot end,
-//! and what a forge acts on even inside a fence is broken up. Other text is left as it was.
+//! A forge acts on what a body says, with the token's authority: it closes issues, notifies people
+//! and, on GitLab, runs commands. So untrusted text goes in code fences that it cannot close, and
+//! keywords that work even inside a fence are broken up. Other text is unchanged.
 //!
-//! Each part has a limit, which keeps the whole under GitHub's, so no later cut opens a fence.
+//! Each part has a limit, which keeps the body under GitHub's, so no later truncation opens a
+//! fence.
 
 use super::text;
 use crate::secrets::Scanner;
@@ -14,7 +15,7 @@ const MAX_PASSAGE_CHARS: usize = 16_000;
 const MAX_OUTPUT_CHARS: usize = 6_000;
 const MAX_NOTE_CHARS: usize = 800;
 const MAX_NOTES: usize = 20;
-/// Longer runs of backticks are broken up, since a fence must outdo them.
+/// Longer runs of backticks are broken up, since a fence must be longer than any of them.
 const MAX_BACKTICKS: usize = 16;
 /// Invisible, but it ends a word for a forge's patterns.
 const WORD_JOINER: char = '\u{2060}';
@@ -38,7 +39,7 @@ pub struct RunSummary<'a> {
     pub notes: &'a [String],
 }
 
-/// The result of the command that judges a run's work.
+/// The result of the run's check command.
 #[derive(Debug, Clone, Copy)]
 pub struct CheckResult<'a> {
     /// The command.
@@ -60,7 +61,8 @@ pub struct Description {
 
 /// Describes a run, with `***` for each secret.
 pub fn describe(run: &RunSummary, secrets: &Scanner) -> Description {
-    // A colour can start within a secret, and a later cut or escape would disguise one.
+    // Strip colour codes first: one can start inside a secret. Mask before truncating or escaping,
+    // which would disguise one.
     let mask = |text: &str| secrets.mask(&printable(text));
     let check = run.check.map(|check| (mask(check.command), check.passed, mask(check.output)));
     write(&RunSummary {
@@ -86,15 +88,15 @@ fn write(run: &RunSummary) -> Description {
         parts.push(format!("> **This is a draft.** {}", inline(reason)));
     }
     if !run.task.trim().is_empty() {
-        parts.push(format!("### Task\n\n{}", fenced(run.task, text::cut, MAX_PASSAGE_CHARS)));
+        parts.push(format!("### Task\n\n{}", fenced(run.task, text::truncate, MAX_PASSAGE_CHARS)));
     }
     if let Some(words) = run.last_words.filter(|words| !words.trim().is_empty()) {
-        let words = fenced(&without_closing(words), text::cut, MAX_PASSAGE_CHARS);
-        parts.push(format!("### The agent's last words\n\n{words}"));
+        let words = fenced(&without_closing(words), text::truncate, MAX_PASSAGE_CHARS);
+        parts.push(format!("### The agent's final message\n\n{words}"));
     }
     if let Some(check) = run.check {
         let verdict = if check.passed { "passed" } else { "failed" };
-        let command = fenced(check.command, text::cut, MAX_NOTE_CHARS);
+        let command = fenced(check.command, text::truncate, MAX_NOTE_CHARS);
         parts.push(format!("### Check {verdict}\n\n{command}"));
         if !check.output.trim().is_empty() {
             parts.push(fenced(&without_closing(check.output), tail, MAX_OUTPUT_CHARS));
@@ -104,7 +106,7 @@ fn write(run: &RunSummary) -> Description {
         parts.push(format!("### Notes\n\n{}", list(run.notes)));
     }
     parts.push(format!("---\nstowbox run {}", inline(run.run_id)));
-    Description { title: text::cut(&title, MAX_TITLE_CHARS), body: parts.join("\n\n") + "\n" }
+    Description { title: text::truncate(&title, MAX_TITLE_CHARS), body: parts.join("\n\n") + "\n" }
 }
 
 fn list(notes: &[String]) -> String {
@@ -140,7 +142,7 @@ fn is_quick_action(line: &str) -> bool {
     name.is_some_and(|name| !name.is_empty() && !name.contains('/'))
 }
 
-/// Makes every line end a line feed, and drops terminal sequences and other control characters.
+/// Normalises line endings, and drops terminal sequences and other control characters.
 fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     let mut chars = text.chars().peekable();
@@ -171,7 +173,7 @@ fn inline(text: &str) -> String {
             markdown.push(WORD_JOINER);
         }
     }
-    text::cut(&markdown, MAX_NOTE_CHARS)
+    text::truncate(&markdown, MAX_NOTE_CHARS)
 }
 
 /// Breaks up `fixes` in `fixes #12` and the like. A fence is no defence: GitLab reads the raw
@@ -206,11 +208,12 @@ fn is_followed_by_reference(text: &str) -> bool {
         ["", "issue", "issues"].iter().any(|filler| word.eq_ignore_ascii_case(filler))
     };
     let mut words = near.trim_start_matches(|c: char| c.is_ascii_alphabetic()).split_whitespace();
-    // Where only padding is in reach, a reference may follow it.
+    // If only filler is within `REACH`, assume that a reference follows.
     words.find(|word| !is_filler(word)).map_or(near.len() < text.len(), is_reference)
 }
 
-/// Recognises `#1`, `acme/shop!1`, `gh-1`, a link to an issue, and a tracker's key such as `SHOP-1`.
+/// Recognises `#1`, `acme/shop!1`, `gh-1`, a link to an issue, and a tracker's key such as
+/// `SHOP-1`.
 fn is_reference(word: &str) -> bool {
     const BEFORE_NUMBER: [&str; 8] =
         ["#", "!", "gh-", "issue:", "/issues/", "/pull/", "/pulls/", "/work_items/"];

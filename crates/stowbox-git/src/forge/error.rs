@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{ForgeKind, LookupError};
+use super::kind::ForgeKind;
+use crate::error::LookupError;
 
 /// A failure to use a forge. None holds the token.
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +79,7 @@ impl ForgeError {
         }
     }
 
-    /// Whether the forge refused with these lower-case words.
+    /// Returns whether the forge's refusal contains this lower-case text.
     pub(super) fn says(&self, words: &str) -> bool {
         matches!(self, Self::Refused { message, .. } if message.to_lowercase().contains(words))
     }

@@ -6,9 +6,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::comments::{Author, IssueComment, Posted, Review};
+use super::backend::{Backend, OpenPullRequest, Proposal, PullRequest};
+use super::comments::{Author, CommentKind, IssueComment, RawComment, Review};
+use super::error::ForgeError;
+use super::kind::ForgeKind;
 use super::pull::{self, Pull};
-use super::{Backend, CommentKind, Existing, ForgeError, ForgeKind, Proposal, PullRequest, text};
+use super::text;
 
 /// Gitea sets no limit of its own.
 const MAX_BODY_CHARS: usize = 200_000;
@@ -33,10 +36,10 @@ struct InlineComment {
     original_position: u64,
 }
 
-impl From<InlineComment> for Posted {
+impl From<InlineComment> for RawComment {
     fn from(inline: InlineComment) -> Self {
         let line = [inline.position, inline.original_position].into_iter().find(|&line| line > 0);
-        inline.comment.posted_as(CommentKind::Inline { path: inline.path, line })
+        inline.comment.into_raw(CommentKind::Inline { path: inline.path, line })
     }
 }
 
@@ -53,13 +56,13 @@ impl Gitea {
 fn fields(proposal: &Proposal) -> Value {
     json!({
         "title": text::title(proposal.title, proposal.draft.then_some("WIP: ")),
-        "body": text::cut(proposal.body, MAX_BODY_CHARS),
+        "body": text::truncate(proposal.body, MAX_BODY_CHARS),
         "base": proposal.base,
     })
 }
 
 impl Backend for Gitea {
-    fn find(&self, branch: &str) -> Result<Vec<Existing>, ForgeError> {
+    fn find(&self, branch: &str) -> Result<Vec<OpenPullRequest>, ForgeError> {
         // The list has no filter for a branch, and `pulls/BASE/HEAD` may give a closed one.
         Ok(pull::of_branch(self.0.list(&["pulls"], &[("state", "open")])?, branch))
     }
@@ -67,27 +70,27 @@ impl Backend for Gitea {
     fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
         let mut body = fields(proposal);
         body["head"] = proposal.branch.into();
-        Ok(Existing::from(self.0.create::<Pull>("pulls", &body)?).pull_request)
+        Ok(OpenPullRequest::from(self.0.create::<Pull>("pulls", &body)?).pull_request)
     }
 
-    fn update(&self, existing: &Existing, proposal: &Proposal) -> Result<(), ForgeError> {
+    fn update(&self, existing: &OpenPullRequest, proposal: &Proposal) -> Result<(), ForgeError> {
         let path = ["pulls", &existing.pull_request.number.to_string()];
         self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(proposal)).map(drop)
     }
 
-    fn comments(&self, number: u64) -> Result<Vec<Posted>, ForgeError> {
+    fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError> {
         // Of these three lists, only that of the reviews has pages.
         let number = &number.to_string();
         let conversation: Vec<IssueComment> = self.0.get(&["issues", number, "comments"])?;
-        let mut posted: Vec<Posted> =
-            conversation.into_iter().map(|it| it.posted_as(CommentKind::Conversation)).collect();
+        let mut posted: Vec<RawComment> =
+            conversation.into_iter().map(|it| it.into_raw(CommentKind::Conversation)).collect();
         for counted in self.0.list::<CountedReview>(&["pulls", number, "reviews"], &[])? {
             let path = ["pulls", number, "reviews", &counted.review.id.to_string(), "comments"];
             let Some(review) = counted.review.published() else { continue };
             posted.push(review);
             if counted.comments_count > 0 {
                 let inline: Vec<InlineComment> = self.0.get(&path)?;
-                posted.extend(inline.into_iter().map(Posted::from));
+                posted.extend(inline.into_iter().map(RawComment::from));
             }
         }
         Ok(posted)

@@ -9,15 +9,19 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::comments::{Author, IssueComment, Posted, Review};
+use super::backend::{Backend, OpenPullRequest, Proposal, PullRequest};
+use super::comments::{Author, CommentKind, IssueComment, RawComment, Review};
+use super::error::ForgeError;
+use super::kind::ForgeKind;
 use super::pull::{self, Pull};
-use super::{
-    Backend, CommentKind, Existing, ForgeError, ForgeKind, Ids, Lookup, Proposal, PullRequest,
-    Repository, TokenLookup, retrying, text,
-};
+use super::repository::Repository;
+use super::retry::retrying;
+use super::scope::{Ids, Lookup};
+use super::text;
+use super::token::TokenLookup;
 
 const MAX_BODY_CHARS: usize = 65_536;
-/// Stands in for the draft state, which some plans lack in private repositories.
+/// The title prefix that replaces the draft state, which some plans lack in private repositories.
 const DRAFT_MARK: &str = "[Draft] ";
 
 pub(super) struct GitHub(pub(super) Api);
@@ -33,7 +37,7 @@ struct InlineComment {
 }
 
 impl GitHub {
-    fn set_draft(&self, existing: &Existing, draft: bool) -> Result<(), ForgeError> {
+    fn set_draft(&self, existing: &OpenPullRequest, draft: bool) -> Result<(), ForgeError> {
         let mutation =
             if draft { "convertPullRequestToDraft" } else { "markPullRequestReadyForReview" };
         let query = format!(
@@ -63,13 +67,13 @@ impl GitHub {
 fn fields(proposal: &Proposal, draft_mark: Option<&str>) -> Value {
     json!({
         "title": text::title(proposal.title, draft_mark),
-        "body": text::cut(proposal.body, MAX_BODY_CHARS),
+        "body": text::truncate(proposal.body, MAX_BODY_CHARS),
         "base": proposal.base,
     })
 }
 
 impl Backend for GitHub {
-    fn find(&self, branch: &str) -> Result<Vec<Existing>, ForgeError> {
+    fn find(&self, branch: &str) -> Result<Vec<OpenPullRequest>, ForgeError> {
         let head = format!("{}:{branch}", self.0.repository.owner());
         let pulls = self.0.list(&["pulls"], &[("state", "open"), ("head", &head)])?;
         Ok(pull::of_branch(pulls, branch))
@@ -88,10 +92,10 @@ impl Backend for GitHub {
             }
             outcome => outcome,
         }?;
-        Ok(Existing::from(pull).pull_request)
+        Ok(OpenPullRequest::from(pull).pull_request)
     }
 
-    fn update(&self, existing: &Existing, proposal: &Proposal) -> Result<(), ForgeError> {
+    fn update(&self, existing: &OpenPullRequest, proposal: &Proposal) -> Result<(), ForgeError> {
         // Becoming a draft comes first and ceasing to be one last, so that a failure in between
         // never offers unfinished work, or an old description, for review.
         let mut draft_mark = None;
@@ -111,17 +115,17 @@ impl Backend for GitHub {
         Ok(())
     }
 
-    fn comments(&self, number: u64) -> Result<Vec<Posted>, ForgeError> {
+    fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError> {
         let number = &number.to_string();
         let conversation: Vec<IssueComment> = self.0.list(&["issues", number, "comments"], &[])?;
         let reviews: Vec<Review> = self.0.list(&["pulls", number, "reviews"], &[])?;
         let inline: Vec<InlineComment> = self.0.list(&["pulls", number, "comments"], &[])?;
 
         let conversation =
-            conversation.into_iter().map(|comment| comment.posted_as(CommentKind::Conversation));
+            conversation.into_iter().map(|comment| comment.into_raw(CommentKind::Conversation));
         let inline = inline.into_iter().map(|inline| {
             let line = inline.line.or(inline.original_line);
-            inline.comment.posted_as(CommentKind::Inline { path: inline.path, line })
+            inline.comment.into_raw(CommentKind::Inline { path: inline.path, line })
         });
         Ok(conversation
             .chain(reviews.into_iter().filter_map(Review::published))
@@ -137,9 +141,9 @@ impl Backend for GitHub {
     }
 }
 
-/// Asks GitHub for the ids that a [`TokenScope`](super::TokenScope) needs, and remembers them.
+/// Asks GitHub for the ids that a [`TokenScope`](super::TokenScope) needs, and caches them.
 ///
-/// That there is no pull request is not remembered, since the agent may open one at any time.
+/// The absence of a pull request is not cached, since the agent may open one at any time.
 pub struct GitHubLookup {
     github: GitHub,
     branch: String,

@@ -7,8 +7,10 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::comments::{Author, Posted};
-use super::{Backend, CommentKind, Existing, ForgeError, Proposal, PullRequest, text};
+use super::backend::{Backend, OpenPullRequest, Proposal, PullRequest};
+use super::comments::{Author, CommentKind, RawComment};
+use super::error::ForgeError;
+use super::text;
 
 /// The limit is a mebibyte, and a character has up to four bytes.
 const MAX_BODY_CHARS: usize = (1 << 20) / 4;
@@ -37,7 +39,7 @@ struct Note {
     created_at: Timestamp,
     /// GitLab's own record of an event, under the name of whoever caused it.
     system: bool,
-    /// For members' eyes only, while what an agent writes may be public.
+    /// The note is for members only, while what an agent writes may be public.
     #[serde(default)]
     internal: bool,
     position: Option<Position>,
@@ -62,7 +64,7 @@ struct Member {
     state: String,
 }
 
-impl From<MergeRequest> for Existing {
+impl From<MergeRequest> for OpenPullRequest {
     fn from(request: MergeRequest) -> Self {
         Self {
             pull_request: PullRequest { number: request.iid, url: request.web_url },
@@ -73,7 +75,7 @@ impl From<MergeRequest> for Existing {
     }
 }
 
-impl From<Note> for Posted {
+impl From<Note> for RawComment {
     fn from(note: Note) -> Self {
         let kind = match note.position {
             Some(Position { new_path: Some(path), new_line, old_line }) => {
@@ -89,38 +91,38 @@ impl From<Note> for Posted {
 fn fields(proposal: &Proposal) -> Value {
     json!({
         "title": text::title(proposal.title, proposal.draft.then_some("Draft: ")),
-        "description": text::cut(proposal.body, MAX_BODY_CHARS),
+        "description": text::truncate(proposal.body, MAX_BODY_CHARS),
         "target_branch": proposal.base,
     })
 }
 
 impl Backend for GitLab {
-    fn find(&self, branch: &str) -> Result<Vec<Existing>, ForgeError> {
+    fn find(&self, branch: &str) -> Result<Vec<OpenPullRequest>, ForgeError> {
         let query = [("state", "opened"), ("source_branch", branch)];
         let mut open: Vec<MergeRequest> = self.0.list(&["merge_requests"], &query)?;
         open.retain(|it| {
             it.source_branch == branch && it.source_project_id == it.target_project_id
         });
-        Ok(open.into_iter().map(Existing::from).collect())
+        Ok(open.into_iter().map(OpenPullRequest::from).collect())
     }
 
     fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
         let mut body = fields(proposal);
         body["source_branch"] = proposal.branch.into();
         let created: MergeRequest = self.0.create("merge_requests", &body)?;
-        Ok(Existing::from(created).pull_request)
+        Ok(OpenPullRequest::from(created).pull_request)
     }
 
-    fn update(&self, existing: &Existing, proposal: &Proposal) -> Result<(), ForgeError> {
+    fn update(&self, existing: &OpenPullRequest, proposal: &Proposal) -> Result<(), ForgeError> {
         let path = ["merge_requests", &existing.pull_request.number.to_string()];
         self.0.send::<IgnoredAny>(Method::PUT, &path, &fields(proposal)).map(drop)
     }
 
-    fn comments(&self, number: u64) -> Result<Vec<Posted>, ForgeError> {
+    fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError> {
         let path = ["merge_requests", &number.to_string(), "notes"];
         let mut notes: Vec<Note> = self.0.list(&path, &[("sort", "asc")])?;
         notes.retain(|note| !note.system && !note.internal);
-        Ok(notes.into_iter().map(Posted::from).collect())
+        Ok(notes.into_iter().map(RawComment::from).collect())
     }
 
     fn can_write(&self, author: &Author) -> Result<bool, ForgeError> {

@@ -1,11 +1,16 @@
 //! The forges that stowbox speaks to, and what is known of each without asking it.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::ForgeError;
+pub(super) const GITHUB: &[&str] = &["GH_TOKEN", "GITHUB_TOKEN"];
+pub(super) const GITHUB_ENTERPRISE: &[&str] = &["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
+pub(super) const GITLAB: &[&str] = &["GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"];
+pub(super) const GITEA: &[&str] = &["GITEA_TOKEN"];
+
+/// The variables in each group stand for one token, the preferred one first.
+pub const TOKEN_VARIABLES: [&[&str]; 4] = [GITHUB, GITHUB_ENTERPRISE, GITLAB, GITEA];
 
 /// A family of forges with one API.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -33,6 +38,24 @@ impl ForgeKind {
             _ => None,
         }
     }
+
+    /// Every name that a token for such a forge may have.
+    pub fn token_variables(self) -> Vec<&'static str> {
+        match self {
+            Self::GitHub => [GITHUB, GITHUB_ENTERPRISE].concat(),
+            Self::GitLab => GITLAB.into(),
+            Self::Gitea => GITEA.into(),
+        }
+    }
+
+    /// The variables that name the site of such a forge, the preferred one first.
+    pub fn site_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::GitHub => &["GH_HOST", "GITHUB_SERVER_URL"],
+            Self::GitLab => &["GITLAB_HOST", "GITLAB_URI", "GL_HOST"],
+            Self::Gitea => &["GITEA_INSTANCE_URL"],
+        }
+    }
 }
 
 impl fmt::Display for ForgeKind {
@@ -42,16 +65,5 @@ impl fmt::Display for ForgeKind {
             Self::GitLab => "GitLab",
             Self::Gitea => "Gitea",
         })
-    }
-}
-
-impl FromStr for ForgeKind {
-    type Err = ForgeError;
-
-    fn from_str(name: &str) -> Result<Self, ForgeError> {
-        [Self::GitHub, Self::GitLab, Self::Gitea]
-            .into_iter()
-            .find(|kind| kind.to_string().eq_ignore_ascii_case(name))
-            .ok_or_else(|| ForgeError::UnknownKind { name: name.to_owned() })
     }
 }

@@ -1,8 +1,8 @@
-//! A pull request as GitHub describes one, and Gitea after it.
+//! A pull request in the format of GitHub's API, which Gitea shares.
 
 use serde::Deserialize;
 
-use super::{Existing, PullRequest};
+use super::backend::{OpenPullRequest, PullRequest};
 
 #[derive(Deserialize)]
 pub(super) struct Pull {
@@ -28,7 +28,7 @@ struct RepositoryId {
     id: u64,
 }
 
-impl From<Pull> for Existing {
+impl From<Pull> for OpenPullRequest {
     fn from(pull: Pull) -> Self {
         Self {
             pull_request: PullRequest { number: pull.number, url: pull.html_url },
@@ -40,7 +40,7 @@ impl From<Pull> for Existing {
 }
 
 /// Keeps the pull requests of the repository's own `branch`.
-pub(super) fn of_branch(pulls: Vec<Pull>, branch: &str) -> Vec<Existing> {
+pub(super) fn of_branch(pulls: Vec<Pull>, branch: &str) -> Vec<OpenPullRequest> {
     let is_ours = |pull: &Pull| pull.head.branch == branch && pull.head.repo == pull.base.repo;
-    pulls.into_iter().filter(is_ours).map(Existing::from).collect()
+    pulls.into_iter().filter(is_ours).map(OpenPullRequest::from).collect()
 }

@@ -1,8 +1,11 @@
-//! Works out where a repository's API is from the repository's web address.
+//! Parses a forge's name and a repository's web address, and derives the API's address.
+
+use std::str::FromStr;
 
 use url::Url;
 
-use super::{ForgeError, ForgeKind};
+use super::error::ForgeError;
+use super::kind::ForgeKind;
 
 /// A repository on a forge.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,6 +79,17 @@ impl Repository {
             _ => join(&self.api, ["repos", self.owner(), self.name()]),
         };
         join(&root, segments)
+    }
+}
+
+impl FromStr for ForgeKind {
+    type Err = ForgeError;
+
+    fn from_str(name: &str) -> Result<Self, ForgeError> {
+        [Self::GitHub, Self::GitLab, Self::Gitea]
+            .into_iter()
+            .find(|kind| kind.to_string().eq_ignore_ascii_case(name))
+            .ok_or_else(|| ForgeError::UnknownKind { name: name.to_owned() })
     }
 }
 

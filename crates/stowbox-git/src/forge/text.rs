@@ -1,14 +1,14 @@
 //! Fits text to a forge's limits and title conventions.
 
-use crate::text::steers_text;
+use crate::text::is_display_control;
 
 /// The shortest limit on a title among the forges.
 const MAX_TITLE_CHARS: usize = 255;
-/// What makes a draft on GitLab or Gitea, at the start of a title and in any case.
+/// The title prefixes that mark a draft on GitLab or Gitea, in any letter case.
 const DRAFT_MARKS: [&str; 5] = ["draft:", "[draft]", "(draft)", "wip:", "[wip]"];
 
-/// Cuts `text` to at most `limit` characters, the last of them an ellipsis if any were lost.
-pub(super) fn cut(text: &str, limit: usize) -> String {
+/// Truncates `text` to `limit` characters, ending with an ellipsis if any were lost.
+pub(super) fn truncate(text: &str, limit: usize) -> String {
     if text.chars().nth(limit).is_none() {
         return text.to_owned();
     }
@@ -17,7 +17,7 @@ pub(super) fn cut(text: &str, limit: usize) -> String {
 
 /// Joins the words of `text` with single spaces, and drops control characters.
 pub(super) fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || steers_text(c) || c == '\u{feff}');
+    let words = text.split(|c: char| c.is_whitespace() || is_display_control(c) || c == '\u{feff}');
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
@@ -32,5 +32,5 @@ pub(super) fn title(text: &str, draft_mark: Option<&str>) -> String {
         rest = rest[mark.len()..].trim_start();
     }
     let rest = if rest.is_empty() { "Untitled" } else { rest };
-    cut(&format!("{}{rest}", draft_mark.unwrap_or_default()), MAX_TITLE_CHARS)
+    truncate(&format!("{}{rest}", draft_mark.unwrap_or_default()), MAX_TITLE_CHARS)
 }

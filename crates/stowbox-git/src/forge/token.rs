@@ -3,39 +3,12 @@
 use secrecy::SecretString;
 use url::Url;
 
-use super::{ForgeKind, Repository};
+use super::kind::{ForgeKind, GITEA, GITHUB, GITHUB_ENTERPRISE, GITLAB};
+use super::repository::Repository;
 use crate::error::LookupError;
 
-const GITHUB: &[&str] = &["GH_TOKEN", "GITHUB_TOKEN"];
-const GITHUB_ENTERPRISE: &[&str] = &["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
-const GITLAB: &[&str] = &["GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN"];
-const GITEA: &[&str] = &["GITEA_TOKEN"];
-
-/// The variables in each group stand for one token, the preferred one first.
-pub const TOKEN_VARIABLES: [&[&str]; 4] = [GITHUB, GITHUB_ENTERPRISE, GITLAB, GITEA];
-
-/// The token of this moment, if there is one.
+/// The current token, if there is one.
 pub type TokenLookup = Result<Option<SecretString>, LookupError>;
-
-impl ForgeKind {
-    /// Every name that a token for such a forge may have.
-    pub fn token_variables(self) -> Vec<&'static str> {
-        match self {
-            Self::GitHub => [GITHUB, GITHUB_ENTERPRISE].concat(),
-            Self::GitLab => GITLAB.into(),
-            Self::Gitea => GITEA.into(),
-        }
-    }
-
-    /// The variables that name the site of such a forge, the preferred one first.
-    pub fn site_variables(self) -> &'static [&'static str] {
-        match self {
-            Self::GitHub => &["GH_HOST", "GITHUB_SERVER_URL"],
-            Self::GitLab => &["GITLAB_HOST", "GITLAB_URI", "GL_HOST"],
-            Self::Gitea => &["GITEA_INSTANCE_URL"],
-        }
-    }
-}
 
 impl Repository {
     /// The variables whose token is meant for this repository's site, the preferred one first.
@@ -67,14 +40,14 @@ impl Repository {
         }
     }
 
-    /// Says whether this repository is on the site that the environment names for its kind of forge.
-    /// `None` means that it names none.
+    /// Returns whether this repository is on the site that the environment names for its kind of
+    /// forge. `None` means that it names none.
     pub fn is_on_named_site<'a>(&self, variable: impl Fn(&str) -> Option<&'a str>) -> Option<bool> {
         let site = self.kind().site_variables().iter().find_map(|name| variable(name));
         site.map(|site| self.is_on(site.trim()))
     }
 
-    /// Says whether this repository is on `site`, which is a URL or `HOST[:PORT]`.
+    /// Returns whether this repository is on `site`, which is a URL or `HOST[:PORT]`.
     fn is_on(&self, site: &str) -> bool {
         let url = if site.contains("://") { site.to_owned() } else { format!("https://{site}") };
         let other = Url::parse(&url).ok().and_then(|url| Self::new(self.kind(), &url, "a/b").ok());

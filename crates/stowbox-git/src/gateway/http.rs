@@ -22,7 +22,7 @@ impl<'a> Request<'a> {
         while !head.ends_with(b"\r\n\r\n") {
             if reader.by_ref().take(MAX_HEAD - head.len() as u64).read_until(b'\n', &mut head)? == 0
             {
-                return Err(malformed("the request's head is cut short or over 16 KiB"));
+                return Err(malformed("the request's head is truncated or over 16 KiB"));
             }
         }
         let mut headers = [httparse::EMPTY_HEADER; 64];
@@ -91,7 +91,7 @@ impl<R: BufRead> Read for Chunked<R> {
         let length = self.reader.by_ref().take(self.left).read(buffer)?;
         self.left -= length as u64;
         if length == 0 || (self.left == 0 && self.line()? != b"\r\n") {
-            return Err(malformed("a chunk is cut short"));
+            return Err(malformed("a chunk is truncated"));
         }
         Ok(length)
     }

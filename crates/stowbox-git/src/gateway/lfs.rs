@@ -1,6 +1,7 @@
 //! The sandbox's LFS server: the batch API and basic transfers.
 //!
-//! An upload stops here. It goes on only with a push whose commits point to it and pass the checks.
+//! An upload is stored on the host. It is forwarded only with a valid push whose commits point to
+//! it.
 
 use std::io::{self, Read};
 use std::net::TcpStream;
@@ -8,8 +9,8 @@ use std::net::TcpStream;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::arrivals::Arrivals;
 use super::http::{malformed, respond};
+use super::in_flight::InFlight;
 use crate::lfs::{MAX_CONTENT, Pointer};
 use crate::{Policy, Result, RunRepo};
 
@@ -31,7 +32,7 @@ enum Operation {
 pub(super) struct Lfs<'a> {
     pub(super) repo: &'a RunRepo,
     pub(super) policy: &'a Policy,
-    pub(super) arrivals: &'a Arrivals,
+    pub(super) in_flight: &'a InFlight,
     pub(super) stream: &'a TcpStream,
     /// The repository's name in the gateway's addresses.
     pub(super) name: &'a str,
@@ -69,8 +70,11 @@ impl Lfs<'_> {
     fn batch(&self, batch: &Batch) -> io::Result<()> {
         let root = format!("http://{}/{}/info/lfs/objects", self.stream.local_addr()?, self.name);
         let is_upload = batch.operation == Operation::Upload;
-        let room =
-            if is_upload { self.repo.new_content().room().map_err(io::Error::other)? } else { 0 };
+        let quota_left = if is_upload {
+            self.repo.new_content().quota_left().map_err(io::Error::other)?
+        } else {
+            0
+        };
         let failure = if is_upload { None } else { self.repo.download(&batch.objects).err() };
         let missing = failure.map_or("the remote lacks this object".to_owned(), |e| e.explain());
         let describe = |pointer: &Pointer| {
@@ -78,7 +82,7 @@ impl Lfs<'_> {
             let mut object =
                 json!({"oid": pointer.oid, "size": pointer.size, "authenticated": true});
             let error = |code: u16, why| json!({"code": code, "message": self.show(why)});
-            match (is_upload, self.objection(pointer, room)) {
+            match (is_upload, self.refusal_reason(pointer, quota_left)) {
                 (true, _) if self.repo.new_content().has(pointer) => {}
                 (true, None) => object["actions"] = json!({"upload": href}),
                 (true, Some(why)) => object["error"] = error(422, why),
@@ -93,15 +97,17 @@ impl Lfs<'_> {
         self.answer("200 OK", &json!({"transfer": "basic", "objects": objects}))
     }
 
-    fn objection(&self, pointer: &Pointer, room: u64) -> Option<&str> {
-        let too_large = pointer.size > MAX_CONTENT.min(room);
+    fn refusal_reason(&self, pointer: &Pointer, quota_left: u64) -> Option<&str> {
+        let too_large = pointer.size > MAX_CONTENT.min(quota_left);
         self.read_only.or(too_large.then_some("an LFS file may have 2 GiB, and a run's 10 GiB"))
     }
 
     fn receive(&self, pointer: &Pointer, content: impl Read) -> Result<Option<&str>> {
         let store = self.repo.new_content();
-        let reserved = self.arrivals.reserve(pointer.size.min(MAX_CONTENT));
-        if let Some(why) = self.objection(pointer, store.room()?.saturating_sub(reserved.ahead)) {
+        let reserved = self.in_flight.reserve(pointer.size.min(MAX_CONTENT));
+        if let Some(why) =
+            self.refusal_reason(pointer, store.quota_left()?.saturating_sub(reserved.ahead))
+        {
             return Ok(Some(why));
         }
         Ok((!store.receive(pointer, content)?).then_some("the content does not match its id"))

@@ -1,10 +1,10 @@
 //! The sandbox's `origin`: git's smart HTTP and LFS, served from the run's repository.
 //!
-//! Nothing that the sandbox sends is passed on as it came. A push ends here, is checked here, and
-//! is then made anew by the host's git, so that every kind of remote takes the same path.
+//! Nothing from the sandbox is forwarded as it came. A push is received and validated here, and the
+//! host's git then makes a new one, so every kind of remote takes the same path.
 
-mod arrivals;
 mod http;
+mod in_flight;
 mod lfs;
 mod receive;
 mod source;
@@ -20,12 +20,12 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use self::arrivals::Arrivals;
 use self::http::{Request, refuse, respond};
+use self::in_flight::InFlight;
 use self::lfs::Lfs;
-use self::source::Sender;
+use self::source::LazyFilters;
 pub use self::source::StartEnclosure;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::{Error, Policy, Result, RunRepo};
 
@@ -35,15 +35,15 @@ const NO_SUBMODULE_PUSH: &str =
     "a run pushes only to its own repository; work in a submodule stays in the workspace";
 const MAX_CONNECTIONS: usize = 32;
 const MAX_FETCH_REQUEST: u64 = 16 << 20;
-const CLIENT_PATIENCE: Duration = Duration::from_secs(300);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Serves one run's sandbox. Dropping it cancels what is under way and waits for its threads.
 ///
 /// A clone of its listener stays open, so another gateway can take over.
 pub struct Gateway {
     stopped: Arc<AtomicBool>,
-    /// Closing it wakes the thread.
-    alarm: Option<PipeWriter>,
+    /// Closing this pipe wakes the thread.
+    stop_writer: Option<PipeWriter>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -62,19 +62,19 @@ impl Gateway {
         let repos = submodules.chain([(PROJECT.to_owned(), repo)]).collect();
         let start = || {
             listener.set_nonblocking(true)?;
-            let (bell, alarm) = io::pipe()?;
+            let (stop_reader, stop_writer) = io::pipe()?;
             let server = Server {
                 repos,
                 policy,
                 start_enclosure,
-                arrivals: Arrivals::default(),
+                in_flight: InFlight::default(),
                 listener,
-                bell,
+                stop_reader,
                 stopped: Arc::clone(&stopped),
             };
             let thread =
                 thread::Builder::new().name("git-gateway".into()).spawn(move || server.run())?;
-            Ok(Self { stopped, alarm: Some(alarm), thread: Some(thread) })
+            Ok(Self { stopped, stop_writer: Some(stop_writer), thread: Some(thread) })
         };
         start().map_err(|source| Error::Spawn { program: "the git gateway".to_owned(), source })
     }
@@ -83,7 +83,7 @@ impl Gateway {
 impl Drop for Gateway {
     fn drop(&mut self) {
         self.stopped.store(true, Ordering::Relaxed);
-        self.alarm = None;
+        self.stop_writer = None;
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
@@ -92,21 +92,21 @@ struct Server {
     repos: BTreeMap<String, RunRepo>,
     policy: Policy,
     start_enclosure: StartEnclosure,
-    arrivals: Arrivals,
+    in_flight: InFlight,
     listener: TcpListener,
-    bell: PipeReader,
+    stop_reader: PipeReader,
     stopped: Arc<AtomicBool>,
 }
 
 impl Server {
-    /// An error on one connection concerns only its client, which sees the connection end.
+    /// Accepts connections until stopped. An error on one connection only closes that connection.
     fn run(&self) {
         thread::scope(|scope| {
             let mut open: Vec<(Arc<TcpStream>, ScopedJoinHandle<'_, ()>)> = Vec::new();
             loop {
                 let mut sources = [
                     PollFd::new(&self.listener, PollFlags::IN),
-                    PollFd::new(&self.bell, PollFlags::IN),
+                    PollFd::new(&self.stop_reader, PollFlags::IN),
                 ];
                 let _ = poll(&mut sources, None);
                 if self.stopped.load(Ordering::Relaxed) {
@@ -142,8 +142,8 @@ impl Server {
     }
 
     fn serve(&self, stream: &TcpStream) -> io::Result<()> {
-        stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
-        stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
+        stream.set_read_timeout(Some(CLIENT_TIMEOUT))?;
+        stream.set_write_timeout(Some(CLIENT_TIMEOUT))?;
         stream.set_nodelay(true)?;
         let Request { method, target, version_2, mut body } = Request::read(stream)?;
         let (name, path) = target.trim_start_matches('/').split_once('/').unwrap_or_default();
@@ -151,7 +151,7 @@ impl Server {
             return refuse(
                 stream,
                 "404 Not Found",
-                "the gateway serves the project and its submodules alone",
+                "the gateway serves only the project and its submodules",
             );
         };
         if let Some(path) = path.strip_prefix("info/lfs/") {
@@ -160,7 +160,7 @@ impl Server {
             return Lfs {
                 repo,
                 policy: &self.policy,
-                arrivals: &self.arrivals,
+                in_flight: &self.in_flight,
                 stream,
                 name,
                 read_only,
@@ -186,7 +186,7 @@ impl Server {
                 answer("upload-pack-advertisement", &mut header.as_slice().chain(refs))
             }),
             ("GET", "info/refs?service=git-receive-pack") => self.refreshed(repo, stream, |refs| {
-                let refs = wire::advertisement(&refs, repo.setup.format);
+                let refs = wire::advertisement(&refs, repo.spec.format);
                 answer("receive-pack-advertisement", &mut refs.as_slice())
             }),
             ("POST", "git-upload-pack") => {
@@ -203,25 +203,26 @@ impl Server {
                 answer("upload-pack-result", &mut upload_pack(&[], request)?)
             }
             ("POST", "git-receive-pack") => {
-                let sender = Sender::new(&self.start_enclosure);
+                let source = LazyFilters::new(&self.start_enclosure);
                 let report =
-                    receive::receive(repo, &self.policy, &self.arrivals, &sender, &mut body)?;
+                    receive::receive(repo, &self.policy, &self.in_flight, &source, &mut body)?;
                 answer("receive-pack-result", &mut report.as_slice())
             }
-            _ => refuse(stream, "404 Not Found", "the gateway serves git's fetch and push alone"),
+            _ => refuse(stream, "404 Not Found", "the gateway serves only git's fetch and push"),
         }
     }
 
-    /// Every fetch and push starts from the remote's present state.
+    /// Fetches from the remote and then calls `then`, so that each fetch and push sees the current
+    /// refs.
     fn refreshed(
         &self,
         repo: &RunRepo,
         stream: &TcpStream,
         then: impl FnOnce(Refs) -> io::Result<()>,
     ) -> io::Result<()> {
-        let turn = repo.progress();
-        let refs = repo.list_remote().and_then(|listing| repo.catch_up(listing));
-        drop(turn);
+        let lock = repo.progress();
+        let refs = repo.list_remote().and_then(|listing| repo.update(listing));
+        drop(lock);
         match refs {
             Ok(refs) => then(refs),
             Err(error) => {

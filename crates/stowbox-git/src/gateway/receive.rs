@@ -1,29 +1,29 @@
-//! Decides a push from the sandbox, and sends on what is allowed.
+//! Validates a push from the sandbox, and forwards what is allowed to the remote.
 
 use std::io::{self, Read};
 
-use super::arrivals::Arrivals;
+use super::in_flight::InFlight;
 use super::wire::{Command, Push};
 use crate::gitdir;
-use crate::ledger::Progress;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::refs::Refs;
-use crate::vet::ContentSource;
+use crate::state_file::Progress;
+use crate::validate::ContentSource;
 use crate::{Branch, BranchName, Policy, Reason, Result, RunRepo};
 
-/// What all of a run's pushes may take on the host's disk.
+/// The limit on the total size of a run's pushes on the host's disk.
 const MAX_RECEIVED: u64 = 2 << 30;
-const MAX_OFFENCES_SHOWN: usize = 20;
+const MAX_VIOLATIONS_SHOWN: usize = 20;
 
-/// A command's fate: the branch to move, or why not.
+/// A command's outcome: the branch to update, or the reason for refusing.
 type Decision = Result<Branch, String>;
 
 /// Reads a push from `body` and returns the report.
 pub(super) fn receive(
     repo: &RunRepo,
     policy: &Policy,
-    arrivals: &Arrivals,
-    sender: &dyn ContentSource,
+    in_flight: &InFlight,
+    source: &dyn ContentSource,
     body: &mut impl Read,
 ) -> io::Result<Vec<u8>> {
     let push = Push::read(body)?;
@@ -31,10 +31,10 @@ pub(super) fn receive(
     if push.commands.is_empty() {
         return Ok(Vec::new());
     }
-    let mut receipt = Receipt { repo, policy, arrivals, sender, notes: Vec::new() };
-    let mut decisions: Vec<_> = push.commands.iter().map(|c| receipt.admit(&push, c)).collect();
+    let mut handler = PushHandler { repo, policy, in_flight, source, notes: Vec::new() };
+    let mut decisions: Vec<_> = push.commands.iter().map(|c| handler.precheck(&push, c)).collect();
     if decisions.iter().any(Result::is_ok)
-        && let Err(error) = receipt.carry_out(&push, &mut decisions, body)
+        && let Err(error) = handler.apply(&push, &mut decisions, body)
     {
         refuse_all(&mut decisions, &error.explain());
     }
@@ -42,20 +42,20 @@ pub(super) fn receive(
     io::copy(&mut body.take(MAX_RECEIVED), &mut io::sink())?;
     let shown = |text: &String| policy.show(text.as_bytes());
     let refusals: Vec<_> = decisions.iter().map(|d| d.as_ref().err().map(shown)).collect();
-    Ok(push.report(&receipt.notes.iter().map(shown).collect::<Vec<_>>(), &refusals))
+    Ok(push.report(&handler.notes.iter().map(shown).collect::<Vec<_>>(), &refusals))
 }
 
-struct Receipt<'a> {
+struct PushHandler<'a> {
     repo: &'a RunRepo,
     policy: &'a Policy,
-    arrivals: &'a Arrivals,
-    sender: &'a dyn ContentSource,
+    in_flight: &'a InFlight,
+    source: &'a dyn ContentSource,
     notes: Vec<String>,
 }
 
-impl Receipt<'_> {
-    /// The checks that need no objects.
-    fn admit(&self, push: &Push, command: &Command) -> Decision {
+impl PushHandler<'_> {
+    /// Runs the checks that need no objects.
+    fn precheck(&self, push: &Push, command: &Command) -> Decision {
         let own = &self.repo.source().branch;
         let name =
             str::from_utf8(&command.name).ok().and_then(|name| name.strip_prefix("refs/heads/"));
@@ -75,25 +75,25 @@ impl Receipt<'_> {
         Err(format!("{why}; use the run's branch: git push origin HEAD:{own}"))
     }
 
-    fn carry_out(
+    fn apply(
         &mut self,
         push: &Push,
         decisions: &mut [Decision],
         pack: &mut impl Read,
     ) -> Result<()> {
         let repo = self.repo;
-        // The sandbox sets the pace of the pack, so only other packs wait while it arrives.
-        let turn = self.arrivals.pack_turn();
+        // The sandbox controls how fast the pack arrives, so only other packs wait for it.
+        let lock = self.in_flight.lock_packs();
         let packs = gitdir::entries(&repo.dir.join("objects/pack"))?;
         let received: u64 = packs.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
-        repo.pack_receiver(MAX_RECEIVED.saturating_sub(received)).feed(pack)?;
-        drop(turn);
+        repo.pack_receiver(MAX_RECEIVED.saturating_sub(received)).run_with(pack)?;
+        drop(lock);
 
         let mut progress = repo.progress();
         for (command, decision) in push.commands.iter().zip(decisions) {
             let Ok(update) = decision else { continue };
             let refs = repo.refs()?;
-            let outcome = match self.objection(command, update, &refs, &progress) {
+            let outcome = match self.refusal_reason(command, update, &refs, &progress) {
                 Ok(None) => self.forward(update, refs, &mut progress).map(|()| None),
                 other => other,
             };
@@ -104,7 +104,7 @@ impl Receipt<'_> {
         Ok(())
     }
 
-    fn objection(
+    fn refusal_reason(
         &mut self,
         command: &Command,
         update: &Branch,
@@ -115,11 +115,11 @@ impl Receipt<'_> {
         if command.old.as_ref() != refs.branch(name) {
             return Ok(Some(format!("{name} has moved; fetch first")));
         }
-        let verdict = self.repo.vet(&[commit], refs, self.policy, self.sender)?;
-        if let Some((_, first)) = verdict.offences().next() {
-            let offences = verdict.offences().take(MAX_OFFENCES_SHOWN);
+        let validation = self.repo.validate(&[commit], refs, self.policy, self.source)?;
+        if let Some((_, first)) = validation.violations().next() {
+            let violations = validation.violations().take(MAX_VIOLATIONS_SHOWN);
             self.notes.extend(
-                offences.map(|(commit, what)| format!("stowbox: {}: {what}", commit.short())),
+                violations.map(|(commit, what)| format!("stowbox: {}: {what}", commit.short())),
             );
             self.notes.push(match first.reason {
                 Reason::LfsMissing => {
@@ -133,10 +133,12 @@ impl Receipt<'_> {
             });
             return Ok(Some(first.to_string()));
         }
-        match RunRepo::floor(name, refs, progress) {
-            Some(floor) if !self.repo.contains(commit, floor)? => Ok(Some(format!(
-                "this would drop commits that this run did not push; merge origin/{name} instead"
-            ))),
+        match RunRepo::protected_tip(name, refs, progress) {
+            Some(protected_tip) if !self.repo.contains(commit, protected_tip)? => {
+                Ok(Some(format!(
+                    "this would drop commits that this run did not push; merge origin/{name} instead"
+                )))
+            }
             _ => Ok(None),
         }
     }

@@ -1,44 +1,44 @@
-//! Asks the project's git filters about a push, in an enclosure that starts only if it is needed.
+//! Runs the project's git filters for a push, in a git sandbox that starts on first use.
 
 use std::cell::OnceCell;
 use std::io;
 use std::sync::Arc;
 
 use crate::rescue::ProjectFilters;
-use crate::vet::{ContentSource, Plaintext};
+use crate::validate::{ContentSource, Plaintext};
 use crate::{Enclosure, Error, Oid, Result};
 
-/// Starts an enclosure beside the running sandbox.
+/// Starts a git sandbox beside the running sandbox.
 ///
-/// It is called during the repository's turn, and dropping the gateway waits for it. So it must
-/// take no lock that is held while the repository is used or the gateway is dropped.
+/// It is called under the repository's lock, and dropping the gateway waits for it. So it must take
+/// no lock that is held while the repository is used or the gateway is dropped.
 pub type StartEnclosure = Arc<dyn Fn() -> io::Result<Box<dyn Enclosure>> + Send + Sync>;
 
-/// Git LFS uploads before the push, so it brings no content: what has not arrived never will.
-pub(super) struct Sender<'a> {
+/// The content source of a push. It imports no LFS content, since Git LFS uploads before the push.
+pub(super) struct LazyFilters<'a> {
     start: &'a StartEnclosure,
-    enclosure: OnceCell<Box<dyn Enclosure>>,
+    sandbox: OnceCell<Box<dyn Enclosure>>,
 }
 
-impl<'a> Sender<'a> {
+impl<'a> LazyFilters<'a> {
     pub(super) fn new(start: &'a StartEnclosure) -> Self {
-        Self { start, enclosure: OnceCell::new() }
+        Self { start, sandbox: OnceCell::new() }
     }
 
     fn filters(&self) -> Result<ProjectFilters<'_>> {
-        let enclosure = match self.enclosure.get() {
-            Some(enclosure) => enclosure,
+        let sandbox = match self.sandbox.get() {
+            Some(sandbox) => sandbox,
             None => {
                 let program = "a sandbox for the project's git filters".to_owned();
                 let started = (self.start)().map_err(|source| Error::Spawn { program, source })?;
-                self.enclosure.get_or_init(|| started)
+                self.sandbox.get_or_init(|| started)
             }
         };
-        Ok(ProjectFilters::of(&**enclosure))
+        Ok(ProjectFilters::of(&**sandbox))
     }
 }
 
-impl ContentSource for Sender<'_> {
+impl ContentSource for LazyFilters<'_> {
     fn files(&self) -> Result<Vec<Vec<u8>>> {
         self.filters()?.files()
     }

@@ -1,4 +1,4 @@
-//! The packet lines of a push: the advertisement, the commands and the report.
+//! The pkt-lines of a push: the advertisement, the commands and the report.
 
 use std::io::{self, Read};
 
@@ -12,7 +12,8 @@ const MAX_PAYLOAD: usize = 65_515;
 const MAX_LINES: usize = 10_000;
 const MAX_LINE: usize = 4096;
 
-/// Neither `push-options` nor `push-cert` is offered. Deletion is, so that we can say why not.
+/// Neither `push-options` nor `push-cert` is offered. `delete-refs` is, so that a deletion is
+/// refused with a reason.
 const CAPABILITIES: &str = "report-status side-band-64k delete-refs ofs-delta quiet agent=stowbox";
 
 fn packet(payload: impl AsRef<[u8]>) -> Vec<u8> {
@@ -34,14 +35,14 @@ pub(super) fn advertisement(refs: &Refs, format: Format) -> Vec<u8> {
     [&body, FLUSH].concat()
 }
 
-/// A request to move one ref. `None` stands for its absence.
+/// A request to update one ref. `None` means that the ref does not exist.
 pub(super) struct Command {
     pub(super) old: Option<Oid>,
     pub(super) new: Option<Oid>,
     pub(super) name: Vec<u8>,
 }
 
-/// All of a push that comes before its pack.
+/// The part of a push that precedes its pack.
 #[derive(Default)]
 pub(super) struct Push {
     pub(super) commands: Vec<Command>,
@@ -79,7 +80,7 @@ impl Push {
         self.capabilities.iter().any(|chosen| chosen == capability)
     }
 
-    /// The answer: `notes` for the user, then each command's refusal, if any.
+    /// Builds the response: `notes` for the user, then each command's status.
     pub(super) fn report(&self, notes: &[String], refusals: &[Option<String>]) -> Vec<u8> {
         let mut status = packet("unpack ok\n");
         for (Command { name, .. }, refusal) in self.commands.iter().zip(refusals) {

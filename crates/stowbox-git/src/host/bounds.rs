@@ -1,6 +1,6 @@
-//! What the host's git may reach on someone else's word: a repository's, or a server's caller's.
+//! The access policy for addresses that a repository or an API caller names.
 //!
-//! This crate knows no host rules and has no proxy, so its user supplies both.
+//! This crate has no host rules and no proxy, so the engine supplies both.
 
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -15,9 +15,9 @@ use crate::{Error, Remote, Result};
 pub enum Principal {
     /// The machine's own user, who may reach any address.
     User,
-    /// A server's caller.
+    /// An API caller.
     Caller,
-    /// A caller that is held to one project's repositories, although it can push branches to them.
+    /// An API caller that is limited to one project's repositories, but can push branches to them.
     ProjectCaller,
 }
 
@@ -26,26 +26,27 @@ pub trait Bounds: Send + Sync {
     /// Returns who named the run's repository.
     fn principal(&self) -> Principal;
 
-    /// Says whether the user lets a repository name `remote`'s host, and have their credentials used.
+    /// Returns whether the user's credentials may be used when a repository names `remote`'s host.
     fn is_named(&self, remote: &Remote) -> bool;
 
-    /// Says whether `remote` may be at a private address.
+    /// Returns whether `remote` may be at a private address.
     fn is_open(&self, remote: &Remote) -> bool;
 
-    /// Says whether a server's caller may name this folder.
+    /// Returns whether an API caller may name this folder.
     fn is_open_folder(&self, path: &Path) -> bool;
 
-    /// Says whether a sandbox has ever been able to write in this folder.
+    /// Returns whether a sandbox has ever been able to write in this folder.
     fn has_had_sandbox(&self, folder: &Path) -> bool;
 
-    /// Says whether `address` is neither the host's nor on one of its private networks.
+    /// Returns whether `address` is neither the host's nor on one of its private networks.
     fn is_public(&self, address: IpAddr) -> bool;
 
-    /// Starts a proxy that dials public addresses alone, and `remote` if that is open. It goes
-    /// through `upstream`, if git is set to use a proxy.
+    /// Starts a proxy that connects only to public addresses, and to `remote` if that may be
+    /// private. It goes through `upstream`, if git is set to use a proxy.
     fn start_proxy(&self, remote: &Remote, upstream: Option<&str>) -> io::Result<Box<dyn Proxy>>;
 
-    /// Returns a client that dials only public addresses and open hosts, and follows no redirect.
+    /// Returns a client that connects only to public addresses and allowed private hosts, and
+    /// follows no redirect.
     fn client(&self) -> io::Result<Client>;
 }
 
@@ -59,7 +60,8 @@ pub trait Proxy: Send {
 }
 
 impl dyn Bounds {
-    /// Looks `remote` up once, and returns the address to dial. An open one needs none.
+    /// Resolves `remote` once, and returns the public address to connect to. Returns `None` if
+    /// `remote` may be private.
     pub(crate) fn address_for(&self, remote: &Remote) -> Result<Option<IpAddr>> {
         if self.is_open(remote) {
             return Ok(None);

@@ -4,7 +4,6 @@
 //! helpers, proxy and CA settings work, unless a repository chose that remote. Every other command
 //! gets none, so that its result does not depend on who runs it. No command prompts or runs a hook.
 
-mod authority;
 mod bounds;
 mod transport;
 
@@ -18,15 +17,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub(crate) use self::authority::explain_anonymous;
 pub use self::bounds::{Bounds, Principal, Proxy};
 use crate::error::LookupError;
-use crate::in_place::Owner;
-use crate::process::{Job, LOCAL_PATIENCE, Output, Process, Running};
+use crate::process::{LOCAL_TIMEOUT, Output, Process, Runnable, Running};
 use crate::{Credential, Error, Remote, Result};
 
-/// The `GIT_*` variables that say how to reach a remote. The others pick a repository or change
-/// git's output, and a trace could write a token to a file.
+/// The `GIT_*` variables to keep: those that say how to reach a remote. The others select a
+/// repository or change git's output, and a trace could write a token to a file.
 const KEPT_PREFIXES: [&str; 9] = [
     "GIT_ALLOW_PROTOCOL",
     "GIT_ASKPASS",
@@ -41,10 +38,11 @@ const KEPT_PREFIXES: [&str; 9] = [
 
 const SKIP_LFS_ERRORS: &str = "GIT_LFS_SKIP_DOWNLOAD_ERRORS";
 
-/// All that another user's process gets. The mark lets a run find the children that outlive it.
+/// The only variables that another user's process gets. `STOWBOX_CHILD_OF` lets a run find its
+/// orphaned children.
 const SHARED_VARIABLES: [&str; 3] = ["GIT_EXEC_PATH", "PATH", "STOWBOX_CHILD_OF"];
 
-const ALWAYS: [(&str, &str); 5] = [
+const FORCED_SETTINGS: [(&str, &str); 5] = [
     ("core.hooksPath", "/dev/null"),
     ("core.fsmonitor", "false"),
     ("gc.auto", "0"),
@@ -54,13 +52,22 @@ const ALWAYS: [(&str, &str); 5] = [
 
 type CredentialSource = dyn Fn() -> Result<Option<Credential>, LookupError> + Send + Sync;
 
+/// The owner of an in-place run's repository, when stowbox runs as root and the owner is not root.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Owner {
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    /// Git can run as this user. If false, only root can reach the folder.
+    pub(crate) has_access: bool,
+}
+
 /// The host's git, with the user's environment. Clones are cheap.
 #[derive(Clone)]
 pub struct HostGit {
     env: Arc<BTreeMap<String, String>>,
     credential: Arc<CredentialSource>,
     bounds: Option<Arc<dyn Bounds>>,
-    /// It works on an address that a repository named, and so has none of the user's credentials.
+    /// The remote was named by a repository, so commands get none of the user's credentials.
     is_anonymous: bool,
     project_base: Option<String>,
     stall_timeout: Duration,
@@ -69,7 +76,8 @@ pub struct HostGit {
 }
 
 impl HostGit {
-    /// Every child gets `env`, less `GIT_DIR` and its kin, and nothing of this process's own.
+    /// Makes a git whose commands get `env`, less `GIT_DIR` and similar variables. They inherit
+    /// nothing from this process.
     pub fn new(env: &BTreeMap<String, String>) -> Self {
         let mut env = env.clone();
         env.retain(|name, _| {
@@ -97,8 +105,8 @@ impl HostGit {
         Self { credential: Arc::new(source), ..self }
     }
 
-    /// Holds what a repository or a server's caller names to `bounds`. Without any, every address
-    /// counts as named by the user.
+    /// Applies `access` to the addresses that a repository or an API caller names. With no policy,
+    /// every address counts as named by the user.
     #[must_use]
     pub fn within(self, bounds: impl Bounds + 'static) -> Self {
         Self { bounds: Some(Arc::new(bounds)), ..self }
@@ -111,12 +119,20 @@ impl HostGit {
         Self { project_base, ..self }
     }
 
+    pub(crate) fn with_anonymous(self, is_anonymous: bool) -> Self {
+        Self { is_anonymous, ..self }
+    }
+
+    pub(crate) fn project_base(&self) -> Option<&str> {
+        self.project_base.as_deref()
+    }
+
     pub(crate) fn bounds(&self) -> Option<&(dyn Bounds + 'static)> {
         self.bounds.as_deref()
     }
 
-    /// Says whether it acts for a server's caller.
-    pub(crate) fn is_confined(&self) -> bool {
+    /// Returns whether this git acts for an API caller.
+    pub(crate) fn acts_for_api_caller(&self) -> bool {
         self.bounds().is_some_and(|bounds| bounds.principal() != Principal::User)
     }
 
@@ -124,7 +140,7 @@ impl HostGit {
         self.is_anonymous
     }
 
-    /// Says whether the user takes pointers in place of LFS content that fails to download.
+    /// Returns whether the user accepts pointers in place of LFS content that fails to download.
     pub(crate) fn skips_lfs_errors(&self) -> bool {
         self.env.get(SKIP_LFS_ERRORS).is_some_and(|it| matches!(&**it, "1" | "true" | "yes" | "on"))
     }
@@ -144,12 +160,13 @@ impl HostGit {
         self.cancelled.load(Ordering::Relaxed)
     }
 
-    /// Returns the run's credential of this moment.
+    /// Returns the run's current credential.
     pub(crate) fn credential(&self) -> Result<Option<Credential>> {
         if self.is_anonymous { Ok(None) } else { (self.credential)().map_err(Error::Lookup) }
     }
 
-    /// Returns a copy that works on `owner`'s repository, and shows that user none of root's keys.
+    /// Returns a copy that works on `owner`'s repository, with none of root's credentials in its
+    /// environment.
     pub(crate) fn acting_for(&self, owner: Owner) -> Self {
         let mut env = BTreeMap::clone(&self.env);
         env.retain(|name, _| SHARED_VARIABLES.contains(&name.as_str()));
@@ -157,7 +174,7 @@ impl HostGit {
     }
 
     /// A command on `git_dir` with the user's configuration.
-    pub(crate) fn configured(&self, git_dir: &Path) -> Call {
+    pub(crate) fn configured(&self, git_dir: &Path) -> HostCommand {
         let mut command = Command::new("git");
         command.env_clear().env("GIT_ASKPASS", "").envs(&*self.env).current_dir("/");
         command.env("GIT_DIR", git_dir).envs([
@@ -176,18 +193,18 @@ impl HostGit {
             None => {}
         }
         let settings = self.env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok());
-        let call = Call {
+        let call = HostCommand {
             command,
             settings: settings.unwrap_or(0),
-            patience: LOCAL_PATIENCE,
+            idle_timeout: LOCAL_TIMEOUT,
             proxy: None,
             cancelled: Arc::clone(&self.cancelled),
         };
-        ALWAYS.iter().fold(call, |call, (key, value)| call.config(key, value))
+        FORCED_SETTINGS.iter().fold(call, |call, (key, value)| call.config(key, value))
     }
 
     /// A command on `git_dir` with no configuration but the repository's.
-    pub(crate) fn local(&self, git_dir: &Path) -> Call {
+    pub(crate) fn local(&self, git_dir: &Path) -> HostCommand {
         let plain = self.env.iter().filter(|(name, _)| !name.starts_with("GIT_CONFIG_"));
         let env = Arc::new(plain.map(|(name, value)| (name.clone(), value.clone())).collect());
         Self { env, ..self.clone() }
@@ -200,16 +217,16 @@ impl HostGit {
 }
 
 /// One command of the host's git.
-pub(crate) struct Call {
+pub(crate) struct HostCommand {
     command: Command,
     settings: usize,
-    patience: Duration,
-    /// Lives for as long as the command does.
+    idle_timeout: Duration,
+    /// The command's proxy, which must outlive the command.
     proxy: Option<Box<dyn Proxy>>,
     cancelled: Arc<AtomicBool>,
 }
 
-impl Call {
+impl HostCommand {
     pub(crate) fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.command.args(args);
         self
@@ -233,9 +250,9 @@ impl Call {
     }
 
     /// Runs a command from [`HostGit::transport`], whatever its exit code.
-    pub(crate) fn exchange(mut self, remote: &Remote) -> Result<Output> {
+    pub(crate) fn run_remote(mut self, remote: &Remote) -> Result<Output> {
         let proxy = self.proxy.take();
-        let output = self.attempt(io::empty()).map_err(|error| match error {
+        let output = self.output(io::empty()).map_err(|error| match error {
             Error::Interrupted { source, .. } => {
                 Error::Unreachable { remote: remote.to_string(), detail: source.to_string() }
             }
@@ -248,17 +265,17 @@ impl Call {
     }
 }
 
-impl Job for Call {
+impl Runnable for HostCommand {
     fn start<'a>(mut self, input: impl Read + 'a) -> Result<Running<'a>> {
         let verb = self.command.get_args().next().unwrap_or_default();
         let step = format!("git {}", verb.display());
         let process = Process::spawn(&mut self.command)
             .map_err(|source| Error::Spawn { program: "git".to_owned(), source })?;
-        Running::new(step, process, input, self.patience, self.cancelled)
+        Running::new(step, process, input, self.idle_timeout, self.cancelled)
     }
 }
 
-/// Sorts a failed exchange by git's words. What is not known to be permanent is worth a retry.
+/// Classifies a failed remote command by its stderr. An unknown failure counts as temporary.
 pub(crate) fn transport_error(remote: &Remote, output: &Output) -> Error {
     const DENIED: [&str; 10] = [
         "authentication failed",

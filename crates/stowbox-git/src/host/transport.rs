@@ -1,7 +1,7 @@
-//! Prepares the commands that talk to a remote: which credential they get, and what they may dial.
+//! Builds the commands that talk to a remote: their credential, and the addresses they may reach.
 //!
-//! Invariant: where an address is judged, it is the one that is dialled. HTTP goes through a proxy
-//! that judges each connection, redirects too. SSH and `git://` are given the address that was judged.
+//! Invariant: git connects to the address that was checked. HTTP goes through a proxy that checks
+//! each connection, redirects too. SSH and `git://` are pinned to the checked address.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,16 +12,18 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Bounds, Call, HostGit};
+use super::bounds::Bounds;
+use super::{HostCommand, HostGit};
 use crate::forge::ForgeKind;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::text::records;
 use crate::{Credential, Error, Remote, Result};
 
-/// Answers from its environment, which only the same user can read, unlike its arguments.
+/// A credential helper that reads its environment, which other users cannot see, unlike its
+/// arguments.
 const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$STOWBOX_GIT_USERNAME" "$STOWBOX_GIT_PASSWORD"; }; f"#;
 
-/// All the variables that an anonymous command gets: what it takes to run, and to trust a server.
+/// The only variables that an anonymous command gets: those needed to run and to verify TLS.
 const ANONYMOUS_VARIABLES: [&str; 10] = [
     "CURL_CA_BUNDLE",
     "GIT_EXEC_PATH",
@@ -34,21 +36,23 @@ const ANONYMOUS_VARIABLES: [&str; 10] = [
     "SSL_CERT_FILE",
     "STOWBOX_CHILD_OF",
 ];
-/// All of the user's settings that it gets.
+/// The only user settings that an anonymous command gets.
 const ANONYMOUS_SETTINGS: [&str; 4] =
     ["http.sslbackend", "http.sslcainfo", "http.sslcapath", "http.sslverify"];
 
 const NO_REPOSITORY: &str = "/dev/null";
 
 impl HostGit {
-    /// A command on `git_dir` that talks to `remote`, with the credential of this moment.
-    pub(crate) fn transport(&self, git_dir: &Path, remote: &Remote) -> Result<Call> {
+    /// Returns a command on `git_dir` that talks to `remote`, with the current credential.
+    pub(crate) fn transport(&self, git_dir: &Path, remote: &Remote) -> Result<HostCommand> {
         let mut call = match self.bounds().filter(|_| !remote.is_local()) {
-            Some(bounds) if self.is_anonymous => self.anonymous_call(git_dir, remote, bounds)?,
-            Some(bounds) if self.is_confined() => self.confined_call(git_dir, remote, bounds)?,
+            Some(bounds) if self.is_anonymous => self.anonymous_command(git_dir, remote, bounds)?,
+            Some(bounds) if self.acts_for_api_caller() => {
+                self.api_caller_command(git_dir, remote, bounds)?
+            }
             _ => self.configured(git_dir),
         };
-        call.patience = self.stall_timeout;
+        call.idle_timeout = self.stall_timeout;
         let Some(origin) = remote.http_origin() else { return Ok(call) };
         let Some(credential) = self.credential()? else { return Ok(call) };
         let username = credential.username.expose_secret();
@@ -81,8 +85,9 @@ impl HostGit {
         if let Some(user) = user {
             call = call.config("credential.username", user);
         }
-        call.patience = self.stall_timeout.min(Duration::from_secs(15));
-        let answer = call.args(["credential", "fill"]).feed(format!("url={url}\n\n").as_bytes());
+        call.idle_timeout = self.stall_timeout.min(Duration::from_secs(15));
+        let answer =
+            call.args(["credential", "fill"]).run_with(format!("url={url}\n\n").as_bytes());
         let answer = String::from_utf8(answer.ok()?).ok()?;
         let field = |name: &str| answer.lines().find_map(|line| line.strip_prefix(name));
         let password = field("password=").filter(|password| !password.is_empty())?;
@@ -102,24 +107,24 @@ impl HostGit {
     /// Returns one of the user's settings.
     pub(crate) fn setting(&self, key: &str) -> Result<Option<String>> {
         let ask = self.configured(Path::new(NO_REPOSITORY)).args(["config", "--get", key]);
-        let value = String::from_utf8_lossy(&ask.attempt(io::empty())?.stdout).trim().to_owned();
+        let value = String::from_utf8_lossy(&ask.output(io::empty())?.stdout).trim().to_owned();
         Ok(Some(value).filter(|value| !value.is_empty()))
     }
 
     /// A command with no credential of any kind: no helper, header, certificate, `.netrc` or SSH.
-    fn anonymous_call(
+    fn anonymous_command(
         &self,
         git_dir: &Path,
         remote: &Remote,
         bounds: &(dyn Bounds + 'static),
-    ) -> Result<Call> {
+    ) -> Result<HostCommand> {
         let mut env = BTreeMap::clone(&self.env);
         env.retain(|name, _| ANONYMOUS_VARIABLES.contains(&name.as_str()));
         let call = (Self { env: Arc::new(env), ..self.clone() }.local(git_dir))
-            // With no HOME, curl would look for `.netrc` in the account's.
+            // With no HOME, curl would look for `.netrc` in the account's home directory.
             .env("HOME", "/dev/null")
             .env("GIT_ALLOW_PROTOCOL", "https:http:git")
-            // Kerberos tickets are found with no variable too.
+            // Curl finds Kerberos tickets even with no variable set.
             .config("http.emptyAuth", "false");
         if remote.http_origin().is_none() {
             return self.pin(call, remote, bounds);
@@ -130,15 +135,17 @@ impl HostGit {
         through_proxy(call, remote, bounds, &settings)
     }
 
-    /// A command for a server's caller. A redirect could lead the server's credentials elsewhere.
-    fn confined_call(
+    /// Returns a command for an API caller. It follows no redirect, which could leak the server's
+    /// credentials.
+    fn api_caller_command(
         &self,
         git_dir: &Path,
         remote: &Remote,
         bounds: &(dyn Bounds + 'static),
-    ) -> Result<Call> {
+    ) -> Result<HostCommand> {
         let call = self.configured(git_dir).config("http.followRedirects", "false");
-        // No caller chooses a public forge's address, and the server may have its own way there.
+        // A caller cannot choose a public forge's address, and the server may reach it by a private
+        // route.
         if bounds.is_open(remote) || remote.host().and_then(|it| ForgeKind::detect(&it)).is_some() {
             Ok(call)
         } else if remote.http_origin().is_some() {
@@ -148,11 +155,16 @@ impl HostGit {
         }
     }
 
-    /// Has a command that speaks SSH or `git://` dial the address that was judged.
-    fn pin(&self, call: Call, remote: &Remote, bounds: &(dyn Bounds + 'static)) -> Result<Call> {
+    /// Pins an SSH or `git://` command to the address that was checked.
+    fn pin(
+        &self,
+        call: HostCommand,
+        remote: &Remote,
+        bounds: &(dyn Bounds + 'static),
+    ) -> Result<HostCommand> {
         let Some(address) = bounds.address_for(remote)? else { return Ok(call) };
         let Some(ssh) = remote.ssh_target() else { return Ok(pin_daemon(call, remote, address)) };
-        // The host's key stays on record under its name.
+        // The alias keeps the `known_hosts` lookup on the host's name.
         let host = remote.host().unwrap_or_default();
         let alias = ssh.port.filter(|port| *port != 22).map(|port| format!("[{host}]:{port}"));
         let options = format!(r#"-o HostName={address} -o HostKeyAlias="$STOWBOX_SSH_HOST""#);
@@ -161,23 +173,23 @@ impl HostGit {
             .env("STOWBOX_SSH_HOST", alias.unwrap_or(host)))
     }
 
-    /// Returns the user's `http.*` settings as they hold for `remote`, with keys in lower case.
+    /// Returns the user's `http.*` settings that apply to `remote`, with keys in lower case.
     fn http_settings(&self, remote: &Remote) -> Result<BTreeMap<String, String>> {
         let ask = self.configured(Path::new(NO_REPOSITORY));
         let ask =
             ask.args(["config", "-z", "--type=path", "--get-urlmatch", "http", remote.as_str()]);
-        let answer = ask.attempt(io::empty())?.stdout;
+        let answer = ask.output(io::empty())?.stdout;
         let settings = records(&answer).filter_map(|it| str::from_utf8(it).ok()?.split_once('\n'));
         Ok(settings.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
     }
 }
 
 fn through_proxy(
-    mut call: Call,
+    mut call: HostCommand,
     remote: &Remote,
     bounds: &dyn Bounds,
     settings: &BTreeMap<String, String>,
-) -> Result<Call> {
+) -> Result<HostCommand> {
     let proxy = bounds.start_proxy(remote, settings.get("http.proxy").map(String::as_str));
     let proxy = proxy.map_err(|source| Error::Interrupted { step: "the proxy".into(), source })?;
     let url = proxy.url();
@@ -187,7 +199,7 @@ fn through_proxy(
     Ok(call.config("http.proxy", &url).config(&format!("http.{remote}.proxy"), &url))
 }
 
-fn pin_daemon(call: Call, remote: &Remote, address: IpAddr) -> Call {
+fn pin_daemon(call: HostCommand, remote: &Remote, address: IpAddr) -> HostCommand {
     let url = remote.url();
     let port = url.as_ref().and_then(url::Url::port).unwrap_or(9418);
     let (authority, path) =

@@ -1,6 +1,7 @@
-//! Remembers the user's files that have a git filter, as the run finds them.
+//! Records the content of the user's filtered files at the start of a run.
 //!
-//! The filter stays outside the sandbox, so once such a file has moved nothing else tells what it held.
+//! The filter is not available in the sandbox, so after such a file moves, only this record
+//! identifies its content.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
@@ -9,17 +10,15 @@ use std::path::Path;
 
 use cap_std::fs::Dir;
 
-use super::Real;
+use super::user_repo::UserRepo;
 use crate::error::At;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::text::records;
-use crate::vet::Plaintext;
+use crate::validate::{INITIAL_PLAINTEXTS, Plaintext};
 use crate::{Result, RunRepo, gitdir};
 
-const FILE: &str = "filtered-files";
-
-impl Real {
-    /// `private` is the sandbox's git directory, which no job has touched yet.
+impl UserRepo {
+    /// Records the files. `private` is the sandbox's git directory, which no job has touched yet.
     pub(super) fn remember_filtered_files(&self, repo: &RunRepo, private: &Path) -> Result<()> {
         let head = BTreeSet::from_iter(repo.source().start());
         if head.is_empty() || !self.may_have_attributes()? || !repo.names_filters(&head)? {
@@ -38,10 +37,11 @@ impl Real {
             let content = read(&root, &path, limit).ok()?;
             Some(Plaintext { path, content, cleaned: Vec::new() }.to_record())
         });
-        gitdir::replace(&repo.dir.join(FILE), files.flatten().collect::<Vec<u8>>())
+        gitdir::replace(&repo.dir.join(INITIAL_PLAINTEXTS), files.flatten().collect::<Vec<u8>>())
     }
 
-    /// Starts no process. An index may leave out the start that a name shares with the one before.
+    /// A quick test that starts no process. It matches a suffix, since an index may compress path
+    /// prefixes.
     fn may_have_attributes(&self) -> Result<bool> {
         for file in self.index_files()? {
             let index = gitdir::read_if_present(&file)?.unwrap_or_default();
@@ -61,11 +61,4 @@ fn read(root: &Dir, path: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
     root.open(path)?.take(limit as u64).read_to_end(&mut content)?;
     Ok(content)
-}
-
-impl RunRepo {
-    /// Returns the filtered files of a folder that is worked on in place, as they were at the start.
-    pub(crate) fn first_plaintexts(&self) -> Result<Vec<Plaintext>> {
-        Ok(Plaintext::parse(&gitdir::read_if_present(&self.dir.join(FILE))?.unwrap_or_default()))
-    }
 }

@@ -1,7 +1,8 @@
 //! Asks git what it ignores in a host folder.
 //!
 //! A sandbox may have written a nested repository's settings, and those can name programs. So git
-//! works in a git directory of ours, which borrows only the index, the objects and the patterns.
+//! runs in a scratch git directory, which links only to the index, the objects and the ignore
+//! rules.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -9,16 +10,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::Real;
+use super::user_repo::UserRepo;
 use crate::error::At;
 use crate::names::Format;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::text::records;
 use crate::{HostGit, Result, gitdir};
 
 /// Paths relative to a working tree.
 #[derive(Default)]
-struct Listing {
+struct Status {
     ignored: BTreeSet<PathBuf>,
     tracked: BTreeSet<PathBuf>,
 }
@@ -27,8 +28,8 @@ impl HostGit {
     /// Lists the files and folders in `folder` that its repository, a nested one or one around it
     /// ignores. With no repository, its `.gitignore` files count all the same.
     ///
-    /// Each of `earlier` stays in the list until git tracks it, so that emptying a `.gitignore`
-    /// gives nothing away. So does a copy of a listed file, which `original_of` knows by its name.
+    /// Each path in `earlier` stays listed until git tracks it, so emptying a `.gitignore` exposes
+    /// nothing. A copy of a listed file is listed too; `original_of` recognises one by its name.
     /// `scratch` is an empty folder.
     pub fn ignored_paths(
         &self,
@@ -41,7 +42,8 @@ impl HostGit {
         let top = folder.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(&folder);
         let mut all = list(self, top, &folder, scratch)?;
         if all.ignored.contains(Path::new("")) {
-            // The repository around it, such as one of dotfiles, has no say in it.
+            // An outer repository, such as one of dotfiles, ignores the whole folder, so disregard
+            // it.
             all = list(self, &folder, &folder, scratch)?;
         }
         let (mut pending, mut copies) = (vec![PathBuf::new()], Vec::new());
@@ -72,14 +74,14 @@ impl HostGit {
 }
 
 /// Lists `folder`, which is the working tree `top` or lies in it.
-fn list(git: &HostGit, top: &Path, folder: &Path, scratch: &Path) -> Result<Listing> {
+fn list(git: &HostGit, top: &Path, folder: &Path, scratch: &Path) -> Result<Status> {
     // Without a repository's index more counts as ignored, which is the safe side.
-    let real = Real::find(git, top).ok().flatten();
-    let status = match status(git, real.as_ref(), top, folder, scratch) {
-        Err(_) if real.is_some() => status(git, None, top, folder, scratch),
+    let user_repo = UserRepo::find(git, top).ok().flatten();
+    let status = match status(git, user_repo.as_ref(), top, folder, scratch) {
+        Err(_) if user_repo.is_some() => status(git, None, top, folder, scratch),
         other => other,
     }?;
-    let (mut listing, below) = (Listing::default(), folder.strip_prefix(top).unwrap_or(folder));
+    let (mut listing, below) = (Status::default(), folder.strip_prefix(top).unwrap_or(folder));
     for (code, path) in records(&status).filter_map(|record| record.split_at_checked(3)) {
         let path: PathBuf = Path::new(OsStr::from_bytes(path)).components().collect();
         let path =
@@ -93,38 +95,50 @@ fn list(git: &HostGit, top: &Path, folder: &Path, scratch: &Path) -> Result<List
     Ok(listing)
 }
 
-/// With no commit, the status names all that the index holds.
+/// Runs `git status` with an unborn `HEAD`, so that it lists the whole index.
 fn status(
     git: &HostGit,
-    real: Option<&Real>,
+    user_repo: Option<&UserRepo>,
     top: &Path,
     folder: &Path,
     scratch: &Path,
 ) -> Result<Vec<u8>> {
-    let ours = scratch.join("git");
+    let scratch_git = scratch.join("git");
     let ask = ["config", "--type=path", "core.excludesFile"];
-    gitdir::remove_tree(&ours)?;
-    gitdir::create(&ours, real.map_or(Format::Sha1, |real| real.format), "none", "")?;
-    let settings = real.map_or(&ours, |real| &real.git_dir);
-    let excludes = git.configured(settings).args(ask).attempt(io::empty())?.stdout;
+    gitdir::remove_tree(&scratch_git)?;
+    gitdir::create(
+        &scratch_git,
+        user_repo.map_or(Format::Sha1, |user_repo| user_repo.format),
+        "none",
+        "",
+    )?;
+    let settings = user_repo.map_or(&scratch_git, |user_repo| &user_repo.git_dir);
+    let excludes = git.configured(settings).args(ask).output(io::empty())?.stdout;
     if let Some(file) = String::from_utf8_lossy(&excludes).lines().next() {
         let setting =
             format!("\texcludesFile = {}\n", gitdir::quoted(&top.join(file).to_string_lossy()));
-        gitdir::create(&ours, real.map_or(Format::Sha1, |real| real.format), "none", &setting)?;
+        gitdir::create(
+            &scratch_git,
+            user_repo.map_or(Format::Sha1, |user_repo| user_repo.format),
+            "none",
+            &setting,
+        )?;
     }
-    if let Some(real) = real {
-        gitdir::borrow(&ours, &[real.common_dir.join("objects")])?;
-        let mut borrowed = vec![(real.common_dir.join("info/exclude"), ours.join("info/exclude"))];
-        let indexes = real.index_files()?.into_iter();
-        borrowed.extend(
-            indexes.map(|file| (file.clone(), ours.join(file.file_name().unwrap_or_default()))),
-        );
+    if let Some(user_repo) = user_repo {
+        gitdir::borrow(&scratch_git, &[user_repo.common_dir.join("objects")])?;
+        let mut borrowed =
+            vec![(user_repo.common_dir.join("info/exclude"), scratch_git.join("info/exclude"))];
+        let indexes = user_repo.index_files()?.into_iter();
+        borrowed
+            .extend(indexes.map(|file| {
+                (file.clone(), scratch_git.join(file.file_name().unwrap_or_default()))
+            }));
         for (file, link) in borrowed.iter().filter(|(file, _)| file.is_file()) {
             std::os::unix::fs::symlink(file, link).at(link)?;
         }
     }
     let options = ["--porcelain", "-z", "-uall", "--ignored=matching", "--ignore-submodules=all"];
-    let call = git.local(&ours).env("GIT_WORK_TREE", top).env("GIT_LITERAL_PATHSPECS", "1");
+    let call = git.local(&scratch_git).env("GIT_WORK_TREE", top).env("GIT_LITERAL_PATHSPECS", "1");
     call.args(["status", "--no-renames"])
         .args(options)
         .args([OsStr::new("--"), folder.as_os_str()])

@@ -1,4 +1,4 @@
-//! Notices changes in a folder that would make the user's own git run the agent's code.
+//! Detects changes in a folder that would make the user's own git run the agent's code.
 //!
 //! The folder is untrusted: it is read beneath one directory handle, and git never runs in it.
 
@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::error::At;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::text::{printable, records};
 use crate::{Error, HostGit, Result};
 
@@ -20,49 +20,51 @@ const MAX_FILE: u64 = 16 << 20;
 /// The files of a git directory that can name a program, or another git directory.
 const SENSITIVE: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
 /// The settings that point git at code or at more settings.
-const POINTERS: &str = r"^(core\.hookspath|core\.fsmonitor|include\.path|includeif\..*\.path)$";
+const PATH_SETTINGS: &str =
+    r"^(core\.hookspath|core\.fsmonitor|include\.path|includeif\..*\.path)$";
 
-/// What a folder held before a run. Store it, so that the comparison survives a crash.
+/// A folder's hooks and git settings before a run. Store it, so that the comparison survives a
+/// crash.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Survey {
     version: u32,
     /// Hooks and settings that live in the working tree.
     watched: BTreeSet<String>,
-    found: Findings,
+    found: Scan,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Findings {
+struct Scan {
     repositories: BTreeSet<String>,
     /// The digest of each sensitive file.
     files: BTreeMap<String, String>,
 }
 
 impl Survey {
-    /// Looks through `folder` before the agent starts.
+    /// Scans `folder` before the agent starts.
     pub fn take(git: &HostGit, folder: &Path) -> Result<Self> {
         let folder = &folder.canonicalize().at(folder)?;
         let root = open(folder)?;
         let repositories = find_repositories(&root);
         let mut watched = BTreeSet::new();
         for dot_git in &repositories {
-            let targets = pointed_at(git, &folder.join(dot_git))?;
+            let targets = referenced_paths(git, &folder.join(dot_git))?;
             let within = targets.iter().filter_map(|target| target.strip_prefix(folder).ok());
-            // The folder's own `.git` is out of the agent's reach.
+            // The agent cannot reach the folder's own `.git`.
             let within = within.filter(|path| !path.starts_with(".git"));
             watched.extend(within.map(|path| path.to_string_lossy().into_owned()));
         }
-        let found = Findings::of(&root, &repositories, &watched);
+        let found = Scan::of(&root, &repositories, &watched);
         Ok(Self { version: VERSION, watched, found })
     }
 
-    /// Looks again, and returns a line for the summary about each change that is a risk.
+    /// Scans again, and returns a warning for each risky change.
     pub fn warnings(&self, folder: &Path) -> Result<Vec<String>> {
         if self.version > VERSION {
             return Err(Error::NewerFormat { path: folder.to_owned(), version: self.version });
         }
         let root = open(folder)?;
-        let now = Findings::of(&root, &find_repositories(&root), &self.watched);
+        let now = Scan::of(&root, &find_repositories(&root), &self.watched);
         let new: Vec<_> = now.repositories.difference(&self.found.repositories).collect();
         let changed = (now.files.iter())
             .filter(|(path, digest)| self.found.files.get(*path) != Some(digest))
@@ -77,7 +79,7 @@ impl Survey {
     }
 }
 
-impl Findings {
+impl Scan {
     fn of(root: &Dir, repositories: &[PathBuf], watched: &BTreeSet<String>) -> Self {
         let mut pending: Vec<PathBuf> = watched.iter().map(PathBuf::from).collect();
         for dot_git in repositories.iter().filter(|path| *path != Path::new(".git")) {
@@ -109,7 +111,7 @@ fn open(folder: &Path) -> Result<Dir> {
     Dir::open_ambient_dir(folder, cap_std::ambient_authority()).at(folder)
 }
 
-/// Each entry of `folder`, and whether it is a folder itself. What cannot be read has none.
+/// Returns each entry of `folder`, and whether it is a folder. An unreadable folder has no entries.
 fn children(root: &Dir, folder: &Path) -> impl Iterator<Item = (PathBuf, bool)> {
     let entries = root.read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
     entries.map(move |entry| {
@@ -131,7 +133,7 @@ fn find_repositories(root: &Dir) -> Vec<PathBuf> {
     found
 }
 
-/// Covers the link's text, if it is one, and the mode and content of what is there.
+/// Hashes the symlink's target, if `path` is one, and the file's mode and content.
 fn digest(root: &Dir, path: &Path) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(root.read_link_contents(path).unwrap_or_default().as_os_str().as_encoded_bytes());
@@ -146,12 +148,17 @@ fn digest(root: &Dir, path: &Path) -> String {
 }
 
 /// The files and folders, outside its git directory, that a repository runs or includes.
-fn pointed_at(git: &HostGit, dot_git: &Path) -> Result<Vec<PathBuf>> {
+fn referenced_paths(git: &HostGit, dot_git: &Path) -> Result<Vec<PathBuf>> {
     let work_tree = dot_git.parent().unwrap_or(dot_git);
     // Reading settings runs no program.
-    let ask =
-        git.configured(dot_git).args(["config", "-z", "--type=path", "--get-regexp", POINTERS]);
-    let settings = ask.attempt(io::empty())?.stdout;
+    let ask = git.configured(dot_git).args([
+        "config",
+        "-z",
+        "--type=path",
+        "--get-regexp",
+        PATH_SETTINGS,
+    ]);
+    let settings = ask.output(io::empty())?.stdout;
     let mut targets = Vec::new();
     for setting in records(&settings).map(String::from_utf8_lossy) {
         let Some((key, value)) = setting.split_once('\n').filter(|(_, value)| !value.is_empty())

@@ -1,7 +1,7 @@
 //! A client for LFS's batch API and basic transfers, for a server whose answers are not trusted.
 //!
-//! Git-lfs connects wherever its server sends it, and to loopback without asking its proxy. This
-//! client dials only what the run's bounds admit, and keeps a login at the origin that it is for.
+//! Git-lfs connects wherever its server sends it, and bypasses its proxy for loopback. This client
+//! connects only where the access policy allows, and sends a login only to its own origin.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -18,7 +18,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Pointer, Store};
+use super::pointer::Pointer;
+use super::store::Store;
 use crate::host::{Bounds, transport_error};
 use crate::text::printable;
 use crate::{Credential, Error, HostGit, Remote, Result};
@@ -65,7 +66,7 @@ struct Object {
     error: Option<Value>,
 }
 
-pub(super) struct Server<'a> {
+pub(super) struct LfsClient<'a> {
     git: &'a HostGit,
     bounds: &'a (dyn Bounds + 'static),
     client: Client,
@@ -76,8 +77,9 @@ pub(super) struct Server<'a> {
     login: Option<Credential>,
 }
 
-impl<'a> Server<'a> {
-    /// Finds the server of `remote`, unless one is `configured`, with or without a login of its own.
+impl<'a> LfsClient<'a> {
+    /// Finds the server of `remote`, unless one is `configured`, with or without a login of its
+    /// own.
     pub(super) fn find(
         git: &'a HostGit,
         bounds: &'a (dyn Bounds + 'static),
@@ -98,7 +100,8 @@ impl<'a> Server<'a> {
         Ok(Self { git, bounds, client, remote, operation, endpoint, login })
     }
 
-    /// Moves the content of `pointers`. After an error, some of it may have been moved.
+    /// Uploads or downloads the content of `pointers`. After an error, some of it may have been
+    /// transferred.
     pub(super) fn transfer(&mut self, pointers: &BTreeSet<&Pointer>, store: &Store) -> Result<()> {
         let mut outcome = Ok(());
         for group in Vec::from_iter(pointers.iter().copied()).chunks(BATCH_SIZE) {
@@ -108,9 +111,9 @@ impl<'a> Server<'a> {
                 let next = || waiting.lock().ok()?.next();
                 let moved = std::iter::from_fn(next).map(|pointer| {
                     let object = objects.iter().find(|object| object.oid == pointer.oid.as_str());
-                    server.move_one(pointer, object, store)
+                    server.transfer_one(pointer, object, store)
                 });
-                // One object that is missing must not keep the others back.
+                // One missing object must not stop the others.
                 let mut first = Ok(());
                 for result in moved {
                     match result {
@@ -156,12 +159,17 @@ impl<'a> Server<'a> {
             if error.is_io() {
                 self.unreachable(&error)
             } else {
-                self.failed("it does not speak LFS")
+                self.failed("it is not an LFS server")
             }
         })
     }
 
-    fn move_one(&self, pointer: &Pointer, object: Option<&Object>, store: &Store) -> Result<()> {
+    fn transfer_one(
+        &self,
+        pointer: &Pointer,
+        object: Option<&Object>,
+        store: &Store,
+    ) -> Result<()> {
         let object = object.ok_or_else(|| self.failed("its answer leaves an object out"))?;
         if let Some(error) = &object.error {
             return Err(self.failed(error["message"].as_str().unwrap_or("it refused an object")));
@@ -244,7 +252,7 @@ impl<'a> Server<'a> {
                 _ => return Err(self.explain(&url, self.refusal(response))),
             }
         }
-        Err(self.failed("it redirects without end"))
+        Err(self.failed("it redirects too many times"))
     }
 
     fn refusal(&self, response: Response) -> Error {
@@ -263,7 +271,7 @@ impl<'a> Server<'a> {
         }
     }
 
-    /// The proxy's refusal of `url` looks like any other failure, so the cause is looked for here.
+    /// Reports the proxy's refusal of `url` as such, since it looks like any other failure.
     fn explain(&self, url: &Url, failure: Error) -> Error {
         let site = Remote::parse(&url.origin().ascii_serialization(), Path::new("/dev/null"));
         match site.and_then(|(site, _)| self.bounds.address_for(&site)) {
@@ -287,7 +295,7 @@ fn is_framing(header: &str) -> bool {
     ["content-length", "transfer-encoding"].iter().any(|name| header.eq_ignore_ascii_case(name))
 }
 
-/// Returns the server that goes with `remote`. Over SSH, that has to be asked for.
+/// Returns the default LFS server of `remote`. For SSH, `git-lfs-authenticate` names it.
 fn default_endpoint(git: &HostGit, remote: &Remote, operation: Operation) -> Result<Action> {
     let failed = |detail: String| Error::Lfs { remote: remote.to_string(), detail };
     let Some(ssh) = remote.ssh_target() else {
@@ -307,7 +315,7 @@ fn default_endpoint(git: &HostGit, remote: &Remote, operation: Operation) -> Res
         .arg("ssh")
         .args(ssh.port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]))
         .args([ssh.login, format!("git-lfs-authenticate {} {}", ssh.path, operation.name())])
-        .exchange(remote)?;
+        .run_remote(remote)?;
     match output.code {
         255 => Err(transport_error(remote, &output)),
         _ => serde_json::from_slice(&output.stdout).map_err(|_| failed(output.detail())),

@@ -1,4 +1,4 @@
-//! Puts content in the place of a project's pointer files.
+//! Replaces a project's LFS pointer files with their content.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -9,83 +9,88 @@ use std::time::{Duration, SystemTime};
 
 use memchr::memmem;
 
-use super::{FILTER, Pointer};
-use crate::enclosure::Inside;
+use super::pointer::Pointer;
 use crate::error::At;
-use crate::process::Job;
+use crate::git_sandbox::{LFS_FILTER, SandboxCommand};
+use crate::process::Runnable;
 use crate::text::{printable, records, terminated};
 use crate::{Enclosure, Oid, Result, RunRepo};
 
-type Files = BTreeMap<Vec<u8>, Pointer>;
+type PointerFiles = BTreeMap<Vec<u8>, Pointer>;
 
 /// Prints each of the paths on its input that holds a pointer, a NUL, and the pointer's id.
 const FIND_POINTERS: &str = r#"xargs -0 sh -c '
     find "$@" -prune -type f -size -1024c -exec grep -HZ -m 1 "^oid sha256:" {} +' sh
 exit 0"#;
-/// Replaces the file `$1` with its input in one step, if that has `$2` bytes.
+/// Replaces the file `$1` with stdin atomically, if stdin has `$2` bytes.
 const REPLACE: &str = r#"set -e
 draft=$(git rev-parse --git-path lfs-draft)
 rm -f "$draft" && cp -p "./$1" "$draft" && cat >"$draft"
 [ "$(wc -c <"$draft")" -eq "$2" ] && mv -f "$draft" "./$1""#;
 
 impl RunRepo {
-    /// Fills a project that no agent has seen, and returns a warning if some pointers remain.
-    pub(crate) fn fill_checkout(&self, project: &Path, git_dir: &Path) -> Result<Option<String>> {
+    /// Replaces the pointers in a fresh checkout, and returns a warning if some remain.
+    pub(crate) fn checkout_lfs_files(
+        &self,
+        project: &Path,
+        git_dir: &Path,
+    ) -> Result<Option<String>> {
         let index = git_dir.join("index");
         if !may_use_lfs(project, &index)? {
             return Ok(None);
         }
-        let (files, warning) = self.obtain(self.lfs_files()?)?;
+        let (files, warning) = self.download_files(self.lfs_files()?)?;
         if files.is_empty() {
             return Ok(warning);
         }
         for path in files.keys().map(|path| project.join(OsStr::from_bytes(path))) {
             fs::remove_file(&path).at(&path)?;
         }
-        // Git distrusts a file that is newer than the index, and would mark each for reading again.
+        // Git treats a file that is newer than the index as racily clean, and would read each
+        // again.
         let later = SystemTime::now() + Duration::from_secs(86_400);
         File::open(&index).and_then(|index| index.set_modified(later)).at(&index)?;
         self.git(&["checkout-index", "--index", "-z", "--stdin"])
             .env("GIT_WORK_TREE", project)
             .env("GIT_INDEX_FILE", &index)
-            .env("FILTER", FILTER)
-            .env("STORE", self.setup.lender.git_dir())
+            .env("FILTER", LFS_FILTER)
+            .env("STORE", self.spec.alternate.git_dir())
             .config("filter.lfs.smudge", r#"set -- smudge "$STORE"; eval "$FILTER""#)
-            .feed(terminated(files.keys()))?;
+            .run_with(terminated(files.keys()))?;
         Ok(warning)
     }
 
-    /// Fills those of a used project's files that are still the pointers of the run's start.
-    pub(crate) fn fill_resumed(&self, enclosure: &dyn Enclosure) -> Result<Option<String>> {
+    /// In a used project, replaces the files that are still the pointers of the run's start commit.
+    pub(crate) fn resume_lfs_files(&self, sandbox: &dyn Enclosure) -> Result<Option<String>> {
         let mut files = self.lfs_files()?;
         if files.is_empty() {
             return Ok(None);
         }
-        let found = Inside::script(enclosure, "finding LFS pointers", FIND_POINTERS)
-            .feed(terminated(files.keys().map(|path| [b"./", &path[..]].concat())))?;
+        let found = SandboxCommand::script(sandbox, "finding LFS pointers", FIND_POINTERS)
+            .run_with(terminated(files.keys().map(|path| [b"./", &path[..]].concat())))?;
         let found: BTreeSet<_> = found.split(|byte| *byte == b'\n').collect();
         files.retain(|path, pointer| {
             found.contains(
-                &[b"./", &path[..], b"\0oid sha256:", pointer.oid.0.as_bytes()].concat()[..],
+                &[b"./", &path[..], b"\0oid sha256:", pointer.oid.as_str().as_bytes()].concat()[..],
             )
         });
-        let (files, warning) = self.obtain(files)?;
+        let (files, warning) = self.download_files(files)?;
         for (path, pointer) in &files {
             if let (Ok(path), Some(content)) = (str::from_utf8(path), self.content(pointer)) {
-                let replace = Inside::script(enclosure, "writing an LFS file", REPLACE);
-                replace.args([path, &pointer.size.to_string()]).feed(content)?;
+                let replace = SandboxCommand::script(sandbox, "writing an LFS file", REPLACE);
+                replace.args([path, &pointer.size.to_string()]).run_with(content)?;
             }
         }
         if !files.is_empty() {
-            Inside::git(enclosure, &["update-index", "--add", "-z", "--stdin"])
-                .feed(terminated(files.keys()))?;
+            SandboxCommand::git(sandbox, &["update-index", "--add", "-z", "--stdin"])
+                .run_with(terminated(files.keys()))?;
         }
         Ok(warning)
     }
 
-    /// Downloads for `files`, and returns those that have content and a warning about the rest.
-    /// A failure that may pass is an error, since a later run would get the content.
-    fn obtain(&self, files: Files) -> Result<(Files, Option<String>)> {
+    /// Downloads the content of `files`, and returns those that have it and a warning about the
+    /// rest. A temporary failure is an error, since a later run would get the content.
+    fn download_files(&self, files: PointerFiles) -> Result<(PointerFiles, Option<String>)> {
         let failure = match self.download(files.values()) {
             Err(error) if error.is_temporary() && !self.host.skips_lfs_errors() => {
                 return Err(error);
@@ -93,7 +98,8 @@ impl RunRepo {
             outcome => outcome.err(),
         };
         let store = self.published_content();
-        let (ready, missing): (Files, Files) = files.into_iter().partition(|(_, p)| store.has(p));
+        let (ready, missing): (PointerFiles, PointerFiles) =
+            files.into_iter().partition(|(_, p)| store.has(p));
         let warning = missing.keys().next().map(|first| {
             let files = match missing.len() - 1 {
                 0 => format!("{} is", printable(first)),
@@ -105,10 +111,10 @@ impl RunRepo {
         Ok((ready, warning))
     }
 
-    /// The pointers at the run's start, at the paths that its attributes give to LFS.
-    fn lfs_files(&self) -> Result<Files> {
-        let Some(start) = self.source().start() else { return Ok(Files::new()) };
-        let Some(index) = self.lfs_index(start)? else { return Ok(Files::new()) };
+    /// Returns the pointers in the run's start commit, at the paths that LFS tracks.
+    fn lfs_files(&self) -> Result<PointerFiles> {
+        let Some(start) = self.source().start() else { return Ok(PointerFiles::new()) };
+        let Some(index) = self.lfs_index(start)? else { return Ok(PointerFiles::new()) };
         let listing =
             self.git(&["ls-files", "--stage", "-z"]).env("GIT_INDEX_FILE", index).run()?;
         // Each line is `MODE OID STAGE\tPATH`.
@@ -125,7 +131,7 @@ impl RunRepo {
         Ok(blobs.into_iter().filter_map(pointer).collect())
     }
 
-    /// Those of `paths` that the attributes in `commit` give to LFS.
+    /// Returns the `paths` that LFS tracks, by the attributes in `commit`.
     pub(crate) fn lfs_tracked(
         &self,
         commit: &Oid,
@@ -135,10 +141,10 @@ impl RunRepo {
         let index = if paths.get_ref().is_empty() { None } else { self.lfs_index(commit)? };
         let Some(index) = index else { return Ok(BTreeSet::new()) };
         let ask = self.git(&["check-attr", "--cached", "--stdin", "-z", "filter"]);
-        Ok(super::given_to_lfs(&ask.env("GIT_INDEX_FILE", index).feed(paths)?))
+        Ok(lfs_paths_in(&ask.env("GIT_INDEX_FILE", index).run_with(paths)?))
     }
 
-    /// Reads `commit` into a scratch index, unless its attributes give nothing to LFS.
+    /// Reads `commit` into a scratch index, unless LFS tracks nothing in it.
     fn lfs_index(&self, commit: &Oid) -> Result<Option<PathBuf>> {
         let search = ["grep", "-q", "-F", "filter=lfs", commit.as_str(), "--"];
         if !self.git(&search).arg(":(glob)**/.gitattributes").test()? {
@@ -156,4 +162,11 @@ fn may_use_lfs(project: &Path, index: &Path) -> Result<bool> {
     };
     Ok(holds(&project.join(".gitattributes"), b"filter=lfs")?
         || holds(index, b"/.gitattributes\0")?)
+}
+
+/// Returns the paths that LFS tracks, from the output of `git check-attr -z filter`.
+pub(crate) fn lfs_paths_in(answer: &[u8]) -> BTreeSet<Vec<u8>> {
+    let fields: Vec<_> = answer.split(|byte| *byte == 0).collect();
+    let tracked = fields.chunks_exact(3).filter(|triple| triple[2] == b"lfs");
+    tracked.map(|triple| triple[0].to_vec()).collect()
 }

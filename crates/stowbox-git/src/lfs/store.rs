@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ring::digest::{Context, SHA256};
 
-use super::{MAX_CONTENT, Pointer};
-use crate::Result;
+use super::pointer::{MAX_CONTENT, Pointer};
 use crate::error::At;
 use crate::gitdir::entries;
+use crate::{Result, RunRepo};
 
-/// What one run may put on the host's disk.
+/// The limit on one run's LFS content on the host's disk.
 const MAX_TOTAL: u64 = 10 << 30;
 
 pub(crate) struct Store {
@@ -41,22 +41,22 @@ impl Store {
         self.has(pointer).then(|| File::open(self.path(pointer)).ok())?
     }
 
-    /// The bytes that may still be received, with those that are arriving.
-    pub(crate) fn room(&self) -> Result<u64> {
+    /// Returns the bytes left in the quota. Uploads in progress are not subtracted.
+    pub(crate) fn quota_left(&self) -> Result<u64> {
         Ok(MAX_TOTAL.saturating_sub(size_of_tree(&self.dir.join("objects"))?))
     }
 
-    /// Keeps untrusted `content` if it is what `pointer` names, and tells whether it was.
+    /// Stores untrusted `content` if it matches `pointer`, and returns whether it did.
     pub(crate) fn receive(&self, pointer: &Pointer, content: impl Read) -> Result<bool> {
-        static DRAFTS: AtomicU64 = AtomicU64::new(0);
+        static TEMP_FILES: AtomicU64 = AtomicU64::new(0);
         let folder = self.dir.join("drafts");
         // A mirror's store is shared with other processes.
-        let number = DRAFTS.fetch_add(1, Ordering::Relaxed);
-        let draft = folder.join(format!("{}-{number}", std::process::id()));
+        let number = TEMP_FILES.fetch_add(1, Ordering::Relaxed);
+        let temp = folder.join(format!("{}-{number}", std::process::id()));
         let place = self.path(pointer);
         let keep = || {
             fs::create_dir_all(&folder)?;
-            let mut copy = Hashed { file: File::create(&draft)?, digest: Context::new(&SHA256) };
+            let mut copy = Hashed { file: File::create(&temp)?, digest: Context::new(&SHA256) };
             let size = io::copy(&mut content.take(pointer.size.min(MAX_CONTENT)), &mut copy)?;
             let digest = copy.digest.finish();
             let oid: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
@@ -65,11 +65,27 @@ impl Store {
             }
             copy.file.sync_data()?;
             fs::create_dir_all(place.parent().unwrap_or(&place))?;
-            fs::rename(&draft, &place).map(|()| true)
+            fs::rename(&temp, &place).map(|()| true)
         };
         let kept = keep();
-        let _ = fs::remove_file(&draft);
+        let _ = fs::remove_file(&temp);
         kept.at(&place)
+    }
+}
+
+impl RunRepo {
+    /// The content that the remote is known to have.
+    pub(crate) fn published_content(&self) -> Store {
+        Store::of(self.spec.alternate.git_dir())
+    }
+
+    /// The content that came from the agent.
+    pub(crate) fn new_content(&self) -> Store {
+        Store::of(&self.dir)
+    }
+
+    pub(crate) fn content(&self, pointer: &Pointer) -> Option<std::fs::File> {
+        self.new_content().open(pointer).or_else(|| self.published_content().open(pointer))
     }
 }
 

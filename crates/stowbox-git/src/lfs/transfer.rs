@@ -1,5 +1,5 @@
-//! Moves LFS content to and from the remote: with the host's git-lfs where the user chose the
-//! server, and else with a [client](super::client) that keeps within the run's bounds.
+//! Transfers LFS content to and from the remote: with the host's git-lfs if the user chose the
+//! server, and otherwise with a [client](super::client) that obeys the access policy.
 //!
 //! Git-lfs runs in a repository of its own, whose one commit holds the pointers to transfer. So it
 //! sends nothing else, and never sees an `.lfsconfig` that the agent wrote.
@@ -12,26 +12,30 @@ use std::path::Path;
 
 use url::Url;
 
-use super::client::{Operation, Server};
-use super::{FILTER, MAX_POINTER, Pointer, Store};
+use super::client::{LfsClient, Operation};
+use super::pointer::{MAX_POINTER, Pointer};
+use super::store::Store;
 use crate::error::At;
+use crate::git_sandbox::LFS_FILTER;
 use crate::gitdir::{self, quoted};
-use crate::host::explain_anonymous;
-use crate::ledger::Lender;
 use crate::names::Format;
-use crate::process::Job;
+use crate::objects::read_objects;
+use crate::process::Runnable;
 use crate::refs::Refs;
+use crate::state_file::Alternate;
 use crate::text::revisions;
-use crate::vet::read_objects;
+use crate::trust::explain_anonymous;
 use crate::{Error, Oid, Remote, Result, RunRepo};
 
-/// How git-lfs words the failures that may pass. A 5xx answer with a message is a "fatal error".
-const PASSING: [&str; 6] =
+/// The messages of git-lfs for temporary failures. A 5xx response with a message is a "fatal
+/// error".
+const TEMPORARY: [&str; 6] =
     ["server error", "fatal error", "rate limit", "timeout", "connection reset", "eof"];
-/// How it words a refused login, which says nothing of whether the server takes LFS content.
+/// The messages of git-lfs for a refused login, which does not show whether the server accepts LFS
+/// content.
 const DENIED: [&str; 4] =
     ["authentication required", "authorization error", "bad credentials", "git credentials for"];
-/// A server that knows nothing of LFS may answer with anything, or with nothing.
+/// The message of git-lfs for a server without LFS, whose response may be anything.
 const NOT_LFS: &str = "Unable to parse HTTP response";
 
 impl RunRepo {
@@ -40,7 +44,7 @@ impl RunRepo {
         let (published, new) = (self.published_content(), self.new_content());
         let missing: BTreeSet<_> =
             wanted.into_iter().filter(|p| !published.has(p) && !new.has(p)).collect();
-        if missing.is_empty() || matches!(self.setup.lender, Lender::Folder(_)) {
+        if missing.is_empty() || matches!(self.spec.alternate, Alternate::Folder(_)) {
             return Ok(());
         }
         self.transfer(Operation::Download, &missing, &published)
@@ -56,18 +60,18 @@ impl RunRepo {
             .git(&["rev-list", "--objects", "--no-object-names", "--stdin"])
             .args(["--filter-provided-objects", "--filter=object:type=blob"])
             .arg(format!("--filter=blob:limit={MAX_POINTER}"))
-            .feed(revisions(tips.iter().copied(), &self.published(refs)))?;
+            .run_with(revisions(tips.iter().copied(), &self.published(refs)))?;
         let blobs = small_files.split(|byte| *byte == b'\n').filter_map(Oid::parse);
         let pointers = self.pointers_among(&Vec::from_iter(blobs))?;
         let ours: BTreeSet<_> = pointers.values().filter(|pointer| store.has(pointer)).collect();
-        match &self.setup.lender {
+        match &self.spec.alternate {
             _ if ours.is_empty() => Ok(()),
-            Lender::Mirror(_) => self.transfer(Operation::Upload, &ours, &store),
-            Lender::Folder(git_dir) => {
+            Alternate::Mirror(_) => self.transfer(Operation::Upload, &ours, &store),
+            Alternate::Folder(git_dir) => {
                 ours.into_iter().filter_map(|pointer| store.open(pointer)).try_for_each(|content| {
-                    let keep = self.remote_git().local(git_dir).env("FILTER", FILTER);
+                    let keep = self.remote_git().local(git_dir).env("FILTER", LFS_FILTER);
                     let keep = keep.config("alias.keep", r#"!sh -c "$FILTER" sh clean"#);
-                    keep.arg("keep").feed(content).map(drop)
+                    keep.arg("keep").run_with(content).map(drop)
                 })
             }
         }
@@ -84,7 +88,8 @@ impl RunRepo {
         Ok(pointers)
     }
 
-    /// Follows the base's `.lfsconfig` to another server, but not to a folder of the host's.
+    /// Transfers content. It follows the base's `.lfsconfig` to another server, but not to a folder
+    /// on the host.
     fn transfer(
         &self,
         operation: Operation,
@@ -103,22 +108,27 @@ impl RunRepo {
         let configured = url.as_ref().map(parse).transpose()?;
         let (git, server) = match &configured {
             Some((server, _)) => {
-                let is_foreign = self.is_foreign(server, |tip| Ok(self.server_in(tip)? == url))?;
-                (self.git_for(server, is_foreign), server.clone())
+                let is_untrusted =
+                    self.is_untrusted(server, |tip| Ok(self.server_in(tip)? == url))?;
+                (self.git_for(server, is_untrusted), server.clone())
             }
             None => (self.host.clone(), remote.clone()),
         };
-        // An anonymous repository may name a server that the user named, but git-lfs would ask both.
-        let is_bounded = git.is_anonymous() || self.host.is_anonymous() || git.is_confined();
-        let Some(bounds) = git.bounds().filter(|_| is_bounded && !server.is_local()) else {
-            // Git-lfs gets the form that was judged, since it might find another host in the text.
+        // An anonymously fetched repository may name a trusted server, but git-lfs would contact
+        // both.
+        let is_restricted =
+            git.is_anonymous() || self.host.is_anonymous() || git.acts_for_api_caller();
+        let Some(bounds) = git.bounds().filter(|_| is_restricted && !server.is_local()) else {
+            // Git-lfs gets the URL as it was checked, since it might parse another host out of the
+            // raw text.
             let url = url.and_then(|url| Url::parse(&url).ok());
             return self.run_git_lfs(operation, url, pointers, store);
         };
-        let moved = Server::find(&git, bounds, remote, configured, operation)
+        let moved = LfsClient::find(&git, bounds, remote, configured, operation)
             .and_then(|mut found| found.transfer(pointers, store));
         match moved {
-            // The rest of the work must not wait for a stranger's server, or for a login to it.
+            // A failure at an untrusted server is permanent, so that the rest of the work is still
+            // pushed.
             Err(
                 Error::Denied { detail, .. }
                 | Error::Unreachable { detail, .. }
@@ -136,14 +146,14 @@ impl RunRepo {
         store: &Store,
     ) -> Result<()> {
         let (remote, branch) = (&self.source().remote, &self.source().branch);
-        let turn = File::create(self.dir.join("transfer-turn")).at(&self.dir)?;
-        turn.lock().at(&self.dir)?;
+        let lock = File::create(self.dir.join("transfer-turn")).at(&self.dir)?;
+        lock.lock().at(&self.dir)?;
         let dir = self.dir.join("transfer");
         gitdir::remove_tree(&dir)?;
         let url = Url::from_file_path(remote.as_str()).map_or(remote.to_string(), String::from);
         let config = format!("\tbare = true\n[remote \"origin\"]\n\turl = {}\n", quoted(&url));
         gitdir::create(&dir, Format::Sha1, branch.as_str(), &config)?;
-        // As a setting, the store would also be taken for a local remote's own.
+        // Use a symlink: git-lfs would apply `lfs.storage` to a local remote too.
         fs::create_dir_all(&store.dir)
             .and_then(|()| symlink(&store.dir, dir.join("lfs")))
             .at(&dir)?;
@@ -152,7 +162,7 @@ impl RunRepo {
         for (name, text) in pointers.iter().map(ToString::to_string).enumerate() {
             commit += &format!("M 100644 inline {name}\ndata {}\n{text}", text.len());
         }
-        self.host.local(&dir).args(["fast-import", "--quiet"]).feed(commit.as_bytes())?;
+        self.host.local(&dir).args(["fast-import", "--quiet"]).run_with(commit.as_bytes())?;
 
         let verb: &[&str] = match operation {
             Operation::Download => &["fetch", "--include=", "--exclude="],
@@ -164,19 +174,19 @@ impl RunRepo {
             .config("lfs.allowIncompletePush", "false")
             .config("lfs.fetchRecentAlways", "false")
             .config("lfs.locksVerify", "false")
-            // The meter is the sign of life.
+            // Progress output keeps the idle timeout from firing.
             .env("GIT_LFS_FORCE_PROGRESS", "1")
             .arg("lfs")
             .args(verb)
             .args(["origin", &branch.to_ref()])
-            .exchange(remote)?;
+            .run_remote(remote)?;
         let (remote, detail) = (remote.to_string(), output.detail());
         let says = |any: &[&str]| any.iter().any(|words| detail.to_lowercase().contains(words));
         match output.code {
             0 => Ok(()),
             _ if detail.contains("'lfs' is not a git command") => Err(Error::NoGitLfs),
             _ if says(&DENIED) => Err(Error::Denied { remote, detail }),
-            _ if !detail.contains(NOT_LFS) && says(&PASSING) => {
+            _ if !detail.contains(NOT_LFS) && says(&TEMPORARY) => {
                 Err(Error::Unreachable { remote, detail })
             }
             _ => Err(Error::Lfs { remote, detail }),
@@ -192,7 +202,7 @@ impl RunRepo {
             &format!("{commit}:.lfsconfig"),
             "lfs.url",
         ]);
-        let url = String::from_utf8_lossy(&ask.attempt(io::empty())?.stdout).trim().to_owned();
+        let url = String::from_utf8_lossy(&ask.output(io::empty())?.stdout).trim().to_owned();
         Ok(Some(url).filter(|url| !url.is_empty()))
     }
 }

@@ -29,7 +29,7 @@ while [ $# -ge 3 ]; do
         if [ "$blob" = - ]; then blob=$(filtered hash-object -w -- "$path"); else is_cleaned; fi
     case $? in
         0) echo "$mode $blob" ;;
-        # It hangs, and would for every file.
+        # The filter hangs, and would for every file.
         137) exit 255 ;;
         *) echo - ;;
     esac

@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::project::Project;
-use crate::enclosure::Inside;
-use crate::process::Job;
+use crate::git_sandbox::SandboxCommand;
+use crate::process::Runnable;
 use crate::text::{records, terminated};
 use crate::tree::{self, Entry};
-use crate::vet::{ContentSource, Plaintext};
+use crate::validate::{ContentSource, Plaintext};
 use crate::{Enclosure, Oid, Result};
 
 const CONVERSIONS: [&str; 5] = ["filter", "text", "eol", "ident", "working-tree-encoding"];
-/// Prints those of the paths that are just as a checkout writes them.
+/// Prints the paths whose files are exactly as a checkout writes them.
 const LIST_UNCHANGED: &str = r#"copy=$GIT_DIR/checkout; rm -rf "$copy"; cat >"$copy.list"
 git checkout-index --prefix="$copy/" -z --stdin <"$copy.list"
 xargs -0 sh -c 'for path; do
@@ -30,12 +30,12 @@ rm -rf "$copy""#;
 pub(super) struct Conversions {
     /// The tracked files that only seem changed, because converting them back gives another blob.
     pub(super) unchanged: BTreeSet<Vec<u8>>,
-    /// The other files that have a filter, each as that cleans it, if it does.
+    /// The other files that have a filter, each with its cleaned blob if the filter succeeded.
     pub(super) filtered: BTreeMap<Vec<u8>, Option<Entry>>,
 }
 
 impl Project<'_> {
-    /// Looks at the regular `files`. Our index must be at `HEAD`.
+    /// Finds the conversions of the regular `files`. The scratch index must be at `HEAD`.
     pub(super) fn conversions(
         &self,
         files: &BTreeSet<Vec<u8>>,
@@ -45,15 +45,15 @@ impl Project<'_> {
             return Ok(Conversions::default());
         }
         let ask = self.git(&["check-attr", "--stdin", "-z"]).args(CONVERSIONS);
-        let answer = ask.feed(terminated(files))?;
-        // Our own filter for LFS knows an unchanged file already.
+        let answer = ask.run_with(terminated(files))?;
+        // The built-in LFS filter already recognises an unchanged file.
         let converted = tree::attributes(&answer).into_iter().filter(|[.., it]| *it != b"lfs");
         let converted: BTreeSet<_> =
             converted.map(|[path, ..]| path).filter(|path| is_tracked(path)).collect();
         let mut unchanged = BTreeSet::new();
         if !converted.is_empty() {
             let script = self.script("comparing files with their checkout", LIST_UNCHANGED);
-            unchanged.extend(records(&script.feed(terminated(converted))?).map(<[u8]>::to_vec));
+            unchanged.extend(records(&script.run_with(terminated(converted))?).map(<[u8]>::to_vec));
         }
 
         let mut filters = tree::filters(&answer);
@@ -65,23 +65,23 @@ impl Project<'_> {
 
     pub(super) fn filters(&self) -> ProjectFilters<'_> {
         let git_dir = self.admin_dir.clone();
-        ProjectFilters { enclosure: self.enclosure, git_dir, cleaned: Rc::clone(&self.cleaned) }
+        ProjectFilters { sandbox: self.sandbox, git_dir, cleaned: Rc::clone(&self.cleaned) }
     }
 }
 
-/// The filters that the agent's git directory defines. Its refs, index and files stay as they are.
+/// The filters that the agent's git directory defines. Running them changes no ref, index or file.
 pub(crate) struct ProjectFilters<'a> {
-    enclosure: &'a dyn Enclosure,
-    /// That directory, unless it is unusable.
+    sandbox: &'a dyn Enclosure,
+    /// The agent's git directory, unless it is unusable.
     git_dir: Option<String>,
     cleaned: Rc<RefCell<BTreeSet<Oid>>>,
 }
 
 impl<'a> ProjectFilters<'a> {
-    /// Those of a project that a job may be working in.
-    pub(crate) fn of(enclosure: &'a dyn Enclosure) -> Self {
-        let git_dir = Some(format!("{}/.git", enclosure.project().display()));
-        Self { enclosure, git_dir, cleaned: Rc::default() }
+    /// Opens the filters of a project in which a job may still be running.
+    pub(crate) fn of(sandbox: &'a dyn Enclosure) -> Self {
+        let git_dir = Some(format!("{}/.git", sandbox.project().display()));
+        Self { sandbox, git_dir, cleaned: Rc::default() }
     }
 
     fn apply<'t>(
@@ -93,10 +93,10 @@ impl<'a> ProjectFilters<'a> {
             return Ok(vec![None; count]);
         };
         let run = r#"xargs -0 -x -n 30 sh -c "$1" sh; exit 0"#;
-        let output = Inside::script(self.enclosure, "applying the project's filters", run)
+        let output = SandboxCommand::script(self.sandbox, "applying the project's filters", run)
             .args([include_str!("filter.sh")])
             .envs([("GIT_DIR", git_dir.as_str())])
-            .feed(terminated(tasks.flatten()))?;
+            .run_with(terminated(tasks.flatten()))?;
         let entry = |line: &str| {
             let (mode, oid) = line.split_once(' ')?;
             Some(Entry { mode: mode.to_owned(), oid: Oid::parse(oid)? })
@@ -113,7 +113,8 @@ impl ContentSource for ProjectFilters<'_> {
         // An empty git directory lists tracked files too, whatever state the agent's is in.
         let list = r#"export GIT_DIR="$HOME/stowbox-listing"
             git init -q --template= && git ls-files -z --others --exclude-standard"#;
-        let listing = Inside::script(self.enclosure, "listing the project's files", list).run()?;
+        let listing =
+            SandboxCommand::script(self.sandbox, "listing the project's files", list).run()?;
         Ok(records(&listing).map(<[u8]>::to_vec).collect())
     }
 
@@ -136,10 +137,11 @@ impl ContentSource for ProjectFilters<'_> {
             [*name, *path, blob.map_or("-", Oid::as_str).as_bytes()]
         });
         let run = r#"xargs -0 -x -n 30 sh -c "$1" sh "$2""#;
-        let output = Inside::script(self.enclosure, "reading the project's filtered files", run)
-            .args([include_str!("plaintext.sh"), &limit.to_string()])
-            .envs([("GIT_DIR", self.git_dir.as_deref().unwrap_or("/dev/null"))])
-            .feed(terminated(tasks))?;
+        let output =
+            SandboxCommand::script(self.sandbox, "reading the project's filtered files", run)
+                .args([include_str!("plaintext.sh"), &limit.to_string()])
+                .envs([("GIT_DIR", self.git_dir.as_deref().unwrap_or("/dev/null"))])
+                .run_with(terminated(tasks))?;
         Ok(Plaintext::parse(&output))
     }
 }

@@ -1,29 +1,30 @@
-//! Brings the project's commits into the run's repository, and decides where each belongs.
+//! Copies the project's commits into the run's repository, and assigns each to a branch.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lfs::ProjectStore;
 use super::measure::measure;
-use super::project::{Holder, Project, Tip, UNPUSHED_REFS, WITHHELD_REFS, WORKTREE_REFS};
-use crate::ledger::Progress;
+use super::project::{Project, Tip, TipSource, UNPUSHED_REFS, WITHHELD_REFS, WORKTREE_REFS};
 use crate::refs::Refs;
-use crate::vet::Cleaned;
+use crate::state_file::Progress;
+use crate::validate::Rebuilt;
 use crate::{
     Branch, BranchName, Oid, Policy, Reason, Rescue, Result, RunRepo, Unfinished, Withheld,
 };
 
 /// The project's commits, in a form that may be pushed.
 pub(super) struct Gathered {
-    /// What the run's branch should hold, changed or not.
+    /// The commit for the run's branch, changed or not.
     pub(super) work: Oid,
-    /// `work` stands for the project's `HEAD` and files, so the project can be put on it.
+    /// `work` corresponds to the project's `HEAD` and files, so the project's branch can move to
+    /// it.
     pub(super) is_checked_out: bool,
     pub(super) side_branches: Vec<Branch>,
     /// Refs that the project needs so as to lose no commit when its branch moves.
     pub(super) kept: Refs,
-    /// The offences, each with the commit that it was cut from.
-    pub(super) cut: Vec<(Oid, Withheld)>,
-    cleaned: Cleaned,
+    /// The violations, each with the commit that it was removed from.
+    pub(super) removed: Vec<(Oid, Withheld)>,
+    rebuilt: Rebuilt,
 }
 
 impl Project<'_> {
@@ -35,75 +36,76 @@ impl Project<'_> {
         policy: &Policy,
         progress: &mut Progress,
     ) -> Result<Gathered> {
-        let whole = self.sort_commits(top, refs, policy, progress, None)?;
+        let whole = self.assign_commits(top, refs, policy, progress, None)?;
         if policy.no_push {
             return Ok(whole);
         }
-        let earlier = progress.lfs_obstacle;
+        let earlier = progress.lfs_upload_failure;
         if earlier.is_some() {
-            let cut = self.sort_commits(top, refs, policy, progress, earlier)?;
-            // The originals cannot follow commits that were sent in their place.
+            let removed = self.assign_commits(top, refs, policy, progress, earlier)?;
+            // If rebuilt commits were already pushed, the originals cannot be pushed on top of
+            // them.
             for sent in progress.branches.values().flat_map(|pushes| &pushes.sent) {
-                if cut.reaches(self.repo, sent)? && !whole.reaches(self.repo, sent)? {
-                    return Ok(cut);
+                if removed.reaches(self.repo, sent)? && !whole.reaches(self.repo, sent)? {
+                    return Ok(removed);
                 }
             }
         }
-        progress.lfs_obstacle = self.try_upload(&Vec::from_iter(whole.tips()), refs, earlier);
-        match progress.lfs_obstacle {
+        progress.lfs_upload_failure = self.try_upload(&Vec::from_iter(whole.tips()), refs, earlier);
+        match progress.lfs_upload_failure {
             None => Ok(whole),
-            obstacle => self.sort_commits(top, refs, policy, progress, obstacle),
+            upload_failure => self.assign_commits(top, refs, policy, progress, upload_failure),
         }
     }
 
-    fn sort_commits(
+    fn assign_commits(
         &self,
         top: &Oid,
         refs: &Refs,
         policy: &Policy,
         progress: &Progress,
-        obstacle: Option<Reason>,
+        upload_failure: Option<Reason>,
     ) -> Result<Gathered> {
         let (repo, branch) = (self.repo, &self.repo.source().branch);
         let is_own =
-            |tip: &&Tip| matches!(&tip.holder, Holder::Ref(name) if *name == branch.to_ref());
+            |tip: &&Tip| matches!(&tip.source, TipSource::Ref(name) if *name == branch.to_ref());
         let is_new = |tip: &&Tip| {
-            matches!(tip.holder, Holder::Withheld) || !progress.inherited.contains(&tip.commit)
+            matches!(tip.source, TipSource::Withheld) || !progress.inherited.contains(&tip.commit)
         };
         let tips = self.state.tips.iter().filter(|tip| is_own(tip) || is_new(tip));
         let tips = tips.filter(|tip| self.state.head.as_ref() != Some(&tip.commit));
         let commits: Vec<_> = tips.clone().map(|tip| &tip.commit).chain([top]).collect();
         self.export(&commits)?;
-        let supply = ProjectStore { project: self, obstacle };
-        let verdict = repo.vet(&commits, refs, policy, &supply)?;
-        let cleaned = verdict.rebuild(repo, policy)?;
+        let store = ProjectStore { project: self, upload_failure };
+        let validation = repo.validate(&commits, refs, policy, &store)?;
+        let rebuilt = validation.rebuild(repo, policy)?;
 
-        // An agent that ends by looking at someone else's commit has not made that its work.
-        let mut work = cleaned.counterpart(top);
-        let visiting = !self.is_on(branch)
-            && !cleaned.is_new(work)
+        // If the agent ends with someone else's commit checked out, that commit is not its work.
+        let mut work = rebuilt.replacement(top);
+        let is_on_other_commit = !self.is_on(branch)
+            && !rebuilt.is_new(work)
             && progress.delivered.as_ref() != Some(work);
-        let own = tips.clone().find(is_own).map(|tip| cleaned.counterpart(&tip.commit));
-        let is_checked_out = !visiting || own.is_none_or(|own| own == work);
-        if let Some(own) = own.filter(|_| visiting) {
+        let own = tips.clone().find(is_own).map(|tip| rebuilt.replacement(&tip.commit));
+        let is_checked_out = !is_on_other_commit || own.is_none_or(|own| own == work);
+        if let Some(own) = own.filter(|_| is_on_other_commit) {
             work = own;
         }
 
         let mut kept = Refs::default();
-        let cut_work = verdict.offences().any(|(_, what)| what.reason.is_work());
+        let removed_work = validation.violations().any(|(_, what)| what.reason.is_work());
         let originals = self.state.head.iter().chain(tips.clone().map(|tip| &tip.commit));
-        for commit in originals.filter(|it| cut_work && cleaned.counterpart(it) != *it) {
+        for commit in originals.filter(|it| removed_work && rebuilt.replacement(it) != *it) {
             kept.0.insert(format!("{WITHHELD_REFS}{commit}"), commit.clone());
         }
         let mut sides = BTreeMap::new();
         let mut seen = BTreeSet::from([work]);
         for tip in tips {
-            let commit = cleaned.counterpart(&tip.commit);
+            let commit = rebuilt.replacement(&tip.commit);
             let sent = progress
                 .branches
                 .iter()
                 .any(|(name, pushes)| name != branch && pushes.sent.contains(commit));
-            if !(cleaned.is_new(commit) || sent)
+            if !(rebuilt.is_new(commit) || sent)
                 || !seen.insert(commit)
                 || repo.contains(work, commit)?
             {
@@ -113,11 +115,11 @@ impl Project<'_> {
             if sides.contains_key(&name) {
                 name = BranchName::new(format!("{name}-{}", commit.short()))?;
             }
-            if is_own(&tip) || matches!(tip.holder, Holder::Operation | Holder::Withheld) {
+            if is_own(&tip) || matches!(tip.source, TipSource::Operation | TipSource::Withheld) {
                 kept.0.insert(name.to_ref(), tip.commit.clone());
             }
             let marks = [
-                matches!(tip.holder, Holder::Worktree(_)).then_some(WORKTREE_REFS),
+                matches!(tip.source, TipSource::Worktree(_)).then_some(WORKTREE_REFS),
                 policy.no_push.then_some(UNPUSHED_REFS),
             ];
             for prefix in marks.into_iter().flatten() {
@@ -133,21 +135,24 @@ impl Project<'_> {
                 .map(|(name, commit)| Branch { name, commit })
                 .collect(),
             kept,
-            cut: verdict.offences().map(|(commit, what)| (commit.clone(), what.clone())).collect(),
-            cleaned,
+            removed: validation
+                .violations()
+                .map(|(commit, what)| (commit.clone(), what.clone()))
+                .collect(),
+            rebuilt,
         })
     }
 }
 
 fn side_name(branch: &BranchName, tip: &Tip, policy: &Policy) -> BranchName {
     let short = tip.commit.short();
-    let name = match &tip.holder {
-        Holder::Stash => return branch.side(&format!("stash-{short}")),
-        Holder::Worktree(name) => {
+    let name = match &tip.source {
+        TipSource::Stash => return branch.side(&format!("stash-{short}")),
+        TipSource::Worktree(name) => {
             return branch.side(&format!("worktree-{}", policy.show(name.as_bytes())));
         }
-        Holder::Ref(name) if *name != branch.to_ref() => policy.show(name.as_bytes()),
-        Holder::Ref(_) | Holder::Operation | Holder::Withheld => {
+        TipSource::Ref(name) if *name != branch.to_ref() => policy.show(name.as_bytes()),
+        TipSource::Ref(_) | TipSource::Operation | TipSource::Withheld => {
             return branch.side(&format!("previous-{short}"));
         }
     };
@@ -170,7 +175,7 @@ impl Gathered {
         self.tips().try_fold(false, |found, tip| Ok(found || repo.contains(tip, commit)?))
     }
 
-    /// The part of the report that follows from the commits alone.
+    /// Returns the part of the report that depends only on the commits.
     pub(super) fn report(
         &self,
         repo: &RunRepo,
@@ -192,17 +197,17 @@ impl Gathered {
         Ok(Rescue { commit, ..report })
     }
 
-    /// Neither standing still nor catching up with the base is a change.
+    /// Returns whether there is new work. A fast-forward to the base is not.
     fn is_change(&self, repo: &RunRepo, refs: &Refs, progress: &Progress) -> Result<bool> {
         let source = repo.source();
         if progress
-            .idle_head
+            .pushed_head
             .as_ref()
-            .is_some_and(|idle| *self.cleaned.counterpart(idle) == self.work)
+            .is_some_and(|idle| *self.rebuilt.replacement(idle) == self.work)
         {
             return Ok(false);
         }
-        if self.cleaned.is_new(&self.work) {
+        if self.rebuilt.is_new(&self.work) {
             return Ok(true);
         }
         let base = repo.base_tip(refs).filter(|_| source.continued_from.is_none());

@@ -1,4 +1,5 @@
-//! Tells what a package manager installed from what a job wrote, by the manager's own receipts.
+//! Separates what a package manager installed from what a job wrote, by the manager's install
+//! records ("receipts").
 //!
 //! A name alone proves nothing: `test/fixtures/node_modules/a.js` is work like any other file.
 
@@ -6,17 +7,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::times::Times;
+use super::mtimes::Mtimes;
 use crate::Reason;
 use crate::byproducts::RawPath;
-use crate::policy::ancestors;
+use crate::repo_path::ancestors;
 
 /// What npm, pnpm and Yarn write into `node_modules` when they have filled it.
 const NODE_RECEIPTS: [&str; 4] =
     [".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"];
-/// An installer writes the files of one package with no longer pause than this.
+/// The longest pause that an installer makes between the files of one package.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
-/// Folders that a tool fills and leaves no receipt in, each with a file that stands beside it.
+/// Folders that a tool fills without a receipt, each with the manifest that lies beside it.
 const TOOL_FOLDERS: [(&str, &str); 10] = [
     (".gradle", "settings.gradle"),
     (".gradle", "settings.gradle.kts"),
@@ -31,35 +32,35 @@ const TOOL_FOLDERS: [(&str, &str); 10] = [
 ];
 
 /// The paths of a project.
-pub(super) struct Listing<'a> {
+pub(super) struct ProjectPaths<'a> {
     pub(super) untracked: &'a BTreeSet<Vec<u8>>,
     pub(super) is_tracked: &'a dyn Fn(&[u8]) -> bool,
-    /// Tells whether any tracked file is in this folder.
+    /// Returns whether any tracked file is in this folder.
     pub(super) holds_tracked: &'a dyn Fn(&[u8]) -> bool,
 }
 
-/// A folder that a tool fills.
+/// The tool that fills a folder.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Owner {
+enum Tool {
     Node,
     Python,
     Bytecode,
-    /// It seems to be a tool's, but nothing proves which of its files are.
+    /// The folder looks like a tool's, but no receipt says which files the tool wrote.
     Unknown,
 }
 
 /// The untracked files that lie in tools' folders.
-pub(super) struct ToolFiles<'a>(BTreeMap<(&'a [u8], Owner), Vec<&'a [u8]>>);
+pub(super) struct ToolFiles<'a>(BTreeMap<(&'a [u8], Tool), Vec<&'a [u8]>>);
 
-impl<'a> Listing<'a> {
+impl<'a> ProjectPaths<'a> {
     pub(super) fn tool_files(&self) -> ToolFiles<'a> {
-        let mut owners = BTreeMap::new();
+        let mut tools = BTreeMap::new();
         let mut files = BTreeMap::<_, Vec<_>>::new();
         for path in self.untracked {
             let mut folders = [&path[..0]].into_iter().chain(ancestors(path));
             let found = folders.find_map(|folder| {
-                let owner = (*owners.entry(folder).or_insert_with(|| self.owner(folder)))?;
-                self.owns(owner, folder, path).then_some((folder, owner))
+                let tool = (*tools.entry(folder).or_insert_with(|| self.tool(folder)))?;
+                self.owns(tool, folder, path).then_some((folder, tool))
             });
             if let Some(found) = found {
                 files.entry(found).or_default().push(&path[..]);
@@ -68,7 +69,7 @@ impl<'a> Listing<'a> {
         ToolFiles(files)
     }
 
-    fn owner(&self, folder: &[u8]) -> Option<Owner> {
+    fn tool(&self, folder: &[u8]) -> Option<Tool> {
         let has = |name: &str| self.untracked.contains(&join(folder, name));
         let (parent, name) = split(folder);
         let is_beside = |file: &str| {
@@ -78,26 +79,27 @@ impl<'a> Listing<'a> {
         let has_tool_name =
             || TOOL_FOLDERS.iter().any(|(own, file)| name == own.as_bytes() && is_beside(file));
         if name == b"node_modules" && has_tool_name() && NODE_RECEIPTS.into_iter().any(has) {
-            Some(Owner::Node)
+            Some(Tool::Node)
         } else if has("pyvenv.cfg") && has("bin/python") {
-            Some(Owner::Python)
+            Some(Tool::Python)
         } else if name == b"__pycache__" {
-            Some(Owner::Bytecode)
+            Some(Tool::Bytecode)
         } else {
             let is_marked = !folder.is_empty() && (has("CACHEDIR.TAG") || has_tool_name());
-            (is_marked && !(self.holds_tracked)(folder)).then_some(Owner::Unknown)
+            (is_marked && !(self.holds_tracked)(folder)).then_some(Tool::Unknown)
         }
     }
 
-    fn owns(&self, owner: Owner, folder: &[u8], path: &[u8]) -> bool {
-        match owner {
-            Owner::Node | Owner::Unknown => true,
-            Owner::Bytecode => path.ends_with(b".pyc"),
-            Owner::Python => {
+    fn owns(&self, tool: Tool, folder: &[u8], path: &[u8]) -> bool {
+        match tool {
+            Tool::Node | Tool::Unknown => true,
+            Tool::Bytecode => path.ends_with(b".pyc"),
+            Tool::Python => {
                 let starts = |starts: &[&str]| {
                     starts.iter().any(|start| path.starts_with(&join(folder, start)))
                 };
-                // An environment that was made among other files shares `bin` and the like with them.
+                // A virtual environment made among other files shares `bin` and similar folders
+                // with them.
                 let is_apart = || !folder.is_empty() && !(self.holds_tracked)(folder);
                 starts(&["pyvenv.cfg", "lib64", "lib/python", "bin/python", "bin/pip"])
                     || starts(&["bin/activate", "bin/Activate"])
@@ -108,59 +110,60 @@ impl<'a> Listing<'a> {
 }
 
 impl<'a> ToolFiles<'a> {
-    /// Returns the files whose times [`Self::judge`] needs.
+    /// Returns the files whose times [`Self::classify`] needs.
     pub(super) fn with_receipts(&self) -> impl Iterator<Item = &'a [u8]> {
-        let all = self.0.iter().filter(|((_, it), _)| matches!(it, Owner::Node | Owner::Python));
+        let all = self.0.iter().filter(|((_, it), _)| matches!(it, Tool::Node | Tool::Python));
         all.flat_map(|(_, files)| files.iter().copied())
     }
 
-    /// Returns what is held back with the reason, and all the files that this stands for.
-    /// `steps` says when setup or the check last wrote in a folder.
-    pub(super) fn judge(
+    /// Returns the folders to withhold, each with its reason, and all the files in them. `steps`
+    /// says when setup or the check last wrote in a folder.
+    pub(super) fn classify(
         &self,
-        times: &Times,
+        times: &Mtimes,
         steps: &BTreeMap<RawPath, Timestamp>,
     ) -> (BTreeMap<Vec<u8>, Reason>, BTreeSet<&'a [u8]>) {
-        let mut held = BTreeMap::new();
-        for (&(folder, owner), files) in &self.0 {
-            let receipts = files.iter().filter(|path| is_receipt(owner, path));
+        let mut withheld = BTreeMap::new();
+        for (&(folder, tool), files) in &self.0 {
+            let receipts = files.iter().filter(|path| is_receipt(tool, path));
             let installed_at = receipts.filter_map(|path| times.newest(path)).max();
             let is_later =
                 |path: &&[u8]| !path.ends_with(b".pyc") && times.newest(path) > installed_at;
             let is_edited = || {
                 files.iter().any(is_later)
-                    || has_edited_package(owner, files, times, steps.get(folder).copied())
+                    || has_edited_package(tool, files, times, steps.get(folder).copied())
             };
-            let reason = match owner {
-                Owner::Unknown => Reason::Cache,
-                Owner::Node | Owner::Python if is_edited() => Reason::EditedPackages,
+            let reason = match tool {
+                Tool::Unknown => Reason::Cache,
+                Tool::Node | Tool::Python if is_edited() => Reason::EditedPackages,
                 _ => Reason::Installed,
             };
-            // The project's root cannot be held back, so each of the environment's folders is.
+            // The project's root cannot be withheld, so each of the environment's folders is.
             let named = files.iter().map(|path| match folder.is_empty() {
                 true => ancestors(path).next().unwrap_or(path),
                 false => folder,
             });
-            held.extend(BTreeSet::from_iter(named).into_iter().map(|it| (it.to_vec(), reason)));
+            withheld.extend(BTreeSet::from_iter(named).into_iter().map(|it| (it.to_vec(), reason)));
         }
-        (held, self.0.values().flatten().copied().collect())
+        (withheld, self.0.values().flatten().copied().collect())
     }
 }
 
-/// A later install renews the receipt, but an installer writes each package at one go. So a
-/// package was edited if its files' times have a gap, or lie on both sides of a step's end.
+/// Detects an edit that a later install has hidden by renewing the receipt. An installer writes
+/// each package at once, so a package was edited if its mtimes have a gap, or lie on both sides of
+/// a step's end.
 fn has_edited_package(
-    owner: Owner,
+    tool: Tool,
     files: &[&[u8]],
-    times: &Times,
+    times: &Mtimes,
     step_end: Option<Timestamp>,
 ) -> bool {
-    let written = files.iter().filter_map(|path| package_of(owner, path).zip(times.newest(path)));
+    let written = files.iter().filter_map(|path| package_of(tool, path).zip(times.newest(path)));
     let written = BTreeSet::from_iter(written);
     written.iter().zip(written.iter().skip(1)).any(|((package, earlier), (next, later))| {
         package == next
             && match step_end {
-                // Whatever the step wrote is its own, however long it took.
+                // Files that the step wrote are not edits, however long the step took.
                 Some(end) if *earlier <= end => *later > end,
                 _ => later.duration_since(*earlier) > LONGEST_PAUSE,
             }
@@ -168,11 +171,11 @@ fn has_edited_package(
 }
 
 /// Returns the start of `path` that all the files from one package's archive share.
-fn package_of(owner: Owner, path: &[u8]) -> Option<&[u8]> {
-    let parent: &[u8] = if owner == Owner::Node { b"node_modules/" } else { b"site-packages/" };
+fn package_of(tool: Tool, path: &[u8]) -> Option<&[u8]> {
+    let parent: &[u8] = if tool == Tool::Node { b"node_modules/" } else { b"site-packages/" };
     let start = memchr::memmem::rfind(path, parent)? + parent.len();
     let rest = &path[start..];
-    let length = if owner == Owner::Node {
+    let length = if tool == Tool::Node {
         memchr::memchr_iter(b'/', rest).nth(usize::from(rest.starts_with(b"@")))?
     } else {
         // `six.py` goes with `six-1.17.dist-info/METADATA`. The installer writes the rest there.
@@ -183,10 +186,10 @@ fn package_of(owner: Owner, path: &[u8]) -> Option<&[u8]> {
     (!rest.starts_with(b".") && !rest.ends_with(b".pyc")).then_some(&path[..start + length])
 }
 
-fn is_receipt(owner: Owner, path: &[u8]) -> bool {
+fn is_receipt(tool: Tool, path: &[u8]) -> bool {
     let (_, name) = split(path);
-    match owner {
-        Owner::Node => NODE_RECEIPTS.iter().any(|receipt| name == receipt.as_bytes()),
+    match tool {
+        Tool::Node => NODE_RECEIPTS.iter().any(|receipt| name == receipt.as_bytes()),
         // Making the environment ends with its activation scripts, and installing with a RECORD.
         _ => {
             path.ends_with(b".dist-info/RECORD")

@@ -1,33 +1,33 @@
-//! Takes LFS content out of the project, and learns whether the remote will have it.
+//! Copies LFS content out of the project, and tests whether the remote accepts it.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 
 use super::project::Project;
-use crate::ledger::Lender;
 use crate::lfs::Pointer;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::refs::Refs;
-use crate::vet::{ContentSource, Plaintext};
+use crate::state_file::Alternate;
+use crate::validate::{ContentSource, Plaintext};
 use crate::{Error, Oid, Reason, Result};
 
-/// The content in the project's git directory.
+/// The LFS content and filters of the project's git directory.
 pub(super) struct ProjectStore<'a> {
     pub(super) project: &'a Project<'a>,
-    pub(super) obstacle: Option<Reason>,
+    pub(super) upload_failure: Option<Reason>,
 }
 
 impl ContentSource for ProjectStore<'_> {
-    fn bring(&self, wanted: &BTreeSet<&Pointer>) -> Result<()> {
+    fn import_lfs(&self, wanted: &BTreeSet<&Pointer>) -> Result<()> {
         let store = self.project.repo.new_content();
-        let mut room = if wanted.is_empty() { 0 } else { store.room()? };
+        let mut quota_left = if wanted.is_empty() { 0 } else { store.quota_left()? };
         for pointer in wanted.iter().filter(|pointer| !store.has(pointer)) {
-            let Some(left) = room.checked_sub(pointer.size) else { continue };
+            let Some(left) = quota_left.checked_sub(pointer.size) else { continue };
             let read = r#"set -- smudge "$LFS_GIT_DIR"; eval "$LFS_FILTER""#;
             let text = io::Cursor::new(pointer.to_string());
             let mut content = self.project.script("reading an LFS file", read).start(text)?;
             if store.receive(pointer, &mut content)? {
-                room = left;
+                quota_left = left;
                 content.finish()?;
             } else if let Ok(0) = content.read(&mut [0])
                 && let Err(error @ Error::Interrupted { .. }) = content.finish()?.success()
@@ -38,8 +38,8 @@ impl ContentSource for ProjectStore<'_> {
         Ok(())
     }
 
-    fn obstacle(&self) -> Option<Reason> {
-        self.obstacle
+    fn upload_failure(&self) -> Option<Reason> {
+        self.upload_failure
     }
 
     fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>> {
@@ -60,17 +60,17 @@ impl ContentSource for ProjectStore<'_> {
 }
 
 impl Project<'_> {
-    /// Uploads the LFS content of `tips`, and returns why the remote will not have it, if so.
+    /// Uploads the LFS content of `tips`, and returns the reason if the remote does not accept it.
     ///
-    /// The other work can then be pushed without those files. A failure that may pass is left to
-    /// the push, and the `earlier` answer stands.
+    /// The other work can then be pushed without those files. A temporary failure is left to the
+    /// push, and `earlier` is returned.
     pub(super) fn try_upload(
         &self,
         tips: &[&Oid],
         refs: &Refs,
         earlier: Option<Reason>,
     ) -> Option<Reason> {
-        if matches!(self.repo.setup.lender, Lender::Folder(_)) {
+        if matches!(self.repo.spec.alternate, Alternate::Folder(_)) {
             return None;
         }
         match self.repo.upload(tips, refs) {

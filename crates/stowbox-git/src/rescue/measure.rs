@@ -1,8 +1,8 @@
-//! Sizes up a change, and finds the conflict markers that it adds.
+//! Measures a change, and finds the conflict markers that it adds.
 
 use std::io::{self, BufRead, BufReader};
 
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::{ChangeSize, Error, Oid, Result, RunRepo};
 
 #[derive(Default)]
@@ -11,11 +11,11 @@ pub(super) struct Measure {
     pub(super) conflicted: Vec<Vec<u8>>,
 }
 
-/// Compares `commit` with its fork from `base`, as a pull request does.
+/// Compares `commit` with its merge base with `base`, as a pull request does.
 pub(super) fn measure(repo: &RunRepo, base: Option<&Oid>, commit: &Oid) -> Result<Measure> {
-    let whole = || diff(repo, &format!("{}..{commit}", repo.setup.format.empty_tree()));
+    let whole = || diff(repo, &format!("{}..{commit}", repo.spec.format.empty_tree()));
     match base.map(|base| diff(repo, &format!("{base}...{commit}"))) {
-        // The two have no fork point.
+        // The two have no merge base.
         None | Some(Err(Error::Failed { .. })) => whole(),
         Some(measure) => measure,
     }

@@ -1,32 +1,34 @@
 //! Saves whatever the agent left in the project as commits that may be pushed.
 //!
 //! The project's files are never changed. Its refs and index change last, after the work is in the
-//! run's repository and the result is in the ledger, so a rescue that is killed at any point gives
-//! the same result when it is repeated.
+//! run's repository and the result is in the state file, so a rescue that is killed at any point
+//! gives the same result when it is repeated.
 
+mod byproducts;
+mod exclude;
 mod filters;
 mod gather;
 mod installed;
 mod lfs;
+mod linked_worktree;
 mod measure;
+mod mtimes;
 mod project;
 mod stage;
 mod steps;
 mod submodules;
-mod times;
 mod withheld;
 mod worktrees;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 pub(crate) use self::filters::ProjectFilters;
 use self::gather::Gathered;
 use self::project::Project;
 pub(crate) use self::project::UNPUSHED_REFS;
 use self::stage::{Staged, stage};
-use crate::ledger::Progress;
 use crate::refs::Refs;
+use crate::state_file::Progress;
 use crate::{Enclosure, Error, Oid, Policy, Reason, Rescue, Result, RunRepo, Unfinished, Withheld};
 
 /// How to rescue.
@@ -42,9 +44,9 @@ pub struct RescueRequest<'a> {
 struct Saved<'a> {
     project: Project<'a>,
     staged: Staged,
-    /// What stays behind in the other working trees.
+    /// What is withheld in the linked worktrees.
     in_worktrees: Vec<Withheld>,
-    /// What stays behind in earlier runs' commits.
+    /// What is withheld in earlier runs' commits.
     in_history: Vec<Withheld>,
     /// `HEAD`, or the rescue commit on top of it.
     top: Oid,
@@ -53,17 +55,17 @@ struct Saved<'a> {
 
 impl RunRepo {
     /// Commits what is uncommitted, gathers all that the remote lacks, and puts the project on the
-    /// run's branch. It uses the network only for new LFS files, and does without if it must.
+    /// run's branch. It uses the network only to upload new LFS files, and succeeds without it.
     ///
     /// No process may be changing the project. It can be called any number of times in a run.
-    pub fn rescue(&self, enclosure: &dyn Enclosure, request: RescueRequest<'_>) -> Result<Rescue> {
+    pub fn rescue(&self, sandbox: &dyn Enclosure, request: RescueRequest<'_>) -> Result<Rescue> {
         let mut progress = self.progress();
         let refs = self.refs()?;
-        let saved = (self.open_project(enclosure))
+        let saved = (self.open_project(sandbox))
             .and_then(|project| save(project, request, &refs, &mut progress));
         let saved = match (saved, progress.delivered.as_ref().or(self.source().start())) {
             (Err(Error::Failed { .. }), Some(anchor)) => {
-                save(Project::on_top_of(self, enclosure, anchor)?, request, &refs, &mut progress)?
+                save(Project::on_top_of(self, sandbox, anchor)?, request, &refs, &mut progress)?
             }
             (saved, _) => saved?,
         };
@@ -73,7 +75,7 @@ impl RunRepo {
             progress.rescue = Some(report.clone());
             self.save(&progress)?;
         }
-        match saved.settle(request.policy) {
+        match saved.update_branch(request.policy) {
             Err(error @ Error::Failed { .. }) => {
                 report.branch_not_updated = Some(request.policy.show(error.to_string().as_bytes()));
             }
@@ -85,11 +87,11 @@ impl RunRepo {
     /// Gathers the commits, and leaves the project's own files alone.
     pub(crate) fn gather_commits(
         &self,
-        enclosure: &dyn Enclosure,
+        sandbox: &dyn Enclosure,
         policy: &Policy,
     ) -> Result<Rescue> {
         let (mut progress, refs) = (self.progress(), self.refs()?);
-        let mut project = self.open_project(enclosure)?;
+        let mut project = self.open_project(sandbox)?;
         let in_worktrees = project.save_worktrees(policy)?;
         let state = &project.state;
         let Some(top) = state.head.as_ref().or(state.tips.first().map(|tip| &tip.commit)) else {
@@ -97,17 +99,10 @@ impl RunRepo {
         };
         let gathered = project.gather(top, &refs, policy, &mut progress)?;
         let mut report = gathered.report(self, &refs, policy, &progress)?;
-        let cut = gathered.cut.into_iter().map(|(_, what)| what);
-        report.withheld = Vec::from_iter(BTreeSet::from_iter(cut.chain(in_worktrees)));
+        let removed = gathered.removed.into_iter().map(|(_, what)| what);
+        report.withheld = Vec::from_iter(BTreeSet::from_iter(removed.chain(in_worktrees)));
         report.work_remains = report.withheld.iter().any(|what| what.reason.is_work());
         Ok(report)
-    }
-
-    fn open_project<'a>(&'a self, enclosure: &'a dyn Enclosure) -> Result<Project<'a>> {
-        let git_dir = self.setup.cover.git_dir().map(Path::to_owned);
-        let git_dir = git_dir.unwrap_or_else(|| enclosure.project().join(".git"));
-        let published = self.published(&self.refs()?);
-        Project::open(self, enclosure, git_dir.to_string_lossy().into_owned(), &published)
     }
 }
 
@@ -120,15 +115,15 @@ fn save<'a>(
     let repo = project.repo;
     let head = project.related_head()?;
     let mut staged = stage(&project, request.policy)?;
-    project.leave_out_byproducts(&mut staged)?;
+    project.exclude_byproducts(&mut staged)?;
     let mut in_worktrees = project.find_checkouts(request.policy)?;
     in_worktrees.extend(project.save_worktrees(request.policy)?);
     let unchanged = project.state.head_tree.as_ref() == Some(&staged.tree);
-    let top = if staged.tree == repo.setup.format.empty_tree()
+    let top = if staged.tree == repo.spec.format.empty_tree()
         && !(unchanged && project.state.shared.contains(&head))
     {
-        // More likely an accident than the task.
-        staged.held.insert(b".".into(), Reason::Emptied);
+        // Deleting every file is more likely an accident than the task.
+        staged.withheld.insert(b".".into(), Reason::Emptied);
         let anchor = progress.delivered.as_ref().or(repo.source().start());
         anchor.filter(|_| unchanged).unwrap_or(&head).clone()
     } else if unchanged {
@@ -152,10 +147,10 @@ fn commit(
     let mut args = vec![tree.as_str()];
     args.extend(parents.flat_map(|parent| ["-p", parent.as_str()]));
     let content = args.join(" ");
-    let stamp = progress.stamp.take().filter(|(stamped, _)| *stamped == content);
+    let commit_date = progress.commit_date.take().filter(|(earlier, _)| *earlier == content);
     let (_, time) = progress
-        .stamp
-        .insert(stamp.unwrap_or_else(|| (content, jiff::Timestamp::now().as_second())));
+        .commit_date
+        .insert(commit_date.unwrap_or_else(|| (content, jiff::Timestamp::now().as_second())));
     let date = format!("@{time} +0000");
 
     let text = request.message.replace('\0', "");
@@ -172,16 +167,16 @@ impl Saved<'_> {
 
         // The next rescue will see the files again, but not the agent's commits as they were.
         let held =
-            self.staged.held.iter().map(|(path, why)| Withheld::new(policy.show(path), *why));
+            self.staged.withheld.iter().map(|(path, why)| Withheld::new(policy.show(path), *why));
         let mut withheld: BTreeSet<_> = held.chain(self.in_worktrees.clone()).collect();
-        for (commit, what) in &self.gathered.cut {
+        for (commit, what) in &self.gathered.removed {
             let from_files = *commit == self.top && state.head.as_ref() != Some(commit);
-            if from_files { &mut withheld } else { &mut progress.cut }.insert(what.clone());
+            if from_files { &mut withheld } else { &mut progress.removed }.insert(what.clone());
         }
         progress
-            .cut
+            .removed
             .extend(withheld.iter().filter(|what| what.reason == Reason::NestedHistory).cloned());
-        withheld.extend(progress.cut.iter().cloned());
+        withheld.extend(progress.removed.iter().cloned());
         let named: BTreeSet<_> = withheld.iter().map(|what| what.path.clone()).collect();
         withheld.extend(self.in_history.iter().filter(|it| !named.contains(&it.path)).cloned());
         report.withheld = Vec::from_iter(withheld);
@@ -197,17 +192,17 @@ impl Saved<'_> {
 
         let earlier = earlier.filter(|earlier| earlier.commit == report.commit);
         let unfinished = (state.operation.clone().map(Unfinished::Operation))
-            .or(self.project.real_dir.is_none().then_some(Unfinished::HistoryUnusable))
+            .or(self.project.agent_dir.is_none().then_some(Unfinished::HistoryUnusable))
             .or(earlier.and_then(|earlier| earlier.unfinished.clone()))
             .or(report.unfinished.take());
         report.unfinished = unfinished.filter(|_| report.has_commits());
         Ok(report)
     }
 
-    fn settle(&self, policy: &Policy) -> Result<()> {
+    fn update_branch(&self, policy: &Policy) -> Result<()> {
         let Self { project, staged, top, gathered, .. } = self;
         let state = &project.state;
-        let emptied = staged.held.values().any(|reason| *reason == Reason::Emptied);
+        let emptied = staged.withheld.values().any(|reason| *reason == Reason::Emptied);
         let in_order = state.head.as_ref() == Some(&gathered.work)
             && project.is_on(&project.repo.source().branch)
             && state.operation.is_none()
@@ -215,7 +210,7 @@ impl Saved<'_> {
         if emptied || in_order || !gathered.is_checked_out {
             project.update_refs(&gathered.kept.to_updates())?;
         } else {
-            project.settle(&gathered.work, top, &gathered.kept)?;
+            project.update_branch(&gathered.work, top, &gathered.kept)?;
         }
         let taken_over = state.unpushed.0.keys().filter(|_| !policy.no_push);
         let released = state.released.iter().filter(|name| !gathered.kept.0.contains_key(*name));

@@ -1,13 +1,13 @@
 #!/bin/sh
-# Makes the git directory $1, for object format $2, and reports the state of the agent's, $3.
-# Ours shares the agent's objects and refs, but not its configuration, hooks or locks.
-# Without $3 it starts empty. $4 is where the working tree has its own HEAD and index.
-# It runs after reflog.sh.
+# Makes the scratch git directory $1, for object format $2, and reports the state of the agent's git
+# directory, $3. The scratch one shares the agent's objects and refs, but not its configuration,
+# hooks or locks. Without $3 it starts empty. $4 is where the worktree has its own HEAD and index.
+# This script runs after reflog.sh.
 set -eu
-own=$1 format=$2 real=${3-} admin=${4-}
+scratch=$1 format=$2 agent=${3-} admin=${4-}
 
-rm -rf "$own"
-mkdir -p "$own"
+rm -rf "$scratch"
+mkdir -p "$scratch"
 {
     echo '[core]'
     echo 'splitIndex = false'
@@ -17,30 +17,30 @@ mkdir -p "$own"
     else
         printf 'repositoryformatversion = 1\n[extensions]\nobjectformat = %s\n' "$format"
     fi
-} >"$own/config"
+} >"$scratch/config"
 
-if [ -z "$real" ]; then
-    mkdir -p "$own/objects/pack" "$own/refs"
-    echo 'ref: refs/heads/rescue' >"$own/HEAD"
+if [ -z "$agent" ]; then
+    mkdir -p "$scratch/objects/pack" "$scratch/refs"
+    echo 'ref: refs/heads/rescue' >"$scratch/HEAD"
     if [ -e .git ]; then echo 'abandoned'; fi
     exit
 fi
 
-cd "$real"
+cd "$agent"
 if [ ! -f HEAD ] || [ ! -d objects ] || [ ! -d refs ] || [ -e reftable ]; then
     echo 'not a git directory' >&2
     exit 1
 fi
 
-# Each is tested first, because a FIFO in its place would block for ever.
+# Each path is tested first, because a FIFO in its place would block for ever.
 set --
 for name in objects refs info logs; do
-    if [ -d "$name" ]; then set -- "$@" "$real/$name"; fi
+    if [ -d "$name" ]; then set -- "$@" "$agent/$name"; fi
 done
 for name in packed-refs shallow; do
-    if [ -f "$name" ]; then set -- "$@" "$real/$name"; fi
+    if [ -f "$name" ]; then set -- "$@" "$agent/$name"; fi
 done
-if [ "$admin" = "$real" ]; then
+if [ "$admin" = "$agent" ]; then
     if [ -e unusable ] || [ -e stowbox-worktrees ]; then echo 'abandoned'; fi
     list_stashes .
     for name in worktrees/*; do
@@ -55,13 +55,13 @@ cd "$admin"
 for name in MERGE_HEAD sharedindex.*; do
     if [ -f "$name" ]; then set -- "$@" "$admin/$name"; fi
 done
-ln -s "$@" "$own"
+ln -s "$@" "$scratch"
 
 read -r head <HEAD || true
-echo "$head" >"$own/HEAD"
+echo "$head" >"$scratch/HEAD"
 echo "$head"
 # The time of the index tells git which of its entries it can trust.
-if [ -f index ] && cp -p index "$own"; then echo 'index'; fi
+if [ -f index ] && cp -p index "$scratch"; then echo 'index'; fi
 
 if [ -d rebase-merge ] || [ -d rebase-apply ]; then
     echo 'operation rebase'

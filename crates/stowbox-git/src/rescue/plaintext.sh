@@ -8,7 +8,8 @@ shift
 mkdir -p "$own/objects"
 no_attributes=$(git hash-object -t tree /dev/null)
 
-# Applies the filter even if the job has taken it off the path, unless it has hung before.
+# Applies the filter even if the job has removed it from the path, unless the filter has hung
+# before.
 filtered() {
     [ ! -e "$own/hangs" ] || return
     echo "* filter=$name" >"$own/attributes"

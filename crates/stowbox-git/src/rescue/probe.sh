@@ -29,6 +29,6 @@ for path; do
     fi
     printf '%s%s\0' "$kind" "${path#./}"
 done
-# It complains of the missing paths.
+# find prints an error for each missing path.
 find "$@" -prune -type f -size "+${limit}c" -print0 2>/dev/null
 exit 0

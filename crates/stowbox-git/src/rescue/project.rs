@@ -1,59 +1,61 @@
-//! The agent's repository, seen from an enclosure through a git directory of our own.
+//! The agent's repository, opened in a git sandbox through a scratch git directory.
 //!
-//! That directory shares the agent's objects and refs and nothing else, so its hooks, filters,
-//! locks and half-done operations cannot stop a rescue.
+//! That directory shares only the agent's objects and refs, so the agent's hooks, filters, locks
+//! and unfinished operations cannot stop a rescue.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 use std::rc::Rc;
 
-use super::worktrees::Worktree;
-use crate::enclosure::{Inside, pipe};
-use crate::process::Job;
+use super::linked_worktree::Worktree;
+use crate::git_sandbox::{SandboxCommand, pipe};
+use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::text::{printable, revisions};
 use crate::tree::{self, Entries};
 use crate::{BranchName, Byproducts, Enclosure, Error, Oid, Result, RunRepo};
 
-/// Keeps the originals of rebuilt commits in the workspace.
+/// The refs that keep the originals of rebuilt commits in the workspace.
 pub(super) const WITHHELD_REFS: &str = "refs/stowbox/withheld/";
-/// Keeps the working trees' commits, so that a later run knows them for an earlier one's.
+/// The refs that keep the worktrees' commits, so that a later run does not count them as new.
 pub(super) const WORKTREE_REFS: &str = "refs/stowbox/worktrees/";
-/// Marks the side work of a run that pushes nothing, for the next run that does.
+/// The refs that mark the side branches of a `--no-push` run, for the next run that pushes.
 pub(crate) const UNPUSHED_REFS: &str = "refs/stowbox/unpushed/";
 const MAX_PACK: u64 = 2 << 30;
 
-/// A commit that the agent can still name, other than `HEAD`.
+/// A commit, other than `HEAD`, that a ref, a reflog or a worktree points to.
 pub(super) struct Tip {
     pub(super) commit: Oid,
-    pub(super) holder: Holder,
+    pub(super) source: TipSource,
 }
 
-pub(super) enum Holder {
+pub(super) enum TipSource {
     /// A branch or tag, by its full name.
     Ref(String),
     Stash,
-    /// A detached `HEAD` that was left, or a rebase or merge in progress, whose state the rescue clears.
+    /// A previous detached `HEAD`, or a rebase or merge in progress, whose state the rescue clears.
     Operation,
     /// A ref that kept what an earlier run could not push.
     Withheld,
-    /// A linked working tree, by its name.
+    /// A linked worktree, by its name.
     Worktree(String),
 }
 
 pub(super) struct Project<'a> {
     pub(super) repo: &'a RunRepo,
-    pub(super) enclosure: &'a dyn Enclosure,
-    pub(super) own_dir: String,
+    pub(super) sandbox: &'a dyn Enclosure,
+    pub(super) scratch_dir: String,
     /// The agent's git directory, unless it is unusable.
-    pub(super) real_dir: Option<String>,
-    /// The part of that which is this working tree's own: for the main one, all of it.
+    pub(super) agent_dir: Option<String>,
+    /// This worktree's own part of the agent's git directory. For the main worktree, it is the
+    /// whole.
     pub(super) admin_dir: Option<String>,
-    /// Its name, if this is a linked working tree.
+    /// The worktree's name, if this is a linked one.
     pub(super) worktree: Option<String>,
     pub(super) state: State,
-    /// The blobs that its filters have made for us.
+    /// The blobs that the project's clean filters produced during this rescue.
     pub(super) cleaned: Rc<RefCell<BTreeSet<Oid>>>,
 }
 
@@ -73,7 +75,7 @@ pub(super) struct State {
     pub(super) unpushed: Refs,
     /// The refs under [`WITHHELD_REFS`].
     pub(super) withheld: Refs,
-    /// Those of them that are no longer needed.
+    /// The withheld refs that are no longer needed.
     pub(super) released: Vec<String>,
     /// The published commits that the project has too.
     pub(super) shared: BTreeSet<Oid>,
@@ -81,15 +83,24 @@ pub(super) struct State {
     pub(super) keeps_history: bool,
 }
 
+impl RunRepo {
+    pub(super) fn open_project<'a>(&'a self, sandbox: &'a dyn Enclosure) -> Result<Project<'a>> {
+        let git_dir = self.spec.private_git_dir.git_dir().map(Path::to_owned);
+        let git_dir = git_dir.unwrap_or_else(|| sandbox.project().join(".git"));
+        let published = self.published(&self.refs()?);
+        Project::open(self, sandbox, git_dir.to_string_lossy().into_owned(), &published)
+    }
+}
+
 impl<'a> Project<'a> {
-    /// Opens the agent's git directory, which is `real_dir` inside.
+    /// Opens the agent's git directory, which is `agent_dir` inside.
     pub(super) fn open(
         repo: &'a RunRepo,
-        enclosure: &'a dyn Enclosure,
-        real_dir: String,
+        sandbox: &'a dyn Enclosure,
+        agent_dir: String,
         published: &BTreeSet<Oid>,
     ) -> Result<Self> {
-        let mut project = Self::prepare(repo, enclosure, Some(real_dir), None)?;
+        let mut project = Self::prepare(repo, sandbox, Some(agent_dir), None)?;
         let list = ["for-each-ref", Refs::FORMAT, "refs/heads", "refs/tags", "refs/stowbox"];
         let mut named = Refs::parse(&project.git(&list).run()?).0;
         let mut take =
@@ -101,36 +112,35 @@ impl<'a> Project<'a> {
             .into_iter()
             .filter(|(name, oid)| name.starts_with("refs/heads/") || !published.contains(oid));
         let mut tips: Vec<_> =
-            named.map(|(name, commit)| Tip { commit, holder: Holder::Ref(name) }).collect();
+            named.map(|(name, commit)| Tip { commit, source: TipSource::Ref(name) }).collect();
         tips.append(&mut project.state.tips);
         let unpushed = project.state.unpushed.0.values().cloned();
-        tips.extend(unpushed.map(|commit| Tip { commit, holder: Holder::Operation }));
+        tips.extend(unpushed.map(|commit| Tip { commit, source: TipSource::Operation }));
         project.resolve(tips, published)
     }
 
-    /// Opens the linked working tree `name`, whose files are `enclosure`'s project.
+    /// Opens the linked worktree `name`, whose files are `sandbox`'s project.
     pub(super) fn open_worktree<'e>(
         &self,
         name: &str,
-        enclosure: &'e dyn Enclosure,
+        sandbox: &'e dyn Enclosure,
     ) -> Result<Project<'e>>
     where
         'a: 'e,
     {
-        let mut project =
-            Project::prepare(self.repo, enclosure, self.real_dir.clone(), Some(name))?;
+        let mut project = Project::prepare(self.repo, sandbox, self.agent_dir.clone(), Some(name))?;
         project.cleaned = Rc::clone(&self.cleaned);
         let tips = std::mem::take(&mut project.state.tips);
         project.resolve(tips, &BTreeSet::new())
     }
 
-    /// Learns `HEAD`, the commits of `tips`, and which of `published` the project has.
+    /// Resolves `HEAD` and `tips` to commits, and finds which of `published` the project has.
     fn resolve(mut self, tips: Vec<Tip>, published: &BTreeSet<Oid>) -> Result<Self> {
         let mut questions = "HEAD^{commit}\nHEAD^{tree}\nMERGE_HEAD^{commit}\n".to_owned();
         questions.extend(tips.iter().map(|tip| format!("{}^{{commit}}\n", tip.commit)));
         questions.extend(published.iter().map(|oid| format!("{oid}\n")));
         let ask = self.git(&["cat-file", "--batch-check=%(objectname)", "--buffer"]);
-        let answers = ask.feed(questions.as_bytes())?;
+        let answers = ask.run_with(questions.as_bytes())?;
         let mut answers = answers.split(|byte| *byte == b'\n').map(Oid::parse);
         let mut answer = || answers.next().flatten();
 
@@ -145,10 +155,10 @@ impl<'a> Project<'a> {
     /// Ignores the agent's git directory, and takes the files as changes to `anchor`.
     pub(super) fn on_top_of(
         repo: &'a RunRepo,
-        enclosure: &'a dyn Enclosure,
+        sandbox: &'a dyn Enclosure,
         anchor: &Oid,
     ) -> Result<Self> {
-        let mut project = Self::prepare(repo, enclosure, None, None)?;
+        let mut project = Self::prepare(repo, sandbox, None, None)?;
         let tree = repo.git(&["rev-parse", &format!("{anchor}^{{tree}}")]).oid(io::empty())?;
         let objects = repo.pack([anchor], [], std::slice::from_ref(anchor))?;
         pipe(objects, project.git(&["index-pack", "--stdin"]))?;
@@ -162,36 +172,36 @@ impl<'a> Project<'a> {
 
     fn prepare(
         repo: &'a RunRepo,
-        enclosure: &'a dyn Enclosure,
-        real_dir: Option<String>,
+        sandbox: &'a dyn Enclosure,
+        agent_dir: Option<String>,
         worktree: Option<&str>,
     ) -> Result<Self> {
         let own_name = if worktree.is_some() { "stowbox-worktree" } else { "stowbox-rescue" };
-        let own_dir = format!("{}/{own_name}", enclosure.scratch().display());
-        let admin_dir = (real_dir.clone())
+        let scratch_dir = format!("{}/{own_name}", sandbox.scratch().display());
+        let admin_dir = (agent_dir.clone())
             .map(|dir| worktree.map_or(dir.clone(), |name| format!("{dir}/worktrees/{name}")));
-        let report = Inside::script(
-            enclosure,
+        let report = SandboxCommand::script(
+            sandbox,
             "opening the workspace's repository",
             concat!(include_str!("../reflog.sh"), include_str!("open.sh")),
         )
-        .args([&own_dir, repo.setup.format.name()])
-        .args(real_dir.iter().chain(&admin_dir))
+        .args([&scratch_dir, repo.spec.format.name()])
+        .args(agent_dir.iter().chain(&admin_dir))
         .run()?;
         let mut state = State::default();
         for line in String::from_utf8_lossy(&report).lines() {
             let (word, value) = line.split_once(' ').unwrap_or((line, ""));
-            let tip = |holder| Oid::parse(value).map(|commit| Tip { commit, holder });
+            let tip = |source| Oid::parse(value).map(|commit| Tip { commit, source });
             match word {
                 "ref:" => state.head_ref = Some(value.to_owned()),
                 "first" => state.first_head = Oid::parse(value),
                 "index" => state.has_index = true,
                 "abandoned" => state.keeps_history = true,
                 "operation" => state.operation = Some(printable(value)),
-                "previous" => state.tips.extend(tip(Holder::Operation)),
-                "stash" => state.tips.extend(tip(Holder::Stash)),
+                "previous" => state.tips.extend(tip(TipSource::Operation)),
+                "stash" => state.tips.extend(tip(TipSource::Stash)),
                 "worktree" => {
-                    let found = real_dir.as_ref().zip(value.split_once(' '));
+                    let found = agent_dir.as_ref().zip(value.split_once(' '));
                     let found = found.map(|(dir, (name, link))| Worktree::new(dir, name, link));
                     state.worktrees.extend(found);
                 }
@@ -199,7 +209,7 @@ impl<'a> Project<'a> {
             }
         }
         let (worktree, cleaned) = (worktree.map(str::to_owned), Rc::default());
-        Ok(Self { repo, enclosure, own_dir, real_dir, admin_dir, worktree, state, cleaned })
+        Ok(Self { repo, sandbox, scratch_dir, agent_dir, admin_dir, worktree, state, cleaned })
     }
 
     /// Returns the record of this working tree's byproducts.
@@ -217,32 +227,32 @@ impl<'a> Project<'a> {
         }
     }
 
-    pub(super) fn git(&self, args: &[&str]) -> Inside<'a> {
-        Inside::git(self.enclosure, args).envs(self.directories())
+    pub(super) fn git(&self, args: &[&str]) -> SandboxCommand<'a> {
+        SandboxCommand::git(self.sandbox, args).envs(self.directories())
     }
 
-    pub(super) fn script(&self, step: &str, script: &str) -> Inside<'a> {
-        Inside::script(self.enclosure, step, script).envs(self.directories())
+    pub(super) fn script(&self, step: &str, script: &str) -> SandboxCommand<'a> {
+        SandboxCommand::script(self.sandbox, step, script).envs(self.directories())
     }
 
     /// LFS content belongs with the agent's objects.
     fn directories(&self) -> [(&str, &str); 2] {
         [
-            ("GIT_DIR", &self.own_dir),
-            ("LFS_GIT_DIR", self.real_dir.as_ref().unwrap_or(&self.own_dir)),
+            ("GIT_DIR", &self.scratch_dir),
+            ("LFS_GIT_DIR", self.agent_dir.as_ref().unwrap_or(&self.scratch_dir)),
         ]
     }
 
     pub(super) fn head_tree(&self) -> Result<&Oid> {
-        self.state.head_tree.as_ref().ok_or_else(|| Error::garbled("git cat-file"))
+        self.state.head_tree.as_ref().ok_or_else(|| Error::bad_output("git cat-file"))
     }
 
     pub(super) fn entries(&self, tree: &Oid) -> Result<Entries> {
         let listing = self.git(&["ls-tree", "-r", "-z", "--full-tree", tree.as_str()]).run()?;
-        tree::parse(&listing).ok_or_else(|| Error::garbled("git ls-tree"))
+        tree::parse(&listing).ok_or_else(|| Error::bad_output("git ls-tree"))
     }
 
-    /// Stores our index as a tree.
+    /// Writes the scratch index as a tree.
     pub(super) fn write_tree(&self) -> Result<Oid> {
         self.git(&["write-tree"]).oid(io::empty())
     }
@@ -252,7 +262,7 @@ impl<'a> Project<'a> {
         let parents = [head].into_iter().chain(&self.state.merge_head);
         (self.git(&["commit-tree", tree.as_str()]))
             .args(parents.flat_map(|parent| ["-p", parent.as_str()]))
-            .envs(self.repo.setup.identity.variables())
+            .envs(self.repo.spec.identity.variables())
             .envs([("GIT_AUTHOR_DATE", date), ("GIT_COMMITTER_DATE", date)])
             .oid(message)
     }
@@ -261,13 +271,13 @@ impl<'a> Project<'a> {
         self.state.head_ref == Some(branch.to_ref())
     }
 
-    /// Returns `HEAD`, unless it is unborn or has nothing to do with the run's history.
+    /// Returns `HEAD`, unless it is unborn or shares no history with the run's start.
     pub(super) fn related_head(&self) -> Result<Oid> {
         let source = self.repo.source();
         let roots = source.base_commit.iter().chain(&source.continued_from);
         let roots: Vec<_> = roots.filter(|root| self.state.shared.contains(root)).collect();
         match &self.state.head {
-            Some(head) if self.real_dir.is_none() => Ok(head.clone()),
+            Some(head) if self.agent_dir.is_none() => Ok(head.clone()),
             Some(head) if roots.contains(&head) => Ok(head.clone()),
             Some(head)
                 if !roots.is_empty()
@@ -282,7 +292,7 @@ impl<'a> Project<'a> {
         }
     }
 
-    /// Brings what `tips` reach into the run's repository.
+    /// Copies the objects that `tips` reach into the run's repository.
     pub(super) fn export(&self, tips: &[&Oid]) -> Result<()> {
         let shared = &self.state.shared;
         if tips.iter().all(|tip| shared.contains(tip)) {
@@ -298,20 +308,20 @@ impl<'a> Project<'a> {
 
     /// Applies `updates`, as `git update-ref --stdin` reads them, to the project's refs.
     pub(super) fn update_refs(&self, updates: &str) -> Result<()> {
-        if updates.is_empty() || self.real_dir.is_none() {
+        if updates.is_empty() || self.agent_dir.is_none() {
             return Ok(());
         }
-        // Ours has only a link to `packed-refs`, which git follows.
-        let update =
-            self.git(&["update-ref", "--stdin"]).envs(self.repo.setup.identity.variables());
-        update.feed(updates.as_bytes()).map(drop)
+        // The scratch git directory has only a symlink to `packed-refs`, which git follows.
+        let update = self.git(&["update-ref", "--stdin"]).envs(self.repo.spec.identity.variables());
+        update.run_with(updates.as_bytes()).map(drop)
     }
 
     /// Puts the project on the run's branch at `work`, leaving its files as they are.
     ///
-    /// Our index is at `staged`. The `kept` refs hold what the branch no longer will.
-    pub(super) fn settle(&self, work: &Oid, staged: &Oid, kept: &Refs) -> Result<()> {
-        let Some(real_dir) = &self.real_dir else { return Ok(()) };
+    /// The scratch index is at `staged`. The `kept` refs preserve the commits that the branch
+    /// drops.
+    pub(super) fn update_branch(&self, work: &Oid, staged: &Oid, kept: &Refs) -> Result<()> {
+        let Some(agent_dir) = &self.agent_dir else { return Ok(()) };
         if work != staged {
             pipe(self.repo.pack([work], [staged], &[])?, self.git(&["index-pack", "--stdin"]))?;
             self.git(&["read-tree", "--reset", "-i", work.as_str()]).run()?;
@@ -319,10 +329,10 @@ impl<'a> Project<'a> {
         let branch = self.repo.source().branch.to_ref();
         let mut updates = kept.clone();
         updates.0.insert(branch.clone(), work.clone());
-        self.script("updating the workspace's branch", include_str!("settle.sh"))
-            .envs(self.repo.setup.identity.variables())
-            .args([real_dir, &branch])
-            .feed(updates.to_updates().as_bytes())
+        self.script("updating the workspace's branch", include_str!("update_branch.sh"))
+            .envs(self.repo.spec.identity.variables())
+            .args([agent_dir, &branch])
+            .run_with(updates.to_updates().as_bytes())
             .map(drop)
     }
 }

@@ -1,9 +1,10 @@
-//! Finds the agent's work in submodules. It is named and kept, since a run pushes to one remote.
+//! Finds the agent's work in submodules. That work is reported and stays in the workspace, since a
+//! run pushes to one remote.
 
 use std::io;
 
-use crate::enclosure::{Inside, Within};
-use crate::process::Job;
+use crate::git_sandbox::{SandboxCommand, SubProject};
+use crate::process::Runnable;
 use crate::submodule::Submodule;
 use crate::text::printable;
 use crate::{Enclosure, Oid, Result};
@@ -16,10 +17,11 @@ pub(super) struct Inspection {
 }
 
 pub(super) fn inspect(parent: &dyn Enclosure, submodule: &Submodule) -> Result<Inspection> {
-    let path = &submodule.place.path;
-    let within = Within::new(parent, path);
-    let script = Inside::script(&within, "examining a submodule", include_str!("submodule.sh"));
-    let output = script.attempt(io::empty())?;
+    let path = &submodule.entry.path;
+    let within = SubProject::new(parent, path);
+    let script =
+        SandboxCommand::script(&within, "examining a submodule", include_str!("submodule.sh"));
+    let output = script.output(io::empty())?;
     let mut parts = output.stdout.split(|byte| *byte == 0);
     let state = parts.next().unwrap_or_default().trim_ascii();
     let lines: Vec<_> = state.split(|byte| *byte == b'\n').map(Oid::parse).collect();
@@ -30,7 +32,7 @@ pub(super) fn inspect(parent: &dyn Enclosure, submodule: &Submodule) -> Result<I
     let mut with_work = Vec::from_iter((!is_clean).then(|| path.clone()));
     let fetched = submodule.repo.submodules()?;
     for filled in parts.filter(|part| !part.is_empty()) {
-        let found = match fetched.iter().find(|nested| nested.place.path.as_bytes() == filled) {
+        let found = match fetched.iter().find(|nested| nested.entry.path.as_bytes() == filled) {
             Some(nested) => inspect(&within, nested)?.with_work,
             None => vec![printable(filled)],
         };

@@ -1,16 +1,16 @@
-//! Looks again at the commits from which earlier runs cut something, as the rules may have changed.
+//! Revalidates the commits that earlier runs withheld, since the policy may have changed.
 
 use std::collections::BTreeSet;
 
 use super::lfs::ProjectStore;
-use super::project::{Holder, Project, Tip};
-use crate::process::Job;
+use super::project::{Project, Tip, TipSource};
+use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::{Oid, Policy, Result, Withheld};
 
 impl Project<'_> {
-    /// Returns what the `earlier` ones must still keep to themselves. The others are released, and
-    /// join the tips unless `top` has all their files.
+    /// Returns what must still be withheld from the `earlier` commits. Those that now pass are
+    /// released, and join the tips unless `top` has all their files.
     pub(super) fn review_withheld(
         &mut self,
         earlier: &BTreeSet<Oid>,
@@ -24,13 +24,13 @@ impl Project<'_> {
                 continue;
             }
             self.export(&[&commit, top])?;
-            let source = ProjectStore { project: self, obstacle: None };
-            let verdict = self.repo.vet(&[&commit], refs, policy, &source)?;
-            let offences = verdict.offences().map(|(_, what)| what);
-            let work = Vec::from_iter(offences.filter(|what| what.reason.is_work()).cloned());
+            let source = ProjectStore { project: self, upload_failure: None };
+            let validation = self.repo.validate(&[&commit], refs, policy, &source)?;
+            let violations = validation.violations().map(|(_, what)| what);
+            let work = Vec::from_iter(violations.filter(|what| what.reason.is_work()).cloned());
             if work.is_empty() {
                 if self.has_files_beyond(&commit, top, refs)? {
-                    self.state.tips.push(Tip { commit, holder: Holder::Withheld });
+                    self.state.tips.push(Tip { commit, source: TipSource::Withheld });
                 }
                 self.state.withheld.0.remove(&name);
                 self.state.released.push(name);
@@ -43,13 +43,13 @@ impl Project<'_> {
         Ok(withheld)
     }
 
-    /// Tells whether `commit`'s history has a file that neither the remote nor `top` has.
+    /// Returns whether `commit`'s history has a file that neither the remote nor `top` has.
     fn has_files_beyond(&self, commit: &Oid, top: &Oid, refs: &Refs) -> Result<bool> {
         let known = self.repo.published(refs).into_iter().chain([top.clone()]);
         let mut input = format!("{commit}\n");
         input.extend(known.map(|it| format!("^{it}\n^{it}^{{tree}}\n")));
         let list = ["rev-list", "--objects", "--filter=object:type=blob", "--stdin"];
         // Only a file's line has a name after its id.
-        Ok(self.repo.git(&list).feed(input.as_bytes())?.contains(&b' '))
+        Ok(self.repo.git(&list).run_with(input.as_bytes())?.contains(&b' '))
     }
 }

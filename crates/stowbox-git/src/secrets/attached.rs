@@ -1,9 +1,9 @@
-//! Picks the secrets out of a file that the user hands to a run, and leaves its data alone.
+//! Finds the secrets in a file that the user attaches to a run, and ignores its ordinary data.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
 
-use super::names::{Naming, is_secret_word, lists, naming};
+use super::names::{NameClass, classify_name, is_secret_word, lists};
 use super::settings::{
     EnvFile, SHORTEST_HINTED, SHORTEST_PASSWORD, assignment, is_generated, is_key_store, is_token,
     keys, secret_parts, setting, visit_strings,
@@ -12,7 +12,7 @@ use super::{binary, encoded, rules, shape};
 
 const SETTINGS_EXTENSIONS: &str =
     "cfg cnf conf config ini json properties tfvars toml xml yaml yml";
-/// These say nothing of what a file holds.
+/// Extensions that say nothing about a file's content.
 const PLAIN_EXTENSIONS: &str = "bin csv dat raw tsv txt";
 const KEY_WORDS: &str = "credentials creds kdbx key keyfile keys keytab passwords secrets secring";
 /// A larger file of random bytes is data, unless its name says otherwise.
@@ -82,7 +82,7 @@ fn is_binary_key(name: &FileName, content: &[u8]) -> bool {
             || binary::find(content).iter().any(|(key, _)| key.start == 0))
 }
 
-/// Tells whether `bytes` repeat themselves about as seldom as random ones do.
+/// Returns whether `bytes` repeat themselves about as seldom as random ones do.
 fn is_random(bytes: &[u8]) -> bool {
     let expected = (0..bytes.len()).fold(0.0, |distinct: f64, _| distinct + 1.0 - distinct / 256.0);
     let distinct = (0..=u8::MAX).filter(|byte| bytes.contains(byte)).map(|_| 1.0).sum::<f64>();
@@ -97,7 +97,7 @@ fn in_text(file: &FileName, text: &str) -> Vec<(String, String)> {
     let mut consider = |name: &str, value: &str| {
         // Other files hold data too: random ids, and labels such as `"password": "Passwort"`.
         let is_data = !(is_one_value || is_env_file)
-            && (naming(name) == Naming::Neutral
+            && (classify_name(name) == NameClass::Neutral
                 || value.contains(' ')
                 || (value.chars().all(char::is_alphabetic) && !is_generated(value)));
         let is_real = |part: &&str| !(shape::is_placeholder(part) || (is_data && *part == value));
@@ -126,7 +126,7 @@ fn in_text(file: &FileName, text: &str) -> Vec<(String, String)> {
 fn in_unknown_format<'a>(file: &FileName, text: &'a str, is_env_file: bool) -> Vec<&'a str> {
     let is_mark = |c: char| c.is_whitespace() || "\"'<>(){}[],;:=".contains(c);
     let words = || text.split(is_mark).filter(|word| !word.is_empty());
-    let is_labelled = |label| file.says_secret() || naming(label) == Naming::Secret;
+    let is_labelled = |label| file.says_secret() || classify_name(label) == NameClass::Secret;
     let generated: Vec<_> = ([""].into_iter().chain(words()).zip(words()))
         .filter(|(label, word)| is_token(word, SHORTEST_HINTED) && is_labelled(*label))
         .filter(|(_, word)| !shape::is_placeholder(word))

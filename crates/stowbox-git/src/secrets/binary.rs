@@ -9,9 +9,9 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine as _};
 use super::rules::{self, PRIVATE_KEY, REACH};
 
 const GIT_CRYPT_KEY: &str = "git-crypt-key";
-/// Its magic and its format's version.
+/// The magic number and format version of a git-crypt key file.
 const GIT_CRYPT_START: &[u8] = b"\0GITCRYPTKEY\0\0\0\x02";
-/// Of a file with one unnamed key.
+/// The size of a git-crypt key file with one unnamed key.
 const GIT_CRYPT_BYTES: usize = 148;
 
 /// `-----BEGIN ` in base64, from each of the three places at which a group can start.
@@ -19,7 +19,7 @@ const PEM_STARTS: [&str; 3] = ["LS0tLS1CRUdJ", "LS0tLUJFR0lO", "LS0tQkVHSU4g"];
 /// How git-crypt's keys and the DER keys of the usual sizes start in base64.
 const BINARY_STARTS: [&str; 8] =
     ["AEdJVENSWVBU", "MII", "MIG", "MIH", "MC4C", "MEcC", "MHcC", "MHQC"];
-/// So much base64 tells whether a binary key follows.
+/// The number of base64 digits needed to recognise a binary key.
 const HEAD: usize = 48;
 
 static STARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
@@ -86,7 +86,7 @@ fn binary_key(head: &[u8]) -> Option<(usize, &'static str)> {
     (is_key && length <= REACH).then_some((length, PRIVATE_KEY))
 }
 
-/// Returns how many of the bytes that `encoded` stands for reach to the end of a private key.
+/// Returns the decoded length of `encoded` up to the end of its last private key.
 fn pem_length(encoded: &[u8]) -> Option<usize> {
     const SKIPPED: &[u8] = b"--";
     let keys = rules::find(&[SKIPPED, &decode(encoded, REACH)].concat());

@@ -1,4 +1,4 @@
-//! Undoes what everyday tools do to text: UTF-16, and the line breaks in base64.
+//! Decodes what common tools do to text: UTF-16, and the line breaks in base64.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -21,7 +21,8 @@ pub(super) fn from_utf16(content: &[u8]) -> Option<String> {
     Some(utf16_by_mark(content)?.decode_with_bom_removal(content).0.into_owned())
 }
 
-/// Puts a UTF-16 file's text before its bytes, which still count: other text may have been appended.
+/// Puts a UTF-16 file's text before its bytes, which still count: other text may have been
+/// appended.
 pub(super) fn with_utf16_text(content: &mut dyn Read) -> io::Result<impl Read> {
     let mut start = Vec::new();
     content.take(2).read_to_end(&mut start)?;

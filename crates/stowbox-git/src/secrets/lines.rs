@@ -1,12 +1,13 @@
-//! Picks the text by which a file that is secret as a whole can be recognised in another.
+//! Picks the text by which a secret file's content can be recognised in another file.
 
 use std::collections::BTreeSet;
 
-use super::names::{Naming, naming};
+use super::attached::secrets_in_file;
+use super::names::{NameClass, classify_name};
 use super::settings::assignment;
-use super::{secrets_in_file, shape};
+use super::shape;
 
-/// Shorter lines are too common: of one word, and of several.
+/// The minimum lengths of a distinctive line: of one word, and of several.
 const SHORTEST_WORD: usize = 8;
 const SHORTEST_PHRASE: usize = 20;
 /// A longer line is looked for in parts.
@@ -33,7 +34,7 @@ fn is_distinctive(line: &str) -> bool {
             && (value.bytes().all(|byte| byte.is_ascii_lowercase() || b"_-/".contains(&byte))
                 || shape::words(value).count() == 1)
             && !(value.len() >= SHORTEST_WORD && shape::is_random(value));
-        let is_secret = matches!(naming(name), Naming::Secret | Naming::Hinted);
+        let is_secret = matches!(classify_name(name), NameClass::Secret | NameClass::Hinted);
         return !(shape::is_common(value) || shape::is_reference(value))
             && (is_secret || (value.len() >= SHORTEST_WORD && !is_word));
     }

@@ -1,9 +1,9 @@
-//! Finds secrets in all that leaves for the forge.
+//! Finds secrets in everything that is sent to the forge.
 //!
-//! A [`Scanner`] knows the values that it is told of, the common kinds of key, and what a secret
-//! looks like in a `.env` file. It takes time in proportion to the text, and bounded memory.
+//! A [`Scanner`] finds the values that were added to it, the common kinds of key, and likely
+//! secrets in `.env` files. It takes linear time and bounded memory.
 //!
-//! This module knows nothing of commits: whether the remote has a value already is for `vet`.
+//! This module knows nothing of commits: `validate` decides whether the remote already has a value.
 
 mod attached;
 mod binary;
@@ -29,23 +29,22 @@ use self::encoded::Unwrapped;
 pub(crate) use self::lines::distinctive_parts;
 pub use self::settings::secrets_in_variable;
 pub(crate) use self::settings::{EnvFile, is_key_store, visit_strings};
+use self::settings::{SHORTEST_VALUE, find_keys};
 
-/// Shorter values would turn up in any file by chance.
-const SHORTEST_VALUE: usize = 4;
 const WINDOW: u64 = 1 << 20;
 
 /// Why some text is taken for a secret. It displays without the value.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
-    /// It is the value of a stored secret or of the forge's token, which nothing admits.
+    /// The value of a stored secret or of the forge's token, which no option allows.
     Stored,
-    /// The run was given it under this name, in a variable or an attached file.
+    /// A value that the run was given under this name, in a variable or an attached file.
     Given(String),
-    /// The rule of this name recognises it.
+    /// A key that the rule of this name matches.
     Key(&'static str),
-    /// The file at this path has it, and a git filter keeps it out of commits.
+    /// Text from the file at this path, which a git filter keeps out of commits.
     Filtered(String),
-    /// A `.env` file has it under this name.
+    /// The value of this name in a `.env` file.
     Setting(String),
 }
 
@@ -80,8 +79,8 @@ pub(crate) struct Finding<'a> {
 }
 
 impl Finding<'_> {
-    /// Tells whether it is a secret in a copy of its file too, such as one named `.env.example`.
-    pub(crate) fn is_evident(&self) -> bool {
+    /// Returns whether the value is also a secret in a copy of its file, such as `.env.example`.
+    pub(crate) fn is_secret_anywhere(&self) -> bool {
         !matches!(self.kind, Kind::Setting(_))
             || settings::is_generated(&String::from_utf8_lossy(self.text))
     }
@@ -98,7 +97,7 @@ impl Finding<'_> {
     }
 }
 
-/// Finds and masks secrets. Clones share what they know, so a value that is added counts for all.
+/// Finds and masks secrets. Clones share their values, so one that is added counts for all.
 #[derive(Clone, Default)]
 pub struct Scanner(Arc<RwLock<Known>>);
 
@@ -152,7 +151,7 @@ impl Scanner {
         masked
     }
 
-    /// Tells `visit` of each secret in a file, in order.
+    /// Calls `visit` with each secret in a file, in order.
     pub(crate) fn scan(
         &self,
         content: &mut dyn Read,
@@ -204,11 +203,6 @@ impl Scanner {
     }
 }
 
-/// Returns where each key of a known kind is in `text`, and that kind.
-fn find_keys(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> + use<> {
-    rules::find(text).into_iter().chain(binary::find(text))
-}
-
 /// Finds any of some exact values in one pass.
 pub(crate) struct Values(Option<AhoCorasick>);
 
@@ -223,7 +217,7 @@ impl Values {
         Self((values.len() > 0).then(|| build(values)))
     }
 
-    /// Tells `visit` of each value that `content` holds.
+    /// Calls `visit` with each value that `content` holds.
     pub(crate) fn scan(
         &self,
         content: &mut dyn Read,
@@ -243,7 +237,8 @@ impl Values {
     }
 }
 
-/// Shows `visit` each part of `content` once, as a range of a window with `margin` on either side.
+/// Calls `visit` with each part of `content` once, as a range of a window with `margin` on either
+/// side.
 fn windows(
     content: &mut dyn Read,
     margin: usize,

@@ -1,4 +1,4 @@
-//! Judges by a variable's name whether its value is a secret.
+//! Classifies a variable by its name, as holding a secret or not.
 
 use super::shape;
 
@@ -7,7 +7,7 @@ const SECRET_ENDINGS: &str =
     "apikey credential credentials mnemonic passphrase passwd password secret token";
 const SECRET_KEYS: &str = "access account admin api app auth client deploy encryption license \
     master private secret service session signing";
-/// At a name's end, these say which one it is, and not what.
+/// Suffixes that say which instance a variable is, and not what it holds.
 const QUALIFIERS: &str = "b backup base ci current dev development live local new next old plain \
     prd previous primary prod production qa raw readonly replica ro rw secondary stage staging \
     test uat v value";
@@ -21,7 +21,7 @@ const PUBLIC_ENDINGS: &str = "address algorithm arn checksum class commit digest
 
 /// What a name says of its value.
 #[derive(PartialEq)]
-pub(super) enum Naming {
+pub(super) enum NameClass {
     Secret,
     /// A secret is named, but the value may be a setting for it, as in `PASSWORD_RESET`.
     Mentioned,
@@ -30,7 +30,7 @@ pub(super) enum Naming {
     Public,
 }
 
-pub(super) fn naming(name: &str) -> Naming {
+pub(super) fn classify_name(name: &str) -> NameClass {
     let words = shape::words(name).filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
     let mut words: Vec<_> = words.map(str::to_ascii_lowercase).collect();
     while words.last().is_some_and(|last| lists(QUALIFIERS, last)) {
@@ -39,16 +39,16 @@ pub(super) fn naming(name: &str) -> Naming {
     let has = |list| words.iter().any(|word| lists(list, word));
     let has_key = |kinds| words.windows(2).any(|pair| lists(kinds, &pair[0]) && pair[1] == "key");
     match &words[..] {
-        [.., last] if lists(PUBLIC_ENDINGS, last) => Naming::Public,
-        [.., last] if is_secret_word(last) && !has("public") => Naming::Secret,
-        _ if has(PUBLIC_WORDS) => Naming::Public,
-        [.., kind, last] if last == "key" && lists(SECRET_KEYS, kind) => Naming::Secret,
+        [.., last] if lists(PUBLIC_ENDINGS, last) => NameClass::Public,
+        [.., last] if is_secret_word(last) && !has("public") => NameClass::Secret,
+        _ if has(PUBLIC_WORDS) => NameClass::Public,
+        [.., kind, last] if last == "key" && lists(SECRET_KEYS, kind) => NameClass::Secret,
         _ if words.iter().any(|word| is_secret_word(word)) || has_key(SECRET_KEYS) => {
-            Naming::Mentioned
+            NameClass::Mentioned
         }
-        _ if has(HINTS) && !has_key(PUBLIC_KEYS) => Naming::Hinted,
-        _ if has(PUBLIC_KEYS) => Naming::Public,
-        _ => Naming::Neutral,
+        _ if has(HINTS) && !has_key(PUBLIC_KEYS) => NameClass::Hinted,
+        _ if has(PUBLIC_KEYS) => NameClass::Public,
+        _ => NameClass::Neutral,
     }
 }
 

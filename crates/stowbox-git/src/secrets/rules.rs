@@ -18,7 +18,7 @@ pub(super) const PRIVATE_KEY: &str = "private-key";
 const SHORTEST_KEY: usize = 16;
 /// A line of a private key has at least this many characters, unless it is the last.
 const SHORTEST_KEY_LINE: usize = 40;
-/// This starts a line that many keys share.
+/// The start of a line that many OpenSSH keys share.
 const OPENSSH_HEADER: &str = "b3BlbnNzaC1rZXkt";
 /// A rule of the form `VENDOR… = VALUE` needs one of these in the name, or it finds checksums.
 const NAME_HINTS: [&str; 6] = ["key", "token", "secret", "pass", "auth", "api"];
@@ -26,7 +26,7 @@ const NAME_HINTS: [&str; 6] = ["key", "token", "secret", "pass", "auth", "api"];
 struct Rule {
     kind: &'static str,
     keywords: &'static str,
-    /// A key must have more. With 0, any match counts.
+    /// The entropy that a key must exceed. With 0, any match counts.
     entropy: f64,
     /// The group that holds the key. With 0, it is the first that matched, or else the whole.
     group: usize,
@@ -55,7 +55,7 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
 
 /// Returns where each key in `text` is, and its kind. Two rules may find the same key.
 pub(super) fn find(text: &[u8]) -> Vec<(Range<usize>, &'static str)> {
-    // Most names and values are too short for a key, which spares a run the loading of the rules.
+    // Most names and values are too short for a key, so most runs never load the rules.
     let mut runs = text.split(|byte| !byte.is_ascii_graphic());
     if !text.contains(&b'\n') && runs.all(|run| run.len() < SHORTEST_KEY) {
         return Vec::new();

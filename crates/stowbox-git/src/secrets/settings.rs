@@ -1,11 +1,15 @@
 //! Picks the secrets out of variables and of files of settings, by name and by shape.
 
+use std::ops::Range;
+
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::names::{Naming, lists, naming};
-use super::{SHORTEST_VALUE, find_keys, rules, shape};
+use super::names::{NameClass, classify_name, lists};
+use super::{binary, rules, shape};
 
+/// Shorter values would turn up in any file by chance.
+pub(super) const SHORTEST_VALUE: usize = 4;
 /// A shorter value would turn up in ordinary text.
 pub(super) const SHORTEST_PASSWORD: usize = 8;
 /// The shortest random values that count: with a hint in the name, and with none.
@@ -22,11 +26,11 @@ const CREDENTIAL_FILES: &str = ".authinfo .boto .dev.vars .envrc .flaskenv .git-
 /// A kind of file that holds variables.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum EnvFile {
-    /// One that projects commit, such as `.env.test`. Only a generated value counts there.
+    /// A file that projects commit, such as `.env.test`. Only a generated value counts there.
     Shared,
-    /// One such as `.env.development`. A value that says it is for development does not count.
+    /// A file such as `.env.development`. A value that says it is for development does not count.
     Development,
-    /// One such as `.env`.
+    /// A file such as `.env`.
     Private,
 }
 
@@ -74,10 +78,10 @@ impl EnvFile {
     }
 }
 
-/// Such a value counts where it is assigned, and is too short to be looked for elsewhere.
+/// A short password counts where it is assigned, but is too short to search for elsewhere.
 fn is_short_password(name: &str, value: &str) -> bool {
     (SHORTEST_VALUE..SHORTEST_PASSWORD).contains(&value.len())
-        && naming(name) == Naming::Secret
+        && classify_name(name) == NameClass::Secret
         && !(shape::is_common(value) || shape::is_reference(value))
 }
 
@@ -85,7 +89,7 @@ pub(super) fn is_generated(value: &str) -> bool {
     value.len() >= SHORTEST_HINTED && shape::is_random(value)
 }
 
-/// Tells whether `path` names a binary container for private keys.
+/// Returns whether `path` names a binary container for private keys.
 pub(crate) fn is_key_store(path: &[u8]) -> bool {
     let path = String::from_utf8_lossy(path).to_lowercase();
     let name = path.rsplit('/').next().and_then(|name| name.rsplit_once('.'));
@@ -140,8 +144,9 @@ pub(super) fn secret_parts<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
     }
     // Connection strings, queries and JSON hold settings of their own.
     let inner = value.split([';', '&', '?', ' ', ',', '{']).filter_map(assignment);
-    let inner =
-        inner.filter(|(name, value)| naming(name) != Naming::Neutral && is_secret(name, value));
+    let inner = inner.filter(|(name, value)| {
+        classify_name(name) != NameClass::Neutral && is_secret(name, value)
+    });
     let mut parts: Vec<_> = inner.map(|(_, value)| value).collect();
     // An HTTP header's scheme says what follows, whatever the variable is called.
     let words = || value.split([' ', ',', ';', '"', '\'', '=']);
@@ -188,25 +193,25 @@ fn is_secret(name: &str, value: &str) -> bool {
     if value.len() < SHORTEST_PASSWORD || is_path || shape::is_reference(value) {
         return false;
     }
-    match naming(name) {
-        Naming::Secret => {
+    match classify_name(name) {
+        NameClass::Secret => {
             !shape::is_common(value) && !name.to_lowercase().contains(&value.to_lowercase())
         }
-        Naming::Mentioned => {
+        NameClass::Mentioned => {
             let is_mixed = (has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase))
                 || value.contains(['!', '#', '$', '%', '&', '*', '?', '^']);
             let is_chosen = is_mixed && has(u8::is_ascii_digit) && !value.contains(' ');
             is_token(value, SHORTEST_HINTED) || (is_chosen && !shape::is_common(value))
         }
-        Naming::Hinted => is_token(value, SHORTEST_HINTED),
-        Naming::Neutral => {
+        NameClass::Hinted => is_token(value, SHORTEST_HINTED),
+        NameClass::Neutral => {
             [u8::is_ascii_uppercase, u8::is_ascii_lowercase, u8::is_ascii_digit]
                 .into_iter()
                 .all(has)
                 && is_token(value, SHORTEST_UNNAMED)
                 && shape::entropy(value) > 4.2
         }
-        Naming::Public => false,
+        NameClass::Public => false,
     }
 }
 
@@ -257,4 +262,9 @@ pub(super) fn assignment(line: &str) -> Option<(&str, &str)> {
     };
     // In `.npmrc`, a registry's address stands before the name.
     (!name.contains(' ')).then_some((name.rsplit(':').next()?, value))
+}
+
+/// Returns where each key of a known kind is in `text`, and that kind.
+pub(super) fn find_keys(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static str)> + use<> {
+    rules::find(text).into_iter().chain(binary::find(text))
 }

@@ -1,6 +1,6 @@
-//! Judges by its looks whether text is a secret, a placeholder or ordinary words.
+//! Classifies text by its characters as a secret, a placeholder or ordinary words.
 
-/// What stands in for a value, or in a vendor's documented example. Too long to occur by chance.
+/// Substrings of placeholders and of vendors' documented examples, too long to occur by chance.
 const MARKS: [&str; 17] = [
     "example",
     "sample",
@@ -21,7 +21,7 @@ const MARKS: [&str; 17] = [
     "eby8vdm02xnocqfl",
     "c2y6ydjf5/r+ob0n",
 ];
-/// These count only in one case, and not in a mix of both.
+/// Short placeholder words, which count only in one letter case and not in a mix.
 const SHORT_MARKS: [&str; 6] = ["fake", "FAKE", "mock", "MOCK", "your", "YOUR"];
 /// The words of default passwords and of requests to fill in a value.
 const COMMON_WORDS: &str = "a access admin an api app auth bar baz change changeit ci client db \
@@ -31,10 +31,10 @@ const COMMON_WORDS: &str = "a access admin an api app auth bar baz change change
     production rabbitmq real redis replace required root sample secret secure sk some string super \
     test testing the this todo token true undefined unset unused user value very with x your";
 const LONGEST_WORD: usize = 16;
-/// As in `123456789` or `abcdefghi`.
+/// The length of a placeholder sequence such as `123456789` or `abcdefghi`.
 const SEQUENCE: usize = 9;
 
-/// Tells whether `value` shows that it is not a real key.
+/// Returns whether `value` shows that it is not a real key.
 pub(super) fn is_placeholder(value: &str) -> bool {
     let lower = value.to_ascii_lowercase();
     let counts_up = |run: &[u8]| run.windows(2).all(|pair| pair[0].wrapping_add(1) == pair[1]);
@@ -43,7 +43,7 @@ pub(super) fn is_placeholder(value: &str) -> bool {
         || lower.as_bytes().windows(SEQUENCE).any(counts_up)
 }
 
-/// Tells whether `value` refers to another, as `${NAME}` and `<your key>` do.
+/// Returns whether `value` refers to another, as `${NAME}` and `<your key>` do.
 pub(super) fn is_reference(value: &str) -> bool {
     let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
     ["${", "$(", "{{", "<%", "op://", "encrypted:", "ENC["].iter().any(|it| value.contains(it))
@@ -53,7 +53,8 @@ pub(super) fn is_reference(value: &str) -> bool {
             .any(|(open, close)| value.starts_with(*open) && value.ends_with(*close))
 }
 
-/// Tells whether `value` is only common words and small numbers, as `postgres` and `test-key-1` are.
+/// Returns whether `value` is only common words and small numbers, as `postgres` and `test-key-1`
+/// are.
 pub(super) fn is_common(value: &str) -> bool {
     let is_small = |digits: &str| digits.len() <= 4 || "1234567890".starts_with(digits);
     let lower = value.to_lowercase();
@@ -74,7 +75,7 @@ fn is_compound(letters: &str) -> bool {
     filled[letters.len()]
 }
 
-/// Tells whether a program, and not a person, seems to have made `value`.
+/// Returns whether a program, and not a person, seems to have made `value`.
 pub(super) fn is_random(value: &str) -> bool {
     let (mut readable, mut all) = (0, 0);
     for piece in value.split(|c: char| !c.is_ascii_alphanumeric()) {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use url::Url;
 
-use super::Place;
 use crate::Remote;
+use crate::state_file::SubmoduleEntry;
 
 /// Resolves `./` and `../` against the parent's address, as git does, but never past its host.
 pub(super) fn resolve(parent: &Remote, url: &str) -> Result<String, String> {
@@ -32,23 +32,23 @@ pub(super) fn resolve(parent: &Remote, url: &str) -> Result<String, String> {
     Ok(format!("{site}{root}{}", parts.join("/")))
 }
 
-/// The remotes to try in turn, each with why it is refused, if it is.
+/// Returns the remotes to try, in order. A refused one is an error with the reason.
 pub(super) fn candidates(
     parent: &Remote,
-    place: &Place,
+    entry: &SubmoduleEntry,
     has_credential: bool,
 ) -> Vec<Result<Remote, String>> {
-    let named = named(parent, &place.url);
+    let named = named(parent, &entry.url);
     if !parent.is_local() {
         let with_token = named.as_ref().ok().filter(|_| has_credential);
         let with_token = with_token.and_then(|named| over_http(parent, named));
         return with_token.map(Ok).into_iter().chain([named]).collect();
     }
-    // A checkout has its submodules at hand, with commits that may be nowhere else.
-    let at_hand = [".git/modules", "modules"].into_iter().find_map(|modules| {
-        Remote::local(&Path::new(parent.as_str()).join(modules).join(&place.name)).ok()
+    // A local checkout has its own copy of each submodule, with commits that may be nowhere else.
+    let local_copy = [".git/modules", "modules"].into_iter().find_map(|modules| {
+        Remote::local(&Path::new(parent.as_str()).join(modules).join(&entry.name)).ok()
     });
-    [named].into_iter().chain(at_hand.map(Ok)).collect()
+    [named].into_iter().chain(local_copy.map(Ok)).collect()
 }
 
 fn named(parent: &Remote, url: &str) -> Result<Remote, String> {
@@ -63,8 +63,8 @@ fn named(parent: &Remote, url: &str) -> Result<Remote, String> {
     }
 }
 
-/// The address at which `remote` can be fetched with no credential. SSH always takes one, but a
-/// forge serves a public repository over HTTPS too.
+/// Returns the address at which `remote` can be fetched anonymously. SSH always needs a credential,
+/// but a forge also serves a public repository over HTTPS.
 pub(super) fn anonymous(remote: Remote) -> Result<Remote, String> {
     if remote.is_local() {
         return Err(format!("{remote} is a folder that the repository may not name"));
@@ -73,7 +73,7 @@ pub(super) fn anonymous(remote: Remote) -> Result<Remote, String> {
     Ok(over_https.unwrap_or(remote))
 }
 
-/// An SSH address on the parent's host, in the form in which the run's token opens it.
+/// Converts an SSH address on the parent's host to HTTP, where the run's token works.
 fn over_http(parent: &Remote, named: &Remote) -> Option<Remote> {
     let origin = parent.http_origin().filter(|_| named.http_origin().is_none())?;
     at_site(Url::parse(&origin).ok().filter(|_| named.host() == parent.host())?, named)
@@ -91,8 +91,9 @@ mod tests {
     fn tried(parent: &str, url: &str) -> Result<Vec<String>, String> {
         let parent = Remote::parse(parent, Path::new("/")).unwrap().0;
         let url = resolve(&parent, url)?;
-        let place = Place { name: "lib".into(), path: "lib".into(), url, is_foreign: false };
-        candidates(&parent, &place, true).into_iter().map(|r| Ok(r?.to_string())).collect()
+        let entry =
+            SubmoduleEntry { name: "lib".into(), path: "lib".into(), url, is_untrusted: false };
+        candidates(&parent, &entry, true).into_iter().map(|r| Ok(r?.to_string())).collect()
     }
 
     #[test]

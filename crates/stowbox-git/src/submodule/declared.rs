@@ -1,23 +1,23 @@
-//! Reads which submodules a repository has. `.gitmodules` is its untrusted content.
+//! Reads a repository's submodules from `.gitmodules`, which is untrusted.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use super::Place;
-use crate::policy::is_within;
-use crate::process::Job;
+use crate::process::Runnable;
+use crate::repo_path::is_within;
+use crate::state_file::SubmoduleEntry;
 use crate::text::records;
 use crate::{Oid, RepoPath, Result, RunRepo};
 
-/// A submodule that the run's start points to.
+/// A submodule in the run's start commit.
 pub(super) struct Declared {
     pub(super) path: String,
     pub(super) commit: Oid,
-    /// What the base says of it, or why that is of no use.
-    pub(super) place: Result<Place, String>,
+    /// The submodule's entry in the base, or why that is unusable.
+    pub(super) entry: Result<SubmoduleEntry, String>,
 }
 
-/// The settings of each name.
+/// The settings of each submodule, by name.
 type Sections = BTreeMap<String, BTreeMap<String, String>>;
 
 pub(super) fn read(repo: &RunRepo) -> Result<Vec<Declared>> {
@@ -39,32 +39,32 @@ pub(super) fn read(repo: &RunRepo) -> Result<Vec<Declared>> {
             .find(|(_, settings)| settings.get("path").is_some_and(|p| p == path))?;
         let is_wanted = settings.get("update").is_none_or(|update| update != "none");
         let url = trusted.get(name).and_then(|settings| settings.get("url"));
-        let place = match url {
+        let entry = match url {
             _ if !is_safe(name, &at_start) || path.contains(char::is_control) => {
                 Err("its name or path is not safe for a folder".to_owned())
             }
-            Some(url) => Ok(Place {
+            Some(url) => Ok(SubmoduleEntry {
                 name: name.clone(),
                 path: path.to_owned(),
                 url: url.clone(),
-                is_foreign: false,
+                is_untrusted: false,
             }),
             None => Err("the base's .gitmodules gives no URL for it".to_owned()),
         };
-        is_wanted.then_some(Declared { path: path.to_owned(), commit: Oid::parse(commit)?, place })
+        is_wanted.then_some(Declared { path: path.to_owned(), commit: Oid::parse(commit)?, entry })
     };
     Ok(records(&tree).filter_map(declared).collect())
 }
 
-/// Says whether the `.gitmodules` of `commit` gives `place` the same address.
-pub(super) fn is_in(repo: &RunRepo, commit: &Oid, place: &Place) -> Result<bool> {
-    Ok(sections(repo, commit)?.values().any(|settings| settings.get("url") == Some(&place.url)))
+/// Returns whether the `.gitmodules` of `commit` gives `entry` the same address.
+pub(super) fn is_in(repo: &RunRepo, commit: &Oid, entry: &SubmoduleEntry) -> Result<bool> {
+    Ok(sections(repo, commit)?.values().any(|settings| settings.get("url") == Some(&entry.url)))
 }
 
 fn sections(repo: &RunRepo, commit: &Oid) -> Result<Sections> {
     let blob = format!("{commit}:.gitmodules");
-    let output = repo.git(&["config", "-z", "--no-includes", "--list", "--blob", &blob]);
-    let output = output.attempt(io::empty())?;
+    let ask = repo.git(&["config", "-z", "--no-includes", "--list", "--blob", &blob]);
+    let output = ask.output(io::empty())?;
     let mut sections = Sections::new();
     if output.stderr.contains("unable to resolve config blob") {
         return Ok(sections);

@@ -22,7 +22,7 @@ pub(crate) fn bodies(new: &NewComments) -> Vec<&str> {
 }
 
 #[test]
-fn only_people_with_write_access_are_heard() {
+fn only_comments_by_people_with_write_access_are_read() {
     for kind in FAKED {
         let fake = with_pull_request(kind);
         for author in ["writer", "reader", "stranger", "helpful[bot]"] {

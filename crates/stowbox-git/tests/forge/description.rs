@@ -7,7 +7,7 @@ fn describe(run: &RunSummary) -> Description {
     stowbox_git::forge::describe(run, &Scanner::default())
 }
 
-fn body_with_last_words(words: &str) -> String {
+fn body_with_final_message(words: &str) -> String {
     describe(&RunSummary { last_words: Some(words), ..RunSummary::default() }).body
 }
 
@@ -38,7 +38,7 @@ Fix the login
 It fails for <admin> & user_1.
 ```
 
-### The agent's last words
+### The agent's final message
 
 ```text
 I fixed src/login.rs, and closed the file.
@@ -76,7 +76,7 @@ fn a_run_with_no_task_is_named_by_its_id() {
 #[test]
 fn no_text_ends_its_fence() {
     for length in [3, 4, 16, 17, 100_000] {
-        let body = body_with_last_words(&format!("a\r{}\r@someone", "`".repeat(length)));
+        let body = body_with_final_message(&format!("a\r{}\r@someone", "`".repeat(length)));
         let fence = body.lines().find_map(|line| line.strip_suffix("text")).unwrap();
         assert_eq!(body.matches(fence).count(), 2, "{length}");
     }
@@ -110,7 +110,7 @@ fn the_agent_closes_no_issue() {
         "Closing https://git.test/acme/shop/-/issues/1",
         &format!("fixes{}#1", " ".repeat(2000)),
     ] {
-        let body = body_with_last_words(words);
+        let body = body_with_final_message(words);
         let lower = body.to_lowercase();
         assert!(
             !["fix", "clos", "resolv", "implement"].iter().any(|it| lower.contains(it)),
@@ -123,7 +123,7 @@ fn the_agent_closes_no_issue() {
 #[test]
 fn plain_words_stay_as_they_were() {
     let words = "Fixed UTF-8 input, closes 2-3 gaps, fixes step-1 and resolves https://a.test/1.";
-    assert!(body_with_last_words(words).contains(words));
+    assert!(body_with_final_message(words).contains(words));
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl Gitea {
         gitea.path = format!("{owner}/{}", gitea.prefix);
         push_branches(&gitea.url, &gitea.path, &gitea.admin_token);
 
-        // Gitea digests a push after it has answered it.
+        // Gitea processes a push after it has answered.
         let is_ready = || {
             std::thread::sleep(std::time::Duration::from_millis(100));
             gitea.get("")["empty"] == false && gitea.get("/branches")[2].is_object()

@@ -65,7 +65,7 @@ fn long_text_is_cut_between_characters() {
 }
 
 #[test]
-fn a_closed_pull_request_and_a_forks_namesake_are_left_alone() {
+fn a_closed_pull_request_and_a_forks_branch_of_the_same_name_are_left_alone() {
     for kind in FAKED {
         let fake = Fake::start(kind);
         for (state, from_fork) in [("closed", false), ("open", true)] {
@@ -102,7 +102,7 @@ fn deliveries_that_race_share_one_pull_request() {
 }
 
 #[test]
-fn brief_trouble_is_waited_out() {
+fn a_brief_outage_is_retried() {
     let fake = Fake::start(GitHub);
     for failure in [
         json!({"status": 502}),
@@ -115,7 +115,7 @@ fn brief_trouble_is_waited_out() {
 }
 
 #[test]
-fn lasting_trouble_is_a_temporary_error() {
+fn a_long_outage_is_a_temporary_error() {
     let fake = Fake::start(GitLab);
     fake.tell("fail", json!({"status": 503, "count": 100}));
     assert!(fake.forge.open_or_update(&PROPOSAL).unwrap_err().is_temporary());

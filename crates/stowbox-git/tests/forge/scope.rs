@@ -100,7 +100,7 @@ fn rest_does_nothing_else() {
 }
 
 #[test]
-fn a_request_with_two_readings_is_refused() {
+fn an_ambiguous_request_is_refused() {
     for request in cases(
         r#"
         GET /repos/acme/shop/contents/../../other/contents/a

@@ -121,7 +121,7 @@ fn a_local_checkout_s_own_branch_is_never_moved() {
         ..world.request()
     });
     world.agent("echo work >d");
-    let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+    let rescue = world.rescue_in(&repo, &world.sandbox()).unwrap();
     assert!(matches!(repo.push(&rescue), Err(Error::Rejected { .. })));
     assert!(!world.root.join("other/d").exists());
 }
@@ -151,7 +151,7 @@ fn a_new_project_gets_a_repository_and_an_identity() {
 }
 
 #[test]
-fn a_ledger_from_a_newer_version_is_refused_by_name() {
+fn a_state_file_from_a_newer_version_is_refused_by_name() {
     let world = World::new();
     world.start();
     std::fs::write(world.run_dir().join("stowbox.json"), r#"{"version": 2}"#).unwrap();

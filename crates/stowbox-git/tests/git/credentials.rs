@@ -87,7 +87,7 @@ fn a_remote_that_is_down_or_silent_is_a_temporary_failure() {
     let git = world.git().with_stall_timeout(Duration::from_millis(200));
     let error = failure(&world, &git, &format!("http://{}/x", silent.local_addr().unwrap()));
     assert!(error.is_temporary());
-    assert_says(error, "nothing happened for");
+    assert_says(error, "no output for");
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_private_repository_is_reached_with_the_token_of_the_moment() {
     assert_eq!(repo.check_out(&world.project).unwrap(), Checkout::Done);
     let _gateway = world.serve(&repo);
     world.agent("commit pushed 1; git push -q; echo 1 >uncommitted");
-    let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+    let rescue = world.rescue_in(&repo, &world.sandbox()).unwrap();
 
     *token.lock().unwrap() = "expired".into();
     assert!(matches!(repo.push(&rescue), Err(Error::Denied { .. })));

@@ -164,7 +164,8 @@ fn another_gateway_can_take_over_the_listener() {
     for _ in 0..2 {
         let served = listener.try_clone().unwrap();
         let _gateway =
-            Gateway::start(served, &repo, Policy::default(), crate::world::no_enclosure()).unwrap();
+            Gateway::start(served, &repo, Policy::default(), crate::world::no_git_sandbox())
+                .unwrap();
         world.agent("git fetch -q");
     }
 }

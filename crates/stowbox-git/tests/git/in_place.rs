@@ -56,10 +56,10 @@ fn commits_come_back_as_a_branch_and_the_rest_of_the_repository_is_untouched() {
         );
 
         let run = InPlace::open(&world.git(), &world.root.join("run")).unwrap().unwrap();
-        let (report, delivery) = run.collect(&world.enclosure(), &world.policy).unwrap();
+        let (report, delivery) = run.collect(&world.sandbox(), &world.policy).unwrap();
         assert_eq!(withheld(&report), [("key", Reason::Secret)]);
         assert_eq!(world.host("git -C other diff --name-only trunk $BRANCH"), "a\nstaged");
-        assert_eq!(run.collect(&world.enclosure(), &world.policy).unwrap().1, delivery);
+        assert_eq!(run.collect(&world.sandbox(), &world.policy).unwrap().1, delivery);
         assert_eq!(state(), before);
         assert!(!world.root.join("ran").exists());
     }
@@ -70,7 +70,7 @@ fn without_commits_no_branch_is_made() {
     let world = World::new();
     let run = enter(&world, "other");
     world.agent("echo 1 >a");
-    assert_eq!(run.collect(&world.enclosure(), &world.policy).unwrap(), Default::default());
+    assert_eq!(run.collect(&world.sandbox(), &world.policy).unwrap(), Default::default());
     assert_eq!(world.host("git -C other branch"), "* trunk");
 }
 
@@ -80,7 +80,7 @@ fn a_repository_with_no_commits_gets_its_first() {
     world.host("git init -q fresh");
     let run = enter(&world, "fresh");
     world.agent("commit a 1");
-    assert_eq!(run.collect(&world.enclosure(), &world.policy).unwrap().0.size.files, 1);
+    assert_eq!(run.collect(&world.sandbox(), &world.policy).unwrap().0.size.files, 1);
     assert_eq!(world.host("git -C fresh show $BRANCH:a"), "1");
 }
 
@@ -93,7 +93,7 @@ fn git_works_beside_a_submodule() {
 }
 
 #[test]
-fn a_folder_needs_no_repository_but_one_that_cannot_be_covered_is_refused() {
+fn a_folder_needs_no_repository_but_one_that_cannot_be_protected_is_refused() {
     let world = World::new();
     let create = |folder: &str, branch: &str| {
         let (dir, folder) = (world.root.join("run"), world.root.join(folder));
@@ -106,7 +106,7 @@ fn a_folder_needs_no_repository_but_one_that_cannot_be_covered_is_refused() {
 }
 
 #[test]
-fn the_survey_warns_of_new_repositories_and_changed_hooks() {
+fn new_repositories_and_changed_hooks_give_warnings() {
     let world = World::new();
     world.host(
         "cd other; git config core.hooksPath .husky/_; mkdir -p .husky/_ .git/hooks; echo lint >.husky/pre-commit

@@ -57,7 +57,7 @@ fn the_agent_s_push_and_the_rescue_both_upload() {
 
 #[test]
 #[ignore = "needs git-lfs: run scripts/test"]
-fn content_leaves_only_with_a_commit_that_may() {
+fn content_is_uploaded_only_with_a_valid_commit() {
     let mut world = lfs_world();
     world.policy.only =
         vec![RepoPath::new("art").unwrap(), RepoPath::new(".gitattributes").unwrap()];
@@ -107,7 +107,7 @@ fn content_outlasts_an_outage_and_the_workspace() {
     let world = lfs_world();
     let repo = world.start();
     world.agent("echo late >art/a.psd; mv ../remote.git ../away.git");
-    let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+    let rescue = world.rescue_in(&repo, &world.sandbox()).unwrap();
     assert_eq!(withheld(&rescue), []);
     repo.push(&rescue).unwrap_err();
 
@@ -130,7 +130,7 @@ fn without_git_lfs_the_run_says_so_and_pushes_the_rest() {
 
     let edit = "echo 1 >top; echo new >art/a.psd; PATH=$ROOT/few git status --porcelain";
     assert_eq!(world.agent(edit), " M art/a.psd\n?? top");
-    let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+    let rescue = world.rescue_in(&repo, &world.sandbox()).unwrap();
     repo.push(&rescue).unwrap();
     assert_eq!((withheld(&rescue), rescue.work_remains), (vec![("art/a.psd", NoGitLfs)], true));
     assert_eq!(world.remote("diff --name-only trunk $BRANCH"), "top");
@@ -180,7 +180,7 @@ fn use_server(world: &World, url: &str) {
 
 #[test]
 #[ignore = "needs git-lfs: run scripts/test"]
-fn a_refused_login_holds_the_push_up_and_withholds_nothing() {
+fn a_refused_login_fails_the_push_and_withholds_nothing() {
     for status in ["401 Unauthorized", "403 Forbidden"] {
         let world = lfs_world();
         let (url, _logins) = crate::credentials::server(status.into());
@@ -188,7 +188,7 @@ fn a_refused_login_holds_the_push_up_and_withholds_nothing() {
         let repo = world.start();
         world.agent("echo new >art/c.psd");
 
-        let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+        let rescue = world.rescue_in(&repo, &world.sandbox()).unwrap();
         assert_eq!(withheld(&rescue), [], "{:?}", repo.warnings());
         assert!(matches!(repo.push(&rescue), Err(Error::Denied { .. })));
     }

@@ -71,7 +71,7 @@ fn the_sweeper_keeps_what_a_run_borrows_and_removes_the_rest() {
     let sweep = |keep| world.mirrors().sweep(&world.git(), keep).unwrap();
     assert_eq!(sweep(Duration::ZERO), MirrorSweep { removed: 0, repacked: 1 });
     world.agent("echo 1 >a");
-    let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+    let rescue = world.rescue_in(&repo, &world.sandbox()).unwrap();
     assert!(repo.push(&rescue).unwrap().head.is_some());
 
     world.host("rm -r run-1");
@@ -81,7 +81,7 @@ fn the_sweeper_keeps_what_a_run_borrows_and_removes_the_rest() {
 }
 
 #[test]
-fn a_mirror_that_cannot_be_swept_does_not_save_the_others_and_another_version_s_are_left() {
+fn a_sweep_continues_past_a_failed_mirror_and_skips_other_versions() {
     let world = World::bare();
     world.host(
         "mkdir -p mirrors/v2/newer.git mirrors/v1; cd mirrors/v1

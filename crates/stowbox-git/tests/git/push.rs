@@ -9,7 +9,7 @@ fn hook(world: &World, name: &str, script: &str) {
 fn rescued_change(world: &World) -> (RunRepo, Rescue) {
     let repo = world.start();
     world.agent("echo ours >README.md");
-    let rescue = world.rescue_in(&repo, &world.enclosure()).unwrap();
+    let rescue = world.rescue_in(&repo, &world.sandbox()).unwrap();
     (repo, rescue)
 }
 

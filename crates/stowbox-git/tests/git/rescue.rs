@@ -183,7 +183,7 @@ fn large_files_and_caches_stay_behind_by_name() {
          touch web/node_modules/.package-lock.json web/package.json",
     );
     let request = RescueRequest { policy: &world.policy, message: "" };
-    let rescue = repo.rescue(&world.enclosure(), request).unwrap();
+    let rescue = repo.rescue(&world.sandbox(), request).unwrap();
     repo.push(&rescue).unwrap();
 
     assert_eq!(changes(&world), "Aa Aweb/package.json");
@@ -290,26 +290,26 @@ fn an_emptied_tree_is_reported_and_not_pushed() {
 }
 
 #[test]
-fn a_rescue_cut_short_at_any_step_ends_with_the_same_result() {
+fn a_rescue_interrupted_at_any_step_ends_with_the_same_result() {
     let world = World::new();
     world.start();
     world.agent(&format!("{CONFLICT}; commit key $SECRET; ! git rebase side; echo 1 >new"));
-    // The commit's date is fixed once the ledger has it, so each trial starts from that point.
+    // The commit's date is fixed once the state file has it, so each trial starts from that point.
     let repo = world.reopen();
     world.host("cp -a project saved");
-    let expected = world.rescue_in(&repo, &world.enclosure()).unwrap();
+    let expected = world.rescue_in(&repo, &world.sandbox()).unwrap();
     assert_eq!((expected.side_branches.len(), withheld(&expected)), (1, vec![("key", Secret)]));
     for steps in 0.. {
         world.host("rm -rf project; cp -a saved project");
-        let enclosure = world.enclosure();
-        enclosure.spawns_left.set(steps);
-        let cut_short = world.rescue_in(&world.reopen(), &enclosure).is_err();
+        let sandbox = world.sandbox();
+        sandbox.spawns_left.set(steps);
+        let was_interrupted = world.rescue_in(&world.reopen(), &sandbox).is_err();
         assert_eq!(
-            world.rescue_in(&world.reopen(), &world.enclosure()).unwrap(),
+            world.rescue_in(&world.reopen(), &world.sandbox()).unwrap(),
             expected,
             "after {steps} steps"
         );
-        if !cut_short {
+        if !was_interrupted {
             break;
         }
     }

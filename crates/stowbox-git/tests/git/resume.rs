@@ -17,7 +17,7 @@ fn resume(world: &World, branch: &str) -> Result<(RunRepo, Resumed)> {
     let repo =
         world.create(&world.git(), RepoRequest { branch: branch.parse()?, ..world.request() })?;
     assert_eq!(repo.check_out(&world.project)?, Checkout::Occupied);
-    let resumed = repo.resume(&world.enclosure())?;
+    let resumed = repo.resume(&world.sandbox())?;
     Ok((repo, resumed))
 }
 

@@ -85,7 +85,7 @@ fn a_pointer_may_move_only_to_a_commit_that_its_remote_has() {
 }
 
 #[test]
-fn a_submodule_that_cannot_be_had_is_a_warning() {
+fn a_submodule_that_cannot_be_fetched_is_a_warning() {
     for (script, words) in [
         ("rm -rf ../deep ../lib/.git/modules", "the submodule vendor/lib/deep is not checked out"),
         ("git update-index --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib", "or commit"),
@@ -175,7 +175,7 @@ fn a_later_run_brings_submodules_up_to_date_and_keeps_their_edits() {
 }
 
 #[test]
-fn a_local_checkout_lends_its_own_submodules() {
+fn a_local_checkout_supplies_its_own_submodules() {
     let world = nested_world();
     world.host(
         "cd other; git submodule -q update --init --recursive; rm -rf ../lib ../deep

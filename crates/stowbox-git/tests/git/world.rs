@@ -20,8 +20,8 @@ const PRELUDE: &str = r#"set -e
 commit() { mkdir -p "$(dirname "$1")"; echo "$2" >"$1"; git add -f "$1"; git commit -qm "Write $1"; }
 "#;
 
-/// A gateway needs none for a repository that has no filter but Git LFS.
-pub(crate) fn no_enclosure() -> StartEnclosure {
+/// A gateway needs no git sandbox for a repository that has no filter but Git LFS.
+pub(crate) fn no_git_sandbox() -> StartEnclosure {
     std::sync::Arc::new(|| Err(io::ErrorKind::Unsupported.into()))
 }
 
@@ -46,7 +46,7 @@ impl World {
         world
     }
 
-    /// With no remote yet.
+    /// Makes a world with no remote yet.
     pub(crate) fn bare() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().canonicalize().unwrap();
@@ -117,7 +117,7 @@ impl World {
     pub(crate) fn take_up(&self, branch: &str) -> RunRepo {
         let request = RepoRequest { branch: branch.parse().unwrap(), ..self.request() };
         let repo = self.create(&self.git(), request).unwrap();
-        assert_eq!(repo.resume(&self.enclosure()).unwrap(), Resumed::default());
+        assert_eq!(repo.resume(&self.sandbox()).unwrap(), Resumed::default());
         repo
     }
 
@@ -131,7 +131,7 @@ impl World {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         self.configure(Some((repo, port)));
-        (Gateway::start(listener, repo, self.policy.clone(), no_enclosure()).unwrap(), port)
+        (Gateway::start(listener, repo, self.policy.clone(), no_git_sandbox()).unwrap(), port)
     }
 
     pub(crate) fn configure(&self, gateway: Option<(&RunRepo, u16)>) {
@@ -150,26 +150,26 @@ impl World {
         }
     }
 
-    pub(crate) fn enclosure(&self) -> Plain {
-        Plain {
+    pub(crate) fn sandbox(&self) -> HostSandbox {
+        HostSandbox {
             project: self.project.clone(),
             scratch: self.root.join("tmp"),
             spawns_left: Cell::new(u32::MAX),
         }
     }
 
-    pub(crate) fn rescue_in(&self, repo: &RunRepo, enclosure: &Plain) -> Result<Rescue> {
-        repo.rescue(enclosure, RescueRequest { policy: &self.policy, message: "Do the task" })
+    pub(crate) fn rescue_in(&self, repo: &RunRepo, sandbox: &HostSandbox) -> Result<Rescue> {
+        repo.rescue(sandbox, RescueRequest { policy: &self.policy, message: "Do the task" })
     }
 
     /// Rescues and pushes, and checks that a later process doing so again changes nothing.
     #[track_caller]
     pub(crate) fn finish(&self, repo: &RunRepo) -> (Rescue, Delivery) {
-        let rescue = self.rescue_in(repo, &self.enclosure()).unwrap();
+        let rescue = self.rescue_in(repo, &self.sandbox()).unwrap();
         assert_eq!(rescue.branch_not_updated, None);
         let delivery = repo.push(&rescue).unwrap();
         let later = self.reopen();
-        assert_eq!(self.rescue_in(&later, &self.enclosure()).unwrap(), rescue);
+        assert_eq!(self.rescue_in(&later, &self.sandbox()).unwrap(), rescue);
         assert_eq!(later.push(&rescue).unwrap(), delivery);
         (rescue, delivery)
     }
@@ -253,14 +253,14 @@ pub(crate) fn withheld(rescue: &Rescue) -> Vec<(&str, Reason)> {
     rescue.withheld.iter().map(|what| (what.path.as_str(), what.reason)).collect()
 }
 
-/// An enclosure of plain processes, which can break down after a number of them.
-pub(crate) struct Plain {
+/// A git sandbox of plain processes, which can be set to fail after a number of commands.
+pub(crate) struct HostSandbox {
     project: PathBuf,
     scratch: PathBuf,
     pub(crate) spawns_left: Cell<u32>,
 }
 
-impl Enclosure for Plain {
+impl Enclosure for HostSandbox {
     fn project(&self) -> &Path {
         &self.project
     }

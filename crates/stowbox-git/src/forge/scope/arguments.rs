@@ -7,13 +7,13 @@ use super::document::{Field, Input, Operation, named};
 /// The value of an argument, or of a part of one.
 #[derive(Clone, Copy)]
 pub(super) struct Argument<'a> {
-    source: Source<'a>,
+    source: ArgumentValue<'a>,
     operation: &'a Operation,
     variables: &'a Value,
 }
 
 #[derive(Clone, Copy)]
-enum Source<'a> {
+enum ArgumentValue<'a> {
     Entries(&'a [(String, Input)]),
     Text(&'a str),
     Json(&'a Value),
@@ -22,27 +22,27 @@ enum Source<'a> {
 impl<'a> Argument<'a> {
     /// All the arguments of `field`, as one object.
     pub(super) fn all(field: &'a Field, operation: &'a Operation, variables: &'a Value) -> Self {
-        Self { source: Source::Entries(&field.arguments), operation, variables }
+        Self { source: ArgumentValue::Entries(&field.arguments), operation, variables }
     }
 
     /// The entry `name` of this object.
     pub(super) fn get(self, name: &str) -> Option<Self> {
         let source = match self.source {
-            Source::Entries(entries) => match named(entries, name)? {
+            ArgumentValue::Entries(entries) => match named(entries, name)? {
                 Input::Variable(variable) => self.variable(variable)?,
                 input => literal(input)?,
             },
-            Source::Json(value) => Source::Json(value.get(name)?),
-            Source::Text(_) => return None,
+            ArgumentValue::Json(value) => ArgumentValue::Json(value.get(name)?),
+            ArgumentValue::Text(_) => return None,
         };
         Some(Self { source, ..self })
     }
 
-    /// The entry `name` of this object if it is text, and otherwise nothing, which matches no id.
+    /// Returns the entry `name` if it is text, and otherwise an empty string, which matches no id.
     pub(super) fn text(self, name: &str) -> &'a str {
         match self.get(name).map(|entry| entry.source) {
-            Some(Source::Text(text)) => text,
-            Some(Source::Json(Value::String(text))) => text,
+            Some(ArgumentValue::Text(text)) => text,
+            Some(ArgumentValue::Json(Value::String(text))) => text,
             _ => "",
         }
     }
@@ -50,22 +50,22 @@ impl<'a> Argument<'a> {
     /// The names of this object's entries.
     pub(super) fn keys(self) -> Vec<&'a String> {
         match self.source {
-            Source::Entries(entries) => entries.iter().map(|(key, _)| key).collect(),
-            Source::Json(Value::Object(object)) => object.keys().collect(),
+            ArgumentValue::Entries(entries) => entries.iter().map(|(key, _)| key).collect(),
+            ArgumentValue::Json(Value::Object(object)) => object.keys().collect(),
             _ => Vec::new(),
         }
     }
 
-    fn variable(self, name: &str) -> Option<Source<'a>> {
+    fn variable(self, name: &str) -> Option<ArgumentValue<'a>> {
         let default = named(&self.operation.defaults, name)?;
-        self.variables.get(name).map(Source::Json).or_else(|| literal(default))
+        self.variables.get(name).map(ArgumentValue::Json).or_else(|| literal(default))
     }
 }
 
-fn literal(input: &Input) -> Option<Source<'_>> {
+fn literal(input: &Input) -> Option<ArgumentValue<'_>> {
     match input {
-        Input::Text(text) => Some(Source::Text(text)),
-        Input::Object(entries) => Some(Source::Entries(entries)),
+        Input::Text(text) => Some(ArgumentValue::Text(text)),
+        Input::Object(entries) => Some(ArgumentValue::Entries(entries)),
         Input::Variable(_) | Input::Other => None,
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use apollo_parser::Parser;
 use apollo_parser::cst::{self, CstNode};
 
-use super::Denial;
+use super::denial::Denial;
 
 const MAX_TOKENS: usize = 20_000;
 const MAX_NESTING: usize = 32;
@@ -37,8 +37,7 @@ pub(super) struct Field {
 }
 
 pub(super) enum Input {
-    /// A string with its escapes left in, so that it equals only what it plainly spells; or an
-    /// enum's variant.
+    /// An enum's variant, or a string. Escapes are not decoded, so an escaped string matches no id.
     Text(String),
     Variable(String),
     Object(Vec<(String, Input)>),

@@ -6,9 +6,9 @@
 
 use super::document::Field;
 
-/// What the object under a selection may be.
+/// Where the object under a selection is, relative to the run's repository.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum Region {
     /// A part of the run's repository.
     Inside,
     /// Something that the repository refers to: a person, a fork, a project, an issue elsewhere.
@@ -31,7 +31,7 @@ const STAYS_INSIDE: &str = "
     replyTo repositoryTopics reviewRequests reviews reviewThreads statusCheckRollup steps
     subIssuesSummary target tree workflow workflowRun";
 
-/// These stand on a repository, but belong to the token's owner.
+/// These fields are on a repository, but their values belong to the token's owner.
 const PRIVATE_SCALARS: &str = "tempCloneToken viewerPossibleCommitEmails";
 
 const LEADS_OUTSIDE: &str = "
@@ -50,7 +50,7 @@ const OUTSIDE_SCALARS: &str = "
     hasNextPage hasWikiEnabled id login name nameWithOwner number optionId resourcePath slug sshUrl
     state title totalCount url viewerPermission";
 
-impl Place {
+impl Region {
     /// Returns where `field` leads from here, or `None` if it may not be read.
     pub(super) fn follow(self, field: &Field) -> Option<Self> {
         let is_in = |names: &str| names.split_ascii_whitespace().any(|name| name == field.name);

@@ -1,14 +1,16 @@
 //! The GraphQL operations that get the token.
 //!
 //! Every operation in a document must pass, whichever one the request names, and a fragment is
-//! judged at each place where it is spread.
+//! checked wherever it is spread.
 
 use super::arguments::Argument;
+use super::denial::Denial;
 use super::document::{self, Document, Field, Selection};
-use super::fields::Place;
-use super::{Denial, TokenScope, json, require_only, search};
+use super::fields::Region;
+use super::token_scope::{TokenScope, require_only};
+use super::{json, search};
 
-/// Limits on a document with its fragments spread out, which a cycle of them also runs into.
+/// Limits on a document with its fragments expanded. They also stop a cycle of fragments.
 const MAX_SELECTIONS: usize = 10_000;
 const MAX_DEPTH: usize = 48;
 
@@ -25,21 +27,21 @@ pub(super) fn check(scope: &TokenScope, body: &[u8]) -> Result<(), Denial> {
     for operation in &document.operations {
         for root in walk.fields(&operation.selections, 0)? {
             let arguments = Argument::all(root, operation, variables);
-            let place = match root.name.as_str() {
-                "__typename" => Place::Schema,
+            let region = match root.name.as_str() {
+                "__typename" => Region::Schema,
                 name if operation.is_mutation => mutation(scope, name, arguments)?,
                 name => query_root(scope, name, arguments)?,
             };
-            walk.descend(root, place, 1)?;
+            walk.descend(root, region, 1)?;
         }
     }
     Ok(())
 }
 
-fn query_root(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Place, Denial> {
+fn query_root(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Region, Denial> {
     match name {
-        "__schema" | "__type" | "rateLimit" => return Ok(Place::Schema),
-        "viewer" => return Ok(Place::Outside),
+        "__schema" | "__type" | "rateLimit" => return Ok(Region::Schema),
+        "viewer" => return Ok(Region::Outside),
         "repository" => {
             scope.require_repository(arguments.text("owner"), arguments.text("name"))?
         }
@@ -47,18 +49,19 @@ fn query_root(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Pla
         "search" => {
             let is_of_issues = matches!(arguments.text("type"), "ISSUE" | "ISSUE_ADVANCED");
             let repository = scope.repository.path();
-            if !is_of_issues || !search::is_confined(arguments.text("query"), &repository) {
-                let what =
-                    format!("searches but of issues, in repo:{repository}, with no OR or NOT");
+            if !is_of_issues || !search::stays_in_repository(arguments.text("query"), &repository) {
+                let what = format!(
+                    "searches other than of issues in repo:{repository}, with no OR or NOT"
+                );
                 return Err(Denial::not_covered(what));
             }
         }
         _ => return Err(Denial::not_covered(format!("the query {name}"))),
     }
-    Ok(Place::Inside)
+    Ok(Region::Inside)
 }
 
-fn mutation(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Place, Denial> {
+fn mutation(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Region, Denial> {
     let (subject, settable): (_, &[&str]) = match name {
         "createPullRequest" => (
             "repositoryId",
@@ -77,20 +80,20 @@ fn mutation(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Place
     } else {
         scope.require_pull_request(|ids| ids.node_id == input.text(subject))?;
     }
-    Ok(Place::Inside)
+    Ok(Region::Inside)
 }
 
 struct Walk<'a> {
     document: &'a Document,
-    /// How many have been visited.
+    /// The number of selections visited.
     selections: usize,
 }
 
 impl<'a> Walk<'a> {
-    /// Checks all that is selected under `parent`, which is at `place`.
-    fn descend(&mut self, parent: &'a Field, place: Place, depth: usize) -> Result<(), Denial> {
+    /// Checks every selection under `parent`, whose object is in `region`.
+    fn descend(&mut self, parent: &'a Field, region: Region, depth: usize) -> Result<(), Denial> {
         for field in self.fields(&parent.selections, depth)? {
-            let next = place.follow(field).ok_or_else(|| {
+            let next = region.follow(field).ok_or_else(|| {
                 Denial::not_covered(format!("the field {} of {}", field.name, parent.name))
             })?;
             self.descend(field, next, depth + 1)?;

@@ -1,8 +1,9 @@
-//! Reads the JSON in a request, leaving no room for a second reading.
+//! Parses a request's JSON strictly, so that GitHub cannot read it differently.
 
 use serde_json::{Map, Value};
 
-use super::{Denial, require_only};
+use super::denial::Denial;
+use super::token_scope::require_only;
 
 /// Parses an object that has only `allowed` keys, and no key twice at any depth.
 pub(super) fn parse(body: &[u8], allowed: &[&str]) -> Result<Value, Denial> {

@@ -2,7 +2,9 @@
 //!
 //! Routes are matched on the path as it was sent, so an encoded letter matches nothing.
 
-use super::{ApiRequest, Denial, TokenScope, json};
+use super::denial::Denial;
+use super::json;
+use super::token_scope::{ApiRequest, TokenScope};
 
 const MAX_TARGET_BYTES: usize = 8192;
 

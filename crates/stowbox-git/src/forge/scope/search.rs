@@ -1,10 +1,10 @@
-//! Tells whether a search of issues stays in one repository, as those of `gh pr list` do.
+//! Returns whether a search of issues stays in one repository, as those of `gh pr list` do.
 
-/// GitHub's own limit is lower, but for qualifiers.
+/// GitHub's own limit is lower, but does not count qualifiers.
 const MAX_QUERY_BYTES: usize = 1024;
 
 /// Requires one `repo:` qualifier that applies to the whole query, and nothing that could widen it.
-pub(super) fn is_confined(query: &str, repository: &str) -> bool {
+pub(super) fn stays_in_repository(query: &str, repository: &str) -> bool {
     if query.len() > MAX_QUERY_BYTES {
         return false;
     }
@@ -32,7 +32,7 @@ fn is_self_contained(part: &str) -> bool {
 fn widens(part: &str) -> bool {
     let has_operator =
         part.split([' ', '(', ')', '"']).any(|word| matches!(word, "or" | "not" | "-"));
-    // A qualifier that lacks its value could take ours for one.
+    // A qualifier that lacks its value could take the `repo:` qualifier as one.
     has_operator
         || part.trim_end().ends_with([':', ','])
         || ["repo:", "org:", "owner:", "user:"].iter().any(|scope| part.contains(scope))

@@ -2,11 +2,13 @@
 
 use serde_json::Value;
 
-use super::{ApiRequest, Denial, TokenScope};
+use super::denial::Denial;
+use super::token_scope::{ApiRequest, TokenScope};
 use crate::secrets::{Scanner, visit_strings};
 
 impl TokenScope<'_> {
-    /// Refuses a request whose body holds a secret. It cannot be masked, as it goes on as it came.
+    /// Refuses a request whose body holds a secret. Masking is not possible, since the body is
+    /// forwarded unchanged.
     pub fn check_text(&self, request: &ApiRequest, secrets: &Scanner) -> Result<(), Denial> {
         // `check` refuses any body that is not JSON.
         let body = serde_json::from_slice(request.body).unwrap_or(Value::Null);

@@ -1,14 +1,14 @@
-//! Has git judge a changed `.gitmodules`, which could attack whoever clones the branch.
+//! Has git check a changed `.gitmodules`, which could attack whoever clones the branch.
 //!
-//! Packs are let in without this check, because one bad file would then block all other work.
+//! Packs are received without this check, because one bad file would then block all other work.
 
 use super::history::Change;
-use crate::enclosure::pipe;
-use crate::process::Job;
+use crate::git_sandbox::pipe;
+use crate::process::Runnable;
 use crate::text::terminated;
 use crate::{Error, Result, RunRepo};
 
-/// Tells whether `change` writes a `.gitmodules` with a name, path or URL that git refuses.
+/// Returns whether `change` writes a `.gitmodules` with a name, path or URL that git refuses.
 pub(super) fn is_unsafe(repo: &RunRepo, change: &Change) -> Result<bool> {
     let name = change.path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
     let Some(new) = change.new.as_ref().filter(|new| may_be_one(name) && !new.is_submodule())

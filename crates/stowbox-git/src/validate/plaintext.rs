@@ -1,13 +1,15 @@
-//! What git filters keep out of commits, which is secret at any path.
+//! The plaintext of filtered files, which is secret at any path.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
-use super::history::read_objects;
+use crate::objects::read_objects;
 use crate::secrets::{Kind, Values, distinctive_parts};
-use crate::{Oid, Policy, Result, RunRepo};
+use crate::{Oid, Policy, Result, RunRepo, gitdir};
 
-/// Bounds on memory, for all files and for one. A larger file is known by its start.
+/// The file in a run's repository that holds an in-place folder's filtered files from the start.
+pub(crate) const INITIAL_PLAINTEXTS: &str = "filtered-files";
+/// Memory limits, for all files and for one. Only the start of a larger file is compared.
 const MAX_TOTAL: usize = 4 << 20;
 const MAX_FILE: usize = 256 << 10;
 
@@ -16,12 +18,12 @@ const MAX_FILE: usize = 256 << 10;
 pub(crate) struct Plaintext {
     pub(crate) path: Vec<u8>,
     pub(crate) content: Vec<u8>,
-    /// What the filter makes of it, or nothing if that is not known.
+    /// The clean filter's output, or empty if that is unknown.
     pub(crate) cleaned: Vec<u8>,
 }
 
 impl Plaintext {
-    /// Returns how many bytes to read of each of so many files.
+    /// Returns how many bytes to read of each file, if there are `files` of them.
     pub(crate) fn limit(files: usize) -> usize {
         (MAX_TOTAL / files.max(1)).clamp(256, MAX_FILE)
     }
@@ -47,7 +49,7 @@ impl Plaintext {
         [&self.path[..], lengths.as_bytes(), &self.content, &self.cleaned].concat()
     }
 
-    /// Returns the distinctive text that its blob lacks.
+    /// Returns the distinctive text that is in the plaintext and not in the blob.
     fn hidden_parts(&self) -> BTreeSet<Vec<u8>> {
         let mut parts = distinctive_parts(&self.path, &self.content);
         if !self.cleaned.is_empty() {
@@ -60,9 +62,10 @@ impl Plaintext {
     }
 }
 
-/// Adds the distinctive text of `files` to the policy's secrets, unless a blob of the remote has it.
+/// Adds the distinctive text of `files` to the policy's secrets, unless a blob of the remote has
+/// it.
 ///
-/// Each group of `published` is read only if the ones before leave any text.
+/// Each group of `published` is read only if the earlier groups leave any text.
 pub(super) fn add_secrets(
     repo: &RunRepo,
     files: &BTreeSet<Plaintext>,
@@ -110,4 +113,13 @@ pub(super) fn copies(
 
 pub(super) fn kind(path: &[u8]) -> Kind {
     Kind::Filtered(String::from_utf8_lossy(path).into_owned())
+}
+
+impl RunRepo {
+    /// Returns the filtered files of an in-place run's folder, as they were at the start.
+    pub(super) fn initial_plaintexts(&self) -> Result<Vec<Plaintext>> {
+        Ok(Plaintext::parse(
+            &gitdir::read_if_present(&self.dir.join(INITIAL_PLAINTEXTS))?.unwrap_or_default(),
+        ))
+    }
 }

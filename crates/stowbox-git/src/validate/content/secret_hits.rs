@@ -1,33 +1,34 @@
-//! Remembers the secrets in new files, and excuses those that the remote has already.
+//! Records the secrets in new files, and allows those that the remote already has.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
 use crate::error::At;
 use crate::lfs::Pointer;
+use crate::objects::read_objects;
 use crate::secrets::{EnvFile, Finding, Kind, Values, is_key_store};
-use crate::vet::history::{self, read_objects};
+use crate::validate::history;
 use crate::{Oid, Policy, Reason, Result, RunRepo, Withheld};
 
-/// Bounds on memory. A secret beyond them is held back without asking whether the base has it.
+/// Memory limits. A secret beyond them is withheld without checking whether the base has it.
 const MAX_PIECE_BYTES: usize = 2 << 20;
-const MAX_SUSPECTS: usize = 200_000;
-/// More than any LFS pointer takes.
+const MAX_HITS: usize = 200_000;
+/// More than the size of any LFS pointer.
 const POINTER_BYTES: u64 = 2 << 10;
 
 /// A secret in a file.
-struct Suspect {
+struct SecretHit {
     kind: Kind,
     line: u64,
-    /// It counts in any copy of its file, whatever that is named.
-    is_evident: bool,
-    /// Positions in [`Suspects::published`], unless there was no room.
+    /// The value counts as a secret in any copy of its file, whatever the copy's name.
+    is_secret_anywhere: bool,
+    /// Indexes into [`SecretHits::published`], or `None` beyond the memory limits.
     pieces: Option<Vec<usize>>,
 }
 
 #[derive(Default)]
-pub(super) struct Suspects {
-    by_blob: BTreeMap<Oid, Vec<Suspect>>,
+pub(super) struct SecretHits {
+    by_blob: BTreeMap<Oid, Vec<SecretHit>>,
     count: usize,
     pieces: BTreeMap<Vec<u8>, usize>,
     piece_bytes: usize,
@@ -36,8 +37,9 @@ pub(super) struct Suspects {
     base_blobs: BTreeSet<Oid>,
 }
 
-impl Suspects {
-    /// Looks for secrets in `content`, which is that of `blob` or of the LFS file that it points to.
+impl SecretHits {
+    /// Looks for secrets in `content`, which is that of `blob` or of the LFS file that it points
+    /// to.
     pub(super) fn scan(
         &mut self,
         blob: &Oid,
@@ -48,10 +50,15 @@ impl Suspects {
         let mut seen = BTreeSet::new();
         policy.secrets.scan(content, env_file, |finding| {
             let pieces = self.remember(&finding);
-            if seen.insert((finding.kind == Kind::Stored, finding.is_evident(), pieces.clone())) {
-                let (is_evident, Finding { kind, line, .. }) = (finding.is_evident(), finding);
-                let suspect = Suspect { kind, line, is_evident, pieces };
-                self.by_blob.entry(blob.clone()).or_default().push(suspect);
+            if seen.insert((
+                finding.kind == Kind::Stored,
+                finding.is_secret_anywhere(),
+                pieces.clone(),
+            )) {
+                let (is_secret_anywhere, Finding { kind, line, .. }) =
+                    (finding.is_secret_anywhere(), finding);
+                let hit = SecretHit { kind, line, is_secret_anywhere, pieces };
+                self.by_blob.entry(blob.clone()).or_default().push(hit);
                 self.count += 1;
             }
         })
@@ -64,13 +71,13 @@ impl Suspects {
                 self.pieces.insert(piece.clone(), self.published.len());
                 self.published.push(false);
             }
-            self.pieces.get(&piece).copied().filter(|_| self.count < MAX_SUSPECTS)
+            self.pieces.get(&piece).copied().filter(|_| self.count < MAX_HITS)
         };
         finding.pieces().into_iter().map(position).collect()
     }
 
-    /// Learns which secrets of the `added` files the remote has: from the versions that they
-    /// replace and then, only if that leaves any, from every file of the commits `bases`.
+    /// Finds which secrets of the `added` files the remote already has. It searches the versions
+    /// that they replace and then, if any secret remains, every file of the commits `bases`.
     pub(super) fn compare(
         &mut self,
         repo: &RunRepo,
@@ -80,7 +87,7 @@ impl Suspects {
     ) -> Result<()> {
         let mut held: Vec<_> = added
             .iter()
-            .filter(|(path, new, _)| self.offence(path, new, policy).is_some())
+            .filter(|(path, new, _)| self.violation(path, new, policy).is_some())
             .collect();
         if held.is_empty() {
             return Ok(());
@@ -88,16 +95,16 @@ impl Suspects {
         let values = Values::new(self.pieces.keys());
         let originals: BTreeSet<_> = held.iter().filter_map(|(.., old)| old.cloned()).collect();
         let pointers = self.search(repo, &values, originals)?;
-        // Content that does not arrive excuses nothing.
+        // If the download fails, the secrets stay withheld.
         let _ = repo.download(&pointers);
         for mut content in pointers.iter().filter_map(|pointer| repo.content(pointer)) {
             self.search_in(&values, &mut content).at(&repo.dir)?;
         }
 
-        held.retain(|(path, new, _)| self.offence(path, new, policy).is_some());
+        held.retain(|(path, new, _)| self.violation(path, new, policy).is_some());
         if !held.is_empty() {
             for base in bases {
-                let files = history::diff(repo, &repo.setup.format.empty_tree(), base)?;
+                let files = history::diff(repo, &repo.spec.format.empty_tree(), base)?;
                 let files = files.into_iter().filter_map(|change| change.new);
                 self.base_blobs.extend(files.filter(|it| !it.is_submodule()).map(|it| it.oid));
             }
@@ -127,8 +134,8 @@ impl Suspects {
         values.scan(content, |piece| self.published[self.pieces[piece]] = true)
     }
 
-    /// Names the most certain secret that `blob` would publish at `path`.
-    pub(super) fn offence(&self, path: &[u8], blob: &Oid, policy: &Policy) -> Option<Withheld> {
+    /// Reports the most certain secret that `blob` would publish at `path`.
+    pub(super) fn violation(&self, path: &[u8], blob: &Oid, policy: &Policy) -> Option<Withheld> {
         if self.base_blobs.contains(blob) {
             return None;
         }
@@ -136,7 +143,8 @@ impl Suspects {
         let is_published = |pieces: &Vec<usize>| pieces.iter().all(|piece| self.published[*piece]);
         let worst = (self.by_blob.get(blob).into_iter().flatten())
             .filter(|it| {
-                (it.is_evident || is_env_file) && !it.pieces.as_ref().is_some_and(is_published)
+                (it.is_secret_anywhere || is_env_file)
+                    && !it.pieces.as_ref().is_some_and(is_published)
             })
             .min_by_key(|it| (it.kind.rank(), it.line));
         match worst {
@@ -149,8 +157,8 @@ impl Suspects {
     }
 }
 
-/// Names a secret that is found at `place` of the file `path`, unless the user has admitted it.
-pub(in crate::vet) fn withheld(
+/// Reports a secret at `place` in the file `path`, unless the user allows secrets there.
+pub(in crate::validate) fn withheld(
     path: &[u8],
     kind: &Kind,
     place: &str,
@@ -158,7 +166,7 @@ pub(in crate::vet) fn withheld(
 ) -> Option<Withheld> {
     let (reason, detail) = match kind {
         Kind::Stored => (Reason::Secret, place.to_owned()),
-        _ if policy.admits_secrets_in(path) => return None,
+        _ if policy.allows_secrets_in(path) => return None,
         _ => (Reason::SuspectedSecret, format!("{place}: {kind}")),
     };
     let detail = Some(policy.show(detail.as_bytes()));

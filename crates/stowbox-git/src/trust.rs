@@ -1,26 +1,25 @@
-//! Decides what an address gets that a repository names, in its `.gitmodules` or `.lfsconfig`.
+//! Decides whether an address in `.gitmodules` or `.lfsconfig` gets the user's credentials.
 //!
-//! Anyone may have written those. So the user's credentials follow only to the same owner's other
-//! repositories, and to the hosts that the user named. All else is fetched anonymously.
+//! Anyone may have written those files. So credentials go only to the same owner's other
+//! repositories, and to the hosts that the user listed. Every other address is fetched anonymously.
 
 use std::path::Path;
 
-use super::{HostGit, Principal};
-use crate::{Oid, Remote, Result, RunRepo};
+use crate::{HostGit, Oid, Principal, Remote, Result, RunRepo};
 
 impl RunRepo {
-    /// Says whether `remote`, which this repository names, must do without the user's credentials.
+    /// Returns whether `remote`, which this repository names, must be fetched anonymously.
     ///
-    /// `is_named_in` tells whether a commit names it too. That is asked where the caller could have
-    /// pushed the base itself, and may reach only what its project does.
-    pub(crate) fn is_foreign(
+    /// `is_named_in` returns whether a commit names `remote` too. It is used for a caller that is
+    /// limited to one project, since that caller could have pushed the base itself.
+    pub(crate) fn is_untrusted(
         &self,
         remote: &Remote,
         is_named_in: impl Fn(&Oid) -> Result<bool>,
     ) -> Result<bool> {
         let Some(bounds) = self.host.bounds() else { return Ok(false) };
         let parent = &self.source().remote;
-        let is_anonymous = self.host.is_anonymous;
+        let is_anonymous = self.host.is_anonymous();
         let is_trusted = if remote.is_local() {
             let folder = Path::new(remote.as_str());
             if parent.is_local() && folder.starts_with(parent.as_str()) {
@@ -39,12 +38,12 @@ impl RunRepo {
         Ok(is_anonymous || !self.is_reviewed(is_named_in)?)
     }
 
-    /// Says whether `is_named_in` holds for a commit that a project's token cannot have pushed: the
-    /// tip of the default branch, or of the project's base.
+    /// Returns whether `is_named_in` holds for a commit that a project's token cannot have pushed:
+    /// the tip of the default branch, or of the project's base.
     fn is_reviewed(&self, is_named_in: impl Fn(&Oid) -> Result<bool>) -> Result<bool> {
         let refs = self.refs()?;
-        let default = self.setup.default_branch.iter().map(ToString::to_string);
-        for name in default.chain(self.host.project_base.clone()) {
+        let default = self.spec.default_branch.iter().map(ToString::to_string);
+        for name in default.chain(self.host.project_base().map(str::to_owned)) {
             let tip = |kind: &str| refs.0.get(&format!("refs/{kind}/{name}"));
             if tip("heads").or_else(|| tip("tags")).map_or(Ok(false), &is_named_in)? {
                 return Ok(true);
@@ -53,10 +52,11 @@ impl RunRepo {
         Ok(false)
     }
 
-    /// Returns the git for an address that this repository names. The run's token stays at its origin.
-    pub(crate) fn git_for(&self, remote: &Remote, is_foreign: bool) -> HostGit {
+    /// Returns the git to use for an address that this repository names. The run's token goes only
+    /// to its own origin.
+    pub(crate) fn git_for(&self, remote: &Remote, is_untrusted: bool) -> HostGit {
         let origin = self.source().remote.http_origin();
-        let mut git = HostGit { is_anonymous: is_foreign, project_base: None, ..self.host.clone() };
+        let mut git = self.host.clone().with_anonymous(is_untrusted).with_project_base(None);
         if origin.is_none() || origin != remote.http_origin() {
             git = git.with_credential(|| Ok(None));
         }
@@ -65,19 +65,20 @@ impl RunRepo {
 }
 
 impl HostGit {
-    /// This is the setting without which git itself takes no submodule from a folder.
+    /// Reads `protocol.file.allow`, without which git itself clones no submodule from a folder.
     fn allows_any_folder(&self) -> Result<bool> {
         Ok(self.setting("protocol.file.allow")?.is_some_and(|policy| policy == "always"))
     }
 }
 
-/// A folder of bare repositories is one owner's. A checkout may be of anyone's repository.
+/// Bare repositories in one folder count as having one owner. A checkout may be a clone of anyone's
+/// repository.
 fn is_beside(parent: &Remote, folder: &Path) -> bool {
     let parent = Path::new(parent.as_str());
     !parent.join(".git").exists() && parent.parent().is_some_and(|own| folder.starts_with(own))
 }
 
-/// Completes the reason why an anonymous fetch from `remote` failed.
+/// Adds a hint to the reason why an anonymous fetch from `remote` failed.
 pub(crate) fn explain_anonymous(why: &str, remote: &Remote) -> String {
     format!(
         "{why} (your credentials and private addresses are used for it only if \

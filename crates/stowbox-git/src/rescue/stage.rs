@@ -3,18 +3,17 @@
 //! The agent's index serves only to find the changed paths quickly. Each of those is then read
 //! from the working tree, so what was staged, unmerged or hidden makes no difference.
 
-mod leave_out;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
+use super::exclude::{Excluder, Tracked};
 use super::project::Project;
 use super::submodules::inspect;
-use crate::lfs::given_to_lfs;
-use crate::policy::{ancestors, is_within};
-use crate::process::Job;
+use crate::lfs::lfs_paths_in;
+use crate::process::Runnable;
+use crate::repo_path::{ancestors, is_within};
 use crate::submodule::Submodule;
 use crate::text::{records, terminated};
 use crate::tree::index_info;
@@ -26,7 +25,7 @@ type Path = Vec<u8>;
 
 /// What is at a path, by the letters of `probe.sh`.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum PathKind {
     File,
     Link,
     Oversized,
@@ -40,7 +39,7 @@ enum Kind {
 /// The project's files as a tree, and what is not in it.
 pub(super) struct Staged {
     pub(super) tree: Oid,
-    pub(super) held: BTreeMap<Path, Reason>,
+    pub(super) withheld: BTreeMap<Path, Reason>,
     /// The repositories inside the project, whose files count as its own.
     pub(super) flattened: BTreeSet<Path>,
     /// The agent's index differs from `HEAD`.
@@ -61,30 +60,23 @@ pub(super) fn stage(project: &Project<'_>, policy: &Policy) -> Result<Staged> {
         add: BTreeSet::new(),
         staged: Staged {
             tree,
-            held: BTreeMap::new(),
+            withheld: BTreeMap::new(),
             flattened: BTreeSet::new(),
             index_was_stale: true,
         },
     };
     let mut changed = stager.changed_paths()?;
     for _ in 0..MAX_NESTING {
-        let nested = stager.sort(changed)?;
+        let nested = stager.stage_paths(changed)?;
         changed = stager.files_within(&nested)?;
     }
     for path in changed {
         stager.withhold(&path, Reason::Unreadable);
     }
     stager.write_tree()?;
-    stager.excuse_byproducts()?;
+    let (excluder, staged) = stager.excluder();
+    excluder.mark_byproducts(&mut staged.withheld, &mut staged.flattened)?;
     Ok(stager.staged)
-}
-
-/// An entry of `HEAD`.
-struct Tracked {
-    /// The commit, for a submodule.
-    gitlink: Option<Oid>,
-    /// A sparse checkout leaves the file out, so its absence is no deletion.
-    sparse: bool,
 }
 
 struct Stager<'a> {
@@ -96,22 +88,27 @@ struct Stager<'a> {
     fetched: Vec<Submodule>,
     remove: BTreeSet<Path>,
     add: BTreeSet<Path>,
-    /// The regular files among those.
+    /// The regular files in `add`.
     files: BTreeSet<Path>,
     staged: Staged,
 }
 
 impl Stager<'_> {
-    fn withhold(&mut self, path: &[u8], reason: Reason) {
-        self.staged.held.insert(path.to_vec(), reason);
+    fn excluder(&mut self) -> (Excluder<'_>, &mut Staged) {
+        let Self { project, byproducts, tracked, staged, .. } = self;
+        (Excluder { project, byproducts, tracked }, staged)
     }
 
-    /// Lists every path that may differ from `HEAD`, and leaves our index at `HEAD`.
+    fn withhold(&mut self, path: &[u8], reason: Reason) {
+        self.staged.withheld.insert(path.to_vec(), reason);
+    }
+
+    /// Lists every path that may differ from `HEAD`, and leaves the scratch index at `HEAD`.
     fn changed_paths(&mut self) -> Result<BTreeSet<Path>> {
         let project = self.project;
         let status = || {
             let options = ["--untracked-files=all", "--no-renames", "--ignore-submodules=dirty"];
-            project.git(&["status", "--porcelain", "-z"]).args(options).attempt(io::empty())
+            project.git(&["status", "--porcelain", "-z"]).args(options).output(io::empty())
         };
         let status = match project.state.has_index.then(status).transpose()? {
             Some(output) if output.code == 0 => {
@@ -136,14 +133,15 @@ impl Stager<'_> {
         }
         let status = status.success()?;
         let mut changed: BTreeSet<_> =
-            records(&status).filter_map(|line| line.get(3..)).map(bare).collect();
+            records(&status).filter_map(|line| line.get(3..)).map(without_slash).collect();
         if self.staged.index_was_stale {
             project.git(&["read-tree", "--reset", "-i", "HEAD"]).run()?;
         }
 
         // Each line is `TAG MODE OID STAGE\tPATH`. Any tag but H hides the file from `git status`.
         for line in records(&project.git(&["ls-files", "--stage", "-v", "-z"]).run()?) {
-            let tab = memchr::memchr(b'\t', line).ok_or_else(|| Error::garbled("git ls-files"))?;
+            let tab =
+                memchr::memchr(b'\t', line).ok_or_else(|| Error::bad_output("git ls-files"))?;
             let (tag, path) = (line[0], line[tab + 1..].to_vec());
             let commit = line[1..tab].strip_prefix(b" 160000 ");
             let gitlink = commit.and_then(|rest| Oid::parse(rest.split(|b| *b == b' ').next()?));
@@ -153,8 +151,8 @@ impl Stager<'_> {
             self.tracked.insert(path, Tracked { gitlink, sparse: tag.eq_ignore_ascii_case(&b'S') });
         }
 
-        // After `git rm --cached`, a file that git ignores is no longer the project's. An emptied
-        // index says nothing of any one file.
+        // After `git rm --cached`, an ignored file is removed from the tree. That does not apply if
+        // the whole index was emptied.
         let listed =
             |tag: &'static [u8]| records(&status).filter_map(move |it| it.strip_prefix(tag));
         let mut untracked: BTreeSet<_> = listed(b"D  ").collect();
@@ -169,38 +167,47 @@ impl Stager<'_> {
         Ok(changed)
     }
 
-    /// Decides the fate of each path, and returns the repositories among them.
-    fn sort(&mut self, mut paths: BTreeSet<Path>) -> Result<Vec<Path>> {
-        self.leave_out_installed(&mut paths)?;
-        self.leave_out_assumed(&mut paths)?;
+    /// Adds, removes or withholds each path, and returns the nested repositories among them.
+    fn stage_paths(&mut self, mut paths: BTreeSet<Path>) -> Result<Vec<Path>> {
+        let (excluder, staged) = self.excluder();
+        excluder.exclude_installed(&mut paths, &mut staged.withheld)?;
+        excluder.exclude_assumed(&mut paths, &mut staged.withheld)?;
         let mut kinds = self.probe(&paths)?;
-        self.admit_lfs_files(&mut kinds)?;
-        let embedded = |kind: &Kind| matches!(kind, Kind::Repository { .. } | Kind::Worktree);
+        self.exempt_lfs_files(&mut kinds)?;
+        let embedded =
+            |kind: &PathKind| matches!(kind, PathKind::Repository { .. } | PathKind::Worktree);
         if kinds.iter().any(|(path, kind)| embedded(kind) || self.is_gitlink(path)) {
             self.find_submodules()?;
         }
         let mut nested = Vec::new();
         for (path, kind) in &kinds {
-            let behind_link = ancestors(path).any(|folder| kinds.get(folder) == Some(&Kind::Link));
-            match if behind_link { Kind::Missing } else { *kind } {
-                kind @ (Kind::File | Kind::Link) => {
-                    self.files.extend((kind == Kind::File).then(|| path.clone()));
+            let behind_link =
+                ancestors(path).any(|folder| kinds.get(folder) == Some(&PathKind::Link));
+            match if behind_link { PathKind::Missing } else { *kind } {
+                kind @ (PathKind::File | PathKind::Link) => {
+                    self.files.extend((kind == PathKind::File).then(|| path.clone()));
                     self.remove.insert(path.clone());
                     self.add.insert(path.clone());
                 }
-                Kind::Oversized => self.withhold(path, Reason::TooLarge),
-                Kind::Unreadable => self.withhold(path, Reason::Unreadable),
-                Kind::Missing if self.tracked.get(path).is_some_and(|entry| entry.sparse) => {}
-                kind @ (Kind::Folder { .. } | Kind::Repository { .. } | Kind::Worktree)
+                PathKind::Oversized => self.withhold(path, Reason::TooLarge),
+                PathKind::Unreadable => self.withhold(path, Reason::Unreadable),
+                PathKind::Missing if self.tracked.get(path).is_some_and(|entry| entry.sparse) => {}
+                kind @ (PathKind::Folder { .. }
+                | PathKind::Repository { .. }
+                | PathKind::Worktree)
                     if self.submodules.contains(path) =>
                 {
-                    self.sort_submodule(path, kind)?;
+                    self.stage_submodule(path, kind)?;
                 }
-                Kind::Missing | Kind::Folder { .. } => drop(self.remove.insert(path.clone())),
-                // It goes to a branch of its own.
-                Kind::Worktree if self.is_worktree(path) => drop(self.remove.insert(path.clone())),
-                Kind::Worktree => self.withhold(path, Reason::Worktree),
-                Kind::Repository { has_commits } => {
+                PathKind::Missing | PathKind::Folder { .. } => {
+                    self.remove.insert(path.clone());
+                }
+                // A linked worktree goes to its own side branch.
+                PathKind::Worktree if self.is_worktree(path) => {
+                    self.remove.insert(path.clone());
+                }
+                PathKind::Worktree => self.withhold(path, Reason::Worktree),
+                PathKind::Repository { has_commits } => {
                     if has_commits {
                         self.withhold(&[path, &b"/.git"[..]].concat(), Reason::NestedHistory);
                     }
@@ -212,14 +219,14 @@ impl Stager<'_> {
         Ok(nested)
     }
 
-    /// A commit holds only the pointer of an LFS file, so the size limit is not for those.
-    fn admit_lfs_files(&self, kinds: &mut BTreeMap<Path, Kind>) -> Result<()> {
-        let oversized = kinds.iter().filter(|(_, kind)| **kind == Kind::Oversized);
+    /// Exempts LFS files from the size limit, since a commit holds only their pointers.
+    fn exempt_lfs_files(&self, kinds: &mut BTreeMap<Path, PathKind>) -> Result<()> {
+        let oversized = kinds.iter().filter(|(_, kind)| **kind == PathKind::Oversized);
         let paths = terminated(oversized.map(|(path, _)| path));
         if !paths.get_ref().is_empty() {
             let answer =
-                self.project.git(&["check-attr", "--stdin", "-z", "filter"]).feed(paths)?;
-            kinds.extend(given_to_lfs(&answer).into_iter().map(|path| (path, Kind::File)));
+                self.project.git(&["check-attr", "--stdin", "-z", "filter"]).run_with(paths)?;
+            kinds.extend(lfs_paths_in(&answer).into_iter().map(|path| (path, PathKind::File)));
         }
         Ok(())
     }
@@ -229,36 +236,36 @@ impl Stager<'_> {
     }
 
     fn is_worktree(&self, path: &[u8]) -> bool {
-        let enclosure = self.project.enclosure;
-        let folder = enclosure.project().join(OsStr::from_bytes(path));
+        let sandbox = self.project.sandbox;
+        let folder = sandbox.project().join(OsStr::from_bytes(path));
         let mut known = self.project.state.worktrees.iter();
-        known.any(|it| enclosure.locate(&it.folder).is_some_and(|found| found.path == folder))
+        known.any(|it| sandbox.locate(&it.folder).is_some_and(|found| found.path == folder))
     }
 
-    fn probe(&self, paths: &BTreeSet<Path>) -> Result<BTreeMap<Path, Kind>> {
+    fn probe(&self, paths: &BTreeSet<Path>) -> Result<BTreeMap<Path, PathKind>> {
         let mut kinds = BTreeMap::new();
         if paths.is_empty() {
             return Ok(kinds);
         }
         let output =
             (self.project.script("examining the files", r#"exec xargs -0 sh -c "$1" sh "$2""#))
-                .args([include_str!("../probe.sh"), &self.policy.max_file_size.to_string()])
-                .feed(terminated(paths.iter().map(|path| [b"./", &path[..]].concat())))?;
+                .args([include_str!("probe.sh"), &self.policy.max_file_size.to_string()])
+                .run_with(terminated(paths.iter().map(|path| [b"./", &path[..]].concat())))?;
         for record in records(&output) {
             let (kind, path) = match record {
-                [b'.', b'/', path @ ..] => (Kind::Oversized, path),
-                [b'f', path @ ..] => (Kind::File, path),
-                [b'l', path @ ..] => (Kind::Link, path),
-                [b'u', path @ ..] => (Kind::Unreadable, path),
-                [b'm', path @ ..] => (Kind::Missing, path),
-                [b'w', path @ ..] => (Kind::Worktree, path),
+                [b'.', b'/', path @ ..] => (PathKind::Oversized, path),
+                [b'f', path @ ..] => (PathKind::File, path),
+                [b'l', path @ ..] => (PathKind::Link, path),
+                [b'u', path @ ..] => (PathKind::Unreadable, path),
+                [b'm', path @ ..] => (PathKind::Missing, path),
+                [b'w', path @ ..] => (PathKind::Worktree, path),
                 [letter @ (b'd' | b'e'), path @ ..] => {
-                    (Kind::Folder { empty: *letter == b'e' }, path)
+                    (PathKind::Folder { empty: *letter == b'e' }, path)
                 }
                 [letter @ (b'r' | b'R'), path @ ..] => {
-                    (Kind::Repository { has_commits: *letter == b'R' }, path)
+                    (PathKind::Repository { has_commits: *letter == b'R' }, path)
                 }
-                _ => return Err(Error::garbled("examining the files")),
+                _ => return Err(Error::bad_output("examining the files")),
             };
             kinds.insert(path.to_vec(), kind);
         }
@@ -270,8 +277,9 @@ impl Stager<'_> {
     fn find_submodules(&mut self) -> Result<()> {
         let ask =
             ["config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$"];
-        let declared = self.project.git(&ask).attempt(io::empty())?.stdout;
-        let value = |record: &[u8]| Some(bare(&record[memchr::memchr(b'\n', record)? + 1..]));
+        let declared = self.project.git(&ask).output(io::empty())?.stdout;
+        let value =
+            |record: &[u8]| Some(without_slash(&record[memchr::memchr(b'\n', record)? + 1..]));
         self.submodules.extend(records(&declared).filter_map(value));
 
         let repo = self.project.repo;
@@ -279,29 +287,30 @@ impl Stager<'_> {
         let tree = repo.git(&["ls-tree", "-r", "-d", "-z", start.as_str()]).run()?;
         let gitlinks = records(&tree).filter(|line| line.starts_with(b"160000"));
         self.submodules.extend(
-            gitlinks.filter_map(|line| Some(bare(&line[memchr::memchr(b'\t', line)? + 1..]))),
+            gitlinks
+                .filter_map(|line| Some(without_slash(&line[memchr::memchr(b'\t', line)? + 1..]))),
         );
         Ok(())
     }
 
-    fn sort_submodule(&mut self, path: &[u8], kind: Kind) -> Result<()> {
-        let fetched = self.fetched.iter().find(|fetched| fetched.place.path.as_bytes() == path);
-        let Some(submodule) = fetched.filter(|_| !matches!(kind, Kind::Folder { .. })) else {
+    fn stage_submodule(&mut self, path: &[u8], kind: PathKind) -> Result<()> {
+        let fetched = self.fetched.iter().find(|fetched| fetched.entry.path.as_bytes() == path);
+        let Some(submodule) = fetched.filter(|_| !matches!(kind, PathKind::Folder { .. })) else {
             if self.submodule_changed(path, kind)? {
                 self.withhold(path, Reason::SubmoduleWork);
             }
             return Ok(());
         };
-        let mut found = inspect(self.project.enclosure, submodule)?;
+        let mut found = inspect(self.project.sandbox, submodule)?;
         let recorded = self.tracked.get(path).and_then(|entry| entry.gitlink.as_ref());
         if let Some(head) = found.head.as_ref().filter(|head| recorded != Some(head)) {
-            // A step back is most often a submodule that was not updated after a merge.
+            // An older commit usually means that the submodule was not updated after a merge.
             let is_behind = |recorded| submodule.repo.contains(recorded, head).unwrap_or(true);
             if submodule.has_published([head]) && !recorded.is_some_and(is_behind) {
                 self.remove.insert(path.to_vec());
                 self.add.insert(path.to_vec());
             } else {
-                found.with_work.push(submodule.place.path.clone());
+                found.with_work.push(submodule.entry.path.clone());
             }
         }
         for path in found.with_work {
@@ -310,14 +319,14 @@ impl Stager<'_> {
         Ok(())
     }
 
-    fn submodule_changed(&self, path: &[u8], kind: Kind) -> Result<bool> {
-        if let Kind::Folder { empty } = kind {
+    fn submodule_changed(&self, path: &[u8], kind: PathKind) -> Result<bool> {
+        if let PathKind::Folder { empty } = kind {
             return Ok(!empty);
         }
         let Ok(path) = str::from_utf8(path) else { return Ok(true) };
         let status =
             self.project.git(&["status", "--porcelain", "--ignore-submodules=none", "--", path]);
-        let status = status.attempt(io::empty())?;
+        let status = status.output(io::empty())?;
         Ok(status.code != 0 || !status.stdout.is_empty())
     }
 
@@ -333,12 +342,12 @@ impl Stager<'_> {
         let lines = entries.iter().map(|entry| [prefix.as_bytes(), entry].concat());
         self.project
             .git(&["update-index", "--add", "--replace", "-z", "--index-info"])
-            .feed(terminated(lines))?;
+            .run_with(terminated(lines))?;
         self.remove.extend(entries);
         let others =
             self.project.git(&["ls-files", "--others", "--exclude-standard", "-z"]).run()?;
         let within = |path: &&[u8]| repositories.iter().any(|root| is_within(path, root));
-        Ok(records(&others).filter(within).map(bare).collect())
+        Ok(records(&others).filter(within).map(without_slash).collect())
     }
 
     fn write_tree(&mut self) -> Result<()> {
@@ -346,9 +355,9 @@ impl Stager<'_> {
             self.project.conversions(&self.files, |it| self.tracked.contains_key(it))?;
         let mut cleaned = converted.filtered;
         for (path, _) in cleaned.extract_if(.., |_, entry| entry.is_none()) {
-            // The user may say that its plain content is no secret.
-            if !self.policy.admits_secrets_in(&path) {
-                self.staged.held.insert(path.clone(), Reason::Filter);
+            // `--allow-secrets-in` lets the file be committed unfiltered.
+            if !self.policy.allows_secrets_in(&path) {
+                self.staged.withheld.insert(path.clone(), Reason::Filter);
                 self.remove.remove(&path);
                 self.add.remove(&path);
             }
@@ -362,8 +371,8 @@ impl Stager<'_> {
         let project = self.project;
         let update =
             |options: &[&str]| project.git(&["update-index"]).args(options).args(["-z", "--stdin"]);
-        update(&["--force-remove"]).feed(terminated(&self.remove))?;
-        let added = update(&["--add", "--remove", "--replace"]).attempt(terminated(&self.add))?;
+        update(&["--force-remove"]).run_with(terminated(&self.remove))?;
+        let added = update(&["--add", "--remove", "--replace"]).output(terminated(&self.add))?;
         for path in added.stderr.lines().filter_map(|line| line.strip_prefix("Ignoring path ")) {
             self.withhold(path.as_bytes(), Reason::Unreadable);
         }
@@ -371,14 +380,14 @@ impl Stager<'_> {
         if !cleaned.is_empty() {
             let entries = cleaned.iter().map(|(path, entry)| (&path[..], entry.as_ref()));
             (self.project.git(&["update-index", "--add", "--replace", "-z", "--index-info"]))
-                .feed(index_info(self.project.repo.setup.format, entries))?;
+                .run_with(index_info(self.project.repo.spec.format, entries))?;
         }
         self.staged.tree = self.project.write_tree()?;
         Ok(())
     }
 }
 
-/// A path without the slash by which git marks a repository.
-fn bare(path: &[u8]) -> Path {
+/// Strips the trailing slash with which git marks a nested repository.
+fn without_slash(path: &[u8]) -> Path {
     path.strip_suffix(b"/").unwrap_or(path).to_vec()
 }

@@ -1,16 +1,18 @@
 //! Runs git on a project that an agent has touched, which is safe only inside a sandbox.
 //!
-//! Everything that comes out of an enclosure is untrusted: it is bounded, parsed strictly, and
-//! checked again in the run's own repository before it goes anywhere.
+//! All output of a git sandbox is untrusted: it is limited in size, parsed strictly, and validated
+//! in the run's repository before it goes anywhere.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::lfs;
-use crate::process::{Job, LOCAL_PATIENCE, Process, Running};
+use crate::process::{LOCAL_TIMEOUT, Process, Runnable, Running};
 use crate::{Error, Result};
+
+/// A replacement for git-lfs's filter, which needs no network and reads no settings.
+pub(crate) const LFS_FILTER: &str = include_str!("lfs_filter.sh");
 
 /// A fresh sandbox with the host's `/usr`, no network, and the project mounted writable.
 ///
@@ -26,18 +28,18 @@ pub trait Enclosure {
     /// Starts `argv` in [`Self::project`] with `env`, which includes the `PATH` to search.
     fn spawn(&self, argv: &[String], env: &BTreeMap<String, String>) -> io::Result<Process>;
 
-    /// Returns the folders, as the job knew them, in which its work could be lost.
+    /// Returns the folders to search for the job's work, by their paths in the job's sandbox.
     fn folders(&self) -> Vec<PathBuf> {
         vec![self.project().to_owned()]
     }
 
-    /// Finds a folder that the job knew by this path, if it can be read from inside.
+    /// Maps a path in the job's sandbox to this one, if the folder is readable here.
     fn locate(&self, folder: &Path) -> Option<Location> {
         Some(Location { path: folder.to_owned(), is_kept: true })
     }
 }
 
-/// Where an enclosure has a folder of the job's.
+/// Where one of the job's folders is in a git sandbox.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Location {
     /// The path inside.
@@ -46,19 +48,19 @@ pub struct Location {
     pub is_kept: bool,
 }
 
-/// An enclosure's view of a submodule or a working tree, as if that were the project.
-pub(crate) struct Within<'e> {
+/// A view of a git sandbox in which a submodule or a worktree is the project.
+pub(crate) struct SubProject<'e> {
     outer: &'e dyn Enclosure,
     project: PathBuf,
 }
 
-impl<'e> Within<'e> {
+impl<'e> SubProject<'e> {
     pub(crate) fn new(outer: &'e dyn Enclosure, path: &str) -> Self {
         Self { outer, project: outer.project().join(path) }
     }
 }
 
-impl Enclosure for Within<'_> {
+impl Enclosure for SubProject<'_> {
     fn project(&self) -> &Path {
         &self.project
     }
@@ -77,31 +79,31 @@ impl Enclosure for Within<'_> {
     }
 }
 
-/// One command in an enclosure.
-pub(crate) struct Inside<'e> {
-    enclosure: &'e dyn Enclosure,
+/// One command in a git sandbox.
+pub(crate) struct SandboxCommand<'e> {
+    sandbox: &'e dyn Enclosure,
     step: String,
     argv: Vec<String>,
     env: BTreeMap<String, String>,
 }
 
-impl<'e> Inside<'e> {
+impl<'e> SandboxCommand<'e> {
     /// A git command that runs no hook and reads no configuration but its repository's.
-    pub(crate) fn git(enclosure: &'e dyn Enclosure, args: &[&str]) -> Self {
+    pub(crate) fn git(sandbox: &'e dyn Enclosure, args: &[&str]) -> Self {
         let step = format!("git {} in the workspace", args.first().unwrap_or(&""));
-        Self::new(enclosure, step).args(["git"]).args(args)
+        Self::new(sandbox, step).args(["git"]).args(args)
     }
 
     /// A shell script, which gets its arguments as `$1` and onward.
-    pub(crate) fn script(enclosure: &'e dyn Enclosure, step: &str, script: &str) -> Self {
-        Self::new(enclosure, step.to_owned()).args(["sh", "-c", script, "sh"])
+    pub(crate) fn script(sandbox: &'e dyn Enclosure, step: &str, script: &str) -> Self {
+        Self::new(sandbox, step.to_owned()).args(["sh", "-c", script, "sh"])
     }
 
-    fn new(enclosure: &'e dyn Enclosure, step: String) -> Self {
-        let project = enclosure.project().to_string_lossy();
+    fn new(sandbox: &'e dyn Enclosure, step: String) -> Self {
+        let project = sandbox.project().to_string_lossy();
         let env = [
             ("PATH", "/usr/local/bin:/usr/bin:/bin"),
-            ("HOME", &enclosure.scratch().to_string_lossy()),
+            ("HOME", &sandbox.scratch().to_string_lossy()),
             ("LC_ALL", "C"),
             ("GIT_DIR", &format!("{project}/.git")),
             ("GIT_WORK_TREE", &project),
@@ -110,7 +112,7 @@ impl<'e> Inside<'e> {
             ("GIT_NO_REPLACE_OBJECTS", "1"),
             ("GIT_OPTIONAL_LOCKS", "0"),
             ("GIT_LITERAL_PATHSPECS", "1"),
-            ("LFS_FILTER", lfs::FILTER),
+            ("LFS_FILTER", LFS_FILTER),
             (
                 "GIT_CONFIG_PARAMETERS",
                 "'core.hooksPath=/dev/null' 'core.fsmonitor=false' 'commit.gpgSign=false' \
@@ -120,7 +122,7 @@ impl<'e> Inside<'e> {
             ),
         ];
         let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        Self { enclosure, step, argv: Vec::new(), env }
+        Self { sandbox, step, argv: Vec::new(), env }
     }
 
     pub(crate) fn args(mut self, args: impl IntoIterator<Item = impl ToString>) -> Self {
@@ -134,18 +136,18 @@ impl<'e> Inside<'e> {
     }
 }
 
-impl Job for Inside<'_> {
+impl Runnable for SandboxCommand<'_> {
     fn start<'a>(self, input: impl Read + 'a) -> Result<Running<'a>> {
-        match self.enclosure.spawn(&self.argv, &self.env) {
-            Ok(process) => Running::new(self.step, process, input, LOCAL_PATIENCE, Arc::default()),
+        match self.sandbox.spawn(&self.argv, &self.env) {
+            Ok(process) => Running::new(self.step, process, input, LOCAL_TIMEOUT, Arc::default()),
             Err(source) => Err(Error::Spawn { program: self.step, source }),
         }
     }
 }
 
 /// Runs `from | to`, and reports the failure that came first.
-pub(crate) fn pipe(mut from: Running<'_>, to: impl Job) -> Result<()> {
-    let received = to.feed(&mut from);
+pub(crate) fn pipe(mut from: Running<'_>, to: impl Runnable) -> Result<()> {
+    let received = to.run_with(&mut from);
     if let Err(Error::Interrupted { .. } | Error::Spawn { .. }) = received {
         return received.map(drop);
     }

@@ -1,12 +1,13 @@
-//! Finds what new commits would publish although a git filter is there to keep it out.
+//! Finds content in new commits that a git filter should have kept out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
-use super::ContentSource;
-use super::history::{self, Change, Commit, read_objects};
+use super::history::{self, Change, Commit};
 use super::plaintext::{self, Plaintext};
-use crate::process::Job;
+use super::source::ContentSource;
+use crate::objects::read_objects;
+use crate::process::Runnable;
 use crate::text::terminated;
 use crate::tree::{self, Entry};
 use crate::{Oid, Policy, Reason, Result, RunRepo, Withheld, gitdir};
@@ -18,11 +19,12 @@ type Versions<'a> = BTreeSet<(&'a [u8], &'a Oid)>;
 
 /// The files that may not be published, by path and blob.
 #[derive(Default)]
-pub(super) struct Exposed(BTreeMap<(Vec<u8>, Oid), Withheld>);
+pub(super) struct FilterLeaks(BTreeMap<(Vec<u8>, Oid), Withheld>);
 
-impl Exposed {
-    /// Finds the files that lack their filter, and copies of filtered ones. Lines of those become
-    /// secrets of `policy`. A filter counts if the base or any of `tips` names it.
+impl FilterLeaks {
+    /// Finds the files that were committed without their filter, and copies of filtered files.
+    /// Their distinctive lines are added to `policy`'s secrets. A filter counts if the base or any
+    /// of `tips` names it.
     pub(super) fn find(
         repo: &RunRepo,
         commits: &[Commit],
@@ -37,11 +39,11 @@ impl Exposed {
             return Ok(Self::default());
         }
 
-        // An earlier run may have pushed a file's removal, and held back its new place.
+        // An earlier run may have pushed half of a move: the removal, but not the new path.
         let mut base_files = Vec::new();
         let mut removed_earlier = Vec::new();
         for base in bases {
-            base_files.extend(history::diff(repo, &repo.setup.format.empty_tree(), base)?);
+            base_files.extend(history::diff(repo, &repo.spec.format.empty_tree(), base)?);
             removed_earlier.extend(history::recent_removals(repo, base)?);
         }
         let in_base = versions(&base_files, |change| &change.new);
@@ -61,7 +63,7 @@ impl Exposed {
         let committed = || old.iter().chain(&added).copied();
         let paths = committed().map(|(path, _)| path).chain(present.iter().map(Vec::as_slice));
         let mut filters = repo.filters(&rules, &paths.collect())?;
-        filters.retain(|path, _| !policy.admits_secrets_in(path));
+        filters.retain(|path, _| !policy.allows_secrets_in(path));
         let unfiltered = unfiltered(&added, &filters, source)?;
 
         let limit = Plaintext::limit(filters.len());
@@ -71,7 +73,7 @@ impl Exposed {
             .collect();
         let mut files = BTreeSet::from_iter(source.plaintexts(&wanted, limit)?);
         files.extend(
-            repo.first_plaintexts()?.into_iter().filter(|it| filters.contains_key(&it.path)),
+            repo.initial_plaintexts()?.into_iter().filter(|it| filters.contains_key(&it.path)),
         );
         files.extend(read(repo, &unfiltered, limit)?);
 
@@ -84,13 +86,13 @@ impl Exposed {
         let new_blobs = Vec::from_iter(added.iter().map(|(_, blob)| (*blob).clone()));
         let copies = plaintext::copies(repo, &files, &new_blobs)?;
 
-        // Only its name can tell where a file has gone whose content cannot be learnt.
+        // If a removed file's content is unknown, only its name can show where it was moved.
         let unknown: BTreeMap<_, _> = (changes().filter(|change| change.new.is_none()))
             .map(|change| &change.path)
             .filter(|path| filters.contains_key(*path) && files.iter().all(|it| it.path != **path))
             .map(|path| (file_name(path), path))
             .collect();
-        let offence = |path: &[u8], blob: &Oid| {
+        let violation = |path: &[u8], blob: &Oid| {
             if filters.contains_key(path) {
                 let is_plain = unfiltered.contains(&(path, blob));
                 return is_plain.then(|| Withheld::new(policy.show(path), Reason::Filter));
@@ -100,13 +102,13 @@ impl Exposed {
             let (place, kind) = by_content.or_else(by_name)?;
             super::content::withheld(path, &kind, place, policy)
         };
-        let offences = (added.iter()).filter_map(|&(path, blob)| {
-            Some(((path.to_vec(), blob.clone()), offence(path, blob)?))
+        let violations = (added.iter()).filter_map(|&(path, blob)| {
+            Some(((path.to_vec(), blob.clone()), violation(path, blob)?))
         });
-        Ok(Self(offences.collect()))
+        Ok(Self(violations.collect()))
     }
 
-    pub(super) fn offence(&self, change: &Change) -> Option<Withheld> {
+    pub(super) fn violation(&self, change: &Change) -> Option<Withheld> {
         self.0.get(&(change.path.clone(), change.new.as_ref()?.oid.clone())).cloned()
     }
 }
@@ -123,7 +125,7 @@ fn versions<'a>(
         .collect()
 }
 
-/// Those of `added` that were committed without the filter that their path has.
+/// Returns the files in `added` that were committed without their filter.
 fn unfiltered<'a>(
     added: &Versions<'a>,
     filters: &Filters,
@@ -153,11 +155,12 @@ fn file_name(path: &[u8]) -> &[u8] {
 }
 
 impl RunRepo {
-    /// Rules out filters other than Git LFS for nearly every repository, with one process.
+    /// Returns whether any attribute names a filter other than Git LFS. It takes one process, and
+    /// is nearly always false.
     pub(crate) fn names_filters(&self, commits: &BTreeSet<&Oid>) -> Result<bool> {
         let search = self.git(&["grep", "-a", "-h", "-F", "filter="]);
         let search = search.args(commits.iter().map(|commit| commit.as_str()));
-        let found = search.args(["--", ":(glob)**/.gitattributes"]).attempt(io::empty())?;
+        let found = search.args(["--", ":(glob)**/.gitattributes"]).output(io::empty())?;
         let mut rules = if found.code == 1 { Vec::new() } else { found.success()? };
         rules.extend(
             gitdir::read_if_present(&self.dir.join("info/attributes"))?.unwrap_or_default(),
@@ -176,7 +179,7 @@ impl RunRepo {
         for commit in commits {
             let ask = self.git(&["check-attr", "--cached", "--stdin", "-z", "filter"]);
             let ask = ask.env("GIT_INDEX_FILE", self.scratch_index(commit)?);
-            filters.extend(tree::filters(&ask.feed(terminated(paths))?));
+            filters.extend(tree::filters(&ask.run_with(terminated(paths))?));
         }
         Ok(filters)
     }

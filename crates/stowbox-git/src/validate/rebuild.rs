@@ -1,34 +1,34 @@
-//! Rebuilds commits without their offences.
+//! Rebuilds commits without their policy violations.
 //!
 //! Messages, authors and dates are kept and nothing is added, so the result is the same each time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Judged, Verdict};
-use crate::process::Job;
+use super::validation::{CheckedCommit, Validation};
+use crate::process::Runnable;
 use crate::{Error, Oid, Policy, Result, RunRepo};
 
 const SCRATCH_BRANCH: &str = "refs/stowbox/rebuild";
 
-/// The acceptable counterpart of each judged commit.
+/// Maps each validated commit to the one that may be pushed in its place.
 #[derive(Default)]
-pub(crate) struct Cleaned {
+pub(crate) struct Rebuilt {
     replacements: BTreeMap<Oid, Oid>,
     new: BTreeSet<Oid>,
 }
 
-impl Cleaned {
-    pub(crate) fn counterpart<'a>(&'a self, commit: &'a Oid) -> &'a Oid {
+impl Rebuilt {
+    pub(crate) fn replacement<'a>(&'a self, commit: &'a Oid) -> &'a Oid {
         self.replacements.get(commit).unwrap_or(commit)
     }
 
-    /// Tells whether `commit` is the counterpart of one that the remote lacks.
+    /// Returns whether `commit` is, or replaces, a commit that the remote lacks.
     pub(crate) fn is_new(&self, commit: &Oid) -> bool {
         self.new.contains(commit)
     }
 }
 
-/// A commit's counterpart while the import is still a script.
+/// A commit's replacement, before `git fast-import` has run.
 #[derive(Clone, Copy, PartialEq)]
 enum Target<'a> {
     Existing(&'a Oid),
@@ -36,41 +36,42 @@ enum Target<'a> {
     Mark(usize),
 }
 
-impl Verdict {
-    pub(crate) fn rebuild(&self, repo: &RunRepo, policy: &Policy) -> Result<Cleaned> {
-        let mut cleaned = Cleaned::default();
+impl Validation {
+    pub(crate) fn rebuild(&self, repo: &RunRepo, policy: &Policy) -> Result<Rebuilt> {
+        let mut rebuilt = Rebuilt::default();
         let mut targets: BTreeMap<&Oid, Target<'_>> = BTreeMap::new();
         let (mut script, mut marks) = (Vec::new(), 0);
-        for judged in &self.commits {
-            let commit = &judged.commit;
+        for checked in &self.commits {
+            let commit = &checked.commit;
             let target_of =
                 |parent| targets.get(parent).copied().unwrap_or(Target::Existing(parent));
             let mut parents: Vec<_> = commit.parents.iter().map(target_of).collect();
             parents.dedup();
-            if judged.offences.is_empty() && commit.parents.iter().all(|p| !targets.contains_key(p))
+            if checked.violations.is_empty()
+                && commit.parents.iter().all(|p| !targets.contains_key(p))
             {
-                cleaned.new.insert(commit.oid.clone());
-            } else if let (true, [parent]) = (judged.hollow, &parents[..]) {
+                rebuilt.new.insert(commit.oid.clone());
+            } else if let (true, [parent]) = (checked.becomes_empty, &parents[..]) {
                 targets.insert(&commit.oid, *parent);
             } else {
-                write_commit(&mut script, judged, marks, &parents, policy);
+                write_commit(&mut script, checked, marks, &parents, policy);
                 targets.insert(&commit.oid, Target::Mark(marks));
                 marks += 1;
             }
         }
 
-        let rebuilt = if marks == 0 { Vec::new() } else { import(repo, script)? };
+        let imported = if marks == 0 { Vec::new() } else { import(repo, script)? };
         for (commit, target) in targets {
-            let counterpart = match target {
+            let replacement = match target {
                 Target::Existing(oid) => oid,
                 Target::Mark(mark) => {
-                    rebuilt.get(mark).ok_or_else(|| Error::garbled("git fast-import"))?
+                    imported.get(mark).ok_or_else(|| Error::bad_output("git fast-import"))?
                 }
             };
-            cleaned.replacements.insert(commit.clone(), counterpart.clone());
+            rebuilt.replacements.insert(commit.clone(), replacement.clone());
         }
-        cleaned.new.extend(rebuilt);
-        Ok(cleaned)
+        rebuilt.new.extend(imported);
+        Ok(rebuilt)
     }
 }
 
@@ -78,17 +79,17 @@ fn import(repo: &RunRepo, mut script: Vec<u8>) -> Result<Vec<Oid>> {
     // An unborn branch is not written, so the import leaves objects and nothing else.
     script.extend(format!("reset {SCRATCH_BRANCH}\ndone\n").bytes());
     let import = repo.git(&["fast-import", "--quiet", "--done", "--date-format=raw-permissive"]);
-    Ok(import.feed(&script[..])?.split(|byte| *byte == b'\n').filter_map(Oid::parse).collect())
+    Ok(import.run_with(&script[..])?.split(|byte| *byte == b'\n').filter_map(Oid::parse).collect())
 }
 
 fn write_commit(
     script: &mut Vec<u8>,
-    judged: &Judged,
+    checked: &CheckedCommit,
     mark: usize,
     parents: &[Target<'_>],
     policy: &Policy,
 ) {
-    let commit = &judged.commit;
+    let commit = &checked.commit;
     script.extend(
         format!("reset {SCRATCH_BRANCH}\ncommit {SCRATCH_BRANCH}\nmark :{}\n", mark + 1).bytes(),
     );
@@ -112,10 +113,10 @@ fn write_commit(
         line(format!("M 040000 {tree} \"\""));
     }
     // Removals go first, since a restored file may take the place of a removed folder.
-    for (path, _) in judged.fixes.iter().filter(|(_, entry)| entry.is_none()) {
+    for (path, _) in checked.fixes.iter().filter(|(_, entry)| entry.is_none()) {
         line(format!("D {}", escaped(path)));
     }
-    for (path, entry) in judged.fixes.iter().filter_map(|(path, e)| Some((path, e.as_ref()?))) {
+    for (path, entry) in checked.fixes.iter().filter_map(|(path, e)| Some((path, e.as_ref()?))) {
         line(format!("M {} {} {}", entry.mode, entry.oid, escaped(path)));
     }
     line(format!("\nget-mark :{}", mark + 1));

@@ -1,16 +1,17 @@
 //! Reads commits and their changes from the run's repository.
 
 use std::collections::BTreeSet;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io;
 
-use crate::process::Job;
+use crate::objects::read_objects;
+use crate::process::Runnable;
 use crate::text::{records, revisions};
-pub(super) use crate::tree::Entry;
+use crate::tree::Entry;
 use crate::{Error, Oid, Result, RunRepo};
 
 const RAW_DIFF: [&str; 6] =
     ["--raw", "-r", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
-/// The most that the new commits' headers and messages may take together.
+/// The limit on the total size of the new commits' headers and messages.
 const MAX_COMMIT_BYTES: u64 = 64 << 20;
 
 pub(super) struct Change {
@@ -53,7 +54,7 @@ pub(super) fn new_commits(
         .git(&["log", "--stdin", "--reverse", "--topo-order", "--root", "--format=%H"])
         .args(["--diff-merges=first-parent"])
         .args(RAW_DIFF)
-        .feed(revisions(tips.iter().copied(), known))?;
+        .run_with(revisions(tips.iter().copied(), known))?;
     let mut commits: Vec<Commit> = Vec::new();
     let mut records = records(&log);
     while let Some(record) = records.next() {
@@ -63,12 +64,12 @@ pub(super) fn new_commits(
             let (commit, change) = commits
                 .last_mut()
                 .zip(change(record, records.next()))
-                .ok_or_else(|| Error::garbled("git log"))?;
+                .ok_or_else(|| Error::bad_output("git log"))?;
             commit.changes.push(change);
         }
     }
 
-    // The tips are read too, because `git log` would let a tag or a blob pass for a commit.
+    // The tips are read too, because `git log` accepts a tag or a blob in place of a commit.
     let oids: Vec<Oid> =
         commits.iter().map(|c| &c.oid).chain(tips.iter().copied()).cloned().collect();
     let (mut room, mut unread) = (MAX_COMMIT_BYTES, commits.iter_mut());
@@ -102,7 +103,7 @@ fn change(record: &[u8], path: Option<&[u8]>) -> Option<Change> {
 pub(super) fn diff(repo: &RunRepo, from: &Oid, to: &Oid) -> Result<Vec<Change>> {
     let output =
         repo.git(&["diff-tree"]).args(RAW_DIFF).args([from.as_str(), to.as_str()]).run()?;
-    changes(&output).ok_or_else(|| Error::garbled("git diff-tree"))
+    changes(&output).ok_or_else(|| Error::bad_output("git diff-tree"))
 }
 
 /// The files that the last commits up to `tip` have removed.
@@ -110,7 +111,8 @@ pub(super) fn recent_removals(repo: &RunRepo, tip: &Oid) -> Result<Vec<Change>> 
     let recent =
         repo.git(&["rev-list", "--first-parent", "--max-count=200", tip.as_str()]).run()?;
     let ask = repo.git(&["diff-tree", "--stdin", "--no-commit-id", "-m", "--diff-filter=D"]);
-    changes(&ask.args(RAW_DIFF).feed(&recent[..])?).ok_or_else(|| Error::garbled("git diff-tree"))
+    changes(&ask.args(RAW_DIFF).run_with(&recent[..])?)
+        .ok_or_else(|| Error::bad_output("git diff-tree"))
 }
 
 fn changes(raw_diff: &[u8]) -> Option<Vec<Change>> {
@@ -124,42 +126,7 @@ pub(super) fn paths_since_fork(
     main: &Oid,
     side: &Oid,
 ) -> Result<BTreeSet<Vec<u8>>> {
-    let fork = repo.git(&["merge-base", main.as_str(), side.as_str()]).attempt(io::empty())?.stdout;
-    let fork = Oid::parse(fork).unwrap_or_else(|| repo.setup.format.empty_tree());
+    let fork = repo.git(&["merge-base", main.as_str(), side.as_str()]).output(io::empty())?.stdout;
+    let fork = Oid::parse(fork).unwrap_or_else(|| repo.spec.format.empty_tree());
     Ok(diff(repo, &fork, side)?.into_iter().map(|change| change.path).collect())
-}
-
-pub(crate) struct Object<'a> {
-    pub(crate) oid: &'a Oid,
-    pub(super) kind: &'a str,
-    pub(super) size: u64,
-    pub(crate) content: &'a mut dyn Read,
-}
-
-/// Streams each object to `visit`, in order, from one process.
-pub(crate) fn read_objects(
-    repo: &RunRepo,
-    oids: &[Oid],
-    mut visit: impl FnMut(Object<'_>) -> io::Result<()>,
-) -> Result<()> {
-    if oids.is_empty() {
-        return Ok(());
-    }
-    let mut batch = repo.git(&["cat-file", "--batch", "--buffer"]).start(revisions(oids, []))?;
-    let mut output = BufReader::with_capacity(64 << 10, &mut batch);
-    let mut read_one = |oid| {
-        let mut header = String::new();
-        output.read_line(&mut header)?;
-        let mut fields = header.split_whitespace().skip(1);
-        let (Some(kind), Some(Ok(size))) = (fields.next(), fields.next().map(str::parse::<u64>))
-        else {
-            return Err(io::Error::other(format!("object {oid} is unreadable")));
-        };
-        let mut content = output.by_ref().take(size);
-        visit(Object { oid, kind, size, content: &mut content })?;
-        io::copy(&mut content, &mut io::sink())?;
-        output.read_exact(&mut [0])
-    };
-    oids.iter().try_for_each(&mut read_one).map_err(|source| batch.interrupted(source))?;
-    batch.finish()?.success().map(drop)
 }

@@ -1,31 +1,34 @@
-//! Looks inside the files that new commits add, in bounded memory.
+//! Scans the files that new commits add, in bounded memory.
 
-mod suspects;
+mod secret_hits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
 use memchr::memmem;
 
-use self::suspects::Suspects;
-pub(super) use self::suspects::withheld;
-use super::history::{Change, Commit, Entry, read_objects};
-use super::{ContentSource, gitmodules};
+use self::secret_hits::SecretHits;
+pub(super) use self::secret_hits::withheld;
+use super::gitmodules;
+use super::history::{Change, Commit};
+use super::source::ContentSource;
 use crate::error::At;
 use crate::lfs::{MAX_CONTENT, Pointer};
+use crate::objects::read_objects;
 use crate::secrets::EnvFile;
+use crate::tree::Entry;
 use crate::{Injected, Oid, Policy, Reason, Result, RunRepo, Withheld};
 
 const WINDOW: u64 = 1 << 20;
-/// Shorter text, such as `{}`, is not recognisably ours.
+/// The shortest injected file that is recognised. Shorter text, such as `{}`, could be anyone's.
 const MIN_INJECTED_FILE: usize = 32;
 const MIN_INJECTED_LINE: usize = 12;
 
 #[derive(Default)]
-struct Findings {
+struct BlobInfo {
     too_large: bool,
     is_empty: bool,
-    /// The LFS content that the file stands for. The other findings cover that too.
+    /// The file's LFS pointer. The other fields then cover the LFS content too.
     pointer: Option<Pointer>,
     /// Why the remote would lack that content.
     dangling: Option<Reason>,
@@ -36,19 +39,19 @@ struct Findings {
 /// What is known of the files that some commits touch.
 #[derive(Default)]
 pub(super) struct Contents {
-    findings: BTreeMap<Oid, Findings>,
+    findings: BTreeMap<Oid, BlobInfo>,
     /// What the remote already has at each touched path.
     originals: BTreeMap<Vec<u8>, Option<Entry>>,
-    /// The same by object. Moving such a file adds nothing to the remote.
+    /// The blobs of `originals`. Moving such a file adds nothing to the remote.
     published: BTreeSet<Oid>,
-    /// For each new file, the injected ones at whose path it stands.
+    /// For each new blob, the injected files that have its path.
     replaced: BTreeMap<Oid, Vec<Injected>>,
-    /// The new files that stand at a path such as `.env`.
+    /// For each new blob, the kind of `.env` file that its path makes it, if any.
     env_files: BTreeMap<Oid, Option<EnvFile>>,
-    suspects: Suspects,
+    secret_hits: SecretHits,
     lfs_paths: BTreeSet<Vec<u8>>,
     /// New submodule pointers, by path, to commits that the submodule's remote has.
-    sound_pointers: BTreeSet<(Vec<u8>, Oid)>,
+    published_gitlinks: BTreeSet<(Vec<u8>, Oid)>,
     unsafe_gitmodules: BTreeSet<Oid>,
 }
 
@@ -87,7 +90,7 @@ impl Contents {
         };
         let versions: Vec<_> =
             added.iter().map(|&(path, oid)| (path, oid, original(path))).collect();
-        contents.suspects.compare(repo, &versions, &bases, policy)?;
+        contents.secret_hits.compare(repo, &versions, &bases, policy)?;
 
         // A path that the agent took out of LFS may hold plain content.
         let plain = added.iter().filter(|(_, oid)| contents.findings[*oid].pointer.is_none());
@@ -102,12 +105,12 @@ impl Contents {
             }
         }
         for submodule in repo.submodules()? {
-            let here = changes().filter(|change| change.path == submodule.place.path.as_bytes());
+            let here = changes().filter(|change| change.path == submodule.entry.path.as_bytes());
             let moves = here.filter_map(|change| Some((&change.path, change.new.as_ref()?)));
-            let sound = moves.filter(|(_, new)| submodule.has_published([&new.oid]));
+            let published = moves.filter(|(_, new)| submodule.has_published([&new.oid]));
             contents
-                .sound_pointers
-                .extend(sound.map(|(path, new)| (path.clone(), new.oid.clone())));
+                .published_gitlinks
+                .extend(published.map(|(path, new)| (path.clone(), new.oid.clone())));
         }
         Ok(contents)
     }
@@ -123,13 +126,13 @@ impl Contents {
         let mut examine = |blob: &Oid, content: &mut dyn Read, size| {
             let mut start = Vec::new();
             content.take(WINDOW).read_to_end(&mut start)?;
-            self.suspects.scan(blob, &mut start.chain(content), self.env_files[blob], policy)?;
+            self.secret_hits.scan(blob, &mut start.chain(content), self.env_files[blob], policy)?;
             io::Result::Ok(examine_start(&start, size, replaced(blob), policy))
         };
         let mut findings = BTreeMap::new();
         read_objects(repo, &Vec::from_iter(blobs), |blob| {
             let mut found =
-                Findings { too_large: blob.size > policy.max_file_size, ..Findings::default() };
+                BlobInfo { too_large: blob.size > policy.max_file_size, ..BlobInfo::default() };
             if !found.too_large {
                 found = examine(blob.oid, blob.content, blob.size)?;
             }
@@ -139,8 +142,9 @@ impl Contents {
 
         let pointers = findings.values().filter_map(|found| found.pointer.as_ref());
         let wanted: BTreeSet<_> = pointers.filter(|pointer| pointer.size <= MAX_CONTENT).collect();
-        lfs.bring(&wanted)?;
-        // The rest may be old content that the remote has. What does not arrive is dangling.
+        lfs.import_lfs(&wanted)?;
+        // The rest may be old content that the remote has. A pointer whose download fails is
+        // dangling.
         let _ = repo.download(wanted);
         for (blob, found) in &mut findings {
             let Some(pointer) = &found.pointer else { continue };
@@ -151,14 +155,15 @@ impl Contents {
             };
             let inner = examine(blob, &mut content, pointer.size).at(&repo.dir)?;
             found.injected |= inner.injected;
-            found.dangling = lfs.obstacle().filter(|_| !repo.published_content().has(pointer));
+            found.dangling =
+                lfs.upload_failure().filter(|_| !repo.published_content().has(pointer));
         }
         self.findings.append(&mut findings);
         Ok(())
     }
 
-    /// Why `change` may not reach the remote.
-    pub(super) fn offence(&self, change: &Change, policy: &Policy) -> Option<Withheld> {
+    /// Returns why `change` may not be pushed.
+    pub(super) fn violation(&self, change: &Change, policy: &Policy) -> Option<Withheld> {
         let (path, reason) = (&change.path, self.reason(change, policy));
         let in_name = || {
             let is_new = change.new.is_some() && self.originals[path].is_none();
@@ -167,14 +172,14 @@ impl Contents {
         };
         let in_content = || {
             let new = change.new.as_ref().filter(|new| self.findings.contains_key(&new.oid))?;
-            // What stowbox injected is no work of the job's, whatever it holds.
-            self.suspects
-                .offence(path, &new.oid, policy)
+            // An injected file is not the job's work, even if it holds a secret.
+            self.secret_hits
+                .violation(path, &new.oid, policy)
                 .filter(|_| reason != Some(Reason::Injected))
         };
         let earlier = || {
             let is_listed = policy.unverifiable.iter().any(|it| it.covers(path));
-            (is_listed && change.new.is_some() && !policy.admits_secrets_in(path)).then(|| {
+            (is_listed && change.new.is_some() && !policy.allows_secrets_in(path)).then(|| {
                 Withheld {
                     detail: Some("held back by a run that knew more secrets".into()),
                     ..Withheld::new(policy.show(path), Reason::SuspectedSecret)
@@ -197,8 +202,9 @@ impl Contents {
             return restricted;
         }
         if new.is_submodule() {
-            let is_sound = self.sound_pointers.contains(&(change.path.clone(), new.oid.clone()));
-            return if is_sound { restricted } else { Some(Reason::Submodule) };
+            let is_published =
+                self.published_gitlinks.contains(&(change.path.clone(), new.oid.clone()));
+            return if is_published { restricted } else { Some(Reason::Submodule) };
         }
         let found = &self.findings[&new.oid];
         if found.injected {
@@ -213,17 +219,17 @@ impl Contents {
     }
 }
 
-fn examine_start(start: &[u8], size: u64, replaced: &[Injected], policy: &Policy) -> Findings {
+fn examine_start(start: &[u8], size: u64, replaced: &[Injected], policy: &Policy) -> BlobInfo {
     let is_copy = |file: &Injected| {
         let length = file.content.len();
         length >= MIN_INJECTED_FILE && length as u64 == size && file.content.starts_with(start)
     };
-    Findings {
+    BlobInfo {
         is_empty: size == 0,
         pointer: Pointer::parse(start),
         injected: policy.injected.iter().any(is_copy)
             || replaced.iter().any(|file| shares_text(file, start)),
-        ..Findings::default()
+        ..BlobInfo::default()
     }
 }
 

@@ -1,4 +1,4 @@
-//! When the project's files were last written, for those whose content git does not read.
+//! Reads the mtimes of the project's files, for those whose content git does not read.
 
 use std::collections::BTreeMap;
 
@@ -6,17 +6,18 @@ use jiff::Timestamp;
 
 use super::project::Project;
 use crate::Result;
-use crate::process::Job;
+use crate::process::Runnable;
 use crate::text::{records, terminated};
 
-/// A path that has gone is no error. Looking at a repository rewrites its index.
+/// Lists mtimes. A missing path is no error. Indexes are skipped, since reading a repository
+/// rewrites them.
 const LIST: &str = r#"xargs -0 sh -c 'find "$@" ! -type d ! -path "*/.git/index" -printf "%T@ %p\0"' sh
 exit 0"#;
 
 #[derive(Default)]
-pub(super) struct Times(BTreeMap<Vec<u8>, Timestamp>);
+pub(super) struct Mtimes(BTreeMap<Vec<u8>, Timestamp>);
 
-impl Times {
+impl Mtimes {
     /// Reads the times of the files at and below `paths`.
     pub(super) fn read<'a>(
         project: &Project<'_>,
@@ -26,7 +27,7 @@ impl Times {
         if input.get_ref().is_empty() {
             return Ok(Self::default());
         }
-        let listing = project.script("reading the files' times", LIST).feed(input)?;
+        let listing = project.script("reading the files' times", LIST).run_with(input)?;
         Ok(Self(records(&listing).filter_map(parse).collect()))
     }
 

@@ -11,7 +11,7 @@ usable() {
 }
 
 if ! usable >/dev/null 2>&1; then
-    # What is left of it may still hold commits, so it moves inside the new one.
+    # The broken git directory may still hold commits, so it moves inside the new one.
     if [ -e .git ] || [ -L .git ]; then mv .git .git-unusable; fi
     git init --quiet --template= --object-format="$format"
     git config --unset core.worktree || true
@@ -21,7 +21,7 @@ if [ -e .git-unusable ] || [ -L .git-unusable ]; then
     echo 'replaced'
 fi
 
-# No process is at work, so every lock is a dead one's.
+# No other process is running, so every lock file is stale.
 find .git/refs .git/*.lock -name '*.lock' -type f -exec rm -f {} + 2>/dev/null || true
 
 if git config --get remote.origin.url >/dev/null; then

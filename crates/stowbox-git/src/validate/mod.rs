@@ -1,7 +1,8 @@
-//! Judges the commits that the remote lacks against a [`Policy`].
+//! Validates the commits that the remote lacks against a [`Policy`].
 //!
-//! Every commit counts, not only the last: a secret that was added and then removed is still in
-//! the history. One verdict serves both the gateway, which refuses, and the rescue, which rebuilds.
+//! Every commit counts, not only the last: a secret that was added and then removed is still in the
+//! history. The gateway refuses a push with violations, and the rescue rebuilds the commits without
+//! them.
 
 mod content;
 mod filters;
@@ -9,117 +10,66 @@ mod gitmodules;
 mod history;
 mod plaintext;
 mod rebuild;
+mod source;
+mod validation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::content::Contents;
-use self::filters::Exposed;
-pub(crate) use self::history::read_objects;
-use self::history::{Change, Commit, Entry};
-pub(crate) use self::plaintext::Plaintext;
-pub(crate) use self::rebuild::Cleaned;
+use self::filters::FilterLeaks;
+use self::history::{Change, Commit};
+pub(crate) use self::plaintext::{INITIAL_PLAINTEXTS, Plaintext};
+pub(crate) use self::rebuild::Rebuilt;
+pub(crate) use self::source::ContentSource;
+use self::validation::{CheckedCommit, Fixes, Validation};
 use crate::byproducts::reason_for;
-use crate::lfs::Pointer;
 use crate::refs::Refs;
 use crate::{Oid, Policy, Reason, Result, RunRepo, Withheld};
-
-/// For each path, what must stand there in place of what the agent committed.
-type Fixes = BTreeMap<Vec<u8>, Option<Entry>>;
-
-/// What the sender of some commits can add to them: LFS content, and the output of its filters.
-pub(crate) trait ContentSource {
-    /// Brings in as much of the content as it can find.
-    fn bring(&self, _wanted: &BTreeSet<&Pointer>) -> Result<()> {
-        Ok(())
-    }
-
-    /// Why no content can be uploaded, if that is known.
-    fn obstacle(&self) -> Option<Reason> {
-        None
-    }
-
-    /// Tells for each filter, path and blob whether the blob is known to be that filter's output.
-    fn are_filtered(&self, blobs: &[(&[u8], &[u8], &Oid)]) -> Result<Vec<bool>>;
-
-    /// Lists the files of its working tree that are not ignored.
-    fn files(&self) -> Result<Vec<Vec<u8>>>;
-
-    /// Reads `limit` bytes for each filter, path and blob, as a checkout would write the blob. With
-    /// no blob it reads the file. It leaves out what it cannot read, or the filter does not change.
-    fn plaintexts(
-        &self,
-        wanted: &[(&[u8], &[u8], Option<&Oid>)],
-        limit: usize,
-    ) -> Result<Vec<Plaintext>>;
-}
-
-/// The new commits, parents first, and what is wrong with them.
-#[derive(Default)]
-pub(crate) struct Verdict {
-    commits: Vec<Judged>,
-    positions: BTreeMap<Oid, usize>,
-}
-
-struct Judged {
-    commit: Commit,
-    fixes: Fixes,
-    offences: Vec<Withheld>,
-    /// Nothing is left of the commit's changes once they are fixed.
-    hollow: bool,
-}
-
-impl Verdict {
-    /// Each offence, with the commit that made it.
-    pub(crate) fn offences(&self) -> impl Iterator<Item = (&Oid, &Withheld)> {
-        self.commits.iter().flat_map(|j| j.offences.iter().map(|offence| (&j.commit.oid, offence)))
-    }
-
-    fn fixes(&self, commit: &Oid) -> Option<&Fixes> {
-        Some(&self.commits[*self.positions.get(commit)?].fixes)
-    }
-}
 
 /// How a merge's tree relates to one of its other parents.
 struct MergedSide<'v> {
     /// The paths at which the merge differs from this parent.
     differences: BTreeMap<Vec<u8>, Change>,
-    /// Where paths are restricted, those that this parent changed since it forked from the first.
+    /// If the policy restricts paths: the paths that this parent changed since it forked from the
+    /// first.
     own_paths: Option<BTreeSet<Vec<u8>>>,
     fixes: Option<&'v Fixes>,
 }
 
 impl RunRepo {
-    /// Judges what `tips` reach and the remote, whose refs are `refs`, does not.
-    pub(crate) fn vet(
+    /// Validates the commits that `tips` reach and the remote's `refs` do not.
+    pub(crate) fn validate(
         &self,
         tips: &[&Oid],
         refs: &Refs,
         policy: &Policy,
         source: &dyn ContentSource,
-    ) -> Result<Verdict> {
+    ) -> Result<Validation> {
         let commits = history::new_commits(self, tips, &self.exempt(refs, policy))?;
         // This comes first, since it adds to the secrets that the contents are searched for.
-        let exposed = Exposed::find(self, &commits, tips, policy, source)?;
+        let leaks = FilterLeaks::find(self, &commits, tips, policy, source)?;
         let contents = Contents::read(self, &commits, tips, policy, source)?;
         let byproducts = self.byproducts().clone();
-        let offence = |commit: &Oid, change: &Change| {
+        let violation = |commit: &Oid, change: &Change| {
             let Change { path, old, new } = change;
-            let reason =
-                byproducts.explain(commit, path, old.as_ref(), new.as_ref()).map(reason_for);
+            let reason = byproducts
+                .changes_between(commit, path, old.as_ref(), new.as_ref())
+                .map(reason_for);
             (reason.map(|reason| Withheld::new(policy.show(path), reason)))
-                .or_else(|| exposed.offence(change))
-                .or_else(|| contents.offence(change, policy))
+                .or_else(|| leaks.violation(change))
+                .or_else(|| contents.violation(change, policy))
         };
-        let mut verdict = Verdict::default();
+        let mut validation = Validation::default();
         for commit in commits {
-            let judged = self.judge(commit, &verdict, offence, policy)?;
-            verdict.positions.insert(judged.commit.oid.clone(), verdict.commits.len());
-            verdict.commits.push(judged);
+            let checked = self.validate_commit(commit, &validation, violation, policy)?;
+            validation.positions.insert(checked.commit.oid.clone(), validation.commits.len());
+            validation.commits.push(checked);
         }
-        Ok(verdict)
+        Ok(validation)
     }
 
-    /// Under `--only`, other people's branches are no way to bring in other paths.
+    /// Returns the tips whose history is not validated. Under `--only` these exclude other people's
+    /// branches, which could otherwise bring in other paths.
     fn exempt(&self, refs: &Refs, policy: &Policy) -> BTreeSet<Oid> {
         if policy.only.is_empty() {
             return self.published(refs);
@@ -133,52 +83,52 @@ impl RunRepo {
         exempt
     }
 
-    fn judge(
+    fn validate_commit(
         &self,
         commit: Commit,
-        earlier: &Verdict,
-        offence: impl Fn(&Oid, &Change) -> Option<Withheld>,
+        earlier: &Validation,
+        violation: impl Fn(&Oid, &Change) -> Option<Withheld>,
         policy: &Policy,
-    ) -> Result<Judged> {
+    ) -> Result<CheckedCommit> {
         let sides = self.merged_sides(&commit, earlier, policy)?;
         let first_parent = commit.parents.first().and_then(|parent| earlier.fixes(parent));
         let mut fixes = first_parent.cloned().unwrap_or_default();
-        let mut offences = Vec::new();
-        let mut hollow = sides.is_empty() && !commit.changes.is_empty();
+        let mut violations = Vec::new();
+        let mut becomes_empty = sides.is_empty() && !commit.changes.is_empty();
 
         for change in &commit.changes {
             let before = fixes.remove(&change.path).unwrap_or_else(|| change.old.clone());
             let source = sides.iter().find(|side| side.supplies(&change.path, policy));
             let after = if let Some(side) = source {
                 side.fixes.and_then(|fixes| fixes.get(&change.path)).unwrap_or(&change.new)
-            } else if let Some(offence) =
-                offence(&commit.oid, change).filter(|_| change.new != before)
+            } else if let Some(violation) =
+                violation(&commit.oid, change).filter(|_| change.new != before)
             {
-                offences.push(offence);
+                violations.push(violation);
                 &before
             } else {
                 &change.new
             };
-            hollow &= *after == before;
+            becomes_empty &= *after == before;
             if *after != change.new {
                 fixes.insert(change.path.clone(), after.clone());
             }
         }
         for (undone, reason) in sides.iter().flat_map(|side| side.undone(&commit, policy)) {
-            offences.push(Withheld::new(policy.show(&undone.path), reason));
+            violations.push(Withheld::new(policy.show(&undone.path), reason));
             fixes.insert(undone.path.clone(), undone.old.clone());
         }
         if policy.reveals_secret(&commit.raw) {
             let place = format!("the message of commit {}", commit.oid.short());
-            offences.push(Withheld::new(place, Reason::Secret));
+            violations.push(Withheld::new(place, Reason::Secret));
         }
-        Ok(Judged { commit, fixes, offences, hollow })
+        Ok(CheckedCommit { commit, fixes, violations, becomes_empty })
     }
 
     fn merged_sides<'v>(
         &self,
         commit: &Commit,
-        earlier: &'v Verdict,
+        earlier: &'v Validation,
         policy: &Policy,
     ) -> Result<Vec<MergedSide<'v>>> {
         let Some((first, others)) = commit.parents.split_first() else { return Ok(Vec::new()) };
@@ -197,14 +147,16 @@ impl RunRepo {
 }
 
 impl MergedSide<'_> {
-    /// Tells whether the merge simply took `path` from this parent, which is judged by itself.
+    /// Returns whether the merge took `path` unchanged from this parent, which is validated
+    /// separately.
     fn supplies(&self, path: &[u8], policy: &Policy) -> bool {
         !self.differences.contains_key(path)
             && (policy.restriction(path).is_none()
                 || self.own_paths.as_ref().is_some_and(|own| own.contains(path)))
     }
 
-    /// This parent's changes to restricted paths that the merge threw away, and so would revert.
+    /// Returns this parent's changes to restricted paths that the merge discarded, and so would
+    /// revert.
     fn undone<'a>(
         &'a self,
         merge: &'a Commit,
