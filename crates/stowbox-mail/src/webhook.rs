@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use stowbox_engine::mail::Mailbox;
-use stowbox_engine::serving::{WebhookSecret, is_same_secret};
+use stowbox_engine::server::{WebhookSecret, is_same_secret};
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 
 use crate::intake::{self, Receipt};

@@ -72,7 +72,7 @@ impl BoundServer {
     pub fn serve(self) -> Result<()> {
         if self.server.private.is_none() {
             let address = self.listener.local_addr().cannot("find the server's port")?;
-            self.server.engine.attend_to_pods(address)?;
+            self.server.engine.serve_keepers(address)?;
             background::start(&self.server)?;
         }
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use ring::rand::{SecureRandom, SystemRandom};
-use stowbox_engine::serving::is_same_secret;
+use stowbox_engine::server::is_same_secret;
 use stowbox_engine::{Error, ErrorKind, Result};
 
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use axum::body::Bytes;
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::{SinkExt, StreamExt};
-use stowbox_engine::living::{SIGHUP, SIGKILL};
+use stowbox_engine::sandbox::{SIGHUP, SIGKILL};
 use stowbox_engine::{Order, RunId, Steering, Stream, Update, WindowSize};
 use tokio::sync::{mpsc, oneshot};
 

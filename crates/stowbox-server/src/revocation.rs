@@ -14,7 +14,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use http_body_util::BodyExt;
 use jiff::Timestamp;
-use stowbox_engine::serving::Token;
+use stowbox_engine::server::Token;
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;

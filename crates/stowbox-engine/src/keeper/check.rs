@@ -4,10 +4,10 @@ use stowbox_git::Step;
 
 use super::job::{Job, JobEnd};
 use super::steps;
-use crate::error::Result;
-use crate::log::Stream;
-use crate::record::CheckOutcome;
-use crate::relay::{Tail, relay};
+use crate::model::error::Result;
+use crate::model::record::CheckOutcome;
+use crate::run::relay::{Tail, relay};
+use crate::state::log::Stream;
 
 /// Enough for an agent to see what failed, and little enough for a record.
 const OUTPUT_BYTES: usize = 16 << 10;

@@ -8,37 +8,25 @@ use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 use stowbox_files::Root;
 use stowbox_sandbox::release_free_memory;
 use stowbox_snapshot::{Checkpoint, Note, Watcher};
 
 use super::{Happening, Keeper, steps};
-use crate::error::{Attempt, Result};
-use crate::history::{self, CONVERSATION, History};
-use crate::record::Ending;
-use crate::run::Run;
-use crate::{byproducts, injection, lock};
+use crate::model::error::{Attempt, Result};
+use crate::model::protocol::WorkspaceRequest;
+use crate::model::record::Ending;
+use crate::model::sync::lock;
+use crate::run::handle::Run;
+use crate::run::history::{self, CONVERSATION, History};
+use crate::run::{byproducts, injection};
 
 /// A run that is over sooner than this has only its finisher's checkpoint.
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const INTERVAL: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
-
-/// What a client may ask of a keeper about its workspace.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum WorkspaceRequest {
-    /// Answered with the [`Checkpoint`] that holds the folders.
-    Checkpoint { note: Note, only_if_changed: bool },
-    /// Answered with the new [`Checkpoint`].
-    Rewind { id: String },
-    /// Answered with what is [`injection::Injected`] now.
-    Injected,
-    /// The client is about to change the files.
-    Write,
-}
 
 pub(super) struct Checkpoints {
     /// Empty once the run is ending. Its holder has the turn to save or rewrite the folders.

@@ -7,18 +7,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use stowbox_sandbox::Channel;
 
-use crate::lock;
-use crate::log::Stream;
-use crate::protocol::{Control, Reply};
+use crate::model::protocol::{Control, Reply};
+use crate::model::sync::lock;
+use crate::state::log::Stream;
 
-pub(super) struct Client {
+pub(crate) struct Client {
     channel: Channel,
     turn_to_send: Mutex<()>,
     is_attached: AtomicBool,
 }
 
 impl Client {
-    pub(super) fn new(channel: Channel) -> Self {
+    pub(crate) fn new(channel: Channel) -> Self {
         Self { channel, turn_to_send: Mutex::new(()), is_attached: AtomicBool::new(true) }
     }
 
@@ -27,12 +27,12 @@ impl Client {
         self.deliver(|channel| channel.send_bytes(stream as u8, bytes));
     }
 
-    pub(super) fn send(&self, reply: &Reply) {
+    pub(crate) fn send(&self, reply: &Reply) {
         self.deliver(|channel| channel.send(reply));
     }
 
     /// Sends a reply after which the client's leaving means nothing.
-    pub(super) fn send_last(&self, reply: &Reply) {
+    pub(crate) fn send_last(&self, reply: &Reply) {
         self.deliver(|channel| {
             self.is_attached.store(false, Ordering::SeqCst);
             channel.send(reply)
@@ -47,7 +47,7 @@ impl Client {
     }
 
     /// Says what is being done.
-    pub(super) fn note(&self, note: &str) {
+    pub(crate) fn note(&self, note: &str) {
         self.offer(&Reply::Note(note.to_owned()));
     }
 

@@ -10,12 +10,13 @@ use stowbox_sandbox::Channel;
 
 use super::client::Client;
 use super::{Happening, Keeper, checkpoints, exec, ports, task};
-use crate::duration::after;
-use crate::error::{Attempt, Result};
-use crate::home::make_folder;
-use crate::protocol::{Control, Reply, Request};
-use crate::record::Ending;
-use crate::{byproducts, lock};
+use crate::model::duration::after;
+use crate::model::error::{Attempt, Result};
+use crate::model::protocol::{Control, Reply, Request};
+use crate::model::record::Ending;
+use crate::model::sync::lock;
+use crate::run::byproducts;
+use crate::state::home::make_folder;
 
 pub(super) fn listen(keeper: &Arc<Keeper>) -> Result<()> {
     keeper.spawn(|keeper| follow_starter(&keeper));
@@ -83,7 +84,7 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
                 &checkpoints::serve(keeper, request).map_or_else(Reply::Failed, Reply::Value),
             );
         }
-        Request::Living(ask) => return super::living::serve(keeper, client, ask),
+        Request::Living(ask) => return super::sandbox_api::serve(keeper, client, ask),
         Request::Task(start) => return task::serve(keeper, &client, *start),
         Request::Dial(port) => return ports::serve_dial(keeper, &client, port),
         Request::Stop => {

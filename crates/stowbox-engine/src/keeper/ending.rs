@@ -8,9 +8,10 @@ use stowbox_sandbox::Exit;
 use super::phase::Phase;
 use super::start::Live;
 use super::{EXIT_TERMINATED, GRACE, Happening, Keeper};
-use crate::error::Result;
-use crate::record::{Ending, Record, signal_name};
-use crate::{finisher, lock};
+use crate::model::error::Result;
+use crate::model::record::{Ending, Record, signal_name};
+use crate::model::sync::lock;
+use crate::run::finisher;
 
 /// How often a wait for something else looks up.
 const STEP: Duration = Duration::from_millis(20);

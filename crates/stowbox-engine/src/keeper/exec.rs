@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::Keeper;
 use super::client::Client;
-use crate::error::Result;
-use crate::exposed::Given;
-use crate::protocol::{Control, Reply};
-use crate::record::ExecResult;
-use crate::relay::{relay, within};
-use crate::request::ExecRequest;
+use crate::config::exposed::Given;
+use crate::model::error::Result;
+use crate::model::protocol::{Control, Reply};
+use crate::model::record::ExecResult;
+use crate::model::request::ExecRequest;
+use crate::run::relay::{relay, within};
 
 /// How long a command and its descendants have between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(1);

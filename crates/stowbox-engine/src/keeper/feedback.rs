@@ -5,7 +5,7 @@ use std::fmt::Write;
 use stowbox_git::forge::{Comment, CommentCursor, CommentKind};
 
 use super::job::Job;
-use crate::error::Result;
+use crate::model::error::Result;
 
 pub(super) struct Feedback {
     pub(super) prompt: String,

@@ -10,9 +10,9 @@ use stowbox_git::forge::{ApiRequest, GitHubLookup, Repository, TokenScope};
 use stowbox_git::secrets::Scanner;
 
 use super::start::Furnishing;
-use crate::error::{Attempt, Error, Result};
-use crate::origin::Origin;
-use crate::run::Run;
+use crate::model::error::{Attempt, Error, Result};
+use crate::run::handle::Run;
+use crate::run::origin::Origin;
 
 /// Lets `gh` read this repository and work on this run's pull request.
 pub(super) fn broker_token(

@@ -11,14 +11,14 @@ use stowbox_files::Root;
 use stowbox_image::LockedImage;
 use stowbox_sandbox::{Overlay, Spec, login_shell};
 
+use super::Keeper;
 use super::phase::Phase;
-use super::{Keeper, PodGuest};
-use crate::enclosure::IMAGE_ROOT;
-use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::home::make_folder;
-use crate::images::{Library, OWN_FOLDER, Onlooker, home_tools, store};
-use crate::lock;
-use crate::run::Run;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::sync::lock;
+use crate::run::git_sandbox::IMAGE_ROOT;
+use crate::run::handle::Run;
+use crate::run::images::{Library, OWN_FOLDER, Onlooker, home_tools, store};
+use crate::state::home::make_folder;
 
 const OWN_PATH: &str = "/opt/stowbox/bin:/home/user/.local/bin";
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -41,8 +41,11 @@ pub(super) fn prepare(keeper: &Arc<Keeper>) -> Result<System> {
     let run = &keeper.run;
     let mut system = match run.request.image.clone().filter(|_| run.request.has_image()) {
         Some(name) => on_image(run, fetch(keeper, name)?)?,
-        None => match keeper.pod_guest.clone() {
-            Some(guest) => in_container(guest),
+        None => match keeper.guest.own_root() {
+            Some((mut spec, variables)) => {
+                spec.links.extend(keeper.guest.capabilities().can_mount.then(git_settings_link));
+                System { spec, variables, image: None }
+            }
             None => on_host(run)?,
         },
     };
@@ -65,15 +68,6 @@ fn on_host(run: &Run) -> Result<System> {
     }
     variables.insert("PATH".into(), path + SYSTEM_PATH);
     Ok(System { spec, variables, image: None })
-}
-
-fn in_container(PodGuest { variables, has_namespaces }: PodGuest) -> System {
-    let shell = variables.get("SHELL").map_or("/bin/sh", String::as_str);
-    let mut spec =
-        if has_namespaces { Spec::container(shell) } else { Spec::plain_container(shell) };
-    spec.folders.extend(AgentKind::managed_folders().map(Into::into));
-    spec.links.extend(has_namespaces.then(git_settings_link));
-    System { spec, variables, image: None }
 }
 
 fn on_image(run: &Run, held: LockedImage) -> Result<System> {

@@ -11,14 +11,16 @@ use super::agent::Agent;
 use super::client::Client;
 use super::start::Live;
 use super::{EXIT_TERMINATED, GRACE, Keeper, check, image, steps};
-use crate::error::{Error, ErrorKind, Result};
-use crate::log::Stream;
-use crate::protocol::{Attachment, Reply};
-use crate::record::Ending;
-use crate::relay::relay;
-use crate::request::RunRequest;
-use crate::variables::Variables;
-use crate::{GUEST_ARGUMENT, git_credentials, lock};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::process_kind::GUEST_ARGUMENT;
+use crate::model::protocol::{Attachment, Reply};
+use crate::model::record::Ending;
+use crate::model::request::RunRequest;
+use crate::model::sync::lock;
+use crate::model::variables::Variables;
+use crate::run::git_credentials;
+use crate::run::relay::relay;
+use crate::state::log::Stream;
 
 /// An agent whose budget is spent gets this long to finish the tool call that it has paid for.
 const BUDGET_GRACE: Duration = Duration::from_secs(15);

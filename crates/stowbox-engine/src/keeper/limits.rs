@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 use stowbox_sandbox::{ProcessStats, Spec, StatsReader};
 
 use super::{Happening, Keeper};
-use crate::error::{Error, ErrorKind, Result};
-use crate::limits::cgroup::Cgroups;
-use crate::limits::disk::{Finding, Meter};
-use crate::limits::{Enforcer, InForce, Size};
-use crate::lock;
-use crate::record::{Ending, Record};
-use crate::run::Run;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::limits::effective::{Enforcer, InForce};
+use crate::model::limits::size::Size;
+use crate::model::record::{Ending, Record};
+use crate::model::sync::lock;
+use crate::run::handle::Run;
+use crate::run::limits::cgroup::Cgroups;
+use crate::run::limits::disk::{Finding, Meter};
 
 const EXIT_KILLED: i32 = 137;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -71,8 +72,9 @@ impl Warden {
         }
         let refusals = cgroups.make(&InForce::new(asked, &cgroups));
         let mut limits = InForce::new(asked, &cgroups);
-        if keeper.has_lodger() && limits.pids.by == Enforcer::Rlimit {
-            // With no user namespace, the kernel would count the user's processes in every pod.
+        if !keeper.guest.capabilities().has_own_process_count && limits.pids.by == Enforcer::Rlimit
+        {
+            // The kernel would count the user's processes in other sandboxes too.
             limits.pids.by = Enforcer::Watch;
         }
         run.amend(|entry| {

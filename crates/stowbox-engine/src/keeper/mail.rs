@@ -5,8 +5,8 @@ use std::fs;
 use stowbox_sandbox::{Bind, GeneratedFile};
 
 use super::job::Job;
-use crate::error::{Attempt, Result};
-use crate::mail::MailTurn;
+use crate::model::error::{Attempt, Result};
+use crate::model::mail::turn::MailTurn;
 
 pub(super) fn fill_inbox(job: &Job, turn: &MailTurn) -> Result<()> {
     // As generated files they would be held in the sandbox's memory.

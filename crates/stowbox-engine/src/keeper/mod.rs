@@ -4,29 +4,28 @@
 //! the sandbox and runs the job; each client has a thread of its own. So a slow clone, a stalled
 //! client or a stuck job can never delay a deadline.
 
-mod admit;
 mod agent;
 mod check;
 pub(crate) mod checkpoints;
-mod client;
+pub(crate) mod client;
+mod configure;
 mod control;
 mod ending;
 mod exec;
 mod feedback;
-mod furnish;
 mod github;
+pub(crate) mod guest;
 mod image;
-mod inside;
+pub mod inside;
 mod job;
 mod limits;
-mod living;
 mod mail;
 pub(crate) mod network;
 mod phase;
-mod pod;
 mod ports;
-mod project;
-mod secrets;
+pub(crate) mod project;
+mod sandbox_api;
+pub(crate) mod secrets;
 mod setup;
 mod start;
 mod steps;
@@ -39,21 +38,21 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
 
-use stowbox_sandbox::{Channel, Launcher};
+use stowbox_sandbox::Launcher;
 
-use crate::duration::until;
-use crate::error::{Attempt, Error, Result};
-use crate::home::Home;
-use crate::log::LogWriter;
-use crate::protocol::{Attachment, Headway, Reply, Start};
-use crate::record::{EXIT_TIMED_OUT, Ending, State};
-use crate::run::Run;
-use crate::setup::Setup;
-use crate::{GUEST_ARGUMENT, lock, sweep};
+use crate::model::duration::until;
+use crate::model::error::Result;
+use crate::model::protocol::{Attachment, Headway, Reply};
+use crate::model::record::{EXIT_TIMED_OUT, Ending};
+use crate::model::request::setup::Setup;
+use crate::model::sync::lock;
+use crate::run::handle::Run;
+use crate::state::home::Home;
+use crate::state::log::LogWriter;
 use client::Client;
+use guest::Guest;
 use job::{Job, JobEnd, JobState};
 use phase::Phase;
-pub(crate) use pod::{Adoption, PodGuest, admit_for_pod, adopter_main, prepare_project};
 use start::Live;
 
 /// What a shell gives for a process that TERM ended.
@@ -73,7 +72,7 @@ struct Keeper {
     attachment: Attachment,
     /// That client is a server, whose end is no reason to end anything.
     outlives_client: bool,
-    pod_guest: Option<PodGuest>,
+    guest: Guest,
     log: Mutex<LogWriter>,
     job: Mutex<JobState>,
     /// Held while a thread other than the main one changes the workspace from outside.
@@ -93,39 +92,13 @@ enum Happening {
     Hurry,
 }
 
-pub(crate) fn keeper_main() -> Result<()> {
-    // It loads while the record is written.
-    let launcher = Launcher::spawn(GUEST_ARGUMENT);
-    let channel = Channel::from_stdin().cannot("reach the client")?;
-    let start: Start = channel.receive().cannot("read the request")?;
-    let client = Client::new(channel);
-    let (attachment, outlives_client) = (start.attachment.clone(), start.outlives_client);
-    let admitted = launcher
-        .map_err(Error::from)
-        .and_then(|launcher| Ok((launcher, admit::admit(start, &client)?)));
-    let (launcher, run) =
-        admitted.inspect_err(|error| client.send(&Reply::Failed(error.clone())))?;
-    die_on_panic(&run.home);
-    client.send(&Reply::Admitted(run.id.clone()));
-    if run.record().state == State::Queued {
-        let flushed = run.with_database(|database| database.flush());
-        run.release();
-        client.send(&Reply::Record(run.record().into()));
-        return flushed;
-    }
-    // A clone or an install may take minutes, for which no HTTP request should be held.
-    if outlives_client && run.request.has_job() && matches!(attachment, Attachment::Detached) {
-        client.send_last(&Reply::Record(run.record().into()));
-    }
-    keep(run, launcher, (client, attachment, outlives_client), None)
-}
-
-/// Takes an admitted run to its end.
-fn keep(
+/// Takes an admitted run to its end. `start_sweeper` is called while the sandbox starts.
+pub(crate) fn keep(
     run: Run,
     launcher: Launcher,
+    guest: Guest,
     (client, attachment, outlives_client): (Client, Attachment, bool),
-    pod_guest: Option<PodGuest>,
+    start_sweeper: fn(&Run) -> Result<()>,
 ) -> Result<()> {
     let (sender, happenings) = mpsc::channel();
     let keeper = Arc::new(Keeper {
@@ -134,7 +107,7 @@ fn keep(
         client,
         attachment,
         outlives_client,
-        pod_guest,
+        guest,
         job: Mutex::default(),
         outside_work: Mutex::new(()),
         phase: Mutex::new(Phase::Starting),
@@ -149,7 +122,7 @@ fn keep(
         keeper.tell(Happening::WorkerEnded(end));
     });
     // Without a sweeper now, the next run starts one.
-    let _ = sweep::start_if_needed(&keeper.run);
+    let _ = start_sweeper(&keeper.run);
 
     let cause = keeper.wait_for_cause(&happenings);
     let finished = keeper.end(cause, &happenings);
@@ -199,11 +172,6 @@ impl Keeper {
         Ok(JobEnd { ending: Ending::SandboxDied, exit: None, exit_code: None, error: None })
     }
 
-    /// Says whether the sandbox is a pod's container as it stands, with no namespaces of its own.
-    fn has_lodger(&self) -> bool {
-        self.pod_guest.as_ref().is_some_and(|guest| !guest.has_namespaces)
-    }
-
     fn report_progress(self: &Arc<Self>) {
         let report = self.headway_reporter();
         self.run.on_progress.get_or_init(|| Arc::new(move |progress| report(progress.into())));
@@ -230,7 +198,7 @@ impl Keeper {
             match happenings.recv_timeout(left.min(nap)) {
                 Ok(Happening::Hurry) => {}
                 Ok(cause) => return cause,
-                Err(_) if left.is_zero() && living::freeze_at_deadline(self) => {}
+                Err(_) if left.is_zero() && sandbox_api::freeze_at_deadline(self) => {}
                 Err(_) if left.is_zero() => {
                     return Happening::End(Ending::Deadline, Some(EXIT_TIMED_OUT));
                 }
@@ -259,7 +227,7 @@ impl Keeper {
 }
 
 /// A dead keeper's run is finished by the next sweep; one that lost a thread might hang for ever.
-fn die_on_panic(home: &Home) {
+pub(crate) fn die_on_panic(home: &Home) {
     let path = home.path().join("panics.log");
     panic::set_hook(Box::new(move |panic| {
         if let Ok(mut file) = fs::File::options().create(true).append(true).open(&path) {

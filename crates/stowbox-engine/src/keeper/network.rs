@@ -1,10 +1,9 @@
 //! The services that a keeper runs on its sandbox's loopback: the proxy, DNS and the git gateway.
 
-use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{io, thread};
 
 use stowbox_egress::{
     ClientSetup, Destination, HostRule, Proxy, ProxyConfig, Reached, Refused, Secret, SetupAccess,
@@ -14,13 +13,14 @@ use stowbox_git::{Gateway, Policy, RunRepo, StartEnclosure};
 use stowbox_sandbox::{Sandbox, TRANSPARENT_PROXY_ADDRESS};
 
 use super::{Keeper, job};
-use crate::error::{Attempt, Result};
-use crate::images::OWN_FOLDER;
-use crate::living::NetworkRules;
-use crate::record::Record;
-use crate::run::Run;
-use crate::serving::Confinement;
-use crate::{enclosure, lock};
+use crate::model::error::{Attempt, Result};
+use crate::model::record::Record;
+use crate::model::sandbox_api::NetworkRules;
+use crate::model::server::policy::Confinement;
+use crate::model::sync::lock;
+use crate::run::git_sandbox;
+use crate::run::handle::Run;
+use crate::run::images::OWN_FOLDER;
 
 // Above the ports that the kernel hands out, and far from those that servers like.
 pub(crate) const PROXY_PORT: u16 = 61080;
@@ -67,7 +67,8 @@ impl Network {
         // finisher starts only after `close`, which waits for the gateway too.
         let keeper = Arc::clone(keeper);
         let start_enclosure: StartEnclosure = Arc::new(move || {
-            enclosure::start(&keeper.run, &[]).map_err(|error| io::Error::other(error.to_string()))
+            git_sandbox::start(&keeper.run, &[])
+                .map_err(|error| io::Error::other(error.to_string()))
         });
         Ok(Self { services, bounds: request.confinement.clone(), start_enclosure })
     }
@@ -84,7 +85,7 @@ impl Network {
     /// Says whether it is the keeper that answers on this port inside.
     pub(super) fn listens_on(&self, port: u16) -> bool {
         let forwarded = self.with_proxy(Proxy::direct_destinations).unwrap_or_default();
-        [PROXY_PORT, GATEWAY_PORT, crate::inside::PORT, TRANSPARENT_PROXY_ADDRESS.port()]
+        [PROXY_PORT, GATEWAY_PORT, super::inside::PORT, TRANSPARENT_PROXY_ADDRESS.port()]
             .contains(&port)
             || forwarded.iter().any(|destination| destination.listen_address().port() == port)
     }

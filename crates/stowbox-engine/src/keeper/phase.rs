@@ -4,9 +4,9 @@ use std::sync::{Arc, PoisonError};
 
 use super::Keeper;
 use super::start::Live;
-use crate::error::{Error, ErrorKind, Result};
-use crate::lock;
-use crate::record::State;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::record::State;
+use crate::model::sync::lock;
 
 pub(super) enum Phase {
     Starting,

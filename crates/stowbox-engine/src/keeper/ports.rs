@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::Keeper;
 use super::client::Client;
-use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::ports::{Publish, Published};
-use crate::protocol::Reply;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::ports::{Publish, Published};
+use crate::model::protocol::Reply;
 
 /// Each takes two descriptors and two threads, and the proxy needs most of the keeper's.
 const MOST_CONNECTIONS: usize = 100;

@@ -10,24 +10,24 @@ use stowbox_files::Root;
 use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, RunRepo, Survey};
 use stowbox_sandbox::Bind;
 
-use crate::enclosure::{self, bind};
-use crate::error::{Attempt, Error, Result};
-use crate::finisher::Notes;
-use crate::origin::Origin;
-use crate::request::workdir_outside;
-use crate::run::Run;
-use crate::workspace::change_time;
-use crate::{byproducts, git_credentials, history, injection};
+use crate::model::error::{Attempt, Error, Result};
+use crate::model::notes::Notes;
+use crate::model::request::workdir_outside;
+use crate::run::git_sandbox::{self, bind};
+use crate::run::handle::Run;
+use crate::run::origin::Origin;
+use crate::run::{byproducts, git_credentials, history, injection};
+use crate::state::home::change_time;
 
 #[derive(Default)]
-pub(super) struct Project {
+pub(crate) struct Project {
     /// What the gateway serves.
     pub(super) repo: Option<RunRepo>,
     /// What keeps a host folder's `.git` and git's credentials out of reach.
     pub(super) binds: Vec<Bind>,
 }
 
-pub(super) fn prepare(run: &Run, notes: Notes) -> Result<Project> {
+pub(crate) fn prepare(run: &Run, notes: Notes) -> Result<Project> {
     let mut project = fill(run, notes)?;
     let dir = run.request.dir.iter().map(|dir| Bind::new(dir, Root::Project.mount_point(), true));
     let mounts = run.request.mounts.iter().map(|it| Bind::new(&it.source, &it.target, it.writable));
@@ -80,7 +80,7 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         // The clone's last step renames the folder into place.
         mark_time(run, Some(&project))?;
     } else {
-        let enclosure = enclosure::start(run, &[])?;
+        let enclosure = git_sandbox::start(run, &[])?;
         byproducts::end_step(run, &repo, &*enclosure)?;
         let resumed = byproducts::change(run, &repo, || repo.resume(&*enclosure))?;
         run.amend(|entry| {

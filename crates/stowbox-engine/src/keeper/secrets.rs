@@ -1,6 +1,6 @@
 //! A run's secrets: which ones it gets, and what the sandbox sees of each.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use secrecy::ExposeSecret;
@@ -8,52 +8,21 @@ use stowbox_egress::{RequestGuard, Secret, SecretScope};
 use stowbox_git::forge::ForgeKind;
 
 use super::start::Furnishing;
-use crate::credentials::{Credentials, StoredKeys};
-use crate::error::Result;
-use crate::exposed::{tags, volumes};
-use crate::home::Home;
-use crate::origin::Origin;
-use crate::request::RunRequest;
-use crate::run::Run;
-use crate::setup::Setup;
+use crate::config::credentials::StoredKeys;
+use crate::model::error::Result;
+use crate::run::handle::Run;
+use crate::run::origin::Origin;
+use crate::run::secrets::stored_names;
+use crate::run::{secret_tags, volume_secrets};
 
 /// A forge's own token must never be a way round the gateway.
 const FORGE_ONLY_READS: &str = "inside a sandbox, the forge's token only reads; push to `origin`";
 
-/// Adds the secrets that `request` names to `credentials`, and fails if one is missing. Those that its
-/// MCP servers refer to count as named.
-pub(super) fn resolve(
-    home: &Home,
-    request: &mut RunRequest,
-    credentials: &mut Credentials,
-) -> Result<()> {
-    let referred = request.agent_settings.mcp_references().into_iter();
-    let referred: Vec<_> = referred.filter(|name| !request.env.contains_key(name)).collect();
-    request.secrets.extend(referred);
-    request.secrets.sort();
-    request.secrets.dedup();
-    let stored = StoredKeys::new(home, request);
-    for name in stored_names(request) {
-        let found = stored.require(name)?;
-        let value = found.value.expose_secret().to_owned();
-        credentials.exposed.extend(found.is_exposed.then(|| value.clone()));
-        credentials.secrets.insert(name.clone(), value);
-    }
-    Ok(())
-}
-
-/// Returns the names of the job's stored secrets, and of setup's.
-fn stored_names(request: &RunRequest) -> BTreeSet<&String> {
-    let is_stored =
-        |name: &&String| request.setup != Setup::None && !request.env.contains_key(*name);
-    request.secrets.iter().chain(request.setup_secrets.iter().filter(is_stored)).collect()
-}
-
 /// Has the proxy broker the run's secrets, and returns the variable for each.
 pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap<String, String>> {
     let exposed = run.exposed_values();
-    tags::add(&run.workspace, exposed.iter())?;
-    volumes::record(run, exposed.iter())?;
+    secret_tags::add(&run.workspace, exposed.iter())?;
+    volume_secrets::record(run, exposed.iter())?;
     let origin = run.origin()?;
     let forge = origin.as_ref().and_then(|origin| origin.repository.as_ref());
     let forge_tokens = origin.as_ref().map(Origin::known_tokens).transpose()?.unwrap_or_default();

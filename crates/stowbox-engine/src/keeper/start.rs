@@ -16,18 +16,20 @@ use stowbox_sandbox::{
 use super::agent::Timeline;
 use super::checkpoints::{self, Checkpoints};
 use super::image::{self, System};
+use super::inside::{self, set_user_name};
 use super::limits::{self, Warden};
 use super::network::Network;
 use super::superuser::{self, Superuser};
-use super::{Keeper, furnish, inside, living, ports, project, secrets, setup};
-use crate::enclosure::TMP;
-use crate::error::{Attempt, Result};
-use crate::home::make_folder;
-use crate::inside::set_user_name;
-use crate::request::{Terminal, User};
-use crate::run::Run;
-use crate::workspace::Workspace;
-use crate::{git_credentials, host_paths, injection, lock};
+use super::{Keeper, configure, ports, project, sandbox_api, secrets, setup};
+use crate::config::host_paths;
+use crate::model::error::{Attempt, Result};
+use crate::model::request::{Terminal, User};
+use crate::model::sync::lock;
+use crate::run::git_sandbox::TMP;
+use crate::run::handle::Run;
+use crate::run::workspace::Workspace;
+use crate::run::{git_credentials, injection};
+use crate::state::home::make_folder;
 
 /// A sandbox that is up, with all that its commands need.
 pub(super) struct Live {
@@ -36,7 +38,7 @@ pub(super) struct Live {
     pub(super) checkpoints: Checkpoints,
     pub(super) timeline: Timeline,
     pub(super) warden: Warden,
-    pub(super) residents: living::Residents,
+    pub(super) residents: sandbox_api::Residents,
     pub(super) superuser: Superuser,
     pub(super) setup: setup::Prepared,
     pub(super) masker: Masker,
@@ -118,7 +120,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let mut furnishing = Furnishing { spec, env, secrets: Vec::new() };
     furnishing.spec.binds.extend(project.binds);
     inside::furnish(keeper, &mut furnishing.spec);
-    living::furnish(run, &mut furnishing.spec);
+    sandbox_api::furnish(run, &mut furnishing.spec);
     let superuser = Superuser::furnish(keeper, &mut furnishing.spec);
     let mut project_env = secrets::furnish(run, &mut furnishing)?;
     project_env.extend(run.request.env.clone());
@@ -127,8 +129,8 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let Furnishing { mut spec, mut env, secrets } = furnishing;
     let network = Network::new(keeper, secrets)?;
     let variables = setup.early_variables(&project_env);
-    let plan = furnish::plan_without_agent(run, &variables)?.filter(|_| furnishes_home);
-    let files = furnish::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
+    let plan = configure::plan_without_agent(run, &variables)?.filter(|_| furnishes_home);
+    let files = configure::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
     spec.files.extend(files);
     spec.binds.extend(git_credentials::covers_of(run, Root::Home, &spec.binds)?);
 
@@ -136,7 +138,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let warden = Warden::prepare(keeper, &mut spec)?;
     superuser::lend_ids(run, &mut spec);
     let sandbox = run.launch(launcher, spec)?;
-    if keeper.has_lodger() {
+    if !keeper.guest.capabilities().can_mount {
         // Its folders' entries were moved into place, which is no work of the run's.
         project::renew_mark(run)?;
         warden.count_from_now();
@@ -150,7 +152,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let live = Arc::new(Live {
         checkpoints: Checkpoints::new(sandbox.proc_folder()),
         timeline: Timeline::default(),
-        residents: living::Residents::default(),
+        residents: sandbox_api::Residents::default(),
         masker: run.masker()?,
         repo: project.repo,
         own_env: Mutex::new(env),
@@ -164,7 +166,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         cwd,
         _image: image,
     });
-    living::start(keeper, &live)?;
+    sandbox_api::start(keeper, &live)?;
     keeper.go_live(&live).inspect_err(|_| live.close(keeper))?;
     checkpoints::start_background_work(keeper);
     limits::start_watch(keeper);
@@ -189,7 +191,7 @@ fn layout(keeper: &Keeper, mut spec: Spec) -> Result<Spec> {
     (make_folder(&tmp).and_then(|()| fs::set_permissions(&tmp, Permissions::from_mode(0o1777))))
         .cannot("make the sandbox's /tmp")?;
     spec.binds.insert(0, Bind::new(tmp, "/tmp", true));
-    if !keeper.has_lodger() {
+    if keeper.guest.capabilities().can_mount {
         spec.links.push(("/outbox".into(), "/data/outbox".into()));
     }
     Ok(spec)

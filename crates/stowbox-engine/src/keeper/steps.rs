@@ -3,9 +3,10 @@
 use stowbox_git::{Enclosure, InPlace, Mount, RunRepo, Step};
 
 use super::start::Live;
-use super::{Keeper, furnish};
-use crate::error::Result;
-use crate::{byproducts, enclosure, lock};
+use super::{Keeper, configure};
+use crate::model::error::Result;
+use crate::model::sync::lock;
+use crate::run::{byproducts, git_sandbox};
 
 /// Runs `work` as `step`. If the run ends meanwhile, the finisher ends the step.
 pub(super) fn watch<T>(
@@ -54,7 +55,7 @@ pub(super) fn undo_check(keeper: &Keeper, live: &Live) -> Result<()> {
         return Ok(());
     }
     with_project(keeper, live, |repo, git| byproducts::change(run, repo, || repo.undo_check(git)))?;
-    let git_files = furnish::configure_git(run, live.repo.as_ref(), &mut lock(&live.own_env))?;
+    let git_files = configure::configure_git(run, live.repo.as_ref(), &mut lock(&live.own_env))?;
     Ok(live.sandbox.place(git_files)?)
 }
 
@@ -79,5 +80,5 @@ fn with_project(
         target: it.target,
         writable: false,
     }));
-    keeper.while_running(|| work(repo, &*enclosure::start(run, &mounts)?))
+    keeper.while_running(|| work(repo, &*git_sandbox::start(run, &mounts)?))
 }

@@ -6,11 +6,11 @@ use std::sync::OnceLock;
 use stowbox_sandbox::{GeneratedFile, Launcher, Sandbox, Spec, SubordinateIds};
 
 use super::Keeper;
-use super::inside::{PROGRAM, forwarder};
-use crate::GUEST_ARGUMENT;
-use crate::inside::{RootSetup, SUDO_ARGUMENT};
-use crate::request::User;
-use crate::run::Run;
+use super::inside::{PROGRAM, SUDO_ARGUMENT};
+use super::inside::{RootSetup, forwarder};
+use crate::model::process_kind::GUEST_ARGUMENT;
+use crate::model::request::User;
+use crate::run::handle::Run;
 
 const PRIVATE_PREFIX: &str = "/usr/local";
 pub(crate) const APT_SETTINGS: &str = "/etc/stowbox/apt.conf";
@@ -43,7 +43,12 @@ impl Superuser {
             spec.files.push(apt_settings());
         }
         let most_bytes = request.limits.memory.map(|size| size.0);
-        Self { is_on_host, can_mount: !keeper.has_lodger(), most_bytes, setup: OnceLock::new() }
+        Self {
+            is_on_host,
+            can_mount: keeper.guest.capabilities().can_mount,
+            most_bytes,
+            setup: OnceLock::new(),
+        }
     }
 
     /// Makes the sandbox ready for root's commands.
@@ -60,7 +65,7 @@ impl Superuser {
             };
             RootSetup {
                 defaults: BTreeMap::from([(name.into(), value.into())]),
-                warning: failure.map(|error| crate::Error::from(error).message),
+                warning: failure.map(|error| crate::model::error::Error::from(error).message),
             }
         })
     }

@@ -8,12 +8,13 @@ use stowbox_snapshot::Note;
 use super::client::Client;
 use super::job::{Job, JobEnd};
 use super::{EXIT_TERMINATED, Keeper, control};
-use crate::error::{Error, ErrorKind, Result};
-use crate::exposed::Given;
-use crate::protocol::{Reply, Start};
-use crate::record::{Ending, Record, signal_name};
-use crate::state::Entry;
-use crate::{finisher, history, lock};
+use crate::config::exposed::Given;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::protocol::{Reply, Start};
+use crate::model::record::{Ending, Record, signal_name};
+use crate::model::sync::lock;
+use crate::run::{finisher, history};
+use crate::state::database::Entry;
 
 pub(super) fn serve(keeper: &Arc<Keeper>, client: &Client, start: Start) {
     if let Err(error) = claim(keeper) {

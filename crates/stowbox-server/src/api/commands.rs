@@ -10,7 +10,7 @@ use axum::extract::ws::{Message, WebSocket};
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use stowbox_engine::living::SIGKILL;
+use stowbox_engine::sandbox::SIGKILL;
 use stowbox_engine::{
     Error, ExecRequest, ExecResult, Order, Outcome, Steering, Stream, Terminal, Update, User,
     WindowSize,

@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use jiff::Timestamp;
 use serde::Deserialize;
-use stowbox_engine::serving::Attendance;
+use stowbox_engine::server::Attendance;
 use stowbox_engine::{Attachment, Error, JsonLines, LogContent, LogEntry, RunOptions, Update};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;

@@ -6,7 +6,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
-use stowbox_engine::living::{Fault, FaultKind, in_project};
+use stowbox_engine::sandbox::{Fault, FaultKind, in_project};
 use stowbox_engine::{Attempt, Error, ErrorKind};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;

@@ -1,7 +1,7 @@
 //! Links to ports inside sandboxes.
 
 use axum::http::{HeaderMap, StatusCode, Uri};
-use stowbox_engine::serving::{Preview, PreviewRequest};
+use stowbox_engine::server::{Preview, PreviewRequest};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 

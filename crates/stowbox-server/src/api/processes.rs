@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::json;
-use stowbox_engine::living::{ProcessRequest, Report, SIGKILL, Selector, in_project};
+use stowbox_engine::sandbox::{ProcessRequest, Report, SIGKILL, Selector, in_project};
 use stowbox_engine::{ExecResult, LogContent, LogEntry, User};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
-use stowbox_engine::serving::RunFilter;
+use stowbox_engine::server::RunFilter;
 use stowbox_engine::{Error, Page, Paging, Record, RunOptions, State, WorkspaceName};
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;

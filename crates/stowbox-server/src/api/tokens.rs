@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stowbox_engine::serving::{NewToken, Token, TokenRequest};
+use stowbox_engine::server::{NewToken, Token, TokenRequest};
 use stowbox_engine::{Error, Page, Paging};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;

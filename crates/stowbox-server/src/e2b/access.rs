@@ -9,9 +9,9 @@ use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine as _};
 use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
-use stowbox_engine::leases::{Lease, Leases};
-use stowbox_engine::living::Living;
-use stowbox_engine::serving::is_same_secret;
+use stowbox_engine::e2b::{Lease, Leases};
+use stowbox_engine::sandbox::Living;
+use stowbox_engine::server::is_same_secret;
 use stowbox_engine::{Engine, Result};
 
 use super::address::{self, header_text};

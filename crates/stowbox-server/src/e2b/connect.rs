@@ -15,7 +15,7 @@ use futures_util::{TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stowbox_engine::Engine;
-use stowbox_engine::living::HangUp;
+use stowbox_engine::sandbox::HangUp;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::{StreamReader, SyncIoBridge};

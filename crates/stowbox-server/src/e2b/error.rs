@@ -7,7 +7,7 @@ use axum::body::to_bytes;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
-use stowbox_engine::living::{Fault, FaultKind};
+use stowbox_engine::sandbox::{Fault, FaultKind};
 use stowbox_engine::{Error, ErrorKind};
 
 use crate::problem::Problem;

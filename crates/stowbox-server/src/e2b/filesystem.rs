@@ -4,7 +4,7 @@ use axum::Router;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stowbox_engine::Engine;
-use stowbox_engine::living::{Change, ChangeKind, FileInfo, FileKind, Files, Watch};
+use stowbox_engine::sandbox::{Change, ChangeKind, FileInfo, FileKind, Files, Watch};
 
 use super::E2bResult;
 use super::access::DaemonSession;

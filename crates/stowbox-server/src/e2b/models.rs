@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stowbox_engine::Engine;
-use stowbox_engine::leases::{
+use stowbox_engine::e2b::{
     AtDeadline, Egress, HostHeaders, Ingress, Lease, LeaseRequest, Terms, VolumeMount,
 };
 use stowbox_engine::limits::Size;
-use stowbox_engine::living::Sample;
+use stowbox_engine::sandbox::Sample;
 
 use super::access::TicketScope;
 use super::{E2bError, E2bResult};

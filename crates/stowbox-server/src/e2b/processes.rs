@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use stowbox_engine::living::{
+use stowbox_engine::sandbox::{
     Exit, Following, ProcessInfo, ProcessRequest, Report, SIGKILL, SIGTERM, Selector,
 };
 use stowbox_engine::{Engine, Stream, WindowSize};

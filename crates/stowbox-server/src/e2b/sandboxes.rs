@@ -12,8 +12,8 @@ use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stowbox_engine::leases::{LeaseFilter, Resumption, Snapshot};
-use stowbox_engine::living::FaultKind;
+use stowbox_engine::e2b::{LeaseFilter, Resumption, Snapshot};
+use stowbox_engine::sandbox::FaultKind;
 use stowbox_engine::{Engine, Page, Paging};
 
 use super::access::ApiCaller;

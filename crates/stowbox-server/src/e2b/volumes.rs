@@ -10,7 +10,7 @@ use axum::{Json, RequestPartsExt, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stowbox_engine::Engine;
-use stowbox_engine::leases::{Volume, VolumeFiles};
+use stowbox_engine::e2b::{Volume, VolumeFiles};
 use stowbox_engine::workspaces::{Entry, EntryKind};
 
 use super::access::{ApiCaller, TicketScope};

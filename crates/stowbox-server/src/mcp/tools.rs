@@ -9,7 +9,7 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use stowbox_engine::living::{FileKind, Files, in_project};
+use stowbox_engine::sandbox::{FileKind, Files, in_project};
 use stowbox_engine::workspaces::{Span, Workspaces};
 use stowbox_engine::{Error, ExecRequest, Result, Steering, Update};
 

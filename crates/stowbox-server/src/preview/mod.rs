@@ -11,7 +11,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
-use stowbox_engine::serving::{PREVIEW_TOKEN, PreviewHost};
+use stowbox_engine::server::{PREVIEW_TOKEN, PreviewHost};
 use stowbox_engine::{Engine, ErrorKind};
 
 pub(crate) use forward::forward;

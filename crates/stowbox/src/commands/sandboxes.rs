@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use serde_json::json;
-use stowbox_engine::serving::{Preview, PreviewRequest};
+use stowbox_engine::server::{Preview, PreviewRequest};
 use stowbox_engine::{EXIT_UNDELIVERED, Error, HostRule, Record, Result, State, parse_duration};
 use stowbox_server::client::Client;
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use clap::Subcommand;
 use stowbox_engine::Result;
-use stowbox_engine::serving::{Token, TokenRequest};
+use stowbox_engine::server::{Token, TokenRequest};
 use stowbox_server::BoundServer;
 
 use super::Status;

@@ -5,10 +5,10 @@ use std::io::Read;
 use stowbox_files::{FileError, Folder, Root};
 use stowbox_sandbox::GeneratedFile;
 
-use crate::error::{Attempt, Result};
 use crate::keeper::job::Job;
-use crate::learnings;
-use crate::run::Run;
+use crate::model::error::{Attempt, Result};
+use crate::run::handle::Run;
+use crate::run::learnings;
 
 /// A longer memory would crowd out the task. The agent can still read all of it.
 const MEMORY_BYTES: usize = 64 << 10;

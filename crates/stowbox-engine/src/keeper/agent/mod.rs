@@ -15,11 +15,13 @@ use stowbox_sandbox::Bind;
 pub(super) use timeline::Timeline;
 
 use super::job::Job;
-use super::{furnish, inside};
-use crate::credentials::RUN_MARK;
-use crate::error::{Attempt, Error, Result};
-use crate::variables::Variables;
-use crate::{agents, http, lock};
+use super::{configure, inside};
+use crate::config::credentials::RUN_MARK;
+use crate::config::http;
+use crate::model::error::{Attempt, Error, Result};
+use crate::model::sync::lock;
+use crate::model::variables::Variables;
+use crate::run::agents;
 
 pub(super) struct Agent {
     kind: AgentKind,
@@ -63,7 +65,7 @@ impl Agent {
             },
             mcp: settings.mcp_servers(&env),
             context: context::describe(job)?,
-            ..furnish::injection(run, &live.project_env)?
+            ..configure::injection(run, &live.project_env)?
         };
         let setup =
             AgentSetup { installed: &installed, credential: &credential, hook: &inside::hook() };
@@ -73,7 +75,7 @@ impl Agent {
             if !run.request.has_git() {
                 stowbox_git::init_project(&run.workspace.folder(stowbox_files::Root::Project))?;
             }
-            let files = furnish::inject(
+            let files = configure::inject(
                 run,
                 Some(&plan),
                 &live.network,

@@ -10,12 +10,13 @@ use stowbox_agents::{AgentKind, HookCall, export_conversation};
 use stowbox_files::Root;
 use stowbox_snapshot::Note;
 
-use crate::conversations::{self, Role};
-use crate::error::Result;
 use crate::keeper::Keeper;
 use crate::keeper::start::Live;
-use crate::run::Run;
-use crate::{injection, lock};
+use crate::model::error::Result;
+use crate::model::sync::lock;
+use crate::run::conversations::{self, Role};
+use crate::run::handle::Run;
+use crate::run::injection;
 
 /// A call whose result has not come after this many later ones never will.
 const MOST_WAITING: usize = 32;

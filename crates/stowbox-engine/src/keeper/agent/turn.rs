@@ -12,14 +12,15 @@ use stowbox_files::{Folder, Root};
 use stowbox_sandbox::Command;
 
 use super::{Agent, context};
-use crate::conversations::{self, Role};
-use crate::error::{ErrorKind, Result};
 use crate::keeper::feedback;
 use crate::keeper::job::{Job, JobEnd};
-use crate::log::Stream;
-use crate::protocol::Reply;
-use crate::relay::{Tail, relay};
-use crate::{injection, lock};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::protocol::Reply;
+use crate::model::sync::lock;
+use crate::run::conversations::{self, Role};
+use crate::run::injection;
+use crate::run::relay::{Tail, relay};
+use crate::state::log::Stream;
 
 /// As much of an agent's stderr as can explain its failure.
 const STDERR_BYTES: usize = 8 << 10;
@@ -138,7 +139,7 @@ fn record(job: &Job, copy: &mut Option<File>, event: Event) {
     lock(&job.keeper.log).event(&event);
     if let Some(file) = copy {
         let _ = file.write_all(
-            format!("{}\n", crate::log::event_json(&event, Timestamp::now())).as_bytes(),
+            format!("{}\n", crate::state::log::event_json(&event, Timestamp::now())).as_bytes(),
         );
     }
     match &event {

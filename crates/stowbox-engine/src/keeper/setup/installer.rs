@@ -6,13 +6,13 @@ use stowbox_files::Root;
 use stowbox_git::RepoPath;
 use stowbox_sandbox::Exit;
 
-use crate::error::{Error, ErrorKind, Result};
 use crate::keeper::start::Live;
 use crate::keeper::{Keeper, image};
-use crate::lock;
-use crate::log::Stream;
-use crate::relay::{Tail, relay};
-use crate::setup::{Cache, Failure, Ledger, Listing, Project, RETRY_DELAYS, Script, Step};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::sync::lock;
+use crate::run::relay::{Tail, relay};
+use crate::run::setup::{Cache, Failure, Ledger, Listing, Project, RETRY_DELAYS, Script, Step};
+use crate::state::log::Stream;
 
 /// Ignored files are listed too, so that their loss is noticed. With no repository, the upper
 /// levels of the project stand in.

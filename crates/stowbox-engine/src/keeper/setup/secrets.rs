@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use stowbox_egress::{HostRule, RequestGuard, SecretScope};
 use stowbox_git::secrets::secrets_in_variable;
 
-use crate::error::{Error, Result};
 use crate::keeper::start::Furnishing;
-use crate::request::RunRequest;
+use crate::model::error::{Error, Result};
+use crate::model::request::RunRequest;
 
 const PACKAGE_MANAGER_PREFIXES: [&str; 5] = ["NPM_CONFIG_", "YARN_", "PIP_", "UV_", "CARGO_"];
 const SETUP_IS_OVER: &str = "it is in `setup_secrets` alone, and setup is over";

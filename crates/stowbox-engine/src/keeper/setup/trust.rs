@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 
 use stowbox_git::RunRepo;
 
-use crate::error::{Attempt, Result};
-use crate::history::{History, RUN_LABEL};
-use crate::home::{make_folder, unless_missing};
-use crate::host_paths;
-use crate::names::RunId;
-use crate::record::{Ending, Record, State};
-use crate::request::RunRequest;
-use crate::run::Run;
-use crate::state::Database;
+use crate::config::host_paths;
+use crate::model::error::{Attempt, Result};
+use crate::model::names::RunId;
+use crate::model::record::{Ending, Record, State};
+use crate::model::request::RunRequest;
+use crate::run::handle::Run;
+use crate::run::history::{History, RUN_LABEL};
+use crate::state::database::Database;
+use crate::state::home::{make_folder, unless_missing};
 
 const GENERATED_BRANCH_PREFIX: &str = "stowbox/";
 

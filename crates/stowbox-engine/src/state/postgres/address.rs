@@ -11,7 +11,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::unverified::AnyCertificate;
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
 
 const FORM: &str = "Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=require.";
 const PATIENCE: Duration = Duration::from_secs(15);

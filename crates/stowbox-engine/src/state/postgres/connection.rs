@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use postgres::types::{ToSql, Type};
 use postgres::{Client, Statement};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::state::value::{Params, Row, Value};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::state::database::value::{Params, Row, Value};
 
 /// Queries that are built at run time could otherwise pile up.
 const MOST_STATEMENTS: usize = 256;

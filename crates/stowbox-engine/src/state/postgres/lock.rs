@@ -2,8 +2,8 @@
 
 use super::migrate;
 use super::pool::{Lent, Pool};
-use crate::error::Result;
-use crate::state::params;
+use crate::model::error::Result;
+use crate::state::database::params;
 
 /// An exclusive hold on a numbered slot, until it is dropped.
 pub(crate) struct SharedLock(Option<Lent>);

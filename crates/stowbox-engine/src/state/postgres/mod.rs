@@ -2,37 +2,35 @@
 
 mod address;
 mod connection;
-mod lock;
+pub(crate) mod lock;
 mod pool;
 #[cfg(test)]
-pub(super) mod testing;
+pub(crate) mod testing;
 mod unverified;
 
 use std::cell::RefCell;
 
+use super::database::value::{Params, Row};
+use super::database::{MIGRATIONS, pending_migrations};
+use crate::model::error::Result;
 use connection::Connection;
-pub(crate) use lock::SharedLock;
 use pool::{Lent, Pool};
-
-use super::value::{Params, Row};
-use super::{MIGRATIONS, pending_migrations};
-use crate::error::Result;
 
 /// Transactions take turns, as SQLite's do. Locks with two keys are apart from those with one.
 const BEGIN: &str = "BEGIN; SELECT pg_advisory_xact_lock(1937010551, 0)";
 
 /// It has a connection only during a statement or a transaction, so an idle one costs nothing.
-pub(super) struct Postgres {
+pub(crate) struct Postgres {
     pool: &'static Pool,
     transaction: RefCell<Option<Lent>>,
 }
 
 impl Postgres {
-    pub(super) fn open(url: &str) -> Result<Self> {
+    pub(crate) fn open(url: &str) -> Result<Self> {
         Ok(Self { pool: Pool::of(url, migrate)?, transaction: RefCell::new(None) })
     }
 
-    pub(super) fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _turn = self.pool.writers_turn();
         let mut connection = self.pool.lend_to_keep()?;
         connection.batch(BEGIN)?;
@@ -46,11 +44,11 @@ impl Postgres {
         result
     }
 
-    pub(super) fn execute(&self, sql: &str, params: Params) -> Result<u64> {
+    pub(crate) fn execute(&self, sql: &str, params: Params) -> Result<u64> {
         self.with_connection(|connection| connection.execute(sql, params))
     }
 
-    pub(super) fn query(&self, sql: &str, params: Params) -> Result<Vec<Row>> {
+    pub(crate) fn query(&self, sql: &str, params: Params) -> Result<Vec<Row>> {
         self.with_connection(|connection| connection.query(sql, params))
     }
 

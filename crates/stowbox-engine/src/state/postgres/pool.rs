@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::address::Address;
 use super::connection::Connection;
-use crate::error::Result;
-use crate::lock;
+use crate::model::error::Result;
+use crate::model::sync::lock;
 
 /// The statements that a process runs at once. Its locks and its one transaction come on top.
 const MOST_LENT: usize = 8;

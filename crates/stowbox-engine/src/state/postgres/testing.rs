@@ -1,8 +1,8 @@
 //! What tests need of the real PostgreSQL.
 
 use super::address::Address;
-use crate::names::RunId;
-use crate::state::{Database, params};
+use crate::model::names::RunId;
+use crate::state::database::{Database, params};
 
 /// Makes an empty database, and returns its address.
 pub(crate) fn new_test_database() -> String {
@@ -16,7 +16,9 @@ pub(crate) fn new_test_database() -> String {
 impl Database {
     /// Returns how many rows of any table PostgreSQL reads for `work`, by its own count.
     pub(crate) fn rows_read_by(&self, work: impl FnOnce()) -> i64 {
-        let crate::state::Driver::Postgres(postgres) = &self.0 else { panic!("it is SQLite") };
+        let crate::state::database::Driver::Postgres(postgres) = &self.0 else {
+            panic!("it is SQLite")
+        };
         let count = || -> i64 {
             // A connection reports its counts when it is told to, or else some time later.
             postgres.pool.on_each_idle("SELECT pg_stat_force_next_flush()");

@@ -14,7 +14,7 @@ use crate::stdin::Stdin;
 use crate::ui::{Ui, columns, printable};
 
 pub(super) fn init(ui: &Ui, engine: &Engine) -> Result<()> {
-    let written = engine.init()?;
+    let written = engine.settings().init()?;
     ui.note(&format!("Wrote and trusted {}.", written.path.display()));
     ui.result(&written, || describe(&written))
 }
@@ -33,7 +33,7 @@ pub(crate) struct Trust {
 impl Trust {
     pub(super) fn run(self, ui: &Ui, engine: &Engine) -> Result<()> {
         if self.revoke {
-            let (path, was_trusted) = engine.revoke_trust()?;
+            let (path, was_trusted) = engine.settings().revoke_trust()?;
             let state = if was_trusted { "is no longer" } else { "was not" };
             ui.note(&format!("{} {state} trusted.", path.display()));
             return ui.result(
@@ -41,12 +41,12 @@ impl Trust {
                 String::new,
             );
         }
-        let proposal = engine.propose_trust()?;
+        let proposal = engine.settings().propose_trust()?;
         ui.result(&proposal, || describe(&proposal))?;
         if !self.yes && io::stdin().is_terminal() && io::stderr().is_terminal() && !confirm(ui)? {
             return Err(Error::new(ErrorKind::Failed, "the file was not trusted"));
         }
-        engine.trust(&proposal)?;
+        engine.settings().trust(&proposal)?;
         ui.note(&format!("Trusted {}.", proposal.path.display()));
         Ok(())
     }
@@ -59,11 +59,11 @@ pub(crate) fn offer_trust(context: &Context) -> Result<()> {
         return Ok(());
     }
     let (ui, engine) = (&context.ui, context.local_engine()?);
-    let Some(fault) = engine.untrusted_settings()? else { return Ok(()) };
-    let proposal = engine.propose_trust()?;
+    let Some(fault) = engine.settings().untrusted_settings()? else { return Ok(()) };
+    let proposal = engine.settings().propose_trust()?;
     let shown = format!("{}:\n{}", printable(&fault), describe_changes(&proposal));
     ui.write(Stream::Stderr, shown.as_bytes())?;
-    if confirm(ui)? { engine.trust(&proposal) } else { Ok(()) }
+    if confirm(ui)? { engine.settings().trust(&proposal) } else { Ok(()) }
 }
 
 fn confirm(ui: &Ui) -> Result<bool> {
@@ -123,7 +123,7 @@ impl Config {
     pub(super) fn run(self, ui: &Ui, engine: &Engine) -> Result<()> {
         match self {
             Self::Show => {
-                let settings = engine.settings()?;
+                let settings = engine.settings().shown()?;
                 let header = ["KEY", "FROM", "VALUE"].map(String::from);
                 let rows = (settings.iter()).map(|setting| {
                     [setting.key.clone(), setting.source.clone(), setting.value.to_string()]

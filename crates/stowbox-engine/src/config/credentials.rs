@@ -1,0 +1,157 @@
+//! What a run acts with outside its sandbox.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use stowbox_git::Credential;
+use stowbox_git::forge::TOKEN_VARIABLES;
+use stowbox_git::secrets::Kind;
+
+use super::exposed::{Given, Pool};
+use super::secrets::{self, StoredSecret};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::names::RunId;
+use crate::model::request::RunRequest;
+use crate::model::server::policy::Confinement;
+use crate::model::variables::Variables;
+use crate::state::database::WorkspaceRow;
+use crate::state::home::Home;
+use crate::state::seal::Seal;
+
+/// Every program that a run starts on the host has its id in this variable, so that a finisher can
+/// find those that outlive their keeper.
+pub(crate) const RUN_MARK: &str = "STOWBOX_CHILD_OF";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Credentials {
+    pub(crate) variables: Variables,
+    /// Where the caller was.
+    pub(crate) cwd: PathBuf,
+    /// The run's secrets as they were at its start. The sandbox may have seen these, whatever is stored later.
+    pub(crate) secrets: BTreeMap<String, String>,
+    /// The values of stored secrets that this and earlier runs have exposed in the workspace.
+    pub(crate) exposed: BTreeSet<String>,
+    /// What looks secret in their variables and attachments.
+    #[serde(default)]
+    pub(crate) given: Vec<Given>,
+    /// The user name and password that stood in the repository's URL.
+    pub(crate) from_url: Option<(String, String)>,
+    #[serde(skip)]
+    pub(crate) prefers_token: bool,
+}
+
+impl Credentials {
+    pub(crate) fn new(variables: Variables, cwd: PathBuf, from_url: Option<Credential>) -> Self {
+        let expose = |text: SecretString| text.expose_secret().to_owned();
+        let from_url = from_url.map(|given| (expose(given.username), expose(given.password)));
+        Self { variables, cwd, from_url, ..Self::default() }
+    }
+
+    /// Seals what a sweeper, which has none of the caller's environment, needs to deliver the run.
+    pub(crate) fn seal(&self, home: &Home, id: &RunId) -> Result<Vec<u8>> {
+        let needed = Self { variables: self.variables.for_delivery(), ..self.clone() };
+        Seal::open(home)?.close_json(&label(id), &needed)
+    }
+
+    pub(crate) fn unseal(home: &Home, id: &RunId, sealed: &[u8]) -> Result<Self> {
+        Seal::open(home)?.reveal_json(&label(id), sealed)
+    }
+
+    /// Adds what earlier runs exposed in a workspace, and has its row remember this run's too.
+    pub(crate) fn pool_exposed(&mut self, home: &Home, row: &mut WorkspaceRow) -> Result<()> {
+        let mut pool = Pool::of(home, row)?;
+        pool.stored.append(&mut self.exposed);
+        pool.add(&self.given);
+        pool.save(home, row)?;
+        (self.exposed, self.given) = (pool.stored, pool.given);
+        Ok(())
+    }
+
+    /// Returns each value that must reach no log and no commit, with a name for it.
+    pub(crate) fn secret_values(&self) -> impl Iterator<Item = (&str, &str, Kind)> {
+        let own = self.secrets.iter().map(|(name, value)| (name.as_str(), value));
+        let stored = own.chain(self.exposed.iter().map(|value| ("secret", value)));
+        let stored = stored.map(|(name, value)| (name, value.as_str(), Kind::Stored));
+        stored.chain(self.given.iter().map(Given::as_secret))
+    }
+
+    /// Lets a later caller's variables win, and its token win over one that stood in the URL.
+    pub(crate) fn prefer(&mut self, variables: &Variables) {
+        for names in TOKEN_VARIABLES {
+            if names.iter().any(|name| variables.get(name).is_some()) {
+                self.variables.0.retain(|name, _| !names.contains(&name.as_str()));
+                self.prefers_token = true;
+            }
+        }
+        self.variables.0.extend(variables.0.clone());
+    }
+
+    /// Returns the variables for a program on the host that works for the run `id`.
+    pub(crate) fn marked(&self, id: &RunId) -> Variables {
+        let mut variables = self.variables.clone();
+        variables.0.insert(RUN_MARK.into(), id.to_string());
+        variables
+    }
+}
+
+fn label(id: &RunId) -> String {
+    format!("the credentials of run {id}")
+}
+
+/// A project's stored secrets, where they stand in for the variables of their names.
+#[derive(Clone)]
+pub(crate) struct StoredKeys {
+    home: Home,
+    project: Option<String>,
+    confinement: Option<Confinement>,
+}
+
+impl StoredKeys {
+    pub(crate) fn new(home: &Home, request: &RunRequest) -> Self {
+        Self {
+            home: home.clone(),
+            project: request.project.clone(),
+            confinement: request.confinement.clone(),
+        }
+    }
+
+    /// Returns the secret as it is now, for the engine's own use in place of a variable.
+    pub(crate) fn find(&self, name: &str) -> Result<Option<StoredSecret>> {
+        secrets::find(&self.home, self.project.as_deref(), name)
+    }
+
+    /// Returns the secret as it is now, for a sandbox.
+    pub(crate) fn require(&self, name: &str) -> Result<StoredSecret> {
+        let secret = self.find(name)?.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format_args!("there is no secret named {name}"))
+                .with_hint(format_args!("Store it with `stowbox secret set {name} --host HOST`."))
+        })?;
+        self.confinement.iter().try_for_each(|bounds| bounds.check_secret(&secret))?;
+        Ok(secret)
+    }
+}
+
+impl Confinement {
+    /// Refuses a sandbox a secret of every project that its own project was not granted.
+    pub(crate) fn check_secret(&self, secret: &StoredSecret) -> Result<()> {
+        let is_foreign = secret.is_global && !self.global_secrets.contains(&secret.name);
+        if self.is_bound_to_project && is_foreign {
+            Err(global_secret(&secret.name))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(crate) fn global_secret(name: &str) -> Error {
+    Error::forbidden(format_args!("the secret {name} is not this token's project's"))
+        .with_hint("A token for all projects can name it in the project's `secrets`.")
+}
+
+pub(crate) fn not_granted(action: impl Display) -> Error {
+    Error::forbidden(format_args!("a project's token may not {action}"))
+        .with_hint("A token for all projects can, and so can the server's own user.")
+}

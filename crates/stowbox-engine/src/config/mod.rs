@@ -1,0 +1,9 @@
+//! What the user has set up: settings, secrets, credentials, and the host paths that they name.
+
+pub(crate) mod credentials;
+pub(crate) mod exposed;
+pub(crate) mod host_paths;
+pub mod http;
+mod request_paths;
+pub(crate) mod secrets;
+pub mod settings;

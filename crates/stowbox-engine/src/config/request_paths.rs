@@ -1,0 +1,98 @@
+//! Resolves and checks the host paths that a request names.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::host_paths;
+use crate::model::agent_settings::AgentSettings;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::request::RunRequest;
+use crate::model::request::image::Naming;
+use crate::model::variables::Variables;
+use crate::state::home::Home;
+
+impl AgentSettings {
+    /// Refuses a path that leads through a sandbox's link.
+    pub(crate) fn check_paths(&self, home: &Home) -> Result<()> {
+        let Self { system_prompt, instructions, skills, commands, scripts, .. } = self;
+        let paths = system_prompt.iter().chain(instructions).chain(skills).chain(commands);
+        paths.chain(scripts).try_for_each(|path| host_paths::resolve(home, path).map(drop))
+    }
+}
+
+impl RunRequest {
+    /// Returns where `on_finish` starts: at the settings file that was found from `cwd`, or else there.
+    ///
+    /// It is `/` if any sandbox could write there: `make notify` would then run an agent's code.
+    pub(crate) fn on_finish_start<'a>(&'a self, home: &Home, cwd: &'a Path) -> &'a Path {
+        let found = self.on_finish_folder.as_deref().filter(|folder| cwd.starts_with(folder));
+        let start = found.unwrap_or(cwd);
+        let overlaps = |folder: &Path| start.starts_with(folder) || folder.starts_with(start);
+        let is_exposed =
+            self.writable_paths().any(overlaps) || host_paths::has_had_sandbox(home, start);
+        if is_exposed || !start.is_dir() { Path::new("/") } else { start }
+    }
+
+    /// Refuses an `on_finish` that names what a sandbox could have written.
+    pub(crate) fn check_on_finish(
+        &self,
+        home: &Home,
+        cwd: &Path,
+        variables: &Variables,
+    ) -> Result<()> {
+        let Some(command) = &self.on_finish else { return Ok(()) };
+        host_paths::check_command(home, command, self.on_finish_start(home, cwd), variables)
+    }
+
+    /// Makes the paths canonical, and the folders that are made on demand.
+    pub(crate) fn resolve_paths(&mut self, cwd: &Path, home: &Home) -> Result<()> {
+        // A run may have waited in a queue since its paths were judged.
+        let bounds = self.confinement.clone();
+        let check = |flag: &str, path: &Path| match &bounds {
+            // It may be the project's own image.
+            Some(bounds) if flag == "--image" => bounds.of_all_projects().check_path(path),
+            Some(bounds) => bounds.check_path(path),
+            None => Ok(()),
+        };
+        let resolve = |flag: &str, path: &mut PathBuf, is_made: bool| {
+            let action = format!("use {} for {flag}", path.display());
+            *path = host_paths::resolve(home, &cwd.join(&*path))?;
+            check(flag, path)?;
+            if is_made {
+                fs::create_dir_all(&*path).cannot(&action)?;
+            }
+            fs::metadata(&*path).cannot(&action)?;
+            if path.starts_with(home.path()) {
+                return Err(Error::invalid(format_args!(
+                    "cannot {action}: it is part of STOWBOX_HOME"
+                )));
+            }
+            Ok(())
+        };
+        self.mounts
+            .iter_mut()
+            .filter(|mount| mount.workspace().is_none())
+            .try_for_each(|mount| resolve("--mount", &mut mount.source, false))?;
+        for path in self.only.iter_mut().chain(&mut self.allow_secrets_in) {
+            *path = path
+                .without_pattern()
+                .map_err(|error| Error { kind: ErrorKind::Invalid, ..error.into() })?;
+        }
+        self.attach.iter_mut().try_for_each(|path| resolve("--attach", path, false))?;
+        if let Some(path) = self.image.as_deref().and_then(|name| Naming::of(name).path()) {
+            let mut path = path.to_owned();
+            resolve("--image", &mut path, false)?;
+            self.image = Some(path.to_string_lossy().into_owned());
+        }
+        let mut places = self.store.iter().chain(&self.sync);
+        places.try_for_each(|place| host_paths::check_location(home, cwd, place))?;
+        self.agent_settings.check_paths(home)?;
+        let folders = [&mut self.store, &mut self.sync].into_iter().flatten();
+        for folder in folders.filter(|place| !place.contains("://")) {
+            *folder = cwd.join(&*folder).to_string_lossy().into_owned();
+        }
+        self.dir.iter_mut().try_for_each(|dir| resolve("--dir", dir, true))?;
+        self.dir.iter().try_for_each(|dir| host_paths::check_checkout(home, dir))?;
+        self.home.iter_mut().try_for_each(|home| resolve("--home", home, true))
+    }
+}

@@ -1,0 +1,86 @@
+//! Stored secrets, for one project or for all.
+//!
+//! A value is sealed under its name and project, so it opens under no other. No public call
+//! returns one, and no error holds one.
+
+use secrecy::SecretString;
+use stowbox_egress::HostRule;
+
+use crate::model::error::{Attempt, Result};
+use crate::model::secret::{SecretSummary, SecretValue};
+use crate::state::database::Database;
+use crate::state::home::Home;
+use crate::state::seal::Seal;
+
+/// A secret with its value.
+pub(crate) struct StoredSecret {
+    pub(crate) name: String,
+    /// It is for every project, and not one project's own.
+    pub(crate) is_global: bool,
+    pub(crate) value: SecretString,
+    pub(crate) hosts: Vec<HostRule>,
+    pub(crate) is_exposed: bool,
+}
+
+/// Returns the project's own secret of that name, or else the one of every project, as it is now.
+pub(crate) fn find(home: &Home, project: Option<&str>, name: &str) -> Result<Option<StoredSecret>> {
+    let stored = |(SecretSummary { name, project, hosts, is_exposed, .. }, value): (_, String)| {
+        StoredSecret { name, is_global: project.is_none(), value: value.into(), hosts, is_exposed }
+    };
+    Ok(reveal(home, project, name)?.map(stored))
+}
+
+/// Returns what [`find`] does, in a form that can be sent.
+pub(crate) fn reveal(home: &Home, project: Option<&str>, name: &str) -> Result<SecretValue> {
+    if let Some(source) = &home.capabilities().secrets {
+        return source.secret(home, name);
+    }
+    let Some((summary, sealed)) = Database::open(home)?.secret(project, name)? else {
+        return Ok(None);
+    };
+    let label = summary.label();
+    let value = String::from_utf8(Seal::open(home)?.reveal(&label, &sealed)?)
+        .cannot(format_args!("read {label}"))?;
+    Ok(Some((summary, value)))
+}
+
+#[cfg(test)]
+mod tests {
+    use secrecy::ExposeSecret;
+
+    use super::*;
+    use crate::service::testing::scratch_engine;
+
+    #[test]
+    fn a_run_gets_the_current_value_and_its_projects_own_first() {
+        let (_folder, engine) = scratch_engine();
+        let set = |project, value: &str| {
+            let secret = SecretSummary::new("KEY", project, Vec::new(), true).unwrap();
+            engine.set_secret(&secret, &value.into()).unwrap();
+        };
+        let value_for = |project| {
+            let found = find(&engine.home, project, "KEY").unwrap();
+            found.map(|secret| secret.value.expose_secret().to_owned()).unwrap_or_default()
+        };
+        set(Some("shop"), "the old one");
+        assert_eq!([Some("shop"), Some("blog"), None].map(value_for), ["the old one", "", ""]);
+        set(None, "for all");
+        set(Some("shop"), "the new\none ");
+        let values = [Some("shop"), Some("blog"), None].map(value_for);
+        assert_eq!(values, ["the new\none ", "for all", "for all"]);
+    }
+
+    #[test]
+    fn a_value_opens_under_no_other_name_or_project() {
+        let (_folder, engine) = scratch_engine();
+        let describe = |name, project| SecretSummary::new(name, project, Vec::new(), true).unwrap();
+        engine.set_secret(&describe("KEY", None), &"made-up value".into()).unwrap();
+        let database = Database::open(&engine.home).unwrap();
+        let (_, sealed) = database.secret(None, "KEY").unwrap().unwrap();
+        for (name, project) in [("OTHER", None), ("KEY", Some("shop"))] {
+            database.save_secret(&describe(name, project), &sealed).unwrap();
+            let error = find(&engine.home, project, name).err().unwrap();
+            assert!(error.message.starts_with("cannot unseal the secret"), "{error}");
+        }
+    }
+}

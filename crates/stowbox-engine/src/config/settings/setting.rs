@@ -1,0 +1,212 @@
+//! One value of one key, with where it came from.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::keys::{Key, Set, Shape};
+use crate::model::error::{Error, Result};
+use crate::model::mail::settings::MailSettings;
+use crate::model::request::RunRequest;
+use crate::model::request::image::Naming;
+use crate::model::server::settings::ServerSettings;
+
+/// A value that has its key's shape, has passed its key's checks, and holds no relative path.
+#[derive(Clone)]
+pub(super) struct Setting {
+    pub(super) key: &'static Key,
+    /// Where it stands in the key's table, if the key is one.
+    pub(super) entry: Vec<String>,
+    pub(super) value: Value,
+    pub(super) source: Source,
+}
+
+#[derive(Clone)]
+pub(super) enum Source {
+    Default,
+    File { path: PathBuf, line: usize },
+    Variable(String),
+}
+
+impl Source {
+    /// Says whether both are lines of one file, or both are variables.
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { path, .. }, Self::File { path: other, .. }) => path == other,
+            _ => matches!((self, other), (Self::Variable(_), Self::Variable(_))),
+        }
+    }
+}
+
+impl Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Default => formatter.write_str("default"),
+            Self::File { path, line } => write!(formatter, "{}:{line}", path.display()),
+            Self::Variable(name) => formatter.write_str(name),
+        }
+    }
+}
+
+/// Where the paths of one source start.
+#[derive(Clone, Copy)]
+pub(super) struct Anchor<'a> {
+    pub(super) folder: &'a Path,
+    pub(super) home: Option<&'a str>,
+}
+
+impl Setting {
+    pub(super) fn new(
+        key: &'static Key,
+        entry: Vec<String>,
+        value: Value,
+        source: Source,
+        anchor: Anchor,
+    ) -> Result<Self> {
+        let number = match (key.shape, value.as_str()) {
+            (Shape::Count(..) | Shape::Number, Some(text)) => {
+                text.trim().replace('_', "").parse().ok()
+            }
+            _ => None,
+        };
+        let mut setting = Self { key, entry, value: number.map_or(value, Value::Number), source };
+        if !fits(key.shape, &setting.value) {
+            return Err(setting.fault(format_args!(" must be {}", key.shape.describe())));
+        }
+        let checked = (settle(key.shape, &mut setting.value, anchor))
+            .and_then(|()| setting.apply(&mut RunRequest::default()))
+            .and_then(|()| setting.apply_to_server(&mut ServerSettings::default()))
+            .and_then(|()| setting.apply_to_mail(&mut MailSettings::default()));
+        match checked {
+            Ok(()) => Ok(setting),
+            Err(error) => Err(Error {
+                hint: error.hint,
+                ..setting.fault(format_args!(": {}", error.message))
+            }),
+        }
+    }
+
+    pub(super) fn apply(&self, request: &mut RunRequest) -> Result<()> {
+        let Set::Run(set) = self.key.set else { return Ok(()) };
+        if let ("on_finish", Source::File { path, .. }) = (self.key.name, &self.source) {
+            let folder = path.parent().filter(|_| path.ends_with(super::PROJECT_FILE));
+            request.on_finish_folder = folder.map(Path::to_owned);
+        }
+        if let ("base", Source::File { .. }) = (self.key.name, &self.source) {
+            request.base_in_file = self.value.as_str().map(str::to_owned);
+        }
+        set(
+            request,
+            self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner})),
+        )
+    }
+
+    pub(super) fn apply_to_server(&self, server: &mut ServerSettings) -> Result<()> {
+        let Set::Server(set) = self.key.set else { return Ok(()) };
+        set(server, self.value.clone())
+    }
+
+    pub(super) fn apply_to_mail(&self, mail: &mut MailSettings) -> Result<()> {
+        let Set::Mail(set) = self.key.set else { return Ok(()) };
+        set(mail, self.value.clone())
+    }
+
+    /// Returns its dotted name, as in `env.NODE_ENV`.
+    pub(super) fn name(&self) -> String {
+        self.entry.iter().fold(self.key.name.to_owned(), |name, part| name + "." + part)
+    }
+
+    /// Says whether the two cannot both hold: they have one name, or one lies within the other.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        self.key.name == other.key.name && self.entry.iter().zip(&other.entry).all(|(a, b)| a == b)
+    }
+
+    /// Returns the files and folders of the host that it names.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        let values = match (self.key.shape, &self.value) {
+            (Shape::Paths, Value::Array(items)) => items.as_slice(),
+            (Shape::Path | Shape::Location | Shape::Repository, one) => std::slice::from_ref(one),
+            _ => &[],
+        };
+        values.iter().filter_map(Value::as_str).map(Path::new).filter(|path| path.is_absolute())
+    }
+
+    fn fault(&self, fault: impl Display) -> Error {
+        Error::invalid(format_args!("{}: `{}`{fault}", self.source, self.name()))
+    }
+}
+
+fn fits(shape: Shape, value: &Value) -> bool {
+    let is_list = || value.as_array().is_some_and(|items| items.iter().all(Value::is_string));
+    match shape {
+        Shape::Text
+        | Shape::Command
+        | Shape::Image
+        | Shape::Path
+        | Shape::Location
+        | Shape::Repository => value.is_string(),
+        Shape::Choice(names) => value
+            .as_str()
+            .is_some_and(|given| names.iter().any(|name| name.eq_ignore_ascii_case(given.trim()))),
+        Shape::Duration => value.is_string() || value.is_number(),
+        Shape::Count(least, most) => value.as_u64().is_some_and(|it| (least..=most).contains(&it)),
+        Shape::Number => value.is_number(),
+        Shape::Texts | Shape::Paths => is_list(),
+        Shape::Setup => is_list() || value == "auto" || value == "none",
+        // The reader of files, which knows their lines, checks the entries of tables.
+        Shape::Variables | Shape::Anything | Shape::Servers => true,
+    }
+}
+
+/// Brings every string to its one form.
+fn settle(shape: Shape, value: &mut Value, anchor: Anchor) -> Result<()> {
+    let text = match value {
+        Value::String(text) => text,
+        Value::Array(items) => {
+            return items.iter_mut().try_for_each(|item| settle(shape, item, anchor));
+        }
+        _ => return Ok(()),
+    };
+    if text.contains('\0') {
+        return Err(Error::invalid("a string cannot hold a NUL character"));
+    }
+    let given = text.trim();
+    *text = match shape {
+        _ if shape.is_table() => return Ok(()),
+        _ if given.is_empty() => {
+            return Err(
+                Error::invalid("the string is empty").with_hint("Fill it in, or leave it out.")
+            );
+        }
+        Shape::Choice(_) => given.to_ascii_lowercase(),
+        Shape::Location | Shape::Repository if given.contains("://") => given.to_owned(),
+        Shape::Repository if is_host_and_path(given, anchor) => given.to_owned(),
+        Shape::Path | Shape::Paths | Shape::Location | Shape::Repository => {
+            absolute(given, anchor)?
+        }
+        Shape::Image => match Naming::of(given).path() {
+            Some(path) => absolute(&path.to_string_lossy(), anchor)?,
+            None => given.to_owned(),
+        },
+        _ => given.to_owned(),
+    };
+    Ok(())
+}
+
+/// As for git, a folder of that name wins.
+fn is_host_and_path(text: &str, anchor: Anchor) -> bool {
+    text.split_once(':').is_some_and(|(host, _)| !host.contains('/'))
+        && !anchor.folder.join(text).exists()
+}
+
+fn absolute(text: &str, anchor: Anchor) -> Result<String> {
+    let path = Path::new(text);
+    let path = match (path.strip_prefix("~"), anchor.home) {
+        (Ok(rest), Some(home)) => Path::new(home).join(rest),
+        (Ok(_), None) => return Err(Error::invalid("`~` stands for HOME, which is not set")),
+        (Err(_), _) => path.to_owned(),
+    };
+    let path: PathBuf = anchor.folder.join(path).components().collect();
+    path.into_os_string().into_string().map_err(|_| Error::invalid("its full path is not UTF-8"))
+}

@@ -1,0 +1,57 @@
+//! Reads a small text file as editors save it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::model::error::{Attempt, Error, Result};
+
+const MAX_SIZE: u64 = 1 << 20;
+
+/// Reads a file or a pipe of up to 1 MiB. The text has no byte order mark, and lines end in `\n`.
+pub(crate) fn read(path: &Path) -> Result<String> {
+    read_open(File::open(path).cannot(format_args!("read {}", path.display()))?, path)
+}
+
+/// The same for `file`, which errors call `path`.
+pub(super) fn read_open(file: File, path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.take(MAX_SIZE + 1)
+        .read_to_end(&mut bytes)
+        .cannot(format_args!("read {}", path.display()))?;
+    if bytes.len() as u64 > MAX_SIZE {
+        return Err(Error::invalid(format_args!("{} is larger than 1 MiB", path.display())));
+    }
+    let text =
+        decode(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.find('\0') {
+        None => Ok(text),
+        Some(offset) => Err(fault_at(path, &text, offset, "this is not UTF-8 text")
+            .with_hint("Save the file as UTF-8.")),
+    }
+}
+
+/// Makes an error that names the line of `text` that holds `offset`.
+pub(super) fn fault_at(path: &Path, text: &str, offset: usize, fault: &str) -> Error {
+    Error::invalid(format_args!("{}:{}: {fault}", path.display(), line_at(text, offset)))
+}
+
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
+/// What cannot be decoded becomes a NUL, which no text holds.
+fn decode(bytes: &[u8]) -> String {
+    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let units = pairs.iter().copied().map(unit).chain(odd.iter().map(|_| 0));
+        char::decode_utf16(units).map(|decoded| decoded.unwrap_or('\0')).collect()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
+        _ => (bytes.utf8_chunks())
+            .flat_map(|chunk| [chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\0" }])
+            .collect(),
+    }
+}

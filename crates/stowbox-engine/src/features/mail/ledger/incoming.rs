@@ -1,0 +1,93 @@
+//! Queries on the mail that has come.
+
+use jiff::Timestamp;
+
+use super::{Ledger, cursor};
+use crate::model::error::Result;
+use crate::model::mail::records::{Incoming, IncomingState};
+use crate::model::page::{Page, Paging};
+use crate::state::database::{params, to_json};
+
+impl Ledger {
+    /// Adds a mail, or replaces it.
+    pub fn save_incoming(&self, mail: &Incoming) -> Result<()> {
+        let query = "INSERT INTO mail_incoming (id, agent, thread, message_id, sender, state, created_at, row)
+                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+                     ON CONFLICT (id) DO UPDATE SET thread = $3, state = $6, created_at = $7, row = $8";
+        let Incoming { id, thread, message_id, from, created_at, .. } = mail;
+        let (state, row) = (mail.state.as_str(), to_json(mail)?);
+        self.database
+            .execute(
+                query,
+                params![id, self.agent, thread, message_id, from, state, created_at, row],
+            )
+            .map(drop)
+    }
+
+    /// Returns one mail.
+    pub fn incoming(&self, id: &str) -> Result<Incoming> {
+        self.one("mail_incoming", "incoming mail", id)
+    }
+
+    /// Returns the mails in `state`, or all, newest first.
+    pub fn inbox(&self, state: Option<IncomingState>, paging: &Paging) -> Result<Page<Incoming>> {
+        let found = self.newest("mail_incoming", state.map(IncomingState::as_str), paging)?;
+        paging.first_of(found, |mail: &Incoming| cursor(mail.created_at, &mail.id))
+    }
+
+    /// Returns the mails of a thread, oldest first.
+    pub fn incoming_of(&self, thread: &str) -> Result<Vec<Incoming>> {
+        self.oldest("mail_incoming", "thread = $2", thread)
+    }
+
+    /// Returns the mail that the agent is at work on, or else the one that has waited longest.
+    pub fn next_incoming(&self) -> Result<Option<Incoming>> {
+        let query =
+            "SELECT row FROM mail_incoming WHERE agent = $1 AND state IN ('running', 'waiting')
+                     ORDER BY state, created_at, id LIMIT 1";
+        Ok(self.database.select(query, params![self.agent])?.pop())
+    }
+
+    /// Returns the mail of a thread that has this `Message-ID`.
+    pub fn incoming_called(&self, message_id: &str) -> Result<Option<Incoming>> {
+        Ok(self
+            .oldest("mail_incoming", "message_id = $2 AND thread IS NOT NULL", message_id)?
+            .pop())
+    }
+
+    /// If `count` mails of a sender have been accepted since `time`, returns the id of the first.
+    pub fn limit_of_sender(
+        &self,
+        sender: &str,
+        time: Timestamp,
+        count: u32,
+    ) -> Result<Option<String>> {
+        self.nth_latest("sender", sender, time, count)
+    }
+
+    /// Does the same for the mails of a thread.
+    pub fn limit_of_thread(
+        &self,
+        thread: &str,
+        time: Timestamp,
+        count: u32,
+    ) -> Result<Option<String>> {
+        self.nth_latest("thread", thread, time, count)
+    }
+
+    fn nth_latest(
+        &self,
+        column: &str,
+        value: &str,
+        time: Timestamp,
+        count: u32,
+    ) -> Result<Option<String>> {
+        let query = format!(
+            "SELECT id FROM mail_incoming
+             WHERE agent = $1 AND {column} = $2 AND created_at > $3 AND state NOT IN ('ignored', 'limited')
+             ORDER BY created_at DESC LIMIT 1 OFFSET $4"
+        );
+        let skipped = count.saturating_sub(1);
+        Ok(self.database.column(&query, params![self.agent, value, time, skipped])?.pop())
+    }
+}

@@ -1,0 +1,58 @@
+//! What kind of sandbox a keeper has. The keeper asks for capabilities, and never for the kind.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use stowbox_sandbox::Spec;
+
+/// The kinds of sandbox.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Guest {
+    /// New namespaces beside the keeper.
+    Namespaces,
+    /// New namespaces inside a container that is running already, whose image has these variables.
+    Container { variables: BTreeMap<String, String> },
+    /// Such a container as it is, since it may make no namespaces. `program` runs stowbox there.
+    PlainContainer { variables: BTreeMap<String, String>, program: String },
+}
+
+/// What a kind of sandbox can do.
+pub(super) struct GuestCapabilities<'a> {
+    /// It builds its own root with mounts. Otherwise the workspace's files are moved into place.
+    pub(super) can_mount: bool,
+    /// The kernel counts its processes apart from others of the same user.
+    pub(super) has_own_process_count: bool,
+    /// The command that runs stowbox inside, if the keeper cannot mount its own program there.
+    pub(super) program: Option<&'a str>,
+}
+
+impl Guest {
+    pub(super) fn capabilities(&self) -> GuestCapabilities<'_> {
+        match self {
+            Self::Namespaces | Self::Container { .. } => {
+                GuestCapabilities { can_mount: true, has_own_process_count: true, program: None }
+            }
+            Self::PlainContainer { program, .. } => GuestCapabilities {
+                can_mount: false,
+                has_own_process_count: false,
+                program: Some(program),
+            },
+        }
+    }
+
+    /// Returns the root and the variables that the sandbox comes with, if it has its own.
+    pub(super) fn own_root(&self) -> Option<(Spec, BTreeMap<String, String>)> {
+        fn shell(variables: &BTreeMap<String, String>) -> &str {
+            variables.get("SHELL").map_or("/bin/sh", String::as_str)
+        }
+        match self {
+            Self::Namespaces => None,
+            Self::Container { variables } => {
+                Some((Spec::container(shell(variables)), variables.clone()))
+            }
+            Self::PlainContainer { variables, .. } => {
+                Some((Spec::plain_container(shell(variables)), variables.clone()))
+            }
+        }
+    }
+}

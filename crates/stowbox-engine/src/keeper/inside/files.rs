@@ -1,0 +1,204 @@
+//! The helper that works on files for a caller outside. It is an ordinary process of the sandbox,
+//! so the kernel decides what it may do, and it needs nothing of the image.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+use serde::Serialize;
+
+use super::describe::{Describer, replace_tags, tags_of};
+use super::watch;
+use crate::model::sandbox_api::fault::{Fault, Outcome};
+use crate::model::sandbox_api::files::{Errand, FileInfo, absolute};
+use crate::model::sandbox_api::frames;
+
+/// Up to this much of a file's new content waits in memory, and the rest beside the file.
+const SPOOLED_IN_MEMORY: usize = 4 << 20;
+
+pub(super) struct Helper {
+    pub(super) input: File,
+    output: File,
+    pub(super) describer: Describer,
+}
+
+/// Does the errands that come on stdin, until that is closed. Relative paths start at `home`.
+pub fn serve_files(home: PathBuf) -> io::Result<()> {
+    let mut helper = Helper {
+        input: io::stdin().as_fd().try_clone_to_owned()?.into(),
+        output: io::stdout().as_fd().try_clone_to_owned()?.into(),
+        describer: Describer::new(),
+    };
+    let at = |path: &str| absolute(&home, path);
+    while let Ok(errand) = frames::receive(&mut helper.input) {
+        let describer = &helper.describer;
+        match errand {
+            Errand::Describe(path) => helper.answer(describer.describe(&at(&path))),
+            Errand::List { path, depth } => helper.answer(describer.list(&at(&path), depth)),
+            Errand::MakeFolder(path) => helper.answer_with(&at(&path), make_folder),
+            Errand::Rename { from, to } => {
+                helper.answer_with(&at(&to), |to| rename(&at(&from), to))
+            }
+            Errand::Remove(path) => {
+                let path = at(&path);
+                helper.answer(remove(&path).map_err(Fault::cannot("remove", &path)))
+            }
+            Errand::Read(path) => helper.read(&at(&path)),
+            Errand::Write { path, tags } => helper.write(&at(&path), &tags),
+            Errand::Watch { watch, is_polled } => {
+                return watch::serve(&mut helper, at(&watch.path), &watch, is_polled);
+            }
+        }?;
+    }
+    Ok(())
+}
+
+impl Helper {
+    pub(super) fn answer(&self, outcome: Outcome<impl Serialize>) -> io::Result<()> {
+        frames::send(&mut &self.output, &outcome)
+    }
+
+    /// Answers with what is at `path` after `work`.
+    fn answer_with(&self, path: &Path, work: impl FnOnce(&Path) -> Outcome<()>) -> io::Result<()> {
+        self.answer(work(path).and_then(|()| self.describer.describe(path)))
+    }
+
+    fn read(&mut self, path: &Path) -> io::Result<()> {
+        let mut file = match open_regular(path, File::options().read(true)) {
+            Ok(file) => file,
+            Err(error) => return self.answer(Err::<(), _>(Fault::cannot("read", path)(error))),
+        };
+        self.answer(Ok(()))?;
+        let sent = frames::send_content(&mut self.output, &mut file)?;
+        frames::write(&mut self.output, &[])?;
+        self.answer(sent.map_err(Fault::cannot("read", path)))
+    }
+
+    /// Writes in place, as an editor does, so links, the mode and watchers see the same file.
+    fn write(&mut self, path: &Path, tags: &BTreeMap<String, String>) -> io::Result<()> {
+        let is_new = fs::symlink_metadata(path).is_err();
+        let opened = make_parents(path)
+            .and_then(|()| open_regular(path, File::options().write(true).create(true)));
+        let mut file = match opened {
+            Ok(file) => file,
+            Err(error) => return self.answer(Err::<(), _>(Fault::cannot("write", path)(error))),
+        };
+        self.answer(Ok(()))?;
+        let filled = match is_new {
+            true => self.fill(&mut file),
+            false => self.refill(&mut file, path.parent().unwrap_or(path)),
+        };
+        let written = filled.map(|filled| filled.and_then(|()| replace_tags(&file, tags)));
+        if is_new && !matches!(written, Ok(Ok(()))) {
+            let _ = fs::remove_file(path);
+        }
+        let written: Outcome<FileInfo> = (written?.map_err(Fault::cannot("write", path)))
+            .and_then(|()| self.describer.describe(path));
+        self.answer(written)
+    }
+
+    /// Writes the caller's content. The outer error means that the caller has gone.
+    fn fill(&mut self, file: &mut impl Write) -> io::Result<io::Result<()>> {
+        let mut written = Ok(());
+        loop {
+            match frames::read(&mut self.input)? {
+                end if end.is_empty() => return Ok(written),
+                piece => written = written.and_then(|()| file.write_all(&piece)),
+            }
+        }
+    }
+
+    /// Keeps the old content until all of the new has come.
+    fn refill(&mut self, file: &mut File, folder: &Path) -> io::Result<io::Result<()>> {
+        let mut spool = tempfile::spooled_tempfile_in(SPOOLED_IN_MEMORY, folder);
+        Ok(self.fill(&mut spool)?.and_then(|()| {
+            spool.rewind()?;
+            let length = io::copy(&mut spool, file)?;
+            if file.metadata()?.len() > length { file.set_len(length) } else { Ok(()) }
+        }))
+    }
+}
+
+/// Never waits, as it would for the other end of a FIFO.
+fn open_regular(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
+    let not_regular = || io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
+    match fs::metadata(path) {
+        Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(found) if !found.is_file() => Err(not_regular()),
+        _ => options.custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path),
+    }
+}
+
+fn make_parents(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => io::ErrorKind::NotADirectory.into(),
+        _ => error,
+    })
+}
+
+fn make_folder(path: &Path) -> Outcome<()> {
+    match make_parents(path).and_then(|()| fs::create_dir(path)) {
+        Err(_) if path.is_dir() => Err(io::ErrorKind::AlreadyExists.into()),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            Err(io::ErrorKind::NotADirectory.into())
+        }
+        made => made,
+    }
+    .map_err(Fault::cannot("make", path))
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error),
+        Err(_) => Ok(()),
+    }
+}
+
+fn rename(from: &Path, to: &Path) -> Outcome<()> {
+    let moved = fs::symlink_metadata(from).and_then(|_| make_parents(to));
+    match moved.and_then(|()| fs::rename(from, to)) {
+        // `/tmp`, the home and the project are three mounts.
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => move_by_copy(from, to),
+        moved => moved,
+    }
+    .map_err(Fault::cannot("move", from))
+}
+
+/// The copy takes its name only when it is whole, and only then does the original go.
+fn move_by_copy(from: &Path, to: &Path) -> io::Result<()> {
+    let stage =
+        tempfile::Builder::new().prefix(".moving-").tempdir_in(to.parent().unwrap_or(to))?;
+    let copied = stage.path().join("copy");
+    copy(from, &copied)?;
+    fs::rename(&copied, to)?;
+    remove(from)
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let found = fs::symlink_metadata(from)?;
+    if found.is_symlink() {
+        return symlink(fs::read_link(from)?, to);
+    }
+    let made = if found.is_dir() {
+        fs::create_dir(to)?;
+        for entry in fs::read_dir(from)? {
+            let name = entry?.file_name();
+            copy(&from.join(&name), &to.join(&name))?;
+        }
+        File::open(to)?
+    } else {
+        let mut made = File::create(to)?;
+        io::copy(&mut open_regular(from, File::options().read(true))?, &mut made)?;
+        made
+    };
+    // Some kernels keep no attributes in `/tmp`.
+    let _ = replace_tags(&made, &tags_of(from));
+    made.set_modified(found.modified()?)?;
+    made.set_permissions(found.permissions())
+}

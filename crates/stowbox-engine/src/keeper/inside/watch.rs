@@ -1,0 +1,184 @@
+//! Follows the changes in a folder with inotify, for the helper that works on files.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::mem::{MaybeUninit, take};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::{Errno, retry_on_intr};
+
+use super::files::Helper;
+use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
+use crate::model::sandbox_api::files::{Change, ChangeKind, Watch};
+use crate::model::sandbox_api::frames;
+
+/// How many changes may wait to be asked for.
+const MOST_WAITING: usize = 50_000;
+
+const KINDS: [(ReadFlags, ChangeKind); 6] = [
+    (ReadFlags::CREATE, ChangeKind::Created),
+    (ReadFlags::MOVED_TO, ChangeKind::Created),
+    (ReadFlags::MODIFY, ChangeKind::Written),
+    (ReadFlags::DELETE, ChangeKind::Removed),
+    (ReadFlags::MOVED_FROM, ChangeKind::Renamed),
+    (ReadFlags::ATTRIB, ChangeKind::Attributes),
+];
+
+struct Watcher {
+    inotify: OwnedFd,
+    top: PathBuf,
+    is_recursive: bool,
+    /// Each watched folder, below `top`.
+    folders: HashMap<i32, PathBuf>,
+    waiting: Vec<(PathBuf, ChangeKind)>,
+    has_lost_changes: bool,
+}
+
+/// Reports changes until the caller goes.
+pub(super) fn serve(
+    helper: &mut Helper,
+    top: PathBuf,
+    watch: &Watch,
+    is_polled: bool,
+) -> io::Result<()> {
+    let mut watcher = match Watcher::start(top.clone(), watch.is_recursive) {
+        Ok(watcher) => watcher,
+        Err(error) => return helper.answer(Err::<(), _>(Fault::cannot("watch", &top)(error))),
+    };
+    helper.answer(Ok(()))?;
+    loop {
+        let mut watched = [
+            PollFd::new(&helper.input, PollFlags::IN),
+            PollFd::new(&watcher.inotify, PollFlags::IN),
+        ];
+        retry_on_intr(|| poll(&mut watched, None))?;
+        let is_asked = !watched[0].revents().is_empty();
+        if is_asked && frames::read(&mut helper.input).is_err() {
+            return Ok(());
+        }
+        watcher.catch_up()?;
+        if is_asked || (!is_polled && watcher.has_news()) {
+            let describe = |(name, kind): (PathBuf, ChangeKind)| {
+                let is_there = !matches!(kind, ChangeKind::Removed | ChangeKind::Renamed);
+                let file = (watch.describes && is_there)
+                    .then(|| helper.describer.describe(&top.join(&name)).ok());
+                Change { name: name.to_string_lossy().into_owned(), kind, file: file.flatten() }
+            };
+            let changes = watcher.take().map(|all| Vec::from_iter(all.into_iter().map(describe)));
+            helper.answer(changes)?;
+        }
+    }
+}
+
+impl Watcher {
+    fn start(top: PathBuf, is_recursive: bool) -> io::Result<Self> {
+        let mut watcher = Self {
+            inotify: inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?,
+            top,
+            is_recursive,
+            folders: HashMap::new(),
+            waiting: Vec::new(),
+            has_lost_changes: false,
+        };
+        watcher.add(Path::new(""), false).map(|()| watcher)
+    }
+
+    /// Watches a folder. If it `is_new`, what was put into it before the watch began is reported.
+    fn add(&mut self, folder: &Path, is_new: bool) -> io::Result<()> {
+        let changes = KINDS.iter().map(|(flag, _)| WatchFlags::from_bits_retain(flag.bits()));
+        let flags = changes.fold(WatchFlags::ONLYDIR | WatchFlags::EXCL_UNLINK, WatchFlags::union);
+        let mut pending = vec![folder.to_owned()];
+        while let Some(next) = pending.pop() {
+            let path = self.top.join(&next);
+            match inotify::add_watch(&self.inotify, &path, flags) {
+                Ok(id) => self.folders.insert(id, next.clone()),
+                Err(Errno::NOSPC) => return Err(io::Error::other("the kernel has no watch left")),
+                Err(error) if next == Path::new("") => return Err(error.into()),
+                // It has gone again, or is closed to this user.
+                Err(_) => continue,
+            };
+            let entries = self.is_recursive.then(|| fs::read_dir(&path));
+            for entry in entries.into_iter().flatten().flatten().flatten() {
+                let name = next.join(entry.file_name());
+                if is_new {
+                    self.note(name.clone(), ChangeKind::Created);
+                }
+                pending.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then_some(name));
+            }
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, folder: &Path) {
+        for (id, _) in self.folders.extract_if(|_, path| path.starts_with(folder)) {
+            let _ = inotify::remove_watch(&self.inotify, id);
+        }
+    }
+
+    /// Reads what the kernel has queued.
+    fn catch_up(&mut self) -> io::Result<()> {
+        let (queue, mut buffer) = (self.inotify.try_clone()?, [MaybeUninit::uninit(); 16 << 10]);
+        let mut reader = inotify::Reader::new(queue, &mut buffer);
+        // A program that never stops writing must not keep the caller from its answer.
+        for count in 0.. {
+            if count >= MOST_WAITING && reader.is_buffer_empty() {
+                break;
+            }
+            match reader.next() {
+                Ok(event) => {
+                    let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+                    self.hear(event.wd(), event.events(), name);
+                }
+                Err(Errno::AGAIN) => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, id: i32, flags: ReadFlags, name: Option<&OsStr>) {
+        self.has_lost_changes |= flags.contains(ReadFlags::QUEUE_OVERFLOW);
+        if flags.contains(ReadFlags::IGNORED) {
+            self.folders.remove(&id);
+        }
+        let Some(path) = self.folders.get(&id).zip(name).map(|(folder, name)| folder.join(name))
+        else {
+            return;
+        };
+        let Some(&(_, kind)) = KINDS.iter().find(|(flag, _)| flags.contains(*flag)) else { return };
+        self.note(path.clone(), kind);
+        match kind {
+            _ if !(self.is_recursive && flags.contains(ReadFlags::ISDIR)) => {}
+            ChangeKind::Created => {
+                let is_watched = self.add(&path, flags.contains(ReadFlags::CREATE)).is_ok();
+                self.has_lost_changes |= !is_watched;
+            }
+            ChangeKind::Renamed => self.forget(&path),
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, path: PathBuf, kind: ChangeKind) {
+        match self.waiting.len() < MOST_WAITING {
+            true => self.waiting.push((path, kind)),
+            false => self.has_lost_changes = true,
+        }
+    }
+
+    fn has_news(&self) -> bool {
+        self.has_lost_changes || !self.waiting.is_empty()
+    }
+
+    fn take(&mut self) -> Outcome<Vec<(PathBuf, ChangeKind)>> {
+        let changes = take(&mut self.waiting);
+        match take(&mut self.has_lost_changes) {
+            true => Err(Fault::new(FaultKind::Failed, "changes were too many, and some were lost")),
+            false => Ok(changes),
+        }
+    }
+}

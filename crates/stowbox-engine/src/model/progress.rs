@@ -1,0 +1,123 @@
+//! What a finisher needs in order to take a run over at any point. It is private to the engine.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stowbox_files::Root;
+use stowbox_git::forge::CommentCursor;
+use stowbox_git::{Delivery, RepoPath, Rescue, Survey};
+use stowbox_sandbox::{ProcessId, SubordinateIds};
+
+use super::error::{Error, ErrorKind, Result};
+
+/// What was written into a workspace, and so belongs in no checkpoint and no commit.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Injected {
+    pub(crate) home: Vec<PathBuf>,
+    pub(crate) project: Vec<(RepoPath, Vec<u8>)>,
+}
+
+impl Injected {
+    /// Returns the paths below `root`.
+    pub(crate) fn paths(&self, root: Root) -> Vec<PathBuf> {
+        match root {
+            Root::Home => self.home.clone(),
+            Root::Project => self.project.iter().map(|(path, _)| path.as_str().into()).collect(),
+            Root::Data => Vec::new(),
+        }
+    }
+
+    pub(crate) fn project_files(self) -> Vec<stowbox_git::Injected> {
+        self.project
+            .into_iter()
+            .map(|(path, content)| stowbox_git::Injected { path, content })
+            .collect()
+    }
+}
+
+/// What was made on the host in order to enforce them, for a finisher to remove.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Made {
+    pub(crate) cgroups: Vec<PathBuf>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Progress {
+    pub(crate) keeper: Option<ProcessId>,
+    /// The guests that may exist: the sandbox's, and a rescue's. Each is here before it runs anything.
+    pub(crate) guests: Vec<ProcessId>,
+    pub(crate) limits: Made,
+    /// The ids that may own files which the host's user cannot touch, and the folders where.
+    pub(crate) lent: Option<(SubordinateIds, Vec<PathBuf>)>,
+    /// The workspace did not exist before this run.
+    pub(crate) made_workspace: bool,
+    /// The sandbox has been able to write.
+    pub(crate) has_run: bool,
+    /// Nothing in a project that has a repository had changed later than this, and any write does.
+    pub(crate) project_mark: Option<Timestamp>,
+    /// What setup installed in the project, by the setup ledger.
+    pub(crate) installed: Vec<RepoPath>,
+    /// The places in a `--dir` at which the sandbox has an environment of its own.
+    pub(crate) environments: Vec<RepoPath>,
+    /// Setup or the check has begun, and nothing else has been able to write in the project since.
+    pub(crate) is_step_alone: bool,
+    /// The hooks and repositories of a host folder, before the run.
+    pub(crate) survey: Option<Survey>,
+
+    /// In a pod, what was injected, for a finisher in another.
+    pub(crate) injected: Option<Injected>,
+    /// In a pod, when Kubernetes ends it. No deadline can be moved past this.
+    pub(crate) last_deadline: Option<Timestamp>,
+
+    /// The tasks that the branch has been given, by earlier runs too.
+    pub(crate) tasks: Vec<String>,
+    /// The review comments that an agent has acted on, in earlier runs too.
+    pub(crate) comments_read: Option<CommentCursor>,
+
+    /// All is done that needs the workspace, so another sandbox may use it.
+    pub(crate) is_gathered: bool,
+    pub(crate) touched: Touched,
+    /// A host folder's private git directory, if it holds commits that the folder's repository did not get.
+    pub(crate) withheld_commits: Option<PathBuf>,
+    pub(crate) rescue: Option<Rescue>,
+    pub(crate) delivery: Option<Delivery>,
+    pub(crate) is_proposed: bool,
+
+    /// For one of several attempts, whether it is to be delivered.
+    pub(crate) is_chosen: Option<bool>,
+    pub(crate) failed_deliveries: u32,
+    /// When to retry an undelivered run, or to delete a done one's log.
+    pub(crate) due_at: Option<Timestamp>,
+}
+
+/// How much of its workspace a run may have changed.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Touched {
+    /// It is as this run made it.
+    Nothing,
+    HomeOrData,
+    /// This is assumed until the finisher has looked.
+    #[default]
+    Project,
+}
+
+impl Progress {
+    /// Refuses a deadline that the sandbox's pod would not live to see.
+    pub(crate) fn check_deadline(&self, deadline: Timestamp) -> Result<()> {
+        self.last_deadline.filter(|last| *last < deadline).map_or(Ok(()), |last| {
+            let message = format!("the sandbox cannot outlive its pod, which ends at {last:.0}");
+            Err(Error::new(ErrorKind::Conflict, message)
+                .with_hint("Start another on its workspace, with a longer timeout."))
+        })
+    }
+
+    /// Drops what only an unfinished run needs.
+    pub(crate) fn forget_steps(&mut self) {
+        let Self { keeper, tasks, comments_read, .. } = std::mem::take(self);
+        *self = Self { keeper, tasks, comments_read, ..Self::default() };
+    }
+}

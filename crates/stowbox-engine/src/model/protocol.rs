@@ -1,0 +1,133 @@
+//! The messages between a keeper and its clients. A command's output travels as raw frames, tagged
+//! with its [`Stream`](crate::Stream).
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
+use stowbox_agents::Event;
+use stowbox_egress::HostRule;
+use stowbox_snapshot::{Note, Progress, Unit};
+
+use super::error::Error;
+use super::names::RunId;
+use super::record::{ExecResult, Record};
+use super::request::{ExecRequest, RunRequest, Terminal};
+use super::server::submission::Submission;
+use super::variables::Variables;
+
+/// What a client may ask of a keeper about its workspace.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum WorkspaceRequest {
+    /// Answered with the [`Checkpoint`] that holds the folders.
+    Checkpoint { note: Note, only_if_changed: bool },
+    /// Answered with the new [`Checkpoint`].
+    Rewind { id: String },
+    /// Answered with what is [`injection::Injected`] now.
+    Injected,
+    /// The client is about to change the files.
+    Write,
+}
+
+/// How the caller takes part in a run that it starts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Attachment {
+    /// It leaves once the sandbox is up.
+    Detached,
+    /// It stays, and gives a command its stdin.
+    Pipes,
+    /// It stays, and the job runs on a terminal.
+    Terminal(Terminal),
+    /// It is told when the sandbox is up, and stays. The sandbox ends when it goes.
+    Tethered,
+}
+
+impl Attachment {
+    pub(crate) fn terminal(&self) -> Option<&Terminal> {
+        match self {
+            Self::Terminal(terminal) => Some(terminal),
+            Self::Detached | Self::Pipes | Self::Tethered => None,
+        }
+    }
+}
+
+/// How far a long step has come.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Headway {
+    /// What is being done, such as `restoring`.
+    pub stage: String,
+    /// Whether `done` and `total` count bytes, and not items.
+    pub counts_bytes: bool,
+    /// How much is done.
+    pub done: u64,
+    /// How much there is in all, where that is known.
+    pub total: Option<u64>,
+}
+
+impl From<Progress> for Headway {
+    fn from(Progress { stage, unit, done, total }: Progress) -> Self {
+        Self { stage: stage.into(), counts_bytes: unit == Unit::Bytes, done, total }
+    }
+}
+
+/// A run, or a task for a living sandbox, with its caller's surroundings.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub(crate) variables: Variables,
+    pub(crate) cwd: PathBuf,
+    pub(crate) request: RunRequest,
+    pub(crate) attachment: Attachment,
+    /// The client is a server, whose end is no reason to end anything.
+    pub(crate) outlives_client: bool,
+    pub(crate) submission: Option<Submission>,
+}
+
+/// The first message on a connection to a keeper's socket.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Exec(ExecRequest),
+    /// A job for the living sandbox.
+    Task(Box<Start>),
+    Stop,
+    /// Kubernetes is ending the keeper's pod.
+    Evict,
+    Extend(Duration),
+    Allow(Vec<HostRule>),
+    /// A connection to this port inside.
+    Dial(u16),
+    Workspace(WorkspaceRequest),
+    Living(super::sandbox_api::Ask),
+}
+
+/// What a client says while a job or a command runs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Control {
+    /// The client got this signal.
+    Signal(i32),
+    /// The client leaves, and the run goes on.
+    Detach,
+}
+
+impl Control {
+    /// Says whether it is a signal that finishes a run. Any other goes to the job.
+    pub fn ends_a_run(self) -> bool {
+        matches!(self, Self::Signal(SIGINT | SIGTERM | SIGHUP | SIGQUIT | SIGPIPE))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    /// The run is on record, so it will be finished whatever becomes of the keeper.
+    Admitted(RunId),
+    /// Carries the command's stdin, or the connection that was dialled.
+    Input,
+    Note(String),
+    Headway(Headway),
+    Event(Event),
+    Exited(ExecResult),
+    Record(Box<Record>),
+    /// The answer to a [`WorkspaceRequest`].
+    Value(serde_json::Value),
+    Failed(Error),
+}

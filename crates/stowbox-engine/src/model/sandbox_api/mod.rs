@@ -1,0 +1,93 @@
+//! Requests and answers about the processes, files and network of a running sandbox.
+
+pub(crate) mod fault;
+pub(crate) mod files;
+pub(crate) mod frames;
+pub(crate) mod processes;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stowbox_egress::{AddressFilter, FixedHeader, HostRule};
+use stowbox_sandbox::WindowSize;
+
+use files::Watch;
+use processes::{ProcessRequest, Selector};
+
+/// What a keeper is asked. Each answer is an [`Outcome`].
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Ask {
+    /// Answered with the process, its output, and how it [`Ended`].
+    Start(ProcessRequest),
+    /// Answered likewise.
+    Follow(Selector),
+    Processes,
+    /// One frame of input follows.
+    Feed(Selector),
+    CloseInput(Selector),
+    Resize(Selector, WindowSize),
+    Signal(Selector, i32),
+    /// After the answer, raw frames go to and from a helper that runs as this user.
+    Files(Option<String>),
+    StartWatcher(Option<String>, Watch),
+    PollWatcher(String),
+    RemoveWatcher(String),
+    /// Moves the deadline to this long from now; unless `may_shorten`, only ever later.
+    SetTimeout {
+        timeout: Duration,
+        may_shorten: bool,
+    },
+    /// Stops every process, and sets the deadline. Answered with whether they were running.
+    Freeze(Duration),
+    /// Lets them go on, and sets the deadline.
+    Thaw(Duration),
+    /// Ends the run, and gives its processes no grace.
+    Kill,
+    Samples,
+    ReplaceNetwork(NetworkRules),
+    /// Answered with the placeholder.
+    Lend(Loan),
+}
+
+/// All that a sandbox may reach, besides the hosts of its secrets.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct NetworkRules {
+    pub(crate) allow: Vec<HostRule>,
+    pub(crate) addresses: AddressFilter,
+    pub(crate) headers: Vec<FixedHeader>,
+}
+
+/// What a sandbox used at one time.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Sample {
+    /// When it was taken.
+    pub time: Timestamp,
+    /// How many processors were busy, on average, since the sample before.
+    pub processors: f64,
+    /// The bytes of its memory, with `/dev/shm`.
+    pub memory: u64,
+    /// The bytes of the files that it has made or changed.
+    pub disk: u64,
+}
+
+/// Makes a relative path start at the project, and not at the user's home.
+pub fn in_project(path: &str) -> String {
+    match path.starts_with('/') || path == "~" || path.starts_with("~/") {
+        true => path.into(),
+        false => format!("{}/{path}", stowbox_files::Root::Project.mount_point().display()),
+    }
+}
+
+/// A secret that only one keeper holds, in its memory.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Loan {
+    pub(crate) name: String,
+    pub(crate) value: String,
+    pub(crate) host: HostRule,
+    /// The caller's own URL was not HTTPS.
+    pub(crate) is_plain: bool,
+    /// It is a model's key, and opens its host only for inference.
+    #[serde(default)]
+    pub(crate) is_model_key: bool,
+}

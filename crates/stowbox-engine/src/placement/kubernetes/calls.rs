@@ -1,0 +1,153 @@
+//! What a pod says to the servers. Each call is a connection of its own, to any of them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::wire::{Side, Wire, own_key};
+use crate::config::credentials::Credentials;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::learning::Learning;
+use crate::model::project::Project;
+use crate::model::protocol::Attachment;
+use crate::model::request::RunRequest;
+use crate::model::secret::SecretValue;
+use crate::model::sync::lock;
+use crate::model::variables::Variables;
+use crate::state::database::{Duty, Entry, WorkspaceRow};
+use crate::state::home::{Capabilities, Home, SecretSource};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// A secret is looked up for every request that carries it.
+const SECRET_LIFETIME: Duration = Duration::from_secs(5);
+pub(super) const LOG_TAG: u8 = 1;
+
+/// A frame with more of the log follows each, and is empty unless it is a report.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Call {
+    /// Answered with the server's [`Landmark`].
+    Landmark,
+    /// Answered with the [`Seed`].
+    Enrol(SocketAddr),
+    Report(Report),
+    /// Answered with the [`SecretValue`] that the run's project has under this name.
+    Secret(String),
+}
+
+/// Two ports on which one server listens, at its own address.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Landmark {
+    /// The one for pods, which the NetworkPolicy opens to them.
+    pub(super) open: SocketAddr,
+    /// The API's, which it does not.
+    pub(super) closed: SocketAddr,
+}
+
+/// All that a pod needs for its duty.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Seed {
+    pub(super) duty: Duty,
+    pub(super) errand: Errand,
+    pub(super) entry: Entry,
+    pub(super) workspace: Option<WorkspaceRow>,
+    pub(super) project: Option<Project>,
+    pub(super) learnings: Vec<Learning>,
+    pub(super) heartbeat: Duration,
+}
+
+/// What a run's caller asked for, and with what.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Errand {
+    pub(crate) request: RunRequest,
+    pub(crate) credentials: Credentials,
+    pub(crate) attachment: Attachment,
+}
+
+/// A sign of life. Sending one again does no harm.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub(super) news: Option<Box<News>>,
+    /// Where in the log the bytes that follow belong.
+    pub(super) log_start: u64,
+}
+
+/// What the pod's own database holds.
+#[derive(Serialize, Deserialize)]
+pub(super) struct News {
+    pub(super) entry: Entry,
+    pub(super) workspace: Option<WorkspaceRow>,
+    pub(super) proposals: Vec<Learning>,
+    /// The pod has done all that it can.
+    pub(super) is_last: bool,
+}
+
+/// A pod's way to the servers.
+pub(crate) struct Uplink {
+    pub(super) pod: String,
+    servers: String,
+    secrets: Mutex<BTreeMap<String, (SecretValue, Instant)>>,
+}
+
+impl Uplink {
+    /// Returns it if `variables` are a pod's.
+    pub(crate) fn named_by(variables: &Variables) -> Option<Arc<Self>> {
+        let (pod, servers) = variables.get("STOWBOX_POD").zip(variables.get("STOWBOX_SERVERS"))?;
+        Some(Self { pod: pod.into(), servers: servers.into(), secrets: Mutex::default() }.into())
+    }
+
+    pub(super) fn required(variables: &Variables) -> Result<Arc<Self>> {
+        Self::named_by(variables)
+            .ok_or_else(|| Error::invalid("STOWBOX_POD or STOWBOX_SERVERS is not set"))
+    }
+
+    /// Returns the capabilities of the pod's state directory.
+    pub(crate) fn capabilities(self: Arc<Self>) -> Capabilities {
+        Capabilities {
+            is_durable: false,
+            shares_database: false,
+            has_host_programs: false,
+            can_mount_proc: false,
+            requires_namespaces: false,
+            secrets: Some(self),
+        }
+    }
+
+    /// An error of the kind `Conflict` means that this pod has been replaced.
+    pub(super) fn call<T: DeserializeOwned>(
+        &self,
+        home: &Home,
+        call: &Call,
+        log: &[u8],
+    ) -> Result<T> {
+        let key = own_key(home)?;
+        let exchange = || -> std::io::Result<Result<T>> {
+            let mut wire = Wire::dial(&self.servers, Side::Server, &self.pod, &key)?;
+            wire.set_timeout(Some(ANSWER_TIMEOUT))?;
+            wire.outgoing.send(call)?;
+            wire.outgoing.send_bytes(LOG_TAG, log)?;
+            wire.incoming.receive()
+        };
+        let answer = exchange().cannot(format_args!("reach the servers at {}", self.servers));
+        answer.map_err(Error::worth_a_retry)?
+    }
+}
+
+impl SecretSource for Uplink {
+    /// Returns a secret as it is now or, while no server answers, as it last was.
+    fn secret(&self, home: &Home, name: &str) -> Result<SecretValue> {
+        let known = lock(&self.secrets).get(name).cloned();
+        if let Some((value, _)) = known.clone().filter(|(_, at)| at.elapsed() < SECRET_LIFETIME) {
+            return Ok(value);
+        }
+        let value: SecretValue = match (self.call(home, &Call::Secret(name.into()), &[]), known) {
+            (Err(Error { kind: ErrorKind::Temporary, .. }), Some((earlier, _))) => earlier,
+            (answer, _) => answer?,
+        };
+        lock(&self.secrets).insert(name.into(), (value.clone(), Instant::now()));
+        Ok(value)
+    }
+}

@@ -1,0 +1,211 @@
+//! A server's answers to the calls of pods. A pod learns of and changes its own run alone.
+
+use std::net::{SocketAddr, TcpListener};
+use std::{io, thread};
+
+use jiff::Timestamp;
+
+use super::calls::{Call, Errand, Landmark, News, Report, Seed};
+use super::wire::{Side, Wire, serve_each};
+use super::{Kubernetes, assignment, for_pod};
+use crate::config::credentials::Credentials;
+use crate::config::secrets;
+use crate::model::duration::after;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::learning::Review;
+use crate::model::protocol::Attachment;
+use crate::model::record::{Record, State};
+use crate::model::secret::SecretValue;
+use crate::run::learnings;
+use crate::state::database::{Database, Duty, Entry, PodRow, Stage, WorkspaceRow};
+
+const PORT: u16 = 7701;
+
+impl Kubernetes {
+    /// Answers pods from now on, at the address of `api` and a port of their own.
+    pub(super) fn serve_pods(&self, api: SocketAddr) -> Result<()> {
+        // A mistake in the template shows now, and not with the first run.
+        self.read_template()?;
+        let address = SocketAddr::new(api.ip(), PORT);
+        let listener = TcpListener::bind(address).cannot(format_args!("listen on {address}"))?;
+        self.serve_pods_on(listener, api.port());
+        Ok(())
+    }
+
+    pub(super) fn serve_pods_on(&self, listener: TcpListener, api_port: u16) {
+        let cluster = self.clone();
+        thread::spawn(move || {
+            serve_each(&listener, Side::Server, &cluster.home, |wire, pod| {
+                Attendant { cluster: &cluster, pod, api_port }.answer(wire)
+            });
+        });
+    }
+}
+
+struct Attendant<'a> {
+    cluster: &'a Kubernetes,
+    pod: &'a str,
+    api_port: u16,
+}
+
+impl Attendant<'_> {
+    fn answer(&self, wire: Wire) -> io::Result<()> {
+        let open = wire.own_address()?;
+        let Wire { mut incoming, mut outgoing } = wire;
+        let (call, (_, log)) = (incoming.receive()?, incoming.receive_bytes()?);
+        match call {
+            Call::Landmark => {
+                let closed = SocketAddr::new(open.ip(), self.api_port);
+                outgoing.send(&Ok::<_, Error>(Landmark { open, closed }))
+            }
+            Call::Enrol(address) => outgoing.send(&self.enrol(address)),
+            Call::Report(report) => outgoing.send(&self.hear(report, &log)),
+            Call::Secret(name) => outgoing.send(&self.secret(&name)),
+        }
+    }
+
+    fn row(&self, database: &Database) -> Result<PodRow> {
+        let row = database.pod_named(self.pod)?.filter(|row| row.stage != Stage::Over);
+        row.ok_or_else(|| self.dismissal())
+    }
+
+    fn dismissal(&self) -> Error {
+        Error::new(ErrorKind::Conflict, format_args!("the pod {} answers for no run", self.pod))
+    }
+
+    fn lease_end(&self) -> Timestamp {
+        after(Timestamp::now(), self.cluster.lease())
+    }
+
+    fn enrol(&self, address: SocketAddr) -> Result<Seed> {
+        let (home, database) = (&self.cluster.home, self.cluster.database()?);
+        let pod = self.row(&database)?;
+        if !database.advance_pod(&pod, Stage::Enrolled(address), self.lease_end())? {
+            return Err(Error::new(ErrorKind::Temporary, "the pod's row changed meanwhile"));
+        }
+        let mut errand = match (pod.duty, database.sealed_for_pod(self.pod)?) {
+            (Duty::Keep, Some(sealed)) => assignment::unseal(home, &pod.run, &sealed)?,
+            // It has begun once, and a job is never run twice.
+            (Duty::Keep, None) => return Err(self.dismissal()),
+            (Duty::Finish | Duty::Redeliver, _) => {
+                let (request, sealed) = database.request(&pod.run)?;
+                let unsealed = sealed.map(|sealed| Credentials::unseal(home, &pod.run, &sealed));
+                let mut credentials = unsealed.transpose()?.unwrap_or_default();
+                credentials.prefer(&self.cluster.variables.for_delivery());
+                Errand { request, credentials, attachment: Attachment::Detached }
+            }
+        };
+        errand.credentials.variables = for_pod(errand.credentials.variables);
+        let mut entry = database.entry(&pod.run)?;
+        entry.progress.last_deadline = Some(pod.ends_at);
+        let mut learnings = database.learnings_of(errand.request.project.as_deref())?;
+        learnings.retain(|learning| learning.state == Review::Approved);
+        let mut workspace = database.workspace(&entry.record.workspace)?;
+        if let Some(row) = &mut workspace {
+            // A pod lacks the key that opens the row's pool.
+            errand.credentials.pool_exposed(home, row)?;
+            row.exposed = None;
+        }
+        let stored = errand.request.agent_settings.stored.as_deref();
+        let project = stored.map(|name| database.project(name)).transpose()?.flatten();
+        Ok(Seed {
+            duty: pod.duty,
+            errand,
+            entry,
+            workspace,
+            project,
+            learnings,
+            heartbeat: self.cluster.heartbeat,
+        })
+    }
+
+    fn hear(&self, Report { news, log_start }: Report, log: &[u8]) -> Result<()> {
+        let database = self.cluster.database()?;
+        let pod = self.row(&database)?;
+        if !log.is_empty() {
+            database.add_to_log(&pod.run, log_start, log)?;
+        }
+        database.hear_pod(self.pod, self.lease_end())?;
+        let Some(mut news) = news else { return Ok(()) };
+        let (shared, version) = database.versioned_record(&pod.run)?;
+        for proposal in &news.proposals {
+            // The keeper has told the agent of any fault in it.
+            let _ =
+                learnings::propose(&database, shared.project.as_deref(), &pod.run, &proposal.text);
+        }
+        if shared.state == State::Done {
+            // Its workspace was removed by force meanwhile.
+            return Err(self.dismissal());
+        }
+        keep_to_own_run(&mut news.entry.record, shared, pod.duty);
+        let News { entry, workspace, is_last, .. } = *news;
+        if is_last {
+            return database.atomically(|database| {
+                take_in_last(database, &self.row(database)?, entry, workspace)
+            });
+        }
+        // Most reports are such, and need no turn: whoever replaces the pod also changes the record.
+        self.row(&database)?;
+        match database.update_run_if(&as_unfinished(entry, pod.duty), &version)? {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Temporary, "the record changed meanwhile")),
+        }
+    }
+
+    fn secret(&self, name: &str) -> Result<SecretValue> {
+        let database = self.cluster.database()?;
+        let project = database.entry(&self.row(&database)?.run)?.record.project;
+        secrets::reveal(&self.cluster.home, project.as_deref(), name)
+    }
+}
+
+fn keep_to_own_run(record: &mut Record, shared: Record, duty: Duty) {
+    (record.id, record.workspace, record.project) = (shared.id, shared.workspace, shared.project);
+    if duty == Duty::Redeliver {
+        // The checkpoints that it takes go nowhere.
+        record.checkpoint = shared.checkpoint;
+    }
+}
+
+/// Until a pod's last report, some of the run's work or log may be in the pod alone.
+fn as_unfinished(mut entry: Entry, duty: Duty) -> Entry {
+    let record = &mut entry.record;
+    (record.keeper_pid, entry.progress.due_at) = (Some(assignment::KEEPER_PID), None);
+    record.state = match duty {
+        Duty::Redeliver => State::Undelivered,
+        _ if record.state.is_live() => record.state,
+        _ => State::Finishing,
+    };
+    entry
+}
+
+fn take_in_last(
+    database: &Database,
+    pod: &PodRow,
+    mut entry: Entry,
+    workspace: Option<WorkspaceRow>,
+) -> Result<()> {
+    let shared = database.workspace(&entry.record.workspace)?;
+    let shared = shared.filter(|row| row.last_run.as_ref() == Some(&pod.run));
+    if let Some((shared, WorkspaceRow { expires_at, has_unpushed_work, .. })) =
+        shared.zip(workspace)
+    {
+        database.save_workspace(&WorkspaceRow { expires_at, has_unpushed_work, ..shared })?;
+    }
+    entry.record.keeper_pid = None;
+    database.advance_pod(pod, Stage::Over, Timestamp::now())?;
+    match entry.record.state {
+        State::Done => {
+            let keep = database.request(&pod.run)?.0.keep;
+            entry.progress.due_at = Some(after(Timestamp::now(), keep));
+            database.update_run(&entry)
+        }
+        State::Undelivered => database.update_run(&entry),
+        _ => {
+            let error = entry.record.delivery_error.clone();
+            let error =
+                error.unwrap_or_else(|| Error::new(ErrorKind::Temporary, "its pod gave up"));
+            assignment::postpone(database, entry, error)
+        }
+    }
+}

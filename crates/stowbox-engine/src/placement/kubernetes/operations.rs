@@ -1,0 +1,144 @@
+//! Starting, stopping and delivering runs whose keepers are in pods.
+
+use std::os::fd::AsFd;
+use std::thread;
+use std::time::Duration;
+
+use stowbox_sandbox::Channel;
+
+use super::api::Api;
+use super::assignment::{self, Loss};
+use super::tunnel::{self, Knock};
+use super::{Kubernetes, sweep};
+use crate::keeper::client::Client;
+use crate::model::error::{Attempt, Result};
+use crate::model::names::RunId;
+use crate::model::protocol::{Attachment, Reply, Start};
+use crate::model::record::{Record, State};
+use crate::placement::Placement;
+use crate::state::database::{Database, Duty, PodRow, Stage};
+use crate::state::home::Home;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Admits a run and has a pod made for it. The channel is like one to a keeper on this machine.
+pub(crate) fn start(cluster: &Kubernetes, start: Start) -> Result<Channel> {
+    let (ours, theirs) = Channel::pair().cannot("make a socket")?;
+    let cluster = cluster.clone();
+    let work = move || {
+        if let Some(last) = admit_and_follow(&cluster, start, &theirs).transpose() {
+            let _ = theirs
+                .send(&last.map_or_else(Reply::Failed, |record| Reply::Record(record.into())));
+        }
+    };
+    thread::Builder::new().spawn(work).cannot("start a thread")?;
+    Ok(ours)
+}
+
+/// Returns the record to answer with, unless the keeper has answered.
+fn admit_and_follow(
+    cluster: &Kubernetes,
+    start: Start,
+    client: &Channel,
+) -> Result<Option<Record>> {
+    let (is_detached, has_job) =
+        (matches!(start.attachment, Attachment::Detached), start.request.has_job());
+    let copy = client.as_fd().try_clone_to_owned().cannot("make a socket")?;
+    let id = admit(cluster, start, &Client::new(copy.into()))?;
+    let database = cluster.database()?;
+    if let Some(pod) = database.pod_of(&id)? {
+        // If Kubernetes cannot be reached now, a sweep tries again.
+        let _ = assignment::create(cluster, &database, &pod);
+    }
+    if is_detached && has_job {
+        return Ok(Some(database.entry(&id)?.record));
+    }
+    loop {
+        let (record, pod) = look(cluster, &id)?;
+        let Some(pod) = pod.filter(|_| !(is_detached && record.state == State::Running)) else {
+            return Ok(Some(record));
+        };
+        if !is_detached && let Ok(wire) = tunnel::knock(&cluster.home, &pod, &Knock::Starter) {
+            tunnel::relay(&cluster.home, &pod, wire, client);
+            return Ok(None);
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Puts a run on record, with an order for its pod unless it is queued.
+fn admit(cluster: &Kubernetes, start: Start, client: &Client) -> Result<RunId> {
+    assignment::check(&start.request)?;
+    let attachment = start.attachment.clone();
+    let admission = cluster.begin_admission(start, &|note| client.note(note))?;
+    let run = admission.commit(|database, entry, request, credentials| {
+        assignment::order_first_pod(cluster, database, entry, (request, credentials, &attachment))
+    })?;
+    client.send(&Reply::Admitted(run.id.clone()));
+    Ok(run.id)
+}
+
+/// Ends a sandbox, and returns when its finisher has.
+pub(crate) fn stop(cluster: &Kubernetes, id: &RunId) -> Result<Record> {
+    let mut is_told = false;
+    loop {
+        match look(cluster, id)? {
+            (record, Some(pod)) if record.state.is_live() => match (pod.duty, pod.stage) {
+                (Duty::Keep, Stage::Enrolled(_)) => {
+                    is_told = is_told || cluster.request_stop(id).is_ok()
+                }
+                (Duty::Keep, _) => {
+                    drop(assignment::lose(&cluster.database()?, &pod, Loss::Stopped)?)
+                }
+                _ => {}
+            },
+            (record, _) => return Ok(record),
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Has a pod try again to deliver a run, and returns when it has.
+pub(crate) fn deliver(cluster: &Kubernetes, id: &RunId, is_chosen: bool) -> Result<Record> {
+    let database = cluster.database()?;
+    wait_for_end(cluster, id)?;
+    if let Some(pod) = assignment::order_redelivery(&database, id, Some(is_chosen))? {
+        assignment::create(cluster, &database, &pod)?;
+    }
+    wait_for_end(cluster, id)
+}
+
+/// Waits for a run that has ended to let go of its workspace.
+pub(crate) fn wait_for_finisher(home: &Home, occupant: &Record) -> Result<()> {
+    let database = Database::open(home)?;
+    for _ in 0..600 {
+        if !database.entry(&occupant.id)?.record.state.is_live() {
+            return Ok(());
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+    Err(occupant.occupies_workspace())
+}
+
+fn wait_for_end(cluster: &Kubernetes, id: &RunId) -> Result<Record> {
+    loop {
+        match look(cluster, id)? {
+            (record, None) => return Ok(record),
+            (_, Some(_)) => thread::sleep(POLL_INTERVAL),
+        }
+    }
+}
+
+/// Returns a run with the pod that is at work on it, having done for it what a sweep would.
+pub(crate) fn look(cluster: &Kubernetes, id: &RunId) -> Result<(Record, Option<PodRow>)> {
+    let database = cluster.database()?;
+    if let Some((pod, heard_at)) = database.due_pod_of(id)? {
+        // A sweep reports what fails.
+        let _ = sweep::tend(cluster, &pod, heard_at);
+    }
+    let mut pod = database.pod_of(id)?;
+    if let Some(over) = pod.take_if(|pod| pod.stage == Stage::Over) {
+        let _ = Api::new(cluster).and_then(|api| sweep::remove(&api, &database, &over));
+    }
+    Ok((database.entry(id)?.record, pod))
+}

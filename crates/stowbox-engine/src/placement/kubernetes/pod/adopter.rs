@@ -1,0 +1,48 @@
+//! The start of a keeper's process in a pod. A server has admitted its run.
+
+use serde::{Deserialize, Serialize};
+use stowbox_sandbox::{Channel, Container, Launcher, ProcessId};
+
+use super::lodging;
+use crate::keeper::client::Client;
+use crate::keeper::guest::Guest;
+use crate::keeper::{die_on_panic, keep};
+use crate::model::error::{Attempt, Result};
+use crate::model::names::RunId;
+use crate::model::process_kind::GUEST_ARGUMENT;
+use crate::placement::kubernetes::calls::{Errand, Uplink};
+use crate::placement::local::sweep::start_if_needed;
+use crate::run::handle::Run;
+use crate::state::database::Database;
+use crate::state::home::{Home, Lock};
+
+/// A run that is on record in this pod already. It comes with the descriptors of a [`Container`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Adoption {
+    pub(super) id: RunId,
+    pub(super) errand: Errand,
+    pub(super) guest: Guest,
+}
+
+pub(crate) fn main() -> Result<()> {
+    let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
+    let channel = Channel::from_stdin().cannot("reach the pod's first process")?;
+    let frame = channel.receive_frame().cannot("read the request")?;
+    let Adoption { id, errand, guest } = frame.message().cannot("read the request")?;
+    let Errand { request, credentials, attachment } = errand;
+    let container = Container::from_descriptors(frame.descriptors).cannot("reach the guest")?;
+
+    let home = Home::open(
+        &credentials.variables,
+        Uplink::required(&credentials.variables)?.capabilities(),
+    )?;
+    die_on_panic(&home);
+    let (database, lock) = (Database::open(&home)?, home.lock(Lock::Run(&id))?);
+    let mut entry = database.entry(&id)?;
+    entry.progress.keeper = Some(ProcessId::current().cannot("identify the keeper")?);
+    database.update_run(&entry)?;
+    let run = Run::new(&home, database, lock, entry, request, credentials);
+    let starter = (Client::new(channel), attachment, true);
+    let lodging = matches!(guest, Guest::PlainContainer { .. }).then(lodging);
+    keep(run, launcher.into_container(container, lodging), guest, starter, start_if_needed)
+}

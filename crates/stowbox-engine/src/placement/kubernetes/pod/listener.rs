@@ -1,0 +1,148 @@
+//! Lets the servers in to a pod's keeper.
+
+use std::collections::HashMap;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use stowbox_sandbox::{Channel, Frame, WindowSize};
+
+use super::reporter::Reporter;
+use super::{Pod, STEP};
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::sync::lock;
+use crate::placement::kubernetes::descriptor_proxy;
+use crate::placement::kubernetes::tunnel::{
+    Knock, TICKET_TAG, Ticket, receive_frames, send_frames,
+};
+use crate::placement::kubernetes::wire::{MESSAGE_TAG, Outgoing, Side, Wire, serve_each};
+use crate::run::history::History;
+use crate::run::workspace::Workspace;
+use crate::state::database::Database;
+
+/// How long a starter's connection waits for its server, which may have died.
+const TIME_TO_CLAIM: Duration = Duration::from_secs(30);
+const TIME_TO_DRAIN: Duration = Duration::from_secs(5);
+
+pub(super) struct Door {
+    pod: Arc<Pod>,
+    reporter: Arc<Reporter>,
+    starter: Arc<Mutex<Option<Channel>>>,
+    /// The descriptors that the keeper has handed over, by their tickets' numbers.
+    lent: Mutex<HashMap<u64, OwnedFd>>,
+    tickets: AtomicU64,
+    /// How many connections have more to pass on from the keeper.
+    talking: AtomicUsize,
+}
+
+impl Door {
+    pub(super) fn open(
+        pod: &Arc<Pod>,
+        reporter: &Arc<Reporter>,
+        listener: TcpListener,
+    ) -> Arc<Self> {
+        let door = Arc::new(Self {
+            pod: Arc::clone(pod),
+            reporter: Arc::clone(reporter),
+            starter: Arc::default(),
+            lent: Mutex::default(),
+            tickets: AtomicU64::new(0),
+            talking: AtomicUsize::new(0),
+        });
+        let own = Arc::clone(&door);
+        thread::spawn(move || {
+            serve_each(&listener, Side::Pod, &own.pod.home, |wire, _| own.answer(wire))
+        });
+        door
+    }
+
+    pub(super) fn expect_starter(&self, starter: Option<Channel>) {
+        *lock(&self.starter) = starter;
+        let unclaimed = Arc::clone(&self.starter);
+        thread::spawn(move || {
+            thread::sleep(TIME_TO_CLAIM);
+            lock(&unclaimed).take();
+        });
+    }
+
+    /// Waits a little for the keeper's last words to reach its clients.
+    pub(super) fn drain(&self) {
+        let start = Instant::now();
+        let is_busy = || lock(&self.starter).is_some() || self.talking.load(Ordering::SeqCst) > 0;
+        while is_busy() && start.elapsed() < TIME_TO_DRAIN {
+            thread::sleep(STEP / 5);
+        }
+    }
+
+    fn answer(&self, mut wire: Wire) -> io::Result<()> {
+        let knock = wire.incoming.receive()?;
+        wire.set_timeout(None)?;
+        let (home, gone) = (&self.pod.home, || Error::new(ErrorKind::NotFound, "it is not there"));
+        let keeper = match knock {
+            Knock::Ping => return wire.outgoing.send(&self.pod.check_is_wanted()),
+            Knock::Upload => return wire.outgoing.send(&self.upload()),
+            Knock::Descriptor(number) => {
+                let descriptor = lock(&self.lent).remove(&number).ok_or_else(gone);
+                wire.outgoing.send(&descriptor.as_ref().map(drop))?;
+                if let Ok(descriptor) = descriptor {
+                    let is_terminal = WindowSize::of(&descriptor).is_some();
+                    descriptor_proxy::join(wire, descriptor.into(), is_terminal);
+                }
+                return Ok(());
+            }
+            Knock::Files => {
+                let ((ours, theirs), pod) = (Channel::pair()?, Arc::clone(&self.pod));
+                thread::Builder::new()
+                    .spawn(move || (pod.serve_files)(pod.variables.clone(), &pod.id, &theirs))?;
+                Ok(ours)
+            }
+            Knock::Starter => lock(&self.starter).take().ok_or_else(gone),
+            Knock::Keeper => (home.with_socket(&self.pod.id, UnixStream::connect))
+                .map(|socket| OwnedFd::from(socket).into())
+                .cannot("reach the keeper"),
+        };
+        wire.outgoing.send(&keeper.as_ref().map(drop))?;
+        if let Ok(keeper) = keeper {
+            self.relay(&keeper, wire);
+        }
+        Ok(())
+    }
+
+    fn relay(&self, keeper: &Channel, Wire { incoming, outgoing }: Wire) {
+        let numbers = Mutex::new(Vec::new());
+        let prepare = |frame: &mut Frame, outgoing: &mut Outgoing| {
+            if frame.tag == MESSAGE_TAG {
+                self.reporter.catch_up();
+            }
+            frame.descriptors.drain(..).try_for_each(|descriptor| {
+                let number = self.tickets.fetch_add(1, Ordering::SeqCst);
+                let ticket = Ticket { number, terminal: WindowSize::of(&descriptor) };
+                lock(&self.lent).insert(number, descriptor);
+                lock(&numbers).push(number);
+                outgoing.send_bytes(TICKET_TAG, &serde_json::to_vec(&ticket)?)
+            })
+        };
+        self.talking.fetch_add(1, Ordering::SeqCst);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                receive_frames(incoming, keeper, |_| Err(io::ErrorKind::Unsupported.into()))
+            });
+            send_frames(keeper, outgoing, prepare);
+            self.talking.fetch_sub(1, Ordering::SeqCst);
+        });
+        // The server has redeemed all that it is going to.
+        lock(&numbers).iter().for_each(|number| drop(lock(&self.lent).remove(number)));
+    }
+
+    fn upload(&self) -> Result<()> {
+        let Pod { home, variables, id, .. } = &*self.pod;
+        let database = Database::open(home)?;
+        let history =
+            History::local(home, Workspace::new(home, database.entry(id)?.record.workspace));
+        history.with_bucket(database.request(id)?.0.store.as_deref(), variables)?.upload(&|_| {})
+    }
+}

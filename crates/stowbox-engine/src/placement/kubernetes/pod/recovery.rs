@@ -1,0 +1,101 @@
+//! The finisher of a run whose own pod is gone, working from what the bucket has.
+
+use jiff::Timestamp;
+use stowbox_snapshot::{Checkpoint, Note};
+
+use super::Pod;
+use crate::keeper;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::progress::Progress;
+use crate::run::handle::Run;
+use crate::run::history::{self, History, RUN_LABEL};
+use crate::run::{finisher, injection};
+use crate::state::database::Duty;
+use crate::state::home::make_folder;
+
+pub(super) fn finish(pod: &Pod, duty: Duty) -> Result<()> {
+    let mut run = pod.load()?;
+    let history = History::of(&run)?;
+    history.catch_up(&|_| {})?;
+    let saved = if history.has_checkpoints()? {
+        history.store.history(history.name())?
+    } else {
+        Vec::new()
+    };
+    let (noted, is_first_try) =
+        run.read(|entry| (entry.record.checkpoint.clone(), !entry.progress.is_gathered));
+    let is_own = |it: &&Checkpoint| {
+        Some(&it.id) == noted.as_ref() || it.labels.get(RUN_LABEL) == Some(&run.id.0)
+    };
+    let own = saved.iter().rev().find(is_own);
+
+    // The steps on record were taken in folders that are gone.
+    run.update(|entry| {
+        if is_first_try || own.map(|own| &own.id) != noted.as_ref() {
+            entry.record.warn(tell_age(own, entry.record.ended_at.unwrap_or_else(Timestamp::now)));
+        }
+        let Progress {
+            tasks,
+            comments_read,
+            installed,
+            injected,
+            is_chosen,
+            failed_deliveries,
+            made_workspace,
+            ..
+        } = std::mem::take(&mut entry.progress);
+        entry.record.branch.clone_from(&run.request.branch);
+        entry.record.checkpoint = own.map(|own| own.id.clone());
+        entry.progress = Progress {
+            made_workspace: made_workspace && saved.is_empty(),
+            has_run: true,
+            tasks,
+            comments_read,
+            installed,
+            injected,
+            is_chosen,
+            failed_deliveries,
+            ..Progress::default()
+        };
+    })?;
+    make_folder(&run.home.scratch(&run.id)).cannot("make the run's folder")?;
+    injection::recall(&run)?;
+
+    if duty == Duty::Redeliver {
+        // Whatever came after the run's last checkpoint is another's work.
+        if let Some(own) = own {
+            history.rewind(&own.id, None, Note::default())?;
+            history.restore(None, &|_| {})?;
+        }
+        (run.request.store, run.request.sync, run.request.workspace) = (None, None, None);
+    } else if !saved.is_empty() {
+        history.restore(None, &|_| {})?;
+        shut_out_earlier_pod(&run, &history)?;
+    }
+    keeper::project::prepare(&run, &|_| {})?;
+    pod.check_is_wanted()?;
+    finisher::take_over(&run, &|_| {}).map(drop)
+}
+
+/// Takes the next number in the bucket. If the earlier pod still lives, what it uploads goes to a fork.
+fn shut_out_earlier_pod(run: &Run, history: &History) -> Result<()> {
+    let message = format!("recovery of {}", run.id);
+    history::checkpoint(run, message.as_str().into(), false, None)?;
+    match history.store.upload(history.name())?.fork {
+        None => Ok(()),
+        Some(_) => {
+            Err(Error::new(ErrorKind::Temporary, "the earlier pod has uploaded more meanwhile"))
+        }
+    }
+}
+
+fn tell_age(checkpoint: Option<&Checkpoint>, ended_at: Timestamp) -> String {
+    let Some(Checkpoint { id, time, .. }) = checkpoint else {
+        return "it had uploaded no checkpoint, so only what it had pushed is left of its work"
+            .into();
+    };
+    let seconds = ended_at.duration_since(*time).as_secs().max(0);
+    format!(
+        "its work was recovered from the checkpoint {id}, which was {seconds}s old when it ended"
+    )
+}

@@ -1,0 +1,139 @@
+//! How a server reaches a keeper in a pod: the frames of a local connection, over a [`Wire`].
+//!
+//! A descriptor cannot cross a network. For each one that a keeper hands over, the pod keeps it under
+//! a ticket, and the server's client gets a [stand-in](super::stand_in) with a wire of its own.
+
+use std::os::fd::OwnedFd;
+use std::{io, thread};
+
+use serde::{Deserialize, Serialize};
+use stowbox_sandbox::{Channel, Frame, WindowSize};
+
+use super::descriptor_proxy;
+use super::wire::{Incoming, Outgoing, Side, Wire, key_of};
+use crate::model::error::{Attempt, Error, Result};
+use crate::model::names::RunId;
+use crate::state::database::{Database, PodRow, Stage};
+use crate::state::home::Home;
+
+/// A frame that holds a [`Ticket`] for a descriptor of the next frame.
+pub(super) const TICKET_TAG: u8 = u8::MAX;
+
+/// What a server wants of a pod. The first answer is a `Result<()>`.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Knock {
+    /// Only to know that it lives.
+    Ping,
+    /// A new connection to the keeper.
+    Keeper,
+    /// A new connection on which to ask about the workspace's files.
+    Files,
+    /// The connection of the client that started the run.
+    Starter,
+    /// The descriptor with this ticket's number.
+    Descriptor(u64),
+    /// That the bucket has every checkpoint so far.
+    Upload,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Ticket {
+    pub(super) number: u64,
+    /// Its size, if it is a terminal.
+    pub(super) terminal: Option<WindowSize>,
+}
+
+pub(super) fn knock(home: &Home, pod: &PodRow, knock: &Knock) -> io::Result<Wire> {
+    let Stage::Enrolled(address) = pod.stage else {
+        return Err(io::ErrorKind::NotConnected.into());
+    };
+    let key = key_of(home, &pod.name).map_err(io::Error::other)?;
+    let mut wire = Wire::dial(address, Side::Pod, &pod.name, &key)?;
+    wire.set_timeout(None)?;
+    wire.outgoing.send(knock)?;
+    wire.incoming.receive::<Result<()>>()?.map(|()| wire).map_err(io::Error::other)
+}
+
+pub(super) fn answers(home: &Home, pod: &PodRow) -> bool {
+    knock(home, pod, &Knock::Ping).is_ok()
+}
+
+fn pod_of(home: &Home, id: &RunId) -> io::Result<PodRow> {
+    let pod = Database::open(home).and_then(|database| database.pod_of(id));
+    pod.map_err(io::Error::other)?.ok_or_else(|| io::ErrorKind::NotFound.into())
+}
+
+/// Returns when the bucket has every checkpoint that a run has taken.
+pub(crate) fn have_uploaded(home: &Home, id: &RunId) -> Result<()> {
+    let answered = pod_of(home, id).and_then(|pod| knock(home, &pod, &Knock::Upload));
+    answered
+        .map(drop)
+        .cannot(format_args!("have the pod of {id} upload"))
+        .map_err(Error::worth_a_retry)
+}
+
+/// Returns what acts as a connection to the socket of a run's keeper.
+pub(crate) fn connect(home: &Home, id: &RunId) -> io::Result<Channel> {
+    open(home, id, &Knock::Keeper)
+}
+
+pub(crate) fn connect_to_files(home: &Home, id: &RunId) -> io::Result<Channel> {
+    open(home, id, &Knock::Files)
+}
+
+fn open(home: &Home, id: &RunId, wanted: &Knock) -> io::Result<Channel> {
+    let (home, pod) = (home.clone(), pod_of(home, id)?);
+    let wire = knock(&home, &pod, wanted)?;
+    let (ours, theirs) = Channel::pair()?;
+    thread::Builder::new().spawn(move || relay(&home, &pod, wire, &theirs))?;
+    Ok(ours)
+}
+
+/// Carries frames between a client and a pod, until both have finished.
+pub(super) fn relay(home: &Home, pod: &PodRow, wire: Wire, client: &Channel) {
+    let redeem = |bytes: &[u8]| {
+        let Ticket { number, terminal } = serde_json::from_slice(bytes)?;
+        descriptor_proxy::make(knock(home, pod, &Knock::Descriptor(number))?, terminal)
+    };
+    let Wire { incoming, outgoing } = wire;
+    thread::scope(|scope| {
+        scope.spawn(|| send_frames(client, outgoing, |_, _| Ok(())));
+        receive_frames(incoming, client, redeem);
+    });
+}
+
+/// Sends on all that `from` says. Each frame goes through `prepare` first.
+pub(super) fn send_frames(
+    from: &Channel,
+    mut to: Outgoing,
+    prepare: impl Fn(&mut Frame, &mut Outgoing) -> io::Result<()>,
+) {
+    while let Ok(mut frame) = from.receive_frame() {
+        if prepare(&mut frame, &mut to)
+            .and_then(|()| to.send_bytes(frame.tag, &frame.bytes))
+            .is_err()
+        {
+            return from.close();
+        }
+    }
+}
+
+/// Passes on all that comes, with a descriptor from `redeem` for each ticket, and then closes `to`.
+pub(super) fn receive_frames(
+    mut from: Incoming,
+    to: &Channel,
+    redeem: impl Fn(&[u8]) -> io::Result<OwnedFd>,
+) {
+    let mut descriptors = Vec::new();
+    while let Ok((tag, bytes)) = from.receive_bytes() {
+        if tag == TICKET_TAG {
+            // Without it, the client finds that the command takes no input.
+            descriptors.extend(redeem(&bytes));
+        } else {
+            // Reading goes on regardless: closing a socket with unread bytes discards what it has sent.
+            let _ =
+                to.forward(&Frame { tag, bytes, descriptors: std::mem::take(&mut descriptors) });
+        }
+    }
+    to.close();
+}

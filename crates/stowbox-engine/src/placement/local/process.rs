@@ -1,0 +1,48 @@
+//! The start of a keeper's process, which admits its run itself.
+
+use stowbox_sandbox::{Channel, Launcher};
+
+use super::Local;
+use super::sweep::start_if_needed;
+use crate::keeper::client::Client;
+use crate::keeper::guest::Guest;
+use crate::keeper::{die_on_panic, keep};
+use crate::model::error::{Attempt, Error, Result};
+use crate::model::process_kind::GUEST_ARGUMENT;
+use crate::model::protocol::{Attachment, Reply, Start};
+use crate::model::record::State;
+use crate::placement::Placement;
+use crate::run::handle::Run;
+use crate::state::home::{Capabilities, Home};
+
+pub(crate) fn keeper_main() -> Result<()> {
+    // It loads while the record is written.
+    let launcher = Launcher::spawn(GUEST_ARGUMENT);
+    let channel = Channel::from_stdin().cannot("reach the client")?;
+    let start: Start = channel.receive().cannot("read the request")?;
+    let client = Client::new(channel);
+    let (attachment, outlives_client) = (start.attachment.clone(), start.outlives_client);
+    let admitted =
+        launcher.map_err(Error::from).and_then(|launcher| Ok((launcher, admit(start, &client)?)));
+    let (launcher, run) =
+        admitted.inspect_err(|error| client.send(&Reply::Failed(error.clone())))?;
+    die_on_panic(&run.home);
+    client.send(&Reply::Admitted(run.id.clone()));
+    if run.record().state == State::Queued {
+        let flushed = run.with_database(|database| database.flush());
+        run.release();
+        client.send(&Reply::Record(run.record().into()));
+        return flushed;
+    }
+    // A clone or an install may take minutes, for which no HTTP request should be held.
+    if outlives_client && run.request.has_job() && matches!(attachment, Attachment::Detached) {
+        client.send_last(&Reply::Record(run.record().into()));
+    }
+    keep(run, launcher, Guest::Namespaces, (client, attachment, outlives_client), start_if_needed)
+}
+
+fn admit(start: Start, client: &Client) -> Result<Run> {
+    let local =
+        Local::new(Home::open(&start.variables, Capabilities::MACHINE)?, start.variables.clone());
+    local.begin_admission(start, &|note| client.note(note))?.commit(|_, _, _, _| Ok(()))
+}

@@ -1,0 +1,25 @@
+//! Chooses the placement, once, from the caller's variables.
+
+use std::sync::Arc;
+
+use super::Placement;
+use super::kubernetes::{Kubernetes, Uplink};
+use super::local::Local;
+use crate::config::host_paths;
+use crate::model::error::Result;
+use crate::model::variables::Variables;
+use crate::state::home::{Capabilities, Home};
+
+/// Opens the state directory that `variables` name, with their placement, and takes the folders that
+/// sandboxes could write out of their `PATH`.
+pub(crate) fn open(variables: &mut Variables) -> Result<Arc<dyn Placement>> {
+    if let Some(cluster) = Kubernetes::named_by(variables)? {
+        return Ok(Arc::new(cluster));
+    }
+    // Inside a pod, the keeper is local.
+    let capabilities =
+        Uplink::named_by(variables).map_or(Capabilities::MACHINE, Uplink::capabilities);
+    let home = Home::open(variables, capabilities)?;
+    host_paths::clean_search_path(&home, variables, &[]);
+    Ok(Arc::new(Local::new(home, variables.clone())))
+}

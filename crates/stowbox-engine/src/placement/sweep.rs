@@ -1,0 +1,24 @@
+//! What a sweep did.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::error::{Error, Result};
+use crate::model::names::WorkspaceName;
+use crate::model::record::Record;
+
+/// What a sweep did.
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Sweep {
+    /// The runs that it finished or tried to deliver, as they are now.
+    pub runs: Vec<Record>,
+    /// The workspaces that it deleted.
+    pub expired_workspaces: Vec<WorkspaceName>,
+    /// What it could not do. One failure does not stop the rest.
+    pub errors: Vec<Error>,
+}
+
+impl Sweep {
+    pub(crate) fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.errors.push(error)).ok()
+    }
+}

@@ -1,0 +1,183 @@
+//! Checks a request, and puts it on record before anything is created for it.
+
+use stowbox_git::{BranchName, Remote};
+use stowbox_sandbox::ProcessId;
+
+use super::handle::Run;
+use super::history::{self, History};
+use super::origin::Origin;
+use super::queue::Place;
+use super::workspace::Workspace;
+use super::{agents, limits, owner, secrets};
+use crate::config::credentials::Credentials;
+use crate::config::exposed::{Filters, Given};
+use crate::config::host_paths;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::names::RunId;
+use crate::model::progress::Progress;
+use crate::model::protocol::Start;
+use crate::model::record::Record;
+use crate::model::request::RunRequest;
+use crate::model::server::submission::Submission;
+use crate::state::crash;
+use crate::state::database::{Database, Entry, WorkspaceRow};
+use crate::state::home::{Guard, Home, Lock};
+
+/// A request that has passed its checks, and holds its run's lock, but is not on record yet.
+pub(crate) struct Admission {
+    home: Home,
+    database: Database,
+    lock: Guard,
+    entry: Entry,
+    request: RunRequest,
+    /// The request before it was resolved, which a queued run is started with.
+    as_given: RunRequest,
+    credentials: Credentials,
+    submission: Option<Submission>,
+}
+
+impl Admission {
+    /// Refuses what would fail later.
+    pub(crate) fn check(home: &Home, start: Start) -> Result<Self> {
+        let Start { variables, cwd, mut request, submission, .. } = start;
+        let home = home.clone();
+        let id = submission.as_ref().map_or_else(RunId::random, |given| Ok(given.id.clone()))?;
+        let as_given = request.clone();
+        request.repo.iter().try_for_each(|repo| host_paths::check_repository(&home, &cwd, repo))?;
+        let (remote, login) =
+            request.repo.as_ref().map(|repo| Remote::parse(repo, &cwd)).transpose()?.unzip();
+        request.repo = remote.as_ref().map(Remote::to_string);
+        let mut credentials = Credentials::new(variables, cwd, login.flatten());
+
+        let model_credential = agents::credential_for(&home, &request, &credentials.variables)?;
+        secrets::resolve(&home, &mut request, &mut credentials)?;
+        remote.iter().try_for_each(|remote| {
+            Origin::new(&home, &credentials, &id, remote, &request).map(drop)
+        })?;
+        request.identity()?;
+        limits::admit(&home, &request.limits)?;
+        request.resolve_paths(&credentials.cwd, &home)?;
+        request.check_on_finish(&home, &credentials.cwd, &credentials.variables)?;
+        let store = history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
+
+        credentials.given = [
+            Given::in_mounts(&home, &request),
+            Given::in_attachments(&request),
+            Given::in_variables(&request.env),
+        ]
+        .concat();
+        let filters = Filters::default();
+        filters.add(credentials.secret_values())?;
+        request.task = request.task.as_deref().map(|task| filters.masker.mask(task).into_owned());
+        if request.has_git() && request.branch.is_none() {
+            let title = filters.scanner.mask(&request.title());
+            request.branch = Some(BranchName::for_task(&title, &id.as_str()[..4]));
+        }
+        let keeper = ProcessId::current().cannot("identify the keeper")?;
+        let mut record = Record::new(
+            id.clone(),
+            request.workspace.clone().unwrap_or_else(|| (&id).into()),
+            &request,
+        );
+        for argument in record.command.iter_mut().flatten() {
+            *argument = filters.masker.mask(argument).into_owned();
+        }
+        record.keeper_pid = Some(keeper.pid);
+        record.credential = model_credential.map(|credential| credential.description().to_owned());
+        (record.repo, record.branch) = (remote, request.branch.clone());
+        let entry =
+            Entry { record, progress: Progress { keeper: Some(keeper), ..Progress::default() } };
+
+        let database = Database::open(&home)?;
+        owner::check_named(&database, &store, &request)?;
+        // With the lock taken first, no sweeper can mistake the new record for a dead keeper's.
+        let lock = home.try_lock(Lock::Run(&id))?.ok_or_else(|| {
+            Error::new(ErrorKind::Conflict, format_args!("{id} is being started already"))
+        })?;
+        Ok(Self { home, database, lock, entry, request, as_given, credentials, submission })
+    }
+
+    /// Returns the run that is using the workspace, if any.
+    pub(crate) fn workspace_holder(&self) -> Result<Option<Entry>> {
+        let holder = self.database.occupant(&self.entry.record.workspace)?;
+        holder.map(|record| self.database.entry(&record.id)).transpose()
+    }
+
+    /// Puts the run on record, either queued or starting. For a run that starts, `on_start` adds
+    /// to the same transaction.
+    pub(crate) fn commit(
+        self,
+        on_start: impl FnOnce(&Database, &mut Entry, &RunRequest, &Credentials) -> Result<()>,
+    ) -> Result<Run> {
+        let Self {
+            home,
+            database,
+            lock,
+            mut entry,
+            request,
+            as_given,
+            mut credentials,
+            submission,
+        } = self;
+        let id = entry.record.id.clone();
+        let workspace_lock = home.lock(Lock::Workspace(&entry.record.workspace))?;
+        let record = |database: &Database| {
+            if let Some(submission) = &submission
+                && submission.place(&home, database, &mut entry, (&request, &as_given))?
+                    == Place::Queued
+            {
+                return Ok(());
+            }
+            let mut row = claim_workspace(&home, database, &mut entry, &request)?;
+            credentials.pool_exposed(&home, &mut row)?;
+            database.save_workspace(&row)?;
+            let sealed =
+                request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
+            if let Some(earlier) = &request.lineage.continues {
+                let Progress { tasks, comments_read, .. } = database.entry(earlier)?.progress;
+                (entry.progress.tasks, entry.progress.comments_read) = (tasks, comments_read);
+            }
+            entry.progress.tasks.extend(request.task.clone());
+            on_start(database, &mut entry, &request, &credentials)?;
+            database.insert_run(&entry, &request.without_variables(), sealed.as_deref())
+        };
+        crash::around(&home, "record", || database.atomically(record))?;
+        drop(workspace_lock);
+        Ok(Run::new(&home, database, lock, entry, request, credentials))
+    }
+}
+
+fn claim_workspace(
+    home: &Home,
+    database: &Database,
+    entry: &mut Entry,
+    request: &RunRequest,
+) -> Result<WorkspaceRow> {
+    let name = &entry.record.workspace;
+    let existing = database.workspace(name)?;
+    existing.iter().try_for_each(|row| owner::check_owner(row, request))?;
+    if let Some(occupant) = database.occupant(name)? {
+        return Err(occupant.occupies_workspace());
+    }
+    // A start that fails removes what it made, and a database can be lost while the work is not.
+    let workspace = Workspace::new(home, name.clone());
+    let has_work = || {
+        Ok::<_, Error>(
+            workspace.exists() || History::local(home, workspace.clone()).has_checkpoints()?,
+        )
+    };
+    entry.progress.made_workspace =
+        existing.is_none() && (request.workspace.is_none() || !has_work()?);
+    let mut row =
+        existing.unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.workspace.is_some()));
+    // The fork that an attempt runs on has a name, but not one of the user's.
+    row.is_named &= !request.lineage.is_workspace_unnamed;
+    (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
+    row.project = row.project.or(request.project.clone());
+    row.repo = entry.record.repo.clone().or(row.repo);
+    if row.dir.is_some() {
+        History::local(home, workspace).mark_project_stale()?;
+    }
+    (row.dir, row.store) = (request.dir.clone(), request.store.clone());
+    Ok(row)
+}

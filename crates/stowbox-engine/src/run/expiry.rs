@@ -1,0 +1,98 @@
+//! Deletes workspaces and E2B sandboxes whose time is up.
+
+use std::fs;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stowbox_files::remove_tree;
+
+use super::history::History;
+use super::workspace::Workspace;
+use crate::model::duration::after;
+use crate::model::e2b::sandbox::Lease;
+use crate::model::error::{Attempt, Result};
+use crate::model::names::{RunId, WorkspaceName};
+use crate::state::database::Database;
+use crate::state::home::{Guard, Home, Lock, make_folder, unless_missing};
+
+/// Forgets the leases that have met their deadline or outlived their retention.
+pub(crate) fn forget_ended_leases(database: &Database) -> Result<()> {
+    let has_ended = |lease: &Lease| lease.record.state.is_over() && lease.is_over();
+    for lease in database.leases()?.into_iter().filter(has_ended) {
+        database.atomically(|database| match database.lease(lease.id().as_str())? {
+            Some(lease) if has_ended(&lease) => database.delete_role(lease.id()),
+            _ => Ok(()),
+        })?;
+    }
+    Ok(())
+}
+
+/// Puts off the expiry of a workspace whose lease is paused, and says whether it did.
+pub(crate) fn reprieve(database: &Database, workspace: &WorkspaceName) -> Result<bool> {
+    const REPRIEVE: Duration = Duration::from_secs(24 * 3600);
+    let is_paused = database.lease(workspace.as_str())?.is_some_and(|lease| !lease.is_over());
+    if is_paused {
+        put_off_expiry(database, workspace, REPRIEVE)?;
+    }
+    Ok(is_paused)
+}
+
+/// Lets a workspace that is to expire do so `time` from now.
+pub(crate) fn put_off_expiry(
+    database: &Database,
+    workspace: &WorkspaceName,
+    time: Duration,
+) -> Result<()> {
+    database.atomically(|database| match database.workspace(workspace)? {
+        Some(mut row) if row.expires_at.is_some() => {
+            row.expires_at = Some(after(Timestamp::now(), time));
+            database.save_workspace(&row)
+        }
+        _ => Ok(()),
+    })
+}
+
+const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+/// Deletes the idempotency keys that have expired.
+pub(crate) fn forget_old_keys(database: &Database) -> Result<()> {
+    database.delete_keys_before(Timestamp::now() - KEY_LIFETIME)
+}
+
+pub(crate) fn delete_log(home: &Home, database: &Database, id: &RunId) -> Result<()> {
+    unless_missing(fs::remove_file(home.log(id))).cannot(format_args!("delete the log of {id}"))?;
+    database.delete_log(id)?;
+    let mut entry = database.entry(id)?;
+    entry.progress.due_at = None;
+    database.update_run(&entry)
+}
+
+impl Workspace {
+    /// Deletes the workspace if its time is up and no run needs it. Says whether it did.
+    pub(crate) fn expire(&self, home: &Home, database: &Database) -> Result<bool> {
+        let lock = home.lock(Lock::Workspace(&self.name))?;
+        let expired = database.expired_workspaces()?;
+        if !expired.contains(&self.name) || reprieve(database, &self.name)? {
+            return Ok(false);
+        }
+        let history = History::local(home, self.clone());
+        let had_checkpoints = history.has_checkpoints()?;
+        self.delete(home, database, lock)?;
+        // Of several, the last frees the space of all. A sweep repeats this, and reports a failure.
+        if had_checkpoints && expired.len() == 1 {
+            let _ = history.give_space_back(database);
+        }
+        Ok(true)
+    }
+
+    /// Deletes this machine's folders, checkpoints and row, and releases the workspace's `lock`.
+    pub(crate) fn delete(&self, home: &Home, database: &Database, lock: Guard) -> Result<()> {
+        let trash = home.trash().join(RunId::random()?.as_str());
+        (make_folder(&home.trash()).and_then(|()| unless_missing(fs::rename(&self.path, &trash))))
+            .cannot(format_args!("delete the workspace {}", self.name))?;
+        History::local(home, self.clone()).forget()?;
+        database.delete_workspace(&self.name)?;
+        drop(lock);
+        Ok(remove_tree(&trash)?)
+    }
+}

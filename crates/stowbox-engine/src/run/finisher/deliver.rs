@@ -1,0 +1,125 @@
+//! The finisher's steps that reach out: the push and the pull request.
+
+use stowbox_git::forge::{CheckResult, Proposal, RunSummary, describe};
+use stowbox_git::{Delivery, Rescue, RunRepo};
+
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::notes::Notes;
+use crate::model::record::Record;
+use crate::run::handle::Run;
+use crate::run::origin::Origin;
+
+/// `shortfall` says why the work may be incomplete, and makes the pull request a draft.
+pub(super) fn deliver(
+    run: &Run,
+    open_repo: Option<&RunRepo>,
+    shortfall: Option<String>,
+    notes: Notes,
+) -> Result<()> {
+    let progress = run.read(|entry| entry.progress.clone());
+    let rescue = progress.rescue.filter(|rescue| rescue.has_commits() && !run.request.no_push);
+    let Some((rescue, origin)) = rescue.zip(run.origin()?) else { return Ok(()) };
+    match progress.is_chosen {
+        Some(false) => return Ok(()),
+        None if run.request.lineage.is_attempt => {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "this is one of several attempts, and has not been chosen",
+            )
+            .with_hint(format_args!("Choose it with `stowbox deliver {}`.", run.id)));
+        }
+        _ => {}
+    }
+    if progress.delivery.is_none() {
+        notes("Pushing");
+        push(run, open_repo, &origin, &rescue)?;
+    }
+    if !progress.is_proposed && !run.request.no_pr {
+        propose(
+            run,
+            &origin,
+            shortfall.or_else(|| rescue.unfinished.map(|reason| reason.to_string())),
+            notes,
+        )?;
+    }
+    Ok(())
+}
+
+fn push(run: &Run, open_repo: Option<&RunRepo>, origin: &Origin, rescue: &Rescue) -> Result<()> {
+    let repo = run.repo(open_repo)?.ok_or_else(|| {
+        Error::new(ErrorKind::Failed, "the run's own repository has been deleted")
+            .with_hint(format_args!("The work is in the workspace {}.", run.workspace.name))
+    })?;
+    let delivery = run.effect("push", || repo.push(rescue)).map_err(|error| match error {
+        // A folder that was there at the start is most likely on a disk that is not mounted now.
+        stowbox_git::Error::NoRepository { .. } if origin.remote.is_local() => {
+            Error::from(error).worth_a_retry()
+        }
+        other => other.into(),
+    })?;
+    run.update(|entry| {
+        note_delivery(&mut entry.record, &delivery);
+        entry.record.pushed = delivery.head.is_some();
+        entry.progress.delivery = Some(delivery);
+    })
+}
+
+pub(super) fn note_delivery(record: &mut Record, delivery: &Delivery) {
+    record.branch = delivery.head.as_ref().map(|head| head.name.clone());
+    record.commit = delivery.head.as_ref().map(|head| head.commit.clone());
+    record.side_branches.clone_from(&delivery.side_branches);
+    if let Some((reason, head)) = delivery.diverted.zip(delivery.head.as_ref()) {
+        record.warn(format_args!("the work is on {}, because {reason}", head.name));
+    }
+}
+
+fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) -> Result<()> {
+    let record = run.record();
+    // Work that was pushed straight to its base has nothing to be merged into.
+    let ends =
+        record.branch.as_ref().zip(record.base.as_ref()).filter(|(branch, base)| branch != base);
+    let Some(((branch, base), forge)) = ends.zip(origin.forge()?) else { return Ok(()) };
+    let is_retry = run.read(|entry| entry.progress.failed_deliveries > 0);
+    let later = if is_retry { super::gather::later_runs(run)? } else { Vec::new() };
+    if let Some(later) =
+        later.into_iter().find(|later| later.branch == record.branch && later.draft.is_some())
+    {
+        // The pull request describes that run's work, of which this is an earlier state.
+        return run.update(|entry| {
+            (entry.record.pull_request, entry.progress.is_proposed) = (later.pull_request, true)
+        });
+    }
+    notes("Opening the pull request");
+
+    let tasks = run.read(|entry| entry.progress.tasks.join("\n\nThen: "));
+    let draft_reason = shortfall.map(|clause| format!("This is a draft, because {clause}."));
+    let side_branches =
+        record.side_branches.iter().map(|side| format!("more work is on the branch {}", side.name));
+    let remarks: Vec<String> = record.warnings.iter().cloned().chain(side_branches).collect();
+    let summary = RunSummary {
+        task: &if tasks.trim().is_empty() { run.request.title() } else { tasks },
+        last_words: record.last_words.as_deref(),
+        run_id: run.id.as_str(),
+        draft_reason: draft_reason.as_deref(),
+        check: record.check.as_ref().map(|check| CheckResult {
+            command: &check.command,
+            passed: check.passed,
+            output: &check.output,
+        }),
+        notes: &remarks,
+    };
+    let description = describe(&summary, &run.scanner()?);
+    let draft = run.request.draft || draft_reason.is_some();
+    let proposal = Proposal {
+        branch: branch.as_str(),
+        base: base.as_str(),
+        title: &description.title,
+        body: &description.body,
+        draft,
+    };
+    let pull_request = run.effect("pull-request", || forge.open_or_update(&proposal))?;
+    run.update(|entry| {
+        (entry.record.pull_request, entry.record.draft) = (Some(pull_request.url), Some(draft));
+        entry.progress.is_proposed = true;
+    })
+}

@@ -1,0 +1,180 @@
+//! The finisher's steps that need the workspace. After them, delivery works from the run's own
+//! repository, and another sandbox may have the workspace.
+
+use stowbox_git::{InPlace, Reason, Rescue, RescueRequest, RunRepo};
+use stowbox_snapshot::Note;
+
+use crate::model::error::{Attempt, Result};
+use crate::model::notes::Notes;
+use crate::model::progress::{Progress, Touched};
+use crate::model::record::{Ending, Record};
+use crate::run::handle::Run;
+use crate::run::{byproducts, git_sandbox, history, injection, withheld};
+use crate::state::home::unless_missing;
+
+const MAX_BYPRODUCTS_NAMED: usize = 20;
+
+pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
+    let progress = run.read(|entry| entry.progress.clone());
+    if progress.is_gathered {
+        return Ok(());
+    }
+    injection::unlink_project(run);
+    // Each step saves the work in its own way, so one that fails must not stop the next.
+    let withdrawn = run.effect("withdraw", || injection::withdraw(run));
+    let is_retry = progress.failed_deliveries > 0;
+    let touched = if is_retry
+        && later_runs(run)?.iter().any(|later| later.ending != Some(Ending::StartFailed))
+    {
+        // What the workspace holds now is another run's work, under that run's rules.
+        let warning = "a later run has used the workspace, so nothing more is taken from it";
+        run.amend(|entry| entry.record.warn(warning));
+        Touched::Project
+    } else if progress.has_run {
+        save(run, &progress, notes)?
+    } else {
+        Touched::Nothing
+    };
+    withdrawn?;
+
+    run.amend(|entry| {
+        (entry.progress.is_gathered, entry.progress.touched) = (true, touched);
+        entry.record.branch.take_if(|_| entry.record.commit.is_none());
+    });
+    // With nothing to deliver, the run's last commit can carry this.
+    if run.request.needs_credentials() { run.update(|_| {}) } else { Ok(()) }
+}
+
+/// Checkpoints the workspace, before the rescue and after it.
+fn save(run: &Run, progress: &Progress, notes: Notes) -> Result<Touched> {
+    let synced = history::sync(run, notes);
+    let (workspace, mark) = (&run.workspace, progress.project_mark);
+    let touched = if progress.made_workspace && workspace.is_untouched(mark) {
+        Touched::Nothing
+    } else if !run.request.has_git() && workspace.is_project_untouched(mark) {
+        Touched::HomeOrData
+    } else {
+        Touched::Project
+    };
+    // A workspace that is about to be deleted needs none.
+    let is_kept = touched != Touched::Nothing || run.request.workspace.is_some();
+    let saved = if is_kept { checkpoint(run, "end of run") } else { Ok(()) };
+    let was_step_open = byproducts::read(run).is_ok_and(|record| record.is_step_open());
+    let has_work = save_commits(run, None, notes)?;
+    if has_work || was_step_open {
+        checkpoint(run, "rescue commit")?;
+    }
+    synced.and(saved).map(|()| if has_work { Touched::Project } else { touched })
+}
+
+/// Returns the runs that came to the workspace after this one, newest first.
+pub(super) fn later_runs(run: &Run) -> Result<Vec<Record>> {
+    let all = run.with_database(|database| database.runs_on(&run.workspace.name))?;
+    Ok(all.into_iter().map(|entry| entry.record).take_while(|record| record.id != run.id).collect())
+}
+
+fn checkpoint(run: &Run, occasion: &str) -> Result<()> {
+    let note = Note { message: format!("{occasion} {}", run.id), ..Note::default() };
+    run.effect("checkpoint", || history::checkpoint(run, note, true, None)).map(drop)
+}
+
+/// Brings the work into the run's own repository, and says whether there was any. `open_repo` is that
+/// repository, if this process has it open already.
+pub(super) fn save_commits(run: &Run, open_repo: Option<&RunRepo>, notes: Notes) -> Result<bool> {
+    if let Some(repo) = run.repo(open_repo)? {
+        notes("Saving the work");
+        rescue(run, &repo)?;
+    } else if let Some(dir) = &run.request.dir {
+        let survey = run.read(|entry| entry.progress.survey.clone());
+        let warnings = survey.map(|survey| survey.warnings(dir)).transpose()?;
+        run.amend(|entry| {
+            warnings.into_iter().flatten().for_each(|warning| entry.record.warn(warning))
+        });
+        collect_in_place(run)?;
+    }
+    let has_work = |rescue: &Rescue| rescue.has_commits() || rescue.work_remains;
+    Ok(run.read(|entry| entry.progress.rescue.as_ref().is_some_and(has_work)))
+}
+
+fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
+    let task = run.read(|entry| entry.record.task.clone());
+    let message = task.unwrap_or_else(|| run.request.title());
+    let request = RescueRequest { policy: &run.policy()?, message: &message };
+    let enclosure = git_sandbox::start(run, &[])?;
+    byproducts::end_step(run, repo, &*enclosure)?;
+    let rescue = run.effect("rescue", || repo.rescue(&*enclosure, request))?;
+    withheld::note(run, &rescue)?;
+    run.amend(|entry| {
+        note_rescue(&mut entry.record, &rescue);
+        // What an earlier task delivered is not delivered again: it may have been merged since.
+        let progress = &mut entry.progress;
+        let is_same = |earlier: &Rescue| {
+            (&earlier.commit, &earlier.side_branches) == (&rescue.commit, &rescue.side_branches)
+        };
+        if !progress.rescue.as_ref().is_some_and(is_same) && rescue.has_commits() {
+            (progress.delivery, progress.is_proposed, entry.record.pushed) = (None, false, false);
+            entry.record.commit.clone_from(&rescue.commit);
+        }
+        progress.rescue = Some(rescue);
+    });
+    Ok(())
+}
+
+/// Brings the commits of a run in the user's own folder into its repository, as a branch.
+fn collect_in_place(run: &Run) -> Result<()> {
+    let Some(in_place) = InPlace::open(&run.local_git(), &run.git_folder())? else { return Ok(()) };
+    let enclosure = git_sandbox::start(run, in_place.mounts())?;
+    byproducts::end_step(run, in_place.repo(), &*enclosure)?;
+    let (rescue, delivery) = in_place.collect(&*enclosure, &run.policy()?)?;
+    run.amend(|entry| {
+        note_rescue(&mut entry.record, &rescue);
+        super::deliver::note_delivery(&mut entry.record, &delivery);
+        let private = in_place.mounts().iter().find(|mount| mount.writable && rescue.work_remains);
+        entry.progress.withheld_commits = private.map(|mount| mount.source.clone());
+    });
+    Ok(())
+}
+
+/// Moves a host folder's private git directory out of the run's scratch folder, if it has the only
+/// copy of some commits.
+pub(super) fn keep_withheld_commits(run: &Run) -> Result<()> {
+    let Some(private) = run.read(|entry| entry.progress.withheld_commits.clone()) else {
+        return Ok(());
+    };
+    let kept = run.workspace.withheld_commits_of(&run.id);
+    unless_missing(std::fs::rename(private, &kept)).cannot("keep the withheld commits")?;
+    run.amend(|entry| {
+        entry
+            .record
+            .warn(format_args!("the commits as they were made are kept in {}", kept.display()))
+    });
+    Ok(())
+}
+
+fn note_rescue(record: &mut Record, rescue: &Rescue) {
+    record.changes = rescue.commit.is_some().then_some(rescue.size).or(record.changes);
+    if let Some(reason) = &rescue.branch_not_updated {
+        record.warn(format_args!("the workspace's own branch lacks the rescue commit: {reason}"));
+    }
+    if let Some(unfinished) = &rescue.unfinished {
+        record.warn(format_args!("the work is unfinished: {unfinished}"));
+    }
+    let (byproducts, others): (Vec<_>, Vec<_>) =
+        rescue.withheld.iter().partition(|withheld| withheld.reason == Reason::Byproduct);
+    for withheld in others {
+        record.warn(format_args!("kept out of the branch: {withheld}"));
+    }
+    if !byproducts.is_empty() {
+        let named = byproducts.iter().take(MAX_BYPRODUCTS_NAMED).map(|it| it.path.clone());
+        let more = byproducts.len().checked_sub(MAX_BYPRODUCTS_NAMED).filter(|more| *more > 0);
+        let list =
+            Vec::from_iter(named.chain(more.map(|more| format!("and {more} more")))).join(", ");
+        record
+            .warn(format_args!("kept out of the branch: what setup or the check wrote in {list}"));
+    }
+    for path in &rescue.flattened {
+        record.warn(format_args!(
+            "{path} was a repository of its own; its files were committed as plain files"
+        ));
+    }
+}

@@ -1,0 +1,175 @@
+//! The one way in which a run ends, whatever ended it.
+//!
+//! Each step is recorded when it is done and is safe to repeat, so any process that holds the run's
+//! lock can call [`finish`], however far an earlier one got.
+//!
+//! Invariant: nothing reads or rewrites the workspace until every guest on record has ended.
+
+mod deliver;
+mod gather;
+pub(crate) mod on_finish;
+mod retention;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stowbox_files::remove_tree;
+use stowbox_git::RunRepo;
+use stowbox_sandbox::Launcher;
+
+use super::handle::Run;
+use super::{history, limits};
+use crate::model::duration::after;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::names::RunId;
+use crate::model::notes::Notes;
+use crate::model::process_kind::GUEST_ARGUMENT;
+use crate::model::record::{Ending, Record, State};
+use crate::model::request::RunRequest;
+use crate::state::database::{Database, Entry};
+use crate::state::home::{Home, Lock};
+
+const FIRST_RETRY: Duration = Duration::from_secs(30);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
+
+/// Finishes a run whose keeper is gone, or retries an undelivered one.
+pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
+    let (state, is_gathered) = run.read(|entry| (entry.record.state, entry.progress.is_gathered));
+    if state == State::Done {
+        return Ok(run.record());
+    }
+    run.kill_host_children()?;
+    run.update_with(|database, entry| {
+        let record = &mut entry.record;
+        record.end(Ending::KeeperDied, run.request.has_job().then_some(137));
+        record.keeper_pid = None;
+        if state == State::Undelivered && !is_gathered {
+            if let Some(other) = database.occupant(&record.workspace)? {
+                return Err(other.occupies_workspace());
+            }
+            record.state = State::Finishing;
+        }
+        Ok(())
+    })?;
+    finish(run, notes)
+}
+
+/// Finishes the run that has a workspace which is wanted, unless its keeper or another gets there first.
+pub(crate) fn make_way(home: &Home, id: &RunId, notes: Notes) -> Result<()> {
+    let run = Run::load(home, id, home.lock(Lock::Run(id))?)?;
+    if run.read(|entry| entry.record.state.is_live()) {
+        notes(&format!("Finishing {id}, which has the workspace"));
+        take_over(&run, notes)?;
+    }
+    Ok(())
+}
+
+/// Takes a run that has ended to `done` or `undelivered`, and gives up its lock. After an error, the
+/// finisher is still owed.
+pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
+    let finished = fence(run).and_then(|()| {
+        // What keeps the work from being gathered is on this machine, as a full disk is, and may pass.
+        let gathered = reclaim(run).and_then(|()| gather::gather(run, notes));
+        let gathered = gathered.map_err(Error::worth_a_retry);
+        // No step's failure is a reason to go without the next.
+        let delivered = deliver::deliver(run, None, run.record().shortfall(), notes);
+        let uploaded = run.effect("upload", || history::upload(run, notes));
+        let delivered = gathered.and(delivered).and(uploaded);
+        fence(run)?;
+        run.effect("release", || limits::release(run))?;
+        crate::config::host_paths::release(&run.home, &run.id, &run.request)?;
+        match delivered {
+            Ok(()) => complete(run),
+            Err(error) => postpone(run, error),
+        }
+    });
+    if let Err(error) = &finished {
+        // If the record cannot be written either, the caller still has the error.
+        let _ = run.update(|entry| entry.record.delivery_error = Some(error.clone()));
+    }
+    run.release();
+    finished.and_then(|()| on_finish::tell(run))
+}
+
+/// Delivers what a living sandbox has done so far. `shortfall` says why that may be incomplete.
+pub(crate) fn deliver_so_far(
+    run: &Run,
+    repo: Option<&RunRepo>,
+    shortfall: Option<String>,
+    notes: Notes,
+) -> Result<()> {
+    gather::save_commits(run, repo, notes)?;
+    // This task has its own words and its own check, even if it changed nothing.
+    run.update(|entry| entry.progress.is_proposed = false)?;
+    deliver::deliver(run, repo, shortfall, notes)
+}
+
+/// A free lock does not mean that the sandbox has stopped writing; only its guest's end does.
+pub(crate) fn fence(run: &Run) -> Result<()> {
+    for guest in run.read(|entry| entry.progress.guests.clone()) {
+        guest.kill_and_wait().cannot("end the sandbox")?;
+    }
+    Ok(())
+}
+
+/// What the sandbox's further users own could otherwise be neither saved nor deleted.
+fn reclaim(run: &Run) -> Result<()> {
+    let Some((ids, folders)) = run.read(|entry| entry.progress.lent.clone()) else { return Ok(()) };
+    Launcher::spawn(GUEST_ARGUMENT)?.reclaim(ids, folders)?;
+    run.update(|entry| entry.progress.lent = None)
+}
+
+fn complete(run: &Run) -> Result<()> {
+    gather::keep_withheld_commits(run)?;
+    run.effect("remove-scratch", || remove_tree(&run.home.scratch(&run.id)))?;
+    let unfinished = run.read(Entry::clone);
+    let has_log = run.home.log(&run.id).exists();
+    let is_kept = run.update_with(|database, entry| {
+        let is_kept = note_done(database, &run.request, entry)?;
+        entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.keep));
+        Ok(is_kept)
+    })?;
+    // Folders that are not durable go by themselves, and a sweep removes the bucket's copy.
+    if is_kept || !run.home.capabilities().is_durable {
+        return run.with_database(|database| database.flush());
+    }
+    let expire = || run.with_database(|database| run.workspace.expire(&run.home, database));
+    run.effect("remove-workspace", expire).map(drop).or_else(|error| {
+        // The run stays in sight until its workspace is gone.
+        run.amend(|entry| *entry = unfinished);
+        postpone(run, error.worth_a_retry())
+    })
+}
+
+/// Makes an entry `done`, and says whether its workspace is kept.
+pub(crate) fn note_done(
+    database: &Database,
+    request: &RunRequest,
+    entry: &mut Entry,
+) -> Result<bool> {
+    let is_kept = retention::settle(database, request, entry)?;
+    let record = &mut entry.record;
+    (record.state, record.keeper_pid, record.delivery_error) = (State::Done, None, None);
+    record.workspace_kept = Some(is_kept);
+    // The record now says all that is worth knowing of the steps.
+    entry.progress.forget_steps();
+    Ok(is_kept)
+}
+
+fn postpone(run: &Run, error: Error) -> Result<()> {
+    retention::pin_ungathered(run)?;
+    run.update(|entry| note_undelivered(entry, error))?;
+    run.with_database(|database| database.flush())
+}
+
+pub(crate) fn note_undelivered(entry: &mut Entry, error: Error) {
+    let wait = FIRST_RETRY.saturating_mul(1 << entry.progress.failed_deliveries.min(16));
+    entry.progress.failed_deliveries += 1;
+    // A refusal will not change by itself, so it waits for `deliver`.
+    entry.progress.due_at = (error.kind == ErrorKind::Temporary)
+        .then(|| after(Timestamp::now(), wait.min(LONGEST_RETRY)));
+    let record = &mut entry.record;
+    (record.state, record.keeper_pid, record.delivery_error) =
+        (State::Undelivered, None, Some(error));
+    record.workspace_kept = Some(true);
+}

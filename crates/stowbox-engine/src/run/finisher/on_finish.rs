@@ -1,0 +1,86 @@
+//! Runs the user's `on_finish` command on the host.
+//!
+//! It runs when the run's state is committed and its lock is free, so it may use stowbox on that run.
+
+use std::io::{Read, Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::record::{Record, State};
+use crate::run::handle::Run;
+use crate::state::home::Lock;
+
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
+const STARTED_IN_ROOT: &str = " (it started in /, as it does when a sandbox could write in its \
+    usual folder; name a script by its absolute path)";
+
+/// Tells of a run that has become `done`, or `undelivered` for the first time, and returns its record.
+pub(super) fn tell(run: &Run) -> Result<Record> {
+    let (record, progress) = run.read(|entry| (entry.record.clone(), entry.progress.clone()));
+    // An attempt's first time is only the wait to be chosen.
+    let first_failure = 1 + u32::from(run.request.lineage.is_attempt);
+    let is_news = record.state == State::Done || progress.failed_deliveries == first_failure;
+    let Some(command) = run.request.on_finish.as_ref().filter(|_| is_news) else {
+        return Ok(record);
+    };
+    let Err(error) = run_command(run, command, &record) else { return Ok(record) };
+    let run = Run::load(&run.home, &run.id, run.home.lock(Lock::Run(&run.id))?)?;
+    run.update(|entry| entry.record.warn(format_args!("on_finish failed: {error}")))?;
+    Ok(run.record())
+}
+
+fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
+    let cwd = &run.credentials.cwd;
+    run.request.check_on_finish(&run.home, cwd, &run.credentials.variables)?;
+    let folder = run.request.on_finish_start(&run.home, cwd);
+    let start = || -> std::io::Result<_> {
+        // With files for its streams, neither side can block the other.
+        let (mut input, errors) =
+            (tempfile::tempfile_in(run.home.path())?, tempfile::tempfile_in(run.home.path())?);
+        writeln!(input, "{}", serde_json::to_string(record)?)?;
+        input.rewind()?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", command]).current_dir(folder);
+        shell.env_clear().envs(&run.credentials.variables.0).process_group(0);
+        Ok((shell.stdin(input).stdout(Stdio::null()).stderr(errors.try_clone()?).spawn()?, errors))
+    };
+    let (mut child, mut errors) = start().cannot("start it")?;
+    let deadline = Instant::now() + TIME_LIMIT;
+    let status = loop {
+        match child.try_wait().cannot("wait for it")? {
+            Some(status) => break status,
+            None if Instant::now() < deadline => thread::sleep(Duration::from_millis(10)),
+            None => {
+                kill_process_group(Pid::from_child(&child), Signal::KILL).cannot("end it")?;
+                child.wait().cannot("end it")?;
+                return Err(Error::new(
+                    ErrorKind::Failed,
+                    format_args!("it took over {TIME_LIMIT:?}"),
+                ));
+            }
+        }
+    };
+    if status.success() {
+        return Ok(());
+    }
+    let mut said = Vec::new();
+    errors
+        .rewind()
+        .and_then(|()| errors.take(500).read_to_end(&mut said))
+        .cannot("read what it said")?;
+    // A warning has no hint, so the message holds it.
+    let place = match folder == Path::new("/") {
+        true => STARTED_IN_ROOT,
+        false => "",
+    };
+    Err(Error::new(
+        ErrorKind::Failed,
+        format_args!("{status}: {}{place}", String::from_utf8_lossy(&said).trim()),
+    ))
+}

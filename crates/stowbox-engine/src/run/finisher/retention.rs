@@ -1,0 +1,69 @@
+//! How long a workspace outlives its run. Where the promises conflict, nothing lost wins.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::model::duration::after;
+use crate::model::error::Result;
+use crate::model::progress::Touched;
+use crate::model::request::RunRequest;
+use crate::run::handle::Run;
+use crate::state::database::{Database, Entry, WorkspaceRow};
+
+/// Records when a finished run's workspace expires, and says whether that is later than now.
+pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entry) -> Result<bool> {
+    let Some(mut row) = database.workspace(&entry.record.workspace)? else { return Ok(false) };
+    // A late delivery says nothing about what another sandbox has done there since.
+    if row.last_run.as_ref() != Some(&entry.record.id) {
+        if entry.progress.withheld_commits.is_some() {
+            // No later work there can have delivered these.
+            database.save_workspace(&WorkspaceRow {
+                has_unpushed_work: true,
+                expires_at: None,
+                ..row
+            })?;
+        }
+        return Ok(true);
+    }
+    let progress = &entry.progress;
+    row.has_unpushed_work = row.is_unpushed_after(progress);
+    if let Some(repo) =
+        row.repo.as_ref().filter(|_| progress.touched == Touched::Project && !request.has_git())
+    {
+        entry.record.warn(format_args!("this run had no repository, so its changes are not on {repo}; `--continue` a run that had one"));
+    }
+    let lifetime = lifetime(&row, request, entry);
+    row.expires_at = lifetime.map(|lifetime| after(Timestamp::now(), lifetime));
+    database.save_workspace(&row)?;
+    Ok(lifetime != Some(Duration::ZERO))
+}
+
+/// Keeps a workspace whose work could not be rescued, even if another run then takes it over.
+pub(super) fn pin_ungathered(run: &Run) -> Result<()> {
+    if run.request.repo.is_none() || run.read(|entry| entry.progress.is_gathered) {
+        return Ok(());
+    }
+    run.with_database(|database| match database.workspace(&run.workspace.name)? {
+        Some(row) => database.save_workspace(&WorkspaceRow { has_unpushed_work: true, ..row }),
+        None => Ok(()),
+    })
+}
+
+/// Returns `None` for a workspace that only the user may delete.
+fn lifetime(row: &WorkspaceRow, request: &RunRequest, entry: &Entry) -> Option<Duration> {
+    let Entry { record, progress } = entry;
+    let goes_if_unused = match &request.lease {
+        Some(duties) => progress.made_workspace && !duties.may_be_resumed_after(record),
+        None => request.workspace.is_none() && !request.lineage.keeps_empty_workspace,
+    };
+    if progress.made_workspace && !progress.has_run {
+        Some(Duration::ZERO)
+    } else if row.is_named || row.has_unpushed_work {
+        None
+    } else if request.rm || (goes_if_unused && progress.touched == Touched::Nothing) {
+        Some(Duration::ZERO)
+    } else {
+        Some(request.keep)
+    }
+}

@@ -1,0 +1,260 @@
+//! A run whose lock this process holds: the only way to change a record.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use secrecy::{ExposeSecret, SecretString};
+use stowbox_egress::Masker;
+use stowbox_git::secrets::{Kind, Scanner};
+use stowbox_git::{HostGit, Policy, Remote, RunRepo};
+use stowbox_sandbox::{Launcher, Sandbox, Spec};
+use stowbox_snapshot::Progress;
+
+use super::origin::Origin;
+use super::workspace::Workspace;
+use super::{injection, secret_tags, volume_secrets, withheld};
+use crate::config::credentials::{Credentials, RUN_MARK};
+use crate::config::exposed::{Filters, Given, Pool};
+use crate::config::host_paths;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::names::RunId;
+use crate::model::record::Record;
+use crate::model::request::RunRequest;
+use crate::model::sync::lock;
+use crate::state::crash;
+use crate::state::database::{Database, Entry};
+use crate::state::home::{Guard, Home};
+
+pub(crate) struct Run {
+    pub(crate) id: RunId,
+    pub(crate) home: Home,
+    pub(crate) request: RunRequest,
+    pub(crate) credentials: Credentials,
+    /// Why those could not be unsealed. It can still be ended and checkpointed, but not delivered.
+    pub(crate) seal_fault: Option<Error>,
+    pub(crate) workspace: Workspace,
+    /// Hears how far a restore, a checkpoint or an upload has come.
+    pub(crate) on_progress: OnceLock<Arc<dyn Fn(Progress) + Send + Sync>>,
+    filters: Filters,
+    /// What has been given to its sandbox since the start.
+    given_later: Mutex<Vec<Given>>,
+    held: Mutex<Held>,
+}
+
+struct Held {
+    database: Database,
+    entry: Entry,
+    lock: Option<Guard>,
+}
+
+impl Run {
+    pub(crate) fn new(
+        home: &Home,
+        database: Database,
+        lock: Guard,
+        entry: Entry,
+        request: RunRequest,
+        mut credentials: Credentials,
+    ) -> Self {
+        let writable = Vec::from_iter(request.writable_paths());
+        host_paths::clean_search_path(home, &mut credentials.variables, &writable);
+        Self {
+            id: entry.record.id.clone(),
+            home: home.clone(),
+            workspace: Workspace::new(home, entry.record.workspace.clone()).for_run(&request),
+            request,
+            credentials,
+            seal_fault: None,
+            on_progress: OnceLock::new(),
+            filters: Filters::default(),
+            given_later: Mutex::default(),
+            held: Mutex::new(Held { database, entry, lock: Some(lock) }),
+        }
+    }
+
+    /// Reads a run that another process began, with the credentials that it sealed.
+    pub(crate) fn load(home: &Home, id: &RunId, lock: Guard) -> Result<Self> {
+        let database = Database::open(home)?;
+        let entry = database.entry(id)?;
+        let (request, sealed) = database.request(id)?;
+        let unsealed = sealed.map(|sealed| Credentials::unseal(home, id, &sealed)).transpose();
+        // The workspace's pool also has what the sandbox was given after the start.
+        let row = database.workspace(&entry.record.workspace)?;
+        let unsealed = unsealed.map(Option::unwrap_or_default).and_then(|mut credentials| {
+            let pooled = row.map(|mut row| credentials.pool_exposed(home, &mut row));
+            pooled.transpose().map(|_| credentials)
+        });
+        let seal_fault = unsealed.as_ref().err().cloned();
+        let credentials = unsealed.unwrap_or_default();
+        Ok(Self { seal_fault, ..Self::new(home, database, lock, entry, request, credentials) })
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Entry) -> T) -> T {
+        read(&self.held().entry)
+    }
+
+    pub(crate) fn record(&self) -> Record {
+        self.read(|entry| entry.record.clone())
+    }
+
+    /// Changes the entry and commits it.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Entry)) -> Result<()> {
+        self.update_with(|_, entry| {
+            change(entry);
+            Ok(())
+        })
+    }
+
+    /// Changes the entry and other rows in one commit. If that fails, nothing has changed.
+    pub(crate) fn update_with<T>(
+        &self,
+        change: impl FnOnce(&Database, &mut Entry) -> Result<T>,
+    ) -> Result<T> {
+        let mut held = self.held();
+        if held.lock.is_none() {
+            return Err(Error::new(ErrorKind::Conflict, format_args!("run {} has ended", self.id)));
+        }
+        let mut entry = held.entry.clone();
+        let result = held.database.atomically(|database| {
+            let result = change(database, &mut entry)?;
+            database.update_run(&entry).map(|()| result)
+        })?;
+        held.entry = entry;
+        Ok(result)
+    }
+
+    /// Changes the entry for the next commit to carry: for what a crash may lose.
+    pub(crate) fn amend(&self, change: impl FnOnce(&mut Entry)) {
+        change(&mut self.held().entry);
+    }
+
+    pub(crate) fn with_database<T>(&self, work: impl FnOnce(&Database) -> T) -> T {
+        work(&self.held().database)
+    }
+
+    /// Lets others have the run, while this process may still be talking to its client.
+    pub(crate) fn release(&self) {
+        self.held().lock = None;
+    }
+
+    fn held(&self) -> MutexGuard<'_, Held> {
+        lock(&self.held)
+    }
+
+    /// Does something that a crash must be able to interrupt on either side.
+    pub(crate) fn effect<T>(&self, name: &str, effect: impl FnOnce() -> T) -> T {
+        crash::around(&self.home, name, effect)
+    }
+
+    /// Says whether its sandbox's programs are other than the keeper's own.
+    pub(crate) fn is_on_image(&self) -> bool {
+        self.request.has_image() || !self.home.capabilities().has_host_programs
+    }
+
+    /// Starts a sandbox for this run. Its guest is on record before it can run anything.
+    pub(crate) fn launch(&self, launcher: Launcher, mut spec: Spec) -> Result<Sandbox> {
+        spec.hidden.push(self.home.path().to_owned());
+        spec.borrows_proc = !self.home.capabilities().can_mount_proc;
+        let guest = self.effect("launch", || launcher.launch(spec))?;
+        self.update(|entry| {
+            entry.progress.guests.retain(|guest| guest.exists());
+            entry.progress.guests.extend(guest.id().cloned());
+        })?;
+        Ok(guest.ready()?)
+    }
+
+    /// Kills the programs that were started on the host for this run, and waits for them.
+    pub(crate) fn kill_host_children(&self) -> Result<()> {
+        stowbox_sandbox::kill_marked(RUN_MARK, self.id.as_str())
+            .cannot("end the run's git processes")
+    }
+
+    /// The folder of the run's own git repository.
+    pub(crate) fn git_folder(&self) -> PathBuf {
+        self.home.scratch(&self.id).join("git")
+    }
+
+    /// The host's git, with no credential.
+    pub(crate) fn local_git(&self) -> HostGit {
+        HostGit::new(&self.credentials.marked(&self.id).0)
+    }
+
+    pub(crate) fn origin(&self) -> Result<Option<Origin>> {
+        self.seal_fault.clone().map_or(Ok(()), Err)?;
+        let origin = |remote: Remote| {
+            Origin::new(&self.home, &self.credentials, &self.id, &remote, &self.request)
+        };
+        self.read(|entry| entry.record.repo.clone()).map(origin).transpose()
+    }
+
+    /// Returns the run's own repository, unless the project was never checked out. Only one handle on
+    /// it may be in use, so one that is open already is taken.
+    pub(crate) fn repo(&self, open: Option<&RunRepo>) -> Result<Option<RunRepo>> {
+        match (open, self.origin()?) {
+            (None, Some(origin)) => Ok(RunRepo::open(&origin.git(), &self.git_folder())?),
+            _ => Ok(open.cloned()),
+        }
+    }
+
+    /// The rules for this run's commits.
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        // Without the run's secrets, a commit that holds one would pass.
+        self.seal_fault.clone().map_or(Ok(()), Err)?;
+        Ok(Policy {
+            only: self.request.only.clone(),
+            secrets: self.scanner()?,
+            allow_secrets_in: self.request.allow_secrets_in.clone(),
+            unverifiable: withheld::unverifiable(self)?,
+            injected: injection::ever(self)?.project_files(),
+            no_push: self.request.no_push || self.request.lineage.is_attempt,
+            allow_ci_changes: self.request.allow_ci_changes,
+            ..Policy::default()
+        })
+    }
+
+    /// Returns what hides the run's secrets in its output.
+    pub(crate) fn masker(&self) -> Result<Masker> {
+        // Output goes on while the database is away. The tokens that were read before stay masked.
+        Ok(self.filters(&self.forge_tokens().unwrap_or_default())?.masker.clone())
+    }
+
+    /// Returns what finds secrets in text for the forge.
+    pub(crate) fn scanner(&self) -> Result<Scanner> {
+        Ok(self.filters(&self.forge_tokens()?)?.scanner.clone())
+    }
+
+    /// Treats `given` as secret from now on. Call it before the sandbox can see those values.
+    pub(crate) fn expose(&self, mut given: Vec<Given>) -> Result<()> {
+        let mut later = lock(&self.given_later);
+        given.retain(|it| !later.contains(it) && !self.credentials.given.contains(it));
+        if !given.is_empty() {
+            let record = |database: &Database| {
+                Pool::record(&self.home, database, &self.workspace.name, &given)
+            };
+            self.with_database(|database| database.atomically(record))?;
+            self.filters.add(given.iter().map(Given::as_secret))?;
+            secret_tags::add(&self.workspace, given.iter().map(|it| &it.value))?;
+            volume_secrets::record(self, given.iter().map(|it| &it.value))?;
+            later.extend(given);
+        }
+        Ok(())
+    }
+
+    /// Returns the secrets that the workspace's sandboxes have seen.
+    pub(crate) fn exposed_values(&self) -> Vec<String> {
+        let later = lock(&self.given_later);
+        let given = self.credentials.given.iter().chain(later.iter()).map(|it| &it.value);
+        self.credentials.exposed.iter().chain(given).cloned().collect()
+    }
+
+    /// The forge's tokens are read each time, since a stored one may have been replaced.
+    fn forge_tokens(&self) -> Result<Vec<SecretString>> {
+        self.origin()?.map_or(Ok(Vec::new()), |origin| origin.known_tokens())
+    }
+
+    fn filters(&self, tokens: &[SecretString]) -> Result<&Filters> {
+        let tokens = tokens.iter().map(|token| ("token", token.expose_secret(), Kind::Stored));
+        self.filters.add(self.credentials.secret_values().chain(tokens))?;
+        Ok(&self.filters)
+    }
+}

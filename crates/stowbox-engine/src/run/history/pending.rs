@@ -1,0 +1,215 @@
+//! What a sweeper owes to the store and to buckets once its caller has gone.
+//!
+//! A sweeper has no credentials of its own. So a workspace's errand holds its bucket's, sealed: for
+//! as long as an upload is pending and, if it has no name, until it has expired there too.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+use stowbox_files::remove_tree;
+use stowbox_snapshot::{Bucket, Prune, Store, UploadReceipt};
+
+use super::{History, cleanup, open_store};
+use crate::model::error::{Attempt, Result};
+use crate::model::names::WorkspaceName;
+use crate::model::notes::Notes;
+use crate::model::variables::Variables;
+use crate::run::workspace::{Workspace, imports};
+use crate::state::database::Database;
+use crate::state::home::{Home, Lock, unless_missing, write_durably};
+use crate::state::seal::Seal;
+
+/// A bucket, and the variables that open it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Access {
+    pub(super) url: String,
+    pub(super) variables: Variables,
+}
+
+impl Access {
+    pub(super) fn new(url: &str, variables: &Variables) -> Self {
+        let mut variables = variables.clone();
+        variables.0.retain(|name, _| Bucket::reads_variable(name));
+        Self { url: url.into(), variables }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Errand {
+    access: Access,
+    /// Set once the workspace is gone from this machine.
+    is_forgotten: bool,
+    /// What is then to go from the bucket.
+    footprint: Option<UploadReceipt>,
+}
+
+impl Errand {
+    fn folder(home: &Home) -> PathBuf {
+        home.path().join("errands")
+    }
+
+    fn path(home: &Home, name: &WorkspaceName) -> PathBuf {
+        Self::folder(home).join(name.as_str())
+    }
+
+    fn label(name: &WorkspaceName) -> String {
+        format!("the store's credentials for the workspace {name}")
+    }
+
+    fn load(home: &Home, name: &WorkspaceName) -> Result<Option<Self>> {
+        let (label, read) = (Self::label(name), fs::read(Self::path(home, name)));
+        if read.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+            return Ok(None);
+        }
+        Seal::open(home)?.reveal_json(&label, &read.cannot(format_args!("read {label}"))?)
+    }
+
+    fn save(&self, home: &Home, name: &WorkspaceName) -> Result<()> {
+        let label = Self::label(name);
+        let sealed = Seal::open(home)?.close_json(&label, self)?;
+        write_durably(&Self::path(home, name), &sealed).cannot(format_args!("keep {label}"))
+    }
+
+    fn delete(home: &Home, name: &WorkspaceName) -> Result<()> {
+        unless_missing(fs::remove_file(Self::path(home, name)))
+            .cannot(format_args!("delete {}", Self::label(name)))
+    }
+}
+
+impl History {
+    /// Lets a sweeper reach the bucket. Call it before adding the checkpoints that are to go there.
+    pub(crate) fn leave_errand(&self) -> Result<()> {
+        let Some(access) = self.access.clone() else { return Ok(()) };
+        Errand { access, is_forgotten: false, footprint: None }
+            .save(&self.home, &self.workspace.name)
+    }
+
+    /// Uploads, and drops an errand that has nothing more to wait for. It takes the workspace's lock.
+    pub(crate) fn publish(&self, database: &Database, tell: Notes) -> Result<()> {
+        let name = &self.workspace.name;
+        self.upload(tell)?;
+        let _lock = self.home.lock(Lock::Workspace(name))?;
+        let is_named = database.workspace(name)?.is_some_and(|row| row.is_named);
+        if is_named && self.access.is_some() && !self.store.is_upload_pending(self.name())? {
+            Errand::delete(&self.home, name)?;
+        }
+        Ok(())
+    }
+
+    /// Removes this machine's checkpoints. If there is an errand, it takes the bucket's later.
+    pub(crate) fn forget(&self) -> Result<()> {
+        let (local, name) = (self.store.local(), &self.workspace.name);
+        // Damage must not keep a workspace from being removed.
+        match Errand::load(&self.home, name) {
+            Ok(None) => {}
+            Ok(Some(errand)) => {
+                let Access { url, variables } = &errand.access;
+                let store = open_store(&self.home, Some(url), variables).ok();
+                let footprint = store.and_then(|store| store.upload_receipt(self.name()).ok()?);
+                let footprint = footprint.or(errand.footprint);
+                // This has sweeps come by themselves. The errand notes it again when it has run.
+                let _ = cleanup::schedule(&self.home, &errand.access);
+                Errand { is_forgotten: true, footprint, ..errand }.save(&self.home, name)?;
+            }
+            Err(_) => Errand::delete(&self.home, name)?,
+        }
+        if !self.has_checkpoints()? {
+            return Ok(());
+        }
+        fs::write(garbage_mark(&self.home), "").cannot("note that the store has space to free")?;
+        local.remove(self.name())?;
+        Ok(())
+    }
+
+    /// Removes this machine's checkpoints, and leaves the bucket's for good.
+    pub(crate) fn forget_here(&self) -> Result<()> {
+        Errand::delete(&self.home, &self.workspace.name).and_then(|()| self.forget())
+    }
+
+    /// Frees what [`Self::forget`] left, here and in the bucket. It takes the workspace's lock.
+    pub(crate) fn give_space_back(&self, database: &Database) -> Result<()> {
+        run_errand(&self.home, database, &self.workspace.name).and(free_packs(&self.home))
+    }
+}
+
+/// Runs every errand, and frees the space of removed workspaces and of imports that were killed.
+/// With `is_asked`, it looks at buckets even if that is not due.
+pub(crate) fn reclaim(home: &Home, is_asked: bool) -> Result<()> {
+    let database = Database::open(home)?;
+    let mut outcome = Ok(());
+    for name in names_in(&Errand::folder(home)) {
+        outcome = outcome.and(run_errand(home, &database, &name));
+    }
+    for name in names_in(&imports(home)) {
+        if let Some(_lock) = home.try_lock(Lock::Workspace(&name))? {
+            outcome =
+                outcome.and(remove_tree(&imports(home).join(name.as_str())).map_err(Into::into));
+        }
+    }
+    outcome.and(free_packs(home)).and(cleanup::advance_all(home, is_asked))
+}
+
+/// Says cheaply whether a removal waits for [`reclaim`].
+pub(crate) fn has_removal_due(home: &Home) -> bool {
+    cleanup::is_any_due(home) || cleanup::is_due(&garbage_mark(home))
+}
+
+fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<()> {
+    if !Errand::path(home, name).exists() {
+        return Ok(());
+    }
+    let lock = home.lock(Lock::Workspace(name))?;
+    let Some(Errand { access, is_forgotten, footprint }) = Errand::load(home, name)? else {
+        return Ok(());
+    };
+    let history = History::local(home, Workspace::new(home, name.clone()))
+        .with_bucket(Some(&access.url), &access.variables)?;
+    match database.workspace(name)? {
+        // Its keeper uploads.
+        Some(_) if database.occupant(name)?.is_some() => Ok(()),
+        Some(_) => {
+            drop(lock);
+            // If this makes a fork, the next use of the workspace says so.
+            history.publish(database, &|_| {})
+        }
+        None if is_forgotten => {
+            footprint.iter().try_for_each(|ours| history.store.remove_uploaded(ours))?;
+            let cleanup = cleanup::schedule(home, &access)?;
+            Errand::delete(home, name)?;
+            drop(lock);
+            cleanup::advance(home, &cleanup)
+        }
+        None => Errand::delete(home, name),
+    }
+}
+
+pub(crate) fn free_packs(home: &Home) -> Result<()> {
+    let mark = garbage_mark(home);
+    if !mark.exists() {
+        return Ok(());
+    }
+    // After a failure, the next try is not due at once.
+    fs::write(&mark, "").cannot("note that the store has space to free")?;
+    let marked_at = || fs::metadata(&mark).and_then(|found| found.modified()).ok();
+    let before = marked_at();
+    free_unneeded(&Store::open(home.store(), None))?;
+    if marked_at() == before {
+        unless_missing(fs::remove_file(&mark)).cannot("note that the store's space is free")?;
+    }
+    Ok(())
+}
+
+pub(crate) fn free_unneeded(store: &Store) -> Result<()> {
+    Ok(store.prune(&Prune { retention: None, ..Prune::default() }).map(drop)?)
+}
+
+/// While this file exists, the store may hold packs that no workspace needs.
+fn garbage_mark(home: &Home) -> PathBuf {
+    home.store().join("has-garbage")
+}
+
+fn names_in(folder: &Path) -> impl Iterator<Item = WorkspaceName> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}

@@ -1,0 +1,194 @@
+//! What a run does to its workspace's history, from its start to its finisher.
+
+use stowbox_files::Root;
+use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note, Watcher};
+
+use super::History;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::names::WorkspaceName;
+use crate::model::notes::Notes;
+use crate::model::progress::Touched;
+use crate::run::handle::Run;
+use crate::run::injection;
+use crate::run::workspace::Workspace;
+use crate::state::home::Lock;
+
+/// The label that names the run which took a checkpoint.
+pub(crate) const RUN_LABEL: &str = "run";
+/// How many of the paths that a checkpoint skipped are named in the record.
+const MAX_NAMED: usize = 20;
+
+/// Describes a checkpoint that `run` takes.
+pub(crate) fn note_of(run: &Run, mut note: Note) -> Note {
+    note.labels.insert(RUN_LABEL.into(), run.id.to_string());
+    note
+}
+
+/// Makes a starting run's folders exist and hold the workspace's newest checkpoint.
+pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
+    let lock = run.home.lock(Lock::Workspace(&run.workspace.name))?;
+    // Only the bucket knows whether a name that the user gave is a new one.
+    let is_unknown = run.request.workspace.is_some()
+        && !run.request.lineage.is_workspace_unnamed
+        && run.read(|entry| entry.progress.made_workspace);
+    if run.request.workspace.is_some() {
+        fill(run, is_unknown, notes)?;
+    }
+    if run.request.store.is_some() {
+        match History::of(run)?.store.check_bucket() {
+            // The first upload checks it too.
+            Err(error) if error.is_temporary() => {}
+            other => other?,
+        }
+    }
+    run.workspace.make()?;
+    History::local(&run.home, run.workspace.clone())
+        .set_upload_ignored(run.request.upload_ignored)?;
+    drop(lock);
+    // A clone needs an empty folder, so the first sync of one comes behind the start.
+    if run.request.sync.is_some() && !awaits_clone(run) {
+        let is_unknown = is_unknown && run.read(|entry| entry.progress.made_workspace);
+        go_on_without_bucket(run, is_unknown, super::sync::sync_setting(run))?;
+    }
+    Ok(())
+}
+
+fn fill(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
+    let (history, tell) = (History::of(run)?, |warning: &str| warn(run, warning));
+    if let Some(url) = history.bucket_url() {
+        notes(&format!("Looking in {url}"));
+    }
+    let is_durable = run.home.capabilities().is_durable;
+    let had_news = match is_durable {
+        true => go_on_without_bucket(run, is_unknown, history.catch_up(&tell))?,
+        // There is no local copy to start from.
+        false => history.catch_up(&tell)?,
+    };
+    let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
+    if let Some(mut row) = row.clone().filter(|_| had_news) {
+        // One that another machine has taken up is no longer this one's to expire.
+        row.is_named |= is_durable;
+        row.has_unpushed_work |= history.is_unpushed()?;
+        run.with_database(|database| database.save_workspace(&row))?;
+    }
+    if history.has_checkpoints()? && run.read(|entry| entry.progress.made_workspace) {
+        run.update(|entry| entry.progress.made_workspace = false)?;
+    }
+    if history.is_ahead_of_folders()? {
+        let source = row.and_then(|row| row.forked_from);
+        let source = source.map(|name| Workspace::new(&run.home, name));
+        notes(&format!("Restoring {}", history.name()));
+        history.restore(source.as_ref(), &tell)?;
+    }
+    history.tell_of_replaced_project(&tell)
+}
+
+fn awaits_clone(run: &Run) -> bool {
+    run.request.repo.is_some() && !run.workspace.folder(Root::Project).join(".git").exists()
+}
+
+fn go_on_without_bucket<T: Default>(run: &Run, is_unknown: bool, result: Result<T>) -> Result<T> {
+    match result {
+        Err(error) if error.kind == ErrorKind::Temporary && is_unknown => {
+            Err(unknown_in_outage(&run.workspace.name, &error))
+        }
+        Err(error) if error.kind == ErrorKind::Temporary => {
+            warn(run, &format!("it started from what this machine has: {error}"));
+            Ok(T::default())
+        }
+        other => other,
+    }
+}
+
+/// Refuses a name that the bucket may have, and that this machine has never seen.
+pub(crate) fn unknown_in_outage(name: &WorkspaceName, cause: &Error) -> Error {
+    let message =
+        format!("the workspace {name} is not on this machine, and may be in the store: {cause}");
+    Error::new(ErrorKind::Temporary, message).with_hint("Try again when the store can be reached.")
+}
+
+pub(super) fn warn(run: &Run, warning: &str) {
+    run.amend(|entry| entry.record.warn(warning));
+}
+
+/// Saves a run's folders, and notes the checkpoint for the record's next commit.
+pub(crate) fn checkpoint(
+    run: &Run,
+    note: Note,
+    only_if_changed: bool,
+    watcher: Option<&mut Watcher>,
+) -> Result<Checkpoint> {
+    let history = History::of(run)?;
+    let is_behind = history.is_project_stale() || history.store.needs_restore(history.name())?;
+    if watcher.is_none() && is_behind {
+        // This is a late retry. The folders were saved before the history moved on without them.
+        return Ok(history.store.find(history.name(), None)?);
+    }
+    let take = CheckpointOptions { note: note_of(run, note), only_if_changed, watcher };
+    let taken = history.take(&injection::in_place(run)?, take)?;
+    run.amend(|entry| entry.record.checkpoint = Some(taken.checkpoint.id.clone()));
+    for skipped in taken.skipped.iter().take(MAX_NAMED) {
+        warn(run, &format!("not in the checkpoint: {} {}", skipped.path.display(), skipped.reason));
+    }
+    Ok(taken.checkpoint)
+}
+
+/// Makes the folders ready for the finisher's checkpoint: completes a rewind that the keeper died
+/// in, and syncs a last time with the bucket prefix that the `sync` setting names.
+pub(crate) fn sync(run: &Run, notes: Notes) -> Result<()> {
+    if run.read(|entry| entry.record.checkpoint.is_some()) {
+        complete_rewind(run)?;
+    }
+    if run.request.sync.is_some() {
+        notes("Syncing");
+        super::sync::sync_setting(run)?;
+    }
+    Ok(())
+}
+
+fn complete_rewind(run: &Run) -> Result<()> {
+    let history = History::of(run)?;
+    let (store, name) = (&history.store, history.name());
+    if store.needs_restore(name)?
+        && store.find(name, None)?.labels.get(RUN_LABEL) == Some(&run.id.0)
+    {
+        store.restore(name, &history.folders(&injection::in_place(run)?)?)?;
+    }
+    Ok(())
+}
+
+/// Sends the run's checkpoints to the bucket, if there is one. Those of a run that has ended say
+/// whether its work is pushed.
+pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
+    // What stops this is on this machine, as a full disk is, and may pass.
+    let marked = super::unpushed::mark_end_of(run).map_err(Error::worth_a_retry);
+    send(run, notes).and(marked)
+}
+
+fn send(run: &Run, notes: Notes) -> Result<()> {
+    let is_about_to_go =
+        run.request.workspace.is_none() && run.read(|it| it.progress.touched == Touched::Nothing);
+    if run.request.store.is_none() || is_about_to_go {
+        return Ok(());
+    }
+    run.seal_fault.clone().map_or(Ok(()), Err)?;
+    let history = History::of(run)?;
+    let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
+    // The bucket's copy of an unnamed workspace expires with it.
+    if row.is_some_and(|row| !row.is_named) && history.has_checkpoints()? {
+        // What stops this is on this machine, as a full disk is, and may pass.
+        history.leave_errand().map_err(Error::worth_a_retry)?;
+    }
+    if !history.store.is_upload_pending(history.name())? {
+        return Ok(());
+    }
+    notes("Uploading");
+    history.upload(&|warning| warn(run, warning)).inspect_err(|_| {
+        // A push that was refused as well waits for `deliver`, and the upload need not. Without
+        // the errand it does.
+        let _ = history.leave_errand();
+    })?;
+    let fork = history.store.fork_in_bucket(history.name())?.and_then(|fork| fork.parse().ok());
+    run.amend(|entry| entry.record.fork = fork);
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Copies a workspace's "has unpushed work" from its row to its newest checkpoint, with which it
+//! reaches forks and other machines.
+
+use super::History;
+use crate::model::error::Result;
+use crate::run::handle::Run;
+use crate::state::home::Lock;
+
+impl History {
+    /// Says whether the newest checkpoint is marked, if this machine has one.
+    pub(crate) fn is_unpushed(&self) -> Result<bool> {
+        Ok(self.has_checkpoints()? && self.store.is_unpushed(self.name(), None)?)
+    }
+
+    /// Says whether the bucket's newest checkpoint is marked, where that is another machine's.
+    pub(crate) fn is_unpushed_elsewhere(&self) -> Result<bool> {
+        // A late delivery updates only the shared row, so the mark may be stale.
+        if self.home.capabilities().shares_database {
+            return Ok(false);
+        }
+        match self.store.is_unpushed_in_bucket(self.name()) {
+            Err(error @ stowbox_snapshot::Error::Bucket { .. }) => Err(error.into()),
+            // Damage must not keep a workspace from being removed.
+            other => Ok(other.unwrap_or(false)),
+        }
+    }
+
+    /// Sets or clears the newest checkpoint's mark, and says whether that changed it.
+    pub(crate) fn mark_unpushed(&self, is_unpushed: bool) -> Result<bool> {
+        let is_news = self.has_checkpoints()? && self.is_unpushed()? != is_unpushed;
+        if is_news {
+            self.store.set_unpushed(self.name(), is_unpushed)?;
+        }
+        Ok(is_news)
+    }
+}
+
+/// Marks what a run leaves, if it has ended.
+pub(super) fn mark_end_of(run: &Run) -> Result<()> {
+    if run.read(|entry| entry.record.ending.is_none() || !entry.progress.has_run) {
+        return Ok(());
+    }
+    let name = &run.workspace.name;
+    let _lock = run.home.lock(Lock::Workspace(name))?;
+    let row = run.with_database(|database| database.workspace(name))?;
+    // A late delivery says nothing about what another sandbox has done there since.
+    let Some(row) = row.filter(|row| row.last_run.as_ref() == Some(&run.id)) else { return Ok(()) };
+    let is_unpushed = run.read(|entry| {
+        let is_unrescued = run.request.repo.is_some() && !entry.progress.is_gathered;
+        is_unrescued || row.is_unpushed_after(&entry.progress)
+    });
+    History::local(&run.home, run.workspace.clone()).mark_unpushed(is_unpushed).map(drop)
+}

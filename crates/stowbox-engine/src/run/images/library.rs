@@ -1,0 +1,149 @@
+//! Finds the image that a name means, and fetches it if it is not here.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use stowbox_files::{FileError, Folder, Root};
+use stowbox_image::Error::{Denied, OutOfBounds};
+use stowbox_image::{
+    DevContainer, ImageStore, LockedImage, Logins, PullProgress, Reference, Registry,
+};
+use url::Url;
+
+use super::Onlooker;
+use crate::config::http;
+use crate::config::settings::text::read as read_text;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::protocol::Headway;
+use crate::model::request::image::{Naming, STANDARD};
+use crate::model::server::policy::Confinement;
+use crate::model::variables::Variables;
+use crate::state::home::Home;
+
+const LONGEST_DEV_CONTAINER: u64 = 1 << 20;
+
+/// Who named an image.
+#[derive(Clone, Copy, PartialEq)]
+enum Chooser {
+    Caller,
+    /// A file of the project, which a stranger or a job may have written.
+    Project,
+}
+
+pub(crate) fn store(home: &Home) -> ImageStore {
+    ImageStore::new(home.path().join("images"))
+}
+
+/// The store, and one caller's way to fill it.
+pub(crate) struct Library {
+    pub(crate) home: Home,
+    pub(crate) variables: Variables,
+    pub(crate) cwd: PathBuf,
+    pub(crate) bounds: Option<Confinement>,
+}
+
+impl Library {
+    /// Returns the image for a sandbox on `project`. A dev container adds its variables to it.
+    pub(crate) fn get_for(
+        &self,
+        name: &str,
+        project: &Path,
+        onlooker: Onlooker,
+    ) -> Result<LockedImage> {
+        let Naming::DevContainer(file) = Naming::of(name) else { return self.get(name, onlooker) };
+        let DevContainer { image, env, ignored } = match file {
+            Some(path) => DevContainer::parse(name, &read_text(&self.cwd.join(path))?)?,
+            None => read_dev_container(project)?,
+        };
+        // An agent can write the file, so it may not lead to the host's files.
+        if Naming::of(&image) != Naming::Name {
+            return Err(Error::invalid(format_args!(
+                "the dev container's image {image:?} is neither in a registry nor built here"
+            )));
+        }
+        if !ignored.is_empty() {
+            (onlooker.notes)(&format!("The dev container goes without {}", ignored.join(", ")));
+        }
+        let chooser = if file.is_some() { Chooser::Caller } else { Chooser::Project };
+        let mut held = self.get_as(&image, chooser, onlooker)?;
+        held.image.config.env.extend(env);
+        Ok(held)
+    }
+
+    /// Returns an image, and asks no registry about one that is here.
+    pub(crate) fn get(&self, name: &str, onlooker: Onlooker) -> Result<LockedImage> {
+        self.get_as(name, Chooser::Caller, onlooker)
+    }
+
+    fn get_as(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
+        let stored = (Naming::of(name) == Naming::Name).then(|| store(&self.home).open(name));
+        stored.transpose()?.flatten().map_or_else(|| self.fetch(name, chooser, onlooker), Ok)
+    }
+
+    /// Returns what the archive or the registry has now.
+    pub(crate) fn refresh(&self, name: &str, onlooker: Onlooker) -> Result<LockedImage> {
+        self.fetch(name, Chooser::Caller, onlooker)
+    }
+
+    fn fetch(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
+        let on_progress = |PullProgress { stage, done, total }| {
+            let (stage, total) = (stage.into(), Some(total));
+            (onlooker.headway)(Headway { stage, counts_bytes: true, done, total });
+        };
+        let reference: Reference = match Naming::of(name) {
+            Naming::Archive(path) => {
+                return Ok(store(&self.home).load(&self.cwd.join(path), &on_progress)?);
+            }
+            Naming::Name if name == STANDARD => {
+                return Err(Error::new(
+                    ErrorKind::NotFound,
+                    "the standard image is built, not pulled",
+                )
+                .with_hint("Build it once, with `stowbox image build standard`."));
+            }
+            Naming::Name => name.parse()?,
+            Naming::Host | Naming::DevContainer(_) => {
+                return Err(Error::invalid(format_args!("{name:?} cannot be pulled or built on"))
+                    .with_hint("Name an image in a registry, such as debian:12, or an archive."));
+            }
+        };
+        let is_projects = chooser == Chooser::Project;
+        let bounds = self.bounds.clone().or_else(|| is_projects.then(Confinement::default));
+        let has_logins = !is_projects && !bounds.as_ref().is_some_and(|it| it.is_bound_to_project);
+        let may_reach = |url: &Url| {
+            let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
+            let endpoint = format!("{host}:{}", port.unwrap_or_default());
+            bounds.as_ref().is_none_or(|bounds| bounds.reaches(&endpoint))
+        };
+        let client = match bounds.clone() {
+            Some(it) => http::public_client(&self.variables, move |site| it.opens_remote(site))?,
+            None => http::client(&self.variables)?,
+        };
+        let logins =
+            if has_logins { Logins::of(self.variables.0.clone()) } else { Logins::default() };
+        (onlooker.notes)(&format!("Pulling {reference}"));
+        let registry = Registry { client, logins, may_reach: &may_reach };
+        store(&self.home).pull(&reference, &registry, &on_progress).map_err(|error| match error {
+            Denied { .. } | OutOfBounds(_) if !has_logins => Error::from(error).with_hint(format_args!(
+                "An image that a project or its token names is pulled with no login, from a public \
+                 address. To allow this one, run `stowbox image pull {reference}` first."
+            )),
+            other => other.into(),
+        })
+    }
+}
+
+fn read_dev_container(project: &Path) -> Result<DevContainer> {
+    let project = Folder::open(project, Root::Project)?;
+    for name in DevContainer::PATHS {
+        let file = match project.read(name) {
+            Err(FileError::NotFound { .. }) => continue,
+            file => file?,
+        };
+        let mut text = String::new();
+        let read = file.take(LONGEST_DEV_CONTAINER).read_to_string(&mut text);
+        read.cannot(format_args!("read {name}"))?;
+        return Ok(DevContainer::parse(name, &text)?);
+    }
+    Err(Error::invalid(format_args!("the project has no {}", DevContainer::PATHS.join(" or "))))
+}

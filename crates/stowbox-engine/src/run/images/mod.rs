@@ -1,0 +1,48 @@
+//! Finds the image that a run names, and the toolchains that join it.
+
+pub(crate) mod home_tools;
+pub(crate) mod library;
+
+pub(crate) use library::{Library, store};
+
+use crate::model::error::{Error, ErrorKind};
+use crate::model::notes::Notes;
+use crate::model::protocol::Headway;
+
+/// The programs of the `standard` image.
+pub const STANDARD_TOOLS: [&str; 15] = [
+    "git", "curl", "wget", "jq", "yq", "rg", "fdfind", "tree", "sqlite3", "psql", "python3", "uv",
+    "node", "npm", "gh",
+];
+
+/// Hears how a pull or a build is getting on.
+#[derive(Clone, Copy)]
+pub struct Onlooker<'a> {
+    /// What is being done.
+    pub notes: Notes<'a>,
+    /// How far a download or an unpacking has come.
+    pub headway: &'a (dyn Fn(Headway) + Sync),
+    /// What a build's commands print.
+    pub output: &'a (dyn Fn(&[u8]) + Sync),
+}
+
+impl Onlooker<'_> {
+    /// One that does not listen.
+    pub const NOBODY: Self = Self { notes: &|_| {}, headway: &|_| {}, output: &|_| {} };
+}
+
+impl From<stowbox_image::Error> for Error {
+    fn from(error: stowbox_image::Error) -> Self {
+        use stowbox_image::Error::{Denied, Invalid, NotPublished, NotStored, OutOfBounds};
+        let kind = match error {
+            Invalid { .. } => ErrorKind::Invalid,
+            NotStored(_) | NotPublished(_) | Denied { .. } => ErrorKind::NotFound,
+            OutOfBounds(_) => ErrorKind::Forbidden,
+            _ => ErrorKind::temporary_if(error.is_temporary()),
+        };
+        Self::from_cause(kind, &error, error.hint())
+    }
+}
+
+/// Where stowbox's own files of `/etc` are.
+pub(crate) const OWN_FOLDER: &str = "/etc/stowbox";

@@ -1,0 +1,131 @@
+//! Puts a run's configuration into its workspace, and takes it out again.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use stowbox_agents::InjectionPlan;
+use stowbox_files::Root;
+use stowbox_git::RepoPath;
+
+use super::handle::Run;
+use crate::model::error::{Attempt, Result};
+use crate::model::names::RunId;
+use crate::model::progress::Injected;
+use crate::state::home::{Home, write_durably};
+
+/// In HOME, where some tools expect the project.
+const PROJECT_LINK: &str = "project";
+const LIST: &str = "injected.json";
+
+/// Links the project into HOME, unless something else has that name or HOME is read-only.
+pub(crate) fn link_project(run: &Run) -> Result<()> {
+    match symlink(Root::Project.mount_point(), project_link(run)) {
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::AlreadyExists | io::ErrorKind::PermissionDenied
+            ) =>
+        {
+            Ok(())
+        }
+        other => other.cannot("link the project into HOME"),
+    }
+}
+
+/// Writes `plan`'s files. Nothing may be changing the workspace.
+pub(crate) fn apply(run: &Run, plan: &InjectionPlan) -> Result<()> {
+    let applied = plan.apply(&open(run, Root::Home)?, &open(run, Root::Project)?, &journal(run))?;
+    let mut injected = ever(run)?;
+    injected.home = applied.home_paths;
+    for file in applied.project_files {
+        injected.project.push((RepoPath::new(&file.path.to_string_lossy())?, file.bytes));
+    }
+    remember(run, &injected)
+}
+
+fn remember(run: &Run, injected: &Injected) -> Result<()> {
+    let bytes = serde_json::to_vec(injected).map_err(io::Error::from);
+    bytes.and_then(|bytes| write_durably(&list(run), &bytes)).cannot("record the injected files")
+}
+
+/// Returns what was injected in this run, even if it has been withdrawn: commits may still hold it.
+pub(crate) fn ever(run: &Run) -> Result<Injected> {
+    match fs::read(list(run)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Injected::default()),
+        bytes => bytes
+            .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+            .cannot("read the list of injected files"),
+    }
+}
+
+/// Returns [`ever`] for a process that does not hold the run, unless nothing was injected.
+pub(crate) fn listed(home: &Home, id: &RunId) -> Option<Injected> {
+    serde_json::from_slice(&fs::read(home.scratch(id).join(LIST)).ok()?).ok()
+}
+
+/// Makes [`ever`] return what an earlier pod of the run has reported.
+pub(crate) fn recall(run: &Run) -> Result<()> {
+    run.read(|entry| entry.progress.injected.clone()).map_or(Ok(()), |it| remember(run, &it))
+}
+
+/// Returns what is injected now.
+pub(crate) fn in_place(run: &Run) -> Result<Injected> {
+    let mut injected = if journal(run).exists() { ever(run)? } else { Injected::default() };
+    injected.home.extend(is_linked(run).then(|| PROJECT_LINK.into()));
+    Ok(injected)
+}
+
+/// Undoes [`apply`], however far that got. Safe to repeat.
+pub(crate) fn withdraw(run: &Run) -> Result<()> {
+    if !journal(run).exists() {
+        return Ok(());
+    }
+    let moved = stowbox_agents::withdraw(
+        &open(run, Root::Home)?,
+        &open(run, Root::Project)?,
+        &journal(run),
+    )?;
+    run.amend(|entry| {
+        for path in moved {
+            let path = Path::new("~").join(path);
+            entry.record.warn(format_args!(
+                "an injected file was edited; the edit is in {}",
+                path.display()
+            ));
+        }
+    });
+    Ok(stowbox_files::remove_tree(&journal(run))?)
+}
+
+/// Undoes [`link_project`]. A link that stays does no harm, so this cannot fail.
+pub(crate) fn unlink_project(run: &Run) {
+    if is_linked(run) {
+        let _ = fs::remove_file(project_link(run));
+    }
+}
+
+/// Opens one of the workspace's folders, so that no path below it leads out.
+pub(crate) fn open(run: &Run, root: Root) -> Result<Dir> {
+    let path = run.workspace.folder(root);
+    Dir::open_ambient_dir(&path, ambient_authority())
+        .cannot(format_args!("open {}", path.display()))
+}
+
+fn is_linked(run: &Run) -> bool {
+    fs::read_link(project_link(run)).is_ok_and(|target| target == Root::Project.mount_point())
+}
+
+fn project_link(run: &Run) -> PathBuf {
+    run.workspace.folder(Root::Home).join(PROJECT_LINK)
+}
+
+fn journal(run: &Run) -> PathBuf {
+    run.home.scratch(&run.id).join("injection")
+}
+
+fn list(run: &Run) -> PathBuf {
+    run.home.scratch(&run.id).join(LIST)
+}

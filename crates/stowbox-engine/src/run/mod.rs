@@ -1,0 +1,27 @@
+//! What one run needs, whichever process holds it: admission, its workspace, setup and the finisher.
+
+pub(crate) mod admission;
+pub(crate) mod agents;
+pub(crate) mod byproducts;
+pub(crate) mod conversations;
+pub(crate) mod expiry;
+pub(crate) mod finisher;
+pub(crate) mod git_credentials;
+pub(crate) mod git_sandbox;
+pub(crate) mod handle;
+pub(crate) mod history;
+pub(crate) mod images;
+pub(crate) mod injection;
+pub(crate) mod learnings;
+pub(crate) mod limits;
+pub(crate) mod origin;
+pub(crate) mod owner;
+pub(crate) mod project_files;
+pub(crate) mod queue;
+pub(crate) mod relay;
+pub(crate) mod secret_tags;
+pub(crate) mod secrets;
+pub(crate) mod setup;
+pub(crate) mod volume_secrets;
+mod withheld;
+pub(crate) mod workspace;

@@ -1,0 +1,103 @@
+//! What a run's git may reach besides its own remote, and what a server's caller may have it reach.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+
+use reqwest::blocking::Client;
+use stowbox_egress::{HostRule, is_public_address};
+use stowbox_git::{Bounds, Principal, Proxy, Remote};
+
+use crate::config::host_paths;
+use crate::config::http::{self, PublicProxy};
+use crate::model::error::Result;
+use crate::model::request::RunRequest;
+use crate::model::server::policy::Confinement;
+use crate::model::variables::Variables;
+use crate::state::home::Home;
+
+#[derive(Clone)]
+pub(crate) struct RunBounds {
+    home: Home,
+    remote: Remote,
+    submodule_hosts: Vec<HostRule>,
+    confinement: Option<Confinement>,
+    variables: Variables,
+}
+
+impl RunBounds {
+    pub(crate) fn new(
+        home: &Home,
+        remote: &Remote,
+        request: &RunRequest,
+        variables: &Variables,
+    ) -> Self {
+        Self {
+            home: home.clone(),
+            remote: remote.clone(),
+            submodule_hosts: request.submodule_hosts.clone(),
+            confinement: request.confinement.clone(),
+            variables: variables.clone(),
+        }
+    }
+
+    /// Returns a client that dials only public addresses and the hosts that are open.
+    pub(crate) fn http_client(&self) -> Result<Client> {
+        let bounds = self.clone();
+        http::public_client(&self.variables, move |site| bounds.is_open(site))
+    }
+}
+
+impl Bounds for RunBounds {
+    fn principal(&self) -> Principal {
+        match &self.confinement {
+            None => Principal::User,
+            Some(bounds) if bounds.is_bound_to_project => Principal::ProjectCaller,
+            Some(_) => Principal::Caller,
+        }
+    }
+
+    fn is_named(&self, remote: &Remote) -> bool {
+        rule_for(remote).is_some_and(|own| self.submodule_hosts.iter().any(|it| it.includes(&own)))
+    }
+
+    fn is_open(&self, remote: &Remote) -> bool {
+        match &self.confinement {
+            Some(bounds) => bounds.opens_remote(remote),
+            None => self.is_named(remote) || remote.web_url() == self.remote.web_url(),
+        }
+    }
+
+    fn is_open_folder(&self, path: &Path) -> bool {
+        self.confinement
+            .as_ref()
+            .is_none_or(|bounds| bounds.of_all_projects().check_path(path).is_ok())
+    }
+
+    fn has_had_sandbox(&self, folder: &Path) -> bool {
+        host_paths::has_had_sandbox(&self.home, folder)
+    }
+
+    fn is_public(&self, address: IpAddr) -> bool {
+        is_public_address(address)
+    }
+
+    fn start_proxy(&self, remote: &Remote, upstream: Option<&str>) -> io::Result<Box<dyn Proxy>> {
+        let mut variables = self.variables.clone();
+        if let Some(upstream) = upstream {
+            variables
+                .0
+                .extend(["http_proxy", "https_proxy"].map(|it| (it.into(), upstream.into())));
+        }
+        let open = rule_for(remote).filter(|_| self.is_open(remote));
+        Ok(Box::new(PublicProxy::start(&variables, open).map_err(io::Error::other)?))
+    }
+
+    fn client(&self) -> io::Result<Client> {
+        self.http_client().map_err(io::Error::other)
+    }
+}
+
+fn rule_for(remote: &Remote) -> Option<HostRule> {
+    remote.endpoint()?.parse().ok()
+}

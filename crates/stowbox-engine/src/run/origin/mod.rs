@@ -1,0 +1,198 @@
+//! A run's remote and forge, and the credential that each of them gets.
+
+mod bounds;
+
+use std::sync::Arc;
+
+use reqwest::blocking::Client;
+use secrecy::{ExposeSecret, SecretString};
+use stowbox_egress::HostRule;
+use stowbox_git::forge::{Forge, ForgeKind, LookupError, Repository, TokenLookup};
+use stowbox_git::{Credential, HostGit, Remote};
+
+use crate::config::credentials::{Credentials, StoredKeys};
+use crate::config::http;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::names::RunId;
+use crate::model::request::RunRequest;
+use crate::model::server::policy::Confinement;
+use crate::model::variables::Variables;
+use crate::state::home::Home;
+use bounds::RunBounds;
+
+/// The way to one run's remote and forge. Tokens are looked up at each use.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    credentials: Arc<Credentials>,
+    stored: StoredKeys,
+    plain_git: HostGit,
+    bounds: RunBounds,
+    confinement: Option<Confinement>,
+    /// The user has not said that the tokens in variables are for this host.
+    is_unnamed_site: bool,
+    pub(crate) remote: Remote,
+    /// A token goes only to a forge that is known by its host name, or that the user named.
+    pub(crate) repository: Option<Repository>,
+}
+
+impl Origin {
+    pub(crate) fn new(
+        home: &Home,
+        credentials: &Credentials,
+        id: &RunId,
+        remote: &Remote,
+        request: &RunRequest,
+    ) -> Result<Self> {
+        // A `forge` that is set for a self-hosted site must not send its token to a public one.
+        let public = remote.host().and_then(|host| ForgeKind::detect(&host));
+        let kind = public.or(request.forge);
+        let repository = match (kind, remote.web_url().zip(remote.repository_path())) {
+            (Some(kind), Some((site, path))) => Some(Repository::new(kind, &site, &path)?),
+            (Some(kind), None) => {
+                return Err(Error::invalid(format_args!("{remote} is not a repository on {kind}"))
+                    .with_hint("Give its URL, or leave out --forge."));
+            }
+            (None, _) => None,
+        };
+        // A server's callers are held to `server.forges` instead.
+        let is_guess =
+            request.is_forge_unbound && public.is_none() && request.confinement.is_none();
+        let is_unnamed_site = match repository.as_ref().filter(|_| is_guess) {
+            Some(repository) => !is_on_named_site(repository, remote, &credentials.variables)?,
+            None => false,
+        };
+        let bounds = RunBounds::new(home, remote, request, &credentials.variables);
+        let project_base = request.confinement.as_ref().and_then(|it| it.project_base.clone());
+        let plain_git = HostGit::new(&credentials.marked(id).0);
+        let plain_git = plain_git.within(bounds.clone()).with_project_base(project_base);
+        Ok(Self {
+            credentials: Arc::new(credentials.clone()),
+            stored: StoredKeys::new(home, request),
+            plain_git,
+            bounds,
+            confinement: request.confinement.clone(),
+            is_unnamed_site,
+            remote: remote.clone(),
+            repository,
+        })
+    }
+
+    pub(crate) fn git(&self) -> HostGit {
+        let origin = self.clone();
+        self.plain_git.clone().with_credential(move || {
+            let Some(login) = origin.url_login()? else {
+                return Ok(origin.given_token()?.map(Credential::token));
+            };
+            // Not every forge takes a token as the user's name, but all take it as the password.
+            let is_name =
+                |token: &&SecretString| token.expose_secret() == login.username.expose_secret();
+            let token = login.as_token().filter(is_name).filter(|_| origin.repository.is_some());
+            Ok(Some(token.cloned().map_or(login, Credential::token)))
+        })
+    }
+
+    pub(crate) fn forge(&self) -> Result<Option<Forge>> {
+        let Some(repository) = &self.repository else { return Ok(None) };
+        let origin = self.clone();
+        Ok(Some(Forge::new(repository, move || origin.token(), self.api_client()?)))
+    }
+
+    /// Returns the client for the forge's API. A server's caller may have named any host as a forge.
+    pub(crate) fn api_client(&self) -> Result<Client> {
+        let is_public_forge =
+            self.remote.host().and_then(|host| ForgeKind::detect(&host)).is_some();
+        match self.confinement.is_some() && !is_public_forge {
+            true => self.bounds.http_client(),
+            false => http::client(&self.credentials.variables),
+        }
+    }
+
+    /// Returns the token for the forge's API.
+    pub(crate) fn token(&self) -> TokenLookup {
+        let login = self.url_login()?;
+        if let Some(token) = login.as_ref().and_then(Credential::as_token) {
+            return Ok(Some(token.clone()));
+        }
+        let user = login.as_ref().map(|login| login.username.expose_secret());
+        Ok(self.given_token()?.or_else(|| self.plain_git.stored_token(&self.remote, user)))
+    }
+
+    /// Returns the values that must reach no commit and no log.
+    pub(crate) fn known_tokens(&self) -> Result<Vec<SecretString>> {
+        let from_url = self.url_login()?.and_then(|login| login.as_token().cloned());
+        let tokens = from_url.into_iter().chain(self.given_token()?);
+        // A short password, such as a test server's, would match ordinary text.
+        Ok(tokens.filter(|token| token.expose_secret().len() >= 16).collect())
+    }
+
+    fn url_login(&self) -> Result<Option<Credential>, LookupError> {
+        let Some((name, password)) = &self.credentials.from_url else { return Ok(None) };
+        let is_replaced = self.credentials.prefers_token && self.given_token()?.is_some();
+        let (username, password) = (name.as_str().into(), password.as_str().into());
+        Ok((!is_replaced).then_some(Credential { username, password }))
+    }
+
+    /// Returns the token that a variable, or else a stored secret, holds for this forge.
+    fn given_token(&self) -> TokenLookup {
+        let Some(repository) = &self.repository else { return Ok(None) };
+        let (kind, variables) = (repository.kind(), &self.credentials.variables);
+        let mut meant = repository.token_variables(|name| variables.get(name));
+        // A server's caller can call any host a forge, which does not make the token that host's.
+        let is_foreign = |bounds: &Confinement| !bounds.gives_token(kind, &self.remote);
+        if self.is_unnamed_site || self.confinement.as_ref().is_some_and(is_foreign) {
+            meant.clear();
+        }
+        if let Some(token) = meant.iter().find_map(|name| variables.get(name)) {
+            return Ok(Some(token.trim().into()));
+        }
+        let others = kind.token_variables().into_iter().filter(|name| !meant.contains(name));
+        for name in meant.iter().copied().chain(others) {
+            let Some(secret) = self.stored.find(name)? else { continue };
+            // An exposed secret has no hosts, and counts as the variable of its name.
+            if (secret.is_exposed && meant.contains(&name)) || self.is_on_one_of(&secret.hosts) {
+                return Ok(Some(secret.value));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_on_one_of(&self, hosts: &[HostRule]) -> bool {
+        // A token for GitHub is mostly stored for its API's host.
+        let api = self.repository.as_ref().map(|repository| repository.api_url().clone());
+        let sites = self.remote.web_url().into_iter().chain(api);
+        let mut sites = sites.filter_map(|site| HostRule::for_url(&site).ok());
+        sites.any(|site| hosts.iter().any(|rule| rule.includes(&site)))
+    }
+}
+
+/// Says whether a variable names the site of `repository`. Refuses a token for which none names a site.
+fn is_on_named_site(
+    repository: &Repository,
+    remote: &Remote,
+    variables: &Variables,
+) -> Result<bool> {
+    let (kind, variable) = (repository.kind(), |name: &str| variables.get(name));
+    let token = repository.token_variables(variable).into_iter().find(|it| variable(it).is_some());
+    match (repository.is_on_named_site(variable), token) {
+        (None, Some(token)) => Err(Error::invalid(format_args!(
+            "the `forge` setting has no `repo` beside it, so nothing says that {token} is for {remote}"
+        ))
+        .with_hint(format_args!(
+            "Set {} to the URL of your {kind}, or give --forge.",
+            kind.site_variables()[0]
+        ))),
+        (is_on_it, _) => Ok(is_on_it == Some(true)),
+    }
+}
+
+impl From<Error> for LookupError {
+    fn from(Error { kind, message, .. }: Error) -> Self {
+        Self { cause: message, is_temporary: kind == ErrorKind::Temporary }
+    }
+}
+
+impl From<LookupError> for Error {
+    fn from(error: LookupError) -> Self {
+        Self::new(ErrorKind::temporary_if(error.is_temporary), error)
+    }
+}

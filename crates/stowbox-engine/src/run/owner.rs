@@ -1,0 +1,43 @@
+//! Which project a workspace belongs to, and which runs may use it.
+
+use stowbox_snapshot::Store;
+
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::names::WorkspaceName;
+use crate::model::request::RunRequest;
+use crate::state::database::{Database, WorkspaceRow};
+
+pub(crate) fn no_such_workspace(name: &WorkspaceName) -> Error {
+    Error::new(ErrorKind::NotFound, format_args!("there is no workspace {name}"))
+        .with_hint("List the workspaces with `stowbox workspace ls`.")
+}
+
+/// Refuses a run the workspace that it names, before it waits for it or finishes what is there.
+pub(crate) fn check_named(database: &Database, store: &Store, request: &RunRequest) -> Result<()> {
+    let Some(name) = &request.workspace else { return Ok(()) };
+    match database.workspace(name)? {
+        Some(row) => check_owner(&row, request),
+        None if is_bound(request) && store.exists(name.as_str())? => Err(no_such_workspace(name)),
+        None => Ok(()),
+    }
+}
+
+fn is_bound(request: &RunRequest) -> bool {
+    request.confinement.as_ref().is_some_and(|bounds| bounds.is_bound_to_project)
+}
+
+/// Refuses a run the workspace of another project. One that is no project's becomes the run's, unless
+/// its caller could not have seen it.
+pub(crate) fn check_owner(row: &WorkspaceRow, request: &RunRequest) -> Result<()> {
+    let name = &row.name;
+    match (&row.project, &request.project) {
+        (owner, own) if owner == own => Ok(()),
+        _ if is_bound(request) => Err(no_such_workspace(name)),
+        (Some(owner), Some(own)) => {
+            let message = format!("the workspace {name} belongs to project {owner}, not to {own}");
+            Err(Error::new(ErrorKind::Conflict, message)
+                .with_hint(format_args!("Add `--project {owner}`, or choose another workspace.")))
+        }
+        _ => Ok(()),
+    }
+}

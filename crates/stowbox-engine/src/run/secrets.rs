@@ -1,0 +1,40 @@
+//! Looks up the stored secrets that a run names.
+
+use std::collections::BTreeSet;
+
+use secrecy::ExposeSecret;
+
+use crate::config::credentials::{Credentials, StoredKeys};
+use crate::model::error::Result;
+use crate::model::request::RunRequest;
+use crate::model::request::setup::Setup;
+use crate::state::home::Home;
+
+/// Adds the secrets that `request` names to `credentials`, and fails if one is missing. Those that its
+/// MCP servers refer to count as named.
+pub(crate) fn resolve(
+    home: &Home,
+    request: &mut RunRequest,
+    credentials: &mut Credentials,
+) -> Result<()> {
+    let referred = request.agent_settings.mcp_references().into_iter();
+    let referred: Vec<_> = referred.filter(|name| !request.env.contains_key(name)).collect();
+    request.secrets.extend(referred);
+    request.secrets.sort();
+    request.secrets.dedup();
+    let stored = StoredKeys::new(home, request);
+    for name in stored_names(request) {
+        let found = stored.require(name)?;
+        let value = found.value.expose_secret().to_owned();
+        credentials.exposed.extend(found.is_exposed.then(|| value.clone()));
+        credentials.secrets.insert(name.clone(), value);
+    }
+    Ok(())
+}
+
+/// Returns the names of the job's stored secrets, and of setup's.
+pub(crate) fn stored_names(request: &RunRequest) -> BTreeSet<&String> {
+    let is_stored =
+        |name: &&String| request.setup != Setup::None && !request.env.contains_key(*name);
+    request.secrets.iter().chain(request.setup_secrets.iter().filter(is_stored)).collect()
+}

@@ -1,0 +1,135 @@
+//! Makes a request of the settings, an earlier run and a caller's options.
+
+use stowbox_git::Remote;
+
+use super::engine::Engine;
+use crate::model::error::{Error, Result};
+use crate::model::names::{RunId, WorkspaceName};
+use crate::model::request::{RunOptions, RunRequest};
+use crate::run::conversations;
+use crate::run::workspace::Workspace;
+
+impl Engine {
+    /// Returns the request for a run with these options.
+    pub fn run_request(&self, options: RunOptions) -> Result<RunRequest> {
+        let base = self.base_request(&options)?;
+        self.with_job(options.lay_over(base)?)
+    }
+
+    /// Returns the request for a sandbox with these options and no job.
+    pub fn sandbox_request(&self, options: RunOptions) -> Result<RunRequest> {
+        let RunOptions {
+            agent, model, resume, continues, check, check_retries, max_tokens, ..
+        } = &options;
+        let for_a_job = [
+            ("command", !options.command.is_empty()),
+            ("agent", agent.is_some()),
+            ("model", model.is_some()),
+            ("resume", resume.is_some()),
+            ("continue", continues.is_some()),
+            ("check", check.is_some()),
+            ("check_retries", check_retries.is_some()),
+            ("max_tokens", max_tokens.is_some()),
+        ];
+        if let Some((name, _)) = for_a_job.iter().find(|(_, is_given)| *is_given) {
+            return Err(Error::invalid(format_args!("a sandbox has no job, and so no `{name}`"))
+                .with_hint("Start a run, or give the sandbox a task once it is up."));
+        }
+        let base = self.base_request(&options)?;
+        options.lay_over(base)
+    }
+
+    /// Returns the request for a container of the Files API. Its `workspace` may be an earlier
+    /// container's id, and is kept even if it stays empty, since files can be put there later.
+    pub fn container_request(&self, mut options: RunOptions) -> Result<RunRequest> {
+        if let Some(earlier) =
+            options.workspace.take_if(|name| RunId::parse(name.as_str()).is_some())
+        {
+            let workspace = self.workspace_of(earlier.as_str())?;
+            options.workspace = Some(self.workspaces(&|_| {}, &|_| {}).summary(&workspace)?.name);
+        }
+        let mut request = self.sandbox_request(options)?;
+        request.lineage.keeps_empty_workspace = true;
+        Ok(request)
+    }
+
+    /// Returns the request for a job in the living sandbox `id`.
+    pub fn task_request(&self, id: &str, options: RunOptions) -> Result<RunRequest> {
+        if options != options.job() {
+            return Err(Error::invalid("--in takes only the options of the job")
+                .with_hint("Give the others to `stowbox create`."));
+        }
+        let sandbox = self.show(id)?;
+        let options = RunOptions { project: sandbox.project, ..options };
+        let base = self.base_request(&options)?;
+        let base = RunRequest { workspace: Some(sandbox.workspace), ..base };
+        self.with_job(options.lay_over(base)?)
+    }
+
+    fn base_request(&self, options: &RunOptions) -> Result<RunRequest> {
+        match &options.continues {
+            Some(_) if options.workspace.is_some() => {
+                Err(Error::invalid("a run that is continued has its workspace already"))
+            }
+            Some(id) => self.continuation(id),
+            None => {
+                let usual =
+                    self.defaults_on(options.project.as_deref(), options.workspace.as_ref());
+                usual.map(|usual| if options.bare { usual.bare() } else { usual })
+            }
+        }
+    }
+
+    fn with_job(&self, mut request: RunRequest) -> Result<RunRequest> {
+        if request.command.is_empty() {
+            self.choose_agent(&mut request)?;
+        }
+        Ok(request)
+    }
+
+    /// Returns what the settings ask of a run of `project` on `workspace`. Their repository is left out
+    /// where it would publish what nobody asked to: an earlier run's unnamed workspace, or one with other
+    /// content.
+    pub fn defaults_on(
+        &self,
+        project: Option<&str>,
+        workspace: Option<&WorkspaceName>,
+    ) -> Result<RunRequest> {
+        let row = workspace.map(|name| self.database()?.workspace(name)).transpose()?.flatten();
+        let mut request =
+            self.defaults_in(project, row.as_ref().and_then(|row| row.project.as_deref()))?;
+        let Some((row, repo)) = row.zip(request.repo.as_ref()) else { return Ok(request) };
+        let fits = match row.repo {
+            Some(own) => Remote::parse(repo, &self.cwd).is_ok_and(|(remote, _)| remote == own),
+            None => {
+                row.forked_from.is_none()
+                    && Workspace::new(&self.home, row.name).is_project_untouched(None)
+            }
+        };
+        request.repo.take_if(|_| !row.is_named || !fits);
+        Ok(request)
+    }
+
+    /// Picks the agent for a task that names none: the resumed conversation's, or the settings'.
+    pub(crate) fn choose_agent(&self, request: &mut RunRequest) -> Result<()> {
+        if request.resume.is_some() && request.workspace.is_none() {
+            return Err(Error::invalid("--resume needs the workspace that holds the conversation")
+                .with_hint("Name it with -w, or take up a whole run with --continue."));
+        }
+        if let (None, Some(which), Some(workspace)) =
+            (request.agent, &request.resume, &request.workspace)
+        {
+            let found = self
+                .conversations(workspace)
+                .and_then(|all| conversations::find(all, which, None, workspace));
+            // A run that is taken up can do without its conversation.
+            let found = if request.lineage.continues.is_some() { found.ok() } else { Some(found?) };
+            request.agent = found.map(|conversation| conversation.agent);
+        }
+        request.agent = request.agent.or(request.agent_settings.name);
+        request.agent.map(drop).ok_or_else(|| {
+            Error::invalid("no agent was named for the task")
+                .with_hint("Add `--agent claude`, or put a command after `--`.")
+        })
+    }
+}

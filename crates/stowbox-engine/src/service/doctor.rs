@@ -1,0 +1,285 @@
+//! What stowbox needs of a machine, whether each need is met, and the fix.
+
+use std::collections::BTreeMap;
+use std::process::{self, Stdio};
+
+use serde::{Deserialize, Serialize};
+use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
+
+use super::engine::Engine;
+use crate::model::error::Error;
+use crate::model::limits::Limits;
+use crate::model::limits::effective::{Enforcer, InForce};
+use crate::model::process_kind::GUEST_ARGUMENT;
+use crate::model::request::image::STANDARD;
+use crate::placement::Feature;
+use crate::run::images::STANDARD_TOOLS;
+use crate::run::limits::cgroup::Cgroups;
+use crate::run::limits::{self, timer};
+use crate::run::relay::relay;
+
+const OLDEST_GIT: Version = (2, 34);
+/// Pi needs this. The other agents need Node only to be installed.
+const NODE_FOR_ALL_AGENTS: Version = (22, 19);
+
+type Version = (u32, u32);
+
+/// One need.
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Check {
+    /// What is needed.
+    pub name: String,
+    /// Whether it is met.
+    pub verdict: Verdict,
+    /// What was found.
+    pub detail: String,
+    /// What to do about it.
+    pub fix: Option<String>,
+}
+
+/// How well a need is met.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// It is met.
+    Ok,
+    /// Some features go without it.
+    Warning,
+    /// The main job cannot be done.
+    Missing,
+}
+
+impl Check {
+    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name: name.into(), verdict: Verdict::Ok, detail: detail.into(), fix: None }
+    }
+
+    fn unmet(
+        name: &'static str,
+        verdict: Verdict,
+        detail: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self { name: name.into(), verdict, detail: detail.into(), fix: Some(fix.into()) }
+    }
+}
+
+impl Engine {
+    /// Tries each thing that a run needs.
+    pub fn doctor(&self) -> crate::model::error::Result<Vec<Check>> {
+        self.check_project(None).map(|()| self.check_machine())
+    }
+
+    fn check_machine(&self) -> Vec<Check> {
+        if self.placement.require(Feature::LocalSandboxes).is_err() {
+            // Sandboxes run elsewhere, and one that cannot start says why.
+            return vec![self.state()];
+        }
+        let sandbox = self.trial_sandbox();
+        let mut checks = vec![namespaces(&sandbox), apparmor(sandbox.is_ok())];
+        checks.extend(sandbox.iter().map(landlock));
+        checks.extend([self.git(sandbox.as_ref().ok()), self.node(), self.state()]);
+        checks.extend(sandbox.iter().map(|sandbox| self.toolbox(sandbox)));
+        let asked = self.defaults().map(|request| request.limits).unwrap_or_else(
+            |Error { message, hint, .. }| {
+                checks.push(Check {
+                    name: "settings".into(),
+                    verdict: Verdict::Missing,
+                    detail: message,
+                    fix: hint,
+                });
+                Default::default()
+            },
+        );
+        checks.extend([enforcement(&asked), self.free_space(&asked)]);
+        checks.extend(self.sweep_timer());
+        checks
+    }
+
+    /// It shows a folder on the state's file system, since root needs that to take id maps.
+    fn trial_sandbox(&self) -> Result<Sandbox, stowbox_sandbox::Error> {
+        let mut spec = Spec::host_image();
+        spec.binds.push(Bind::new(self.home.path(), "/workspace", true));
+        spec.hidden.push(self.home.path().to_owned());
+        Launcher::spawn(GUEST_ARGUMENT)?.launch(spec)?.ready()
+    }
+
+    fn git(&self, sandbox: Option<&Sandbox>) -> Check {
+        const FIX: &str = "Install it with your package manager, as in `sudo apt-get install git`.";
+        let Some(on_host) = self.version_of("git") else {
+            return Check::unmet("git", Verdict::Missing, "not on PATH", FIX);
+        };
+        if parse_version(&on_host).is_none_or(|version| version < OLDEST_GIT) {
+            let (major, minor) = OLDEST_GIT;
+            let detail = format!("{on_host}, but {major}.{minor} or later is needed");
+            return Check::unmet("git", Verdict::Missing, detail, FIX);
+        }
+        if sandbox.is_some_and(|sandbox| !succeeds(sandbox, &["git", "--version"])) {
+            return Check::unmet(
+                "git",
+                Verdict::Missing,
+                "not under /usr, so sandboxes lack it",
+                FIX,
+            );
+        }
+        Check::ok("git", on_host)
+    }
+
+    fn node(&self) -> Check {
+        const FIX: &str = "Install Node 22 or later, with npm: https://nodejs.org/en/download";
+        let (major, minor) = NODE_FOR_ALL_AGENTS;
+        let detail = match (self.version_of("node"), self.version_of("npm")) {
+            (None, _) => "not on PATH, or does not run; agents need it, commands do not".into(),
+            (_, None) => {
+                "npm is not on PATH, or does not run; agents need it, commands do not".into()
+            }
+            (Some(node), _)
+                if parse_version(&node).is_none_or(|version| version < NODE_FOR_ALL_AGENTS) =>
+            {
+                format!("{node}; Pi needs {major}.{minor} or later")
+            }
+            (Some(node), Some(npm)) => return Check::ok("Node", format!("{node}, with npm {npm}")),
+        };
+        Check::unmet("Node", Verdict::Warning, detail, FIX)
+    }
+
+    /// No tool of these is needed, so one that is missing is no fault.
+    fn toolbox(&self, sandbox: &Sandbox) -> Check {
+        const NAME: &str = "host image";
+        let is_missing =
+            |tool: &&str| !succeeds(sandbox, &["sh", "-c", &format!("command -v {tool}")]);
+        let missing: Vec<_> = STANDARD_TOOLS.into_iter().filter(is_missing).collect();
+        if missing.is_empty() {
+            return Check::ok(NAME, "has every tool of the standard image");
+        }
+        let fix = match self.has_image(STANDARD).unwrap_or(false) {
+            true => "`--image standard` has them.",
+            false => "`stowbox image build standard` makes an image that has them.",
+        };
+        Check { fix: Some(fix.into()), ..Check::ok(NAME, format!("lacks {}", missing.join(", "))) }
+    }
+
+    fn state(&self) -> Check {
+        match self.database() {
+            Ok(_) => Check::ok("state", self.home.path().display().to_string()),
+            Err(Error { message, hint, .. }) => {
+                let fix = hint.unwrap_or_else(|| {
+                    "Point STOWBOX_HOME at a writable folder on a local disk.".into()
+                });
+                Check::unmet("state", Verdict::Missing, message, fix)
+            }
+        }
+    }
+
+    fn free_space(&self, asked: &Limits) -> Check {
+        const NAME: &str = "free space";
+        match limits::admit(&self.home, asked) {
+            Ok(()) => Check::ok(NAME, "enough for a new run"),
+            Err(Error { message, hint, .. }) => {
+                Check { name: NAME.into(), verdict: Verdict::Missing, detail: message, fix: hint }
+            }
+        }
+    }
+
+    fn sweep_timer(&self) -> Option<Check> {
+        const NAME: &str = "sweep timer";
+        let config = (self.variables.path("XDG_CONFIG_HOME"))
+            .or_else(|| Some(self.variables.path("HOME")?.join(".config")))?;
+        if config.join(timer::ENABLED_MARK).exists() {
+            return Some(Check::ok(NAME, "enabled"));
+        }
+        let program = std::env::current_exe().ok()?;
+        let path = self.variables.0.get("PATH").map_or("/usr/bin:/bin", String::as_str);
+        let state = self.home.path().to_string_lossy();
+        let mut variables = vec![("STOWBOX_HOME", Some(&*state)), ("PATH", Some(path))];
+        variables.extend(
+            self.variables.get("STOWBOX_KEY_FILE").map(|file| ("STOWBOX_KEY_FILE", Some(file))),
+        );
+        variables.extend(self.home.database_url().map(|_| ("STOWBOX_DATABASE", None)));
+        let commands = timer::commands(&config, &program, &variables);
+        Some(Check {
+            fix: Some(format!("With systemd, this sweeps every five minutes:\n{commands}")),
+            ..Check::ok(
+                NAME,
+                "none; after a crash or a reboot, work waits for the next run or sweep",
+            )
+        })
+    }
+
+    fn version_of(&self, program: &str) -> Option<String> {
+        let mut command = process::Command::new(program);
+        command.arg("--version").env_clear().envs(&self.variables.0).stdin(Stdio::null());
+        let output = command.output().ok().filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+}
+
+fn enforcement(asked: &Limits) -> Check {
+    const NAME: &str = "limits";
+    let limits = InForce::new(asked, &Cgroups::plan("trial"));
+    if limits.memory.by != Enforcer::Watch {
+        return Check::ok(NAME, limits.to_string());
+    }
+    let fix = "With no cgroup, a sandbox can pass its memory limit for a moment before it is ended.\n\
+               With systemd, get one by starting stowbox as `systemd-run --user --scope stowbox ...`.";
+    Check::unmet(NAME, Verdict::Warning, limits.to_string(), fix)
+}
+
+fn namespaces(sandbox: &Result<Sandbox, stowbox_sandbox::Error>) -> Check {
+    const NAME: &str = "user namespaces";
+    match sandbox {
+        Ok(_) => Check::ok(NAME, "a sandbox starts"),
+        Err(error) => {
+            let Error { message, hint, .. } =
+                Error::from_cause(crate::model::error::ErrorKind::Failed, error, error.hint());
+            Check { name: NAME.into(), verdict: Verdict::Missing, detail: message, fix: hint }
+        }
+    }
+}
+
+fn apparmor(sandbox_starts: bool) -> Check {
+    const NAME: &str = "AppArmor";
+    match (Restriction::apparmor_rule_is_on(), sandbox_starts) {
+        (false, _) => Check::ok(NAME, "Ubuntu's rule against user namespaces is not in force"),
+        (true, true) => {
+            Check::ok(NAME, "stowbox is exempt from Ubuntu's rule against user namespaces")
+        }
+        (true, false) => Check::unmet(
+            NAME,
+            Verdict::Missing,
+            Restriction::AppArmor.to_string(),
+            Restriction::AppArmor.fix(),
+        ),
+    }
+}
+
+fn landlock(sandbox: &Sandbox) -> Check {
+    match sandbox.has_landlock() {
+        true => Check::ok("Landlock", "enforced"),
+        false => Check::unmet(
+            "Landlock",
+            Verdict::Warning,
+            "not available; sandboxes go without this second wall",
+            "Use Linux 5.19 or later, with `landlock` in the kernel's `lsm=` list.",
+        ),
+    }
+}
+
+fn succeeds(sandbox: &Sandbox, argv: &[&str]) -> bool {
+    let command = Command {
+        argv: argv.iter().map(ToString::to_string).collect(),
+        env: BTreeMap::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]),
+        cwd: "/".into(),
+        stdio: stowbox_sandbox::Stdio::Pipes,
+        account: stowbox_sandbox::Account::USER,
+    };
+    sandbox
+        .spawn(command)
+        .is_ok_and(|process| relay(process, &Default::default(), |_, _| {}).code() == 0)
+}
+
+/// Reads the first two numbers of `git version 2.47.3` or `v22.19.0`.
+fn parse_version(text: &str) -> Option<Version> {
+    let mut numbers = text.split(|next: char| !next.is_ascii_digit()).flat_map(str::parse);
+    numbers.next().zip(numbers.next())
+}

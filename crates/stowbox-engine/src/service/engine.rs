@@ -1,0 +1,84 @@
+//! The entry point for front ends.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::config::host_paths;
+use crate::config::settings::Settings;
+use crate::model::error::Result;
+use crate::model::request::RunRequest;
+use crate::model::server::settings::ServerSettings;
+use crate::model::server::token::Token;
+use crate::model::variables::Variables;
+use crate::placement::{Placement, select};
+use crate::state::database::{self, DatabaseKind, Moved};
+use crate::state::home::{Home, Lock};
+
+/// One installation of stowbox, as one caller sees it.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) home: Home,
+    pub(crate) placement: Arc<dyn Placement>,
+    pub(crate) variables: Variables,
+    pub(crate) cwd: PathBuf,
+    /// The project's settings file, if the caller named one.
+    pub(crate) config: Option<PathBuf>,
+    pub(crate) serving: Option<Serving>,
+}
+
+impl Engine {
+    /// Opens the state directory that `variables` name. Relative paths in requests start at `cwd`.
+    pub fn open(mut variables: Variables, cwd: PathBuf) -> Result<Self> {
+        let placement = select::open(&mut variables)?;
+        let home = placement.home().clone();
+        host_paths::check_cwd(&home, &cwd, &variables)?;
+        Ok(Self { home, placement, variables, cwd, config: None, serving: None })
+    }
+
+    /// Returns the settings as this caller has them.
+    pub fn settings(&self) -> Settings<'_> {
+        let Self { home, variables, cwd, config, .. } = self;
+        Settings { home, variables, cwd, config: config.as_deref() }
+    }
+
+    /// Returns what the settings ask of every run.
+    pub fn defaults(&self) -> Result<RunRequest> {
+        self.settings().defaults()
+    }
+
+    /// Starts to answer keepers that run on other machines, if any do. `api` is the server's address.
+    pub fn serve_keepers(&self, api: SocketAddr) -> Result<()> {
+        self.placement.serve_keepers(api)
+    }
+
+    /// Copies all state into the database `to` from the other one, which stays as it is. With
+    /// `replace`, what `to` holds is dropped. After an error, nothing has changed.
+    pub fn move_database(&self, to: DatabaseKind, replace: bool) -> Result<Vec<Moved>> {
+        database::move_database(&self.home, to, replace)
+    }
+
+    /// Takes the project's settings from this file, in place of a trusted `stowbox.toml`.
+    pub fn with_config(self, config: Option<PathBuf>) -> Self {
+        Self { config, ..self }
+    }
+
+    /// Does `work`, unless any process of this installation is at the chore of that name already.
+    pub fn alone<T>(&self, chore: &str, work: impl FnOnce() -> T) -> Result<Option<T>> {
+        Ok(self.home.try_lock(Lock::Chore(chore))?.map(|_guard| work()))
+    }
+
+    /// Returns the variables for a process of ours that starts in another directory.
+    pub(crate) fn variables_for_child(&self) -> Variables {
+        let mut variables = self.variables.clone();
+        variables.0.insert("STOWBOX_HOME".into(), self.home.path().to_string_lossy().into_owned());
+        variables
+    }
+}
+
+/// The server that an engine is part of, and the caller that it acts for.
+#[derive(Clone)]
+pub(crate) struct Serving {
+    pub(crate) settings: Arc<ServerSettings>,
+    pub(crate) caller: Option<Arc<Token>>,
+}

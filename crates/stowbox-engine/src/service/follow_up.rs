@@ -1,0 +1,79 @@
+//! The request that takes up an earlier run: its branch, its workspace, its conversation.
+
+use super::engine::Engine;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::names::WorkspaceName;
+use crate::model::record::{Ending, Record, State};
+use crate::model::request::{Lineage, Resume, RunRequest};
+
+impl Engine {
+    /// Returns a request that takes up an ended run with its options, workspace, branch and
+    /// conversation. Variables come from the present settings, whose hosts and secrets are added.
+    pub(crate) fn continuation(&self, id: &str) -> Result<RunRequest> {
+        let named = self.show(id)?;
+        if named.ending.is_none() && (named.keeper_pid.is_some() || named.state == State::Queued) {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format_args!("{} is still running", named.id),
+            )
+            .with_hint(format_args!(
+                "Give it a task with `--in {0}`, or `stowbox stop {0}` first.",
+                named.id
+            )));
+        }
+        let named = self.stop(named.id.as_str(), &|_| {})?;
+        let database = self.database()?;
+
+        // Continuing any run of a chain means continuing its last, which knows what has been read.
+        let mut last = named;
+        let mut searched = None;
+        // The chain moves to a fork wherever another machine won a workspace's name.
+        while searched.as_ref() != Some(workspace_with_work(&last)) {
+            let workspace = searched.insert(workspace_with_work(&last).clone());
+            for entry in database.runs_on(workspace)?.into_iter().rev() {
+                if entry.record.continues.as_ref() == Some(&last.id)
+                    && entry.record.ending != Some(Ending::StartFailed)
+                {
+                    last = entry.record;
+                }
+            }
+        }
+        if last.state == State::Undelivered {
+            // Its commits are in the workspace, so the new run delivers them if this fails too.
+            last = self.deliver(last.id.as_str(), &|_| {})?;
+        }
+
+        let (mut earlier, _) = database.request(&last.id)?;
+        let present = self.defaults_in(None, earlier.project.as_deref())?;
+        earlier.allow.retain(|rule| !present.allow.contains(rule));
+        earlier.allow.extend(present.allow);
+        earlier.secrets.extend(present.secrets);
+        earlier.setup_secrets = present.setup_secrets;
+        if let Some(fork) = &last.fork {
+            self.workspaces(&|_| {}, &|_| {}).adopt_fork(&last.workspace, fork, &earlier)?;
+        }
+        let workspace = workspace_with_work(&last).clone();
+        let is_named = database.workspace(&workspace)?.is_some_and(|row| row.is_named);
+        Ok(RunRequest {
+            command: Vec::new(),
+            task: None,
+            attach: Vec::new(),
+            publish: Vec::new(),
+            lease: None,
+            resume: Some(last.conversation_id.map_or(Resume::Latest, Resume::Session)),
+            branch: last.branch.or(earlier.branch.clone()),
+            workspace: Some(workspace),
+            env: present.env,
+            lineage: Lineage {
+                continues: Some(last.id),
+                is_workspace_unnamed: !is_named,
+                ..Lineage::default()
+            },
+            ..earlier
+        })
+    }
+}
+
+fn workspace_with_work(record: &Record) -> &WorkspaceName {
+    record.fork.as_ref().unwrap_or(&record.workspace)
+}

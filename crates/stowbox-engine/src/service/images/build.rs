@@ -1,0 +1,124 @@
+//! Turns a request for a build into a recipe, and has it built.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stowbox_egress::HostRule;
+use stowbox_image::{BuildPlan, BuildSpec, check_name};
+
+use super::ImageInfo;
+use super::builder::Workshop;
+use crate::config::settings::text::read as read_text;
+use crate::model::duration::after;
+use crate::model::error::{Attempt, Error, Result};
+use crate::model::request::image::STANDARD;
+use crate::run::images::{Onlooker, store};
+use crate::run::limits;
+use crate::service::engine::Engine;
+
+const STANDARD_RECIPE: &str = include_str!("standard.Dockerfile");
+
+/// An image to build. With no `dockerfile`, `standard` has a recipe of its own, and any other
+/// starts from `from`, or else follows the context's `Dockerfile`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BuildRequest {
+    /// Its name.
+    pub name: String,
+    /// The base, in place of a Dockerfile's first `FROM`.
+    pub from: Option<String>,
+    /// Shell commands to run as root, after any Dockerfile.
+    pub run: Vec<String>,
+    /// The text of a Dockerfile.
+    pub dockerfile: Option<String>,
+    /// The host folder that `COPY` reads.
+    #[schema(value_type = Option<String>)]
+    pub context: Option<PathBuf>,
+    /// Values for the Dockerfile's `ARG`s.
+    pub build_args: BTreeMap<String, String>,
+    /// The private hosts that its commands may reach, beside every public one.
+    #[schema(value_type = Vec<String>)]
+    pub allow: Vec<HostRule>,
+    /// Run every step again.
+    pub no_cache: bool,
+    /// How long its commands may take in all, such as `1h`.
+    #[serde(with = "crate::model::duration::optional")]
+    #[schema(value_type = Option<String>)]
+    pub timeout: Option<Duration>,
+}
+
+impl BuildRequest {
+    /// Takes the Dockerfile from `path`.
+    pub fn read_dockerfile(&mut self, path: &Path) -> Result<()> {
+        read_text(path).map(|text| self.dockerfile = Some(text))
+    }
+
+    /// Returns the request for a server, which cannot read this machine's folders.
+    pub fn without_context(mut self) -> Result<Self> {
+        self.dockerfile = self.dockerfile_in(self.context.as_deref())?;
+        Ok(Self { context: None, ..self })
+    }
+
+    fn dockerfile_in(&self, context: Option<&Path>) -> Result<Option<String>> {
+        let is_wanted = self.dockerfile.is_none() && self.from.is_none() && self.name != STANDARD;
+        let path = context.map(|it| it.join("Dockerfile")).filter(|it| is_wanted && it.exists());
+        Ok(path.map(|path| read_text(&path)).transpose()?.or(self.dockerfile.clone()))
+    }
+
+    fn recipe(&self, context: Option<&Path>) -> Result<BuildPlan> {
+        let mut recipe = match (self.dockerfile_in(context)?, &self.from) {
+            (Some(text), _) => BuildPlan::parse("Dockerfile", &text)?,
+            _ if self.name == STANDARD => BuildPlan::parse("the standard recipe", STANDARD_RECIPE)?,
+            (None, Some(base)) => BuildPlan::on(base),
+            (None, None) => {
+                return Err(Error::invalid("there is no Dockerfile and no base to build from")
+                    .with_hint("Give `--file Dockerfile`, or `--from debian:12 --run COMMAND`."));
+            }
+        };
+        self.from.iter().for_each(|base| recipe.rebase(base));
+        self.run.iter().for_each(|script| recipe.then_run(script));
+        Ok(recipe)
+    }
+}
+
+impl Engine {
+    /// Builds an image, running only the steps that no earlier build has.
+    pub fn build_image(&self, request: &BuildRequest, onlooker: Onlooker) -> Result<ImageInfo> {
+        self.check_may_change_images()?;
+        check_name(&request.name)?;
+        request.context.iter().try_for_each(|folder| self.check_host_path(folder))?;
+        request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
+        let real = |folder: &PathBuf| {
+            let action = format!("use {} as the context", folder.display());
+            self.resolve_path(folder)?.join(".").canonicalize().cannot(action)
+        };
+        let context = request.context.as_ref().map(real).transpose()?;
+        context.iter().try_for_each(|it| self.resolve_path(&it.join("Dockerfile")).map(drop))?;
+        let recipe = request.recipe(context.as_deref())?;
+
+        let (mut settings, library) = (self.defaults()?, self.library()?);
+        // What a killed build left may be taking the room.
+        store(&self.home).sweep()?;
+        limits::admit(&self.home, &settings.limits)?;
+        settings.confinement.clone_from(&library.bounds);
+        let named = settings.allow.iter().chain(&request.allow);
+        let workshop = Workshop {
+            engine: self,
+            allow: named.map(|rule| settings.narrow(rule.clone())).collect(),
+            deadline: after(jiff::Timestamp::now(), request.timeout.unwrap_or(settings.timeout)),
+            library,
+            onlooker,
+        };
+        let build = BuildSpec {
+            name: &request.name,
+            plan: &recipe,
+            context: context.as_deref(),
+            hidden: self.home.path(),
+            arguments: &request.build_args,
+            no_cache: request.no_cache,
+        };
+        Ok(store(&self.home).build(&build, &workshop)?.image.into())
+    }
+}

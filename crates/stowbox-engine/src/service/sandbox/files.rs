@@ -1,0 +1,170 @@
+//! Files anywhere in a sandbox. A helper inside does the work, with one user's rights and view.
+//!
+//! A path is absolute, or starts at that user's home. Nothing that the helper says is trusted.
+
+use std::collections::BTreeMap;
+use std::io::{self, Cursor, Read, Write};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use stowbox_sandbox::Channel;
+
+use super::{HangUp, Living, answer};
+use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
+use crate::model::sandbox_api::files::{Change, Errand, FileInfo, Watch};
+use crate::model::sandbox_api::{Ask, frames};
+use crate::state::log::Stream;
+
+/// One user's work on files. The helper lives as long as this does.
+pub struct Files {
+    channel: Arc<Channel>,
+    unread: Cursor<Vec<u8>>,
+}
+
+/// Hears the changes in a folder.
+pub struct Watching(Files);
+
+impl Living {
+    /// Opens the sandbox's files to `user`, or to its own user.
+    pub fn files(&self, user: Option<String>) -> Outcome<Files> {
+        let channel = self.call(Ask::Files(user))?;
+        answer(&channel).map(|()| Files { channel: Arc::new(channel), unread: Cursor::default() })
+    }
+
+    /// Starts a watch whose changes wait in the sandbox, and returns its id.
+    pub fn start_watcher(&self, user: Option<String>, watch: Watch) -> Outcome<String> {
+        self.ask(Ask::StartWatcher(user, watch))
+    }
+
+    /// Returns a watcher's changes since the last call.
+    pub fn poll_watcher(&self, id: String) -> Outcome<Vec<Change>> {
+        self.ask(Ask::PollWatcher(id))
+    }
+
+    /// Ends a watcher.
+    pub fn remove_watcher(&self, id: String) -> Outcome<()> {
+        self.ask(Ask::RemoveWatcher(id))
+    }
+}
+
+impl Files {
+    /// Describes a file, a folder or a link.
+    pub fn describe(&mut self, path: String) -> Outcome<FileInfo> {
+        self.ask(&Errand::Describe(path))
+    }
+
+    /// Lists `depth` levels of a folder, depth first and by name.
+    pub fn list(&mut self, path: String, depth: u32) -> Outcome<Vec<FileInfo>> {
+        self.ask(&Errand::List { path, depth })
+    }
+
+    /// Makes a folder and its parents.
+    pub fn make_folder(&mut self, path: String) -> Outcome<FileInfo> {
+        self.ask(&Errand::MakeFolder(path))
+    }
+
+    /// Moves a file or a folder, across mounts too, and makes the parents of its new place.
+    pub fn rename(&mut self, from: String, to: String) -> Outcome<FileInfo> {
+        self.ask(&Errand::Rename { from, to })
+    }
+
+    /// Removes a file, or a folder with all that it holds. One that is missing is no error.
+    pub fn remove(&mut self, path: String) -> Outcome<()> {
+        self.ask(&Errand::Remove(path))
+    }
+
+    /// Opens a regular file, and returns its content piece by piece.
+    pub fn read(mut self, path: String) -> Outcome<impl Iterator<Item = Outcome<Vec<u8>>>> {
+        self.ask::<()>(&Errand::Read(path))?;
+        let mut open = Some(self);
+        Ok(std::iter::from_fn(move || {
+            let mut files = open.take()?;
+            match frames::read(&mut Tunnel(&mut files)) {
+                Ok(end) if end.is_empty() => files.hear::<()>().err().map(Err),
+                Ok(piece) => {
+                    open = Some(files);
+                    Some(Ok(piece))
+                }
+                Err(error) => Some(Err(broken(error))),
+            }
+        }))
+    }
+
+    /// Writes a file and its parents, and replaces its tags. If `content` fails, the file stays as
+    /// it was, and this can be used no more.
+    pub fn write(
+        &mut self,
+        path: String,
+        tags: BTreeMap<String, String>,
+        mut content: impl Read,
+    ) -> Outcome<FileInfo> {
+        self.ask::<()>(&Errand::Write { path, tags })?;
+        if let Err(error) = frames::send_content(&mut Tunnel(self), &mut content).map_err(broken)? {
+            self.channel.close();
+            return Err(Fault::invalid(format_args!("cannot read the upload: {error}")));
+        }
+        frames::write(&mut Tunnel(self), &[]).map_err(broken)?;
+        self.hear()
+    }
+
+    /// Watches a folder from now on.
+    pub fn watch(mut self, watch: Watch) -> Outcome<Watching> {
+        self.ask(&Errand::Watch { watch, is_polled: false }).map(|()| Watching(self))
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, errand: &Errand) -> Outcome<T> {
+        frames::send(&mut Tunnel(self), errand).map_err(broken)?;
+        self.hear()
+    }
+
+    fn hear<T: DeserializeOwned>(&mut self) -> Outcome<T> {
+        frames::receive(&mut Tunnel(self)).map_err(broken)?
+    }
+}
+
+impl Watching {
+    /// Waits for the next changes.
+    pub fn changes(&mut self) -> Outcome<Vec<Change>> {
+        self.0.hear()
+    }
+
+    /// Returns what lets another thread end the wait.
+    pub fn hang_up(&self) -> HangUp {
+        HangUp(Arc::clone(&self.0.channel))
+    }
+}
+
+/// The helper's stdin and stdout, as the keeper carries them.
+struct Tunnel<'a>(&'a mut Files);
+
+impl Read for Tunnel<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Files { channel, unread } = &mut self.0;
+        if unread.position() == unread.get_ref().len() as u64 {
+            let frame = channel.receive_frame()?;
+            if Stream::from_tag(frame.tag).is_none() {
+                let fault = super::read_answer::<()>(&frame).err().unwrap_or_else(Fault::gone);
+                return Err(io::Error::other(fault));
+            }
+            *unread = Cursor::new(frame.bytes);
+        }
+        unread.read(buffer)
+    }
+}
+
+impl Write for Tunnel<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.channel.send_bytes(Stream::Stdout as u8, bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn broken(error: io::Error) -> Fault {
+    error.downcast().unwrap_or_else(|error| match error.kind() {
+        io::ErrorKind::InvalidData => Fault::garbled(error),
+        _ => Fault::new(FaultKind::Gone, "the sandbox ended while its files were in use"),
+    })
+}

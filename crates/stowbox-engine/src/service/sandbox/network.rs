@@ -1,0 +1,38 @@
+//! Changes to what a living sandbox may reach.
+
+use stowbox_egress::HostRule;
+use url::Url;
+
+use super::Living;
+use crate::model::error::{Error, Result};
+use crate::model::sandbox_api::{Ask, Loan, NetworkRules};
+
+impl Living {
+    /// Closes every host but these, and those of its secrets.
+    pub fn allow_only(&self, allow: Vec<HostRule>) -> Result<()> {
+        let allow =
+            allow.iter().map(|rule| self.engine.admit_host_rule(rule)).collect::<Result<_>>()?;
+        Ok(self.ask(Ask::ReplaceNetwork(NetworkRules { allow, ..NetworkRules::default() }))?)
+    }
+
+    /// Has the proxy add `value` to requests for the host of `url`, in place of the placeholder that
+    /// this returns. It replaces an earlier loan of that name.
+    pub fn lend(
+        &self,
+        name: String,
+        value: String,
+        url: &str,
+        is_model_key: bool,
+    ) -> Result<String> {
+        if value.is_empty() || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return Err(Error::invalid(format_args!("the value of {name} cannot go in a header")));
+        }
+        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url =
+            parsed.ok_or_else(|| Error::invalid(format_args!("{url:?} is not an HTTP URL")))?;
+        let host = HostRule::for_url(&url).map_err(Error::invalid)?;
+        let host = self.engine.admit_host_rule(&host)?;
+        let is_plain = url.scheme() == "http";
+        Ok(self.ask(Ask::Lend(Loan { name, value, host, is_plain, is_model_key }))?)
+    }
+}

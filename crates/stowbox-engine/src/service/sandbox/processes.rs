@@ -1,0 +1,87 @@
+//! Processes that belong to the sandbox, not to whoever started them.
+
+use std::sync::Arc;
+
+use stowbox_sandbox::{Channel, WindowSize};
+
+use super::{HangUp, Living, answer, read_answer};
+use crate::model::sandbox_api::Ask;
+use crate::model::sandbox_api::fault::{Fault, Outcome};
+use crate::model::sandbox_api::processes::{Ended, ProcessInfo, ProcessRequest, Selector};
+use crate::state::log::Stream;
+
+/// What becomes of a process.
+#[derive(Debug)]
+pub enum Report {
+    /// It wrote this. A terminal's output counts as stdout.
+    Output(Stream, Vec<u8>),
+    /// It has ended, and no report follows.
+    Ended(Ended),
+}
+
+/// Hears a process's output. Dropping it leaves the process running.
+pub struct Following {
+    /// The process.
+    pub process: ProcessInfo,
+    channel: Arc<Channel>,
+}
+
+impl Following {
+    fn new(channel: Channel) -> Outcome<Self> {
+        Ok(Self { process: answer(&channel)?, channel: Arc::new(channel) })
+    }
+
+    /// Waits for the next report.
+    pub fn report(&self) -> Outcome<Report> {
+        let frame = self.channel.receive_frame().map_err(|_| Fault::gone())?;
+        match Stream::from_tag(frame.tag) {
+            Some(stream) => Ok(Report::Output(stream, frame.bytes)),
+            None => read_answer(&frame).map(Report::Ended),
+        }
+    }
+
+    /// Returns what lets another thread end the wait.
+    pub fn hang_up(&self) -> HangUp {
+        HangUp(Arc::clone(&self.channel))
+    }
+}
+
+impl Living {
+    /// Starts a process, and follows it from its first byte.
+    pub fn start(&self, request: ProcessRequest) -> Outcome<Following> {
+        Following::new(self.call(Ask::Start(request))?)
+    }
+
+    /// Follows a process from now on.
+    pub fn follow(&self, process: Selector) -> Outcome<Following> {
+        Following::new(self.call(Ask::Follow(process))?)
+    }
+
+    /// Lists the processes that were started here and still run.
+    pub fn processes(&self) -> Outcome<Vec<ProcessInfo>> {
+        self.ask(Ask::Processes)
+    }
+
+    /// Writes to a process's stdin or terminal, and waits while that is full.
+    pub fn feed(&self, process: Selector, input: &[u8]) -> Outcome<()> {
+        let channel = self.call(Ask::Feed(process))?;
+        // If the keeper has refused already, its answer says why.
+        let _ = channel.send_bytes(Stream::Stdout as u8, input);
+        answer(&channel)
+    }
+
+    /// Closes a process's stdin.
+    pub fn close_input(&self, process: Selector) -> Outcome<()> {
+        self.ask(Ask::CloseInput(process))
+    }
+
+    /// Resizes a process's terminal.
+    pub fn resize(&self, process: Selector, size: WindowSize) -> Outcome<()> {
+        self.ask(Ask::Resize(process, size))
+    }
+
+    /// Sends a signal to a process and its group.
+    pub fn signal(&self, process: Selector, signal: i32) -> Outcome<()> {
+        self.ask(Ask::Signal(process, signal))
+    }
+}

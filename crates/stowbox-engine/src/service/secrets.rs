@@ -1,0 +1,82 @@
+//! Stores, lists and removes secrets.
+
+pub use crate::model::secret::{MAX_LENGTH, SecretSummary};
+pub use secrecy::{ExposeSecret, SecretString};
+
+use super::engine::Engine;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::secret::{check_name, owner};
+use crate::state::database::Database;
+use crate::state::seal::Seal;
+
+impl Engine {
+    /// Stores a secret, in place of its project's one of that name. Returns a warning, if any.
+    ///
+    /// There is no way to change its hosts without its value, so only one who knows the value
+    /// can say where it goes.
+    pub fn set_secret(
+        &self,
+        secret: &SecretSummary,
+        value: &SecretString,
+    ) -> Result<Option<String>> {
+        let SecretSummary { name, project, hosts, is_exposed, .. } = secret;
+        SecretSummary::new(name, project.as_deref(), hosts.clone(), *is_exposed)?;
+        self.check_may_write()?;
+        self.check_project(project.as_deref())?;
+        hosts.iter().try_for_each(|host| self.check_host_rule(host))?;
+        let warning = secret.check_value(value.expose_secret())?;
+        let sealed =
+            Seal::open(&self.home)?.close(&secret.label(), value.expose_secret().as_bytes())?;
+        let database = Database::open(&self.home)?;
+        database.save_secret(secret, &sealed)?;
+        database.flush()?;
+        Ok(warning)
+    }
+
+    /// Returns the secrets that a run of `project` can ask for.
+    pub fn secrets(&self, project: Option<&str>) -> Result<Vec<SecretSummary>> {
+        let project = self.meant_project(project)?;
+        let (own, mut others): (Vec<_>, Vec<_>) =
+            self.all_secrets()?.into_iter().partition(|secret| secret.project == project);
+        others.retain(|other| {
+            other.project.is_none() && own.iter().all(|secret| secret.name != other.name)
+        });
+        Ok([own, others].concat())
+    }
+
+    /// Returns the secrets of all the projects that the caller may see, and those of every project
+    /// that it may use.
+    pub fn all_secrets(&self) -> Result<Vec<SecretSummary>> {
+        let mut all = Database::open(&self.home)?.secrets()?;
+        if let Some(granted) = self.project_grant()? {
+            let named = granted.secret_names();
+            all.retain(|secret| match secret.project.as_deref() {
+                None => named.contains(&secret.name),
+                project => self.sees(project),
+            });
+        }
+        Ok(all)
+    }
+
+    /// Deletes a project's own secret or, with no project, one of every project.
+    pub fn remove_secret(&self, project: Option<&str>, name: &str) -> Result<SecretSummary> {
+        self.check_may_write()?;
+        check_name(name)?;
+        let project = self.meant_project(project)?;
+        let project = project.as_deref();
+        let database = Database::open(&self.home)?;
+        if let Some(removed) = database.delete_secret(project, name)? {
+            database.flush()?;
+            return Ok(removed);
+        }
+        let hint = match self.all_secrets()?.into_iter().find(|secret| secret.name == name) {
+            Some(SecretSummary { project: Some(other), .. }) => {
+                format!("Project {other} has one: add `--project {other}`.")
+            }
+            Some(_) => "There is one for every project: add `--global`.".to_owned(),
+            None => "List them with `stowbox secret ls --all`.".to_owned(),
+        };
+        let message = format!("there is no secret {name} for {}", owner(project));
+        Err(Error::new(ErrorKind::NotFound, message).with_hint(hint))
+    }
+}

@@ -1,0 +1,36 @@
+//! Runs, a page at a time.
+
+use crate::model::error::{Error, Result};
+use crate::model::names::RunId;
+use crate::model::page::{Page, Paging, RunFilter};
+use crate::model::record::{Record, State};
+use crate::service::engine::Engine;
+
+impl Engine {
+    /// Returns a page of runs, newest first.
+    pub fn runs(&self, mut filter: RunFilter, paging: &Paging) -> Result<Page<Record>> {
+        filter.project = filter.project.or_else(|| self.project_scope().map(str::to_owned));
+        self.check_project(filter.project.as_deref())?;
+        filter.project.as_deref().map(crate::model::names::check_project_name).transpose()?;
+        let before = paging.cursor.as_deref().map(read_cursor).transpose()?;
+        let found = self.database()?.runs_before(&filter, before, paging.size()? + 1)?;
+        let found = found.into_iter().map(|record| self.with_living_keeper(record));
+        paging.first_of(found.collect::<Result<_>>()?, |record| {
+            format!("{}-{}", record.created_at.as_microsecond(), record.id)
+        })
+    }
+
+    /// Counts the runs in each state but `done`.
+    pub fn count_unfinished(&self) -> Result<Vec<(State, u64)>> {
+        self.check_project(None)?;
+        let database = self.database()?;
+        let count = |state| Ok((state, database.count_runs(&[state])?));
+        State::UNFINISHED.into_iter().map(count).collect()
+    }
+}
+
+fn read_cursor(text: &str) -> Result<(i64, RunId)> {
+    text.split_once('-')
+        .and_then(|(time, id)| time.parse().ok().zip(RunId::parse(id)))
+        .ok_or_else(|| Error::invalid("the cursor is not the `next` of a page of runs"))
+}

@@ -1,0 +1,138 @@
+//! Keeps a server's callers from its files, its private networks and its credentials.
+
+use std::path::Path;
+
+use stowbox_egress::HostRule;
+use stowbox_git::Remote;
+use url::Url;
+
+use crate::model::error::{Error, Result};
+use crate::model::request::RunRequest;
+use crate::model::server::policy::{Confinement, ForgeSite};
+use crate::model::server::settings::ServerSettings;
+use crate::service::engine::Engine;
+
+impl Engine {
+    /// Refuses a path of the host that the caller may not name.
+    pub(crate) fn check_host_path(&self, path: &Path) -> Result<()> {
+        self.confinement()?.map_or(Ok(()), |bounds| bounds.check_path(path))
+    }
+
+    /// Returns `rule` as it holds for the caller, or refuses one that names a private address which
+    /// the caller may not reach. A name that leads to one is refused when it is dialled.
+    pub(crate) fn admit_host_rule(&self, rule: &HostRule) -> Result<HostRule> {
+        match self.confinement()? {
+            Some(bounds) if rule.names_private_address() && !bounds.opens(rule) => {
+                Err(private(rule))
+            }
+            Some(bounds) => Ok(bounds.narrow(rule.clone())),
+            None => Ok(rule.clone()),
+        }
+    }
+
+    /// Refuses what [`Engine::admit_host_rule`] does.
+    pub(crate) fn check_host_rule(&self, rule: &HostRule) -> Result<()> {
+        self.admit_host_rule(rule).map(drop)
+    }
+
+    /// Keeps the caller out of a sandbox that the machine's own user gave other folders than its own.
+    pub(crate) fn check_may_enter(&self, id: &str) -> Result<()> {
+        if self.caller().is_none() {
+            return Ok(());
+        }
+        let database = self.database()?;
+        let (request, _) = database.request(&database.find_run(id, self.project_scope())?.id)?;
+        self.check_may_share(&request)?;
+        request.host_paths().try_for_each(|path| self.check_host_path(path))
+    }
+
+    /// Refuses a repository that the caller may not name.
+    pub(crate) fn check_repository(&self, repo: &str) -> Result<()> {
+        let Some(bounds) = self.confinement()? else { return Ok(()) };
+        if self.defaults()?.repo.as_deref() == Some(repo) {
+            return Ok(());
+        }
+        // The grant holds a project's token to its project's repository.
+        let bounds = bounds.of_all_projects();
+        // A folder is judged before it is looked for, so that the answer does not show what exists.
+        let text = repo.trim();
+        let is_url = text.split_once(':').is_some_and(|(start, _)| !start.contains('/'));
+        match Url::parse(text).ok().filter(|url| url.scheme() == "file") {
+            Some(url) => bounds.check_path(&url.to_file_path().unwrap_or_default())?,
+            None if !is_url => bounds.check_path(Path::new(text))?,
+            None => {}
+        }
+        match Remote::parse(repo, &self.cwd)?.0 {
+            remote if remote.is_local() => bounds.check_path(Path::new(remote.as_str())),
+            remote if bounds.reaches_remote(&remote) => Ok(()),
+            remote => Err(private(remote)),
+        }
+    }
+
+    /// Refuses what the caller may not ask for, and binds the rest to the caller's bounds.
+    pub(crate) fn confine(&self, mut request: RunRequest) -> Result<RunRequest> {
+        let Some(mut bounds) = self.confinement()? else {
+            // Callers may have written a stored project, and nobody looks before a mail starts a run.
+            if let Some(project) = request.project.as_ref().filter(|_| request.mail.is_some())
+                && self.database()?.project(project)?.is_some()
+            {
+                request.confinement = Some(self.bounds(&self.settings().read_server_settings()?)?);
+            }
+            return Ok(request);
+        };
+        self.check_may_write()?;
+        request.project = request.project.or_else(|| self.project_scope().map(str::to_owned));
+        self.check_project(request.project.as_deref())?;
+        if let Some(granted) = self.project_grant()? {
+            self.check_within_grant(&request, &granted)?;
+            bounds.global_secrets = granted.secret_names();
+            bounds.project_base = granted.base;
+        }
+
+        request.host_paths().try_for_each(|path| bounds.check_path(path))?;
+        request.image.iter().try_for_each(|name| self.check_image(name))?;
+        request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
+        if !request.publish.is_empty() {
+            return Err(Error::forbidden(
+                "--publish would open a port of the server to anyone there",
+            )
+            .with_hint("`stowbox preview ID PORT` gives a link to a port inside."));
+        }
+        if let Some(repo) = &request.repo {
+            self.check_repository(repo)?;
+            let (remote, _) = Remote::parse(repo, &self.cwd)?;
+            let site = bounds.forges.iter().find(|forge| forge.has(&remote));
+            request.forge = request.forge.or(site.map(|site| site.kind));
+        }
+        Ok(RunRequest { confinement: Some(bounds), ..request })
+    }
+
+    /// Returns the caller's bounds, if there is a caller.
+    pub(crate) fn confinement(&self) -> Result<Option<Confinement>> {
+        self.caller().map(|_| self.bounds(&self.server_settings())).transpose()
+    }
+
+    /// What the operator's own settings name for every run is open too.
+    fn bounds(&self, settings: &ServerSettings) -> Result<Confinement> {
+        let own = self.defaults()?;
+        let mut bounds = Confinement {
+            private: [settings.allow_private.clone(), own.agent_settings.mcp_hosts()?, own.allow]
+                .concat(),
+            paths: settings.allow_paths.clone(),
+            project_folder: self.project_scope().map(str::to_owned),
+            forges: settings.forges.clone(),
+            is_bound_to_project: self.project_scope().is_some(),
+            ..Confinement::default()
+        };
+        if let Some((remote, _)) = own.repo.and_then(|repo| Remote::parse(&repo, &self.cwd).ok()) {
+            bounds.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
+            bounds.forges.extend(own.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
+        }
+        Ok(bounds)
+    }
+}
+
+fn private(place: impl std::fmt::Display) -> Error {
+    Error::forbidden(format_args!("{place} is at a private address"))
+        .with_hint("`server.allow_private` lists the private hosts that callers may name.")
+}

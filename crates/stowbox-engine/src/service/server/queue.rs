@@ -1,0 +1,136 @@
+//! Runs that a server starts: once for each idempotency key, and in turn when it is full.
+//!
+//! A queued run is a record in state `queued`, with its whole request sealed beside it. Its keeper
+//! replaces that record in the commit that admits it, so it starts once however many servers try.
+
+use serde::Serialize;
+
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::names::RunId;
+use crate::model::protocol::Attachment;
+use crate::model::record::{Ending, Record, State};
+use crate::model::request::RunRequest;
+use crate::model::server::submission::Submission;
+use crate::run::owner;
+use crate::run::queue::label;
+use crate::service::engine::Engine;
+use crate::state::database::Database;
+use crate::state::home::Lock;
+use crate::state::seal::Seal;
+
+const LONGEST_KEY: usize = 255;
+
+impl Engine {
+    /// Starts a run in the background, or queues it, and returns its record. A sandbox with no job is
+    /// never queued, and is up on return.
+    pub(crate) fn submit(&self, request: RunRequest) -> Result<Record> {
+        self.submit_as(RunId::random()?, request)
+    }
+
+    /// Submits what `make` returns, unless this caller has submitted under `key` within a day: then
+    /// that run is returned. `asked` is what the caller sent, which must be the same each time.
+    pub fn submit_once(
+        &self,
+        key: Option<&str>,
+        asked: &impl Serialize,
+        make: impl FnOnce() -> Result<RunRequest>,
+    ) -> Result<Record> {
+        let Some(key) = key else { return self.submit(make()?) };
+        if !(1..=LONGEST_KEY).contains(&key.len()) {
+            return Err(Error::invalid(format_args!(
+                "an idempotency key has 1 to {LONGEST_KEY} bytes"
+            )));
+        }
+        let key = digest(&(self.caller(), key))?;
+        let _turn = self.home.lock(Lock::Submission(&key))?;
+        let database = self.database()?;
+        let asked = digest(asked)?;
+        let (id, first_asked) = database.claim_key(&key, &RunId::random()?, &asked)?;
+        match self.show(id.as_str()) {
+            Err(error) if error.kind == ErrorKind::NotFound => {
+                // Nothing came of an earlier try, so the key is free for a corrected request.
+                if first_asked != asked {
+                    database.reuse_key(&key, &asked)?;
+                }
+                self.submit_as(id, make()?)
+            }
+            Ok(_) if first_asked != asked => Err(Error::new(
+                ErrorKind::Conflict,
+                format_args!("this idempotency key started {id}, with another request"),
+            )),
+            found => found,
+        }
+    }
+
+    pub(crate) fn submit_as(&self, id: RunId, request: RunRequest) -> Result<Record> {
+        let submission = Submission { may_wait: request.has_job(), ..self.submission(id) };
+        self.start_as(request, Attachment::Detached, Some(submission))?.wait(drop)
+    }
+
+    pub(crate) fn submission(&self, id: RunId) -> Submission {
+        let settings = self.server_settings();
+        Submission {
+            id,
+            capacity: if self.serving.is_some() { settings.max_sandboxes } else { u64::MAX },
+            is_from_queue: false,
+            may_wait: false,
+            is_announced: settings.webhook.is_some(),
+        }
+    }
+
+    /// Starts as many queued runs as there is room for, oldest first, and returns their records.
+    pub fn start_queued(&self) -> Result<Vec<Record>> {
+        let database = self.database()?;
+        if database.count_runs(&[State::Queued])? == 0 {
+            return Ok(Vec::new());
+        }
+        let taken = database.count_runs(&State::LIVE)?;
+        let room = self.server_settings().max_sandboxes.saturating_sub(taken);
+        let mut started = Vec::new();
+        for id in database.next_in_queue(room)? {
+            match self.start_from_queue(&database, &id) {
+                Ok(record) => started.push(record),
+                // It keeps its place, unless another server has started it.
+                Err(Error {
+                    kind: ErrorKind::Full | ErrorKind::Conflict | ErrorKind::Temporary,
+                    ..
+                }) => {}
+                Err(error) => started.extend(self.end_queued(&id, Some(error))?),
+            }
+        }
+        Ok(started)
+    }
+
+    fn start_from_queue(&self, database: &Database, id: &RunId) -> Result<Record> {
+        let sealed = database.request(id)?.1.unwrap_or_default();
+        let request: RunRequest = Seal::open(&self.home)?.reveal_json(&label(id), &sealed)?;
+        if let Some(row) = database.workspace(&database.entry(id)?.record.workspace)? {
+            // Unlike a workspace that is in use, this does not pass.
+            owner::check_owner(&row, &request)
+                .map_err(|error| Error { kind: ErrorKind::Invalid, ..error })?;
+        }
+        let submission = Submission { is_from_queue: true, ..self.submission(id.clone()) };
+        self.start_as(request, Attachment::Detached, Some(submission))?.wait(drop)
+    }
+
+    /// Ends a run that is still queued, as stopped or with the error that keeps it from starting.
+    pub(crate) fn end_queued(&self, id: &RunId, error: Option<Error>) -> Result<Option<Record>> {
+        self.database()?.atomically(|database| {
+            let mut entry = database.entry(id)?;
+            if entry.record.state != State::Queued {
+                return Ok(None);
+            }
+            let ending = if error.is_some() { Ending::StartFailed } else { Ending::Stopped };
+            let code =
+                error.as_ref().map_or(ErrorKind::Failed, |error| error.kind).start_failure_code();
+            entry.record.end(ending, Some(code));
+            (entry.record.state, entry.record.error) = (State::Done, error);
+            entry.record.branch = None;
+            database.update_run(&entry).map(|()| Some(entry.record))
+        })
+    }
+}
+
+fn digest(value: &impl Serialize) -> Result<String> {
+    Ok(blake3::hash(&serde_json::to_vec(value).cannot("read the request")?).to_hex().to_string())
+}

@@ -1,0 +1,175 @@
+//! The tokens that callers show. Only a hash of each is stored.
+
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::names::{WorkspaceName, check_project_name};
+use crate::model::server::token::Token;
+use crate::placement::Feature;
+use crate::service::engine::Engine;
+use crate::state::seal;
+
+/// The name of the token that a server makes when there is none.
+const FIRST: &str = "dashboard";
+
+/// A token to make.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRequest {
+    /// Its name.
+    pub name: String,
+    /// The one project that it is for.
+    pub project: Option<String>,
+    /// It can change nothing.
+    #[serde(default)]
+    pub read_only: bool,
+    /// Give it the form that the E2B SDKs demand.
+    #[serde(default)]
+    pub e2b: bool,
+}
+
+/// A token with its value, which is never shown again.
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct NewToken {
+    /// What is known of it.
+    #[serde(flatten)]
+    pub about: Token,
+    /// The value.
+    pub token: String,
+}
+
+impl Engine {
+    /// Makes a token.
+    pub fn create_token(&self, request: TokenRequest) -> Result<NewToken> {
+        self.check_may_write()?;
+        self.check_project(None)?;
+        let TokenRequest { name, project, read_only, e2b } = request;
+        check_name(&name)?;
+        project.as_deref().map(check_project_name).transpose()?;
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).cannot("make a token")?;
+        let prefix = if e2b { "e2b" } else { "stow" };
+        let token = format!("{prefix}_{}", &blake3::Hash::from(random).to_hex()[..40]);
+
+        let about = Token { name, project, read_only, created_at: Timestamp::now() };
+        let database = self.database()?;
+        if !database.insert_token(&about, &hash(&token))? {
+            let name = &about.name;
+            return Err(Error::new(ErrorKind::Conflict, format_args!("the token {name} exists"))
+                .with_hint(format_args!("Revoke it with `stowbox token rm {name}`.")));
+        }
+        database.flush()?;
+        Ok(NewToken { about, token })
+    }
+
+    /// Makes a token if there is none, so that a new server can be used.
+    pub fn create_first_token(&self) -> Result<Option<NewToken>> {
+        if self.placement.require(Feature::PrivateOutput).is_err() || !self.tokens()?.is_empty() {
+            return Ok(None);
+        }
+        match self.create_token(TokenRequest { name: FIRST.into(), ..TokenRequest::default() }) {
+            Err(error) if error.kind == ErrorKind::Conflict => Ok(None),
+            made => made.map(Some),
+        }
+    }
+
+    /// Lists the tokens.
+    pub fn tokens(&self) -> Result<Vec<Token>> {
+        self.check_project(None)?;
+        self.database()?.tokens()
+    }
+
+    /// Revokes a token.
+    pub fn remove_token(&self, name: &str) -> Result<Token> {
+        self.check_may_write()?;
+        self.check_project(None)?;
+        check_name(name)?;
+        let database = self.database()?;
+        let token = database.token(name)?.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format_args!("there is no token {name}"))
+                .with_hint("List them with `stowbox token ls`.")
+        })?;
+        database.delete_token(name)?;
+        database.flush().map(|()| token)
+    }
+
+    /// Finds the token that has this value.
+    pub fn authenticate(&self, value: &str) -> Result<Token> {
+        self.database()?.token_with_hash(&hash(value))?.ok_or_else(refused)
+    }
+
+    /// Fails once the caller's token has been revoked, for work that is done in its name later.
+    ///
+    /// A database that does not answer has revoked nothing, so that is no failure.
+    pub fn check_caller(&self) -> Result<()> {
+        let Some(token) = self.caller() else { return Ok(()) };
+        let Ok(stored) = self.database().and_then(|database| database.token(&token.name)) else {
+            return Ok(());
+        };
+        stored.filter(|stored| stored == token).map(drop).ok_or_else(refused)
+    }
+
+    /// Returns a signature that only this installation can make, and only for this `purpose`.
+    pub fn sign(&self, purpose: &str, message: &[u8]) -> Result<String> {
+        let key = blake3::derive_key(purpose, seal::key(&self.home)?.expose_secret());
+        Ok(blake3::keyed_hash(&key, message).to_hex().to_string())
+    }
+
+    /// Says, in constant time, whether `signature` is what [`Engine::sign`] gives.
+    pub(crate) fn has_signed(
+        &self,
+        purpose: &str,
+        message: &[u8],
+        signature: &str,
+    ) -> Result<bool> {
+        Ok(is_same_secret(&self.sign(purpose, message)?, signature))
+    }
+
+    /// Returns a stand-in for the caller's token that is good only for `subject`, and only until then.
+    pub fn issue_ticket(&self, subject: &str, until: Timestamp) -> Result<String> {
+        let (token, until) = (self.caller().ok_or_else(refused)?, until.as_second());
+        let signature = self.sign(TICKETS, &ticket_text(token, until, subject))?;
+        Ok(format!("{}~{until}~{signature}", token.name))
+    }
+
+    /// Returns the token that a ticket for `subject` stands for, and when the ticket expires.
+    pub fn redeem_ticket(&self, ticket: &str, subject: &str) -> Result<(Token, Timestamp)> {
+        let parts: Vec<_> = ticket.split('~').collect();
+        let [name, until, signature] = parts[..] else { return Err(refused()) };
+        let until = until.parse().ok().filter(|until| *until > Timestamp::now().as_second());
+        check_name(name).map_err(|_| refused())?;
+        let (token, until) = self.database()?.token(name)?.zip(until).ok_or_else(refused)?;
+        let is_ours = self.has_signed(TICKETS, &ticket_text(&token, until, subject), signature)?;
+        is_ours.then_some(token).zip(Timestamp::from_second(until).ok()).ok_or_else(refused)
+    }
+}
+
+/// Compares two texts by their hashes, in a time that tells nothing of where they differ.
+pub fn is_same_secret(own: &str, given: &str) -> bool {
+    blake3::hash(own.as_bytes()) == blake3::hash(given.as_bytes())
+}
+
+const TICKETS: &str = "stowbox tickets 1";
+
+/// With the time of its making, a ticket is not revived by a new token of the same name.
+fn ticket_text(token: &Token, until: i64, subject: &str) -> Vec<u8> {
+    format!("{}\n{}\n{until}\n{subject}", token.name, token.created_at).into_bytes()
+}
+
+/// A value has 160 random bits, so a fast hash is enough.
+fn hash(value: &str) -> String {
+    blake3::hash(value.as_bytes()).to_hex().to_string()
+}
+
+fn check_name(name: &str) -> Result<()> {
+    name.parse::<WorkspaceName>().map(drop).map_err(|error| {
+        Error::invalid(error.message.replace("cannot name a workspace", "cannot name a token"))
+    })
+}
+
+fn refused() -> Error {
+    Error::new(ErrorKind::Unauthorized, "the token is wrong, has expired or was revoked")
+        .with_hint("Make one on the server with `stowbox token create NAME`.")
+}

@@ -1,0 +1,134 @@
+//! Tells a URL of each run that ends, in the form of Standard Webhooks.
+//!
+//! What is owed is in the database from a run's admission on, so it is told at least once, even if no
+//! server was up when the run ended.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use jiff::Timestamp;
+use reqwest::blocking::Client;
+use ring::hmac;
+use serde_json::json;
+use url::Url;
+
+use crate::config::http;
+use crate::model::duration::after;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::record::{Record, State};
+use crate::service::engine::Engine;
+use crate::state::database::Announcement;
+
+const SECRET_VARIABLE: &str = "STOWBOX_WEBHOOK_SECRET";
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// With the waits doubling from one second, this gives up after about three days.
+const MOST_TRIES: u32 = 84;
+
+/// The key that signs a webhook: `whsec_` and base64, or any other text as it is.
+pub struct WebhookSecret(hmac::Key);
+
+impl FromStr for WebhookSecret {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let key = match text.trim().strip_prefix("whsec_") {
+            Some(encoded) => BASE64_STANDARD
+                .decode(encoded)
+                .map_err(|_| Error::invalid("what follows `whsec_` in the secret is not base64"))?,
+            None => text.trim().into(),
+        };
+        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &key)))
+    }
+}
+
+impl WebhookSecret {
+    /// Returns the signature of one message, as its header has it.
+    pub fn sign(&self, id: &str, timestamp: &str, body: &[u8]) -> String {
+        let signed = [id.as_bytes(), timestamp.as_bytes(), body].join(&b'.');
+        format!("v1,{}", BASE64_STANDARD.encode(hmac::sign(&self.0, &signed)))
+    }
+}
+
+/// Sends the webhooks that are owed.
+pub struct Announcer {
+    engine: Engine,
+    url: Url,
+    secret: WebhookSecret,
+    client: Client,
+}
+
+impl Engine {
+    /// Returns the sender for `server.webhook`, if that is set.
+    pub fn announcer(&self) -> Result<Option<Announcer>> {
+        let Some(url) = self.server_settings().webhook.clone() else { return Ok(None) };
+        let secret = self.variables.get(SECRET_VARIABLE).ok_or_else(|| {
+            Error::invalid(format_args!("`server.webhook` needs {SECRET_VARIABLE}, to sign with"))
+                .with_hint("Make one with `echo whsec_$(openssl rand -base64 24)`.")
+        })?;
+        let client = http::client(&self.variables)?;
+        Ok(Some(Announcer { engine: self.clone(), url, secret: secret.parse()?, client }))
+    }
+}
+
+impl Announcer {
+    /// Sends those that are due, and returns why any failed. Such a one is tried again later.
+    pub fn send_due(&self) -> Result<Vec<Error>> {
+        let database = self.engine.database()?;
+        let mut failures = Vec::new();
+        for (owed, record) in database.due_announcements()? {
+            let tried = |wait| Announcement {
+                tries: owed.tries + 1,
+                due_at: after(Timestamp::now(), wait),
+                ..owed.clone()
+            };
+            // No other server sends it meanwhile.
+            let claimed = tried(2 * TIME_LIMIT);
+            if !database.replace_announcement(&owed, &claimed)? {
+                continue;
+            }
+            let next = match self.send(&record, owed.has_told_of_end) {
+                Ok(()) if record.state == State::Done => None,
+                Ok(()) => {
+                    Some(Announcement { tries: 0, has_told_of_end: true, ..tried(Duration::ZERO) })
+                }
+                Err(error) => {
+                    failures.push(error);
+                    let wait = Duration::from_secs(1 << owed.tries.min(20)).min(LONGEST_WAIT);
+                    Some(tried(wait)).filter(|next| next.tries < MOST_TRIES)
+                }
+            };
+            match next {
+                Some(next) => drop(database.replace_announcement(&claimed, &next)?),
+                None => database.delete_announcement(&record.id)?,
+            }
+        }
+        Ok(failures)
+    }
+
+    fn send(&self, record: &Record, has_told_of_end: bool) -> Result<()> {
+        let kind = if has_told_of_end { "delivered" } else { "ended" };
+        let (id, now) = (format!("{}_{kind}", record.id), Timestamp::now());
+        let body =
+            json!({"type": format!("run.{kind}"), "timestamp": now, "data": record}).to_string();
+        let timestamp = now.as_second().to_string();
+        let action = format!("send the webhook for {}", record.id);
+        let status = (self.client.post(self.url.clone()).timeout(TIME_LIMIT))
+            .header("content-type", "application/json")
+            .header("webhook-signature", self.secret.sign(&id, &timestamp, body.as_bytes()))
+            .header("webhook-id", id)
+            .header("webhook-timestamp", timestamp)
+            .body(body)
+            .send()
+            .map_err(reqwest::Error::without_url)
+            .cannot(&action)?
+            .status();
+        match status.is_success() {
+            true => Ok(()),
+            false => {
+                Err(Error::new(ErrorKind::Temporary, format_args!("cannot {action}: {status}")))
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The sweeper: finishes what dead keepers left, retries deliveries, and deletes what has expired.
+
+use stowbox_sandbox::Channel;
+
+use super::engine::Engine;
+use crate::model::error::{Attempt, Result};
+use crate::model::names::RunId;
+use crate::model::notes::Notes;
+use crate::model::variables::Variables;
+use crate::placement::SweepMode;
+use crate::placement::sweep::Sweep;
+
+impl Engine {
+    /// Sweeps once, and returns when every finisher that is owed has ended.
+    pub fn sweep(&self, notes: Notes) -> Result<Sweep> {
+        self.check_may_write()?;
+        self.check_project(None)?;
+        self.placement.sweep(SweepMode::Requested, self.settings(), notes)
+    }
+
+    /// Does what is due and what nobody else is doing. With `is_thorough` false, it first looks
+    /// cheaply for any such thing, and so can be called every second.
+    pub fn sweep_in_background(&self, is_thorough: bool) -> Result<Sweep> {
+        let mode = if is_thorough { SweepMode::Thorough } else { SweepMode::Quick };
+        self.placement.sweep(mode, self.settings(), &|_| {})
+    }
+
+    /// Finishes one run, if its keeper is dead or stuck.
+    pub(crate) fn sweep_one(&self, id: &RunId, notes: Notes) -> Result<()> {
+        self.placement.sweep_run(id, notes)
+    }
+}
+
+/// Runs the sweeper process that a keeper started. What it cannot do stays on record.
+pub(crate) fn sweeper_main() -> Result<()> {
+    let variables: Variables = Channel::from_stdin()
+        .and_then(|channel| channel.receive())
+        .cannot("read the sweeper's settings")?;
+    Engine::open(variables, "/".into())?.sweep_in_background(true).map(drop)
+}

@@ -1,0 +1,87 @@
+//! Sandboxes that a model asks for, all made from one request of its user's.
+//!
+//! Invariant: nothing that was written in one sandbox gives a later one more than the first had.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::engine::Engine;
+use super::session::Tether;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::protocol::Attachment;
+use crate::model::record::Record;
+use crate::model::request::image::Naming;
+use crate::model::request::setup::Setup;
+use crate::model::request::{Mount, RunRequest};
+
+/// A request from which any number of sandboxes start.
+pub struct Template {
+    engine: Engine,
+    /// Its host paths are canonical.
+    request: RunRequest,
+    has_been_used: AtomicBool,
+}
+
+impl Engine {
+    /// Checks `request`, and settles now where its host paths lead.
+    pub fn template(&self, mut request: RunRequest) -> Result<Template> {
+        request.check(false)?;
+        request.resolve_paths(&self.cwd, &self.home)?;
+        Ok(Template { engine: self.clone(), request, has_been_used: AtomicBool::new(false) })
+    }
+}
+
+impl Template {
+    /// Returns what every sandbox is given.
+    pub fn request(&self) -> &RunRequest {
+        &self.request
+    }
+
+    /// Starts a sandbox that cannot outlive this process, and returns when it is up. One that
+    /// `replaces` an ended one gets its workspace and its branch.
+    pub fn start(
+        &self,
+        task: Option<String>,
+        replaces: Option<&Record>,
+    ) -> Result<(Record, Tether)> {
+        self.check_paths_are_unmoved()?;
+        let mut request = self.request.clone();
+        request.task = task.or(request.task);
+        if let Some(earlier) = replaces {
+            request.lineage.is_workspace_unnamed = request.workspace.is_none();
+            request.workspace = Some(earlier.workspace.clone());
+            request.branch = earlier.branch.clone().or(request.branch);
+        }
+        let is_fresh = request.workspace.is_none()
+            && request.branch.is_none()
+            && request.dir.is_none()
+            && request.home.is_none()
+            && request.mounts.iter().all(|mount| !mount.writable);
+        if self.has_been_used.load(Ordering::SeqCst) && !is_fresh {
+            // Setup runs the project's own scripts with every public host open.
+            request.setup = Setup::None;
+            if let Some(Naming::DevContainer(None)) = request.image.as_deref().map(Naming::of) {
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    "the project names its image, and an earlier sandbox may have changed that",
+                ));
+            }
+        }
+        let started = Tether::hold(self.engine.start(request, Attachment::Tethered)?)?;
+        self.has_been_used.store(true, Ordering::SeqCst);
+        Ok(started)
+    }
+
+    /// A sandbox that may write in a host folder can turn a path below it into a link.
+    fn check_paths_are_unmoved(&self) -> Result<()> {
+        let RunRequest { dir, home, mounts, .. } = &self.request;
+        let mut paths = dir.iter().chain(home).chain(mounts.iter().filter_map(Mount::host_path));
+        match paths.find(|path: &&PathBuf| !path.canonicalize().is_ok_and(|real| real == **path)) {
+            Some(path) => Err(Error::new(
+                ErrorKind::Conflict,
+                format_args!("{} has been removed, or replaced by a link", path.display()),
+            )),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Queries on learnings.
+
+use super::Database;
+use super::value::params;
+use crate::model::error::Result;
+use crate::model::learning::Learning;
+use crate::model::names::RunId;
+use crate::state::database::to_json;
+
+impl Database {
+    pub(crate) fn save_learning(&self, learning: &Learning) -> Result<()> {
+        self.execute(
+            "INSERT INTO learnings (id, project, run, created_at, row) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (id) DO UPDATE SET row = $5",
+            params![
+                learning.id,
+                learning.project.as_deref().unwrap_or_default(),
+                learning.run.as_ref().map(RunId::as_str),
+                learning.created_at,
+                to_json(learning)?,
+            ],
+        )?;
+        Ok(())
+    }
+
+    /// Returns the first few learnings whose ids start with `prefix`.
+    pub(crate) fn learnings_by_id(&self, prefix: &str) -> Result<Vec<Learning>> {
+        let query = "SELECT row FROM learnings WHERE id >= $1 AND id < $1 || 'g' AND $1 <> ''
+                     ORDER BY id LIMIT 5";
+        self.select(query, params![prefix])
+    }
+
+    /// Returns a project's learnings, oldest first.
+    pub(crate) fn learnings_of(&self, project: Option<&str>) -> Result<Vec<Learning>> {
+        let query = "SELECT row FROM learnings WHERE project = $1 ORDER BY created_at, id";
+        self.select(query, params![project.unwrap_or_default()])
+    }
+
+    pub(crate) fn all_learnings(&self) -> Result<Vec<Learning>> {
+        self.select("SELECT row FROM learnings ORDER BY project, created_at, id", params![])
+    }
+
+    pub(crate) fn count_proposals(&self, run: &RunId) -> Result<u32> {
+        let query = "SELECT count(*) FROM learnings WHERE run = $1";
+        self.scalar(query, params![run])
+    }
+}

@@ -1,0 +1,217 @@
+//! Queries on runs.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Database;
+use super::value::{Params, Row, ToValue, params};
+use super::workspaces::HAS_EXPIRED;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::names::{RunId, WorkspaceName};
+use crate::model::page::RunFilter;
+use crate::model::progress::Progress;
+use crate::model::record::{Record, State};
+use crate::model::request::RunRequest;
+use crate::state::database::to_json;
+
+/// The part of a run that changes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) record: Record,
+    pub(crate) progress: Progress,
+}
+
+impl Database {
+    pub(crate) fn insert_run(
+        &self,
+        entry: &Entry,
+        request: &RunRequest,
+        sealed: Option<&[u8]>,
+    ) -> Result<()> {
+        let Entry { record, progress } = entry;
+        self.execute(
+            "INSERT INTO runs (id, workspace, state, created_at, request, record, progress, sealed, project)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+            params![
+                record.id.as_str(),
+                record.workspace.as_str(),
+                record.state.as_str(),
+                record.created_at,
+                to_json(request)?,
+                to_json(record)?,
+                to_json(progress)?,
+                sealed,
+                record.project,
+            ],
+        )?;
+        Ok(())
+    }
+
+    pub(crate) fn update_run(&self, Entry { record, progress }: &Entry) -> Result<()> {
+        self.execute(
+            "UPDATE runs SET state = $1, due_at = $2, record = $3, progress = $4,
+                 sealed = CASE WHEN $1 = 'done' THEN NULL ELSE sealed END
+             WHERE id = $5",
+            params![
+                record.state.as_str(),
+                progress.due_at,
+                to_json(record)?,
+                to_json(progress)?,
+                record.id.as_str(),
+            ],
+        )?;
+        Ok(())
+    }
+
+    pub(crate) fn delete_run(&self, id: &RunId) -> Result<()> {
+        self.execute("DELETE FROM runs WHERE id = $1", params![id]).map(drop)
+    }
+
+    pub(crate) fn entry(&self, id: &RunId) -> Result<Entry> {
+        let query = "SELECT record, progress FROM runs WHERE id = $1";
+        self.entries(query, params![id])?.pop().ok_or_else(|| no_such_run(id.as_str()))
+    }
+
+    /// Returns what a run was asked to do, and its sealed credentials.
+    pub(crate) fn request(&self, id: &RunId) -> Result<(RunRequest, Option<Vec<u8>>)> {
+        let query = "SELECT request, sealed FROM runs WHERE id = $1";
+        let row = self.query(query, params![id])?.pop().ok_or_else(|| no_such_run(id.as_str()))?;
+        Ok((row.json(0)?, row.get(1)?))
+    }
+
+    /// Finds the run whose id starts with `name`, or the latest on the workspace of that name.
+    /// With a `project`, no other project's runs are seen.
+    pub(crate) fn find_run(&self, name: &str, project: Option<&str>) -> Result<Record> {
+        let query = "SELECT record FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> ''
+                         AND ($2 = '' OR project = $2) LIMIT 5";
+        let mut matches: Vec<Record> =
+            self.select(query, params![name, project.unwrap_or_default()])?;
+        let is_whole_id = matches.iter().any(|record| record.id.as_str() == name);
+        if let (false, Ok(workspace)) = (is_whole_id, name.parse()) {
+            let found = match self.occupant(&workspace)? {
+                None if matches.is_empty() => {
+                    let filter = RunFilter { workspace: Some(workspace), ..RunFilter::default() };
+                    self.runs_before(&filter, None, 1)?.pop()
+                }
+                occupant => occupant,
+            };
+            matches
+                .extend(found.filter(|it| project.is_none() || it.project.as_deref() == project));
+        }
+        match <[Record; 1]>::try_from(matches) {
+            Ok([record]) => Ok(record),
+            Err(none) if none.is_empty() => Err(no_such_run(name)),
+            Err(several) => {
+                let ids: Vec<_> = several.iter().map(|record| record.id.as_str()).collect();
+                Err(Error::new(
+                    ErrorKind::Conflict,
+                    format_args!("{name:?} could mean {}", ids.join(" or ")),
+                )
+                .with_hint("Give more of the id."))
+            }
+        }
+    }
+
+    /// Returns the run whose sandbox is on `workspace`.
+    pub(crate) fn occupant(&self, workspace: &WorkspaceName) -> Result<Option<Record>> {
+        let query = "SELECT record FROM runs
+                     WHERE workspace = $1 AND state IN ('starting', 'running', 'finishing')";
+        Ok(self.select(query, params![workspace.as_str()])?.pop())
+    }
+
+    /// Returns every run that has been on `workspace`, newest first.
+    pub(crate) fn runs_on(&self, workspace: &WorkspaceName) -> Result<Vec<Entry>> {
+        let query = "SELECT record, progress FROM runs WHERE workspace = $1 AND state <> 'queued'
+                     ORDER BY created_at DESC";
+        self.entries(query, params![workspace])
+    }
+
+    /// Returns the newest `count` runs that `filter` selects, from before a time and an id.
+    pub(crate) fn runs_before(
+        &self,
+        filter: &RunFilter,
+        before: Option<(i64, RunId)>,
+        count: usize,
+    ) -> Result<Vec<Record>> {
+        let (time, id) = before.map_or((i64::MAX, String::new()), |(time, id)| (time, id.0));
+        let mut query = "SELECT record FROM runs WHERE (created_at, id) < ($1, $2)".to_owned();
+        let mut values: Vec<&dyn ToValue> = vec![&time, &id, &count];
+        if !filter.states.is_empty() {
+            query += &format!(" AND state IN ({})", listed(&filter.states));
+        }
+        let workspace = filter.workspace.as_ref().map(ToString::to_string);
+        for (column, value) in [("project", &filter.project), ("workspace", &workspace)] {
+            if value.is_some() {
+                values.push(value);
+                query += &format!(" AND {column} = ${}", values.len());
+            }
+        }
+        self.select(&(query + " ORDER BY created_at DESC, id DESC LIMIT $3"), &values)
+    }
+
+    pub(crate) fn count_runs(&self, states: &[State]) -> Result<u64> {
+        self.scalar(
+            &format!("SELECT COUNT(*) FROM runs WHERE state IN ({})", listed(states)),
+            params![],
+        )
+    }
+
+    /// Returns the oldest `count` queued runs whose workspace is free.
+    pub(crate) fn next_in_queue(&self, count: u64) -> Result<Vec<RunId>> {
+        let query = "SELECT id FROM runs AS queued WHERE state = 'queued' AND NOT EXISTS (
+                         SELECT 1 FROM runs WHERE workspace = queued.workspace
+                             AND state IN ('starting', 'running', 'finishing'))
+                     ORDER BY created_at, id LIMIT $1";
+        self.column(query, params![count])
+    }
+
+    /// Returns the runs that are not done, oldest first.
+    pub(crate) fn unfinished_runs(&self) -> Result<Vec<Entry>> {
+        let query = "SELECT record, progress FROM runs WHERE state <> 'done' ORDER BY created_at";
+        self.entries(query, params![])
+    }
+
+    /// Returns the ids of the runs that have a sandbox, without reading their records.
+    pub(crate) fn live_run_ids(&self) -> Result<Vec<RunId>> {
+        self.column(
+            "SELECT id FROM runs WHERE state IN ('starting', 'running', 'finishing')",
+            params![],
+        )
+    }
+
+    pub(crate) fn all_records(&self) -> Result<Vec<Record>> {
+        self.select("SELECT record FROM runs ORDER BY created_at", params![])
+    }
+
+    /// Returns the runs in `state` whose due time has come.
+    pub(crate) fn due_run_ids(&self, state: State) -> Result<Vec<RunId>> {
+        let now = Timestamp::now();
+        self.column(
+            "SELECT id FROM runs WHERE due_at <= $1 AND state = $2",
+            params![now, state.as_str()],
+        )
+    }
+
+    /// Says whether a retry, a log's end or a workspace's is due.
+    pub(crate) fn has_anything_due(&self) -> Result<bool> {
+        let query = format!(
+            "SELECT EXISTS (SELECT 1 FROM runs WHERE due_at <= $1)
+                         OR EXISTS (SELECT 1 FROM workspaces WHERE {HAS_EXPIRED})"
+        );
+        self.scalar(&query, params![Timestamp::now()])
+    }
+
+    fn entries(&self, query: &str, params: Params) -> Result<Vec<Entry>> {
+        let read = |row: &Row| Ok(Entry { record: row.json(0)?, progress: row.json(1)? });
+        self.query(query, params)?.iter().map(read).collect()
+    }
+}
+
+fn listed(states: &[State]) -> String {
+    states.iter().map(|state| format!("'{}'", state.as_str())).collect::<Vec<_>>().join(", ")
+}
+
+fn no_such_run(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format_args!("no sandbox or run has the id {name:?}"))
+        .with_hint("List them with `stowbox ps --all`.")
+}

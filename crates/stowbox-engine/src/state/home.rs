@@ -1,0 +1,264 @@
+//! The state directory, `STOWBOX_HOME`: what stands where in it, and its locks.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use secrecy::{ExposeSecret, SecretString};
+use stowbox_sandbox::SlotLock;
+
+use super::postgres::lock::SharedLock;
+use crate::model::error::{Attempt, Error, Result};
+use crate::model::names::{RunId, WorkspaceName};
+use crate::model::secret::SecretValue;
+use crate::model::variables::Variables;
+
+const PRIVATE: u32 = 0o700;
+
+/// The canonical path of a state directory that exists, and what is kept elsewhere.
+#[derive(Clone)]
+pub(crate) struct Home(PathBuf, Arc<Elsewhere>);
+
+struct Elsewhere {
+    database: Option<SecretString>,
+    key: Option<PathBuf>,
+    capabilities: Capabilities,
+}
+
+/// What the code that uses a state directory may rely on. The placement sets these.
+#[derive(Clone)]
+pub(crate) struct Capabilities {
+    /// The directory outlives its runs. If not, only what reaches the bucket is kept.
+    pub(crate) is_durable: bool,
+    /// All machines that write these workspaces share the database, and take their locks in it.
+    pub(crate) shares_database: bool,
+    /// Sandboxes run this machine's own programs unless they name an image.
+    pub(crate) has_host_programs: bool,
+    /// A sandbox can mount a `/proc` of its own.
+    pub(crate) can_mount_proc: bool,
+    /// Git runs on a job's project only inside namespaces, and fails without them.
+    pub(crate) requires_namespaces: bool,
+    /// Where stored secrets are read, if not from the database.
+    pub(crate) secrets: Option<Arc<dyn SecretSource>>,
+}
+
+impl Capabilities {
+    /// An ordinary machine's.
+    pub(crate) const MACHINE: Self = Self {
+        is_durable: true,
+        shares_database: false,
+        has_host_programs: true,
+        can_mount_proc: true,
+        requires_namespaces: true,
+        secrets: None,
+    };
+}
+
+/// Reads stored secrets for a run whose database does not hold them.
+pub(crate) trait SecretSource: Send + Sync {
+    /// Returns the secret that the run's project has under `name`.
+    fn secret(&self, home: &Home, name: &str) -> Result<SecretValue>;
+}
+
+/// A lock that is held until this is dropped, or its process dies.
+pub(crate) struct Guard {
+    _among_servers: Option<SharedLock>,
+    _here: SlotLock,
+}
+
+/// What a lock protects.
+#[derive(Clone, Copy)]
+pub(crate) enum Lock<'a> {
+    /// Held by a keeper for its life, or by whoever finishes its run. Only the holder writes the record.
+    Run(&'a RunId),
+    /// Held while a workspace is claimed, filled, rewritten or removed.
+    Workspace(&'a WorkspaceName),
+    /// Held by a sweeper that was started in the background, so that there is only one.
+    BackgroundSweep,
+    /// Held while a run is submitted under this idempotency key.
+    Submission(&'a str),
+    /// Held while the database changes format.
+    Migration,
+    /// Held while any package cache is claimed, expired or has its hosts rewritten.
+    Caches,
+    /// Held while the record of a host folder that sandboxes write is changed.
+    WritableFolders,
+    /// Held during a named job that only one process may do at a time.
+    Chore(&'a str),
+}
+
+impl Lock<'_> {
+    fn slot(self) -> u64 {
+        let name = match self {
+            Self::Run(id) => format!("run {id}"),
+            Self::Workspace(name) => format!("workspace {name}"),
+            Self::BackgroundSweep => "background sweep".into(),
+            Self::Submission(key) => format!("submission {key}"),
+            Self::Migration => "migration".into(),
+            Self::Caches => "caches".into(),
+            Self::WritableFolders => "writable folders".into(),
+            Self::Chore(name) => format!("chore {name}"),
+        };
+        let mut slot = [0; 8];
+        blake3::Hasher::new().update(name.as_bytes()).finalize_xof().fill(&mut slot);
+        u64::from_le_bytes(slot)
+    }
+}
+
+impl Home {
+    /// The variables that say where an installation's state is.
+    pub(crate) const VARIABLES: [&str; 3] =
+        ["STOWBOX_HOME", "STOWBOX_DATABASE", "STOWBOX_KEY_FILE"];
+
+    /// Finds the directory that `variables` name, and makes it if it is missing.
+    pub(crate) fn open(variables: &Variables, capabilities: Capabilities) -> Result<Self> {
+        let path = (variables.path("STOWBOX_HOME"))
+            .or_else(|| Some(variables.path("HOME")?.join(".local/share/stowbox")))
+            .ok_or_else(|| {
+                Error::invalid("neither STOWBOX_HOME nor HOME is set")
+                    .with_hint("Set STOWBOX_HOME to the folder where stowbox may keep its state.")
+            })?;
+        let open = || {
+            make_folder(&path)?;
+            if fs::metadata(&path)?.permissions().mode() & 0o777 != PRIVATE {
+                fs::set_permissions(&path, Permissions::from_mode(PRIVATE))?;
+            }
+            fs::canonicalize(&path)
+        };
+        let path = open().cannot(format_args!("use {} as STOWBOX_HOME", path.display()))?;
+        let elsewhere = Elsewhere {
+            database: variables.get("STOWBOX_DATABASE").map(|url| url.trim().into()),
+            key: variables.path("STOWBOX_KEY_FILE"),
+            capabilities,
+        };
+        Ok(Self(path, elsewhere.into()))
+    }
+
+    pub(crate) fn capabilities(&self) -> &Capabilities {
+        &self.1.capabilities
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn database(&self) -> PathBuf {
+        self.0.join("state.db")
+    }
+
+    /// The PostgreSQL database that stands in for the file, if there is one.
+    pub(crate) fn database_url(&self) -> Option<&str> {
+        self.1.database.as_ref().map(ExposeSecret::expose_secret)
+    }
+
+    pub(crate) fn key(&self) -> PathBuf {
+        self.1.key.clone().unwrap_or_else(|| self.0.join("key"))
+    }
+
+    pub(crate) fn mirrors(&self) -> PathBuf {
+        self.0.join("mirrors")
+    }
+
+    pub(crate) fn store(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    pub(crate) fn agents(&self) -> PathBuf {
+        self.0.join("agents")
+    }
+
+    /// Where folders wait to be deleted, so that a half-deleted one is never in use.
+    pub(crate) fn trash(&self) -> PathBuf {
+        self.0.join("trash")
+    }
+
+    pub(crate) fn workspace(&self, name: &WorkspaceName) -> PathBuf {
+        self.0.join("workspaces").join(name.as_str())
+    }
+
+    /// What a run needs until it is `done`: its socket and its keeper's repository.
+    pub(crate) fn scratch(&self, id: &RunId) -> PathBuf {
+        self.0.join("runs").join(id.as_str())
+    }
+
+    pub(crate) fn log(&self, id: &RunId) -> PathBuf {
+        self.0.join("logs").join(id.as_str())
+    }
+
+    /// Calls `use_path` with a path to the keeper's socket that is short enough for a socket address.
+    pub(crate) fn with_socket<T>(
+        &self,
+        id: &RunId,
+        use_path: impl FnOnce(PathBuf) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let scratch = File::open(self.scratch(id))?;
+        use_path(format!("/proc/self/fd/{}/socket", scratch.as_raw_fd()).into())
+    }
+
+    pub(crate) fn lock(&self, lock: Lock) -> Result<Guard> {
+        let here = SlotLock::take(&self.locks(), lock.slot()).cannot("take a lock")?;
+        let shared = self.sharer_of(lock).map(|url| SharedLock::take(url, lock.slot()));
+        Ok(Guard { _among_servers: shared.transpose()?, _here: here })
+    }
+
+    pub(crate) fn try_lock(&self, lock: Lock) -> Result<Option<Guard>> {
+        let here = SlotLock::try_take(&self.locks(), lock.slot()).cannot("take a lock")?;
+        let Some(here) = here else { return Ok(None) };
+        let shared = self.sharer_of(lock).map(|url| SharedLock::try_take(url, lock.slot()));
+        Ok(match shared.transpose()? {
+            Some(None) => None,
+            shared => Some(Guard { _among_servers: shared.flatten(), _here: here }),
+        })
+    }
+
+    /// Returns the database in which `lock` is taken too, since other machines may want it.
+    fn sharer_of(&self, lock: Lock) -> Option<&str> {
+        self.database_url().filter(|_| match lock {
+            Lock::Chore(_) => true,
+            // These guard what is on one machine. A placement tracks runs across machines itself.
+            Lock::Run(_) | Lock::Migration | Lock::Caches | Lock::WritableFolders => false,
+            _ => self.capabilities().shares_database,
+        })
+    }
+
+    pub(crate) fn is_free(&self, lock: Lock) -> Result<bool> {
+        SlotLock::is_free(&self.locks(), lock.slot()).cannot("test a lock")
+    }
+
+    fn locks(&self) -> PathBuf {
+        self.0.join("locks")
+    }
+}
+
+/// Makes a folder and its parents, for this user alone.
+pub(crate) fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(PRIVATE).create(path)
+}
+
+/// Replaces a file, whose folder is made if need be. A crash leaves the old content or the new.
+pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    make_folder(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// Treats "it is not there" as success.
+pub(crate) fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Returns when a file or folder last changed in any way.
+pub(crate) fn change_time(metadata: &fs::Metadata) -> io::Result<Timestamp> {
+    let nanoseconds =
+        i128::from(metadata.ctime()) * 1_000_000_000 + i128::from(metadata.ctime_nsec());
+    Timestamp::from_nanosecond(nanoseconds).map_err(io::Error::other)
+}
