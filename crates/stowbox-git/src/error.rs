@@ -38,7 +38,7 @@ pub enum Error {
     #[error("cannot reach {remote}: {detail}")]
     Unreachable { remote: String, detail: String },
     #[error("{remote} is at a private address")]
-    OutOfBounds { remote: String },
+    PrivateAddress { remote: String },
     #[error("{remote} denied access: {detail}")]
     Denied { remote: String, detail: String },
     #[error("there is no repository at {remote}: {detail}")]
@@ -60,7 +60,7 @@ pub enum Error {
     #[error("git-lfs is not installed")]
     NoGitLfs,
     #[error("the workspace's project shares no history with {remote}")]
-    ForeignProject { remote: String },
+    UnrelatedProject { remote: String },
     #[error("cannot switch the workspace to branch {branch}: {detail}")]
     CannotSwitch { branch: String, detail: String },
     #[error("cannot keep {} out of the sandbox's reach: {reason}", path.display())]
@@ -95,7 +95,7 @@ impl Error {
                  access to it. A self-hosted forge gets its token only with --forge, and \
                  GitHub Enterprise Server's is GH_ENTERPRISE_TOKEN."
             }
-            Self::OutOfBounds { .. } => {
+            Self::PrivateAddress { .. } => {
                 "`server.allow_private` lists the private hosts that callers may name."
             }
             Self::EmptyRemote { .. } => "Push a first commit to it, then run again.",
@@ -106,7 +106,7 @@ impl Error {
             Self::Rejected { .. } => "Change the remote's rule, then run `stowbox deliver`.",
             Self::Lfs { .. } => "Check the repository's LFS settings, then run `stowbox deliver`.",
             Self::NoGitLfs => "Install git-lfs, then run `stowbox deliver`.",
-            Self::ForeignProject { .. } => "Use another workspace for this repository.",
+            Self::UnrelatedProject { .. } => "Use another workspace for this repository.",
             Self::CannotSwitch { .. } => "Commit or remove those files, or use another workspace.",
             Self::Unprotectable { .. } => "Use --repo, which works on a copy.",
             Self::Spawn { source, .. } if source.kind() == io::ErrorKind::NotFound => {

@@ -18,7 +18,7 @@ pub(crate) const LFS_FILTER: &str = include_str!("lfs_filter.sh");
 ///
 /// Objects travel in and out as packs, through pipes. One operation starts a dozen commands in it,
 /// one after another.
-pub trait Enclosure {
+pub trait GitSandbox {
     /// The project's path inside, and the working directory of every command.
     fn project(&self) -> &Path;
 
@@ -50,17 +50,17 @@ pub struct Location {
 
 /// A view of a git sandbox in which a submodule or a worktree is the project.
 pub(crate) struct SubProject<'e> {
-    outer: &'e dyn Enclosure,
+    outer: &'e dyn GitSandbox,
     project: PathBuf,
 }
 
 impl<'e> SubProject<'e> {
-    pub(crate) fn new(outer: &'e dyn Enclosure, path: &str) -> Self {
+    pub(crate) fn new(outer: &'e dyn GitSandbox, path: &str) -> Self {
         Self { outer, project: outer.project().join(path) }
     }
 }
 
-impl Enclosure for SubProject<'_> {
+impl GitSandbox for SubProject<'_> {
     fn project(&self) -> &Path {
         &self.project
     }
@@ -81,7 +81,7 @@ impl Enclosure for SubProject<'_> {
 
 /// One command in a git sandbox.
 pub(crate) struct SandboxCommand<'e> {
-    sandbox: &'e dyn Enclosure,
+    sandbox: &'e dyn GitSandbox,
     step: String,
     argv: Vec<String>,
     env: BTreeMap<String, String>,
@@ -89,17 +89,17 @@ pub(crate) struct SandboxCommand<'e> {
 
 impl<'e> SandboxCommand<'e> {
     /// A git command that runs no hook and reads no configuration but its repository's.
-    pub(crate) fn git(sandbox: &'e dyn Enclosure, args: &[&str]) -> Self {
+    pub(crate) fn git(sandbox: &'e dyn GitSandbox, args: &[&str]) -> Self {
         let step = format!("git {} in the workspace", args.first().unwrap_or(&""));
         Self::new(sandbox, step).args(["git"]).args(args)
     }
 
     /// A shell script, which gets its arguments as `$1` and onward.
-    pub(crate) fn script(sandbox: &'e dyn Enclosure, step: &str, script: &str) -> Self {
+    pub(crate) fn script(sandbox: &'e dyn GitSandbox, step: &str, script: &str) -> Self {
         Self::new(sandbox, step.to_owned()).args(["sh", "-c", script, "sh"])
     }
 
-    fn new(sandbox: &'e dyn Enclosure, step: String) -> Self {
+    fn new(sandbox: &'e dyn GitSandbox, step: String) -> Self {
         let project = sandbox.project().to_string_lossy();
         let env = [
             ("PATH", "/usr/local/bin:/usr/bin:/bin"),

@@ -9,7 +9,7 @@
 //! 4. [`RunRepo::rescue`] gathers what the agent left, and [`RunRepo::push`] delivers it. Both can
 //!    be repeated, after [`RunRepo::open`] in another process too.
 //!
-//! A run in the user's own folder uses [`InPlace`] and [`Survey`] instead.
+//! A run in the user's own folder uses [`InPlace`] and [`HookSnapshot`] instead.
 //!
 //! # Module order
 //!
@@ -22,7 +22,7 @@
 //! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `validate`, `push`.
 //! 5. The phases of a run: `checkout`, `rescue`, `resume`, `gateway`, `sandbox_config`, `in_place`.
 //!
-//! Invariant: once an agent has had a `.git`, git runs on it only in an [`Enclosure`].
+//! Invariant: once an agent has had a `.git`, git runs on it only in a [`GitSandbox`].
 
 #![forbid(unsafe_code)]
 
@@ -62,10 +62,10 @@ mod validate;
 pub use byproducts::{Byproducts, Step};
 pub use checkout::{Checkout, init_project};
 pub use error::{Error, Result};
-pub use gateway::{Gateway, StartEnclosure};
-pub use git_sandbox::{Enclosure, Location};
-pub use host::{Bounds, HostGit, Principal, Proxy};
-pub use in_place::{InPlace, Survey};
+pub use gateway::{Gateway, StartGitSandbox};
+pub use git_sandbox::{GitSandbox, Location};
+pub use host::{AccessPolicy, HostGit, Principal, Proxy};
+pub use in_place::{HookSnapshot, InPlace};
 pub use mirror::{MirrorSweep, Mirrors};
 pub use names::{BranchName, Identity, Oid};
 pub use policy::{Injected, Policy};

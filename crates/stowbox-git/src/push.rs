@@ -217,7 +217,7 @@ impl RunRepo {
         let folder = std::path::Path::new(self.source().remote.as_str());
         let checkout = folder.parent().filter(|_| folder.ends_with(".git")).unwrap_or(folder);
         checkout.join(".git").exists()
-            && self.host.bounds().is_some_and(|bounds| bounds.has_had_sandbox(checkout))
+            && self.host.access().is_some_and(|access| access.has_had_sandbox(checkout))
     }
 
     /// Records branches that the remote is known to hold, without fetching them back.

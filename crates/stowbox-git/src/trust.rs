@@ -17,7 +17,7 @@ impl RunRepo {
         remote: &Remote,
         is_named_in: impl Fn(&Oid) -> Result<bool>,
     ) -> Result<bool> {
-        let Some(bounds) = self.host.bounds() else { return Ok(false) };
+        let Some(access) = self.host.access() else { return Ok(false) };
         let parent = &self.source().remote;
         let is_anonymous = self.host.is_anonymous();
         let is_trusted = if remote.is_local() {
@@ -25,14 +25,14 @@ impl RunRepo {
             if parent.is_local() && folder.starts_with(parent.as_str()) {
                 return Ok(false);
             }
-            match bounds.principal() {
+            match access.principal() {
                 Principal::User => is_beside(parent, folder) || self.host.allows_any_folder()?,
-                _ => bounds.is_open_folder(folder),
+                _ => access.allows_folder(folder),
             }
         } else {
-            bounds.is_named(remote) || (!is_anonymous && parent.has_same_owner(remote))
+            access.is_trusted_host(remote) || (!is_anonymous && parent.has_same_owner(remote))
         };
-        if !is_trusted || bounds.principal() != Principal::ProjectCaller {
+        if !is_trusted || access.principal() != Principal::ProjectCaller {
             return Ok(!is_trusted);
         }
         Ok(is_anonymous || !self.is_reviewed(is_named_in)?)

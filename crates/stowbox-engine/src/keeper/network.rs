@@ -9,7 +9,7 @@ use stowbox_egress::{
     ClientSetup, Destination, HostRule, Proxy, ProxyConfig, Reached, Refused, Secret, SetupAccess,
     TokenBudget, Usage,
 };
-use stowbox_git::{Gateway, Policy, RunRepo, StartEnclosure};
+use stowbox_git::{Gateway, Policy, RunRepo, StartGitSandbox};
 use stowbox_sandbox::{Sandbox, TRANSPARENT_PROXY_ADDRESS};
 
 use super::{Keeper, job};
@@ -31,7 +31,7 @@ pub(super) struct Network {
     services: Mutex<Option<Services>>,
     /// Every rule passes through these, wherever it came from.
     bounds: Option<Confinement>,
-    start_enclosure: StartEnclosure,
+    start_enclosure: StartGitSandbox,
 }
 
 struct Services {
@@ -66,7 +66,7 @@ impl Network {
         // Not through `while_running`, in which the gateway is replaced and so waited for. The
         // finisher starts only after `close`, which waits for the gateway too.
         let keeper = Arc::clone(keeper);
-        let start_enclosure: StartEnclosure = Arc::new(move || {
+        let start_enclosure: StartGitSandbox = Arc::new(move || {
             git_sandbox::start(&keeper.run, &[])
                 .map_err(|error| io::Error::other(error.to_string()))
         });

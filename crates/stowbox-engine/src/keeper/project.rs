@@ -7,7 +7,9 @@ use std::{fs, io, thread};
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use stowbox_files::Root;
-use stowbox_git::{BranchName, Checkout, InPlace, Layout, Mirrors, RepoRequest, RunRepo, Survey};
+use stowbox_git::{
+    BranchName, Checkout, HookSnapshot, InPlace, Layout, Mirrors, RepoRequest, RunRepo,
+};
 use stowbox_sandbox::Bind;
 
 use crate::model::error::{Attempt, Error, Result};
@@ -146,7 +148,7 @@ pub(super) fn renew_mark(run: &Run) -> Result<()> {
 
 fn shield(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<Bind>> {
     let git = run.local_git();
-    let survey = Survey::take(&git, dir)?;
+    let survey = HookSnapshot::take(&git, dir)?;
     run.amend(|entry| entry.progress.survey = Some(survey));
     let in_place = InPlace::create(&git, &run.git_folder(), dir, branch, &Layout::default())?;
     match &in_place {

@@ -1,6 +1,6 @@
 //! Watches what setup and the check change in the project, which is no work of the job's.
 
-use stowbox_git::{Enclosure, InPlace, Mount, RunRepo, Step};
+use stowbox_git::{GitSandbox, InPlace, Mount, RunRepo, Step};
 
 use super::start::Live;
 use super::{Keeper, configure};
@@ -63,7 +63,7 @@ pub(super) fn undo_check(keeper: &Keeper, live: &Live) -> Result<()> {
 fn with_project(
     keeper: &Keeper,
     live: &Live,
-    work: impl FnOnce(&RunRepo, &dyn Enclosure) -> Result<()>,
+    work: impl FnOnce(&RunRepo, &dyn GitSandbox) -> Result<()>,
 ) -> Result<()> {
     let run = &keeper.run;
     let in_place = match run.request.dir {

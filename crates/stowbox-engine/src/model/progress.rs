@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
 use stowbox_git::forge::CommentCursor;
-use stowbox_git::{Delivery, RepoPath, Rescue, Survey};
+use stowbox_git::{Delivery, HookSnapshot, RepoPath, Rescue};
 use stowbox_sandbox::{ProcessId, SubordinateIds};
 
 use super::error::{Error, ErrorKind, Result};
@@ -65,7 +65,7 @@ pub(crate) struct Progress {
     /// Setup or the check has begun, and nothing else has been able to write in the project since.
     pub(crate) is_step_alone: bool,
     /// The hooks and repositories of a host folder, before the run.
-    pub(crate) survey: Option<Survey>,
+    pub(crate) survey: Option<HookSnapshot>,
 
     /// In a pod, what was injected, for a finisher in another.
     pub(crate) injected: Option<Injected>,

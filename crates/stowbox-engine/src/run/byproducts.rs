@@ -4,7 +4,7 @@
 //! that it describes. The sandbox can edit it, and gains only to have its own files left out of its
 //! commits, where the summary names them.
 
-use stowbox_git::{Byproducts, Enclosure, RunRepo};
+use stowbox_git::{Byproducts, GitSandbox, RunRepo};
 
 use super::handle::Run;
 use super::setup::Cache;
@@ -38,7 +38,7 @@ pub(crate) fn change<T>(
 }
 
 /// Gives `repo` the record, with any step that is still open ended.
-pub(crate) fn end_step(run: &Run, repo: &RunRepo, enclosure: &dyn Enclosure) -> Result<()> {
+pub(crate) fn end_step(run: &Run, repo: &RunRepo, enclosure: &dyn GitSandbox) -> Result<()> {
     let is_uncertain = !run.read(|entry| entry.progress.is_step_alone);
     change(run, repo, || repo.end_step(enclosure, is_uncertain))?;
     note_other_writer(run)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stowbox_files::{Root, remove_tree};
-use stowbox_git::{Enclosure, Location, Mount};
+use stowbox_git::{GitSandbox, Location, Mount};
 use stowbox_sandbox::{
     Account, Bind, Command, Launcher, Overlay, Process, Sandbox, Spec, Stdio, landlock_command,
 };
@@ -26,7 +26,7 @@ pub(crate) const IMAGE_ROOT: &str = "root";
 
 /// Starts one with the host's programs, the project, and the job's other folders to read, since
 /// working trees may lie there. It has no network, and nothing injected.
-pub(crate) fn start(run: &Run, mounts: &[Mount]) -> Result<Box<dyn Enclosure>> {
+pub(crate) fn start(run: &Run, mounts: &[Mount]) -> Result<Box<dyn GitSandbox>> {
     let folders = JobFolder::all(run);
     if !run.home.capabilities().requires_namespaces
         && mounts.is_empty()
@@ -108,7 +108,7 @@ struct Sandboxed {
     folders: Vec<JobFolder>,
 }
 
-impl Enclosure for Sandboxed {
+impl GitSandbox for Sandboxed {
     fn project(&self) -> &Path {
         Root::Project.mount_point()
     }
@@ -166,7 +166,7 @@ struct Cell {
     scratch: PathBuf,
 }
 
-impl Enclosure for Cell {
+impl GitSandbox for Cell {
     fn project(&self) -> &Path {
         &self.project
     }

@@ -5,7 +5,7 @@ use super::error::ForgeError;
 
 /// The desired state of a branch's pull request.
 #[derive(Debug, Clone, Copy)]
-pub struct Proposal<'a> {
+pub struct PullRequestSpec<'a> {
     /// The branch that holds the work, without `refs/heads/`.
     pub branch: &'a str,
     /// The branch to merge into.
@@ -41,8 +41,12 @@ pub(super) trait Backend: Send + Sync {
     /// Lists the open pull requests of this repository's `branch`, not of a fork's branch of that
     /// name.
     fn find(&self, branch: &str) -> Result<Vec<OpenPullRequest>, ForgeError>;
-    fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError>;
-    fn update(&self, existing: &OpenPullRequest, proposal: &Proposal) -> Result<(), ForgeError>;
+    fn create(&self, wanted: &PullRequestSpec) -> Result<PullRequest, ForgeError>;
+    fn update(
+        &self,
+        existing: &OpenPullRequest,
+        wanted: &PullRequestSpec,
+    ) -> Result<(), ForgeError>;
     /// Lists what anyone has published on a pull request.
     fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError>;
     fn can_write(&self, author: &Author) -> Result<bool, ForgeError>;

@@ -28,7 +28,7 @@ pub struct RunSummary<'a> {
     /// The task. Its first line becomes the title.
     pub task: &'a str,
     /// The agent's final message.
-    pub last_words: Option<&'a str>,
+    pub final_message: Option<&'a str>,
     /// The run's id.
     pub run_id: &'a str,
     /// Why the pull request is a draft, as a sentence.
@@ -67,7 +67,7 @@ pub fn describe(run: &RunSummary, secrets: &Scanner) -> Description {
     let check = run.check.map(|check| (mask(check.command), check.passed, mask(check.output)));
     write(&RunSummary {
         task: &mask(run.task),
-        last_words: run.last_words.map(mask).as_deref(),
+        final_message: run.final_message.map(mask).as_deref(),
         run_id: run.run_id,
         draft_reason: run.draft_reason.map(mask).as_deref(),
         check: (check.as_ref()).map(|(command, passed, output)| CheckResult {
@@ -90,7 +90,7 @@ fn write(run: &RunSummary) -> Description {
     if !run.task.trim().is_empty() {
         parts.push(format!("### Task\n\n{}", fenced(run.task, text::truncate, MAX_PASSAGE_CHARS)));
     }
-    if let Some(words) = run.last_words.filter(|words| !words.trim().is_empty()) {
+    if let Some(words) = run.final_message.filter(|words| !words.trim().is_empty()) {
         let words = fenced(&without_closing(words), text::truncate, MAX_PASSAGE_CHARS);
         parts.push(format!("### The agent's final message\n\n{words}"));
     }

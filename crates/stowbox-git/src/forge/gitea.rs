@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::backend::{Backend, OpenPullRequest, Proposal, PullRequest};
+use super::backend::{Backend, OpenPullRequest, PullRequest, PullRequestSpec};
 use super::comments::{Author, CommentKind, IssueComment, RawComment, Review};
 use super::error::ForgeError;
 use super::kind::ForgeKind;
@@ -53,11 +53,11 @@ impl Gitea {
     }
 }
 
-fn fields(proposal: &Proposal) -> Value {
+fn fields(wanted: &PullRequestSpec) -> Value {
     json!({
-        "title": text::title(proposal.title, proposal.draft.then_some("WIP: ")),
-        "body": text::truncate(proposal.body, MAX_BODY_CHARS),
-        "base": proposal.base,
+        "title": text::title(wanted.title, wanted.draft.then_some("WIP: ")),
+        "body": text::truncate(wanted.body, MAX_BODY_CHARS),
+        "base": wanted.base,
     })
 }
 
@@ -67,15 +67,19 @@ impl Backend for Gitea {
         Ok(pull::of_branch(self.0.list(&["pulls"], &[("state", "open")])?, branch))
     }
 
-    fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
-        let mut body = fields(proposal);
-        body["head"] = proposal.branch.into();
+    fn create(&self, wanted: &PullRequestSpec) -> Result<PullRequest, ForgeError> {
+        let mut body = fields(wanted);
+        body["head"] = wanted.branch.into();
         Ok(OpenPullRequest::from(self.0.create::<Pull>("pulls", &body)?).pull_request)
     }
 
-    fn update(&self, existing: &OpenPullRequest, proposal: &Proposal) -> Result<(), ForgeError> {
+    fn update(
+        &self,
+        existing: &OpenPullRequest,
+        wanted: &PullRequestSpec,
+    ) -> Result<(), ForgeError> {
         let path = ["pulls", &existing.pull_request.number.to_string()];
-        self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(proposal)).map(drop)
+        self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(wanted)).map(drop)
     }
 
     fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError> {

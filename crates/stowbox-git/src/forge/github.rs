@@ -9,14 +9,14 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::backend::{Backend, OpenPullRequest, Proposal, PullRequest};
+use super::backend::{Backend, OpenPullRequest, PullRequest, PullRequestSpec};
 use super::comments::{Author, CommentKind, IssueComment, RawComment, Review};
 use super::error::ForgeError;
 use super::kind::ForgeKind;
 use super::pull::{self, Pull};
 use super::repository::Repository;
 use super::retry::retrying;
-use super::scope::{Ids, Lookup};
+use super::scope::{IdLookup, Ids};
 use super::text;
 use super::token::TokenLookup;
 
@@ -64,11 +64,11 @@ impl GitHub {
     }
 }
 
-fn fields(proposal: &Proposal, draft_mark: Option<&str>) -> Value {
+fn fields(wanted: &PullRequestSpec, draft_mark: Option<&str>) -> Value {
     json!({
-        "title": text::title(proposal.title, draft_mark),
-        "body": text::truncate(proposal.body, MAX_BODY_CHARS),
-        "base": proposal.base,
+        "title": text::title(wanted.title, draft_mark),
+        "body": text::truncate(wanted.body, MAX_BODY_CHARS),
+        "base": wanted.base,
     })
 }
 
@@ -79,14 +79,14 @@ impl Backend for GitHub {
         Ok(pull::of_branch(pulls, branch))
     }
 
-    fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
+    fn create(&self, wanted: &PullRequestSpec) -> Result<PullRequest, ForgeError> {
         let create = |draft: bool, draft_mark| {
-            let mut body = fields(proposal, draft_mark);
-            body["head"] = proposal.branch.into();
+            let mut body = fields(wanted, draft_mark);
+            body["head"] = wanted.branch.into();
             body["draft"] = draft.into();
             self.0.create::<Pull>("pulls", &body)
         };
-        let pull = match create(proposal.draft, None) {
+        let pull = match create(wanted.draft, None) {
             Err(error) if error.says("draft pull requests are not supported") => {
                 create(false, Some(DRAFT_MARK))
             }
@@ -95,11 +95,15 @@ impl Backend for GitHub {
         Ok(OpenPullRequest::from(pull).pull_request)
     }
 
-    fn update(&self, existing: &OpenPullRequest, proposal: &Proposal) -> Result<(), ForgeError> {
+    fn update(
+        &self,
+        existing: &OpenPullRequest,
+        wanted: &PullRequestSpec,
+    ) -> Result<(), ForgeError> {
         // Becoming a draft comes first and ceasing to be one last, so that a failure in between
         // never offers unfinished work, or an old description, for review.
         let mut draft_mark = None;
-        if proposal.draft && !existing.draft {
+        if wanted.draft && !existing.draft {
             match self.set_draft(existing, true) {
                 Err(error) if matches!(error.status(), Some(403 | 422)) => {
                     draft_mark = Some(DRAFT_MARK);
@@ -108,8 +112,8 @@ impl Backend for GitHub {
             }
         }
         let path = ["pulls", &existing.pull_request.number.to_string()];
-        self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(proposal, draft_mark))?;
-        if existing.draft && !proposal.draft {
+        self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(wanted, draft_mark))?;
+        if existing.draft && !wanted.draft {
             self.set_draft(existing, false)?;
         }
         Ok(())
@@ -168,7 +172,7 @@ impl GitHubLookup {
     }
 }
 
-impl Lookup for GitHubLookup {
+impl IdLookup for GitHubLookup {
     fn repository(&self) -> Result<Ids, ForgeError> {
         #[derive(Deserialize)]
         struct Found {

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::backend::{Backend, OpenPullRequest, Proposal, PullRequest};
+use super::backend::{Backend, OpenPullRequest, PullRequest, PullRequestSpec};
 use super::comments::{Author, CommentKind, RawComment};
 use super::error::ForgeError;
 use super::text;
@@ -88,11 +88,11 @@ impl From<Note> for RawComment {
     }
 }
 
-fn fields(proposal: &Proposal) -> Value {
+fn fields(wanted: &PullRequestSpec) -> Value {
     json!({
-        "title": text::title(proposal.title, proposal.draft.then_some("Draft: ")),
-        "description": text::truncate(proposal.body, MAX_BODY_CHARS),
-        "target_branch": proposal.base,
+        "title": text::title(wanted.title, wanted.draft.then_some("Draft: ")),
+        "description": text::truncate(wanted.body, MAX_BODY_CHARS),
+        "target_branch": wanted.base,
     })
 }
 
@@ -106,16 +106,20 @@ impl Backend for GitLab {
         Ok(open.into_iter().map(OpenPullRequest::from).collect())
     }
 
-    fn create(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
-        let mut body = fields(proposal);
-        body["source_branch"] = proposal.branch.into();
+    fn create(&self, wanted: &PullRequestSpec) -> Result<PullRequest, ForgeError> {
+        let mut body = fields(wanted);
+        body["source_branch"] = wanted.branch.into();
         let created: MergeRequest = self.0.create("merge_requests", &body)?;
         Ok(OpenPullRequest::from(created).pull_request)
     }
 
-    fn update(&self, existing: &OpenPullRequest, proposal: &Proposal) -> Result<(), ForgeError> {
+    fn update(
+        &self,
+        existing: &OpenPullRequest,
+        wanted: &PullRequestSpec,
+    ) -> Result<(), ForgeError> {
         let path = ["merge_requests", &existing.pull_request.number.to_string()];
-        self.0.send::<IgnoredAny>(Method::PUT, &path, &fields(proposal)).map(drop)
+        self.0.send::<IgnoredAny>(Method::PUT, &path, &fields(wanted)).map(drop)
     }
 
     fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError> {

@@ -27,14 +27,14 @@ mod token;
 use reqwest::blocking::Client;
 
 pub use crate::error::LookupError;
-pub use backend::{Proposal, PullRequest};
+pub use backend::{PullRequest, PullRequestSpec};
 pub use comments::{Comment, CommentCursor, CommentKind, NewComments};
 pub use description::{CheckResult, Description, RunSummary, describe};
 pub use error::ForgeError;
 pub use github::GitHubLookup;
 pub use kind::{ForgeKind, TOKEN_VARIABLES};
 pub use repository::Repository;
-pub use scope::{ApiRequest, Denial, Ids, Lookup, TokenScope};
+pub use scope::{ApiRequest, Denial, IdLookup, Ids, TokenScope};
 pub use token::TokenLookup;
 
 use api::Api;
@@ -62,18 +62,18 @@ impl Forge {
         Self { backend }
     }
 
-    /// Opens the branch's pull request, or updates the open one to match `proposal`.
+    /// Opens the branch's pull request, or updates the open one to match `wanted`.
     ///
     /// GitLab and Gitea open one even for a branch with no commits, so check for some first.
-    pub fn open_or_update(&self, proposal: &Proposal) -> Result<PullRequest, ForgeError> {
+    pub fn open_or_update(&self, wanted: &PullRequestSpec) -> Result<PullRequest, ForgeError> {
         retrying(|| {
-            let open = self.backend.find(proposal.branch)?;
-            match open.iter().find(|existing| existing.base == proposal.base).or(open.first()) {
+            let open = self.backend.find(wanted.branch)?;
+            match open.iter().find(|existing| existing.base == wanted.base).or(open.first()) {
                 Some(existing) => {
-                    self.backend.update(existing, proposal)?;
+                    self.backend.update(existing, wanted)?;
                     Ok(existing.pull_request.clone())
                 }
-                None => self.backend.create(proposal),
+                None => self.backend.create(wanted),
             }
         })
     }

@@ -24,7 +24,7 @@ use self::http::{Request, refuse, respond};
 use self::in_flight::InFlight;
 use self::lfs::Lfs;
 use self::source::LazyFilters;
-pub use self::source::StartEnclosure;
+pub use self::source::StartGitSandbox;
 use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::{Error, Policy, Result, RunRepo};
@@ -53,7 +53,7 @@ impl Gateway {
         listener: TcpListener,
         repo: &RunRepo,
         policy: Policy,
-        start_enclosure: StartEnclosure,
+        start_sandbox: StartGitSandbox,
     ) -> Result<Self> {
         let stopped = Arc::<AtomicBool>::default();
         let mut repo = repo.clone();
@@ -66,7 +66,7 @@ impl Gateway {
             let server = Server {
                 repos,
                 policy,
-                start_enclosure,
+                start_sandbox,
                 in_flight: InFlight::default(),
                 listener,
                 stop_reader,
@@ -91,7 +91,7 @@ impl Drop for Gateway {
 struct Server {
     repos: BTreeMap<String, RunRepo>,
     policy: Policy,
-    start_enclosure: StartEnclosure,
+    start_sandbox: StartGitSandbox,
     in_flight: InFlight,
     listener: TcpListener,
     stop_reader: PipeReader,
@@ -203,7 +203,7 @@ impl Server {
                 answer("upload-pack-result", &mut upload_pack(&[], request)?)
             }
             ("POST", "git-receive-pack") => {
-                let source = LazyFilters::new(&self.start_enclosure);
+                let source = LazyFilters::new(&self.start_sandbox);
                 let report =
                     receive::receive(repo, &self.policy, &self.in_flight, &source, &mut body)?;
                 answer("receive-pack-result", &mut report.as_slice())

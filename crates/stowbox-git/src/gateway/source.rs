@@ -6,22 +6,22 @@ use std::sync::Arc;
 
 use crate::rescue::ProjectFilters;
 use crate::validate::{ContentSource, Plaintext};
-use crate::{Enclosure, Error, Oid, Result};
+use crate::{Error, GitSandbox, Oid, Result};
 
 /// Starts a git sandbox beside the running sandbox.
 ///
 /// It is called under the repository's lock, and dropping the gateway waits for it. So it must take
 /// no lock that is held while the repository is used or the gateway is dropped.
-pub type StartEnclosure = Arc<dyn Fn() -> io::Result<Box<dyn Enclosure>> + Send + Sync>;
+pub type StartGitSandbox = Arc<dyn Fn() -> io::Result<Box<dyn GitSandbox>> + Send + Sync>;
 
 /// The content source of a push. It imports no LFS content, since Git LFS uploads before the push.
 pub(super) struct LazyFilters<'a> {
-    start: &'a StartEnclosure,
-    sandbox: OnceCell<Box<dyn Enclosure>>,
+    start: &'a StartGitSandbox,
+    sandbox: OnceCell<Box<dyn GitSandbox>>,
 }
 
 impl<'a> LazyFilters<'a> {
-    pub(super) fn new(start: &'a StartEnclosure) -> Self {
+    pub(super) fn new(start: &'a StartGitSandbox) -> Self {
         Self { start, sandbox: OnceCell::new() }
     }
 

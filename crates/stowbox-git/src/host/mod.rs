@@ -4,7 +4,7 @@
 //! helpers, proxy and CA settings work, unless a repository chose that remote. Every other command
 //! gets none, so that its result does not depend on who runs it. No command prompts or runs a hook.
 
-mod bounds;
+mod access;
 mod transport;
 
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use self::bounds::{Bounds, Principal, Proxy};
+pub use self::access::{AccessPolicy, Principal, Proxy};
 use crate::error::LookupError;
 use crate::process::{LOCAL_TIMEOUT, Output, Process, Runnable, Running};
 use crate::{Credential, Error, Remote, Result};
@@ -66,7 +66,7 @@ pub(crate) struct Owner {
 pub struct HostGit {
     env: Arc<BTreeMap<String, String>>,
     credential: Arc<CredentialSource>,
-    bounds: Option<Arc<dyn Bounds>>,
+    access: Option<Arc<dyn AccessPolicy>>,
     /// The remote was named by a repository, so commands get none of the user's credentials.
     is_anonymous: bool,
     project_base: Option<String>,
@@ -86,7 +86,7 @@ impl HostGit {
         Self {
             env: Arc::new(env),
             credential: Arc::new(|| Ok(None)),
-            bounds: None,
+            access: None,
             is_anonymous: false,
             project_base: None,
             stall_timeout: Duration::from_secs(120),
@@ -108,8 +108,8 @@ impl HostGit {
     /// Applies `access` to the addresses that a repository or an API caller names. With no policy,
     /// every address counts as named by the user.
     #[must_use]
-    pub fn within(self, bounds: impl Bounds + 'static) -> Self {
-        Self { bounds: Some(Arc::new(bounds)), ..self }
+    pub fn with_access_policy(self, access: impl AccessPolicy + 'static) -> Self {
+        Self { access: Some(Arc::new(access)), ..self }
     }
 
     /// Trusts the addresses in this branch or tag like those in the default branch, for a
@@ -127,13 +127,13 @@ impl HostGit {
         self.project_base.as_deref()
     }
 
-    pub(crate) fn bounds(&self) -> Option<&(dyn Bounds + 'static)> {
-        self.bounds.as_deref()
+    pub(crate) fn access(&self) -> Option<&(dyn AccessPolicy + 'static)> {
+        self.access.as_deref()
     }
 
     /// Returns whether this git acts for an API caller.
     pub(crate) fn acts_for_api_caller(&self) -> bool {
-        self.bounds().is_some_and(|bounds| bounds.principal() != Principal::User)
+        self.access().is_some_and(|access| access.principal() != Principal::User)
     }
 
     pub(crate) fn is_anonymous(&self) -> bool {
@@ -259,7 +259,7 @@ impl HostCommand {
             other => other,
         })?;
         match proxy.and_then(|proxy| proxy.refused()).filter(|_| output.code != 0) {
-            Some(remote) => Err(Error::OutOfBounds { remote }),
+            Some(remote) => Err(Error::PrivateAddress { remote }),
             None => Ok(output),
         }
     }

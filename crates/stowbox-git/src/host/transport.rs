@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::bounds::Bounds;
+use super::access::AccessPolicy;
 use super::{HostCommand, HostGit};
 use crate::forge::ForgeKind;
 use crate::process::Runnable;
@@ -45,10 +45,10 @@ const NO_REPOSITORY: &str = "/dev/null";
 impl HostGit {
     /// Returns a command on `git_dir` that talks to `remote`, with the current credential.
     pub(crate) fn transport(&self, git_dir: &Path, remote: &Remote) -> Result<HostCommand> {
-        let mut call = match self.bounds().filter(|_| !remote.is_local()) {
-            Some(bounds) if self.is_anonymous => self.anonymous_command(git_dir, remote, bounds)?,
-            Some(bounds) if self.acts_for_api_caller() => {
-                self.api_caller_command(git_dir, remote, bounds)?
+        let mut call = match self.access().filter(|_| !remote.is_local()) {
+            Some(access) if self.is_anonymous => self.anonymous_command(git_dir, remote, access)?,
+            Some(access) if self.acts_for_api_caller() => {
+                self.api_caller_command(git_dir, remote, access)?
             }
             _ => self.configured(git_dir),
         };
@@ -116,7 +116,7 @@ impl HostGit {
         &self,
         git_dir: &Path,
         remote: &Remote,
-        bounds: &(dyn Bounds + 'static),
+        access: &(dyn AccessPolicy + 'static),
     ) -> Result<HostCommand> {
         let mut env = BTreeMap::clone(&self.env);
         env.retain(|name, _| ANONYMOUS_VARIABLES.contains(&name.as_str()));
@@ -127,12 +127,12 @@ impl HostGit {
             // Curl finds Kerberos tickets even with no variable set.
             .config("http.emptyAuth", "false");
         if remote.http_origin().is_none() {
-            return self.pin(call, remote, bounds);
+            return self.pin(call, remote, access);
         }
         let settings = self.http_settings(remote)?;
         let kept = settings.iter().filter(|(key, _)| ANONYMOUS_SETTINGS.contains(&key.as_str()));
         let call = kept.fold(call, |call, (key, value)| call.config(key, value));
-        through_proxy(call, remote, bounds, &settings)
+        through_proxy(call, remote, access, &settings)
     }
 
     /// Returns a command for an API caller. It follows no redirect, which could leak the server's
@@ -141,17 +141,19 @@ impl HostGit {
         &self,
         git_dir: &Path,
         remote: &Remote,
-        bounds: &(dyn Bounds + 'static),
+        access: &(dyn AccessPolicy + 'static),
     ) -> Result<HostCommand> {
         let call = self.configured(git_dir).config("http.followRedirects", "false");
         // A caller cannot choose a public forge's address, and the server may reach it by a private
         // route.
-        if bounds.is_open(remote) || remote.host().and_then(|it| ForgeKind::detect(&it)).is_some() {
+        if access.allows_private_address(remote)
+            || remote.host().and_then(|it| ForgeKind::detect(&it)).is_some()
+        {
             Ok(call)
         } else if remote.http_origin().is_some() {
-            through_proxy(call, remote, bounds, &self.http_settings(remote)?)
+            through_proxy(call, remote, access, &self.http_settings(remote)?)
         } else {
-            self.pin(call, remote, bounds)
+            self.pin(call, remote, access)
         }
     }
 
@@ -160,9 +162,9 @@ impl HostGit {
         &self,
         call: HostCommand,
         remote: &Remote,
-        bounds: &(dyn Bounds + 'static),
+        access: &(dyn AccessPolicy + 'static),
     ) -> Result<HostCommand> {
-        let Some(address) = bounds.address_for(remote)? else { return Ok(call) };
+        let Some(address) = access.address_for(remote)? else { return Ok(call) };
         let Some(ssh) = remote.ssh_target() else { return Ok(pin_daemon(call, remote, address)) };
         // The alias keeps the `known_hosts` lookup on the host's name.
         let host = remote.host().unwrap_or_default();
@@ -187,10 +189,10 @@ impl HostGit {
 fn through_proxy(
     mut call: HostCommand,
     remote: &Remote,
-    bounds: &dyn Bounds,
+    access: &dyn AccessPolicy,
     settings: &BTreeMap<String, String>,
 ) -> Result<HostCommand> {
-    let proxy = bounds.start_proxy(remote, settings.get("http.proxy").map(String::as_str));
+    let proxy = access.start_proxy(remote, settings.get("http.proxy").map(String::as_str));
     let proxy = proxy.map_err(|source| Error::Interrupted { step: "the proxy".into(), source })?;
     let url = proxy.url();
     call.proxy = Some(proxy);

@@ -4,9 +4,9 @@
 //! end, the agent's commits are checked and pushed to the real repository like to any remote.
 
 mod filtered;
+mod hook_snapshot;
 mod ignored;
 mod owner;
-mod survey;
 mod user_repo;
 
 use std::ffi::OsStr;
@@ -14,7 +14,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use self::survey::Survey;
+pub use self::hook_snapshot::HookSnapshot;
 use self::user_repo::UserRepo;
 use crate::gitdir;
 use crate::process::Runnable;
@@ -22,7 +22,7 @@ use crate::refs::Refs;
 use crate::state_file::{Alternate, Progress, RepoSpec};
 use crate::text::records;
 use crate::{
-    BranchName, Delivery, Enclosure, Error, HostGit, Identity, Layout, Mount, Oid, Policy, Remote,
+    BranchName, Delivery, Error, GitSandbox, HostGit, Identity, Layout, Mount, Oid, Policy, Remote,
     Rescue, Result, RunRepo, Source,
 };
 
@@ -119,7 +119,7 @@ impl InPlace {
     ///
     /// Uncommitted files stay as they are, as do the user's `HEAD`, index and configuration. It can
     /// be repeated.
-    pub fn collect(&self, sandbox: &dyn Enclosure, policy: &Policy) -> Result<(Rescue, Delivery)> {
+    pub fn collect(&self, sandbox: &dyn GitSandbox, policy: &Policy) -> Result<(Rescue, Delivery)> {
         // No CI runs on a branch in the user's own repository.
         let policy = Policy { allow_ci_changes: true, ..policy.clone() };
         let gathered = self.repo.gather_commits(sandbox, &policy)?;

@@ -20,7 +20,7 @@ use url::Url;
 
 use super::pointer::Pointer;
 use super::store::Store;
-use crate::host::{Bounds, transport_error};
+use crate::host::{AccessPolicy, transport_error};
 use crate::text::printable;
 use crate::{Credential, Error, HostGit, Remote, Result};
 
@@ -68,7 +68,7 @@ struct Object {
 
 pub(super) struct LfsClient<'a> {
     git: &'a HostGit,
-    bounds: &'a (dyn Bounds + 'static),
+    access: &'a (dyn AccessPolicy + 'static),
     client: Client,
     /// The repository that errors name.
     remote: &'a Remote,
@@ -82,12 +82,12 @@ impl<'a> LfsClient<'a> {
     /// own.
     pub(super) fn find(
         git: &'a HostGit,
-        bounds: &'a (dyn Bounds + 'static),
+        access: &'a (dyn AccessPolicy + 'static),
         remote: &'a Remote,
         configured: Option<(Remote, Option<Credential>)>,
         operation: Operation,
     ) -> Result<Self> {
-        let client = (bounds.client())
+        let client = (access.client())
             .map_err(|source| Error::Interrupted { step: "the LFS client".into(), source })?;
         let (endpoint, login) = match configured {
             Some((server, login)) => (Action { href: server.to_string(), header: None }, login),
@@ -97,7 +97,7 @@ impl<'a> LfsClient<'a> {
             None if remote.http_origin().is_some() => git.credential()?,
             login => login,
         };
-        Ok(Self { git, bounds, client, remote, operation, endpoint, login })
+        Ok(Self { git, access, client, remote, operation, endpoint, login })
     }
 
     /// Uploads or downloads the content of `pointers`. After an error, some of it may have been
@@ -274,8 +274,8 @@ impl<'a> LfsClient<'a> {
     /// Reports the proxy's refusal of `url` as such, since it looks like any other failure.
     fn explain(&self, url: &Url, failure: Error) -> Error {
         let site = Remote::parse(&url.origin().ascii_serialization(), Path::new("/dev/null"));
-        match site.and_then(|(site, _)| self.bounds.address_for(&site)) {
-            Err(error @ Error::OutOfBounds { .. }) => self.failed(&error.to_string()),
+        match site.and_then(|(site, _)| self.access.address_for(&site)) {
+            Err(error @ Error::PrivateAddress { .. }) => self.failed(&error.to_string()),
             _ => failure,
         }
     }

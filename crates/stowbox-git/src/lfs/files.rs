@@ -14,7 +14,7 @@ use crate::error::At;
 use crate::git_sandbox::{LFS_FILTER, SandboxCommand};
 use crate::process::Runnable;
 use crate::text::{printable, records, terminated};
-use crate::{Enclosure, Oid, Result, RunRepo};
+use crate::{GitSandbox, Oid, Result, RunRepo};
 
 type PointerFiles = BTreeMap<Vec<u8>, Pointer>;
 
@@ -61,7 +61,7 @@ impl RunRepo {
     }
 
     /// In a used project, replaces the files that are still the pointers of the run's start commit.
-    pub(crate) fn resume_lfs_files(&self, sandbox: &dyn Enclosure) -> Result<Option<String>> {
+    pub(crate) fn resume_lfs_files(&self, sandbox: &dyn GitSandbox) -> Result<Option<String>> {
         let mut files = self.lfs_files()?;
         if files.is_empty() {
             return Ok(None);

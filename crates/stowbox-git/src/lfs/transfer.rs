@@ -118,13 +118,13 @@ impl RunRepo {
         // both.
         let is_restricted =
             git.is_anonymous() || self.host.is_anonymous() || git.acts_for_api_caller();
-        let Some(bounds) = git.bounds().filter(|_| is_restricted && !server.is_local()) else {
+        let Some(access) = git.access().filter(|_| is_restricted && !server.is_local()) else {
             // Git-lfs gets the URL as it was checked, since it might parse another host out of the
             // raw text.
             let url = url.and_then(|url| Url::parse(&url).ok());
             return self.run_git_lfs(operation, url, pointers, store);
         };
-        let moved = LfsClient::find(&git, bounds, remote, configured, operation)
+        let moved = LfsClient::find(&git, access, remote, configured, operation)
             .and_then(|mut found| found.transfer(pointers, store));
         match moved {
             // A failure at an untrusted server is permanent, so that the rest of the work is still

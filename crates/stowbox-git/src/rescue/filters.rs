@@ -13,7 +13,7 @@ use crate::process::Runnable;
 use crate::text::{records, terminated};
 use crate::tree::{self, Entry};
 use crate::validate::{ContentSource, Plaintext};
-use crate::{Enclosure, Oid, Result};
+use crate::{GitSandbox, Oid, Result};
 
 const CONVERSIONS: [&str; 5] = ["filter", "text", "eol", "ident", "working-tree-encoding"];
 /// Prints the paths whose files are exactly as a checkout writes them.
@@ -71,7 +71,7 @@ impl Project<'_> {
 
 /// The filters that the agent's git directory defines. Running them changes no ref, index or file.
 pub(crate) struct ProjectFilters<'a> {
-    sandbox: &'a dyn Enclosure,
+    sandbox: &'a dyn GitSandbox,
     /// The agent's git directory, unless it is unusable.
     git_dir: Option<String>,
     cleaned: Rc<RefCell<BTreeSet<Oid>>>,
@@ -79,7 +79,7 @@ pub(crate) struct ProjectFilters<'a> {
 
 impl<'a> ProjectFilters<'a> {
     /// Opens the filters of a project in which a job may still be running.
-    pub(crate) fn of(sandbox: &'a dyn Enclosure) -> Self {
+    pub(crate) fn of(sandbox: &'a dyn GitSandbox) -> Self {
         let git_dir = Some(format!("{}/.git", sandbox.project().display()));
         Self { sandbox, git_dir, cleaned: Rc::default() }
     }

@@ -29,7 +29,9 @@ pub(crate) use self::project::UNPUSHED_REFS;
 use self::stage::{Staged, stage};
 use crate::refs::Refs;
 use crate::state_file::Progress;
-use crate::{Enclosure, Error, Oid, Policy, Reason, Rescue, Result, RunRepo, Unfinished, Withheld};
+use crate::{
+    Error, GitSandbox, Oid, Policy, Reason, Rescue, Result, RunRepo, Unfinished, Withheld,
+};
 
 /// How to rescue.
 #[derive(Debug, Clone, Copy)]
@@ -58,7 +60,7 @@ impl RunRepo {
     /// run's branch. It uses the network only to upload new LFS files, and succeeds without it.
     ///
     /// No process may be changing the project. It can be called any number of times in a run.
-    pub fn rescue(&self, sandbox: &dyn Enclosure, request: RescueRequest<'_>) -> Result<Rescue> {
+    pub fn rescue(&self, sandbox: &dyn GitSandbox, request: RescueRequest<'_>) -> Result<Rescue> {
         let mut progress = self.progress();
         let refs = self.refs()?;
         let saved = (self.open_project(sandbox))
@@ -87,7 +89,7 @@ impl RunRepo {
     /// Gathers the commits, and leaves the project's own files alone.
     pub(crate) fn gather_commits(
         &self,
-        sandbox: &dyn Enclosure,
+        sandbox: &dyn GitSandbox,
         policy: &Policy,
     ) -> Result<Rescue> {
         let (mut progress, refs) = (self.progress(), self.refs()?);

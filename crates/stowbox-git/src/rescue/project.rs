@@ -15,7 +15,7 @@ use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::text::{printable, revisions};
 use crate::tree::{self, Entries};
-use crate::{BranchName, Byproducts, Enclosure, Error, Oid, Result, RunRepo};
+use crate::{BranchName, Byproducts, Error, GitSandbox, Oid, Result, RunRepo};
 
 /// The refs that keep the originals of rebuilt commits in the workspace.
 pub(super) const WITHHELD_REFS: &str = "refs/stowbox/withheld/";
@@ -45,7 +45,7 @@ pub(super) enum TipSource {
 
 pub(super) struct Project<'a> {
     pub(super) repo: &'a RunRepo,
-    pub(super) sandbox: &'a dyn Enclosure,
+    pub(super) sandbox: &'a dyn GitSandbox,
     pub(super) scratch_dir: String,
     /// The agent's git directory, unless it is unusable.
     pub(super) agent_dir: Option<String>,
@@ -84,7 +84,7 @@ pub(super) struct State {
 }
 
 impl RunRepo {
-    pub(super) fn open_project<'a>(&'a self, sandbox: &'a dyn Enclosure) -> Result<Project<'a>> {
+    pub(super) fn open_project<'a>(&'a self, sandbox: &'a dyn GitSandbox) -> Result<Project<'a>> {
         let git_dir = self.spec.private_git_dir.git_dir().map(Path::to_owned);
         let git_dir = git_dir.unwrap_or_else(|| sandbox.project().join(".git"));
         let published = self.published(&self.refs()?);
@@ -96,7 +96,7 @@ impl<'a> Project<'a> {
     /// Opens the agent's git directory, which is `agent_dir` inside.
     pub(super) fn open(
         repo: &'a RunRepo,
-        sandbox: &'a dyn Enclosure,
+        sandbox: &'a dyn GitSandbox,
         agent_dir: String,
         published: &BTreeSet<Oid>,
     ) -> Result<Self> {
@@ -123,7 +123,7 @@ impl<'a> Project<'a> {
     pub(super) fn open_worktree<'e>(
         &self,
         name: &str,
-        sandbox: &'e dyn Enclosure,
+        sandbox: &'e dyn GitSandbox,
     ) -> Result<Project<'e>>
     where
         'a: 'e,
@@ -155,7 +155,7 @@ impl<'a> Project<'a> {
     /// Ignores the agent's git directory, and takes the files as changes to `anchor`.
     pub(super) fn on_top_of(
         repo: &'a RunRepo,
-        sandbox: &'a dyn Enclosure,
+        sandbox: &'a dyn GitSandbox,
         anchor: &Oid,
     ) -> Result<Self> {
         let mut project = Self::prepare(repo, sandbox, None, None)?;
@@ -172,7 +172,7 @@ impl<'a> Project<'a> {
 
     fn prepare(
         repo: &'a RunRepo,
-        sandbox: &'a dyn Enclosure,
+        sandbox: &'a dyn GitSandbox,
         agent_dir: Option<String>,
         worktree: Option<&str>,
     ) -> Result<Self> {

@@ -13,11 +13,11 @@ use crate::byproducts::{OpenStep, RawPath, StepChange};
 use crate::git_sandbox::SandboxCommand;
 use crate::process::Runnable;
 use crate::text::terminated;
-use crate::{Byproducts, Enclosure, Error, Policy, Reason, Result, RunRepo, Step};
+use crate::{Byproducts, Error, GitSandbox, Policy, Reason, Result, RunRepo, Step};
 
 impl RunRepo {
     /// Records the project's state at the start of `step`, in the [byproducts](Self::byproducts).
-    pub fn begin_step(&self, sandbox: &dyn Enclosure, step: Step) -> Result<()> {
+    pub fn begin_step(&self, sandbox: &dyn GitSandbox, step: Step) -> Result<()> {
         self.byproducts().open_step = None;
         let begin = |project: Project<'_>| {
             project.note_start(step)?;
@@ -35,7 +35,7 @@ impl RunRepo {
 
     /// Attributes all changes since [`Self::begin_step`] to the open step, if there is one.
     /// `is_uncertain` means that another process could write meanwhile.
-    pub fn end_step(&self, sandbox: &dyn Enclosure, is_uncertain: bool) -> Result<()> {
+    pub fn end_step(&self, sandbox: &dyn GitSandbox, is_uncertain: bool) -> Result<()> {
         let Some(open_step) = self.byproducts().open_step.clone() else { return Ok(()) };
         let end = |project: Project<'_>| {
             project.note_changes(&open_step, is_uncertain)?;
@@ -55,14 +55,14 @@ impl RunRepo {
     }
 
     /// Puts the files that the check changed back as the job left them.
-    pub fn undo_check(&self, sandbox: &dyn Enclosure) -> Result<()> {
+    pub fn undo_check(&self, sandbox: &dyn GitSandbox) -> Result<()> {
         self.undo(sandbox, |_, change| change.step == Step::Check)
     }
 
     /// Takes the `wanted` changes out of the project's files, and out of the byproducts.
     pub(crate) fn undo(
         &self,
-        sandbox: &dyn Enclosure,
+        sandbox: &dyn GitSandbox,
         wanted: impl Fn(&[u8], &StepChange) -> bool,
     ) -> Result<()> {
         let undo = |project: Project<'_>| {

@@ -7,7 +7,7 @@ use crate::git_sandbox::{SandboxCommand, SubProject};
 use crate::process::Runnable;
 use crate::submodule::Submodule;
 use crate::text::printable;
-use crate::{Enclosure, Oid, Result};
+use crate::{GitSandbox, Oid, Result};
 
 pub(super) struct Inspection {
     /// What the submodule has checked out.
@@ -16,7 +16,7 @@ pub(super) struct Inspection {
     pub(super) with_work: Vec<String>,
 }
 
-pub(super) fn inspect(parent: &dyn Enclosure, submodule: &Submodule) -> Result<Inspection> {
+pub(super) fn inspect(parent: &dyn GitSandbox, submodule: &Submodule) -> Result<Inspection> {
     let path = &submodule.entry.path;
     let within = SubProject::new(parent, path);
     let script =

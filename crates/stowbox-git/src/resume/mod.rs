@@ -15,7 +15,7 @@ use self::resumer::{InitialState, Resumer};
 use crate::git_sandbox::SandboxCommand;
 use crate::process::Runnable;
 use crate::rescue::UNPUSHED_REFS;
-use crate::{Enclosure, Error, Oid, Result, RunRepo};
+use crate::{Error, GitSandbox, Oid, Result, RunRepo};
 
 /// The outcome of [`RunRepo::resume`], to report to the user.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ impl RunRepo {
     /// A new branch starts from the project's `HEAD`, which also serves to give a copy of a
     /// workspace a branch of its own. Files with no history become uncommitted changes to the base.
     /// No other process may be at work in the project.
-    pub fn resume(&self, sandbox: &dyn Enclosure) -> Result<Resumed> {
+    pub fn resume(&self, sandbox: &dyn GitSandbox) -> Result<Resumed> {
         let source = self.source();
         let start = source
             .start()
@@ -45,7 +45,7 @@ impl RunRepo {
 
         let related = resumer.is_related()?;
         if !related && resumer.initial.head.is_some() && source.continued_from.is_none() {
-            return Err(Error::ForeignProject { remote: source.remote.to_string() });
+            return Err(Error::UnrelatedProject { remote: source.remote.to_string() });
         }
         resumer.update_remote_refs(&project_refs)?;
         let mut resumed = Resumed { not_merged: None, history_replaced: resumer.initial.replaced };
@@ -77,7 +77,7 @@ impl RunRepo {
     /// warnings.
     fn complete_resumed(
         &self,
-        sandbox: &dyn Enclosure,
+        sandbox: &dyn GitSandbox,
         start: &Oid,
         before: Option<&Oid>,
     ) -> Result<Vec<String>> {
@@ -94,7 +94,7 @@ impl RunRepo {
         Ok(warnings)
     }
 
-    fn repair(&self, sandbox: &dyn Enclosure) -> Result<InitialState> {
+    fn repair(&self, sandbox: &dyn GitSandbox) -> Result<InitialState> {
         let report = SandboxCommand::script(
             sandbox,
             "opening the workspace's repository",

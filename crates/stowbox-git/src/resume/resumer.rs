@@ -8,7 +8,7 @@ use crate::gitdir;
 use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::text::{records, revisions};
-use crate::{Enclosure, Error, Oid, Result, RunRepo};
+use crate::{Error, GitSandbox, Oid, Result, RunRepo};
 
 /// The project's state before the resume.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct InitialState {
 
 pub(super) struct Resumer<'a> {
     pub(super) repo: &'a RunRepo,
-    pub(super) sandbox: &'a dyn Enclosure,
+    pub(super) sandbox: &'a dyn GitSandbox,
     pub(super) start: &'a Oid,
     pub(super) initial: InitialState,
 }

@@ -6,7 +6,7 @@ use super::resumer::{InitialState, Resumer};
 use crate::git_sandbox::{SandboxCommand, SubProject};
 use crate::process::Runnable;
 use crate::submodule::Submodule;
-use crate::{Enclosure, Error, Oid, Result, RunRepo};
+use crate::{Error, GitSandbox, Oid, Result, RunRepo};
 
 /// Prints a submodule's state in the format of `repair.sh`.
 const STATE: &str = r#"set -e
@@ -19,7 +19,7 @@ git for-each-ref --format='%(objectname) %(refname)'"#;
 /// Updates the submodules of `repo`, whose `HEAD` was `before`, and returns warnings.
 pub(super) fn update(
     repo: &RunRepo,
-    sandbox: &dyn Enclosure,
+    sandbox: &dyn GitSandbox,
     before: Option<&Oid>,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
@@ -38,7 +38,7 @@ pub(super) fn update(
 
 fn update_one(
     submodule: &Submodule,
-    parent: &dyn Enclosure,
+    parent: &dyn GitSandbox,
     before: Option<&Oid>,
 ) -> Result<Vec<String>> {
     let Submodule { entry, repo } = submodule;

@@ -4,11 +4,11 @@ use serde_json::json;
 use stowbox_git::forge::ForgeKind::{self, GitHub, GitLab};
 use stowbox_git::forge::{CommentCursor, CommentKind, ForgeError, NewComments};
 
-use crate::support::{FAKED, Fake, PROPOSAL};
+use crate::support::{FAKED, Fake, WANTED};
 
 fn with_pull_request(kind: ForgeKind) -> Fake {
     let fake = Fake::start(kind);
-    fake.forge.open_or_update(&PROPOSAL).unwrap();
+    fake.forge.open_or_update(&WANTED).unwrap();
     fake.tell("settings", json!({"roles": {"writer": "write", "reader": "read"}}));
     fake
 }

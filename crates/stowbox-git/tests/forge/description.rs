@@ -8,14 +8,14 @@ fn describe(run: &RunSummary) -> Description {
 }
 
 fn body_with_final_message(words: &str) -> String {
-    describe(&RunSummary { last_words: Some(words), ..RunSummary::default() }).body
+    describe(&RunSummary { final_message: Some(words), ..RunSummary::default() }).body
 }
 
 #[test]
 fn a_description_shows_all_that_is_known_of_the_run() {
     let description = describe(&RunSummary {
         task: "\u{feff}\r\nFix the login\r\n\r\nIt fails for <admin> & user_1.\r\n",
-        last_words: Some("I fixed src/login.rs, and closed the file.\n/usr/bin/env works."),
+        final_message: Some("I fixed src/login.rs, and closed the file.\n/usr/bin/env works."),
         run_id: "3f2a",
         draft_reason: Some("The check still fails."),
         check: Some(CheckResult {
@@ -87,7 +87,7 @@ fn no_line_is_a_quick_action() {
     let text = "/merge\n```\n/approve now\r/CLOSE\n\x1b[0m/assign @a/b\n\0/ready";
     let run = RunSummary {
         task: text,
-        last_words: Some(text),
+        final_message: Some(text),
         run_id: text,
         draft_reason: Some(text),
         check: Some(CheckResult { command: text, passed: true, output: text }),
@@ -139,7 +139,7 @@ fn the_longest_description_fits_every_forge_and_keeps_the_end_of_the_output() {
     let text = "/é\n".repeat(100_000) + "the end";
     let description = describe(&RunSummary {
         task: &text,
-        last_words: Some(&text),
+        final_message: Some(&text),
         run_id: &text,
         draft_reason: Some(&text),
         check: Some(CheckResult { command: &text, passed: false, output: &text }),

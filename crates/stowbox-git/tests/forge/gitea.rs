@@ -4,11 +4,11 @@ use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use stowbox_git::forge::{
-    CommentCursor, CommentKind, Forge, ForgeKind, Proposal, RunSummary, describe,
+    CommentCursor, CommentKind, Forge, ForgeKind, PullRequestSpec, RunSummary, describe,
 };
 
 use crate::comments::bodies;
-use crate::support::{BRANCH, PROPOSAL, client, push_branches, repository, token};
+use crate::support::{BRANCH, WANTED, client, push_branches, repository, token};
 
 const PASSWORD: &str = "made-up-password";
 
@@ -101,11 +101,12 @@ fn a_pull_request_is_opened_updated_and_replaced_once_closed() {
     let gitea = Gitea::with_repository(false);
     let forge = gitea.forge(&gitea.admin_token);
     let long = "é".repeat(400);
-    let first = forge.open_or_update(&Proposal { title: &long, draft: true, ..PROPOSAL }).unwrap();
+    let first =
+        forge.open_or_update(&PullRequestSpec { title: &long, draft: true, ..WANTED }).unwrap();
     assert_eq!(first.url, format!("{}/{}/pulls/1", gitea.url, gitea.path));
     assert_eq!(gitea.get("/pulls/1")["draft"], true);
 
-    let changed = Proposal { title: "WIP: New", body: "Newer", base: "release", ..PROPOSAL };
+    let changed = PullRequestSpec { title: "WIP: New", body: "Newer", base: "release", ..WANTED };
     assert_eq!(forge.open_or_update(&changed).unwrap(), first);
     let pull = gitea.get("/pulls/1");
     assert_eq!([&pull["title"], &pull["body"], &pull["base"]["ref"]], ["New", "Newer", "release"]);
@@ -117,11 +118,11 @@ fn a_pull_request_is_opened_updated_and_replaced_once_closed() {
         json!({"state": "closed"}),
     );
     assert_eq!(forge.find(BRANCH).unwrap(), None);
-    assert_eq!(forge.open_or_update(&PROPOSAL).unwrap().number, 2);
+    assert_eq!(forge.open_or_update(&WANTED).unwrap().number, 2);
 
-    let unknown_branch = forge.open_or_update(&Proposal { branch: "nowhere", ..PROPOSAL });
+    let unknown_branch = forge.open_or_update(&PullRequestSpec { branch: "nowhere", ..WANTED });
     assert!(!unknown_branch.unwrap_err().is_temporary());
-    let bad_token = gitea.forge("expired").open_or_update(&PROPOSAL).unwrap_err();
+    let bad_token = gitea.forge("expired").open_or_update(&WANTED).unwrap_err();
     assert!(bad_token.hint().unwrap().contains("GITEA_TOKEN"), "{bad_token}");
 }
 
@@ -131,7 +132,7 @@ fn comments_of_writers_are_read_once() {
     let gitea = Gitea::with_repository(false);
     let [bot, writer, reader] = [("bot", "write"), ("writer", "write"), ("reader", "read")]
         .map(|(name, access)| gitea.collaborator(name, access));
-    gitea.forge(&bot).open_or_update(&PROPOSAL).unwrap();
+    gitea.forge(&bot).open_or_update(&WANTED).unwrap();
     for (token, who) in [(&writer, "writer"), (&reader, "reader")] {
         gitea.post(token, "issues/1/comments", json!({"body": format!("{who} talks")}));
         let inline =
@@ -169,7 +170,7 @@ fn comments_of_writers_are_read_once() {
 fn in_an_organisation_only_an_administrator_can_check_access() {
     let gitea = Gitea::with_repository(true);
     let [admin, bot] = ["admin", "write"].map(|access| gitea.collaborator(access, access));
-    gitea.forge(&bot).open_or_update(&PROPOSAL).unwrap();
+    gitea.forge(&bot).open_or_update(&WANTED).unwrap();
     gitea.post(&admin, "issues/1/comments", json!({"body": "Talk"}));
     gitea.post(&bot, "issues/1/comments", json!({"body": "More"}));
 
@@ -184,7 +185,7 @@ fn in_an_organisation_only_an_administrator_can_check_access() {
 fn reviews_past_the_first_page_are_read() {
     let gitea = Gitea::with_repository(false);
     let forge = gitea.forge(&gitea.admin_token);
-    forge.open_or_update(&PROPOSAL).unwrap();
+    forge.open_or_update(&WANTED).unwrap();
     for _ in 0..52 {
         gitea.post(
             &gitea.admin_token,
@@ -203,10 +204,16 @@ fn the_agents_words_refer_to_no_issue() {
         gitea.post(&gitea.admin_token, "issues", json!({"title": title}));
     }
     let words = "Fixes #1\n```\nCloses #1\n````\n</pre>\n\nResolves #1";
-    let run =
-        RunSummary { last_words: Some(words), notes: &[words.to_owned()], ..RunSummary::default() };
+    let run = RunSummary {
+        final_message: Some(words),
+        notes: &[words.to_owned()],
+        ..RunSummary::default()
+    };
     let body = describe(&run, &Default::default()).body + "\nFixes #2";
-    gitea.forge(&gitea.admin_token).open_or_update(&Proposal { body: &body, ..PROPOSAL }).unwrap();
+    gitea
+        .forge(&gitea.admin_token)
+        .open_or_update(&PullRequestSpec { body: &body, ..WANTED })
+        .unwrap();
 
     let events =
         |issue| gitea.get(&format!("/issues/{issue}/timeline")).as_array().map_or(0, Vec::len);

@@ -4,20 +4,20 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use stowbox_git::forge::ForgeKind::{GitHub, GitLab};
-use stowbox_git::forge::{Forge, ForgeError, Proposal};
+use stowbox_git::forge::{Forge, ForgeError, PullRequestSpec};
 
-use crate::support::{BRANCH, FAKED, Fake, PROPOSAL, TOKEN, client};
+use crate::support::{BRANCH, FAKED, Fake, TOKEN, WANTED, client};
 
 #[test]
 fn a_second_delivery_updates_the_first_pull_request() {
     for kind in FAKED {
         let fake = Fake::start(kind);
         assert_eq!(fake.forge.find(BRANCH).unwrap(), None);
-        let first = fake.forge.open_or_update(&PROPOSAL).unwrap();
+        let first = fake.forge.open_or_update(&WANTED).unwrap();
         assert_eq!(first.number, 1);
         assert!(first.url.starts_with(&format!("{}/{}/", fake.url, fake.path)));
 
-        let changed = Proposal { title: "New", body: "Newer", base: "release", ..PROPOSAL };
+        let changed = PullRequestSpec { title: "New", body: "Newer", base: "release", ..WANTED };
         assert_eq!(fake.forge.open_or_update(&changed).unwrap(), first);
         assert_eq!(fake.forge.find(BRANCH).unwrap(), Some(first));
         let pull = fake.only_pull();
@@ -31,8 +31,8 @@ fn draft_goes_on_and_off_whatever_the_title_says() {
     for kind in FAKED {
         let fake = Fake::start(kind);
         for draft in [true, false, true, true, false] {
-            let proposal = Proposal { title: "[Draft] WIP: a \u{202e}plan", draft, ..PROPOSAL };
-            fake.forge.open_or_update(&proposal).unwrap();
+            let wanted = PullRequestSpec { title: "[Draft] WIP: a \u{202e}plan", draft, ..WANTED };
+            fake.forge.open_or_update(&wanted).unwrap();
             let title = if draft && kind == GitLab { "Draft: a plan" } else { "a plan" };
             let pull = fake.only_pull();
             assert_eq!((&pull["draft"], &pull["title"]), (&json!(draft), &json!(title)));
@@ -46,7 +46,7 @@ fn the_title_marks_a_draft_where_github_has_none() {
     fake.tell("settings", json!({"drafts": false}));
     for (draft, title) in [(true, "[Draft] A title"), (false, "A title"), (true, "[Draft] A title")]
     {
-        fake.forge.open_or_update(&Proposal { draft, ..PROPOSAL }).unwrap();
+        fake.forge.open_or_update(&PullRequestSpec { draft, ..WANTED }).unwrap();
         assert_eq!(fake.only_pull()["title"], title);
     }
 }
@@ -56,8 +56,8 @@ fn long_text_is_cut_between_characters() {
     let long = "🙂".repeat(300_000);
     for kind in FAKED {
         let fake = Fake::start(kind);
-        let proposal = Proposal { title: &long, body: &long, draft: true, ..PROPOSAL };
-        fake.forge.open_or_update(&proposal).unwrap();
+        let wanted = PullRequestSpec { title: &long, body: &long, draft: true, ..WANTED };
+        fake.forge.open_or_update(&wanted).unwrap();
         let pull = fake.only_pull();
         assert_eq!(pull["title"].as_str().unwrap().chars().count(), 255);
         assert!(pull["body"].as_str().unwrap().ends_with("🙂…"));
@@ -73,7 +73,7 @@ fn a_closed_pull_request_and_a_forks_branch_of_the_same_name_are_left_alone() {
             fake.tell("pulls", other);
         }
         let before = fake.read("pulls");
-        assert_eq!(fake.forge.open_or_update(&PROPOSAL).unwrap().number, 3);
+        assert_eq!(fake.forge.open_or_update(&WANTED).unwrap().number, 3);
         assert_eq!(fake.read("pulls")[..2], before);
     }
 }
@@ -83,7 +83,7 @@ fn a_lost_answer_gives_the_pull_request_that_was_made() {
     for kind in FAKED {
         let fake = Fake::start(kind);
         fake.tell("fail", json!({"match": "POST", "drop": true}));
-        assert_eq!(fake.forge.open_or_update(&PROPOSAL).unwrap().number, 1);
+        assert_eq!(fake.forge.open_or_update(&WANTED).unwrap().number, 1);
         assert_eq!(fake.only_pull()["title"], "A title");
     }
 }
@@ -94,7 +94,7 @@ fn deliveries_that_race_share_one_pull_request() {
         let fake = Fake::start(kind);
         std::thread::scope(|scope| {
             for _ in 0..4 {
-                scope.spawn(|| assert_eq!(fake.forge.open_or_update(&PROPOSAL).unwrap().number, 1));
+                scope.spawn(|| assert_eq!(fake.forge.open_or_update(&WANTED).unwrap().number, 1));
             }
         });
         assert_eq!(fake.read("pulls").len(), 1);
@@ -110,7 +110,7 @@ fn a_brief_outage_is_retried() {
         json!({"status": 403, "headers": {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1"}}),
     ] {
         fake.tell("fail", failure);
-        assert_eq!(fake.forge.open_or_update(&PROPOSAL).unwrap().number, 1);
+        assert_eq!(fake.forge.open_or_update(&WANTED).unwrap().number, 1);
     }
 }
 
@@ -118,11 +118,11 @@ fn a_brief_outage_is_retried() {
 fn a_long_outage_is_a_temporary_error() {
     let fake = Fake::start(GitLab);
     fake.tell("fail", json!({"status": 503, "count": 100}));
-    assert!(fake.forge.open_or_update(&PROPOSAL).unwrap_err().is_temporary());
+    assert!(fake.forge.open_or_update(&WANTED).unwrap_err().is_temporary());
 
     // A second request would succeed, so the error shows that none was made.
     fake.tell("fail", json!({"status": 429, "headers": {"Retry-After": "3600"}}));
-    let error = fake.forge.open_or_update(&PROPOSAL).unwrap_err();
+    let error = fake.forge.open_or_update(&WANTED).unwrap_err();
     assert!(matches!(error, ForgeError::RateLimited { wait, .. } if wait.as_secs() == 3600));
     assert!(error.is_temporary());
 }
@@ -130,7 +130,8 @@ fn a_long_outage_is_a_temporary_error() {
 #[test]
 fn a_refusal_is_permanent_and_gives_the_forges_reason() {
     let fake = Fake::start(GitHub);
-    let error = fake.forge.open_or_update(&Proposal { branch: "release", ..PROPOSAL }).unwrap_err();
+    let error =
+        fake.forge.open_or_update(&PullRequestSpec { branch: "release", ..WANTED }).unwrap_err();
     assert!(!error.is_temporary());
     assert_eq!(
         error.to_string(),
@@ -140,13 +141,13 @@ fn a_refusal_is_permanent_and_gives_the_forges_reason() {
 
     for status in [301, 403, 404] {
         fake.tell("fail", json!({"status": status, "message": format!("not for {TOKEN}")}));
-        let error = fake.forge.open_or_update(&PROPOSAL).unwrap_err();
+        let error = fake.forge.open_or_update(&WANTED).unwrap_err();
         assert!(!error.is_temporary() && error.hint().is_some(), "{error}");
         assert!(error.to_string().ends_with("not for ***"), "{error}");
     }
 
     fake.tell("fail", json!({"status": 200}));
-    let error = fake.forge.open_or_update(&PROPOSAL).unwrap_err();
+    let error = fake.forge.open_or_update(&WANTED).unwrap_err();
     assert!(matches!(error, ForgeError::UnexpectedAnswer { .. }), "{error}");
 }
 
@@ -159,10 +160,10 @@ fn the_token_is_read_at_each_use() {
         Forge::new(&fake.repository, move || Ok(source.lock().unwrap().map(Into::into)), client());
     for token in [None, Some(""), Some("two\nlines"), Some("expired")] {
         *current.lock().unwrap() = token;
-        let error = forge.open_or_update(&PROPOSAL).unwrap_err();
+        let error = forge.open_or_update(&WANTED).unwrap_err();
         assert!(!error.is_temporary() && error.hint().unwrap().contains("GITLAB_TOKEN"), "{error}");
     }
     fake.tell("settings", json!({"token": "renewed"}));
     *current.lock().unwrap() = Some("renewed\r\n");
-    assert_eq!(forge.open_or_update(&PROPOSAL).unwrap().number, 1);
+    assert_eq!(forge.open_or_update(&WANTED).unwrap().number, 1);
 }

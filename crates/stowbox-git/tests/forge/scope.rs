@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 use stowbox_git::forge::{
-    ApiRequest, Denial, ForgeError, ForgeKind, GitHubLookup, Ids, Lookup, TokenScope,
+    ApiRequest, Denial, ForgeError, ForgeKind, GitHubLookup, IdLookup, Ids, TokenScope,
 };
 
-use crate::support::{BRANCH, Fake, PROPOSAL, TOKEN, client, repository, token};
+use crate::support::{BRANCH, Fake, TOKEN, WANTED, client, repository, token};
 
 /// Repository 42, whose branch `work` has pull request 7.
 struct Known;
 
-impl Lookup for Known {
+impl IdLookup for Known {
     fn repository(&self) -> Result<Ids, ForgeError> {
         Ok(Ids { number: 42, node_id: "R_ours".into() })
     }
@@ -269,7 +269,7 @@ fn the_lookup_notices_a_new_pull_request_and_then_stops_asking() {
     let edit = ApiRequest { method: "PATCH", target, body: b"{}" };
     assert!(matches!(scope.check(&edit), Err(Denial::OtherPullRequest { .. })));
 
-    fake.forge.open_or_update(&PROPOSAL).unwrap();
+    fake.forge.open_or_update(&WANTED).unwrap();
     scope.check(&edit).unwrap();
     fake.tell("fail", json!({"status": 429, "count": 100}));
     scope.check(&edit).unwrap();

@@ -7,15 +7,20 @@ use std::process::{Child, Command, Stdio};
 use reqwest::blocking::Client;
 use secrecy::SecretString;
 use serde_json::{Value, json};
-use stowbox_git::forge::{Forge, ForgeKind, Proposal, Repository};
+use stowbox_git::forge::{Forge, ForgeKind, PullRequestSpec, Repository};
 use tempfile::TempDir;
 use url::Url;
 
 pub(crate) const TOKEN: &str = "made-up-token";
 pub(crate) const BRANCH: &str = "fix/#12+a";
 pub(crate) const FAKED: [ForgeKind; 2] = [ForgeKind::GitHub, ForgeKind::GitLab];
-pub(crate) const PROPOSAL: Proposal =
-    Proposal { branch: BRANCH, base: "trunk", title: "A title", body: "A body", draft: false };
+pub(crate) const WANTED: PullRequestSpec = PullRequestSpec {
+    branch: BRANCH,
+    base: "trunk",
+    title: "A title",
+    body: "A body",
+    draft: false,
+};
 
 #[allow(deprecated, reason = "reqwest wants a provider even for plain HTTP, and ring is ours")]
 pub(crate) fn client() -> Client {

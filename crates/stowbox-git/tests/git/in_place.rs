@@ -113,17 +113,18 @@ fn new_repositories_and_changed_hooks_give_warnings() {
          echo check >check.sh; ln -s ../../check.sh .git/hooks/pre-push; git init -q --template= old",
     );
     let folder = world.root.join("other");
-    let stored = serde_json::to_string(&Survey::take(&world.git(), &folder).unwrap()).unwrap();
-    let survey: Survey = serde_json::from_str(&stored).unwrap();
+    let stored =
+        serde_json::to_string(&HookSnapshot::take(&world.git(), &folder).unwrap()).unwrap();
+    let hook_snapshot: HookSnapshot = serde_json::from_str(&stored).unwrap();
     world.host("cd other; echo 1 >a; git config user.name Me; ln -s .. loop");
-    assert_eq!(survey.warnings(&folder).unwrap(), [""; 0]);
+    assert_eq!(hook_snapshot.warnings(&folder).unwrap(), [""; 0]);
 
     world.host(
         "cd other; git init -q deep/new; echo more >>.husky/pre-commit; chmod +x check.sh
          git -C old config core.pager less; mkdir old/.git/hooks; mkfifo old/.git/hooks/post-merge",
     );
     fs::write(folder.join("docs/.git"), "gitdir: ../x").unwrap();
-    let warnings = survey.warnings(&folder).unwrap();
+    let warnings = hook_snapshot.warnings(&folder).unwrap();
     let paths: Vec<_> = warnings.iter().map(|line| line.split(' ').next().unwrap()).collect();
     let expected = "deep/new/.git docs/.git .husky/pre-commit check.sh old/.git/config old/.git/hooks/post-merge";
     assert_eq!(paths.join(" "), expected);

@@ -116,7 +116,7 @@ fn a_project_without_a_usable_history_gets_the_branch_s() {
 fn another_repository_s_project_is_refused() {
     let world = World::new();
     world.agent("git init -q; commit private 1");
-    assert!(matches!(resume(&world, BRANCH), Err(Error::ForeignProject { .. })));
+    assert!(matches!(resume(&world, BRANCH), Err(Error::UnrelatedProject { .. })));
     assert!(RunRepo::open(&world.git(), &world.run_dir()).unwrap().is_none());
 }
 

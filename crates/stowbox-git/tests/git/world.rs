@@ -21,7 +21,7 @@ commit() { mkdir -p "$(dirname "$1")"; echo "$2" >"$1"; git add -f "$1"; git com
 "#;
 
 /// A gateway needs no git sandbox for a repository that has no filter but Git LFS.
-pub(crate) fn no_git_sandbox() -> StartEnclosure {
+pub(crate) fn no_git_sandbox() -> StartGitSandbox {
     std::sync::Arc::new(|| Err(io::ErrorKind::Unsupported.into()))
 }
 
@@ -260,7 +260,7 @@ pub(crate) struct HostSandbox {
     pub(crate) spawns_left: Cell<u32>,
 }
 
-impl Enclosure for HostSandbox {
+impl GitSandbox for HostSandbox {
     fn project(&self) -> &Path {
         &self.project
     }

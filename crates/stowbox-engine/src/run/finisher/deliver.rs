@@ -1,6 +1,6 @@
 //! The finisher's steps that reach out: the push and the pull request.
 
-use stowbox_git::forge::{CheckResult, Proposal, RunSummary, describe};
+use stowbox_git::forge::{CheckResult, PullRequestSpec, RunSummary, describe};
 use stowbox_git::{Delivery, Rescue, RunRepo};
 
 use crate::model::error::{Error, ErrorKind, Result};
@@ -98,7 +98,7 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
     let remarks: Vec<String> = record.warnings.iter().cloned().chain(side_branches).collect();
     let summary = RunSummary {
         task: &if tasks.trim().is_empty() { run.request.title() } else { tasks },
-        last_words: record.last_words.as_deref(),
+        final_message: record.last_words.as_deref(),
         run_id: run.id.as_str(),
         draft_reason: draft_reason.as_deref(),
         check: record.check.as_ref().map(|check| CheckResult {
@@ -110,7 +110,7 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
     };
     let description = describe(&summary, &run.scanner()?);
     let draft = run.request.draft || draft_reason.is_some();
-    let proposal = Proposal {
+    let proposal = PullRequestSpec {
         branch: branch.as_str(),
         base: base.as_str(),
         title: &description.title,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use reqwest::blocking::Client;
 use stowbox_egress::{HostRule, is_public_address};
-use stowbox_git::{Bounds, Principal, Proxy, Remote};
+use stowbox_git::{AccessPolicy, Principal, Proxy, Remote};
 
 use crate::config::host_paths;
 use crate::config::http::{self, PublicProxy};
@@ -44,11 +44,11 @@ impl RunBounds {
     /// Returns a client that dials only public addresses and the hosts that are open.
     pub(crate) fn http_client(&self) -> Result<Client> {
         let bounds = self.clone();
-        http::public_client(&self.variables, move |site| bounds.is_open(site))
+        http::public_client(&self.variables, move |site| bounds.allows_private_address(site))
     }
 }
 
-impl Bounds for RunBounds {
+impl AccessPolicy for RunBounds {
     fn principal(&self) -> Principal {
         match &self.confinement {
             None => Principal::User,
@@ -57,18 +57,18 @@ impl Bounds for RunBounds {
         }
     }
 
-    fn is_named(&self, remote: &Remote) -> bool {
+    fn is_trusted_host(&self, remote: &Remote) -> bool {
         rule_for(remote).is_some_and(|own| self.submodule_hosts.iter().any(|it| it.includes(&own)))
     }
 
-    fn is_open(&self, remote: &Remote) -> bool {
+    fn allows_private_address(&self, remote: &Remote) -> bool {
         match &self.confinement {
             Some(bounds) => bounds.opens_remote(remote),
-            None => self.is_named(remote) || remote.web_url() == self.remote.web_url(),
+            None => self.is_trusted_host(remote) || remote.web_url() == self.remote.web_url(),
         }
     }
 
-    fn is_open_folder(&self, path: &Path) -> bool {
+    fn allows_folder(&self, path: &Path) -> bool {
         self.confinement
             .as_ref()
             .is_none_or(|bounds| bounds.of_all_projects().check_path(path).is_ok())
@@ -89,7 +89,7 @@ impl Bounds for RunBounds {
                 .0
                 .extend(["http_proxy", "https_proxy"].map(|it| (it.into(), upstream.into())));
         }
-        let open = rule_for(remote).filter(|_| self.is_open(remote));
+        let open = rule_for(remote).filter(|_| self.allows_private_address(remote));
         Ok(Box::new(PublicProxy::start(&variables, open).map_err(io::Error::other)?))
     }
 

@@ -64,7 +64,8 @@ impl Origin {
         let bounds = RunBounds::new(home, remote, request, &credentials.variables);
         let project_base = request.confinement.as_ref().and_then(|it| it.project_base.clone());
         let plain_git = HostGit::new(&credentials.marked(id).0);
-        let plain_git = plain_git.within(bounds.clone()).with_project_base(project_base);
+        let plain_git =
+            plain_git.with_access_policy(bounds.clone()).with_project_base(project_base);
         Ok(Self {
             credentials: Arc::new(credentials.clone()),
             stored: StoredKeys::new(home, request),

@@ -19,7 +19,7 @@ mod secrets;
 mod token_scope;
 
 pub use self::denial::Denial;
-pub use self::token_scope::{ApiRequest, Ids, Lookup, TokenScope};
+pub use self::token_scope::{ApiRequest, IdLookup, Ids, TokenScope};
 
 impl TokenScope<'_> {
     /// The largest body that can be allowed, and so the most that a proxy need hold.

@@ -25,7 +25,7 @@ pub struct Ids {
 }
 
 /// Looks up the ids of a run's repository and pull request. Only requests that use an id need it.
-pub trait Lookup {
+pub trait IdLookup {
     /// The run's repository.
     fn repository(&self) -> Result<Ids, ForgeError>;
     /// The run's pull request, if there is one yet.
@@ -40,7 +40,7 @@ pub struct TokenScope<'a> {
     /// The run's branch, without `refs/heads/`.
     pub branch: &'a str,
     /// Usually a [`GitHubLookup`](crate::forge::GitHubLookup), which blocks while it asks.
-    pub lookup: &'a dyn Lookup,
+    pub lookup: &'a dyn IdLookup,
 }
 
 impl TokenScope<'_> {

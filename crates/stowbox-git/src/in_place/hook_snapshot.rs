@@ -26,7 +26,7 @@ const PATH_SETTINGS: &str =
 /// A folder's hooks and git settings before a run. Store it, so that the comparison survives a
 /// crash.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Survey {
+pub struct HookSnapshot {
     version: u32,
     /// Hooks and settings that live in the working tree.
     watched: BTreeSet<String>,
@@ -40,7 +40,7 @@ struct Scan {
     files: BTreeMap<String, String>,
 }
 
-impl Survey {
+impl HookSnapshot {
     /// Scans `folder` before the agent starts.
     pub fn take(git: &HostGit, folder: &Path) -> Result<Self> {
         let folder = &folder.canonicalize().at(folder)?;

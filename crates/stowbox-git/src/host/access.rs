@@ -22,18 +22,18 @@ pub enum Principal {
 }
 
 /// The rules for one run's connections.
-pub trait Bounds: Send + Sync {
+pub trait AccessPolicy: Send + Sync {
     /// Returns who named the run's repository.
     fn principal(&self) -> Principal;
 
     /// Returns whether the user's credentials may be used when a repository names `remote`'s host.
-    fn is_named(&self, remote: &Remote) -> bool;
+    fn is_trusted_host(&self, remote: &Remote) -> bool;
 
     /// Returns whether `remote` may be at a private address.
-    fn is_open(&self, remote: &Remote) -> bool;
+    fn allows_private_address(&self, remote: &Remote) -> bool;
 
     /// Returns whether an API caller may name this folder.
-    fn is_open_folder(&self, path: &Path) -> bool;
+    fn allows_folder(&self, path: &Path) -> bool;
 
     /// Returns whether a sandbox has ever been able to write in this folder.
     fn has_had_sandbox(&self, folder: &Path) -> bool;
@@ -59,11 +59,11 @@ pub trait Proxy: Send {
     fn refused(&self) -> Option<String>;
 }
 
-impl dyn Bounds {
+impl dyn AccessPolicy {
     /// Resolves `remote` once, and returns the public address to connect to. Returns `None` if
     /// `remote` may be private.
     pub(crate) fn address_for(&self, remote: &Remote) -> Result<Option<IpAddr>> {
-        if self.is_open(remote) {
+        if self.allows_private_address(remote) {
             return Ok(None);
         }
         let found = remote.endpoint().unwrap_or_default().to_socket_addrs().map_err(|error| {
@@ -72,6 +72,6 @@ impl dyn Bounds {
         let public = found.map(|address| address.ip()).filter(|address| self.is_public(*address));
         // No second address is tried, and many hosts have no route for IPv6.
         let address = public.min_by_key(IpAddr::is_ipv6);
-        address.map(Some).ok_or_else(|| Error::OutOfBounds { remote: remote.to_string() })
+        address.map(Some).ok_or_else(|| Error::PrivateAddress { remote: remote.to_string() })
     }
 }
