@@ -6,6 +6,7 @@ use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
+use stowbox_util::text::decode;
 
 use crate::credential::{Redirect, provider, variable};
 use crate::error::IoContext;
@@ -49,10 +50,11 @@ pub fn check_provider(
 }
 
 fn read(path: PathBuf) -> Result<Option<(String, Value)>> {
-    let text = match std::fs::read_to_string(&path) {
+    let bytes = match std::fs::read(&path) {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(None),
         read => read.cannot("read", &path)?,
     };
+    let text = decode(&bytes).cannot("read", &path)?;
     // A parser's message quotes the file, which may hold a key.
     let settings = (Syntax::of(&path).parse(&text))
         .map_err(|_| Error::malformed(&path, "it may name a provider, but does not parse"))?;

@@ -45,7 +45,7 @@ pub use service::attempts::{Attempts, Variant};
 pub use service::doctor::{Check, Verdict};
 pub use service::engine::Engine;
 pub use service::launch::{Listener, Order, Outcome};
-pub use service::logs::{JsonLines, Log, TextDecoder};
+pub use service::logs::{JsonLines, Log};
 pub use service::session::{Session, Steering, Tether, Update};
 pub use service::template::Template;
 pub use service::{images, learnings, projects, sandbox, secrets, server, workspaces};

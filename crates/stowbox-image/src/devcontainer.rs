@@ -36,7 +36,6 @@ impl DevContainer {
 
     /// Reads the JSON, with its comments and trailing commas, of the file called `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
         let file: Value = jsonc_parser::parse_to_serde_value(text, &ParseOptions::default())
             .map_err(|error| Error::invalid(name, error))?;
         let Some(image) = file["image"].as_str() else {

@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::lgetxattr;
 use rustix::io::Errno;
+use stowbox_util::text::decode_lossy;
 
 use crate::error::if_present;
 
 pub(crate) const MAX_LINKS: u32 = 40;
-pub(crate) const MAX_TEXT: u64 = 1 << 20;
+const MAX_TEXT: u64 = 1 << 20;
 
 /// The files of an image.
 #[derive(Debug, Clone)]
@@ -46,12 +47,12 @@ impl LayerView {
         matches!(self.resolve(path), Ok((_, Some(node))) if node.metadata.is_dir())
     }
 
-    /// Returns the first MiB of a regular file, if there is one.
+    /// Returns the text of a regular file of under 1 MiB, if there is one.
     pub fn read(&self, path: &str) -> Option<String> {
         let node = self.resolve(Path::new(path)).ok()?.1.filter(|node| node.metadata.is_file())?;
         let mut bytes = Vec::new();
         File::open(node.host_path()).ok()?.take(MAX_TEXT).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        ((bytes.len() as u64) < MAX_TEXT).then(|| decode_lossy(&bytes).into_owned())
     }
 
     /// Resolves the links in `path`. Returns the real path from the root, and its entry if it

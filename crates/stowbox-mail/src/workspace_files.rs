@@ -3,6 +3,7 @@
 use stowbox_engine::mail::Mailbox;
 use stowbox_engine::workspaces::{Entry, EntryKind, Moment, WorkspacePath, Workspaces};
 use stowbox_engine::{Error, ErrorKind, Result};
+use stowbox_util::text::decode_lossy;
 
 use crate::log::Log;
 use crate::util::if_found;
@@ -58,7 +59,7 @@ impl<'a> WorkspaceFiles<'a> {
     /// Reads a text file. A missing file reads as empty.
     pub(crate) fn text(&self, path: &str) -> Result<String> {
         let bytes = self.read(path, MAX_FILE_BYTES)?.unwrap_or_default();
-        Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+        Ok(decode_lossy(&bytes).into_owned())
     }
 
     /// Writes files and then removes others, in one checkpoint.

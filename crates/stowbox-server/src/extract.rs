@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stowbox_engine::Error;
+use stowbox_util::text::decode;
 
 use crate::problem::Problem;
 use crate::wire::SUBPROTOCOL;
@@ -39,11 +40,12 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
 
 /// Reads a body as JSON. An empty one, or `null`, reads as `{}`.
 pub(crate) fn read_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
-    let text = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii() {
-        b"" | b"null" => b"{}",
+    let text = decode(body).map_err(|_| Error::invalid("the body is not UTF-8 text"))?;
+    let text = match text.trim_ascii() {
+        "" | "null" => "{}",
         text => text,
     };
-    let read = axum::Json::from_bytes(text);
+    let read = axum::Json::from_bytes(text.as_bytes());
     read.map(|read| read.0).map_err(|rejection| Error::invalid(rejection.body_text()))
 }
 

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Read};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use stowbox_engine::{Attempt, Error, Result};
+use stowbox_util::text::decode;
 
 const MAX_TEXT_BYTES: u64 = 8 << 20;
 
@@ -31,15 +32,12 @@ pub(crate) fn text_or_stdin(noun: &str, text: String) -> Result<String> {
     if text != "-" {
         return Ok(text);
     }
-    let mut text = String::new();
-    Stdin
-        .take(MAX_TEXT_BYTES + 1)
-        .read_to_string(&mut text)
-        .cannot(format_args!("read the {noun} from stdin"))?;
-    if text.len() as u64 > MAX_TEXT_BYTES {
+    let (action, mut bytes) = (format!("read the {noun} from stdin"), Vec::new());
+    Stdin.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).cannot(&action)?;
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(Error::invalid(format_args!(
             "the {noun} is over the limit of {MAX_TEXT_BYTES} bytes"
         )));
     }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(decode(&bytes).cannot(action)?.into_owned())
 }

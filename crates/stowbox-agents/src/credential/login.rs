@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
+use stowbox_util::text::decode;
 
 use super::Scheme;
 use super::provider::{ANTHROPIC, OPENAI, Provider};
@@ -155,13 +156,14 @@ impl AgentLogin {
     }
 
     pub(super) fn document(&self) -> Result<Option<Value>> {
-        let text = match &self.location {
+        let bytes = match &self.location {
             LoginLocation::File(path) => {
-                if_present(std::fs::read_to_string(path)).cannot("read", path)?
+                if_present(std::fs::read(path)).cannot("read", path)?.unwrap_or_default()
             }
-            LoginLocation::Variable(_, value) => Some(value.expose_secret().into()),
+            LoginLocation::Variable(_, value) => value.expose_secret().into(),
         };
-        let text = text.as_deref().unwrap_or_default().trim_start_matches('\u{feff}').trim();
+        let text = decode(&bytes).cannot("read", self.origin())?;
+        let text = text.trim();
         let parsed = (!text.is_empty()).then(|| serde_json::from_str(text));
         parsed.transpose().map_err(|error| Error::malformed(self.origin(), error))
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
+use stowbox_util::text::decode;
 
 use super::Injection;
 use crate::error::IoContext;
@@ -109,12 +110,9 @@ fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let text = String::from_utf8(read_file(path, MAX_TEXT)?);
-    Ok(clean(&text.map_err(|_| Error::malformed(path, "it is not UTF-8 text"))?))
-}
-
-fn clean(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    let bytes = read_file(path, MAX_TEXT)?;
+    let text = decode(&bytes).map_err(|error| Error::malformed(path, error))?;
+    Ok(text.replace("\r\n", "\n"))
 }
 
 fn read_script((name, path): (String, &Path)) -> Result<InjectedFile> {
@@ -123,11 +121,11 @@ fn read_script((name, path): (String, &Path)) -> Result<InjectedFile> {
     }
     let mut bytes = read_file(path, MAX_SIZE)?;
     // The kernel cannot run a script whose first line has a byte order mark or a carriage return.
-    if let Ok(text) = str::from_utf8(&bytes)
-        && let Some((first, _)) = text.split_once('\n')
-        && (first.starts_with("\u{feff}#!") || first.starts_with("#!") && first.ends_with('\r'))
+    if let Ok(text) = decode(&bytes)
+        && text.starts_with("#!")
     {
-        bytes = clean(text).into_bytes();
+        let is_crlf = text.split_once('\n').is_some_and(|(first, _)| first.ends_with('\r'));
+        bytes = if is_crlf { text.replace("\r\n", "\n") } else { text.into_owned() }.into_bytes();
     }
     Ok(InjectedFile { path: name.into(), bytes, mode: 0o755 })
 }
@@ -170,8 +168,8 @@ fn read_skill(name: &str, folder: &Path) -> Result<Vec<InjectedFile>> {
         return refuse("has no SKILL.md");
     };
     // Agents find no front matter behind a byte order mark.
-    if manifest.bytes.starts_with("\u{feff}".as_bytes()) {
-        manifest.bytes.drain(..3);
+    if let Ok(text) = decode(&manifest.bytes) {
+        manifest.bytes = text.into_owned().into_bytes();
     }
     Ok(files)
 }

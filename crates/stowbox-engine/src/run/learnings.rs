@@ -1,6 +1,7 @@
 //! Stores what an agent proposes to remember, and compiles what was approved.
 
 use jiff::Timestamp;
+use stowbox_util::text::decode_lossy;
 
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::learning::{Learning, Review};
@@ -81,7 +82,8 @@ pub(crate) fn find(database: &Database, scope: Option<&str>, id: &str) -> Result
 
 /// Returns the text with nothing in it that a reviewer could miss.
 fn tidy(text: &str) -> Result<String> {
-    let text = text.trim_start_matches('\u{feff}').trim();
+    let text = decode_lossy(text.as_bytes());
+    let text = text.trim();
     if text.is_empty() {
         return Err(Error::invalid("the learning is empty"));
     }

@@ -3,6 +3,7 @@
 use std::thread;
 
 use serde_json::{Value, json};
+use stowbox_util::text::StreamDecoder;
 
 use super::engine::Engine;
 use crate::model::error::{Error, Result};
@@ -59,8 +60,8 @@ impl Log {
 /// Turns a log's entries, in order, into the lines of `logs --json`.
 #[derive(Default)]
 pub struct JsonLines {
-    stdout: TextDecoder,
-    stderr: TextDecoder,
+    stdout: StreamDecoder,
+    stderr: StreamDecoder,
 }
 
 impl JsonLines {
@@ -76,35 +77,5 @@ impl JsonLines {
             LogContent::Event(event) => event_json(&event, time),
             LogContent::Cut(bytes) => json!({"type": "cut", "bytes": bytes, "time": time}),
         })
-    }
-}
-
-/// Decodes UTF-8 that arrives in pieces, keeping a split character for the next one.
-#[derive(Default)]
-pub struct TextDecoder {
-    pending: Vec<u8>,
-}
-
-impl TextDecoder {
-    /// Returns the text that `bytes` complete.
-    pub fn push(&mut self, bytes: &[u8]) -> String {
-        self.pending.extend(bytes);
-        let last = self.pending.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-        let may_continue =
-            std::str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
-        let whole = self.pending.len() - if may_continue { last.len() } else { 0 };
-        String::from_utf8_lossy(self.pending.drain(..whole).as_slice()).into_owned()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_split_character_comes_out_whole_and_a_broken_one_is_replaced() {
-        let mut decoder = TextDecoder::default();
-        let pieces = [&b"a\xe2"[..], b"\x82", b"\xac\xff"].map(|piece| decoder.push(piece));
-        assert_eq!(pieces, ["a", "", "€\u{fffd}"]);
     }
 }

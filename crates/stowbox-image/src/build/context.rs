@@ -7,7 +7,7 @@ use glob::{MatchOptions, Pattern};
 
 use crate::error::{Error, Result};
 use crate::unpack::normalize;
-use crate::view::{LayerEntry, LayerView, MAX_TEXT};
+use crate::view::{LayerEntry, LayerView};
 
 const WITHIN_A_NAME: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -33,9 +33,7 @@ impl BuildContext {
     pub(super) fn of_folder(folder: Option<&Path>, hidden: &Path) -> Result<Self> {
         let view = LayerView::new(folder.map(Path::to_owned).into_iter());
         let text = match view.read(".dockerignore") {
-            Some(text) if (text.len() as u64) < MAX_TEXT && !text.contains(['\0', '\u{fffd}']) => {
-                text
-            }
+            Some(text) if !text.contains(['\0', '\u{fffd}']) => text,
             None if folder
                 .is_none_or(|it| it.join(".dockerignore").symlink_metadata().is_err()) =>
             {
@@ -47,7 +45,7 @@ impl BuildContext {
                 return Err(Error::invalid(".dockerignore", fault));
             }
         };
-        let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
+        let lines = text.split(['\n', '\r']).map(str::trim);
         let rule = |line: &str| {
             let pattern = normalize(Path::new(line.trim_start_matches('!').trim()));
             let pattern = pattern.to_string_lossy().replace("**.", "**/*.");
@@ -130,10 +128,18 @@ mod tests {
         fs::remove_file(&file).unwrap();
         fs::write(&file, "#\n".repeat(1 << 19) + ".env\n").unwrap();
         assert!(!opens());
-        for other_encoding in [&b"\xff\xfe.\0e\0n\0v\0"[..], b"cl\xe9s"] {
+        for other_encoding in [&b".\0e\0n\0v\0"[..], b"cl\xe9s"] {
             fs::write(&file, other_encoding).unwrap();
             assert!(!opens());
         }
+    }
+
+    #[test]
+    fn rules_in_utf16_count() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(".dockerignore"), b"\xff\xfe.\0e\0n\0v\0").unwrap();
+        let context = BuildContext::of_folder(Some(folder.path()), Path::new("/hidden")).unwrap();
+        assert_eq!(context.rules, [(Pattern::new(".env").unwrap(), true)]);
     }
 
     #[test]

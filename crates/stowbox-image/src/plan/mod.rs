@@ -3,6 +3,7 @@
 pub(crate) mod words;
 
 use parse_dockerfile::{Command, Flag, Instruction as Parsed, RunInstruction, UnescapedString};
+use stowbox_util::text::decode_lossy;
 
 use crate::error::{Error, Result};
 
@@ -74,7 +75,7 @@ impl BuildPlan {
         if text.len() > MAX_TEXT || text.contains('\0') {
             return Err(Error::invalid(name, "it is over 1 MiB, or is not text"));
         }
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = decode_lossy(text.as_bytes()).replace("\r\n", "\n");
         let file = parse_dockerfile::parse(&text).map_err(|error| Error::invalid(name, error))?;
         if file.parser_directives.escape.is_some_and(|escape| escape.value.value != '\\') {
             return Err(Error::invalid(name, "the only escape character is the backslash"));

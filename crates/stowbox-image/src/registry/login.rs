@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
+use stowbox_util::text::decode;
 
 use crate::error::{Error, IoContext, Result, if_present};
 use crate::reference::{DOCKER_HUB, canonical_registry};
@@ -54,9 +55,9 @@ impl Logins {
     }
 
     fn find_in(&self, file: &Path, registry: &str) -> Result<Option<RegistryLogin>> {
-        let text = if_present(fs::read_to_string(file));
-        let text = text.cannot(format_args!("read {}", file.display()))?.unwrap_or_default();
-        let settings: Value = match text.trim_start_matches('\u{feff}').trim() {
+        let action = format!("read {}", file.display());
+        let bytes = if_present(fs::read(file)).cannot(&action)?.unwrap_or_default();
+        let settings: Value = match decode(&bytes).cannot(&action)?.trim() {
             "" => return Ok(None),
             text => serde_json::from_str(text).map_err(|it| Error::invalid(file.display(), it))?,
         };

@@ -6,6 +6,7 @@ use mail_parser::parsers::MessageStream;
 use serde::Deserialize;
 use stowbox_engine::mail::check_address;
 use stowbox_engine::{Error, Result};
+use stowbox_util::text::decode;
 
 use crate::read::{File, safe_name};
 
@@ -50,7 +51,7 @@ struct Attachment {
 
 impl Draft {
     pub(super) fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(without_bom(bytes))
+        serde_json::from_str(&decode(bytes).map_err(serde_json::Error::io)?)
     }
 
     pub(super) fn has_status(&self, status: &str) -> bool {
@@ -107,8 +108,4 @@ impl OneOrMany {
             _ => Err(Error::invalid(format_args!("it has more than {MAX_RECIPIENTS} recipients"))),
         }
     }
-}
-
-pub(super) fn without_bom(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use stowbox_engine::Result;
 use stowbox_engine::mail::{Mailbox, Outgoing, OutgoingState};
+use stowbox_util::text::decode_lossy;
 
-use super::draft::without_bom;
 use super::{FAILED, SENT, WAITING};
 use crate::log::Log;
 use crate::text::truncate;
@@ -87,10 +87,9 @@ pub(crate) fn prune(mailbox: &Mailbox, log: Log) -> Result<()> {
 
 /// Returns the agent's JSON with the outcome added. Invalid JSON is kept as text.
 fn with_outcome(mail: &Outgoing, draft: &[u8]) -> Value {
-    let mut fields: Map<String, Value> =
-        serde_json::from_slice(without_bom(draft)).unwrap_or_else(|_| {
-            Map::from_iter([("original".into(), String::from_utf8_lossy(draft).into())])
-        });
+    let text = decode_lossy(draft);
+    let mut fields: Map<String, Value> = serde_json::from_str(&text)
+        .unwrap_or_else(|_| Map::from_iter([("original".into(), text.as_ref().into())]));
     fields.retain(|name, _| !["error", "failed_at"].contains(&name.as_str()));
     let outcome = match mail.state {
         OutgoingState::Sent => vec![

@@ -9,7 +9,6 @@ mod tests;
 
 use std::borrow::Cow;
 
-use mail_parser::decoders::charsets::map::charset_decoder;
 use mail_parser::parsers::MessageStream;
 use mail_parser::{Encoding, MessageParser, MessagePart, MimeHeaders, PartType};
 use stowbox_engine::mail::Incoming;
@@ -59,7 +58,7 @@ fn text_of(raw: &[u8], part: &MessagePart) -> Option<String> {
         return None;
     }
     let text = decode(&bytes_of(raw, part), parameter("charset"));
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\0', "");
+    let text = text.replace("\r\n", "\n").replace('\0', "");
     Some(match part.body {
         PartType::Html(_) => html::to_text(&text),
         _ if says("format", "flowed") => unflow(&text, says("delsp", "yes")),
@@ -82,17 +81,11 @@ fn bytes_of<'a>(raw: &'a [u8], part: &'a MessagePart) -> Cow<'a, [u8]> {
     }
 }
 
-/// Decodes text. If `charset` is missing, unknown or ASCII, tries UTF-8 and then Windows-1252.
+/// Decodes text. A `charset` that is missing, unknown or ASCII is read as UTF-8.
 fn decode(bytes: &[u8], charset: Option<&str>) -> String {
-    let named = |name: &str| charset_decoder(name.as_bytes());
-    let charset = charset.map(str::to_ascii_lowercase).filter(|name| !name.ends_with("ascii"));
-    let decoder = match charset.as_deref() {
-        Some("utf-8" | "utf8") => None,
-        other => other
-            .and_then(named)
-            .or_else(|| str::from_utf8(bytes).err().and_then(|_| named("windows-1252"))),
-    };
-    decoder.map_or_else(|| String::from_utf8_lossy(bytes).into_owned(), |decoder| decoder(bytes))
+    let label = charset.filter(|name| !name.to_ascii_lowercase().ends_with("ascii"));
+    let named = label.and_then(|it| encoding_rs::Encoding::for_label_no_replacement(it.as_bytes()));
+    named.unwrap_or(encoding_rs::UTF_8).decode(bytes).0.into_owned()
 }
 
 /// Joins the lines that `format=flowed` broke, as RFC 3676 says.

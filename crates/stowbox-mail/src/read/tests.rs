@@ -58,7 +58,7 @@ fn every_encoding_and_character_set_reads_the_same() {
         ("iso-8859-15", "8bit", b"Gr\xfc\xdfe \xa4"),
         ("windows-1252", "quoted-printable", b"Gr=FC=DFe =80"),
         ("utf-16le", "base64", b"RwByAPwA3wBlACAArCA="),
-        ("unknown-8bit", "8bit", b"Gr\xfc\xdfe \x80"),
+        ("iso-8859-1", "8bit", b"Gr\xfc\xdfe \x80"),
         ("unknown-8bit", "8bit", "Grüße €".as_bytes()),
         ("us-ascii", "8bit", "Grüße €".as_bytes()),
     ];

@@ -8,7 +8,8 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use stowbox_engine::images::{BuildRequest, ImageInfo, Onlooker};
 use stowbox_engine::limits::Size;
-use stowbox_engine::{Engine, HostRule, Result, Stream, TextDecoder, parse_duration};
+use stowbox_engine::{Engine, HostRule, Result, Stream, parse_duration};
+use stowbox_util::text::StreamDecoder;
 
 use super::Status;
 use super::options::read_variables;
@@ -129,7 +130,7 @@ impl Build {
 
 /// Shows notes, a bar and the output of commands on stderr while `work` runs.
 fn with_progress<T>(context: &Context, work: impl FnOnce(Onlooker) -> T) -> T {
-    let (ui, decoder) = (&context.ui, Mutex::new(TextDecoder::default()));
+    let (ui, decoder) = (&context.ui, Mutex::new(StreamDecoder::default()));
     let bar = Bar::start(!ui.quiet);
     let output = |bytes: &[u8]| {
         // The bar is removed, since a build command's output would overwrite it.

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use stowbox_util::text::{decode, decode_lossy};
+
 use crate::model::error::{Attempt, Error, Result};
 
 const MAX_SIZE: u64 = 1 << 20;
@@ -22,9 +24,9 @@ pub(super) fn read_open(file: File, path: &Path) -> Result<String> {
     if bytes.len() as u64 > MAX_SIZE {
         return Err(Error::invalid(format_args!("{} is larger than 1 MiB", path.display())));
     }
-    let text =
-        decode(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    match text.find('\0') {
+    let text = decode_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let is_malformed = decode(&bytes).is_err();
+    match text.find(|next| next == '\0' || is_malformed && next == char::REPLACEMENT_CHARACTER) {
         None => Ok(text),
         Some(offset) => Err(fault_at(path, &text, offset, "this is not UTF-8 text")
             .with_hint("Save the file as UTF-8.")),
@@ -38,20 +40,4 @@ pub(super) fn fault_at(path: &Path, text: &str, offset: usize, fault: &str) -> E
 
 pub(super) fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
-}
-
-/// What cannot be decoded becomes a NUL, which no text holds.
-fn decode(bytes: &[u8]) -> String {
-    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let units = pairs.iter().copied().map(unit).chain(odd.iter().map(|_| 0));
-        char::decode_utf16(units).map(|decoded| decoded.unwrap_or('\0')).collect()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        _ => (bytes.utf8_chunks())
-            .flat_map(|chunk| [chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\0" }])
-            .collect(),
-    }
 }

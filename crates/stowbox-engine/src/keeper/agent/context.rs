@@ -4,6 +4,7 @@ use std::io::Read;
 
 use stowbox_files::{FileError, Folder, Root};
 use stowbox_sandbox::GeneratedFile;
+use stowbox_util::text::decode_lossy;
 
 use crate::keeper::job::Job;
 use crate::model::error::{Attempt, Result};
@@ -75,9 +76,6 @@ fn read(run: &Run, name: &str, limit: usize) -> Result<Option<(String, bool)>> {
     file.take(limit as u64 + 1)
         .read_to_end(&mut bytes)
         .cannot(format_args!("read /data/{name}"))?;
-    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(limit)]);
-    Ok(Some((
-        text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\0', ""),
-        bytes.len() > limit,
-    )))
+    let text = decode_lossy(&bytes[..bytes.len().min(limit)]);
+    Ok(Some((text.replace("\r\n", "\n").replace('\0', ""), bytes.len() > limit)))
 }

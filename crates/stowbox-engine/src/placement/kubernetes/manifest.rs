@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stowbox_sandbox::MountKind;
+use stowbox_util::text::decode;
 
 use super::Kubernetes;
 use super::pod::LODGING;
@@ -26,8 +27,8 @@ impl Kubernetes {
     /// It is read at each use, so a change needs no restart.
     pub(super) fn read_template(&self) -> Result<Template> {
         let action = format!("read the pod template {}", self.template.display());
-        let text = fs::read_to_string(&self.template).cannot(&action)?;
-        let pod = serde_json::from_str(text.trim_start_matches('\u{feff}')).cannot(&action)?;
+        let bytes = fs::read(&self.template).cannot(&action)?;
+        let pod = serde_json::from_str(&decode(&bytes).cannot(&action)?).cannot(&action)?;
         Template::new(pod).cannot(action)
     }
 }

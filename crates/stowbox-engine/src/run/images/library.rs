@@ -8,6 +8,7 @@ use stowbox_image::Error::{Denied, OutOfBounds};
 use stowbox_image::{
     DevContainer, ImageStore, LockedImage, Logins, PullProgress, Reference, Registry,
 };
+use stowbox_util::text::decode;
 use url::Url;
 
 use super::Onlooker;
@@ -140,9 +141,9 @@ fn read_dev_container(project: &Path) -> Result<DevContainer> {
             Err(FileError::NotFound { .. }) => continue,
             file => file?,
         };
-        let mut text = String::new();
-        let read = file.take(LONGEST_DEV_CONTAINER).read_to_string(&mut text);
-        read.cannot(format_args!("read {name}"))?;
+        let mut bytes = Vec::new();
+        let read = file.take(LONGEST_DEV_CONTAINER).read_to_end(&mut bytes);
+        let text = read.and_then(|_| decode(&bytes)).cannot(format_args!("read {name}"))?;
         return Ok(DevContainer::parse(name, &text)?);
     }
     Err(Error::invalid(format_args!("the project has no {}", DevContainer::PATHS.join(" or "))))

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, EntryKind, Folder, Root};
+use stowbox_util::text::decode_lossy;
 
 use super::environments::Environments;
 use super::tool::Ecosystem;
@@ -47,7 +48,7 @@ impl Project {
         if let Ok(file) = self.0.read(path) {
             let _ = file.take(TEXT_BYTES).read_to_end(&mut bytes);
         }
-        String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()
+        decode_lossy(&bytes).into_owned()
     }
 
     /// Counts what a folder holds; a file counts as one. `None` means that it is not there.

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 use stowbox_engine::secrets::{MAX_LENGTH, SecretString};
 use stowbox_engine::{Attempt, Error, ErrorKind, Result, Stream};
+use stowbox_util::text::decode;
 
 use crate::stdin::Stdin;
 use crate::ui::Ui;
@@ -19,18 +20,17 @@ const DELETE: u8 = 0x7f;
 /// Returns the value, less a byte order mark and one final line end.
 pub(super) fn read(ui: &Ui, name: &str) -> Result<SecretString> {
     let bytes = if io::stdin().is_terminal() { prompt(ui, name)? } else { read_piped()? };
-    let text = str::from_utf8(&bytes).map_err(|_| {
+    let text = decode(&bytes).map_err(|_| {
         Error::invalid(format_args!("the value of {name} is not UTF-8 text of up to 64 KiB"))
             .with_hint("Save it as UTF-8, or encode it in base64.")
     })?;
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text).into())
+    Ok(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).into())
 }
 
 fn read_piped() -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    // Truncated input is still over the limit after trimming, so the engine refuses it.
-    Stdin.take(2 * MAX_LENGTH as u64).read_to_end(&mut bytes).cannot(ACTION)?;
+    // Truncated input is still over the limit after decoding and trimming, so the engine refuses it.
+    Stdin.take(4 * MAX_LENGTH as u64).read_to_end(&mut bytes).cannot(ACTION)?;
     Ok(bytes)
 }
 

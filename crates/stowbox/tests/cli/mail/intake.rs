@@ -46,7 +46,8 @@ fn a_mail_in_an_unknown_character_set_holds_up_no_other() {
     let office = Office::new("");
     let odd = office.mail("2", "Content-Type: text/plain; charset=unknown-8bit", "/help");
     office.receive(office.mail("1", "", "/help"));
-    assert_eq!(office.receive([odd.as_bytes(), b"Gr\xfc\xdfe"].concat())["body"], "/help\nGrüße");
+    let received = office.receive([odd.as_bytes(), b"caf\xe9"].concat());
+    assert_eq!(received["body"], "/help\ncaf\u{fffd}");
     office.receive(office.mail("3", "", "/help"));
     office.flush().success();
     assert_eq!(office.subjects(), ["Re: About 1", "Re: About 2", "Re: About 3"]);

@@ -18,6 +18,7 @@ use std::{fs, io};
 use percent_encoding::percent_decode_str;
 use stowbox_egress::{HostRule, RequestGuard, Secret, SecretScope, Transport, new_placeholder};
 use stowbox_sandbox::GeneratedFile;
+use stowbox_util::text::decode_lossy;
 use url::Url;
 
 use super::plan::Plan;
@@ -191,7 +192,7 @@ fn read_text(path: Option<&Path>) -> Result<String> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         read => read.cannot(format_args!("read {}", path.display()))?,
     };
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    Ok(decode_lossy(&bytes).into_owned())
 }
 
 fn read_toml(path: Option<&Path>) -> Result<toml::Table> {
