@@ -10,10 +10,6 @@ pub enum Error {
     Mask(Box<dyn std::error::Error>),
 }
 
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap()
-}
-
 #[path = "../../crates/stowbox-egress/src/meter"]
 mod meter {
     mod scan;

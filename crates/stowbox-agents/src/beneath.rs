@@ -12,6 +12,7 @@ use cap_std::fs::{
     Dir, File, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt,
 };
 use rustix::fs::OFlags;
+use stowbox_util::if_reachable;
 
 /// A regular file's content and permission bits.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -24,16 +25,6 @@ pub(crate) struct FileContent {
 impl FileContent {
     pub(crate) fn new(bytes: impl Into<Vec<u8>>, mode: u32) -> Self {
         Self { bytes: bytes.into(), mode }
-    }
-}
-
-/// Turns "no such file" into `None`, also where a file stands in place of one of its folders.
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
-        other => other.map(Some),
     }
 }
 
@@ -91,7 +82,7 @@ pub(crate) fn replace(root: &Dir, path: &Path, content: &FileContent) -> io::Res
 
 /// Removes a file or a link, if it is there.
 pub(crate) fn remove(root: &Dir, path: &Path) -> io::Result<()> {
-    if_present(root.remove_file(path)).map(drop)
+    if_reachable(root.remove_file(path)).map(drop)
 }
 
 /// Removes whatever is at the temporary path that [`replace`] uses.

@@ -9,7 +9,8 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Mutex;
 
-use crate::lock;
+use stowbox_util::lock;
+
 use crate::policy::{Allowlist, Host};
 
 /// The block is reserved for benchmarks, so no real host is in it.

@@ -30,7 +30,7 @@ mod secret;
 mod serve;
 mod tls;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use error::Error;
 pub use inside::ClientSetup;
@@ -52,8 +52,3 @@ pub use secret::{
 /// Traffic waits while it runs, and so does dropping the [`Proxy`]. It should be brief, and take no
 /// lock that is held while the proxy is dropped.
 pub type EventCallback<T> = Arc<dyn Fn(&T) + Send + Sync>;
-
-/// Locks state that every update leaves consistent, so that a panic elsewhere does not spread.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

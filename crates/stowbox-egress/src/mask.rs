@@ -12,8 +12,9 @@ use base64::prelude::{
     BASE64_STANDARD, BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine as _,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use stowbox_util::{lock, to_hex};
 
-use crate::{Error, lock};
+use crate::Error;
 
 const RESERVED_IN_URLS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -215,7 +216,7 @@ pub fn encodings(value: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
     let binary = value.strip_prefix("base64:").and_then(|it| BASE64_STANDARD.decode(it).ok());
     let mut encoded = BTreeSet::from([in_form]);
     for bytes in [value.as_bytes()].into_iter().chain(binary.as_deref()) {
-        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = to_hex(bytes);
         encoded.extend([hex.to_uppercase(), hex]);
         // What precedes the value decides which of its bytes starts a group of three.
         for rest in (0..3).filter_map(|skipped| bytes.get(skipped..)) {

@@ -5,6 +5,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use stowbox_util::lock;
+
 use crate::dns::DnsServer;
 use crate::meter::TokenMeter;
 use crate::policy::{Allowlist, Host};
@@ -14,7 +16,7 @@ use crate::tls::{Authority, RootSources};
 use crate::{
     AddressFilter, ClientSetup, Destination, Error, EventCallback, FixedHeader, HostRule,
     NetworkReport, Reached, Refused, Secret, SecretScope, SetupAccess, TokenBudget, Transport,
-    Usage, lock,
+    Usage,
 };
 
 /// The network policy of one sandbox. The default refuses everything.

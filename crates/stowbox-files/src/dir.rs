@@ -14,20 +14,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
+use stowbox_util::if_present;
 
 /// A device and an inode number.
 pub(crate) type FileId = (u64, u64);
 
 pub(crate) fn file_id(metadata: &Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
-}
-
-/// Turns "it does not exist" into `None`, since anything may vanish from a live folder.
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 /// Returns a path that leads to exactly what `fd` holds open.

@@ -12,8 +12,9 @@ use std::os::unix::fs::MetadataExt;
 use jiff::Timestamp;
 use rustix::fs::{self, OFlags, RenameFlags};
 use rustix::io::Errno;
+use stowbox_util::if_present;
 
-use crate::dir::{Dir, if_present};
+use crate::dir::Dir;
 use crate::hash::Hash;
 use crate::staged::{Staged, TEMPORARY_PREFIX, rename_new, temporary_name};
 

@@ -8,9 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use stowbox_util::if_present;
 
 use crate::FileError;
-use crate::dir::{Dir, file_id, if_present};
+use crate::dir::{Dir, file_id};
 use crate::walk::{Step, Walk};
 
 /// How much a tree holds. A file with several hard links counts once.

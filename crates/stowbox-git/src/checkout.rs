@@ -7,6 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread;
 
+use stowbox_util::if_present;
+
 use crate::error::At;
 use crate::gitdir::{self, quoted};
 use crate::names::Format;
@@ -33,7 +35,7 @@ pub enum Checkout {
 /// No sandbox may be running on the project.
 pub fn init_project(project: &Path) -> Result<()> {
     let git_dir = project.join(".git");
-    if gitdir::if_present(git_dir.symlink_metadata()).at(&git_dir)?.is_some() {
+    if if_present(git_dir.symlink_metadata()).at(&git_dir)?.is_some() {
         return Ok(());
     }
     let temp = temp_beside(project)?;

@@ -5,6 +5,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use stowbox_util::if_present;
+
 use crate::Result;
 use crate::error::At;
 use crate::names::Format;
@@ -41,13 +43,6 @@ pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
 
 pub(crate) fn remove_tree(path: &Path) -> Result<()> {
     if_present(fs::remove_dir_all(path)).map(drop).at(path)
-}
-
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 /// Lists a folder, which counts as empty if it is missing.

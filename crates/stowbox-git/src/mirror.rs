@@ -12,9 +12,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stowbox_util::if_present;
 
 use crate::error::At;
-use crate::gitdir::{self, entries, if_present};
+use crate::gitdir::{self, entries};
 use crate::host::{HostCommand, transport_error};
 use crate::names::Format;
 use crate::process::Runnable;

@@ -8,7 +8,9 @@ use std::fs;
 use std::num::NonZeroU32;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use stowbox_util::lock;
 
 use crate::error::At;
 use crate::gitdir;
@@ -159,7 +161,7 @@ impl RunRepo {
     /// Locks the record of byproducts, which are kept out of commits. It starts empty: the caller
     /// stores it with the workspace.
     pub fn byproducts(&self) -> MutexGuard<'_, Byproducts> {
-        self.byproducts.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.byproducts)
     }
 
     /// Reads `commit` into a scratch index, and returns that file.
@@ -173,7 +175,7 @@ impl RunRepo {
 
     /// Locks the run's state. Hold this lock for any change to the repository.
     pub(crate) fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.progress)
     }
 
     pub(crate) fn save(&self, progress: &Progress) -> Result<()> {

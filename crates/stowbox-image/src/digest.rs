@@ -5,6 +5,7 @@ use std::io::{self, Read};
 
 use ring::digest::{Algorithm, Context, SHA256, SHA512};
 use serde::Deserialize;
+use stowbox_util::to_hex;
 
 use crate::error::{Error, Result};
 
@@ -72,7 +73,7 @@ impl<R: Read> Hashing<R> {
     pub(crate) fn finish(mut self) -> io::Result<Digest> {
         io::copy(&mut self, &mut io::sink())?;
         let algorithm = if self.context.algorithm() == &SHA512 { "sha512" } else { "sha256" };
-        Ok(Digest(format!("{algorithm}:{}", hex(self.context.finish().as_ref()))))
+        Ok(Digest(format!("{algorithm}:{}", to_hex(self.context.finish().as_ref()))))
     }
 }
 
@@ -91,9 +92,5 @@ pub(crate) fn key(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
         context.update(&(part.as_ref().len() as u64).to_le_bytes());
         context.update(part.as_ref());
     }
-    hex(&context.finish().as_ref()[..16])
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    to_hex(&context.finish().as_ref()[..16])
 }

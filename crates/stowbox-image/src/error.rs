@@ -142,12 +142,3 @@ pub(crate) fn unless_damaged<T>(result: Result<Option<T>>) -> Result<Option<T>> 
         other => other,
     }
 }
-
-/// Turns "not found" into `None`, also where a file is in place of one of the path's folders.
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    use io::ErrorKind::{NotADirectory, NotFound};
-    match result {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
-        other => other.map(Some),
-    }
-}

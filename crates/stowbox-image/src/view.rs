@@ -11,9 +11,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::lgetxattr;
 use rustix::io::Errno;
+use stowbox_util::if_reachable;
 use stowbox_util::text::decode_lossy;
-
-use crate::error::if_present;
 
 pub(crate) const MAX_LINKS: u32 = 40;
 const MAX_TEXT: u64 = 1 << 20;
@@ -109,7 +108,7 @@ impl LayerEntry {
     fn child(&self, name: &OsStr) -> io::Result<Option<Self>> {
         let mut found: Option<Self> = None;
         for host_path in self.host_paths.iter().map(|folder| folder.join(name)) {
-            let Some(metadata) = if_present(fs::symlink_metadata(&host_path))? else { continue };
+            let Some(metadata) = if_reachable(fs::symlink_metadata(&host_path))? else { continue };
             if !metadata.is_dir() {
                 let is_whiteout = metadata.file_type().is_char_device();
                 return Ok(found

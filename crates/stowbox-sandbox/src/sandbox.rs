@@ -15,6 +15,7 @@ use std::time::Duration;
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
 };
+use stowbox_util::lock;
 
 use crate::channel::Channel;
 use crate::command::Command;
@@ -325,11 +326,7 @@ impl Sandbox {
     /// Sends TERM to every process. The sandbox ends when the last one has.
     pub fn terminate(&self) {
         // The send fails only if the guest has already exited.
-        let _ = self
-            .channel
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .send(&GuestRequest::Terminate);
+        let _ = lock(&self.channel).send(&GuestRequest::Terminate);
     }
 
     /// Kills every process.
@@ -349,7 +346,7 @@ impl Sandbox {
         let exchange = || -> io::Result<_> {
             let (ours, theirs) = Channel::pair()?;
             ours.set_timeout(Some(ANSWER_TIMEOUT))?;
-            let channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+            let channel = lock(&self.channel);
             channel.send_with(request, &[theirs.as_fd()])?;
             drop((channel, theirs));
             let frame = ours.receive_frame()?;

@@ -3,11 +3,12 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
 
 use axum::extract::connect_info::Connected;
 use axum::serve::{self, IncomingStream};
+use stowbox_util::lock;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::DropGuard;
@@ -138,8 +139,4 @@ impl AsyncWrite for Socket {
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         self.poll(Direction::Write, context, AsyncWrite::poll_shutdown)
     }
-}
-
-fn lock(state: &Mutex<SocketState>) -> MutexGuard<'_, SocketState> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }

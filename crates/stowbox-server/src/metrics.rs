@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+
+use stowbox_util::lock;
 
 const BOUNDS_IN_SECONDS: [f64; 8] = [0.005, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0, 120.0];
 
@@ -19,7 +21,7 @@ struct Histogram {
 
 impl Metrics {
     pub(crate) fn count(&self, labels: String, seconds: f64) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.0);
         let histogram = all.entry(labels).or_default();
         (histogram.count, histogram.seconds) = (histogram.count + 1, histogram.seconds + seconds);
         for (count, bound) in histogram.at_most.iter_mut().zip(BOUNDS_IN_SECONDS) {
@@ -43,7 +45,7 @@ impl Metrics {
 
         let name = "stowbox_http_request_duration_seconds";
         text += &head(name, "histogram", "Time until a response's headers.");
-        for (labels, histogram) in &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        for (labels, histogram) in &*lock(&self.0) {
             for (count, bound) in histogram.at_most.iter().zip(BOUNDS_IN_SECONDS) {
                 writeln!(text, "{name}_bucket{{{labels},le=\"{bound}\"}} {count}")?;
             }

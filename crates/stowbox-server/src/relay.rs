@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
@@ -10,6 +10,7 @@ use axum::extract::ws::{Message, WebSocket};
 use futures_util::{SinkExt, StreamExt};
 use stowbox_engine::sandbox::{SIGHUP, SIGKILL};
 use stowbox_engine::{Order, RunId, Steering, Stream, Update, WindowSize};
+use stowbox_util::lock;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::caller::Caller;
@@ -69,7 +70,7 @@ pub(crate) async fn relay(
                 }
                 (Message::Text(text), _) => match serde_json::from_str(&text) {
                     Ok(FromClient::Resize { cols, rows }) => {
-                        let terminal = terminal.lock().unwrap_or_else(PoisonError::into_inner);
+                        let terminal = lock(&terminal);
                         let _ = terminal
                             .as_ref()
                             .map(|it| WindowSize { rows, columns: cols }.apply(it));
@@ -94,7 +95,7 @@ pub(crate) async fn relay(
     if !is_cut_off || is_unattended {
         return;
     }
-    let has_terminal = terminal.lock().unwrap_or_else(PoisonError::into_inner).is_some();
+    let has_terminal = lock(&terminal).is_some();
     let lacks_input = has_had_input && input.is_some() && !has_terminal;
     if let Some(id) = admitted.filter(|_| can_resume && !lacks_input) {
         tokio::select! {
@@ -150,11 +151,11 @@ fn start(
                     return drop(sender.blocking_send(Outbound::Output(stream, bytes)));
                 }
                 Update::Input(input) => {
-                    let give = give_input.lock().unwrap_or_else(PoisonError::into_inner).take();
+                    let give = lock(&give_input).take();
                     // Only a terminal is cloned: a second handle on a pipe would prevent its end of
                     // file.
                     let own = WindowSize::of(&input).and_then(|_| input.try_clone().ok());
-                    *terminal.lock().unwrap_or_else(PoisonError::into_inner) = own;
+                    *lock(&terminal) = own;
                     drop(give.map(|give| give.send(input)));
                     FromServer::Input
                 }

@@ -4,7 +4,7 @@
 //! connection itself is closed, so no route has to check for revocation.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -16,6 +16,7 @@ use http_body_util::BodyExt;
 use jiff::Timestamp;
 use stowbox_engine::server::Token;
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
+use stowbox_util::lock;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -50,7 +51,7 @@ impl TokensInUse {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<(Token, Weak<CancellationToken>)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

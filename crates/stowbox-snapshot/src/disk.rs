@@ -1,24 +1,17 @@
 //! Durable writes in the store's own folder.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use stowbox_util::if_present;
 use tempfile::NamedTempFile;
 
 use crate::error::{IoContext, Result};
 
 /// The prefix of unfinished files. `prune` removes those that a crash left.
 pub(crate) const TEMPORARY_PREFIX: &str = ".tmp";
-
-/// Turns "not found" into `None`.
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
 
 fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

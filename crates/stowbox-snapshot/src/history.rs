@@ -8,6 +8,8 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use stowbox_util::if_present;
+
 use crate::disk;
 use crate::error::{Error, IoContext, Result};
 use crate::format::head::{Head, HeadRecord, StoredCheckpoint};
@@ -96,7 +98,7 @@ impl LocalHistory {
         loop {
             disk::make_folder(&self.folder)?;
             let opened = File::options().append(true).create(true).open(&path);
-            let Some(file) = disk::if_present(opened).context("open", &path)? else { continue };
+            let Some(file) = if_present(opened).context("open", &path)? else { continue };
             file.lock().context("lock", &path)?;
             // Whoever had the lock may have removed the workspace, and this file with it.
             if file.metadata().context("lock", &path)?.nlink() > 0 {
@@ -121,7 +123,7 @@ impl LocalHistory {
         }
         match std::fs::remove_dir(&self.folder) {
             Err(error) if error.kind() == std::io::ErrorKind::DirectoryNotEmpty => Ok(()),
-            other => disk::if_present(other).map(drop).context("remove", &self.folder),
+            other => if_present(other).map(drop).context("remove", &self.folder),
         }
     }
 
@@ -133,7 +135,7 @@ impl LocalHistory {
     /// Returns the heads from the newest one that `is_far_enough` accepts, or else all.
     pub(crate) fn heads_back_to(&self, is_far_enough: impl Fn(&Head) -> bool) -> Result<Vec<Head>> {
         let path = self.log();
-        let Some(file) = disk::if_present(File::open(&path)).context("open", &path)? else {
+        let Some(file) = if_present(File::open(&path)).context("open", &path)? else {
             return Ok(Vec::new());
         };
         let place = path.display().to_string();

@@ -1,6 +1,6 @@
 //! Thread pools that last for one operation, so that an idle process has none.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use crate::error::{Error, Result};
 
@@ -28,13 +28,4 @@ fn in_pool<T: Send>(threads: usize, work: impl FnOnce() -> Result<T> + Send) -> 
     // Walks recurse once for each level of folders. Only the pages touched cost memory.
     let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(32 << 20);
     builder.build().map_err(|source| Error::Threads { source })?.install(work)
-}
-
-/// Locks a mutex. A panic elsewhere reaches the caller through the pool, so poison adds nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) fn into_inner<T>(mutex: Mutex<T>) -> T {
-    mutex.into_inner().unwrap_or_else(PoisonError::into_inner)
 }

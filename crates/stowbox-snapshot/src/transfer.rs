@@ -8,10 +8,11 @@
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use stowbox_util::to_hex;
 
 use crate::bucket::Bucket;
 use crate::error::{Error, Result};
-use crate::format::codec::{random, to_hex};
+use crate::format::codec::random;
 use crate::format::head::Head;
 use crate::format::tree::Tree;
 use crate::format::{VERSION, from_json, pack, to_json};

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
 use serde_json::Value;
+use stowbox_util::if_reachable;
 
 use super::{ConversationFile, ConversationStore, MAX_SIZE};
-use crate::beneath::{self, FileContent, if_present};
+use crate::beneath::{self, FileContent};
 use crate::error::IoContext;
 use crate::events::parse_line;
 use crate::{Error, Result, TurnUsage};
@@ -142,7 +143,7 @@ fn names(path: &Path, session: &str) -> bool {
 }
 
 fn find(home: &Dir, folder: &Path, depth: usize, session: &str) -> io::Result<Option<PathBuf>> {
-    for entry in if_present(home.read_dir(folder))?.into_iter().flatten() {
+    for entry in if_reachable(home.read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         let (path, kind) = (folder.join(entry.file_name()), entry.file_type()?);
         let found = match depth {

@@ -6,11 +6,11 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
+use stowbox_util::if_reachable;
 use stowbox_util::text::decode;
 
 use super::Scheme;
 use super::provider::{ANTHROPIC, OPENAI, Provider};
-use crate::beneath::if_present;
 use crate::error::IoContext;
 use crate::{AgentKind, Error, Result};
 
@@ -158,7 +158,7 @@ impl AgentLogin {
     pub(super) fn document(&self) -> Result<Option<Value>> {
         let bytes = match &self.location {
             LoginLocation::File(path) => {
-                if_present(std::fs::read(path)).cannot("read", path)?.unwrap_or_default()
+                if_reachable(std::fs::read(path)).cannot("read", path)?.unwrap_or_default()
             }
             LoginLocation::Variable(_, value) => value.expose_secret().into(),
         };

@@ -7,12 +7,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
+use stowbox_util::if_reachable;
 
 use super::journal::{FileWrite, InjectedPart, InjectionRoot, Journal};
 use super::plan::{FileChange, PlannedWrite};
 use super::sources::MAX_SIZE;
 use super::{InjectionPlan, withdraw};
-use crate::beneath::{self, FileContent, if_present};
+use crate::beneath::{self, FileContent};
 use crate::error::IoContext;
 use crate::layout::InjectedFile;
 use crate::settings_file::Syntax;
@@ -81,7 +82,7 @@ impl InjectionPlan {
 }
 
 fn exists(root: &Dir, path: &Path) -> bool {
-    !matches!(if_present(root.symlink_metadata(path)), Ok(None))
+    !matches!(if_reachable(root.symlink_metadata(path)), Ok(None))
 }
 
 /// The files that an item writes.

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stowbox_util::if_reachable;
 
 use super::block::Comments;
-use crate::beneath::{FileContent, if_present, temp_path_for};
+use crate::beneath::{FileContent, temp_path_for};
 use crate::error::IoContext;
 use crate::{Error, Result};
 
@@ -69,7 +70,7 @@ impl Journal {
 
     pub(super) fn load(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(NAME);
-        let Some(bytes) = if_present(fs::read(&path)).cannot("read", &path)? else {
+        let Some(bytes) = if_reachable(fs::read(&path)).cannot("read", &path)? else {
             return Ok(None);
         };
         // Only a journal that was not synced, and lost in a power cut, is empty.
@@ -111,8 +112,8 @@ impl Journal {
 
     pub(super) fn remove(folder: &Path) -> Result<()> {
         let path = folder.join(NAME);
-        [temp_path_for(&path), path]
-            .iter()
-            .try_for_each(|path| if_present(fs::remove_file(path)).map(drop).cannot("remove", path))
+        [temp_path_for(&path), path].iter().try_for_each(|path| {
+            if_reachable(fs::remove_file(path)).map(drop).cannot("remove", path)
+        })
     }
 }

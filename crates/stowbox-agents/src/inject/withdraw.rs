@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
 use rustix::io::Errno;
+use stowbox_util::if_reachable;
 
 use super::journal::{FileWrite, InjectedPart, Journal};
 use super::sources::MAX_SIZE;
 use crate::Result;
-use crate::beneath::{self, FileContent, if_present};
+use crate::beneath::{self, FileContent};
 use crate::error::IoContext;
 use crate::settings_file::Syntax;
 
@@ -88,7 +89,7 @@ fn leads_nowhere(error: &io::Error) -> bool {
 fn path_for_edit(home: &Dir, path: &Path, edit: &FileContent) -> io::Result<PathBuf> {
     let first = Path::new(EDITED).join(path);
     let (mut place, mut number) = (first.clone(), 1_u64);
-    while if_present(home.symlink_metadata(&place))?.is_some()
+    while if_reachable(home.symlink_metadata(&place))?.is_some()
         && current(home, &place)?.is_none_or(|there| there.bytes != edit.bytes)
     {
         number += 1;

@@ -14,10 +14,10 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stowbox_util::if_reachable;
 
 use self::node::NodeRuntime;
 use crate::agents::Package;
-use crate::beneath::if_present;
 use crate::error::IoContext;
 use crate::{AgentKind, EnvVars, Error, Result, SandboxLayout, lock};
 
@@ -78,7 +78,7 @@ impl Installs {
     pub fn list(&self) -> Result<Vec<AgentListing>> {
         let listing = |kind: AgentKind| {
             let (folder, package) = (self.folder.join(kind.name()), kind.agent().package());
-            let entries = if_present(fs::read_dir(&folder)).cannot("list", &folder)?;
+            let entries = if_reachable(fs::read_dir(&folder)).cannot("list", &folder)?;
             let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
             let mut installed: Vec<_> = names.filter_map(|name| name.into_string().ok()).collect();
             installed.retain(|name| is_exact(name));
@@ -168,7 +168,7 @@ fn install(kind: AgentKind, versions: &Path, version: &str, env: &EnvVars) -> Re
     if done.is_dir() {
         return Ok(());
     }
-    if_present(fs::remove_dir_all(&staging)).cannot("remove", &staging)?;
+    if_reachable(fs::remove_dir_all(&staging)).cannot("remove", &staging)?;
     let (package, tree) = (kind.agent().package(), staging.join("tree"));
     fs::create_dir_all(&tree).cannot("create", &tree)?;
 

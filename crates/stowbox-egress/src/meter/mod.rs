@@ -12,6 +12,7 @@ mod usage;
 
 use std::sync::{Arc, Mutex};
 
+use stowbox_util::lock;
 use tokio::sync::Notify;
 
 pub(crate) use fetches::{Fetch, Fetches};
@@ -20,7 +21,7 @@ pub(crate) use route::{ModelApi, Route};
 use scan::UsageScanner;
 pub use usage::Usage;
 
-use crate::{EventCallback, lock};
+use crate::EventCallback;
 
 const MAX_IN_FLIGHT: usize = 32;
 

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, Weak};
 
+use stowbox_util::lock;
 use tokio::sync::Notify;
 
 use super::report::MAX_LISTED;
 use super::{
     AddressFilter, AddressScope, Destination, Host, HostRule, NetworkReport, Reached, Refused,
 };
-use crate::{EventCallback, lock};
+use crate::EventCallback;
 
 pub(crate) struct Allowlist {
     state: Mutex<AllowlistState>,

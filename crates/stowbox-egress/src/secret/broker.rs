@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use secrecy::{ExposeSecret, SecretString};
+use stowbox_util::lock;
 
 use super::{Secret, SecretScope, Transport};
 use crate::mask::{Replacement, spellings};
-use crate::{Destination, Error, HostRule, Masker, lock};
+use crate::{Destination, Error, HostRule, Masker};
 
 const MIN_PLACEHOLDER_LENGTH: usize = 8;
 /// How many values of one secret are remembered, as a login is refreshed.

@@ -9,6 +9,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
+use stowbox_util::lock;
 use tokio::io::BufReader;
 
 use super::body::{self, ProxyBody};
@@ -19,7 +20,7 @@ use super::session::{ClientSession, UpgradeTask};
 use super::sniff::{Protocol, sniff};
 use super::tunnel::{join, unwrap};
 use super::{BoxedStream, RequestTarget};
-use crate::{Destination, lock};
+use crate::Destination;
 
 const REJECT_TIMEOUT: Duration = Duration::from_secs(2);
 

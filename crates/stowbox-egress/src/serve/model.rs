@@ -9,13 +9,14 @@ use bytes::Bytes;
 use hyper::Method;
 use hyper::header::{CONTENT_TYPE, COOKIE, HeaderValue, UPGRADE};
 use hyper::http::request::Parts;
+use stowbox_util::lock;
 
 use super::ProxyState;
 use super::failure::RequestError;
 use super::session::ClientSession;
 use crate::meter::{Fetch, Fetches, Route};
 use crate::secret::BrokeredSecret;
-use crate::{Destination, HostRule, SecretScope, lock};
+use crate::{Destination, HostRule, SecretScope};
 
 /// The headers in which providers take a key.
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];

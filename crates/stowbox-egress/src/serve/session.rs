@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use stowbox_util::lock;
 use tokio::sync::Notify;
 
 use super::ProxyState;
 use super::buffers::Buffers;
 use super::tunnel::join;
 use super::upstream::Upstream;
-use crate::lock;
 
 pub(super) type UpgradeTask = Pin<Box<dyn Future<Output = ()> + Send>>;
 

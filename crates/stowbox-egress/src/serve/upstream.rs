@@ -11,14 +11,15 @@ use hyper::client::conn::http1::SendRequest;
 use hyper::header::{HOST, PROXY_AUTHORIZATION};
 use hyper::{Request, Response};
 use hyper_util::client::proxy::matcher::Intercept;
+use stowbox_util::lock;
 use tokio::sync::Notify;
 
 use super::body::ProxyBody;
 use super::dial::{Purpose, handshake, seems_private};
 use super::failure::RequestError;
 use super::{BoxedStream, ProxyState, RequestTarget};
+use crate::Destination;
 use crate::policy::AddressScope;
-use crate::{Destination, lock};
 
 pub(super) struct Upstream {
     shared: Arc<ProxyState>,

@@ -12,12 +12,12 @@ use serde_json::{Value, to_value};
 use stowbox_files::Root;
 use stowbox_sandbox::release_free_memory;
 use stowbox_snapshot::{Checkpoint, Note, Watcher};
+use stowbox_util::lock;
 
 use super::{Happening, Keeper, steps};
 use crate::model::error::{Attempt, Result};
 use crate::model::protocol::WorkspaceRequest;
 use crate::model::record::Ending;
-use crate::model::sync::lock;
 use crate::run::handle::Run;
 use crate::run::history::{self, CONVERSATION, History};
 use crate::run::{byproducts, injection};

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use stowbox_sandbox::Channel;
+use stowbox_util::lock;
 
 use crate::model::protocol::{Control, Reply};
-use crate::model::sync::lock;
 use crate::state::log::Stream;
 
 pub(crate) struct Client {

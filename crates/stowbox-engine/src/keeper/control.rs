@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use signal_hook::consts::SIGTERM;
 use stowbox_sandbox::Channel;
+use stowbox_util::lock;
 
 use super::client::Client;
 use super::{Happening, Keeper, checkpoints, exec, ports, task};
@@ -14,7 +15,6 @@ use crate::model::duration::after;
 use crate::model::error::{Attempt, Result};
 use crate::model::protocol::{Control, Reply, Request};
 use crate::model::record::Ending;
-use crate::model::sync::lock;
 use crate::run::byproducts;
 use crate::state::home::make_folder;
 

@@ -4,13 +4,13 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use stowbox_sandbox::Exit;
+use stowbox_util::lock;
 
 use super::phase::Phase;
 use super::start::Live;
 use super::{EXIT_TERMINATED, GRACE, Happening, Keeper};
 use crate::model::error::Result;
 use crate::model::record::{Ending, Record, signal_name};
-use crate::model::sync::lock;
 use crate::run::finisher;
 
 /// How often a wait for something else looks up.

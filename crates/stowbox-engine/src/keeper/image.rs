@@ -10,11 +10,11 @@ use stowbox_agents::AgentKind;
 use stowbox_files::Root;
 use stowbox_image::LockedImage;
 use stowbox_sandbox::{Overlay, Spec, login_shell};
+use stowbox_util::lock;
 
 use super::Keeper;
 use super::phase::Phase;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
-use crate::model::sync::lock;
 use crate::run::git_sandbox::IMAGE_ROOT;
 use crate::run::handle::Run;
 use crate::run::images::{Library, OWN_FOLDER, Onlooker, home_tools, store};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use stowbox_sandbox::{Bind, Command, Exit, GeneratedFile, Launcher, Process, Signaller};
+use stowbox_util::lock;
 
 use super::agent::Agent;
 use super::client::Client;
@@ -16,7 +17,6 @@ use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::model::protocol::{Attachment, Reply};
 use crate::model::record::Ending;
 use crate::model::request::RunRequest;
-use crate::model::sync::lock;
 use crate::model::variables::Variables;
 use crate::run::git_credentials;
 use crate::run::relay::relay;

@@ -8,13 +8,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use stowbox_sandbox::{ProcessStats, Spec, StatsReader};
+use stowbox_util::lock;
 
 use super::{Happening, Keeper};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::effective::{Enforcer, InForce};
 use crate::model::limits::size::Size;
 use crate::model::record::{Ending, Record};
-use crate::model::sync::lock;
 use crate::run::handle::Run;
 use crate::run::limits::cgroup::Cgroups;
 use crate::run::limits::disk::{Finding, Meter};

@@ -39,13 +39,13 @@ use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
 
 use stowbox_sandbox::Launcher;
+use stowbox_util::lock;
 
 use crate::model::duration::until;
 use crate::model::error::Result;
 use crate::model::protocol::{Attachment, Headway, Reply};
 use crate::model::record::{EXIT_TIMED_OUT, Ending};
 use crate::model::request::setup::Setup;
-use crate::model::sync::lock;
 use crate::run::handle::Run;
 use crate::state::home::Home;
 use crate::state::log::LogWriter;

@@ -11,13 +11,13 @@ use stowbox_egress::{
 };
 use stowbox_git::{Gateway, Policy, RunRepo, StartGitSandbox};
 use stowbox_sandbox::{Sandbox, TRANSPARENT_PROXY_ADDRESS};
+use stowbox_util::lock;
 
 use super::{Keeper, job};
 use crate::model::error::{Attempt, Result};
 use crate::model::record::Record;
 use crate::model::sandbox_api::NetworkRules;
 use crate::model::server::policy::Confinement;
-use crate::model::sync::lock;
 use crate::run::git_sandbox;
 use crate::run::handle::Run;
 use crate::run::images::OWN_FOLDER;

@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, PoisonError};
 
+use stowbox_util::lock;
+
 use super::Keeper;
 use super::start::Live;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::record::State;
-use crate::model::sync::lock;
 
 pub(super) enum Phase {
     Starting,

@@ -12,6 +12,7 @@ use stowbox_git::RunRepo;
 use stowbox_sandbox::{
     Account, Bind, Command, Launcher, Sandbox, Spec, Stdio, USER_HOME, USER_NAME,
 };
+use stowbox_util::lock;
 
 use super::agent::Timeline;
 use super::checkpoints::{self, Checkpoints};
@@ -24,7 +25,6 @@ use super::{Keeper, configure, ports, project, sandbox_api, secrets, setup};
 use crate::config::host_paths;
 use crate::model::error::{Attempt, Result};
 use crate::model::request::{Terminal, User};
-use crate::model::sync::lock;
 use crate::run::git_sandbox::TMP;
 use crate::run::handle::Run;
 use crate::run::workspace::Workspace;

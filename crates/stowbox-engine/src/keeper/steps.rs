@@ -1,11 +1,11 @@
 //! Watches what setup and the check change in the project, which is no work of the job's.
 
 use stowbox_git::{GitSandbox, InPlace, Mount, RunRepo, Step};
+use stowbox_util::lock;
 
 use super::start::Live;
 use super::{Keeper, configure};
 use crate::model::error::Result;
-use crate::model::sync::lock;
 use crate::run::{byproducts, git_sandbox};
 
 /// Runs `work` as `step`. If the run ends meanwhile, the finisher ends the step.

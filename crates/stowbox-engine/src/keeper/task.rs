@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread;
 
 use stowbox_snapshot::Note;
+use stowbox_util::lock;
 
 use super::client::Client;
 use super::job::{Job, JobEnd};
@@ -12,7 +13,6 @@ use crate::config::exposed::Given;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::protocol::{Reply, Start};
 use crate::model::record::{Ending, Record, signal_name};
-use crate::model::sync::lock;
 use crate::run::{finisher, history};
 use crate::state::database::Entry;
 

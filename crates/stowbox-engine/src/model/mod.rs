@@ -21,5 +21,4 @@ pub(crate) mod request;
 pub(crate) mod sandbox_api;
 pub(crate) mod secret;
 pub(crate) mod server;
-pub(crate) mod sync;
 pub(crate) mod variables;

@@ -9,6 +9,7 @@ use stowbox_git::secrets::{Kind, Scanner};
 use stowbox_git::{HostGit, Policy, Remote, RunRepo};
 use stowbox_sandbox::{Launcher, Sandbox, Spec};
 use stowbox_snapshot::Progress;
+use stowbox_util::lock;
 
 use super::origin::Origin;
 use super::workspace::Workspace;
@@ -20,7 +21,6 @@ use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::record::Record;
 use crate::model::request::RunRequest;
-use crate::model::sync::lock;
 use crate::state::crash;
 use crate::state::database::{Database, Entry};
 use crate::state::home::{Guard, Home};

@@ -7,13 +7,13 @@ use std::{io, thread};
 
 use stowbox_agents::Event;
 use stowbox_sandbox::Channel;
+use stowbox_util::lock;
 
 use super::engine::Engine;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::protocol::{Control, Headway, Reply};
 use crate::model::record::{ExecResult, Record};
-use crate::model::sync::lock;
 use crate::state::log::Stream;
 
 /// What happens while a client waits.

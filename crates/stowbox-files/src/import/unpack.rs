@@ -11,12 +11,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, OFlags, Timespec, Timestamps};
+use stowbox_util::if_present;
 
 use super::budget::Budget;
 use super::error::ImportError;
 use super::item::{Attributes, Item, Kind, split_export};
 use super::report::ImportReport;
-use crate::dir::{Dir, if_present};
+use crate::dir::Dir;
 use crate::folder::{BUFFER_BYTES, FOLDER_MODE};
 use crate::git::git_pointer;
 use crate::relative::{normalize, split_last};

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use object_store::path::Path as Key;
 use object_store::{Error, ObjectStore};
+use stowbox_util::bucket::status_of;
 use tokio::runtime::Runtime;
 
-use super::error::{SyncError, status_of};
+use super::error::SyncError;
 use super::replica::PathError;
 
 /// The limit of S3 and GCS alike.

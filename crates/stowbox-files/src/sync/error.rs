@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use stowbox_util::bucket::{is_transient, status_of};
+
 /// Why a sync stopped. What it had done by then is recorded.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages document the variants")]
@@ -69,15 +71,6 @@ impl SyncError {
 
 /// Returns the status that a server refused with.
 ///
-/// `object_store` gives the status of a failed listing, and any 400, only as text.
-pub(super) fn status_of(error: &object_store::Error) -> Option<u16> {
-    error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
-}
-
-fn is_transient(status: u16) -> bool {
-    matches!(status, 408 | 409 | 429 | 500 | 502..)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

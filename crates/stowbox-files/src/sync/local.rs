@@ -11,14 +11,14 @@ use std::sync::Mutex;
 use bytes::Bytes;
 use jiff::Timestamp;
 use rustix::fs::OFlags;
+use stowbox_util::{if_present, lock};
 
 use super::error::SyncError;
 use super::model::{Node, Tree};
 use super::replica::{Expected, FileReader, PathError, Replica};
 use super::scan::{Rules, Scan};
-use super::workers::lock;
 use crate::SkipReason;
-use crate::dir::{Dir, if_present};
+use crate::dir::Dir;
 use crate::folder::{BUFFER_BYTES, FILE_MODE};
 use crate::git::git_pointer;
 use crate::relative::{normalize, split_last};

@@ -46,6 +46,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object_store::ObjectStore;
+use stowbox_util::if_present;
 
 use self::bucket_client::BucketClient;
 pub use self::conditions::ConditionalConnector;
@@ -61,7 +62,7 @@ use self::round::Round;
 use self::scan::Rules;
 use self::state::StateFile;
 use crate::Progress;
-use crate::dir::{Dir, if_present};
+use crate::dir::Dir;
 use crate::relative::normalize;
 
 /// How many rounds one sync takes to catch up with files that change under it.

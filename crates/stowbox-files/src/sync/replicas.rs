@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Mutex;
 
+use stowbox_util::lock;
+
 use super::model::{Both, Side};
 use super::replica::{FileReader, PathError, Replica};
-use super::workers::lock;
 use crate::Progress;
 
 pub(super) struct Replicas<'a> {

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use stowbox_util::if_present;
 
 use super::error::SyncError;
 use super::model::{Both, Tree};
 use super::stored_path::by_path;
-use crate::dir::if_present;
 use crate::hash::Hash;
 
 const VERSION: u64 = 1;

@@ -1,7 +1,9 @@
 //! Works on several files at once.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use stowbox_util::{into_inner, lock};
 
 use super::replica::PathError;
 
@@ -31,11 +33,7 @@ pub(super) fn in_parallel<J: Sync, T: Send>(
         }
         worker();
     });
-    let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let mut results = into_inner(results);
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(index, result)| (&jobs[index], result)).collect()
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,9 @@
 //! Tracks uploads in progress, which the run's quotas cannot measure on disk yet.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
+
+use stowbox_util::lock;
 
 #[derive(Default)]
 pub(super) struct InFlight {
@@ -21,7 +23,7 @@ impl InFlight {
     /// Takes the lock for receiving a pack. A pack does not state its size, so only one arrives at
     /// a time.
     pub(super) fn lock_packs(&self) -> MutexGuard<'_, ()> {
-        self.pack.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.pack)
     }
 
     /// Reserves `size` bytes. Call it before measuring the disk, so that an upload which ends

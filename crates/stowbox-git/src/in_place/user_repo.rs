@@ -5,6 +5,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use stowbox_util::if_present;
+
 use crate::checkout::WORKING_CONFIG;
 use crate::error::At;
 use crate::gitdir::{self, quoted};
@@ -35,7 +37,7 @@ impl UserRepo {
     pub(super) fn find(git: &HostGit, folder: &Path) -> Result<Option<Self>> {
         let folder = folder.canonicalize().at(folder)?;
         let path = folder.join(".git");
-        let Some(entry) = gitdir::if_present(path.symlink_metadata()).at(&path)? else {
+        let Some(entry) = if_present(path.symlink_metadata()).at(&path)? else {
             return Ok(None);
         };
         if !entry.is_dir() && !entry.is_file() {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ring::digest::{Context, SHA256};
+use stowbox_util::to_hex;
 
 use super::pointer::{MAX_CONTENT, Pointer};
 use crate::error::At;
@@ -59,7 +60,7 @@ impl Store {
             let mut copy = Hashed { file: File::create(&temp)?, digest: Context::new(&SHA256) };
             let size = io::copy(&mut content.take(pointer.size.min(MAX_CONTENT)), &mut copy)?;
             let digest = copy.digest.finish();
-            let oid: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+            let oid = to_hex(digest.as_ref());
             if size != pointer.size || oid != pointer.oid.as_str() {
                 return Ok(false);
             }

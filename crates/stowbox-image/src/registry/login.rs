@@ -8,9 +8,10 @@ use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::Value;
+use stowbox_util::if_reachable;
 use stowbox_util::text::decode;
 
-use crate::error::{Error, IoContext, Result, if_present};
+use crate::error::{Error, IoContext, Result};
 use crate::reference::{DOCKER_HUB, canonical_registry};
 
 /// The name under which Docker keeps its own registry's login.
@@ -56,7 +57,7 @@ impl Logins {
 
     fn find_in(&self, file: &Path, registry: &str) -> Result<Option<RegistryLogin>> {
         let action = format!("read {}", file.display());
-        let bytes = if_present(fs::read(file)).cannot(&action)?.unwrap_or_default();
+        let bytes = if_reachable(fs::read(file)).cannot(&action)?.unwrap_or_default();
         let settings: Value = match decode(&bytes).cannot(&action)?.trim() {
             "" => return Ok(None),
             text => serde_json::from_str(text).map_err(|it| Error::invalid(file.display(), it))?,

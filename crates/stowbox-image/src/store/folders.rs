@@ -6,7 +6,9 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::error::{IoContext, Result, if_present};
+use stowbox_util::if_reachable;
+
+use crate::error::{IoContext, Result};
 
 const DOWNLOADS: &str = "downloads";
 
@@ -51,7 +53,7 @@ impl WorkDir {
     }
 
     pub(super) fn forget_downloads(&self) -> Result<()> {
-        if_present(fs::remove_dir_all(self.downloads())).map(drop).cannot("delete downloads")
+        if_reachable(fs::remove_dir_all(self.downloads())).map(drop).cannot("delete downloads")
     }
 
     fn clear(&self) -> io::Result<()> {
@@ -78,9 +80,9 @@ pub(super) fn lock(
     path: &Path,
     take: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<Option<File>> {
-    let Some(folder) = if_present(File::open(path))? else { return Ok(None) };
+    let Some(folder) = if_reachable(File::open(path))? else { return Ok(None) };
     take(&folder)?;
-    let (locked, present) = (folder.metadata()?, if_present(fs::metadata(path))?);
+    let (locked, present) = (folder.metadata()?, if_reachable(fs::metadata(path))?);
     Ok(present.is_some_and(|present| present.ino() == locked.ino()).then_some(folder))
 }
 
@@ -90,7 +92,7 @@ pub(super) fn try_lock(path: &Path) -> Option<File> {
 
 /// Lists a folder that may be missing.
 pub(super) fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let listed = if_present(fs::read_dir(folder))?.into_iter().flatten();
+    let listed = if_reachable(fs::read_dir(folder))?.into_iter().flatten();
     listed.map(|entry| Ok(entry?.path())).collect()
 }
 

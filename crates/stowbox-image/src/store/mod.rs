@@ -13,9 +13,10 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stowbox_util::if_reachable;
 
 use crate::digest::key;
-use crate::error::{Error, IoContext, Result, if_present, unless_damaged};
+use crate::error::{Error, IoContext, Result, unless_damaged};
 use crate::manifest::ImageConfig;
 use crate::reference::Reference;
 use crate::view::LayerView;
@@ -119,7 +120,7 @@ impl ImageStore {
                 (self.record(&image.name), image)
             }
         };
-        if_present(fs::remove_file(record)).cannot("remove the image")?;
+        if_reachable(fs::remove_file(record)).cannot("remove the image")?;
         self.release(&image).map(|()| image)
     }
 
@@ -162,7 +163,7 @@ impl ImageStore {
 }
 
 fn read_record(path: &Path) -> Result<Option<Image>> {
-    let read = if_present(fs::read(path));
+    let read = if_reachable(fs::read(path));
     let Some(bytes) = read.cannot(format_args!("read the image record {}", path.display()))? else {
         return Ok(None);
     };

@@ -5,7 +5,7 @@ mod events;
 mod folder;
 mod workspaces;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use percent_encoding::percent_decode;
 pub use reqwest::Method;
@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use stowbox_engine::{
     Attempt, Error, ErrorKind, HostRule, Page, Record, Result, State, Variables, http,
 };
+use stowbox_util::lock;
 use url::Url;
 
 use crate::problem::Problem;
@@ -82,7 +83,7 @@ impl Client {
         let warnings = response.headers().get_all(WARNING_HEADER).iter();
         let warnings =
             warnings.map(|text| percent_decode(text.as_bytes()).decode_utf8_lossy().into());
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner).extend(warnings);
+        lock(&self.warnings).extend(warnings);
         match response.status() {
             status if status.is_success() => Ok(response),
             status => Err(self.error_from(status, &response.bytes().unwrap_or_default())),
@@ -91,7 +92,7 @@ impl Client {
 
     /// Returns the warnings that responses have carried since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.warnings))
     }
 
     /// Sends a request, and parses the JSON response.

@@ -1,9 +1,10 @@
 //! The sandboxes that one MCP client has created. It can use no others.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 
 use stowbox_engine::{Engine, Error, ErrorKind, Record, Result, RunRequest, Template, Tether};
+use stowbox_util::lock;
 
 /// Resource limits are per sandbox, so the number of sandboxes needs a limit too.
 const MAX_SANDBOXES: usize = 8;
@@ -98,8 +99,4 @@ impl Sandboxes {
         });
         lock(&failure).take().map_or(Ok(()), Err)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -18,14 +18,14 @@ use futures_util::{StreamExt, TryStreamExt};
 use object_store::client::{HttpConnector, HttpError};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, PutMode};
+use stowbox_util::bucket::{is_transient, status_of};
+use stowbox_util::{lock, to_hex};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
 use self::settings::BucketSettings;
 use crate::error::{Error, IoContext, Result};
 use crate::format::blob::hash;
-use crate::format::codec::to_hex;
-use crate::threads::lock;
 
 /// Transfers start with a listing, so a silent server fails them long before a pack's timeout.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -224,14 +224,9 @@ fn if_found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T
     }
 }
 
-/// Returns the status that a server refused with. The client library gives it only as text.
-fn status_of(error: &object_store::Error) -> Option<u16> {
-    error.to_string().split_once("status code: ")?.1.get(..3)?.parse().ok()
-}
-
 fn is_temporary(error: &object_store::Error) -> bool {
     if let Some(status) = status_of(error) {
-        return matches!(status, 408 | 409 | 429 | 500 | 502..);
+        return is_transient(status);
     }
     let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
     // A folder's errors, such as a full disk or a lost mount, may pass too.

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use bytes::Bytes;
 use object_store::PutMode;
+use stowbox_util::to_hex;
 
 use super::Bucket;
 use crate::disk;
 use crate::error::{Error, Result};
-use crate::format::codec::{random, to_hex};
+use crate::format::codec::random;
 
 impl Bucket {
     /// Probes the bucket, unless a file in `probed` records that it has passed.

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Timestamps, Uid};
 use rustix::io::Errno;
+use stowbox_util::{into_inner, lock};
 
 use super::access::{DirAccess, FileStat, OpenDir};
 use super::file::LiveFile;
@@ -21,7 +22,6 @@ use crate::error::{IoContext, Result};
 use crate::format::tree::{MAX_DEPTH, Piece, StoredContent, Time, Tree, TreeEntry, TreeNode};
 use crate::packs::reader::BlobReader;
 use crate::progress::{ProgressCallback, ProgressCounter};
-use crate::threads::{into_inner, lock};
 
 /// Up to this many changes are flushed one by one. Past that, `syncfs` is cheaper.
 const MAX_SINGLE_FLUSHES: usize = 32;

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rayon::prelude::*;
 use rustix::fs::{FileType, readlinkat};
 use rustix::io::Errno;
+use stowbox_util::{into_inner, lock};
 
 use super::access::{DirAccess, FileStat, OpenDir};
 use super::file::LiveFile;
@@ -21,7 +22,6 @@ use crate::format::tree::{MAX_DEPTH, Time, Tree, TreeEntry, TreeNode, TreePage};
 use crate::packs::content;
 use crate::packs::writer::BlobWriter;
 use crate::progress::ProgressCounter;
-use crate::threads::{into_inner, lock};
 
 /// How long one `write` may go on after it has stamped the file, in seconds.
 const MAX_WRITE: i64 = 2;

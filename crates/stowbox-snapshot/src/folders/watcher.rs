@@ -13,12 +13,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::{Errno, ioctl_fionread};
+use stowbox_util::lock;
 
 use super::access::{OpenDir, proc_path};
 use super::mapped::Processes;
 use super::{Folder, PathSet, Root, as_path};
 use crate::format::tree::Tree;
-use crate::threads::lock;
 
 /// Bounds a watcher's memory and its share of the user's watches.
 const MAX_WATCHES: usize = 100_000;

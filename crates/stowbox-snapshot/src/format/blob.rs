@@ -7,6 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use stowbox_util::to_hex;
 
 use super::codec::{self, Decoder};
 use crate::error::Error;
@@ -41,7 +42,7 @@ impl PackId {
 
 impl fmt::Display for PackId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&codec::to_hex(&self.0))
+        out.write_str(&to_hex(&self.0))
     }
 }
 
@@ -91,7 +92,7 @@ impl From<Blob> for String {
     fn from(blob: Blob) -> Self {
         let mut bytes = Vec::new();
         blob.encode(&mut bytes);
-        codec::to_hex(&bytes)
+        to_hex(&bytes)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Little-endian numbers, counted strings and hexadecimal.
+//! Little-endian numbers, counted strings, and reading hexadecimal.
 
 /// Reads fields off the front of a slice. Each method gives `None` if too few bytes are left.
 pub(crate) struct Decoder<'a>(pub(crate) &'a [u8]);
@@ -45,11 +45,6 @@ pub(crate) fn length(length: usize) -> u32 {
 pub(crate) fn put_string(out: &mut Vec<u8>, string: &[u8]) {
     out.extend(length(string.len()).to_le_bytes());
     out.extend(string);
-}
-
-pub(crate) fn to_hex(bytes: &[u8]) -> String {
-    let nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect()
 }
 
 pub(crate) fn from_hex(text: &str) -> Option<Vec<u8>> {

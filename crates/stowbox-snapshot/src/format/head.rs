@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stowbox_util::to_hex;
 
 use super::VERSION;
-use super::codec::{random, to_hex};
+use super::codec::random;
 use super::tree::{StoredContent, Tree};
 
 /// The state of a workspace's folders at one instant.

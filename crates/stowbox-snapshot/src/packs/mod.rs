@@ -11,6 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use stowbox_util::if_present;
 
 use crate::disk;
 use crate::error::{IoContext, Result};
@@ -44,7 +45,7 @@ impl LocalPacks {
 
     pub(crate) fn open(&self, pack: PackId) -> Result<(File, Vec<Block>)> {
         let path = self.path(pack);
-        let file = disk::if_present(File::open(&path)).context("open", &path)?;
+        let file = if_present(File::open(&path)).context("open", &path)?;
         let file = file.ok_or_else(|| pack.missing())?;
         let size = file.metadata().context("read", &path)?.len();
         let mut tail = vec![0; usize::try_from(size).unwrap_or(usize::MAX).min(MAX_TAIL_SIZE)];

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Mutex;
 
 use rayon::prelude::*;
+use stowbox_util::{into_inner, lock};
 
 use super::reader::BlobReader;
 use crate::error::{Error, Result};
@@ -11,7 +12,7 @@ use crate::format::blob::{Blob, PackId};
 use crate::format::head::{Head, HeadRecord};
 use crate::format::tree::{MAX_DEPTH, Piece, StoredContent, Tree, TreeEntry, TreeNode};
 use crate::progress::ProgressCallback;
-use crate::threads::{self, into_inner, lock};
+use crate::threads;
 
 /// A growing set of reachable blobs. What is in the set already is not walked again.
 ///

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use rayon::prelude::*;
+use stowbox_util::lock;
 
 use super::LocalPacks;
 use crate::bucket::Bucket;
@@ -18,7 +19,7 @@ use crate::format::blob::{Blob, PackId};
 use crate::format::pack::{self, Block};
 use crate::format::tree::{Piece, StoredContent, Tree, TreeEntry, TreePage};
 use crate::progress::{ProgressCallback, ProgressCounter};
-use crate::threads::{self, lock};
+use crate::threads;
 
 /// How much of a pack's end one request fetches: its table, and all of a small checkpoint's pack.
 const REMOTE_TAIL_SIZE: u64 = 64 << 10;

@@ -8,6 +8,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use stowbox_util::{into_inner, lock};
 use tempfile::NamedTempFile;
 use zstd::bulk::Compressor;
 
@@ -20,7 +21,7 @@ use crate::format::blob::{Blob, Hash, PackId, hash};
 use crate::format::codec::length;
 use crate::format::pack::{COMPRESSION_LEVEL, Encoder, MAX_BLOCK_SIZE, MAX_BLOCKS};
 use crate::format::tree::{Tree, TreeEntry, TreePage};
-use crate::threads::{MAX_THREADS, into_inner, lock};
+use crate::threads::MAX_THREADS;
 
 const BLOCK_SIZE: usize = 256 << 10;
 const PACK_SIZE: usize = 16 << 20;

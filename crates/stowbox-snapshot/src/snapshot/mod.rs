@@ -10,12 +10,12 @@ use std::path::{Component, Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stowbox_util::to_hex;
 use utoipa::ToSchema;
 
 use crate::error::{Error, Result};
 use crate::folders::{as_bytes, as_path};
 use crate::format::blob::hash;
-use crate::format::codec::to_hex;
 use crate::format::tree::{Piece, Time, Tree, TreeEntry, TreeNode};
 use crate::history::FileLock;
 use crate::packs::content::ContentReader;

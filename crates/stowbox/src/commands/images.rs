@@ -1,7 +1,7 @@
 //! The commands about images.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
@@ -9,6 +9,7 @@ use serde_json::json;
 use stowbox_engine::images::{BuildRequest, ImageInfo, Onlooker};
 use stowbox_engine::limits::Size;
 use stowbox_engine::{Engine, HostRule, Result, Stream, parse_duration};
+use stowbox_util::lock;
 use stowbox_util::text::StreamDecoder;
 
 use super::Status;
@@ -135,7 +136,7 @@ fn with_progress<T>(context: &Context, work: impl FnOnce(Onlooker) -> T) -> T {
     let output = |bytes: &[u8]| {
         // The bar is removed, since a build command's output would overwrite it.
         bar.finish();
-        let text = decoder.lock().unwrap_or_else(PoisonError::into_inner).push(bytes);
+        let text = lock(&decoder).push(bytes);
         if !ui.quiet {
             let _ = ui.try_write(Stream::Stderr, printable(&text.replace('\r', "")).as_bytes());
         }

@@ -1,10 +1,11 @@
 //! Starts a `run`, `create` or `exec`, locally or on a server, and shows its progress and result.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use stowbox_engine::{
     Attachment, Ending, ExecResult, Order, Outcome, Record, Result, Stream, Update,
 };
+use stowbox_util::lock;
 
 use super::Status;
 use crate::attach::{Attached, OnHangUp};
@@ -30,7 +31,7 @@ pub(super) fn launch(context: &Context, order: Order) -> Result<Status> {
     let (steering, attached) = (attached.steering.clone(), Mutex::new(attached));
     let listener = |number, update| match has_attempts {
         true => show_attempt(ui, number, update),
-        false => attached.lock().unwrap_or_else(PoisonError::into_inner).show(update),
+        false => lock(&attached).show(update),
     };
     let outcome = match context.remote()? {
         Some(server) => server.carry_out(context.for_server(order)?, &steering, &listener),

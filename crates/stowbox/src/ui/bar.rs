@@ -1,12 +1,13 @@
 //! A progress bar on stderr, which shows only once a command has taken a second.
 
 use std::io::{self, IsTerminal};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use stowbox_engine::Headway;
+use stowbox_util::lock;
 
 const DELAY: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
@@ -90,8 +91,4 @@ impl BarState {
         bar.tick();
         true
     }
-}
-
-fn lock(state: &Mutex<BarState>) -> MutexGuard<'_, BarState> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,12 +8,13 @@ mod text;
 use std::borrow::Cow;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use serde::Serialize;
 use stowbox_engine::{Attempt, Error, ErrorKind, Event, Record, Result, Stream, Variables};
+use stowbox_util::lock;
 
 pub(crate) use bar::Bar;
 use escapes::EscapeFilter;
@@ -69,7 +70,7 @@ impl Ui {
         let Some(filter) = &self.filters[usize::from(stream != Stream::Stdout)] else {
             return write_all(stream, bytes);
         };
-        let mut filter = filter.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut filter = lock(filter);
         write_all(stream, &filter.filter(bytes))
     }
 

@@ -8,8 +8,9 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use cap_std::fs::Dir;
+use stowbox_util::if_reachable;
 
-use crate::beneath::{self, if_present};
+use crate::beneath;
 use crate::conversation::MAX_SIZE;
 
 const HEADER: usize = 32;
@@ -19,11 +20,13 @@ const ATTEMPTS: usize = 5;
 /// Returns the database as of its last commit, or `None` if there is none.
 pub(super) fn read(home: &Dir, database: &Path, log: &Path) -> io::Result<Option<Vec<u8>>> {
     let whole = |path| {
-        Ok::<_, io::Error>(if_present(beneath::read(home, path, MAX_SIZE))?.map(|file| file.bytes))
+        Ok::<_, io::Error>(
+            if_reachable(beneath::read(home, path, MAX_SIZE))?.map(|file| file.bytes),
+        )
     };
     let header = || {
         let mut header = Vec::new();
-        if let Some(file) = if_present(beneath::open(home, log))? {
+        if let Some(file) = if_reachable(beneath::open(home, log))? {
             file.take(HEADER as u64).read_to_end(&mut header)?;
         }
         Ok::<_, io::Error>(header)

@@ -11,6 +11,7 @@ use stowbox_agents::{
 };
 use stowbox_egress::{HostRule, Secret, SecretScope, Transport};
 use stowbox_sandbox::Bind;
+use stowbox_util::lock;
 
 pub(super) use timeline::Timeline;
 
@@ -19,7 +20,6 @@ use super::{configure, inside};
 use crate::config::credentials::RUN_MARK;
 use crate::config::http;
 use crate::model::error::{Attempt, Error, Result};
-use crate::model::sync::lock;
 use crate::model::variables::Variables;
 use crate::run::agents;
 

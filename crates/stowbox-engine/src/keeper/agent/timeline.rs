@@ -9,11 +9,11 @@ use std::sync::Mutex;
 use stowbox_agents::{AgentKind, HookCall, export_conversation};
 use stowbox_files::Root;
 use stowbox_snapshot::Note;
+use stowbox_util::lock;
 
 use crate::keeper::Keeper;
 use crate::keeper::start::Live;
 use crate::model::error::Result;
-use crate::model::sync::lock;
 use crate::run::conversations::{self, Role};
 use crate::run::handle::Run;
 use crate::run::injection;

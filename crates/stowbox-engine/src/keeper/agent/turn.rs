@@ -10,13 +10,13 @@ use jiff::Timestamp;
 use stowbox_agents::{Event, Launch, TurnRequest};
 use stowbox_files::{Folder, Root};
 use stowbox_sandbox::Command;
+use stowbox_util::lock;
 
 use super::{Agent, context};
 use crate::keeper::feedback;
 use crate::keeper::job::{Job, JobEnd};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::protocol::Reply;
-use crate::model::sync::lock;
 use crate::run::conversations::{self, Role};
 use crate::run::injection;
 use crate::run::relay::{Tail, relay};

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use serde::de::DeserializeOwned;
+use stowbox_util::lock;
 
 use super::{command_as, reply, spawn};
 use crate::keeper::client::Client;
@@ -17,7 +18,6 @@ use crate::model::names::RunId;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 use crate::model::sandbox_api::files::{Change, Errand, Watch};
 use crate::model::sandbox_api::frames;
-use crate::model::sync::lock;
 use crate::state::log::Stream;
 
 /// A caller that forgets its watchers must not use up the host's.

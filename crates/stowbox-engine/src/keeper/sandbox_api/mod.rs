@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use stowbox_egress::{Secret, SecretScope, Transport};
 use stowbox_sandbox::{Bind, Command, GeneratedFile, Process, Spec, USER_HOME};
+use stowbox_util::lock;
 
 use super::client::Client;
 use super::start::Live;
@@ -22,7 +23,6 @@ use crate::model::protocol::Reply;
 use crate::model::record::Ending;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 use crate::model::sandbox_api::{Ask, Loan, NetworkRules};
-use crate::model::sync::lock;
 use crate::run::handle::Run;
 
 /// Holds a process's `PATH` a second time, since many images' `/etc/profile` replaces that.

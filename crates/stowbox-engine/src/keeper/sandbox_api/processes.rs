@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use stowbox_sandbox::{Process, Signaller, Stdio, WindowSize};
+use stowbox_util::lock;
 
 use super::{LOGIN_PATH, command_as, reply, spawn};
 use crate::config::exposed::Given;
@@ -19,7 +20,6 @@ use crate::model::request::check_process;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 use crate::model::sandbox_api::files::absolute;
 use crate::model::sandbox_api::processes::{Ended, ProcessInfo, ProcessRequest, Selector};
-use crate::model::sync::lock;
 use crate::run::relay::{relay, within};
 
 #[derive(Default)]

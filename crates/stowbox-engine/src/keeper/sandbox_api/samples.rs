@@ -6,13 +6,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use stowbox_util::lock;
 
 use super::is_frozen;
 use crate::keeper::Keeper;
 use crate::keeper::start::Live;
 use crate::model::sandbox_api::Sample;
 use crate::model::sandbox_api::fault::{Fault, Outcome};
-use crate::model::sync::lock;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const MOST_KEPT: usize = 720;

@@ -5,11 +5,11 @@ use std::path::Path;
 use stowbox_files::Root;
 use stowbox_git::RepoPath;
 use stowbox_sandbox::Exit;
+use stowbox_util::lock;
 
 use crate::keeper::start::Live;
 use crate::keeper::{Keeper, image};
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::sync::lock;
 use crate::run::relay::{Tail, relay};
 use crate::run::setup::{Cache, Failure, Ledger, Listing, Project, RETRY_DELAYS, Script, Step};
 use crate::state::log::Stream;

@@ -12,12 +12,12 @@ use stowbox_egress::HostRule;
 use stowbox_files::Root;
 use stowbox_git::{InPlace, RepoPath, RunRepo};
 use stowbox_sandbox::{Bind, Sandbox};
+use stowbox_util::lock;
 
 use super::start::{Furnishing, Live};
 use super::{Keeper, configure, project, steps};
 use crate::model::error::{Error, Result};
 use crate::model::request::setup::Setup;
-use crate::model::sync::lock;
 use crate::run::handle::Run;
 use crate::run::setup::{
     Cache, Environments, Ledger, Plan, Project, ReachedHosts, Registries, Step, default_registries,

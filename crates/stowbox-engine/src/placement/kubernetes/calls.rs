@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stowbox_util::lock;
 
 use super::wire::{Side, Wire, own_key};
 use crate::config::credentials::Credentials;
@@ -16,7 +17,6 @@ use crate::model::project::Project;
 use crate::model::protocol::Attachment;
 use crate::model::request::RunRequest;
 use crate::model::secret::SecretValue;
-use crate::model::sync::lock;
 use crate::model::variables::Variables;
 use crate::state::database::{Duty, Entry, WorkspaceRow};
 use crate::state::home::{Capabilities, Home, SecretSource};

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use stowbox_util::lock;
 
 use super::api::Api;
 use super::assignment::{self, FIRST_LOOK, Loss};
@@ -16,7 +17,6 @@ use crate::model::duration::{after, until};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::record::{Record, State};
-use crate::model::sync::lock;
 use crate::placement::sweep::Sweep;
 use crate::run::expiry::{self, delete_log, forget_old_keys};
 use crate::run::history::{History, free_unneeded, open_store};

@@ -4,10 +4,11 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use stowbox_util::lock;
+
 use super::address::Address;
 use super::connection::Connection;
 use crate::model::error::Result;
-use crate::model::sync::lock;
 
 /// The statements that a process runs at once. Its locks and its one transaction come on top.
 const MOST_LENT: usize = 8;

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use stowbox_sandbox::{Channel, Frame, WindowSize};
+use stowbox_util::lock;
 
 use super::reporter::Reporter;
 use super::{Pod, STEP};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
-use crate::model::sync::lock;
 use crate::placement::kubernetes::descriptor_proxy;
 use crate::placement::kubernetes::tunnel::{
     Knock, TICKET_TAG, Ticket, receive_frames, send_frames,

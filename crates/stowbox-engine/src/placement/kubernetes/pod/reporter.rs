@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use stowbox_util::lock;
+
 use super::{Pod, RETRY};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
-use crate::model::sync::lock;
 use crate::placement::kubernetes::calls::{Call, News, Report};
 use crate::run::injection;
 use crate::state::database::Database;
