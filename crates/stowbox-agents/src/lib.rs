@@ -43,7 +43,6 @@ pub use export::{export_conversation, import_conversation};
 pub use inject::{
     AgentSetup, Applied, GitIdentity, Injection, InjectionPlan, InjectionScope, Sources, withdraw,
 };
-pub use install::AgentListing as Listing;
 pub use install::{AgentListing, AgentMount, Installed, Installs};
 pub use kind::AgentKind;
 pub use layout::{InjectedFile, SandboxLayout};

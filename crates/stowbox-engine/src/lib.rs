@@ -51,7 +51,7 @@ pub use service::template::Template;
 pub use service::{images, learnings, projects, sandbox, secrets, server, workspaces};
 pub use state::database::{DatabaseKind, Moved};
 pub use state::log::{LogContent, LogEntry, Stream, event_json};
-pub use stowbox_agents::{AgentKind, Event, Listing as AgentListing};
+pub use stowbox_agents::{AgentKind, AgentListing, Event};
 pub use stowbox_egress::HostRule;
 pub use stowbox_git::forge::ForgeKind;
 pub use stowbox_git::{BranchName, RepoPath};
@@ -67,7 +67,7 @@ use placement::kubernetes::pod::{self, adopter};
 pub fn run_internal_process(argument: &OsStr) {
     let main = match argument.to_str() {
         Some(GUEST_ARGUMENT) => stowbox_sandbox::guest_main(),
-        Some(CELL_ARGUMENT) => stowbox_sandbox::cell_main(std::env::args_os().skip(2)),
+        Some(CELL_ARGUMENT) => stowbox_sandbox::landlock_main(std::env::args_os().skip(2)),
         Some(KEEPER_ARGUMENT) => placement::local::process::keeper_main,
         Some(ADOPTER_ARGUMENT) => adopter::main,
         Some(SWEEPER_ARGUMENT) => service::sweep::sweeper_main,

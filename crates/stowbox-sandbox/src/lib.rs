@@ -38,7 +38,6 @@ pub use channel::{Channel, Frame};
 pub use command::{Command, Exit, Stdio, WindowSize};
 pub use container::{Container, Handshake};
 pub use error::Error;
-pub use guest::landlock_main as cell_main;
 pub use guest::{container_main, guest_main, landlock_command, landlock_main};
 pub use host_image::login_shell;
 pub use image::Overlay;
