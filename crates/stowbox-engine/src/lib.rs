@@ -23,8 +23,9 @@ pub use config::{http, settings};
 pub use features::{e2b, mail};
 pub use keeper::inside;
 pub use model::agent_settings::AgentSettings;
-pub use model::duration::parse_duration;
+pub use model::duration::{self, parse_duration};
 pub use model::error::{Attempt, Error, ErrorKind, Result};
+pub use model::limits;
 pub use model::names::{RunId, WorkspaceName};
 pub use model::notes::Notes;
 pub use model::page::{Page, Paging};
@@ -38,16 +39,21 @@ pub use model::request::{
     Allowance, ExecRequest, Lineage, Mount, Resume, RunOptions, RunRequest, Terminal, Upload, User,
 };
 pub use model::variables::Variables;
-pub use model::{duration, limits};
 pub use placement::sweep::Sweep;
 pub use run::conversations::Conversation;
-pub use service::attempts::{Attempts, Variant};
-pub use service::doctor::{Check, Verdict};
+pub use service::agents::Agents;
 pub use service::engine::Engine;
-pub use service::launch::{Listener, Order, Outcome};
-pub use service::logs::{JsonLines, Log};
+pub use service::host::Host;
+pub use service::host::doctor::{Check, Verdict};
+pub use service::principal::Principal;
+pub use service::requests::Requests;
+pub use service::runs::Runs;
+pub use service::runs::attempts::{Attempts, Variant};
+pub use service::runs::launch::{Listener, Order, Outcome};
+pub use service::runs::logs::{JsonLines, Log};
+pub use service::runs::template::Template;
 pub use service::session::{Session, Steering, Tether, Update};
-pub use service::template::Template;
+pub use service::sweeper::Sweeper;
 pub use service::{images, learnings, projects, sandbox, secrets, server, workspaces};
 pub use state::database::{DatabaseKind, Moved};
 pub use state::log::{LogContent, LogEntry, Stream, event_json};
@@ -70,7 +76,7 @@ pub fn run_internal_process(argument: &OsStr) {
         Some(CELL_ARGUMENT) => stowbox_sandbox::landlock_main(std::env::args_os().skip(2)),
         Some(KEEPER_ARGUMENT) => placement::local::process::keeper_main,
         Some(ADOPTER_ARGUMENT) => adopter::main,
-        Some(SWEEPER_ARGUMENT) => service::sweep::sweeper_main,
+        Some(SWEEPER_ARGUMENT) => service::sweeper::sweeper_main,
         _ => return,
     };
     stowbox_sandbox::detach_from_caller();
@@ -83,7 +89,8 @@ pub fn run_pod_process(
     variables: impl FnOnce() -> Variables,
 ) -> Option<Result<()>> {
     fn serve_files(variables: Variables, id: &RunId, channel: &Channel) -> io::Result<()> {
-        let engine = Engine::open(variables, "/".into()).map_err(io::Error::other)?;
+        let engine =
+            Engine::open(variables, "/".into(), Principal::User).map_err(io::Error::other)?;
         workspaces::remote::serve(&engine, id, channel)
     }
     pod::run_process(argument, variables, serve_files)

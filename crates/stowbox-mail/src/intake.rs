@@ -46,7 +46,7 @@ impl Display for Receipt {
 /// Stores a mail from the local user, with no sender check, for `agent` or else each recipient.
 pub fn receive(engine: &Engine, agent: Option<&str>, input: impl Read) -> Result<Vec<Receipt>> {
     let mut agents = match agent {
-        Some(name) => vec![engine.mailbox(name)?],
+        Some(name) => vec![engine.mailboxes().get(name)?],
         None => crate::util::agents(engine)?,
     };
     let limit = agents.iter().map(|mailbox| mailbox.settings.max_size.0).max().unwrap_or(0);

@@ -5,7 +5,7 @@ use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result};
 
 /// Returns the configured mail agents, and fails if there are none.
 pub fn agents(engine: &Engine) -> Result<Vec<Mailbox>> {
-    Some(engine.mailboxes()?).filter(|all| !all.is_empty()).ok_or_else(|| {
+    Some(engine.mailboxes().list()?).filter(|all| !all.is_empty()).ok_or_else(|| {
         Error::invalid("the settings describe no agent that can be written to")
             .with_hint("Add a `[mail]` table with `address` and `owner`, as docs/mail.md shows.")
     })

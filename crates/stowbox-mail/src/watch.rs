@@ -41,7 +41,7 @@ pub fn watch(engine: &Engine, log: Log) -> ! {
         let mut slots: BTreeMap<(WorkspaceName, Job), JobSlot> = BTreeMap::new();
         let (mut agents, mut last_error) = (Vec::new(), None);
         let mut round = || {
-            match engine.mailboxes() {
+            match engine.mailboxes().list() {
                 Ok(all) => (agents, last_error) = (all, None),
                 Err(error) if last_error.as_ref() == Some(&error) => {}
                 Err(error) => (log.warnings)(&last_error.insert(error).explained()),
@@ -52,8 +52,10 @@ pub fn watch(engine: &Engine, log: Log) -> ! {
                     let slot = slots.entry((mailbox.account.workspace.clone(), job)).or_default();
                     if slot.is_free(log) && job.is_due(mailbox, slot.started_at) {
                         // The settings are read again, so that a retry sees a fix at once.
-                        let mailbox =
-                            engine.mailbox(&mailbox.account.address).unwrap_or(mailbox.clone());
+                        let mailbox = engine
+                            .mailboxes()
+                            .get(&mailbox.account.address)
+                            .unwrap_or(mailbox.clone());
                         slot.started_at = Some(Instant::now());
                         let thread = thread::Builder::new()
                             .spawn_scoped(scope, move || job.run(&mailbox, log));

@@ -32,7 +32,7 @@ pub fn receive_webhook(engine: &Engine, call: &Webhook) -> Result<Vec<Receipt>> 
     let age = call.timestamp.parse().map(|time| Timestamp::now().as_second().abs_diff(time));
     let mut agents = Vec::new();
     if age.is_ok_and(|age| age <= TOLERANCE_SECONDS) {
-        for mailbox in engine.mailboxes()? {
+        for mailbox in engine.mailboxes().list()? {
             agents.extend(call.is_signed_for(&mailbox)?.then_some(mailbox));
         }
     }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use stowbox_engine::{Attempt, Error, ErrorKind, Result};
+use stowbox_engine::{Attempt, Error, ErrorKind, Principal, Result};
 
 use crate::revocation;
 use crate::state::Server;
@@ -19,27 +19,28 @@ const VOLUME_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 pub(crate) fn start(server: &Server) -> Result<()> {
-    let Server { engine, tokens_in_use, .. } = server.clone();
+    let own_engine = || server.auth.engine_for(Principal::Server);
+    let Server { auth, tokens_in_use, .. } = server.clone();
     repeat("tokens", revocation::CHECK_INTERVAL, move || {
-        tokens_in_use.end_revoked(&engine);
+        tokens_in_use.end_revoked(&auth);
         Ok(())
     })?;
 
-    let engine = server.engine.clone();
+    let engine = own_engine();
     repeat("queue", QUEUE_INTERVAL, move || {
-        for record in engine.start_queued()? {
+        for record in engine.queue().start_waiting()? {
             tracing::info!(run = %record.id, state = record.state.as_str(), "left the queue");
         }
         Ok(())
     })?;
 
-    let (engine, mut last_thorough) = (server.engine.clone(), None::<Instant>);
+    let (engine, mut last_thorough) = (own_engine(), None::<Instant>);
     repeat("sweep", INTERVAL, move || {
         let is_thorough = last_thorough.is_none_or(|last| last.elapsed() > THOROUGH_INTERVAL);
         if is_thorough {
             last_thorough = Some(Instant::now());
         }
-        let sweep = engine.sweep_in_background(is_thorough)?;
+        let sweep = engine.sweeper().sweep_in_background(is_thorough)?;
         for record in sweep.runs {
             tracing::info!(run = %record.id, state = record.state.as_str(), "swept");
         }
@@ -49,10 +50,10 @@ pub(crate) fn start(server: &Server) -> Result<()> {
         last.map_or(Ok(()), Err)
     })?;
 
-    let engine = server.engine.clone();
+    let engine = own_engine();
     repeat("volumes", VOLUME_INTERVAL, move || engine.leases()?.save_volumes())?;
 
-    let engine = server.engine.clone();
+    let engine = own_engine();
     let watch = move || {
         let log = stowbox_mail::Log {
             notes: &|note| tracing::info!(job = "mail", "{note}"),
@@ -62,7 +63,7 @@ pub(crate) fn start(server: &Server) -> Result<()> {
     };
     thread::Builder::new().name("mail".into()).spawn(watch).cannot("start a thread")?;
 
-    if let Some(sender) = server.engine.announcer()? {
+    if let Some(sender) = own_engine().announcer()? {
         repeat("webhook", QUEUE_INTERVAL, move || {
             sender.send_due()?.iter().for_each(|error| tracing::warn!(job = "webhook", "{error}"));
             Ok(())

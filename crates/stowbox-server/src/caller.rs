@@ -4,7 +4,7 @@ use axum::extract::FromRequestParts;
 use axum::http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
-use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result};
+use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Principal, Result};
 
 use crate::problem::Problem;
 use crate::revocation::Grant;
@@ -24,14 +24,14 @@ pub(crate) struct AnyCaller(pub(crate) Caller);
 impl Caller {
     /// Finds the caller whose token has this value.
     async fn with_token(server: &Server, grant: Grant, value: String) -> Result<Self> {
-        let engine = server.engine.clone();
+        let auth = server.auth.clone();
         if let Some(token) = &server.private {
-            return token.check(&value).map(|()| Self { engine, grant });
+            return token
+                .check(&value)
+                .map(|()| Self { engine: auth.engine_for(Principal::User), grant });
         }
-        blocking(move || {
-            Ok(Self { engine: grant.admit(&engine, engine.authenticate(&value)?), grant })
-        })
-        .await
+        blocking(move || Ok(Self { engine: grant.admit(&auth, auth.authenticate(&value)?), grant }))
+            .await
     }
 
     /// Returns the engine, limited to this caller's permissions. Its calls block.
@@ -67,7 +67,7 @@ impl FromRequestParts<Server> for Caller {
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Problem> {
         let AnyCaller(caller) = AnyCaller::from_request_parts(parts, server).await?;
         if !parts.method.is_safe() {
-            caller.engine.check_may_write()?;
+            caller.engine.principal().check_may_write()?;
         }
         Ok(caller)
     }
@@ -88,11 +88,11 @@ impl FromRequestParts<Server> for AnyCaller {
                     "Send `Authorization: Bearer TOKEN`. `stowbox token create NAME` makes one.",
                 )
             })?;
-        let (engine, subject) = (server.engine.clone(), format!("{API_PREFIX}{rest}"));
+        let (auth, subject) = (server.auth.clone(), format!("{API_PREFIX}{rest}"));
         let redeem = move || {
             // The ticket's expiry is not enforced further: a download may outlast it.
-            let (token, _) = engine.redeem_ticket(&ticket, &subject)?;
-            Ok(Caller { engine: grant.admit(&engine, token), grant })
+            let (token, _) = auth.redeem_ticket(&ticket, &subject)?;
+            Ok(Caller { engine: grant.admit(&auth, token), grant })
         };
         parts.uri = rest;
         Ok(Self(blocking(redeem).await?))

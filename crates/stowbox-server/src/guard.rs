@@ -29,7 +29,7 @@ pub(crate) async fn guard(
     next: Next,
 ) -> Result<Response, Problem> {
     let host = host_of(request.uri(), request.headers()).unwrap_or_default();
-    check_host(host, &server.engine.server_settings().hosts)?;
+    check_host(host, &server.auth.settings().hosts)?;
     check_site(request.method(), request.headers(), host)?;
     let mut response = next.run(request).await;
     for (name, value) in DEFAULT_HEADERS {

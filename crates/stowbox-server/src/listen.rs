@@ -4,7 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::time::Duration;
 
 use serde::Serialize;
-use stowbox_engine::{Attempt, Engine, Result};
+use stowbox_engine::server::Authenticator;
+use stowbox_engine::{Attempt, Engine, Principal, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -36,12 +37,12 @@ pub struct StartupInfo {
 impl BoundServer {
     /// Binds `address`, or else the address in the settings.
     pub fn bind(engine: Engine, address: Option<SocketAddr>) -> Result<Self> {
-        let engine = engine.for_server()?;
-        let address = address.unwrap_or(engine.server_settings().listen);
+        let auth = Authenticator::new(engine)?;
+        let address = address.unwrap_or(auth.settings().listen);
         let listener = TcpListener::bind(address)
             .cannot(format_args!("listen on {address}"))
             .map_err(|error| error.with_hint("Give another address with --listen."))?;
-        Ok(Self { server: Server::new(engine, None), listener })
+        Ok(Self { server: Server::new(auth, None), listener })
     }
 
     /// Binds a free loopback port for a private server, and returns its only token too.
@@ -49,7 +50,10 @@ impl BoundServer {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("find a free port")?;
         let token = PrivateToken::new()?;
         let value = token.0.to_string();
-        Ok((Self { server: Server::new(engine, Some(token)), listener }, value))
+        Ok((
+            Self { server: Server::new(Authenticator::private(engine), Some(token)), listener },
+            value,
+        ))
     }
 
     /// Returns the server's URL.
@@ -64,7 +68,7 @@ impl BoundServer {
     /// Returns the start-up information, creating the first token if none exists.
     pub fn startup_info(&self) -> Result<StartupInfo> {
         let url = self.url()?;
-        let first = self.server.engine.create_first_token()?;
+        let first = self.server.auth.engine_for(Principal::Server).tokens().create_first()?;
         Ok(StartupInfo { sign_in: first.map(|first| format!("{url}/#token={}", first.token)), url })
     }
 
@@ -72,7 +76,7 @@ impl BoundServer {
     pub fn serve(self) -> Result<()> {
         if self.server.private.is_none() {
             let address = self.listener.local_addr().cannot("find the server's port")?;
-            self.server.engine.serve_keepers(address)?;
+            self.server.auth.engine_for(Principal::Server).serve_keepers(address)?;
             background::start(&self.server)?;
         }
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -45,7 +45,7 @@ pub(crate) async fn get_metrics(
     caller: Caller,
     State(server): State<Server>,
 ) -> Result<impl IntoResponse, Problem> {
-    let runs = caller.call(|engine| engine.count_unfinished()).await?;
-    let text = server.metrics.render(&runs, server.engine.server_settings().max_sandboxes);
+    let runs = caller.call(|engine| engine.runs().count_unfinished()).await?;
+    let text = server.metrics.render(&runs, server.auth.settings().max_sandboxes);
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text.cannot("write the metrics")?))
 }

@@ -123,7 +123,7 @@ async fn abandoned(caller: &Caller, id: &RunId) {
         tokio::time::sleep(POLL_INTERVAL).await;
         let id = id.clone();
         // A database error counts as attended, since no client can reconnect during an outage.
-        if caller.call(move |engine| engine.is_attended(&id)).await.unwrap_or(true) {
+        if caller.call(move |engine| engine.runs().is_attended(&id)).await.unwrap_or(true) {
             last_seen = Instant::now();
         }
     }
@@ -145,7 +145,7 @@ fn start(
     });
     tokio::task::spawn_blocking(move || {
         let give_input = Mutex::new(Some(give_input));
-        let outcome = engine.carry_out(order, &steering, &|attempt, update| {
+        let outcome = engine.runs().launch(order, &steering, &|attempt, update| {
             let outbound = match update {
                 Update::Output(stream, bytes) => {
                     return drop(sender.blocking_send(Outbound::Output(stream, bytes)));

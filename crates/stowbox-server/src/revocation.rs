@@ -14,7 +14,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use http_body_util::BodyExt;
 use jiff::Timestamp;
-use stowbox_engine::server::Token;
+use stowbox_engine::server::{Authenticator, Token};
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 use stowbox_util::lock;
 use tokio::runtime::Handle;
@@ -33,7 +33,7 @@ pub(crate) struct TokensInUse(Mutex<Vec<(Token, Weak<CancellationToken>)>>);
 
 impl TokensInUse {
     /// Ends the requests whose token is no longer stored. An idle server makes no query.
-    pub(crate) fn end_revoked(&self, engine: &Engine) {
+    pub(crate) fn end_revoked(&self, auth: &Authenticator) {
         // The list is copied before the query, or a token created in between would look revoked.
         let in_use = {
             let mut all = self.lock();
@@ -44,7 +44,7 @@ impl TokensInUse {
             return;
         }
         // A database outage must not end every request.
-        let Ok(stored) = engine.tokens() else { return };
+        let Ok(stored) = auth.valid_tokens() else { return };
         let stored: HashMap<_, _> = stored.iter().map(|token| (&token.name, token)).collect();
         let revoked = in_use.iter().filter(|(token, _)| stored.get(&token.name) != Some(&token));
         revoked.filter_map(|(_, ended)| ended.upgrade()).for_each(|ended| ended.cancel());
@@ -75,13 +75,18 @@ impl Grant {
     }
 
     /// Returns the engine that acts for `token`. The connection closes when that is revoked.
-    pub(crate) fn admit(&self, engine: &Engine, token: Token) -> Engine {
-        self.admit_until(engine, token, Timestamp::MAX)
+    pub(crate) fn admit(&self, auth: &Authenticator, token: Token) -> Engine {
+        self.admit_until(auth, token, Timestamp::MAX)
     }
 
     /// Like [`Self::admit`], but the connection also closes at `until`.
-    pub(crate) fn admit_until(&self, engine: &Engine, token: Token, until: Timestamp) -> Engine {
-        let acting = engine.acting_for(&token);
+    pub(crate) fn admit_until(
+        &self,
+        auth: &Authenticator,
+        token: Token,
+        until: Timestamp,
+    ) -> Engine {
+        let acting = auth.engine_for(token.clone().into());
         self.in_use.lock().push((token, Arc::downgrade(&self.ended)));
         let left = Duration::try_from(until.duration_since(Timestamp::now())).unwrap_or_default();
         let Self { connection, ended, released, .. } = self.clone();

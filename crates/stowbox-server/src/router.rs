@@ -6,7 +6,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::middleware::{from_fn_with_state, map_request};
 use axum::routing::get;
-use stowbox_engine::{Error, ErrorKind};
+use stowbox_engine::{Error, ErrorKind, Principal};
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -46,17 +46,18 @@ pub(crate) fn router(server: &Server) -> Router {
         return served(guarded(with_fallbacks(rest))).layer(grants);
     }
 
-    let engine = &server.engine;
+    let auth = &server.auth;
     let own = with_fallbacks(rest.merge(api::mail::webhook()).merge(dashboard::routes()));
-    let all = guarded(own.merge(e2b::routes(engine.clone())))
-        .layer(from_fn_with_state(e2b::SandboxRouter::new(engine.clone()), e2b::route_by_host));
-    preview::wrap(served(all), engine.clone()).layer(grants)
+    let all = guarded(own.merge(e2b::routes(auth.clone())))
+        .layer(from_fn_with_state(e2b::SandboxRouter::new(auth.clone()), e2b::route_by_host));
+    preview::wrap(served(all), auth.clone()).layer(grants)
 }
 
 /// Say whether the server can reach its database
 #[utoipa::path(get, path = "/healthz", tag = "server", responses((status = OK, description = "It can", body = String)))]
 async fn get_health(State(server): State<Server>) -> Result<&'static str, Problem> {
-    match blocking(move || server.engine.count_unfinished()).await {
+    let engine = server.auth.engine_for(Principal::Server);
+    match blocking(move || engine.runs().count_unfinished()).await {
         Ok(_) => Ok("ok\n"),
         Err(error) => {
             // This route needs no token, so the cause goes only to the log.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stowbox_engine::Engine;
+use stowbox_engine::server::Authenticator;
 
 use crate::metrics::Metrics;
 use crate::private::PrivateToken;
@@ -11,8 +11,8 @@ use crate::revocation::TokensInUse;
 /// A server's in-memory state. Durable state is in the engine's database.
 #[derive(Clone)]
 pub(crate) struct Server {
-    /// The unrestricted engine. A handler uses its `Caller`'s engine instead.
-    pub(crate) engine: Engine,
+    /// It holds no engine: a handler gets one from its `Caller`.
+    pub(crate) auth: Authenticator,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) tokens_in_use: Arc<TokensInUse>,
     /// Set for `serve --private`: the only token that is accepted.
@@ -20,7 +20,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn new(engine: Engine, private: Option<PrivateToken>) -> Self {
-        Self { engine, metrics: Arc::default(), tokens_in_use: Arc::default(), private }
+    pub(crate) fn new(auth: Authenticator, private: Option<PrivateToken>) -> Self {
+        Self { auth, metrics: Arc::default(), tokens_in_use: Arc::default(), private }
     }
 }

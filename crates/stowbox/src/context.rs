@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use stowbox_engine::{Attempt, Engine, Error, Order, Result, Upload, Variables};
+use stowbox_engine::{Attempt, Engine, Error, Order, Principal, Result, Upload, Variables};
 use stowbox_server::client::{Client, URL_VARIABLE};
 
 use crate::ui::Ui;
@@ -31,7 +31,8 @@ impl Context {
     /// Returns the local engine even with a server, for settings files and host paths.
     pub(crate) fn local_engine(&self) -> Result<Engine> {
         let cwd = env::current_dir().cannot("find the current directory")?;
-        Ok(Engine::open(self.variables.clone(), cwd)?.with_config(self.config.clone()))
+        Ok(Engine::open(self.variables.clone(), cwd, Principal::User)?
+            .with_config(self.config.clone()))
     }
 
     /// Returns the server that `STOWBOX_URL` names.
@@ -62,7 +63,7 @@ impl Context {
             Order::Exec(..) => return Ok(order),
         };
         let engine = self.local_engine()?;
-        options.attach.iter().try_for_each(|path| engine.resolve_path(path).map(drop))?;
+        options.attach.iter().try_for_each(|path| engine.host().resolve_path(path).map(drop))?;
         options.attachments = Upload::read_all(&std::mem::take(&mut options.attach))?;
         if is_new && options.project.is_none() && options.continues.is_none() {
             let own = engine.defaults()?;

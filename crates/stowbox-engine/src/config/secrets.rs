@@ -56,7 +56,7 @@ mod tests {
         let (_folder, engine) = scratch_engine();
         let set = |project, value: &str| {
             let secret = SecretSummary::new("KEY", project, Vec::new(), true).unwrap();
-            engine.set_secret(&secret, &value.into()).unwrap();
+            engine.secrets().set(&secret, &value.into()).unwrap();
         };
         let value_for = |project| {
             let found = find(&engine.home, project, "KEY").unwrap();
@@ -74,7 +74,7 @@ mod tests {
     fn a_value_opens_under_no_other_name_or_project() {
         let (_folder, engine) = scratch_engine();
         let describe = |name, project| SecretSummary::new(name, project, Vec::new(), true).unwrap();
-        engine.set_secret(&describe("KEY", None), &"made-up value".into()).unwrap();
+        engine.secrets().set(&describe("KEY", None), &"made-up value".into()).unwrap();
         let database = Database::open(&engine.home).unwrap();
         let (_, sealed) = database.secret(None, "KEY").unwrap().unwrap();
         for (name, project) in [("OTHER", None), ("KEY", Some("shop"))] {

@@ -124,7 +124,7 @@ mod tests {
             (None, "of no project", Review::Approved),
         ] {
             let id = propose(&database, project, &run, text).unwrap().id;
-            engine.review_learning(&id, state).unwrap();
+            engine.learnings().review(&id, state).unwrap();
             assert_eq!(propose(&database, project, &run, text).unwrap().state, state);
         }
         assert_eq!(

@@ -5,17 +5,17 @@ use std::path::Path;
 
 use stowbox_files::{Root, WorkspacePath};
 
-use super::engine::Engine;
+use super::agents::Agents;
 use super::workspaces::{Moment, Workspaces};
 use crate::model::error::Result;
 use crate::model::names::WorkspaceName;
 use crate::run::conversations::{Conversation, FOLDER, LONGEST_LINE, USUAL_LINE, list};
 
-impl Engine {
+impl Agents<'_> {
     /// Lists a workspace's conversations, oldest first.
     pub fn conversations(&self, workspace: &WorkspaceName) -> Result<Vec<Conversation>> {
         let (workspaces, now) = (
-            self.workspaces(&|_| {}, &|_| {}),
+            self.engine.workspaces(&|_| {}, &|_| {}),
             Moment { workspace: workspace.clone(), checkpoint: None },
         );
         let folder = Root::Data.mount_point().join(FOLDER);

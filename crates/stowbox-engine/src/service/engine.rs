@@ -4,18 +4,19 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::principal::Principal;
 use crate::config::host_paths;
 use crate::config::settings::Settings;
 use crate::model::error::Result;
 use crate::model::request::RunRequest;
 use crate::model::server::settings::ServerSettings;
-use crate::model::server::token::Token;
 use crate::model::variables::Variables;
 use crate::placement::{Placement, select};
-use crate::state::database::{self, DatabaseKind, Moved};
+use crate::state::database::{self, Database, DatabaseKind, Moved};
 use crate::state::home::{Home, Lock};
 
-/// One installation of stowbox, as one caller sees it.
+/// One installation of stowbox, as one principal sees it. The operations are on its handles, such
+/// as [`Engine::runs`], and each keeps within what the principal may do.
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) home: Home,
@@ -24,16 +25,31 @@ pub struct Engine {
     pub(crate) cwd: PathBuf,
     /// The project's settings file, if the caller named one.
     pub(crate) config: Option<PathBuf>,
-    pub(crate) serving: Option<Serving>,
+    pub(crate) principal: Principal,
+    /// The defaults, unless the engine is a server's.
+    pub(crate) server_settings: Arc<ServerSettings>,
 }
 
 impl Engine {
     /// Opens the state directory that `variables` name. Relative paths in requests start at `cwd`.
-    pub fn open(mut variables: Variables, cwd: PathBuf) -> Result<Self> {
+    pub fn open(mut variables: Variables, cwd: PathBuf, principal: Principal) -> Result<Self> {
         let placement = select::open(&mut variables)?;
         let home = placement.home().clone();
         host_paths::check_cwd(&home, &cwd, &variables)?;
-        Ok(Self { home, placement, variables, cwd, config: None, serving: None })
+        Ok(Self {
+            home,
+            placement,
+            variables,
+            cwd,
+            config: None,
+            principal,
+            server_settings: Arc::default(),
+        })
+    }
+
+    /// Returns who this engine acts for.
+    pub fn principal(&self) -> &Principal {
+        &self.principal
     }
 
     /// Returns the settings as this caller has them.
@@ -74,11 +90,8 @@ impl Engine {
         variables.0.insert("STOWBOX_HOME".into(), self.home.path().to_string_lossy().into_owned());
         variables
     }
-}
 
-/// The server that an engine is part of, and the caller that it acts for.
-#[derive(Clone)]
-pub(crate) struct Serving {
-    pub(crate) settings: Arc<ServerSettings>,
-    pub(crate) caller: Option<Arc<Token>>,
+    pub(crate) fn database(&self) -> Result<Database> {
+        Database::open(&self.home)
+    }
 }

@@ -7,35 +7,48 @@ use crate::model::error::Result;
 use crate::run::learnings::{add, find};
 use crate::state::database::Database;
 
+/// The operations on the learnings.
+pub struct Learnings<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on the learnings.
+    pub fn learnings(&self) -> Learnings<'_> {
+        Learnings { engine: self }
+    }
+}
+
+impl Learnings<'_> {
     /// Records a person's own learning, which waits for approval like any other.
-    pub fn add_learning(&self, project: Option<&str>, text: &str) -> Result<Learning> {
-        self.check_may_write()?;
-        let project = self.meant_project(project)?;
-        let database = Database::open(&self.home)?;
+    pub fn add(&self, project: Option<&str>, text: &str) -> Result<Learning> {
+        self.engine.principal.check_may_write()?;
+        let project = self.engine.projects().resolve(project)?;
+        let database = Database::open(&self.engine.home)?;
         let learning = add(&database, project.as_deref(), None, text)?;
         database.flush()?;
         Ok(learning)
     }
 
     /// Returns a project's learnings, oldest first.
-    pub fn learnings(&self, project: Option<&str>) -> Result<Vec<Learning>> {
-        Database::open(&self.home)?.learnings_of(self.meant_project(project)?.as_deref())
+    pub fn list(&self, project: Option<&str>) -> Result<Vec<Learning>> {
+        Database::open(&self.engine.home)?
+            .learnings_of(self.engine.projects().resolve(project)?.as_deref())
     }
 
     /// Returns the learnings of all the projects that the caller may see.
-    pub fn all_learnings(&self) -> Result<Vec<Learning>> {
-        match self.project_scope() {
-            None => Database::open(&self.home)?.all_learnings(),
-            own => self.learnings(own),
+    pub fn list_all(&self) -> Result<Vec<Learning>> {
+        match self.engine.principal.project() {
+            None => Database::open(&self.engine.home)?.all_learnings(),
+            own => self.list(own),
         }
     }
 
     /// Approves or rejects the learning whose id starts with `id`, whatever its state was.
-    pub fn review_learning(&self, id: &str, state: Review) -> Result<Learning> {
-        self.check_may_write()?;
-        let database = Database::open(&self.home)?;
-        let learning = Learning { state, ..find(&database, self.project_scope(), id)? };
+    pub fn review(&self, id: &str, state: Review) -> Result<Learning> {
+        self.engine.principal.check_may_write()?;
+        let database = Database::open(&self.engine.home)?;
+        let learning = Learning { state, ..find(&database, self.engine.principal.project(), id)? };
         database.save_learning(&learning)?;
         database.flush()?;
         Ok(learning)

@@ -1,26 +1,21 @@
 //! What front ends call: [`Engine`](engine::Engine) and its handles, the queue and the sweeper.
 
-mod agents;
-pub(crate) mod attempts;
-mod compose;
+pub(crate) mod agents;
+mod authorizer;
 mod conversations;
-pub(crate) mod doctor;
 pub(crate) mod engine;
-mod follow_up;
-mod host_paths;
+pub(crate) mod host;
 pub mod images;
-pub(crate) mod launch;
 pub mod learnings;
-pub(crate) mod logs;
-mod operations;
-mod ports;
+pub(crate) mod principal;
 pub mod projects;
+pub(crate) mod requests;
+pub(crate) mod runs;
 pub mod sandbox;
 pub mod secrets;
 pub mod server;
 pub(crate) mod session;
-pub(crate) mod sweep;
-pub(crate) mod template;
+pub(crate) mod sweeper;
 #[cfg(test)]
 pub(crate) mod testing;
 pub mod workspaces;

@@ -9,35 +9,43 @@ use crate::model::secret::{check_name, owner};
 use crate::state::database::Database;
 use crate::state::seal::Seal;
 
+/// The operations on the stored secrets.
+pub struct Secrets<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on the stored secrets.
+    pub fn secrets(&self) -> Secrets<'_> {
+        Secrets { engine: self }
+    }
+}
+
+impl Secrets<'_> {
     /// Stores a secret, in place of its project's one of that name. Returns a warning, if any.
     ///
     /// There is no way to change its hosts without its value, so only one who knows the value
     /// can say where it goes.
-    pub fn set_secret(
-        &self,
-        secret: &SecretSummary,
-        value: &SecretString,
-    ) -> Result<Option<String>> {
+    pub fn set(&self, secret: &SecretSummary, value: &SecretString) -> Result<Option<String>> {
         let SecretSummary { name, project, hosts, is_exposed, .. } = secret;
         SecretSummary::new(name, project.as_deref(), hosts.clone(), *is_exposed)?;
-        self.check_may_write()?;
-        self.check_project(project.as_deref())?;
-        hosts.iter().try_for_each(|host| self.check_host_rule(host))?;
+        self.engine.principal.check_may_write()?;
+        self.engine.principal.check_project(project.as_deref())?;
+        hosts.iter().try_for_each(|host| self.engine.authorizer().check_host_rule(host))?;
         let warning = secret.check_value(value.expose_secret())?;
-        let sealed =
-            Seal::open(&self.home)?.close(&secret.label(), value.expose_secret().as_bytes())?;
-        let database = Database::open(&self.home)?;
+        let sealed = Seal::open(&self.engine.home)?
+            .close(&secret.label(), value.expose_secret().as_bytes())?;
+        let database = Database::open(&self.engine.home)?;
         database.save_secret(secret, &sealed)?;
         database.flush()?;
         Ok(warning)
     }
 
     /// Returns the secrets that a run of `project` can ask for.
-    pub fn secrets(&self, project: Option<&str>) -> Result<Vec<SecretSummary>> {
-        let project = self.meant_project(project)?;
+    pub fn list(&self, project: Option<&str>) -> Result<Vec<SecretSummary>> {
+        let project = self.engine.projects().resolve(project)?;
         let (own, mut others): (Vec<_>, Vec<_>) =
-            self.all_secrets()?.into_iter().partition(|secret| secret.project == project);
+            self.list_all()?.into_iter().partition(|secret| secret.project == project);
         others.retain(|other| {
             other.project.is_none() && own.iter().all(|secret| secret.name != other.name)
         });
@@ -46,30 +54,30 @@ impl Engine {
 
     /// Returns the secrets of all the projects that the caller may see, and those of every project
     /// that it may use.
-    pub fn all_secrets(&self) -> Result<Vec<SecretSummary>> {
-        let mut all = Database::open(&self.home)?.secrets()?;
-        if let Some(granted) = self.project_grant()? {
+    pub fn list_all(&self) -> Result<Vec<SecretSummary>> {
+        let mut all = Database::open(&self.engine.home)?.secrets()?;
+        if let Some(granted) = self.engine.authorizer().project_grant()? {
             let named = granted.secret_names();
             all.retain(|secret| match secret.project.as_deref() {
                 None => named.contains(&secret.name),
-                project => self.sees(project),
+                project => self.engine.principal.sees(project),
             });
         }
         Ok(all)
     }
 
     /// Deletes a project's own secret or, with no project, one of every project.
-    pub fn remove_secret(&self, project: Option<&str>, name: &str) -> Result<SecretSummary> {
-        self.check_may_write()?;
+    pub fn remove(&self, project: Option<&str>, name: &str) -> Result<SecretSummary> {
+        self.engine.principal.check_may_write()?;
         check_name(name)?;
-        let project = self.meant_project(project)?;
+        let project = self.engine.projects().resolve(project)?;
         let project = project.as_deref();
-        let database = Database::open(&self.home)?;
+        let database = Database::open(&self.engine.home)?;
         if let Some(removed) = database.delete_secret(project, name)? {
             database.flush()?;
             return Ok(removed);
         }
-        let hint = match self.all_secrets()?.into_iter().find(|secret| secret.name == name) {
+        let hint = match self.list_all()?.into_iter().find(|secret| secret.name == name) {
             Some(SecretSummary { project: Some(other), .. }) => {
                 format!("Project {other} has one: add `--project {other}`.")
             }

@@ -97,7 +97,7 @@ impl Session<Record> {
         match (reply, &self.id) {
             (Ok(Reply::Record(record)), _) => Ok(*record),
             (Ok(Reply::Failed(error)), _) => Err(error),
-            (_, Some(id)) => self.engine.stop(id.as_str(), &|_| {}),
+            (_, Some(id)) => self.engine.runs().stop(id.as_str(), &|_| {}),
             (_, None) => Err(Error::new(
                 ErrorKind::Failed,
                 "the keeper died; `stowbox ps` shows what is owed",

@@ -1,5 +1,6 @@
 //! What the engine's own tests share.
 
+use crate::service::principal::Principal;
 use crate::state::postgres::testing::new_test_database;
 
 /// Returns an engine whose state lasts as long as the folder.
@@ -10,6 +11,6 @@ pub(crate) fn scratch_engine() -> (tempfile::TempDir, super::engine::Engine) {
     let database = is_on_postgres.then(|| ("STOWBOX_DATABASE".to_owned(), new_test_database()));
     let variables =
         crate::model::variables::Variables([home].into_iter().chain(database).collect());
-    let engine = super::engine::Engine::open(variables, folder.path().into());
+    let engine = super::engine::Engine::open(variables, folder.path().into(), Principal::User);
     (folder, engine.unwrap())
 }

@@ -94,7 +94,7 @@ fn as_reply_to(account: &Account, parent: &Incoming, mail: Outgoing) -> Outgoing
 
 /// Queues an unsent mail again, and resets its count of attempts.
 pub fn retry(mailbox: &Mailbox, id: &str) -> Result<Outgoing> {
-    mailbox.engine.check_may_write()?;
+    mailbox.engine.principal().check_may_write()?;
     let ledger = mailbox.ledger()?;
     ledger.durably(|| {
         let mut mail = ledger.outgoing(id)?;

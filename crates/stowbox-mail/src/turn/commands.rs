@@ -99,7 +99,7 @@ impl Worker<'_> {
     /// Returns the conversations that the agent can continue, the latest first.
     fn conversations(&self) -> Result<Vec<Conversation>> {
         let all = crate::util::if_found(
-            self.mailbox.engine.conversations(&self.mailbox.account.workspace),
+            self.mailbox.engine.agents().conversations(&self.mailbox.account.workspace),
         )?;
         let agent = self.agent()?;
         Ok(all.into_iter().flatten().rev().filter(|it| it.agent == agent).collect())

@@ -70,7 +70,7 @@ impl Worker<'_> {
 
     fn agent_settings(&self) -> Result<AgentSettings> {
         let workspace = &self.mailbox.account.workspace;
-        Ok(self.mailbox.engine.defaults_on(None, Some(workspace))?.agent_settings)
+        Ok(self.mailbox.engine.requests().defaults_on(None, Some(workspace))?.agent_settings)
     }
 
     fn agent(&self) -> Result<AgentKind> {
@@ -80,7 +80,7 @@ impl Worker<'_> {
     /// Starts the run unless it exists. The inner error says why the run was refused.
     fn start(&self, id: &RunId, mail: &Incoming, thread: &Thread) -> Result<Result<()>> {
         let exists =
-            || if_found(self.mailbox.engine.show(id.as_str())).map(|record| record.is_some());
+            || if_found(self.mailbox.engine.runs().get(id.as_str())).map(|record| record.is_some());
         if exists()? {
             return Ok(Ok(()));
         }
@@ -98,7 +98,7 @@ impl Worker<'_> {
     }
 
     fn request(&self, mail: &Incoming, thread: &Thread) -> Result<RunRequest> {
-        let mut request = self.mailbox.engine.run_request(RunOptions {
+        let mut request = self.mailbox.engine.requests().for_run(RunOptions {
             task: Some(prompt::task(mail)),
             agent: Some(self.agent()?),
             workspace: Some(self.mailbox.account.workspace.clone()),

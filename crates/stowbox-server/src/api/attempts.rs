@@ -50,9 +50,9 @@ async fn run_attempts(
 ) -> Result<Json<AttemptsResult>, Problem> {
     let ended = caller.call(move |engine| {
         let agent = run.agent.or(agents.first().copied());
-        let request = engine.run_request(RunOptions { agent, ..run })?;
+        let request = engine.requests().for_run(RunOptions { agent, ..run })?;
         let variants = Variant::plan(&agents, &models, attempts)?;
-        engine.attempts(request, variants, &Steering::default(), &|_, _| {})
+        engine.runs().attempts(request, variants, &Steering::default(), &|_, _| {})
     });
     let Attempts { chosen, attempts } = ended.await.map_err(Problem::unprocessable)?;
     Ok(Json(AttemptsResult { chosen, attempts }))

@@ -97,8 +97,8 @@ async fn exec(
     let _guard = KillOnDrop(steering.clone());
     let completion = caller.call(move |engine| {
         let (mut stdout, mut stderr, mut truncated) = (Vec::new(), Vec::new(), false);
-        let result =
-            engine.exec(&id, request)?.steered_by(&steering).wait(|update| match update {
+        let result = engine.sandboxes().exec(&id, request)?.steered_by(&steering).wait(
+            |update| match update {
                 Update::Input(mut input) => drop(
                     stdin
                         .take()
@@ -111,7 +111,8 @@ async fn exec(
                     kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
                 }
                 _ => {}
-            })?;
+            },
+        )?;
         let [stdout, stderr] =
             [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Completion { result, stdout, stderr, truncated })
@@ -141,8 +142,8 @@ async fn open_terminal(
     Query(TerminalQuery { cols, rows }): Query<TerminalQuery>,
     upgrade: Result<Upgrade, Problem>,
 ) -> Result<Response, Problem> {
-    caller.engine().check_may_write()?;
-    let id = caller.call(move |engine| engine.show(&id)).await?.id;
+    caller.engine().principal().check_may_write()?;
+    let id = caller.call(move |engine| engine.runs().get(&id)).await?.id;
     let size = WindowSize { rows: rows.unwrap_or(24), columns: cols.unwrap_or(80) };
     let request = ExecRequest {
         command: ["sh", "-c", START_SHELL].map(String::from).into(),
@@ -173,7 +174,7 @@ fn terminal_message(outbound: Outbound) -> Option<Message> {
 /// use the other routes.
 #[utoipa::path(get, path = "/attach", tag = "runs", responses((status = SWITCHING_PROTOCOLS, description = "The WebSocket")))]
 async fn attach(caller: Caller, upgrade: Result<Upgrade, Problem>) -> Result<Response, Problem> {
-    caller.engine().check_may_write()?;
+    caller.engine().principal().check_may_write()?;
     Ok(upgrade?.0.on_upgrade(async |mut socket: WebSocket| {
         let Some(Ok(first)) = socket.recv().await else { return };
         let order = serde_json::from_slice(&first.into_data()).map_err(|error| {

@@ -28,8 +28,11 @@ async fn create_container(
     Json(options): Json<RunOptions>,
 ) -> Result<(StatusCode, Json<Record>), Problem> {
     let container = caller.call(move |engine| {
-        let make = || engine.container_request(options.clone());
-        engine.submit_once(key.as_deref(), &("container", &options), make)?.unless_start_failed()
+        let make = || engine.requests().for_container(options.clone());
+        engine
+            .queue()
+            .submit_once(key.as_deref(), &("container", &options), make)?
+            .unless_start_failed()
     });
     Ok((StatusCode::CREATED, Json(container.await.map_err(Problem::unprocessable)?)))
 }
@@ -38,7 +41,7 @@ async fn create_container(
 #[utoipa::path(get, path = "/containers/{id}", tag = "files", params(("id" = String, Path)),
     responses((status = OK, description = "The container", body = Record)))]
 async fn get_container(caller: Caller, Path(id): Path<String>) -> Result<Json<Record>, Problem> {
-    caller.call(move |engine| engine.show(&id)).await.map(Json)
+    caller.call(move |engine| engine.runs().get(&id)).await.map(Json)
 }
 
 /// Stop a container, and keep its files

@@ -60,11 +60,11 @@ async fn read_events(
     });
     let after = last_seen.transpose()?.or(after).unwrap_or(0);
     sse::stream(&caller, move |engine, events| {
-        let id = engine.show(&id)?.id;
-        let mut attendance = attend.then(|| engine.attendance(&id)).transpose()?;
+        let id = engine.runs().get(&id)?.id;
+        let mut attendance = attend.then(|| engine.runs().attendance(&id)).transpose()?;
         events.open();
         let (mut lines, mut number) = (JsonLines::default(), 0);
-        engine.log(id.as_str())?.read(follow.unwrap_or(true), |entry| {
+        engine.runs().log(id.as_str())?.read(follow.unwrap_or(true), |entry| {
             attendance.iter_mut().for_each(Attendance::keep_up);
             let Some(entry) = entry else { return events.check() };
             number += 1;
@@ -76,7 +76,7 @@ async fn read_events(
             };
             line.filter(|_| number > after).map_or(Ok(()), |line| events.send(Some(number), &line))
         })?;
-        engine.show(id.as_str())
+        engine.runs().get(id.as_str())
     })
     .await
 }
@@ -95,8 +95,10 @@ async fn create_task(
 ) -> Result<Response, Problem> {
     let stream = sse::stream(&caller, move |engine, events| {
         let mut lines = JsonLines::default();
-        engine.start_in(&id, engine.task_request(&id, options)?, Attachment::Pipes)?.wait(
-            |update| {
+        engine
+            .runs()
+            .start_in(&id, engine.requests().for_task(&id, options)?, Attachment::Pipes)?
+            .wait(|update| {
                 let content = match update {
                     Update::Output(stream, bytes) => LogContent::Output(stream, bytes),
                     Update::Event(event) => LogContent::Event(event),
@@ -104,8 +106,7 @@ async fn create_task(
                 };
                 let line = lines.line(LogEntry { time: Timestamp::now(), content });
                 let _ = line.map(|line| events.send(None, &line));
-            },
-        )
+            })
     });
     stream.await.map_err(Problem::unprocessable)
 }

@@ -183,7 +183,8 @@ async fn list_sessions(
     Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Conversation>>, Problem> {
-    let page = caller
-        .call(move |engine| paging.in_order(engine.conversations(&name)?, |it| it.id.clone()));
+    let page = caller.call(move |engine| {
+        paging.in_order(engine.agents().conversations(&name)?, |it| it.id.clone())
+    });
     page.await.map(Json)
 }

@@ -27,7 +27,10 @@ async fn list_images(
     caller: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<ImageInfo>>, Problem> {
-    caller.call(move |engine| paging.of(engine.images()?, |it| it.name.clone())).await.map(Json)
+    caller
+        .call(move |engine| paging.of(engine.images().list()?, |it| it.name.clone()))
+        .await
+        .map(Json)
 }
 
 /// The image to pull.
@@ -45,7 +48,7 @@ async fn pull_image(
     caller: Caller,
     Json(ImagePull { reference }): Json<ImagePull>,
 ) -> Result<Json<ImageInfo>, Problem> {
-    let pulled = caller.call(move |engine| engine.pull_image(&reference, Onlooker::NOBODY));
+    let pulled = caller.call(move |engine| engine.images().pull(&reference, Onlooker::NOBODY));
     pulled.await.map(Json).map_err(Problem::unprocessable)
 }
 
@@ -56,7 +59,7 @@ async fn build_image(
     caller: Caller,
     Json(request): Json<BuildRequest>,
 ) -> Result<Json<ImageInfo>, Problem> {
-    let built = caller.call(move |engine| engine.build_image(&request, Onlooker::NOBODY));
+    let built = caller.call(move |engine| engine.images().build(&request, Onlooker::NOBODY));
     built.await.map(Json).map_err(Problem::unprocessable)
 }
 
@@ -65,7 +68,7 @@ async fn build_image(
     params(("name" = String, Path, description = "Its name, with each `/` as `%2F`")),
     responses((status = OK, description = "The image", body = ImageInfo)))]
 async fn get_image(caller: Caller, Path(name): Path<String>) -> Result<Json<ImageInfo>, Problem> {
-    caller.call(move |engine| engine.image(&name)).await.map(Json)
+    caller.call(move |engine| engine.images().get(&name)).await.map(Json)
 }
 
 /// Remove an image. Sandboxes that run on it go on
@@ -76,5 +79,5 @@ async fn delete_image(
     caller: Caller,
     Path(name): Path<String>,
 ) -> Result<Json<ImageInfo>, Problem> {
-    caller.call(move |engine| engine.remove_image(&name)).await.map(Json)
+    caller.call(move |engine| engine.images().remove(&name)).await.map(Json)
 }

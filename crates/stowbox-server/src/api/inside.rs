@@ -55,7 +55,7 @@ async fn read_inside(
     let headers =
         attachment(path.rsplit('/').next().unwrap_or_default(), "application/octet-stream");
     let body = stream(move |out| {
-        let files = caller.engine().living(&id)?.files(None);
+        let files = caller.engine().sandboxes().open(&id)?.files(None);
         let mut chunks = files.and_then(|files| files.read(in_project(&path))).map_err(to_error)?;
         chunks
             .try_for_each(|chunk| out.write_all(&chunk.map_err(to_error)?).cannot("send the file"))
@@ -75,7 +75,7 @@ async fn write_inside(
 ) -> Result<StatusCode, Problem> {
     let upload = Upload::new(body);
     let written = caller.call(move |engine| {
-        let mut files = engine.living(&id)?.files(None).map_err(to_error)?;
+        let mut files = engine.sandboxes().open(&id)?.files(None).map_err(to_error)?;
         files.write(in_project(&path), Default::default(), upload.reader()).map_err(to_error)
     });
     written.await.map(|_| StatusCode::NO_CONTENT).map_err(Problem::unprocessable)
@@ -92,12 +92,12 @@ async fn open_port(
     Path((id, port)): Path<(String, u16)>,
     request: Request,
 ) -> Result<Response, Problem> {
-    caller.engine().check_may_write()?;
-    let id = caller.call(move |engine| engine.show(&id)).await?.id;
+    caller.engine().principal().check_may_write()?;
+    let id = caller.call(move |engine| engine.runs().get(&id)).await?.id;
     if request.headers().get(header::UPGRADE).is_none_or(|protocol| protocol != RAW_PROTOCOL) {
         return Err(Error::invalid("this route needs `Upgrade: tcp`").into());
     }
-    let inside = caller.call(move |engine| engine.dial(id.as_str(), port)).await?;
+    let inside = caller.call(move |engine| engine.sandboxes().dial(id.as_str(), port)).await?;
     let inside =
         inside.set_nonblocking(true).and_then(|()| tokio::net::TcpStream::from_std(inside));
     let mut inside = inside.cannot("use the connection")?;
@@ -127,7 +127,7 @@ async fn replace_network(
 ) -> Result<StatusCode, Problem> {
     let replaced = caller.call(move |engine| {
         let rules = allow.iter().map(|rule| rule.parse().map_err(Error::invalid));
-        engine.living(&id)?.allow_only(rules.collect::<Result<_, _>>()?)
+        engine.sandboxes().open(&id)?.allow_only(rules.collect::<Result<_, _>>()?)
     });
     replaced.await.map(|()| StatusCode::NO_CONTENT).map_err(Problem::unprocessable)
 }
@@ -165,6 +165,6 @@ async fn lend_secret(
     Json(NewSandboxSecret { value, url, model_key }): Json<NewSandboxSecret>,
 ) -> Result<Json<Placeholder>, Problem> {
     let placeholder =
-        caller.call(move |engine| engine.living(&id)?.lend(name, value, &url, model_key));
+        caller.call(move |engine| engine.sandboxes().open(&id)?.lend(name, value, &url, model_key));
     Ok(Json(Placeholder { placeholder: placeholder.await.map_err(Problem::unprocessable)? }))
 }

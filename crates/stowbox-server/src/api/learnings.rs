@@ -48,8 +48,8 @@ async fn list_learnings(
     caller
         .call(move |engine| {
             let mut all = match scope.is_unfiltered()? {
-                true => engine.all_learnings()?,
-                false => engine.learnings(scope.project.as_deref())?,
+                true => engine.learnings().list_all()?,
+                false => engine.learnings().list(scope.project.as_deref())?,
             };
             all.retain(|learning| state.is_none_or(|state| learning.state == state));
             paging
@@ -76,8 +76,9 @@ async fn create_learning(
     caller: Caller,
     Json(new): Json<NewLearning>,
 ) -> Result<(StatusCode, Json<Learning>), Problem> {
-    let learning =
-        caller.call(move |engine| engine.add_learning(new.project.as_deref(), &new.text)).await?;
+    let learning = caller
+        .call(move |engine| engine.learnings().add(new.project.as_deref(), &new.text))
+        .await?;
     Ok((StatusCode::CREATED, Json(learning)))
 }
 
@@ -88,7 +89,7 @@ async fn approve_learning(
     caller: Caller,
     Path(LearningParam { id }): Path<LearningParam>,
 ) -> Result<Json<Learning>, Problem> {
-    caller.call(move |engine| engine.review_learning(&id, Review::Approved)).await.map(Json)
+    caller.call(move |engine| engine.learnings().review(&id, Review::Approved)).await.map(Json)
 }
 
 /// Keep a learning from later runs
@@ -98,5 +99,5 @@ async fn reject_learning(
     caller: Caller,
     Path(LearningParam { id }): Path<LearningParam>,
 ) -> Result<Json<Learning>, Problem> {
-    caller.call(move |engine| engine.review_learning(&id, Review::Rejected)).await.map(Json)
+    caller.call(move |engine| engine.learnings().review(&id, Review::Rejected)).await.map(Json)
 }

@@ -27,7 +27,7 @@ async fn list_agents(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<AgentListing>>, Problem> {
     caller
-        .call(move |engine| paging.of(engine.agents()?, |agent| agent.name.to_string()))
+        .call(move |engine| paging.of(engine.agents().list()?, |agent| agent.name.to_string()))
         .await
         .map(Json)
 }
@@ -57,18 +57,19 @@ async fn install_agent(
     Path(name): Path<AgentKind>,
     Json(AgentVersion { version }): Json<AgentVersion>,
 ) -> Result<Json<InstalledAgent>, Problem> {
-    let installed = caller.call(move |engine| engine.install_agent(name, version, &|_| {})).await;
+    let installed =
+        caller.call(move |engine| engine.agents().install(name, version, &|_| {})).await;
     Ok(Json(InstalledAgent { name, version: installed.map_err(Problem::unprocessable)?.version }))
 }
 
 /// Check that the server's machine has what stowbox needs
 #[utoipa::path(get, path = "/doctor", tag = "server", responses((status = OK, description = "Each need", body = Vec<Check>)))]
 async fn doctor(caller: Caller) -> Result<Json<Vec<Check>>, Problem> {
-    caller.call(|engine| engine.doctor()).await.map(Json)
+    caller.call(|engine| engine.host().doctor()).await.map(Json)
 }
 
 /// Finish the runs of dead keepers, retry deliveries, and delete what has expired
 #[utoipa::path(post, path = "/sweep", tag = "server", responses((status = OK, description = "What was done", body = Sweep)))]
 async fn sweep(caller: Caller) -> Result<Json<Sweep>, Problem> {
-    caller.call(|engine| engine.sweep(&|_| {})).await.map(Json)
+    caller.call(|engine| engine.sweeper().sweep(&|_| {})).await.map(Json)
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_engine::mail::{
     Account, Incoming, IncomingState, Ledger, Outgoing, OutgoingState, Thread,
 };
-use stowbox_engine::{Error, Page, Paging, Result};
+use stowbox_engine::{Error, Page, Paging, Principal, Result};
 use stowbox_mail::Webhook;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -55,7 +55,7 @@ async fn receive_webhook(
         let (id, timestamp, signatures) =
             (text("svix-id"), text("svix-timestamp"), text("svix-signature"));
         stowbox_mail::receive_webhook(
-            &server.engine,
+            &server.auth.engine_for(Principal::Server),
             &Webhook { id, timestamp, signatures, body: &body },
         )
     };
@@ -70,7 +70,7 @@ async fn read<T: Send + 'static>(
     agent: String,
     query: impl FnOnce(Ledger) -> Result<T> + Send + 'static,
 ) -> Result<Json<T>, Problem> {
-    caller.call(move |engine| query(engine.mailbox(&agent)?.ledger()?)).await.map(Json)
+    caller.call(move |engine| query(engine.mailboxes().get(&agent)?.ledger()?)).await.map(Json)
 }
 
 /// List the agents that can be written to
@@ -81,7 +81,7 @@ async fn list_mail_agents(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Account>>, Problem> {
     let list = caller.call(move |engine| {
-        let accounts = engine.mailboxes()?.into_iter().map(|mailbox| mailbox.account);
+        let accounts = engine.mailboxes().list()?.into_iter().map(|mailbox| mailbox.account);
         paging.of(accounts.collect(), |account| account.workspace.to_string())
     });
     list.await.map(Json)
@@ -170,7 +170,10 @@ async fn retry_mail(
     caller: Caller,
     Path((agent, id)): Path<(String, String)>,
 ) -> Result<Json<Outgoing>, Problem> {
-    caller.call(move |engine| stowbox_mail::retry(&engine.mailbox(&agent)?, &id)).await.map(Json)
+    caller
+        .call(move |engine| stowbox_mail::retry(&engine.mailboxes().get(&agent)?, &id))
+        .await
+        .map(Json)
 }
 
 /// An agent's memory file.
@@ -188,7 +191,8 @@ async fn get_memory(
     caller: Caller,
     Path(agent): Path<String>,
 ) -> Result<Json<MailMemory>, Problem> {
-    let text = caller.call(move |engine| stowbox_mail::memory(&engine.mailbox(&agent)?)).await?;
+    let text =
+        caller.call(move |engine| stowbox_mail::memory(&engine.mailboxes().get(&agent)?)).await?;
     Ok(Json(MailMemory { text }))
 }
 
@@ -201,7 +205,7 @@ async fn put_memory(
     Json(memory): Json<MailMemory>,
 ) -> Result<Json<MailMemory>, Problem> {
     let put = caller.call(move |engine| {
-        stowbox_mail::set_memory(&engine.mailbox(&agent)?, &memory.text).map(|()| memory)
+        stowbox_mail::set_memory(&engine.mailboxes().get(&agent)?, &memory.text).map(|()| memory)
     });
     put.await.map(Json)
 }

@@ -27,6 +27,7 @@ async fn create_preview(
     Json(request): Json<PreviewRequest>,
 ) -> Result<(StatusCode, Json<Preview>), Problem> {
     let port = authority_of(&uri, &headers).and_then(|host| host.port_u16());
-    let preview = caller.call(move |engine| engine.preview(&id, &request, port.unwrap_or(80)));
+    let preview =
+        caller.call(move |engine| engine.previews().create(&id, &request, port.unwrap_or(80)));
     Ok((StatusCode::CREATED, Json(preview.await?)))
 }

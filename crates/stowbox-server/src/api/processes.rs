@@ -61,7 +61,7 @@ async fn start_process(
     let (cwd, user) = (Some(in_project(&workdir)), user.map(|user| user.as_str().into()));
     let request = ProcessRequest { command, env, cwd, user, timeout, ..ProcessRequest::default() };
     let events = sse::stream(&caller, move |engine, events| {
-        let following = engine.living(&id)?.start(request).map_err(to_error)?;
+        let following = engine.sandboxes().open(&id)?.start(request).map_err(to_error)?;
         events.send(None, &json!({"pid": following.process.pid}))?;
         loop {
             match following.report().map_err(to_error)? {
@@ -85,6 +85,10 @@ async fn kill_process(
     caller: Caller,
     Path((id, pid)): Path<(String, i32)>,
 ) -> Result<StatusCode, Problem> {
-    caller.call(move |engine| Ok(engine.living(&id)?.signal(Selector::Pid(pid), SIGKILL)?)).await?;
+    caller
+        .call(move |engine| {
+            Ok(engine.sandboxes().open(&id)?.signal(Selector::Pid(pid), SIGKILL)?)
+        })
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

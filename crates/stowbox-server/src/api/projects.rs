@@ -37,7 +37,10 @@ async fn list_projects(
     caller: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<ProjectSummary>>, Problem> {
-    caller.call(move |engine| paging.of(engine.projects()?, |it| it.name.clone())).await.map(Json)
+    caller
+        .call(move |engine| paging.of(engine.projects().list()?, |it| it.name.clone()))
+        .await
+        .map(Json)
 }
 
 /// Read a project
@@ -47,7 +50,7 @@ async fn get_project(
     caller: Caller,
     Path(ProjectParam { name }): Path<ProjectParam>,
 ) -> Result<Json<Project>, Problem> {
-    caller.call(move |engine| engine.project(&name)).await.map(Json)
+    caller.call(move |engine| engine.projects().get(&name)).await.map(Json)
 }
 
 /// Store a project
@@ -61,7 +64,7 @@ async fn put_project(
     Json(document): Json<Value>,
 ) -> Result<Json<Project>, Problem> {
     let stored =
-        caller.call(move |engine| engine.put_project(&name, Definition::from_json(document)?));
+        caller.call(move |engine| engine.projects().put(&name, Definition::from_json(document)?));
     stored.await.map(Json)
 }
 
@@ -75,7 +78,7 @@ async fn patch_project(
     Path(ProjectParam { name }): Path<ProjectParam>,
     Json(document): Json<Value>,
 ) -> Result<Json<Project>, Problem> {
-    caller.call(move |engine| engine.patch_project(&name, &document)).await.map(Json)
+    caller.call(move |engine| engine.projects().patch(&name, &document)).await.map(Json)
 }
 
 /// Delete a project
@@ -87,5 +90,7 @@ async fn delete_project(
     caller: Caller,
     Path(ProjectParam { name }): Path<ProjectParam>,
 ) -> Result<Json<Deleted>, Problem> {
-    caller.call(move |engine| engine.remove_project(&name).map(|()| Json(Deleted { name }))).await
+    caller
+        .call(move |engine| engine.projects().remove(&name).map(|()| Json(Deleted { name })))
+        .await
 }

@@ -59,8 +59,9 @@ async fn create_run(
     Json(options): Json<RunOptions>,
 ) -> Result<(StatusCode, Json<Record>), Problem> {
     let run = caller.call(move |engine| {
-        engine
-            .submit_once(key.as_deref(), &("run", &options), || engine.run_request(options.clone()))
+        engine.queue().submit_once(key.as_deref(), &("run", &options), || {
+            engine.requests().for_run(options.clone())
+        })
     });
     Ok((StatusCode::CREATED, Json(run.await.map_err(Problem::unprocessable)?)))
 }
@@ -96,7 +97,7 @@ async fn list_runs(
     Query(query): Query<RunQuery>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Record>>, Problem> {
-    caller.call(move |engine| engine.runs(query.into_filter(&[])?, &paging)).await.map(Json)
+    caller.call(move |engine| engine.runs().page(query.into_filter(&[])?, &paging)).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -117,7 +118,7 @@ async fn get_run(
     Query(WaitQuery { wait }): Query<WaitQuery>,
 ) -> Result<Json<Record>, Problem> {
     let timeout = wait.unwrap_or_default().min(MAX_WAIT);
-    caller.call(move |engine| engine.wait_for(&id, timeout)).await.map(Json)
+    caller.call(move |engine| engine.runs().wait(&id, timeout)).await.map(Json)
 }
 
 /// End a run, and deliver its work
@@ -127,12 +128,12 @@ pub(super) async fn stop_run(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Record>, Problem> {
-    caller.call(move |engine| engine.stop(&id, &|_| {})).await.map(Json)
+    caller.call(move |engine| engine.runs().stop(&id, &|_| {})).await.map(Json)
 }
 
 /// Try again to deliver a run, with the server's present credentials
 #[utoipa::path(post, path = "/runs/{id}/deliver", tag = "runs", params(("id" = String, Path)),
     responses((status = OK, description = "The run, delivered or not", body = Record)))]
 async fn deliver_run(caller: Caller, Path(id): Path<String>) -> Result<Json<Record>, Problem> {
-    caller.call(move |engine| engine.deliver(&id, &|_| {})).await.map(Json)
+    caller.call(move |engine| engine.runs().deliver(&id, &|_| {})).await.map(Json)
 }

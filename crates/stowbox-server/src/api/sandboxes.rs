@@ -34,8 +34,11 @@ async fn create_sandbox(
     Json(options): Json<RunOptions>,
 ) -> Result<(StatusCode, Json<Record>), Problem> {
     let sandbox = caller.call(move |engine| {
-        let make = || engine.sandbox_request(options.clone());
-        engine.submit_once(key.as_deref(), &("sandbox", &options), make)?.unless_start_failed()
+        let make = || engine.requests().for_sandbox(options.clone());
+        engine
+            .queue()
+            .submit_once(key.as_deref(), &("sandbox", &options), make)?
+            .unless_start_failed()
     });
     Ok((StatusCode::CREATED, Json(sandbox.await.map_err(Problem::unprocessable)?)))
 }
@@ -49,7 +52,7 @@ async fn list_sandboxes(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Record>>, Problem> {
     caller
-        .call(move |engine| engine.runs(query.into_filter(&State::LIVE)?, &paging))
+        .call(move |engine| engine.runs().page(query.into_filter(&State::LIVE)?, &paging))
         .await
         .map(Json)
 }
@@ -58,7 +61,7 @@ async fn list_sandboxes(
 #[utoipa::path(get, path = "/sandboxes/{id}", tag = "sandboxes", params(("id" = String, Path)),
     responses((status = OK, description = "The sandbox", body = Record)))]
 async fn get_sandbox(caller: Caller, Path(id): Path<String>) -> Result<Json<Record>, Problem> {
-    caller.call(move |engine| engine.show(&id)).await.map(Json)
+    caller.call(move |engine| engine.runs().get(&id)).await.map(Json)
 }
 
 /// End a sandbox, and deliver its work
@@ -88,7 +91,7 @@ async fn extend_sandbox(
     Json(ExtendRequest { duration }): Json<ExtendRequest>,
 ) -> Result<Json<Record>, Problem> {
     let duration = duration.ok_or_else(|| Error::invalid("duration is missing"))?;
-    caller.call(move |engine| engine.extend(&id, duration)).await.map(Json)
+    caller.call(move |engine| engine.sandboxes().extend(&id, duration)).await.map(Json)
 }
 
 /// A host to add to a sandbox's allow list.
@@ -109,5 +112,5 @@ async fn allow_host(
     Json(AllowRequest { host }): Json<AllowRequest>,
 ) -> Result<Json<Record>, Problem> {
     let rule = host.parse().map_err(Error::invalid)?;
-    caller.call(move |engine| engine.allow(&id, vec![rule])).await.map(Json)
+    caller.call(move |engine| engine.sandboxes().allow(&id, vec![rule])).await.map(Json)
 }

@@ -56,9 +56,9 @@ async fn list_secrets(
     caller
         .call(move |engine| {
             let all = if scope.is_unfiltered()? {
-                engine.all_secrets()
+                engine.secrets().list_all()
             } else {
-                engine.secrets(scope.project.as_deref())
+                engine.secrets().list(scope.project.as_deref())
             };
             paging
                 .of(all?, |it| format!("{} {}", it.name, it.project.as_deref().unwrap_or_default()))
@@ -94,9 +94,9 @@ async fn put_secret(
 ) -> WithWarnings<Json<SecretSummary>> {
     caller
         .call(move |engine| {
-            let project = engine.meant_project(new.project.as_deref())?;
+            let project = engine.projects().resolve(new.project.as_deref())?;
             let secret = SecretSummary::new(&name, project.as_deref(), new.hosts, new.exposed)?;
-            let warning = engine.set_secret(&secret, &new.value.into())?;
+            let warning = engine.secrets().set(&secret, &new.value.into())?;
             Ok((Warnings(warning.into_iter().collect()), Json(secret)))
         })
         .await
@@ -110,5 +110,5 @@ async fn delete_secret(
     Path(SecretParam { name }): Path<SecretParam>,
     Query(ProjectQuery { project }): Query<ProjectQuery>,
 ) -> Result<Json<SecretSummary>, Problem> {
-    caller.call(move |engine| engine.remove_secret(project.as_deref(), &name)).await.map(Json)
+    caller.call(move |engine| engine.secrets().remove(project.as_deref(), &name)).await.map(Json)
 }

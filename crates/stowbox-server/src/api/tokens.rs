@@ -40,7 +40,10 @@ struct Me {
 /// Describe the caller's own token
 #[utoipa::path(get, path = "/me", tag = "tokens", responses((status = OK, description = "The token", body = Me)))]
 async fn get_me(caller: Caller) -> Json<Me> {
-    Json(Me { token: caller.engine().caller().cloned(), version: env!("CARGO_PKG_VERSION") })
+    Json(Me {
+        token: caller.engine().principal().token().cloned(),
+        version: env!("CARGO_PKG_VERSION"),
+    })
 }
 
 /// Make a token
@@ -50,7 +53,7 @@ async fn create_token(
     caller: Caller,
     Json(request): Json<TokenRequest>,
 ) -> Result<(StatusCode, Json<NewToken>), Problem> {
-    Ok((StatusCode::CREATED, Json(caller.call(|engine| engine.create_token(request)).await?)))
+    Ok((StatusCode::CREATED, Json(caller.call(|engine| engine.tokens().create(request)).await?)))
 }
 
 /// List the tokens
@@ -61,7 +64,7 @@ async fn list_tokens(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Token>>, Problem> {
     caller
-        .call(move |engine| paging.of(engine.tokens()?, |token| token.name.clone()))
+        .call(move |engine| paging.of(engine.tokens().list()?, |token| token.name.clone()))
         .await
         .map(Json)
 }
@@ -70,7 +73,7 @@ async fn list_tokens(
 #[utoipa::path(delete, path = "/tokens/{name}", tag = "tokens", params(("name" = String, Path)),
     responses((status = OK, description = "The token that was", body = Token)))]
 async fn delete_token(caller: Caller, Path(name): Path<String>) -> Result<Json<Token>, Problem> {
-    caller.call(move |engine| engine.remove_token(&name)).await.map(Json)
+    caller.call(move |engine| engine.tokens().remove(&name)).await.map(Json)
 }
 
 /// The request that a ticket is for.
@@ -100,7 +103,7 @@ async fn create_ticket(
     }
     let path = format!("{API_PREFIX}{}", path.strip_prefix(API_PREFIX).unwrap_or(&path));
     let ticket = caller.call(move |engine| {
-        let ticket = engine.issue_ticket(&path, Timestamp::now() + TICKET_LIFETIME)?;
+        let ticket = engine.tokens().issue_ticket(&path, Timestamp::now() + TICKET_LIFETIME)?;
         let separator = if path.contains('?') { '&' } else { '?' };
         Ok(Ticket { url: format!("{path}{separator}ticket={ticket}") })
     });

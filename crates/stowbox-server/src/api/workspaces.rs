@@ -79,7 +79,7 @@ async fn list_workspaces(
     caller
         .on_workspaces(move |engine, workspaces| {
             let (project, mut all) =
-                (engine.meant_project(project.as_deref())?, workspaces.list()?);
+                (engine.projects().resolve(project.as_deref())?, workspaces.list()?);
             all.retain(|workspace| project.is_none() || workspace.project == project);
             paging.of(all, |workspace| workspace.name.to_string()).map(Json)
         })

@@ -67,7 +67,7 @@ enum FollowEvent {
 }
 
 impl Client {
-    /// The remote form of [`stowbox_engine::Engine::carry_out`]. It waits if the server is full.
+    /// The remote form of [`stowbox_engine::Runs::launch`]. It waits if the server is full.
     pub fn carry_out(
         &self,
         order: Order,

@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 use stowbox_engine::e2b::{Lease, Leases};
 use stowbox_engine::sandbox::Living;
-use stowbox_engine::server::is_same_secret;
-use stowbox_engine::{Engine, Result};
+use stowbox_engine::server::{Authenticator, is_same_secret};
+use stowbox_engine::{Engine, Principal, Result};
 
 use super::address::{self, header_text};
 use super::{E2bError, E2bResult, blocking};
@@ -28,19 +28,19 @@ pub(super) enum TicketScope {
 
 impl TicketScope {
     pub(super) fn ticket(self, engine: &Engine, id: &str) -> Result<String> {
-        engine.issue_ticket(&self.subject(id), Timestamp::MAX)
+        engine.tokens().issue_ticket(&self.subject(id), Timestamp::MAX)
     }
 
     /// Returns the engine that acts for the holder of `ticket`.
     pub(super) fn redeem(
         self,
-        engine: &Engine,
+        auth: &Authenticator,
         grant: &Grant,
         id: &str,
         ticket: &str,
     ) -> Result<Engine> {
-        let (token, _) = engine.redeem_ticket(ticket, &self.subject(id))?;
-        Ok(grant.admit(engine, token))
+        let (token, _) = auth.redeem_ticket(ticket, &self.subject(id))?;
+        Ok(grant.admit(auth, token))
     }
 
     fn subject(self, id: &str) -> String {
@@ -55,25 +55,25 @@ impl TicketScope {
 
 /// A caller of the control plane.
 pub(super) struct ApiCaller {
-    engine: Engine,
+    auth: Authenticator,
     grant: Grant,
     key: String,
     /// The domain under which this caller finds sandboxes' ports.
     pub(super) domain: String,
 }
 
-impl FromRequestParts<Engine> for ApiCaller {
+impl FromRequestParts<Authenticator> for ApiCaller {
     type Rejection = E2bError;
 
-    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> E2bResult<Self> {
+    async fn from_request_parts(parts: &mut Parts, auth: &Authenticator) -> E2bResult<Self> {
         let key = header_text(&parts.headers, "x-api-key").ok_or_else(|| {
             E2bError::unauthorized("set E2B_API_KEY to a token from `stowbox token create --e2b`")
         })?;
         Ok(Self {
-            engine: engine.clone(),
+            auth: auth.clone(),
             grant: Grant::of(&parts.extensions)?,
             key: key.into(),
-            domain: address::domain(engine, &parts.uri, &parts.headers),
+            domain: address::domain(auth, &parts.uri, &parts.headers),
         })
     }
 }
@@ -85,7 +85,7 @@ impl ApiCaller {
         work: impl FnOnce(&Engine, Leases) -> E2bResult<T> + Send + 'static,
     ) -> E2bResult<T> {
         blocking(move || {
-            let engine = self.grant.admit(&self.engine, self.engine.authenticate(&self.key)?);
+            let engine = self.grant.admit(&self.auth, self.auth.authenticate(&self.key)?);
             work(&engine, engine.leases()?)
         })
         .await
@@ -94,7 +94,7 @@ impl ApiCaller {
 
 /// A caller of a sandbox's daemon (E2B's envd), not yet authenticated.
 pub(super) struct DaemonCaller {
-    engine: Engine,
+    auth: Authenticator,
     pub(super) grant: Grant,
     sandbox: Option<String>,
     ticket: Option<String>,
@@ -115,15 +115,15 @@ pub(super) struct SignedUrl<'a> {
     pub(super) expiration: Option<i64>,
 }
 
-impl FromRequestParts<Engine> for DaemonCaller {
+impl FromRequestParts<Authenticator> for DaemonCaller {
     type Rejection = E2bError;
 
-    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> E2bResult<Self> {
+    async fn from_request_parts(parts: &mut Parts, auth: &Authenticator) -> E2bResult<Self> {
         let login = header_text(&parts.headers, header::AUTHORIZATION.as_str())
             .and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
         let login = login.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Self {
-            engine: engine.clone(),
+            auth: auth.clone(),
             grant: Grant::of(&parts.extensions)?,
             sandbox: address::target_of(&parts.uri, &parts.headers).map(|(_, id)| id),
             ticket: header_text(&parts.headers, "x-access-token").map(String::from),
@@ -136,7 +136,7 @@ impl DaemonCaller {
     pub(super) fn authorize(self) -> E2bResult<DaemonSession> {
         let (id, ticket) = (self.sandbox.as_deref().zip(self.ticket.as_deref()))
             .ok_or_else(|| E2bError::unauthorized("name the sandbox, and show its access token"))?;
-        let engine = TicketScope::Daemon.redeem(&self.engine, &self.grant, id, ticket)?;
+        let engine = TicketScope::Daemon.redeem(&self.auth, &self.grant, id, ticket)?;
         let leases = engine.leases()?;
         let lease = leases.get(id).and_then(|lease| leases.awake(lease));
         let living = leases.living(&lease.map_err(E2bError::from_lookup)?);
@@ -154,15 +154,17 @@ impl DaemonCaller {
             is_same_secret(&format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(own)), signature)
         };
 
-        let mut leases = self.engine.leases()?.all()?;
+        let mut leases = self.auth.engine_for(Principal::Server).leases()?.all()?;
         let is_candidate = |lease: &Lease| match &self.sandbox {
             Some(id) => id == lease.id().as_str(),
             None => lease.is_running() || lease.terms().wakes,
         };
         leases.retain(is_candidate);
-        for token in self.engine.tokens()?.iter().filter(|token| !token.read_only) {
-            let engine = self.engine.acting_for(token);
-            for lease in leases.iter().filter(|it| engine.sees(it.record.project.as_deref())) {
+        for token in self.auth.valid_tokens()?.into_iter().filter(|token| !token.read_only) {
+            let engine = self.auth.engine_for(token.into());
+            for lease in
+                leases.iter().filter(|it| engine.principal().sees(it.record.project.as_deref()))
+            {
                 let ticket = TicketScope::Daemon.ticket(&engine, lease.id().as_str())?;
                 if !matches_signature(&ticket) {
                     continue;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use axum::http::{HeaderMap, Uri};
-use stowbox_engine::Engine;
+use stowbox_engine::server::Authenticator;
 
 use crate::guard::authority_of;
 
@@ -32,8 +32,8 @@ pub(super) fn target_in_host(uri: &Uri, headers: &HeaderMap) -> Option<(u16, Str
 
 /// Returns the domain under which sandboxes' ports are served: the previews' domain, or else the
 /// host name that the caller used.
-pub(super) fn domain(engine: &Engine, uri: &Uri, headers: &HeaderMap) -> String {
-    if let Some(site) = &engine.server_settings().preview_url {
+pub(super) fn domain(auth: &Authenticator, uri: &Uri, headers: &HeaderMap) -> String {
+    if let Some(site) = &auth.settings().preview_url {
         return site.authority().into();
     }
     let Some(host) = authority_of(uri, headers) else { return "localhost".into() };

@@ -14,8 +14,8 @@ use axum::routing::{MethodRouter, post};
 use futures_util::{TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use stowbox_engine::Engine;
 use stowbox_engine::sandbox::HangUp;
+use stowbox_engine::server::Authenticator;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -34,7 +34,7 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Serves a unary method: one request message and one response message.
 pub(super) fn unary<Q: DeserializeOwned + 'static>(
     method: fn(DaemonSession, Q) -> E2bResult<Value>,
-) -> MethodRouter<Engine> {
+) -> MethodRouter<Authenticator> {
     post(move |caller: DaemonCaller, body: Body| async move {
         let answer = async {
             let session = blocking(|| caller.authorize()).await?;
@@ -114,7 +114,7 @@ pub(super) fn deadline_exceeded() -> E2bError {
 pub(super) fn streaming(
     method: fn(DaemonSession, RequestStream, &ResponseStream) -> E2bResult<()>,
     keepalive: fn() -> Value,
-) -> MethodRouter<Engine> {
+) -> MethodRouter<Authenticator> {
     post(move |caller: DaemonCaller, headers: HeaderMap, body: Body| async move {
         let timeout = header_text(&headers, "connect-timeout-ms").and_then(|it| it.parse().ok());
         let timeout = timeout.filter(|count| *count > 0).map(Duration::from_millis);

@@ -3,14 +3,14 @@
 use axum::Router;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stowbox_engine::Engine;
 use stowbox_engine::sandbox::{Change, ChangeKind, FileInfo, FileKind, Files, Watch};
+use stowbox_engine::server::Authenticator;
 
 use super::E2bResult;
 use super::access::DaemonSession;
 use super::connect::{RequestStream, ResponseStream, streaming, unary};
 
-pub(super) fn routes() -> Router<Engine> {
+pub(super) fn routes() -> Router<Authenticator> {
     Router::new()
         .route("/filesystem.Filesystem/Stat", unary(stat))
         .route("/filesystem.Filesystem/MakeDir", unary(make_dir))

@@ -19,18 +19,18 @@ mod volumes;
 use axum::Router;
 use axum::middleware::map_response;
 use axum::routing::any;
-use stowbox_engine::Engine;
+use stowbox_engine::server::Authenticator;
 
-use error::{E2bError, E2bResult};
 pub(crate) use ports::{SandboxRouter, route_by_host};
 
 use crate::state::Server;
+use error::{E2bError, E2bResult};
 
 /// A status with a JSON body.
 type Reply = E2bResult<(axum::http::StatusCode, axum::Json<serde_json::Value>)>;
 
 /// Returns the routes, whose paths start at the server's root.
-pub(crate) fn routes(engine: Engine) -> Router<Server> {
+pub(crate) fn routes(auth: Authenticator) -> Router<Server> {
     let templates = any(async || E2bError::unsupported("building templates", "Build an image."));
     let secrets = any(async || E2bError::unsupported("E2B's secrets", "Use `stowbox secret set`."));
     sandboxes::routes()
@@ -42,13 +42,13 @@ pub(crate) fn routes(engine: Engine) -> Router<Server> {
         .route("/secrets", secrets.clone())
         .route("/secrets/{*rest}", secrets)
         .layer(map_response(error::as_json))
-        .with_state(engine.clone())
-        .merge(daemon(engine))
+        .with_state(auth.clone())
+        .merge(daemon(auth))
 }
 
-fn daemon<S>(engine: Engine) -> Router<S> {
+fn daemon<S>(auth: Authenticator) -> Router<S> {
     let routes = processes::routes().merge(filesystem::routes()).merge(transfers::routes());
-    routes.layer(map_response(error::as_json)).with_state(engine)
+    routes.layer(map_response(error::as_json)).with_state(auth)
 }
 
 /// Runs `work` on a blocking thread.

@@ -5,7 +5,8 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use stowbox_engine::Engine;
+use stowbox_engine::Principal;
+use stowbox_engine::server::Authenticator;
 use tower_service::Service;
 
 use super::access::TicketScope;
@@ -18,13 +19,13 @@ const TICKET_HEADER: &str = "e2b-traffic-access-token";
 /// Routes requests that are addressed to a sandbox: to its daemon, or to one of its ports.
 #[derive(Clone)]
 pub(crate) struct SandboxRouter {
-    engine: Engine,
+    auth: Authenticator,
     daemon: Router,
 }
 
 impl SandboxRouter {
-    pub(crate) fn new(engine: Engine) -> Self {
-        Self { daemon: super::daemon(engine.clone()), engine }
+    pub(crate) fn new(auth: Authenticator) -> Self {
+        Self { daemon: super::daemon(auth.clone()), auth }
     }
 }
 
@@ -40,12 +41,12 @@ pub(crate) async fn route_by_host(
             router.daemon.call(request).await.into_response()
         }
         None | Some((DAEMON_PORT, _)) => next.run(request).await,
-        Some((port, id)) => forward(router.engine, id, port, request).await.into_response(),
+        Some((port, id)) => forward(router.auth, id, port, request).await.into_response(),
     }
 }
 
 async fn forward(
-    engine: Engine,
+    auth: Authenticator,
     id: String,
     port: u16,
     mut request: Request,
@@ -53,17 +54,19 @@ async fn forward(
     let ticket = request.headers_mut().remove(TICKET_HEADER);
     let grant = Grant::of(request.extensions())?;
     let (stream, host) = blocking(move || {
+        // A port is public unless its sandbox asks for a ticket, so there is no token to act for.
+        let engine = auth.engine_for(Principal::Server);
         let leases = engine.leases()?;
         let lease = leases.get(&id).map_err(E2bError::from_lookup)?;
         let ticket = ticket.as_ref().and_then(|ticket| ticket.to_str().ok()).unwrap_or_default();
         if lease.terms().ingress.needs_token
-            && TicketScope::Ports.redeem(&engine, &grant, &id, ticket).is_err()
+            && TicketScope::Ports.redeem(&auth, &grant, &id, ticket).is_err()
         {
             let message = format!("this sandbox needs its token in the header {TICKET_HEADER}");
             return Err(E2bError::new(StatusCode::FORBIDDEN, message));
         }
         let lease = leases.awake(lease).map_err(E2bError::from_lookup)?;
-        let stream = engine.dial(lease.record.id.as_str(), port).map_err(|error| {
+        let stream = engine.sandboxes().dial(lease.record.id.as_str(), port).map_err(|error| {
             let message = format!("The sandbox is running but port is not open: {error}");
             E2bError::new(StatusCode::BAD_GATEWAY, message)
         })?;

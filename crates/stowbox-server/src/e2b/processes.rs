@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 use stowbox_engine::sandbox::{
     Exit, Following, ProcessInfo, ProcessRequest, Report, SIGKILL, SIGTERM, Selector,
 };
-use stowbox_engine::{Engine, Stream, WindowSize};
+use stowbox_engine::server::Authenticator;
+use stowbox_engine::{Stream, WindowSize};
 
 use super::access::DaemonSession;
 use super::connect::{RequestStream, ResponseStream, deadline_exceeded, streaming, unary};
 use super::{E2bError, E2bResult};
 
-pub(super) fn routes() -> Router<Engine> {
+pub(super) fn routes() -> Router<Authenticator> {
     let keepalive = || event(json!({"keepalive": {}}));
     Router::new()
         .route("/process.Process/Start", streaming(start, keepalive))

@@ -14,7 +14,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stowbox_engine::e2b::{LeaseFilter, Resumption, Snapshot};
 use stowbox_engine::sandbox::FaultKind;
-use stowbox_engine::{Engine, Page, Paging};
+use stowbox_engine::server::Authenticator;
+use stowbox_engine::{Page, Paging};
 
 use super::access::ApiCaller;
 use super::address::header_text;
@@ -27,7 +28,7 @@ const TIMEOUT_V2: u32 = 300;
 
 type Id = Path<String>;
 
-pub(super) fn routes() -> Router<Engine> {
+pub(super) fn routes() -> Router<Authenticator> {
     let create_with =
         |timeout| post(move |caller, headers, body| create(caller, headers, body, timeout));
     let builds = async || E2bError::unsupported("building templates", "Build an image.");

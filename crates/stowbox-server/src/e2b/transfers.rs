@@ -11,8 +11,9 @@ use axum::{Json, Router};
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use stowbox_engine::Attempt;
 use stowbox_engine::sandbox::{FileInfo, Files};
-use stowbox_engine::{Attempt, Engine};
+use stowbox_engine::server::Authenticator;
 
 use super::access::{DaemonCaller, DaemonSession, SignedUrl};
 use super::address::header_text;
@@ -24,7 +25,7 @@ pub(super) const BYTES: &str = "application/octet-stream";
 
 type Tags = BTreeMap<String, String>;
 
-pub(super) fn routes() -> Router<Engine> {
+pub(super) fn routes() -> Router<Authenticator> {
     Router::new().route("/health", get(health)).route("/files", get(download).post(upload))
 }
 

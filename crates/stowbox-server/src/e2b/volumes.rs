@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stowbox_engine::Engine;
 use stowbox_engine::e2b::{Volume, VolumeFiles};
+use stowbox_engine::server::Authenticator;
 use stowbox_engine::workspaces::{Entry, EntryKind};
 
 use super::access::{ApiCaller, TicketScope};
@@ -26,7 +27,7 @@ use crate::transfer::{Upload, attachment, stream};
 /// The user and the group that a sandbox sees on every file.
 const OWNER: u32 = 1000;
 
-pub(super) fn routes() -> Router<Engine> {
+pub(super) fn routes() -> Router<Authenticator> {
     Router::new()
         .route("/volumes", get(list).post(create))
         .route("/volumes/{id}", get(show).delete(remove))
@@ -103,17 +104,17 @@ impl Attributes {
 /// A request for a path in a volume, whose ticket has been checked.
 struct VolumeRequest(VolumeFiles, VolumeQuery);
 
-impl FromRequestParts<Engine> for VolumeRequest {
+impl FromRequestParts<Authenticator> for VolumeRequest {
     type Rejection = E2bError;
 
-    async fn from_request_parts(parts: &mut Parts, engine: &Engine) -> E2bResult<Self> {
+    async fn from_request_parts(parts: &mut Parts, auth: &Authenticator) -> E2bResult<Self> {
         let Path::<String>(id) = parts.extract().await.map_err(E2bError::invalid)?;
         let Query(query) = parts.extract().await.map_err(E2bError::invalid)?;
         let ticket = header_text(&parts.headers, "authorization").unwrap_or_default();
-        let (engine, ticket) = (engine.clone(), ticket.trim_start_matches("Bearer ").to_owned());
+        let (auth, ticket) = (auth.clone(), ticket.trim_start_matches("Bearer ").to_owned());
         let grant = Grant::of(&parts.extensions)?;
         let open = move || {
-            TicketScope::Volume.redeem(&engine, &grant, &id, &ticket)?.leases()?.volume_files(&id)
+            TicketScope::Volume.redeem(&auth, &grant, &id, &ticket)?.leases()?.volume_files(&id)
         };
         blocking(move || Ok(Self(open()?, query))).await
     }

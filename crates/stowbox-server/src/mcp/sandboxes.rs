@@ -34,7 +34,7 @@ impl Sandbox {
 impl Sandboxes {
     pub(super) fn new(engine: Engine, request: RunRequest) -> Result<Self> {
         Ok(Self {
-            template: engine.template(request)?,
+            template: engine.runs().template(request)?,
             engine,
             create_lock: Mutex::default(),
             created: Mutex::default(),
@@ -50,7 +50,7 @@ impl Sandboxes {
         let _guard = lock(&self.create_lock);
         let mut tethers = lock(&self.tethers);
         // Dropping a tether ends its sandbox, so the tether is kept if the lookup fails.
-        tethers.retain(|(id, _)| match self.engine.show(id) {
+        tethers.retain(|(id, _)| match self.engine.runs().get(id) {
             Ok(record) => record.state.is_live(),
             Err(error) => error.kind != ErrorKind::NotFound,
         });
@@ -60,7 +60,8 @@ impl Sandboxes {
         }
         drop(tethers);
 
-        let earlier = replaces.map(|id| self.engine.show(self.find(Some(id))?.id())).transpose()?;
+        let earlier =
+            replaces.map(|id| self.engine.runs().get(self.find(Some(id))?.id())).transpose()?;
         let (record, tether) = self.template.start(task, earlier.as_ref())?;
         let workspaces = self.engine.workspaces(&|_| {}, &|_| {});
         let first_checkpoint = workspaces.checkpoint(&record.workspace, None)?.id;
@@ -91,7 +92,7 @@ impl Sandboxes {
         thread::scope(|scope| {
             for (id, _) in &tethers {
                 scope.spawn(|| {
-                    if let Err(error) = self.engine.stop(id, &|_| {}) {
+                    if let Err(error) = self.engine.runs().stop(id, &|_| {}) {
                         *lock(&failure) = Some(error);
                     }
                 });

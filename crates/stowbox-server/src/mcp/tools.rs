@@ -74,7 +74,7 @@ impl Call {
     }
 
     fn files(&self, sandbox: &Option<String>) -> Result<Files> {
-        Ok(self.sandboxes.engine.living(self.find(sandbox)?.id())?.files(None)?)
+        Ok(self.sandboxes.engine.sandboxes().open(self.find(sandbox)?.id())?.files(None)?)
     }
 
     fn workspaces(&self) -> Workspaces<'_> {
@@ -131,7 +131,8 @@ impl Tool for Exec {
             timeout: Some(Duration::from_secs(seconds.into())),
             ..ExecRequest::default()
         };
-        let session = call.sandboxes.engine.exec(call.find(&self.sandbox)?.id(), request)?;
+        let session =
+            call.sandboxes.engine.sandboxes().exec(call.find(&self.sandbox)?.id(), request)?;
         let mut output = Truncated::default();
         let result = session.steered_by(&call.steering).wait(|update| {
             if let Update::Output(_, bytes) = update {
@@ -317,7 +318,7 @@ impl Tool for Stop {
         committed and delivered.";
 
     fn run(self, call: &Call) -> Result<String> {
-        let record = call.sandboxes.engine.stop(call.find(&self.sandbox)?.id(), &|_| {})?;
+        let record = call.sandboxes.engine.runs().stop(call.find(&self.sandbox)?.id(), &|_| {})?;
         let summary = json!({
             "state": record.state,
             "workspace": record.workspace_kept.unwrap_or(true).then_some(&record.workspace),

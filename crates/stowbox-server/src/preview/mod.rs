@@ -11,8 +11,8 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
-use stowbox_engine::server::{PREVIEW_TOKEN, PreviewHost};
-use stowbox_engine::{Engine, ErrorKind};
+use stowbox_engine::ErrorKind;
+use stowbox_engine::server::{Authenticator, PREVIEW_TOKEN, PreviewHost};
 
 pub(crate) use forward::forward;
 
@@ -22,20 +22,24 @@ use crate::problem::Problem;
 use crate::revocation::Grant;
 
 /// Wraps `router`, so that requests to preview hosts never reach it.
-pub(crate) fn wrap(router: Router, engine: Engine) -> Router {
-    Router::new().fallback_service(router).layer(from_fn_with_state(engine, route_by_host))
+pub(crate) fn wrap(router: Router, auth: Authenticator) -> Router {
+    Router::new().fallback_service(router).layer(from_fn_with_state(auth, route_by_host))
 }
 
-async fn route_by_host(State(engine): State<Engine>, request: Request, next: Next) -> Response {
+async fn route_by_host(
+    State(auth): State<Authenticator>,
+    request: Request,
+    next: Next,
+) -> Response {
     let authority = authority_of(request.uri(), request.headers());
-    match authority.and_then(|it| Some((engine.preview_host(it.host())?, it))) {
-        Some((host, authority)) => answer(engine, host, authority, request).await.into_response(),
+    match authority.and_then(|it| Some((auth.preview_host(it.host())?, it))) {
+        Some((host, authority)) => answer(auth, host, authority, request).await.into_response(),
         None => next.run(request).await,
     }
 }
 
 async fn answer(
-    engine: Engine,
+    auth: Authenticator,
     host: PreviewHost,
     authority: Authority,
     mut request: Request,
@@ -53,8 +57,8 @@ async fn answer(
     let cookie = linked.and_then(|token| cookie_for(&token, host.is_secure));
     let grant = Grant::of(request.extensions())?;
     let dial = move || {
-        let (issuer, until) = engine.redeem_preview(&host, &token)?;
-        grant.admit_until(&engine, issuer, until).dial_preview(&host)
+        let (issuer, until) = auth.redeem_preview(&host, &token)?;
+        grant.admit_until(&auth, issuer, until).previews().dial(&host)
     };
     let dialled = match blocking(dial).await {
         Err(error) if error.kind == ErrorKind::Unauthorized => return Err(error.into()),

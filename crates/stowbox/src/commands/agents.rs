@@ -49,7 +49,7 @@ impl AgentGroupCommand {
         match self {
             Self::Sessions { workspace } => {
                 let all = context.dispatch(
-                    |engine| engine.conversations(&workspace),
+                    |engine| engine.agents().conversations(&workspace),
                     |server| server.list(&["workspaces", workspace.as_str(), "sessions"], &()),
                 )?;
                 let header = ["HASH", "AGENT", "UPDATED", "FIRST WORDS"].map(String::from);
@@ -64,8 +64,10 @@ impl AgentGroupCommand {
                 ui.result(&all, || columns([header].into_iter().chain(rows)))?;
             }
             Self::Agent(AgentCommand::Ls) => {
-                let agents = context
-                    .dispatch(|engine| engine.agents(), |server| server.list(&["agents"], &()))?;
+                let agents = context.dispatch(
+                    |engine| engine.agents().list(),
+                    |server| server.list(&["agents"], &()),
+                )?;
                 let header = ["NAME", "PACKAGE", "PINNED", "INSTALLED"].map(String::from);
                 let rows = agents.iter().map(|agent| {
                     [
@@ -81,7 +83,8 @@ impl AgentGroupCommand {
                 let version = context.dispatch(
                     |engine| {
                         Ok(engine
-                            .install_agent(name, version.clone(), &|note| ui.note(note))?
+                            .agents()
+                            .install(name, version.clone(), &|note| ui.note(note))?
                             .version)
                     },
                     |server| {

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use stowbox_engine::images::{BuildRequest, ImageInfo, Onlooker};
 use stowbox_engine::limits::Size;
-use stowbox_engine::{Engine, HostRule, Result, Stream, parse_duration};
+use stowbox_engine::{HostRule, Result, Stream, parse_duration};
 use stowbox_util::lock;
 use stowbox_util::text::StreamDecoder;
 
@@ -80,26 +80,30 @@ impl ImageCommand {
         let ui = &context.ui;
         let image = match self {
             Self::Ls => {
-                let images =
-                    context.dispatch(Engine::images, |server| server.list(&["images"], &()))?;
+                let images = context.dispatch(
+                    |engine| engine.images().list(),
+                    |server| server.list(&["images"], &()),
+                )?;
                 return ui.result(&images, || table(&images)).map(|()| 0);
             }
             Self::Rm { name } => {
                 let image = context.dispatch(
-                    |engine| engine.remove_image(&name),
+                    |engine| engine.images().remove(&name),
                     |server| server.delete(&["images", &name], &()),
                 )?;
                 return ui.result(&image, String::new).map(|()| 0);
             }
             Self::Pull { reference } => context.dispatch(
-                |engine| with_progress(context, |observer| engine.pull_image(&reference, observer)),
+                |engine| {
+                    with_progress(context, |observer| engine.images().pull(&reference, observer))
+                },
                 |server| server.post(&["images", "pull"], &json!({"reference": reference})),
             )?,
             Self::Build(build) => {
                 let request = build.into_request(context)?;
                 context.dispatch(
                     |engine| {
-                        with_progress(context, |observer| engine.build_image(&request, observer))
+                        with_progress(context, |observer| engine.images().build(&request, observer))
                     },
                     |server| server.post(&["images", "build"], &request.clone().without_context()?),
                 )?
@@ -123,7 +127,7 @@ impl Build {
             timeout: self.timeout,
         };
         if let Some(path) = &self.file {
-            request.read_dockerfile(&context.local_engine()?.resolve_path(path)?)?;
+            request.read_dockerfile(&context.local_engine()?.host().resolve_path(path)?)?;
         }
         Ok(request)
     }

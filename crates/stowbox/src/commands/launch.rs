@@ -35,7 +35,7 @@ pub(super) fn launch(context: &Context, order: Order) -> Result<Status> {
     };
     let outcome = match context.remote()? {
         Some(server) => server.carry_out(context.for_server(order)?, &steering, &listener),
-        None => context.engine()?.carry_out(order, &steering, &listener),
+        None => context.engine()?.runs().launch(order, &steering, &listener),
     };
     drop(attached);
 

@@ -30,7 +30,7 @@ impl Logs {
         match context.remote()? {
             Some(server) => server.read_log(&self.id, self.follow, print).map(drop)?,
             None => {
-                let log = context.engine()?.log(&self.id)?;
+                let log = context.engine()?.runs().log(&self.id)?;
                 log.read(self.follow, |entry| entry.map_or(Ok(()), &mut print))?;
             }
         }

@@ -34,8 +34,10 @@ impl MachineCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         match self {
             Self::Doctor => {
-                let checks = context
-                    .dispatch(|engine| engine.doctor(), |server| server.get(&["doctor"], &()))?;
+                let checks = context.dispatch(
+                    |engine| engine.host().doctor(),
+                    |server| server.get(&["doctor"], &()),
+                )?;
                 context.ui.result(&checks, || checks.iter().map(describe).collect())?;
                 Ok(checks.iter().any(|check| check.verdict == Verdict::Missing).into())
             }

@@ -19,7 +19,7 @@ pub(crate) struct Mcp {
 impl Mcp {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let engine = context.engine()?;
-        let request = engine.sandbox_request(self.options.into_options(context)?)?;
+        let request = engine.requests().for_sandbox(self.options.into_options(context)?)?;
         stowbox_server::mcp::serve(engine, request).map(|()| 0)
     }
 }

@@ -119,7 +119,7 @@ impl SandboxOptions {
     pub(crate) fn into_options(self, context: &Context) -> Result<RunOptions> {
         let mut env = BTreeMap::new();
         for path in &self.env_file {
-            env.extend(read_env_file(context.local_engine()?.open_file(path)?, path)?);
+            env.extend(read_env_file(context.local_engine()?.host().open_file(path)?, path)?);
         }
         env.extend(read_variables("--env", self.env, &context.variables)?);
         Ok(RunOptions {

@@ -81,31 +81,34 @@ impl SandboxCommand {
         let notes = |note: &str| ui.note(note);
         match self {
             Self::Ps { all } => {
-                let list =
-                    context.dispatch(|engine| engine.list(all), |server| server.runs(all))?;
+                let list = context
+                    .dispatch(|engine| engine.runs().list(all), |server| server.runs(all))?;
                 ui.result(&list, || records::table(&list))?;
             }
             Self::Show { id } => {
                 let record = context.dispatch(
-                    |engine| engine.show(&id),
+                    |engine| engine.runs().get(&id),
                     |server| server.get(&["runs", &id], &()),
                 )?;
                 ui.result(&record, || records::details(&record))?;
             }
             Self::Stop { id } => {
                 let stop = |server: &Client| server.post(&["runs", &id, "stop"], &());
-                return finished(ui, &context.dispatch(|engine| engine.stop(&id, &notes), stop)?);
+                return finished(
+                    ui,
+                    &context.dispatch(|engine| engine.runs().stop(&id, &notes), stop)?,
+                );
             }
             Self::Deliver { id } => {
                 let deliver = |server: &Client| server.post(&["runs", &id, "deliver"], &());
                 return finished(
                     ui,
-                    &context.dispatch(|engine| engine.deliver(&id, &notes), deliver)?,
+                    &context.dispatch(|engine| engine.runs().deliver(&id, &notes), deliver)?,
                 );
             }
             Self::Extend { id, duration } => {
                 let record = context.dispatch(
-                    |engine| engine.extend(&id, duration),
+                    |engine| engine.sandboxes().extend(&id, duration),
                     |server| {
                         server.post(
                             &["sandboxes", &id, "extend"],
@@ -118,7 +121,7 @@ impl SandboxCommand {
             }
             Self::Allow { id, hosts } => {
                 let record = context.dispatch(
-                    |engine| engine.allow(&id, hosts.clone()),
+                    |engine| engine.sandboxes().allow(&id, hosts.clone()),
                     |server| server.allow(&id, &hosts),
                 )?;
                 ui.result(&record, String::new)?;
@@ -135,7 +138,7 @@ impl SandboxCommand {
             }
             Self::Sweep => {
                 let sweep = context.dispatch(
-                    |engine| engine.sweep(&notes),
+                    |engine| engine.sweeper().sweep(&notes),
                     |server| server.post(&["sweep"], &()),
                 )?;
                 sweep.runs.iter().for_each(|record| ui.summary(record));

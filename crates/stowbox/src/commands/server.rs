@@ -103,20 +103,22 @@ impl TokenCommand {
             Self::Create { name, project, read_only, e2b } => {
                 let request = TokenRequest { name, project, read_only, e2b };
                 let made = context.dispatch(
-                    |engine| engine.create_token(request.clone()),
+                    |engine| engine.tokens().create(request.clone()),
                     |server| server.post(&["tokens"], &request),
                 )?;
                 ui.result(&made, || format!("{}\n", made.token))
             }
             Self::Ls => {
-                let tokens = context
-                    .dispatch(|engine| engine.tokens(), |server| server.list(&["tokens"], &()))?;
+                let tokens = context.dispatch(
+                    |engine| engine.tokens().list(),
+                    |server| server.list(&["tokens"], &()),
+                )?;
                 let header = ["NAME", "ACCESS", "PROJECT", "CREATED"].map(String::from);
                 ui.result(&tokens, || columns([header].into_iter().chain(tokens.iter().map(row))))
             }
             Self::Rm { name } => {
                 let token = context.dispatch(
-                    |engine| engine.remove_token(&name),
+                    |engine| engine.tokens().remove(&name),
                     |server| server.delete(&["tokens", &name], &()),
                 )?;
                 ui.note(&format!("Revoked {name}"));

@@ -14,6 +14,7 @@ use crate::model::record::Record;
 use crate::model::sandbox_api::Ask;
 use crate::model::sandbox_api::fault::FaultKind;
 use crate::run::expiry::put_off_expiry;
+use crate::service::engine::Engine;
 use crate::service::sandbox::Living;
 use crate::state::home::{Guard, Lock};
 
@@ -56,9 +57,9 @@ impl Leases<'_> {
         if !lease.terms().wakes {
             return Err(is_paused(&lease));
         }
-        if let (None, Some(owner)) = (self.engine.caller(), &lease.stored.owner) {
-            let engine = self.engine.acting_for(owner);
-            engine.check_caller()?;
+        if let (None, Some(owner)) = (self.engine.principal.token(), &lease.stored.owner) {
+            let engine = Engine { principal: owner.clone().into(), ..self.engine.clone() };
+            engine.tokens().check_not_revoked()?;
             return engine.leases()?.awake(lease);
         }
         let how = Resumption { timeout: WAKING_TIME, ..Resumption::default() };
@@ -119,7 +120,7 @@ impl Leases<'_> {
 
     /// Waits for the turn to change a lease.
     pub(super) fn hold(&self, id: &str) -> Result<(Guard, Lease)> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         Ok((self.engine.home.lock(Lock::Chore(&chore(id)))?, self.get(id)?))
     }
 
@@ -160,7 +161,7 @@ impl Leases<'_> {
         {
             self.end_run(&stray)?;
         }
-        let started = self.with_room(|| self.engine.submit(run.clone()))?;
+        let started = self.with_room(|| self.engine.queue().submit(run.clone()))?;
         self.save(Stored { run: started.id, ..lease.stored })
     }
 
@@ -170,7 +171,7 @@ impl Leases<'_> {
             // Whatever keeps the keeper from answering, `stop` deals with it.
             let _ = Living::new(self.engine, &run.id).kill();
         }
-        self.engine.stop(run.id.as_str(), &|_| {}).map(drop)
+        self.engine.runs().stop(run.id.as_str(), &|_| {}).map(drop)
     }
 }
 

@@ -60,14 +60,15 @@ impl Leases<'_> {
     }
 
     fn as_seen(&self, lease: Lease) -> Result<Option<Lease>> {
-        let lease = Lease { record: self.engine.with_living_keeper(lease.record)?, ..lease };
-        let is_seen = self.engine.sees(lease.record.project.as_deref()) && !lease.is_over();
+        let lease = Lease { record: self.engine.runs().with_keeper_status(lease.record)?, ..lease };
+        let is_seen =
+            self.engine.principal.sees(lease.record.project.as_deref()) && !lease.is_over();
         Ok(is_seen.then_some(lease))
     }
 
     /// Returns the project in which the caller's names of snapshots and volumes are looked up.
     fn own_project(&self) -> Result<Option<String>> {
-        match self.engine.project_scope() {
+        match self.engine.principal.project() {
             Some(project) => Ok(Some(project.to_owned())),
             None => Ok(self.engine.defaults()?.project),
         }

@@ -12,7 +12,7 @@ impl Leases<'_> {
         let (_turn, mut lease) = self.hold(id)?;
         let rules =
             egress.rules(self.usual_request(lease.record.project.clone())?.allow, headers)?;
-        rules.allow.iter().try_for_each(|rule| self.engine.check_host_rule(rule))?;
+        rules.allow.iter().try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))?;
         if lease.has_processes() {
             self.living(&lease).ask::<()>(Ask::ReplaceNetwork(rules))?;
         }

@@ -59,7 +59,7 @@ impl Snapshot {
 impl Leases<'_> {
     /// Takes a snapshot of a lease, in place of any earlier one of that name.
     pub fn take_snapshot(&self, id: &str, name: Option<&str>) -> Result<Snapshot> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         name.map(check_name).transpose()?;
         let lease = self.get(id)?;
         let snapshot = Snapshot {
@@ -94,7 +94,7 @@ impl Leases<'_> {
         let is_named = |id: String, name: &str| id == name || id.starts_with(&format!("{name}:"));
         let mut all = self.database.roles::<Snapshot>()?;
         all.retain(|it| {
-            self.engine.sees(it.project.as_deref())
+            self.engine.principal.sees(it.project.as_deref())
                 && lease.is_none_or(|lease| lease == it.lease.as_str())
                 && name.is_none_or(|name| is_named(it.id(), name))
         });
@@ -103,7 +103,7 @@ impl Leases<'_> {
 
     /// Deletes a snapshot. The leases that were made from it go on.
     pub fn remove_snapshot(&self, id: &str) -> Result<()> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         let snapshot = self.snapshot_named(id)?.ok_or_else(|| not_found("snapshot", id))?;
         self.workspaces().remove(&snapshot.workspace, false)
     }
@@ -114,7 +114,7 @@ impl Leases<'_> {
         for snapshot in self.database.roles::<Snapshot>()?.into_iter().filter(|it| it.id() == id) {
             let is_meant = match snapshot.name {
                 Some(_) => snapshot.project == self.own_project()?,
-                None => self.engine.sees(snapshot.project.as_deref()),
+                None => self.engine.principal.sees(snapshot.project.as_deref()),
             };
             if is_meant {
                 return Ok(Some(snapshot));

@@ -39,7 +39,7 @@ pub struct LeaseRequest {
 impl Leases<'_> {
     /// Starts a lease, and returns once it is up. One that was made under `key` is returned again.
     pub fn create(&self, asked: &LeaseRequest, key: Option<&str>) -> Result<Lease> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         let mut request = asked.clone();
         let terms = &mut request.terms;
         terms.check()?;
@@ -58,7 +58,7 @@ impl Leases<'_> {
 
     /// Starts `count` leases with the files that `id` has now. Each may fail by itself.
     pub fn fork(&self, id: &str, count: u32, timeout: Duration) -> Result<Vec<Result<Lease>>> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         if !(1..=MOST_FORKS).contains(&count) {
             return Err(Error::invalid(format_args!("count must be from 1 to {MOST_FORKS}")));
         }
@@ -89,7 +89,7 @@ impl Leases<'_> {
         let (id, (key, asked)) = (random_name("")?, once.unzip());
         let run = self.run_request(&id, request, project)?;
         let started = self.with_room(|| {
-            let started = self.engine.submit_once(key, &asked, || {
+            let started = self.engine.queue().submit_once(key, &asked, || {
                 seed.map(|seed| self.workspaces().fork(seed, &id)).transpose()?;
                 Ok(run.clone())
             });
@@ -109,7 +109,7 @@ impl Leases<'_> {
         let stored = Stored {
             id: started.workspace,
             run: started.id,
-            owner: self.engine.caller().cloned(),
+            owner: self.engine.principal.token().cloned(),
             terms: request.terms.clone(),
             env: Sealed::new(self.engine, &request.env)?,
             headers: Sealed::new(self.engine, &request.headers)?,
@@ -138,7 +138,7 @@ impl Leases<'_> {
     /// Returns what the settings ask of a sandbox, less all that is about a project's files.
     pub(super) fn usual_request(&self, project: Option<String>) -> Result<RunRequest> {
         let mut run =
-            self.engine.sandbox_request(RunOptions { project, ..RunOptions::default() })?;
+            self.engine.requests().for_sandbox(RunOptions { project, ..RunOptions::default() })?;
         (run.repo, run.dir, run.home, run.workdir, run.sync) = (None, None, None, None, None);
         run.work_on(None, None);
         (run.setup, run.branch, run.limits.idle_timeout) = (Setup::None, None, None);
@@ -177,10 +177,10 @@ impl Leases<'_> {
     /// A bare name is never pulled: it is more likely one of E2B's own templates.
     fn image_for(&self, template: &str) -> Result<Option<String>> {
         if template == DEFAULT_TEMPLATE {
-            let standard = self.engine.has_image(STANDARD)?.then(|| STANDARD.into());
+            let standard = self.engine.images().has(STANDARD)?.then(|| STANDARD.into());
             return Ok(self.usual_request(None)?.image.or(standard));
         }
-        match template.contains([':', '/']) || self.engine.has_image(template)? {
+        match template.contains([':', '/']) || self.engine.images().has(template)? {
             true => Ok(Some(template.into())),
             false => Err(not_found("template", template).with_hint(
                 "A template is `base`, a snapshot or an image: see `stowbox image ls`.",

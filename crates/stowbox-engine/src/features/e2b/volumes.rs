@@ -44,7 +44,7 @@ impl Role for Volume {
 impl Leases<'_> {
     /// Makes an empty volume.
     pub fn create_volume(&self, name: &str) -> Result<Volume> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         self.engine.placement.require(Feature::Volumes)?;
         let is_allowed = |it: char| it.is_ascii_alphanumeric() || "_-".contains(it);
         if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_allowed) {
@@ -66,19 +66,19 @@ impl Leases<'_> {
     /// Lists the volumes.
     pub fn volumes(&self) -> Result<Vec<Volume>> {
         let mut all = self.database.roles::<Volume>()?;
-        all.retain(|volume| self.engine.sees(volume.project.as_deref()));
+        all.retain(|volume| self.engine.principal.sees(volume.project.as_deref()));
         Ok(all)
     }
 
     /// Returns one volume.
     pub fn volume(&self, id: &str) -> Result<Volume> {
-        let seen = |volume: &Volume| self.engine.sees(volume.project.as_deref());
+        let seen = |volume: &Volume| self.engine.principal.sees(volume.project.as_deref());
         self.database.role(id)?.filter(seen).ok_or_else(|| not_found("volume", id))
     }
 
     /// Deletes a volume and its files.
     pub fn remove_volume(&self, id: &str) -> Result<()> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         self.workspaces().remove(&self.volume(id)?.id, false)
     }
 
@@ -176,7 +176,7 @@ impl VolumeFiles {
     /// Streams a regular file, which is masked for a read-only token as any workspace's is.
     pub fn read(&self, path: &str, out: &mut dyn Write) -> Result<()> {
         let mut file = self.folder.read(below(path)).map_err(blame)?;
-        if !self.engine.caller().is_some_and(|token| token.read_only) {
+        if !self.engine.principal.is_read_only() {
             return io::copy(&mut file, out).map(drop).cannot("send the file");
         }
         let now = Moment { workspace: self.id.clone(), checkpoint: None };
@@ -186,7 +186,7 @@ impl VolumeFiles {
 
     /// Writes a file and its parents atomically.
     pub fn write(&self, path: &str, may_replace: bool, content: impl Read) -> Result<()> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         if !may_replace && self.describe(path).is_ok() {
             return Err(exists(path));
         }
@@ -195,7 +195,7 @@ impl VolumeFiles {
 
     /// Makes a folder. With `makes_parents`, one that is there already is no error.
     pub fn make_folder(&self, path: &str, makes_parents: bool) -> Result<()> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         if !makes_parents {
             if self.describe(path).is_ok() {
                 return Err(exists(path));
@@ -207,13 +207,13 @@ impl VolumeFiles {
 
     /// Sets the permission bits.
     pub fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         self.folder.set_mode(below(path), mode).map_err(blame)
     }
 
     /// Removes a file, or a folder with all that it holds.
     pub fn remove(&self, path: &str) -> Result<()> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         self.describe(path)?;
         self.folder.remove(below(path), true).map_err(blame)
     }

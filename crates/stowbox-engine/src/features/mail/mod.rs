@@ -51,12 +51,24 @@ pub struct Mailbox {
     pub settings: MailSettings,
 }
 
+/// The operations on the mail agents.
+pub struct Mailboxes<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on the mail agents.
+    pub fn mailboxes(&self) -> Mailboxes<'_> {
+        Mailboxes { engine: self }
+    }
+}
+
+impl Mailboxes<'_> {
     /// Returns the agent of the settings, if they have one, and those of `$STOWBOX_HOME/mail/*.toml`.
-    pub fn mailboxes(&self) -> Result<Vec<Mailbox>> {
-        let mut all = Vec::from_iter(Mailbox::of(self.clone())?);
+    pub fn list(&self) -> Result<Vec<Mailbox>> {
+        let mut all = Vec::from_iter(Mailbox::of(self.engine.clone())?);
         for file in self.further_agents()? {
-            let mut engine = self.clone().with_config(Some(file.clone()));
+            let mut engine = self.engine.clone().with_config(Some(file.clone()));
             engine.variables.0.retain(|name, _| !PERSONAL_VARIABLES.contains(&name.as_str()));
             let fault = |fault: &str| Error::invalid(format_args!("{}: {fault}", file.display()));
             let new = Mailbox::of(engine)?.ok_or_else(|| fault("`mail.address` is missing"))?;
@@ -69,23 +81,23 @@ impl Engine {
             }
             all.push(new);
         }
-        all.retain(|mailbox| self.sees(mailbox.account.project.as_deref()));
+        all.retain(|mailbox| self.engine.principal.sees(mailbox.account.project.as_deref()));
         Ok(all)
     }
 
     /// Returns the agent with this workspace or address.
-    pub fn mailbox(&self, name: &str) -> Result<Mailbox> {
+    pub fn get(&self, name: &str) -> Result<Mailbox> {
         let is_meant = |Mailbox { account, .. }: &Mailbox| {
             account.workspace.as_str() == name || account.is_own_address(name)
         };
-        self.mailboxes()?.into_iter().find(is_meant).ok_or_else(|| {
+        self.list()?.into_iter().find(is_meant).ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format_args!("there is no mail agent {name}"))
                 .with_hint("Name one by its `mail.workspace` or `mail.address`.")
         })
     }
 
     fn further_agents(&self) -> Result<Vec<PathBuf>> {
-        let folder = self.home.path().join(FURTHER_AGENTS);
+        let folder = self.engine.home.path().join(FURTHER_AGENTS);
         let entries = match fs::read_dir(&folder) {
             Err(error) if error.kind() == NotFound => return Ok(Vec::new()),
             entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
@@ -158,15 +170,15 @@ impl Mailbox {
 
     /// Starts a run in the background, under an id that the caller has put on record.
     pub fn start_run(&self, id: &RunId, request: RunRequest) -> Result<Record> {
-        self.engine.submit_as(id.clone(), request)
+        self.engine.queue().submit_as(id.clone(), request)
     }
 
-    /// Waits for a run as [`Engine::wait_for`] does, after finishing it if its keeper has died.
+    /// Waits for a run as [`Runs::wait`] does, after finishing it if its keeper has died.
     pub fn wait_for_run(&self, id: &RunId, patience: Duration, notes: Notes) -> Result<Record> {
-        if self.engine.show(id.as_str())?.state.is_live() {
-            self.engine.sweep_one(id, notes)?;
+        if self.engine.runs().get(id.as_str())?.state.is_live() {
+            self.engine.sweeper().sweep_one(id, notes)?;
         }
-        self.engine.wait_for(id.as_str(), patience)
+        self.engine.runs().wait(id.as_str(), patience)
     }
 
     /// Returns one of the caller's variables.

@@ -15,5 +15,3 @@ pub(crate) struct Submission {
     pub(crate) may_wait: bool,
     pub(crate) is_announced: bool,
 }
-
-impl Submission {}

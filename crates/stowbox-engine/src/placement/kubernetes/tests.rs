@@ -24,6 +24,7 @@ use crate::model::request::RunRequest;
 use crate::model::secret::SecretValue;
 use crate::model::variables::Variables;
 use crate::service::engine::Engine;
+use crate::service::principal::Principal;
 use crate::state::database::{Entry, PodRow, WorkspaceRow};
 use crate::state::home::Home;
 use crate::state::postgres::testing::new_test_database;
@@ -56,7 +57,7 @@ impl Installation {
             ("KUBERNETES_SERVICE_PORT", "443".into()),
             ("GITEA_TOKEN", "made-up-token".into()),
         ]);
-        let server = Engine::open(variables.clone(), "/".into()).unwrap();
+        let server = Engine::open(variables.clone(), "/".into(), Principal::User).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let cluster = Kubernetes::named_by(&variables).unwrap().unwrap();
@@ -112,7 +113,7 @@ impl Installation {
     }
 
     fn state_of(&self, pod: &PodRow) -> State {
-        self.server.show(pod.run.as_str()).unwrap().state
+        self.server.runs().get(pod.run.as_str()).unwrap().state
     }
 }
 
@@ -177,7 +178,7 @@ fn a_chore_is_done_by_one_server_at_a_time() {
     variables
         .0
         .insert("STOWBOX_HOME".into(), cluster.folder.path().join("other").display().to_string());
-    let other = Engine::open(variables, "/".into()).unwrap();
+    let other = Engine::open(variables, "/".into(), Principal::User).unwrap();
     let meanwhile = || ["mail", "queue"].map(|chore| other.alone(chore, || ()).unwrap());
     assert_eq!(cluster.server.alone("mail", meanwhile).unwrap(), Some([None, Some(())]));
     assert_eq!(meanwhile(), [Some(()), Some(())]);
@@ -207,19 +208,23 @@ fn among_ten_thousand_sandboxes_a_sweep_and_a_list_read_only_what_they_return() 
     }
 
     let rows = database.rows_read_by(|| {
-        let sweep = server.sweep_in_background(false).unwrap();
+        let sweep = server.sweeper().sweep_in_background(false).unwrap();
         assert_eq!((sweep.errors, sweep.expired_workspaces), (vec![], vec![expired.name.clone()]));
     });
     assert!((4..50).contains(&rows), "a sweep read {rows} rows");
     for states in [vec![], vec![State::Running], vec![State::Starting, State::Running]] {
         let rows = database.rows_read_by(|| {
             let filter = RunFilter { states: states.clone(), ..RunFilter::default() };
-            let page = server.runs(filter, &Paging { limit: Some(20), cursor: None }).unwrap();
+            let page =
+                server.runs().page(filter, &Paging { limit: Some(20), cursor: None }).unwrap();
             assert_eq!(page.items.len(), 20);
         });
         assert!((20..200).contains(&rows), "a list of {states:?} read {rows} rows");
     }
-    assert!(database.rows_read_by(|| drop(server.list(true))) > 10_000, "the count sees nothing");
+    assert!(
+        database.rows_read_by(|| drop(server.runs().list(true))) > 10_000,
+        "the count sees nothing"
+    );
 }
 
 #[test]
@@ -232,7 +237,7 @@ fn a_cluster_uploads_no_file_that_its_workspace_ignores() {
     std::fs::write(path("code/.env"), "private").unwrap();
     let open = |mut variables: Variables| {
         variables.0.insert("STOWBOX_STORE".into(), path("bucket"));
-        Engine::open(variables, "/".into()).unwrap()
+        Engine::open(variables, "/".into(), Principal::User).unwrap()
     };
     let laptop = open(named([("STOWBOX_HOME", path("laptop")), ("PATH", "/usr/bin:/bin".into())]));
     let name = "w".parse().unwrap();

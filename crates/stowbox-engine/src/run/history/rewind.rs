@@ -95,7 +95,7 @@ mod tests {
 
     use super::*;
     use crate::run::workspace::Workspace;
-    use crate::{Engine, Variables, WorkspaceName};
+    use crate::{Engine, Principal, Variables, WorkspaceName};
 
     const TRANSCRIPT: &str = ".claude/projects/-workspace/s1.jsonl";
 
@@ -103,7 +103,7 @@ mod tests {
         let paths = [("STOWBOX_HOME", name), ("STOWBOX_STORE", "bucket")];
         let variables =
             paths.map(|(key, path)| (key.into(), scratch.join(path).display().to_string()));
-        Engine::open(Variables(variables.into()), scratch.into()).unwrap()
+        Engine::open(Variables(variables.into()), scratch.into(), Principal::User).unwrap()
     }
 
     fn history(engine: &Engine, name: &WorkspaceName) -> History {

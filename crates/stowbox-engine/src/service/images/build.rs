@@ -8,15 +8,14 @@ use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 use stowbox_image::{BuildPlan, BuildSpec, check_name};
 
-use super::ImageInfo;
 use super::builder::Workshop;
+use super::{ImageInfo, Images};
 use crate::config::settings::text::read as read_text;
 use crate::model::duration::after;
 use crate::model::error::{Attempt, Error, Result};
 use crate::model::request::image::STANDARD;
 use crate::run::images::{Onlooker, store};
 use crate::run::limits;
-use crate::service::engine::Engine;
 
 const STANDARD_RECIPE: &str = include_str!("standard.Dockerfile");
 
@@ -83,29 +82,34 @@ impl BuildRequest {
     }
 }
 
-impl Engine {
+impl Images<'_> {
     /// Builds an image, running only the steps that no earlier build has.
-    pub fn build_image(&self, request: &BuildRequest, onlooker: Onlooker) -> Result<ImageInfo> {
-        self.check_may_change_images()?;
+    pub fn build(&self, request: &BuildRequest, onlooker: Onlooker) -> Result<ImageInfo> {
+        self.check_may_change()?;
         check_name(&request.name)?;
-        request.context.iter().try_for_each(|folder| self.check_host_path(folder))?;
-        request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
+        request
+            .context
+            .iter()
+            .try_for_each(|folder| self.engine.authorizer().check_host_path(folder))?;
+        request.allow.iter().try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))?;
         let real = |folder: &PathBuf| {
             let action = format!("use {} as the context", folder.display());
-            self.resolve_path(folder)?.join(".").canonicalize().cannot(action)
+            self.engine.host().resolve_path(folder)?.join(".").canonicalize().cannot(action)
         };
         let context = request.context.as_ref().map(real).transpose()?;
-        context.iter().try_for_each(|it| self.resolve_path(&it.join("Dockerfile")).map(drop))?;
+        context
+            .iter()
+            .try_for_each(|it| self.engine.host().resolve_path(&it.join("Dockerfile")).map(drop))?;
         let recipe = request.recipe(context.as_deref())?;
 
-        let (mut settings, library) = (self.defaults()?, self.library()?);
+        let (mut settings, library) = (self.engine.defaults()?, self.library()?);
         // What a killed build left may be taking the room.
-        store(&self.home).sweep()?;
-        limits::admit(&self.home, &settings.limits)?;
+        store(&self.engine.home).sweep()?;
+        limits::admit(&self.engine.home, &settings.limits)?;
         settings.confinement.clone_from(&library.bounds);
         let named = settings.allow.iter().chain(&request.allow);
         let workshop = Workshop {
-            engine: self,
+            engine: self.engine,
             allow: named.map(|rule| settings.narrow(rule.clone())).collect(),
             deadline: after(jiff::Timestamp::now(), request.timeout.unwrap_or(settings.timeout)),
             library,
@@ -115,10 +119,10 @@ impl Engine {
             name: &request.name,
             plan: &recipe,
             context: context.as_deref(),
-            hidden: self.home.path(),
+            hidden: self.engine.home.path(),
             arguments: &request.build_args,
             no_cache: request.no_cache,
         };
-        Ok(store(&self.home).build(&build, &workshop)?.image.into())
+        Ok(store(&self.engine.home).build(&build, &workshop)?.image.into())
     }
 }

@@ -31,7 +31,7 @@ impl stowbox_image::BuildRunner for Workshop<'_> {
     type Error = Error;
 
     fn image(&self, name: &str) -> Result<LockedImage> {
-        self.engine.check_image(name)?;
+        self.engine.authorizer().check_image(name)?;
         self.library.get(name, self.onlooker)
     }
 

@@ -13,7 +13,6 @@ pub use build::BuildRequest;
 
 use super::engine::Engine;
 use crate::model::error::Result;
-use crate::model::request::RunRequest;
 use crate::model::request::image::Naming;
 use crate::placement::Feature;
 use crate::run::images::library::{Library, store};
@@ -38,62 +37,72 @@ impl From<Image> for ImageInfo {
     }
 }
 
+/// The operations on the stored images.
+pub struct Images<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on the stored images.
+    pub fn images(&self) -> Images<'_> {
+        Images { engine: self }
+    }
+}
+
+impl Images<'_> {
     /// Lists the stored images by name.
-    pub fn images(&self) -> Result<Vec<ImageInfo>> {
-        Ok(store(&self.home).list()?.into_iter().map(Into::into).collect())
+    pub fn list(&self) -> Result<Vec<ImageInfo>> {
+        Ok(store(&self.engine.home).list()?.into_iter().map(Into::into).collect())
     }
 
     /// Returns a stored image.
-    pub fn image(&self, name: &str) -> Result<ImageInfo> {
-        let found = store(&self.home).find(&self.stored_name(name))?;
+    pub fn get(&self, name: &str) -> Result<ImageInfo> {
+        let found = store(&self.engine.home).find(&self.stored_name(name))?;
         Ok(found.ok_or_else(|| stowbox_image::Error::NotStored(name.into()))?.into())
     }
 
     /// Says whether a sandbox can start on this image with nothing fetched or built.
-    pub fn has_image(&self, name: &str) -> Result<bool> {
+    pub fn has(&self, name: &str) -> Result<bool> {
         Ok(Naming::of(name) == Naming::Host
-            || store(&self.home).find(&self.stored_name(name))?.is_some())
+            || store(&self.engine.home).find(&self.stored_name(name))?.is_some())
     }
 
     /// Brings an image from its registry or its archive, unless it is here and unchanged.
-    pub fn pull_image(&self, name: &str, onlooker: Onlooker) -> Result<ImageInfo> {
-        self.check_may_change_images()?;
-        self.check_image(name)?;
+    pub fn pull(&self, name: &str, onlooker: Onlooker) -> Result<ImageInfo> {
+        self.check_may_change()?;
+        self.engine.authorizer().check_image(name)?;
         Ok(self.library()?.refresh(name, onlooker)?.image.into())
     }
 
     /// Removes an image. Sandboxes that run on it go on.
-    pub fn remove_image(&self, name: &str) -> Result<ImageInfo> {
-        self.check_may_change_images()?;
-        Ok(store(&self.home).remove(&self.stored_name(name))?.into())
-    }
-
-    /// Refuses an image in a file that the caller may not name. A registry is judged when it is asked.
-    pub(crate) fn check_image(&self, name: &str) -> Result<()> {
-        let Some(path) = Naming::of(name).path() else { return Ok(()) };
-        let names_it = |usual: &RunRequest| usual.image.as_deref() == Some(name);
-        if !names_it(&self.defaults()?) && !self.project_grant()?.as_ref().is_some_and(names_it) {
-            self.check_host_path(path)?;
-        }
-        self.resolve_path(path).map(drop)
+    pub fn remove(&self, name: &str) -> Result<ImageInfo> {
+        self.check_may_change()?;
+        Ok(store(&self.engine.home).remove(&self.stored_name(name))?.into())
     }
 
     /// Every project runs on the same images.
-    fn check_may_change_images(&self) -> Result<()> {
-        self.placement.require(Feature::ImageStore)?;
-        self.check_may_write().and_then(|()| self.check_project(None))
+    fn check_may_change(&self) -> Result<()> {
+        self.engine.placement.require(Feature::ImageStore)?;
+        self.engine
+            .principal
+            .check_may_write()
+            .and_then(|()| self.engine.principal.check_project(None))
     }
 
     fn library(&self) -> Result<Library> {
-        let (variables, cwd) = (self.variables.clone(), self.cwd.clone());
-        Ok(Library { home: self.home.clone(), variables, cwd, bounds: self.confinement()? })
+        let (variables, cwd) = (self.engine.variables.clone(), self.engine.cwd.clone());
+        Ok(Library {
+            home: self.engine.home.clone(),
+            variables,
+            cwd,
+            bounds: self.engine.authorizer().policy()?,
+        })
     }
 
     /// An archive is stored under its real path.
     fn stored_name(&self, name: &str) -> String {
         let Naming::Archive(path) = Naming::of(name) else { return name.to_owned() };
-        let path = self.cwd.join(path);
+        let path = self.engine.cwd.join(path);
         path.canonicalize().unwrap_or(path).to_string_lossy().into_owned()
     }
 }

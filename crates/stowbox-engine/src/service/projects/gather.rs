@@ -2,17 +2,17 @@
 
 use stowbox_agents::{InjectedFile, Injection, Sources};
 
+use super::Projects;
 use crate::model::agent_settings::AgentSettings;
 use crate::model::error::Result;
 use crate::model::project::{Definition, Encoding, Script, Skill, SkillFile, SlashCommand};
-use crate::service::engine::Engine;
 
-impl Engine {
+impl Projects<'_> {
     /// Reads the project's file, and returns the name that it gives and all that it sets.
     ///
     /// The file must be trusted or named outright, since the paths in it could be any of this machine's.
-    pub fn gather_project(&self) -> Result<(Option<String>, Definition)> {
-        let (request, mut settings) = self.settings().project_file()?;
+    pub fn read_file(&self) -> Result<(Option<String>, Definition)> {
+        let (request, mut settings) = self.engine.settings().project_file()?;
         settings.shift_remove("name");
         let AgentSettings { system_prompt, instructions, skills, commands, scripts, .. } =
             request.agent_settings;

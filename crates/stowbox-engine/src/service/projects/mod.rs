@@ -20,36 +20,48 @@ use crate::model::names::check_project_name;
 use crate::model::request::RunRequest;
 use crate::state::database::Database;
 
+/// The operations on the stored projects.
+pub struct Projects<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on the stored projects.
+    pub fn projects(&self) -> Projects<'_> {
+        Projects { engine: self }
+    }
+}
+
+impl Projects<'_> {
     /// Lists the stored projects by name.
-    pub fn projects(&self) -> Result<Vec<ProjectSummary>> {
-        let mut all = self.database()?.project_summaries()?;
-        all.retain(|project| self.sees(Some(&project.name)));
+    pub fn list(&self) -> Result<Vec<ProjectSummary>> {
+        let mut all = self.engine.database()?.project_summaries()?;
+        all.retain(|project| self.engine.principal.sees(Some(&project.name)));
         Ok(all)
     }
 
     /// Returns a stored project.
-    pub fn project(&self, name: &str) -> Result<Project> {
+    pub fn get(&self, name: &str) -> Result<Project> {
         self.check_reaches(name)?;
-        self.database()?.project(name)?.ok_or_else(|| no_such_project(name))
+        self.engine.database()?.project(name)?.ok_or_else(|| no_such_project(name))
     }
 
     /// Stores a project, in place of any of that name. A skill, command or script that does not
     /// say whether it is on stays as it was.
-    pub fn put_project(&self, name: &str, definition: Definition) -> Result<Project> {
-        self.revise_project(name, |_| Ok(definition.clone()))
+    pub fn put(&self, name: &str, definition: Definition) -> Result<Project> {
+        self.revise(name, |_| Ok(definition.clone()))
     }
 
     /// Changes a stored project by a JSON merge patch (RFC 7386).
-    pub fn patch_project(&self, name: &str, patch: &Value) -> Result<Project> {
-        self.revise_project(name, |old| old.ok_or_else(|| no_such_project(name))?.patched(patch))
+    pub fn patch(&self, name: &str, patch: &Value) -> Result<Project> {
+        self.revise(name, |old| old.ok_or_else(|| no_such_project(name))?.patched(patch))
     }
 
     /// Deletes a stored project. Its secrets, learnings and workspaces stay.
-    pub fn remove_project(&self, name: &str) -> Result<()> {
-        self.check_may_write()?;
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.engine.principal.check_may_write()?;
         self.check_reaches(name)?;
-        let database = self.database()?;
+        let database = self.engine.database()?;
         self.check_revision(name, database.project(name)?.map(|it| it.definition).as_ref(), None)?;
         if !database.delete_project(name)? {
             return Err(no_such_project(name));
@@ -64,18 +76,19 @@ impl Engine {
         named: Option<&str>,
         inherited: Option<&str>,
     ) -> Result<RunRequest> {
-        let own = self.defaults()?;
+        let own = self.engine.defaults()?;
         // The file in the user's folder says which project is meant. A server's does not.
-        let inherited = inherited.filter(|_| own.project.is_none() || self.caller().is_some());
-        let Some(name) = self.meant_project(named)?.or(inherited.map(str::to_owned)) else {
+        let inherited =
+            inherited.filter(|_| own.project.is_none() || self.engine.principal.token().is_some());
+        let Some(name) = self.resolve(named)?.or(inherited.map(str::to_owned)) else {
             return Ok(own);
         };
-        let database = self.database()?;
+        let database = self.engine.database()?;
         let stored = database.project(&name)?.map(|project| project.definition);
 
         // A slip of the finger must not run without the project's settings.
-        let is_expected =
-            [own.project.as_deref(), self.project_scope(), inherited].contains(&Some(&name));
+        let is_expected = [own.project.as_deref(), self.engine.principal.project(), inherited]
+            .contains(&Some(&name));
         if stored.is_none() && !is_expected && !database.knows_project(&name)? {
             return Err(no_such_project(&name));
         }
@@ -90,9 +103,9 @@ impl Engine {
         own: RunRequest,
     ) -> Result<RunRequest> {
         let mut request = match stored {
-            Some(definition) => self.settings().defaults_under(&definition.settings)?,
+            Some(definition) => self.engine.settings().defaults_under(&definition.settings)?,
             None if own.project.as_ref().is_none_or(|own| own == name) => own,
-            None => self.settings().defaults_under(&Map::new())?,
+            None => self.engine.settings().defaults_under(&Map::new())?,
         };
         request.agent_settings.stored = stored.filter(|it| it.has_files()).map(|_| name.into());
         Ok(RunRequest { project: Some(name.into()), ..request })
@@ -106,52 +119,56 @@ impl Engine {
         old: Option<&Definition>,
         new: Option<&Definition>,
     ) -> Result<()> {
-        if self.project_scope().is_none() {
+        if self.engine.principal.project().is_none() {
             return Ok(());
         }
-        let defaults = |stored| self.project_defaults(name, stored, self.defaults()?);
-        self.check_grant_is_no_wider(&defaults(new)?, &defaults(old)?)
+        let defaults = |stored| self.project_defaults(name, stored, self.engine.defaults()?);
+        self.engine.authorizer().check_grant_is_no_wider(&defaults(new)?, &defaults(old)?)
     }
 
     /// Returns the project that a caller means: the one that it names, or else its token's.
-    pub fn meant_project(&self, named: Option<&str>) -> Result<Option<String>> {
+    pub fn resolve(&self, named: Option<&str>) -> Result<Option<String>> {
         named.map(|name| self.check_reaches(name)).transpose()?;
-        Ok(named.or(self.project_scope()).map(str::to_owned))
+        Ok(named.or(self.engine.principal.project()).map(str::to_owned))
     }
 
     /// Refuses a stored setting that the caller could not ask of a run.
     fn check_may_store(&self, asked: &RunRequest) -> Result<()> {
-        asked.repo.iter().try_for_each(|repo| self.check_repository(repo)).map_err(|error| {
-            let is_malformed = error.kind == ErrorKind::Failed;
-            if is_malformed { Error { kind: ErrorKind::Invalid, ..error } } else { error }
-        })?;
-        asked.image.iter().try_for_each(|image| self.check_image(image))?;
+        asked
+            .repo
+            .iter()
+            .try_for_each(|repo| self.engine.authorizer().check_repository(repo))
+            .map_err(|error| {
+                let is_malformed = error.kind == ErrorKind::Failed;
+                if is_malformed { Error { kind: ErrorKind::Invalid, ..error } } else { error }
+            })?;
+        asked.image.iter().try_for_each(|image| self.engine.authorizer().check_image(image))?;
         let mcp_hosts = asked.agent_settings.mcp_hosts()?;
         let mut hosts = asked.allow.iter().chain(&mcp_hosts).chain(&asked.submodule_hosts);
-        hosts.try_for_each(|rule| self.check_host_rule(rule))
+        hosts.try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))
     }
 
     fn check_reaches(&self, name: &str) -> Result<()> {
         check_project_name(name)?;
-        if self.sees(Some(name)) { Ok(()) } else { Err(no_such_project(name)) }
+        if self.engine.principal.sees(Some(name)) { Ok(()) } else { Err(no_such_project(name)) }
     }
 
     /// Checking may take long, so it is done outside a transaction, and again if another writer came first.
-    fn revise_project(
+    fn revise(
         &self,
         name: &str,
         revise: impl Fn(Option<&Definition>) -> Result<Definition>,
     ) -> Result<Project> {
-        self.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         self.check_reaches(name)?;
-        let database = self.database()?;
+        let database = self.engine.database()?;
         loop {
             let old = database.project(name)?;
             let earlier = old.as_ref().map(|project| &project.definition);
             let mut definition = revise(earlier)?;
             definition.settle(earlier)?;
             let before = earlier.map(|earlier| &earlier.settings);
-            let is_owner = self.caller().is_none();
+            let is_owner = self.engine.principal.token().is_none();
             let (settings, asked) =
                 Settings::check_stored(name, &definition.settings, before, is_owner)?;
             self.check_may_store(&asked)?;

@@ -3,6 +3,7 @@
 //!
 //! All that must be remembered is in the keeper. So a caller may go away and another take its place.
 
+mod control;
 pub(crate) mod files;
 mod network;
 mod processes;
@@ -17,13 +18,13 @@ pub use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 pub use crate::model::sandbox_api::files::{Change, ChangeKind, FileInfo, FileKind, Watch};
 pub use crate::model::sandbox_api::processes::{Ended, ProcessInfo, ProcessRequest, Selector};
 pub use crate::model::sandbox_api::{Sample, in_project};
+pub use control::Sandboxes;
 pub use files::{Files, Watching};
 pub use processes::{Following, Report};
 pub use signal_hook::consts::{SIGHUP, SIGKILL, SIGTERM};
 pub use stowbox_sandbox::Exit;
 
 use super::engine::Engine;
-use crate::model::error::Result;
 use crate::model::names::RunId;
 use crate::model::protocol::{Reply, Request};
 use crate::model::sandbox_api::Ask;
@@ -41,13 +42,6 @@ pub struct HangUp(Arc<Channel>);
 impl Drop for HangUp {
     fn drop(&mut self) {
         self.0.close();
-    }
-}
-
-impl Engine {
-    /// Returns the way into a sandbox. `id` is as for [`Engine::show`].
-    pub fn living(&self, id: &str) -> Result<Living> {
-        Ok(Living::new(self, &self.show(id)?.id))
     }
 }
 
@@ -78,9 +72,9 @@ impl Living {
 
     fn call(&self, ask: Ask) -> Outcome<Channel> {
         if !matches!(ask, Ask::Samples) {
-            self.engine.check_may_write()?;
+            self.engine.principal.check_may_write()?;
         }
-        Ok(self.engine.call(self.id.as_str(), Request::Living(ask))?)
+        Ok(self.engine.sandboxes().call(self.id.as_str(), Request::Living(ask))?)
     }
 }
 

@@ -10,8 +10,10 @@ use crate::model::sandbox_api::{Ask, Loan, NetworkRules};
 impl Living {
     /// Closes every host but these, and those of its secrets.
     pub fn allow_only(&self, allow: Vec<HostRule>) -> Result<()> {
-        let allow =
-            allow.iter().map(|rule| self.engine.admit_host_rule(rule)).collect::<Result<_>>()?;
+        let allow = allow
+            .iter()
+            .map(|rule| self.engine.authorizer().admit_host_rule(rule))
+            .collect::<Result<_>>()?;
         Ok(self.ask(Ask::ReplaceNetwork(NetworkRules { allow, ..NetworkRules::default() }))?)
     }
 
@@ -31,7 +33,7 @@ impl Living {
         let url =
             parsed.ok_or_else(|| Error::invalid(format_args!("{url:?} is not an HTTP URL")))?;
         let host = HostRule::for_url(&url).map_err(Error::invalid)?;
-        let host = self.engine.admit_host_rule(&host)?;
+        let host = self.engine.authorizer().admit_host_rule(&host)?;
         let is_plain = url.scheme() == "http";
         Ok(self.ask(Ask::Lend(Loan { name, value, host, is_plain, is_model_key }))?)
     }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::authenticator::Authenticator;
 use crate::model::duration::after;
 use crate::model::error::Result;
 use crate::model::names::RunId;
@@ -61,19 +62,31 @@ fn label(id: &RunId, port: u16) -> String {
     format!("{port}-{id}")
 }
 
+/// The operations on preview links.
+pub struct Previews<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on preview links.
+    pub fn previews(&self) -> Previews<'_> {
+        Previews { engine: self }
+    }
+}
+
+impl Previews<'_> {
     /// Makes a link for the caller. Unless the settings name a site, it is under `localhost`, on the
     /// port by which the caller knows the server.
-    pub fn preview(&self, id: &str, asked: &PreviewRequest, own_port: u16) -> Result<Preview> {
-        self.check_may_write()?;
-        let (record, port) = (self.show(id)?, asked.port.get());
+    pub fn create(&self, id: &str, asked: &PreviewRequest, own_port: u16) -> Result<Preview> {
+        self.engine.principal.check_may_write()?;
+        let (record, port) = (self.engine.runs().get(id)?, asked.port.get());
         if record.ending.is_some() {
             return Err(record.is_not_running());
         }
         let expires_at = after(Timestamp::now(), asked.expires_in.unwrap_or(LIFETIME));
         let label = label(&record.id, port);
-        let token = self.issue_ticket(&label, expires_at)?;
-        let site = match &self.server_settings().preview_url {
+        let token = self.engine.tokens().issue_ticket(&label, expires_at)?;
+        let site = match &self.engine.server_settings.preview_url {
             Some(PreviewSite(url)) => url.origin().ascii_serialization(),
             None => format!("http://localhost:{own_port}"),
         };
@@ -81,9 +94,16 @@ impl Engine {
         Ok(Preview { url: format!("{origin}/?{PREVIEW_TOKEN}={token}"), token, port, expires_at })
     }
 
+    /// Connects to a preview's port, within the caller's bounds.
+    pub fn dial(&self, host: &PreviewHost) -> Result<TcpStream> {
+        self.engine.sandboxes().dial(host.id.as_str(), host.port)
+    }
+}
+
+impl Authenticator {
     /// Reads a host name, if it is a preview's.
     pub fn preview_host(&self, name: &str) -> Option<PreviewHost> {
-        let (name, settings) = (name.to_ascii_lowercase(), self.server_settings());
+        let (name, settings) = (name.to_ascii_lowercase(), self.settings());
         let (first, domain) = name.trim_end_matches('.').split_once('.')?;
         let site = settings.preview_url.as_ref().map(|PreviewSite(url)| url);
         let (port, id) = first.split_once('-')?;
@@ -102,10 +122,5 @@ impl Engine {
                 host.id, host.port
             ))
         })
-    }
-
-    /// Connects to a preview's port, within the caller's bounds.
-    pub fn dial_preview(&self, host: &PreviewHost) -> Result<TcpStream> {
-        self.dial(host.id.as_str(), host.port)
     }
 }

@@ -20,7 +20,19 @@ use crate::state::seal::Seal;
 
 const LONGEST_KEY: usize = 255;
 
+/// The operations on the server's queue.
+pub struct Queue<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on the server's queue.
+    pub fn queue(&self) -> Queue<'_> {
+        Queue { engine: self }
+    }
+}
+
+impl Queue<'_> {
     /// Starts a run in the background, or queues it, and returns its record. A sandbox with no job is
     /// never queued, and is up on return.
     pub(crate) fn submit(&self, request: RunRequest) -> Result<Record> {
@@ -41,12 +53,12 @@ impl Engine {
                 "an idempotency key has 1 to {LONGEST_KEY} bytes"
             )));
         }
-        let key = digest(&(self.caller(), key))?;
-        let _turn = self.home.lock(Lock::Submission(&key))?;
-        let database = self.database()?;
+        let key = digest(&(self.engine.principal.token(), key))?;
+        let _turn = self.engine.home.lock(Lock::Submission(&key))?;
+        let database = self.engine.database()?;
         let asked = digest(asked)?;
         let (id, first_asked) = database.claim_key(&key, &RunId::random()?, &asked)?;
-        match self.show(id.as_str()) {
+        match self.engine.runs().get(id.as_str()) {
             Err(error) if error.kind == ErrorKind::NotFound => {
                 // Nothing came of an earlier try, so the key is free for a corrected request.
                 if first_asked != asked {
@@ -64,14 +76,18 @@ impl Engine {
 
     pub(crate) fn submit_as(&self, id: RunId, request: RunRequest) -> Result<Record> {
         let submission = Submission { may_wait: request.has_job(), ..self.submission(id) };
-        self.start_as(request, Attachment::Detached, Some(submission))?.wait(drop)
+        self.engine.runs().start_as(request, Attachment::Detached, Some(submission))?.wait(drop)
     }
 
     pub(crate) fn submission(&self, id: RunId) -> Submission {
-        let settings = self.server_settings();
+        let settings = &self.engine.server_settings;
         Submission {
             id,
-            capacity: if self.serving.is_some() { settings.max_sandboxes } else { u64::MAX },
+            capacity: if self.engine.principal.is_served() {
+                settings.max_sandboxes
+            } else {
+                u64::MAX
+            },
             is_from_queue: false,
             may_wait: false,
             is_announced: settings.webhook.is_some(),
@@ -79,13 +95,13 @@ impl Engine {
     }
 
     /// Starts as many queued runs as there is room for, oldest first, and returns their records.
-    pub fn start_queued(&self) -> Result<Vec<Record>> {
-        let database = self.database()?;
+    pub fn start_waiting(&self) -> Result<Vec<Record>> {
+        let database = self.engine.database()?;
         if database.count_runs(&[State::Queued])? == 0 {
             return Ok(Vec::new());
         }
         let taken = database.count_runs(&State::LIVE)?;
-        let room = self.server_settings().max_sandboxes.saturating_sub(taken);
+        let room = self.engine.server_settings.max_sandboxes.saturating_sub(taken);
         let mut started = Vec::new();
         for id in database.next_in_queue(room)? {
             match self.start_from_queue(&database, &id) {
@@ -95,7 +111,7 @@ impl Engine {
                     kind: ErrorKind::Full | ErrorKind::Conflict | ErrorKind::Temporary,
                     ..
                 }) => {}
-                Err(error) => started.extend(self.end_queued(&id, Some(error))?),
+                Err(error) => started.extend(self.end(&id, Some(error))?),
             }
         }
         Ok(started)
@@ -103,19 +119,20 @@ impl Engine {
 
     fn start_from_queue(&self, database: &Database, id: &RunId) -> Result<Record> {
         let sealed = database.request(id)?.1.unwrap_or_default();
-        let request: RunRequest = Seal::open(&self.home)?.reveal_json(&label(id), &sealed)?;
+        let request: RunRequest =
+            Seal::open(&self.engine.home)?.reveal_json(&label(id), &sealed)?;
         if let Some(row) = database.workspace(&database.entry(id)?.record.workspace)? {
             // Unlike a workspace that is in use, this does not pass.
             owner::check_owner(&row, &request)
                 .map_err(|error| Error { kind: ErrorKind::Invalid, ..error })?;
         }
         let submission = Submission { is_from_queue: true, ..self.submission(id.clone()) };
-        self.start_as(request, Attachment::Detached, Some(submission))?.wait(drop)
+        self.engine.runs().start_as(request, Attachment::Detached, Some(submission))?.wait(drop)
     }
 
     /// Ends a run that is still queued, as stopped or with the error that keeps it from starting.
-    pub(crate) fn end_queued(&self, id: &RunId, error: Option<Error>) -> Result<Option<Record>> {
-        self.database()?.atomically(|database| {
+    pub(crate) fn end(&self, id: &RunId, error: Option<Error>) -> Result<Option<Record>> {
+        self.engine.database()?.atomically(|database| {
             let mut entry = database.entry(id)?;
             if entry.record.state != State::Queued {
                 return Ok(None);

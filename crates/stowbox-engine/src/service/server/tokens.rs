@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
+use super::authenticator::Authenticator;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::names::{WorkspaceName, check_project_name};
 use crate::model::server::token::Token;
@@ -40,11 +41,23 @@ pub struct NewToken {
     pub token: String,
 }
 
+/// The operations on the API tokens.
+pub struct Tokens<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on the API tokens.
+    pub fn tokens(&self) -> Tokens<'_> {
+        Tokens { engine: self }
+    }
+}
+
+impl Tokens<'_> {
     /// Makes a token.
-    pub fn create_token(&self, request: TokenRequest) -> Result<NewToken> {
-        self.check_may_write()?;
-        self.check_project(None)?;
+    pub fn create(&self, request: TokenRequest) -> Result<NewToken> {
+        self.engine.principal.check_may_write()?;
+        self.engine.principal.check_project(None)?;
         let TokenRequest { name, project, read_only, e2b } = request;
         check_name(&name)?;
         project.as_deref().map(check_project_name).transpose()?;
@@ -54,7 +67,7 @@ impl Engine {
         let token = format!("{prefix}_{}", &blake3::Hash::from(random).to_hex()[..40]);
 
         let about = Token { name, project, read_only, created_at: Timestamp::now() };
-        let database = self.database()?;
+        let database = self.engine.database()?;
         if !database.insert_token(&about, &hash(&token))? {
             let name = &about.name;
             return Err(Error::new(ErrorKind::Conflict, format_args!("the token {name} exists"))
@@ -65,28 +78,30 @@ impl Engine {
     }
 
     /// Makes a token if there is none, so that a new server can be used.
-    pub fn create_first_token(&self) -> Result<Option<NewToken>> {
-        if self.placement.require(Feature::PrivateOutput).is_err() || !self.tokens()?.is_empty() {
+    pub fn create_first(&self) -> Result<Option<NewToken>> {
+        if self.engine.placement.require(Feature::PrivateOutput).is_err()
+            || !self.list()?.is_empty()
+        {
             return Ok(None);
         }
-        match self.create_token(TokenRequest { name: FIRST.into(), ..TokenRequest::default() }) {
+        match self.create(TokenRequest { name: FIRST.into(), ..TokenRequest::default() }) {
             Err(error) if error.kind == ErrorKind::Conflict => Ok(None),
             made => made.map(Some),
         }
     }
 
     /// Lists the tokens.
-    pub fn tokens(&self) -> Result<Vec<Token>> {
-        self.check_project(None)?;
-        self.database()?.tokens()
+    pub fn list(&self) -> Result<Vec<Token>> {
+        self.engine.principal.check_project(None)?;
+        self.engine.database()?.tokens()
     }
 
     /// Revokes a token.
-    pub fn remove_token(&self, name: &str) -> Result<Token> {
-        self.check_may_write()?;
-        self.check_project(None)?;
+    pub fn remove(&self, name: &str) -> Result<Token> {
+        self.engine.principal.check_may_write()?;
+        self.engine.principal.check_project(None)?;
         check_name(name)?;
-        let database = self.database()?;
+        let database = self.engine.database()?;
         let token = database.token(name)?.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format_args!("there is no token {name}"))
                 .with_hint("List them with `stowbox token ls`.")
@@ -95,43 +110,39 @@ impl Engine {
         database.flush().map(|()| token)
     }
 
-    /// Finds the token that has this value.
-    pub fn authenticate(&self, value: &str) -> Result<Token> {
-        self.database()?.token_with_hash(&hash(value))?.ok_or_else(refused)
-    }
-
     /// Fails once the caller's token has been revoked, for work that is done in its name later.
     ///
     /// A database that does not answer has revoked nothing, so that is no failure.
-    pub fn check_caller(&self) -> Result<()> {
-        let Some(token) = self.caller() else { return Ok(()) };
-        let Ok(stored) = self.database().and_then(|database| database.token(&token.name)) else {
+    pub fn check_not_revoked(&self) -> Result<()> {
+        let Some(token) = self.engine.principal.token() else { return Ok(()) };
+        let Ok(stored) = self.engine.database().and_then(|database| database.token(&token.name))
+        else {
             return Ok(());
         };
         stored.filter(|stored| stored == token).map(drop).ok_or_else(refused)
     }
 
-    /// Returns a signature that only this installation can make, and only for this `purpose`.
-    pub fn sign(&self, purpose: &str, message: &[u8]) -> Result<String> {
-        let key = blake3::derive_key(purpose, seal::key(&self.home)?.expose_secret());
-        Ok(blake3::keyed_hash(&key, message).to_hex().to_string())
-    }
-
-    /// Says, in constant time, whether `signature` is what [`Engine::sign`] gives.
-    pub(crate) fn has_signed(
-        &self,
-        purpose: &str,
-        message: &[u8],
-        signature: &str,
-    ) -> Result<bool> {
-        Ok(is_same_secret(&self.sign(purpose, message)?, signature))
+    /// Signs a ticket. The token's creation time keeps a new token of that name from reviving it.
+    fn sign(&self, token: &Token, until: i64, subject: &str) -> Result<String> {
+        let text = format!("{}\n{}\n{until}\n{subject}", token.name, token.created_at);
+        let secret = seal::key(&self.engine.home)?;
+        let key = blake3::derive_key("stowbox tickets 1", secret.expose_secret());
+        Ok(blake3::keyed_hash(&key, text.as_bytes()).to_hex().to_string())
     }
 
     /// Returns a stand-in for the caller's token that is good only for `subject`, and only until then.
     pub fn issue_ticket(&self, subject: &str, until: Timestamp) -> Result<String> {
-        let (token, until) = (self.caller().ok_or_else(refused)?, until.as_second());
-        let signature = self.sign(TICKETS, &ticket_text(token, until, subject))?;
+        let (token, until) =
+            (self.engine.principal.token().ok_or_else(refused)?, until.as_second());
+        let signature = self.sign(token, until, subject)?;
         Ok(format!("{}~{until}~{signature}", token.name))
+    }
+}
+
+impl Authenticator {
+    /// Finds the token that has this value.
+    pub fn authenticate(&self, value: &str) -> Result<Token> {
+        self.engine.database()?.token_with_hash(&hash(value))?.ok_or_else(refused)
     }
 
     /// Returns the token that a ticket for `subject` stands for, and when the ticket expires.
@@ -140,8 +151,9 @@ impl Engine {
         let [name, until, signature] = parts[..] else { return Err(refused()) };
         let until = until.parse().ok().filter(|until| *until > Timestamp::now().as_second());
         check_name(name).map_err(|_| refused())?;
-        let (token, until) = self.database()?.token(name)?.zip(until).ok_or_else(refused)?;
-        let is_ours = self.has_signed(TICKETS, &ticket_text(&token, until, subject), signature)?;
+        let (token, until) = self.engine.database()?.token(name)?.zip(until).ok_or_else(refused)?;
+        let is_ours =
+            is_same_secret(&self.engine.tokens().sign(&token, until, subject)?, signature);
         is_ours.then_some(token).zip(Timestamp::from_second(until).ok()).ok_or_else(refused)
     }
 }
@@ -149,13 +161,6 @@ impl Engine {
 /// Compares two texts by their hashes, in a time that tells nothing of where they differ.
 pub fn is_same_secret(own: &str, given: &str) -> bool {
     blake3::hash(own.as_bytes()) == blake3::hash(given.as_bytes())
-}
-
-const TICKETS: &str = "stowbox tickets 1";
-
-/// With the time of its making, a ticket is not revived by a new token of the same name.
-fn ticket_text(token: &Token, until: i64, subject: &str) -> Vec<u8> {
-    format!("{}\n{}\n{until}\n{subject}", token.name, token.created_at).into_bytes()
 }
 
 /// A value has 160 random bits, so a fast hash is enough.

@@ -62,7 +62,7 @@ pub struct Announcer {
 impl Engine {
     /// Returns the sender for `server.webhook`, if that is set.
     pub fn announcer(&self) -> Result<Option<Announcer>> {
-        let Some(url) = self.server_settings().webhook.clone() else { return Ok(None) };
+        let Some(url) = self.server_settings.webhook.clone() else { return Ok(None) };
         let secret = self.variables.get(SECRET_VARIABLE).ok_or_else(|| {
             Error::invalid(format_args!("`server.webhook` needs {SECRET_VARIABLE}, to sign with"))
                 .with_hint("Make one with `echo whsec_$(openssl rand -base64 24)`.")

@@ -64,7 +64,7 @@ impl Difference {
 impl Workspaces<'_> {
     /// Takes a checkpoint. One that has a `message` outlasts the default retention.
     pub fn checkpoint(&self, name: &WorkspaceName, message: Option<&str>) -> Result<Checkpoint> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         let mut note = Note::from(message.unwrap_or("checkpoint"));
         note.labels.extend(message.and(Retention::default().label).map(|key| (key, "yes".into())));
         self.change(name, |held| {
@@ -107,7 +107,7 @@ impl Workspaces<'_> {
     /// Takes a workspace back to a checkpoint, after saving what it holds. Only with `force` does
     /// it rewrite a host folder, and then never its `.git`.
     pub fn rewind(&self, name: &WorkspaceName, id: &str, force: bool) -> Result<Checkpoint> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         self.change(name, |held| {
             let id = held.find(id)?.id;
             let host_folder = held.host_folder(Root::Project)?;

@@ -54,7 +54,7 @@ impl Workspaces<'_> {
         seed: Seed,
         upload_ignored: bool,
     ) -> Result<Summary> {
-        let project = self.engine.meant_project(project)?.or(self.engine.defaults()?.project);
+        let project = self.engine.projects().resolve(project)?.or(self.engine.defaults()?.project);
         let host_folder = match &seed {
             Seed::Path(path) if !upload_ignored => Some(self.engine.cwd.join(path)),
             _ => None,
@@ -127,7 +127,7 @@ impl Workspaces<'_> {
         fork: &WorkspaceName,
         run: &RunRequest,
     ) -> Result<()> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         let mut held = self.hold_anyones(fork, Need::Look)?;
         held.history = self.history_of(held.history.workspace.clone(), run.store.as_deref())?;
         held.catch_up()?;
@@ -148,8 +148,8 @@ impl Workspaces<'_> {
             Seed::Empty => None,
             Seed::Path(path) => {
                 let path = self.engine.cwd.join(path);
-                self.engine.check_host_path(&path)?;
-                self.engine.resolve_path(&path)?;
+                self.engine.authorizer().check_host_path(&path)?;
+                self.engine.host().resolve_path(&path)?;
                 Some(Source::open(&path, limits)?)
             }
             Seed::Upload(archive, announced) => {
@@ -168,12 +168,14 @@ impl Workspaces<'_> {
             return Ok(true);
         }
         let Some(path) = path else { return Ok(false) };
-        host_paths::has_had_job(&self.engine.home, &self.engine.resolve_path(path)?, |_| false)
+        host_paths::has_had_job(&self.engine.home, &self.engine.host().resolve_path(path)?, |_| {
+            false
+        })
     }
 
     /// Holds a name that no workspace has.
     fn claim(&self, name: &WorkspaceName) -> Result<Held<'_>> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         let held = self.hold_anyones(name, Need::Look)?;
         let store = &held.history.store;
         let is_in_bucket = || match store.check_bucket().and_then(|()| store.exists(name.as_str()))

@@ -62,7 +62,7 @@ pub struct StoredFile {
 impl Workspaces<'_> {
     /// Begins changes to a workspace's files. `announced` is how many bytes are to come, if known.
     pub fn edit(&self, name: &WorkspaceName, announced: Option<u64>) -> Result<Edit<'_>> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         // A wrong name is told before the content is waited for.
         if !self.hold(name, Need::Look)?.exists()? {
             self.open(name, Need::Look)?;

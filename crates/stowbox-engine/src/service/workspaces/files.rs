@@ -226,7 +226,9 @@ impl Workspaces<'_> {
         let Some(masking) = self.masking(&moment.workspace, Reading::File(path))? else {
             return Ok(file);
         };
-        if self.is_read_only() && is_unmaskable(&self.open_exact(moment, path)?.head(HEAD_BYTES)?) {
+        if self.engine.principal.is_read_only()
+            && is_unmaskable(&self.open_exact(moment, path)?.head(HEAD_BYTES)?)
+        {
             return Err(Error::forbidden(format_args!("secrets cannot be masked in {path}"))
                 .with_hint("Read git's objects, archives and compressed files with a token that is not read-only."));
         }

@@ -80,7 +80,7 @@ impl Workspaces<'_> {
     /// Holds a name, which need not be any workspace's yet. It uses no network.
     pub(super) fn hold(&self, name: &WorkspaceName, need: Need) -> Result<Held<'_>> {
         let held = self.hold_anyones(name, need)?;
-        let is_seen = self.engine.sees(held.row.project.as_deref());
+        let is_seen = self.engine.principal.sees(held.row.project.as_deref());
         if is_seen { Ok(held) } else { Err(no_such_workspace(name)) }
     }
 
@@ -307,7 +307,7 @@ impl Held<'_> {
     pub(super) fn ask<T: DeserializeOwned>(&self, request: WorkspaceRequest) -> Result<Option<T>> {
         let Some(id) = &self.occupant else { return Ok(None) };
         let engine = self.operations.engine;
-        match engine.call(id.as_str(), Request::Workspace(request))?.receive() {
+        match engine.sandboxes().call(id.as_str(), Request::Workspace(request))?.receive() {
             Ok(Reply::Value(value)) => {
                 if let Some(remote) = self.remote() {
                     remote.upload_checkpoints(id).and_then(|()| self.pull())?;
@@ -315,7 +315,7 @@ impl Held<'_> {
                 serde_json::from_value(value).cannot("read the keeper's answer")
             }
             Ok(Reply::Failed(error)) => Err(error),
-            _ => Err(engine.show(id.as_str())?.is_not_running()),
+            _ => Err(engine.runs().get(id.as_str())?.is_not_running()),
         }
     }
 

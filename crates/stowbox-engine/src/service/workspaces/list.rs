@@ -126,7 +126,10 @@ impl Workspaces<'_> {
             let summary = all.entry(row.name.clone()).or_insert_with(|| self.measure(&row.name));
             summary.add_row(row, &database)?;
         }
-        Ok(all.into_values().filter(|it| self.engine.sees(it.project.as_deref())).collect())
+        Ok(all
+            .into_values()
+            .filter(|it| self.engine.principal.sees(it.project.as_deref()))
+            .collect())
     }
 
     /// Describes one workspace.

@@ -50,15 +50,11 @@ pub(super) struct Masking {
 }
 
 impl Workspaces<'_> {
-    pub(super) fn is_read_only(&self) -> bool {
-        self.engine.caller().is_some_and(|token| token.read_only)
-    }
-
     fn is_masked(&self, what: Reading) -> bool {
         match what {
-            Reading::File(path) => self.is_read_only() || is_transcript(path),
-            Reading::Listing | Reading::Archive => self.is_read_only(),
-            Reading::Patch => self.engine.caller().is_some(),
+            Reading::File(path) => self.engine.principal.is_read_only() || is_transcript(path),
+            Reading::Listing | Reading::Archive => self.engine.principal.is_read_only(),
+            Reading::Patch => self.engine.principal.token().is_some(),
         }
     }
 
@@ -70,7 +66,7 @@ impl Workspaces<'_> {
         what: Reading,
         open: impl FnOnce(&WorkspacePath) -> Result<Vec<u8>>,
     ) -> Result<()> {
-        if self.engine.caller().is_none() || !self.is_masked(what) {
+        if self.engine.principal.token().is_none() || !self.is_masked(what) {
             return Ok(());
         }
         let had = match open(&WorkspacePath::parse(Root::Data.mount_point().join(SECRET_TAGS))?) {
@@ -137,7 +133,7 @@ impl Workspaces<'_> {
                  archives and compressed files hold only zeros",
             );
         }
-        let snapshot = match self.is_read_only().then(|| masker.clone()) {
+        let snapshot = match self.engine.principal.is_read_only().then(|| masker.clone()) {
             Some(masker) => snapshot.with_name_filter(move |path| mask_path(&masker, path)),
             None => snapshot,
         };

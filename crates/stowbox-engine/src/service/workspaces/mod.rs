@@ -13,7 +13,7 @@ mod held;
 mod list;
 mod masking;
 mod mounts;
-pub(crate) mod owner;
+mod owner;
 mod past;
 pub(crate) mod remote;
 mod remove;

@@ -8,32 +8,15 @@ use std::path::Path;
 use stowbox_files::{Folder, Root};
 
 use super::held::Held;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::service::engine::Engine;
-
-impl Engine {
-    /// Returns the workspace of a container, which is named by a run's whole id or by the
-    /// workspace's own name.
-    pub fn workspace_of(&self, container: &str) -> Result<WorkspaceName> {
-        let run = RunId::parse(container).map(|id| self.show(id.as_str()));
-        match run {
-            Some(Ok(record)) if record.id.as_str() == container => Ok(record.workspace),
-            Some(Err(error)) if error.kind != ErrorKind::NotFound => Err(error),
-            _ => container.parse().map_err(|_| {
-                Error::new(ErrorKind::NotFound, format_args!("there is no container {container:?}"))
-            }),
-        }
-    }
-}
+use crate::model::error::Result;
 
 impl Held<'_> {
     /// Returns the host folder that stands in for `root`, if this caller may reach it.
     pub(super) fn host_folder(&self, root: Root) -> Result<Option<&Path>> {
         let folder = self.history.workspace.host_folder(root);
         if let Some(folder) = folder {
-            self.engine().check_host_path(folder)?;
-            self.engine().resolve_path(folder)?;
+            self.engine().authorizer().check_host_path(folder)?;
+            self.engine().host().resolve_path(folder)?;
         }
         Ok(folder)
     }

@@ -92,7 +92,7 @@ fn cut_off(error: io::Error) -> Error {
 /// On the keeper's machine, does what a server asks on `channel`.
 pub(crate) fn serve(engine: &Engine, id: &RunId, channel: &Channel) -> io::Result<()> {
     let (ask, files) = (channel.receive()?, engine.workspaces(&|_| {}, &|_| {}));
-    let moment = engine.show(id.as_str()).and_then(|record| match record.ending {
+    let moment = engine.runs().get(id.as_str()).and_then(|record| match record.ending {
         None => Ok(Moment { workspace: record.workspace, checkpoint: None }),
         Some(_) => Err(record.is_not_running()),
     });

@@ -17,7 +17,7 @@ impl Workspaces<'_> {
     ///
     /// Without `force`, one with a sandbox, an undelivered run or unpushed work is refused.
     pub fn remove(&self, name: &WorkspaceName, force: bool) -> Result<()> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         // Finishing its last run can remove an unnamed one.
         let was_known = self.engine.database()?.workspace(name)?.is_some();
         loop {
@@ -29,7 +29,7 @@ impl Workspaces<'_> {
                 // A run's lock comes before its workspace's.
                 (Some(id), _) => {
                     drop(held);
-                    self.engine.stop(id.as_str(), self.notes)?;
+                    self.engine.runs().stop(id.as_str(), self.notes)?;
                 }
                 (_, Some(id)) => {
                     drop(held);

@@ -33,7 +33,7 @@ impl Workspaces<'_> {
     pub(super) fn spool(&self, announced: Option<u64>) -> Result<Spool<'_>> {
         let engine = self.engine;
         let file = tempfile::spooled_tempfile_in(IN_MEMORY, engine.home.path());
-        let limits = engine.caller().map(|_| engine.defaults()).transpose()?;
+        let limits = engine.principal.token().map(|_| engine.defaults()).transpose()?;
         let spool = Spool { workspaces: self, file, length: 0, limits: limits.map(|it| it.limits) };
         spool.admit(announced.unwrap_or(0)).map(|()| spool)
     }

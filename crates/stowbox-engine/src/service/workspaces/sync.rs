@@ -94,17 +94,17 @@ impl Workspaces<'_> {
     /// A bucket is reached with the server's keys, and may be the one that holds every project.
     fn check_place(&self, place: &str) -> Result<()> {
         let engine = self.engine;
-        engine.check_may_write()?;
-        if engine.caller().is_none() || !place.contains("://") {
-            return engine.check_host_path(Path::new(place));
+        engine.principal.check_may_write()?;
+        if engine.principal.token().is_none() || !place.contains("://") {
+            return engine.authorizer().check_host_path(Path::new(place));
         }
         let is_plain =
             place.split('/').all(|part| part != "..") && !place.contains(['%', '?', '#', '\\']);
-        let own = engine.project_scope().unwrap_or_default();
+        let own = engine.principal.project().unwrap_or_default();
         let is_under = |open: &String| {
             open.contains("://") && Path::new(place).starts_with(Path::new(open).join(own))
         };
-        if is_plain && engine.server_settings().allow_buckets.iter().any(is_under) {
+        if is_plain && engine.server_settings.allow_buckets.iter().any(is_under) {
             return Ok(());
         }
         Err(Error::forbidden(format_args!("{place} would be reached with the server's keys"))

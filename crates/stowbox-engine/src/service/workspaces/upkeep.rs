@@ -20,7 +20,7 @@ impl Workspaces<'_> {
         name: Option<&WorkspaceName>,
         keep: Option<NonZeroUsize>,
     ) -> Result<Pruned> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         let retention = keep.map_or_else(Retention::default, |count| Retention::last(count.get()));
         let mut total = Pruned::default();
         self.for_each_store(name, |store, workspace| {
@@ -49,7 +49,7 @@ impl Workspaces<'_> {
     /// Reads all that one workspace needs, or all of them, here and in the bucket. With `repair`,
     /// a bad pack is replaced where the other side has a sound one.
     pub fn verify(&self, name: Option<&WorkspaceName>, repair: bool) -> Result<Verified> {
-        self.engine.check_may_write()?;
+        self.engine.principal.check_may_write()?;
         let mut total = Verified::default();
         self.for_each_store(name, |store, workspace| {
             let verified = store.verify(workspace, repair)?;
@@ -68,7 +68,7 @@ impl Workspaces<'_> {
     ) -> Result<()> {
         if name.is_none() {
             let hint = |error: Error| error.with_hint("Name one of its workspaces.");
-            self.engine.check_project(None).map_err(hint)?;
+            self.engine.principal.check_project(None).map_err(hint)?;
         }
         let (home, configured) = (&self.engine.home, self.configured_store()?);
         let rows = self.engine.database()?.workspaces()?;

@@ -63,7 +63,7 @@ impl<S: Send + Sync> FromRequestParts<S> for FileTarget {
 
 impl FileTarget {
     fn moment(&self, engine: &Engine, checkpoint: Option<String>) -> Result<Moment> {
-        Ok(Moment { workspace: engine.workspace_of(&self.id)?, checkpoint })
+        Ok(Moment { workspace: engine.runs().workspace_of(&self.id)?, checkpoint })
     }
 
     /// Returns the path, or else the project's folder.

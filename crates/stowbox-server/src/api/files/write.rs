@@ -83,7 +83,8 @@ pub(super) async fn put_file(
     let (upload, condition) = (Upload::new(body), condition(&headers));
     let (warnings, mut stored) = caller
         .on_workspaces(move |engine, workspaces| {
-            let mut edit = workspaces.edit(&engine.workspace_of(&target.id)?, upload.length)?;
+            let mut edit =
+                workspaces.edit(&engine.runs().workspace_of(&target.id)?, upload.length)?;
             match target.path {
                 Some(_) => edit.put(target.file()?, upload.reader(), condition)?,
                 None => {
@@ -121,7 +122,7 @@ pub(super) async fn delete_file(
 ) -> Result<(StatusCode, Warnings, ()), Problem> {
     let (warnings, _) = caller
         .on_workspaces(move |engine, workspaces| {
-            let mut edit = workspaces.edit(&engine.workspace_of(&target.id)?, None)?;
+            let mut edit = workspaces.edit(&engine.runs().workspace_of(&target.id)?, None)?;
             edit.remove(target.file()?, recursive, condition(&headers))?;
             edit.apply()
         })
@@ -144,7 +145,8 @@ pub(super) async fn change_files(
     let upload = Upload::new(body);
     caller
         .on_workspaces(move |engine, workspaces| {
-            let mut edit = workspaces.edit(&engine.workspace_of(&target.id)?, upload.length)?;
+            let mut edit =
+                workspaces.edit(&engine.runs().workspace_of(&target.id)?, upload.length)?;
             let (folder, mut deleted) = (target.folder()?, Vec::new());
             let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
             if let Some(form) =

@@ -2,8 +2,8 @@
 
 use clap::Subcommand;
 use serde_json::json;
+use stowbox_engine::Result;
 use stowbox_engine::learnings::{Learning, Review};
-use stowbox_engine::{Engine, Result};
 
 use super::{ProjectChoice, query_for};
 use crate::context::Context;
@@ -57,13 +57,14 @@ impl LearningCommand {
         match self {
             Self::Ls { all, project } => {
                 let learnings = if all {
-                    context.dispatch(Engine::all_learnings, |server| {
-                        server.list(&["learnings"], &())
-                    })?
+                    context.dispatch(
+                        |engine| engine.learnings().list_all(),
+                        |server| server.list(&["learnings"], &()),
+                    )?
                 } else {
                     let project = project.resolve(context)?;
                     context.dispatch(
-                        |engine| engine.learnings(project.as_deref()),
+                        |engine| engine.learnings().list(project.as_deref()),
                         |server| server.list(&["learnings"], &query_for(project.as_deref())),
                     )?
                 };
@@ -75,7 +76,7 @@ impl LearningCommand {
             Self::Add { text, approve, project } => {
                 let (project, text) = (project.resolve(context)?, text_or_stdin("learning", text)?);
                 let mut learning = context.dispatch(
-                    |engine| engine.add_learning(project.as_deref(), &text),
+                    |engine| engine.learnings().add(project.as_deref(), &text),
                     |server| {
                         server.post(&["learnings"], &json!({"text": text, "project": project}))
                     },
@@ -100,7 +101,7 @@ impl LearningCommand {
 fn review(context: &Context, id: &str, state: Review) -> Result<Learning> {
     let verb = if state == Review::Approved { "approve" } else { "reject" };
     context.dispatch(
-        |engine| engine.review_learning(id, state),
+        |engine| engine.learnings().review(id, state),
         |server| server.post(&["learnings", id, verb], &()),
     )
 }

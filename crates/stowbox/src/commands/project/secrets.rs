@@ -3,7 +3,7 @@
 use clap::{ArgGroup, Subcommand};
 use serde_json::json;
 use stowbox_engine::secrets::{ExposeSecret, SecretSummary};
-use stowbox_engine::{Engine, HostRule, Result};
+use stowbox_engine::{HostRule, Result};
 use stowbox_server::client::Method;
 
 use super::{ProjectChoice, hidden_input, query_for};
@@ -59,7 +59,7 @@ impl SecretCommand {
                 let asked = SecretSummary::new(&name, project.as_deref(), host, expose)?;
                 let value = hidden_input::read(ui, &name)?;
                 let (warnings, secret) = context.dispatch(
-                    |engine| Ok((Vec::from_iter(engine.set_secret(&asked, &value)?), asked.clone())),
+                    |engine| Ok((Vec::from_iter(engine.secrets().set(&asked, &value)?), asked.clone())),
                     |server| {
                         let body = json!({
                             "value": value.expose_secret(), "hosts": asked.hosts, "exposed": expose, "project": project
@@ -77,12 +77,14 @@ impl SecretCommand {
             }
             Self::Ls { all, project } => {
                 let secrets = if all {
-                    context
-                        .dispatch(Engine::all_secrets, |server| server.list(&["secrets"], &()))?
+                    context.dispatch(
+                        |engine| engine.secrets().list_all(),
+                        |server| server.list(&["secrets"], &()),
+                    )?
                 } else {
                     let project = project.resolve(context)?;
                     context.dispatch(
-                        |engine| engine.secrets(project.as_deref()),
+                        |engine| engine.secrets().list(project.as_deref()),
                         |server| server.list(&["secrets"], &query_for(project.as_deref())),
                     )?
                 };
@@ -92,7 +94,7 @@ impl SecretCommand {
             Self::Rm { name, project } => {
                 let project = project.resolve(context)?;
                 let secret = context.dispatch(
-                    |engine| engine.remove_secret(project.as_deref(), &name),
+                    |engine| engine.secrets().remove(project.as_deref(), &name),
                     |server| server.delete(&["secrets", &name], &json!({"project": project})),
                 )?;
                 ui.note(&format!("Deleted {name} of {}.", owner(&secret)));

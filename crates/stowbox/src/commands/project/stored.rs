@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value, json};
 use stowbox_engine::projects::{Definition, Project, ProjectSummary};
-use stowbox_engine::{Engine, Error, ErrorKind, Result};
+use stowbox_engine::{Error, ErrorKind, Result};
 use stowbox_server::client::Method;
 
 use crate::context::Context;
@@ -70,13 +70,13 @@ impl ProjectCommand {
         match self {
             Self::Apply { file, name } => {
                 let here = context.local_engine()?.with_config(file.or(context.config.clone()));
-                let (own_name, definition) = here.gather_project()?;
+                let (own_name, definition) = here.projects().read_file()?;
                 let name = name.or(own_name).ok_or_else(|| {
                     Error::invalid("the settings name no project")
                         .with_hint("Set `name` in the file, or add --name.")
                 })?;
                 let project = context.dispatch(
-                    |engine| engine.put_project(&name, definition.clone()),
+                    |engine| engine.projects().put(&name, definition.clone()),
                     |server| {
                         server.fetch(
                             server
@@ -89,8 +89,10 @@ impl ProjectCommand {
                 ui.result(&project.summary(), String::new)
             }
             Self::Ls => {
-                let all =
-                    context.dispatch(Engine::projects, |server| server.list(&["projects"], &()))?;
+                let all = context.dispatch(
+                    |engine| engine.projects().list(),
+                    |server| server.list(&["projects"], &()),
+                )?;
                 let header =
                     ["NAME", "REPOSITORY", "AGENT", "SKILLS", "COMMANDS", "SCRIPTS", "UPDATED"];
                 ui.result(&all, || {
@@ -105,7 +107,7 @@ impl ProjectCommand {
             Self::Disable(part) => part.set(context, false),
             Self::Rm { name } => {
                 context.dispatch(
-                    |engine| engine.remove_project(&name),
+                    |engine| engine.projects().remove(&name),
                     |server| {
                         server
                             .send(server.request(Method::DELETE, &["projects", &name], &()))
@@ -132,7 +134,7 @@ impl PartArgs {
         }
         let patch = json!({field: {&item: {"enabled": is_on}}});
         let project = context.dispatch(
-            |engine| engine.patch_project(&name, &patch),
+            |engine| engine.projects().patch(&name, &patch),
             |server| {
                 server.fetch(server.request(Method::PATCH, &["projects", &name], &()).json(&patch))
             },
@@ -165,7 +167,10 @@ impl Part {
 }
 
 fn read(context: &Context, name: &str) -> Result<Project> {
-    context.dispatch(|engine| engine.project(name), |server| server.get(&["projects", name], &()))
+    context.dispatch(
+        |engine| engine.projects().get(name),
+        |server| server.get(&["projects", name], &()),
+    )
 }
 
 fn row(project: &ProjectSummary) -> [String; 7] {

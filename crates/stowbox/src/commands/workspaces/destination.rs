@@ -21,7 +21,7 @@ pub(super) fn download(
     if file != Path::new("-") {
         let is_folder = file.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/");
         let file = if is_folder { file.join(name) } else { file.into() };
-        save(content, &file, &screen.engine.resolve_path(&file)?)?;
+        save(content, &file, &screen.engine.host().resolve_path(&file)?)?;
         return screen
             .finish()
             .result(&serde_json::json!({"file": file.to_string_lossy()}), String::new);

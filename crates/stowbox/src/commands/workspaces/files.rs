@@ -114,7 +114,7 @@ impl FilesCommand {
 
 fn open(screen: &ProgressUi, file: &Path) -> Result<Box<dyn Read + Send>> {
     if file != Path::new("-") {
-        return Ok(Box::new(screen.engine.open_file(file)?));
+        return Ok(Box::new(screen.engine.host().open_file(file)?));
     }
     if io::stdin().is_terminal() {
         screen.finish().note("Type the content, then Ctrl-D.");

@@ -89,7 +89,8 @@ impl WorkspaceCommand {
             }
             Self::Create { name, from, project, upload_ignored } => {
                 // The path is checked locally, since a server receives only the files.
-                from.iter().try_for_each(|path| screen.engine.resolve_path(path).map(drop))?;
+                from.iter()
+                    .try_for_each(|path| screen.engine.host().resolve_path(path).map(drop))?;
                 let made = workspaces.create(
                     project.as_deref(),
                     &name,

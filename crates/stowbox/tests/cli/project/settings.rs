@@ -1,7 +1,7 @@
 //! Reading and merging settings, and `config show`.
 
 use serde_json::{Value, json};
-use stowbox_engine::{Engine, RunRequest, Variables};
+use stowbox_engine::{Engine, Principal, RunRequest, Variables};
 
 use super::{as_people_save, in_force, list, seen, trusted};
 use crate::support::{TestEnv, text};
@@ -13,7 +13,9 @@ fn defaults(env: &TestEnv, config: Option<&str>, variables: &[(String, String)])
     let own = [("HOME", env.path("home")), ("STOWBOX_HOME", env.state(""))];
     let own = own.map(|(name, path)| (name.to_owned(), path.display().to_string()));
     let variables = Variables(own.into_iter().chain(variables.to_vec()).collect());
-    let engine = Engine::open(variables, env.path("")).unwrap().with_config(config.map(Into::into));
+    let engine = Engine::open(variables, env.path(""), Principal::User)
+        .unwrap()
+        .with_config(config.map(Into::into));
     let request = json!(engine.defaults().unwrap()).to_string();
     serde_json::from_str(&request.replace(env.path("").to_str().unwrap(), "/ROOT/")).unwrap()
 }

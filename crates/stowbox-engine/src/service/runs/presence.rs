@@ -4,6 +4,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::Runs;
 use crate::model::error::Result;
 use crate::model::names::RunId;
 use crate::service::engine::Engine;
@@ -23,17 +24,17 @@ impl Attendance {
     /// Call this often: at first, a connection that is dead but not yet known to be may have the lock.
     pub fn keep_up(&mut self) {
         if self.guard.is_none() && self.tried_at.is_none_or(|at| at.elapsed() > RETRY_INTERVAL) {
-            self.guard = self.engine.try_to_attend(&self.id).ok().flatten();
+            self.guard = self.engine.runs().try_to_attend(&self.id).ok().flatten();
             self.tried_at = Some(Instant::now());
         }
     }
 }
 
-impl Engine {
+impl Runs<'_> {
     /// Makes the caller the client of a run.
     pub fn attendance(&self, id: &RunId) -> Result<Attendance> {
-        self.check_may_write()?;
-        Ok(Attendance { engine: self.clone(), id: id.clone(), guard: None, tried_at: None })
+        self.engine.principal.check_may_write()?;
+        Ok(Attendance { engine: self.engine.clone(), id: id.clone(), guard: None, tried_at: None })
     }
 
     /// Says whether anybody keeps up an [`Attendance`] for a run.
@@ -42,6 +43,6 @@ impl Engine {
     }
 
     fn try_to_attend(&self, id: &RunId) -> Result<Option<Guard>> {
-        self.home.try_lock(Lock::Chore(&format!("attend {id}")))
+        self.engine.home.try_lock(Lock::Chore(&format!("attend {id}")))
     }
 }

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Runs;
 use super::attempts::{Attempts, Variant};
-use super::engine::Engine;
-use super::session::{Session, Steering, Update};
 use crate::model::error::Result;
 use crate::model::protocol::Attachment;
 use crate::model::record::{ExecResult, Record};
 use crate::model::request::{ExecRequest, RunOptions};
+use crate::service::session::{Session, Steering, Update};
 
 /// Hears the updates of an [`Order`], each with the number of its attempt, or else 0.
 pub type Listener<'a> = &'a (dyn Fn(usize, Update) + Sync);
@@ -53,14 +53,9 @@ impl Order {
     }
 }
 
-impl Engine {
+impl Runs<'_> {
     /// Starts `order`, and waits until it has ended or, if it is detached, is under way.
-    pub fn carry_out(
-        &self,
-        order: Order,
-        steering: &Steering,
-        listener: Listener,
-    ) -> Result<Outcome> {
+    pub fn launch(&self, order: Order, steering: &Steering, listener: Listener) -> Result<Outcome> {
         let on_update = |update| listener(0, update);
         let follow = |session: Session<Record>| {
             session
@@ -70,22 +65,32 @@ impl Engine {
         };
         match order {
             Order::Run(options, attachment) => {
-                follow(self.start(self.run_request(options)?, attachment)?)
+                follow(self.start(self.engine.requests().for_run(options)?, attachment)?)
             }
-            Order::Sandbox(options) => {
-                follow(self.start(self.sandbox_request(options)?, Attachment::Detached)?)
-            }
-            Order::Task(id, options, attachment) => {
-                follow(self.start_in(&id, self.task_request(&id, options)?, attachment)?)
-            }
+            Order::Sandbox(options) => follow(
+                self.start(self.engine.requests().for_sandbox(options)?, Attachment::Detached)?,
+            ),
+            Order::Task(id, options, attachment) => follow(self.start_in(
+                &id,
+                self.engine.requests().for_task(&id, options)?,
+                attachment,
+            )?),
             Order::Attempts(options, variants) => {
-                let attempts =
-                    self.attempts(self.run_request(options)?, variants, steering, listener)?;
+                let attempts = self.attempts(
+                    self.engine.requests().for_run(options)?,
+                    variants,
+                    steering,
+                    listener,
+                )?;
                 Ok(Outcome::Attempts(attempts.into()))
             }
-            Order::Exec(id, request) => {
-                self.exec(&id, request)?.steered_by(steering).wait(on_update).map(Outcome::Exec)
-            }
+            Order::Exec(id, request) => self
+                .engine
+                .sandboxes()
+                .exec(&id, request)?
+                .steered_by(steering)
+                .wait(on_update)
+                .map(Outcome::Exec),
         }
     }
 }

@@ -5,14 +5,15 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::engine::Engine;
-use super::session::Tether;
+use super::Runs;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::protocol::Attachment;
 use crate::model::record::Record;
 use crate::model::request::image::Naming;
 use crate::model::request::setup::Setup;
 use crate::model::request::{Mount, RunRequest};
+use crate::service::engine::Engine;
+use crate::service::session::Tether;
 
 /// A request from which any number of sandboxes start.
 pub struct Template {
@@ -22,12 +23,12 @@ pub struct Template {
     has_been_used: AtomicBool,
 }
 
-impl Engine {
+impl Runs<'_> {
     /// Checks `request`, and settles now where its host paths lead.
     pub fn template(&self, mut request: RunRequest) -> Result<Template> {
         request.check(false)?;
-        request.resolve_paths(&self.cwd, &self.home)?;
-        Ok(Template { engine: self.clone(), request, has_been_used: AtomicBool::new(false) })
+        request.resolve_paths(&self.engine.cwd, &self.engine.home)?;
+        Ok(Template { engine: self.engine.clone(), request, has_been_used: AtomicBool::new(false) })
     }
 }
 
@@ -67,7 +68,7 @@ impl Template {
                 ));
             }
         }
-        let started = Tether::hold(self.engine.start(request, Attachment::Tethered)?)?;
+        let started = Tether::hold(self.engine.runs().start(request, Attachment::Tethered)?)?;
         self.has_been_used.store(true, Ordering::SeqCst);
         Ok(started)
     }

@@ -1,4 +1,6 @@
-//! Opens the host paths that a front end names.
+//! The machine that the engine runs on: its paths, and whether it can run sandboxes.
+
+pub(crate) mod doctor;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -9,10 +11,22 @@ use super::engine::Engine;
 use crate::config::host_paths::{is_descriptor, resolve};
 use crate::model::error::{Attempt, Result};
 
+/// The operations on this machine.
+pub struct Host<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the operations on this machine.
+    pub fn host(&self) -> Host<'_> {
+        Host { engine: self }
+    }
+}
+
+impl Host<'_> {
     /// Returns where a path of this machine leads, unless a sandbox could have chosen that.
     pub fn resolve_path(&self, path: &Path) -> Result<PathBuf> {
-        resolve(&self.home, &self.cwd.join(path))
+        resolve(&self.engine.home, &self.engine.cwd.join(path))
     }
 
     /// Opens a file of this machine to read it, by the rule of [`Self::resolve_path`].

@@ -5,11 +5,12 @@ use std::thread;
 use serde_json::{Value, json};
 use stowbox_util::text::StreamDecoder;
 
-use super::engine::Engine;
+use super::Runs;
 use crate::model::error::{Error, Result};
 use crate::model::names::RunId;
 use crate::model::record::State;
 use crate::placement::LogSource;
+use crate::service::engine::Engine;
 use crate::state::log::{LogContent, LogEntry, Stream, event_json};
 
 /// A run's log, read from its start.
@@ -19,11 +20,11 @@ pub struct Log {
     source: Box<dyn LogSource>,
 }
 
-impl Engine {
+impl Runs<'_> {
     /// Opens a run's log.
     pub fn log(&self, id: &str) -> Result<Log> {
-        let id = self.show(id)?.id;
-        Ok(Log { engine: self.clone(), source: self.placement.open_log(&id)?, id })
+        let id = self.get(id)?.id;
+        Ok(Log { engine: self.engine.clone(), source: self.engine.placement.open_log(&id)?, id })
     }
 }
 
@@ -51,7 +52,7 @@ impl Log {
     fn is_complete(&self) -> Result<bool> {
         let has_no_keeper = || self.engine.placement.is_held(&self.id).map(|is_held| !is_held);
         let has_started =
-            || Ok::<_, Error>(self.engine.show(self.id.as_str())?.state != State::Queued);
+            || Ok::<_, Error>(self.engine.runs().get(self.id.as_str())?.state != State::Queued);
         // It may leave the queue between the first two looks.
         Ok(has_no_keeper()? && has_started()? && has_no_keeper()?)
     }

@@ -1,20 +1,21 @@
 //! Runs, a page at a time.
 
+use super::Runs;
 use crate::model::error::{Error, Result};
 use crate::model::names::RunId;
 use crate::model::page::{Page, Paging, RunFilter};
 use crate::model::record::{Record, State};
-use crate::service::engine::Engine;
 
-impl Engine {
+impl Runs<'_> {
     /// Returns a page of runs, newest first.
-    pub fn runs(&self, mut filter: RunFilter, paging: &Paging) -> Result<Page<Record>> {
-        filter.project = filter.project.or_else(|| self.project_scope().map(str::to_owned));
-        self.check_project(filter.project.as_deref())?;
+    pub fn page(&self, mut filter: RunFilter, paging: &Paging) -> Result<Page<Record>> {
+        filter.project =
+            filter.project.or_else(|| self.engine.principal.project().map(str::to_owned));
+        self.engine.principal.check_project(filter.project.as_deref())?;
         filter.project.as_deref().map(crate::model::names::check_project_name).transpose()?;
         let before = paging.cursor.as_deref().map(read_cursor).transpose()?;
-        let found = self.database()?.runs_before(&filter, before, paging.size()? + 1)?;
-        let found = found.into_iter().map(|record| self.with_living_keeper(record));
+        let found = self.engine.database()?.runs_before(&filter, before, paging.size()? + 1)?;
+        let found = found.into_iter().map(|record| self.with_keeper_status(record));
         paging.first_of(found.collect::<Result<_>>()?, |record| {
             format!("{}-{}", record.created_at.as_microsecond(), record.id)
         })
@@ -22,8 +23,8 @@ impl Engine {
 
     /// Counts the runs in each state but `done`.
     pub fn count_unfinished(&self) -> Result<Vec<(State, u64)>> {
-        self.check_project(None)?;
-        let database = self.database()?;
+        self.engine.principal.check_project(None)?;
+        let database = self.engine.database()?;
         let count = |state| Ok((state, database.count_runs(&[state])?));
         State::UNFINISHED.into_iter().map(count).collect()
     }

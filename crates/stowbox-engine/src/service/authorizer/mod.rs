@@ -1,5 +1,7 @@
 //! Keeps a server's callers from its files, its private networks and its credentials.
 
+mod grant;
+
 use std::path::Path;
 
 use stowbox_egress::HostRule;
@@ -8,20 +10,33 @@ use url::Url;
 
 use crate::model::error::{Error, Result};
 use crate::model::request::RunRequest;
+use crate::model::request::image::Naming;
 use crate::model::server::policy::{Confinement, ForgeSite};
 use crate::model::server::settings::ServerSettings;
 use crate::service::engine::Engine;
 
+/// The access checks that need the settings or the database as well as the principal.
+pub(crate) struct Authorizer<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the access checks.
+    pub(crate) fn authorizer(&self) -> Authorizer<'_> {
+        Authorizer { engine: self }
+    }
+}
+
+impl Authorizer<'_> {
     /// Refuses a path of the host that the caller may not name.
     pub(crate) fn check_host_path(&self, path: &Path) -> Result<()> {
-        self.confinement()?.map_or(Ok(()), |bounds| bounds.check_path(path))
+        self.policy()?.map_or(Ok(()), |bounds| bounds.check_path(path))
     }
 
     /// Returns `rule` as it holds for the caller, or refuses one that names a private address which
     /// the caller may not reach. A name that leads to one is refused when it is dialled.
     pub(crate) fn admit_host_rule(&self, rule: &HostRule) -> Result<HostRule> {
-        match self.confinement()? {
+        match self.policy()? {
             Some(bounds) if rule.names_private_address() && !bounds.opens(rule) => {
                 Err(private(rule))
             }
@@ -30,26 +45,27 @@ impl Engine {
         }
     }
 
-    /// Refuses what [`Engine::admit_host_rule`] does.
+    /// Refuses what [`Authorizer::admit_host_rule`] does.
     pub(crate) fn check_host_rule(&self, rule: &HostRule) -> Result<()> {
         self.admit_host_rule(rule).map(drop)
     }
 
     /// Keeps the caller out of a sandbox that the machine's own user gave other folders than its own.
     pub(crate) fn check_may_enter(&self, id: &str) -> Result<()> {
-        if self.caller().is_none() {
+        if self.engine.principal.token().is_none() {
             return Ok(());
         }
-        let database = self.database()?;
-        let (request, _) = database.request(&database.find_run(id, self.project_scope())?.id)?;
+        let database = self.engine.database()?;
+        let (request, _) =
+            database.request(&database.find_run(id, self.engine.principal.project())?.id)?;
         self.check_may_share(&request)?;
         request.host_paths().try_for_each(|path| self.check_host_path(path))
     }
 
     /// Refuses a repository that the caller may not name.
     pub(crate) fn check_repository(&self, repo: &str) -> Result<()> {
-        let Some(bounds) = self.confinement()? else { return Ok(()) };
-        if self.defaults()?.repo.as_deref() == Some(repo) {
+        let Some(bounds) = self.policy()? else { return Ok(()) };
+        if self.engine.defaults()?.repo.as_deref() == Some(repo) {
             return Ok(());
         }
         // The grant holds a project's token to its project's repository.
@@ -62,7 +78,7 @@ impl Engine {
             None if !is_url => bounds.check_path(Path::new(text))?,
             None => {}
         }
-        match Remote::parse(repo, &self.cwd)?.0 {
+        match Remote::parse(repo, &self.engine.cwd)?.0 {
             remote if remote.is_local() => bounds.check_path(Path::new(remote.as_str())),
             remote if bounds.reaches_remote(&remote) => Ok(()),
             remote => Err(private(remote)),
@@ -70,19 +86,21 @@ impl Engine {
     }
 
     /// Refuses what the caller may not ask for, and binds the rest to the caller's bounds.
-    pub(crate) fn confine(&self, mut request: RunRequest) -> Result<RunRequest> {
-        let Some(mut bounds) = self.confinement()? else {
+    pub(crate) fn authorize(&self, mut request: RunRequest) -> Result<RunRequest> {
+        let Some(mut bounds) = self.policy()? else {
             // Callers may have written a stored project, and nobody looks before a mail starts a run.
             if let Some(project) = request.project.as_ref().filter(|_| request.mail.is_some())
-                && self.database()?.project(project)?.is_some()
+                && self.engine.database()?.project(project)?.is_some()
             {
-                request.confinement = Some(self.bounds(&self.settings().read_server_settings()?)?);
+                request.confinement =
+                    Some(self.policy_from(&self.engine.settings().read_server_settings()?)?);
             }
             return Ok(request);
         };
-        self.check_may_write()?;
-        request.project = request.project.or_else(|| self.project_scope().map(str::to_owned));
-        self.check_project(request.project.as_deref())?;
+        self.engine.principal.check_may_write()?;
+        request.project =
+            request.project.or_else(|| self.engine.principal.project().map(str::to_owned));
+        self.engine.principal.check_project(request.project.as_deref())?;
         if let Some(granted) = self.project_grant()? {
             self.check_within_grant(&request, &granted)?;
             bounds.global_secrets = granted.secret_names();
@@ -100,7 +118,7 @@ impl Engine {
         }
         if let Some(repo) = &request.repo {
             self.check_repository(repo)?;
-            let (remote, _) = Remote::parse(repo, &self.cwd)?;
+            let (remote, _) = Remote::parse(repo, &self.engine.cwd)?;
             let site = bounds.forges.iter().find(|forge| forge.has(&remote));
             request.forge = request.forge.or(site.map(|site| site.kind));
         }
@@ -108,27 +126,45 @@ impl Engine {
     }
 
     /// Returns the caller's bounds, if there is a caller.
-    pub(crate) fn confinement(&self) -> Result<Option<Confinement>> {
-        self.caller().map(|_| self.bounds(&self.server_settings())).transpose()
+    pub(crate) fn policy(&self) -> Result<Option<Confinement>> {
+        self.engine
+            .principal
+            .token()
+            .map(|_| self.policy_from(&self.engine.server_settings))
+            .transpose()
     }
 
     /// What the operator's own settings name for every run is open too.
-    fn bounds(&self, settings: &ServerSettings) -> Result<Confinement> {
-        let own = self.defaults()?;
+    fn policy_from(&self, settings: &ServerSettings) -> Result<Confinement> {
+        let own = self.engine.defaults()?;
         let mut bounds = Confinement {
             private: [settings.allow_private.clone(), own.agent_settings.mcp_hosts()?, own.allow]
                 .concat(),
             paths: settings.allow_paths.clone(),
-            project_folder: self.project_scope().map(str::to_owned),
+            project_folder: self.engine.principal.project().map(str::to_owned),
             forges: settings.forges.clone(),
-            is_bound_to_project: self.project_scope().is_some(),
+            is_bound_to_project: self.engine.principal.project().is_some(),
             ..Confinement::default()
         };
-        if let Some((remote, _)) = own.repo.and_then(|repo| Remote::parse(&repo, &self.cwd).ok()) {
+        if let Some((remote, _)) =
+            own.repo.and_then(|repo| Remote::parse(&repo, &self.engine.cwd).ok())
+        {
             bounds.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
             bounds.forges.extend(own.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
         }
         Ok(bounds)
+    }
+
+    /// Refuses an image in a file that the caller may not name. A registry is judged when it is asked.
+    pub(crate) fn check_image(&self, name: &str) -> Result<()> {
+        let Some(path) = Naming::of(name).path() else { return Ok(()) };
+        let names_it = |usual: &RunRequest| usual.image.as_deref() == Some(name);
+        if !names_it(&self.engine.defaults()?)
+            && !self.project_grant()?.as_ref().is_some_and(names_it)
+        {
+            self.check_host_path(path)?;
+        }
+        self.engine.host().resolve_path(path).map(drop)
     }
 }
 

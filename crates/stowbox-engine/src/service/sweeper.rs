@@ -9,25 +9,38 @@ use crate::model::notes::Notes;
 use crate::model::variables::Variables;
 use crate::placement::SweepMode;
 use crate::placement::sweep::Sweep;
+use crate::service::principal::Principal;
+
+/// Does what is overdue, whichever process left it.
+pub struct Sweeper<'a> {
+    engine: &'a Engine,
+}
 
 impl Engine {
+    /// Returns the sweeper.
+    pub fn sweeper(&self) -> Sweeper<'_> {
+        Sweeper { engine: self }
+    }
+}
+
+impl Sweeper<'_> {
     /// Sweeps once, and returns when every finisher that is owed has ended.
     pub fn sweep(&self, notes: Notes) -> Result<Sweep> {
-        self.check_may_write()?;
-        self.check_project(None)?;
-        self.placement.sweep(SweepMode::Requested, self.settings(), notes)
+        self.engine.principal.check_may_write()?;
+        self.engine.principal.check_project(None)?;
+        self.engine.placement.sweep(SweepMode::Requested, self.engine.settings(), notes)
     }
 
     /// Does what is due and what nobody else is doing. With `is_thorough` false, it first looks
     /// cheaply for any such thing, and so can be called every second.
     pub fn sweep_in_background(&self, is_thorough: bool) -> Result<Sweep> {
         let mode = if is_thorough { SweepMode::Thorough } else { SweepMode::Quick };
-        self.placement.sweep(mode, self.settings(), &|_| {})
+        self.engine.placement.sweep(mode, self.engine.settings(), &|_| {})
     }
 
     /// Finishes one run, if its keeper is dead or stuck.
     pub(crate) fn sweep_one(&self, id: &RunId, notes: Notes) -> Result<()> {
-        self.placement.sweep_run(id, notes)
+        self.engine.placement.sweep_run(id, notes)
     }
 }
 
@@ -36,5 +49,8 @@ pub(crate) fn sweeper_main() -> Result<()> {
     let variables: Variables = Channel::from_stdin()
         .and_then(|channel| channel.receive())
         .cannot("read the sweeper's settings")?;
-    Engine::open(variables, "/".into())?.sweep_in_background(true).map(drop)
+    Engine::open(variables, "/".into(), Principal::User)?
+        .sweeper()
+        .sweep_in_background(true)
+        .map(drop)
 }

@@ -6,7 +6,7 @@ use std::process::{self, Stdio};
 use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
 
-use super::engine::Engine;
+use super::Host;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::limits::effective::{Enforcer, InForce};
@@ -64,14 +64,14 @@ impl Check {
     }
 }
 
-impl Engine {
+impl Host<'_> {
     /// Tries each thing that a run needs.
     pub fn doctor(&self) -> crate::model::error::Result<Vec<Check>> {
-        self.check_project(None).map(|()| self.check_machine())
+        self.engine.principal.check_project(None).map(|()| self.check_machine())
     }
 
     fn check_machine(&self) -> Vec<Check> {
-        if self.placement.require(Feature::LocalSandboxes).is_err() {
+        if self.engine.placement.require(Feature::LocalSandboxes).is_err() {
             // Sandboxes run elsewhere, and one that cannot start says why.
             return vec![self.state()];
         }
@@ -80,7 +80,7 @@ impl Engine {
         checks.extend(sandbox.iter().map(landlock));
         checks.extend([self.git(sandbox.as_ref().ok()), self.node(), self.state()]);
         checks.extend(sandbox.iter().map(|sandbox| self.toolbox(sandbox)));
-        let asked = self.defaults().map(|request| request.limits).unwrap_or_else(
+        let asked = self.engine.defaults().map(|request| request.limits).unwrap_or_else(
             |Error { message, hint, .. }| {
                 checks.push(Check {
                     name: "settings".into(),
@@ -99,8 +99,8 @@ impl Engine {
     /// It shows a folder on the state's file system, since root needs that to take id maps.
     fn trial_sandbox(&self) -> Result<Sandbox, stowbox_sandbox::Error> {
         let mut spec = Spec::host_image();
-        spec.binds.push(Bind::new(self.home.path(), "/workspace", true));
-        spec.hidden.push(self.home.path().to_owned());
+        spec.binds.push(Bind::new(self.engine.home.path(), "/workspace", true));
+        spec.hidden.push(self.engine.home.path().to_owned());
         Launcher::spawn(GUEST_ARGUMENT)?.launch(spec)?.ready()
     }
 
@@ -152,7 +152,7 @@ impl Engine {
         if missing.is_empty() {
             return Check::ok(NAME, "has every tool of the standard image");
         }
-        let fix = match self.has_image(STANDARD).unwrap_or(false) {
+        let fix = match self.engine.images().has(STANDARD).unwrap_or(false) {
             true => "`--image standard` has them.",
             false => "`stowbox image build standard` makes an image that has them.",
         };
@@ -160,8 +160,8 @@ impl Engine {
     }
 
     fn state(&self) -> Check {
-        match self.database() {
-            Ok(_) => Check::ok("state", self.home.path().display().to_string()),
+        match self.engine.database() {
+            Ok(_) => Check::ok("state", self.engine.home.path().display().to_string()),
             Err(Error { message, hint, .. }) => {
                 let fix = hint.unwrap_or_else(|| {
                     "Point STOWBOX_HOME at a writable folder on a local disk.".into()
@@ -173,7 +173,7 @@ impl Engine {
 
     fn free_space(&self, asked: &Limits) -> Check {
         const NAME: &str = "free space";
-        match limits::admit(&self.home, asked) {
+        match limits::admit(&self.engine.home, asked) {
             Ok(()) => Check::ok(NAME, "enough for a new run"),
             Err(Error { message, hint, .. }) => {
                 Check { name: NAME.into(), verdict: Verdict::Missing, detail: message, fix: hint }
@@ -183,19 +183,22 @@ impl Engine {
 
     fn sweep_timer(&self) -> Option<Check> {
         const NAME: &str = "sweep timer";
-        let config = (self.variables.path("XDG_CONFIG_HOME"))
-            .or_else(|| Some(self.variables.path("HOME")?.join(".config")))?;
+        let config = (self.engine.variables.path("XDG_CONFIG_HOME"))
+            .or_else(|| Some(self.engine.variables.path("HOME")?.join(".config")))?;
         if config.join(timer::ENABLED_MARK).exists() {
             return Some(Check::ok(NAME, "enabled"));
         }
         let program = std::env::current_exe().ok()?;
-        let path = self.variables.0.get("PATH").map_or("/usr/bin:/bin", String::as_str);
-        let state = self.home.path().to_string_lossy();
+        let path = self.engine.variables.0.get("PATH").map_or("/usr/bin:/bin", String::as_str);
+        let state = self.engine.home.path().to_string_lossy();
         let mut variables = vec![("STOWBOX_HOME", Some(&*state)), ("PATH", Some(path))];
         variables.extend(
-            self.variables.get("STOWBOX_KEY_FILE").map(|file| ("STOWBOX_KEY_FILE", Some(file))),
+            self.engine
+                .variables
+                .get("STOWBOX_KEY_FILE")
+                .map(|file| ("STOWBOX_KEY_FILE", Some(file))),
         );
-        variables.extend(self.home.database_url().map(|_| ("STOWBOX_DATABASE", None)));
+        variables.extend(self.engine.home.database_url().map(|_| ("STOWBOX_DATABASE", None)));
         let commands = timer::commands(&config, &program, &variables);
         Some(Check {
             fix: Some(format!("With systemd, this sweeps every five minutes:\n{commands}")),
@@ -208,7 +211,7 @@ impl Engine {
 
     fn version_of(&self, program: &str) -> Option<String> {
         let mut command = process::Command::new(program);
-        command.arg("--version").env_clear().envs(&self.variables.0).stdin(Stdio::null());
+        command.arg("--version").env_clear().envs(&self.engine.variables.0).stdin(Stdio::null());
         let output = command.output().ok().filter(|output| output.status.success())?;
         Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }

@@ -1,16 +1,16 @@
 //! The request that takes up an earlier run: its branch, its workspace, its conversation.
 
-use super::engine::Engine;
+use super::Requests;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::record::{Ending, Record, State};
 use crate::model::request::{Lineage, Resume, RunRequest};
 
-impl Engine {
+impl Requests<'_> {
     /// Returns a request that takes up an ended run with its options, workspace, branch and
     /// conversation. Variables come from the present settings, whose hosts and secrets are added.
     pub(crate) fn continuation(&self, id: &str) -> Result<RunRequest> {
-        let named = self.show(id)?;
+        let named = self.engine.runs().get(id)?;
         if named.ending.is_none() && (named.keeper_pid.is_some() || named.state == State::Queued) {
             return Err(Error::new(
                 ErrorKind::Conflict,
@@ -21,8 +21,8 @@ impl Engine {
                 named.id
             )));
         }
-        let named = self.stop(named.id.as_str(), &|_| {})?;
-        let database = self.database()?;
+        let named = self.engine.runs().stop(named.id.as_str(), &|_| {})?;
+        let database = self.engine.database()?;
 
         // Continuing any run of a chain means continuing its last, which knows what has been read.
         let mut last = named;
@@ -40,17 +40,17 @@ impl Engine {
         }
         if last.state == State::Undelivered {
             // Its commits are in the workspace, so the new run delivers them if this fails too.
-            last = self.deliver(last.id.as_str(), &|_| {})?;
+            last = self.engine.runs().deliver(last.id.as_str(), &|_| {})?;
         }
 
         let (mut earlier, _) = database.request(&last.id)?;
-        let present = self.defaults_in(None, earlier.project.as_deref())?;
+        let present = self.engine.projects().defaults_in(None, earlier.project.as_deref())?;
         earlier.allow.retain(|rule| !present.allow.contains(rule));
         earlier.allow.extend(present.allow);
         earlier.secrets.extend(present.secrets);
         earlier.setup_secrets = present.setup_secrets;
         if let Some(fork) = &last.fork {
-            self.workspaces(&|_| {}, &|_| {}).adopt_fork(&last.workspace, fork, &earlier)?;
+            self.engine.workspaces(&|_| {}, &|_| {}).adopt_fork(&last.workspace, fork, &earlier)?;
         }
         let workspace = workspace_with_work(&last).clone();
         let is_named = database.workspace(&workspace)?.is_some_and(|row| row.is_named);

@@ -1,5 +1,7 @@
 //! Makes a request of the settings, an earlier run and a caller's options.
 
+mod continuation;
+
 use stowbox_git::Remote;
 
 use super::engine::Engine;
@@ -9,15 +11,27 @@ use crate::model::request::{RunOptions, RunRequest};
 use crate::run::conversations;
 use crate::run::workspace::Workspace;
 
+/// Builds run requests from the settings, an earlier run and a caller's options.
+pub struct Requests<'a> {
+    engine: &'a Engine,
+}
+
 impl Engine {
+    /// Returns the builder of run requests.
+    pub fn requests(&self) -> Requests<'_> {
+        Requests { engine: self }
+    }
+}
+
+impl Requests<'_> {
     /// Returns the request for a run with these options.
-    pub fn run_request(&self, options: RunOptions) -> Result<RunRequest> {
-        let base = self.base_request(&options)?;
+    pub fn for_run(&self, options: RunOptions) -> Result<RunRequest> {
+        let base = self.base(&options)?;
         self.with_job(options.lay_over(base)?)
     }
 
     /// Returns the request for a sandbox with these options and no job.
-    pub fn sandbox_request(&self, options: RunOptions) -> Result<RunRequest> {
+    pub fn for_sandbox(&self, options: RunOptions) -> Result<RunRequest> {
         let RunOptions {
             agent, model, resume, continues, check, check_retries, max_tokens, ..
         } = &options;
@@ -35,38 +49,39 @@ impl Engine {
             return Err(Error::invalid(format_args!("a sandbox has no job, and so no `{name}`"))
                 .with_hint("Start a run, or give the sandbox a task once it is up."));
         }
-        let base = self.base_request(&options)?;
+        let base = self.base(&options)?;
         options.lay_over(base)
     }
 
     /// Returns the request for a container of the Files API. Its `workspace` may be an earlier
     /// container's id, and is kept even if it stays empty, since files can be put there later.
-    pub fn container_request(&self, mut options: RunOptions) -> Result<RunRequest> {
+    pub fn for_container(&self, mut options: RunOptions) -> Result<RunRequest> {
         if let Some(earlier) =
             options.workspace.take_if(|name| RunId::parse(name.as_str()).is_some())
         {
-            let workspace = self.workspace_of(earlier.as_str())?;
-            options.workspace = Some(self.workspaces(&|_| {}, &|_| {}).summary(&workspace)?.name);
+            let workspace = self.engine.runs().workspace_of(earlier.as_str())?;
+            options.workspace =
+                Some(self.engine.workspaces(&|_| {}, &|_| {}).summary(&workspace)?.name);
         }
-        let mut request = self.sandbox_request(options)?;
+        let mut request = self.for_sandbox(options)?;
         request.lineage.keeps_empty_workspace = true;
         Ok(request)
     }
 
     /// Returns the request for a job in the living sandbox `id`.
-    pub fn task_request(&self, id: &str, options: RunOptions) -> Result<RunRequest> {
+    pub fn for_task(&self, id: &str, options: RunOptions) -> Result<RunRequest> {
         if options != options.job() {
             return Err(Error::invalid("--in takes only the options of the job")
                 .with_hint("Give the others to `stowbox create`."));
         }
-        let sandbox = self.show(id)?;
+        let sandbox = self.engine.runs().get(id)?;
         let options = RunOptions { project: sandbox.project, ..options };
-        let base = self.base_request(&options)?;
+        let base = self.base(&options)?;
         let base = RunRequest { workspace: Some(sandbox.workspace), ..base };
         self.with_job(options.lay_over(base)?)
     }
 
-    fn base_request(&self, options: &RunOptions) -> Result<RunRequest> {
+    fn base(&self, options: &RunOptions) -> Result<RunRequest> {
         match &options.continues {
             Some(_) if options.workspace.is_some() => {
                 Err(Error::invalid("a run that is continued has its workspace already"))
@@ -95,15 +110,20 @@ impl Engine {
         project: Option<&str>,
         workspace: Option<&WorkspaceName>,
     ) -> Result<RunRequest> {
-        let row = workspace.map(|name| self.database()?.workspace(name)).transpose()?.flatten();
-        let mut request =
-            self.defaults_in(project, row.as_ref().and_then(|row| row.project.as_deref()))?;
+        let row =
+            workspace.map(|name| self.engine.database()?.workspace(name)).transpose()?.flatten();
+        let mut request = self
+            .engine
+            .projects()
+            .defaults_in(project, row.as_ref().and_then(|row| row.project.as_deref()))?;
         let Some((row, repo)) = row.zip(request.repo.as_ref()) else { return Ok(request) };
         let fits = match row.repo {
-            Some(own) => Remote::parse(repo, &self.cwd).is_ok_and(|(remote, _)| remote == own),
+            Some(own) => {
+                Remote::parse(repo, &self.engine.cwd).is_ok_and(|(remote, _)| remote == own)
+            }
             None => {
                 row.forked_from.is_none()
-                    && Workspace::new(&self.home, row.name).is_project_untouched(None)
+                    && Workspace::new(&self.engine.home, row.name).is_project_untouched(None)
             }
         };
         request.repo.take_if(|_| !row.is_named || !fits);
@@ -120,6 +140,8 @@ impl Engine {
             (request.agent, &request.resume, &request.workspace)
         {
             let found = self
+                .engine
+                .agents()
                 .conversations(workspace)
                 .and_then(|all| conversations::find(all, which, None, workspace));
             // A run that is taken up can do without its conversation.

@@ -11,9 +11,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_agents::AgentKind;
 use stowbox_git::BranchName;
 
-use super::engine::Engine;
-use super::session::{Steering, Update};
-use super::workspaces::Moment;
+use super::Runs;
 use crate::config::credentials::Credentials;
 use crate::model::duration::after;
 use crate::model::error::{Error, Result};
@@ -23,6 +21,8 @@ use crate::model::protocol::Attachment;
 use crate::model::record::{Ending, Record};
 use crate::model::request::RunRequest;
 use crate::placement::Redelivery;
+use crate::service::session::{Steering, Update};
+use crate::service::workspaces::Moment;
 use crate::state::database::WorkspaceRow;
 
 const MOST_ATTEMPTS: usize = 16;
@@ -67,7 +67,7 @@ pub struct Attempts {
     pub attempts: Vec<Record>,
 }
 
-impl Engine {
+impl Runs<'_> {
     /// Runs `request` once for each variant. `on_update` gets the number of the attempt, counting from
     /// 1, or 0 for what they share.
     pub fn attempts(
@@ -94,7 +94,7 @@ impl Engine {
         let notes = |note: &str| on_update(0, Update::Note(note.into()));
         let source = Moment { workspace: shared.workspace, checkpoint: None };
         for fork in requests[1..].iter().filter_map(|request| request.workspace.as_ref()) {
-            self.workspaces(&notes, &notes).with_random_names().fork(&source, fork)?;
+            self.engine.workspaces(&notes, &notes).with_random_names().fork(&source, fork)?;
             self.let_expire(fork, requests[0].keep)?;
         }
 
@@ -155,7 +155,7 @@ impl Engine {
             (attempt.agent, attempt.model) =
                 (variant.agent.or(attempt.agent), variant.model.or(attempt.model));
             attempt.check(false)?;
-            crate::run::agents::credential_for(&self.home, &attempt, &self.variables)
+            crate::run::agents::credential_for(&self.engine.home, &attempt, &self.engine.variables)
                 .map(|_| attempt)
         };
         (1..).zip(variants).map(plan).collect()
@@ -163,7 +163,7 @@ impl Engine {
 
     /// A fork is the user's to keep, but one for an attempt that never starts should not stay for ever.
     fn let_expire(&self, name: &WorkspaceName, keep: Duration) -> Result<()> {
-        let (database, expires_at) = (self.database()?, Some(after(Timestamp::now(), keep)));
+        let (database, expires_at) = (self.engine.database()?, Some(after(Timestamp::now(), keep)));
         let row = database.workspace(name)?;
         row.into_iter().try_for_each(|row| {
             let expires_at = expires_at.filter(|_| !row.has_unpushed_work);
@@ -173,8 +173,8 @@ impl Engine {
 
     fn decide(&self, id: &RunId, is_chosen: bool, notes: Notes) -> Result<Record> {
         let update_credentials =
-            &|sealed: &mut Credentials| sealed.variables = self.variables_for_child();
-        self.placement.deliver(id, Redelivery { is_chosen, update_credentials }, notes)
+            &|sealed: &mut Credentials| sealed.variables = self.engine.variables_for_child();
+        self.engine.placement.deliver(id, Redelivery { is_chosen, update_credentials }, notes)
     }
 }
 

@@ -9,15 +9,19 @@ use std::path::Path;
 
 use stowbox_git::{Remote, RepoPath};
 
+use super::Authorizer;
 use crate::config::credentials::{global_secret, not_granted};
 use crate::model::error::Result;
 use crate::model::request::RunRequest;
-use crate::service::engine::Engine;
 
-impl Engine {
+impl Authorizer<'_> {
     /// Returns what the caller's project is granted, if the caller is bound to one.
     pub(crate) fn project_grant(&self) -> Result<Option<RunRequest>> {
-        self.project_scope().map(|_| self.defaults_in(None, None)).transpose()
+        self.engine
+            .principal
+            .project()
+            .map(|_| self.engine.projects().defaults_in(None, None))
+            .transpose()
     }
 
     /// Refuses a request that reaches another repository than `granted`, or does more to that one.
@@ -81,7 +85,7 @@ impl Engine {
         self.check_within_grant(sandbox, &granted)?;
         let further = &sandbox.secret_names() - &granted.secret_names();
         // A project's own secret of that name may have been stored since the sandbox began.
-        let mut stored = self.database()?.secrets()?.into_iter();
+        let mut stored = self.engine.database()?.secrets()?.into_iter();
         match stored.find(|secret| secret.project.is_none() && further.contains(&secret.name)) {
             Some(secret) => Err(global_secret(&secret.name)),
             None => Ok(()),
@@ -90,10 +94,10 @@ impl Engine {
 
     /// No path is looked for, so that the answer does not show what exists.
     fn is_same_repository(&self, asked: &str, own: &str) -> bool {
-        let Ok((remote, _)) = Remote::parse(own, &self.cwd) else { return asked == own };
+        let Ok((remote, _)) = Remote::parse(own, &self.engine.cwd) else { return asked == own };
         let bare = |remote: &str| remote.strip_suffix(".git").unwrap_or(remote).to_owned();
         let is_other_spelling = || {
-            let parsed = Remote::parse(asked, &self.cwd);
+            let parsed = Remote::parse(asked, &self.engine.cwd);
             parsed.is_ok_and(|(asked, _)| bare(asked.as_str()) == bare(remote.as_str()))
         };
         asked == own || asked == remote.as_str() || (!remote.is_local() && is_other_spelling())

@@ -1,0 +1,173 @@
+//! Starts, lists, stops and delivers runs. A sandbox is a run with no job.
+
+pub(crate) mod attempts;
+pub(crate) mod launch;
+mod listing;
+pub(crate) mod logs;
+pub(crate) mod presence;
+pub(crate) mod template;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::engine::Engine;
+use super::session::Session;
+use crate::config::credentials::Credentials;
+use crate::config::host_paths;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::names::{RunId, WorkspaceName};
+use crate::model::notes::Notes;
+use crate::model::protocol::{Attachment, Request, Start};
+use crate::model::record::{Record, State};
+use crate::model::request::RunRequest;
+use crate::model::server::submission::Submission;
+use crate::placement::{Redelivery, Started};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// The operations on the runs.
+pub struct Runs<'a> {
+    engine: &'a Engine,
+}
+
+impl Engine {
+    /// Returns the operations on the runs.
+    pub fn runs(&self) -> Runs<'_> {
+        Runs { engine: self }
+    }
+}
+
+impl Runs<'_> {
+    /// Starts a keeper for `request`. It outlives this process if it has to.
+    pub fn start(&self, request: RunRequest, attachment: Attachment) -> Result<Session<Record>> {
+        let submission = self.engine.principal.is_served().then(RunId::random).transpose()?;
+        self.start_as(request, attachment, submission.map(|id| self.engine.queue().submission(id)))
+    }
+
+    pub(crate) fn start_as(
+        &self,
+        request: RunRequest,
+        attachment: Attachment,
+        submission: Option<Submission>,
+    ) -> Result<Session<Record>> {
+        let start = Start { submission, ..self.as_start(request, attachment)? };
+        let Started { channel, keeper } = self.engine.placement.start(start)?;
+        Ok(Session::new(self.engine, channel, keeper))
+    }
+
+    /// Gives a living sandbox the job of `request`; the rest of that is the sandbox's own affair. When
+    /// the job has ended, its work is checkpointed and delivered, and the sandbox lives on.
+    pub fn start_in(
+        &self,
+        id: &str,
+        request: RunRequest,
+        attachment: Attachment,
+    ) -> Result<Session<Record>> {
+        let task = Request::Task(self.as_start(request, attachment)?.into());
+        Ok(Session::new(self.engine, self.engine.sandboxes().call(id, task)?, None))
+    }
+
+    fn as_start(&self, request: RunRequest, attachment: Attachment) -> Result<Start> {
+        request.check(attachment.terminal().is_some())?;
+        let (variables, cwd) = (self.engine.variables_for_child(), self.engine.cwd.clone());
+        let (request, outlives_client) =
+            (self.engine.authorizer().authorize(request)?, self.engine.principal.is_served());
+        self.engine.workspaces(&|_| {}, &|_| {}).prepare_mounts(&request)?;
+        Ok(Start { variables, cwd, request, attachment, outlives_client, submission: None })
+    }
+
+    /// Returns the runs that are not done, or all of them, oldest first.
+    pub fn list(&self, all: bool) -> Result<Vec<Record>> {
+        let database = self.engine.database()?;
+        let records = match all {
+            true => database.all_records()?,
+            false => database.unfinished_runs()?.into_iter().map(|entry| entry.record).collect(),
+        };
+        let seen = records
+            .into_iter()
+            .filter(|record| self.engine.principal.sees(record.project.as_deref()));
+        seen.map(|record| self.with_keeper_status(record)).collect()
+    }
+
+    /// Returns one run. `id` may be a unique prefix, or the name of a workspace with a sandbox.
+    pub fn get(&self, id: &str) -> Result<Record> {
+        self.with_keeper_status(
+            self.engine.database()?.find_run(id, self.engine.principal.project())?,
+        )
+    }
+
+    /// Returns a run once it is over, or as it is when `patience` runs out.
+    pub fn wait(&self, id: &str, patience: Duration) -> Result<Record> {
+        let start = Instant::now();
+        let mut record = self.get(id)?;
+        while !record.state.is_over() && start.elapsed() < patience {
+            thread::sleep((start.elapsed() / 8).clamp(POLL_INTERVAL / 5, 10 * POLL_INTERVAL));
+            record = self.get(record.id.as_str())?;
+        }
+        Ok(record)
+    }
+
+    /// Ends a sandbox, and returns when its finisher has. Stopping one that has ended is harmless.
+    pub fn stop(&self, id: &str, notes: Notes) -> Result<Record> {
+        self.engine.principal.check_may_write()?;
+        let Record { id, state, .. } =
+            self.engine.database()?.find_run(id, self.engine.principal.project())?;
+        if state == State::Queued
+            && let Some(ended) = self.engine.queue().end(&id, None)?
+        {
+            return Ok(ended);
+        }
+        self.engine.placement.stop(&id, notes)
+    }
+
+    /// Tries again to deliver a run, with this caller's credentials.
+    pub fn deliver(&self, id: &str, notes: Notes) -> Result<Record> {
+        self.engine.principal.check_may_write()?;
+        let record = self.get(id)?;
+        let is_at_work = record.keeper_pid.is_some() && record.state != State::Finishing;
+        if is_at_work || record.state == State::Queued {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format_args!("{} is still running", record.id),
+            )
+            .with_hint(format_args!("`stowbox stop {}` ends and delivers it.", record.id)));
+        }
+        if let (State::Done, false, Some(repo), Some(branch)) =
+            (record.state, record.pushed, &record.repo, &record.branch)
+        {
+            let (id, workspace) = (&record.id, &record.workspace);
+            return Err(Error::new(ErrorKind::Conflict, format_args!("{id} is done, and was not to be pushed")).with_hint(
+                format_args!("Push its work with `stowbox run -w {workspace} --repo {repo} --branch {branch} -- true`."),
+            ));
+        }
+        let update_credentials = &|sealed: &mut Credentials| {
+            sealed.prefer(&self.engine.variables);
+            host_paths::clean_search_path(&self.engine.home, &mut sealed.variables, &[]);
+        };
+        self.engine.placement.deliver(
+            &record.id,
+            Redelivery { is_chosen: true, update_credentials },
+            notes,
+        )
+    }
+
+    pub(crate) fn with_keeper_status(&self, mut record: Record) -> Result<Record> {
+        if record.keeper_pid.is_some() && !self.engine.placement.is_held(&record.id)? {
+            record.keeper_pid = None;
+        }
+        Ok(record)
+    }
+
+    /// Returns the workspace of a container, which is named by a run's whole id or by the
+    /// workspace's own name.
+    pub fn workspace_of(&self, container: &str) -> Result<WorkspaceName> {
+        let run = RunId::parse(container).map(|id| self.get(id.as_str()));
+        match run {
+            Some(Ok(record)) if record.id.as_str() == container => Ok(record.workspace),
+            Some(Err(error)) if error.kind != ErrorKind::NotFound => Err(error),
+            _ => container.parse().map_err(|_| {
+                Error::new(ErrorKind::NotFound, format_args!("there is no container {container:?}"))
+            }),
+        }
+    }
+}

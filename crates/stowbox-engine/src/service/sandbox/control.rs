@@ -1,0 +1,104 @@
+//! Requests to the keeper of a running sandbox.
+
+use std::net::TcpStream;
+use std::thread;
+use std::time::Duration;
+
+use stowbox_egress::HostRule;
+use stowbox_sandbox::Channel;
+
+use super::Living;
+use crate::model::error::Result;
+use crate::model::names::RunId;
+use crate::model::protocol::{Reply, Request};
+use crate::model::record::{ExecResult, Record, State};
+use crate::model::request::ExecRequest;
+use crate::service::engine::Engine;
+use crate::service::session::Session;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(25);
+
+/// The operations on the running sandboxes.
+pub struct Sandboxes<'a> {
+    engine: &'a Engine,
+}
+
+impl Engine {
+    /// Returns the operations on the running sandboxes.
+    pub fn sandboxes(&self) -> Sandboxes<'_> {
+        Sandboxes { engine: self }
+    }
+}
+
+impl Sandboxes<'_> {
+    /// Connects to a port on a living sandbox's loopback. If nothing listens, that is `NotFound`.
+    pub fn dial(&self, id: &str, port: u16) -> Result<TcpStream> {
+        self.engine.principal.check_may_write()?;
+        let frame = self.call(id, Request::Dial(port))?.receive_frame();
+        match frame.map(|mut frame| (frame.message(), frame.descriptors.pop())) {
+            Ok((Ok(Reply::Input), Some(stream))) => Ok(stream.into()),
+            Ok((Ok(Reply::Failed(error)), _)) => Err(error),
+            _ => Err(self.engine.runs().get(id)?.is_not_running()),
+        }
+    }
+
+    /// Starts a command in a living sandbox.
+    pub fn exec(&self, id: &str, request: ExecRequest) -> Result<Session<ExecResult>> {
+        self.engine.principal.check_may_write()?;
+        request.check()?;
+        Ok(Session::new(self.engine, self.call(id, Request::Exec(request))?, None))
+    }
+
+    /// Moves a sandbox's deadline later.
+    pub fn extend(&self, id: &str, by: Duration) -> Result<Record> {
+        self.ask(id, Request::Extend(by))
+    }
+
+    /// Lets a living sandbox reach more hosts.
+    pub fn allow(&self, id: &str, rules: Vec<HostRule>) -> Result<Record> {
+        let rules = rules
+            .iter()
+            .map(|rule| self.engine.authorizer().admit_host_rule(rule))
+            .collect::<Result<_>>()?;
+        self.ask(id, Request::Allow(rules))
+    }
+
+    /// Sends a request to the keeper of a living sandbox.
+    pub(crate) fn call(&self, id: &str, mut request: Request) -> Result<Channel> {
+        if matches!(request, Request::Exec(_) | Request::Task(_) | Request::Living(_)) {
+            self.engine.authorizer().check_may_enter(id)?;
+        }
+        self.engine
+            .placement
+            .prepare_request(&mut request, &|| Ok(self.engine.runs().get(id)?.workspace))?;
+        // A whole id names its socket, which saves opening the database.
+        let whole = RunId::parse(id).filter(|_| self.engine.principal.project().is_none());
+        if let Some(channel) = whole.and_then(|id| self.engine.placement.send(&id, &request).ok()) {
+            return Ok(channel);
+        }
+        loop {
+            let record = self.engine.runs().get(id)?;
+            match self.engine.placement.send(&record.id, &request) {
+                Ok(channel) => return Ok(channel),
+                Err(_) if record.state == State::Starting && record.keeper_pid.is_some() => {
+                    thread::sleep(RETRY_INTERVAL);
+                }
+                Err(_) => return Err(record.is_not_running()),
+            }
+        }
+    }
+
+    fn ask(&self, id: &str, request: Request) -> Result<Record> {
+        self.engine.principal.check_may_write()?;
+        match self.call(id, request)?.receive() {
+            Ok(Reply::Record(record)) => Ok(*record),
+            Ok(Reply::Failed(error)) => Err(error),
+            _ => Err(self.engine.runs().get(id)?.is_not_running()),
+        }
+    }
+
+    /// Returns the way into a sandbox. `id` is as for [`Runs::get`].
+    pub fn open(&self, id: &str) -> Result<Living> {
+        Ok(Living::new(self.engine, &self.engine.runs().get(id)?.id))
+    }
+}
