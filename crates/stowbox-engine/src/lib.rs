@@ -30,7 +30,7 @@ pub use model::names::{RunId, WorkspaceName};
 pub use model::notes::Notes;
 pub use model::page::{Page, Paging};
 pub use model::ports::{Publish, Published};
-pub use model::protocol::{Attachment, Control, Headway};
+pub use model::protocol::{Attachment, Control, StageProgress};
 pub use model::record::{
     CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,
 };
@@ -64,18 +64,18 @@ pub use stowbox_git::{BranchName, RepoPath};
 pub use stowbox_sandbox::WindowSize;
 
 use model::process_kind::{
-    ADOPTER_ARGUMENT, CELL_ARGUMENT, GUEST_ARGUMENT, KEEPER_ARGUMENT, SWEEPER_ARGUMENT,
+    GUEST_ARGUMENT, KEEPER_ARGUMENT, LANDLOCK_ARGUMENT, POD_KEEPER_ARGUMENT, SWEEPER_ARGUMENT,
 };
-use placement::kubernetes::pod::{self, adopter};
+use placement::kubernetes::pod::{self, keeper_process};
 
 /// The engine starts its keepers, guests and sweepers by running its own program again. Call this
 /// first thing in `main`, with the first argument: in such a process it never returns.
 pub fn run_internal_process(argument: &OsStr) {
     let main = match argument.to_str() {
         Some(GUEST_ARGUMENT) => stowbox_sandbox::guest_main(),
-        Some(CELL_ARGUMENT) => stowbox_sandbox::landlock_main(std::env::args_os().skip(2)),
+        Some(LANDLOCK_ARGUMENT) => stowbox_sandbox::landlock_main(std::env::args_os().skip(2)),
         Some(KEEPER_ARGUMENT) => placement::local::process::keeper_main,
-        Some(ADOPTER_ARGUMENT) => adopter::main,
+        Some(POD_KEEPER_ARGUMENT) => keeper_process::main,
         Some(SWEEPER_ARGUMENT) => service::sweeper::sweeper_main,
         _ => return,
     };

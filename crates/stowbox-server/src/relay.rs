@@ -162,7 +162,7 @@ fn start(
                 Update::Admitted(id) => FromServer::Admitted(id),
                 Update::Event(event) => FromServer::Event(attempt, event),
                 Update::Note(note) => FromServer::Note(attempt, note),
-                Update::Headway(progress) => FromServer::Headway(progress),
+                Update::Progress(progress) => FromServer::Progress(progress),
             };
             let _ = sender.blocking_send(Outbound::Other(outbound));
         });

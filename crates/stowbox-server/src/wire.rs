@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stowbox_engine::{
-    Error, Event, Headway, LogContent, LogEntry, Outcome, RunId, Stream, event_json,
+    Error, Event, LogContent, LogEntry, Outcome, RunId, StageProgress, Stream, event_json,
 };
 
 /// The path under which the REST API is served.
@@ -39,7 +39,8 @@ pub(crate) enum FromServer {
     Taken,
     Event(usize, Event),
     Note(usize, String),
-    Headway(Headway),
+    #[serde(rename = "headway")]
+    Progress(StageProgress),
     Ended(Result<Outcome, Error>),
 }
 

@@ -102,7 +102,7 @@ impl<'a> Attached<'a> {
     }
 
     pub(crate) fn show(&mut self, update: Update) {
-        let bar = self.bar.take().filter(|_| matches!(update, Update::Headway(_)));
+        let bar = self.bar.take().filter(|_| matches!(update, Update::Progress(_)));
         match update {
             Update::Admitted(_) => {}
             Update::Input(input) => self.feed(input),
@@ -121,7 +121,7 @@ impl<'a> Attached<'a> {
                 self.ui.note(&note);
                 self.bar = Some(Bar::start(!self.ui.quiet));
             }
-            Update::Headway(progress) => {
+            Update::Progress(progress) => {
                 self.restore_mode();
                 self.bar.insert(bar.unwrap_or_else(|| Bar::start(!self.ui.quiet))).reporter()(
                     progress,

@@ -71,7 +71,7 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
     let Ok(request) = channel.receive() else { return };
     let client = Client::new(channel);
     // These wait for setup, but not for a check.
-    if matches!(request, Request::Exec(_) | Request::Living(_))
+    if matches!(request, Request::Exec(_) | Request::SandboxApi(_))
         && keeper.ready().is_ok()
         && let Err(error) = byproducts::note_other_writer(&keeper.run)
     {
@@ -84,7 +84,7 @@ fn serve(keeper: &Arc<Keeper>, channel: Channel) {
                 &checkpoints::serve(keeper, request).map_or_else(Reply::Failed, Reply::Value),
             );
         }
-        Request::Living(ask) => return super::sandbox_api::serve(keeper, client, ask),
+        Request::SandboxApi(ask) => return super::sandbox_api::serve(keeper, client, ask),
         Request::Task(start) => return task::serve(keeper, &client, *start),
         Request::Dial(port) => return ports::serve_dial(keeper, &client, port),
         Request::Stop => {

@@ -103,9 +103,9 @@ fn fetch(keeper: &Arc<Keeper>, name: String) -> Result<LockedImage> {
             cwd: run.credentials.cwd.clone(),
             bounds: run.request.confinement.clone(),
         };
-        let headway = keeper.headway_reporter();
+        let progress = keeper.progress_reporter();
         let notes = |note: &str| keeper.client.note(note);
-        let onlooker = Onlooker { notes: &notes, headway: &headway, ..Onlooker::NOBODY };
+        let onlooker = Onlooker { notes: &notes, progress: &progress, ..Onlooker::NOBODY };
         let _ = sender.send(library.get_for(&name, &run.workspace.folder(Root::Project), onlooker));
     });
     loop {

@@ -43,7 +43,7 @@ use stowbox_util::lock;
 
 use crate::model::duration::until;
 use crate::model::error::Result;
-use crate::model::protocol::{Attachment, Headway, Reply};
+use crate::model::protocol::{Attachment, Reply, StageProgress};
 use crate::model::record::{EXIT_TIMED_OUT, Ending};
 use crate::model::request::setup::Setup;
 use crate::run::handle::Run;
@@ -173,20 +173,20 @@ impl Keeper {
     }
 
     fn report_progress(self: &Arc<Self>) {
-        let report = self.headway_reporter();
+        let report = self.progress_reporter();
         self.run.on_progress.get_or_init(|| Arc::new(move |progress| report(progress.into())));
     }
 
     /// Tells the client how the start and the finish are getting on. In between, the job has its screen.
-    fn headway_reporter(self: &Arc<Self>) -> impl Fn(Headway) + Send + Sync + use<> {
+    fn progress_reporter(self: &Arc<Self>) -> impl Fn(StageProgress) + Send + Sync + use<> {
         let (keeper, last_report) = (Arc::clone(self), Mutex::new(Instant::now()));
-        move |headway| {
+        move |progress| {
             let mut last_report = lock(&last_report);
             if last_report.elapsed() > PROGRESS_INTERVAL
                 && matches!(*lock(&keeper.phase), Phase::Starting | Phase::Ending)
             {
                 *last_report = Instant::now();
-                keeper.client.offer(&Reply::Headway(headway));
+                keeper.client.offer(&Reply::Progress(progress));
             }
         }
     }

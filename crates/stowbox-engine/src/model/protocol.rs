@@ -54,7 +54,7 @@ impl Attachment {
 
 /// How far a long step has come.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Headway {
+pub struct StageProgress {
     /// What is being done, such as `restoring`.
     pub stage: String,
     /// Whether `done` and `total` count bytes, and not items.
@@ -65,13 +65,13 @@ pub struct Headway {
     pub total: Option<u64>,
 }
 
-impl From<Progress> for Headway {
+impl From<Progress> for StageProgress {
     fn from(Progress { stage, unit, done, total }: Progress) -> Self {
         Self { stage: stage.into(), counts_bytes: unit == Unit::Bytes, done, total }
     }
 }
 
-/// A run, or a task for a living sandbox, with its caller's surroundings.
+/// A run, or a task for a running sandbox, with its caller's environment.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
     pub(crate) variables: Variables,
@@ -87,7 +87,7 @@ pub(crate) struct Start {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Exec(ExecRequest),
-    /// A job for the living sandbox.
+    /// A job for the running sandbox.
     Task(Box<Start>),
     Stop,
     /// Kubernetes is ending the keeper's pod.
@@ -97,7 +97,8 @@ pub(crate) enum Request {
     /// A connection to this port inside.
     Dial(u16),
     Workspace(WorkspaceRequest),
-    Living(super::sandbox_api::Ask),
+    #[serde(rename = "Living")]
+    SandboxApi(super::sandbox_api::Ask),
 }
 
 /// What a client says while a job or a command runs.
@@ -123,7 +124,8 @@ pub(crate) enum Reply {
     /// Carries the command's stdin, or the connection that was dialled.
     Input,
     Note(String),
-    Headway(Headway),
+    #[serde(rename = "Headway")]
+    Progress(StageProgress),
     Event(Event),
     Exited(ExecResult),
     Record(Box<Record>),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Placement;
-use super::kubernetes::{Kubernetes, Uplink};
+use super::kubernetes::{Kubernetes, ServerClient};
 use super::local::Local;
 use crate::config::host_paths;
 use crate::model::error::Result;
@@ -18,7 +18,7 @@ pub(crate) fn open(variables: &mut Variables) -> Result<Arc<dyn Placement>> {
     }
     // Inside a pod, the keeper is local.
     let capabilities =
-        Uplink::named_by(variables).map_or(Capabilities::MACHINE, Uplink::capabilities);
+        ServerClient::named_by(variables).map_or(Capabilities::MACHINE, ServerClient::capabilities);
     let home = Home::open(variables, capabilities)?;
     host_paths::clean_search_path(&home, variables, &[]);
     Ok(Arc::new(Local::new(home, variables.clone())))

@@ -99,7 +99,7 @@ impl Admission {
 
     /// Returns the run that is using the workspace, if any.
     pub(crate) fn workspace_holder(&self) -> Result<Option<Entry>> {
-        let holder = self.database.occupant(&self.entry.record.workspace)?;
+        let holder = self.database.active_run(&self.entry.record.workspace)?;
         holder.map(|record| self.database.entry(&record.id)).transpose()
     }
 
@@ -156,7 +156,7 @@ fn claim_workspace(
     let name = &entry.record.workspace;
     let existing = database.workspace(name)?;
     existing.iter().try_for_each(|row| owner::check_owner(row, request))?;
-    if let Some(occupant) = database.occupant(name)? {
+    if let Some(occupant) = database.active_run(name)? {
         return Err(occupant.occupies_workspace());
     }
     // A start that fails removes what it made, and a database can be lost while the work is not.

@@ -17,7 +17,7 @@ use crate::config::credentials::RUN_MARK;
 use crate::config::host_paths;
 use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
-use crate::model::process_kind::{CELL_ARGUMENT, GUEST_ARGUMENT};
+use crate::model::process_kind::{GUEST_ARGUMENT, LANDLOCK_ARGUMENT};
 use crate::state::home::make_folder;
 
 /// In a run's scratch folder: its sandbox's `/tmp`, and what takes the changes to its image.
@@ -189,7 +189,7 @@ impl GitSandbox for Cell {
         env: &BTreeMap<String, String>,
     ) -> io::Result<stowbox_git::Process> {
         let folders = self.folders.iter().map(|folder| &*folder.on_host).chain([&*self.scratch]);
-        let mut command = landlock_command(CELL_ARGUMENT, &Vec::from_iter(folders), argv);
+        let mut command = landlock_command(LANDLOCK_ARGUMENT, &Vec::from_iter(folders), argv);
         command.envs(env).env("TMPDIR", &self.scratch).env(RUN_MARK, self.run.as_str());
         stowbox_git::Process::spawn(command.current_dir(&self.project))
     }

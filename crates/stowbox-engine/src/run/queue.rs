@@ -41,7 +41,7 @@ impl Submission {
             return database.delete_run(&self.id).map(|()| Place::Admitted);
         }
         if self.is_announced {
-            database.add_announcement(&self.id)?;
+            database.add_pending_webhook(&self.id)?;
         }
         let waiting = database.count_runs(&[State::Queued])?;
         if has_room && (waiting == 0 || !self.may_wait) {

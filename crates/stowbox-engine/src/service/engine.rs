@@ -81,7 +81,7 @@ impl Engine {
 
     /// Does `work`, unless any process of this installation is at the chore of that name already.
     pub fn alone<T>(&self, chore: &str, work: impl FnOnce() -> T) -> Result<Option<T>> {
-        Ok(self.home.try_lock(Lock::Chore(chore))?.map(|_guard| work()))
+        Ok(self.home.try_lock(Lock::Named(chore))?.map(|_guard| work()))
     }
 
     /// Returns the variables for a process of ours that starts in another directory.

@@ -12,7 +12,7 @@ use stowbox_util::lock;
 use super::engine::Engine;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::RunId;
-use crate::model::protocol::{Control, Headway, Reply};
+use crate::model::protocol::{Control, Reply, StageProgress};
 use crate::model::record::{ExecResult, Record};
 use crate::state::log::Stream;
 
@@ -30,7 +30,7 @@ pub enum Update {
     /// stowbox's own words on what it is doing.
     Note(String),
     /// How far it has come with that.
-    Headway(Headway),
+    Progress(StageProgress),
 }
 
 /// Stays connected until the job or command ends. Dropping it earlier ends that.
@@ -68,7 +68,7 @@ impl<Outcome> Session<Outcome> {
                     frame.descriptors.drain(..).for_each(|fd| on_update(Update::Input(fd.into())))
                 }
                 Reply::Note(note) => on_update(Update::Note(note)),
-                Reply::Headway(headway) => on_update(Update::Headway(headway)),
+                Reply::Progress(progress) => on_update(Update::Progress(progress)),
                 Reply::Event(event) => on_update(Update::Event(event)),
                 last => return Ok(last),
             }

@@ -1,4 +1,4 @@
-//! The state directory, `STOWBOX_HOME`: what stands where in it, and its locks.
+//! The state directory, `STOWBOX_HOME`: its layout and its locks.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
@@ -19,11 +19,11 @@ use crate::model::variables::Variables;
 
 const PRIVATE: u32 = 0o700;
 
-/// The canonical path of a state directory that exists, and what is kept elsewhere.
+/// The canonical path of a state directory that exists, with its configuration.
 #[derive(Clone)]
-pub(crate) struct Home(PathBuf, Arc<Elsewhere>);
+pub(crate) struct Home(PathBuf, Arc<HomeConfig>);
 
-struct Elsewhere {
+struct HomeConfig {
     database: Option<SecretString>,
     key: Option<PathBuf>,
     capabilities: Capabilities,
@@ -66,8 +66,8 @@ pub(crate) trait SecretSource: Send + Sync {
 
 /// A lock that is held until this is dropped, or its process dies.
 pub(crate) struct Guard {
-    _among_servers: Option<SharedLock>,
-    _here: SlotLock,
+    _shared: Option<SharedLock>,
+    _local: SlotLock,
 }
 
 /// What a lock protects.
@@ -88,7 +88,7 @@ pub(crate) enum Lock<'a> {
     /// Held while the record of a host folder that sandboxes write is changed.
     WritableFolders,
     /// Held during a named job that only one process may do at a time.
-    Chore(&'a str),
+    Named(&'a str),
 }
 
 impl Lock<'_> {
@@ -101,7 +101,7 @@ impl Lock<'_> {
             Self::Migration => "migration".into(),
             Self::Caches => "caches".into(),
             Self::WritableFolders => "writable folders".into(),
-            Self::Chore(name) => format!("chore {name}"),
+            Self::Named(name) => format!("chore {name}"),
         };
         let mut slot = [0; 8];
         blake3::Hasher::new().update(name.as_bytes()).finalize_xof().fill(&mut slot);
@@ -130,12 +130,12 @@ impl Home {
             fs::canonicalize(&path)
         };
         let path = open().cannot(format_args!("use {} as STOWBOX_HOME", path.display()))?;
-        let elsewhere = Elsewhere {
+        let config = HomeConfig {
             database: variables.get("STOWBOX_DATABASE").map(|url| url.trim().into()),
             key: variables.path("STOWBOX_KEY_FILE"),
             capabilities,
         };
-        Ok(Self(path, elsewhere.into()))
+        Ok(Self(path, config.into()))
     }
 
     pub(crate) fn capabilities(&self) -> &Capabilities {
@@ -150,7 +150,7 @@ impl Home {
         self.0.join("state.db")
     }
 
-    /// The PostgreSQL database that stands in for the file, if there is one.
+    /// The PostgreSQL database that replaces the file, if there is one.
     pub(crate) fn database_url(&self) -> Option<&str> {
         self.1.database.as_ref().map(ExposeSecret::expose_secret)
     }
@@ -200,25 +200,26 @@ impl Home {
     }
 
     pub(crate) fn lock(&self, lock: Lock) -> Result<Guard> {
-        let here = SlotLock::take(&self.locks(), lock.slot()).cannot("take a lock")?;
-        let shared = self.sharer_of(lock).map(|url| SharedLock::take(url, lock.slot()));
-        Ok(Guard { _among_servers: shared.transpose()?, _here: here })
+        let local = SlotLock::take(&self.locks(), lock.slot()).cannot("take a lock")?;
+        let shared = self.shared_database_for(lock).map(|url| SharedLock::take(url, lock.slot()));
+        Ok(Guard { _shared: shared.transpose()?, _local: local })
     }
 
     pub(crate) fn try_lock(&self, lock: Lock) -> Result<Option<Guard>> {
-        let here = SlotLock::try_take(&self.locks(), lock.slot()).cannot("take a lock")?;
-        let Some(here) = here else { return Ok(None) };
-        let shared = self.sharer_of(lock).map(|url| SharedLock::try_take(url, lock.slot()));
+        let local = SlotLock::try_take(&self.locks(), lock.slot()).cannot("take a lock")?;
+        let Some(local) = local else { return Ok(None) };
+        let shared =
+            self.shared_database_for(lock).map(|url| SharedLock::try_take(url, lock.slot()));
         Ok(match shared.transpose()? {
             Some(None) => None,
-            shared => Some(Guard { _among_servers: shared.flatten(), _here: here }),
+            shared => Some(Guard { _shared: shared.flatten(), _local: local }),
         })
     }
 
     /// Returns the database in which `lock` is taken too, since other machines may want it.
-    fn sharer_of(&self, lock: Lock) -> Option<&str> {
+    fn shared_database_for(&self, lock: Lock) -> Option<&str> {
         self.database_url().filter(|_| match lock {
-            Lock::Chore(_) => true,
+            Lock::Named(_) => true,
             // These guard what is on one machine. A placement tracks runs across machines itself.
             Lock::Run(_) | Lock::Migration | Lock::Caches | Lock::WritableFolders => false,
             _ => self.capabilities().shares_database,

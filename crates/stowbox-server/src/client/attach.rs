@@ -178,7 +178,7 @@ impl Client {
                             (attempt, Update::Event(event))
                         }
                         Ok(FromServer::Note(attempt, note)) => (attempt, Update::Note(note)),
-                        Ok(FromServer::Headway(progress)) => (0, Update::Headway(progress)),
+                        Ok(FromServer::Progress(progress)) => (0, Update::Progress(progress)),
                         Ok(FromServer::Taken) => {
                             let _ = acknowledged.try_recv();
                             continue;

@@ -146,7 +146,7 @@ fn with_progress<T>(context: &Context, work: impl FnOnce(Onlooker) -> T) -> T {
         }
     };
     let notes = |note: &str| bar.suspend(|| ui.note(note));
-    work(Onlooker { notes: &notes, headway: &bar.reporter(), output: &output })
+    work(Onlooker { notes: &notes, progress: &bar.reporter(), output: &output })
 }
 
 fn table(images: &[ImageInfo]) -> String {

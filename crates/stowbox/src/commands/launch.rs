@@ -65,7 +65,7 @@ fn show_attempt(ui: &Ui, number: usize, update: Update) {
         Update::Note(note) => ui.note(&format!("{prefix}{note}")),
         // Several attempts cannot share stdout. `stowbox logs` has the output of each.
         Update::Output(_, bytes) => drop(ui.try_write(Stream::Stderr, &bytes)),
-        Update::Admitted(_) | Update::Input(_) | Update::Headway(_) => {}
+        Update::Admitted(_) | Update::Input(_) | Update::Progress(_) => {}
     }
 }
 

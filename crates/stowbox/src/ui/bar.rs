@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use stowbox_engine::Headway;
+use stowbox_engine::StageProgress;
 use stowbox_util::lock;
 
 const DELAY: Duration = Duration::from_secs(1);
@@ -17,7 +17,7 @@ pub(crate) struct Bar(Arc<Mutex<BarState>>);
 
 #[derive(Default)]
 struct BarState {
-    latest: Option<Headway>,
+    latest: Option<StageProgress>,
     shown: Option<ProgressBar>,
     is_finished: bool,
 }
@@ -38,7 +38,7 @@ impl Bar {
         Self(state)
     }
 
-    pub(crate) fn reporter(&self) -> impl Fn(Headway) + Send + Sync + 'static {
+    pub(crate) fn reporter(&self) -> impl Fn(StageProgress) + Send + Sync + 'static {
         let state = Arc::clone(&self.0);
         move |report| lock(&state).latest = Some(report)
     }
@@ -81,7 +81,7 @@ impl BarState {
         if let Ok(style) = ProgressStyle::with_template(template) {
             bar.set_style(style);
         }
-        if let Some(Headway { stage, done, total, .. }) = self.latest.clone() {
+        if let Some(StageProgress { stage, done, total, .. }) = self.latest.clone() {
             bar.update(|state| {
                 state.set_len(total.unwrap_or(done));
                 state.set_pos(done);

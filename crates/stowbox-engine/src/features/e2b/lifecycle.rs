@@ -121,7 +121,7 @@ impl Leases<'_> {
     /// Waits for the turn to change a lease.
     pub(super) fn hold(&self, id: &str) -> Result<(Guard, Lease)> {
         self.engine.principal.check_may_write()?;
-        Ok((self.engine.home.lock(Lock::Chore(&chore(id)))?, self.get(id)?))
+        Ok((self.engine.home.lock(Lock::Named(&chore(id)))?, self.get(id)?))
     }
 
     pub(super) fn save(&self, stored: Stored) -> Result<Lease> {
@@ -156,7 +156,7 @@ impl Leases<'_> {
         run.limits.check()?;
         self.end_run(&lease.record)?;
         // A server that died in the middle of this has left a run that nobody knows.
-        if let Some(stray) = self.database.occupant(lease.id())?
+        if let Some(stray) = self.database.active_run(lease.id())?
             && self.database.request(&stray.id)?.0.lease.is_some()
         {
             self.end_run(&stray)?;

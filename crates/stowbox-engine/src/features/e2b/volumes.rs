@@ -53,7 +53,7 @@ impl Leases<'_> {
             )));
         }
         let project = self.own_project()?;
-        let _turn = self.engine.home.lock(Lock::Chore(&format!("volume {name}")))?;
+        let _turn = self.engine.home.lock(Lock::Named(&format!("volume {name}")))?;
         if self.volume_named(name, project.as_deref())?.is_some() {
             return Err(Error::new(ErrorKind::Conflict, format_args!("the volume {name} exists")));
         }

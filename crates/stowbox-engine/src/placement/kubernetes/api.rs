@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::Kubernetes;
-use super::manifest::Template;
+use super::manifest::PodTemplate;
 use super::wire::key_of;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::request::RunRequest;
@@ -25,7 +25,7 @@ static CLIENT: OnceLock<Client> = OnceLock::new();
 
 pub(super) struct Api<'a> {
     cluster: &'a Kubernetes,
-    template: Template,
+    template: PodTemplate,
 }
 
 impl<'a> Api<'a> {

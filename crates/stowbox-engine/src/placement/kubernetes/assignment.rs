@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Kubernetes;
 use super::api::Api;
-use super::calls::Errand;
+use super::calls::PodAssignment;
 use crate::config::credentials::Credentials;
 use crate::model::duration::after;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -15,15 +15,15 @@ use crate::model::protocol::Attachment;
 use crate::model::record::{Ending, State};
 use crate::model::request::RunRequest;
 use crate::run::finisher;
-use crate::state::database::{Database, Duty, Entry, PodRow, Stage, WorkspaceRow};
+use crate::state::database::{Database, Entry, PodPurpose, PodRow, PodStage, WorkspaceRow};
 use crate::state::home::Home;
 use crate::state::seal::Seal;
 
 /// What a record gives as its keeper's id while it has a pod: that of the pod's first process.
 pub(super) const KEEPER_PID: i32 = 1;
-/// Whoever orders a pod creates it. If that server dies first, a sweep does after this long.
+/// The server that assigns a pod creates it. If that server dies first, a sweep does after this long.
 const TIME_TO_CREATE: Duration = Duration::from_secs(10);
-pub(super) const FIRST_LOOK: Duration = Duration::from_secs(2);
+pub(super) const FIRST_CHECK: Duration = Duration::from_secs(2);
 const TIME_TO_FINISH: Duration = Duration::from_secs(3600);
 
 /// Refuses what no pod could do.
@@ -57,28 +57,28 @@ pub(crate) fn check(request: &RunRequest) -> Result<()> {
     Ok(())
 }
 
-/// Orders the pod of a run that is being admitted, within that commit.
-pub(crate) fn order_first_pod(
+/// Assigns the pod of a run that is being admitted, within that commit.
+pub(crate) fn assign_first_pod(
     cluster: &Kubernetes,
     database: &Database,
     entry: &mut Entry,
     (request, credentials, attachment): (&RunRequest, &Credentials, &Attachment),
 ) -> Result<()> {
-    let (record, errand) = (
+    let (record, assignment) = (
         &mut entry.record,
-        Errand {
+        PodAssignment {
             request: request.clone(),
             credentials: credentials.clone(),
             attachment: attachment.clone(),
         },
     );
-    let sealed = Seal::open(&cluster.home)?.close_json(&label(&record.id), &errand)?;
+    let sealed = Seal::open(&cluster.home)?.close_json(&label(&record.id), &assignment)?;
     let ends_at = after(record.deadline, cluster.read_template()?.room_to_extend());
     (record.keeper_pid, entry.progress.keeper) = (Some(KEEPER_PID), None);
-    order(database, &record.id, Duty::Keep, ends_at, Some(&sealed)).map(drop)
+    assign(database, &record.id, PodPurpose::Keep, ends_at, Some(&sealed)).map(drop)
 }
 
-pub(super) fn unseal(home: &Home, id: &RunId, sealed: &[u8]) -> Result<Errand> {
+pub(super) fn unseal(home: &Home, id: &RunId, sealed: &[u8]) -> Result<PodAssignment> {
     Seal::open(home)?.reveal_json(&label(id), sealed)
 }
 
@@ -86,22 +86,22 @@ fn label(id: &RunId) -> String {
     format!("the request for the pod of run {id}")
 }
 
-fn order(
+fn assign(
     database: &Database,
     run: &RunId,
-    duty: Duty,
+    purpose: PodPurpose,
     ends_at: Timestamp,
     sealed: Option<&[u8]>,
 ) -> Result<PodRow> {
     // No name is used twice, so no pod can pass for its replacement.
     let name = format!("stowbox-{run}-{}", &RunId::random()?.as_str()[..6]);
-    let pod = PodRow { run: run.clone(), name, duty, stage: Stage::Ordered, ends_at };
+    let pod = PodRow { run: run.clone(), name, purpose, stage: PodStage::Pending, ends_at };
     database.insert_pod(&pod, after(Timestamp::now(), TIME_TO_CREATE), sealed)?;
     Ok(pod)
 }
 
-/// Orders another try at delivery, unless the run needs none or has a pod.
-pub(super) fn order_redelivery(
+/// Assigns a pod to retry delivery, unless the run needs none or has a pod.
+pub(super) fn assign_redelivery(
     database: &Database,
     id: &RunId,
     is_chosen: Option<bool>,
@@ -114,60 +114,64 @@ pub(super) fn order_redelivery(
         entry.progress.is_chosen = is_chosen.or(entry.progress.is_chosen);
         entry.progress.due_at = None;
         database.update_run(&entry)?;
-        order(database, id, Duty::Redeliver, after(Timestamp::now(), TIME_TO_FINISH), None)
+        assign(database, id, PodPurpose::Redeliver, after(Timestamp::now(), TIME_TO_FINISH), None)
             .map(Some)
     })
 }
 
-/// Has Kubernetes make a pod that was ordered. If it refuses, the run says why.
+/// Has Kubernetes make a pod that is pending. If it refuses, the run says why.
 pub(super) fn create(cluster: &Kubernetes, database: &Database, pod: &PodRow) -> Result<()> {
     match Api::new(cluster)?.create(pod, &database.request(&pod.run)?.0) {
-        Ok(()) => {
-            database.advance_pod(pod, Stage::Created, after(Timestamp::now(), FIRST_LOOK)).map(drop)
-        }
+        Ok(()) => database
+            .advance_pod(pod, PodStage::Created, after(Timestamp::now(), FIRST_CHECK))
+            .map(drop),
         Err(error) if error.kind == ErrorKind::Temporary => Err(error),
-        Err(refusal) => lose(database, pod, Loss::Failed(refusal)).map(drop),
+        Err(refusal) => record_loss(database, pod, PodLoss::Failed(refusal)).map(drop),
     }
 }
 
 /// Why a pod does no more for its run.
-pub(super) enum Loss {
+pub(super) enum PodLoss {
     /// It was asked to stop before it had begun.
     Stopped,
     /// It could not begin.
     Failed(Error),
-    /// It had begun, and was last heard from at this time.
+    /// It had begun, and last reported at this time.
     Vanished(String, Timestamp),
 }
 
 /// Records a loss, unless the pod has come further meanwhile. Returns its replacement, if it needs one.
-pub(super) fn lose(database: &Database, pod: &PodRow, loss: Loss) -> Result<Option<PodRow>> {
+pub(super) fn record_loss(
+    database: &Database,
+    pod: &PodRow,
+    loss: PodLoss,
+) -> Result<Option<PodRow>> {
     database.atomically(|database| {
-        if !database.advance_pod(pod, Stage::Over, Timestamp::now())? {
+        if !database.advance_pod(pod, PodStage::Over, Timestamp::now())? {
             return Ok(None);
         }
         let (mut entry, (request, _)) = (database.entry(&pod.run)?, database.request(&pod.run)?);
         let record = &mut entry.record;
-        match (pod.duty, loss) {
+        match (pod.purpose, loss) {
             _ if record.state == State::Done => return Ok(None),
-            (Duty::Keep, Loss::Vanished(why, heard_at)) => {
+            (PodPurpose::Keep, PodLoss::Vanished(why, last_seen)) => {
                 let had_ended = record.ending.is_some();
                 record.end(Ending::KeeperDied, request.has_job().then_some(137));
-                record.ended_at = record.ended_at.filter(|_| had_ended).or(Some(heard_at));
+                record.ended_at = record.ended_at.filter(|_| had_ended).or(Some(last_seen));
                 record.warn(why);
                 database.update_run(&entry)?;
                 let ends_at = after(Timestamp::now(), TIME_TO_FINISH);
-                return order(database, &pod.run, Duty::Finish, ends_at, None).map(Some);
+                return assign(database, &pod.run, PodPurpose::Finish, ends_at, None).map(Some);
             }
-            (Duty::Keep, Loss::Failed(error)) => {
+            (PodPurpose::Keep, PodLoss::Failed(error)) => {
                 record.end(Ending::StartFailed, Some(error.kind.start_failure_code()));
                 record.error = Some(error);
             }
-            (_, Loss::Stopped) => record.end(Ending::Stopped, request.has_job().then_some(143)),
-            (_, Loss::Failed(error)) => {
+            (_, PodLoss::Stopped) => record.end(Ending::Stopped, request.has_job().then_some(143)),
+            (_, PodLoss::Failed(error)) => {
                 return postpone(database, entry, error.worth_a_retry()).map(|()| None);
             }
-            (_, Loss::Vanished(why, _)) => {
+            (_, PodLoss::Vanished(why, _)) => {
                 return postpone(database, entry, Error::new(ErrorKind::Temporary, why))
                     .map(|()| None);
             }

@@ -1,4 +1,4 @@
-//! What a pod says to the servers. Each call is a connection of its own, to any of them.
+//! A pod's calls to the servers. Each call is a connection of its own, to any of them.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -18,7 +18,7 @@ use crate::model::protocol::Attachment;
 use crate::model::request::RunRequest;
 use crate::model::secret::SecretValue;
 use crate::model::variables::Variables;
-use crate::state::database::{Duty, Entry, WorkspaceRow};
+use crate::state::database::{Entry, PodPurpose, WorkspaceRow};
 use crate::state::home::{Capabilities, Home, SecretSource};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -26,32 +26,35 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const SECRET_LIFETIME: Duration = Duration::from_secs(5);
 pub(super) const LOG_TAG: u8 = 1;
 
-/// A frame with more of the log follows each, and is empty unless it is a report.
+/// Each call is followed by a frame of log bytes, which is empty unless the call is a report.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Call {
-    /// Answered with the server's [`Landmark`].
-    Landmark,
-    /// Answered with the [`Seed`].
+pub(super) enum ServerCall {
+    /// Answered with the server's [`ProbeTargets`].
+    #[serde(rename = "Landmark")]
+    ProbeTargets,
+    /// Answered with the [`Enrolment`].
     Enrol(SocketAddr),
-    Report(Report),
+    Report(PodReport),
     /// Answered with the [`SecretValue`] that the run's project has under this name.
     Secret(String),
 }
 
-/// Two ports on which one server listens, at its own address.
+/// Two ports of one server, with which a pod tests its NetworkPolicy.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Landmark {
+pub(super) struct ProbeTargets {
     /// The one for pods, which the NetworkPolicy opens to them.
     pub(super) open: SocketAddr,
     /// The API's, which it does not.
     pub(super) closed: SocketAddr,
 }
 
-/// All that a pod needs for its duty.
+/// Everything that a pod needs in order to start.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Seed {
-    pub(super) duty: Duty,
-    pub(super) errand: Errand,
+pub(super) struct Enrolment {
+    #[serde(rename = "duty")]
+    pub(super) purpose: PodPurpose,
+    #[serde(rename = "errand")]
+    pub(super) assignment: PodAssignment,
     pub(super) entry: Entry,
     pub(super) workspace: Option<WorkspaceRow>,
     pub(super) project: Option<Project>,
@@ -59,25 +62,26 @@ pub(super) struct Seed {
     pub(super) heartbeat: Duration,
 }
 
-/// What a run's caller asked for, and with what.
+/// A run's request, with its caller's credentials.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Errand {
+pub(crate) struct PodAssignment {
     pub(crate) request: RunRequest,
     pub(crate) credentials: Credentials,
     pub(crate) attachment: Attachment,
 }
 
-/// A sign of life. Sending one again does no harm.
+/// A heartbeat, with any changes. It is safe to repeat.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Report {
-    pub(super) news: Option<Box<News>>,
+pub(super) struct PodReport {
+    #[serde(rename = "news")]
+    pub(super) state: Option<Box<RunState>>,
     /// Where in the log the bytes that follow belong.
     pub(super) log_start: u64,
 }
 
-/// What the pod's own database holds.
+/// The run as the pod's own database has it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct News {
+pub(super) struct RunState {
     pub(super) entry: Entry,
     pub(super) workspace: Option<WorkspaceRow>,
     pub(super) proposals: Vec<Learning>,
@@ -85,18 +89,18 @@ pub(super) struct News {
     pub(super) is_last: bool,
 }
 
-/// A pod's way to the servers.
-pub(crate) struct Uplink {
+/// A pod's client for the servers.
+pub(crate) struct ServerClient {
     pub(super) pod: String,
-    servers: String,
+    address: String,
     secrets: Mutex<BTreeMap<String, (SecretValue, Instant)>>,
 }
 
-impl Uplink {
-    /// Returns it if `variables` are a pod's.
+impl ServerClient {
+    /// Returns a client if `variables` are a pod's.
     pub(crate) fn named_by(variables: &Variables) -> Option<Arc<Self>> {
         let (pod, servers) = variables.get("STOWBOX_POD").zip(variables.get("STOWBOX_SERVERS"))?;
-        Some(Self { pod: pod.into(), servers: servers.into(), secrets: Mutex::default() }.into())
+        Some(Self { pod: pod.into(), address: servers.into(), secrets: Mutex::default() }.into())
     }
 
     pub(super) fn required(variables: &Variables) -> Result<Arc<Self>> {
@@ -120,33 +124,34 @@ impl Uplink {
     pub(super) fn call<T: DeserializeOwned>(
         &self,
         home: &Home,
-        call: &Call,
+        call: &ServerCall,
         log: &[u8],
     ) -> Result<T> {
         let key = own_key(home)?;
         let exchange = || -> std::io::Result<Result<T>> {
-            let mut wire = Wire::dial(&self.servers, Side::Server, &self.pod, &key)?;
+            let mut wire = Wire::dial(&self.address, Side::Server, &self.pod, &key)?;
             wire.set_timeout(Some(ANSWER_TIMEOUT))?;
             wire.outgoing.send(call)?;
             wire.outgoing.send_bytes(LOG_TAG, log)?;
             wire.incoming.receive()
         };
-        let answer = exchange().cannot(format_args!("reach the servers at {}", self.servers));
+        let answer = exchange().cannot(format_args!("reach the servers at {}", self.address));
         answer.map_err(Error::worth_a_retry)?
     }
 }
 
-impl SecretSource for Uplink {
+impl SecretSource for ServerClient {
     /// Returns a secret as it is now or, while no server answers, as it last was.
     fn secret(&self, home: &Home, name: &str) -> Result<SecretValue> {
         let known = lock(&self.secrets).get(name).cloned();
         if let Some((value, _)) = known.clone().filter(|(_, at)| at.elapsed() < SECRET_LIFETIME) {
             return Ok(value);
         }
-        let value: SecretValue = match (self.call(home, &Call::Secret(name.into()), &[]), known) {
-            (Err(Error { kind: ErrorKind::Temporary, .. }), Some((earlier, _))) => earlier,
-            (answer, _) => answer?,
-        };
+        let value: SecretValue =
+            match (self.call(home, &ServerCall::Secret(name.into()), &[]), known) {
+                (Err(Error { kind: ErrorKind::Temporary, .. }), Some((earlier, _))) => earlier,
+                (answer, _) => answer?,
+            };
         lock(&self.secrets).insert(name.into(), (value.clone(), Instant::now()));
         Ok(value)
     }

@@ -19,7 +19,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// Nothing but a signal tells of a terminal's new size, so it is looked at this often.
 const SIZE_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
-/// Returns the stand-in for the descriptor at the other end of `wire`.
+/// Returns a proxy for the descriptor at the other end of `wire`.
 pub(super) fn make(wire: Wire, terminal: Option<WindowSize>) -> io::Result<OwnedFd> {
     let Some(size) = terminal else {
         let (ours, theirs) = UnixStream::pair()?;

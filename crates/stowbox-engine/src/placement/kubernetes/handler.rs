@@ -5,7 +5,7 @@ use std::{io, thread};
 
 use jiff::Timestamp;
 
-use super::calls::{Call, Errand, Landmark, News, Report, Seed};
+use super::calls::{Enrolment, PodAssignment, PodReport, ProbeTargets, RunState, ServerCall};
 use super::wire::{Side, Wire, serve_each};
 use super::{Kubernetes, assignment, for_pod};
 use crate::config::credentials::Credentials;
@@ -17,7 +17,7 @@ use crate::model::protocol::Attachment;
 use crate::model::record::{Record, State};
 use crate::model::secret::SecretValue;
 use crate::run::learnings;
-use crate::state::database::{Database, Duty, Entry, PodRow, Stage, WorkspaceRow};
+use crate::state::database::{Database, Entry, PodPurpose, PodRow, PodStage, WorkspaceRow};
 
 const PORT: u16 = 7701;
 
@@ -36,81 +36,81 @@ impl Kubernetes {
         let cluster = self.clone();
         thread::spawn(move || {
             serve_each(&listener, Side::Server, &cluster.home, |wire, pod| {
-                Attendant { cluster: &cluster, pod, api_port }.answer(wire)
+                CallHandler { cluster: &cluster, pod, api_port }.answer(wire)
             });
         });
     }
 }
 
-struct Attendant<'a> {
+struct CallHandler<'a> {
     cluster: &'a Kubernetes,
     pod: &'a str,
     api_port: u16,
 }
 
-impl Attendant<'_> {
+impl CallHandler<'_> {
     fn answer(&self, wire: Wire) -> io::Result<()> {
         let open = wire.own_address()?;
         let Wire { mut incoming, mut outgoing } = wire;
         let (call, (_, log)) = (incoming.receive()?, incoming.receive_bytes()?);
         match call {
-            Call::Landmark => {
+            ServerCall::ProbeTargets => {
                 let closed = SocketAddr::new(open.ip(), self.api_port);
-                outgoing.send(&Ok::<_, Error>(Landmark { open, closed }))
+                outgoing.send(&Ok::<_, Error>(ProbeTargets { open, closed }))
             }
-            Call::Enrol(address) => outgoing.send(&self.enrol(address)),
-            Call::Report(report) => outgoing.send(&self.hear(report, &log)),
-            Call::Secret(name) => outgoing.send(&self.secret(&name)),
+            ServerCall::Enrol(address) => outgoing.send(&self.enrol(address)),
+            ServerCall::Report(report) => outgoing.send(&self.accept_report(report, &log)),
+            ServerCall::Secret(name) => outgoing.send(&self.secret(&name)),
         }
     }
 
     fn row(&self, database: &Database) -> Result<PodRow> {
-        let row = database.pod_named(self.pod)?.filter(|row| row.stage != Stage::Over);
-        row.ok_or_else(|| self.dismissal())
+        let row = database.pod_named(self.pod)?.filter(|row| row.stage != PodStage::Over);
+        row.ok_or_else(|| self.replaced_error())
     }
 
-    fn dismissal(&self) -> Error {
+    fn replaced_error(&self) -> Error {
         Error::new(ErrorKind::Conflict, format_args!("the pod {} answers for no run", self.pod))
     }
 
-    fn lease_end(&self) -> Timestamp {
-        after(Timestamp::now(), self.cluster.lease())
+    fn next_check(&self) -> Timestamp {
+        after(Timestamp::now(), self.cluster.heartbeat_timeout())
     }
 
-    fn enrol(&self, address: SocketAddr) -> Result<Seed> {
+    fn enrol(&self, address: SocketAddr) -> Result<Enrolment> {
         let (home, database) = (&self.cluster.home, self.cluster.database()?);
         let pod = self.row(&database)?;
-        if !database.advance_pod(&pod, Stage::Enrolled(address), self.lease_end())? {
+        if !database.advance_pod(&pod, PodStage::Enrolled(address), self.next_check())? {
             return Err(Error::new(ErrorKind::Temporary, "the pod's row changed meanwhile"));
         }
-        let mut errand = match (pod.duty, database.sealed_for_pod(self.pod)?) {
-            (Duty::Keep, Some(sealed)) => assignment::unseal(home, &pod.run, &sealed)?,
+        let mut assignment = match (pod.purpose, database.sealed_for_pod(self.pod)?) {
+            (PodPurpose::Keep, Some(sealed)) => assignment::unseal(home, &pod.run, &sealed)?,
             // It has begun once, and a job is never run twice.
-            (Duty::Keep, None) => return Err(self.dismissal()),
-            (Duty::Finish | Duty::Redeliver, _) => {
+            (PodPurpose::Keep, None) => return Err(self.replaced_error()),
+            (PodPurpose::Finish | PodPurpose::Redeliver, _) => {
                 let (request, sealed) = database.request(&pod.run)?;
                 let unsealed = sealed.map(|sealed| Credentials::unseal(home, &pod.run, &sealed));
                 let mut credentials = unsealed.transpose()?.unwrap_or_default();
                 credentials.prefer(&self.cluster.variables.for_delivery());
-                Errand { request, credentials, attachment: Attachment::Detached }
+                PodAssignment { request, credentials, attachment: Attachment::Detached }
             }
         };
-        errand.credentials.variables = for_pod(errand.credentials.variables);
+        assignment.credentials.variables = for_pod(assignment.credentials.variables);
         let mut entry = database.entry(&pod.run)?;
         entry.progress.last_deadline = Some(pod.ends_at);
-        let mut learnings = database.learnings_of(errand.request.project.as_deref())?;
+        let mut learnings = database.learnings_of(assignment.request.project.as_deref())?;
         learnings.retain(|learning| learning.state == Review::Approved);
         let mut workspace = database.workspace(&entry.record.workspace)?;
         if let Some(row) = &mut workspace {
             // A pod lacks the key that opens the row's pool.
-            errand.credentials.pool_exposed(home, row)?;
+            assignment.credentials.pool_exposed(home, row)?;
             row.exposed = None;
         }
-        let stored = errand.request.agent_settings.stored.as_deref();
+        let stored = assignment.request.agent_settings.stored.as_deref();
         let project = stored.map(|name| database.project(name)).transpose()?.flatten();
-        Ok(Seed {
-            duty: pod.duty,
-            errand,
+        Ok(Enrolment {
+            purpose: pod.purpose,
+            assignment,
             entry,
             workspace,
             project,
@@ -119,34 +119,34 @@ impl Attendant<'_> {
         })
     }
 
-    fn hear(&self, Report { news, log_start }: Report, log: &[u8]) -> Result<()> {
+    fn accept_report(&self, PodReport { state, log_start }: PodReport, log: &[u8]) -> Result<()> {
         let database = self.cluster.database()?;
         let pod = self.row(&database)?;
         if !log.is_empty() {
             database.add_to_log(&pod.run, log_start, log)?;
         }
-        database.hear_pod(self.pod, self.lease_end())?;
-        let Some(mut news) = news else { return Ok(()) };
+        database.record_heartbeat(self.pod, self.next_check())?;
+        let Some(mut state) = state else { return Ok(()) };
         let (shared, version) = database.versioned_record(&pod.run)?;
-        for proposal in &news.proposals {
+        for proposal in &state.proposals {
             // The keeper has told the agent of any fault in it.
             let _ =
                 learnings::propose(&database, shared.project.as_deref(), &pod.run, &proposal.text);
         }
         if shared.state == State::Done {
             // Its workspace was removed by force meanwhile.
-            return Err(self.dismissal());
+            return Err(self.replaced_error());
         }
-        keep_to_own_run(&mut news.entry.record, shared, pod.duty);
-        let News { entry, workspace, is_last, .. } = *news;
+        keep_to_own_run(&mut state.entry.record, shared, pod.purpose);
+        let RunState { entry, workspace, is_last, .. } = *state;
         if is_last {
             return database.atomically(|database| {
-                take_in_last(database, &self.row(database)?, entry, workspace)
+                save_final_state(database, &self.row(database)?, entry, workspace)
             });
         }
-        // Most reports are such, and need no turn: whoever replaces the pod also changes the record.
+        // Most reports are such, and need no transaction: whoever replaces the pod also changes the record.
         self.row(&database)?;
-        match database.update_run_if(&as_unfinished(entry, pod.duty), &version)? {
+        match database.update_run_if(&as_unfinished(entry, pod.purpose), &version)? {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::Temporary, "the record changed meanwhile")),
         }
@@ -159,27 +159,27 @@ impl Attendant<'_> {
     }
 }
 
-fn keep_to_own_run(record: &mut Record, shared: Record, duty: Duty) {
+fn keep_to_own_run(record: &mut Record, shared: Record, purpose: PodPurpose) {
     (record.id, record.workspace, record.project) = (shared.id, shared.workspace, shared.project);
-    if duty == Duty::Redeliver {
+    if purpose == PodPurpose::Redeliver {
         // The checkpoints that it takes go nowhere.
         record.checkpoint = shared.checkpoint;
     }
 }
 
 /// Until a pod's last report, some of the run's work or log may be in the pod alone.
-fn as_unfinished(mut entry: Entry, duty: Duty) -> Entry {
+fn as_unfinished(mut entry: Entry, purpose: PodPurpose) -> Entry {
     let record = &mut entry.record;
     (record.keeper_pid, entry.progress.due_at) = (Some(assignment::KEEPER_PID), None);
-    record.state = match duty {
-        Duty::Redeliver => State::Undelivered,
+    record.state = match purpose {
+        PodPurpose::Redeliver => State::Undelivered,
         _ if record.state.is_live() => record.state,
         _ => State::Finishing,
     };
     entry
 }
 
-fn take_in_last(
+fn save_final_state(
     database: &Database,
     pod: &PodRow,
     mut entry: Entry,
@@ -193,7 +193,7 @@ fn take_in_last(
         database.save_workspace(&WorkspaceRow { expires_at, has_unpushed_work, ..shared })?;
     }
     entry.record.keeper_pid = None;
-    database.advance_pod(pod, Stage::Over, Timestamp::now())?;
+    database.advance_pod(pod, PodStage::Over, Timestamp::now())?;
     match entry.record.state {
         State::Done => {
             let keep = database.request(&pod.run)?.0.keep;

@@ -12,28 +12,28 @@ use stowbox_sandbox::MountKind;
 use stowbox_util::text::decode;
 
 use super::Kubernetes;
-use super::pod::LODGING;
+use super::pod::volumes::{GUEST_VOLUME, shared_volume};
 use crate::model::duration::until;
 use crate::model::error::{Attempt, Error, Result};
 use crate::model::request::RunRequest;
 use crate::model::request::image::STANDARD;
-use crate::state::database::{Duty, PodRow};
+use crate::state::database::{PodPurpose, PodRow};
 
 const RUN_LABEL: &str = "stowbox/run";
 
-pub(super) struct Template(Value);
+pub(super) struct PodTemplate(Value);
 
 impl Kubernetes {
     /// It is read at each use, so a change needs no restart.
-    pub(super) fn read_template(&self) -> Result<Template> {
+    pub(super) fn read_template(&self) -> Result<PodTemplate> {
         let action = format!("read the pod template {}", self.template.display());
         let bytes = fs::read(&self.template).cannot(&action)?;
         let pod = serde_json::from_str(&decode(&bytes).cannot(&action)?).cannot(&action)?;
-        Template::new(pod).cannot(action)
+        PodTemplate::new(pod).cannot(action)
     }
 }
 
-impl Template {
+impl PodTemplate {
     pub(super) fn new(mut pod: Value) -> Result<Self> {
         let parts = [
             ("containers", "keeper"),
@@ -48,7 +48,7 @@ impl Template {
         let mounts = named(&mut pod, "containers", "guest")
             .and_then(|guest| guest["volumeMounts"].as_array());
         let is_own =
-            |mount: &&Value| lodging_mounts().any(|own| own["mountPath"] == mount["mountPath"]);
+            |mount: &&Value| shared_mounts().any(|own| own["mountPath"] == mount["mountPath"]);
         if let Some(mount) = mounts.into_iter().flatten().find(is_own) {
             return Err(Error::invalid(format_args!(
                 "the guest mounts {}, which is stowbox's own",
@@ -102,7 +102,7 @@ impl Template {
                 guest["image"] = json!(image);
             }
             let mounts = guest["volumeMounts"].as_array().cloned().unwrap_or_default();
-            guest["volumeMounts"] = mounts.into_iter().chain(lodging_mounts()).collect();
+            guest["volumeMounts"] = mounts.into_iter().chain(shared_mounts()).collect();
             let memory = limits.memory.map(|size| ("memory", size.0.to_string()));
             let cpu = limits.cpus.map(|cpus| ("cpu", format!("{:.0}m", (cpus * 1000.0).ceil())));
             for (resource, amount) in memory.into_iter().chain(cpu) {
@@ -110,7 +110,7 @@ impl Template {
                 guest["resources"]["limits"][resource] = json!(amount);
             }
         }
-        if row.duty != Duty::Keep {
+        if row.purpose != PodPurpose::Keep {
             // A finisher runs nothing of the run's image, which may be what failed.
             if let Some(containers) = pod["spec"]["containers"].as_array_mut() {
                 containers.retain(|container| container["name"] != "guest");
@@ -121,19 +121,19 @@ impl Template {
     }
 }
 
-/// A guest with namespaces of its own leaves these behind.
-fn lodging_mounts() -> impl Iterator<Item = Value> {
-    super::pod::lodging().mounts().into_iter().map(|(path, place)| {
+/// The mounts of plain-container mode. A guest with namespaces does not see them.
+fn shared_mounts() -> impl Iterator<Item = Value> {
+    shared_volume().mounts().into_iter().map(|(path, kind)| {
         json!({
             "name": "state",
             "mountPath": format!("/{path}"),
-            "subPath": format!("{LODGING}/{path}"),
-            "readOnly": place != MountKind::Writable,
+            "subPath": format!("{GUEST_VOLUME}/{path}"),
+            "readOnly": kind != MountKind::Writable,
         })
     })
 }
 
-/// The template's own image stands in for both of stowbox's.
+/// The template's own image replaces both `host` and `standard`.
 fn image_of(request: &RunRequest) -> Option<&str> {
     request.image.as_deref().filter(|image| request.has_image() && *image != STANDARD)
 }

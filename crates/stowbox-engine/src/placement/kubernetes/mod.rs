@@ -1,10 +1,10 @@
 //! The Kubernetes back end: one pod a sandbox, and servers that hold no state.
 //!
-//! A server admits a run as ever, and orders a pod in the same commit. The pod is a small machine of
+//! A server admits a run, and assigns it a pod in the same commit. The pod is a small machine of
 //! its own, with the ordinary keeper and a database that holds that one run. It calls any server for
 //! its run and reports what becomes of it, and any server calls it in order to reach the keeper.
 //!
-//! Invariant: one pod answers for a run, the one in its row of `pods`. Any other is refused.
+//! Invariant: one pod owns a run, the one in its row of `pods`. Any other is refused.
 //!
 //! Invariant: nothing that opens the shared database or the Kubernetes API goes to a pod.
 
@@ -28,7 +28,7 @@ mod wire;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use calls::Uplink;
+pub(crate) use calls::ServerClient;
 
 use crate::model::duration::parse_duration;
 use crate::model::error::{Error, Result};
@@ -38,7 +38,7 @@ use crate::state::home::{Capabilities, Home};
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(10);
 const DEFAULT_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-/// The starts of the names of the variables that stay with the servers.
+/// The prefixes of the variables that stay with the servers.
 const SERVERS_OWN: &[&str] = &["KUBERNETES_", "PG", "POSTGRES", "STOWBOX_"];
 
 /// What a server knows of the cluster that its sandboxes run in.
@@ -53,7 +53,7 @@ pub(crate) struct Kubernetes {
     api: String,
     /// The folder with the service account's `token` and `ca.crt`.
     account: PathBuf,
-    /// How often a pod with no news says that it lives.
+    /// How often a pod sends a heartbeat.
     heartbeat: Duration,
 }
 
@@ -87,8 +87,8 @@ impl Kubernetes {
         Database::open(&self.home)
     }
 
-    /// A pod that is silent for this long is looked for.
-    fn lease(&self) -> Duration {
+    /// A pod that sends no heartbeat for this long is checked.
+    fn heartbeat_timeout(&self) -> Duration {
         self.heartbeat * 3
     }
 }

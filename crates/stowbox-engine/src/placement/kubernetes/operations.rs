@@ -7,8 +7,8 @@ use std::time::Duration;
 use stowbox_sandbox::Channel;
 
 use super::api::Api;
-use super::assignment::{self, Loss};
-use super::tunnel::{self, Knock};
+use super::assignment::{self, PodLoss};
+use super::tunnel::{self, PodRequest};
 use super::{Kubernetes, sweep};
 use crate::keeper::client::Client;
 use crate::model::error::{Attempt, Result};
@@ -16,7 +16,7 @@ use crate::model::names::RunId;
 use crate::model::protocol::{Attachment, Reply, Start};
 use crate::model::record::{Record, State};
 use crate::placement::Placement;
-use crate::state::database::{Database, Duty, PodRow, Stage};
+use crate::state::database::{Database, PodPurpose, PodRow, PodStage};
 use crate::state::home::Home;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -54,11 +54,13 @@ fn admit_and_follow(
         return Ok(Some(database.entry(&id)?.record));
     }
     loop {
-        let (record, pod) = look(cluster, &id)?;
+        let (record, pod) = refresh(cluster, &id)?;
         let Some(pod) = pod.filter(|_| !(is_detached && record.state == State::Running)) else {
             return Ok(Some(record));
         };
-        if !is_detached && let Ok(wire) = tunnel::knock(&cluster.home, &pod, &Knock::Starter) {
+        if !is_detached
+            && let Ok(wire) = tunnel::send_request(&cluster.home, &pod, &PodRequest::Starter)
+        {
             tunnel::relay(&cluster.home, &pod, wire, client);
             return Ok(None);
         }
@@ -66,13 +68,13 @@ fn admit_and_follow(
     }
 }
 
-/// Puts a run on record, with an order for its pod unless it is queued.
+/// Puts a run on record, and assigns it a pod unless it is queued.
 fn admit(cluster: &Kubernetes, start: Start, client: &Client) -> Result<RunId> {
     assignment::check(&start.request)?;
     let attachment = start.attachment.clone();
     let admission = cluster.begin_admission(start, &|note| client.note(note))?;
     let run = admission.commit(|database, entry, request, credentials| {
-        assignment::order_first_pod(cluster, database, entry, (request, credentials, &attachment))
+        assignment::assign_first_pod(cluster, database, entry, (request, credentials, &attachment))
     })?;
     client.send(&Reply::Admitted(run.id.clone()));
     Ok(run.id)
@@ -80,15 +82,15 @@ fn admit(cluster: &Kubernetes, start: Start, client: &Client) -> Result<RunId> {
 
 /// Ends a sandbox, and returns when its finisher has.
 pub(crate) fn stop(cluster: &Kubernetes, id: &RunId) -> Result<Record> {
-    let mut is_told = false;
+    let mut is_sent = false;
     loop {
-        match look(cluster, id)? {
-            (record, Some(pod)) if record.state.is_live() => match (pod.duty, pod.stage) {
-                (Duty::Keep, Stage::Enrolled(_)) => {
-                    is_told = is_told || cluster.request_stop(id).is_ok()
+        match refresh(cluster, id)? {
+            (record, Some(pod)) if record.state.is_live() => match (pod.purpose, pod.stage) {
+                (PodPurpose::Keep, PodStage::Enrolled(_)) => {
+                    is_sent = is_sent || cluster.request_stop(id).is_ok()
                 }
-                (Duty::Keep, _) => {
-                    drop(assignment::lose(&cluster.database()?, &pod, Loss::Stopped)?)
+                (PodPurpose::Keep, _) => {
+                    drop(assignment::record_loss(&cluster.database()?, &pod, PodLoss::Stopped)?)
                 }
                 _ => {}
             },
@@ -102,42 +104,42 @@ pub(crate) fn stop(cluster: &Kubernetes, id: &RunId) -> Result<Record> {
 pub(crate) fn deliver(cluster: &Kubernetes, id: &RunId, is_chosen: bool) -> Result<Record> {
     let database = cluster.database()?;
     wait_for_end(cluster, id)?;
-    if let Some(pod) = assignment::order_redelivery(&database, id, Some(is_chosen))? {
+    if let Some(pod) = assignment::assign_redelivery(&database, id, Some(is_chosen))? {
         assignment::create(cluster, &database, &pod)?;
     }
     wait_for_end(cluster, id)
 }
 
-/// Waits for a run that has ended to let go of its workspace.
-pub(crate) fn wait_for_finisher(home: &Home, occupant: &Record) -> Result<()> {
+/// Waits for a run that has ended to release its workspace.
+pub(crate) fn wait_for_finisher(home: &Home, run: &Record) -> Result<()> {
     let database = Database::open(home)?;
     for _ in 0..600 {
-        if !database.entry(&occupant.id)?.record.state.is_live() {
+        if !database.entry(&run.id)?.record.state.is_live() {
             return Ok(());
         }
         thread::sleep(POLL_INTERVAL);
     }
-    Err(occupant.occupies_workspace())
+    Err(run.occupies_workspace())
 }
 
 fn wait_for_end(cluster: &Kubernetes, id: &RunId) -> Result<Record> {
     loop {
-        match look(cluster, id)? {
+        match refresh(cluster, id)? {
             (record, None) => return Ok(record),
             (_, Some(_)) => thread::sleep(POLL_INTERVAL),
         }
     }
 }
 
-/// Returns a run with the pod that is at work on it, having done for it what a sweep would.
-pub(crate) fn look(cluster: &Kubernetes, id: &RunId) -> Result<(Record, Option<PodRow>)> {
+/// Returns a run with its active pod, after checking that pod as a sweep would.
+pub(crate) fn refresh(cluster: &Kubernetes, id: &RunId) -> Result<(Record, Option<PodRow>)> {
     let database = cluster.database()?;
-    if let Some((pod, heard_at)) = database.due_pod_of(id)? {
+    if let Some((pod, last_seen)) = database.due_pod_of(id)? {
         // A sweep reports what fails.
-        let _ = sweep::tend(cluster, &pod, heard_at);
+        let _ = sweep::check_pod(cluster, &pod, last_seen);
     }
     let mut pod = database.pod_of(id)?;
-    if let Some(over) = pod.take_if(|pod| pod.stage == Stage::Over) {
+    if let Some(over) = pod.take_if(|pod| pod.stage == PodStage::Over) {
         let _ = Api::new(cluster).and_then(|api| sweep::remove(&api, &database, &over));
     }
     Ok((database.entry(id)?.record, pod))

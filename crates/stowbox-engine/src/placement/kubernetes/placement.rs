@@ -19,7 +19,7 @@ use crate::placement::sweep::Sweep;
 use crate::placement::{
     Feature, LogSource, Placement, Redelivery, RemoteWorkspaces, Started, SweepMode,
 };
-use crate::state::database::{Entry, Stage, WorkspaceRow};
+use crate::state::database::{Entry, PodStage, WorkspaceRow};
 use crate::state::home::Home;
 
 impl Placement for Kubernetes {
@@ -58,7 +58,7 @@ impl Placement for Kubernetes {
     ) -> Result<()> {
         let given = match request {
             Request::Exec(exec) => Given::in_variables(&exec.env),
-            Request::Living(Ask::Start(process)) => Given::in_variables(&process.env),
+            Request::SandboxApi(Ask::Start(process)) => Given::in_variables(&process.env),
             Request::Task(start) => {
                 assignment::check(&start.request)?;
                 start.variables = for_pod(std::mem::take(&mut start.variables));
@@ -76,7 +76,7 @@ impl Placement for Kubernetes {
     }
 
     fn is_held(&self, id: &RunId) -> Result<bool> {
-        Ok(self.database()?.pod_of(id)?.is_some_and(|pod| pod.stage != Stage::Over))
+        Ok(self.database()?.pod_of(id)?.is_some_and(|pod| pod.stage != PodStage::Over))
     }
 
     // A run whose pod has vanished gets its ending from a sweep.
@@ -102,7 +102,7 @@ impl Placement for Kubernetes {
     }
 
     fn sweep_run(&self, id: &RunId, _: Notes) -> Result<()> {
-        operations::look(self, id).map(drop)
+        operations::refresh(self, id).map(drop)
     }
 
     fn open_log(&self, id: &RunId) -> Result<Box<dyn LogSource>> {
@@ -124,7 +124,7 @@ impl RemoteWorkspaces for Kubernetes {
     }
 
     fn upload_checkpoints(&self, id: &RunId) -> Result<()> {
-        tunnel::have_uploaded(&self.home, id)
+        tunnel::request_upload(&self.home, id)
     }
 
     fn discard_if_stale(&self, row: &WorkspaceRow) -> Result<()> {

@@ -1,9 +1,9 @@
-//! What Kubernetes says of a pod, in the words that a record needs.
+//! Reads a pod's status in Kubernetes.
 
 use serde_json::Value;
 
-/// The reasons for which a container waits that do not pass by themselves.
-const HOPELESS: &[&str] = &[
+/// The reasons for a waiting container that will never start.
+const PERMANENT_FAILURES: &[&str] = &[
     "CreateContainerConfigError",
     "CreateContainerError",
     "ErrImageNeverPull",
@@ -13,15 +13,15 @@ const HOPELESS: &[&str] = &[
 ];
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum PodStatus {
     /// It runs or may yet, and waits for this if that is known.
     Alive(Option<String>),
     /// It does not exist or has ended, or a container of it never will start.
     Lost(String),
 }
 
-impl Standing {
-    /// Once a pod `has_begun`, the end of its guest is the keeper's affair.
+impl PodStatus {
+    /// Once a pod `has_begun`, the keeper handles the exit of its guest.
     pub(super) fn of(pod: Option<&Value>, has_begun: bool) -> Self {
         let Some(pod) = pod else { return Self::Lost("it was deleted".into()) };
         let status = &pod["status"];
@@ -33,7 +33,7 @@ impl Standing {
             let (name, state) =
                 (container["name"].as_str().unwrap_or_default(), &container["state"]);
             let (waiting, ended) = (&state["waiting"], &state["terminated"]);
-            if HOPELESS.iter().any(|reason| waiting["reason"] == *reason) {
+            if PERMANENT_FAILURES.iter().any(|reason| waiting["reason"] == *reason) {
                 return Self::Lost(explain(waiting));
             }
             if ended.is_object() && (name == "keeper" || (!has_begun && ended["exitCode"] != 0)) {
@@ -63,22 +63,22 @@ mod tests {
     #[test]
     fn a_pod_is_lost_only_once_waiting_cannot_help() {
         let with = |name: &str, state: Value| json!({"containerStatuses": [{"name": name, "state": state}]});
-        let lost = |why: &str| Standing::Lost(why.into());
+        let lost = |why: &str| PodStatus::Lost(why.into());
         let killed = json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}});
         let unplaced = json!({"type": "PodScheduled", "status": "False", "message": "no room"});
         let cases = [
             (
                 with("guest", json!({"waiting": {"reason": "ContainerCreating"}})),
                 false,
-                Standing::Alive(None),
+                PodStatus::Alive(None),
             ),
-            (json!({"conditions": [unplaced]}), false, Standing::Alive(Some("no room".into()))),
+            (json!({"conditions": [unplaced]}), false, PodStatus::Alive(Some("no room".into()))),
             (
                 with("guest", json!({"waiting": {"reason": "ImagePullBackOff", "message": "no"}})),
                 false,
                 lost("ImagePullBackOff: no"),
             ),
-            (with("guest", killed.clone()), true, Standing::Alive(None)),
+            (with("guest", killed.clone()), true, PodStatus::Alive(None)),
             (
                 with("guest", killed.clone()),
                 false,
@@ -92,8 +92,8 @@ mod tests {
             ),
         ];
         for (status, has_begun, expected) in cases {
-            assert_eq!(Standing::of(Some(&json!({"status": status})), has_begun), expected);
+            assert_eq!(PodStatus::of(Some(&json!({"status": status})), has_begun), expected);
         }
-        assert_eq!(Standing::of(None, true), lost("it was deleted"));
+        assert_eq!(PodStatus::of(None, true), lost("it was deleted"));
     }
 }

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use stowbox_util::lock;
 
 use super::api::Api;
-use super::assignment::{self, FIRST_LOOK, Loss};
-use super::pod_status::Standing;
+use super::assignment::{self, FIRST_CHECK, PodLoss};
+use super::pod_status::PodStatus;
 use super::{Kubernetes, copies, tunnel};
 use crate::config::settings::Settings;
 use crate::model::duration::{after, until};
@@ -21,35 +21,35 @@ use crate::placement::sweep::Sweep;
 use crate::run::expiry::{self, delete_log, forget_old_keys};
 use crate::run::history::{History, free_unneeded, open_store};
 use crate::run::workspace::Workspace;
-use crate::state::database::{Database, Duty, PodRow, Stage};
+use crate::state::database::{Database, PodPurpose, PodRow, PodStage};
 use crate::state::home::Lock;
 
 /// A node takes many pods with it, and each is waited for.
 const PODS_AT_ONCE: usize = 16;
-/// A pod that Kubernetes thinks alive is given up after this many leases without a word.
-const SILENT_LEASES: u32 = 4;
+/// A pod that Kubernetes thinks alive is given up after this many heartbeat timeouts.
+const MAX_MISSED_TIMEOUTS: u32 = 4;
 const TIME_TO_START: Duration = Duration::from_secs(15 * 60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 
 static LAST_PRUNE: Mutex<Option<Instant>> = Mutex::new(None);
 
-/// Does what is due, unless another server is at it. A thorough sweep waits its turn, and also lists the pods.
+/// Does what is due, unless another server is sweeping. A thorough sweep waits for the lock, and also lists the pods.
 pub(crate) fn sweep(cluster: &Kubernetes, settings: Settings, is_thorough: bool) -> Result<Sweep> {
     let (home, database, mut sweep) = (&cluster.home, cluster.database()?, Sweep::default());
     if is_thorough {
         sweep.note(copies::discard_idle(home));
     }
-    let turn = match is_thorough {
+    let sweep_lock = match is_thorough {
         true => Some(home.lock(Lock::BackgroundSweep)?),
         false => home.try_lock(Lock::BackgroundSweep)?,
     };
-    let Some(turn) = turn else { return Ok(sweep) };
+    let Some(sweep_lock) = sweep_lock else { return Ok(sweep) };
     for pods in database.due_pods()?.chunks(PODS_AT_ONCE) {
         let outcomes: Vec<_> = thread::scope(|scope| {
             let started: Vec<_> = pods
                 .iter()
-                .map(|(pod, heard_at)| scope.spawn(|| tend(cluster, pod, *heard_at)))
+                .map(|(pod, last_seen)| scope.spawn(|| check_pod(cluster, pod, *last_seen)))
                 .collect();
             started.into_iter().flat_map(|thread| thread.join()).collect()
         });
@@ -59,7 +59,7 @@ pub(crate) fn sweep(cluster: &Kubernetes, settings: Settings, is_thorough: bool)
         }
     }
     for id in database.due_run_ids(State::Undelivered)? {
-        if let Some(pod) = sweep.note(assignment::order_redelivery(&database, &id, None)).flatten()
+        if let Some(pod) = sweep.note(assignment::assign_redelivery(&database, &id, None)).flatten()
         {
             sweep.note(assignment::create(cluster, &database, &pod));
             sweep.runs.push(database.entry(&id)?.record);
@@ -73,74 +73,76 @@ pub(crate) fn sweep(cluster: &Kubernetes, settings: Settings, is_thorough: bool)
     for id in database.due_run_ids(State::Done)? {
         sweep.note(delete_log(home, &database, &id));
     }
-    drop(turn);
+    drop(sweep_lock);
     if is_thorough {
         sweep.note(forget_old_keys(&database));
         sweep.note(expiry::forget_ended_leases(&database));
-        sweep.note(remove_strays(cluster, &database));
+        sweep.note(remove_orphans(cluster, &database));
         prune_if_due(cluster, settings);
     }
     Ok(sweep)
 }
 
-/// Looks after a pod that has not been heard from in time. Returns its run if that has changed.
-pub(super) fn tend(
+/// Checks a pod whose heartbeat is overdue. Returns its run if that has changed.
+pub(super) fn check_pod(
     cluster: &Kubernetes,
     pod: &PodRow,
-    heard_at: Timestamp,
+    last_seen: Timestamp,
 ) -> Result<Option<Record>> {
     let (home, database) = (&cluster.home, cluster.database()?);
-    let silence = Timestamp::now().duration_since(heard_at).unsigned_abs();
+    let silence = Timestamp::now().duration_since(last_seen).unsigned_abs();
     // This is taken first, so that one failure is not met again in every round.
-    let pause = (silence / 4).clamp(FIRST_LOOK, LONGEST_PAUSE);
+    let pause = (silence / 4).clamp(FIRST_CHECK, LONGEST_PAUSE);
     if !database.advance_pod(pod, pod.stage, after(Timestamp::now(), pause))? {
         return Ok(None);
     }
     let api = Api::new(cluster)?;
     let loss = match pod.stage {
-        Stage::Ordered => return assignment::create(cluster, &database, pod).map(|()| None),
-        Stage::Over => return remove(&api, &database, pod).map(|()| None),
-        Stage::Created => look_at_start(&api, &database, pod, silence)?,
+        PodStage::Pending => return assignment::create(cluster, &database, pod).map(|()| None),
+        PodStage::Over => return remove(&api, &database, pod).map(|()| None),
+        PodStage::Created => check_start(&api, &database, pod, silence)?,
         // If every server was down, it has had nobody to report to.
-        Stage::Enrolled(_) if tunnel::answers(home, pod) => {
+        PodStage::Enrolled(_) if tunnel::is_reachable(home, pod) => {
             return database
-                .hear_pod(&pod.name, after(Timestamp::now(), cluster.lease()))
+                .record_heartbeat(&pod.name, after(Timestamp::now(), cluster.heartbeat_timeout()))
                 .map(|_| None);
         }
-        Stage::Enrolled(_) => match Standing::of(api.pod(&pod.name)?.as_ref(), true) {
-            Standing::Lost(why) => Some(why),
-            Standing::Alive(_) => {
-                (silence > cluster.lease() * SILENT_LEASES).then(|| "it stopped answering".into())
-            }
+        PodStage::Enrolled(_) => match PodStatus::of(api.pod(&pod.name)?.as_ref(), true) {
+            PodStatus::Lost(why) => Some(why),
+            PodStatus::Alive(_) => (silence > cluster.heartbeat_timeout() * MAX_MISSED_TIMEOUTS)
+                .then(|| "it stopped answering".into()),
         }
-        .map(|why| Loss::Vanished(format!("its pod vanished: {why}"), heard_at)),
+        .map(|why| PodLoss::Vanished(format!("its pod vanished: {why}"), last_seen)),
     };
     let Some(loss) = loss else { return Ok(None) };
-    if matches!(loss, Loss::Vanished(..)) {
+    if matches!(loss, PodLoss::Vanished(..)) {
         // Once its row names the replacement, nothing leads to its Secret.
         api.delete(&pod.name)?;
     }
-    if let Some(replacement) = assignment::lose(&database, pod, loss)? {
+    if let Some(replacement) = assignment::record_loss(&database, pod, loss)? {
         assignment::create(cluster, &database, &replacement)?;
     }
     Ok(Some(database.entry(&pod.run)?.record))
 }
 
-fn look_at_start(
+fn check_start(
     api: &Api,
     database: &Database,
     pod: &PodRow,
     waited: Duration,
-) -> Result<Option<Loss>> {
+) -> Result<Option<PodLoss>> {
     let failed = |why: &str| {
-        Loss::Failed(Error::new(ErrorKind::Failed, format_args!("its pod could not start: {why}")))
+        PodLoss::Failed(Error::new(
+            ErrorKind::Failed,
+            format_args!("its pod could not start: {why}"),
+        ))
     };
-    let awaited = match Standing::of(api.pod(&pod.name)?.as_ref(), false) {
-        Standing::Lost(why) => return Ok(Some(failed(&why))),
-        Standing::Alive(awaited) => awaited,
+    let awaited = match PodStatus::of(api.pod(&pod.name)?.as_ref(), false) {
+        PodStatus::Lost(why) => return Ok(Some(failed(&why))),
+        PodStatus::Alive(awaited) => awaited,
     };
     let deadline = database.entry(&pod.run)?.record.deadline;
-    if waited > TIME_TO_START || (pod.duty == Duty::Keep && until(deadline).is_zero()) {
+    if waited > TIME_TO_START || (pod.purpose == PodPurpose::Keep && until(deadline).is_zero()) {
         let unknown =
             format!("it took too long; `kubectl get events` may say why {} did", pod.name);
         return Ok(Some(failed(&awaited.unwrap_or(unknown))));
@@ -160,8 +162,8 @@ pub(super) fn remove(api: &Api, database: &Database, pod: &PodRow) -> Result<()>
     api.delete(&pod.name).and_then(|()| database.delete_pod(&pod.name))
 }
 
-/// A pod's row is committed before the pod is made, so one that is listed and then has no row is a stray.
-fn remove_strays(cluster: &Kubernetes, database: &Database) -> Result<()> {
+/// A pod's row is committed before the pod is made, so one that is listed and then has no row is an orphan.
+fn remove_orphans(cluster: &Kubernetes, database: &Database) -> Result<()> {
     let api = Api::new(cluster)?;
     let listed = api.names()?;
     let known: HashSet<String> = database.pod_names()?.into_iter().collect();
@@ -173,10 +175,10 @@ fn expire(cluster: &Kubernetes, database: &Database, name: &WorkspaceName) -> Re
     let Some(lock) = home.try_lock(Lock::Workspace(name))? else { return Ok(false) };
     let Some(row) = database.workspace(name)? else { return Ok(false) };
     let is_due = row.expires_at.is_some_and(|time| until(time).is_zero());
-    if !is_due || database.occupant(name)?.is_some() || expiry::reprieve(database, name)? {
+    if !is_due || database.active_run(name)?.is_some() || expiry::reprieve(database, name)? {
         return Ok(false);
     }
-    // The bucket has the truth, and a copy that has parted from it would have it spared.
+    // A cached copy that has diverged from the bucket would prevent the removal.
     copies::discard_copy(home, name)?;
     // A named one expires only if its first run never began, and the bucket may have had it before.
     if !row.is_named {
@@ -202,6 +204,6 @@ fn prune_if_due(cluster: &Kubernetes, settings: Settings) {
 }
 
 fn prune(Kubernetes { home, variables, .. }: &Kubernetes, store: Option<&str>) -> Result<()> {
-    let Some(_lock) = home.try_lock(Lock::Chore("prune"))? else { return Ok(()) };
+    let Some(_lock) = home.try_lock(Lock::Named("prune"))? else { return Ok(()) };
     free_unneeded(&open_store(home, store, variables)?)
 }

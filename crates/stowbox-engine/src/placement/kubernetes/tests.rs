@@ -9,8 +9,8 @@ use stowbox_files::WorkspacePath;
 use tempfile::TempDir;
 
 use super::Kubernetes;
-use super::assignment::{self, Loss};
-use super::calls::{Call, News, Report, Seed, Uplink};
+use super::assignment::{self, PodLoss};
+use super::calls::{Enrolment, PodReport, RunState, ServerCall, ServerClient};
 use super::wire::key_of;
 use crate::config::credentials::Credentials;
 use crate::model::duration::after;
@@ -65,16 +65,16 @@ impl Installation {
         Self { folder, variables, server, cluster, address }
     }
 
-    /// Puts a run on record, with an order for its pod.
+    /// Puts a run on record, and assigns it a pod.
     fn admit(&self) -> PodRow {
         let (id, request) = (RunId::random().unwrap(), RunRequest::default());
         let record = Record::new(id.clone(), (&id).into(), &request);
         let row = WorkspaceRow::new(record.workspace.clone(), false);
         let mut entry = Entry { record, progress: Progress::default() };
         let credentials = Credentials::new(self.variables.clone(), "/".into(), None);
-        let (database, errand) =
+        let (database, assignment) =
             (self.server.database().unwrap(), (&request, &credentials, &Attachment::Detached));
-        assignment::order_first_pod(&self.cluster, &database, &mut entry, errand).unwrap();
+        assignment::assign_first_pod(&self.cluster, &database, &mut entry, assignment).unwrap();
         database.insert_run(&entry, &request, None).and(database.save_workspace(&row)).unwrap();
         database.pod_of(&id).unwrap().unwrap()
     }
@@ -84,7 +84,7 @@ impl Installation {
         &self,
         name: &str,
         owner: &str,
-        call: &Call,
+        call: &ServerCall,
     ) -> Result<T> {
         let path = |name: &str| self.folder.path().join(name).display().to_string();
         std::fs::write(path(owner), key_of(&self.server.home, owner).unwrap()).unwrap();
@@ -94,21 +94,21 @@ impl Installation {
             ("STOWBOX_POD", name.into()),
             ("STOWBOX_SERVERS", self.address.clone()),
         ]);
-        let uplink = Uplink::required(&variables)?;
-        uplink.call(&Home::open(&variables, uplink.clone().capabilities())?, call, &[])
+        let servers = ServerClient::required(&variables)?;
+        servers.call(&Home::open(&variables, servers.clone().capabilities())?, call, &[])
     }
 
-    fn enrol(&self, pod: &PodRow) -> Result<Seed> {
-        self.call(&pod.name, &pod.name, &Call::Enrol(([127, 0, 0, 1], 1).into()))
+    fn enrol(&self, pod: &PodRow) -> Result<Enrolment> {
+        self.call(&pod.name, &pod.name, &ServerCall::Enrol(([127, 0, 0, 1], 1).into()))
     }
 
     fn report(&self, pod: &PodRow, mut entry: Entry, state: State) -> Result<()> {
         entry.record.state = state;
-        let news = News { entry, workspace: None, proposals: Vec::new(), is_last: false };
+        let state = RunState { entry, workspace: None, proposals: Vec::new(), is_last: false };
         self.call(
             &pod.name,
             &pod.name,
-            &Call::Report(Report { news: Some(news.into()), log_start: 0 }),
+            &ServerCall::Report(PodReport { state: Some(state.into()), log_start: 0 }),
         )
     }
 
@@ -128,10 +128,13 @@ fn a_pod_gets_its_run_once_and_nothing_that_opens_the_database() {
     let url = cluster.variables.0["STOWBOX_DATABASE"].clone();
     cluster.variables.0.insert("DATABASE_URL".into(), url);
     let pod = cluster.admit();
-    let seed = cluster.enrol(&pod).unwrap();
-    assert_eq!(Vec::from_iter(seed.errand.credentials.variables.0.keys()), ["GITEA_TOKEN"]);
+    let enrolment = cluster.enrol(&pod).unwrap();
+    assert_eq!(
+        Vec::from_iter(enrolment.assignment.credentials.variables.0.keys()),
+        ["GITEA_TOKEN"]
+    );
 
-    cluster.report(&pod, seed.entry, State::Running).unwrap();
+    cluster.report(&pod, enrolment.entry, State::Running).unwrap();
     assert_eq!(cluster.state_of(&pod), State::Running);
     assert_eq!(cluster.enrol(&pod).err().unwrap().kind, ErrorKind::Conflict);
 }
@@ -141,7 +144,7 @@ fn a_pod_gets_its_run_once_and_nothing_that_opens_the_database() {
 fn a_pod_speaks_for_its_own_run_alone() {
     let cluster = Installation::new();
     let (one, other) = (cluster.admit(), cluster.admit());
-    let secret = Call::Secret("KEY".into());
+    let secret = ServerCall::Secret("KEY".into());
     assert!(cluster.call::<SecretValue>(&one.name, &one.name, &secret).is_ok());
     assert!(cluster.call::<SecretValue>(&other.name, &one.name, &secret).is_err());
 
@@ -156,8 +159,9 @@ fn a_pod_that_was_replaced_changes_nothing() {
     let cluster = Installation::new();
     let (ordered, database) = (cluster.admit(), cluster.server.database().unwrap());
     let entry = cluster.enrol(&ordered).unwrap().entry;
-    let vanish =
-        |pod| assignment::lose(&database, pod, Loss::Vanished("gone".into(), Timestamp::now()));
+    let vanish = |pod| {
+        assignment::record_loss(&database, pod, PodLoss::Vanished("gone".into(), Timestamp::now()))
+    };
     assert_eq!(vanish(&ordered).unwrap(), None, "a sweep's old view of the pod counted");
 
     let enrolled = database.pod_of(&ordered.run).unwrap().unwrap();
@@ -194,8 +198,8 @@ fn among_ten_thousand_sandboxes_a_sweep_and_a_list_read_only_what_they_return() 
     for pod in &pods[..100] {
         cluster.report(pod, cluster.enrol(pod).unwrap().entry, State::Running).unwrap();
     }
-    let lease_end = after(Timestamp::now(), cluster.cluster.lease());
-    assert!(pods.iter().all(|pod| database.hear_pod(&pod.name, lease_end).unwrap()));
+    let next_check = after(Timestamp::now(), cluster.cluster.heartbeat_timeout());
+    assert!(pods.iter().all(|pod| database.record_heartbeat(&pod.name, next_check).unwrap()));
     let expired = WorkspaceRow {
         expires_at: Some(Timestamp::now()),
         ..WorkspaceRow::new("old".parse().unwrap(), true)

@@ -1,7 +1,7 @@
 //! How a server reaches a keeper in a pod: the frames of a local connection, over a [`Wire`].
 //!
 //! A descriptor cannot cross a network. For each one that a keeper hands over, the pod keeps it under
-//! a ticket, and the server's client gets a [stand-in](super::stand_in) with a wire of its own.
+//! a ticket, and the server's client gets a [proxy](super::descriptor_proxy) with a wire of its own.
 
 use std::os::fd::OwnedFd;
 use std::{io, thread};
@@ -13,16 +13,16 @@ use super::descriptor_proxy;
 use super::wire::{Incoming, Outgoing, Side, Wire, key_of};
 use crate::model::error::{Attempt, Error, Result};
 use crate::model::names::RunId;
-use crate::state::database::{Database, PodRow, Stage};
+use crate::state::database::{Database, PodRow, PodStage};
 use crate::state::home::Home;
 
 /// A frame that holds a [`Ticket`] for a descriptor of the next frame.
 pub(super) const TICKET_TAG: u8 = u8::MAX;
 
-/// What a server wants of a pod. The first answer is a `Result<()>`.
+/// A server's request to a pod. The first answer is a `Result<()>`.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Knock {
-    /// Only to know that it lives.
+pub(super) enum PodRequest {
+    /// Checks that the pod is alive.
     Ping,
     /// A new connection to the keeper.
     Keeper,
@@ -32,7 +32,7 @@ pub(super) enum Knock {
     Starter,
     /// The descriptor with this ticket's number.
     Descriptor(u64),
-    /// That the bucket has every checkpoint so far.
+    /// Uploads every checkpoint so far.
     Upload,
 }
 
@@ -43,19 +43,19 @@ pub(super) struct Ticket {
     pub(super) terminal: Option<WindowSize>,
 }
 
-pub(super) fn knock(home: &Home, pod: &PodRow, knock: &Knock) -> io::Result<Wire> {
-    let Stage::Enrolled(address) = pod.stage else {
+pub(super) fn send_request(home: &Home, pod: &PodRow, request: &PodRequest) -> io::Result<Wire> {
+    let PodStage::Enrolled(address) = pod.stage else {
         return Err(io::ErrorKind::NotConnected.into());
     };
     let key = key_of(home, &pod.name).map_err(io::Error::other)?;
     let mut wire = Wire::dial(address, Side::Pod, &pod.name, &key)?;
     wire.set_timeout(None)?;
-    wire.outgoing.send(knock)?;
+    wire.outgoing.send(request)?;
     wire.incoming.receive::<Result<()>>()?.map(|()| wire).map_err(io::Error::other)
 }
 
-pub(super) fn answers(home: &Home, pod: &PodRow) -> bool {
-    knock(home, pod, &Knock::Ping).is_ok()
+pub(super) fn is_reachable(home: &Home, pod: &PodRow) -> bool {
+    send_request(home, pod, &PodRequest::Ping).is_ok()
 }
 
 fn pod_of(home: &Home, id: &RunId) -> io::Result<PodRow> {
@@ -64,8 +64,8 @@ fn pod_of(home: &Home, id: &RunId) -> io::Result<PodRow> {
 }
 
 /// Returns when the bucket has every checkpoint that a run has taken.
-pub(crate) fn have_uploaded(home: &Home, id: &RunId) -> Result<()> {
-    let answered = pod_of(home, id).and_then(|pod| knock(home, &pod, &Knock::Upload));
+pub(crate) fn request_upload(home: &Home, id: &RunId) -> Result<()> {
+    let answered = pod_of(home, id).and_then(|pod| send_request(home, &pod, &PodRequest::Upload));
     answered
         .map(drop)
         .cannot(format_args!("have the pod of {id} upload"))
@@ -74,16 +74,16 @@ pub(crate) fn have_uploaded(home: &Home, id: &RunId) -> Result<()> {
 
 /// Returns what acts as a connection to the socket of a run's keeper.
 pub(crate) fn connect(home: &Home, id: &RunId) -> io::Result<Channel> {
-    open(home, id, &Knock::Keeper)
+    open(home, id, &PodRequest::Keeper)
 }
 
 pub(crate) fn connect_to_files(home: &Home, id: &RunId) -> io::Result<Channel> {
-    open(home, id, &Knock::Files)
+    open(home, id, &PodRequest::Files)
 }
 
-fn open(home: &Home, id: &RunId, wanted: &Knock) -> io::Result<Channel> {
+fn open(home: &Home, id: &RunId, wanted: &PodRequest) -> io::Result<Channel> {
     let (home, pod) = (home.clone(), pod_of(home, id)?);
-    let wire = knock(&home, &pod, wanted)?;
+    let wire = send_request(&home, &pod, wanted)?;
     let (ours, theirs) = Channel::pair()?;
     thread::Builder::new().spawn(move || relay(&home, &pod, wire, &theirs))?;
     Ok(ours)
@@ -93,7 +93,7 @@ fn open(home: &Home, id: &RunId, wanted: &Knock) -> io::Result<Channel> {
 pub(super) fn relay(home: &Home, pod: &PodRow, wire: Wire, client: &Channel) {
     let redeem = |bytes: &[u8]| {
         let Ticket { number, terminal } = serde_json::from_slice(bytes)?;
-        descriptor_proxy::make(knock(home, pod, &Knock::Descriptor(number))?, terminal)
+        descriptor_proxy::make(send_request(home, pod, &PodRequest::Descriptor(number))?, terminal)
     };
     let Wire { incoming, outgoing } = wire;
     thread::scope(|scope| {

@@ -20,7 +20,7 @@ use crate::state::home::Home;
 use crate::state::seal::{self, Seal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// Until the other side has shown that it has the key, it can claim no memory.
 const LONGEST_PROOF: usize = 64;
@@ -195,7 +195,7 @@ impl Incoming {
 
 fn tuned(stream: TcpStream) -> io::Result<TcpStream> {
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(GREETING_TIMEOUT))?;
+    stream.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
     // A node that vanishes closes nothing.
     sockopt::set_socket_keepalive(&stream, true)?;
     sockopt::set_tcp_keepidle(&stream, KEEPALIVE)?;

@@ -91,12 +91,12 @@ impl Placement for Local {
                     drop(self.home.lock(Lock::Run(id))?);
                     // What is left for the keeper to do is `on_finish`, and its client's last output.
                     let has_hook = database.request(id)?.0.on_finish.is_some();
-                    let patience = if has_hook {
+                    let timeout = if has_hook {
                         finisher::on_finish::TIME_LIMIT
                     } else {
                         Duration::from_secs(1)
                     };
-                    keeper.iter().for_each(|keeper| keeper.wait(patience));
+                    keeper.iter().for_each(|keeper| keeper.wait(timeout));
                     break;
                 }
                 (Err(error), Some(keeper)) if error.kind() == io::ErrorKind::WouldBlock => {

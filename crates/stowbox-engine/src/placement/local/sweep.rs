@@ -87,8 +87,8 @@ pub(super) fn sweep_run(
         return Ok(None);
     }
     let keeper = progress.keeper.as_ref().filter(|keeper| keeper.is_alive());
-    let is_at_work = record.ending.is_none() && keeper.is_some();
-    let is_overdue = is_at_work && until(after(record.deadline, DEADLINE_MARGIN)).is_zero();
+    let is_running = record.ending.is_none() && keeper.is_some();
+    let is_overdue = is_running && until(after(record.deadline, DEADLINE_MARGIN)).is_zero();
     if is_overdue {
         // The list may be old by now, and the sandbox extended or finishing.
         let current = Database::open(home)?.entry(&record.id)?.record;
@@ -96,7 +96,7 @@ pub(super) fn sweep_run(
             return Ok(None);
         }
         keeper.iter().try_for_each(|keeper| keeper.kill_and_wait()).cannot("end a stuck keeper")?;
-    } else if is_at_work {
+    } else if is_running {
         return Ok(None);
     }
 
@@ -107,7 +107,7 @@ pub(super) fn sweep_run(
     };
     let run = Run::load(home, &record.id, lock)?;
     if run.read(|now| now.progress.failed_deliveries > progress.failed_deliveries) {
-        // Another finisher has had its turn while this one waited for the lock.
+        // Another finisher has run while this one waited for the lock.
         return Ok(Some(run.record()));
     }
     if is_overdue {

@@ -44,7 +44,7 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
         record.end(Ending::KeeperDied, run.request.has_job().then_some(137));
         record.keeper_pid = None;
         if state == State::Undelivered && !is_gathered {
-            if let Some(other) = database.occupant(&record.workspace)? {
+            if let Some(other) = database.active_run(&record.workspace)? {
                 return Err(other.occupies_workspace());
             }
             record.state = State::Finishing;

@@ -167,7 +167,7 @@ fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<
         .with_bucket(Some(&access.url), &access.variables)?;
     match database.workspace(name)? {
         // Its keeper uploads.
-        Some(_) if database.occupant(name)?.is_some() => Ok(()),
+        Some(_) if database.active_run(name)?.is_some() => Ok(()),
         Some(_) => {
             drop(lock);
             // If this makes a fork, the next use of the workspace says so.

@@ -15,7 +15,7 @@ use super::Onlooker;
 use crate::config::http;
 use crate::config::settings::text::read as read_text;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
-use crate::model::protocol::Headway;
+use crate::model::protocol::StageProgress;
 use crate::model::request::image::{Naming, STANDARD};
 use crate::model::server::policy::Confinement;
 use crate::model::variables::Variables;
@@ -89,7 +89,7 @@ impl Library {
     fn fetch(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
         let on_progress = |PullProgress { stage, done, total }| {
             let (stage, total) = (stage.into(), Some(total));
-            (onlooker.headway)(Headway { stage, counts_bytes: true, done, total });
+            (onlooker.progress)(StageProgress { stage, counts_bytes: true, done, total });
         };
         let reference: Reference = match Naming::of(name) {
             Naming::Archive(path) => {

@@ -7,7 +7,7 @@ pub(crate) use library::{Library, store};
 
 use crate::model::error::{Error, ErrorKind};
 use crate::model::notes::Notes;
-use crate::model::protocol::Headway;
+use crate::model::protocol::StageProgress;
 
 /// The programs of the `standard` image.
 pub const STANDARD_TOOLS: [&str; 15] = [
@@ -21,14 +21,14 @@ pub struct Onlooker<'a> {
     /// What is being done.
     pub notes: Notes<'a>,
     /// How far a download or an unpacking has come.
-    pub headway: &'a (dyn Fn(Headway) + Sync),
+    pub progress: &'a (dyn Fn(StageProgress) + Sync),
     /// What a build's commands print.
     pub output: &'a (dyn Fn(&[u8]) + Sync),
 }
 
 impl Onlooker<'_> {
     /// One that does not listen.
-    pub const NOBODY: Self = Self { notes: &|_| {}, headway: &|_| {}, output: &|_| {} };
+    pub const NOBODY: Self = Self { notes: &|_| {}, progress: &|_| {}, output: &|_| {} };
 }
 
 impl From<stowbox_image::Error> for Error {

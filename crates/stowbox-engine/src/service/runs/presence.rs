@@ -43,6 +43,6 @@ impl Runs<'_> {
     }
 
     fn try_to_attend(&self, id: &RunId) -> Result<Option<Guard>> {
-        self.engine.home.try_lock(Lock::Chore(&format!("attend {id}")))
+        self.engine.home.try_lock(Lock::Named(&format!("attend {id}")))
     }
 }

@@ -65,7 +65,7 @@ impl Sandboxes<'_> {
 
     /// Sends a request to the keeper of a living sandbox.
     pub(crate) fn call(&self, id: &str, mut request: Request) -> Result<Channel> {
-        if matches!(request, Request::Exec(_) | Request::Task(_) | Request::Living(_)) {
+        if matches!(request, Request::Exec(_) | Request::Task(_) | Request::SandboxApi(_)) {
             self.engine.authorizer().check_may_enter(id)?;
         }
         self.engine

@@ -74,7 +74,7 @@ impl Living {
         if !matches!(ask, Ask::Samples) {
             self.engine.principal.check_may_write()?;
         }
-        Ok(self.engine.sandboxes().call(self.id.as_str(), Request::Living(ask))?)
+        Ok(self.engine.sandboxes().call(self.id.as_str(), Request::SandboxApi(ask))?)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::model::duration::after;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::record::{Record, State};
 use crate::service::engine::Engine;
-use crate::state::database::Announcement;
+use crate::state::database::PendingWebhook;
 
 const SECRET_VARIABLE: &str = "STOWBOX_WEBHOOK_SECRET";
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -77,21 +77,21 @@ impl Announcer {
     pub fn send_due(&self) -> Result<Vec<Error>> {
         let database = self.engine.database()?;
         let mut failures = Vec::new();
-        for (owed, record) in database.due_announcements()? {
-            let tried = |wait| Announcement {
+        for (owed, record) in database.due_webhooks()? {
+            let tried = |wait| PendingWebhook {
                 tries: owed.tries + 1,
                 due_at: after(Timestamp::now(), wait),
                 ..owed.clone()
             };
             // No other server sends it meanwhile.
             let claimed = tried(2 * TIME_LIMIT);
-            if !database.replace_announcement(&owed, &claimed)? {
+            if !database.replace_pending_webhook(&owed, &claimed)? {
                 continue;
             }
-            let next = match self.send(&record, owed.has_told_of_end) {
+            let next = match self.send(&record, owed.is_end_sent) {
                 Ok(()) if record.state == State::Done => None,
                 Ok(()) => {
-                    Some(Announcement { tries: 0, has_told_of_end: true, ..tried(Duration::ZERO) })
+                    Some(PendingWebhook { tries: 0, is_end_sent: true, ..tried(Duration::ZERO) })
                 }
                 Err(error) => {
                     failures.push(error);
@@ -100,15 +100,15 @@ impl Announcer {
                 }
             };
             match next {
-                Some(next) => drop(database.replace_announcement(&claimed, &next)?),
-                None => database.delete_announcement(&record.id)?,
+                Some(next) => drop(database.replace_pending_webhook(&claimed, &next)?),
+                None => database.delete_pending_webhook(&record.id)?,
             }
         }
         Ok(failures)
     }
 
-    fn send(&self, record: &Record, has_told_of_end: bool) -> Result<()> {
-        let kind = if has_told_of_end { "delivered" } else { "ended" };
+    fn send(&self, record: &Record, is_end_sent: bool) -> Result<()> {
+        let kind = if is_end_sent { "delivered" } else { "ended" };
         let (id, now) = (format!("{}_{kind}", record.id), Timestamp::now());
         let body =
             json!({"type": format!("run.{kind}"), "timestamp": now, "data": record}).to_string();

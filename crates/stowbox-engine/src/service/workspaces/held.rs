@@ -89,7 +89,7 @@ impl Workspaces<'_> {
         let (Engine { home, placement, .. }, database) = (self.engine, self.engine.database()?);
         let (lock, occupant) = loop {
             let lock = home.lock(Lock::Workspace(name))?;
-            let occupant = database.occupant(name)?;
+            let occupant = database.active_run(name)?;
             let Some(run) = occupant.as_ref().filter(|_| need == Need::Settled) else {
                 break (lock, occupant);
             };

@@ -97,7 +97,7 @@ impl Summary {
     }
 
     fn add_row(&mut self, row: WorkspaceRow, database: &Database) -> Result<()> {
-        self.sandbox = database.occupant(&row.name)?.map(|record| record.id);
+        self.sandbox = database.active_run(&row.name)?.map(|record| record.id);
         self.state = if self.sandbox.is_some() { Place::Running } else { Place::Stopped };
         (self.project, self.expires_at) = (row.project, row.expires_at);
         self.has_unpushed_work = row.has_unpushed_work;

@@ -22,10 +22,10 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use moving::move_database;
 pub use moving::{DatabaseKind, Moved};
-pub(crate) use pods::{Duty, PodRow, Stage};
+pub(crate) use pods::{PodPurpose, PodRow, PodStage};
 pub(crate) use roles::Role;
 pub(crate) use runs::Entry;
-pub(crate) use server::Announcement;
+pub(crate) use server::PendingWebhook;
 pub(crate) use value::{FromValue, Params, Row, params};
 pub(crate) use workspaces::WorkspaceRow;
 

@@ -14,13 +14,14 @@ use crate::model::record::Record;
 
 const PODS_AT_ONCE: u32 = 256;
 
-/// The pod that answers for a run. Any other of that run has been replaced.
+/// The pod that owns a run. Any other of that run has been replaced.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PodRow {
     pub(crate) run: RunId,
     pub(crate) name: String,
-    pub(crate) duty: Duty,
-    pub(crate) stage: Stage,
+    #[serde(rename = "duty")]
+    pub(crate) purpose: PodPurpose,
+    pub(crate) stage: PodStage,
     /// When Kubernetes ends it.
     pub(crate) ends_at: Timestamp,
 }
@@ -28,7 +29,7 @@ pub(crate) struct PodRow {
 /// What a pod is for.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Duty {
+pub(crate) enum PodPurpose {
     /// The run, from its start to its end.
     Keep,
     /// The finisher of a run whose pod has vanished.
@@ -40,9 +41,10 @@ pub(crate) enum Duty {
 /// How far a pod has come.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Stage {
+pub(crate) enum PodStage {
     /// Kubernetes may not know of it yet.
-    Ordered,
+    #[serde(rename = "ordered")]
+    Pending,
     Created,
     /// It has been given its run, and listens at this address.
     Enrolled(SocketAddr),
@@ -67,14 +69,19 @@ impl Database {
     }
 
     /// Moves a pod on to `stage`, and says whether it was still as `pod` has it.
-    pub(crate) fn advance_pod(&self, pod: &PodRow, stage: Stage, due: Timestamp) -> Result<bool> {
+    pub(crate) fn advance_pod(
+        &self,
+        pod: &PodRow,
+        stage: PodStage,
+        due: Timestamp,
+    ) -> Result<bool> {
         let next = to_json(&PodRow { stage, ..pod.clone() })?;
         let query = "UPDATE pods SET row = $1, due_at = $2 WHERE run = $3 AND row = $4";
         Ok(self.execute(query, params![next, due, pod.run, to_json(pod)?])? == 1)
     }
 
-    /// Notes a sign of life, and says whether the pod still answers for its run.
-    pub(crate) fn hear_pod(&self, name: &str, due: Timestamp) -> Result<bool> {
+    /// Records a heartbeat, and says whether the pod still owns its run.
+    pub(crate) fn record_heartbeat(&self, name: &str, due: Timestamp) -> Result<bool> {
         let query = "UPDATE pods SET heard_at = $1, due_at = $2, sealed = NULL WHERE name = $3";
         Ok(self.execute(query, params![Timestamp::now(), due, name])? == 1)
     }
@@ -92,16 +99,16 @@ impl Database {
         Ok(found.flatten())
     }
 
-    /// Returns some of the pods that need looking after, each with when it was last heard from.
+    /// Returns some of the pods that are due for a check, each with the time of its last heartbeat.
     pub(crate) fn due_pods(&self) -> Result<Vec<(PodRow, Timestamp)>> {
         let query = "SELECT row, heard_at FROM pods WHERE due_at <= $1 ORDER BY due_at LIMIT $2";
-        self.heard_pods(query, params![Timestamp::now(), PODS_AT_ONCE])
+        self.pods_with_heartbeat(query, params![Timestamp::now(), PODS_AT_ONCE])
     }
 
     /// The same, for one run.
     pub(crate) fn due_pod_of(&self, run: &RunId) -> Result<Option<(PodRow, Timestamp)>> {
         let query = "SELECT row, heard_at FROM pods WHERE run = $1 AND due_at <= $2";
-        Ok(self.heard_pods(query, params![run, Timestamp::now()])?.pop())
+        Ok(self.pods_with_heartbeat(query, params![run, Timestamp::now()])?.pop())
     }
 
     pub(crate) fn pod_names(&self) -> Result<Vec<String>> {
@@ -112,7 +119,7 @@ impl Database {
         self.execute("DELETE FROM pods WHERE name = $1", params![name]).map(drop)
     }
 
-    fn heard_pods(&self, query: &str, params: Params) -> Result<Vec<(PodRow, Timestamp)>> {
+    fn pods_with_heartbeat(&self, query: &str, params: Params) -> Result<Vec<(PodRow, Timestamp)>> {
         let read = |row: &Row| Ok((row.json(0)?, row.get(1)?));
         self.query(query, params)?.iter().map(read).collect()
     }

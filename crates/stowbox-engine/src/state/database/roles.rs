@@ -1,4 +1,4 @@
-//! Queries on the workspaces that are leases, snapshots or volumes.
+//! Queries on the workspaces that are E2B sandboxes, snapshots or volumes.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,7 +10,7 @@ use crate::model::error::Result;
 use crate::model::names::{RunId, WorkspaceName};
 use crate::state::database::to_json;
 
-/// What a workspace can stand for.
+/// What a workspace is in E2B's API.
 pub(crate) trait Role: Serialize + DeserializeOwned {
     const NAME: &str;
 

@@ -88,12 +88,12 @@ impl Database {
             self.select(query, params![name, project.unwrap_or_default()])?;
         let is_whole_id = matches.iter().any(|record| record.id.as_str() == name);
         if let (false, Ok(workspace)) = (is_whole_id, name.parse()) {
-            let found = match self.occupant(&workspace)? {
+            let found = match self.active_run(&workspace)? {
                 None if matches.is_empty() => {
                     let filter = RunFilter { workspace: Some(workspace), ..RunFilter::default() };
                     self.runs_before(&filter, None, 1)?.pop()
                 }
-                occupant => occupant,
+                active => active,
             };
             matches
                 .extend(found.filter(|it| project.is_none() || it.project.as_deref() == project));
@@ -113,7 +113,7 @@ impl Database {
     }
 
     /// Returns the run whose sandbox is on `workspace`.
-    pub(crate) fn occupant(&self, workspace: &WorkspaceName) -> Result<Option<Record>> {
+    pub(crate) fn active_run(&self, workspace: &WorkspaceName) -> Result<Option<Record>> {
         let query = "SELECT record FROM runs
                      WHERE workspace = $1 AND state IN ('starting', 'running', 'finishing')";
         Ok(self.select(query, params![workspace.as_str()])?.pop())

@@ -1,4 +1,4 @@
-//! Queries on what a server keeps: tokens, idempotency keys and the webhooks that it owes.
+//! Queries on what a server keeps: tokens, idempotency keys and pending webhooks.
 
 use jiff::Timestamp;
 
@@ -10,14 +10,14 @@ use crate::model::record::Record;
 use crate::model::server::token::Token;
 use crate::state::database::to_json;
 
-/// A webhook that is owed for a run.
+/// A webhook that has yet to be sent for a run.
 #[derive(Clone)]
-pub(crate) struct Announcement {
+pub(crate) struct PendingWebhook {
     pub(crate) run: RunId,
     pub(crate) tries: u32,
     pub(crate) due_at: Timestamp,
-    /// The run's end has been told, and its delivery has not.
-    pub(crate) has_told_of_end: bool,
+    /// The webhook for the run's end has been sent, and the one for its delivery has not.
+    pub(crate) is_end_sent: bool,
 }
 
 impl Database {
@@ -63,39 +63,39 @@ impl Database {
         self.execute("DELETE FROM idempotency_keys WHERE created_at < $1", params![time]).map(drop)
     }
 
-    pub(crate) fn add_announcement(&self, run: &RunId) -> Result<()> {
+    pub(crate) fn add_pending_webhook(&self, run: &RunId) -> Result<()> {
         let query =
             "INSERT INTO announcements (run, tries, due_at, has_told_of_end) VALUES ($1, 0, 0, 0)";
         self.execute(query, params![run]).map(drop)
     }
 
-    /// Returns some of those whose run has news, with its record.
-    pub(crate) fn due_announcements(&self) -> Result<Vec<(Announcement, Record)>> {
-        let query = "SELECT run, tries, owed.due_at, has_told_of_end, record
-                     FROM announcements AS owed CROSS JOIN runs
-                     WHERE runs.id = owed.run AND owed.due_at <= $1
+    /// Returns some of those that are due, with its record.
+    pub(crate) fn due_webhooks(&self) -> Result<Vec<(PendingWebhook, Record)>> {
+        let query = "SELECT run, tries, webhook.due_at, has_told_of_end, record
+                     FROM announcements AS webhook CROSS JOIN runs
+                     WHERE runs.id = webhook.run AND webhook.due_at <= $1
                          AND (state = 'done' OR (state = 'undelivered' AND has_told_of_end = 0))
-                     ORDER BY owed.due_at LIMIT 100";
+                     ORDER BY webhook.due_at LIMIT 100";
         let read = |row: &Row| {
             let (run, tries, due_at) = (row.get(0)?, row.get(1)?, row.get(2)?);
-            Ok((Announcement { run, tries, due_at, has_told_of_end: row.get(3)? }, row.json(4)?))
+            Ok((PendingWebhook { run, tries, due_at, is_end_sent: row.get(3)? }, row.json(4)?))
         };
         self.query(query, params![Timestamp::now()])?.iter().map(read).collect()
     }
 
     /// Says whether it was still as `old`.
-    pub(crate) fn replace_announcement(
+    pub(crate) fn replace_pending_webhook(
         &self,
-        old: &Announcement,
-        new: &Announcement,
+        old: &PendingWebhook,
+        new: &PendingWebhook,
     ) -> Result<bool> {
         let query = "UPDATE announcements SET tries = $1, due_at = $2, has_told_of_end = $3
                      WHERE run = $4 AND due_at = $5";
-        let values = params![new.tries, new.due_at, new.has_told_of_end, old.run, old.due_at];
+        let values = params![new.tries, new.due_at, new.is_end_sent, old.run, old.due_at];
         Ok(self.execute(query, values)? == 1)
     }
 
-    pub(crate) fn delete_announcement(&self, run: &RunId) -> Result<()> {
+    pub(crate) fn delete_pending_webhook(&self, run: &RunId) -> Result<()> {
         self.execute("DELETE FROM announcements WHERE run = $1", params![run]).map(drop)
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct WorkspaceRow {
     pub(crate) last_run: Option<RunId>,
     /// The repository that it was last run on.
     pub(crate) repo: Option<Remote>,
-    /// The host folder that stood in for its project in its latest run.
+    /// The host folder that replaced its project in its latest run.
     pub(crate) dir: Option<PathBuf>,
     /// The bucket or folder that it last uploaded to.
     pub(crate) store: Option<String>,

@@ -9,7 +9,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::state::database::value::{Params, Row, Value};
 
 /// Queries that are built at run time could otherwise pile up.
-const MOST_STATEMENTS: usize = 256;
+const MAX_STATEMENTS: usize = 256;
 
 type Param = Box<dyn ToSql + Sync>;
 
@@ -49,7 +49,7 @@ impl Connection {
         let statement = match self.statements.get(sql) {
             Some(statement) => statement.clone(),
             None => {
-                if self.statements.len() == MOST_STATEMENTS {
+                if self.statements.len() == MAX_STATEMENTS {
                     self.statements.clear();
                 }
                 let statement = self.client.prepare(sql)?;

@@ -14,25 +14,25 @@ use super::database::value::{Params, Row};
 use super::database::{MIGRATIONS, pending_migrations};
 use crate::model::error::Result;
 use connection::Connection;
-use pool::{Lent, Pool};
+use pool::{ConnectionPool, PooledConnection};
 
 /// Transactions take turns, as SQLite's do. Locks with two keys are apart from those with one.
 const BEGIN: &str = "BEGIN; SELECT pg_advisory_xact_lock(1937010551, 0)";
 
 /// It has a connection only during a statement or a transaction, so an idle one costs nothing.
 pub(crate) struct Postgres {
-    pool: &'static Pool,
-    transaction: RefCell<Option<Lent>>,
+    pool: &'static ConnectionPool,
+    transaction: RefCell<Option<PooledConnection>>,
 }
 
 impl Postgres {
     pub(crate) fn open(url: &str) -> Result<Self> {
-        Ok(Self { pool: Pool::of(url, migrate)?, transaction: RefCell::new(None) })
+        Ok(Self { pool: ConnectionPool::of(url, migrate)?, transaction: RefCell::new(None) })
     }
 
     pub(crate) fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _turn = self.pool.writers_turn();
-        let mut connection = self.pool.lend_to_keep()?;
+        let _writer = self.pool.lock_writers();
+        let mut connection = self.pool.get_uncounted()?;
         connection.batch(BEGIN)?;
         self.transaction.replace(Some(connection));
         let result = work();
@@ -56,7 +56,7 @@ impl Postgres {
         if let Some(connection) = self.transaction.borrow_mut().as_mut() {
             return work(connection);
         }
-        let mut connection = self.pool.lend()?;
+        let mut connection = self.pool.get()?;
         let result = work(&mut connection);
         connection.release_if(result.is_ok());
         result

@@ -11,33 +11,33 @@ use super::connection::Connection;
 use crate::model::error::Result;
 
 /// The statements that a process runs at once. Its locks and its one transaction come on top.
-const MOST_LENT: usize = 8;
-/// One that has lain idle for longer is tried first, since the database may have restarted.
-const TRUSTED_FOR: Duration = Duration::from_millis(500);
+const MAX_IN_USE: usize = 8;
+/// A connection that has been idle for longer is checked first, since the database may have restarted.
+const MAX_UNCHECKED_IDLE: Duration = Duration::from_millis(500);
 
 /// A pool lives as long as the process: a connection cannot be closed on an async thread.
-static POOLS: Mutex<Vec<(String, &'static Pool)>> = Mutex::new(Vec::new());
+static POOLS: Mutex<Vec<(String, &'static ConnectionPool)>> = Mutex::new(Vec::new());
 
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     address: Address,
     idle: Mutex<Vec<(Connection, Instant)>>,
-    lent: Mutex<usize>,
+    in_use: Mutex<usize>,
     returned: Condvar,
     writers: Mutex<()>,
 }
 
 /// A connection that is closed when dropped, unless it is released.
-pub(super) struct Lent {
+pub(super) struct PooledConnection {
     connection: Connection,
-    place: Place,
+    permit: Permit,
 }
 
-struct Place {
-    pool: &'static Pool,
+struct Permit {
+    pool: &'static ConnectionPool,
     is_counted: bool,
 }
 
-impl Pool {
+impl ConnectionPool {
     /// Returns the process's pool for `url`. A new one's first connection goes through `prepare`.
     pub(super) fn of(
         url: &str,
@@ -53,7 +53,7 @@ impl Pool {
         let pool = &*Box::leak(Box::new(Self {
             address,
             idle: Mutex::new(vec![(first, Instant::now())]),
-            lent: Mutex::new(0),
+            in_use: Mutex::new(0),
             returned: Condvar::new(),
             writers: Mutex::new(()),
         }));
@@ -62,21 +62,21 @@ impl Pool {
     }
 
     /// Lets a process's transactions wait here, where waiting takes no connection.
-    pub(super) fn writers_turn(&self) -> MutexGuard<'_, ()> {
+    pub(super) fn lock_writers(&self) -> MutexGuard<'_, ()> {
         lock(&self.writers)
     }
 
-    pub(super) fn lend(&'static self) -> Result<Lent> {
-        let waited = self.returned.wait_while(lock(&self.lent), |lent| *lent == MOST_LENT);
+    pub(super) fn get(&'static self) -> Result<PooledConnection> {
+        let waited = self.returned.wait_while(lock(&self.in_use), |in_use| *in_use == MAX_IN_USE);
         *waited.unwrap_or_else(PoisonError::into_inner) += 1;
-        let place = Place { pool: self, is_counted: true };
-        Ok(Lent { connection: self.connection(TRUSTED_FOR)?, place })
+        let permit = Permit { pool: self, is_counted: true };
+        Ok(PooledConnection { connection: self.connection(MAX_UNCHECKED_IDLE)?, permit })
     }
 
-    /// Never waits, since its borrower may hold what the others are waiting for.
-    pub(super) fn lend_to_keep(&'static self) -> Result<Lent> {
-        let place = Place { pool: self, is_counted: false };
-        Ok(Lent { connection: self.connection(Duration::ZERO)?, place })
+    /// Never waits, since its caller may hold what the others are waiting for.
+    pub(super) fn get_uncounted(&'static self) -> Result<PooledConnection> {
+        let permit = Permit { pool: self, is_counted: false };
+        Ok(PooledConnection { connection: self.connection(Duration::ZERO)?, permit })
     }
 
     #[cfg(test)]
@@ -86,28 +86,28 @@ impl Pool {
         }
     }
 
-    fn connection(&self, trusted_for: Duration) -> Result<Connection> {
+    fn connection(&self, max_unchecked_idle: Duration) -> Result<Connection> {
         loop {
             let Some((mut connection, since)) = lock(&self.idle).pop() else {
                 return self.address.connect().map(Connection::new);
             };
-            if since.elapsed() < trusted_for || connection.is_alive() {
+            if since.elapsed() < max_unchecked_idle || connection.is_alive() {
                 return Ok(connection);
             }
         }
     }
 }
 
-impl Lent {
-    pub(super) fn release_if(self, is_sound: bool) {
-        let mut idle = lock(&self.place.pool.idle);
-        if is_sound && idle.len() <= MOST_LENT {
+impl PooledConnection {
+    pub(super) fn release_if(self, is_healthy: bool) {
+        let mut idle = lock(&self.permit.pool.idle);
+        if is_healthy && idle.len() <= MAX_IN_USE {
             idle.push((self.connection, Instant::now()));
         }
     }
 }
 
-impl Deref for Lent {
+impl Deref for PooledConnection {
     type Target = Connection;
 
     fn deref(&self) -> &Connection {
@@ -115,16 +115,16 @@ impl Deref for Lent {
     }
 }
 
-impl DerefMut for Lent {
+impl DerefMut for PooledConnection {
     fn deref_mut(&mut self) -> &mut Connection {
         &mut self.connection
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         if self.is_counted {
-            *lock(&self.pool.lent) -= 1;
+            *lock(&self.pool.in_use) -= 1;
             self.pool.returned.notify_one();
         }
     }

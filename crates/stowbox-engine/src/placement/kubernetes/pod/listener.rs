@@ -1,4 +1,4 @@
-//! Lets the servers in to a pod's keeper.
+//! Accepts the servers' connections to a pod's keeper.
 
 use std::collections::HashMap;
 use std::net::TcpListener;
@@ -13,11 +13,11 @@ use stowbox_sandbox::{Channel, Frame, WindowSize};
 use stowbox_util::lock;
 
 use super::reporter::Reporter;
-use super::{Pod, STEP};
+use super::shared::{POLL_INTERVAL, Pod};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::placement::kubernetes::descriptor_proxy;
 use crate::placement::kubernetes::tunnel::{
-    Knock, TICKET_TAG, Ticket, receive_frames, send_frames,
+    PodRequest, TICKET_TAG, Ticket, receive_frames, send_frames,
 };
 use crate::placement::kubernetes::wire::{MESSAGE_TAG, Outgoing, Side, Wire, serve_each};
 use crate::run::history::History;
@@ -28,36 +28,32 @@ use crate::state::database::Database;
 const TIME_TO_CLAIM: Duration = Duration::from_secs(30);
 const TIME_TO_DRAIN: Duration = Duration::from_secs(5);
 
-pub(super) struct Door {
+pub(super) struct PodListener {
     pod: Arc<Pod>,
     reporter: Arc<Reporter>,
     starter: Arc<Mutex<Option<Channel>>>,
     /// The descriptors that the keeper has handed over, by their tickets' numbers.
-    lent: Mutex<HashMap<u64, OwnedFd>>,
+    descriptors: Mutex<HashMap<u64, OwnedFd>>,
     tickets: AtomicU64,
     /// How many connections have more to pass on from the keeper.
-    talking: AtomicUsize,
+    open_relays: AtomicUsize,
 }
 
-impl Door {
-    pub(super) fn open(
-        pod: &Arc<Pod>,
-        reporter: &Arc<Reporter>,
-        listener: TcpListener,
-    ) -> Arc<Self> {
-        let door = Arc::new(Self {
+impl PodListener {
+    pub(super) fn open(pod: &Arc<Pod>, reporter: &Arc<Reporter>, socket: TcpListener) -> Arc<Self> {
+        let listener = Arc::new(Self {
             pod: Arc::clone(pod),
             reporter: Arc::clone(reporter),
             starter: Arc::default(),
-            lent: Mutex::default(),
+            descriptors: Mutex::default(),
             tickets: AtomicU64::new(0),
-            talking: AtomicUsize::new(0),
+            open_relays: AtomicUsize::new(0),
         });
-        let own = Arc::clone(&door);
+        let own = Arc::clone(&listener);
         thread::spawn(move || {
-            serve_each(&listener, Side::Pod, &own.pod.home, |wire, _| own.answer(wire))
+            serve_each(&socket, Side::Pod, &own.pod.home, |wire, _| own.answer(wire))
         });
-        door
+        listener
     }
 
     pub(super) fn expect_starter(&self, starter: Option<Channel>) {
@@ -69,24 +65,25 @@ impl Door {
         });
     }
 
-    /// Waits a little for the keeper's last words to reach its clients.
+    /// Waits a little for the keeper's final messages to reach its clients.
     pub(super) fn drain(&self) {
         let start = Instant::now();
-        let is_busy = || lock(&self.starter).is_some() || self.talking.load(Ordering::SeqCst) > 0;
+        let is_busy =
+            || lock(&self.starter).is_some() || self.open_relays.load(Ordering::SeqCst) > 0;
         while is_busy() && start.elapsed() < TIME_TO_DRAIN {
-            thread::sleep(STEP / 5);
+            thread::sleep(POLL_INTERVAL / 5);
         }
     }
 
     fn answer(&self, mut wire: Wire) -> io::Result<()> {
-        let knock = wire.incoming.receive()?;
+        let request = wire.incoming.receive()?;
         wire.set_timeout(None)?;
         let (home, gone) = (&self.pod.home, || Error::new(ErrorKind::NotFound, "it is not there"));
-        let keeper = match knock {
-            Knock::Ping => return wire.outgoing.send(&self.pod.check_is_wanted()),
-            Knock::Upload => return wire.outgoing.send(&self.upload()),
-            Knock::Descriptor(number) => {
-                let descriptor = lock(&self.lent).remove(&number).ok_or_else(gone);
+        let keeper = match request {
+            PodRequest::Ping => return wire.outgoing.send(&self.pod.check_not_replaced()),
+            PodRequest::Upload => return wire.outgoing.send(&self.upload()),
+            PodRequest::Descriptor(number) => {
+                let descriptor = lock(&self.descriptors).remove(&number).ok_or_else(gone);
                 wire.outgoing.send(&descriptor.as_ref().map(drop))?;
                 if let Ok(descriptor) = descriptor {
                     let is_terminal = WindowSize::of(&descriptor).is_some();
@@ -94,14 +91,14 @@ impl Door {
                 }
                 return Ok(());
             }
-            Knock::Files => {
+            PodRequest::Files => {
                 let ((ours, theirs), pod) = (Channel::pair()?, Arc::clone(&self.pod));
                 thread::Builder::new()
                     .spawn(move || (pod.serve_files)(pod.variables.clone(), &pod.id, &theirs))?;
                 Ok(ours)
             }
-            Knock::Starter => lock(&self.starter).take().ok_or_else(gone),
-            Knock::Keeper => (home.with_socket(&self.pod.id, UnixStream::connect))
+            PodRequest::Starter => lock(&self.starter).take().ok_or_else(gone),
+            PodRequest::Keeper => (home.with_socket(&self.pod.id, UnixStream::connect))
                 .map(|socket| OwnedFd::from(socket).into())
                 .cannot("reach the keeper"),
         };
@@ -121,21 +118,21 @@ impl Door {
             frame.descriptors.drain(..).try_for_each(|descriptor| {
                 let number = self.tickets.fetch_add(1, Ordering::SeqCst);
                 let ticket = Ticket { number, terminal: WindowSize::of(&descriptor) };
-                lock(&self.lent).insert(number, descriptor);
+                lock(&self.descriptors).insert(number, descriptor);
                 lock(&numbers).push(number);
                 outgoing.send_bytes(TICKET_TAG, &serde_json::to_vec(&ticket)?)
             })
         };
-        self.talking.fetch_add(1, Ordering::SeqCst);
+        self.open_relays.fetch_add(1, Ordering::SeqCst);
         thread::scope(|scope| {
             scope.spawn(|| {
                 receive_frames(incoming, keeper, |_| Err(io::ErrorKind::Unsupported.into()))
             });
             send_frames(keeper, outgoing, prepare);
-            self.talking.fetch_sub(1, Ordering::SeqCst);
+            self.open_relays.fetch_sub(1, Ordering::SeqCst);
         });
         // The server has redeemed all that it is going to.
-        lock(&numbers).iter().for_each(|number| drop(lock(&self.lent).remove(number)));
+        lock(&numbers).iter().for_each(|number| drop(lock(&self.descriptors).remove(number)));
     }
 
     fn upload(&self) -> Result<()> {

@@ -1,15 +1,17 @@
 //! The first process of a pod's keeper container.
 //!
 //! It fetches the run from a server into a database of its own, starts the ordinary keeper on it, and
-//! stands between that and the servers. If the keeper dies, it finishes the run as a sweeper would,
+//! relays between it and the servers. If the keeper dies, it finishes the run as a sweeper would,
 //! so work is lost only with the pod itself.
 
-pub(crate) mod adopter;
+pub(crate) mod keeper_process;
 mod listener;
 mod policy;
 mod program;
 mod recovery;
 mod reporter;
+mod shared;
+pub(super) mod volumes;
 
 use std::ffi::OsStr;
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -17,18 +19,16 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use signal_hook::consts::SIGTERM;
-use stowbox_agents::AgentKind;
-use stowbox_sandbox::{Channel, Container, Handshake, SharedVolume};
+use stowbox_sandbox::{Channel, Container, Handshake};
 
-use super::calls::{Call, Errand, Seed, Uplink};
+use super::calls::{Enrolment, PodAssignment, ServerCall, ServerClient};
 use crate::keeper::guest::Guest;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
-use crate::model::names::RunId;
-use crate::model::process_kind::ADOPTER_ARGUMENT;
+use crate::model::process_kind::POD_KEEPER_ARGUMENT;
 use crate::model::protocol::{Attachment, Request};
 use crate::model::record::State;
 use crate::model::variables::Variables;
@@ -36,28 +36,19 @@ use crate::placement::Placement;
 use crate::placement::local::Local;
 use crate::placement::process::own_program;
 use crate::run::finisher;
-use crate::run::handle::Run;
 use crate::run::history::History;
 use crate::state::database::Database;
-use crate::state::home::{Home, Lock};
-use adopter::Adoption;
-use listener::Door;
+use crate::state::home::Home;
+use keeper_process::KeeperStart;
+use listener::PodListener;
 use reporter::Reporter;
+use shared::{FileServer, POLL_INTERVAL, Pod, RETRY};
+use volumes::{SHARED, shared_volume};
 
 const PORT: u16 = 7702;
-/// The volume that the pod's containers share.
-const SHARED: &str = "/run/stowbox";
-/// Where the keeper's container has its own volume, and the folder in it for a guest's [`SharedVolume`].
-const STATE: &str = "/var/lib/stowbox";
-pub(super) const LODGING: &str = "lodging";
 /// Where an image may bring agents that are installed already.
 const INSTALLED_AGENTS: &str = "/opt/stowbox-agents";
-const STEP: Duration = Duration::from_millis(100);
-const RETRY: Duration = Duration::from_secs(1);
 const TIME_TO_ENROL: Duration = Duration::from_secs(120);
-
-/// Answers a server's question about the files of a run's workspace.
-pub(crate) type FileServer = fn(Variables, &RunId, &Channel) -> io::Result<()>;
 
 /// Runs one of a pod's processes, if `argument` names one.
 pub(crate) fn run_process(
@@ -69,31 +60,12 @@ pub(crate) fn run_process(
     match argument.to_str()? {
         "__pod-program" => Some(
             program::install(Path::new(SHARED))
-                .and_then(|()| lodging().make().cannot("make the guest's folders")),
+                .and_then(|()| shared_volume().make().cannot("make the guest's folders")),
         ),
         "__pod-guest" => stowbox_sandbox::container_main(&socket, variables().0),
         "__pod" => Some(supervise(variables(), &socket, serve_files)),
         _ => None,
     }
-}
-
-/// Returns what the guest's container has mounted, in case it may make no namespaces.
-pub(crate) fn lodging() -> SharedVolume {
-    SharedVolume::new(Path::new(STATE).join(LODGING), AgentKind::managed_folders())
-}
-
-/// What the threads of a pod's first process share.
-struct Pod {
-    home: Home,
-    /// The run's variables, with the pod's own.
-    variables: Variables,
-    uplink: Arc<Uplink>,
-    serve_files: FileServer,
-    id: RunId,
-    /// Kubernetes has asked it to end.
-    is_evicted: Arc<AtomicBool>,
-    /// The servers have given its run to another pod.
-    is_dismissed: AtomicBool,
 }
 
 fn supervise(variables: Variables, socket: &Path, serve_files: FileServer) -> Result<()> {
@@ -102,39 +74,43 @@ fn supervise(variables: Variables, socket: &Path, serve_files: FileServer) -> Re
     let ip = variables.get("STOWBOX_POD_IP").and_then(|ip| ip.parse::<IpAddr>().ok());
     let address =
         SocketAddr::new(ip.ok_or_else(|| Error::invalid("STOWBOX_POD_IP is no address"))?, PORT);
-    let listener = TcpListener::bind(address).cannot(format_args!("listen on {address}"))?;
+    let socket_for_servers =
+        TcpListener::bind(address).cannot(format_args!("listen on {address}"))?;
     let has_guest = program::is_installed(Path::new(SHARED));
-    let uplink = Uplink::required(&variables)?;
-    let home = Home::open(&variables, Arc::clone(&uplink).capabilities())?;
+    let servers = ServerClient::required(&variables)?;
+    let home = Home::open(&variables, Arc::clone(&servers).capabilities())?;
 
     // Nothing is fetched until the sandbox is known to be possible.
-    let meet = || Ok(Container::connect(socket)?);
-    let guest =
-        has_guest.then(|| persist(&is_evicted, Duration::MAX, STEP / 5, meet)).transpose()?;
+    let connect = || Ok(Container::connect(socket)?);
+    let guest = has_guest
+        .then(|| poll_until(&is_evicted, Duration::MAX, POLL_INTERVAL / 5, connect))
+        .transpose()?;
     let refusal = guest.as_ref().and_then(|guest| guest.refusal.as_ref());
     if let Some(refusal) = refusal {
-        let landmark = || uplink.call(&home, &Call::Landmark, &[]);
-        insist(&is_evicted, || policy::require(refusal, &landmark()?))?;
+        let targets = || servers.call(&home, &ServerCall::ProbeTargets, &[]);
+        retry_call(&is_evicted, || policy::require(refusal, &targets()?))?;
     }
-    let mut seed: Seed = insist(&is_evicted, || uplink.call(&home, &Call::Enrol(address), &[]))?;
+    let mut enrolment: Enrolment =
+        retry_call(&is_evicted, || servers.call(&home, &ServerCall::Enrol(address), &[]))?;
     if refusal.is_some() {
-        seed.entry.record.warn(policy::WARNING);
+        enrolment.entry.record.warn(policy::WARNING);
     }
 
-    let (duty, heartbeat, id) = (seed.duty, seed.heartbeat, seed.entry.record.id.clone());
-    let errand = plant(&home, &variables, seed)?;
-    let variables = errand.credentials.variables.clone();
+    let (purpose, heartbeat, id) =
+        (enrolment.purpose, enrolment.heartbeat, enrolment.entry.record.id.clone());
+    let assignment = store_run(&home, &variables, enrolment)?;
+    let variables = assignment.credentials.variables.clone();
     let pod = Arc::new(Pod {
         home,
         variables,
-        uplink,
+        servers,
         serve_files,
         id,
         is_evicted,
-        is_dismissed: AtomicBool::new(false),
+        is_replaced: AtomicBool::new(false),
     });
     let reporter = Reporter::start(&pod, heartbeat);
-    let door = Door::open(&pod, &reporter, listener);
+    let listener = PodListener::open(&pod, &reporter, socket_for_servers);
     let outcome = match guest {
         Some(Handshake { container, variables, refusal }) => {
             let guest = match refusal {
@@ -143,18 +119,18 @@ fn supervise(variables: Variables, socket: &Path, serve_files: FileServer) -> Re
                     Guest::PlainContainer { variables, program: program::command_in_guest() }
                 }
             };
-            pod.keep(&Adoption { id: pod.id.clone(), errand, guest }, &container, &door)
+            pod.keep(&KeeperStart { id: pod.id.clone(), assignment, guest }, &container, &listener)
         }
-        None => recovery::finish(&pod, duty),
+        None => recovery::finish(&pod, purpose),
     };
-    door.drain();
+    listener.drain();
     reporter.send_last(outcome.and_then(|()| pod.save_all()).err())
 }
 
-/// Repeats a call to the servers while its failure may pass.
-fn insist<T>(is_evicted: &AtomicBool, call: impl Fn() -> Result<T>) -> Result<T> {
+/// Repeats a call to the servers while its failure is temporary.
+fn retry_call<T>(is_evicted: &AtomicBool, call: impl Fn() -> Result<T>) -> Result<T> {
     let mut last_failure = None;
-    let answer = persist(is_evicted, TIME_TO_ENROL, RETRY / 4, || match call() {
+    let answer = poll_until(is_evicted, TIME_TO_ENROL, RETRY / 4, || match call() {
         Err(error) if error.kind == ErrorKind::Temporary => {
             last_failure = Some(error);
             Ok(None)
@@ -164,15 +140,15 @@ fn insist<T>(is_evicted: &AtomicBool, call: impl Fn() -> Result<T>) -> Result<T>
     answer.map_err(|error| last_failure.unwrap_or(error))?
 }
 
-/// Repeats `attempt` until it has a value, and gives up when the pod is evicted or `patience` ends.
-fn persist<T>(
+/// Repeats `attempt` until it has a value, and gives up when the pod is evicted or `timeout` ends.
+fn poll_until<T>(
     is_evicted: &AtomicBool,
-    patience: Duration,
+    timeout: Duration,
     pause: Duration,
     mut attempt: impl FnMut() -> Result<Option<T>>,
 ) -> Result<T> {
     let start = Instant::now();
-    while !is_evicted.load(Ordering::SeqCst) && start.elapsed() < patience {
+    while !is_evicted.load(Ordering::SeqCst) && start.elapsed() < timeout {
         match attempt()? {
             Some(value) => return Ok(value),
             None => thread::sleep(pause),
@@ -182,46 +158,50 @@ fn persist<T>(
 }
 
 /// Puts the run into the pod's own database.
-fn plant(home: &Home, variables: &Variables, seed: Seed) -> Result<Errand> {
-    let Seed { mut errand, entry, workspace, project, learnings, .. } = seed;
+fn store_run(home: &Home, variables: &Variables, enrolment: Enrolment) -> Result<PodAssignment> {
+    let Enrolment { mut assignment, entry, workspace, project, learnings, .. } = enrolment;
     if Path::new(INSTALLED_AGENTS).is_dir() {
         symlink(INSTALLED_AGENTS, home.agents()).cannot("use the image's agents")?;
     }
-    // The image is the guest container's affair.
-    errand.request.image = None;
+    // The image is the guest container's, which Kubernetes has pulled.
+    assignment.request.image = None;
     let own = variables.0.iter().filter(|(name, _)| name.starts_with("STOWBOX_"));
-    errand.credentials.variables.0.extend(own.map(|(name, value)| (name.clone(), value.clone())));
-    let sealed = errand.credentials.seal(home, &entry.record.id)?;
+    assignment
+        .credentials
+        .variables
+        .0
+        .extend(own.map(|(name, value)| (name.clone(), value.clone())));
+    let sealed = assignment.credentials.seal(home, &entry.record.id)?;
     Database::open(home)?.atomically(|database| {
         workspace.iter().try_for_each(|row| database.save_workspace(row))?;
         project.iter().try_for_each(|project| database.save_project(project, None).map(drop))?;
         learnings.iter().try_for_each(|learning| database.save_learning(learning))?;
-        database.insert_run(&entry, &errand.request.without_variables(), Some(&sealed))
+        database.insert_run(&entry, &assignment.request.without_variables(), Some(&sealed))
     })?;
-    Ok(errand)
+    Ok(assignment)
 }
 
 impl Pod {
     /// Runs the keeper to its end, and the finisher if it did not get that far.
-    fn keep(&self, adoption: &Adoption, guest: &Container, door: &Door) -> Result<()> {
+    fn keep(&self, start: &KeeperStart, guest: &Container, listener: &PodListener) -> Result<()> {
         let (starter, theirs) = Channel::pair().cannot("make a socket")?;
         let mut keeper =
-            own_program(ADOPTER_ARGUMENT, theirs).spawn().cannot("start the keeper")?;
-        let is_attached = !matches!(adoption.errand.attachment, Attachment::Detached);
-        starter.send_with(adoption, &guest.descriptors()).cannot("reach the keeper")?;
-        door.expect_starter(is_attached.then_some(starter));
+            own_program(POD_KEEPER_ARGUMENT, theirs).spawn().cannot("start the keeper")?;
+        let is_attached = !matches!(start.assignment.attachment, Attachment::Detached);
+        starter.send_with(start, &guest.descriptors()).cannot("reach the keeper")?;
+        listener.expect_starter(is_attached.then_some(starter));
 
-        let (local, mut is_told) = (Local::new(self.home.clone(), self.variables.clone()), false);
+        let (local, mut is_sent) = (Local::new(self.home.clone(), self.variables.clone()), false);
         while keeper.try_wait().cannot("wait for the keeper")?.is_none() {
-            if self.is_dismissed.load(Ordering::SeqCst) {
+            if self.is_replaced.load(Ordering::SeqCst) {
                 keeper.kill().cannot("end the keeper")?;
-            } else if self.is_evicted.load(Ordering::SeqCst) && !is_told {
-                is_told = local.send(&self.id, &Request::Evict).is_ok();
+            } else if self.is_evicted.load(Ordering::SeqCst) && !is_sent {
+                is_sent = local.send(&self.id, &Request::Evict).is_ok();
             }
-            thread::sleep(STEP);
+            thread::sleep(POLL_INTERVAL);
         }
         guest.end();
-        self.check_is_wanted()?;
+        self.check_not_replaced()?;
         local.stop(&self.id, &|_| {}).map(drop)
     }
 
@@ -229,29 +209,17 @@ impl Pod {
     fn save_all(&self) -> Result<()> {
         loop {
             let run = self.load()?;
-            let is_owed = run.read(|entry| entry.record.state == State::Undelivered);
+            let is_undelivered = run.read(|entry| entry.record.state == State::Undelivered);
             let history = History::of(&run)?;
-            if !is_owed
+            if !is_undelivered
                 || !history.store.is_upload_pending(history.name())?
                 || self.is_evicted.load(Ordering::SeqCst)
             {
                 return Ok(());
             }
             thread::sleep(5 * RETRY);
-            self.check_is_wanted()?;
+            self.check_not_replaced()?;
             finisher::take_over(&run, &|_| {})?;
-        }
-    }
-
-    fn load(&self) -> Result<Run> {
-        let home = &self.home;
-        Run::load(home, &self.id, home.lock(Lock::Run(&self.id))?)
-    }
-
-    fn check_is_wanted(&self) -> Result<()> {
-        match self.is_dismissed.load(Ordering::SeqCst) {
-            true => Err(Error::new(ErrorKind::Conflict, "this pod has been replaced")),
-            false => Ok(()),
         }
     }
 }

@@ -5,27 +5,27 @@ use std::thread;
 use std::time::Duration;
 
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
-use crate::placement::kubernetes::calls::Landmark;
+use crate::placement::kubernetes::calls::ProbeTargets;
 
 pub(super) const WARNING: &str = "its pod may make no namespaces, so it relies on the \
     NetworkPolicy, has no root, and reaches other hosts only through the proxy's variables";
 
 /// Longer than TCP takes to repeat a lost first packet.
-const SILENCE: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Some networks apply a policy a moment after the pod has started.
 const TIME_TO_APPLY: Duration = Duration::from_secs(8);
 const TRIES: u32 = 16;
 
 /// Refuses a sandbox that could have no namespaces, for the reason `refusal`, unless one does.
-pub(super) fn require(refusal: &stowbox_sandbox::Error, landmark: &Landmark) -> Result<()> {
-    if is_enforced(landmark, TIME_TO_APPLY)? {
+pub(super) fn require(refusal: &stowbox_sandbox::Error, targets: &ProbeTargets) -> Result<()> {
+    if is_enforced(targets, TIME_TO_APPLY)? {
         return Ok(());
     }
     let cause = Error::from_cause(ErrorKind::Failed, refusal, None);
     let message = format!(
         "the sandbox cannot have a network namespace of its own ({cause}), and no \
          NetworkPolicy keeps it from the cluster, since it reached {}",
-        landmark.closed,
+        targets.closed,
     );
     Err(Error::new(ErrorKind::Failed, message).with_hint(
         "Give its pod the chart's seccomp profile on a node that allows user namespaces, or use a \
@@ -33,14 +33,14 @@ pub(super) fn require(refusal: &stowbox_sandbox::Error, landmark: &Landmark) -> 
     ))
 }
 
-fn is_enforced(&Landmark { open, closed }: &Landmark, patience: Duration) -> Result<bool> {
+fn is_enforced(&ProbeTargets { open, closed }: &ProbeTargets, timeout: Duration) -> Result<bool> {
     for _ in 0..TRIES {
-        if TcpStream::connect_timeout(&closed, SILENCE).is_err() {
+        if TcpStream::connect_timeout(&closed, CONNECT_TIMEOUT).is_err() {
             // That says nothing if the server has just gone.
-            let reached = TcpStream::connect_timeout(&open, SILENCE).map(|_| true);
+            let reached = TcpStream::connect_timeout(&open, CONNECT_TIMEOUT).map(|_| true);
             return reached.cannot(format_args!("reach {open}")).map_err(Error::worth_a_retry);
         }
-        thread::sleep(patience / TRIES);
+        thread::sleep(timeout / TRIES);
     }
     Ok(false)
 }
@@ -61,7 +61,7 @@ mod tests {
         bind(&deaf, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
         let silent = SocketAddr::try_from(getsockname(&deaf).unwrap()).unwrap();
 
-        let probe = |open, closed| is_enforced(&Landmark { open, closed }, Duration::ZERO);
+        let probe = |open, closed| is_enforced(&ProbeTargets { open, closed }, Duration::ZERO);
         assert_eq!(probe(answering, silent), Ok(true));
         assert_eq!(probe(answering, answering), Ok(false));
         assert_eq!(probe(silent, silent).unwrap_err().kind, ErrorKind::Temporary);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, io};
 
-use super::SHARED;
+use super::volumes::SHARED;
 use crate::model::error::{Attempt, Result};
 
 /// Copies the program as `stowbox`, its loader as `ld.so`, and each library under its own name.
@@ -31,7 +31,7 @@ pub(super) fn install(shared: &Path) -> Result<()> {
     copy().cannot(format_args!("copy the program to {}", folder.display()))
 }
 
-/// Returns the words that run it in the guest's container.
+/// Returns the command line that runs it in the guest's container.
 pub(crate) fn command_in_guest() -> String {
     format!("{SHARED}/program/ld.so --library-path {SHARED}/program {SHARED}/program/stowbox")
 }

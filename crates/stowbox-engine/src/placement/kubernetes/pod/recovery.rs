@@ -3,17 +3,17 @@
 use jiff::Timestamp;
 use stowbox_snapshot::{Checkpoint, Note};
 
-use super::Pod;
+use super::shared::Pod;
 use crate::keeper;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::progress::Progress;
 use crate::run::handle::Run;
 use crate::run::history::{self, History, RUN_LABEL};
 use crate::run::{finisher, injection};
-use crate::state::database::Duty;
+use crate::state::database::PodPurpose;
 use crate::state::home::make_folder;
 
-pub(super) fn finish(pod: &Pod, duty: Duty) -> Result<()> {
+pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
     let mut run = pod.load()?;
     let history = History::of(&run)?;
     history.catch_up(&|_| {})?;
@@ -32,7 +32,9 @@ pub(super) fn finish(pod: &Pod, duty: Duty) -> Result<()> {
     // The steps on record were taken in folders that are gone.
     run.update(|entry| {
         if is_first_try || own.map(|own| &own.id) != noted.as_ref() {
-            entry.record.warn(tell_age(own, entry.record.ended_at.unwrap_or_else(Timestamp::now)));
+            entry
+                .record
+                .warn(describe_age(own, entry.record.ended_at.unwrap_or_else(Timestamp::now)));
         }
         let Progress {
             tasks,
@@ -61,7 +63,7 @@ pub(super) fn finish(pod: &Pod, duty: Duty) -> Result<()> {
     make_folder(&run.home.scratch(&run.id)).cannot("make the run's folder")?;
     injection::recall(&run)?;
 
-    if duty == Duty::Redeliver {
+    if purpose == PodPurpose::Redeliver {
         // Whatever came after the run's last checkpoint is another's work.
         if let Some(own) = own {
             history.rewind(&own.id, None, Note::default())?;
@@ -70,15 +72,15 @@ pub(super) fn finish(pod: &Pod, duty: Duty) -> Result<()> {
         (run.request.store, run.request.sync, run.request.workspace) = (None, None, None);
     } else if !saved.is_empty() {
         history.restore(None, &|_| {})?;
-        shut_out_earlier_pod(&run, &history)?;
+        fence_earlier_pod(&run, &history)?;
     }
     keeper::project::prepare(&run, &|_| {})?;
-    pod.check_is_wanted()?;
+    pod.check_not_replaced()?;
     finisher::take_over(&run, &|_| {}).map(drop)
 }
 
 /// Takes the next number in the bucket. If the earlier pod still lives, what it uploads goes to a fork.
-fn shut_out_earlier_pod(run: &Run, history: &History) -> Result<()> {
+fn fence_earlier_pod(run: &Run, history: &History) -> Result<()> {
     let message = format!("recovery of {}", run.id);
     history::checkpoint(run, message.as_str().into(), false, None)?;
     match history.store.upload(history.name())?.fork {
@@ -89,7 +91,7 @@ fn shut_out_earlier_pod(run: &Run, history: &History) -> Result<()> {
     }
 }
 
-fn tell_age(checkpoint: Option<&Checkpoint>, ended_at: Timestamp) -> String {
+fn describe_age(checkpoint: Option<&Checkpoint>, ended_at: Timestamp) -> String {
     let Some(Checkpoint { id, time, .. }) = checkpoint else {
         return "it had uploaded no checkpoint, so only what it had pushed is left of its work"
             .into();

@@ -1,4 +1,4 @@
-//! Tells the servers what becomes of a pod's run. The run never waits for them.
+//! Reports a pod's run to the servers. The run never waits for them.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use stowbox_util::lock;
 
-use super::{Pod, RETRY};
+use super::shared::{Pod, RETRY};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
-use crate::placement::kubernetes::calls::{Call, News, Report};
+use crate::placement::kubernetes::calls::{PodReport, RunState, ServerCall};
 use crate::run::injection;
 use crate::state::database::Database;
 
@@ -22,30 +22,31 @@ const LONGEST_PIECE: u64 = 1 << 20;
 pub(super) struct Reporter {
     pod: Arc<Pod>,
     heartbeat: Duration,
-    told: Mutex<Told>,
+    reported: Mutex<Reported>,
 }
 
 /// What the servers have.
 #[derive(Default)]
-struct Told {
+struct Reported {
     database: Option<Database>,
-    news: Vec<u8>,
+    state: Vec<u8>,
     log_length: u64,
     /// The piece of the log that they may or may not have got.
     log_piece: Vec<u8>,
     at: Option<Instant>,
     /// The last try failed.
-    is_cut_off: bool,
+    has_failed: bool,
     is_over: bool,
 }
 
 impl Reporter {
     pub(super) fn start(pod: &Arc<Pod>, heartbeat: Duration) -> Arc<Self> {
-        let reporter = Arc::new(Self { pod: Arc::clone(pod), heartbeat, told: Mutex::default() });
+        let reporter =
+            Arc::new(Self { pod: Arc::clone(pod), heartbeat, reported: Mutex::default() });
         let own = Arc::clone(&reporter);
         thread::spawn(move || {
             loop {
-                let outcome = own.report(&mut lock(&own.told), None);
+                let outcome = own.report(&mut lock(&own.reported), None);
                 thread::sleep(match outcome {
                     Ok(true) => Duration::from_millis(1),
                     Ok(false) => INTERVAL,
@@ -58,19 +59,20 @@ impl Reporter {
 
     /// Reports now, so that whoever hears of a change from the keeper finds it on every server.
     pub(super) fn catch_up(&self) {
-        let mut told = lock(&self.told);
-        if !told.is_cut_off && self.news(&mut told, None).is_ok_and(|(_, bytes)| bytes != told.news)
+        let mut reported = lock(&self.reported);
+        if !reported.has_failed
+            && self.read_state(&mut reported, None).is_ok_and(|(_, bytes)| bytes != reported.state)
         {
-            let _ = self.report(&mut told, None);
+            let _ = self.report(&mut reported, None);
         }
     }
 
     /// Sends the rest of the log and the run as it has ended, however long no server answers.
     pub(super) fn send_last(&self, failure: Option<Error>) -> Result<()> {
-        let mut told = lock(&self.told);
+        let mut reported = lock(&self.reported);
         loop {
-            self.pod.check_is_wanted()?;
-            match self.report(&mut told, Some(&failure)) {
+            self.pod.check_not_replaced()?;
+            match self.report(&mut reported, Some(&failure)) {
                 Ok(false) => return Ok(()),
                 Ok(true) => {}
                 Err(_) => thread::sleep(RETRY),
@@ -79,42 +81,46 @@ impl Reporter {
     }
 
     /// Makes a report if one is due, and says whether more of the log waits.
-    fn report(&self, told: &mut Told, last: Option<&Option<Error>>) -> Result<bool> {
-        let Pod { home, uplink, .. } = &*self.pod;
-        if told.is_over {
+    fn report(&self, reported: &mut Reported, last: Option<&Option<Error>>) -> Result<bool> {
+        let Pod { home, servers, .. } = &*self.pod;
+        if reported.is_over {
             return Ok(false);
         }
-        if told.log_piece.is_empty()
+        if reported.log_piece.is_empty()
             && let Ok(mut log) = File::open(home.log(&self.pod.id))
         {
-            (log.seek(SeekFrom::Start(told.log_length)))
-                .and_then(|_| log.take(LONGEST_PIECE).read_to_end(&mut told.log_piece))
+            (log.seek(SeekFrom::Start(reported.log_length)))
+                .and_then(|_| log.take(LONGEST_PIECE).read_to_end(&mut reported.log_piece))
                 .cannot("read the log")?;
         }
-        let has_more = told.log_piece.len() as u64 == LONGEST_PIECE
-            || (last.is_some() && !told.log_piece.is_empty());
-        let (news, bytes) = self.news(told, last.filter(|_| !has_more))?;
-        let news = (bytes != told.news).then(|| Box::new(news));
-        let is_due = told.at.is_none_or(|at| at.elapsed() >= self.heartbeat);
-        if news.is_none() && told.log_piece.is_empty() && !is_due {
+        let has_more = reported.log_piece.len() as u64 == LONGEST_PIECE
+            || (last.is_some() && !reported.log_piece.is_empty());
+        let (state, bytes) = self.read_state(reported, last.filter(|_| !has_more))?;
+        let state = (bytes != reported.state).then(|| Box::new(state));
+        let is_due = reported.at.is_none_or(|at| at.elapsed() >= self.heartbeat);
+        if state.is_none() && reported.log_piece.is_empty() && !is_due {
             return Ok(false);
         }
-        let call = Call::Report(Report { news, log_start: told.log_length });
-        let answer = uplink.call::<()>(home, &call, &told.log_piece);
-        told.is_cut_off = answer.is_err();
+        let call = ServerCall::Report(PodReport { state, log_start: reported.log_length });
+        let answer = servers.call::<()>(home, &call, &reported.log_piece);
+        reported.has_failed = answer.is_err();
         if let Err(Error { kind: ErrorKind::Conflict, .. }) = answer {
-            self.pod.is_dismissed.store(true, Ordering::SeqCst);
+            self.pod.is_replaced.store(true, Ordering::SeqCst);
         }
         answer?;
-        told.log_length += std::mem::take(&mut told.log_piece).len() as u64;
-        (told.news, told.at, told.is_over) =
+        reported.log_length += std::mem::take(&mut reported.log_piece).len() as u64;
+        (reported.state, reported.at, reported.is_over) =
             (bytes, Some(Instant::now()), last.is_some() && !has_more);
         Ok(has_more)
     }
 
-    fn news(&self, told: &mut Told, last: Option<&Option<Error>>) -> Result<(News, Vec<u8>)> {
+    fn read_state(
+        &self,
+        reported: &mut Reported,
+        last: Option<&Option<Error>>,
+    ) -> Result<(RunState, Vec<u8>)> {
         let (home, id) = (&self.pod.home, &self.pod.id);
-        let database = match &mut told.database {
+        let database = match &mut reported.database {
             Some(database) => database,
             none => none.insert(Database::open(home)?),
         };
@@ -126,8 +132,8 @@ impl Reporter {
         let mut proposals = database.learnings_of(entry.record.project.as_deref())?;
         proposals.retain(|learning| learning.run.as_ref() == Some(id));
         let workspace = database.workspace(&entry.record.workspace)?;
-        let news = News { entry, workspace, proposals, is_last: last.is_some() };
-        let bytes = serde_json::to_vec(&news).cannot("encode a report")?;
-        Ok((news, bytes))
+        let state = RunState { entry, workspace, proposals, is_last: last.is_some() };
+        let bytes = serde_json::to_vec(&state).cannot("encode a report")?;
+        Ok((state, bytes))
     }
 }

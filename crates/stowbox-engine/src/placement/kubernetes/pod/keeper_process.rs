@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Channel, Container, Launcher, ProcessId};
 
-use super::lodging;
+use super::volumes::shared_volume;
 use crate::keeper::client::Client;
 use crate::keeper::guest::Guest;
 use crate::keeper::{die_on_panic, keep};
 use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
 use crate::model::process_kind::GUEST_ARGUMENT;
-use crate::placement::kubernetes::calls::{Errand, Uplink};
+use crate::placement::kubernetes::calls::{PodAssignment, ServerClient};
 use crate::placement::local::sweep::start_if_needed;
 use crate::run::handle::Run;
 use crate::state::database::Database;
@@ -18,9 +18,9 @@ use crate::state::home::{Home, Lock};
 
 /// A run that is on record in this pod already. It comes with the descriptors of a [`Container`].
 #[derive(Serialize, Deserialize)]
-pub(super) struct Adoption {
+pub(super) struct KeeperStart {
     pub(super) id: RunId,
-    pub(super) errand: Errand,
+    pub(super) assignment: PodAssignment,
     pub(super) guest: Guest,
 }
 
@@ -28,13 +28,13 @@ pub(crate) fn main() -> Result<()> {
     let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
     let channel = Channel::from_stdin().cannot("reach the pod's first process")?;
     let frame = channel.receive_frame().cannot("read the request")?;
-    let Adoption { id, errand, guest } = frame.message().cannot("read the request")?;
-    let Errand { request, credentials, attachment } = errand;
+    let KeeperStart { id, assignment, guest } = frame.message().cannot("read the request")?;
+    let PodAssignment { request, credentials, attachment } = assignment;
     let container = Container::from_descriptors(frame.descriptors).cannot("reach the guest")?;
 
     let home = Home::open(
         &credentials.variables,
-        Uplink::required(&credentials.variables)?.capabilities(),
+        ServerClient::required(&credentials.variables)?.capabilities(),
     )?;
     die_on_panic(&home);
     let (database, lock) = (Database::open(&home)?, home.lock(Lock::Run(&id))?);
@@ -43,6 +43,6 @@ pub(crate) fn main() -> Result<()> {
     database.update_run(&entry)?;
     let run = Run::new(&home, database, lock, entry, request, credentials);
     let starter = (Client::new(channel), attachment, true);
-    let lodging = matches!(guest, Guest::PlainContainer { .. }).then(lodging);
-    keep(run, launcher.into_container(container, lodging), guest, starter, start_if_needed)
+    let volume = matches!(guest, Guest::PlainContainer { .. }).then(shared_volume);
+    keep(run, launcher.into_container(container, volume), guest, starter, start_if_needed)
 }

@@ -1,0 +1,48 @@
+//! What the threads of a pod's first process share.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use stowbox_sandbox::Channel;
+
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::names::RunId;
+use crate::model::variables::Variables;
+use crate::placement::kubernetes::calls::ServerClient;
+use crate::run::handle::Run;
+use crate::state::home::{Home, Lock};
+
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(100);
+pub(super) const RETRY: Duration = Duration::from_secs(1);
+
+/// Answers a server's question about the files of a run's workspace.
+pub(crate) type FileServer = fn(Variables, &RunId, &Channel) -> io::Result<()>;
+
+pub(super) struct Pod {
+    pub(super) home: Home,
+    /// The run's variables, with the pod's own.
+    pub(super) variables: Variables,
+    pub(super) servers: Arc<ServerClient>,
+    pub(super) serve_files: FileServer,
+    pub(super) id: RunId,
+    /// Kubernetes has asked it to end.
+    pub(super) is_evicted: Arc<AtomicBool>,
+    /// The servers have given its run to another pod.
+    pub(super) is_replaced: AtomicBool,
+}
+
+impl Pod {
+    pub(super) fn load(&self) -> Result<Run> {
+        let home = &self.home;
+        Run::load(home, &self.id, home.lock(Lock::Run(&self.id))?)
+    }
+
+    pub(super) fn check_not_replaced(&self) -> Result<()> {
+        match self.is_replaced.load(Ordering::SeqCst) {
+            true => Err(Error::new(ErrorKind::Conflict, "this pod has been replaced")),
+            false => Ok(()),
+        }
+    }
+}
