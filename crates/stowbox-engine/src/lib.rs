@@ -36,7 +36,8 @@ pub use model::record::{
 };
 pub use model::request::setup::Setup;
 pub use model::request::{
-    Allowance, ExecRequest, Lineage, Mount, Resume, RunOptions, RunRequest, Terminal, Upload, User,
+    Allowance, ExecRequest, GitSpec, Internal, JobSpec, Lineage, Mount, Resume, RunOptions,
+    RunRequest, SandboxSpec, Terminal, Upload, User,
 };
 pub use model::variables::Variables;
 pub use placement::sweep::Sweep;

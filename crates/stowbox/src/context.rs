@@ -67,13 +67,13 @@ impl Context {
         options.attachments = Upload::read_all(&std::mem::take(&mut options.attach))?;
         if is_new && options.project.is_none() && options.continues.is_none() {
             let own = engine.defaults()?;
-            options.project = own.project;
+            options.project = own.sandbox.project;
             // With no project name, the server has no `check` or `only` of its own, so ours are
             // sent.
             if options.project.is_none() && options.repo.is_some() {
-                options.check = options.check.take().or(own.check.filter(|_| has_job));
+                options.check = options.check.take().or(own.job.check.filter(|_| has_job));
                 if options.only.is_empty() {
-                    options.only = own.only;
+                    options.only = own.git.only;
                 }
             }
         }

@@ -113,8 +113,8 @@ impl StoredKeys {
     pub(crate) fn new(home: &Home, request: &RunRequest) -> Self {
         Self {
             home: home.clone(),
-            project: request.project.clone(),
-            confinement: request.confinement.clone(),
+            project: request.sandbox.project.clone(),
+            confinement: request.internal.policy.clone(),
         }
     }
 

@@ -49,9 +49,12 @@ impl Given {
 
     /// Returns those in a request's attachments. A mail's are a stranger's, and are left out.
     pub(crate) fn in_attachments(request: &RunRequest) -> Vec<Self> {
-        let entries =
-            request.attach.iter().flat_map(|path| WalkDir::new(path).into_iter().take(MAX_ENTRIES));
-        let uploaded = request.attachments.iter().filter_map(|upload| {
+        let entries = request
+            .job
+            .attach
+            .iter()
+            .flat_map(|path| WalkDir::new(path).into_iter().take(MAX_ENTRIES));
+        let uploaded = request.job.attachments.iter().filter_map(|upload| {
             let bytes = upload.bytes().ok().filter(|it| it.len() as u64 <= MAX_FILE_BYTES)?;
             Some((upload.filename.clone(), bytes))
         });
@@ -60,7 +63,7 @@ impl Given {
 
     /// Returns those in the host's files that a request mounts.
     pub(crate) fn in_mounts(home: &Home, request: &RunRequest) -> Vec<Self> {
-        let entries = request.mounts.iter().filter_map(Mount::host_path).flat_map(|path| {
+        let entries = request.sandbox.mounts.iter().filter_map(Mount::host_path).flat_map(|path| {
             let walk = WalkDir::new(path).max_depth(MOUNT_DEPTH).into_iter();
             walk.filter_entry(|entry| entry.path() != home.path()).take(MAX_ENTRIES)
         });

@@ -25,11 +25,11 @@ impl RunRequest {
     ///
     /// It is `/` if any sandbox could write there: `make notify` would then run an agent's code.
     pub(crate) fn on_finish_start<'a>(&'a self, home: &Home, cwd: &'a Path) -> &'a Path {
-        let found = self.on_finish_folder.as_deref().filter(|folder| cwd.starts_with(folder));
+        let found = self.job.on_finish_folder.as_deref().filter(|folder| cwd.starts_with(folder));
         let start = found.unwrap_or(cwd);
         let overlaps = |folder: &Path| start.starts_with(folder) || folder.starts_with(start);
         let is_exposed =
-            self.writable_paths().any(overlaps) || host_paths::has_had_sandbox(home, start);
+            self.sandbox.writable_paths().any(overlaps) || host_paths::has_had_sandbox(home, start);
         if is_exposed || !start.is_dir() { Path::new("/") } else { start }
     }
 
@@ -40,14 +40,14 @@ impl RunRequest {
         cwd: &Path,
         variables: &Variables,
     ) -> Result<()> {
-        let Some(command) = &self.on_finish else { return Ok(()) };
+        let Some(command) = &self.job.on_finish else { return Ok(()) };
         host_paths::check_command(home, command, self.on_finish_start(home, cwd), variables)
     }
 
     /// Makes the paths canonical, and the folders that are made on demand.
     pub(crate) fn resolve_paths(&mut self, cwd: &Path, home: &Home) -> Result<()> {
         // A run may have waited in a queue since its paths were judged.
-        let bounds = self.confinement.clone();
+        let bounds = self.internal.policy.clone();
         let check = |flag: &str, path: &Path| match &bounds {
             // It may be the project's own image.
             Some(bounds) if flag == "--image" => bounds.of_all_projects().check_path(path),
@@ -69,30 +69,31 @@ impl RunRequest {
             }
             Ok(())
         };
-        self.mounts
+        self.sandbox
+            .mounts
             .iter_mut()
             .filter(|mount| mount.workspace().is_none())
             .try_for_each(|mount| resolve("--mount", &mut mount.source, false))?;
-        for path in self.only.iter_mut().chain(&mut self.allow_secrets_in) {
+        for path in self.git.only.iter_mut().chain(&mut self.git.allow_secrets_in) {
             *path = path
                 .without_pattern()
                 .map_err(|error| Error { kind: ErrorKind::Invalid, ..error.into() })?;
         }
-        self.attach.iter_mut().try_for_each(|path| resolve("--attach", path, false))?;
-        if let Some(path) = self.image.as_deref().and_then(|name| Naming::of(name).path()) {
+        self.job.attach.iter_mut().try_for_each(|path| resolve("--attach", path, false))?;
+        if let Some(path) = self.sandbox.image.as_deref().and_then(|name| Naming::of(name).path()) {
             let mut path = path.to_owned();
             resolve("--image", &mut path, false)?;
-            self.image = Some(path.to_string_lossy().into_owned());
+            self.sandbox.image = Some(path.to_string_lossy().into_owned());
         }
-        let mut places = self.store.iter().chain(&self.sync);
+        let mut places = self.sandbox.store.iter().chain(&self.sandbox.sync);
         places.try_for_each(|place| host_paths::check_location(home, cwd, place))?;
-        self.agent_settings.check_paths(home)?;
-        let folders = [&mut self.store, &mut self.sync].into_iter().flatten();
+        self.job.agent_settings.check_paths(home)?;
+        let folders = [&mut self.sandbox.store, &mut self.sandbox.sync].into_iter().flatten();
         for folder in folders.filter(|place| !place.contains("://")) {
             *folder = cwd.join(&*folder).to_string_lossy().into_owned();
         }
-        self.dir.iter_mut().try_for_each(|dir| resolve("--dir", dir, true))?;
-        self.dir.iter().try_for_each(|dir| host_paths::check_checkout(home, dir))?;
-        self.home.iter_mut().try_for_each(|home| resolve("--home", home, true))
+        self.sandbox.dir.iter_mut().try_for_each(|dir| resolve("--dir", dir, true))?;
+        self.sandbox.dir.iter().try_for_each(|dir| host_paths::check_checkout(home, dir))?;
+        self.sandbox.home.iter_mut().try_for_each(|home| resolve("--home", home, true))
     }
 }

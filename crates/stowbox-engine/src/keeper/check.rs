@@ -15,7 +15,7 @@ const OUTPUT_BYTES: usize = 16 << 10;
 /// Runs the check, if there is one and the job succeeded. If it fails, so does the job, and the
 /// second value is what to tell the agent.
 pub(super) fn judge(job: &Job, end: JobEnd, runs: u32) -> Result<(JobEnd, Option<String>)> {
-    let Some(command) = job.request.check.as_ref().filter(|_| end.exit_code == Some(0)) else {
+    let Some(command) = job.request.job.check.as_ref().filter(|_| end.exit_code == Some(0)) else {
         return Ok((end, None));
     };
     let shown = job.live.masker.mask(command).into_owned();

@@ -117,7 +117,7 @@ impl Checkpoints {
             }
             let rewound = rewound?;
             run.amend(|entry| entry.record.checkpoint = Some(rewound.id.clone()));
-            let may_have_agent = run.request.agent.is_some() || lock(&keeper.job).is_taken;
+            let may_have_agent = run.request.job.agent.is_some() || lock(&keeper.job).is_taken;
             if !may_have_agent {
                 let tell = |warning: &str| run.amend(|entry| entry.record.warn(warning));
                 history.put_conversation_back(&rewound.id, &tell)?;
@@ -132,7 +132,7 @@ impl Checkpoints {
         let Some(watcher) = watcher.as_mut().filter(|watcher| !watcher.is_quiet()) else {
             return Ok(());
         };
-        let is_unnamed = run.request.workspace.is_none();
+        let is_unnamed = run.request.sandbox.workspace.is_none();
         let is_first = run.read(|entry| entry.record.checkpoint.is_none());
         if is_unnamed && is_first && !run.request.has_git() && run.workspace.is_untouched(None) {
             return Ok(());
@@ -168,10 +168,10 @@ pub(super) fn start_background_work(keeper: &Arc<Keeper>) {
             checkpoints.take_due(&keeper.run, if is_first { "start of run" } else { "during run" })
         });
     });
-    if keeper.run.request.store.is_some() {
+    if keeper.run.request.sandbox.store.is_some() {
         keeper.spawn(|keeper| upload_as_needed(&keeper));
     }
-    if keeper.run.request.sync.is_some() {
+    if keeper.run.request.sandbox.sync.is_some() {
         keeper.spawn(|keeper| {
             repeat(&keeper, |checkpoints, _| match lock(&checkpoints.may_sync) {
                 // What it brought in would be taken for the step's.

@@ -18,8 +18,8 @@ pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Resu
     let request = &run.request;
     let AgentSettings { scope, system_prompt, instructions, skills, commands, scripts, .. } =
         project_files::agent_settings_of(run)?;
-    let (name, email) = request.author();
-    let has_identity = request.git_name.is_some() || request.git_email.is_some();
+    let (name, email) = request.git.author();
+    let has_identity = request.git.author_name.is_some() || request.git.author_email.is_some();
     Ok(Injection {
         system_prompt,
         instructions,
@@ -30,7 +30,7 @@ pub(super) fn injection(run: &Run, variables: &BTreeMap<String, String>) -> Resu
         variables: variables.clone(),
         git: has_identity.then(|| GitIdentity { name: name.into(), email: email.into() }),
         // With another HOME, the agent would not find what is written into the workspace's.
-        home_is_users: request.home.is_some()
+        home_is_users: request.sandbox.home.is_some()
             || variables.get("HOME").is_some_and(|home| home != USER_HOME),
         ..Injection::default()
     })
@@ -44,7 +44,7 @@ pub(super) fn plan_without_agent(
     let injection = injection(run, variables)?;
     let is_bare = variables.is_empty()
         && injection.git.is_none()
-        && run.request.agent_settings == AgentSettings::default();
+        && run.request.job.agent_settings == AgentSettings::default();
     Ok((!is_bare)
         .then(|| InjectionPlan::new(&injection, &SandboxLayout::default(), None))
         .transpose()?)
@@ -91,8 +91,12 @@ pub(super) fn configure_git(
     if run.is_on_image() {
         layout.etc = OWN_FOLDER.into();
     }
-    let mut git =
-        SandboxConfig::new(&layout, &run.request.identity()?, repo.map(|_| GATEWAY_PORT), &hidden);
+    let mut git = SandboxConfig::new(
+        &layout,
+        &run.request.git.identity()?,
+        repo.map(|_| GATEWAY_PORT),
+        &hidden,
+    );
     repo.iter().try_for_each(|repo| git.add_submodules(&layout, repo, GATEWAY_PORT))?;
     env.extend(git.env);
     let file =

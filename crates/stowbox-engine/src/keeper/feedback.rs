@@ -17,8 +17,8 @@ pub(super) struct Feedback {
 /// the earlier tasks too.
 pub(super) fn gather(job: &Job, remembers: bool) -> Result<Feedback> {
     let run = &job.keeper.run;
-    let task = job.request.task.clone();
-    if job.request.lineage.continues.is_none() {
+    let task = job.request.job.task.clone();
+    if job.request.internal.lineage.continues.is_none() {
         return Ok(Feedback { prompt: task.unwrap_or_default(), comments_read: None });
     }
     let (comments, comments_read) = new_comments(job)?.unzip();
@@ -53,11 +53,11 @@ fn new_comments(job: &Job) -> Result<Option<(Vec<Comment>, CommentCursor)>> {
     let run = &job.keeper.run;
     let forge = run
         .origin()?
-        .filter(|_| !run.request.no_pr)
+        .filter(|_| !run.request.git.no_pr)
         .map(|origin| origin.forge())
         .transpose()?
         .flatten();
-    let Some((forge, branch)) = forge.zip(run.request.branch.as_ref()) else { return Ok(None) };
+    let Some((forge, branch)) = forge.zip(run.request.git.branch.as_ref()) else { return Ok(None) };
     let Some(pull_request) = forge.find(branch.as_str())? else { return Ok(None) };
     let cursor = run.read(|entry| entry.progress.comments_read.clone()).unwrap_or_default();
     let new = forge.new_comments(pull_request.number, &cursor)?;

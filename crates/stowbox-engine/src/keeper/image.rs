@@ -39,16 +39,18 @@ pub(super) struct System {
 
 pub(super) fn prepare(keeper: &Arc<Keeper>) -> Result<System> {
     let run = &keeper.run;
-    let mut system = match run.request.image.clone().filter(|_| run.request.has_image()) {
-        Some(name) => on_image(run, fetch(keeper, name)?)?,
-        None => match keeper.guest.own_root() {
-            Some((mut spec, variables)) => {
-                spec.links.extend(keeper.guest.capabilities().can_mount.then(git_settings_link));
-                System { spec, variables, image: None }
-            }
-            None => on_host(run)?,
-        },
-    };
+    let mut system =
+        match run.request.sandbox.image.clone().filter(|_| run.request.sandbox.has_image()) {
+            Some(name) => on_image(run, fetch(keeper, name)?)?,
+            None => match keeper.guest.own_root() {
+                Some((mut spec, variables)) => {
+                    spec.links
+                        .extend(keeper.guest.capabilities().can_mount.then(git_settings_link));
+                    System { spec, variables, image: None }
+                }
+                None => on_host(run)?,
+            },
+        };
     system
         .variables
         .entry("PATH".into())
@@ -60,7 +62,7 @@ pub(super) fn prepare(keeper: &Arc<Keeper>) -> Result<System> {
 fn on_host(run: &Run) -> Result<System> {
     let (mut spec, mut path) = (Spec::host_image(), String::new());
     let mut variables = BTreeMap::from([("SHELL".into(), login_shell().into())]);
-    for tool in &run.request.home_tools {
+    for tool in &run.request.sandbox.home_tools {
         let toolchain = tool.require(&run.credentials.variables)?;
         spec.binds.extend(toolchain.binds);
         variables.extend(toolchain.variables);
@@ -101,7 +103,7 @@ fn fetch(keeper: &Arc<Keeper>, name: String) -> Result<LockedImage> {
             home: run.home.clone(),
             variables: run.credentials.variables.clone(),
             cwd: run.credentials.cwd.clone(),
-            bounds: run.request.confinement.clone(),
+            bounds: run.request.internal.policy.clone(),
         };
         let progress = keeper.progress_reporter();
         let notes = |note: &str| keeper.client.note(note);
@@ -119,18 +121,24 @@ fn fetch(keeper: &Arc<Keeper>, name: String) -> Result<LockedImage> {
 
 /// Says where a program that is not found could come from.
 pub(super) fn explain_missing(run: &Run, program: &str, error: Error) -> Error {
-    let hint = match &run.request.image {
+    let hint = match &run.request.sandbox.image {
         _ if error.kind != ErrorKind::CommandNotFound => None,
-        Some(image) if run.request.has_image() => Some(format!(
+        Some(image) if run.request.sandbox.has_image() => Some(format!(
             "The image {image} lacks it, or the interpreter or C library that it was made for."
         )),
-        _ => home_tools::hint(Some(program), &run.request.home_tools, &run.credentials.variables),
+        _ => home_tools::hint(
+            Some(program),
+            &run.request.sandbox.home_tools,
+            &run.credentials.variables,
+        ),
     };
     Error { hint: hint.or(error.hint), ..error }
 }
 
 /// A shell does not tell which program it missed, so this names every tool that could have it.
 pub(super) fn hint_for_exit(run: &Run, exit_code: i32) -> Option<String> {
-    let may_help = exit_code == EXIT_NOT_FOUND && !run.request.has_image();
-    may_help.then(|| home_tools::hint(None, &run.request.home_tools, &run.credentials.variables))?
+    let may_help = exit_code == EXIT_NOT_FOUND && !run.request.sandbox.has_image();
+    may_help.then(|| {
+        home_tools::hint(None, &run.request.sandbox.home_tools, &run.credentials.variables)
+    })?
 }

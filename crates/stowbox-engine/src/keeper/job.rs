@@ -16,7 +16,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::model::protocol::{Attachment, Reply};
 use crate::model::record::Ending;
-use crate::model::request::RunRequest;
+use crate::model::request::{JobSpec, RunRequest};
 use crate::model::variables::Variables;
 use crate::run::git_credentials;
 use crate::run::relay::relay;
@@ -100,11 +100,12 @@ pub(super) fn end_over_budget(keeper: &Arc<Keeper>) {
 impl Job<'_> {
     pub(super) fn run(&self) -> Result<JobEnd> {
         steps::undo_check(self.keeper, self.live)?;
-        let end = match self.request.agent {
+        let end = match self.request.job.agent {
             Some(kind) => Agent::equip(self, kind).and_then(|agent| self.work_until_checked(agent)),
             None => self.run_command().and_then(|end| Ok(check::judge(self, end, 1)?.0)),
         };
-        let is_over_budget = self.request.agent.is_some() && self.live.network.is_budget_spent();
+        let is_over_budget =
+            self.request.job.agent.is_some() && self.live.network.is_budget_spent();
         let state = lock(&self.keeper.job);
         let Some((ending, exit_code)) =
             state.cut_short.or(is_over_budget.then_some((Ending::Budget, Some(1))))
@@ -129,7 +130,7 @@ impl Job<'_> {
 
     fn run_command(&self) -> Result<JobEnd> {
         self.run_attached(
-            self.live.command(self.request.command.clone(), self.attachment.terminal()),
+            self.live.command(self.request.job.command.clone(), self.attachment.terminal()),
         )
         .inspect(|exit| {
             image::hint_for_exit(&self.keeper.run, exit.code()).inspect(|it| self.client.note(it));
@@ -143,8 +144,8 @@ impl Job<'_> {
         loop {
             check_runs += 1;
             let (judged, complaint) = check::judge(self, end, check_runs)?;
-            let has_turns_left =
-                check_runs <= self.request.check_retries && self.attachment.terminal().is_none();
+            let has_turns_left = check_runs <= self.request.job.check_retries
+                && self.attachment.terminal().is_none();
             match complaint.filter(|_| has_turns_left && !self.live.network.is_budget_spent()) {
                 Some(complaint) => {
                     steps::undo_check(self.keeper, self.live)?;
@@ -210,7 +211,7 @@ impl Job<'_> {
     /// Returns where each attachment is inside. Two of one name are told apart by a number.
     pub(super) fn attachments(&self) -> Vec<String> {
         let mut paths: Vec<String> = Vec::new();
-        let RunRequest { attach, attachments, .. } = self.request;
+        let JobSpec { attach, attachments, .. } = &self.request.job;
         let from_host =
             attach.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy());
         for (number, name) in
@@ -227,22 +228,22 @@ impl Job<'_> {
     }
 
     pub(super) fn fill_inbox(&self) -> Result<()> {
-        if let Some(turn) = &self.request.mail {
+        if let Some(turn) = &self.request.internal.mail {
             return super::mail::fill_inbox(self, turn);
         }
         let attachments = self.attachments();
-        if attachments.is_empty() && self.request.agent.is_none() {
+        if attachments.is_empty() && self.request.job.agent.is_none() {
             return Ok(());
         }
-        let sources = self.request.attach.iter().zip(&attachments);
+        let sources = self.request.job.attach.iter().zip(&attachments);
         let bind = |(source, target)| Bind::new(source, target, false).canonical();
         let mut binds: Vec<_> = sources.map(bind).collect();
         binds.extend(git_credentials::covers(&self.keeper.run, &binds)?);
         self.mount(binds)?;
-        let input = json!({"task": self.request.task, "attachments": attachments});
+        let input = json!({"task": self.request.job.task, "attachments": attachments});
         let mut files = vec![GeneratedFile::new("/inbox/input.json", format!("{input:#}\n"))];
         for (upload, path) in
-            self.request.attachments.iter().zip(&attachments[self.request.attach.len()..])
+            self.request.job.attachments.iter().zip(&attachments[self.request.job.attach.len()..])
         {
             files.push(GeneratedFile::new(path, upload.bytes()?));
         }

@@ -64,7 +64,7 @@ impl Drop for Busy {
 impl Warden {
     /// Makes the cgroups of a sandbox that is about to be launched, and adds its restraints.
     pub(super) fn prepare(keeper: &Keeper, spec: &mut Spec) -> Result<Self> {
-        let (run, asked) = (&keeper.run, &keeper.run.request.limits);
+        let (run, asked) = (&keeper.run, &keeper.run.request.sandbox.limits);
         let mut cgroups = Cgroups::plan(run.id.as_str());
         let folders = cgroups.folders();
         if !folders.is_empty() {

@@ -149,7 +149,7 @@ impl Keeper {
         };
         let busy = live.warden.busy();
         // An install script has no business with the attachments, unless the user's command names them.
-        let is_inbox_for_setup = matches!(&request.setup, Setup::Commands(commands)
+        let is_inbox_for_setup = matches!(&request.sandbox.setup, Setup::Commands(commands)
             if commands.iter().any(|command| command.contains("/inbox")));
         if is_inbox_for_setup {
             job.fill_inbox()?;

@@ -45,10 +45,15 @@ impl Network {
         let request = &keeper.run.request;
         let [on_reach, on_refusal, on_usage, on_spent] = [(); 4].map(|()| Arc::clone(keeper));
         let proxy = Proxy::new(ProxyConfig {
-            allow: request.allow.iter().map(|rule| request.narrow(rule.clone())).collect(),
+            allow: request
+                .sandbox
+                .allow
+                .iter()
+                .map(|rule| request.internal.narrow(rule.clone()))
+                .collect(),
             secrets,
             budget: TokenBudget {
-                max_tokens: Some(keeper.run.request.max_tokens),
+                max_tokens: Some(keeper.run.request.job.max_tokens),
                 on_usage: Some(Arc::new(move |usage: &Usage| {
                     note(&on_usage.run, |record| record.usage = Some(*usage));
                 })),
@@ -70,7 +75,7 @@ impl Network {
             git_sandbox::start(&keeper.run, &[])
                 .map_err(|error| io::Error::other(error.to_string()))
         });
-        Ok(Self { services, bounds: request.confinement.clone(), start_enclosure })
+        Ok(Self { services, bounds: request.internal.policy.clone(), start_enclosure })
     }
 
     /// Returns the variables and files that programs inside need in order to use the proxy.

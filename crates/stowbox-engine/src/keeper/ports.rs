@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_millis(25);
 pub(super) fn publish(keeper: &Arc<Keeper>) -> Result<()> {
     // Each open connection holds a weak reference to this.
     let connections = Arc::new(());
-    for &Publish { host_port, port } in &keeper.run.request.publish {
+    for &Publish { host_port, port } in &keeper.run.request.sandbox.publish {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, host_port))
             .cannot(format_args!("publish on port {host_port}"))
             .map_err(|error| {

@@ -31,8 +31,10 @@ pub(crate) struct Project {
 
 pub(crate) fn prepare(run: &Run, notes: Notes) -> Result<Project> {
     let mut project = fill(run, notes)?;
-    let dir = run.request.dir.iter().map(|dir| Bind::new(dir, Root::Project.mount_point(), true));
-    let mounts = run.request.mounts.iter().map(|it| Bind::new(&it.source, &it.target, it.writable));
+    let dir =
+        run.request.sandbox.dir.iter().map(|dir| Bind::new(dir, Root::Project.mount_point(), true));
+    let mounts =
+        run.request.sandbox.mounts.iter().map(|it| Bind::new(&it.source, &it.target, it.writable));
     let shown: Vec<_> = dir.chain(mounts).chain(project.binds.clone()).collect();
     project.binds.extend(git_credentials::covers(run, &shown)?);
     Ok(project)
@@ -40,7 +42,7 @@ pub(crate) fn prepare(run: &Run, notes: Notes) -> Result<Project> {
 
 fn fill(run: &Run, notes: Notes) -> Result<Project> {
     run.effect("restore", || history::bring_up_to_date(run, notes))?;
-    match (run.read(|entry| entry.record.branch.clone()), run.origin()?, &run.request.dir) {
+    match (run.read(|entry| entry.record.branch.clone()), run.origin()?, &run.request.sandbox.dir) {
         (Some(branch), Some(origin), _) => {
             Ok(Project { repo: Some(check_out(run, &origin, branch, notes)?), binds: Vec::new() })
         }
@@ -61,10 +63,10 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
     notes(&format!("Cloning {}", origin.remote));
     let request = RepoRequest {
         remote: origin.remote.clone(),
-        base: run.request.base.clone(),
+        base: run.request.git.base.clone(),
         branch,
-        depth: run.request.depth,
-        identity: run.request.identity()?,
+        depth: run.request.git.depth,
+        identity: run.request.git.identity()?,
     };
     let repo = run.effect("mirror", || {
         RunRepo::create(
@@ -106,7 +108,7 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
 
 /// `--branch main` is most often a slip for `--base main`.
 fn refuse_default_branch(run: &Run, repo: &RunRepo) -> Result<()> {
-    if run.request.allow_default_branch || !repo.is_on_default_branch()? {
+    if run.request.git.allow_default_branch || !repo.is_on_default_branch()? {
         return Ok(());
     }
     let branch = &repo.source().branch;

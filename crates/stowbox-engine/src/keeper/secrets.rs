@@ -48,7 +48,7 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
                 .iter()
                 .any(|token| token.expose_secret() == found.value.expose_secret());
         let (stored, wanted) = (stored.clone(), name.clone());
-        let hosts = found.hosts.into_iter().map(|rule| run.request.narrow(rule)).collect();
+        let hosts = found.hosts.into_iter().map(|rule| run.request.internal.narrow(rule)).collect();
         let secret = Secret {
             value: Arc::new(move || Ok(stored.require(&wanted)?.value)),
             scope: if is_forge_token {
@@ -62,8 +62,9 @@ pub(super) fn furnish(run: &Run, furnishing: &mut Furnishing) -> Result<BTreeMap
         furnishing.secrets.push(secret);
     }
 
-    let github =
-        forge.filter(|forge| forge.kind() == ForgeKind::GitHub).zip(run.request.branch.as_ref());
+    let github = forge
+        .filter(|forge| forge.kind() == ForgeKind::GitHub)
+        .zip(run.request.git.branch.as_ref());
     if let Some((origin, (repository, branch))) = origin.as_ref().zip(github)
         && origin.token()?.is_some()
     {

@@ -108,9 +108,9 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     let run = &keeper.run;
     ports::publish(keeper)?;
     let project = project::prepare(run, &|note| keeper.client.note(note))?;
-    let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
+    let cwd = project::working_directory(run, run.request.sandbox.workdir.as_deref())?;
     // Programs that were written for E2B work in the home, and take its names for their own files.
-    let furnishes_home = run.request.lease.is_none();
+    let furnishes_home = run.request.internal.e2b.is_none();
     if furnishes_home {
         injection::link_project(run)?;
     }
@@ -123,7 +123,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
     sandbox_api::furnish(run, &mut furnishing.spec);
     let superuser = Superuser::furnish(keeper, &mut furnishing.spec);
     let mut project_env = secrets::furnish(run, &mut furnishing)?;
-    project_env.extend(run.request.env.clone());
+    project_env.extend(run.request.sandbox.env.clone());
     let setup = setup::furnish(run, project.repo.as_ref(), &mut furnishing, &mut project_env)?;
 
     let Furnishing { mut spec, mut env, secrets } = furnishing;
@@ -161,7 +161,7 @@ pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live
         warden,
         superuser,
         setup,
-        user: run.request.user,
+        user: run.request.sandbox.user,
         project_env,
         cwd,
         _image: image,
@@ -179,7 +179,7 @@ fn layout(keeper: &Keeper, mut spec: Spec) -> Result<Spec> {
     spec.binds.extend(
         Root::ALL.map(|root| Bind::new(run.workspace.folder(root), root.mount_point(), true)),
     );
-    let mounts = run.request.mounts.iter();
+    let mounts = run.request.sandbox.mounts.iter();
     spec.binds.extend(mounts.map(|mount| {
         let project = |name| Workspace::new(&run.home, name).folder(Root::Project);
         let source = mount.workspace().map_or_else(|| mount.source.clone(), project);

@@ -17,7 +17,7 @@ pub(super) fn watch<T>(
 ) -> Result<T> {
     let run = &keeper.run;
     // In a host folder, what changes during a check may well be the user's own editing.
-    if step == Step::Check && run.request.dir.is_some() {
+    if step == Step::Check && run.request.sandbox.dir.is_some() {
         return work();
     }
     with_project(keeper, live, |repo, enclosure| {
@@ -51,7 +51,7 @@ pub(super) fn end_step(keeper: &Keeper, live: &Live) -> Result<()> {
 /// Takes the check's changes out of the files, so that the next job starts from the last one's work.
 pub(super) fn undo_check(keeper: &Keeper, live: &Live) -> Result<()> {
     let run = &keeper.run;
-    if run.request.repo.is_none() || !byproducts::read(run)?.has_files_of(Step::Check) {
+    if run.request.git.repo.is_none() || !byproducts::read(run)?.has_files_of(Step::Check) {
         return Ok(());
     }
     with_project(keeper, live, |repo, git| byproducts::change(run, repo, || repo.undo_check(git)))?;
@@ -66,7 +66,7 @@ fn with_project(
     work: impl FnOnce(&RunRepo, &dyn GitSandbox) -> Result<()>,
 ) -> Result<()> {
     let run = &keeper.run;
-    let in_place = match run.request.dir {
+    let in_place = match run.request.sandbox.dir {
         Some(_) => InPlace::open(&run.local_git(), &run.git_folder())?,
         None => None,
     };

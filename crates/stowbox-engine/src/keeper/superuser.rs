@@ -31,7 +31,7 @@ pub(super) struct Superuser {
 impl Superuser {
     pub(super) fn furnish(keeper: &Keeper, spec: &mut Spec) -> Self {
         let request = &keeper.run.request;
-        let is_on_host = !request.has_image();
+        let is_on_host = !request.sandbox.has_image();
         let script = |name: &str, text: &str| GeneratedFile {
             executable: true,
             ..GeneratedFile::new(format!("/opt/stowbox/bin/{name}"), text)
@@ -42,7 +42,7 @@ impl Superuser {
         } else {
             spec.files.push(apt_settings());
         }
-        let most_bytes = request.limits.memory.map(|size| size.0);
+        let most_bytes = request.sandbox.limits.memory.map(|size| size.0);
         Self {
             is_on_host,
             can_mount: keeper.guest.capabilities().can_mount,
@@ -81,9 +81,10 @@ impl Superuser {
 /// The finisher must take their files back, so a sandbox with any of the user's own folders gets none.
 pub(super) fn lend_ids(run: &Run, spec: &mut Spec) {
     let request = &run.request;
-    let has_host_folder =
-        request.dir.is_some() || request.home.is_some() || !request.mounts.is_empty();
-    if request.user == User::Root && request.has_image() && !has_host_folder {
+    let has_host_folder = request.sandbox.dir.is_some()
+        || request.sandbox.home.is_some()
+        || !request.sandbox.mounts.is_empty();
+    if request.sandbox.user == User::Root && request.sandbox.has_image() && !has_host_folder {
         spec.subordinate_ids = SubordinateIds::find();
         let writable = spec.binds.iter().filter(|bind| bind.is_writable());
         let folders = writable.map(|bind| bind.source.clone()).collect();

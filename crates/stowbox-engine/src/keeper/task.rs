@@ -57,14 +57,14 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let _busy = live.warden.busy();
     request.resolve_paths(&cwd, &run.home)?;
     run.expose(Given::in_attachments(&request))?;
-    request.task = request.task.map(|task| live.masker.mask(&task).into_owned());
+    request.job.task = request.job.task.map(|task| live.masker.mask(&task).into_owned());
     let before = run.read(Entry::clone);
     run.update(|entry| {
         let record = &mut entry.record;
         (record.task, record.check, record.last_words) = (Some(request.title()), None, None);
         // This stands unless the task ends while the sandbox lives.
         record.error = Some(Error::new(ErrorKind::Failed, "its last task was cut short"));
-        entry.progress.tasks.extend(request.task.clone());
+        entry.progress.tasks.extend(request.job.task.clone());
     })?;
 
     let job = Job {
@@ -116,8 +116,8 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
 
 fn as_ended(record: Record, job: &Job, end: &JobEnd) -> Record {
     Record {
-        agent: job.request.agent,
-        command: Some(job.request.command.clone()).filter(|argv| !argv.is_empty()),
+        agent: job.request.job.agent,
+        command: Some(job.request.job.command.clone()).filter(|argv| !argv.is_empty()),
         ending: Some(end.ending),
         exit_code: end.exit_code,
         signal: end.exit.and_then(signal_name),

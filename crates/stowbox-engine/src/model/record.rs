@@ -15,7 +15,7 @@ use super::error::{Error, ErrorKind};
 use super::limits::effective::InForce;
 use super::names::{RunId, WorkspaceName};
 use super::ports::Published;
-use super::request::RunRequest;
+use super::request::{E2bSettings, RunRequest};
 
 /// The job succeeded and its work is safe, but has not been delivered.
 pub const EXIT_UNDELIVERED: i32 = 75;
@@ -135,8 +135,8 @@ impl Record {
         Self {
             id,
             workspace,
-            project: request.project.clone(),
-            labels: request.labels.clone(),
+            project: request.sandbox.project.clone(),
+            labels: request.sandbox.labels.clone(),
             state: State::Starting,
             exit_code: None,
             signal: None,
@@ -145,23 +145,23 @@ impl Record {
             delivery_error: None,
             keeper_pid: None,
             created_at,
-            deadline: after(created_at, request.timeout),
+            deadline: after(created_at, request.sandbox.timeout),
             paused_at: None,
             ended_at: None,
-            task: request.task.clone(),
-            command: Some(request.command.clone()).filter(|argv| !argv.is_empty()),
-            agent: request.agent,
+            task: request.job.task.clone(),
+            command: Some(request.job.command.clone()).filter(|argv| !argv.is_empty()),
+            agent: request.job.agent,
             model: None,
             credential: None,
             last_words: None,
             session: None,
             conversation_id: None,
             check: None,
-            continues: request.lineage.continues.clone(),
+            continues: request.internal.lineage.continues.clone(),
             usage: None,
-            image: request.image.clone().filter(|_| request.has_image()),
+            image: request.sandbox.image.clone().filter(|_| request.sandbox.has_image()),
             image_id: None,
-            dir: request.dir.clone(),
+            dir: request.sandbox.dir.clone(),
             repo: None,
             base: None,
             branch: None,
@@ -224,6 +224,12 @@ impl Record {
             Ending::KeeperDied => "the run was interrupted: its keeper died".into(),
             Ending::SandboxDied => "the run was interrupted: its sandbox was killed".into(),
         })
+    }
+
+    /// Says whether the E2B sandbox that this run served may be resumed after it.
+    pub(crate) fn may_be_resumed(&self, e2b: &E2bSettings) -> bool {
+        let pauses_by_itself = e2b.frozen_at_deadline.is_some();
+        self.paused_at.is_some() || (pauses_by_itself && self.ending != Some(Ending::Stopped))
     }
 
     /// Notes the end, unless an earlier cause has been noted already.

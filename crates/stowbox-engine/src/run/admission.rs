@@ -43,10 +43,14 @@ impl Admission {
         let home = home.clone();
         let id = submission.as_ref().map_or_else(RunId::random, |given| Ok(given.id.clone()))?;
         let as_given = request.clone();
-        request.repo.iter().try_for_each(|repo| host_paths::check_repository(&home, &cwd, repo))?;
+        request
+            .git
+            .repo
+            .iter()
+            .try_for_each(|repo| host_paths::check_repository(&home, &cwd, repo))?;
         let (remote, login) =
-            request.repo.as_ref().map(|repo| Remote::parse(repo, &cwd)).transpose()?.unzip();
-        request.repo = remote.as_ref().map(Remote::to_string);
+            request.git.repo.as_ref().map(|repo| Remote::parse(repo, &cwd)).transpose()?.unzip();
+        request.git.repo = remote.as_ref().map(Remote::to_string);
         let mut credentials = Credentials::new(variables, cwd, login.flatten());
 
         let model_credential = agents::credential_for(&home, &request, &credentials.variables)?;
@@ -54,29 +58,31 @@ impl Admission {
         remote.iter().try_for_each(|remote| {
             Origin::new(&home, &credentials, &id, remote, &request).map(drop)
         })?;
-        request.identity()?;
-        limits::admit(&home, &request.limits)?;
+        request.git.identity()?;
+        limits::admit(&home, &request.sandbox.limits)?;
         request.resolve_paths(&credentials.cwd, &home)?;
         request.check_on_finish(&home, &credentials.cwd, &credentials.variables)?;
-        let store = history::open_store(&home, request.store.as_deref(), &credentials.variables)?;
+        let store =
+            history::open_store(&home, request.sandbox.store.as_deref(), &credentials.variables)?;
 
         credentials.given = [
             Given::in_mounts(&home, &request),
             Given::in_attachments(&request),
-            Given::in_variables(&request.env),
+            Given::in_variables(&request.sandbox.env),
         ]
         .concat();
         let filters = Filters::default();
         filters.add(credentials.secret_values())?;
-        request.task = request.task.as_deref().map(|task| filters.masker.mask(task).into_owned());
-        if request.has_git() && request.branch.is_none() {
+        request.job.task =
+            request.job.task.as_deref().map(|task| filters.masker.mask(task).into_owned());
+        if request.has_git() && request.git.branch.is_none() {
             let title = filters.scanner.mask(&request.title());
-            request.branch = Some(BranchName::for_task(&title, &id.as_str()[..4]));
+            request.git.branch = Some(BranchName::for_task(&title, &id.as_str()[..4]));
         }
         let keeper = ProcessId::current().cannot("identify the keeper")?;
         let mut record = Record::new(
             id.clone(),
-            request.workspace.clone().unwrap_or_else(|| (&id).into()),
+            request.sandbox.workspace.clone().unwrap_or_else(|| (&id).into()),
             &request,
         );
         for argument in record.command.iter_mut().flatten() {
@@ -84,7 +90,7 @@ impl Admission {
         }
         record.keeper_pid = Some(keeper.pid);
         record.credential = model_credential.map(|credential| credential.description().to_owned());
-        (record.repo, record.branch) = (remote, request.branch.clone());
+        (record.repo, record.branch) = (remote, request.git.branch.clone());
         let entry =
             Entry { record, progress: Progress { keeper: Some(keeper), ..Progress::default() } };
 
@@ -133,11 +139,11 @@ impl Admission {
             database.save_workspace(&row)?;
             let sealed =
                 request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
-            if let Some(earlier) = &request.lineage.continues {
+            if let Some(earlier) = &request.internal.lineage.continues {
                 let Progress { tasks, comments_read, .. } = database.entry(earlier)?.progress;
                 (entry.progress.tasks, entry.progress.comments_read) = (tasks, comments_read);
             }
-            entry.progress.tasks.extend(request.task.clone());
+            entry.progress.tasks.extend(request.job.task.clone());
             on_start(database, &mut entry, &request, &credentials)?;
             database.insert_run(&entry, &request.without_variables(), sealed.as_deref())
         };
@@ -167,17 +173,17 @@ fn claim_workspace(
         )
     };
     entry.progress.made_workspace =
-        existing.is_none() && (request.workspace.is_none() || !has_work()?);
-    let mut row =
-        existing.unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.workspace.is_some()));
+        existing.is_none() && (request.sandbox.workspace.is_none() || !has_work()?);
+    let mut row = existing
+        .unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.sandbox.workspace.is_some()));
     // The fork that an attempt runs on has a name, but not one of the user's.
-    row.is_named &= !request.lineage.is_workspace_unnamed;
+    row.is_named &= !request.internal.lineage.is_workspace_unnamed;
     (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
-    row.project = row.project.or(request.project.clone());
+    row.project = row.project.or(request.sandbox.project.clone());
     row.repo = entry.record.repo.clone().or(row.repo);
     if row.dir.is_some() {
         History::local(home, workspace).mark_project_stale()?;
     }
-    (row.dir, row.store) = (request.dir.clone(), request.store.clone());
+    (row.dir, row.store) = (request.sandbox.dir.clone(), request.sandbox.store.clone());
     Ok(row)
 }

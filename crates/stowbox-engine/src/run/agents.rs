@@ -19,10 +19,10 @@ pub(crate) fn credential_for(
     variables: &Variables,
 ) -> Result<Option<ModelCredential>> {
     let find = |kind| {
-        let model = request.model.as_deref().or(request.agent_settings.model_of(kind));
+        let model = request.job.model.as_deref().or(request.job.agent_settings.model_of(kind));
         find_credential(home, request, kind, model, variables)
     };
-    request.agent.map(find).transpose()
+    request.job.agent.map(find).transpose()
 }
 
 /// Finds the credential for an agent in the sandbox that `request` describes.
@@ -33,10 +33,10 @@ pub(crate) fn find_credential(
     model: Option<&str>,
     variables: &Variables,
 ) -> Result<ModelCredential> {
-    let given = &request.agent_settings;
+    let given = &request.job.agent_settings;
     let settings = if given.is_about(kind) { given.settings.clone() } else { Default::default() };
-    stowbox_agents::check_provider(kind, model, &variables.0, &request.env, &settings)?;
-    let (home, project) = (home.clone(), request.project.clone());
+    stowbox_agents::check_provider(kind, model, &variables.0, &request.sandbox.env, &settings)?;
+    let (home, project) = (home.clone(), request.sandbox.project.clone());
     let found = ModelCredential::find(kind, model, &variables.0, move |name, endpoint| {
         Ok(stored_key(&home, project.as_deref(), name, endpoint)?)
     });

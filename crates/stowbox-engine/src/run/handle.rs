@@ -56,7 +56,7 @@ impl Run {
         request: RunRequest,
         mut credentials: Credentials,
     ) -> Self {
-        let writable = Vec::from_iter(request.writable_paths());
+        let writable = Vec::from_iter(request.sandbox.writable_paths());
         host_paths::clean_search_path(home, &mut credentials.variables, &writable);
         Self {
             id: entry.record.id.clone(),
@@ -148,7 +148,7 @@ impl Run {
 
     /// Says whether its sandbox's programs are other than the keeper's own.
     pub(crate) fn is_on_image(&self) -> bool {
-        self.request.has_image() || !self.home.capabilities().has_host_programs
+        self.request.sandbox.has_image() || !self.home.capabilities().has_host_programs
     }
 
     /// Starts a sandbox for this run. Its guest is on record before it can run anything.
@@ -201,13 +201,13 @@ impl Run {
         // Without the run's secrets, a commit that holds one would pass.
         self.seal_fault.clone().map_or(Ok(()), Err)?;
         Ok(Policy {
-            only: self.request.only.clone(),
+            only: self.request.git.only.clone(),
             secrets: self.scanner()?,
-            allow_secrets_in: self.request.allow_secrets_in.clone(),
+            allow_secrets_in: self.request.git.allow_secrets_in.clone(),
             unverifiable: withheld::unverifiable(self)?,
             injected: injection::ever(self)?.project_files(),
-            no_push: self.request.no_push || self.request.lineage.is_attempt,
-            allow_ci_changes: self.request.allow_ci_changes,
+            no_push: self.request.git.no_push || self.request.internal.lineage.is_attempt,
+            allow_ci_changes: self.request.git.allow_ci_changes,
             ..Policy::default()
         })
     }

@@ -14,7 +14,7 @@ pub(crate) fn no_such_workspace(name: &WorkspaceName) -> Error {
 
 /// Refuses a run the workspace that it names, before it waits for it or finishes what is there.
 pub(crate) fn check_named(database: &Database, store: &Store, request: &RunRequest) -> Result<()> {
-    let Some(name) = &request.workspace else { return Ok(()) };
+    let Some(name) = &request.sandbox.workspace else { return Ok(()) };
     match database.workspace(name)? {
         Some(row) => check_owner(&row, request),
         None if is_bound(request) && store.exists(name.as_str())? => Err(no_such_workspace(name)),
@@ -23,14 +23,14 @@ pub(crate) fn check_named(database: &Database, store: &Store, request: &RunReque
 }
 
 fn is_bound(request: &RunRequest) -> bool {
-    request.confinement.as_ref().is_some_and(|bounds| bounds.is_bound_to_project)
+    request.internal.policy.as_ref().is_some_and(|bounds| bounds.is_bound_to_project)
 }
 
 /// Refuses a run the workspace of another project. One that is no project's becomes the run's, unless
 /// its caller could not have seen it.
 pub(crate) fn check_owner(row: &WorkspaceRow, request: &RunRequest) -> Result<()> {
     let name = &row.name;
-    match (&row.project, &request.project) {
+    match (&row.project, &request.sandbox.project) {
         (owner, own) if owner == own => Ok(()),
         _ if is_bound(request) => Err(no_such_workspace(name)),
         (Some(owner), Some(own)) => {

@@ -15,7 +15,7 @@ use crate::state::home::make_folder;
 /// Returns a run's agent settings, with the files of its stored project as they are now. Each kind
 /// of file that the project has takes the place of the machine's.
 pub(crate) fn agent_settings_of(run: &Run) -> Result<AgentSettings> {
-    let mut settings = run.request.agent_settings.clone();
+    let mut settings = run.request.job.agent_settings.clone();
     // Setup or an earlier task may have run in a --dir since the request was admitted.
     settings.check_paths(&run.home)?;
     let Some(name) = &settings.stored else { return Ok(settings) };

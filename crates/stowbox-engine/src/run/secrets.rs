@@ -17,11 +17,12 @@ pub(crate) fn resolve(
     request: &mut RunRequest,
     credentials: &mut Credentials,
 ) -> Result<()> {
-    let referred = request.agent_settings.mcp_references().into_iter();
-    let referred: Vec<_> = referred.filter(|name| !request.env.contains_key(name)).collect();
-    request.secrets.extend(referred);
-    request.secrets.sort();
-    request.secrets.dedup();
+    let referred = request.job.agent_settings.mcp_references().into_iter();
+    let referred: Vec<_> =
+        referred.filter(|name| !request.sandbox.env.contains_key(name)).collect();
+    request.sandbox.secrets.extend(referred);
+    request.sandbox.secrets.sort();
+    request.sandbox.secrets.dedup();
     let stored = StoredKeys::new(home, request);
     for name in stored_names(request) {
         let found = stored.require(name)?;
@@ -34,7 +35,13 @@ pub(crate) fn resolve(
 
 /// Returns the names of the job's stored secrets, and of setup's.
 pub(crate) fn stored_names(request: &RunRequest) -> BTreeSet<&String> {
-    let is_stored =
-        |name: &&String| request.setup != Setup::None && !request.env.contains_key(*name);
-    request.secrets.iter().chain(request.setup_secrets.iter().filter(is_stored)).collect()
+    let is_stored = |name: &&String| {
+        request.sandbox.setup != Setup::None && !request.sandbox.env.contains_key(*name)
+    };
+    request
+        .sandbox
+        .secrets
+        .iter()
+        .chain(request.sandbox.setup_secrets.iter().filter(is_stored))
+        .collect()
 }

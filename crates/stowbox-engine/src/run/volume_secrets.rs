@@ -10,7 +10,7 @@ use crate::model::error::Result;
 pub(crate) fn record<'a>(run: &Run, values: impl Iterator<Item = &'a String>) -> Result<()> {
     let given = values.map(|value| Given { name: "secret".into(), value: value.clone() });
     let given = Vec::from_iter(given);
-    let volumes = run.request.lease.iter().flat_map(|duties| &duties.volumes);
+    let volumes = run.request.internal.e2b.iter().flat_map(|duties| &duties.volumes);
     // A volume's folder is the project of the workspace with its id.
     let ids = volumes.filter_map(|(folder, _)| folder.parent()?.file_name()?.to_str());
     for id in ids.filter(|_| !given.is_empty()) {

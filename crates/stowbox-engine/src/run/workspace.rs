@@ -34,7 +34,11 @@ impl Workspace {
     }
 
     pub(crate) fn for_run(self, request: &RunRequest) -> Self {
-        Self { host_project: request.dir.clone(), host_home: request.home.clone(), ..self }
+        Self {
+            host_project: request.sandbox.dir.clone(),
+            host_home: request.sandbox.home.clone(),
+            ..self
+        }
     }
 
     /// Has a host folder, or none, stand in for the project.

@@ -35,7 +35,7 @@ impl Agents<'_> {
         self.engine.principal.check_may_write()?;
         self.engine.principal.check_project(None)?;
         let defaults = self.engine.defaults()?;
-        let version = version.or(defaults.agent_settings.version_of(kind).map(str::to_owned));
+        let version = version.or(defaults.job.agent_settings.version_of(kind).map(str::to_owned));
         install(&self.engine.home, kind, version.as_deref(), &self.engine.variables, notes)
     }
 }

@@ -70,7 +70,7 @@ impl Worker<'_> {
 
     fn agent_settings(&self) -> Result<AgentSettings> {
         let workspace = &self.mailbox.account.workspace;
-        Ok(self.mailbox.engine.requests().defaults_on(None, Some(workspace))?.agent_settings)
+        Ok(self.mailbox.engine.requests().defaults_on(None, Some(workspace))?.job.agent_settings)
     }
 
     fn agent(&self) -> Result<AgentKind> {
@@ -86,9 +86,9 @@ impl Worker<'_> {
         }
         let failures = self.ledger.untold_failures()?;
         let original = self.ledger.content(&mail.id)?.unwrap_or_default();
-        let started = self.request(mail, thread).and_then(|request| {
+        let started = self.request(mail, thread).and_then(|mut request| {
             let turn = prompt::turn(&self.mailbox.account, mail, &original, &failures);
-            let request = RunRequest { mail: Some(turn), ..request };
+            request.internal.mail = Some(turn);
             self.mailbox.effect("mail-start", || self.mailbox.start_run(id, request))
         });
         if started.is_ok() {
@@ -105,9 +105,9 @@ impl Worker<'_> {
             labels: [("mail".into(), mail.id.clone())].into(),
             ..RunOptions::default()
         })?;
-        request.resume = thread.conversation_id.clone().map(Resume::Session);
-        if request.repo.is_some() {
-            request.branch = thread.branch.as_ref().and_then(|branch| branch.parse().ok());
+        request.job.resume = thread.conversation_id.clone().map(Resume::Session);
+        if request.git.repo.is_some() {
+            request.git.branch = thread.branch.as_ref().and_then(|branch| branch.parse().ok());
         }
         Ok(request)
     }

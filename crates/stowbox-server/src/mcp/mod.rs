@@ -77,13 +77,13 @@ impl ServerHandler for McpServer {
 }
 
 fn instructions(request: &RunRequest) -> String {
-    let project = match (&request.repo, &request.dir) {
-        (Some(_), _) if request.no_push => "a clone of the user's repository",
+    let project = match (&request.git.repo, &request.sandbox.dir) {
+        (Some(_), _) if request.git.no_push => "a clone of the user's repository",
         (Some(_), _) => "a clone of the user's repository. `stop` pushes your work to a branch",
         (None, Some(_)) => "the user's own folder, where your changes show at once",
         (None, None) => "a folder for your work",
     };
-    let hosts: Vec<_> = request.allow.iter().map(ToString::to_string).collect();
+    let hosts: Vec<_> = request.sandbox.allow.iter().map(ToString::to_string).collect();
     let list = |items: &[String]| if items.is_empty() { "none".into() } else { items.join(", ") };
     format!(
         "These tools work in isolated Linux sandboxes. Call `create` first. /workspace is \
@@ -91,6 +91,6 @@ fn instructions(request: &RunRequest) -> String {
          Hosts that may be reached: {}. Secrets, each a variable that works with its own hosts: {}. \
          Only the user can change these.",
         list(&hosts),
-        list(&request.secrets),
+        list(&request.sandbox.secrets),
     )
 }

@@ -34,7 +34,9 @@ pub(crate) fn prepare_binds(
     }
     let mut read_only = Vec::new();
     for bind in binds.iter().filter(|bind| bind.is_writable()) {
-        if !request.writable_paths().any(|path| path == bind.source) || !bind.source.is_dir() {
+        if !request.sandbox.writable_paths().any(|path| path == bind.source)
+            || !bind.source.is_dir()
+        {
             continue;
         }
         let covers_git = binds.iter().any(|other| other.target == bind.target.join(".git"));
@@ -55,7 +57,7 @@ pub(crate) fn prepare_binds(
 /// Records that no process of a run is left to write in its host folders. Safe to repeat.
 pub(crate) fn release(home: &Home, id: &RunId, request: &RunRequest) -> Result<()> {
     let writer = Writer::Run(id.clone());
-    request.writable_paths().try_for_each(|folder| end_period(home, folder, &writer))
+    request.sandbox.writable_paths().try_for_each(|folder| end_period(home, folder, &writer))
 }
 
 /// A host folder into which a sync or a rewind copies what a sandbox wrote, until this is dropped.

@@ -142,24 +142,24 @@ pub(super) const GROUPS: [&str; 4] = ["git", "agent", "server", "mail"];
 #[rustfmt::skip]
 pub(super) static KEYS: &[Key] = &[
     Key::new("name", Shape::Text, "The project, which scopes secrets, learnings and the package cache", |run, value| {
-        put(&mut run.project, value)?;
-        run.project.iter().try_for_each(|name| check_project_name(name))
+        put(&mut run.sandbox.project, value)?;
+        run.sandbox.project.iter().try_for_each(|name| check_project_name(name))
     }),
     Key::new("repo", Shape::Repository, "The repository to clone: a URL or a path",
-        |run, value| put(&mut run.repo, value)),
+        |run, value| put(&mut run.git.repo, value)),
     Key::new("base", Shape::Text, "The branch, tag or commit to start from, in place of the remote's default branch",
-        |run, value| put(&mut run.base, value)).of("repo"),
+        |run, value| put(&mut run.git.base, value)).of("repo"),
     Key::new("forge", Shape::Choice(&["github", "gitlab", "gitea"]), "The kind of forge, where the host's name does not tell",
-        |run, value| put(&mut run.forge, value)).of("repo"),
+        |run, value| put(&mut run.git.forge, value)).of("repo"),
     Key::new("depth", Shape::Count(1, u32::MAX as u64), "How many commits of history the project gets, in place of all",
-        |run, value| put(&mut run.depth, value)),
+        |run, value| put(&mut run.git.depth, value)),
     Key::new("image", Shape::Image, "The image, in place of `host`: a name, a reference, an archive or `devcontainer`",
-        |run, value| put(&mut run.image, value)),
+        |run, value| put(&mut run.sandbox.image, value)),
     Key::new("home_tools", Shape::Texts, "The toolchains in your home that the `host` image has too: `rustup`, `nvm` or `pyenv`",
-        |run, value| put(&mut run.home_tools, value)),
+        |run, value| put(&mut run.sandbox.home_tools, value)),
     Key::new("timeout", Shape::Duration, "How long a sandbox may live", |run, value| {
-        run.timeout = duration(value)?;
-        if run.timeout.is_zero() { Err(Error::invalid("it must be longer than zero")) } else { Ok(()) }
+        run.sandbox.timeout = duration(value)?;
+        if run.sandbox.timeout.is_zero() { Err(Error::invalid("it must be longer than zero")) } else { Ok(()) }
     }).or("1h"),
     Key::new("memory", Shape::Text, "The most memory of a sandbox, such as `4G`, in place of half of the machine's",
         |run, value| limit(run, size(value), |limits| &mut limits.memory)),
@@ -176,69 +176,69 @@ pub(super) static KEYS: &[Key] = &[
     Key::new("min_free", Shape::Text, "The free space that a new run needs, in place of `1G` or a twentieth of a small disk",
         |run, value| limit(run, size(value), |limits| &mut limits.min_free)),
     Key::new("keep", Shape::Duration, "How long an unnamed workspace and a run's log are kept",
-        |run, value| duration(value).map(|keep| run.keep = keep)).or("3d"),
+        |run, value| duration(value).map(|keep| run.sandbox.keep = keep)).or("3d"),
     Key::new("store", Shape::Location, "Where checkpoints are uploaded: `s3://BUCKET/PREFIX`, `gs://BUCKET/PREFIX` or a folder",
-        |run, value| put(&mut run.store, value)),
+        |run, value| put(&mut run.sandbox.store, value)),
     Key::new("sync", Shape::Location, "The bucket prefix that the project's files are kept in step with",
-        |run, value| put(&mut run.sync, value)),
+        |run, value| put(&mut run.sandbox.sync, value)),
     Key::new("allow", Shape::Texts, "What a sandbox may reach: `HOST[:PORT]`, `*.DOMAIN`, `public` or `registries`",
-        |run, value| parse_each(value).map(|all| all.into_iter().for_each(|one| run.admit(one)))),
+        |run, value| parse_each(value).map(|all| all.into_iter().for_each(|one| run.sandbox.open_network(one)))),
     Key::new("secrets", Shape::Texts, "The stored secrets that every sandbox gets", |run, value| {
-        put(&mut run.secrets, value)?;
-        run.secrets.iter().try_for_each(|name| secret::check_name(name))
+        put(&mut run.sandbox.secrets, value)?;
+        run.sandbox.secrets.iter().try_for_each(|name| secret::check_name(name))
     }),
     Key::new("setup", Shape::Setup, "What installs dependencies: `auto` goes by the lock files, and a list gives shell commands", |run, value| {
         let commands = value.is_array().then(|| typed(value.clone()).map(Setup::Commands));
-        commands.unwrap_or_else(|| typed(value)).map(|setup| run.setup = setup)
+        commands.unwrap_or_else(|| typed(value)).map(|setup| run.sandbox.setup = setup)
     }).or("none"),
     Key::new("setup_secrets", Shape::Texts, "The stored secrets that setup gets; it gets no other", |run, value| {
-        put(&mut run.setup_secrets, value)?;
-        run.setup_secrets.iter().try_for_each(|name| secret::check_name(name))
+        put(&mut run.sandbox.setup_secrets, value)?;
+        run.sandbox.setup_secrets.iter().try_for_each(|name| secret::check_name(name))
     }),
     Key::new("check", Shape::Command, "A shell command that must pass, in the sandbox, when the job has ended",
-        |run, value| put(&mut run.check, value)),
+        |run, value| put(&mut run.job.check, value)),
     Key::new("check_retries", Shape::Count(0, 100), "How many more turns an agent gets to make the check pass",
-        |run, value| put(&mut run.check_retries, value)).or("2"),
+        |run, value| put(&mut run.job.check_retries, value)).or("2"),
     Key::new("max_tokens", Shape::Count(1, 1_000_000_000_000), "The most tokens that a run may spend on the model",
-        |run, value| put(&mut run.max_tokens, value)).or("5000000"),
+        |run, value| put(&mut run.job.max_tokens, value)).or("5000000"),
     Key::new("on_finish", Shape::Command, "A shell command to run on the host, with the finished run's record on its stdin",
-        |run, value| put(&mut run.on_finish, value)),
+        |run, value| put(&mut run.job.on_finish, value)),
     Key::new("env", Shape::Variables, "Variables for every process: strings, numbers or booleans",
-        |run, value| extend(&mut run.env, value)),
+        |run, value| extend(&mut run.sandbox.env, value)),
 
     Key::new("git.name", Shape::Text, "The name in commits, in place of `stowbox`",
-        |run, value| identity(value).map(|name| run.git_name = Some(name))),
+        |run, value| identity(value).map(|name| run.git.author_name = Some(name))),
     Key::new("git.email", Shape::Text, "The address in commits, in place of `agent@stowbox.invalid`",
-        |run, value| identity(value).map(|email| run.git_email = Some(email))),
+        |run, value| identity(value).map(|email| run.git.author_email = Some(email))),
     Key::new("git.only", Shape::Texts, "Only these paths, from the project's root, reach the branch",
-        |run, value| put(&mut run.only, value)),
+        |run, value| put(&mut run.git.only, value)),
     Key::new("git.allow_secrets_in", Shape::Texts, "The paths that may reach the remote although they seem to hold a key, as a test's do",
-        |run, value| put(&mut run.allow_secrets_in, value)),
+        |run, value| put(&mut run.git.allow_secrets_in, value)),
     Key::new("git.submodule_hosts", Shape::Texts, "The hosts that a repository may name for submodules and LFS, and have your credentials used: `HOST[:PORT]` or `*.DOMAIN`",
-        |run, value| put(&mut run.submodule_hosts, value)),
+        |run, value| put(&mut run.git.submodule_hosts, value)),
 
     Key::new("agent.name", Shape::Choice(stowbox_agents::AgentKind::NAMES), "The agent for a task that names none",
-        |run, value| put(&mut run.agent_settings.name, value)),
+        |run, value| put(&mut run.job.agent_settings.name, value)),
     Key::new("agent.version", Shape::Text, "Its version, in place of the pinned one",
-        |run, value| put(&mut run.agent_settings.version, value)).of("agent.name"),
+        |run, value| put(&mut run.job.agent_settings.version, value)).of("agent.name"),
     Key::new("agent.model", Shape::Text, "Its model",
-        |run, value| put(&mut run.agent_settings.model, value)).of("agent.name"),
+        |run, value| put(&mut run.job.agent_settings.model, value)).of("agent.name"),
     Key::new("agent.scope", Shape::Choice(&["home", "project"]), "With `project`, the agent's files are written into the project too",
-        |run, value| put(&mut run.agent_settings.scope, value)).or("home"),
+        |run, value| put(&mut run.job.agent_settings.scope, value)).or("home"),
     Key::new("agent.system_prompt", Shape::Path, "A file to add to the system prompt, in place of stowbox's own",
-        |run, value| put(&mut run.agent_settings.system_prompt, value)),
+        |run, value| put(&mut run.job.agent_settings.system_prompt, value)),
     Key::new("agent.instructions", Shape::Path, "A file to serve as `CLAUDE.md` or its equal",
-        |run, value| put(&mut run.agent_settings.instructions, value)),
+        |run, value| put(&mut run.job.agent_settings.instructions, value)),
     Key::new("agent.skills", Shape::Paths, "Folders that each hold a `SKILL.md`",
-        |run, value| put(&mut run.agent_settings.skills, value)),
+        |run, value| put(&mut run.job.agent_settings.skills, value)),
     Key::new("agent.commands", Shape::Paths, "Markdown files that become slash commands",
-        |run, value| put(&mut run.agent_settings.commands, value)),
+        |run, value| put(&mut run.job.agent_settings.commands, value)),
     Key::new("agent.scripts", Shape::Paths, "Programs to put on `PATH`",
-        |run, value| put(&mut run.agent_settings.scripts, value)),
+        |run, value| put(&mut run.job.agent_settings.scripts, value)),
     Key::new("agent.settings", Shape::Anything, "Keys to merge into the agent's own settings",
-        |run, value| typed(value).map(|table| merge(&mut run.agent_settings.settings, table))).of("agent.name"),
+        |run, value| typed(value).map(|table| merge(&mut run.job.agent_settings.settings, table))).of("agent.name"),
     Key::new("agent.mcp", Shape::Servers, "MCP servers by name, each with `command` (and `args`, `env`) or `url` (and `headers`)",
-        |run, value| extend(&mut run.agent_settings.mcp, value)),
+        |run, value| extend(&mut run.job.agent_settings.mcp, value)),
 
     Key::mail("mail.address", Shape::Text, "The address of the agent that can be written to",
         |mail, value| read(&mut mail.address, value, settings::address)),
@@ -333,8 +333,8 @@ fn limit<T>(
     value: Result<T>,
     field: fn(&mut Limits) -> &mut Option<T>,
 ) -> Result<()> {
-    *field(&mut run.limits) = Some(value?);
-    run.limits.check()
+    *field(&mut run.sandbox.limits) = Some(value?);
+    run.sandbox.limits.check()
 }
 
 fn identity(value: Value) -> Result<String> {

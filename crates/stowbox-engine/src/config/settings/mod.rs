@@ -134,7 +134,7 @@ fn request_of(settings: &[Setting]) -> Result<RunRequest> {
     settings.iter().try_for_each(|setting| setting.apply(&mut request))?;
     let find = |name| settings.iter().enumerate().find(|(_, it)| it.key.name == name);
     // A `forge` describes the `repo` beside it or below it.
-    request.is_forge_unbound = find("forge").is_some_and(|(index, forge)| {
+    request.git.is_forge_unbound = find("forge").is_some_and(|(index, forge)| {
         find("repo").is_none_or(|(at, repo)| at > index && !repo.source.is_beside(&forge.source))
     });
     Ok(request)

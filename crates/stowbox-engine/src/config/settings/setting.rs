@@ -91,10 +91,10 @@ impl Setting {
         let Set::Run(set) = self.key.set else { return Ok(()) };
         if let ("on_finish", Source::File { path, .. }) = (self.key.name, &self.source) {
             let folder = path.parent().filter(|_| path.ends_with(super::PROJECT_FILE));
-            request.on_finish_folder = folder.map(Path::to_owned);
+            request.job.on_finish_folder = folder.map(Path::to_owned);
         }
         if let ("base", Source::File { .. }) = (self.key.name, &self.source) {
-            request.base_in_file = self.value.as_str().map(str::to_owned);
+            request.git.base_in_file = self.value.as_str().map(str::to_owned);
         }
         set(
             request,

@@ -103,7 +103,7 @@ impl Leases<'_> {
         put_off_expiry(
             &self.database,
             lease.id(),
-            self.database.request(&lease.record.id)?.0.keep,
+            self.database.request(&lease.record.id)?.0.sandbox.keep,
         )?;
         self.database.delete_role(lease.id())?;
         self.end_run(&lease.record)
@@ -153,11 +153,11 @@ impl Leases<'_> {
         }
         let request = self.repeat(&lease, how.timeout)?;
         let run = self.run_request(lease.id(), &request, lease.record.project.clone())?;
-        run.limits.check()?;
+        run.sandbox.limits.check()?;
         self.end_run(&lease.record)?;
         // A server that died in the middle of this has left a run that nobody knows.
         if let Some(stray) = self.database.active_run(lease.id())?
-            && self.database.request(&stray.id)?.0.lease.is_some()
+            && self.database.request(&stray.id)?.0.internal.e2b.is_some()
         {
             self.end_run(&stray)?;
         }

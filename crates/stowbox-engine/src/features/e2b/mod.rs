@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 pub use crate::model::e2b::config::{AtDeadline, Ingress, Terms, VolumeMount};
 pub use crate::model::e2b::egress::{Egress, HostHeaders};
 pub use crate::model::e2b::sandbox::Lease;
-pub use crate::model::request::e2b::Duties;
+pub use crate::model::request::E2bSettings;
 pub use lifecycle::Resumption;
 pub use listing::LeaseFilter;
 pub use snapshots::Snapshot;
@@ -70,7 +70,7 @@ impl Leases<'_> {
     fn own_project(&self) -> Result<Option<String>> {
         match self.engine.principal.project() {
             Some(project) => Ok(Some(project.to_owned())),
-            None => Ok(self.engine.defaults()?.project),
+            None => Ok(self.engine.defaults()?.sandbox.project),
         }
     }
 

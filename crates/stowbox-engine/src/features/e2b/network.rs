@@ -10,8 +10,8 @@ impl Leases<'_> {
     /// Replaces a lease's network. Connections that are open stay so.
     pub fn set_egress(&self, id: &str, egress: Egress, headers: &HostHeaders) -> Result<()> {
         let (_turn, mut lease) = self.hold(id)?;
-        let rules =
-            egress.rules(self.usual_request(lease.record.project.clone())?.allow, headers)?;
+        let rules = egress
+            .rules(self.usual_request(lease.record.project.clone())?.sandbox.allow, headers)?;
         rules.allow.iter().try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))?;
         if lease.has_processes() {
             self.living(&lease).ask::<()>(Ask::ReplaceNetwork(rules))?;

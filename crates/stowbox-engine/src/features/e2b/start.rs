@@ -12,7 +12,7 @@ use crate::model::e2b::sandbox::{Lease, Sealed, Stored};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::record::Record;
-use crate::model::request::e2b::Duties;
+use crate::model::request::E2bSettings;
 use crate::model::request::image::STANDARD;
 use crate::model::request::setup::Setup;
 use crate::model::request::{RunOptions, RunRequest, User};
@@ -139,10 +139,12 @@ impl Leases<'_> {
     pub(super) fn usual_request(&self, project: Option<String>) -> Result<RunRequest> {
         let mut run =
             self.engine.requests().for_sandbox(RunOptions { project, ..RunOptions::default() })?;
-        (run.repo, run.dir, run.home, run.workdir, run.sync) = (None, None, None, None, None);
+        (run.git.repo, run.sandbox.dir, run.sandbox.home, run.sandbox.workdir, run.sandbox.sync) =
+            (None, None, None, None, None);
         run.work_on(None, None);
-        (run.setup, run.branch, run.limits.idle_timeout) = (Setup::None, None, None);
-        run.publish.clear();
+        (run.sandbox.setup, run.git.branch, run.sandbox.limits.idle_timeout) =
+            (Setup::None, None, None);
+        run.sandbox.publish.clear();
         Ok(run)
     }
 
@@ -153,10 +155,10 @@ impl Leases<'_> {
         project: Option<String>,
     ) -> Result<RunRequest> {
         let mut run = self.usual_request(project)?;
-        let network = terms.egress.rules(run.allow, headers)?;
-        run.allow = network.allow;
-        run.lease = Some(Duties {
-            volumes: self.volume_folders(&terms.volumes, run.project.as_deref())?,
+        let network = terms.egress.rules(run.sandbox.allow, headers)?;
+        run.sandbox.allow = network.allow;
+        run.internal.e2b = Some(E2bSettings {
+            volumes: self.volume_folders(&terms.volumes, run.sandbox.project.as_deref())?,
             addresses: network.addresses,
             headers: network.headers,
             frozen_at_deadline: match terms.at_deadline {
@@ -165,12 +167,13 @@ impl Leases<'_> {
                 AtDeadline::Shelve => Some(Duration::ZERO),
             },
         });
-        (run.workspace, run.lineage.is_workspace_unnamed) = (Some(id.clone()), true);
-        (run.labels, run.timeout) = (metadata.clone(), *timeout);
-        (run.image, run.user) = (terms.image.clone(), User::User);
-        run.env.extend(env.clone());
-        run.limits.cpus = terms.cpus.map(f64::from).or(run.limits.cpus);
-        run.limits.memory = terms.memory.or(run.limits.memory);
+        (run.sandbox.workspace, run.internal.lineage.is_workspace_unnamed) =
+            (Some(id.clone()), true);
+        (run.sandbox.labels, run.sandbox.timeout) = (metadata.clone(), *timeout);
+        (run.sandbox.image, run.sandbox.user) = (terms.image.clone(), User::User);
+        run.sandbox.env.extend(env.clone());
+        run.sandbox.limits.cpus = terms.cpus.map(f64::from).or(run.sandbox.limits.cpus);
+        run.sandbox.limits.memory = terms.memory.or(run.sandbox.limits.memory);
         Ok(run)
     }
 
@@ -178,7 +181,7 @@ impl Leases<'_> {
     fn image_for(&self, template: &str) -> Result<Option<String>> {
         if template == DEFAULT_TEMPLATE {
             let standard = self.engine.images().has(STANDARD)?.then(|| STANDARD.into());
-            return Ok(self.usual_request(None)?.image.or(standard));
+            return Ok(self.usual_request(None)?.sandbox.image.or(standard));
         }
         match template.contains([':', '/']) || self.engine.images().has(template)? {
             true => Ok(Some(template.into())),

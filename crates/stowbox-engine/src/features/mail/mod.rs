@@ -114,7 +114,7 @@ impl Mailboxes<'_> {
 impl Mailbox {
     fn of(engine: Engine) -> Result<Option<Self>> {
         let settings = engine.settings().read_mail_settings()?;
-        let account = Account::of(&settings, engine.defaults()?.project)?;
+        let account = Account::of(&settings, engine.defaults()?.sandbox.project)?;
         Ok(account.map(|account| Self { engine, account, settings }))
     }
 

@@ -18,7 +18,7 @@ const LEARNINGS_FILE: &str = "/opt/stowbox/learnings.md";
 pub(super) fn describe(job: &Job) -> Result<String> {
     let run = &job.keeper.run;
     let mut sections = Vec::from_iter(branch(run));
-    sections.extend(job.request.mail.as_ref().map(|turn| turn.briefing.clone()));
+    sections.extend(job.request.internal.mail.as_ref().map(|turn| turn.briefing.clone()));
     let attachments = job.attachments();
     if !attachments.is_empty() {
         sections.push(format!("# Attachments\n\n{}", attachments.join("\n")));
@@ -34,8 +34,9 @@ pub(super) fn describe(job: &Job) -> Result<String> {
             entry.record.warn(format_args!("the agent went without its memory: {error}"))
         }),
     }
-    let learnings =
-        run.with_database(|database| learnings::compile(database, run.request.project.as_deref()))?;
+    let learnings = run.with_database(|database| {
+        learnings::compile(database, run.request.sandbox.project.as_deref())
+    })?;
     if let Some(learnings) = learnings {
         job.live.sandbox.place(vec![GeneratedFile::new(LEARNINGS_FILE, learnings.as_str())])?;
         sections.push(learnings);
@@ -45,14 +46,14 @@ pub(super) fn describe(job: &Job) -> Result<String> {
 
 fn branch(run: &Run) -> Option<String> {
     let (branch, request) = (run.read(|entry| entry.record.branch.clone())?, &run.request);
-    let rule = match &request.repo {
+    let rule = match &request.git.repo {
         None => "What you commit is handed to the user as that branch.",
-        Some(_) if request.no_push || request.lineage.is_attempt => {
+        Some(_) if request.git.no_push || request.internal.lineage.is_attempt => {
             "Commit to it, but do not push."
         }
         Some(_) => "Commit to it. It is the only branch that you can push.",
     };
-    let only: Vec<_> = request.only.iter().map(|path| path.as_str()).collect();
+    let only: Vec<_> = request.git.only.iter().map(|path| path.as_str()).collect();
     let only = if only.is_empty() {
         String::new()
     } else {

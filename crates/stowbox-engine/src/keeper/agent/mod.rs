@@ -33,7 +33,7 @@ pub(super) struct Agent {
 impl Agent {
     pub(super) fn equip(job: &Job, kind: AgentKind) -> Result<Self> {
         let (live, run) = (job.live, &job.keeper.run);
-        let settings = &run.request.agent_settings;
+        let settings = &run.request.job.agent_settings;
         let (model, credential) = choose_model(job, kind)?;
         let credential = Arc::new(credential);
         run.update(|entry| {
@@ -51,7 +51,7 @@ impl Agent {
         live.network.add_model(
             &live.sandbox,
             broker(job.variables, &credential)?,
-            job.request.max_tokens,
+            job.request.job.max_tokens,
         )?;
         live.network.allow(&live.sandbox, settings.mcp_hosts()?)?;
 
@@ -101,13 +101,13 @@ impl Agent {
 /// file chooses only among the models of the provider that the user chose.
 fn choose_model(job: &Job, kind: AgentKind) -> Result<(Option<String>, ModelCredential)> {
     let run = &job.keeper.run;
-    let settings = &run.request.agent_settings;
+    let settings = &run.request.job.agent_settings;
     let find = |model: Option<&str>| {
         agents::find_credential(&run.home, &run.request, kind, model, job.variables)
     };
-    let users = job.request.model.as_deref().or(settings.model_of(kind));
+    let users = job.request.job.model.as_deref().or(settings.model_of(kind));
     let credential = find(users)?;
-    let model = match &job.request.model {
+    let model = match &job.request.job.model {
         Some(model) => Some(model.clone()),
         None => settings.model_in_force(kind, &context::config(run)?)?,
     };

@@ -176,7 +176,7 @@ impl Timeline {
         };
         // A transcript that is being written may not read; the next try is soon.
         lock(&self.waiting)
-            .retain(|cut| run.request.home.is_none() && !attach(cut).unwrap_or(false));
+            .retain(|cut| run.request.sandbox.home.is_none() && !attach(cut).unwrap_or(false));
     }
 }
 

@@ -30,7 +30,7 @@ impl Agent {
     /// Gives the agent its job's task, in the conversation that the job asks for.
     pub(in crate::keeper) fn first_turn(&mut self, job: &Job) -> Result<JobEnd> {
         let run = &job.keeper.run;
-        let resumed = job.request.resume.as_ref().map(|which| {
+        let resumed = job.request.job.resume.as_ref().map(|which| {
             let found = conversations::find(
                 conversations::in_folder(&data(job)?)?,
                 which,
@@ -43,7 +43,8 @@ impl Agent {
         });
         match resumed {
             Some(Err(error))
-                if (job.request.lineage.continues.is_some() || job.request.mail.is_some())
+                if (job.request.internal.lineage.continues.is_some()
+                    || job.request.internal.mail.is_some())
                     && error.kind != ErrorKind::Temporary =>
             {
                 self.session = None;

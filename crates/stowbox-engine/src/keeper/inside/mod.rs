@@ -140,7 +140,7 @@ fn answer(keeper: &Keeper, asker: &TcpStream) -> Result<String> {
             .call_ended(keeper, &live, HookCall::parse(text.as_bytes())?)
             .map(|()| String::new()),
         Some(&PROPOSE_LEARNING) => {
-            let project = run.request.project.as_deref();
+            let project = run.request.sandbox.project.as_deref();
             Ok(run
                 .with_database(|database| learnings::propose(database, project, &run.id, &text))?
                 .id)

@@ -40,9 +40,9 @@ pub(super) struct Residents {
 
 /// Gives a run that is a lease's its volumes, and login shells that keep their `PATH`.
 pub(super) fn furnish(run: &Run, spec: &mut Spec) {
-    let volumes = run.request.lease.iter().flat_map(|duties| &duties.volumes);
+    let volumes = run.request.internal.e2b.iter().flat_map(|duties| &duties.volumes);
     spec.binds.extend(volumes.map(|(folder, target)| Bind::new(folder, target, true)));
-    if run.request.lease.is_some() && run.request.has_image() {
+    if run.request.internal.e2b.is_some() && run.request.sandbox.has_image() {
         let script = format!("PATH=${{{LOGIN_PATH}:-$PATH}}\n");
         spec.files.push(GeneratedFile::new("/etc/profile.d/00-stowbox.sh", script));
     }
@@ -51,10 +51,10 @@ pub(super) fn furnish(run: &Run, spec: &mut Spec) {
 /// Takes up the duties of a run that is a lease's, before anything can run in it.
 pub(super) fn start(keeper: &Arc<Keeper>, live: &Live) -> Result<()> {
     let request = &keeper.run.request;
-    let Some(duties) = &request.lease else { return Ok(()) };
+    let Some(duties) = &request.internal.e2b else { return Ok(()) };
     keeper.spawn(|keeper| samples::keep_taking(&keeper));
     let (addresses, headers) = (duties.addresses.clone(), duties.headers.clone());
-    let rules = NetworkRules { allow: request.allow.clone(), addresses, headers };
+    let rules = NetworkRules { allow: request.sandbox.allow.clone(), addresses, headers };
     replace_network(live, rules)
 }
 
@@ -65,7 +65,7 @@ fn replace_network(live: &Live, rules: NetworkRules) -> Result<()> {
 }
 
 fn lend(keeper: &Keeper, live: &Live, loan: Loan) -> Result<String> {
-    let hosts = vec![keeper.run.request.narrow(loan.host)];
+    let hosts = vec![keeper.run.request.internal.narrow(loan.host)];
     // The name keeps it from replacing one of the run's own secrets.
     let secret = Secret {
         transport: if loan.is_plain { Transport::Http } else { Transport::Https },
@@ -155,7 +155,7 @@ fn reply(client: &Client, outcome: Outcome<impl Serialize>) {
 
 /// Pauses a sandbox whose lease asks for that at its deadline. Says whether the sandbox goes on.
 pub(super) fn freeze_at_deadline(keeper: &Keeper) -> bool {
-    let duties = keeper.run.request.lease.as_ref();
+    let duties = keeper.run.request.internal.e2b.as_ref();
     let Some(time) = duties.and_then(|duties| duties.frozen_at_deadline) else { return false };
     let has_started = keeper.run.read(|entry| entry.progress.has_run);
     has_started && keeper.live().is_ok_and(|live| matches!(freeze(keeper, &live, time), Ok(true)))

@@ -51,7 +51,7 @@ pub(super) fn start(
     let mut command = command_as(live, request.user.as_deref(), request.command.clone())?;
     keeper.run.expose(Given::in_variables(&request.env))?;
     command.env.extend(request.env.clone());
-    if let Some(path) = command.env.get("PATH").filter(|_| keeper.run.request.has_image()) {
+    if let Some(path) = command.env.get("PATH").filter(|_| keeper.run.request.sandbox.has_image()) {
         command.env.insert(LOGIN_PATH.into(), path.clone());
     }
     command.stdio = request.terminal.map_or(Stdio::Pipes, Stdio::Terminal);

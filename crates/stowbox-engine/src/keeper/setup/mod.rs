@@ -106,7 +106,8 @@ pub(super) fn furnish(
 ) -> Result<Prepared> {
     let request = &run.request;
     let mut cache = Cache::open(&run.home, request, &run.workspace)?;
-    if cache.is_none() && request.setup == Setup::None && !request.allow_registries {
+    if cache.is_none() && request.sandbox.setup == Setup::None && !request.sandbox.allow_registries
+    {
         return Ok(Prepared::default());
     }
     let (project, plan) = make_plan(run, cache.as_ref())?;
@@ -129,7 +130,8 @@ pub(super) fn furnish(
     };
     let mut due: Vec<_> = plan.steps.iter().filter(is_stale).cloned().collect();
     // On a machine that has not seen this setup, only running it tells which hosts it needs.
-    let must_learn_hosts = request.allow_registries && !reached(run, cache.as_ref())?.exists()?;
+    let must_learn_hosts =
+        request.sandbox.allow_registries && !reached(run, cache.as_ref())?.exists()?;
     let unfinished = UnfinishedSetups::in_folder(records(run, cache.as_ref()));
     let restricted_by = match !due.is_empty() || must_learn_hosts {
         true => trust::what_a_job_had(run, repo, &unfinished)?,
@@ -143,7 +145,7 @@ pub(super) fn furnish(
     if let Some(place) = restricted_by.as_ref().filter(|_| is_due) {
         secrets::check_registry_logins(request, place)?;
     }
-    let secrets = match request.setup {
+    let secrets = match request.sandbox.setup {
         Setup::None => SetupSecrets::default(),
         _ => SetupSecrets::split(request, is_trusted, furnishing, project_env),
     };
@@ -194,7 +196,7 @@ pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
         hand_over(keeper, live)?;
     } else if !work.plan.steps.is_empty() {
         keeper.client.note("Setup is up to date");
-    } else if run.request.setup == Setup::Auto {
+    } else if run.request.sandbox.setup == Setup::Auto {
         keeper.client.note("Setup found no lock file, and installed nothing");
     }
     setup.secrets.revoke();
@@ -202,7 +204,7 @@ pub(super) fn run(keeper: &Keeper, live: &Live) -> Result<()> {
     // Git's ignore rules must now name what was installed.
     let git_files = configure::configure_git(run, live.repo.as_ref(), &mut lock(&live.own_env))?;
     live.sandbox.place(git_files)?;
-    if run.request.allow_registries {
+    if run.request.sandbox.allow_registries {
         open_registries(keeper, live, work)?;
     }
     Ok(())
@@ -253,7 +255,7 @@ fn hand_over(keeper: &Keeper, live: &Live) -> Result<()> {
             Ok(live.sandbox.place(files)?)
         })?;
     }
-    if run.request.agent.is_some() {
+    if run.request.job.agent.is_some() {
         // What was installed must not show as the first tool call's change. If this fails,
         // that call's checkpoint reports it.
         let _ = live.checkpoints.take_due(run, "after the setup of run");
@@ -263,13 +265,13 @@ fn hand_over(keeper: &Keeper, live: &Live) -> Result<()> {
 
 fn make_plan(run: &Run, cache: Option<&Cache>) -> Result<(Project, Plan)> {
     let mut project = Project::open(&run.workspace.folder(Root::Project))?;
-    let cwd = project::working_directory(run, run.request.workdir.as_deref())?;
+    let cwd = project::working_directory(run, run.request.sandbox.workdir.as_deref())?;
     let workdir = cwd.strip_prefix(Root::Project.mount_point()).unwrap_or(Path::new(""));
     let mut plan = Plan::new(&run.request, &project, workdir);
     let image = run.read(|entry| entry.record.image_id.clone());
     plan.steps.iter_mut().for_each(|step| step.image.clone_from(&image));
 
-    if let Some((cache, dir)) = cache.zip(run.request.dir.as_deref())
+    if let Some((cache, dir)) = cache.zip(run.request.sandbox.dir.as_deref())
         && !plan.steps.is_empty()
     {
         let repo = InPlace::open(&run.local_git(), &run.git_folder())?;
@@ -283,7 +285,7 @@ fn make_plan(run: &Run, cache: Option<&Cache>) -> Result<(Project, Plan)> {
 }
 
 fn environments_in_home(run: &Run, cache: Option<&Cache>, plan: &Plan) -> Result<Environments> {
-    let Some(home) = &run.request.home else { return Ok(Environments::default()) };
+    let Some(home) = &run.request.sandbox.home else { return Ok(Environments::default()) };
     let store =
         cache.map_or_else(|| run.workspace.path().join("environments"), Cache::environments);
     Environments::in_home(home, store.join("home"), plan)

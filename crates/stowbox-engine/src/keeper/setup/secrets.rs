@@ -38,8 +38,8 @@ impl SetupSecrets {
         project_env: &mut BTreeMap<String, String>,
     ) -> Self {
         let mut split = Self::default();
-        for name in &request.setup_secrets {
-            if request.secrets.contains(name) || request.env.contains_key(name) {
+        for name in &request.sandbox.setup_secrets {
+            if request.sandbox.secrets.contains(name) || request.sandbox.env.contains_key(name) {
                 continue;
             }
             let Some(value) = project_env.remove(name) else { continue };
@@ -57,12 +57,14 @@ impl SetupSecrets {
             split.own.insert(name.clone(), value);
         }
         let is_secret = |(name, value): &(&String, &String)| {
-            request.secrets.contains(name)
-                || (request.env.contains_key(*name) && looks_secret(name, value))
+            request.sandbox.secrets.contains(name)
+                || (request.sandbox.env.contains_key(*name) && looks_secret(name, value))
                 || furnishing.secrets.iter().any(|secret| secret.placeholder == **value)
         };
         let names = furnishing.env.iter().chain(&*project_env).filter(is_secret).map(|it| it.0);
-        split.withheld.extend(names.filter(|name| !request.setup_secrets.contains(name)).cloned());
+        split
+            .withheld
+            .extend(names.filter(|name| !request.sandbox.setup_secrets.contains(name)).cloned());
         split
     }
 
@@ -91,11 +93,11 @@ impl SetupSecrets {
 /// Refuses to give a registry's login, unasked, to a setup that a job may have written through `place`.
 pub(super) fn check_registry_logins(request: &RunRequest, place: &str) -> Result<()> {
     let passes_with_login = |(name, value): &(&String, &String)| {
-        !request.setup_secrets.contains(name)
+        !request.sandbox.setup_secrets.contains(name)
             && !looks_secret(name, value)
             && !secrets_in_variable(name, value).is_empty()
     };
-    let Some((name, _)) = request.env.iter().find(passes_with_login) else { return Ok(()) };
+    let Some((name, _)) = request.sandbox.env.iter().find(passes_with_login) else { return Ok(()) };
     Err(Error::forbidden(format_args!(
         "{name} holds a login, and setup may run what a job wrote when it had {place}"
     ))

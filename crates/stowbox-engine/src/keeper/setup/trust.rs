@@ -56,7 +56,7 @@ pub(super) fn what_a_job_had(
             && other.ending != Some(Ending::StartFailed)
             && !unfinished.has(&other.id)
     };
-    if run.request.sync.is_some() {
+    if run.request.sandbox.sync.is_some() {
         return Ok(Some("the files that `sync` brings".into()));
     }
     if had_workspace(run, ran_a_job)? {
@@ -97,7 +97,7 @@ fn branch(run: &Run, database: &Database, repo: &RunRepo) -> Result<Option<Strin
     if source.continued_from.is_some() {
         return Ok(Some(format!("the branch {}", source.branch)));
     }
-    if request.repo.is_none() {
+    if request.git.repo.is_none() {
         return Ok(None);
     }
     if source.remote.is_local() {
@@ -108,8 +108,8 @@ fn branch(run: &Run, database: &Database, repo: &RunRepo) -> Result<Option<Strin
         }
     }
     // Any job or stranger may have pushed a branch. A settings file names one that people build on.
-    if let Some(base) = &request.base
-        && request.base_in_file.as_ref() != Some(base)
+    if let Some(base) = &request.git.base
+        && request.git.base_in_file.as_ref() != Some(base)
         && !repo.is_base_merged()?
     {
         return Ok(Some(format!("the unmerged base {base}")));
@@ -132,7 +132,7 @@ fn host_folder(
     database: &Database,
     ran_a_job: impl Fn(&Record) -> bool,
 ) -> Result<Option<String>> {
-    let folders = Vec::from_iter(run.request.dir.iter().chain(&run.request.home));
+    let folders = Vec::from_iter(run.request.sandbox.dir.iter().chain(&run.request.sandbox.home));
     if folders.is_empty() {
         return Ok(None);
     }
@@ -158,7 +158,7 @@ fn host_folder(
 }
 
 fn writable_folders(request: &RunRequest) -> impl Iterator<Item = &Path> {
-    let mounts = request.mounts.iter().filter(|mount| mount.writable);
+    let mounts = request.sandbox.mounts.iter().filter(|mount| mount.writable);
     let mounts = mounts.filter_map(|mount| mount.host_path());
-    request.dir.iter().chain(&request.home).chain(mounts).map(|path| path.as_path())
+    request.sandbox.dir.iter().chain(&request.sandbox.home).chain(mounts).map(|path| path.as_path())
 }

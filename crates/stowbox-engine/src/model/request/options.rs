@@ -10,10 +10,13 @@ use stowbox_agents::AgentKind;
 use stowbox_git::forge::ForgeKind;
 use stowbox_git::{BranchName, RepoPath};
 
+use super::git::GitSpec;
+use super::job::{JobSpec, Resume};
 use super::process::User;
 use super::rules::REPO_OR_DIR;
+use super::run::RunRequest;
+use super::sandbox::SandboxSpec;
 use super::upload::Upload;
-use super::{Resume, RunRequest};
 use crate::model::error::{Error, Result};
 use crate::model::limits::Limits;
 use crate::model::limits::size::Size;
@@ -172,66 +175,74 @@ impl RunOptions {
         }
         self.attachments.iter().try_for_each(|upload| upload.bytes().map(drop))?;
         request.work_on(self.repo, self.dir);
+        let RunRequest { job, mut git, mut sandbox, internal } = request;
         for allowance in &self.allow {
-            request.admit(allowance.parse()?);
+            sandbox.open_network(allowance.parse()?);
         }
         for mount in &self.mounts {
-            request.mounts.push(mount.parse()?);
+            sandbox.mounts.push(mount.parse()?);
         }
         for port in &self.publish {
-            request.publish.push(port.parse()?);
+            sandbox.publish.push(port.parse()?);
         }
-        request.allow_secrets_in.extend(self.allow_secrets_in);
-        request.secrets.extend(self.secrets);
-        request.add_variables(self.env)?;
-        request.labels.extend(self.labels);
+        git.allow_secrets_in.extend(self.allow_secrets_in);
+        sandbox.secrets.extend(self.secrets);
+        sandbox.add_variables(self.env)?;
+        sandbox.labels.extend(self.labels);
         let resume = self.resume.map(|which| match which.as_str() {
             "latest" => Resume::Latest,
             _ => Resume::Session(which),
         });
         // An earlier run's model means nothing to another agent.
-        let is_other_agent = self.agent.zip(request.agent).is_some_and(|(new, old)| new != old);
-        Ok(RunRequest {
-            task: self.task.or(request.task),
-            agent: self.agent.or(request.agent),
-            model: self.model.or(request.model.filter(|_| !is_other_agent)),
-            resume: resume.or(request.resume),
+        let is_other_agent = self.agent.zip(job.agent).is_some_and(|(new, old)| new != old);
+        let job = JobSpec {
+            task: self.task.or(job.task),
+            agent: self.agent.or(job.agent),
+            model: self.model.or(job.model.filter(|_| !is_other_agent)),
+            resume: resume.or(job.resume),
             attach: self.attach,
             attachments: self.attachments,
-            check: self.check.or(request.check).filter(|check| !check.is_empty()),
-            check_retries: self.check_retries.unwrap_or(request.check_retries),
-            max_tokens: self.max_tokens.unwrap_or(request.max_tokens),
-            base: self.base.or(request.base),
-            depth: self.depth.or(request.depth),
-            branch: self.branch.or(request.branch),
-            only: if self.only.is_empty() { request.only } else { self.only },
-            allow_ci_changes: self.allow_ci_changes || request.allow_ci_changes,
-            allow_default_branch: self.allow_default_branch || request.allow_default_branch,
-            upload_ignored: self.upload_ignored || request.upload_ignored,
-            no_push: self.no_push || request.no_push,
-            no_pr: self.no_pr || request.no_pr,
-            draft: self.draft || request.draft,
-            forge: self.forge.or(request.forge),
-            is_forge_unbound: self.forge.is_none() && request.is_forge_unbound,
-            project: self.project.or(request.project),
-            workspace: self.workspace.or(request.workspace),
+            check: self.check.or(job.check).filter(|check| !check.is_empty()),
+            check_retries: self.check_retries.unwrap_or(job.check_retries),
+            max_tokens: self.max_tokens.unwrap_or(job.max_tokens),
+            ..job
+        };
+        let git = GitSpec {
+            base: self.base.or(git.base),
+            depth: self.depth.or(git.depth),
+            branch: self.branch.or(git.branch),
+            only: if self.only.is_empty() { git.only } else { self.only },
+            allow_ci_changes: self.allow_ci_changes || git.allow_ci_changes,
+            allow_default_branch: self.allow_default_branch || git.allow_default_branch,
+            no_push: self.no_push || git.no_push,
+            no_pr: self.no_pr || git.no_pr,
+            draft: self.draft || git.draft,
+            forge: self.forge.or(git.forge),
+            is_forge_unbound: self.forge.is_none() && git.is_forge_unbound,
+            ..git
+        };
+        let sandbox = SandboxSpec {
+            upload_ignored: self.upload_ignored || sandbox.upload_ignored,
+            project: self.project.or(sandbox.project),
+            workspace: self.workspace.or(sandbox.workspace),
             rm: self.rm,
-            workdir: self.workdir.or(request.workdir),
-            home: self.home.or(request.home),
-            user: self.user.unwrap_or(request.user),
-            image: self.image.or(request.image),
-            timeout: self.timeout.unwrap_or(request.timeout),
+            workdir: self.workdir.or(sandbox.workdir),
+            home: self.home.or(sandbox.home),
+            user: self.user.unwrap_or(sandbox.user),
+            image: self.image.or(sandbox.image),
+            timeout: self.timeout.unwrap_or(sandbox.timeout),
             limits: Limits {
-                memory: self.memory.or(request.limits.memory),
-                cpus: self.cpus.or(request.limits.cpus),
-                pids: self.pids.or(request.limits.pids),
-                disk: self.disk.or(request.limits.disk),
-                idle_timeout: self.idle_timeout.or(request.limits.idle_timeout),
-                max_log: self.max_log.or(request.limits.max_log),
-                ..request.limits
+                memory: self.memory.or(sandbox.limits.memory),
+                cpus: self.cpus.or(sandbox.limits.cpus),
+                pids: self.pids.or(sandbox.limits.pids),
+                disk: self.disk.or(sandbox.limits.disk),
+                idle_timeout: self.idle_timeout.or(sandbox.limits.idle_timeout),
+                max_log: self.max_log.or(sandbox.limits.max_log),
+                ..sandbox.limits
             },
-            ..request
-        })
+            ..sandbox
+        };
+        Ok(RunRequest { job, git, sandbox, internal })
     }
 }
 
@@ -243,8 +254,9 @@ mod tests {
     fn a_model_is_kept_only_for_the_agent_that_had_it() {
         let model_for = |agent| {
             let (earlier, model) = (Some(AgentKind::Claude), Some("opus".into()));
-            let earlier = RunRequest { agent: earlier, model, ..RunRequest::default() };
-            RunOptions { agent, ..RunOptions::default() }.lay_over(earlier).unwrap().model
+            let job = JobSpec { agent: earlier, model, ..JobSpec::default() };
+            let earlier = RunRequest { job, ..RunRequest::default() };
+            RunOptions { agent, ..RunOptions::default() }.lay_over(earlier).unwrap().job.model
         };
         assert_eq!(model_for(None).as_deref(), Some("opus"));
         assert_eq!(model_for(Some(AgentKind::Claude)).as_deref(), Some("opus"));

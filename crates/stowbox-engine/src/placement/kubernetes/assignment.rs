@@ -29,10 +29,10 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(3600);
 /// Refuses what no pod could do.
 pub(crate) fn check(request: &RunRequest) -> Result<()> {
     let paths = [
-        ("dir", request.dir.is_some()),
-        ("home", request.home.is_some()),
-        ("mount", !request.mounts.is_empty()),
-        ("attach", !request.attach.is_empty()),
+        ("dir", request.sandbox.dir.is_some()),
+        ("home", request.sandbox.home.is_some()),
+        ("mount", !request.sandbox.mounts.is_empty()),
+        ("attach", !request.job.attach.is_empty()),
     ];
     if let Some((option, _)) = paths.iter().find(|(_, is_given)| *is_given) {
         return Err(Error::invalid(format_args!(
@@ -40,11 +40,12 @@ pub(crate) fn check(request: &RunRequest) -> Result<()> {
         ))
         .with_hint("Put the files in a workspace with `stowbox files put`."));
     }
-    if !request.publish.is_empty() {
+    if !request.sandbox.publish.is_empty() {
         return Err(Error::invalid("--publish would open a port inside the sandbox's pod")
             .with_hint("In a cluster, a preview reaches a sandbox's port."));
     }
     if !request
+        .sandbox
         .store
         .as_ref()
         .is_some_and(|store| store.contains("://") && !store.starts_with("file:"))

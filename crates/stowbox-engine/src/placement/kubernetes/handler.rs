@@ -98,7 +98,7 @@ impl CallHandler<'_> {
         assignment.credentials.variables = for_pod(assignment.credentials.variables);
         let mut entry = database.entry(&pod.run)?;
         entry.progress.last_deadline = Some(pod.ends_at);
-        let mut learnings = database.learnings_of(assignment.request.project.as_deref())?;
+        let mut learnings = database.learnings_of(assignment.request.sandbox.project.as_deref())?;
         learnings.retain(|learning| learning.state == Review::Approved);
         let mut workspace = database.workspace(&entry.record.workspace)?;
         if let Some(row) = &mut workspace {
@@ -106,7 +106,7 @@ impl CallHandler<'_> {
             assignment.credentials.pool_exposed(home, row)?;
             row.exposed = None;
         }
-        let stored = assignment.request.agent_settings.stored.as_deref();
+        let stored = assignment.request.job.agent_settings.stored.as_deref();
         let project = stored.map(|name| database.project(name)).transpose()?.flatten();
         Ok(Enrolment {
             purpose: pod.purpose,
@@ -196,7 +196,7 @@ fn save_final_state(
     database.advance_pod(pod, PodStage::Over, Timestamp::now())?;
     match entry.record.state {
         State::Done => {
-            let keep = database.request(&pod.run)?.0.keep;
+            let keep = database.request(&pod.run)?.0.sandbox.keep;
             entry.progress.due_at = Some(after(Timestamp::now(), keep));
             database.update_run(&entry)
         }

@@ -92,7 +92,7 @@ impl PodTemplate {
         if let Some(key) = named(&mut pod, "volumes", "key") {
             key["secret"]["secretName"] = json!(row.name);
         }
-        let limits = &request.limits;
+        let limits = &request.sandbox.limits;
         // The keeper holds a sandbox to its disk limit. Kubernetes would evict it with no grace.
         if let Some((keeper, disk)) = named(&mut pod, "containers", "keeper").zip(limits.disk) {
             keeper["resources"]["requests"]["ephemeral-storage"] = json!(disk.0.to_string());
@@ -135,7 +135,11 @@ fn shared_mounts() -> impl Iterator<Item = Value> {
 
 /// The template's own image replaces both `host` and `standard`.
 fn image_of(request: &RunRequest) -> Option<&str> {
-    request.image.as_deref().filter(|image| request.has_image() && *image != STANDARD)
+    request
+        .sandbox
+        .image
+        .as_deref()
+        .filter(|image| request.sandbox.has_image() && *image != STANDARD)
 }
 
 fn named<'a>(pod: &'a mut Value, list: &str, name: &str) -> Option<&'a mut Value> {

@@ -200,7 +200,7 @@ fn prune_if_due(cluster: &Kubernetes, settings: Settings) {
     *last = Some(Instant::now());
     let (cluster, defaults) = (cluster.clone(), settings.defaults());
     // What fails is tried again next time, and `stowbox workspace prune` shows it.
-    thread::spawn(move || prune(&cluster, defaults?.store.as_deref()));
+    thread::spawn(move || prune(&cluster, defaults?.sandbox.store.as_deref()));
 }
 
 fn prune(Kubernetes { home, variables, .. }: &Kubernetes, store: Option<&str>) -> Result<()> {

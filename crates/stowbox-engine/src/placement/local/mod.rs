@@ -90,7 +90,7 @@ impl Placement for Local {
                 (Ok(()), _) => {
                     drop(self.home.lock(Lock::Run(id))?);
                     // What is left for the keeper to do is `on_finish`, and its client's last output.
-                    let has_hook = database.request(id)?.0.on_finish.is_some();
+                    let has_hook = database.request(id)?.0.job.on_finish.is_some();
                     let timeout = if has_hook {
                         finisher::on_finish::TIME_LIMIT
                     } else {

@@ -17,11 +17,11 @@ pub(super) fn deliver(
     notes: Notes,
 ) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
-    let rescue = progress.rescue.filter(|rescue| rescue.has_commits() && !run.request.no_push);
+    let rescue = progress.rescue.filter(|rescue| rescue.has_commits() && !run.request.git.no_push);
     let Some((rescue, origin)) = rescue.zip(run.origin()?) else { return Ok(()) };
     match progress.is_chosen {
         Some(false) => return Ok(()),
-        None if run.request.lineage.is_attempt => {
+        None if run.request.internal.lineage.is_attempt => {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 "this is one of several attempts, and has not been chosen",
@@ -34,7 +34,7 @@ pub(super) fn deliver(
         notes("Pushing");
         push(run, open_repo, &origin, &rescue)?;
     }
-    if !progress.is_proposed && !run.request.no_pr {
+    if !progress.is_proposed && !run.request.git.no_pr {
         propose(
             run,
             &origin,
@@ -109,7 +109,7 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
         notes: &remarks,
     };
     let description = describe(&summary, &run.scanner()?);
-    let draft = run.request.draft || draft_reason.is_some();
+    let draft = run.request.git.draft || draft_reason.is_some();
     let proposal = PullRequestSpec {
         branch: branch.as_str(),
         base: base.as_str(),

@@ -57,7 +57,7 @@ fn save(run: &Run, progress: &Progress, notes: Notes) -> Result<Touched> {
         Touched::Project
     };
     // A workspace that is about to be deleted needs none.
-    let is_kept = touched != Touched::Nothing || run.request.workspace.is_some();
+    let is_kept = touched != Touched::Nothing || run.request.sandbox.workspace.is_some();
     let saved = if is_kept { checkpoint(run, "end of run") } else { Ok(()) };
     let was_step_open = byproducts::read(run).is_ok_and(|record| record.is_step_open());
     let has_work = save_commits(run, None, notes)?;
@@ -84,7 +84,7 @@ pub(super) fn save_commits(run: &Run, open_repo: Option<&RunRepo>, notes: Notes)
     if let Some(repo) = run.repo(open_repo)? {
         notes("Saving the work");
         rescue(run, &repo)?;
-    } else if let Some(dir) = &run.request.dir {
+    } else if let Some(dir) = &run.request.sandbox.dir {
         let survey = run.read(|entry| entry.progress.survey.clone());
         let warnings = survey.map(|survey| survey.warnings(dir)).transpose()?;
         run.amend(|entry| {

@@ -126,7 +126,7 @@ fn complete(run: &Run) -> Result<()> {
     let has_log = run.home.log(&run.id).exists();
     let is_kept = run.update_with(|database, entry| {
         let is_kept = note_done(database, &run.request, entry)?;
-        entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.keep));
+        entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.sandbox.keep));
         Ok(is_kept)
     })?;
     // Folders that are not durable go by themselves, and a sweep removes the bucket's copy.

@@ -24,9 +24,9 @@ const STARTED_IN_ROOT: &str = " (it started in /, as it does when a sandbox coul
 pub(super) fn tell(run: &Run) -> Result<Record> {
     let (record, progress) = run.read(|entry| (entry.record.clone(), entry.progress.clone()));
     // An attempt's first time is only the wait to be chosen.
-    let first_failure = 1 + u32::from(run.request.lineage.is_attempt);
+    let first_failure = 1 + u32::from(run.request.internal.lineage.is_attempt);
     let is_news = record.state == State::Done || progress.failed_deliveries == first_failure;
-    let Some(command) = run.request.on_finish.as_ref().filter(|_| is_news) else {
+    let Some(command) = run.request.job.on_finish.as_ref().filter(|_| is_news) else {
         return Ok(record);
     };
     let Err(error) = run_command(run, command, &record) else { return Ok(record) };

@@ -41,7 +41,7 @@ pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entr
 
 /// Keeps a workspace whose work could not be rescued, even if another run then takes it over.
 pub(super) fn pin_ungathered(run: &Run) -> Result<()> {
-    if run.request.repo.is_none() || run.read(|entry| entry.progress.is_gathered) {
+    if run.request.git.repo.is_none() || run.read(|entry| entry.progress.is_gathered) {
         return Ok(());
     }
     run.with_database(|database| match database.workspace(&run.workspace.name)? {
@@ -53,17 +53,19 @@ pub(super) fn pin_ungathered(run: &Run) -> Result<()> {
 /// Returns `None` for a workspace that only the user may delete.
 fn lifetime(row: &WorkspaceRow, request: &RunRequest, entry: &Entry) -> Option<Duration> {
     let Entry { record, progress } = entry;
-    let goes_if_unused = match &request.lease {
-        Some(duties) => progress.made_workspace && !duties.may_be_resumed_after(record),
-        None => request.workspace.is_none() && !request.lineage.keeps_empty_workspace,
+    let goes_if_unused = match &request.internal.e2b {
+        Some(duties) => progress.made_workspace && !record.may_be_resumed(duties),
+        None => {
+            request.sandbox.workspace.is_none() && !request.internal.lineage.keeps_empty_workspace
+        }
     };
     if progress.made_workspace && !progress.has_run {
         Some(Duration::ZERO)
     } else if row.is_named || row.has_unpushed_work {
         None
-    } else if request.rm || (goes_if_unused && progress.touched == Touched::Nothing) {
+    } else if request.sandbox.rm || (goes_if_unused && progress.touched == Touched::Nothing) {
         Some(Duration::ZERO)
     } else {
-        Some(request.keep)
+        Some(request.sandbox.keep)
     }
 }

@@ -83,7 +83,7 @@ impl History {
     }
 
     pub(crate) fn of(run: &Run) -> Result<Self> {
-        let bucket = run.request.store.as_deref().filter(|_| run.seal_fault.is_none());
+        let bucket = run.request.sandbox.store.as_deref().filter(|_| run.seal_fault.is_none());
         let history = Self::local(&run.home, run.workspace.clone())
             .with_git(run.local_git())
             .with_bucket(bucket, &run.credentials.variables)?;

@@ -28,13 +28,13 @@ pub(crate) fn note_of(run: &Run, mut note: Note) -> Note {
 pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
     let lock = run.home.lock(Lock::Workspace(&run.workspace.name))?;
     // Only the bucket knows whether a name that the user gave is a new one.
-    let is_unknown = run.request.workspace.is_some()
-        && !run.request.lineage.is_workspace_unnamed
+    let is_unknown = run.request.sandbox.workspace.is_some()
+        && !run.request.internal.lineage.is_workspace_unnamed
         && run.read(|entry| entry.progress.made_workspace);
-    if run.request.workspace.is_some() {
+    if run.request.sandbox.workspace.is_some() {
         fill(run, is_unknown, notes)?;
     }
-    if run.request.store.is_some() {
+    if run.request.sandbox.store.is_some() {
         match History::of(run)?.store.check_bucket() {
             // The first upload checks it too.
             Err(error) if error.is_temporary() => {}
@@ -43,10 +43,10 @@ pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
     }
     run.workspace.make()?;
     History::local(&run.home, run.workspace.clone())
-        .set_upload_ignored(run.request.upload_ignored)?;
+        .set_upload_ignored(run.request.sandbox.upload_ignored)?;
     drop(lock);
     // A clone needs an empty folder, so the first sync of one comes behind the start.
-    if run.request.sync.is_some() && !awaits_clone(run) {
+    if run.request.sandbox.sync.is_some() && !awaits_clone(run) {
         let is_unknown = is_unknown && run.read(|entry| entry.progress.made_workspace);
         go_on_without_bucket(run, is_unknown, super::sync::sync_setting(run))?;
     }
@@ -84,7 +84,7 @@ fn fill(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
 }
 
 fn awaits_clone(run: &Run) -> bool {
-    run.request.repo.is_some() && !run.workspace.folder(Root::Project).join(".git").exists()
+    run.request.git.repo.is_some() && !run.workspace.folder(Root::Project).join(".git").exists()
 }
 
 fn go_on_without_bucket<T: Default>(run: &Run, is_unknown: bool, result: Result<T>) -> Result<T> {
@@ -139,7 +139,7 @@ pub(crate) fn sync(run: &Run, notes: Notes) -> Result<()> {
     if run.read(|entry| entry.record.checkpoint.is_some()) {
         complete_rewind(run)?;
     }
-    if run.request.sync.is_some() {
+    if run.request.sandbox.sync.is_some() {
         notes("Syncing");
         super::sync::sync_setting(run)?;
     }
@@ -166,9 +166,9 @@ pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
 }
 
 fn send(run: &Run, notes: Notes) -> Result<()> {
-    let is_about_to_go =
-        run.request.workspace.is_none() && run.read(|it| it.progress.touched == Touched::Nothing);
-    if run.request.store.is_none() || is_about_to_go {
+    let is_about_to_go = run.request.sandbox.workspace.is_none()
+        && run.read(|it| it.progress.touched == Touched::Nothing);
+    if run.request.sandbox.store.is_none() || is_about_to_go {
         return Ok(());
     }
     run.seal_fault.clone().map_or(Ok(()), Err)?;

@@ -63,8 +63,8 @@ impl History {
 
 /// Syncs a run's project once with `SYNC/WORKSPACE/workspace`, and puts what is amiss in its record.
 pub(crate) fn sync_setting(run: &Run) -> Result<()> {
-    let Some(prefix) = &run.request.sync else { return Ok(()) };
-    if run.request.dir.is_some() {
+    let Some(prefix) = &run.request.sandbox.sync else { return Ok(()) };
+    if run.request.sandbox.dir.is_some() {
         warn(run, "the `sync` setting is not applied to a --dir, since a sync deletes files");
         return Ok(());
     }
@@ -72,7 +72,7 @@ pub(crate) fn sync_setting(run: &Run) -> Result<()> {
     let _written = WrittenFolder::at(&run.home, &run.credentials.cwd, &place)?;
     let history = History::of(run)?;
     let mut syncer = history.syncer(&place, &run.credentials.variables)?;
-    let mut left_out = history.unsynced(&place, run.request.upload_ignored)?;
+    let mut left_out = history.unsynced(&place, run.request.sandbox.upload_ignored)?;
     // A folder that the setting names stands in for a bucket.
     left_out.extend(history.ignored()?);
     left_out.extend(injection::in_place(run)?.paths(Root::Project));

@@ -35,8 +35,8 @@ impl RunBounds {
         Self {
             home: home.clone(),
             remote: remote.clone(),
-            submodule_hosts: request.submodule_hosts.clone(),
-            confinement: request.confinement.clone(),
+            submodule_hosts: request.git.submodule_hosts.clone(),
+            confinement: request.internal.policy.clone(),
             variables: variables.clone(),
         }
     }

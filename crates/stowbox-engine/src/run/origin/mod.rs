@@ -45,7 +45,7 @@ impl Origin {
     ) -> Result<Self> {
         // A `forge` that is set for a self-hosted site must not send its token to a public one.
         let public = remote.host().and_then(|host| ForgeKind::detect(&host));
-        let kind = public.or(request.forge);
+        let kind = public.or(request.git.forge);
         let repository = match (kind, remote.web_url().zip(remote.repository_path())) {
             (Some(kind), Some((site, path))) => Some(Repository::new(kind, &site, &path)?),
             (Some(kind), None) => {
@@ -56,13 +56,13 @@ impl Origin {
         };
         // A server's callers are held to `server.forges` instead.
         let is_guess =
-            request.is_forge_unbound && public.is_none() && request.confinement.is_none();
+            request.git.is_forge_unbound && public.is_none() && request.internal.policy.is_none();
         let is_unnamed_site = match repository.as_ref().filter(|_| is_guess) {
             Some(repository) => !is_on_named_site(repository, remote, &credentials.variables)?,
             None => false,
         };
         let bounds = RunBounds::new(home, remote, request, &credentials.variables);
-        let project_base = request.confinement.as_ref().and_then(|it| it.project_base.clone());
+        let project_base = request.internal.policy.as_ref().and_then(|it| it.project_base.clone());
         let plain_git = HostGit::new(&credentials.marked(id).0);
         let plain_git =
             plain_git.with_access_policy(bounds.clone()).with_project_base(project_base);
@@ -71,7 +71,7 @@ impl Origin {
             stored: StoredKeys::new(home, request),
             plain_git,
             bounds,
-            confinement: request.confinement.clone(),
+            confinement: request.internal.policy.clone(),
             is_unnamed_site,
             remote: remote.clone(),
             repository,

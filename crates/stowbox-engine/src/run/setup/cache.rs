@@ -67,7 +67,7 @@ impl Cache {
         workspace: &Workspace,
     ) -> Result<Option<Self>> {
         let Some(folder) = Self::folder_of(home, request) else { return Ok(None) };
-        let layer = match &request.dir {
+        let layer = match &request.sandbox.dir {
             Some(dir) => folder.join(format!("folder-{}", short_hash(&format!("{dir:?}")))),
             None => workspace.path().join("cache"),
         };
@@ -76,12 +76,12 @@ impl Cache {
         let claim = || {
             make_folder(&folder)?;
             File::create(folder.join(USED))?
-                .set_modified(now.checked_add(request.timeout).unwrap_or(now))
+                .set_modified(now.checked_add(request.sandbox.timeout).unwrap_or(now))
         };
         claim().cannot("make the package cache")?;
 
         let mut cache = Self { folder, layer, sharing: Sharing::Reads };
-        if request.dir.is_some() || !home.capabilities().is_durable {
+        if request.sandbox.dir.is_some() || !home.capabilities().is_durable {
             cache.sharing = Sharing::Never;
         } else if !fs::read_dir(cache.packages()).is_ok_and(|mut all| all.next().is_some()) {
             cache.sharing = Sharing::Empty;
@@ -99,9 +99,9 @@ impl Cache {
     }
 
     pub(super) fn key(request: &RunRequest) -> Option<String> {
-        (request.project.as_ref().map(|name| format!("project {name}")))
-            .or_else(|| request.repo.as_ref().map(|repo| format!("repository {repo}")))
-            .or_else(|| request.dir.as_ref().map(|dir| format!("folder {dir:?}")))
+        (request.sandbox.project.as_ref().map(|name| format!("project {name}")))
+            .or_else(|| request.git.repo.as_ref().map(|repo| format!("repository {repo}")))
+            .or_else(|| request.sandbox.dir.as_ref().map(|dir| format!("folder {dir:?}")))
     }
 
     /// Returns the mounts. The shared cache is writable through them until [`Self::protect`].
@@ -152,7 +152,9 @@ impl Cache {
         workspace: &Workspace,
         name: &str,
     ) -> Result<VersionedFile> {
-        let Some((folder, dir)) = Self::folder_of(home, request).zip(request.dir.as_deref()) else {
+        let Some((folder, dir)) =
+            Self::folder_of(home, request).zip(request.sandbox.dir.as_deref())
+        else {
             return VersionedFile::new(&workspace.folder(Root::Data), &format!("{name}.json"));
         };
         make_folder(&folder).cannot("make the package cache")?;

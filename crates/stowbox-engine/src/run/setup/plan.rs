@@ -65,8 +65,8 @@ impl Plan {
         let mut found = workdir.ancestors().map(|folder| (folder, Tool::detect(project, folder)));
         let (folder, tools) =
             found.find(|(_, tools)| !tools.is_empty()).unwrap_or((Path::new(""), Vec::new()));
-        let venv = folder.join(if request.dir.is_some() { VENV_IN_PLACE } else { VENV });
-        let mut steps = match &request.setup {
+        let venv = folder.join(if request.sandbox.dir.is_some() { VENV_IN_PLACE } else { VENV });
+        let mut steps = match &request.sandbox.setup {
             Setup::None => Vec::new(),
             Setup::Auto => tools.iter().map(|tool| Step::for_tool(*tool, folder, &venv)).collect(),
             Setup::Commands(commands) => vec![Step::for_commands(commands, &tools, request)],
@@ -75,8 +75,10 @@ impl Plan {
         let has_cache = Cache::key(request).is_some();
         steps.iter_mut().for_each(|step| step.installs_into_cache &= has_cache);
         let venv = steps.iter().find_map(|step| step.output.clone().filter(|path| *path == venv));
-        let scripts = match &request.setup {
-            Setup::Commands(commands) if request.dir.is_some() || request.home.is_some() => {
+        let scripts = match &request.sandbox.setup {
+            Setup::Commands(commands)
+                if request.sandbox.dir.is_some() || request.sandbox.home.is_some() =>
+            {
                 commands.iter().flat_map(|it| read_scripts(it, project, request)).collect()
             }
             _ => Vec::new(),
@@ -135,7 +137,7 @@ fn read_scripts(
     project: &Project,
     request: &RunRequest,
 ) -> Vec<Vec<venvs::Command>> {
-    let mut variables = request.env.clone();
+    let mut variables = request.sandbox.env.clone();
     let own = venvs::commands(command, &mut variables);
     let named = project.named_in(command, &BTreeSet::new());
     let scripts = named.iter().filter(|path| path.extension().is_none_or(|it| it == "sh"));
@@ -175,7 +177,7 @@ impl Step {
             output: None,
             environments: Vec::new(),
             ecosystems: Ecosystem::ALL.into(),
-            host_home: request.home.clone(),
+            host_home: request.sandbox.home.clone(),
             image: None,
         }
     }
@@ -223,7 +225,8 @@ mod tests {
         let folder = TempDir::new().unwrap();
         write(&folder, files);
         let project = Project::open(folder.path()).unwrap();
-        let request = RunRequest { setup, ..RunRequest::default() };
+        let mut request = RunRequest::default();
+        request.sandbox.setup = setup;
         let plan = Plan::new(&request, &project, workdir.as_ref());
         (folder, project, plan)
     }

@@ -31,31 +31,39 @@ impl Authorizer<'_> {
         asked: &RunRequest,
         granted: &RunRequest,
     ) -> Result<()> {
-        if let Some(repo) = &asked.repo
-            && !granted.repo.as_ref().is_some_and(|own| self.is_same_repository(repo, own))
+        if let Some(repo) = &asked.git.repo
+            && !granted.git.repo.as_ref().is_some_and(|own| self.is_same_repository(repo, own))
         {
             return Err(not_granted("name another repository than its project's"));
         }
         let is_lifted = |asked: bool, granted: bool| asked && !granted;
-        if is_lifted(asked.allow_ci_changes, granted.allow_ci_changes) {
+        if is_lifted(asked.git.allow_ci_changes, granted.git.allow_ci_changes) {
             return Err(not_granted("allow changes to CI definitions"));
         }
-        let is_on_base = asked.branch.as_ref().zip(granted.base.as_ref());
-        if is_lifted(asked.allow_default_branch, granted.allow_default_branch)
+        let is_on_base = asked.git.branch.as_ref().zip(granted.git.base.as_ref());
+        if is_lifted(asked.git.allow_default_branch, granted.git.allow_default_branch)
             || is_on_base.is_some_and(|(branch, base)| branch.as_str() == base)
         {
             return Err(not_granted("push to the default branch or to its project's base"));
         }
-        if let Some(path) = first_outside(&asked.allow_secrets_in, &granted.allow_secrets_in) {
+        if let Some(path) =
+            first_outside(&asked.git.allow_secrets_in, &granted.git.allow_secrets_in)
+        {
             return Err(not_granted(format_args!("allow secrets in {}", path.as_str())));
         }
         if asked.has_git()
-            && !granted.only.is_empty()
-            && (asked.only.is_empty() || first_outside(&asked.only, &granted.only).is_some())
+            && !granted.git.only.is_empty()
+            && (asked.git.only.is_empty()
+                || first_outside(&asked.git.only, &granted.git.only).is_some())
         {
             return Err(not_granted("push changes outside its project's `git.only`"));
         }
-        match asked.submodule_hosts.iter().find(|rule| !granted.submodule_hosts.contains(rule)) {
+        match asked
+            .git
+            .submodule_hosts
+            .iter()
+            .find(|rule| !granted.git.submodule_hosts.contains(rule))
+        {
             Some(rule) => Err(not_granted(format_args!("add {rule} to `git.submodule_hosts`"))),
             None => Ok(()),
         }
@@ -64,7 +72,9 @@ impl Authorizer<'_> {
     /// Refuses settings that would grant more than the `old` ones. They hold for everyone's runs.
     pub(crate) fn check_grant_is_no_wider(&self, new: &RunRequest, old: &RunRequest) -> Result<()> {
         self.check_within_grant(new, old)?;
-        if new.repo.is_some() && (&new.base, new.forge) != (&old.base, old.forge) {
+        if new.git.repo.is_some()
+            && (&new.git.base, new.git.forge) != (&old.git.base, old.git.forge)
+        {
             return Err(not_granted("change its project's `base` or `forge`"));
         }
         // Even a secret of the project's own: once that is deleted, the name means everyone's.
@@ -78,7 +88,7 @@ impl Authorizer<'_> {
 
     /// Keeps a bound caller out of a sandbox that someone else gave more than the project's grant.
     pub(super) fn check_may_share(&self, sandbox: &RunRequest) -> Result<()> {
-        if sandbox.confinement.as_ref().is_some_and(|bounds| bounds.is_bound_to_project) {
+        if sandbox.internal.policy.as_ref().is_some_and(|bounds| bounds.is_bound_to_project) {
             return Ok(());
         }
         let Some(granted) = self.project_grant()? else { return Ok(()) };
@@ -107,9 +117,15 @@ impl Authorizer<'_> {
 impl RunRequest {
     /// Returns the stored secrets that the sandbox, its setup or its MCP servers get.
     pub(crate) fn secret_names(&self) -> BTreeSet<String> {
-        let mut referred = self.agent_settings.mcp_references();
-        referred.retain(|name| !self.env.contains_key(name));
-        self.secrets.iter().chain(&self.setup_secrets).cloned().chain(referred).collect()
+        let mut referred = self.job.agent_settings.mcp_references();
+        referred.retain(|name| !self.sandbox.env.contains_key(name));
+        self.sandbox
+            .secrets
+            .iter()
+            .chain(&self.sandbox.setup_secrets)
+            .cloned()
+            .chain(referred)
+            .collect()
     }
 }
 

@@ -65,7 +65,7 @@ impl Authorizer<'_> {
     /// Refuses a repository that the caller may not name.
     pub(crate) fn check_repository(&self, repo: &str) -> Result<()> {
         let Some(bounds) = self.policy()? else { return Ok(()) };
-        if self.engine.defaults()?.repo.as_deref() == Some(repo) {
+        if self.engine.defaults()?.git.repo.as_deref() == Some(repo) {
             return Ok(());
         }
         // The grant holds a project's token to its project's repository.
@@ -89,40 +89,42 @@ impl Authorizer<'_> {
     pub(crate) fn authorize(&self, mut request: RunRequest) -> Result<RunRequest> {
         let Some(mut bounds) = self.policy()? else {
             // Callers may have written a stored project, and nobody looks before a mail starts a run.
-            if let Some(project) = request.project.as_ref().filter(|_| request.mail.is_some())
+            if let Some(project) =
+                request.sandbox.project.as_ref().filter(|_| request.internal.mail.is_some())
                 && self.engine.database()?.project(project)?.is_some()
             {
-                request.confinement =
+                request.internal.policy =
                     Some(self.policy_from(&self.engine.settings().read_server_settings()?)?);
             }
             return Ok(request);
         };
         self.engine.principal.check_may_write()?;
-        request.project =
-            request.project.or_else(|| self.engine.principal.project().map(str::to_owned));
-        self.engine.principal.check_project(request.project.as_deref())?;
+        request.sandbox.project =
+            request.sandbox.project.or_else(|| self.engine.principal.project().map(str::to_owned));
+        self.engine.principal.check_project(request.sandbox.project.as_deref())?;
         if let Some(granted) = self.project_grant()? {
             self.check_within_grant(&request, &granted)?;
             bounds.global_secrets = granted.secret_names();
-            bounds.project_base = granted.base;
+            bounds.project_base = granted.git.base;
         }
 
         request.host_paths().try_for_each(|path| bounds.check_path(path))?;
-        request.image.iter().try_for_each(|name| self.check_image(name))?;
-        request.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
-        if !request.publish.is_empty() {
+        request.sandbox.image.iter().try_for_each(|name| self.check_image(name))?;
+        request.sandbox.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
+        if !request.sandbox.publish.is_empty() {
             return Err(Error::forbidden(
                 "--publish would open a port of the server to anyone there",
             )
             .with_hint("`stowbox preview ID PORT` gives a link to a port inside."));
         }
-        if let Some(repo) = &request.repo {
+        if let Some(repo) = &request.git.repo {
             self.check_repository(repo)?;
             let (remote, _) = Remote::parse(repo, &self.engine.cwd)?;
             let site = bounds.forges.iter().find(|forge| forge.has(&remote));
-            request.forge = request.forge.or(site.map(|site| site.kind));
+            request.git.forge = request.git.forge.or(site.map(|site| site.kind));
         }
-        Ok(RunRequest { confinement: Some(bounds), ..request })
+        request.internal.policy = Some(bounds);
+        Ok(request)
     }
 
     /// Returns the caller's bounds, if there is a caller.
@@ -138,8 +140,12 @@ impl Authorizer<'_> {
     fn policy_from(&self, settings: &ServerSettings) -> Result<Confinement> {
         let own = self.engine.defaults()?;
         let mut bounds = Confinement {
-            private: [settings.allow_private.clone(), own.agent_settings.mcp_hosts()?, own.allow]
-                .concat(),
+            private: [
+                settings.allow_private.clone(),
+                own.job.agent_settings.mcp_hosts()?,
+                own.sandbox.allow,
+            ]
+            .concat(),
             paths: settings.allow_paths.clone(),
             project_folder: self.engine.principal.project().map(str::to_owned),
             forges: settings.forges.clone(),
@@ -147,10 +153,10 @@ impl Authorizer<'_> {
             ..Confinement::default()
         };
         if let Some((remote, _)) =
-            own.repo.and_then(|repo| Remote::parse(&repo, &self.engine.cwd).ok())
+            own.git.repo.and_then(|repo| Remote::parse(&repo, &self.engine.cwd).ok())
         {
             bounds.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
-            bounds.forges.extend(own.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
+            bounds.forges.extend(own.git.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
         }
         Ok(bounds)
     }
@@ -158,7 +164,7 @@ impl Authorizer<'_> {
     /// Refuses an image in a file that the caller may not name. A registry is judged when it is asked.
     pub(crate) fn check_image(&self, name: &str) -> Result<()> {
         let Some(path) = Naming::of(name).path() else { return Ok(()) };
-        let names_it = |usual: &RunRequest| usual.image.as_deref() == Some(name);
+        let names_it = |usual: &RunRequest| usual.sandbox.image.as_deref() == Some(name);
         if !names_it(&self.engine.defaults()?)
             && !self.project_grant()?.as_ref().is_some_and(names_it)
         {

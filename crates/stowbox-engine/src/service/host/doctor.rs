@@ -80,7 +80,7 @@ impl Host<'_> {
         checks.extend(sandbox.iter().map(landlock));
         checks.extend([self.git(sandbox.as_ref().ok()), self.node(), self.state()]);
         checks.extend(sandbox.iter().map(|sandbox| self.toolbox(sandbox)));
-        let asked = self.engine.defaults().map(|request| request.limits).unwrap_or_else(
+        let asked = self.engine.defaults().map(|request| request.sandbox.limits).unwrap_or_else(
             |Error { message, hint, .. }| {
                 checks.push(Check {
                     name: "settings".into(),

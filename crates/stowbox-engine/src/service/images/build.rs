@@ -105,13 +105,16 @@ impl Images<'_> {
         let (mut settings, library) = (self.engine.defaults()?, self.library()?);
         // What a killed build left may be taking the room.
         store(&self.engine.home).sweep()?;
-        limits::admit(&self.engine.home, &settings.limits)?;
-        settings.confinement.clone_from(&library.bounds);
-        let named = settings.allow.iter().chain(&request.allow);
+        limits::admit(&self.engine.home, &settings.sandbox.limits)?;
+        settings.internal.policy.clone_from(&library.bounds);
+        let named = settings.sandbox.allow.iter().chain(&request.allow);
         let workshop = Workshop {
             engine: self.engine,
-            allow: named.map(|rule| settings.narrow(rule.clone())).collect(),
-            deadline: after(jiff::Timestamp::now(), request.timeout.unwrap_or(settings.timeout)),
+            allow: named.map(|rule| settings.internal.narrow(rule.clone())).collect(),
+            deadline: after(
+                jiff::Timestamp::now(),
+                request.timeout.unwrap_or(settings.sandbox.timeout),
+            ),
             library,
             onlooker,
         };

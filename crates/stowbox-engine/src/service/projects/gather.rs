@@ -15,7 +15,7 @@ impl Projects<'_> {
         let (request, mut settings) = self.engine.settings().project_file()?;
         settings.shift_remove("name");
         let AgentSettings { system_prompt, instructions, skills, commands, scripts, .. } =
-            request.agent_settings;
+            request.job.agent_settings;
         let has_prompt = system_prompt.is_some();
         let named = Injection {
             system_prompt,
@@ -48,7 +48,7 @@ impl Projects<'_> {
             let script = Script { enabled: None, content, encoding };
             definition.scripts.insert(path.display().to_string(), script);
         }
-        definition.check_size().map(|()| (request.project, definition))
+        definition.check_size().map(|()| (request.sandbox.project, definition))
     }
 }
 

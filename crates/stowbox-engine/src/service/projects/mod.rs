@@ -78,8 +78,8 @@ impl Projects<'_> {
     ) -> Result<RunRequest> {
         let own = self.engine.defaults()?;
         // The file in the user's folder says which project is meant. A server's does not.
-        let inherited =
-            inherited.filter(|_| own.project.is_none() || self.engine.principal.token().is_some());
+        let inherited = inherited
+            .filter(|_| own.sandbox.project.is_none() || self.engine.principal.token().is_some());
         let Some(name) = self.resolve(named)?.or(inherited.map(str::to_owned)) else {
             return Ok(own);
         };
@@ -87,8 +87,9 @@ impl Projects<'_> {
         let stored = database.project(&name)?.map(|project| project.definition);
 
         // A slip of the finger must not run without the project's settings.
-        let is_expected = [own.project.as_deref(), self.engine.principal.project(), inherited]
-            .contains(&Some(&name));
+        let is_expected =
+            [own.sandbox.project.as_deref(), self.engine.principal.project(), inherited]
+                .contains(&Some(&name));
         if stored.is_none() && !is_expected && !database.knows_project(&name)? {
             return Err(no_such_project(&name));
         }
@@ -104,11 +105,12 @@ impl Projects<'_> {
     ) -> Result<RunRequest> {
         let mut request = match stored {
             Some(definition) => self.engine.settings().defaults_under(&definition.settings)?,
-            None if own.project.as_ref().is_none_or(|own| own == name) => own,
+            None if own.sandbox.project.as_ref().is_none_or(|own| own == name) => own,
             None => self.engine.settings().defaults_under(&Map::new())?,
         };
-        request.agent_settings.stored = stored.filter(|it| it.has_files()).map(|_| name.into());
-        Ok(RunRequest { project: Some(name.into()), ..request })
+        request.job.agent_settings.stored = stored.filter(|it| it.has_files()).map(|_| name.into());
+        request.sandbox.project = Some(name.into());
+        Ok(request)
     }
 
     /// Refuses a project's own token a change by which the project would reach more. A setting that
@@ -135,6 +137,7 @@ impl Projects<'_> {
     /// Refuses a stored setting that the caller could not ask of a run.
     fn check_may_store(&self, asked: &RunRequest) -> Result<()> {
         asked
+            .git
             .repo
             .iter()
             .try_for_each(|repo| self.engine.authorizer().check_repository(repo))
@@ -142,9 +145,14 @@ impl Projects<'_> {
                 let is_malformed = error.kind == ErrorKind::Failed;
                 if is_malformed { Error { kind: ErrorKind::Invalid, ..error } } else { error }
             })?;
-        asked.image.iter().try_for_each(|image| self.engine.authorizer().check_image(image))?;
-        let mcp_hosts = asked.agent_settings.mcp_hosts()?;
-        let mut hosts = asked.allow.iter().chain(&mcp_hosts).chain(&asked.submodule_hosts);
+        asked
+            .sandbox
+            .image
+            .iter()
+            .try_for_each(|image| self.engine.authorizer().check_image(image))?;
+        let mcp_hosts = asked.job.agent_settings.mcp_hosts()?;
+        let mut hosts =
+            asked.sandbox.allow.iter().chain(&mcp_hosts).chain(&asked.git.submodule_hosts);
         hosts.try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))
     }
 

@@ -44,33 +44,30 @@ impl Requests<'_> {
         }
 
         let (mut earlier, _) = database.request(&last.id)?;
-        let present = self.engine.projects().defaults_in(None, earlier.project.as_deref())?;
-        earlier.allow.retain(|rule| !present.allow.contains(rule));
-        earlier.allow.extend(present.allow);
-        earlier.secrets.extend(present.secrets);
-        earlier.setup_secrets = present.setup_secrets;
+        let present =
+            self.engine.projects().defaults_in(None, earlier.sandbox.project.as_deref())?;
+        earlier.sandbox.allow.retain(|rule| !present.sandbox.allow.contains(rule));
+        earlier.sandbox.allow.extend(present.sandbox.allow);
+        earlier.sandbox.secrets.extend(present.sandbox.secrets);
+        earlier.sandbox.setup_secrets = present.sandbox.setup_secrets;
         if let Some(fork) = &last.fork {
             self.engine.workspaces(&|_| {}, &|_| {}).adopt_fork(&last.workspace, fork, &earlier)?;
         }
         let workspace = workspace_with_work(&last).clone();
         let is_named = database.workspace(&workspace)?.is_some_and(|row| row.is_named);
-        Ok(RunRequest {
-            command: Vec::new(),
-            task: None,
-            attach: Vec::new(),
-            publish: Vec::new(),
-            lease: None,
-            resume: Some(last.conversation_id.map_or(Resume::Latest, Resume::Session)),
-            branch: last.branch.or(earlier.branch.clone()),
-            workspace: Some(workspace),
-            env: present.env,
-            lineage: Lineage {
-                continues: Some(last.id),
-                is_workspace_unnamed: !is_named,
-                ..Lineage::default()
-            },
-            ..earlier
-        })
+        let RunRequest { job, git, sandbox, internal } = &mut earlier;
+        (job.command, job.task, job.attach) = (Vec::new(), None, Vec::new());
+        job.resume = Some(last.conversation_id.map_or(Resume::Latest, Resume::Session));
+        git.branch = last.branch.or(git.branch.take());
+        (sandbox.workspace, sandbox.publish) = (Some(workspace), Vec::new());
+        sandbox.env = present.sandbox.env;
+        internal.e2b = None;
+        internal.lineage = Lineage {
+            continues: Some(last.id),
+            is_workspace_unnamed: !is_named,
+            ..Lineage::default()
+        };
+        Ok(earlier)
     }
 }
 

@@ -26,7 +26,7 @@ impl Engine {
 impl Requests<'_> {
     /// Returns the request for a run with these options.
     pub fn for_run(&self, options: RunOptions) -> Result<RunRequest> {
-        let base = self.base(&options)?;
+        let mut base = self.base(&options)?;
         self.with_job(options.lay_over(base)?)
     }
 
@@ -49,7 +49,7 @@ impl Requests<'_> {
             return Err(Error::invalid(format_args!("a sandbox has no job, and so no `{name}`"))
                 .with_hint("Start a run, or give the sandbox a task once it is up."));
         }
-        let base = self.base(&options)?;
+        let mut base = self.base(&options)?;
         options.lay_over(base)
     }
 
@@ -64,7 +64,7 @@ impl Requests<'_> {
                 Some(self.engine.workspaces(&|_| {}, &|_| {}).summary(&workspace)?.name);
         }
         let mut request = self.for_sandbox(options)?;
-        request.lineage.keeps_empty_workspace = true;
+        request.internal.lineage.keeps_empty_workspace = true;
         Ok(request)
     }
 
@@ -76,8 +76,8 @@ impl Requests<'_> {
         }
         let sandbox = self.engine.runs().get(id)?;
         let options = RunOptions { project: sandbox.project, ..options };
-        let base = self.base(&options)?;
-        let base = RunRequest { workspace: Some(sandbox.workspace), ..base };
+        let mut base = self.base(&options)?;
+        base.sandbox.workspace = Some(sandbox.workspace);
         self.with_job(options.lay_over(base)?)
     }
 
@@ -96,7 +96,7 @@ impl Requests<'_> {
     }
 
     fn with_job(&self, mut request: RunRequest) -> Result<RunRequest> {
-        if request.command.is_empty() {
+        if request.job.command.is_empty() {
             self.choose_agent(&mut request)?;
         }
         Ok(request)
@@ -116,7 +116,7 @@ impl Requests<'_> {
             .engine
             .projects()
             .defaults_in(project, row.as_ref().and_then(|row| row.project.as_deref()))?;
-        let Some((row, repo)) = row.zip(request.repo.as_ref()) else { return Ok(request) };
+        let Some((row, repo)) = row.zip(request.git.repo.as_ref()) else { return Ok(request) };
         let fits = match row.repo {
             Some(own) => {
                 Remote::parse(repo, &self.engine.cwd).is_ok_and(|(remote, _)| remote == own)
@@ -126,18 +126,18 @@ impl Requests<'_> {
                     && Workspace::new(&self.engine.home, row.name).is_project_untouched(None)
             }
         };
-        request.repo.take_if(|_| !row.is_named || !fits);
+        request.git.repo.take_if(|_| !row.is_named || !fits);
         Ok(request)
     }
 
     /// Picks the agent for a task that names none: the resumed conversation's, or the settings'.
     pub(crate) fn choose_agent(&self, request: &mut RunRequest) -> Result<()> {
-        if request.resume.is_some() && request.workspace.is_none() {
+        if request.job.resume.is_some() && request.sandbox.workspace.is_none() {
             return Err(Error::invalid("--resume needs the workspace that holds the conversation")
                 .with_hint("Name it with -w, or take up a whole run with --continue."));
         }
         if let (None, Some(which), Some(workspace)) =
-            (request.agent, &request.resume, &request.workspace)
+            (request.job.agent, &request.job.resume, &request.sandbox.workspace)
         {
             let found = self
                 .engine
@@ -145,11 +145,15 @@ impl Requests<'_> {
                 .conversations(workspace)
                 .and_then(|all| conversations::find(all, which, None, workspace));
             // A run that is taken up can do without its conversation.
-            let found = if request.lineage.continues.is_some() { found.ok() } else { Some(found?) };
-            request.agent = found.map(|conversation| conversation.agent);
+            let found = if request.internal.lineage.continues.is_some() {
+                found.ok()
+            } else {
+                Some(found?)
+            };
+            request.job.agent = found.map(|conversation| conversation.agent);
         }
-        request.agent = request.agent.or(request.agent_settings.name);
-        request.agent.map(drop).ok_or_else(|| {
+        request.job.agent = request.job.agent.or(request.job.agent_settings.name);
+        request.job.agent.map(drop).ok_or_else(|| {
             Error::invalid("no agent was named for the task")
                 .with_hint("Add `--agent claude`, or put a command after `--`.")
         })

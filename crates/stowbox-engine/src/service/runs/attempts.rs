@@ -84,8 +84,8 @@ impl Runs<'_> {
                 .wait(|update| on_update(number, update))
         };
 
-        let mut shared =
-            RunRequest { no_push: true, on_finish: None, rm: false, ..requests[0].clone() };
+        let mut shared = requests[0].clone();
+        (shared.git.no_push, shared.job.on_finish, shared.sandbox.rm) = (true, None, false);
         shared.run_command(vec!["true".into()]);
         let shared = run(0, shared)?;
         if shared.status() != 0 {
@@ -93,9 +93,9 @@ impl Runs<'_> {
         }
         let notes = |note: &str| on_update(0, Update::Note(note.into()));
         let source = Moment { workspace: shared.workspace, checkpoint: None };
-        for fork in requests[1..].iter().filter_map(|request| request.workspace.as_ref()) {
+        for fork in requests[1..].iter().filter_map(|request| request.sandbox.workspace.as_ref()) {
             self.engine.workspaces(&notes, &notes).with_random_names().fork(&source, fork)?;
-            self.let_expire(fork, requests[0].keep)?;
+            self.let_expire(fork, requests[0].sandbox.keep)?;
         }
 
         let ended: Vec<Result<Record>> = thread::scope(|scope| {
@@ -136,24 +136,29 @@ impl Runs<'_> {
                 "--attempts takes a number from 1 to {MOST_ATTEMPTS}"
             )));
         }
-        if request.repo.is_none() || request.workspace.is_some() || request.home.is_some() {
+        if request.git.repo.is_none()
+            || request.sandbox.workspace.is_some()
+            || request.sandbox.home.is_some()
+        {
             return Err(Error::invalid(
                 "--attempts needs --repo, and makes its own workspaces and homes",
             ));
         }
         let group = RunId::random()?;
-        request.branch = request
+        request.git.branch = request
+            .git
             .branch
             .clone()
             .or(Some(BranchName::for_task(&request.title(), &group.as_str()[..4])));
-        (request.lineage.is_attempt, request.lineage.is_workspace_unnamed) = (true, true);
+        (request.internal.lineage.is_attempt, request.internal.lineage.is_workspace_unnamed) =
+            (true, true);
         let plan = |(number, variant): (usize, Variant)| {
             let mut attempt = request.clone();
-            attempt.workspace =
+            attempt.sandbox.workspace =
                 Some(format!("{}-{number}", &group.as_str()[..8]).parse::<WorkspaceName>()?);
-            attempt.env.insert("STOWBOX_ATTEMPT".into(), number.to_string());
-            (attempt.agent, attempt.model) =
-                (variant.agent.or(attempt.agent), variant.model.or(attempt.model));
+            attempt.sandbox.env.insert("STOWBOX_ATTEMPT".into(), number.to_string());
+            (attempt.job.agent, attempt.job.model) =
+                (variant.agent.or(attempt.job.agent), variant.model.or(attempt.job.model));
             attempt.check(false)?;
             crate::run::agents::credential_for(&self.engine.home, &attempt, &self.engine.variables)
                 .map(|_| attempt)

@@ -11,7 +11,7 @@ use crate::model::protocol::Attachment;
 use crate::model::record::Record;
 use crate::model::request::image::Naming;
 use crate::model::request::setup::Setup;
-use crate::model::request::{Mount, RunRequest};
+use crate::model::request::{Mount, RunRequest, SandboxSpec};
 use crate::service::engine::Engine;
 use crate::service::session::Tether;
 
@@ -47,21 +47,23 @@ impl Template {
     ) -> Result<(Record, Tether)> {
         self.check_paths_are_unmoved()?;
         let mut request = self.request.clone();
-        request.task = task.or(request.task);
+        request.job.task = task.or(request.job.task);
         if let Some(earlier) = replaces {
-            request.lineage.is_workspace_unnamed = request.workspace.is_none();
-            request.workspace = Some(earlier.workspace.clone());
-            request.branch = earlier.branch.clone().or(request.branch);
+            request.internal.lineage.is_workspace_unnamed = request.sandbox.workspace.is_none();
+            request.sandbox.workspace = Some(earlier.workspace.clone());
+            request.git.branch = earlier.branch.clone().or(request.git.branch);
         }
-        let is_fresh = request.workspace.is_none()
-            && request.branch.is_none()
-            && request.dir.is_none()
-            && request.home.is_none()
-            && request.mounts.iter().all(|mount| !mount.writable);
+        let is_fresh = request.sandbox.workspace.is_none()
+            && request.git.branch.is_none()
+            && request.sandbox.dir.is_none()
+            && request.sandbox.home.is_none()
+            && request.sandbox.mounts.iter().all(|mount| !mount.writable);
         if self.has_been_used.load(Ordering::SeqCst) && !is_fresh {
             // Setup runs the project's own scripts with every public host open.
-            request.setup = Setup::None;
-            if let Some(Naming::DevContainer(None)) = request.image.as_deref().map(Naming::of) {
+            request.sandbox.setup = Setup::None;
+            if let Some(Naming::DevContainer(None)) =
+                request.sandbox.image.as_deref().map(Naming::of)
+            {
                 return Err(Error::new(
                     ErrorKind::Conflict,
                     "the project names its image, and an earlier sandbox may have changed that",
@@ -75,7 +77,7 @@ impl Template {
 
     /// A sandbox that may write in a host folder can turn a path below it into a link.
     fn check_paths_are_unmoved(&self) -> Result<()> {
-        let RunRequest { dir, home, mounts, .. } = &self.request;
+        let SandboxSpec { dir, home, mounts, .. } = &self.request.sandbox;
         let mut paths = dir.iter().chain(home).chain(mounts.iter().filter_map(Mount::host_path));
         match paths.find(|path: &&PathBuf| !path.canonicalize().is_ok_and(|real| real == **path)) {
             Some(path) => Err(Error::new(

@@ -54,7 +54,8 @@ impl Workspaces<'_> {
         seed: Seed,
         upload_ignored: bool,
     ) -> Result<Summary> {
-        let project = self.engine.projects().resolve(project)?.or(self.engine.defaults()?.project);
+        let project =
+            self.engine.projects().resolve(project)?.or(self.engine.defaults()?.sandbox.project);
         let host_folder = match &seed {
             Seed::Path(path) if !upload_ignored => Some(self.engine.cwd.join(path)),
             _ => None,
@@ -129,7 +130,8 @@ impl Workspaces<'_> {
     ) -> Result<()> {
         self.engine.principal.check_may_write()?;
         let mut held = self.hold_anyones(fork, Need::Look)?;
-        held.history = self.history_of(held.history.workspace.clone(), run.store.as_deref())?;
+        held.history =
+            self.history_of(held.history.workspace.clone(), run.sandbox.store.as_deref())?;
         held.catch_up()?;
         let mut held = held.existing()?;
         if let Some(source) = held.database.workspace(original)? {

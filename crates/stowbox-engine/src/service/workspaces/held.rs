@@ -129,7 +129,7 @@ impl Workspaces<'_> {
 
     /// Returns the store that the settings name, with a folder's path made absolute.
     pub(super) fn configured_store(&self) -> Result<Option<String>> {
-        Ok(self.engine.defaults()?.store.map(|url| self.absolute(&url)))
+        Ok(self.engine.defaults()?.sandbox.store.map(|url| self.absolute(&url)))
     }
 
     pub(super) fn absolute(&self, place: &str) -> String {
@@ -261,7 +261,7 @@ impl Held<'_> {
             return self.ask::<()>(WorkspaceRequest::Write).map(drop);
         }
         self.row.has_unpushed_work |= self.row.repo.is_some();
-        let earliest = after(Timestamp::now(), self.operations.engine.defaults()?.keep);
+        let earliest = after(Timestamp::now(), self.operations.engine.defaults()?.sandbox.keep);
         let last_run = self.row.last_run.as_ref().map(|id| self.database.entry(id));
         if last_run.is_some_and(|run| run.is_ok_and(|run| run.record.state == State::Undelivered)) {
             // Its delivery would otherwise settle how long the workspace stays.

@@ -8,10 +8,10 @@ use crate::model::request::RunRequest;
 impl Workspaces<'_> {
     /// Checks that the caller may see each of them, and that its files are on this machine.
     pub(crate) fn prepare_mounts(&self, request: &RunRequest) -> Result<()> {
-        for mount in &request.mounts {
+        for mount in &request.sandbox.mounts {
             let Some(name) = mount.workspace() else { continue };
             // Only a workspace's own sandbox takes its checkpoints.
-            if mount.writable && request.workspace.as_ref() != Some(&name) {
+            if mount.writable && request.sandbox.workspace.as_ref() != Some(&name) {
                 return Err(Error::invalid(format_args!(
                     "--mount {mount}: another workspace can be mounted only to read"
                 )));

@@ -84,7 +84,7 @@ impl Workspaces<'_> {
         ));
         (record.state, record.workspace_kept) = (State::Done, Some(false));
         entry.progress.forget_steps();
-        entry.progress.due_at = Some(after(Timestamp::now(), database.request(id)?.0.keep));
+        entry.progress.due_at = Some(after(Timestamp::now(), database.request(id)?.0.sandbox.keep));
         database.update_run(&entry)
     }
 }

@@ -34,7 +34,8 @@ impl Workspaces<'_> {
         let engine = self.engine;
         let file = tempfile::spooled_tempfile_in(IN_MEMORY, engine.home.path());
         let limits = engine.principal.token().map(|_| engine.defaults()).transpose()?;
-        let spool = Spool { workspaces: self, file, length: 0, limits: limits.map(|it| it.limits) };
+        let spool =
+            Spool { workspaces: self, file, length: 0, limits: limits.map(|it| it.sandbox.limits) };
         spool.admit(announced.unwrap_or(0)).map(|()| spool)
     }
 }

@@ -69,7 +69,7 @@ impl ProjectChoice {
     fn resolve(self, context: &Context) -> Result<Option<String>> {
         if !self.global {
             return self.project.map_or_else(
-                || Ok(context.local_engine()?.defaults()?.project),
+                || Ok(context.local_engine()?.defaults()?.sandbox.project),
                 |name| Ok(Some(name)),
             );
         }

@@ -36,7 +36,7 @@ impl StorageCommand {
         let report = move |progress: Progress| report(progress.into());
         match context.remote()? {
             Some(server) => {
-                let project = engine.defaults()?.project;
+                let project = engine.defaults()?.sandbox.project;
                 self.run_with(&server.workspaces(project, &warnings, report), &screen)
             }
             None => {

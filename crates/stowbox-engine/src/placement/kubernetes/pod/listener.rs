@@ -140,6 +140,8 @@ impl PodListener {
         let database = Database::open(home)?;
         let history =
             History::local(home, Workspace::new(home, database.entry(id)?.record.workspace));
-        history.with_bucket(database.request(id)?.0.store.as_deref(), variables)?.upload(&|_| {})
+        history
+            .with_bucket(database.request(id)?.0.sandbox.store.as_deref(), variables)?
+            .upload(&|_| {})
     }
 }

@@ -164,7 +164,7 @@ fn store_run(home: &Home, variables: &Variables, enrolment: Enrolment) -> Result
         symlink(INSTALLED_AGENTS, home.agents()).cannot("use the image's agents")?;
     }
     // The image is the guest container's, which Kubernetes has pulled.
-    assignment.request.image = None;
+    assignment.request.sandbox.image = None;
     let own = variables.0.iter().filter(|(name, _)| name.starts_with("STOWBOX_"));
     assignment
         .credentials

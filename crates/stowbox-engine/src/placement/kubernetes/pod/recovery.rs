@@ -46,7 +46,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
             made_workspace,
             ..
         } = std::mem::take(&mut entry.progress);
-        entry.record.branch.clone_from(&run.request.branch);
+        entry.record.branch.clone_from(&run.request.git.branch);
         entry.record.checkpoint = own.map(|own| own.id.clone());
         entry.progress = Progress {
             made_workspace: made_workspace && saved.is_empty(),
@@ -69,7 +69,8 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
             history.rewind(&own.id, None, Note::default())?;
             history.restore(None, &|_| {})?;
         }
-        (run.request.store, run.request.sync, run.request.workspace) = (None, None, None);
+        (run.request.sandbox.store, run.request.sandbox.sync, run.request.sandbox.workspace) =
+            (None, None, None);
     } else if !saved.is_empty() {
         history.restore(None, &|_| {})?;
         fence_earlier_pod(&run, &history)?;

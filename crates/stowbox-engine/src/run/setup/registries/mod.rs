@@ -60,7 +60,7 @@ impl Registries {
     /// Reads the settings for the tools that `plan` may run.
     pub(crate) fn read(host: &Variables, request: &RunRequest, plan: &Plan) -> Result<Self> {
         let mut registries =
-            Self { given: request.env.values().cloned().collect(), ..Self::default() };
+            Self { given: request.sandbox.env.values().cloned().collect(), ..Self::default() };
         for ecosystem in Ecosystem::ALL.into_iter().filter(|ecosystem| plan.uses(*ecosystem)) {
             match ecosystem {
                 Ecosystem::Node => npm::carry(host, &plan.tools, &mut registries)?,

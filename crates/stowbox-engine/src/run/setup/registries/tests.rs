@@ -14,7 +14,8 @@ fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Registries
     let own = [("HOME", home.path().to_str().unwrap())];
     let host =
         variables.iter().chain(&own).map(|(name, value)| (name.to_string(), value.to_string()));
-    let request = RunRequest { setup: Setup::Commands(Vec::new()), ..RunRequest::default() };
+    let mut request = RunRequest::default();
+    request.sandbox.setup = Setup::Commands(Vec::new());
     let plan = Plan::new(&request, &Project::open(home.path()).unwrap(), Path::new(""));
     Registries::read(&Variables(host.collect()), &request, &plan)
 }
