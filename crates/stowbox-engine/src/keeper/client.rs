@@ -1,25 +1,29 @@
-//! One client of a keeper. A client that has gone is no error: what is sent to it is dropped.
+//! One client of a keeper. A disconnected client is no error: what is sent to it is dropped.
 
 use std::os::fd::AsFd;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::Serialize;
 use stowbox_sandbox::Channel;
 use stowbox_util::lock;
 
+use super::job_state::JobState;
 use crate::model::protocol::{Control, Reply};
+use crate::model::record::Ending;
+use crate::model::sandbox_api::fault::Outcome;
 use crate::state::log::Stream;
 
 pub(crate) struct Client {
     channel: Channel,
-    turn_to_send: Mutex<()>,
+    send_lock: Mutex<()>,
     is_attached: AtomicBool,
 }
 
 impl Client {
     pub(crate) fn new(channel: Channel) -> Self {
-        Self { channel, turn_to_send: Mutex::new(()), is_attached: AtomicBool::new(true) }
+        Self { channel, send_lock: Mutex::new(()), is_attached: AtomicBool::new(true) }
     }
 
     /// Waits for a slow client, which slows the command that is writing.
@@ -31,7 +35,12 @@ impl Client {
         self.deliver(|channel| channel.send(reply));
     }
 
-    /// Sends a reply after which the client's leaving means nothing.
+    /// Answers a call of the sandbox API.
+    pub(super) fn reply(&self, outcome: Outcome<impl Serialize>) {
+        self.send(&Reply::Value(serde_json::to_value(outcome).unwrap_or_default()));
+    }
+
+    /// Sends the final reply, after which a disconnect does not end the run.
     pub(crate) fn send_last(&self, reply: &Reply) {
         self.deliver(|channel| {
             self.is_attached.store(false, Ordering::SeqCst);
@@ -42,31 +51,47 @@ impl Client {
 
     /// Hands over a command's stdin. The client writes to it directly, so a command that does not
     /// read can never hold up a signal.
-    pub(super) fn give_input(&self, input: &impl AsFd) {
+    pub(super) fn send_descriptor(&self, input: &impl AsFd) {
         self.deliver(|channel| channel.send_with(&Reply::Input, &[input.as_fd()]));
     }
 
-    /// Says what is being done.
+    /// Sends a progress note.
     pub(crate) fn note(&self, note: &str) {
-        self.offer(&Reply::Note(note.to_owned()));
+        self.try_send(&Reply::Note(note.to_owned()));
     }
 
     /// Sends a reply, unless that would mean waiting for the client.
-    pub(super) fn offer(&self, reply: &Reply) {
-        let Ok(_turn) = self.turn_to_send.try_lock() else { return };
+    pub(super) fn try_send(&self, reply: &Reply) {
+        let Ok(_guard) = self.send_lock.try_lock() else { return };
         let mut watched = [PollFd::new(&self.channel, PollFlags::OUT)];
         if self.is_attached() && poll(&mut watched, Some(&Timespec::default())) == Ok(1) {
             let _ = self.channel.send(reply);
         }
     }
 
-    /// Waits for what the client says next. `None` means that it has gone.
-    pub(super) fn hear(&self) -> Option<Control> {
+    /// Reads a job's client until it disconnects, and calls `end` each time that it wants the job ended.
+    pub(super) fn follow(&self, job: &Mutex<JobState>, mut end: impl FnMut(Ending, Option<i32>)) {
+        while let Some(control) = self.receive() {
+            match control {
+                Control::Detach => self.detach(),
+                Control::Signal(signal) if control.ends_a_run() => {
+                    end(Ending::Interrupted, Some(128 + signal));
+                }
+                Control::Signal(signal) => lock(job).signal(signal),
+            }
+        }
+        if self.is_attached() {
+            end(Ending::ClientDied, None);
+        }
+    }
+
+    /// Waits for the client's next message. `None` means that it has disconnected.
+    pub(super) fn receive(&self) -> Option<Control> {
         self.channel.receive().ok()
     }
 
-    /// Waits for the client's next raw bytes. `None` means that it has gone.
-    pub(super) fn hear_bytes(&self) -> Option<Vec<u8>> {
+    /// Waits for the client's next raw bytes. `None` means that it has disconnected.
+    pub(super) fn receive_bytes(&self) -> Option<Vec<u8>> {
         self.channel.receive_frame().ok().map(|frame| frame.bytes)
     }
 
@@ -74,14 +99,14 @@ impl Client {
         self.is_attached.load(Ordering::SeqCst)
     }
 
-    /// Lets the client go, with no effect on the run.
+    /// Disconnects the client, with no effect on the run.
     pub(super) fn detach(&self) {
         self.is_attached.store(false, Ordering::SeqCst);
         self.channel.close();
     }
 
     fn deliver(&self, send: impl FnOnce(&Channel) -> std::io::Result<()>) {
-        let _turn = lock(&self.turn_to_send);
+        let _guard = lock(&self.send_lock);
         if self.is_attached() {
             let _ = send(&self.channel);
         }

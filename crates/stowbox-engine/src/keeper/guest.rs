@@ -20,6 +20,8 @@ pub(crate) enum Guest {
 pub(super) struct GuestCapabilities<'a> {
     /// It builds its own root with mounts. Otherwise the workspace's files are moved into place.
     pub(super) can_mount: bool,
+    /// Its programs and libraries are the keeper's own, unless the run names an image.
+    pub(super) has_host_programs: bool,
     /// The kernel counts its processes apart from others of the same user.
     pub(super) has_own_process_count: bool,
     /// The command that runs stowbox inside, if the keeper cannot mount its own program there.
@@ -29,11 +31,15 @@ pub(super) struct GuestCapabilities<'a> {
 impl Guest {
     pub(super) fn capabilities(&self) -> GuestCapabilities<'_> {
         match self {
-            Self::Namespaces | Self::Container { .. } => {
-                GuestCapabilities { can_mount: true, has_own_process_count: true, program: None }
-            }
+            Self::Namespaces | Self::Container { .. } => GuestCapabilities {
+                can_mount: true,
+                has_host_programs: matches!(self, Self::Namespaces),
+                has_own_process_count: true,
+                program: None,
+            },
             Self::PlainContainer { program, .. } => GuestCapabilities {
                 can_mount: false,
+                has_host_programs: false,
                 has_own_process_count: false,
                 program: Some(program),
             },

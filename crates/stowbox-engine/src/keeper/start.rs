@@ -1,181 +1,112 @@
-//! Takes an admitted run to a living sandbox.
+//! Takes an admitted run to a running sandbox.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use stowbox_egress::{Masker, Secret};
 use stowbox_files::Root;
-use stowbox_git::RunRepo;
-use stowbox_sandbox::{
-    Account, Bind, Command, Launcher, Sandbox, Spec, Stdio, USER_HOME, USER_NAME,
-};
-use stowbox_util::lock;
+use stowbox_sandbox::{Bind, Launcher, Spec, USER_HOME, USER_NAME};
 
-use super::agent::Timeline;
-use super::checkpoints::{self, Checkpoints};
-use super::image::{self, System};
-use super::inside::{self, set_user_name};
-use super::limits::{self, Warden};
-use super::network::Network;
-use super::superuser::{self, Superuser};
-use super::{Keeper, configure, ports, project, sandbox_api, secrets, setup};
+use super::control::{guest_requests, ports};
+use super::guest::GuestCapabilities;
+use super::sandbox::builder::SandboxBuilder;
+use super::sandbox::checkpoints::Checkpoints;
+use super::sandbox::image::{self, Rootfs};
+use super::sandbox::monitor::ResourceMonitor;
+use super::sandbox::network::Network;
+use super::sandbox::superuser::{self, Superuser};
+use super::sandbox::timeline::Timeline;
+use super::sandbox::{RunningSandbox, configure, program, project, secrets, setup_plan};
+use super::sandbox_api::calls::SandboxApi;
+use super::shared::Keeper;
+use super::{background, pull};
 use crate::config::host_paths;
 use crate::model::error::{Attempt, Result};
-use crate::model::request::{Terminal, User};
 use crate::run::git_sandbox::TMP;
 use crate::run::handle::Run;
 use crate::run::workspace::Workspace;
 use crate::run::{git_credentials, injection};
 use crate::state::home::make_folder;
 
-/// A sandbox that is up, with all that its commands need.
-pub(super) struct Live {
-    pub(super) sandbox: Sandbox,
-    pub(super) network: Network,
-    pub(super) checkpoints: Checkpoints,
-    pub(super) timeline: Timeline,
-    pub(super) warden: Warden,
-    pub(super) residents: sandbox_api::Residents,
-    pub(super) superuser: Superuser,
-    pub(super) setup: setup::Prepared,
-    pub(super) masker: Masker,
-    pub(super) repo: Option<RunRepo>,
-    /// The user's own variables and secrets, which win over stowbox's.
-    pub(super) project_env: BTreeMap<String, String>,
-    pub(super) own_env: Mutex<BTreeMap<String, String>>,
-    cwd: PathBuf,
-    user: User,
-    _image: Option<stowbox_image::LockedImage>,
-}
-
-impl Live {
-    /// Describes `argv` with the sandbox's user, variables and working directory.
-    pub(super) fn command(&self, argv: Vec<String>, terminal: Option<&Terminal>) -> Command {
-        self.command_as(None, argv, terminal)
-    }
-
-    /// The same, for another user if one is given.
-    pub(super) fn command_as(
-        &self,
-        user: Option<User>,
-        argv: Vec<String>,
-        terminal: Option<&Terminal>,
-    ) -> Command {
-        let is_root = user.unwrap_or(self.user) == User::Root;
-        let mut env = lock(&self.own_env).clone();
-        if is_root {
-            set_user_name(&mut env, "root");
-        }
-        env.extend(terminal.map(|terminal| ("TERM".into(), terminal.kind.clone())));
-        env.extend(self.project_env.clone());
-        setup::finish_variables(&mut env);
-        if is_root {
-            self.superuser.prepare(&self.sandbox).add_defaults(&mut env);
-        }
-        let account = if is_root { Account::ROOT } else { Account::USER };
-        let stdio = terminal.map_or(Stdio::Pipes, |terminal| Stdio::Terminal(terminal.size));
-        Command { argv, env, cwd: self.cwd.clone(), stdio, account }
-    }
-
-    /// Returns the best shell that the sandbox has.
-    pub(super) fn shell(&self) -> String {
-        lock(&self.own_env).get("SHELL").cloned().unwrap_or_default()
-    }
-
-    /// Stops what serves the sandbox from outside.
-    pub(super) fn close(&self, keeper: &Keeper) {
-        self.network.close(&keeper.run);
-        self.timeline.attach_conversations(keeper, self);
-        self.checkpoints.close();
-        keeper.run.amend(|entry| entry.record.warnings.extend(self.superuser.warning()));
-        self.warden.close(&keeper.run);
-    }
-}
-
-/// What the parts of a keeper each want in a sandbox that is about to start.
-pub(super) struct Furnishing {
-    pub(super) spec: Spec,
-    /// Variables for every process. The user's own are laid over these.
-    pub(super) env: BTreeMap<String, String>,
-    /// What the proxy adds to requests.
-    pub(super) secrets: Vec<Secret>,
-}
-
-pub(super) fn start(keeper: &Arc<Keeper>, launcher: Launcher) -> Result<Arc<Live>> {
-    let run = &keeper.run;
+pub(super) fn start(
+    keeper: &Arc<Keeper>,
+    api: &Arc<SandboxApi>,
+    launcher: Launcher,
+) -> Result<Arc<RunningSandbox>> {
+    let (run, guest) = (&keeper.run, keeper.guest.capabilities());
+    let is_on_image = run.request.sandbox.has_image() || !guest.has_host_programs;
     ports::publish(keeper)?;
-    let project = project::prepare(run, &|note| keeper.client.note(note))?;
+    let project = project::prepare_project(run, &|note| keeper.client.note(note))?;
     let cwd = project::working_directory(run, run.request.sandbox.workdir.as_deref())?;
-    // Programs that were written for E2B work in the home, and take its names for their own files.
-    let furnishes_home = run.request.internal.e2b.is_none();
-    if furnishes_home {
+    // E2B programs work in the home, where stowbox's files would clash with theirs.
+    let configures_home = run.request.internal.e2b.is_none();
+    if configures_home {
         injection::link_project(run)?;
     }
 
-    let System { spec, variables, image } = image::prepare(keeper)?;
-    let (spec, env) = (layout(keeper, spec)?, base_variables(run, variables));
-    let mut furnishing = Furnishing { spec, env, secrets: Vec::new() };
-    furnishing.spec.binds.extend(project.binds);
-    inside::furnish(keeper, &mut furnishing.spec);
-    sandbox_api::furnish(run, &mut furnishing.spec);
-    let superuser = Superuser::furnish(keeper, &mut furnishing.spec);
-    let mut project_env = secrets::furnish(run, &mut furnishing)?;
+    let Rootfs { spec, variables, image } =
+        image::prepare(run, &keeper.guest, |name| pull::fetch(keeper, name))?;
+    let (spec, env) = (layout(run, &guest, spec)?, base_variables(run, variables));
+    let mut builder = SandboxBuilder { spec, env, secrets: Vec::new() };
+    builder.spec.binds.extend(project.binds);
+    program::configure(&guest, is_on_image, &mut builder.spec);
+    SandboxApi::configure(run, &mut builder.spec);
+    let superuser = Superuser::configure(run, &guest, &mut builder.spec);
+    let mut project_env = secrets::configure(run, &mut builder)?;
     project_env.extend(run.request.sandbox.env.clone());
-    let setup = setup::furnish(run, project.repo.as_ref(), &mut furnishing, &mut project_env)?;
+    let setup = setup_plan::configure(run, project.repo.as_ref(), &mut builder, &mut project_env)?;
 
-    let Furnishing { mut spec, mut env, secrets } = furnishing;
-    let network = Network::new(keeper, secrets)?;
+    let SandboxBuilder { mut spec, mut env, secrets } = builder;
+    let on_spent = Arc::clone(keeper);
+    let network = Network::new(run, secrets, move || on_spent.end_over_budget())?;
     let variables = setup.early_variables(&project_env);
-    let plan = configure::plan_without_agent(run, &variables)?.filter(|_| furnishes_home);
-    let files = configure::inject(run, plan.as_ref(), &network, project.repo.as_ref(), &mut env)?;
+    let plan = configure::plan_without_agent(run, &variables)?.filter(|_| configures_home);
+    let repo = project.repo.as_ref();
+    let files = configure::inject(run, plan.as_ref(), &network, repo, is_on_image, &mut env)?;
     spec.files.extend(files);
     spec.binds.extend(git_credentials::covers_of(run, Root::Home, &spec.binds)?);
 
     host_paths::prepare_binds(&run.home, &run.id, &run.request, &mut spec.binds)?;
-    let warden = Warden::prepare(keeper, &mut spec)?;
-    superuser::lend_ids(run, &mut spec);
+    let monitor = ResourceMonitor::prepare(run, &guest, &mut spec)?;
+    superuser::map_subordinate_ids(run, &mut spec);
     let sandbox = run.launch(launcher, spec)?;
-    if !keeper.guest.capabilities().can_mount {
-        // Its folders' entries were moved into place, which is no work of the run's.
+    if !guest.can_mount {
+        // Its folders' entries were moved into place, which does not count as the run's work.
         project::renew_mark(run)?;
-        warden.count_from_now();
+        monitor.count_from_now();
     }
     setup.start(&sandbox)?;
     network.listen(&sandbox)?;
     if let Some(repo) = &project.repo {
         network.serve_git(&sandbox, repo, run.policy()?)?;
     }
-    inside::listen(keeper, &sandbox)?;
-    let live = Arc::new(Live {
+    guest_requests::listen(keeper, &sandbox)?;
+    let running = Arc::new(RunningSandbox {
         checkpoints: Checkpoints::new(sandbox.proc_folder()),
         timeline: Timeline::default(),
-        residents: sandbox_api::Residents::default(),
         masker: run.masker()?,
         repo: project.repo,
         own_env: Mutex::new(env),
         sandbox,
         network,
-        warden,
+        monitor,
         superuser,
         setup,
         user: run.request.sandbox.user,
         project_env,
+        is_on_image,
         cwd,
         _image: image,
     });
-    sandbox_api::start(keeper, &live)?;
-    keeper.go_live(&live).inspect_err(|_| live.close(keeper))?;
-    checkpoints::start_background_work(keeper);
-    limits::start_watch(keeper);
-    Ok(live)
+    api.start(keeper, &running)?;
+    keeper.begin_setup(&running).inspect_err(|_| running.close(run))?;
+    background::start(keeper);
+    Ok(running)
 }
 
 /// The folders that every sandbox has, and the user's own mounts.
-fn layout(keeper: &Keeper, mut spec: Spec) -> Result<Spec> {
-    let run = &keeper.run;
+fn layout(run: &Run, guest: &GuestCapabilities, mut spec: Spec) -> Result<Spec> {
     spec.binds.extend(
         Root::ALL.map(|root| Bind::new(run.workspace.folder(root), root.mount_point(), true)),
     );
@@ -191,13 +122,13 @@ fn layout(keeper: &Keeper, mut spec: Spec) -> Result<Spec> {
     (make_folder(&tmp).and_then(|()| fs::set_permissions(&tmp, Permissions::from_mode(0o1777))))
         .cannot("make the sandbox's /tmp")?;
     spec.binds.insert(0, Bind::new(tmp, "/tmp", true));
-    if keeper.guest.capabilities().can_mount {
+    if guest.can_mount {
         spec.links.push(("/outbox".into(), "/data/outbox".into()));
     }
     Ok(spec)
 }
 
-/// The environment is built from nothing: none of the caller's gets in unasked.
+/// The environment starts empty, so the caller's variables get in only on request.
 fn base_variables(run: &Run, mut env: BTreeMap<String, String>) -> BTreeMap<String, String> {
     env.entry("LANG".into()).or_insert("C.UTF-8".into());
     let branch = run.read(|entry| entry.record.branch.clone());

@@ -90,8 +90,8 @@ pub(crate) enum Request {
     /// A job for the running sandbox.
     Task(Box<Start>),
     Stop,
-    /// Kubernetes is ending the keeper's pod.
-    Evict,
+    /// The keeper is about to lose its machine. The text becomes a warning in the record.
+    Evict(String),
     Extend(Duration),
     Allow(Vec<HostRule>),
     /// A connection to this port inside.

@@ -146,11 +146,6 @@ impl Run {
         crash::around(&self.home, name, effect)
     }
 
-    /// Says whether its sandbox's programs are other than the keeper's own.
-    pub(crate) fn is_on_image(&self) -> bool {
-        self.request.sandbox.has_image() || !self.home.capabilities().has_host_programs
-    }
-
     /// Starts a sandbox for this run. Its guest is on record before it can run anything.
     pub(crate) fn launch(&self, launcher: Launcher, mut spec: Spec) -> Result<Sandbox> {
         spec.hidden.push(self.home.path().to_owned());

@@ -36,8 +36,6 @@ pub(crate) struct Capabilities {
     pub(crate) is_durable: bool,
     /// All machines that write these workspaces share the database, and take their locks in it.
     pub(crate) shares_database: bool,
-    /// Sandboxes run this machine's own programs unless they name an image.
-    pub(crate) has_host_programs: bool,
     /// A sandbox can mount a `/proc` of its own.
     pub(crate) can_mount_proc: bool,
     /// Git runs on a job's project only inside namespaces, and fails without them.
@@ -51,7 +49,6 @@ impl Capabilities {
     pub(crate) const MACHINE: Self = Self {
         is_durable: true,
         shares_database: false,
-        has_host_programs: true,
         can_mount_proc: true,
         requires_namespaces: true,
         secrets: None,

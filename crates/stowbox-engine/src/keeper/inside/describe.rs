@@ -1,4 +1,4 @@
-//! Tells what a file is, as a program inside the sandbox sees it.
+//! Reads a file's metadata, as a program inside the sandbox sees it.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -15,9 +15,9 @@ use crate::model::sandbox_api::files::{FileInfo, FileKind};
 /// Programs that were written for E2B look for a file's tags under this name.
 const TAG_PREFIX: &str = "user.e2b.";
 /// The kernel's limit for one attribute, and for the list of a file's attributes.
-const LONGEST_ATTRIBUTE: usize = 64 << 10;
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 /// The answer must fit one frame.
-const MOST_LISTED: usize = 100_000;
+const MAX_LISTED: usize = 100_000;
 
 pub(super) struct Describer {
     users: BTreeMap<u32, String>,
@@ -64,7 +64,7 @@ impl Describer {
         })
     }
 
-    /// What vanishes meanwhile is left out, and so is the content of a subfolder that is closed.
+    /// What vanishes meanwhile is left out, and so is the content of an unreadable subfolder.
     pub(super) fn list(&self, folder: &Path, depth: u32) -> Outcome<Vec<FileInfo>> {
         let children = |folder: &Path, level: u32| -> io::Result<Vec<_>> {
             let mut paths: Vec<_> = fs::read_dir(folder)?.flatten().map(|it| it.path()).collect();
@@ -79,10 +79,10 @@ impl Describer {
                 pending.extend(children(&path, level + 1).unwrap_or_default());
             }
             listed.push(file);
-            if listed.len() + pending.len() > MOST_LISTED {
+            if listed.len() + pending.len() > MAX_LISTED {
                 let folder = folder.display();
                 return Err(Fault::invalid(format_args!(
-                    "{folder} has more than {MOST_LISTED} entries at that depth"
+                    "{folder} has more than {MAX_LISTED} entries at that depth"
                 )));
             }
         }
@@ -119,7 +119,7 @@ pub(super) fn replace_tags(file: &File, tags: &BTreeMap<String, String>) -> io::
 
 /// A file system without attributes has none to give.
 fn attribute(get: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Vec<u8> {
-    let mut bytes = vec![0; LONGEST_ATTRIBUTE];
+    let mut bytes = vec![0; MAX_ATTRIBUTE_BYTES];
     let length = get(&mut bytes).unwrap_or(0);
     bytes.truncate(length);
     bytes

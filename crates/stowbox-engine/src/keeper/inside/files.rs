@@ -1,4 +1,4 @@
-//! The helper that works on files for a caller outside. It is an ordinary process of the sandbox,
+//! The file server, which works for a caller outside. It is an ordinary process of the sandbox,
 //! so the kernel decides what it may do, and it needs nothing of the image.
 
 use std::collections::BTreeMap;
@@ -8,57 +8,59 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
+use rustix::io::retry_on_intr;
 use serde::Serialize;
 
 use super::describe::{Describer, replace_tags, tags_of};
-use super::watch;
+use super::watch::FolderWatcher;
 use crate::model::sandbox_api::fault::{Fault, Outcome};
-use crate::model::sandbox_api::files::{Errand, FileInfo, absolute};
+use crate::model::sandbox_api::files::{Change, ChangeKind, Errand, FileInfo, Watch, absolute};
 use crate::model::sandbox_api::frames;
 
 /// Up to this much of a file's new content waits in memory, and the rest beside the file.
 const SPOOLED_IN_MEMORY: usize = 4 << 20;
 
-pub(super) struct Helper {
-    pub(super) input: File,
+struct FileServer {
+    input: File,
     output: File,
-    pub(super) describer: Describer,
+    describer: Describer,
 }
 
-/// Does the errands that come on stdin, until that is closed. Relative paths start at `home`.
+/// Serves the requests that come on stdin, until that is closed. Relative paths start at `home`.
 pub fn serve_files(home: PathBuf) -> io::Result<()> {
-    let mut helper = Helper {
+    let mut server = FileServer {
         input: io::stdin().as_fd().try_clone_to_owned()?.into(),
         output: io::stdout().as_fd().try_clone_to_owned()?.into(),
         describer: Describer::new(),
     };
     let at = |path: &str| absolute(&home, path);
-    while let Ok(errand) = frames::receive(&mut helper.input) {
-        let describer = &helper.describer;
+    while let Ok(errand) = frames::receive(&mut server.input) {
+        let describer = &server.describer;
         match errand {
-            Errand::Describe(path) => helper.answer(describer.describe(&at(&path))),
-            Errand::List { path, depth } => helper.answer(describer.list(&at(&path), depth)),
-            Errand::MakeFolder(path) => helper.answer_with(&at(&path), make_folder),
+            Errand::Describe(path) => server.answer(describer.describe(&at(&path))),
+            Errand::List { path, depth } => server.answer(describer.list(&at(&path), depth)),
+            Errand::MakeFolder(path) => server.answer_with(&at(&path), make_folder),
             Errand::Rename { from, to } => {
-                helper.answer_with(&at(&to), |to| rename(&at(&from), to))
+                server.answer_with(&at(&to), |to| rename(&at(&from), to))
             }
             Errand::Remove(path) => {
                 let path = at(&path);
-                helper.answer(remove(&path).map_err(Fault::cannot("remove", &path)))
+                server.answer(remove(&path).map_err(Fault::cannot("remove", &path)))
             }
-            Errand::Read(path) => helper.read(&at(&path)),
-            Errand::Write { path, tags } => helper.write(&at(&path), &tags),
+            Errand::Read(path) => server.read(&at(&path)),
+            Errand::Write { path, tags } => server.write(&at(&path), &tags),
             Errand::Watch { watch, is_polled } => {
-                return watch::serve(&mut helper, at(&watch.path), &watch, is_polled);
+                return server.watch(at(&watch.path), &watch, is_polled);
             }
         }?;
     }
     Ok(())
 }
 
-impl Helper {
-    pub(super) fn answer(&self, outcome: Outcome<impl Serialize>) -> io::Result<()> {
+impl FileServer {
+    fn answer(&self, outcome: Outcome<impl Serialize>) -> io::Result<()> {
         frames::send(&mut &self.output, &outcome)
     }
 
@@ -76,6 +78,38 @@ impl Helper {
         let sent = frames::send_content(&mut self.output, &mut file)?;
         frames::write(&mut self.output, &[])?;
         self.answer(sent.map_err(Fault::cannot("read", path)))
+    }
+
+    /// Reports changes until the caller disconnects.
+    fn watch(&mut self, top: PathBuf, watch: &Watch, is_polled: bool) -> io::Result<()> {
+        let mut watcher = match FolderWatcher::start(top.clone(), watch.is_recursive) {
+            Ok(watcher) => watcher,
+            Err(error) => return self.answer(Err::<(), _>(Fault::cannot("watch", &top)(error))),
+        };
+        self.answer(Ok(()))?;
+        loop {
+            let mut watched = [
+                PollFd::new(&self.input, PollFlags::IN),
+                PollFd::new(&watcher.inotify, PollFlags::IN),
+            ];
+            retry_on_intr(|| poll(&mut watched, None))?;
+            let is_asked = !watched[0].revents().is_empty();
+            if is_asked && frames::read(&mut self.input).is_err() {
+                return Ok(());
+            }
+            watcher.catch_up()?;
+            if is_asked || (!is_polled && watcher.has_changes()) {
+                let describe = |(name, kind): (PathBuf, ChangeKind)| {
+                    let is_there = !matches!(kind, ChangeKind::Removed | ChangeKind::Renamed);
+                    let file = (watch.describes && is_there)
+                        .then(|| self.describer.describe(&top.join(&name)).ok());
+                    Change { name: name.to_string_lossy().into_owned(), kind, file: file.flatten() }
+                };
+                let changes =
+                    watcher.take().map(|all| Vec::from_iter(all.into_iter().map(describe)));
+                self.answer(changes)?;
+            }
+        }
     }
 
     /// Writes in place, as an editor does, so links, the mode and watchers see the same file.
@@ -101,7 +135,7 @@ impl Helper {
         self.answer(written)
     }
 
-    /// Writes the caller's content. The outer error means that the caller has gone.
+    /// Writes the caller's content. The outer error means that the caller has disconnected.
     fn fill(&mut self, file: &mut impl Write) -> io::Result<io::Result<()>> {
         let mut written = Ok(());
         loop {

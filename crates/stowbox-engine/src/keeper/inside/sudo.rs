@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Account, Command, Stdio};
 
-use super::{PREPARE_ROOT, ask};
+use super::request::{PREPARE_ROOT, ask};
 use crate::model::error::{Attempt, Error, Result};
 
 /// The first argument with which stowbox's own program is `sudo`.

@@ -1,4 +1,4 @@
-//! Follows the changes in a folder with inotify, for the helper that works on files.
+//! Follows the changes in a folder with inotify, for the file server.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -8,17 +8,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 
-use super::files::Helper;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
-use crate::model::sandbox_api::files::{Change, ChangeKind, Watch};
-use crate::model::sandbox_api::frames;
+use crate::model::sandbox_api::files::ChangeKind;
 
 /// How many changes may wait to be asked for.
-const MOST_WAITING: usize = 50_000;
+const MAX_WAITING: usize = 50_000;
 
 const KINDS: [(ReadFlags, ChangeKind); 6] = [
     (ReadFlags::CREATE, ChangeKind::Created),
@@ -29,8 +26,8 @@ const KINDS: [(ReadFlags, ChangeKind); 6] = [
     (ReadFlags::ATTRIB, ChangeKind::Attributes),
 ];
 
-struct Watcher {
-    inotify: OwnedFd,
+pub(super) struct FolderWatcher {
+    pub(super) inotify: OwnedFd,
     top: PathBuf,
     is_recursive: bool,
     /// Each watched folder, below `top`.
@@ -39,44 +36,8 @@ struct Watcher {
     has_lost_changes: bool,
 }
 
-/// Reports changes until the caller goes.
-pub(super) fn serve(
-    helper: &mut Helper,
-    top: PathBuf,
-    watch: &Watch,
-    is_polled: bool,
-) -> io::Result<()> {
-    let mut watcher = match Watcher::start(top.clone(), watch.is_recursive) {
-        Ok(watcher) => watcher,
-        Err(error) => return helper.answer(Err::<(), _>(Fault::cannot("watch", &top)(error))),
-    };
-    helper.answer(Ok(()))?;
-    loop {
-        let mut watched = [
-            PollFd::new(&helper.input, PollFlags::IN),
-            PollFd::new(&watcher.inotify, PollFlags::IN),
-        ];
-        retry_on_intr(|| poll(&mut watched, None))?;
-        let is_asked = !watched[0].revents().is_empty();
-        if is_asked && frames::read(&mut helper.input).is_err() {
-            return Ok(());
-        }
-        watcher.catch_up()?;
-        if is_asked || (!is_polled && watcher.has_news()) {
-            let describe = |(name, kind): (PathBuf, ChangeKind)| {
-                let is_there = !matches!(kind, ChangeKind::Removed | ChangeKind::Renamed);
-                let file = (watch.describes && is_there)
-                    .then(|| helper.describer.describe(&top.join(&name)).ok());
-                Change { name: name.to_string_lossy().into_owned(), kind, file: file.flatten() }
-            };
-            let changes = watcher.take().map(|all| Vec::from_iter(all.into_iter().map(describe)));
-            helper.answer(changes)?;
-        }
-    }
-}
-
-impl Watcher {
-    fn start(top: PathBuf, is_recursive: bool) -> io::Result<Self> {
+impl FolderWatcher {
+    pub(super) fn start(top: PathBuf, is_recursive: bool) -> io::Result<Self> {
         let mut watcher = Self {
             inotify: inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?,
             top,
@@ -99,7 +60,7 @@ impl Watcher {
                 Ok(id) => self.folders.insert(id, next.clone()),
                 Err(Errno::NOSPC) => return Err(io::Error::other("the kernel has no watch left")),
                 Err(error) if next == Path::new("") => return Err(error.into()),
-                // It has gone again, or is closed to this user.
+                // The folder was removed, or this user cannot read it.
                 Err(_) => continue,
             };
             let entries = self.is_recursive.then(|| fs::read_dir(&path));
@@ -121,18 +82,18 @@ impl Watcher {
     }
 
     /// Reads what the kernel has queued.
-    fn catch_up(&mut self) -> io::Result<()> {
+    pub(super) fn catch_up(&mut self) -> io::Result<()> {
         let (queue, mut buffer) = (self.inotify.try_clone()?, [MaybeUninit::uninit(); 16 << 10]);
         let mut reader = inotify::Reader::new(queue, &mut buffer);
         // A program that never stops writing must not keep the caller from its answer.
         for count in 0.. {
-            if count >= MOST_WAITING && reader.is_buffer_empty() {
+            if count >= MAX_WAITING && reader.is_buffer_empty() {
                 break;
             }
             match reader.next() {
                 Ok(event) => {
                     let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
-                    self.hear(event.wd(), event.events(), name);
+                    self.handle_event(event.wd(), event.events(), name);
                 }
                 Err(Errno::AGAIN) => break,
                 Err(error) => return Err(error.into()),
@@ -141,7 +102,7 @@ impl Watcher {
         Ok(())
     }
 
-    fn hear(&mut self, id: i32, flags: ReadFlags, name: Option<&OsStr>) {
+    fn handle_event(&mut self, id: i32, flags: ReadFlags, name: Option<&OsStr>) {
         self.has_lost_changes |= flags.contains(ReadFlags::QUEUE_OVERFLOW);
         if flags.contains(ReadFlags::IGNORED) {
             self.folders.remove(&id);
@@ -164,17 +125,17 @@ impl Watcher {
     }
 
     fn note(&mut self, path: PathBuf, kind: ChangeKind) {
-        match self.waiting.len() < MOST_WAITING {
+        match self.waiting.len() < MAX_WAITING {
             true => self.waiting.push((path, kind)),
             false => self.has_lost_changes = true,
         }
     }
 
-    fn has_news(&self) -> bool {
+    pub(super) fn has_changes(&self) -> bool {
         self.has_lost_changes || !self.waiting.is_empty()
     }
 
-    fn take(&mut self) -> Outcome<Vec<(PathBuf, ChangeKind)>> {
+    pub(super) fn take(&mut self) -> Outcome<Vec<(PathBuf, ChangeKind)>> {
         let changes = take(&mut self.waiting);
         match take(&mut self.has_lost_changes) {
             true => Err(Fault::new(FaultKind::Failed, "changes were too many, and some were lost")),

@@ -1,4 +1,4 @@
-//! Starts the helpers that work on files, and keeps those that watch for a caller who polls.
+//! Starts file servers inside the sandbox, and keeps those that watch a folder for a polling caller.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,11 +9,11 @@ use std::thread;
 use serde::de::DeserializeOwned;
 use stowbox_util::lock;
 
-use super::{command_as, reply, spawn};
+use super::command::{command_as, spawn};
 use crate::keeper::client::Client;
-use crate::keeper::limits::Busy;
-use crate::keeper::start::Live;
-use crate::keeper::{Keeper, inside};
+use crate::keeper::sandbox::monitor::ActivityGuard;
+use crate::keeper::sandbox::{RunningSandbox, program};
+use crate::keeper::shared::Keeper;
 use crate::model::names::RunId;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 use crate::model::sandbox_api::files::{Change, Errand, Watch};
@@ -21,31 +21,31 @@ use crate::model::sandbox_api::frames;
 use crate::state::log::Stream;
 
 /// A caller that forgets its watchers must not use up the host's.
-const MOST_WATCHERS: usize = 64;
+const MAX_WATCHERS: usize = 64;
 
-/// It ends by itself when its stdin or stdout is closed.
-struct Helper {
+/// A file server inside the sandbox. It exits when its stdin or stdout is closed.
+struct FileProcess {
     input: File,
     output: File,
-    _busy: Busy,
+    _active: ActivityGuard,
 }
 
 #[derive(Default)]
-pub(super) struct Watchers(Mutex<HashMap<String, Arc<Mutex<Helper>>>>);
+pub(super) struct Watchers(Mutex<HashMap<String, Arc<Mutex<FileProcess>>>>);
 
-/// Carries bytes between `client` and a new helper, until one of them goes.
-pub(super) fn carry(
+/// Relays bytes between `client` and a new file server, until one of them disconnects.
+pub(super) fn relay(
     keeper: &Keeper,
-    live: &Live,
+    running: &RunningSandbox,
     client: &Client,
     user: Option<&str>,
 ) -> Outcome<()> {
-    let Helper { mut input, mut output, _busy } = Helper::start(live, user)?;
-    reply(client, Ok(()));
+    let FileProcess { mut input, mut output, _active } = FileProcess::start(running, user)?;
+    client.reply(Ok(()));
     thread::scope(|scope| {
         scope.spawn(move || {
-            while let Some(bytes) = client.hear_bytes() {
-                // If the helper has ended, the other thread says so.
+            while let Some(bytes) = client.receive_bytes() {
+                // If the server has exited, the other thread reports it.
                 let _ = input.write_all(&bytes);
             }
             client.detach();
@@ -55,7 +55,7 @@ pub(super) fn carry(
             client.output(Stream::Stdout, &buffer[..count]);
         }
         drop(output);
-        reply(client, Err::<(), _>(keeper.live().map_or_else(|_| Fault::gone(), |_| killed())));
+        client.reply(Err::<(), _>(keeper.running().map_or_else(|_| Fault::gone(), |_| killed())));
         client.detach();
     });
     Ok(())
@@ -65,39 +65,44 @@ fn killed() -> Fault {
     Fault::new(FaultKind::Failed, "the process that works on files in the sandbox was killed")
 }
 
-impl Helper {
-    fn start(live: &Live, user: Option<&str>) -> Outcome<Self> {
-        let mut command = command_as(live, user, inside::own_command("files"))?;
+impl FileProcess {
+    fn start(running: &RunningSandbox, user: Option<&str>) -> Outcome<Self> {
+        let mut command = command_as(running, user, program::own_command("files"))?;
         let home = std::mem::replace(&mut command.cwd, "/".into());
         command.env = [("HOME".into(), home.to_string_lossy().into_owned())].into();
-        let busy = live.warden.busy();
-        let process = spawn(live, command)?;
+        let active = running.monitor.mark_active();
+        let process = spawn(running, command)?;
         let (input, output) = process.stdin.zip(process.stdout).ok_or_else(killed)?;
-        Ok(Self { input, output, _busy: busy })
+        Ok(Self { input, output, _active: active })
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, message: &impl serde::Serialize) -> Outcome<T> {
+    fn call<T: DeserializeOwned>(&mut self, message: &impl serde::Serialize) -> Outcome<T> {
         (frames::send(&mut self.input, message).and_then(|()| frames::receive(&mut self.output)))
             .map_err(|_| killed())?
     }
 }
 
 impl Watchers {
-    pub(super) fn start(&self, live: &Live, user: Option<&str>, watch: Watch) -> Outcome<String> {
-        if lock(&self.0).len() >= MOST_WATCHERS {
-            let fault = format!("a sandbox may have {MOST_WATCHERS} watchers: stop one first");
+    pub(super) fn start(
+        &self,
+        running: &RunningSandbox,
+        user: Option<&str>,
+        watch: Watch,
+    ) -> Outcome<String> {
+        if lock(&self.0).len() >= MAX_WATCHERS {
+            let fault = format!("a sandbox may have {MAX_WATCHERS} watchers: stop one first");
             return Err(Fault::invalid(fault));
         }
-        let mut helper = Helper::start(live, user)?;
-        helper.ask::<()>(&Errand::Watch { watch, is_polled: true })?;
+        let mut server = FileProcess::start(running, user)?;
+        server.call::<()>(&Errand::Watch { watch, is_polled: true })?;
         let id = RunId::random()?.to_string();
-        lock(&self.0).insert(id.clone(), Arc::new(Mutex::new(helper)));
+        lock(&self.0).insert(id.clone(), Arc::new(Mutex::new(server)));
         Ok(id)
     }
 
     pub(super) fn poll(&self, id: &str) -> Outcome<Vec<Change>> {
-        let helper = lock(&self.0).get(id).cloned().ok_or_else(|| no_such_watcher(id))?;
-        lock(&helper).ask(&())
+        let server = lock(&self.0).get(id).cloned().ok_or_else(|| no_such_watcher(id))?;
+        lock(&server).call(&())
     }
 
     pub(super) fn remove(&self, id: &str) -> Outcome<()> {

@@ -1,4 +1,4 @@
-//! The processes that a keeper holds for callers that come and go.
+//! Background processes, which outlast the connection that started them.
 //!
 //! Output goes to whoever follows a process at the time. With nobody it is dropped; a follower that
 //! does not read holds the process up, as a pipe would.
@@ -11,11 +11,11 @@ use std::time::Duration;
 use stowbox_sandbox::{Process, Signaller, Stdio, WindowSize};
 use stowbox_util::lock;
 
-use super::{LOGIN_PATH, command_as, reply, spawn};
+use super::command::{LOGIN_PATH, command_as, spawn};
 use crate::config::exposed::Given;
-use crate::keeper::Keeper;
 use crate::keeper::client::Client;
-use crate::keeper::start::Live;
+use crate::keeper::sandbox::RunningSandbox;
+use crate::keeper::shared::Keeper;
 use crate::model::request::check_process;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 use crate::model::sandbox_api::files::absolute;
@@ -23,77 +23,82 @@ use crate::model::sandbox_api::processes::{Ended, ProcessInfo, ProcessRequest, S
 use crate::run::relay::{relay, within};
 
 #[derive(Default)]
-pub(super) struct Table(Mutex<Vec<Arc<Resident>>>);
+pub(super) struct ProcessTable(Arc<Mutex<Vec<Arc<BackgroundProcess>>>>);
 
-pub(super) struct Resident {
+pub(super) struct BackgroundProcess {
     info: ProcessInfo,
-    pub(super) remote: Signaller,
+    pub(super) signaller: Signaller,
     /// Held while it is written to.
     input: Mutex<Option<File>>,
     terminal: Option<File>,
-    audience: Mutex<Audience>,
+    followers: Mutex<Followers>,
 }
 
 #[derive(Default)]
-struct Audience {
-    followers: Vec<Arc<Client>>,
+struct Followers {
+    clients: Vec<Arc<Client>>,
     end: Option<Outcome<Ended>>,
 }
 
-/// Starts a process with `client` as its first follower, and returns when that one leaves.
-pub(super) fn start(
-    keeper: &Arc<Keeper>,
-    live: &Arc<Live>,
-    client: &Arc<Client>,
-    request: ProcessRequest,
-) -> Outcome<()> {
-    check_process(&request.command, &request.env, None)?;
-    let mut command = command_as(live, request.user.as_deref(), request.command.clone())?;
-    keeper.run.expose(Given::in_variables(&request.env))?;
-    command.env.extend(request.env.clone());
-    if let Some(path) = command.env.get("PATH").filter(|_| keeper.run.request.sandbox.has_image()) {
-        command.env.insert(LOGIN_PATH.into(), path.clone());
-    }
-    command.stdio = request.terminal.map_or(Stdio::Pipes, Stdio::Terminal);
-    if let Some(cwd) = &request.cwd {
-        command.cwd = absolute(&command.cwd, cwd);
-    }
-    let busy = live.warden.busy();
-    let mut process = spawn(live, command)?;
-    let input = process.stdin.take().filter(|_| request.has_input || request.terminal.is_some());
-    let resident = Arc::new(Resident {
-        terminal: request.terminal.and(input.as_ref()).and_then(|file| file.try_clone().ok()),
-        input: Mutex::new(input),
-        remote: process.signaller(),
-        audience: Mutex::default(),
-        info: ProcessInfo { pid: process.pid, request },
-    });
-    lock(&live.residents.processes.0).push(Arc::clone(&resident));
-    resident.admit(client);
+impl ProcessTable {
+    /// Starts a process with `client` as its first follower, and returns when it disconnects.
+    pub(super) fn start(
+        &self,
+        keeper: &Arc<Keeper>,
+        running: &Arc<RunningSandbox>,
+        client: &Arc<Client>,
+        request: ProcessRequest,
+    ) -> Outcome<()> {
+        check_process(&request.command, &request.env, None)?;
+        let mut command = command_as(running, request.user.as_deref(), request.command.clone())?;
+        keeper.run.expose(Given::in_variables(&request.env))?;
+        command.env.extend(request.env.clone());
+        if let Some(path) =
+            command.env.get("PATH").filter(|_| keeper.run.request.sandbox.has_image())
+        {
+            command.env.insert(LOGIN_PATH.into(), path.clone());
+        }
+        command.stdio = request.terminal.map_or(Stdio::Pipes, Stdio::Terminal);
+        if let Some(cwd) = &request.cwd {
+            command.cwd = absolute(&command.cwd, cwd);
+        }
+        let active = running.monitor.mark_active();
+        let mut process = spawn(running, command)?;
+        let input =
+            process.stdin.take().filter(|_| request.has_input || request.terminal.is_some());
+        let entry = Arc::new(BackgroundProcess {
+            terminal: request.terminal.and(input.as_ref()).and_then(|file| file.try_clone().ok()),
+            input: Mutex::new(input),
+            signaller: process.signaller(),
+            followers: Mutex::default(),
+            info: ProcessInfo { pid: process.pid, request },
+        });
+        lock(&self.0).push(Arc::clone(&entry));
+        entry.add_follower(client);
 
-    let (live, running) = (Arc::clone(live), Arc::clone(&resident));
-    keeper.spawn(move |keeper| {
-        let ended = running.relay(&live, process);
-        lock(&live.residents.processes.0).retain(|other| !Arc::ptr_eq(other, &running));
-        drop(busy);
-        // Whatever the end of the sandbox made of the process is not its own result.
-        running.finish(keeper.live().map(|_| ended).map_err(|_| Fault::gone()));
-    });
-    resident.wait_until_gone(client);
-    Ok(())
-}
+        let (table, running, started) =
+            (Arc::clone(&self.0), Arc::clone(running), Arc::clone(&entry));
+        keeper.spawn(move |keeper| {
+            let ended = started.relay(&running, process);
+            lock(&table).retain(|other| !Arc::ptr_eq(other, &started));
+            drop(active);
+            // If the sandbox is ending, the exit status is not the process's own result.
+            started.finish(keeper.running().map(|_| ended).map_err(|_| Fault::gone()));
+        });
+        entry.wait_until_detached(client);
+        Ok(())
+    }
 
-impl Table {
     pub(super) fn list(&self) -> Vec<ProcessInfo> {
-        self.running().iter().map(|resident| resident.info.clone()).collect()
+        self.running().iter().map(|entry| entry.info.clone()).collect()
     }
 
-    pub(super) fn find(&self, selector: &Selector) -> Outcome<Arc<Resident>> {
-        let is_meant = |resident: &Arc<Resident>| match selector {
-            Selector::Pid(pid) => resident.info.pid == *pid,
-            Selector::Tag(tag) => resident.info.request.tag.as_ref() == Some(tag),
+    pub(super) fn find(&self, selector: &Selector) -> Outcome<Arc<BackgroundProcess>> {
+        let is_selected = |entry: &Arc<BackgroundProcess>| match selector {
+            Selector::Pid(pid) => entry.info.pid == *pid,
+            Selector::Tag(tag) => entry.info.request.tag.as_ref() == Some(tag),
         };
-        self.running().into_iter().find(is_meant).ok_or_else(|| {
+        self.running().into_iter().find(is_selected).ok_or_else(|| {
             let name = match selector {
                 Selector::Pid(pid) => format!("pid {pid}"),
                 Selector::Tag(tag) => format!("tag {tag:?}"),
@@ -102,26 +107,26 @@ impl Table {
         })
     }
 
-    pub(super) fn dismiss_followers(&self) {
-        for resident in self.running() {
-            lock(&resident.audience).followers.drain(..).for_each(|follower| follower.detach());
+    pub(super) fn detach_followers(&self) {
+        for entry in self.running() {
+            lock(&entry.followers).clients.drain(..).for_each(|follower| follower.detach());
         }
     }
 
     /// One that has ended stays in the table until its followers have taken its last output.
-    fn running(&self) -> Vec<Arc<Resident>> {
-        lock(&self.0).iter().filter(|resident| !resident.remote.has_ended()).cloned().collect()
+    fn running(&self) -> Vec<Arc<BackgroundProcess>> {
+        lock(&self.0).iter().filter(|entry| !entry.signaller.has_ended()).cloned().collect()
     }
 }
 
-impl Resident {
-    /// Passes what becomes of the process on to `client`, until that leaves.
+impl BackgroundProcess {
+    /// Sends the process's output and exit to `client`, until it disconnects.
     pub(super) fn follow(&self, client: &Arc<Client>) {
-        self.admit(client);
-        self.wait_until_gone(client);
+        self.add_follower(client);
+        self.wait_until_detached(client);
     }
 
-    pub(super) fn feed(&self, bytes: &[u8]) -> Outcome<()> {
+    pub(super) fn write_input(&self, bytes: &[u8]) -> Outcome<()> {
         let pid = self.info.pid;
         let written = lock(&self.input).as_ref().map(|mut input| input.write_all(bytes));
         match written {
@@ -144,36 +149,36 @@ impl Resident {
             .ok_or_else(|| Fault::invalid(format_args!("process {pid} has no terminal")))
     }
 
-    fn admit(&self, client: &Arc<Client>) {
-        reply(client, Ok(&self.info));
-        let mut audience = lock(&self.audience);
-        match &audience.end {
-            Some(end) => reply(client, end.clone()),
-            None => audience.followers.push(Arc::clone(client)),
+    fn add_follower(&self, client: &Arc<Client>) {
+        client.reply(Ok(&self.info));
+        let mut followers = lock(&self.followers);
+        match &followers.end {
+            Some(end) => client.reply(end.clone()),
+            None => followers.clients.push(Arc::clone(client)),
         }
     }
 
-    fn wait_until_gone(&self, client: &Arc<Client>) {
-        while client.hear_bytes().is_some() {}
-        lock(&self.audience).followers.retain(|other| !Arc::ptr_eq(other, client));
+    fn wait_until_detached(&self, client: &Arc<Client>) {
+        while client.receive_bytes().is_some() {}
+        lock(&self.followers).clients.retain(|other| !Arc::ptr_eq(other, client));
     }
 
-    fn relay(&self, live: &Live, process: Process) -> Ended {
+    fn relay(&self, running: &RunningSandbox, process: Process) -> Ended {
         let output = |stream, bytes: &[u8]| {
-            let followers = lock(&self.audience).followers.clone();
-            followers.iter().for_each(|follower| follower.output(stream, bytes));
+            let clients = lock(&self.followers).clients.clone();
+            clients.iter().for_each(|follower| follower.output(stream, bytes));
         };
-        let carry = || relay(process, &live.masker, output);
+        let relay_output = || relay(process, &running.masker, output);
         let (exit, timed_out) =
-            within(self.info.request.timeout, Duration::ZERO, &self.remote, carry);
+            within(self.info.request.timeout, Duration::ZERO, &self.signaller, relay_output);
         Ended { exit, timed_out }
     }
 
     fn finish(&self, end: Outcome<Ended>) {
-        let mut audience = lock(&self.audience);
-        audience.end = Some(end.clone());
-        let followers = std::mem::take(&mut audience.followers);
-        drop(audience);
-        followers.iter().for_each(|follower| reply(follower, end.clone()));
+        let mut followers = lock(&self.followers);
+        followers.end = Some(end.clone());
+        let clients = std::mem::take(&mut followers.clients);
+        drop(followers);
+        clients.iter().for_each(|follower| follower.reply(end.clone()));
     }
 }

@@ -7,8 +7,8 @@ use stowbox_git::RepoPath;
 use stowbox_sandbox::Exit;
 use stowbox_util::lock;
 
-use crate::keeper::start::Live;
-use crate::keeper::{Keeper, image};
+use crate::keeper::sandbox::{RunningSandbox, image};
+use crate::keeper::shared::Keeper;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::run::relay::{Tail, relay};
 use crate::run::setup::{Cache, Failure, Ledger, Listing, Project, RETRY_DELAYS, Script, Step};
@@ -23,7 +23,7 @@ const MAX_LISTING_BYTES: usize = 8 << 20;
 
 pub(super) struct Installer<'a> {
     pub(super) keeper: &'a Keeper,
-    pub(super) live: &'a Live,
+    pub(super) running: &'a RunningSandbox,
     pub(super) project: &'a Project,
     pub(super) ledger: Ledger,
     pub(super) cache: Option<&'a Cache>,
@@ -84,7 +84,7 @@ impl Installer<'_> {
             let Some(delay) = delay else { return Err(failure.into_error(title, tries)) };
             let seconds = delay.as_secs();
             self.keeper.client.note(&format!("The network failed; trying again in {seconds}s"));
-            if self.live.sandbox.wait(Some(*delay)) {
+            if self.running.sandbox.wait(Some(*delay)) {
                 return Err(failure.into_error(title, tries));
             }
         }
@@ -119,14 +119,15 @@ impl Installer<'_> {
         mut sink: impl FnMut(Stream, &[u8]),
     ) -> Result<Option<Failure>> {
         // A run that is ending has sent its TERM, which a new process would never get.
-        self.keeper.live()?;
-        let mut command = self.live.command(["/bin/sh", "-c", script].map(Into::into).into(), None);
-        self.live.setup.secrets.apply(&mut command.env);
+        self.keeper.running()?;
+        let mut command =
+            self.running.command(["/bin/sh", "-c", script].map(Into::into).into(), None);
+        self.running.setup.secrets.apply(&mut command.env);
         command.cwd = Root::Project.mount_point().join(folder);
-        let mut process = self.live.sandbox.spawn(command)?;
+        let mut process = self.running.sandbox.spawn(command)?;
         process.stdin = None;
         let mut tail = Tail::new(TAIL_BYTES);
-        let exit = relay(process, &self.live.masker, |stream, bytes| {
+        let exit = relay(process, &self.running.masker, |stream, bytes| {
             tail.push(bytes);
             sink(stream, bytes);
         });

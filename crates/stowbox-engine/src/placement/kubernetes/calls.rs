@@ -113,7 +113,6 @@ impl ServerClient {
         Capabilities {
             is_durable: false,
             shares_database: false,
-            has_host_programs: false,
             can_mount_proc: false,
             requires_namespaces: false,
             secrets: Some(self),

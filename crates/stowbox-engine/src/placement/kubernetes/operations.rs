@@ -10,7 +10,7 @@ use super::api::Api;
 use super::assignment::{self, PodLoss};
 use super::tunnel::{self, PodRequest};
 use super::{Kubernetes, sweep};
-use crate::keeper::client::Client;
+use crate::keeper::Client;
 use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
 use crate::model::protocol::{Attachment, Reply, Start};

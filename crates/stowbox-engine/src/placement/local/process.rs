@@ -4,9 +4,7 @@ use stowbox_sandbox::{Channel, Launcher};
 
 use super::Local;
 use super::sweep::start_if_needed;
-use crate::keeper::client::Client;
-use crate::keeper::guest::Guest;
-use crate::keeper::{die_on_panic, keep};
+use crate::keeper::{Client, Guest, die_on_panic, keep};
 use crate::model::error::{Attempt, Error, Result};
 use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::model::protocol::{Attachment, Reply, Start};

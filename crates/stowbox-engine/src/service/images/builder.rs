@@ -8,8 +8,7 @@ use stowbox_egress::{HostRule, Masker, Proxy, ProxyConfig};
 use stowbox_image::{BuildStep, LockedImage};
 use stowbox_sandbox::{Account, Command, GeneratedFile, Launcher, Overlay, Spec, Stdio};
 
-use crate::keeper::network::{self, PROXY_PORT};
-use crate::keeper::superuser::{APT_SETTINGS, apt_settings};
+use crate::keeper::{APT_SETTINGS, PROXY_PORT, apt_settings, connect_proxy};
 use crate::model::duration::until;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::process_kind::GUEST_ARGUMENT;
@@ -50,7 +49,7 @@ impl stowbox_image::BuildRunner for Workshop<'_> {
         spec.files
             .extend(inside.files.into_iter().map(|(path, text)| GeneratedFile::new(path, text)));
         let sandbox = Launcher::spawn(GUEST_ARGUMENT)?.launch(spec)?.ready()?;
-        network::connect(&proxy, &sandbox)?;
+        connect_proxy(&proxy, &sandbox)?;
 
         let for_apt = [("APT_CONFIG".into(), APT_SETTINGS.into())];
         let env = for_apt.into_iter().chain(env).chain(inside.variables).collect();

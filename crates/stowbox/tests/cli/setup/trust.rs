@@ -51,7 +51,8 @@ fn public_is_open_until_a_job_has_had_the_folder_and_what_it_reached_stays_open(
     assert_eq!(in_own_network(&env, script), "reached reached refused ".repeat(2));
 
     let failed = env.run(&["--config=failing.toml", "-w=a"], "true").exits_with(125);
-    failed.says("may have had the workspace a, so setup reaches only the registries. Open more");
+    failed
+        .says("may have changed the workspace a, so setup reaches only the registries. Open more");
 }
 
 #[test]

@@ -4,9 +4,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Channel, Container, Launcher, ProcessId};
 
 use super::volumes::shared_volume;
-use crate::keeper::client::Client;
-use crate::keeper::guest::Guest;
-use crate::keeper::{die_on_panic, keep};
+use crate::keeper::{Client, Guest, die_on_panic, keep};
 use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
 use crate::model::process_kind::GUEST_ARGUMENT;

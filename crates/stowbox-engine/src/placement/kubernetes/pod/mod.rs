@@ -26,7 +26,7 @@ use signal_hook::consts::SIGTERM;
 use stowbox_sandbox::{Channel, Container, Handshake};
 
 use super::calls::{Enrolment, PodAssignment, ServerCall, ServerClient};
-use crate::keeper::guest::Guest;
+use crate::keeper::Guest;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::process_kind::POD_KEEPER_ARGUMENT;
 use crate::model::protocol::{Attachment, Request};
@@ -196,7 +196,8 @@ impl Pod {
             if self.is_replaced.load(Ordering::SeqCst) {
                 keeper.kill().cannot("end the keeper")?;
             } else if self.is_evicted.load(Ordering::SeqCst) && !is_sent {
-                is_sent = local.send(&self.id, &Request::Evict).is_ok();
+                let evict = Request::Evict("its pod was evicted or deleted".into());
+                is_sent = local.send(&self.id, &evict).is_ok();
             }
             thread::sleep(POLL_INTERVAL);
         }

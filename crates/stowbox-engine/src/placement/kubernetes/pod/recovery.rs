@@ -75,7 +75,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
         history.restore(None, &|_| {})?;
         fence_earlier_pod(&run, &history)?;
     }
-    keeper::project::prepare(&run, &|_| {})?;
+    keeper::prepare_project(&run, &|_| {})?;
     pod.check_not_replaced()?;
     finisher::take_over(&run, &|_| {}).map(drop)
 }

@@ -1,0 +1,127 @@
+//! A job for a sandbox that is already running. It is run, checkpointed and delivered.
+
+use std::sync::Arc;
+use std::thread;
+
+use stowbox_snapshot::Note;
+use stowbox_util::lock;
+
+use crate::config::exposed::Given;
+use crate::keeper::client::Client;
+use crate::keeper::job::inbox::fill_inbox;
+use crate::keeper::job::run::run_job;
+use crate::keeper::job::runner::JobRunner;
+use crate::keeper::job_state::{EXIT_TERMINATED, JobEnd};
+use crate::keeper::shared::Keeper;
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::protocol::{Reply, Start};
+use crate::model::record::{Ending, Record, signal_name};
+use crate::run::{finisher, history};
+use crate::state::database::Entry;
+
+pub(super) fn serve(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<()> {
+    claim(keeper)?;
+    let outlives_client = start.outlives_client;
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            client.follow(&keeper.job, |ending, code| match ending {
+                Ending::ClientDied if outlives_client => client.detach(),
+                _ => lock(&keeper.job).cancel(ending, code),
+            })
+        });
+        let outcome = run(keeper, client, start);
+        lock(&keeper.job).has_task = false;
+        client
+            .send_last(&outcome.map_or_else(Reply::Failed, |record| Reply::Record(record.into())));
+    });
+    stowbox_sandbox::release_free_memory();
+    Ok(())
+}
+
+fn claim(keeper: &Keeper) -> Result<()> {
+    let mut state = lock(&keeper.job);
+    if keeper.run.request.has_job() || state.has_task {
+        let id = &keeper.run.id;
+        return Err(Error::new(ErrorKind::Conflict, format_args!("{id} is running another job"))
+            .with_hint(format_args!("Follow it with `stowbox logs -f {id}`.")));
+    }
+    state.begin_next();
+    Ok(())
+}
+
+/// Returns the sandbox's record, with this job and its ending in place of the sandbox's own.
+fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
+    let Start { variables, cwd, mut request, attachment, .. } = start;
+    let (running, run) = (keeper.ready()?, &keeper.run);
+    let _active = running.monitor.mark_active();
+    request.resolve_paths(&cwd, &run.home)?;
+    run.expose(Given::in_attachments(&request))?;
+    request.job.task = request.job.task.map(|task| running.masker.mask(&task).into_owned());
+    let before = run.read(Entry::clone);
+    run.update(|entry| {
+        let record = &mut entry.record;
+        (record.task, record.check, record.last_words) = (Some(request.title()), None, None);
+        // This error stays unless the task ends before the sandbox does.
+        record.error = Some(Error::new(ErrorKind::Failed, "its last task was cut short"));
+        entry.progress.tasks.extend(request.job.task.clone());
+    })?;
+
+    let job = JobRunner {
+        keeper,
+        running: &running,
+        request: &request,
+        variables: &variables,
+        client,
+        attachment: &attachment,
+    };
+    let end = fill_inbox(&job).and_then(|()| run_job(&job));
+    if keeper.running().is_err() {
+        // The sandbox's end is this task's, and its finisher delivers the work.
+        let record = run.record();
+        let (ending, exit_code) =
+            (record.ending.unwrap_or(Ending::Stopped), record.exit_code.or(Some(EXIT_TERMINATED)));
+        return Ok(as_ended(record, &job, &JobEnd::without_process(ending, exit_code)));
+    }
+    let end = end.inspect_err(|_| {
+        // A task that never began leaves no trace. The next commit saves this.
+        run.amend(|entry| {
+            let Record { task, check, last_words, error, .. } = before.record;
+            entry.record = Record { task, check, last_words, error, ..entry.record.clone() };
+            entry.progress.tasks = before.progress.tasks;
+        });
+    })?;
+    let outcome = |record| as_ended(record, &job, &end);
+    let draft_reason = outcome(run.record()).shortfall();
+    // If the sandbox is stopped later, its pull request stays a draft for the same reason.
+    run.update(|entry| {
+        entry.record.error =
+            draft_reason.as_ref().map(|clause| Error::new(ErrorKind::Failed, clause))
+    })?;
+
+    let notes = |note: &str| client.note(note);
+    let checkpoint = |message: &str| {
+        running.checkpoints.take(run, Note { message: message.into(), ..Note::default() }, false)
+    };
+    let delivered = keeper.while_running(|| {
+        checkpoint("end of task")?;
+        let delivered = finisher::deliver_so_far(run, running.repo.as_ref(), draft_reason, &notes);
+        if run.request.has_git() {
+            checkpoint("rescue commit")?;
+        }
+        run.update(|_| {})?;
+        delivered.and(history::upload(run, &notes))
+    });
+    Ok(Record { delivery_error: delivered.err(), ..outcome(run.record()) })
+}
+
+fn as_ended(record: Record, job: &JobRunner, end: &JobEnd) -> Record {
+    Record {
+        agent: job.request.job.agent,
+        command: Some(job.request.job.command.clone()).filter(|argv| !argv.is_empty()),
+        ending: Some(end.ending),
+        exit_code: end.exit_code,
+        signal: end.exit.and_then(signal_name),
+        error: end.error.clone(),
+        ..record
+    }
+}

@@ -1,0 +1,82 @@
+//! What an agent is told at each turn, besides its task: its branch, its memory and the learnings.
+
+use std::io::Read;
+
+use stowbox_files::{FileError, Folder, Root};
+use stowbox_sandbox::GeneratedFile;
+use stowbox_util::text::decode_lossy;
+
+use super::runner::JobRunner;
+use crate::model::error::{Attempt, Result};
+use crate::run::handle::Run;
+use crate::run::learnings;
+
+/// A longer memory would crowd out the task. The agent can still read all of it.
+const MEMORY_BYTES: usize = 64 << 10;
+const LEARNINGS_FILE: &str = "/opt/stowbox/learnings.md";
+
+pub(super) fn describe(job: &JobRunner) -> Result<String> {
+    let run = &job.keeper.run;
+    let mut sections = Vec::from_iter(branch(run));
+    sections.extend(job.request.internal.mail.as_ref().map(|turn| turn.briefing.clone()));
+    let attachments = job.attachments();
+    if !attachments.is_empty() {
+        sections.push(format!("# Attachments\n\n{}", attachments.join("\n")));
+    }
+    match read(run, "MEMORY.md", MEMORY_BYTES) {
+        Ok(Some((memory, is_cut))) if !memory.trim().is_empty() => {
+            let rest = if is_cut { "\n\n[This is only the start of the file.]" } else { "" };
+            sections
+                .push(format!("# Your memory, from /data/MEMORY.md\n\n{}{rest}", memory.trim()));
+        }
+        Ok(_) => {}
+        Err(error) => run.amend(|entry| {
+            entry.record.warn(format_args!("the agent ran without its memory: {error}"))
+        }),
+    }
+    let learnings = run.with_database(|database| {
+        learnings::compile(database, run.request.sandbox.project.as_deref())
+    })?;
+    if let Some(learnings) = learnings {
+        job.running.sandbox.place(vec![GeneratedFile::new(LEARNINGS_FILE, learnings.as_str())])?;
+        sections.push(learnings);
+    }
+    Ok(sections.join("\n\n"))
+}
+
+fn branch(run: &Run) -> Option<String> {
+    let (branch, request) = (run.read(|entry| entry.record.branch.clone())?, &run.request);
+    let rule = match &request.git.repo {
+        None => "What you commit is handed to the user as that branch.",
+        Some(_) if request.git.no_push || request.internal.lineage.is_attempt => {
+            "Commit to it, but do not push."
+        }
+        Some(_) => "Commit to it. It is the only branch that you can push.",
+    };
+    let only: Vec<_> = request.git.only.iter().map(|path| path.as_str()).collect();
+    let only = if only.is_empty() {
+        String::new()
+    } else {
+        format!(" Only changes in {} count.", only.join(", "))
+    };
+    Some(format!("# This run\n\nYour branch is `{branch}`. {rule}{only}"))
+}
+
+/// Returns the text of the workspace's `/data/config.json`, which is empty if there is none.
+pub(super) fn config(run: &Run) -> Result<String> {
+    Ok(read(run, "config.json", MEMORY_BYTES)?.map(|(text, _)| text).unwrap_or_default())
+}
+
+/// Returns the start of a text file in `/data`, and whether there is more.
+fn read(run: &Run, name: &str, limit: usize) -> Result<Option<(String, bool)>> {
+    let file = match Folder::open(&run.workspace.folder(Root::Data), Root::Data)?.read(name) {
+        Err(FileError::NotFound { .. }) => return Ok(None),
+        file => file?,
+    };
+    let mut bytes = Vec::new();
+    file.take(limit as u64 + 1)
+        .read_to_end(&mut bytes)
+        .cannot(format_args!("read /data/{name}"))?;
+    let text = decode_lossy(&bytes[..bytes.len().min(limit)]);
+    Ok(Some((text.replace("\r\n", "\n").replace('\0', ""), bytes.len() > limit)))
+}

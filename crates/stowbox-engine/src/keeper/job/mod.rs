@@ -1,0 +1,10 @@
+//! A job: a command or an agent's turns, and then the check. `run.rs` is the way in.
+
+mod agent;
+mod check;
+mod context;
+mod feedback;
+pub(super) mod inbox;
+pub(super) mod run;
+pub(super) mod runner;
+mod turn;

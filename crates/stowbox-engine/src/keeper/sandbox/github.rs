@@ -1,0 +1,83 @@
+//! Brokers the forge's token for `gh`, within the run's repository and pull request.
+
+use std::sync::{Arc, OnceLock};
+
+use stowbox_egress::{
+    GuardedRequest, HostRule, RequestGuard, Secret, SecretScope, Transport, new_placeholder,
+};
+use stowbox_git::BranchName;
+use stowbox_git::forge::{ApiRequest, GitHubLookup, Repository, TokenScope};
+use stowbox_git::secrets::Scanner;
+
+use super::builder::SandboxBuilder;
+use crate::model::error::{Attempt, Error, Result};
+use crate::run::handle::Run;
+use crate::run::origin::Origin;
+
+/// Lets `gh` read this repository and work on this run's pull request.
+pub(crate) fn broker_token(
+    run: &Run,
+    origin: &Origin,
+    repository: &Repository,
+    branch: &BranchName,
+    builder: &mut SandboxBuilder,
+) -> Result<()> {
+    let api = repository.api_url();
+    let placeholder = new_placeholder()?;
+    let mut set = |name: &str, value: &str| builder.env.insert(name.to_owned(), value.to_owned());
+    set("GITHUB_TOKEN", &placeholder);
+    if let Some(site) = origin.remote.web_url().filter(|site| site.host_str() != Some("github.com"))
+    {
+        set("GH_HOST", site.authority());
+        set("GH_ENTERPRISE_TOKEN", &placeholder);
+    }
+
+    let scope = GitHubScope {
+        origin: origin.clone(),
+        repository: repository.clone(),
+        branch: branch.clone(),
+        secrets: run.scanner()?,
+        lookup: OnceLock::new(),
+    };
+    let origin = origin.clone();
+    builder.secrets.push(Secret {
+        name: "GITHUB_TOKEN".into(),
+        placeholder,
+        hosts: vec![HostRule::for_url(api).cannot("use the forge's URL")?],
+        value: Arc::new(move || Ok(origin.token()?.ok_or("there is no GitHub token any more")?)),
+        transport: if api.scheme() == "http" { Transport::Http } else { Transport::Https },
+        scope: SecretScope::Guarded(
+            RequestGuard::new(move |request| scope.check(request).map_err(|error| error.message))
+                .with_bodies(|_| true),
+        ),
+    });
+    Ok(())
+}
+
+struct GitHubScope {
+    origin: Origin,
+    repository: Repository,
+    branch: BranchName,
+    secrets: Scanner,
+    /// Its HTTP client is made only if `gh` is ever used.
+    lookup: OnceLock<Result<GitHubLookup>>,
+}
+
+impl GitHubScope {
+    fn check(&self, GuardedRequest { method, target, body }: GuardedRequest) -> Result<()> {
+        let (repository, branch) = (&self.repository, self.branch.as_str());
+        let lookup = self.lookup.get_or_init(|| {
+            let origin = self.origin.clone();
+            let token = move || origin.token();
+            Ok(GitHubLookup::new(repository, branch, token, self.origin.api_client()?))
+        });
+        let scope =
+            TokenScope { repository, branch, lookup: lookup.as_ref().map_err(Error::clone)? };
+        let request = ApiRequest { method, target, body };
+        let checked =
+            scope.check(&request).and_then(|()| scope.check_text(&request, &self.secrets));
+        checked.map_err(|denial| {
+            Error::invalid(format!("{denial}. {}", denial.hint().unwrap_or_default()).trim_end())
+        })
+    }
+}

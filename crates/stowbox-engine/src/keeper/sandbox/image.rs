@@ -1,0 +1,110 @@
+//! Gives a sandbox its programs: the host's, or an image's.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use stowbox_agents::AgentKind;
+use stowbox_image::LockedImage;
+use stowbox_sandbox::{Overlay, Spec, login_shell};
+
+use crate::keeper::guest::Guest;
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::run::git_sandbox::IMAGE_ROOT;
+use crate::run::handle::Run;
+use crate::run::images::{OWN_FOLDER, home_tools, store};
+use crate::state::home::make_folder;
+
+const OWN_PATH: &str = "/opt/stowbox/bin:/home/user/.local/bin";
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Where files are placed while a sandbox runs. Whatever an image has there is covered.
+const GENERATED_FOLDERS: [&str; 3] = ["/inbox", "/opt/stowbox", OWN_FOLDER];
+const EXIT_NOT_FOUND: i32 = 127;
+
+/// A root file system, before the run's own mounts and files are added.
+pub(crate) struct Rootfs {
+    pub(crate) spec: Spec,
+    /// `PATH`, `SHELL` and whatever else its programs expect.
+    pub(crate) variables: BTreeMap<String, String>,
+    /// Keeps the layers until the sandbox ends.
+    pub(crate) image: Option<LockedImage>,
+}
+
+pub(crate) fn prepare(
+    run: &Run,
+    guest: &Guest,
+    fetch: impl FnOnce(String) -> Result<LockedImage>,
+) -> Result<Rootfs> {
+    let mut rootfs =
+        match run.request.sandbox.image.clone().filter(|_| run.request.sandbox.has_image()) {
+            Some(name) => on_image(run, fetch(name)?)?,
+            None => match guest.own_root() {
+                Some((mut spec, variables)) => {
+                    spec.links.extend(guest.capabilities().can_mount.then(git_settings_link));
+                    Rootfs { spec, variables, image: None }
+                }
+                None => on_host(run)?,
+            },
+        };
+    let path = rootfs.variables.entry("PATH".into()).or_insert(SYSTEM_PATH.into());
+    path.insert_str(0, &format!("{OWN_PATH}:"));
+    Ok(rootfs)
+}
+
+fn on_host(run: &Run) -> Result<Rootfs> {
+    let (mut spec, mut path) = (Spec::host_image(), String::new());
+    let mut variables = BTreeMap::from([("SHELL".into(), login_shell().into())]);
+    for tool in &run.request.sandbox.home_tools {
+        let toolchain = tool.require(&run.credentials.variables)?;
+        spec.binds.extend(toolchain.binds);
+        variables.extend(toolchain.variables);
+        path += &format!("{}:", toolchain.programs.display());
+    }
+    variables.insert("PATH".into(), path + SYSTEM_PATH);
+    Ok(Rootfs { spec, variables, image: None })
+}
+
+fn on_image(run: &Run, locked: LockedImage) -> Result<Rootfs> {
+    let (store, scratch) = (store(&run.home).layers(), run.home.scratch(&run.id).join(IMAGE_ROOT));
+    make_folder(&scratch).cannot("make the folder for the image's changes")?;
+    let layers = &locked.image.layers;
+    let mut spec =
+        Spec::image(Overlay { store: &store, layers, scratch: &scratch, includes_tmp: false });
+    let shell = if locked.view.has("/bin/bash") { "/bin/bash" } else { "/bin/sh" };
+    spec.add_user(shell, |path| locked.view.read(path));
+    spec.folders
+        .extend(GENERATED_FOLDERS.into_iter().chain(AgentKind::managed_folders()).map(Into::into));
+    spec.links.push(git_settings_link());
+
+    let mut variables = locked.image.config.env.clone();
+    variables.insert("SHELL".into(), shell.into());
+    run.amend(|entry| entry.record.image_id = Some(locked.image.id.clone()));
+    Ok(Rootfs { spec, variables, image: Some(locked) })
+}
+
+fn git_settings_link() -> (PathBuf, PathBuf) {
+    ("/etc/gitconfig".into(), "stowbox/gitconfig".into())
+}
+
+/// Says where a program that is not found could come from.
+pub(crate) fn explain_missing(run: &Run, program: &str, error: Error) -> Error {
+    let hint = match &run.request.sandbox.image {
+        _ if error.kind != ErrorKind::CommandNotFound => None,
+        Some(image) if run.request.sandbox.has_image() => Some(format!(
+            "The image {image} lacks it, or the interpreter or C library that it was made for."
+        )),
+        _ => home_tools::hint(
+            Some(program),
+            &run.request.sandbox.home_tools,
+            &run.credentials.variables,
+        ),
+    };
+    Error { hint: hint.or(error.hint), ..error }
+}
+
+/// A shell does not tell which program it missed, so this names every tool that could have it.
+pub(crate) fn hint_for_exit(run: &Run, exit_code: i32) -> Option<String> {
+    let may_help = exit_code == EXIT_NOT_FOUND && !run.request.sandbox.has_image();
+    may_help.then(|| {
+        home_tools::hint(None, &run.request.sandbox.home_tools, &run.credentials.variables)
+    })?
+}
