@@ -39,7 +39,7 @@ pub(super) fn start(keeper: &Arc<Keeper>) {
             repeat(&keeper, |checkpoints, _| match checkpoints.pause_sync() {
                 // Synced files would be counted as the step's changes.
                 _ if keeper.run.read(|entry| entry.progress.is_step_alone) => Ok(()),
-                may_sync if *may_sync => history::sync::sync_setting(&keeper.run),
+                may_sync if *may_sync => history::sync_setting(&keeper.run),
                 _ => Ok(()),
             });
         });

@@ -1,19 +1,20 @@
 //! A run whose lock this process holds: the only way to change a record.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use secrecy::{ExposeSecret, SecretString};
 use stowbox_egress::Masker;
 use stowbox_git::secrets::{Kind, Scanner};
-use stowbox_git::{HostGit, Policy, Remote, RunRepo};
+use stowbox_git::{HostGit, Remote, RunRepo};
 use stowbox_sandbox::{Launcher, Sandbox, Spec};
 use stowbox_snapshot::Progress;
 use stowbox_util::lock;
 
 use super::origin::Origin;
 use super::workspace::Workspace;
-use super::{injection, secret_tags, volume_secrets, withheld};
+use super::{secret_tags, volume_secrets};
 use crate::config::credentials::{Credentials, RUN_MARK};
 use crate::config::exposed::{Filters, Given, Pool};
 use crate::config::host_paths;
@@ -128,6 +129,17 @@ impl Run {
         change(&mut self.held().entry);
     }
 
+    /// Adds a warning to the record, for the next commit to carry.
+    pub(crate) fn warn(&self, warning: impl Display) {
+        self.amend(|entry| entry.record.warn(warning));
+    }
+
+    /// Returns the runs that came to the workspace after this one, newest first.
+    pub(super) fn later_runs(&self) -> Result<Vec<Record>> {
+        let all = self.with_database(|database| database.runs_on(&self.workspace.name))?;
+        Ok(all.into_iter().map(|entry| entry.record).take_while(|it| it.id != self.id).collect())
+    }
+
     pub(crate) fn with_database<T>(&self, work: impl FnOnce(&Database) -> T) -> T {
         work(&self.held().database)
     }
@@ -191,22 +203,6 @@ impl Run {
         }
     }
 
-    /// The rules for this run's commits.
-    pub(crate) fn policy(&self) -> Result<Policy> {
-        // Without the run's secrets, a commit that holds one would pass.
-        self.seal_fault.clone().map_or(Ok(()), Err)?;
-        Ok(Policy {
-            only: self.request.git.only.clone(),
-            secrets: self.scanner()?,
-            allow_secrets_in: self.request.git.allow_secrets_in.clone(),
-            unverifiable: withheld::unverifiable(self)?,
-            injected: injection::ever(self)?.project_files(),
-            no_push: self.request.git.no_push || self.request.internal.lineage.is_attempt,
-            allow_ci_changes: self.request.git.allow_ci_changes,
-            ..Policy::default()
-        })
-    }
-
     /// Returns what hides the run's secrets in its output.
     pub(crate) fn masker(&self) -> Result<Masker> {
         // Output goes on while the database is away. The tokens that were read before stay masked.
@@ -229,10 +225,20 @@ impl Run {
             self.with_database(|database| database.atomically(record))?;
             self.filters.add(given.iter().map(Given::as_secret))?;
             secret_tags::add(&self.workspace, given.iter().map(|it| &it.value))?;
-            volume_secrets::record(self, given.iter().map(|it| &it.value))?;
+            self.expose_to_volumes(given.iter().map(|it| &it.value))?;
             later.extend(given);
         }
         Ok(())
+    }
+
+    /// Adds `values` to the secrets of each volume that the run has mounted.
+    pub(crate) fn expose_to_volumes<'a>(
+        &self,
+        values: impl Iterator<Item = &'a String>,
+    ) -> Result<()> {
+        self.with_database(|database| {
+            volume_secrets::record(&self.home, database, &self.request, values)
+        })
     }
 
     /// Returns the secrets that the workspace's sandboxes have seen.

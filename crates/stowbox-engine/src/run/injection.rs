@@ -88,15 +88,10 @@ pub(crate) fn withdraw(run: &Run) -> Result<()> {
         &open(run, Root::Project)?,
         &journal(run),
     )?;
-    run.amend(|entry| {
-        for path in moved {
-            let path = Path::new("~").join(path);
-            entry.record.warn(format_args!(
-                "an injected file was edited; the edit is in {}",
-                path.display()
-            ));
-        }
-    });
+    for path in moved {
+        let path = Path::new("~").join(path);
+        run.warn(format_args!("an injected file was edited; the edit is in {}", path.display()));
+    }
     Ok(stowbox_files::remove_tree(&journal(run))?)
 }
 

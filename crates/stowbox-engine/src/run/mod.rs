@@ -3,6 +3,7 @@
 pub(crate) mod admission;
 pub(crate) mod agents;
 pub(crate) mod byproducts;
+mod commit_policy;
 pub(crate) mod conversations;
 pub(crate) mod expiry;
 pub(crate) mod finisher;
@@ -22,6 +23,6 @@ pub(crate) mod relay;
 pub(crate) mod secret_tags;
 pub(crate) mod secrets;
 pub(crate) mod setup;
-pub(crate) mod volume_secrets;
+mod volume_secrets;
 mod withheld;
 pub(crate) mod workspace;

@@ -88,3 +88,43 @@ impl Secrets<'_> {
         Err(Error::new(ErrorKind::NotFound, message).with_hint(hint))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::secrets::find;
+    use crate::service::testing::scratch_engine;
+
+    #[test]
+    fn a_run_gets_the_current_value_and_its_projects_own_first() {
+        let (_folder, engine) = scratch_engine();
+        let set = |project, value: &str| {
+            let secret = SecretSummary::new("KEY", project, Vec::new(), true).unwrap();
+            engine.secrets().set(&secret, &value.into()).unwrap();
+        };
+        let value_for = |project| {
+            let found = find(&engine.home, project, "KEY").unwrap();
+            found.map(|secret| secret.value.expose_secret().to_owned()).unwrap_or_default()
+        };
+        set(Some("shop"), "the old one");
+        assert_eq!([Some("shop"), Some("blog"), None].map(value_for), ["the old one", "", ""]);
+        set(None, "for all");
+        set(Some("shop"), "the new\none ");
+        let values = [Some("shop"), Some("blog"), None].map(value_for);
+        assert_eq!(values, ["the new\none ", "for all", "for all"]);
+    }
+
+    #[test]
+    fn a_value_opens_under_no_other_name_or_project() {
+        let (_folder, engine) = scratch_engine();
+        let describe = |name, project| SecretSummary::new(name, project, Vec::new(), true).unwrap();
+        engine.secrets().set(&describe("KEY", None), &"made-up value".into()).unwrap();
+        let database = Database::open(&engine.home).unwrap();
+        let (_, sealed) = database.secret(None, "KEY").unwrap().unwrap();
+        for (name, project) in [("OTHER", None), ("KEY", Some("shop"))] {
+            database.save_secret(&describe(name, project), &sealed).unwrap();
+            let error = find(&engine.home, project, name).err().unwrap();
+            assert!(error.message.starts_with("cannot unseal the secret"), "{error}");
+        }
+    }
+}

@@ -7,8 +7,9 @@ use std::path::Path;
 
 use stowbox_git::Remote;
 
+use super::caller::Settings;
+use super::search::PROJECT_FILE;
 use super::trust::{Proposal, read_plain_file};
-use super::{PROJECT_FILE, Settings};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 
 /// What shows that a folder has dependencies, and how its tests are usually run.

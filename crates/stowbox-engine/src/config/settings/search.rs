@@ -3,8 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::PROJECT_FILE;
-
+pub(super) const PROJECT_FILE: &str = "stowbox.toml";
 /// Sticky and writable by all, as `/tmp` is.
 const SHARED: u32 = 0o1002;
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::keys::{Key, Set, Shape};
+use super::search::PROJECT_FILE;
 use crate::model::error::{Error, Result};
 use crate::model::mail::settings::MailSettings;
 use crate::model::request::RunRequest;
@@ -90,7 +91,7 @@ impl Setting {
     pub(super) fn apply(&self, request: &mut RunRequest) -> Result<()> {
         let Set::Run(set) = self.key.set else { return Ok(()) };
         if let ("on_finish", Source::File { path, .. }) = (self.key.name, &self.source) {
-            let folder = path.parent().filter(|_| path.ends_with(super::PROJECT_FILE));
+            let folder = path.parent().filter(|_| path.ends_with(PROJECT_FILE));
             request.job.on_finish_folder = folder.map(Path::to_owned);
         }
         if let ("base", Source::File { .. }) = (self.key.name, &self.source) {

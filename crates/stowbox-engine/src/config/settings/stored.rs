@@ -5,9 +5,11 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 use stowbox_git::Remote;
 
+use super::caller::Settings;
 use super::keys::{Shape, merge};
+use super::merge::{overlay, request_of};
 use super::setting::{Anchor, Setting};
-use super::{Settings, file, overlay, request_of, variables};
+use super::{file, variables};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::request::RunRequest;
 

@@ -10,10 +10,11 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::search::{find_project_file, is_anothers};
+use super::caller::Settings;
+use super::search::{PROJECT_FILE, find_project_file, is_anothers};
 use super::setting::Setting;
 use super::shown::ShownSetting;
-use super::{PROJECT_FILE, Settings, text};
+use super::text;
 use crate::config::host_paths;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::paths::real_path;

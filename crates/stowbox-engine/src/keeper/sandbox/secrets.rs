@@ -13,8 +13,8 @@ use crate::config::credentials::StoredKeys;
 use crate::model::error::Result;
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
+use crate::run::secret_tags;
 use crate::run::secrets::stored_names;
-use crate::run::{secret_tags, volume_secrets};
 
 /// A forge's own token must never be a way round the gateway.
 const FORGE_ONLY_READS: &str = "inside a sandbox, the forge's token only reads; push to `origin`";
@@ -26,7 +26,7 @@ pub(crate) fn configure(
 ) -> Result<BTreeMap<String, String>> {
     let exposed = run.exposed_values();
     secret_tags::add(&run.workspace, exposed.iter())?;
-    volume_secrets::record(run, exposed.iter())?;
+    run.expose_to_volumes(exposed.iter())?;
     let origin = run.origin()?;
     let forge = origin.as_ref().and_then(|origin| origin.repository.as_ref());
     let forge_tokens = origin.as_ref().map(Origin::known_tokens).transpose()?.unwrap_or_default();

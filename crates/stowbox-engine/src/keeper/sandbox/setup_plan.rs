@@ -157,7 +157,7 @@ pub(crate) fn configure(
     builder.secrets.extend(registries.secrets());
     builder.spec.files.extend(registries.files);
     builder.spec.links.extend(registries.links);
-    builder.env.extend(Cache::variables(cache.as_ref(), &plan));
+    builder.env.extend(plan.cache_variables(cache.as_ref()));
     builder.env.extend(registries.variables.into_iter().chain(plan.variables()));
     let planned = Some(Installation { project, plan, in_home, due, named: registries.hosts });
     Ok(PreparedSetup { is_due, restricted_by, secrets, cache, planned })

@@ -80,7 +80,7 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
         record.branch.as_ref().zip(record.base.as_ref()).filter(|(branch, base)| branch != base);
     let Some(((branch, base), forge)) = ends.zip(origin.forge()?) else { return Ok(()) };
     let is_retry = run.read(|entry| entry.progress.failed_deliveries > 0);
-    let later = if is_retry { super::gather::later_runs(run)? } else { Vec::new() };
+    let later = if is_retry { run.later_runs()? } else { Vec::new() };
     if let Some(later) =
         later.into_iter().find(|later| later.branch == record.branch && later.draft.is_some())
     {

@@ -24,11 +24,11 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
     let withdrawn = run.effect("withdraw", || injection::withdraw(run));
     let is_retry = progress.failed_deliveries > 0;
     let touched = if is_retry
-        && later_runs(run)?.iter().any(|later| later.ending != Some(Ending::StartFailed))
+        && run.later_runs()?.iter().any(|later| later.ending != Some(Ending::StartFailed))
     {
         // What the workspace holds now is another run's work, under that run's rules.
         let warning = "a later run has used the workspace, so nothing more is taken from it";
-        run.amend(|entry| entry.record.warn(warning));
+        run.warn(warning);
         Touched::Project
     } else if progress.has_run {
         save(run, &progress, notes)?
@@ -67,12 +67,6 @@ fn save(run: &Run, progress: &Progress, notes: Notes) -> Result<Touched> {
     synced.and(saved).map(|()| if has_work { Touched::Project } else { touched })
 }
 
-/// Returns the runs that came to the workspace after this one, newest first.
-pub(super) fn later_runs(run: &Run) -> Result<Vec<Record>> {
-    let all = run.with_database(|database| database.runs_on(&run.workspace.name))?;
-    Ok(all.into_iter().map(|entry| entry.record).take_while(|record| record.id != run.id).collect())
-}
-
 fn checkpoint(run: &Run, occasion: &str) -> Result<()> {
     let note = Note { message: format!("{occasion} {}", run.id), ..Note::default() };
     run.effect("checkpoint", || history::checkpoint(run, note, true, None)).map(drop)
@@ -87,9 +81,7 @@ pub(super) fn save_commits(run: &Run, open_repo: Option<&RunRepo>, notes: Notes)
     } else if let Some(dir) = &run.request.sandbox.dir {
         let survey = run.read(|entry| entry.progress.survey.clone());
         let warnings = survey.map(|survey| survey.warnings(dir)).transpose()?;
-        run.amend(|entry| {
-            warnings.into_iter().flatten().for_each(|warning| entry.record.warn(warning))
-        });
+        warnings.into_iter().flatten().for_each(|warning| run.warn(warning));
         collect_in_place(run)?;
     }
     let has_work = |rescue: &Rescue| rescue.has_commits() || rescue.work_remains;
@@ -143,11 +135,7 @@ pub(super) fn keep_withheld_commits(run: &Run) -> Result<()> {
     };
     let kept = run.workspace.withheld_commits_of(&run.id);
     unless_missing(std::fs::rename(private, &kept)).cannot("keep the withheld commits")?;
-    run.amend(|entry| {
-        entry
-            .record
-            .warn(format_args!("the commits as they were made are kept in {}", kept.display()))
-    });
+    run.warn(format_args!("the commits as they were made are kept in {}", kept.display()));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::fs;
 use stowbox_files::Root;
 use stowbox_snapshot::{CheckpointOptions, Skipped};
 
-use super::{History, is_project, stored_as};
+use super::store::{History, is_project, stored_as};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::notes::Notes;
 use crate::model::progress::Injected;

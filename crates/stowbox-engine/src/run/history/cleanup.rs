@@ -11,8 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stowbox_snapshot::{Bucket, Prune, Store};
 
-use super::open_store;
-use super::pending::Access;
+use super::store::{Access, open_store};
 use crate::model::error::{Attempt, ErrorKind, Result};
 use crate::model::variables::Variables;
 use crate::state::home::{Home, make_folder, unless_missing, write_durably};

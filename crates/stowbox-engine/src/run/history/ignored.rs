@@ -17,7 +17,7 @@ use stowbox_snapshot::{
     Checkpoint, CheckpointOptions, CheckpointOutcome, Folder, Prune, Retention, Skipped, Store,
 };
 
-use super::{History, stored_as};
+use super::store::{History, stored_as};
 use crate::model::error::{Attempt, Result};
 use crate::model::variables::Variables;
 use crate::state::home::{make_folder, unless_missing, write_durably};

@@ -10,7 +10,7 @@ use stowbox_files::Root;
 use stowbox_snapshot::Checkpoint;
 
 use super::ignored::{LABEL, Paths, decode, encode};
-use super::{History, stored_as};
+use super::store::{History, stored_as};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 
 const ATTACHMENT: &str = "ignored";

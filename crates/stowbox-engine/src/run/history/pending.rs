@@ -8,32 +8,17 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use stowbox_files::remove_tree;
-use stowbox_snapshot::{Bucket, Prune, Store, UploadReceipt};
+use stowbox_snapshot::{Prune, Store, UploadReceipt};
 
-use super::{History, cleanup, open_store};
+use super::cleanup;
+use super::store::{Access, History, open_store};
 use crate::model::error::{Attempt, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::notes::Notes;
-use crate::model::variables::Variables;
 use crate::run::workspace::{Workspace, imports};
 use crate::state::database::Database;
 use crate::state::home::{Home, Lock, unless_missing, write_durably};
 use crate::state::seal::Seal;
-
-/// A bucket, and the variables that open it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Access {
-    pub(super) url: String,
-    pub(super) variables: Variables,
-}
-
-impl Access {
-    pub(super) fn new(url: &str, variables: &Variables) -> Self {
-        let mut variables = variables.clone();
-        variables.0.retain(|name, _| Bucket::reads_variable(name));
-        Self { url: url.into(), variables }
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 struct Errand {

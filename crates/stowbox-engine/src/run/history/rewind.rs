@@ -8,7 +8,8 @@ use cap_std::fs::Dir;
 use stowbox_files::Root;
 use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note};
 
-use super::{History, ignored, is_project};
+use super::ignored;
+use super::store::{History, is_project};
 use crate::model::error::{Attempt, Result};
 use crate::model::notes::Notes;
 use crate::model::progress::Injected;

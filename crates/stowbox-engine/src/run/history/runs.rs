@@ -3,7 +3,7 @@
 use stowbox_files::Root;
 use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note, Watcher};
 
-use super::History;
+use super::store::History;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::notes::Notes;
@@ -54,7 +54,7 @@ pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
 }
 
 fn fill(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
-    let (history, tell) = (History::of(run)?, |warning: &str| warn(run, warning));
+    let (history, tell) = (History::of(run)?, |warning: &str| run.warn(warning));
     if let Some(url) = history.bucket_url() {
         notes(&format!("Looking in {url}"));
     }
@@ -93,7 +93,7 @@ fn go_on_without_bucket<T: Default>(run: &Run, is_unknown: bool, result: Result<
             Err(unknown_in_outage(&run.workspace.name, &error))
         }
         Err(error) if error.kind == ErrorKind::Temporary => {
-            warn(run, &format!("it started from what this machine has: {error}"));
+            run.warn(format_args!("it started from what this machine has: {error}"));
             Ok(T::default())
         }
         other => other,
@@ -105,10 +105,6 @@ pub(crate) fn unknown_in_outage(name: &WorkspaceName, cause: &Error) -> Error {
     let message =
         format!("the workspace {name} is not on this machine, and may be in the store: {cause}");
     Error::new(ErrorKind::Temporary, message).with_hint("Try again when the store can be reached.")
-}
-
-pub(super) fn warn(run: &Run, warning: &str) {
-    run.amend(|entry| entry.record.warn(warning));
 }
 
 /// Saves a run's folders, and notes the checkpoint for the record's next commit.
@@ -128,7 +124,11 @@ pub(crate) fn checkpoint(
     let taken = history.take(&injection::in_place(run)?, take)?;
     run.amend(|entry| entry.record.checkpoint = Some(taken.checkpoint.id.clone()));
     for skipped in taken.skipped.iter().take(MAX_NAMED) {
-        warn(run, &format!("not in the checkpoint: {} {}", skipped.path.display(), skipped.reason));
+        run.warn(format_args!(
+            "not in the checkpoint: {} {}",
+            skipped.path.display(),
+            skipped.reason
+        ));
     }
     Ok(taken.checkpoint)
 }
@@ -183,7 +183,7 @@ fn send(run: &Run, notes: Notes) -> Result<()> {
         return Ok(());
     }
     notes("Uploading");
-    history.upload(&|warning| warn(run, warning)).inspect_err(|_| {
+    history.upload(&|warning| run.warn(warning)).inspect_err(|_| {
         // A push that was refused as well waits for `deliver`, and the upload need not. Without
         // the errand it does.
         let _ = history.leave_errand();

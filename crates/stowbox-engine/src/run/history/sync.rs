@@ -7,8 +7,7 @@ use stowbox_files::sync::{ConditionalConnector, Peer, SyncError, Syncer};
 use stowbox_files::{Root, SkipReason, git_credentials};
 use stowbox_snapshot::Bucket;
 
-use super::History;
-use super::runs::warn;
+use super::store::History;
 use crate::config::host_paths::WrittenFolder;
 use crate::model::error::{Error, Result};
 use crate::model::paths::real_path;
@@ -65,7 +64,7 @@ impl History {
 pub(crate) fn sync_setting(run: &Run) -> Result<()> {
     let Some(prefix) = &run.request.sandbox.sync else { return Ok(()) };
     if run.request.sandbox.dir.is_some() {
-        warn(run, "the `sync` setting is not applied to a --dir, since a sync deletes files");
+        run.warn("the `sync` setting is not applied to a --dir, since a sync deletes files");
         return Ok(());
     }
     let place = format!("{}/{}/workspace", prefix.trim_end_matches('/'), run.workspace.name);
@@ -80,19 +79,19 @@ pub(crate) fn sync_setting(run: &Run) -> Result<()> {
     let report = match syncer.run(|_| {}) {
         // No retry mends these, and the checkpoints hold the work.
         Err(error @ (SyncError::Emptied { .. } | SyncError::Missing { .. })) => {
-            warn(run, &format!("{error}. {}", error.hint().unwrap_or_default()));
+            run.warn(format_args!("{error}. {}", error.hint().unwrap_or_default()));
             return Ok(());
         }
         other => other?,
     };
     for conflict in report.conflicts {
         let (path, copy) = (conflict.path.display(), conflict.copy.display());
-        warn(run, &format!("{path} was also changed in {place}; the other version is {copy}"));
+        run.warn(format_args!("{path} was also changed in {place}; the other version is {copy}"));
     }
     let skipped = report.skipped.iter().filter(|skipped| skipped.reason != SkipReason::Git);
     if let [first, rest @ ..] = &skipped.collect::<Vec<_>>()[..] {
         let others = if rest.is_empty() { "" } else { ", among others" };
-        warn(run, &format!("not synced: {} ({}){others}", first.path.display(), first.reason));
+        run.warn(format_args!("not synced: {} ({}){others}", first.path.display(), first.reason));
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Copies a workspace's "has unpushed work" from its row to its newest checkpoint, with which it
 //! reaches forks and other machines.
 
-use super::History;
+use super::store::History;
 use crate::model::error::Result;
 use crate::run::handle::Run;
 use crate::state::home::Lock;

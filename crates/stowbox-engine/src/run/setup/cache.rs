@@ -15,7 +15,6 @@ use std::time::{Duration, SystemTime};
 use stowbox_files::{Folder, Root, remove_tree};
 use stowbox_sandbox::{Bind, Launcher, Sandbox, USER_HOME};
 
-use super::plan::Plan;
 use super::tool::Tool;
 use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
@@ -178,11 +177,11 @@ impl Cache {
     }
 
     /// Returns the variables that point the tools at `cache`, or else at a folder in HOME.
-    pub(crate) fn variables(cache: Option<&Self>, plan: &Plan) -> BTreeMap<String, String> {
+    pub(super) fn variables(cache: Option<&Self>, tools: &[Tool]) -> BTreeMap<String, String> {
         let mut folders = if cache.is_some() { FOLDER_VARIABLES.to_vec() } else { Vec::new() };
         // Each of these would upset another tool: npm warns of settings that it does not know,
         // and Yarn 2 would move a cache that the project has committed.
-        for tool in &plan.tools {
+        for tool in tools {
             folders.extend_from_slice(match tool {
                 // Left alone, pnpm puts its store into the project, to be on the same mount.
                 Tool::Pnpm => {

@@ -8,7 +8,7 @@ use stowbox_files::{Entry, EntryKind, Folder, Root};
 use stowbox_util::text::decode_lossy;
 
 use super::environments::Environments;
-use super::tool::Ecosystem;
+use super::tool::{Ecosystem, Tool};
 use crate::model::error::Result;
 
 /// As much of a file as is searched for its format or for the files that it names.
@@ -38,7 +38,23 @@ impl Project {
         &self.1
     }
 
-    pub(super) fn has_file(&self, path: &Path) -> bool {
+    /// Returns the tools whose lock files are in `folder`.
+    pub(super) fn tools_in(&self, folder: &Path) -> Vec<Tool> {
+        let lock = |name: &str, tool| self.has_file(&folder.join(name)).then_some(tool);
+        let is_modern = self.text(&folder.join("yarn.lock")).contains("\n__metadata:");
+        let node = [
+            lock("pnpm-lock.yaml", Tool::Pnpm),
+            lock("yarn.lock", if is_modern { Tool::ModernYarn } else { Tool::ClassicYarn }),
+            lock("package-lock.json", Tool::Npm),
+            lock("npm-shrinkwrap.json", Tool::Npm),
+        ];
+        let declared = declared_manager(&self.text(&folder.join("package.json")));
+        let node = node.into_iter().flatten().min_by_key(|tool| tool.name() != declared);
+        let python = lock("uv.lock", Tool::Uv).or_else(|| lock("requirements.txt", Tool::Pip));
+        [node, python, lock("Cargo.lock", Tool::Cargo)].into_iter().flatten().collect()
+    }
+
+    fn has_file(&self, path: &Path) -> bool {
         self.0.read(path).is_ok()
     }
 
@@ -168,4 +184,11 @@ fn without_dots(path: &Path) -> PathBuf {
         }
         plain
     })
+}
+
+/// Returns the name in a `package.json`'s `packageManager`, or nothing.
+fn declared_manager(manifest: &str) -> String {
+    let manifest: serde_json::Value = serde_json::from_str(manifest).unwrap_or_default();
+    let declared = manifest["packageManager"].as_str().unwrap_or_default();
+    declared.split('@').next().unwrap_or_default().to_owned()
 }

@@ -6,6 +6,7 @@
 mod cache;
 mod environments;
 mod failure;
+mod find_environments;
 mod hosts;
 mod inputs;
 mod ledger;

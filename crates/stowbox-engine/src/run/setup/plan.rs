@@ -62,7 +62,7 @@ impl Plan {
     /// `workdir` is from the project's root. The nearest folder with a lock file, from there up,
     /// is the one to set up.
     pub(crate) fn new(request: &RunRequest, project: &Project, workdir: &Path) -> Self {
-        let mut found = workdir.ancestors().map(|folder| (folder, Tool::detect(project, folder)));
+        let mut found = workdir.ancestors().map(|folder| (folder, project.tools_in(folder)));
         let (folder, tools) =
             found.find(|(_, tools)| !tools.is_empty()).unwrap_or((Path::new(""), Vec::new()));
         let venv = folder.join(if request.sandbox.dir.is_some() { VENV_IN_PLACE } else { VENV });
@@ -84,6 +84,11 @@ impl Plan {
             _ => Vec::new(),
         };
         Self { steps, tools, venv, scripts }
+    }
+
+    /// Returns the variables that point its tools at `cache`, or else at a folder in HOME.
+    pub(crate) fn cache_variables(&self, cache: Option<&Cache>) -> BTreeMap<String, String> {
+        Cache::variables(cache, &self.tools)
     }
 
     /// Returns the variables that lead the job to what the steps install.

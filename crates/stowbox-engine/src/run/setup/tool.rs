@@ -1,9 +1,5 @@
 //! The package managers that setup knows: how each is recognised, and how it is run.
 
-use std::path::Path;
-
-use super::inputs::Project;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tool {
     Npm,
@@ -56,22 +52,6 @@ impl Ecosystem {
 }
 
 impl Tool {
-    /// Returns the tools whose lock files are in `folder`.
-    pub(super) fn detect(project: &Project, folder: &Path) -> Vec<Self> {
-        let lock = |name: &str, tool| project.has_file(&folder.join(name)).then_some(tool);
-        let is_modern = project.text(&folder.join("yarn.lock")).contains("\n__metadata:");
-        let node = [
-            lock("pnpm-lock.yaml", Self::Pnpm),
-            lock("yarn.lock", if is_modern { Self::ModernYarn } else { Self::ClassicYarn }),
-            lock("package-lock.json", Self::Npm),
-            lock("npm-shrinkwrap.json", Self::Npm),
-        ];
-        let declared = declared_manager(&project.text(&folder.join("package.json")));
-        let node = node.into_iter().flatten().min_by_key(|tool| tool.name() != declared);
-        let python = lock("uv.lock", Self::Uv).or_else(|| lock("requirements.txt", Self::Pip));
-        [node, python, lock("Cargo.lock", Self::Cargo)].into_iter().flatten().collect()
-    }
-
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Npm => "npm",
@@ -145,11 +125,4 @@ impl Tool {
             _ => (self.name(), format!("command -v {}", self.name())),
         }
     }
-}
-
-/// Returns the name in a `package.json`'s `packageManager`, or nothing.
-fn declared_manager(manifest: &str) -> String {
-    let manifest: serde_json::Value = serde_json::from_str(manifest).unwrap_or_default();
-    let declared = manifest["packageManager"].as_str().unwrap_or_default();
-    declared.split('@').next().unwrap_or_default().to_owned()
 }

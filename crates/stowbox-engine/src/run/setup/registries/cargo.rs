@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use toml::{Table, Value};
 use url::Url;
 
-use super::{Registries, in_home, paths, read_toml, variable_name};
+use super::host_files::{in_home, read_toml, variable_name};
+use super::logins::Registries;
+use super::paths;
 use crate::model::error::Result;
 use crate::model::variables::Variables;
 

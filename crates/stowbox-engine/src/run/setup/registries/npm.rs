@@ -6,7 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Registries, in_home, paths, read_text, unquoted};
+use super::host_files::{in_home, read_text, unquoted};
+use super::logins::Registries;
+use super::paths;
 use crate::model::error::{Attempt, Result};
 use crate::model::variables::Variables;
 use crate::run::setup::tool::Tool;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use toml::{Table, Value};
 
-use super::{Registries, in_config_home, in_home, read_text, read_toml, unquoted, variable_name};
+use super::host_files::{in_config_home, in_home, read_text, read_toml, unquoted, variable_name};
+use super::logins::Registries;
 use crate::model::error::Result;
 use crate::model::variables::Variables;
 
