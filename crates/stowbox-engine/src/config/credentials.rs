@@ -1,4 +1,4 @@
-//! What a run acts with outside its sandbox.
+//! The variables, secrets and logins that a run uses on the host.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -28,7 +28,7 @@ pub(crate) const RUN_MARK: &str = "STOWBOX_CHILD_OF";
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Credentials {
     pub(crate) variables: Variables,
-    /// Where the caller was.
+    /// The caller's working directory.
     pub(crate) cwd: PathBuf,
     /// The run's secrets as they were at its start. The sandbox may have seen these, whatever is stored later.
     pub(crate) secrets: BTreeMap<String, String>,
@@ -37,7 +37,7 @@ pub(crate) struct Credentials {
     /// What looks secret in their variables and attachments.
     #[serde(default)]
     pub(crate) given: Vec<Given>,
-    /// The user name and password that stood in the repository's URL.
+    /// The user name and password from the repository's URL.
     pub(crate) from_url: Option<(String, String)>,
     #[serde(skip)]
     pub(crate) prefers_token: bool,
@@ -78,7 +78,7 @@ impl Credentials {
         stored.chain(self.given.iter().map(Given::as_secret))
     }
 
-    /// Lets a later caller's variables win, and its token win over one that stood in the URL.
+    /// Prefers a later caller's variables, and that caller's token to one from the URL.
     pub(crate) fn prefer(&mut self, variables: &Variables) {
         for names in TOKEN_VARIABLES {
             if names.iter().any(|name| variables.get(name).is_some()) {
@@ -101,15 +101,15 @@ fn label(id: &RunId) -> String {
     format!("the credentials of run {id}")
 }
 
-/// A project's stored secrets, where they stand in for the variables of their names.
+/// Looks up the stored secrets of a run's project.
 #[derive(Clone)]
-pub(crate) struct StoredKeys {
+pub(crate) struct SecretLookup {
     home: Home,
     project: Option<String>,
     confinement: Option<Confinement>,
 }
 
-impl StoredKeys {
+impl SecretLookup {
     pub(crate) fn new(home: &Home, request: &RunRequest) -> Self {
         Self {
             home: home.clone(),
@@ -135,8 +135,8 @@ impl StoredKeys {
 }
 
 impl Confinement {
-    /// Refuses a sandbox a secret of every project that its own project was not granted.
-    pub(crate) fn check_secret(&self, secret: &StoredSecret) -> Result<()> {
+    /// Refuses a global secret that the caller's project was not granted.
+    fn check_secret(&self, secret: &StoredSecret) -> Result<()> {
         let is_foreign = secret.is_global && !self.global_secrets.contains(&secret.name);
         if self.is_bound_to_project && is_foreign {
             Err(global_secret(&secret.name))

@@ -18,8 +18,8 @@ pub fn client(variables: &Variables) -> Result<Client> {
     for_short_calls(builder(variables)?)
 }
 
-/// Returns such a client for addresses that someone else than the user chose. It dials only public
-/// ones, but for the sites that `is_open` accepts.
+/// Returns a client for addresses that the user did not choose. It connects only to public addresses,
+/// and to the sites that `is_open` accepts.
 pub(crate) fn public_client(
     variables: &Variables,
     is_open: impl Fn(&Remote) -> bool + Send + Sync + 'static,
@@ -71,7 +71,7 @@ fn builder_behind(variables: &Variables, first: Option<Proxy>) -> Result<ClientB
     }
 
     for name in ["SSL_CERT_FILE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"] {
-        // Other tools pass over a bundle that is missing, so a stale setting goes unnoticed.
+        // Other tools ignore a missing bundle, so users may have a stale setting.
         if let Some(bundle) = variables.get(name).and_then(|path| fs::read(path).ok()) {
             let roots =
                 Certificate::from_pem_bundle(&bundle).cannot(format_args!("read {name}"))?;
@@ -81,8 +81,8 @@ fn builder_behind(variables: &Variables, first: Option<Proxy>) -> Result<ClientB
     Ok(builder)
 }
 
-/// A sandbox's kind of proxy for the host's own programs: it looks a name up once, and dials only
-/// public addresses.
+/// An egress proxy for programs on the host. It resolves a name once, and connects only to public
+/// addresses.
 pub(crate) struct PublicProxy {
     proxy: stowbox_egress::Proxy,
     address: SocketAddr,

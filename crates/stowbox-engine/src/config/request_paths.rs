@@ -46,7 +46,7 @@ impl RunRequest {
 
     /// Makes the paths canonical, and the folders that are made on demand.
     pub(crate) fn resolve_paths(&mut self, cwd: &Path, home: &Home) -> Result<()> {
-        // A run may have waited in a queue since its paths were judged.
+        // A run may have waited in the queue since its paths were checked.
         let bounds = self.internal.policy.clone();
         let check = |flag: &str, path: &Path| match &bounds {
             // It may be the project's own image.

@@ -15,8 +15,8 @@ use crate::state::seal::Seal;
 /// A secret with its value.
 pub(crate) struct StoredSecret {
     pub(crate) name: String,
-    /// It is for every project, and not one project's own.
-    pub(crate) is_global: bool,
+    /// Whether every project can use it.
+    pub(super) is_global: bool,
     pub(crate) value: SecretString,
     pub(crate) hosts: Vec<HostRule>,
     pub(crate) is_exposed: bool,

@@ -101,7 +101,7 @@ impl Keeper {
     ) -> Result<()> {
         while *job_thread == JobThread::Running {
             self.run.kill_host_children()?;
-            finisher::fence(&self.run)?;
+            finisher::kill_guests(&self.run)?;
             events.recv_timeout(POLL_INTERVAL).iter().for_each(|event| job_thread.update(event));
         }
         Ok(())

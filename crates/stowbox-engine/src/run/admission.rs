@@ -6,7 +6,7 @@ use stowbox_sandbox::ProcessId;
 use super::handle::Run;
 use super::history::{self, History};
 use super::origin::Origin;
-use super::queue::Place;
+use super::queue::QueueDecision;
 use super::workspace::Workspace;
 use super::{agents, limits, owner, secrets};
 use crate::config::credentials::Credentials;
@@ -37,7 +37,7 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    /// Refuses what would fail later.
+    /// Validates a request, and takes its run's lock. Nothing is recorded yet.
     pub(crate) fn check(home: &Home, start: Start) -> Result<Self> {
         let Start { variables, cwd, mut request, submission, .. } = start;
         let home = home.clone();
@@ -129,8 +129,8 @@ impl Admission {
         let workspace_lock = home.lock(Lock::Workspace(&entry.record.workspace))?;
         let record = |database: &Database| {
             if let Some(submission) = &submission
-                && submission.place(&home, database, &mut entry, (&request, &as_given))?
-                    == Place::Queued
+                && submission.admit_or_queue(&home, database, &mut entry, (&request, &as_given))?
+                    == QueueDecision::Queued
             {
                 return Ok(());
             }

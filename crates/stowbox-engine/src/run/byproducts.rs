@@ -13,10 +13,10 @@ use crate::state::versioned_file::VersionedFile;
 
 /// Returns the record.
 pub(crate) fn read(run: &Run) -> Result<Byproducts> {
-    Ok(file(run)?.read()?.unwrap_or_else(|| unwatched(run)))
+    Ok(file(run)?.read()?.unwrap_or_else(|| assumed_from_setup(run)))
 }
 
-/// Gives `repo` the record for `work`, and stores what that makes of it.
+/// Runs `work` with the record loaded into `repo`, and stores any change to it.
 pub(crate) fn change<T>(
     run: &Run,
     repo: &RunRepo,
@@ -24,11 +24,12 @@ pub(crate) fn change<T>(
 ) -> Result<T> {
     let file = file(run)?;
     let stored = file.read()?;
-    *repo.byproducts() = stored.clone().unwrap_or_else(|| unwatched(run));
+    *repo.byproducts() = stored.clone().unwrap_or_else(|| assumed_from_setup(run));
     let result = work();
     let record = repo.byproducts().clone();
     // A workspace with no file of ours can count as untouched.
-    let is_needed = record != Byproducts::default() || unwatched(run) != Byproducts::default();
+    let is_needed =
+        record != Byproducts::default() || assumed_from_setup(run) != Byproducts::default();
     match stored {
         Some(_) if !is_needed => file.remove()?,
         stored if is_needed && stored.as_ref() != Some(&record) => file.write(&record)?,
@@ -37,10 +38,10 @@ pub(crate) fn change<T>(
     Ok(result?)
 }
 
-/// Gives `repo` the record, with any step that is still open ended.
-pub(crate) fn end_step(run: &Run, repo: &RunRepo, enclosure: &dyn GitSandbox) -> Result<()> {
+/// Loads the record into `repo`, and ends any step that is still open.
+pub(crate) fn end_step(run: &Run, repo: &RunRepo, sandbox: &dyn GitSandbox) -> Result<()> {
     let is_uncertain = !run.read(|entry| entry.progress.is_step_alone);
-    change(run, repo, || repo.end_step(enclosure, is_uncertain))?;
+    change(run, repo, || repo.end_step(sandbox, is_uncertain))?;
     note_other_writer(run)
 }
 
@@ -53,7 +54,7 @@ pub(crate) fn note_other_writer(run: &Run) -> Result<()> {
 }
 
 /// A setup that ran with no repository left only the names of what it made.
-fn unwatched(run: &Run) -> Byproducts {
+fn assumed_from_setup(run: &Run) -> Byproducts {
     run.read(|entry| Byproducts::assumed(&entry.progress.installed, entry.record.created_at))
 }
 

@@ -10,13 +10,13 @@ impl Run {
     /// The rules for this run's commits.
     pub(crate) fn policy(&self) -> Result<Policy> {
         // Without the run's secrets, a commit that holds one would pass.
-        self.seal_fault.clone().map_or(Ok(()), Err)?;
+        self.unseal_error.clone().map_or(Ok(()), Err)?;
         Ok(Policy {
             only: self.request.git.only.clone(),
             secrets: self.scanner()?,
             allow_secrets_in: self.request.git.allow_secrets_in.clone(),
             unverifiable: withheld::unverifiable(self)?,
-            injected: injection::ever(self)?.project_files(),
+            injected: injection::all(self)?.project_files(),
             no_push: self.request.git.no_push || self.request.internal.lineage.is_attempt,
             allow_ci_changes: self.request.git.allow_ci_changes,
             ..Policy::default()

@@ -47,14 +47,14 @@ impl Conversation {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Role {
+pub(crate) enum MessageRole {
     User,
     Assistant,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Line {
-    role: Role,
+    role: MessageRole,
     content: String,
     timestamp: Timestamp,
     agent: AgentKind,
@@ -66,7 +66,7 @@ pub(crate) fn append(
     data: &Path,
     agent: AgentKind,
     session: &str,
-    role: Role,
+    role: MessageRole,
     content: &str,
 ) -> Result<()> {
     let line = Line {
@@ -110,7 +110,7 @@ pub(crate) fn in_folder(data: &Folder) -> Result<Vec<Conversation>> {
     Ok(list(entries, |name| data.read(Path::new(FOLDER).join(name)).ok()))
 }
 
-/// Reads the conversations among `entries`, oldest first. Any other file is passed over.
+/// Reads the conversations among `entries`, oldest first. Other files are ignored.
 pub(crate) fn list<R: Read>(
     entries: Vec<Entry>,
     open: impl Fn(&Path) -> Option<R>,

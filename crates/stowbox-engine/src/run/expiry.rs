@@ -1,4 +1,4 @@
-//! Deletes workspaces and E2B sandboxes whose time is up.
+//! Deletes expired workspaces, logs, E2B sandboxes and idempotency keys.
 
 use std::fs;
 use std::time::Duration;
@@ -15,8 +15,8 @@ use crate::model::names::{RunId, WorkspaceName};
 use crate::state::database::Database;
 use crate::state::home::{Guard, Home, Lock, make_folder, unless_missing};
 
-/// Forgets the leases that have met their deadline or outlived their retention.
-pub(crate) fn forget_ended_leases(database: &Database) -> Result<()> {
+/// Deletes the E2B sandboxes that have reached their deadline or outlived their retention.
+pub(crate) fn delete_ended_e2b_sandboxes(database: &Database) -> Result<()> {
     let has_ended = |lease: &Lease| lease.record.state.is_over() && lease.is_over();
     for lease in database.leases()?.into_iter().filter(has_ended) {
         database.atomically(|database| match database.lease(lease.id().as_str())? {
@@ -27,18 +27,18 @@ pub(crate) fn forget_ended_leases(database: &Database) -> Result<()> {
     Ok(())
 }
 
-/// Puts off the expiry of a workspace whose lease is paused, and says whether it did.
-pub(crate) fn reprieve(database: &Database, workspace: &WorkspaceName) -> Result<bool> {
-    const REPRIEVE: Duration = Duration::from_secs(24 * 3600);
+/// Postpones the expiry of a paused E2B sandbox's workspace, and says whether it did.
+pub(crate) fn extend_if_paused(database: &Database, workspace: &WorkspaceName) -> Result<bool> {
+    const EXTENSION: Duration = Duration::from_secs(24 * 3600);
     let is_paused = database.lease(workspace.as_str())?.is_some_and(|lease| !lease.is_over());
     if is_paused {
-        put_off_expiry(database, workspace, REPRIEVE)?;
+        postpone_expiry(database, workspace, EXTENSION)?;
     }
     Ok(is_paused)
 }
 
-/// Lets a workspace that is to expire do so `time` from now.
-pub(crate) fn put_off_expiry(
+/// Moves a workspace's expiry, if it has one, to `time` from now.
+pub(crate) fn postpone_expiry(
     database: &Database,
     workspace: &WorkspaceName,
     time: Duration,
@@ -55,7 +55,7 @@ pub(crate) fn put_off_expiry(
 const KEY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// Deletes the idempotency keys that have expired.
-pub(crate) fn forget_old_keys(database: &Database) -> Result<()> {
+pub(crate) fn delete_old_keys(database: &Database) -> Result<()> {
     database.delete_keys_before(Timestamp::now() - KEY_LIFETIME)
 }
 
@@ -72,15 +72,16 @@ impl Workspace {
     pub(crate) fn expire(&self, home: &Home, database: &Database) -> Result<bool> {
         let lock = home.lock(Lock::Workspace(&self.name))?;
         let expired = database.expired_workspaces()?;
-        if !expired.contains(&self.name) || reprieve(database, &self.name)? {
+        if !expired.contains(&self.name) || extend_if_paused(database, &self.name)? {
             return Ok(false);
         }
         let history = History::local(home, self.clone());
         let had_checkpoints = history.has_checkpoints()?;
         self.delete(home, database, lock)?;
-        // Of several, the last frees the space of all. A sweep repeats this, and reports a failure.
+        // When several expire, the last one frees the space of all. A sweep repeats this, and reports a
+        // failure.
         if had_checkpoints && expired.len() == 1 {
-            let _ = history.give_space_back(database);
+            let _ = history.free_space(database);
         }
         Ok(true)
     }

@@ -17,8 +17,8 @@ use crate::state::home::make_folder;
 
 const ACTION: &str = "hide git's credentials";
 
-/// Has checkpoints of a `--dir` hold each file without its credentials.
-pub(crate) fn leave_out_of(project: &mut Folder) -> Result<()> {
+/// Makes checkpoints of a `--dir` hold each file without its credentials.
+pub(super) fn leave_out_of(project: &mut Folder) -> Result<()> {
     // No sandbox needs these settings, so no guess at what is secret in them has to be right.
     project.excluded.push(".git/config".into());
     let mut skipped: BTreeSet<_> = project.excluded.iter().cloned().collect();
@@ -36,8 +36,8 @@ pub(crate) fn leave_out_of(project: &mut Folder) -> Result<()> {
     Ok(())
 }
 
-/// Returns the mounts that lay a copy without credentials over each file that holds one, in those
-/// of `binds` that show a folder of the user's.
+/// Returns mounts that cover each file that holds a credential with a cleaned copy, for those of
+/// `binds` that are the user's folders.
 pub(crate) fn covers(run: &Run, binds: &[Bind]) -> Result<Vec<Bind>> {
     let is_users = |folder: &Path| {
         let holds_objects = folder.ends_with(".git/objects") || folder.ends_with("lfs/objects");
@@ -50,7 +50,7 @@ pub(crate) fn covers(run: &Run, binds: &[Bind]) -> Result<Vec<Bind>> {
     Ok(covers)
 }
 
-/// The same for the bind of `root` alone, if that is a `--dir` or a `--home`.
+/// Like [`covers`], for the bind of `root` alone, if that is a `--dir` or a `--home`.
 pub(crate) fn covers_of(run: &Run, root: Root, binds: &[Bind]) -> Result<Vec<Bind>> {
     let folder = run.workspace.host_folder(root);
     let is_it = |it: &&Bind| it.target == root.mount_point() && Some(&*it.source) == folder;

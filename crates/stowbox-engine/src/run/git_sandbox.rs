@@ -24,18 +24,18 @@ use crate::state::home::make_folder;
 pub(crate) const TMP: &str = "tmp";
 pub(crate) const IMAGE_ROOT: &str = "root";
 
-/// Starts one with the host's programs, the project, and the job's other folders to read, since
-/// working trees may lie there. It has no network, and nothing injected.
+/// Starts a git sandbox with the host's programs, the project, and the job's other folders to read,
+/// since working trees may lie there. It has no network, and nothing injected.
 pub(crate) fn start(run: &Run, mounts: &[Mount]) -> Result<Box<dyn GitSandbox>> {
     let folders = JobFolder::all(run);
     if !run.home.capabilities().requires_namespaces
         && mounts.is_empty()
         && !Launcher::spawn(GUEST_ARGUMENT)?.can_make_namespaces()?
     {
-        let scratch = run.home.scratch(&run.id).join(format!("cell-{}", RunId::random()?));
+        let scratch = run.home.scratch(&run.id).join(format!("git-{}", RunId::random()?));
         make_folder(&scratch).cannot("make a folder for git")?;
         let project = run.workspace.folder(Root::Project);
-        return Ok(Box::new(Cell { run: run.id.clone(), project, folders, scratch }));
+        return Ok(Box::new(LandlockSandbox { run: run.id.clone(), project, folders, scratch }));
     }
     let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
     let mut spec = Spec::host_image();
@@ -49,21 +49,21 @@ pub(crate) fn start(run: &Run, mounts: &[Mount]) -> Result<Box<dyn GitSandbox>> 
         spec.binds.extend(covers);
     }
     host_paths::prepare_binds(&run.home, &run.id, &run.request, &mut spec.binds)?;
-    Ok(Box::new(Sandboxed { sandbox: run.launch(launcher, spec)?, folders }))
+    Ok(Box::new(NamespaceSandbox { sandbox: run.launch(launcher, spec)?, folders }))
 }
 
 /// A folder in which the job could write.
 struct JobFolder {
     on_host: PathBuf,
     in_job: &'static Path,
-    /// Its path in a [`Sandboxed`].
+    /// Its path in a [`NamespaceSandbox`].
     mounted_at: &'static Path,
     is_kept: bool,
     is_the_users: bool,
 }
 
 impl JobFolder {
-    /// Lists those that exist, the job's root last.
+    /// Lists the job's folders that exist, its root last.
     fn all(run: &Run) -> Vec<Self> {
         let kept = Root::ALL.map(|root| Self {
             on_host: run.workspace.folder(root),
@@ -74,19 +74,19 @@ impl JobFolder {
         });
         let scratch = run.home.scratch(&run.id);
         let changes = Overlay::changes_in(&scratch.join(IMAGE_ROOT));
-        let passing = [(scratch.join(TMP), "/tmp", "/job/tmp"), (changes, "/", "/job/root")];
-        let passing = passing.map(|(on_host, in_job, mounted_at)| Self {
+        let temporary = [(scratch.join(TMP), "/tmp", "/job/tmp"), (changes, "/", "/job/root")];
+        let temporary = temporary.map(|(on_host, in_job, mounted_at)| Self {
             on_host,
             in_job: Path::new(in_job),
             mounted_at: Path::new(mounted_at),
             is_kept: false,
             is_the_users: false,
         });
-        kept.into_iter().chain(passing).filter(|folder| folder.on_host.is_dir()).collect()
+        kept.into_iter().chain(temporary).filter(|folder| folder.on_host.is_dir()).collect()
     }
 
     /// Returns the job's paths of those that stowbox may delete.
-    fn at_risk(folders: &[Self]) -> Vec<PathBuf> {
+    fn deletable(folders: &[Self]) -> Vec<PathBuf> {
         folders.iter().filter(|it| !it.is_the_users).map(|it| it.in_job.to_owned()).collect()
     }
 
@@ -103,12 +103,12 @@ pub(crate) fn bind(mount: &Mount) -> Bind {
     Bind::new(&mount.source, &mount.target, mount.writable)
 }
 
-struct Sandboxed {
+struct NamespaceSandbox {
     sandbox: Sandbox,
     folders: Vec<JobFolder>,
 }
 
-impl GitSandbox for Sandboxed {
+impl GitSandbox for NamespaceSandbox {
     fn project(&self) -> &Path {
         Root::Project.mount_point()
     }
@@ -118,7 +118,7 @@ impl GitSandbox for Sandboxed {
     }
 
     fn folders(&self) -> Vec<PathBuf> {
-        JobFolder::at_risk(&self.folders)
+        JobFolder::deletable(&self.folders)
     }
 
     fn locate(&self, folder: &Path) -> Option<Location> {
@@ -158,15 +158,15 @@ impl stowbox_git::Child for Child {
     }
 }
 
-/// Stands in for a sandbox in a pod that may make no namespaces.
-struct Cell {
+/// Confines git with Landlock, in a pod that may make no namespaces.
+struct LandlockSandbox {
     run: RunId,
     project: PathBuf,
     folders: Vec<JobFolder>,
     scratch: PathBuf,
 }
 
-impl GitSandbox for Cell {
+impl GitSandbox for LandlockSandbox {
     fn project(&self) -> &Path {
         &self.project
     }
@@ -176,7 +176,7 @@ impl GitSandbox for Cell {
     }
 
     fn folders(&self) -> Vec<PathBuf> {
-        JobFolder::at_risk(&self.folders)
+        JobFolder::deletable(&self.folders)
     }
 
     fn locate(&self, folder: &Path) -> Option<Location> {
@@ -195,9 +195,9 @@ impl GitSandbox for Cell {
     }
 }
 
-impl Drop for Cell {
+impl Drop for LandlockSandbox {
     fn drop(&mut self) {
-        // It goes with the run's folder otherwise.
+        // On failure, it is removed with the run's scratch folder.
         let _ = remove_tree(&self.scratch);
     }
 }

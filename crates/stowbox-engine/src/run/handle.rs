@@ -31,18 +31,19 @@ pub(crate) struct Run {
     pub(crate) home: Home,
     pub(crate) request: RunRequest,
     pub(crate) credentials: Credentials,
-    /// Why those could not be unsealed. It can still be ended and checkpointed, but not delivered.
-    pub(crate) seal_fault: Option<Error>,
+    /// Why the credentials could not be unsealed. The run can still be ended and checkpointed, but not
+    /// delivered.
+    pub(super) unseal_error: Option<Error>,
     pub(crate) workspace: Workspace,
-    /// Hears how far a restore, a checkpoint or an upload has come.
+    /// Receives the progress of a restore, a checkpoint or an upload.
     pub(crate) on_progress: OnceLock<Arc<dyn Fn(Progress) + Send + Sync>>,
     filters: Filters,
     /// What has been given to its sandbox since the start.
     given_later: Mutex<Vec<Given>>,
-    held: Mutex<Held>,
+    locked: Mutex<Locked>,
 }
 
-struct Held {
+struct Locked {
     database: Database,
     entry: Entry,
     lock: Option<Guard>,
@@ -65,11 +66,11 @@ impl Run {
             workspace: Workspace::new(home, entry.record.workspace.clone()).for_run(&request),
             request,
             credentials,
-            seal_fault: None,
+            unseal_error: None,
             on_progress: OnceLock::new(),
             filters: Filters::default(),
             given_later: Mutex::default(),
-            held: Mutex::new(Held { database, entry, lock: Some(lock) }),
+            locked: Mutex::new(Locked { database, entry, lock: Some(lock) }),
         }
     }
 
@@ -85,13 +86,13 @@ impl Run {
             let pooled = row.map(|mut row| credentials.pool_exposed(home, &mut row));
             pooled.transpose().map(|_| credentials)
         });
-        let seal_fault = unsealed.as_ref().err().cloned();
+        let unseal_error = unsealed.as_ref().err().cloned();
         let credentials = unsealed.unwrap_or_default();
-        Ok(Self { seal_fault, ..Self::new(home, database, lock, entry, request, credentials) })
+        Ok(Self { unseal_error, ..Self::new(home, database, lock, entry, request, credentials) })
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Entry) -> T) -> T {
-        read(&self.held().entry)
+        read(&self.locked().entry)
     }
 
     pub(crate) fn record(&self) -> Record {
@@ -111,25 +112,25 @@ impl Run {
         &self,
         change: impl FnOnce(&Database, &mut Entry) -> Result<T>,
     ) -> Result<T> {
-        let mut held = self.held();
-        if held.lock.is_none() {
+        let mut locked = self.locked();
+        if locked.lock.is_none() {
             return Err(Error::new(ErrorKind::Conflict, format_args!("run {} has ended", self.id)));
         }
-        let mut entry = held.entry.clone();
-        let result = held.database.atomically(|database| {
+        let mut entry = locked.entry.clone();
+        let result = locked.database.atomically(|database| {
             let result = change(database, &mut entry)?;
             database.update_run(&entry).map(|()| result)
         })?;
-        held.entry = entry;
+        locked.entry = entry;
         Ok(result)
     }
 
-    /// Changes the entry for the next commit to carry: for what a crash may lose.
+    /// Changes the entry in memory, for the next commit to store. A crash may lose the change.
     pub(crate) fn amend(&self, change: impl FnOnce(&mut Entry)) {
-        change(&mut self.held().entry);
+        change(&mut self.locked().entry);
     }
 
-    /// Adds a warning to the record, for the next commit to carry.
+    /// Adds a warning to the record, as [`Self::amend`] does.
     pub(crate) fn warn(&self, warning: impl Display) {
         self.amend(|entry| entry.record.warn(warning));
     }
@@ -141,19 +142,19 @@ impl Run {
     }
 
     pub(crate) fn with_database<T>(&self, work: impl FnOnce(&Database) -> T) -> T {
-        work(&self.held().database)
+        work(&self.locked().database)
     }
 
-    /// Lets others have the run, while this process may still be talking to its client.
+    /// Releases the run's lock, while this process may still be talking to its client.
     pub(crate) fn release(&self) {
-        self.held().lock = None;
+        self.locked().lock = None;
     }
 
-    fn held(&self) -> MutexGuard<'_, Held> {
-        lock(&self.held)
+    fn locked(&self) -> MutexGuard<'_, Locked> {
+        lock(&self.locked)
     }
 
-    /// Does something that a crash must be able to interrupt on either side.
+    /// Runs `effect` between two crash points, at which the crash suite kills the process.
     pub(crate) fn effect<T>(&self, name: &str, effect: impl FnOnce() -> T) -> T {
         crash::around(&self.home, name, effect)
     }
@@ -187,7 +188,7 @@ impl Run {
     }
 
     pub(crate) fn origin(&self) -> Result<Option<Origin>> {
-        self.seal_fault.clone().map_or(Ok(()), Err)?;
+        self.unseal_error.clone().map_or(Ok(()), Err)?;
         let origin = |remote: Remote| {
             Origin::new(&self.home, &self.credentials, &self.id, &remote, &self.request)
         };
@@ -203,13 +204,14 @@ impl Run {
         }
     }
 
-    /// Returns what hides the run's secrets in its output.
+    /// Returns the masker for the run's output.
     pub(crate) fn masker(&self) -> Result<Masker> {
-        // Output goes on while the database is away. The tokens that were read before stay masked.
+        // Output continues while the database is unreachable. The tokens that were read before stay
+        // masked.
         Ok(self.filters(&self.forge_tokens().unwrap_or_default())?.masker.clone())
     }
 
-    /// Returns what finds secrets in text for the forge.
+    /// Returns the scanner for text that goes to the forge.
     pub(crate) fn scanner(&self) -> Result<Scanner> {
         Ok(self.filters(&self.forge_tokens()?)?.scanner.clone())
     }

@@ -38,21 +38,21 @@ pub(crate) fn link_project(run: &Run) -> Result<()> {
 /// Writes `plan`'s files. Nothing may be changing the workspace.
 pub(crate) fn apply(run: &Run, plan: &InjectionPlan) -> Result<()> {
     let applied = plan.apply(&open(run, Root::Home)?, &open(run, Root::Project)?, &journal(run))?;
-    let mut injected = ever(run)?;
+    let mut injected = all(run)?;
     injected.home = applied.home_paths;
     for file in applied.project_files {
         injected.project.push((RepoPath::new(&file.path.to_string_lossy())?, file.bytes));
     }
-    remember(run, &injected)
+    write_list(run, &injected)
 }
 
-fn remember(run: &Run, injected: &Injected) -> Result<()> {
+fn write_list(run: &Run, injected: &Injected) -> Result<()> {
     let bytes = serde_json::to_vec(injected).map_err(io::Error::from);
     bytes.and_then(|bytes| write_durably(&list(run), &bytes)).cannot("record the injected files")
 }
 
-/// Returns what was injected in this run, even if it has been withdrawn: commits may still hold it.
-pub(crate) fn ever(run: &Run) -> Result<Injected> {
+/// Returns all that was injected in this run, even if it has been withdrawn: commits may still hold it.
+pub(crate) fn all(run: &Run) -> Result<Injected> {
     match fs::read(list(run)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Injected::default()),
         bytes => bytes
@@ -61,19 +61,19 @@ pub(crate) fn ever(run: &Run) -> Result<Injected> {
     }
 }
 
-/// Returns [`ever`] for a process that does not hold the run, unless nothing was injected.
+/// Returns [`all`] for a process that does not hold the run, unless nothing was injected.
 pub(crate) fn listed(home: &Home, id: &RunId) -> Option<Injected> {
     serde_json::from_slice(&fs::read(home.scratch(id).join(LIST)).ok()?).ok()
 }
 
-/// Makes [`ever`] return what an earlier pod of the run has reported.
-pub(crate) fn recall(run: &Run) -> Result<()> {
-    run.read(|entry| entry.progress.injected.clone()).map_or(Ok(()), |it| remember(run, &it))
+/// Makes [`all`] return what an earlier pod of the run has reported.
+pub(crate) fn restore_list(run: &Run) -> Result<()> {
+    run.read(|entry| entry.progress.injected.clone()).map_or(Ok(()), |it| write_list(run, &it))
 }
 
 /// Returns what is injected now.
-pub(crate) fn in_place(run: &Run) -> Result<Injected> {
-    let mut injected = if journal(run).exists() { ever(run)? } else { Injected::default() };
+pub(crate) fn current(run: &Run) -> Result<Injected> {
+    let mut injected = if journal(run).exists() { all(run)? } else { Injected::default() };
     injected.home.extend(is_linked(run).then(|| PROJECT_LINK.into()));
     Ok(injected)
 }
@@ -96,7 +96,7 @@ pub(crate) fn withdraw(run: &Run) -> Result<()> {
 }
 
 /// Undoes [`link_project`]. A link that stays does no harm, so this cannot fail.
-pub(crate) fn unlink_project(run: &Run) {
+pub(super) fn unlink_project(run: &Run) {
     if is_linked(run) {
         let _ = fs::remove_file(project_link(run));
     }

@@ -12,8 +12,9 @@ pub(crate) fn no_such_workspace(name: &WorkspaceName) -> Error {
         .with_hint("List the workspaces with `stowbox workspace ls`.")
 }
 
-/// Refuses a run the workspace that it names, before it waits for it or finishes what is there.
-pub(crate) fn check_named(database: &Database, store: &Store, request: &RunRequest) -> Result<()> {
+/// Checks the owner of the workspace that a run names, before the run waits for it or finishes its
+/// active run.
+pub(super) fn check_named(database: &Database, store: &Store, request: &RunRequest) -> Result<()> {
     let Some(name) = &request.sandbox.workspace else { return Ok(()) };
     match database.workspace(name)? {
         Some(row) => check_owner(&row, request),
@@ -26,8 +27,8 @@ fn is_bound(request: &RunRequest) -> bool {
     request.internal.policy.as_ref().is_some_and(|bounds| bounds.is_bound_to_project)
 }
 
-/// Refuses a run the workspace of another project. One that is no project's becomes the run's, unless
-/// its caller could not have seen it.
+/// Refuses another project's workspace. A workspace with no project becomes the run's, unless the
+/// caller could not have seen it.
 pub(crate) fn check_owner(row: &WorkspaceRow, request: &RunRequest) -> Result<()> {
     let name = &row.name;
     match (&row.project, &request.sandbox.project) {

@@ -9,11 +9,11 @@ use crate::state::database::{Database, Entry};
 use crate::state::home::Home;
 use crate::state::seal::Seal;
 
-const LONGEST_QUEUE: u64 = 10_000;
+const MAX_QUEUED: u64 = 10_000;
 
-/// Where a submitted run stands.
+/// Whether a submitted run starts now.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
+pub(super) enum QueueDecision {
     Admitted,
     Queued,
 }
@@ -24,13 +24,13 @@ pub(crate) fn label(id: &RunId) -> String {
 
 impl Submission {
     /// Decides whether the run starts now, within the commit that records it. If not, it is queued.
-    pub(crate) fn place(
+    pub(super) fn admit_or_queue(
         &self,
         home: &Home,
         database: &Database,
         entry: &mut Entry,
         (request, as_given): (&RunRequest, &RunRequest),
-    ) -> Result<Place> {
+    ) -> Result<QueueDecision> {
         let has_room = database.count_runs(&State::LIVE)? < self.capacity;
         if self.is_from_queue {
             let queued = database.entry(&self.id)?.record;
@@ -38,23 +38,23 @@ impl Submission {
                 return Err(self.full());
             }
             entry.record.created_at = queued.created_at;
-            return database.delete_run(&self.id).map(|()| Place::Admitted);
+            return database.delete_run(&self.id).map(|()| QueueDecision::Admitted);
         }
         if self.is_announced {
             database.add_pending_webhook(&self.id)?;
         }
         let waiting = database.count_runs(&[State::Queued])?;
         if has_room && (waiting == 0 || !self.may_wait) {
-            return Ok(Place::Admitted);
+            return Ok(QueueDecision::Admitted);
         }
-        if !self.may_wait || waiting >= LONGEST_QUEUE {
+        if !self.may_wait || waiting >= MAX_QUEUED {
             return Err(self.full());
         }
         (entry.record.state, entry.record.keeper_pid) = (State::Queued, None);
         entry.progress.keeper = None;
         let sealed = Seal::open(home)?.close_json(&label(&self.id), as_given)?;
         database.insert_run(entry, &request.without_variables(), Some(&sealed))?;
-        Ok(Place::Queued)
+        Ok(QueueDecision::Queued)
     }
 
     fn full(&self) -> Error {

@@ -1,4 +1,4 @@
-//! Carries a command's output to a sink until the command ends.
+//! Copies a command's output to a sink until the command ends.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -18,34 +18,34 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// The most that a pipe can hold, and so the most that an ended command can have left in one.
 const PIPE_LIMIT_BYTES: usize = 1 << 20;
 
-struct Source {
+struct OutputPipe {
     stream: Stream,
     file: File,
     masker: Masker,
     is_open: bool,
 }
 
-/// Does `carry`, and ends the command if it still runs after `timeout`. Also says whether it did.
-pub(crate) fn within(
+/// Runs `relay`, and ends the command if it still runs after `timeout`. Also says whether it timed out.
+pub(crate) fn with_timeout(
     timeout: Option<Duration>,
     grace: Duration,
     command: &Signaller,
-    carry: impl FnOnce() -> Exit,
+    relay: impl FnOnce() -> Exit,
 ) -> (Exit, bool) {
-    let Some(timeout) = timeout else { return (carry(), false) };
-    let (still_carrying, carried) = mpsc::channel::<()>();
+    let Some(timeout) = timeout else { return (relay(), false) };
+    let (relaying, relayed) = mpsc::channel::<()>();
     thread::scope(|scope| {
         let timer = scope.spawn(move || {
             // A slow reader can hold up the output of a command that ended in time.
-            let is_late = carried.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout)
+            let is_late = relayed.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout)
                 && !command.has_ended();
             if is_late {
                 command.end_with_descendants(grace);
             }
             is_late
         });
-        let exit = carry();
-        drop(still_carrying);
+        let exit = relay();
+        drop(relaying);
         (exit, timer.join().unwrap_or(false))
     })
 }
@@ -59,39 +59,38 @@ pub(crate) fn relay(
 ) -> Exit {
     let outputs =
         [(Stream::Stdout, process.stdout.take()), (Stream::Stderr, process.stderr.take())];
-    let source = |(stream, file): (Stream, Option<File>)| {
+    let pipe = |(stream, file): (Stream, Option<File>)| {
         let (file, masker) = (file?, masker.clone());
         let masker = if file.is_terminal() { masker.echoing() } else { masker };
-        Some(Source { stream, file, masker, is_open: true })
+        Some(OutputPipe { stream, file, masker, is_open: true })
     };
-    let mut sources: Vec<Source> = outputs.into_iter().filter_map(source).collect();
+    let mut pipes: Vec<OutputPipe> = outputs.into_iter().filter_map(pipe).collect();
     let mut buffer = vec![0; BUFFER_BYTES];
 
     loop {
-        let mut open: Vec<&mut Source> =
-            sources.iter_mut().filter(|source| source.is_open).collect();
-        let files = open.iter().map(|source| source.file.as_fd());
+        let mut open: Vec<&mut OutputPipe> = pipes.iter_mut().filter(|pipe| pipe.is_open).collect();
+        let files = open.iter().map(|pipe| pipe.file.as_fd());
         let ready = readable(files.chain([process.as_fd()]), None);
         if ready[open.len()] {
             break;
         }
-        for (source, _) in open.iter_mut().zip(ready).filter(|(_, is_ready)| *is_ready) {
-            source.pass(&mut buffer, &mut sink);
+        for (pipe, _) in open.iter_mut().zip(ready).filter(|(_, is_ready)| *is_ready) {
+            pipe.forward(&mut buffer, &mut sink);
         }
     }
 
     let exit = process.wait();
-    for mut source in sources {
-        let mut passed = 0;
-        while source.is_open && passed < PIPE_LIMIT_BYTES && source.has_more() {
-            passed += source.pass(&mut buffer, &mut sink);
+    for mut pipe in pipes {
+        let mut forwarded = 0;
+        while pipe.is_open && forwarded < PIPE_LIMIT_BYTES && pipe.has_more() {
+            forwarded += pipe.forward(&mut buffer, &mut sink);
         }
-        let tail = source.masker.finish();
+        let tail = pipe.masker.finish();
         if !tail.is_empty() {
-            sink(source.stream, &tail);
+            sink(pipe.stream, &tail);
         }
-        if source.is_open {
-            thread::spawn(move || io::copy(&mut source.file, &mut io::sink()));
+        if pipe.is_open {
+            thread::spawn(move || io::copy(&mut pipe.file, &mut io::sink()));
         }
     }
     exit
@@ -123,12 +122,12 @@ impl Tail {
     }
 }
 
-impl Source {
+impl OutputPipe {
     fn has_more(&self) -> bool {
         readable([self.file.as_fd()].into_iter(), Some(Timespec::default()))[0]
     }
 
-    fn pass(&mut self, buffer: &mut [u8], sink: &mut impl FnMut(Stream, &[u8])) -> usize {
+    fn forward(&mut self, buffer: &mut [u8], sink: &mut impl FnMut(Stream, &[u8])) -> usize {
         // A terminal reports its end as an error.
         let count = self.file.read(buffer).unwrap_or(0);
         self.is_open = count > 0;

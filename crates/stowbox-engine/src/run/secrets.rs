@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use secrecy::ExposeSecret;
 
-use crate::config::credentials::{Credentials, StoredKeys};
+use crate::config::credentials::{Credentials, SecretLookup};
 use crate::model::error::Result;
 use crate::model::request::RunRequest;
 use crate::model::request::setup::Setup;
@@ -23,7 +23,7 @@ pub(crate) fn resolve(
     request.sandbox.secrets.extend(referred);
     request.sandbox.secrets.sort();
     request.sandbox.secrets.dedup();
-    let stored = StoredKeys::new(home, request);
+    let stored = SecretLookup::new(home, request);
     for name in stored_names(request) {
         let found = stored.require(name)?;
         let value = found.value.expose_secret().to_owned();

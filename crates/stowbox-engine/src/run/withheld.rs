@@ -12,7 +12,7 @@ use crate::model::error::Result;
 use crate::state::versioned_file::VersionedFile;
 
 /// Returns the files that were held back for a secret, unless this run knows all the workspace's.
-pub(crate) fn unverifiable(run: &Run) -> Result<Vec<RepoPath>> {
+pub(super) fn unverifiable(run: &Run) -> Result<Vec<RepoPath>> {
     let Some(paths) = file(run)?.read()? else { return Ok(Vec::new()) };
     let known = run.exposed_values().iter().map(|value| secret_tags::of(value)).collect();
     Ok(if secret_tags::read(&run.workspace)?.is_subset(&known) { Vec::new() } else { paths })

@@ -23,7 +23,7 @@ const WITHHELD: &str = "withheld-";
 pub(crate) struct Workspace {
     pub(crate) name: WorkspaceName,
     pub(crate) path: PathBuf,
-    /// The user's folders that stand in for the project and for home. They are never deleted.
+    /// The user's folders that replace the project and home. They are never deleted.
     host_project: Option<PathBuf>,
     host_home: Option<PathBuf>,
 }
@@ -41,7 +41,7 @@ impl Workspace {
         }
     }
 
-    /// Has a host folder, or none, stand in for the project.
+    /// Sets the host folder, if any, that replaces the project.
     pub(crate) fn in_place(self, host_project: Option<PathBuf>) -> Self {
         Self { host_project, ..self }
     }
@@ -65,13 +65,13 @@ impl Workspace {
     }
 
     /// Returns the folder, made if it is missing, in which each sync remembers what it has seen.
-    pub(crate) fn sync_states(&self) -> Result<PathBuf> {
+    pub(super) fn sync_states(&self) -> Result<PathBuf> {
         let folder = self.path.join("sync");
         make_folder(&folder).cannot(format_args!("make {}", folder.display())).map(|()| folder)
     }
 
     /// Returns where the commits of a run in place go if they may not reach its folder.
-    pub(crate) fn withheld_commits_of(&self, id: &RunId) -> PathBuf {
+    pub(super) fn withheld_commits_of(&self, id: &RunId) -> PathBuf {
         self.path.join(format!("{WITHHELD}{id}.git"))
     }
 
@@ -151,7 +151,7 @@ impl Workspace {
 }
 
 /// Returns the folder of the workspaces that are still being imported.
-pub(crate) fn imports(home: &Home) -> PathBuf {
+pub(super) fn imports(home: &Home) -> PathBuf {
     home.path().join("imports")
 }
 

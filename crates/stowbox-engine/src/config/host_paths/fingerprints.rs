@@ -13,9 +13,9 @@ const MAX_HASHED_BYTES: u64 = 64 << 10;
 
 /// Picks the files that are nearest to a folder's top, since a copy may leave out packages and builds.
 #[derive(Default)]
-pub(super) struct Sample(BTreeSet<(usize, String)>);
+pub(super) struct FileSample(BTreeSet<(usize, String)>);
 
-impl Sample {
+impl FileSample {
     pub(super) fn add(&mut self, within: &Path) {
         // Repositories have many files in common, such as `HEAD` and the sample hooks.
         if let Some(path) = within.to_str().filter(|_| within.iter().all(|name| name != ".git")) {
@@ -32,7 +32,7 @@ impl Sample {
 pub(super) struct Fingerprints(Vec<(PathBuf, String)>);
 
 impl Fingerprints {
-    pub(super) fn take(folder: &Path, sample: Sample) -> Self {
+    pub(super) fn take(folder: &Path, sample: FileSample) -> Self {
         let with_hash = |(_, path): (usize, String)| {
             hash_of(&folder.join(&path)).map(|hash| (path.into(), hash))
         };

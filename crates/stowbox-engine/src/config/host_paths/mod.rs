@@ -3,15 +3,15 @@
 //! Invariant: a link that a sandbox could have written leads only to what that sandbox had anyway.
 //! Every such path goes through [`resolve`] before it is read, written or mounted.
 
-mod authority;
 mod fingerprints;
+mod privileged;
 mod record;
 mod writable;
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-pub(crate) use authority::{
+pub(crate) use privileged::{
     check_checkout, check_command, check_file, check_repository, clean_search_path,
 };
 pub(crate) use writable::{WrittenFolder, has_had_job, prepare_binds, release};
@@ -65,7 +65,7 @@ pub(crate) fn resolve(home: &Home, path: &Path) -> Result<PathBuf> {
     }
 }
 
-/// Checks the way by which the caller's shell came to `cwd`, where every relative path starts.
+/// Checks the links in `PWD`, since every relative path starts at `cwd`.
 pub(crate) fn check_cwd(home: &Home, cwd: &Path, variables: &Variables) -> Result<()> {
     let leads_here = |way: &PathBuf| {
         way != cwd && way.is_absolute() && way.canonicalize().is_ok_and(|real| real == cwd)
@@ -77,7 +77,7 @@ pub(crate) fn check_cwd(home: &Home, cwd: &Path, variables: &Variables) -> Resul
 }
 
 /// Checks a repository, a store or a place to sync with, if it is a folder and not a URL.
-pub(crate) fn check_location(home: &Home, cwd: &Path, location: &str) -> Result<()> {
+pub(super) fn check_location(home: &Home, cwd: &Path, location: &str) -> Result<()> {
     folder_of(cwd, location).map_or(Ok(()), |folder| resolve(home, &folder).map(drop))
 }
 

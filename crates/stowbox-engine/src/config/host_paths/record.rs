@@ -41,7 +41,7 @@ pub(super) enum Writer {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Period {
     pub(super) start: Timestamp,
-    /// The latest of all times, while it lasts.
+    /// `Timestamp::MAX` while the period lasts.
     pub(super) end: Timestamp,
     /// The `.git` at the folder's top was out of reach.
     pub(super) covers_git: bool,
@@ -52,19 +52,19 @@ pub(super) struct Period {
 #[serde(default)]
 pub(super) struct FolderRecord {
     format: u32,
-    /// Its path when it was last given out.
+    /// The folder's path when it was last made writable.
     folder: String,
-    /// Who has it now.
+    /// The current writers.
     pub(super) writers: Vec<(Writer, Period)>,
     /// The earlier periods, in the order of their ends.
     periods: Vec<Period>,
     /// The [`link_key`] of each link that was the user's when it was last made writable.
     pub(super) own_links: BTreeSet<u64>,
-    /// It held a set-id file then.
+    /// Whether the folder held a set-id file at that time.
     pub(super) has_set_id: bool,
-    /// Of files that its writers changed, as the last one left them.
+    /// Fingerprints of the files that writers changed, as the last writer left them.
     pub(super) fingerprints: Fingerprints,
-    /// The runs that have had it, while those are all its writers.
+    /// The runs that could write here. `has_other_writers` is set if there were more writers.
     runs: Vec<RunId>,
     has_other_writers: bool,
 }
@@ -159,7 +159,7 @@ impl FolderRecord {
 }
 
 impl Writer {
-    /// Says whether it ended without saying so.
+    /// Says whether the writer exited without ending its period.
     pub(super) fn is_gone(&self, home: &Home) -> bool {
         match self {
             Self::Run(id) => !home.scratch(id).exists(),
@@ -280,7 +280,7 @@ impl<'a> Records<'a> {
     }
 }
 
-/// Stands for a link's place in its folder and its text. A sandbox that makes the same link changes nothing.
+/// Hashes a link's path and target. A sandbox that recreates the same link changes nothing.
 pub(super) fn link_key(within: &Path, target: &Path) -> u64 {
     let (mut hasher, mut key) = (blake3::Hasher::new(), [0; 8]);
     hasher
@@ -315,7 +315,7 @@ fn birth_time(found: &Metadata) -> io::Result<Timestamp> {
     born.map_or_else(|| change_time(found), Ok)
 }
 
-/// A record stands under the folder's path and under its inode, so that it follows a rename.
+/// A record is stored under the folder's path and under its inode, so that it follows a rename.
 fn files_of(home: &Home, folder: &Path) -> impl Iterator<Item = PathBuf> {
     let inode = folder.metadata().ok().and_then(|found| {
         let born = Timestamp::try_from(found.created().ok()?).ok()?;

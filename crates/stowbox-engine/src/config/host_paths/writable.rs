@@ -1,4 +1,4 @@
-//! Puts a host folder on record before a sandbox can write there, and again when it no longer can.
+//! Records when a sandbox becomes able to write in a host folder, and when that ends.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use jiff::Timestamp;
 use stowbox_sandbox::{Bind, ProcessId};
 
-use super::fingerprints::{Fingerprints, Sample};
+use super::fingerprints::{FileSample, Fingerprints};
 use super::record::{FolderRecord, Period, Records, Writer, link_key};
 use super::{folder_of, resolve};
 use crate::model::error::{Attempt, Result};
@@ -68,7 +68,7 @@ pub(crate) struct WrittenFolder<'a> {
 }
 
 impl<'a> WrittenFolder<'a> {
-    /// Checks the way to `folder`, an absolute path, and puts it on record.
+    /// Checks the links in `folder`, an absolute path, and records it as writable.
     pub(crate) fn begin(home: &'a Home, folder: &Path) -> Result<Self> {
         static COPIES: AtomicU64 = AtomicU64::new(0);
         let folder = resolve(home, folder)?;
@@ -78,7 +78,7 @@ impl<'a> WrittenFolder<'a> {
         Ok(Self { home, folder, writer })
     }
 
-    /// The same for a place to sync with, unless it is a bucket.
+    /// Calls [`Self::begin`] for a sync target, unless that is a bucket.
     pub(crate) fn at(home: &'a Home, cwd: &Path, place: &str) -> Result<Option<Self>> {
         folder_of(cwd, place).map(|folder| Self::begin(home, &folder)).transpose()
     }
@@ -148,7 +148,7 @@ fn end_period(home: &Home, folder: &Path, writer: &Writer) -> Result<()> {
     if !record.end_periods(|other| other == writer) {
         return Ok(());
     }
-    let mut sample = Sample::default();
+    let mut sample = FileSample::default();
     scan(home, folder, |within, found| {
         // An empty file says nothing about where it came from.
         if found.len() > 0 && change_time(found).is_ok_and(|at| record.was_writable_at(within, at))

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::setting::{Anchor, Setting};
+use super::setting::{PathBase, Setting};
 use super::{file, text};
 use crate::config::host_paths;
 use crate::model::error::Result;
@@ -25,10 +25,10 @@ impl Settings<'_> {
     }
 
     pub(super) fn parse_file(&self, path: &Path, text: &str) -> Result<Vec<Setting>> {
-        // A pipe, such as `<(...)`, stands in no folder that its paths could mean.
+        // A pipe, such as `<(...)`, has no folder of its own to resolve paths against.
         let is_pipe = path.metadata().is_ok_and(|metadata| !metadata.is_file());
         let folder = path.parent().filter(|_| !is_pipe).unwrap_or(self.cwd);
-        let settings = file::parse(path, text, self.anchor(folder))?;
+        let settings = file::parse(path, text, self.path_base(folder))?;
         settings
             .iter()
             .flat_map(Setting::paths)
@@ -36,7 +36,7 @@ impl Settings<'_> {
         Ok(settings)
     }
 
-    pub(super) fn anchor<'a>(&'a self, folder: &'a Path) -> Anchor<'a> {
-        Anchor { folder, home: self.variables.get("HOME") }
+    pub(super) fn path_base<'a>(&'a self, folder: &'a Path) -> PathBase<'a> {
+        PathBase { folder, home: self.variables.get("HOME") }
     }
 }

@@ -29,7 +29,7 @@ pub fn read_env_file(file: File, path: &Path) -> Result<BTreeMap<String, String>
             Some('#') => drop(take_line(&mut rest)),
             Some(_) => {
                 let (name, value) = take_assignment(&mut rest)
-                    .map_err(|fault| text::fault_at(path, &text, start, fault))?;
+                    .map_err(|fault| text::error_at(path, &text, start, fault))?;
                 variables.insert(name.to_owned(), value);
             }
         }

@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::keys::{GROUPS, KEYS, Key, Shape};
-use super::setting::{Anchor, Setting, Source};
+use super::setting::{PathBase, Setting, SettingSource};
 use super::text;
 use crate::model::error::{Error, Result};
 
@@ -19,9 +19,9 @@ const MAX_DEPTH: usize = 32;
 const MAX_KEY_LENGTH: usize = 1000;
 const SERVER_KEYS: [&str; 5] = ["command", "args", "env", "url", "headers"];
 
-pub(super) fn parse(path: &Path, text: &str, anchor: Anchor) -> Result<Vec<Setting>> {
+pub(super) fn parse(path: &Path, text: &str, path_base: PathBase) -> Result<Vec<Setting>> {
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let mut reader = Reader { path, text, line_ends, anchor, settings: Vec::new() };
+    let mut reader = Reader { path, text, line_ends, path_base, settings: Vec::new() };
     let table = DeTable::parse(text).map_err(|error| reader.syntax_error(&error))?;
     table.get_ref().values().try_for_each(|node| reader.check_bounds(node, 1))?;
     reader.read_group("", table.get_ref())?;
@@ -32,7 +32,7 @@ struct Reader<'a> {
     path: &'a Path,
     text: &'a str,
     line_ends: Vec<usize>,
-    anchor: Anchor<'a>,
+    path_base: PathBase<'a>,
     settings: Vec<Setting>,
 }
 
@@ -102,8 +102,8 @@ impl Reader<'_> {
             return Err(self.fault(node, &format!("a file may hold at most {MAX_SETTINGS} values")));
         }
         let line = self.line_ends.partition_point(|end| *end < node.span().start) + 1;
-        let source = Source::File { path: self.path.to_owned(), line };
-        self.settings.push(Setting::new(key, entry, value, source, self.anchor)?);
+        let source = SettingSource::File { path: self.path.to_owned(), line };
+        self.settings.push(Setting::new(key, entry, value, source, self.path_base)?);
         Ok(())
     }
 
@@ -178,7 +178,7 @@ impl Reader<'_> {
     }
 
     fn fault(&self, node: &Node, fault: &str) -> Error {
-        text::fault_at(self.path, self.text, node.span().start, fault)
+        text::error_at(self.path, self.text, node.span().start, fault)
     }
 
     fn unknown_key(&self, name: &str, node: &Node, suggestion: Option<String>) -> Error {
@@ -204,7 +204,7 @@ impl Reader<'_> {
         let cause = causes.iter().find(|(marks, _)| line.contains(*marks));
         let fault = format!("this is not valid TOML: {}", error.message());
         let hint = cause.map(|(_, hint)| (*hint).to_owned());
-        Error { hint, ..text::fault_at(self.path, self.text, offset, &fault) }
+        Error { hint, ..text::error_at(self.path, self.text, offset, &fault) }
     }
 }
 

@@ -20,7 +20,7 @@ use crate::model::server::settings::ServerSettings;
 
 /// Checks a value of the right shape, and puts it in place. A table comes an entry at a time.
 #[derive(Clone, Copy)]
-pub(super) enum Set {
+pub(super) enum Target {
     Run(Setter<RunRequest>),
     Server(Setter<ServerSettings>),
     Mail(Setter<MailSettings>),
@@ -37,7 +37,7 @@ pub(super) struct Key {
     default: Option<&'static str>,
     /// The key whose value this one describes, as a model describes an agent.
     pub(super) owner: Option<&'static str>,
-    pub(super) set: Set,
+    pub(super) set: Target,
 }
 
 /// What a key takes.
@@ -96,7 +96,7 @@ impl Key {
         about: &'static str,
         set: Setter<RunRequest>,
     ) -> Self {
-        Self { name, shape, about, default: None, owner: None, set: Set::Run(set) }
+        Self { name, shape, about, default: None, owner: None, set: Target::Run(set) }
     }
 
     const fn server(
@@ -105,7 +105,7 @@ impl Key {
         about: &'static str,
         set: Setter<ServerSettings>,
     ) -> Self {
-        Self { name, shape, about, default: None, owner: None, set: Set::Server(set) }
+        Self { name, shape, about, default: None, owner: None, set: Target::Server(set) }
     }
 
     const fn mail(
@@ -114,7 +114,7 @@ impl Key {
         about: &'static str,
         set: Setter<MailSettings>,
     ) -> Self {
-        Self { name, shape, about, default: None, owner: None, set: Set::Mail(set) }
+        Self { name, shape, about, default: None, owner: None, set: Target::Mail(set) }
     }
 
     const fn or(self, default: &'static str) -> Self {

@@ -2,7 +2,7 @@
 
 use super::caller::Settings;
 use super::keys::KEYS;
-use super::setting::{Setting, Source};
+use super::setting::{Setting, SettingSource};
 use super::shown::ShownSetting;
 use super::{trust, variables};
 use crate::config::host_paths;
@@ -14,7 +14,7 @@ use crate::model::server::settings::ServerSettings;
 const USER_FILE: &str = "config.toml";
 
 impl Settings<'_> {
-    /// Returns what the settings ask of every run. A front end lays its own options over it.
+    /// Returns the default request of every run. A front end's options override it.
     pub fn defaults(&self) -> Result<RunRequest> {
         request_of(&self.merged_settings()?)
     }
@@ -42,7 +42,7 @@ impl Settings<'_> {
                 key,
                 entry: Vec::new(),
                 value,
-                source: Source::Default,
+                source: SettingSource::Default,
             });
             let mut own = given.iter().filter(|setting| setting.key.name == key.name);
             let first = own.next().or(default.as_ref());
@@ -54,7 +54,7 @@ impl Settings<'_> {
     fn merged_settings(&self) -> Result<Vec<Setting>> {
         let mut merged = self.user_settings()?;
         overlay(&mut merged, self.project_settings()?);
-        overlay(&mut merged, variables::read(self.variables, self.anchor(self.cwd))?);
+        overlay(&mut merged, variables::read(self.variables, self.path_base(self.cwd))?);
         Ok(merged)
     }
 
@@ -87,7 +87,8 @@ pub(super) fn request_of(settings: &[Setting]) -> Result<RunRequest> {
     Ok(request)
 }
 
-/// Lays `upper` over `lower`. Another agent or repository does not inherit what described the old one.
+/// Overrides `lower` with `upper`. Changing the agent or the repository drops the keys that described
+/// the old one.
 pub(super) fn overlay(lower: &mut Vec<Setting>, upper: Vec<Setting>) {
     for new in &upper {
         let is_changed = lower.iter().any(|old| old.overlaps(new) && old.value != new.value);

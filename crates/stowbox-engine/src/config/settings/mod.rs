@@ -1,7 +1,7 @@
 //! Settings: variables, the project's file and the user's, in that order of precedence.
 //!
-//! Each source becomes a list of checked values, and the lists are merged key by key. Every run
-//! comes this way, so nothing here opens the database.
+//! Each source becomes a list of checked values, and the lists are merged key by key. Every run reads
+//! the settings, so for speed nothing here opens the database.
 
 mod caller;
 mod env_file;
@@ -22,4 +22,4 @@ pub use caller::Settings;
 pub use env_file::read_env_file;
 pub use schema::schema;
 pub use shown::ShownSetting;
-pub use trust::{Change, Proposal};
+pub use trust::{KeyChange, Proposal};

@@ -21,7 +21,7 @@ pub(super) fn find_project_file(
         let path = folder.join(PROJECT_FILE);
         // Anyone could otherwise stop every command that is started below /tmp.
         let is_planted =
-            || folder != start && parent.mode() & SHARED == SHARED && is_anothers(&path);
+            || folder != start && parent.mode() & SHARED == SHARED && is_owned_by_other(&path);
         if (path.symlink_metadata().is_ok() && !is_planted()) || is_missed(&path) {
             return Some(path);
         }
@@ -30,6 +30,6 @@ pub(super) fn find_project_file(
 }
 
 /// Says whether `path` belongs to another user.
-pub(super) fn is_anothers(path: &Path) -> bool {
+pub(super) fn is_owned_by_other(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.uid() != rustix::process::geteuid().as_raw())
 }

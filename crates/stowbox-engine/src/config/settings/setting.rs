@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::keys::{Key, Set, Shape};
+use super::keys::{Key, Shape, Target};
 use super::search::PROJECT_FILE;
 use crate::model::error::{Error, Result};
 use crate::model::mail::settings::MailSettings;
@@ -17,20 +17,20 @@ use crate::model::server::settings::ServerSettings;
 #[derive(Clone)]
 pub(super) struct Setting {
     pub(super) key: &'static Key,
-    /// Where it stands in the key's table, if the key is one.
+    /// Its path within the key's table, if the key is a table.
     pub(super) entry: Vec<String>,
     pub(super) value: Value,
-    pub(super) source: Source,
+    pub(super) source: SettingSource,
 }
 
 #[derive(Clone)]
-pub(super) enum Source {
+pub(super) enum SettingSource {
     Default,
     File { path: PathBuf, line: usize },
     Variable(String),
 }
 
-impl Source {
+impl SettingSource {
     /// Says whether both are lines of one file, or both are variables.
     pub(super) fn is_beside(&self, other: &Self) -> bool {
         match (self, other) {
@@ -40,7 +40,7 @@ impl Source {
     }
 }
 
-impl Display for Source {
+impl Display for SettingSource {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Default => formatter.write_str("default"),
@@ -50,9 +50,9 @@ impl Display for Source {
     }
 }
 
-/// Where the paths of one source start.
+/// The folders against which one source's relative paths are resolved.
 #[derive(Clone, Copy)]
-pub(super) struct Anchor<'a> {
+pub(super) struct PathBase<'a> {
     pub(super) folder: &'a Path,
     pub(super) home: Option<&'a str>,
 }
@@ -62,8 +62,8 @@ impl Setting {
         key: &'static Key,
         entry: Vec<String>,
         value: Value,
-        source: Source,
-        anchor: Anchor,
+        source: SettingSource,
+        path_base: PathBase,
     ) -> Result<Self> {
         let number = match (key.shape, value.as_str()) {
             (Shape::Count(..) | Shape::Number, Some(text)) => {
@@ -75,7 +75,7 @@ impl Setting {
         if !fits(key.shape, &setting.value) {
             return Err(setting.fault(format_args!(" must be {}", key.shape.describe())));
         }
-        let checked = (settle(key.shape, &mut setting.value, anchor))
+        let checked = (normalize(key.shape, &mut setting.value, path_base))
             .and_then(|()| setting.apply(&mut RunRequest::default()))
             .and_then(|()| setting.apply_to_server(&mut ServerSettings::default()))
             .and_then(|()| setting.apply_to_mail(&mut MailSettings::default()));
@@ -89,12 +89,12 @@ impl Setting {
     }
 
     pub(super) fn apply(&self, request: &mut RunRequest) -> Result<()> {
-        let Set::Run(set) = self.key.set else { return Ok(()) };
-        if let ("on_finish", Source::File { path, .. }) = (self.key.name, &self.source) {
+        let Target::Run(set) = self.key.set else { return Ok(()) };
+        if let ("on_finish", SettingSource::File { path, .. }) = (self.key.name, &self.source) {
             let folder = path.parent().filter(|_| path.ends_with(PROJECT_FILE));
             request.job.on_finish_folder = folder.map(Path::to_owned);
         }
-        if let ("base", Source::File { .. }) = (self.key.name, &self.source) {
+        if let ("base", SettingSource::File { .. }) = (self.key.name, &self.source) {
             request.git.base_in_file = self.value.as_str().map(str::to_owned);
         }
         set(
@@ -104,12 +104,12 @@ impl Setting {
     }
 
     pub(super) fn apply_to_server(&self, server: &mut ServerSettings) -> Result<()> {
-        let Set::Server(set) = self.key.set else { return Ok(()) };
+        let Target::Server(set) = self.key.set else { return Ok(()) };
         set(server, self.value.clone())
     }
 
     pub(super) fn apply_to_mail(&self, mail: &mut MailSettings) -> Result<()> {
-        let Set::Mail(set) = self.key.set else { return Ok(()) };
+        let Target::Mail(set) = self.key.set else { return Ok(()) };
         set(mail, self.value.clone())
     }
 
@@ -160,12 +160,12 @@ fn fits(shape: Shape, value: &Value) -> bool {
     }
 }
 
-/// Brings every string to its one form.
-fn settle(shape: Shape, value: &mut Value, anchor: Anchor) -> Result<()> {
+/// Trims each string, and makes paths absolute.
+fn normalize(shape: Shape, value: &mut Value, path_base: PathBase) -> Result<()> {
     let text = match value {
         Value::String(text) => text,
         Value::Array(items) => {
-            return items.iter_mut().try_for_each(|item| settle(shape, item, anchor));
+            return items.iter_mut().try_for_each(|item| normalize(shape, item, path_base));
         }
         _ => return Ok(()),
     };
@@ -182,12 +182,12 @@ fn settle(shape: Shape, value: &mut Value, anchor: Anchor) -> Result<()> {
         }
         Shape::Choice(_) => given.to_ascii_lowercase(),
         Shape::Location | Shape::Repository if given.contains("://") => given.to_owned(),
-        Shape::Repository if is_host_and_path(given, anchor) => given.to_owned(),
+        Shape::Repository if is_host_and_path(given, path_base) => given.to_owned(),
         Shape::Path | Shape::Paths | Shape::Location | Shape::Repository => {
-            absolute(given, anchor)?
+            absolute(given, path_base)?
         }
         Shape::Image => match Naming::of(given).path() {
-            Some(path) => absolute(&path.to_string_lossy(), anchor)?,
+            Some(path) => absolute(&path.to_string_lossy(), path_base)?,
             None => given.to_owned(),
         },
         _ => given.to_owned(),
@@ -196,18 +196,18 @@ fn settle(shape: Shape, value: &mut Value, anchor: Anchor) -> Result<()> {
 }
 
 /// As for git, a folder of that name wins.
-fn is_host_and_path(text: &str, anchor: Anchor) -> bool {
+fn is_host_and_path(text: &str, path_base: PathBase) -> bool {
     text.split_once(':').is_some_and(|(host, _)| !host.contains('/'))
-        && !anchor.folder.join(text).exists()
+        && !path_base.folder.join(text).exists()
 }
 
-fn absolute(text: &str, anchor: Anchor) -> Result<String> {
+fn absolute(text: &str, path_base: PathBase) -> Result<String> {
     let path = Path::new(text);
-    let path = match (path.strip_prefix("~"), anchor.home) {
+    let path = match (path.strip_prefix("~"), path_base.home) {
         (Ok(rest), Some(home)) => Path::new(home).join(rest),
         (Ok(_), None) => return Err(Error::invalid("`~` stands for HOME, which is not set")),
         (Err(_), _) => path.to_owned(),
     };
-    let path: PathBuf = anchor.folder.join(path).components().collect();
+    let path: PathBuf = path_base.folder.join(path).components().collect();
     path.into_os_string().into_string().map_err(|_| Error::invalid("its full path is not UTF-8"))
 }

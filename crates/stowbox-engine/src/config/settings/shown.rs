@@ -1,4 +1,4 @@
-//! Settings as people are shown them: with no password from a URL.
+//! Settings for display, with the passwords in URLs hidden.
 
 use serde::Serialize;
 use serde_json::Value;

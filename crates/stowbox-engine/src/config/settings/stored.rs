@@ -8,12 +8,12 @@ use stowbox_git::Remote;
 use super::caller::Settings;
 use super::keys::{Shape, merge};
 use super::merge::{overlay, request_of};
-use super::setting::{Anchor, Setting};
+use super::setting::{PathBase, Setting};
 use super::{file, variables};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::request::RunRequest;
 
-type Table = Map<String, Value>;
+type JsonTable = Map<String, Value>;
 
 /// The keys that describe a project, with every key of the tables among them. Any other is about
 /// the machine, so a new key is closed to a server's callers until it is listed here.
@@ -62,7 +62,7 @@ impl Setting {
 
 impl Settings<'_> {
     /// Returns what the project's file alone asks of a run, and those of its settings that can be stored.
-    pub(crate) fn project_file(&self) -> Result<(RunRequest, Table)> {
+    pub(crate) fn project_file(&self) -> Result<(RunRequest, JsonTable)> {
         if self.config.is_none() && self.find_project_file().is_none() {
             return Err(Error::new(ErrorKind::NotFound, "there is no stowbox.toml here")
                 .with_hint("Write one with `stowbox init`, or name a file."));
@@ -74,12 +74,12 @@ impl Settings<'_> {
     }
 
     /// Returns the defaults with `stored` in place of what the project's file says of its own project.
-    pub(crate) fn defaults_under(&self, stored: &Table) -> Result<RunRequest> {
+    pub(crate) fn defaults_under(&self, stored: &JsonTable) -> Result<RunRequest> {
         let (mut merged, mut local) = (self.user_settings()?, self.project_settings()?);
         local.retain(|setting| !setting.is_about_the_project());
         overlay(&mut merged, local);
         overlay(&mut merged, parse(stored)?);
-        overlay(&mut merged, variables::read(self.variables, self.anchor(self.cwd))?);
+        overlay(&mut merged, variables::read(self.variables, self.path_base(self.cwd))?);
         request_of(&merged)
     }
 
@@ -87,10 +87,10 @@ impl Settings<'_> {
     /// the changed ones ask of a run. What the machine's owner stored `before` may stay.
     pub(crate) fn check_stored(
         name: &str,
-        given: &Table,
-        before: Option<&Table>,
+        given: &JsonTable,
+        before: Option<&JsonTable>,
         is_owner: bool,
-    ) -> Result<(Table, RunRequest)> {
+    ) -> Result<(JsonTable, RunRequest)> {
         let mut settings = parse(given)?;
         let old = before.map(parse).transpose().unwrap_or_default().unwrap_or_default();
         let is_new =
@@ -134,13 +134,13 @@ impl Settings<'_> {
 }
 
 /// Reads stored settings by the rules of a file, so that the two cannot differ.
-fn parse(settings: &Table) -> Result<Vec<Setting>> {
+fn parse(settings: &JsonTable) -> Result<Vec<Setting>> {
     let text = toml::to_string(settings).map_err(|error| {
         Error::invalid(format_args!("the project's settings hold what TOML cannot: {error}"))
             .with_hint("Leave out a key that has no value.")
     })?;
-    let anchor = Anchor { folder: Path::new("/"), home: None };
-    file::parse(Path::new("settings"), &text, anchor).map_err(|error| {
+    let path_base = PathBase { folder: Path::new("/"), home: None };
+    file::parse(Path::new("settings"), &text, path_base).map_err(|error| {
         // The line is one of a text that nobody has seen.
         let fault = error.message.split_once(": ").map_or(&*error.message, |(_, fault)| fault);
         let message = format!("in the project's settings, {fault}");
@@ -148,8 +148,8 @@ fn parse(settings: &Table) -> Result<Vec<Setting>> {
     })
 }
 
-fn table_of(settings: &[Setting]) -> Table {
-    let mut table = Table::new();
+fn table_of(settings: &[Setting]) -> JsonTable {
+    let mut table = JsonTable::new();
     for Setting { key, entry, value, .. } in settings {
         let names = key.name.split('.').chain(entry.iter().map(String::as_str));
         if let Value::Object(nested) =

@@ -15,7 +15,7 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     read_open(File::open(path).cannot(format_args!("read {}", path.display()))?, path)
 }
 
-/// The same for `file`, which errors call `path`.
+/// Like [`read`], for an open `file` that errors call `path`.
 pub(super) fn read_open(file: File, path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     file.take(MAX_SIZE + 1)
@@ -28,13 +28,13 @@ pub(super) fn read_open(file: File, path: &Path) -> Result<String> {
     let is_malformed = decode(&bytes).is_err();
     match text.find(|next| next == '\0' || is_malformed && next == char::REPLACEMENT_CHARACTER) {
         None => Ok(text),
-        Some(offset) => Err(fault_at(path, &text, offset, "this is not UTF-8 text")
+        Some(offset) => Err(error_at(path, &text, offset, "this is not UTF-8 text")
             .with_hint("Save the file as UTF-8.")),
     }
 }
 
 /// Makes an error that names the line of `text` that holds `offset`.
-pub(super) fn fault_at(path: &Path, text: &str, offset: usize, fault: &str) -> Error {
+pub(super) fn error_at(path: &Path, text: &str, offset: usize, fault: &str) -> Error {
     Error::invalid(format_args!("{}:{}: {fault}", path.display(), line_at(text, offset)))
 }
 

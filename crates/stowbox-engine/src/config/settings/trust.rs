@@ -11,7 +11,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::caller::Settings;
-use super::search::{PROJECT_FILE, find_project_file, is_anothers};
+use super::search::{PROJECT_FILE, find_project_file, is_owned_by_other};
 use super::setting::Setting;
 use super::shown::ShownSetting;
 use super::text;
@@ -22,7 +22,7 @@ use crate::state::home::write_durably;
 
 const FORMAT: u32 = 1;
 
-/// What trusting a file would allow, as the file stood when it was read.
+/// What trusting a file would allow, as of when it was read.
 #[derive(Debug, Serialize)]
 pub struct Proposal {
     /// The file.
@@ -33,14 +33,14 @@ pub struct Proposal {
     pub links: BTreeMap<String, String>,
     /// The keys that differ from when it was last trusted, if that is known.
     #[serde(skip)]
-    pub changes: Option<BTreeMap<String, Change>>,
+    pub changes: Option<BTreeMap<String, KeyChange>>,
     #[serde(skip)]
     approval: Approval,
 }
 
-/// What became of a key since its file was trusted.
+/// How a key has changed since its file was trusted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Change {
+pub enum KeyChange {
     /// It is new.
     Added,
     /// It has another value.
@@ -62,7 +62,7 @@ struct Approval {
 }
 
 impl Settings<'_> {
-    /// Reads the project's file, for the user to look over before [`Self::trust`].
+    /// Reads the project's file, for the user to review before [`Self::trust`].
     pub fn propose_trust(&self) -> Result<Proposal> {
         let path = self.trustable_file()?;
         if !is_present(&path) {
@@ -111,7 +111,8 @@ impl Settings<'_> {
                 .with_hint("Put it back, or run `stowbox trust --revoke` to go without it."));
         }
         let refuse = |fault: &str| {
-            let owner = if is_anothers(&path) { ", which belongs to another user," } else { "" };
+            let owner =
+                if is_owned_by_other(&path) { ", which belongs to another user," } else { "" };
             Ok(Err(format!("{}{owner} {fault}", path.display())))
         };
         let Some(approval) = self.read_approval(&path)? else { return refuse("is not trusted") };
@@ -173,7 +174,7 @@ impl Settings<'_> {
             .join(PROJECT_FILE))
     }
 
-    /// A damaged record counts as none, so that `trust` mends it.
+    /// A damaged record counts as none, so that `trust` replaces it.
     fn read_approval(&self, path: &Path) -> Result<Option<Approval>> {
         let bytes = match fs::read(self.approval_of(path)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -209,11 +210,11 @@ pub(super) fn refusal(fault: String) -> Error {
 fn changes(
     earlier: &BTreeMap<String, String>,
     now: &BTreeMap<String, String>,
-) -> BTreeMap<String, Change> {
+) -> BTreeMap<String, KeyChange> {
     let change = |key: &String| match (earlier.get(key), now.get(key)) {
-        (None, _) => Some(Change::Added),
-        (_, None) => Some(Change::Removed),
-        (old, new) => (old != new).then_some(Change::Changed),
+        (None, _) => Some(KeyChange::Added),
+        (_, None) => Some(KeyChange::Removed),
+        (old, new) => (old != new).then_some(KeyChange::Changed),
     };
     earlier.keys().chain(now.keys()).filter_map(|key| Some((key.clone(), change(key)?))).collect()
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::keys::{KEYS, Key, Shape};
-use super::setting::{Anchor, Setting, Source};
+use super::setting::{PathBase, Setting, SettingSource};
 use crate::model::error::{Error, Result};
 use crate::model::names::is_misspelling;
 use crate::model::variables::Variables;
@@ -11,13 +11,13 @@ use crate::model::variables::Variables;
 /// What install scripts and CI jobs call the release of stowbox itself.
 const OTHER_VARIABLES: [&str; 1] = ["VERSION"];
 
-pub(super) fn read(variables: &Variables, anchor: Anchor) -> Result<Vec<Setting>> {
+pub(super) fn read(variables: &Variables, path_base: PathBase) -> Result<Vec<Setting>> {
     let given = variables.0.iter().filter(|(_, value)| !value.is_empty());
     given.map(|(name, _)| name).try_for_each(|name| check_name(name))?;
     let read_one = |key: &'static Key| {
         let name = key.variable()?;
         let value = parse(key.shape, variables.get(&name)?);
-        Some(Setting::new(key, Vec::new(), value, Source::Variable(name), anchor))
+        Some(Setting::new(key, Vec::new(), value, SettingSource::Variable(name), path_base))
     };
     KEYS.iter().filter_map(read_one).collect()
 }

@@ -13,7 +13,7 @@ use crate::model::names::WorkspaceName;
 use crate::model::record::Record;
 use crate::model::sandbox_api::Ask;
 use crate::model::sandbox_api::fault::FaultKind;
-use crate::run::expiry::put_off_expiry;
+use crate::run::expiry::postpone_expiry;
 use crate::service::engine::Engine;
 use crate::service::sandbox::Living;
 use crate::state::home::{Guard, Lock};
@@ -100,7 +100,7 @@ impl Leases<'_> {
     /// Ends a lease. Its workspace stays for `keep`, as that of any run does.
     pub fn kill(&self, id: &str) -> Result<()> {
         let (_turn, lease) = self.hold(id)?;
-        put_off_expiry(
+        postpone_expiry(
             &self.database,
             lease.id(),
             self.database.request(&lease.record.id)?.0.sandbox.keep,

@@ -11,7 +11,7 @@ use crate::model::error::Result;
 use crate::model::protocol::{Control, Reply};
 use crate::model::record::ExecResult;
 use crate::model::request::ExecRequest;
-use crate::run::relay::{relay, within};
+use crate::run::relay::{relay, with_timeout};
 
 /// How long a command and its descendants have between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -38,8 +38,9 @@ pub(super) fn serve(keeper: &Keeper, client: &Client, request: ExecRequest) -> R
             signaller.end_with_descendants(GRACE);
         });
         let output = |stream, bytes: &[u8]| client.output(stream, bytes);
-        let (exit, timed_out) =
-            within(request.timeout, GRACE, signaller, || relay(process, &running.masker, output));
+        let (exit, timed_out) = with_timeout(request.timeout, GRACE, signaller, || {
+            relay(process, &running.masker, output)
+        });
         client.send_last(&Reply::Exited(ExecResult::new(exit, timed_out)));
     });
     Ok(())

@@ -29,7 +29,7 @@ pub(super) fn serve(keeper: &Keeper, request: WorkspaceRequest) -> Result<Value>
             to_value(rewound)
         }
         WorkspaceRequest::Write => to_value(byproducts::note_other_writer(&keeper.run)?),
-        WorkspaceRequest::Injected => to_value(injection::in_place(&keeper.run)?),
+        WorkspaceRequest::Injected => to_value(injection::current(&keeper.run)?),
     };
     answer.cannot("encode the answer")
 }
@@ -43,7 +43,7 @@ fn rewind(keeper: &Keeper, checkpoints: &Checkpoints, id: &str) -> Result<Checkp
         history::checkpoint(run, message.as_str().into(), true, Some(watcher))?;
         run.update(|_| {})?;
 
-        let injected = injection::in_place(run)?;
+        let injected = injection::current(run)?;
         let rewound = history.rewind(id, Some(&injected), history::note_of(run, Note::default()));
         if history.store.needs_restore(history.name())? {
             // Nothing that the sandbox wrote from here on could be saved.

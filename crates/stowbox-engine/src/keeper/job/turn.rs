@@ -18,7 +18,7 @@ use super::{context, feedback};
 use crate::keeper::job_state::JobEnd;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::protocol::Reply;
-use crate::run::conversations::{self, Role};
+use crate::run::conversations::{self, MessageRole};
 use crate::run::injection;
 use crate::run::relay::{Tail, relay};
 use crate::state::log::{Stream, event_json};
@@ -141,7 +141,7 @@ fn record_event(job: &JobRunner, copy: &mut Option<File>, event: Event) {
     }
     match &event {
         Event::Start { session: Some(session), .. } => timeline.note_session(run, session),
-        Event::Text { text } => timeline.record_message(run, Role::Assistant, text),
+        Event::Text { text } => timeline.record_message(run, MessageRole::Assistant, text),
         Event::ToolCall { id, .. } => timeline.call_began(id),
         Event::ToolResult { id, .. } => timeline.result_received(id),
         _ => {}

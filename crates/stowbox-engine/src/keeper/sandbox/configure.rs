@@ -88,7 +88,7 @@ pub(crate) fn git_files(
     let mut hidden = byproducts::read(run)?.hidden();
     // One that is a file is there, empty, before setup, and so is not known as setup's.
     hidden.extend(run.read(|entry| entry.progress.environments.clone()));
-    hidden.extend(injection::ever(run)?.project_files().into_iter().map(|file| file.path));
+    hidden.extend(injection::all(run)?.project_files().into_iter().map(|file| file.path));
     let mut layout = stowbox_git::Layout::default();
     if is_on_image {
         layout.etc = OWN_FOLDER.into();

@@ -16,7 +16,7 @@ use crate::model::limits::size::Size;
 use crate::model::record::{Ending, Record};
 use crate::run::handle::Run;
 use crate::run::limits::cgroup::Cgroups;
-use crate::run::limits::disk::{Finding, Meter};
+use crate::run::limits::disk::{DiskMeter, DiskStatus};
 
 pub(crate) const EXIT_KILLED: i32 = 137;
 pub(crate) const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -30,7 +30,7 @@ const TICK_ALLOWANCE: Duration = Duration::from_secs(1);
 pub(crate) struct ResourceMonitor {
     pub(crate) limits: InForce,
     cgroups: Cgroups,
-    disk: Mutex<Meter>,
+    disk: Mutex<DiskMeter>,
     activity: Mutex<Activity>,
     activity_changed: Condvar,
     /// Why the monitor ended the run.
@@ -88,12 +88,12 @@ impl ResourceMonitor {
             entry.record.limits = Some(limits.clone());
             refusals.iter().for_each(|refusal| entry.record.warn(refusal));
         });
-        spec.limits = limits.restraints(&cgroups);
+        spec.limits = limits.process_limits(&cgroups);
 
         let writable = spec.binds.iter().filter(|bind| bind.is_writable());
         let folders = writable.map(|bind| bind.source.clone()).collect();
         Ok(Arc::new(Self {
-            disk: Mutex::new(Meter::start(folders, limits.disk.limit, asked.min_free)),
+            disk: Mutex::new(DiskMeter::start(folders, limits.disk.limit, asked.min_free)),
             activity: Mutex::new(Activity {
                 commands: 0,
                 commands_ever: 0,
@@ -132,7 +132,9 @@ impl ResourceMonitor {
         self.change(|now| now.is_closed = true);
         let mut warnings = self.warnings();
         // A job can exceed the limit and end between two scans.
-        if let Ok(Finding::OverLimit(written)) = self.disk.try_lock().map(|mut it| it.look(true)) {
+        if let Ok(DiskStatus::OverLimit(written)) =
+            self.disk.try_lock().map(|mut it| it.check(true))
+        {
             warnings.push(format!("{} (--disk)", self.over_disk_limit(written)));
         }
         run.amend(|entry| {
@@ -185,20 +187,20 @@ impl ResourceMonitor {
     pub(crate) fn watch_disk(&self) -> Option<Error> {
         let violation = loop {
             let now = *lock(&self.activity);
-            let finding = lock(&self.disk).look(now.is_empty);
+            let finding = lock(&self.disk).check(now.is_empty);
             match finding {
-                Finding::Room(_) if now.is_empty => {
+                DiskStatus::Room(_) if now.is_empty => {
                     // A whole command may have run during the scan.
                     let is_asleep = |later: &mut Activity| {
                         later.commands_ever == now.commands_ever && !later.is_closed
                     };
                     drop(self.activity_changed.wait_while(lock(&self.activity), is_asleep));
                 }
-                Finding::Room(room) => _ = self.pause(time_to_fill(room)),
-                Finding::OverLimit(written) => {
+                DiskStatus::Room(room) => _ = self.pause(time_to_fill(room)),
+                DiskStatus::OverLimit(written) => {
                     break limit_error(self.over_disk_limit(written), "--disk");
                 }
-                Finding::NearlyFull(free) => {
+                DiskStatus::NearlyFull(free) => {
                     let fault = format!("it was filling the disk, which has only {free} left");
                     break Error::new(ErrorKind::Failed, fault)
                         .with_hint("Make room on the disk, or lower `min_free`.");

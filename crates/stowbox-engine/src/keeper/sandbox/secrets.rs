@@ -9,7 +9,7 @@ use stowbox_git::forge::ForgeKind;
 
 use super::builder::SandboxBuilder;
 use super::github;
-use crate::config::credentials::StoredKeys;
+use crate::config::credentials::SecretLookup;
 use crate::model::error::Result;
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
@@ -30,7 +30,7 @@ pub(crate) fn configure(
     let origin = run.origin()?;
     let forge = origin.as_ref().and_then(|origin| origin.repository.as_ref());
     let forge_tokens = origin.as_ref().map(Origin::known_tokens).transpose()?.unwrap_or_default();
-    let stored = StoredKeys::new(&run.home, &run.request);
+    let stored = SecretLookup::new(&run.home, &run.request);
     let mut variables = BTreeMap::new();
 
     for name in stored_names(&run.request) {

@@ -16,7 +16,7 @@ use crate::model::error::{Error, Result};
 use crate::model::request::setup::Setup;
 use crate::run::handle::Run;
 use crate::run::setup::{
-    Cache, Environments, Ledger, Plan, Project, ReachedHosts, Registries, Step,
+    Cache, Environments, Plan, ProjectFolder, ReachedHosts, Registries, SetupResults, SetupStep,
 };
 
 /// What is decided about a run's setup before its sandbox starts.
@@ -34,11 +34,11 @@ pub(crate) struct PreparedSetup {
 }
 
 pub(crate) struct Installation {
-    pub(crate) project: Project,
+    pub(crate) project: ProjectFolder,
     pub(crate) plan: Plan,
     /// The sandbox's own environments in a `--home`.
     pub(crate) in_home: Environments,
-    pub(crate) due: Vec<Step>,
+    pub(crate) due: Vec<SetupStep>,
     /// The registries that the host's settings name.
     pub(crate) named: BTreeSet<HostRule>,
 }
@@ -107,10 +107,10 @@ pub(crate) fn configure(
     }
     let (project, plan) = make_plan(run, cache.as_ref())?;
     let in_home = environments_in_home(run, cache.as_ref(), &plan)?;
-    let ledger = open_ledger(run)?;
+    let results = open_results(run)?;
     if cache.is_some() {
         // The commit that marks the run as running saves this.
-        let installed = ledger.installed();
+        let installed = results.installed();
         let own = project.environments().paths();
         let own = own.filter_map(|path| RepoPath::new(path.to_str()?).ok()).collect();
         run.amend(|entry| {
@@ -118,10 +118,10 @@ pub(crate) fn configure(
         });
     }
 
-    let is_stale = |step: &&Step| {
-        let is_filled = |cache: &Cache| cache.was_filled_by(&ledger.fingerprint(step, &project));
+    let is_stale = |step: &&SetupStep| {
+        let is_filled = |cache: &Cache| cache.was_filled_by(&results.fingerprint(step, &project));
         let cache = cache.as_ref().filter(|_| step.installs_into_cache);
-        in_home.has_new() || !(ledger.is_current(step, &project) && cache.is_none_or(is_filled))
+        in_home.has_new() || !(results.is_current(step, &project) && cache.is_none_or(is_filled))
     };
     let mut due: Vec<_> = plan.steps.iter().filter(is_stale).cloned().collect();
     // On a machine that has not seen this setup, only running it tells which hosts it needs.
@@ -163,8 +163,8 @@ pub(crate) fn configure(
     Ok(PreparedSetup { is_due, restricted_by, secrets, cache, planned })
 }
 
-fn make_plan(run: &Run, cache: Option<&Cache>) -> Result<(Project, Plan)> {
-    let mut project = Project::open(&run.workspace.folder(Root::Project))?;
+fn make_plan(run: &Run, cache: Option<&Cache>) -> Result<(ProjectFolder, Plan)> {
+    let mut project = ProjectFolder::open(&run.workspace.folder(Root::Project))?;
     let cwd = project::working_directory(run, run.request.sandbox.workdir.as_deref())?;
     let workdir = cwd.strip_prefix(Root::Project.mount_point()).unwrap_or(Path::new(""));
     let mut plan = Plan::new(&run.request, &project, workdir);
@@ -191,8 +191,8 @@ fn environments_in_home(run: &Run, cache: Option<&Cache>, plan: &Plan) -> Result
     Environments::in_home(home, store.join("home"), plan)
 }
 
-pub(crate) fn open_ledger(run: &Run) -> Result<Ledger> {
-    Ledger::open(Cache::record_file(&run.home, &run.request, &run.workspace, "setup")?)
+pub(crate) fn open_results(run: &Run) -> Result<SetupResults> {
+    SetupResults::open(Cache::record_file(&run.home, &run.request, &run.workspace, "setup")?)
 }
 
 pub(crate) fn reached_hosts(run: &Run, cache: Option<&Cache>) -> Result<ReachedHosts> {

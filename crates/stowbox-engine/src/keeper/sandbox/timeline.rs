@@ -14,7 +14,7 @@ use stowbox_util::lock;
 
 use super::checkpoints::Checkpoints;
 use crate::model::error::Result;
-use crate::run::conversations::{self, Role};
+use crate::run::conversations::{self, MessageRole};
 use crate::run::handle::Run;
 use crate::run::injection;
 
@@ -98,11 +98,11 @@ impl Timeline {
                 entry.record.session = Some(conversations::hash_of(session));
                 entry.record.conversation_id = Some(conversations::id_of(session));
             });
-            turn.record_message(run, Role::User, &turn.prompt);
+            turn.record_message(run, MessageRole::User, &turn.prompt);
         }
     }
 
-    pub(crate) fn record_message(&self, run: &Run, role: Role, text: &str) {
+    pub(crate) fn record_message(&self, run: &Run, role: MessageRole, text: &str) {
         lock(&self.turn).iter().for_each(|turn| turn.record_message(run, role, text));
     }
 
@@ -171,7 +171,7 @@ impl Timeline {
 }
 
 impl TurnState {
-    fn record_message(&self, run: &Run, role: Role, text: &str) {
+    fn record_message(&self, run: &Run, role: MessageRole, text: &str) {
         let Some(session) = &self.session else { return };
         let data = &run.workspace.folder(Root::Data);
         if let Err(error) = conversations::append(data, self.agent, session, role, text) {

@@ -20,7 +20,7 @@ use crate::model::request::check_process;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 use crate::model::sandbox_api::files::absolute;
 use crate::model::sandbox_api::processes::{Ended, ProcessInfo, ProcessRequest, Selector};
-use crate::run::relay::{relay, within};
+use crate::run::relay::{relay, with_timeout};
 
 #[derive(Default)]
 pub(super) struct ProcessTable(Arc<Mutex<Vec<Arc<BackgroundProcess>>>>);
@@ -170,7 +170,7 @@ impl BackgroundProcess {
         };
         let relay_output = || relay(process, &running.masker, output);
         let (exit, timed_out) =
-            within(self.info.request.timeout, Duration::ZERO, &self.signaller, relay_output);
+            with_timeout(self.info.request.timeout, Duration::ZERO, &self.signaller, relay_output);
         Ended { exit, timed_out }
     }
 

@@ -11,7 +11,10 @@ use crate::keeper::sandbox::{RunningSandbox, image};
 use crate::keeper::shared::Keeper;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::run::relay::{Tail, relay};
-use crate::run::setup::{Cache, Failure, Ledger, Listing, Project, RETRY_DELAYS, Script, Step};
+use crate::run::setup::{
+    Cache, Failure, ProjectFolder, RETRY_DELAYS, SetupResults, SetupScript, SetupStep,
+    UntrackedPaths,
+};
 use crate::state::log::Stream;
 
 /// Ignored files are listed too, so that their loss is noticed. With no repository, the upper
@@ -24,39 +27,39 @@ const MAX_LISTING_BYTES: usize = 8 << 20;
 pub(super) struct Installer<'a> {
     pub(super) keeper: &'a Keeper,
     pub(super) running: &'a RunningSandbox,
-    pub(super) project: &'a Project,
-    pub(super) ledger: Ledger,
+    pub(super) project: &'a ProjectFolder,
+    pub(super) results: SetupResults,
     pub(super) cache: Option<&'a Cache>,
 }
 
 impl Installer<'_> {
-    pub(super) fn install(&mut self, step: &Step) -> Result<()> {
+    pub(super) fn install(&mut self, step: &SetupStep) -> Result<()> {
         let mut before = self.list_untracked()?;
         before.retain(|path| !step.environments.iter().any(|own| own == Path::new(path)));
-        self.ledger.begin(step, before)?;
+        self.results.begin(step, before)?;
         self.record_installed()?;
         let outcome = self.check_requirement(step).and_then(|()| {
             step.scripts.iter().try_for_each(|script| self.run_with_retries(script, &step.folder))
         });
         outcome.and(self.settle())?;
-        self.ledger.succeed(step, self.project)?;
+        self.results.succeed(step, self.project)?;
         if let Some(cache) = self.cache.filter(|_| step.installs_into_cache) {
-            cache.mark_filled_by(&self.ledger.fingerprint(step, self.project));
+            cache.mark_filled_by(&self.results.fingerprint(step, self.project));
         }
         Ok(())
     }
 
     fn record_installed(&self) -> Result<()> {
-        let installed = self.ledger.installed();
+        let installed = self.results.installed();
         self.keeper.run.update(|entry| entry.progress.installed = installed)
     }
 
     pub(super) fn settle(&mut self) -> Result<()> {
-        self.ledger.settle(&self.list_untracked()?, self.project)?;
+        self.results.end(&self.list_untracked()?, self.project)?;
         self.record_installed()
     }
 
-    fn check_requirement(&self, step: &Step) -> Result<()> {
+    fn check_requirement(&self, step: &SetupStep) -> Result<()> {
         let (Some((tool, check)), Some(script)) = (&step.requirement, step.scripts.first()) else {
             return Ok(());
         };
@@ -70,7 +73,11 @@ impl Installer<'_> {
         })
     }
 
-    fn run_with_retries(&self, Script { title, text }: &Script, folder: &Path) -> Result<()> {
+    fn run_with_retries(
+        &self,
+        SetupScript { title, text }: &SetupScript,
+        folder: &Path,
+    ) -> Result<()> {
         let log = |bytes: &[u8]| lock(&self.keeper.log).output(Stream::Stderr, bytes);
         self.keeper.client.note(&format!("Setting up: {title}"));
         let mut tries = 0;
@@ -90,7 +97,7 @@ impl Installer<'_> {
         }
     }
 
-    fn list_untracked(&self) -> Result<Listing> {
+    fn list_untracked(&self) -> Result<UntrackedPaths> {
         let mut listed = Vec::new();
         let failure = self.attempt(LIST_UNTRACKED, Path::new(""), |stream, bytes| {
             if stream == Stream::Stdout && listed.len() <= MAX_LISTING_BYTES {

@@ -6,7 +6,7 @@ use stowbox_egress::HostRule;
 use super::installer::Installer;
 use crate::keeper::event::ending_error;
 use crate::keeper::sandbox::setup_plan::{
-    Installation, open_ledger, reached_hosts, records_folder,
+    Installation, open_results, reached_hosts, records_folder,
 };
 use crate::keeper::sandbox::setup_trust::UnfinishedSetups;
 use crate::keeper::sandbox::{RunningSandbox, configure};
@@ -21,9 +21,9 @@ pub(crate) fn run_setup(keeper: &Keeper, running: &RunningSandbox) -> Result<()>
     let (run, setup) = (&keeper.run, &running.setup);
     let Some(planned) = &setup.planned else { return Ok(()) };
     let cache = setup.cache.as_ref();
-    let ledger = open_ledger(run)?;
-    let mut installer = Installer { keeper, running, project: &planned.project, ledger, cache };
-    if installer.ledger.is_unsettled() {
+    let results = open_results(run)?;
+    let mut installer = Installer { keeper, running, project: &planned.project, results, cache };
+    if installer.results.has_open_step() {
         installer.settle()?;
     }
 

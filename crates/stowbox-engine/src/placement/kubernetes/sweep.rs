@@ -18,7 +18,7 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::record::{Record, State};
 use crate::placement::sweep::Sweep;
-use crate::run::expiry::{self, delete_log, forget_old_keys};
+use crate::run::expiry::{self, delete_log, delete_old_keys};
 use crate::run::history::{History, free_unneeded, open_store};
 use crate::run::workspace::Workspace;
 use crate::state::database::{Database, PodPurpose, PodRow, PodStage};
@@ -75,8 +75,8 @@ pub(crate) fn sweep(cluster: &Kubernetes, settings: Settings, is_thorough: bool)
     }
     drop(sweep_lock);
     if is_thorough {
-        sweep.note(forget_old_keys(&database));
-        sweep.note(expiry::forget_ended_leases(&database));
+        sweep.note(delete_old_keys(&database));
+        sweep.note(expiry::delete_ended_e2b_sandboxes(&database));
         sweep.note(remove_orphans(cluster, &database));
         prune_if_due(cluster, settings);
     }
@@ -175,7 +175,8 @@ fn expire(cluster: &Kubernetes, database: &Database, name: &WorkspaceName) -> Re
     let Some(lock) = home.try_lock(Lock::Workspace(name))? else { return Ok(false) };
     let Some(row) = database.workspace(name)? else { return Ok(false) };
     let is_due = row.expires_at.is_some_and(|time| until(time).is_zero());
-    if !is_due || database.active_run(name)?.is_some() || expiry::reprieve(database, name)? {
+    if !is_due || database.active_run(name)?.is_some() || expiry::extend_if_paused(database, name)?
+    {
         return Ok(false);
     }
     // A cached copy that has diverged from the bucket would prevent the removal.

@@ -79,7 +79,7 @@ impl Placement for Local {
     }
 
     fn free_workspace(&self, run: &Record, notes: Notes) -> Result<()> {
-        finisher::make_way(&self.home, &run.id, notes)
+        finisher::finish_active_run(&self.home, &run.id, notes)
     }
 
     fn stop(&self, id: &RunId, notes: Notes) -> Result<Record> {

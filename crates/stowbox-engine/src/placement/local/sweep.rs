@@ -16,7 +16,7 @@ use crate::model::variables::Variables;
 use crate::placement::SweepMode;
 use crate::placement::process::own_program;
 use crate::placement::sweep::Sweep;
-use crate::run::expiry::{delete_log, forget_ended_leases, forget_old_keys};
+use crate::run::expiry::{delete_ended_e2b_sandboxes, delete_log, delete_old_keys};
 use crate::run::handle::Run;
 use crate::run::workspace::Workspace;
 use crate::run::{finisher, history, images, setup};
@@ -58,8 +58,8 @@ fn sweep_all(home: &Home, variables: &Variables, mode: SweepMode, notes: Notes) 
             sweep.expired_workspaces.push(name);
         }
     }
-    sweep.note(forget_old_keys(&database));
-    sweep.note(forget_ended_leases(&database));
+    sweep.note(delete_old_keys(&database));
+    sweep.note(delete_ended_e2b_sandboxes(&database));
     sweep.note(history::reclaim(home, mode == SweepMode::Requested));
     sweep.note(setup::expire_caches(home));
     sweep.note(images::store(home).sweep().map_err(Error::from));

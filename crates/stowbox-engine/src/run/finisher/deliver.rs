@@ -1,4 +1,4 @@
-//! The finisher's steps that reach out: the push and the pull request.
+//! The finisher's steps that use the remote: the push and the pull request.
 
 use stowbox_git::forge::{CheckResult, PullRequestSpec, RunSummary, describe};
 use stowbox_git::{Delivery, Rescue, RunRepo};
@@ -9,11 +9,11 @@ use crate::model::record::Record;
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 
-/// `shortfall` says why the work may be incomplete, and makes the pull request a draft.
+/// `incomplete_reason` says why the work may be incomplete, and makes the pull request a draft.
 pub(super) fn deliver(
     run: &Run,
     open_repo: Option<&RunRepo>,
-    shortfall: Option<String>,
+    incomplete_reason: Option<String>,
     notes: Notes,
 ) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
@@ -35,10 +35,10 @@ pub(super) fn deliver(
         push(run, open_repo, &origin, &rescue)?;
     }
     if !progress.is_proposed && !run.request.git.no_pr {
-        propose(
+        open_pull_request(
             run,
             &origin,
-            shortfall.or_else(|| rescue.unfinished.map(|reason| reason.to_string())),
+            incomplete_reason.or_else(|| rescue.unfinished.map(|reason| reason.to_string())),
             notes,
         )?;
     }
@@ -73,7 +73,12 @@ pub(super) fn note_delivery(record: &mut Record, delivery: &Delivery) {
     }
 }
 
-fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) -> Result<()> {
+fn open_pull_request(
+    run: &Run,
+    origin: &Origin,
+    incomplete_reason: Option<String>,
+    notes: Notes,
+) -> Result<()> {
     let record = run.record();
     // Work that was pushed straight to its base has nothing to be merged into.
     let ends =
@@ -92,7 +97,8 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
     notes("Opening the pull request");
 
     let tasks = run.read(|entry| entry.progress.tasks.join("\n\nThen: "));
-    let draft_reason = shortfall.map(|clause| format!("This is a draft, because {clause}."));
+    let draft_reason =
+        incomplete_reason.map(|clause| format!("This is a draft, because {clause}."));
     let side_branches =
         record.side_branches.iter().map(|side| format!("more work is on the branch {}", side.name));
     let remarks: Vec<String> = record.warnings.iter().cloned().chain(side_branches).collect();
@@ -110,14 +116,14 @@ fn propose(run: &Run, origin: &Origin, shortfall: Option<String>, notes: Notes) 
     };
     let description = describe(&summary, &run.scanner()?);
     let draft = run.request.git.draft || draft_reason.is_some();
-    let proposal = PullRequestSpec {
+    let spec = PullRequestSpec {
         branch: branch.as_str(),
         base: base.as_str(),
         title: &description.title,
         body: &description.body,
         draft,
     };
-    let pull_request = run.effect("pull-request", || forge.open_or_update(&proposal))?;
+    let pull_request = run.effect("pull-request", || forge.open_or_update(&spec))?;
     run.update(|entry| {
         (entry.record.pull_request, entry.record.draft) = (Some(pull_request.url), Some(draft));
         entry.progress.is_proposed = true;

@@ -6,9 +6,9 @@
 //! Invariant: nothing reads or rewrites the workspace until every guest on record has ended.
 
 mod deliver;
-mod gather;
 pub(crate) mod on_finish;
 mod retention;
+mod save;
 
 use std::time::Duration;
 
@@ -54,8 +54,8 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
     finish(run, notes)
 }
 
-/// Finishes the run that has a workspace which is wanted, unless its keeper or another gets there first.
-pub(crate) fn make_way(home: &Home, id: &RunId, notes: Notes) -> Result<()> {
+/// Finishes the run that occupies a workspace, unless another process finishes it first.
+pub(crate) fn finish_active_run(home: &Home, id: &RunId, notes: Notes) -> Result<()> {
     let run = Run::load(home, id, home.lock(Lock::Run(id))?)?;
     if run.read(|entry| entry.record.state.is_live()) {
         notes(&format!("Finishing {id}, which has the workspace"));
@@ -64,18 +64,18 @@ pub(crate) fn make_way(home: &Home, id: &RunId, notes: Notes) -> Result<()> {
     Ok(())
 }
 
-/// Takes a run that has ended to `done` or `undelivered`, and gives up its lock. After an error, the
-/// finisher is still owed.
+/// Takes a run that has ended to `done` or `undelivered`, and releases its lock. After an error, the
+/// run is still unfinished.
 pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
-    let finished = fence(run).and_then(|()| {
-        // What keeps the work from being gathered is on this machine, as a full disk is, and may pass.
-        let gathered = reclaim(run).and_then(|()| gather::gather(run, notes));
-        let gathered = gathered.map_err(Error::worth_a_retry);
-        // No step's failure is a reason to go without the next.
+    let finished = kill_guests(run).and_then(|()| {
+        // A failure to save is local, as a full disk is, so a retry may succeed.
+        let saved = reclaim_files(run).and_then(|()| save::save_work(run, notes));
+        let saved = saved.map_err(Error::worth_a_retry);
+        // A failed step does not skip the next.
         let delivered = deliver::deliver(run, None, run.record().shortfall(), notes);
         let uploaded = run.effect("upload", || history::upload(run, notes));
-        let delivered = gathered.and(delivered).and(uploaded);
-        fence(run)?;
+        let delivered = saved.and(delivered).and(uploaded);
+        kill_guests(run)?;
         run.effect("release", || limits::release(run))?;
         crate::config::host_paths::release(&run.home, &run.id, &run.request)?;
         match delivered {
@@ -91,36 +91,37 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     finished.and_then(|()| on_finish::tell(run))
 }
 
-/// Delivers what a living sandbox has done so far. `shortfall` says why that may be incomplete.
+/// Delivers what a running sandbox has done so far. `incomplete_reason` makes the pull request a draft.
 pub(crate) fn deliver_so_far(
     run: &Run,
     repo: Option<&RunRepo>,
-    shortfall: Option<String>,
+    incomplete_reason: Option<String>,
     notes: Notes,
 ) -> Result<()> {
-    gather::save_commits(run, repo, notes)?;
-    // This task has its own words and its own check, even if it changed nothing.
+    save::save_commits(run, repo, notes)?;
+    // This task has its own final message and check, even if it changed nothing.
     run.update(|entry| entry.progress.is_proposed = false)?;
-    deliver::deliver(run, repo, shortfall, notes)
+    deliver::deliver(run, repo, incomplete_reason, notes)
 }
 
-/// A free lock does not mean that the sandbox has stopped writing; only its guest's end does.
-pub(crate) fn fence(run: &Run) -> Result<()> {
+/// Kills the run's guests, and waits: a free lock does not mean that the sandbox has stopped writing.
+pub(crate) fn kill_guests(run: &Run) -> Result<()> {
     for guest in run.read(|entry| entry.progress.guests.clone()) {
         guest.kill_and_wait().cannot("end the sandbox")?;
     }
     Ok(())
 }
 
-/// What the sandbox's further users own could otherwise be neither saved nor deleted.
-fn reclaim(run: &Run) -> Result<()> {
+/// Takes back the files that the sandbox's other user ids own, which could be neither saved nor
+/// deleted.
+fn reclaim_files(run: &Run) -> Result<()> {
     let Some((ids, folders)) = run.read(|entry| entry.progress.lent.clone()) else { return Ok(()) };
     Launcher::spawn(GUEST_ARGUMENT)?.reclaim(ids, folders)?;
     run.update(|entry| entry.progress.lent = None)
 }
 
 fn complete(run: &Run) -> Result<()> {
-    gather::keep_withheld_commits(run)?;
+    save::keep_withheld_commits(run)?;
     run.effect("remove-scratch", || remove_tree(&run.home.scratch(&run.id)))?;
     let unfinished = run.read(Entry::clone);
     let has_log = run.home.log(&run.id).exists();
@@ -129,13 +130,13 @@ fn complete(run: &Run) -> Result<()> {
         entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.sandbox.keep));
         Ok(is_kept)
     })?;
-    // Folders that are not durable go by themselves, and a sweep removes the bucket's copy.
+    // Folders that are not durable need no removal, and a sweep removes the bucket's copy.
     if is_kept || !run.home.capabilities().is_durable {
         return run.with_database(|database| database.flush());
     }
     let expire = || run.with_database(|database| run.workspace.expire(&run.home, database));
     run.effect("remove-workspace", expire).map(drop).or_else(|error| {
-        // The run stays in sight until its workspace is gone.
+        // The run stays unfinished until its workspace is gone.
         run.amend(|entry| *entry = unfinished);
         postpone(run, error.worth_a_retry())
     })
@@ -147,7 +148,7 @@ pub(crate) fn note_done(
     request: &RunRequest,
     entry: &mut Entry,
 ) -> Result<bool> {
-    let is_kept = retention::settle(database, request, entry)?;
+    let is_kept = retention::set_expiry(database, request, entry)?;
     let record = &mut entry.record;
     (record.state, record.keeper_pid, record.delivery_error) = (State::Done, None, None);
     record.workspace_kept = Some(is_kept);
@@ -157,7 +158,7 @@ pub(crate) fn note_done(
 }
 
 fn postpone(run: &Run, error: Error) -> Result<()> {
-    retention::pin_ungathered(run)?;
+    retention::pin_unsaved(run)?;
     run.update(|entry| note_undelivered(entry, error))?;
     run.with_database(|database| database.flush())
 }

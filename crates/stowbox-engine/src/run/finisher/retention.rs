@@ -1,4 +1,4 @@
-//! How long a workspace outlives its run. Where the promises conflict, nothing lost wins.
+//! How long a workspace outlives its run. Where rules conflict, the work is kept.
 
 use std::time::Duration;
 
@@ -12,7 +12,11 @@ use crate::run::handle::Run;
 use crate::state::database::{Database, Entry, WorkspaceRow};
 
 /// Records when a finished run's workspace expires, and says whether that is later than now.
-pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entry) -> Result<bool> {
+pub(super) fn set_expiry(
+    database: &Database,
+    request: &RunRequest,
+    entry: &mut Entry,
+) -> Result<bool> {
     let Some(mut row) = database.workspace(&entry.record.workspace)? else { return Ok(false) };
     // A late delivery says nothing about what another sandbox has done there since.
     if row.last_run.as_ref() != Some(&entry.record.id) {
@@ -40,7 +44,7 @@ pub(super) fn settle(database: &Database, request: &RunRequest, entry: &mut Entr
 }
 
 /// Keeps a workspace whose work could not be rescued, even if another run then takes it over.
-pub(super) fn pin_ungathered(run: &Run) -> Result<()> {
+pub(super) fn pin_unsaved(run: &Run) -> Result<()> {
     if run.request.git.repo.is_none() || run.read(|entry| entry.progress.is_gathered) {
         return Ok(());
     }
@@ -53,7 +57,7 @@ pub(super) fn pin_ungathered(run: &Run) -> Result<()> {
 /// Returns `None` for a workspace that only the user may delete.
 fn lifetime(row: &WorkspaceRow, request: &RunRequest, entry: &Entry) -> Option<Duration> {
     let Entry { record, progress } = entry;
-    let goes_if_unused = match &request.internal.e2b {
+    let is_deleted_if_unused = match &request.internal.e2b {
         Some(duties) => progress.made_workspace && !record.may_be_resumed(duties),
         None => {
             request.sandbox.workspace.is_none() && !request.internal.lineage.keeps_empty_workspace
@@ -63,7 +67,7 @@ fn lifetime(row: &WorkspaceRow, request: &RunRequest, entry: &Entry) -> Option<D
         Some(Duration::ZERO)
     } else if row.is_named || row.has_unpushed_work {
         None
-    } else if request.sandbox.rm || (goes_if_unused && progress.touched == Touched::Nothing) {
+    } else if request.sandbox.rm || (is_deleted_if_unused && progress.touched == Touched::Nothing) {
         Some(Duration::ZERO)
     } else {
         Some(request.sandbox.keep)

@@ -19,7 +19,7 @@ const STALE_PROJECT: &str = "stale-project";
 const FORKED_TO: &str = "forked-to";
 
 impl History {
-    /// Notes that a host folder has stood in for the project. Call it before the row forgets that.
+    /// Notes that a host folder has replaced the project. Call it before the row's `dir` changes.
     pub(crate) fn mark_project_stale(&self) -> Result<()> {
         if self.has_stale_mark() || !self.workspace.exists() || !self.has_checkpoints()? {
             return Ok(());
@@ -37,8 +37,8 @@ impl History {
         self.workspace.path().join(STALE_PROJECT).exists()
     }
 
-    /// Learns what other machines have added, and says whether there was any. Nothing may be running.
-    pub(crate) fn catch_up(&self, tell: Notes) -> Result<bool> {
+    /// Pulls other machines' checkpoints, and says whether there were any. Nothing may be running.
+    pub(crate) fn catch_up(&self, warn: Notes) -> Result<bool> {
         let (name, own) = (self.name(), self.own());
         if !self.store.has_remote_changes(name)? {
             return Ok(false);
@@ -54,7 +54,7 @@ impl History {
         }
         let pulled = self.store.pull(name)?;
         if let Some(fork) = pulled.fork.filter(|_| pulled.changed) {
-            tell(&format!(
+            warn(&format!(
                 "another machine wrote {name} first, and {name} now holds its work; \
                  this machine's earlier work is the workspace {fork}"
             ));
@@ -77,15 +77,15 @@ impl History {
 
     /// Makes the workspace's own folders hold its newest checkpoint. Files that `similar` also has
     /// may share their blocks.
-    pub(crate) fn restore(&self, similar: Option<&Workspace>, tell: Notes) -> Result<()> {
+    pub(crate) fn restore(&self, similar: Option<&Workspace>, warn: Notes) -> Result<()> {
         let own = self.own();
         if own.is_project_stale() {
             own.save_unsaved("before the host folder's files came in")?;
         }
-        // The list is kept beside the folders, which must not pass for restored once it is there.
+        // The list is kept beside the folders, which must not count as restored once it is there.
         self.store.require_restore(self.name())?;
         own.adopt_left_out(&self.store.find(self.name(), None)?)?;
-        own.unlist_what_is_held()?;
+        own.unlist_saved_paths()?;
         let mut folders = own.folders(&Injected::default())?;
         for (folder, root) in folders.iter_mut().zip(Root::ALL) {
             folder.similar = similar.map(|source| source.folder(root));
@@ -94,11 +94,11 @@ impl History {
         own.workspace.make()?;
         unless_missing(fs::remove_file(self.workspace.path().join(STALE_PROJECT)))
             .cannot("note that the project is restored")?;
-        own.put_conversation_back(&restored.id, tell).map(drop)
+        own.put_conversation_back(&restored.id, warn).map(drop)
     }
 
     /// Saves and names the workspace's own project, if a host folder is about to take its place.
-    pub(super) fn tell_of_replaced_project(&self, tell: Notes) -> Result<()> {
+    pub(super) fn warn_of_replaced_project(&self, warn: Notes) -> Result<()> {
         let (name, folder) = (self.name(), self.workspace.host_folder(Root::Project));
         let Some(folder) = folder.filter(|_| !self.has_stale_mark()) else { return Ok(()) };
         if !self.has_checkpoints()? {
@@ -108,7 +108,7 @@ impl History {
         let files = self.store.snapshot(name, None)?.list(&stored_as(Root::Project).join(""));
         if files.is_ok_and(|files| !files.is_empty()) {
             let (id, folder) = (self.store.find(name, None)?.id, folder.display());
-            tell(&format!(
+            warn(&format!(
                 "{folder} takes the place of the project in {name}, and gets none of the work \
                  that was done there; `stowbox fork {name}@{id} NEW` has that work"
             ));
@@ -134,7 +134,7 @@ impl History {
         Ok(taken.skipped)
     }
 
-    /// The same, with no host folder standing in for one of the workspace's.
+    /// Returns this history with the workspace's own folders in place of host folders.
     fn own(&self) -> Self {
         Self { workspace: Workspace::new(&self.home, self.workspace.name.clone()), ..self.clone() }
     }

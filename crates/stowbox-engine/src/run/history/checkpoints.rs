@@ -85,19 +85,19 @@ impl History {
     }
 
     /// Sends the bucket what it lacks.
-    pub(crate) fn upload(&self, tell: Notes) -> Result<()> {
+    pub(crate) fn upload(&self, warn: Notes) -> Result<()> {
         let name = self.name();
         if !self.store.is_upload_pending(name)? {
             return Ok(());
         }
         let uploaded = self.store.upload(name)?;
         if let Some(fork) = uploaded.fork {
-            tell(&format!(
+            warn(&format!(
                 "another machine wrote {name} first; this work is kept as the workspace {fork}"
             ));
         }
         for id in uploaded.left_out {
-            tell(&format!("the checkpoint {id} is damaged, and was not uploaded"));
+            warn(&format!("the checkpoint {id} is damaged, and was not uploaded"));
         }
         Ok(())
     }

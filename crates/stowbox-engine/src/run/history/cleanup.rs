@@ -1,8 +1,8 @@
 //! Finishes a removal in a bucket, where a pack that is no longer needed is marked first, and can
 //! be deleted only a day later.
 //!
-//! Until then `cleanups/` has a file for the bucket, with its credentials, sealed. The file's time
-//! is that of the last look at the bucket.
+//! Until then `cleanups/` has a file for the bucket, with its credentials, sealed. The file's
+//! modification time is when the bucket was last checked.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stowbox_snapshot::{Bucket, Prune, Store};
 
-use super::store::{Access, open_store};
+use super::store::{BucketAccess, open_store};
 use crate::model::error::{Attempt, ErrorKind, Result};
 use crate::model::variables::Variables;
 use crate::state::home::{Home, make_folder, unless_missing, write_durably};
@@ -22,26 +22,26 @@ const INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize, Deserialize)]
 struct Cleanup {
-    access: Access,
+    access: BucketAccess,
     /// Whether the packs of every removal so far are marked.
     is_marked: bool,
 }
 
-/// Notes that a workspace goes from a bucket, and returns the file that says so.
-pub(super) fn schedule(home: &Home, access: &Access) -> Result<PathBuf> {
+/// Schedules a cleanup of a bucket, and returns the cleanup's file.
+pub(super) fn schedule(home: &Home, access: &BucketAccess) -> Result<PathBuf> {
     let identity = Bucket::open(&access.url, &access.variables.0)?.identity();
     let path = folder(home).join(&blake3::hash(identity.as_bytes()).to_hex()[..16]);
     save(home, &path, &Cleanup { access: access.clone(), is_marked: false }).map(|()| path)
 }
 
-/// Has sweeps delete the packs that a prune has marked in the bucket of `store`.
+/// Schedules the deletion of the packs that a prune has marked in the bucket of `store`.
 pub(crate) fn delete_packs_later(home: &Home, store: &Store, variables: &Variables) -> Result<()> {
     // A note in a directory that is not durable would be lost, so its placement prunes instead.
     let url = store.bucket_url().filter(|_| home.capabilities().is_durable);
-    url.into_iter().try_for_each(|url| schedule(home, &Access::new(url, variables)).map(drop))
+    url.into_iter().try_for_each(|url| schedule(home, &BucketAccess::new(url, variables)).map(drop))
 }
 
-/// Says whether it is time for another look at any bucket.
+/// Says whether any bucket is due to be checked.
 pub(super) fn is_any_due(home: &Home) -> bool {
     files(home).any(|path| is_due(&path))
 }
@@ -63,12 +63,12 @@ pub(super) fn advance(home: &Home, path: &Path) -> Result<()> {
     let is_waiting = has_waiting_packs(home, &access, is_marked);
 
     let _lock = lock(home)?;
-    // A removal that came meanwhile has written the file anew, and sees to it.
+    // A concurrent removal may have rewritten the file, and then it owns the cleanup.
     if read() == Some(sealed) {
         // Credentials that are refused will not get better.
-        let is_owed =
+        let is_pending =
             is_waiting.as_ref().map_or_else(|error| error.kind == ErrorKind::Temporary, |it| *it);
-        if is_owed && home.capabilities().is_durable {
+        if is_pending && home.capabilities().is_durable {
             write(home, path, &Cleanup { access, is_marked: is_marked || is_waiting.is_ok() })?;
         } else {
             delete()?;
@@ -77,7 +77,7 @@ pub(super) fn advance(home: &Home, path: &Path) -> Result<()> {
     is_waiting.map(drop)
 }
 
-fn has_waiting_packs(home: &Home, access: &Access, is_marked: bool) -> Result<bool> {
+fn has_waiting_packs(home: &Home, access: &BucketAccess, is_marked: bool) -> Result<bool> {
     let store = open_store(home, Some(&access.url), &access.variables)?;
     let prune = Prune { retention: None, ..Prune::default() };
     // A prune reads every head in the bucket, where this takes one listing.

@@ -121,7 +121,7 @@ impl History {
         Ok(self.git.ignored_paths(folder, earlier, original_of, scratch.path())?)
     }
 
-    /// Has further paths stay on this machine.
+    /// Adds paths to those that stay on this machine.
     pub(crate) fn add_ignored(&self, paths: impl IntoIterator<Item = PathBuf>) -> Result<()> {
         let mut all = self.read_list()?;
         let count = all.len();
@@ -130,7 +130,7 @@ impl History {
     }
 
     /// Records whether the user asks for the ignored files to be uploaded too.
-    pub(crate) fn set_upload_ignored(&self, is_asked: bool) -> Result<()> {
+    pub(super) fn set_upload_ignored(&self, is_asked: bool) -> Result<()> {
         let mark = self.workspace.path().join(UPLOADS_IGNORED);
         match (self.is_in_place(), is_asked) {
             (true, true) => write_durably(&mark, b""),
@@ -150,7 +150,7 @@ impl History {
             return Ok(None);
         }
         let (store, take) = (
-            self.second_store(),
+            self.ignored_store(),
             CheckpointOptions { only_if_changed: true, ..CheckpointOptions::default() },
         );
         let is_first = !store.exists(NAME)?;
@@ -172,7 +172,7 @@ impl History {
         unsaved: &[Skipped],
     ) -> Result<()> {
         let (second, mut project, mut paths) =
-            (self.second_store(), project.clone(), self.ignored()?);
+            (self.ignored_store(), project.clone(), self.ignored()?);
         let unsaved = unsaved.iter().filter(|skipped| skipped.holds_data());
         let unsaved = unsaved.filter_map(|it| it.path.strip_prefix(project.root.name()).ok());
         project.excluded.extend(unsaved.map(PathBuf::from).collect::<Vec<_>>());
@@ -200,7 +200,7 @@ impl History {
 
     /// Drops from the second store what no checkpoint names, and returns the bytes that it freed.
     pub(crate) fn prune_ignored(&self) -> Result<u64> {
-        let second = self.second_store();
+        let second = self.ignored_store();
         if !second.exists(NAME)? || !self.has_checkpoints()? {
             return Ok(0);
         }
@@ -211,7 +211,7 @@ impl History {
         Ok(second.prune(&Prune { retention, ..Prune::default() })?.bytes)
     }
 
-    fn second_store(&self) -> Store {
+    fn ignored_store(&self) -> Store {
         Store::open(self.workspace.path().join("ignored-store"), None)
     }
 

@@ -1,7 +1,7 @@
 //! The names of the ignored paths that a checkpoint leaves out, which travel with it.
 //!
-//! Invariant: a path that a checkpoint leaves out never counts as deleted. Whoever takes a
-//! checkpoint up adds its list to their own first, and so neither removes nor uploads those paths.
+//! Invariant: a path that a checkpoint leaves out never counts as deleted. A machine that restores a
+//! checkpoint first adds its list to its own, and so neither removes nor uploads those paths.
 
 use std::io::Read;
 use std::path::Component;
@@ -80,7 +80,7 @@ impl History {
 
     /// Takes off this machine's list what the newest checkpoint holds, as it does once git tracks
     /// a path. A file that is here stays on it, since a restore would replace the only copy.
-    pub(super) fn unlist_what_is_held(&self) -> Result<()> {
+    pub(super) fn unlist_saved_paths(&self) -> Result<()> {
         let listed = self.ignored()?;
         if listed.is_empty() {
             return Ok(());

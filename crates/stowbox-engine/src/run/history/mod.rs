@@ -1,4 +1,4 @@
-//! A workspace's checkpoints, as the engine uses them: which store, which folders, what is left out.
+//! A workspace's checkpoints: taking, restoring, uploading and removing them.
 //!
 //! Invariant: folders are rewritten only once all that they hold is in a checkpoint.
 //!

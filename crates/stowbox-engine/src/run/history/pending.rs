@@ -1,7 +1,7 @@
-//! What a sweeper owes to the store and to buckets once its caller has gone.
+//! Uploads and removals that a sweeper completes after their caller has exited.
 //!
-//! A sweeper has no credentials of its own. So a workspace's errand holds its bucket's, sealed: for
-//! as long as an upload is pending and, if it has no name, until it has expired there too.
+//! A sweeper has no credentials of its own. So a file in `errands/` holds the bucket's, sealed: while a
+//! workspace's upload is pending and, if it has no name, until it has expired in the bucket too.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -11,7 +11,7 @@ use stowbox_files::remove_tree;
 use stowbox_snapshot::{Prune, Store, UploadReceipt};
 
 use super::cleanup;
-use super::store::{Access, History, open_store};
+use super::store::{BucketAccess, History, open_store};
 use crate::model::error::{Attempt, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::notes::Notes;
@@ -21,15 +21,17 @@ use crate::state::home::{Home, Lock, unless_missing, write_durably};
 use crate::state::seal::Seal;
 
 #[derive(Serialize, Deserialize)]
-struct Errand {
-    access: Access,
+struct PendingUpload {
+    access: BucketAccess,
     /// Set once the workspace is gone from this machine.
-    is_forgotten: bool,
-    /// What is then to go from the bucket.
-    footprint: Option<UploadReceipt>,
+    #[serde(rename = "is_forgotten")]
+    is_removed: bool,
+    /// What must then be removed from the bucket.
+    #[serde(rename = "footprint")]
+    receipt: Option<UploadReceipt>,
 }
 
-impl Errand {
+impl PendingUpload {
     fn folder(home: &Home) -> PathBuf {
         home.path().join("errands")
     }
@@ -64,40 +66,42 @@ impl Errand {
 
 impl History {
     /// Lets a sweeper reach the bucket. Call it before adding the checkpoints that are to go there.
-    pub(crate) fn leave_errand(&self) -> Result<()> {
+    pub(crate) fn record_pending_upload(&self) -> Result<()> {
         let Some(access) = self.access.clone() else { return Ok(()) };
-        Errand { access, is_forgotten: false, footprint: None }
+        PendingUpload { access, is_removed: false, receipt: None }
             .save(&self.home, &self.workspace.name)
     }
 
-    /// Uploads, and drops an errand that has nothing more to wait for. It takes the workspace's lock.
-    pub(crate) fn publish(&self, database: &Database, tell: Notes) -> Result<()> {
+    /// Uploads, and deletes a [`PendingUpload`] that is complete. It takes the workspace's lock.
+    pub(crate) fn publish(&self, database: &Database, warn: Notes) -> Result<()> {
         let name = &self.workspace.name;
-        self.upload(tell)?;
+        self.upload(warn)?;
         let _lock = self.home.lock(Lock::Workspace(name))?;
         let is_named = database.workspace(name)?.is_some_and(|row| row.is_named);
         if is_named && self.access.is_some() && !self.store.is_upload_pending(self.name())? {
-            Errand::delete(&self.home, name)?;
+            PendingUpload::delete(&self.home, name)?;
         }
         Ok(())
     }
 
-    /// Removes this machine's checkpoints. If there is an errand, it takes the bucket's later.
+    /// Removes this machine's checkpoints. With a [`PendingUpload`], a sweeper removes the bucket's
+    /// later.
     pub(crate) fn forget(&self) -> Result<()> {
         let (local, name) = (self.store.local(), &self.workspace.name);
         // Damage must not keep a workspace from being removed.
-        match Errand::load(&self.home, name) {
+        match PendingUpload::load(&self.home, name) {
             Ok(None) => {}
-            Ok(Some(errand)) => {
-                let Access { url, variables } = &errand.access;
+            Ok(Some(pending)) => {
+                let BucketAccess { url, variables } = &pending.access;
                 let store = open_store(&self.home, Some(url), variables).ok();
-                let footprint = store.and_then(|store| store.upload_receipt(self.name()).ok()?);
-                let footprint = footprint.or(errand.footprint);
-                // This has sweeps come by themselves. The errand notes it again when it has run.
-                let _ = cleanup::schedule(&self.home, &errand.access);
-                Errand { is_forgotten: true, footprint, ..errand }.save(&self.home, name)?;
+                let receipt = store.and_then(|store| store.upload_receipt(self.name()).ok()?);
+                let receipt = receipt.or(pending.receipt);
+                // This makes a sweep due. `finish_upload` schedules the cleanup again after the
+                // removal.
+                let _ = cleanup::schedule(&self.home, &pending.access);
+                PendingUpload { is_removed: true, receipt, ..pending }.save(&self.home, name)?;
             }
-            Err(_) => Errand::delete(&self.home, name)?,
+            Err(_) => PendingUpload::delete(&self.home, name)?,
         }
         if !self.has_checkpoints()? {
             return Ok(());
@@ -107,24 +111,24 @@ impl History {
         Ok(())
     }
 
-    /// Removes this machine's checkpoints, and leaves the bucket's for good.
+    /// Removes this machine's checkpoints, and keeps the bucket's.
     pub(crate) fn forget_here(&self) -> Result<()> {
-        Errand::delete(&self.home, &self.workspace.name).and_then(|()| self.forget())
+        PendingUpload::delete(&self.home, &self.workspace.name).and_then(|()| self.forget())
     }
 
     /// Frees what [`Self::forget`] left, here and in the bucket. It takes the workspace's lock.
-    pub(crate) fn give_space_back(&self, database: &Database) -> Result<()> {
-        run_errand(&self.home, database, &self.workspace.name).and(free_packs(&self.home))
+    pub(crate) fn free_space(&self, database: &Database) -> Result<()> {
+        finish_upload(&self.home, database, &self.workspace.name).and(free_packs(&self.home))
     }
 }
 
-/// Runs every errand, and frees the space of removed workspaces and of imports that were killed.
-/// With `is_asked`, it looks at buckets even if that is not due.
+/// Completes pending uploads and removals, and frees the space of removed workspaces and killed
+/// imports. With `is_asked`, it checks buckets even if that is not due.
 pub(crate) fn reclaim(home: &Home, is_asked: bool) -> Result<()> {
     let database = Database::open(home)?;
     let mut outcome = Ok(());
-    for name in names_in(&Errand::folder(home)) {
-        outcome = outcome.and(run_errand(home, &database, &name));
+    for name in names_in(&PendingUpload::folder(home)) {
+        outcome = outcome.and(finish_upload(home, &database, &name));
     }
     for name in names_in(&imports(home)) {
         if let Some(_lock) = home.try_lock(Lock::Workspace(&name))? {
@@ -140,12 +144,13 @@ pub(crate) fn has_removal_due(home: &Home) -> bool {
     cleanup::is_any_due(home) || cleanup::is_due(&garbage_mark(home))
 }
 
-fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<()> {
-    if !Errand::path(home, name).exists() {
+fn finish_upload(home: &Home, database: &Database, name: &WorkspaceName) -> Result<()> {
+    if !PendingUpload::path(home, name).exists() {
         return Ok(());
     }
     let lock = home.lock(Lock::Workspace(name))?;
-    let Some(Errand { access, is_forgotten, footprint }) = Errand::load(home, name)? else {
+    let Some(PendingUpload { access, is_removed, receipt }) = PendingUpload::load(home, name)?
+    else {
         return Ok(());
     };
     let history = History::local(home, Workspace::new(home, name.clone()))
@@ -158,14 +163,14 @@ fn run_errand(home: &Home, database: &Database, name: &WorkspaceName) -> Result<
             // If this makes a fork, the next use of the workspace says so.
             history.publish(database, &|_| {})
         }
-        None if is_forgotten => {
-            footprint.iter().try_for_each(|ours| history.store.remove_uploaded(ours))?;
+        None if is_removed => {
+            receipt.iter().try_for_each(|ours| history.store.remove_uploaded(ours))?;
             let cleanup = cleanup::schedule(home, &access)?;
-            Errand::delete(home, name)?;
+            PendingUpload::delete(home, name)?;
             drop(lock);
             cleanup::advance(home, &cleanup)
         }
-        None => Errand::delete(home, name),
+        None => PendingUpload::delete(home, name),
     }
 }
 

@@ -77,7 +77,7 @@ impl History {
 
     /// Imports the conversation of the checkpoint `id` into HOME, and says whether it did. No agent
     /// may be running there.
-    pub(crate) fn put_conversation_back(&self, id: &str, tell: Notes) -> Result<bool> {
+    pub(crate) fn put_conversation_back(&self, id: &str, warn: Notes) -> Result<bool> {
         let export = self.store.attachment(self.name(), id, CONVERSATION)?;
         let is_own_home = self.workspace.host_folder(Root::Home).is_none();
         let Some(export) = export.filter(|_| is_own_home) else { return Ok(false) };
@@ -86,7 +86,7 @@ impl History {
         // What an agent left in HOME can be in the way. The files are still worth having.
         let imported = stowbox_agents::import_conversation(&home, &export)
             .cannot(format_args!("put back the conversation of the checkpoint {id}"));
-        Ok(imported.inspect_err(|error| tell(&error.message)).is_ok())
+        Ok(imported.inspect_err(|error| warn(&error.message)).is_ok())
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
         && !run.request.internal.lineage.is_workspace_unnamed
         && run.read(|entry| entry.progress.made_workspace);
     if run.request.sandbox.workspace.is_some() {
-        fill(run, is_unknown, notes)?;
+        restore_if_behind(run, is_unknown, notes)?;
     }
     if run.request.sandbox.store.is_some() {
         match History::of(run)?.store.check_bucket() {
@@ -45,28 +45,28 @@ pub(crate) fn bring_up_to_date(run: &Run, notes: Notes) -> Result<()> {
     History::local(&run.home, run.workspace.clone())
         .set_upload_ignored(run.request.sandbox.upload_ignored)?;
     drop(lock);
-    // A clone needs an empty folder, so the first sync of one comes behind the start.
+    // A clone needs an empty folder, so its first sync comes after the start.
     if run.request.sandbox.sync.is_some() && !awaits_clone(run) {
         let is_unknown = is_unknown && run.read(|entry| entry.progress.made_workspace);
-        go_on_without_bucket(run, is_unknown, super::sync::sync_setting(run))?;
+        tolerate_outage(run, is_unknown, super::sync::sync_setting(run))?;
     }
     Ok(())
 }
 
-fn fill(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
-    let (history, tell) = (History::of(run)?, |warning: &str| run.warn(warning));
+fn restore_if_behind(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
+    let (history, warn) = (History::of(run)?, |warning: &str| run.warn(warning));
     if let Some(url) = history.bucket_url() {
         notes(&format!("Looking in {url}"));
     }
     let is_durable = run.home.capabilities().is_durable;
-    let had_news = match is_durable {
-        true => go_on_without_bucket(run, is_unknown, history.catch_up(&tell))?,
+    let has_changed = match is_durable {
+        true => tolerate_outage(run, is_unknown, history.catch_up(&warn))?,
         // There is no local copy to start from.
-        false => history.catch_up(&tell)?,
+        false => history.catch_up(&warn)?,
     };
     let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
-    if let Some(mut row) = row.clone().filter(|_| had_news) {
-        // One that another machine has taken up is no longer this one's to expire.
+    if let Some(mut row) = row.clone().filter(|_| has_changed) {
+        // A workspace that another machine has used no longer expires here.
         row.is_named |= is_durable;
         row.has_unpushed_work |= history.is_unpushed()?;
         run.with_database(|database| database.save_workspace(&row))?;
@@ -78,16 +78,16 @@ fn fill(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
         let source = row.and_then(|row| row.forked_from);
         let source = source.map(|name| Workspace::new(&run.home, name));
         notes(&format!("Restoring {}", history.name()));
-        history.restore(source.as_ref(), &tell)?;
+        history.restore(source.as_ref(), &warn)?;
     }
-    history.tell_of_replaced_project(&tell)
+    history.warn_of_replaced_project(&warn)
 }
 
 fn awaits_clone(run: &Run) -> bool {
     run.request.git.repo.is_some() && !run.workspace.folder(Root::Project).join(".git").exists()
 }
 
-fn go_on_without_bucket<T: Default>(run: &Run, is_unknown: bool, result: Result<T>) -> Result<T> {
+fn tolerate_outage<T: Default>(run: &Run, is_unknown: bool, result: Result<T>) -> Result<T> {
     match result {
         Err(error) if error.kind == ErrorKind::Temporary && is_unknown => {
             Err(unknown_in_outage(&run.workspace.name, &error))
@@ -121,7 +121,7 @@ pub(crate) fn checkpoint(
         return Ok(history.store.find(history.name(), None)?);
     }
     let take = CheckpointOptions { note: note_of(run, note), only_if_changed, watcher };
-    let taken = history.take(&injection::in_place(run)?, take)?;
+    let taken = history.take(&injection::current(run)?, take)?;
     run.amend(|entry| entry.record.checkpoint = Some(taken.checkpoint.id.clone()));
     for skipped in taken.skipped.iter().take(MAX_NAMED) {
         run.warn(format_args!(
@@ -152,7 +152,7 @@ fn complete_rewind(run: &Run) -> Result<()> {
     if store.needs_restore(name)?
         && store.find(name, None)?.labels.get(RUN_LABEL) == Some(&run.id.0)
     {
-        store.restore(name, &history.folders(&injection::in_place(run)?)?)?;
+        store.restore(name, &history.folders(&injection::current(run)?)?)?;
     }
     Ok(())
 }
@@ -160,33 +160,32 @@ fn complete_rewind(run: &Run) -> Result<()> {
 /// Sends the run's checkpoints to the bucket, if there is one. Those of a run that has ended say
 /// whether its work is pushed.
 pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
-    // What stops this is on this machine, as a full disk is, and may pass.
+    // A failure here is local, as a full disk is, so a retry may succeed.
     let marked = super::unpushed::mark_end_of(run).map_err(Error::worth_a_retry);
     send(run, notes).and(marked)
 }
 
 fn send(run: &Run, notes: Notes) -> Result<()> {
-    let is_about_to_go = run.request.sandbox.workspace.is_none()
+    let will_be_deleted = run.request.sandbox.workspace.is_none()
         && run.read(|it| it.progress.touched == Touched::Nothing);
-    if run.request.sandbox.store.is_none() || is_about_to_go {
+    if run.request.sandbox.store.is_none() || will_be_deleted {
         return Ok(());
     }
-    run.seal_fault.clone().map_or(Ok(()), Err)?;
+    run.unseal_error.clone().map_or(Ok(()), Err)?;
     let history = History::of(run)?;
     let row = run.with_database(|database| database.workspace(&run.workspace.name))?;
     // The bucket's copy of an unnamed workspace expires with it.
     if row.is_some_and(|row| !row.is_named) && history.has_checkpoints()? {
-        // What stops this is on this machine, as a full disk is, and may pass.
-        history.leave_errand().map_err(Error::worth_a_retry)?;
+        // A failure here is local, as a full disk is, so a retry may succeed.
+        history.record_pending_upload().map_err(Error::worth_a_retry)?;
     }
     if !history.store.is_upload_pending(history.name())? {
         return Ok(());
     }
     notes("Uploading");
     history.upload(&|warning| run.warn(warning)).inspect_err(|_| {
-        // A push that was refused as well waits for `deliver`, and the upload need not. Without
-        // the errand it does.
-        let _ = history.leave_errand();
+        // This lets a sweeper retry the upload, even if a refused push waits for `deliver`.
+        let _ = history.record_pending_upload();
     })?;
     let fork = history.store.fork_in_bucket(history.name())?.and_then(|fork| fork.parse().ok());
     run.amend(|entry| entry.record.fork = fork);

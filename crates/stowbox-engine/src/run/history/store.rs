@@ -31,12 +31,12 @@ pub(super) fn is_project(folder: &Folder) -> bool {
 
 /// A bucket, and the variables that open it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Access {
+pub(super) struct BucketAccess {
     pub(super) url: String,
     pub(super) variables: Variables,
 }
 
-impl Access {
+impl BucketAccess {
     pub(super) fn new(url: &str, variables: &Variables) -> Self {
         let mut variables = variables.clone();
         variables.0.retain(|name, _| Bucket::reads_variable(name));
@@ -50,20 +50,20 @@ pub(crate) struct History {
     pub(super) home: Home,
     pub(crate) workspace: Workspace,
     pub(crate) store: Store,
-    pub(super) access: Option<Access>,
-    /// Says what a host folder ignores.
+    pub(super) access: Option<BucketAccess>,
+    /// Lists a host folder's ignored files.
     pub(super) git: HostGit,
 }
 
 impl History {
-    /// Leaves out the bucket.
+    /// Opens the local store only.
     pub(crate) fn local(home: &Home, workspace: Workspace) -> Self {
         let (store, git) = (Store::open(home.store(), None), HostGit::new(&Default::default()));
         Self { home: home.clone(), workspace, store, access: None, git }
     }
 
     pub(crate) fn of(run: &Run) -> Result<Self> {
-        let bucket = run.request.sandbox.store.as_deref().filter(|_| run.seal_fault.is_none());
+        let bucket = run.request.sandbox.store.as_deref().filter(|_| run.unseal_error.is_none());
         let history = Self::local(&run.home, run.workspace.clone())
             .with_git(run.local_git())
             .with_bucket(bucket, &run.credentials.variables)?;
@@ -75,7 +75,7 @@ impl History {
 
     pub(crate) fn with_bucket(self, url: Option<&str>, variables: &Variables) -> Result<Self> {
         let store = open_store(&self.home, url, variables)?;
-        Ok(Self { store, access: url.map(|url| Access::new(url, variables)), ..self })
+        Ok(Self { store, access: url.map(|url| BucketAccess::new(url, variables)), ..self })
     }
 
     pub(crate) fn with_git(self, git: HostGit) -> Self {
@@ -99,7 +99,7 @@ impl History {
         Ok(self.store.local().exists(self.name())?)
     }
 
-    /// Says whether the newest checkpoint, and not the folders, is the workspace's present.
+    /// Says whether the newest checkpoint is newer than the folders.
     pub(crate) fn is_ahead_of_folders(&self) -> Result<bool> {
         Ok(self.store.needs_restore(self.name())?
             || self.is_project_stale()

@@ -60,7 +60,7 @@ impl History {
     }
 }
 
-/// Syncs a run's project once with `SYNC/WORKSPACE/workspace`, and puts what is amiss in its record.
+/// Syncs a run's project once with `SYNC/WORKSPACE/workspace`, and records any problem as a warning.
 pub(crate) fn sync_setting(run: &Run) -> Result<()> {
     let Some(prefix) = &run.request.sandbox.sync else { return Ok(()) };
     if run.request.sandbox.dir.is_some() {
@@ -72,12 +72,12 @@ pub(crate) fn sync_setting(run: &Run) -> Result<()> {
     let history = History::of(run)?;
     let mut syncer = history.syncer(&place, &run.credentials.variables)?;
     let mut left_out = history.unsynced(&place, run.request.sandbox.upload_ignored)?;
-    // A folder that the setting names stands in for a bucket.
+    // A folder that the setting names is treated as a bucket.
     left_out.extend(history.ignored()?);
-    left_out.extend(injection::in_place(run)?.paths(Root::Project));
+    left_out.extend(injection::current(run)?.paths(Root::Project));
     syncer.leave_out(left_out);
     let report = match syncer.run(|_| {}) {
-        // No retry mends these, and the checkpoints hold the work.
+        // A retry cannot fix these, and the checkpoints hold the work.
         Err(error @ (SyncError::Emptied { .. } | SyncError::Missing { .. })) => {
             run.warn(format_args!("{error}. {}", error.hint().unwrap_or_default()));
             return Ok(());

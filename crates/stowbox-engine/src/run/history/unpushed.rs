@@ -27,11 +27,11 @@ impl History {
 
     /// Sets or clears the newest checkpoint's mark, and says whether that changed it.
     pub(crate) fn mark_unpushed(&self, is_unpushed: bool) -> Result<bool> {
-        let is_news = self.has_checkpoints()? && self.is_unpushed()? != is_unpushed;
-        if is_news {
+        let is_changed = self.has_checkpoints()? && self.is_unpushed()? != is_unpushed;
+        if is_changed {
             self.store.set_unpushed(self.name(), is_unpushed)?;
         }
-        Ok(is_news)
+        Ok(is_changed)
     }
 }
 

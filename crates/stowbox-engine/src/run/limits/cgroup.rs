@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::hierarchy::{self, Cgroup, Controller, Version, read};
+use super::hierarchy::{self, Cgroup, CgroupVersion, Controller, read};
 use crate::model::limits::effective::{Enforcer, InForce};
 use crate::state::home::unless_missing;
 
 /// The kernel's default for the span over which it measures processor time.
 const PERIOD_MICROSECONDS: f64 = 100_000.0;
 /// How long a cgroup may still count processes that have ended.
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Cgroups(Vec<Cgroup>);
 
@@ -31,7 +31,7 @@ impl Cgroups {
         self.0.iter().map(|cgroup| cgroup.folder.clone()).collect()
     }
 
-    /// Makes them. One that the kernel refuses is left out, and the reason is returned.
+    /// Makes the cgroups. One that the kernel refuses is left out, and the reason is returned.
     pub(crate) fn make(&mut self, limits: &InForce) -> Vec<String> {
         let mut refusals = Vec::new();
         self.0.retain(|cgroup| {
@@ -45,8 +45,8 @@ impl Cgroups {
 
     pub(super) fn enforcer(&self, controller: Controller) -> Option<Enforcer> {
         self.with(controller).map(|cgroup| match cgroup.version {
-            Version::One => Enforcer::CgroupV1,
-            Version::Two => Enforcer::CgroupV2,
+            CgroupVersion::One => Enforcer::CgroupV1,
+            CgroupVersion::Two => Enforcer::CgroupV2,
         })
     }
 
@@ -76,7 +76,7 @@ impl Cgroups {
 
 impl Cgroup {
     fn make(&self, limits: &InForce) -> io::Result<()> {
-        if self.version == Version::Two {
+        if self.version == CgroupVersion::Two {
             let list = self.folder.with_file_name("cgroup.subtree_control");
             let enabled = Controller::among(&read(&list));
             for missing in self.controllers.iter().filter(|one| !enabled.contains(one)) {
@@ -95,7 +95,7 @@ impl Cgroup {
         write(&self.file("memory.limit_in_bytes", "memory.max"), bytes)?;
         // Swap adds nothing to the limit. A kernel that does not account for it lacks the file.
         let swap = self.file("memory.memsw.limit_in_bytes", "memory.swap.max");
-        unless_missing(write(&swap, if self.version == Version::One { bytes } else { 0 }))
+        unless_missing(write(&swap, if self.version == CgroupVersion::One { bytes } else { 0 }))
     }
 
     fn limit_cpus(&self, cpus: f64) -> io::Result<()> {
@@ -108,7 +108,11 @@ impl Cgroup {
     }
 
     fn file(&self, in_version_1: &str, in_version_2: &str) -> PathBuf {
-        self.folder.join(if self.version == Version::One { in_version_1 } else { in_version_2 })
+        self.folder.join(if self.version == CgroupVersion::One {
+            in_version_1
+        } else {
+            in_version_2
+        })
     }
 }
 
@@ -119,7 +123,7 @@ pub(super) fn remove(folder: &Path) -> io::Result<()> {
         match unless_missing(fs::remove_dir(folder)) {
             Err(error)
                 if error.kind() == io::ErrorKind::ResourceBusy
-                    && start.elapsed() < REMOVAL_PATIENCE =>
+                    && start.elapsed() < REMOVAL_TIMEOUT =>
             {
                 thread::sleep(start.elapsed());
             }

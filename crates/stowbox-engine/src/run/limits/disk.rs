@@ -1,7 +1,7 @@
-//! Measures the room that a run's files take, and the room that is left.
+//! Measures the disk space that a run's files take, and the space that is left.
 //!
-//! A run answers for the files that it made or changed, which their change time shows. So nothing
-//! is measured at its start, and a workspace that is over the limit can be opened to be cleaned.
+//! A run is charged for the files that it made or changed, which their change time shows. So nothing is
+//! measured at its start, and a workspace that is over the limit can be opened to be cleaned.
 
 use std::collections::HashSet;
 use std::io;
@@ -16,11 +16,11 @@ use crate::model::limits::size::Size;
 
 const HIGHEST_DEFAULT_FLOOR: u64 = 1 << 30;
 /// Each level holds a descriptor.
-const DEEPEST: usize = 200;
+const MAX_DEPTH: usize = 200;
 /// Others can free space as fast as a run takes it, so free space alone does not prove it harmless.
-const LONGEST_WITHOUT_SCAN: Duration = Duration::from_secs(30);
-/// A scan is followed by a rest this many times as long.
-const REST_FACTOR: u32 = 10;
+const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(30);
+/// A scan is followed by a pause this many times as long.
+const PAUSE_FACTOR: u32 = 10;
 
 /// The bytes of one file system.
 #[derive(Clone, Copy)]
@@ -42,8 +42,8 @@ impl Space {
     }
 }
 
-/// What a look at the disk found.
-pub(crate) enum Finding {
+/// The result of [`DiskMeter::check`].
+pub(crate) enum DiskStatus {
     /// The run can write this many bytes more.
     Room(u64),
     /// Its files take this much, which is over its limit.
@@ -53,22 +53,22 @@ pub(crate) enum Finding {
 }
 
 /// Follows one run's use of the disk. It scans only when free space has fallen enough to matter.
-pub(crate) struct Meter {
+pub(crate) struct DiskMeter {
     folders: Vec<PathBuf>,
     since: Timespec,
     limit: u64,
     min_free: Option<Size>,
-    /// The free space around each folder, at the last look.
+    /// The free space around each folder, at the last check.
     free: Vec<u64>,
     /// What the last scan found.
     written: u64,
     /// The free space that has gone since then, to anyone.
     taken: u64,
     scanned_at: Instant,
-    rest: Duration,
+    pause: Duration,
 }
 
-impl Meter {
+impl DiskMeter {
     /// Starts to count what is written in `folders`.
     pub(crate) fn start(mut folders: Vec<PathBuf>, limit: Size, min_free: Option<Size>) -> Self {
         folders.sort();
@@ -83,7 +83,7 @@ impl Meter {
             written: 0,
             taken: 0,
             scanned_at: Instant::now(),
-            rest: Duration::ZERO,
+            pause: Duration::ZERO,
         }
     }
 
@@ -96,8 +96,8 @@ impl Meter {
         self.since = clock_gettime(ClockId::RealtimeCoarse);
     }
 
-    /// Looks at the disk. `is_last` means that no other look follows soon.
-    pub(crate) fn look(&mut self, is_last: bool) -> Finding {
+    /// Checks the disk. `is_last` means that no other check follows soon.
+    pub(crate) fn check(&mut self, is_last: bool) -> DiskStatus {
         let (mut fall, mut scarce) = (0, None);
         for (folder, free) in self.folders.iter().zip(&mut self.free) {
             let Ok(space) = Space::of(folder) else { continue };
@@ -111,29 +111,29 @@ impl Meter {
         let is_suspect = self.written.saturating_add(self.taken) > self.limit || scarce.is_some();
         let waited = self.scanned_at.elapsed();
         let is_due = match is_suspect {
-            true => is_last || waited >= self.rest,
-            false => waited >= LONGEST_WITHOUT_SCAN.max(self.rest * REST_FACTOR),
+            true => is_last || waited >= self.pause,
+            false => waited >= MAX_SCAN_INTERVAL.max(self.pause * PAUSE_FACTOR),
         };
         let before = self.written;
         if is_due {
             self.scan();
         }
         match scarce {
-            _ if self.written > self.limit => Finding::OverLimit(Size(self.written)),
+            _ if self.written > self.limit => DiskStatus::OverLimit(Size(self.written)),
             // A run that writes little is not the cause, and ending it would not help.
             Some((free, reserve)) if self.written > before.max(reserve) => {
-                Finding::NearlyFull(Size(free))
+                DiskStatus::NearlyFull(Size(free))
             }
             _ => {
                 let left = (self.limit - self.written).saturating_sub(self.taken);
-                Finding::Room(self.free.iter().copied().fold(left, u64::min))
+                DiskStatus::Room(self.free.iter().copied().fold(left, u64::min))
             }
         }
     }
 
-    /// Returns what the run's files took at the last scan, which `is_fresh` has happen now.
+    /// Returns what the run's files took at the last scan. With `is_fresh`, it scans first.
     pub(crate) fn written(&mut self, is_fresh: bool) -> u64 {
-        if is_fresh && self.scanned_at.elapsed() >= self.rest {
+        if is_fresh && self.scanned_at.elapsed() >= self.pause {
             self.scan();
         }
         self.written
@@ -141,25 +141,25 @@ impl Meter {
 
     fn scan(&mut self) {
         let start = Instant::now();
-        let mut tally = Tally { since: self.since, linked: HashSet::new(), bytes: 0 };
+        let mut scan = UsageScan { since: self.since, linked: HashSet::new(), bytes: 0 };
         for folder in &self.folders {
-            tally.add(CWD, folder.as_path(), 0);
+            scan.add(CWD, folder.as_path(), 0);
         }
-        (self.written, self.taken) = (tally.bytes, 0);
-        (self.scanned_at, self.rest) = (Instant::now(), start.elapsed() * REST_FACTOR);
+        (self.written, self.taken) = (scan.bytes, 0);
+        (self.scanned_at, self.pause) = (Instant::now(), start.elapsed() * PAUSE_FACTOR);
         stowbox_sandbox::release_free_memory();
     }
 }
 
-struct Tally {
+struct UsageScan {
     since: Timespec,
     /// The files with several names that have been counted.
     linked: HashSet<(u64, u64)>,
     bytes: u64,
 }
 
-impl Tally {
-    /// Follows no link that a sandbox could have made, and passes over what vanishes meanwhile.
+impl UsageScan {
+    /// Follows no link that a sandbox could have made, and ignores files that vanish meanwhile.
     fn add(&mut self, parent: impl AsFd, name: impl rustix::path::Arg + Copy, depth: usize) {
         let (look, open) = match depth {
             0 => (AtFlags::empty(), OFlags::empty()),
@@ -167,7 +167,7 @@ impl Tally {
         };
         let Ok(stat) = statat(&parent, name, look) else { return };
         self.count(&stat);
-        if !FileType::from_raw_mode(stat.st_mode).is_dir() || depth == DEEPEST {
+        if !FileType::from_raw_mode(stat.st_mode).is_dir() || depth == MAX_DEPTH {
             return;
         }
         let flags = open | OFlags::DIRECTORY | OFlags::CLOEXEC;

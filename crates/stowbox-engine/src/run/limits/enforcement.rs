@@ -10,7 +10,8 @@ use crate::model::limits::{DEFAULT_LIMIT_BYTES, Limits};
 
 const DEFAULT_PIDS: u64 = 4096;
 
-/// With no cgroup to share the processors fairly, commands give way to the host's programs.
+/// With no cgroup to share the processors fairly, commands run at a lower priority than the host's
+/// programs.
 const NICENESS: i32 = 5;
 
 fn machine_memory() -> u64 {
@@ -45,8 +46,8 @@ impl InForce {
         }
     }
 
-    /// Returns what each command must take on for these to hold.
-    pub(crate) fn restraints(&self, cgroups: &Cgroups) -> ProcessLimits {
+    /// Returns the limits to apply to each command.
+    pub(crate) fn process_limits(&self, cgroups: &Cgroups) -> ProcessLimits {
         let is_scheduled = self.cpus.by == Enforcer::Scheduler;
         let round_up = |cpus| (1..u16::MAX).find(|whole| f64::from(*whole) >= cpus);
         ProcessLimits {

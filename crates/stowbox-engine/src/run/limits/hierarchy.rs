@@ -36,7 +36,7 @@ impl Controller {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Version {
+pub(super) enum CgroupVersion {
     One,
     Two,
 }
@@ -45,7 +45,7 @@ pub(super) enum Version {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Cgroup {
     pub(super) folder: PathBuf,
-    pub(super) version: Version,
+    pub(super) version: CgroupVersion,
     pub(super) controllers: Vec<Controller>,
 }
 
@@ -53,8 +53,8 @@ pub(super) struct Cgroup {
 pub(super) fn parents() -> Vec<Cgroup> {
     let own = own_cgroups(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"));
     let parent = |own: Cgroup| match own.version {
-        Version::One => Some(own),
-        Version::Two => delegated(&own.folder),
+        CgroupVersion::One => Some(own),
+        CgroupVersion::Two => delegated(&own.folder),
     };
     let is_usable = |parent: &Cgroup| {
         !parent.controllers.is_empty() && access(&parent.folder, Access::WRITE_OK).is_ok()
@@ -65,7 +65,7 @@ pub(super) fn parents() -> Vec<Cgroup> {
 fn delegated(own: &Path) -> Option<Cgroup> {
     let found = |folder: &Path, list: &str| Cgroup {
         folder: folder.to_owned(),
-        version: Version::Two,
+        version: CgroupVersion::Two,
         controllers: Controller::among(&read(folder.join(list))),
     };
     let below_own = found(own, "cgroup.subtree_control");
@@ -89,15 +89,15 @@ fn own_cgroups(memberships: &str, mounts: &str) -> Vec<Cgroup> {
     let own = |membership: &str| {
         let (names, path) = membership.split_once(':')?.1.split_once(':')?;
         let (version, controllers) = match (names, Controller::among(names)) {
-            ("", none) => (Version::Two, none),
+            ("", none) => (CgroupVersion::Two, none),
             (_, none) if none.is_empty() => return None,
-            (_, some) => (Version::One, some),
+            (_, some) => (CgroupVersion::One, some),
         };
         let folder = mounts.lines().rev().find_map(|mount| {
             let (place, source) = mount.split_once(" - cgroup")?;
             let is_the_one = match version {
-                Version::One => Controller::among(source) == controllers,
-                Version::Two => source.starts_with('2'),
+                CgroupVersion::One => Controller::among(source) == controllers,
+                CgroupVersion::Two => source.starts_with('2'),
             };
             let mut fields = place.split(' ').skip(3).filter(|_| is_the_one);
             let (root, point) = (fields.next()?, fields.next()?);
@@ -134,9 +134,9 @@ mod tests {
             controllers: Controller::among(names),
         };
         let expected = [
-            cgroup("/cg/memory/job", Version::One, "memory"),
-            cgroup("/cg/cpu,cpuacct", Version::One, "cpu"),
-            cgroup("/cg/unified/app.slice/a:b.scope", Version::Two, ""),
+            cgroup("/cg/memory/job", CgroupVersion::One, "memory"),
+            cgroup("/cg/cpu,cpuacct", CgroupVersion::One, "cpu"),
+            cgroup("/cg/unified/app.slice/a:b.scope", CgroupVersion::Two, ""),
         ];
         assert_eq!(own_cgroups(memberships, mounts), expected);
         assert_eq!(own_cgroups("0::/../outside\n", mounts), []);

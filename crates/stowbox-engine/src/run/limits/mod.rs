@@ -1,7 +1,7 @@
-//! How much of the machine a sandbox may take, and what holds it to that.
+//! How much of the machine a sandbox may use, and what enforces that.
 //!
-//! Memory, processors and processes are the kernel's to enforce wherever a cgroup can be made. For
-//! the rest there are rlimits, and the keeper's watch.
+//! The kernel enforces the limits on memory, processors and processes wherever a cgroup can be made.
+//! Otherwise rlimits and the keeper's resource monitor do.
 
 pub(crate) mod cgroup;
 pub(crate) mod disk;
@@ -21,7 +21,7 @@ pub(crate) fn admit(home: &Home, limits: &Limits) -> Result<()> {
     check_room(home, limits, "a new run")
 }
 
-/// Refuses `what` below the floor of free space.
+/// Refuses `what` if there is less free space than `min_free`.
 pub(crate) fn check_room(home: &Home, limits: &Limits, what: &str) -> Result<()> {
     let path = home.path();
     let space = disk::Space::of(path).cannot(format_args!("measure {}", path.display()))?;

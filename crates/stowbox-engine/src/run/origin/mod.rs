@@ -1,6 +1,6 @@
 //! A run's remote and forge, and the credential that each of them gets.
 
-mod bounds;
+mod access_policy;
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use stowbox_egress::HostRule;
 use stowbox_git::forge::{Forge, ForgeKind, LookupError, Repository, TokenLookup};
 use stowbox_git::{Credential, HostGit, Remote};
 
-use crate::config::credentials::{Credentials, StoredKeys};
+use crate::config::credentials::{Credentials, SecretLookup};
 use crate::config::http;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::RunId;
@@ -18,15 +18,15 @@ use crate::model::request::RunRequest;
 use crate::model::server::policy::Confinement;
 use crate::model::variables::Variables;
 use crate::state::home::Home;
-use bounds::RunBounds;
+use access_policy::RunAccessPolicy;
 
-/// The way to one run's remote and forge. Tokens are looked up at each use.
+/// Access to one run's remote and forge. Tokens are looked up at each use.
 #[derive(Clone)]
 pub(crate) struct Origin {
     credentials: Arc<Credentials>,
-    stored: StoredKeys,
+    stored: SecretLookup,
     plain_git: HostGit,
-    bounds: RunBounds,
+    bounds: RunAccessPolicy,
     confinement: Option<Confinement>,
     /// The user has not said that the tokens in variables are for this host.
     is_unnamed_site: bool,
@@ -61,14 +61,14 @@ impl Origin {
             Some(repository) => !is_on_named_site(repository, remote, &credentials.variables)?,
             None => false,
         };
-        let bounds = RunBounds::new(home, remote, request, &credentials.variables);
+        let bounds = RunAccessPolicy::new(home, remote, request, &credentials.variables);
         let project_base = request.internal.policy.as_ref().and_then(|it| it.project_base.clone());
         let plain_git = HostGit::new(&credentials.marked(id).0);
         let plain_git =
             plain_git.with_access_policy(bounds.clone()).with_project_base(project_base);
         Ok(Self {
             credentials: Arc::new(credentials.clone()),
-            stored: StoredKeys::new(home, request),
+            stored: SecretLookup::new(home, request),
             plain_git,
             bounds,
             confinement: request.internal.policy.clone(),

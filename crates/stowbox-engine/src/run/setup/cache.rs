@@ -3,7 +3,7 @@
 //! A project has one folder in `caches/`, and all its runs read `packages/` in it. They take no
 //! lock of ours, as the package managers guard their own caches.
 //!
-//! Invariant: only a setup that no job has had a hand in writes to `packages/`. All else writes to
+//! Invariant: only a setup that no job could have influenced writes to `packages/`. All else writes to
 //! a layer over it, which belongs to one workspace or one host folder.
 
 use std::collections::BTreeMap;
@@ -43,15 +43,15 @@ pub(crate) struct Cache {
     folder: PathBuf,
     /// Holds the layer's `files`, and overlayfs's `work`.
     layer: PathBuf,
-    sharing: Sharing,
+    mode: CacheMode,
 }
 
-/// What a run has of `packages/`.
+/// How a run uses the shared `packages/`.
 #[derive(Clone, Copy, PartialEq)]
-enum Sharing {
+enum CacheMode {
     /// Several runs can have one host folder at once, and overlayfs does not share a layer.
     /// A pod has no other run to share with.
-    Never,
+    Private,
     /// There is nothing in it, so the layer alone is mounted.
     Empty,
     Reads,
@@ -79,11 +79,11 @@ impl Cache {
         };
         claim().cannot("make the package cache")?;
 
-        let mut cache = Self { folder, layer, sharing: Sharing::Reads };
+        let mut cache = Self { folder, layer, mode: CacheMode::Reads };
         if request.sandbox.dir.is_some() || !home.capabilities().is_durable {
-            cache.sharing = Sharing::Never;
+            cache.mode = CacheMode::Private;
         } else if !fs::read_dir(cache.packages()).is_ok_and(|mut all| all.next().is_some()) {
-            cache.sharing = Sharing::Empty;
+            cache.mode = CacheMode::Empty;
             if cache.layer.join("work").exists() {
                 // It holds only the differences from a cache that has expired.
                 remove_tree(&cache.layer)?;
@@ -106,8 +106,8 @@ impl Cache {
     /// Returns the mounts. The shared cache is writable through them until [`Self::protect`].
     pub(crate) fn mounts(&mut self, setup_may_fill: bool) -> Result<Vec<Bind>> {
         const MAKE: &str = "make the package cache";
-        if setup_may_fill && self.sharing != Sharing::Never {
-            self.sharing = Sharing::Fills;
+        if setup_may_fill && self.mode != CacheMode::Private {
+            self.mode = CacheMode::Fills;
         }
         make_folder(&self.layer.join("files")).cannot(MAKE)?;
         let layer = self.layer.canonicalize().cannot(MAKE)?;
@@ -170,7 +170,7 @@ impl Cache {
 
     pub(crate) fn mark_filled_by(&self, fingerprint: &str) {
         let folder =
-            if self.sharing == Sharing::Fills { self.packages() } else { self.layer.clone() };
+            if self.mode == CacheMode::Fills { self.packages() } else { self.layer.clone() };
         // Without the mark, the step only runs again.
         let _ = Folder::open(&folder, Root::Data)
             .and_then(|folder| folder.put(mark(fingerprint), io::empty()));
@@ -205,7 +205,7 @@ impl Cache {
     }
 
     fn is_layered(&self) -> bool {
-        matches!(self.sharing, Sharing::Reads | Sharing::Fills)
+        matches!(self.mode, CacheMode::Reads | CacheMode::Fills)
     }
 
     fn packages(&self) -> PathBuf {

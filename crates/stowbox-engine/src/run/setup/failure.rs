@@ -1,4 +1,4 @@
-//! Reads the end of a failed command's output: is another try worth it, and what is the user told?
+//! Classifies a failed setup command by the end of its output, and describes it for the user.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ pub(crate) const RETRY_DELAYS: [Duration; 3] =
 const SHOWN_LINES: usize = 20;
 const EXIT_NOT_FOUND: i32 = 127;
 
-const NETWORK_FAULTS: &[&str] = &[
+const NETWORK_ERRORS: &[&str] = &[
     "bad gateway",
     "connection refused",
     "connection reset",
@@ -57,9 +57,9 @@ pub(crate) struct Failure {
 impl Failure {
     pub(crate) fn is_transient(&self) -> bool {
         let output = self.tail.to_lowercase();
-        // A warning tells of a fault that the tool got over, or else is followed by an error.
+        // A warning reports an error that the tool recovered from, or else an error line follows.
         let is_warning = |line: &&str| line.trim_start_matches("npm").trim().starts_with("warn");
-        output.lines().filter(|line| !is_warning(line)).any(tells_of_transient_fault)
+        output.lines().filter(|line| !is_warning(line)).any(reports_transient_error)
     }
 
     /// Describes the failure of `command`, which was run `tries` times.
@@ -97,12 +97,12 @@ impl Failure {
 const HOW_TO_GET_A_TOOL: &str = "A sandbox has the programs in the host's /usr. Install it there, \
     bring it in from your home with `home_tools`, or use an --image that has it.";
 
-fn tells_of_transient_fault(line: &str) -> bool {
+fn reports_transient_error(line: &str) -> bool {
     let starts_with_status = |text: &str| {
         let digits = text.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
         matches!(digits.parse(), Ok(408 | 429 | 500 | 502..=599))
     };
-    NETWORK_FAULTS.iter().any(|fault| line.contains(fault))
+    NETWORK_ERRORS.iter().any(|fault| line.contains(fault))
         || STATUS_PREFIXES.iter().any(|prefix| line.split(prefix).skip(1).any(starts_with_status))
 }
 

@@ -16,7 +16,8 @@ const YARN_FILES: [&str; 2] = [".pnp.cjs", ".yarn/unplugged"];
 const MAX_BYTES: u64 = 1 << 20;
 
 impl Environments {
-    /// Finds those in `dir` that `plan` could write to. What git tracks is source, and is left in sight.
+    /// Finds the environments in `dir` that `plan` could write to. What git tracks is source, and stays
+    /// visible.
     pub(crate) fn in_project(
         dir: &Path,
         store: PathBuf,

@@ -16,7 +16,7 @@ use crate::state::versioned_file::VersionedFile;
 pub(crate) struct ReachedHosts(VersionedFile);
 
 impl ReachedHosts {
-    /// `folder` must be out of every sandbox's sight.
+    /// No sandbox may be able to see `folder`.
     pub(crate) fn in_folder(folder: &Path) -> Result<Self> {
         VersionedFile::new(folder, "registries.json").map(Self)
     }

@@ -22,9 +22,9 @@ const MAX_INPUTS: usize = 4096;
 const FOREIGN_FOLDERS: &[&str] = &["node_modules", "target", "vendor", "venv"];
 
 /// The project's files. One that cannot be read counts as missing; its tool will say why.
-pub(crate) struct Project(Folder, Environments);
+pub(crate) struct ProjectFolder(Folder, Environments);
 
-impl Project {
+impl ProjectFolder {
     pub(crate) fn open(host_path: &Path) -> Result<Self> {
         Ok(Self(Folder::open(host_path, Root::Project)?, Environments::default()))
     }

@@ -8,7 +8,7 @@ use stowbox_files::Root;
 
 use super::cache::Cache;
 use super::environments::Environments;
-use super::inputs::Project;
+use super::inputs::ProjectFolder;
 use super::tool::{Ecosystem, Tool};
 use super::venvs;
 use crate::model::request::RunRequest;
@@ -19,7 +19,7 @@ const VENV: &str = ".venv";
 const VENV_IN_PLACE: &str = ".venv-stowbox";
 
 pub(crate) struct Plan {
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<SetupStep>,
     /// The tools that the project's lock files call for, whether or not the steps run them.
     pub(super) tools: Vec<Tool>,
     /// The virtual environment that the steps make, from the project's root.
@@ -30,12 +30,12 @@ pub(crate) struct Plan {
 
 /// What is run, or skipped, as a whole.
 #[derive(Clone)]
-pub(crate) struct Step {
+pub(crate) struct SetupStep {
     /// Names it from one run to the next.
     pub(super) name: String,
     /// Where it runs, from the project's root.
     pub(crate) folder: PathBuf,
-    pub(crate) scripts: Vec<Script>,
+    pub(crate) scripts: Vec<SetupScript>,
     /// What must be installed, and a script that succeeds if it is.
     pub(crate) requirement: Option<(&'static str, String)>,
     /// Some of what it installs is in the package cache.
@@ -52,7 +52,7 @@ pub(crate) struct Step {
 }
 
 #[derive(Clone)]
-pub(crate) struct Script {
+pub(crate) struct SetupScript {
     /// What notes and errors call it.
     pub(crate) title: String,
     pub(crate) text: String,
@@ -61,15 +61,17 @@ pub(crate) struct Script {
 impl Plan {
     /// `workdir` is from the project's root. The nearest folder with a lock file, from there up,
     /// is the one to set up.
-    pub(crate) fn new(request: &RunRequest, project: &Project, workdir: &Path) -> Self {
+    pub(crate) fn new(request: &RunRequest, project: &ProjectFolder, workdir: &Path) -> Self {
         let mut found = workdir.ancestors().map(|folder| (folder, project.tools_in(folder)));
         let (folder, tools) =
             found.find(|(_, tools)| !tools.is_empty()).unwrap_or((Path::new(""), Vec::new()));
         let venv = folder.join(if request.sandbox.dir.is_some() { VENV_IN_PLACE } else { VENV });
         let mut steps = match &request.sandbox.setup {
             Setup::None => Vec::new(),
-            Setup::Auto => tools.iter().map(|tool| Step::for_tool(*tool, folder, &venv)).collect(),
-            Setup::Commands(commands) => vec![Step::for_commands(commands, &tools, request)],
+            Setup::Auto => {
+                tools.iter().map(|tool| SetupStep::for_tool(*tool, folder, &venv)).collect()
+            }
+            Setup::Commands(commands) => vec![SetupStep::for_commands(commands, &tools, request)],
         };
         // With no shared cache, the tools keep theirs in HOME.
         let has_cache = Cache::key(request).is_some();
@@ -98,7 +100,7 @@ impl Plan {
         ["VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"].map(|name| (name.into(), venv.clone())).into()
     }
 
-    /// Has the steps answer for the sandbox's own `environments`, which start empty.
+    /// Makes the steps responsible for the sandbox's own `environments`, which start empty.
     pub(crate) fn install_into(&mut self, environments: &Environments) {
         for step in self.steps.iter_mut().filter(|it| it.ecosystems.contains(&Ecosystem::Node)) {
             step.environments = environments.paths().map(Path::to_owned).collect();
@@ -139,7 +141,7 @@ impl Plan {
 /// Splits a given command, and the scripts that it names, which get the variables that it sets.
 fn read_scripts(
     command: &str,
-    project: &Project,
+    project: &ProjectFolder,
     request: &RunRequest,
 ) -> Vec<Vec<venvs::Command>> {
     let mut variables = request.sandbox.env.clone();
@@ -150,12 +152,12 @@ fn read_scripts(
     scripts.map(split).chain([own]).collect()
 }
 
-impl Step {
+impl SetupStep {
     fn for_tool(tool: Tool, folder: &Path, venv: &Path) -> Self {
         Self {
             name: format!("{:?} in /{}", tool.ecosystem(), folder.display()),
             folder: folder.to_owned(),
-            scripts: vec![Script { title: tool.command().into(), text: tool.script() }],
+            scripts: vec![SetupScript { title: tool.command().into(), text: tool.script() }],
             requirement: Some(tool.requirement()),
             installs_into_cache: tool.installs_into_cache(),
             output: match tool.ecosystem() {
@@ -172,7 +174,8 @@ impl Step {
 
     /// Any command may depend on an earlier one, so together they are one step.
     fn for_commands(commands: &[String], tools: &[Tool], request: &RunRequest) -> Self {
-        let script = |command: &String| Script { title: command.clone(), text: command.clone() };
+        let script =
+            |command: &String| SetupScript { title: command.clone(), text: command.clone() };
         Self {
             name: "commands".into(),
             folder: PathBuf::new(),
@@ -188,7 +191,11 @@ impl Step {
     }
 
     /// Hashes all that decides what the step installs. Nothing in `installed` is searched.
-    pub(super) fn fingerprint(&self, project: &Project, installed: &BTreeSet<PathBuf>) -> String {
+    pub(super) fn fingerprint(
+        &self,
+        project: &ProjectFolder,
+        installed: &BTreeSet<PathBuf>,
+    ) -> String {
         let mut hasher = blake3::Hasher::new();
         // A virtual environment works only with the Python that made it.
         let python = self.ecosystems.contains(&Ecosystem::Python).then_some("/usr/bin/python3");
@@ -226,10 +233,10 @@ mod tests {
         }
     }
 
-    fn plan(files: &[(&str, &str)], setup: Setup, workdir: &str) -> (TempDir, Project, Plan) {
+    fn plan(files: &[(&str, &str)], setup: Setup, workdir: &str) -> (TempDir, ProjectFolder, Plan) {
         let folder = TempDir::new().unwrap();
         write(&folder, files);
-        let project = Project::open(folder.path()).unwrap();
+        let project = ProjectFolder::open(folder.path()).unwrap();
         let mut request = RunRequest::default();
         request.sandbox.setup = setup;
         let plan = Plan::new(&request, &project, workdir.as_ref());

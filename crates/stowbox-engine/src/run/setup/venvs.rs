@@ -1,4 +1,4 @@
-//! Tells from a shell script or a Makefile where it will make environments.
+//! Finds where a shell script or a Makefile will make virtual environments.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};

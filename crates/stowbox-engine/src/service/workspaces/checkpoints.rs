@@ -128,7 +128,7 @@ impl Workspaces<'_> {
     fn rewind_stopped(&self, held: &mut Held, id: &str) -> Result<Checkpoint> {
         held.note_change()?;
         let history = &held.history;
-        history.leave_errand()?;
+        history.record_pending_upload()?;
         if history.is_ahead_of_folders()? && held.row.dir.is_none() {
             // The folders are filled when they are next used.
             return history.rewind(id, None, Note::default());

@@ -110,7 +110,7 @@ impl Workspaces<'_> {
         let mut held = self.claim(new)?;
         // The source's packs may be only in its bucket.
         held.history = self.history_of(held.history.workspace.clone(), row.store.as_deref())?;
-        held.history.leave_errand()?;
+        held.history.record_pending_upload()?;
         let first = held.history.store.fork(row.name.as_str(), Some(&id), new.as_str())?;
         (held.row.repo, held.row.forked_from) = (row.repo, Some(row.name));
         (held.row.project, held.row.exposed) = (row.project, row.exposed);

@@ -289,7 +289,7 @@ impl Held<'_> {
             return Ok(checkpoint);
         }
         self.history.workspace.make()?;
-        self.history.leave_errand()?;
+        self.history.record_pending_upload()?;
         let taken = self.history.save(note, only_if_changed)?;
         for skipped in taken.skipped.iter().filter(|_| taken.changed || !only_if_changed) {
             let (path, reason) = (skipped.path.display(), skipped.reason);
@@ -345,7 +345,7 @@ impl Held<'_> {
             return Ok(());
         }
         if row.has_unpushed_work && history.mark_unpushed(true)? {
-            history.leave_errand()?;
+            history.record_pending_upload()?;
         }
         if let Some(remote) = operations.engine.placement.remote_workspaces() {
             // No other server could see the change, so it is in the bucket by now or never was made.

@@ -58,10 +58,10 @@ impl Workspaces<'_> {
             Err(error) => return Err(error.into()),
         }
         // The errand frees the bucket's packs, and takes the heads too if they are still there.
-        history.leave_errand()?;
+        history.record_pending_upload()?;
         let (history, database, lock) = held.into_parts();
         history.workspace.delete(&self.engine.home, &database, lock)?;
-        if let Err(error) = history.give_space_back(&database) {
+        if let Err(error) = history.free_space(&database) {
             (self.warnings)(&format!("`stowbox sweep` removes the rest of it: {error}"));
         }
         Ok(())

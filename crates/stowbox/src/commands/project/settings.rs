@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stowbox_engine::settings::{self, Change, Proposal};
+use stowbox_engine::settings::{self, KeyChange, Proposal};
 use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result, Stream};
 
 use crate::attach::has_keyboard;
@@ -85,11 +85,11 @@ fn describe_changes(proposal: &Proposal) -> String {
     let mut text = String::new();
     for setting in &proposal.settings {
         if let Some(change) = changes.get(&setting.key) {
-            let word = if *change == Change::Added { "added:  " } else { "changed:" };
+            let word = if *change == KeyChange::Added { "added:  " } else { "changed:" };
             let _ = writeln!(text, "{word} {} = {}", setting.key.escape_debug(), setting.value);
         }
     }
-    for (key, _) in changes.iter().filter(|(_, change)| **change == Change::Removed) {
+    for (key, _) in changes.iter().filter(|(_, change)| **change == KeyChange::Removed) {
         let _ = writeln!(text, "removed: {}", key.escape_debug());
     }
     if changes.is_empty() {

@@ -61,7 +61,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
         };
     })?;
     make_folder(&run.home.scratch(&run.id)).cannot("make the run's folder")?;
-    injection::recall(&run)?;
+    injection::restore_list(&run)?;
 
     if purpose == PodPurpose::Redeliver {
         // Whatever came after the run's last checkpoint is another's work.

@@ -14,7 +14,7 @@ use crate::model::variables::Variables;
 const CONFIG: &str = "/etc/stowbox/cargo.toml";
 const SPARSE: &str = "sparse+";
 
-pub(super) fn carry(host: &Variables, registries: &mut Registries) -> Result<()> {
+pub(super) fn import(host: &Variables, registries: &mut Registries) -> Result<()> {
     let home = host.path("CARGO_HOME").or_else(|| in_home(host, ".cargo"));
     // Cargo prefers the older name, which has no extension.
     let read = |name: &str| {
@@ -37,9 +37,9 @@ pub(super) fn carry(host: &Variables, registries: &mut Registries) -> Result<()>
     let tokens: BTreeMap<_, _> =
         by_variable(&config, "token").chain(by_variable(&credentials, "token")).collect();
 
-    let mut carried = Vec::new();
+    let mut imported = Vec::new();
     for (name, index) in indexes {
-        let Some((index, url)) = admit(&index, registries)? else { continue };
+        let Some((index, url)) = add_registry(&index, registries)? else { continue };
         let variable = format!("CARGO_REGISTRIES_{name}");
         let given = host.get(&format!("{variable}_TOKEN"));
         if let Some(token) = given.or(tokens.get(&name).map(String::as_str)) {
@@ -50,18 +50,18 @@ pub(super) fn carry(host: &Variables, registries: &mut Registries) -> Result<()>
             ]);
         }
         registries.variables.insert(format!("{variable}_INDEX"), index);
-        carried.push(name);
+        imported.push(name);
     }
 
     let mut sources: BTreeMap<String, Table> = BTreeMap::new();
     for (name, index) in fields(&config, "source", "registry") {
-        if let Some((index, _)) = admit(&index, registries)? {
-            carried.push(variable_name(&name));
+        if let Some((index, _)) = add_registry(&index, registries)? {
+            imported.push(variable_name(&name));
             sources.entry(name).or_default().insert("registry".into(), index.into());
         }
     }
     for (name, other) in fields(&config, "source", "replace-with") {
-        if carried.contains(&variable_name(&other))
+        if imported.contains(&variable_name(&other))
             && (name == "crates-io" || sources.contains_key(&name))
         {
             sources.entry(name).or_default().insert("replace-with".into(), other.into());
@@ -84,7 +84,7 @@ fn fields(config: &Table, section: &str, field: &str) -> BTreeMap<String, String
 }
 
 /// Returns an index as Cargo writes it, and as a plain URL.
-fn admit(index: &str, registries: &mut Registries) -> Result<Option<(String, Url)>> {
+fn add_registry(index: &str, registries: &mut Registries) -> Result<Option<(String, Url)>> {
     let (kind, url) = index.strip_prefix(SPARSE).map_or(("", index), |url| (SPARSE, url));
-    Ok(registries.admit(url, "Cargo registry")?.map(|url| (format!("{kind}{url}"), url)))
+    Ok(registries.add_registry(url, "Cargo registry")?.map(|url| (format!("{kind}{url}"), url)))
 }

@@ -14,7 +14,7 @@ use crate::model::error::{Attempt, Error, Result};
 use crate::model::request::RunRequest;
 
 /// The user name that the sandbox sees in every login.
-const STAND_IN_USER: &str = "stowbox";
+const PLACEHOLDER_USER: &str = "stowbox";
 const REFUSAL: &str = "a registry's login is for downloads alone, and under that registry's path";
 
 /// What a sandbox needs in order to use the host's registries.
@@ -66,9 +66,9 @@ impl Registries {
         (1..).zip(&self.logins).map(secret).collect()
     }
 
-    /// Notes a registry's host, and returns its URL with any login brokered. A registry that is not
-    /// on the web, such as a folder of the host's, cannot be carried.
-    pub(super) fn admit(&mut self, text: &str, setting: &str) -> Result<Option<Url>> {
+    /// Notes a registry's host, and returns its URL with any login brokered. A registry that is not on
+    /// the web, such as a folder of the host's, is left out.
+    pub(super) fn add_registry(&mut self, text: &str, setting: &str) -> Result<Option<Url>> {
         let text = text.trim();
         if !text.starts_with("http://") && !text.starts_with("https://") {
             return Ok(None);
@@ -103,14 +103,14 @@ impl Registries {
         ))
     }
 
-    /// Puts a stand-in for this login into `url`. Either half can be the token, and either can be
-    /// a word too common to mask, so the pair is brokered as one.
+    /// Puts a placeholder for this login into `url`. Either half can be the token, and either can be a
+    /// word too common to mask, so the pair is brokered as one.
     pub(super) fn log_in(&mut self, url: &mut Url, user: &str, password: &str) -> Result<()> {
-        let (prefix, login) = (format!("{STAND_IN_USER}:"), format!("{user}:{password}"));
-        let stand_in = self.broker(url, paths::of_registry(url), &prefix, &login)?;
-        let password = stand_in.strip_prefix(&prefix);
+        let (prefix, login) = (format!("{PLACEHOLDER_USER}:"), format!("{user}:{password}"));
+        let placeholder = self.broker(url, paths::of_registry(url), &prefix, &login)?;
+        let password = placeholder.strip_prefix(&prefix);
         // Only a URL with no host refuses a login.
-        let _ = url.set_username(STAND_IN_USER).and(url.set_password(password));
+        let _ = url.set_username(PLACEHOLDER_USER).and(url.set_password(password));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Carries the host's registry settings into a sandbox, with a placeholder for each credential.
+//! Imports the host's registry settings into a sandbox, with a placeholder for each credential.
 //!
 //! Invariant: a setting passes only if it is known by name, so a credential in a form that this
 //! module does not know stays outside.
@@ -26,9 +26,9 @@ impl Registries {
         let mut registries = Self::new(request);
         for ecosystem in Ecosystem::ALL.into_iter().filter(|ecosystem| plan.uses(*ecosystem)) {
             match ecosystem {
-                Ecosystem::Node => npm::carry(host, &plan.tools, &mut registries)?,
-                Ecosystem::Python => python::carry(host, &mut registries)?,
-                Ecosystem::Rust => cargo::carry(host, &mut registries)?,
+                Ecosystem::Node => npm::import(host, &plan.tools, &mut registries)?,
+                Ecosystem::Python => python::import(host, &mut registries)?,
+                Ecosystem::Rust => cargo::import(host, &mut registries)?,
             }
         }
         Ok(registries)

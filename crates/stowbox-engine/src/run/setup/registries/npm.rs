@@ -17,18 +17,18 @@ const NPMRC: &str = "/etc/stowbox/npmrc";
 const YARNRC: &str = "/etc/stowbox/yarnrc.yml";
 const VARIABLE_PREFIX: &str = "npm_config_";
 
-type Settings = BTreeMap<String, String>;
+type NpmConfig = BTreeMap<String, String>;
 
-pub(super) fn carry(host: &Variables, tools: &[Tool], registries: &mut Registries) -> Result<()> {
+pub(super) fn import(host: &Variables, tools: &[Tool], registries: &mut Registries) -> Result<()> {
     let settings = read(host)?;
     let mut urls = BTreeMap::new();
     for (key, value) in &settings {
         if key == "registry" || (key.starts_with('@') && key.ends_with(":registry")) {
-            let url = registries.admit(value, &format!("npm setting {key}"))?;
+            let url = registries.add_registry(value, &format!("npm setting {key}"))?;
             urls.extend(url.map(|url| (key.as_str(), url)));
         }
     }
-    let mut inside: Settings =
+    let mut inside: NpmConfig =
         urls.iter().map(|(key, url)| (key.to_string(), url.to_string())).collect();
     for (key, value) in &settings {
         // A login is keyed by a URL without its scheme: `//host/path/:_authToken`.
@@ -69,16 +69,16 @@ pub(super) fn carry(host: &Variables, tools: &[Tool], registries: &mut Registrie
 }
 
 /// Reads the global file, the user's and the variables, each over the one before.
-fn read(host: &Variables) -> Result<Settings> {
+fn read(host: &Variables) -> Result<NpmConfig> {
     let from_variable = |(name, value): (&String, &String)| {
         let (prefix, key) = name.split_at_checked(VARIABLE_PREFIX.len())?;
         let key = if key.starts_with("//") { key.to_owned() } else { key.to_lowercase() };
         (prefix.eq_ignore_ascii_case(VARIABLE_PREFIX) && !value.is_empty())
             .then(|| (key, value.clone()))
     };
-    let variables: Settings = host.0.iter().filter_map(from_variable).collect();
+    let variables: NpmConfig = host.0.iter().filter_map(from_variable).collect();
     let named = |key| variables.get(key).map(Into::into);
-    let mut settings = Settings::new();
+    let mut settings = NpmConfig::new();
     let global = named("globalconfig").or(Some("/etc/npmrc".into()));
     for path in [global, named("userconfig").or_else(|| in_home(host, ".npmrc"))] {
         settings.extend(read_text(path.as_deref())?.lines().filter_map(|line| setting(line, host)));
@@ -108,7 +108,7 @@ fn expand(text: &str, host: &Variables) -> Option<String> {
 }
 
 /// Joins `username` and `_password` into what `_auth` would hold.
-fn basic_login(settings: &Settings, place: &str, encoded_password: &str) -> Result<String> {
+fn basic_login(settings: &NpmConfig, place: &str, encoded_password: &str) -> Result<String> {
     let user = settings.get(&format!("{place}:username")).map_or("", String::as_str);
     let password = (BASE64_STANDARD.decode(encoded_password))
         .cannot(format_args!("read the host's npm setting {place}:_password as base64"))?;
@@ -127,7 +127,7 @@ fn url_of(place: &str, registries: &BTreeMap<&str, Url>) -> Result<Url> {
 }
 
 /// Returns a `.yarnrc.yml`, for which JSON will do.
-fn for_modern_yarn(inside: &Settings, urls: &BTreeMap<&str, Url>) -> Value {
+fn for_modern_yarn(inside: &NpmConfig, urls: &BTreeMap<&str, Url>) -> Value {
     let plain = urls.values().filter(|url| url.scheme() == "http").filter_map(Url::host_str);
     let mut rc = json!({"unsafeHttpWhitelist": plain.collect::<Vec<_>>()});
     for (key, url) in urls {

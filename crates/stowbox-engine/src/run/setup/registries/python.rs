@@ -15,12 +15,12 @@ const TRUSTED_HOST: &str = "trusted-host";
 const UV_INDEX_VARIABLES: [&str; 4] =
     ["UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"];
 
-pub(super) fn carry(host: &Variables, registries: &mut Registries) -> Result<()> {
+pub(super) fn import(host: &Variables, registries: &mut Registries) -> Result<()> {
     let netrc = read_text(host.path("NETRC").or_else(|| in_home(host, ".netrc")).as_deref())?;
     let mut indexes = Indexes { host, netrc, registries };
-    indexes.carry_pip()?;
-    indexes.carry_uv_variables()?;
-    indexes.carry_uv_file()
+    indexes.import_pip()?;
+    indexes.import_uv_variables()?;
+    indexes.import_uv_file()
 }
 
 struct Indexes<'a> {
@@ -30,7 +30,7 @@ struct Indexes<'a> {
 }
 
 impl Indexes<'_> {
-    fn carry_pip(&mut self) -> Result<()> {
+    fn import_pip(&mut self) -> Result<()> {
         let host = self.host;
         let paths = [
             Some("/etc/xdg/pip/pip.conf".into()),
@@ -52,7 +52,7 @@ impl Indexes<'_> {
             for word in value.unwrap_or_default().split_whitespace().map(unquoted) {
                 values.extend(match key {
                     TRUSTED_HOST => Some(word.to_owned()),
-                    _ => self.admit(word, None, &format!("pip setting {key}"))?,
+                    _ => self.add_registry(word, None, &format!("pip setting {key}"))?,
                 });
             }
             if !values.is_empty() {
@@ -65,7 +65,7 @@ impl Indexes<'_> {
         Ok(())
     }
 
-    fn carry_uv_variables(&mut self) -> Result<()> {
+    fn import_uv_variables(&mut self) -> Result<()> {
         for variable in UV_INDEX_VARIABLES {
             let mut values = Vec::new();
             for word in self.host.get(variable).unwrap_or_default().split_whitespace() {
@@ -74,7 +74,7 @@ impl Indexes<'_> {
                     _ => (None, word),
                 };
                 let prefix = name.map(|name| format!("{name}=")).unwrap_or_default();
-                values.extend(self.admit(url, name, variable)?.map(|url| prefix + &url));
+                values.extend(self.add_registry(url, name, variable)?.map(|url| prefix + &url));
             }
             if !values.is_empty() {
                 self.registries.variables.insert(variable.into(), values.join(" "));
@@ -83,19 +83,19 @@ impl Indexes<'_> {
         Ok(())
     }
 
-    fn carry_uv_file(&mut self) -> Result<()> {
+    fn import_uv_file(&mut self) -> Result<()> {
         let host = self.host;
         let path = host.path("UV_CONFIG_FILE").or_else(|| in_config_home(host, "uv/uv.toml"));
         let mut settings = read_toml(Some("/etc/uv/uv.toml".as_ref()))?;
         settings.extend(read_toml(path.as_deref())?);
         let mut inside = Table::new();
         for (key, value) in settings {
-            let carried = match key.as_str() {
+            let imported = match key.as_str() {
                 "index-strategy" | "allow-insecure-host" => Some(value),
                 key if key == "index" || INDEX_KEYS.contains(&key) => self.uv_index(value)?,
                 _ => None,
             };
-            inside.extend(carried.map(|value| (key, value)));
+            inside.extend(imported.map(|value| (key, value)));
         }
         if !inside.is_empty() {
             self.registries.add_file("/etc/uv/uv.toml", inside.to_string());
@@ -103,18 +103,19 @@ impl Indexes<'_> {
         Ok(())
     }
 
-    /// Carries a URL, an `[[index]]` table, or a list of either.
+    /// Imports a URL, an `[[index]]` table, or a list of either.
     fn uv_index(&mut self, value: Value) -> Result<Option<Value>> {
         const SETTING: &str = "index in uv.toml";
         Ok(match value {
-            Value::String(url) => self.admit(&url, None, SETTING)?.map(Value::String),
+            Value::String(url) => self.add_registry(&url, None, SETTING)?.map(Value::String),
             Value::Array(all) => {
-                let carried = all.into_iter().filter_map(|one| self.uv_index(one).transpose());
-                Some(Value::Array(carried.collect::<Result<_>>()?))
+                let imported = all.into_iter().filter_map(|one| self.uv_index(one).transpose());
+                Some(Value::Array(imported.collect::<Result<_>>()?))
             }
             Value::Table(mut index) => {
                 let text = |key| index.get(key).and_then(Value::as_str);
-                let url = self.admit(text("url").unwrap_or_default(), text("name"), SETTING)?;
+                let url =
+                    self.add_registry(text("url").unwrap_or_default(), text("name"), SETTING)?;
                 index.retain(|key, _| ["name", "default", "explicit", "format"].contains(&key));
                 url.map(|url| {
                     index.insert("url".into(), url.into());
@@ -126,8 +127,13 @@ impl Indexes<'_> {
     }
 
     /// Returns an index's URL for the sandbox. `name` is what uv calls the index.
-    fn admit(&mut self, url: &str, name: Option<&str>, setting: &str) -> Result<Option<String>> {
-        let Some(mut url) = self.registries.admit(url, setting)? else { return Ok(None) };
+    fn add_registry(
+        &mut self,
+        url: &str,
+        name: Option<&str>,
+        setting: &str,
+    ) -> Result<Option<String>> {
+        let Some(mut url) = self.registries.add_registry(url, setting)? else { return Ok(None) };
         let named = |half| self.host.get(&format!("UV_INDEX_{}_{half}", variable_name(name?)));
         let login = match (named("USERNAME"), named("PASSWORD")) {
             (None, None) => netrc_login(&self.netrc, url.host_str().unwrap_or_default()),

@@ -5,7 +5,7 @@ use secrecy::ExposeSecret;
 
 use super::*;
 use crate::model::request::setup::Setup;
-use crate::run::setup::inputs::Project;
+use crate::run::setup::inputs::ProjectFolder;
 
 fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Registries> {
     let home = tempfile::tempdir().unwrap();
@@ -19,7 +19,7 @@ fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Registries
         variables.iter().chain(&own).map(|(name, value)| (name.to_string(), value.to_string()));
     let mut request = RunRequest::default();
     request.sandbox.setup = Setup::Commands(Vec::new());
-    let plan = Plan::new(&request, &Project::open(home.path()).unwrap(), Path::new(""));
+    let plan = Plan::new(&request, &ProjectFolder::open(home.path()).unwrap(), Path::new(""));
     Registries::read(&Variables(host.collect()), &request, &plan)
 }
 

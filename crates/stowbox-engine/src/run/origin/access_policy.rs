@@ -17,7 +17,7 @@ use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 #[derive(Clone)]
-pub(crate) struct RunBounds {
+pub(super) struct RunAccessPolicy {
     home: Home,
     remote: Remote,
     submodule_hosts: Vec<HostRule>,
@@ -25,8 +25,8 @@ pub(crate) struct RunBounds {
     variables: Variables,
 }
 
-impl RunBounds {
-    pub(crate) fn new(
+impl RunAccessPolicy {
+    pub(super) fn new(
         home: &Home,
         remote: &Remote,
         request: &RunRequest,
@@ -42,13 +42,13 @@ impl RunBounds {
     }
 
     /// Returns a client that dials only public addresses and the hosts that are open.
-    pub(crate) fn http_client(&self) -> Result<Client> {
+    pub(super) fn http_client(&self) -> Result<Client> {
         let bounds = self.clone();
         http::public_client(&self.variables, move |site| bounds.allows_private_address(site))
     }
 }
 
-impl AccessPolicy for RunBounds {
+impl AccessPolicy for RunAccessPolicy {
     fn principal(&self) -> Principal {
         match &self.confinement {
             None => Principal::User,

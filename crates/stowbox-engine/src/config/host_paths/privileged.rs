@@ -1,5 +1,6 @@
-//! Files that act with the user's rights: a settings file, a script of `on_finish`, the programs on
-//! `PATH`, and those that steer git on the host. None is used as a sandbox may have left it.
+//! Checks the files that act with the user's rights: a settings file, a script of `on_finish`, the
+//! programs on `PATH`, and git's configuration on the host. None is used if a sandbox could have
+//! written it.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

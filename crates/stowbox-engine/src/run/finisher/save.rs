@@ -14,7 +14,7 @@ use crate::state::home::unless_missing;
 
 const MAX_BYPRODUCTS_NAMED: usize = 20;
 
-pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
+pub(super) fn save_work(run: &Run, notes: Notes) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
     if progress.is_gathered {
         return Ok(());
@@ -31,7 +31,7 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
         run.warn(warning);
         Touched::Project
     } else if progress.has_run {
-        save(run, &progress, notes)?
+        checkpoint_and_rescue(run, &progress, notes)?
     } else {
         Touched::Nothing
     };
@@ -41,12 +41,12 @@ pub(super) fn gather(run: &Run, notes: Notes) -> Result<()> {
         (entry.progress.is_gathered, entry.progress.touched) = (true, touched);
         entry.record.branch.take_if(|_| entry.record.commit.is_none());
     });
-    // With nothing to deliver, the run's last commit can carry this.
+    // With nothing to deliver, the record's last commit stores this.
     if run.request.needs_credentials() { run.update(|_| {}) } else { Ok(()) }
 }
 
 /// Checkpoints the workspace, before the rescue and after it.
-fn save(run: &Run, progress: &Progress, notes: Notes) -> Result<Touched> {
+fn checkpoint_and_rescue(run: &Run, progress: &Progress, notes: Notes) -> Result<Touched> {
     let synced = history::sync(run, notes);
     let (workspace, mark) = (&run.workspace, progress.project_mark);
     let touched = if progress.made_workspace && workspace.is_untouched(mark) {
@@ -92,9 +92,9 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
     let task = run.read(|entry| entry.record.task.clone());
     let message = task.unwrap_or_else(|| run.request.title());
     let request = RescueRequest { policy: &run.policy()?, message: &message };
-    let enclosure = git_sandbox::start(run, &[])?;
-    byproducts::end_step(run, repo, &*enclosure)?;
-    let rescue = run.effect("rescue", || repo.rescue(&*enclosure, request))?;
+    let sandbox = git_sandbox::start(run, &[])?;
+    byproducts::end_step(run, repo, &*sandbox)?;
+    let rescue = run.effect("rescue", || repo.rescue(&*sandbox, request))?;
     withheld::note(run, &rescue)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
@@ -115,9 +115,9 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
 /// Brings the commits of a run in the user's own folder into its repository, as a branch.
 fn collect_in_place(run: &Run) -> Result<()> {
     let Some(in_place) = InPlace::open(&run.local_git(), &run.git_folder())? else { return Ok(()) };
-    let enclosure = git_sandbox::start(run, in_place.mounts())?;
-    byproducts::end_step(run, in_place.repo(), &*enclosure)?;
-    let (rescue, delivery) = in_place.collect(&*enclosure, &run.policy()?)?;
+    let sandbox = git_sandbox::start(run, in_place.mounts())?;
+    byproducts::end_step(run, in_place.repo(), &*sandbox)?;
+    let (rescue, delivery) = in_place.collect(&*sandbox, &run.policy()?)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
         super::deliver::note_delivery(&mut entry.record, &delivery);
