@@ -16,6 +16,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # scripts/test-upgrade builds the last release.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

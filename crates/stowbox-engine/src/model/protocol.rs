@@ -1,5 +1,8 @@
 //! The messages between a keeper and its clients. A command's output travels as raw frames, tagged
 //! with its [`Stream`](crate::Stream).
+//!
+//! A keeper may be older than its client, and ignores the fields that it does not know. So a client
+//! first compares [`Request::needs`] with the version in the run's row.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,12 +13,17 @@ use stowbox_agents::Event;
 use stowbox_egress::HostRule;
 use stowbox_snapshot::{Note, Progress, Unit};
 
-use super::error::Error;
+use super::error::{Error, ErrorKind};
 use super::names::RunId;
 use super::record::{ExecResult, Record};
 use super::request::{ExecRequest, RunRequest, Terminal};
+use super::sandbox_api::Ask;
 use super::server::submission::Submission;
 use super::variables::Variables;
+
+/// Raise it when a request, sent or stored, gains a field or a variant. A keeper that states no
+/// version has version 1.
+pub(crate) const VERSION: u32 = 2;
 
 /// What a client may ask of a keeper about its workspace.
 #[derive(Serialize, Deserialize)]
@@ -98,7 +106,38 @@ pub(crate) enum Request {
     Dial(u16),
     Workspace(WorkspaceRequest),
     #[serde(rename = "Living")]
-    SandboxApi(super::sandbox_api::Ask),
+    SandboxApi(Ask),
+}
+
+impl Request {
+    /// Returns the oldest version that honours all of this request, with a name for what earlier
+    /// ones lack. `None` means that every version does.
+    pub(crate) fn needs(&self) -> Option<(u32, &'static str)> {
+        match self {
+            Self::Task(start)
+                if !(start.request.job.attach.is_empty()
+                    && start.request.job.attachments.is_empty()) =>
+            {
+                Some((2, "check a task's attachments for links and secrets"))
+            }
+            Self::SandboxApi(Ask::Lend(loan)) if loan.is_model_key => {
+                Some((2, "limit a model's key to inference"))
+            }
+            Self::Workspace(WorkspaceRequest::Write) => {
+                Some((2, "tell a client's writes from setup's"))
+            }
+            _ => None,
+        }
+    }
+
+    /// Refuses a request that the keeper of `id`, which has `version`, would not honour in full.
+    pub(crate) fn check_supported(&self, id: &RunId, version: u32) -> Result<(), Error> {
+        self.needs().filter(|(needed, _)| version < *needed).map_or(Ok(()), |(_, feature)| {
+            let message = format!("{id} was started by an older stowbox, which cannot {feature}");
+            Err(Error::new(ErrorKind::Conflict, message)
+                .with_hint("Stop it, and start another sandbox on its workspace."))
+        })
+    }
 }
 
 /// What a client says while a job or a command runs.
@@ -132,4 +171,43 @@ pub(crate) enum Reply {
     /// The answer to a [`WorkspaceRequest`].
     Value(serde_json::Value),
     Failed(Error),
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn task(request: Value) -> Value {
+        let start = json!({"variables": {}, "cwd": "/", "request": request, "attachment": "Pipes",
+                           "outlives_client": false});
+        json!({"Task": start})
+    }
+
+    fn loan(is_model_key: bool) -> Value {
+        let loan = json!({"name": "KEY", "value": "made-up", "host": "example.test",
+                          "is_plain": false, "is_model_key": is_model_key});
+        json!({"Living": {"Lend": loan}})
+    }
+
+    #[test]
+    fn a_request_is_refused_only_for_a_keeper_that_would_do_less() {
+        let id = RunId::random().unwrap();
+        for (request, refusal) in [
+            (json!("Stop"), None),
+            (json!({"Exec": {"command": ["true"]}}), None),
+            (task(json!({"command": ["true"]})), None),
+            (task(json!({"attach": ["notes.txt"]})), Some("attachments")),
+            (loan(false), None),
+            (loan(true), Some("a model's key")),
+        ] {
+            let request: Request = serde_json::from_value(request).unwrap();
+            assert_eq!(request.check_supported(&id, VERSION), Ok(()));
+            match (request.check_supported(&id, 1), refusal) {
+                (Err(error), Some(name)) => assert!(error.message.contains(name), "{error}"),
+                (result, _) => assert_eq!((result, refusal), (Ok(()), None)),
+            }
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! Named points, before and after each effect, at which the crash suite makes things go wrong.
 //!
+//! The upgrade tests also add a made-up migration here.
+//!
 //! Without the `crash-points` feature, which only the tests turn on, they compile to nothing.
 
 use super::home::Home;
@@ -23,3 +25,9 @@ fn point(home: &Home, side: &str, name: &str) {
 
 #[cfg(not(feature = "crash-points"))]
 fn point(_: &Home, _: &str, _: &str) {}
+
+/// Returns the file `next-migration.sql` beside the state directory, if there is one.
+pub(super) fn next_migration(home: &Home) -> Option<String> {
+    let read = || std::fs::read_to_string(home.path().with_file_name("next-migration.sql")).ok();
+    cfg!(feature = "crash-points").then(read).flatten()
+}

@@ -78,7 +78,7 @@ pub(crate) enum Lock<'a> {
     BackgroundSweep,
     /// Held while a run is submitted under this idempotency key.
     Submission(&'a str),
-    /// Held while the database changes format.
+    /// Held while a new SQLite file changes its journal mode.
     Migration,
     /// Held while any package cache is claimed, expired or has its hosts rewritten.
     Caches,

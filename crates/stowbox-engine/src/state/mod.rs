@@ -6,4 +6,5 @@ pub(crate) mod home;
 pub(crate) mod log;
 pub(crate) mod postgres;
 pub(crate) mod seal;
+pub(crate) mod value;
 pub(crate) mod versioned_file;

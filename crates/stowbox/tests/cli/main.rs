@@ -18,6 +18,7 @@ mod fetches;
 mod git;
 mod images;
 mod in_place;
+mod last_release;
 mod lfs;
 mod lifecycle;
 mod limits;

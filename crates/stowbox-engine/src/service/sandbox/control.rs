@@ -68,6 +68,10 @@ impl Sandboxes<'_> {
         if matches!(request, Request::Exec(_) | Request::Task(_) | Request::SandboxApi(_)) {
             self.engine.authorizer().check_may_enter(id)?;
         }
+        if request.needs().is_some() {
+            let id = self.engine.runs().get(id)?.id;
+            request.check_supported(&id, self.engine.database()?.protocol_version(&id)?)?;
+        }
         self.engine
             .placement
             .prepare_request(&mut request, &|| Ok(self.engine.runs().get(id)?.workspace))?;

@@ -257,7 +257,11 @@ impl Held<'_> {
 
     /// Notes that the user changes the files, which must not expire with the run that made them.
     pub(super) fn note_change(&mut self) -> Result<()> {
-        if self.occupant.is_some() {
+        if let Some(id) = &self.occupant {
+            // A keeper of version 1 takes every change for work, and so needs no notice.
+            if self.database.protocol_version(id)? == 1 {
+                return Ok(());
+            }
             return self.ask::<()>(WorkspaceRequest::Write).map(drop);
         }
         self.row.has_unpushed_work |= self.row.repo.is_some();

@@ -1,11 +1,11 @@
 //! Queries on learnings.
 
 use super::Database;
-use super::value::params;
 use crate::model::error::Result;
 use crate::model::learning::Learning;
 use crate::model::names::RunId;
 use crate::state::database::to_json;
+use crate::state::value::params;
 
 impl Database {
     pub(crate) fn save_learning(&self, learning: &Learning) -> Result<()> {

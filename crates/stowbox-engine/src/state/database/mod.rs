@@ -4,9 +4,13 @@
 //! stored as JSON, with columns beside it only for what queries select on. Every query and
 //! migration is written once, in the SQL that both databases share, with the column types `TEXT`,
 //! `BIGINT` and `BLOB` alone.
+//!
+//! An older keeper rewrites the JSON of its run and its workspace, and drops the fields that it does
+//! not know. So what another process must add to those goes in a new column or table.
 
 mod learnings;
 mod moving;
+mod open;
 mod pods;
 mod projects;
 mod roles;
@@ -14,7 +18,6 @@ mod runs;
 mod secrets;
 mod server;
 mod sqlite;
-pub(crate) mod value;
 mod workspaces;
 
 use serde::Serialize;
@@ -26,24 +29,13 @@ pub(crate) use pods::{PodPurpose, PodRow, PodStage};
 pub(crate) use roles::Role;
 pub(crate) use runs::Entry;
 pub(crate) use server::PendingWebhook;
-pub(crate) use value::{FromValue, Params, Row, params};
 pub(crate) use workspaces::WorkspaceRow;
 
-use super::home::Home;
 use super::postgres::Postgres;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+pub(crate) use super::value::params;
+use super::value::{self, FromValue, Params, Row};
+use crate::model::error::{Attempt, Result};
 use sqlite::Sqlite;
-
-/// Format N is the result of the first N. A released one is never edited.
-pub(crate) const MIGRATIONS: &[&str] = &[
-    include_str!("0001_runs.sql"),
-    include_str!("0002_projects.sql"),
-    include_str!("0003_server.sql"),
-    include_str!("0004_projects.sql"),
-    include_str!("0005_mail.sql"),
-    include_str!("0006_e2b.sql"),
-    include_str!("0007_cluster.sql"),
-];
 
 pub(crate) struct Database(pub(super) Driver);
 
@@ -53,13 +45,6 @@ pub(crate) enum Driver {
 }
 
 impl Database {
-    pub(crate) fn open(home: &Home) -> Result<Self> {
-        Ok(Self(match home.database_url() {
-            None => Driver::Sqlite(Sqlite::open(home)?),
-            Some(url) => Driver::Postgres(Postgres::open(url)?.into()),
-        }))
-    }
-
     /// Makes every commit so far survive a power cut.
     pub(crate) fn flush(&self) -> Result<()> {
         match &self.0 {
@@ -105,15 +90,6 @@ impl Database {
     pub(crate) fn scalar<T: FromValue>(&self, sql: &str, params: Params) -> Result<T> {
         self.column(sql, params)?.pop().ok_or_else(|| value::unexpected(0))
     }
-}
-
-pub(crate) fn pending_migrations(format: usize) -> Result<&'static [&'static str]> {
-    MIGRATIONS.get(format..).ok_or_else(|| {
-        let known = MIGRATIONS.len();
-        let message =
-            format!("the state database has format {format}, and this stowbox knows {known}");
-        Error::new(ErrorKind::Failed, message).with_hint("Upgrade stowbox.")
-    })
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Result<String> {

@@ -2,12 +2,10 @@
 
 use serde::Serialize;
 
-use super::sqlite::Sqlite;
-use super::value::{Row, ToValue, Value, params};
-use super::{Database, Driver};
+use super::Database;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::state::home::Home;
-use crate::state::postgres::Postgres;
+use crate::state::value::{Row, ToValue, Value, params};
 
 const ROWS_AT_ONCE: usize = 500;
 
@@ -47,8 +45,12 @@ pub(crate) fn move_database(home: &Home, to: DatabaseKind, replace: bool) -> Res
         return Err(Error::new(ErrorKind::NotFound, message)
             .with_hint("Set STOWBOX_HOME to the installation that is to be moved."));
     }
-    let sqlite = Database(Driver::Sqlite(Sqlite::open(home)?));
-    let postgres = Database(Driver::Postgres(Postgres::open(url)?.into()));
+    let sqlite = Database::open_at(home, None)?;
+    let postgres = Database::open_at(home, Some(url))?;
+    if sqlite.has_unknown_migrations()? || postgres.has_unknown_migrations()? {
+        return Err(Error::new(ErrorKind::Conflict, "a newer stowbox has added to the database")
+            .with_hint("Move it with that version, so that nothing is left behind."));
+    }
     let tables = tables_of(&sqlite)?;
     let (source, target) = match to {
         DatabaseKind::Postgres => (&sqlite, &postgres),
@@ -79,7 +81,8 @@ fn tables_of(sqlite: &Database) -> Result<Vec<Table>> {
         let key = "SELECT name FROM pragma_table_info($1) WHERE pk > 0 ORDER BY pk";
         Ok(Table { key: sqlite.column(key, params![name])?, columns, name })
     };
-    let names = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'";
+    let names = "SELECT name FROM sqlite_schema
+                 WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name NOT LIKE 'stowbox%'";
     sqlite.column(names, params![])?.into_iter().map(describe).collect()
 }
 

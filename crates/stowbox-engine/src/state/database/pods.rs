@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::runs::Entry;
-use super::value::{Params, Row, params};
 use super::{Database, to_json};
 use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
 use crate::model::record::Record;
+use crate::state::value::{Params, Row, params};
 
 const PODS_AT_ONCE: u32 = 256;
 

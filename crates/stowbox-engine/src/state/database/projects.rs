@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::value::params;
 use super::{Database, to_json};
 use crate::model::error::Result;
 use crate::model::project::{Project, ProjectSummary};
+use crate::state::value::params;
 
 impl Database {
     pub(crate) fn project(&self, name: &str) -> Result<Option<Project>> {

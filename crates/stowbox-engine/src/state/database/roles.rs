@@ -4,11 +4,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Database;
-use super::value::{Params, Row, params};
 use crate::model::e2b::sandbox::{Lease, Stored};
 use crate::model::error::Result;
 use crate::model::names::{RunId, WorkspaceName};
 use crate::state::database::to_json;
+use crate::state::value::{Params, Row, params};
 
 /// What a workspace is in E2B's API.
 pub(crate) trait Role: Serialize + DeserializeOwned {

@@ -2,17 +2,19 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Database;
-use super::value::{Params, Row, ToValue, params};
 use super::workspaces::HAS_EXPIRED;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::page::RunFilter;
 use crate::model::progress::Progress;
+use crate::model::protocol::VERSION;
 use crate::model::record::{Record, State};
 use crate::model::request::RunRequest;
 use crate::state::database::to_json;
+use crate::state::value::{Params, Row, ToValue, params};
 
 /// The part of a run that changes.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,7 +39,7 @@ impl Database {
                 record.workspace.as_str(),
                 record.state.as_str(),
                 record.created_at,
-                to_json(request)?,
+                to_json(&(VERSION, request))?,
                 to_json(record)?,
                 to_json(progress)?,
                 sealed,
@@ -74,9 +76,26 @@ impl Database {
 
     /// Returns what a run was asked to do, and its sealed credentials.
     pub(crate) fn request(&self, id: &RunId) -> Result<(RunRequest, Option<Vec<u8>>)> {
+        let (version, request, sealed) = self.stored_request(id)?;
+        if version > VERSION {
+            let message = format!("{id} was started by a newer stowbox");
+            return Err(Error::new(ErrorKind::Conflict, message).with_hint("Upgrade stowbox."));
+        }
+        Ok((serde_json::from_value(request).cannot("read a record")?, sealed))
+    }
+
+    /// Returns the protocol version of the program that admitted a run, which is its keeper's.
+    pub(crate) fn protocol_version(&self, id: &RunId) -> Result<u32> {
+        Ok(self.stored_request(id)?.0)
+    }
+
+    /// A request is stored as `[version, request]`, and by version 1 bare. Version 1 cannot read the
+    /// pair, so it never finishes a run whose options it does not know.
+    fn stored_request(&self, id: &RunId) -> Result<(u32, Value, Option<Vec<u8>>)> {
         let query = "SELECT request, sealed FROM runs WHERE id = $1";
         let row = self.query(query, params![id])?.pop().ok_or_else(|| no_such_run(id.as_str()))?;
-        Ok((row.json(0)?, row.get(1)?))
+        let (version, request) = row.json(0).or_else(|_| row.json(0).map(|bare| (1, bare)))?;
+        Ok((version, request, row.get(1)?))
     }
 
     /// Finds the run whose id starts with `name`, or the latest on the workspace of that name.

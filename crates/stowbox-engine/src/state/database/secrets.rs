@@ -1,10 +1,10 @@
 //! Queries on secrets. Their values come and go sealed.
 
 use super::Database;
-use super::value::params;
 use crate::model::error::Result;
 use crate::model::secret::SecretSummary;
 use crate::state::database::to_json;
+use crate::state::value::params;
 
 impl Database {
     pub(crate) fn save_secret(&self, secret: &SecretSummary, sealed: &[u8]) -> Result<()> {

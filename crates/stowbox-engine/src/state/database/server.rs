@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 
 use super::Database;
-use super::value::{Row, params};
 use crate::model::error::Result;
 use crate::model::names::RunId;
 use crate::model::record::Record;
 use crate::model::server::token::Token;
 use crate::state::database::to_json;
+use crate::state::value::{Row, params};
 
 /// A webhook that has yet to be sent for a run.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl Database {
             "INSERT INTO idempotency_keys (key, run, asked, created_at) VALUES ($1, $2, $3, $4)
                      ON CONFLICT (key) DO UPDATE SET key = $1 RETURNING run, asked";
         let rows = self.query(query, params![key, run, asked, Timestamp::now()])?;
-        let row = rows.first().ok_or_else(|| super::value::unexpected(0))?;
+        let row = rows.first().ok_or_else(|| crate::state::value::unexpected(0))?;
         Ok((row.get(0)?, row.get(1)?))
     }
 

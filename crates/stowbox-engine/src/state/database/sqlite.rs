@@ -8,10 +8,9 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::{Value as Stored, ValueRef};
 use rusqlite::{CachedStatement, Connection, Transaction, TransactionBehavior};
 
-use super::value::{Params, Row, Value, unexpected};
-use super::{MIGRATIONS, pending_migrations};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::state::home::{Home, Lock};
+use crate::state::value::{Params, Row, Value, unexpected};
 
 /// A process that opens the database alone reads the whole write-ahead log, so it is kept short.
 const SETTINGS: &str = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 128;
@@ -29,10 +28,10 @@ impl Sqlite {
         // Otherwise the last one out pays for two syncs.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         let database = Self { connection, log: home.database().with_extension("db-wal") };
-        if database.format()? != MIGRATIONS.len() {
+        if database.format()? == 0 {
             // SQLite does not wait for others when it changes its journal mode.
             let _lock = home.lock(Lock::Migration)?;
-            database.migrate()?;
+            database.connection.execute_batch("PRAGMA journal_mode = WAL")?;
         }
         database.connection.execute_batch(SETTINGS)?;
         Ok(database)
@@ -86,20 +85,14 @@ impl Sqlite {
         Ok(statement)
     }
 
-    fn format(&self) -> Result<usize> {
+    pub(super) fn change_schema(&self, sql: &str) -> Result<()> {
+        Ok(self.connection.execute_batch(sql)?)
+    }
+
+    pub(super) fn format(&self) -> Result<usize> {
         let format: u32 =
             self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         Ok(format as usize)
-    }
-
-    fn migrate(&self) -> Result<()> {
-        let pending = pending_migrations(self.format()?)?;
-        self.connection.execute_batch("PRAGMA journal_mode = WAL")?;
-        self.atomically(|| {
-            pending.iter().try_for_each(|migration| self.connection.execute_batch(migration))?;
-            let stamp = format!("PRAGMA user_version = {}", MIGRATIONS.len());
-            Ok(self.connection.execute_batch(&stamp)?)
-        })
     }
 }
 

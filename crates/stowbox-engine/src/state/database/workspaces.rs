@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use stowbox_git::Remote;
 
 use super::Database;
-use super::value::params;
 use crate::model::error::Result;
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::progress::{Progress, Touched};
 use crate::state::database::to_json;
+use crate::state::value::params;
 
 /// What is known of a workspace besides its files.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use postgres::types::{ToSql, Type};
 use postgres::{Client, Statement};
 
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::state::database::value::{Params, Row, Value};
+use crate::state::value::{Params, Row, Value};
 
 /// Queries that are built at run time could otherwise pile up.
 const MAX_STATEMENTS: usize = 256;

@@ -9,9 +9,9 @@ pub(crate) mod testing;
 mod unverified;
 
 use std::cell::RefCell;
+use std::sync::atomic::Ordering;
 
-use super::database::value::{Params, Row};
-use super::database::{MIGRATIONS, pending_migrations};
+use super::value::{Params, Row};
 use crate::model::error::Result;
 use connection::Connection;
 use pool::{ConnectionPool, PooledConnection};
@@ -27,7 +27,22 @@ pub(crate) struct Postgres {
 
 impl Postgres {
     pub(crate) fn open(url: &str) -> Result<Self> {
-        Ok(Self { pool: ConnectionPool::of(url, migrate)?, transaction: RefCell::new(None) })
+        Ok(Self { pool: ConnectionPool::of(url)?, transaction: RefCell::new(None) })
+    }
+
+    /// Runs `prepare`, unless it has succeeded for this database in this process.
+    pub(crate) fn once_per_process(&self, prepare: impl FnOnce() -> Result<()>) -> Result<()> {
+        if !self.pool.is_prepared.load(Ordering::SeqCst) {
+            prepare()?;
+            self.pool.is_prepared.store(true, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn change_schema(&self, sql: &str) -> Result<()> {
+        // Text sorts by its bytes, as in SQLite, whatever the database's locale.
+        let translated = sql.replace(" BLOB", " BYTEA").replace(" TEXT", " TEXT COLLATE \"C\"");
+        self.with_connection(|connection| connection.batch(&translated))
     }
 
     pub(crate) fn atomically<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -61,33 +76,4 @@ impl Postgres {
         connection.release_if(result.is_ok());
         result
     }
-}
-
-fn migrate(connection: &mut Connection) -> Result<()> {
-    if format(connection)? == MIGRATIONS.len() {
-        return Ok(());
-    }
-    connection.batch(BEGIN)?;
-    for migration in pending_migrations(format(connection)?)? {
-        // Text sorts by its bytes, as in SQLite, whatever the database's locale.
-        let translated =
-            migration.replace(" BLOB", " BYTEA").replace(" TEXT", " TEXT COLLATE \"C\"");
-        connection.batch(&translated)?;
-    }
-    connection.batch(&format!(
-        "CREATE TABLE IF NOT EXISTS stowbox_format (format BIGINT NOT NULL);
-         DELETE FROM stowbox_format; INSERT INTO stowbox_format VALUES ({}); COMMIT",
-        MIGRATIONS.len()
-    ))
-}
-
-fn format(connection: &mut Connection) -> Result<usize> {
-    let mut number = |sql| connection.query(sql, &[])?.pop().map_or(Ok(0), |row| row.get::<u32>(0));
-    // Unlike `to_regclass`, this sees a table that was made while the transaction waited its turn.
-    let exists = "SELECT count(*) FROM pg_tables
-                  WHERE tablename = 'stowbox_format' AND schemaname = current_schema()";
-    if number(exists)? == 0 {
-        return Ok(0);
-    }
-    Ok(number("SELECT format FROM stowbox_format")? as usize)
 }

@@ -1,6 +1,7 @@
 //! The few connections that a process keeps to a database.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,7 @@ pub(super) struct ConnectionPool {
     in_use: Mutex<usize>,
     returned: Condvar,
     writers: Mutex<()>,
+    pub(super) is_prepared: AtomicBool,
 }
 
 /// A connection that is closed when dropped, unless it is released.
@@ -38,24 +40,21 @@ struct Permit {
 }
 
 impl ConnectionPool {
-    /// Returns the process's pool for `url`. A new one's first connection goes through `prepare`.
-    pub(super) fn of(
-        url: &str,
-        prepare: fn(&mut Connection) -> Result<()>,
-    ) -> Result<&'static Self> {
+    /// Returns the process's pool for `url`.
+    pub(super) fn of(url: &str) -> Result<&'static Self> {
         let mut pools = lock(&POOLS);
         if let Some((_, pool)) = pools.iter().find(|(known, _)| known == url) {
             return Ok(*pool);
         }
         let address = Address::parse(url)?;
-        let mut first = Connection::new(address.connect()?);
-        prepare(&mut first)?;
+        let first = Connection::new(address.connect()?);
         let pool = &*Box::leak(Box::new(Self {
             address,
             idle: Mutex::new(vec![(first, Instant::now())]),
             in_use: Mutex::new(0),
             returned: Condvar::new(),
             writers: Mutex::new(()),
+            is_prepared: AtomicBool::new(false),
         }));
         pools.push((url.into(), pool));
         Ok(pool)

@@ -11,7 +11,7 @@ pub(crate) type Params<'a> = &'a [&'a dyn ToValue];
 
 /// Makes [`Params`] of values of any types.
 macro_rules! params {
-    ($($value:expr),* $(,)?) => { &[$(&$value as &dyn $crate::state::database::value::ToValue),*] };
+    ($($value:expr),* $(,)?) => { &[$(&$value as &dyn $crate::state::value::ToValue),*] };
 }
 pub(crate) use params;
 
