@@ -12,7 +12,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use stowbox_sandbox::WindowSize;
 
-use super::wire::{Incoming, MESSAGE_TAG, Outgoing, Wire};
+use super::wire::{MESSAGE_TAG, Wire, WireReader, WireWriter};
 
 const BYTES_TAG: u8 = 1;
 const BUFFER_BYTES: usize = 64 << 10;
@@ -52,7 +52,7 @@ pub(super) fn join(Wire { incoming, outgoing }: Wire, file: File, is_terminal: b
     });
 }
 
-fn send_all(mut file: &File, mut to: Outgoing) -> io::Result<()> {
+fn send_all(mut file: &File, mut to: WireWriter) -> io::Result<()> {
     let mut buffer = vec![0; BUFFER_BYTES];
     while let count @ 1.. = file.read(&mut buffer)? {
         to.send_bytes(BYTES_TAG, &buffer[..count])?;
@@ -60,7 +60,7 @@ fn send_all(mut file: &File, mut to: Outgoing) -> io::Result<()> {
     Ok(())
 }
 
-fn write_all(mut from: Incoming, mut file: &File) -> io::Result<()> {
+fn write_all(mut from: WireReader, mut file: &File) -> io::Result<()> {
     loop {
         match from.receive_bytes() {
             Ok((MESSAGE_TAG, size)) => serde_json::from_slice::<WindowSize>(&size)?.apply(file)?,
@@ -71,7 +71,7 @@ fn write_all(mut from: Incoming, mut file: &File) -> io::Result<()> {
     }
 }
 
-fn send_keys(mut keys: &File, mut size: WindowSize, mut to: Outgoing) -> io::Result<()> {
+fn send_keys(mut keys: &File, mut size: WindowSize, mut to: WireWriter) -> io::Result<()> {
     let mut buffer = [0; 4096];
     loop {
         let has_keys =

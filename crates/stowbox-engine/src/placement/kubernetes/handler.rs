@@ -70,7 +70,7 @@ impl CallHandler<'_> {
     }
 
     fn replaced_error(&self) -> Error {
-        Error::new(ErrorKind::Conflict, format_args!("the pod {} answers for no run", self.pod))
+        Error::new(ErrorKind::Conflict, format_args!("the pod {} owns no run", self.pod))
     }
 
     fn next_check(&self) -> Timestamp {

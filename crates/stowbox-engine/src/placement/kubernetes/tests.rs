@@ -176,7 +176,7 @@ fn a_pod_that_was_replaced_changes_nothing() {
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-fn a_chore_is_done_by_one_server_at_a_time() {
+fn a_named_lock_is_held_by_one_server_at_a_time() {
     let cluster = Installation::new();
     let mut variables = cluster.variables.clone();
     variables

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Channel, Frame, WindowSize};
 
 use super::descriptor_proxy;
-use super::wire::{Incoming, Outgoing, Side, Wire, key_of};
+use super::wire::{Side, Wire, WireReader, WireWriter, key_of};
 use crate::model::error::{Attempt, Error, Result};
 use crate::model::names::RunId;
 use crate::state::database::{Database, PodRow, PodStage};
@@ -105,8 +105,8 @@ pub(super) fn relay(home: &Home, pod: &PodRow, wire: Wire, client: &Channel) {
 /// Sends on all that `from` says. Each frame goes through `prepare` first.
 pub(super) fn send_frames(
     from: &Channel,
-    mut to: Outgoing,
-    prepare: impl Fn(&mut Frame, &mut Outgoing) -> io::Result<()>,
+    mut to: WireWriter,
+    prepare: impl Fn(&mut Frame, &mut WireWriter) -> io::Result<()>,
 ) {
     while let Ok(mut frame) = from.receive_frame() {
         if prepare(&mut frame, &mut to)
@@ -120,7 +120,7 @@ pub(super) fn send_frames(
 
 /// Passes on all that comes, with a descriptor from `redeem` for each ticket, and then closes `to`.
 pub(super) fn receive_frames(
-    mut from: Incoming,
+    mut from: WireReader,
     to: &Channel,
     redeem: impl Fn(&[u8]) -> io::Result<OwnedFd>,
 ) {

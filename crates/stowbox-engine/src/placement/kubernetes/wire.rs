@@ -27,7 +27,7 @@ const LONGEST_PROOF: usize = 64;
 const LONGEST_FRAME: usize = 257 << 20;
 pub(super) const MESSAGE_TAG: u8 = 0;
 
-pub(super) type Key = [u8; 32];
+pub(super) type PodKey = [u8; 32];
 
 /// Who listens.
 #[derive(Debug, Clone, Copy)]
@@ -37,23 +37,23 @@ pub(super) enum Side {
 }
 
 /// On a server, returns the key of the pod `name`.
-pub(super) fn key_of(home: &Home, name: &str) -> Result<Key> {
+pub(super) fn key_of(home: &Home, name: &str) -> Result<PodKey> {
     let material = [seal::key(home)?.expose_secret(), name.as_bytes()].concat();
     Ok(blake3::derive_key("stowbox pod key", &material))
 }
 
 /// In a pod, returns that pod's key, which is its state directory's.
-pub(super) fn own_key(home: &Home) -> Result<Key> {
-    Key::try_from(seal::key(home)?.expose_secret()).cannot("read the pod's key")
+pub(super) fn own_key(home: &Home) -> Result<PodKey> {
+    PodKey::try_from(seal::key(home)?.expose_secret()).cannot("read the pod's key")
 }
 
 pub(super) struct Wire {
-    pub(super) outgoing: Outgoing,
-    pub(super) incoming: Incoming,
+    pub(super) outgoing: WireWriter,
+    pub(super) incoming: WireReader,
 }
 
-pub(super) struct Outgoing(Direction);
-pub(super) struct Incoming(Direction);
+pub(super) struct WireWriter(Direction);
+pub(super) struct WireReader(Direction);
 
 struct Direction {
     stream: Arc<TcpStream>,
@@ -67,7 +67,7 @@ impl Wire {
         address: impl ToSocketAddrs,
         side: Side,
         pod: &str,
-        key: &Key,
+        key: &PodKey,
     ) -> io::Result<Self> {
         let address = address.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
         let mut stream = tuned(TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?)?;
@@ -95,7 +95,7 @@ impl Wire {
         Ok((Self::prove(stream, &key, &session, ["answer", "call"])?, pod))
     }
 
-    fn prove(stream: TcpStream, key: &Key, session: &str, ways: [&str; 2]) -> io::Result<Self> {
+    fn prove(stream: TcpStream, key: &PodKey, session: &str, ways: [&str; 2]) -> io::Result<Self> {
         let stream = Arc::new(stream);
         let [outgoing, incoming] = ways.map(|way| Direction {
             stream: Arc::clone(&stream),
@@ -103,7 +103,7 @@ impl Wire {
             label: format!("{session} {way}"),
             count: 0,
         });
-        let mut wire = Self { outgoing: Outgoing(outgoing), incoming: Incoming(incoming) };
+        let mut wire = Self { outgoing: WireWriter(outgoing), incoming: WireReader(incoming) };
         wire.outgoing.send_bytes(MESSAGE_TAG, &[])?;
         wire.incoming.receive_up_to(LONGEST_PROOF)?;
         Ok(wire)
@@ -149,7 +149,7 @@ impl Direction {
     }
 }
 
-impl Outgoing {
+impl WireWriter {
     pub(super) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.send_bytes(MESSAGE_TAG, &serde_json::to_vec(message)?)
     }
@@ -164,13 +164,13 @@ impl Outgoing {
 }
 
 /// The other side reads what was sent, and then the end.
-impl Drop for Outgoing {
+impl Drop for WireWriter {
     fn drop(&mut self) {
         let _ = self.0.stream.shutdown(Shutdown::Write);
     }
 }
 
-impl Incoming {
+impl WireReader {
     pub(super) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         Ok(serde_json::from_slice(&self.receive_bytes()?.1)?)
     }

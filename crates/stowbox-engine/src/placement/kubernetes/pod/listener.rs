@@ -19,7 +19,7 @@ use crate::placement::kubernetes::descriptor_proxy;
 use crate::placement::kubernetes::tunnel::{
     PodRequest, TICKET_TAG, Ticket, receive_frames, send_frames,
 };
-use crate::placement::kubernetes::wire::{MESSAGE_TAG, Outgoing, Side, Wire, serve_each};
+use crate::placement::kubernetes::wire::{MESSAGE_TAG, Side, Wire, WireWriter, serve_each};
 use crate::run::history::History;
 use crate::run::workspace::Workspace;
 use crate::state::database::Database;
@@ -111,7 +111,7 @@ impl PodListener {
 
     fn relay(&self, keeper: &Channel, Wire { incoming, outgoing }: Wire) {
         let numbers = Mutex::new(Vec::new());
-        let prepare = |frame: &mut Frame, outgoing: &mut Outgoing| {
+        let prepare = |frame: &mut Frame, outgoing: &mut WireWriter| {
             if frame.tag == MESSAGE_TAG {
                 self.reporter.catch_up();
             }

@@ -42,7 +42,7 @@ use crate::state::home::Home;
 use keeper_process::KeeperStart;
 use listener::PodListener;
 use reporter::Reporter;
-use shared::{FileServer, POLL_INTERVAL, Pod, RETRY};
+use shared::{FileHandler, POLL_INTERVAL, Pod, RETRY};
 use volumes::{SHARED, shared_volume};
 
 const PORT: u16 = 7702;
@@ -54,7 +54,7 @@ const TIME_TO_ENROL: Duration = Duration::from_secs(120);
 pub(crate) fn run_process(
     argument: &OsStr,
     variables: impl FnOnce() -> Variables,
-    serve_files: FileServer,
+    serve_files: FileHandler,
 ) -> Option<Result<()>> {
     let socket = Path::new(SHARED).join("guest");
     match argument.to_str()? {
@@ -68,7 +68,7 @@ pub(crate) fn run_process(
     }
 }
 
-fn supervise(variables: Variables, socket: &Path, serve_files: FileServer) -> Result<()> {
+fn supervise(variables: Variables, socket: &Path, serve_files: FileHandler) -> Result<()> {
     let is_evicted = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(SIGTERM, Arc::clone(&is_evicted)).cannot("take over signals")?;
     let ip = variables.get("STOWBOX_POD_IP").and_then(|ip| ip.parse::<IpAddr>().ok());

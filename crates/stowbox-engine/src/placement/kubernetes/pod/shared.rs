@@ -18,14 +18,14 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) const RETRY: Duration = Duration::from_secs(1);
 
 /// Answers a server's question about the files of a run's workspace.
-pub(crate) type FileServer = fn(Variables, &RunId, &Channel) -> io::Result<()>;
+pub(crate) type FileHandler = fn(Variables, &RunId, &Channel) -> io::Result<()>;
 
 pub(super) struct Pod {
     pub(super) home: Home,
     /// The run's variables, with the pod's own.
     pub(super) variables: Variables,
     pub(super) servers: Arc<ServerClient>,
-    pub(super) serve_files: FileServer,
+    pub(super) serve_files: FileHandler,
     pub(super) id: RunId,
     /// Kubernetes has asked it to end.
     pub(super) is_evicted: Arc<AtomicBool>,
