@@ -6,6 +6,7 @@
 //! That machine's lineage then goes to a fork in the bucket, but keeps its name locally, since a
 //! sandbox may be running on it. The next pull gives the name back to the bucket's lineage.
 
+use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use stowbox_util::to_hex;
@@ -24,6 +25,8 @@ use crate::{disk, threads};
 
 /// How often an upload looks again after finding a head's number taken.
 const MAX_ROUNDS: usize = 4;
+/// A claim protects a pack for a prune's grace period of a day. One that is older is made again.
+const MAX_CLAIM_AGE: SignedDuration = SignedDuration::from_hours(6);
 
 /// The outcome of an upload.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -277,7 +280,7 @@ impl<'a> BucketSync<'a> {
         Ok(true)
     }
 
-    /// Sends heads after their packs, and returns false if a number was taken.
+    /// Sends heads after their packs, and returns false if a number was taken or a claim is too old.
     fn send(&mut self, heads: &[Head], mut base: Option<Tree>) -> Result<bool> {
         let reader = self.store.reader();
         let reachable = ReachableBlobs::new(&reader);
@@ -290,6 +293,8 @@ impl<'a> BucketSync<'a> {
         })?;
         let packs: Vec<_> = reachable.finish()?.into_keys().collect();
         let counter = ProgressCounter::items(&self.store.progress, "uploading", packs.len());
+        // Unlike `Instant`, this clock goes on while the machine sleeps.
+        let claimed_at = Timestamp::now();
         threads::on_packs(|| {
             packs.par_iter().try_for_each(|&id| {
                 if !self.bucket.claim_pack(id)? {
@@ -302,7 +307,8 @@ impl<'a> BucketSync<'a> {
             })
         })?;
         for head in heads {
-            if !self.bucket.create_head(self.destination(), head)? {
+            let is_stale = Timestamp::now().duration_since(claimed_at) > MAX_CLAIM_AGE;
+            if is_stale || !self.bucket.create_head(self.destination(), head)? {
                 return Ok(false);
             }
         }

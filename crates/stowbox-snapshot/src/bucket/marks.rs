@@ -23,6 +23,8 @@ use crate::threads;
 
 const UNUSED: &str = "unused";
 const DELETING: &str = "deleting";
+/// Written only to read the bucket's clock.
+const NOW: &str = "now";
 /// A `deleting` mark that is older was left by a pruner that died: no request lasts this long.
 const MAX_DELETION: Duration = Duration::from_secs(3600);
 
@@ -52,7 +54,7 @@ impl Bucket {
             self.delete([mark_path(pack, UNUSED)])?;
             marks = self.marks_on(pack)?;
         }
-        if marks.get(DELETING).is_some_and(|age| *age < MAX_DELETION) {
+        if marks.contains_key(DELETING) && !self.is_deletion_abandoned(pack)? {
             return Err(Error::Busy { what: format!("pack {pack} in {}", self.url()) });
         }
         Ok(self.pack_size(pack)?.is_some())
@@ -81,9 +83,14 @@ impl Bucket {
 
         let mut void = Vec::new();
         for (pack, marks) in marks.iter().filter(|(pack, _)| !unused.contains(pack)) {
-            let is_void =
-                |(mark, age): &(&String, &Duration)| *mark == UNUSED || **age >= MAX_DELETION;
-            void.extend(marks.iter().filter(is_void).map(|(mark, _)| mark_path(*pack, mark)));
+            for (mark, age) in marks {
+                let is_old = *age >= MAX_DELETION;
+                if mark == UNUSED
+                    || (is_old && (mark == NOW || self.is_deletion_abandoned(*pack)?))
+                {
+                    void.push(mark_path(*pack, mark));
+                }
+            }
         }
         self.delete(void)?;
 
@@ -108,7 +115,7 @@ impl Bucket {
     fn delete_unless_claimed(&self, pack: PackId, grace: Duration) -> Result<bool> {
         let deleting = mark_path(pack, DELETING);
         if !self.put(&deleting, Bytes::new(), PutMode::Create)? {
-            if self.marks_on(pack)?.get(DELETING).is_some_and(|age| *age >= MAX_DELETION) {
+            if self.is_deletion_abandoned(pack)? {
                 self.delete([deleting])?;
             }
             return Ok(false);
@@ -123,6 +130,15 @@ impl Bucket {
         }
         self.delete([deleting])?;
         Ok(is_due)
+    }
+
+    /// Measures the age of `deleting` by the bucket's clock, since this machine's may be ahead.
+    fn is_deletion_abandoned(&self, pack: PackId) -> Result<bool> {
+        self.put(&mark_path(pack, NOW), Bytes::new(), PutMode::Create)?;
+        let marks = self.marks_on(pack)?;
+        self.delete([mark_path(pack, NOW)])?;
+        let ages = marks.get(DELETING).zip(marks.get(NOW));
+        Ok(ages.is_some_and(|(deleting, now)| deleting.saturating_sub(*now) >= MAX_DELETION))
     }
 
     fn marks_on(&self, pack: PackId) -> Result<Marks> {
