@@ -127,6 +127,7 @@ fn complete(run: &Run) -> Result<()> {
     let has_log = run.home.log(&run.id).exists();
     let is_kept = run.update_with(|database, entry| {
         let is_kept = note_done(database, &run.request, entry)?;
+        on_finish::note_if_due(run, entry);
         entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.sandbox.keep));
         Ok(is_kept)
     })?;
@@ -159,7 +160,10 @@ pub(crate) fn note_done(
 
 fn postpone(run: &Run, error: Error) -> Result<()> {
     retention::pin_unsaved(run)?;
-    run.update(|entry| note_undelivered(entry, error))?;
+    run.update(|entry| {
+        note_undelivered(entry, error);
+        on_finish::note_if_due(run, entry);
+    })?;
     run.with_database(|database| database.flush())
 }
 

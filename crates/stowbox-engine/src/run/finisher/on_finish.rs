@@ -14,24 +14,47 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::record::{Record, State};
 use crate::run::handle::Run;
+use crate::state::database::Entry;
 use crate::state::home::Lock;
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
+const NOT_ENDED: &str = "on_finish has not ended: it is still running, or a crash cut it off";
 const STARTED_IN_ROOT: &str = " (it started in /, as it does when a sandbox could write in its \
     usual folder; name a script by its absolute path)";
 
-/// Tells of a run that has become `done`, or `undelivered` for the first time, and returns its record.
-pub(super) fn tell(run: &Run) -> Result<Record> {
-    let (record, progress) = run.read(|entry| (entry.record.clone(), entry.progress.clone()));
+/// Returns the command, if a run has just become `done`, or `undelivered` for the first time.
+fn due<'a>(run: &'a Run, entry: &Entry) -> Option<&'a String> {
     // An attempt's first time is only the wait to be chosen.
     let first_failure = 1 + u32::from(run.request.internal.lineage.is_attempt);
-    let is_news = record.state == State::Done || progress.failed_deliveries == first_failure;
-    let Some(command) = run.request.job.on_finish.as_ref().filter(|_| is_news) else {
-        return Ok(record);
+    let is_news =
+        entry.record.state == State::Done || entry.progress.failed_deliveries == first_failure;
+    run.request.job.on_finish.as_ref().filter(|_| is_news)
+}
+
+/// Adds a warning to the commit that makes the command due. Only a crash leaves it there.
+pub(super) fn note_if_due(run: &Run, entry: &mut Entry) {
+    if due(run, entry).is_some() {
+        entry.record.warn(NOT_ENDED);
+    }
+}
+
+/// Runs the command if it is due, and returns the run's record.
+pub(super) fn tell(run: &Run) -> Result<Record> {
+    let Some(command) = run.read(|entry| due(run, entry)) else { return Ok(run.record()) };
+    let mut record = run.record();
+    record.warnings.retain(|warning| warning != NOT_ENDED);
+    let outcome = run.effect("on-finish", || run_command(run, command, &record));
+    let run = match Run::load(&run.home, &run.id, run.home.lock(Lock::Run(&run.id))?) {
+        // The command may have removed the run.
+        Err(error) if error.kind == ErrorKind::NotFound => return Ok(record),
+        run => run?,
     };
-    let Err(error) = run_command(run, command, &record) else { return Ok(record) };
-    let run = Run::load(&run.home, &run.id, run.home.lock(Lock::Run(&run.id))?)?;
-    run.update(|entry| entry.record.warn(format_args!("on_finish failed: {error}")))?;
+    run.update(|entry| {
+        entry.record.warnings.retain(|warning| warning != NOT_ENDED);
+        if let Err(error) = outcome {
+            entry.record.warn(format_args!("on_finish failed: {error}"));
+        }
+    })?;
     Ok(run.record())
 }
 

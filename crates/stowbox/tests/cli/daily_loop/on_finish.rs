@@ -69,3 +69,20 @@ fn it_does_not_start_in_a_folder_that_an_earlier_sandbox_had() {
     env.host(&format!("cd shop; {} run --config settings.toml -- true", env.binary()));
     assert_eq!(env.read("home/started"), "/\n");
 }
+
+#[test]
+fn a_crash_that_skips_it_shows_in_the_record() {
+    let mut env = TestEnv::new();
+    env.set("STOWBOX_ON_FINISH", "cat >>records");
+    let told = env.record_of(&[], "true");
+    assert_eq!(env.show(text(&told, "id"))["warnings"], serde_json::json!([]));
+
+    env.write("crash-hook", "#!/bin/sh\n[ $1 != before-on-finish ] || kill -9 $PPID\n");
+    env.run(&[], "true");
+    env.stowbox(&["sweep"]).success();
+    let all = env.stowbox(&["ps", "--all", "--json"]).success().json();
+    let skipped = all.as_array().unwrap().iter().find(|it| it["id"] != told["id"]).unwrap();
+    assert!(skipped["warnings"].to_string().contains("on_finish has not ended"), "{skipped:#}");
+    assert_eq!(env.read("records").lines().count(), 1);
+    assert!(!env.read("records").contains("has not ended"));
+}
