@@ -8,7 +8,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-const SAMPLE_SIZE: usize = 32;
+/// How many files are kept of the whole folder, and how many of those are compared for one subfolder.
+const SAMPLE_SIZE: usize = 256;
+const COMPARED_FILES: usize = 32;
+/// A subfolder may have little else, and unrelated projects have the same.
+const COMMON_NAMES: [&str; 3] = [".", "LICEN", "COPYING"];
 const MAX_HASHED_BYTES: u64 = 64 << 10;
 
 /// Picks the files that are nearest to a folder's top, since a copy may leave out packages and builds.
@@ -39,10 +43,22 @@ impl Fingerprints {
         Self(sample.0.into_iter().filter_map(with_hash).collect())
     }
 
-    /// Says whether `folder` has a third of the files or more. Unrelated projects may share a few.
+    /// Returns whether `folder` is a copy of the sampled folder, or of one of its subfolders.
     pub(super) fn are_found_in(&self, folder: &Path) -> bool {
-        let same = self.0.iter().filter(|it| hash_of(&folder.join(&it.0)).as_ref() == Some(&it.1));
-        !self.0.is_empty() && same.count() * 3 >= self.0.len()
+        let tops = BTreeSet::from_iter(self.0.iter().flat_map(|it| it.0.ancestors().skip(1)));
+        tops.into_iter().any(|top| self.is_copy_of(top, folder))
+    }
+
+    /// A copy has a third of the files or more. Unrelated projects may share a few.
+    fn is_copy_of(&self, top: &Path, folder: &Path) -> bool {
+        let is_common = |path: &Path| {
+            let starts = |name: &&str| path.to_string_lossy().starts_with(name);
+            top != Path::new("") && COMMON_NAMES.iter().any(starts)
+        };
+        let files = self.0.iter().filter_map(|it| Some((it.0.strip_prefix(top).ok()?, &it.1)));
+        let files = Vec::from_iter(files.filter(|it| !is_common(it.0)).take(COMPARED_FILES));
+        let same = files.iter().filter(|it| hash_of(&folder.join(it.0)).as_ref() == Some(it.1));
+        !files.is_empty() && same.count() * 3 >= files.len()
     }
 }
 

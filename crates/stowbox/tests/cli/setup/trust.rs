@@ -128,6 +128,20 @@ fn a_copy_of_a_folder_that_a_job_wrote_is_a_jobs() {
 }
 
 #[test]
+fn a_copy_of_a_subfolder_that_a_job_wrote_is_a_jobs() {
+    let env = TestEnv::new();
+    let setup = commands(&env, &["true"]);
+    env.write("clean/LICENSE", "common\n");
+    env.make_folder("had");
+    let job = "sleep 0.05; mkdir api; for n in $(seq 40); do echo $n >$n; done
+               echo 'echo mine' >api/install.sh; echo common >api/LICENSE";
+    env.run(&["--dir=had"], job).success();
+    env.host("cp -r had/api copy");
+    assert!(is_restricted(&env, &[setup, "--dir=copy"]));
+    assert!(!is_restricted(&env, &[setup, "--dir=clean"]));
+}
+
+#[test]
 fn an_import_or_a_sync_of_what_a_job_had_is_a_jobs() {
     let env = TestEnv::new();
     let setup = commands(&env, &["true"]);
