@@ -4,11 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use stowbox_egress::{Masker, encodings};
 use stowbox_git::secrets::{Kind, Scanner, secrets_in_file, secrets_in_variable};
-use walkdir::{DirEntry, WalkDir};
 
 use crate::model::error::Result;
 use crate::model::names::WorkspaceName;
@@ -20,12 +20,14 @@ use crate::state::seal::Seal;
 const LABEL: &str = "a workspace's exposed secrets";
 /// Of the given values, a workspace remembers this many of the latest.
 const MAX_GIVEN: usize = 2000;
-/// A larger attachment is data, and not a key or a file of settings.
-const MAX_FILE_BYTES: u64 = 256 << 10;
-/// How many entries of an attached or mounted folder are looked at.
-const MAX_ENTRIES: usize = 2000;
-/// A folder of settings, such as `~/.aws`, is flat. Reading a deep one would delay each start.
-const MOUNT_DEPTH: usize = 2;
+/// The most that is read of one attachment or mount, which may be a data set: entries, and bytes.
+const MAX_ENTRIES: usize = 20_000;
+const MAX_BYTES: u64 = 32 << 20;
+/// A larger file is seldom a key or a file of settings, so it is read last.
+const SMALL_FILE_BYTES: u64 = 256 << 10;
+/// These hold packages, compressed objects and the kernel's files, reading which may block.
+const SKIPPED_FOLDERS: [&str; 5] =
+    ["node_modules", "site-packages", ".git/objects", "/proc", "/sys"];
 
 /// A value that looks secret, from a variable or an attached or mounted file.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,26 +50,19 @@ impl Given {
     }
 
     /// Returns those in a request's attachments. A mail's are a stranger's, and are left out.
-    pub(crate) fn in_attachments(request: &RunRequest) -> Vec<Self> {
-        let entries = request
-            .job
-            .attach
-            .iter()
-            .flat_map(|path| WalkDir::new(path).into_iter().take(MAX_ENTRIES));
+    pub(crate) fn in_attachments(home: &Home, request: &RunRequest) -> Vec<Self> {
+        let files = request.job.attach.iter().flat_map(|path| read_files(home, path));
         let uploaded = request.job.attachments.iter().filter_map(|upload| {
-            let bytes = upload.bytes().ok().filter(|it| it.len() as u64 <= MAX_FILE_BYTES)?;
+            let bytes = upload.bytes().ok().filter(|it| it.len() as u64 <= MAX_BYTES)?;
             Some((upload.filename.clone(), bytes))
         });
-        Self::in_files(entries.flatten().filter_map(read_small_file).chain(uploaded))
+        Self::in_files(files.chain(uploaded))
     }
 
     /// Returns those in the host's files that a request mounts.
     pub(crate) fn in_mounts(home: &Home, request: &RunRequest) -> Vec<Self> {
-        let entries = request.sandbox.mounts.iter().filter_map(Mount::host_path).flat_map(|path| {
-            let walk = WalkDir::new(path).max_depth(MOUNT_DEPTH).into_iter();
-            walk.filter_entry(|entry| entry.path() != home.path()).take(MAX_ENTRIES)
-        });
-        Self::in_files(entries.flatten().filter_map(read_small_file))
+        let paths = request.sandbox.mounts.iter().filter_map(Mount::host_path);
+        Self::in_files(paths.flat_map(|path| read_files(home, path)))
     }
 
     fn in_files(files: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<Self> {
@@ -76,14 +71,31 @@ impl Given {
     }
 }
 
-/// Returns a file's name and content. What cannot be read here cannot be read in the sandbox either.
-fn read_small_file(entry: DirEntry) -> Option<(String, Vec<u8>)> {
-    let size = fs::metadata(entry.path()).ok().filter(|it| it.is_file())?.len();
-    // The kernel's files have no size, and reading one may block.
-    let is_read =
-        (1..=MAX_FILE_BYTES).contains(&size) && (entry.depth() == 0 || !entry.path_is_symlink());
-    let content = is_read.then(|| fs::read(entry.path()))?.ok()?;
-    Some((entry.file_name().to_string_lossy().into_owned(), content))
+/// Returns the names and contents of the files at `top`, nearest first, as far as the limits go. It
+/// follows no link below `top`. What cannot be read here cannot be read in the sandbox either.
+pub(crate) fn read_files(
+    home: &Home,
+    top: &Path,
+) -> impl Iterator<Item = (String, Vec<u8>)> + use<> {
+    let mut entries = Vec::from_iter(fs::metadata(top).map(|found| (top.to_owned(), found)));
+    let mut next = 0;
+    while let Some((path, found)) = entries.get(next) {
+        let is_skipped = path == home.path()
+            || (next > 0 && SKIPPED_FOLDERS.iter().any(|name| path.ends_with(name)));
+        if found.is_dir() && !is_skipped {
+            let below = fs::read_dir(path).into_iter().flatten().flatten();
+            let below = below.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)));
+            entries.extend(below.take(MAX_ENTRIES - entries.len()));
+        }
+        next += 1;
+    }
+    entries.retain(|(_, found)| found.is_file() && found.len() > 0);
+    entries.sort_by_key(|(_, found)| found.len() > SMALL_FILE_BYTES);
+    let mut room = MAX_BYTES;
+    entries.into_iter().filter_map(move |(path, found)| {
+        room = room.checked_sub(found.len())?;
+        Some((path.file_name()?.to_string_lossy().into_owned(), fs::read(&path).ok()?))
+    })
 }
 
 /// Hides a run's secrets: in its output, and from the forge. Clones of either part stay current.

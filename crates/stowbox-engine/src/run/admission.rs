@@ -67,7 +67,7 @@ impl Admission {
 
         credentials.given = [
             Given::in_mounts(&home, &request),
-            Given::in_attachments(&request),
+            Given::in_attachments(&home, &request),
             Given::in_variables(&request.sandbox.env),
         ]
         .concat();

@@ -11,11 +11,12 @@ impl Run {
     pub(crate) fn policy(&self) -> Result<Policy> {
         // Without the run's secrets, a commit that holds one would pass.
         self.unseal_error.clone().map_or(Ok(()), Err)?;
+        let secrets = self.scanner()?;
         Ok(Policy {
             only: self.request.git.only.clone(),
-            secrets: self.scanner()?,
             allow_secrets_in: self.request.git.allow_secrets_in.clone(),
-            unverifiable: withheld::unverifiable(self)?,
+            unverifiable: withheld::cover_unknown_secrets(self, &secrets)?,
+            secrets,
             injected: injection::all(self)?.project_files(),
             no_push: self.request.git.no_push || self.request.internal.lineage.is_attempt,
             allow_ci_changes: self.request.git.allow_ci_changes,

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
 
 use secrecy::{ExposeSecret, SecretString};
 use stowbox_egress::Masker;
@@ -37,6 +37,8 @@ pub(crate) struct Run {
     pub(crate) workspace: Workspace,
     /// Receives the progress of a restore, a checkpoint or an upload.
     pub(crate) on_progress: OnceLock<Arc<dyn Fn(Progress) + Send + Sync>>,
+    /// The search of the workspace for secrets that only another machine knows.
+    pub(super) secret_search: Once,
     filters: Filters,
     /// What has been given to its sandbox since the start.
     given_later: Mutex<Vec<Given>>,
@@ -68,6 +70,7 @@ impl Run {
             credentials,
             unseal_error: None,
             on_progress: OnceLock::new(),
+            secret_search: Once::new(),
             filters: Filters::default(),
             given_later: Mutex::default(),
             locked: Mutex::new(Locked { database, entry, lock: Some(lock) }),

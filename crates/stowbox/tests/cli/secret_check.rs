@@ -261,6 +261,32 @@ fn a_file_that_was_held_back_stays_so_on_a_machine_that_does_not_know_its_secret
 }
 
 #[test]
+fn another_machine_holds_back_a_new_copy_of_a_secret_that_it_was_not_given() {
+    let mut env = TestEnv::new().on_sqlite();
+    let remote = Remote::new(&env);
+    let (bucket, variable) = (env.make_folder("bucket"), format!("DB_PASSWORD={PASSWORD}"));
+    env.set("STOWBOX_STORE", bucket.display());
+    let keep = "echo db://me:$DB_PASSWORD@host >~/notes; touch a";
+    env.run(&on_work(&remote, &["-w=a", "-e", &variable]), keep).success();
+
+    env.set("STOWBOX_HOME", env.path("elsewhere").display());
+    let run = env.run(&on_work(&remote, &["-w=a"]), "mv ~/notes copy; echo version-12 >b");
+    run.success().says("copy: seems to hold a secret");
+    assert_eq!(remote.files(&env, "work"), ["README.md", "a", "b"]);
+}
+
+#[test]
+fn a_secret_in_a_deep_or_large_file_of_a_mount_is_held_back() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    env.write("conf/a/b/c/db.ini", format!("password = {PASSWORD}\n"));
+    env.write("conf/large.ini", "# a comment\n".repeat(25_000) + "password = Quince-8-lane\n");
+    let script = format!("echo {PASSWORD} >deep; echo Quince-8-lane >large; echo a comment >plain");
+    env.run(&on_work(&remote, &["--mount=conf:/mnt/conf"]), &script).success();
+    assert_eq!(remote.files(&env, "work"), ["README.md", "plain"]);
+}
+
+#[test]
 fn a_secret_from_a_mount_in_utf16_or_in_wrapped_base64_is_held_back() {
     let env = TestEnv::new();
     let remote = Remote::new(&env);

@@ -55,7 +55,7 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let (running, run) = (keeper.ready()?, &keeper.run);
     let _active = running.monitor.mark_active();
     request.resolve_paths(&cwd, &run.home)?;
-    run.expose(Given::in_attachments(&request))?;
+    run.expose(Given::in_attachments(&run.home, &request))?;
     request.job.task = request.job.task.map(|task| running.masker.mask(&task).into_owned());
     let before = run.read(Entry::clone);
     run.update(|entry| {

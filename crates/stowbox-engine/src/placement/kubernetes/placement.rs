@@ -62,7 +62,7 @@ impl Placement for Kubernetes {
             Request::Task(start) => {
                 assignment::check(&start.request)?;
                 start.variables = for_pod(std::mem::take(&mut start.variables));
-                Given::in_attachments(&start.request)
+                Given::in_attachments(&self.home, &start.request)
             }
             _ => Vec::new(),
         };
