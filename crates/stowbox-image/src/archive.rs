@@ -41,7 +41,7 @@ impl ImageStore {
         let work = self.new_work()?;
         let archive = ImageArchive::open(&path, &work.path().join("plain")).cannot(&action)?;
         let (description, layers) = archive.describe()?;
-        self.import((name, stamp), description, on_progress, |_| {
+        self.import((name, stamp, false), description, on_progress, |_| {
             Ok(layers.into_iter().map(|layer| (layer.limit(), layer)).collect())
         })
     }

@@ -36,6 +36,8 @@ pub struct Registry<'a> {
     pub client: Client,
     /// The logins that may be used.
     pub logins: Logins,
+    /// Any caller could pull with these, so any may use the image.
+    pub is_public: bool,
     /// Returns whether a request may go to a URL. A registry can redirect to any other.
     pub may_reach: &'a (dyn Fn(&Url) -> bool + Sync),
 }
@@ -68,7 +70,8 @@ impl ImageStore {
         let config = document(format!("blobs/{}", config.digest), Some(&config.digest))?;
         let description = ImageMetadata::parse(&config, layers.len())?;
 
-        self.import((reference.to_string(), None), description, on_progress, |folder| {
+        let origin = (reference.to_string(), None, registry.is_public);
+        self.import(origin, description, on_progress, |folder| {
             let done = AtomicU64::new(0);
             let count = |bytes| {
                 let done = (done.fetch_add(bytes, Relaxed) + bytes).min(total);

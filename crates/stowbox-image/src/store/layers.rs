@@ -45,7 +45,7 @@ impl ImageStore {
     /// `fetch` gets a folder for its downloads, and returns each layer's size and content.
     pub(crate) fn import<R: Read>(
         &self,
-        (name, stamp): (String, Option<String>),
+        (name, stamp, is_public): (String, Option<String>, bool),
         ImageMetadata { id, config, layers }: ImageMetadata,
         on_progress: OnProgress,
         fetch: impl FnOnce(&Path) -> Result<Vec<(u64, R)>>,
@@ -69,7 +69,11 @@ impl ImageStore {
         };
         let _lock = self.hold_layer(&layer)?.map_or_else(unpack, Ok)?;
         work.forget_downloads()?;
-        self.save(Image { stamp, ..Image::new(name, id.to_string(), config, vec![layer]) })
+        self.save(Image {
+            stamp,
+            is_public,
+            ..Image::new(name, id.to_string(), config, vec![layer])
+        })
     }
 
     pub(crate) fn new_work(&self) -> Result<WorkDir> {

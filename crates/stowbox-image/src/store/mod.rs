@@ -44,6 +44,9 @@ pub struct Image {
     pub config: ImageConfig,
     /// Folders of [`ImageStore::layers`], lowest first.
     pub layers: Vec<String>,
+    /// It was pulled for a caller that has neither the user's logins nor the user's network.
+    #[serde(default)]
+    pub is_public: bool,
     /// The layers of its build's other stages, kept for the next build.
     pub(crate) stages: Vec<String>,
     /// The archive's inode, size and change time, or the cache generation of the build.
@@ -64,7 +67,18 @@ pub struct LockedImage {
 impl Image {
     pub(crate) fn new(name: String, id: String, config: ImageConfig, layers: Vec<String>) -> Self {
         let (created, stages) = (Timestamp::now(), Vec::new());
-        Self { name, id, created, size: 0, config, layers, stages, stamp: None, version: FORMAT }
+        Self {
+            name,
+            id,
+            created,
+            size: 0,
+            config,
+            layers,
+            is_public: false,
+            stages,
+            stamp: None,
+            version: FORMAT,
+        }
     }
 }
 

@@ -284,6 +284,8 @@ pub(super) static KEYS: &[Key] = &[
         |server, value| put(&mut server.max_sandboxes, value)).or("200"),
     Key::server("server.allow_paths", Shape::Paths, "The folders in which callers may name paths and local repositories",
         |server, value| put(&mut server.allow_paths, value)),
+    Key::server("server.allow_images", Shape::Texts, "The built or private images that every project may use",
+        |server, value| put(&mut server.allow_images, value)),
     Key::server("server.allow_buckets", Shape::Texts, "The bucket prefixes that callers may sync a workspace with, as in `s3://BUCKET/PREFIX`",
         |server, value| put(&mut server.allow_buckets, value)),
     Key::server("server.allow_private", Shape::Texts, "The private hosts that callers may name: `HOST[:PORT]` or `*.DOMAIN`",

@@ -57,6 +57,8 @@ pub struct Confinement {
     pub(crate) private: Vec<HostRule>,
     pub(crate) forges: Vec<ForgeSite>,
     pub(crate) paths: Vec<PathBuf>,
+    /// The stored images that a project's token or a dev container may name, beside the public ones.
+    pub(crate) images: Vec<String>,
     /// A project's token has only the folder of this name in each of `paths`.
     pub(crate) project_folder: Option<String>,
     /// The caller's token is for the run's project alone.

@@ -23,6 +23,8 @@ pub struct ServerSettings {
     pub max_sandboxes: u64,
     /// The host folders in which callers may name paths.
     pub allow_paths: Vec<PathBuf>,
+    /// The private images that every project may use.
+    pub allow_images: Vec<String>,
     /// The bucket prefixes that callers may sync with.
     pub allow_buckets: Vec<String>,
     /// The private hosts that callers may name.
@@ -41,6 +43,7 @@ impl Default for ServerSettings {
             preview_url: None,
             max_sandboxes: 200,
             allow_paths: Vec::new(),
+            allow_images: Vec::new(),
             allow_buckets: Vec::new(),
             allow_private: Vec::new(),
             forges: Vec::new(),

@@ -22,6 +22,8 @@ use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 const LONGEST_DEV_CONTAINER: u64 = 1 << 20;
+const HOW_TO_ALLOW: &str = "To allow a private image, name it with --image, in the project's `image` \
+    setting, or in `server.allow_images`. A project's token can do none of these.";
 
 /// Who named an image.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,14 +73,37 @@ impl Library {
         Ok(held)
     }
 
-    /// Returns an image, and asks no registry about one that is here.
+    /// Returns an image, and asks no registry about a stored one that the caller may use.
     pub(crate) fn get(&self, name: &str, onlooker: Onlooker) -> Result<LockedImage> {
         self.get_as(name, Chooser::Caller, onlooker)
     }
 
     fn get_as(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
-        let stored = (Naming::of(name) == Naming::Name).then(|| store(&self.home).open(name));
-        stored.transpose()?.flatten().map_or_else(|| self.fetch(name, chooser, onlooker), Ok)
+        let store = store(&self.home);
+        let stored = (Naming::of(name) == Naming::Name).then(|| store.open(name));
+        let Some(stored) = stored.transpose()?.flatten() else {
+            return self.fetch(name, chooser, onlooker);
+        };
+        let is_it = |name: &String| {
+            store.find(name).is_ok_and(|found| found.is_some_and(|it| it.name == stored.image.name))
+        };
+        if self.has_users_rights(chooser)
+            || stored.image.is_public
+            || stored.image.name == STANDARD
+            || self.bounds.iter().flat_map(|bounds| &bounds.images).any(is_it)
+        {
+            Ok(stored)
+        } else if name.parse::<Reference>().is_ok_and(|it| it.to_string() == stored.image.name) {
+            // Only the registry can say whether this caller may have it.
+            self.fetch(name, chooser, onlooker)
+        } else {
+            Err(Error::forbidden(format_args!("the image {name} is not open to this project"))
+                .with_hint(HOW_TO_ALLOW))
+        }
+    }
+
+    fn has_users_rights(&self, chooser: Chooser) -> bool {
+        chooser == Chooser::Caller && !self.bounds.as_ref().is_some_and(|it| it.is_bound_to_project)
     }
 
     /// Returns what the archive or the registry has now.
@@ -110,7 +135,7 @@ impl Library {
         };
         let is_projects = chooser == Chooser::Project;
         let bounds = self.bounds.clone().or_else(|| is_projects.then(Confinement::default));
-        let has_logins = !is_projects && !bounds.as_ref().is_some_and(|it| it.is_bound_to_project);
+        let has_logins = self.has_users_rights(chooser);
         let may_reach = |url: &Url| {
             let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
             let endpoint = format!("{host}:{}", port.unwrap_or_default());
@@ -123,11 +148,11 @@ impl Library {
         let logins =
             if has_logins { Logins::of(self.variables.0.clone()) } else { Logins::default() };
         (onlooker.notes)(&format!("Pulling {reference}"));
-        let registry = Registry { client, logins, may_reach: &may_reach };
+        let registry = Registry { client, logins, is_public: !has_logins, may_reach: &may_reach };
         store(&self.home).pull(&reference, &registry, &on_progress).map_err(|error| match error {
             Denied { .. } | OutOfBounds(_) if !has_logins => Error::from(error).with_hint(format_args!(
                 "An image that a project or its token names is pulled with no login, from a public \
-                 address. To allow this one, run `stowbox image pull {reference}` first."
+                 address. Run `stowbox image pull {reference}` first. {HOW_TO_ALLOW}"
             )),
             other => other.into(),
         })

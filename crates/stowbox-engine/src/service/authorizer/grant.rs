@@ -77,6 +77,11 @@ impl Authorizer<'_> {
         {
             return Err(not_granted("change its project's `base` or `forge`"));
         }
+        if new.sandbox.image != old.sandbox.image
+            && new.sandbox.image != self.engine.defaults()?.sandbox.image
+        {
+            return Err(not_granted("change its project's `image`"));
+        }
         // Even a secret of the project's own: once that is deleted, the name means everyone's.
         match new.secret_names().difference(&old.secret_names()).next() {
             Some(name) => {

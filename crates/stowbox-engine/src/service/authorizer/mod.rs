@@ -106,6 +106,7 @@ impl Authorizer<'_> {
             self.check_within_grant(&request, &granted)?;
             bounds.global_secrets = granted.secret_names();
             bounds.project_base = granted.git.base;
+            bounds.images.extend(granted.sandbox.image);
         }
 
         request.host_paths().try_for_each(|path| bounds.check_path(path))?;
@@ -147,6 +148,7 @@ impl Authorizer<'_> {
             ]
             .concat(),
             paths: settings.allow_paths.clone(),
+            images: settings.allow_images.iter().cloned().chain(own.sandbox.image).collect(),
             project_folder: self.engine.principal.project().map(str::to_owned),
             forges: settings.forges.clone(),
             is_bound_to_project: self.engine.principal.project().is_some(),

@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use super::{IS_SAMPLE, names, published, stored};
-use crate::support::{Served, Server, TestEnv, required, wait_until};
+use crate::support::{Answer, Served, Server, TestEnv, required, wait_until};
 
 /// Returns a gate to the registry, and the sample's reference through it.
 fn gate(arguments: &[&str]) -> (Server, String) {
@@ -164,7 +164,35 @@ fn neither_a_dev_container_nor_a_projects_token_pulls_with_the_users_login() {
         client.run(options, "true").exits_with(125).says("pulled with no login");
     }
     admin.stowbox(&["image", "pull", &image]).success();
+    admin.stowbox(&["image", "build", "mine", "--from", &image]).success();
     for (client, options) in runs {
-        client.run(options, IS_SAMPLE).success();
+        client.run(options, "true").exits_with(125).says("pulled with no login");
+    }
+    member.run(&["--image=mine"], "true").exits_with(125).says("not open to this project");
+
+    let settings = serde_json::json!({"settings": {"image": "mine"}});
+    let token = env.token(&["other", "--project", "shop"]);
+    server.put("/projects/shop", serde_json::json!({})).ok();
+    let own_grant = server.request_as(&token, reqwest::Method::PATCH, "/projects/shop");
+    Answer::to(own_grant.json(&settings)).fails(403, "change its project's `image`");
+    server.put("/projects/shop", settings).ok();
+    member.run(&["--image=mine"], IS_SAMPLE).success();
+}
+
+#[test]
+#[ignore = "needs the registry: run scripts/test"]
+fn a_projects_token_uses_a_stored_image_that_is_public_or_listed() {
+    let (env, (gate, image)) = (TestEnv::new(), gate(&[]));
+    let settings = format!("allow_private = ['{}']\nallow_images = ['listed']", gate.address());
+    env.write("state/config.toml", format!("[server]\n{settings}"));
+    env.stowbox(&["image", "build", "listed", "--from", &image]).success();
+    let server = Served::start(&env);
+    let mut member = server.client();
+    member.set("STOWBOX_TOKEN", env.token(&["shop", "--project", "shop"]));
+    member.run(&["--image", &image], IS_SAMPLE).success();
+
+    assert_eq!(downloads(gate), ["whole"]);
+    for name in [image.as_str(), "listed"] {
+        member.run(&["--image", name], IS_SAMPLE).success();
     }
 }

@@ -96,9 +96,14 @@ fn a_dev_container_names_the_image_but_never_a_file_of_the_hosts() {
     let refused = env.run(&options, "true").exits_with(125).says("at a private address");
     refused.says(&format!("stowbox image pull {}", published("sample")));
     env.stowbox(&["image", "pull", &published("sample")]).success();
+    env.run(&options, "true").exits_with(125).says("at a private address");
     let script = format!("{IS_SAMPLE}; test $MODE$KEY = dev");
-    env.run(&options, &script).success().says("goes without features");
-    env.run(&["--image", "project/.devcontainer/devcontainer.json"], &script).success();
+    let named = env.run(&["--image", "project/.devcontainer/devcontainer.json"], &script);
+    named.success().says("goes without features");
+    env.write("Dockerfile", format!("FROM {}", published("sample")));
+    env.stowbox(&["image", "build", "standard", "--file", "Dockerfile"]).success();
+    write("standard");
+    env.run(&options, &script).success();
     write("/srv/private.tar");
     env.run(&options, "true").exits_with(125).says("neither in a registry nor built here");
 }
