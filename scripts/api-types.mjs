@@ -38,11 +38,12 @@ function referenced(value, names = new Set()) {
   return names;
 }
 
-// The server writes every field of a response, if only as `null`, except a record's `fork`.
+// The server writes every field of a response, if only as `null`, except a record's `fork`
+// and a trace's optional fields.
 const requests = referenced(operations.map((operation) => operation.requestBody));
 const responses = referenced(operations.map((operation) => operation.responses));
 for (const [name, schema] of Object.entries(schemas)) {
-  if (requests.has(name) && !responses.has(name)) continue;
+  if (name === "TraceEntry" || (requests.has(name) && !responses.has(name))) continue;
   walk(schema, (one) => {
     if (one.type === "object" && one.properties) one.required = Object.keys(one.properties);
   });

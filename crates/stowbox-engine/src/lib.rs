@@ -52,12 +52,14 @@ pub use service::runs::Runs;
 pub use service::runs::attempts::{Attempts, Variant};
 pub use service::runs::launch::{Listener, Order, Outcome};
 pub use service::runs::logs::{JsonLines, Log};
+pub use service::runs::metrics::{Measurement, MetricsCursor};
 pub use service::runs::template::Template;
 pub use service::session::{Session, Steering, Tether, Update};
 pub use service::sweeper::Sweeper;
 pub use service::{images, learnings, projects, sandbox, secrets, server, workspaces};
 pub use state::database::{DatabaseKind, Moved};
 pub use state::log::{LogContent, LogEntry, Stream, event_json};
+pub use state::trace::{Console, LEVEL_VARIABLE as LOG_VARIABLE, TraceEntry, init as init_log};
 pub use stowbox_agents::{AgentKind, AgentListing, Event};
 pub use stowbox_egress::HostRule;
 pub use stowbox_git::forge::ForgeKind;
@@ -71,28 +73,30 @@ use placement::kubernetes::pod::{self, keeper_process};
 
 /// The engine starts its keepers, guests and sweepers by running its own program again. Call this
 /// first thing in `main`, with the first argument: in such a process it never returns.
-pub fn run_internal_process(argument: &OsStr) {
-    let main = match argument.to_str() {
+pub fn run_internal_process(argument: &OsStr, pod_console: Console) {
+    let main: &dyn Fn() -> Result<()> = match argument.to_str() {
         Some(GUEST_ARGUMENT) => stowbox_sandbox::guest_main(),
         Some(LANDLOCK_ARGUMENT) => stowbox_sandbox::landlock_main(std::env::args_os().skip(2)),
-        Some(KEEPER_ARGUMENT) => placement::local::process::keeper_main,
-        Some(POD_KEEPER_ARGUMENT) => keeper_process::main,
-        Some(SWEEPER_ARGUMENT) => service::sweeper::sweeper_main,
+        Some(KEEPER_ARGUMENT) => &placement::local::process::keeper_main,
+        Some(POD_KEEPER_ARGUMENT) => &|| keeper_process::main(pod_console),
+        Some(SWEEPER_ARGUMENT) => &service::sweeper::sweeper_main,
         _ => return,
     };
     stowbox_sandbox::detach_from_caller();
-    std::process::exit(main().is_err().into());
+    let outcome = main().inspect_err(|error| tracing::error!(%error, "the process failed"));
+    std::process::exit(outcome.is_err().into());
 }
 
 /// Runs one of a pod's processes, if `argument` names one. Call it first thing in `main`.
 pub fn run_pod_process(
     argument: &OsStr,
     variables: impl FnOnce() -> Variables,
+    console: Console,
 ) -> Option<Result<()>> {
     fn serve_files(variables: Variables, id: &RunId, channel: &Channel) -> io::Result<()> {
         let engine =
             Engine::open(variables, "/".into(), Principal::User).map_err(io::Error::other)?;
         workspaces::remote::serve(&engine, id, channel)
     }
-    pod::run_process(argument, variables, serve_files)
+    pod::run_process(argument, variables, serve_files, console)
 }

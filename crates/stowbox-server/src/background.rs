@@ -44,10 +44,11 @@ pub(crate) fn start(server: &Server) -> Result<()> {
         for record in sweep.runs {
             tracing::info!(run = %record.id, state = record.state.as_str(), "swept");
         }
-        let mut errors = sweep.errors;
-        let last = errors.pop();
-        errors.iter().for_each(|error| tracing::warn!(job = "sweep", "{error}"));
-        last.map_or(Ok(()), Err)
+        // The sweep has logged each error. Failing here delays the next round.
+        match sweep.errors.len() {
+            0 => Ok(()),
+            count => Err(Error::new(ErrorKind::Failed, format_args!("steps that failed: {count}"))),
+        }
     })?;
 
     let engine = own_engine();
@@ -65,7 +66,7 @@ pub(crate) fn start(server: &Server) -> Result<()> {
 
     if let Some(sender) = own_engine().announcer()? {
         repeat("webhook", QUEUE_INTERVAL, move || {
-            sender.send_due()?.iter().for_each(|error| tracing::warn!(job = "webhook", "{error}"));
+            sender.send_due()?.iter().for_each(|error| tracing::warn!("{error}"));
             Ok(())
         })?;
     }
@@ -78,9 +79,9 @@ fn repeat(
     mut job: impl FnMut() -> Result<()> + Send + 'static,
 ) -> Result<()> {
     let work = move || {
+        let _span = tracing::error_span!("job", job = name).entered();
         loop {
-            let done =
-                catch_panic(&mut job).inspect_err(|error| tracing::warn!(job = name, "{error}"));
+            let done = catch_panic(&mut job).inspect_err(|error| tracing::warn!("{error}"));
             thread::sleep(if done.is_ok() { interval } else { RETRY_DELAY });
         }
     };

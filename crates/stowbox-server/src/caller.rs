@@ -58,7 +58,15 @@ impl Caller {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.cannot("answer")?
+    spawn_blocking(work).await.cannot("answer")?
+}
+
+/// Starts `work` on a blocking thread, whose log lines have the request's id.
+pub(crate) fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> tokio::task::JoinHandle<T> {
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(work))
 }
 
 impl FromRequestParts<Server> for Caller {

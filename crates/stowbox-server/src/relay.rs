@@ -13,7 +13,7 @@ use stowbox_engine::{Order, RunId, Steering, Stream, Update, WindowSize};
 use stowbox_util::lock;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::caller::Caller;
+use crate::caller::{Caller, spawn_blocking};
 use crate::wire::{FromClient, FromServer, INPUT_WINDOW};
 
 /// How long a command has between `SIGHUP` and `SIGKILL`.
@@ -140,10 +140,8 @@ fn start(
     let (give_input, given) = oneshot::channel();
     let (engine, steering, acknowledge) =
         (caller.engine().clone(), steering.clone(), sender.downgrade());
-    tokio::task::spawn_blocking(move || {
-        given.blocking_recv().map(|input| feed(input, chunks, &acknowledge))
-    });
-    tokio::task::spawn_blocking(move || {
+    spawn_blocking(move || given.blocking_recv().map(|input| feed(input, chunks, &acknowledge)));
+    spawn_blocking(move || {
         let give_input = Mutex::new(Some(give_input));
         let outcome = engine.runs().launch(order, &steering, &|attempt, update| {
             let outbound = match update {

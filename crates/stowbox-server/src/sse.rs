@@ -10,7 +10,7 @@ use serde_json::json;
 use stowbox_engine::{Engine, Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::caller::Caller;
+use crate::caller::{Caller, spawn_blocking};
 use crate::problem::Problem;
 use crate::revocation::Grant;
 
@@ -54,7 +54,7 @@ pub(crate) async fn stream<T: Serialize>(
     let (opening, opened) = oneshot::channel();
     let engine = caller.engine().clone();
     let mut events = Events { grant: caller.grant().clone(), sender, opening: Some(opening) };
-    tokio::task::spawn_blocking(move || {
+    spawn_blocking(move || {
         let result = work(&engine, &mut events).and_then(|result| events.check().map(|()| result));
         let (name, data) = match (result, events.opening.take()) {
             (Err(error), Some(opening)) => return drop(opening.send(Err(error))),

@@ -31,8 +31,9 @@ impl Context {
     /// Returns the local engine even with a server, for settings files and host paths.
     pub(crate) fn local_engine(&self) -> Result<Engine> {
         let cwd = env::current_dir().cannot("find the current directory")?;
-        Ok(Engine::open(self.variables.clone(), cwd, Principal::User)?
-            .with_config(self.config.clone()))
+        let engine = Engine::open(self.variables.clone(), cwd, Principal::User)?;
+        engine.keep_warnings();
+        Ok(engine.with_config(self.config.clone()))
     }
 
     /// Returns the server that `STOWBOX_URL` names.

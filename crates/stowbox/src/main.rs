@@ -28,8 +28,10 @@ fn own_variables() -> Variables {
 
 fn main() {
     if let Some(argument) = env::args_os().nth(1) {
-        stowbox_engine::run_internal_process(&argument);
-        if let Some(outcome) = stowbox_engine::run_pod_process(&argument, own_variables) {
+        stowbox_engine::run_internal_process(&argument, ui::log::print);
+        if let Some(outcome) =
+            stowbox_engine::run_pod_process(&argument, own_variables, ui::log::print)
+        {
             let fail = |error| Ui::new(false, false, &Variables::default()).fail(&error, false);
             exit(outcome.map_or_else(fail, |()| 0));
         }

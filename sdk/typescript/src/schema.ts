@@ -2055,6 +2055,44 @@ export interface TokenRequest {
 }
 
 /**
+ * One line of stowbox's own log.
+ */
+export interface TraceEntry {
+  /**
+   * What failed, with its causes.
+   */
+  error?: string | null;
+  /**
+   * `ERROR`, `WARN`, `INFO`, `DEBUG` or `TRACE`.
+   */
+  level: string;
+  /**
+   * What happened. A step is `started`, and then `finished` or `failed`.
+   */
+  message: string;
+  /**
+   * That process's id.
+   */
+  pid: number;
+  /**
+   * What logged it: `keeper`, `sweeper`, `server`, `cli` or `pod`.
+   */
+  process: string;
+  /**
+   * How long the step or request took.
+   */
+  seconds?: number | null;
+  /**
+   * The step that it belongs to, such as `push`.
+   */
+  step?: string | null;
+  /**
+   * When it was logged.
+   */
+  timestamp: string;
+}
+
+/**
  * The tokens of one turn. No token is counted in two fields.
  */
 export interface TurnUsage {
@@ -2543,6 +2581,10 @@ export interface Settings {
      * The folders in which callers may name paths and local repositories
      */
     allow_paths?: string[];
+    /**
+     * The built or private images that every project may use
+     */
+    allow_images?: string[];
     /**
      * The bucket prefixes that callers may sync a workspace with, as in `s3://BUCKET/PREFIX`
      */

@@ -17,6 +17,7 @@ use super::shared::Keeper;
 use crate::model::error::Result;
 use crate::model::record::Ending;
 use crate::run::history;
+use crate::state::trace::OrWarn;
 
 /// A run that is over sooner than this has only its finisher's checkpoint.
 const FIRST_DELAY: Duration = Duration::from_millis(500);
@@ -86,7 +87,7 @@ fn repeat(keeper: &Keeper, round: impl Fn(&Checkpoints, bool) -> Result<()>) {
     for count in 0u64.. {
         thread::sleep(if count == 0 { FIRST_DELAY } else { INTERVAL });
         let Ok(running) = keeper.running() else { return };
-        let _ = round(&running.checkpoints, count == 0);
+        round(&running.checkpoints, count == 0).or_warn("checkpoint or sync the workspace");
         release_free_memory();
     }
 }
@@ -99,7 +100,7 @@ fn upload_as_needed(keeper: &Keeper) {
             None => running.checkpoints.wait_for_upload_request(),
         }
         let uploaded = keeper.running().and_then(|_| {
-            history::upload(&keeper.run, &|_| {})?;
+            keeper.run.step("upload", || history::upload(&keeper.run, &|_| {}))?;
             // The record may now say that another machine came first.
             keeper.run.update(|_| {})
         });

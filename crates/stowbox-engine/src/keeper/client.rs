@@ -57,6 +57,7 @@ impl Client {
 
     /// Sends a progress note.
     pub(crate) fn note(&self, note: &str) {
+        tracing::debug!("{note}");
         self.try_send(&Reply::Note(note.to_owned()));
     }
 

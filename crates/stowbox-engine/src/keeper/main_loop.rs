@@ -3,11 +3,9 @@
 //! The job thread starts the sandbox and runs the job, and each client has a thread of its own. So
 //! a slow clone, a stalled client or a stuck job can never delay a deadline.
 
-use std::io::Write;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
-use std::{fs, panic, process};
 
 use stowbox_sandbox::Launcher;
 
@@ -30,7 +28,7 @@ use crate::model::protocol::{Attachment, Reply};
 use crate::model::record::{EXIT_TIMED_OUT, Ending};
 use crate::model::request::setup::Setup;
 use crate::run::handle::Run;
-use crate::state::home::Home;
+use crate::state::trace::OrWarn;
 
 /// A run that is over sooner than this need not pay for a sync of its first record.
 const FLUSH_DELAY: Duration = Duration::from_millis(100);
@@ -55,7 +53,7 @@ pub(crate) fn keep(
         keeper.notify(KeeperEvent::JobThreadEnded(end));
     });
     // Without a sweeper now, the next run starts one.
-    let _ = start_sweeper(&keeper.run);
+    start_sweeper(&keeper.run).or_warn("start a sweeper");
 
     let cause = wait_for_cause(&keeper, &api, &events);
     let finished = keeper.end(cause, &events);
@@ -121,21 +119,10 @@ fn wait_for_cause(
             }
             Err(_) if sleep == FLUSH_DELAY => {
                 // The finisher syncs again, and reports a disk that fails.
-                let _ = keeper.run.with_database(|database| database.flush());
+                keeper.run.with_database(|database| database.flush()).or_warn("sync the database");
                 sleep = LONGEST_SLEEP;
             }
             Err(_) => {}
         }
     }
-}
-
-/// A dead keeper's run is finished by the next sweep; one that lost a thread might hang for ever.
-pub(crate) fn die_on_panic(home: &Home) {
-    let path = home.path().join("panics.log");
-    panic::set_hook(Box::new(move |panic| {
-        if let Ok(mut file) = fs::File::options().create(true).append(true).open(&path) {
-            let _ = writeln!(file, "{} {panic}", jiff::Timestamp::now());
-        }
-        process::abort();
-    }));
 }

@@ -91,6 +91,11 @@ pub(crate) struct Progress {
     pub(crate) failed_deliveries: u32,
     /// When to retry an undelivered run, or to delete a done one's log.
     pub(crate) due_at: Option<Timestamp>,
+
+    /// For metrics: when it left a server's queue, if it was queued.
+    pub(crate) left_queue_at: Option<Timestamp>,
+    /// For metrics: when the bucket had its last checkpoint.
+    pub(crate) uploaded_at: Option<Timestamp>,
 }
 
 /// How much of its workspace a run may have changed.
@@ -117,7 +122,23 @@ impl Progress {
 
     /// Drops what only an unfinished run needs.
     pub(crate) fn forget_steps(&mut self) {
-        let Self { keeper, tasks, comments_read, .. } = std::mem::take(self);
-        *self = Self { keeper, tasks, comments_read, ..Self::default() };
+        let Self {
+            keeper,
+            tasks,
+            comments_read,
+            failed_deliveries,
+            left_queue_at,
+            uploaded_at,
+            ..
+        } = std::mem::take(self);
+        *self = Self {
+            keeper,
+            tasks,
+            comments_read,
+            failed_deliveries,
+            left_queue_at,
+            uploaded_at,
+            ..Self::default()
+        };
     }
 }

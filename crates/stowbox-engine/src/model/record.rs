@@ -347,6 +347,38 @@ pub enum Ending {
     SandboxDied,
 }
 
+impl Ending {
+    /// Every ending.
+    pub const ALL: [Self; 10] = [
+        Self::Exited,
+        Self::StartFailed,
+        Self::Interrupted,
+        Self::Stopped,
+        Self::Deadline,
+        Self::ClientDied,
+        Self::KeeperDied,
+        Self::Limit,
+        Self::Budget,
+        Self::SandboxDied,
+    ];
+
+    /// Returns the name that JSON gives it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Exited => "exited",
+            Self::StartFailed => "start_failed",
+            Self::Interrupted => "interrupted",
+            Self::Stopped => "stopped",
+            Self::Deadline => "deadline",
+            Self::ClientDied => "client_died",
+            Self::KeeperDied => "keeper_died",
+            Self::Limit => "limit",
+            Self::Budget => "budget",
+            Self::SandboxDied => "sandbox_died",
+        }
+    }
+}
+
 /// What a run's check found.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct CheckOutcome {

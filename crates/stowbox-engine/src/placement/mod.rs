@@ -117,6 +117,8 @@ pub(crate) enum Feature {
     Volumes,
     /// Only the operator reads the server's output, so a token may be printed there.
     PrivateOutput,
+    /// Each run's trace is a file in the state directory.
+    Traces,
 }
 
 /// The connection to a keeper that has been started.

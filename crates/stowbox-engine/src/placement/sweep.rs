@@ -19,6 +19,8 @@ pub struct Sweep {
 
 impl Sweep {
     pub(crate) fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        let result =
+            result.inspect_err(|error| tracing::warn!(%error, "the sweep left something undone"));
         result.map_err(|error| self.errors.push(error)).ok()
     }
 }

@@ -14,6 +14,7 @@ use crate::model::error::{Attempt, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::state::database::Database;
 use crate::state::home::{Guard, Home, Lock, make_folder, unless_missing};
+use crate::state::trace::{self, OrWarn};
 
 /// Deletes the E2B sandboxes that have reached their deadline or outlived their retention.
 pub(crate) fn delete_ended_e2b_sandboxes(database: &Database) -> Result<()> {
@@ -60,7 +61,9 @@ pub(crate) fn delete_old_keys(database: &Database) -> Result<()> {
 }
 
 pub(crate) fn delete_log(home: &Home, database: &Database, id: &RunId) -> Result<()> {
-    unless_missing(fs::remove_file(home.log(id))).cannot(format_args!("delete the log of {id}"))?;
+    unless_missing(fs::remove_file(home.log(id)))
+        .and(trace::delete(&home.trace(id)))
+        .cannot(format_args!("delete the log of {id}"))?;
     database.delete_log(id)?;
     let mut entry = database.entry(id)?;
     entry.progress.due_at = None;
@@ -81,7 +84,7 @@ impl Workspace {
         // When several expire, the last one frees the space of all. A sweep repeats this, and reports a
         // failure.
         if had_checkpoints && expired.len() == 1 {
-            let _ = history.free_space(database);
+            history.free_space(database).or_warn("free a workspace's space");
         }
         Ok(true)
     }

@@ -19,6 +19,7 @@ use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
 use crate::model::process_kind::{GUEST_ARGUMENT, LANDLOCK_ARGUMENT};
 use crate::state::home::make_folder;
+use crate::state::trace::OrWarn;
 
 /// In a run's scratch folder: its sandbox's `/tmp`, and what takes the changes to its image.
 pub(crate) const TMP: &str = "tmp";
@@ -198,6 +199,6 @@ impl GitSandbox for LandlockSandbox {
 impl Drop for LandlockSandbox {
     fn drop(&mut self) {
         // On failure, it is removed with the run's scratch folder.
-        let _ = remove_tree(&self.scratch);
+        remove_tree(&self.scratch).or_warn("remove a scratch folder");
     }
 }

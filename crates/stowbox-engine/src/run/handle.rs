@@ -25,6 +25,7 @@ use crate::model::request::RunRequest;
 use crate::state::crash;
 use crate::state::database::{Database, Entry};
 use crate::state::home::{Guard, Home};
+use crate::state::trace::{self, OrWarn, StepResult, Trace};
 
 pub(crate) struct Run {
     pub(crate) id: RunId,
@@ -39,6 +40,7 @@ pub(crate) struct Run {
     pub(crate) on_progress: OnceLock<Arc<dyn Fn(Progress) + Send + Sync>>,
     /// The search of the workspace for secrets that only another machine knows.
     pub(super) secret_search: Once,
+    pub(crate) trace: Trace,
     filters: Filters,
     /// What has been given to its sandbox since the start.
     given_later: Mutex<Vec<Given>>,
@@ -62,7 +64,14 @@ impl Run {
     ) -> Self {
         let writable = Vec::from_iter(request.sandbox.writable_paths());
         host_paths::clean_search_path(home, &mut credentials.variables, &writable);
+        let filters = Filters::default();
         Self {
+            trace: super::trace::open(
+                home,
+                &entry.record,
+                credentials.clone(),
+                filters.masker.clone(),
+            ),
             id: entry.record.id.clone(),
             home: home.clone(),
             workspace: Workspace::new(home, entry.record.workspace.clone()).for_run(&request),
@@ -71,7 +80,7 @@ impl Run {
             unseal_error: None,
             on_progress: OnceLock::new(),
             secret_search: Once::new(),
-            filters: Filters::default(),
+            filters,
             given_later: Mutex::default(),
             locked: Mutex::new(Locked { database, entry, lock: Some(lock) }),
         }
@@ -124,6 +133,7 @@ impl Run {
             let result = change(database, &mut entry)?;
             database.update_run(&entry).map(|()| result)
         })?;
+        super::trace::log_change(&self.trace, &locked.entry.record, &entry.record);
         locked.entry = entry;
         Ok(result)
     }
@@ -158,8 +168,19 @@ impl Run {
     }
 
     /// Runs `effect` between two crash points, at which the crash suite kills the process.
-    pub(crate) fn effect<T>(&self, name: &str, effect: impl FnOnce() -> T) -> T {
-        crash::around(&self.home, name, effect)
+    pub(crate) fn effect<T: StepResult>(&self, name: &str, effect: impl FnOnce() -> T) -> T {
+        self.step(name, || crash::around(&self.home, name, effect))
+    }
+
+    /// Does `work` as a step of the run's trace.
+    pub(crate) fn step<T: StepResult>(&self, name: &str, work: impl FnOnce() -> T) -> T {
+        let _span = self.trace.span().entered();
+        trace::step(name, || {
+            let result = work();
+            // The error may quote a stored forge token, which the masker learns only when asked for.
+            result.failure().inspect(|_| self.masker().or_warn("read the secrets to mask"));
+            result
+        })
     }
 
     /// Starts a sandbox for this run. Its guest is on record before it can run anything.

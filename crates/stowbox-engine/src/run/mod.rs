@@ -23,6 +23,7 @@ pub(crate) mod relay;
 pub(crate) mod secret_tags;
 pub(crate) mod secrets;
 pub(crate) mod setup;
+mod trace;
 mod volume_secrets;
 mod withheld;
 pub(crate) mod workspace;

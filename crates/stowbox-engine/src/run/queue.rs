@@ -38,6 +38,7 @@ impl Submission {
                 return Err(self.full());
             }
             entry.record.created_at = queued.created_at;
+            entry.progress.left_queue_at = Some(jiff::Timestamp::now());
             return database.delete_run(&self.id).map(|()| QueueDecision::Admitted);
         }
         if self.is_announced {

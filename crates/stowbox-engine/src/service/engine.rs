@@ -14,6 +14,7 @@ use crate::model::variables::Variables;
 use crate::placement::{Placement, select};
 use crate::state::database::{self, Database, DatabaseKind, Moved};
 use crate::state::home::{Home, Lock};
+use crate::state::trace;
 
 /// One installation of stowbox, as one principal sees it. The operations are on its handles, such
 /// as [`Engine::runs`], and each keeps within what the principal may do.
@@ -45,6 +46,11 @@ impl Engine {
             principal,
             server_settings: Arc::default(),
         })
+    }
+
+    /// Has this process's warnings that belong to no run go to `stowbox.log` in the state directory.
+    pub fn keep_warnings(&self) {
+        trace::set_home(&self.home);
     }
 
     /// Returns who this engine acts for.

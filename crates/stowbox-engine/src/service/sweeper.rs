@@ -10,6 +10,7 @@ use crate::model::variables::Variables;
 use crate::placement::SweepMode;
 use crate::placement::sweep::Sweep;
 use crate::service::principal::Principal;
+use crate::state::trace;
 
 /// Does what is overdue, whichever process left it.
 pub struct Sweeper<'a> {
@@ -49,8 +50,7 @@ pub(crate) fn sweeper_main() -> Result<()> {
     let variables: Variables = Channel::from_stdin()
         .and_then(|channel| channel.receive())
         .cannot("read the sweeper's settings")?;
-    Engine::open(variables, "/".into(), Principal::User)?
-        .sweeper()
-        .sweep_in_background(true)
-        .map(drop)
+    let engine = Engine::open(variables, "/".into(), Principal::User)?;
+    trace::init_detached("sweeper", &engine.home, &engine.variables)?;
+    trace::step("sweep", || engine.sweeper().sweep_in_background(true)).map(drop)
 }

@@ -186,6 +186,11 @@ impl Home {
         self.0.join("logs").join(id.as_str())
     }
 
+    /// stowbox's own steps for a run.
+    pub(crate) fn trace(&self, id: &RunId) -> PathBuf {
+        self.0.join("traces").join(id.as_str())
+    }
+
     /// Calls `use_path` with a path to the keeper's socket that is short enough for a socket address.
     pub(crate) fn with_socket<T>(
         &self,

@@ -6,5 +6,6 @@ pub(crate) mod home;
 pub(crate) mod log;
 pub(crate) mod postgres;
 pub(crate) mod seal;
+pub(crate) mod trace;
 pub(crate) mod value;
 pub(crate) mod versioned_file;

@@ -15,6 +15,7 @@ use stowbox_engine::{
     Error, ExecRequest, ExecResult, Order, Outcome, Steering, Stream, Terminal, Update, User,
     WindowSize,
 };
+use tracing::{Instrument, Span};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -151,7 +152,9 @@ async fn open_terminal(
         ..ExecRequest::default()
     };
     let order = Order::Exec(id.to_string(), request);
-    Ok(upgrade?.0.on_upgrade(|socket| relay(socket, caller, order, terminal_message)))
+    let attend = |socket| relay(socket, caller, order, terminal_message);
+    let span = Span::current();
+    Ok(upgrade?.0.on_upgrade(move |socket| attend(socket).instrument(span)))
 }
 
 fn terminal_message(outbound: Outbound) -> Option<Message> {
@@ -175,7 +178,7 @@ fn terminal_message(outbound: Outbound) -> Option<Message> {
 #[utoipa::path(get, path = "/attach", tag = "runs", responses((status = SWITCHING_PROTOCOLS, description = "The WebSocket")))]
 async fn attach(caller: Caller, upgrade: Result<Upgrade, Problem>) -> Result<Response, Problem> {
     caller.engine().principal().check_may_write()?;
-    Ok(upgrade?.0.on_upgrade(async |mut socket: WebSocket| {
+    let attend = async |mut socket: WebSocket| {
         let Some(Ok(first)) = socket.recv().await else { return };
         let order = serde_json::from_slice(&first.into_data()).map_err(|error| {
             Error::invalid(format_args!("the server cannot read the request: {error}"))
@@ -187,7 +190,9 @@ async fn attach(caller: Caller, upgrade: Result<Upgrade, Problem>) -> Result<Res
                 drop(socket.send(cli_message(Outbound::Other(FromServer::Ended(Err(error))))).await)
             }
         }
-    }))
+    };
+    let span = Span::current();
+    Ok(upgrade?.0.on_upgrade(move |socket| attend(socket).instrument(span)))
 }
 
 fn cli_message(outbound: Outbound) -> Message {

@@ -5,7 +5,9 @@ use axum::response::Response;
 use jiff::Timestamp;
 use serde::Deserialize;
 use stowbox_engine::server::Attendance;
-use stowbox_engine::{Attachment, Error, JsonLines, LogContent, LogEntry, RunOptions, Update};
+use stowbox_engine::{
+    Attachment, Error, JsonLines, LogContent, LogEntry, RunOptions, TraceEntry, Update,
+};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -18,7 +20,10 @@ use crate::state::Server;
 use crate::wire::exact_line;
 
 pub(super) fn routes() -> OpenApiRouter<Server> {
-    OpenApiRouter::new().routes(routes!(read_events)).routes(routes!(create_task))
+    OpenApiRouter::new()
+        .routes(routes!(read_events))
+        .routes(routes!(get_trace))
+        .routes(routes!(create_task))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -79,6 +84,18 @@ async fn read_events(
         engine.runs().get(id.as_str())
     })
     .await
+}
+
+/// Get stowbox's own steps for a run, with their times and errors
+///
+/// Each item is a line of `stowbox logs --trace --json`. A cluster has these on its pods' stderr.
+#[utoipa::path(get, path = "/runs/{id}/trace", tag = "runs", params(("id" = String, Path)),
+    responses((status = OK, description = "The steps, oldest first", body = Vec<TraceEntry>)))]
+async fn get_trace(
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Result<Json<Vec<TraceEntry>>, Problem> {
+    caller.call(move |engine| engine.runs().trace(&id)).await.map(Json)
 }
 
 /// Give a running sandbox a job, and follow it

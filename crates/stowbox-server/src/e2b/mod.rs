@@ -23,6 +23,7 @@ use stowbox_engine::server::Authenticator;
 
 pub(crate) use ports::{SandboxRouter, route_by_host};
 
+use crate::caller::spawn_blocking;
 use crate::state::Server;
 use error::{E2bError, E2bResult};
 
@@ -55,5 +56,5 @@ fn daemon<S>(auth: Authenticator) -> Router<S> {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> E2bResult<T> + Send + 'static,
 ) -> E2bResult<T> {
-    tokio::task::spawn_blocking(work).await.map_err(E2bError::failed)?
+    spawn_blocking(work).await.map_err(E2bError::failed)?
 }

@@ -12,6 +12,8 @@ use stowbox_engine::{Attempt, Result};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use crate::caller::spawn_blocking;
+
 const CHUNK_BYTES: usize = 128 << 10;
 const WAITING_CHUNKS: usize = 4;
 /// How long a receiver may stall. Meanwhile it holds a thread, and may block a prune.
@@ -25,7 +27,7 @@ pub(crate) async fn stream(
 ) -> Result<Body> {
     let (sender, mut receiver) = mpsc::channel(WAITING_CHUNKS);
     let connection = ChannelWriter { sender, runtime: Handle::current() };
-    let writer = tokio::task::spawn_blocking(move || {
+    let writer = spawn_blocking(move || {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, connection);
         let written = write(&mut out).and_then(|()| out.flush().cannot("send the answer"));
         // After a failure, what is left in the buffer is not sent.

@@ -7,7 +7,7 @@ use stowbox_engine::{JsonLines, LogContent, LogEntry, Result, Stream};
 
 use super::Status;
 use crate::context::Context;
-use crate::ui::{Ui, describe_event};
+use crate::ui::{Ui, describe_event, log};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  stowbox logs -f 3f2a")]
@@ -17,11 +17,25 @@ pub(crate) struct Logs {
     /// Go on printing until the run has ended
     #[arg(short, long)]
     follow: bool,
+    /// Print stowbox's own steps for the run, with their times and errors
+    #[arg(long, conflicts_with = "follow")]
+    trace: bool,
 }
 
 impl Logs {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let ui = &context.ui;
+        if self.trace {
+            let entries = context.dispatch(
+                |engine| engine.runs().trace(&self.id),
+                |server| server.get(&["runs", &self.id, "trace"], &()),
+            )?;
+            if entries.is_empty() {
+                ui.note("This run has no trace: it has expired, or none was written.");
+            }
+            let lines = entries.iter().map(if ui.json { log::json_line } else { log::text_line });
+            return ui.write(Stream::Stdout, lines.collect::<String>().as_bytes()).map(|()| 0);
+        }
         let mut lines = JsonLines::default();
         let mut print = |entry: LogEntry| match ui.json {
             true => lines.line(entry).map_or(Ok(()), |line| write_line(ui, Stream::Stdout, line)),

@@ -20,10 +20,10 @@ mod workspaces;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use stowbox_engine::Result;
+use stowbox_engine::{Console, LOG_VARIABLE, Result, init_log};
 
 use crate::context::Context;
-use crate::ui::Status;
+use crate::ui::{Status, log};
 
 /// Sandboxes and durable workspaces for coding agents
 #[derive(Parser)]
@@ -83,6 +83,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<Status> {
+        self.start_log(context)?;
         if self.uses_settings() {
             project::offer_trust(context)?;
         }
@@ -102,6 +103,17 @@ impl Command {
             Self::Image(command) => command.run(context),
             Self::Machine(command) => command.run(context),
         }
+    }
+
+    /// A server prints its log. Any other command does so only if asked to.
+    fn start_log(&self, Context { ui, variables, .. }: &Context) -> Result<()> {
+        let (process, prints) = match self {
+            Self::Server(server::ServerCommand::Serve { private, .. }) => ("server", !private),
+            _ => ("cli", false),
+        };
+        let prints = !ui.quiet && (prints || variables.get(LOG_VARIABLE).is_some());
+        let console: Console = if ui.json { log::print_json } else { log::print };
+        init_log(process, variables, prints.then_some(console))
     }
 
     /// Whether to prompt about an untrusted settings file first. The engine refuses one regardless.

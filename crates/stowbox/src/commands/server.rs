@@ -1,6 +1,5 @@
 //! `serve` and `token`.
 
-use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 
 use clap::Subcommand;
@@ -73,13 +72,6 @@ impl ServerCommand {
 
 fn serve(context: &Context, address: Option<SocketAddr>) -> Result<()> {
     let ui = &context.ui;
-    if !ui.quiet {
-        let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-        match io::stderr().is_terminal() && !ui.json {
-            true => logs.init(),
-            false => logs.json().flatten_event(true).init(),
-        }
-    }
     let server = BoundServer::bind(context.local_engine()?, address)?;
     let startup_info = server.startup_info()?;
     ui.result(&startup_info, || {

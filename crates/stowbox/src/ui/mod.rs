@@ -2,6 +2,7 @@
 
 mod bar;
 mod escapes;
+pub(crate) mod log;
 pub(crate) mod records;
 mod text;
 

@@ -40,6 +40,7 @@ mod submodules;
 mod subordinate;
 mod support;
 mod terminal;
+mod trace;
 mod transparent;
 mod wall;
 mod work;

@@ -16,6 +16,7 @@ use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
 use crate::model::request::RunRequest;
 use crate::state::home::{Home, Lock, change_time};
+use crate::state::trace::OrWarn;
 
 const SET_USER_ID: u32 = 0o4000;
 /// Without the group's right to run it, the bit grants nothing.
@@ -87,7 +88,8 @@ impl<'a> WrittenFolder<'a> {
 impl Drop for WrittenFolder<'_> {
     fn drop(&mut self) {
         // A period that stays open only refuses more, and the folder's next writer ends it.
-        let _ = end_period(self.home, &self.folder, &self.writer);
+        end_period(self.home, &self.folder, &self.writer)
+            .or_warn("record that a host folder is no longer written");
     }
 }
 

@@ -8,8 +8,8 @@ use crate::model::error::{Error, Result};
 use crate::model::names::is_misspelling;
 use crate::model::variables::Variables;
 
-/// What install scripts and CI jobs call the release of stowbox itself.
-const OTHER_VARIABLES: [&str; 1] = ["VERSION"];
+/// The level of the log, and what install scripts and CI jobs call the release of stowbox itself.
+const OTHER_VARIABLES: [&str; 2] = ["LOG", "VERSION"];
 
 pub(super) fn read(variables: &Variables, path_base: PathBase) -> Result<Vec<Setting>> {
     let given = variables.0.iter().filter(|(_, value)| !value.is_empty());

@@ -17,6 +17,7 @@ use crate::model::request::image::STANDARD;
 use crate::model::request::setup::Setup;
 use crate::model::request::{RunOptions, RunRequest, User};
 use crate::service::workspaces::Moment;
+use crate::state::trace::OrWarn;
 
 const DEFAULT_TEMPLATE: &str = "base";
 const MOST_FORKS: u32 = 20;
@@ -95,7 +96,9 @@ impl Leases<'_> {
             });
             if started.is_err() && seed.is_some() {
                 // If it is not there, the fork is what failed.
-                let _ = self.workspaces().remove(&id, false);
+                self.workspaces()
+                    .remove(&id, false)
+                    .or_warn("remove the workspace of a sandbox that did not start");
             }
             started
         })?;

@@ -109,7 +109,7 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
             checkpoint("rescue commit")?;
         }
         run.update(|_| {})?;
-        delivered.and(history::upload(run, &notes))
+        delivered.and(run.step("upload", || history::upload(run, &notes)))
     });
     Ok(Record { delivery_error: delivered.err(), ..outcome(run.record()) })
 }

@@ -17,6 +17,7 @@ use crate::model::record::{Ending, Record};
 use crate::run::handle::Run;
 use crate::run::limits::cgroup::Cgroups;
 use crate::run::limits::disk::{DiskMeter, DiskStatus};
+use crate::state::trace::OrWarn;
 
 pub(crate) const EXIT_KILLED: i32 = 137;
 pub(crate) const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -171,7 +172,8 @@ impl ResourceMonitor {
             if latest != warnings {
                 warnings = latest;
                 // `close` records them again.
-                let _ = run.update(|entry| warnings.iter().for_each(|it| entry.record.warn(it)));
+                run.update(|entry| warnings.iter().for_each(|it| entry.record.warn(it)))
+                    .or_warn("record a warning");
             }
             let idle_time_left = self.idle_time_left();
             if let Some(time) = self.limits.idle_time().filter(|_| idle_time_left.is_zero()) {

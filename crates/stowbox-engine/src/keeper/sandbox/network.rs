@@ -21,6 +21,7 @@ use crate::model::server::policy::Confinement;
 use crate::run::git_sandbox;
 use crate::run::handle::Run;
 use crate::run::images::OWN_FOLDER;
+use crate::state::trace::OrWarn;
 
 // Above the ports that the kernel hands out, and far from those that servers like.
 pub(crate) const PROXY_PORT: u16 = 61080;
@@ -214,8 +215,10 @@ fn serve_direct(proxy: &Proxy, sandbox: &Sandbox, destinations: Vec<Destination>
 /// Updates the record from the proxy's async thread, on which PostgreSQL's client cannot wait. The
 /// run's last commit carries the totals, whatever becomes of this.
 fn note(run: &Run, change: impl FnOnce(&mut Record) + Send) {
-    let update = || drop(run.update(|entry| change(&mut entry.record)));
-    thread::scope(|scope| drop(thread::Builder::new().spawn_scoped(scope, update)));
+    let update = || run.update(|entry| change(&mut entry.record)).or_warn("update the record");
+    thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, update).or_warn("start a thread")
+    });
 }
 
 pub(crate) fn listen_on(sandbox: &Sandbox, port: u16) -> Result<TcpListener> {

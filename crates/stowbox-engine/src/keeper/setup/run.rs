@@ -15,6 +15,7 @@ use crate::keeper::steps;
 use crate::model::error::Result;
 use crate::model::request::setup::Setup;
 use crate::run::setup::default_registries;
+use crate::state::trace::OrWarn;
 
 /// Sets the project up, before the job starts. A failure fails the run.
 pub(crate) fn run_setup(keeper: &Keeper, running: &RunningSandbox) -> Result<()> {
@@ -93,7 +94,10 @@ fn prepare_for_job(keeper: &Keeper, running: &RunningSandbox) -> Result<()> {
     if run.request.job.agent.is_some() {
         // What was installed must not show as the first tool call's change. If this fails,
         // that call's checkpoint reports it.
-        let _ = running.checkpoints.take_due(run, "after the setup of run");
+        running
+            .checkpoints
+            .take_due(run, "after the setup of run")
+            .or_warn("take a checkpoint after setup");
     }
     UnfinishedSetups::in_folder(records_folder(run, setup.cache.as_ref())).remove(&run.id)
 }

@@ -14,4 +14,6 @@ pub(crate) struct Submission {
     /// It may wait in the queue, since nobody is attached to it.
     pub(crate) may_wait: bool,
     pub(crate) is_announced: bool,
+    /// The id of the request that submits it, for its trace.
+    pub(crate) request_id: Option<String>,
 }

@@ -18,6 +18,7 @@ use crate::model::record::{Record, State};
 use crate::model::secret::SecretValue;
 use crate::run::learnings;
 use crate::state::database::{Database, Entry, PodPurpose, PodRow, PodStage, WorkspaceRow};
+use crate::state::trace::OrWarn;
 
 const PORT: u16 = 7701;
 
@@ -130,8 +131,8 @@ impl CallHandler<'_> {
         let (shared, version) = database.versioned_record(&pod.run)?;
         for proposal in &state.proposals {
             // The keeper has told the agent of any fault in it.
-            let _ =
-                learnings::propose(&database, shared.project.as_deref(), &pod.run, &proposal.text);
+            learnings::propose(&database, shared.project.as_deref(), &pod.run, &proposal.text)
+                .or_warn("store a proposed learning");
         }
         if shared.state == State::Done {
             // Its workspace was removed by force meanwhile.

@@ -18,6 +18,7 @@ use crate::model::record::{Record, State};
 use crate::placement::Placement;
 use crate::state::database::{Database, PodPurpose, PodRow, PodStage};
 use crate::state::home::Home;
+use crate::state::trace::OrWarn;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -48,7 +49,7 @@ fn admit_and_follow(
     let database = cluster.database()?;
     if let Some(pod) = database.pod_of(&id)? {
         // If Kubernetes cannot be reached now, a sweep tries again.
-        let _ = assignment::create(cluster, &database, &pod);
+        assignment::create(cluster, &database, &pod).or_warn("create a pod");
     }
     if is_detached && has_job {
         return Ok(Some(database.entry(&id)?.record));
@@ -72,10 +73,12 @@ fn admit_and_follow(
 fn admit(cluster: &Kubernetes, start: Start, client: &Client) -> Result<RunId> {
     assignment::check(&start.request)?;
     let attachment = start.attachment.clone();
+    let request_id = start.submission.as_ref().and_then(|it| it.request_id.clone());
     let admission = cluster.begin_admission(start, &|note| client.note(note))?;
     let run = admission.commit(|database, entry, request, credentials| {
         assignment::assign_first_pod(cluster, database, entry, (request, credentials, &attachment))
     })?;
+    tracing::info!(run = %run.id, request_id, "admitted");
     client.send(&Reply::Admitted(run.id.clone()));
     Ok(run.id)
 }
@@ -136,11 +139,13 @@ pub(crate) fn refresh(cluster: &Kubernetes, id: &RunId) -> Result<(Record, Optio
     let database = cluster.database()?;
     if let Some((pod, last_seen)) = database.due_pod_of(id)? {
         // A sweep reports what fails.
-        let _ = sweep::check_pod(cluster, &pod, last_seen);
+        sweep::check_pod(cluster, &pod, last_seen).or_warn("check on a pod");
     }
     let mut pod = database.pod_of(id)?;
     if let Some(over) = pod.take_if(|pod| pod.stage == PodStage::Over) {
-        let _ = Api::new(cluster).and_then(|api| sweep::remove(&api, &database, &over));
+        Api::new(cluster)
+            .and_then(|api| sweep::remove(&api, &database, &over))
+            .or_warn("remove a pod");
     }
     Ok((database.entry(id)?.record, pod))
 }

@@ -37,6 +37,8 @@ impl Placement for Kubernetes {
             Feature::Volumes => {
                 Error::invalid("a cluster has no volumes: they are folders on one machine")
             }
+            Feature::Traces => Error::invalid("in a cluster, a run's trace is its pod's stderr")
+                .with_hint("Read it with `kubectl logs POD -c keeper`, or in your log collector."),
             Feature::PrivateOutput => {
                 Error::invalid("in a cluster, many can read a server's output")
             }

@@ -4,7 +4,7 @@ use stowbox_sandbox::{Channel, Launcher};
 
 use super::Local;
 use super::sweep::start_if_needed;
-use crate::keeper::{Client, Guest, die_on_panic, keep};
+use crate::keeper::{Client, Guest, keep};
 use crate::model::error::{Attempt, Error, Result};
 use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::model::protocol::{Attachment, Reply, Start};
@@ -12,6 +12,7 @@ use crate::model::record::State;
 use crate::placement::Placement;
 use crate::run::handle::Run;
 use crate::state::home::{Capabilities, Home};
+use crate::state::trace;
 
 pub(crate) fn keeper_main() -> Result<()> {
     // It loads while the record is written.
@@ -24,9 +25,9 @@ pub(crate) fn keeper_main() -> Result<()> {
         launcher.map_err(Error::from).and_then(|launcher| Ok((launcher, admit(start, &client)?)));
     let (launcher, run) =
         admitted.inspect_err(|error| client.send(&Reply::Failed(error.clone())))?;
-    die_on_panic(&run.home);
     client.send(&Reply::Admitted(run.id.clone()));
     if run.record().state == State::Queued {
+        tracing::info!("the run is queued");
         let flushed = run.with_database(|database| database.flush());
         run.release();
         client.send(&Reply::Record(run.record().into()));
@@ -40,7 +41,13 @@ pub(crate) fn keeper_main() -> Result<()> {
 }
 
 fn admit(start: Start, client: &Client) -> Result<Run> {
-    let local =
-        Local::new(Home::open(&start.variables, Capabilities::MACHINE)?, start.variables.clone());
-    local.begin_admission(start, &|note| client.note(note))?.commit(|_, _, _, _| Ok(()))
+    let home = Home::open(&start.variables, Capabilities::MACHINE)?;
+    trace::init_detached("keeper", &home, &start.variables)?;
+    let request_id = start.submission.as_ref().and_then(|it| it.request_id.clone());
+    let _span = tracing::error_span!("request", request_id).entered();
+    trace::first_step("admit", || {
+        let local = Local::new(home, start.variables.clone());
+        let admission = local.begin_admission(start, &|note| client.note(note))?;
+        admission.commit(|_, _, _, _| Ok(())).inspect(|run| trace::set_run(&run.trace))
+    })
 }

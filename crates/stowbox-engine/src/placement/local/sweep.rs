@@ -22,6 +22,7 @@ use crate::run::workspace::Workspace;
 use crate::run::{finisher, history, images, setup};
 use crate::state::database::{Database, Entry};
 use crate::state::home::{Home, Lock};
+use crate::state::trace::LEVEL_VARIABLE;
 
 /// A healthy keeper notes its deadline at once. One that is this late is stopped or stuck.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(2);
@@ -114,7 +115,9 @@ pub(super) fn sweep_run(
         run.update(|entry| entry.record.end(Ending::Deadline, Some(EXIT_TIMED_OUT)))?;
     }
     notes(&format!("Finishing {}", record.id));
-    finisher::take_over(&run, notes).map(Some)
+    // The error goes to a log that knows nothing of this run's secrets.
+    let masked = |error: Error| Error { message: run.trace.mask(&error.message), ..error };
+    finisher::take_over(&run, notes).map(Some).map_err(masked)
 }
 
 fn has_work(home: &Home, database: &Database) -> Result<bool> {
@@ -136,7 +139,9 @@ pub(crate) fn start_if_needed(run: &Run) -> Result<()> {
             own_program(SWEEPER_ARGUMENT, theirs).spawn().cannot("start the sweeper")?;
         // It works with each run's own credentials, never with this one's.
         let mut variables = run.credentials.variables.clone();
-        variables.0.retain(|name, _| name == "PATH" || Home::VARIABLES.contains(&name.as_str()));
+        variables.0.retain(|name, _| {
+            name == "PATH" || name == LEVEL_VARIABLE || Home::VARIABLES.contains(&name.as_str())
+        });
         channel.send(&variables).cannot("start the sweeper")?;
         std::thread::spawn(move || sweeper.wait());
     }

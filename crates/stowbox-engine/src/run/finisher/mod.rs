@@ -28,6 +28,7 @@ use crate::model::record::{Ending, Record, State};
 use crate::model::request::RunRequest;
 use crate::state::database::{Database, Entry};
 use crate::state::home::{Home, Lock};
+use crate::state::trace::OrWarn;
 
 const FIRST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
@@ -38,6 +39,7 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
     if state == State::Done {
         return Ok(run.record());
     }
+    run.trace.span().in_scope(|| tracing::info!(state = state.as_str(), "taking over"));
     run.kill_host_children()?;
     run.update_with(|database, entry| {
         let record = &mut entry.record;
@@ -51,7 +53,10 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
         }
         Ok(())
     })?;
-    finish(run, notes)
+    finish(run, &|note| {
+        tracing::debug!("{note}");
+        notes(note);
+    })
 }
 
 /// Finishes the run that occupies a workspace, unless another process finishes it first.
@@ -67,6 +72,7 @@ pub(crate) fn finish_active_run(home: &Home, id: &RunId, notes: Notes) -> Result
 /// Takes a run that has ended to `done` or `undelivered`, and releases its lock. After an error, the
 /// run is still unfinished.
 pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
+    let _span = run.trace.span().entered();
     let finished = kill_guests(run).and_then(|()| {
         // A failure to save is local, as a full disk is, so a retry may succeed.
         let saved = reclaim_files(run).and_then(|()| save::save_work(run, notes));
@@ -85,7 +91,8 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     });
     if let Err(error) = &finished {
         // If the record cannot be written either, the caller still has the error.
-        let _ = run.update(|entry| entry.record.delivery_error = Some(error.clone()));
+        run.update(|entry| entry.record.delivery_error = Some(error.clone()))
+            .or_warn("record the finisher's error");
     }
     run.release();
     finished.and_then(|()| on_finish::tell(run))
@@ -124,11 +131,10 @@ fn complete(run: &Run) -> Result<()> {
     save::keep_withheld_commits(run)?;
     run.effect("remove-scratch", || remove_tree(&run.home.scratch(&run.id)))?;
     let unfinished = run.read(Entry::clone);
-    let has_log = run.home.log(&run.id).exists();
     let is_kept = run.update_with(|database, entry| {
         let is_kept = note_done(database, &run.request, entry)?;
         on_finish::note_if_due(run, entry);
-        entry.progress.due_at = has_log.then(|| after(Timestamp::now(), run.request.sandbox.keep));
+        entry.progress.due_at = Some(after(Timestamp::now(), run.request.sandbox.keep));
         Ok(is_kept)
     })?;
     // Folders that are not durable need no removal, and a sweep removes the bucket's copy.

@@ -19,6 +19,7 @@ use crate::run::workspace::{Workspace, imports};
 use crate::state::database::Database;
 use crate::state::home::{Home, Lock, unless_missing, write_durably};
 use crate::state::seal::Seal;
+use crate::state::trace::OrWarn;
 
 #[derive(Serialize, Deserialize)]
 struct PendingUpload {
@@ -98,7 +99,8 @@ impl History {
                 let receipt = receipt.or(pending.receipt);
                 // This makes a sweep due. `finish_upload` schedules the cleanup again after the
                 // removal.
-                let _ = cleanup::schedule(&self.home, &pending.access);
+                cleanup::schedule(&self.home, &pending.access)
+                    .or_warn("schedule the clean-up of a bucket");
                 PendingUpload { is_removed: true, receipt, ..pending }.save(&self.home, name)?;
             }
             Err(_) => PendingUpload::delete(&self.home, name)?,

@@ -14,6 +14,7 @@ use crate::model::error::{Attempt, Result};
 use crate::model::notes::Notes;
 use crate::model::progress::Injected;
 use crate::state::crash;
+use crate::state::trace::{self, OrWarn};
 
 /// The name of the attachment that holds an exported conversation.
 pub(crate) const CONVERSATION: &str = "conversation";
@@ -51,8 +52,9 @@ impl History {
 
         let mut noted = noting(format!("rewind to {}", target.id));
         noted.labels.extend(target.labels.clone().remove_entry(ignored::LABEL));
-        let rewound =
-            crash::around(&self.home, "rewind", || store.rewind(name, &target.id, &folders, noted));
+        let rewound = trace::step("rewind", || {
+            crash::around(&self.home, "rewind", || store.rewind(name, &target.id, &folders, noted))
+        });
         if rewound.is_err()
             && was_whole
             && store.needs_restore(name)?
@@ -61,7 +63,8 @@ impl History {
             let message = format!("undo the failed rewind to {}", target.id);
             // If this fails too, the workspace stays marked, and the first error says why.
             if let Ok(undone) = store.rewind(name, &before.id, &folders, noting(message)) {
-                let _ = self.record_left_out(&undone, &left_out);
+                self.record_left_out(&undone, &left_out)
+                    .or_warn("record what a checkpoint left out");
             }
         }
         let rewound = rewound?;

@@ -11,7 +11,9 @@ use crate::model::progress::Touched;
 use crate::run::handle::Run;
 use crate::run::injection;
 use crate::run::workspace::Workspace;
+use crate::state::database::Entry;
 use crate::state::home::Lock;
+use crate::state::trace::OrWarn;
 
 /// The label that names the run which took a checkpoint.
 pub(crate) const RUN_LABEL: &str = "run";
@@ -180,14 +182,24 @@ fn send(run: &Run, notes: Notes) -> Result<()> {
         history.record_pending_upload().map_err(Error::worth_a_retry)?;
     }
     if !history.store.is_upload_pending(history.name())? {
+        note_uploaded(run);
         return Ok(());
     }
     notes("Uploading");
     history.upload(&|warning| run.warn(warning)).inspect_err(|_| {
         // This lets a sweeper retry the upload, even if a refused push waits for `deliver`.
-        let _ = history.record_pending_upload();
+        history.record_pending_upload().or_warn("leave the upload to a sweeper");
     })?;
     let fork = history.store.fork_in_bucket(history.name())?.and_then(|fork| fork.parse().ok());
     run.amend(|entry| entry.record.fork = fork);
+    note_uploaded(run);
     Ok(())
+}
+
+fn note_uploaded(run: &Run) {
+    run.amend(|Entry { record, progress }| {
+        if progress.is_gathered && record.ending.is_some() {
+            progress.uploaded_at.get_or_insert_with(jiff::Timestamp::now);
+        }
+    });
 }

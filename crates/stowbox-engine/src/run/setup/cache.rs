@@ -22,6 +22,7 @@ use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::model::request::RunRequest;
 use crate::run::workspace::Workspace;
 use crate::state::home::{Home, Lock, make_folder};
+use crate::state::trace::OrWarn;
 use crate::state::versioned_file::VersionedFile;
 
 /// Where the layer is, until it is laid over the shared cache.
@@ -172,8 +173,9 @@ impl Cache {
         let folder =
             if self.mode == CacheMode::Fills { self.packages() } else { self.layer.clone() };
         // Without the mark, the step only runs again.
-        let _ = Folder::open(&folder, Root::Data)
-            .and_then(|folder| folder.put(mark(fingerprint), io::empty()));
+        Folder::open(&folder, Root::Data)
+            .and_then(|folder| folder.put(mark(fingerprint), io::empty()))
+            .or_warn("mark a setup step as done");
     }
 
     /// Returns the variables that point the tools at `cache`, or else at a folder in HOME.

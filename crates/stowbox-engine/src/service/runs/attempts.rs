@@ -101,7 +101,10 @@ impl Runs<'_> {
         let ended: Vec<Result<Record>> = thread::scope(|scope| {
             let numbered = (1..).zip(requests);
             let runs: Vec<_> = numbered
-                .map(|(number, request)| scope.spawn(move || run(number, request)))
+                .map(|(number, request)| (number, request, tracing::Span::current()))
+                .map(|(number, request, span)| {
+                    scope.spawn(move || span.in_scope(|| run(number, request)))
+                })
                 .collect();
             runs.into_iter()
                 .map(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

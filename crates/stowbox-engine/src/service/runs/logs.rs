@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 use stowbox_util::text::StreamDecoder;
 
 use super::Runs;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Attempt, Error, Result};
 use crate::model::names::RunId;
 use crate::model::record::State;
-use crate::placement::LogSource;
+use crate::placement::{Feature, LogSource};
 use crate::service::engine::Engine;
 use crate::state::log::{LogContent, LogEntry, Stream, event_json};
+use crate::state::trace::{self, TraceEntry};
 
 /// A run's log, read from its start.
 pub struct Log {
@@ -25,6 +26,13 @@ impl Runs<'_> {
     pub fn log(&self, id: &str) -> Result<Log> {
         let id = self.get(id)?.id;
         Ok(Log { engine: self.engine.clone(), source: self.engine.placement.open_log(&id)?, id })
+    }
+
+    /// Returns stowbox's own steps for a run, oldest first.
+    pub fn trace(&self, id: &str) -> Result<Vec<TraceEntry>> {
+        let id = self.get(id)?.id;
+        self.engine.placement.require(Feature::Traces)?;
+        trace::read(&self.engine.home.trace(&id)).cannot(format_args!("read the trace of {id}"))
     }
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod attempts;
 pub(crate) mod launch;
 mod listing;
 pub(crate) mod logs;
+pub(crate) mod metrics;
 pub(crate) mod presence;
 pub(crate) mod template;
 

@@ -3,8 +3,10 @@
 //! A queued run is a record in state `queued`, with its whole request sealed beside it. Its keeper
 //! replaces that record in the commit that admits it, so it starts once however many servers try.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::model::duration::after;
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::protocol::Attachment;
@@ -17,6 +19,7 @@ use crate::service::engine::Engine;
 use crate::state::database::Database;
 use crate::state::home::Lock;
 use crate::state::seal::Seal;
+use crate::state::trace;
 
 const LONGEST_KEY: usize = 255;
 
@@ -91,6 +94,7 @@ impl Queue<'_> {
             is_from_queue: false,
             may_wait: false,
             is_announced: settings.webhook.is_some(),
+            request_id: trace::request_id(),
         }
     }
 
@@ -143,6 +147,8 @@ impl Queue<'_> {
             entry.record.end(ending, Some(code));
             (entry.record.state, entry.record.error) = (State::Done, error);
             entry.record.branch = None;
+            entry.progress.due_at =
+                Some(after(Timestamp::now(), database.request(id)?.0.sandbox.keep));
             database.update_run(&entry).map(|()| Some(entry.record))
         })
     }

@@ -198,6 +198,14 @@ impl Database {
         )
     }
 
+    pub(crate) fn queued_run_ids(&self) -> Result<Vec<RunId>> {
+        self.column("SELECT id FROM runs WHERE state = 'queued'", params![])
+    }
+
+    pub(crate) fn run_ids_since(&self, time: Timestamp) -> Result<Vec<RunId>> {
+        self.column("SELECT id FROM runs WHERE created_at >= $1", params![time])
+    }
+
     pub(crate) fn all_records(&self) -> Result<Vec<Record>> {
         self.select("SELECT record FROM runs ORDER BY created_at", params![])
     }

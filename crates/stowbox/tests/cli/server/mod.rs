@@ -6,6 +6,7 @@ mod every_route;
 mod files;
 mod grants;
 mod masking;
+mod metrics;
 mod outages;
 mod owners;
 mod private;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Channel, Container, Launcher, ProcessId};
 
 use super::volumes::shared_volume;
-use crate::keeper::{Client, Guest, die_on_panic, keep};
+use crate::keeper::{Client, Guest, keep};
 use crate::model::error::{Attempt, Result};
 use crate::model::names::RunId;
 use crate::model::process_kind::GUEST_ARGUMENT;
@@ -13,6 +13,7 @@ use crate::placement::local::sweep::start_if_needed;
 use crate::run::handle::Run;
 use crate::state::database::Database;
 use crate::state::home::{Home, Lock};
+use crate::state::trace::{self, Console};
 
 /// A run that is on record in this pod already. It comes with the descriptors of a [`Container`].
 #[derive(Serialize, Deserialize)]
@@ -22,7 +23,7 @@ pub(super) struct KeeperStart {
     pub(super) guest: Guest,
 }
 
-pub(crate) fn main() -> Result<()> {
+pub(crate) fn main(console: Console) -> Result<()> {
     let launcher = Launcher::spawn(GUEST_ARGUMENT)?;
     let channel = Channel::from_stdin().cannot("reach the pod's first process")?;
     let frame = channel.receive_frame().cannot("read the request")?;
@@ -34,12 +35,14 @@ pub(crate) fn main() -> Result<()> {
         &credentials.variables,
         ServerClient::required(&credentials.variables)?.capabilities(),
     )?;
-    die_on_panic(&home);
+    trace::init("keeper", &credentials.variables, Some(console))?;
+    trace::abort_on_panic();
     let (database, lock) = (Database::open(&home)?, home.lock(Lock::Run(&id))?);
     let mut entry = database.entry(&id)?;
     entry.progress.keeper = Some(ProcessId::current().cannot("identify the keeper")?);
     database.update_run(&entry)?;
     let run = Run::new(&home, database, lock, entry, request, credentials);
+    trace::set_run(&run.trace);
     let starter = (Client::new(channel), attachment, true);
     let volume = matches!(guest, Guest::PlainContainer { .. }).then(shared_volume);
     keep(run, launcher.into_container(container, volume), guest, starter, start_if_needed)

@@ -17,6 +17,7 @@ use std::ffi::OsStr;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -39,6 +40,7 @@ use crate::run::finisher;
 use crate::run::history::History;
 use crate::state::database::Database;
 use crate::state::home::Home;
+use crate::state::trace::{self, Console};
 use keeper_process::KeeperStart;
 use listener::PodListener;
 use reporter::Reporter;
@@ -55,6 +57,7 @@ pub(crate) fn run_process(
     argument: &OsStr,
     variables: impl FnOnce() -> Variables,
     serve_files: FileHandler,
+    console: Console,
 ) -> Option<Result<()>> {
     let socket = Path::new(SHARED).join("guest");
     match argument.to_str()? {
@@ -63,12 +66,18 @@ pub(crate) fn run_process(
                 .and_then(|()| shared_volume().make().cannot("make the guest's folders")),
         ),
         "__pod-guest" => stowbox_sandbox::container_main(&socket, variables().0),
-        "__pod" => Some(supervise(variables(), &socket, serve_files)),
+        "__pod" => Some(supervise(variables(), &socket, serve_files, console)),
         _ => None,
     }
 }
 
-fn supervise(variables: Variables, socket: &Path, serve_files: FileHandler) -> Result<()> {
+fn supervise(
+    variables: Variables,
+    socket: &Path,
+    serve_files: FileHandler,
+    console: Console,
+) -> Result<()> {
+    trace::init("pod", &variables, Some(console))?;
     let is_evicted = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(SIGTERM, Arc::clone(&is_evicted)).cannot("take over signals")?;
     let ip = variables.get("STOWBOX_POD_IP").and_then(|ip| ip.parse::<IpAddr>().ok());
@@ -185,8 +194,10 @@ impl Pod {
     /// Runs the keeper to its end, and the finisher if it did not get that far.
     fn keep(&self, start: &KeeperStart, guest: &Container, listener: &PodListener) -> Result<()> {
         let (starter, theirs) = Channel::pair().cannot("make a socket")?;
-        let mut keeper =
-            own_program(POD_KEEPER_ARGUMENT, theirs).spawn().cannot("start the keeper")?;
+        let mut keeper = own_program(POD_KEEPER_ARGUMENT, theirs)
+            .stderr(Stdio::inherit())
+            .spawn()
+            .cannot("start the keeper")?;
         let is_attached = !matches!(start.assignment.attachment, Attachment::Detached);
         starter.send_with(start, &guest.descriptors()).cannot("reach the keeper")?;
         listener.expect_starter(is_attached.then_some(starter));

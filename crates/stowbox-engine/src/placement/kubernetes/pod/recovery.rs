@@ -43,6 +43,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
             injected,
             is_chosen,
             failed_deliveries,
+            left_queue_at,
             made_workspace,
             ..
         } = std::mem::take(&mut entry.progress);
@@ -57,6 +58,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
             injected,
             is_chosen,
             failed_deliveries,
+            left_queue_at,
             ..Progress::default()
         };
     })?;

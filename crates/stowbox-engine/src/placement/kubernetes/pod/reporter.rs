@@ -14,6 +14,7 @@ use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::placement::kubernetes::calls::{PodReport, RunState, ServerCall};
 use crate::run::injection;
 use crate::state::database::Database;
+use crate::state::trace::OrWarn;
 
 /// Changes within this time go in one report.
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -103,6 +104,7 @@ impl Reporter {
         }
         let call = ServerCall::Report(PodReport { state, log_start: reported.log_length });
         let answer = servers.call::<()>(home, &call, &reported.log_piece);
+        answer.clone().or_warn("report to a server");
         reported.has_failed = answer.is_err();
         if let Err(Error { kind: ErrorKind::Conflict, .. }) = answer {
             self.pod.is_replaced.store(true, Ordering::SeqCst);
