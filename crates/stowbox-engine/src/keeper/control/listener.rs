@@ -89,7 +89,7 @@ fn answer(
         }
         Request::Stop => keeper.notify(KeeperEvent::End(Ending::Stopped, None)),
         Request::Evict(reason) => {
-            keeper.run.amend(|entry| entry.record.warn(reason));
+            keeper.run.warn(reason);
             keeper.notify(KeeperEvent::End(Ending::Interrupted, Some(128 + SIGTERM)))
         }
         Request::Extend(by) => extend(keeper, by)?,

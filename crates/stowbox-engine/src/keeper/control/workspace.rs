@@ -53,8 +53,7 @@ fn rewind(keeper: &Keeper, checkpoints: &Checkpoints, id: &str) -> Result<Checkp
         run.amend(|entry| entry.record.checkpoint = Some(rewound.id.clone()));
         let may_have_agent = run.request.job.agent.is_some() || lock(&keeper.job).has_task;
         if !may_have_agent {
-            let warn = |warning: &str| run.amend(|entry| entry.record.warn(warning));
-            history.put_conversation_back(&rewound.id, &warn)?;
+            history.put_conversation_back(&rewound.id, &|warning| run.warn(warning))?;
         }
         Ok(rewound)
     })

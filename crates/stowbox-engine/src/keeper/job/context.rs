@@ -30,9 +30,7 @@ pub(super) fn describe(job: &JobRunner) -> Result<String> {
                 .push(format!("# Your memory, from /data/MEMORY.md\n\n{}{rest}", memory.trim()));
         }
         Ok(_) => {}
-        Err(error) => run.amend(|entry| {
-            entry.record.warn(format_args!("the agent ran without its memory: {error}"))
-        }),
+        Err(error) => run.warn(format_args!("the agent ran without its memory: {error}")),
     }
     let learnings = run.with_database(|database| {
         learnings::compile(database, run.request.sandbox.project.as_deref())

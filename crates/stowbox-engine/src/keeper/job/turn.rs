@@ -38,16 +38,12 @@ impl AgentRunner {
             // This checks that the agent still has its own transcript.
             self.launch(job, "Continue.").map(drop)
         });
+        let internal = &job.request.internal;
+        let may_start_anew = internal.lineage.continues.is_some() || internal.mail.is_some();
         match resumed {
-            Some(Err(error))
-                if (job.request.internal.lineage.continues.is_some()
-                    || job.request.internal.mail.is_some())
-                    && error.kind != ErrorKind::Temporary =>
-            {
+            Some(Err(error)) if may_start_anew && error.kind != ErrorKind::Temporary => {
                 self.session = None;
-                run.amend(|entry| {
-                    entry.record.warn(format_args!("the agent began a new conversation: {error}"))
-                });
+                run.warn(format_args!("the agent began a new conversation: {error}"));
             }
             other => other.unwrap_or(Ok(()))?,
         }

@@ -140,9 +140,7 @@ impl Timeline {
         let labels = [("tool_call".into(), call.call), ("run".into(), run.id.to_string())].into();
         let checkpoint =
             checkpoints.take(run, Note { message, labels }, false).inspect_err(|error| {
-                run.amend(|entry| {
-                    entry.record.warn(format_args!("a tool call got no checkpoint: {error}"))
-                });
+                run.warn(format_args!("a tool call got no checkpoint: {error}"));
             })?;
         let mut waiting = lock(&self.waiting);
         let (checkpoint, session) = (checkpoint.id, call.session);
@@ -175,11 +173,7 @@ impl TurnState {
         let Some(session) = &self.session else { return };
         let data = &run.workspace.folder(Root::Data);
         if let Err(error) = conversations::append(data, self.agent, session, role, text) {
-            run.amend(|entry| {
-                entry
-                    .record
-                    .warn(format_args!("the conversation is not in /data/sessions: {error}"))
-            });
+            run.warn(format_args!("the conversation is not in /data/sessions: {error}"));
         }
     }
 }
