@@ -21,4 +21,5 @@ pub(crate) mod request;
 pub(crate) mod sandbox_api;
 pub(crate) mod secret;
 pub(crate) mod server;
+pub(crate) mod stored_record;
 pub(crate) mod variables;

@@ -167,7 +167,7 @@ pub(crate) enum Reply {
     Progress(StageProgress),
     Event(Event),
     Exited(ExecResult),
-    Record(Box<Record>),
+    Record(#[serde(with = "super::stored_record")] Box<Record>),
     /// The answer to a [`WorkspaceRequest`].
     Value(serde_json::Value),
     Failed(Error),

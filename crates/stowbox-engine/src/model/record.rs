@@ -1,4 +1,4 @@
-//! What users and programs are told about a run.
+//! What users and programs are told about a run. `stored_record` has the form that is stored.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -5,6 +5,8 @@ use serde::de::DeserializeOwned;
 
 use crate::model::error::{Attempt, Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
+use crate::model::record::Record;
+use crate::model::stored_record;
 
 /// The parameters of a query: `$1`, `$2` and so on.
 pub(crate) type Params<'a> = &'a [&'a dyn ToValue];
@@ -30,6 +32,10 @@ pub(crate) struct Row(pub(in crate::state) Vec<Value>);
 impl Row {
     pub(crate) fn get<T: FromValue>(&self, column: usize) -> Result<T> {
         self.0.get(column).and_then(T::from_value).ok_or_else(|| unexpected(column))
+    }
+
+    pub(crate) fn record(&self, column: usize) -> Result<Record> {
+        stored_record::from_json(&self.get::<String>(column)?)
     }
 
     pub(crate) fn json<T: DeserializeOwned>(&self, column: usize) -> Result<T> {

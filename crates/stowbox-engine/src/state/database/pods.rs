@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::runs::Entry;
 use super::{Database, to_json};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::Result;
 use crate::model::names::RunId;
 use crate::model::record::Record;
+use crate::model::stored_record;
 use crate::state::value::{Params, Row, params};
 
 const PODS_AT_ONCE: u32 = 256;
@@ -127,7 +128,7 @@ impl Database {
     /// Returns a run's record, and what [`Self::update_run_if`] knows it by.
     pub(crate) fn versioned_record(&self, run: &RunId) -> Result<(Record, String)> {
         let text: String = self.scalar("SELECT record FROM runs WHERE id = $1", params![run])?;
-        Ok((serde_json::from_str(&text).cannot("read a record")?, text))
+        Ok((stored_record::from_json(&text)?, text))
     }
 
     /// Saves a run that is not done, and says whether its record was still that `version`.
@@ -139,7 +140,7 @@ impl Database {
             params![
                 record.state.as_str(),
                 progress.due_at,
-                to_json(record)?,
+                stored_record::to_json(record)?,
                 to_json(progress)?,
                 record.id,
                 version

@@ -57,7 +57,7 @@ impl Database {
     fn leases_where(&self, condition: &str, params: Params) -> Result<Vec<Lease>> {
         let query =
             format!("SELECT row, record FROM workspace_roles JOIN runs ON id = run {condition}");
-        let read = |row: &Row| Ok(Lease { stored: row.json(0)?, record: row.json(1)? });
+        let read = |row: &Row| Ok(Lease { stored: row.json(0)?, record: row.record(1)? });
         self.query(&query, params)?.iter().map(read).collect()
     }
 }

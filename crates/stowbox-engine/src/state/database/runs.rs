@@ -13,12 +13,14 @@ use crate::model::progress::Progress;
 use crate::model::protocol::VERSION;
 use crate::model::record::{Record, State};
 use crate::model::request::RunRequest;
+use crate::model::stored_record;
 use crate::state::database::to_json;
 use crate::state::value::{Params, Row, ToValue, params};
 
 /// The part of a run that changes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
+    #[serde(with = "stored_record")]
     pub(crate) record: Record,
     pub(crate) progress: Progress,
 }
@@ -40,7 +42,7 @@ impl Database {
                 record.state.as_str(),
                 record.created_at,
                 to_json(&(VERSION, request))?,
-                to_json(record)?,
+                stored_record::to_json(record)?,
                 to_json(progress)?,
                 sealed,
                 record.project,
@@ -57,7 +59,7 @@ impl Database {
             params![
                 record.state.as_str(),
                 progress.due_at,
-                to_json(record)?,
+                stored_record::to_json(record)?,
                 to_json(progress)?,
                 record.id.as_str(),
             ],
@@ -104,7 +106,7 @@ impl Database {
         let query = "SELECT record FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> ''
                          AND ($2 = '' OR project = $2) LIMIT 5";
         let mut matches: Vec<Record> =
-            self.select(query, params![name, project.unwrap_or_default()])?;
+            self.records(query, params![name, project.unwrap_or_default()])?;
         let is_whole_id = matches.iter().any(|record| record.id.as_str() == name);
         if let (false, Ok(workspace)) = (is_whole_id, name.parse()) {
             let found = match self.active_run(&workspace)? {
@@ -135,7 +137,7 @@ impl Database {
     pub(crate) fn active_run(&self, workspace: &WorkspaceName) -> Result<Option<Record>> {
         let query = "SELECT record FROM runs
                      WHERE workspace = $1 AND state IN ('starting', 'running', 'finishing')";
-        Ok(self.select(query, params![workspace.as_str()])?.pop())
+        Ok(self.records(query, params![workspace.as_str()])?.pop())
     }
 
     /// Returns every run that has been on `workspace`, newest first.
@@ -165,7 +167,7 @@ impl Database {
                 query += &format!(" AND {column} = ${}", values.len());
             }
         }
-        self.select(&(query + " ORDER BY created_at DESC, id DESC LIMIT $3"), &values)
+        self.records(&(query + " ORDER BY created_at DESC, id DESC LIMIT $3"), &values)
     }
 
     pub(crate) fn count_runs(&self, states: &[State]) -> Result<u64> {
@@ -207,7 +209,7 @@ impl Database {
     }
 
     pub(crate) fn all_records(&self) -> Result<Vec<Record>> {
-        self.select("SELECT record FROM runs ORDER BY created_at", params![])
+        self.records("SELECT record FROM runs ORDER BY created_at", params![])
     }
 
     /// Returns the runs in `state` whose due time has come.
@@ -228,8 +230,12 @@ impl Database {
         self.scalar(&query, params![Timestamp::now()])
     }
 
+    fn records(&self, query: &str, params: Params) -> Result<Vec<Record>> {
+        self.query(query, params)?.iter().map(|row| row.record(0)).collect()
+    }
+
     fn entries(&self, query: &str, params: Params) -> Result<Vec<Entry>> {
-        let read = |row: &Row| Ok(Entry { record: row.json(0)?, progress: row.json(1)? });
+        let read = |row: &Row| Ok(Entry { record: row.record(0)?, progress: row.json(1)? });
         self.query(query, params)?.iter().map(read).collect()
     }
 }

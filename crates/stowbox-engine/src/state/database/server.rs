@@ -78,7 +78,7 @@ impl Database {
                      ORDER BY webhook.due_at LIMIT 100";
         let read = |row: &Row| {
             let (run, tries, due_at) = (row.get(0)?, row.get(1)?, row.get(2)?);
-            Ok((PendingWebhook { run, tries, due_at, is_end_sent: row.get(3)? }, row.json(4)?))
+            Ok((PendingWebhook { run, tries, due_at, is_end_sent: row.get(3)? }, row.record(4)?))
         };
         self.query(query, params![Timestamp::now()])?.iter().map(read).collect()
     }
