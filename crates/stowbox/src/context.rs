@@ -1,6 +1,8 @@
 //! The context of every command: the terminal, and either the local engine or a server.
 
 use std::env;
+use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
 
 use stowbox_engine::{Attempt, Engine, Error, Order, Principal, Result, Upload, Variables};
@@ -65,7 +67,7 @@ impl Context {
         };
         let engine = self.local_engine()?;
         options.attach.iter().try_for_each(|path| engine.host().resolve_path(path).map(drop))?;
-        options.attachments = Upload::read_all(&std::mem::take(&mut options.attach))?;
+        options.attachments = read_attachments(&std::mem::take(&mut options.attach))?;
         if is_new && options.project.is_none() && options.continues.is_none() {
             let own = engine.defaults()?;
             options.project = own.sandbox.project;
@@ -80,4 +82,23 @@ impl Context {
         }
         Ok(order)
     }
+}
+
+/// Reads the files to send to a server, which together must fit in one request.
+fn read_attachments(paths: &[PathBuf]) -> Result<Vec<Upload>> {
+    const LARGEST_BYTES: u64 = 20 << 20;
+    let mut room = LARGEST_BYTES;
+    let read = |path: &PathBuf| {
+        let mut bytes = Vec::new();
+        let file = File::open(path).and_then(|file| file.take(room + 1).read_to_end(&mut bytes));
+        file.cannot(format_args!("send {} to the server", path.display()))?;
+        room = room.checked_sub(bytes.len() as u64).ok_or_else(|| {
+            Error::invalid(format_args!(
+                "the attachments are over the limit of {LARGEST_BYTES} bytes"
+            ))
+            .with_hint("Put large files in the workspace with `stowbox files put`.")
+        })?;
+        Ok(Upload::new(path.file_name().unwrap_or_default().to_string_lossy().into(), &bytes))
+    };
+    paths.iter().map(read).collect()
 }

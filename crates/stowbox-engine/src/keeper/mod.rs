@@ -3,6 +3,7 @@
 //! The modules are declared from the bottom up, and each imports only earlier ones.
 
 // Plain data, a client's connection, and the commands that run inside the sandbox.
+pub(crate) mod frames;
 mod guest;
 mod job_state;
 

@@ -15,9 +15,9 @@ use serde::Serialize;
 
 use super::describe::{Describer, replace_tags, tags_of};
 use super::watch::FolderWatcher;
+use crate::keeper::frames;
 use crate::model::sandbox_api::fault::{Fault, Outcome};
 use crate::model::sandbox_api::files::{Change, ChangeKind, Errand, FileInfo, Watch, absolute};
-use crate::model::sandbox_api::frames;
 
 /// Up to this much of a file's new content waits in memory, and the rest beside the file.
 const SPOOLED_IN_MEMORY: usize = 4 << 20;

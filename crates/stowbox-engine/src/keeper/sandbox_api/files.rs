@@ -11,13 +11,13 @@ use stowbox_util::lock;
 
 use super::command::{command_as, spawn};
 use crate::keeper::client::Client;
+use crate::keeper::frames;
 use crate::keeper::sandbox::monitor::ActivityGuard;
 use crate::keeper::sandbox::{RunningSandbox, program};
 use crate::keeper::shared::Keeper;
 use crate::model::names::RunId;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 use crate::model::sandbox_api::files::{Change, Errand, Watch};
-use crate::model::sandbox_api::frames;
 use crate::state::log::Stream;
 
 /// A caller that forgets its watchers must not use up the host's.

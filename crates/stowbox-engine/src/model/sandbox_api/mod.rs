@@ -2,7 +2,6 @@
 
 pub(crate) mod fault;
 pub(crate) mod files;
-pub(crate) mod frames;
 pub(crate) mod processes;
 
 use std::time::Duration;

@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 use stowbox_sandbox::Channel;
 
 use super::{HangUp, Living, answer};
+use crate::keeper::frames;
+use crate::model::sandbox_api::Ask;
 use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
 use crate::model::sandbox_api::files::{Change, Errand, FileInfo, Watch};
-use crate::model::sandbox_api::{Ask, frames};
 use crate::state::log::Stream;
 
 /// One user's work on files. The helper lives as long as this does.
