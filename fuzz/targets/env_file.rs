@@ -28,11 +28,11 @@ mod model {
             }
         }
 
-        pub trait Attempt<T> {
+        pub trait Cannot<T> {
             fn cannot(self, action: impl Display) -> Result<T>;
         }
 
-        impl<T> Attempt<T> for std::io::Result<T> {
+        impl<T> Cannot<T> for std::io::Result<T> {
             fn cannot(self, action: impl Display) -> Result<T> {
                 self.map_err(|_| Error::invalid(action))
             }

@@ -24,7 +24,7 @@ pub use features::{e2b, mail};
 pub use keeper::inside;
 pub use model::agent_settings::AgentSettings;
 pub use model::duration::{self, parse_duration};
-pub use model::error::{Attempt, Error, ErrorKind, Result};
+pub use model::error::{Cannot, Error, ErrorKind, Result};
 pub use model::limits;
 pub use model::names::{RunId, WorkspaceName};
 pub use model::notes::Notes;
@@ -36,7 +36,7 @@ pub use model::record::{
 };
 pub use model::request::setup::Setup;
 pub use model::request::{
-    Allowance, ExecRequest, GitSpec, Internal, JobSpec, Lineage, Mount, Resume, RunOptions,
+    AllowRule, ExecRequest, GitSpec, Internal, JobSpec, Lineage, Mount, Resume, RunOptions,
     RunRequest, SandboxSpec, Terminal, Upload, User,
 };
 pub use model::variables::Variables;

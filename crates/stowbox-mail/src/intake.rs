@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 use stowbox_engine::mail::{Incoming, IncomingState, Ledger, Mailbox, Thread};
-use stowbox_engine::{Attempt, Engine, Error, Result, WorkspaceName};
+use stowbox_engine::{Cannot, Engine, Error, Result, WorkspaceName};
 
 use crate::outbox::PendingMail;
 use crate::read::{Body, File, Headers, without_envelope};

@@ -8,7 +8,7 @@ use reqwest::{StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value, json};
 use stowbox_engine::mail::{MailSettings, Mailbox};
-use stowbox_engine::{Attempt, Error, ErrorKind, Result};
+use stowbox_engine::{Cannot, Error, ErrorKind, Result};
 
 use crate::message::OutgoingMessage;
 use crate::read::message_ids;
@@ -92,7 +92,7 @@ impl Resend {
             send_request(self.client.get(url.ok_or_else(|| missing("a link to the mail"))?))?;
         let mut raw = Vec::new();
         let read = download.take(MailSettings::LARGEST_MAIL.0 + 1).read_to_end(&mut raw);
-        read.map(|_| raw).cannot("download a mail from Resend").map_err(Error::worth_a_retry)
+        read.map(|_| raw).cannot("download a mail from Resend").map_err(Error::into_temporary)
     }
 
     fn url(&self, path: &str) -> String {
@@ -101,7 +101,7 @@ impl Resend {
 
     fn call(&self, request: RequestBuilder) -> Result<Value> {
         let response = send_request(request.bearer_auth(self.key.expose_secret().trim()))?;
-        response.json().cannot("read Resend's answer").map_err(Error::worth_a_retry)
+        response.json().cannot("read Resend's answer").map_err(Error::into_temporary)
     }
 }
 
@@ -110,7 +110,7 @@ fn send_request(request: RequestBuilder) -> Result<Response> {
         .send()
         .map_err(reqwest::Error::without_url)
         .cannot("reach Resend")
-        .map_err(Error::worth_a_retry)?;
+        .map_err(Error::into_temporary)?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);

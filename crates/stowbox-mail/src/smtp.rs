@@ -9,7 +9,7 @@ use mail_builder::MessageBuilder;
 use mail_builder::headers::raw::Raw;
 use secrecy::ExposeSecret;
 use stowbox_engine::mail::{Endpoint, Mailbox, Security};
-use stowbox_engine::{Attempt, Error, Result};
+use stowbox_engine::{Cannot, Error, Result};
 
 use crate::message::OutgoingMessage;
 
@@ -55,7 +55,7 @@ impl Smtp {
                 && error.status().is_none_or(|code| !LOGIN_REFUSALS.contains(&code.into()))
         });
         let sent = sent.map(drop).cannot(format_args!("send through {}", self.server));
-        if is_final { sent } else { sent.map_err(Error::worth_a_retry) }
+        if is_final { sent } else { sent.map_err(Error::into_temporary) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Small helpers that several modules share.
 
 use stowbox_engine::mail::Mailbox;
-use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result};
+use stowbox_engine::{Cannot, Engine, Error, ErrorKind, Result};
 
 /// Returns the configured mail agents, and fails if there are none.
 pub fn agents(engine: &Engine) -> Result<Vec<Mailbox>> {

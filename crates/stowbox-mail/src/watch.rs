@@ -6,7 +6,7 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use stowbox_engine::mail::Mailbox;
-use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result, WorkspaceName};
+use stowbox_engine::{Cannot, Engine, Error, ErrorKind, Result, WorkspaceName};
 
 use crate::log::Log;
 use crate::worker::{FlushReport, Worker};

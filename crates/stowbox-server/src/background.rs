@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use stowbox_engine::{Attempt, Error, ErrorKind, Principal, Result};
+use stowbox_engine::{Cannot, Error, ErrorKind, Principal, Result};
 
 use crate::revocation;
 use crate::state::Server;

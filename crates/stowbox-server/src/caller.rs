@@ -4,7 +4,7 @@ use axum::extract::FromRequestParts;
 use axum::http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
-use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Principal, Result};
+use stowbox_engine::{Cannot, Engine, Error, ErrorKind, Principal, Result};
 
 use crate::problem::Problem;
 use crate::revocation::Grant;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use stowbox_engine::server::Authenticator;
-use stowbox_engine::{Attempt, Engine, Principal, Result};
+use stowbox_engine::{Cannot, Engine, Principal, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 

@@ -8,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
-use stowbox_engine::{Attempt, Ending, Engine, Measurement, MetricsCursor, Result};
+use stowbox_engine::{Cannot, Ending, Engine, Measurement, MetricsCursor, Result};
 use stowbox_util::lock;
 
 pub(crate) const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -9,7 +9,7 @@ use clap::Args;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
-use stowbox_engine::{Attempt, Result, Steering, Stream, Terminal, Update, WindowSize};
+use stowbox_engine::{Cannot, Result, Steering, Stream, Terminal, Update, WindowSize};
 
 use crate::context::Context;
 use crate::stdin::Stdin;

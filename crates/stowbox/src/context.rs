@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
-use stowbox_engine::{Attempt, Engine, Error, Order, Principal, Result, Upload, Variables};
+use stowbox_engine::{Cannot, Engine, Error, Order, Principal, Result, Upload, Variables};
 use stowbox_server::client::{Client, URL_VARIABLE};
 
 use crate::ui::Ui;

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Read};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use stowbox_engine::{Attempt, Error, Result};
+use stowbox_engine::{Cannot, Error, Result};
 use stowbox_util::text::decode;
 
 const MAX_TEXT_BYTES: u64 = 8 << 20;

@@ -4,7 +4,7 @@ use std::env;
 
 use clap::{ArgAction, Parser};
 use stowbox_engine::inside::Sudo;
-use stowbox_engine::{Attempt, Error, Result, Variables};
+use stowbox_engine::{Cannot, Error, Result, Variables};
 
 use crate::ui::{Status, Ui};
 

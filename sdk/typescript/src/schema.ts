@@ -487,7 +487,7 @@ export type ErrorKind =
   | "failed";
 
 /**
- * How a command that was run in a living sandbox ended.
+ * How a command that was run in a running sandbox ended.
  */
 export interface ExecResult {
   /**

@@ -10,7 +10,7 @@ use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, redirect};
 use stowbox_egress::{HostRule, ProxyConfig};
 use stowbox_git::Remote;
 
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::variables::Variables;
 
 /// Returns a client for short calls.

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::host_paths;
 use crate::model::agent_settings::AgentSettings;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::request::RunRequest;
-use crate::model::request::image::Naming;
+use crate::model::request::image::ImageSource;
 use crate::model::variables::Variables;
 use crate::state::home::Home;
 
@@ -80,7 +80,9 @@ impl RunRequest {
                 .map_err(|error| Error { kind: ErrorKind::Invalid, ..error.into() })?;
         }
         self.job.attach.iter_mut().try_for_each(|path| resolve("--attach", path, false))?;
-        if let Some(path) = self.sandbox.image.as_deref().and_then(|name| Naming::of(name).path()) {
+        if let Some(path) =
+            self.sandbox.image.as_deref().and_then(|name| ImageSource::of(name).path())
+        {
             let mut path = path.to_owned();
             resolve("--image", &mut path, false)?;
             self.sandbox.image = Some(path.to_string_lossy().into_owned());

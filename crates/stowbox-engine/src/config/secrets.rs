@@ -6,7 +6,7 @@
 use secrecy::SecretString;
 use stowbox_egress::HostRule;
 
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::secret::{SecretSummary, SecretValue};
 use crate::state::database::Database;
 use crate::state::home::Home;

@@ -12,7 +12,7 @@ use stowbox_util::lock;
 use super::job_state::JobState;
 use crate::model::protocol::{Control, Reply};
 use crate::model::record::Ending;
-use crate::model::sandbox_api::fault::Outcome;
+use crate::model::sandbox_api::error::OpResult;
 use crate::state::log::Stream;
 
 pub(crate) struct Client {
@@ -36,7 +36,7 @@ impl Client {
     }
 
     /// Answers a call of the sandbox API.
-    pub(super) fn reply(&self, outcome: Outcome<impl Serialize>) {
+    pub(super) fn reply(&self, outcome: OpResult<impl Serialize>) {
         self.send(&Reply::Value(serde_json::to_value(outcome).unwrap_or_default()));
     }
 

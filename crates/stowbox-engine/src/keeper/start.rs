@@ -22,7 +22,7 @@ use super::sandbox_api::calls::SandboxApi;
 use super::shared::Keeper;
 use super::{background, pull};
 use crate::config::host_paths;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::run::git_sandbox::TMP;
 use crate::run::handle::Run;
 use crate::run::workspace::Workspace;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use stowbox_agents::{AgentKind, InjectionScope, McpServer};
 use stowbox_egress::HostRule;
 
-use super::error::{Attempt, Error, Result};
+use super::error::{Cannot, Error, Result};
 use super::names::is_misspelling;
 
 /// The `[agent]` table. Paths are the host's, and absolute.
@@ -42,7 +42,7 @@ pub struct AgentSettings {
 }
 
 impl AgentSettings {
-    /// A version, a model and native settings mean something only to the agent that they stand beside.
+    /// A version, a model and native settings apply only to the agent that the same table names.
     pub(crate) fn is_about(&self, kind: AgentKind) -> bool {
         self.name.is_none_or(|name| name == kind)
     }
@@ -70,8 +70,8 @@ impl AgentSettings {
         let mut servers = self.mcp.clone();
         for server in servers.values_mut() {
             for value in mcp_values(server) {
-                *value = env.iter().fold(value.clone(), |text, (name, filling)| {
-                    text.replace(&format!("${{{name}}}"), filling)
+                *value = env.iter().fold(value.clone(), |text, (name, replacement)| {
+                    text.replace(&format!("${{{name}}}"), replacement)
                 });
             }
             if let McpServer::Stdio { env: own, .. } = server {
@@ -96,7 +96,7 @@ impl AgentSettings {
 
     /// Returns the model for a job that names none. `config`, the text of the workspace's
     /// `/data/config.json`, beats the settings.
-    pub fn model_in_force(&self, kind: AgentKind, config: &str) -> Result<Option<String>> {
+    pub fn effective_model(&self, kind: AgentKind, config: &str) -> Result<Option<String>> {
         #[derive(Deserialize)]
         struct Config {
             model: Option<String>,
@@ -111,12 +111,12 @@ impl AgentSettings {
             .cannot("read /data/config.json")
             .map_err(|error| error.with_hint(HINT))?;
         // `mode` and `models` are words of their own.
-        let is_slip = |key: &&String| {
+        let is_typo = |key: &&String| {
             is_misspelling(key, "model") && !["mode", "models"].contains(&key.as_str())
         };
-        if let Some(key) = others.keys().find(is_slip).filter(|_| model.is_none()) {
-            let fault = format!("/data/config.json has the key {key:?}, and no \"model\"");
-            return Err(Error::invalid(fault).with_hint(HINT));
+        if let Some(key) = others.keys().find(is_typo).filter(|_| model.is_none()) {
+            let message = format!("/data/config.json has the key {key:?}, and no \"model\"");
+            return Err(Error::invalid(message).with_hint(HINT));
         }
         let chosen = model.filter(|model| !model.trim().is_empty());
         Ok(chosen.or_else(|| self.model_of(kind).map(str::to_owned)))

@@ -80,7 +80,7 @@ impl Error {
     }
 
     /// Makes it [`ErrorKind::Temporary`].
-    pub fn worth_a_retry(self) -> Self {
+    pub fn into_temporary(self) -> Self {
         Self { kind: ErrorKind::Temporary, ..self }
     }
 
@@ -115,13 +115,13 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Says what was being attempted when a low-level call failed.
-pub trait Attempt<T> {
+/// Adds the failed action to a low-level error.
+pub trait Cannot<T> {
     /// Turns the error into "cannot ACTION: CAUSE".
     fn cannot(self, action: impl Display) -> Result<T>;
 }
 
-impl<T, E: std::error::Error> Attempt<T> for Result<T, E> {
+impl<T, E: std::error::Error> Cannot<T> for Result<T, E> {
     fn cannot(self, action: impl Display) -> Result<T> {
         self.map_err(|error| {
             let cause = Error::from_cause(ErrorKind::Failed, &error, None);

@@ -5,14 +5,14 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Attempt, Error, Result};
+use super::error::{Cannot, Error, Result};
 
 /// The id of a sandbox or run: twelve hexadecimal digits.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct RunId(pub(crate) String);
 
 impl RunId {
-    /// Makes one that no run has.
+    /// Makes a new id.
     pub fn random() -> Result<Self> {
         Ok(Self(format!("{:012x}", getrandom::u64().cannot("make an id")? >> 16)))
     }
@@ -89,7 +89,7 @@ impl Display for WorkspaceName {
     }
 }
 
-/// Says whether `given` is `known` but for letter case and at most one slip of the finger.
+/// Says whether `given` is `known` but for letter case and at most one typo.
 pub(crate) fn is_misspelling(given: &str, known: &str) -> bool {
     given.len() <= known.len() + 2
         && strsim::damerau_levenshtein(&given.to_lowercase(), &known.to_lowercase()) <= 1

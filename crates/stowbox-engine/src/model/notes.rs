@@ -1,4 +1,4 @@
 //! Progress messages for the user.
 
-/// Tells whoever is watching what is being done.
+/// A callback that shows a progress message.
 pub type Notes<'a> = &'a (dyn Fn(&str) + Sync);

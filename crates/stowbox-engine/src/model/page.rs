@@ -72,10 +72,10 @@ impl Paging {
 /// Which runs to list. What is left out selects all.
 #[derive(Debug, Clone, Default)]
 pub struct RunFilter {
-    /// Those in one of these states.
+    /// The runs in one of these states.
     pub states: Vec<State>,
-    /// Those of this project.
+    /// The runs of this project.
     pub project: Option<String>,
-    /// Those on this workspace.
+    /// The runs on this workspace.
     pub workspace: Option<WorkspaceName>,
 }

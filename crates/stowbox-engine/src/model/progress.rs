@@ -1,4 +1,4 @@
-//! What a finisher needs in order to take a run over at any point. It is private to the engine.
+//! A run's private state, from which a finisher can take it over at any point.
 
 use std::path::PathBuf;
 
@@ -36,27 +36,29 @@ impl Injected {
     }
 }
 
-/// What was made on the host in order to enforce them, for a finisher to remove.
+/// What was created on the host to enforce a run's limits. The finisher removes it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Made {
+pub(crate) struct LimitResources {
     pub(crate) cgroups: Vec<PathBuf>,
 }
 
+/// The steps that a run has taken, and what they left behind.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Progress {
+pub(crate) struct RunProgress {
     pub(crate) keeper: Option<ProcessId>,
-    /// The guests that may exist: the sandbox's, and a rescue's. Each is here before it runs anything.
+    /// The guests that may exist: the sandbox's, and a rescue's. Each is recorded before it runs anything.
     pub(crate) guests: Vec<ProcessId>,
-    pub(crate) limits: Made,
-    /// The ids that may own files which the host's user cannot touch, and the folders where.
-    pub(crate) lent: Option<(SubordinateIds, Vec<PathBuf>)>,
+    pub(crate) limits: LimitResources,
+    /// The ids that may own files which the host's user cannot touch, and the folders of those files.
+    #[serde(rename = "lent")]
+    pub(crate) subordinate_ids: Option<(SubordinateIds, Vec<PathBuf>)>,
     /// The workspace did not exist before this run.
     pub(crate) made_workspace: bool,
     /// The sandbox has been able to write.
     pub(crate) has_run: bool,
-    /// Nothing in a project that has a repository had changed later than this, and any write does.
+    /// In a project with a repository, only a write after this time counts as a change.
     pub(crate) project_mark: Option<Timestamp>,
     /// What setup installed in the project, by the setup ledger.
     pub(crate) installed: Vec<RepoPath>,
@@ -65,7 +67,8 @@ pub(crate) struct Progress {
     /// Setup or the check has begun, and nothing else has been able to write in the project since.
     pub(crate) is_step_alone: bool,
     /// The hooks and repositories of a host folder, before the run.
-    pub(crate) survey: Option<HookSnapshot>,
+    #[serde(rename = "survey")]
+    pub(crate) hooks: Option<HookSnapshot>,
 
     /// In a pod, what was injected, for a finisher in another.
     pub(crate) injected: Option<Injected>,
@@ -77,13 +80,14 @@ pub(crate) struct Progress {
     /// The review comments that an agent has acted on, in earlier runs too.
     pub(crate) comments_read: Option<CommentCursor>,
 
-    /// All is done that needs the workspace, so another sandbox may use it.
+    /// Every step that needs the workspace is done, so another sandbox may use it.
     pub(crate) is_gathered: bool,
     pub(crate) touched: Touched,
     /// A host folder's private git directory, if it holds commits that the folder's repository did not get.
     pub(crate) withheld_commits: Option<PathBuf>,
     pub(crate) rescue: Option<Rescue>,
     pub(crate) delivery: Option<Delivery>,
+    /// The pull request step is done.
     pub(crate) is_proposed: bool,
 
     /// For one of several attempts, whether it is to be delivered.
@@ -110,8 +114,8 @@ pub(crate) enum Touched {
     Project,
 }
 
-impl Progress {
-    /// Refuses a deadline that the sandbox's pod would not live to see.
+impl RunProgress {
+    /// Refuses a deadline after the end of the sandbox's pod.
     pub(crate) fn check_deadline(&self, deadline: Timestamp) -> Result<()> {
         self.last_deadline.filter(|last| *last < deadline).map_or(Ok(()), |last| {
             let message = format!("the sandbox cannot outlive its pod, which ends at {last:.0}");

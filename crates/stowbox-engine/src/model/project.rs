@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::error::{Attempt, Error, ErrorKind, Result};
+use super::error::{Cannot, Error, ErrorKind, Result};
 
 /// A stored project.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -202,8 +202,8 @@ impl Definition {
         Self::from_json(document)
     }
 
-    /// Checks all but the settings, and takes from `earlier` each switch that is left open.
-    pub(crate) fn settle(&mut self, earlier: Option<&Self>) -> Result<()> {
+    /// Checks all but the settings, and takes each missing `enabled` from `earlier`.
+    pub(crate) fn normalize(&mut self, earlier: Option<&Self>) -> Result<()> {
         self.check_size()?;
         for (what, text) in [
             ("the system prompt", &mut self.system_prompt),

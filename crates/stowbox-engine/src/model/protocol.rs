@@ -17,7 +17,7 @@ use super::error::{Error, ErrorKind};
 use super::names::RunId;
 use super::record::{ExecResult, Record};
 use super::request::{ExecRequest, RunRequest, Terminal};
-use super::sandbox_api::Ask;
+use super::sandbox_api::SandboxOp;
 use super::server::submission::Submission;
 use super::variables::Variables;
 
@@ -106,7 +106,7 @@ pub(crate) enum Request {
     Dial(u16),
     Workspace(WorkspaceRequest),
     #[serde(rename = "Living")]
-    SandboxApi(Ask),
+    SandboxApi(SandboxOp),
 }
 
 impl Request {
@@ -120,7 +120,7 @@ impl Request {
             {
                 Some((2, "check a task's attachments for links and secrets"))
             }
-            Self::SandboxApi(Ask::Lend(loan)) if loan.is_model_key => {
+            Self::SandboxApi(SandboxOp::AddSecret(loan)) if loan.is_model_key => {
                 Some((2, "limit a model's key to inference"))
             }
             Self::Workspace(WorkspaceRequest::Write) => {

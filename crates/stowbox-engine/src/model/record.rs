@@ -12,7 +12,7 @@ use stowbox_sandbox::Exit;
 
 use super::duration::after;
 use super::error::{Error, ErrorKind};
-use super::limits::effective::InForce;
+use super::limits::effective::EffectiveLimits;
 use super::names::{RunId, WorkspaceName};
 use super::ports::Published;
 use super::request::{E2bSettings, RunRequest};
@@ -119,7 +119,7 @@ pub struct Record {
     pub fork: Option<WorkspaceName>,
     /// Its limits, and what enforces them.
     #[schema(value_type = Option<Object>)]
-    pub limits: Option<InForce>,
+    pub limits: Option<EffectiveLimits>,
     /// The hosts that it reached and was refused.
     pub network: NetworkReport,
     /// Its ports that answer on the host while it lives.
@@ -198,7 +198,7 @@ impl Record {
     }
 
     /// Says why the work may be incomplete, as a clause, unless the run ended well.
-    pub fn shortfall(&self) -> Option<String> {
+    pub fn draft_reason(&self) -> Option<String> {
         let has_job = self.command.is_some() || self.agent.is_some();
         let failure = self.error.as_ref().map(|error| format!("the run failed: {error}"));
         Some(match self.ending? {
@@ -210,7 +210,7 @@ impl Record {
                 (.., 0) => return None,
                 (.., code) => format!("the run failed with exit code {code}"),
             },
-            // A sandbox that is given tasks is as good as the last of them.
+            // A sandbox that is given tasks has the result of the last one.
             Ending::Stopped if !has_job => return self.error.as_ref().map(ToString::to_string),
             Ending::Limit => format!("a limit ended the run: {}", self.error.as_ref()?),
             Ending::Budget => "the run reached its token budget (--max-tokens)".into(),
@@ -232,7 +232,7 @@ impl Record {
         self.paused_at.is_some() || (pauses_by_itself && self.ending != Some(Ending::Stopped))
     }
 
-    /// Notes the end, unless an earlier cause has been noted already.
+    /// Records the end, unless an earlier cause is recorded already.
     pub(crate) fn end(&mut self, ending: Ending, exit_code: Option<i32>) {
         if self.ending.is_none() {
             self.state = State::Finishing;
@@ -241,8 +241,8 @@ impl Record {
         }
     }
 
-    /// The error for whoever wants this run's workspace.
-    pub(crate) fn occupies_workspace(&self) -> Error {
+    /// Returns the error for a caller that needs this run's workspace.
+    pub(crate) fn workspace_in_use_error(&self) -> Error {
         let Self { id, workspace, .. } = self;
         Error::new(ErrorKind::Conflict, format_args!("the workspace {workspace} is in use by {id}"))
             .with_hint(format_args!(
@@ -250,8 +250,8 @@ impl Record {
             ))
     }
 
-    /// The error for whoever wants something of this run's sandbox.
-    pub(crate) fn is_not_running(&self) -> Error {
+    /// Returns the error for a caller that needs this run's sandbox.
+    pub(crate) fn not_running_error(&self) -> Error {
         let error =
             Error::new(ErrorKind::Conflict, format_args!("the sandbox {} is not running", self.id));
         match (self.ending, self.workspace_kept) {
@@ -283,18 +283,18 @@ pub enum State {
     Starting,
     /// The sandbox is up.
     Running,
-    /// The finisher is at work, or is owed.
+    /// The finisher is running, or has yet to run.
     Finishing,
-    /// The sandbox is gone and the work is safe, but a push, pull request or upload is owed.
+    /// The sandbox is gone and the work is safe, but a push, pull request or upload is pending.
     Undelivered,
-    /// Nothing is owed.
+    /// Nothing is pending.
     Done,
 }
 
 impl State {
-    /// Those in which a run holds its workspace.
+    /// The states in which a run holds its workspace.
     pub const LIVE: [Self; 3] = [Self::Starting, Self::Running, Self::Finishing];
-    /// All but `done`.
+    /// Every state but `done`.
     pub const UNFINISHED: [Self; 5] =
         [Self::Queued, Self::Starting, Self::Running, Self::Finishing, Self::Undelivered];
 
@@ -394,7 +394,7 @@ pub struct CheckOutcome {
     pub output: String,
 }
 
-/// How a command that was run in a living sandbox ended.
+/// How a command that was run in a running sandbox ended.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ExecResult {
     /// Its own code, 128 plus its signal, or 124 if it timed out.

@@ -63,8 +63,9 @@ impl SecretSummary {
 
     /// Refuses a value that cannot be used, and returns a warning about one that may do harm.
     pub(crate) fn check_value(&self, value: &str) -> Result<Option<String>> {
-        let refuse = |fault: &str, hint: &str| {
-            Err(Error::invalid(format_args!("the value of {} {fault}", self.name)).with_hint(hint))
+        let refuse = |problem: &str, hint: &str| {
+            Err(Error::invalid(format_args!("the value of {} {problem}", self.name))
+                .with_hint(hint))
         };
         let length = value.trim().len();
         if length == 0 {

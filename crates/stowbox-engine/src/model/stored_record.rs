@@ -14,8 +14,8 @@ use stowbox_agents::AgentKind;
 use stowbox_egress::{NetworkReport, Usage};
 use stowbox_git::{Branch, BranchName, ChangeSize, Oid, Remote};
 
-use super::error::{self, Attempt, Error};
-use super::limits::effective::InForce;
+use super::error::{self, Cannot, Error};
+use super::limits::effective::EffectiveLimits;
 use super::names::{RunId, WorkspaceName};
 use super::ports::Published;
 use super::record::{CheckOutcome, Ending, Record, State};
@@ -88,7 +88,7 @@ struct StoredRecord {
     workspace_kept: Option<bool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     fork: Option<WorkspaceName>,
-    limits: Option<InForce>,
+    limits: Option<EffectiveLimits>,
     network: NetworkReport,
     #[serde(default)]
     published: Vec<Published>,

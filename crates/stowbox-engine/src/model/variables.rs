@@ -36,7 +36,7 @@ impl Variables {
         self.get(name).map(PathBuf::from)
     }
 
-    /// Returns the few that are worth sealing into a record.
+    /// Returns the variables that delivery needs, which are sealed with the run.
     pub(crate) fn for_delivery(&self) -> Self {
         let is_needed = |name: &str| {
             DELIVERY_NAMES.contains(&name.to_ascii_uppercase().as_str())

@@ -12,9 +12,9 @@ use super::{agents, limits, owner, secrets};
 use crate::config::credentials::Credentials;
 use crate::config::exposed::{Filters, Given};
 use crate::config::host_paths;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::RunId;
-use crate::model::progress::Progress;
+use crate::model::progress::RunProgress;
 use crate::model::protocol::Start;
 use crate::model::record::Record;
 use crate::model::request::RunRequest;
@@ -91,8 +91,10 @@ impl Admission {
         record.keeper_pid = Some(keeper.pid);
         record.credential = model_credential.map(|credential| credential.description().to_owned());
         (record.repo, record.branch) = (remote, request.git.branch.clone());
-        let entry =
-            Entry { record, progress: Progress { keeper: Some(keeper), ..Progress::default() } };
+        let entry = Entry {
+            record,
+            progress: RunProgress { keeper: Some(keeper), ..RunProgress::default() },
+        };
 
         let database = Database::open(&home)?;
         owner::check_named(&database, &store, &request)?;
@@ -140,7 +142,7 @@ impl Admission {
             let sealed =
                 request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
             if let Some(earlier) = &request.internal.lineage.continues {
-                let Progress { tasks, comments_read, .. } = database.entry(earlier)?.progress;
+                let RunProgress { tasks, comments_read, .. } = database.entry(earlier)?.progress;
                 (entry.progress.tasks, entry.progress.comments_read) = (tasks, comments_read);
             }
             entry.progress.tasks.extend(request.job.task.clone());
@@ -163,7 +165,7 @@ fn claim_workspace(
     let existing = database.workspace(name)?;
     existing.iter().try_for_each(|row| owner::check_owner(row, request))?;
     if let Some(occupant) = database.active_run(name)? {
-        return Err(occupant.occupies_workspace());
+        return Err(occupant.workspace_in_use_error());
     }
     // A start that fails removes what it made, and a database can be lost while the work is not.
     let workspace = Workspace::new(home, name.clone());

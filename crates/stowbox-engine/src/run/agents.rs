@@ -6,7 +6,7 @@ use stowbox_egress::HostRule;
 use url::Url;
 
 use crate::config::secrets;
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::notes::Notes;
 use crate::model::request::RunRequest;
 use crate::model::variables::Variables;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_agents::AgentKind;
 use stowbox_files::{Entry, EntryKind, FileError, Folder, Root};
 
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::request::Resume;
 

@@ -10,7 +10,7 @@ use super::history::History;
 use super::workspace::Workspace;
 use crate::model::duration::after;
 use crate::model::e2b::sandbox::Lease;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::state::database::Database;
 use crate::state::home::{Guard, Home, Lock, make_folder, unless_missing};

@@ -11,7 +11,7 @@ use stowbox_sandbox::Bind;
 use stowbox_snapshot::Folder;
 
 use super::handle::Run;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::state::home::make_folder;
 

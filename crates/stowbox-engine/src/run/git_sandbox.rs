@@ -15,7 +15,7 @@ use super::git_credentials;
 use super::handle::Run;
 use crate::config::credentials::RUN_MARK;
 use crate::config::host_paths;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::process_kind::{GUEST_ARGUMENT, LANDLOCK_ARGUMENT};
 use crate::state::home::make_folder;

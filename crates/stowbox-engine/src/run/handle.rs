@@ -18,7 +18,7 @@ use super::{secret_tags, volume_secrets};
 use crate::config::credentials::{Credentials, RUN_MARK};
 use crate::config::exposed::{Filters, Given, Pool};
 use crate::config::host_paths;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::record::Record;
 use crate::model::request::RunRequest;

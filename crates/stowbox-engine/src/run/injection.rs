@@ -11,7 +11,7 @@ use stowbox_files::Root;
 use stowbox_git::RepoPath;
 
 use super::handle::Run;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::progress::Injected;
 use crate::state::home::{Home, write_durably};

@@ -8,7 +8,7 @@ use stowbox_files::remove_tree;
 
 use super::handle::Run;
 use crate::model::agent_settings::AgentSettings;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::project::Definition;
 use crate::state::home::make_folder;
 

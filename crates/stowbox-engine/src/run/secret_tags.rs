@@ -8,7 +8,7 @@ use std::io::Read;
 use stowbox_files::Root;
 
 use super::workspace::{SECRET_TAGS, Workspace};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 
 /// The tags follow this header.
 pub(crate) const HEADER: &[u8] = b"stowbox secret tags 1\n";

@@ -6,7 +6,7 @@ use std::{fs, io};
 use jiff::Timestamp;
 use stowbox_files::{Folder, Root};
 
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::request::RunRequest;
 use crate::state::home::{Home, change_time, make_folder};

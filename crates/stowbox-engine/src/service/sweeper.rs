@@ -3,7 +3,7 @@
 use stowbox_sandbox::Channel;
 
 use super::engine::Engine;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::notes::Notes;
 use crate::model::variables::Variables;

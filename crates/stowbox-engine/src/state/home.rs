@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use stowbox_sandbox::SlotLock;
 
 use super::postgres::lock::SharedLock;
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::secret::SecretValue;
 use crate::model::variables::Variables;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::home::make_folder;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::limits::DEFAULT_LIMIT_BYTES;
 
 const HEADER: &[u8; 14] = b"stowbox log 1\n";

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stowbox_files::{Folder, Root};
 
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 16 << 20;

@@ -13,7 +13,7 @@ use rustls::pki_types::ServerName;
 use rustls_platform_verifier::BuilderVerifierExt;
 use secrecy::ExposeSecret;
 use stowbox_engine::mail::{Endpoint, Mailbox, Security};
-use stowbox_engine::{Attempt, Error, Result};
+use stowbox_engine::{Cannot, Error, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
@@ -52,7 +52,7 @@ impl Driver {
         answer
             .cannot(&action)
             .and_then(|answer| answer.cannot(&action))
-            .map_err(Error::worth_a_retry)
+            .map_err(Error::into_temporary)
     }
 }
 

@@ -75,7 +75,7 @@ fn new_outgoing(account: &Account, id: String) -> Outgoing {
 
 /// Addresses `mail` as the reply to `parent`.
 fn as_reply_to(account: &Account, parent: &Incoming, mail: Outgoing) -> Outgoing {
-    let reply_to = parent.reply_to.as_ref().filter(|address| account.writes_to(address));
+    let reply_to = parent.reply_to.as_ref().filter(|address| account.may_send_to(address));
     let is_marked = parent.subject.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("re:"));
     let mut references = parent.references.clone();
     if references.is_empty() {

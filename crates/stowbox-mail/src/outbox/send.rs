@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stowbox_engine::mail::{Mailbox, Outgoing, OutgoingState};
-use stowbox_engine::{Attempt, Error, ErrorKind, Result};
+use stowbox_engine::{Cannot, Error, ErrorKind, Result};
 
 use super::draft::Draft;
 use crate::message::OutgoingMessage;
@@ -47,7 +47,7 @@ impl Worker<'_> {
                     self.mailbox.effect("mail-send", || self.send(&transport, &mut mail, &draft))
                 }
                 // A configuration error does not count as an attempt.
-                Err(error) => Err(error.worth_a_retry()),
+                Err(error) => Err(error.into_temporary()),
             };
             self.note_outcome(&mut mail, outcome);
             self.ledger.durably(|| self.ledger.save_outgoing(&mail))?;

@@ -1,7 +1,7 @@
 //! A mail's attachments, under names that are safe in one folder.
 
 use mail_parser::{MessagePart, MimeHeaders};
-use stowbox_engine::mail::Attached;
+use stowbox_engine::mail::MailAttachment;
 
 use crate::text::truncate;
 
@@ -15,9 +15,9 @@ pub(crate) struct File {
 }
 
 impl File {
-    pub(crate) fn summary(&self) -> Attached {
+    pub(crate) fn summary(&self) -> MailAttachment {
         let (filename, content_type) = (self.name.clone(), self.content_type.clone());
-        Attached { filename, content_type, size: self.content.len() as u64 }
+        MailAttachment { filename, content_type, size: self.content.len() as u64 }
     }
 }
 

@@ -13,7 +13,7 @@ use mail_auth::{
     Txt,
 };
 use stowbox_engine::mail::{Account, Mailbox};
-use stowbox_engine::{Attempt, Error, ErrorKind, Result};
+use stowbox_engine::{Cannot, Error, ErrorKind, Result};
 
 use super::is_aligned;
 use crate::read::Headers;

@@ -30,7 +30,7 @@ pub(crate) fn reason_to_ignore(
         format!("it is {kind}")
     } else if headers.is_ambiguous() || check_address(&mail.from).is_err() {
         "it does not have exactly one plain address in From".into()
-    } else if !account.hears_from(&mail.from) {
+    } else if !account.accepts_from(&mail.from) {
         format!("{} is not the owner, and not in `mail.senders`", mail.from)
     } else if origin == Origin::Remote && !account.is_recipient_of(mail) {
         // Otherwise anyone could replay a signed mail that the owner sent to someone else.

@@ -73,7 +73,7 @@ impl Worker<'_> {
         let agent = self.agent()?;
         match wanted {
             None => {
-                let state = match self.agent_settings()?.model_in_force(agent, &config) {
+                let state = match self.agent_settings()?.effective_model(agent, &config) {
                     Ok(Some(name)) => format!("The model is {name}"),
                     Ok(None) => "The model is the agent's default".into(),
                     Err(error) => format!("No run can start: {error}"),

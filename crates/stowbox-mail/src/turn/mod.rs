@@ -140,7 +140,7 @@ impl Worker<'_> {
         let has_replied = (good.iter().flat_map(|it| it.to.iter().chain(&it.cc)))
             .any(|address| *address == mail.from || Some(address) == mail.reply_to.as_ref());
 
-        mail.reason = record.shortfall().map(|reason| match &record.error {
+        mail.reason = record.draft_reason().map(|reason| match &record.error {
             Some(error) if record.ending == Some(Ending::StartFailed) => {
                 format!("{reason}: {}", error.explained())
             }

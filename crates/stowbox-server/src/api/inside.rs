@@ -6,8 +6,8 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
-use stowbox_engine::sandbox::{Fault, FaultKind, in_project};
-use stowbox_engine::{Attempt, Error, ErrorKind};
+use stowbox_engine::sandbox::{OpError, OpErrorKind, in_project};
+use stowbox_engine::{Cannot, Error, ErrorKind};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -30,9 +30,9 @@ pub(super) fn routes() -> OpenApiRouter<Server> {
 }
 
 /// Maps a stopped sandbox to 409, so that 404 always means a missing file.
-pub(super) fn to_error(fault: Fault) -> Error {
+pub(super) fn to_error(fault: OpError) -> Error {
     match fault.kind {
-        FaultKind::Gone => Error::new(ErrorKind::Conflict, fault),
+        OpErrorKind::Gone => Error::new(ErrorKind::Conflict, fault),
         _ => fault.into(),
     }
 }

@@ -11,7 +11,7 @@ use futures_util::{SinkExt, StreamExt};
 use reqwest::{StatusCode, Upgraded, header};
 use serde_json::json;
 use stowbox_engine::{
-    Attachment, Attempt, Control, Error, ErrorKind, Listener, LogContent, Order, Outcome, Record,
+    Attachment, Cannot, Control, Error, ErrorKind, Listener, LogContent, Order, Outcome, Record,
     Result, RunId, Steering, Stream, Update, WindowSize, http,
 };
 use tokio::signal::unix::{SignalKind, signal};

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use stowbox_engine::{Attempt, Error, ErrorKind, LogEntry, Record, Result};
+use stowbox_engine::{Cannot, Error, ErrorKind, LogEntry, Record, Result};
 
 use super::{Client, Method};
 use crate::problem::Problem;

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stowbox_engine::{
-    Attempt, Error, ErrorKind, HostRule, Page, Record, Result, State, Variables, http,
+    Cannot, Error, ErrorKind, HostRule, Page, Record, Result, State, Variables, http,
 };
 use stowbox_util::lock;
 use url::Url;

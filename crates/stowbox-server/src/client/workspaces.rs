@@ -17,7 +17,7 @@ use stowbox_engine::workspaces::{
     Backend, Change, Checkpoint, Content, Entry, Moment, Observer, Progress, Pruned, Span,
     StoredFile, Summary, SyncReport, Unit, Verified, WorkspacePath,
 };
-use stowbox_engine::{Attempt, ErrorKind, Notes, Page, Result, WorkspaceName};
+use stowbox_engine::{Cannot, ErrorKind, Notes, Page, Result, WorkspaceName};
 use url::form_urlencoded::byte_serialize;
 
 use super::folder::FolderTar;

@@ -7,7 +7,7 @@ use axum::body::to_bytes;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
-use stowbox_engine::sandbox::{Fault, FaultKind};
+use stowbox_engine::sandbox::{OpError, OpErrorKind};
 use stowbox_engine::{Error, ErrorKind};
 
 use crate::problem::Problem;
@@ -92,17 +92,17 @@ impl From<Error> for E2bError {
     }
 }
 
-impl From<Fault> for E2bError {
-    fn from(Fault { kind, message }: Fault) -> Self {
+impl From<OpError> for E2bError {
+    fn from(OpError { kind, message }: OpError) -> Self {
         let status = match kind {
-            FaultKind::Gone => return Self::gone(),
-            FaultKind::NotFound => StatusCode::NOT_FOUND,
-            FaultKind::Exists => StatusCode::CONFLICT,
-            FaultKind::Invalid => StatusCode::BAD_REQUEST,
-            FaultKind::UnknownUser => StatusCode::UNAUTHORIZED,
-            FaultKind::Denied => StatusCode::FORBIDDEN,
-            FaultKind::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
-            FaultKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            OpErrorKind::Gone => return Self::gone(),
+            OpErrorKind::NotFound => StatusCode::NOT_FOUND,
+            OpErrorKind::Exists => StatusCode::CONFLICT,
+            OpErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            OpErrorKind::UnknownUser => StatusCode::UNAUTHORIZED,
+            OpErrorKind::Denied => StatusCode::FORBIDDEN,
+            OpErrorKind::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
+            OpErrorKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self { status, message }
     }

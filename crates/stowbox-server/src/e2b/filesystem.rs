@@ -3,7 +3,7 @@
 use axum::Router;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stowbox_engine::sandbox::{Change, ChangeKind, FileInfo, FileKind, Files, Watch};
+use stowbox_engine::sandbox::{FileEvent, FileEventKind, FileInfo, FileKind, Files, WatchRequest};
 use stowbox_engine::server::Authenticator;
 
 use super::E2bResult;
@@ -36,7 +36,7 @@ struct FileRequest {
     watcher_id: String,
 }
 
-impl From<FileRequest> for Watch {
+impl From<FileRequest> for WatchRequest {
     fn from(FileRequest { path, recursive, include_entry, .. }: FileRequest) -> Self {
         Self { path, is_recursive: recursive, describes: include_entry }
     }
@@ -99,13 +99,13 @@ fn remove_watcher(session: DaemonSession, request: FileRequest) -> E2bResult<Val
     Ok(json!({}))
 }
 
-fn event(Change { name, kind, file }: &Change) -> Value {
+fn event(FileEvent { name, kind, file }: &FileEvent) -> Value {
     let kind = match kind {
-        ChangeKind::Created => "EVENT_TYPE_CREATE",
-        ChangeKind::Written => "EVENT_TYPE_WRITE",
-        ChangeKind::Removed => "EVENT_TYPE_REMOVE",
-        ChangeKind::Renamed => "EVENT_TYPE_RENAME",
-        ChangeKind::Attributes => "EVENT_TYPE_CHMOD",
+        FileEventKind::Created => "EVENT_TYPE_CREATE",
+        FileEventKind::Written => "EVENT_TYPE_WRITE",
+        FileEventKind::Removed => "EVENT_TYPE_REMOVE",
+        FileEventKind::Renamed => "EVENT_TYPE_RENAME",
+        FileEventKind::Attributes => "EVENT_TYPE_CHMOD",
     };
     json!({"name": name, "type": kind, "entry": file.as_ref().map(entry)})
 }

@@ -12,7 +12,7 @@ use stowbox_engine::e2b::{
     AtDeadline, Egress, HostHeaders, Ingress, Lease, LeaseRequest, Terms, VolumeMount,
 };
 use stowbox_engine::limits::Size;
-use stowbox_engine::sandbox::Sample;
+use stowbox_engine::sandbox::UsageSample;
 
 use super::access::TicketScope;
 use super::{E2bError, E2bResult};
@@ -227,7 +227,7 @@ impl Capacity {
         }
     }
 
-    pub(super) fn metric(&self, sample: &Sample) -> Value {
+    pub(super) fn metric(&self, sample: &UsageSample) -> Value {
         json!({
             "timestamp": sample.time,
             "timestampUnix": sample.time.as_second(),

@@ -13,7 +13,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stowbox_engine::e2b::{LeaseFilter, Resumption, Snapshot};
-use stowbox_engine::sandbox::FaultKind;
+use stowbox_engine::sandbox::OpErrorKind;
 use stowbox_engine::server::Authenticator;
 use stowbox_engine::{Page, Paging};
 
@@ -160,7 +160,7 @@ async fn metrics(caller: ApiCaller, Path(id): Id, period: Query<Period>) -> E2bR
         let lease = leases.get(&id)?;
         let samples = match leases.living(&lease).samples() {
             // A stopped sandbox has no samples, since its keeper held them.
-            Err(fault) if fault.kind == FaultKind::Gone => Vec::new(),
+            Err(fault) if fault.kind == OpErrorKind::Gone => Vec::new(),
             other => other?,
         };
         let capacity = Capacity::of(&lease);

@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use flate2::read::MultiGzDecoder;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stowbox_engine::Attempt;
+use stowbox_engine::Cannot;
 use stowbox_engine::sandbox::{FileInfo, Files};
 use stowbox_engine::server::Authenticator;
 

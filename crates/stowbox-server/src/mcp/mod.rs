@@ -15,7 +15,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use stowbox_engine::{Attempt, Engine, Result, RunRequest, Steering};
+use stowbox_engine::{Cannot, Engine, Result, RunRequest, Steering};
 
 use sandboxes::Sandboxes;
 use tools::{Call, TOOLS};

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::client::conn::http1;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use stowbox_engine::{Attempt, Result};
+use stowbox_engine::{Cannot, Result};
 
 use crate::problem::Problem;
 

@@ -8,7 +8,7 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderValue};
 use futures_util::{StreamExt, stream};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use stowbox_engine::{Attempt, Result};
+use stowbox_engine::{Cannot, Result};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
-use stowbox_engine::{Attempt, Check, Result, Stream, Verdict};
+use stowbox_engine::{Cannot, Check, Result, Stream, Verdict};
 
 use super::{Cli, Status};
 use crate::context::Context;

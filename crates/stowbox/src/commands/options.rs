@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::Args;
 use stowbox_engine::settings::read_env_file;
 use stowbox_engine::{
-    Allowance, BranchName, Error, ForgeKind, Mount, Publish, RepoPath, Result, RunOptions, User,
+    AllowRule, BranchName, Error, ForgeKind, Mount, Publish, RepoPath, Result, RunOptions, User,
     Variables, WorkspaceName, parse_duration,
 };
 
@@ -82,7 +82,7 @@ pub(crate) struct SandboxOptions {
     #[arg(long, value_name = "REF", help_heading = "Sandbox")]
     image: Option<String>,
     /// Let the sandbox reach HOST[:PORT], *.DOMAIN, every `public` address, or the `registries` of its setup
-    #[arg(long, value_name = "HOST", value_parser = validated::<Allowance>, help_heading = "Sandbox")]
+    #[arg(long, value_name = "HOST", value_parser = validated::<AllowRule>, help_heading = "Sandbox")]
     allow: Vec<String>,
     /// Open a port inside on this machine's loopback; HOSTPORT 0 picks a free one
     #[arg(short, long, value_name = "[HOSTPORT:]PORT", value_parser = validated::<Publish>, help_heading = "Sandbox")]

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use serde::Serialize;
-use stowbox_engine::{Attempt, Error, ErrorKind, Event, Record, Result, Stream, Variables};
+use stowbox_engine::{Cannot, Error, ErrorKind, Event, Record, Result, Stream, Variables};
 use stowbox_util::lock;
 
 pub(crate) use bar::Bar;

@@ -38,7 +38,7 @@ pub(crate) fn details(record: &Record) -> String {
         ("image", record.image.clone()),
         ("limits", record.limits.as_ref().map(ToString::to_string)),
         ("ended", record.ended_at.map(relative)),
-        ("outcome", record.shortfall()),
+        ("outcome", record.draft_reason()),
         ("error", record.error.as_ref().map(ToString::to_string)),
         ("repository", record.repo.as_ref().map(ToString::to_string)),
         ("folder", record.dir.as_ref().map(|dir| dir.display().to_string())),
@@ -63,7 +63,7 @@ pub(crate) fn summary(record: &Record) -> String {
     }
 
     let took = duration(record).map(|duration| format!(" after {duration}"));
-    let reason = record.shortfall().map(|clause| format!(": {}", printable(&clause)));
+    let reason = record.draft_reason().map(|clause| format!(": {}", printable(&clause)));
     let rows = results(record, SUMMARY_LIMIT)
         .into_iter()
         .map(|[name, value]| [format!("  {name}"), value]);

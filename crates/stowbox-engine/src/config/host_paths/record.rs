@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::ProcessId;
 
 use super::fingerprints::Fingerprints;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::state::home::{Home, change_time, make_folder, write_durably};
 

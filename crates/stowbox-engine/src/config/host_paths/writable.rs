@@ -12,7 +12,7 @@ use stowbox_sandbox::{Bind, ProcessId};
 use super::fingerprints::{FileSample, Fingerprints};
 use super::record::{FolderRecord, Period, Records, Writer, link_key};
 use super::{folder_of, resolve};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::request::RunRequest;
 use crate::state::home::{Home, Lock, change_time};

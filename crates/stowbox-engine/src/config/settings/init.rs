@@ -10,7 +10,7 @@ use stowbox_git::Remote;
 use super::caller::Settings;
 use super::search::PROJECT_FILE;
 use super::trust::{Proposal, read_plain_file};
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 
 /// What shows that a folder has dependencies, and how its tests are usually run.
 const STACKS: &[(&str, &str)] = &[

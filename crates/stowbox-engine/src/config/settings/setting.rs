@@ -10,7 +10,7 @@ use super::search::PROJECT_FILE;
 use crate::model::error::{Error, Result};
 use crate::model::mail::settings::MailSettings;
 use crate::model::request::RunRequest;
-use crate::model::request::image::Naming;
+use crate::model::request::image::ImageSource;
 use crate::model::server::settings::ServerSettings;
 
 /// A value that has its key's shape, has passed its key's checks, and holds no relative path.
@@ -186,7 +186,7 @@ fn normalize(shape: Shape, value: &mut Value, path_base: PathBase) -> Result<()>
         Shape::Path | Shape::Paths | Shape::Location | Shape::Repository => {
             absolute(given, path_base)?
         }
-        Shape::Image => match Naming::of(given).path() {
+        Shape::Image => match ImageSource::of(given).path() {
             Some(path) => absolute(&path.to_string_lossy(), path_base)?,
             None => given.to_owned(),
         },

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use stowbox_util::text::{decode, decode_lossy};
 
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 
 const MAX_SIZE: u64 = 1 << 20;
 

@@ -16,7 +16,7 @@ use super::setting::Setting;
 use super::shown::ShownSetting;
 use super::text;
 use crate::config::host_paths;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::paths::real_path;
 use crate::state::home::write_durably;
 

@@ -11,8 +11,8 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::limits::size::Size;
 use crate::model::names::WorkspaceName;
 use crate::model::record::Record;
-use crate::model::sandbox_api::Ask;
-use crate::model::sandbox_api::fault::FaultKind;
+use crate::model::sandbox_api::SandboxOp;
+use crate::model::sandbox_api::error::OpErrorKind;
 use crate::run::expiry::postpone_expiry;
 use crate::service::engine::Engine;
 use crate::service::sandbox::Living;
@@ -39,10 +39,10 @@ impl Leases<'_> {
     pub fn connect(&self, id: &str, how: &Resumption) -> Result<(Lease, bool)> {
         let (_turn, mut lease) = self.hold(id)?;
         if lease.is_running() {
-            let ask = Ask::SetTimeout { timeout: how.timeout, may_shorten: false };
+            let ask = SandboxOp::SetTimeout { timeout: how.timeout, may_shorten: false };
             match self.living(&lease).ask::<()>(ask) {
                 // It has met its deadline meanwhile.
-                Err(fault) if fault.kind == FaultKind::Gone => lease = self.get(id)?,
+                Err(fault) if fault.kind == OpErrorKind::Gone => lease = self.get(id)?,
                 other => return Ok((lease, other.map(|()| false)?)),
             }
         }
@@ -72,13 +72,13 @@ impl Leases<'_> {
         if !lease.is_running() {
             return Err(is_paused(&lease));
         }
-        Ok(self.living(&lease).ask(Ask::SetTimeout { timeout, may_shorten: true })?)
+        Ok(self.living(&lease).ask(SandboxOp::SetTimeout { timeout, may_shorten: true })?)
     }
 
     /// Pauses a lease with its files in a checkpoint, and says whether it was running.
     pub fn pause(&self, id: &str, keeps_memory: bool) -> Result<bool> {
         let (_turn, lease) = self.hold(id)?;
-        let freeze = Ask::Freeze(FROZEN_FOR);
+        let freeze = SandboxOp::Freeze(FROZEN_FOR);
         if !lease.is_running() || !self.living(&lease).ask::<bool>(freeze)? {
             return Ok(false);
         }
@@ -141,8 +141,8 @@ impl Leases<'_> {
         let starts_afresh = how.drops_memory || size != (terms.cpus, terms.memory);
         (terms.cpus, terms.memory) = size;
         if lease.has_processes() && !starts_afresh {
-            match self.living(&lease).ask::<()>(Ask::Thaw(how.timeout)) {
-                Err(fault) if fault.kind == FaultKind::Gone => {}
+            match self.living(&lease).ask::<()>(SandboxOp::Thaw(how.timeout)) {
+                Err(fault) if fault.kind == OpErrorKind::Gone => {}
                 other => {
                     return other.map_err(Error::from).and_then(|()| self.get(lease.id().as_str()));
                 }

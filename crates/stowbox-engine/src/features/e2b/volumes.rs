@@ -9,7 +9,7 @@ use stowbox_files::{Entry, EntryKind, FileError, Folder, Root, WorkspacePath};
 
 use super::{Leases, not_found, random_name};
 use crate::model::e2b::config::VolumeMount;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::request::Mount;
 use crate::model::sandbox_api::files::absolute;

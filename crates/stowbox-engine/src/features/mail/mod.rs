@@ -16,7 +16,7 @@ use stowbox_egress::HostRule;
 pub use crate::model::mail::account::Account;
 pub use crate::model::mail::address::check_address;
 pub use crate::model::mail::records::{
-    Attached, Incoming, IncomingState, Outgoing, OutgoingState, Thread,
+    Incoming, IncomingState, MailAttachment, Outgoing, OutgoingState, Thread,
 };
 pub use crate::model::mail::settings::{Endpoint, MailSettings, Security};
 pub use crate::model::mail::turn::MailTurn;
@@ -24,7 +24,7 @@ pub use ledger::{Ledger, Position};
 
 use crate::config::http;
 use crate::config::secrets::{self, StoredSecret};
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::notes::Notes;
 use crate::model::record::Record;

@@ -14,7 +14,7 @@ use crate::keeper::inside::request::{
 };
 use crate::keeper::sandbox::network::listen_on;
 use crate::keeper::shared::Keeper;
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::run::learnings;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);

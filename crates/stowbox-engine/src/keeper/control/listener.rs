@@ -14,7 +14,7 @@ use crate::keeper::event::{KeeperEvent, ending_error};
 use crate::keeper::sandbox_api::calls::SandboxApi;
 use crate::keeper::shared::Keeper;
 use crate::model::duration::after;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::protocol::{Reply, Request};
 use crate::model::record::Ending;
 use crate::run::byproducts;

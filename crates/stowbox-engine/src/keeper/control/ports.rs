@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::keeper::shared::Keeper;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::ports::{Publish, Published};
 
 /// Each takes two descriptors and two threads, and the proxy needs most of the keeper's.

@@ -91,7 +91,7 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
         });
     })?;
     let outcome = |record| as_ended(record, &job, &end);
-    let draft_reason = outcome(run.record()).shortfall();
+    let draft_reason = outcome(run.record()).draft_reason();
     // If the sandbox is stopped later, its pull request stays a draft for the same reason.
     run.update(|entry| {
         entry.record.error =

@@ -8,7 +8,7 @@ use crate::keeper::event::KeeperEvent;
 use crate::keeper::sandbox::checkpoints::Checkpoints;
 use crate::keeper::shared::Keeper;
 use crate::keeper::steps;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::protocol::WorkspaceRequest;
 use crate::model::record::Ending;
 use crate::run::history::{self, History};

@@ -9,7 +9,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use rustix::fs::{XattrFlags, flistxattr, fremovexattr, fsetxattr, getxattr, listxattr};
 
-use crate::model::sandbox_api::fault::{Fault, Outcome};
+use crate::model::sandbox_api::error::{OpError, OpResult};
 use crate::model::sandbox_api::files::{FileInfo, FileKind};
 
 /// Programs that were written for E2B look for a file's tags under this name.
@@ -29,12 +29,12 @@ impl Describer {
         Self { users: names_in("/etc/passwd"), groups: names_in("/etc/group") }
     }
 
-    pub(super) fn describe(&self, path: &Path) -> Outcome<FileInfo> {
+    pub(super) fn describe(&self, path: &Path) -> OpResult<FileInfo> {
         let own = fs::symlink_metadata(path).map_err(|error| match error.kind() {
             io::ErrorKind::NotADirectory => io::ErrorKind::NotFound.into(),
             _ => error,
         });
-        let own = own.map_err(Fault::cannot("find", path))?;
+        let own = own.map_err(OpError::cannot("find", path))?;
         let followed = if own.is_symlink() { fs::metadata(path).ok() } else { Some(own.clone()) };
         let link_target = own.is_symlink().then(|| {
             let as_written = |_| fs::read_link(path).map(|text| path.with_file_name("").join(text));
@@ -65,13 +65,13 @@ impl Describer {
     }
 
     /// What vanishes meanwhile is left out, and so is the content of an unreadable subfolder.
-    pub(super) fn list(&self, folder: &Path, depth: u32) -> Outcome<Vec<FileInfo>> {
+    pub(super) fn list(&self, folder: &Path, depth: u32) -> OpResult<Vec<FileInfo>> {
         let children = |folder: &Path, level: u32| -> io::Result<Vec<_>> {
             let mut paths: Vec<_> = fs::read_dir(folder)?.flatten().map(|it| it.path()).collect();
             paths.sort();
             Ok(paths.into_iter().rev().map(|path| (path, level)).collect())
         };
-        let mut pending = children(folder, 1).map_err(Fault::cannot("list", folder))?;
+        let mut pending = children(folder, 1).map_err(OpError::cannot("list", folder))?;
         let mut listed = Vec::new();
         while let Some((path, level)) = pending.pop() {
             let Ok(file) = self.describe(&path) else { continue };
@@ -81,7 +81,7 @@ impl Describer {
             listed.push(file);
             if listed.len() + pending.len() > MAX_LISTED {
                 let folder = folder.display();
-                return Err(Fault::invalid(format_args!(
+                return Err(OpError::invalid(format_args!(
                     "{folder} has more than {MAX_LISTED} entries at that depth"
                 )));
             }

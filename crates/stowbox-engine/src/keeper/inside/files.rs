@@ -16,8 +16,10 @@ use serde::Serialize;
 use super::describe::{Describer, replace_tags, tags_of};
 use super::watch::FolderWatcher;
 use crate::keeper::frames;
-use crate::model::sandbox_api::fault::{Fault, Outcome};
-use crate::model::sandbox_api::files::{Change, ChangeKind, Errand, FileInfo, Watch, absolute};
+use crate::model::sandbox_api::error::{OpError, OpResult};
+use crate::model::sandbox_api::files::{
+    FileEvent, FileEventKind, FileInfo, FileOp, WatchRequest, absolute,
+};
 
 /// Up to this much of a file's new content waits in memory, and the rest beside the file.
 const SPOOLED_IN_MEMORY: usize = 4 << 20;
@@ -39,19 +41,19 @@ pub fn serve_files(home: PathBuf) -> io::Result<()> {
     while let Ok(errand) = frames::receive(&mut server.input) {
         let describer = &server.describer;
         match errand {
-            Errand::Describe(path) => server.answer(describer.describe(&at(&path))),
-            Errand::List { path, depth } => server.answer(describer.list(&at(&path), depth)),
-            Errand::MakeFolder(path) => server.answer_with(&at(&path), make_folder),
-            Errand::Rename { from, to } => {
+            FileOp::Describe(path) => server.answer(describer.describe(&at(&path))),
+            FileOp::List { path, depth } => server.answer(describer.list(&at(&path), depth)),
+            FileOp::MakeFolder(path) => server.answer_with(&at(&path), make_folder),
+            FileOp::Rename { from, to } => {
                 server.answer_with(&at(&to), |to| rename(&at(&from), to))
             }
-            Errand::Remove(path) => {
+            FileOp::Remove(path) => {
                 let path = at(&path);
-                server.answer(remove(&path).map_err(Fault::cannot("remove", &path)))
+                server.answer(remove(&path).map_err(OpError::cannot("remove", &path)))
             }
-            Errand::Read(path) => server.read(&at(&path)),
-            Errand::Write { path, tags } => server.write(&at(&path), &tags),
-            Errand::Watch { watch, is_polled } => {
+            FileOp::Read(path) => server.read(&at(&path)),
+            FileOp::Write { path, tags } => server.write(&at(&path), &tags),
+            FileOp::Watch { watch, is_polled } => {
                 return server.watch(at(&watch.path), &watch, is_polled);
             }
         }?;
@@ -60,31 +62,31 @@ pub fn serve_files(home: PathBuf) -> io::Result<()> {
 }
 
 impl FileServer {
-    fn answer(&self, outcome: Outcome<impl Serialize>) -> io::Result<()> {
+    fn answer(&self, outcome: OpResult<impl Serialize>) -> io::Result<()> {
         frames::send(&mut &self.output, &outcome)
     }
 
     /// Answers with what is at `path` after `work`.
-    fn answer_with(&self, path: &Path, work: impl FnOnce(&Path) -> Outcome<()>) -> io::Result<()> {
+    fn answer_with(&self, path: &Path, work: impl FnOnce(&Path) -> OpResult<()>) -> io::Result<()> {
         self.answer(work(path).and_then(|()| self.describer.describe(path)))
     }
 
     fn read(&mut self, path: &Path) -> io::Result<()> {
         let mut file = match open_regular(path, File::options().read(true)) {
             Ok(file) => file,
-            Err(error) => return self.answer(Err::<(), _>(Fault::cannot("read", path)(error))),
+            Err(error) => return self.answer(Err::<(), _>(OpError::cannot("read", path)(error))),
         };
         self.answer(Ok(()))?;
         let sent = frames::send_content(&mut self.output, &mut file)?;
         frames::write(&mut self.output, &[])?;
-        self.answer(sent.map_err(Fault::cannot("read", path)))
+        self.answer(sent.map_err(OpError::cannot("read", path)))
     }
 
     /// Reports changes until the caller disconnects.
-    fn watch(&mut self, top: PathBuf, watch: &Watch, is_polled: bool) -> io::Result<()> {
+    fn watch(&mut self, top: PathBuf, watch: &WatchRequest, is_polled: bool) -> io::Result<()> {
         let mut watcher = match FolderWatcher::start(top.clone(), watch.is_recursive) {
             Ok(watcher) => watcher,
-            Err(error) => return self.answer(Err::<(), _>(Fault::cannot("watch", &top)(error))),
+            Err(error) => return self.answer(Err::<(), _>(OpError::cannot("watch", &top)(error))),
         };
         self.answer(Ok(()))?;
         loop {
@@ -99,11 +101,15 @@ impl FileServer {
             }
             watcher.catch_up()?;
             if is_asked || (!is_polled && watcher.has_changes()) {
-                let describe = |(name, kind): (PathBuf, ChangeKind)| {
-                    let is_there = !matches!(kind, ChangeKind::Removed | ChangeKind::Renamed);
+                let describe = |(name, kind): (PathBuf, FileEventKind)| {
+                    let is_there = !matches!(kind, FileEventKind::Removed | FileEventKind::Renamed);
                     let file = (watch.describes && is_there)
                         .then(|| self.describer.describe(&top.join(&name)).ok());
-                    Change { name: name.to_string_lossy().into_owned(), kind, file: file.flatten() }
+                    FileEvent {
+                        name: name.to_string_lossy().into_owned(),
+                        kind,
+                        file: file.flatten(),
+                    }
                 };
                 let changes =
                     watcher.take().map(|all| Vec::from_iter(all.into_iter().map(describe)));
@@ -119,7 +125,7 @@ impl FileServer {
             .and_then(|()| open_regular(path, File::options().write(true).create(true)));
         let mut file = match opened {
             Ok(file) => file,
-            Err(error) => return self.answer(Err::<(), _>(Fault::cannot("write", path)(error))),
+            Err(error) => return self.answer(Err::<(), _>(OpError::cannot("write", path)(error))),
         };
         self.answer(Ok(()))?;
         let filled = match is_new {
@@ -130,7 +136,7 @@ impl FileServer {
         if is_new && !matches!(written, Ok(Ok(()))) {
             let _ = fs::remove_file(path);
         }
-        let written: Outcome<FileInfo> = (written?.map_err(Fault::cannot("write", path)))
+        let written: OpResult<FileInfo> = (written?.map_err(OpError::cannot("write", path)))
             .and_then(|()| self.describer.describe(path));
         self.answer(written)
     }
@@ -174,7 +180,7 @@ fn make_parents(path: &Path) -> io::Result<()> {
     })
 }
 
-fn make_folder(path: &Path) -> Outcome<()> {
+fn make_folder(path: &Path) -> OpResult<()> {
     match make_parents(path).and_then(|()| fs::create_dir(path)) {
         Err(_) if path.is_dir() => Err(io::ErrorKind::AlreadyExists.into()),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -182,7 +188,7 @@ fn make_folder(path: &Path) -> Outcome<()> {
         }
         made => made,
     }
-    .map_err(Fault::cannot("make", path))
+    .map_err(OpError::cannot("make", path))
 }
 
 fn remove(path: &Path) -> io::Result<()> {
@@ -194,14 +200,14 @@ fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-fn rename(from: &Path, to: &Path) -> Outcome<()> {
+fn rename(from: &Path, to: &Path) -> OpResult<()> {
     let moved = fs::symlink_metadata(from).and_then(|_| make_parents(to));
     match moved.and_then(|()| fs::rename(from, to)) {
         // `/tmp`, the home and the project are three mounts.
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => move_by_copy(from, to),
         moved => moved,
     }
-    .map_err(Fault::cannot("move", from))
+    .map_err(OpError::cannot("move", from))
 }
 
 /// The copy takes its name only when it is whole, and only then does the original go.

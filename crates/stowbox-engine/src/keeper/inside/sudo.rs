@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Account, Command, Stdio};
 
 use super::request::{PREPARE_ROOT, ask};
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 
 /// The first argument with which stowbox's own program is `sudo`.
 pub const SUDO_ARGUMENT: &str = "__sudo";

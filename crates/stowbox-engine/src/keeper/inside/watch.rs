@@ -11,19 +11,19 @@ use std::{fs, io};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
-use crate::model::sandbox_api::files::ChangeKind;
+use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+use crate::model::sandbox_api::files::FileEventKind;
 
 /// How many changes may wait to be asked for.
 const MAX_WAITING: usize = 50_000;
 
-const KINDS: [(ReadFlags, ChangeKind); 6] = [
-    (ReadFlags::CREATE, ChangeKind::Created),
-    (ReadFlags::MOVED_TO, ChangeKind::Created),
-    (ReadFlags::MODIFY, ChangeKind::Written),
-    (ReadFlags::DELETE, ChangeKind::Removed),
-    (ReadFlags::MOVED_FROM, ChangeKind::Renamed),
-    (ReadFlags::ATTRIB, ChangeKind::Attributes),
+const KINDS: [(ReadFlags, FileEventKind); 6] = [
+    (ReadFlags::CREATE, FileEventKind::Created),
+    (ReadFlags::MOVED_TO, FileEventKind::Created),
+    (ReadFlags::MODIFY, FileEventKind::Written),
+    (ReadFlags::DELETE, FileEventKind::Removed),
+    (ReadFlags::MOVED_FROM, FileEventKind::Renamed),
+    (ReadFlags::ATTRIB, FileEventKind::Attributes),
 ];
 
 pub(super) struct FolderWatcher {
@@ -32,7 +32,7 @@ pub(super) struct FolderWatcher {
     is_recursive: bool,
     /// Each watched folder, below `top`.
     folders: HashMap<i32, PathBuf>,
-    waiting: Vec<(PathBuf, ChangeKind)>,
+    waiting: Vec<(PathBuf, FileEventKind)>,
     has_lost_changes: bool,
 }
 
@@ -67,7 +67,7 @@ impl FolderWatcher {
             for entry in entries.into_iter().flatten().flatten().flatten() {
                 let name = next.join(entry.file_name());
                 if is_new {
-                    self.note(name.clone(), ChangeKind::Created);
+                    self.note(name.clone(), FileEventKind::Created);
                 }
                 pending.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then_some(name));
             }
@@ -115,16 +115,16 @@ impl FolderWatcher {
         self.note(path.clone(), kind);
         match kind {
             _ if !(self.is_recursive && flags.contains(ReadFlags::ISDIR)) => {}
-            ChangeKind::Created => {
+            FileEventKind::Created => {
                 let is_watched = self.add(&path, flags.contains(ReadFlags::CREATE)).is_ok();
                 self.has_lost_changes |= !is_watched;
             }
-            ChangeKind::Renamed => self.forget(&path),
+            FileEventKind::Renamed => self.forget(&path),
             _ => {}
         }
     }
 
-    fn note(&mut self, path: PathBuf, kind: ChangeKind) {
+    fn note(&mut self, path: PathBuf, kind: FileEventKind) {
         match self.waiting.len() < MAX_WAITING {
             true => self.waiting.push((path, kind)),
             false => self.has_lost_changes = true,
@@ -135,10 +135,12 @@ impl FolderWatcher {
         self.has_lost_changes || !self.waiting.is_empty()
     }
 
-    pub(super) fn take(&mut self) -> Outcome<Vec<(PathBuf, ChangeKind)>> {
+    pub(super) fn take(&mut self) -> OpResult<Vec<(PathBuf, FileEventKind)>> {
         let changes = take(&mut self.waiting);
         match take(&mut self.has_lost_changes) {
-            true => Err(Fault::new(FaultKind::Failed, "changes were too many, and some were lost")),
+            true => {
+                Err(OpError::new(OpErrorKind::Failed, "changes were too many, and some were lost"))
+            }
             false => Ok(changes),
         }
     }

@@ -13,7 +13,7 @@ use super::runner::JobRunner;
 use crate::config::credentials::RUN_MARK;
 use crate::config::http;
 use crate::keeper::sandbox::{configure, program};
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::variables::Variables;
 use crate::run::agents;
 
@@ -89,7 +89,7 @@ fn choose_model(job: &JobRunner, kind: AgentKind) -> Result<(Option<String>, Mod
     let credential = find(users)?;
     let model = match &job.request.job.model {
         Some(model) => Some(model.clone()),
-        None => settings.model_in_force(kind, &context::config(run)?)?,
+        None => settings.effective_model(kind, &context::config(run)?)?,
     };
     if model.as_deref() == users {
         return Ok((model, credential));

@@ -7,7 +7,7 @@ use stowbox_sandbox::GeneratedFile;
 use stowbox_util::text::decode_lossy;
 
 use super::runner::JobRunner;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::run::handle::Run;
 use crate::run::learnings;
 

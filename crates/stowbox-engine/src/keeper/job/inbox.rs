@@ -6,7 +6,7 @@ use serde_json::json;
 use stowbox_sandbox::{Bind, GeneratedFile};
 
 use super::runner::JobRunner;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::mail::turn::MailTurn;
 use crate::run::git_credentials;
 

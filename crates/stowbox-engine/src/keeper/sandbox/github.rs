@@ -10,7 +10,7 @@ use stowbox_git::forge::{ApiRequest, GitHubLookup, Repository, TokenScope};
 use stowbox_git::secrets::Scanner;
 
 use super::builder::SandboxBuilder;
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 

@@ -8,7 +8,7 @@ use stowbox_image::LockedImage;
 use stowbox_sandbox::{Overlay, Spec, login_shell};
 
 use crate::keeper::guest::Guest;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::run::git_sandbox::IMAGE_ROOT;
 use crate::run::handle::Run;
 use crate::run::images::{OWN_FOLDER, home_tools, store};

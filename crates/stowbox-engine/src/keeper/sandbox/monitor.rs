@@ -11,7 +11,7 @@ use stowbox_util::lock;
 
 use crate::keeper::guest::GuestCapabilities;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::limits::effective::{Enforcer, InForce};
+use crate::model::limits::effective::{EffectiveLimits, Enforcer};
 use crate::model::limits::size::Size;
 use crate::model::record::{Ending, Record};
 use crate::run::handle::Run;
@@ -29,7 +29,7 @@ const TICK_ALLOWANCE: Duration = Duration::from_secs(1);
 
 /// The state of both threads. It does not hold the sandbox, whose end must not wait for them.
 pub(crate) struct ResourceMonitor {
-    pub(crate) limits: InForce,
+    pub(crate) limits: EffectiveLimits,
     cgroups: Cgroups,
     disk: Mutex<DiskMeter>,
     activity: Mutex<Activity>,
@@ -79,8 +79,8 @@ impl ResourceMonitor {
         if !folders.is_empty() {
             run.update(|entry| entry.progress.limits.cgroups = folders)?;
         }
-        let refusals = cgroups.make(&InForce::new(asked, &cgroups));
-        let mut limits = InForce::new(asked, &cgroups);
+        let refusals = cgroups.make(&EffectiveLimits::new(asked, &cgroups));
+        let mut limits = EffectiveLimits::new(asked, &cgroups);
         if !guest.has_own_process_count && limits.pids.by == Enforcer::Rlimit {
             // The kernel would count the user's processes in other sandboxes too.
             limits.pids.by = Enforcer::Watch;
@@ -233,7 +233,7 @@ impl ResourceMonitor {
 
     /// Returns a warning for each limit that the kernel enforced without ending the run.
     fn warnings(&self) -> Vec<String> {
-        let InForce { memory, pids, .. } = self.limits;
+        let EffectiveLimits { memory, pids, .. } = self.limits;
         let killed = self.cgroups.ran_out_of_memory().then(|| {
             format!("a process was killed at the memory limit of {} (--memory)", memory.limit)
         });
@@ -279,7 +279,7 @@ impl ResourceMonitor {
         stats: ProcessStats,
         commands: usize,
     ) -> Result<u64> {
-        let InForce { memory, pids, .. } = self.limits;
+        let EffectiveLimits { memory, pids, .. } = self.limits;
         // Each command has a reaper.
         if pids.by == Enforcer::Watch && stats.threads > pids.limit + commands as u64 {
             let fault = format!("it was killed (SIGKILL) with over {} processes", pids.limit);

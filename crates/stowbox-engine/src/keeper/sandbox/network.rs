@@ -14,7 +14,7 @@ use stowbox_sandbox::{Sandbox, TRANSPARENT_PROXY_ADDRESS};
 use stowbox_util::lock;
 
 use crate::keeper::inside::request::REQUEST_PORT;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::record::Record;
 use crate::model::sandbox_api::NetworkRules;
 use crate::model::server::policy::Confinement;

@@ -12,7 +12,7 @@ use stowbox_git::{
 };
 use stowbox_sandbox::Bind;
 
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::notes::Notes;
 use crate::model::request::workdir_outside;
 use crate::run::git_sandbox::{self, bind};
@@ -147,7 +147,7 @@ pub(crate) fn renew_mark(run: &Run) -> Result<()> {
 fn protect_host_folder(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<Bind>> {
     let git = run.local_git();
     let survey = HookSnapshot::take(&git, dir)?;
-    run.amend(|entry| entry.progress.survey = Some(survey));
+    run.amend(|entry| entry.progress.hooks = Some(survey));
     let in_place = InPlace::create(&git, &run.git_folder(), dir, branch, &Layout::default())?;
     match &in_place {
         Some(in_place) => refuse_default_branch(run, in_place.repo())?,

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use stowbox_git::RunRepo;
 
 use crate::config::host_paths;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::record::{Ending, Record, State};
 use crate::model::request::RunRequest;

@@ -82,7 +82,7 @@ pub(crate) fn map_subordinate_ids(run: &Run, spec: &mut Spec) {
         let writable = spec.binds.iter().filter(|bind| bind.is_writable());
         let folders = writable.map(|bind| bind.source.clone()).collect();
         // The commit that marks the run as running saves this.
-        run.amend(|entry| entry.progress.lent = spec.subordinate_ids.zip(Some(folders)));
+        run.amend(|entry| entry.progress.subordinate_ids = spec.subordinate_ids.zip(Some(folders)));
     }
 }
 

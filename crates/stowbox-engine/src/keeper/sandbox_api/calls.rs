@@ -19,8 +19,8 @@ use crate::keeper::shared::Keeper;
 use crate::model::duration::{after, until};
 use crate::model::error::Result;
 use crate::model::record::Ending;
-use crate::model::sandbox_api::fault::{Fault, Outcome};
-use crate::model::sandbox_api::{Ask, Loan, NetworkRules};
+use crate::model::sandbox_api::error::{OpError, OpResult};
+use crate::model::sandbox_api::{NetworkRules, SandboxOp, TemporarySecret};
 use crate::run::handle::Run;
 
 /// The API's state, which outlasts each caller's connection.
@@ -59,8 +59,8 @@ impl SandboxApi {
         replace_network(running, rules)
     }
 
-    pub(crate) fn serve(&self, keeper: &Arc<Keeper>, client: &Arc<Client>, ask: Ask) {
-        let served = keeper.ready().map_err(Fault::from);
+    pub(crate) fn serve(&self, keeper: &Arc<Keeper>, client: &Arc<Client>, ask: SandboxOp) {
+        let served = keeper.ready().map_err(OpError::from);
         if let Err(fault) = served.and_then(|running| self.answer(keeper, &running, client, ask)) {
             client.reply(Err::<(), _>(fault));
         }
@@ -71,49 +71,51 @@ impl SandboxApi {
         keeper: &Arc<Keeper>,
         running: &Arc<RunningSandbox>,
         client: &Arc<Client>,
-        ask: Ask,
-    ) -> Outcome<()> {
+        ask: SandboxOp,
+    ) -> OpResult<()> {
         let Self { processes, watchers, samples, .. } = self;
         match ask {
-            Ask::Freeze(time) => client.reply(self.freeze(keeper, running, time)),
-            Ask::Thaw(time) => client.reply(self.thaw(keeper, running, time)),
-            Ask::Kill => {
+            SandboxOp::Freeze(time) => client.reply(self.freeze(keeper, running, time)),
+            SandboxOp::Thaw(time) => client.reply(self.thaw(keeper, running, time)),
+            SandboxOp::Kill => {
                 client.reply(Ok(()));
                 keeper.notify(KeeperEvent::End(Ending::Stopped, None));
                 keeper.notify(KeeperEvent::SkipGrace);
             }
-            Ask::Samples => client.reply(samples.until_now(running)),
-            Ask::ReplaceNetwork(rules) => client.reply(Ok(replace_network(running, rules)?)),
-            Ask::Lend(loan) => client.reply(Ok(broker_secret(keeper, running, loan)?)),
-            _ if keeper.is_frozen() => return Err(Fault::gone()),
-            Ask::SetTimeout { timeout, may_shorten } => {
+            SandboxOp::Samples => client.reply(samples.until_now(running)),
+            SandboxOp::ReplaceNetwork(rules) => client.reply(Ok(replace_network(running, rules)?)),
+            SandboxOp::AddSecret(loan) => client.reply(Ok(broker_secret(keeper, running, loan)?)),
+            _ if keeper.is_frozen() => return Err(OpError::gone()),
+            SandboxOp::SetTimeout { timeout, may_shorten } => {
                 let _guard = lock(&self.deadline_lock);
                 if keeper.is_frozen() {
-                    return Err(Fault::gone());
+                    return Err(OpError::gone());
                 }
                 let left = until(keeper.run.read(|entry| entry.record.deadline));
                 let timeout = if may_shorten { timeout } else { timeout.max(left) };
                 client.reply(set_deadline(keeper, timeout, None));
             }
-            Ask::Start(request) => processes.start(keeper, running, client, request)?,
-            Ask::Follow(process) => processes.find(&process)?.follow(client),
-            Ask::Processes => client.reply(Ok(processes.list())),
-            Ask::Feed(process) => {
+            SandboxOp::Start(request) => processes.start(keeper, running, client, request)?,
+            SandboxOp::Follow(process) => processes.find(&process)?.follow(client),
+            SandboxOp::Processes => client.reply(Ok(processes.list())),
+            SandboxOp::WriteInput(process) => {
                 let input = client.receive_bytes().unwrap_or_default();
                 client.reply(processes.find(&process)?.write_input(&input));
             }
-            Ask::CloseInput(process) => client.reply(processes.find(&process)?.close_input()),
-            Ask::Resize(process, size) => client.reply(processes.find(&process)?.resize(size)),
-            Ask::Signal(process, signal) => {
+            SandboxOp::CloseInput(process) => client.reply(processes.find(&process)?.close_input()),
+            SandboxOp::Resize(process, size) => {
+                client.reply(processes.find(&process)?.resize(size))
+            }
+            SandboxOp::Signal(process, signal) => {
                 processes.find(&process)?.signaller.signal(signal);
                 client.reply(Ok(()));
             }
-            Ask::Files(user) => files::relay(keeper, running, client, user.as_deref())?,
-            Ask::StartWatcher(user, watch) => {
+            SandboxOp::Files(user) => files::relay(keeper, running, client, user.as_deref())?,
+            SandboxOp::StartWatcher(user, watch) => {
                 client.reply(watchers.start(running, user.as_deref(), watch));
             }
-            Ask::PollWatcher(id) => client.reply(watchers.poll(&id)),
-            Ask::RemoveWatcher(id) => client.reply(watchers.remove(&id)),
+            SandboxOp::PollWatcher(id) => client.reply(watchers.poll(&id)),
+            SandboxOp::RemoveWatcher(id) => client.reply(watchers.remove(&id)),
         }
         Ok(())
     }
@@ -128,21 +130,21 @@ impl SandboxApi {
     }
 
     /// Says whether the sandbox was running.
-    fn freeze(&self, keeper: &Keeper, running: &RunningSandbox, time: Duration) -> Outcome<bool> {
+    fn freeze(&self, keeper: &Keeper, running: &RunningSandbox, time: Duration) -> OpResult<bool> {
         let _guard = lock(&self.deadline_lock);
         if keeper.is_frozen() {
             return Ok(false);
         }
         set_deadline(keeper, time, Some(Timestamp::now()))?;
         self.processes.detach_followers();
-        running.sandbox.freeze(true).map_err(|_| Fault::gone())?;
+        running.sandbox.freeze(true).map_err(|_| OpError::gone())?;
         Ok(true)
     }
 
-    fn thaw(&self, keeper: &Keeper, running: &RunningSandbox, time: Duration) -> Outcome<()> {
+    fn thaw(&self, keeper: &Keeper, running: &RunningSandbox, time: Duration) -> OpResult<()> {
         let _guard = lock(&self.deadline_lock);
         set_deadline(keeper, time, None)?;
-        running.sandbox.freeze(false).map_err(|_| Fault::gone())
+        running.sandbox.freeze(false).map_err(|_| OpError::gone())
     }
 }
 
@@ -152,7 +154,11 @@ fn replace_network(running: &RunningSandbox, rules: NetworkRules) -> Result<()> 
     if ends_tls { trust_proxy(running) } else { Ok(()) }
 }
 
-fn broker_secret(keeper: &Keeper, running: &RunningSandbox, loan: Loan) -> Result<String> {
+fn broker_secret(
+    keeper: &Keeper,
+    running: &RunningSandbox,
+    loan: TemporarySecret,
+) -> Result<String> {
     let hosts = vec![keeper.run.request.internal.narrow(loan.host)];
     // The name keeps it from replacing one of the run's own secrets.
     let secret = Secret {
@@ -179,7 +185,7 @@ fn trust_proxy(running: &RunningSandbox) -> Result<()> {
     Ok(())
 }
 
-fn set_deadline(keeper: &Keeper, time: Duration, paused_at: Option<Timestamp>) -> Outcome<()> {
+fn set_deadline(keeper: &Keeper, time: Duration, paused_at: Option<Timestamp>) -> OpResult<()> {
     keeper.run.update_with(|_, entry| {
         if entry.record.ending.is_some() {
             return Err(ending_error(&keeper.run));

@@ -6,7 +6,7 @@ use stowbox_sandbox::{Command, Process, USER_HOME};
 
 use crate::keeper::sandbox::RunningSandbox;
 use crate::model::error::Error;
-use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
+use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
 
 /// Holds a process's `PATH` a second time, since many images' `/etc/profile` replaces that.
 pub(super) const LOGIN_PATH: &str = "STOWBOX_LOGIN_PATH";
@@ -16,23 +16,24 @@ pub(super) fn command_as(
     running: &RunningSandbox,
     user: Option<&str>,
     argv: Vec<String>,
-) -> Outcome<Command> {
-    let unknown =
-        |name: &str| Fault::new(FaultKind::UnknownUser, format_args!("there is no user {name:?}"));
+) -> OpResult<Command> {
+    let unknown = |name: &str| {
+        OpError::new(OpErrorKind::UnknownUser, format_args!("there is no user {name:?}"))
+    };
     let user = user.map(|name| name.parse().map_err(|_| unknown(name))).transpose()?;
     let mut command = running.command_as(user, argv, None);
     command.cwd = PathBuf::from(USER_HOME);
     Ok(command)
 }
 
-pub(super) fn spawn(running: &RunningSandbox, command: Command) -> Outcome<Process> {
+pub(super) fn spawn(running: &RunningSandbox, command: Command) -> OpResult<Process> {
     use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
     running.sandbox.spawn(command).map_err(|error| match &error {
-        stowbox_sandbox::Error::Gone(_) => Fault::gone(),
+        stowbox_sandbox::Error::Gone(_) => OpError::gone(),
         stowbox_sandbox::Error::Step { source, .. }
             if matches!(source.kind(), NotFound | NotADirectory | PermissionDenied) =>
         {
-            Fault::invalid(Error::from(error))
+            OpError::invalid(Error::from(error))
         }
         _ => Error::from(error).into(),
     })

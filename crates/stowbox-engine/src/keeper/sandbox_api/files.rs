@@ -16,8 +16,8 @@ use crate::keeper::sandbox::monitor::ActivityGuard;
 use crate::keeper::sandbox::{RunningSandbox, program};
 use crate::keeper::shared::Keeper;
 use crate::model::names::RunId;
-use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
-use crate::model::sandbox_api::files::{Change, Errand, Watch};
+use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+use crate::model::sandbox_api::files::{FileEvent, FileOp, WatchRequest};
 use crate::state::log::Stream;
 
 /// A caller that forgets its watchers must not use up the host's.
@@ -39,7 +39,7 @@ pub(super) fn relay(
     running: &RunningSandbox,
     client: &Client,
     user: Option<&str>,
-) -> Outcome<()> {
+) -> OpResult<()> {
     let FileProcess { mut input, mut output, _active } = FileProcess::start(running, user)?;
     client.reply(Ok(()));
     thread::scope(|scope| {
@@ -55,18 +55,18 @@ pub(super) fn relay(
             client.output(Stream::Stdout, &buffer[..count]);
         }
         drop(output);
-        client.reply(Err::<(), _>(keeper.running().map_or_else(|_| Fault::gone(), |_| killed())));
+        client.reply(Err::<(), _>(keeper.running().map_or_else(|_| OpError::gone(), |_| killed())));
         client.detach();
     });
     Ok(())
 }
 
-fn killed() -> Fault {
-    Fault::new(FaultKind::Failed, "the process that works on files in the sandbox was killed")
+fn killed() -> OpError {
+    OpError::new(OpErrorKind::Failed, "the process that works on files in the sandbox was killed")
 }
 
 impl FileProcess {
-    fn start(running: &RunningSandbox, user: Option<&str>) -> Outcome<Self> {
+    fn start(running: &RunningSandbox, user: Option<&str>) -> OpResult<Self> {
         let mut command = command_as(running, user, program::own_command("files"))?;
         let home = std::mem::replace(&mut command.cwd, "/".into());
         command.env = [("HOME".into(), home.to_string_lossy().into_owned())].into();
@@ -76,7 +76,7 @@ impl FileProcess {
         Ok(Self { input, output, _active: active })
     }
 
-    fn call<T: DeserializeOwned>(&mut self, message: &impl serde::Serialize) -> Outcome<T> {
+    fn call<T: DeserializeOwned>(&mut self, message: &impl serde::Serialize) -> OpResult<T> {
         (frames::send(&mut self.input, message).and_then(|()| frames::receive(&mut self.output)))
             .map_err(|_| killed())?
     }
@@ -87,29 +87,29 @@ impl Watchers {
         &self,
         running: &RunningSandbox,
         user: Option<&str>,
-        watch: Watch,
-    ) -> Outcome<String> {
+        watch: WatchRequest,
+    ) -> OpResult<String> {
         if lock(&self.0).len() >= MAX_WATCHERS {
             let fault = format!("a sandbox may have {MAX_WATCHERS} watchers: stop one first");
-            return Err(Fault::invalid(fault));
+            return Err(OpError::invalid(fault));
         }
         let mut server = FileProcess::start(running, user)?;
-        server.call::<()>(&Errand::Watch { watch, is_polled: true })?;
+        server.call::<()>(&FileOp::Watch { watch, is_polled: true })?;
         let id = RunId::random()?.to_string();
         lock(&self.0).insert(id.clone(), Arc::new(Mutex::new(server)));
         Ok(id)
     }
 
-    pub(super) fn poll(&self, id: &str) -> Outcome<Vec<Change>> {
+    pub(super) fn poll(&self, id: &str) -> OpResult<Vec<FileEvent>> {
         let server = lock(&self.0).get(id).cloned().ok_or_else(|| no_such_watcher(id))?;
         lock(&server).call(&())
     }
 
-    pub(super) fn remove(&self, id: &str) -> Outcome<()> {
+    pub(super) fn remove(&self, id: &str) -> OpResult<()> {
         lock(&self.0).remove(id).map(drop).ok_or_else(|| no_such_watcher(id))
     }
 }
 
-fn no_such_watcher(id: &str) -> Fault {
-    Fault::new(FaultKind::NotFound, format_args!("watcher {id:?} not found"))
+fn no_such_watcher(id: &str) -> OpError {
+    OpError::new(OpErrorKind::NotFound, format_args!("watcher {id:?} not found"))
 }

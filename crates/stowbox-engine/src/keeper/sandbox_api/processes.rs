@@ -17,9 +17,9 @@ use crate::keeper::client::Client;
 use crate::keeper::sandbox::RunningSandbox;
 use crate::keeper::shared::Keeper;
 use crate::model::request::check_process;
-use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
+use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
 use crate::model::sandbox_api::files::absolute;
-use crate::model::sandbox_api::processes::{Ended, ProcessInfo, ProcessRequest, Selector};
+use crate::model::sandbox_api::processes::{ProcessExit, ProcessInfo, ProcessRequest, Selector};
 use crate::run::relay::{relay, with_timeout};
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub(super) struct BackgroundProcess {
 #[derive(Default)]
 struct Followers {
     clients: Vec<Arc<Client>>,
-    end: Option<Outcome<Ended>>,
+    end: Option<OpResult<ProcessExit>>,
 }
 
 impl ProcessTable {
@@ -48,7 +48,7 @@ impl ProcessTable {
         running: &Arc<RunningSandbox>,
         client: &Arc<Client>,
         request: ProcessRequest,
-    ) -> Outcome<()> {
+    ) -> OpResult<()> {
         check_process(&request.command, &request.env, None)?;
         let mut command = command_as(running, request.user.as_deref(), request.command.clone())?;
         keeper.run.expose(Given::in_variables(&request.env))?;
@@ -83,7 +83,7 @@ impl ProcessTable {
             lock(&table).retain(|other| !Arc::ptr_eq(other, &started));
             drop(active);
             // If the sandbox is ending, the exit status is not the process's own result.
-            started.finish(keeper.running().map(|_| ended).map_err(|_| Fault::gone()));
+            started.finish(keeper.running().map(|_| ended).map_err(|_| OpError::gone()));
         });
         entry.wait_until_detached(client);
         Ok(())
@@ -93,7 +93,7 @@ impl ProcessTable {
         self.running().iter().map(|entry| entry.info.clone()).collect()
     }
 
-    pub(super) fn find(&self, selector: &Selector) -> Outcome<Arc<BackgroundProcess>> {
+    pub(super) fn find(&self, selector: &Selector) -> OpResult<Arc<BackgroundProcess>> {
         let is_selected = |entry: &Arc<BackgroundProcess>| match selector {
             Selector::Pid(pid) => entry.info.pid == *pid,
             Selector::Tag(tag) => entry.info.request.tag.as_ref() == Some(tag),
@@ -103,7 +103,7 @@ impl ProcessTable {
                 Selector::Pid(pid) => format!("pid {pid}"),
                 Selector::Tag(tag) => format!("tag {tag:?}"),
             };
-            Fault::new(FaultKind::NotFound, format_args!("process with {name} not found"))
+            OpError::new(OpErrorKind::NotFound, format_args!("process with {name} not found"))
         })
     }
 
@@ -126,27 +126,27 @@ impl BackgroundProcess {
         self.wait_until_detached(client);
     }
 
-    pub(super) fn write_input(&self, bytes: &[u8]) -> Outcome<()> {
+    pub(super) fn write_input(&self, bytes: &[u8]) -> OpResult<()> {
         let pid = self.info.pid;
         let written = lock(&self.input).as_ref().map(|mut input| input.write_all(bytes));
         match written {
             Some(Ok(())) => Ok(()),
-            _ => Err(Fault::invalid(format_args!("the stdin of process {pid} is not open"))),
+            _ => Err(OpError::invalid(format_args!("the stdin of process {pid} is not open"))),
         }
     }
 
-    pub(super) fn close_input(&self) -> Outcome<()> {
+    pub(super) fn close_input(&self) -> OpResult<()> {
         if self.terminal.is_some() {
-            return Err(Fault::invalid("a terminal cannot be closed: send it Ctrl-D"));
+            return Err(OpError::invalid("a terminal cannot be closed: send it Ctrl-D"));
         }
         lock(&self.input).take();
         Ok(())
     }
 
-    pub(super) fn resize(&self, size: WindowSize) -> Outcome<()> {
+    pub(super) fn resize(&self, size: WindowSize) -> OpResult<()> {
         let pid = self.info.pid;
         (self.terminal.as_ref().and_then(|terminal| size.apply(terminal).ok()))
-            .ok_or_else(|| Fault::invalid(format_args!("process {pid} has no terminal")))
+            .ok_or_else(|| OpError::invalid(format_args!("process {pid} has no terminal")))
     }
 
     fn add_follower(&self, client: &Arc<Client>) {
@@ -163,7 +163,7 @@ impl BackgroundProcess {
         lock(&self.followers).clients.retain(|other| !Arc::ptr_eq(other, client));
     }
 
-    fn relay(&self, running: &RunningSandbox, process: Process) -> Ended {
+    fn relay(&self, running: &RunningSandbox, process: Process) -> ProcessExit {
         let output = |stream, bytes: &[u8]| {
             let clients = lock(&self.followers).clients.clone();
             clients.iter().for_each(|follower| follower.output(stream, bytes));
@@ -171,10 +171,10 @@ impl BackgroundProcess {
         let relay_output = || relay(process, &running.masker, output);
         let (exit, timed_out) =
             with_timeout(self.info.request.timeout, Duration::ZERO, &self.signaller, relay_output);
-        Ended { exit, timed_out }
+        ProcessExit { exit, timed_out }
     }
 
-    fn finish(&self, end: Outcome<Ended>) {
+    fn finish(&self, end: OpResult<ProcessExit>) {
         let mut followers = lock(&self.followers);
         followers.end = Some(end.clone());
         let clients = std::mem::take(&mut followers.clients);

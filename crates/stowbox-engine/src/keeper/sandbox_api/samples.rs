@@ -10,8 +10,8 @@ use stowbox_util::lock;
 
 use crate::keeper::sandbox::RunningSandbox;
 use crate::keeper::shared::Keeper;
-use crate::model::sandbox_api::Sample;
-use crate::model::sandbox_api::fault::{Fault, Outcome};
+use crate::model::sandbox_api::UsageSample;
+use crate::model::sandbox_api::error::{OpError, OpResult};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SAMPLES: usize = 720;
@@ -20,7 +20,7 @@ const TICKS_PER_SECOND: f64 = 100.0;
 pub(super) struct SampleHistory(Mutex<SampleState>);
 
 struct SampleState {
-    samples: VecDeque<Sample>,
+    samples: VecDeque<UsageSample>,
     /// The processor time at the last of them, and when that was.
     ticks: (u64, Instant),
 }
@@ -52,18 +52,18 @@ impl SampleHistory {
     }
 
     /// Returns the samples, oldest first, and a fresh one.
-    pub(super) fn until_now(&self, running: &RunningSandbox) -> Outcome<Vec<Sample>> {
+    pub(super) fn until_now(&self, running: &RunningSandbox) -> OpResult<Vec<UsageSample>> {
         let earlier = Vec::from(lock(&self.0).samples.clone());
         Ok([earlier, vec![self.measure(running, true)?.0]].concat())
     }
 
-    fn measure(&self, running: &RunningSandbox, is_exact: bool) -> Outcome<(Sample, u64)> {
-        let reader = running.sandbox.stats_reader().map_err(|_| Fault::gone())?;
+    fn measure(&self, running: &RunningSandbox, is_exact: bool) -> OpResult<(UsageSample, u64)> {
+        let reader = running.sandbox.stats_reader().map_err(|_| OpError::gone())?;
         let ((before, since), ticks) = (lock(&self.0).ticks, reader.process_stats().ticks);
         let used = u32::try_from(ticks.saturating_sub(before)).unwrap_or(u32::MAX);
         // Over a shorter time, one tick would look like a busy processor.
         let seconds = since.elapsed().as_secs_f64().max(1.0);
-        let sample = Sample {
+        let sample = UsageSample {
             time: Timestamp::now(),
             processors: f64::from(used) / TICKS_PER_SECOND / seconds,
             memory: reader.memory(if is_exact { 0 } else { 64 << 20 }),

@@ -10,9 +10,9 @@ use super::size::Size;
 
 pub(crate) const DEFAULT_DISK: Size = Size(20 << 30);
 
-/// The limits that hold for a run, and what enforces them.
+/// The limits that apply to a run, and what enforces them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct InForce {
+pub struct EffectiveLimits {
     /// Its memory, in bytes.
     pub memory: Limit<Size>,
     /// Its processors. With no limit, it shares them all with the host.
@@ -33,11 +33,11 @@ pub struct InForce {
 pub struct Limit<T> {
     /// The most that is allowed.
     pub limit: T,
-    /// What holds the sandbox to it.
+    /// What enforces it.
     pub by: Enforcer,
 }
 
-/// What holds a sandbox to a limit.
+/// What enforces a limit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Enforcer {
@@ -53,14 +53,14 @@ pub enum Enforcer {
     Watch,
 }
 
-impl InForce {
+impl EffectiveLimits {
     /// Returns the idle timeout as people write it.
     pub(crate) fn idle_time(&self) -> Option<String> {
         Some(format!("{:#}", SignedDuration::try_from(self.idle_timeout?).ok()?))
     }
 }
 
-impl Display for InForce {
+impl Display for EffectiveLimits {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { memory, cpus, pids, disk, .. } = self;
         let limit = cpus.limit.map_or("shared".into(), |count| count.to_string());

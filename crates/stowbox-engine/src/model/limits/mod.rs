@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use effective::{Enforcer, InForce, Limit};
+pub use effective::{EffectiveLimits, Enforcer, Limit};
 pub use size::Size;
 
 use super::error::{Error, Result};
@@ -43,7 +43,7 @@ pub struct Limits {
 impl Limits {
     /// Refuses a limit under which nothing could run.
     pub(crate) fn check(&self) -> Result<()> {
-        let fault = if self.memory.is_some_and(|memory| memory < LEAST_MEMORY) {
+        let message = if self.memory.is_some_and(|memory| memory < LEAST_MEMORY) {
             format!("the memory limit must be at least {LEAST_MEMORY}, with a unit as in 4G")
         } else if self.disk.is_some_and(|disk| disk < LEAST_DISK) {
             format!("the disk limit must be at least {LEAST_DISK}, with a unit as in 20G")
@@ -56,7 +56,7 @@ impl Limits {
         } else {
             return Ok(());
         };
-        Err(Error::invalid(fault))
+        Err(Error::invalid(message))
     }
 }
 

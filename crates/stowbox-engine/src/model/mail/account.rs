@@ -1,4 +1,4 @@
-//! Who an agent is, and whom it hears from and writes to.
+//! An agent's mail account, and its allowed senders and recipients.
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -38,8 +38,8 @@ impl Account {
                 .with_hint(format_args!("Add `{key} = \"{example}\"` below `[mail]`."))
         };
         let Some(address) = settings.address.clone() else {
-            let is_begun = settings.workspace.is_some() || settings.name.is_some();
-            return if is_begun { Err(missing("address", "ada@example.com")) } else { Ok(None) };
+            let is_partial = settings.workspace.is_some() || settings.name.is_some();
+            return if is_partial { Err(missing("address", "ada@example.com")) } else { Ok(None) };
         };
         let owner = settings.owner.clone().ok_or_else(|| missing("owner", "me@example.com"))?;
         if owner == address {
@@ -80,19 +80,19 @@ impl Account {
     }
 
     /// Says whether mail from `address` may start a run.
-    pub fn hears_from(&self, address: &str) -> bool {
+    pub fn accepts_from(&self, address: &str) -> bool {
         address.to_ascii_lowercase() == self.owner || is_listed(&self.senders, address)
     }
 
     /// Says whether the agent may send mail to `address`.
-    pub fn writes_to(&self, address: &str) -> bool {
-        self.hears_from(address) || is_listed(&self.recipients, address)
+    pub fn may_send_to(&self, address: &str) -> bool {
+        self.accepts_from(address) || is_listed(&self.recipients, address)
     }
 
     /// Refuses a mail to anyone whom it may not write to.
     pub fn check_recipients(&self, mail: &Outgoing) -> Result<()> {
         let check =
-            |address: &String| match check_address(address).map(|()| self.writes_to(address))? {
+            |address: &String| match check_address(address).map(|()| self.may_send_to(address))? {
                 true => Ok(()),
                 false => Err(Error::invalid(format_args!(
                     "{address} is not the owner, and not in `mail.recipients`"

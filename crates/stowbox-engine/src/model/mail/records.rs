@@ -1,4 +1,4 @@
-//! What is on record of mail, outside every workspace.
+//! The records of mails and their threads, which are stored outside every workspace.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,7 @@ pub struct Incoming {
     /// What is new in it, without the quoted history.
     pub body: String,
     /// Its files, as they are named in `/inbox/attachments`.
-    pub attachments: Vec<Attached>,
+    pub attachments: Vec<MailAttachment>,
     /// How many runs have been started for it.
     pub attempts: u32,
     /// The latest of them.
@@ -105,7 +105,7 @@ pub struct Outgoing {
     /// Its text, or the start of a long one.
     pub body: String,
     /// Its files.
-    pub attachments: Vec<Attached>,
+    pub attachments: Vec<MailAttachment>,
     /// How often it has been offered to a server.
     pub attempts: u32,
     /// Why it has not been sent.
@@ -139,8 +139,7 @@ pub enum OutgoingState {
 
 /// A file that a mail carries.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[schema(as = MailAttachment)]
-pub struct Attached {
+pub struct MailAttachment {
     /// Its name, which is never a path.
     pub filename: String,
     /// Its media type.

@@ -23,7 +23,7 @@ pub struct MailSettings {
     pub(crate) recipients: Vec<String>,
     /// Where mail is fetched from.
     pub imap: Option<Endpoint>,
-    /// Where mail is handed in. Without it, mail goes through Resend.
+    /// Where mail is submitted. Without it, mail goes through Resend.
     pub smtp: Option<Endpoint>,
     /// The receiving server, as its `Authentication-Results` name it.
     pub receiver: Option<String>,
@@ -107,7 +107,7 @@ impl Endpoint {
 
     /// `ports` are the usual ones for each [`Security`]. No error quotes `text`, for its password.
     fn parse(text: &str, protocol: &str, ports: [u16; 3]) -> Result<Self> {
-        let fault = || {
+        let invalid = || {
             Error::invalid(format_args!(
                 "it must be a URL such as {protocol}s://ada%40example.com@mail.example.com"
             ))
@@ -116,19 +116,19 @@ impl Endpoint {
                  `?tls=none` or `?tls=required` may follow."
             ))
         };
-        let url = Url::parse(text).map_err(|_| fault())?;
+        let url = Url::parse(text).map_err(|_| invalid())?;
         let (host, is_loopback) = match url.host_str().and_then(|host| Host::parse(host).ok()) {
             Some(Host::Domain(name)) => (name.clone(), name == "localhost"),
             Some(Host::Ipv4(address)) => (address.to_string(), address.is_loopback()),
             Some(Host::Ipv6(address)) => (address.to_string(), address.is_loopback()),
-            None => return Err(fault()),
+            None => return Err(invalid()),
         };
         let security = match (url.scheme().strip_prefix(protocol), url.query(), url.fragment()) {
             (Some("s"), None, None) => Security::Tls,
             (Some(""), None, None) if is_loopback => Security::None,
             (Some(""), Some("tls=none"), None) => Security::None,
             (Some(""), None | Some("tls=required"), None) => Security::StartTls,
-            _ => return Err(fault()),
+            _ => return Err(invalid()),
         };
         let decoded = |part: &str| {
             (!part.is_empty()).then(|| percent_decode_str(part).decode_utf8_lossy().into_owned())

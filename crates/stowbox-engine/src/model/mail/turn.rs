@@ -1,4 +1,4 @@
-//! A mail as a keeper gets it. It travels in the request, since a keeper in a pod sees no ledger.
+//! A mail as a keeper gets it. It is sent in the request, since a keeper in a pod has no database.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 
 /// The mail that a run answers.
 #[derive(Debug, Clone, Serialize, Deserialize)]

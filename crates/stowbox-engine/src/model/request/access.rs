@@ -12,14 +12,14 @@ use crate::model::names::WorkspaceName;
 
 /// One value of `--allow`.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Allowance {
+pub enum AllowRule {
     /// `HOST[:PORT]`, `*.DOMAIN` or `public`.
     Hosts(HostRule),
     /// `registries`: the hosts that the project's setup reached.
     Registries,
 }
 
-impl FromStr for Allowance {
+impl FromStr for AllowRule {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -30,7 +30,7 @@ impl FromStr for Allowance {
     }
 }
 
-impl Display for Allowance {
+impl Display for AllowRule {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Hosts(rule) => rule.fmt(formatter),

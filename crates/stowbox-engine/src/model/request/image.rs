@@ -23,9 +23,9 @@ impl HomeTool {
 
 pub(crate) const STANDARD: &str = "standard";
 
-/// What a value of `--image` is.
+/// Where the image that `--image` names comes from.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Naming<'a> {
+pub(crate) enum ImageSource<'a> {
     Host,
     /// A `devcontainer.json` of the host's, or else the project's own.
     DevContainer(Option<&'a Path>),
@@ -34,7 +34,7 @@ pub(crate) enum Naming<'a> {
     Name,
 }
 
-impl<'a> Naming<'a> {
+impl<'a> ImageSource<'a> {
     pub(crate) fn of(text: &'a str) -> Self {
         match text {
             "host" => Self::Host,

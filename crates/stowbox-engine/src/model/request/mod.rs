@@ -13,7 +13,7 @@ mod sandbox;
 pub(crate) mod setup;
 mod upload;
 
-pub use access::{Allowance, Mount};
+pub use access::{AllowRule, Mount};
 pub use git::GitSpec;
 pub use internal::{E2bSettings, Internal, Lineage};
 pub use job::{JobSpec, Resume};

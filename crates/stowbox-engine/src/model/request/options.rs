@@ -1,4 +1,4 @@
-//! The options of a run as a caller gives them, and how they are laid over the settings.
+//! The options of a run as a caller gives them, and how they override the settings.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -147,7 +147,7 @@ impl RunOptions {
         self.command.is_empty() && (self.task.is_some() || self.continues.is_some())
     }
 
-    /// Returns those that describe the job, and not its sandbox.
+    /// Returns the options that describe the job, and not its sandbox.
     pub(crate) fn job(&self) -> Self {
         let own = self.clone();
         Self {
@@ -165,8 +165,8 @@ impl RunOptions {
         }
     }
 
-    /// Lays the options that were given over `request`.
-    pub(crate) fn lay_over(self, mut request: RunRequest) -> Result<RunRequest> {
+    /// Overrides `request` with the options that were given.
+    pub(crate) fn apply_to(self, mut request: RunRequest) -> Result<RunRequest> {
         if self.repo.is_some() && self.dir.is_some() {
             return Err(Error::invalid(REPO_OR_DIR));
         }
@@ -176,8 +176,8 @@ impl RunOptions {
         self.attachments.iter().try_for_each(|upload| upload.bytes().map(drop))?;
         request.work_on(self.repo, self.dir);
         let RunRequest { job, mut git, mut sandbox, internal } = request;
-        for allowance in &self.allow {
-            sandbox.open_network(allowance.parse()?);
+        for rule in &self.allow {
+            sandbox.open_network(rule.parse()?);
         }
         for mount in &self.mounts {
             sandbox.mounts.push(mount.parse()?);
@@ -256,7 +256,7 @@ mod tests {
             let (earlier, model) = (Some(AgentKind::Claude), Some("opus".into()));
             let job = JobSpec { agent: earlier, model, ..JobSpec::default() };
             let earlier = RunRequest { job, ..RunRequest::default() };
-            RunOptions { agent, ..RunOptions::default() }.lay_over(earlier).unwrap().job.model
+            RunOptions { agent, ..RunOptions::default() }.apply_to(earlier).unwrap().job.model
         };
         assert_eq!(model_for(None).as_deref(), Some("opus"));
         assert_eq!(model_for(Some(AgentKind::Claude)).as_deref(), Some("opus"));

@@ -10,7 +10,7 @@ use stowbox_sandbox::WindowSize;
 
 use crate::model::error::{Error, Result};
 
-/// A command to run in a living sandbox.
+/// A command to run in a running sandbox.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ExecRequest {
@@ -68,7 +68,7 @@ impl FromStr for User {
     }
 }
 
-/// The caller's terminal, of which a command gets a likeness.
+/// The caller's terminal, which a command's pseudo-terminal copies.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Terminal {
     /// Its size.

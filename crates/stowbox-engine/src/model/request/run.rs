@@ -54,7 +54,7 @@ impl RunRequest {
         }
     }
 
-    /// Keeps only what says where it runs and how much it may take.
+    /// Keeps only the project, the store, the image and the limits.
     pub(crate) fn bare(self) -> Self {
         let SandboxSpec { project, store, keep, image, home_tools, limits, timeout, .. } =
             self.sandbox;
@@ -65,7 +65,7 @@ impl RunRequest {
     }
 
     /// Makes the job a command. The settings' check is for agents, so it is dropped. A follow-up
-    /// keeps the check that its branch was last held to.
+    /// keeps the check that its branch last had.
     pub fn run_command(&mut self, command: Vec<String>) {
         self.job.check.take_if(|_| self.internal.lineage.continues.is_none());
         (self.job.command, self.job.agent, self.job.resume) = (command, None, None);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 
-use super::access::{Allowance, Mount};
-use super::image::{HomeTool, Naming};
+use super::access::{AllowRule, Mount};
+use super::image::{HomeTool, ImageSource};
 use super::process::User;
 use super::rules::refuse_first;
 use super::setup::Setup;
@@ -27,7 +27,7 @@ pub struct SandboxSpec {
     pub labels: BTreeMap<String, String>,
     /// The bucket or folder that checkpoints are uploaded to.
     pub store: Option<String>,
-    /// The bucket prefix that the project's files are kept in step with.
+    /// The bucket prefix that the project's files are synced with.
     pub sync: Option<String>,
     /// How the project's dependencies are installed.
     pub setup: Setup,
@@ -66,7 +66,7 @@ pub struct SandboxSpec {
     pub secrets: Vec<String>,
     /// Variables for every process. They are not stored with the run.
     pub env: BTreeMap<String, String>,
-    /// The names of those that a caller gave, to this run or to one that it continues.
+    /// The names of the variables that a caller gave, to this run or to one that it continues.
     pub given_variables: Vec<String>,
     /// How much of the machine it may take.
     pub limits: Limits,
@@ -108,10 +108,10 @@ impl Default for SandboxSpec {
 
 impl SandboxSpec {
     /// Opens more of the network.
-    pub fn open_network(&mut self, allowance: Allowance) {
-        match allowance {
-            Allowance::Hosts(rule) => self.allow.push(rule),
-            Allowance::Registries => self.allow_registries = true,
+    pub fn open_network(&mut self, rule: AllowRule) {
+        match rule {
+            AllowRule::Hosts(rule) => self.allow.push(rule),
+            AllowRule::Registries => self.allow_registries = true,
         }
     }
 
@@ -123,7 +123,7 @@ impl SandboxSpec {
 
     /// Says whether the sandbox runs on an image, and not on the host's programs.
     pub fn has_image(&self) -> bool {
-        self.image.as_deref().is_some_and(|name| Naming::of(name) != Naming::Host)
+        self.image.as_deref().is_some_and(|name| ImageSource::of(name) != ImageSource::Host)
     }
 
     /// Adds a caller's variables. Their values are not carried over, so a follow-up must bring them again.

@@ -6,9 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// What the helper is asked. Each answer is an [`Outcome`].
+/// An operation that the file helper does. Each answer is an `OpResult`.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Errand {
+pub(crate) enum FileOp {
     Describe(String),
     List {
         path: String,
@@ -30,7 +30,7 @@ pub(crate) enum Errand {
     /// Answered once the watch is set, and then with lists of changes: as they come or, if
     /// `is_polled`, one for each frame that is sent.
     Watch {
-        watch: Watch,
+        watch: WatchRequest,
         is_polled: bool,
     },
 }
@@ -58,7 +58,7 @@ pub struct FileInfo {
     pub tags: BTreeMap<String, String>,
 }
 
-/// The sorts of [`FileInfo`].
+/// The kinds of [`FileInfo`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileKind {
     /// A regular file.
@@ -73,7 +73,7 @@ pub enum FileKind {
 
 /// A folder to watch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Watch {
+pub struct WatchRequest {
     /// The folder.
     pub path: String,
     /// Whether the folders in it are watched too, new ones among them.
@@ -84,18 +84,18 @@ pub struct Watch {
 
 /// A change in a watched folder.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Change {
+pub struct FileEvent {
     /// The path below the watched folder.
     pub name: String,
     /// What happened.
-    pub kind: ChangeKind,
+    pub kind: FileEventKind,
     /// The file, if that was asked for and it is still there.
     pub file: Option<FileInfo>,
 }
 
-/// The sorts of [`Change`].
+/// The kinds of [`FileEvent`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ChangeKind {
+pub enum FileEventKind {
     /// It was made, or moved here.
     Created,
     /// Its content changed.

@@ -1,6 +1,6 @@
 //! Requests and answers about the processes, files and network of a running sandbox.
 
-pub(crate) mod fault;
+pub(crate) mod error;
 pub(crate) mod files;
 pub(crate) mod processes;
 
@@ -11,25 +11,26 @@ use serde::{Deserialize, Serialize};
 use stowbox_egress::{AddressFilter, FixedHeader, HostRule};
 use stowbox_sandbox::WindowSize;
 
-use files::Watch;
+use files::WatchRequest;
 use processes::{ProcessRequest, Selector};
 
-/// What a keeper is asked. Each answer is an [`Outcome`].
+/// An operation that a keeper does in its sandbox. Each answer is an `OpResult`.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Ask {
-    /// Answered with the process, its output, and how it [`Ended`].
+pub(crate) enum SandboxOp {
+    /// Answered with the process, its output, and its `ProcessExit`.
     Start(ProcessRequest),
-    /// Answered likewise.
+    /// Answered as `Start` is.
     Follow(Selector),
     Processes,
     /// One frame of input follows.
-    Feed(Selector),
+    #[serde(rename = "Feed")]
+    WriteInput(Selector),
     CloseInput(Selector),
     Resize(Selector, WindowSize),
     Signal(Selector, i32),
     /// After the answer, raw frames go to and from a helper that runs as this user.
     Files(Option<String>),
-    StartWatcher(Option<String>, Watch),
+    StartWatcher(Option<String>, WatchRequest),
     PollWatcher(String),
     RemoveWatcher(String),
     /// Moves the deadline to this long from now; unless `may_shorten`, only ever later.
@@ -39,14 +40,15 @@ pub(crate) enum Ask {
     },
     /// Stops every process, and sets the deadline. Answered with whether they were running.
     Freeze(Duration),
-    /// Lets them go on, and sets the deadline.
+    /// Resumes every process, and sets the deadline.
     Thaw(Duration),
-    /// Ends the run, and gives its processes no grace.
+    /// Ends the run, with no grace period for its processes.
     Kill,
     Samples,
     ReplaceNetwork(NetworkRules),
-    /// Answered with the placeholder.
-    Lend(Loan),
+    /// Answered with the secret's placeholder.
+    #[serde(rename = "Lend")]
+    AddSecret(TemporarySecret),
 }
 
 /// All that a sandbox may reach, besides the hosts of its secrets.
@@ -59,7 +61,7 @@ pub(crate) struct NetworkRules {
 
 /// What a sandbox used at one time.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Sample {
+pub struct UsageSample {
     /// When it was taken.
     pub time: Timestamp,
     /// How many processors were busy, on average, since the sample before.
@@ -80,7 +82,7 @@ pub fn in_project(path: &str) -> String {
 
 /// A secret that only one keeper holds, in its memory.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Loan {
+pub(crate) struct TemporarySecret {
     pub(crate) name: String,
     pub(crate) value: String,
     pub(crate) host: HostRule,

@@ -21,7 +21,7 @@ pub struct ProcessRequest {
     pub tag: Option<String>,
     /// Runs it on a terminal of this size.
     pub terminal: Option<WindowSize>,
-    /// Whether its stdin stays open to be fed. A terminal always does.
+    /// Whether its stdin stays open for input. A terminal always does.
     pub has_input: bool,
     /// After this, it and all that it started are killed.
     pub timeout: Option<Duration>,
@@ -47,7 +47,7 @@ pub enum Selector {
 
 /// How a process ended.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Ended {
+pub struct ProcessExit {
     /// Its code or signal.
     pub exit: Exit,
     /// Whether it was killed because its time was up.

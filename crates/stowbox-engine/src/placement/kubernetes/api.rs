@@ -14,7 +14,7 @@ use url::Url;
 use super::Kubernetes;
 use super::manifest::PodTemplate;
 use super::wire::key_of;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::request::RunRequest;
 use crate::state::database::PodRow;
 
@@ -94,7 +94,7 @@ impl<'a> Api<'a> {
         let request =
             self.client()?.request(method, url).bearer_auth(token.trim()).header("Accept", accept);
         let response = body.iter().fold(request, |request, body| request.json(body)).send();
-        let response = response.cannot("reach Kubernetes").map_err(Error::worth_a_retry)?;
+        let response = response.cannot("reach Kubernetes").map_err(Error::into_temporary)?;
         let (status, answer) = (response.status(), response.json::<Value>());
         if status == harmless && answer.as_ref().is_ok_and(|it| it["reason"] != "Conflict") {
             return Ok(None);
@@ -103,7 +103,7 @@ impl<'a> Api<'a> {
             return answer
                 .map(Some)
                 .cannot("read the answer of Kubernetes")
-                .map_err(Error::worth_a_retry);
+                .map_err(Error::into_temporary);
         }
         let may_pass = status.is_server_error() || [401, 409, 429].contains(&status.as_u16());
         let answer = answer.unwrap_or_default();

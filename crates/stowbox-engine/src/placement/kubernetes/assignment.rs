@@ -170,7 +170,7 @@ pub(super) fn record_loss(
             }
             (_, PodLoss::Stopped) => record.end(Ending::Stopped, request.has_job().then_some(143)),
             (_, PodLoss::Failed(error)) => {
-                return postpone(database, entry, error.worth_a_retry()).map(|()| None);
+                return postpone(database, entry, error.into_temporary()).map(|()| None);
             }
             (_, PodLoss::Vanished(why, _)) => {
                 return postpone(database, entry, Error::new(ErrorKind::Temporary, why))

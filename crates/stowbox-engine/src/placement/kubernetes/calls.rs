@@ -11,7 +11,7 @@ use stowbox_util::lock;
 
 use super::wire::{Side, Wire, own_key};
 use crate::config::credentials::Credentials;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::learning::Learning;
 use crate::model::project::Project;
 use crate::model::protocol::Attachment;
@@ -135,7 +135,7 @@ impl ServerClient {
             wire.incoming.receive()
         };
         let answer = exchange().cannot(format_args!("reach the servers at {}", self.address));
-        answer.map_err(Error::worth_a_retry)?
+        answer.map_err(Error::into_temporary)?
     }
 }
 

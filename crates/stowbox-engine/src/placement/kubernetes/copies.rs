@@ -8,7 +8,7 @@ use std::time::Duration;
 use stowbox_files::remove_tree;
 use tempfile::NamedTempFile;
 
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::placement::LogSource;
 use crate::run::history::{self, History};

@@ -11,7 +11,7 @@ use super::{Kubernetes, assignment, for_pod};
 use crate::config::credentials::Credentials;
 use crate::config::secrets;
 use crate::model::duration::after;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::learning::Review;
 use crate::model::protocol::Attachment;
 use crate::model::record::{Record, State};

@@ -14,7 +14,7 @@ use stowbox_util::text::decode;
 use super::Kubernetes;
 use super::pod::volumes::{GUEST_VOLUME, shared_volume};
 use crate::model::duration::until;
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::request::RunRequest;
 use crate::model::request::image::STANDARD;
 use crate::state::database::{PodPurpose, PodRow};

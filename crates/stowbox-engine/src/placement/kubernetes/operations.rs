@@ -11,7 +11,7 @@ use super::assignment::{self, PodLoss};
 use super::tunnel::{self, PodRequest};
 use super::{Kubernetes, sweep};
 use crate::keeper::Client;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::protocol::{Attachment, Reply, Start};
 use crate::model::record::{Record, State};
@@ -122,7 +122,7 @@ pub(crate) fn wait_for_finisher(home: &Home, run: &Record) -> Result<()> {
         }
         thread::sleep(POLL_INTERVAL);
     }
-    Err(run.occupies_workspace())
+    Err(run.workspace_in_use_error())
 }
 
 fn wait_for_end(cluster: &Kubernetes, id: &RunId) -> Result<Record> {

@@ -14,7 +14,7 @@ use crate::model::names::{RunId, WorkspaceName};
 use crate::model::notes::Notes;
 use crate::model::protocol::{Request, Start};
 use crate::model::record::Record;
-use crate::model::sandbox_api::Ask;
+use crate::model::sandbox_api::SandboxOp;
 use crate::placement::sweep::Sweep;
 use crate::placement::{
     Feature, LogSource, Placement, Redelivery, RemoteWorkspaces, Started, SweepMode,
@@ -60,7 +60,7 @@ impl Placement for Kubernetes {
     ) -> Result<()> {
         let given = match request {
             Request::Exec(exec) => Given::in_variables(&exec.env),
-            Request::SandboxApi(Ask::Start(process)) => Given::in_variables(&process.env),
+            Request::SandboxApi(SandboxOp::Start(process)) => Given::in_variables(&process.env),
             Request::Task(start) => {
                 assignment::check(&start.request)?;
                 start.variables = for_pod(std::mem::take(&mut start.variables));

@@ -17,7 +17,7 @@ use crate::model::duration::after;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::page::{Paging, RunFilter};
-use crate::model::progress::Progress;
+use crate::model::progress::RunProgress;
 use crate::model::protocol::Attachment;
 use crate::model::record::{Record, State};
 use crate::model::request::RunRequest;
@@ -70,7 +70,7 @@ impl Installation {
         let (id, request) = (RunId::random().unwrap(), RunRequest::default());
         let record = Record::new(id.clone(), (&id).into(), &request);
         let row = WorkspaceRow::new(record.workspace.clone(), false);
-        let mut entry = Entry { record, progress: Progress::default() };
+        let mut entry = Entry { record, progress: RunProgress::default() };
         let credentials = Credentials::new(self.variables.clone(), "/".into(), None);
         let (database, assignment) =
             (self.server.database().unwrap(), (&request, &credentials, &Attachment::Detached));

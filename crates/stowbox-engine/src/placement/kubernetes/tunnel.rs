@@ -11,7 +11,7 @@ use stowbox_sandbox::{Channel, Frame, WindowSize};
 
 use super::descriptor_proxy;
 use super::wire::{Side, Wire, WireReader, WireWriter, key_of};
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::RunId;
 use crate::state::database::{Database, PodRow, PodStage};
 use crate::state::home::Home;
@@ -69,7 +69,7 @@ pub(crate) fn request_upload(home: &Home, id: &RunId) -> Result<()> {
     answered
         .map(drop)
         .cannot(format_args!("have the pod of {id} upload"))
-        .map_err(Error::worth_a_retry)
+        .map_err(Error::into_temporary)
 }
 
 /// Returns what acts as a connection to the socket of a run's keeper.

@@ -15,7 +15,7 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::state::home::Home;
 use crate::state::seal::{self, Seal};
 

@@ -15,7 +15,7 @@ use super::process::own_program;
 use super::sweep::Sweep;
 use super::{Feature, LogSource, Placement, Redelivery, RemoteWorkspaces, Started, SweepMode};
 use crate::config::settings::Settings;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::notes::Notes;
 use crate::model::process_kind::KEEPER_ARGUMENT;

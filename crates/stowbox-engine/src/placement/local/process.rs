@@ -5,7 +5,7 @@ use stowbox_sandbox::{Channel, Launcher};
 use super::Local;
 use super::sweep::start_if_needed;
 use crate::keeper::{Client, Guest, keep};
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::model::protocol::{Attachment, Reply, Start};
 use crate::model::record::State;

@@ -8,7 +8,7 @@ use stowbox_git::{HostGit, Mirrors};
 use stowbox_sandbox::Channel;
 
 use crate::model::duration::{after, until};
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::notes::Notes;
 use crate::model::process_kind::SWEEPER_ARGUMENT;
 use crate::model::record::{EXIT_TIMED_OUT, Ending, Record, State};

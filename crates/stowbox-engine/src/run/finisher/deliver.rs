@@ -53,7 +53,7 @@ fn push(run: &Run, open_repo: Option<&RunRepo>, origin: &Origin, rescue: &Rescue
     let delivery = run.effect("push", || repo.push(rescue)).map_err(|error| match error {
         // A folder that was there at the start is most likely on a disk that is not mounted now.
         stowbox_git::Error::NoRepository { .. } if origin.remote.is_local() => {
-            Error::from(error).worth_a_retry()
+            Error::from(error).into_temporary()
         }
         other => other.into(),
     })?;

@@ -20,7 +20,7 @@ use stowbox_sandbox::Launcher;
 use super::handle::Run;
 use super::{history, limits};
 use crate::model::duration::after;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::notes::Notes;
 use crate::model::process_kind::GUEST_ARGUMENT;
@@ -47,7 +47,7 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
         record.keeper_pid = None;
         if state == State::Undelivered && !is_gathered {
             if let Some(other) = database.active_run(&record.workspace)? {
-                return Err(other.occupies_workspace());
+                return Err(other.workspace_in_use_error());
             }
             record.state = State::Finishing;
         }
@@ -76,9 +76,9 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     let finished = kill_guests(run).and_then(|()| {
         // A failure to save is local, as a full disk is, so a retry may succeed.
         let saved = reclaim_files(run).and_then(|()| save::save_work(run, notes));
-        let saved = saved.map_err(Error::worth_a_retry);
+        let saved = saved.map_err(Error::into_temporary);
         // A failed step does not skip the next.
-        let delivered = deliver::deliver(run, None, run.record().shortfall(), notes);
+        let delivered = deliver::deliver(run, None, run.record().draft_reason(), notes);
         let uploaded = run.effect("upload", || history::upload(run, notes));
         let delivered = saved.and(delivered).and(uploaded);
         kill_guests(run)?;
@@ -122,9 +122,11 @@ pub(crate) fn kill_guests(run: &Run) -> Result<()> {
 /// Takes back the files that the sandbox's other user ids own, which could be neither saved nor
 /// deleted.
 fn reclaim_files(run: &Run) -> Result<()> {
-    let Some((ids, folders)) = run.read(|entry| entry.progress.lent.clone()) else { return Ok(()) };
+    let Some((ids, folders)) = run.read(|entry| entry.progress.subordinate_ids.clone()) else {
+        return Ok(());
+    };
     Launcher::spawn(GUEST_ARGUMENT)?.reclaim(ids, folders)?;
-    run.update(|entry| entry.progress.lent = None)
+    run.update(|entry| entry.progress.subordinate_ids = None)
 }
 
 fn complete(run: &Run) -> Result<()> {
@@ -145,7 +147,7 @@ fn complete(run: &Run) -> Result<()> {
     run.effect("remove-workspace", expire).map(drop).or_else(|error| {
         // The run stays unfinished until its workspace is gone.
         run.amend(|entry| *entry = unfinished);
-        postpone(run, error.worth_a_retry())
+        postpone(run, error.into_temporary())
     })
 }
 

@@ -4,9 +4,9 @@
 use stowbox_git::{InPlace, Reason, Rescue, RescueRequest, RunRepo};
 use stowbox_snapshot::Note;
 
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::notes::Notes;
-use crate::model::progress::{Progress, Touched};
+use crate::model::progress::{RunProgress, Touched};
 use crate::model::record::{Ending, Record};
 use crate::run::handle::Run;
 use crate::run::{byproducts, git_sandbox, history, injection, withheld};
@@ -46,7 +46,7 @@ pub(super) fn save_work(run: &Run, notes: Notes) -> Result<()> {
 }
 
 /// Checkpoints the workspace, before the rescue and after it.
-fn checkpoint_and_rescue(run: &Run, progress: &Progress, notes: Notes) -> Result<Touched> {
+fn checkpoint_and_rescue(run: &Run, progress: &RunProgress, notes: Notes) -> Result<Touched> {
     let synced = history::sync(run, notes);
     let (workspace, mark) = (&run.workspace, progress.project_mark);
     let touched = if progress.made_workspace && workspace.is_untouched(mark) {
@@ -79,7 +79,7 @@ pub(super) fn save_commits(run: &Run, open_repo: Option<&RunRepo>, notes: Notes)
         notes("Saving the work");
         rescue(run, &repo)?;
     } else if let Some(dir) = &run.request.sandbox.dir {
-        let survey = run.read(|entry| entry.progress.survey.clone());
+        let survey = run.read(|entry| entry.progress.hooks.clone());
         let warnings = survey.map(|survey| survey.warnings(dir)).transpose()?;
         warnings.into_iter().flatten().for_each(|warning| run.warn(warning));
         collect_in_place(run)?;

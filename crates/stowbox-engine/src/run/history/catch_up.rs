@@ -7,7 +7,7 @@ use stowbox_files::Root;
 use stowbox_snapshot::{CheckpointOptions, Skipped};
 
 use super::store::{History, is_project, stored_as};
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::notes::Notes;
 use crate::model::progress::Injected;
 use crate::run::workspace::Workspace;

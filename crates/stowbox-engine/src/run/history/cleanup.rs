@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_snapshot::{Bucket, Prune, Store};
 
 use super::store::{BucketAccess, open_store};
-use crate::model::error::{Attempt, ErrorKind, Result};
+use crate::model::error::{Cannot, ErrorKind, Result};
 use crate::model::variables::Variables;
 use crate::state::home::{Home, make_folder, unless_missing, write_durably};
 use crate::state::seal::Seal;

@@ -18,7 +18,7 @@ use stowbox_snapshot::{
 };
 
 use super::store::{History, stored_as};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::variables::Variables;
 use crate::state::home::{make_folder, unless_missing, write_durably};
 

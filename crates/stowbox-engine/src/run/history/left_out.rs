@@ -11,7 +11,7 @@ use stowbox_snapshot::Checkpoint;
 
 use super::ignored::{LABEL, Paths, decode, encode};
 use super::store::{History, stored_as};
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 
 const ATTACHMENT: &str = "ignored";
 /// The file at the top of an uploaded folder that names its ignored paths, each ended by a zero byte.

@@ -12,7 +12,7 @@ use stowbox_snapshot::{Prune, Store, UploadReceipt};
 
 use super::cleanup;
 use super::store::{BucketAccess, History, open_store};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::notes::Notes;
 use crate::run::workspace::{Workspace, imports};

@@ -10,7 +10,7 @@ use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note};
 
 use super::ignored;
 use super::store::{History, is_project};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::notes::Notes;
 use crate::model::progress::Injected;
 use crate::state::crash;

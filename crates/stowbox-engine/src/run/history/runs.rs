@@ -163,7 +163,7 @@ fn complete_rewind(run: &Run) -> Result<()> {
 /// whether its work is pushed.
 pub(crate) fn upload(run: &Run, notes: Notes) -> Result<()> {
     // A failure here is local, as a full disk is, so a retry may succeed.
-    let marked = super::unpushed::mark_end_of(run).map_err(Error::worth_a_retry);
+    let marked = super::unpushed::mark_end_of(run).map_err(Error::into_temporary);
     send(run, notes).and(marked)
 }
 
@@ -179,7 +179,7 @@ fn send(run: &Run, notes: Notes) -> Result<()> {
     // The bucket's copy of an unnamed workspace expires with it.
     if row.is_some_and(|row| !row.is_named) && history.has_checkpoints()? {
         // A failure here is local, as a full disk is, so a retry may succeed.
-        history.record_pending_upload().map_err(Error::worth_a_retry)?;
+        history.record_pending_upload().map_err(Error::into_temporary)?;
     }
     if !history.store.is_upload_pending(history.name())? {
         note_uploaded(run);

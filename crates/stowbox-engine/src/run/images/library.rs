@@ -14,9 +14,9 @@ use url::Url;
 use super::Onlooker;
 use crate::config::http;
 use crate::config::settings::text::read as read_text;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::protocol::StageProgress;
-use crate::model::request::image::{Naming, STANDARD};
+use crate::model::request::image::{ImageSource, STANDARD};
 use crate::model::server::policy::Confinement;
 use crate::model::variables::Variables;
 use crate::state::home::Home;
@@ -53,13 +53,15 @@ impl Library {
         project: &Path,
         onlooker: Onlooker,
     ) -> Result<LockedImage> {
-        let Naming::DevContainer(file) = Naming::of(name) else { return self.get(name, onlooker) };
+        let ImageSource::DevContainer(file) = ImageSource::of(name) else {
+            return self.get(name, onlooker);
+        };
         let DevContainer { image, env, ignored } = match file {
             Some(path) => DevContainer::parse(name, &read_text(&self.cwd.join(path))?)?,
             None => read_dev_container(project)?,
         };
         // An agent can write the file, so it may not lead to the host's files.
-        if Naming::of(&image) != Naming::Name {
+        if ImageSource::of(&image) != ImageSource::Name {
             return Err(Error::invalid(format_args!(
                 "the dev container's image {image:?} is neither in a registry nor built here"
             )));
@@ -80,7 +82,7 @@ impl Library {
 
     fn get_as(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
         let store = store(&self.home);
-        let stored = (Naming::of(name) == Naming::Name).then(|| store.open(name));
+        let stored = (ImageSource::of(name) == ImageSource::Name).then(|| store.open(name));
         let Some(stored) = stored.transpose()?.flatten() else {
             return self.fetch(name, chooser, onlooker);
         };
@@ -116,19 +118,19 @@ impl Library {
             let (stage, total) = (stage.into(), Some(total));
             (onlooker.progress)(StageProgress { stage, counts_bytes: true, done, total });
         };
-        let reference: Reference = match Naming::of(name) {
-            Naming::Archive(path) => {
+        let reference: Reference = match ImageSource::of(name) {
+            ImageSource::Archive(path) => {
                 return Ok(store(&self.home).load(&self.cwd.join(path), &on_progress)?);
             }
-            Naming::Name if name == STANDARD => {
+            ImageSource::Name if name == STANDARD => {
                 return Err(Error::new(
                     ErrorKind::NotFound,
                     "the standard image is built, not pulled",
                 )
                 .with_hint("Build it once, with `stowbox image build standard`."));
             }
-            Naming::Name => name.parse()?,
-            Naming::Host | Naming::DevContainer(_) => {
+            ImageSource::Name => name.parse()?,
+            ImageSource::Host | ImageSource::DevContainer(_) => {
                 return Err(Error::invalid(format_args!("{name:?} cannot be pulled or built on"))
                     .with_hint("Name an image in a registry, such as debian:12, or an archive."));
             }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::hierarchy::{self, Cgroup, CgroupVersion, Controller, read};
-use crate::model::limits::effective::{Enforcer, InForce};
+use crate::model::limits::effective::{EffectiveLimits, Enforcer};
 use crate::state::home::unless_missing;
 
 /// The kernel's default for the span over which it measures processor time.
@@ -32,7 +32,7 @@ impl Cgroups {
     }
 
     /// Makes the cgroups. One that the kernel refuses is left out, and the reason is returned.
-    pub(crate) fn make(&mut self, limits: &InForce) -> Vec<String> {
+    pub(crate) fn make(&mut self, limits: &EffectiveLimits) -> Vec<String> {
         let mut refusals = Vec::new();
         self.0.retain(|cgroup| {
             let folder = cgroup.folder.display();
@@ -75,7 +75,7 @@ impl Cgroups {
 }
 
 impl Cgroup {
-    fn make(&self, limits: &InForce) -> io::Result<()> {
+    fn make(&self, limits: &EffectiveLimits) -> io::Result<()> {
         if self.version == CgroupVersion::Two {
             let list = self.folder.with_file_name("cgroup.subtree_control");
             let enabled = Controller::among(&read(&list));

@@ -4,7 +4,7 @@ use stowbox_sandbox::ProcessLimits;
 
 use super::cgroup::Cgroups;
 use super::hierarchy::Controller;
-use crate::model::limits::effective::{DEFAULT_DISK, Enforcer, InForce, Limit};
+use crate::model::limits::effective::{DEFAULT_DISK, EffectiveLimits, Enforcer, Limit};
 use crate::model::limits::size::Size;
 use crate::model::limits::{DEFAULT_LIMIT_BYTES, Limits};
 
@@ -24,7 +24,7 @@ fn default_memory(machine: u64) -> Size {
     Size((machine / 2).max((machine / 4 * 3).min(2 << 30)) >> 20 << 20)
 }
 
-impl InForce {
+impl EffectiveLimits {
     /// Fills in the defaults, and gives each limit to its cgroup if there is one.
     pub(crate) fn new(asked: &Limits, cgroups: &Cgroups) -> Self {
         let by = |controller, otherwise| cgroups.enforcer(controller).unwrap_or(otherwise);

@@ -10,7 +10,7 @@ mod hierarchy;
 pub(crate) mod timer;
 
 use super::handle::Run;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::limits::Limits;
 use crate::model::limits::size::Size;
 use crate::state::home::Home;

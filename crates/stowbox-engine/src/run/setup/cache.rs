@@ -16,7 +16,7 @@ use stowbox_files::{Folder, Root, remove_tree};
 use stowbox_sandbox::{Bind, Launcher, Sandbox, USER_HOME};
 
 use super::tool::Tool;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::model::request::RunRequest;

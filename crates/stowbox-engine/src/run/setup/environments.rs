@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use stowbox_sandbox::Bind;
 
 use super::cache::short_hash;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::state::home::make_folder;
 
 /// The sandbox's own environments, which last from one run on the folder to the next.

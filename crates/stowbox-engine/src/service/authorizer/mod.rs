@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::model::error::{Error, Result};
 use crate::model::request::RunRequest;
-use crate::model::request::image::Naming;
+use crate::model::request::image::ImageSource;
 use crate::model::server::policy::{Confinement, ForgeSite};
 use crate::model::server::settings::ServerSettings;
 use crate::service::engine::Engine;
@@ -165,7 +165,7 @@ impl Authorizer<'_> {
 
     /// Refuses an image in a file that the caller may not name. A registry is judged when it is asked.
     pub(crate) fn check_image(&self, name: &str) -> Result<()> {
-        let Some(path) = Naming::of(name).path() else { return Ok(()) };
+        let Some(path) = ImageSource::of(name).path() else { return Ok(()) };
         let names_it = |usual: &RunRequest| usual.sandbox.image.as_deref() == Some(name);
         if !names_it(&self.engine.defaults()?)
             && !self.project_grant()?.as_ref().is_some_and(names_it)

@@ -9,7 +9,7 @@ use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
 use super::Host;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
-use crate::model::limits::effective::{Enforcer, InForce};
+use crate::model::limits::effective::{EffectiveLimits, Enforcer};
 use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::model::request::image::STANDARD;
 use crate::placement::Feature;
@@ -219,7 +219,7 @@ impl Host<'_> {
 
 fn enforcement(asked: &Limits) -> Check {
     const NAME: &str = "limits";
-    let limits = InForce::new(asked, &Cgroups::plan("trial"));
+    let limits = EffectiveLimits::new(asked, &Cgroups::plan("trial"));
     if limits.memory.by != Enforcer::Watch {
         return Check::ok(NAME, limits.to_string());
     }

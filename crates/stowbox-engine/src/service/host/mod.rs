@@ -9,7 +9,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 use super::engine::Engine;
 use crate::config::host_paths::{is_descriptor, resolve};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 
 /// The operations on this machine.
 pub struct Host<'a> {

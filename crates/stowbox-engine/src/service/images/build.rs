@@ -12,7 +12,7 @@ use super::builder::Workshop;
 use super::{ImageInfo, Images};
 use crate::config::settings::text::read as read_text;
 use crate::model::duration::after;
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::request::image::STANDARD;
 use crate::run::images::{Onlooker, store};
 use crate::run::limits;

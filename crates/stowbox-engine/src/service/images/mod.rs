@@ -13,7 +13,7 @@ pub use build::BuildRequest;
 
 use super::engine::Engine;
 use crate::model::error::Result;
-use crate::model::request::image::Naming;
+use crate::model::request::image::ImageSource;
 use crate::placement::Feature;
 use crate::run::images::library::{Library, store};
 
@@ -63,7 +63,7 @@ impl Images<'_> {
 
     /// Says whether a sandbox can start on this image with nothing fetched or built.
     pub fn has(&self, name: &str) -> Result<bool> {
-        Ok(Naming::of(name) == Naming::Host
+        Ok(ImageSource::of(name) == ImageSource::Host
             || store(&self.engine.home).find(&self.stored_name(name))?.is_some())
     }
 
@@ -101,7 +101,7 @@ impl Images<'_> {
 
     /// An archive is stored under its real path.
     fn stored_name(&self, name: &str) -> String {
-        let Naming::Archive(path) = Naming::of(name) else { return name.to_owned() };
+        let ImageSource::Archive(path) = ImageSource::of(name) else { return name.to_owned() };
         let path = self.engine.cwd.join(path);
         path.canonicalize().unwrap_or(path).to_string_lossy().into_owned()
     }

@@ -174,7 +174,7 @@ impl Projects<'_> {
             let old = database.project(name)?;
             let earlier = old.as_ref().map(|project| &project.definition);
             let mut definition = revise(earlier)?;
-            definition.settle(earlier)?;
+            definition.normalize(earlier)?;
             let before = earlier.map(|earlier| &earlier.settings);
             let is_owner = self.engine.principal.token().is_none();
             let (settings, asked) =

@@ -26,8 +26,8 @@ impl Engine {
 impl Requests<'_> {
     /// Returns the request for a run with these options.
     pub fn for_run(&self, options: RunOptions) -> Result<RunRequest> {
-        let mut base = self.base(&options)?;
-        self.with_job(options.lay_over(base)?)
+        let base = self.base(&options)?;
+        self.with_job(options.apply_to(base)?)
     }
 
     /// Returns the request for a sandbox with these options and no job.
@@ -49,8 +49,8 @@ impl Requests<'_> {
             return Err(Error::invalid(format_args!("a sandbox has no job, and so no `{name}`"))
                 .with_hint("Start a run, or give the sandbox a task once it is up."));
         }
-        let mut base = self.base(&options)?;
-        options.lay_over(base)
+        let base = self.base(&options)?;
+        options.apply_to(base)
     }
 
     /// Returns the request for a container of the Files API. Its `workspace` may be an earlier
@@ -78,7 +78,7 @@ impl Requests<'_> {
         let options = RunOptions { project: sandbox.project, ..options };
         let mut base = self.base(&options)?;
         base.sandbox.workspace = Some(sandbox.workspace);
-        self.with_job(options.lay_over(base)?)
+        self.with_job(options.apply_to(base)?)
     }
 
     fn base(&self, options: &RunOptions) -> Result<RunRequest> {

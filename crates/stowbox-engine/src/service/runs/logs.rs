@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stowbox_util::text::StreamDecoder;
 
 use super::Runs;
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::RunId;
 use crate::model::record::State;
 use crate::placement::{Feature, LogSource};

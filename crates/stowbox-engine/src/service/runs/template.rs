@@ -9,7 +9,7 @@ use super::Runs;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::protocol::Attachment;
 use crate::model::record::Record;
-use crate::model::request::image::Naming;
+use crate::model::request::image::ImageSource;
 use crate::model::request::setup::Setup;
 use crate::model::request::{Mount, RunRequest, SandboxSpec};
 use crate::service::engine::Engine;
@@ -61,8 +61,8 @@ impl Template {
         if self.has_been_used.load(Ordering::SeqCst) && !is_fresh {
             // Setup runs the project's own scripts with every public host open.
             request.sandbox.setup = Setup::None;
-            if let Some(Naming::DevContainer(None)) =
-                request.sandbox.image.as_deref().map(Naming::of)
+            if let Some(ImageSource::DevContainer(None)) =
+                request.sandbox.image.as_deref().map(ImageSource::of)
             {
                 return Err(Error::new(
                     ErrorKind::Conflict,

@@ -38,7 +38,7 @@ impl Sandboxes<'_> {
         match frame.map(|mut frame| (frame.message(), frame.descriptors.pop())) {
             Ok((Ok(Reply::Input), Some(stream))) => Ok(stream.into()),
             Ok((Ok(Reply::Failed(error)), _)) => Err(error),
-            _ => Err(self.engine.runs().get(id)?.is_not_running()),
+            _ => Err(self.engine.runs().get(id)?.not_running_error()),
         }
     }
 
@@ -87,7 +87,7 @@ impl Sandboxes<'_> {
                 Err(_) if record.state == State::Starting && record.keeper_pid.is_some() => {
                     thread::sleep(RETRY_INTERVAL);
                 }
-                Err(_) => return Err(record.is_not_running()),
+                Err(_) => return Err(record.not_running_error()),
             }
         }
     }
@@ -97,7 +97,7 @@ impl Sandboxes<'_> {
         match self.call(id, request)?.receive() {
             Ok(Reply::Record(record)) => Ok(*record),
             Ok(Reply::Failed(error)) => Err(error),
-            _ => Err(self.engine.runs().get(id)?.is_not_running()),
+            _ => Err(self.engine.runs().get(id)?.not_running_error()),
         }
     }
 

@@ -11,9 +11,9 @@ use stowbox_sandbox::Channel;
 
 use super::{HangUp, Living, answer};
 use crate::keeper::frames;
-use crate::model::sandbox_api::Ask;
-use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
-use crate::model::sandbox_api::files::{Change, Errand, FileInfo, Watch};
+use crate::model::sandbox_api::SandboxOp;
+use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+use crate::model::sandbox_api::files::{FileEvent, FileInfo, FileOp, WatchRequest};
 use crate::state::log::Stream;
 
 /// One user's work on files. The helper lives as long as this does.
@@ -27,56 +27,56 @@ pub struct Watching(Files);
 
 impl Living {
     /// Opens the sandbox's files to `user`, or to its own user.
-    pub fn files(&self, user: Option<String>) -> Outcome<Files> {
-        let channel = self.call(Ask::Files(user))?;
+    pub fn files(&self, user: Option<String>) -> OpResult<Files> {
+        let channel = self.call(SandboxOp::Files(user))?;
         answer(&channel).map(|()| Files { channel: Arc::new(channel), unread: Cursor::default() })
     }
 
     /// Starts a watch whose changes wait in the sandbox, and returns its id.
-    pub fn start_watcher(&self, user: Option<String>, watch: Watch) -> Outcome<String> {
-        self.ask(Ask::StartWatcher(user, watch))
+    pub fn start_watcher(&self, user: Option<String>, watch: WatchRequest) -> OpResult<String> {
+        self.ask(SandboxOp::StartWatcher(user, watch))
     }
 
     /// Returns a watcher's changes since the last call.
-    pub fn poll_watcher(&self, id: String) -> Outcome<Vec<Change>> {
-        self.ask(Ask::PollWatcher(id))
+    pub fn poll_watcher(&self, id: String) -> OpResult<Vec<FileEvent>> {
+        self.ask(SandboxOp::PollWatcher(id))
     }
 
     /// Ends a watcher.
-    pub fn remove_watcher(&self, id: String) -> Outcome<()> {
-        self.ask(Ask::RemoveWatcher(id))
+    pub fn remove_watcher(&self, id: String) -> OpResult<()> {
+        self.ask(SandboxOp::RemoveWatcher(id))
     }
 }
 
 impl Files {
     /// Describes a file, a folder or a link.
-    pub fn describe(&mut self, path: String) -> Outcome<FileInfo> {
-        self.ask(&Errand::Describe(path))
+    pub fn describe(&mut self, path: String) -> OpResult<FileInfo> {
+        self.ask(&FileOp::Describe(path))
     }
 
     /// Lists `depth` levels of a folder, depth first and by name.
-    pub fn list(&mut self, path: String, depth: u32) -> Outcome<Vec<FileInfo>> {
-        self.ask(&Errand::List { path, depth })
+    pub fn list(&mut self, path: String, depth: u32) -> OpResult<Vec<FileInfo>> {
+        self.ask(&FileOp::List { path, depth })
     }
 
     /// Makes a folder and its parents.
-    pub fn make_folder(&mut self, path: String) -> Outcome<FileInfo> {
-        self.ask(&Errand::MakeFolder(path))
+    pub fn make_folder(&mut self, path: String) -> OpResult<FileInfo> {
+        self.ask(&FileOp::MakeFolder(path))
     }
 
     /// Moves a file or a folder, across mounts too, and makes the parents of its new place.
-    pub fn rename(&mut self, from: String, to: String) -> Outcome<FileInfo> {
-        self.ask(&Errand::Rename { from, to })
+    pub fn rename(&mut self, from: String, to: String) -> OpResult<FileInfo> {
+        self.ask(&FileOp::Rename { from, to })
     }
 
     /// Removes a file, or a folder with all that it holds. One that is missing is no error.
-    pub fn remove(&mut self, path: String) -> Outcome<()> {
-        self.ask(&Errand::Remove(path))
+    pub fn remove(&mut self, path: String) -> OpResult<()> {
+        self.ask(&FileOp::Remove(path))
     }
 
     /// Opens a regular file, and returns its content piece by piece.
-    pub fn read(mut self, path: String) -> Outcome<impl Iterator<Item = Outcome<Vec<u8>>>> {
-        self.ask::<()>(&Errand::Read(path))?;
+    pub fn read(mut self, path: String) -> OpResult<impl Iterator<Item = OpResult<Vec<u8>>>> {
+        self.ask::<()>(&FileOp::Read(path))?;
         let mut open = Some(self);
         Ok(std::iter::from_fn(move || {
             let mut files = open.take()?;
@@ -98,34 +98,34 @@ impl Files {
         path: String,
         tags: BTreeMap<String, String>,
         mut content: impl Read,
-    ) -> Outcome<FileInfo> {
-        self.ask::<()>(&Errand::Write { path, tags })?;
+    ) -> OpResult<FileInfo> {
+        self.ask::<()>(&FileOp::Write { path, tags })?;
         if let Err(error) = frames::send_content(&mut Tunnel(self), &mut content).map_err(broken)? {
             self.channel.close();
-            return Err(Fault::invalid(format_args!("cannot read the upload: {error}")));
+            return Err(OpError::invalid(format_args!("cannot read the upload: {error}")));
         }
         frames::write(&mut Tunnel(self), &[]).map_err(broken)?;
         self.hear()
     }
 
     /// Watches a folder from now on.
-    pub fn watch(mut self, watch: Watch) -> Outcome<Watching> {
-        self.ask(&Errand::Watch { watch, is_polled: false }).map(|()| Watching(self))
+    pub fn watch(mut self, watch: WatchRequest) -> OpResult<Watching> {
+        self.ask(&FileOp::Watch { watch, is_polled: false }).map(|()| Watching(self))
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, errand: &Errand) -> Outcome<T> {
+    fn ask<T: DeserializeOwned>(&mut self, errand: &FileOp) -> OpResult<T> {
         frames::send(&mut Tunnel(self), errand).map_err(broken)?;
         self.hear()
     }
 
-    fn hear<T: DeserializeOwned>(&mut self) -> Outcome<T> {
+    fn hear<T: DeserializeOwned>(&mut self) -> OpResult<T> {
         frames::receive(&mut Tunnel(self)).map_err(broken)?
     }
 }
 
 impl Watching {
     /// Waits for the next changes.
-    pub fn changes(&mut self) -> Outcome<Vec<Change>> {
+    pub fn changes(&mut self) -> OpResult<Vec<FileEvent>> {
         self.0.hear()
     }
 
@@ -144,7 +144,7 @@ impl Read for Tunnel<'_> {
         if unread.position() == unread.get_ref().len() as u64 {
             let frame = channel.receive_frame()?;
             if Stream::from_tag(frame.tag).is_none() {
-                let fault = super::read_answer::<()>(&frame).err().unwrap_or_else(Fault::gone);
+                let fault = super::read_answer::<()>(&frame).err().unwrap_or_else(OpError::gone);
                 return Err(io::Error::other(fault));
             }
             *unread = Cursor::new(frame.bytes);
@@ -163,9 +163,9 @@ impl Write for Tunnel<'_> {
     }
 }
 
-fn broken(error: io::Error) -> Fault {
+fn broken(error: io::Error) -> OpError {
     error.downcast().unwrap_or_else(|error| match error.kind() {
-        io::ErrorKind::InvalidData => Fault::garbled(error),
-        _ => Fault::new(FaultKind::Gone, "the sandbox ended while its files were in use"),
+        io::ErrorKind::InvalidData => OpError::malformed(error),
+        _ => OpError::new(OpErrorKind::Gone, "the sandbox ended while its files were in use"),
     })
 }

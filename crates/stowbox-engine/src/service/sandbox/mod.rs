@@ -14,10 +14,14 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use stowbox_sandbox::{Channel, Frame};
 
-pub use crate::model::sandbox_api::fault::{Fault, FaultKind, Outcome};
-pub use crate::model::sandbox_api::files::{Change, ChangeKind, FileInfo, FileKind, Watch};
-pub use crate::model::sandbox_api::processes::{Ended, ProcessInfo, ProcessRequest, Selector};
-pub use crate::model::sandbox_api::{Sample, in_project};
+pub use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+pub use crate::model::sandbox_api::files::{
+    FileEvent, FileEventKind, FileInfo, FileKind, WatchRequest,
+};
+pub use crate::model::sandbox_api::processes::{
+    ProcessExit, ProcessInfo, ProcessRequest, Selector,
+};
+pub use crate::model::sandbox_api::{UsageSample, in_project};
 pub use control::Sandboxes;
 pub use files::{Files, Watching};
 pub use processes::{Following, Report};
@@ -27,7 +31,7 @@ pub use stowbox_sandbox::Exit;
 use super::engine::Engine;
 use crate::model::names::RunId;
 use crate::model::protocol::{Reply, Request};
-use crate::model::sandbox_api::Ask;
+use crate::model::sandbox_api::SandboxOp;
 
 /// The operations on one living sandbox.
 #[derive(Clone)]
@@ -56,36 +60,36 @@ impl Living {
     }
 
     /// Returns what a lease's sandbox has used: every few seconds of the last hour, and now.
-    pub fn samples(&self) -> Outcome<Vec<Sample>> {
-        self.ask(Ask::Samples)
+    pub fn samples(&self) -> OpResult<Vec<UsageSample>> {
+        self.ask(SandboxOp::Samples)
     }
 
-    pub(crate) fn kill(&self) -> Outcome<()> {
-        let channel = self.call(Ask::Kill)?;
-        channel.set_timeout(Some(Duration::from_secs(10))).map_err(|_| Fault::gone())?;
+    pub(crate) fn kill(&self) -> OpResult<()> {
+        let channel = self.call(SandboxOp::Kill)?;
+        channel.set_timeout(Some(Duration::from_secs(10))).map_err(|_| OpError::gone())?;
         answer(&channel)
     }
 
-    pub(crate) fn ask<T: DeserializeOwned>(&self, ask: Ask) -> Outcome<T> {
+    pub(crate) fn ask<T: DeserializeOwned>(&self, ask: SandboxOp) -> OpResult<T> {
         answer(&self.call(ask)?)
     }
 
-    fn call(&self, ask: Ask) -> Outcome<Channel> {
-        if !matches!(ask, Ask::Samples) {
+    fn call(&self, ask: SandboxOp) -> OpResult<Channel> {
+        if !matches!(ask, SandboxOp::Samples) {
             self.engine.principal.check_may_write()?;
         }
         Ok(self.engine.sandboxes().call(self.id.as_str(), Request::SandboxApi(ask))?)
     }
 }
 
-fn answer<T: DeserializeOwned>(channel: &Channel) -> Outcome<T> {
-    read_answer(&channel.receive_frame().map_err(|_| Fault::gone())?)
+fn answer<T: DeserializeOwned>(channel: &Channel) -> OpResult<T> {
+    read_answer(&channel.receive_frame().map_err(|_| OpError::gone())?)
 }
 
-fn read_answer<T: DeserializeOwned>(frame: &Frame) -> Outcome<T> {
-    match frame.message().map_err(Fault::garbled)? {
-        Reply::Value(value) => serde_json::from_value(value).map_err(Fault::garbled)?,
+fn read_answer<T: DeserializeOwned>(frame: &Frame) -> OpResult<T> {
+    match frame.message().map_err(OpError::malformed)? {
+        Reply::Value(value) => serde_json::from_value(value).map_err(OpError::malformed)?,
         Reply::Failed(error) => Err(error.into()),
-        _ => Err(Fault::garbled("it is of another kind")),
+        _ => Err(OpError::malformed("it is of another kind")),
     }
 }

@@ -5,7 +5,7 @@ use url::Url;
 
 use super::Living;
 use crate::model::error::{Error, Result};
-use crate::model::sandbox_api::{Ask, Loan, NetworkRules};
+use crate::model::sandbox_api::{NetworkRules, SandboxOp, TemporarySecret};
 
 impl Living {
     /// Closes every host but these, and those of its secrets.
@@ -14,7 +14,7 @@ impl Living {
             .iter()
             .map(|rule| self.engine.authorizer().admit_host_rule(rule))
             .collect::<Result<_>>()?;
-        Ok(self.ask(Ask::ReplaceNetwork(NetworkRules { allow, ..NetworkRules::default() }))?)
+        Ok(self.ask(SandboxOp::ReplaceNetwork(NetworkRules { allow, ..NetworkRules::default() }))?)
     }
 
     /// Has the proxy add `value` to requests for the host of `url`, in place of the placeholder that
@@ -35,6 +35,12 @@ impl Living {
         let host = HostRule::for_url(&url).map_err(Error::invalid)?;
         let host = self.engine.authorizer().admit_host_rule(&host)?;
         let is_plain = url.scheme() == "http";
-        Ok(self.ask(Ask::Lend(Loan { name, value, host, is_plain, is_model_key }))?)
+        Ok(self.ask(SandboxOp::AddSecret(TemporarySecret {
+            name,
+            value,
+            host,
+            is_plain,
+            is_model_key,
+        }))?)
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use stowbox_sandbox::{Channel, WindowSize};
 
 use super::{HangUp, Living, answer, read_answer};
-use crate::model::sandbox_api::Ask;
-use crate::model::sandbox_api::fault::{Fault, Outcome};
-use crate::model::sandbox_api::processes::{Ended, ProcessInfo, ProcessRequest, Selector};
+use crate::model::sandbox_api::SandboxOp;
+use crate::model::sandbox_api::error::{OpError, OpResult};
+use crate::model::sandbox_api::processes::{ProcessExit, ProcessInfo, ProcessRequest, Selector};
 use crate::state::log::Stream;
 
 /// What becomes of a process.
@@ -16,7 +16,7 @@ pub enum Report {
     /// It wrote this. A terminal's output counts as stdout.
     Output(Stream, Vec<u8>),
     /// It has ended, and no report follows.
-    Ended(Ended),
+    Ended(ProcessExit),
 }
 
 /// Hears a process's output. Dropping it leaves the process running.
@@ -27,13 +27,13 @@ pub struct Following {
 }
 
 impl Following {
-    fn new(channel: Channel) -> Outcome<Self> {
+    fn new(channel: Channel) -> OpResult<Self> {
         Ok(Self { process: answer(&channel)?, channel: Arc::new(channel) })
     }
 
     /// Waits for the next report.
-    pub fn report(&self) -> Outcome<Report> {
-        let frame = self.channel.receive_frame().map_err(|_| Fault::gone())?;
+    pub fn report(&self) -> OpResult<Report> {
+        let frame = self.channel.receive_frame().map_err(|_| OpError::gone())?;
         match Stream::from_tag(frame.tag) {
             Some(stream) => Ok(Report::Output(stream, frame.bytes)),
             None => read_answer(&frame).map(Report::Ended),
@@ -48,40 +48,40 @@ impl Following {
 
 impl Living {
     /// Starts a process, and follows it from its first byte.
-    pub fn start(&self, request: ProcessRequest) -> Outcome<Following> {
-        Following::new(self.call(Ask::Start(request))?)
+    pub fn start(&self, request: ProcessRequest) -> OpResult<Following> {
+        Following::new(self.call(SandboxOp::Start(request))?)
     }
 
     /// Follows a process from now on.
-    pub fn follow(&self, process: Selector) -> Outcome<Following> {
-        Following::new(self.call(Ask::Follow(process))?)
+    pub fn follow(&self, process: Selector) -> OpResult<Following> {
+        Following::new(self.call(SandboxOp::Follow(process))?)
     }
 
     /// Lists the processes that were started here and still run.
-    pub fn processes(&self) -> Outcome<Vec<ProcessInfo>> {
-        self.ask(Ask::Processes)
+    pub fn processes(&self) -> OpResult<Vec<ProcessInfo>> {
+        self.ask(SandboxOp::Processes)
     }
 
     /// Writes to a process's stdin or terminal, and waits while that is full.
-    pub fn feed(&self, process: Selector, input: &[u8]) -> Outcome<()> {
-        let channel = self.call(Ask::Feed(process))?;
+    pub fn feed(&self, process: Selector, input: &[u8]) -> OpResult<()> {
+        let channel = self.call(SandboxOp::WriteInput(process))?;
         // If the keeper has refused already, its answer says why.
         let _ = channel.send_bytes(Stream::Stdout as u8, input);
         answer(&channel)
     }
 
     /// Closes a process's stdin.
-    pub fn close_input(&self, process: Selector) -> Outcome<()> {
-        self.ask(Ask::CloseInput(process))
+    pub fn close_input(&self, process: Selector) -> OpResult<()> {
+        self.ask(SandboxOp::CloseInput(process))
     }
 
     /// Resizes a process's terminal.
-    pub fn resize(&self, process: Selector, size: WindowSize) -> Outcome<()> {
-        self.ask(Ask::Resize(process, size))
+    pub fn resize(&self, process: Selector, size: WindowSize) -> OpResult<()> {
+        self.ask(SandboxOp::Resize(process, size))
     }
 
     /// Sends a signal to a process and its group.
-    pub fn signal(&self, process: Selector, signal: i32) -> Outcome<()> {
-        self.ask(Ask::Signal(process, signal))
+    pub fn signal(&self, process: Selector, signal: i32) -> OpResult<()> {
+        self.ask(SandboxOp::Signal(process, signal))
     }
 }

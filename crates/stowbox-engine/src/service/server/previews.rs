@@ -81,7 +81,7 @@ impl Previews<'_> {
         self.engine.principal.check_may_write()?;
         let (record, port) = (self.engine.runs().get(id)?, asked.port.get());
         if record.ending.is_some() {
-            return Err(record.is_not_running());
+            return Err(record.not_running_error());
         }
         let expires_at = after(Timestamp::now(), asked.expires_in.unwrap_or(LIFETIME));
         let label = label(&record.id, port);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::model::duration::after;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::protocol::Attachment;
 use crate::model::record::{Ending, Record, State};

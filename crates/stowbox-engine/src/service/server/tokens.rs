@@ -5,7 +5,7 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
 use super::authenticator::Authenticator;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::{WorkspaceName, check_project_name};
 use crate::model::server::token::Token;
 use crate::placement::Feature;

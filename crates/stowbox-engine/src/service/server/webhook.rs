@@ -15,7 +15,7 @@ use url::Url;
 
 use crate::config::http;
 use crate::model::duration::after;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::record::{Record, State};
 use crate::service::engine::Engine;
 use crate::state::database::PendingWebhook;

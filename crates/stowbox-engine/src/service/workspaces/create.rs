@@ -13,7 +13,7 @@ use super::held::{Held, Need};
 use super::list::Summary;
 use super::{Moment, Workspaces};
 use crate::config::host_paths;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::request::RunRequest;
 use crate::run::history::unknown_in_outage;

@@ -12,7 +12,7 @@ use super::held::{Held, Need};
 use super::remote::{Afar, Ask, Change};
 use super::spool::Spool;
 use super::{Moment, Workspaces, past};
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 
 const MAX_STEPS: usize = 10_000;

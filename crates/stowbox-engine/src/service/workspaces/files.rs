@@ -14,7 +14,7 @@ use super::masking::{Masking, Reading};
 use super::remote::{Afar, Ask};
 use super::unmaskable::{HEAD_BYTES, is_unmaskable};
 use super::{Moment, Workspaces, past};
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::run::{git_credentials, secret_tags};
 

@@ -14,7 +14,7 @@ use stowbox_snapshot::{Checkpoint, Note, Snapshot};
 
 use super::Workspaces;
 use crate::model::duration::after;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::progress::Injected;
 use crate::model::protocol::{Reply, Request, WorkspaceRequest};
@@ -219,7 +219,7 @@ impl Held<'_> {
     /// Refuses to work on folders that are on another machine.
     pub(super) fn check_is_here(&self) -> Result<()> {
         self.remote_run()
-            .map_or(Ok(()), |id| Err(self.database.entry(id)?.record.occupies_workspace()))
+            .map_or(Ok(()), |id| Err(self.database.entry(id)?.record.workspace_in_use_error()))
     }
 
     /// Brings the cached copy of a remote workspace up to date.
@@ -319,7 +319,7 @@ impl Held<'_> {
                 serde_json::from_value(value).cannot("read the keeper's answer")
             }
             Ok(Reply::Failed(error)) => Err(error),
-            _ => Err(engine.runs().get(id.as_str())?.is_not_running()),
+            _ => Err(engine.runs().get(id.as_str())?.not_running_error()),
         }
     }
 

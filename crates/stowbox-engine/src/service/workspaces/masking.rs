@@ -22,7 +22,7 @@ use stowbox_snapshot::Snapshot;
 use super::unmaskable::Blanking;
 use super::{Workspaces, past};
 use crate::config::exposed::Pool;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::run::secret_tags;
 use crate::run::workspace::SECRET_TAGS;

@@ -10,7 +10,7 @@ use stowbox_sandbox::Channel;
 use super::edit::{Condition, StoredFile};
 use super::held::Need;
 use super::{Moment, Workspaces};
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::service::engine::Engine;
 
@@ -94,7 +94,7 @@ pub(crate) fn serve(engine: &Engine, id: &RunId, channel: &Channel) -> io::Resul
     let (ask, files) = (channel.receive()?, engine.workspaces(&|_| {}, &|_| {}));
     let moment = engine.runs().get(id.as_str()).and_then(|record| match record.ending {
         None => Ok(Moment { workspace: record.workspace, checkpoint: None }),
-        Some(_) => Err(record.is_not_running()),
+        Some(_) => Err(record.not_running_error()),
     });
     match ask {
         Ask::List(path) => {

@@ -10,7 +10,7 @@ use stowbox_snapshot::{Progress, Unit};
 use tempfile::SpooledTempFile;
 
 use super::Workspaces;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::limits::Limits;
 use crate::model::limits::effective::DEFAULT_DISK;
 use crate::model::limits::size::Size;

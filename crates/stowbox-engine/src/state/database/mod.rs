@@ -34,7 +34,7 @@ pub(crate) use workspaces::WorkspaceRow;
 use super::postgres::Postgres;
 pub(crate) use super::value::params;
 use super::value::{self, FromValue, Params, Row};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use sqlite::Sqlite;
 
 pub(crate) struct Database(pub(super) Driver);

@@ -169,7 +169,7 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::model::progress::Progress;
+    use crate::model::progress::RunProgress;
     use crate::model::protocol::VERSION;
     use crate::model::record::Record;
     use crate::model::request::RunRequest;
@@ -201,7 +201,7 @@ mod tests {
             let (id, request) = (RunId::random().unwrap(), RunRequest::default());
             let mut record = Record::new(id.clone(), (&id).into(), &request);
             record.keeper_pid = Some(4321);
-            let entry = Entry { record, progress: Progress::default() };
+            let entry = Entry { record, progress: RunProgress::default() };
             database.insert_run(&entry, &request, None).unwrap();
             Self { _folder: folder, home, database, entry }
         }

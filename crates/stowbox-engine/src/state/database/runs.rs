@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::Database;
 use super::workspaces::HAS_EXPIRED;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::page::RunFilter;
-use crate::model::progress::Progress;
+use crate::model::progress::RunProgress;
 use crate::model::protocol::VERSION;
 use crate::model::record::{Record, State};
 use crate::model::request::RunRequest;
@@ -22,7 +22,7 @@ use crate::state::value::{Params, Row, ToValue, params};
 pub(crate) struct Entry {
     #[serde(with = "stored_record")]
     pub(crate) record: Record,
-    pub(crate) progress: Progress,
+    pub(crate) progress: RunProgress,
 }
 
 impl Database {

@@ -8,7 +8,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::{Value as Stored, ValueRef};
 use rusqlite::{CachedStatement, Connection, Transaction, TransactionBehavior};
 
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::state::home::{Home, Lock};
 use crate::state::value::{Params, Row, Value, unexpected};
 

@@ -9,7 +9,7 @@ use stowbox_git::Remote;
 use super::Database;
 use crate::model::error::Result;
 use crate::model::names::{RunId, WorkspaceName};
-use crate::model::progress::{Progress, Touched};
+use crate::model::progress::{RunProgress, Touched};
 use crate::state::database::to_json;
 use crate::state::value::params;
 
@@ -41,7 +41,7 @@ pub(crate) struct WorkspaceRow {
 
 impl WorkspaceRow {
     /// Says whether it has work that its repository lacks, once its last run has got this far.
-    pub(crate) fn is_unpushed_after(&self, progress: &Progress) -> bool {
+    pub(crate) fn is_unpushed_after(&self, progress: &RunProgress) -> bool {
         match &progress.rescue {
             Some(rescue) => {
                 rescue.work_remains || (rescue.has_commits() && progress.delivery.is_none())

@@ -11,7 +11,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::unverified::AnyCertificate;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 
 const FORM: &str = "Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=require.";
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -73,7 +73,7 @@ impl Address {
         let connected =
             connected.and_then(|mut client| client.batch_execute(SETTINGS).map(|()| client));
         connected.cannot("connect to the state database").map_err(|error| {
-            error.worth_a_retry().with_hint("Check STOWBOX_DATABASE, and that PostgreSQL is up.")
+            error.into_temporary().with_hint("Check STOWBOX_DATABASE, and that PostgreSQL is up.")
         })
     }
 }

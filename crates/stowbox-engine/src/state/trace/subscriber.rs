@@ -17,7 +17,7 @@ use tracing_subscriber::{Layer, Registry};
 use super::entry::TraceEntry;
 use super::file;
 use super::sink::{LazyMasker, Trace, secrets_in};
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::variables::Variables;
 use crate::state::home::Home;
 

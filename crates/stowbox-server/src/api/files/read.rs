@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_engine::workspaces::{Condition, Entry, EntryKind, WorkspacePath};
-use stowbox_engine::{Attempt, Error, Page, Paging};
+use stowbox_engine::{Cannot, Error, Page, Paging};
 use utoipa::{IntoParams, ToSchema};
 
 use super::conditions::{self, RequestedRange};

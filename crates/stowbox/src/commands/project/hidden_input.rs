@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 
 use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 use stowbox_engine::secrets::{MAX_LENGTH, SecretString};
-use stowbox_engine::{Attempt, Error, ErrorKind, Result, Stream};
+use stowbox_engine::{Cannot, Error, ErrorKind, Result, Stream};
 use stowbox_util::text::decode;
 
 use crate::stdin::Stdin;

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use stowbox_engine::settings::{self, KeyChange, Proposal};
-use stowbox_engine::{Attempt, Engine, Error, ErrorKind, Result, Stream};
+use stowbox_engine::{Cannot, Engine, Error, ErrorKind, Result, Stream};
 
 use crate::attach::has_keyboard;
 use crate::context::Context;

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use stowbox_engine::workspaces::Content;
-use stowbox_engine::{Attempt, Error, Result, Stream};
+use stowbox_engine::{Cannot, Error, Result, Stream};
 
 use super::ProgressUi;
 use crate::ui::Ui;

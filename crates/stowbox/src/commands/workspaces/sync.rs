@@ -7,7 +7,7 @@ use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use stowbox_engine::workspaces::{Action, Backend, Side, SyncReport};
-use stowbox_engine::{Attempt, Result, WorkspaceName};
+use stowbox_engine::{Cannot, Result, WorkspaceName};
 
 use super::ProgressUi;
 use crate::ui::columns;

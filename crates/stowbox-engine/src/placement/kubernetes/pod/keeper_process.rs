@@ -5,7 +5,7 @@ use stowbox_sandbox::{Channel, Container, Launcher, ProcessId};
 
 use super::volumes::shared_volume;
 use crate::keeper::{Client, Guest, keep};
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::placement::kubernetes::calls::{PodAssignment, ServerClient};

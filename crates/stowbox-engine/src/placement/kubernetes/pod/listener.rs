@@ -14,7 +14,7 @@ use stowbox_util::lock;
 
 use super::reporter::Reporter;
 use super::shared::{POLL_INTERVAL, Pod};
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::placement::kubernetes::descriptor_proxy;
 use crate::placement::kubernetes::tunnel::{
     PodRequest, TICKET_TAG, Ticket, receive_frames, send_frames,

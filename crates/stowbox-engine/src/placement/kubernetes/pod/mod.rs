@@ -28,7 +28,7 @@ use stowbox_sandbox::{Channel, Container, Handshake};
 
 use super::calls::{Enrolment, PodAssignment, ServerCall, ServerClient};
 use crate::keeper::Guest;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::process_kind::POD_KEEPER_ARGUMENT;
 use crate::model::protocol::{Attachment, Request};
 use crate::model::record::State;

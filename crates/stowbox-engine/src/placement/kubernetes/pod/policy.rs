@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
 
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::placement::kubernetes::calls::ProbeTargets;
 
 pub(super) const WARNING: &str = "its pod may make no namespaces, so it relies on the \
@@ -38,7 +38,7 @@ fn is_enforced(&ProbeTargets { open, closed }: &ProbeTargets, timeout: Duration)
         if TcpStream::connect_timeout(&closed, CONNECT_TIMEOUT).is_err() {
             // That says nothing if the server has just gone.
             let reached = TcpStream::connect_timeout(&open, CONNECT_TIMEOUT).map(|_| true);
-            return reached.cannot(format_args!("reach {open}")).map_err(Error::worth_a_retry);
+            return reached.cannot(format_args!("reach {open}")).map_err(Error::into_temporary);
         }
         thread::sleep(timeout / TRIES);
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use super::volumes::SHARED;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 
 /// Copies the program as `stowbox`, its loader as `ld.so`, and each library under its own name.
 pub(super) fn install(shared: &Path) -> Result<()> {

@@ -5,8 +5,8 @@ use stowbox_snapshot::{Checkpoint, Note};
 
 use super::shared::Pod;
 use crate::keeper;
-use crate::model::error::{Attempt, Error, ErrorKind, Result};
-use crate::model::progress::Progress;
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::progress::RunProgress;
 use crate::run::handle::Run;
 use crate::run::history::{self, History, RUN_LABEL};
 use crate::run::{finisher, injection};
@@ -36,7 +36,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
                 .record
                 .warn(describe_age(own, entry.record.ended_at.unwrap_or_else(Timestamp::now)));
         }
-        let Progress {
+        let RunProgress {
             tasks,
             comments_read,
             installed,
@@ -49,7 +49,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
         } = std::mem::take(&mut entry.progress);
         entry.record.branch.clone_from(&run.request.git.branch);
         entry.record.checkpoint = own.map(|own| own.id.clone());
-        entry.progress = Progress {
+        entry.progress = RunProgress {
             made_workspace: made_workspace && saved.is_empty(),
             has_run: true,
             tasks,
@@ -59,7 +59,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
             is_chosen,
             failed_deliveries,
             left_queue_at,
-            ..Progress::default()
+            ..RunProgress::default()
         };
     })?;
     make_folder(&run.home.scratch(&run.id)).cannot("make the run's folder")?;

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use stowbox_util::text::decode_lossy;
 
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::variables::Variables;
 
 pub(super) fn in_home(host: &Variables, relative: &str) -> Option<PathBuf> {

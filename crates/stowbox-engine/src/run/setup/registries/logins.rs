@@ -10,7 +10,7 @@ use stowbox_sandbox::GeneratedFile;
 use url::Url;
 
 use super::paths;
-use crate::model::error::{Attempt, Error, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::request::RunRequest;
 
 /// The user name that the sandbox sees in every login.

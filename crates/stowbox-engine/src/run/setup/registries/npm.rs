@@ -9,7 +9,7 @@ use url::Url;
 use super::host_files::{in_home, read_text, unquoted};
 use super::logins::Registries;
 use super::paths;
-use crate::model::error::{Attempt, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::variables::Variables;
 use crate::run::setup::tool::Tool;
 
