@@ -6,8 +6,8 @@ use secrecy::ExposeSecret;
 
 use crate::config::credentials::{Credentials, SecretLookup};
 use crate::model::error::Result;
-use crate::model::request::RunRequest;
 use crate::model::request::setup::Setup;
+use crate::model::request::{RunRequest, SandboxSpec};
 use crate::state::home::Home;
 
 /// Adds the secrets that `request` names to `credentials`, and fails if one is missing. Those that its
@@ -24,7 +24,7 @@ pub(crate) fn resolve(
     request.sandbox.secrets.sort();
     request.sandbox.secrets.dedup();
     let stored = SecretLookup::new(home, request);
-    for name in stored_names(request) {
+    for name in stored_names(&request.sandbox) {
         let found = stored.require(name)?;
         let value = found.value.expose_secret().to_owned();
         credentials.exposed.extend(found.is_exposed.then(|| value.clone()));
@@ -34,14 +34,8 @@ pub(crate) fn resolve(
 }
 
 /// Returns the names of the job's stored secrets, and of setup's.
-pub(crate) fn stored_names(request: &RunRequest) -> BTreeSet<&String> {
-    let is_stored = |name: &&String| {
-        request.sandbox.setup != Setup::None && !request.sandbox.env.contains_key(*name)
-    };
-    request
-        .sandbox
-        .secrets
-        .iter()
-        .chain(request.sandbox.setup_secrets.iter().filter(is_stored))
-        .collect()
+pub(crate) fn stored_names(sandbox: &SandboxSpec) -> BTreeSet<&String> {
+    let is_stored =
+        |name: &&String| sandbox.setup != Setup::None && !sandbox.env.contains_key(*name);
+    sandbox.secrets.iter().chain(sandbox.setup_secrets.iter().filter(is_stored)).collect()
 }

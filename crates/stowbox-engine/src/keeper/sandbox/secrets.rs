@@ -33,7 +33,7 @@ pub(crate) fn configure(
     let stored = SecretLookup::new(&run.home, &run.request);
     let mut variables = BTreeMap::new();
 
-    for name in stored_names(&run.request) {
+    for name in stored_names(&run.request.sandbox) {
         let found = stored.require(name)?;
         if found.is_exposed {
             // The value that is on record is the one that masks and commits are checked for.

@@ -138,7 +138,7 @@ pub(crate) fn configure(
     let is_due = !due.is_empty();
     let is_trusted = is_due && restricted_by.is_none();
     if let Some(place) = restricted_by.as_ref().filter(|_| is_due) {
-        check_registry_logins(request, place)?;
+        check_registry_logins(&request.sandbox, place)?;
     }
     let secrets = match request.sandbox.setup {
         Setup::None => SetupSecrets::default(),

@@ -11,7 +11,7 @@ use stowbox_git::secrets::secrets_in_variable;
 
 use super::builder::SandboxBuilder;
 use crate::model::error::{Error, Result};
-use crate::model::request::RunRequest;
+use crate::model::request::{RunRequest, SandboxSpec};
 
 const PACKAGE_MANAGER_PREFIXES: [&str; 5] = ["NPM_CONFIG_", "YARN_", "PIP_", "UV_", "CARGO_"];
 const SETUP_IS_OVER: &str = "it is in `setup_secrets` alone, and setup is over";
@@ -91,13 +91,13 @@ impl SetupSecrets {
 }
 
 /// Refuses to give a registry's login by default to a setup that a job may have written through `place`.
-pub(crate) fn check_registry_logins(request: &RunRequest, place: &str) -> Result<()> {
+pub(crate) fn check_registry_logins(sandbox: &SandboxSpec, place: &str) -> Result<()> {
     let passes_with_login = |(name, value): &(&String, &String)| {
-        !request.sandbox.setup_secrets.contains(name)
+        !sandbox.setup_secrets.contains(name)
             && !looks_secret(name, value)
             && !secrets_in_variable(name, value).is_empty()
     };
-    let Some((name, _)) = request.sandbox.env.iter().find(passes_with_login) else { return Ok(()) };
+    let Some((name, _)) = sandbox.env.iter().find(passes_with_login) else { return Ok(()) };
     Err(Error::forbidden(format_args!(
         "{name} holds a login, and setup may run what a job wrote in {place}"
     ))

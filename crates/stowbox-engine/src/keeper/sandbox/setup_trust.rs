@@ -13,7 +13,7 @@ use crate::config::host_paths;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::record::{Ending, Record, State};
-use crate::model::request::RunRequest;
+use crate::model::request::SandboxSpec;
 use crate::run::handle::Run;
 use crate::run::history::{History, RUN_LABEL};
 use crate::state::database::Database;
@@ -147,7 +147,7 @@ fn host_folder(
     // A run from before folders were recorded is known by its request alone.
     for record in with_job.iter().rev() {
         let (earlier, _) = database.request(&record.id)?;
-        let overlap = writable_folders(&earlier).find_map(|other| {
+        let overlap = writable_folders(&earlier.sandbox).find_map(|other| {
             folders.iter().find(|folder| folder.starts_with(other) || other.starts_with(folder))
         });
         if let Some(folder) = overlap {
@@ -157,8 +157,8 @@ fn host_folder(
     Ok(None)
 }
 
-fn writable_folders(request: &RunRequest) -> impl Iterator<Item = &Path> {
-    let mounts = request.sandbox.mounts.iter().filter(|mount| mount.writable);
+fn writable_folders(sandbox: &SandboxSpec) -> impl Iterator<Item = &Path> {
+    let mounts = sandbox.mounts.iter().filter(|mount| mount.writable);
     let mounts = mounts.filter_map(|mount| mount.host_path());
-    request.sandbox.dir.iter().chain(&request.sandbox.home).chain(mounts).map(|path| path.as_path())
+    sandbox.dir.iter().chain(&sandbox.home).chain(mounts).map(|path| path.as_path())
 }

@@ -15,8 +15,8 @@ use super::Kubernetes;
 use super::pod::volumes::{GUEST_VOLUME, shared_volume};
 use crate::model::duration::until;
 use crate::model::error::{Cannot, Error, Result};
-use crate::model::request::RunRequest;
 use crate::model::request::image::STANDARD;
+use crate::model::request::{RunRequest, SandboxSpec};
 use crate::state::database::{PodPurpose, PodRow};
 
 const RUN_LABEL: &str = "stowbox/run";
@@ -98,7 +98,7 @@ impl PodTemplate {
             keeper["resources"]["requests"]["ephemeral-storage"] = json!(disk.0.to_string());
         }
         if let Some(guest) = named(&mut pod, "containers", "guest") {
-            if let Some(image) = image_of(request) {
+            if let Some(image) = image_of(&request.sandbox) {
                 guest["image"] = json!(image);
             }
             let mounts = guest["volumeMounts"].as_array().cloned().unwrap_or_default();
@@ -134,12 +134,8 @@ fn shared_mounts() -> impl Iterator<Item = Value> {
 }
 
 /// The template's own image replaces both `host` and `standard`.
-fn image_of(request: &RunRequest) -> Option<&str> {
-    request
-        .sandbox
-        .image
-        .as_deref()
-        .filter(|image| request.sandbox.has_image() && *image != STANDARD)
+fn image_of(sandbox: &SandboxSpec) -> Option<&str> {
+    sandbox.image.as_deref().filter(|image| sandbox.has_image() && *image != STANDARD)
 }
 
 fn named<'a>(pod: &'a mut Value, list: &str, name: &str) -> Option<&'a mut Value> {

@@ -51,7 +51,11 @@ impl Requests<'_> {
         earlier.sandbox.secrets.extend(present.sandbox.secrets);
         earlier.sandbox.setup_secrets = present.sandbox.setup_secrets;
         if let Some(fork) = &last.fork {
-            self.engine.workspaces(&|_| {}, &|_| {}).adopt_fork(&last.workspace, fork, &earlier)?;
+            self.engine.workspaces(&|_| {}, &|_| {}).adopt_fork(
+                &last.workspace,
+                fork,
+                &earlier.sandbox,
+            )?;
         }
         let workspace = workspace_with_work(&last).clone();
         let is_named = database.workspace(&workspace)?.is_some_and(|row| row.is_named);

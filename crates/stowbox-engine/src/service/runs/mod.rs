@@ -73,7 +73,7 @@ impl Runs<'_> {
         let (variables, cwd) = (self.engine.variables_for_child(), self.engine.cwd.clone());
         let (request, outlives_client) =
             (self.engine.authorizer().authorize(request)?, self.engine.principal.is_served());
-        self.engine.workspaces(&|_| {}, &|_| {}).prepare_mounts(&request)?;
+        self.engine.workspaces(&|_| {}, &|_| {}).prepare_mounts(&request.sandbox)?;
         Ok(Start { variables, cwd, request, attachment, outlives_client, submission: None })
     }
 

@@ -15,7 +15,7 @@ use super::{Moment, Workspaces};
 use crate::config::host_paths;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
-use crate::model::request::RunRequest;
+use crate::model::request::SandboxSpec;
 use crate::run::history::unknown_in_outage;
 use crate::run::workspace::Workspace;
 use crate::state::home::make_folder;
@@ -126,12 +126,11 @@ impl Workspaces<'_> {
         &self,
         original: &WorkspaceName,
         fork: &WorkspaceName,
-        run: &RunRequest,
+        sandbox: &SandboxSpec,
     ) -> Result<()> {
         self.engine.principal.check_may_write()?;
         let mut held = self.hold_anyones(fork, Need::Look)?;
-        held.history =
-            self.history_of(held.history.workspace.clone(), run.sandbox.store.as_deref())?;
+        held.history = self.history_of(held.history.workspace.clone(), sandbox.store.as_deref())?;
         held.catch_up()?;
         let mut held = held.existing()?;
         if let Some(source) = held.database.workspace(original)? {

@@ -3,15 +3,15 @@
 use super::Workspaces;
 use super::held::Need;
 use crate::model::error::{Error, Result};
-use crate::model::request::RunRequest;
+use crate::model::request::SandboxSpec;
 
 impl Workspaces<'_> {
     /// Checks that the caller may see each of them, and that its files are on this machine.
-    pub(crate) fn prepare_mounts(&self, request: &RunRequest) -> Result<()> {
-        for mount in &request.sandbox.mounts {
+    pub(crate) fn prepare_mounts(&self, sandbox: &SandboxSpec) -> Result<()> {
+        for mount in &sandbox.mounts {
             let Some(name) = mount.workspace() else { continue };
             // Only a workspace's own sandbox takes its checkpoints.
-            if mount.writable && request.sandbox.workspace.as_ref() != Some(&name) {
+            if mount.writable && sandbox.workspace.as_ref() != Some(&name) {
                 return Err(Error::invalid(format_args!(
                     "--mount {mount}: another workspace can be mounted only to read"
                 )));
