@@ -58,15 +58,15 @@ impl RunRequest {
             let action = format!("use {} for {flag}", path.display());
             *path = host_paths::resolve(home, &cwd.join(&*path))?;
             check(flag, path)?;
-            if is_made {
-                fs::create_dir_all(&*path).cannot(&action)?;
-            }
-            fs::metadata(&*path).cannot(&action)?;
             if path.starts_with(home.path()) {
                 return Err(Error::invalid(format_args!(
                     "cannot {action}: it is part of STOWBOX_HOME"
                 )));
             }
+            if is_made {
+                fs::create_dir_all(&*path).cannot(&action)?;
+            }
+            fs::metadata(&*path).cannot(&action)?;
             Ok(())
         };
         self.sandbox

@@ -23,6 +23,8 @@ pub(crate) mod relay;
 pub(crate) mod secret_tags;
 pub(crate) mod secrets;
 pub(crate) mod setup;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod volume_secrets;
 mod withheld;

@@ -9,7 +9,7 @@ use crate::state::database::{Database, Entry};
 use crate::state::home::Home;
 use crate::state::seal::Seal;
 
-const MAX_QUEUED: u64 = 10_000;
+pub(super) const MAX_QUEUED: u64 = 10_000;
 
 /// Whether a submitted run starts now.
 #[derive(Clone, Copy, PartialEq)]
