@@ -10,7 +10,7 @@ use stowbox_git::Credential;
 use stowbox_git::forge::TOKEN_VARIABLES;
 use stowbox_git::secrets::Kind;
 
-use super::exposed::{Given, Pool};
+use super::exposed::{DetectedSecret, ExposedSecrets};
 use super::secrets::{self, StoredSecret};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::RunId;
@@ -34,9 +34,9 @@ pub(crate) struct Credentials {
     pub(crate) secrets: BTreeMap<String, String>,
     /// The values of stored secrets that this and earlier runs have exposed in the workspace.
     pub(crate) exposed: BTreeSet<String>,
-    /// What looks secret in their variables and attachments.
-    #[serde(default)]
-    pub(crate) given: Vec<Given>,
+    /// The values that look secret in those runs' variables and attachments.
+    #[serde(default, rename = "given")]
+    pub(crate) detected: Vec<DetectedSecret>,
     /// The user name and password from the repository's URL.
     pub(crate) from_url: Option<(String, String)>,
     #[serde(skip)]
@@ -61,12 +61,12 @@ impl Credentials {
     }
 
     /// Adds what earlier runs exposed in a workspace, and has its row remember this run's too.
-    pub(crate) fn pool_exposed(&mut self, home: &Home, row: &mut WorkspaceRow) -> Result<()> {
-        let mut pool = Pool::of(home, row)?;
-        pool.stored.append(&mut self.exposed);
-        pool.add(&self.given);
-        pool.save(home, row)?;
-        (self.exposed, self.given) = (pool.stored, pool.given);
+    pub(crate) fn merge_exposed(&mut self, home: &Home, row: &mut WorkspaceRow) -> Result<()> {
+        let mut exposed = ExposedSecrets::of(home, row)?;
+        exposed.stored.append(&mut self.exposed);
+        exposed.add(&self.detected);
+        exposed.save(home, row)?;
+        (self.exposed, self.detected) = (exposed.stored, exposed.detected);
         Ok(())
     }
 
@@ -75,7 +75,7 @@ impl Credentials {
         let own = self.secrets.iter().map(|(name, value)| (name.as_str(), value));
         let stored = own.chain(self.exposed.iter().map(|value| ("secret", value)));
         let stored = stored.map(|(name, value)| (name, value.as_str(), Kind::Stored));
-        stored.chain(self.given.iter().map(Given::as_secret))
+        stored.chain(self.detected.iter().map(DetectedSecret::as_secret))
     }
 
     /// Prefers a later caller's variables, and that caller's token to one from the URL.
@@ -129,7 +129,7 @@ impl SecretLookup {
             Error::new(ErrorKind::NotFound, format_args!("there is no secret named {name}"))
                 .with_hint(format_args!("Store it with `stowbox secret set {name} --host HOST`."))
         })?;
-        self.confinement.iter().try_for_each(|bounds| bounds.check_secret(&secret))?;
+        self.confinement.iter().try_for_each(|policy| policy.check_secret(&secret))?;
         Ok(secret)
     }
 }

@@ -18,8 +18,8 @@ use crate::state::home::Home;
 use crate::state::seal::Seal;
 
 const LABEL: &str = "a workspace's exposed secrets";
-/// Of the given values, a workspace remembers this many of the latest.
-const MAX_GIVEN: usize = 2000;
+/// A workspace remembers this many of the latest detected values.
+const MAX_DETECTED: usize = 2000;
 /// The most that is read of one attachment or mount, which may be a data set: entries, and bytes.
 const MAX_ENTRIES: usize = 20_000;
 const MAX_BYTES: u64 = 32 << 20;
@@ -31,20 +31,20 @@ const SKIPPED_FOLDERS: [&str; 5] =
 
 /// A value that looks secret, from a variable or an attached or mounted file.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Given {
+pub(crate) struct DetectedSecret {
     pub(crate) name: String,
     pub(crate) value: String,
 }
 
-impl Given {
+impl DetectedSecret {
     pub(crate) fn as_secret(&self) -> (&str, &str, Kind) {
         (&self.name, &self.value, Kind::Given(self.name.clone()))
     }
 
     pub(crate) fn in_variables(variables: &BTreeMap<String, String>) -> Vec<Self> {
         let secrets = variables.iter().flat_map(|(name, value)| {
-            let given = |value| Self { name: name.clone(), value };
-            secrets_in_variable(name, value).into_iter().map(given)
+            let detected = |value| Self { name: name.clone(), value };
+            secrets_in_variable(name, value).into_iter().map(detected)
         });
         secrets.collect()
     }
@@ -67,7 +67,7 @@ impl Given {
 
     fn in_files(files: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<Self> {
         let secrets = files.flat_map(|(name, content)| secrets_in_file(&name, &content));
-        secrets.map(|(name, value)| Self { name, value }).take(MAX_GIVEN / 2).collect()
+        secrets.map(|(name, value)| Self { name, value }).take(MAX_DETECTED / 2).collect()
     }
 }
 
@@ -117,64 +117,65 @@ impl Filters {
     }
 }
 
-/// What a workspace's row remembers.
+/// The secret values that are sealed in a workspace's row.
 #[derive(Default)]
-pub(crate) struct Pool {
+pub(crate) struct ExposedSecrets {
     /// The values of stored secrets.
     pub(crate) stored: BTreeSet<String>,
     /// Oldest first.
-    pub(crate) given: Vec<Given>,
+    pub(crate) detected: Vec<DetectedSecret>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Entry {
+enum SealedValue {
     Stored(String),
-    Given(Given),
+    Detected(DetectedSecret),
 }
 
-impl Pool {
+impl ExposedSecrets {
     pub(crate) fn of(home: &Home, row: &WorkspaceRow) -> Result<Self> {
-        let mut pool = Self::default();
-        let Some(sealed) = &row.exposed else { return Ok(pool) };
-        for entry in Seal::open(home)?.reveal_json::<Vec<Entry>>(LABEL, sealed)? {
+        let mut exposed = Self::default();
+        let Some(sealed) = &row.exposed else { return Ok(exposed) };
+        for entry in Seal::open(home)?.reveal_json::<Vec<SealedValue>>(LABEL, sealed)? {
             match entry {
-                Entry::Stored(value) => drop(pool.stored.insert(value)),
-                Entry::Given(given) => pool.given.push(given),
+                SealedValue::Stored(value) => drop(exposed.stored.insert(value)),
+                SealedValue::Detected(detected) => exposed.detected.push(detected),
             }
         }
-        Ok(pool)
+        Ok(exposed)
     }
 
-    /// Adds `given` to the pool of a workspace. Call it within a transaction.
+    /// Adds `detected` to a workspace's row. Call it within a transaction.
     pub(crate) fn record(
         home: &Home,
         database: &Database,
         workspace: &WorkspaceName,
-        given: &[Given],
+        detected: &[DetectedSecret],
     ) -> Result<()> {
         let Some(mut row) = database.workspace(workspace)? else { return Ok(()) };
-        let mut pool = Self::of(home, &row)?;
-        pool.add(given);
-        pool.save(home, &mut row)?;
+        let mut exposed = Self::of(home, &row)?;
+        exposed.add(detected);
+        exposed.save(home, &mut row)?;
         database.save_workspace(&row)
     }
 
     pub(crate) fn values(&self) -> impl Iterator<Item = &String> {
-        self.stored.iter().chain(self.given.iter().map(|given| &given.value))
+        self.stored.iter().chain(self.detected.iter().map(|detected| &detected.value))
     }
 
-    pub(crate) fn add(&mut self, given: &[Given]) {
+    pub(crate) fn add(&mut self, detected: &[DetectedSecret]) {
         let mut values = BTreeSet::new();
-        let latest_first = given.iter().rev().chain(self.given.iter().rev());
+        let latest_first = detected.iter().rev().chain(self.detected.iter().rev());
         let distinct = latest_first.filter(|it| values.insert(&it.value));
-        self.given = distinct.take(MAX_GIVEN).cloned().collect();
-        self.given.reverse();
+        self.detected = distinct.take(MAX_DETECTED).cloned().collect();
+        self.detected.reverse();
     }
 
     pub(crate) fn save(&self, home: &Home, row: &mut WorkspaceRow) -> Result<()> {
-        let stored = self.stored.iter().cloned().map(Entry::Stored);
-        let entries: Vec<_> = stored.chain(self.given.iter().cloned().map(Entry::Given)).collect();
+        let stored = self.stored.iter().cloned().map(SealedValue::Stored);
+        let entries: Vec<_> =
+            stored.chain(self.detected.iter().cloned().map(SealedValue::Detected)).collect();
         if !entries.is_empty() {
             row.exposed = Some(Seal::open(home)?.close_json(LABEL, &entries)?);
         }

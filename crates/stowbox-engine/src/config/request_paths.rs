@@ -47,11 +47,11 @@ impl RunRequest {
     /// Makes the paths canonical, and the folders that are made on demand.
     pub(crate) fn resolve_paths(&mut self, cwd: &Path, home: &Home) -> Result<()> {
         // A run may have waited in the queue since its paths were checked.
-        let bounds = self.internal.policy.clone();
-        let check = |flag: &str, path: &Path| match &bounds {
+        let policy = self.internal.policy.clone();
+        let check = |flag: &str, path: &Path| match &policy {
             // It may be the project's own image.
-            Some(bounds) if flag == "--image" => bounds.of_all_projects().check_path(path),
-            Some(bounds) => bounds.check_path(path),
+            Some(policy) if flag == "--image" => policy.of_all_projects().check_path(path),
+            Some(policy) => policy.check_path(path),
             None => Ok(()),
         };
         let resolve = |flag: &str, path: &mut PathBuf, is_made: bool| {

@@ -10,7 +10,7 @@ use stowbox_image::LockedImage;
 use super::event::ending_error;
 use super::shared::Keeper;
 use crate::model::error::Result;
-use crate::run::images::{Library, Onlooker};
+use crate::run::images::{ImageFetcher, ImageObserver};
 
 /// How often a wait for a pull checks whether the run is ending.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -20,16 +20,17 @@ pub(super) fn fetch(keeper: &Arc<Keeper>, name: String) -> Result<LockedImage> {
     let (sender, fetched) = mpsc::channel();
     keeper.spawn(move |keeper| {
         let run = &keeper.run;
-        let library = Library {
+        let fetcher = ImageFetcher {
             home: run.home.clone(),
             variables: run.credentials.variables.clone(),
             cwd: run.credentials.cwd.clone(),
-            bounds: run.request.internal.policy.clone(),
+            policy: run.request.internal.policy.clone(),
         };
         let progress = keeper.progress_reporter();
         let notes = |note: &str| keeper.client.note(note);
-        let onlooker = Onlooker { notes: &notes, progress: &progress, ..Onlooker::NOBODY };
-        let _ = sender.send(library.get_for(&name, &run.workspace.folder(Root::Project), onlooker));
+        let observer =
+            ImageObserver { notes: &notes, progress: &progress, ..ImageObserver::SILENT };
+        let _ = sender.send(fetcher.get_for(&name, &run.workspace.folder(Root::Project), observer));
     });
     loop {
         match fetched.recv_timeout(POLL_INTERVAL) {

@@ -81,7 +81,8 @@ pub(crate) struct RunProgress {
     pub(crate) comments_read: Option<CommentCursor>,
 
     /// Every step that needs the workspace is done, so another sandbox may use it.
-    pub(crate) is_gathered: bool,
+    #[serde(rename = "is_gathered")]
+    pub(crate) is_saved: bool,
     pub(crate) touched: Touched,
     /// A host folder's private git directory, if it holds commits that the folder's repository did not get.
     pub(crate) withheld_commits: Option<PathBuf>,

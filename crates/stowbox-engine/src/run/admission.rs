@@ -10,7 +10,7 @@ use super::queue::QueueDecision;
 use super::workspace::Workspace;
 use super::{agents, limits, owner, secrets};
 use crate::config::credentials::Credentials;
-use crate::config::exposed::{Filters, Given};
+use crate::config::exposed::{DetectedSecret, Filters};
 use crate::config::host_paths;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::RunId;
@@ -65,10 +65,10 @@ impl Admission {
         let store =
             history::open_store(&home, request.sandbox.store.as_deref(), &credentials.variables)?;
 
-        credentials.given = [
-            Given::in_mounts(&home, &request),
-            Given::in_attachments(&home, &request),
-            Given::in_variables(&request.sandbox.env),
+        credentials.detected = [
+            DetectedSecret::in_mounts(&home, &request),
+            DetectedSecret::in_attachments(&home, &request),
+            DetectedSecret::in_variables(&request.sandbox.env),
         ]
         .concat();
         let filters = Filters::default();
@@ -137,7 +137,7 @@ impl Admission {
                 return Ok(());
             }
             let mut row = claim_workspace(&home, database, &mut entry, &request)?;
-            credentials.pool_exposed(&home, &mut row)?;
+            credentials.merge_exposed(&home, &mut row)?;
             database.save_workspace(&row)?;
             let sealed =
                 request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;

@@ -16,7 +16,7 @@ use super::origin::Origin;
 use super::workspace::Workspace;
 use super::{secret_tags, volume_secrets};
 use crate::config::credentials::{Credentials, RUN_MARK};
-use crate::config::exposed::{Filters, Given, Pool};
+use crate::config::exposed::{DetectedSecret, ExposedSecrets, Filters};
 use crate::config::host_paths;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::RunId;
@@ -42,8 +42,8 @@ pub(crate) struct Run {
     pub(super) secret_search: Once,
     pub(crate) trace: Trace,
     filters: Filters,
-    /// What has been given to its sandbox since the start.
-    given_later: Mutex<Vec<Given>>,
+    /// The secrets that its sandbox has got since the start.
+    detected_later: Mutex<Vec<DetectedSecret>>,
     locked: Mutex<Locked>,
 }
 
@@ -81,7 +81,7 @@ impl Run {
             on_progress: OnceLock::new(),
             secret_search: Once::new(),
             filters,
-            given_later: Mutex::default(),
+            detected_later: Mutex::default(),
             locked: Mutex::new(Locked { database, entry, lock: Some(lock) }),
         }
     }
@@ -92,11 +92,11 @@ impl Run {
         let entry = database.entry(id)?;
         let (request, sealed) = database.request(id)?;
         let unsealed = sealed.map(|sealed| Credentials::unseal(home, id, &sealed)).transpose();
-        // The workspace's pool also has what the sandbox was given after the start.
+        // The workspace's row also has the secrets that the sandbox got after the start.
         let row = database.workspace(&entry.record.workspace)?;
         let unsealed = unsealed.map(Option::unwrap_or_default).and_then(|mut credentials| {
-            let pooled = row.map(|mut row| credentials.pool_exposed(home, &mut row));
-            pooled.transpose().map(|_| credentials)
+            let merged = row.map(|mut row| credentials.merge_exposed(home, &mut row));
+            merged.transpose().map(|_| credentials)
         });
         let unseal_error = unsealed.as_ref().err().cloned();
         let credentials = unsealed.unwrap_or_default();
@@ -240,19 +240,19 @@ impl Run {
         Ok(self.filters(&self.forge_tokens()?)?.scanner.clone())
     }
 
-    /// Treats `given` as secret from now on. Call it before the sandbox can see those values.
-    pub(crate) fn expose(&self, mut given: Vec<Given>) -> Result<()> {
-        let mut later = lock(&self.given_later);
-        given.retain(|it| !later.contains(it) && !self.credentials.given.contains(it));
-        if !given.is_empty() {
+    /// Treats `detected` as secret from now on. Call it before the sandbox can see those values.
+    pub(crate) fn expose(&self, mut detected: Vec<DetectedSecret>) -> Result<()> {
+        let mut later = lock(&self.detected_later);
+        detected.retain(|it| !later.contains(it) && !self.credentials.detected.contains(it));
+        if !detected.is_empty() {
             let record = |database: &Database| {
-                Pool::record(&self.home, database, &self.workspace.name, &given)
+                ExposedSecrets::record(&self.home, database, &self.workspace.name, &detected)
             };
             self.with_database(|database| database.atomically(record))?;
-            self.filters.add(given.iter().map(Given::as_secret))?;
-            secret_tags::add(&self.workspace, given.iter().map(|it| &it.value))?;
-            self.expose_to_volumes(given.iter().map(|it| &it.value))?;
-            later.extend(given);
+            self.filters.add(detected.iter().map(DetectedSecret::as_secret))?;
+            secret_tags::add(&self.workspace, detected.iter().map(|it| &it.value))?;
+            self.expose_to_volumes(detected.iter().map(|it| &it.value))?;
+            later.extend(detected);
         }
         Ok(())
     }
@@ -269,9 +269,9 @@ impl Run {
 
     /// Returns the secrets that the workspace's sandboxes have seen.
     pub(crate) fn exposed_values(&self) -> Vec<String> {
-        let later = lock(&self.given_later);
-        let given = self.credentials.given.iter().chain(later.iter()).map(|it| &it.value);
-        self.credentials.exposed.iter().chain(given).cloned().collect()
+        let later = lock(&self.detected_later);
+        let detected = self.credentials.detected.iter().chain(later.iter()).map(|it| &it.value);
+        self.credentials.exposed.iter().chain(detected).cloned().collect()
     }
 
     /// The forge's tokens are read each time, since a stored one may have been replaced.

@@ -24,7 +24,7 @@ pub(super) fn check_named(database: &Database, store: &Store, request: &RunReque
 }
 
 fn is_bound(request: &RunRequest) -> bool {
-    request.internal.policy.as_ref().is_some_and(|bounds| bounds.is_bound_to_project)
+    request.internal.policy.as_ref().is_some_and(|policy| policy.is_bound_to_project)
 }
 
 /// Refuses another project's workspace. A workspace with no project becomes the run's, unless the

@@ -2,7 +2,7 @@
 
 use super::secret_tags;
 use super::workspace::Workspace;
-use crate::config::exposed::{Given, Pool};
+use crate::config::exposed::{DetectedSecret, ExposedSecrets};
 use crate::model::error::Result;
 use crate::model::request::RunRequest;
 use crate::state::database::Database;
@@ -15,16 +15,19 @@ pub(super) fn record<'a>(
     request: &RunRequest,
     values: impl Iterator<Item = &'a String>,
 ) -> Result<()> {
-    let given = values.map(|value| Given { name: "secret".into(), value: value.clone() });
-    let given = Vec::from_iter(given);
+    let detected =
+        values.map(|value| DetectedSecret { name: "secret".into(), value: value.clone() });
+    let detected = Vec::from_iter(detected);
     let volumes = request.internal.e2b.iter().flat_map(|duties| &duties.volumes);
     // A volume's folder is the project of the workspace with its id.
     let ids = volumes.filter_map(|(folder, _)| folder.parent()?.file_name()?.to_str());
-    for id in ids.filter(|_| !given.is_empty()) {
+    for id in ids.filter(|_| !detected.is_empty()) {
         let volume = Workspace::new(home, id.parse()?);
-        database.atomically(|database| Pool::record(home, database, &volume.name, &given))?;
+        database.atomically(|database| {
+            ExposedSecrets::record(home, database, &volume.name, &detected)
+        })?;
         if volume.exists() {
-            secret_tags::add(&volume, given.iter().map(|it| &it.value))?;
+            secret_tags::add(&volume, detected.iter().map(|it| &it.value))?;
         }
     }
     Ok(())

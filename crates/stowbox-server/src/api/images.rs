@@ -1,7 +1,7 @@
 //! The server's images, which all projects share.
 
 use serde::Deserialize;
-use stowbox_engine::images::{BuildRequest, ImageInfo, Onlooker};
+use stowbox_engine::images::{BuildRequest, ImageInfo, ImageObserver};
 use stowbox_engine::{Page, Paging};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -48,7 +48,7 @@ async fn pull_image(
     caller: Caller,
     Json(ImagePull { reference }): Json<ImagePull>,
 ) -> Result<Json<ImageInfo>, Problem> {
-    let pulled = caller.call(move |engine| engine.images().pull(&reference, Onlooker::NOBODY));
+    let pulled = caller.call(move |engine| engine.images().pull(&reference, ImageObserver::SILENT));
     pulled.await.map(Json).map_err(Problem::unprocessable)
 }
 
@@ -59,7 +59,7 @@ async fn build_image(
     caller: Caller,
     Json(request): Json<BuildRequest>,
 ) -> Result<Json<ImageInfo>, Problem> {
-    let built = caller.call(move |engine| engine.images().build(&request, Onlooker::NOBODY));
+    let built = caller.call(move |engine| engine.images().build(&request, ImageObserver::SILENT));
     built.await.map(Json).map_err(Problem::unprocessable)
 }
 

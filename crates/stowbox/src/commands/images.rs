@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stowbox_engine::images::{BuildRequest, ImageInfo, Onlooker};
+use stowbox_engine::images::{BuildRequest, ImageInfo, ImageObserver};
 use stowbox_engine::limits::Size;
 use stowbox_engine::{HostRule, Result, Stream, parse_duration};
 use stowbox_util::lock;
@@ -134,7 +134,7 @@ impl Build {
 }
 
 /// Shows notes, a bar and the output of commands on stderr while `work` runs.
-fn with_progress<T>(context: &Context, work: impl FnOnce(Onlooker) -> T) -> T {
+fn with_progress<T>(context: &Context, work: impl FnOnce(ImageObserver) -> T) -> T {
     let (ui, decoder) = (&context.ui, Mutex::new(StreamDecoder::default()));
     let bar = Bar::start(!ui.quiet);
     let output = |bytes: &[u8]| {
@@ -146,7 +146,7 @@ fn with_progress<T>(context: &Context, work: impl FnOnce(Onlooker) -> T) -> T {
         }
     };
     let notes = |note: &str| bar.suspend(|| ui.note(note));
-    work(Onlooker { notes: &notes, progress: &bar.reporter(), output: &output })
+    work(ImageObserver { notes: &notes, progress: &bar.reporter(), output: &output })
 }
 
 fn table(images: &[ImageInfo]) -> String {

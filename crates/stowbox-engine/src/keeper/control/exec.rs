@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::config::exposed::Given;
+use crate::config::exposed::DetectedSecret;
 use crate::keeper::client::Client;
 use crate::keeper::sandbox::project;
 use crate::keeper::shared::Keeper;
@@ -20,7 +20,7 @@ pub(super) fn serve(keeper: &Keeper, client: &Client, request: ExecRequest) -> R
     let running = keeper.ready()?;
     let _active = running.monitor.mark_active();
     let mut command = running.command_as(request.user, request.command, request.terminal.as_ref());
-    keeper.run.expose(Given::in_variables(&request.env))?;
+    keeper.run.expose(DetectedSecret::in_variables(&request.env))?;
     command.env.extend(request.env);
     if let Some(workdir) = &request.workdir {
         command.cwd = project::working_directory(&keeper.run, Some(workdir))?;

@@ -6,7 +6,7 @@ use std::thread;
 use stowbox_snapshot::Note;
 use stowbox_util::lock;
 
-use crate::config::exposed::Given;
+use crate::config::exposed::DetectedSecret;
 use crate::keeper::client::Client;
 use crate::keeper::job::inbox::fill_inbox;
 use crate::keeper::job::run::run_job;
@@ -55,7 +55,7 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let (running, run) = (keeper.ready()?, &keeper.run);
     let _active = running.monitor.mark_active();
     request.resolve_paths(&cwd, &run.home)?;
-    run.expose(Given::in_attachments(&run.home, &request))?;
+    run.expose(DetectedSecret::in_attachments(&run.home, &request))?;
     request.job.task = request.job.task.map(|task| running.masker.mask(&task).into_owned());
     let before = run.read(Entry::clone);
     run.update(|entry| {

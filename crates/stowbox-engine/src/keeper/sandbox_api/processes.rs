@@ -12,7 +12,7 @@ use stowbox_sandbox::{Process, Signaller, Stdio, WindowSize};
 use stowbox_util::lock;
 
 use super::command::{LOGIN_PATH, command_as, spawn};
-use crate::config::exposed::Given;
+use crate::config::exposed::DetectedSecret;
 use crate::keeper::client::Client;
 use crate::keeper::sandbox::RunningSandbox;
 use crate::keeper::shared::Keeper;
@@ -51,7 +51,7 @@ impl ProcessTable {
     ) -> OpResult<()> {
         check_process(&request.command, &request.env, None)?;
         let mut command = command_as(running, request.user.as_deref(), request.command.clone())?;
-        keeper.run.expose(Given::in_variables(&request.env))?;
+        keeper.run.expose(DetectedSecret::in_variables(&request.env))?;
         command.env.extend(request.env.clone());
         if let Some(path) =
             command.env.get("PATH").filter(|_| keeper.run.request.sandbox.has_image())

@@ -1,4 +1,4 @@
-//! Runs the steps of a setup, and keeps its ledger.
+//! Runs the steps of a setup, and records their results.
 
 use std::path::Path;
 

@@ -104,7 +104,7 @@ impl CallHandler<'_> {
         let mut workspace = database.workspace(&entry.record.workspace)?;
         if let Some(row) = &mut workspace {
             // A pod lacks the key that opens the row's pool.
-            assignment.credentials.pool_exposed(home, row)?;
+            assignment.credentials.merge_exposed(home, row)?;
             row.exposed = None;
         }
         let stored = assignment.request.job.agent_settings.stored.as_deref();

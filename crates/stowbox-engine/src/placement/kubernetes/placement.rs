@@ -7,7 +7,7 @@ use stowbox_sandbox::Channel;
 
 use super::copies::{self, LogCopy};
 use super::{Kubernetes, assignment, for_pod, operations, sweep, tunnel};
-use crate::config::exposed::{Given, Pool};
+use crate::config::exposed::{DetectedSecret, ExposedSecrets};
 use crate::config::settings::Settings;
 use crate::model::error::{Error, Result};
 use crate::model::names::{RunId, WorkspaceName};
@@ -59,12 +59,14 @@ impl Placement for Kubernetes {
         workspace: &dyn Fn() -> Result<WorkspaceName>,
     ) -> Result<()> {
         let given = match request {
-            Request::Exec(exec) => Given::in_variables(&exec.env),
-            Request::SandboxApi(SandboxOp::Start(process)) => Given::in_variables(&process.env),
+            Request::Exec(exec) => DetectedSecret::in_variables(&exec.env),
+            Request::SandboxApi(SandboxOp::Start(process)) => {
+                DetectedSecret::in_variables(&process.env)
+            }
             Request::Task(start) => {
                 assignment::check(&start.request)?;
                 start.variables = for_pod(std::mem::take(&mut start.variables));
-                Given::in_attachments(&self.home, &start.request)
+                DetectedSecret::in_attachments(&self.home, &start.request)
             }
             _ => Vec::new(),
         };
@@ -74,7 +76,7 @@ impl Placement for Kubernetes {
         // A pod's own database goes with it, so the server records the secrets that it passes on.
         let workspace = workspace()?;
         self.database()?
-            .atomically(|database| Pool::record(&self.home, database, &workspace, &given))
+            .atomically(|database| ExposedSecrets::record(&self.home, database, &workspace, &given))
     }
 
     fn is_held(&self, id: &RunId) -> Result<bool> {

@@ -35,7 +35,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 
 /// Finishes a run whose keeper is gone, or retries an undelivered one.
 pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
-    let (state, is_gathered) = run.read(|entry| (entry.record.state, entry.progress.is_gathered));
+    let (state, is_saved) = run.read(|entry| (entry.record.state, entry.progress.is_saved));
     if state == State::Done {
         return Ok(run.record());
     }
@@ -45,7 +45,7 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
         let record = &mut entry.record;
         record.end(Ending::KeeperDied, run.request.has_job().then_some(137));
         record.keeper_pid = None;
-        if state == State::Undelivered && !is_gathered {
+        if state == State::Undelivered && !is_saved {
             if let Some(other) = database.active_run(&record.workspace)? {
                 return Err(other.workspace_in_use_error());
             }
@@ -95,7 +95,7 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
             .or_warn("record the finisher's error");
     }
     run.release();
-    finished.and_then(|()| on_finish::tell(run))
+    finished.and_then(|()| on_finish::notify(run))
 }
 
 /// Delivers what a running sandbox has done so far. `incomplete_reason` makes the pull request a draft.

@@ -26,9 +26,9 @@ const STARTED_IN_ROOT: &str = " (it started in /, as it does when a sandbox coul
 fn due<'a>(run: &'a Run, entry: &Entry) -> Option<&'a String> {
     // An attempt's first time is only the wait to be chosen.
     let first_failure = 1 + u32::from(run.request.internal.lineage.is_attempt);
-    let is_news =
+    let should_notify =
         entry.record.state == State::Done || entry.progress.failed_deliveries == first_failure;
-    run.request.job.on_finish.as_ref().filter(|_| is_news)
+    run.request.job.on_finish.as_ref().filter(|_| should_notify)
 }
 
 /// Adds a warning to the commit that makes the command due. Only a crash leaves it there.
@@ -39,7 +39,7 @@ pub(super) fn note_if_due(run: &Run, entry: &mut Entry) {
 }
 
 /// Runs the command if it is due, and returns the run's record.
-pub(super) fn tell(run: &Run) -> Result<Record> {
+pub(super) fn notify(run: &Run) -> Result<Record> {
     let Some(command) = run.read(|entry| due(run, entry)) else { return Ok(run.record()) };
     let mut record = run.record();
     record.warnings.retain(|warning| warning != NOT_ENDED);
@@ -92,11 +92,11 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
     if status.success() {
         return Ok(());
     }
-    let mut said = Vec::new();
+    let mut stderr = Vec::new();
     errors
         .rewind()
-        .and_then(|()| errors.take(500).read_to_end(&mut said))
-        .cannot("read what it said")?;
+        .and_then(|()| errors.take(500).read_to_end(&mut stderr))
+        .cannot("read its error output")?;
     // A warning has no hint, so the message holds it.
     let place = match folder == Path::new("/") {
         true => STARTED_IN_ROOT,
@@ -104,6 +104,6 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
     };
     Err(Error::new(
         ErrorKind::Failed,
-        format_args!("{status}: {}{place}", String::from_utf8_lossy(&said).trim()),
+        format_args!("{status}: {}{place}", String::from_utf8_lossy(&stderr).trim()),
     ))
 }

@@ -45,7 +45,7 @@ pub(super) fn set_expiry(
 
 /// Keeps a workspace whose work could not be rescued, even if another run then takes it over.
 pub(super) fn pin_unsaved(run: &Run) -> Result<()> {
-    if run.request.git.repo.is_none() || run.read(|entry| entry.progress.is_gathered) {
+    if run.request.git.repo.is_none() || run.read(|entry| entry.progress.is_saved) {
         return Ok(());
     }
     run.with_database(|database| match database.workspace(&run.workspace.name)? {

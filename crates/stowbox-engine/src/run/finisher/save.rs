@@ -16,7 +16,7 @@ const MAX_BYPRODUCTS_NAMED: usize = 20;
 
 pub(super) fn save_work(run: &Run, notes: Notes) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
-    if progress.is_gathered {
+    if progress.is_saved {
         return Ok(());
     }
     injection::unlink_project(run);
@@ -38,7 +38,7 @@ pub(super) fn save_work(run: &Run, notes: Notes) -> Result<()> {
     withdrawn?;
 
     run.amend(|entry| {
-        (entry.progress.is_gathered, entry.progress.touched) = (true, touched);
+        (entry.progress.is_saved, entry.progress.touched) = (true, touched);
         entry.record.branch.take_if(|_| entry.record.commit.is_none());
     });
     // With nothing to deliver, the record's last commit stores this.

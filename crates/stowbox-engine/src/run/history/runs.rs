@@ -198,7 +198,7 @@ fn send(run: &Run, notes: Notes) -> Result<()> {
 
 fn note_uploaded(run: &Run) {
     run.amend(|Entry { record, progress }| {
-        if progress.is_gathered && record.ending.is_some() {
+        if progress.is_saved && record.ending.is_some() {
             progress.uploaded_at.get_or_insert_with(jiff::Timestamp::now);
         }
     });

@@ -46,7 +46,7 @@ pub(super) fn mark_end_of(run: &Run) -> Result<()> {
     // A late delivery says nothing about what another sandbox has done there since.
     let Some(row) = row.filter(|row| row.last_run.as_ref() == Some(&run.id)) else { return Ok(()) };
     let is_unpushed = run.read(|entry| {
-        let is_unrescued = run.request.git.repo.is_some() && !entry.progress.is_gathered;
+        let is_unrescued = run.request.git.repo.is_some() && !entry.progress.is_saved;
         is_unrescued || row.is_unpushed_after(&entry.progress)
     });
     History::local(&run.home, run.workspace.clone()).mark_unpushed(is_unpushed).map(drop)

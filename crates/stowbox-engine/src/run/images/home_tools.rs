@@ -24,11 +24,11 @@ pub(crate) struct Toolchain {
 /// Says how to get a missing `program`, or any program at all, from a tool that is not brought in.
 pub(crate) fn hint(
     program: Option<&str>,
-    brought: &[HomeTool],
+    enabled: &[HomeTool],
     host: &Variables,
 ) -> Option<String> {
     let has_it = |tool: &HomeTool| {
-        let toolchain = tool.find(host).filter(|_| !brought.contains(tool));
+        let toolchain = tool.find(host).filter(|_| !enabled.contains(tool));
         toolchain.is_some_and(|it| program.is_none_or(|name| it.programs.join(name).is_file()))
     };
     let names: Vec<_> = HomeTool::ALL.into_iter().filter(has_it).map(HomeTool::name).collect();

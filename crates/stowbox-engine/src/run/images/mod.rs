@@ -1,9 +1,9 @@
 //! Finds the image that a run names, and the toolchains that join it.
 
+pub(crate) mod fetcher;
 pub(crate) mod home_tools;
-pub(crate) mod library;
 
-pub(crate) use library::{Library, store};
+pub(crate) use fetcher::{ImageFetcher, store};
 
 use crate::model::error::{Error, ErrorKind};
 use crate::model::notes::Notes;
@@ -15,9 +15,9 @@ pub const STANDARD_TOOLS: [&str; 15] = [
     "node", "npm", "gh",
 ];
 
-/// Hears how a pull or a build is getting on.
+/// Receives the progress and output of a pull or a build.
 #[derive(Clone, Copy)]
-pub struct Onlooker<'a> {
+pub struct ImageObserver<'a> {
     /// What is being done.
     pub notes: Notes<'a>,
     /// How far a download or an unpacking has come.
@@ -26,9 +26,9 @@ pub struct Onlooker<'a> {
     pub output: &'a (dyn Fn(&[u8]) + Sync),
 }
 
-impl Onlooker<'_> {
-    /// One that does not listen.
-    pub const NOBODY: Self = Self { notes: &|_| {}, progress: &|_| {}, output: &|_| {} };
+impl ImageObserver<'_> {
+    /// An observer that ignores everything.
+    pub const SILENT: Self = Self { notes: &|_| {}, progress: &|_| {}, output: &|_| {} };
 }
 
 impl From<stowbox_image::Error> for Error {

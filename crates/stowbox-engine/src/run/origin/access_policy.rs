@@ -43,8 +43,8 @@ impl RunAccessPolicy {
 
     /// Returns a client that dials only public addresses and the hosts that are open.
     pub(super) fn http_client(&self) -> Result<Client> {
-        let bounds = self.clone();
-        http::public_client(&self.variables, move |site| bounds.allows_private_address(site))
+        let policy = self.clone();
+        http::public_client(&self.variables, move |site| policy.allows_private_address(site))
     }
 }
 
@@ -52,7 +52,7 @@ impl AccessPolicy for RunAccessPolicy {
     fn principal(&self) -> Principal {
         match &self.confinement {
             None => Principal::User,
-            Some(bounds) if bounds.is_bound_to_project => Principal::ProjectCaller,
+            Some(policy) if policy.is_bound_to_project => Principal::ProjectCaller,
             Some(_) => Principal::Caller,
         }
     }
@@ -63,7 +63,7 @@ impl AccessPolicy for RunAccessPolicy {
 
     fn allows_private_address(&self, remote: &Remote) -> bool {
         match &self.confinement {
-            Some(bounds) => bounds.opens_remote(remote),
+            Some(policy) => policy.opens_remote(remote),
             None => self.is_trusted_host(remote) || remote.web_url() == self.remote.web_url(),
         }
     }
@@ -71,7 +71,7 @@ impl AccessPolicy for RunAccessPolicy {
     fn allows_folder(&self, path: &Path) -> bool {
         self.confinement
             .as_ref()
-            .is_none_or(|bounds| bounds.of_all_projects().check_path(path).is_ok())
+            .is_none_or(|policy| policy.of_all_projects().check_path(path).is_ok())
     }
 
     fn has_had_sandbox(&self, folder: &Path) -> bool {

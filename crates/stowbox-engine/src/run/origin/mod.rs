@@ -26,7 +26,7 @@ pub(crate) struct Origin {
     credentials: Arc<Credentials>,
     stored: SecretLookup,
     plain_git: HostGit,
-    bounds: RunAccessPolicy,
+    access_policy: RunAccessPolicy,
     confinement: Option<Confinement>,
     /// The user has not said that the tokens in variables are for this host.
     is_unnamed_site: bool,
@@ -61,16 +61,16 @@ impl Origin {
             Some(repository) => !is_on_named_site(repository, remote, &credentials.variables)?,
             None => false,
         };
-        let bounds = RunAccessPolicy::new(home, remote, request, &credentials.variables);
+        let access_policy = RunAccessPolicy::new(home, remote, request, &credentials.variables);
         let project_base = request.internal.policy.as_ref().and_then(|it| it.project_base.clone());
         let plain_git = HostGit::new(&credentials.marked(id).0);
         let plain_git =
-            plain_git.with_access_policy(bounds.clone()).with_project_base(project_base);
+            plain_git.with_access_policy(access_policy.clone()).with_project_base(project_base);
         Ok(Self {
             credentials: Arc::new(credentials.clone()),
             stored: SecretLookup::new(home, request),
             plain_git,
-            bounds,
+            access_policy,
             confinement: request.internal.policy.clone(),
             is_unnamed_site,
             remote: remote.clone(),
@@ -103,7 +103,7 @@ impl Origin {
         let is_public_forge =
             self.remote.host().and_then(|host| ForgeKind::detect(&host)).is_some();
         match self.confinement.is_some() && !is_public_forge {
-            true => self.bounds.http_client(),
+            true => self.access_policy.http_client(),
             false => http::client(&self.credentials.variables),
         }
     }
@@ -139,7 +139,7 @@ impl Origin {
         let (kind, variables) = (repository.kind(), &self.credentials.variables);
         let mut meant = repository.token_variables(|name| variables.get(name));
         // A server's caller can call any host a forge, which does not make the token that host's.
-        let is_foreign = |bounds: &Confinement| !bounds.gives_token(kind, &self.remote);
+        let is_foreign = |policy: &Confinement| !policy.gives_token(kind, &self.remote);
         if self.is_unnamed_site || self.confinement.as_ref().is_some_and(is_foreign) {
             meant.clear();
         }

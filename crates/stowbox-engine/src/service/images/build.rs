@@ -14,7 +14,7 @@ use crate::config::settings::text::read as read_text;
 use crate::model::duration::after;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::request::image::STANDARD;
-use crate::run::images::{Onlooker, store};
+use crate::run::images::{ImageObserver, store};
 use crate::run::limits;
 
 const STANDARD_RECIPE: &str = include_str!("standard.Dockerfile");
@@ -84,7 +84,7 @@ impl BuildRequest {
 
 impl Images<'_> {
     /// Builds an image, running only the steps that no earlier build has.
-    pub fn build(&self, request: &BuildRequest, onlooker: Onlooker) -> Result<ImageInfo> {
+    pub fn build(&self, request: &BuildRequest, observer: ImageObserver) -> Result<ImageInfo> {
         self.check_may_change()?;
         check_name(&request.name)?;
         request
@@ -102,11 +102,11 @@ impl Images<'_> {
             .try_for_each(|it| self.engine.host().resolve_path(&it.join("Dockerfile")).map(drop))?;
         let recipe = request.recipe(context.as_deref())?;
 
-        let (mut settings, library) = (self.engine.defaults()?, self.library()?);
+        let (mut settings, fetcher) = (self.engine.defaults()?, self.fetcher()?);
         // What a killed build left may be taking the room.
         store(&self.engine.home).sweep()?;
         limits::admit(&self.engine.home, &settings.sandbox.limits)?;
-        settings.internal.policy.clone_from(&library.bounds);
+        settings.internal.policy.clone_from(&fetcher.policy);
         let named = settings.sandbox.allow.iter().chain(&request.allow);
         let workshop = Workshop {
             engine: self.engine,
@@ -115,8 +115,8 @@ impl Images<'_> {
                 jiff::Timestamp::now(),
                 request.timeout.unwrap_or(settings.sandbox.timeout),
             ),
-            library,
-            onlooker,
+            fetcher,
+            observer,
         };
         let build = BuildSpec {
             name: &request.name,

@@ -12,7 +12,7 @@ use crate::keeper::{APT_SETTINGS, PROXY_PORT, apt_settings, connect_proxy};
 use crate::model::duration::until;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::process_kind::GUEST_ARGUMENT;
-use crate::run::images::{Library, OWN_FOLDER, Onlooker, store};
+use crate::run::images::{ImageFetcher, ImageObserver, OWN_FOLDER, store};
 use crate::run::relay::{Tail, relay};
 use crate::service::engine::Engine;
 
@@ -20,10 +20,10 @@ const TAIL_BYTES: usize = 2 << 10;
 
 pub(crate) struct Workshop<'a> {
     pub(crate) engine: &'a Engine,
-    pub(crate) library: Library,
+    pub(crate) fetcher: ImageFetcher,
     pub(crate) allow: Vec<HostRule>,
     pub(crate) deadline: Timestamp,
-    pub(crate) onlooker: Onlooker<'a>,
+    pub(crate) observer: ImageObserver<'a>,
 }
 
 impl stowbox_image::BuildRunner for Workshop<'_> {
@@ -31,17 +31,17 @@ impl stowbox_image::BuildRunner for Workshop<'_> {
 
     fn image(&self, name: &str) -> Result<LockedImage> {
         self.engine.authorizer().check_image(name)?;
-        self.library.get(name, self.onlooker)
+        self.fetcher.get(name, self.observer)
     }
 
     fn run(&self, step: BuildStep) -> Result<PathBuf> {
         let BuildStep { title, layers, scratch, argv, env, workdir: cwd, is_root } = step;
-        let (allow, host_env) = (self.allow.clone(), self.library.variables.0.clone());
+        let (allow, host_env) = (self.allow.clone(), self.fetcher.variables.0.clone());
         let proxy = Proxy::new(ProxyConfig { allow, host_env, ..ProxyConfig::default() })?;
         let _public = proxy.open_for_setup();
         let inside = proxy.inside(PROXY_PORT, Path::new(OWN_FOLDER));
 
-        let store = store(&self.library.home).layers();
+        let store = store(&self.fetcher.home).layers();
         let overlay = Overlay { store: &store, layers, scratch, includes_tmp: true };
         let mut spec = Spec::image(overlay);
         spec.folders.push(OWN_FOLDER.into());
@@ -65,7 +65,7 @@ impl stowbox_image::BuildRunner for Workshop<'_> {
             });
             let exit = relay(process, &Masker::default(), |_, bytes| {
                 tail.push(bytes);
-                (self.onlooker.output)(bytes);
+                (self.observer.output)(bytes);
             });
             sandbox.kill();
             exit
@@ -87,7 +87,7 @@ impl stowbox_image::BuildRunner for Workshop<'_> {
     }
 
     fn note(&self, note: &str) {
-        (self.onlooker.notes)(note);
+        (self.observer.notes)(note);
     }
 }
 

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use stowbox_image::Image;
 
 pub use crate::model::request::image::HomeTool;
-pub use crate::run::images::{Onlooker, STANDARD_TOOLS};
+pub use crate::run::images::{ImageObserver, STANDARD_TOOLS};
 pub use build::BuildRequest;
 
 use super::engine::Engine;
 use crate::model::error::Result;
 use crate::model::request::image::ImageSource;
 use crate::placement::Feature;
-use crate::run::images::library::{Library, store};
+use crate::run::images::fetcher::{ImageFetcher, store};
 
 /// An image that is stored here.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
@@ -68,10 +68,10 @@ impl Images<'_> {
     }
 
     /// Brings an image from its registry or its archive, unless it is here and unchanged.
-    pub fn pull(&self, name: &str, onlooker: Onlooker) -> Result<ImageInfo> {
+    pub fn pull(&self, name: &str, observer: ImageObserver) -> Result<ImageInfo> {
         self.check_may_change()?;
         self.engine.authorizer().check_image(name)?;
-        Ok(self.library()?.refresh(name, onlooker)?.image.into())
+        Ok(self.fetcher()?.refresh(name, observer)?.image.into())
     }
 
     /// Removes an image. Sandboxes that run on it go on.
@@ -89,13 +89,13 @@ impl Images<'_> {
             .and_then(|()| self.engine.principal.check_project(None))
     }
 
-    fn library(&self) -> Result<Library> {
+    fn fetcher(&self) -> Result<ImageFetcher> {
         let (variables, cwd) = (self.engine.variables.clone(), self.engine.cwd.clone());
-        Ok(Library {
+        Ok(ImageFetcher {
             home: self.engine.home.clone(),
             variables,
             cwd,
-            bounds: self.engine.authorizer().policy()?,
+            policy: self.engine.authorizer().policy()?,
         })
     }
 

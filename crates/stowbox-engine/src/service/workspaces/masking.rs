@@ -21,7 +21,7 @@ use stowbox_snapshot::Snapshot;
 
 use super::unmaskable::Blanking;
 use super::{Workspaces, past};
-use crate::config::exposed::Pool;
+use crate::config::exposed::ExposedSecrets;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::run::secret_tags;
@@ -74,11 +74,13 @@ impl Workspaces<'_> {
             file => secret_tags::parse(&file?),
         };
         let row = self.engine.database()?.workspace(name)?;
-        let pool =
-            row.map(|row| Pool::of(&self.engine.home, &row)).transpose()?.unwrap_or_default();
-        if had
-            .is_subset(&pool.values().map(|value| secret_tags::of(value)).collect::<BTreeSet<_>>())
-        {
+        let exposed = row
+            .map(|row| ExposedSecrets::of(&self.engine.home, &row))
+            .transpose()?
+            .unwrap_or_default();
+        if had.is_subset(
+            &exposed.values().map(|value| secret_tags::of(value)).collect::<BTreeSet<_>>(),
+        ) {
             return Ok(());
         }
         let hint = "Use the machine that ran the workspace, or export it with a token that is not read-only.";
@@ -106,13 +108,13 @@ impl Workspaces<'_> {
             if self.is_masked(what) { self.engine.database()?.workspace(name)? } else { None };
         let Some(row) = row else { return Ok(None) };
         let Some(salt) = row.exposed.clone() else { return Ok(None) };
-        let pool = Pool::of(&self.engine.home, &row)?;
+        let exposed = ExposedSecrets::of(&self.engine.home, &row)?;
         // A transcript may hold a tool's JSON as a string in its own.
         let in_json = |value: &String| {
             let quoted = serde_json::Value::from(value.as_str()).to_string();
             [value.clone(), quoted[1..quoted.len() - 1].to_owned()]
         };
-        let values: Vec<_> = pool.values().flat_map(in_json).collect();
+        let values: Vec<_> = exposed.values().flat_map(in_json).collect();
         let longest = (values.iter().map(String::len).max().unwrap_or(0) * MAX_ESCAPE) as u64;
         Ok(Some(Masking { masker: Masker::keeping_length(values)?, longest, salt }))
     }

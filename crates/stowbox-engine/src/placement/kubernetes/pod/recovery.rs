@@ -23,7 +23,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
         Vec::new()
     };
     let (noted, is_first_try) =
-        run.read(|entry| (entry.record.checkpoint.clone(), !entry.progress.is_gathered));
+        run.read(|entry| (entry.record.checkpoint.clone(), !entry.progress.is_saved));
     let is_own = |it: &&Checkpoint| {
         Some(&it.id) == noted.as_ref() || it.labels.get(RUN_LABEL) == Some(&run.id.0)
     };

@@ -11,7 +11,7 @@ use stowbox_image::{
 use stowbox_util::text::decode;
 use url::Url;
 
-use super::Onlooker;
+use super::ImageObserver;
 use crate::config::http;
 use crate::config::settings::text::read as read_text;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
@@ -27,7 +27,7 @@ const HOW_TO_ALLOW: &str = "To allow a private image, name it with --image, in t
 
 /// Who named an image.
 #[derive(Clone, Copy, PartialEq)]
-enum Chooser {
+enum NamedBy {
     Caller,
     /// A file of the project, which a stranger or a job may have written.
     Project,
@@ -37,24 +37,24 @@ pub(crate) fn store(home: &Home) -> ImageStore {
     ImageStore::new(home.path().join("images"))
 }
 
-/// The store, and one caller's way to fill it.
-pub(crate) struct Library {
+/// Gets images from the store, and pulls them with one caller's logins and policy.
+pub(crate) struct ImageFetcher {
     pub(crate) home: Home,
     pub(crate) variables: Variables,
     pub(crate) cwd: PathBuf,
-    pub(crate) bounds: Option<Confinement>,
+    pub(crate) policy: Option<Confinement>,
 }
 
-impl Library {
+impl ImageFetcher {
     /// Returns the image for a sandbox on `project`. A dev container adds its variables to it.
     pub(crate) fn get_for(
         &self,
         name: &str,
         project: &Path,
-        onlooker: Onlooker,
+        observer: ImageObserver,
     ) -> Result<LockedImage> {
         let ImageSource::DevContainer(file) = ImageSource::of(name) else {
-            return self.get(name, onlooker);
+            return self.get(name, observer);
         };
         let DevContainer { image, env, ignored } = match file {
             Some(path) => DevContainer::parse(name, &read_text(&self.cwd.join(path))?)?,
@@ -67,56 +67,62 @@ impl Library {
             )));
         }
         if !ignored.is_empty() {
-            (onlooker.notes)(&format!("The dev container goes without {}", ignored.join(", ")));
+            (observer.notes)(&format!("The dev container goes without {}", ignored.join(", ")));
         }
-        let chooser = if file.is_some() { Chooser::Caller } else { Chooser::Project };
-        let mut held = self.get_as(&image, chooser, onlooker)?;
-        held.image.config.env.extend(env);
-        Ok(held)
+        let named_by = if file.is_some() { NamedBy::Caller } else { NamedBy::Project };
+        let mut locked = self.get_as(&image, named_by, observer)?;
+        locked.image.config.env.extend(env);
+        Ok(locked)
     }
 
     /// Returns an image, and asks no registry about a stored one that the caller may use.
-    pub(crate) fn get(&self, name: &str, onlooker: Onlooker) -> Result<LockedImage> {
-        self.get_as(name, Chooser::Caller, onlooker)
+    pub(crate) fn get(&self, name: &str, observer: ImageObserver) -> Result<LockedImage> {
+        self.get_as(name, NamedBy::Caller, observer)
     }
 
-    fn get_as(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
+    fn get_as(
+        &self,
+        name: &str,
+        named_by: NamedBy,
+        observer: ImageObserver,
+    ) -> Result<LockedImage> {
         let store = store(&self.home);
         let stored = (ImageSource::of(name) == ImageSource::Name).then(|| store.open(name));
         let Some(stored) = stored.transpose()?.flatten() else {
-            return self.fetch(name, chooser, onlooker);
+            return self.fetch(name, named_by, observer);
         };
         let is_it = |name: &String| {
             store.find(name).is_ok_and(|found| found.is_some_and(|it| it.name == stored.image.name))
         };
-        if self.has_users_rights(chooser)
+        if self.has_users_rights(named_by)
             || stored.image.is_public
             || stored.image.name == STANDARD
-            || self.bounds.iter().flat_map(|bounds| &bounds.images).any(is_it)
+            || self.policy.iter().flat_map(|policy| &policy.images).any(is_it)
         {
             Ok(stored)
         } else if name.parse::<Reference>().is_ok_and(|it| it.to_string() == stored.image.name) {
             // Only the registry can say whether this caller may have it.
-            self.fetch(name, chooser, onlooker)
+            self.fetch(name, named_by, observer)
         } else {
             Err(Error::forbidden(format_args!("the image {name} is not open to this project"))
                 .with_hint(HOW_TO_ALLOW))
         }
     }
 
-    fn has_users_rights(&self, chooser: Chooser) -> bool {
-        chooser == Chooser::Caller && !self.bounds.as_ref().is_some_and(|it| it.is_bound_to_project)
+    fn has_users_rights(&self, named_by: NamedBy) -> bool {
+        named_by == NamedBy::Caller
+            && !self.policy.as_ref().is_some_and(|it| it.is_bound_to_project)
     }
 
     /// Returns what the archive or the registry has now.
-    pub(crate) fn refresh(&self, name: &str, onlooker: Onlooker) -> Result<LockedImage> {
-        self.fetch(name, Chooser::Caller, onlooker)
+    pub(crate) fn refresh(&self, name: &str, observer: ImageObserver) -> Result<LockedImage> {
+        self.fetch(name, NamedBy::Caller, observer)
     }
 
-    fn fetch(&self, name: &str, chooser: Chooser, onlooker: Onlooker) -> Result<LockedImage> {
+    fn fetch(&self, name: &str, named_by: NamedBy, observer: ImageObserver) -> Result<LockedImage> {
         let on_progress = |PullProgress { stage, done, total }| {
             let (stage, total) = (stage.into(), Some(total));
-            (onlooker.progress)(StageProgress { stage, counts_bytes: true, done, total });
+            (observer.progress)(StageProgress { stage, counts_bytes: true, done, total });
         };
         let reference: Reference = match ImageSource::of(name) {
             ImageSource::Archive(path) => {
@@ -135,21 +141,21 @@ impl Library {
                     .with_hint("Name an image in a registry, such as debian:12, or an archive."));
             }
         };
-        let is_projects = chooser == Chooser::Project;
-        let bounds = self.bounds.clone().or_else(|| is_projects.then(Confinement::default));
-        let has_logins = self.has_users_rights(chooser);
+        let is_projects = named_by == NamedBy::Project;
+        let policy = self.policy.clone().or_else(|| is_projects.then(Confinement::default));
+        let has_logins = self.has_users_rights(named_by);
         let may_reach = |url: &Url| {
             let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
             let endpoint = format!("{host}:{}", port.unwrap_or_default());
-            bounds.as_ref().is_none_or(|bounds| bounds.reaches(&endpoint))
+            policy.as_ref().is_none_or(|policy| policy.reaches(&endpoint))
         };
-        let client = match bounds.clone() {
+        let client = match policy.clone() {
             Some(it) => http::public_client(&self.variables, move |site| it.opens_remote(site))?,
             None => http::client(&self.variables)?,
         };
         let logins =
             if has_logins { Logins::of(self.variables.0.clone()) } else { Logins::default() };
-        (onlooker.notes)(&format!("Pulling {reference}"));
+        (observer.notes)(&format!("Pulling {reference}"));
         let registry = Registry { client, logins, is_public: !has_logins, may_reach: &may_reach };
         store(&self.home).pull(&reference, &registry, &on_progress).map_err(|error| match error {
             Denied { .. } | OutOfBounds(_) if !has_logins => Error::from(error).with_hint(format_args!(
