@@ -126,7 +126,8 @@ impl History {
         let mut folders = self.folders(&Injected::default())?;
         folders.retain(|folder| !(is_project(folder) && self.is_project_stale()));
         let left_out = self.left_out_now()?;
-        let take = CheckpointOptions { only_if_changed: true, ..CheckpointOptions::from(message) };
+        let note = self.inherit_repo(message.into());
+        let take = CheckpointOptions { note, only_if_changed: true, watcher: None };
         let taken = self.store.checkpoint(self.name(), &folders, take)?;
         if taken.changed {
             self.record_left_out(&taken.checkpoint, &left_out)?;

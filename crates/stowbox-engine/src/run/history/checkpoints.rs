@@ -66,6 +66,7 @@ impl History {
         injected: &Injected,
         mut take: CheckpointOptions,
     ) -> Result<CheckpointOutcome> {
+        take.note = self.inherit_repo(take.note);
         let folders = self.whole_folders(injected)?;
         let project = folders.iter().find(|folder| is_project(folder));
         let ignored = project.map(|project| self.save_ignored(project)).transpose()?.flatten();

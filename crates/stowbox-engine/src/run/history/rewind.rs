@@ -38,7 +38,7 @@ impl History {
         left_out.extend(self.left_out_of(&target)?.unwrap_or_default());
         let whole = injected.map(|it| self.whole_folders(it)).transpose()?.unwrap_or_default();
         let folders = self.without_ignored(whole.clone())?;
-        let noting = |message| Note { message, ..note.clone() };
+        let noting = |message| self.inherit_repo(Note { message, ..note.clone() });
         let was_whole = !store.needs_restore(name)?;
         let mut unsaved = Vec::new();
         if let Some(injected) = injected.filter(|_| was_whole)

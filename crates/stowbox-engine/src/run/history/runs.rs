@@ -4,6 +4,7 @@ use stowbox_files::Root;
 use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note, Watcher};
 
 use super::store::History;
+use super::unpushed::REPO_LABEL;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::notes::Notes;
@@ -23,6 +24,7 @@ const MAX_NAMED: usize = 20;
 /// Describes a checkpoint that `run` takes.
 pub(crate) fn note_of(run: &Run, mut note: Note) -> Note {
     note.labels.insert(RUN_LABEL.into(), run.id.to_string());
+    note.labels.extend(run.request.git.repo.clone().map(|url| (REPO_LABEL.into(), url)));
     note
 }
 
@@ -70,7 +72,7 @@ fn restore_if_behind(run: &Run, is_unknown: bool, notes: Notes) -> Result<()> {
     if let Some(mut row) = row.clone().filter(|_| has_changed) {
         // A workspace that another machine has used no longer expires here.
         row.is_named |= is_durable;
-        row.has_unpushed_work |= history.is_unpushed()?;
+        history.update_row(&mut row)?;
         run.with_database(|database| database.save_workspace(&row))?;
     }
     if history.has_checkpoints()? && run.read(|entry| entry.progress.made_workspace) {

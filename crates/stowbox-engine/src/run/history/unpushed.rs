@@ -1,14 +1,44 @@
-//! Copies a workspace's "has unpushed work" from its row to its newest checkpoint, with which it
-//! reaches forks and other machines.
+//! Copies a workspace's repository and its "has unpushed work" to its newest checkpoint, with which
+//! they reach forks and other machines.
+
+use std::path::Path;
+
+use stowbox_git::Remote;
+use stowbox_snapshot::Note;
 
 use super::store::History;
 use crate::model::error::Result;
 use crate::run::handle::Run;
+use crate::state::database::WorkspaceRow;
 use crate::state::home::Lock;
 
+/// The label that names the repository which the workspace was last run on.
+pub(super) const REPO_LABEL: &str = "repo";
+
 impl History {
+    /// Adds to `row` what the newest checkpoint, which is another machine's, says of the workspace.
+    pub(crate) fn update_row(&self, row: &mut WorkspaceRow) -> Result<()> {
+        row.has_unpushed_work |= self.is_unpushed()?;
+        let repo = self.repo_label().and_then(|url| Remote::parse(&url, Path::new("/")).ok());
+        row.repo = repo.map(|(remote, _)| remote).or(row.repo.take());
+        Ok(())
+    }
+
+    /// Gives a new checkpoint the repository of the one before, unless it names one.
+    pub(super) fn inherit_repo(&self, mut note: Note) -> Note {
+        if !note.labels.contains_key(REPO_LABEL) {
+            note.labels.extend(self.repo_label().map(|url| (REPO_LABEL.into(), url)));
+        }
+        note
+    }
+
+    /// A damaged checkpoint has none, and must not prevent the next.
+    fn repo_label(&self) -> Option<String> {
+        self.store.local().find(self.name(), None).ok()?.labels.remove(REPO_LABEL)
+    }
+
     /// Says whether the newest checkpoint is marked, if this machine has one.
-    pub(crate) fn is_unpushed(&self) -> Result<bool> {
+    fn is_unpushed(&self) -> Result<bool> {
         Ok(self.has_checkpoints()? && self.store.is_unpushed(self.name(), None)?)
     }
 

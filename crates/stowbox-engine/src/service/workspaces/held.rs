@@ -188,7 +188,7 @@ impl Held<'_> {
             // One that another machine has taken up is no longer this one's to expire.
             Ok(true) => {
                 (self.row.is_named, self.row.expires_at) = (true, None);
-                self.row.has_unpushed_work |= self.history.is_unpushed()?;
+                self.history.update_row(&mut self.row)?;
                 self.leave_host_folder()
             }
             Err(error) if self.exists()? => {

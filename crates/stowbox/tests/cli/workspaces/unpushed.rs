@@ -40,3 +40,26 @@ fn a_refused_removal_gives_every_reason() {
     answer.fails(409, &in_use);
     answer.fails(409, LACKS);
 }
+
+#[test]
+fn a_change_on_a_machine_that_never_had_the_repository_is_unpushed_work() {
+    let store = Store::folder();
+    let first = store.machine();
+    let remote = Remote::new(&first);
+    let record = first.record_of(&["-w", "w", "--repo", &remote.path], "echo 1 >one");
+    first.ok("checkpoint w");
+    first.ok("fork w by-hand");
+    first.ok("fork w unchanged");
+    first.ok(&format!("rewind w {}", text(&record, "checkpoint")));
+
+    let second = store.machine();
+    second.run(&["-w", "w"], "echo precious >a").success().says("its changes are not on");
+    second.put("by-hand", "a", "precious");
+    for name in ["w", "by-hand"] {
+        for machine in [&first, &second] {
+            machine.try_(&format!("workspace rm {name}")).exits_with(1).says(LACKS);
+        }
+    }
+    second.run(&["-w", "unchanged"], "cat one").success();
+    second.ok("workspace rm unchanged");
+}
