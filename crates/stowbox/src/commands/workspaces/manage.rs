@@ -144,7 +144,7 @@ fn row(summary: &Summary) -> [String; 6] {
         summary.sandbox.as_ref().map(|id| format!("sandbox {id}")),
         summary.expires_at.map(|time| format!("expires {}", relative(time))),
         summary.has_unpushed_work.then(|| "unpushed work".into()),
-        summary.is_upload_pending.then(|| "upload pending".into()),
+        summary.is_upload_pending.then(|| "not uploaded".into()),
     ];
     [
         summary.name.to_string(),
