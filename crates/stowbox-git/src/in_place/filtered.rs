@@ -24,8 +24,7 @@ impl UserRepo {
         if head.is_empty() || !self.may_have_attributes()? || !repo.names_filters(&head)? {
             return Ok(());
         }
-        let list = repo.host.local(private).env("GIT_WORK_TREE", &self.folder);
-        let list = list.env("GIT_OBJECT_DIRECTORY", self.common_dir.join("objects"));
+        let list = self.private_git(&repo.host, private);
         let list = list.args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
         let listing = list.args(["--full-name", "--", ":/"]).run()?;
         let filters = repo.filters(&head, &records(&listing).collect())?;

@@ -3,6 +3,7 @@
 //! A private git directory is mounted over the real one, and borrows its objects read-only. At the
 //! end, the agent's commits are checked and pushed to the real repository like to any remote.
 
+mod continued;
 mod filtered;
 mod hook_snapshot;
 mod ignored;
@@ -34,6 +35,7 @@ pub struct InPlace {
 
 impl InPlace {
     /// Prepares a private git directory under `dir`, on `branch` at the user's `HEAD` and index.
+    /// If the folder holds the changes of an existing `branch`, it starts at that branch's tip.
     ///
     /// Returns `None` for a folder with no `.git`. Nothing in the folder is changed.
     pub fn create(
@@ -62,16 +64,14 @@ impl InPlace {
         private_refs.0.remove(&branch.to_ref());
         private_refs.0.extend(head.clone().map(|head| (branch.to_ref(), head)));
         user_repo.copy_to(git, &private, &branch, &private_refs)?;
+        let continued_from = match refs.branch(&branch) {
+            Some(tip) => user_repo.continue_branch(git, &private, head.as_ref(), tip)?,
+            None => None,
+        };
 
         let remote = Remote::local(&user_repo.common_dir)?;
         let spec = RepoSpec {
-            source: Source {
-                remote,
-                base_branch: None,
-                base_commit: head,
-                branch,
-                continued_from: None,
-            },
+            source: Source { remote, base_branch: None, base_commit: head, branch, continued_from },
             private_git_dir: user_repo.private_git_dir(dir, &private, layout)?,
             alternate: Alternate::Folder(user_repo.common_dir.clone()),
             format: user_repo.format,
@@ -109,7 +109,7 @@ impl InPlace {
 
     /// Lists the files at or below `path` in the commit that the run began on.
     pub fn tracked(&self, path: &Path) -> Result<Vec<PathBuf>> {
-        let Some(commit) = &self.repo.source().base_commit else { return Ok(Vec::new()) };
+        let Some(commit) = self.repo.source().start() else { return Ok(Vec::new()) };
         let list = ["ls-tree", "-r", "-z", "--name-only", commit.as_str(), "--"];
         let names = self.repo.git(&list).arg(path).env("GIT_LITERAL_PATHSPECS", "1").run()?;
         Ok(records(&names).map(|name| OsStr::from_bytes(name).into()).collect())

@@ -10,6 +10,7 @@ use stowbox_util::if_present;
 use crate::checkout::WORKING_CONFIG;
 use crate::error::At;
 use crate::gitdir::{self, quoted};
+use crate::host::HostCommand;
 use crate::names::Format;
 use crate::process::Runnable;
 use crate::refs::Refs;
@@ -91,6 +92,12 @@ impl UserRepo {
         self.hide_submodules(git, private)
     }
 
+    /// Returns a git for the folder and the private git directory, which no job may have had yet.
+    pub(super) fn private_git(&self, git: &HostGit, private: &Path) -> HostCommand {
+        let call = git.local(private).env("GIT_OBJECT_DIRECTORY", self.common_dir.join("objects"));
+        call.env("GIT_WORK_TREE", &self.folder)
+    }
+
     pub(super) fn index_files(&self) -> Result<Vec<PathBuf>> {
         let mut files = gitdir::entries(&self.git_dir)?;
         files.retain(|file| {
@@ -102,15 +109,11 @@ impl UserRepo {
 
     /// Marks submodules as unchanged. Their git directories are hidden too, which would make `git
     /// status` fail.
-    fn hide_submodules(&self, git: &HostGit, private: &Path) -> Result<()> {
+    pub(super) fn hide_submodules(&self, git: &HostGit, private: &Path) -> Result<()> {
         if !self.git_dir.join("modules").exists() {
             return Ok(());
         }
-        let call = |args: &[&str]| {
-            let call =
-                git.local(private).env("GIT_OBJECT_DIRECTORY", self.common_dir.join("objects"));
-            call.env("GIT_WORK_TREE", &self.folder).args(args)
-        };
+        let call = |args: &[&str]| self.private_git(git, private).args(args);
         let index = call(&["ls-files", "--stage", "-z"]).run()?;
         let gitlinks = records(&index).filter(|line| line.starts_with(b"160000"));
         let paths = gitlinks.filter_map(|line| Some(&line[memchr::memchr(b'\t', line)? + 1..]));

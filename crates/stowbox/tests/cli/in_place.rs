@@ -35,6 +35,36 @@ fn edits_happen_in_place_and_commits_come_back_as_a_branch() {
 }
 
 #[test]
+fn a_continued_run_builds_on_its_earlier_commits_whatever_the_user_has_committed_since() {
+    let commits = ["true", "echo 2 >a; git commit -qam mine", "git add f; git commit -qm mine"];
+    for meanwhile in commits {
+        let env = TestEnv::new();
+        env.host(MAKE_APP);
+        let first = env.record_of(&["--dir", "app"], "echo v1 >f; git add f; git commit -qm v1");
+        env.host(&format!("cd app; {meanwhile}"));
+        let script = "git diff --cached --quiet && echo v2 >f && git commit -qm v2 f";
+        let second = env.record_of(&["--continue", text(&first, "id")], script);
+
+        let branch = text(&first, "branch");
+        assert_eq!(text(&second, "branch"), branch);
+        let show = format!("cd app; git log --format=%s {branch}; git show {branch}:f");
+        assert_eq!(env.host(&show), "v2\nv1\nfirst\nv2\n");
+    }
+}
+
+#[test]
+fn a_run_in_a_folder_that_lacks_its_branchs_changes_does_not_revert_them() {
+    let env = TestEnv::new();
+    env.host(MAKE_APP);
+    for file in ["b", "c"] {
+        let script = format!("touch {file}; git add -A; git commit -qm {file}");
+        env.run(&["--dir", "app", "--branch", "work"], &script).success();
+        env.host("git -C app clean -qf");
+    }
+    assert_eq!(env.host("git -C app ls-tree --name-only work"), "a\nb\nc\n");
+}
+
+#[test]
 fn the_real_git_directory_cannot_be_removed_or_replaced() {
     let env = TestEnv::new();
     env.host(&format!("{MAKE_APP}; git worktree add -q ../linked"));
