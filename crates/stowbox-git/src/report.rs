@@ -131,6 +131,7 @@ pub enum Reason {
     Worktree,
     WorktreeGone,
     Byproduct,
+    Rewritten,
     UncertainAuthor,
     Destroyed,
     Clone,
@@ -145,7 +146,7 @@ pub enum Reason {
 impl Reason {
     /// Returns whether this is the agent's work, and not something that can be made again.
     pub fn is_work(self) -> bool {
-        !matches!(self, Self::Injected | Self::Installed | Self::Byproduct)
+        !matches!(self, Self::Injected | Self::Installed | Self::Byproduct | Self::Rewritten)
     }
 }
 
@@ -169,6 +170,7 @@ impl fmt::Display for Reason {
             Self::Worktree => "is another working tree, which git cannot read",
             Self::WorktreeGone => "is a working tree out of reach, so only its commits were saved",
             Self::Byproduct => "was written by setup or the check, and not by the job",
+            Self::Rewritten => "was also written by setup or the check; the job's version counts",
             Self::UncertainAuthor => {
                 "changed while both setup or the check and something else could write"
             }
@@ -201,7 +203,7 @@ pub struct Delivery {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Diverted {
-    /// Someone else's commits on the branch conflict with the work.
+    /// Commits on the branch that the work does not build on conflict with it.
     Conflict,
     /// The work does not build on what was pushed before.
     Rewound,
@@ -210,7 +212,7 @@ pub enum Diverted {
 impl fmt::Display for Diverted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Conflict => "someone else pushed conflicting commits to the run's branch",
+            Self::Conflict => "it conflicts with other commits on the run's branch",
             Self::Rewound => "the work was rewound to before a push to the run's branch",
         })
     }

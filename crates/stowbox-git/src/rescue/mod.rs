@@ -29,6 +29,7 @@ pub(crate) use self::project::UNPUSHED_REFS;
 use self::stage::{Staged, stage};
 use crate::refs::Refs;
 use crate::state_file::Progress;
+use crate::validate::paths_since_fork;
 use crate::{
     Error, GitSandbox, Oid, Policy, Reason, Rescue, Result, RunRepo, Unfinished, Withheld,
 };
@@ -104,7 +105,23 @@ impl RunRepo {
         let removed = gathered.removed.into_iter().map(|(_, what)| what);
         report.withheld = Vec::from_iter(BTreeSet::from_iter(removed.chain(in_worktrees)));
         report.work_remains = report.withheld.iter().any(|what| what.reason.is_work());
-        Ok(report)
+        self.mark_rewritten(&mut report, &refs, policy).map(|()| report)
+    }
+
+    /// Marks the byproducts at paths where the branch has the job's own version.
+    fn mark_rewritten(&self, report: &mut Rescue, refs: &Refs, policy: &Policy) -> Result<()> {
+        let byproducts = report.withheld.iter_mut().filter(|it| it.reason == Reason::Byproduct);
+        let mut byproducts = byproducts.peekable();
+        let Some((commit, _)) = report.commit.as_ref().zip(byproducts.peek()) else {
+            return Ok(());
+        };
+        let base = self.base_tip(refs).cloned().unwrap_or_else(|| self.spec.format.empty_tree());
+        let changed = paths_since_fork(self, &base, commit)?;
+        let changed: BTreeSet<_> = changed.iter().map(|path| policy.show(path)).collect();
+        for withheld in byproducts.filter(|it| changed.contains(&it.path)) {
+            withheld.reason = Reason::Rewritten;
+        }
+        Ok(())
     }
 }
 
@@ -179,9 +196,11 @@ impl Saved<'_> {
             .removed
             .extend(withheld.iter().filter(|what| what.reason == Reason::NestedHistory).cloned());
         withheld.extend(progress.removed.iter().cloned());
-        let named: BTreeSet<_> = withheld.iter().map(|what| what.path.clone()).collect();
-        withheld.extend(self.in_history.iter().filter(|it| !named.contains(&it.path)).cloned());
+        // Several refs may reach one withheld commit.
+        let mut named: BTreeSet<_> = withheld.iter().map(|what| what.path.clone()).collect();
+        withheld.extend(self.in_history.iter().filter(|it| named.insert(it.path.clone())).cloned());
         report.withheld = Vec::from_iter(withheld);
+        self.project.repo.mark_rewritten(&mut report, refs, policy)?;
         report.work_remains = state.keeps_history
             || !state.withheld.0.is_empty()
             || report.withheld.iter().any(|what| what.reason.is_work());

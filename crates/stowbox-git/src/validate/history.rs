@@ -121,7 +121,7 @@ fn changes(raw_diff: &[u8]) -> Option<Vec<Change>> {
 }
 
 /// The paths that `side` changed since it forked from `main`.
-pub(super) fn paths_since_fork(
+pub(crate) fn paths_since_fork(
     repo: &RunRepo,
     main: &Oid,
     side: &Oid,

@@ -17,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::content::Contents;
 use self::filters::FilterLeaks;
+pub(crate) use self::history::paths_since_fork;
 use self::history::{Change, Commit};
 pub(crate) use self::plaintext::{INITIAL_PLAINTEXTS, Plaintext};
 pub(crate) use self::rebuild::Rebuilt;

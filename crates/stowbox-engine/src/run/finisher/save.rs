@@ -147,18 +147,23 @@ fn note_rescue(record: &mut Record, rescue: &Rescue) {
     if let Some(unfinished) = &rescue.unfinished {
         record.warn(format_args!("the work is unfinished: {unfinished}"));
     }
-    let (byproducts, others): (Vec<_>, Vec<_>) =
-        rescue.withheld.iter().partition(|withheld| withheld.reason == Reason::Byproduct);
-    for withheld in others {
-        record.warn(format_args!("kept out of the branch: {withheld}"));
+    let summaries = [
+        (Reason::Byproduct, "kept out of the branch: what setup or the check wrote in"),
+        (Reason::Rewritten, "the branch has the job's version, and not setup's or the check's, of"),
+    ];
+    for withheld in &rescue.withheld {
+        if summaries.iter().all(|(reason, _)| *reason != withheld.reason) {
+            record.warn(format_args!("kept out of the branch: {withheld}"));
+        }
     }
-    if !byproducts.is_empty() {
-        let named = byproducts.iter().take(MAX_BYPRODUCTS_NAMED).map(|it| it.path.clone());
-        let more = byproducts.len().checked_sub(MAX_BYPRODUCTS_NAMED).filter(|more| *more > 0);
-        let list =
-            Vec::from_iter(named.chain(more.map(|more| format!("and {more} more")))).join(", ");
-        record
-            .warn(format_args!("kept out of the branch: what setup or the check wrote in {list}"));
+    for (reason, summary) in summaries {
+        let mut all = rescue.withheld.iter().filter(|it| it.reason == reason).map(|it| &*it.path);
+        let named = Vec::from_iter(all.by_ref().take(MAX_BYPRODUCTS_NAMED)).join(", ");
+        match all.count() {
+            0 if named.is_empty() => {}
+            0 => record.warn(format_args!("{summary} {named}")),
+            more => record.warn(format_args!("{summary} {named}, and {more} more")),
+        }
     }
     for path in &rescue.flattened {
         record.warn(format_args!(

@@ -65,6 +65,21 @@ fn a_file_that_the_check_rewrites_is_pushed_as_the_job_left_it() {
 }
 
 #[test]
+fn the_summary_tells_a_file_that_is_pushed_in_the_jobs_version_from_one_that_is_left_out() {
+    for ending in ["", "git add -A; git commit -qm all"] {
+        let scene = Scene::new(FIRST);
+        let check = "echo check | tee report lock >junit.xml";
+        let record = scene.run(&["--check", check], &format!("echo job >report; {ending}"));
+        assert_eq!(scene.changes("work"), "Areport");
+        let expected = [
+            "kept out of the branch: what setup or the check wrote in junit.xml, lock",
+            "the branch has the job's version, and not setup's or the check's, of report",
+        ];
+        assert_eq!(record["warnings"], json!(expected));
+    }
+}
+
+#[test]
 fn later_runs_and_forks_still_know_the_byproducts() {
     let scene = Scene::new(FIRST).with_setup(SETUP);
     scene.run(&["-w=a", "--check", "echo ok >junit.xml"], "echo 1 >first");
