@@ -19,7 +19,8 @@
 //!    `report`, `byproducts`, `ci`, `secrets`, `policy`.
 //! 2. Running git and calling forges: `process`, `git_sandbox`, `forge`, `host`, `mirror`.
 //! 3. The run's repository: `state_file`, `repo`.
-//! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `validate`, `push`.
+//! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `validate`, `push`,
+//!    `local_secrets`.
 //! 5. The phases of a run: `checkout`, `rescue`, `resume`, `gateway`, `sandbox_config`, `in_place`.
 //!
 //! Invariant: once an agent has had a `.git`, git runs on it only in a [`GitSandbox`].
@@ -37,6 +38,7 @@ mod gitdir;
 mod host;
 mod in_place;
 mod lfs;
+mod local_secrets;
 mod mirror;
 mod names;
 mod objects;

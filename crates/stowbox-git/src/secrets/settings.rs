@@ -58,6 +58,15 @@ impl EnvFile {
         (is_env && !has(TEMPLATE_WORDS)).then_some(kind)
     }
 
+    /// Returns the name of each secret in such a file's text, and the text to search other files for.
+    pub(crate) fn searchable_secrets(self, text: &str) -> Vec<(String, String)> {
+        let searchable = |(name, value): (&str, &str)| match is_short_password(name, value) {
+            true => (name.to_owned(), format!("{name}={value}")),
+            false => (name.to_owned(), value.to_owned()),
+        };
+        self.secrets(text).map(searchable).collect()
+    }
+
     /// Returns the name of each secret in such a file's text, and the secret as a part of `text`.
     pub(super) fn secrets(self, text: &str) -> impl Iterator<Item = (&str, &str)> {
         let is_real = move |part: &&str| {

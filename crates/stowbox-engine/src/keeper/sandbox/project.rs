@@ -12,6 +12,7 @@ use stowbox_git::{
 };
 use stowbox_sandbox::Bind;
 
+use crate::config::exposed::DetectedSecret;
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::notes::Notes;
 use crate::model::request::workdir_outside;
@@ -80,6 +81,7 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         // The clone's last step renames the folder into place.
         mark_time(run, Some(&project))?;
     } else {
+        expose_local_secrets(run, &repo)?;
         let git = git_sandbox::start(run, &[])?;
         byproducts::end_step(run, &repo, &*git)?;
         let resumed = byproducts::change(run, &repo, || repo.resume(&*git))?;
@@ -100,6 +102,12 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         run.amend(|entry| entry.record.warn(warning));
     }
     Ok(repo)
+}
+
+/// Makes the secrets in the project's `.env` and similar files the run's own, as a mount's are.
+fn expose_local_secrets(run: &Run, repo: &RunRepo) -> Result<()> {
+    let secrets = repo.local_secrets(&run.workspace.folder(Root::Project))?;
+    run.expose(secrets.into_iter().map(|(name, value)| DetectedSecret { name, value }).collect())
 }
 
 /// `--branch main` is most often a mistake for `--base main`.
@@ -150,7 +158,10 @@ fn protect_host_folder(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<
     run.amend(|entry| entry.progress.hooks = Some(survey));
     let in_place = InPlace::create(&git, &run.git_folder(), dir, branch, &Layout::default())?;
     match &in_place {
-        Some(in_place) => refuse_default_branch(run, in_place.repo())?,
+        Some(in_place) => {
+            refuse_default_branch(run, in_place.repo())?;
+            expose_local_secrets(run, in_place.repo())?;
+        }
         None => run.amend(|entry| entry.record.branch = None),
     }
     mark_time(run, None)?;

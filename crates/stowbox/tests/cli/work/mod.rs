@@ -2,6 +2,7 @@
 
 mod byproducts;
 mod filters;
+mod local_secrets;
 mod random;
 mod worktrees;
 
