@@ -18,17 +18,17 @@ use crate::run::finisher;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The state of the thread that starts the sandbox and runs its job.
-#[derive(Clone, Copy, PartialEq)]
-enum JobThread {
-    Running,
-    /// With how the job's process ended, if there was one.
-    Ended(Option<Exit>),
+struct JobThread<'a> {
+    events: &'a Receiver<KeeperEvent>,
+    has_ended: bool,
+    /// How the job's process ended, if there was one.
+    exit: Option<Exit>,
 }
 
-impl JobThread {
+impl JobThread<'_> {
     fn update(&mut self, event: &KeeperEvent) {
         if let KeeperEvent::JobThreadEnded(end) = event {
-            *self = Self::Ended(end.as_ref().ok().and_then(|end| end.exit));
+            (self.has_ended, self.exit) = (true, end.as_ref().ok().and_then(|end| end.exit));
         }
     }
 }
@@ -40,19 +40,19 @@ impl Keeper {
             Phase::SettingUp(running) | Phase::Ready(running) => Some(running),
             Phase::Starting | Phase::Ending => None,
         };
-        let mut job_thread = JobThread::Running;
+        let mut job_thread = JobThread { events, has_ended: false, exit: None };
         job_thread.update(&cause);
         // The processes are ended even if the disk is too full for this.
         let noted = self.run.update(|entry| note_cause(&mut entry.record, cause));
         match &running {
-            Some(running) => self.end_processes(running, events, &mut job_thread)?,
-            None => self.abort_start(events, &mut job_thread)?,
+            Some(running) => self.end_processes(running, &mut job_thread)?,
+            None => self.abort_start(&mut job_thread)?,
         }
         drop(lock(&self.workspace_lock));
         lock(&self.log).close();
 
         if self.run.request.has_job() {
-            let exit = if let JobThread::Ended(exit) = job_thread { exit } else { None };
+            let exit = job_thread.exit;
             self.run.amend(|entry| {
                 entry.record.exit_code.get_or_insert(exit.map_or(EXIT_TERMINATED, Exit::code));
                 entry.record.signal = exit.and_then(signal_name);
@@ -64,16 +64,11 @@ impl Keeper {
     }
 
     /// Sends TERM, and KILL after the grace or a second Ctrl-C.
-    fn end_processes(
-        &self,
-        running: &RunningSandbox,
-        events: &Receiver<KeeperEvent>,
-        job_thread: &mut JobThread,
-    ) -> Result<()> {
+    fn end_processes(&self, running: &RunningSandbox, job_thread: &mut JobThread) -> Result<()> {
         self.run.effect("terminate", || running.sandbox.terminate());
         let grace_ends = Instant::now() + GRACE;
         while !running.sandbox.wait(Some(POLL_INTERVAL)) && Instant::now() < grace_ends {
-            for event in events.try_iter() {
+            for event in job_thread.events.try_iter() {
                 job_thread.update(&event);
                 if matches!(event, KeeperEvent::SkipGrace) {
                     running.sandbox.kill();
@@ -83,8 +78,9 @@ impl Keeper {
         running.sandbox.kill();
 
         let wait_ends = Instant::now() + GRACE;
-        while *job_thread == JobThread::Running {
-            match events.recv_timeout(wait_ends.saturating_duration_since(Instant::now())) {
+        while !job_thread.has_ended {
+            let left = wait_ends.saturating_duration_since(Instant::now());
+            match job_thread.events.recv_timeout(left) {
                 Ok(event) => job_thread.update(&event),
                 // The job thread is blocked on a stalled client or an install. Do not wait for it.
                 Err(_) => return self.run.kill_host_children(),
@@ -94,15 +90,12 @@ impl Keeper {
     }
 
     /// Kills whatever the job thread waits for, such as a clone, until the thread returns.
-    fn abort_start(
-        &self,
-        events: &Receiver<KeeperEvent>,
-        job_thread: &mut JobThread,
-    ) -> Result<()> {
-        while *job_thread == JobThread::Running {
+    fn abort_start(&self, job_thread: &mut JobThread) -> Result<()> {
+        while !job_thread.has_ended {
             self.run.kill_host_children()?;
             finisher::kill_guests(&self.run)?;
-            events.recv_timeout(POLL_INTERVAL).iter().for_each(|event| job_thread.update(event));
+            let received = job_thread.events.recv_timeout(POLL_INTERVAL);
+            received.iter().for_each(|event| job_thread.update(event));
         }
         Ok(())
     }

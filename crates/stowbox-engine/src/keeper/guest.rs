@@ -30,35 +30,26 @@ pub(super) struct GuestCapabilities<'a> {
 
 impl Guest {
     pub(super) fn capabilities(&self) -> GuestCapabilities<'_> {
-        match self {
-            Self::Namespaces | Self::Container { .. } => GuestCapabilities {
-                can_mount: true,
-                has_host_programs: matches!(self, Self::Namespaces),
-                has_own_process_count: true,
-                program: None,
-            },
-            Self::PlainContainer { program, .. } => GuestCapabilities {
-                can_mount: false,
-                has_host_programs: false,
-                has_own_process_count: false,
-                program: Some(program),
-            },
+        let program = match self {
+            Self::Namespaces | Self::Container { .. } => None,
+            Self::PlainContainer { program, .. } => Some(program.as_str()),
+        };
+        GuestCapabilities {
+            can_mount: program.is_none(),
+            has_host_programs: matches!(self, Self::Namespaces),
+            has_own_process_count: program.is_none(),
+            program,
         }
     }
 
     /// Returns the root and the variables that the sandbox comes with, if it has its own.
     pub(super) fn own_root(&self) -> Option<(Spec, BTreeMap<String, String>)> {
-        fn shell(variables: &BTreeMap<String, String>) -> &str {
-            variables.get("SHELL").map_or("/bin/sh", String::as_str)
-        }
-        match self {
-            Self::Namespaces => None,
-            Self::Container { variables } => {
-                Some((Spec::container(shell(variables)), variables.clone()))
-            }
-            Self::PlainContainer { variables, .. } => {
-                Some((Spec::plain_container(shell(variables)), variables.clone()))
-            }
-        }
+        let (variables, root): (_, fn(&str) -> Spec) = match self {
+            Self::Namespaces => return None,
+            Self::Container { variables } => (variables, Spec::container),
+            Self::PlainContainer { variables, .. } => (variables, Spec::plain_container),
+        };
+        let shell = variables.get("SHELL").map_or("/bin/sh", String::as_str);
+        Some((root(shell), variables.clone()))
     }
 }

@@ -68,15 +68,9 @@ pub(crate) fn keep(
 
 /// Sets the project up, and then runs the sandbox's own job or waits for its end.
 fn set_up_and_run(keeper: &Arc<Keeper>, running: &RunningSandbox) -> Result<JobEnd> {
-    let (request, variables) = (&keeper.run.request, &keeper.run.credentials.variables);
-    let job = JobRunner {
-        keeper,
-        running,
-        request,
-        variables,
-        client: &keeper.client,
-        attachment: &keeper.attachment,
-    };
+    let Keeper { run, client, attachment, .. } = &**keeper;
+    let (request, variables) = (&run.request, &run.credentials.variables);
+    let job = JobRunner { keeper, running, request, variables, client, attachment };
     let active = running.monitor.mark_active();
     // Install scripts must not see the attachments, unless the user's command names them.
     let is_inbox_for_setup = matches!(&request.sandbox.setup, Setup::Commands(commands)
@@ -94,8 +88,8 @@ fn set_up_and_run(keeper: &Arc<Keeper>, running: &RunningSandbox) -> Result<JobE
     }
     drop(active);
     job.release_detached_client();
-    if matches!(keeper.attachment, Attachment::Tethered) {
-        keeper.client.send(&Reply::Record(keeper.run.record().into()));
+    if matches!(attachment, Attachment::Tethered) {
+        client.send(&Reply::Record(run.record().into()));
     }
     stowbox_sandbox::release_free_memory();
     running.sandbox.wait(None);

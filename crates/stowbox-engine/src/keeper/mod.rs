@@ -39,5 +39,6 @@ pub(crate) use client::Client;
 pub(crate) use guest::Guest;
 pub(crate) use main_loop::keep;
 pub(crate) use sandbox::network::{PROXY_PORT, connect_proxy};
+pub(crate) use sandbox::program::loaded_libraries;
 pub(crate) use sandbox::project::prepare_project;
 pub(crate) use sandbox::superuser::{APT_SETTINGS, apt_settings};

@@ -107,9 +107,8 @@ pub(super) fn start(
 
 /// The folders that every sandbox has, and the user's own mounts.
 fn layout(run: &Run, guest: &GuestCapabilities, mut spec: Spec) -> Result<Spec> {
-    spec.binds.extend(
-        Root::ALL.map(|root| Bind::new(run.workspace.folder(root), root.mount_point(), true)),
-    );
+    let bind = |root: Root| Bind::new(run.workspace.folder(root), root.mount_point(), true);
+    spec.binds.extend(Root::ALL.map(bind));
     let mounts = run.request.sandbox.mounts.iter();
     spec.binds.extend(mounts.map(|mount| {
         let project = |name| Workspace::new(&run.home, name).folder(Root::Project);
@@ -132,13 +131,9 @@ fn layout(run: &Run, guest: &GuestCapabilities, mut spec: Spec) -> Result<Spec> 
 fn base_variables(run: &Run, mut env: BTreeMap<String, String>) -> BTreeMap<String, String> {
     env.entry("LANG".into()).or_insert("C.UTF-8".into());
     let branch = run.read(|entry| entry.record.branch.clone());
-    let fixed = [
-        ("HOME", USER_HOME),
-        ("USER", USER_NAME),
-        ("LOGNAME", USER_NAME),
-        ("STOWBOX_ID", run.id.as_str()),
-    ];
-    let branch = branch.as_ref().map(|branch| ("STOWBOX_BRANCH", branch.as_str()));
-    env.extend(fixed.into_iter().chain(branch).map(|(name, value)| (name.into(), value.into())));
+    let fixed = [("HOME", USER_HOME), ("USER", USER_NAME), ("LOGNAME", USER_NAME)];
+    env.extend(fixed.map(|(name, value)| (name.into(), value.into())));
+    env.insert("STOWBOX_ID".into(), run.id.as_str().into());
+    env.extend(branch.map(|branch| ("STOWBOX_BRANCH".into(), branch.as_str().into())));
     env
 }

@@ -46,12 +46,14 @@ pub(crate) trait Placement: Send + Sync {
     /// Opens a connection to a run's keeper.
     fn connect(&self, id: &RunId) -> io::Result<Channel>;
 
-    /// Checks and adapts a request before it is sent to the keeper of `workspace`.
+    /// Checks and adapts a request before it is sent to the keeper of a workspace.
     fn prepare_request(
         &self,
-        request: &mut Request,
-        workspace: &dyn Fn() -> Result<WorkspaceName>,
-    ) -> Result<()>;
+        _request: &mut Request,
+        _workspace: &dyn Fn() -> Result<WorkspaceName>,
+    ) -> Result<()> {
+        Ok(())
+    }
 
     /// Says whether a keeper or a finisher has the run.
     fn is_held(&self, id: &RunId) -> Result<bool>;
@@ -78,10 +80,14 @@ pub(crate) trait Placement: Send + Sync {
     fn open_log(&self, id: &RunId) -> Result<Box<dyn LogSource>>;
 
     /// Returns the way to workspaces whose folders are on other machines, if they are.
-    fn remote_workspaces(&self) -> Option<&dyn RemoteWorkspaces>;
+    fn remote_workspaces(&self) -> Option<&dyn RemoteWorkspaces> {
+        None
+    }
 
-    /// Starts to answer keepers that run on other machines, if any do. `api` is the server's address.
-    fn serve_keepers(&self, api: SocketAddr) -> Result<()>;
+    /// Starts to answer keepers that run on other machines, if any do, beside the server's API.
+    fn serve_keepers(&self, _api: SocketAddr) -> Result<()> {
+        Ok(())
+    }
 
     /// Sends the first message on a new connection to a run's keeper.
     fn send(&self, id: &RunId, request: &Request) -> io::Result<Channel> {

@@ -75,10 +75,7 @@ fn answer(
     }
     match request {
         Request::Exec(request) => return exec::serve(keeper, client, request),
-        Request::Workspace(request) => {
-            client.send(&Reply::Value(workspace::serve(keeper, request)?));
-            return Ok(());
-        }
+        Request::Workspace(request) => return workspace::serve(keeper, client, request),
         Request::SandboxApi(ask) => {
             api.serve(keeper, client, ask);
             return Ok(());

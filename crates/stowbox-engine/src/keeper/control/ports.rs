@@ -71,9 +71,8 @@ pub(super) fn dial(keeper: &Keeper, port: u16) -> Result<TcpStream> {
     let running = keeper.running()?;
     // Whoever may see a page must not get the use of the sandbox's secrets with it.
     if running.network.listens_on(port) {
-        return Err(Error::invalid(format_args!(
-            "port {port} is stowbox's own, and leads outside"
-        )));
+        let message = format!("port {port} is stowbox's own, and leads outside");
+        return Err(Error::invalid(message));
     }
     let _active = running.monitor.mark_active();
     running.sandbox.dial(port)?.ok_or_else(|| {

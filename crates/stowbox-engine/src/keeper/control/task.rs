@@ -66,14 +66,8 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
         entry.progress.tasks.extend(request.job.task.clone());
     })?;
 
-    let job = JobRunner {
-        keeper,
-        running: &running,
-        request: &request,
-        variables: &variables,
-        client,
-        attachment: &attachment,
-    };
+    let (request, variables, attachment) = (&request, &variables, &attachment);
+    let job = JobRunner { keeper, running: &running, request, variables, client, attachment };
     let end = fill_inbox(&job).and_then(|()| run_job(&job));
     if keeper.running().is_err() {
         // The sandbox's end is this task's, and its finisher delivers the work.

@@ -1,20 +1,21 @@
 //! Answers a client's requests about the workspace: checkpoints, rewinds and injected files.
 
-use serde_json::{Value, to_value};
+use serde_json::to_value;
 use stowbox_snapshot::{Checkpoint, Note};
 use stowbox_util::lock;
 
+use crate::keeper::client::Client;
 use crate::keeper::event::KeeperEvent;
 use crate::keeper::sandbox::checkpoints::Checkpoints;
 use crate::keeper::shared::Keeper;
 use crate::keeper::steps;
 use crate::model::error::{Cannot, Result};
-use crate::model::protocol::WorkspaceRequest;
+use crate::model::protocol::{Reply, WorkspaceRequest};
 use crate::model::record::Ending;
 use crate::run::history::{self, History};
 use crate::run::{byproducts, injection};
 
-pub(super) fn serve(keeper: &Keeper, request: WorkspaceRequest) -> Result<Value> {
+pub(super) fn serve(keeper: &Keeper, client: &Client, request: WorkspaceRequest) -> Result<()> {
     let running = keeper.running()?;
     let checkpoints = &running.checkpoints;
     let answer = match request {
@@ -31,7 +32,8 @@ pub(super) fn serve(keeper: &Keeper, request: WorkspaceRequest) -> Result<Value>
         WorkspaceRequest::Write => to_value(byproducts::note_other_writer(&keeper.run)?),
         WorkspaceRequest::Injected => to_value(injection::current(&keeper.run)?),
     };
-    answer.cannot("encode the answer")
+    client.send(&Reply::Value(answer.cannot("encode the answer")?));
+    Ok(())
 }
 
 fn rewind(keeper: &Keeper, checkpoints: &Checkpoints, id: &str) -> Result<Checkpoint> {

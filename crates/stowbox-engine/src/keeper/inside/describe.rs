@@ -6,7 +6,6 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use jiff::Timestamp;
 use rustix::fs::{XattrFlags, flistxattr, fremovexattr, fsetxattr, getxattr, listxattr};
 
 use crate::model::sandbox_api::error::{OpError, OpResult};
@@ -55,10 +54,7 @@ impl Describer {
             mode: followed.as_ref().unwrap_or(&own).mode() & 0o777,
             owner: name(&self.users, own.uid()),
             group: name(&self.groups, own.gid()),
-            modified: own
-                .modified()
-                .map_or(Ok(Timestamp::UNIX_EPOCH), Timestamp::try_from)
-                .unwrap_or_default(),
+            modified: own.modified().ok().and_then(|it| it.try_into().ok()).unwrap_or_default(),
             link_target: link_target.map(|target| target.to_string_lossy().into_owned()),
             tags: tags_of(path),
         })
@@ -81,9 +77,8 @@ impl Describer {
             listed.push(file);
             if listed.len() + pending.len() > MAX_LISTED {
                 let folder = folder.display();
-                return Err(OpError::invalid(format_args!(
-                    "{folder} has more than {MAX_LISTED} entries at that depth"
-                )));
+                let fault = format!("{folder} has more than {MAX_LISTED} entries at that depth");
+                return Err(OpError::invalid(fault));
             }
         }
         Ok(listed)

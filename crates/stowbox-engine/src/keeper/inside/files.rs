@@ -71,12 +71,16 @@ impl FileServer {
         self.answer(work(path).and_then(|()| self.describer.describe(path)))
     }
 
+    /// Tells the caller whether a file or a watch could be opened, and returns it if so.
+    fn acknowledge<T>(&self, opened: OpResult<T>) -> io::Result<Option<T>> {
+        self.answer(opened.as_ref().map(drop).map_err(OpError::clone))?;
+        Ok(opened.ok())
+    }
+
     fn read(&mut self, path: &Path) -> io::Result<()> {
-        let mut file = match open_regular(path, File::options().read(true)) {
-            Ok(file) => file,
-            Err(error) => return self.answer(Err::<(), _>(OpError::cannot("read", path)(error))),
-        };
-        self.answer(Ok(()))?;
+        let opened =
+            open_regular(path, File::options().read(true)).map_err(OpError::cannot("read", path));
+        let Some(mut file) = self.acknowledge(opened)? else { return Ok(()) };
         let sent = frames::send_content(&mut self.output, &mut file)?;
         frames::write(&mut self.output, &[])?;
         self.answer(sent.map_err(OpError::cannot("read", path)))
@@ -84,11 +88,9 @@ impl FileServer {
 
     /// Reports changes until the caller disconnects.
     fn watch(&mut self, top: PathBuf, watch: &WatchRequest, is_polled: bool) -> io::Result<()> {
-        let mut watcher = match FolderWatcher::start(top.clone(), watch.is_recursive) {
-            Ok(watcher) => watcher,
-            Err(error) => return self.answer(Err::<(), _>(OpError::cannot("watch", &top)(error))),
-        };
-        self.answer(Ok(()))?;
+        let started = FolderWatcher::start(top.clone(), watch.is_recursive)
+            .map_err(OpError::cannot("watch", &top));
+        let Some(mut watcher) = self.acknowledge(started)? else { return Ok(()) };
         loop {
             let mut watched = [
                 PollFd::new(&self.input, PollFlags::IN),
@@ -122,12 +124,9 @@ impl FileServer {
     fn write(&mut self, path: &Path, tags: &BTreeMap<String, String>) -> io::Result<()> {
         let is_new = fs::symlink_metadata(path).is_err();
         let opened = make_parents(path)
-            .and_then(|()| open_regular(path, File::options().write(true).create(true)));
-        let mut file = match opened {
-            Ok(file) => file,
-            Err(error) => return self.answer(Err::<(), _>(OpError::cannot("write", path)(error))),
-        };
-        self.answer(Ok(()))?;
+            .and_then(|()| open_regular(path, File::options().write(true).create(true)))
+            .map_err(OpError::cannot("write", path));
+        let Some(mut file) = self.acknowledge(opened)? else { return Ok(()) };
         let filled = match is_new {
             true => self.fill(&mut file),
             false => self.refill(&mut file, path.parent().unwrap_or(path)),

@@ -58,9 +58,8 @@ impl Sudo {
         }
         let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
         env.extend(env.get("USER").cloned().map(|caller| ("SUDO_USER".into(), caller)));
-        env.extend(
-            [("SUDO_UID", uid), ("SUDO_GID", gid)].map(|(to, id)| (to.into(), id.to_string())),
-        );
+        env.insert("SUDO_UID".into(), uid.to_string());
+        env.insert("SUDO_GID".into(), gid.to_string());
         set_user_name(&mut env, &name);
         let command = Command { argv: command, env, cwd, stdio: Stdio::Pipes, account };
         Ok(stowbox_sandbox::sudo(command)?.code())

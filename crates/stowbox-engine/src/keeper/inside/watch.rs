@@ -107,10 +107,8 @@ impl FolderWatcher {
         if flags.contains(ReadFlags::IGNORED) {
             self.folders.remove(&id);
         }
-        let Some(path) = self.folders.get(&id).zip(name).map(|(folder, name)| folder.join(name))
-        else {
-            return;
-        };
+        let Some((folder, name)) = self.folders.get(&id).zip(name) else { return };
+        let path = folder.join(name);
         let Some(&(_, kind)) = KINDS.iter().find(|(flag, _)| flags.contains(*flag)) else { return };
         self.note(path.clone(), kind);
         match kind {

@@ -30,10 +30,8 @@ impl AgentRunner {
         let settings = &run.request.job.agent_settings;
         let (model, credential) = choose_model(job, kind)?;
         let credential = Arc::new(credential);
-        run.update(|entry| {
-            (entry.record.model, entry.record.credential) =
-                (model, Some(credential.description().to_owned()))
-        })?;
+        let description = Some(credential.description().to_owned());
+        run.update(|entry| (entry.record.model, entry.record.credential) = (model, description))?;
 
         let mut variables = job.variables.clone();
         variables.0.insert(RUN_MARK.into(), run.id.to_string());
@@ -56,11 +54,8 @@ impl AgentRunner {
             context: context::describe(job)?,
             ..configure::injection(run, &running.project_env)?
         };
-        let setup = AgentSetup {
-            installed: &installed,
-            credential: &credential,
-            hook: &program::own_command("hook"),
-        };
+        let hook = program::own_command("hook");
+        let setup = AgentSetup { installed: &installed, credential: &credential, hook: &hook };
         let plan = InjectionPlan::new(&injection, &SandboxLayout::default(), Some(setup))?;
 
         job.keeper.while_running(|| {

@@ -23,7 +23,7 @@ pub(super) fn describe(job: &JobRunner) -> Result<String> {
     if !attachments.is_empty() {
         sections.push(format!("# Attachments\n\n{}", attachments.join("\n")));
     }
-    match read(run, "MEMORY.md", MEMORY_BYTES) {
+    match read(run, "MEMORY.md") {
         Ok(Some((memory, is_cut))) if !memory.trim().is_empty() => {
             let rest = if is_cut { "\n\n[This is only the start of the file.]" } else { "" };
             sections
@@ -52,29 +52,24 @@ fn branch(run: &Run) -> Option<String> {
         Some(_) => "Commit to it. It is the only branch that you can push.",
     };
     let only: Vec<_> = request.git.only.iter().map(|path| path.as_str()).collect();
-    let only = if only.is_empty() {
-        String::new()
-    } else {
-        format!(" Only changes in {} count.", only.join(", "))
-    };
-    Some(format!("# This run\n\nYour branch is `{branch}`. {rule}{only}"))
+    let only = (!only.is_empty()).then(|| format!(" Only changes in {} count.", only.join(", ")));
+    Some(format!("# This run\n\nYour branch is `{branch}`. {rule}{}", only.unwrap_or_default()))
 }
 
 /// Returns the text of the workspace's `/data/config.json`, which is empty if there is none.
 pub(super) fn config(run: &Run) -> Result<String> {
-    Ok(read(run, "config.json", MEMORY_BYTES)?.map(|(text, _)| text).unwrap_or_default())
+    Ok(read(run, "config.json")?.map(|(text, _)| text).unwrap_or_default())
 }
 
 /// Returns the start of a text file in `/data`, and whether there is more.
-fn read(run: &Run, name: &str, limit: usize) -> Result<Option<(String, bool)>> {
+fn read(run: &Run, name: &str) -> Result<Option<(String, bool)>> {
     let file = match Folder::open(&run.workspace.folder(Root::Data), Root::Data)?.read(name) {
         Err(FileError::NotFound { .. }) => return Ok(None),
         file => file?,
     };
     let mut bytes = Vec::new();
-    file.take(limit as u64 + 1)
-        .read_to_end(&mut bytes)
-        .cannot(format_args!("read /data/{name}"))?;
-    let text = decode_lossy(&bytes[..bytes.len().min(limit)]);
-    Ok(Some((text.replace("\r\n", "\n").replace('\0', ""), bytes.len() > limit)))
+    let mut start = file.take(MEMORY_BYTES as u64 + 1);
+    start.read_to_end(&mut bytes).cannot(format_args!("read /data/{name}"))?;
+    let text = decode_lossy(&bytes[..bytes.len().min(MEMORY_BYTES)]);
+    Ok(Some((text.replace("\r\n", "\n").replace('\0', ""), bytes.len() > MEMORY_BYTES)))
 }

@@ -37,14 +37,11 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
             let _ = write!(prompt, "\n\n{heading}\n\n{}", items.join("\n\n"));
         }
     };
-    add(
-        "The work on this branch was for these earlier tasks:",
-        if remembers { Vec::new() } else { tasks },
-    );
-    add(
-        "New review comments, from people with write access:",
-        comments.iter().map(describe).collect(),
-    );
+    if !remembers {
+        add("The work on this branch was for these earlier tasks:", tasks);
+    }
+    let comments = comments.iter().map(describe).collect();
+    add("New review comments, from people with write access:", comments);
     add("Notes from stowbox:", warnings);
     Ok(Feedback { prompt, comments_read })
 }

@@ -25,9 +25,8 @@ pub(crate) fn fill_inbox(job: &JobRunner) -> Result<()> {
     job.mount(binds)?;
     let input = json!({"task": job.request.job.task, "attachments": attachments});
     let mut files = vec![GeneratedFile::new("/inbox/input.json", format!("{input:#}\n"))];
-    for (upload, path) in
-        job.request.job.attachments.iter().zip(&attachments[job.request.job.attach.len()..])
-    {
+    let uploaded = &attachments[job.request.job.attach.len()..];
+    for (upload, path) in job.request.job.attachments.iter().zip(uploaded) {
         files.push(GeneratedFile::new(path, upload.bytes()?));
     }
     Ok(job.running.sandbox.place(files)?)

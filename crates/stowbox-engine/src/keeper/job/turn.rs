@@ -95,11 +95,8 @@ impl AgentRunner {
     }
 }
 
-fn run_headless(
-    job: &JobRunner,
-    command: Command,
-    Launch { stdin: prompt, events: mut parser, .. }: Launch,
-) -> Result<JobEnd> {
+fn run_headless(job: &JobRunner, command: Command, launch: Launch) -> Result<JobEnd> {
+    let Launch { stdin: prompt, events: mut parser, .. } = launch;
     let mut process = job.spawn(command)?;
     if let Some(mut stdin) = process.stdin.take() {
         // An agent that does not read its prompt fails by itself.

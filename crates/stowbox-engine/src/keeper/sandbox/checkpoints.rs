@@ -10,7 +10,7 @@ use stowbox_util::lock;
 use crate::keeper::event::ending_error;
 use crate::model::error::Result;
 use crate::run::handle::Run;
-use crate::run::history::{self, CONVERSATION, History};
+use crate::run::history;
 
 pub(crate) struct Checkpoints {
     /// The checkpoint lock, held to save or rewrite the folders. Empty once the run is ending.
@@ -38,19 +38,6 @@ impl Checkpoints {
         self.under_lock(run, |watcher| {
             history::checkpoint(run, note, only_if_changed, Some(watcher))
         })
-    }
-
-    /// Adds an agent's exported conversation to a checkpoint.
-    pub(crate) fn attach_conversation(
-        &self,
-        run: &Run,
-        checkpoint: &str,
-        export: &[u8],
-    ) -> Result<()> {
-        let history = History::of(run)?;
-        history.store.attach(history.name(), checkpoint, CONVERSATION, export)?;
-        self.request_upload();
-        Ok(())
     }
 
     /// Waits for a sync that is under way, and starts none while the guard lives.
@@ -102,7 +89,7 @@ impl Checkpoints {
         run.update(|_| {})
     }
 
-    fn request_upload(&self) {
+    pub(super) fn request_upload(&self) {
         *lock(&self.is_upload_due) = true;
         self.upload_due.notify_one();
     }

@@ -45,9 +45,8 @@ pub(crate) fn plan_without_agent(
     let is_bare = variables.is_empty()
         && injection.git.is_none()
         && run.request.job.agent_settings == AgentSettings::default();
-    Ok((!is_bare)
-        .then(|| InjectionPlan::new(&injection, &SandboxLayout::default(), None))
-        .transpose()?)
+    let plan = || InjectionPlan::new(&injection, &SandboxLayout::default(), None);
+    Ok((!is_bare).then(plan).transpose()?)
 }
 
 /// Writes `plan` into the workspace, in place of any earlier one. Returns the read-only files that go
@@ -93,12 +92,8 @@ pub(crate) fn git_files(
     if is_on_image {
         layout.etc = OWN_FOLDER.into();
     }
-    let mut git = SandboxConfig::new(
-        &layout,
-        &run.request.git.identity()?,
-        repo.map(|_| GATEWAY_PORT),
-        &hidden,
-    );
+    let (identity, gateway) = (run.request.git.identity()?, repo.map(|_| GATEWAY_PORT));
+    let mut git = SandboxConfig::new(&layout, &identity, gateway, &hidden);
     repo.iter().try_for_each(|repo| git.add_submodules(&layout, repo, GATEWAY_PORT))?;
     env.extend(git.env);
     let file =

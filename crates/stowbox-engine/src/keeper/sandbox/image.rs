@@ -34,17 +34,15 @@ pub(crate) fn prepare(
     guest: &Guest,
     fetch: impl FnOnce(String) -> Result<LockedImage>,
 ) -> Result<Rootfs> {
-    let mut rootfs =
-        match run.request.sandbox.image.clone().filter(|_| run.request.sandbox.has_image()) {
-            Some(name) => on_image(run, fetch(name)?)?,
-            None => match guest.own_root() {
-                Some((mut spec, variables)) => {
-                    spec.links.extend(guest.capabilities().can_mount.then(git_settings_link));
-                    Rootfs { spec, variables, image: None }
-                }
-                None => on_host(run)?,
-            },
-        };
+    let name = run.request.sandbox.image.clone().filter(|_| run.request.sandbox.has_image());
+    let mut rootfs = if let Some(name) = name {
+        on_image(run, fetch(name)?)?
+    } else if let Some((mut spec, variables)) = guest.own_root() {
+        spec.links.extend(guest.capabilities().can_mount.then(git_settings_link));
+        Rootfs { spec, variables, image: None }
+    } else {
+        on_host(run)?
+    };
     let path = rootfs.variables.entry("PATH".into()).or_insert(SYSTEM_PATH.into());
     path.insert_str(0, &format!("{OWN_PATH}:"));
     Ok(rootfs)
@@ -87,24 +85,20 @@ fn git_settings_link() -> (PathBuf, PathBuf) {
 
 /// Says where a program that is not found could come from.
 pub(crate) fn explain_missing(run: &Run, program: &str, error: Error) -> Error {
-    let hint = match &run.request.sandbox.image {
+    let sandbox = &run.request.sandbox;
+    let hint = match &sandbox.image {
         _ if error.kind != ErrorKind::CommandNotFound => None,
-        Some(image) if run.request.sandbox.has_image() => Some(format!(
+        Some(image) if sandbox.has_image() => Some(format!(
             "The image {image} lacks it, or the interpreter or C library that it was made for."
         )),
-        _ => home_tools::hint(
-            Some(program),
-            &run.request.sandbox.home_tools,
-            &run.credentials.variables,
-        ),
+        _ => home_tools::hint(Some(program), &sandbox.home_tools, &run.credentials.variables),
     };
     Error { hint: hint.or(error.hint), ..error }
 }
 
 /// A shell does not tell which program it missed, so this names every tool that could have it.
 pub(crate) fn hint_for_exit(run: &Run, exit_code: i32) -> Option<String> {
-    let may_help = exit_code == EXIT_NOT_FOUND && !run.request.sandbox.has_image();
-    may_help.then(|| {
-        home_tools::hint(None, &run.request.sandbox.home_tools, &run.credentials.variables)
-    })?
+    let sandbox = &run.request.sandbox;
+    let may_help = exit_code == EXIT_NOT_FOUND && !sandbox.has_image();
+    may_help.then(|| home_tools::hint(None, &sandbox.home_tools, &run.credentials.variables))?
 }

@@ -133,9 +133,8 @@ impl ResourceMonitor {
         self.change(|now| now.is_closed = true);
         let mut warnings = self.warnings();
         // A job can exceed the limit and end between two scans.
-        if let Ok(DiskStatus::OverLimit(written)) =
-            self.disk.try_lock().map(|mut it| it.check(true))
-        {
+        let status = self.disk.try_lock().ok().map(|mut disk| disk.check(true));
+        if let Some(DiskStatus::OverLimit(written)) = status {
             warnings.push(format!("{} (--disk)", self.over_disk_limit(written)));
         }
         run.amend(|entry| {
@@ -187,7 +186,7 @@ impl ResourceMonitor {
 
     /// Returns the error for a broken disk limit, or `None` once the monitor is closed.
     pub(crate) fn watch_disk(&self) -> Option<Error> {
-        let violation = loop {
+        loop {
             let now = *lock(&self.activity);
             let finding = lock(&self.disk).check(now.is_empty);
             match finding {
@@ -200,19 +199,18 @@ impl ResourceMonitor {
                 }
                 DiskStatus::Room(room) => _ = self.pause(time_to_fill(room)),
                 DiskStatus::OverLimit(written) => {
-                    break limit_error(self.over_disk_limit(written), "--disk");
+                    return Some(limit_error(self.over_disk_limit(written), "--disk"));
                 }
                 DiskStatus::NearlyFull(free) => {
                     let fault = format!("it was filling the disk, which has only {free} left");
-                    break Error::new(ErrorKind::Failed, fault)
-                        .with_hint("Make room on the disk, or lower `min_free`.");
+                    let hint = "Make room on the disk, or lower `min_free`.";
+                    return Some(Error::new(ErrorKind::Failed, fault).with_hint(hint));
                 }
             }
             if lock(&self.activity).is_closed {
                 return None;
             }
-        };
-        Some(violation)
+        }
     }
 
     fn explain_ending(&self, record: &mut Record) {

@@ -49,13 +49,9 @@ impl Network {
     ) -> Result<Self> {
         let request = &run.request;
         let [on_reach, on_refusal, on_usage] = [(); 3].map(|()| Arc::clone(run));
+        let allow = request.sandbox.allow.iter().cloned();
         let proxy = Proxy::new(ProxyConfig {
-            allow: request
-                .sandbox
-                .allow
-                .iter()
-                .map(|rule| request.internal.narrow(rule.clone()))
-                .collect(),
+            allow: allow.map(|rule| request.internal.narrow(rule)).collect(),
             secrets,
             budget: TokenBudget {
                 max_tokens: Some(run.request.job.max_tokens),
@@ -174,9 +170,8 @@ impl Network {
     }
 
     fn narrow(&self, rules: Vec<HostRule>) -> impl Iterator<Item = HostRule> {
-        rules
-            .into_iter()
-            .map(|rule| self.bounds.iter().fold(rule, |rule, bounds| bounds.narrow(rule)))
+        let narrow = |rule| self.bounds.iter().fold(rule, |rule, bounds| bounds.narrow(rule));
+        rules.into_iter().map(narrow)
     }
 
     fn with_proxy<T>(&self, work: impl FnOnce(&Proxy) -> T) -> Option<T> {

@@ -1,7 +1,7 @@
 //! Puts stowbox's own program into a sandbox.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::{fs, io};
 
 use stowbox_sandbox::{Bind, GeneratedFile, Spec};
 
@@ -45,14 +45,19 @@ pub(crate) fn configure(guest: &GuestCapabilities, is_on_image: bool, spec: &mut
 /// An image may have an older C library, or another. So the host's are mounted too, and a command that
 /// runs the program with them is returned. A static program needs none.
 fn mount_libraries(spec: &mut Spec) -> Option<String> {
-    let maps = fs::read_to_string("/proc/self/maps").ok()?;
-    let mapped = maps.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
-    let libraries: BTreeSet<_> =
-        mapped.filter_map(|path| path.rsplit_once('/')).filter(|it| it.1.contains(".so")).collect();
+    let libraries = loaded_libraries().ok()?;
     let (home, loader) = libraries.iter().find(|(_, name)| name.starts_with("ld-"))?;
-    let folders: BTreeSet<_> = libraries.iter().map(|(folder, _)| *folder).collect();
+    let folders: BTreeSet<_> = libraries.iter().map(|(folder, _)| folder.as_str()).collect();
     let inside = |folder: &str| format!("/opt/stowbox/host{folder}");
     spec.binds.extend(folders.iter().map(|folder| Bind::system(folder, inside(folder))));
     let (home, path) = (inside(home), Vec::from_iter(folders.into_iter().map(inside)).join(":"));
     Some(format!("{home}/{loader} --library-path {path} {WRAPPED_PROGRAM}"))
+}
+
+/// Returns the folder and the name of each shared library that this process has loaded.
+pub(crate) fn loaded_libraries() -> io::Result<BTreeSet<(String, String)>> {
+    let maps = fs::read_to_string("/proc/self/maps")?;
+    let files = maps.lines().filter_map(|line| line[line.find('/')?..].rsplit_once('/'));
+    let libraries = files.filter(|(_, name)| name.contains(".so"));
+    Ok(libraries.map(|(folder, name)| (folder.into(), name.into())).collect())
 }

@@ -29,6 +29,7 @@ pub(crate) fn configure(
     run.expose_to_volumes(exposed.iter())?;
     let origin = run.origin()?;
     let forge = origin.as_ref().and_then(|origin| origin.repository.as_ref());
+    let github = forge.filter(|forge| forge.kind() == ForgeKind::GitHub);
     let forge_tokens = origin.as_ref().map(Origin::known_tokens).transpose()?.unwrap_or_default();
     let stored = SecretLookup::new(&run.home, &run.request);
     let mut variables = BTreeMap::new();
@@ -37,20 +38,18 @@ pub(crate) fn configure(
         let found = stored.require(name)?;
         if found.is_exposed {
             // The value that is on record is the one that masks and commits are checked for.
-            variables.extend(
-                run.credentials.secrets.get(name).map(|value| (name.clone(), value.clone())),
-            );
+            let value = run.credentials.secrets.get(name);
+            variables.extend(value.map(|value| (name.clone(), value.clone())));
             continue;
         }
         let is_forge_name =
             forge.is_some_and(|forge| forge.kind().token_variables().contains(&name.as_str()));
-        if is_forge_name && forge.is_some_and(|forge| forge.kind() == ForgeKind::GitHub) {
+        if is_forge_name && github.is_some() {
             continue;
         }
-        let is_forge_token = is_forge_name
-            || forge_tokens
-                .iter()
-                .any(|token| token.expose_secret() == found.value.expose_secret());
+        let value = found.value.expose_secret();
+        let is_forge_token =
+            is_forge_name || forge_tokens.iter().any(|token| token.expose_secret() == value);
         let (stored, wanted) = (stored.clone(), name.clone());
         let hosts = found.hosts.into_iter().map(|rule| run.request.internal.narrow(rule)).collect();
         let secret = Secret {
@@ -66,10 +65,8 @@ pub(crate) fn configure(
         builder.secrets.push(secret);
     }
 
-    let github = forge
-        .filter(|forge| forge.kind() == ForgeKind::GitHub)
-        .zip(run.request.git.branch.as_ref());
-    if let Some((origin, (repository, branch))) = origin.as_ref().zip(github)
+    let branch = run.request.git.branch.as_ref();
+    if let (Some(origin), Some(repository), Some(branch)) = (&origin, github, branch)
         && origin.token()?.is_some()
     {
         github::broker_token(run, origin, repository, branch, builder)?;

@@ -61,9 +61,8 @@ impl PreparedSetup {
 
     /// Returns the mounts that give the sandbox its own environments in a host folder.
     pub(crate) fn environments(&self) -> Result<Vec<Bind>> {
-        self.planned
-            .as_ref()
-            .map_or(Ok(Vec::new()), |planned| planned.project.environments().mounts())
+        let Some(planned) = &self.planned else { return Ok(Vec::new()) };
+        planned.project.environments().mounts()
     }
 
     pub(crate) fn is_trusted(&self) -> bool {
@@ -142,7 +141,7 @@ pub(crate) fn configure(
     }
     let secrets = match request.sandbox.setup {
         Setup::None => SetupSecrets::default(),
-        _ => SetupSecrets::split(request, is_trusted, builder, project_env),
+        _ => SetupSecrets::split(&request.sandbox, is_trusted, builder, project_env),
     };
     if is_due {
         unfinished.add(&run.id)?;

@@ -11,7 +11,7 @@ use stowbox_git::secrets::secrets_in_variable;
 
 use super::builder::SandboxBuilder;
 use crate::model::error::{Error, Result};
-use crate::model::request::{RunRequest, SandboxSpec};
+use crate::model::request::SandboxSpec;
 
 const PACKAGE_MANAGER_PREFIXES: [&str; 5] = ["NPM_CONFIG_", "YARN_", "PIP_", "UV_", "CARGO_"];
 const SETUP_IS_OVER: &str = "it is in `setup_secrets` alone, and setup is over";
@@ -32,14 +32,14 @@ impl SetupSecrets {
     /// Takes setup's own secrets out of `project_env`. A script that a job may have written gets only
     /// the brokered ones, since it could hand a value on to the job.
     pub(crate) fn split(
-        request: &RunRequest,
+        sandbox: &SandboxSpec,
         is_trusted: bool,
         builder: &mut SandboxBuilder,
         project_env: &mut BTreeMap<String, String>,
     ) -> Self {
         let mut split = Self::default();
-        for name in &request.sandbox.setup_secrets {
-            if request.sandbox.secrets.contains(name) || request.sandbox.env.contains_key(name) {
+        for name in &sandbox.setup_secrets {
+            if sandbox.secrets.contains(name) || sandbox.env.contains_key(name) {
                 continue;
             }
             let Some(value) = project_env.remove(name) else { continue };
@@ -57,14 +57,12 @@ impl SetupSecrets {
             split.own.insert(name.clone(), value);
         }
         let is_secret = |(name, value): &(&String, &String)| {
-            request.sandbox.secrets.contains(name)
-                || (request.sandbox.env.contains_key(*name) && looks_secret(name, value))
+            sandbox.secrets.contains(name)
+                || (sandbox.env.contains_key(*name) && looks_secret(name, value))
                 || builder.secrets.iter().any(|secret| secret.placeholder == **value)
         };
         let names = builder.env.iter().chain(&*project_env).filter(is_secret).map(|it| it.0);
-        split
-            .withheld
-            .extend(names.filter(|name| !request.sandbox.setup_secrets.contains(name)).cloned());
+        split.withheld.extend(names.filter(|name| !sandbox.setup_secrets.contains(name)).cloned());
         split
     }
 

@@ -73,11 +73,10 @@ impl Superuser {
 ///
 /// The finisher must `chown` their files back, so a sandbox with a host folder gets none.
 pub(crate) fn map_subordinate_ids(run: &Run, spec: &mut Spec) {
-    let request = &run.request;
-    let has_host_folder = request.sandbox.dir.is_some()
-        || request.sandbox.home.is_some()
-        || !request.sandbox.mounts.is_empty();
-    if request.sandbox.user == User::Root && request.sandbox.has_image() && !has_host_folder {
+    let sandbox = &run.request.sandbox;
+    let has_host_folder =
+        sandbox.dir.is_some() || sandbox.home.is_some() || !sandbox.mounts.is_empty();
+    if sandbox.user == User::Root && sandbox.has_image() && !has_host_folder {
         spec.subordinate_ids = SubordinateIds::find();
         let writable = spec.binds.iter().filter(|bind| bind.is_writable());
         let folders = writable.map(|bind| bind.source.clone()).collect();

@@ -16,6 +16,7 @@ use super::checkpoints::Checkpoints;
 use crate::model::error::Result;
 use crate::run::conversations::{self, MessageRole};
 use crate::run::handle::Run;
+use crate::run::history::{CONVERSATION, History};
 use crate::run::injection;
 
 /// A call whose result has not come after this many later ones never will.
@@ -153,13 +154,14 @@ impl Timeline {
     /// Attaches each conversation that the agent has written far enough.
     pub(crate) fn attach_conversations(&self, run: &Run, checkpoints: &Checkpoints) {
         let attach = |pending: &PendingExport| -> Result<bool> {
+            let PendingExport { checkpoint, agent, session, call } = pending;
             let home = injection::open(run, Root::Home)?;
-            let Some(export) =
-                export_conversation(pending.agent, &home, &pending.session, Some(&pending.call))?
-            else {
-                return Ok(false);
-            };
-            checkpoints.attach_conversation(run, &pending.checkpoint, &export).map(|()| true)
+            let export = export_conversation(*agent, &home, session, Some(call))?;
+            let Some(export) = export else { return Ok(false) };
+            let history = History::of(run)?;
+            history.store.attach(history.name(), checkpoint, CONVERSATION, &export)?;
+            checkpoints.request_upload();
+            Ok(true)
         };
         // A transcript that is being written may not read; the next try is soon.
         lock(&self.waiting).retain(|pending| {

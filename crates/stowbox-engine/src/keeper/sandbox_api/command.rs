@@ -1,7 +1,5 @@
 //! Describes and starts the processes of the sandbox API.
 
-use std::path::PathBuf;
-
 use stowbox_sandbox::{Command, Process, USER_HOME};
 
 use crate::keeper::sandbox::RunningSandbox;
@@ -22,7 +20,7 @@ pub(super) fn command_as(
     };
     let user = user.map(|name| name.parse().map_err(|_| unknown(name))).transpose()?;
     let mut command = running.command_as(user, argv, None);
-    command.cwd = PathBuf::from(USER_HOME);
+    command.cwd = USER_HOME.into();
     Ok(command)
 }
 

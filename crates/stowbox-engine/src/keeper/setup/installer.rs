@@ -65,19 +65,14 @@ impl Installer<'_> {
         };
         let failure = self.attempt(check, &step.folder, |_, _| {})?;
         let Some(failure) = failure else { return Ok(()) };
-        let error =
-            Error { kind: ErrorKind::CommandNotFound, ..failure.into_missing(tool, &script.title) };
-        Err(Error {
-            kind: ErrorKind::Failed,
-            ..image::explain_missing(&self.keeper.run, tool, error)
-        })
+        let mut error = failure.into_missing(tool, &script.title);
+        error.kind = ErrorKind::CommandNotFound;
+        let explained = image::explain_missing(&self.keeper.run, tool, error);
+        Err(Error { kind: ErrorKind::Failed, ..explained })
     }
 
-    fn run_with_retries(
-        &self,
-        SetupScript { title, text }: &SetupScript,
-        folder: &Path,
-    ) -> Result<()> {
+    fn run_with_retries(&self, script: &SetupScript, folder: &Path) -> Result<()> {
+        let SetupScript { title, text } = script;
         let log = |bytes: &[u8]| lock(&self.keeper.log).output(Stream::Stderr, bytes);
         self.keeper.client.note(&format!("Setting up: {title}"));
         let mut tries = 0;

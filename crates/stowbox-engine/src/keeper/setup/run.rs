@@ -57,9 +57,8 @@ fn install(installer: &mut Installer, planned: &Installation) -> Result<()> {
     let reached = reached_hosts(run, setup.cache.as_ref())?;
     let mut hosts = Vec::from_iter(planned.named.iter().chain(&setup.secrets.hosts).cloned());
     if let Some(place) = &setup.restricted_by {
-        keeper
-            .client
-            .note(&format!("Setup reaches only the registries, as a job may have changed {place}"));
+        let note = format!("Setup reaches only the registries, as a job may have changed {place}");
+        keeper.client.note(&note);
         hosts.extend(default_registries(&planned.plan).chain(reached.rules(&planned.named)?));
     }
     let in_home = planned.in_home.paths().map(|path| format!("~/{}", path.display()));
@@ -94,10 +93,8 @@ fn prepare_for_job(keeper: &Keeper, running: &RunningSandbox) -> Result<()> {
     if run.request.job.agent.is_some() {
         // What was installed must not show as the first tool call's change. If this fails,
         // that call's checkpoint reports it.
-        running
-            .checkpoints
-            .take_due(run, "after the setup of run")
-            .or_warn("take a checkpoint after setup");
+        let taken = running.checkpoints.take_due(run, "after the setup of run");
+        taken.or_warn("take a checkpoint after setup");
     }
     UnfinishedSetups::in_folder(records_folder(run, setup.cache.as_ref())).remove(&run.id)
 }

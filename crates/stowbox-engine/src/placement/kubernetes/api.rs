@@ -64,9 +64,7 @@ impl<'a> Api<'a> {
             let query = [("labelSelector", &*selector), ("limit", "500"), ("continue", &rest)];
             let page = self.send(Method::GET, "pods", &query, None)?.unwrap_or_default();
             let items = page["items"].as_array().into_iter().flatten();
-            names.extend(
-                items.filter_map(|pod| pod["metadata"]["name"].as_str().map(str::to_owned)),
-            );
+            names.extend(items.filter_map(|pod| Some(pod["metadata"]["name"].as_str()?.into())));
             rest = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
             if rest.is_empty() {
                 return Ok(names);
@@ -100,18 +98,14 @@ impl<'a> Api<'a> {
             return Ok(None);
         }
         if status.is_success() {
-            return answer
-                .map(Some)
-                .cannot("read the answer of Kubernetes")
-                .map_err(Error::into_temporary);
+            let answer = answer.cannot("read the answer of Kubernetes");
+            return answer.map(Some).map_err(Error::into_temporary);
         }
         let may_pass = status.is_server_error() || [401, 409, 429].contains(&status.as_u16());
         let answer = answer.unwrap_or_default();
         let why = answer["message"].as_str().map_or_else(|| status.to_string(), str::to_owned);
-        Err(Error::new(
-            ErrorKind::temporary_if(may_pass),
-            format_args!("Kubernetes refused: {why}"),
-        ))
+        let message = format!("Kubernetes refused: {why}");
+        Err(Error::new(ErrorKind::temporary_if(may_pass), message))
     }
 
     fn client(&self) -> Result<&'static Client> {

@@ -28,10 +28,11 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(3600);
 
 /// Refuses what no pod could do.
 pub(crate) fn check(request: &RunRequest) -> Result<()> {
+    let sandbox = &request.sandbox;
     let paths = [
-        ("dir", request.sandbox.dir.is_some()),
-        ("home", request.sandbox.home.is_some()),
-        ("mount", !request.sandbox.mounts.is_empty()),
+        ("dir", sandbox.dir.is_some()),
+        ("home", sandbox.home.is_some()),
+        ("mount", !sandbox.mounts.is_empty()),
         ("attach", !request.job.attach.is_empty()),
     ];
     if let Some((option, _)) = paths.iter().find(|(_, is_given)| *is_given) {
@@ -40,20 +41,15 @@ pub(crate) fn check(request: &RunRequest) -> Result<()> {
         ))
         .with_hint("Put the files in a workspace with `stowbox files put`."));
     }
-    if !request.sandbox.publish.is_empty() {
+    if !sandbox.publish.is_empty() {
         return Err(Error::invalid("--publish would open a port inside the sandbox's pod")
             .with_hint("In a cluster, a preview reaches a sandbox's port."));
     }
-    if !request
-        .sandbox
-        .store
-        .as_ref()
-        .is_some_and(|store| store.contains("://") && !store.starts_with("file:"))
-    {
-        return Err(Error::invalid(
-            "in a cluster, workspaces are kept in a bucket, and none is set",
-        )
-        .with_hint("Set `store` to s3://BUCKET/PREFIX or gs://BUCKET/PREFIX."));
+    let is_bucket = |store: &str| store.contains("://") && !store.starts_with("file:");
+    if !sandbox.store.as_deref().is_some_and(is_bucket) {
+        let message = "in a cluster, workspaces are kept in a bucket, and none is set";
+        return Err(Error::invalid(message)
+            .with_hint("Set `store` to s3://BUCKET/PREFIX or gs://BUCKET/PREFIX."));
     }
     Ok(())
 }
@@ -65,14 +61,12 @@ pub(crate) fn assign_first_pod(
     entry: &mut Entry,
     (request, credentials, attachment): (&RunRequest, &Credentials, &Attachment),
 ) -> Result<()> {
-    let (record, assignment) = (
-        &mut entry.record,
-        PodAssignment {
-            request: request.clone(),
-            credentials: credentials.clone(),
-            attachment: attachment.clone(),
-        },
-    );
+    let record = &mut entry.record;
+    let assignment = PodAssignment {
+        request: request.clone(),
+        credentials: credentials.clone(),
+        attachment: attachment.clone(),
+    };
     let sealed = Seal::open(&cluster.home)?.close_json(&label(&record.id), &assignment)?;
     let ends_at = after(record.deadline, cluster.read_template()?.room_to_extend());
     (record.keeper_pid, entry.progress.keeper) = (Some(KEEPER_PID), None);

@@ -74,14 +74,10 @@ impl CallHandler<'_> {
         Error::new(ErrorKind::Conflict, format_args!("the pod {} owns no run", self.pod))
     }
 
-    fn next_check(&self) -> Timestamp {
-        after(Timestamp::now(), self.cluster.heartbeat_timeout())
-    }
-
     fn enrol(&self, address: SocketAddr) -> Result<Enrolment> {
         let (home, database) = (&self.cluster.home, self.cluster.database()?);
         let pod = self.row(&database)?;
-        if !database.advance_pod(&pod, PodStage::Enrolled(address), self.next_check())? {
+        if !database.advance_pod(&pod, PodStage::Enrolled(address), self.cluster.next_check())? {
             return Err(Error::new(ErrorKind::Temporary, "the pod's row changed meanwhile"));
         }
         let mut assignment = match (pod.purpose, database.sealed_for_pod(self.pod)?) {
@@ -109,15 +105,8 @@ impl CallHandler<'_> {
         }
         let stored = assignment.request.job.agent_settings.stored.as_deref();
         let project = stored.map(|name| database.project(name)).transpose()?.flatten();
-        Ok(Enrolment {
-            purpose: pod.purpose,
-            assignment,
-            entry,
-            workspace,
-            project,
-            learnings,
-            heartbeat: self.cluster.heartbeat,
-        })
+        let (purpose, heartbeat) = (pod.purpose, self.cluster.heartbeat);
+        Ok(Enrolment { purpose, assignment, entry, workspace, project, learnings, heartbeat })
     }
 
     fn accept_report(&self, PodReport { state, log_start }: PodReport, log: &[u8]) -> Result<()> {
@@ -126,7 +115,7 @@ impl CallHandler<'_> {
         if !log.is_empty() {
             database.add_to_log(&pod.run, log_start, log)?;
         }
-        database.record_heartbeat(self.pod, self.next_check())?;
+        database.record_heartbeat(self.pod, self.cluster.next_check())?;
         let Some(mut state) = state else { return Ok(()) };
         let (shared, version) = database.versioned_record(&pod.run)?;
         for proposal in &state.proposals {

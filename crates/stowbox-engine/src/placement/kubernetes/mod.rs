@@ -28,9 +28,11 @@ mod wire;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 pub(crate) use calls::ServerClient;
 
-use crate::model::duration::parse_duration;
+use crate::model::duration::{after, parse_duration};
 use crate::model::error::{Error, Result};
 use crate::model::variables::Variables;
 use crate::state::database::Database;
@@ -90,6 +92,11 @@ impl Kubernetes {
     /// A pod that sends no heartbeat for this long is checked.
     fn heartbeat_timeout(&self) -> Duration {
         self.heartbeat * 3
+    }
+
+    /// Returns when to check a pod that has just been heard from.
+    fn next_check(&self) -> Timestamp {
+        after(Timestamp::now(), self.heartbeat_timeout())
     }
 }
 

@@ -42,8 +42,8 @@ fn admit_and_follow(
     start: Start,
     client: &Channel,
 ) -> Result<Option<Record>> {
-    let (is_detached, has_job) =
-        (matches!(start.attachment, Attachment::Detached), start.request.has_job());
+    let is_detached = matches!(start.attachment, Attachment::Detached);
+    let has_job = start.request.has_job();
     let copy = client.as_fd().try_clone_to_owned().cannot("make a socket")?;
     let id = admit(cluster, start, &Client::new(copy.into()))?;
     let database = cluster.database()?;

@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 use stowbox_sandbox::Channel;
 
 use super::copies::{self, LogCopy};
-use super::{Kubernetes, assignment, for_pod, operations, sweep, tunnel};
+use super::tunnel::{self, PodRequest};
+use super::{Kubernetes, assignment, for_pod, operations, sweep};
 use crate::config::exposed::{DetectedSecret, ExposedSecrets};
 use crate::config::settings::Settings;
 use crate::model::error::{Error, Result};
@@ -50,7 +51,7 @@ impl Placement for Kubernetes {
     }
 
     fn connect(&self, id: &RunId) -> io::Result<Channel> {
-        tunnel::connect(&self.home, id)
+        tunnel::connect(&self.home, id, &PodRequest::Keeper)
     }
 
     fn prepare_request(
@@ -124,7 +125,7 @@ impl Placement for Kubernetes {
 
 impl RemoteWorkspaces for Kubernetes {
     fn connect_to_files(&self, id: &RunId) -> io::Result<Channel> {
-        tunnel::connect_to_files(&self.home, id)
+        tunnel::connect(&self.home, id, &PodRequest::Files)
     }
 
     fn upload_checkpoints(&self, id: &RunId) -> Result<()> {

@@ -37,11 +37,8 @@ impl PodStatus {
                 return Self::Lost(explain(waiting));
             }
             if ended.is_object() && (name == "keeper" || (!has_begun && ended["exitCode"] != 0)) {
-                let code = &ended["exitCode"];
-                return Self::Lost(format!(
-                    "its {name} ended with code {code}: {}",
-                    explain(ended)
-                ));
+                let (code, why) = (&ended["exitCode"], explain(ended));
+                return Self::Lost(format!("its {name} ended with code {code}: {why}"));
             }
         }
         let is_unplaced = |it: &&Value| it["type"] == "PodScheduled" && it["status"] == "False";

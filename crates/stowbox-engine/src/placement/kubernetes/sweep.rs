@@ -103,9 +103,7 @@ pub(super) fn check_pod(
         PodStage::Created => check_start(&api, &database, pod, silence)?,
         // If every server was down, it has had nobody to report to.
         PodStage::Enrolled(_) if tunnel::is_reachable(home, pod) => {
-            return database
-                .record_heartbeat(&pod.name, after(Timestamp::now(), cluster.heartbeat_timeout()))
-                .map(|_| None);
+            return database.record_heartbeat(&pod.name, cluster.next_check()).map(|_| None);
         }
         PodStage::Enrolled(_) => match PodStatus::of(api.pod(&pod.name)?.as_ref(), true) {
             PodStatus::Lost(why) => Some(why),
@@ -132,10 +130,8 @@ fn check_start(
     waited: Duration,
 ) -> Result<Option<PodLoss>> {
     let failed = |why: &str| {
-        PodLoss::Failed(Error::new(
-            ErrorKind::Failed,
-            format_args!("its pod could not start: {why}"),
-        ))
+        let message = format!("its pod could not start: {why}");
+        PodLoss::Failed(Error::new(ErrorKind::Failed, message))
     };
     let awaited = match PodStatus::of(api.pod(&pod.name)?.as_ref(), false) {
         PodStatus::Lost(why) => return Ok(Some(failed(&why))),

@@ -66,22 +66,12 @@ fn pod_of(home: &Home, id: &RunId) -> io::Result<PodRow> {
 /// Returns when the bucket has every checkpoint that a run has taken.
 pub(crate) fn request_upload(home: &Home, id: &RunId) -> Result<()> {
     let answered = pod_of(home, id).and_then(|pod| send_request(home, &pod, &PodRequest::Upload));
-    answered
-        .map(drop)
-        .cannot(format_args!("have the pod of {id} upload"))
-        .map_err(Error::into_temporary)
+    let answered = answered.cannot(format_args!("have the pod of {id} upload"));
+    answered.map(drop).map_err(Error::into_temporary)
 }
 
-/// Returns what acts as a connection to the socket of a run's keeper.
-pub(crate) fn connect(home: &Home, id: &RunId) -> io::Result<Channel> {
-    open(home, id, &PodRequest::Keeper)
-}
-
-pub(crate) fn connect_to_files(home: &Home, id: &RunId) -> io::Result<Channel> {
-    open(home, id, &PodRequest::Files)
-}
-
-fn open(home: &Home, id: &RunId, wanted: &PodRequest) -> io::Result<Channel> {
+/// Returns what acts as a local connection to a run's keeper, or to its file handler.
+pub(super) fn connect(home: &Home, id: &RunId, wanted: &PodRequest) -> io::Result<Channel> {
     let (home, pod) = (home.clone(), pod_of(home, id)?);
     let wire = send_request(&home, &pod, wanted)?;
     let (ours, theirs) = Channel::pair()?;
@@ -109,10 +99,9 @@ pub(super) fn send_frames(
     prepare: impl Fn(&mut Frame, &mut WireWriter) -> io::Result<()>,
 ) {
     while let Ok(mut frame) = from.receive_frame() {
-        if prepare(&mut frame, &mut to)
-            .and_then(|()| to.send_bytes(frame.tag, &frame.bytes))
-            .is_err()
-        {
+        let sent =
+            prepare(&mut frame, &mut to).and_then(|()| to.send_bytes(frame.tag, &frame.bytes));
+        if sent.is_err() {
             return from.close();
         }
     }

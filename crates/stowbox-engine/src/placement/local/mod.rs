@@ -3,7 +3,6 @@
 pub(crate) mod process;
 pub(crate) mod sweep;
 
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -13,16 +12,16 @@ use stowbox_sandbox::Channel;
 
 use super::process::own_program;
 use super::sweep::Sweep;
-use super::{Feature, LogSource, Placement, Redelivery, RemoteWorkspaces, Started, SweepMode};
+use super::{Feature, LogSource, Placement, Redelivery, Started, SweepMode};
 use crate::config::settings::Settings;
 use crate::model::error::{Cannot, Result};
-use crate::model::names::{RunId, WorkspaceName};
+use crate::model::names::RunId;
 use crate::model::notes::Notes;
 use crate::model::process_kind::KEEPER_ARGUMENT;
-use crate::model::protocol::{Request, Start};
+use crate::model::protocol::Start;
 use crate::model::record::Record;
 use crate::model::variables::Variables;
-use crate::run::finisher;
+use crate::run::finisher::{self, on_finish};
 use crate::run::handle::Run;
 use crate::state::database::{Database, Entry};
 use crate::state::home::{Home, Lock};
@@ -61,14 +60,6 @@ impl Placement for Local {
         Ok(OwnedFd::from(self.home.with_socket(id, UnixStream::connect)?).into())
     }
 
-    fn prepare_request(
-        &self,
-        _: &mut Request,
-        _: &dyn Fn() -> Result<WorkspaceName>,
-    ) -> Result<()> {
-        Ok(())
-    }
-
     fn is_held(&self, id: &RunId) -> Result<bool> {
         Ok(!self.home.is_free(Lock::Run(id))?)
     }
@@ -91,11 +82,8 @@ impl Placement for Local {
                     drop(self.home.lock(Lock::Run(id))?);
                     // What is left for the keeper to do is `on_finish`, and its client's last output.
                     let has_hook = database.request(id)?.0.job.on_finish.is_some();
-                    let timeout = if has_hook {
-                        finisher::on_finish::TIME_LIMIT
-                    } else {
-                        Duration::from_secs(1)
-                    };
+                    let timeout =
+                        if has_hook { on_finish::TIME_LIMIT } else { Duration::from_secs(1) };
                     keeper.iter().for_each(|keeper| keeper.wait(timeout));
                     break;
                 }
@@ -133,14 +121,6 @@ impl Placement for Local {
 
     fn open_log(&self, id: &RunId) -> Result<Box<dyn LogSource>> {
         Ok(Box::new(LogReader::new(self.home.log(id))))
-    }
-
-    fn remote_workspaces(&self) -> Option<&dyn RemoteWorkspaces> {
-        None
-    }
-
-    fn serve_keepers(&self, _: SocketAddr) -> Result<()> {
-        Ok(())
     }
 }
 

@@ -31,10 +31,8 @@ pub(crate) fn main(console: Console) -> Result<()> {
     let PodAssignment { request, credentials, attachment } = assignment;
     let container = Container::from_descriptors(frame.descriptors).cannot("reach the guest")?;
 
-    let home = Home::open(
-        &credentials.variables,
-        ServerClient::required(&credentials.variables)?.capabilities(),
-    )?;
+    let capabilities = ServerClient::required(&credentials.variables)?.capabilities();
+    let home = Home::open(&credentials.variables, capabilities)?;
     trace::init("keeper", &credentials.variables, Some(console))?;
     trace::abort_on_panic();
     let (database, lock) = (Database::open(&home)?, home.lock(Lock::Run(&id))?);

@@ -109,15 +109,8 @@ fn supervise(
         (enrolment.purpose, enrolment.heartbeat, enrolment.entry.record.id.clone());
     let assignment = store_run(&home, &variables, enrolment)?;
     let variables = assignment.credentials.variables.clone();
-    let pod = Arc::new(Pod {
-        home,
-        variables,
-        servers,
-        serve_files,
-        id,
-        is_evicted,
-        is_replaced: AtomicBool::new(false),
-    });
+    let is_replaced = AtomicBool::new(false);
+    let pod = Arc::new(Pod { home, variables, servers, serve_files, id, is_evicted, is_replaced });
     let reporter = Reporter::start(&pod, heartbeat);
     let listener = PodListener::open(&pod, &reporter, socket_for_servers);
     let outcome = match guest {
@@ -174,12 +167,8 @@ fn store_run(home: &Home, variables: &Variables, enrolment: Enrolment) -> Result
     }
     // The image is the guest container's, which Kubernetes has pulled.
     assignment.request.sandbox.image = None;
-    let own = variables.0.iter().filter(|(name, _)| name.starts_with("STOWBOX_"));
-    assignment
-        .credentials
-        .variables
-        .0
-        .extend(own.map(|(name, value)| (name.clone(), value.clone())));
+    let own = variables.0.clone().into_iter().filter(|(name, _)| name.starts_with("STOWBOX_"));
+    assignment.credentials.variables.0.extend(own);
     let sealed = assignment.credentials.seal(home, &entry.record.id)?;
     Database::open(home)?.atomically(|database| {
         workspace.iter().try_for_each(|row| database.save_workspace(row))?;

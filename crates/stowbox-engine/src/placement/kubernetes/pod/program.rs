@@ -2,11 +2,11 @@
 //!
 //! The program goes into the shared volume with its loader and libraries, so the image needs none.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, io};
 
 use super::volumes::SHARED;
+use crate::keeper::loaded_libraries;
 use crate::model::error::{Cannot, Result};
 
 /// Copies the program as `stowbox`, its loader as `ld.so`, and each library under its own name.
@@ -14,17 +14,9 @@ pub(super) fn install(shared: &Path) -> Result<()> {
     let folder = shared.join("program");
     let copy = || -> io::Result<()> {
         fs::create_dir_all(&folder)?;
-        let maps = fs::read_to_string("/proc/self/maps")?;
-        let mapped: BTreeSet<_> = maps
-            .lines()
-            .filter_map(|line| line.find('/').map(|at| Path::new(&line[at..])))
-            .collect();
-        for (path, name) in
-            mapped.into_iter().filter_map(|path| Some((path, path.file_name()?.to_str()?)))
-        {
-            if name.contains(".so") {
-                fs::copy(path, folder.join(if name.starts_with("ld-") { "ld.so" } else { name }))?;
-            }
+        for (source, name) in loaded_libraries()? {
+            let target = if name.starts_with("ld-") { "ld.so" } else { &name };
+            fs::copy(format!("{source}/{name}"), folder.join(target))?;
         }
         fs::copy("/proc/self/exe", folder.join("stowbox")).map(drop)
     };

@@ -32,33 +32,22 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
     // The steps on record were taken in folders that are gone.
     run.update(|entry| {
         if is_first_try || own.map(|own| &own.id) != noted.as_ref() {
-            entry
-                .record
-                .warn(describe_age(own, entry.record.ended_at.unwrap_or_else(Timestamp::now)));
+            let ended_at = entry.record.ended_at.unwrap_or_else(Timestamp::now);
+            entry.record.warn(describe_age(own, ended_at));
         }
-        let RunProgress {
-            tasks,
-            comments_read,
-            installed,
-            injected,
-            is_chosen,
-            failed_deliveries,
-            left_queue_at,
-            made_workspace,
-            ..
-        } = std::mem::take(&mut entry.progress);
+        let earlier = std::mem::take(&mut entry.progress);
         entry.record.branch.clone_from(&run.request.git.branch);
         entry.record.checkpoint = own.map(|own| own.id.clone());
         entry.progress = RunProgress {
-            made_workspace: made_workspace && saved.is_empty(),
+            made_workspace: earlier.made_workspace && saved.is_empty(),
             has_run: true,
-            tasks,
-            comments_read,
-            installed,
-            injected,
-            is_chosen,
-            failed_deliveries,
-            left_queue_at,
+            tasks: earlier.tasks,
+            comments_read: earlier.comments_read,
+            installed: earlier.installed,
+            injected: earlier.injected,
+            is_chosen: earlier.is_chosen,
+            failed_deliveries: earlier.failed_deliveries,
+            left_queue_at: earlier.left_queue_at,
             ..RunProgress::default()
         };
     })?;
