@@ -129,20 +129,13 @@ impl SecretLookup {
             Error::new(ErrorKind::NotFound, format_args!("there is no secret named {name}"))
                 .with_hint(format_args!("Store it with `stowbox secret set {name} --host HOST`."))
         })?;
-        self.confinement.iter().try_for_each(|policy| policy.check_secret(&secret))?;
-        Ok(secret)
-    }
-}
-
-impl Confinement {
-    /// Refuses a global secret that the caller's project was not granted.
-    fn check_secret(&self, secret: &StoredSecret) -> Result<()> {
-        let is_foreign = secret.is_global && !self.global_secrets.contains(&secret.name);
-        if self.is_bound_to_project && is_foreign {
-            Err(global_secret(&secret.name))
-        } else {
-            Ok(())
+        // A project's token gets only the global secrets that the project was granted.
+        let is_refused =
+            |it: &Confinement| it.is_bound_to_project && !it.global_secrets.contains(&secret.name);
+        if secret.is_global && self.confinement.as_ref().is_some_and(is_refused) {
+            return Err(global_secret(&secret.name));
         }
+        Ok(secret)
     }
 }
 

@@ -60,10 +60,8 @@ fn builder_behind(variables: &Variables, first: Option<Proxy>) -> Result<ClientB
         either_case(variables, "HTTP_PROXY").map(Proxy::http),
         either_case(variables, "ALL_PROXY").map(Proxy::all),
     ];
-    let direct = format!(
-        "localhost,127.0.0.0/8,::1,{}",
-        either_case(variables, "NO_PROXY").unwrap_or_default()
-    );
+    let no_proxy = either_case(variables, "NO_PROXY").unwrap_or_default();
+    let direct = format!("localhost,127.0.0.0/8,::1,{no_proxy}");
     for proxy in proxies.into_iter().flatten() {
         let proxy =
             proxy.map_err(reqwest::Error::without_url).cannot("use the host's proxy setting")?;

@@ -69,11 +69,9 @@ impl RunRequest {
             fs::metadata(&*path).cannot(&action)?;
             Ok(())
         };
-        self.sandbox
-            .mounts
-            .iter_mut()
-            .filter(|mount| mount.workspace().is_none())
-            .try_for_each(|mount| resolve("--mount", &mut mount.source, false))?;
+        for mount in self.sandbox.mounts.iter_mut().filter(|mount| mount.workspace().is_none()) {
+            resolve("--mount", &mut mount.source, false)?;
+        }
         for path in self.git.only.iter_mut().chain(&mut self.git.allow_secrets_in) {
             *path = path
                 .without_pattern()

@@ -43,11 +43,9 @@ impl Admission {
         let home = home.clone();
         let id = submission.as_ref().map_or_else(RunId::random, |given| Ok(given.id.clone()))?;
         let as_given = request.clone();
-        request
-            .git
-            .repo
-            .iter()
-            .try_for_each(|repo| host_paths::check_repository(&home, &cwd, repo))?;
+        if let Some(repo) = &request.git.repo {
+            host_paths::check_repository(&home, &cwd, repo)?;
+        }
         let (remote, login) =
             request.git.repo.as_ref().map(|repo| Remote::parse(repo, &cwd)).transpose()?.unzip();
         request.git.repo = remote.as_ref().map(Remote::to_string);
@@ -80,11 +78,8 @@ impl Admission {
             request.git.branch = Some(BranchName::for_task(&title, &id.as_str()[..4]));
         }
         let keeper = ProcessId::current().cannot("identify the keeper")?;
-        let mut record = Record::new(
-            id.clone(),
-            request.sandbox.workspace.clone().unwrap_or_else(|| (&id).into()),
-            &request,
-        );
+        let workspace = request.sandbox.workspace.clone().unwrap_or_else(|| (&id).into());
+        let mut record = Record::new(id.clone(), workspace, &request);
         for argument in record.command.iter_mut().flatten() {
             *argument = filters.masker.mask(argument).into_owned();
         }
@@ -169,22 +164,18 @@ fn claim_workspace(
     }
     // A start that fails removes what it made, and a database can be lost while the work is not.
     let workspace = Workspace::new(home, name.clone());
-    let has_work = || {
-        Ok::<_, Error>(
-            workspace.exists() || History::local(home, workspace.clone()).has_checkpoints()?,
-        )
-    };
+    let history = History::local(home, workspace.clone());
+    let is_named = request.sandbox.workspace.is_some();
     entry.progress.made_workspace =
-        existing.is_none() && (request.sandbox.workspace.is_none() || !has_work()?);
-    let mut row = existing
-        .unwrap_or_else(|| WorkspaceRow::new(name.clone(), request.sandbox.workspace.is_some()));
+        existing.is_none() && !(is_named && (workspace.exists() || history.has_checkpoints()?));
+    let mut row = existing.unwrap_or_else(|| WorkspaceRow::new(name.clone(), is_named));
     // The fork that an attempt runs on has a name, but not one of the user's.
     row.is_named &= !request.internal.lineage.is_workspace_unnamed;
     (row.expires_at, row.last_run) = (None, Some(entry.record.id.clone()));
     row.project = row.project.or(request.sandbox.project.clone());
     row.repo = entry.record.repo.clone().or(row.repo);
     if row.dir.is_some() {
-        History::local(home, workspace).mark_project_stale()?;
+        history.mark_project_stale()?;
     }
     (row.dir, row.store) = (request.sandbox.dir.clone(), request.sandbox.store.clone());
     Ok(row)

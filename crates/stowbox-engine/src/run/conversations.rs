@@ -69,15 +69,10 @@ pub(crate) fn append(
     role: MessageRole,
     content: &str,
 ) -> Result<()> {
-    let line = Line {
-        role,
-        content: content.into(),
-        timestamp: Timestamp::now(),
-        agent,
-        session: session.into(),
-    };
+    let (content, session) = (content.to_owned(), session.to_owned());
+    let path = format!("{FOLDER}/{}.jsonl", id_of(&session));
+    let line = Line { role, content, timestamp: Timestamp::now(), agent, session };
     let line = serde_json::to_string(&line).cannot("encode a message")? + "\n";
-    let path = format!("{FOLDER}/{}.jsonl", id_of(session));
     Folder::open(data, Root::Data)?
         .append(&path)?
         .write_all(line.as_bytes())
@@ -116,24 +111,14 @@ pub(crate) fn list<R: Read>(
     open: impl Fn(&Path) -> Option<R>,
 ) -> Vec<Conversation> {
     let read = |entry: Entry| {
-        let id = entry
-            .name
-            .to_str()?
-            .strip_suffix(".jsonl")
-            .filter(|_| entry.kind == EntryKind::File)?
-            .to_owned();
+        let name = entry.name.to_str().filter(|_| entry.kind == EntryKind::File)?;
+        let id = name.strip_suffix(".jsonl")?.to_owned();
         let first_line =
             BufReader::new(open(&entry.name)?.take(LONGEST_LINE)).lines().next()?.ok()?;
         let Line { content, agent, session, .. } = serde_json::from_str(&first_line).ok()?;
         let first_words = content.chars().take(OPENING_CHARACTERS).collect();
-        Some(Conversation {
-            hash: hash_of(&session),
-            id,
-            agent,
-            agent_session: session,
-            time: entry.modified,
-            first_words,
-        })
+        let (hash, time) = (hash_of(&session), entry.modified);
+        Some(Conversation { hash, id, agent, agent_session: session, time, first_words })
     };
     let mut all: Vec<_> = entries.into_iter().filter_map(read).collect();
     all.sort_by_key(|conversation| conversation.time);
@@ -153,19 +138,15 @@ pub(crate) fn find(
         all.retain(|conversation| conversation.answers_to(name));
         if all.len() > 1 {
             let ids: Vec<_> = all.iter().map(|conversation| conversation.id.as_str()).collect();
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format_args!("{name} could mean {}", ids.join(" or ")),
-            )
-            .with_hint("Give one of these ids to --resume."));
+            let message = format!("{name} could mean {}", ids.join(" or "));
+            return Err(Error::new(ErrorKind::Conflict, message)
+                .with_hint("Give one of these ids to --resume."));
         }
         wanted += &format!(" {name}");
     }
     all.pop().ok_or_else(|| {
-        Error::new(
-            ErrorKind::NotFound,
-            format_args!("the workspace {workspace} has no {wanted} to resume"),
-        )
-        .with_hint(format_args!("List them with `stowbox sessions {workspace}`."))
+        let message = format!("the workspace {workspace} has no {wanted} to resume");
+        Error::new(ErrorKind::NotFound, message)
+            .with_hint(format_args!("List them with `stowbox sessions {workspace}`."))
     })
 }

@@ -132,10 +132,8 @@ impl GitSandbox for NamespaceSandbox {
         env: &BTreeMap<String, String>,
     ) -> io::Result<stowbox_git::Process> {
         let (argv, env, cwd) = (argv.to_vec(), env.clone(), self.project().to_owned());
-        let mut process = self
-            .sandbox
-            .spawn(Command { argv, env, cwd, stdio: Stdio::Pipes, account: Account::USER })
-            .map_err(io::Error::other)?;
+        let command = Command { argv, env, cwd, stdio: Stdio::Pipes, account: Account::USER };
+        let mut process = self.sandbox.spawn(command).map_err(io::Error::other)?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (process.stdin.take(), process.stdout.take(), process.stderr.take())
         else {

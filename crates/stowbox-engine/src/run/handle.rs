@@ -65,13 +65,9 @@ impl Run {
         let writable = Vec::from_iter(request.sandbox.writable_paths());
         host_paths::clean_search_path(home, &mut credentials.variables, &writable);
         let filters = Filters::default();
+        let masker = filters.masker.clone();
         Self {
-            trace: super::trace::open(
-                home,
-                &entry.record,
-                credentials.clone(),
-                filters.masker.clone(),
-            ),
+            trace: super::trace::open(home, &entry.record, credentials.clone(), masker),
             id: entry.record.id.clone(),
             home: home.clone(),
             workspace: Workspace::new(home, entry.record.workspace.clone()).for_run(&request),

@@ -14,7 +14,7 @@ use super::handle::Run;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::progress::Injected;
-use crate::state::home::{Home, write_durably};
+use crate::state::home::{Home, read_if_present, write_json};
 
 /// In HOME, where some tools expect the project.
 const PROJECT_LINK: &str = "project";
@@ -22,15 +22,9 @@ const LIST: &str = "injected.json";
 
 /// Links the project into HOME, unless something else has that name or HOME is read-only.
 pub(crate) fn link_project(run: &Run) -> Result<()> {
+    use io::ErrorKind::{AlreadyExists, PermissionDenied};
     match symlink(Root::Project.mount_point(), project_link(run)) {
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::AlreadyExists | io::ErrorKind::PermissionDenied
-            ) =>
-        {
-            Ok(())
-        }
+        Err(error) if matches!(error.kind(), AlreadyExists | PermissionDenied) => Ok(()),
         other => other.cannot("link the project into HOME"),
     }
 }
@@ -47,18 +41,14 @@ pub(crate) fn apply(run: &Run, plan: &InjectionPlan) -> Result<()> {
 }
 
 fn write_list(run: &Run, injected: &Injected) -> Result<()> {
-    let bytes = serde_json::to_vec(injected).map_err(io::Error::from);
-    bytes.and_then(|bytes| write_durably(&list(run), &bytes)).cannot("record the injected files")
+    write_json(&list(run), injected).cannot("record the injected files")
 }
 
 /// Returns all that was injected in this run, even if it has been withdrawn: commits may still hold it.
 pub(crate) fn all(run: &Run) -> Result<Injected> {
-    match fs::read(list(run)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Injected::default()),
-        bytes => bytes
-            .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
-            .cannot("read the list of injected files"),
-    }
+    const ACTION: &str = "read the list of injected files";
+    let bytes = read_if_present(list(run)).cannot(ACTION)?;
+    bytes.map_or(Ok(Injected::default()), |bytes| serde_json::from_slice(&bytes).cannot(ACTION))
 }
 
 /// Returns [`all`] for a process that does not hold the run, unless nothing was injected.
@@ -83,12 +73,8 @@ pub(crate) fn withdraw(run: &Run) -> Result<()> {
     if !journal(run).exists() {
         return Ok(());
     }
-    let moved = stowbox_agents::withdraw(
-        &open(run, Root::Home)?,
-        &open(run, Root::Project)?,
-        &journal(run),
-    )?;
-    for path in moved {
+    let (home, project) = (open(run, Root::Home)?, open(run, Root::Project)?);
+    for path in stowbox_agents::withdraw(&home, &project, &journal(run))? {
         let path = Path::new("~").join(path);
         run.warn(format_args!("an injected file was edited; the edit is in {}", path.display()));
     }

@@ -59,10 +59,8 @@ impl Submission {
     }
 
     fn full(&self) -> Error {
-        Error::new(
-            ErrorKind::Full,
-            format_args!("the server is at its limit of {} sandboxes", self.capacity),
-        )
-        .with_hint("Try again later, stop one, or raise `server.max_sandboxes`.")
+        let message = format!("the server is at its limit of {} sandboxes", self.capacity);
+        Error::new(ErrorKind::Full, message)
+            .with_hint("Try again later, stop one, or raise `server.max_sandboxes`.")
     }
 }

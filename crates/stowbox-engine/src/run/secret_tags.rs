@@ -9,6 +9,7 @@ use stowbox_files::Root;
 
 use super::workspace::{SECRET_TAGS, Workspace};
 use crate::model::error::{Cannot, Result};
+use crate::state::home::read_at_most;
 
 /// The tags follow this header.
 pub(crate) const HEADER: &[u8] = b"stowbox secret tags 1\n";
@@ -27,12 +28,10 @@ pub(crate) fn parse(file: &[u8]) -> BTreeSet<[u8; 2]> {
 
 /// Returns a workspace's tags.
 pub(crate) fn read(workspace: &Workspace) -> Result<BTreeSet<[u8; 2]>> {
-    let mut bytes = Vec::new();
-    if let Ok(file) = workspace.open(Root::Data)?.read(SECRET_TAGS) {
-        file.take(MAX_BYTES)
-            .read_to_end(&mut bytes)
-            .cannot(format_args!("read /data/{SECRET_TAGS}"))?;
-    }
+    let Ok(file) = workspace.open(Root::Data)?.read(SECRET_TAGS) else {
+        return Ok(BTreeSet::new());
+    };
+    let bytes = read_at_most(file, MAX_BYTES).cannot(format_args!("read /data/{SECRET_TAGS}"))?;
     Ok(parse(&bytes))
 }
 

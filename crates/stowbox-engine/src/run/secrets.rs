@@ -35,7 +35,7 @@ pub(crate) fn resolve(
 
 /// Returns the names of the job's stored secrets, and of setup's.
 pub(crate) fn stored_names(sandbox: &SandboxSpec) -> BTreeSet<&String> {
-    let is_stored =
-        |name: &&String| sandbox.setup != Setup::None && !sandbox.env.contains_key(*name);
-    sandbox.secrets.iter().chain(sandbox.setup_secrets.iter().filter(is_stored)).collect()
+    let SandboxSpec { setup, env, secrets, setup_secrets, .. } = sandbox;
+    let is_stored = |name: &&String| *setup != Setup::None && !env.contains_key(*name);
+    secrets.iter().chain(setup_secrets.iter().filter(is_stored)).collect()
 }

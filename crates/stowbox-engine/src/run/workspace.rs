@@ -8,7 +8,7 @@ use stowbox_files::{Folder, Root};
 
 use crate::model::error::{Cannot, Result};
 use crate::model::names::{RunId, WorkspaceName};
-use crate::model::request::RunRequest;
+use crate::model::request::{RunRequest, SandboxSpec};
 use crate::state::home::{Home, change_time, make_folder};
 
 /// What a new workspace's `/data` holds, parents first.
@@ -34,11 +34,8 @@ impl Workspace {
     }
 
     pub(crate) fn for_run(self, request: &RunRequest) -> Self {
-        Self {
-            host_project: request.sandbox.dir.clone(),
-            host_home: request.sandbox.home.clone(),
-            ..self
-        }
+        let SandboxSpec { dir, home, .. } = &request.sandbox;
+        Self { host_project: dir.clone(), host_home: home.clone(), ..self }
     }
 
     /// Sets the host folder, if any, that replaces the project.
@@ -105,9 +102,7 @@ impl Workspace {
                 match fs::create_dir(&folder) {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                     Ok(()) if root == Root::Data => {
-                        DATA_FOLDERS
-                            .iter()
-                            .try_for_each(|name| fs::create_dir(folder.join(name)))?;
+                        DATA_FOLDERS.iter().try_for_each(|it| fs::create_dir(folder.join(it)))?;
                     }
                     other => other?,
                 }

@@ -1,7 +1,8 @@
 //! The state directory, `STOWBOX_HOME`: its layout and its locks.
 
+use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -9,10 +10,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
+use serde::Serialize;
 use stowbox_sandbox::SlotLock;
 
 use super::postgres::lock::SharedLock;
-use crate::model::error::{Cannot, Error, Result};
+use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::secret::SecretValue;
 use crate::model::variables::Variables;
@@ -251,6 +253,38 @@ pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()
+}
+
+/// Like [`write_durably`], for a value as JSON.
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    write_durably(path, &serde_json::to_vec(value)?)
+}
+
+/// Reads a file, or returns `None` if it is not there.
+pub(crate) fn read_if_present(path: impl AsRef<Path>) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+/// Reads the first `limit` bytes, or all if there are fewer.
+pub(crate) fn read_at_most(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(limit).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// Refuses `what` if a newer stowbox has written it.
+pub(crate) fn check_format<T: Ord + Display>(
+    what: impl Display,
+    format: T,
+    known: T,
+) -> Result<()> {
+    if format <= known {
+        return Ok(());
+    }
+    let message = format!("{what} has format {format}, and this stowbox knows {known}");
+    Err(Error::new(ErrorKind::Failed, message).with_hint("Upgrade stowbox."))
 }
 
 /// Treats "it is not there" as success.

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
-use crate::model::record::Record;
+use crate::model::record::{Record, State};
 use crate::model::stored_record;
 
 /// The parameters of a query: `$1`, `$2` and so on.
@@ -73,6 +73,7 @@ to_value! {
     String: |it| it.as_str().to_value();
     RunId: |it| it.as_str().to_value();
     WorkspaceName: |it| it.as_str().to_value();
+    State: |it| it.as_str().to_value();
     [u8]: |it| Value::Bytes(it.to_vec());
     Vec<u8>: |it| Value::Bytes(it.clone());
     i64: |it| Value::Integer(*it);

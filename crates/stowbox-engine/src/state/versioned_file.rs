@@ -1,6 +1,5 @@
 //! Small JSON files that carry their format's version.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -8,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_files::{Folder, Root};
 
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::state::home::read_at_most;
 
 const VERSION: u64 = 1;
 const MAX_BYTES: u64 = 16 << 20;
@@ -34,14 +34,10 @@ impl VersionedFile {
 
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let Ok(file) = self.folder.read(&self.name) else { return Ok(None) };
-        let mut bytes = Vec::new();
-        (file.take(MAX_BYTES).read_to_end(&mut bytes))
-            .cannot(format_args!("read {}", self.host_path.display()))?;
-        let Ok(stored) = serde_json::from_slice::<serde_json::Value>(&bytes) else {
-            return Ok(None);
-        };
+        let path = self.host_path.display();
+        let bytes = read_at_most(file, MAX_BYTES).cannot(format_args!("read {path}"))?;
+        let stored: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
         if let Some(version) = stored["version"].as_u64().filter(|version| *version > VERSION) {
-            let path = self.host_path.display();
             let message = format!("{path} has format {version}, and this stowbox reads {VERSION}");
             return Err(Error::new(ErrorKind::Failed, message)
                 .with_hint("Upgrade stowbox, or delete the file."));

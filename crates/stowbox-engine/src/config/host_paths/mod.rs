@@ -19,7 +19,7 @@ pub(crate) use writable::{WrittenFolder, has_had_job, prepare_binds, release};
 use crate::model::error::{Error, Result};
 use crate::model::variables::Variables;
 use crate::state::home::Home;
-use record::Records;
+use record::{FolderRecord, Records};
 
 /// The kernel follows no more.
 const MAX_LINKS: usize = 40;
@@ -83,7 +83,9 @@ pub(super) fn check_location(home: &Home, cwd: &Path, location: &str) -> Result<
 
 /// Says whether a sandbox has ever been able to write at `path`, a real path.
 pub(crate) fn was_ever_writable(home: &Home, path: &Path) -> Result<bool> {
-    Records::new(home).was_ever_writable(path)
+    let is_in_reach =
+        |record: &FolderRecord, within: &Path| record.periods_of(within).next().is_some();
+    Ok(!Records::new(home).folders_above(path, is_in_reach)?.is_empty())
 }
 
 /// Says whether a sandbox has ever been able to write in `folder`, a real path. Doubt counts as yes.

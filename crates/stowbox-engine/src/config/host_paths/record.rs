@@ -15,9 +15,11 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::ProcessId;
 
 use super::fingerprints::Fingerprints;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
-use crate::state::home::{Home, change_time, make_folder, write_durably};
+use crate::state::home::{
+    Home, change_time, check_format, make_folder, read_if_present, write_json,
+};
 
 const FORMAT: u32 = 1;
 /// Older periods are merged, which only widens them.
@@ -86,22 +88,12 @@ impl FolderRecord {
     pub(super) fn load(home: &Home, folder: &Path) -> Result<Option<Self>> {
         let action = format!("find out whether a sandbox has had {}", folder.display());
         for file in files_of(home, folder) {
-            let bytes = match fs::read(&file) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                read => read.cannot(&action)?,
-            };
+            let Some(bytes) = read_if_present(&file).cannot(&action)? else { continue };
             let record: Self = serde_json::from_slice(&bytes).cannot(&action).map_err(|error| {
                 error
                     .with_hint(format_args!("Look over its links, then delete {}.", file.display()))
             })?;
-            if record.format > FORMAT {
-                let message = format!(
-                    "{} has format {}, and this stowbox knows {FORMAT}",
-                    file.display(),
-                    record.format
-                );
-                return Err(Error::new(ErrorKind::Failed, message).with_hint("Upgrade stowbox."));
-            }
+            check_format(file.display(), record.format, FORMAT)?;
             return Ok(Some(record));
         }
         Ok(None)
@@ -110,11 +102,7 @@ impl FolderRecord {
     /// The caller holds [`crate::state::home::Lock::WritableFolders`].
     pub(super) fn save(&mut self, home: &Home, folder: &Path) -> Result<()> {
         (self.format, self.folder) = (FORMAT, folder.display().to_string());
-        let bytes = serde_json::to_vec(self).map_err(io::Error::from);
-        bytes
-            .and_then(|bytes| {
-                files_of(home, folder).try_for_each(|file| write_durably(&file, &bytes))
-            })
+        (files_of(home, folder).try_for_each(|file| write_json(&file, self)))
             .cannot(format_args!("record that a sandbox has {}", folder.display()))
     }
 
@@ -148,7 +136,7 @@ impl FolderRecord {
     }
 
     /// Returns the periods in which the path `within` the folder was in reach.
-    fn periods_of(&self, within: &Path) -> impl Iterator<Item = &Period> {
+    pub(super) fn periods_of(&self, within: &Path) -> impl Iterator<Item = &Period> {
         let is_git = within.starts_with(".git");
         self.all_periods().filter(move |period| !(period.covers_git && is_git))
     }
@@ -254,14 +242,7 @@ impl<'a> Records<'a> {
         self.folders_above(file, |record, within| record.was_writable_at(within, changed))
     }
 
-    /// Says whether a sandbox has ever been able to write at `path`, a real path.
-    pub(super) fn was_ever_writable(&mut self, path: &Path) -> Result<bool> {
-        Ok(!self
-            .folders_above(path, |record, within| record.periods_of(within).next().is_some())?
-            .is_empty())
-    }
-
-    fn folders_above(
+    pub(super) fn folders_above(
         &mut self,
         path: &Path,
         is_wanted: impl Fn(&FolderRecord, &Path) -> bool,
@@ -282,12 +263,9 @@ impl<'a> Records<'a> {
 
 /// Hashes a link's path and target. A sandbox that recreates the same link changes nothing.
 pub(super) fn link_key(within: &Path, target: &Path) -> u64 {
-    let (mut hasher, mut key) = (blake3::Hasher::new(), [0; 8]);
-    hasher
-        .update(within.as_os_str().as_bytes())
-        .update(b"\0")
-        .update(target.as_os_str().as_bytes());
-    hasher.finalize_xof().fill(&mut key);
+    let text = [within.as_os_str().as_bytes(), target.as_os_str().as_bytes()].join(&0);
+    let mut key = [0; 8];
+    blake3::Hasher::new().update(&text).finalize_xof().fill(&mut key);
     u64::from_le_bytes(key)
 }
 

@@ -126,10 +126,8 @@ fn begin_period(
     let _lock = home.lock(Lock::WritableFolders)?;
     let mut record = FolderRecord::load(home, folder)?.unwrap_or_default();
     // A run's later sandboxes, in which git runs, come here again.
-    let is_known = record
-        .writers
-        .iter()
-        .any(|(known, period)| *known == writer && (covers_git || !period.covers_git));
+    let mut own = record.writers.iter().filter(|(known, _)| *known == writer);
+    let is_known = own.any(|(_, period)| covers_git || !period.covers_git);
     if is_known && !record.has_set_id {
         return Ok(Vec::new());
     }

@@ -29,10 +29,9 @@ impl Settings<'_> {
         let is_pipe = path.metadata().is_ok_and(|metadata| !metadata.is_file());
         let folder = path.parent().filter(|_| !is_pipe).unwrap_or(self.cwd);
         let settings = file::parse(path, text, self.path_base(folder))?;
-        settings
-            .iter()
-            .flat_map(Setting::paths)
-            .try_for_each(|it| host_paths::resolve(self.home, &self.cwd.join(it)).map(drop))?;
+        for path in settings.iter().flat_map(Setting::paths) {
+            host_paths::resolve(self.home, &self.cwd.join(path))?;
+        }
         Ok(settings)
     }
 

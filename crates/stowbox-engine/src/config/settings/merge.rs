@@ -21,9 +21,7 @@ impl Settings<'_> {
 
     pub(crate) fn read_server_settings(&self) -> Result<ServerSettings> {
         let mut server = ServerSettings::default();
-        self.merged_settings()?
-            .iter()
-            .try_for_each(|setting| setting.apply_to_server(&mut server))?;
+        self.merged_settings()?.iter().try_for_each(|it| it.apply_to_server(&mut server))?;
         Ok(server)
     }
 
@@ -38,12 +36,8 @@ impl Settings<'_> {
         let given = self.merged_settings()?;
         let mut shown = Vec::new();
         for key in KEYS {
-            let default = key.default().map(|value| Setting {
-                key,
-                entry: Vec::new(),
-                value,
-                source: SettingSource::Default,
-            });
+            let (entry, source) = (Vec::new(), SettingSource::Default);
+            let default = key.default().map(|value| Setting { key, entry, value, source });
             let mut own = given.iter().filter(|setting| setting.key.name == key.name);
             let first = own.next().or(default.as_ref());
             shown.extend(first.into_iter().chain(own).map(ShownSetting::from));

@@ -97,10 +97,8 @@ impl Setting {
         if let ("base", SettingSource::File { .. }) = (self.key.name, &self.source) {
             request.git.base_in_file = self.value.as_str().map(str::to_owned);
         }
-        set(
-            request,
-            self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner})),
-        )
+        let value = self.entry.iter().rfold(self.value.clone(), |inner, name| json!({name: inner}));
+        set(request, value)
     }
 
     pub(super) fn apply_to_server(&self, server: &mut ServerSettings) -> Result<()> {

@@ -18,7 +18,7 @@ use super::text;
 use crate::config::host_paths;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::paths::real_path;
-use crate::state::home::write_durably;
+use crate::state::home::{check_format, read_if_present, write_json};
 
 const FORMAT: u32 = 1;
 
@@ -66,19 +66,16 @@ impl Settings<'_> {
     pub fn propose_trust(&self) -> Result<Proposal> {
         let path = self.trustable_file()?;
         if !is_present(&path) {
-            return Err(Error::new(
-                ErrorKind::NotFound,
-                format_args!("there is no {}", path.display()),
-            )
-            .with_hint("Write one with `stowbox init`."));
+            let message = format!("there is no {}", path.display());
+            return Err(Error::new(ErrorKind::NotFound, message)
+                .with_hint("Write one with `stowbox init`."));
         }
         self.proposal(&path, &read_plain_file(&path)?)
     }
 
     /// Trusts what was proposed, and no later state of the file.
     pub fn trust(&self, proposal: &Proposal) -> Result<()> {
-        let approval = serde_json::to_vec(&proposal.approval).map_err(io::Error::from);
-        (approval.and_then(|bytes| write_durably(&self.approval_of(&proposal.path), &bytes)))
+        write_json(&self.approval_of(&proposal.path), &proposal.approval)
             .cannot(format_args!("record that {} is trusted", proposal.path.display()))
     }
 
@@ -176,28 +173,16 @@ impl Settings<'_> {
 
     /// A damaged record counts as none, so that `trust` replaces it.
     fn read_approval(&self, path: &Path) -> Result<Option<Approval>> {
-        let bytes = match fs::read(self.approval_of(path)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.cannot(format_args!("find out whether {} is trusted", path.display()))?,
-        };
-        match serde_json::from_slice(&bytes) {
-            Ok(Approval { format, .. }) if format > FORMAT => {
-                let message = format!(
-                    "the trust in {} has format {format}, and this stowbox knows {FORMAT}",
-                    path.display()
-                );
-                Err(Error::new(ErrorKind::Failed, message).with_hint("Upgrade stowbox."))
-            }
-            parsed => Ok(parsed.ok()),
-        }
-    }
-
-    fn approvals(&self) -> PathBuf {
-        self.home.path().join("trusted")
+        let bytes = read_if_present(self.approval_of(path))
+            .cannot(format_args!("find out whether {} is trusted", path.display()))?;
+        let approval = bytes.and_then(|bytes| serde_json::from_slice::<Approval>(&bytes).ok());
+        let Some(approval) = approval else { return Ok(None) };
+        check_format(format_args!("the trust in {}", path.display()), approval.format, FORMAT)?;
+        Ok(Some(approval))
     }
 
     fn approval_of(&self, path: &Path) -> PathBuf {
-        self.approvals().join(blake3::hash(path.as_os_str().as_bytes()).to_string())
+        self.home.path().join("trusted").join(blake3::hash(path.as_os_str().as_bytes()).to_string())
     }
 }
 

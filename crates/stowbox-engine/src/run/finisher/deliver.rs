@@ -22,11 +22,9 @@ pub(super) fn deliver(
     match progress.is_chosen {
         Some(false) => return Ok(()),
         None if run.request.internal.lineage.is_attempt => {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                "this is one of several attempts, and has not been chosen",
-            )
-            .with_hint(format_args!("Choose it with `stowbox deliver {}`.", run.id)));
+            let message = "this is one of several attempts, and has not been chosen";
+            return Err(Error::new(ErrorKind::Conflict, message)
+                .with_hint(format_args!("Choose it with `stowbox deliver {}`.", run.id)));
         }
         _ => {}
     }
@@ -35,12 +33,8 @@ pub(super) fn deliver(
         push(run, open_repo, &origin, &rescue)?;
     }
     if !progress.is_proposed && !run.request.git.no_pr {
-        open_pull_request(
-            run,
-            &origin,
-            incomplete_reason.or_else(|| rescue.unfinished.map(|reason| reason.to_string())),
-            notes,
-        )?;
+        let reason = incomplete_reason.or_else(|| rescue.unfinished.map(|it| it.to_string()));
+        open_pull_request(run, &origin, reason, notes)?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 //!
 //! It runs when the run's state is committed and its lock is free, so it may use stowbox on that run.
 
-use std::io::{Read, Seek, Write};
+use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -15,7 +15,7 @@ use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::record::{Record, State};
 use crate::run::handle::Run;
 use crate::state::database::Entry;
-use crate::state::home::Lock;
+use crate::state::home::{Lock, read_at_most};
 
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
 const NOT_ENDED: &str = "on_finish has not ended: it is still running, or a crash cut it off";
@@ -82,28 +82,18 @@ fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
             None => {
                 kill_process_group(Pid::from_child(&child), Signal::KILL).cannot("end it")?;
                 child.wait().cannot("end it")?;
-                return Err(Error::new(
-                    ErrorKind::Failed,
-                    format_args!("it took over {TIME_LIMIT:?}"),
-                ));
+                let message = format!("it took over {TIME_LIMIT:?}");
+                return Err(Error::new(ErrorKind::Failed, message));
             }
         }
     };
     if status.success() {
         return Ok(());
     }
-    let mut stderr = Vec::new();
-    errors
-        .rewind()
-        .and_then(|()| errors.take(500).read_to_end(&mut stderr))
-        .cannot("read its error output")?;
+    let stderr = errors.rewind().and_then(|()| read_at_most(errors, 500));
+    let stderr = stderr.cannot("read its error output")?;
     // A warning has no hint, so the message holds it.
-    let place = match folder == Path::new("/") {
-        true => STARTED_IN_ROOT,
-        false => "",
-    };
-    Err(Error::new(
-        ErrorKind::Failed,
-        format_args!("{status}: {}{place}", String::from_utf8_lossy(&stderr).trim()),
-    ))
+    let place = if folder == Path::new("/") { STARTED_IN_ROOT } else { "" };
+    let message = format!("{status}: {}{place}", String::from_utf8_lossy(&stderr).trim());
+    Err(Error::new(ErrorKind::Failed, message))
 }

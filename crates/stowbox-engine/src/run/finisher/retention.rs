@@ -22,11 +22,8 @@ pub(super) fn set_expiry(
     if row.last_run.as_ref() != Some(&entry.record.id) {
         if entry.progress.withheld_commits.is_some() {
             // No later work there can have delivered these.
-            database.save_workspace(&WorkspaceRow {
-                has_unpushed_work: true,
-                expires_at: None,
-                ..row
-            })?;
+            (row.has_unpushed_work, row.expires_at) = (true, None);
+            database.save_workspace(&row)?;
         }
         return Ok(true);
     }

@@ -31,7 +31,8 @@ struct Cleanup {
 pub(super) fn schedule(home: &Home, access: &BucketAccess) -> Result<PathBuf> {
     let identity = Bucket::open(&access.url, &access.variables.0)?.identity();
     let path = folder(home).join(&blake3::hash(identity.as_bytes()).to_hex()[..16]);
-    save(home, &path, &Cleanup { access: access.clone(), is_marked: false }).map(|()| path)
+    let _lock = lock(home)?;
+    write(home, &path, &Cleanup { access: access.clone(), is_marked: false }).map(|()| path)
 }
 
 /// Schedules the deletion of the packs that a prune has marked in the bucket of `store`.
@@ -86,10 +87,6 @@ fn has_waiting_packs(home: &Home, access: &BucketAccess, is_marked: bool) -> Res
         Some(Some(age)) if age < prune.grace => Ok(true),
         _ => Ok(store.prune(&prune)?.remote_packs_waiting > 0),
     }
-}
-
-fn save(home: &Home, path: &Path, cleanup: &Cleanup) -> Result<()> {
-    lock(home).and_then(|_lock| write(home, path, cleanup))
 }
 
 fn write(home: &Home, path: &Path, cleanup: &Cleanup) -> Result<()> {

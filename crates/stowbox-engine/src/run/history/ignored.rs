@@ -6,9 +6,9 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use stowbox_files::Root;
 use stowbox_files::sync::original_of;
@@ -20,7 +20,7 @@ use stowbox_snapshot::{
 use super::store::{History, stored_as};
 use crate::model::error::{Cannot, Result};
 use crate::model::variables::Variables;
-use crate::state::home::{make_folder, unless_missing, write_durably};
+use crate::state::home::{make_folder, read_if_present, unless_missing, write_durably};
 
 /// The label of a checkpoint that names its counterpart in the second store.
 pub(super) const LABEL: &str = "ignored";
@@ -46,12 +46,8 @@ pub(super) type Paths = BTreeSet<PathBuf>;
 /// Lists what git ignores in a folder of the caller's.
 pub fn ignored_in(folder: &Path, variables: &Variables) -> Result<Paths> {
     let scratch = tempfile::tempdir().cannot("make a folder for git")?;
-    Ok(HostGit::new(&variables.0).ignored_paths(
-        folder,
-        &Paths::new(),
-        original_of,
-        scratch.path(),
-    )?)
+    let git = HostGit::new(&variables.0);
+    Ok(git.ignored_paths(folder, &Paths::new(), original_of, scratch.path())?)
 }
 
 impl History {
@@ -149,10 +145,8 @@ impl History {
         if paths.is_empty() {
             return Ok(None);
         }
-        let (store, take) = (
-            self.ignored_store(),
-            CheckpointOptions { only_if_changed: true, ..CheckpointOptions::default() },
-        );
+        let store = self.ignored_store();
+        let take = CheckpointOptions { only_if_changed: true, ..CheckpointOptions::default() };
         let is_first = !store.exists(NAME)?;
         let mut taken = store.checkpoint(NAME, &[narrowed(project, &paths)], take)?;
         // A machine that has only the names has changed nothing.
@@ -233,10 +227,8 @@ impl History {
 }
 
 fn read(file: &Path) -> Result<Paths> {
-    match fs::read(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Paths::new()),
-        other => other.map(|list| decode(&list)).cannot("read the list of ignored files"),
-    }
+    let list = read_if_present(file).cannot("read the list of ignored files")?;
+    Ok(decode(&list.unwrap_or_default()))
 }
 
 fn write(file: &Path, paths: &Paths) -> Result<()> {

@@ -3,7 +3,6 @@
 //! Invariant: a path that a checkpoint leaves out never counts as deleted. A machine that restores a
 //! checkpoint first adds its list to its own, and so neither removes nor uploads those paths.
 
-use std::io::Read;
 use std::path::Component;
 
 use stowbox_files::Root;
@@ -12,6 +11,7 @@ use stowbox_snapshot::Checkpoint;
 use super::ignored::{LABEL, Paths, decode, encode};
 use super::store::{History, stored_as};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::state::home::read_at_most;
 
 const ATTACHMENT: &str = "ignored";
 /// The file at the top of an uploaded folder that names its ignored paths, each ended by a zero byte.
@@ -34,9 +34,9 @@ impl History {
 
     /// Adopts and removes the [`IGNORED_LIST`] that an upload has brought, if it has one.
     pub(crate) fn adopt_uploaded_list(&self) -> Result<()> {
-        let (project, mut list) = (self.workspace.open(Root::Project)?, Vec::new());
+        let project = self.workspace.open(Root::Project)?;
         let Ok(file) = project.read(IGNORED_LIST) else { return Ok(()) };
-        file.take(MAX_LIST_BYTES + 1).read_to_end(&mut list).cannot("read the ignored paths")?;
+        let list = read_at_most(file, MAX_LIST_BYTES + 1).cannot("read the ignored paths")?;
         if list.len() as u64 > MAX_LIST_BYTES {
             return Err(Error::new(ErrorKind::TooLarge, "the list of ignored paths is too long")
                 .with_hint("Ignore folders instead of their files, or add --upload-ignored."));

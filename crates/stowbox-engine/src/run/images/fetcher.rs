@@ -1,6 +1,5 @@
 //! Finds the image that a name means, and fetches it if it is not here.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{FileError, Folder, Root};
@@ -19,7 +18,7 @@ use crate::model::protocol::StageProgress;
 use crate::model::request::image::{ImageSource, STANDARD};
 use crate::model::server::policy::Confinement;
 use crate::model::variables::Variables;
-use crate::state::home::Home;
+use crate::state::home::{Home, read_at_most};
 
 const LONGEST_DEV_CONTAINER: u64 = 1 << 20;
 const HOW_TO_ALLOW: &str = "To allow a private image, name it with --image, in the project's `image` \
@@ -129,11 +128,9 @@ impl ImageFetcher {
                 return Ok(store(&self.home).load(&self.cwd.join(path), &on_progress)?);
             }
             ImageSource::Name if name == STANDARD => {
-                return Err(Error::new(
-                    ErrorKind::NotFound,
-                    "the standard image is built, not pulled",
-                )
-                .with_hint("Build it once, with `stowbox image build standard`."));
+                let message = "the standard image is built, not pulled";
+                return Err(Error::new(ErrorKind::NotFound, message)
+                    .with_hint("Build it once, with `stowbox image build standard`."));
             }
             ImageSource::Name => name.parse()?,
             ImageSource::Host | ImageSource::DevContainer(_) => {
@@ -174,9 +171,9 @@ fn read_dev_container(project: &Path) -> Result<DevContainer> {
             Err(FileError::NotFound { .. }) => continue,
             file => file?,
         };
-        let mut bytes = Vec::new();
-        let read = file.take(LONGEST_DEV_CONTAINER).read_to_end(&mut bytes);
-        let text = read.and_then(|_| decode(&bytes)).cannot(format_args!("read {name}"))?;
+        let bytes =
+            read_at_most(file, LONGEST_DEV_CONTAINER).cannot(format_args!("read {name}"))?;
+        let text = decode(&bytes).cannot(format_args!("read {name}"))?;
         return Ok(DevContainer::parse(name, &text)?);
     }
     Err(Error::invalid(format_args!("the project has no {}", DevContainer::PATHS.join(" or "))))

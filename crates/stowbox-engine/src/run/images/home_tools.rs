@@ -95,11 +95,8 @@ impl HomeTool {
                 let shown =
                     [programs.clone(), rustup.join("toolchains"), rustup.join("settings.toml")];
                 let variables = [("RUSTUP_HOME".into(), rustup.to_str()?.into())].into();
-                return programs.is_dir().then(|| Toolchain {
-                    binds: show(shown),
-                    programs,
-                    variables,
-                });
+                let binds = programs.is_dir().then(|| show(shown))?;
+                return Some(Toolchain { binds, programs, variables });
             }
             Self::Nvm => {
                 let nvm = folder("NVM_DIR", ".nvm")?;

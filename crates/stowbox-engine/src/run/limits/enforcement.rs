@@ -49,16 +49,12 @@ impl EffectiveLimits {
     /// Returns the limits to apply to each command.
     pub(crate) fn process_limits(&self, cgroups: &Cgroups) -> ProcessLimits {
         let is_scheduled = self.cpus.by == Enforcer::Scheduler;
+        let cpus = self.cpus.limit.filter(|_| is_scheduled);
         let round_up = |cpus| (1..u16::MAX).find(|whole| f64::from(*whole) >= cpus);
         ProcessLimits {
             cgroup_entries: cgroups.entries(),
             processes: (self.pids.by == Enforcer::Rlimit).then_some(self.pids.limit),
-            processors: self
-                .cpus
-                .limit
-                .filter(|_| is_scheduled)
-                .and_then(round_up)
-                .map(usize::from),
+            processors: cpus.and_then(round_up).map(usize::from),
             niceness: if is_scheduled { NICENESS } else { 0 },
         }
     }

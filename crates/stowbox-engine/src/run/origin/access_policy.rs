@@ -11,36 +11,20 @@ use stowbox_git::{AccessPolicy, Principal, Proxy, Remote};
 use crate::config::host_paths;
 use crate::config::http::{self, PublicProxy};
 use crate::model::error::Result;
-use crate::model::request::RunRequest;
 use crate::model::server::policy::Confinement;
 use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 #[derive(Clone)]
 pub(super) struct RunAccessPolicy {
-    home: Home,
-    remote: Remote,
-    submodule_hosts: Vec<HostRule>,
-    confinement: Option<Confinement>,
-    variables: Variables,
+    pub(super) home: Home,
+    pub(super) remote: Remote,
+    pub(super) submodule_hosts: Vec<HostRule>,
+    pub(super) confinement: Option<Confinement>,
+    pub(super) variables: Variables,
 }
 
 impl RunAccessPolicy {
-    pub(super) fn new(
-        home: &Home,
-        remote: &Remote,
-        request: &RunRequest,
-        variables: &Variables,
-    ) -> Self {
-        Self {
-            home: home.clone(),
-            remote: remote.clone(),
-            submodule_hosts: request.git.submodule_hosts.clone(),
-            confinement: request.internal.policy.clone(),
-            variables: variables.clone(),
-        }
-    }
-
     /// Returns a client that dials only public addresses and the hosts that are open.
     pub(super) fn http_client(&self) -> Result<Client> {
         let policy = self.clone();

@@ -27,7 +27,6 @@ pub(crate) struct Origin {
     stored: SecretLookup,
     plain_git: HostGit,
     access_policy: RunAccessPolicy,
-    confinement: Option<Confinement>,
     /// The user has not said that the tokens in variables are for this host.
     is_unnamed_site: bool,
     pub(crate) remote: Remote,
@@ -61,7 +60,13 @@ impl Origin {
             Some(repository) => !is_on_named_site(repository, remote, &credentials.variables)?,
             None => false,
         };
-        let access_policy = RunAccessPolicy::new(home, remote, request, &credentials.variables);
+        let access_policy = RunAccessPolicy {
+            home: home.clone(),
+            remote: remote.clone(),
+            submodule_hosts: request.git.submodule_hosts.clone(),
+            confinement: request.internal.policy.clone(),
+            variables: credentials.variables.clone(),
+        };
         let project_base = request.internal.policy.as_ref().and_then(|it| it.project_base.clone());
         let plain_git = HostGit::new(&credentials.marked(id).0);
         let plain_git =
@@ -71,7 +76,6 @@ impl Origin {
             stored: SecretLookup::new(home, request),
             plain_git,
             access_policy,
-            confinement: request.internal.policy.clone(),
             is_unnamed_site,
             remote: remote.clone(),
             repository,
@@ -102,7 +106,7 @@ impl Origin {
     pub(crate) fn api_client(&self) -> Result<Client> {
         let is_public_forge =
             self.remote.host().and_then(|host| ForgeKind::detect(&host)).is_some();
-        match self.confinement.is_some() && !is_public_forge {
+        match self.access_policy.confinement.is_some() && !is_public_forge {
             true => self.access_policy.http_client(),
             false => http::client(&self.credentials.variables),
         }
@@ -140,7 +144,7 @@ impl Origin {
         let mut meant = repository.token_variables(|name| variables.get(name));
         // A server's caller can call any host a forge, which does not make the token that host's.
         let is_foreign = |policy: &Confinement| !policy.gives_token(kind, &self.remote);
-        if self.is_unnamed_site || self.confinement.as_ref().is_some_and(is_foreign) {
+        if self.is_unnamed_site || self.access_policy.confinement.as_ref().is_some_and(is_foreign) {
             meant.clear();
         }
         if let Some(token) = meant.iter().find_map(|name| variables.get(name)) {

@@ -195,10 +195,8 @@ impl Cache {
             });
         }
         let root = cache.map_or(format!("{USER_HOME}/.cache"), |_| MOUNT_POINT.into());
-        let mut variables: BTreeMap<_, _> = folders
-            .iter()
-            .map(|(name, folder)| (name.to_string(), format!("{root}/{folder}")))
-            .collect();
+        let in_root = |(name, folder): (&str, &str)| (name.to_owned(), format!("{root}/{folder}"));
+        let mut variables: BTreeMap<_, _> = folders.into_iter().map(in_root).collect();
         // No hard link crosses from the cache's mount to the project's.
         variables.insert("UV_LINK_MODE".into(), "copy".into());
         // Programs belong to the workspace, where they are on PATH.

@@ -65,11 +65,8 @@ impl Failure {
     /// Describes the failure of `command`, which was run `tries` times.
     pub(crate) fn into_error(self, command: &str, tries: usize) -> Error {
         let again = if tries > 1 { format!(" after {tries} tries") } else { String::new() };
-        let message = format!(
-            "setup failed{again}: `{command}` exited with {}{}",
-            self.exit_code,
-            self.last_lines()
-        );
+        let (code, lines) = (self.exit_code, self.last_lines());
+        let message = format!("setup failed{again}: `{command}` exited with {code}{lines}");
         let error = Error::new(ErrorKind::temporary_if(self.is_transient()), message);
         match self.exit_code {
             EXIT_NOT_FOUND => error.with_hint(HOW_TO_GET_A_TOOL),
@@ -87,8 +84,7 @@ impl Failure {
     }
 
     fn last_lines(&self) -> String {
-        let output = &self.tail;
-        let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
+        let lines: Vec<_> = self.tail.lines().filter(|line| !line.trim().is_empty()).collect();
         let last = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
         last.iter().flat_map(|line| ["\n  ", line]).collect()
     }

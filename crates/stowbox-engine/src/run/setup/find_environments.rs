@@ -1,6 +1,5 @@
 //! Finds the environments in a host folder that a setup could write to.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, EntryKind, Folder, Root};
@@ -9,6 +8,7 @@ use super::environments::Environments;
 use super::plan::Plan;
 use super::tool::Ecosystem;
 use crate::model::error::Result;
+use crate::state::home::read_at_most;
 
 /// Yarn 2 and later install into these, in place of `node_modules`.
 const YARN_FILES: [&str; 2] = [".pnp.cjs", ".yarn/unplugged"];
@@ -109,8 +109,7 @@ fn is_placeholder(file: &Path) -> bool {
 }
 
 fn read(folder: &Folder, path: &Path) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    folder.read(path).ok()?.take(MAX_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
+    read_at_most(folder.read(path).ok()?, MAX_BYTES).ok()
 }
 
 fn marks_python_environment(entry: &Entry) -> bool {

@@ -29,7 +29,7 @@ pub(crate) struct Plan {
 }
 
 /// What is run, or skipped, as a whole.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct SetupStep {
     /// Names it from one run to the next.
     pub(super) name: String,
@@ -77,10 +77,9 @@ impl Plan {
         let has_cache = Cache::key(request).is_some();
         steps.iter_mut().for_each(|step| step.installs_into_cache &= has_cache);
         let venv = steps.iter().find_map(|step| step.output.clone().filter(|path| *path == venv));
+        let has_host_folder = request.sandbox.dir.is_some() || request.sandbox.home.is_some();
         let scripts = match &request.sandbox.setup {
-            Setup::Commands(commands)
-                if request.sandbox.dir.is_some() || request.sandbox.home.is_some() =>
-            {
+            Setup::Commands(commands) if has_host_folder => {
                 commands.iter().flat_map(|it| read_scripts(it, project, request)).collect()
             }
             _ => Vec::new(),
@@ -165,10 +164,8 @@ impl SetupStep {
                 Ecosystem::Python => Some(venv.to_owned()),
                 Ecosystem::Rust => None,
             },
-            environments: Vec::new(),
             ecosystems: vec![tool.ecosystem()],
-            host_home: None,
-            image: None,
+            ..Self::default()
         }
     }
 
@@ -178,15 +175,11 @@ impl SetupStep {
             |command: &String| SetupScript { title: command.clone(), text: command.clone() };
         Self {
             name: "commands".into(),
-            folder: PathBuf::new(),
             scripts: commands.iter().map(script).collect(),
-            requirement: None,
             installs_into_cache: tools.iter().any(|tool| tool.installs_into_cache()),
-            output: None,
-            environments: Vec::new(),
             ecosystems: Ecosystem::ALL.into(),
             host_home: request.sandbox.home.clone(),
-            image: None,
+            ..Self::default()
         }
     }
 

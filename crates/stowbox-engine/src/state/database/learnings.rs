@@ -9,18 +9,11 @@ use crate::state::value::params;
 
 impl Database {
     pub(crate) fn save_learning(&self, learning: &Learning) -> Result<()> {
-        self.execute(
-            "INSERT INTO learnings (id, project, run, created_at, row) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (id) DO UPDATE SET row = $5",
-            params![
-                learning.id,
-                learning.project.as_deref().unwrap_or_default(),
-                learning.run.as_ref().map(RunId::as_str),
-                learning.created_at,
-                to_json(learning)?,
-            ],
-        )?;
-        Ok(())
+        let query = "INSERT INTO learnings (id, project, run, created_at, row)
+                     VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE SET row = $5";
+        let Learning { id, run, created_at, .. } = learning;
+        let project = learning.project.as_deref().unwrap_or_default();
+        self.execute(query, params![id, project, run, created_at, to_json(learning)?]).map(drop)
     }
 
     /// Returns the first few learnings whose ids start with `prefix`.

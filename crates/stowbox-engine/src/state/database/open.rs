@@ -12,7 +12,7 @@ use super::sqlite::Sqlite;
 use super::{Database, Driver, params};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::RunId;
-use crate::state::home::{Home, Lock};
+use crate::state::home::{Home, Lock, check_format};
 use crate::state::postgres::Postgres;
 
 /// A released one is never edited.
@@ -85,11 +85,7 @@ impl Database {
 
     fn pending<'a>(&self, known: &'a [&'a str]) -> Result<&'a [&'a str]> {
         let (format, count) = (self.format()?, known.len());
-        if format > count {
-            let message =
-                format!("the state database has format {format}, and this stowbox knows {count}");
-            return Err(Error::new(ErrorKind::Failed, message).with_hint("Upgrade stowbox."));
-        }
+        check_format("the state database", format, count)?;
         let applied = if format == count { count } else { format.max(self.applied_count()?) };
         Ok(known.get(applied..).unwrap_or_default())
     }

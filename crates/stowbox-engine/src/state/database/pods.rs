@@ -134,19 +134,12 @@ impl Database {
     /// Saves a run that is not done, and says whether its record was still that `version`.
     pub(crate) fn update_run_if(&self, entry: &Entry, version: &str) -> Result<bool> {
         let Entry { record, progress } = entry;
-        let changed = self.execute(
-            "UPDATE runs SET state = $1, due_at = $2, record = $3, progress = $4
-             WHERE id = $5 AND record = $6",
-            params![
-                record.state.as_str(),
-                progress.due_at,
-                stored_record::to_json(record)?,
-                to_json(progress)?,
-                record.id,
-                version
-            ],
-        )?;
-        Ok(changed == 1)
+        let query = "UPDATE runs SET state = $1, due_at = $2, record = $3, progress = $4
+                     WHERE id = $5 AND record = $6";
+        let stored = stored_record::to_json(record)?;
+        let values =
+            params![record.state, progress.due_at, stored, to_json(progress)?, record.id, version];
+        Ok(self.execute(query, values)? == 1)
     }
 
     /// A piece that is sent again has the same start and the same bytes.

@@ -23,12 +23,11 @@ pub(crate) trait Role: Serialize + DeserializeOwned {
 
 impl Database {
     pub(crate) fn save_role<R: Role>(&self, role: &R) -> Result<()> {
-        self.execute(
+        let query =
             "INSERT INTO workspace_roles (workspace, role, run, row) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (workspace) DO UPDATE SET run = $3, row = $4",
-            params![role.workspace(), R::NAME, role.run(), to_json(role)?],
-        )?;
-        Ok(())
+                     ON CONFLICT (workspace) DO UPDATE SET run = $3, row = $4";
+        self.execute(query, params![role.workspace(), R::NAME, role.run(), to_json(role)?])
+            .map(drop)
     }
 
     pub(crate) fn delete_role(&self, workspace: &WorkspaceName) -> Result<()> {

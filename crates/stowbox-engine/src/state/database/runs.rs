@@ -37,9 +37,9 @@ impl Database {
             "INSERT INTO runs (id, workspace, state, created_at, request, record, progress, sealed, project)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
             params![
-                record.id.as_str(),
-                record.workspace.as_str(),
-                record.state.as_str(),
+                record.id,
+                record.workspace,
+                record.state,
                 record.created_at,
                 to_json(&(VERSION, request))?,
                 stored_record::to_json(record)?,
@@ -52,19 +52,11 @@ impl Database {
     }
 
     pub(crate) fn update_run(&self, Entry { record, progress }: &Entry) -> Result<()> {
-        self.execute(
-            "UPDATE runs SET state = $1, due_at = $2, record = $3, progress = $4,
-                 sealed = CASE WHEN $1 = 'done' THEN NULL ELSE sealed END
-             WHERE id = $5",
-            params![
-                record.state.as_str(),
-                progress.due_at,
-                stored_record::to_json(record)?,
-                to_json(progress)?,
-                record.id.as_str(),
-            ],
-        )?;
-        Ok(())
+        let query = "UPDATE runs SET state = $1, due_at = $2, record = $3, progress = $4,
+                     sealed = CASE WHEN $1 = 'done' THEN NULL ELSE sealed END WHERE id = $5";
+        let stored = stored_record::to_json(record)?;
+        let values = params![record.state, progress.due_at, stored, to_json(progress)?, record.id];
+        self.execute(query, values).map(drop)
     }
 
     pub(crate) fn delete_run(&self, id: &RunId) -> Result<()> {
@@ -124,11 +116,8 @@ impl Database {
             Err(none) if none.is_empty() => Err(no_such_run(name)),
             Err(several) => {
                 let ids: Vec<_> = several.iter().map(|record| record.id.as_str()).collect();
-                Err(Error::new(
-                    ErrorKind::Conflict,
-                    format_args!("{name:?} could mean {}", ids.join(" or ")),
-                )
-                .with_hint("Give more of the id."))
+                let message = format!("{name:?} could mean {}", ids.join(" or "));
+                Err(Error::new(ErrorKind::Conflict, message).with_hint("Give more of the id."))
             }
         }
     }
@@ -137,7 +126,7 @@ impl Database {
     pub(crate) fn active_run(&self, workspace: &WorkspaceName) -> Result<Option<Record>> {
         let query = "SELECT record FROM runs
                      WHERE workspace = $1 AND state IN ('starting', 'running', 'finishing')";
-        Ok(self.records(query, params![workspace.as_str()])?.pop())
+        Ok(self.records(query, params![workspace])?.pop())
     }
 
     /// Returns every run that has been on `workspace`, newest first.
@@ -171,10 +160,8 @@ impl Database {
     }
 
     pub(crate) fn count_runs(&self, states: &[State]) -> Result<u64> {
-        self.scalar(
-            &format!("SELECT COUNT(*) FROM runs WHERE state IN ({})", listed(states)),
-            params![],
-        )
+        let query = format!("SELECT COUNT(*) FROM runs WHERE state IN ({})", listed(states));
+        self.scalar(&query, params![])
     }
 
     /// Returns the oldest `count` queued runs whose workspace is free.
@@ -194,10 +181,8 @@ impl Database {
 
     /// Returns the ids of the runs that have a sandbox, without reading their records.
     pub(crate) fn live_run_ids(&self) -> Result<Vec<RunId>> {
-        self.column(
-            "SELECT id FROM runs WHERE state IN ('starting', 'running', 'finishing')",
-            params![],
-        )
+        let query = "SELECT id FROM runs WHERE state IN ('starting', 'running', 'finishing')";
+        self.column(query, params![])
     }
 
     pub(crate) fn queued_run_ids(&self) -> Result<Vec<RunId>> {
@@ -214,11 +199,8 @@ impl Database {
 
     /// Returns the runs in `state` whose due time has come.
     pub(crate) fn due_run_ids(&self, state: State) -> Result<Vec<RunId>> {
-        let now = Timestamp::now();
-        self.column(
-            "SELECT id FROM runs WHERE due_at <= $1 AND state = $2",
-            params![now, state.as_str()],
-        )
+        let query = "SELECT id FROM runs WHERE due_at <= $1 AND state = $2";
+        self.column(query, params![Timestamp::now(), state])
     }
 
     /// Says whether a retry, a log's end or a workspace's is due.

@@ -9,12 +9,9 @@ use crate::state::value::params;
 impl Database {
     pub(crate) fn save_secret(&self, secret: &SecretSummary, sealed: &[u8]) -> Result<()> {
         let project = secret.project.as_deref().unwrap_or_default();
-        self.execute(
-            "INSERT INTO secrets (project, name, row, sealed) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (project, name) DO UPDATE SET row = $3, sealed = $4",
-            params![project, secret.name, to_json(secret)?, sealed],
-        )?;
-        Ok(())
+        let query = "INSERT INTO secrets (project, name, row, sealed) VALUES ($1, $2, $3, $4)
+                     ON CONFLICT (project, name) DO UPDATE SET row = $3, sealed = $4";
+        self.execute(query, params![project, secret.name, to_json(secret)?, sealed]).map(drop)
     }
 
     /// Returns the project's own secret of that name, or else the one of every project.

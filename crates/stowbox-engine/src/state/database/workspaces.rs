@@ -79,7 +79,7 @@ pub(super) const HAS_EXPIRED: &str = "expires_at <= $1
 
 impl Database {
     pub(crate) fn workspace(&self, name: &WorkspaceName) -> Result<Option<WorkspaceRow>> {
-        Ok(self.select("SELECT row FROM workspaces WHERE name = $1", params![name.as_str()])?.pop())
+        Ok(self.select("SELECT row FROM workspaces WHERE name = $1", params![name])?.pop())
     }
 
     pub(crate) fn workspaces(&self) -> Result<Vec<WorkspaceRow>> {
@@ -87,18 +87,14 @@ impl Database {
     }
 
     pub(crate) fn save_workspace(&self, row: &WorkspaceRow) -> Result<()> {
-        self.execute(
-            "INSERT INTO workspaces (name, expires_at, row) VALUES ($1, $2, $3)
-             ON CONFLICT (name) DO UPDATE SET expires_at = $2, row = $3",
-            params![row.name.as_str(), row.expires_at, to_json(row)?],
-        )?;
-        Ok(())
+        let query = "INSERT INTO workspaces (name, expires_at, row) VALUES ($1, $2, $3)
+                     ON CONFLICT (name) DO UPDATE SET expires_at = $2, row = $3";
+        self.execute(query, params![row.name, row.expires_at, to_json(row)?]).map(drop)
     }
 
     pub(crate) fn delete_workspace(&self, name: &WorkspaceName) -> Result<()> {
         self.delete_role(name)?;
-        self.execute("DELETE FROM workspaces WHERE name = $1", params![name.as_str()])?;
-        Ok(())
+        self.execute("DELETE FROM workspaces WHERE name = $1", params![name]).map(drop)
     }
 
     /// Returns the workspaces whose time is up, and that no unfinished run needs.

@@ -1,12 +1,12 @@
 //! Finds and reads the package managers' configuration files on the host.
 
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use stowbox_util::text::decode_lossy;
 
 use crate::model::error::{Cannot, Error, Result};
 use crate::model::variables::Variables;
+use crate::state::home::read_if_present;
 
 pub(super) fn in_home(host: &Variables, relative: &str) -> Option<PathBuf> {
     Some(host.path("HOME")?.join(relative))
@@ -19,11 +19,8 @@ pub(super) fn in_config_home(host: &Variables, relative: &str) -> Option<PathBuf
 /// Reads one of the host's files. One that is missing is empty.
 pub(super) fn read_text(path: Option<&Path>) -> Result<String> {
     let Some(path) = path else { return Ok(String::new()) };
-    let bytes = match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        read => read.cannot(format_args!("read {}", path.display()))?,
-    };
-    Ok(decode_lossy(&bytes).into_owned())
+    let bytes = read_if_present(path).cannot(format_args!("read {}", path.display()))?;
+    Ok(decode_lossy(&bytes.unwrap_or_default()).into_owned())
 }
 
 pub(super) fn read_toml(path: Option<&Path>) -> Result<toml::Table> {

@@ -134,13 +134,8 @@ impl Registries {
             return Ok(login.placeholder.clone());
         }
         let placeholder = format!("{prefix}{}", new_placeholder()?);
-        self.logins.push(Login {
-            host,
-            transport,
-            value: value.into(),
-            placeholder: placeholder.clone(),
-            paths: paths.into_iter().collect(),
-        });
+        let (value, paths) = (value.to_owned(), BTreeSet::from_iter(paths));
+        self.logins.push(Login { host, transport, value, placeholder: placeholder.clone(), paths });
         Ok(placeholder)
     }
 
