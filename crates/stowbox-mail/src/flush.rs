@@ -38,7 +38,7 @@ pub fn flush(engine: &Engine, log: Log) -> Result<FlushReport> {
 impl Worker<'_> {
     pub(crate) fn process_pending(&mut self) -> Result<()> {
         loop {
-            let next = self.ledger.next_incoming()?;
+            let next = self.store.next_incoming()?;
             // The outbox is not scanned during a turn: those files are collected when the turn
             // ends.
             let is_between_turns =
@@ -56,9 +56,9 @@ impl Worker<'_> {
     }
 
     fn clear_retry_delays(&self) -> Result<()> {
-        let mut unsent = self.ledger.unsent()?.into_iter();
+        let mut unsent = self.store.unsent()?.into_iter();
         unsent.try_for_each(|mail| {
-            self.ledger.save_outgoing(&Outgoing { next_attempt_at: None, ..mail })
+            self.store.save_outgoing(&Outgoing { next_attempt_at: None, ..mail })
         })
     }
 }

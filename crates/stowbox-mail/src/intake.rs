@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stowbox_engine::mail::{Incoming, IncomingState, Ledger, Mailbox, Thread};
+use stowbox_engine::mail::{Incoming, IncomingState, MailStore, Mailbox, Thread};
 use stowbox_engine::{Cannot, Engine, Error, Result, WorkspaceName};
 
 use crate::outbox::PendingMail;
@@ -101,21 +101,21 @@ pub(crate) fn ingest(
         Err((state, reason)) => (mail.state, mail.reason) = (state, Some(reason)),
     }
 
-    let ledger = mailbox.ledger()?;
-    let store = || ledger.durably(|| record(mailbox, &ledger, mail, raw));
-    let (mail, is_repeat) = mailbox.effect("mail-store", store)?;
+    let store = mailbox.store()?;
+    let save = || store.durably(|| record(mailbox, &store, mail, raw));
+    let (mail, is_repeat) = mailbox.effect("mail-store", save)?;
     Ok(Receipt { agent, is_repeat, mail })
 }
 
 /// Returns the stored mail, and whether it was a duplicate.
 fn record(
     mailbox: &Mailbox,
-    ledger: &Ledger,
+    store: &MailStore,
     mut mail: Incoming,
     raw: &[u8],
 ) -> Result<(Incoming, bool)> {
     use IncomingState::{Failed, Ignored, Limited, TooLarge, Waiting};
-    if let Some(old) = if_found(ledger.incoming(&mail.id))? {
+    if let Some(old) = if_found(store.incoming(&mail.id))? {
         // A forged copy must neither displace the real mail nor keep it out.
         match (old.state, mail.state) {
             (Ignored, _) | (Limited | TooLarge, Waiting) => {}
@@ -128,13 +128,13 @@ fn record(
     }
     if mail.state == Ignored {
         mail.references.clear();
-        return ledger.save_incoming(&mail).map(|()| (mail, false));
+        return store.save_incoming(&mail).map(|()| (mail, false));
     }
 
-    let thread = Thread { updated_at: mail.created_at, ..thread_for(ledger, &mail)? };
-    ledger.save_thread(&thread)?;
+    let thread = Thread { updated_at: mail.created_at, ..thread_for(store, &mail)? };
+    store.save_thread(&thread)?;
     mail.thread = Some(thread.id.clone());
-    let notice = match over_rate(mailbox, ledger, &mail, &thread)? {
+    let notice = match over_rate(mailbox, store, &mail, &thread)? {
         Some((reason, dedup_key)) => {
             (mail.state, mail.reason) = (Limited, Some(reason));
             Some((dedup_key, "Please send it again later. You get no further notice until then."))
@@ -148,18 +148,18 @@ fn record(
         Some(((dedup_key, advice), reason)) => {
             let text =
                 format!("{} has not read your mail: {reason}.\n\n{advice}\n", mailbox.account.name);
-            PendingMail::reply(mailbox, &mail, &dedup_key, text).enqueue(ledger)?;
+            PendingMail::reply(mailbox, &mail, &dedup_key, text).enqueue(store)?;
         }
-        None => ledger.add_content(&mail.id, raw)?,
+        None => store.add_content(&mail.id, raw)?,
     }
-    ledger.save_incoming(&mail).map(|()| (mail, false))
+    store.save_incoming(&mail).map(|()| (mail, false))
 }
 
-fn thread_for(ledger: &Ledger, mail: &Incoming) -> Result<Thread> {
+fn thread_for(store: &MailStore, mail: &Incoming) -> Result<Thread> {
     if let Some(id) = &mail.thread {
-        return ledger.thread(id);
+        return store.thread(id);
     }
-    let known = ledger.thread_of(mail.references.iter().chain(&mail.in_reply_to))?;
+    let known = store.thread_of(mail.references.iter().chain(&mail.in_reply_to))?;
     Ok(known.unwrap_or_else(|| Thread {
         id: mail.id.clone(),
         subject: mail.subject.clone(),
@@ -171,16 +171,16 @@ fn thread_for(ledger: &Ledger, mail: &Incoming) -> Result<Thread> {
 /// Returns the rate limit that the mail exceeds, and a key that limits notices to one a period.
 fn over_rate(
     mailbox: &Mailbox,
-    ledger: &Ledger,
+    store: &MailStore,
     mail: &Incoming,
     thread: &Thread,
 ) -> Result<Option<(String, String)>> {
     let (now, settings) = (Timestamp::now(), &mailbox.settings);
     let (per_hour, per_thread) = (settings.max_per_hour, settings.max_per_thread);
     let (reason, earliest) =
-        if let Some(id) = ledger.limit_of_sender(&mail.from, now - HOUR, per_hour)? {
+        if let Some(id) = store.limit_of_sender(&mail.from, now - HOUR, per_hour)? {
             (format!("it is over the limit of {per_hour} an hour from one sender"), id)
-        } else if let Some(id) = ledger.limit_of_thread(&thread.id, now - DAY, per_thread)? {
+        } else if let Some(id) = store.limit_of_thread(&thread.id, now - DAY, per_thread)? {
             (format!("it is over the limit of {per_thread} a day in one thread"), id)
         } else {
             return Ok(None);

@@ -1,7 +1,8 @@
 //! Mail agents: each received mail gets a turn of the agent, and its replies are sent.
 //!
-//! Every step starts from the engine's ledger and ends in a commit to it, so any process may die
-//! anywhere and any other go on. The ledger is outside every workspace, where no rewind reaches it.
+//! Every step starts from the engine's mail store and ends in a commit to it, so any process may
+//! die anywhere and any other go on. The mail store is outside every workspace, where no rewind
+//! reaches it.
 //!
 //! Invariants: a mail is stored before it is acknowledged; it counts as answered only in the commit
 //! that stores its answer; and an answer is stored, with its `Message-ID`, before it is sent.

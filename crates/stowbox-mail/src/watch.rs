@@ -96,12 +96,12 @@ impl Job {
     fn is_due(self, mailbox: &Mailbox, last_start: Option<Instant>) -> bool {
         let has_elapsed = |time| last_start.is_none_or(|start| start.elapsed() >= time);
         let has_work = || -> Result<bool> {
-            let ledger = mailbox.ledger()?;
-            Ok(ledger.next_incoming()?.is_some() || ledger.unsent()?.iter().any(outbox::is_due))
+            let store = mailbox.store()?;
+            Ok(store.next_incoming()?.is_some() || store.unsent()?.iter().any(outbox::is_due))
         };
         match self {
             Self::Listen => mailbox.settings.imap.is_some(),
-            // A ledger error counts as work, so that the worker reports it.
+            // A mail store error counts as work, so that the worker reports it.
             Self::Work => has_elapsed(SCAN_INTERVAL) || has_work().unwrap_or(true),
             Self::Prune => has_elapsed(PRUNE_INTERVAL),
         }

@@ -2,7 +2,7 @@
 //! servers.
 
 use serde::Serialize;
-use stowbox_engine::mail::{Ledger, Mailbox};
+use stowbox_engine::mail::{MailStore, Mailbox};
 use stowbox_engine::{Error, Result};
 
 use crate::log::Log;
@@ -21,7 +21,7 @@ pub struct FlushReport {
 
 pub(crate) struct Worker<'a> {
     pub(crate) mailbox: &'a Mailbox,
-    pub(crate) ledger: Ledger,
+    pub(crate) store: MailStore,
     pub(crate) workspace: WorkspaceFiles<'a>,
     pub(crate) log: Log<'a>,
     pub(crate) report: &'a mut FlushReport,
@@ -35,10 +35,11 @@ impl Worker<'_> {
         report: &mut FlushReport,
         work: impl FnOnce(&mut Worker) -> Result<()>,
     ) -> Result<Option<()>> {
-        let done = mailbox.engine.alone(&format!("mail of {}", mailbox.account.workspace), || {
-            let (ledger, workspace) = (mailbox.ledger()?, WorkspaceFiles::new(mailbox, log));
-            work(&mut Worker { mailbox, ledger, workspace, log, report })
-        });
+        let done =
+            mailbox.engine.try_exclusive(&format!("mail of {}", mailbox.account.workspace), || {
+                let (store, workspace) = (mailbox.store()?, WorkspaceFiles::new(mailbox, log));
+                work(&mut Worker { mailbox, store, workspace, log, report })
+            });
         done?.transpose()
     }
 }

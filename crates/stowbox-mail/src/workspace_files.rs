@@ -1,7 +1,7 @@
 //! Access to the files of an agent's workspace, local or remote. Their content is untrusted.
 
 use stowbox_engine::mail::Mailbox;
-use stowbox_engine::workspaces::{Entry, EntryKind, Moment, WorkspacePath, Workspaces};
+use stowbox_engine::workspaces::{Entry, EntryKind, WorkspacePath, WorkspaceRef, Workspaces};
 use stowbox_engine::{Error, ErrorKind, Result};
 use stowbox_util::text::decode_lossy;
 
@@ -12,14 +12,14 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub(crate) struct WorkspaceFiles<'a> {
     workspaces: Workspaces<'a>,
-    now: Moment,
+    now: WorkspaceRef,
 }
 
 impl<'a> WorkspaceFiles<'a> {
     pub(crate) fn new(mailbox: &'a Mailbox, log: Log<'a>) -> Self {
         Self {
-            workspaces: mailbox.engine.workspaces(log.notes, log.warnings),
-            now: Moment { workspace: mailbox.account.workspace.clone(), checkpoint: None },
+            workspaces: mailbox.engine.workspaces().with_notes(log.notes, log.warnings),
+            now: WorkspaceRef { workspace: mailbox.account.workspace.clone(), checkpoint: None },
         }
     }
 

@@ -52,7 +52,7 @@ pub(crate) fn start(server: &Server) -> Result<()> {
     })?;
 
     let engine = own_engine();
-    repeat("volumes", VOLUME_INTERVAL, move || engine.leases()?.save_volumes())?;
+    repeat("volumes", VOLUME_INTERVAL, move || engine.e2b()?.save_volumes())?;
 
     let engine = own_engine();
     let watch = move || {
@@ -64,7 +64,7 @@ pub(crate) fn start(server: &Server) -> Result<()> {
     };
     thread::Builder::new().name("mail".into()).spawn(watch).cannot("start a thread")?;
 
-    if let Some(sender) = own_engine().announcer()? {
+    if let Some(sender) = own_engine().webhook_sender()? {
         repeat("webhook", QUEUE_INTERVAL, move || {
             sender.send_due()?.iter().for_each(|error| tracing::warn!("{error}"));
             Ok(())

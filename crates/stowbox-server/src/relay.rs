@@ -1,4 +1,4 @@
-//! Runs an [`Order`] for a WebSocket client, relaying its input, output, signals and result.
+//! Runs a [`LaunchRequest`] for a WebSocket client, relaying its input, output, signals and result.
 
 use std::fs::File;
 use std::io::Write;
@@ -9,7 +9,7 @@ use axum::body::Bytes;
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::{SinkExt, StreamExt};
 use stowbox_engine::sandbox::{SIGHUP, SIGKILL};
-use stowbox_engine::{Order, RunId, Steering, Stream, Update, WindowSize};
+use stowbox_engine::{LaunchRequest, RunId, SessionControl, Stream, Update, WindowSize};
 use stowbox_util::lock;
 use tokio::sync::{mpsc, oneshot};
 
@@ -29,18 +29,19 @@ pub(crate) enum Outbound {
     Other(FromServer),
 }
 
-/// Runs `order`, and sends the client each message as `encode` formats it.
+/// Runs `launch`, and sends the client each message as `encode` formats it.
 pub(crate) async fn relay(
     socket: WebSocket,
     caller: Caller,
-    order: Order,
+    launch: LaunchRequest,
     encode: fn(Outbound) -> Option<Message>,
 ) {
-    let (is_unattended, is_command) = (order.is_unattended(), matches!(order, Order::Exec(..)));
-    let (can_resume, mut admitted) = (matches!(order, Order::Run(..)), None);
-    let (steering, terminal) = (Steering::default(), Arc::<Mutex<Option<File>>>::default());
+    let (is_unattended, is_command) =
+        (launch.is_unattended(), matches!(launch, LaunchRequest::Exec(..)));
+    let (can_resume, mut admitted) = (matches!(launch, LaunchRequest::Run(..)), None);
+    let (control, terminal) = (SessionControl::default(), Arc::<Mutex<Option<File>>>::default());
     let (input, chunks) = mpsc::channel(INPUT_WINDOW);
-    let mut outbound = start(&caller, order, &steering, Arc::clone(&terminal), chunks);
+    let mut outbound = start(&caller, launch, &control, Arc::clone(&terminal), chunks);
     let (mut to_client, mut from_client) = socket.split();
 
     let sending = async {
@@ -75,7 +76,7 @@ pub(crate) async fn relay(
                             .as_ref()
                             .map(|it| WindowSize { rows, columns: cols }.apply(it));
                     }
-                    Ok(FromClient::Signal { signal }) => steering.signal(signal),
+                    Ok(FromClient::Signal { signal }) => control.signal(signal),
                     Ok(FromClient::EndOfInput) => input = None,
                     Ok(FromClient::Detach) => return false,
                     Err(_) => {}
@@ -104,9 +105,9 @@ pub(crate) async fn relay(
             _ = caller.grant().ended() => {}
         }
     }
-    steering.signal(SIGHUP);
+    control.signal(SIGHUP);
     if is_command && tokio::time::timeout(GRACE, ended(&mut outbound)).await.is_err() {
-        steering.signal(SIGKILL);
+        control.signal(SIGKILL);
     }
     ended(&mut outbound).await;
 }
@@ -123,7 +124,7 @@ async fn abandoned(caller: &Caller, id: &RunId) {
         tokio::time::sleep(POLL_INTERVAL).await;
         let id = id.clone();
         // A database error counts as attended, since no client can reconnect during an outage.
-        if caller.call(move |engine| engine.runs().is_attended(&id)).await.unwrap_or(true) {
+        if caller.call(move |engine| engine.runs().has_client(&id)).await.unwrap_or(true) {
             last_seen = Instant::now();
         }
     }
@@ -131,19 +132,19 @@ async fn abandoned(caller: &Caller, id: &RunId) {
 
 fn start(
     caller: &Caller,
-    order: Order,
-    steering: &Steering,
+    launch: LaunchRequest,
+    control: &SessionControl,
     terminal: Arc<Mutex<Option<File>>>,
     chunks: mpsc::Receiver<Bytes>,
 ) -> mpsc::Receiver<Outbound> {
     let (sender, receiver) = mpsc::channel(BACKLOG);
     let (give_input, given) = oneshot::channel();
-    let (engine, steering, acknowledge) =
-        (caller.engine().clone(), steering.clone(), sender.downgrade());
+    let (engine, control, acknowledge) =
+        (caller.engine().clone(), control.clone(), sender.downgrade());
     spawn_blocking(move || given.blocking_recv().map(|input| feed(input, chunks, &acknowledge)));
     spawn_blocking(move || {
         let give_input = Mutex::new(Some(give_input));
-        let outcome = engine.runs().launch(order, &steering, &|attempt, update| {
+        let outcome = engine.runs().launch(launch, &control, &|attempt, update| {
             let outbound = match update {
                 Update::Output(stream, bytes) => {
                     return drop(sender.blocking_send(Outbound::Output(stream, bytes)));

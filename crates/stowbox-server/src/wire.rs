@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stowbox_engine::{
-    Error, Event, LogContent, LogEntry, Outcome, RunId, StageProgress, Stream, event_json,
+    Error, Event, LaunchResult, LogContent, LogEntry, RunId, StageProgress, Stream, event_json,
 };
 
 /// The path under which the REST API is served.
@@ -41,7 +41,7 @@ pub(crate) enum FromServer {
     Note(usize, String),
     #[serde(rename = "headway")]
     Progress(StageProgress),
-    Ended(Result<Outcome, Error>),
+    Ended(Result<LaunchResult, Error>),
 }
 
 /// Returns an entry as a line of `logs --json`, but with output byte for byte.

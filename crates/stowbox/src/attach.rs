@@ -9,7 +9,7 @@ use clap::Args;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
-use stowbox_engine::{Cannot, Result, Steering, Stream, Terminal, Update, WindowSize};
+use stowbox_engine::{Cannot, Result, SessionControl, Stream, Terminal, Update, WindowSize};
 
 use crate::context::Context;
 use crate::stdin::Stdin;
@@ -59,7 +59,7 @@ pub(crate) enum OnHangUp {
 /// The connection to a running command. Dropping it restores the terminal's mode.
 pub(crate) struct Attached<'a> {
     /// Receives this process's signals.
-    pub(crate) steering: Steering,
+    pub(crate) control: SessionControl,
     ui: &'a Ui,
     on_terminal: bool,
     guest_terminal: Arc<OnceLock<File>>,
@@ -75,23 +75,24 @@ impl<'a> Attached<'a> {
         let mut signals =
             Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH])
                 .cannot("catch signals")?;
-        let (steering, guest_terminal) = (Steering::default(), Arc::<OnceLock<File>>::default());
-        let (steered, terminal) = (steering.clone(), Arc::clone(&guest_terminal));
+        let (control, guest_terminal) =
+            (SessionControl::default(), Arc::<OnceLock<File>>::default());
+        let (session, terminal) = (control.clone(), Arc::clone(&guest_terminal));
         thread::spawn(move || {
             for signal in &mut signals {
                 match (signal, hang_up) {
                     (SIGWINCH, _) => terminal.get().into_iter().for_each(copy_window_size),
                     (SIGHUP, OnHangUp::Detaches) => {
-                        steered.detach();
+                        session.detach();
                         std::process::exit(128 + SIGHUP);
                     }
                     (SIGHUP, OnHangUp::Ignored) => {}
-                    _ => steered.signal(signal),
+                    _ => session.signal(signal),
                 }
             }
         });
         Ok(Self {
-            steering,
+            control,
             ui,
             on_terminal,
             guest_terminal,
@@ -112,7 +113,7 @@ impl<'a> Attached<'a> {
                 if self.ui.try_write(stream, &bytes).is_err()
                     && !std::mem::replace(&mut self.has_lost_output, true)
                 {
-                    self.steering.signal(SIGPIPE);
+                    self.control.signal(SIGPIPE);
                 }
             }
             Update::Event(event) => self.ui.event("", &event),

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
-use stowbox_engine::{Cannot, Engine, Error, Order, Principal, Result, Upload, Variables};
+use stowbox_engine::{Cannot, Engine, Error, LaunchRequest, Principal, Result, Upload, Variables};
 use stowbox_server::client::{Client, URL_VARIABLE};
 
 use crate::ui::Ui;
@@ -56,14 +56,14 @@ impl Context {
     }
 
     /// Adds the inputs that a server cannot read: this folder's project, and the attachments.
-    pub(crate) fn for_server(&self, mut order: Order) -> Result<Order> {
-        let has_job = !matches!(order, Order::Sandbox(_));
-        let (options, is_new) = match &mut order {
-            Order::Run(options, _) | Order::Sandbox(options) | Order::Attempts(options, _) => {
-                (options, true)
-            }
-            Order::Task(_, options, _) => (options, false),
-            Order::Exec(..) => return Ok(order),
+    pub(crate) fn for_server(&self, mut launch: LaunchRequest) -> Result<LaunchRequest> {
+        let has_job = !matches!(launch, LaunchRequest::Sandbox(_));
+        let (options, is_new) = match &mut launch {
+            LaunchRequest::Run(options, _)
+            | LaunchRequest::Sandbox(options)
+            | LaunchRequest::Attempts(options, _) => (options, true),
+            LaunchRequest::Task(_, options, _) => (options, false),
+            LaunchRequest::Exec(..) => return Ok(launch),
         };
         let engine = self.local_engine()?;
         options.attach.iter().try_for_each(|path| engine.host().resolve_path(path).map(drop))?;
@@ -80,7 +80,7 @@ impl Context {
                 }
             }
         }
-        Ok(order)
+        Ok(launch)
     }
 }
 

@@ -15,7 +15,7 @@ use super::secrets::{self, StoredSecret};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::request::RunRequest;
-use crate::model::server::policy::Confinement;
+use crate::model::server::policy::CallerPolicy;
 use crate::model::variables::Variables;
 use crate::state::database::WorkspaceRow;
 use crate::state::home::Home;
@@ -106,7 +106,7 @@ fn label(id: &RunId) -> String {
 pub(crate) struct SecretLookup {
     home: Home,
     project: Option<String>,
-    confinement: Option<Confinement>,
+    caller_policy: Option<CallerPolicy>,
 }
 
 impl SecretLookup {
@@ -114,7 +114,7 @@ impl SecretLookup {
         Self {
             home: home.clone(),
             project: request.sandbox.project.clone(),
-            confinement: request.internal.policy.clone(),
+            caller_policy: request.internal.policy.clone(),
         }
     }
 
@@ -131,8 +131,8 @@ impl SecretLookup {
         })?;
         // A project's token gets only the global secrets that the project was granted.
         let is_refused =
-            |it: &Confinement| it.is_bound_to_project && !it.global_secrets.contains(&secret.name);
-        if secret.is_global && self.confinement.as_ref().is_some_and(is_refused) {
+            |it: &CallerPolicy| it.is_bound_to_project && !it.global_secrets.contains(&secret.name);
+        if secret.is_global && self.caller_policy.as_ref().is_some_and(is_refused) {
             return Err(global_secret(&secret.name));
         }
         Ok(secret)

@@ -9,7 +9,7 @@ use stowbox_files::remove_tree;
 use super::history::History;
 use super::workspace::Workspace;
 use crate::model::duration::after;
-use crate::model::e2b::sandbox::Lease;
+use crate::model::e2b::sandbox::E2bSandbox;
 use crate::model::error::{Cannot, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::state::database::Database;
@@ -18,10 +18,10 @@ use crate::state::trace::{self, OrWarn};
 
 /// Deletes the E2B sandboxes that have reached their deadline or outlived their retention.
 pub(crate) fn delete_ended_e2b_sandboxes(database: &Database) -> Result<()> {
-    let has_ended = |lease: &Lease| lease.record.state.is_over() && lease.is_over();
-    for lease in database.leases()?.into_iter().filter(has_ended) {
-        database.atomically(|database| match database.lease(lease.id().as_str())? {
-            Some(lease) if has_ended(&lease) => database.delete_role(lease.id()),
+    let has_ended = |sandbox: &E2bSandbox| sandbox.record.state.is_over() && sandbox.is_over();
+    for sandbox in database.e2b_sandboxes()?.into_iter().filter(has_ended) {
+        database.atomically(|database| match database.e2b_sandbox(sandbox.id().as_str())? {
+            Some(sandbox) if has_ended(&sandbox) => database.delete_role(sandbox.id()),
             _ => Ok(()),
         })?;
     }
@@ -31,7 +31,8 @@ pub(crate) fn delete_ended_e2b_sandboxes(database: &Database) -> Result<()> {
 /// Postpones the expiry of a paused E2B sandbox's workspace, and says whether it did.
 pub(crate) fn extend_if_paused(database: &Database, workspace: &WorkspaceName) -> Result<bool> {
     const EXTENSION: Duration = Duration::from_secs(24 * 3600);
-    let is_paused = database.lease(workspace.as_str())?.is_some_and(|lease| !lease.is_over());
+    let is_paused =
+        database.e2b_sandbox(workspace.as_str())?.is_some_and(|sandbox| !sandbox.is_over());
     if is_paused {
         postpone_expiry(database, workspace, EXTENSION)?;
     }

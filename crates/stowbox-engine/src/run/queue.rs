@@ -41,7 +41,7 @@ impl Submission {
             entry.progress.left_queue_at = Some(jiff::Timestamp::now());
             return database.delete_run(&self.id).map(|()| QueueDecision::Admitted);
         }
-        if self.is_announced {
+        if self.has_webhook {
             database.add_pending_webhook(&self.id)?;
         }
         let waiting = database.count_runs(&[State::Queued])?;

@@ -2,21 +2,14 @@
 
 use stowbox_agents::{AgentKind, AgentListing, Installed, Installs};
 
-use super::engine::Engine;
+use super::engine::handle;
 use crate::model::error::Result;
 use crate::model::notes::Notes;
 use crate::run::agents::install;
 
-/// The operations on the agents.
-pub struct Agents<'a> {
-    pub(super) engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the agents.
-    pub fn agents(&self) -> Agents<'_> {
-        Agents { engine: self }
-    }
+handle! {
+    /// The operations on agents.
+    pub fn agents() -> Agents
 }
 
 impl Agents<'_> {
@@ -32,8 +25,7 @@ impl Agents<'_> {
         version: Option<String>,
         notes: Notes,
     ) -> Result<Installed> {
-        self.engine.principal.check_may_write()?;
-        self.engine.principal.check_project(None)?;
+        self.engine.principal.check_is_admin()?;
         let defaults = self.engine.defaults()?;
         let version = version.or(defaults.job.agent_settings.version_of(kind).map(str::to_owned));
         install(&self.engine.home, kind, version.as_deref(), &self.engine.variables, notes)

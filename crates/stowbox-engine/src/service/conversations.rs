@@ -6,7 +6,7 @@ use std::path::Path;
 use stowbox_files::{Root, WorkspacePath};
 
 use super::agents::Agents;
-use super::workspaces::{Moment, Workspaces};
+use super::workspaces::{WorkspaceRef, Workspaces};
 use crate::model::error::Result;
 use crate::model::names::WorkspaceName;
 use crate::run::conversations::{Conversation, FOLDER, LONGEST_LINE, USUAL_LINE, list};
@@ -15,8 +15,8 @@ impl Agents<'_> {
     /// Lists a workspace's conversations, oldest first.
     pub fn conversations(&self, workspace: &WorkspaceName) -> Result<Vec<Conversation>> {
         let (workspaces, now) = (
-            self.engine.workspaces(&|_| {}, &|_| {}),
-            Moment { workspace: workspace.clone(), checkpoint: None },
+            self.engine.workspaces(),
+            WorkspaceRef { workspace: workspace.clone(), checkpoint: None },
         );
         let folder = Root::Data.mount_point().join(FOLDER);
         let folder_path = WorkspacePath::parse(&folder)?;

@@ -37,18 +37,12 @@ impl Engine {
         let placement = select::open(&mut variables)?;
         let home = placement.home().clone();
         host_paths::check_cwd(&home, &cwd, &variables)?;
-        Ok(Self {
-            home,
-            placement,
-            variables,
-            cwd,
-            config: None,
-            principal,
-            server_settings: Arc::default(),
-        })
+        let server_settings = Arc::default();
+        Ok(Self { home, placement, variables, cwd, config: None, principal, server_settings })
     }
 
-    /// Has this process's warnings that belong to no run go to `stowbox.log` in the state directory.
+    /// Has this process's warnings that belong to no run go to `stowbox.log` in the state
+    /// directory.
     pub fn keep_warnings(&self) {
         trace::set_home(&self.home);
     }
@@ -69,7 +63,8 @@ impl Engine {
         self.settings().defaults()
     }
 
-    /// Starts to answer keepers that run on other machines, if any do. `api` is the server's address.
+    /// Starts to answer keepers that run on other machines, if any do. `api` is the server's
+    /// address.
     pub fn serve_keepers(&self, api: SocketAddr) -> Result<()> {
         self.placement.serve_keepers(api)
     }
@@ -85,9 +80,9 @@ impl Engine {
         Self { config, ..self }
     }
 
-    /// Does `work`, unless any process of this installation is at the chore of that name already.
-    pub fn alone<T>(&self, chore: &str, work: impl FnOnce() -> T) -> Result<Option<T>> {
-        Ok(self.home.try_lock(Lock::Named(chore))?.map(|_guard| work()))
+    /// Runs `work` under the lock of a background job, unless any process already holds that lock.
+    pub fn try_exclusive<T>(&self, job: &str, work: impl FnOnce() -> T) -> Result<Option<T>> {
+        Ok(self.home.try_lock(Lock::Named(job))?.map(|_guard| work()))
     }
 
     /// Returns the variables for a process of ours that starts in another directory.
@@ -101,3 +96,21 @@ impl Engine {
         Database::open(&self.home)
     }
 }
+
+/// Defines a handle, which borrows the engine, and the method of [`Engine`] that returns it.
+macro_rules! handle {
+    ($(#[$doc:meta])* $vis:vis fn $accessor:ident() -> $name:ident) => {
+        $(#[$doc])*
+        $vis struct $name<'a> {
+            pub(super) engine: &'a $crate::Engine,
+        }
+
+        impl $crate::Engine {
+            $(#[$doc])*
+            $vis fn $accessor(&self) -> $name<'_> {
+                $name { engine: self }
+            }
+        }
+    };
+}
+pub(crate) use handle;

@@ -2,21 +2,14 @@
 
 pub use crate::model::learning::{Learning, Review};
 
-use super::engine::Engine;
+use super::engine::handle;
 use crate::model::error::Result;
 use crate::run::learnings::{add, find};
 use crate::state::database::Database;
 
-/// The operations on the learnings.
-pub struct Learnings<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the learnings.
-    pub fn learnings(&self) -> Learnings<'_> {
-        Learnings { engine: self }
-    }
+handle! {
+    /// The operations on learnings.
+    pub fn learnings() -> Learnings
 }
 
 impl Learnings<'_> {

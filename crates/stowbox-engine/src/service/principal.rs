@@ -60,6 +60,11 @@ impl Principal {
         }
     }
 
+    /// Refuses a token that may not change what all projects share.
+    pub(crate) fn check_is_admin(&self) -> Result<()> {
+        self.check_may_write().and_then(|()| self.check_project(None))
+    }
+
     /// Refuses a read-only token.
     pub fn check_may_write(&self) -> Result<()> {
         if self.is_read_only() { Err(Error::forbidden("this token is read-only")) } else { Ok(()) }

@@ -3,22 +3,15 @@
 pub use crate::model::secret::{MAX_LENGTH, SecretSummary};
 pub use secrecy::{ExposeSecret, SecretString};
 
-use super::engine::Engine;
+use super::engine::handle;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::secret::{check_name, owner};
 use crate::state::database::Database;
 use crate::state::seal::Seal;
 
-/// The operations on the stored secrets.
-pub struct Secrets<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the stored secrets.
-    pub fn secrets(&self) -> Secrets<'_> {
-        Secrets { engine: self }
-    }
+handle! {
+    /// The operations on stored secrets.
+    pub fn secrets() -> Secrets
 }
 
 impl Secrets<'_> {

@@ -27,9 +27,9 @@ pub enum Update {
     Output(Stream, Vec<u8>),
     /// A step of an agent.
     Event(Event),
-    /// stowbox's own words on what it is doing.
+    /// A status message from stowbox.
     Note(String),
-    /// How far it has come with that.
+    /// Progress of the current step.
     Progress(StageProgress),
 }
 
@@ -48,9 +48,9 @@ impl<Outcome> Session<Outcome> {
         Self { engine: engine.clone(), channel: Arc::new(channel), id: None, keeper, outcome }
     }
 
-    /// Lets other threads steer the session.
-    pub fn steered_by(self, steering: &Steering) -> Self {
-        steering.join(&self.channel);
+    /// Lets other threads signal or detach the session.
+    pub fn controlled_by(self, control: &SessionControl) -> Self {
+        control.join(&self.channel);
         self
     }
 
@@ -84,7 +84,7 @@ impl Session<Record> {
         let reply = self.last_reply(on_update);
         let is_running = matches!(&reply, Ok(Reply::Record(record)) if record.state.is_live());
         match self.keeper.take() {
-            // A server lives on, and would collect dead keepers.
+            // A server must reap its keepers, or they stay as zombies.
             Some(mut keeper) if is_running => {
                 drop(thread::Builder::new().spawn(move || keeper.wait()))
             }
@@ -100,32 +100,32 @@ impl Session<Record> {
             (_, Some(id)) => self.engine.runs().stop(id.as_str(), &|_| {}),
             (_, None) => Err(Error::new(
                 ErrorKind::Failed,
-                "the keeper died; `stowbox ps` shows what is owed",
+                "the keeper exited unexpectedly; `stowbox ps` lists unfinished runs",
             )),
         }
     }
 }
 
 /// Keeps a sandbox alive. Dropping it finishes the sandbox, and so does the death of this process.
-pub struct Tether(Session<Record>);
+pub struct SandboxGuard(Session<Record>);
 
-impl Tether {
-    /// Waits until the sandbox of a session that is [tethered](crate::model::protocol::Attachment::Tethered) is up.
-    pub(crate) fn hold(session: Session<Record>) -> Result<(Record, Self)> {
-        let mut tether = Self(session);
+impl SandboxGuard {
+    /// Waits until the sandbox of a session is up. Its attachment must end it with the client.
+    pub(crate) fn wait_until_up(session: Session<Record>) -> Result<(Record, Self)> {
+        let mut guard = Self(session);
         let failed = |message| Error::new(ErrorKind::Failed, message);
-        match tether.0.last_reply(drop) {
-            Ok(Reply::Record(record)) if record.ending.is_none() => Ok((*record, tether)),
+        match guard.0.last_reply(drop) {
+            Ok(Reply::Record(record)) if record.ending.is_none() => Ok((*record, guard)),
             Ok(Reply::Record(record)) => {
                 Err(record.error.unwrap_or_else(|| failed("the sandbox ended while it started")))
             }
             Ok(Reply::Failed(error)) => Err(error),
-            _ => Err(failed("the keeper died; `stowbox ps` shows what is owed")),
+            _ => Err(failed("the keeper exited unexpectedly; `stowbox ps` lists unfinished runs")),
         }
     }
 }
 
-impl Drop for Tether {
+impl Drop for SandboxGuard {
     fn drop(&mut self) {
         self.0.channel.close();
         // The keeper exits when it has finished the run.
@@ -144,53 +144,53 @@ impl Session<ExecResult> {
     }
 }
 
-/// Steers any number of sessions. One that joins late hears what was said before.
+/// Signals or detaches any number of sessions. One that joins late gets the earlier messages.
 #[derive(Clone, Default)]
-pub struct Steering(Arc<Mutex<Steered>>);
+pub struct SessionControl(Arc<Mutex<Subscribers>>);
 
 #[derive(Default)]
-struct Steered {
+struct Subscribers {
     channels: Vec<Weak<Channel>>,
     listeners: Vec<Box<dyn Fn(Control) + Send>>,
-    said: Vec<Control>,
+    sent: Vec<Control>,
 }
 
-impl Steering {
+impl SessionControl {
     /// Passes on a signal that the client got.
     ///
-    /// A command in a living sandbox gets the signal. For a run, INT, TERM, HUP, QUIT and PIPE
+    /// A command in a running sandbox gets the signal. For a run, INT, TERM, HUP, QUIT and PIPE
     /// finish it, a second one skips the grace, and any other goes to the job.
     pub fn signal(&self, signal: i32) {
-        self.say(Control::Signal(signal));
+        self.send(Control::Signal(signal));
     }
 
-    /// Lets the run go on without this client. A command in a living sandbox is ended.
+    /// Lets the run go on without this client. A command in a running sandbox is ended.
     pub fn detach(&self) {
-        self.say(Control::Detach);
+        self.send(Control::Detach);
     }
 
-    /// Has `listener` hear all that is said, for a session that is on another machine.
-    pub fn heard_by(&self, listener: impl Fn(Control) + Send + 'static) {
-        let mut steered = lock(&self.0);
-        steered.said.iter().copied().for_each(&listener);
-        steered.listeners.push(Box::new(listener));
+    /// Passes every message to `listener`, for a session that is on another machine.
+    pub fn subscribe(&self, listener: impl Fn(Control) + Send + 'static) {
+        let mut subscribers = lock(&self.0);
+        subscribers.sent.iter().copied().for_each(&listener);
+        subscribers.listeners.push(Box::new(listener));
     }
 
-    // A session that has ended needs no steering, so a failure to send means nothing.
-    fn say(&self, control: Control) {
-        let mut steered = lock(&self.0);
-        steered.said.push(control);
-        steered.listeners.iter().for_each(|listener| listener(control));
-        steered
+    // A send fails only if the session has ended, which is no error.
+    fn send(&self, message: Control) {
+        let mut subscribers = lock(&self.0);
+        subscribers.sent.push(message);
+        subscribers.listeners.iter().for_each(|listener| listener(message));
+        subscribers
             .channels
             .iter()
             .filter_map(Weak::upgrade)
-            .for_each(|channel| drop(channel.send(&control)));
+            .for_each(|channel| drop(channel.send(&message)));
     }
 
     fn join(&self, channel: &Arc<Channel>) {
-        let mut steered = lock(&self.0);
-        steered.channels.push(Arc::downgrade(channel));
-        steered.said.iter().for_each(|control| drop(channel.send(control)));
+        let mut subscribers = lock(&self.0);
+        subscribers.channels.push(Arc::downgrade(channel));
+        subscribers.sent.iter().for_each(|message| drop(channel.send(message)));
     }
 }

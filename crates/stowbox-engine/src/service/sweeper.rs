@@ -1,8 +1,9 @@
-//! The sweeper: finishes what dead keepers left, retries deliveries, and deletes what has expired.
+//! The sweeper: finishes the runs of dead keepers, retries deliveries, and deletes what has
+//! expired.
 
 use stowbox_sandbox::Channel;
 
-use super::engine::Engine;
+use super::engine::{Engine, handle};
 use crate::model::error::{Cannot, Result};
 use crate::model::names::RunId;
 use crate::model::notes::Notes;
@@ -12,23 +13,15 @@ use crate::placement::sweep::Sweep;
 use crate::service::principal::Principal;
 use crate::state::trace;
 
-/// Does what is overdue, whichever process left it.
-pub struct Sweeper<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the sweeper.
-    pub fn sweeper(&self) -> Sweeper<'_> {
-        Sweeper { engine: self }
-    }
+handle! {
+    /// Does what is overdue, whichever process left it.
+    pub fn sweeper() -> Sweeper
 }
 
 impl Sweeper<'_> {
-    /// Sweeps once, and returns when every finisher that is owed has ended.
+    /// Sweeps once, and returns when every finisher that was due has ended.
     pub fn sweep(&self, notes: Notes) -> Result<Sweep> {
-        self.engine.principal.check_may_write()?;
-        self.engine.principal.check_project(None)?;
+        self.engine.principal.check_is_admin()?;
         self.engine.placement.sweep(SweepMode::Requested, self.engine.settings(), notes)
     }
 

@@ -1,13 +1,13 @@
 //! Fetches mail from an IMAP folder.
 //!
-//! The ledger says how far the folder has been read, so a mail that a person opens first is still
-//! answered. Mail that is ignored is left unread, and nothing is deleted.
+//! The mail store says how far the folder has been read, so a mail that a person opens first is
+//! still answered. Mail that is ignored is left unread, and nothing is deleted.
 
 mod connection;
 
 use std::time::{Duration, Instant};
 
-use stowbox_engine::mail::{IncomingState, MailSettings, Mailbox, Position};
+use stowbox_engine::mail::{ImapPosition, IncomingState, MailSettings, Mailbox};
 use stowbox_engine::{ErrorKind, Result};
 
 use crate::intake;
@@ -49,7 +49,7 @@ pub(crate) fn listen(mailbox: &Mailbox, log: Log) -> Result<()> {
 fn catch_up(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<()> {
     let lock_name = format!("IMAP of {}", mailbox.account.workspace);
     loop {
-        match mailbox.engine.alone(&lock_name, || read_new(mailbox, connection, log))? {
+        match mailbox.engine.try_exclusive(&lock_name, || read_new(mailbox, connection, log))? {
             Some(result) => return result,
             None => std::thread::sleep(Duration::from_millis(200)),
         }
@@ -57,16 +57,16 @@ fn catch_up(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<
 }
 
 fn read_new(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<()> {
-    let ledger = mailbox.ledger()?;
+    let store = mailbox.store()?;
     connection.clear_notifications();
-    let known = ledger.position()?.filter(|position| position.folder == connection.identity);
+    let known = store.position()?.filter(|position| position.folder == connection.identity);
     let mut position = match known.clone() {
         Some(position) => position,
         None => {
             let uid = connection.search("UID *")?.pop().unwrap_or(0);
             let unread = connection.search("UNSEEN")?.into_iter().filter(|unread| *unread <= uid);
             let pending = unread.rev().take(BACKLOG).collect();
-            Position { folder: connection.identity.clone(), uid, pending }
+            ImapPosition { folder: connection.identity.clone(), uid, pending }
         }
     };
     // A UID range that ends in `*` always includes the last mail, even an old one.
@@ -74,13 +74,13 @@ fn read_new(mailbox: &Mailbox, connection: &mut Connection, log: Log) -> Result<
     position.pending.extend(later.iter().filter(|uid| **uid > position.uid));
     position.uid = later.into_iter().fold(position.uid, u32::max);
     if known.as_ref() != Some(&position) {
-        ledger.save_position(&position)?;
+        store.save_position(&position)?;
     }
 
     for uid in position.pending.clone() {
         if fetch_one(mailbox, connection, uid, log)? {
             position.pending.remove(&uid);
-            ledger.save_position(&position)?;
+            store.save_position(&position)?;
         }
     }
     Ok(())

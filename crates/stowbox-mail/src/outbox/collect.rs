@@ -73,7 +73,7 @@ impl Worker<'_> {
         turn: Option<FinishedTurn>,
     ) -> Result<()> {
         let id = id_of(&[name.as_bytes(), &entry.modified.as_microsecond().to_le_bytes(), &bytes]);
-        if let Some(known) = self.ledger.outgoing_of_anyone(&id)? {
+        if let Some(known) = self.store.outgoing_of_anyone(&id)? {
             if known.state != OutgoingState::Waiting {
                 self.log.warn_on_error(self.move_file(&known, &bytes));
             }
@@ -103,7 +103,7 @@ impl Worker<'_> {
         };
         let parent_id =
             draft.as_ref().ok().and_then(|it| message_ids(it.in_reply_to.as_ref()?).pop());
-        let parent = parent_id.map(|id| self.ledger.incoming_called(&id)).transpose()?.flatten();
+        let parent = parent_id.map(|id| self.store.incoming_called(&id)).transpose()?.flatten();
         let fault = match draft.and_then(|draft| self.fill_in(&mail, &draft, parent.as_ref(), turn))
         {
             Ok(filled) => {
@@ -124,9 +124,9 @@ impl Worker<'_> {
             if mail.thread.is_none() && mail.can_retry {
                 mail.thread = Some(self.thread_for(&mail)?);
             }
-            PendingMail { mail, draft: bytes }.enqueue(&self.ledger)
+            PendingMail { mail, draft: bytes }.enqueue(&self.store)
         };
-        self.mailbox.effect("mail-collect", || self.ledger.durably(record))
+        self.mailbox.effect("mail-collect", || self.store.durably(record))
     }
 
     /// Builds the mail from the draft, with defaults from the mail that it answers.
@@ -173,7 +173,7 @@ impl Worker<'_> {
     /// Returns the reason, if any, not to send a well-formed mail.
     fn reason_to_hold(&self, mail: &Outgoing, name: &str, entry: &Entry) -> Result<Option<String>> {
         for workspace in self.mailbox.lineage()? {
-            if self.ledger.has_later_version(&workspace, name, entry.modified)? {
+            if self.store.has_later_version(&workspace, name, entry.modified)? {
                 return Ok(Some("it is an earlier draft of a mail that has been sent".into()));
             }
         }
@@ -181,13 +181,13 @@ impl Worker<'_> {
     }
 
     fn thread_for(&self, mail: &Outgoing) -> Result<String> {
-        let thread = self.ledger.thread_of(mail.references.iter())?.unwrap_or_else(|| Thread {
+        let thread = self.store.thread_of(mail.references.iter())?.unwrap_or_else(|| Thread {
             id: mail.id.clone(),
             subject: mail.subject.clone(),
             correspondent: mail.to.first().cloned().unwrap_or_default(),
             updated_at: mail.created_at,
             ..Thread::default()
         });
-        self.ledger.save_thread(&thread).map(|()| thread.id)
+        self.store.save_thread(&thread).map(|()| thread.id)
     }
 }

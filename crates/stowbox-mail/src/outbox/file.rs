@@ -1,4 +1,5 @@
-//! Moves outbox files to `sent/` or `failed/`, for the agent to see. The ledger is authoritative.
+//! Moves outbox files to `sent/` or `failed/`, for the agent to see. The mail store is
+//! authoritative.
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -15,10 +16,10 @@ use crate::workspace_files::WorkspaceFiles;
 
 impl Worker<'_> {
     pub(crate) fn move_finished(&self) -> Result<()> {
-        for mail in self.ledger.unfiled()? {
-            let draft = self.ledger.content(&mail.id)?.unwrap_or_default();
+        for mail in self.store.unfiled()? {
+            let draft = self.store.content(&mail.id)?.unwrap_or_default();
             if self.log.warn_on_error(self.move_file(&mail, &draft)).is_some() {
-                self.ledger.mark_filed(&mail)?;
+                self.store.mark_filed(&mail)?;
             }
         }
         Ok(())
@@ -47,7 +48,8 @@ impl Worker<'_> {
             .effect("mail-file", || self.workspace.change(&[(&target, text.as_bytes())], &stale))
     }
 
-    /// Returns a mail's path in `folder`, and whether it is there. No other mail's file is replaced.
+    /// Returns a mail's path in `folder`, and whether it is there. No other mail's file is
+    /// replaced.
     fn path_in(&self, folder: &str, name: &str, id: &str) -> Result<(String, bool)> {
         #[derive(Deserialize)]
         struct Filed {
@@ -82,7 +84,7 @@ pub(crate) fn prune(mailbox: &Mailbox, log: Log) -> Result<()> {
         old.extend(names.map(|name| format!("{folder}/{name}")));
     }
     old.chunks(1000).try_for_each(|some| workspace.change(&[], some))?;
-    mailbox.ledger()?.forget_before(limit)
+    mailbox.store()?.forget_before(limit)
 }
 
 /// Returns the agent's JSON with the outcome added. Invalid JSON is kept as text.

@@ -7,7 +7,7 @@ mod send;
 
 use jiff::Timestamp;
 use serde_json::json;
-use stowbox_engine::mail::{Account, Incoming, Ledger, Mailbox, Outgoing, OutgoingState};
+use stowbox_engine::mail::{Account, Incoming, MailStore, Mailbox, Outgoing, OutgoingState};
 use stowbox_engine::{Engine, Error, ErrorKind, Paging, Result};
 
 pub(crate) use collect::FinishedTurn;
@@ -23,7 +23,7 @@ const FAILED: &str = "/data/outbox/failed";
 /// How much of a body a list shows.
 const SHOWN_BYTES: usize = 64 << 10;
 
-/// An outgoing mail that is not yet in the ledger.
+/// An outgoing mail that is not yet in the mail store.
 pub(crate) struct PendingMail {
     mail: Outgoing,
     /// The mail's JSON, from which each attempt reads the body and the attachments.
@@ -52,13 +52,13 @@ impl PendingMail {
         self
     }
 
-    /// Adds the mail to the ledger, unless it is there. Call this in a transaction.
-    pub(crate) fn enqueue(self, ledger: &Ledger) -> Result<()> {
-        if ledger.outgoing_of_anyone(&self.mail.id)?.is_some() {
+    /// Adds the mail to the mail store, unless it is there. Call this in a transaction.
+    pub(crate) fn enqueue(self, store: &MailStore) -> Result<()> {
+        if store.outgoing_of_anyone(&self.mail.id)?.is_some() {
             return Ok(());
         }
-        ledger.add_content(&self.mail.id, &self.draft)?;
-        ledger.save_outgoing(&self.mail)
+        store.add_content(&self.mail.id, &self.draft)?;
+        store.save_outgoing(&self.mail)
     }
 }
 
@@ -95,21 +95,21 @@ fn as_reply_to(account: &Account, parent: &Incoming, mail: Outgoing) -> Outgoing
 /// Queues an unsent mail again, and resets its count of attempts.
 pub fn retry(mailbox: &Mailbox, id: &str) -> Result<Outgoing> {
     mailbox.engine.principal().check_may_write()?;
-    let ledger = mailbox.ledger()?;
-    ledger.durably(|| {
-        let mut mail = ledger.outgoing(id)?;
+    let store = mailbox.store()?;
+    store.durably(|| {
+        let mut mail = store.outgoing(id)?;
         let refuse =
             |why: &str| Err(Error::new(ErrorKind::Conflict, format_args!("the mail {id} {why}")));
         if mail.state == OutgoingState::Sent {
             return refuse("has been sent");
         } else if !mail.can_retry {
             return refuse("cannot be sent as it is written");
-        } else if ledger.content(id)?.is_none() {
+        } else if store.content(id)?.is_none() {
             return refuse("is older than `mail.keep`, and its content is gone");
         }
         (mail.state, mail.attempts) = (OutgoingState::Waiting, 0);
         (mail.next_attempt_at, mail.ended_at) = (None, None);
-        ledger.save_outgoing(&mail).map(|()| mail)
+        store.save_outgoing(&mail).map(|()| mail)
     })
 }
 
@@ -118,7 +118,7 @@ pub fn retry_all(engine: &Engine) -> Result<()> {
     for mailbox in crate::util::agents(engine)? {
         let mut paging = Some(Paging::default());
         while let Some(wanted) = paging {
-            let page = mailbox.ledger()?.outbox(Some(OutgoingState::Failed), &wanted)?;
+            let page = mailbox.store()?.outbox(Some(OutgoingState::Failed), &wanted)?;
             for mail in page.items.iter().filter(|mail| mail.attempts > 0) {
                 match retry(&mailbox, &mail.id) {
                     Err(error) if error.kind != ErrorKind::Conflict => return Err(error),

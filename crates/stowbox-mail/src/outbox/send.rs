@@ -39,18 +39,18 @@ pub(crate) fn is_due(mail: &Outgoing) -> bool {
 
 impl Worker<'_> {
     pub(crate) fn send_due(&mut self) -> Result<()> {
-        for mut mail in self.ledger.unsent()?.into_iter().filter(is_due) {
+        for mut mail in self.store.unsent()?.into_iter().filter(is_due) {
             let outcome = match MailTransport::of(self.mailbox) {
                 Ok(transport) => {
                     mail.attempts += 1;
-                    let draft = self.ledger.content(&mail.id)?.unwrap_or_default();
+                    let draft = self.store.content(&mail.id)?.unwrap_or_default();
                     self.mailbox.effect("mail-send", || self.send(&transport, &mut mail, &draft))
                 }
                 // A configuration error does not count as an attempt.
                 Err(error) => Err(error.into_temporary()),
             };
             self.note_outcome(&mut mail, outcome);
-            self.ledger.durably(|| self.ledger.save_outgoing(&mail))?;
+            self.store.durably(|| self.store.save_outgoing(&mail))?;
         }
         Ok(())
     }

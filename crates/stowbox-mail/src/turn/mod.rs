@@ -24,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 impl Worker<'_> {
     /// Advances a mail: to answered or failed, or back to waiting.
     pub(crate) fn take_turn(&mut self, mut mail: Incoming) -> Result<()> {
-        let mut thread = self.ledger.thread(mail.thread.as_deref().unwrap_or_default())?;
+        let mut thread = self.store.thread(mail.thread.as_deref().unwrap_or_default())?;
         if mail.state == IncomingState::Waiting {
             self.workspace.set_up()?;
             self.log.warn_on_error(memory::seed(&self.workspace, &self.mailbox.account));
@@ -37,9 +37,8 @@ impl Worker<'_> {
             // The run's id is stored before the run starts, so that no crash can start two runs.
             (mail.state, mail.run) = (IncomingState::Running, Some(RunId::random()?));
             mail.attempts += 1;
-            self.mailbox.effect("mail-claim", || {
-                self.ledger.durably(|| self.ledger.save_incoming(&mail))
-            })?;
+            self.mailbox
+                .effect("mail-claim", || self.store.durably(|| self.store.save_incoming(&mail)))?;
         }
         (self.log.notes)(&format!("Answering {:?} from {}", mail.subject, mail.from));
 
@@ -58,7 +57,7 @@ impl Worker<'_> {
                 let message = format!("{:?} from {} has to wait: {error}", mail.subject, mail.from);
                 (mail.state, mail.run) = (IncomingState::Waiting, None);
                 mail.attempts -= 1;
-                self.ledger.save_incoming(&mail).and(Err(Error { message, ..error }))
+                self.store.save_incoming(&mail).and(Err(Error { message, ..error }))
             }
             Err(error) => {
                 (mail.state, mail.run) = (IncomingState::Failed, None);
@@ -84,15 +83,15 @@ impl Worker<'_> {
         if exists()? {
             return Ok(Ok(()));
         }
-        let failures = self.ledger.untold_failures()?;
-        let original = self.ledger.content(&mail.id)?.unwrap_or_default();
+        let failures = self.store.untold_failures()?;
+        let original = self.store.content(&mail.id)?.unwrap_or_default();
         let started = self.request(mail, thread).and_then(|mut request| {
             let turn = prompt::turn(&self.mailbox.account, mail, &original, &failures);
             request.internal.mail = Some(turn);
             self.mailbox.effect("mail-start", || self.mailbox.start_run(id, request))
         });
         if started.is_ok() {
-            failures.iter().try_for_each(|failure| self.ledger.mark_told(&failure.id))?;
+            failures.iter().try_for_each(|failure| self.store.mark_told(&failure.id))?;
         }
         Ok(if exists()? { Ok(()) } else { started.map(drop) })
     }
@@ -132,7 +131,7 @@ impl Worker<'_> {
         thread.conversation_id = record.conversation_id.clone().or(thread.conversation_id);
         thread.branch = record.branch.as_ref().map(ToString::to_string).or(thread.branch);
 
-        let mut written = self.ledger.caused_by(&mail.id)?;
+        let mut written = self.store.caused_by(&mail.id)?;
         written.retain(|it| it.file.is_some());
         let (refused, good): (Vec<_>, Vec<_>) = written
             .into_iter()
@@ -202,17 +201,17 @@ impl Worker<'_> {
         thread: &Thread,
         replies: Vec<PendingMail>,
     ) -> Result<()> {
-        let ledger = &self.ledger;
+        let store = &self.store;
         let record = || {
-            replies.into_iter().try_for_each(|reply| reply.enqueue(ledger))?;
+            replies.into_iter().try_for_each(|reply| reply.enqueue(store))?;
             // `updated_at` is read again, since a later mail may have changed it.
-            ledger.save_thread(&Thread {
-                updated_at: ledger.thread(&thread.id)?.updated_at,
+            store.save_thread(&Thread {
+                updated_at: store.thread(&thread.id)?.updated_at,
                 ..thread.clone()
             })?;
-            ledger.save_incoming(mail)
+            store.save_incoming(mail)
         };
-        self.mailbox.effect("mail-answer", || ledger.durably(record))?;
+        self.mailbox.effect("mail-answer", || store.durably(record))?;
         self.report.handled += u32::from(mail.state != IncomingState::Waiting);
         if let Some(reason) = &mail.reason {
             (self.log.warnings)(&format!("{:?} from {}: {reason}", mail.subject, mail.from));

@@ -1,7 +1,7 @@
 //! Several attempts at one task.
 
 use serde::{Deserialize, Serialize};
-use stowbox_engine::{AgentKind, Attempts, Record, RunOptions, Steering, Variant};
+use stowbox_engine::{AgentKind, Attempts, Record, RunOptions, SessionControl, Variant};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -52,7 +52,7 @@ async fn run_attempts(
         let agent = run.agent.or(agents.first().copied());
         let request = engine.requests().for_run(RunOptions { agent, ..run })?;
         let variants = Variant::plan(&agents, &models, attempts)?;
-        engine.runs().attempts(request, variants, &Steering::default(), &|_, _| {})
+        engine.runs().attempts(request, variants, &SessionControl::default(), &|_, _| {})
     });
     let Attempts { chosen, attempts } = ended.await.map_err(Problem::unprocessable)?;
     Ok(Json(AttemptsResult { chosen, attempts }))

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stowbox_engine::sandbox::SIGKILL;
 use stowbox_engine::{
-    Error, ExecRequest, ExecResult, Order, Outcome, Steering, Stream, Terminal, Update, User,
-    WindowSize,
+    Error, ExecRequest, ExecResult, LaunchRequest, LaunchResult, SessionControl, Stream, Terminal,
+    Update, User, WindowSize,
 };
 use tracing::{Instrument, Span};
 use utoipa::{IntoParams, ToSchema};
@@ -76,7 +76,7 @@ struct Completion {
 }
 
 /// Kills the command when the request is dropped, as when the caller disconnects.
-struct KillOnDrop(Steering);
+struct KillOnDrop(SessionControl);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
@@ -94,26 +94,27 @@ async fn exec(
 ) -> Result<Json<Completion>, Problem> {
     let ExecBody { command, env, workdir, timeout, user, mut stdin } = body;
     let request = ExecRequest { command, env, workdir, timeout, user, terminal: None };
-    let steering = Steering::default();
-    let _guard = KillOnDrop(steering.clone());
+    let control = SessionControl::default();
+    let _guard = KillOnDrop(control.clone());
     let completion = caller.call(move |engine| {
         let (mut stdout, mut stderr, mut truncated) = (Vec::new(), Vec::new(), false);
-        let result = engine.sandboxes().exec(&id, request)?.steered_by(&steering).wait(
-            |update| match update {
-                Update::Input(mut input) => drop(
-                    stdin
-                        .take()
-                        .map(|text| thread::spawn(move || input.write_all(text.as_bytes()))),
-                ),
-                Update::Output(stream, bytes) => {
-                    let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
-                    let room = MAX_OUTPUT_BYTES - kept.len();
-                    truncated |= bytes.len() > room;
-                    kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        let result =
+            engine.sandboxes().exec(&id, request)?.controlled_by(&control).wait(|update| {
+                match update {
+                    Update::Input(mut input) => drop(
+                        stdin
+                            .take()
+                            .map(|text| thread::spawn(move || input.write_all(text.as_bytes()))),
+                    ),
+                    Update::Output(stream, bytes) => {
+                        let kept = if stream == Stream::Stdout { &mut stdout } else { &mut stderr };
+                        let room = MAX_OUTPUT_BYTES - kept.len();
+                        truncated |= bytes.len() > room;
+                        kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
+                    }
+                    _ => {}
                 }
-                _ => {}
-            },
-        )?;
+            })?;
         let [stdout, stderr] =
             [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Ok(Completion { result, stdout, stderr, truncated })
@@ -151,8 +152,8 @@ async fn open_terminal(
         terminal: Some(Terminal { size, kind: "xterm-256color".into() }),
         ..ExecRequest::default()
     };
-    let order = Order::Exec(id.to_string(), request);
-    let attend = |socket| relay(socket, caller, order, terminal_message);
+    let launch = LaunchRequest::Exec(id.to_string(), request);
+    let attend = |socket| relay(socket, caller, launch, terminal_message);
     let span = Span::current();
     Ok(upgrade?.0.on_upgrade(move |socket| attend(socket).instrument(span)))
 }
@@ -160,7 +161,7 @@ async fn open_terminal(
 fn terminal_message(outbound: Outbound) -> Option<Message> {
     let last = match outbound {
         Outbound::Output(_, bytes) => return Some(Message::binary(bytes)),
-        Outbound::Other(FromServer::Ended(Ok(Outcome::Exec(end)))) => {
+        Outbound::Other(FromServer::Ended(Ok(LaunchResult::Exec(end)))) => {
             json!({"type": "exit", "exit_code": end.exit_code})
         }
         Outbound::Other(FromServer::Ended(Err(error))) => {
@@ -180,12 +181,14 @@ async fn attach(caller: Caller, upgrade: Result<Upgrade, Problem>) -> Result<Res
     caller.engine().principal().check_may_write()?;
     let attend = async |mut socket: WebSocket| {
         let Some(Ok(first)) = socket.recv().await else { return };
-        let order = serde_json::from_slice(&first.into_data()).map_err(|error| {
+        let launch = serde_json::from_slice(&first.into_data()).map_err(|error| {
             Error::invalid(format_args!("the server cannot read the request: {error}"))
                 .with_hint("It may be older than this stowbox.")
         });
-        match order {
-            Ok(order) => relay(socket, caller, order, |outbound| Some(cli_message(outbound))).await,
+        match launch {
+            Ok(launch) => {
+                relay(socket, caller, launch, |outbound| Some(cli_message(outbound))).await
+            }
             Err(error) => {
                 drop(socket.send(cli_message(Outbound::Other(FromServer::Ended(Err(error))))).await)
             }

@@ -4,7 +4,7 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use jiff::Timestamp;
 use serde::Deserialize;
-use stowbox_engine::server::Attendance;
+use stowbox_engine::server::ClientLock;
 use stowbox_engine::{
     Attachment, Error, JsonLines, LogContent, LogEntry, RunOptions, TraceEntry, Update,
 };
@@ -66,11 +66,11 @@ async fn read_events(
     let after = last_seen.transpose()?.or(after).unwrap_or(0);
     sse::stream(&caller, move |engine, events| {
         let id = engine.runs().get(&id)?.id;
-        let mut attendance = attend.then(|| engine.runs().attendance(&id)).transpose()?;
+        let mut client_lock = attend.then(|| engine.runs().client_lock(&id)).transpose()?;
         events.open();
         let (mut lines, mut number) = (JsonLines::default(), 0);
         engine.runs().log(id.as_str())?.read(follow.unwrap_or(true), |entry| {
-            attendance.iter_mut().for_each(Attendance::keep_up);
+            client_lock.iter_mut().for_each(ClientLock::try_acquire);
             let Some(entry) = entry else { return events.check() };
             number += 1;
             // Skipped entries are decoded too, since one may hold the start of a UTF-8 character.

@@ -2,7 +2,7 @@
 
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use stowbox_engine::workspaces::{Change, Checkpoint, Moment, Span, Summary};
+use stowbox_engine::workspaces::{Change, Checkpoint, DiffRange, Summary, WorkspaceRef};
 use stowbox_engine::{Conversation, Page, Paging, WorkspaceName};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -88,12 +88,12 @@ async fn create_checkpoint(
 /// List the paths that differ between two states
 ///
 /// Without `limit` or `cursor`, the list is whole.
-#[utoipa::path(get, path = "/workspaces/{name}/diff", tag = "history", params(WorkspaceParam, Span, Paging),
+#[utoipa::path(get, path = "/workspaces/{name}/diff", tag = "history", params(WorkspaceParam, DiffRange, Paging),
     responses((status = OK, description = "The changes", body = Page<Change>)))]
 async fn list_changes(
     caller: Caller,
     Path(WorkspaceParam { name }): Path<WorkspaceParam>,
-    Query(span): Query<Span>,
+    Query(span): Query<DiffRange>,
     Query(paging): Query<Paging>,
 ) -> WithWarnings<Json<Page<Change>>> {
     caller
@@ -111,12 +111,12 @@ async fn list_changes(
 }
 
 /// Download the patch between two states
-#[utoipa::path(get, path = "/workspaces/{name}/patch", tag = "history", params(WorkspaceParam, Span),
+#[utoipa::path(get, path = "/workspaces/{name}/patch", tag = "history", params(WorkspaceParam, DiffRange),
     responses((status = OK, description = "A patch in git's form", body = String, content_type = "text/plain")))]
 async fn download_patch(
     caller: Caller,
     Path(WorkspaceParam { name }): Path<WorkspaceParam>,
-    Query(span): Query<Span>,
+    Query(span): Query<DiffRange>,
 ) -> WithWarnings<Response> {
     let headers = attachment(&format!("{name}.patch"), "text/plain; charset=utf-8");
     let (warnings, difference) =
@@ -167,7 +167,7 @@ async fn fork_workspace(
     Path(WorkspaceParam { name }): Path<WorkspaceParam>,
     Json(fork): Json<ForkRequest>,
 ) -> Created<Summary> {
-    let source = Moment { workspace: name, checkpoint: fork.checkpoint };
+    let source = WorkspaceRef { workspace: name, checkpoint: fork.checkpoint };
     let made = caller.on_workspaces(move |_, workspaces| {
         workspaces.fork(&source, &fork.name)?;
         workspaces.summary(&fork.name)

@@ -164,7 +164,8 @@ async fn lend_secret(
     Path((id, name)): Path<(String, String)>,
     Json(NewSandboxSecret { value, url, model_key }): Json<NewSandboxSecret>,
 ) -> Result<Json<Placeholder>, Problem> {
-    let placeholder =
-        caller.call(move |engine| engine.sandboxes().open(&id)?.lend(name, value, &url, model_key));
+    let placeholder = caller.call(move |engine| {
+        engine.sandboxes().open(&id)?.broker_secret(name, value, &url, model_key)
+    });
     Ok(Json(Placeholder { placeholder: placeholder.await.map_err(Problem::unprocessable)? }))
 }

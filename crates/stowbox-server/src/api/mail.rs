@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use serde::{Deserialize, Serialize};
 use stowbox_engine::mail::{
-    Account, Incoming, IncomingState, Ledger, Outgoing, OutgoingState, Thread,
+    Account, Incoming, IncomingState, MailStore, Outgoing, OutgoingState, Thread,
 };
 use stowbox_engine::{Error, Page, Paging, Principal, Result};
 use stowbox_mail::Webhook;
@@ -68,9 +68,9 @@ async fn receive_webhook(
 async fn read<T: Send + 'static>(
     caller: Caller,
     agent: String,
-    query: impl FnOnce(Ledger) -> Result<T> + Send + 'static,
+    query: impl FnOnce(MailStore) -> Result<T> + Send + 'static,
 ) -> Result<Json<T>, Problem> {
-    caller.call(move |engine| query(engine.mailboxes().get(&agent)?.ledger()?)).await.map(Json)
+    caller.call(move |engine| query(engine.mailboxes().get(&agent)?.store()?)).await.map(Json)
 }
 
 /// List the agents that can be written to
@@ -95,7 +95,7 @@ async fn list_threads(
     Path(agent): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Thread>>, Problem> {
-    read(caller, agent, move |ledger| ledger.threads(&paging)).await
+    read(caller, agent, move |store| store.threads(&paging)).await
 }
 
 /// A thread with its mail, oldest first.
@@ -117,9 +117,9 @@ async fn get_thread(
     caller: Caller,
     Path((agent, id)): Path<(String, String)>,
 ) -> Result<Json<WholeMailThread>, Problem> {
-    let whole = move |ledger: Ledger| {
-        let (incoming, outgoing) = (ledger.incoming_of(&id)?, ledger.outgoing_of(&id)?);
-        Ok(WholeMailThread { thread: ledger.thread(&id)?, incoming, outgoing })
+    let whole = move |store: MailStore| {
+        let (incoming, outgoing) = (store.incoming_of(&id)?, store.outgoing_of(&id)?);
+        Ok(WholeMailThread { thread: store.thread(&id)?, incoming, outgoing })
     };
     read(caller, agent, whole).await
 }
@@ -140,7 +140,7 @@ async fn list_inbox(
     Query(InboxFilter { state }): Query<InboxFilter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Incoming>>, Problem> {
-    read(caller, agent, move |ledger| ledger.inbox(state, &paging)).await
+    read(caller, agent, move |store| store.inbox(state, &paging)).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -159,7 +159,7 @@ async fn list_outbox(
     Query(OutboxFilter { state }): Query<OutboxFilter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Outgoing>>, Problem> {
-    read(caller, agent, move |ledger| ledger.outbox(state, &paging)).await
+    read(caller, agent, move |store| store.outbox(state, &paging)).await
 }
 
 /// Retry sending a mail

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::json;
-use stowbox_engine::sandbox::{ProcessRequest, Report, SIGKILL, Selector, in_project};
+use stowbox_engine::sandbox::{ProcessEvent, ProcessRequest, SIGKILL, Selector, in_project};
 use stowbox_engine::{ExecResult, LogContent, LogEntry, User};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -61,16 +61,16 @@ async fn start_process(
     let (cwd, user) = (Some(in_project(&workdir)), user.map(|user| user.as_str().into()));
     let request = ProcessRequest { command, env, cwd, user, timeout, ..ProcessRequest::default() };
     let events = sse::stream(&caller, move |engine, events| {
-        let following = engine.sandboxes().open(&id)?.start(request).map_err(to_error)?;
-        events.send(None, &json!({"pid": following.process.pid}))?;
+        let stream = engine.sandboxes().open(&id)?.start(request).map_err(to_error)?;
+        events.send(None, &json!({"pid": stream.process.pid}))?;
         loop {
-            match following.report().map_err(to_error)? {
-                Report::Output(stream, bytes) => {
+            match stream.next_event().map_err(to_error)? {
+                ProcessEvent::Output(stream, bytes) => {
                     let (time, content) =
                         (jiff::Timestamp::now(), LogContent::Output(stream, bytes));
                     events.send(None, &exact_line(LogEntry { time, content }))?;
                 }
-                Report::Ended(end) => return Ok(ExecResult::new(end.exit, end.timed_out)),
+                ProcessEvent::Ended(end) => return Ok(ExecResult::new(end.exit, end.timed_out)),
             }
         }
     });

@@ -59,7 +59,7 @@ impl Caller {
         self.call(move |engine| {
             let (sender, warnings) = mpsc::channel();
             let warn = move |warning: &str| drop(sender.send(warning.to_owned()));
-            let value = work(engine, &engine.workspaces(&|_| {}, &warn))?;
+            let value = work(engine, &engine.workspaces().with_notes(&|_| {}, &warn))?;
             Ok((Warnings(warnings.try_iter().collect()), value))
         })
         .await

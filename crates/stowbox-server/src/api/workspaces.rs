@@ -7,7 +7,9 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use stowbox_engine::workspaces::{Moment, Pruned, Seed, Summary, SyncReport, Verified};
+use stowbox_engine::workspaces::{
+    ImportSource, Pruned, Summary, SyncReport, Verified, WorkspaceRef,
+};
 use stowbox_engine::{Page, Paging, WorkspaceName};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -130,7 +132,12 @@ async fn import_workspace(
     let upload = Upload::new(body);
     let made = caller.on_workspaces(move |_, workspaces| {
         let (length, mut archive) = (upload.length, upload.reader());
-        workspaces.create_in(project.as_deref(), &name, Seed::Upload(&mut archive, length), false)
+        workspaces.create_in(
+            project.as_deref(),
+            &name,
+            ImportSource::Upload(&mut archive, length),
+            false,
+        )
     });
     made.await.map(created)
 }
@@ -184,9 +191,9 @@ async fn export_workspace(
     Query(CheckpointQuery { at }): Query<CheckpointQuery>,
 ) -> WithWarnings<Response> {
     let headers = attachment(&format!("{name}.tar"), "application/x-tar");
-    let moment = Moment { workspace: name, checkpoint: at };
+    let reference = WorkspaceRef { workspace: name, checkpoint: at };
     let (warnings, archive) =
-        caller.on_workspaces(move |_, workspaces| workspaces.export(&moment)).await?;
+        caller.on_workspaces(move |_, workspaces| workspaces.export(&reference)).await?;
     Ok((warnings, (headers, stream(move |out| archive.write_to(out)).await?).into_response()))
 }
 

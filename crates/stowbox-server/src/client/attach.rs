@@ -1,4 +1,5 @@
-//! Runs an [`Order`] on a server over a WebSocket, with the same interface as the local engine.
+//! Runs a [`LaunchRequest`] on a server over a WebSocket, with the same interface as the local
+//! engine.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,8 +12,8 @@ use futures_util::{SinkExt, StreamExt};
 use reqwest::{StatusCode, Upgraded, header};
 use serde_json::json;
 use stowbox_engine::{
-    Attachment, Cannot, Control, Error, ErrorKind, Listener, LogContent, Order, Outcome, Record,
-    Result, RunId, Steering, Stream, Update, WindowSize, http,
+    Attachment, Cannot, Control, Error, ErrorKind, LaunchRequest, LaunchResult, LogContent,
+    OnUpdate, Record, Result, RunId, SessionControl, Stream, Update, WindowSize, http,
 };
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -39,18 +40,18 @@ struct Received {
 
 impl Received {
     /// Passes the listener the unseen part of a log entry. The log is replayed from its start.
-    fn forward_unseen(&mut self, content: LogContent, listener: Listener) {
+    fn forward_unseen(&mut self, content: LogContent, on_update: OnUpdate) {
         match content {
             LogContent::Event(_) if self.events > 0 => self.events -= 1,
-            LogContent::Event(event) => listener(0, Update::Event(event)),
+            LogContent::Event(event) => on_update(0, Update::Event(event)),
             LogContent::Output(stream, bytes) => {
                 let known = &mut self.bytes[stream as usize - 1];
                 let (old, new) = bytes.split_at(bytes.len().min(*known));
                 *known -= old.len();
-                listener(0, Update::Output(stream, new.to_vec()));
+                on_update(0, Update::Output(stream, new.to_vec()));
             }
             LogContent::Cut(bytes) => {
-                listener(0, Update::Note(format!("The log leaves out {bytes} bytes")))
+                on_update(0, Update::Note(format!("The log leaves out {bytes} bytes")))
             }
         }
     }
@@ -68,24 +69,24 @@ enum FollowEvent {
 
 impl Client {
     /// The remote form of [`stowbox_engine::Runs::launch`]. It waits if the server is full.
-    pub fn carry_out(
+    pub fn launch(
         &self,
-        order: Order,
-        steering: &Steering,
-        listener: Listener,
-    ) -> Result<Outcome> {
-        let is_a_run = matches!(order, Order::Run(..));
+        launch: LaunchRequest,
+        control: &SessionControl,
+        on_update: OnUpdate,
+    ) -> Result<LaunchResult> {
+        let is_a_run = matches!(launch, LaunchRequest::Run(..));
         let mut has_waited = false;
         loop {
             let mut received = Received::default();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let ended = runtime.cannot("start a client")?.block_on(self.run_over_socket(
-                &order,
-                steering,
-                listener,
+                &launch,
+                control,
+                on_update,
                 &mut received,
             ));
-            match (ended, &order) {
+            match (ended, &launch) {
                 (Ok(Some(outcome)), _) => return Ok(outcome),
                 (Ok(None), _) => {
                     let id = received
@@ -93,24 +94,24 @@ impl Client {
                         .take()
                         .filter(|_| is_a_run)
                         .ok_or_else(|| self.connection_lost())?;
-                    listener(0, Update::Note("The connection dropped; the run goes on".into()));
-                    return self.follow(&id, received, steering, listener);
+                    on_update(0, Update::Note("The connection dropped; the run goes on".into()));
+                    return self.follow(&id, received, control, on_update);
                 }
                 (Err(error), _) if error.kind != ErrorKind::Full || !is_a_run => return Err(error),
-                (_, Order::Run(options, Attachment::Detached)) => {
-                    return self.post(&["runs"], options).map(Outcome::Record);
+                (_, LaunchRequest::Run(options, Attachment::Detached)) => {
+                    return self.post(&["runs"], options).map(LaunchResult::Record);
                 }
-                (_, Order::Run(options, _)) if order.is_unattended() => {
+                (_, LaunchRequest::Run(options, _)) if launch.is_unattended() => {
                     let Record { id, .. } = self.post(&["runs"], options)?;
-                    listener(0, Update::Note(format!("The server is full, so {id} is queued")));
-                    return self.follow(&id, received, steering, listener);
+                    on_update(0, Update::Note(format!("The server is full, so {id} is queued")));
+                    return self.follow(&id, received, control, on_update);
                 }
                 // A command needs its stdin, so it cannot wait in the server's queue.
                 (Err(error), _) => {
                     if !std::mem::replace(&mut has_waited, true) {
-                        listener(0, Update::Note("The server is full; waiting for room".into()));
+                        on_update(0, Update::Note("The server is full; waiting for room".into()));
                     }
-                    if stop_signals(steering).recv_timeout(RETRY_INTERVAL).is_ok() {
+                    if stop_signals(control).recv_timeout(RETRY_INTERVAL).is_ok() {
                         return Err(error);
                     }
                 }
@@ -118,20 +119,20 @@ impl Client {
         }
     }
 
-    /// Sends `order` and relays its input and output. Returns `None` if the connection drops.
+    /// Sends `launch` and relays its input and output. Returns `None` if the connection drops.
     async fn run_over_socket(
         &self,
-        order: &Order,
-        steering: &Steering,
-        listener: Listener<'_>,
+        launch: &LaunchRequest,
+        control: &SessionControl,
+        on_update: OnUpdate<'_>,
         received: &mut Received,
-    ) -> Result<Option<Outcome>> {
+    ) -> Result<Option<LaunchResult>> {
         let (mut to_server, mut from_server) = self.connect().await?.split();
         let (outbox, mut outgoing) = mpsc::unbounded_channel();
-        let _ = outbox.send(Message::text(json!(order).to_string()));
+        let _ = outbox.send(Message::text(json!(launch).to_string()));
         let steered = outbox.clone();
-        steering.heard_by(move |control| {
-            let _ = steered.send(text(&match control {
+        control.subscribe(move |message| {
+            let _ = steered.send(text(&match message {
                 Control::Signal(signal) => FromClient::Signal { signal },
                 Control::Detach => FromClient::Detach,
             }));
@@ -187,7 +188,7 @@ impl Client {
                     },
                     _ => continue,
                 };
-                listener(attempt, update);
+                on_update(attempt, update);
             }
             Ok(None)
         };
@@ -219,9 +220,9 @@ impl Client {
         &self,
         id: &RunId,
         mut received: Received,
-        steering: &Steering,
-        listener: Listener,
-    ) -> Result<Outcome> {
+        control: &SessionControl,
+        on_update: OnUpdate,
+    ) -> Result<LaunchResult> {
         // Requests block while the server is down, so each gets a detached thread.
         let (sender, events) = blocking::sync_channel(0);
         let (client, run, notify) = (self.clone(), id.clone(), sender.clone());
@@ -231,7 +232,7 @@ impl Client {
             });
             let _ = notify.send(FollowEvent::Ended(ended.map(Box::new)));
         });
-        let (client, run, stop_signals) = (self.clone(), id.clone(), stop_signals(steering));
+        let (client, run, stop_signals) = (self.clone(), id.clone(), stop_signals(control));
         thread::spawn(move || {
             if stop_signals.recv().is_ok() {
                 let notify = sender.clone();
@@ -243,14 +244,14 @@ impl Client {
         let mut has_warned = false;
         for next in events {
             match next {
-                FollowEvent::Logged(content) => received.forward_unseen(content, listener),
-                FollowEvent::Ended(record) => return record.map(Outcome::Record),
+                FollowEvent::Logged(content) => received.forward_unseen(content, on_update),
+                FollowEvent::Ended(record) => return record.map(LaunchResult::Record),
                 FollowEvent::NotStopped(_) if has_warned => {}
                 FollowEvent::NotStopped(error) => {
                     has_warned = true;
                     let note =
                         format!("The run is not stopped yet: {error}. Ctrl-C again leaves it");
-                    listener(0, Update::Note(note));
+                    on_update(0, Update::Note(note));
                 }
                 FollowEvent::SecondSignal => break,
             }
@@ -298,10 +299,10 @@ fn input(
 }
 
 /// Returns a channel with a message for each signal that would end a run.
-fn stop_signals(steering: &Steering) -> blocking::Receiver<()> {
+fn stop_signals(control: &SessionControl) -> blocking::Receiver<()> {
     let (sender, receiver) = blocking::channel();
-    steering.heard_by(move |control| {
-        if control.ends_a_run() {
+    control.subscribe(move |message| {
+        if message.ends_a_run() {
             let _ = sender.send(());
         }
     });

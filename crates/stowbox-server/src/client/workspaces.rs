@@ -14,8 +14,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use stowbox_engine::workspaces::{
-    Backend, Change, Checkpoint, Content, Entry, Moment, Observer, Progress, Pruned, Span,
-    StoredFile, Summary, SyncReport, Unit, Verified, WorkspacePath,
+    Backend, Change, Checkpoint, Content, DiffRange, Entry, Progress, Pruned, StoredFile, Summary,
+    SyncObserver, SyncReport, Unit, Verified, WorkspacePath, WorkspaceRef,
 };
 use stowbox_engine::{Cannot, ErrorKind, Notes, Page, Result, WorkspaceName};
 use url::form_urlencoded::byte_serialize;
@@ -182,7 +182,7 @@ impl Backend for RemoteWorkspaces<'_> {
             .map(drop)
     }
 
-    fn export(&self, Moment { workspace, checkpoint }: &Moment) -> Result<Content<'_>> {
+    fn export(&self, WorkspaceRef { workspace, checkpoint }: &WorkspaceRef) -> Result<Content<'_>> {
         self.download(self.on_workspace(
             Method::GET,
             workspace,
@@ -201,7 +201,7 @@ impl Backend for RemoteWorkspaces<'_> {
         place: &str,
         upload_ignored: bool,
         stop: &Receiver<()>,
-        observe: Observer,
+        observe: SyncObserver,
     ) -> Result<()> {
         let mut last = self.sync(name, place, upload_ignored)?;
         observe(&last)?;
@@ -237,7 +237,7 @@ impl Backend for RemoteWorkspaces<'_> {
 
     fn list_files(
         &self,
-        Moment { workspace, checkpoint }: &Moment,
+        WorkspaceRef { workspace, checkpoint }: &WorkspaceRef,
         path: &WorkspacePath,
     ) -> Result<Vec<Entry>> {
         let request = self.on_file(Method::GET, (workspace, &[]), path, &json!({"at": checkpoint}));
@@ -246,7 +246,7 @@ impl Backend for RemoteWorkspaces<'_> {
 
     fn get_file(
         &self,
-        Moment { workspace, checkpoint }: &Moment,
+        WorkspaceRef { workspace, checkpoint }: &WorkspaceRef,
         path: &WorkspacePath,
     ) -> Result<Content<'_>> {
         self.download(self.on_file(
@@ -293,13 +293,13 @@ impl Backend for RemoteWorkspaces<'_> {
         self.client.list(&["workspaces", name.as_str(), "checkpoints"], &())
     }
 
-    fn changes(&self, name: &WorkspaceName, span: &Span) -> Result<Vec<Change>> {
+    fn changes(&self, name: &WorkspaceName, span: &DiffRange) -> Result<Vec<Change>> {
         self.client
             .fetch(self.on_workspace(Method::GET, name, "diff", span))
             .map(|all: Page<Change>| all.items)
     }
 
-    fn patch(&self, name: &WorkspaceName, span: &Span) -> Result<Content<'_>> {
+    fn patch(&self, name: &WorkspaceName, span: &DiffRange) -> Result<Content<'_>> {
         self.download(self.on_workspace(Method::GET, name, "patch", span))
     }
 
@@ -309,7 +309,7 @@ impl Backend for RemoteWorkspaces<'_> {
 
     fn fork(
         &self,
-        Moment { workspace, checkpoint }: &Moment,
+        WorkspaceRef { workspace, checkpoint }: &WorkspaceRef,
         new: &WorkspaceName,
     ) -> Result<String> {
         let made: Summary =

@@ -9,8 +9,8 @@ use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine as _};
 use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
-use stowbox_engine::e2b::{Lease, Leases};
-use stowbox_engine::sandbox::Living;
+use stowbox_engine::e2b::{E2b, E2bSandbox};
+use stowbox_engine::sandbox::RunningSandbox;
 use stowbox_engine::server::{Authenticator, is_same_secret};
 use stowbox_engine::{Engine, Principal, Result};
 
@@ -82,11 +82,11 @@ impl ApiCaller {
     /// Checks the token, and runs `work` with its permissions.
     pub(super) async fn call<T: Send + 'static>(
         self,
-        work: impl FnOnce(&Engine, Leases) -> E2bResult<T> + Send + 'static,
+        work: impl FnOnce(&Engine, E2b) -> E2bResult<T> + Send + 'static,
     ) -> E2bResult<T> {
         blocking(move || {
             let engine = self.grant.admit(&self.auth, self.auth.authenticate(&self.key)?);
-            work(&engine, engine.leases()?)
+            work(&engine, engine.e2b()?)
         })
         .await
     }
@@ -103,7 +103,7 @@ pub(super) struct DaemonCaller {
 
 /// An authenticated caller's access to a running sandbox.
 pub(super) struct DaemonSession {
-    pub(super) living: Living,
+    pub(super) sandbox: RunningSandbox,
     pub(super) user: Option<String>,
 }
 
@@ -137,10 +137,10 @@ impl DaemonCaller {
         let (id, ticket) = (self.sandbox.as_deref().zip(self.ticket.as_deref()))
             .ok_or_else(|| E2bError::unauthorized("name the sandbox, and show its access token"))?;
         let engine = TicketScope::Daemon.redeem(&self.auth, &self.grant, id, ticket)?;
-        let leases = engine.leases()?;
-        let lease = leases.get(id).and_then(|lease| leases.awake(lease));
-        let living = leases.living(&lease.map_err(E2bError::from_lookup)?);
-        Ok(DaemonSession { living, user: self.user.filter(|user| !user.is_empty()) })
+        let e2b = engine.e2b()?;
+        let sandbox = e2b.get(id).and_then(|sandbox| e2b.ensure_running(sandbox));
+        let sandbox = e2b.open(&sandbox.map_err(E2bError::from_lookup)?);
+        Ok(DaemonSession { sandbox, user: self.user.filter(|user| !user.is_empty()) })
     }
 
     /// Tries each token and sandbox, since a signed URL names neither on a shared host.
@@ -154,25 +154,25 @@ impl DaemonCaller {
             is_same_secret(&format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(own)), signature)
         };
 
-        let mut leases = self.auth.engine_for(Principal::Server).leases()?.all()?;
-        let is_candidate = |lease: &Lease| match &self.sandbox {
-            Some(id) => id == lease.id().as_str(),
-            None => lease.is_running() || lease.terms().wakes,
+        let mut candidates = self.auth.engine_for(Principal::Server).e2b()?.all()?;
+        let is_candidate = |sandbox: &E2bSandbox| match &self.sandbox {
+            Some(id) => id == sandbox.id().as_str(),
+            None => sandbox.is_running() || sandbox.config().auto_resume,
         };
-        leases.retain(is_candidate);
+        candidates.retain(is_candidate);
         for token in self.auth.valid_tokens()?.into_iter().filter(|token| !token.read_only) {
             let engine = self.auth.engine_for(token.into());
-            for lease in
-                leases.iter().filter(|it| engine.principal().sees(it.record.project.as_deref()))
+            for sandbox in
+                candidates.iter().filter(|it| engine.principal().sees(it.record.project.as_deref()))
             {
-                let ticket = TicketScope::Daemon.ticket(&engine, lease.id().as_str())?;
+                let ticket = TicketScope::Daemon.ticket(&engine, sandbox.id().as_str())?;
                 if !matches_signature(&ticket) {
                     continue;
                 }
                 if expiration.is_some_and(|time| time < Timestamp::now().as_second()) {
                     return Err(E2bError::unauthorized("signature is already expired"));
                 }
-                let sandbox = Some(lease.id().to_string());
+                let sandbox = Some(sandbox.id().to_string());
                 return Self { sandbox, ticket: Some(ticket), ..self }.authorize();
             }
         }

@@ -14,7 +14,7 @@ use axum::routing::{MethodRouter, post};
 use futures_util::{TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use stowbox_engine::sandbox::HangUp;
+use stowbox_engine::sandbox::CloseGuard;
 use stowbox_engine::server::Authenticator;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
@@ -87,7 +87,7 @@ pub(super) struct ResponseStream {
 enum StreamItem {
     Message(Bytes),
     /// The method now blocks on a keeper. Dropping this handle wakes it if the caller disconnects.
-    Waiting(HangUp),
+    Waiting(CloseGuard),
     End(E2bResult<()>),
 }
 
@@ -97,8 +97,8 @@ impl ResponseStream {
         self.take(StreamItem::Message(envelope(0, message)))
     }
 
-    pub(super) fn wait_on(&self, hang_up: HangUp) -> E2bResult<()> {
-        self.take(StreamItem::Waiting(hang_up))
+    pub(super) fn wait_on(&self, close_guard: CloseGuard) -> E2bResult<()> {
+        self.take(StreamItem::Waiting(close_guard))
     }
 
     fn take(&self, item: StreamItem) -> E2bResult<()> {
@@ -157,7 +157,7 @@ struct Relay {
     keepalive: fn() -> Value,
     deadline: Option<Instant>,
     next_heartbeat: Instant,
-    held: Option<HangUp>,
+    held: Option<CloseGuard>,
 }
 
 impl Relay {
@@ -192,7 +192,7 @@ impl Relay {
                 .map_or(self.next_heartbeat, |deadline| deadline.min(self.next_heartbeat));
             match timeout_at(until, self.receiver.recv()).await {
                 Ok(Some(StreamItem::Message(bytes))) => return Ok(Some(bytes)),
-                Ok(Some(StreamItem::Waiting(hang_up))) => self.held = Some(hang_up),
+                Ok(Some(StreamItem::Waiting(close_guard))) => self.held = Some(close_guard),
                 Ok(Some(StreamItem::End(end))) => return end.map(|()| None),
                 Ok(None) => return Err(E2bError::failed("the server cannot serve another stream")),
                 Err(_) => {}

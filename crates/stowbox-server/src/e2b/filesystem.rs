@@ -44,7 +44,7 @@ impl From<FileRequest> for WatchRequest {
 
 impl DaemonSession {
     pub(super) fn files(&self) -> E2bResult<Files> {
-        Ok(self.living.files(self.user.clone())?)
+        Ok(self.sandbox.files(self.user.clone())?)
     }
 }
 
@@ -75,27 +75,27 @@ fn watch(
     incoming: RequestStream,
     outgoing: &ResponseStream,
 ) -> E2bResult<()> {
-    let mut watching = session.files()?.watch(incoming.only::<FileRequest>()?.into())?;
+    let mut stream = session.files()?.watch(incoming.only::<FileRequest>()?.into())?;
     outgoing.send(&json!({"start": {}}))?;
-    outgoing.wait_on(watching.hang_up())?;
+    outgoing.wait_on(stream.close_guard())?;
     loop {
-        for change in watching.changes()? {
+        for change in stream.changes()? {
             outgoing.send(&json!({"filesystem": event(&change)}))?;
         }
     }
 }
 
 fn create_watcher(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
-    Ok(json!({"watcherId": session.living.start_watcher(session.user, request.into())?}))
+    Ok(json!({"watcherId": session.sandbox.start_watcher(session.user, request.into())?}))
 }
 
 fn poll_watcher(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
-    let changes = session.living.poll_watcher(request.watcher_id)?;
+    let changes = session.sandbox.poll_watcher(request.watcher_id)?;
     Ok(json!({"events": Value::from_iter(changes.iter().map(event))}))
 }
 
 fn remove_watcher(session: DaemonSession, request: FileRequest) -> E2bResult<Value> {
-    session.living.remove_watcher(request.watcher_id)?;
+    session.sandbox.remove_watcher(request.watcher_id)?;
     Ok(json!({}))
 }
 

@@ -1,7 +1,7 @@
 //! The E2B API: its control plane, the daemon that its SDKs expect in each sandbox, and volumes.
 //!
 //! These routes only translate: the logic and the access rules are in the engine's
-//! [`leases`](stowbox_engine::e2b) and [`living`](stowbox_engine::sandbox). The routes keep no
+//! [`e2b`](stowbox_engine::e2b) and [`sandbox`](stowbox_engine::sandbox). The routes keep no
 //! state, so any server can answer for any sandbox.
 
 mod access;

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stowbox_engine::Engine;
 use stowbox_engine::e2b::{
-    AtDeadline, Egress, HostHeaders, Ingress, Lease, LeaseRequest, Terms, VolumeMount,
+    AtDeadline, E2bConfig, E2bRequest, E2bSandbox, Egress, HostHeaders, Ingress, VolumeMount,
 };
 use stowbox_engine::limits::Size;
 use stowbox_engine::sandbox::UsageSample;
@@ -89,14 +89,14 @@ struct Transform {
 }
 
 impl NewSandbox {
-    pub(super) fn into_request(self, usual_timeout: u32) -> E2bResult<LeaseRequest> {
+    pub(super) fn into_request(self, usual_timeout: u32) -> E2bResult<E2bRequest> {
         reject_unless_empty("E2B's MCP gateway (`mcp`)", "", &self.mcp)?;
         reject_unless_empty("workload identity (`iam`)", "", &self.iam)?;
         let network = self.network.unwrap_or_default();
         let needs_token = network.allow_public_traffic == Some(false);
         let ingress = Ingress { needs_token, host: network.mask_request_host.clone() };
         let (egress, headers) = network.into_egress()?;
-        let terms = Terms {
+        let config = E2bConfig {
             template: self.template,
             image: None,
             cpus: self.cpu_count,
@@ -104,16 +104,16 @@ impl NewSandbox {
             ingress,
             egress: Egress { has_internet: self.has_internet, ..egress },
             at_deadline: match (self.auto_pause, self.auto_pause_memory) {
-                (Some(true), Some(false)) => AtDeadline::Shelve,
+                (Some(true), Some(false)) => AtDeadline::KeepFiles,
                 (Some(true), _) => AtDeadline::Freeze,
                 _ => AtDeadline::End,
             },
-            wakes: self.auto_resume.is_some_and(|toggle| toggle.enabled),
+            auto_resume: self.auto_resume.is_some_and(|toggle| toggle.enabled),
             retention: self.paused_retention_seconds.map(seconds),
             volumes: self.volume_mounts.unwrap_or_default(),
         };
-        Ok(LeaseRequest {
-            terms,
+        Ok(E2bRequest {
+            config,
             metadata: self.metadata.unwrap_or_default(),
             env: self.env_vars.unwrap_or_default(),
             headers,
@@ -159,50 +159,50 @@ fn reject_unless_empty(what: &str, instead: &str, option: &Option<Value>) -> E2b
 }
 
 /// Returns the sandbox with the access tokens that a client needs to connect.
-pub(super) fn connection(engine: &Engine, lease: &Lease, domain: &str) -> E2bResult<Value> {
-    let id = lease.id().as_str();
-    let mut sandbox = sandbox_json(lease, domain);
-    sandbox["envdAccessToken"] = TicketScope::Daemon.ticket(engine, id)?.into();
-    if lease.terms().ingress.needs_token {
-        sandbox["trafficAccessToken"] = TicketScope::Ports.ticket(engine, id)?.into();
+pub(super) fn connection(engine: &Engine, sandbox: &E2bSandbox, domain: &str) -> E2bResult<Value> {
+    let id = sandbox.id().as_str();
+    let mut body = sandbox_json(sandbox, domain);
+    body["envdAccessToken"] = TicketScope::Daemon.ticket(engine, id)?.into();
+    if sandbox.config().ingress.needs_token {
+        body["trafficAccessToken"] = TicketScope::Ports.ticket(engine, id)?.into();
     }
-    Ok(sandbox)
+    Ok(body)
 }
 
 /// Returns the sandbox as the list and get routes show it.
-pub(super) fn sandbox_json(lease: &Lease, domain: &str) -> Value {
-    let (terms, Capacity { cpus, memory, disk }) = (lease.terms(), Capacity::of(lease));
-    let mut network = json!({"allowPublicTraffic": !terms.ingress.needs_token});
-    for (name, list) in [("allowOut", &terms.egress.allow), ("denyOut", &terms.egress.deny)] {
+pub(super) fn sandbox_json(sandbox: &E2bSandbox, domain: &str) -> Value {
+    let (config, Capacity { cpus, memory, disk }) = (sandbox.config(), Capacity::of(sandbox));
+    let mut network = json!({"allowPublicTraffic": !config.ingress.needs_token});
+    for (name, list) in [("allowOut", &config.egress.allow), ("denyOut", &config.egress.deny)] {
         if !list.is_empty() {
             network[name] = json!(list);
         }
     }
-    if let Some(host) = &terms.ingress.host {
+    if let Some(host) = &config.ingress.host {
         network["maskRequestHost"] = json!(host);
     }
     json!({
-        "sandboxID": lease.id(),
-        "templateID": terms.template,
-        "alias": terms.template,
+        "sandboxID": sandbox.id(),
+        "templateID": config.template,
+        "alias": config.template,
         "clientID": "stowbox",
         "envdVersion": DAEMON_VERSION,
         "domain": domain,
-        "state": if lease.paused_at().is_some() { "paused" } else { "running" },
-        "startedAt": lease.started_at(),
-        "endAt": lease.paused_at().unwrap_or(lease.record.deadline),
-        "expiresAt": lease.expires_at(),
-        "pausedRetentionSeconds": terms.retention.map(|time| time.as_secs()),
+        "state": if sandbox.paused_at().is_some() { "paused" } else { "running" },
+        "startedAt": sandbox.started_at(),
+        "endAt": sandbox.paused_at().unwrap_or(sandbox.record.deadline),
+        "expiresAt": sandbox.expires_at(),
+        "pausedRetentionSeconds": config.retention.map(|time| time.as_secs()),
         "cpuCount": cpus,
         "memoryMB": memory / MEBIBYTE,
         "diskSizeMB": disk / MEBIBYTE,
-        "metadata": lease.record.labels,
-        "volumeMounts": terms.volumes,
-        "allowInternetAccess": terms.egress.has_internet,
+        "metadata": sandbox.record.labels,
+        "volumeMounts": config.volumes,
+        "allowInternetAccess": config.egress.has_internet,
         "network": network,
         "lifecycle": {
-            "onTimeout": if terms.at_deadline == AtDeadline::End { "kill" } else { "pause" },
-            "autoResume": terms.wakes,
+            "onTimeout": if config.at_deadline == AtDeadline::End { "kill" } else { "pause" },
+            "autoResume": config.auto_resume,
         },
     })
 }
@@ -215,8 +215,8 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
-    pub(super) fn of(lease: &Lease) -> Self {
-        let limits = lease.record.limits.as_ref();
+    pub(super) fn of(sandbox: &E2bSandbox) -> Self {
+        let limits = sandbox.record.limits.as_ref();
         let machine = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is small")]
         let cpus = limits.and_then(|it| it.cpus.limit).map(|cpus| cpus.ceil() as u32);

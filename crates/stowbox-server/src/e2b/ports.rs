@@ -56,21 +56,22 @@ async fn forward(
     let (stream, host) = blocking(move || {
         // A port is public unless its sandbox asks for a ticket, so there is no token to act for.
         let engine = auth.engine_for(Principal::Server);
-        let leases = engine.leases()?;
-        let lease = leases.get(&id).map_err(E2bError::from_lookup)?;
+        let e2b = engine.e2b()?;
+        let sandbox = e2b.get(&id).map_err(E2bError::from_lookup)?;
         let ticket = ticket.as_ref().and_then(|ticket| ticket.to_str().ok()).unwrap_or_default();
-        if lease.terms().ingress.needs_token
+        if sandbox.config().ingress.needs_token
             && TicketScope::Ports.redeem(&auth, &grant, &id, ticket).is_err()
         {
             let message = format!("this sandbox needs its token in the header {TICKET_HEADER}");
             return Err(E2bError::new(StatusCode::FORBIDDEN, message));
         }
-        let lease = leases.awake(lease).map_err(E2bError::from_lookup)?;
-        let stream = engine.sandboxes().dial(lease.record.id.as_str(), port).map_err(|error| {
-            let message = format!("The sandbox is running but port is not open: {error}");
-            E2bError::new(StatusCode::BAD_GATEWAY, message)
-        })?;
-        Ok((stream, lease.terms().ingress.host.clone()))
+        let sandbox = e2b.ensure_running(sandbox).map_err(E2bError::from_lookup)?;
+        let stream =
+            engine.sandboxes().dial(sandbox.record.id.as_str(), port).map_err(|error| {
+                let message = format!("The sandbox is running but port is not open: {error}");
+                E2bError::new(StatusCode::BAD_GATEWAY, message)
+            })?;
+        Ok((stream, sandbox.config().ingress.host.clone()))
     })
     .await?;
     if let Some(host) = host {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use stowbox_engine::sandbox::{
-    Exit, Following, ProcessInfo, ProcessRequest, Report, SIGKILL, SIGTERM, Selector,
+    Exit, ProcessEvent, ProcessInfo, ProcessRequest, ProcessStream, SIGKILL, SIGTERM, Selector,
 };
 use stowbox_engine::server::Authenticator;
 use stowbox_engine::{Stream, WindowSize};
@@ -111,7 +111,7 @@ fn start(
     outgoing: &ResponseStream,
 ) -> E2bResult<()> {
     let Start { process, pty, tag, stdin } = incoming.only()?;
-    let following = session.living.start(ProcessRequest {
+    let stream = session.sandbox.start(ProcessRequest {
         command: [vec![process.cmd], process.args].concat(),
         env: process.envs,
         cwd: process.cwd.filter(|cwd| !cwd.is_empty()),
@@ -121,7 +121,7 @@ fn start(
         has_input: stdin != Some(false),
         timeout: outgoing.timeout,
     })?;
-    relay(&following, outgoing)
+    relay(&stream, outgoing)
 }
 
 fn connect(
@@ -129,17 +129,17 @@ fn connect(
     incoming: RequestStream,
     outgoing: &ResponseStream,
 ) -> E2bResult<()> {
-    let following = session.living.follow(incoming.only::<ProcessCall>()?.process.into())?;
-    relay(&following, outgoing)
+    let stream = session.sandbox.follow(incoming.only::<ProcessCall>()?.process.into())?;
+    relay(&stream, outgoing)
 }
 
-fn relay(following: &Following, outgoing: &ResponseStream) -> E2bResult<()> {
-    let ProcessInfo { pid, request } = &following.process;
+fn relay(stream: &ProcessStream, outgoing: &ResponseStream) -> E2bResult<()> {
+    let ProcessInfo { pid, request } = &stream.process;
     outgoing.send(&event(json!({"start": {"pid": pid}})))?;
-    outgoing.wait_on(following.hang_up())?;
+    outgoing.wait_on(stream.close_guard())?;
     loop {
-        match following.report()? {
-            Report::Output(stream, bytes) => {
+        match stream.next_event()? {
+            ProcessEvent::Output(stream, bytes) => {
                 let name = match stream {
                     _ if request.terminal.is_some() => "pty",
                     Stream::Stdout => "stdout",
@@ -147,8 +147,10 @@ fn relay(following: &Following, outgoing: &ResponseStream) -> E2bResult<()> {
                 };
                 outgoing.send(&event(json!({"data": {name: BASE64_STANDARD.encode(bytes)}})))?;
             }
-            Report::Ended(ended) if ended.timed_out => return Err(deadline_exceeded()),
-            Report::Ended(ended) => return outgoing.send(&event(json!({"end": end(ended.exit)}))),
+            ProcessEvent::Ended(ended) if ended.timed_out => return Err(deadline_exceeded()),
+            ProcessEvent::Ended(ended) => {
+                return outgoing.send(&event(json!({"end": end(ended.exit)})));
+            }
         }
     }
 }
@@ -178,7 +180,7 @@ fn list(session: DaemonSession, _: IgnoredAny) -> E2bResult<Value> {
         json!({"pid": pid, "tag": tag, "config": {"cmd": cmd, "args": args, "envs": env, "cwd": cwd}})
     };
     Ok(
-        json!({"processes": Value::from_iter(session.living.processes()?.into_iter().map(describe))}),
+        json!({"processes": Value::from_iter(session.sandbox.processes()?.into_iter().map(describe))}),
     )
 }
 
@@ -192,7 +194,7 @@ fn stream_input(
     };
     let process = Selector::from(process);
     // An empty write fails at once if the process does not exist.
-    session.living.feed(process.clone(), &[])?;
+    session.sandbox.feed(process.clone(), &[])?;
     while let Some(event) = incoming.next()? {
         if let InputEvent::Data { input } = event {
             feed(&session, process.clone(), input)?;
@@ -209,16 +211,16 @@ fn send_input(session: DaemonSession, call: ProcessCall) -> E2bResult<Value> {
 fn feed(session: &DaemonSession, process: Selector, input: Input) -> E2bResult<()> {
     let (Input::Stdin(text) | Input::Pty(text)) = input;
     let bytes = BASE64_STANDARD.decode(text).map_err(E2bError::invalid)?;
-    Ok(session.living.feed(process, &bytes)?)
+    Ok(session.sandbox.feed(process, &bytes)?)
 }
 
 fn close_stdin(session: DaemonSession, call: ProcessCall) -> E2bResult<Value> {
-    session.living.close_input(call.process.into())?;
+    session.sandbox.close_input(call.process.into())?;
     Ok(json!({}))
 }
 
 fn update(session: DaemonSession, call: ProcessCall) -> E2bResult<Value> {
-    call.pty.map(|pty| session.living.resize(call.process.into(), pty.into())).transpose()?;
+    call.pty.map(|pty| session.sandbox.resize(call.process.into(), pty.into())).transpose()?;
     Ok(json!({}))
 }
 
@@ -228,6 +230,6 @@ fn send_signal(session: DaemonSession, call: ProcessCall) -> E2bResult<Value> {
         Some("SIGNAL_SIGTERM") => SIGTERM,
         _ => return Err(E2bError::invalid("the signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM")),
     };
-    session.living.signal(call.process.into(), signal)?;
+    session.sandbox.signal(call.process.into(), signal)?;
     Ok(json!({}))
 }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stowbox_engine::e2b::{LeaseFilter, Resumption, Snapshot};
+use stowbox_engine::e2b::{E2bFilter, E2bSnapshot, ResumeOptions};
 use stowbox_engine::sandbox::OpErrorKind;
 use stowbox_engine::server::Authenticator;
 use stowbox_engine::{Page, Paging};
@@ -66,37 +66,37 @@ struct ActionBody {
 async fn create(caller: ApiCaller, headers: HeaderMap, body: Bytes, timeout: u32) -> Reply {
     let key = header_text(&headers, "idempotency-key").map(String::from);
     let domain = caller.domain.clone();
-    let sandbox = caller.call(move |engine, leases| {
+    let sandbox = caller.call(move |engine, e2b| {
         let request = read::<NewSandbox>(&body)?.into_request(timeout)?;
-        models::connection(engine, &leases.create(&request, key.as_deref())?, &domain)
+        models::connection(engine, &e2b.create(&request, key.as_deref())?, &domain)
     });
     Ok((StatusCode::CREATED, Json(sandbox.await?)))
 }
 
 async fn connect(caller: ApiCaller, Path(id): Id, body: Bytes) -> Reply {
     let domain = caller.domain.clone();
-    let reply = caller.call(move |engine, leases| {
+    let reply = caller.call(move |engine, e2b| {
         let options: ActionBody = read(&body)?;
-        let how = Resumption {
+        let how = ResumeOptions {
             timeout: seconds(options.timeout.unwrap_or(TIMEOUT_V2)),
             drops_memory: options.memory == Some(false),
             cpus: options.cpu_count,
             memory: options.memory_mb.map(mebibytes),
         };
-        let (lease, was_paused) = leases.connect(&id, &how)?;
+        let (sandbox, was_paused) = e2b.connect(&id, &how)?;
         let status = if was_paused { StatusCode::CREATED } else { StatusCode::OK };
-        Ok((status, Json(models::connection(engine, &lease, &domain)?)))
+        Ok((status, Json(models::connection(engine, &sandbox, &domain)?)))
     });
     reply.await
 }
 
 async fn fork(caller: ApiCaller, Path(id): Id, body: Bytes) -> Reply {
     let domain = caller.domain.clone();
-    let forks = caller.call(move |engine, leases| {
+    let forks = caller.call(move |engine, e2b| {
         let ActionBody { count, timeout, .. } = read(&body)?;
-        let forks = leases.fork(&id, count.unwrap_or(1), seconds(timeout.unwrap_or(TIMEOUT_V1)))?;
+        let forks = e2b.fork(&id, count.unwrap_or(1), seconds(timeout.unwrap_or(TIMEOUT_V1)))?;
         let forks = forks.into_iter().map(|fork| match fork {
-            Ok(lease) => Ok(json!({"sandbox": models::connection(engine, &lease, &domain)?})),
+            Ok(sandbox) => Ok(json!({"sandbox": models::connection(engine, &sandbox, &domain)?})),
             Err(error) => Ok(json!({"error": E2bError::from(error).to_json()})),
         });
         forks.collect::<E2bResult<Value>>()
@@ -106,25 +106,25 @@ async fn fork(caller: ApiCaller, Path(id): Id, body: Bytes) -> Reply {
 
 async fn show(caller: ApiCaller, Path(id): Id) -> E2bResult<Json<Value>> {
     let domain = caller.domain.clone();
-    caller.call(move |_, leases| Ok(Json(models::sandbox_json(&leases.get(&id)?, &domain)))).await
+    caller.call(move |_, e2b| Ok(Json(models::sandbox_json(&e2b.get(&id)?, &domain)))).await
 }
 
 async fn kill(caller: ApiCaller, Path(id): Id) -> E2bResult<StatusCode> {
-    caller.call(move |_, leases| done(leases.kill(&id))).await
+    caller.call(move |_, e2b| done(e2b.kill(&id))).await
 }
 
 async fn set_timeout(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<StatusCode> {
-    let reply = caller.call(move |_, leases| {
+    let reply = caller.call(move |_, e2b| {
         let timeout = read::<ActionBody>(&body)?.timeout;
         let timeout = timeout.ok_or_else(|| E2bError::invalid("the request has no `timeout`"))?;
-        done(leases.set_timeout(&id, seconds(timeout)))
+        done(e2b.set_timeout(&id, seconds(timeout)))
     });
     reply.await
 }
 
 async fn pause(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<StatusCode> {
-    let reply = caller.call(move |_, leases| {
-        match leases.pause(&id, read::<ActionBody>(&body)?.memory != Some(false))? {
+    let reply = caller.call(move |_, e2b| {
+        match e2b.pause(&id, read::<ActionBody>(&body)?.memory != Some(false))? {
             true => Ok(StatusCode::NO_CONTENT),
             false => Err(E2bError::new(StatusCode::CONFLICT, "the sandbox is paused already")),
         }
@@ -133,17 +133,17 @@ async fn pause(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<Status
 }
 
 async fn set_retention(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<StatusCode> {
-    let reply = caller.call(move |_, leases| {
+    let reply = caller.call(move |_, e2b| {
         let retention = read::<ActionBody>(&body)?.paused_retention_seconds;
-        done(leases.set_retention(&id, retention.map(seconds)))
+        done(e2b.set_retention(&id, retention.map(seconds)))
     });
     reply.await
 }
 
 async fn set_network(caller: ApiCaller, Path(id): Id, body: Bytes) -> E2bResult<StatusCode> {
-    let reply = caller.call(move |_, leases| {
+    let reply = caller.call(move |_, e2b| {
         let (egress, headers) = read::<Network>(&body)?.into_egress()?;
-        done(leases.set_egress(&id, egress, &headers))
+        done(e2b.set_egress(&id, egress, &headers))
     });
     reply.await
 }
@@ -156,14 +156,14 @@ struct Period {
 
 async fn metrics(caller: ApiCaller, Path(id): Id, period: Query<Period>) -> E2bResult<Json<Value>> {
     let period = period.start.unwrap_or(0)..=period.end.unwrap_or(i64::MAX);
-    let reply = caller.call(move |_, leases| {
-        let lease = leases.get(&id)?;
-        let samples = match leases.living(&lease).samples() {
+    let reply = caller.call(move |_, e2b| {
+        let sandbox = e2b.get(&id)?;
+        let samples = match e2b.open(&sandbox).samples() {
             // A stopped sandbox has no samples, since its keeper held them.
             Err(fault) if fault.kind == OpErrorKind::Gone => Vec::new(),
             other => other?,
         };
-        let capacity = Capacity::of(&lease);
+        let capacity = Capacity::of(&sandbox);
         let samples = samples.iter().filter(|sample| period.contains(&sample.time.as_second()));
         Ok(Json(samples.map(|sample| capacity.metric(sample)).collect()))
     });
@@ -191,13 +191,13 @@ impl ListQuery {
         Paging { limit: self.limit, cursor: self.next_token.clone() }
     }
 
-    fn filter(self) -> E2bResult<LeaseFilter> {
+    fn filter(self) -> E2bResult<E2bFilter> {
         let states: Vec<_> = self.state.iter().flat_map(|list| list.split(',')).collect();
         if let Some(other) = states.iter().find(|state| !["running", "paused"].contains(state)) {
             return Err(E2bError::invalid(format_args!("a sandbox cannot be {other:?}")));
         }
         let (running, paused) = (states.contains(&"running"), states.contains(&"paused"));
-        Ok(LeaseFilter {
+        Ok(E2bFilter {
             metadata: read_metadata(self.metadata.as_deref().unwrap_or_default()),
             is_running: (running != paused).then_some(running),
             since: self.started_after,
@@ -216,33 +216,33 @@ fn read_metadata(form: &str) -> BTreeMap<String, String> {
 
 async fn list(caller: ApiCaller, Query(query): Query<ListQuery>) -> E2bResult<Response> {
     let (domain, paging) = (caller.domain.clone(), query.paging());
-    let reply = caller.call(move |_, leases| {
-        let page = leases.list(&query.filter()?, &paging)?;
-        Ok(paged(page, |lease| models::sandbox_json(lease, &domain)))
+    let reply = caller.call(move |_, e2b| {
+        let page = e2b.list(&query.filter()?, &paging)?;
+        Ok(paged(page, |sandbox| models::sandbox_json(sandbox, &domain)))
     });
     reply.await
 }
 
 async fn take_snapshot(caller: ApiCaller, Path(id): Id, body: Bytes) -> Reply {
-    let snapshot = caller.call(move |_, leases| {
-        Ok(leases.take_snapshot(&id, read::<ActionBody>(&body)?.name.as_deref())?)
+    let snapshot = caller.call(move |_, e2b| {
+        Ok(e2b.take_snapshot(&id, read::<ActionBody>(&body)?.name.as_deref())?)
     });
     Ok((StatusCode::CREATED, Json(snapshot_json(&snapshot.await?))))
 }
 
 async fn list_snapshots(caller: ApiCaller, Query(query): Query<ListQuery>) -> E2bResult<Response> {
-    let reply = caller.call(move |_, leases| {
+    let reply = caller.call(move |_, e2b| {
         let (sandbox, name) = (query.sandbox.as_deref(), query.name.as_deref());
-        Ok(paged(leases.snapshots(sandbox, name, &query.paging())?, snapshot_json))
+        Ok(paged(e2b.snapshots(sandbox, name, &query.paging())?, snapshot_json))
     });
     reply.await
 }
 
 async fn remove_snapshot(caller: ApiCaller, Path(id): Id) -> E2bResult<StatusCode> {
-    caller.call(move |_, leases| done(leases.remove_snapshot(&id))).await
+    caller.call(move |_, e2b| done(e2b.remove_snapshot(&id))).await
 }
 
-fn snapshot_json(snapshot: &Snapshot) -> Value {
+fn snapshot_json(snapshot: &E2bSnapshot) -> Value {
     json!({"snapshotID": snapshot.id(), "names": snapshot.name.as_slice()})
 }
 

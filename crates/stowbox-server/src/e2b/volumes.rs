@@ -42,22 +42,22 @@ struct NewVolume {
 }
 
 async fn create(caller: ApiCaller, body: Bytes) -> Reply {
-    let volume = caller.call(move |engine, leases| {
-        with_token(engine, &leases.create_volume(&read::<NewVolume>(&body)?.name)?)
+    let volume = caller.call(move |engine, e2b| {
+        with_token(engine, &e2b.create_volume(&read::<NewVolume>(&body)?.name)?)
     });
     Ok((StatusCode::CREATED, volume.await?))
 }
 
 async fn show(caller: ApiCaller, Path(id): Path<String>) -> E2bResult<Json<Value>> {
-    caller.call(move |engine, leases| with_token(engine, &leases.volume(&id)?)).await
+    caller.call(move |engine, e2b| with_token(engine, &e2b.volume(&id)?)).await
 }
 
 async fn list(caller: ApiCaller) -> E2bResult<Json<Value>> {
-    caller.call(|_, leases| Ok(Json(leases.volumes()?.iter().map(volume_json).collect()))).await
+    caller.call(|_, e2b| Ok(Json(e2b.volumes()?.iter().map(volume_json).collect()))).await
 }
 
 async fn remove(caller: ApiCaller, Path(id): Path<String>) -> E2bResult<StatusCode> {
-    caller.call(move |_, leases| done(leases.remove_volume(&id))).await
+    caller.call(move |_, e2b| done(e2b.remove_volume(&id))).await
 }
 
 fn volume_json(volume: &Volume) -> Value {
@@ -114,7 +114,7 @@ impl FromRequestParts<Authenticator> for VolumeRequest {
         let (auth, ticket) = (auth.clone(), ticket.trim_start_matches("Bearer ").to_owned());
         let grant = Grant::of(&parts.extensions)?;
         let open = move || {
-            TicketScope::Volume.redeem(&auth, &grant, &id, &ticket)?.leases()?.volume_files(&id)
+            TicketScope::Volume.redeem(&auth, &grant, &id, &ticket)?.e2b()?.volume_files(&id)
         };
         blocking(move || Ok(Self(open()?, query))).await
     }

@@ -1,7 +1,7 @@
 //! An MCP server on stdin and stdout, whose tools work in sandboxes.
 //!
-//! The model chooses only a sandbox's task: all other options come from the [`Template`]. The model
-//! can use only the sandboxes that it created, and they end with this process.
+//! The model chooses only a sandbox's task: all other options come from the [`SandboxTemplate`].
+//! The model can use only the sandboxes that it created, and they end with this process.
 
 mod sandboxes;
 mod tools;
@@ -15,7 +15,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use stowbox_engine::{Cannot, Engine, Result, RunRequest, Steering};
+use stowbox_engine::{Cannot, Engine, Result, RunRequest, SessionControl};
 
 use sandboxes::Sandboxes;
 use tools::{Call, TOOLS};
@@ -60,11 +60,11 @@ impl ServerHandler for McpServer {
     ) -> Result<CallToolResponse, ErrorData> {
         let tool = TOOLS.iter().find(|tool| tool.name == name);
         let unknown = || ErrorData::invalid_params(format!("there is no tool {name}"), None);
-        let (run, steering) = (tool.ok_or_else(unknown)?.run, Steering::default());
-        let call = Call { sandboxes: Arc::clone(&self.0), steering: steering.clone() };
+        let (run, control) = (tool.ok_or_else(unknown)?.run, SessionControl::default());
+        let call = Call { sandboxes: Arc::clone(&self.0), control: control.clone() };
         let work = tokio::task::spawn_blocking(move || run(&call, arguments.unwrap_or_default()));
         let Some(outcome) = context.ct.run_until_cancelled(work).await else {
-            steering.detach();
+            control.detach();
             return Err(ErrorData::internal_error("the call was cancelled", None));
         };
         // Errors are returned as tool results, since the model does not see protocol errors.

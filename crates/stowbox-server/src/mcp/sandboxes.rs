@@ -3,7 +3,9 @@
 use std::sync::Mutex;
 use std::thread;
 
-use stowbox_engine::{Engine, Error, ErrorKind, Record, Result, RunRequest, Template, Tether};
+use stowbox_engine::{
+    Engine, Error, ErrorKind, Record, Result, RunRequest, SandboxGuard, SandboxTemplate,
+};
 use stowbox_util::lock;
 
 /// Resource limits are per sandbox, so the number of sandboxes needs a limit too.
@@ -11,11 +13,11 @@ const MAX_SANDBOXES: usize = 8;
 
 pub(super) struct Sandboxes {
     pub(super) engine: Engine,
-    template: Template,
+    template: SandboxTemplate,
     /// Held while a sandbox starts, so that concurrent calls cannot pass `MAX_SANDBOXES`.
     create_lock: Mutex<()>,
     created: Mutex<Vec<Sandbox>>,
-    tethers: Mutex<Vec<(String, Tether)>>,
+    guards: Mutex<Vec<(String, SandboxGuard)>>,
 }
 
 #[derive(Clone)]
@@ -38,7 +40,7 @@ impl Sandboxes {
             engine,
             create_lock: Mutex::default(),
             created: Mutex::default(),
-            tethers: Mutex::default(),
+            guards: Mutex::default(),
         })
     }
 
@@ -48,25 +50,25 @@ impl Sandboxes {
 
     pub(super) fn create(&self, task: Option<String>, replaces: Option<&str>) -> Result<Sandbox> {
         let _guard = lock(&self.create_lock);
-        let mut tethers = lock(&self.tethers);
+        let mut guards = lock(&self.guards);
         // Dropping a tether ends its sandbox, so the tether is kept if the lookup fails.
-        tethers.retain(|(id, _)| match self.engine.runs().get(id) {
+        guards.retain(|(id, _)| match self.engine.runs().get(id) {
             Ok(record) => record.state.is_live(),
             Err(error) => error.kind != ErrorKind::NotFound,
         });
-        if tethers.len() >= MAX_SANDBOXES {
+        if guards.len() >= MAX_SANDBOXES {
             let message = format_args!("{MAX_SANDBOXES} sandboxes are running: stop one first");
             return Err(Error::new(ErrorKind::Conflict, message));
         }
-        drop(tethers);
+        drop(guards);
 
         let earlier =
             replaces.map(|id| self.engine.runs().get(self.find(Some(id))?.id())).transpose()?;
-        let (record, tether) = self.template.start(task, earlier.as_ref())?;
-        let workspaces = self.engine.workspaces(&|_| {}, &|_| {});
+        let (record, guard) = self.template.start(task, earlier.as_ref())?;
+        let workspaces = self.engine.workspaces();
         let first_checkpoint = workspaces.checkpoint(&record.workspace, None)?.id;
         let sandbox = Sandbox { record, first_checkpoint };
-        lock(&self.tethers).push((sandbox.id().into(), tether));
+        lock(&self.guards).push((sandbox.id().into(), guard));
         lock(&self.created).push(sandbox.clone());
         Ok(sandbox)
     }
@@ -87,10 +89,10 @@ impl Sandboxes {
 
     /// Stops all sandboxes in parallel, since MCP clients give a server little time to exit.
     pub(super) fn stop_all(&self) -> Result<()> {
-        let tethers = std::mem::take(&mut *lock(&self.tethers));
+        let guards = std::mem::take(&mut *lock(&self.guards));
         let failure = Mutex::new(None);
         thread::scope(|scope| {
-            for (id, _) in &tethers {
+            for (id, _) in &guards {
                 scope.spawn(|| {
                     if let Err(error) = self.engine.runs().stop(id, &|_| {}) {
                         *lock(&failure) = Some(error);

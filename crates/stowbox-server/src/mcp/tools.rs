@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use stowbox_engine::sandbox::{FileKind, Files, in_project};
-use stowbox_engine::workspaces::{Span, Workspaces};
-use stowbox_engine::{Error, ExecRequest, Result, Steering, Update};
+use stowbox_engine::workspaces::{DiffRange, Workspaces};
+use stowbox_engine::{Error, ExecRequest, Result, SessionControl, Update};
 
 use super::sandboxes::{Sandbox, Sandboxes};
 use super::truncated::{LIMIT_BYTES, Truncated};
@@ -65,7 +65,7 @@ trait Tool: DeserializeOwned + JsonSchema + 'static {
 pub(super) struct Call {
     pub(super) sandboxes: Arc<Sandboxes>,
     /// Ends the call's command if the client cancels it.
-    pub(super) steering: Steering,
+    pub(super) control: SessionControl,
 }
 
 impl Call {
@@ -78,7 +78,7 @@ impl Call {
     }
 
     fn workspaces(&self) -> Workspaces<'_> {
-        self.sandboxes.engine.workspaces(&|_| {}, &|_| {})
+        self.sandboxes.engine.workspaces()
     }
 }
 
@@ -134,7 +134,7 @@ impl Tool for Exec {
         let session =
             call.sandboxes.engine.sandboxes().exec(call.find(&self.sandbox)?.id(), request)?;
         let mut output = Truncated::default();
-        let result = session.steered_by(&call.steering).wait(|update| {
+        let result = session.controlled_by(&call.control).wait(|update| {
             if let Update::Output(_, bytes) = update {
                 output.push(&bytes);
             }
@@ -267,7 +267,7 @@ impl Tool for Diff {
         let below = Path::new(&path).strip_prefix("/workspace");
         let below =
             below.map_err(|_| Error::invalid(format_args!("{path} is not in /workspace")))?;
-        let span = Span {
+        let span = DiffRange {
             from: self.from.or(Some(sandbox.first_checkpoint)),
             to: self.to,
             path: Some(Path::new("project").join(below).display().to_string()),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use stowbox_engine::{ExecRequest, Order, Result, User, parse_duration};
+use stowbox_engine::{ExecRequest, LaunchRequest, Result, User, parse_duration};
 
 use super::Status;
 use super::launch::launch;
@@ -46,6 +46,6 @@ impl Exec {
             user: self.user,
             terminal: self.terminal.resolve(context),
         };
-        launch(context, Order::Exec(self.id, request))
+        launch(context, LaunchRequest::Exec(self.id, request))
     }
 }

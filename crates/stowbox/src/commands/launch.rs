@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use stowbox_engine::{
-    Attachment, Ending, ExecResult, Order, Outcome, Record, Result, Stream, Update,
+    Attachment, Ending, ExecResult, LaunchRequest, LaunchResult, Record, Result, Stream, Update,
 };
 use stowbox_util::lock;
 
@@ -12,43 +12,43 @@ use crate::attach::{Attached, OnHangUp};
 use crate::context::Context;
 use crate::ui::{Ui, records};
 
-pub(super) fn launch(context: &Context, order: Order) -> Result<Status> {
+pub(super) fn launch(context: &Context, launch: LaunchRequest) -> Result<Status> {
     let ui = &context.ui;
-    let has_attempts = matches!(order, Order::Attempts(..));
-    let on_terminal = match &order {
-        Order::Run(_, attachment) | Order::Task(.., attachment) => {
+    let has_attempts = matches!(launch, LaunchRequest::Attempts(..));
+    let on_terminal = match &launch {
+        LaunchRequest::Run(_, attachment) | LaunchRequest::Task(.., attachment) => {
             matches!(attachment, Attachment::Terminal(_))
         }
-        Order::Exec(_, request) => request.terminal.is_some(),
-        Order::Sandbox(_) | Order::Attempts(..) => false,
+        LaunchRequest::Exec(_, request) => request.terminal.is_some(),
+        LaunchRequest::Sandbox(_) | LaunchRequest::Attempts(..) => false,
     };
-    let hang_up = match (has_attempts, order.is_unattended()) {
+    let hang_up = match (has_attempts, launch.is_unattended()) {
         (true, _) => OnHangUp::Ignored,
         (false, true) => OnHangUp::Detaches,
         (false, false) => OnHangUp::Ends,
     };
     let attached = Attached::new(ui, on_terminal, hang_up)?;
-    let (steering, attached) = (attached.steering.clone(), Mutex::new(attached));
-    let listener = |number, update| match has_attempts {
+    let (control, attached) = (attached.control.clone(), Mutex::new(attached));
+    let on_update = |number, update| match has_attempts {
         true => show_attempt(ui, number, update),
         false => lock(&attached).show(update),
     };
     let outcome = match context.remote()? {
-        Some(server) => server.carry_out(context.for_server(order)?, &steering, &listener),
-        None => context.engine()?.runs().launch(order, &steering, &listener),
+        Some(server) => server.launch(context.for_server(launch)?, &control, &on_update),
+        None => context.engine()?.runs().launch(launch, &control, &on_update),
     };
     drop(attached);
 
     match outcome? {
-        Outcome::Exec(result) => summarize_command(ui, &result),
-        Outcome::Record(record) if record.ending.is_none() => {
+        LaunchResult::Exec(result) => summarize_command(ui, &result),
+        LaunchResult::Record(record) if record.ending.is_none() => {
             ui.result(&record, || format!("{}\n", record.id)).map(|()| 0)
         }
-        Outcome::Record(record) => {
+        LaunchResult::Record(record) => {
             ui.result(&record, || final_message(ui, &record))?;
             Ok(summarize(ui, &record))
         }
-        Outcome::Attempts(attempts) => {
+        LaunchResult::Attempts(attempts) => {
             if !attempts.attempts.is_empty() {
                 ui.say(&records::comparison(&attempts));
             }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use stowbox_engine::{AgentKind, Attachment, Error, Order, Result, RunOptions, Variant};
+use stowbox_engine::{AgentKind, Attachment, Error, LaunchRequest, Result, RunOptions, Variant};
 
 use super::Status;
 use super::launch::launch;
@@ -95,7 +95,7 @@ impl Run {
             ..shared
         };
         if !variants.is_empty() {
-            return launch(context, Order::Attempts(options, variants));
+            return launch(context, LaunchRequest::Attempts(options, variants));
         }
         // An agent with a task runs non-interactively, unless -t asks for its terminal interface.
         let attachment = match self.terminal.resolve(context) {
@@ -106,8 +106,8 @@ impl Run {
             _ => Attachment::Pipes,
         };
         match self.within {
-            Some(id) => launch(context, Order::Task(id, options, attachment)),
-            None => launch(context, Order::Run(options, attachment)),
+            Some(id) => launch(context, LaunchRequest::Task(id, options, attachment)),
+            None => launch(context, LaunchRequest::Run(options, attachment)),
         }
     }
 }
@@ -135,6 +135,6 @@ pub(crate) struct Create {
 impl Create {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
         let shared = self.options.into_options(context)?;
-        launch(context, Order::Sandbox(RunOptions { attach: self.attach, ..shared }))
+        launch(context, LaunchRequest::Sandbox(RunOptions { attach: self.attach, ..shared }))
     }
 }

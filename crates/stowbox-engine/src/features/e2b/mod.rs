@@ -1,12 +1,14 @@
 //! Sandboxes as E2B's clients know them: with one id for life, through any number of pauses.
 //!
-//! A lease is a workspace, whose name is its id, and the runs that follow one another on it. A pause
-//! freezes the processes, and after a while ends the run. Whether a lease runs, is paused or is over
-//! is never stored: it is read from its latest run's record, so no crash can set the two at odds.
+//! An E2B sandbox is a workspace, whose name is its id, and the runs that follow one another on it.
+//! A pause freezes the processes, and after a while ends the run. Whether a sandbox runs, is paused
+//! or is over is never stored: it is read from its latest run's record, so no crash can make the
+//! two disagree.
 
 mod lifecycle;
 mod listing;
 mod network;
+mod roles;
 mod snapshots;
 mod start;
 mod volumes;
@@ -16,54 +18,58 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use crate::model::e2b::config::{AtDeadline, Ingress, Terms, VolumeMount};
+pub use crate::model::e2b::config::{AtDeadline, E2bConfig, Ingress, VolumeMount};
 pub use crate::model::e2b::egress::{Egress, HostHeaders};
-pub use crate::model::e2b::sandbox::Lease;
+pub use crate::model::e2b::sandbox::E2bSandbox;
 pub use crate::model::request::E2bSettings;
-pub use lifecycle::Resumption;
-pub use listing::LeaseFilter;
-pub use snapshots::Snapshot;
-pub use start::LeaseRequest;
+pub use lifecycle::ResumeOptions;
+pub use listing::E2bFilter;
+pub use snapshots::E2bSnapshot;
+pub use start::E2bRequest;
 pub use volumes::{Volume, VolumeFiles};
 
 use crate::model::e2b::sandbox::Sealed;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::service::engine::Engine;
-use crate::service::sandbox::Living;
+use crate::service::sandbox::RunningSandbox;
 use crate::state::database::Database;
 use crate::state::seal::Seal;
 
-/// The operations on the leases, snapshots and volumes that an engine's caller may see.
-pub struct Leases<'a> {
+/// The operations on the sandboxes, snapshots and volumes that an engine's caller may see.
+pub struct E2b<'a> {
     engine: &'a Engine,
     database: Database,
 }
 
 impl Engine {
-    /// Returns the operations on leases.
-    pub fn leases(&self) -> Result<Leases<'_>> {
-        Ok(Leases { engine: self, database: self.database()? })
+    /// Returns the operations on E2B sandboxes, snapshots and volumes.
+    pub fn e2b(&self) -> Result<E2b<'_>> {
+        Ok(E2b { engine: self, database: self.database()? })
     }
 }
 
-impl Leases<'_> {
-    /// Returns a lease that runs or is paused.
-    pub fn get(&self, id: &str) -> Result<Lease> {
-        let seen = self.database.lease(id)?.map(|lease| self.as_seen(lease)).transpose()?;
+impl E2b<'_> {
+    /// Returns a sandbox that runs or is paused.
+    pub fn get(&self, id: &str) -> Result<E2bSandbox> {
+        let seen =
+            self.database.e2b_sandbox(id)?.map(|sandbox| self.if_visible(sandbox)).transpose()?;
         seen.flatten().ok_or_else(|| not_found("sandbox", id))
     }
 
-    /// Returns the way into a lease's latest sandbox.
-    pub fn living(&self, lease: &Lease) -> Living {
-        Living::new(self.engine, &lease.record.id)
+    /// Opens the processes and files of a sandbox's latest run.
+    pub fn open(&self, sandbox: &E2bSandbox) -> RunningSandbox {
+        RunningSandbox::new(self.engine, &sandbox.record.id)
     }
 
-    fn as_seen(&self, lease: Lease) -> Result<Option<Lease>> {
-        let lease = Lease { record: self.engine.runs().with_keeper_status(lease.record)?, ..lease };
-        let is_seen =
-            self.engine.principal.sees(lease.record.project.as_deref()) && !lease.is_over();
-        Ok(is_seen.then_some(lease))
+    fn if_visible(&self, sandbox: E2bSandbox) -> Result<Option<E2bSandbox>> {
+        let sandbox = E2bSandbox {
+            record: self.engine.runs().with_keeper_status(sandbox.record)?,
+            ..sandbox
+        };
+        let is_visible =
+            self.engine.principal.sees(sandbox.record.project.as_deref()) && !sandbox.is_over();
+        Ok(is_visible.then_some(sandbox))
     }
 
     /// Returns the project in which the caller's names of snapshots and volumes are looked up.
@@ -75,7 +81,7 @@ impl Leases<'_> {
     }
 
     fn workspaces(&self) -> crate::service::workspaces::Workspaces<'_> {
-        self.engine.workspaces(&|_| {}, &|_| {}).with_random_names()
+        self.engine.workspaces().with_random_names()
     }
 }
 

@@ -1,23 +1,24 @@
-//! Where a lease may connect to: everywhere that is public, less what is denied, plus what is allowed.
+//! Where a sandbox may connect to: everywhere that is public, less what is denied, plus what is
+//! allowed.
 
-use super::Leases;
+use super::E2b;
 use crate::model::e2b::egress::{Egress, HostHeaders};
 use crate::model::e2b::sandbox::Sealed;
 use crate::model::error::Result;
 use crate::model::sandbox_api::SandboxOp;
 
-impl Leases<'_> {
-    /// Replaces a lease's network. Connections that are open stay so.
+impl E2b<'_> {
+    /// Replaces a sandbox's network. Connections that are open stay so.
     pub fn set_egress(&self, id: &str, egress: Egress, headers: &HostHeaders) -> Result<()> {
-        let (_turn, mut lease) = self.hold(id)?;
+        let (_lock, mut sandbox) = self.lock(id)?;
         let rules = egress
-            .rules(self.usual_request(lease.record.project.clone())?.sandbox.allow, headers)?;
+            .rules(self.default_request(sandbox.record.project.clone())?.sandbox.allow, headers)?;
         rules.allow.iter().try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))?;
-        if lease.has_processes() {
-            self.living(&lease).ask::<()>(SandboxOp::ReplaceNetwork(rules))?;
+        if sandbox.has_processes() {
+            self.open(&sandbox).ask::<()>(SandboxOp::ReplaceNetwork(rules))?;
         }
-        lease.stored.terms.egress = egress;
-        lease.stored.headers = Sealed::new(self.engine, headers)?;
-        self.save(lease.stored).map(drop)
+        sandbox.stored.config.egress = egress;
+        sandbox.stored.headers = Sealed::new(self.engine, headers)?;
+        self.save(sandbox.stored).map(drop)
     }
 }

@@ -1,14 +1,14 @@
-//! New leases: from an image, a snapshot or another lease.
+//! New sandboxes: from an image, a snapshot or another sandbox.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Leases, not_found, random_name};
-use crate::model::e2b::config::{AtDeadline, FROZEN_FOR, Terms};
+use super::{E2b, not_found, random_name};
+use crate::model::e2b::config::{AtDeadline, E2bConfig, FROZEN_FOR};
 use crate::model::e2b::egress::HostHeaders;
-use crate::model::e2b::sandbox::{Lease, Sealed, Stored};
+use crate::model::e2b::sandbox::{E2bSandbox, Sealed, StoredSandbox};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::record::Record;
@@ -16,17 +16,18 @@ use crate::model::request::E2bSettings;
 use crate::model::request::image::STANDARD;
 use crate::model::request::setup::Setup;
 use crate::model::request::{RunOptions, RunRequest, User};
-use crate::service::workspaces::Moment;
+use crate::service::workspaces::WorkspaceRef;
 use crate::state::trace::OrWarn;
 
 const DEFAULT_TEMPLATE: &str = "base";
 const MOST_FORKS: u32 = 20;
 
-/// A lease to make.
+/// A sandbox to make.
 #[derive(Debug, Clone, Serialize)]
-pub struct LeaseRequest {
-    /// What is to hold for it.
-    pub terms: Terms,
+pub struct E2bRequest {
+    /// Its configuration.
+    #[serde(rename = "terms")]
+    pub config: E2bConfig,
     /// The caller's own notes on it.
     pub metadata: BTreeMap<String, String>,
     /// Variables for every process.
@@ -37,59 +38,64 @@ pub struct LeaseRequest {
     pub timeout: Duration,
 }
 
-impl Leases<'_> {
-    /// Starts a lease, and returns once it is up. One that was made under `key` is returned again.
-    pub fn create(&self, asked: &LeaseRequest, key: Option<&str>) -> Result<Lease> {
+impl E2b<'_> {
+    /// Starts a sandbox, and returns once it is up. One that was made under `key` is returned
+    /// again.
+    pub fn create(&self, asked: &E2bRequest, key: Option<&str>) -> Result<E2bSandbox> {
         self.engine.principal.check_may_write()?;
         let mut request = asked.clone();
-        let terms = &mut request.terms;
-        terms.check()?;
-        let snapshot = self.snapshot_named(&terms.template)?;
+        let config = &mut request.config;
+        config.check()?;
+        let snapshot = self.snapshot_named(&config.template)?;
         match &snapshot {
-            Some(snapshot) => snapshot.pass_on(self.engine, &mut request)?,
-            None => terms.image = self.image_for(&terms.template)?,
+            Some(snapshot) => snapshot.fill_defaults(self.engine, &mut request)?,
+            None => config.image = self.image_for(&config.template)?,
         }
-        let seed =
-            snapshot.map(|it| (Moment { workspace: it.workspace, checkpoint: None }, it.project));
+        let seed = snapshot
+            .map(|it| (WorkspaceRef { workspace: it.workspace, checkpoint: None }, it.project));
         let (seed, project) = seed.unzip();
         let project = project.map_or_else(|| self.own_project(), Ok)?;
-        self.check_volumes(&request.terms.volumes, project.as_deref())?;
+        self.check_volumes(&request.config.volumes, project.as_deref())?;
         self.start_new(&request, project, seed.as_ref(), key.map(|key| (key, asked)))
     }
 
-    /// Starts `count` leases with the files that `id` has now. Each may fail by itself.
-    pub fn fork(&self, id: &str, count: u32, timeout: Duration) -> Result<Vec<Result<Lease>>> {
+    /// Starts `count` sandboxes with the files that `id` has now. Each may fail by itself.
+    pub fn fork(&self, id: &str, count: u32, timeout: Duration) -> Result<Vec<Result<E2bSandbox>>> {
         self.engine.principal.check_may_write()?;
         if !(1..=MOST_FORKS).contains(&count) {
             return Err(Error::invalid(format_args!("count must be from 1 to {MOST_FORKS}")));
         }
         let source = self.get(id)?;
         let checkpoint = self.workspaces().checkpoint(source.id(), None)?.id;
-        let seed = Moment { workspace: source.id().clone(), checkpoint: Some(checkpoint) };
-        let (request, project) = (self.repeat(&source, timeout)?, &source.record.project);
+        let seed = WorkspaceRef { workspace: source.id().clone(), checkpoint: Some(checkpoint) };
+        let (request, project) = (self.request_like(&source, timeout)?, &source.record.project);
         Ok((0..count)
             .map(|_| self.start_new(&request, project.clone(), Some(&seed), None))
             .collect())
     }
 
-    /// Returns the request for another sandbox like `lease`'s.
-    pub(super) fn repeat(&self, lease: &Lease, timeout: Duration) -> Result<LeaseRequest> {
-        let (terms, metadata) = (lease.terms().clone(), lease.record.labels.clone());
-        let Stored { env, headers, .. } = &lease.stored;
+    /// Returns the request for another sandbox like `sandbox`'s.
+    pub(super) fn request_like(
+        &self,
+        sandbox: &E2bSandbox,
+        timeout: Duration,
+    ) -> Result<E2bRequest> {
+        let (config, metadata) = (sandbox.config().clone(), sandbox.record.labels.clone());
+        let StoredSandbox { env, headers, .. } = &sandbox.stored;
         let (env, headers) = (env.open(self.engine)?, headers.open(self.engine)?);
-        Ok(LeaseRequest { terms, metadata, env, headers, timeout })
+        Ok(E2bRequest { config, metadata, env, headers, timeout })
     }
 
     fn start_new(
         &self,
-        request: &LeaseRequest,
+        request: &E2bRequest,
         project: Option<String>,
-        seed: Option<&Moment>,
-        once: Option<(&str, &LeaseRequest)>,
-    ) -> Result<Lease> {
+        seed: Option<&WorkspaceRef>,
+        once: Option<(&str, &E2bRequest)>,
+    ) -> Result<E2bSandbox> {
         let (id, (key, asked)) = (random_name("")?, once.unzip());
         let run = self.run_request(&id, request, project)?;
-        let started = self.with_room(|| {
+        let started = self.start_making_room(|| {
             let started = self.engine.queue().submit_once(key, &asked, || {
                 seed.map(|seed| self.workspaces().fork(seed, &id)).transpose()?;
                 Ok(run.clone())
@@ -103,17 +109,18 @@ impl Leases<'_> {
             started
         })?;
         if started.workspace != id {
-            // The key's first request made it, unless that one's server died before it saved the lease.
+            // The key's first request made it, unless that one's server died before it saved the
+            // sandbox.
             let is_fresh = started.keeper_pid.is_some() && started.paused_at.is_none();
-            if !is_fresh || self.database.lease(started.workspace.as_str())?.is_some() {
+            if !is_fresh || self.database.e2b_sandbox(started.workspace.as_str())?.is_some() {
                 return self.get(started.workspace.as_str());
             }
         }
-        let stored = Stored {
+        let stored = StoredSandbox {
             id: started.workspace,
             run: started.id,
             owner: self.engine.principal.token().cloned(),
-            terms: request.terms.clone(),
+            config: request.config.clone(),
             env: Sealed::new(self.engine, &request.env)?,
             headers: Sealed::new(self.engine, &request.headers)?,
             started_at: started.created_at,
@@ -122,16 +129,16 @@ impl Leases<'_> {
         self.save(stored)
     }
 
-    /// Calls `start`. While the server is full, the longest paused lease gives up its processes.
-    pub(super) fn with_room(&self, start: impl Fn() -> Result<Record>) -> Result<Record> {
+    /// Calls `start`. While the server is full, the longest paused sandbox gives up its processes.
+    pub(super) fn start_making_room(&self, start: impl Fn() -> Result<Record>) -> Result<Record> {
         loop {
             match start() {
                 Ok(Record { error: Some(error), .. }) => return Err(error),
                 Err(error) if error.kind == ErrorKind::Full => {
-                    let frozen = self.all()?.into_iter().filter(Lease::has_processes);
+                    let frozen = self.all()?.into_iter().filter(E2bSandbox::has_processes);
                     let frozen = frozen.filter_map(|it| Some((it.record.paused_at?, it.stored.id)));
                     let (_, id) = frozen.min().ok_or(error.clone())?;
-                    self.shelve_if_free(&id)?.ok_or(error)?;
+                    self.stop_if_unlocked(&id)?.ok_or(error)?;
                 }
                 other => return other,
             }
@@ -139,7 +146,7 @@ impl Leases<'_> {
     }
 
     /// Returns what the settings ask of a sandbox, less all that is about a project's files.
-    pub(super) fn usual_request(&self, project: Option<String>) -> Result<RunRequest> {
+    pub(super) fn default_request(&self, project: Option<String>) -> Result<RunRequest> {
         let mut run =
             self.engine.requests().for_sandbox(RunOptions { project, ..RunOptions::default() })?;
         (run.git.repo, run.sandbox.dir, run.sandbox.home, run.sandbox.workdir, run.sandbox.sync) =
@@ -154,29 +161,29 @@ impl Leases<'_> {
     pub(super) fn run_request(
         &self,
         id: &WorkspaceName,
-        LeaseRequest { terms, metadata, env, headers, timeout }: &LeaseRequest,
+        E2bRequest { config, metadata, env, headers, timeout }: &E2bRequest,
         project: Option<String>,
     ) -> Result<RunRequest> {
-        let mut run = self.usual_request(project)?;
-        let network = terms.egress.rules(run.sandbox.allow, headers)?;
+        let mut run = self.default_request(project)?;
+        let network = config.egress.rules(run.sandbox.allow, headers)?;
         run.sandbox.allow = network.allow;
         run.internal.e2b = Some(E2bSettings {
-            volumes: self.volume_folders(&terms.volumes, run.sandbox.project.as_deref())?,
+            volumes: self.volume_folders(&config.volumes, run.sandbox.project.as_deref())?,
             addresses: network.addresses,
             headers: network.headers,
-            frozen_at_deadline: match terms.at_deadline {
+            frozen_at_deadline: match config.at_deadline {
                 AtDeadline::End => None,
                 AtDeadline::Freeze => Some(FROZEN_FOR),
-                AtDeadline::Shelve => Some(Duration::ZERO),
+                AtDeadline::KeepFiles => Some(Duration::ZERO),
             },
         });
         (run.sandbox.workspace, run.internal.lineage.is_workspace_unnamed) =
             (Some(id.clone()), true);
         (run.sandbox.labels, run.sandbox.timeout) = (metadata.clone(), *timeout);
-        (run.sandbox.image, run.sandbox.user) = (terms.image.clone(), User::User);
+        (run.sandbox.image, run.sandbox.user) = (config.image.clone(), User::User);
         run.sandbox.env.extend(env.clone());
-        run.sandbox.limits.cpus = terms.cpus.map(f64::from).or(run.sandbox.limits.cpus);
-        run.sandbox.limits.memory = terms.memory.or(run.sandbox.limits.memory);
+        run.sandbox.limits.cpus = config.cpus.map(f64::from).or(run.sandbox.limits.cpus);
+        run.sandbox.limits.memory = config.memory.or(run.sandbox.limits.memory);
         Ok(run)
     }
 
@@ -184,7 +191,7 @@ impl Leases<'_> {
     fn image_for(&self, template: &str) -> Result<Option<String>> {
         if template == DEFAULT_TEMPLATE {
             let standard = self.engine.images().has(STANDARD)?.then(|| STANDARD.into());
-            return Ok(self.usual_request(None)?.sandbox.image.or(standard));
+            return Ok(self.default_request(None)?.sandbox.image.or(standard));
         }
         match template.contains([':', '/']) || self.engine.images().has(template)? {
             true => Ok(Some(template.into())),

@@ -1,5 +1,5 @@
-//! Folders that outlast sandboxes, and that several can have mounted at once. Each is the project of
-//! a workspace of its own.
+//! Folders that outlast sandboxes, and that several can have mounted at once. Each is the project
+//! of a workspace of its own.
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use stowbox_files::{Entry, EntryKind, FileError, Folder, Root, WorkspacePath};
 
-use super::{Leases, not_found, random_name};
+use super::roles::Role;
+use super::{E2b, not_found, random_name};
 use crate::model::e2b::config::VolumeMount;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
@@ -16,8 +17,7 @@ use crate::model::sandbox_api::files::absolute;
 use crate::placement::Feature;
 use crate::run::workspace::Workspace;
 use crate::service::engine::Engine;
-use crate::service::workspaces::Moment;
-use crate::state::database::Role;
+use crate::service::workspaces::WorkspaceRef;
 use crate::state::home::Lock;
 
 const LONGEST_NAME: usize = 128;
@@ -41,7 +41,7 @@ impl Role for Volume {
     }
 }
 
-impl Leases<'_> {
+impl E2b<'_> {
     /// Makes an empty volume.
     pub fn create_volume(&self, name: &str) -> Result<Volume> {
         self.engine.principal.check_may_write()?;
@@ -53,7 +53,7 @@ impl Leases<'_> {
             )));
         }
         let project = self.own_project()?;
-        let _turn = self.engine.home.lock(Lock::Named(&format!("volume {name}")))?;
+        let _lock = self.engine.home.lock(Lock::Named(&format!("volume {name}")))?;
         if self.volume_named(name, project.as_deref())?.is_some() {
             return Err(Error::new(ErrorKind::Conflict, format_args!("the volume {name} exists")));
         }
@@ -112,7 +112,8 @@ impl Leases<'_> {
         Ok(())
     }
 
-    /// Returns each folder with its place in the sandbox. A volume that has been deleted is left out.
+    /// Returns each folder with its place in the sandbox. A volume that has been deleted is left
+    /// out.
     pub(super) fn volume_folders(
         &self,
         mounts: &[VolumeMount],
@@ -145,10 +146,10 @@ pub struct VolumeFiles {
 impl VolumeFiles {
     /// Describes a file, a folder or a link.
     pub fn describe(&self, path: &str) -> Result<Entry> {
-        let name = below(path);
+        let name = relative(path);
         Ok(Entry {
             name: Path::new("/").join(&name),
-            ..self.folder.describe(&name).map_err(blame)?
+            ..self.folder.describe(&name).map_err(volume_error)?
         })
     }
 
@@ -157,9 +158,9 @@ impl VolumeFiles {
         if self.describe(path)?.kind != EntryKind::Directory {
             return Err(Error::invalid(format_args!("{path} is not a folder")));
         }
-        let (mut listed, mut pending) = (Vec::new(), vec![(below(path), 1)]);
+        let (mut listed, mut pending) = (Vec::new(), vec![(relative(path), 1)]);
         while let Some((folder, level)) = pending.pop() {
-            for entry in self.folder.list(&folder).map_err(blame)? {
+            for entry in self.folder.list(&folder).map_err(volume_error)? {
                 let name = folder.join(&entry.name);
                 let is_entered = entry.kind == EntryKind::Directory && level < depth;
                 pending.extend(is_entered.then(|| (name.clone(), level + 1)));
@@ -170,18 +171,18 @@ impl VolumeFiles {
             }
         }
         listed.sort_by(|one, other| one.name.cmp(&other.name));
-        self.engine.workspaces(&|_| {}, &|_| {}).mask_entries(&self.id, listed)
+        self.engine.workspaces().mask_entries(&self.id, listed)
     }
 
     /// Streams a regular file, which is masked for a read-only token as any workspace's is.
     pub fn read(&self, path: &str, out: &mut dyn Write) -> Result<()> {
-        let mut file = self.folder.read(below(path)).map_err(blame)?;
+        let mut file = self.folder.read(relative(path)).map_err(volume_error)?;
         if !self.engine.principal.is_read_only() {
             return io::copy(&mut file, out).map(drop).cannot("send the file");
         }
-        let now = Moment { workspace: self.id.clone(), checkpoint: None };
-        let workspaces = self.engine.workspaces(&|_| {}, &|_| {});
-        workspaces.get_file(&now, &WorkspacePath::parse(below(path))?)?.write_to(out)
+        let now = WorkspaceRef { workspace: self.id.clone(), checkpoint: None };
+        let workspaces = self.engine.workspaces();
+        workspaces.get_file(&now, &WorkspacePath::parse(relative(path))?)?.write_to(out)
     }
 
     /// Writes a file and its parents atomically.
@@ -190,7 +191,7 @@ impl VolumeFiles {
         if !may_replace && self.describe(path).is_ok() {
             return Err(exists(path));
         }
-        self.folder.put(below(path), content).map(drop).map_err(blame)
+        self.folder.put(relative(path), content).map(drop).map_err(volume_error)
     }
 
     /// Makes a folder. With `makes_parents`, one that is there already is no error.
@@ -202,25 +203,25 @@ impl VolumeFiles {
             }
             self.describe(&format!("{path}/.."))?;
         }
-        self.folder.make_folder(below(path)).map_err(blame)
+        self.folder.make_folder(relative(path)).map_err(volume_error)
     }
 
     /// Sets the permission bits.
     pub fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
         self.engine.principal.check_may_write()?;
-        self.folder.set_mode(below(path), mode).map_err(blame)
+        self.folder.set_mode(relative(path), mode).map_err(volume_error)
     }
 
     /// Removes a file, or a folder with all that it holds.
     pub fn remove(&self, path: &str) -> Result<()> {
         self.engine.principal.check_may_write()?;
         self.describe(path)?;
-        self.folder.remove(below(path), true).map_err(blame)
+        self.folder.remove(relative(path), true).map_err(volume_error)
     }
 }
 
 /// Returns `path` relative to the volume's top, above which `..` does not lead.
-fn below(path: &str) -> PathBuf {
+fn relative(path: &str) -> PathBuf {
     absolute(Path::new("/"), &format!("/{path}")).components().skip(1).collect()
 }
 
@@ -228,8 +229,8 @@ fn exists(path: &str) -> Error {
     Error::new(ErrorKind::Conflict, format_args!("{path} exists"))
 }
 
-/// Words an error with the volume's own paths.
-fn blame(error: FileError) -> Error {
+/// Rewrites the paths in an error to be relative to the volume.
+fn volume_error(error: FileError) -> Error {
     let Error { kind, message, .. } = error.into();
     Error::new(kind, message.replacen("/workspace/", "/", 1))
 }

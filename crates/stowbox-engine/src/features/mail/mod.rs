@@ -1,8 +1,8 @@
 //! What the engine keeps for the agents that can be written to: their settings and their mail.
 //!
-//! Reading, answering and sending mail is the business of `stowbox-mail`, which stands on this.
+//! Reading, answering and sending mail is in `stowbox-mail`, which builds on this.
 
-mod ledger;
+mod store;
 
 use std::fs;
 use std::io::ErrorKind::NotFound;
@@ -20,7 +20,7 @@ pub use crate::model::mail::records::{
 };
 pub use crate::model::mail::settings::{Endpoint, MailSettings, Security};
 pub use crate::model::mail::turn::MailTurn;
-pub use ledger::{Ledger, Position};
+pub use store::{ImapPosition, MailStore};
 
 use crate::config::http;
 use crate::config::secrets::{self, StoredSecret};
@@ -29,15 +29,15 @@ use crate::model::names::{RunId, WorkspaceName};
 use crate::model::notes::Notes;
 use crate::model::record::Record;
 use crate::model::request::RunRequest;
-use crate::service::engine::Engine;
+use crate::service::engine::{Engine, handle};
 use crate::state::crash;
 
 /// The folder of the state directory in which each settings file is one more agent.
-const FURTHER_AGENTS: &str = "mail";
-/// These describe one agent, so they do not reach the further ones.
+const EXTRA_AGENTS: &str = "mail";
+/// These describe one agent, so the extra agents do not get them.
 const PERSONAL_VARIABLES: [&str; 4] =
     ["STOWBOX_MAIL_ADDRESS", "STOWBOX_MAIL_NAME", "STOWBOX_MAIL_WORKSPACE", "STOWBOX_MAIL_IMAP"];
-/// A fork's line of descent is followed this far.
+/// How many of a fork's ancestors are followed.
 const MOST_ANCESTORS: usize = 32;
 
 /// One agent that can be written to.
@@ -51,23 +51,17 @@ pub struct Mailbox {
     pub settings: MailSettings,
 }
 
-/// The operations on the mail agents.
-pub struct Mailboxes<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the mail agents.
-    pub fn mailboxes(&self) -> Mailboxes<'_> {
-        Mailboxes { engine: self }
-    }
+handle! {
+    /// The operations on mail agents.
+    pub fn mailboxes() -> Mailboxes
 }
 
 impl Mailboxes<'_> {
-    /// Returns the agent of the settings, if they have one, and those of `$STOWBOX_HOME/mail/*.toml`.
+    /// Returns the agent of the settings, if they have one, and those of
+    /// `$STOWBOX_HOME/mail/*.toml`.
     pub fn list(&self) -> Result<Vec<Mailbox>> {
         let mut all = Vec::from_iter(Mailbox::of(self.engine.clone())?);
-        for file in self.further_agents()? {
+        for file in self.extra_agent_files()? {
             let mut engine = self.engine.clone().with_config(Some(file.clone()));
             engine.variables.0.retain(|name, _| !PERSONAL_VARIABLES.contains(&name.as_str()));
             let fault = |fault: &str| Error::invalid(format_args!("{}: {fault}", file.display()));
@@ -96,8 +90,8 @@ impl Mailboxes<'_> {
         })
     }
 
-    fn further_agents(&self) -> Result<Vec<PathBuf>> {
-        let folder = self.engine.home.path().join(FURTHER_AGENTS);
+    fn extra_agent_files(&self) -> Result<Vec<PathBuf>> {
+        let folder = self.engine.home.path().join(EXTRA_AGENTS);
         let entries = match fs::read_dir(&folder) {
             Err(error) if error.kind() == NotFound => return Ok(Vec::new()),
             entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
@@ -118,9 +112,9 @@ impl Mailbox {
         Ok(account.map(|account| Self { engine, account, settings }))
     }
 
-    /// Opens the record of its mail.
-    pub fn ledger(&self) -> Result<Ledger> {
-        Ok(Ledger::new(self.engine.database()?, self.account.workspace.clone()))
+    /// Opens its stored mail.
+    pub fn store(&self) -> Result<MailStore> {
+        Ok(MailStore::new(self.engine.database()?, self.account.workspace.clone()))
     }
 
     /// Returns its workspace, and then each that this was forked from.
@@ -140,13 +134,14 @@ impl Mailbox {
         Ok(self.stored(name)?.map(|stored| stored.value).or(self.variable(name).map(Into::into)))
     }
 
-    /// Returns a secret that must exist, and that is to go to a host. A stored one must be that host's.
+    /// Returns a secret that must exist, and that is to go to a host. A stored one must be that
+    /// host's.
     pub fn secret_for(&self, name: &str, host: &str, port: u16) -> Result<SecretString> {
         let host = if host.parse::<Ipv6Addr>().is_ok() { &format!("[{host}]") } else { host };
-        let place: HostRule =
+        let endpoint: HostRule =
             format!("{host}:{port}").parse().cannot(format_args!("use {host}"))?;
         let fault = match self.stored(name)? {
-            Some(it) if it.is_exposed || it.hosts.iter().any(|own| own.includes(&place)) => {
+            Some(it) if it.is_exposed || it.hosts.iter().any(|own| own.includes(&endpoint)) => {
                 return Ok(it.value);
             }
             Some(_) => format!("the secret {name} is not for {host}"),
@@ -174,11 +169,11 @@ impl Mailbox {
     }
 
     /// Waits for a run as [`Runs::wait`] does, after finishing it if its keeper has died.
-    pub fn wait_for_run(&self, id: &RunId, patience: Duration, notes: Notes) -> Result<Record> {
+    pub fn wait_for_run(&self, id: &RunId, timeout: Duration, notes: Notes) -> Result<Record> {
         if self.engine.runs().get(id.as_str())?.state.is_live() {
             self.engine.sweeper().sweep_one(id, notes)?;
         }
-        self.engine.runs().wait(id.as_str(), patience)
+        self.engine.runs().wait(id.as_str(), timeout)
     }
 
     /// Returns one of the caller's variables.
@@ -191,7 +186,7 @@ impl Mailbox {
         http::client(&self.engine.variables)
     }
 
-    /// Does something that the crash suite dies on both sides of.
+    /// Runs `effect` with a crash point before and after it, for the crash tests.
     pub fn effect<T>(&self, name: &str, effect: impl FnOnce() -> T) -> T {
         crash::around(&self.engine.home, name, effect)
     }

@@ -17,7 +17,7 @@ use crate::keeper::inside::request::REQUEST_PORT;
 use crate::model::error::{Cannot, Result};
 use crate::model::record::Record;
 use crate::model::sandbox_api::NetworkRules;
-use crate::model::server::policy::Confinement;
+use crate::model::server::policy::CallerPolicy;
 use crate::run::git_sandbox;
 use crate::run::handle::Run;
 use crate::run::images::OWN_FOLDER;
@@ -31,7 +31,7 @@ pub(crate) const GATEWAY_PORT: u16 = 61081;
 pub(crate) struct Network {
     services: Mutex<Option<Services>>,
     /// The API caller's network policy, which narrows every rule.
-    bounds: Option<Confinement>,
+    bounds: Option<CallerPolicy>,
     start_git_sandbox: StartGitSandbox,
 }
 

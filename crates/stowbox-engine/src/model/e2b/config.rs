@@ -1,4 +1,4 @@
-//! What is agreed for a lease, and what follows from that for each of its runs.
+//! The configuration of an E2B sandbox.
 
 use std::time::Duration;
 
@@ -11,10 +11,10 @@ use crate::model::limits::size::Size;
 /// How long a paused sandbox keeps its processes, and with them its memory.
 pub(crate) const FROZEN_FOR: Duration = Duration::from_secs(3600);
 
-/// What holds for a lease through all of its runs.
+/// The configuration of an E2B sandbox, which all of its runs share.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Terms {
+pub struct E2bConfig {
     /// What it is made from: `base`, a snapshot or an image.
     pub template: String,
     /// The image that `template` stood for. The engine fills it in.
@@ -30,14 +30,15 @@ pub struct Terms {
     /// What becomes of it at its deadline.
     pub at_deadline: AtDeadline,
     /// Whether a request to it ends a pause.
-    pub wakes: bool,
+    #[serde(rename = "wakes")]
+    pub auto_resume: bool,
     /// How long it may stay paused. Without one, for ever.
     pub retention: Option<Duration>,
     /// The volumes that it sees.
     pub volumes: Vec<VolumeMount>,
 }
 
-/// What becomes of a lease at its deadline.
+/// What becomes of a sandbox at its deadline.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AtDeadline {
@@ -47,14 +48,15 @@ pub enum AtDeadline {
     /// It is paused.
     Freeze,
     /// It is paused, and keeps only its files.
-    Shelve,
+    #[serde(rename = "shelve")]
+    KeepFiles,
 }
 
-/// How a lease's ports are reached.
+/// How a sandbox's ports are reached.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ingress {
-    /// A request must show a token. Otherwise the lease's id is enough.
+    /// A request must show a token. Otherwise the sandbox's id is enough.
     pub needs_token: bool,
     /// The `Host` that requests get, in which `${PORT}` stands for the port.
     pub host: Option<String>,
@@ -69,9 +71,9 @@ pub struct VolumeMount {
     pub path: String,
 }
 
-impl Terms {
+impl E2bConfig {
     pub(crate) fn check(&self) -> Result<()> {
-        if self.wakes && self.at_deadline != AtDeadline::Freeze {
+        if self.auto_resume && self.at_deadline != AtDeadline::Freeze {
             return Err(Error::invalid(
                 "a sandbox resumes by itself only if it pauses with its memory at its timeout",
             ));

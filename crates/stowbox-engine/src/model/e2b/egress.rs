@@ -15,7 +15,7 @@ const MOST_RULES: usize = 1000;
 /// For each host, the headers that are set on its HTTPS requests outside the sandbox.
 pub type HostHeaders = BTreeMap<String, BTreeMap<String, String>>;
 
-/// A lease's network, as its caller wrote it.
+/// A sandbox's network, as its caller wrote it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Egress {

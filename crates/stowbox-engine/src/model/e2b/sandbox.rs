@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::config::{AtDeadline, Terms};
+use super::config::{AtDeadline, E2bConfig};
 use super::egress::HostHeaders;
 use crate::model::duration::{after, until};
 use crate::model::names::{RunId, WorkspaceName};
@@ -15,19 +15,20 @@ use crate::model::server::token::Token;
 
 /// A sandbox that runs or is paused.
 #[derive(Clone)]
-pub struct Lease {
-    pub(crate) stored: Stored,
+pub struct E2bSandbox {
+    pub(crate) stored: StoredSandbox,
     /// Its latest run. Its labels are the caller's metadata.
     pub record: Record,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct StoredSandbox {
     pub(crate) id: WorkspaceName,
     pub(crate) run: RunId,
-    /// The token that made it, within whose bounds it is woken for a stranger.
+    /// The token that made it, whose limits apply when an anonymous request resumes it.
     pub(crate) owner: Option<Token>,
-    pub(crate) terms: Terms,
+    #[serde(rename = "terms")]
+    pub(crate) config: E2bConfig,
     pub(crate) env: SealedEnv,
     pub(crate) headers: Sealed<HostHeaders>,
     pub(crate) started_at: Timestamp,
@@ -35,15 +36,15 @@ pub(crate) struct Stored {
     pub(crate) retained_at: Timestamp,
 }
 
-impl Lease {
+impl E2bSandbox {
     /// Returns its id, which is also its workspace's name. It cannot be guessed.
     pub fn id(&self) -> &WorkspaceName {
         &self.stored.id
     }
 
-    /// Returns what was agreed for it.
-    pub fn terms(&self) -> &Terms {
-        &self.stored.terms
+    /// Returns its configuration.
+    pub fn config(&self) -> &E2bConfig {
+        &self.stored.config
     }
 
     /// Returns when its first run began.
@@ -53,7 +54,7 @@ impl Lease {
 
     /// Says whether its processes run.
     pub fn is_running(&self) -> bool {
-        let is_up = self.terms().at_deadline == AtDeadline::End && self.is_overdue();
+        let is_up = self.config().at_deadline == AtDeadline::End && self.is_overdue();
         self.has_processes() && self.record.paused_at.is_none() && !is_up
     }
 
@@ -66,7 +67,7 @@ impl Lease {
     /// loses its processes in any other way, as at a reboot, unless it was stopped.
     pub fn paused_at(&self) -> Option<Timestamp> {
         let Record { paused_at, ending, ended_at, .. } = self.record;
-        let is_cut_off = self.terms().at_deadline != AtDeadline::End
+        let is_cut_off = self.config().at_deadline != AtDeadline::End
             && !self.has_processes()
             && ending != Some(Ending::Stopped);
         paused_at.or_else(|| is_cut_off.then(|| ended_at.unwrap_or_else(Timestamp::now)))
@@ -74,7 +75,7 @@ impl Lease {
 
     /// Returns when it is deleted, if it is paused and stays so.
     pub fn expires_at(&self) -> Option<Timestamp> {
-        Some(after(self.paused_at()?.max(self.stored.retained_at), self.terms().retention?))
+        Some(after(self.paused_at()?.max(self.stored.retained_at), self.config().retention?))
     }
 
     fn is_overdue(&self) -> bool {
@@ -89,7 +90,7 @@ impl Lease {
     }
 }
 
-/// What may hold its owner's keys: a sandbox's variables, or the headers that its requests get.
+/// An encrypted value that may hold keys: a sandbox's variables, or its request headers.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Sealed<T>(pub(crate) Option<Vec<u8>>, #[serde(skip)] pub(crate) PhantomData<T>);
 
@@ -116,19 +117,35 @@ mod tests {
             let (id, run) = ("sandbox".parse::<WorkspaceName>().unwrap(), RunId::random().unwrap());
             let mut record = Record::new(run.clone(), id.clone(), &RunRequest::default());
             record.paused_at = Some(ago(paused));
-            let (terms, env) = (Terms { retention, ..Terms::default() }, Sealed(None, PhantomData));
+            let (config, env) =
+                (E2bConfig { retention, ..E2bConfig::default() }, Sealed(None, PhantomData));
             let (started_at, retained_at) = (ago(9), ago(set));
-            let stored = Stored {
+            let stored = StoredSandbox {
                 id,
                 run,
                 owner: None,
-                terms,
+                config,
                 env,
                 headers: Sealed(None, PhantomData),
                 started_at,
                 retained_at,
             };
-            assert_eq!(Lease { stored, record }.is_over(), is_over, "{retention:?} {paused} {set}");
+            assert_eq!(
+                E2bSandbox { stored, record }.is_over(),
+                is_over,
+                "{retention:?} {paused} {set}"
+            );
         }
+    }
+
+    #[test]
+    fn a_sandbox_is_stored_under_the_names_of_the_last_release() {
+        let row = serde_json::json!({
+            "id": "sandbox", "run": RunId::random().unwrap(), "env": [null], "headers": [null],
+            "terms": {"at_deadline": "shelve", "wakes": true},
+            "started_at": Timestamp::UNIX_EPOCH, "retained_at": Timestamp::UNIX_EPOCH,
+        });
+        let StoredSandbox { config, .. } = serde_json::from_value(row).unwrap();
+        assert_eq!((config.at_deadline, config.auto_resume), (AtDeadline::KeepFiles, true));
     }
 }

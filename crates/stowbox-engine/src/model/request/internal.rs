@@ -8,7 +8,7 @@ use stowbox_egress::{AddressFilter, FixedHeader, HostRule};
 
 use crate::model::mail::turn::MailTurn;
 use crate::model::names::RunId;
-use crate::model::server::policy::Confinement;
+use crate::model::server::policy::CallerPolicy;
 
 /// Where a run comes from, and what restricts its caller.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Internal {
     pub e2b: Option<E2bSettings>,
     /// Path and network limits for the API caller.
     #[serde(rename = "confinement")]
-    pub policy: Option<Confinement>,
+    pub policy: Option<CallerPolicy>,
 }
 
 impl Internal {

@@ -50,14 +50,16 @@ impl ForgeSite {
     }
 }
 
-/// What the server's settings open to its callers. A run carries it, so that it holds in the keeper.
+/// What the server's settings open to its callers. A run carries it, so that it holds in the
+/// keeper.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Confinement {
+pub struct CallerPolicy {
     pub(crate) private: Vec<HostRule>,
     pub(crate) forges: Vec<ForgeSite>,
     pub(crate) paths: Vec<PathBuf>,
-    /// The stored images that a project's token or a dev container may name, beside the public ones.
+    /// The stored images that a project's token or a dev container may name, beside the public
+    /// ones.
     pub(crate) images: Vec<String>,
     /// A project's token has only the folder of this name in each of `paths`.
     pub(crate) project_folder: Option<String>,
@@ -69,18 +71,18 @@ pub struct Confinement {
     pub(crate) project_base: Option<String>,
 }
 
-impl Confinement {
+impl CallerPolicy {
     /// Says whether the host that `rule` names may be at a private address.
     pub(crate) fn opens(&self, rule: &HostRule) -> bool {
         self.private.iter().any(|open| open.includes(rule))
     }
 
-    /// Returns `rule` as it holds within these bounds.
+    /// Returns `rule` as it holds within this policy.
     pub(crate) fn narrow(&self, rule: HostRule) -> HostRule {
         if self.opens(&rule) { rule } else { rule.public_only() }
     }
 
-    /// Refuses a path that is outside these bounds as the links in it are now.
+    /// Refuses a path that is outside this policy as the links in it are now.
     pub(crate) fn check_path(&self, path: &Path) -> Result<()> {
         let (real, own) = (real_path(path), self.project_folder.as_deref().unwrap_or_default());
         let is_plain =
@@ -100,12 +102,13 @@ impl Confinement {
             .with_hint(hint))
     }
 
-    /// Returns the bounds for a path that the project's settings name, which its token cannot choose.
+    /// Returns the policy for a path that the project's settings name, which its token cannot
+    /// choose.
     pub(crate) fn of_all_projects(&self) -> Self {
         Self { project_folder: None, ..self.clone() }
     }
 
-    /// Says whether `HOST:PORT` seems to be in bounds, for an early and clear refusal. The
+    /// Says whether `HOST:PORT` seems to be allowed, for an early and clear refusal. The
     /// connection is judged again, on the address that it dials.
     pub(crate) fn reaches(&self, endpoint: &str) -> bool {
         let Ok(rule) = endpoint.parse::<HostRule>() else { return false };
@@ -152,25 +155,25 @@ mod tests {
 
     #[test]
     fn a_private_remote_is_reached_only_if_it_is_listed() {
-        let bounds = Confinement {
+        let policy = CallerPolicy {
             private: vec!["10.0.0.5:22".parse().unwrap()],
             forges: vec!["gitea=http://10.0.0.6:3000".parse().unwrap()],
-            ..Confinement::default()
+            ..CallerPolicy::default()
         };
         for url in ["git@10.0.0.5:a/b", "http://10.0.0.6:3000/a/b", "https://11.0.0.1/a/b"] {
-            assert!(bounds.reaches_remote(&remote(url)), "{url}");
+            assert!(policy.reaches_remote(&remote(url)), "{url}");
         }
         let refused = "https://10.0.0.5/a/b http://10.0.0.6:3001/a/b http://169.254.169.254/a \
             http://0x7f.1/a http://[::ffff:10.0.0.1]/a ssh://localhost/a git://a.localhost/a git@0x7f.1:a";
         for url in refused.split_whitespace() {
-            assert!(!bounds.reaches_remote(&remote(url)), "{url}");
+            assert!(!policy.reaches_remote(&remote(url)), "{url}");
         }
     }
 
     #[test]
     fn a_token_belongs_to_the_named_forges_or_else_to_its_public_one() {
         let forges = vec!["gitea=https://git.example.com".parse().unwrap()];
-        let bounds = Confinement { forges, ..Confinement::default() };
+        let policy = CallerPolicy { forges, ..CallerPolicy::default() };
         let cases = [
             (ForgeKind::GitHub, "https://github.com/a/b", true),
             (ForgeKind::GitHub, "git@github.com:a/b", true),
@@ -181,7 +184,7 @@ mod tests {
             (ForgeKind::Gitea, "https://gitea.com/a/b", false),
         ];
         for (kind, url, belongs) in cases {
-            assert_eq!(bounds.gives_token(kind, &remote(url)), belongs, "{kind} {url}");
+            assert_eq!(policy.gives_token(kind, &remote(url)), belongs, "{kind} {url}");
         }
     }
 }

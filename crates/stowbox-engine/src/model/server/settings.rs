@@ -31,7 +31,7 @@ pub struct ServerSettings {
     pub allow_private: Vec<HostRule>,
     /// The self-hosted forges to which the server's tokens belong.
     pub forges: Vec<ForgeSite>,
-    /// Where to tell of runs that end.
+    /// The URL that is notified when a run ends.
     pub webhook: Option<Url>,
 }
 

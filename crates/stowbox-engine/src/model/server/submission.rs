@@ -13,7 +13,9 @@ pub(crate) struct Submission {
     pub(crate) is_from_queue: bool,
     /// It may wait in the queue, since nobody is attached to it.
     pub(crate) may_wait: bool,
-    pub(crate) is_announced: bool,
+    /// The server has a webhook, which is due when the run ends.
+    #[serde(rename = "is_announced")]
+    pub(crate) has_webhook: bool,
     /// The id of the request that submits it, for its trace.
     pub(crate) request_id: Option<String>,
 }

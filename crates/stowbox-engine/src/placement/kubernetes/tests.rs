@@ -183,8 +183,8 @@ fn a_named_lock_is_held_by_one_server_at_a_time() {
         .0
         .insert("STOWBOX_HOME".into(), cluster.folder.path().join("other").display().to_string());
     let other = Engine::open(variables, "/".into(), Principal::User).unwrap();
-    let meanwhile = || ["mail", "queue"].map(|chore| other.alone(chore, || ()).unwrap());
-    assert_eq!(cluster.server.alone("mail", meanwhile).unwrap(), Some([None, Some(())]));
+    let meanwhile = || ["mail", "queue"].map(|chore| other.try_exclusive(chore, || ()).unwrap());
+    assert_eq!(cluster.server.try_exclusive("mail", meanwhile).unwrap(), Some([None, Some(())]));
     assert_eq!(meanwhile(), [Some(()), Some(())]);
 }
 
@@ -245,12 +245,12 @@ fn a_cluster_uploads_no_file_that_its_workspace_ignores() {
     };
     let laptop = open(named([("STOWBOX_HOME", path("laptop")), ("PATH", "/usr/bin:/bin".into())]));
     let name = "w".parse().unwrap();
-    laptop.workspaces(&|_| {}, &|_| {}).create(&name, Some(path("code").as_ref())).unwrap();
+    laptop.workspaces().create(&name, Some(path("code").as_ref())).unwrap();
 
     let mut variables = cluster.variables.clone();
     variables.0.insert("PATH".into(), "/usr/bin:/bin".into());
     let server = open(variables);
-    let workspaces = server.workspaces(&|_| {}, &|_| {});
+    let workspaces = server.workspaces();
     let parse = |path: &str| WorkspacePath::parse(path).unwrap();
     let put = |path| workspaces.put_file(&name, &parse(path), &b"private"[..]);
     for ignored in [".env", "app/.env"] {

@@ -120,12 +120,12 @@ mod tests {
         let (here, there) = (machine(scratch.path(), "here"), machine(scratch.path(), "there"));
         let [name, fork, lazy] = ["w", "fork", "lazy"].map(|name| name.parse().unwrap());
         let fail = |warning: &str| panic!("{warning}");
-        let workspaces = here.workspaces(&|_| {}, &fail);
+        let workspaces = here.workspaces().with_notes(&|_| {}, &fail);
         let path = format!("/home/user/{TRANSCRIPT}").parse().unwrap();
         let write = |text: &str| workspaces.put_file(&name, &path, text.as_bytes()).unwrap();
         let transcript = |engine: &Engine, name| {
             // Taking a checkpoint fills the folders.
-            engine.workspaces(&|_| {}, &fail).checkpoint(name, None).unwrap();
+            engine.workspaces().with_notes(&|_| {}, &fail).checkpoint(name, None).unwrap();
             let home = history(engine, name).workspace.folder(Root::Home);
             std::fs::read_to_string(home.join(TRANSCRIPT)).unwrap()
         };
@@ -143,7 +143,7 @@ mod tests {
         workspaces.fork(&format!("w@{call}").parse().unwrap(), &lazy).unwrap();
         workspaces.rewind(&lazy, &call, false).unwrap();
         assert_eq!(transcript(&here, &lazy), "call\nresult\n");
-        there.workspaces(&|_| {}, &fail).rewind(&name, &call, false).unwrap();
+        there.workspaces().with_notes(&|_| {}, &fail).rewind(&name, &call, false).unwrap();
         assert_eq!(transcript(&here, &name), "call\nresult\n");
         write("later\n");
         workspaces.rewind(&name, &call, false).unwrap();

@@ -16,7 +16,7 @@ use crate::config::settings::text::read as read_text;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::protocol::StageProgress;
 use crate::model::request::image::{ImageSource, STANDARD};
-use crate::model::server::policy::Confinement;
+use crate::model::server::policy::CallerPolicy;
 use crate::model::variables::Variables;
 use crate::state::home::{Home, read_at_most};
 
@@ -41,7 +41,7 @@ pub(crate) struct ImageFetcher {
     pub(crate) home: Home,
     pub(crate) variables: Variables,
     pub(crate) cwd: PathBuf,
-    pub(crate) policy: Option<Confinement>,
+    pub(crate) policy: Option<CallerPolicy>,
 }
 
 impl ImageFetcher {
@@ -139,7 +139,7 @@ impl ImageFetcher {
             }
         };
         let is_projects = named_by == NamedBy::Project;
-        let policy = self.policy.clone().or_else(|| is_projects.then(Confinement::default));
+        let policy = self.policy.clone().or_else(|| is_projects.then(CallerPolicy::default));
         let has_logins = self.has_users_rights(named_by);
         let may_reach = |url: &Url| {
             let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());

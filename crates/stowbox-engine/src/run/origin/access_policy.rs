@@ -11,7 +11,7 @@ use stowbox_git::{AccessPolicy, Principal, Proxy, Remote};
 use crate::config::host_paths;
 use crate::config::http::{self, PublicProxy};
 use crate::model::error::Result;
-use crate::model::server::policy::Confinement;
+use crate::model::server::policy::CallerPolicy;
 use crate::model::variables::Variables;
 use crate::state::home::Home;
 
@@ -20,7 +20,7 @@ pub(super) struct RunAccessPolicy {
     pub(super) home: Home,
     pub(super) remote: Remote,
     pub(super) submodule_hosts: Vec<HostRule>,
-    pub(super) confinement: Option<Confinement>,
+    pub(super) caller_policy: Option<CallerPolicy>,
     pub(super) variables: Variables,
 }
 
@@ -34,7 +34,7 @@ impl RunAccessPolicy {
 
 impl AccessPolicy for RunAccessPolicy {
     fn principal(&self) -> Principal {
-        match &self.confinement {
+        match &self.caller_policy {
             None => Principal::User,
             Some(policy) if policy.is_bound_to_project => Principal::ProjectCaller,
             Some(_) => Principal::Caller,
@@ -46,14 +46,14 @@ impl AccessPolicy for RunAccessPolicy {
     }
 
     fn allows_private_address(&self, remote: &Remote) -> bool {
-        match &self.confinement {
+        match &self.caller_policy {
             Some(policy) => policy.opens_remote(remote),
             None => self.is_trusted_host(remote) || remote.web_url() == self.remote.web_url(),
         }
     }
 
     fn allows_folder(&self, path: &Path) -> bool {
-        self.confinement
+        self.caller_policy
             .as_ref()
             .is_none_or(|policy| policy.of_all_projects().check_path(path).is_ok())
     }

@@ -15,7 +15,7 @@ use crate::config::http;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::RunId;
 use crate::model::request::RunRequest;
-use crate::model::server::policy::Confinement;
+use crate::model::server::policy::CallerPolicy;
 use crate::model::variables::Variables;
 use crate::state::home::Home;
 use access_policy::RunAccessPolicy;
@@ -64,7 +64,7 @@ impl Origin {
             home: home.clone(),
             remote: remote.clone(),
             submodule_hosts: request.git.submodule_hosts.clone(),
-            confinement: request.internal.policy.clone(),
+            caller_policy: request.internal.policy.clone(),
             variables: credentials.variables.clone(),
         };
         let project_base = request.internal.policy.as_ref().and_then(|it| it.project_base.clone());
@@ -106,7 +106,7 @@ impl Origin {
     pub(crate) fn api_client(&self) -> Result<Client> {
         let is_public_forge =
             self.remote.host().and_then(|host| ForgeKind::detect(&host)).is_some();
-        match self.access_policy.confinement.is_some() && !is_public_forge {
+        match self.access_policy.caller_policy.is_some() && !is_public_forge {
             true => self.access_policy.http_client(),
             false => http::client(&self.credentials.variables),
         }
@@ -143,8 +143,9 @@ impl Origin {
         let (kind, variables) = (repository.kind(), &self.credentials.variables);
         let mut meant = repository.token_variables(|name| variables.get(name));
         // A server's caller can call any host a forge, which does not make the token that host's.
-        let is_foreign = |policy: &Confinement| !policy.gives_token(kind, &self.remote);
-        if self.is_unnamed_site || self.access_policy.confinement.as_ref().is_some_and(is_foreign) {
+        let is_foreign = |policy: &CallerPolicy| !policy.gives_token(kind, &self.remote);
+        if self.is_unnamed_site || self.access_policy.caller_policy.as_ref().is_some_and(is_foreign)
+        {
             meant.clear();
         }
         if let Some(token) = meant.iter().find_map(|name| variables.get(name)) {

@@ -21,7 +21,7 @@ fn submission(capacity: u64, may_wait: bool) -> Submission {
         capacity,
         may_wait,
         is_from_queue: false,
-        is_announced: false,
+        has_webhook: false,
         request_id: None,
     }
 }

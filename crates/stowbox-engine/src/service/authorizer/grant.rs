@@ -1,4 +1,4 @@
-//! Holds a token that is bound to a project to what that project's settings grant.
+//! Limits a project's token to what that project's settings grant.
 //!
 //! The grant is the request that the settings make of the project's runs. The token can neither ask
 //! a run for more, nor change the settings so that they grant more. So all that they name was named
@@ -17,15 +17,12 @@ use crate::model::request::RunRequest;
 impl Authorizer<'_> {
     /// Returns what the caller's project is granted, if the caller is bound to one.
     pub(crate) fn project_grant(&self) -> Result<Option<RunRequest>> {
-        self.engine
-            .principal
-            .project()
-            .map(|_| self.engine.projects().defaults_in(None, None))
-            .transpose()
+        let project = self.engine.principal.project();
+        project.map(|_| self.engine.projects().defaults_in(None, None)).transpose()
     }
 
     /// Refuses a request that reaches another repository than `granted`, or does more to that one.
-    /// Its secrets are judged at each use, by [`Confinement::check_secret`].
+    /// Its secrets are judged at each use, by [`CallerPolicy::check_secret`].
     pub(super) fn check_within_grant(
         &self,
         asked: &RunRequest,
@@ -93,7 +90,7 @@ impl Authorizer<'_> {
 
     /// Keeps a bound caller out of a sandbox that someone else gave more than the project's grant.
     pub(super) fn check_may_share(&self, sandbox: &RunRequest) -> Result<()> {
-        if sandbox.internal.policy.as_ref().is_some_and(|bounds| bounds.is_bound_to_project) {
+        if sandbox.internal.policy.as_ref().is_some_and(|policy| policy.is_bound_to_project) {
             return Ok(());
         }
         let Some(granted) = self.project_grant()? else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Keeps a server's callers from its files, its private networks and its credentials.
+//! Keeps API callers from the server's files, private networks and credentials.
 
 mod grant;
 
@@ -11,38 +11,36 @@ use url::Url;
 use crate::model::error::{Error, Result};
 use crate::model::request::RunRequest;
 use crate::model::request::image::ImageSource;
-use crate::model::server::policy::{Confinement, ForgeSite};
+use crate::model::server::policy::{CallerPolicy, ForgeSite};
 use crate::model::server::settings::ServerSettings;
-use crate::service::engine::Engine;
+use crate::service::engine::handle;
 
-/// The access checks that need the settings or the database as well as the principal.
-pub(crate) struct Authorizer<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the access checks.
-    pub(crate) fn authorizer(&self) -> Authorizer<'_> {
-        Authorizer { engine: self }
-    }
+handle! {
+    /// The access checks that need the settings or the database as well as the principal.
+    pub(crate) fn authorizer() -> Authorizer
 }
 
 impl Authorizer<'_> {
     /// Refuses a path of the host that the caller may not name.
     pub(crate) fn check_host_path(&self, path: &Path) -> Result<()> {
-        self.policy()?.map_or(Ok(()), |bounds| bounds.check_path(path))
+        self.policy()?.map_or(Ok(()), |policy| policy.check_path(path))
     }
 
     /// Returns `rule` as it holds for the caller, or refuses one that names a private address which
     /// the caller may not reach. A name that leads to one is refused when it is dialled.
     pub(crate) fn admit_host_rule(&self, rule: &HostRule) -> Result<HostRule> {
         match self.policy()? {
-            Some(bounds) if rule.names_private_address() && !bounds.opens(rule) => {
+            Some(policy) if rule.names_private_address() && !policy.opens(rule) => {
                 Err(private(rule))
             }
-            Some(bounds) => Ok(bounds.narrow(rule.clone())),
+            Some(policy) => Ok(policy.narrow(rule.clone())),
             None => Ok(rule.clone()),
         }
+    }
+
+    /// Does the same for each of `rules`.
+    pub(crate) fn admit_host_rules(&self, rules: &[HostRule]) -> Result<Vec<HostRule>> {
+        rules.iter().map(|rule| self.admit_host_rule(rule)).collect()
     }
 
     /// Refuses what [`Authorizer::admit_host_rule`] does.
@@ -50,7 +48,8 @@ impl Authorizer<'_> {
         self.admit_host_rule(rule).map(drop)
     }
 
-    /// Keeps the caller out of a sandbox that the machine's own user gave other folders than its own.
+    /// Keeps the caller out of a sandbox that the machine's own user gave other folders than its
+    /// own.
     pub(crate) fn check_may_enter(&self, id: &str) -> Result<()> {
         if self.engine.principal.token().is_none() {
             return Ok(());
@@ -64,31 +63,32 @@ impl Authorizer<'_> {
 
     /// Refuses a repository that the caller may not name.
     pub(crate) fn check_repository(&self, repo: &str) -> Result<()> {
-        let Some(bounds) = self.policy()? else { return Ok(()) };
+        let Some(policy) = self.policy()? else { return Ok(()) };
         if self.engine.defaults()?.git.repo.as_deref() == Some(repo) {
             return Ok(());
         }
         // The grant holds a project's token to its project's repository.
-        let bounds = bounds.of_all_projects();
+        let policy = policy.of_all_projects();
         // A folder is judged before it is looked for, so that the answer does not show what exists.
         let text = repo.trim();
         let is_url = text.split_once(':').is_some_and(|(start, _)| !start.contains('/'));
         match Url::parse(text).ok().filter(|url| url.scheme() == "file") {
-            Some(url) => bounds.check_path(&url.to_file_path().unwrap_or_default())?,
-            None if !is_url => bounds.check_path(Path::new(text))?,
+            Some(url) => policy.check_path(&url.to_file_path().unwrap_or_default())?,
+            None if !is_url => policy.check_path(Path::new(text))?,
             None => {}
         }
         match Remote::parse(repo, &self.engine.cwd)?.0 {
-            remote if remote.is_local() => bounds.check_path(Path::new(remote.as_str())),
-            remote if bounds.reaches_remote(&remote) => Ok(()),
+            remote if remote.is_local() => policy.check_path(Path::new(remote.as_str())),
+            remote if policy.reaches_remote(&remote) => Ok(()),
             remote => Err(private(remote)),
         }
     }
 
-    /// Refuses what the caller may not ask for, and binds the rest to the caller's bounds.
+    /// Refuses what the caller may not ask for, and attaches the caller's policy to the request.
     pub(crate) fn authorize(&self, mut request: RunRequest) -> Result<RunRequest> {
-        let Some(mut bounds) = self.policy()? else {
-            // Callers may have written a stored project, and nobody looks before a mail starts a run.
+        let Some(mut policy) = self.policy()? else {
+            // Callers may have written a stored project, and nobody looks before a mail starts a
+            // run.
             if let Some(project) =
                 request.sandbox.project.as_ref().filter(|_| request.internal.mail.is_some())
                 && self.engine.database()?.project(project)?.is_some()
@@ -104,12 +104,12 @@ impl Authorizer<'_> {
         self.engine.principal.check_project(request.sandbox.project.as_deref())?;
         if let Some(granted) = self.project_grant()? {
             self.check_within_grant(&request, &granted)?;
-            bounds.global_secrets = granted.secret_names();
-            bounds.project_base = granted.git.base;
-            bounds.images.extend(granted.sandbox.image);
+            policy.global_secrets = granted.secret_names();
+            policy.project_base = granted.git.base;
+            policy.images.extend(granted.sandbox.image);
         }
 
-        request.host_paths().try_for_each(|path| bounds.check_path(path))?;
+        request.host_paths().try_for_each(|path| policy.check_path(path))?;
         request.sandbox.image.iter().try_for_each(|name| self.check_image(name))?;
         request.sandbox.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
         if !request.sandbox.publish.is_empty() {
@@ -121,26 +121,23 @@ impl Authorizer<'_> {
         if let Some(repo) = &request.git.repo {
             self.check_repository(repo)?;
             let (remote, _) = Remote::parse(repo, &self.engine.cwd)?;
-            let site = bounds.forges.iter().find(|forge| forge.has(&remote));
+            let site = policy.forges.iter().find(|forge| forge.has(&remote));
             request.git.forge = request.git.forge.or(site.map(|site| site.kind));
         }
-        request.internal.policy = Some(bounds);
+        request.internal.policy = Some(policy);
         Ok(request)
     }
 
-    /// Returns the caller's bounds, if there is a caller.
-    pub(crate) fn policy(&self) -> Result<Option<Confinement>> {
-        self.engine
-            .principal
-            .token()
-            .map(|_| self.policy_from(&self.engine.server_settings))
-            .transpose()
+    /// Returns the path and network limits for the principal, if it is a token.
+    pub(crate) fn policy(&self) -> Result<Option<CallerPolicy>> {
+        let token = self.engine.principal.token();
+        token.map(|_| self.policy_from(&self.engine.server_settings)).transpose()
     }
 
-    /// What the operator's own settings name for every run is open too.
-    fn policy_from(&self, settings: &ServerSettings) -> Result<Confinement> {
+    /// Hosts that the operator's own settings name for every run are allowed too.
+    fn policy_from(&self, settings: &ServerSettings) -> Result<CallerPolicy> {
         let own = self.engine.defaults()?;
-        let mut bounds = Confinement {
+        let mut policy = CallerPolicy {
             private: [
                 settings.allow_private.clone(),
                 own.job.agent_settings.mcp_hosts()?,
@@ -152,18 +149,19 @@ impl Authorizer<'_> {
             project_folder: self.engine.principal.project().map(str::to_owned),
             forges: settings.forges.clone(),
             is_bound_to_project: self.engine.principal.project().is_some(),
-            ..Confinement::default()
+            ..CallerPolicy::default()
         };
         if let Some((remote, _)) =
             own.git.repo.and_then(|repo| Remote::parse(&repo, &self.engine.cwd).ok())
         {
-            bounds.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
-            bounds.forges.extend(own.git.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
+            policy.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
+            policy.forges.extend(own.git.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
         }
-        Ok(bounds)
+        Ok(policy)
     }
 
-    /// Refuses an image in a file that the caller may not name. A registry is judged when it is asked.
+    /// Refuses an image in a file that the caller may not name. A registry is judged when it is
+    /// asked.
     pub(crate) fn check_image(&self, name: &str) -> Result<()> {
         let Some(path) = ImageSource::of(name).path() else { return Ok(()) };
         let names_it = |usual: &RunRequest| usual.sandbox.image.as_deref() == Some(name);

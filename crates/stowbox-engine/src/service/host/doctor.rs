@@ -192,12 +192,8 @@ impl Host<'_> {
         let path = self.engine.variables.0.get("PATH").map_or("/usr/bin:/bin", String::as_str);
         let state = self.engine.home.path().to_string_lossy();
         let mut variables = vec![("STOWBOX_HOME", Some(&*state)), ("PATH", Some(path))];
-        variables.extend(
-            self.engine
-                .variables
-                .get("STOWBOX_KEY_FILE")
-                .map(|file| ("STOWBOX_KEY_FILE", Some(file))),
-        );
+        let key_file = self.engine.variables.get("STOWBOX_KEY_FILE");
+        variables.extend(key_file.map(|file| ("STOWBOX_KEY_FILE", Some(file))));
         variables.extend(self.engine.home.database_url().map(|_| ("STOWBOX_DATABASE", None)));
         let commands = timer::commands(&config, &program, &variables);
         Some(Check {

@@ -7,20 +7,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
-use super::engine::Engine;
+use super::engine::handle;
 use crate::config::host_paths::{is_descriptor, resolve};
 use crate::model::error::{Cannot, Result};
 
-/// The operations on this machine.
-pub struct Host<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on this machine.
-    pub fn host(&self) -> Host<'_> {
-        Host { engine: self }
-    }
+handle! {
+    /// The operations on this machine.
+    pub fn host() -> Host
 }
 
 impl Host<'_> {

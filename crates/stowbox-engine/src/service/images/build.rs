@@ -1,4 +1,4 @@
-//! Turns a request for a build into a recipe, and has it built.
+//! Turns a build request into a build plan, and runs it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 use stowbox_image::{BuildPlan, BuildSpec, check_name};
 
-use super::builder::Workshop;
+use super::builder::Builder;
 use super::{ImageInfo, Images};
 use crate::config::settings::text::read as read_text;
 use crate::model::duration::after;
@@ -17,7 +17,7 @@ use crate::model::request::image::STANDARD;
 use crate::run::images::{ImageObserver, store};
 use crate::run::limits;
 
-const STANDARD_RECIPE: &str = include_str!("standard.Dockerfile");
+const STANDARD_DOCKERFILE: &str = include_str!("standard.Dockerfile");
 
 /// An image to build. With no `dockerfile`, `standard` has a recipe of its own, and any other
 /// starts from `from`, or else follows the context's `Dockerfile`.
@@ -66,19 +66,21 @@ impl BuildRequest {
         Ok(path.map(|path| read_text(&path)).transpose()?.or(self.dockerfile.clone()))
     }
 
-    fn recipe(&self, context: Option<&Path>) -> Result<BuildPlan> {
-        let mut recipe = match (self.dockerfile_in(context)?, &self.from) {
+    fn plan(&self, context: Option<&Path>) -> Result<BuildPlan> {
+        let mut plan = match (self.dockerfile_in(context)?, &self.from) {
             (Some(text), _) => BuildPlan::parse("Dockerfile", &text)?,
-            _ if self.name == STANDARD => BuildPlan::parse("the standard recipe", STANDARD_RECIPE)?,
+            _ if self.name == STANDARD => {
+                BuildPlan::parse("the standard recipe", STANDARD_DOCKERFILE)?
+            }
             (None, Some(base)) => BuildPlan::on(base),
             (None, None) => {
                 return Err(Error::invalid("there is no Dockerfile and no base to build from")
                     .with_hint("Give `--file Dockerfile`, or `--from debian:12 --run COMMAND`."));
             }
         };
-        self.from.iter().for_each(|base| recipe.rebase(base));
-        self.run.iter().for_each(|script| recipe.then_run(script));
-        Ok(recipe)
+        self.from.iter().for_each(|base| plan.rebase(base));
+        self.run.iter().for_each(|script| plan.then_run(script));
+        Ok(plan)
     }
 }
 
@@ -100,7 +102,7 @@ impl Images<'_> {
         context
             .iter()
             .try_for_each(|it| self.engine.host().resolve_path(&it.join("Dockerfile")).map(drop))?;
-        let recipe = request.recipe(context.as_deref())?;
+        let plan = request.plan(context.as_deref())?;
 
         let (mut settings, fetcher) = (self.engine.defaults()?, self.fetcher()?);
         // What a killed build left may be taking the room.
@@ -108,7 +110,7 @@ impl Images<'_> {
         limits::admit(&self.engine.home, &settings.sandbox.limits)?;
         settings.internal.policy.clone_from(&fetcher.policy);
         let named = settings.sandbox.allow.iter().chain(&request.allow);
-        let workshop = Workshop {
+        let builder = Builder {
             engine: self.engine,
             allow: named.map(|rule| settings.internal.narrow(rule.clone())).collect(),
             deadline: after(
@@ -120,12 +122,12 @@ impl Images<'_> {
         };
         let build = BuildSpec {
             name: &request.name,
-            plan: &recipe,
+            plan: &plan,
             context: context.as_deref(),
             hidden: self.engine.home.path(),
             arguments: &request.build_args,
             no_cache: request.no_cache,
         };
-        Ok(store(&self.engine.home).build(&build, &workshop)?.image.into())
+        Ok(store(&self.engine.home).build(&build, &builder)?.image.into())
     }
 }

@@ -18,7 +18,7 @@ use crate::service::engine::Engine;
 
 const TAIL_BYTES: usize = 2 << 10;
 
-pub(crate) struct Workshop<'a> {
+pub(crate) struct Builder<'a> {
     pub(crate) engine: &'a Engine,
     pub(crate) fetcher: ImageFetcher,
     pub(crate) allow: Vec<HostRule>,
@@ -26,7 +26,7 @@ pub(crate) struct Workshop<'a> {
     pub(crate) observer: ImageObserver<'a>,
 }
 
-impl stowbox_image::BuildRunner for Workshop<'_> {
+impl stowbox_image::BuildRunner for Builder<'_> {
     type Error = Error;
 
     fn image(&self, name: &str) -> Result<LockedImage> {

@@ -11,7 +11,7 @@ pub use crate::model::request::image::HomeTool;
 pub use crate::run::images::{ImageObserver, STANDARD_TOOLS};
 pub use build::BuildRequest;
 
-use super::engine::Engine;
+use super::engine::handle;
 use crate::model::error::Result;
 use crate::model::request::image::ImageSource;
 use crate::placement::Feature;
@@ -37,16 +37,9 @@ impl From<Image> for ImageInfo {
     }
 }
 
-/// The operations on the stored images.
-pub struct Images<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the stored images.
-    pub fn images(&self) -> Images<'_> {
-        Images { engine: self }
-    }
+handle! {
+    /// The operations on stored images.
+    pub fn images() -> Images
 }
 
 impl Images<'_> {
@@ -83,10 +76,7 @@ impl Images<'_> {
     /// Every project runs on the same images.
     fn check_may_change(&self) -> Result<()> {
         self.engine.placement.require(Feature::ImageStore)?;
-        self.engine
-            .principal
-            .check_may_write()
-            .and_then(|()| self.engine.principal.check_project(None))
+        self.engine.principal.check_is_admin()
     }
 
     fn fetcher(&self) -> Result<ImageFetcher> {

@@ -3,7 +3,7 @@
 //! A project is one document in the database. Its settings are laid over the machine's like a
 //! `stowbox.toml`, and each run's keeper unpacks its files.
 
-mod gather;
+mod file;
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
@@ -13,23 +13,16 @@ pub use crate::model::project::{
     SlashCommand,
 };
 
-use super::engine::Engine;
+use super::engine::handle;
 use crate::config::settings::Settings;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::check_project_name;
 use crate::model::request::RunRequest;
 use crate::state::database::Database;
 
-/// The operations on the stored projects.
-pub struct Projects<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the stored projects.
-    pub fn projects(&self) -> Projects<'_> {
-        Projects { engine: self }
-    }
+handle! {
+    /// The operations on stored projects.
+    pub fn projects() -> Projects
 }
 
 impl Projects<'_> {
@@ -69,8 +62,8 @@ impl Projects<'_> {
         database.flush()
     }
 
-    /// Returns what is asked of every run of a project: the `named` one, or else the token's, or else
-    /// the one that it has `inherited` from its workspace or an earlier run.
+    /// Returns what is asked of every run of a project: the `named` one, or else the token's, or
+    /// else the one that it has `inherited` from its workspace or an earlier run.
     pub(crate) fn defaults_in(
         &self,
         named: Option<&str>,
@@ -86,7 +79,7 @@ impl Projects<'_> {
         let database = self.engine.database()?;
         let stored = database.project(&name)?.map(|project| project.definition);
 
-        // A slip of the finger must not run without the project's settings.
+        // A mistyped name must not run without the project's settings.
         let is_expected =
             [own.sandbox.project.as_deref(), self.engine.principal.project(), inherited]
                 .contains(&Some(&name));
@@ -96,7 +89,8 @@ impl Projects<'_> {
         self.project_defaults(&name, stored.as_ref(), own)
     }
 
-    /// Returns what is asked of every run of the project `name`, where `own` is asked of all others.
+    /// Returns what is asked of every run of the project `name`, where `own` is asked of all
+    /// others.
     fn project_defaults(
         &self,
         name: &str,
@@ -161,7 +155,8 @@ impl Projects<'_> {
         if self.engine.principal.sees(Some(name)) { Ok(()) } else { Err(no_such_project(name)) }
     }
 
-    /// Checking may take long, so it is done outside a transaction, and again if another writer came first.
+    /// Checking may take long, so it is done outside a transaction, and again if another writer
+    /// came first.
     fn revise(
         &self,
         name: &str,

@@ -1,4 +1,4 @@
-//! The request that takes up an earlier run: its branch, its workspace, its conversation.
+//! The request that continues an earlier run: its branch, its workspace, its conversation.
 
 use super::Requests;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -7,7 +7,7 @@ use crate::model::record::{Ending, Record, State};
 use crate::model::request::{Lineage, Resume, RunRequest};
 
 impl Requests<'_> {
-    /// Returns a request that takes up an ended run with its options, workspace, branch and
+    /// Returns a request that continues an ended run with its options, workspace, branch and
     /// conversation. Variables come from the present settings, whose hosts and secrets are added.
     pub(crate) fn continuation(&self, id: &str) -> Result<RunRequest> {
         let named = self.engine.runs().get(id)?;
@@ -51,11 +51,7 @@ impl Requests<'_> {
         earlier.sandbox.secrets.extend(present.sandbox.secrets);
         earlier.sandbox.setup_secrets = present.sandbox.setup_secrets;
         if let Some(fork) = &last.fork {
-            self.engine.workspaces(&|_| {}, &|_| {}).adopt_fork(
-                &last.workspace,
-                fork,
-                &earlier.sandbox,
-            )?;
+            self.engine.workspaces().adopt_fork(&last.workspace, fork, &earlier.sandbox)?;
         }
         let workspace = workspace_with_work(&last).clone();
         let is_named = database.workspace(&workspace)?.is_some_and(|row| row.is_named);

@@ -4,23 +4,16 @@ mod continuation;
 
 use stowbox_git::Remote;
 
-use super::engine::Engine;
+use super::engine::handle;
 use crate::model::error::{Error, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::request::{RunOptions, RunRequest};
 use crate::run::conversations;
 use crate::run::workspace::Workspace;
 
-/// Builds run requests from the settings, an earlier run and a caller's options.
-pub struct Requests<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the builder of run requests.
-    pub fn requests(&self) -> Requests<'_> {
-        Requests { engine: self }
-    }
+handle! {
+    /// Builds run requests from the settings, an earlier run and a caller's options.
+    pub fn requests() -> Requests
 }
 
 impl Requests<'_> {
@@ -60,15 +53,14 @@ impl Requests<'_> {
             options.workspace.take_if(|name| RunId::parse(name.as_str()).is_some())
         {
             let workspace = self.engine.runs().workspace_of(earlier.as_str())?;
-            options.workspace =
-                Some(self.engine.workspaces(&|_| {}, &|_| {}).summary(&workspace)?.name);
+            options.workspace = Some(self.engine.workspaces().summary(&workspace)?.name);
         }
         let mut request = self.for_sandbox(options)?;
         request.internal.lineage.keeps_empty_workspace = true;
         Ok(request)
     }
 
-    /// Returns the request for a job in the living sandbox `id`.
+    /// Returns the request for a job in the running sandbox `id`.
     pub fn for_task(&self, id: &str, options: RunOptions) -> Result<RunRequest> {
         if options != options.job() {
             return Err(Error::invalid("--in takes only the options of the job")
@@ -102,9 +94,9 @@ impl Requests<'_> {
         Ok(request)
     }
 
-    /// Returns what the settings ask of a run of `project` on `workspace`. Their repository is left out
-    /// where it would publish what nobody asked to: an earlier run's unnamed workspace, or one with other
-    /// content.
+    /// Returns what the settings ask of a run of `project` on `workspace`. Their repository is left
+    /// out where it would publish what nobody asked to: an earlier run's unnamed workspace, or one
+    /// with other content.
     pub fn defaults_on(
         &self,
         project: Option<&str>,
@@ -112,10 +104,8 @@ impl Requests<'_> {
     ) -> Result<RunRequest> {
         let row =
             workspace.map(|name| self.engine.database()?.workspace(name)).transpose()?.flatten();
-        let mut request = self
-            .engine
-            .projects()
-            .defaults_in(project, row.as_ref().and_then(|row| row.project.as_deref()))?;
+        let inherited = row.as_ref().and_then(|row| row.project.as_deref());
+        let mut request = self.engine.projects().defaults_in(project, inherited)?;
         let Some((row, repo)) = row.zip(request.git.repo.as_ref()) else { return Ok(request) };
         let fits = match row.repo {
             Some(own) => {
@@ -139,12 +129,9 @@ impl Requests<'_> {
         if let (None, Some(which), Some(workspace)) =
             (request.job.agent, &request.job.resume, &request.sandbox.workspace)
         {
-            let found = self
-                .engine
-                .agents()
-                .conversations(workspace)
-                .and_then(|all| conversations::find(all, which, None, workspace));
-            // A run that is taken up can do without its conversation.
+            let found = self.engine.agents().conversations(workspace);
+            let found = found.and_then(|all| conversations::find(all, which, None, workspace));
+            // A continued run can do without its conversation.
             let found = if request.internal.lineage.continues.is_some() {
                 found.ok()
             } else {

@@ -1,6 +1,6 @@
 //! Several tries at one task: set up once, fork, run them all at once, and deliver the best.
 //!
-//! Each attempt is an ordinary run that ends `undelivered` until it is chosen or passed over. So if
+//! Each attempt is an ordinary run that ends `undelivered` until it is chosen or rejected. So if
 //! this process dies, every attempt's work is kept and shown, and `deliver` chooses one.
 
 use std::thread;
@@ -21,13 +21,13 @@ use crate::model::protocol::Attachment;
 use crate::model::record::{Ending, Record};
 use crate::model::request::RunRequest;
 use crate::placement::Redelivery;
-use crate::service::session::{Steering, Update};
-use crate::service::workspaces::Moment;
+use crate::service::session::{SessionControl, Update};
+use crate::service::workspaces::WorkspaceRef;
 use crate::state::database::WorkspaceRow;
 
 const MOST_ATTEMPTS: usize = 16;
 
-/// What sets one attempt apart from the request.
+/// How one attempt differs from the request.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Variant {
     /// Another agent.
@@ -68,19 +68,19 @@ pub struct Attempts {
 }
 
 impl Runs<'_> {
-    /// Runs `request` once for each variant. `on_update` gets the number of the attempt, counting from
-    /// 1, or 0 for what they share.
+    /// Runs `request` once for each variant. `on_update` gets the number of the attempt, counting
+    /// from 1, or 0 for what they share.
     pub fn attempts(
         &self,
         request: RunRequest,
         variants: Vec<Variant>,
-        steering: &Steering,
+        control: &SessionControl,
         on_update: &(dyn Fn(usize, Update) + Sync),
     ) -> Result<Attempts> {
         let requests = self.plan_attempts(request, variants)?;
         let run = |number: usize, request| {
             self.start(request, Attachment::Pipes)?
-                .steered_by(steering)
+                .controlled_by(control)
                 .wait(|update| on_update(number, update))
         };
 
@@ -92,9 +92,10 @@ impl Runs<'_> {
             return Ok(Attempts { chosen: shared, attempts: Vec::new() });
         }
         let notes = |note: &str| on_update(0, Update::Note(note.into()));
-        let source = Moment { workspace: shared.workspace, checkpoint: None };
+        let source = WorkspaceRef { workspace: shared.workspace, checkpoint: None };
         for fork in requests[1..].iter().filter_map(|request| request.sandbox.workspace.as_ref()) {
-            self.engine.workspaces(&notes, &notes).with_random_names().fork(&source, fork)?;
+            let workspaces = self.engine.workspaces().with_notes(&notes, &notes);
+            workspaces.with_random_names().fork(&source, fork)?;
             self.let_expire(fork, requests[0].sandbox.keep)?;
         }
 
@@ -125,7 +126,7 @@ impl Runs<'_> {
         Ok(Attempts { chosen: attempts[best].clone(), attempts })
     }
 
-    /// Returns a request for each attempt, having refused all that would keep one from starting.
+    /// Returns a validated request for each attempt.
     fn plan_attempts(
         &self,
         mut request: RunRequest,
@@ -169,7 +170,8 @@ impl Runs<'_> {
         (1..).zip(variants).map(plan).collect()
     }
 
-    /// A fork is the user's to keep, but one for an attempt that never starts should not stay for ever.
+    /// A fork is the user's to keep, but one for an attempt that never starts should not stay for
+    /// ever.
     fn let_expire(&self, name: &WorkspaceName, keep: Duration) -> Result<()> {
         let (database, expires_at) = (self.engine.database()?, Some(after(Timestamp::now(), keep)));
         let row = database.workspace(name)?;
@@ -186,7 +188,8 @@ impl Runs<'_> {
     }
 }
 
-/// Lower is better: one that passed and changed something, with the smallest change and the fewest tokens.
+/// Lower is better: one that passed and changed something, with the smallest change and the fewest
+/// tokens.
 fn rank(record: &Record) -> impl Ord + use<> {
     let has_passed = record.ending == Some(Ending::Exited) && record.exit_code == Some(0);
     let size = record.changes.map(|size| size.insertions + size.deletions);

@@ -1,4 +1,4 @@
-//! What a client can start and stay with. It is data, so that it can go to a server as it is.
+//! What a client can start and attach to. It is plain data, so that it can be sent to a server.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,31 +8,31 @@ use crate::model::error::Result;
 use crate::model::protocol::Attachment;
 use crate::model::record::{ExecResult, Record};
 use crate::model::request::{ExecRequest, RunOptions};
-use crate::service::session::{Session, Steering, Update};
+use crate::service::session::{Session, SessionControl, Update};
 
-/// Hears the updates of an [`Order`], each with the number of its attempt, or else 0.
-pub type Listener<'a> = &'a (dyn Fn(usize, Update) + Sync);
+/// Gets the updates of a [`LaunchRequest`], each with the number of its attempt, or else 0.
+pub type OnUpdate<'a> = &'a (dyn Fn(usize, Update) + Sync);
 
-/// Something to start.
+/// What to start.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Order {
+pub enum LaunchRequest {
     /// A run.
     Run(RunOptions, Attachment),
     /// A sandbox with no job.
     Sandbox(RunOptions),
-    /// A job in the living sandbox with this id.
+    /// A job in the running sandbox with this id.
     Task(String, RunOptions, Attachment),
     /// A run for each variant, of which the best is delivered.
     Attempts(RunOptions, Vec<Variant>),
-    /// A command in the living sandbox with this id.
+    /// A command in the running sandbox with this id.
     Exec(String, ExecRequest),
 }
 
-/// How an [`Order`] ended.
+/// How a [`LaunchRequest`] ended.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum LaunchResult {
     /// The run or sandbox, as it is now.
     Record(Box<Record>),
     /// Every attempt.
@@ -41,7 +41,7 @@ pub enum Outcome {
     Exec(ExecResult),
 }
 
-impl Order {
+impl LaunchRequest {
     /// Says whether it is an agent's job that needs nobody to watch it.
     pub fn is_unattended(&self) -> bool {
         match self {
@@ -54,43 +54,45 @@ impl Order {
 }
 
 impl Runs<'_> {
-    /// Starts `order`, and waits until it has ended or, if it is detached, is under way.
-    pub fn launch(&self, order: Order, steering: &Steering, listener: Listener) -> Result<Outcome> {
-        let on_update = |update| listener(0, update);
+    /// Starts `launch`, and waits until it has ended or, if it is detached, is under way.
+    pub fn launch(
+        &self,
+        launch: LaunchRequest,
+        control: &SessionControl,
+        observer: OnUpdate,
+    ) -> Result<LaunchResult> {
+        let on_update = |update| observer(0, update);
         let follow = |session: Session<Record>| {
             session
-                .steered_by(steering)
+                .controlled_by(control)
                 .wait(on_update)
-                .map(|record| Outcome::Record(record.into()))
+                .map(|record| LaunchResult::Record(record.into()))
         };
-        match order {
-            Order::Run(options, attachment) => {
+        match launch {
+            LaunchRequest::Run(options, attachment) => {
                 follow(self.start(self.engine.requests().for_run(options)?, attachment)?)
             }
-            Order::Sandbox(options) => follow(
+            LaunchRequest::Sandbox(options) => follow(
                 self.start(self.engine.requests().for_sandbox(options)?, Attachment::Detached)?,
             ),
-            Order::Task(id, options, attachment) => follow(self.start_in(
+            LaunchRequest::Task(id, options, attachment) => follow(self.start_in(
                 &id,
                 self.engine.requests().for_task(&id, options)?,
                 attachment,
             )?),
-            Order::Attempts(options, variants) => {
+            LaunchRequest::Attempts(options, variants) => {
                 let attempts = self.attempts(
                     self.engine.requests().for_run(options)?,
                     variants,
-                    steering,
-                    listener,
+                    control,
+                    observer,
                 )?;
-                Ok(Outcome::Attempts(attempts.into()))
+                Ok(LaunchResult::Attempts(attempts.into()))
             }
-            Order::Exec(id, request) => self
-                .engine
-                .sandboxes()
-                .exec(&id, request)?
-                .steered_by(steering)
-                .wait(on_update)
-                .map(Outcome::Exec),
+            LaunchRequest::Exec(id, request) => {
+                let session = self.engine.sandboxes().exec(&id, request)?;
+                session.controlled_by(control).wait(on_update).map(LaunchResult::Exec)
+            }
         }
     }
 }

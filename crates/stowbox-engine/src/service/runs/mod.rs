@@ -1,17 +1,17 @@
 //! Starts, lists, stops and delivers runs. A sandbox is a run with no job.
 
 pub(crate) mod attempts;
+pub(crate) mod client_lock;
 pub(crate) mod launch;
 mod listing;
 pub(crate) mod logs;
 pub(crate) mod metrics;
-pub(crate) mod presence;
 pub(crate) mod template;
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::engine::Engine;
+use super::engine::handle;
 use super::session::Session;
 use crate::config::credentials::Credentials;
 use crate::config::host_paths;
@@ -26,16 +26,9 @@ use crate::placement::{Redelivery, Started};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
-/// The operations on the runs.
-pub struct Runs<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the runs.
-    pub fn runs(&self) -> Runs<'_> {
-        Runs { engine: self }
-    }
+handle! {
+    /// The operations on runs.
+    pub fn runs() -> Runs
 }
 
 impl Runs<'_> {
@@ -56,7 +49,7 @@ impl Runs<'_> {
         Ok(Session::new(self.engine, channel, keeper))
     }
 
-    /// Gives a living sandbox the job of `request`; the rest of that is the sandbox's own affair. When
+    /// Gives a running sandbox the job of `request`; its other fields are ignored. When
     /// the job has ended, its work is checkpointed and delivered, and the sandbox lives on.
     pub fn start_in(
         &self,
@@ -73,35 +66,32 @@ impl Runs<'_> {
         let (variables, cwd) = (self.engine.variables_for_child(), self.engine.cwd.clone());
         let (request, outlives_client) =
             (self.engine.authorizer().authorize(request)?, self.engine.principal.is_served());
-        self.engine.workspaces(&|_| {}, &|_| {}).prepare_mounts(&request.sandbox)?;
+        self.engine.workspaces().prepare_mounts(&request.sandbox)?;
         Ok(Start { variables, cwd, request, attachment, outlives_client, submission: None })
     }
 
     /// Returns the runs that are not done, or all of them, oldest first.
     pub fn list(&self, all: bool) -> Result<Vec<Record>> {
         let database = self.engine.database()?;
-        let records = match all {
+        let mut records = match all {
             true => database.all_records()?,
             false => database.unfinished_runs()?.into_iter().map(|entry| entry.record).collect(),
         };
-        let seen = records
-            .into_iter()
-            .filter(|record| self.engine.principal.sees(record.project.as_deref()));
-        seen.map(|record| self.with_keeper_status(record)).collect()
+        records.retain(|record| self.engine.principal.sees(record.project.as_deref()));
+        records.into_iter().map(|record| self.with_keeper_status(record)).collect()
     }
 
     /// Returns one run. `id` may be a unique prefix, or the name of a workspace with a sandbox.
     pub fn get(&self, id: &str) -> Result<Record> {
-        self.with_keeper_status(
-            self.engine.database()?.find_run(id, self.engine.principal.project())?,
-        )
+        let project = self.engine.principal.project();
+        self.with_keeper_status(self.engine.database()?.find_run(id, project)?)
     }
 
-    /// Returns a run once it is over, or as it is when `patience` runs out.
-    pub fn wait(&self, id: &str, patience: Duration) -> Result<Record> {
+    /// Returns a run once it is over, or as it is when `timeout` runs out.
+    pub fn wait(&self, id: &str, timeout: Duration) -> Result<Record> {
         let start = Instant::now();
         let mut record = self.get(id)?;
-        while !record.state.is_over() && start.elapsed() < patience {
+        while !record.state.is_over() && start.elapsed() < timeout {
             thread::sleep((start.elapsed() / 8).clamp(POLL_INTERVAL / 5, 10 * POLL_INTERVAL));
             record = self.get(record.id.as_str())?;
         }
@@ -125,8 +115,8 @@ impl Runs<'_> {
     pub fn deliver(&self, id: &str, notes: Notes) -> Result<Record> {
         self.engine.principal.check_may_write()?;
         let record = self.get(id)?;
-        let is_at_work = record.keeper_pid.is_some() && record.state != State::Finishing;
-        if is_at_work || record.state == State::Queued {
+        let is_running = record.keeper_pid.is_some() && record.state != State::Finishing;
+        if is_running || record.state == State::Queued {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format_args!("{} is still running", record.id),
@@ -145,11 +135,8 @@ impl Runs<'_> {
             sealed.prefer(&self.engine.variables);
             host_paths::clean_search_path(&self.engine.home, &mut sealed.variables, &[]);
         };
-        self.engine.placement.deliver(
-            &record.id,
-            Redelivery { is_chosen: true, update_credentials },
-            notes,
-        )
+        let redelivery = Redelivery { is_chosen: true, update_credentials };
+        self.engine.placement.deliver(&record.id, redelivery, notes)
     }
 
     pub(crate) fn with_keeper_status(&self, mut record: Record) -> Result<Record> {

@@ -1,4 +1,4 @@
-//! Sandboxes that a model asks for, all made from one request of its user's.
+//! Sandboxes that a model asks for, all made from one request that its user wrote.
 //!
 //! Invariant: nothing that was written in one sandbox gives a later one more than the first had.
 
@@ -13,10 +13,10 @@ use crate::model::request::image::ImageSource;
 use crate::model::request::setup::Setup;
 use crate::model::request::{Mount, RunRequest, SandboxSpec};
 use crate::service::engine::Engine;
-use crate::service::session::Tether;
+use crate::service::session::SandboxGuard;
 
 /// A request from which any number of sandboxes start.
-pub struct Template {
+pub struct SandboxTemplate {
     engine: Engine,
     /// Its host paths are canonical.
     request: RunRequest,
@@ -24,15 +24,19 @@ pub struct Template {
 }
 
 impl Runs<'_> {
-    /// Checks `request`, and settles now where its host paths lead.
-    pub fn template(&self, mut request: RunRequest) -> Result<Template> {
+    /// Checks `request`, and resolves its host paths now.
+    pub fn template(&self, mut request: RunRequest) -> Result<SandboxTemplate> {
         request.check(false)?;
         request.resolve_paths(&self.engine.cwd, &self.engine.home)?;
-        Ok(Template { engine: self.engine.clone(), request, has_been_used: AtomicBool::new(false) })
+        Ok(SandboxTemplate {
+            engine: self.engine.clone(),
+            request,
+            has_been_used: AtomicBool::new(false),
+        })
     }
 }
 
-impl Template {
+impl SandboxTemplate {
     /// Returns what every sandbox is given.
     pub fn request(&self) -> &RunRequest {
         &self.request
@@ -44,7 +48,7 @@ impl Template {
         &self,
         task: Option<String>,
         replaces: Option<&Record>,
-    ) -> Result<(Record, Tether)> {
+    ) -> Result<(Record, SandboxGuard)> {
         self.check_paths_are_unmoved()?;
         let mut request = self.request.clone();
         request.job.task = task.or(request.job.task);
@@ -70,7 +74,8 @@ impl Template {
                 ));
             }
         }
-        let started = Tether::hold(self.engine.runs().start(request, Attachment::Tethered)?)?;
+        let started =
+            SandboxGuard::wait_until_up(self.engine.runs().start(request, Attachment::Tethered)?)?;
         self.has_been_used.store(true, Ordering::SeqCst);
         Ok(started)
     }

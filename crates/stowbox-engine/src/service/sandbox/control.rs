@@ -7,31 +7,24 @@ use std::time::Duration;
 use stowbox_egress::HostRule;
 use stowbox_sandbox::Channel;
 
-use super::Living;
+use super::RunningSandbox;
 use crate::model::error::Result;
 use crate::model::names::RunId;
 use crate::model::protocol::{Reply, Request};
 use crate::model::record::{ExecResult, Record, State};
 use crate::model::request::ExecRequest;
-use crate::service::engine::Engine;
+use crate::service::engine::handle;
 use crate::service::session::Session;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(25);
 
-/// The operations on the running sandboxes.
-pub struct Sandboxes<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the running sandboxes.
-    pub fn sandboxes(&self) -> Sandboxes<'_> {
-        Sandboxes { engine: self }
-    }
+handle! {
+    /// The operations on running sandboxes.
+    pub fn sandboxes() -> Sandboxes
 }
 
 impl Sandboxes<'_> {
-    /// Connects to a port on a living sandbox's loopback. If nothing listens, that is `NotFound`.
+    /// Connects to a port on a running sandbox's loopback. If nothing listens, that is `NotFound`.
     pub fn dial(&self, id: &str, port: u16) -> Result<TcpStream> {
         self.engine.principal.check_may_write()?;
         let frame = self.call(id, Request::Dial(port))?.receive_frame();
@@ -42,7 +35,7 @@ impl Sandboxes<'_> {
         }
     }
 
-    /// Starts a command in a living sandbox.
+    /// Starts a command in a running sandbox.
     pub fn exec(&self, id: &str, request: ExecRequest) -> Result<Session<ExecResult>> {
         self.engine.principal.check_may_write()?;
         request.check()?;
@@ -54,16 +47,13 @@ impl Sandboxes<'_> {
         self.ask(id, Request::Extend(by))
     }
 
-    /// Lets a living sandbox reach more hosts.
+    /// Lets a running sandbox reach more hosts.
     pub fn allow(&self, id: &str, rules: Vec<HostRule>) -> Result<Record> {
-        let rules = rules
-            .iter()
-            .map(|rule| self.engine.authorizer().admit_host_rule(rule))
-            .collect::<Result<_>>()?;
+        let rules = self.engine.authorizer().admit_host_rules(&rules)?;
         self.ask(id, Request::Allow(rules))
     }
 
-    /// Sends a request to the keeper of a living sandbox.
+    /// Sends a request to the keeper of a running sandbox.
     pub(crate) fn call(&self, id: &str, mut request: Request) -> Result<Channel> {
         if matches!(request, Request::Exec(_) | Request::Task(_) | Request::SandboxApi(_)) {
             self.engine.authorizer().check_may_enter(id)?;
@@ -72,9 +62,8 @@ impl Sandboxes<'_> {
             let id = self.engine.runs().get(id)?.id;
             request.check_supported(&id, self.engine.database()?.protocol_version(&id)?)?;
         }
-        self.engine
-            .placement
-            .prepare_request(&mut request, &|| Ok(self.engine.runs().get(id)?.workspace))?;
+        let workspace = || Ok(self.engine.runs().get(id)?.workspace);
+        self.engine.placement.prepare_request(&mut request, &workspace)?;
         // A whole id names its socket, which saves opening the database.
         let whole = RunId::parse(id).filter(|_| self.engine.principal.project().is_none());
         if let Some(channel) = whole.and_then(|id| self.engine.placement.send(&id, &request).ok()) {
@@ -101,8 +90,8 @@ impl Sandboxes<'_> {
         }
     }
 
-    /// Returns the way into a sandbox. `id` is as for [`Runs::get`].
-    pub fn open(&self, id: &str) -> Result<Living> {
-        Ok(Living::new(self.engine, &self.engine.runs().get(id)?.id))
+    /// Opens a sandbox's processes and files. `id` is as for [`Runs::get`].
+    pub fn open(&self, id: &str) -> Result<RunningSandbox> {
+        Ok(RunningSandbox::new(self.engine, &self.engine.runs().get(id)?.id))
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use stowbox_sandbox::Channel;
 
-use super::{HangUp, Living, answer};
+use super::{CloseGuard, RunningSandbox, answer};
 use crate::keeper::frames;
 use crate::model::sandbox_api::SandboxOp;
 use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
@@ -22,10 +22,10 @@ pub struct Files {
     unread: Cursor<Vec<u8>>,
 }
 
-/// Hears the changes in a folder.
-pub struct Watching(Files);
+/// A stream of the changes in a folder.
+pub struct WatchStream(Files);
 
-impl Living {
+impl RunningSandbox {
     /// Opens the sandbox's files to `user`, or to its own user.
     pub fn files(&self, user: Option<String>) -> OpResult<Files> {
         let channel = self.call(SandboxOp::Files(user))?;
@@ -81,7 +81,7 @@ impl Files {
         Ok(std::iter::from_fn(move || {
             let mut files = open.take()?;
             match frames::read(&mut Tunnel(&mut files)) {
-                Ok(end) if end.is_empty() => files.hear::<()>().err().map(Err),
+                Ok(end) if end.is_empty() => files.receive::<()>().err().map(Err),
                 Ok(piece) => {
                     open = Some(files);
                     Some(Ok(piece))
@@ -105,33 +105,33 @@ impl Files {
             return Err(OpError::invalid(format_args!("cannot read the upload: {error}")));
         }
         frames::write(&mut Tunnel(self), &[]).map_err(broken)?;
-        self.hear()
+        self.receive()
     }
 
     /// Watches a folder from now on.
-    pub fn watch(mut self, watch: WatchRequest) -> OpResult<Watching> {
-        self.ask(&FileOp::Watch { watch, is_polled: false }).map(|()| Watching(self))
+    pub fn watch(mut self, watch: WatchRequest) -> OpResult<WatchStream> {
+        self.ask(&FileOp::Watch { watch, is_polled: false }).map(|()| WatchStream(self))
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, errand: &FileOp) -> OpResult<T> {
-        frames::send(&mut Tunnel(self), errand).map_err(broken)?;
-        self.hear()
+    fn ask<T: DeserializeOwned>(&mut self, operation: &FileOp) -> OpResult<T> {
+        frames::send(&mut Tunnel(self), operation).map_err(broken)?;
+        self.receive()
     }
 
-    fn hear<T: DeserializeOwned>(&mut self) -> OpResult<T> {
+    fn receive<T: DeserializeOwned>(&mut self) -> OpResult<T> {
         frames::receive(&mut Tunnel(self)).map_err(broken)?
     }
 }
 
-impl Watching {
+impl WatchStream {
     /// Waits for the next changes.
     pub fn changes(&mut self) -> OpResult<Vec<FileEvent>> {
-        self.0.hear()
+        self.0.receive()
     }
 
-    /// Returns what lets another thread end the wait.
-    pub fn hang_up(&self) -> HangUp {
-        HangUp(Arc::clone(&self.0.channel))
+    /// Returns a guard with which another thread can end the wait.
+    pub fn close_guard(&self) -> CloseGuard {
+        CloseGuard(Arc::clone(&self.0.channel))
     }
 }
 

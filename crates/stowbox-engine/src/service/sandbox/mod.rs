@@ -1,7 +1,6 @@
-//! Working in a living sandbox from outside: processes that outlast their caller, and files
-//! wherever a user of the sandbox may go.
+//! Operations on a running sandbox: background processes, files, ports and network rules.
 //!
-//! All that must be remembered is in the keeper. So a caller may go away and another take its place.
+//! All state is in the keeper, so one caller may disconnect and another continue.
 
 mod control;
 pub(crate) mod files;
@@ -23,8 +22,8 @@ pub use crate::model::sandbox_api::processes::{
 };
 pub use crate::model::sandbox_api::{UsageSample, in_project};
 pub use control::Sandboxes;
-pub use files::{Files, Watching};
-pub use processes::{Following, Report};
+pub use files::{Files, WatchStream};
+pub use processes::{ProcessEvent, ProcessStream};
 pub use signal_hook::consts::{SIGHUP, SIGKILL, SIGTERM};
 pub use stowbox_sandbox::Exit;
 
@@ -33,23 +32,23 @@ use crate::model::names::RunId;
 use crate::model::protocol::{Reply, Request};
 use crate::model::sandbox_api::SandboxOp;
 
-/// The operations on one living sandbox.
+/// The operations on one running sandbox.
 #[derive(Clone)]
-pub struct Living {
+pub struct RunningSandbox {
     engine: Engine,
     id: RunId,
 }
 
-/// Hangs up on a keeper when it is dropped, which wakes a thread that waits for that keeper.
-pub struct HangUp(Arc<Channel>);
+/// Closes a connection to a keeper when it is dropped, which wakes the thread that reads it.
+pub struct CloseGuard(Arc<Channel>);
 
-impl Drop for HangUp {
+impl Drop for CloseGuard {
     fn drop(&mut self) {
         self.0.close();
     }
 }
 
-impl Living {
+impl RunningSandbox {
     pub(crate) fn new(engine: &Engine, id: &RunId) -> Self {
         Self { engine: engine.clone(), id: id.clone() }
     }
@@ -59,7 +58,7 @@ impl Living {
         &self.id
     }
 
-    /// Returns what a lease's sandbox has used: every few seconds of the last hour, and now.
+    /// Returns what an E2B sandbox has used: every few seconds of the last hour, and now.
     pub fn samples(&self) -> OpResult<Vec<UsageSample>> {
         self.ask(SandboxOp::Samples)
     }

@@ -1,25 +1,22 @@
-//! Changes to what a living sandbox may reach.
+//! Changes to what a running sandbox may reach.
 
 use stowbox_egress::HostRule;
 use url::Url;
 
-use super::Living;
+use super::RunningSandbox;
 use crate::model::error::{Error, Result};
 use crate::model::sandbox_api::{NetworkRules, SandboxOp, TemporarySecret};
 
-impl Living {
+impl RunningSandbox {
     /// Closes every host but these, and those of its secrets.
     pub fn allow_only(&self, allow: Vec<HostRule>) -> Result<()> {
-        let allow = allow
-            .iter()
-            .map(|rule| self.engine.authorizer().admit_host_rule(rule))
-            .collect::<Result<_>>()?;
+        let allow = self.engine.authorizer().admit_host_rules(&allow)?;
         Ok(self.ask(SandboxOp::ReplaceNetwork(NetworkRules { allow, ..NetworkRules::default() }))?)
     }
 
-    /// Has the proxy add `value` to requests for the host of `url`, in place of the placeholder that
-    /// this returns. It replaces an earlier loan of that name.
-    pub fn lend(
+    /// Has the proxy add `value` to requests for the host of `url`, in place of the placeholder
+    /// that this returns. It replaces an earlier secret of that name.
+    pub fn broker_secret(
         &self,
         name: String,
         value: String,

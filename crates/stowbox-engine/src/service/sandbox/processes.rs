@@ -4,57 +4,57 @@ use std::sync::Arc;
 
 use stowbox_sandbox::{Channel, WindowSize};
 
-use super::{HangUp, Living, answer, read_answer};
+use super::{CloseGuard, RunningSandbox, answer, read_answer};
 use crate::model::sandbox_api::SandboxOp;
 use crate::model::sandbox_api::error::{OpError, OpResult};
 use crate::model::sandbox_api::processes::{ProcessExit, ProcessInfo, ProcessRequest, Selector};
 use crate::state::log::Stream;
 
-/// What becomes of a process.
+/// An event of a process.
 #[derive(Debug)]
-pub enum Report {
+pub enum ProcessEvent {
     /// It wrote this. A terminal's output counts as stdout.
     Output(Stream, Vec<u8>),
-    /// It has ended, and no report follows.
+    /// It has ended. This is the last event.
     Ended(ProcessExit),
 }
 
-/// Hears a process's output. Dropping it leaves the process running.
-pub struct Following {
+/// A stream of a process's output. Dropping it leaves the process running.
+pub struct ProcessStream {
     /// The process.
     pub process: ProcessInfo,
     channel: Arc<Channel>,
 }
 
-impl Following {
+impl ProcessStream {
     fn new(channel: Channel) -> OpResult<Self> {
         Ok(Self { process: answer(&channel)?, channel: Arc::new(channel) })
     }
 
-    /// Waits for the next report.
-    pub fn report(&self) -> OpResult<Report> {
+    /// Waits for the next event.
+    pub fn next_event(&self) -> OpResult<ProcessEvent> {
         let frame = self.channel.receive_frame().map_err(|_| OpError::gone())?;
         match Stream::from_tag(frame.tag) {
-            Some(stream) => Ok(Report::Output(stream, frame.bytes)),
-            None => read_answer(&frame).map(Report::Ended),
+            Some(stream) => Ok(ProcessEvent::Output(stream, frame.bytes)),
+            None => read_answer(&frame).map(ProcessEvent::Ended),
         }
     }
 
-    /// Returns what lets another thread end the wait.
-    pub fn hang_up(&self) -> HangUp {
-        HangUp(Arc::clone(&self.channel))
+    /// Returns a guard with which another thread can end the wait.
+    pub fn close_guard(&self) -> CloseGuard {
+        CloseGuard(Arc::clone(&self.channel))
     }
 }
 
-impl Living {
+impl RunningSandbox {
     /// Starts a process, and follows it from its first byte.
-    pub fn start(&self, request: ProcessRequest) -> OpResult<Following> {
-        Following::new(self.call(SandboxOp::Start(request))?)
+    pub fn start(&self, request: ProcessRequest) -> OpResult<ProcessStream> {
+        ProcessStream::new(self.call(SandboxOp::Start(request))?)
     }
 
     /// Follows a process from now on.
-    pub fn follow(&self, process: Selector) -> OpResult<Following> {
-        Following::new(self.call(SandboxOp::Follow(process))?)
+    pub fn follow(&self, process: Selector) -> OpResult<ProcessStream> {
+        ProcessStream::new(self.call(SandboxOp::Follow(process))?)
     }
 
     /// Lists the processes that were started here and still run.

@@ -15,7 +15,7 @@ use crate::model::error::Result;
 use crate::model::names::RunId;
 use crate::model::server::settings::PreviewSite;
 use crate::model::server::token::Token;
-use crate::service::engine::Engine;
+use crate::service::engine::handle;
 
 /// The name under which a preview's token comes: in the query, as a header or as a cookie.
 pub const PREVIEW_TOKEN: &str = "stowbox-preview";
@@ -62,16 +62,9 @@ fn label(id: &RunId, port: u16) -> String {
     format!("{port}-{id}")
 }
 
-/// The operations on preview links.
-pub struct Previews<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on preview links.
-    pub fn previews(&self) -> Previews<'_> {
-        Previews { engine: self }
-    }
+handle! {
+    /// The operations on preview links.
+    pub fn previews() -> Previews
 }
 
 impl Previews<'_> {
@@ -94,7 +87,7 @@ impl Previews<'_> {
         Ok(Preview { url: format!("{origin}/?{PREVIEW_TOKEN}={token}"), token, port, expires_at })
     }
 
-    /// Connects to a preview's port, within the caller's bounds.
+    /// Connects to a preview's port, within the caller's policy.
     pub fn dial(&self, host: &PreviewHost) -> Result<TcpStream> {
         self.engine.sandboxes().dial(host.id.as_str(), host.port)
     }

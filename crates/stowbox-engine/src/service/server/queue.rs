@@ -1,4 +1,4 @@
-//! Runs that a server starts: once for each idempotency key, and in turn when it is full.
+//! Runs that a server starts: once for each idempotency key, and in order when it is full.
 //!
 //! A queued run is a record in state `queued`, with its whole request sealed beside it. Its keeper
 //! replaces that record in the commit that admits it, so it starts once however many servers try.
@@ -15,7 +15,7 @@ use crate::model::request::RunRequest;
 use crate::model::server::submission::Submission;
 use crate::run::owner;
 use crate::run::queue::label;
-use crate::service::engine::Engine;
+use crate::service::engine::handle;
 use crate::state::database::Database;
 use crate::state::home::Lock;
 use crate::state::seal::Seal;
@@ -23,21 +23,14 @@ use crate::state::trace;
 
 const LONGEST_KEY: usize = 255;
 
-/// The operations on the server's queue.
-pub struct Queue<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the server's queue.
-    pub fn queue(&self) -> Queue<'_> {
-        Queue { engine: self }
-    }
+handle! {
+    /// The operations on server's queue.
+    pub fn queue() -> Queue
 }
 
 impl Queue<'_> {
-    /// Starts a run in the background, or queues it, and returns its record. A sandbox with no job is
-    /// never queued, and is up on return.
+    /// Starts a run in the background, or queues it, and returns its record. A sandbox with no job
+    /// is never queued, and is up on return.
     pub(crate) fn submit(&self, request: RunRequest) -> Result<Record> {
         self.submit_as(RunId::random()?, request)
     }
@@ -57,13 +50,13 @@ impl Queue<'_> {
             )));
         }
         let key = digest(&(self.engine.principal.token(), key))?;
-        let _turn = self.engine.home.lock(Lock::Submission(&key))?;
+        let _lock = self.engine.home.lock(Lock::Submission(&key))?;
         let database = self.engine.database()?;
         let asked = digest(asked)?;
         let (id, first_asked) = database.claim_key(&key, &RunId::random()?, &asked)?;
         match self.engine.runs().get(id.as_str()) {
             Err(error) if error.kind == ErrorKind::NotFound => {
-                // Nothing came of an earlier try, so the key is free for a corrected request.
+                // No earlier try started a run, so the key is free for a corrected request.
                 if first_asked != asked {
                     database.reuse_key(&key, &asked)?;
                 }
@@ -93,7 +86,7 @@ impl Queue<'_> {
             },
             is_from_queue: false,
             may_wait: false,
-            is_announced: settings.webhook.is_some(),
+            has_webhook: settings.webhook.is_some(),
             request_id: trace::request_id(),
         }
     }
@@ -126,7 +119,7 @@ impl Queue<'_> {
         let request: RunRequest =
             Seal::open(&self.engine.home)?.reveal_json(&label(id), &sealed)?;
         if let Some(row) = database.workspace(&database.entry(id)?.record.workspace)? {
-            // Unlike a workspace that is in use, this does not pass.
+            // A wrong owner is permanent, so fail the run.
             owner::check_owner(&row, &request)
                 .map_err(|error| Error { kind: ErrorKind::Invalid, ..error })?;
         }

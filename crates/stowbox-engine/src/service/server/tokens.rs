@@ -1,4 +1,4 @@
-//! The tokens that callers show. Only a hash of each is stored.
+//! API tokens. Only a hash of each is stored.
 
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
@@ -9,7 +9,7 @@ use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::{WorkspaceName, check_project_name};
 use crate::model::server::token::Token;
 use crate::placement::Feature;
-use crate::service::engine::Engine;
+use crate::service::engine::handle;
 use crate::state::seal;
 
 /// The name of the token that a server makes when there is none.
@@ -41,23 +41,15 @@ pub struct NewToken {
     pub token: String,
 }
 
-/// The operations on the API tokens.
-pub struct Tokens<'a> {
-    engine: &'a Engine,
-}
-
-impl Engine {
-    /// Returns the operations on the API tokens.
-    pub fn tokens(&self) -> Tokens<'_> {
-        Tokens { engine: self }
-    }
+handle! {
+    /// The operations on API tokens.
+    pub fn tokens() -> Tokens
 }
 
 impl Tokens<'_> {
     /// Makes a token.
     pub fn create(&self, request: TokenRequest) -> Result<NewToken> {
-        self.engine.principal.check_may_write()?;
-        self.engine.principal.check_project(None)?;
+        self.engine.principal.check_is_admin()?;
         let TokenRequest { name, project, read_only, e2b } = request;
         check_name(&name)?;
         project.as_deref().map(check_project_name).transpose()?;
@@ -98,8 +90,7 @@ impl Tokens<'_> {
 
     /// Revokes a token.
     pub fn remove(&self, name: &str) -> Result<Token> {
-        self.engine.principal.check_may_write()?;
-        self.engine.principal.check_project(None)?;
+        self.engine.principal.check_is_admin()?;
         check_name(name)?;
         let database = self.engine.database()?;
         let token = database.token(name)?.ok_or_else(|| {
@@ -130,7 +121,7 @@ impl Tokens<'_> {
         Ok(blake3::keyed_hash(&key, text.as_bytes()).to_hex().to_string())
     }
 
-    /// Returns a stand-in for the caller's token that is good only for `subject`, and only until then.
+    /// Returns a ticket: a signed substitute for the caller's token, valid for `subject` until `until`.
     pub fn issue_ticket(&self, subject: &str, until: Timestamp) -> Result<String> {
         let (token, until) =
             (self.engine.principal.token().ok_or_else(refused)?, until.as_second());

@@ -1,6 +1,6 @@
-//! Tells a URL of each run that ends, in the form of Standard Webhooks.
+//! Posts to a URL when a run ends, in the Standard Webhooks format.
 //!
-//! What is owed is in the database from a run's admission on, so it is told at least once, even if no
+//! A pending webhook is stored when its run is admitted, so it is sent at least once, even if no
 //! server was up when the run ended.
 
 use std::str::FromStr;
@@ -51,8 +51,8 @@ impl WebhookSecret {
     }
 }
 
-/// Sends the webhooks that are owed.
-pub struct Announcer {
+/// Sends pending webhooks.
+pub struct WebhookSender {
     engine: Engine,
     url: Url,
     secret: WebhookSecret,
@@ -61,41 +61,41 @@ pub struct Announcer {
 
 impl Engine {
     /// Returns the sender for `server.webhook`, if that is set.
-    pub fn announcer(&self) -> Result<Option<Announcer>> {
+    pub fn webhook_sender(&self) -> Result<Option<WebhookSender>> {
         let Some(url) = self.server_settings.webhook.clone() else { return Ok(None) };
         let secret = self.variables.get(SECRET_VARIABLE).ok_or_else(|| {
             Error::invalid(format_args!("`server.webhook` needs {SECRET_VARIABLE}, to sign with"))
                 .with_hint("Make one with `echo whsec_$(openssl rand -base64 24)`.")
         })?;
         let client = http::client(&self.variables)?;
-        Ok(Some(Announcer { engine: self.clone(), url, secret: secret.parse()?, client }))
+        Ok(Some(WebhookSender { engine: self.clone(), url, secret: secret.parse()?, client }))
     }
 }
 
-impl Announcer {
-    /// Sends those that are due, and returns why any failed. Such a one is tried again later.
+impl WebhookSender {
+    /// Sends the webhooks that are due, and returns the errors. A failed one is retried later.
     pub fn send_due(&self) -> Result<Vec<Error>> {
         let database = self.engine.database()?;
         let mut failures = Vec::new();
-        for (owed, record) in database.due_webhooks()? {
+        for (due, record) in database.due_webhooks()? {
             let tried = |wait| PendingWebhook {
-                tries: owed.tries + 1,
+                tries: due.tries + 1,
                 due_at: after(Timestamp::now(), wait),
-                ..owed.clone()
+                ..due.clone()
             };
             // No other server sends it meanwhile.
             let claimed = tried(2 * TIME_LIMIT);
-            if !database.replace_pending_webhook(&owed, &claimed)? {
+            if !database.replace_pending_webhook(&due, &claimed)? {
                 continue;
             }
-            let next = match self.send(&record, owed.is_end_sent) {
+            let next = match self.send(&record, due.is_end_sent) {
                 Ok(()) if record.state == State::Done => None,
                 Ok(()) => {
                     Some(PendingWebhook { tries: 0, is_end_sent: true, ..tried(Duration::ZERO) })
                 }
                 Err(error) => {
                     failures.push(error);
-                    let wait = Duration::from_secs(1 << owed.tries.min(20)).min(LONGEST_WAIT);
+                    let wait = Duration::from_secs(1 << due.tries.min(20)).min(LONGEST_WAIT);
                     Some(tried(wait)).filter(|next| next.tries < MOST_TRIES)
                 }
             };

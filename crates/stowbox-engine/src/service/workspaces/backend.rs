@@ -9,10 +9,10 @@ use stowbox_files::sync::SyncReport;
 use stowbox_files::{Entry, WorkspacePath};
 use stowbox_snapshot::{Change, Checkpoint, Pruned, Verified};
 
-use super::checkpoints::Span;
+use super::checkpoints::DiffRange;
 use super::files::Content;
 use super::list::Summary;
-use super::{Moment, Workspaces};
+use super::{WorkspaceRef, Workspaces};
 use crate::model::error::Result;
 use crate::model::names::WorkspaceName;
 
@@ -28,21 +28,21 @@ pub trait Backend {
         upload_ignored: bool,
     ) -> Result<Summary>;
     fn remove(&self, name: &WorkspaceName, force: bool) -> Result<()>;
-    fn export(&self, moment: &Moment) -> Result<Content<'_>>;
-    fn sync(&self, name: &WorkspaceName, place: &str, upload_ignored: bool) -> Result<SyncReport>;
+    fn export(&self, reference: &WorkspaceRef) -> Result<Content<'_>>;
+    fn sync(&self, name: &WorkspaceName, target: &str, upload_ignored: bool) -> Result<SyncReport>;
     fn watch(
         &self,
         name: &WorkspaceName,
-        place: &str,
+        target: &str,
         upload_ignored: bool,
         stop: &Receiver<()>,
-        observe: Observer,
+        observe: SyncObserver,
     ) -> Result<()>;
     fn prune(&self, name: Option<&WorkspaceName>, keep: Option<NonZeroUsize>) -> Result<Pruned>;
     fn verify(&self, name: Option<&WorkspaceName>, repair: bool) -> Result<Verified>;
 
-    fn list_files(&self, moment: &Moment, path: &WorkspacePath) -> Result<Vec<Entry>>;
-    fn get_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<Content<'_>>;
+    fn list_files(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<Vec<Entry>>;
+    fn get_file(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<Content<'_>>;
     fn put_file(
         &self,
         name: &WorkspaceName,
@@ -58,15 +58,15 @@ pub trait Backend {
 
     fn checkpoint(&self, name: &WorkspaceName, message: Option<&str>) -> Result<Checkpoint>;
     fn history(&self, name: &WorkspaceName) -> Result<Vec<Checkpoint>>;
-    fn changes(&self, name: &WorkspaceName, span: &Span) -> Result<Vec<Change>>;
-    fn patch(&self, name: &WorkspaceName, span: &Span) -> Result<Content<'_>>;
+    fn changes(&self, name: &WorkspaceName, span: &DiffRange) -> Result<Vec<Change>>;
+    fn patch(&self, name: &WorkspaceName, span: &DiffRange) -> Result<Content<'_>>;
     fn rewind(&self, name: &WorkspaceName, id: &str, force: bool) -> Result<Checkpoint>;
     /// Returns the id of the fork's first checkpoint.
-    fn fork(&self, source: &Moment, new: &WorkspaceName) -> Result<String>;
+    fn fork(&self, source: &WorkspaceRef, new: &WorkspaceName) -> Result<String>;
 }
 
 /// Gets each report of a watch that has news.
-pub type Observer<'a> = &'a dyn Fn(&SyncReport) -> Result<()>;
+pub type SyncObserver<'a> = &'a dyn Fn(&SyncReport) -> Result<()>;
 
 impl Backend for Workspaces<'_> {
     fn list(&self) -> Result<Vec<Summary>> {
@@ -87,24 +87,24 @@ impl Backend for Workspaces<'_> {
         self.remove(name, force)
     }
 
-    fn export(&self, moment: &Moment) -> Result<Content<'_>> {
-        let archive = self.export(moment)?;
+    fn export(&self, reference: &WorkspaceRef) -> Result<Content<'_>> {
+        let archive = self.export(reference)?;
         Ok(Content::new(|out| archive.write_to(out)))
     }
 
-    fn sync(&self, name: &WorkspaceName, place: &str, upload_ignored: bool) -> Result<SyncReport> {
-        self.sync(name, place, upload_ignored)
+    fn sync(&self, name: &WorkspaceName, target: &str, upload_ignored: bool) -> Result<SyncReport> {
+        self.sync(name, target, upload_ignored)
     }
 
     fn watch(
         &self,
         name: &WorkspaceName,
-        place: &str,
+        target: &str,
         upload_ignored: bool,
         stop: &Receiver<()>,
-        observe: Observer,
+        observe: SyncObserver,
     ) -> Result<()> {
-        self.watch(name, place, upload_ignored, stop, observe)
+        self.watch(name, target, upload_ignored, stop, observe)
     }
 
     fn prune(&self, name: Option<&WorkspaceName>, keep: Option<NonZeroUsize>) -> Result<Pruned> {
@@ -115,12 +115,12 @@ impl Backend for Workspaces<'_> {
         self.verify(name, repair)
     }
 
-    fn list_files(&self, moment: &Moment, path: &WorkspacePath) -> Result<Vec<Entry>> {
-        self.list_files(moment, path)
+    fn list_files(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<Vec<Entry>> {
+        self.list_files(reference, path)
     }
 
-    fn get_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<Content<'_>> {
-        self.get_file(moment, path)
+    fn get_file(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<Content<'_>> {
+        self.get_file(reference, path)
     }
 
     fn put_file(
@@ -149,11 +149,11 @@ impl Backend for Workspaces<'_> {
         self.history(name)
     }
 
-    fn changes(&self, name: &WorkspaceName, span: &Span) -> Result<Vec<Change>> {
+    fn changes(&self, name: &WorkspaceName, span: &DiffRange) -> Result<Vec<Change>> {
         self.compare(name, span)?.changes()
     }
 
-    fn patch(&self, name: &WorkspaceName, span: &Span) -> Result<Content<'_>> {
+    fn patch(&self, name: &WorkspaceName, span: &DiffRange) -> Result<Content<'_>> {
         let difference = self.compare(name, span)?;
         Ok(Content::new(move |out| difference.patch(out)))
     }
@@ -162,7 +162,7 @@ impl Backend for Workspaces<'_> {
         self.rewind(name, id, force)
     }
 
-    fn fork(&self, source: &Moment, new: &WorkspaceName) -> Result<String> {
+    fn fork(&self, source: &WorkspaceRef, new: &WorkspaceName) -> Result<String> {
         self.fork(source, new).map(|first| first.id)
     }
 }

@@ -9,9 +9,9 @@ use stowbox_files::import::{ImportLimits, Source};
 use stowbox_files::{Root, git_credentials, remove_tree};
 use stowbox_snapshot::Checkpoint;
 
-use super::held::{Held, Need};
 use super::list::Summary;
-use super::{Moment, Workspaces};
+use super::locked::{Intent, LockedWorkspace};
+use super::{WorkspaceRef, Workspaces};
 use crate::config::host_paths;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
@@ -21,7 +21,7 @@ use crate::run::workspace::Workspace;
 use crate::state::home::make_folder;
 
 /// What a new workspace's project is filled from.
-pub enum Seed<'a> {
+pub enum ImportSource<'a> {
     /// Nothing.
     Empty,
     /// A folder of this machine, or a tar, tar.gz or zip file, or an export.
@@ -30,7 +30,7 @@ pub enum Seed<'a> {
     Upload(&'a mut dyn Read, Option<u64>),
 }
 
-impl<'a> From<Option<&'a Path>> for Seed<'a> {
+impl<'a> From<Option<&'a Path>> for ImportSource<'a> {
     fn from(path: Option<&'a Path>) -> Self {
         path.map_or(Self::Empty, Self::Path)
     }
@@ -51,72 +51,74 @@ impl Workspaces<'_> {
         &self,
         project: Option<&str>,
         name: &WorkspaceName,
-        seed: Seed,
+        seed: ImportSource,
         upload_ignored: bool,
     ) -> Result<Summary> {
         let project =
             self.engine.projects().resolve(project)?.or(self.engine.defaults()?.sandbox.project);
         let host_folder = match &seed {
-            Seed::Path(path) if !upload_ignored => Some(self.engine.cwd.join(path)),
+            ImportSource::Path(path) if !upload_ignored => Some(self.engine.cwd.join(path)),
             _ => None,
         };
-        let is_upload = matches!(seed, Seed::Upload(..));
-        let path = if let Seed::Path(path) = &seed { Some(*path) } else { None };
-        let source = self.open_seed(name, seed)?;
+        let is_upload = matches!(seed, ImportSource::Upload(..));
+        let path = if let ImportSource::Path(path) = &seed { Some(*path) } else { None };
+        let source = self.open_source(name, seed)?;
         // Setup reads this message, on any machine, to know whether it may trust the files.
         let message = match self.is_from_a_job(source.as_ref(), path)? {
             true => "imported from a job's files",
             false => "created",
         };
-        let mut held = self.claim(name)?;
-        held.row.project = project;
-        let workspace = held.history.workspace.clone();
+        let mut locked = self.claim(name)?;
+        locked.row.project = project;
+        let workspace = locked.history.workspace.clone();
 
         // It takes its name only when whole. A sweep removes what a killed import leaves.
         let staged = workspace.staged(&self.engine.home);
         remove_tree(staged.path())?;
         let created = self.import(source.as_ref(), &staged).and_then(|()| {
-            let mut history = held.history.clone();
+            let mut history = locked.history.clone();
             history.workspace = staged.clone();
             if is_upload {
                 history.adopt_uploaded_list()?;
             } else if let Some(folder) = host_folder.filter(|path| path.is_dir()) {
                 history.note_ignored(&folder)?;
-                self.tell_of_ignored(&history.ignored()?);
+                self.report_ignored(&history.ignored()?);
             }
-            held.save_row()?;
+            locked.save_row()?;
             move_into_place(staged.path(), workspace.path())
                 .cannot(format_args!("make the workspace {name}"))
         });
         created.and(remove_tree(staged.path()).map_err(Error::from))?;
 
-        held.checkpoint(message.into(), false)?;
-        held.publish()?;
-        self.describe(&self.hold(name, Need::Look)?)
+        locked.checkpoint(message.into(), false)?;
+        locked.publish()?;
+        self.describe(&self.lock(name, Intent::Read)?)
     }
 
-    /// Starts the workspace `new` from a moment of another, and copies no file until it is used.
-    pub fn fork(&self, source: &Moment, new: &WorkspaceName) -> Result<Checkpoint> {
+    /// Starts the workspace `new` from a checkpoint of another, and copies no file until it is
+    /// used.
+    pub fn fork(&self, source: &WorkspaceRef, new: &WorkspaceName) -> Result<Checkpoint> {
         // Both names are checked before the source gets a checkpoint.
-        drop(self.hold(&source.workspace, Need::Look)?);
+        drop(self.lock(&source.workspace, Intent::Read)?);
         drop(self.claim(new)?);
-        let (id, row) = self.with_checkpoint(source, &format!("fork to {new}"), |held, id| {
-            let mut row = held.row.clone();
+        let (id, row) = self.with_checkpoint(source, &format!("fork to {new}"), |locked, id| {
+            let mut row = locked.row.clone();
             // A run that is not done has not pushed all of its work yet.
-            row.has_unpushed_work |= held.history.store.is_unpushed(row.name.as_str(), Some(id))?
-                || (row.repo.is_some() && !held.unfinished_runs()?.is_empty());
+            row.has_unpushed_work |=
+                locked.history.store.is_unpushed(row.name.as_str(), Some(id))?
+                    || (row.repo.is_some() && !locked.unfinished_runs()?.is_empty());
             Ok((id.to_owned(), row))
         })?;
-        let mut held = self.claim(new)?;
+        let mut locked = self.claim(new)?;
         // The source's packs may be only in its bucket.
-        held.history = self.history_of(held.history.workspace.clone(), row.store.as_deref())?;
-        held.history.record_pending_upload()?;
-        let first = held.history.store.fork(row.name.as_str(), Some(&id), new.as_str())?;
-        (held.row.repo, held.row.forked_from) = (row.repo, Some(row.name));
-        (held.row.project, held.row.exposed) = (row.project, row.exposed);
-        held.row.has_unpushed_work = row.has_unpushed_work;
-        held.save_row()?;
-        held.publish()?;
+        locked.history = self.history_of(locked.history.workspace.clone(), row.store.as_deref())?;
+        locked.history.record_pending_upload()?;
+        let first = locked.history.store.fork(row.name.as_str(), Some(&id), new.as_str())?;
+        (locked.row.repo, locked.row.forked_from) = (row.repo, Some(row.name));
+        (locked.row.project, locked.row.exposed) = (row.project, row.exposed);
+        locked.row.has_unpushed_work = row.has_unpushed_work;
+        locked.save_row()?;
+        locked.publish()?;
         Ok(first)
     }
 
@@ -129,32 +131,33 @@ impl Workspaces<'_> {
         sandbox: &SandboxSpec,
     ) -> Result<()> {
         self.engine.principal.check_may_write()?;
-        let mut held = self.hold_anyones(fork, Need::Look)?;
-        held.history = self.history_of(held.history.workspace.clone(), sandbox.store.as_deref())?;
-        held.catch_up()?;
-        let mut held = held.existing()?;
-        if let Some(source) = held.database.workspace(original)? {
-            let row = &mut held.row;
+        let mut locked = self.lock_any(fork, Intent::Read)?;
+        locked.history =
+            self.history_of(locked.history.workspace.clone(), sandbox.store.as_deref())?;
+        locked.catch_up()?;
+        let mut locked = locked.existing()?;
+        if let Some(source) = locked.database.workspace(original)? {
+            let row = &mut locked.row;
             row.project = row.project.take().or(source.project);
             row.repo = row.repo.take().or(source.repo);
             row.exposed = row.exposed.take().or(source.exposed);
             row.forked_from = Some(source.name);
         }
-        held.save_row()
+        locked.save_row()
     }
 
-    fn open_seed(&self, name: &WorkspaceName, seed: Seed) -> Result<Option<Source>> {
+    fn open_source(&self, name: &WorkspaceName, seed: ImportSource) -> Result<Option<Source>> {
         let limits = ImportLimits::default();
         Ok(match seed {
-            Seed::Empty => None,
-            Seed::Path(path) => {
+            ImportSource::Empty => None,
+            ImportSource::Path(path) => {
                 let path = self.engine.cwd.join(path);
                 self.engine.authorizer().check_host_path(&path)?;
                 self.engine.host().resolve_path(&path)?;
                 Some(Source::open(&path, limits)?)
             }
-            Seed::Upload(archive, announced) => {
-                // A name that is taken is told before the archive is waited for.
+            ImportSource::Upload(archive, announced) => {
+                // Refuse a name that is taken before waiting for the archive.
                 drop(self.claim(name)?);
                 let mut spool = self.spool(announced)?;
                 spool.add(archive, "the upload")?;
@@ -163,7 +166,8 @@ impl Workspaces<'_> {
         })
     }
 
-    /// Says whether a job can have written what is imported: an export, or a path that a sandbox had.
+    /// Says whether a job can have written what is imported: an export, or a path that a sandbox
+    /// had.
     fn is_from_a_job(&self, source: Option<&Source>, path: Option<&Path>) -> Result<bool> {
         if source.map_or(Ok(false), Source::is_export)? {
             return Ok(true);
@@ -174,24 +178,24 @@ impl Workspaces<'_> {
         })
     }
 
-    /// Holds a name that no workspace has.
-    fn claim(&self, name: &WorkspaceName) -> Result<Held<'_>> {
+    /// Locks a name that no workspace has.
+    fn claim(&self, name: &WorkspaceName) -> Result<LockedWorkspace<'_>> {
         self.engine.principal.check_may_write()?;
-        let held = self.hold_anyones(name, Need::Look)?;
-        let store = &held.history.store;
+        let locked = self.lock_any(name, Intent::Read)?;
+        let store = &locked.history.store;
         let is_in_bucket = || match store.check_bucket().and_then(|()| store.exists(name.as_str()))
         {
             Err(error) if error.is_temporary() && self.has_random_names => Ok(false),
             Err(error) if error.is_temporary() => Err(unknown_in_outage(name, &error.into())),
             other => Ok(other?),
         };
-        if held.exists()? || held.history.workspace.exists() || is_in_bucket()? {
+        if locked.exists()? || locked.history.workspace.exists() || is_in_bucket()? {
             let message = format!("the workspace {name} already exists");
             return Err(Error::new(ErrorKind::Conflict, message).with_hint(format_args!(
                 "Choose another name, or run `stowbox workspace rm {name}`."
             )));
         }
-        Ok(held)
+        Ok(locked)
     }
 
     fn import(&self, source: Option<&Source>, staged: &Workspace) -> Result<()> {
@@ -237,7 +241,7 @@ impl Workspaces<'_> {
         Ok(())
     }
 
-    fn tell_of_ignored(&self, ignored: &BTreeSet<PathBuf>) {
+    fn report_ignored(&self, ignored: &BTreeSet<PathBuf>) {
         let Some(first) = ignored.first() else { return };
         (self.notes)(&format!(
             "What git ignores, such as {}, reaches no store, fork or export; \

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use stowbox_files::{FileVersion, Root, WorkspacePath};
 use utoipa::ToSchema;
 
+use super::condition::Condition;
 use super::files::{OpenFile, View};
-use super::held::{Held, Need};
-use super::remote::{Afar, Ask, Change};
+use super::locked::{Intent, LockedWorkspace};
+use super::remote::{RemoteEdit, RemoteFiles, RemoteOp};
 use super::spool::Spool;
-use super::{Moment, Workspaces, past};
+use super::{WorkspaceRef, Workspaces, checkpoint_paths};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 
@@ -22,30 +23,21 @@ pub struct Edit<'a> {
     workspaces: &'a Workspaces<'a>,
     name: WorkspaceName,
     spool: Spool<'a>,
-    steps: Vec<Step>,
+    steps: Vec<EditStep>,
 }
 
-struct Step {
+struct EditStep {
     path: WorkspacePath,
     condition: Condition,
-    deed: Deed,
+    kind: StepKind,
 }
 
-enum Deed {
+enum StepKind {
     /// Write this part of the spool.
     Put(Range<u64>),
     Remove {
         recursive: bool,
     },
-}
-
-/// What a file's tag must be for a change to go ahead. `*` stands for any tag.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Condition {
-    /// If given, the file must exist and have one of these.
-    pub one_of: Option<Vec<String>>,
-    /// If the file exists, it must have none of these.
-    pub none_of: Vec<String>,
 }
 
 /// A file that has been written.
@@ -63,9 +55,9 @@ impl Workspaces<'_> {
     /// Begins changes to a workspace's files. `announced` is how many bytes are to come, if known.
     pub fn edit(&self, name: &WorkspaceName, announced: Option<u64>) -> Result<Edit<'_>> {
         self.engine.principal.check_may_write()?;
-        // A wrong name is told before the content is waited for.
-        if !self.hold(name, Need::Look)?.exists()? {
-            self.open(name, Need::Look)?;
+        // Refuse a wrong name before waiting for the content.
+        if !self.lock(name, Intent::Read)?.exists()? {
+            self.open(name, Intent::Read)?;
         }
         let spool = self.spool(announced)?;
         Ok(Edit { workspaces: self, name: name.clone(), spool, steps: Vec::new() })
@@ -105,7 +97,7 @@ impl Edit<'_> {
         condition: Condition,
     ) -> Result<()> {
         let part = self.spool.add(content, &format!("the content for {path}"))?;
-        self.add(Step { path, condition, deed: Deed::Put(part) })
+        self.add(EditStep { path, condition, kind: StepKind::Put(part) })
     }
 
     /// Has `path` removed, if it is there.
@@ -115,10 +107,10 @@ impl Edit<'_> {
         recursive: bool,
         condition: Condition,
     ) -> Result<()> {
-        self.add(Step { path, condition, deed: Deed::Remove { recursive } })
+        self.add(EditStep { path, condition, kind: StepKind::Remove { recursive } })
     }
 
-    fn add(&mut self, step: Step) -> Result<()> {
+    fn add(&mut self, step: EditStep) -> Result<()> {
         if self.steps.len() == MAX_STEPS {
             let message = format!("a batch may change at most {MAX_STEPS} paths");
             return Err(Error::new(ErrorKind::TooLarge, message));
@@ -131,14 +123,14 @@ impl Edit<'_> {
     /// nothing changes. If a step fails, those before it stand.
     pub fn apply(self) -> Result<Vec<StoredFile>> {
         let Self { workspaces, name, mut spool, mut steps } = self;
-        let now = Moment { workspace: name.clone(), checkpoint: None };
+        let now = WorkspaceRef { workspace: name.clone(), checkpoint: None };
         for step in &mut steps {
             step.path = workspaces.follow_project_link(&now, &step.path)?;
         }
         let message = match steps.as_slice() {
             [] => return Ok(Vec::new()),
-            [Step { path, deed: Deed::Put(_), .. }] => format!("put {path}"),
-            [Step { path, .. }] => format!("remove {path}"),
+            [EditStep { path, kind: StepKind::Put(_), .. }] => format!("put {path}"),
+            [EditStep { path, .. }] => format!("remove {path}"),
             several => format!("change {} files", several.len()),
         };
         if let Some(stored) =
@@ -148,59 +140,64 @@ impl Edit<'_> {
         }
         // A second try must not trip over what the first one wrote.
         let mut is_checked = false;
-        workspaces.change(&name, |held| {
-            steps.iter().try_for_each(|step| step.check_place(held))?;
-            held.present(&format!("before {message}"))?;
+        workspaces.change(&name, |locked| {
+            steps.iter().try_for_each(|step| step.check_target(locked))?;
+            locked.save(&format!("before {message}"))?;
             let mut versions = vec![None; steps.len()];
             if !is_checked {
                 versions =
-                    steps.iter().map(|it| it.check_condition(held)).collect::<Result<_>>()?;
+                    steps.iter().map(|it| it.check_condition(locked)).collect::<Result<_>>()?;
                 is_checked = true;
             }
-            held.fill()?;
-            held.note_change()?;
+            locked.fill()?;
+            locked.note_change()?;
             let taken = steps.iter().zip(&versions).filter_map(|(step, version)| {
-                step.take(held, &mut spool, version.as_ref()).transpose()
+                step.take(locked, &mut spool, version.as_ref()).transpose()
             });
             let stored = taken.collect::<Result<_>>()?;
-            let saved = held.present(&message)?;
-            refuse_ignored_if_remote(held, &steps, &saved.id).map(|()| stored)
+            let saved = locked.save(&message)?;
+            refuse_ignored_if_remote(locked, &steps, &saved.id).map(|()| stored)
         })
     }
 }
 
 /// Undoes an edit that wrote an ignored file on a cluster's server. The bucket must not get that
 /// file, and no pod would find it here.
-fn refuse_ignored_if_remote(held: &Held, steps: &[Step], checkpoint: &str) -> Result<()> {
-    let Some(remote) = held.remote() else { return Ok(()) };
-    if held.history.ignored()?.is_empty() {
+fn refuse_ignored_if_remote(
+    locked: &LockedWorkspace,
+    steps: &[EditStep],
+    checkpoint: &str,
+) -> Result<()> {
+    let Some(remote) = locked.remote() else { return Ok(()) };
+    if locked.history.ignored()?.is_empty() {
         return Ok(());
     }
-    let snapshot = held.snapshot(checkpoint)?;
-    let is_left_out = |Step { path, deed, .. }: &&Step| {
-        matches!(deed, Deed::Put(_))
+    let snapshot = locked.snapshot(checkpoint)?;
+    let is_left_out = |EditStep { path, kind, .. }: &&EditStep| {
+        matches!(kind, StepKind::Put(_))
             && path.root() == Root::Project
-            && past::find_file(&snapshot, path).is_err_and(|it| it.kind == ErrorKind::NotFound)
+            && checkpoint_paths::find_file(&snapshot, path)
+                .is_err_and(|it| it.kind == ErrorKind::NotFound)
     };
-    let Some(Step { path, .. }) = steps.iter().find(is_left_out) else { return Ok(()) };
-    remote.discard_copy(&held.row.name)?;
+    let Some(EditStep { path, .. }) = steps.iter().find(is_left_out) else { return Ok(()) };
+    remote.discard_copy(&locked.row.name)?;
     let message = format!("git ignores {path}, and a cluster keeps such files only in a sandbox");
     Err(Error::new(ErrorKind::Conflict, message).with_hint(
         "Put it there while one runs, or import the folder with --upload-ignored to let it reach the bucket.",
     ))
 }
 
-fn send(steps: &[Step], spool: &mut Spool, remote: &Afar) -> Result<Vec<StoredFile>> {
-    let describe = |Step { path, condition, deed }: &Step| {
-        let change = match deed {
-            Deed::Put(part) => Change::Put { length: part.end - part.start },
-            Deed::Remove { recursive } => Change::Remove { recursive: *recursive },
+fn send(steps: &[EditStep], spool: &mut Spool, remote: &RemoteFiles) -> Result<Vec<StoredFile>> {
+    let describe = |EditStep { path, condition, kind }: &EditStep| {
+        let change = match kind {
+            StepKind::Put(part) => RemoteEdit::Put { length: part.end - part.start },
+            StepKind::Remove { recursive } => RemoteEdit::Remove { recursive: *recursive },
         };
         (path.to_string(), condition.clone(), change)
     };
-    remote.edit(&Ask::Edit(steps.iter().map(describe).collect()), |out| {
-        for Step { path, deed, .. } in steps {
-            if let Deed::Put(part) = deed {
+    remote.edit(&RemoteOp::Edit(steps.iter().map(describe).collect()), |out| {
+        for EditStep { path, kind, .. } in steps {
+            if let StepKind::Put(part) = kind {
                 io::copy(&mut spool.read(part)?, out).cannot(format_args!("send {path}"))?;
             }
         }
@@ -208,11 +205,11 @@ fn send(steps: &[Step], spool: &mut Spool, remote: &Afar) -> Result<Vec<StoredFi
     })
 }
 
-impl Step {
-    fn check_place(&self, held: &Held) -> Result<()> {
+impl EditStep {
+    fn check_target(&self, locked: &LockedWorkspace) -> Result<()> {
         let path = &self.path;
-        match held.host_folder(path.root())? {
-            Some(folder) if matches!(self.deed, Deed::Remove { .. }) => {
+        match locked.host_folder(path.root())? {
+            Some(folder) if matches!(self.kind, StepKind::Remove { .. }) => {
                 let message = format!("{path} is in the host folder {}", folder.display());
                 Err(Error::new(ErrorKind::Conflict, message)
                     .with_hint("stowbox deletes nothing from a folder of yours. Remove it there."))
@@ -222,12 +219,12 @@ impl Step {
     }
 
     /// Returns the version that was checked, which a sandbox may yet change before the step.
-    fn check_condition(&self, held: &Held) -> Result<Option<FileVersion>> {
+    fn check_condition(&self, locked: &LockedWorkspace) -> Result<Option<FileVersion>> {
         let Self { path, condition, .. } = self;
         if condition.one_of.is_none() && condition.none_of.is_empty() {
             return Ok(None);
         }
-        let view = held.view(path)?;
+        let view = locked.view(path)?;
         let accepts_any = condition.one_of.iter().flatten().any(|tag| tag == "*");
         // Read before the tag, so that a write between the two fails one of the checks.
         let version = match &view {
@@ -244,40 +241,21 @@ impl Step {
 
     fn take(
         &self,
-        held: &Held,
+        locked: &LockedWorkspace,
         spool: &mut Spool,
         expected: Option<&FileVersion>,
     ) -> Result<Option<StoredFile>> {
-        let (path, folder) = (&self.path, held.folder(self.path.root())?);
-        match &self.deed {
-            Deed::Remove { recursive } => {
+        let (path, folder) = (&self.path, locked.folder(self.path.root())?);
+        match &self.kind {
+            StepKind::Remove { recursive } => {
                 Ok(folder.remove_if(path, *recursive, expected).map(|()| None)?)
             }
-            Deed::Put(part) => {
+            StepKind::Put(part) => {
                 let size = folder.put_if(path, spool.read(part)?, expected)?;
                 // The sandbox may have taken it away already. No file has the empty tag.
                 let etag = OpenFile::in_folder(&folder, path).map_or("\"\"".into(), |it| it.etag);
                 Ok(Some(StoredFile { path: path.to_string(), size, etag }))
             }
         }
-    }
-}
-
-impl Condition {
-    /// Says whether `tags` name a file that has the tag `etag`.
-    pub fn names(tags: &[String], etag: &str) -> bool {
-        tags.iter().any(|tag| tag == "*" || tag == etag)
-    }
-
-    /// Refuses the file at `path` unless it meets the condition. A missing one has no `etag`.
-    pub fn check(&self, path: &WorkspacePath, etag: Option<&str>) -> Result<()> {
-        let fault = match (etag, &self.one_of) {
-            (None, Some(_)) => "does not exist",
-            (Some(etag), Some(tags)) if !Self::names(tags, etag) => "has changed since it was read",
-            (Some(etag), _) if Self::names(&self.none_of, etag) => "already exists",
-            _ => return Ok(()),
-        };
-        Err(Error::new(ErrorKind::Stale, format_args!("{path} {fault}"))
-            .with_hint("Read it again, and send its new ETag."))
     }
 }

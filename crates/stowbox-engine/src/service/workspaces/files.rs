@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use stowbox_files::{Entry, Folder, Root, WorkspacePath};
 use stowbox_snapshot::{Progress, Snapshot, Unit};
 
-use super::held::{Held, Need};
-use super::masking::{Masking, Reading};
-use super::remote::{Afar, Ask};
+use super::locked::{Intent, LockedWorkspace};
+use super::masking::{Masking, ReadKind};
+use super::remote::{RemoteFiles, RemoteOp};
 use super::unmaskable::{HEAD_BYTES, is_unmaskable};
-use super::{Moment, Workspaces, past};
+use super::{WorkspaceRef, Workspaces, checkpoint_paths};
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 use crate::run::{git_credentials, secret_tags};
@@ -21,7 +21,7 @@ use crate::run::{git_credentials, secret_tags};
 /// A file up to this size is read at once, and its tag is a hash of its bytes.
 const HASHED_SIZE: u64 = 1 << 20;
 
-/// Where a moment's files are read from.
+/// Where a workspace's files are read from.
 pub(super) enum View {
     /// With its path, if it is a `--dir`.
     Folder(Folder, Option<PathBuf>),
@@ -69,13 +69,13 @@ pub struct OpenFile {
     /// Changes whenever its bytes do. It stands in double quotes, as HTTP writes it.
     pub etag: String,
     path: WorkspacePath,
-    source: Source,
+    source: FileSource,
 }
 
-enum Source {
+enum FileSource {
     Memory(Vec<u8>),
     Live(File),
-    InPod(Afar),
+    InPod(RemoteFiles),
     Stored(Box<Snapshot>, PathBuf),
     Masked(Box<OpenFile>, Masking),
 }
@@ -84,14 +84,14 @@ impl OpenFile {
     /// Streams a part of it, which must lie within its size.
     pub fn write_range(self, range: Range<u64>, out: &mut dyn Write) -> Result<()> {
         let copied = match self.source {
-            Source::Memory(bytes) => copy_range(io::Cursor::new(bytes), range, out),
-            Source::Live(file) => copy_range(file, range, out),
-            Source::InPod(remote) => remote.read(range, out),
-            Source::Masked(file, masking) => {
+            FileSource::Memory(bytes) => copy_range(io::Cursor::new(bytes), range, out),
+            FileSource::Live(file) => copy_range(file, range, out),
+            FileSource::InPod(remote) => remote.read(range, out),
+            FileSource::Masked(file, masking) => {
                 let read = |range, out: &mut dyn Write| file.write_range(range, out);
                 return masking.write_range(range, self.size, out, read);
             }
-            Source::Stored(snapshot, path) => {
+            FileSource::Stored(snapshot, path) => {
                 return Ok(snapshot.read_range(&path, range, out).map(drop)?);
             }
         };
@@ -108,7 +108,7 @@ impl OpenFile {
         let (mut file, action) = (folder.read(path)?, format!("read {path}"));
         let metadata = file.metadata().cannot(&action)?;
         if metadata.len() > HASHED_SIZE {
-            let source = Source::Live(file);
+            let source = FileSource::Live(file);
             return Ok(Self::new(path, metadata.len(), identity(&metadata).as_bytes(), source));
         }
         let mut bytes = Vec::new();
@@ -117,10 +117,10 @@ impl OpenFile {
     }
 
     fn in_checkpoint(snapshot: Box<Snapshot>, path: &WorkspacePath) -> Result<Self> {
-        let (stored, size) = past::find_file(&snapshot, path)?;
+        let (stored, size) = checkpoint_paths::find_file(&snapshot, path)?;
         if size > HASHED_SIZE {
             let fingerprint = snapshot.fingerprint(&stored)?;
-            let source = Source::Stored(snapshot, stored);
+            let source = FileSource::Stored(snapshot, stored);
             return Ok(Self::new(path, size, fingerprint.as_bytes(), source));
         }
         let mut bytes = Vec::new();
@@ -131,15 +131,20 @@ impl OpenFile {
     /// Its tag differs from the file's, so `If-Match` keeps masked bytes from being written back.
     fn masked(self, masking: Masking) -> Self {
         let identity = [&masking.salt, self.etag.as_bytes()].concat();
-        Self::new(&self.path.clone(), self.size, &identity, Source::Masked(self.into(), masking))
+        Self::new(
+            &self.path.clone(),
+            self.size,
+            &identity,
+            FileSource::Masked(self.into(), masking),
+        )
     }
 
     fn in_memory(path: &WorkspacePath, bytes: Vec<u8>) -> Self {
         let (size, etag) = (bytes.len() as u64, tag(&bytes));
-        Self { size, etag, path: path.clone(), source: Source::Memory(bytes) }
+        Self { size, etag, path: path.clone(), source: FileSource::Memory(bytes) }
     }
 
-    fn new(path: &WorkspacePath, size: u64, identity: &[u8], source: Source) -> Self {
+    fn new(path: &WorkspacePath, size: u64, identity: &[u8], source: FileSource) -> Self {
         Self { size, etag: format!("\"v{}", &tag(identity)[1..]), path: path.clone(), source }
     }
 }
@@ -176,14 +181,15 @@ impl Workspaces<'_> {
     /// No checkpoint holds the link itself.
     pub(super) fn follow_project_link(
         &self,
-        moment: &Moment,
+        reference: &WorkspaceRef,
         path: &WorkspacePath,
     ) -> Result<WorkspacePath> {
         let Some(linked) = path.through_project_link() else { return Ok(path.clone()) };
-        let home = match self.list_files(moment, &WorkspacePath::parse(Root::Home.mount_point())?) {
-            Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
-            listed => listed?,
-        };
+        let home =
+            match self.list_files(reference, &WorkspacePath::parse(Root::Home.mount_point())?) {
+                Err(error) if error.kind == ErrorKind::NotFound => Vec::new(),
+                listed => listed?,
+            };
         let is_other = |entry: &Entry| {
             path.relative().starts_with(&entry.name)
                 && entry.target.as_deref() != Some(Root::Project.mount_point())
@@ -192,18 +198,19 @@ impl Workspaces<'_> {
     }
 
     /// Lists a folder by name. Anything else lists as itself.
-    pub fn list_files(&self, moment: &Moment, path: &WorkspacePath) -> Result<Vec<Entry>> {
-        let path = &self.follow_project_link(moment, path)?;
-        self.check_moment(moment, Reading::Listing)?;
-        let listed = self.if_remote(moment, |remote| remote.ask(&Ask::List(path.to_string())))?;
+    pub fn list_files(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<Vec<Entry>> {
+        let path = &self.follow_project_link(reference, path)?;
+        self.check_can_mask(reference, ReadKind::Listing)?;
+        let listed =
+            self.if_remote(reference, |remote| remote.ask(&RemoteOp::List(path.to_string())))?;
         let entries: Vec<Entry> = match listed {
             Some(entries) => entries,
-            None => match self.view(moment, path)? {
+            None => match self.view(reference, path)? {
                 View::Folder(folder, _) => folder.list(path)?,
-                View::Checkpoint(snapshot) => past::list(&snapshot, path)?,
+                View::Checkpoint(snapshot) => checkpoint_paths::list(&snapshot, path)?,
             },
         };
-        self.mask_entries(&moment.workspace, entries)
+        self.mask_entries(&reference.workspace, entries)
     }
 
     /// Masks a listing of the workspace `name`, if this caller's are masked.
@@ -212,22 +219,22 @@ impl Workspaces<'_> {
         name: &WorkspaceName,
         entries: Vec<Entry>,
     ) -> Result<Vec<Entry>> {
-        Ok(match self.masking(name, Reading::Listing)? {
+        Ok(match self.masking(name, ReadKind::Listing)? {
             Some(masking) => entries.into_iter().map(|entry| masking.entry(entry)).collect(),
             None => entries,
         })
     }
 
     /// Opens a regular file, so that any part of it can be read.
-    pub fn open_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
-        let path = &self.follow_project_link(moment, path)?;
-        self.check_moment(moment, Reading::File(path))?;
-        let file = self.open_exact(moment, path)?;
-        let Some(masking) = self.masking(&moment.workspace, Reading::File(path))? else {
+    pub fn open_file(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<OpenFile> {
+        let path = &self.follow_project_link(reference, path)?;
+        self.check_can_mask(reference, ReadKind::File(path))?;
+        let file = self.open_exact(reference, path)?;
+        let Some(masking) = self.masking(&reference.workspace, ReadKind::File(path))? else {
             return Ok(file);
         };
         if self.engine.principal.is_read_only()
-            && is_unmaskable(&self.open_exact(moment, path)?.head(HEAD_BYTES)?)
+            && is_unmaskable(&self.open_exact(reference, path)?.head(HEAD_BYTES)?)
         {
             return Err(Error::forbidden(format_args!("secrets cannot be masked in {path}"))
                 .with_hint("Read git's objects, archives and compressed files with a token that is not read-only."));
@@ -236,11 +243,11 @@ impl Workspaces<'_> {
     }
 
     /// Finds a regular file, to be read whole.
-    pub fn get_file(&self, moment: &Moment, path: &WorkspacePath) -> Result<Content<'_>> {
-        let file = self.open_file(moment, path)?;
+    pub fn get_file(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<Content<'_>> {
+        let file = self.open_file(reference, path)?;
         Ok(Content::new(move |out| {
             let size = file.size;
-            if !matches!(file.source, Source::Live(_)) {
+            if !matches!(file.source, FileSource::Live(_)) {
                 // The store reports its own progress.
                 return file.write_range(0..size, out);
             }
@@ -250,37 +257,42 @@ impl Workspaces<'_> {
 
     /// Finds a folder as a plain tar, whose one top folder has its name. It holds what a
     /// checkpoint does, so it is of one instant.
-    pub fn archive(&self, moment: &Moment, path: &WorkspacePath) -> Result<Archive> {
-        let path = &self.follow_project_link(moment, path)?;
-        let snapshot = self.with_checkpoint(moment, "archive", |held, id| held.snapshot(id))?;
-        let snapshot = self.masked(&moment.workspace, Reading::Archive, snapshot)?;
-        let stored = past::find_folder(&snapshot, path)?;
+    pub fn archive(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<Archive> {
+        let path = &self.follow_project_link(reference, path)?;
+        let snapshot =
+            self.with_checkpoint(reference, "archive", |locked, id| locked.snapshot(id))?;
+        let snapshot = self.masked(&reference.workspace, ReadKind::Archive, snapshot)?;
+        let stored = checkpoint_paths::find_folder(&snapshot, path)?;
         let top = PathBuf::from(Path::file_name(path.as_ref()).unwrap_or_default());
         Ok(Archive { snapshot, part: Some((stored, top)) })
     }
 
     /// Says whether [`Self::open_file`] can mask all that it should in `path`.
-    pub(crate) fn can_mask(&self, moment: &Moment, path: &WorkspacePath) -> bool {
-        self.check_moment(moment, Reading::File(path)).is_ok()
+    pub(crate) fn can_mask(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> bool {
+        self.check_can_mask(reference, ReadKind::File(path)).is_ok()
     }
 
-    fn check_moment(&self, moment: &Moment, what: Reading) -> Result<()> {
+    fn check_can_mask(&self, reference: &WorkspaceRef, what: ReadKind) -> Result<()> {
         let open =
-            |path: &WorkspacePath| self.open_exact(moment, path)?.head(secret_tags::MAX_BYTES);
-        self.check_secrets_are_known(&moment.workspace, what, open)
+            |path: &WorkspacePath| self.open_exact(reference, path)?.head(secret_tags::MAX_BYTES);
+        self.check_secrets_are_known(&reference.workspace, what, open)
     }
 
     /// Opens a file with nothing masked.
-    pub(crate) fn open_exact(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
-        let opened = self.if_remote(moment, |remote| {
-            let (size, etag) = remote.ask(&Ask::Open(path.to_string()))?;
-            Ok(OpenFile { size, etag, path: path.clone(), source: Source::InPod(remote) })
+    pub(crate) fn open_exact(
+        &self,
+        reference: &WorkspaceRef,
+        path: &WorkspacePath,
+    ) -> Result<OpenFile> {
+        let opened = self.if_remote(reference, |remote| {
+            let (size, etag) = remote.ask(&RemoteOp::Open(path.to_string()))?;
+            Ok(OpenFile { size, etag, path: path.clone(), source: FileSource::InPod(remote) })
         })?;
-        opened.map_or_else(|| self.open_here(moment, path), Ok)
+        opened.map_or_else(|| self.open_here(reference, path), Ok)
     }
 
-    fn open_here(&self, moment: &Moment, path: &WorkspacePath) -> Result<OpenFile> {
-        let view = self.view(moment, path)?;
+    fn open_here(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<OpenFile> {
+        let view = self.view(reference, path)?;
         if let View::Folder(folder, Some(dir)) = &view
             && let Some(bytes) = git_credentials::cleaned(dir, &folder.read(path)?)?
         {
@@ -289,17 +301,17 @@ impl Workspaces<'_> {
         view.open_file(path)
     }
 
-    fn view(&self, moment: &Moment, path: &WorkspacePath) -> Result<View> {
-        let held = self.open(&moment.workspace, Need::Look)?;
-        match &moment.checkpoint {
-            Some(id) => Ok(View::Checkpoint(held.snapshot(id)?.into())),
-            None => held.view(path),
+    fn view(&self, reference: &WorkspaceRef, path: &WorkspacePath) -> Result<View> {
+        let locked = self.open(&reference.workspace, Intent::Read)?;
+        match &reference.checkpoint {
+            Some(id) => Ok(View::Checkpoint(locked.snapshot(id)?.into())),
+            None => locked.view(path),
         }
     }
 }
 
-impl Held<'_> {
-    /// Opens the present for reading `path`, and restores nothing.
+impl LockedWorkspace<'_> {
+    /// Opens the current files for reading `path`, and restores nothing.
     pub(super) fn view(&self, path: &WorkspacePath) -> Result<View> {
         let (history, root) = (&self.history, path.root());
         let is_gone = !history.workspace.folder(root).exists() && history.has_checkpoints()?;

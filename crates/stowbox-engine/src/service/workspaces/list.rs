@@ -9,7 +9,7 @@ use stowbox_snapshot::{Checkpoint, Store};
 use utoipa::ToSchema;
 
 use super::Workspaces;
-use super::held::{Held, Need};
+use super::locked::{Intent, LockedWorkspace};
 use crate::model::error::{Error, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::run::history::open_store;
@@ -26,7 +26,7 @@ pub struct Summary {
     /// The project that it belongs to.
     pub project: Option<String>,
     /// Where it is.
-    pub state: Place,
+    pub state: WorkspaceState,
     /// The sandbox on it.
     #[schema(value_type = Option<String>)]
     pub sandbox: Option<RunId>,
@@ -52,9 +52,8 @@ pub struct Summary {
 
 /// Where a workspace is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[schema(as = WorkspaceState)]
 #[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum WorkspaceState {
     /// On this machine, with a sandbox.
     Running,
     /// On this machine.
@@ -64,7 +63,7 @@ pub enum Place {
 }
 
 impl Summary {
-    fn new(name: WorkspaceName, state: Place) -> Self {
+    fn new(name: WorkspaceName, state: WorkspaceState) -> Self {
         Self {
             name,
             project: None,
@@ -82,7 +81,7 @@ impl Summary {
 
     fn stored(
         name: WorkspaceName,
-        state: Place,
+        state: WorkspaceState,
         newest: Checkpoint,
         store: &Store,
     ) -> Result<Self> {
@@ -98,7 +97,8 @@ impl Summary {
 
     fn add_row(&mut self, row: WorkspaceRow, database: &Database) -> Result<()> {
         self.sandbox = database.active_run(&row.name)?.map(|record| record.id);
-        self.state = if self.sandbox.is_some() { Place::Running } else { Place::Stopped };
+        self.state =
+            if self.sandbox.is_some() { WorkspaceState::Running } else { WorkspaceState::Stopped };
         (self.project, self.expires_at) = (row.project, row.expires_at);
         self.has_unpushed_work = row.has_unpushed_work;
         Ok(())
@@ -119,7 +119,8 @@ impl Workspaces<'_> {
         let mut all = BTreeMap::new();
         for found in stored {
             let Ok(name) = found.name.parse::<WorkspaceName>() else { continue };
-            let state = if found.is_local { Place::Stopped } else { Place::Remote };
+            let state =
+                if found.is_local { WorkspaceState::Stopped } else { WorkspaceState::Remote };
             all.insert(name.clone(), Summary::stored(name, state, found.newest, &store)?);
         }
         for row in database.workspaces()? {
@@ -134,27 +135,27 @@ impl Workspaces<'_> {
 
     /// Describes one workspace.
     pub fn summary(&self, name: &WorkspaceName) -> Result<Summary> {
-        self.describe(&self.open(name, Need::Look)?)
+        self.describe(&self.open(name, Intent::Read)?)
     }
 
-    pub(super) fn describe(&self, held: &Held) -> Result<Summary> {
-        let (name, store) = (&held.row.name, &held.history.store);
-        let mut summary = match held.history.has_checkpoints()? {
+    pub(super) fn describe(&self, locked: &LockedWorkspace) -> Result<Summary> {
+        let (name, store) = (&locked.row.name, &locked.history.store);
+        let mut summary = match locked.history.has_checkpoints()? {
             true => Summary::stored(
                 name.clone(),
-                Place::Stopped,
+                WorkspaceState::Stopped,
                 store.find(name.as_str(), None)?,
                 store,
             )?,
             false => self.measure(name),
         };
-        summary.add_row(held.row.clone(), &held.database).map(|()| summary)
+        summary.add_row(locked.row.clone(), &locked.database).map(|()| summary)
     }
 
     /// Describes a workspace that has no checkpoint. Its folders may come and go meanwhile.
     fn measure(&self, name: &WorkspaceName) -> Summary {
         let workspace = Workspace::new(&self.engine.home, name.clone());
-        let mut summary = Summary::new(name.clone(), Place::Stopped);
+        let mut summary = Summary::new(name.clone(), WorkspaceState::Stopped);
         for size in Root::ALL.iter().filter_map(|root| workspace.open(*root).ok()?.size("").ok()) {
             summary.files += size.files;
             summary.bytes += size.bytes;

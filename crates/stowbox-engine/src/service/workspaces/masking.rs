@@ -1,8 +1,9 @@
 //! Hides the secrets that runs were given from those who read a workspace.
 //!
-//! Transcripts are masked for everyone, patches for a server's callers, and all files for a read-only
-//! token. Any other caller can run a command there, and may write back what it reads, so it gets
-//! files and archives as they are. A mask is as long as its value, so sizes and ranges stay true.
+//! Transcripts are masked for everyone, patches for a server's callers, and all files for a
+//! read-only token. Any other caller can run a command there, and may write back what it reads, so
+//! it gets files and archives as they are. A mask is as long as its value, so sizes and ranges stay
+//! true.
 //!
 //! A token does not get what should be masked for it and cannot be: compressed files, and anything
 //! of a workspace whose secrets are in another machine's database.
@@ -20,7 +21,7 @@ use stowbox_files::{Entry, Root, WorkspacePath};
 use stowbox_snapshot::Snapshot;
 
 use super::unmaskable::Blanking;
-use super::{Workspaces, past};
+use super::{Workspaces, checkpoint_paths};
 use crate::config::exposed::ExposedSecrets;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
@@ -34,7 +35,7 @@ const MAX_ESCAPE: usize = 6;
 
 /// What a caller reads.
 #[derive(Clone, Copy)]
-pub(super) enum Reading<'a> {
+pub(super) enum ReadKind<'a> {
     File(&'a WorkspacePath),
     Listing,
     Archive,
@@ -50,20 +51,20 @@ pub(super) struct Masking {
 }
 
 impl Workspaces<'_> {
-    fn is_masked(&self, what: Reading) -> bool {
+    fn is_masked(&self, what: ReadKind) -> bool {
         match what {
-            Reading::File(path) => self.engine.principal.is_read_only() || is_transcript(path),
-            Reading::Listing | Reading::Archive => self.engine.principal.is_read_only(),
-            Reading::Patch => self.engine.principal.token().is_some(),
+            ReadKind::File(path) => self.engine.principal.is_read_only() || is_transcript(path),
+            ReadKind::Listing | ReadKind::Archive => self.engine.principal.is_read_only(),
+            ReadKind::Patch => self.engine.principal.token().is_some(),
         }
     }
 
-    /// Refuses a token what is masked for it, if the files that `open` opens have had a secret which
-    /// this database lacks.
+    /// Refuses a token what is masked for it, if the files that `open` opens have had a secret
+    /// which this database lacks.
     pub(super) fn check_secrets_are_known(
         &self,
         name: &WorkspaceName,
-        what: Reading,
+        what: ReadKind,
         open: impl FnOnce(&WorkspacePath) -> Result<Vec<u8>>,
     ) -> Result<()> {
         if self.engine.principal.token().is_none() || !self.is_masked(what) {
@@ -92,18 +93,18 @@ impl Workspaces<'_> {
     pub(super) fn check_snapshot(
         &self,
         name: &WorkspaceName,
-        what: Reading,
+        what: ReadKind,
         snapshot: &Snapshot,
     ) -> Result<()> {
         self.check_secrets_are_known(name, what, |path| {
-            let (stored, mut bytes) = (past::find_file(snapshot, path)?.0, Vec::new());
+            let (stored, mut bytes) = (checkpoint_paths::find_file(snapshot, path)?.0, Vec::new());
             snapshot.read_range(&stored, 0..secret_tags::MAX_BYTES, &mut bytes)?;
             Ok(bytes)
         })
     }
 
     /// Returns how to mask what this caller reads of a workspace, unless there is nothing to mask.
-    pub(super) fn masking(&self, name: &WorkspaceName, what: Reading) -> Result<Option<Masking>> {
+    pub(super) fn masking(&self, name: &WorkspaceName, what: ReadKind) -> Result<Option<Masking>> {
         let row =
             if self.is_masked(what) { self.engine.database()?.workspace(name)? } else { None };
         let Some(row) = row else { return Ok(None) };
@@ -123,13 +124,13 @@ impl Workspaces<'_> {
     pub(super) fn masked(
         &self,
         name: &WorkspaceName,
-        what: Reading,
+        what: ReadKind,
         snapshot: Snapshot,
     ) -> Result<Snapshot> {
         // Names are masked, in an archive and in a list of changes alike, as in a listing.
-        self.check_snapshot(name, Reading::Listing, &snapshot)?;
+        self.check_snapshot(name, ReadKind::Listing, &snapshot)?;
         let Some(Masking { masker, .. }) = self.masking(name, what)? else { return Ok(snapshot) };
-        if matches!(what, Reading::Archive) {
+        if matches!(what, ReadKind::Archive) {
             (self.warnings)(
                 "the token is read-only, so secrets are masked in this archive, and git's objects, \
                  archives and compressed files hold only zeros",

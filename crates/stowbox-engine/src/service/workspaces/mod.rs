@@ -5,33 +5,35 @@
 //! reaches the bucket then or, if that fails, with a later sweep.
 
 mod backend;
+mod checkpoint_paths;
 mod checkpoints;
+mod condition;
 mod create;
 mod edit;
 mod files;
-mod held;
 mod list;
+mod locked;
+mod maintenance;
 mod masking;
 mod mounts;
 mod owner;
-mod past;
 pub(crate) mod remote;
 mod remove;
 mod spool;
 mod sync;
 mod unmaskable;
-mod upkeep;
 
 use std::str::FromStr;
 use std::sync::Arc;
 
 pub use crate::run::history::{IGNORED_LIST, ignored_in};
-pub use backend::{Backend, Observer};
-pub use checkpoints::{Difference, Span};
-pub use create::Seed;
-pub use edit::{Condition, Edit, StoredFile};
+pub use backend::{Backend, SyncObserver};
+pub use checkpoints::{Diff, DiffRange};
+pub use condition::Condition;
+pub use create::ImportSource;
+pub use edit::{Edit, StoredFile};
 pub use files::{Archive, Content, OpenFile};
-pub use list::{Place, Summary};
+pub use list::{Summary, WorkspaceState};
 pub use stowbox_files::sync::{Action, Side, SyncReport};
 pub use stowbox_files::{Entry, EntryKind, WorkspacePath};
 pub use stowbox_snapshot::{
@@ -54,20 +56,25 @@ pub struct Workspaces<'a> {
 }
 
 impl Engine {
-    /// Returns the operations on workspaces. `notes` hears what is being done, and `warnings` what
-    /// fell short in a call that succeeded.
-    pub fn workspaces<'a>(&'a self, notes: Notes<'a>, warnings: Notes<'a>) -> Workspaces<'a> {
+    /// Returns the operations on workspaces.
+    pub fn workspaces(&self) -> Workspaces<'_> {
+        let (ignore, progress) = (&|_: &str| {}, Arc::new(|_: Progress| {}));
         Workspaces {
             engine: self,
-            notes,
-            warnings,
-            progress: Arc::new(|_| {}),
+            notes: ignore,
+            warnings: ignore,
+            progress,
             has_random_names: false,
         }
     }
 }
 
-impl Workspaces<'_> {
+impl<'a> Workspaces<'a> {
+    /// Sends what is being done to `notes`, and problems in a call that succeeded to `warnings`.
+    pub fn with_notes(self, notes: Notes<'a>, warnings: Notes<'a>) -> Self {
+        Self { notes, warnings, ..self }
+    }
+
     /// Has long operations report how far they have come, from any thread.
     pub fn with_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { progress: Arc::new(report), ..self }
@@ -88,14 +95,14 @@ impl Workspaces<'_> {
 
 /// A workspace as it is now or as it was, written `NAME` or `NAME@CHECKPOINT`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Moment {
+pub struct WorkspaceRef {
     /// The workspace.
     pub workspace: WorkspaceName,
-    /// The start of a checkpoint's id, or `None` for the present.
+    /// The start of a checkpoint's id, or `None` for the current files.
     pub checkpoint: Option<String>,
 }
 
-impl FromStr for Moment {
+impl FromStr for WorkspaceRef {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {

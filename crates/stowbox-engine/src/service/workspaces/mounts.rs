@@ -1,7 +1,7 @@
 //! Workspaces that a sandbox mounts, with `@NAME:DST`.
 
 use super::Workspaces;
-use super::held::Need;
+use super::locked::Intent;
 use crate::model::error::{Error, Result};
 use crate::model::request::SandboxSpec;
 
@@ -16,7 +16,7 @@ impl Workspaces<'_> {
                     "--mount {mount}: another workspace can be mounted only to read"
                 )));
             }
-            self.open(&name, Need::Look)?.fill()?;
+            self.open(&name, Intent::Read)?.fill()?;
         }
         Ok(())
     }

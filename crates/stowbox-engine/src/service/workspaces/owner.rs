@@ -1,4 +1,4 @@
-//! Whose a workspace is, and who may reach it.
+//! Which folders of a workspace a caller may reach.
 //!
 //! Invariant: a caller that is bound to a project reaches only workspaces whose row names that
 //! project. One with no row, as in a bucket that another machine filled, is no project's.
@@ -7,11 +7,11 @@ use std::path::Path;
 
 use stowbox_files::{Folder, Root};
 
-use super::held::Held;
+use super::locked::LockedWorkspace;
 use crate::model::error::Result;
 
-impl Held<'_> {
-    /// Returns the host folder that stands in for `root`, if this caller may reach it.
+impl LockedWorkspace<'_> {
+    /// Returns the host folder that is used for `root`, if this caller may reach it.
     pub(super) fn host_folder(&self, root: Root) -> Result<Option<&Path>> {
         let folder = self.history.workspace.host_folder(root);
         if let Some(folder) = folder {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use stowbox_files::remove_tree;
 
 use super::Workspaces;
-use super::held::{Held, Need};
+use super::locked::{Intent, LockedWorkspace};
 use crate::model::duration::after;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::{RunId, WorkspaceName};
@@ -21,28 +21,28 @@ impl Workspaces<'_> {
         // Finishing its last run can remove an unnamed one.
         let was_known = self.engine.database()?.workspace(name)?.is_some();
         loop {
-            let held = self.hold(name, Need::Settled)?;
+            let locked = self.lock(name, Intent::Write)?;
             if !force {
-                held.check_nothing_would_be_lost()?;
+                locked.check_nothing_would_be_lost()?;
             }
-            match (held.occupant.clone(), held.unfinished_runs()?.pop()) {
+            match (locked.active_run.clone(), locked.unfinished_runs()?.pop()) {
                 // A run's lock comes before its workspace's.
                 (Some(id), _) => {
-                    drop(held);
+                    drop(locked);
                     self.engine.runs().stop(id.as_str(), self.notes)?;
                 }
                 (_, Some(id)) => {
-                    drop(held);
+                    drop(locked);
                     self.abandon(&id)?;
                 }
-                (None, None) => return self.delete(held, was_known, force),
+                (None, None) => return self.delete(locked, was_known, force),
             }
         }
     }
 
-    fn delete(&self, held: Held, was_known: bool, force: bool) -> Result<()> {
-        let (history, name) = (&held.history, &held.row.name);
-        let is_here = was_known || held.exists()? || history.workspace.exists();
+    fn delete(&self, locked: LockedWorkspace, was_known: bool, force: bool) -> Result<()> {
+        let (history, name) = (&locked.history, &locked.row.name);
+        let is_here = was_known || locked.exists()? || history.workspace.exists();
         let fork = history.store.fork_in_bucket(name.as_str()).ok().flatten();
         match history.store.remove_from_bucket(name.as_str()) {
             Ok(false) if !is_here => return Err(no_such_workspace(name)),
@@ -57,9 +57,10 @@ impl Workspaces<'_> {
             Err(_) if force && is_here => {}
             Err(error) => return Err(error.into()),
         }
-        // The errand frees the bucket's packs, and takes the heads too if they are still there.
+        // The pending upload frees the bucket's packs, and takes the heads too if they are still
+        // there.
         history.record_pending_upload()?;
-        let (history, database, lock) = held.into_parts();
+        let (history, database, lock) = locked.into_parts();
         history.workspace.delete(&self.engine.home, &database, lock)?;
         if let Err(error) = history.free_space(&database) {
             (self.warnings)(&format!("`stowbox sweep` removes the rest of it: {error}"));
@@ -89,12 +90,12 @@ impl Workspaces<'_> {
     }
 }
 
-impl Held<'_> {
+impl LockedWorkspace<'_> {
     /// Refuses with every reason, since `--force` overrides them all.
     fn check_nothing_would_be_lost(&self) -> Result<()> {
         let (name, mut reasons, mut steps) = (&self.row.name, Vec::new(), Vec::new());
         for id in self.unfinished_runs()? {
-            if self.occupant.as_ref() != Some(&id) {
+            if self.active_run.as_ref() != Some(&id) {
                 reasons.push(format!("has the undelivered run {id}"));
                 steps.push(format!("run `stowbox deliver {id}`"));
                 continue;

@@ -24,7 +24,7 @@ pub(super) struct Spool<'a> {
     workspaces: &'a Workspaces<'a>,
     file: SpooledTempFile,
     length: u64,
-    /// What a server's caller is held to.
+    /// The limits for an API caller.
     limits: Option<Limits>,
 }
 

@@ -1,7 +1,7 @@
 //! Two-way sync on request.
 //!
-//! The workspace is held for one round at a time. So sandboxes start and end while a watch goes on,
-//! and no round sees a clone, a restore or a rewind that is half done.
+//! The workspace is locked for one round at a time. So sandboxes start and end while a watch goes
+//! on, and no round sees a clone, a restore or a rewind that is half done.
 
 use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -11,33 +11,34 @@ use stowbox_files::sync::{Side, SyncReport, Syncer};
 use stowbox_files::{Root, SkipReason};
 
 use super::Workspaces;
-use super::held::{Held, Need};
+use super::locked::{Intent, LockedWorkspace};
 use crate::config::host_paths::WrittenFolder;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::WorkspaceName;
 
-const SHORTEST_REST: Duration = Duration::from_millis(500);
-const LONGEST_REST: Duration = Duration::from_secs(30);
-/// A watch rests this many times as long as a round that found nothing took.
-const REST_FACTOR: u32 = 20;
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_INTERVAL: Duration = Duration::from_secs(30);
+/// A watch waits this many times as long as a round that found nothing took.
+const INTERVAL_FACTOR: u32 = 20;
 
 impl Workspaces<'_> {
-    /// Syncs the project once with `place`: a host folder, `s3://BUCKET/PREFIX` or `gs://BUCKET/PREFIX`.
+    /// Syncs the project once with `target`: a host folder, `s3://BUCKET/PREFIX` or
+    /// `gs://BUCKET/PREFIX`.
     ///
     /// With `upload_ignored`, what a host folder's git ignores reaches checkpoints and buckets too.
     pub fn sync(
         &self,
         name: &WorkspaceName,
-        place: &str,
+        target: &str,
         upload_ignored: bool,
     ) -> Result<SyncReport> {
-        self.check_place(place)?;
-        let _written = WrittenFolder::at(&self.engine.home, &self.engine.cwd, place)?;
+        self.check_target(target)?;
+        let _written = WrittenFolder::at(&self.engine.home, &self.engine.cwd, target)?;
         let mut syncer = None;
-        self.change(name, |held| {
-            held.fill()?;
-            held.present(&format!("before the sync with {place}"))?;
-            self.round(held, place, upload_ignored, &mut syncer)
+        self.change(name, |locked| {
+            locked.fill()?;
+            locked.save(&format!("before the sync with {target}"))?;
+            self.round(locked, target, upload_ignored, &mut syncer)
         })
     }
 
@@ -46,34 +47,34 @@ impl Workspaces<'_> {
     pub fn watch(
         &self,
         name: &WorkspaceName,
-        place: &str,
+        target: &str,
         upload_ignored: bool,
         stop: &Receiver<()>,
         mut observe: impl FnMut(&SyncReport) -> Result<()>,
     ) -> Result<()> {
-        let first = self.sync(name, place, upload_ignored)?;
-        let _written = WrittenFolder::at(&self.engine.home, &self.engine.cwd, place)?;
+        let first = self.sync(name, target, upload_ignored)?;
+        let _written = WrittenFolder::at(&self.engine.home, &self.engine.cwd, target)?;
         observe(&first)?;
         let (mut syncer, mut skipped, mut is_waiting) = (None, first.skipped, false);
-        let mut rest = SHORTEST_REST;
+        let mut interval = MIN_INTERVAL;
         loop {
-            let is_last = stop.recv_timeout(rest) != Err(RecvTimeoutError::Timeout);
-            let mut held = self.hold(name, Need::Settled)?.existing()?;
+            let is_last = stop.recv_timeout(interval) != Err(RecvTimeoutError::Timeout);
+            let mut locked = self.lock(name, Intent::Write)?.existing()?;
             let started = Instant::now();
-            let result = self.round(&mut held, place, upload_ignored, &mut syncer);
-            rest = (started.elapsed() * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
-            if held.lost_its_sandbox(&result)? {
+            let result = self.round(&mut locked, target, upload_ignored, &mut syncer);
+            interval = (started.elapsed() * INTERVAL_FACTOR).clamp(MIN_INTERVAL, MAX_INTERVAL);
+            if locked.failed_as_sandbox_ended(&result)? {
                 continue;
             }
             match result {
                 Ok(report) => {
                     if changes_project(&report) {
-                        held.publish()?;
+                        locked.publish()?;
                     } else {
-                        drop(held);
+                        drop(locked);
                     }
                     if !report.carried.is_empty() || report.skipped != skipped {
-                        rest = SHORTEST_REST;
+                        interval = MIN_INTERVAL;
                         observe(&report)?;
                     }
                     (skipped, is_waiting) = (report.skipped, false);
@@ -92,68 +93,67 @@ impl Workspaces<'_> {
     }
 
     /// A bucket is reached with the server's keys, and may be the one that holds every project.
-    fn check_place(&self, place: &str) -> Result<()> {
+    fn check_target(&self, target: &str) -> Result<()> {
         let engine = self.engine;
         engine.principal.check_may_write()?;
-        if engine.principal.token().is_none() || !place.contains("://") {
-            return engine.authorizer().check_host_path(Path::new(place));
+        if engine.principal.token().is_none() || !target.contains("://") {
+            return engine.authorizer().check_host_path(Path::new(target));
         }
         let is_plain =
-            place.split('/').all(|part| part != "..") && !place.contains(['%', '?', '#', '\\']);
+            target.split('/').all(|part| part != "..") && !target.contains(['%', '?', '#', '\\']);
         let own = engine.principal.project().unwrap_or_default();
         let is_under = |open: &String| {
-            open.contains("://") && Path::new(place).starts_with(Path::new(open).join(own))
+            open.contains("://") && Path::new(target).starts_with(Path::new(open).join(own))
         };
         if is_plain && engine.server_settings.allow_buckets.iter().any(is_under) {
             return Ok(());
         }
-        Err(Error::forbidden(format_args!("{place} would be reached with the server's keys"))
+        Err(Error::forbidden(format_args!("{target} would be reached with the server's keys"))
             .with_hint("`server.allow_buckets` lists the prefixes that callers may sync with. A project's token has PREFIX/PROJECT in each."))
     }
 
     fn round(
         &self,
-        held: &mut Held,
-        place: &str,
+        locked: &mut LockedWorkspace,
+        target: &str,
         upload_ignored: bool,
         syncer: &mut Option<Syncer>,
     ) -> Result<SyncReport> {
-        held.check_is_here()?;
-        held.fill()?;
-        if let Some(folder) = held.host_folder(Root::Project)? {
+        locked.check_is_here()?;
+        locked.fill()?;
+        if let Some(folder) = locked.host_folder(Root::Project)? {
             let message =
-                format!("{} works in the host folder {}", held.row.name, folder.display());
+                format!("{} works in the host folder {}", locked.row.name, folder.display());
             return Err(Error::new(ErrorKind::Conflict, message)
                 .with_hint("A sync would delete from it. Sync a fork: `stowbox fork WS NEW`."));
         }
         let syncer = match syncer {
             Some(syncer) => syncer,
-            None => {
-                syncer.insert(held.history.syncer(&self.absolute(place), &self.engine.variables)?)
-            }
+            None => syncer
+                .insert(locked.history.syncer(&self.absolute(target), &self.engine.variables)?),
         };
-        let ignored_before = held.history.ignored()?;
-        let unsynced = || held.history.unsynced(&self.absolute(place), upload_ignored);
-        syncer.leave_out(unsynced()?.into_iter().chain(held.injected()?.paths(Root::Project)));
-        let ignored = held.history.ignored()?;
+        let ignored_before = locked.history.ignored()?;
+        let unsynced = || locked.history.unsynced(&self.absolute(target), upload_ignored);
+        syncer.leave_out(unsynced()?.into_iter().chain(locked.injected()?.paths(Root::Project)));
+        let ignored = locked.history.ignored()?;
         syncer.keep_conflicts_of(ignored.clone());
         let mut report = syncer.run(self.meter("syncing"))?;
         report.skipped.retain(|skipped| skipped.reason != SkipReason::Git);
         for conflict in report.conflicts.iter().filter(|it| ignored.contains(&it.path)) {
             let (path, copy) = (conflict.path.display(), conflict.copy.display());
-            let side = if conflict.copy_from == Side::Project { "the workspace" } else { place };
+            let side = if conflict.copy_from == Side::Project { "the workspace" } else { target };
             (self.warnings)(&format!("{copy} is only in {side}, since git ignores {path}"));
         }
         if changes_project(&report) {
             // The round may have carried an ignored file that was made after it began.
             unsynced()?;
-            let ignored = held.history.ignored()?;
+            let ignored = locked.history.ignored()?;
             let conflicts = report.conflicts.iter().filter(|it| ignored.contains(&it.path));
-            held.history.add_ignored(conflicts.map(|conflict| conflict.copy.clone()))?;
-            held.note_change()?;
+            locked.history.add_ignored(conflicts.map(|conflict| conflict.copy.clone()))?;
+            locked.note_change()?;
         }
         if changes_project(&report) || upload_ignored || ignored != ignored_before {
-            held.present(&format!("sync with {place}"))?;
+            locked.save(&format!("sync with {target}"))?;
         }
         Ok(report)
     }

@@ -7,7 +7,7 @@ use std::io::{self, Cursor, Read};
 
 use crate::run::secret_tags::HEADER;
 
-/// So many of a file's first bytes tell.
+/// How many of a file's first bytes are needed to recognize it.
 pub(super) const HEAD_BYTES: u64 = 512;
 
 const STARTS: [&[u8]; 20] = [

@@ -23,16 +23,15 @@ mod workspaces;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use super::value::params;
 pub(crate) use moving::move_database;
 pub use moving::{DatabaseKind, Moved};
 pub(crate) use pods::{PodPurpose, PodRow, PodStage};
-pub(crate) use roles::Role;
 pub(crate) use runs::Entry;
 pub(crate) use server::PendingWebhook;
 pub(crate) use workspaces::WorkspaceRow;
 
 use super::postgres::Postgres;
-pub(crate) use super::value::params;
 use super::value::{self, FromValue, Params, Row};
 use crate::model::error::{Cannot, Result};
 use sqlite::Sqlite;

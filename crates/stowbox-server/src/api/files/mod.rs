@@ -11,7 +11,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
-use stowbox_engine::workspaces::{Moment, WorkspacePath};
+use stowbox_engine::workspaces::{WorkspacePath, WorkspaceRef};
 use stowbox_engine::{Engine, Error, Result};
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -62,8 +62,8 @@ impl<S: Send + Sync> FromRequestParts<S> for FileTarget {
 }
 
 impl FileTarget {
-    fn moment(&self, engine: &Engine, checkpoint: Option<String>) -> Result<Moment> {
-        Ok(Moment { workspace: engine.runs().workspace_of(&self.id)?, checkpoint })
+    fn reference(&self, engine: &Engine, checkpoint: Option<String>) -> Result<WorkspaceRef> {
+        Ok(WorkspaceRef { workspace: engine.runs().workspace_of(&self.id)?, checkpoint })
     }
 
     /// Returns the path, or else the project's folder.

@@ -98,9 +98,12 @@ pub(super) async fn list_files(
 ) -> WithWarnings<Json<FileList>> {
     caller
         .on_workspaces(move |engine, workspaces| {
-            let (moment, path) = (target.moment(engine, at)?, target.folder()?);
-            let all =
-                workspaces.list_files(&moment, &path)?.into_iter().map(FileEntry::from).collect();
+            let (reference, path) = (target.reference(engine, at)?, target.folder()?);
+            let all = workspaces
+                .list_files(&reference, &path)?
+                .into_iter()
+                .map(FileEntry::from)
+                .collect();
             let Page { items, next } = match paging.is_asked_for() {
                 true => paging.of(all, |entry: &FileEntry| entry.name.clone())?,
                 false => Page { items: all, next: None },
@@ -134,8 +137,8 @@ pub(super) async fn download_file(
 ) -> WithWarnings<Response> {
     let (warnings, (path, file)) = caller
         .on_workspaces(move |engine, workspaces| {
-            let (moment, path) = (target.moment(engine, at)?, target.file()?);
-            workspaces.open_file(&moment, &path).map(|file| (path, file))
+            let (reference, path) = (target.reference(engine, at)?, target.file()?);
+            workspaces.open_file(&reference, &path).map(|file| (path, file))
         })
         .await?;
 
@@ -198,8 +201,8 @@ pub(super) async fn download_folder(
 ) -> WithWarnings<Response> {
     let (warnings, (name, archive)) = caller
         .on_workspaces(move |engine, workspaces| {
-            let (moment, path) = (target.moment(engine, at)?, target.folder()?);
-            Ok((file_name_of(&path), workspaces.archive(&moment, &path)?))
+            let (reference, path) = (target.reference(engine, at)?, target.folder()?);
+            Ok((file_name_of(&path), workspaces.archive(&reference, &path)?))
         })
         .await?;
     let response = match format {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stowbox_engine::workspaces::{Backend, Entry, EntryKind, Moment, WorkspacePath};
+use stowbox_engine::workspaces::{Backend, Entry, EntryKind, WorkspacePath, WorkspaceRef};
 use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::download;
@@ -68,18 +68,18 @@ pub(crate) enum FilesCommand {
 pub(crate) struct SourceArgs {
     /// The workspace, as it is now or as it was at a checkpoint
     #[arg(value_name = "WS[@CHECKPOINT]")]
-    moment: Moment,
+    moment: WorkspaceRef,
     /// Read from this checkpoint
     #[arg(long, value_name = "CHECKPOINT")]
     at: Option<String>,
 }
 
 impl SourceArgs {
-    fn moment(self) -> Result<Moment> {
+    fn moment(self) -> Result<WorkspaceRef> {
         if self.at.is_some() && self.moment.checkpoint.is_some() {
             return Err(Error::invalid("give --at or WS@CHECKPOINT, not both"));
         }
-        Ok(Moment { checkpoint: self.at.or(self.moment.checkpoint), ..self.moment })
+        Ok(WorkspaceRef { checkpoint: self.at.or(self.moment.checkpoint), ..self.moment })
     }
 }
 

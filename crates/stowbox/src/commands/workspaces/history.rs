@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal};
 
 use clap::Subcommand;
 use serde_json::json;
-use stowbox_engine::workspaces::{Backend, Change, ChangeStatus, Checkpoint, Kind, Moment, Span};
+use stowbox_engine::workspaces::{
+    Backend, Change, ChangeStatus, Checkpoint, DiffRange, Kind, WorkspaceRef,
+};
 use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::to_stdout;
@@ -51,7 +53,7 @@ pub(crate) enum HistoryCommand {
     Rewind {
         /// The workspace
         #[arg(value_name = "WS[@CHECKPOINT]")]
-        target: Moment,
+        target: WorkspaceRef,
         /// The checkpoint's id, or a unique prefix of that
         checkpoint: Option<String>,
         /// Rewrite the host folder of a run with --dir, but for its .git
@@ -63,7 +65,7 @@ pub(crate) enum HistoryCommand {
     Fork {
         /// The workspace, as it is now or as it was at a checkpoint
         #[arg(value_name = "WS[@CHECKPOINT]")]
-        source: Moment,
+        source: WorkspaceRef,
         /// The new workspace's name
         new: WorkspaceName,
     },
@@ -84,7 +86,7 @@ impl HistoryCommand {
                     .result(&all, || columns([head].into_iter().chain(all.iter().map(row))))
             }
             Self::Diff { patch, workspace, from, to } => {
-                let span = Span { from: Some(from), to, ..Span::default() };
+                let span = DiffRange { from: Some(from), to, ..DiffRange::default() };
                 if !patch {
                     let changes = workspaces.changes(&workspace, &span)?;
                     return screen
@@ -101,7 +103,7 @@ impl HistoryCommand {
                 screen.finish().result(&json!({"patch": text}), || printable(&text))
             }
             Self::Rewind {
-                target: Moment { workspace, checkpoint: joined },
+                target: WorkspaceRef { workspace, checkpoint: joined },
                 checkpoint,
                 force,
             } => {

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use serde_json::json;
-use stowbox_engine::workspaces::{Backend, Moment, Place, Pruned, Summary, Verified};
+use stowbox_engine::workspaces::{
+    Backend, Pruned, Summary, Verified, WorkspaceRef, WorkspaceState,
+};
 use stowbox_engine::{Error, Result, WorkspaceName};
 
 use super::destination::download;
@@ -48,7 +50,7 @@ pub(crate) enum WorkspaceCommand {
     Export {
         /// The workspace, as it is now or as it was at a checkpoint
         #[arg(value_name = "NAME[@CHECKPOINT]")]
-        source: Moment,
+        source: WorkspaceRef,
         /// Where to write it; `-` is stdout
         #[arg(value_name = "FILE.tar")]
         file: PathBuf,
@@ -136,9 +138,9 @@ impl WorkspaceCommand {
 
 fn row(summary: &Summary) -> [String; 6] {
     let state = match summary.state {
-        Place::Running => "running",
-        Place::Stopped => "stopped",
-        Place::Remote => "remote",
+        WorkspaceState::Running => "running",
+        WorkspaceState::Stopped => "stopped",
+        WorkspaceState::Remote => "remote",
     };
     let notes = [
         summary.sandbox.as_ref().map(|id| format!("sandbox {id}")),

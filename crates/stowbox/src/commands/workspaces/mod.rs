@@ -39,9 +39,10 @@ impl StorageCommand {
                 let project = engine.defaults()?.sandbox.project;
                 self.run_with(&server.workspaces(project, &warnings, report), &screen)
             }
-            None => {
-                self.run_with(&engine.workspaces(&notes, &warnings).with_progress(report), &screen)
-            }
+            None => self.run_with(
+                &engine.workspaces().with_notes(&notes, &warnings).with_progress(report),
+                &screen,
+            ),
         }
     }
 

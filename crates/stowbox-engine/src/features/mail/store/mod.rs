@@ -1,4 +1,4 @@
-//! The record of one agent's mail.
+//! Stores one agent's mail.
 
 mod incoming;
 mod outgoing;
@@ -15,15 +15,15 @@ use crate::model::names::WorkspaceName;
 use crate::model::page::{Page, Paging};
 use crate::state::database::{Database, params, to_json};
 
-/// The record of one agent's mail, in the state database.
-pub struct Ledger {
+/// One agent's mail, in the state database.
+pub struct MailStore {
     database: Database,
     agent: WorkspaceName,
 }
 
 /// How far an IMAP folder has been read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
+pub struct ImapPosition {
     /// The server, user, folder and `UIDVALIDITY` under which `uid` means something.
     pub folder: String,
     /// Every mail up to this one has been dealt with, or is pending.
@@ -32,7 +32,7 @@ pub struct Position {
     pub pending: BTreeSet<u32>,
 }
 
-impl Ledger {
+impl MailStore {
     pub(crate) fn new(database: Database, agent: WorkspaceName) -> Self {
         Self { database, agent }
     }
@@ -56,8 +56,8 @@ impl Ledger {
         Ok(self.database.column(query, params![mail])?.pop())
     }
 
-    /// Deletes the contents of the mails that are older than `time` and done with, and all record of
-    /// those that were ignored.
+    /// Deletes the contents of the mails that are older than `time` and done with, and all record
+    /// of those that were ignored.
     pub fn forget_before(&self, time: Timestamp) -> Result<()> {
         let queries = [
             "DELETE FROM mail_contents WHERE agent = $1 AND created_at < $2 AND mail NOT IN (
@@ -109,13 +109,13 @@ impl Ledger {
     }
 
     /// Returns how far its IMAP folder has been read.
-    pub fn position(&self) -> Result<Option<Position>> {
+    pub fn position(&self) -> Result<Option<ImapPosition>> {
         let query = "SELECT row FROM mail_positions WHERE agent = $1";
         Ok(self.database.select(query, params![self.agent])?.pop())
     }
 
     /// Notes how far its IMAP folder has been read.
-    pub fn save_position(&self, position: &Position) -> Result<()> {
+    pub fn save_position(&self, position: &ImapPosition) -> Result<()> {
         let query = "INSERT INTO mail_positions (agent, row) VALUES ($1, $2)
                      ON CONFLICT (agent) DO UPDATE SET row = $2";
         self.database.execute(query, params![self.agent, to_json(position)?]).map(drop)

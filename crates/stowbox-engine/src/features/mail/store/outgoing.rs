@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 
-use super::{Ledger, cursor};
+use super::{MailStore, cursor};
 use crate::model::error::Result;
 use crate::model::mail::records::{Outgoing, OutgoingState};
 use crate::model::names::WorkspaceName;
 use crate::model::page::{Page, Paging};
 use crate::state::database::{params, to_json};
 
-impl Ledger {
+impl MailStore {
     /// Adds a mail, or replaces it unless it has been sent.
     pub fn save_outgoing(&self, mail: &Outgoing) -> Result<()> {
         let query = "INSERT INTO mail_outgoing
@@ -86,7 +86,8 @@ impl Ledger {
         self.oldest("mail_outgoing", "cause = $2", incoming)
     }
 
-    /// Says whether `agent` has sent, or is sending, a `file` of that name that was written after `time`.
+    /// Says whether `agent` has sent, or is sending, a `file` of that name that was written after
+    /// `time`.
     pub fn has_later_version(
         &self,
         agent: &WorkspaceName,

@@ -1,6 +1,6 @@
-//! A workspace whose lock this process holds, so that no run starts on it and none removes it.
+//! A workspace whose lock this process holds, so that no run starts on it and nobody removes it.
 //!
-//! This is the one place that tells a running workspace from a stopped one. A living keeper takes
+//! This is the one place that tells a running workspace from a stopped one. A live keeper takes
 //! its own checkpoints, since only it knows what is injected and has the watcher.
 
 use std::thread;
@@ -29,22 +29,23 @@ use crate::state::home::{Guard, Lock};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
-/// What a caller needs of a workspace.
+/// Why a workspace is locked.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Need {
-    /// To look at it, whatever runs or has died there.
-    Look,
-    /// To save or rewrite it: a run that is starting or ending is waited for, and a dead one finished.
-    Settled,
+pub(super) enum Intent {
+    /// To read it, whatever the state of its run.
+    Read,
+    /// To save or rewrite it: a run that is starting or ending is waited for, and a dead one
+    /// finished.
+    Write,
 }
 
-pub(super) struct Held<'a> {
-    operations: &'a Workspaces<'a>,
+pub(super) struct LockedWorkspace<'a> {
+    workspaces: &'a Workspaces<'a>,
     pub(super) database: Database,
     pub(super) row: WorkspaceRow,
     pub(super) history: History,
-    /// The run that occupies it.
-    pub(super) occupant: Option<RunId>,
+    /// The run that is using it.
+    pub(super) active_run: Option<RunId>,
     /// This machine had a row for it.
     is_known: bool,
     /// The bucket has failed once, and is not waited for again.
@@ -53,52 +54,56 @@ pub(super) struct Held<'a> {
 }
 
 impl Workspaces<'_> {
-    /// Runs `work`, which must be safe to repeat, on a settled workspace, and then publishes it.
-    /// If the sandbox ends under it, it runs again on the stopped workspace.
+    /// Runs `work`, which must be safe to repeat, on a workspace locked to write, and then
+    /// publishes it. If the sandbox ends under it, it runs again on the stopped workspace.
     pub(super) fn change<T>(
         &self,
         name: &WorkspaceName,
-        mut work: impl FnMut(&mut Held) -> Result<T>,
+        mut work: impl FnMut(&mut LockedWorkspace) -> Result<T>,
     ) -> Result<T> {
         loop {
-            let mut held = self.open(name, Need::Settled)?;
-            let result = work(&mut held);
-            if !held.lost_its_sandbox(&result)? {
-                let published = held.publish();
+            let mut locked = self.open(name, Intent::Write)?;
+            let result = work(&mut locked);
+            if !locked.failed_as_sandbox_ended(&result)? {
+                let published = locked.publish();
                 return result.and_then(|value| published.map(|()| value));
             }
         }
     }
 
-    /// Holds a workspace that exists, with all that the bucket has of it.
-    pub(super) fn open(&self, name: &WorkspaceName, need: Need) -> Result<Held<'_>> {
-        let mut held = self.hold(name, need)?;
-        held.catch_up()?;
-        held.existing()
+    /// Locks a workspace that exists, and fetches its newer checkpoints from the bucket.
+    pub(super) fn open(&self, name: &WorkspaceName, intent: Intent) -> Result<LockedWorkspace<'_>> {
+        let mut locked = self.lock(name, intent)?;
+        locked.catch_up()?;
+        locked.existing()
     }
 
-    /// Holds a name, which need not be any workspace's yet. It uses no network.
-    pub(super) fn hold(&self, name: &WorkspaceName, need: Need) -> Result<Held<'_>> {
-        let held = self.hold_anyones(name, need)?;
-        let is_seen = self.engine.principal.sees(held.row.project.as_deref());
-        if is_seen { Ok(held) } else { Err(no_such_workspace(name)) }
+    /// Locks a name, which need not be any workspace's yet. It uses no network.
+    pub(super) fn lock(&self, name: &WorkspaceName, intent: Intent) -> Result<LockedWorkspace<'_>> {
+        let locked = self.lock_any(name, intent)?;
+        let is_seen = self.engine.principal.sees(locked.row.project.as_deref());
+        if is_seen { Ok(locked) } else { Err(no_such_workspace(name)) }
     }
 
-    /// Holds a name even if it is another project's.
-    pub(super) fn hold_anyones(&self, name: &WorkspaceName, need: Need) -> Result<Held<'_>> {
+    /// Locks a name even if it is another project's.
+    pub(super) fn lock_any(
+        &self,
+        name: &WorkspaceName,
+        intent: Intent,
+    ) -> Result<LockedWorkspace<'_>> {
         let (Engine { home, placement, .. }, database) = (self.engine, self.engine.database()?);
-        let (lock, occupant) = loop {
+        let (lock, active_run) = loop {
             let lock = home.lock(Lock::Workspace(name))?;
-            let occupant = database.active_run(name)?;
-            let Some(run) = occupant.as_ref().filter(|_| need == Need::Settled) else {
-                break (lock, occupant);
+            let active_run = database.active_run(name)?;
+            let Some(run) = active_run.as_ref().filter(|_| intent == Intent::Write) else {
+                break (lock, active_run);
             };
-            let is_at_work = placement.is_alive(&database.entry(&run.id)?);
-            if is_at_work && run.state == State::Running {
-                break (lock, occupant);
+            let is_alive = placement.is_alive(&database.entry(&run.id)?);
+            if is_alive && run.state == State::Running {
+                break (lock, active_run);
             }
             drop(lock);
-            if is_at_work {
+            if is_alive {
                 thread::sleep(POLL_INTERVAL);
             } else {
                 placement.free_workspace(run, self.notes)?;
@@ -109,18 +114,18 @@ impl Workspaces<'_> {
         let is_known = known.is_some();
         let row = known.unwrap_or_else(|| WorkspaceRow::new(name.clone(), true));
         placement.remote_workspaces().map_or(Ok(()), |remote| remote.discard_if_stale(&row))?;
-        let occupant = occupant.map(|record| record.id);
-        let workspace = match &occupant {
+        let active_run = active_run.map(|record| record.id);
+        let workspace = match &active_run {
             Some(id) => Workspace::new(home, name.clone()).for_run(&database.request(id)?.0),
             None => Workspace::new(home, name.clone()).in_place(row.dir.clone()),
         };
         let history = self.history_of(workspace, row.store.as_deref())?;
-        Ok(Held {
-            operations: self,
+        Ok(LockedWorkspace {
+            workspaces: self,
             database,
             row,
             history,
-            occupant,
+            active_run,
             is_known,
             is_offline: false,
             lock,
@@ -132,10 +137,10 @@ impl Workspaces<'_> {
         Ok(self.engine.defaults()?.sandbox.store.map(|url| self.absolute(&url)))
     }
 
-    pub(super) fn absolute(&self, place: &str) -> String {
-        match place.contains("://") {
-            true => place.into(),
-            false => self.engine.cwd.join(place).to_string_lossy().into_owned(),
+    pub(super) fn absolute(&self, target: &str) -> String {
+        match target.contains("://") {
+            true => target.into(),
+            false => self.engine.cwd.join(target).to_string_lossy().into_owned(),
         }
     }
 
@@ -157,9 +162,9 @@ impl Workspaces<'_> {
     }
 }
 
-impl Held<'_> {
+impl LockedWorkspace<'_> {
     pub(super) fn engine(&self) -> &Engine {
-        self.operations.engine
+        self.workspaces.engine
     }
 
     pub(super) fn exists(&self) -> Result<bool> {
@@ -174,25 +179,25 @@ impl Held<'_> {
     pub(super) fn catch_up(&mut self) -> Result<()> {
         if let Some(remote) = self.remote() {
             // A keeper that is starting or gone has nothing more to upload.
-            self.occupant.iter().for_each(|id| drop(remote.upload_checkpoints(id)));
+            self.active_run.iter().for_each(|id| drop(remote.upload_checkpoints(id)));
             return self.pull();
         }
-        if self.occupant.is_some() {
+        if self.active_run.is_some() {
             return Ok(());
         }
         if self.row.dir.is_some() {
             self.history.mark_project_stale()?;
         }
-        match self.history.catch_up(self.operations.warnings) {
+        match self.history.catch_up(self.workspaces.warnings) {
             Ok(false) => Ok(()),
-            // One that another machine has taken up is no longer this one's to expire.
+            // One that another machine has used since is no longer this one's to expire.
             Ok(true) => {
                 (self.row.is_named, self.row.expires_at) = (true, None);
                 self.history.update_row(&mut self.row)?;
                 self.leave_host_folder()
             }
             Err(error) if self.exists()? => {
-                (self.operations.warnings)(&format!("only this machine's copy is used: {error}"));
+                (self.workspaces.warnings)(&format!("only this machine's copy is used: {error}"));
                 self.is_offline = true;
                 Ok(())
             }
@@ -211,9 +216,9 @@ impl Held<'_> {
         self.engine().placement.remote_workspaces()
     }
 
-    /// Returns the run that occupies it, if that is on another machine.
+    /// Returns the active run, if that is on another machine.
     pub(super) fn remote_run(&self) -> Option<&RunId> {
-        self.remote().and(self.occupant.as_ref())
+        self.remote().and(self.active_run.as_ref())
     }
 
     /// Refuses to work on folders that are on another machine.
@@ -244,20 +249,21 @@ impl Held<'_> {
         self.save_row()
     }
 
-    /// Makes the folders hold the workspace's present, so that they can be written.
+    /// Restores the newest checkpoint into the folders if they are behind, so that they can be
+    /// written.
     pub(super) fn fill(&mut self) -> Result<()> {
-        if self.occupant.is_none() && self.history.is_ahead_of_folders()? {
+        if self.active_run.is_none() && self.history.is_ahead_of_folders()? {
             self.leave_host_folder()?;
-            let home = &self.operations.engine.home;
+            let home = &self.workspaces.engine.home;
             let source = self.row.forked_from.clone().map(|name| Workspace::new(home, name));
-            self.history.restore(source.as_ref(), self.operations.warnings)?;
+            self.history.restore(source.as_ref(), self.workspaces.warnings)?;
         }
         self.history.workspace.make()
     }
 
     /// Notes that the user changes the files, which must not expire with the run that made them.
     pub(super) fn note_change(&mut self) -> Result<()> {
-        if let Some(id) = &self.occupant {
+        if let Some(id) = &self.active_run {
             // A keeper of version 1 takes every change for work, and so needs no notice.
             if self.database.protocol_version(id)? == 1 {
                 return Ok(());
@@ -265,7 +271,7 @@ impl Held<'_> {
             return self.ask::<()>(WorkspaceRequest::Write).map(drop);
         }
         self.row.has_unpushed_work |= self.row.repo.is_some();
-        let earliest = after(Timestamp::now(), self.operations.engine.defaults()?.sandbox.keep);
+        let earliest = after(Timestamp::now(), self.workspaces.engine.defaults()?.sandbox.keep);
         let last_run = self.row.last_run.as_ref().map(|id| self.database.entry(id));
         if last_run.is_some_and(|run| run.is_ok_and(|run| run.record.state == State::Undelivered)) {
             // Its delivery would otherwise settle how long the workspace stays.
@@ -277,9 +283,9 @@ impl Held<'_> {
         self.save_row()
     }
 
-    /// Returns a checkpoint of the present, which is a new one only if need be.
-    pub(super) fn present(&mut self, message: &str) -> Result<Checkpoint> {
-        if self.occupant.is_none() && self.history.is_ahead_of_folders()? {
+    /// Returns a checkpoint of the current files. It takes a new one only if they have changed.
+    pub(super) fn save(&mut self, message: &str) -> Result<Checkpoint> {
+        if self.active_run.is_none() && self.history.is_ahead_of_folders()? {
             return Ok(self.history.store.find(self.history.name(), None)?);
         }
         self.checkpoint(message.into(), true)
@@ -297,7 +303,7 @@ impl Held<'_> {
         let taken = self.history.save(note, only_if_changed)?;
         for skipped in taken.skipped.iter().filter(|_| taken.changed || !only_if_changed) {
             let (path, reason) = (skipped.path.display(), skipped.reason);
-            (self.operations.warnings)(&format!("not in the checkpoint: {path} {reason}"));
+            (self.workspaces.warnings)(&format!("not in the checkpoint: {path} {reason}"));
         }
         Ok(taken.checkpoint)
     }
@@ -309,8 +315,8 @@ impl Held<'_> {
 
     /// Asks the keeper, if there is one.
     pub(super) fn ask<T: DeserializeOwned>(&self, request: WorkspaceRequest) -> Result<Option<T>> {
-        let Some(id) = &self.occupant else { return Ok(None) };
-        let engine = self.operations.engine;
+        let Some(id) = &self.active_run else { return Ok(None) };
+        let engine = self.workspaces.engine;
         match engine.sandboxes().call(id.as_str(), Request::Workspace(request))?.receive() {
             Ok(Reply::Value(value)) => {
                 if let Some(remote) = self.remote() {
@@ -341,18 +347,19 @@ impl Held<'_> {
         (self.history, self.database, self.lock)
     }
 
-    /// Lets go of the workspace, and uploads its new checkpoints unless a keeper does.
+    /// Unlocks the workspace, and uploads its new checkpoints unless a keeper does.
     pub(super) fn publish(self) -> Result<()> {
-        let Self { operations, database, history, occupant, is_offline, lock, row, .. } = self;
-        let warn = operations.warnings;
-        if occupant.is_some() {
+        let Self { workspaces, database, history, active_run, is_offline, lock, row, .. } = self;
+        let warn = workspaces.warnings;
+        if active_run.is_some() {
             return Ok(());
         }
         if row.has_unpushed_work && history.mark_unpushed(true)? {
             history.record_pending_upload()?;
         }
-        if let Some(remote) = operations.engine.placement.remote_workspaces() {
-            // No other server could see the change, so it is in the bucket by now or never was made.
+        if let Some(remote) = workspaces.engine.placement.remote_workspaces() {
+            // No other server could see the change, so it is in the bucket by now or never was
+            // made.
             let uploaded = history.upload(warn);
             return uploaded.or_else(|error| remote.discard_copy(&row.name).and(Err(error)));
         }
@@ -368,8 +375,8 @@ impl Held<'_> {
     }
 
     /// Says whether `result` is a failure because the keeper ended or died.
-    pub(super) fn lost_its_sandbox<T>(&self, result: &Result<T>) -> Result<bool> {
-        let (Some(id), Err(Error { kind: ErrorKind::Conflict, .. })) = (&self.occupant, result)
+    pub(super) fn failed_as_sandbox_ended<T>(&self, result: &Result<T>) -> Result<bool> {
+        let (Some(id), Err(Error { kind: ErrorKind::Conflict, .. })) = (&self.active_run, result)
         else {
             return Ok(false);
         };

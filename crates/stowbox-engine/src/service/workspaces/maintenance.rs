@@ -1,11 +1,11 @@
-//! Checking the store, and thinning it out. Both are safe beside running sandboxes.
+//! Verifies and prunes the store. Both are safe beside running sandboxes.
 
 use std::num::NonZeroUsize;
 
 use stowbox_snapshot::{Prune, Pruned, Retention, Store, Verified};
 
 use super::Workspaces;
-use super::held::Need;
+use super::locked::Intent;
 use crate::model::error::{Error, Result};
 use crate::model::names::WorkspaceName;
 use crate::run::history::{History, delete_packs_later, open_store};
@@ -73,7 +73,7 @@ impl Workspaces<'_> {
         let (home, configured) = (&self.engine.home, self.configured_store()?);
         let rows = self.engine.database()?.workspaces()?;
         let histories = match name {
-            Some(name) => vec![self.open(name, Need::Look)?.history],
+            Some(name) => vec![self.open(name, Intent::Read)?.history],
             // With no store in the settings, each workspace has the one that it last used.
             None if configured.is_none() && rows.iter().any(|row| row.store.is_some()) => rows
                 .iter()

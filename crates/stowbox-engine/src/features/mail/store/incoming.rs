@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::{Ledger, cursor};
+use super::{MailStore, cursor};
 use crate::model::error::Result;
 use crate::model::mail::records::{Incoming, IncomingState};
 use crate::model::page::{Page, Paging};
 use crate::state::database::{params, to_json};
 
-impl Ledger {
+impl MailStore {
     /// Adds a mail, or replaces it.
     pub fn save_incoming(&self, mail: &Incoming) -> Result<()> {
         let query = "INSERT INTO mail_incoming (id, agent, thread, message_id, sender, state, created_at, row)
@@ -40,7 +40,7 @@ impl Ledger {
         self.oldest("mail_incoming", "thread = $2", thread)
     }
 
-    /// Returns the mail that the agent is at work on, or else the one that has waited longest.
+    /// Returns the mail that the agent is working on, or else the one that has waited longest.
     pub fn next_incoming(&self) -> Result<Option<Incoming>> {
         let query =
             "SELECT row FROM mail_incoming WHERE agent = $1 AND state IN ('running', 'waiting')

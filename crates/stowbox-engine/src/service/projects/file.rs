@@ -10,7 +10,8 @@ use crate::model::project::{Definition, Encoding, Script, Skill, SkillFile, Slas
 impl Projects<'_> {
     /// Reads the project's file, and returns the name that it gives and all that it sets.
     ///
-    /// The file must be trusted or named outright, since the paths in it could be any of this machine's.
+    /// The file must be trusted or named outright, since the paths in it could be any of this
+    /// machine's.
     pub fn read_file(&self) -> Result<(Option<String>, Definition)> {
         let (request, mut settings) = self.engine.settings().project_file()?;
         settings.shift_remove("name");
