@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stowbox_engine::mail::{Incoming, IncomingState, MailStore, Mailbox, Thread};
+use stowbox_engine::mail::{Incoming, IncomingState, MailStore, Mailbox, RateKey, Thread};
 use stowbox_engine::{Cannot, Engine, Error, Result, WorkspaceName};
 
 use crate::outbox::PendingMail;
@@ -177,13 +177,13 @@ fn over_rate(
 ) -> Result<Option<(String, String)>> {
     let (now, settings) = (Timestamp::now(), &mailbox.settings);
     let (per_hour, per_thread) = (settings.max_per_hour, settings.max_per_thread);
-    let (reason, earliest) =
-        if let Some(id) = store.limit_of_sender(&mail.from, now - HOUR, per_hour)? {
-            (format!("it is over the limit of {per_hour} an hour from one sender"), id)
-        } else if let Some(id) = store.limit_of_thread(&thread.id, now - DAY, per_thread)? {
-            (format!("it is over the limit of {per_thread} a day in one thread"), id)
-        } else {
-            return Ok(None);
-        };
+    let (by_sender, by_thread) = (RateKey::Sender(&mail.from), RateKey::Thread(&thread.id));
+    let (reason, earliest) = if let Some(id) = store.limit_of(by_sender, now - HOUR, per_hour)? {
+        (format!("it is over the limit of {per_hour} an hour from one sender"), id)
+    } else if let Some(id) = store.limit_of(by_thread, now - DAY, per_thread)? {
+        (format!("it is over the limit of {per_thread} a day in one thread"), id)
+    } else {
+        return Ok(None);
+    };
     Ok(Some((reason, format!("limit after {earliest}"))))
 }

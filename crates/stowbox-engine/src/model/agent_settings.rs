@@ -51,14 +51,8 @@ impl AgentSettings {
     pub(crate) fn mcp_references(&self) -> Vec<String> {
         let mut servers = self.mcp.clone();
         let values = servers.values_mut().flat_map(mcp_values);
-        values
-            .flat_map(|value| {
-                value
-                    .split("${")
-                    .skip(1)
-                    .filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()))
-            })
-            .collect()
+        let starts = values.flat_map(|value| value.split("${").skip(1));
+        starts.filter_map(|rest| Some(rest.split_once('}')?.0.to_owned())).collect()
     }
 
     /// Returns the MCP servers as the sandbox sees them: with each `${NAME}` filled in from `env`, and

@@ -2,7 +2,7 @@
 //!
 //! It is plain data, because it crosses from a keeper to its client and is stored in records.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{Display, Write};
 use std::io;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,10 @@ use serde::{Deserialize, Serialize};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What failed, on which input, and what to do next.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema, thiserror::Error,
+)]
+#[error("{message}")]
 pub struct Error {
     /// The sort of failure, from which a front end picks an exit code or a status.
     pub kind: ErrorKind,
@@ -69,6 +72,21 @@ impl Error {
         Self::new(ErrorKind::Forbidden, message)
     }
 
+    /// Makes an [`ErrorKind::NotFound`] error.
+    pub fn not_found(message: impl Display) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    /// Makes an [`ErrorKind::Conflict`] error.
+    pub fn conflict(message: impl Display) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    /// Makes an [`ErrorKind::Failed`] error.
+    pub fn failed(message: impl Display) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
     /// Adds the next step for the user.
     pub fn with_hint(self, hint: impl Display) -> Self {
         Self { hint: Some(hint.to_string()), ..self }
@@ -106,14 +124,6 @@ impl ErrorKind {
         if is_temporary { Self::Temporary } else { Self::Failed }
     }
 }
-
-impl Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 /// Adds the failed action to a low-level error.
 pub trait Cannot<T> {

@@ -41,10 +41,6 @@ pub enum Review {
 
 impl Display for Review {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Pending => "pending",
-            Self::Approved => "approved",
-            Self::Rejected => "rejected",
-        })
+        self.serialize(formatter)
     }
 }

@@ -43,8 +43,6 @@ impl Display for RunId {
 pub struct WorkspaceName(String);
 
 impl WorkspaceName {
-    const MAX_LENGTH: usize = 100;
-
     /// Returns the name as text.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -61,17 +59,7 @@ impl TryFrom<String> for WorkspaceName {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
-        let is_valid = name.len() <= Self::MAX_LENGTH
-            && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && name.chars().all(|next| next.is_ascii_alphanumeric() || "._-".contains(next));
-        if !is_valid {
-            return Err(Error::invalid(format_args!(
-                "{name:?} cannot name a workspace: use up to {} letters, digits, `.`, `_` and `-`, \
-                 starting with a letter or digit",
-                Self::MAX_LENGTH
-            )));
-        }
-        Ok(Self(name))
+        check_name("workspace", &name).map(|()| Self(name))
     }
 }
 
@@ -95,14 +83,23 @@ pub(crate) fn is_misspelling(given: &str, known: &str) -> bool {
         && strsim::damerau_levenshtein(&given.to_lowercase(), &known.to_lowercase()) <= 1
 }
 
-/// A project's name follows a workspace's rules, so it too is safe as a file name.
 pub(crate) fn check_project_name(name: &str) -> Result<()> {
-    name.parse::<WorkspaceName>().map(drop).map_err(|_| {
-        Error::invalid(format_args!(
-            "{name:?} cannot name a project: use up to 100 letters, digits, `.`, `_` and `-`, \
-             starting with a letter or digit"
-        ))
-    })
+    check_name("project", name)
+}
+
+/// Workspaces, projects and tokens share one rule, by which a name is safe as a file name.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    const MAX_LENGTH: usize = 100;
+    let is_valid = name.len() <= MAX_LENGTH
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|next| next.is_ascii_alphanumeric() || "._-".contains(next));
+    if is_valid {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!(
+        "{name:?} cannot name a {what}: use up to {MAX_LENGTH} letters, digits, `.`, `_` and `-`, \
+         starting with a letter or digit"
+    )))
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use stowbox_git::forge::CommentCursor;
 use stowbox_git::{Delivery, HookSnapshot, RepoPath, Rescue};
 use stowbox_sandbox::{ProcessId, SubordinateIds};
 
-use super::error::{Error, ErrorKind, Result};
+use super::error::{Error, Result};
 
 /// What was written into a workspace, and so belongs in no checkpoint and no commit.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -29,10 +29,8 @@ impl Injected {
     }
 
     pub(crate) fn project_files(self) -> Vec<stowbox_git::Injected> {
-        self.project
-            .into_iter()
-            .map(|(path, content)| stowbox_git::Injected { path, content })
-            .collect()
+        let file = |(path, content)| stowbox_git::Injected { path, content };
+        self.project.into_iter().map(file).collect()
     }
 }
 
@@ -120,29 +118,21 @@ impl RunProgress {
     pub(crate) fn check_deadline(&self, deadline: Timestamp) -> Result<()> {
         self.last_deadline.filter(|last| *last < deadline).map_or(Ok(()), |last| {
             let message = format!("the sandbox cannot outlive its pod, which ends at {last:.0}");
-            Err(Error::new(ErrorKind::Conflict, message)
+            Err(Error::conflict(message)
                 .with_hint("Start another on its workspace, with a longer timeout."))
         })
     }
 
     /// Drops what only an unfinished run needs.
     pub(crate) fn forget_steps(&mut self) {
-        let Self {
-            keeper,
-            tasks,
-            comments_read,
-            failed_deliveries,
-            left_queue_at,
-            uploaded_at,
-            ..
-        } = std::mem::take(self);
+        let old = std::mem::take(self);
         *self = Self {
-            keeper,
-            tasks,
-            comments_read,
-            failed_deliveries,
-            left_queue_at,
-            uploaded_at,
+            keeper: old.keeper,
+            tasks: old.tasks,
+            comments_read: old.comments_read,
+            failed_deliveries: old.failed_deliveries,
+            left_queue_at: old.left_queue_at,
+            uploaded_at: old.uploaded_at,
             ..Self::default()
         };
     }

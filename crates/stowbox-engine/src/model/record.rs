@@ -244,16 +244,14 @@ impl Record {
     /// Returns the error for a caller that needs this run's workspace.
     pub(crate) fn workspace_in_use_error(&self) -> Error {
         let Self { id, workspace, .. } = self;
-        Error::new(ErrorKind::Conflict, format_args!("the workspace {workspace} is in use by {id}"))
-            .with_hint(format_args!(
-                "Work in that sandbox with `stowbox exec {id}`, or `stowbox stop {id}`."
-            ))
+        let hint =
+            format!("Work in that sandbox with `stowbox exec {id}`, or `stowbox stop {id}`.");
+        Error::conflict(format_args!("the workspace {workspace} is in use by {id}")).with_hint(hint)
     }
 
     /// Returns the error for a caller that needs this run's sandbox.
     pub(crate) fn not_running_error(&self) -> Error {
-        let error =
-            Error::new(ErrorKind::Conflict, format_args!("the sandbox {} is not running", self.id));
+        let error = Error::conflict(format_args!("the sandbox {} is not running", self.id));
         match (self.ending, self.workspace_kept) {
             _ if self.state == State::Queued => error.with_hint("It is queued."),
             (None, _) => error.with_hint("Its keeper has died. `stowbox sweep` saves its work."),

@@ -14,10 +14,8 @@ use crate::run::conversations::{Conversation, FOLDER, LONGEST_LINE, USUAL_LINE, 
 impl Agents<'_> {
     /// Lists a workspace's conversations, oldest first.
     pub fn conversations(&self, workspace: &WorkspaceName) -> Result<Vec<Conversation>> {
-        let (workspaces, now) = (
-            self.engine.workspaces(),
-            WorkspaceRef { workspace: workspace.clone(), checkpoint: None },
-        );
+        let workspaces = self.engine.workspaces();
+        let now = WorkspaceRef { workspace: workspace.clone(), checkpoint: None };
         let folder = Root::Data.mount_point().join(FOLDER);
         let folder_path = WorkspacePath::parse(&folder)?;
         let entries = workspaces.list_files(&now, &folder_path)?;

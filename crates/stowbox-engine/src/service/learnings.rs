@@ -5,7 +5,6 @@ pub use crate::model::learning::{Learning, Review};
 use super::engine::handle;
 use crate::model::error::Result;
 use crate::run::learnings::{add, find};
-use crate::state::database::Database;
 
 handle! {
     /// The operations on learnings.
@@ -17,7 +16,7 @@ impl Learnings<'_> {
     pub fn add(&self, project: Option<&str>, text: &str) -> Result<Learning> {
         self.engine.principal.check_may_write()?;
         let project = self.engine.projects().resolve(project)?;
-        let database = Database::open(&self.engine.home)?;
+        let database = self.engine.database()?;
         let learning = add(&database, project.as_deref(), None, text)?;
         database.flush()?;
         Ok(learning)
@@ -25,14 +24,13 @@ impl Learnings<'_> {
 
     /// Returns a project's learnings, oldest first.
     pub fn list(&self, project: Option<&str>) -> Result<Vec<Learning>> {
-        Database::open(&self.engine.home)?
-            .learnings_of(self.engine.projects().resolve(project)?.as_deref())
+        self.engine.database()?.learnings_of(self.engine.projects().resolve(project)?.as_deref())
     }
 
     /// Returns the learnings of all the projects that the caller may see.
     pub fn list_all(&self) -> Result<Vec<Learning>> {
         match self.engine.principal.project() {
-            None => Database::open(&self.engine.home)?.all_learnings(),
+            None => self.engine.database()?.all_learnings(),
             own => self.list(own),
         }
     }
@@ -40,7 +38,7 @@ impl Learnings<'_> {
     /// Approves or rejects the learning whose id starts with `id`, whatever its state was.
     pub fn review(&self, id: &str, state: Review) -> Result<Learning> {
         self.engine.principal.check_may_write()?;
-        let database = Database::open(&self.engine.home)?;
+        let database = self.engine.database()?;
         let learning = Learning { state, ..find(&database, self.engine.principal.project(), id)? };
         database.save_learning(&learning)?;
         database.flush()?;

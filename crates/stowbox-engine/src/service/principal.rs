@@ -60,6 +60,12 @@ impl Principal {
         }
     }
 
+    /// Returns the `named` project or else its own, and refuses any other than that.
+    pub(crate) fn project_for(&self, named: Option<String>) -> Result<Option<String>> {
+        let project = named.or_else(|| self.project().map(str::to_owned));
+        self.check_project(project.as_deref()).map(|()| project)
+    }
+
     /// Refuses a token that may not change what all projects share.
     pub(crate) fn check_is_admin(&self) -> Result<()> {
         self.check_may_write().and_then(|()| self.check_project(None))

@@ -4,9 +4,8 @@ pub use crate::model::secret::{MAX_LENGTH, SecretSummary};
 pub use secrecy::{ExposeSecret, SecretString};
 
 use super::engine::handle;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::secret::{check_name, owner};
-use crate::state::database::Database;
 use crate::state::seal::Seal;
 
 handle! {
@@ -24,11 +23,11 @@ impl Secrets<'_> {
         SecretSummary::new(name, project.as_deref(), hosts.clone(), *is_exposed)?;
         self.engine.principal.check_may_write()?;
         self.engine.principal.check_project(project.as_deref())?;
-        hosts.iter().try_for_each(|host| self.engine.authorizer().check_host_rule(host))?;
+        self.engine.authorizer().admit_host_rules(hosts)?;
         let warning = secret.check_value(value.expose_secret())?;
         let sealed = Seal::open(&self.engine.home)?
             .close(&secret.label(), value.expose_secret().as_bytes())?;
-        let database = Database::open(&self.engine.home)?;
+        let database = self.engine.database()?;
         database.save_secret(secret, &sealed)?;
         database.flush()?;
         Ok(warning)
@@ -48,7 +47,7 @@ impl Secrets<'_> {
     /// Returns the secrets of all the projects that the caller may see, and those of every project
     /// that it may use.
     pub fn list_all(&self) -> Result<Vec<SecretSummary>> {
-        let mut all = Database::open(&self.engine.home)?.secrets()?;
+        let mut all = self.engine.database()?.secrets()?;
         if let Some(granted) = self.engine.authorizer().project_grant()? {
             let named = granted.secret_names();
             all.retain(|secret| match secret.project.as_deref() {
@@ -65,7 +64,7 @@ impl Secrets<'_> {
         check_name(name)?;
         let project = self.engine.projects().resolve(project)?;
         let project = project.as_deref();
-        let database = Database::open(&self.engine.home)?;
+        let database = self.engine.database()?;
         if let Some(removed) = database.delete_secret(project, name)? {
             database.flush()?;
             return Ok(removed);
@@ -78,7 +77,7 @@ impl Secrets<'_> {
             None => "List them with `stowbox secret ls --all`.".to_owned(),
         };
         let message = format!("there is no secret {name} for {}", owner(project));
-        Err(Error::new(ErrorKind::NotFound, message).with_hint(hint))
+        Err(Error::not_found(message).with_hint(hint))
     }
 }
 
@@ -112,7 +111,7 @@ mod tests {
         let (_folder, engine) = scratch_engine();
         let describe = |name, project| SecretSummary::new(name, project, Vec::new(), true).unwrap();
         engine.secrets().set(&describe("KEY", None), &"made-up value".into()).unwrap();
-        let database = Database::open(&engine.home).unwrap();
+        let database = engine.database().unwrap();
         let (_, sealed) = database.secret(None, "KEY").unwrap().unwrap();
         for (name, project) in [("OTHER", None), ("KEY", Some("shop"))] {
             database.save_secret(&describe(name, project), &sealed).unwrap();

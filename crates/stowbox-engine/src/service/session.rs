@@ -10,11 +10,13 @@ use stowbox_sandbox::Channel;
 use stowbox_util::lock;
 
 use super::engine::Engine;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::names::RunId;
 use crate::model::protocol::{Control, Reply, StageProgress};
 use crate::model::record::{ExecResult, Record};
 use crate::state::log::Stream;
+
+const KEEPER_EXITED: &str = "the keeper exited unexpectedly; `stowbox ps` lists unfinished runs";
 
 /// What happens while a client waits.
 #[derive(Debug)]
@@ -98,10 +100,7 @@ impl Session<Record> {
             (Ok(Reply::Record(record)), _) => Ok(*record),
             (Ok(Reply::Failed(error)), _) => Err(error),
             (_, Some(id)) => self.engine.runs().stop(id.as_str(), &|_| {}),
-            (_, None) => Err(Error::new(
-                ErrorKind::Failed,
-                "the keeper exited unexpectedly; `stowbox ps` lists unfinished runs",
-            )),
+            (_, None) => Err(Error::failed(KEEPER_EXITED)),
         }
     }
 }
@@ -113,14 +112,13 @@ impl SandboxGuard {
     /// Waits until the sandbox of a session is up. Its attachment must end it with the client.
     pub(crate) fn wait_until_up(session: Session<Record>) -> Result<(Record, Self)> {
         let mut guard = Self(session);
-        let failed = |message| Error::new(ErrorKind::Failed, message);
         match guard.0.last_reply(drop) {
             Ok(Reply::Record(record)) if record.ending.is_none() => Ok((*record, guard)),
             Ok(Reply::Record(record)) => {
-                Err(record.error.unwrap_or_else(|| failed("the sandbox ended while it started")))
+                Err(record.error.unwrap_or(Error::failed("the sandbox ended while it started")))
             }
             Ok(Reply::Failed(error)) => Err(error),
-            _ => Err(failed("the keeper exited unexpectedly; `stowbox ps` lists unfinished runs")),
+            _ => Err(Error::failed(KEEPER_EXITED)),
         }
     }
 }
@@ -139,7 +137,7 @@ impl Session<ExecResult> {
         match self.last_reply(on_update) {
             Ok(Reply::Exited(result)) => Ok(result),
             Ok(Reply::Failed(error)) => Err(error),
-            _ => Err(Error::new(ErrorKind::Failed, "the sandbox ended while the command ran")),
+            _ => Err(Error::failed("the sandbox ended while the command ran")),
         }
     }
 }
@@ -181,11 +179,8 @@ impl SessionControl {
         let mut subscribers = lock(&self.0);
         subscribers.sent.push(message);
         subscribers.listeners.iter().for_each(|listener| listener(message));
-        subscribers
-            .channels
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|channel| drop(channel.send(&message)));
+        let channels = subscribers.channels.iter().filter_map(Weak::upgrade);
+        channels.for_each(|channel| drop(channel.send(&message)));
     }
 
     fn join(&self, channel: &Arc<Channel>) {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{E2b, not_found};
 use crate::model::e2b::config::{FROZEN_FOR, check_retention};
 use crate::model::e2b::sandbox::{E2bSandbox, StoredSandbox};
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::limits::size::Size;
 use crate::model::names::WorkspaceName;
 use crate::model::record::Record;
@@ -101,11 +101,8 @@ impl E2b<'_> {
     /// Ends a sandbox. Its workspace stays for `keep`, as that of any run does.
     pub fn kill(&self, id: &str) -> Result<()> {
         let (_lock, sandbox) = self.lock(id)?;
-        postpone_expiry(
-            &self.database,
-            sandbox.id(),
-            self.database.request(&sandbox.record.id)?.0.sandbox.keep,
-        )?;
+        let keep = self.database.request(&sandbox.record.id)?.0.sandbox.keep;
+        postpone_expiry(&self.database, sandbox.id(), keep)?;
         self.database.delete_role(sandbox.id())?;
         self.end_run(&sandbox.record)
     }
@@ -144,11 +141,8 @@ impl E2b<'_> {
         if sandbox.has_processes() && !needs_restart {
             match self.open(&sandbox).ask::<()>(SandboxOp::Thaw(how.timeout)) {
                 Err(fault) if fault.kind == OpErrorKind::Gone => {}
-                other => {
-                    return other
-                        .map_err(Error::from)
-                        .and_then(|()| self.get(sandbox.id().as_str()));
-                }
+                Err(error) => return Err(error.into()),
+                Ok(()) => return self.get(sandbox.id().as_str()),
             }
         }
         if sandbox.paused_at().is_none() {
@@ -184,5 +178,5 @@ fn lock_name(id: &str) -> String {
 
 fn is_paused(sandbox: &E2bSandbox) -> Error {
     let message = format!("the sandbox {} was not found running: it is paused", sandbox.id());
-    Error::new(ErrorKind::NotFound, message).with_hint("Connect to it in order to resume it.")
+    Error::not_found(message).with_hint("Connect to it in order to resume it.")
 }

@@ -29,7 +29,7 @@ pub use start::E2bRequest;
 pub use volumes::{Volume, VolumeFiles};
 
 use crate::model::e2b::sandbox::Sealed;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::service::engine::Engine;
 use crate::service::sandbox::RunningSandbox;
@@ -62,11 +62,8 @@ impl E2b<'_> {
         RunningSandbox::new(self.engine, &sandbox.record.id)
     }
 
-    fn if_visible(&self, sandbox: E2bSandbox) -> Result<Option<E2bSandbox>> {
-        let sandbox = E2bSandbox {
-            record: self.engine.runs().with_keeper_status(sandbox.record)?,
-            ..sandbox
-        };
+    fn if_visible(&self, mut sandbox: E2bSandbox) -> Result<Option<E2bSandbox>> {
+        sandbox.record = self.engine.runs().with_keeper_status(sandbox.record)?;
         let is_visible =
             self.engine.principal.sees(sandbox.record.project.as_deref()) && !sandbox.is_over();
         Ok(is_visible.then_some(sandbox))
@@ -87,11 +84,10 @@ impl E2b<'_> {
 
 impl<T: Serialize + DeserializeOwned + Default + PartialEq> Sealed<T> {
     const LABEL: &str = "a sandbox's variables and headers";
-    const EMPTY: Self = Self(None, PhantomData);
 
     fn new(engine: &Engine, value: &T) -> Result<Self> {
         if *value == T::default() {
-            return Ok(Self::EMPTY);
+            return Ok(Self(None, PhantomData));
         }
         Ok(Self(Some(Seal::open(&engine.home)?.close_json(Self::LABEL, value)?), PhantomData))
     }
@@ -108,5 +104,5 @@ fn random_name(prefix: &str) -> Result<WorkspaceName> {
 }
 
 fn not_found(what: &str, name: &str) -> Error {
-    Error::new(ErrorKind::NotFound, format_args!("the {what} {name:?} was not found"))
+    Error::not_found(format_args!("the {what} {name:?} was not found"))
 }

@@ -11,9 +11,9 @@ impl E2b<'_> {
     /// Replaces a sandbox's network. Connections that are open stay so.
     pub fn set_egress(&self, id: &str, egress: Egress, headers: &HostHeaders) -> Result<()> {
         let (_lock, mut sandbox) = self.lock(id)?;
-        let rules = egress
-            .rules(self.default_request(sandbox.record.project.clone())?.sandbox.allow, headers)?;
-        rules.allow.iter().try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))?;
+        let usual = self.default_request(sandbox.record.project.clone())?.sandbox.allow;
+        let rules = egress.rules(usual, headers)?;
+        self.engine.authorizer().admit_host_rules(&rules.allow)?;
         if sandbox.has_processes() {
             self.open(&sandbox).ask::<()>(SandboxOp::ReplaceNetwork(rules))?;
         }

@@ -69,9 +69,8 @@ impl E2b<'_> {
         let checkpoint = self.workspaces().checkpoint(source.id(), None)?.id;
         let seed = WorkspaceRef { workspace: source.id().clone(), checkpoint: Some(checkpoint) };
         let (request, project) = (self.request_like(&source, timeout)?, &source.record.project);
-        Ok((0..count)
-            .map(|_| self.start_new(&request, project.clone(), Some(&seed), None))
-            .collect())
+        let start = |_| self.start_new(&request, project.clone(), Some(&seed), None);
+        Ok((0..count).map(start).collect())
     }
 
     /// Returns the request for another sandbox like `sandbox`'s.
@@ -116,7 +115,7 @@ impl E2b<'_> {
                 return self.get(started.workspace.as_str());
             }
         }
-        let stored = StoredSandbox {
+        self.save(StoredSandbox {
             id: started.workspace,
             run: started.id,
             owner: self.engine.principal.token().cloned(),
@@ -125,8 +124,7 @@ impl E2b<'_> {
             headers: Sealed::new(self.engine, &request.headers)?,
             started_at: started.created_at,
             retained_at: started.created_at,
-        };
-        self.save(stored)
+        })
     }
 
     /// Calls `start`. While the server is full, the longest paused sandbox gives up its processes.

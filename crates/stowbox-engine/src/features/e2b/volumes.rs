@@ -10,7 +10,7 @@ use stowbox_files::{Entry, EntryKind, FileError, Folder, Root, WorkspacePath};
 use super::roles::Role;
 use super::{E2b, not_found, random_name};
 use crate::model::e2b::config::VolumeMount;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::request::Mount;
 use crate::model::sandbox_api::files::absolute;
@@ -55,7 +55,7 @@ impl E2b<'_> {
         let project = self.own_project()?;
         let _lock = self.engine.home.lock(Lock::Named(&format!("volume {name}")))?;
         if self.volume_named(name, project.as_deref())?.is_some() {
-            return Err(Error::new(ErrorKind::Conflict, format_args!("the volume {name} exists")));
+            return Err(Error::conflict(format_args!("the volume {name} exists")));
         }
         let volume = Volume { id: random_name("volume-")?, name: name.into(), project };
         self.workspaces().create(&volume.id, None)?;
@@ -129,10 +129,8 @@ impl E2b<'_> {
     }
 
     fn volume_named(&self, name: &str, project: Option<&str>) -> Result<Option<Volume>> {
-        Ok(self
-            .volumes()?
-            .into_iter()
-            .find(|it| it.name == name && it.project.as_deref() == project))
+        let is_meant = |it: &Volume| it.name == name && it.project.as_deref() == project;
+        Ok(self.volumes()?.into_iter().find(is_meant))
     }
 }
 
@@ -147,10 +145,8 @@ impl VolumeFiles {
     /// Describes a file, a folder or a link.
     pub fn describe(&self, path: &str) -> Result<Entry> {
         let name = relative(path);
-        Ok(Entry {
-            name: Path::new("/").join(&name),
-            ..self.folder.describe(&name).map_err(volume_error)?
-        })
+        let entry = self.folder.describe(&name).map_err(volume_error)?;
+        Ok(Entry { name: Path::new("/").join(name), ..entry })
     }
 
     /// Lists `depth` levels of a folder.
@@ -226,7 +222,7 @@ fn relative(path: &str) -> PathBuf {
 }
 
 fn exists(path: &str) -> Error {
-    Error::new(ErrorKind::Conflict, format_args!("{path} exists"))
+    Error::conflict(format_args!("{path} exists"))
 }
 
 /// Rewrites the paths in an error to be relative to the volume.

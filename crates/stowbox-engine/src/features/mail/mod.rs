@@ -20,11 +20,11 @@ pub use crate::model::mail::records::{
 };
 pub use crate::model::mail::settings::{Endpoint, MailSettings, Security};
 pub use crate::model::mail::turn::MailTurn;
-pub use store::{ImapPosition, MailStore};
+pub use store::{ImapPosition, MailStore, RateKey};
 
 use crate::config::http;
 use crate::config::secrets::{self, StoredSecret};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::notes::Notes;
 use crate::model::record::Record;
@@ -85,7 +85,7 @@ impl Mailboxes<'_> {
             account.workspace.as_str() == name || account.is_own_address(name)
         };
         self.list()?.into_iter().find(is_meant).ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, format_args!("there is no mail agent {name}"))
+            Error::not_found(format_args!("there is no mail agent {name}"))
                 .with_hint("Name one by its `mail.workspace` or `mail.address`.")
         })
     }
@@ -114,7 +114,7 @@ impl Mailbox {
 
     /// Opens its stored mail.
     pub fn store(&self) -> Result<MailStore> {
-        Ok(MailStore::new(self.engine.database()?, self.account.workspace.clone()))
+        Ok(MailStore { database: self.engine.database()?, agent: self.account.workspace.clone() })
     }
 
     /// Returns its workspace, and then each that this was forked from.

@@ -1,5 +1,7 @@
 //! The records of mails and their threads, which are stored outside every workspace.
 
+use std::fmt::{self, Display};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -167,28 +169,16 @@ pub struct Thread {
     pub updated_at: Timestamp,
 }
 
-impl IncomingState {
-    /// Returns the name that JSON gives it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Running => "running",
-            Self::Answered => "answered",
-            Self::Failed => "failed",
-            Self::Limited => "limited",
-            Self::TooLarge => "too_large",
-            Self::Ignored => "ignored",
-        }
+/// Writes the name that JSON gives it.
+impl Display for IncomingState {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
     }
 }
 
-impl OutgoingState {
-    /// Returns the name that JSON gives it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Sent => "sent",
-            Self::Failed => "failed",
-        }
+/// Writes the name that JSON gives it.
+impl Display for OutgoingState {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
     }
 }

@@ -55,10 +55,8 @@ pub struct GitSpec {
 impl GitSpec {
     /// Returns the name and the address in commits.
     pub(crate) fn author(&self) -> (&str, &str) {
-        (
-            self.author_name.as_deref().unwrap_or("stowbox"),
-            self.author_email.as_deref().unwrap_or("agent@stowbox.invalid"),
-        )
+        let name = self.author_name.as_deref().unwrap_or("stowbox");
+        (name, self.author_email.as_deref().unwrap_or("agent@stowbox.invalid"))
     }
 
     pub(crate) fn identity(&self) -> Result<Identity> {

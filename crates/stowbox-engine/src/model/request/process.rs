@@ -95,11 +95,9 @@ pub(crate) fn check_process(
 }
 
 pub(crate) fn workdir_outside(path: &Path) -> Error {
-    Error::invalid(format_args!(
-        "--workdir {} is not a relative path inside the project",
-        path.display()
-    ))
-    .with_hint("Name a subfolder of the project, such as `packages/api`.")
+    let path = path.display();
+    Error::invalid(format_args!("--workdir {path} is not a relative path inside the project"))
+        .with_hint("Name a subfolder of the project, such as `packages/api`.")
 }
 
 fn stays_below(path: &Path) -> bool {

@@ -1,6 +1,6 @@
 //! Why something could not be done in a sandbox.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,8 @@ use crate::model::error::{Error, ErrorKind};
 pub type OpResult<T> = Result<T, OpError>;
 
 /// A failed operation, with kinds fine enough for a program that works on files.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
 pub struct OpError {
     /// Its kind.
     pub kind: OpErrorKind,
@@ -103,11 +104,3 @@ impl From<OpError> for Error {
         Self::new(kind, error.message)
     }
 }
-
-impl Display for OpError {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for OpError {}

@@ -27,10 +27,8 @@ impl FromStr for ForgeSite {
     fn from_str(text: &str) -> Result<Self> {
         let site = text.split_once('=').and_then(|(kind, url)| {
             let url = Url::parse(url.trim()).ok().filter(|url| url.scheme().starts_with("http"))?;
-            Some(Self {
-                kind: kind.trim().parse().ok()?,
-                origin: url.origin().ascii_serialization(),
-            })
+            let origin = url.origin().ascii_serialization();
+            Some(Self { kind: kind.trim().parse().ok()?, origin })
         });
         site.ok_or_else(|| {
             Error::invalid(format_args!(

@@ -12,7 +12,7 @@ use stowbox_git::{Remote, RepoPath};
 use super::Authorizer;
 use crate::config::credentials::{global_secret, not_granted};
 use crate::model::error::Result;
-use crate::model::request::RunRequest;
+use crate::model::request::{GitSpec, RunRequest, SandboxSpec};
 
 impl Authorizer<'_> {
     /// Returns what the caller's project is granted, if the caller is bound to one.
@@ -23,44 +23,33 @@ impl Authorizer<'_> {
 
     /// Refuses a request that reaches another repository than `granted`, or does more to that one.
     /// Its secrets are judged at each use, by [`CallerPolicy::check_secret`].
-    pub(super) fn check_within_grant(
-        &self,
-        asked: &RunRequest,
-        granted: &RunRequest,
-    ) -> Result<()> {
-        if let Some(repo) = &asked.git.repo
-            && !granted.git.repo.as_ref().is_some_and(|own| self.is_same_repository(repo, own))
+    pub(super) fn check_within_grant(&self, asked: &RunRequest, granted: &GitSpec) -> Result<()> {
+        let git = &asked.git;
+        if let Some(repo) = &git.repo
+            && !granted.repo.as_ref().is_some_and(|own| self.is_same_repository(repo, own))
         {
             return Err(not_granted("name another repository than its project's"));
         }
         let is_lifted = |asked: bool, granted: bool| asked && !granted;
-        if is_lifted(asked.git.allow_ci_changes, granted.git.allow_ci_changes) {
+        if is_lifted(git.allow_ci_changes, granted.allow_ci_changes) {
             return Err(not_granted("allow changes to CI definitions"));
         }
-        let is_on_base = asked.git.branch.as_ref().zip(granted.git.base.as_ref());
-        if is_lifted(asked.git.allow_default_branch, granted.git.allow_default_branch)
+        let is_on_base = git.branch.as_ref().zip(granted.base.as_ref());
+        if is_lifted(git.allow_default_branch, granted.allow_default_branch)
             || is_on_base.is_some_and(|(branch, base)| branch.as_str() == base)
         {
             return Err(not_granted("push to the default branch or to its project's base"));
         }
-        if let Some(path) =
-            first_outside(&asked.git.allow_secrets_in, &granted.git.allow_secrets_in)
-        {
+        if let Some(path) = first_outside(&git.allow_secrets_in, &granted.allow_secrets_in) {
             return Err(not_granted(format_args!("allow secrets in {}", path.as_str())));
         }
         if asked.has_git()
-            && !granted.git.only.is_empty()
-            && (asked.git.only.is_empty()
-                || first_outside(&asked.git.only, &granted.git.only).is_some())
+            && !granted.only.is_empty()
+            && (git.only.is_empty() || first_outside(&git.only, &granted.only).is_some())
         {
             return Err(not_granted("push changes outside its project's `git.only`"));
         }
-        match asked
-            .git
-            .submodule_hosts
-            .iter()
-            .find(|rule| !granted.git.submodule_hosts.contains(rule))
-        {
+        match git.submodule_hosts.iter().find(|rule| !granted.submodule_hosts.contains(rule)) {
             Some(rule) => Err(not_granted(format_args!("add {rule} to `git.submodule_hosts`"))),
             None => Ok(()),
         }
@@ -68,7 +57,7 @@ impl Authorizer<'_> {
 
     /// Refuses settings that would grant more than the `old` ones. They hold for everyone's runs.
     pub(crate) fn check_grant_is_no_wider(&self, new: &RunRequest, old: &RunRequest) -> Result<()> {
-        self.check_within_grant(new, old)?;
+        self.check_within_grant(new, &old.git)?;
         if new.git.repo.is_some()
             && (&new.git.base, new.git.forge) != (&old.git.base, old.git.forge)
         {
@@ -94,7 +83,7 @@ impl Authorizer<'_> {
             return Ok(());
         }
         let Some(granted) = self.project_grant()? else { return Ok(()) };
-        self.check_within_grant(sandbox, &granted)?;
+        self.check_within_grant(sandbox, &granted.git)?;
         let further = &sandbox.secret_names() - &granted.secret_names();
         // A project's own secret of that name may have been stored since the sandbox began.
         let mut stored = self.engine.database()?.secrets()?.into_iter();
@@ -119,15 +108,10 @@ impl Authorizer<'_> {
 impl RunRequest {
     /// Returns the stored secrets that the sandbox, its setup or its MCP servers get.
     pub(crate) fn secret_names(&self) -> BTreeSet<String> {
+        let SandboxSpec { secrets, setup_secrets, env, .. } = &self.sandbox;
         let mut referred = self.job.agent_settings.mcp_references();
-        referred.retain(|name| !self.sandbox.env.contains_key(name));
-        self.sandbox
-            .secrets
-            .iter()
-            .chain(&self.sandbox.setup_secrets)
-            .cloned()
-            .chain(referred)
-            .collect()
+        referred.retain(|name| !env.contains_key(name));
+        secrets.iter().chain(setup_secrets).cloned().chain(referred).collect()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::model::request::RunRequest;
 use crate::model::request::image::ImageSource;
 use crate::model::server::policy::{CallerPolicy, ForgeSite};
 use crate::model::server::settings::ServerSettings;
-use crate::service::engine::handle;
+use crate::service::engine::{Engine, handle};
 
 handle! {
     /// The access checks that need the settings or the database as well as the principal.
@@ -43,11 +43,6 @@ impl Authorizer<'_> {
         rules.iter().map(|rule| self.admit_host_rule(rule)).collect()
     }
 
-    /// Refuses what [`Authorizer::admit_host_rule`] does.
-    pub(crate) fn check_host_rule(&self, rule: &HostRule) -> Result<()> {
-        self.admit_host_rule(rule).map(drop)
-    }
-
     /// Keeps the caller out of a sandbox that the machine's own user gave other folders than its
     /// own.
     pub(crate) fn check_may_enter(&self, id: &str) -> Result<()> {
@@ -55,8 +50,8 @@ impl Authorizer<'_> {
             return Ok(());
         }
         let database = self.engine.database()?;
-        let (request, _) =
-            database.request(&database.find_run(id, self.engine.principal.project())?.id)?;
+        let id = database.find_run(id, self.engine.principal.project())?.id;
+        let (request, _) = database.request(&id)?;
         self.check_may_share(&request)?;
         request.host_paths().try_for_each(|path| self.check_host_path(path))
     }
@@ -86,11 +81,11 @@ impl Authorizer<'_> {
 
     /// Refuses what the caller may not ask for, and attaches the caller's policy to the request.
     pub(crate) fn authorize(&self, mut request: RunRequest) -> Result<RunRequest> {
+        let Engine { principal, cwd, .. } = self.engine;
         let Some(mut policy) = self.policy()? else {
             // Callers may have written a stored project, and nobody looks before a mail starts a
             // run.
-            if let Some(project) =
-                request.sandbox.project.as_ref().filter(|_| request.internal.mail.is_some())
+            if let (Some(project), Some(_)) = (&request.sandbox.project, &request.internal.mail)
                 && self.engine.database()?.project(project)?.is_some()
             {
                 request.internal.policy =
@@ -98,12 +93,10 @@ impl Authorizer<'_> {
             }
             return Ok(request);
         };
-        self.engine.principal.check_may_write()?;
-        request.sandbox.project =
-            request.sandbox.project.or_else(|| self.engine.principal.project().map(str::to_owned));
-        self.engine.principal.check_project(request.sandbox.project.as_deref())?;
+        principal.check_may_write()?;
+        request.sandbox.project = principal.project_for(request.sandbox.project)?;
         if let Some(granted) = self.project_grant()? {
-            self.check_within_grant(&request, &granted)?;
+            self.check_within_grant(&request, &granted.git)?;
             policy.global_secrets = granted.secret_names();
             policy.project_base = granted.git.base;
             policy.images.extend(granted.sandbox.image);
@@ -111,7 +104,7 @@ impl Authorizer<'_> {
 
         request.host_paths().try_for_each(|path| policy.check_path(path))?;
         request.sandbox.image.iter().try_for_each(|name| self.check_image(name))?;
-        request.sandbox.allow.iter().try_for_each(|rule| self.check_host_rule(rule))?;
+        self.admit_host_rules(&request.sandbox.allow)?;
         if !request.sandbox.publish.is_empty() {
             return Err(Error::forbidden(
                 "--publish would open a port of the server to anyone there",
@@ -120,7 +113,7 @@ impl Authorizer<'_> {
         }
         if let Some(repo) = &request.git.repo {
             self.check_repository(repo)?;
-            let (remote, _) = Remote::parse(repo, &self.engine.cwd)?;
+            let (remote, _) = Remote::parse(repo, cwd)?;
             let site = policy.forges.iter().find(|forge| forge.has(&remote));
             request.git.forge = request.git.forge.or(site.map(|site| site.kind));
         }
@@ -136,24 +129,19 @@ impl Authorizer<'_> {
 
     /// Hosts that the operator's own settings name for every run are allowed too.
     fn policy_from(&self, settings: &ServerSettings) -> Result<CallerPolicy> {
+        let Engine { principal, cwd, .. } = self.engine;
         let own = self.engine.defaults()?;
+        let mcp_hosts = own.job.agent_settings.mcp_hosts()?;
         let mut policy = CallerPolicy {
-            private: [
-                settings.allow_private.clone(),
-                own.job.agent_settings.mcp_hosts()?,
-                own.sandbox.allow,
-            ]
-            .concat(),
+            private: [settings.allow_private.clone(), mcp_hosts, own.sandbox.allow].concat(),
             paths: settings.allow_paths.clone(),
             images: settings.allow_images.iter().cloned().chain(own.sandbox.image).collect(),
-            project_folder: self.engine.principal.project().map(str::to_owned),
+            project_folder: principal.project().map(str::to_owned),
             forges: settings.forges.clone(),
-            is_bound_to_project: self.engine.principal.project().is_some(),
+            is_bound_to_project: principal.project().is_some(),
             ..CallerPolicy::default()
         };
-        if let Some((remote, _)) =
-            own.git.repo.and_then(|repo| Remote::parse(&repo, &self.engine.cwd).ok())
-        {
+        if let Some((remote, _)) = own.git.repo.and_then(|repo| Remote::parse(&repo, cwd).ok()) {
             policy.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
             policy.forges.extend(own.git.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
         }

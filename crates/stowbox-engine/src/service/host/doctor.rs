@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
 
 use super::Host;
-use crate::model::error::Error;
+use crate::model::error::{Error, ErrorKind};
 use crate::model::limits::Limits;
 use crate::model::limits::effective::{EffectiveLimits, Enforcer};
 use crate::model::process_kind::GUEST_ARGUMENT;
@@ -54,13 +54,12 @@ impl Check {
         Self { name: name.into(), verdict: Verdict::Ok, detail: detail.into(), fix: None }
     }
 
-    fn unmet(
-        name: &'static str,
-        verdict: Verdict,
-        detail: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
+    fn unmet(name: &str, verdict: Verdict, detail: impl Into<String>, fix: &str) -> Self {
         Self { name: name.into(), verdict, detail: detail.into(), fix: Some(fix.into()) }
+    }
+
+    fn failed(name: &str, Error { message, hint, .. }: Error) -> Self {
+        Self { name: name.into(), verdict: Verdict::Missing, detail: message, fix: hint }
     }
 }
 
@@ -80,17 +79,11 @@ impl Host<'_> {
         checks.extend(sandbox.iter().map(landlock));
         checks.extend([self.git(sandbox.as_ref().ok()), self.node(), self.state()]);
         checks.extend(sandbox.iter().map(|sandbox| self.toolbox(sandbox)));
-        let asked = self.engine.defaults().map(|request| request.sandbox.limits).unwrap_or_else(
-            |Error { message, hint, .. }| {
-                checks.push(Check {
-                    name: "settings".into(),
-                    verdict: Verdict::Missing,
-                    detail: message,
-                    fix: hint,
-                });
-                Default::default()
-            },
-        );
+        let defaults = self.engine.defaults().map(|request| request.sandbox.limits);
+        let asked = defaults.unwrap_or_else(|error| {
+            checks.push(Check::failed("settings", error));
+            Limits::default()
+        });
         checks.extend([enforcement(&asked), self.free_space(&asked)]);
         checks.extend(self.sweep_timer());
         checks
@@ -106,21 +99,16 @@ impl Host<'_> {
 
     fn git(&self, sandbox: Option<&Sandbox>) -> Check {
         const FIX: &str = "Install it with your package manager, as in `sudo apt-get install git`.";
+        let missing = |detail: &str| Check::unmet("git", Verdict::Missing, detail, FIX);
         let Some(on_host) = self.version_of("git") else {
-            return Check::unmet("git", Verdict::Missing, "not on PATH", FIX);
+            return missing("not on PATH");
         };
-        if parse_version(&on_host).is_none_or(|version| version < OLDEST_GIT) {
+        if is_older(&on_host, OLDEST_GIT) {
             let (major, minor) = OLDEST_GIT;
-            let detail = format!("{on_host}, but {major}.{minor} or later is needed");
-            return Check::unmet("git", Verdict::Missing, detail, FIX);
+            return missing(&format!("{on_host}, but {major}.{minor} or later is needed"));
         }
         if sandbox.is_some_and(|sandbox| !succeeds(sandbox, &["git", "--version"])) {
-            return Check::unmet(
-                "git",
-                Verdict::Missing,
-                "not under /usr, so sandboxes lack it",
-                FIX,
-            );
+            return missing("not under /usr, so sandboxes lack it");
         }
         Check::ok("git", on_host)
     }
@@ -133,9 +121,7 @@ impl Host<'_> {
             (_, None) => {
                 "npm is not on PATH, or does not run; agents need it, commands do not".into()
             }
-            (Some(node), _)
-                if parse_version(&node).is_none_or(|version| version < NODE_FOR_ALL_AGENTS) =>
-            {
+            (Some(node), _) if is_older(&node, NODE_FOR_ALL_AGENTS) => {
                 format!("{node}; Pi needs {major}.{minor} or later")
             }
             (Some(node), Some(npm)) => return Check::ok("Node", format!("{node}, with npm {npm}")),
@@ -163,10 +149,8 @@ impl Host<'_> {
         match self.engine.database() {
             Ok(_) => Check::ok("state", self.engine.home.path().display().to_string()),
             Err(Error { message, hint, .. }) => {
-                let fix = hint.unwrap_or_else(|| {
-                    "Point STOWBOX_HOME at a writable folder on a local disk.".into()
-                });
-                Check::unmet("state", Verdict::Missing, message, fix)
+                let usual = "Point STOWBOX_HOME at a writable folder on a local disk.";
+                Check::unmet("state", Verdict::Missing, message, hint.as_deref().unwrap_or(usual))
             }
         }
     }
@@ -175,9 +159,7 @@ impl Host<'_> {
         const NAME: &str = "free space";
         match limits::admit(&self.engine.home, asked) {
             Ok(()) => Check::ok(NAME, "enough for a new run"),
-            Err(Error { message, hint, .. }) => {
-                Check { name: NAME.into(), verdict: Verdict::Missing, detail: message, fix: hint }
-            }
+            Err(error) => Check::failed(NAME, error),
         }
     }
 
@@ -229,26 +211,20 @@ fn namespaces(sandbox: &Result<Sandbox, stowbox_sandbox::Error>) -> Check {
     match sandbox {
         Ok(_) => Check::ok(NAME, "a sandbox starts"),
         Err(error) => {
-            let Error { message, hint, .. } =
-                Error::from_cause(crate::model::error::ErrorKind::Failed, error, error.hint());
-            Check { name: NAME.into(), verdict: Verdict::Missing, detail: message, fix: hint }
+            Check::failed(NAME, Error::from_cause(ErrorKind::Failed, error, error.hint()))
         }
     }
 }
 
 fn apparmor(sandbox_starts: bool) -> Check {
     const NAME: &str = "AppArmor";
+    let rule = Restriction::AppArmor;
     match (Restriction::apparmor_rule_is_on(), sandbox_starts) {
         (false, _) => Check::ok(NAME, "Ubuntu's rule against user namespaces is not in force"),
         (true, true) => {
             Check::ok(NAME, "stowbox is exempt from Ubuntu's rule against user namespaces")
         }
-        (true, false) => Check::unmet(
-            NAME,
-            Verdict::Missing,
-            Restriction::AppArmor.to_string(),
-            Restriction::AppArmor.fix(),
-        ),
+        (true, false) => Check::unmet(NAME, Verdict::Missing, rule.to_string(), &rule.fix()),
     }
 }
 
@@ -275,6 +251,11 @@ fn succeeds(sandbox: &Sandbox, argv: &[&str]) -> bool {
     sandbox
         .spawn(command)
         .is_ok_and(|process| relay(process, &Default::default(), |_, _| {}).code() == 0)
+}
+
+/// A version that cannot be read counts as older.
+fn is_older(text: &str, than: Version) -> bool {
+    parse_version(text).is_none_or(|version| version < than)
 }
 
 /// Reads the first two numbers of `git version 2.47.3` or `v22.19.0`.

@@ -89,19 +89,15 @@ impl Images<'_> {
     pub fn build(&self, request: &BuildRequest, observer: ImageObserver) -> Result<ImageInfo> {
         self.check_may_change()?;
         check_name(&request.name)?;
-        request
-            .context
-            .iter()
-            .try_for_each(|folder| self.engine.authorizer().check_host_path(folder))?;
-        request.allow.iter().try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))?;
+        let (authorizer, host) = (self.engine.authorizer(), self.engine.host());
+        request.context.iter().try_for_each(|folder| authorizer.check_host_path(folder))?;
+        authorizer.admit_host_rules(&request.allow)?;
         let real = |folder: &PathBuf| {
             let action = format!("use {} as the context", folder.display());
-            self.engine.host().resolve_path(folder)?.join(".").canonicalize().cannot(action)
+            host.resolve_path(folder)?.join(".").canonicalize().cannot(action)
         };
         let context = request.context.as_ref().map(real).transpose()?;
-        context
-            .iter()
-            .try_for_each(|it| self.engine.host().resolve_path(&it.join("Dockerfile")).map(drop))?;
+        context.iter().try_for_each(|it| host.resolve_path(&it.join("Dockerfile")).map(drop))?;
         let plan = request.plan(context.as_deref())?;
 
         let (mut settings, fetcher) = (self.engine.defaults()?, self.fetcher()?);
@@ -110,16 +106,10 @@ impl Images<'_> {
         limits::admit(&self.engine.home, &settings.sandbox.limits)?;
         settings.internal.policy.clone_from(&fetcher.policy);
         let named = settings.sandbox.allow.iter().chain(&request.allow);
-        let builder = Builder {
-            engine: self.engine,
-            allow: named.map(|rule| settings.internal.narrow(rule.clone())).collect(),
-            deadline: after(
-                jiff::Timestamp::now(),
-                request.timeout.unwrap_or(settings.sandbox.timeout),
-            ),
-            fetcher,
-            observer,
-        };
+        let allow = named.map(|rule| settings.internal.narrow(rule.clone())).collect();
+        let timeout = request.timeout.unwrap_or(settings.sandbox.timeout);
+        let deadline = after(jiff::Timestamp::now(), timeout);
+        let builder = Builder { engine: self.engine, allow, deadline, fetcher, observer };
         let build = BuildSpec {
             name: &request.name,
             plan: &plan,

@@ -10,7 +10,7 @@ use stowbox_sandbox::{Account, Command, GeneratedFile, Launcher, Overlay, Spec, 
 
 use crate::keeper::{APT_SETTINGS, PROXY_PORT, apt_settings, connect_proxy};
 use crate::model::duration::until;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::run::images::{ImageFetcher, ImageObserver, OWN_FOLDER, store};
 use crate::run::relay::{Tail, relay};
@@ -92,5 +92,5 @@ impl stowbox_image::BuildRunner for Builder<'_> {
 }
 
 fn failed(title: &str, cause: &dyn std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Failed, format_args!("the step `{title}` failed: {cause}"))
+    Error::failed(format_args!("the step `{title}` failed: {cause}"))
 }

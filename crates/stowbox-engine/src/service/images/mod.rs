@@ -16,6 +16,7 @@ use crate::model::error::Result;
 use crate::model::request::image::ImageSource;
 use crate::placement::Feature;
 use crate::run::images::fetcher::{ImageFetcher, store};
+use crate::service::engine::Engine;
 
 /// An image that is stored here.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
@@ -80,13 +81,8 @@ impl Images<'_> {
     }
 
     fn fetcher(&self) -> Result<ImageFetcher> {
-        let (variables, cwd) = (self.engine.variables.clone(), self.engine.cwd.clone());
-        Ok(ImageFetcher {
-            home: self.engine.home.clone(),
-            variables,
-            cwd,
-            policy: self.engine.authorizer().policy()?,
-        })
+        let Engine { home, variables, cwd, .. } = self.engine.clone();
+        Ok(ImageFetcher { home, variables, cwd, policy: self.engine.authorizer().policy()? })
     }
 
     /// An archive is stored under its real path.

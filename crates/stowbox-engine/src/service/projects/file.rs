@@ -53,10 +53,8 @@ impl Projects<'_> {
     }
 }
 
-fn skill_file(
-    skill: &str,
-    InjectedFile { path, bytes, mode }: InjectedFile,
-) -> (String, SkillFile) {
+fn skill_file(skill: &str, file: InjectedFile) -> (String, SkillFile) {
+    let InjectedFile { path, bytes, mode } = file;
     let (content, encoding) = Encoding::encode(bytes);
     let path = path.strip_prefix(skill).unwrap_or(&path).display().to_string();
     (path, SkillFile { content, encoding, executable: mode & 0o100 != 0 })

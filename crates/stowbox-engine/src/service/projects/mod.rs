@@ -130,24 +130,18 @@ impl Projects<'_> {
 
     /// Refuses a stored setting that the caller could not ask of a run.
     fn check_may_store(&self, asked: &RunRequest) -> Result<()> {
-        asked
-            .git
-            .repo
-            .iter()
-            .try_for_each(|repo| self.engine.authorizer().check_repository(repo))
-            .map_err(|error| {
-                let is_malformed = error.kind == ErrorKind::Failed;
-                if is_malformed { Error { kind: ErrorKind::Invalid, ..error } } else { error }
+        let (RunRequest { job, git, sandbox, .. }, authorizer) = (asked, self.engine.authorizer());
+        if let Some(repo) = &git.repo {
+            authorizer.check_repository(repo).map_err(|error| match error.kind {
+                // The repository is malformed.
+                ErrorKind::Failed => Error { kind: ErrorKind::Invalid, ..error },
+                _ => error,
             })?;
-        asked
-            .sandbox
-            .image
-            .iter()
-            .try_for_each(|image| self.engine.authorizer().check_image(image))?;
-        let mcp_hosts = asked.job.agent_settings.mcp_hosts()?;
-        let mut hosts =
-            asked.sandbox.allow.iter().chain(&mcp_hosts).chain(&asked.git.submodule_hosts);
-        hosts.try_for_each(|rule| self.engine.authorizer().check_host_rule(rule))
+        }
+        sandbox.image.iter().try_for_each(|image| authorizer.check_image(image))?;
+        let mcp_hosts = job.agent_settings.mcp_hosts()?;
+        let hosts = [&sandbox.allow[..], &mcp_hosts, &git.submodule_hosts].concat();
+        authorizer.admit_host_rules(&hosts).map(drop)
     }
 
     fn check_reaches(&self, name: &str) -> Result<()> {
@@ -195,6 +189,6 @@ impl Database {
 }
 
 fn no_such_project(name: &str) -> Error {
-    Error::new(ErrorKind::NotFound, format_args!("there is no project {name}"))
+    Error::not_found(format_args!("there is no project {name}"))
         .with_hint("`stowbox project ls` lists them, and `stowbox project apply` stores one.")
 }

@@ -1,7 +1,7 @@
 //! The request that continues an earlier run: its branch, its workspace, its conversation.
 
 use super::Requests;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::record::{Ending, Record, State};
 use crate::model::request::{Lineage, Resume, RunRequest};
@@ -12,14 +12,9 @@ impl Requests<'_> {
     pub(crate) fn continuation(&self, id: &str) -> Result<RunRequest> {
         let named = self.engine.runs().get(id)?;
         if named.ending.is_none() && (named.keeper_pid.is_some() || named.state == State::Queued) {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format_args!("{} is still running", named.id),
-            )
-            .with_hint(format_args!(
-                "Give it a task with `--in {0}`, or `stowbox stop {0}` first.",
-                named.id
-            )));
+            let id = named.id;
+            let hint = format!("Give it a task with `--in {id}`, or `stowbox stop {id}` first.");
+            return Err(Error::conflict(format_args!("{id} is still running")).with_hint(hint));
         }
         let named = self.engine.runs().stop(named.id.as_str(), &|_| {})?;
         let database = self.engine.database()?;
@@ -62,11 +57,8 @@ impl Requests<'_> {
         (sandbox.workspace, sandbox.publish) = (Some(workspace), Vec::new());
         sandbox.env = present.sandbox.env;
         internal.e2b = None;
-        internal.lineage = Lineage {
-            continues: Some(last.id),
-            is_workspace_unnamed: !is_named,
-            ..Lineage::default()
-        };
+        let (continues, is_workspace_unnamed) = (Some(last.id), !is_named);
+        internal.lineage = Lineage { continues, is_workspace_unnamed, ..Lineage::default() };
         Ok(earlier)
     }
 }

@@ -122,25 +122,21 @@ impl Requests<'_> {
 
     /// Picks the agent for a task that names none: the resumed conversation's, or the settings'.
     pub(crate) fn choose_agent(&self, request: &mut RunRequest) -> Result<()> {
-        if request.job.resume.is_some() && request.sandbox.workspace.is_none() {
+        let RunRequest { job, sandbox, internal, .. } = request;
+        if job.resume.is_some() && sandbox.workspace.is_none() {
             return Err(Error::invalid("--resume needs the workspace that holds the conversation")
                 .with_hint("Name it with -w, or take up a whole run with --continue."));
         }
-        if let (None, Some(which), Some(workspace)) =
-            (request.job.agent, &request.job.resume, &request.sandbox.workspace)
-        {
+        if let (None, Some(which), Some(workspace)) = (job.agent, &job.resume, &sandbox.workspace) {
             let found = self.engine.agents().conversations(workspace);
             let found = found.and_then(|all| conversations::find(all, which, None, workspace));
             // A continued run can do without its conversation.
-            let found = if request.internal.lineage.continues.is_some() {
-                found.ok()
-            } else {
-                Some(found?)
-            };
-            request.job.agent = found.map(|conversation| conversation.agent);
+            let found =
+                if internal.lineage.continues.is_some() { found.ok() } else { Some(found?) };
+            job.agent = found.map(|conversation| conversation.agent);
         }
-        request.job.agent = request.job.agent.or(request.job.agent_settings.name);
-        request.job.agent.map(drop).ok_or_else(|| {
+        job.agent = job.agent.or(job.agent_settings.name);
+        job.agent.map(drop).ok_or_else(|| {
             Error::invalid("no agent was named for the task")
                 .with_hint("Add `--agent claude`, or put a command after `--`.")
         })

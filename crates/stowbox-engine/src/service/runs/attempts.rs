@@ -100,13 +100,11 @@ impl Runs<'_> {
         }
 
         let ended: Vec<Result<Record>> = thread::scope(|scope| {
-            let numbered = (1..).zip(requests);
-            let runs: Vec<_> = numbered
-                .map(|(number, request)| (number, request, tracing::Span::current()))
-                .map(|(number, request, span)| {
-                    scope.spawn(move || span.in_scope(|| run(number, request)))
-                })
-                .collect();
+            let spawn = |(number, request)| {
+                let span = tracing::Span::current();
+                scope.spawn(move || span.in_scope(|| run(number, request)))
+            };
+            let runs: Vec<_> = (1..).zip(requests).map(spawn).collect();
             runs.into_iter()
                 .map(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
                 .collect()
@@ -118,11 +116,8 @@ impl Runs<'_> {
         let ended: Vec<_> =
             ended.into_iter().filter_map(|result| result.inspect_err(tell).ok()).collect();
         let best = (0..ended.len()).min_by_key(|index| rank(&ended[*index])).unwrap_or(0);
-        let decided = ended
-            .iter()
-            .enumerate()
-            .map(|(index, record)| self.decide(&record.id, index == best, &notes));
-        let attempts = decided.collect::<Result<Vec<_>>>()?;
+        let decide = |index: usize| self.decide(&ended[index].id, index == best, &notes);
+        let attempts = (0..ended.len()).map(decide).collect::<Result<Vec<_>>>()?;
         Ok(Attempts { chosen: attempts[best].clone(), attempts })
     }
 
@@ -140,26 +135,20 @@ impl Runs<'_> {
                 "--attempts takes a number from 1 to {MOST_ATTEMPTS}"
             )));
         }
-        if request.git.repo.is_none()
-            || request.sandbox.workspace.is_some()
-            || request.sandbox.home.is_some()
-        {
+        let RunRequest { git, sandbox, .. } = &request;
+        if git.repo.is_none() || sandbox.workspace.is_some() || sandbox.home.is_some() {
             return Err(Error::invalid(
                 "--attempts needs --repo, and makes its own workspaces and homes",
             ));
         }
         let group = RunId::random()?;
-        request.git.branch = request
-            .git
-            .branch
-            .clone()
-            .or(Some(BranchName::for_task(&request.title(), &group.as_str()[..4])));
-        (request.internal.lineage.is_attempt, request.internal.lineage.is_workspace_unnamed) =
-            (true, true);
+        let branch = BranchName::for_task(&request.title(), &group.as_str()[..4]);
+        request.git.branch.get_or_insert(branch);
+        request.internal.lineage.is_attempt = true;
+        request.internal.lineage.is_workspace_unnamed = true;
         let plan = |(number, variant): (usize, Variant)| {
             let mut attempt = request.clone();
-            attempt.sandbox.workspace =
-                Some(format!("{}-{number}", &group.as_str()[..8]).parse::<WorkspaceName>()?);
+            attempt.sandbox.workspace = Some(format!("{}-{number}", &group.as_str()[..8]).parse()?);
             attempt.sandbox.env.insert("STOWBOX_ATTEMPT".into(), number.to_string());
             (attempt.job.agent, attempt.job.model) =
                 (variant.agent.or(attempt.job.agent), variant.model.or(attempt.job.model));

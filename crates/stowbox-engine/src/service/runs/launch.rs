@@ -62,31 +62,23 @@ impl Runs<'_> {
         observer: OnUpdate,
     ) -> Result<LaunchResult> {
         let on_update = |update| observer(0, update);
+        let requests = self.engine.requests();
         let follow = |session: Session<Record>| {
-            session
-                .controlled_by(control)
-                .wait(on_update)
-                .map(|record| LaunchResult::Record(record.into()))
+            Ok(LaunchResult::Record(session.controlled_by(control).wait(on_update)?.into()))
         };
         match launch {
             LaunchRequest::Run(options, attachment) => {
-                follow(self.start(self.engine.requests().for_run(options)?, attachment)?)
+                follow(self.start(requests.for_run(options)?, attachment)?)
             }
-            LaunchRequest::Sandbox(options) => follow(
-                self.start(self.engine.requests().for_sandbox(options)?, Attachment::Detached)?,
-            ),
-            LaunchRequest::Task(id, options, attachment) => follow(self.start_in(
-                &id,
-                self.engine.requests().for_task(&id, options)?,
-                attachment,
-            )?),
+            LaunchRequest::Sandbox(options) => {
+                follow(self.start(requests.for_sandbox(options)?, Attachment::Detached)?)
+            }
+            LaunchRequest::Task(id, options, attachment) => {
+                follow(self.start_in(&id, requests.for_task(&id, options)?, attachment)?)
+            }
             LaunchRequest::Attempts(options, variants) => {
-                let attempts = self.attempts(
-                    self.engine.requests().for_run(options)?,
-                    variants,
-                    control,
-                    observer,
-                )?;
+                let request = requests.for_run(options)?;
+                let attempts = self.attempts(request, variants, control, observer)?;
                 Ok(LaunchResult::Attempts(attempts.into()))
             }
             LaunchRequest::Exec(id, request) => {

@@ -9,9 +9,7 @@ use crate::model::record::{Record, State};
 impl Runs<'_> {
     /// Returns a page of runs, newest first.
     pub fn page(&self, mut filter: RunFilter, paging: &Paging) -> Result<Page<Record>> {
-        filter.project =
-            filter.project.or_else(|| self.engine.principal.project().map(str::to_owned));
-        self.engine.principal.check_project(filter.project.as_deref())?;
+        filter.project = self.engine.principal.project_for(filter.project)?;
         filter.project.as_deref().map(crate::model::names::check_project_name).transpose()?;
         let before = paging.cursor.as_deref().map(read_cursor).transpose()?;
         let found = self.engine.database()?.runs_before(&filter, before, paging.size()? + 1)?;

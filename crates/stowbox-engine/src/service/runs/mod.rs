@@ -115,19 +115,16 @@ impl Runs<'_> {
     pub fn deliver(&self, id: &str, notes: Notes) -> Result<Record> {
         self.engine.principal.check_may_write()?;
         let record = self.get(id)?;
+        let Record { id, workspace, .. } = &record;
         let is_running = record.keeper_pid.is_some() && record.state != State::Finishing;
         if is_running || record.state == State::Queued {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format_args!("{} is still running", record.id),
-            )
-            .with_hint(format_args!("`stowbox stop {}` ends and delivers it.", record.id)));
+            return Err(Error::conflict(format_args!("{id} is still running"))
+                .with_hint(format_args!("`stowbox stop {id}` ends and delivers it.")));
         }
         if let (State::Done, false, Some(repo), Some(branch)) =
             (record.state, record.pushed, &record.repo, &record.branch)
         {
-            let (id, workspace) = (&record.id, &record.workspace);
-            return Err(Error::new(ErrorKind::Conflict, format_args!("{id} is done, and was not to be pushed")).with_hint(
+            return Err(Error::conflict(format_args!("{id} is done, and was not to be pushed")).with_hint(
                 format_args!("Push its work with `stowbox run -w {workspace} --repo {repo} --branch {branch} -- true`."),
             ));
         }
@@ -136,7 +133,7 @@ impl Runs<'_> {
             host_paths::clean_search_path(&self.engine.home, &mut sealed.variables, &[]);
         };
         let redelivery = Redelivery { is_chosen: true, update_credentials };
-        self.engine.placement.deliver(&record.id, redelivery, notes)
+        self.engine.placement.deliver(id, redelivery, notes)
     }
 
     pub(crate) fn with_keeper_status(&self, mut record: Record) -> Result<Record> {
@@ -153,9 +150,9 @@ impl Runs<'_> {
         match run {
             Some(Ok(record)) if record.id.as_str() == container => Ok(record.workspace),
             Some(Err(error)) if error.kind != ErrorKind::NotFound => Err(error),
-            _ => container.parse().map_err(|_| {
-                Error::new(ErrorKind::NotFound, format_args!("there is no container {container:?}"))
-            }),
+            _ => container
+                .parse()
+                .map_err(|_| Error::not_found(format_args!("there is no container {container:?}"))),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Runs;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::protocol::Attachment;
 use crate::model::record::Record;
 use crate::model::request::image::ImageSource;
@@ -28,11 +28,7 @@ impl Runs<'_> {
     pub fn template(&self, mut request: RunRequest) -> Result<SandboxTemplate> {
         request.check(false)?;
         request.resolve_paths(&self.engine.cwd, &self.engine.home)?;
-        Ok(SandboxTemplate {
-            engine: self.engine.clone(),
-            request,
-            has_been_used: AtomicBool::new(false),
-        })
+        Ok(SandboxTemplate { engine: self.engine.clone(), request, has_been_used: false.into() })
     }
 }
 
@@ -51,25 +47,25 @@ impl SandboxTemplate {
     ) -> Result<(Record, SandboxGuard)> {
         self.check_paths_are_unmoved()?;
         let mut request = self.request.clone();
-        request.job.task = task.or(request.job.task);
+        let RunRequest { job, git, sandbox, internal } = &mut request;
+        job.task = task.or(job.task.take());
         if let Some(earlier) = replaces {
-            request.internal.lineage.is_workspace_unnamed = request.sandbox.workspace.is_none();
-            request.sandbox.workspace = Some(earlier.workspace.clone());
-            request.git.branch = earlier.branch.clone().or(request.git.branch);
+            internal.lineage.is_workspace_unnamed = sandbox.workspace.is_none();
+            sandbox.workspace = Some(earlier.workspace.clone());
+            git.branch = earlier.branch.clone().or(git.branch.take());
         }
-        let is_fresh = request.sandbox.workspace.is_none()
-            && request.git.branch.is_none()
-            && request.sandbox.dir.is_none()
-            && request.sandbox.home.is_none()
-            && request.sandbox.mounts.iter().all(|mount| !mount.writable);
+        let is_fresh = sandbox.workspace.is_none()
+            && git.branch.is_none()
+            && sandbox.dir.is_none()
+            && sandbox.home.is_none()
+            && sandbox.mounts.iter().all(|mount| !mount.writable);
         if self.has_been_used.load(Ordering::SeqCst) && !is_fresh {
             // Setup runs the project's own scripts with every public host open.
-            request.sandbox.setup = Setup::None;
+            sandbox.setup = Setup::None;
             if let Some(ImageSource::DevContainer(None)) =
-                request.sandbox.image.as_deref().map(ImageSource::of)
+                sandbox.image.as_deref().map(ImageSource::of)
             {
-                return Err(Error::new(
-                    ErrorKind::Conflict,
+                return Err(Error::conflict(
                     "the project names its image, and an earlier sandbox may have changed that",
                 ));
             }
@@ -85,10 +81,10 @@ impl SandboxTemplate {
         let SandboxSpec { dir, home, mounts, .. } = &self.request.sandbox;
         let mut paths = dir.iter().chain(home).chain(mounts.iter().filter_map(Mount::host_path));
         match paths.find(|path: &&PathBuf| !path.canonicalize().is_ok_and(|real| real == **path)) {
-            Some(path) => Err(Error::new(
-                ErrorKind::Conflict,
-                format_args!("{} has been removed, or replaced by a link", path.display()),
-            )),
+            Some(path) => Err(Error::conflict(format_args!(
+                "{} has been removed, or replaced by a link",
+                path.display()
+            ))),
             None => Ok(()),
         }
     }

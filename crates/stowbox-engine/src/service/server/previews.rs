@@ -109,11 +109,8 @@ impl Authenticator {
 
     /// Returns the API token that made a preview's `token`, and when the latter expires.
     pub fn redeem_preview(&self, host: &PreviewHost, token: &str) -> Result<(Token, Timestamp)> {
-        self.redeem_ticket(token, &label(&host.id, host.port)).map_err(|error| {
-            error.with_hint(format_args!(
-                "Get a link with `stowbox preview {} {}`.",
-                host.id, host.port
-            ))
-        })
+        let PreviewHost { id, port, .. } = host;
+        let hint = format!("Get a link with `stowbox preview {id} {port}`.");
+        self.redeem_ticket(token, &label(id, *port)).map_err(|error| error.with_hint(hint))
     }
 }

@@ -62,10 +62,9 @@ impl Queue<'_> {
                 }
                 self.submit_as(id, make()?)
             }
-            Ok(_) if first_asked != asked => Err(Error::new(
-                ErrorKind::Conflict,
-                format_args!("this idempotency key started {id}, with another request"),
-            )),
+            Ok(_) if first_asked != asked => Err(Error::conflict(format_args!(
+                "this idempotency key started {id}, with another request"
+            ))),
             found => found,
         }
     }
@@ -77,13 +76,10 @@ impl Queue<'_> {
 
     pub(crate) fn submission(&self, id: RunId) -> Submission {
         let settings = &self.engine.server_settings;
+        let is_served = self.engine.principal.is_served();
         Submission {
             id,
-            capacity: if self.engine.principal.is_served() {
-                settings.max_sandboxes
-            } else {
-                u64::MAX
-            },
+            capacity: if is_served { settings.max_sandboxes } else { u64::MAX },
             is_from_queue: false,
             may_wait: false,
             has_webhook: settings.webhook.is_some(),
@@ -93,6 +89,7 @@ impl Queue<'_> {
 
     /// Starts as many queued runs as there is room for, oldest first, and returns their records.
     pub fn start_waiting(&self) -> Result<Vec<Record>> {
+        use ErrorKind::{Conflict, Full, Temporary};
         let database = self.engine.database()?;
         if database.count_runs(&[State::Queued])? == 0 {
             return Ok(Vec::new());
@@ -104,10 +101,7 @@ impl Queue<'_> {
             match self.start_from_queue(&database, &id) {
                 Ok(record) => started.push(record),
                 // It keeps its place, unless another server has started it.
-                Err(Error {
-                    kind: ErrorKind::Full | ErrorKind::Conflict | ErrorKind::Temporary,
-                    ..
-                }) => {}
+                Err(Error { kind: Full | Conflict | Temporary, .. }) => {}
                 Err(error) => started.extend(self.end(&id, Some(error))?),
             }
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::authenticator::Authenticator;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::{WorkspaceName, check_project_name};
+use crate::model::names::{check_name, check_project_name};
 use crate::model::server::token::Token;
 use crate::placement::Feature;
 use crate::service::engine::handle;
@@ -51,7 +51,7 @@ impl Tokens<'_> {
     pub fn create(&self, request: TokenRequest) -> Result<NewToken> {
         self.engine.principal.check_is_admin()?;
         let TokenRequest { name, project, read_only, e2b } = request;
-        check_name(&name)?;
+        check_name("token", &name)?;
         project.as_deref().map(check_project_name).transpose()?;
         let mut random = [0; 32];
         getrandom::fill(&mut random).cannot("make a token")?;
@@ -62,7 +62,7 @@ impl Tokens<'_> {
         let database = self.engine.database()?;
         if !database.insert_token(&about, &hash(&token))? {
             let name = &about.name;
-            return Err(Error::new(ErrorKind::Conflict, format_args!("the token {name} exists"))
+            return Err(Error::conflict(format_args!("the token {name} exists"))
                 .with_hint(format_args!("Revoke it with `stowbox token rm {name}`.")));
         }
         database.flush()?;
@@ -91,10 +91,10 @@ impl Tokens<'_> {
     /// Revokes a token.
     pub fn remove(&self, name: &str) -> Result<Token> {
         self.engine.principal.check_is_admin()?;
-        check_name(name)?;
+        check_name("token", name)?;
         let database = self.engine.database()?;
         let token = database.token(name)?.ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, format_args!("there is no token {name}"))
+            Error::not_found(format_args!("there is no token {name}"))
                 .with_hint("List them with `stowbox token ls`.")
         })?;
         database.delete_token(name)?;
@@ -123,8 +123,8 @@ impl Tokens<'_> {
 
     /// Returns a ticket: a signed substitute for the caller's token, valid for `subject` until `until`.
     pub fn issue_ticket(&self, subject: &str, until: Timestamp) -> Result<String> {
-        let (token, until) =
-            (self.engine.principal.token().ok_or_else(refused)?, until.as_second());
+        let token = self.engine.principal.token().ok_or_else(refused)?;
+        let until = until.as_second();
         let signature = self.sign(token, until, subject)?;
         Ok(format!("{}~{until}~{signature}", token.name))
     }
@@ -141,7 +141,7 @@ impl Authenticator {
         let parts: Vec<_> = ticket.split('~').collect();
         let [name, until, signature] = parts[..] else { return Err(refused()) };
         let until = until.parse().ok().filter(|until| *until > Timestamp::now().as_second());
-        check_name(name).map_err(|_| refused())?;
+        check_name("token", name).map_err(|_| refused())?;
         let (token, until) = self.engine.database()?.token(name)?.zip(until).ok_or_else(refused)?;
         let is_ours =
             is_same_secret(&self.engine.tokens().sign(&token, until, subject)?, signature);
@@ -157,12 +157,6 @@ pub fn is_same_secret(own: &str, given: &str) -> bool {
 /// A value has 160 random bits, so a fast hash is enough.
 fn hash(value: &str) -> String {
     blake3::hash(value.as_bytes()).to_hex().to_string()
-}
-
-fn check_name(name: &str) -> Result<()> {
-    name.parse::<WorkspaceName>().map(drop).map_err(|error| {
-        Error::invalid(error.message.replace("cannot name a workspace", "cannot name a token"))
-    })
 }
 
 fn refused() -> Error {

@@ -15,7 +15,7 @@ use url::Url;
 
 use crate::config::http;
 use crate::model::duration::after;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::record::{Record, State};
 use crate::service::engine::Engine;
 use crate::state::database::PendingWebhook;
@@ -124,11 +124,9 @@ impl WebhookSender {
             .map_err(reqwest::Error::without_url)
             .cannot(&action)?
             .status();
-        match status.is_success() {
-            true => Ok(()),
-            false => {
-                Err(Error::new(ErrorKind::Temporary, format_args!("cannot {action}: {status}")))
-            }
+        if !status.is_success() {
+            return Err(Error::failed(format_args!("cannot {action}: {status}")).into_temporary());
         }
+        Ok(())
     }
 }

@@ -13,7 +13,7 @@ use super::locked::{Intent, LockedWorkspace};
 use super::masking::ReadKind;
 use super::{WorkspaceRef, Workspaces};
 use crate::config::host_paths::WrittenFolder;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::progress::Injected;
 use crate::model::protocol::WorkspaceRequest;
@@ -114,7 +114,7 @@ impl Workspaces<'_> {
             let host_folder = locked.host_folder(Root::Project)?;
             if let Some(folder) = host_folder.filter(|_| !force) {
                 let message = format!("{name} works in the host folder {}", folder.display());
-                return Err(Error::new(ErrorKind::Conflict, message)
+                return Err(Error::conflict(message)
                     .with_hint("Add --force to rewind the files there. Its .git is left alone."));
             }
             let begin = |folder| WrittenFolder::begin(&self.engine.home, folder);

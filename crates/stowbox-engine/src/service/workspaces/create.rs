@@ -13,7 +13,7 @@ use super::list::Summary;
 use super::locked::{Intent, LockedWorkspace};
 use super::{WorkspaceRef, Workspaces};
 use crate::config::host_paths;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::WorkspaceName;
 use crate::model::request::SandboxSpec;
 use crate::run::history::unknown_in_outage;
@@ -56,12 +56,9 @@ impl Workspaces<'_> {
     ) -> Result<Summary> {
         let project =
             self.engine.projects().resolve(project)?.or(self.engine.defaults()?.sandbox.project);
-        let host_folder = match &seed {
-            ImportSource::Path(path) if !upload_ignored => Some(self.engine.cwd.join(path)),
-            _ => None,
-        };
         let is_upload = matches!(seed, ImportSource::Upload(..));
         let path = if let ImportSource::Path(path) = &seed { Some(*path) } else { None };
+        let host_folder = path.filter(|_| !upload_ignored).map(|path| self.engine.cwd.join(path));
         let source = self.open_source(name, seed)?;
         // Setup reads this message, on any machine, to know whether it may trust the files.
         let message = match self.is_from_a_job(source.as_ref(), path)? {
@@ -173,9 +170,8 @@ impl Workspaces<'_> {
             return Ok(true);
         }
         let Some(path) = path else { return Ok(false) };
-        host_paths::has_had_job(&self.engine.home, &self.engine.host().resolve_path(path)?, |_| {
-            false
-        })
+        let real = self.engine.host().resolve_path(path)?;
+        host_paths::has_had_job(&self.engine.home, &real, |_| false)
     }
 
     /// Locks a name that no workspace has.
@@ -191,7 +187,7 @@ impl Workspaces<'_> {
         };
         if locked.exists()? || locked.history.workspace.exists() || is_in_bucket()? {
             let message = format!("the workspace {name} already exists");
-            return Err(Error::new(ErrorKind::Conflict, message).with_hint(format_args!(
+            return Err(Error::conflict(message).with_hint(format_args!(
                 "Choose another name, or run `stowbox workspace rm {name}`."
             )));
         }
@@ -214,11 +210,8 @@ impl Workspaces<'_> {
             false => source.import(&project, progress)?,
         };
         for skipped in &report.skipped {
-            (self.warnings)(&format!(
-                "not imported: {} ({})",
-                skipped.path.display(),
-                skipped.reason
-            ));
+            let path = skipped.path.display();
+            (self.warnings)(&format!("not imported: {path} ({})", skipped.reason));
         }
         for path in report.linked_worktrees.iter().filter(|_| !is_export) {
             project.remove(path, false)?;

@@ -161,8 +161,8 @@ impl Edit<'_> {
     }
 }
 
-/// Undoes an edit that wrote an ignored file on a cluster's server. The bucket must not get that
-/// file, and no pod would find it here.
+/// Undoes an edit that wrote an ignored file of a remote workspace. The bucket must not get that
+/// file, and no sandbox would find it here.
 fn refuse_ignored_if_remote(
     locked: &LockedWorkspace,
     steps: &[EditStep],
@@ -182,7 +182,7 @@ fn refuse_ignored_if_remote(
     let Some(EditStep { path, .. }) = steps.iter().find(is_left_out) else { return Ok(()) };
     remote.discard_copy(&locked.row.name)?;
     let message = format!("git ignores {path}, and a cluster keeps such files only in a sandbox");
-    Err(Error::new(ErrorKind::Conflict, message).with_hint(
+    Err(Error::conflict(message).with_hint(
         "Put it there while one runs, or import the folder with --upload-ignored to let it reach the bucket.",
     ))
 }
@@ -211,7 +211,7 @@ impl EditStep {
         match locked.host_folder(path.root())? {
             Some(folder) if matches!(self.kind, StepKind::Remove { .. }) => {
                 let message = format!("{path} is in the host folder {}", folder.display());
-                Err(Error::new(ErrorKind::Conflict, message)
+                Err(Error::conflict(message)
                     .with_hint("stowbox deletes nothing from a folder of yours. Remove it there."))
             }
             _ => Ok(()),

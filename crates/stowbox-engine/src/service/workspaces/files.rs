@@ -75,7 +75,7 @@ pub struct OpenFile {
 enum FileSource {
     Memory(Vec<u8>),
     Live(File),
-    InPod(RemoteFiles),
+    Remote(RemoteFiles),
     Stored(Box<Snapshot>, PathBuf),
     Masked(Box<OpenFile>, Masking),
 }
@@ -86,7 +86,7 @@ impl OpenFile {
         let copied = match self.source {
             FileSource::Memory(bytes) => copy_range(io::Cursor::new(bytes), range, out),
             FileSource::Live(file) => copy_range(file, range, out),
-            FileSource::InPod(remote) => remote.read(range, out),
+            FileSource::Remote(remote) => remote.read(range, out),
             FileSource::Masked(file, masking) => {
                 let read = |range, out: &mut dyn Write| file.write_range(range, out);
                 return masking.write_range(range, self.size, out, read);
@@ -131,12 +131,8 @@ impl OpenFile {
     /// Its tag differs from the file's, so `If-Match` keeps masked bytes from being written back.
     fn masked(self, masking: Masking) -> Self {
         let identity = [&masking.salt, self.etag.as_bytes()].concat();
-        Self::new(
-            &self.path.clone(),
-            self.size,
-            &identity,
-            FileSource::Masked(self.into(), masking),
-        )
+        let (path, size) = (self.path.clone(), self.size);
+        Self::new(&path, size, &identity, FileSource::Masked(self.into(), masking))
     }
 
     fn in_memory(path: &WorkspacePath, bytes: Vec<u8>) -> Self {
@@ -286,7 +282,7 @@ impl Workspaces<'_> {
     ) -> Result<OpenFile> {
         let opened = self.if_remote(reference, |remote| {
             let (size, etag) = remote.ask(&RemoteOp::Open(path.to_string()))?;
-            Ok(OpenFile { size, etag, path: path.clone(), source: FileSource::InPod(remote) })
+            Ok(OpenFile { size, etag, path: path.clone(), source: FileSource::Remote(remote) })
         })?;
         opened.map_or_else(|| self.open_here(reference, path), Ok)
     }

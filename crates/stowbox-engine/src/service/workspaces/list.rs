@@ -63,11 +63,11 @@ pub enum WorkspaceState {
 }
 
 impl Summary {
-    fn new(name: WorkspaceName, state: WorkspaceState) -> Self {
+    fn new(name: WorkspaceName) -> Self {
         Self {
             name,
             project: None,
-            state,
+            state: WorkspaceState::Stopped,
             sandbox: None,
             files: 0,
             bytes: 0,
@@ -79,19 +79,14 @@ impl Summary {
         }
     }
 
-    fn stored(
-        name: WorkspaceName,
-        state: WorkspaceState,
-        newest: Checkpoint,
-        store: &Store,
-    ) -> Result<Self> {
+    fn stored(name: WorkspaceName, newest: Checkpoint, store: &Store) -> Result<Self> {
         Ok(Self {
             files: newest.files,
             bytes: newest.bytes,
             checkpoint: Some(newest.id),
             saved_at: Some(newest.time),
             is_upload_pending: store.is_upload_pending(name.as_str())?,
-            ..Self::new(name, state)
+            ..Self::new(name)
         })
     }
 
@@ -121,16 +116,15 @@ impl Workspaces<'_> {
             let Ok(name) = found.name.parse::<WorkspaceName>() else { continue };
             let state =
                 if found.is_local { WorkspaceState::Stopped } else { WorkspaceState::Remote };
-            all.insert(name.clone(), Summary::stored(name, state, found.newest, &store)?);
+            let summary = Summary::stored(name.clone(), found.newest, &store)?;
+            all.insert(name, Summary { state, ..summary });
         }
         for row in database.workspaces()? {
             let summary = all.entry(row.name.clone()).or_insert_with(|| self.measure(&row.name));
             summary.add_row(row, &database)?;
         }
-        Ok(all
-            .into_values()
-            .filter(|it| self.engine.principal.sees(it.project.as_deref()))
-            .collect())
+        all.retain(|_, summary| self.engine.principal.sees(summary.project.as_deref()));
+        Ok(all.into_values().collect())
     }
 
     /// Describes one workspace.
@@ -141,12 +135,7 @@ impl Workspaces<'_> {
     pub(super) fn describe(&self, locked: &LockedWorkspace) -> Result<Summary> {
         let (name, store) = (&locked.row.name, &locked.history.store);
         let mut summary = match locked.history.has_checkpoints()? {
-            true => Summary::stored(
-                name.clone(),
-                WorkspaceState::Stopped,
-                store.find(name.as_str(), None)?,
-                store,
-            )?,
+            true => Summary::stored(name.clone(), store.find(name.as_str(), None)?, store)?,
             false => self.measure(name),
         };
         summary.add_row(locked.row.clone(), &locked.database).map(|()| summary)
@@ -155,7 +144,7 @@ impl Workspaces<'_> {
     /// Describes a workspace that has no checkpoint. Its folders may come and go meanwhile.
     fn measure(&self, name: &WorkspaceName) -> Summary {
         let workspace = Workspace::new(&self.engine.home, name.clone());
-        let mut summary = Summary::new(name.clone(), WorkspaceState::Stopped);
+        let mut summary = Summary::new(name.clone());
         for size in Root::ALL.iter().filter_map(|root| workspace.open(*root).ok()?.size("").ok()) {
             summary.files += size.files;
             summary.bytes += size.bytes;

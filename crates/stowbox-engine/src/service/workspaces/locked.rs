@@ -50,7 +50,7 @@ pub(super) struct LockedWorkspace<'a> {
     is_known: bool,
     /// The bucket has failed once, and is not waited for again.
     is_offline: bool,
-    lock: Guard,
+    pub(super) lock: Guard,
 }
 
 impl Workspaces<'_> {
@@ -341,10 +341,6 @@ impl LockedWorkspace<'_> {
 
     pub(super) fn snapshot(&self, id: &str) -> Result<Snapshot> {
         Ok(self.history.store.snapshot(self.history.name(), Some(&self.find(id)?.id))?)
-    }
-
-    pub(super) fn into_parts(self) -> (History, Database, Guard) {
-        (self.history, self.database, self.lock)
     }
 
     /// Unlocks the workspace, and uploads its new checkpoints unless a keeper does.

@@ -79,9 +79,8 @@ impl Workspaces<'_> {
             .map(|row| ExposedSecrets::of(&self.engine.home, &row))
             .transpose()?
             .unwrap_or_default();
-        if had.is_subset(
-            &exposed.values().map(|value| secret_tags::of(value)).collect::<BTreeSet<_>>(),
-        ) {
+        let known: BTreeSet<_> = exposed.values().map(|value| secret_tags::of(value)).collect();
+        if had.is_subset(&known) {
             return Ok(());
         }
         let hint = "Use the machine that ran the workspace, or export it with a token that is not read-only.";

@@ -58,14 +58,8 @@ pub struct Workspaces<'a> {
 impl Engine {
     /// Returns the operations on workspaces.
     pub fn workspaces(&self) -> Workspaces<'_> {
-        let (ignore, progress) = (&|_: &str| {}, Arc::new(|_: Progress| {}));
-        Workspaces {
-            engine: self,
-            notes: ignore,
-            warnings: ignore,
-            progress,
-            has_random_names: false,
-        }
+        let (notes, progress) = (&|_: &str| {}, Arc::new(|_: Progress| {}));
+        Workspaces { engine: self, notes, warnings: notes, progress, has_random_names: false }
     }
 }
 

@@ -10,7 +10,7 @@ use stowbox_sandbox::Channel;
 use super::condition::Condition;
 use super::locked::Intent;
 use super::{WorkspaceRef, Workspaces};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use crate::model::error::{Cannot, Error, Result};
 use crate::model::names::RunId;
 use crate::service::engine::Engine;
 
@@ -47,11 +47,8 @@ impl Workspaces<'_> {
         while reference.checkpoint.is_none() {
             let locked = self.lock(&reference.workspace, Intent::Write)?;
             let Some(id) = &locked.active_run else { break };
-            let result = remote
-                .connect_to_files(id)
-                .map_err(unreachable_pod)
-                .map(RemoteFiles)
-                .and_then(&mut ask);
+            let channel = remote.connect_to_files(id).map_err(no_answer);
+            let result = channel.map(RemoteFiles).and_then(&mut ask);
             if !locked.failed_as_sandbox_ended(&result)? {
                 return result.map(Some);
             }
@@ -62,7 +59,7 @@ impl Workspaces<'_> {
 
 impl RemoteFiles {
     pub(super) fn ask<T: DeserializeOwned>(&self, ask: &RemoteOp) -> Result<T> {
-        self.0.send(ask).map_err(unreachable_pod).and_then(|()| self.answer())
+        self.0.send(ask).map_err(no_answer).and_then(|()| self.answer())
     }
 
     /// Asks for an edit, whose bytes `fill` writes.
@@ -71,10 +68,10 @@ impl RemoteFiles {
         edit: &RemoteOp,
         fill: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<T> {
-        self.0.send(edit).map_err(unreachable_pod)?;
+        self.0.send(edit).map_err(no_answer)?;
         let mut out = io::BufWriter::with_capacity(FRAME_BYTES, Frames::of(&self.0));
         fill(&mut out)?;
-        out.flush().map_err(unreachable_pod).and_then(|()| self.answer())
+        out.flush().map_err(no_answer).and_then(|()| self.answer())
     }
 
     /// Streams a part of the file that was opened.
@@ -85,12 +82,12 @@ impl RemoteFiles {
     }
 
     fn answer<T: DeserializeOwned>(&self) -> Result<T> {
-        self.0.receive().map_err(unreachable_pod)?
+        self.0.receive().map_err(no_answer)?
     }
 }
 
-fn unreachable_pod(error: io::Error) -> Error {
-    Error::new(ErrorKind::Conflict, format_args!("the sandbox's pod does not answer: {error}"))
+fn no_answer(error: io::Error) -> Error {
+    Error::conflict(format_args!("the sandbox's pod does not answer: {error}"))
 }
 
 /// On the keeper's machine, does what a server asks on `channel`.

@@ -6,7 +6,7 @@ use stowbox_files::remove_tree;
 use super::Workspaces;
 use super::locked::{Intent, LockedWorkspace};
 use crate::model::duration::after;
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, Result};
 use crate::model::names::{RunId, WorkspaceName};
 use crate::model::record::State;
 use crate::run::owner::no_such_workspace;
@@ -60,7 +60,7 @@ impl Workspaces<'_> {
         // The pending upload frees the bucket's packs, and takes the heads too if they are still
         // there.
         history.record_pending_upload()?;
-        let (history, database, lock) = locked.into_parts();
+        let LockedWorkspace { history, database, lock, .. } = locked;
         history.workspace.delete(&self.engine.home, &database, lock)?;
         if let Err(error) = history.free_space(&database) {
             (self.warnings)(&format!("`stowbox sweep` removes the rest of it: {error}"));
@@ -78,11 +78,9 @@ impl Workspaces<'_> {
         }
         remove_tree(&home.scratch(id))?;
         let record = &mut entry.record;
-        let cause = record.delivery_error.take().map(|error| format!(": {error}"));
-        record.warn(format_args!(
-            "its workspace was removed before its work was delivered{}",
-            cause.unwrap_or_default()
-        ));
+        let cause =
+            record.delivery_error.take().map_or(String::new(), |error| format!(": {error}"));
+        record.warn(format_args!("its workspace was removed before its work was delivered{cause}"));
         (record.state, record.workspace_kept) = (State::Done, Some(false));
         entry.progress.forget_steps();
         entry.progress.due_at = Some(after(Timestamp::now(), database.request(id)?.0.sandbox.keep));
@@ -122,6 +120,6 @@ impl LockedWorkspace<'_> {
         let message = format!("the workspace {name} {}", reasons.join(", and "));
         let mut hint = format!("{}, or add --force to remove it anyway.", steps.join(", "));
         hint[..1].make_ascii_uppercase();
-        Err(Error::new(ErrorKind::Conflict, message).with_hint(hint))
+        Err(Error::conflict(message).with_hint(hint))
     }
 }

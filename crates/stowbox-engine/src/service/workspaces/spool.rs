@@ -83,7 +83,6 @@ impl Spool<'_> {
 
 /// A reader that knows better what went wrong says so with an [`Error`] of ours.
 fn failure(error: io::Error, what: &str) -> Error {
-    error.downcast().unwrap_or_else(|error| {
-        Error::new(ErrorKind::Failed, format_args!("cannot read {what}: {error}"))
-    })
+    let ours = error.downcast();
+    ours.unwrap_or_else(|error| Error::failed(format_args!("cannot read {what}: {error}")))
 }

@@ -124,7 +124,7 @@ impl Workspaces<'_> {
         if let Some(folder) = locked.host_folder(Root::Project)? {
             let message =
                 format!("{} works in the host folder {}", locked.row.name, folder.display());
-            return Err(Error::new(ErrorKind::Conflict, message)
+            return Err(Error::conflict(message)
                 .with_hint("A sync would delete from it. Sync a fork: `stowbox fork WS NEW`."));
         }
         let syncer = match syncer {

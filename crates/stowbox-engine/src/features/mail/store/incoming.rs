@@ -8,6 +8,15 @@ use crate::model::mail::records::{Incoming, IncomingState};
 use crate::model::page::{Page, Paging};
 use crate::state::database::{params, to_json};
 
+/// What a rate limit counts mails by.
+#[derive(Clone, Copy)]
+pub enum RateKey<'a> {
+    /// The sender's address.
+    Sender(&'a str),
+    /// The thread's id.
+    Thread(&'a str),
+}
+
 impl MailStore {
     /// Adds a mail, or replaces it.
     pub fn save_incoming(&self, mail: &Incoming) -> Result<()> {
@@ -15,13 +24,8 @@ impl MailStore {
                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
                      ON CONFLICT (id) DO UPDATE SET thread = $3, state = $6, created_at = $7, row = $8";
         let Incoming { id, thread, message_id, from, created_at, .. } = mail;
-        let (state, row) = (mail.state.as_str(), to_json(mail)?);
-        self.database
-            .execute(
-                query,
-                params![id, self.agent, thread, message_id, from, state, created_at, row],
-            )
-            .map(drop)
+        let (state, row) = (mail.state.to_string(), to_json(mail)?);
+        self.write(query, params![id, self.agent, thread, message_id, from, state, created_at, row])
     }
 
     /// Returns one mail.
@@ -31,7 +35,7 @@ impl MailStore {
 
     /// Returns the mails in `state`, or all, newest first.
     pub fn inbox(&self, state: Option<IncomingState>, paging: &Paging) -> Result<Page<Incoming>> {
-        let found = self.newest("mail_incoming", state.map(IncomingState::as_str), paging)?;
+        let found = self.newest("mail_incoming", state, paging)?;
         paging.first_of(found, |mail: &Incoming| cursor(mail.created_at, &mail.id))
     }
 
@@ -50,38 +54,17 @@ impl MailStore {
 
     /// Returns the mail of a thread that has this `Message-ID`.
     pub fn incoming_called(&self, message_id: &str) -> Result<Option<Incoming>> {
-        Ok(self
-            .oldest("mail_incoming", "message_id = $2 AND thread IS NOT NULL", message_id)?
-            .pop())
+        let condition = "message_id = $2 AND thread IS NOT NULL";
+        Ok(self.oldest("mail_incoming", condition, message_id)?.pop())
     }
 
-    /// If `count` mails of a sender have been accepted since `time`, returns the id of the first.
-    pub fn limit_of_sender(
-        &self,
-        sender: &str,
-        time: Timestamp,
-        count: u32,
-    ) -> Result<Option<String>> {
-        self.nth_latest("sender", sender, time, count)
-    }
-
-    /// Does the same for the mails of a thread.
-    pub fn limit_of_thread(
-        &self,
-        thread: &str,
-        time: Timestamp,
-        count: u32,
-    ) -> Result<Option<String>> {
-        self.nth_latest("thread", thread, time, count)
-    }
-
-    fn nth_latest(
-        &self,
-        column: &str,
-        value: &str,
-        time: Timestamp,
-        count: u32,
-    ) -> Result<Option<String>> {
+    /// If `count` mails of a sender or a thread have been accepted since `time`, returns the id of
+    /// the first.
+    pub fn limit_of(&self, key: RateKey, time: Timestamp, count: u32) -> Result<Option<String>> {
+        let (column, value) = match key {
+            RateKey::Sender(address) => ("sender", address),
+            RateKey::Thread(id) => ("thread", id),
+        };
         let query = format!(
             "SELECT id FROM mail_incoming
              WHERE agent = $1 AND {column} = $2 AND created_at > $3 AND state NOT IN ('ignored', 'limited')

@@ -9,16 +9,19 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::error::{Error, ErrorKind, Result};
+pub use incoming::RateKey;
+
+use crate::model::error::{Error, Result};
 use crate::model::mail::records::Thread;
 use crate::model::names::WorkspaceName;
 use crate::model::page::{Page, Paging};
 use crate::state::database::{Database, params, to_json};
+use crate::state::value::Params;
 
 /// One agent's mail, in the state database.
 pub struct MailStore {
-    database: Database,
-    agent: WorkspaceName,
+    pub(super) database: Database,
+    pub(super) agent: WorkspaceName,
 }
 
 /// How far an IMAP folder has been read.
@@ -33,10 +36,6 @@ pub struct ImapPosition {
 }
 
 impl MailStore {
-    pub(crate) fn new(database: Database, agent: WorkspaceName) -> Self {
-        Self { database, agent }
-    }
-
     /// Commits all that `work` does, or none of it, so that it survives a power cut.
     pub fn durably<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let result = self.database.atomically(|_| work())?;
@@ -47,7 +46,7 @@ impl MailStore {
     pub fn add_content(&self, mail: &str, content: &[u8]) -> Result<()> {
         let query = "INSERT INTO mail_contents (mail, agent, created_at, content)
                      VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-        self.database.execute(query, params![mail, self.agent, Timestamp::now(), content]).map(drop)
+        self.write(query, params![mail, self.agent, Timestamp::now(), content])
     }
 
     /// Returns that, while it is kept.
@@ -66,7 +65,7 @@ impl MailStore {
                  SELECT id FROM mail_outgoing WHERE agent = $1 AND (state = 'waiting' OR to_file = 1))",
             "DELETE FROM mail_incoming WHERE agent = $1 AND state = 'ignored' AND created_at < $2",
         ];
-        let run = |query| self.database.execute(query, params![self.agent, time]).map(drop);
+        let run = |query| self.write(query, params![self.agent, time]);
         queries.into_iter().try_for_each(run)
     }
 
@@ -89,10 +88,7 @@ impl MailStore {
     pub fn save_thread(&self, thread: &Thread) -> Result<()> {
         let query = "INSERT INTO mail_threads (id, agent, updated_at, row) VALUES ($1, $2, $3, $4)
                      ON CONFLICT (id) DO UPDATE SET updated_at = $3, row = $4";
-        let row = to_json(thread)?;
-        self.database
-            .execute(query, params![thread.id, self.agent, thread.updated_at, row])
-            .map(drop)
+        self.write(query, params![thread.id, self.agent, thread.updated_at, to_json(thread)?])
     }
 
     /// Returns the thread of the last of these mails that is known, whether it came or went.
@@ -118,21 +114,24 @@ impl MailStore {
     pub fn save_position(&self, position: &ImapPosition) -> Result<()> {
         let query = "INSERT INTO mail_positions (agent, row) VALUES ($1, $2)
                      ON CONFLICT (agent) DO UPDATE SET row = $2";
-        self.database.execute(query, params![self.agent, to_json(position)?]).map(drop)
+        self.write(query, params![self.agent, to_json(position)?])
+    }
+
+    fn write(&self, query: &str, params: Params) -> Result<()> {
+        self.database.execute(query, params).map(drop)
     }
 
     fn one<T: DeserializeOwned>(&self, table: &str, noun: &str, id: &str) -> Result<T> {
         let query = format!("SELECT row FROM {table} WHERE agent = $1 AND id = $2");
-        self.database.select(&query, params![self.agent, id])?.pop().ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, format_args!("{} has no {noun} {id}", self.agent))
-        })
+        let found = self.database.select(&query, params![self.agent, id])?.pop();
+        found.ok_or_else(|| Error::not_found(format_args!("{} has no {noun} {id}", self.agent)))
     }
 
     /// Returns the mails of a table, newest first, and one more than the page holds.
     fn newest<T: DeserializeOwned>(
         &self,
         table: &str,
-        state: Option<&str>,
+        state: Option<impl ToString>,
         paging: &Paging,
     ) -> Result<Vec<T>> {
         let query = format!(
@@ -141,6 +140,7 @@ impl MailStore {
              ORDER BY created_at DESC, id DESC LIMIT $5"
         );
         let (time, id) = before(paging)?;
+        let state = state.map(|state| state.to_string());
         self.database.select(&query, params![self.agent, state, time, id, paging.size()? + 1])
     }
 

@@ -8,6 +8,7 @@ use crate::model::mail::records::{Outgoing, OutgoingState};
 use crate::model::names::WorkspaceName;
 use crate::model::page::{Page, Paging};
 use crate::state::database::{params, to_json};
+use crate::state::value::Params;
 
 impl MailStore {
     /// Adds a mail, or replaces it unless it has been sent.
@@ -18,19 +19,15 @@ impl MailStore {
                      ON CONFLICT (id) DO UPDATE
                      SET message_id = $4, state = $7, to_file = $8, to_tell = $9, row = $11
                      WHERE mail_outgoing.state <> 'sent'";
-        let Outgoing { id, thread, message_id, file, written_at, created_at, .. } = mail;
+        let Outgoing { id, thread, message_id, file, written_at, created_at, cause, .. } = mail;
         let to_file = file.is_some() && mail.state != OutgoingState::Waiting;
         let to_tell = file.is_some() && mail.state == OutgoingState::Failed;
-        let (agent, state, row) = (&self.agent, mail.state.as_str(), to_json(mail)?);
-        self.database
-            .execute(
-                query,
-                params![
-                    id, agent, thread, message_id, file, written_at, state, to_file, to_tell,
-                    created_at, row, mail.cause
-                ],
-            )
-            .map(drop)
+        let (agent, state, row) = (&self.agent, mail.state.to_string(), to_json(mail)?);
+        let values: Params = params![
+            id, agent, thread, message_id, file, written_at, state, to_file, to_tell, created_at,
+            row, cause
+        ];
+        self.write(query, values)
     }
 
     /// Returns one mail.
@@ -45,7 +42,7 @@ impl MailStore {
 
     /// Returns the mails in `state`, or all, newest first.
     pub fn outbox(&self, state: Option<OutgoingState>, paging: &Paging) -> Result<Page<Outgoing>> {
-        let found = self.newest("mail_outgoing", state.map(OutgoingState::as_str), paging)?;
+        let found = self.newest("mail_outgoing", state, paging)?;
         paging.first_of(found, |mail: &Outgoing| cursor(mail.created_at, &mail.id))
     }
 
@@ -67,7 +64,7 @@ impl MailStore {
     /// Notes that a mail's file is where it belongs.
     pub fn mark_filed(&self, mail: &Outgoing) -> Result<()> {
         let query = "UPDATE mail_outgoing SET to_file = 0 WHERE id = $1 AND state = $2";
-        self.database.execute(query, params![mail.id, mail.state.as_str()]).map(drop)
+        self.write(query, params![mail.id, mail.state.to_string()])
     }
 
     /// Returns the agent's files that failed, and that it has not been told of.
@@ -78,7 +75,7 @@ impl MailStore {
     /// Notes that the agent has been told of a failure.
     pub fn mark_told(&self, id: &str) -> Result<()> {
         let query = "UPDATE mail_outgoing SET to_tell = 0 WHERE id = $1";
-        self.database.execute(query, params![id]).map(drop)
+        self.write(query, params![id])
     }
 
     /// Returns the mails that were written in the turn of an incoming one, oldest first.
