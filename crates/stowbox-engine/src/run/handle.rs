@@ -127,6 +127,7 @@ impl Run {
         let mut entry = locked.entry.clone();
         let result = locked.database.atomically(|database| {
             let result = change(database, &mut entry)?;
+            super::trace::mask_record(&self.trace, &mut entry.record);
             database.update_run(&entry).map(|()| result)
         })?;
         super::trace::log_change(&self.trace, &locked.entry.record, &entry.record);

@@ -25,7 +25,7 @@ pub(crate) mod secrets;
 pub(crate) mod setup;
 #[cfg(test)]
 mod tests;
-mod trace;
+pub(crate) mod trace;
 mod volume_secrets;
 mod withheld;
 pub(crate) mod workspace;

@@ -1,5 +1,7 @@
 //! What goes into a run's trace besides its steps, and what must not.
 
+use std::iter::once;
+
 use secrecy::ExposeSecret;
 use stowbox_egress::Masker;
 use stowbox_git::Credential;
@@ -49,5 +51,14 @@ pub(super) fn log_change(trace: &Trace, old: &Record, new: &Record) {
         && (old.state != new.state || old.delivery_error != new.delivery_error)
     {
         warn!(%error, "the work is not delivered");
+    }
+}
+
+/// Masks the record's errors and warnings, which may quote a remote's hook or the user's command.
+pub(crate) fn mask_record(trace: &Trace, record: &mut Record) {
+    let errors = record.error.iter_mut().chain(&mut record.delivery_error);
+    let texts = errors.flat_map(|error| once(&mut error.message).chain(&mut error.hint));
+    for text in texts.chain(&mut record.warnings) {
+        *text = trace.mask(text);
     }
 }

@@ -165,6 +165,9 @@ fn no_secret_is_logged_at_the_highest_level() {
     }
 
     let logs = env.host("cat server.log state/traces/*; cat state/stowbox.log || true");
+    // The records quote the same errors.
+    let logs =
+        format!("{logs}{by_variable}{by_url}{}", env.stowbox(&["ps", "--all", "--json"]).json());
     for secret in [STORED, GIVEN, TOKEN, &server.token, preview] {
         assert!(!logs.contains(secret), "{secret} is in {logs}");
     }

@@ -16,7 +16,7 @@ use crate::keeper::shared::Keeper;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::protocol::{Reply, Start};
 use crate::model::record::{Ending, Record, signal_name};
-use crate::run::{finisher, history};
+use crate::run::{finisher, history, trace};
 use crate::state::database::Entry;
 
 pub(super) fn serve(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<()> {
@@ -105,7 +105,9 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
         run.update(|_| {})?;
         delivered.and(run.step("upload", || history::upload(run, &notes)))
     });
-    Ok(Record { delivery_error: delivered.err(), ..outcome(run.record()) })
+    let mut record = Record { delivery_error: delivered.err(), ..outcome(run.record()) };
+    trace::mask_record(&run.trace, &mut record);
+    Ok(record)
 }
 
 fn as_ended(record: Record, job: &JobRunner, end: &JobEnd) -> Record {
