@@ -6,6 +6,7 @@ mod login;
 pub(crate) mod provider;
 mod redirect;
 mod refresh;
+mod scheme;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -15,20 +16,11 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 pub(crate) use self::login::{AgentLogin, LoginFormat, LoginLocation};
-use self::provider::Provider;
 pub(crate) use self::redirect::Redirect;
-use crate::{Cause, EnvVars, Error, Result};
+pub(crate) use scheme::Scheme;
 
-/// How a credential is presented to its provider.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scheme {
-    /// The provider's usual API key.
-    Key,
-    /// A gateway's token, always sent as `Authorization: Bearer`.
-    Bearer,
-    /// A subscription's access token.
-    OAuth,
-}
+use self::provider::Provider;
+use crate::{Cause, EnvVars, Error, Result};
 
 /// A model key or login, with the endpoint that it belongs to.
 pub struct ModelCredential {

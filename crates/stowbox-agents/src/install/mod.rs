@@ -4,22 +4,26 @@
 //! always a complete install. No package's scripts run on the host: each agent ships a program that
 //! works without them.
 
+mod host;
 mod node;
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stowbox_util::if_reachable;
 
+pub use host::AgentMount;
+
 use self::node::NodeRuntime;
 use crate::agents::Package;
 use crate::error::IoContext;
 use crate::{AgentKind, EnvVars, Error, Result, SandboxLayout, lock};
+use host::{on_path, run};
 
 const NPM_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
@@ -52,15 +56,6 @@ pub struct Installed {
     folder: PathBuf,
     program: PathBuf,
     node: Option<NodeRuntime>,
-}
-
-/// A host file or folder that must appear inside, read-only.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct AgentMount {
-    /// The path on the host.
-    pub source: PathBuf,
-    /// The path inside.
-    pub target: PathBuf,
 }
 
 impl Installs {
@@ -217,17 +212,6 @@ fn run_npm(npm: &Path, package: &str, staging: &Path, lock: &File, env: &EnvVars
     Err(Error::Install { package: package.into(), reason, temporary })
 }
 
-/// Runs `command`, and kills it if it outlasts `timeout`.
-fn run(command: &mut Command, timeout: Duration) -> io::Result<Option<ExitStatus>> {
-    let mut child = command.spawn()?;
-    let status = lock::poll(timeout, || child.try_wait())?;
-    if status.is_none() {
-        child.kill()?;
-        child.wait()?;
-    }
-    Ok(status)
-}
-
 /// Undoes a strict umask: the sandbox's user may not be the owner.
 fn make_readable(path: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(path)?;
@@ -240,13 +224,4 @@ fn make_readable(path: &Path) -> io::Result<()> {
         fs::read_dir(path)?.try_for_each(|entry| make_readable(&entry?.path()))?;
     }
     Ok(())
-}
-
-/// Every program called `name` on PATH. Relative entries could be an agent's, so they are skipped.
-fn on_path(name: &str, env: &EnvVars) -> impl Iterator<Item = PathBuf> {
-    let folders = env.get("PATH").into_iter().flat_map(|path| path.split(':'));
-    folders.map(move |folder| Path::new(folder).join(name)).filter(|path| {
-        let runs = |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
-        path.is_absolute() && path.metadata().is_ok_and(runs)
-    })
 }

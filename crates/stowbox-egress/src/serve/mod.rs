@@ -18,25 +18,24 @@ mod model;
 mod relay;
 mod session;
 mod sniff;
+mod target;
 mod tunnel;
 mod upstream;
 mod worker;
 
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
-
-use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use dial::Dialer;
 pub(crate) use worker::{InboundSocket, ProxyThread, SocketSender};
 
+use crate::HostRule;
 use crate::dns::DnsServer;
 use crate::meter::TokenMeter;
 use crate::policy::Allowlist;
 use crate::secret::Broker;
 use crate::tls::Authority;
-use crate::{Destination, HostRule};
+use target::{BoxedStream, RequestTarget};
 
 /// The state that all connections of one proxy share.
 pub(crate) struct ProxyState {
@@ -49,16 +48,3 @@ pub(crate) struct ProxyState {
     pub(crate) dns: DnsServer,
     pub(crate) authority: OnceLock<Authority>,
 }
-
-/// A request's destination, and whether it uses TLS.
-#[derive(Clone, PartialEq, Eq)]
-struct RequestTarget {
-    destination: Destination,
-    tls: bool,
-}
-
-trait Duplex: Any + AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: Any + AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
-
-/// A connection: plain, TLS or tunnelled.
-type BoxedStream = Box<dyn Duplex>;

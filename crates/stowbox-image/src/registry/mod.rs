@@ -1,21 +1,21 @@
 //! Pulls from a registry that speaks the OCI distribution API.
 
+mod access;
 mod login;
 mod session;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread;
 use std::time::Duration;
 
 use reqwest::StatusCode;
-use reqwest::blocking::Client;
-use url::Url;
 
+pub use access::Registry;
 pub use login::Logins;
-use session::RegistrySession;
 
 use crate::digest::Digest;
 use crate::error::{Error, IoContext, Result};
@@ -24,23 +24,12 @@ use crate::reference::Reference;
 use crate::store::{ImageStore, LockedImage};
 use crate::unpack::MAX_BYTES;
 use crate::{OnProgress, PullProgress};
+use session::RegistrySession;
 
 const RETRY_DELAYS: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(4)];
 const DOWNLOADS_AT_ONCE: usize = 4;
 const MAX_LAYERS: usize = 500;
-
-/// The client, logins and network policy for reaching registries.
-pub struct Registry<'a> {
-    /// The HTTP client, which must not follow redirects itself.
-    pub client: Client,
-    /// The logins that may be used.
-    pub logins: Logins,
-    /// Any caller could pull with these, so any may use the image.
-    pub is_public: bool,
-    /// Returns whether a request may go to a URL. A registry can redirect to any other.
-    pub may_reach: &'a (dyn Fn(&Url) -> bool + Sync),
-}
 
 impl ImageStore {
     /// Resolves `reference` in the registry, and downloads and unpacks the image unless it is

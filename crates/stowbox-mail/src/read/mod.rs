@@ -3,20 +3,19 @@
 mod files;
 mod headers;
 mod html;
+mod part;
 mod quotes;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
-
-use mail_parser::parsers::MessageStream;
-use mail_parser::{Encoding, MessageParser, MessagePart, MimeHeaders, PartType};
+use mail_parser::{MessageParser, MessagePart, MimeHeaders, PartType};
 use stowbox_engine::mail::Incoming;
 
 pub(crate) use files::{File, safe_name};
 pub(crate) use headers::{Headers, MAX_SUBJECT_BYTES, message_ids, without_envelope};
 
 use crate::text::truncate;
+use part::bytes_of;
 
 /// The cap on a mail's extracted text. The agent also gets the whole original.
 const MAX_TEXT_BYTES: usize = 256 << 10;
@@ -64,21 +63,6 @@ fn text_of(raw: &[u8], part: &MessagePart) -> Option<String> {
         _ if says("format", "flowed") => unflow(&text, says("delsp", "yes")),
         _ => text,
     })
-}
-
-/// Returns a part's own bytes. The parser would convert those of a text file to UTF-8.
-fn bytes_of<'a>(raw: &'a [u8], part: &'a MessagePart) -> Cow<'a, [u8]> {
-    let span = part.offset_body as usize..part.offset_end as usize;
-    let Some(encoded) = raw.get(span).filter(|_| part.is_text()) else {
-        return part.contents().into();
-    };
-    match part.encoding {
-        Encoding::None => encoded.into(),
-        Encoding::Base64 => MessageStream::new(encoded).decode_base64_mime(b"").1,
-        Encoding::QuotedPrintable => {
-            MessageStream::new(encoded).decode_quoted_printable_mime(b"").1
-        }
-    }
 }
 
 /// Decodes text. A `charset` that is missing, unknown or ASCII is read as UTF-8.

@@ -1,5 +1,6 @@
 //! Decides whether a mail may start a run.
 
+mod alignment;
 mod dkim;
 mod results;
 
@@ -7,6 +8,7 @@ use stowbox_engine::Result;
 use stowbox_engine::mail::{Account, Mailbox, check_address};
 
 use crate::read::Headers;
+use alignment::is_aligned;
 
 /// Where a mail came from.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,10 +61,4 @@ pub(crate) fn authentication_failure(
     Ok((!is_authentic).then(|| {
         format!("neither a DKIM signature nor `mail.receiver` vouches that it is from {from}")
     }))
-}
-
-/// Whether `signer` is `domain` or a parent of it, as in DMARC's relaxed alignment.
-fn is_aligned(signer: &str, domain: &str) -> bool {
-    let signer = signer.to_ascii_lowercase();
-    signer == domain || (signer.contains('.') && domain.ends_with(&format!(".{signer}")))
 }

@@ -18,32 +18,22 @@ mod reclaim;
 mod root;
 mod serve;
 mod sockets;
+mod startup;
 mod tree;
 
 use std::io::{self, Read, Write};
 use std::process::exit;
 
+pub use container::container_main;
+pub use landlocked::{landlock_command, landlock_main};
+
 use crate::channel::Channel;
 use crate::error::{StepContext, StepFailure};
-use crate::limits::PreparedLimits;
 use crate::protocol::{LauncherRequest, Startup};
 use crate::spec::Spec;
 use crate::sys::{self, SingleThreaded};
-use binds::DetachedMount;
-pub use container::container_main;
-use credentials::AccountNamespaces;
 use identity::HostUser;
-use intercept::Interceptor;
-pub use landlocked::{landlock_command, landlock_main};
-use serve::NamespaceFeatures;
-
-const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
-    | libc::CLONE_NEWNS
-    | libc::CLONE_NEWPID
-    | libc::CLONE_NEWNET
-    | libc::CLONE_NEWIPC
-    | libc::CLONE_NEWUTS
-    | libc::CLONE_NEWCGROUP;
+use startup::{NAMESPACES, finish_startup};
 
 /// Runs the process that [`crate::Launcher`] started. Call it first thing in `main`.
 pub fn guest_main() -> ! {
@@ -138,29 +128,4 @@ fn launch(
     root::leave_host_mounts().map_err(Startup::Denied)?;
     let sources = opened_by_root.map_or_else(|| binds::open(&spec, &sockets, None), Ok)?;
     finish_startup(single_threaded, spec, sources, limits, keeper)
-}
-
-/// Builds the root, drops every privilege, and serves requests until the sandbox ends.
-fn finish_startup(
-    single_threaded: SingleThreaded,
-    spec: Spec,
-    sources: Vec<DetachedMount>,
-    limits: PreparedLimits,
-    keeper: &Channel,
-) -> Result<(), Startup> {
-    let generated = root::build(&spec, sources)?;
-    let has_low_ports = confine::prepare_network()?;
-    let dns_socket = (!has_low_ports).then(intercept::bind_dns).and_then(Result::ok);
-    let accounts = AccountNamespaces::new(single_threaded, limits, spec.subordinate_ids.is_some())?;
-    let landlock =
-        confine::drop_privileges(confine::writable_in(&spec), sockets::mounted_by_name(&spec))?;
-    drop(spec);
-    let signals = sys::redirect_signals().step("take over signals")?;
-    keeper.send(&Startup::Ready { landlock }).step("answer the keeper")?;
-    let features = NamespaceFeatures {
-        generated: Some(generated),
-        interceptor: Interceptor::install(dns_socket),
-    };
-    serve::run(single_threaded, keeper, &signals, accounts, features);
-    Ok(())
 }

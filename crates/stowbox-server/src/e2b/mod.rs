@@ -9,6 +9,7 @@ mod address;
 mod connect;
 mod error;
 mod filesystem;
+mod handler;
 mod models;
 mod ports;
 mod processes;
@@ -23,12 +24,9 @@ use stowbox_engine::server::Authenticator;
 
 pub(crate) use ports::{SandboxRouter, route_by_host};
 
-use crate::caller::spawn_blocking;
 use crate::state::Server;
 use error::{E2bError, E2bResult};
-
-/// A status with a JSON body.
-type Reply = E2bResult<(axum::http::StatusCode, axum::Json<serde_json::Value>)>;
+use handler::{Reply, blocking};
 
 /// Returns the routes, whose paths start at the server's root.
 pub(crate) fn routes(auth: Authenticator) -> Router<Server> {
@@ -50,11 +48,4 @@ pub(crate) fn routes(auth: Authenticator) -> Router<Server> {
 fn daemon<S>(auth: Authenticator) -> Router<S> {
     let routes = processes::routes().merge(filesystem::routes()).merge(transfers::routes());
     routes.layer(map_response(error::as_json)).with_state(auth)
-}
-
-/// Runs `work` on a blocking thread.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> E2bResult<T> + Send + 'static,
-) -> E2bResult<T> {
-    spawn_blocking(work).await.map_err(E2bError::failed)?
 }

@@ -3,22 +3,21 @@
 //! This file turns the client library's asynchronous calls into blocking ones with this crate's
 //! errors. `layout` and `marks` give the objects their meaning.
 
+mod failure;
 mod layout;
 mod marks;
 mod probe;
 mod settings;
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use object_store::client::{HttpConnector, HttpError};
+use object_store::client::HttpConnector;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, PutMode};
-use stowbox_util::bucket::{is_transient, status_of};
 use stowbox_util::{lock, to_hex};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
@@ -26,6 +25,7 @@ use tokio::time::timeout;
 use self::settings::BucketSettings;
 use crate::error::{Error, IoContext, Result};
 use crate::format::blob::hash;
+use failure::is_temporary;
 
 /// Transfers start with a listing, so a silent server fails them long before a pack's timeout.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -222,17 +222,4 @@ fn if_found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         other => other.map(Some),
     }
-}
-
-fn is_temporary(error: &object_store::Error) -> bool {
-    if let Some(status) = status_of(error) {
-        return is_transient(status);
-    }
-    let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    // A folder's errors, such as a full disk or a lost mount, may pass too.
-    causes.any(|cause| {
-        let io = cause.downcast_ref::<std::io::Error>();
-        cause.is::<HttpError>()
-            || io.is_some_and(|io| io.kind() != std::io::ErrorKind::PermissionDenied)
-    })
 }

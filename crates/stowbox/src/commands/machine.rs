@@ -4,11 +4,11 @@ use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Subcommand};
+use clap::Subcommand;
 use clap_complete::Shell;
 use stowbox_engine::{Cannot, Check, Result, Stream, Verdict};
 
-use super::{Cli, Status};
+use super::Status;
 use crate::context::Context;
 
 #[derive(Subcommand)]
@@ -31,7 +31,11 @@ pub(crate) enum MachineCommand {
 }
 
 impl MachineCommand {
-    pub(super) fn run(self, context: &Context) -> Result<Status> {
+    pub(super) fn run(
+        self,
+        context: &Context,
+        definition: fn() -> clap::Command,
+    ) -> Result<Status> {
         match self {
             Self::Doctor => {
                 let checks = context.dispatch(
@@ -43,11 +47,11 @@ impl MachineCommand {
             }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "stowbox", &mut script);
+                clap_complete::generate(shell, &mut definition(), "stowbox", &mut script);
                 context.ui.write(Stream::Stdout, &script).map(|()| 0)
             }
             Self::Man { dir } => fs::create_dir_all(&dir)
-                .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                .and_then(|()| clap_mangen::generate_to(definition(), &dir))
                 .cannot(format_args!("write in {}", dir.display()))
                 .map(|()| 0),
         }

@@ -19,7 +19,7 @@ mod workspaces;
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use stowbox_engine::{Console, LOG_VARIABLE, Result, init_log};
 
 use crate::context::Context;
@@ -101,7 +101,7 @@ impl Command {
             Self::Server(command) => command.run(context),
             Self::Database(command) => command.run(context),
             Self::Image(command) => command.run(context),
-            Self::Machine(command) => command.run(context),
+            Self::Machine(command) => command.run(context, Cli::command),
         }
     }
 

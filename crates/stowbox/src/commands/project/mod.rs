@@ -1,19 +1,21 @@
 //! The commands about a project's settings, secrets and learnings.
 
+mod choice;
 mod hidden_input;
 mod learnings;
 mod secrets;
 mod settings;
 mod stored;
 
-use clap::{Args, Subcommand};
-use serde_json::{Value, json};
-use stowbox_engine::{Error, Result};
+use clap::Subcommand;
+use stowbox_engine::Result;
 
+pub(crate) use choice::ProjectChoice;
 pub(super) use settings::offer_trust;
 
 use super::Status;
 use crate::context::Context;
+use choice::query_for;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -53,40 +55,4 @@ impl ConfigurationCommand {
         }?;
         Ok(0)
     }
-}
-
-#[derive(Args)]
-pub(crate) struct ProjectChoice {
-    /// Act on this project [default: the settings' `name`]
-    #[arg(long, value_name = "NAME")]
-    project: Option<String>,
-    /// Act as if the settings named no project
-    #[arg(long, conflicts_with = "project")]
-    global: bool,
-}
-
-impl ProjectChoice {
-    fn resolve(self, context: &Context) -> Result<Option<String>> {
-        if !self.global {
-            return self.project.map_or_else(
-                || Ok(context.local_engine()?.defaults()?.sandbox.project),
-                |name| Ok(Some(name)),
-            );
-        }
-        // A server reads "no project" as the token's own project, so `--global` must be refused
-        // here.
-        let token: Option<Value> =
-            context.remote()?.map(|server| server.get(&["me"], &())).transpose()?;
-        match token.as_ref().and_then(|token| token["project"].as_str()) {
-            Some(own) => {
-                Err(Error::forbidden(format_args!("this token is only for project {own}")))
-            }
-            None => Ok(None),
-        }
-    }
-}
-
-/// Returns the query that lists the secrets or learnings for the runs of `project`.
-fn query_for(project: Option<&str>) -> Value {
-    json!({"project": project, "global": project.is_none()})
 }

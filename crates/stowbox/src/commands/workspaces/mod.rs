@@ -1,18 +1,20 @@
 //! The commands about workspaces, their files and their history.
 
 mod destination;
+mod display;
 mod files;
 mod history;
 mod manage;
 mod sync;
 
 use clap::Subcommand;
+use stowbox_engine::Result;
 use stowbox_engine::workspaces::{Backend, Progress};
-use stowbox_engine::{Engine, Result};
 
 use super::Status;
 use crate::context::Context;
-use crate::ui::{Bar, Ui};
+use crate::ui::Bar;
+use display::{ProgressUi, counted, size};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -53,38 +55,4 @@ impl StorageCommand {
             Self::History(command) => command.run(workspaces, screen).map(|()| 0),
         }
     }
-}
-
-/// Terminal output that suspends the progress bar while it prints.
-struct ProgressUi<'a> {
-    ui: &'a Ui,
-    /// The local engine, even with a server: it checks the paths of downloads and uploads.
-    engine: &'a Engine,
-    bar: Bar,
-}
-
-impl ProgressUi<'_> {
-    fn note(&self, note: &str) {
-        self.bar.suspend(|| self.ui.note(note));
-    }
-
-    /// Prints a warning, even with `--quiet`.
-    fn warn(&self, warning: &str) {
-        self.bar.suspend(|| self.ui.warn(warning));
-    }
-
-    /// Removes the bar, and returns the `Ui` for printing the result.
-    fn finish(&self) -> &Ui {
-        self.bar.finish();
-        self.ui
-    }
-}
-
-/// Counts things, as in `1 file` and `2 files`.
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn size(bytes: u64) -> String {
-    indicatif::HumanBytes(bytes).to_string()
 }
