@@ -26,3 +26,4 @@ jobs:
       - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       # As root, the tests cover both root and an ordinary user.
       - run: sudo env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" .ci/run
+      - run: sudo env "PATH=$PATH" "RUSTUP_HOME=$HOME/.rustup" scripts/test-upgrade
