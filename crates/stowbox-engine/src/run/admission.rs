@@ -159,8 +159,8 @@ fn claim_workspace(
     let name = &entry.record.workspace;
     let existing = database.workspace(name)?;
     existing.iter().try_for_each(|row| owner::check_owner(row, request))?;
-    if let Some(occupant) = database.active_run(name)? {
-        return Err(occupant.workspace_in_use_error());
+    if let Some(active) = database.active_run(name)? {
+        return Err(active.workspace_in_use_error());
     }
     // A start that fails removes what it made, and a database can be lost while the work is not.
     let workspace = Workspace::new(home, name.clone());

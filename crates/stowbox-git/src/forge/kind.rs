@@ -25,6 +25,15 @@ pub enum ForgeKind {
 }
 
 impl ForgeKind {
+    /// Returns the address of this kind's public service.
+    pub fn public_url(self) -> &'static str {
+        match self {
+            Self::GitHub => "https://github.com",
+            Self::GitLab => "https://gitlab.com",
+            Self::Gitea => "https://gitea.com",
+        }
+    }
+
     /// Recognises a public forge by its host name.
     ///
     /// The answer decides who gets a token, so a name such as `gitlab.example.com`, which anyone

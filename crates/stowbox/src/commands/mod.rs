@@ -53,7 +53,7 @@ pub(crate) enum Command {
     Run(Box<run::Run>),
     /// Start a sandbox that lasts until `stop` or its deadline, and print its id
     Create(Box<run::Create>),
-    /// Run a command in a living sandbox
+    /// Run a command in a running sandbox
     Exec(exec::Exec),
     /// Print what a run's job wrote, or what its agent did
     Logs(logs::Logs),

@@ -53,7 +53,7 @@ pub(crate) struct Run {
     /// Take up an ended run: its workspace, branch, conversation and new review comments
     #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["workspace", "attempts"], help_heading = "Job")]
     continues: Option<String>,
-    /// Give the job to this living sandbox, which delivers the work and lives on
+    /// Give the job to this running sandbox, which delivers the work and keeps running
     #[arg(long = "in", value_name = "ID", conflicts_with_all = ["continues", "attempts"], help_heading = "Job")]
     within: Option<String>,
     /// Try this many times at once, and deliver the best

@@ -44,7 +44,7 @@ pub(crate) enum SandboxCommand {
         #[arg(value_parser = parse_duration)]
         duration: Duration,
     },
-    /// Let a living sandbox reach more hosts
+    /// Let a running sandbox reach more hosts
     #[command(after_help = "Example:\n  stowbox allow 3f2a api.example.com")]
     Allow {
         /// Its id, or a unique prefix of that

@@ -38,9 +38,9 @@ pub fn serve_files(home: PathBuf) -> io::Result<()> {
         describer: Describer::new(),
     };
     let at = |path: &str| absolute(&home, path);
-    while let Ok(errand) = frames::receive(&mut server.input) {
+    while let Ok(operation) = frames::receive(&mut server.input) {
         let describer = &server.describer;
-        match errand {
+        match operation {
             FileOp::Describe(path) => server.answer(describer.describe(&at(&path))),
             FileOp::List { path, depth } => server.answer(describer.list(&at(&path), depth)),
             FileOp::MakeFolder(path) => server.answer_with(&at(&path), make_folder),

@@ -134,12 +134,7 @@ impl CallerPolicy {
         if named.peek().is_some() {
             return named.any(|forge| forge.has(remote));
         }
-        let home = match kind {
-            ForgeKind::GitHub => "https://github.com",
-            ForgeKind::GitLab => "https://gitlab.com",
-            ForgeKind::Gitea => "https://gitea.com",
-        };
-        ForgeSite { kind, origin: home.into() }.has(remote)
+        ForgeSite { kind, origin: kind.public_url().into() }.has(remote)
     }
 }
 

@@ -183,7 +183,7 @@ fn a_named_lock_is_held_by_one_server_at_a_time() {
         .0
         .insert("STOWBOX_HOME".into(), cluster.folder.path().join("other").display().to_string());
     let other = Engine::open(variables, "/".into(), Principal::User).unwrap();
-    let meanwhile = || ["mail", "queue"].map(|chore| other.try_exclusive(chore, || ()).unwrap());
+    let meanwhile = || ["mail", "queue"].map(|name| other.try_exclusive(name, || ()).unwrap());
     assert_eq!(cluster.server.try_exclusive("mail", meanwhile).unwrap(), Some([None, Some(())]));
     assert_eq!(meanwhile(), [Some(()), Some(())]);
 }

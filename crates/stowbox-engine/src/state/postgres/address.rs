@@ -14,7 +14,7 @@ use super::unverified::AnyCertificate;
 use crate::model::error::{Cannot, Error, ErrorKind, Result};
 
 const FORM: &str = "Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=require.";
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 /// The locks of a server whose machine has vanished are freed within half a minute. A plan made with
 /// no values would expect a third of all rows to be due, and read the table.
 const SETTINGS: &str = "SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5;
@@ -50,9 +50,9 @@ impl Address {
                 let cause = Error::from_cause(ErrorKind::Invalid, &error, None);
                 invalid(&format_args!("cannot be read: {cause}"))
             })?;
-        config.application_name("stowbox").tcp_user_timeout(PATIENCE).keepalives_idle(PATIENCE);
+        config.application_name("stowbox").tcp_user_timeout(TIMEOUT).keepalives_idle(TIMEOUT);
         if config.get_connect_timeout().is_none() {
-            config.connect_timeout(PATIENCE);
+            config.connect_timeout(TIMEOUT);
         }
         if roots.is_some() {
             config.ssl_mode(SslMode::Require);
