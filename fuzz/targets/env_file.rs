@@ -2,6 +2,8 @@
 
 #![no_main]
 
+extern crate self as stowbox_model;
+
 #[path = "../../crates/stowbox-engine/src/config/settings"]
 mod settings {
     pub mod env_file;
@@ -9,33 +11,31 @@ mod settings {
 }
 
 /// Stands in for the engine's error type, which would bring in every other crate.
-mod model {
-    pub mod error {
-        use std::fmt::Display;
+mod error {
+    use std::fmt::Display;
 
-        pub type Result<T, E = Error> = std::result::Result<T, E>;
+    pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-        #[derive(Debug)]
-        pub struct Error(String);
+    #[derive(Debug)]
+    pub struct Error(String);
 
-        impl Error {
-            pub fn invalid(message: impl Display) -> Self {
-                Self(message.to_string())
-            }
-
-            pub fn with_hint(self, _: &str) -> Self {
-                self
-            }
+    impl Error {
+        pub fn invalid(message: impl Display) -> Self {
+            Self(message.to_string())
         }
 
-        pub trait Cannot<T> {
-            fn cannot(self, action: impl Display) -> Result<T>;
+        pub fn with_hint(self, _: &str) -> Self {
+            self
         }
+    }
 
-        impl<T> Cannot<T> for std::io::Result<T> {
-            fn cannot(self, action: impl Display) -> Result<T> {
-                self.map_err(|_| Error::invalid(action))
-            }
+    pub trait Cannot<T> {
+        fn cannot(self, action: impl Display) -> Result<T>;
+    }
+
+    impl<T> Cannot<T> for std::io::Result<T> {
+        fn cannot(self, action: impl Display) -> Result<T> {
+            self.map_err(|_| Error::invalid(action))
         }
     }
 }
@@ -58,7 +58,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert_eq!(read(text.as_bytes()).unwrap(), variables);
 });
 
-fn read(bytes: &[u8]) -> model::error::Result<BTreeMap<String, String>> {
+fn read(bytes: &[u8]) -> error::Result<BTreeMap<String, String>> {
     let mut file = File::from(memfd_create("env", MemfdFlags::CLOEXEC).unwrap());
     file.write_all(bytes).unwrap();
     let reopened = File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap();

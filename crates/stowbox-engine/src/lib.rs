@@ -8,7 +8,6 @@
 mod config;
 mod features;
 mod keeper;
-mod model;
 mod placement;
 mod run;
 mod service;
@@ -17,29 +16,14 @@ mod state;
 use std::ffi::OsStr;
 use std::io;
 
+use stowbox_model::process_kind::{
+    GUEST_ARGUMENT, KEEPER_ARGUMENT, LANDLOCK_ARGUMENT, POD_KEEPER_ARGUMENT, SWEEPER_ARGUMENT,
+};
 use stowbox_sandbox::Channel;
 
 pub use config::{http, settings};
 pub use features::{e2b, mail};
 pub use keeper::inside;
-pub use model::agent_settings::AgentSettings;
-pub use model::duration::{self, parse_duration};
-pub use model::error::{Cannot, Error, ErrorKind, Result};
-pub use model::limits;
-pub use model::names::{RunId, WorkspaceName};
-pub use model::notes::Notes;
-pub use model::page::{Page, Paging};
-pub use model::ports::{Publish, Published};
-pub use model::protocol::{Attachment, Control, StageProgress};
-pub use model::record::{
-    CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,
-};
-pub use model::request::setup::Setup;
-pub use model::request::{
-    AllowRule, ExecRequest, GitSpec, Internal, JobSpec, Lineage, Mount, Resume, RunOptions,
-    RunRequest, SandboxSpec, Terminal, Upload, User,
-};
-pub use model::variables::Variables;
 pub use placement::sweep::Sweep;
 pub use run::conversations::Conversation;
 pub use service::agents::Agents;
@@ -64,11 +48,26 @@ pub use stowbox_agents::{AgentKind, AgentListing, Event};
 pub use stowbox_egress::HostRule;
 pub use stowbox_git::forge::ForgeKind;
 pub use stowbox_git::{BranchName, RepoPath};
+pub use stowbox_model::agent_settings::AgentSettings;
+pub use stowbox_model::duration::{self, parse_duration};
+pub use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+pub use stowbox_model::limits;
+pub use stowbox_model::names::{RunId, WorkspaceName};
+pub use stowbox_model::notes::Notes;
+pub use stowbox_model::page::{Page, Paging};
+pub use stowbox_model::ports::{Publish, Published};
+pub use stowbox_model::protocol::{Attachment, Control, StageProgress};
+pub use stowbox_model::record::{
+    CheckOutcome, EXIT_TIMED_OUT, EXIT_UNDELIVERED, Ending, ExecResult, Record, State,
+};
+pub use stowbox_model::request::setup::Setup;
+pub use stowbox_model::request::{
+    AllowRule, ExecRequest, GitSpec, Internal, JobSpec, Lineage, Mount, Resume, RunOptions,
+    RunRequest, SandboxSpec, Terminal, Upload, User,
+};
+pub use stowbox_model::variables::Variables;
 pub use stowbox_sandbox::WindowSize;
 
-use model::process_kind::{
-    GUEST_ARGUMENT, KEEPER_ARGUMENT, LANDLOCK_ARGUMENT, POD_KEEPER_ARGUMENT, SWEEPER_ARGUMENT,
-};
 use placement::kubernetes::pod::{self, keeper_process};
 
 /// The engine starts its keepers, guests and sweepers by running its own program again. Call this

@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use syn::visit::{self, Visit};
 use syn::{Item, UseTree, Visibility};
 
-/// Each layer may import only those before it.
-const LAYERS: [&str; 8] =
-    ["model", "state", "config", "run", "keeper", "placement", "service", "features"];
+/// Each layer may import only those before it. Below them all is the crate `stowbox-model`.
+const LAYERS: [&str; 7] = ["state", "config", "run", "keeper", "placement", "service", "features"];
 
 type Name = Vec<String>;
 type Imports = BTreeSet<(Name, Name)>;
@@ -35,8 +34,8 @@ fn no_crate_has_an_import_cycle() {
 fn faults_are_found_through_re_exports_and_inline_paths() {
     let sources = [
         ("", "pub use service::engine::Engine;"),
-        ("model", ""),
-        ("model/error", "use crate::Engine;"),
+        ("state", ""),
+        ("state/home", "use crate::Engine;"),
         ("run", "pub(crate) use lock::Guard;"),
         ("run/finisher", "use super::Guard; pub fn finish() {}"),
         ("run/lock", "pub struct Guard; fn release() { crate::run::finisher::finish() }"),
@@ -46,7 +45,7 @@ fn faults_are_found_through_re_exports_and_inline_paths() {
     ];
     let name = |path: &str| path.split_terminator('/').map(str::to_owned).collect();
     let imports = imports_of(&sources.map(|(path, text)| (name(path), Module::parse(text))).into());
-    assert_eq!(upward(&imports), ["model::error -> service::engine"]);
+    assert_eq!(upward(&imports), ["state::home -> service::engine"]);
     assert_eq!(cycles(&imports), ["run::finisher -> run::lock", "run::lock -> run::finisher"]);
 }
 

@@ -9,10 +9,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use stowbox_egress::{Masker, encodings};
 use stowbox_git::secrets::{Kind, Scanner, secrets_in_file, secrets_in_variable};
+use stowbox_model::error::Result;
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::request::{Mount, RunRequest};
 
-use crate::model::error::Result;
-use crate::model::names::WorkspaceName;
-use crate::model::request::{Mount, RunRequest};
 use crate::state::database::{Database, WorkspaceRow};
 use crate::state::home::Home;
 use crate::state::seal::Seal;

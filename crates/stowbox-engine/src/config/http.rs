@@ -9,9 +9,8 @@ use reqwest::blocking::{self, Client};
 use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, redirect};
 use stowbox_egress::{HostRule, ProxyConfig};
 use stowbox_git::Remote;
-
-use crate::model::error::{Cannot, Result};
-use crate::model::variables::Variables;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::variables::Variables;
 
 /// Returns a client for short calls.
 pub fn client(variables: &Variables) -> Result<Client> {

@@ -4,6 +4,6 @@ pub(crate) mod credentials;
 pub(crate) mod exposed;
 pub(crate) mod host_paths;
 pub mod http;
-mod request_paths;
+pub(crate) mod request_paths;
 pub(crate) mod secrets;
 pub mod settings;

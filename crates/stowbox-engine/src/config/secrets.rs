@@ -5,9 +5,9 @@
 
 use secrecy::SecretString;
 use stowbox_egress::HostRule;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::secret::{SecretSummary, SecretValue};
 
-use crate::model::error::{Cannot, Result};
-use crate::model::secret::{SecretSummary, SecretValue};
 use crate::state::database::Database;
 use crate::state::home::Home;
 use crate::state::seal::Seal;

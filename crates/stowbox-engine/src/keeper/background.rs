@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use stowbox_model::error::Result;
+use stowbox_model::record::Ending;
 use stowbox_sandbox::release_free_memory;
 use stowbox_util::lock;
 
@@ -14,8 +16,6 @@ use super::event::KeeperEvent;
 use super::sandbox::checkpoints::Checkpoints;
 use super::sandbox::monitor::{EXIT_KILLED, SHORTEST_PAUSE, Violation};
 use super::shared::Keeper;
-use crate::model::error::Result;
-use crate::model::record::Ending;
 use crate::run::history;
 use crate::state::trace::OrWarn;
 

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
+use stowbox_model::protocol::{Control, Reply};
+use stowbox_model::record::Ending;
+use stowbox_model::sandbox_api::error::OpResult;
 use stowbox_sandbox::Channel;
 use stowbox_util::lock;
 
 use super::job_state::JobState;
-use crate::model::protocol::{Control, Reply};
-use crate::model::record::Ending;
-use crate::model::sandbox_api::error::OpResult;
 use crate::state::log::Stream;
 
 pub(crate) struct Client {

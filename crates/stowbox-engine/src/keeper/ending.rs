@@ -3,6 +3,8 @@
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use stowbox_model::error::Result;
+use stowbox_model::record::{Ending, Record, signal_name};
 use stowbox_sandbox::Exit;
 use stowbox_util::lock;
 
@@ -10,8 +12,6 @@ use super::event::KeeperEvent;
 use super::job_state::{EXIT_TERMINATED, GRACE};
 use super::sandbox::RunningSandbox;
 use super::shared::{Keeper, Phase};
-use crate::model::error::Result;
-use crate::model::record::{Ending, Record, signal_name};
 use crate::run::finisher;
 
 /// How often a wait checks for other events.

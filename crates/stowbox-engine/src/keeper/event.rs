@@ -1,8 +1,9 @@
 //! What other threads tell the keeper's main thread, and the error that they get once it ends the run.
 
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::record::Ending;
+
 use super::job_state::JobEnd;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::record::Ending;
 use crate::run::handle::Run;
 
 pub(super) enum KeeperEvent {

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use stowbox_model::error::{Error, ErrorKind};
+use stowbox_model::record::Ending;
 use stowbox_sandbox::{Exit, Signaller};
-
-use crate::model::error::{Error, ErrorKind};
-use crate::model::record::Ending;
 
 /// What a shell gives for a process that TERM ended.
 pub(super) const EXIT_TERMINATED: i32 = 143;

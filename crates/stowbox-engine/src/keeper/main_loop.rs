@@ -7,6 +7,11 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+use stowbox_model::duration::until;
+use stowbox_model::error::Result;
+use stowbox_model::protocol::{Attachment, Reply};
+use stowbox_model::record::{EXIT_TIMED_OUT, Ending};
+use stowbox_model::request::setup::Setup;
 use stowbox_sandbox::Launcher;
 
 use super::client::Client;
@@ -22,11 +27,6 @@ use super::sandbox_api::calls::SandboxApi;
 use super::setup::run::run_setup;
 use super::shared::Keeper;
 use super::start;
-use crate::model::duration::until;
-use crate::model::error::Result;
-use crate::model::protocol::{Attachment, Reply};
-use crate::model::record::{EXIT_TIMED_OUT, Ending};
-use crate::model::request::setup::Setup;
 use crate::run::handle::Run;
 use crate::state::trace::OrWarn;
 

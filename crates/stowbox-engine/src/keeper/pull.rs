@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use stowbox_files::Root;
 use stowbox_image::LockedImage;
+use stowbox_model::error::Result;
 
 use super::event::ending_error;
 use super::shared::Keeper;
-use crate::model::error::Result;
 use crate::run::images::{ImageFetcher, ImageObserver};
 
 /// How often a wait for a pull checks whether the run is ending.

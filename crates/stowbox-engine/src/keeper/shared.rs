@@ -5,6 +5,9 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use stowbox_model::error::Result;
+use stowbox_model::protocol::{Attachment, Reply, StageProgress};
+use stowbox_model::record::{Ending, State};
 use stowbox_util::lock;
 
 use super::client::Client;
@@ -12,9 +15,6 @@ use super::event::{KeeperEvent, ending_error};
 use super::guest::Guest;
 use super::job_state::JobState;
 use super::sandbox::RunningSandbox;
-use crate::model::error::Result;
-use crate::model::protocol::{Attachment, Reply, StageProgress};
-use crate::model::record::{Ending, State};
 use crate::run::handle::Run;
 use crate::state::log::LogWriter;
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
 use stowbox_files::Root;
+use stowbox_model::error::{Cannot, Result};
 use stowbox_sandbox::{Bind, Launcher, Spec, USER_HOME, USER_NAME};
 
 use super::control::{guest_requests, ports};
@@ -22,7 +23,6 @@ use super::sandbox_api::calls::SandboxApi;
 use super::shared::Keeper;
 use super::{background, pull};
 use crate::config::host_paths;
-use crate::model::error::{Cannot, Result};
 use crate::run::git_sandbox::TMP;
 use crate::run::handle::Run;
 use crate::run::workspace::Workspace;

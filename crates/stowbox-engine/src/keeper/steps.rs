@@ -1,11 +1,11 @@
 //! Tracks what setup and the check change in the project, which does not count as the job's work.
 
 use stowbox_git::{GitSandbox, InPlace, Mount, RunRepo, Step};
+use stowbox_model::error::Result;
 use stowbox_sandbox::Bind;
 
 use super::sandbox::RunningSandbox;
 use super::shared::Keeper;
-use crate::model::error::Result;
 use crate::run::{byproducts, git_sandbox};
 
 /// Runs `work` as `step`. If the run ends meanwhile, the finisher ends the step.

@@ -14,15 +14,15 @@ use std::net::SocketAddr;
 use std::process::Child;
 use std::time::Duration;
 
+use stowbox_model::error::Result;
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::notes::Notes;
+use stowbox_model::protocol::{Reply, Request, Start};
+use stowbox_model::record::Record;
 use stowbox_sandbox::Channel;
 
 use crate::config::credentials::Credentials;
 use crate::config::settings::Settings;
-use crate::model::error::Result;
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::notes::Notes;
-use crate::model::protocol::{Reply, Request, Start};
-use crate::model::record::Record;
 use crate::run::admission::Admission;
 use crate::state::database::{Entry, WorkspaceRow};
 use crate::state::home::Home;

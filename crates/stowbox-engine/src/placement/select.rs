@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use stowbox_model::error::Result;
+use stowbox_model::variables::Variables;
+
 use super::Placement;
 use super::kubernetes::{Kubernetes, ServerClient};
 use super::local::Local;
 use crate::config::host_paths;
-use crate::model::error::Result;
-use crate::model::variables::Variables;
 use crate::state::home::{Capabilities, Home};
 
 /// Opens the state directory that `variables` name, with their placement, and takes the folders that

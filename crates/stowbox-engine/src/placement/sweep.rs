@@ -1,10 +1,9 @@
 //! What a sweep did.
 
 use serde::{Deserialize, Serialize};
-
-use crate::model::error::{Error, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::record::Record;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::record::Record;
 
 /// What a sweep did.
 #[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]

@@ -1,24 +1,24 @@
 //! Checks a request, and puts it on record before anything is created for it.
 
 use stowbox_git::{BranchName, Remote};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::progress::RunProgress;
+use stowbox_model::protocol::Start;
+use stowbox_model::record::Record;
+use stowbox_model::request::RunRequest;
+use stowbox_model::server::submission::Submission;
 use stowbox_sandbox::ProcessId;
 
 use super::handle::Run;
 use super::history::{self, History};
 use super::origin::Origin;
-use super::queue::QueueDecision;
+use super::queue::{self, QueueDecision};
 use super::workspace::Workspace;
 use super::{agents, limits, owner, secrets};
 use crate::config::credentials::Credentials;
 use crate::config::exposed::{DetectedSecret, Filters};
-use crate::config::host_paths;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::RunId;
-use crate::model::progress::RunProgress;
-use crate::model::protocol::Start;
-use crate::model::record::Record;
-use crate::model::request::RunRequest;
-use crate::model::server::submission::Submission;
+use crate::config::{host_paths, request_paths};
 use crate::state::crash;
 use crate::state::database::{Database, Entry, WorkspaceRow};
 use crate::state::home::{Guard, Home, Lock};
@@ -58,8 +58,8 @@ impl Admission {
         })?;
         request.git.identity()?;
         limits::admit(&home, &request.sandbox.limits)?;
-        request.resolve_paths(&credentials.cwd, &home)?;
-        request.check_on_finish(&home, &credentials.cwd, &credentials.variables)?;
+        request_paths::resolve(&mut request, &credentials.cwd, &home)?;
+        request_paths::check_on_finish(&request, &home, &credentials.cwd, &credentials.variables)?;
         let store =
             history::open_store(&home, request.sandbox.store.as_deref(), &credentials.variables)?;
 
@@ -126,8 +126,13 @@ impl Admission {
         let workspace_lock = home.lock(Lock::Workspace(&entry.record.workspace))?;
         let record = |database: &Database| {
             if let Some(submission) = &submission
-                && submission.admit_or_queue(&home, database, &mut entry, (&request, &as_given))?
-                    == QueueDecision::Queued
+                && queue::admit_or_queue(
+                    submission,
+                    &home,
+                    database,
+                    &mut entry,
+                    (&request, &as_given),
+                )? == QueueDecision::Queued
             {
                 return Ok(());
             }

@@ -3,13 +3,13 @@
 use secrecy::SecretString;
 use stowbox_agents::{AgentKind, Installed, Installs, ModelCredential};
 use stowbox_egress::HostRule;
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::notes::Notes;
+use stowbox_model::request::RunRequest;
+use stowbox_model::variables::Variables;
 use url::Url;
 
 use crate::config::secrets;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::notes::Notes;
-use crate::model::request::RunRequest;
-use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 /// Finds the credential for a request's agent, if it has one.

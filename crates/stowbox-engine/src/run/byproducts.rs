@@ -5,10 +5,10 @@
 //! commits, where the summary names them.
 
 use stowbox_git::{Byproducts, GitSandbox, RunRepo};
+use stowbox_model::error::Result;
 
 use super::handle::Run;
 use super::setup::Cache;
-use crate::model::error::Result;
 use crate::state::versioned_file::VersionedFile;
 
 /// Returns the record.

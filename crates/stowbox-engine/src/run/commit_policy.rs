@@ -1,10 +1,10 @@
 //! Collects the rules that a run's commits must pass before they reach its remote.
 
 use stowbox_git::Policy;
+use stowbox_model::error::Result;
 
 use super::handle::Run;
 use super::{injection, withheld};
-use crate::model::error::Result;
 
 impl Run {
     /// The rules for this run's commits.

@@ -7,10 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_agents::AgentKind;
 use stowbox_files::{Entry, EntryKind, FileError, Folder, Root};
-
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::request::Resume;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::request::Resume;
 
 pub(crate) const FOLDER: &str = "sessions";
 const HASH_LENGTH: usize = 4;

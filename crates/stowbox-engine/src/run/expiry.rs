@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stowbox_files::remove_tree;
+use stowbox_model::duration::after;
+use stowbox_model::e2b::sandbox::E2bSandbox;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
 
 use super::history::History;
 use super::workspace::Workspace;
-use crate::model::duration::after;
-use crate::model::e2b::sandbox::E2bSandbox;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::{RunId, WorkspaceName};
 use crate::state::database::Database;
 use crate::state::home::{Guard, Home, Lock, make_folder, unless_missing};
 use crate::state::trace::{self, OrWarn};

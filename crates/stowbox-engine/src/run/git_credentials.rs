@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use stowbox_files::Root;
 use stowbox_files::git_credentials::find;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
 use stowbox_sandbox::Bind;
 use stowbox_snapshot::Folder;
 
 use super::handle::Run;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
 use crate::state::home::make_folder;
 
 const ACTION: &str = "hide git's credentials";

@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use stowbox_files::{Root, remove_tree};
 use stowbox_git::{GitSandbox, Location, Mount};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::process_kind::{GUEST_ARGUMENT, LANDLOCK_ARGUMENT};
 use stowbox_sandbox::{
     Account, Bind, Command, Launcher, Overlay, Process, Sandbox, Spec, Stdio, landlock_command,
 };
@@ -15,9 +18,6 @@ use super::git_credentials;
 use super::handle::Run;
 use crate::config::credentials::RUN_MARK;
 use crate::config::host_paths;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::process_kind::{GUEST_ARGUMENT, LANDLOCK_ARGUMENT};
 use crate::state::home::make_folder;
 use crate::state::trace::OrWarn;
 

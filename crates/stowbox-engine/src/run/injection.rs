@@ -9,11 +9,11 @@ use cap_std::fs::Dir;
 use stowbox_agents::InjectionPlan;
 use stowbox_files::Root;
 use stowbox_git::RepoPath;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::progress::Injected;
 
 use super::handle::Run;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::progress::Injected;
 use crate::state::home::{Home, read_if_present, write_json};
 
 /// In HOME, where some tools expect the project.

@@ -1,11 +1,11 @@
 //! Stores what an agent proposes to remember, and compiles what was approved.
 
 use jiff::Timestamp;
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::learning::{Learning, Review};
+use stowbox_model::names::RunId;
 use stowbox_util::text::decode_lossy;
 
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::learning::{Learning, Review};
-use crate::model::names::RunId;
 use crate::state::database::Database;
 
 const MAX_CHARACTERS: usize = 2000;

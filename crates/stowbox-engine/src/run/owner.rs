@@ -1,10 +1,10 @@
 //! Which project a workspace belongs to, and which runs may use it.
 
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::request::RunRequest;
 use stowbox_snapshot::Store;
 
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::request::RunRequest;
 use crate::state::database::{Database, WorkspaceRow};
 
 pub(crate) fn no_such_workspace(name: &WorkspaceName) -> Error {

@@ -5,11 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::remove_tree;
+use stowbox_model::agent_settings::AgentSettings;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::project::Definition;
 
 use super::handle::Run;
-use crate::model::agent_settings::AgentSettings;
-use crate::model::error::{Cannot, Result};
-use crate::model::project::Definition;
+use crate::config::request_paths;
 use crate::state::home::make_folder;
 
 /// Returns a run's agent settings, with the files of its stored project as they are now. Each kind
@@ -17,7 +18,7 @@ use crate::state::home::make_folder;
 pub(crate) fn agent_settings_of(run: &Run) -> Result<AgentSettings> {
     let mut settings = run.request.job.agent_settings.clone();
     // Setup or an earlier task may have run in a --dir since the request was admitted.
-    settings.check_paths(&run.home)?;
+    request_paths::check_agent_paths(&settings, &run.home)?;
     let Some(name) = &settings.stored else { return Ok(settings) };
     if let Some(project) = run.with_database(|database| database.project(name))? {
         let folder = run.home.scratch(&run.id).join("project");

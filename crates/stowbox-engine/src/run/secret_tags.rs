@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use std::io::Read;
 
 use stowbox_files::Root;
+use stowbox_model::error::{Cannot, Result};
 
 use super::workspace::{SECRET_TAGS, Workspace};
-use crate::model::error::{Cannot, Result};
 use crate::state::home::read_at_most;
 
 /// The tags follow this header.

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use secrecy::ExposeSecret;
+use stowbox_model::error::Result;
+use stowbox_model::request::setup::Setup;
+use stowbox_model::request::{RunRequest, SandboxSpec};
 
 use crate::config::credentials::{Credentials, SecretLookup};
-use crate::model::error::Result;
-use crate::model::request::setup::Setup;
-use crate::model::request::{RunRequest, SandboxSpec};
 use crate::state::home::Home;
 
 /// Adds the secrets that `request` names to `credentials`, and fails if one is missing. Those that its

@@ -5,10 +5,10 @@ use std::iter::once;
 use secrecy::ExposeSecret;
 use stowbox_egress::Masker;
 use stowbox_git::Credential;
+use stowbox_model::record::{Record, State};
 use tracing::{info, warn};
 
 use crate::config::credentials::Credentials;
-use crate::model::record::{Record, State};
 use crate::state::home::Home;
 use crate::state::trace::{Trace, secrets_in};
 

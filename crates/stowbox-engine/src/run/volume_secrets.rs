@@ -1,10 +1,11 @@
 //! Gives a run's secrets to the volumes that it can write them to, whose readers get them masked.
 
+use stowbox_model::error::Result;
+use stowbox_model::request::RunRequest;
+
 use super::secret_tags;
 use super::workspace::Workspace;
 use crate::config::exposed::{DetectedSecret, ExposedSecrets};
-use crate::model::error::Result;
-use crate::model::request::RunRequest;
 use crate::state::database::Database;
 use crate::state::home::Home;
 

@@ -9,12 +9,12 @@ use stowbox_egress::encodings;
 use stowbox_files::Root;
 use stowbox_git::secrets::{Kind, Scanner, secrets_in_file};
 use stowbox_git::{Reason, RepoPath, Rescue};
+use stowbox_model::error::Result;
 
 use super::handle::Run;
 use super::secret_tags;
 use super::workspace::Workspace;
 use crate::config::exposed::read_files;
-use crate::model::error::Result;
 use crate::state::versioned_file::VersionedFile;
 
 /// Adds to `scanner` the workspace's secrets that this run lacks and can find. If it lacks any,

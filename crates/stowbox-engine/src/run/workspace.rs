@@ -5,10 +5,10 @@ use std::{fs, io};
 
 use jiff::Timestamp;
 use stowbox_files::{Folder, Root};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::request::{RunRequest, SandboxSpec};
 
-use crate::model::error::{Cannot, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::request::{RunRequest, SandboxSpec};
 use crate::state::home::{Home, change_time, make_folder};
 
 /// What a new workspace's `/data` holds, parents first.

@@ -1,10 +1,10 @@
 //! The agents that are installed on this machine.
 
 use stowbox_agents::{AgentKind, AgentListing, Installed, Installs};
+use stowbox_model::error::Result;
+use stowbox_model::notes::Notes;
 
 use super::engine::handle;
-use crate::model::error::Result;
-use crate::model::notes::Notes;
 use crate::run::agents::install;
 
 handle! {

@@ -4,11 +4,11 @@ use std::io::Cursor;
 use std::path::Path;
 
 use stowbox_files::{Root, WorkspacePath};
+use stowbox_model::error::Result;
+use stowbox_model::names::WorkspaceName;
 
 use super::agents::Agents;
 use super::workspaces::{WorkspaceRef, Workspaces};
-use crate::model::error::Result;
-use crate::model::names::WorkspaceName;
 use crate::run::conversations::{Conversation, FOLDER, LONGEST_LINE, USUAL_LINE, list};
 
 impl Agents<'_> {

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use stowbox_model::error::Result;
+use stowbox_model::request::RunRequest;
+use stowbox_model::server::settings::ServerSettings;
+use stowbox_model::variables::Variables;
+
 use super::principal::Principal;
 use crate::config::host_paths;
 use crate::config::settings::Settings;
-use crate::model::error::Result;
-use crate::model::request::RunRequest;
-use crate::model::server::settings::ServerSettings;
-use crate::model::variables::Variables;
 use crate::placement::{Placement, select};
 use crate::state::database::{self, Database, DatabaseKind, Moved};
 use crate::state::home::{Home, Lock};

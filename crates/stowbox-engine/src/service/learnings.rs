@@ -1,9 +1,10 @@
 //! What agents propose, and people approve, for later runs.
 
-pub use crate::model::learning::{Learning, Review};
+use stowbox_model::error::Result;
+
+pub use stowbox_model::learning::{Learning, Review};
 
 use super::engine::handle;
-use crate::model::error::Result;
 use crate::run::learnings::{add, find};
 
 handle! {

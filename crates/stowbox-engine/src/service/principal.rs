@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::model::error::{Error, Result};
-use crate::model::server::token::Token;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::server::token::Token;
 
 /// Who an engine acts for.
 #[derive(Clone)]

@@ -1,11 +1,12 @@
 //! Stores, lists and removes secrets.
 
-pub use crate::model::secret::{MAX_LENGTH, SecretSummary};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::secret::{check_name, owner};
+
 pub use secrecy::{ExposeSecret, SecretString};
+pub use stowbox_model::secret::{MAX_LENGTH, SecretSummary};
 
 use super::engine::handle;
-use crate::model::error::{Error, Result};
-use crate::model::secret::{check_name, owner};
 use crate::state::seal::Seal;
 
 handle! {

@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex, Weak};
 use std::{io, thread};
 
 use stowbox_agents::Event;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::protocol::{Control, Reply, StageProgress};
+use stowbox_model::record::{ExecResult, Record};
 use stowbox_sandbox::Channel;
 use stowbox_util::lock;
 
 use super::engine::Engine;
-use crate::model::error::{Error, Result};
-use crate::model::names::RunId;
-use crate::model::protocol::{Control, Reply, StageProgress};
-use crate::model::record::{ExecResult, Record};
 use crate::state::log::Stream;
 
 const KEEPER_EXITED: &str = "the keeper exited unexpectedly; `stowbox ps` lists unfinished runs";

@@ -1,13 +1,13 @@
 //! The sweeper: finishes the runs of dead keepers, retries deliveries, and deletes what has
 //! expired.
 
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::notes::Notes;
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::Channel;
 
 use super::engine::{Engine, handle};
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::notes::Notes;
-use crate::model::variables::Variables;
 use crate::placement::SweepMode;
 use crate::placement::sweep::Sweep;
 use crate::service::principal::Principal;

@@ -10,7 +10,7 @@ pub(crate) fn scratch_engine() -> (tempfile::TempDir, super::engine::Engine) {
     let is_on_postgres = std::env::var("STOWBOX_TEST_DATABASE").is_ok_and(|it| it == "postgres");
     let database = is_on_postgres.then(|| ("STOWBOX_DATABASE".to_owned(), new_test_database()));
     let variables =
-        crate::model::variables::Variables([home].into_iter().chain(database).collect());
+        stowbox_model::variables::Variables([home].into_iter().chain(database).collect());
     let engine = super::engine::Engine::open(variables, folder.path().into(), Principal::User);
     (folder, engine.unwrap())
 }

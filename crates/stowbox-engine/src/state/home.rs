@@ -11,13 +11,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::secret::SecretValue;
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::SlotLock;
 
 use super::postgres::lock::SharedLock;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::secret::SecretValue;
-use crate::model::variables::Variables;
 
 const PRIVATE: u32 = 0o700;
 

@@ -9,10 +9,10 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::limits::DEFAULT_LIMIT_BYTES;
 
 use super::home::make_folder;
-use crate::model::error::{Cannot, Result};
-use crate::model::limits::DEFAULT_LIMIT_BYTES;
 
 const HEADER: &[u8; 14] = b"stowbox log 1\n";
 const ENTRY_HEADER_BYTES: usize = 13;

@@ -11,9 +11,9 @@ use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use secrecy::{ExposeSecret, SecretSlice};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 
 use super::home::Home;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
 
 const FORMAT: u8 = 1;
 

@@ -2,11 +2,10 @@
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::record::{Record, State};
-use crate::model::stored_record;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::record::{Record, State};
+use stowbox_model::stored_record;
 
 /// The parameters of a query: `$1`, `$2` and so on.
 pub(crate) type Params<'a> = &'a [&'a dyn ToValue];

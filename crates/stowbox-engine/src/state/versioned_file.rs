@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stowbox_files::{Folder, Root};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::state::home::read_at_most;
 
 const VERSION: u64 = 1;

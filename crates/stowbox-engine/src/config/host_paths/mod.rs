@@ -11,13 +11,14 @@ mod writable;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::variables::Variables;
+
 pub(crate) use privileged::{
     check_checkout, check_command, check_file, check_repository, clean_search_path,
 };
 pub(crate) use writable::{WrittenFolder, has_had_job, prepare_binds, release};
 
-use crate::model::error::{Error, Result};
-use crate::model::variables::Variables;
 use crate::state::home::Home;
 use record::{FolderRecord, Records};
 

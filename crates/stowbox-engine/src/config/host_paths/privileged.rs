@@ -7,12 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use stowbox_git::Remote;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::paths::real_path;
+use stowbox_model::variables::Variables;
 
 use super::record::Records;
 use super::{folder_of, has_had_sandbox, resolve};
-use crate::model::error::{Error, Result};
-use crate::model::paths::real_path;
-use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 /// Files that an interpreter runs, though they are not executable.

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
 use stowbox_sandbox::ProcessId;
 
 use super::fingerprints::Fingerprints;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
 use crate::state::home::{
     Home, change_time, check_format, make_folder, read_if_present, write_json,
 };

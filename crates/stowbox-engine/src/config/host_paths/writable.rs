@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::request::RunRequest;
 use stowbox_sandbox::{Bind, ProcessId};
 
 use super::fingerprints::{FileSample, Fingerprints};
 use super::record::{FolderRecord, Period, Records, Writer, link_key};
 use super::{folder_of, resolve};
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::request::RunRequest;
 use crate::state::home::{Home, Lock, change_time};
 use crate::state::trace::OrWarn;
 

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use stowbox_model::error::Result;
+use stowbox_model::variables::Variables;
+
 use super::setting::{PathBase, Setting};
 use super::{file, text};
 use crate::config::host_paths;
-use crate::model::error::Result;
-use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 /// The settings that apply to one caller. They are read anew for each call.

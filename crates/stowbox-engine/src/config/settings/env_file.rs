@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
+use stowbox_model::error::Result;
+
 use super::text;
-use crate::model::error::Result;
 
 const BLANKS: [char; 3] = [' ', '\t', '\u{a0}'];
 const UNCLOSED: &str = "the quote is never closed";

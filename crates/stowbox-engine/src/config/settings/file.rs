@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use serde_json::Value;
+use stowbox_model::error::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::keys::{GROUPS, KEYS, Key, Shape};
 use super::setting::{PathBase, Setting, SettingSource};
 use super::text;
-use crate::model::error::{Error, Result};
 
 type Node<'a> = Spanned<DeValue<'a>>;
 

@@ -6,11 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use stowbox_git::Remote;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 
 use super::caller::Settings;
 use super::search::PROJECT_FILE;
 use super::trust::{Proposal, read_plain_file};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
 
 /// What shows that a folder has dependencies, and how its tests are usually run.
 const STACKS: &[(&str, &str)] = &[

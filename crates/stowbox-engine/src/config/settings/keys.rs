@@ -6,17 +6,16 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use stowbox_git::Identity;
-
-use crate::model::duration::parse_duration;
-use crate::model::error::{Error, Result};
-use crate::model::limits::size::Size;
-use crate::model::limits::{Limits, MOST_PIDS};
-use crate::model::mail::settings::{self, Endpoint, MailSettings};
-use crate::model::names::check_project_name;
-use crate::model::request::RunRequest;
-use crate::model::request::setup::Setup;
-use crate::model::secret;
-use crate::model::server::settings::ServerSettings;
+use stowbox_model::duration::parse_duration;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::limits::size::Size;
+use stowbox_model::limits::{Limits, MOST_PIDS};
+use stowbox_model::mail::settings::{self, Endpoint, MailSettings};
+use stowbox_model::names::check_project_name;
+use stowbox_model::request::RunRequest;
+use stowbox_model::request::setup::Setup;
+use stowbox_model::secret;
+use stowbox_model::server::settings::ServerSettings;
 
 /// Checks a value of the right shape, and puts it in place. A table comes an entry at a time.
 #[derive(Clone, Copy)]

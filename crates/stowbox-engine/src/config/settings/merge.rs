@@ -1,15 +1,16 @@
 //! Merges the user's file, the project's file and the variables, key by key.
 
+use stowbox_model::error::Result;
+use stowbox_model::mail::settings::MailSettings;
+use stowbox_model::request::RunRequest;
+use stowbox_model::server::settings::ServerSettings;
+
 use super::caller::Settings;
 use super::keys::KEYS;
 use super::setting::{Setting, SettingSource};
 use super::shown::ShownSetting;
 use super::{trust, variables};
 use crate::config::host_paths;
-use crate::model::error::Result;
-use crate::model::mail::settings::MailSettings;
-use crate::model::request::RunRequest;
-use crate::model::server::settings::ServerSettings;
 
 const USER_FILE: &str = "config.toml";
 

@@ -4,14 +4,14 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::mail::settings::MailSettings;
+use stowbox_model::request::RunRequest;
+use stowbox_model::request::image::ImageSource;
+use stowbox_model::server::settings::ServerSettings;
 
 use super::keys::{Key, Shape, Target};
 use super::search::PROJECT_FILE;
-use crate::model::error::{Error, Result};
-use crate::model::mail::settings::MailSettings;
-use crate::model::request::RunRequest;
-use crate::model::request::image::ImageSource;
-use crate::model::server::settings::ServerSettings;
 
 /// A value that has its key's shape, has passed its key's checks, and holds no relative path.
 #[derive(Clone)]

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 use stowbox_git::Remote;
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::request::RunRequest;
 
 use super::caller::Settings;
 use super::keys::{Shape, merge};
 use super::merge::{overlay, request_of};
 use super::setting::{PathBase, Setting};
 use super::{file, variables};
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::request::RunRequest;
 
 type JsonTable = Map<String, Value>;
 

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use stowbox_model::error::{Cannot, Error, Result};
 use stowbox_util::text::{decode, decode_lossy};
-
-use crate::model::error::{Cannot, Error, Result};
 
 const MAX_SIZE: u64 = 1 << 20;
 

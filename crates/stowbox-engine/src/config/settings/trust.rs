@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::paths::real_path;
 
 use super::caller::Settings;
 use super::search::{PROJECT_FILE, find_project_file, is_owned_by_other};
@@ -16,8 +18,6 @@ use super::setting::Setting;
 use super::shown::ShownSetting;
 use super::text;
 use crate::config::host_paths;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::paths::real_path;
 use crate::state::home::{check_format, read_if_present, write_json};
 
 const FORMAT: u32 = 1;

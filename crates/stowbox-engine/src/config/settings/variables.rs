@@ -1,12 +1,12 @@
 //! Reads settings from `STOWBOX_*` variables.
 
 use serde_json::{Value, json};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::is_misspelling;
+use stowbox_model::variables::Variables;
 
 use super::keys::{KEYS, Key, Shape};
 use super::setting::{PathBase, Setting, SettingSource};
-use crate::model::error::{Error, Result};
-use crate::model::names::is_misspelling;
-use crate::model::variables::Variables;
 
 /// The level of the log, and what install scripts and CI jobs call the release of stowbox itself.
 const OTHER_VARIABLES: [&str; 2] = ["LOG", "VERSION"];

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stowbox_model::e2b::config::{FROZEN_FOR, check_retention};
+use stowbox_model::e2b::sandbox::{E2bSandbox, StoredSandbox};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::limits::size::Size;
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::record::Record;
+use stowbox_model::sandbox_api::SandboxOp;
+use stowbox_model::sandbox_api::error::OpErrorKind;
 
 use super::{E2b, not_found};
-use crate::model::e2b::config::{FROZEN_FOR, check_retention};
-use crate::model::e2b::sandbox::{E2bSandbox, StoredSandbox};
-use crate::model::error::{Error, Result};
-use crate::model::limits::size::Size;
-use crate::model::names::WorkspaceName;
-use crate::model::record::Record;
-use crate::model::sandbox_api::SandboxOp;
-use crate::model::sandbox_api::error::OpErrorKind;
 use crate::run::expiry::postpone_expiry;
 use crate::service::engine::Engine;
 use crate::service::sandbox::RunningSandbox;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use stowbox_model::e2b::sandbox::E2bSandbox;
+use stowbox_model::error::Result;
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::page::{Page, Paging};
 
 use super::E2b;
-use crate::model::e2b::sandbox::E2bSandbox;
-use crate::model::error::Result;
-use crate::model::names::WorkspaceName;
-use crate::model::page::{Page, Paging};
 
 /// Which sandboxes to list. What is left out selects all.
 #[derive(Debug, Clone, Default)]

@@ -17,20 +17,20 @@ use std::marker::PhantomData;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stowbox_model::e2b::sandbox::Sealed;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
 
-pub use crate::model::e2b::config::{AtDeadline, E2bConfig, Ingress, VolumeMount};
-pub use crate::model::e2b::egress::{Egress, HostHeaders};
-pub use crate::model::e2b::sandbox::E2bSandbox;
-pub use crate::model::request::E2bSettings;
 pub use lifecycle::ResumeOptions;
 pub use listing::E2bFilter;
 pub use snapshots::E2bSnapshot;
 pub use start::E2bRequest;
+pub use stowbox_model::e2b::config::{AtDeadline, E2bConfig, Ingress, VolumeMount};
+pub use stowbox_model::e2b::egress::{Egress, HostHeaders};
+pub use stowbox_model::e2b::sandbox::E2bSandbox;
+pub use stowbox_model::request::E2bSettings;
 pub use volumes::{Volume, VolumeFiles};
 
-use crate::model::e2b::sandbox::Sealed;
-use crate::model::error::{Error, Result};
-use crate::model::names::{RunId, WorkspaceName};
 use crate::service::engine::Engine;
 use crate::service::sandbox::RunningSandbox;
 use crate::state::database::Database;
@@ -82,20 +82,18 @@ impl E2b<'_> {
     }
 }
 
-impl<T: Serialize + DeserializeOwned + Default + PartialEq> Sealed<T> {
-    const LABEL: &str = "a sandbox's variables and headers";
+const SEAL_LABEL: &str = "a sandbox's variables and headers";
 
-    fn new(engine: &Engine, value: &T) -> Result<Self> {
-        if *value == T::default() {
-            return Ok(Self(None, PhantomData));
-        }
-        Ok(Self(Some(Seal::open(&engine.home)?.close_json(Self::LABEL, value)?), PhantomData))
+fn seal<T: Serialize + Default + PartialEq>(engine: &Engine, value: &T) -> Result<Sealed<T>> {
+    if *value == T::default() {
+        return Ok(Sealed(None, PhantomData));
     }
+    Ok(Sealed(Some(Seal::open(&engine.home)?.close_json(SEAL_LABEL, value)?), PhantomData))
+}
 
-    fn open(&self, engine: &Engine) -> Result<T> {
-        let Some(sealed) = &self.0 else { return Ok(T::default()) };
-        Seal::open(&engine.home)?.reveal_json(Self::LABEL, sealed)
-    }
+fn unseal<T: DeserializeOwned + Default>(engine: &Engine, sealed: &Sealed<T>) -> Result<T> {
+    let Some(bytes) = &sealed.0 else { return Ok(T::default()) };
+    Seal::open(&engine.home)?.reveal_json(SEAL_LABEL, bytes)
 }
 
 /// Returns `prefix` and 96 random bits, which fit a label of a host name.

@@ -1,11 +1,11 @@
 //! Where a sandbox may connect to: everywhere that is public, less what is denied, plus what is
 //! allowed.
 
+use stowbox_model::e2b::egress::{Egress, HostHeaders};
+use stowbox_model::error::Result;
+use stowbox_model::sandbox_api::SandboxOp;
+
 use super::E2b;
-use crate::model::e2b::egress::{Egress, HostHeaders};
-use crate::model::e2b::sandbox::Sealed;
-use crate::model::error::Result;
-use crate::model::sandbox_api::SandboxOp;
 
 impl E2b<'_> {
     /// Replaces a sandbox's network. Connections that are open stay so.
@@ -18,7 +18,7 @@ impl E2b<'_> {
             self.open(&sandbox).ask::<()>(SandboxOp::ReplaceNetwork(rules))?;
         }
         sandbox.stored.config.egress = egress;
-        sandbox.stored.headers = Sealed::new(self.engine, headers)?;
+        sandbox.stored.headers = super::seal(self.engine, headers)?;
         self.save(sandbox.stored).map(drop)
     }
 }

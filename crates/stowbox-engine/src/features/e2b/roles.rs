@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stowbox_model::e2b::sandbox::StoredSandbox;
+use stowbox_model::error::Result;
+use stowbox_model::names::{RunId, WorkspaceName};
 
-use crate::model::e2b::sandbox::StoredSandbox;
-use crate::model::error::Result;
-use crate::model::names::{RunId, WorkspaceName};
 use crate::state::database::{Database, params, to_json};
 
 /// What a workspace is in E2B's API.

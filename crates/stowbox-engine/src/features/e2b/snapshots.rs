@@ -3,16 +3,16 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stowbox_model::e2b::config::E2bConfig;
+use stowbox_model::e2b::sandbox::SealedEnv;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::page::{Page, Paging};
 
 use super::listing::sort_key;
 use super::roles::Role;
 use super::start::E2bRequest;
 use super::{E2b, not_found, random_name};
-use crate::model::e2b::config::E2bConfig;
-use crate::model::e2b::sandbox::SealedEnv;
-use crate::model::error::{Error, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::page::{Page, Paging};
 use crate::service::engine::Engine;
 use crate::service::workspaces::WorkspaceRef;
 
@@ -53,7 +53,7 @@ impl E2bSnapshot {
         config.image = self.config.image.clone();
         (config.cpus, config.memory) =
             (config.cpus.or(self.config.cpus), config.memory.or(self.config.memory));
-        let own = std::mem::replace(&mut request.env, self.env.open(engine)?);
+        let own = std::mem::replace(&mut request.env, super::unseal(engine, &self.env)?);
         request.env.extend(own);
         Ok(())
     }

@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
+use stowbox_model::e2b::config::{AtDeadline, E2bConfig, FROZEN_FOR};
+use stowbox_model::e2b::egress::HostHeaders;
+use stowbox_model::e2b::sandbox::{E2bSandbox, StoredSandbox};
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::record::Record;
+use stowbox_model::request::image::STANDARD;
+use stowbox_model::request::setup::Setup;
+use stowbox_model::request::{E2bSettings, RunOptions, RunRequest, User};
 
 use super::{E2b, not_found, random_name};
-use crate::model::e2b::config::{AtDeadline, E2bConfig, FROZEN_FOR};
-use crate::model::e2b::egress::HostHeaders;
-use crate::model::e2b::sandbox::{E2bSandbox, Sealed, StoredSandbox};
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::record::Record;
-use crate::model::request::E2bSettings;
-use crate::model::request::image::STANDARD;
-use crate::model::request::setup::Setup;
-use crate::model::request::{RunOptions, RunRequest, User};
 use crate::service::workspaces::WorkspaceRef;
 use crate::state::trace::OrWarn;
 
@@ -81,7 +80,8 @@ impl E2b<'_> {
     ) -> Result<E2bRequest> {
         let (config, metadata) = (sandbox.config().clone(), sandbox.record.labels.clone());
         let StoredSandbox { env, headers, .. } = &sandbox.stored;
-        let (env, headers) = (env.open(self.engine)?, headers.open(self.engine)?);
+        let (env, headers) =
+            (super::unseal(self.engine, env)?, super::unseal(self.engine, headers)?);
         Ok(E2bRequest { config, metadata, env, headers, timeout })
     }
 
@@ -120,8 +120,8 @@ impl E2b<'_> {
             run: started.id,
             owner: self.engine.principal.token().cloned(),
             config: request.config.clone(),
-            env: Sealed::new(self.engine, &request.env)?,
-            headers: Sealed::new(self.engine, &request.headers)?,
+            env: super::seal(self.engine, &request.env)?,
+            headers: super::seal(self.engine, &request.headers)?,
             started_at: started.created_at,
             retained_at: started.created_at,
         })

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stowbox_files::{Entry, EntryKind, FileError, Folder, Root, WorkspacePath};
+use stowbox_model::e2b::config::VolumeMount;
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::request::Mount;
+use stowbox_model::sandbox_api::files::absolute;
 
 use super::roles::Role;
 use super::{E2b, not_found, random_name};
-use crate::model::e2b::config::VolumeMount;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::request::Mount;
-use crate::model::sandbox_api::files::absolute;
 use crate::placement::Feature;
 use crate::run::workspace::Workspace;
 use crate::service::engine::Engine;

@@ -12,23 +12,23 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 use stowbox_egress::HostRule;
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::notes::Notes;
+use stowbox_model::record::Record;
+use stowbox_model::request::RunRequest;
 
-pub use crate::model::mail::account::Account;
-pub use crate::model::mail::address::check_address;
-pub use crate::model::mail::records::{
+pub use store::{ImapPosition, MailStore, RateKey};
+pub use stowbox_model::mail::account::Account;
+pub use stowbox_model::mail::address::check_address;
+pub use stowbox_model::mail::records::{
     Incoming, IncomingState, MailAttachment, Outgoing, OutgoingState, Thread,
 };
-pub use crate::model::mail::settings::{Endpoint, MailSettings, Security};
-pub use crate::model::mail::turn::MailTurn;
-pub use store::{ImapPosition, MailStore, RateKey};
+pub use stowbox_model::mail::settings::{Endpoint, MailSettings, Security};
+pub use stowbox_model::mail::turn::MailTurn;
 
 use crate::config::http;
 use crate::config::secrets::{self, StoredSecret};
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::notes::Notes;
-use crate::model::record::Record;
-use crate::model::request::RunRequest;
 use crate::service::engine::{Engine, handle};
 use crate::state::crash;
 

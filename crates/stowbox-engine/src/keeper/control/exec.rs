@@ -3,14 +3,15 @@
 use std::thread;
 use std::time::Duration;
 
+use stowbox_model::error::Result;
+use stowbox_model::protocol::{Control, Reply};
+use stowbox_model::record::ExecResult;
+use stowbox_model::request::ExecRequest;
+
 use crate::config::exposed::DetectedSecret;
 use crate::keeper::client::Client;
 use crate::keeper::sandbox::project;
 use crate::keeper::shared::Keeper;
-use crate::model::error::Result;
-use crate::model::protocol::{Control, Reply};
-use crate::model::record::ExecResult;
-use crate::model::request::ExecRequest;
 use crate::run::relay::{relay, with_timeout};
 
 /// How long a command and its descendants have between TERM and KILL.

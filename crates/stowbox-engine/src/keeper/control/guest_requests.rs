@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use stowbox_agents::HookCall;
+use stowbox_model::error::{Cannot, Error, Result};
 use stowbox_sandbox::Sandbox;
 
 use crate::keeper::inside::request::{
@@ -14,7 +15,6 @@ use crate::keeper::inside::request::{
 };
 use crate::keeper::sandbox::network::listen_on;
 use crate::keeper::shared::Keeper;
-use crate::model::error::{Cannot, Error, Result};
 use crate::run::learnings;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);

@@ -6,6 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use signal_hook::consts::SIGTERM;
+use stowbox_model::duration::after;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::protocol::{Reply, Request};
+use stowbox_model::record::Ending;
 use stowbox_sandbox::Channel;
 
 use super::{exec, ports, task, workspace};
@@ -13,10 +17,6 @@ use crate::keeper::client::Client;
 use crate::keeper::event::{KeeperEvent, ending_error};
 use crate::keeper::sandbox_api::calls::SandboxApi;
 use crate::keeper::shared::Keeper;
-use crate::model::duration::after;
-use crate::model::error::{Cannot, Result};
-use crate::model::protocol::{Reply, Request};
-use crate::model::record::Ending;
 use crate::run::byproducts;
 use crate::state::home::make_folder;
 

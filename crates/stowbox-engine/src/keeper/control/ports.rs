@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::ports::{Publish, Published};
+
 use crate::keeper::shared::Keeper;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::ports::{Publish, Published};
 
 /// Each takes two descriptors and two threads, and the proxy needs most of the keeper's.
 const MAX_CONNECTIONS: usize = 100;

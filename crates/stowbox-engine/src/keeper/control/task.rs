@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::thread;
 
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::protocol::{Reply, Start};
+use stowbox_model::record::{Ending, Record, signal_name};
 use stowbox_snapshot::Note;
 use stowbox_util::lock;
 
 use crate::config::exposed::DetectedSecret;
+use crate::config::request_paths;
 use crate::keeper::client::Client;
 use crate::keeper::job::inbox::fill_inbox;
 use crate::keeper::job::run::run_job;
 use crate::keeper::job::runner::JobRunner;
 use crate::keeper::job_state::{EXIT_TERMINATED, JobEnd};
 use crate::keeper::shared::Keeper;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::protocol::{Reply, Start};
-use crate::model::record::{Ending, Record, signal_name};
 use crate::run::{finisher, history, trace};
 use crate::state::database::Entry;
 
@@ -54,7 +55,7 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let Start { variables, cwd, mut request, attachment, .. } = start;
     let (running, run) = (keeper.ready()?, &keeper.run);
     let _active = running.monitor.mark_active();
-    request.resolve_paths(&cwd, &run.home)?;
+    request_paths::resolve(&mut request, &cwd, &run.home)?;
     run.expose(DetectedSecret::in_attachments(&run.home, &request))?;
     request.job.task = request.job.task.map(|task| running.masker.mask(&task).into_owned());
     let before = run.read(Entry::clone);

@@ -1,6 +1,9 @@
 //! Answers a client's requests about the workspace: checkpoints, rewinds and injected files.
 
 use serde_json::to_value;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::protocol::{Reply, WorkspaceRequest};
+use stowbox_model::record::Ending;
 use stowbox_snapshot::{Checkpoint, Note};
 use stowbox_util::lock;
 
@@ -9,9 +12,6 @@ use crate::keeper::event::KeeperEvent;
 use crate::keeper::sandbox::checkpoints::Checkpoints;
 use crate::keeper::shared::Keeper;
 use crate::keeper::steps;
-use crate::model::error::{Cannot, Result};
-use crate::model::protocol::{Reply, WorkspaceRequest};
-use crate::model::record::Ending;
 use crate::run::history::{self, History};
 use crate::run::{byproducts, injection};
 

@@ -7,9 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{XattrFlags, flistxattr, fremovexattr, fsetxattr, getxattr, listxattr};
-
-use crate::model::sandbox_api::error::{OpError, OpResult};
-use crate::model::sandbox_api::files::{FileInfo, FileKind};
+use stowbox_model::sandbox_api::error::{OpError, OpResult};
+use stowbox_model::sandbox_api::files::{FileInfo, FileKind};
 
 /// Programs that were written for E2B look for a file's tags under this name.
 const TAG_PREFIX: &str = "user.e2b.";

@@ -12,14 +12,14 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
 use rustix::io::retry_on_intr;
 use serde::Serialize;
+use stowbox_model::sandbox_api::error::{OpError, OpResult};
+use stowbox_model::sandbox_api::files::{
+    FileEvent, FileEventKind, FileInfo, FileOp, WatchRequest, absolute,
+};
 
 use super::describe::{Describer, replace_tags, tags_of};
 use super::watch::FolderWatcher;
 use crate::keeper::frames;
-use crate::model::sandbox_api::error::{OpError, OpResult};
-use crate::model::sandbox_api::files::{
-    FileEvent, FileEventKind, FileInfo, FileOp, WatchRequest, absolute,
-};
 
 /// Up to this much of a file's new content waits in memory, and the rest beside the file.
 const SPOOLED_IN_MEMORY: usize = 4 << 20;

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 
-use crate::model::error::{Cannot, Result};
+use stowbox_model::error::{Cannot, Result};
 
 pub(crate) const REQUEST_PORT: u16 = 61082;
 /// A hook's report holds the whole result of its tool call.

@@ -5,10 +5,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Error, Result};
 use stowbox_sandbox::{Account, Command, Stdio};
 
 use super::request::{PREPARE_ROOT, ask};
-use crate::model::error::{Cannot, Error, Result};
 
 /// The first argument with which stowbox's own program is `sudo`.
 pub const SUDO_ARGUMENT: &str = "__sudo";

@@ -10,9 +10,8 @@ use std::{fs, io};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
-
-use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
-use crate::model::sandbox_api::files::FileEventKind;
+use stowbox_model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+use stowbox_model::sandbox_api::files::FileEventKind;
 
 /// How many changes may wait to be asked for.
 const MAX_WAITING: usize = 50_000;

@@ -6,6 +6,8 @@ use stowbox_agents::{
     AgentKind, AgentSetup, Injection, InjectionPlan, ModelCredential, SandboxLayout,
 };
 use stowbox_egress::{HostRule, Secret, SecretScope, Transport};
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::Bind;
 
 use super::context;
@@ -13,8 +15,6 @@ use super::runner::JobRunner;
 use crate::config::credentials::RUN_MARK;
 use crate::config::http;
 use crate::keeper::sandbox::{configure, program};
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::variables::Variables;
 use crate::run::agents;
 
 pub(super) struct AgentRunner {

@@ -1,12 +1,12 @@
 //! Runs the check: the user's command that decides whether a job succeeded.
 
 use stowbox_git::Step;
+use stowbox_model::error::Result;
+use stowbox_model::record::CheckOutcome;
 
 use super::runner::JobRunner;
 use crate::keeper::job_state::JobEnd;
 use crate::keeper::steps;
-use crate::model::error::Result;
-use crate::model::record::CheckOutcome;
 use crate::run::relay::{Tail, relay};
 use crate::state::log::Stream;
 

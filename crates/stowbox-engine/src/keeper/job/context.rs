@@ -3,11 +3,11 @@
 use std::io::Read;
 
 use stowbox_files::{FileError, Folder, Root};
+use stowbox_model::error::{Cannot, Result};
 use stowbox_sandbox::GeneratedFile;
 use stowbox_util::text::decode_lossy;
 
 use super::runner::JobRunner;
-use crate::model::error::{Cannot, Result};
 use crate::run::handle::Run;
 use crate::run::learnings;
 

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use stowbox_git::forge::{Comment, CommentCursor, CommentKind};
+use stowbox_model::error::Result;
 
 use super::runner::JobRunner;
-use crate::model::error::Result;
 
 pub(super) struct Feedback {
     pub(super) prompt: String,

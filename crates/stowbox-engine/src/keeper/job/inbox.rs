@@ -3,11 +3,11 @@
 use std::fs;
 
 use serde_json::json;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::mail::turn::MailTurn;
 use stowbox_sandbox::{Bind, GeneratedFile};
 
 use super::runner::JobRunner;
-use crate::model::error::{Cannot, Result};
-use crate::model::mail::turn::MailTurn;
 use crate::run::git_credentials;
 
 pub(crate) fn fill_inbox(job: &JobRunner) -> Result<()> {

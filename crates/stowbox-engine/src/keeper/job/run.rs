@@ -1,5 +1,7 @@
 //! Runs one job in a sandbox: a command or an agent's task, and then its check.
 
+use stowbox_model::error::Result;
+use stowbox_model::record::Ending;
 use stowbox_sandbox::Exit;
 use stowbox_util::lock;
 
@@ -9,8 +11,6 @@ use super::runner::JobRunner;
 use crate::keeper::job_state::{EXIT_TERMINATED, JobEnd};
 use crate::keeper::sandbox::image;
 use crate::keeper::steps;
-use crate::model::error::Result;
-use crate::model::record::Ending;
 
 pub(crate) fn run_job(job: &JobRunner) -> Result<JobEnd> {
     steps::undo_check(job.keeper, job.running)?;

@@ -2,6 +2,11 @@
 
 use std::sync::Arc;
 
+use stowbox_model::error::Result;
+use stowbox_model::process_kind::GUEST_ARGUMENT;
+use stowbox_model::protocol::{Attachment, Reply};
+use stowbox_model::request::{JobSpec, RunRequest};
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::{Bind, Command, Exit, Launcher, Process};
 use stowbox_util::lock;
 
@@ -9,11 +14,6 @@ use crate::keeper::client::Client;
 use crate::keeper::event::ending_error;
 use crate::keeper::sandbox::{RunningSandbox, image};
 use crate::keeper::shared::Keeper;
-use crate::model::error::Result;
-use crate::model::process_kind::GUEST_ARGUMENT;
-use crate::model::protocol::{Attachment, Reply};
-use crate::model::request::{JobSpec, RunRequest};
-use crate::model::variables::Variables;
 use crate::run::relay::relay;
 use crate::state::log::Stream;
 

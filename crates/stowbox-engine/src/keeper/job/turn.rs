@@ -9,6 +9,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stowbox_agents::{Event, Launch, TurnRequest};
 use stowbox_files::{Folder, Root};
+use stowbox_model::error::{ErrorKind, Result};
+use stowbox_model::protocol::Reply;
 use stowbox_sandbox::Command;
 use stowbox_util::lock;
 
@@ -16,8 +18,6 @@ use super::agent::AgentRunner;
 use super::runner::JobRunner;
 use super::{context, feedback};
 use crate::keeper::job_state::JobEnd;
-use crate::model::error::{ErrorKind, Result};
-use crate::model::protocol::Reply;
 use crate::run::conversations::{self, MessageRole};
 use crate::run::injection;
 use crate::run::relay::{Tail, relay};

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use stowbox_files::Root;
+use stowbox_model::error::Result;
 use stowbox_snapshot::{Checkpoint, Note, Watcher};
 use stowbox_util::lock;
 
 use crate::keeper::event::ending_error;
-use crate::model::error::Result;
 use crate::run::handle::Run;
 use crate::run::history;
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use stowbox_agents::{GitIdentity, Injection, InjectionPlan, SandboxLayout};
 use stowbox_git::{RunRepo, SandboxConfig, SandboxFile};
+use stowbox_model::agent_settings::AgentSettings;
+use stowbox_model::error::Result;
 use stowbox_sandbox::{GeneratedFile, USER_HOME};
 
 use super::network::{GATEWAY_PORT, Network};
-use crate::model::agent_settings::AgentSettings;
-use crate::model::error::Result;
 use crate::run::handle::Run;
 use crate::run::images::OWN_FOLDER;
 use crate::run::{byproducts, injection, project_files};

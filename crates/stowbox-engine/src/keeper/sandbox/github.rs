@@ -8,9 +8,9 @@ use stowbox_egress::{
 use stowbox_git::BranchName;
 use stowbox_git::forge::{ApiRequest, GitHubLookup, Repository, TokenScope};
 use stowbox_git::secrets::Scanner;
+use stowbox_model::error::{Cannot, Error, Result};
 
 use super::builder::SandboxBuilder;
-use crate::model::error::{Cannot, Error, Result};
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use stowbox_agents::AgentKind;
 use stowbox_image::LockedImage;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use stowbox_sandbox::{Overlay, Spec, login_shell};
 
 use crate::keeper::guest::Guest;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::run::git_sandbox::IMAGE_ROOT;
 use crate::run::handle::Run;
 use crate::run::images::{OWN_FOLDER, home_tools, store};
@@ -52,7 +52,7 @@ fn on_host(run: &Run) -> Result<Rootfs> {
     let (mut spec, mut path) = (Spec::host_image(), String::new());
     let mut variables = BTreeMap::from([("SHELL".into(), login_shell().into())]);
     for tool in &run.request.sandbox.home_tools {
-        let toolchain = tool.require(&run.credentials.variables)?;
+        let toolchain = home_tools::require(*tool, &run.credentials.variables)?;
         spec.binds.extend(toolchain.binds);
         variables.extend(toolchain.variables);
         path += &format!("{}:", toolchain.programs.display());

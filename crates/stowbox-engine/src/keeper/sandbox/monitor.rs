@@ -6,17 +6,18 @@
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::limits::effective::{EffectiveLimits, Enforcer};
+use stowbox_model::limits::size::Size;
+use stowbox_model::record::{Ending, Record};
 use stowbox_sandbox::{ProcessStats, Spec, StatsReader};
 use stowbox_util::lock;
 
 use crate::keeper::guest::GuestCapabilities;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::limits::effective::{EffectiveLimits, Enforcer};
-use crate::model::limits::size::Size;
-use crate::model::record::{Ending, Record};
 use crate::run::handle::Run;
 use crate::run::limits::cgroup::Cgroups;
 use crate::run::limits::disk::{DiskMeter, DiskStatus};
+use crate::run::limits::enforcement;
 use crate::state::trace::OrWarn;
 
 pub(crate) const EXIT_KILLED: i32 = 137;
@@ -79,8 +80,8 @@ impl ResourceMonitor {
         if !folders.is_empty() {
             run.update(|entry| entry.progress.limits.cgroups = folders)?;
         }
-        let refusals = cgroups.make(&EffectiveLimits::new(asked, &cgroups));
-        let mut limits = EffectiveLimits::new(asked, &cgroups);
+        let refusals = cgroups.make(&enforcement::effective(asked, &cgroups));
+        let mut limits = enforcement::effective(asked, &cgroups);
         if !guest.has_own_process_count && limits.pids.by == Enforcer::Rlimit {
             // The kernel would count the user's processes in other sandboxes too.
             limits.pids.by = Enforcer::Watch;
@@ -89,7 +90,7 @@ impl ResourceMonitor {
             entry.record.limits = Some(limits.clone());
             refusals.iter().for_each(|refusal| entry.record.warn(refusal));
         });
-        spec.limits = limits.process_limits(&cgroups);
+        spec.limits = enforcement::process_limits(&limits, &cgroups);
 
         let writable = spec.binds.iter().filter(|bind| bind.is_writable());
         let folders = writable.map(|bind| bind.source.clone()).collect();

@@ -10,14 +10,14 @@ use stowbox_egress::{
     TokenBudget, Usage,
 };
 use stowbox_git::{Gateway, Policy, RunRepo, StartGitSandbox};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::record::Record;
+use stowbox_model::sandbox_api::NetworkRules;
+use stowbox_model::server::policy::CallerPolicy;
 use stowbox_sandbox::{Sandbox, TRANSPARENT_PROXY_ADDRESS};
 use stowbox_util::lock;
 
 use crate::keeper::inside::request::REQUEST_PORT;
-use crate::model::error::{Cannot, Result};
-use crate::model::record::Record;
-use crate::model::sandbox_api::NetworkRules;
-use crate::model::server::policy::CallerPolicy;
 use crate::run::git_sandbox;
 use crate::run::handle::Run;
 use crate::run::images::OWN_FOLDER;

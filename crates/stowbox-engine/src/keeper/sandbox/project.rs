@@ -10,12 +10,12 @@ use stowbox_files::Root;
 use stowbox_git::{
     BranchName, Checkout, HookSnapshot, InPlace, Layout, Mirrors, RepoRequest, RunRepo,
 };
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::notes::Notes;
+use stowbox_model::request::workdir_outside;
 use stowbox_sandbox::Bind;
 
 use crate::config::exposed::DetectedSecret;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::notes::Notes;
-use crate::model::request::workdir_outside;
 use crate::run::git_sandbox::{self, bind};
 use crate::run::handle::Run;
 use crate::run::origin::Origin;

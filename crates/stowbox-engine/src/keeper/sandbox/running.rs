@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use stowbox_agents::InjectionPlan;
 use stowbox_egress::Masker;
 use stowbox_git::RunRepo;
+use stowbox_model::error::Result;
+use stowbox_model::request::{Terminal, User};
 use stowbox_sandbox::{Account, Command, Sandbox, Stdio};
 use stowbox_util::lock;
 
@@ -18,8 +20,6 @@ use super::setup_plan::PreparedSetup;
 use super::superuser::Superuser;
 use super::timeline::Timeline;
 use crate::keeper::inside::sudo::set_user_name;
-use crate::model::error::Result;
-use crate::model::request::{Terminal, User};
 use crate::run::handle::Run;
 
 /// A sandbox that is up, with all that its commands need.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use secrecy::ExposeSecret;
 use stowbox_egress::{RequestGuard, Secret, SecretScope};
 use stowbox_git::forge::ForgeKind;
+use stowbox_model::error::Result;
 
 use super::builder::SandboxBuilder;
 use super::github;
 use crate::config::credentials::SecretLookup;
-use crate::model::error::Result;
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 use crate::run::secret_tags;

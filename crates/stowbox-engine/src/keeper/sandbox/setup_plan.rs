@@ -6,14 +6,14 @@ use std::path::Path;
 use stowbox_egress::HostRule;
 use stowbox_files::Root;
 use stowbox_git::{InPlace, RepoPath, RunRepo};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::request::setup::Setup;
 use stowbox_sandbox::{Bind, Sandbox};
 
 use super::builder::SandboxBuilder;
 use super::project;
 use super::setup_secrets::{SetupSecrets, check_registry_logins};
 use super::setup_trust::{self, UnfinishedSetups};
-use crate::model::error::{Error, Result};
-use crate::model::request::setup::Setup;
 use crate::run::handle::Run;
 use crate::run::setup::{
     Cache, Environments, Plan, ProjectFolder, ReachedHosts, Registries, SetupResults, SetupStep,

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use stowbox_egress::{HostRule, RequestGuard, SecretScope};
 use stowbox_git::secrets::secrets_in_variable;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::request::SandboxSpec;
 
 use super::builder::SandboxBuilder;
-use crate::model::error::{Error, Result};
-use crate::model::request::SandboxSpec;
 
 const PACKAGE_MANAGER_PREFIXES: [&str; 5] = ["NPM_CONFIG_", "YARN_", "PIP_", "UV_", "CARGO_"];
 const SETUP_IS_OVER: &str = "it is in `setup_secrets` alone, and setup is over";

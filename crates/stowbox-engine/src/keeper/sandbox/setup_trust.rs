@@ -8,12 +8,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use stowbox_git::RunRepo;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::record::{Ending, Record, State};
+use stowbox_model::request::SandboxSpec;
 
 use crate::config::host_paths;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::record::{Ending, Record, State};
-use crate::model::request::SandboxSpec;
 use crate::run::handle::Run;
 use crate::run::history::{History, RUN_LABEL};
 use crate::state::database::Database;

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use stowbox_model::error::Error;
+use stowbox_model::process_kind::GUEST_ARGUMENT;
+use stowbox_model::request::User;
 use stowbox_sandbox::{GeneratedFile, Launcher, Sandbox, Spec, SubordinateIds};
 
 use super::program::{PROGRAM, forwarder, script};
 use crate::keeper::guest::GuestCapabilities;
 use crate::keeper::inside::sudo::{RootSetup, SUDO_ARGUMENT};
-use crate::model::error::Error;
-use crate::model::process_kind::GUEST_ARGUMENT;
-use crate::model::request::User;
 use crate::run::handle::Run;
 
 const PRIVATE_PREFIX: &str = "/usr/local";

@@ -9,11 +9,11 @@ use std::sync::Mutex;
 use stowbox_agents::{AgentKind, HookCall, export_conversation};
 use stowbox_egress::Masker;
 use stowbox_files::Root;
+use stowbox_model::error::Result;
 use stowbox_snapshot::Note;
 use stowbox_util::lock;
 
 use super::checkpoints::Checkpoints;
-use crate::model::error::Result;
 use crate::run::conversations::{self, MessageRole};
 use crate::run::handle::Run;
 use crate::run::history::{CONVERSATION, History};

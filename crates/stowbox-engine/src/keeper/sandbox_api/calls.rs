@@ -5,6 +5,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stowbox_egress::{Secret, SecretScope, Transport};
+use stowbox_model::duration::{after, until};
+use stowbox_model::error::Result;
+use stowbox_model::record::Ending;
+use stowbox_model::sandbox_api::error::{OpError, OpResult};
+use stowbox_model::sandbox_api::{NetworkRules, SandboxOp, TemporarySecret};
 use stowbox_sandbox::{Bind, GeneratedFile, Spec};
 use stowbox_util::lock;
 
@@ -16,11 +21,6 @@ use crate::keeper::client::Client;
 use crate::keeper::event::{KeeperEvent, ending_error};
 use crate::keeper::sandbox::RunningSandbox;
 use crate::keeper::shared::Keeper;
-use crate::model::duration::{after, until};
-use crate::model::error::Result;
-use crate::model::record::Ending;
-use crate::model::sandbox_api::error::{OpError, OpResult};
-use crate::model::sandbox_api::{NetworkRules, SandboxOp, TemporarySecret};
 use crate::run::handle::Run;
 
 /// The API's state, which outlasts each caller's connection.

@@ -1,10 +1,10 @@
 //! Describes and starts the processes of the sandbox API.
 
+use stowbox_model::error::Error;
+use stowbox_model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
 use stowbox_sandbox::{Command, Process, USER_HOME};
 
 use crate::keeper::sandbox::RunningSandbox;
-use crate::model::error::Error;
-use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
 
 /// Holds a process's `PATH` a second time, since many images' `/etc/profile` replaces that.
 pub(super) const LOGIN_PATH: &str = "STOWBOX_LOGIN_PATH";

@@ -7,6 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use serde::de::DeserializeOwned;
+use stowbox_model::names::RunId;
+use stowbox_model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+use stowbox_model::sandbox_api::files::{FileEvent, FileOp, WatchRequest};
 use stowbox_util::lock;
 
 use super::command::{command_as, spawn};
@@ -15,9 +18,6 @@ use crate::keeper::frames;
 use crate::keeper::sandbox::monitor::ActivityGuard;
 use crate::keeper::sandbox::{RunningSandbox, program};
 use crate::keeper::shared::Keeper;
-use crate::model::names::RunId;
-use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
-use crate::model::sandbox_api::files::{FileEvent, FileOp, WatchRequest};
 use crate::state::log::Stream;
 
 /// A caller that forgets its watchers must not use up the host's.

@@ -8,6 +8,10 @@ use std::io::Write;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use stowbox_model::request::check_process;
+use stowbox_model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+use stowbox_model::sandbox_api::files::absolute;
+use stowbox_model::sandbox_api::processes::{ProcessExit, ProcessInfo, ProcessRequest, Selector};
 use stowbox_sandbox::{Process, Signaller, Stdio, WindowSize};
 use stowbox_util::lock;
 
@@ -16,10 +20,6 @@ use crate::config::exposed::DetectedSecret;
 use crate::keeper::client::Client;
 use crate::keeper::sandbox::RunningSandbox;
 use crate::keeper::shared::Keeper;
-use crate::model::request::check_process;
-use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
-use crate::model::sandbox_api::files::absolute;
-use crate::model::sandbox_api::processes::{ProcessExit, ProcessInfo, ProcessRequest, Selector};
 use crate::run::relay::{relay, with_timeout};
 
 #[derive(Default)]

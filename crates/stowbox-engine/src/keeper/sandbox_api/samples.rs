@@ -6,12 +6,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use stowbox_model::sandbox_api::UsageSample;
+use stowbox_model::sandbox_api::error::{OpError, OpResult};
 use stowbox_util::lock;
 
 use crate::keeper::sandbox::RunningSandbox;
 use crate::keeper::shared::Keeper;
-use crate::model::sandbox_api::UsageSample;
-use crate::model::sandbox_api::error::{OpError, OpResult};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SAMPLES: usize = 720;

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use stowbox_files::Root;
 use stowbox_git::RepoPath;
+use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_sandbox::Exit;
 use stowbox_util::lock;
 
 use crate::keeper::sandbox::{RunningSandbox, image};
 use crate::keeper::shared::Keeper;
-use crate::model::error::{Error, ErrorKind, Result};
 use crate::run::relay::{Tail, relay};
 use crate::run::setup::{
     Cache, Failure, ProjectFolder, RETRY_DELAYS, SetupResults, SetupScript, SetupStep,

@@ -2,6 +2,8 @@
 //! wider network, its secrets, and the right to write in the project's shared cache.
 
 use stowbox_egress::HostRule;
+use stowbox_model::error::Result;
+use stowbox_model::request::setup::Setup;
 
 use super::installer::Installer;
 use crate::keeper::event::ending_error;
@@ -12,8 +14,6 @@ use crate::keeper::sandbox::setup_trust::UnfinishedSetups;
 use crate::keeper::sandbox::{RunningSandbox, configure};
 use crate::keeper::shared::Keeper;
 use crate::keeper::steps;
-use crate::model::error::Result;
-use crate::model::request::setup::Setup;
 use crate::run::setup::default_registries;
 use crate::state::trace::OrWarn;
 

@@ -9,13 +9,13 @@ use base64::engine::general_purpose::STANDARD;
 use reqwest::blocking::Client;
 use reqwest::{Certificate, Method, StatusCode};
 use serde_json::{Value, json};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::request::RunRequest;
 use url::Url;
 
 use super::Kubernetes;
 use super::manifest::PodTemplate;
 use super::wire::key_of;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::request::RunRequest;
 use crate::state::database::PodRow;
 
 const NAMES_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";

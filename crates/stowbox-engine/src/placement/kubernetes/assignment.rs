@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stowbox_model::duration::after;
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::protocol::Attachment;
+use stowbox_model::record::{Ending, State};
+use stowbox_model::request::RunRequest;
 
 use super::Kubernetes;
 use super::api::Api;
 use super::calls::PodAssignment;
 use crate::config::credentials::Credentials;
-use crate::model::duration::after;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::RunId;
-use crate::model::protocol::Attachment;
-use crate::model::record::{Ending, State};
-use crate::model::request::RunRequest;
 use crate::run::finisher;
 use crate::state::database::{Database, Entry, PodPurpose, PodRow, PodStage, WorkspaceRow};
 use crate::state::home::Home;

@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::learning::Learning;
+use stowbox_model::project::Project;
+use stowbox_model::protocol::Attachment;
+use stowbox_model::request::RunRequest;
+use stowbox_model::secret::SecretValue;
+use stowbox_model::variables::Variables;
 use stowbox_util::lock;
 
 use super::wire::{Side, Wire, own_key};
 use crate::config::credentials::Credentials;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::learning::Learning;
-use crate::model::project::Project;
-use crate::model::protocol::Attachment;
-use crate::model::request::RunRequest;
-use crate::model::secret::SecretValue;
-use crate::model::variables::Variables;
 use crate::state::database::{Entry, PodPurpose, WorkspaceRow};
 use crate::state::home::{Capabilities, Home, SecretSource};
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stowbox_files::remove_tree;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
 use tempfile::NamedTempFile;
 
-use crate::model::error::{Cannot, Result};
-use crate::model::names::{RunId, WorkspaceName};
 use crate::placement::LogSource;
 use crate::run::history::{self, History};
 use crate::run::workspace::Workspace;

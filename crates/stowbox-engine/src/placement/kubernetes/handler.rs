@@ -4,18 +4,18 @@ use std::net::{SocketAddr, TcpListener};
 use std::{io, thread};
 
 use jiff::Timestamp;
+use stowbox_model::duration::after;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::learning::Review;
+use stowbox_model::protocol::Attachment;
+use stowbox_model::record::{Record, State};
+use stowbox_model::secret::SecretValue;
 
 use super::calls::{Enrolment, PodAssignment, PodReport, ProbeTargets, RunState, ServerCall};
 use super::wire::{Side, Wire, serve_each};
 use super::{Kubernetes, assignment, for_pod};
 use crate::config::credentials::Credentials;
 use crate::config::secrets;
-use crate::model::duration::after;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::learning::Review;
-use crate::model::protocol::Attachment;
-use crate::model::record::{Record, State};
-use crate::model::secret::SecretValue;
 use crate::run::learnings;
 use crate::state::database::{Database, Entry, PodPurpose, PodRow, PodStage, WorkspaceRow};
 use crate::state::trace::OrWarn;

@@ -8,15 +8,15 @@ use std::fs;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use stowbox_model::duration::until;
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::request::image::STANDARD;
+use stowbox_model::request::{RunRequest, SandboxSpec};
 use stowbox_sandbox::MountKind;
 use stowbox_util::text::decode;
 
 use super::Kubernetes;
 use super::pod::volumes::{GUEST_VOLUME, shared_volume};
-use crate::model::duration::until;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::request::image::STANDARD;
-use crate::model::request::{RunRequest, SandboxSpec};
 use crate::state::database::{PodPurpose, PodRow};
 
 const RUN_LABEL: &str = "stowbox/run";

@@ -29,12 +29,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stowbox_model::duration::{after, parse_duration};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::variables::Variables;
 
 pub(crate) use calls::ServerClient;
 
-use crate::model::duration::{after, parse_duration};
-use crate::model::error::{Error, Result};
-use crate::model::variables::Variables;
 use crate::state::database::Database;
 use crate::state::home::{Capabilities, Home};
 

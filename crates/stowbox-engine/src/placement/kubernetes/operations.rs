@@ -4,6 +4,10 @@ use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::protocol::{Attachment, Reply, Start};
+use stowbox_model::record::{Record, State};
 use stowbox_sandbox::Channel;
 
 use super::api::Api;
@@ -11,10 +15,6 @@ use super::assignment::{self, PodLoss};
 use super::tunnel::{self, PodRequest};
 use super::{Kubernetes, sweep};
 use crate::keeper::Client;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::protocol::{Attachment, Reply, Start};
-use crate::model::record::{Record, State};
 use crate::placement::Placement;
 use crate::state::database::{Database, PodPurpose, PodRow, PodStage};
 use crate::state::home::Home;

@@ -3,6 +3,12 @@
 use std::io;
 use std::net::SocketAddr;
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::notes::Notes;
+use stowbox_model::protocol::{Request, Start};
+use stowbox_model::record::Record;
+use stowbox_model::sandbox_api::SandboxOp;
 use stowbox_sandbox::Channel;
 
 use super::copies::{self, LogCopy};
@@ -10,12 +16,6 @@ use super::tunnel::{self, PodRequest};
 use super::{Kubernetes, assignment, for_pod, operations, sweep};
 use crate::config::exposed::{DetectedSecret, ExposedSecrets};
 use crate::config::settings::Settings;
-use crate::model::error::{Error, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::notes::Notes;
-use crate::model::protocol::{Request, Start};
-use crate::model::record::Record;
-use crate::model::sandbox_api::SandboxOp;
 use crate::placement::sweep::Sweep;
 use crate::placement::{
     Feature, LogSource, Placement, Redelivery, RemoteWorkspaces, Started, SweepMode,

@@ -6,6 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use stowbox_model::duration::{after, until};
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::record::{Record, State};
 use stowbox_util::lock;
 
 use super::api::Api;
@@ -13,10 +17,6 @@ use super::assignment::{self, FIRST_CHECK, PodLoss};
 use super::pod_status::PodStatus;
 use super::{Kubernetes, copies, tunnel};
 use crate::config::settings::Settings;
-use crate::model::duration::{after, until};
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::record::{Record, State};
 use crate::placement::sweep::Sweep;
 use crate::run::expiry::{self, delete_log, delete_old_keys};
 use crate::run::history::{History, free_unneeded, open_store};

@@ -7,12 +7,12 @@ use std::os::fd::OwnedFd;
 use std::{io, thread};
 
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::names::RunId;
 use stowbox_sandbox::{Channel, Frame, WindowSize};
 
 use super::descriptor_proxy;
 use super::wire::{Side, Wire, WireReader, WireWriter, key_of};
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::RunId;
 use crate::state::database::{Database, PodRow, PodStage};
 use crate::state::home::Home;
 

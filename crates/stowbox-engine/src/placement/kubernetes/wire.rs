@@ -14,8 +14,8 @@ use rustix::net::sockopt;
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stowbox_model::error::{Cannot, Result};
 
-use crate::model::error::{Cannot, Result};
 use crate::state::home::Home;
 use crate::state::seal::{self, Seal};
 

@@ -8,19 +8,19 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{io, thread};
 
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::notes::Notes;
+use stowbox_model::process_kind::KEEPER_ARGUMENT;
+use stowbox_model::protocol::Start;
+use stowbox_model::record::Record;
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::Channel;
 
 use super::process::own_program;
 use super::sweep::Sweep;
 use super::{Feature, LogSource, Placement, Redelivery, Started, SweepMode};
 use crate::config::settings::Settings;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::notes::Notes;
-use crate::model::process_kind::KEEPER_ARGUMENT;
-use crate::model::protocol::Start;
-use crate::model::record::Record;
-use crate::model::variables::Variables;
 use crate::run::finisher::{self, on_finish};
 use crate::run::handle::Run;
 use crate::state::database::{Database, Entry};

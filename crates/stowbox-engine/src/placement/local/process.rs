@@ -1,14 +1,14 @@
 //! The start of a keeper's process, which admits its run itself.
 
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::process_kind::GUEST_ARGUMENT;
+use stowbox_model::protocol::{Attachment, Reply, Start};
+use stowbox_model::record::State;
 use stowbox_sandbox::{Channel, Launcher};
 
 use super::Local;
 use super::sweep::start_if_needed;
 use crate::keeper::{Client, Guest, keep};
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::process_kind::GUEST_ARGUMENT;
-use crate::model::protocol::{Attachment, Reply, Start};
-use crate::model::record::State;
 use crate::placement::Placement;
 use crate::run::handle::Run;
 use crate::state::home::{Capabilities, Home};

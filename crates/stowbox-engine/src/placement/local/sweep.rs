@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use stowbox_files::remove_tree;
 use stowbox_git::{HostGit, Mirrors};
+use stowbox_model::duration::{after, until};
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::notes::Notes;
+use stowbox_model::process_kind::SWEEPER_ARGUMENT;
+use stowbox_model::record::{EXIT_TIMED_OUT, Ending, Record, State};
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::Channel;
 
-use crate::model::duration::{after, until};
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::notes::Notes;
-use crate::model::process_kind::SWEEPER_ARGUMENT;
-use crate::model::record::{EXIT_TIMED_OUT, Ending, Record, State};
-use crate::model::variables::Variables;
 use crate::placement::SweepMode;
 use crate::placement::process::own_program;
 use crate::placement::sweep::Sweep;

@@ -2,10 +2,10 @@
 
 use stowbox_git::forge::{CheckResult, PullRequestSpec, RunSummary, describe};
 use stowbox_git::{Delivery, Rescue, RunRepo};
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::notes::Notes;
+use stowbox_model::record::Record;
 
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::notes::Notes;
-use crate::model::record::Record;
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 

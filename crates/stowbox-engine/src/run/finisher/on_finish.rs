@@ -10,9 +10,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::record::{Record, State};
 
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::record::{Record, State};
+use crate::config::request_paths;
 use crate::run::handle::Run;
 use crate::state::database::Entry;
 use crate::state::home::{Lock, read_at_most};
@@ -60,8 +61,8 @@ pub(super) fn notify(run: &Run) -> Result<Record> {
 
 fn run_command(run: &Run, command: &str, record: &Record) -> Result<()> {
     let cwd = &run.credentials.cwd;
-    run.request.check_on_finish(&run.home, cwd, &run.credentials.variables)?;
-    let folder = run.request.on_finish_start(&run.home, cwd);
+    request_paths::check_on_finish(&run.request, &run.home, cwd, &run.credentials.variables)?;
+    let folder = request_paths::on_finish_start(&run.request, &run.home, cwd);
     let start = || -> std::io::Result<_> {
         // With files for its streams, neither side can block the other.
         let (mut input, errors) =

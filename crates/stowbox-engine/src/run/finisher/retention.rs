@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stowbox_model::duration::after;
+use stowbox_model::error::Result;
+use stowbox_model::progress::Touched;
+use stowbox_model::request::RunRequest;
 
-use crate::model::duration::after;
-use crate::model::error::Result;
-use crate::model::progress::Touched;
-use crate::model::request::RunRequest;
 use crate::run::handle::Run;
 use crate::state::database::{Database, Entry, WorkspaceRow};
 

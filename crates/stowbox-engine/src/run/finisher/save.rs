@@ -2,12 +2,12 @@
 //! repository, and another sandbox may have the workspace.
 
 use stowbox_git::{InPlace, Reason, Rescue, RescueRequest, RunRepo};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::notes::Notes;
+use stowbox_model::progress::{RunProgress, Touched};
+use stowbox_model::record::{Ending, Record};
 use stowbox_snapshot::Note;
 
-use crate::model::error::{Cannot, Result};
-use crate::model::notes::Notes;
-use crate::model::progress::{RunProgress, Touched};
-use crate::model::record::{Ending, Record};
 use crate::run::handle::Run;
 use crate::run::{byproducts, git_sandbox, history, injection, withheld};
 use crate::state::home::unless_missing;

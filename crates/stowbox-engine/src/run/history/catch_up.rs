@@ -4,12 +4,12 @@
 use std::fs;
 
 use stowbox_files::Root;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::notes::Notes;
+use stowbox_model::progress::Injected;
 use stowbox_snapshot::{CheckpointOptions, Skipped};
 
 use super::store::{History, is_project, stored_as};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::notes::Notes;
-use crate::model::progress::Injected;
 use crate::run::workspace::Workspace;
 use crate::state::home::{unless_missing, write_durably};
 

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use stowbox_agents::AgentKind;
 use stowbox_files::Root;
+use stowbox_model::error::Result;
+use stowbox_model::notes::Notes;
+use stowbox_model::progress::Injected;
 use stowbox_snapshot::{CheckpointOptions, CheckpointOutcome, Folder, Note};
 
 use super::ignored;
 use super::store::{History, is_project, stored_as};
-use crate::model::error::Result;
-use crate::model::notes::Notes;
-use crate::model::progress::Injected;
 use crate::run::git_credentials;
 
 /// Under HOME, for any program.

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, ErrorKind, Result};
+use stowbox_model::variables::Variables;
 use stowbox_snapshot::{Bucket, Prune, Store};
 
 use super::store::{BucketAccess, open_store};
-use crate::model::error::{Cannot, ErrorKind, Result};
-use crate::model::variables::Variables;
 use crate::state::home::{Home, make_folder, unless_missing, write_durably};
 use crate::state::seal::Seal;
 

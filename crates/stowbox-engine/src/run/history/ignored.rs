@@ -13,13 +13,13 @@ use std::path::{Path, PathBuf};
 use stowbox_files::Root;
 use stowbox_files::sync::original_of;
 use stowbox_git::HostGit;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::variables::Variables;
 use stowbox_snapshot::{
     Checkpoint, CheckpointOptions, CheckpointOutcome, Folder, Prune, Retention, Skipped, Store,
 };
 
 use super::store::{History, stored_as};
-use crate::model::error::{Cannot, Result};
-use crate::model::variables::Variables;
 use crate::state::home::{make_folder, read_if_present, unless_missing, write_durably};
 
 /// The label of a checkpoint that names its counterpart in the second store.

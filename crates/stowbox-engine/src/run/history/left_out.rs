@@ -6,11 +6,11 @@
 use std::path::Component;
 
 use stowbox_files::Root;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use stowbox_snapshot::Checkpoint;
 
 use super::ignored::{LABEL, Paths, decode, encode};
 use super::store::{History, stored_as};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::state::home::read_at_most;
 
 const ATTACHMENT: &str = "ignored";

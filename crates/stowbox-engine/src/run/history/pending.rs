@@ -8,13 +8,13 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use stowbox_files::remove_tree;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::notes::Notes;
 use stowbox_snapshot::{Prune, Store, UploadReceipt};
 
 use super::cleanup;
 use super::store::{BucketAccess, History, open_store};
-use crate::model::error::{Cannot, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::notes::Notes;
 use crate::run::workspace::{Workspace, imports};
 use crate::state::database::Database;
 use crate::state::home::{Home, Lock, unless_missing, write_durably};

@@ -6,13 +6,13 @@
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use stowbox_files::Root;
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::notes::Notes;
+use stowbox_model::progress::Injected;
 use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note};
 
 use super::ignored;
 use super::store::{History, is_project};
-use crate::model::error::{Cannot, Result};
-use crate::model::notes::Notes;
-use crate::model::progress::Injected;
 use crate::state::crash;
 use crate::state::trace::{self, OrWarn};
 

@@ -1,14 +1,14 @@
 //! What a run does to its workspace's history, from its start to its finisher.
 
 use stowbox_files::Root;
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::notes::Notes;
+use stowbox_model::progress::Touched;
 use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note, Watcher};
 
 use super::store::History;
 use super::unpushed::REPO_LABEL;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::notes::Notes;
-use crate::model::progress::Touched;
 use crate::run::handle::Run;
 use crate::run::injection;
 use crate::run::workspace::Workspace;

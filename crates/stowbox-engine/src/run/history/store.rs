@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
 use stowbox_git::HostGit;
+use stowbox_model::error::Result;
+use stowbox_model::variables::Variables;
 use stowbox_snapshot::{Bucket, Folder, Progress, Store};
 
-use crate::model::error::Result;
-use crate::model::variables::Variables;
 use crate::run::handle::Run;
 use crate::run::workspace::Workspace;
 use crate::state::home::Home;

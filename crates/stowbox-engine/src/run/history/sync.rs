@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use stowbox_files::sync::{ConditionalConnector, Peer, SyncError, Syncer};
 use stowbox_files::{Root, SkipReason, git_credentials};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::paths::real_path;
+use stowbox_model::variables::Variables;
 use stowbox_snapshot::Bucket;
 
 use super::store::History;
 use crate::config::host_paths::WrittenFolder;
-use crate::model::error::{Error, Result};
-use crate::model::paths::real_path;
-use crate::model::variables::Variables;
 use crate::run::handle::Run;
 use crate::run::injection;
 

@@ -4,10 +4,10 @@
 use std::path::Path;
 
 use stowbox_git::Remote;
+use stowbox_model::error::Result;
 use stowbox_snapshot::Note;
 
 use super::store::History;
-use crate::model::error::Result;
 use crate::run::handle::Run;
 use crate::state::database::WorkspaceRow;
 use crate::state::home::Lock;

@@ -7,17 +7,17 @@ use stowbox_image::Error::{Denied, OutOfBounds};
 use stowbox_image::{
     DevContainer, ImageStore, LockedImage, Logins, PullProgress, Reference, Registry,
 };
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::protocol::StageProgress;
+use stowbox_model::request::image::{ImageSource, STANDARD};
+use stowbox_model::server::policy::CallerPolicy;
+use stowbox_model::variables::Variables;
 use stowbox_util::text::decode;
 use url::Url;
 
 use super::ImageObserver;
 use crate::config::http;
 use crate::config::settings::text::read as read_text;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::protocol::StageProgress;
-use crate::model::request::image::{ImageSource, STANDARD};
-use crate::model::server::policy::CallerPolicy;
-use crate::model::variables::Variables;
 use crate::state::home::{Home, read_at_most};
 
 const LONGEST_DEV_CONTAINER: u64 = 1 << 20;

@@ -7,11 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::request::image::HomeTool;
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::Bind;
-
-use crate::model::error::{Error, Result};
-use crate::model::request::image::HomeTool;
-use crate::model::variables::Variables;
 
 /// What a sandbox needs in order to run one.
 pub(crate) struct Toolchain {
@@ -28,7 +27,7 @@ pub(crate) fn hint(
     host: &Variables,
 ) -> Option<String> {
     let has_it = |tool: &HomeTool| {
-        let toolchain = tool.find(host).filter(|_| !enabled.contains(tool));
+        let toolchain = find(*tool, host).filter(|_| !enabled.contains(tool));
         toolchain.is_some_and(|it| program.is_none_or(|name| it.programs.join(name).is_file()))
     };
     let names: Vec<_> = HomeTool::ALL.into_iter().filter(has_it).map(HomeTool::name).collect();
@@ -67,51 +66,39 @@ fn choose_version(versions: &Path, wanted: Option<String>, host: &Variables) -> 
     all.filter(|folder| folder.join("bin").is_dir()).max_by_key(rank)
 }
 
-impl HomeTool {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Rustup => "rustup",
-            Self::Nvm => "nvm",
-            Self::Pyenv => "pyenv",
+pub(crate) fn require(tool: HomeTool, host: &Variables) -> Result<Toolchain> {
+    find(tool, host).ok_or_else(|| {
+        Error::invalid(format_args!("{} has no toolchain in your home", tool.name()))
+            .with_hint("Install one, or take it out of `home_tools`.")
+    })
+}
+
+fn find(tool: HomeTool, host: &Variables) -> Option<Toolchain> {
+    let folder = |variable, usual| {
+        let path = host.path(variable).or_else(|| Some(host.path("HOME")?.join(usual)));
+        path.filter(|path| path.is_absolute() && path.is_dir())
+    };
+    let version = match tool {
+        HomeTool::Rustup => {
+            let rustup = folder("RUSTUP_HOME", ".rustup")?;
+            let programs = folder("CARGO_HOME", ".cargo")?.join("bin");
+            let shown = [programs.clone(), rustup.join("toolchains"), rustup.join("settings.toml")];
+            let variables = [("RUSTUP_HOME".into(), rustup.to_str()?.into())].into();
+            let binds = programs.is_dir().then(|| show(shown))?;
+            return Some(Toolchain { binds, programs, variables });
         }
-    }
-
-    pub(crate) fn require(self, host: &Variables) -> Result<Toolchain> {
-        self.find(host).ok_or_else(|| {
-            Error::invalid(format_args!("{} has no toolchain in your home", self.name()))
-                .with_hint("Install one, or take it out of `home_tools`.")
-        })
-    }
-
-    fn find(self, host: &Variables) -> Option<Toolchain> {
-        let folder = |variable, usual| {
-            let path = host.path(variable).or_else(|| Some(host.path("HOME")?.join(usual)));
-            path.filter(|path| path.is_absolute() && path.is_dir())
-        };
-        let version = match self {
-            Self::Rustup => {
-                let rustup = folder("RUSTUP_HOME", ".rustup")?;
-                let programs = folder("CARGO_HOME", ".cargo")?.join("bin");
-                let shown =
-                    [programs.clone(), rustup.join("toolchains"), rustup.join("settings.toml")];
-                let variables = [("RUSTUP_HOME".into(), rustup.to_str()?.into())].into();
-                let binds = programs.is_dir().then(|| show(shown))?;
-                return Some(Toolchain { binds, programs, variables });
-            }
-            Self::Nvm => {
-                let nvm = folder("NVM_DIR", ".nvm")?;
-                let wanted = first_word(&nvm.join("alias/default"));
-                choose_version(&nvm.join("versions/node"), wanted, host)?
-            }
-            Self::Pyenv => {
-                let pyenv = folder("PYENV_ROOT", ".pyenv")?;
-                let wanted = host.get("PYENV_VERSION").and_then(|it| it.split(':').next());
-                let wanted =
-                    wanted.map(str::to_owned).or_else(|| first_word(&pyenv.join("version")));
-                choose_version(&pyenv.join("versions"), wanted, host)?
-            }
-        };
-        let binds = show(["bin", "lib", "include"].map(|name| version.join(name)));
-        Some(Toolchain { binds, programs: version.join("bin"), variables: BTreeMap::new() })
-    }
+        HomeTool::Nvm => {
+            let nvm = folder("NVM_DIR", ".nvm")?;
+            let wanted = first_word(&nvm.join("alias/default"));
+            choose_version(&nvm.join("versions/node"), wanted, host)?
+        }
+        HomeTool::Pyenv => {
+            let pyenv = folder("PYENV_ROOT", ".pyenv")?;
+            let wanted = host.get("PYENV_VERSION").and_then(|it| it.split(':').next());
+            let wanted = wanted.map(str::to_owned).or_else(|| first_word(&pyenv.join("version")));
+            choose_version(&pyenv.join("versions"), wanted, host)?
+        }
+    };
+    let binds = show(["bin", "lib", "include"].map(|name| version.join(name)));
+    Some(Toolchain { binds, programs: version.join("bin"), variables: BTreeMap::new() })
 }

@@ -3,11 +3,10 @@
 pub(crate) mod fetcher;
 pub(crate) mod home_tools;
 
-pub(crate) use fetcher::{ImageFetcher, store};
+use stowbox_model::notes::Notes;
+use stowbox_model::protocol::StageProgress;
 
-use crate::model::error::{Error, ErrorKind};
-use crate::model::notes::Notes;
-use crate::model::protocol::StageProgress;
+pub(crate) use fetcher::{ImageFetcher, store};
 
 /// The programs of the `standard` image.
 pub const STANDARD_TOOLS: [&str; 15] = [
@@ -29,19 +28,6 @@ pub struct ImageObserver<'a> {
 impl ImageObserver<'_> {
     /// An observer that ignores everything.
     pub const SILENT: Self = Self { notes: &|_| {}, progress: &|_| {}, output: &|_| {} };
-}
-
-impl From<stowbox_image::Error> for Error {
-    fn from(error: stowbox_image::Error) -> Self {
-        use stowbox_image::Error::{Denied, Invalid, NotPublished, NotStored, OutOfBounds};
-        let kind = match error {
-            Invalid { .. } => ErrorKind::Invalid,
-            NotStored(_) | NotPublished(_) | Denied { .. } => ErrorKind::NotFound,
-            OutOfBounds(_) => ErrorKind::Forbidden,
-            _ => ErrorKind::temporary_if(error.is_temporary()),
-        };
-        Self::from_cause(kind, &error, error.hint())
-    }
 }
 
 /// Where stowbox's own files of `/etc` are.

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use stowbox_model::limits::effective::{EffectiveLimits, Enforcer};
+
 use super::hierarchy::{self, Cgroup, CgroupVersion, Controller, read};
-use crate::model::limits::effective::{EffectiveLimits, Enforcer};
 use crate::state::home::unless_missing;
 
 /// The kernel's default for the span over which it measures processor time.

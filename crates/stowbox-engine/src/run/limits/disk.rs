@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, openat, statat, statvfs};
 use rustix::time::{ClockId, Timespec, clock_gettime};
-
-use crate::model::limits::size::Size;
+use stowbox_model::limits::size::Size;
 
 const HIGHEST_DEFAULT_FLOOR: u64 = 1 << 30;
 /// Each level holds a descriptor.

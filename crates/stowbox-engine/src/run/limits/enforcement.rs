@@ -1,12 +1,12 @@
 //! Fills in a run's default limits, and chooses what enforces each.
 
+use stowbox_model::limits::effective::{DEFAULT_DISK, EffectiveLimits, Enforcer, Limit};
+use stowbox_model::limits::size::Size;
+use stowbox_model::limits::{DEFAULT_LIMIT_BYTES, Limits};
 use stowbox_sandbox::ProcessLimits;
 
 use super::cgroup::Cgroups;
 use super::hierarchy::Controller;
-use crate::model::limits::effective::{DEFAULT_DISK, EffectiveLimits, Enforcer, Limit};
-use crate::model::limits::size::Size;
-use crate::model::limits::{DEFAULT_LIMIT_BYTES, Limits};
 
 const DEFAULT_PIDS: u64 = 4096;
 
@@ -24,39 +24,37 @@ fn default_memory(machine: u64) -> Size {
     Size((machine / 2).max((machine / 4 * 3).min(2 << 30)) >> 20 << 20)
 }
 
-impl EffectiveLimits {
-    /// Fills in the defaults, and gives each limit to its cgroup if there is one.
-    pub(crate) fn new(asked: &Limits, cgroups: &Cgroups) -> Self {
-        let by = |controller, otherwise| cgroups.enforcer(controller).unwrap_or(otherwise);
-        let counter =
-            if ProcessLimits::can_count_processes() { Enforcer::Rlimit } else { Enforcer::Watch };
-        Self {
-            memory: Limit {
-                limit: asked.memory.unwrap_or_else(|| default_memory(machine_memory())),
-                by: by(Controller::Memory, Enforcer::Watch),
-            },
-            cpus: Limit { limit: asked.cpus, by: by(Controller::Cpu, Enforcer::Scheduler) },
-            pids: Limit {
-                limit: asked.pids.unwrap_or(DEFAULT_PIDS),
-                by: by(Controller::Pids, counter),
-            },
-            disk: Limit { limit: asked.disk.unwrap_or(DEFAULT_DISK), by: Enforcer::Watch },
-            idle_timeout: asked.idle_timeout,
-            max_log: asked.max_log.unwrap_or(Size(DEFAULT_LIMIT_BYTES)),
-        }
+/// Fills in the defaults, and gives each limit to its cgroup if there is one.
+pub(crate) fn effective(asked: &Limits, cgroups: &Cgroups) -> EffectiveLimits {
+    let by = |controller, otherwise| cgroups.enforcer(controller).unwrap_or(otherwise);
+    let counter =
+        if ProcessLimits::can_count_processes() { Enforcer::Rlimit } else { Enforcer::Watch };
+    EffectiveLimits {
+        memory: Limit {
+            limit: asked.memory.unwrap_or_else(|| default_memory(machine_memory())),
+            by: by(Controller::Memory, Enforcer::Watch),
+        },
+        cpus: Limit { limit: asked.cpus, by: by(Controller::Cpu, Enforcer::Scheduler) },
+        pids: Limit {
+            limit: asked.pids.unwrap_or(DEFAULT_PIDS),
+            by: by(Controller::Pids, counter),
+        },
+        disk: Limit { limit: asked.disk.unwrap_or(DEFAULT_DISK), by: Enforcer::Watch },
+        idle_timeout: asked.idle_timeout,
+        max_log: asked.max_log.unwrap_or(Size(DEFAULT_LIMIT_BYTES)),
     }
+}
 
-    /// Returns the limits to apply to each command.
-    pub(crate) fn process_limits(&self, cgroups: &Cgroups) -> ProcessLimits {
-        let is_scheduled = self.cpus.by == Enforcer::Scheduler;
-        let cpus = self.cpus.limit.filter(|_| is_scheduled);
-        let round_up = |cpus| (1..u16::MAX).find(|whole| f64::from(*whole) >= cpus);
-        ProcessLimits {
-            cgroup_entries: cgroups.entries(),
-            processes: (self.pids.by == Enforcer::Rlimit).then_some(self.pids.limit),
-            processors: cpus.and_then(round_up).map(usize::from),
-            niceness: if is_scheduled { NICENESS } else { 0 },
-        }
+/// Returns the limits to apply to each command.
+pub(crate) fn process_limits(limits: &EffectiveLimits, cgroups: &Cgroups) -> ProcessLimits {
+    let is_scheduled = limits.cpus.by == Enforcer::Scheduler;
+    let cpus = limits.cpus.limit.filter(|_| is_scheduled);
+    let round_up = |cpus| (1..u16::MAX).find(|whole| f64::from(*whole) >= cpus);
+    ProcessLimits {
+        cgroup_entries: cgroups.entries(),
+        processes: (limits.pids.by == Enforcer::Rlimit).then_some(limits.pids.limit),
+        processors: cpus.and_then(round_up).map(usize::from),
+        niceness: if is_scheduled { NICENESS } else { 0 },
     }
 }
 

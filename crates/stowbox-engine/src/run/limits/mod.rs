@@ -5,14 +5,15 @@
 
 pub(crate) mod cgroup;
 pub(crate) mod disk;
-mod enforcement;
+pub(crate) mod enforcement;
 mod hierarchy;
 pub(crate) mod timer;
 
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::limits::Limits;
+use stowbox_model::limits::size::Size;
+
 use super::handle::Run;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::limits::Limits;
-use crate::model::limits::size::Size;
 use crate::state::home::Home;
 
 /// Refuses a new run that this machine has no room for.

@@ -7,12 +7,12 @@ use std::path::Path;
 use reqwest::blocking::Client;
 use stowbox_egress::{HostRule, is_public_address};
 use stowbox_git::{AccessPolicy, Principal, Proxy, Remote};
+use stowbox_model::error::Result;
+use stowbox_model::server::policy::CallerPolicy;
+use stowbox_model::variables::Variables;
 
 use crate::config::host_paths;
 use crate::config::http::{self, PublicProxy};
-use crate::model::error::Result;
-use crate::model::server::policy::CallerPolicy;
-use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 #[derive(Clone)]

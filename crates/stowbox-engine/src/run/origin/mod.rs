@@ -9,14 +9,14 @@ use secrecy::{ExposeSecret, SecretString};
 use stowbox_egress::HostRule;
 use stowbox_git::forge::{Forge, ForgeKind, LookupError, Repository, TokenLookup};
 use stowbox_git::{Credential, HostGit, Remote};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::request::RunRequest;
+use stowbox_model::server::policy::CallerPolicy;
+use stowbox_model::variables::Variables;
 
 use crate::config::credentials::{Credentials, SecretLookup};
 use crate::config::http;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::RunId;
-use crate::model::request::RunRequest;
-use crate::model::server::policy::CallerPolicy;
-use crate::model::variables::Variables;
 use crate::state::home::Home;
 use access_policy::RunAccessPolicy;
 
@@ -188,17 +188,5 @@ fn is_on_named_site(
             kind.site_variables()[0]
         ))),
         (is_on_it, _) => Ok(is_on_it == Some(true)),
-    }
-}
-
-impl From<Error> for LookupError {
-    fn from(Error { kind, message, .. }: Error) -> Self {
-        Self { cause: message, is_temporary: kind == ErrorKind::Temporary }
-    }
-}
-
-impl From<LookupError> for Error {
-    fn from(error: LookupError) -> Self {
-        Self::new(ErrorKind::temporary_if(error.is_temporary), error)
     }
 }

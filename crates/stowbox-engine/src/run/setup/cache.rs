@@ -13,13 +13,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use stowbox_files::{Folder, Root, remove_tree};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::process_kind::GUEST_ARGUMENT;
+use stowbox_model::request::RunRequest;
 use stowbox_sandbox::{Bind, Launcher, Sandbox, USER_HOME};
 
 use super::tool::Tool;
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::process_kind::GUEST_ARGUMENT;
-use crate::model::request::RunRequest;
 use crate::run::workspace::Workspace;
 use crate::state::home::{Home, Lock, make_folder};
 use crate::state::trace::OrWarn;

@@ -6,10 +6,10 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use stowbox_model::error::{Cannot, Result};
 use stowbox_sandbox::Bind;
 
 use super::cache::short_hash;
-use crate::model::error::{Cannot, Result};
 use crate::state::home::make_folder;
 
 /// The sandbox's own environments, which last from one run on the folder to the next.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::error::{Error, ErrorKind};
+use stowbox_model::error::{Error, ErrorKind};
 
 /// The pauses between the tries of one command.
 pub(crate) const RETRY_DELAYS: [Duration; 3] =

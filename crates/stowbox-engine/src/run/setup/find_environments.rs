@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, EntryKind, Folder, Root};
+use stowbox_model::error::Result;
 
 use super::environments::Environments;
 use super::plan::Plan;
 use super::tool::Ecosystem;
-use crate::model::error::Result;
 use crate::state::home::read_at_most;
 
 /// Yarn 2 and later install into these, in place of `node_modules`.

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use stowbox_egress::HostRule;
+use stowbox_model::error::Result;
 
 use super::plan::Plan;
 use super::tool::Ecosystem;
-use crate::model::error::Result;
 use crate::state::home::{Home, Lock};
 use crate::state::versioned_file::VersionedFile;
 

@@ -5,11 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, EntryKind, Folder, Root};
+use stowbox_model::error::Result;
 use stowbox_util::text::decode_lossy;
 
 use super::environments::Environments;
 use super::tool::{Ecosystem, Tool};
-use crate::model::error::Result;
 
 /// As much of a file as is searched for its format or for the files that it names.
 const TEXT_BYTES: u64 = 1 << 20;

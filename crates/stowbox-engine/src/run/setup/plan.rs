@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use stowbox_files::Root;
+use stowbox_model::request::RunRequest;
+use stowbox_model::request::setup::Setup;
 
 use super::cache::Cache;
 use super::environments::Environments;
 use super::inputs::ProjectFolder;
 use super::tool::{Ecosystem, Tool};
 use super::venvs;
-use crate::model::request::RunRequest;
-use crate::model::request::setup::Setup;
 
 const VENV: &str = ".venv";
 /// In a host folder, `.venv` is the user's, and holds the host's paths.

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use stowbox_git::RepoPath;
+use stowbox_model::error::Result;
 
 use super::inputs::ProjectFolder;
 use super::plan::SetupStep;
-use crate::model::error::Result;
 use crate::state::versioned_file::VersionedFile;
 
 /// The untracked paths of a project. A folder stands for all that it holds.

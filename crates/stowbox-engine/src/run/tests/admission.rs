@@ -3,10 +3,10 @@
 use std::fs;
 
 use serde_json::json;
+use stowbox_model::error::ErrorKind::{Conflict, Invalid, NotFound, Temporary};
+use stowbox_model::record::State;
 
 use super::{Scratch, end};
-use crate::model::error::ErrorKind::{Conflict, Invalid, NotFound, Temporary};
-use crate::model::record::State;
 use crate::run::history::History;
 use crate::run::workspace::Workspace;
 use crate::state::database::WorkspaceRow;

@@ -5,18 +5,18 @@ mod queue;
 mod retention;
 
 use serde_json::Value;
+use stowbox_model::error::Result;
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::progress::RunProgress;
+use stowbox_model::protocol::{Attachment, Start};
+use stowbox_model::record::Ending;
+use stowbox_model::server::submission::Submission;
+use stowbox_model::variables::Variables;
 use tempfile::TempDir;
 
 use super::admission::Admission;
 use super::finisher;
 use super::handle::Run;
-use crate::model::error::Result;
-use crate::model::names::WorkspaceName;
-use crate::model::progress::RunProgress;
-use crate::model::protocol::{Attachment, Start};
-use crate::model::record::Ending;
-use crate::model::server::submission::Submission;
-use crate::model::variables::Variables;
 use crate::service::testing::scratch_engine;
 use crate::state::database::{Database, WorkspaceRow};
 use crate::state::home::Home;

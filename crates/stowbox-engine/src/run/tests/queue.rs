@@ -3,12 +3,12 @@
 use std::thread;
 
 use serde_json::{Value, json};
+use stowbox_model::error::{ErrorKind, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::record::State::{self, Queued, Starting};
+use stowbox_model::server::submission::Submission;
 
 use super::{Scratch, end};
-use crate::model::error::{ErrorKind, Result};
-use crate::model::names::RunId;
-use crate::model::record::State::{self, Queued, Starting};
-use crate::model::server::submission::Submission;
 use crate::run::handle::Run;
 use crate::run::queue::{MAX_QUEUED, label};
 use crate::state::database::Entry;

@@ -3,19 +3,19 @@
 use std::fs;
 use std::time::Duration;
 
+use Fate::{Deleted, Expires, Pinned};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stowbox_files::Root;
 use stowbox_git::{Delivery, Rescue};
+use stowbox_model::error::{Error, ErrorKind};
+use stowbox_model::progress::{RunProgress, Touched};
+use stowbox_model::record::{Ending, State};
 
 use super::{Scratch, end};
-use crate::model::error::{Error, ErrorKind};
-use crate::model::progress::{RunProgress, Touched};
-use crate::model::record::{Ending, State};
 use crate::run::handle::Run;
 use crate::run::history::History;
 use crate::run::{expiry, finisher};
-use Fate::{Deleted, Expires, Pinned};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

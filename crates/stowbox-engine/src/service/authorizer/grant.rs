@@ -4,15 +4,14 @@
 //! a run for more, nor change the settings so that they grant more. So all that they name was named
 //! by the machine's owner, or by a token for all projects.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use stowbox_git::{Remote, RepoPath};
+use stowbox_model::error::Result;
+use stowbox_model::request::{GitSpec, RunRequest};
 
 use super::Authorizer;
 use crate::config::credentials::{global_secret, not_granted};
-use crate::model::error::Result;
-use crate::model::request::{GitSpec, RunRequest, SandboxSpec};
 
 impl Authorizer<'_> {
     /// Returns what the caller's project is granted, if the caller is bound to one.
@@ -102,16 +101,6 @@ impl Authorizer<'_> {
             parsed.is_ok_and(|(asked, _)| bare(asked.as_str()) == bare(remote.as_str()))
         };
         asked == own || asked == remote.as_str() || (!remote.is_local() && is_other_spelling())
-    }
-}
-
-impl RunRequest {
-    /// Returns the stored secrets that the sandbox, its setup or its MCP servers get.
-    pub(crate) fn secret_names(&self) -> BTreeSet<String> {
-        let SandboxSpec { secrets, setup_secrets, env, .. } = &self.sandbox;
-        let mut referred = self.job.agent_settings.mcp_references();
-        referred.retain(|name| !env.contains_key(name));
-        secrets.iter().chain(setup_secrets).cloned().chain(referred).collect()
     }
 }
 

@@ -6,13 +6,13 @@ use std::path::Path;
 
 use stowbox_egress::HostRule;
 use stowbox_git::Remote;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::request::RunRequest;
+use stowbox_model::request::image::ImageSource;
+use stowbox_model::server::policy::{CallerPolicy, ForgeSite};
+use stowbox_model::server::settings::ServerSettings;
 use url::Url;
 
-use crate::model::error::{Error, Result};
-use crate::model::request::RunRequest;
-use crate::model::request::image::ImageSource;
-use crate::model::server::policy::{CallerPolicy, ForgeSite};
-use crate::model::server::settings::ServerSettings;
 use crate::service::engine::{Engine, handle};
 
 handle! {

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::process::{self, Stdio};
 
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Error, ErrorKind};
+use stowbox_model::limits::Limits;
+use stowbox_model::limits::effective::Enforcer;
+use stowbox_model::process_kind::GUEST_ARGUMENT;
+use stowbox_model::request::image::STANDARD;
 use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
 
 use super::Host;
-use crate::model::error::{Error, ErrorKind};
-use crate::model::limits::Limits;
-use crate::model::limits::effective::{EffectiveLimits, Enforcer};
-use crate::model::process_kind::GUEST_ARGUMENT;
-use crate::model::request::image::STANDARD;
 use crate::placement::Feature;
 use crate::run::images::STANDARD_TOOLS;
 use crate::run::limits::cgroup::Cgroups;
-use crate::run::limits::{self, timer};
+use crate::run::limits::{self, enforcement, timer};
 use crate::run::relay::relay;
 
 const OLDEST_GIT: Version = (2, 34);
@@ -65,7 +65,7 @@ impl Check {
 
 impl Host<'_> {
     /// Tries each thing that a run needs.
-    pub fn doctor(&self) -> crate::model::error::Result<Vec<Check>> {
+    pub fn doctor(&self) -> stowbox_model::error::Result<Vec<Check>> {
         self.engine.principal.check_project(None).map(|()| self.check_machine())
     }
 
@@ -197,7 +197,7 @@ impl Host<'_> {
 
 fn enforcement(asked: &Limits) -> Check {
     const NAME: &str = "limits";
-    let limits = EffectiveLimits::new(asked, &Cgroups::plan("trial"));
+    let limits = enforcement::effective(asked, &Cgroups::plan("trial"));
     if limits.memory.by != Enforcer::Watch {
         return Check::ok(NAME, limits.to_string());
     }

@@ -6,10 +6,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use stowbox_model::error::{Cannot, Result};
 
 use super::engine::handle;
 use crate::config::host_paths::{is_descriptor, resolve};
-use crate::model::error::{Cannot, Result};
 
 handle! {
     /// The operations on this machine.

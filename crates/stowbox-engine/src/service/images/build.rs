@@ -7,13 +7,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 use stowbox_image::{BuildPlan, BuildSpec, check_name};
+use stowbox_model::duration::after;
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::request::image::STANDARD;
 
 use super::builder::Builder;
 use super::{ImageInfo, Images};
 use crate::config::settings::text::read as read_text;
-use crate::model::duration::after;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::request::image::STANDARD;
 use crate::run::images::{ImageObserver, store};
 use crate::run::limits;
 
@@ -43,7 +43,7 @@ pub struct BuildRequest {
     /// Run every step again.
     pub no_cache: bool,
     /// How long its commands may take in all, such as `1h`.
-    #[serde(with = "crate::model::duration::optional")]
+    #[serde(with = "stowbox_model::duration::optional")]
     #[schema(value_type = Option<String>)]
     pub timeout: Option<Duration>,
 }

@@ -6,12 +6,12 @@ use std::thread;
 use jiff::Timestamp;
 use stowbox_egress::{HostRule, Masker, Proxy, ProxyConfig};
 use stowbox_image::{BuildStep, LockedImage};
+use stowbox_model::duration::until;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::process_kind::GUEST_ARGUMENT;
 use stowbox_sandbox::{Account, Command, GeneratedFile, Launcher, Overlay, Spec, Stdio};
 
 use crate::keeper::{APT_SETTINGS, PROXY_PORT, apt_settings, connect_proxy};
-use crate::model::duration::until;
-use crate::model::error::{Error, Result};
-use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::run::images::{ImageFetcher, ImageObserver, OWN_FOLDER, store};
 use crate::run::relay::{Tail, relay};
 use crate::service::engine::Engine;

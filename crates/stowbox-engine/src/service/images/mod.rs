@@ -6,14 +6,14 @@ mod builder;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_image::Image;
+use stowbox_model::error::Result;
+use stowbox_model::request::image::ImageSource;
 
-pub use crate::model::request::image::HomeTool;
 pub use crate::run::images::{ImageObserver, STANDARD_TOOLS};
 pub use build::BuildRequest;
+pub use stowbox_model::request::image::HomeTool;
 
 use super::engine::handle;
-use crate::model::error::Result;
-use crate::model::request::image::ImageSource;
 use crate::placement::Feature;
 use crate::run::images::fetcher::{ImageFetcher, store};
 use crate::service::engine::Engine;

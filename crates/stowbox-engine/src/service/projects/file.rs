@@ -1,11 +1,11 @@
 //! Makes a project out of a `stowbox.toml` and the files that it names.
 
 use stowbox_agents::{InjectedFile, Injection, Sources};
+use stowbox_model::agent_settings::AgentSettings;
+use stowbox_model::error::Result;
+use stowbox_model::project::{Definition, Encoding, Script, Skill, SkillFile, SlashCommand};
 
 use super::Projects;
-use crate::model::agent_settings::AgentSettings;
-use crate::model::error::Result;
-use crate::model::project::{Definition, Encoding, Script, Skill, SkillFile, SlashCommand};
 
 impl Projects<'_> {
     /// Reads the project's file, and returns the name that it gives and all that it sets.

@@ -7,17 +7,17 @@ mod file;
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::check_project_name;
+use stowbox_model::request::RunRequest;
 
-pub use crate::model::project::{
+pub use stowbox_model::project::{
     Definition, Encoding, MAX_DEFINITION_BYTES, Project, ProjectSummary, Script, Skill, SkillFile,
     SlashCommand,
 };
 
 use super::engine::handle;
 use crate::config::settings::Settings;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::check_project_name;
-use crate::model::request::RunRequest;
 use crate::state::database::Database;
 
 handle! {

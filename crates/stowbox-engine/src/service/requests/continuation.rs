@@ -1,10 +1,11 @@
 //! The request that continues an earlier run: its branch, its workspace, its conversation.
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::record::{Ending, Record, State};
+use stowbox_model::request::{Lineage, Resume, RunRequest};
+
 use super::Requests;
-use crate::model::error::{Error, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::record::{Ending, Record, State};
-use crate::model::request::{Lineage, Resume, RunRequest};
 
 impl Requests<'_> {
     /// Returns a request that continues an ended run with its options, workspace, branch and

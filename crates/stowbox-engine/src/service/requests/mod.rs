@@ -3,11 +3,11 @@
 mod continuation;
 
 use stowbox_git::Remote;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::request::{RunOptions, RunRequest};
 
 use super::engine::handle;
-use crate::model::error::{Error, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::request::{RunOptions, RunRequest};
 use crate::run::conversations;
 use crate::run::workspace::Workspace;
 

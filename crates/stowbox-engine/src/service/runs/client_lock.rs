@@ -4,9 +4,10 @@
 
 use std::time::{Duration, Instant};
 
+use stowbox_model::error::Result;
+use stowbox_model::names::RunId;
+
 use super::Runs;
-use crate::model::error::Result;
-use crate::model::names::RunId;
 use crate::service::engine::Engine;
 use crate::state::home::{Guard, Lock};
 

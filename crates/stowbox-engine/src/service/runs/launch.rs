@@ -1,13 +1,13 @@
 //! What a client can start and attach to. It is plain data, so that it can be sent to a server.
 
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::Result;
+use stowbox_model::protocol::Attachment;
+use stowbox_model::record::{ExecResult, Record};
+use stowbox_model::request::{ExecRequest, RunOptions};
 
 use super::Runs;
 use super::attempts::{Attempts, Variant};
-use crate::model::error::Result;
-use crate::model::protocol::Attachment;
-use crate::model::record::{ExecResult, Record};
-use crate::model::request::{ExecRequest, RunOptions};
 use crate::service::session::{Session, SessionControl, Update};
 
 /// Gets the updates of a [`LaunchRequest`], each with the number of its attempt, or else 0.

@@ -1,16 +1,17 @@
 //! Runs, a page at a time.
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::page::{Page, Paging, RunFilter};
+use stowbox_model::record::{Record, State};
+
 use super::Runs;
-use crate::model::error::{Error, Result};
-use crate::model::names::RunId;
-use crate::model::page::{Page, Paging, RunFilter};
-use crate::model::record::{Record, State};
 
 impl Runs<'_> {
     /// Returns a page of runs, newest first.
     pub fn page(&self, mut filter: RunFilter, paging: &Paging) -> Result<Page<Record>> {
         filter.project = self.engine.principal.project_for(filter.project)?;
-        filter.project.as_deref().map(crate::model::names::check_project_name).transpose()?;
+        filter.project.as_deref().map(stowbox_model::names::check_project_name).transpose()?;
         let before = paging.cursor.as_deref().map(read_cursor).transpose()?;
         let found = self.engine.database()?.runs_before(&filter, before, paging.size()? + 1)?;
         let found = found.into_iter().map(|record| self.with_keeper_status(record));

@@ -3,12 +3,12 @@
 use std::thread;
 
 use serde_json::{Value, json};
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::record::State;
 use stowbox_util::text::StreamDecoder;
 
 use super::Runs;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::RunId;
-use crate::model::record::State;
 use crate::placement::{Feature, LogSource};
 use crate::service::engine::Engine;
 use crate::state::log::{LogContent, LogEntry, Stream, event_json};

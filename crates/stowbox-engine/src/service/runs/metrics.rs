@@ -7,11 +7,11 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stowbox_model::error::Result;
+use stowbox_model::names::RunId;
+use stowbox_model::record::{Ending, State};
 
 use super::Runs;
-use crate::model::error::Result;
-use crate::model::names::RunId;
-use crate::model::record::{Ending, State};
 use crate::state::database::Entry;
 
 /// A record is committed later than its `created_at`, and perhaps by a machine with another clock.

@@ -11,17 +11,18 @@ pub(crate) mod template;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::notes::Notes;
+use stowbox_model::protocol::{Attachment, Request, Start};
+use stowbox_model::record::{Record, State};
+use stowbox_model::request::RunRequest;
+use stowbox_model::server::submission::Submission;
+
 use super::engine::handle;
 use super::session::Session;
 use crate::config::credentials::Credentials;
 use crate::config::host_paths;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::notes::Notes;
-use crate::model::protocol::{Attachment, Request, Start};
-use crate::model::record::{Record, State};
-use crate::model::request::RunRequest;
-use crate::model::server::submission::Submission;
 use crate::placement::{Redelivery, Started};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);

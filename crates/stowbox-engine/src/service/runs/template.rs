@@ -5,13 +5,15 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::protocol::Attachment;
+use stowbox_model::record::Record;
+use stowbox_model::request::image::ImageSource;
+use stowbox_model::request::setup::Setup;
+use stowbox_model::request::{Mount, RunRequest, SandboxSpec};
+
 use super::Runs;
-use crate::model::error::{Error, Result};
-use crate::model::protocol::Attachment;
-use crate::model::record::Record;
-use crate::model::request::image::ImageSource;
-use crate::model::request::setup::Setup;
-use crate::model::request::{Mount, RunRequest, SandboxSpec};
+use crate::config::request_paths;
 use crate::service::engine::Engine;
 use crate::service::session::SandboxGuard;
 
@@ -27,7 +29,7 @@ impl Runs<'_> {
     /// Checks `request`, and resolves its host paths now.
     pub fn template(&self, mut request: RunRequest) -> Result<SandboxTemplate> {
         request.check(false)?;
-        request.resolve_paths(&self.engine.cwd, &self.engine.home)?;
+        request_paths::resolve(&mut request, &self.engine.cwd, &self.engine.home)?;
         Ok(SandboxTemplate { engine: self.engine.clone(), request, has_been_used: false.into() })
     }
 }

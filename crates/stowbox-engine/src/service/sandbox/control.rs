@@ -5,14 +5,14 @@ use std::thread;
 use std::time::Duration;
 
 use stowbox_egress::HostRule;
+use stowbox_model::error::Result;
+use stowbox_model::names::RunId;
+use stowbox_model::protocol::{Reply, Request};
+use stowbox_model::record::{ExecResult, Record, State};
+use stowbox_model::request::ExecRequest;
 use stowbox_sandbox::Channel;
 
 use super::RunningSandbox;
-use crate::model::error::Result;
-use crate::model::names::RunId;
-use crate::model::protocol::{Reply, Request};
-use crate::model::record::{ExecResult, Record, State};
-use crate::model::request::ExecRequest;
 use crate::service::engine::handle;
 use crate::service::session::Session;
 

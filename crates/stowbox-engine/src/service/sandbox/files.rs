@@ -7,13 +7,13 @@ use std::io::{self, Cursor, Read, Write};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use stowbox_model::sandbox_api::SandboxOp;
+use stowbox_model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+use stowbox_model::sandbox_api::files::{FileEvent, FileInfo, FileOp, WatchRequest};
 use stowbox_sandbox::Channel;
 
 use super::{CloseGuard, RunningSandbox, answer};
 use crate::keeper::frames;
-use crate::model::sandbox_api::SandboxOp;
-use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
-use crate::model::sandbox_api::files::{FileEvent, FileInfo, FileOp, WatchRequest};
 use crate::state::log::Stream;
 
 /// One user's work on files. The helper lives as long as this does.

@@ -11,26 +11,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use stowbox_model::names::RunId;
+use stowbox_model::protocol::{Reply, Request};
+use stowbox_model::sandbox_api::SandboxOp;
 use stowbox_sandbox::{Channel, Frame};
 
-pub use crate::model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
-pub use crate::model::sandbox_api::files::{
-    FileEvent, FileEventKind, FileInfo, FileKind, WatchRequest,
-};
-pub use crate::model::sandbox_api::processes::{
-    ProcessExit, ProcessInfo, ProcessRequest, Selector,
-};
-pub use crate::model::sandbox_api::{UsageSample, in_project};
 pub use control::Sandboxes;
 pub use files::{Files, WatchStream};
 pub use processes::{ProcessEvent, ProcessStream};
 pub use signal_hook::consts::{SIGHUP, SIGKILL, SIGTERM};
+pub use stowbox_model::sandbox_api::error::{OpError, OpErrorKind, OpResult};
+pub use stowbox_model::sandbox_api::files::{
+    FileEvent, FileEventKind, FileInfo, FileKind, WatchRequest,
+};
+pub use stowbox_model::sandbox_api::processes::{
+    ProcessExit, ProcessInfo, ProcessRequest, Selector,
+};
+pub use stowbox_model::sandbox_api::{UsageSample, in_project};
 pub use stowbox_sandbox::Exit;
 
 use super::engine::Engine;
-use crate::model::names::RunId;
-use crate::model::protocol::{Reply, Request};
-use crate::model::sandbox_api::SandboxOp;
 
 /// The operations on one running sandbox.
 #[derive(Clone)]

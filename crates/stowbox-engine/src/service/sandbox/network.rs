@@ -1,11 +1,11 @@
 //! Changes to what a running sandbox may reach.
 
 use stowbox_egress::HostRule;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::sandbox_api::{NetworkRules, SandboxOp, TemporarySecret};
 use url::Url;
 
 use super::RunningSandbox;
-use crate::model::error::{Error, Result};
-use crate::model::sandbox_api::{NetworkRules, SandboxOp, TemporarySecret};
 
 impl RunningSandbox {
     /// Closes every host but these, and those of its secrets.

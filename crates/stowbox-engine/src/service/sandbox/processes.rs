@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use stowbox_model::sandbox_api::SandboxOp;
+use stowbox_model::sandbox_api::error::{OpError, OpResult};
+use stowbox_model::sandbox_api::processes::{ProcessExit, ProcessInfo, ProcessRequest, Selector};
 use stowbox_sandbox::{Channel, WindowSize};
 
 use super::{CloseGuard, RunningSandbox, answer, read_answer};
-use crate::model::sandbox_api::SandboxOp;
-use crate::model::sandbox_api::error::{OpError, OpResult};
-use crate::model::sandbox_api::processes::{ProcessExit, ProcessInfo, ProcessRequest, Selector};
 use crate::state::log::Stream;
 
 /// An event of a process.

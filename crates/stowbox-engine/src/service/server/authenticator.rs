@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::model::error::Result;
-use crate::model::server::settings::ServerSettings;
-use crate::model::server::token::Token;
+use stowbox_model::error::Result;
+use stowbox_model::server::settings::ServerSettings;
+use stowbox_model::server::token::Token;
+
 use crate::service::engine::Engine;
 use crate::service::principal::Principal;
 

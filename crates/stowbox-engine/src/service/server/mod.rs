@@ -7,12 +7,12 @@ mod tokens;
 mod webhook;
 
 pub use super::runs::client_lock::ClientLock;
-pub use crate::model::page::RunFilter;
-pub use crate::model::server::policy::{CallerPolicy, ForgeSite};
-pub use crate::model::server::settings::{PreviewSite, ServerSettings};
-pub use crate::model::server::token::Token;
 pub use authenticator::Authenticator;
 pub use previews::{PREVIEW_TOKEN, Preview, PreviewHost, PreviewRequest, Previews};
 pub use queue::Queue;
+pub use stowbox_model::page::RunFilter;
+pub use stowbox_model::server::policy::{CallerPolicy, ForgeSite};
+pub use stowbox_model::server::settings::{PreviewSite, ServerSettings};
+pub use stowbox_model::server::token::Token;
 pub use tokens::{NewToken, TokenRequest, Tokens, is_same_secret};
 pub use webhook::{WebhookSecret, WebhookSender};

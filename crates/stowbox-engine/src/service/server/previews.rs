@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stowbox_model::duration::after;
+use stowbox_model::error::Result;
+use stowbox_model::names::RunId;
+use stowbox_model::server::settings::PreviewSite;
+use stowbox_model::server::token::Token;
 use url::Url;
 
 use super::authenticator::Authenticator;
-use crate::model::duration::after;
-use crate::model::error::Result;
-use crate::model::names::RunId;
-use crate::model::server::settings::PreviewSite;
-use crate::model::server::token::Token;
 use crate::service::engine::handle;
 
 /// The name under which a preview's token comes: in the query, as a header or as a cookie.
@@ -29,7 +29,7 @@ pub struct PreviewRequest {
     #[schema(value_type = u16, minimum = 1, maximum = 65535)]
     pub port: NonZeroU16,
     /// How long the link works, such as `2h`. The default is a day.
-    #[serde(default, with = "crate::model::duration::optional")]
+    #[serde(default, with = "stowbox_model::duration::optional")]
     #[schema(value_type = Option<String>)]
     pub expires_in: Option<Duration>,
 }

@@ -5,14 +5,14 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use stowbox_model::duration::after;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::protocol::Attachment;
+use stowbox_model::record::{Ending, Record, State};
+use stowbox_model::request::RunRequest;
+use stowbox_model::server::submission::Submission;
 
-use crate::model::duration::after;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::RunId;
-use crate::model::protocol::Attachment;
-use crate::model::record::{Ending, Record, State};
-use crate::model::request::RunRequest;
-use crate::model::server::submission::Submission;
 use crate::run::owner;
 use crate::run::queue::label;
 use crate::service::engine::handle;

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::{check_name, check_project_name};
+use stowbox_model::server::token::Token;
 
 use super::authenticator::Authenticator;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::{check_name, check_project_name};
-use crate::model::server::token::Token;
 use crate::placement::Feature;
 use crate::service::engine::handle;
 use crate::state::seal;

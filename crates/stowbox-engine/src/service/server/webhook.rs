@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use reqwest::blocking::Client;
 use ring::hmac;
 use serde_json::json;
+use stowbox_model::duration::after;
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::record::{Record, State};
 use url::Url;
 
 use crate::config::http;
-use crate::model::duration::after;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::record::{Record, State};
 use crate::service::engine::Engine;
 use crate::state::database::PendingWebhook;
 

@@ -7,14 +7,14 @@ use std::sync::mpsc::Receiver;
 
 use stowbox_files::sync::SyncReport;
 use stowbox_files::{Entry, WorkspacePath};
+use stowbox_model::error::Result;
+use stowbox_model::names::WorkspaceName;
 use stowbox_snapshot::{Change, Checkpoint, Pruned, Verified};
 
 use super::checkpoints::DiffRange;
 use super::files::Content;
 use super::list::Summary;
 use super::{WorkspaceRef, Workspaces};
-use crate::model::error::Result;
-use crate::model::names::WorkspaceName;
 
 /// The workspaces of this machine, or of a server.
 #[expect(missing_docs, reason = "each does what its namesake in `Workspaces` or `Difference` does")]

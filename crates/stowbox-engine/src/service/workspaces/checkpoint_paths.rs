@@ -4,9 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, EntryKind, FileError, MAX_LINKS, WorkspacePath, names_last_first};
+use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_snapshot::{Kind, ListedEntry, Snapshot};
-
-use crate::model::error::{Error, ErrorKind, Result};
 
 /// Where a path ends.
 enum Found {

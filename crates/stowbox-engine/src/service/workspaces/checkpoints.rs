@@ -5,6 +5,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::progress::Injected;
+use stowbox_model::protocol::WorkspaceRequest;
 use stowbox_snapshot::{Change, Checkpoint, Note, Retention, Snapshot};
 use utoipa::IntoParams;
 
@@ -13,10 +17,6 @@ use super::locked::{Intent, LockedWorkspace};
 use super::masking::ReadKind;
 use super::{WorkspaceRef, Workspaces};
 use crate::config::host_paths::WrittenFolder;
-use crate::model::error::{Error, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::progress::Injected;
-use crate::model::protocol::WorkspaceRequest;
 
 /// Which two states of a workspace to compare, and which part of them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use stowbox_files::WorkspacePath;
-
-use crate::model::error::{Error, ErrorKind, Result};
+use stowbox_model::error::{Error, ErrorKind, Result};
 
 /// What a file's tag must be for a change to go ahead. `*` stands for any tag.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

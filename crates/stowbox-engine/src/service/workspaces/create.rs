@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use stowbox_files::import::{ImportLimits, Source};
 use stowbox_files::{Root, git_credentials, remove_tree};
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::request::SandboxSpec;
 use stowbox_snapshot::Checkpoint;
 
 use super::list::Summary;
 use super::locked::{Intent, LockedWorkspace};
 use super::{WorkspaceRef, Workspaces};
 use crate::config::host_paths;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::request::SandboxSpec;
 use crate::run::history::unknown_in_outage;
 use crate::run::workspace::Workspace;
 use crate::state::home::make_folder;

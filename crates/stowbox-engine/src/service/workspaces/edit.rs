@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use stowbox_files::{FileVersion, Root, WorkspacePath};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
 use utoipa::ToSchema;
 
 use super::condition::Condition;
@@ -13,8 +15,6 @@ use super::locked::{Intent, LockedWorkspace};
 use super::remote::{RemoteEdit, RemoteFiles, RemoteOp};
 use super::spool::Spool;
 use super::{WorkspaceRef, Workspaces, checkpoint_paths};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
 
 const MAX_STEPS: usize = 10_000;
 

@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use stowbox_files::{Entry, Folder, Root, WorkspacePath};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
 use stowbox_snapshot::{Progress, Snapshot, Unit};
 
 use super::locked::{Intent, LockedWorkspace};
@@ -14,8 +16,6 @@ use super::masking::{Masking, ReadKind};
 use super::remote::{RemoteFiles, RemoteOp};
 use super::unmaskable::{HEAD_BYTES, is_unmaskable};
 use super::{WorkspaceRef, Workspaces, checkpoint_paths};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
 use crate::run::{git_credentials, secret_tags};
 
 /// A file up to this size is read at once, and its tag is a hash of its bytes.

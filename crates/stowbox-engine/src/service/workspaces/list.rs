@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
 use stowbox_snapshot::{Checkpoint, Store};
 use utoipa::ToSchema;
 
 use super::Workspaces;
 use super::locked::{Intent, LockedWorkspace};
-use crate::model::error::{Error, Result};
-use crate::model::names::{RunId, WorkspaceName};
 use crate::run::history::open_store;
 use crate::run::workspace::Workspace;
 use crate::state::database::{Database, WorkspaceRow};

@@ -2,12 +2,12 @@
 
 use std::num::NonZeroUsize;
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::WorkspaceName;
 use stowbox_snapshot::{Prune, Pruned, Retention, Store, Verified};
 
 use super::Workspaces;
 use super::locked::Intent;
-use crate::model::error::{Error, Result};
-use crate::model::names::WorkspaceName;
 use crate::run::history::{History, delete_packs_later, open_store};
 use crate::run::workspace::Workspace;
 use crate::state::crash;

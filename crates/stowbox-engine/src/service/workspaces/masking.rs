@@ -18,13 +18,13 @@ use std::path::{Path, PathBuf};
 use stowbox_agents::AgentKind;
 use stowbox_egress::Masker;
 use stowbox_files::{Entry, Root, WorkspacePath};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
 use stowbox_snapshot::Snapshot;
 
 use super::unmaskable::Blanking;
 use super::{Workspaces, checkpoint_paths};
 use crate::config::exposed::ExposedSecrets;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
 use crate::run::secret_tags;
 use crate::run::workspace::SECRET_TAGS;
 

@@ -26,6 +26,10 @@ mod unmaskable;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::notes::Notes;
+
 pub use crate::run::history::{IGNORED_LIST, ignored_in};
 pub use backend::{Backend, SyncObserver};
 pub use checkpoints::{Diff, DiffRange};
@@ -41,9 +45,6 @@ pub use stowbox_snapshot::{
 };
 
 use super::engine::Engine;
-use crate::model::error::{Error, Result};
-use crate::model::names::WorkspaceName;
-use crate::model::notes::Notes;
 
 /// The operations on an engine's workspaces.
 pub struct Workspaces<'a> {

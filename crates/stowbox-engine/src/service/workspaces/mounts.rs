@@ -1,9 +1,10 @@
 //! Workspaces that a sandbox mounts, with `@NAME:DST`.
 
+use stowbox_model::error::{Error, Result};
+use stowbox_model::request::SandboxSpec;
+
 use super::Workspaces;
 use super::locked::Intent;
-use crate::model::error::{Error, Result};
-use crate::model::request::SandboxSpec;
 
 impl Workspaces<'_> {
     /// Checks that the caller may see each of them, and that its files are on this machine.

@@ -6,9 +6,9 @@
 use std::path::Path;
 
 use stowbox_files::{Folder, Root};
+use stowbox_model::error::Result;
 
 use super::locked::LockedWorkspace;
-use crate::model::error::Result;
 
 impl LockedWorkspace<'_> {
     /// Returns the host folder that is used for `root`, if this caller may reach it.

@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::names::RunId;
 use stowbox_sandbox::Channel;
 
 use super::condition::Condition;
 use super::locked::Intent;
 use super::{WorkspaceRef, Workspaces};
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::names::RunId;
 use crate::service::engine::Engine;
 
 const BYTES_TAG: u8 = 1;

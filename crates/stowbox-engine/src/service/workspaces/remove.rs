@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use stowbox_files::remove_tree;
+use stowbox_model::duration::after;
+use stowbox_model::error::{Error, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::record::State;
 
 use super::Workspaces;
 use super::locked::{Intent, LockedWorkspace};
-use crate::model::duration::after;
-use crate::model::error::{Error, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::record::State;
 use crate::run::owner::no_such_workspace;
 use crate::state::home::Lock;
 

@@ -6,14 +6,14 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::limits::Limits;
+use stowbox_model::limits::effective::DEFAULT_DISK;
+use stowbox_model::limits::size::Size;
 use stowbox_snapshot::{Progress, Unit};
 use tempfile::SpooledTempFile;
 
 use super::Workspaces;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::limits::Limits;
-use crate::model::limits::effective::DEFAULT_DISK;
-use crate::model::limits::size::Size;
 use crate::run::limits;
 
 /// Up to this much waits in memory, and the rest in a file that has no name.

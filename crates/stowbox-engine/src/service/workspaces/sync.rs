@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use stowbox_files::sync::{Side, SyncReport, Syncer};
 use stowbox_files::{Root, SkipReason};
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::WorkspaceName;
 
 use super::Workspaces;
 use super::locked::{Intent, LockedWorkspace};
 use crate::config::host_paths::WrittenFolder;
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::WorkspaceName;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_INTERVAL: Duration = Duration::from_secs(30);

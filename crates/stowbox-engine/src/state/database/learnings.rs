@@ -1,9 +1,10 @@
 //! Queries on learnings.
 
+use stowbox_model::error::Result;
+use stowbox_model::learning::Learning;
+use stowbox_model::names::RunId;
+
 use super::Database;
-use crate::model::error::Result;
-use crate::model::learning::Learning;
-use crate::model::names::RunId;
 use crate::state::database::to_json;
 use crate::state::value::params;
 

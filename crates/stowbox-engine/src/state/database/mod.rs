@@ -22,6 +22,7 @@ mod workspaces;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stowbox_model::error::{Cannot, Result};
 
 pub(crate) use super::value::params;
 pub(crate) use moving::move_database;
@@ -33,7 +34,6 @@ pub(crate) use workspaces::WorkspaceRow;
 
 use super::postgres::Postgres;
 use super::value::{self, FromValue, Params, Row};
-use crate::model::error::{Cannot, Result};
 use sqlite::Sqlite;
 
 pub(crate) struct Database(pub(super) Driver);

@@ -1,9 +1,9 @@
 //! Moves an installation's state from one database to the other.
 
 use serde::Serialize;
+use stowbox_model::error::{Error, ErrorKind, Result};
 
 use super::Database;
-use crate::model::error::{Error, ErrorKind, Result};
 use crate::state::home::Home;
 use crate::state::value::{Row, ToValue, Value, params};
 

@@ -7,11 +7,11 @@
 //! Invariant: the format never changes under a running keeper.
 
 use serde_json::Value;
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::RunId;
 
 use super::sqlite::Sqlite;
 use super::{Database, Driver, params};
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::RunId;
 use crate::state::home::{Home, Lock, check_format};
 use crate::state::postgres::Postgres;
 
@@ -165,14 +165,14 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::model::progress::RunProgress;
-    use crate::model::protocol::VERSION;
-    use crate::model::record::Record;
-    use crate::model::request::RunRequest;
-    use crate::model::variables::Variables;
     use crate::state::database::Entry;
     use crate::state::home::Capabilities;
     use crate::state::postgres::testing::new_test_database;
+    use stowbox_model::progress::RunProgress;
+    use stowbox_model::protocol::VERSION;
+    use stowbox_model::record::Record;
+    use stowbox_model::request::RunRequest;
+    use stowbox_model::variables::Variables;
 
     const NEW_COLUMN: &str = "-- additive\nALTER TABLE runs ADD COLUMN colour TEXT";
     const NEW_TABLE: &str = "-- additive\nCREATE TABLE colours (name TEXT PRIMARY KEY)";

@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::Result;
+use stowbox_model::names::RunId;
+use stowbox_model::record::Record;
+use stowbox_model::stored_record;
 
 use super::runs::Entry;
 use super::{Database, to_json};
-use crate::model::error::Result;
-use crate::model::names::RunId;
-use crate::model::record::Record;
-use crate::model::stored_record;
 use crate::state::value::{Params, Row, params};
 
 const PODS_AT_ONCE: u32 = 256;

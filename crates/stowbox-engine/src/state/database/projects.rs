@@ -1,10 +1,10 @@
 //! Queries on stored projects.
 
 use jiff::Timestamp;
+use stowbox_model::error::Result;
+use stowbox_model::project::{Project, ProjectSummary};
 
 use super::{Database, to_json};
-use crate::model::error::Result;
-use crate::model::project::{Project, ProjectSummary};
 use crate::state::value::params;
 
 impl Database {

@@ -1,9 +1,10 @@
 //! The queries on E2B sandboxes that expiry needs. The others are in `features/e2b`.
 
+use stowbox_model::e2b::sandbox::E2bSandbox;
+use stowbox_model::error::Result;
+use stowbox_model::names::WorkspaceName;
+
 use super::Database;
-use crate::model::e2b::sandbox::E2bSandbox;
-use crate::model::error::Result;
-use crate::model::names::WorkspaceName;
 use crate::state::value::{Params, Row, params};
 
 impl Database {

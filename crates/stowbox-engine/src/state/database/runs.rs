@@ -3,17 +3,17 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::page::RunFilter;
+use stowbox_model::progress::RunProgress;
+use stowbox_model::protocol::VERSION;
+use stowbox_model::record::{Record, State};
+use stowbox_model::request::RunRequest;
+use stowbox_model::stored_record;
 
 use super::Database;
 use super::workspaces::HAS_EXPIRED;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::page::RunFilter;
-use crate::model::progress::RunProgress;
-use crate::model::protocol::VERSION;
-use crate::model::record::{Record, State};
-use crate::model::request::RunRequest;
-use crate::model::stored_record;
 use crate::state::database::to_json;
 use crate::state::value::{Params, Row, ToValue, params};
 

@@ -1,8 +1,9 @@
 //! Queries on secrets. Their values come and go sealed.
 
+use stowbox_model::error::Result;
+use stowbox_model::secret::SecretSummary;
+
 use super::Database;
-use crate::model::error::Result;
-use crate::model::secret::SecretSummary;
 use crate::state::database::to_json;
 use crate::state::value::params;
 

@@ -1,12 +1,12 @@
 //! Queries on what a server keeps: tokens, idempotency keys and pending webhooks.
 
 use jiff::Timestamp;
+use stowbox_model::error::Result;
+use stowbox_model::names::RunId;
+use stowbox_model::record::Record;
+use stowbox_model::server::token::Token;
 
 use super::Database;
-use crate::model::error::Result;
-use crate::model::names::RunId;
-use crate::model::record::Record;
-use crate::model::server::token::Token;
 use crate::state::database::to_json;
 use crate::state::value::{Row, params};
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_git::Remote;
+use stowbox_model::error::Result;
+use stowbox_model::names::{RunId, WorkspaceName};
+use stowbox_model::progress::{RunProgress, Touched};
 
 use super::Database;
-use crate::model::error::Result;
-use crate::model::names::{RunId, WorkspaceName};
-use crate::model::progress::{RunProgress, Touched};
 use crate::state::database::to_json;
 use crate::state::value::params;
 

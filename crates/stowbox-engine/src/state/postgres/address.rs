@@ -8,10 +8,10 @@ use postgres::{Client, Config, NoTls};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::unverified::AnyCertificate;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
 
 const FORM: &str = "Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=require.";
 const TIMEOUT: Duration = Duration::from_secs(15);

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use postgres::types::{ToSql, Type};
 use postgres::{Client, Statement};
+use stowbox_model::error::{Error, ErrorKind, Result};
 
-use crate::model::error::{Error, ErrorKind, Result};
 use crate::state::value::{Params, Row, Value};
 
 /// Queries that are built at run time could otherwise pile up.
@@ -28,17 +28,17 @@ impl Connection {
     }
 
     pub(super) fn batch(&mut self, sql: &str) -> Result<()> {
-        Ok(self.client.batch_execute(sql)?)
+        self.client.batch_execute(sql).map_err(failed)
     }
 
     pub(super) fn execute(&mut self, sql: &str, params: Params) -> Result<u64> {
         let (statement, params) = self.bind(sql, params)?;
-        Ok(self.client.execute(&statement, &borrowed(&params))?)
+        self.client.execute(&statement, &borrowed(&params)).map_err(failed)
     }
 
     pub(super) fn query(&mut self, sql: &str, params: Params) -> Result<Vec<Row>> {
         let (statement, params) = self.bind(sql, params)?;
-        let rows = self.client.query(&statement, &borrowed(&params))?;
+        let rows = self.client.query(&statement, &borrowed(&params)).map_err(failed)?;
         let read = |row: &postgres::Row| {
             (0..row.len()).map(|column| read_value(row, column)).collect::<Result<_>>().map(Row)
         };
@@ -52,7 +52,7 @@ impl Connection {
                 if self.statements.len() == MAX_STATEMENTS {
                     self.statements.clear();
                 }
-                let statement = self.client.prepare(sql)?;
+                let statement = self.client.prepare(sql).map_err(failed)?;
                 self.statements.insert(sql.into(), statement.clone());
                 statement
             }
@@ -90,22 +90,26 @@ fn to_param(value: Value, kind: &Type) -> Param {
 
 fn read_value(row: &postgres::Row, column: usize) -> Result<Value> {
     let value = match *row.columns()[column].type_() {
-        Type::BOOL => row.try_get::<_, Option<bool>>(column)?.map(|it| Value::Integer(it.into())),
-        Type::INT4 => row.try_get::<_, Option<i32>>(column)?.map(|it| Value::Integer(it.into())),
-        Type::INT8 => row.try_get::<_, Option<i64>>(column)?.map(Value::Integer),
-        Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(column)?.map(Value::Bytes),
-        _ => row.try_get::<_, Option<String>>(column)?.map(Value::Text),
+        Type::BOOL => row
+            .try_get::<_, Option<bool>>(column)
+            .map_err(failed)?
+            .map(|it| Value::Integer(it.into())),
+        Type::INT4 => row
+            .try_get::<_, Option<i32>>(column)
+            .map_err(failed)?
+            .map(|it| Value::Integer(it.into())),
+        Type::INT8 => row.try_get::<_, Option<i64>>(column).map_err(failed)?.map(Value::Integer),
+        Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(column).map_err(failed)?.map(Value::Bytes),
+        _ => row.try_get::<_, Option<String>>(column).map_err(failed)?.map(Value::Text),
     };
     Ok(value.unwrap_or(Value::Null))
 }
 
-impl From<postgres::Error> for Error {
-    fn from(error: postgres::Error) -> Self {
-        // The server's details quote the values of a row.
-        let cause = match error.as_db_error() {
-            Some(refusal) => refusal.message().to_owned(),
-            None => Self::from_cause(ErrorKind::Temporary, &error, None).message,
-        };
-        Self::new(ErrorKind::Temporary, format_args!("the state database failed: {cause}"))
-    }
+fn failed(error: postgres::Error) -> Error {
+    // The server's details quote the values of a row.
+    let cause = match error.as_db_error() {
+        Some(refusal) => refusal.message().to_owned(),
+        None => Error::from_cause(ErrorKind::Temporary, &error, None).message,
+    };
+    Error::new(ErrorKind::Temporary, format_args!("the state database failed: {cause}"))
 }

@@ -1,7 +1,8 @@
 //! Locks among all the servers of a database, which frees one when its holder's connection ends.
 
+use stowbox_model::error::Result;
+
 use super::pool::{ConnectionPool, PooledConnection};
-use crate::model::error::Result;
 use crate::state::value::params;
 
 /// An exclusive hold on a numbered slot, until it is dropped.

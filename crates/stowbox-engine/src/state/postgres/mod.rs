@@ -11,8 +11,9 @@ mod unverified;
 use std::cell::RefCell;
 use std::sync::atomic::Ordering;
 
+use stowbox_model::error::Result;
+
 use super::value::{Params, Row};
-use crate::model::error::Result;
 use connection::Connection;
 use pool::{ConnectionPool, PooledConnection};
 

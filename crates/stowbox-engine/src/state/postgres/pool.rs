@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use stowbox_model::error::Result;
 use stowbox_util::lock;
 
 use super::address::Address;
 use super::connection::Connection;
-use crate::model::error::Result;
 
 /// The statements that a process runs at once. Its locks and its one transaction come on top.
 const MAX_IN_USE: usize = 8;

@@ -1,7 +1,8 @@
 //! What tests need of the real PostgreSQL.
 
+use stowbox_model::names::RunId;
+
 use super::address::Address;
-use crate::model::names::RunId;
 use crate::state::database::{Database, params};
 
 /// Makes an empty database, and returns its address.

@@ -13,9 +13,9 @@ mod subscriber;
 
 use std::time::Instant;
 
+use stowbox_model::error::{Error, ErrorKind};
 use tracing::{error_span, info, warn};
 
-use crate::model::error::{Error, ErrorKind};
 pub use entry::TraceEntry;
 pub(crate) use file::{delete, read};
 pub(crate) use sink::{Trace, secrets_in};

@@ -5,13 +5,13 @@ use std::sync::{Arc, LazyLock};
 
 use stowbox_egress::Masker;
 use stowbox_git::secrets::secrets_in_variable;
+use stowbox_model::names::RunId;
+use stowbox_model::variables::Variables;
 use tracing::{Span, error_span};
 use tracing_subscriber::Registry;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::file;
-use crate::model::names::RunId;
-use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 /// Secrets that are looked for only when a line needs them, which spares a short run the cost.

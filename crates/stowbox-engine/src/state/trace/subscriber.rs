@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::variables::Variables;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id};
@@ -17,8 +19,6 @@ use tracing_subscriber::{Layer, Registry};
 use super::entry::TraceEntry;
 use super::file;
 use super::sink::{LazyMasker, Trace, secrets_in};
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::variables::Variables;
 use crate::state::home::Home;
 
 /// The variable that sets the level.

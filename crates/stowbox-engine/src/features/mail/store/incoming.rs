@@ -1,11 +1,11 @@
 //! Queries on the mail that has come.
 
 use jiff::Timestamp;
+use stowbox_model::error::Result;
+use stowbox_model::mail::records::{Incoming, IncomingState};
+use stowbox_model::page::{Page, Paging};
 
 use super::{MailStore, cursor};
-use crate::model::error::Result;
-use crate::model::mail::records::{Incoming, IncomingState};
-use crate::model::page::{Page, Paging};
 use crate::state::database::{params, to_json};
 
 /// What a rate limit counts mails by.

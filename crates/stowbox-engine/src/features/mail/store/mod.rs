@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Error, Result};
+use stowbox_model::mail::records::Thread;
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::page::{Page, Paging};
 
 pub use incoming::RateKey;
 
-use crate::model::error::{Error, Result};
-use crate::model::mail::records::Thread;
-use crate::model::names::WorkspaceName;
-use crate::model::page::{Page, Paging};
 use crate::state::database::{Database, params, to_json};
 use crate::state::value::Params;
 

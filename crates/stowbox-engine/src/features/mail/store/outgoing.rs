@@ -1,12 +1,12 @@
 //! Queries on the mail that is to go, or has gone.
 
 use jiff::Timestamp;
+use stowbox_model::error::Result;
+use stowbox_model::mail::records::{Outgoing, OutgoingState};
+use stowbox_model::names::WorkspaceName;
+use stowbox_model::page::{Page, Paging};
 
 use super::{MailStore, cursor};
-use crate::model::error::Result;
-use crate::model::mail::records::{Outgoing, OutgoingState};
-use crate::model::names::WorkspaceName;
-use crate::model::page::{Page, Paging};
 use crate::state::database::{params, to_json};
 use crate::state::value::Params;
 

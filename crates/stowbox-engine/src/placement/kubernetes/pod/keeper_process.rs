@@ -1,13 +1,13 @@
 //! The start of a keeper's process in a pod. A server has admitted its run.
 
 use serde::{Deserialize, Serialize};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::process_kind::GUEST_ARGUMENT;
 use stowbox_sandbox::{Channel, Container, Launcher, ProcessId};
 
 use super::volumes::shared_volume;
 use crate::keeper::{Client, Guest, keep};
-use crate::model::error::{Cannot, Result};
-use crate::model::names::RunId;
-use crate::model::process_kind::GUEST_ARGUMENT;
 use crate::placement::kubernetes::calls::{PodAssignment, ServerClient};
 use crate::placement::local::sweep::start_if_needed;
 use crate::run::handle::Run;

@@ -9,12 +9,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use stowbox_sandbox::{Channel, Frame, WindowSize};
 use stowbox_util::lock;
 
 use super::reporter::Reporter;
 use super::shared::{POLL_INTERVAL, Pod};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::placement::kubernetes::descriptor_proxy;
 use crate::placement::kubernetes::tunnel::{
     PodRequest, TICKET_TAG, Ticket, receive_frames, send_frames,

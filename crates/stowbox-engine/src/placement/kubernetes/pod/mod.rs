@@ -24,15 +24,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::SIGTERM;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::process_kind::POD_KEEPER_ARGUMENT;
+use stowbox_model::protocol::{Attachment, Request};
+use stowbox_model::record::State;
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::{Channel, Container, Handshake};
 
 use super::calls::{Enrolment, PodAssignment, ServerCall, ServerClient};
 use crate::keeper::Guest;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::process_kind::POD_KEEPER_ARGUMENT;
-use crate::model::protocol::{Attachment, Request};
-use crate::model::record::State;
-use crate::model::variables::Variables;
 use crate::placement::Placement;
 use crate::placement::local::Local;
 use crate::placement::process::own_program;

@@ -4,7 +4,8 @@ use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
 
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+
 use crate::placement::kubernetes::calls::ProbeTargets;
 
 pub(super) const WARNING: &str = "its pod may make no namespaces, so it relies on the \

@@ -5,9 +5,10 @@
 use std::path::Path;
 use std::{fs, io};
 
+use stowbox_model::error::{Cannot, Result};
+
 use super::volumes::SHARED;
 use crate::keeper::loaded_libraries;
-use crate::model::error::{Cannot, Result};
 
 /// Copies the program as `stowbox`, its loader as `ld.so`, and each library under its own name.
 pub(super) fn install(shared: &Path) -> Result<()> {

@@ -1,12 +1,12 @@
 //! The finisher of a run whose own pod is gone, working from what the bucket has.
 
 use jiff::Timestamp;
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::progress::RunProgress;
 use stowbox_snapshot::{Checkpoint, Note};
 
 use super::shared::Pod;
 use crate::keeper;
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
-use crate::model::progress::RunProgress;
 use crate::run::handle::Run;
 use crate::run::history::{self, History, RUN_LABEL};
 use crate::run::{finisher, injection};

@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use stowbox_util::lock;
 
 use super::shared::{Pod, RETRY};
-use crate::model::error::{Cannot, Error, ErrorKind, Result};
 use crate::placement::kubernetes::calls::{PodReport, RunState, ServerCall};
 use crate::run::injection;
 use crate::state::database::Database;

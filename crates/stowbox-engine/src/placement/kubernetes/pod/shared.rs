@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use stowbox_model::error::{Error, ErrorKind, Result};
+use stowbox_model::names::RunId;
+use stowbox_model::variables::Variables;
 use stowbox_sandbox::Channel;
 
-use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::names::RunId;
-use crate::model::variables::Variables;
 use crate::placement::kubernetes::calls::ServerClient;
 use crate::run::handle::Run;
 use crate::state::home::{Home, Lock};

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use stowbox_model::error::Result;
+use stowbox_model::variables::Variables;
 use toml::{Table, Value};
 use url::Url;
 
 use super::host_files::{in_home, read_toml, variable_name};
 use super::logins::Registries;
 use super::paths;
-use crate::model::error::Result;
-use crate::model::variables::Variables;
 
 const CONFIG: &str = "/etc/stowbox/cargo.toml";
 const SPARSE: &str = "sparse+";

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::variables::Variables;
 use stowbox_util::text::decode_lossy;
 
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::variables::Variables;
 use crate::state::home::read_if_present;
 
 pub(super) fn in_home(host: &Variables, relative: &str) -> Option<PathBuf> {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use stowbox_egress::{HostRule, RequestGuard, Secret, SecretScope, Transport, new_placeholder};
+use stowbox_model::error::{Cannot, Error, Result};
+use stowbox_model::request::RunRequest;
 use stowbox_sandbox::GeneratedFile;
 use url::Url;
 
 use super::paths;
-use crate::model::error::{Cannot, Error, Result};
-use crate::model::request::RunRequest;
 
 /// The user name that the sandbox sees in every login.
 const PLACEHOLDER_USER: &str = "stowbox";

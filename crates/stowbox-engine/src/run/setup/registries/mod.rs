@@ -12,13 +12,14 @@ mod python;
 #[cfg(test)]
 mod tests;
 
+use stowbox_model::error::Result;
+use stowbox_model::request::RunRequest;
+use stowbox_model::variables::Variables;
+
 pub(crate) use logins::Registries;
 
 use super::plan::Plan;
 use super::tool::Ecosystem;
-use crate::model::error::Result;
-use crate::model::request::RunRequest;
-use crate::model::variables::Variables;
 
 impl Registries {
     /// Reads the settings for the tools that `plan` may run.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use stowbox_model::error::{Cannot, Result};
+use stowbox_model::variables::Variables;
 use url::Url;
 
 use super::host_files::{in_home, read_text, unquoted};
 use super::logins::Registries;
 use super::paths;
-use crate::model::error::{Cannot, Result};
-use crate::model::variables::Variables;
 use crate::run::setup::tool::Tool;
 
 const NPMRC: &str = "/etc/stowbox/npmrc";

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use stowbox_model::error::Result;
+use stowbox_model::variables::Variables;
 use toml::{Table, Value};
 
 use super::host_files::{in_config_home, in_home, read_text, read_toml, unquoted, variable_name};
 use super::logins::Registries;
-use crate::model::error::Result;
-use crate::model::variables::Variables;
 
 /// pip and uv share these names. Each holds URLs.
 const INDEX_KEYS: [&str; 3] = ["index-url", "extra-index-url", "find-links"];

@@ -2,9 +2,9 @@ use std::fs;
 use std::path::Path;
 
 use secrecy::ExposeSecret;
+use stowbox_model::request::setup::Setup;
 
 use super::*;
-use crate::model::request::setup::Setup;
 use crate::run::setup::inputs::ProjectFolder;
 
 fn read(files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Registries> {
