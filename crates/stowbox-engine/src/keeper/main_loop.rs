@@ -17,13 +17,13 @@ use stowbox_sandbox::Launcher;
 use super::client::Client;
 use super::control::listener;
 use super::event::KeeperEvent;
-use super::guest::Guest;
 use super::job::inbox::fill_inbox;
 use super::job::run::run_job;
 use super::job::runner::JobRunner;
 use super::job_state::JobEnd;
 use super::sandbox::RunningSandbox;
 use super::sandbox_api::calls::SandboxApi;
+use super::sandbox_kind::SandboxKind;
 use super::setup::run::run_setup;
 use super::shared::Keeper;
 use super::start;
@@ -39,7 +39,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 pub(crate) fn keep(
     run: Run,
     launcher: Launcher,
-    guest: Guest,
+    guest: SandboxKind,
     starter: (Client, Attachment, bool),
     start_sweeper: fn(&Run) -> Result<()>,
 ) -> Result<()> {

@@ -4,8 +4,8 @@
 
 // Plain data, a client's connection, and the commands that run inside the sandbox.
 pub(crate) mod frames;
-mod guest;
 mod job_state;
+mod sandbox_kind;
 
 mod client;
 mod event;
@@ -36,9 +36,9 @@ mod start;
 mod main_loop;
 
 pub(crate) use client::Client;
-pub(crate) use guest::Guest;
 pub(crate) use main_loop::keep;
 pub(crate) use sandbox::network::{PROXY_PORT, connect_proxy};
 pub(crate) use sandbox::program::loaded_libraries;
 pub(crate) use sandbox::project::prepare_project;
 pub(crate) use sandbox::superuser::{APT_SETTINGS, apt_settings};
+pub(crate) use sandbox_kind::SandboxKind;

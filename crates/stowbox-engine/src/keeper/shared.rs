@@ -12,9 +12,9 @@ use stowbox_util::lock;
 
 use super::client::Client;
 use super::event::{KeeperEvent, ending_error};
-use super::guest::Guest;
 use super::job_state::JobState;
 use super::sandbox::RunningSandbox;
+use super::sandbox_kind::SandboxKind;
 use crate::run::handle::Run;
 use crate::state::log::LogWriter;
 
@@ -29,7 +29,7 @@ pub(super) struct Keeper {
     pub(super) attachment: Attachment,
     /// That client is a server, so the run goes on when it disconnects.
     pub(super) outlives_client: bool,
-    pub(super) guest: Guest,
+    pub(super) guest: SandboxKind,
     pub(super) log: Mutex<LogWriter>,
     pub(super) job: Mutex<JobState>,
     /// Held while a thread other than the main one changes the workspace from outside.
@@ -50,7 +50,7 @@ pub(super) enum Phase {
 impl Keeper {
     pub(super) fn new(
         run: Run,
-        guest: Guest,
+        guest: SandboxKind,
         (client, attachment, outlives_client): (Client, Attachment, bool),
     ) -> (Arc<Self>, Receiver<KeeperEvent>) {
         let (sender, events) = mpsc::channel();

@@ -10,7 +10,6 @@ use stowbox_model::error::{Cannot, Result};
 use stowbox_sandbox::{Bind, Launcher, Spec, USER_HOME, USER_NAME};
 
 use super::control::{guest_requests, ports};
-use super::guest::GuestCapabilities;
 use super::sandbox::builder::SandboxBuilder;
 use super::sandbox::checkpoints::Checkpoints;
 use super::sandbox::image::{self, Rootfs};
@@ -20,6 +19,7 @@ use super::sandbox::superuser::{self, Superuser};
 use super::sandbox::timeline::Timeline;
 use super::sandbox::{RunningSandbox, configure, program, project, secrets, setup_plan};
 use super::sandbox_api::calls::SandboxApi;
+use super::sandbox_kind::SandboxCapabilities;
 use super::shared::Keeper;
 use super::{background, pull};
 use crate::config::host_paths;
@@ -106,7 +106,7 @@ pub(super) fn start(
 }
 
 /// The folders that every sandbox has, and the user's own mounts.
-fn layout(run: &Run, guest: &GuestCapabilities, mut spec: Spec) -> Result<Spec> {
+fn layout(run: &Run, guest: &SandboxCapabilities, mut spec: Spec) -> Result<Spec> {
     let bind = |root: Root| Bind::new(run.workspace.folder(root), root.mount_point(), true);
     spec.binds.extend(Root::ALL.map(bind));
     let mounts = run.request.sandbox.mounts.iter();

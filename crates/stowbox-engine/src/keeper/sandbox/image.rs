@@ -8,7 +8,7 @@ use stowbox_image::LockedImage;
 use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use stowbox_sandbox::{Overlay, Spec, login_shell};
 
-use crate::keeper::guest::Guest;
+use crate::keeper::sandbox_kind::SandboxKind;
 use crate::run::git_sandbox::IMAGE_ROOT;
 use crate::run::handle::Run;
 use crate::run::images::{OWN_FOLDER, home_tools, store};
@@ -31,7 +31,7 @@ pub(crate) struct Rootfs {
 
 pub(crate) fn prepare(
     run: &Run,
-    guest: &Guest,
+    guest: &SandboxKind,
     fetch: impl FnOnce(String) -> Result<LockedImage>,
 ) -> Result<Rootfs> {
     let name = run.request.sandbox.image.clone().filter(|_| run.request.sandbox.has_image());

@@ -13,7 +13,7 @@ use stowbox_model::record::{Ending, Record};
 use stowbox_sandbox::{ProcessStats, Spec, StatsReader};
 use stowbox_util::lock;
 
-use crate::keeper::guest::GuestCapabilities;
+use crate::keeper::sandbox_kind::SandboxCapabilities;
 use crate::run::handle::Run;
 use crate::run::limits::cgroup::Cgroups;
 use crate::run::limits::disk::{DiskMeter, DiskStatus};
@@ -71,7 +71,7 @@ impl ResourceMonitor {
     /// Makes the cgroups of a sandbox that is about to be launched, and sets its limits.
     pub(crate) fn prepare(
         run: &Run,
-        guest: &GuestCapabilities,
+        guest: &SandboxCapabilities,
         spec: &mut Spec,
     ) -> Result<Arc<Self>> {
         let asked = &run.request.sandbox.limits;

@@ -5,8 +5,8 @@ use std::{fs, io};
 
 use stowbox_sandbox::{Bind, GeneratedFile, Spec};
 
-use crate::keeper::guest::GuestCapabilities;
 use crate::keeper::inside::ARGUMENT;
+use crate::keeper::sandbox_kind::SandboxCapabilities;
 
 pub(crate) const PROGRAM: &str = "/opt/stowbox/libexec/stowbox";
 const WRAPPED_PROGRAM: &str = "/opt/stowbox/host/stowbox";
@@ -26,7 +26,7 @@ pub(crate) fn forwarder(path: &str, command: &str) -> GeneratedFile {
 }
 
 /// Puts the `stowbox` command inside.
-pub(crate) fn configure(guest: &GuestCapabilities, is_on_image: bool, spec: &mut Spec) {
+pub(crate) fn configure(guest: &SandboxCapabilities, is_on_image: bool, spec: &mut Spec) {
     spec.files.push(forwarder("/opt/stowbox/bin/stowbox", &format!("{PROGRAM} {ARGUMENT}")));
     if let Some(program) = guest.program {
         return spec.files.push(forwarder(PROGRAM, program));

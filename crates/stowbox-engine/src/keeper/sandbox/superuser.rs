@@ -9,8 +9,8 @@ use stowbox_model::request::User;
 use stowbox_sandbox::{GeneratedFile, Launcher, Sandbox, Spec, SubordinateIds};
 
 use super::program::{PROGRAM, forwarder, script};
-use crate::keeper::guest::GuestCapabilities;
 use crate::keeper::inside::sudo::{RootSetup, SUDO_ARGUMENT};
+use crate::keeper::sandbox_kind::SandboxCapabilities;
 use crate::run::handle::Run;
 
 const PRIVATE_PREFIX: &str = "/usr/local";
@@ -30,7 +30,7 @@ pub(crate) struct Superuser {
 }
 
 impl Superuser {
-    pub(crate) fn configure(run: &Run, guest: &GuestCapabilities, spec: &mut Spec) -> Self {
+    pub(crate) fn configure(run: &Run, guest: &SandboxCapabilities, spec: &mut Spec) -> Self {
         let request = &run.request;
         let is_on_host = !request.sandbox.has_image();
         spec.files.push(forwarder("/opt/stowbox/bin/sudo", &format!("{PROGRAM} {SUDO_ARGUMENT}")));

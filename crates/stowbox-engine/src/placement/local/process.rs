@@ -8,7 +8,7 @@ use stowbox_sandbox::{Channel, Launcher};
 
 use super::Local;
 use super::sweep::start_if_needed;
-use crate::keeper::{Client, Guest, keep};
+use crate::keeper::{Client, SandboxKind, keep};
 use crate::placement::Placement;
 use crate::run::handle::Run;
 use crate::state::home::{Capabilities, Home};
@@ -37,7 +37,13 @@ pub(crate) fn keeper_main() -> Result<()> {
     if outlives_client && run.request.has_job() && matches!(attachment, Attachment::Detached) {
         client.send_last(&Reply::Record(run.record().into()));
     }
-    keep(run, launcher, Guest::Namespaces, (client, attachment, outlives_client), start_if_needed)
+    keep(
+        run,
+        launcher,
+        SandboxKind::Namespaces,
+        (client, attachment, outlives_client),
+        start_if_needed,
+    )
 }
 
 fn admit(start: Start, client: &Client) -> Result<Run> {

@@ -7,7 +7,7 @@ use stowbox_model::process_kind::GUEST_ARGUMENT;
 use stowbox_sandbox::{Channel, Container, Launcher, ProcessId};
 
 use super::volumes::shared_volume;
-use crate::keeper::{Client, Guest, keep};
+use crate::keeper::{Client, SandboxKind, keep};
 use crate::placement::kubernetes::calls::{PodAssignment, ServerClient};
 use crate::placement::local::sweep::start_if_needed;
 use crate::run::handle::Run;
@@ -20,7 +20,7 @@ use crate::state::trace::{self, Console};
 pub(super) struct KeeperStart {
     pub(super) id: RunId,
     pub(super) assignment: PodAssignment,
-    pub(super) guest: Guest,
+    pub(super) guest: SandboxKind,
 }
 
 pub(crate) fn main(console: Console) -> Result<()> {
@@ -42,6 +42,6 @@ pub(crate) fn main(console: Console) -> Result<()> {
     let run = Run::new(&home, database, lock, entry, request, credentials);
     trace::set_run(&run.trace);
     let starter = (Client::new(channel), attachment, true);
-    let volume = matches!(guest, Guest::PlainContainer { .. }).then(shared_volume);
+    let volume = matches!(guest, SandboxKind::PlainContainer { .. }).then(shared_volume);
     keep(run, launcher.into_container(container, volume), guest, starter, start_if_needed)
 }

@@ -32,7 +32,7 @@ use stowbox_model::variables::Variables;
 use stowbox_sandbox::{Channel, Container, Handshake};
 
 use super::calls::{Enrolment, PodAssignment, ServerCall, ServerClient};
-use crate::keeper::Guest;
+use crate::keeper::SandboxKind;
 use crate::placement::Placement;
 use crate::placement::local::Local;
 use crate::placement::process::own_program;
@@ -116,9 +116,9 @@ fn supervise(
     let outcome = match guest {
         Some(Handshake { container, variables, refusal }) => {
             let guest = match refusal {
-                None => Guest::Container { variables },
+                None => SandboxKind::Container { variables },
                 Some(_) => {
-                    Guest::PlainContainer { variables, program: program::command_in_guest() }
+                    SandboxKind::PlainContainer { variables, program: program::command_in_guest() }
                 }
             };
             pod.keep(&KeeperStart { id: pod.id.clone(), assignment, guest }, &container, &listener)

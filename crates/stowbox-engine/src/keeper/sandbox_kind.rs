@@ -7,7 +7,7 @@ use stowbox_sandbox::Spec;
 
 /// The kinds of sandbox.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Guest {
+pub(crate) enum SandboxKind {
     /// New namespaces beside the keeper.
     Namespaces,
     /// New namespaces inside a container that is running already, whose image has these variables.
@@ -17,7 +17,7 @@ pub(crate) enum Guest {
 }
 
 /// What a kind of sandbox can do.
-pub(super) struct GuestCapabilities<'a> {
+pub(super) struct SandboxCapabilities<'a> {
     /// It builds its own root with mounts. Otherwise the workspace's files are moved into place.
     pub(super) can_mount: bool,
     /// Its programs and libraries are the keeper's own, unless the run names an image.
@@ -28,13 +28,13 @@ pub(super) struct GuestCapabilities<'a> {
     pub(super) program: Option<&'a str>,
 }
 
-impl Guest {
-    pub(super) fn capabilities(&self) -> GuestCapabilities<'_> {
+impl SandboxKind {
+    pub(super) fn capabilities(&self) -> SandboxCapabilities<'_> {
         let program = match self {
             Self::Namespaces | Self::Container { .. } => None,
             Self::PlainContainer { program, .. } => Some(program.as_str()),
         };
-        GuestCapabilities {
+        SandboxCapabilities {
             can_mount: program.is_none(),
             has_host_programs: matches!(self, Self::Namespaces),
             has_own_process_count: program.is_none(),
