@@ -19,7 +19,7 @@ set -e
 export HOME=/tmp/node
 pip install --no-cache-dir --root-user-action=ignore --target "$HOME" 'py-rattler>=0.30,<0.31'
 PYTHONPATH=$HOME python3 - <<PYTHON
-import asyncio, rattler
+import asyncio, os, rattler
 
 async def install():
     machine = rattler.VirtualPackage.detect()
@@ -27,6 +27,8 @@ async def install():
     await rattler.install(packages, "/opt/node", show_progress=False)
 
 asyncio.run(install())
+# rattler's threads can abort an interpreter that is shutting down.
+os._exit(0)
 PYTHON
 ln -s /opt/node/bin/node /opt/node/bin/npm /opt/node/bin/npx /usr/local/bin/
 echo prefix=/usr/local >/opt/node/lib/node_modules/npm/npmrc
