@@ -47,9 +47,11 @@ impl TestEnv {
         if user.is_some() {
             // The build may be in a folder that only root can enter.
             env.binary = env.path("stowbox");
-            fs::hard_link(BINARY, &env.binary)
-                .or_else(|_| fs::copy(BINARY, &env.binary).map(drop))
-                .unwrap();
+            if fs::hard_link(BINARY, &env.binary).is_err() {
+                // A descriptor of ours could reach another test's child, and keep the copy busy.
+                let copied = Command::new("cp").arg(BINARY).arg(&env.binary).status().unwrap();
+                assert!(copied.success());
+            }
             chown(env.root.path(), user, user).unwrap();
         }
         env.make_folder("home");
