@@ -24,4 +24,5 @@ pub mod sandbox_api;
 pub mod secret;
 pub mod server;
 pub mod stored_record;
+pub mod thread;
 pub mod variables;

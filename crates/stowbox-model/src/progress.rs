@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
-use stowbox_git::forge::CommentCursor;
 use stowbox_git::{Delivery, HookSnapshot, RepoPath, Rescue};
 use stowbox_sandbox::{ProcessId, SubordinateIds};
 
 use super::error::{Error, Result};
+use super::thread::ThreadState;
 
 /// What was written into a workspace, and so belongs in no checkpoint and no commit.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -79,10 +79,9 @@ pub struct RunProgress {
     /// In a pod, when Kubernetes ends it. No deadline can be moved past this.
     pub last_deadline: Option<Timestamp>,
 
-    /// The tasks that the branch has been given, by earlier runs too.
-    pub tasks: Vec<String>,
-    /// The review comments that an agent has acted on, in earlier runs too.
-    pub comments_read: Option<CommentCursor>,
+    /// What the run's thread has done, in earlier runs too.
+    #[serde(flatten)]
+    pub thread: ThreadState,
 
     /// Every step that needs the workspace is done, so another sandbox may use it.
     #[serde(rename = "is_gathered")]
@@ -139,8 +138,7 @@ impl RunProgress {
         let old = std::mem::take(self);
         *self = Self {
             keeper: old.keeper,
-            tasks: old.tasks,
-            comments_read: old.comments_read,
+            thread: old.thread,
             failed_deliveries: old.failed_deliveries,
             left_queue_at: old.left_queue_at,
             uploaded_at: old.uploaded_at,

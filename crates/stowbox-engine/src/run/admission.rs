@@ -142,10 +142,9 @@ impl Admission {
             let sealed =
                 request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
             if let Some(earlier) = &request.internal.lineage.continues {
-                let RunProgress { tasks, comments_read, .. } = database.entry(earlier)?.progress;
-                (entry.progress.tasks, entry.progress.comments_read) = (tasks, comments_read);
+                entry.progress.thread = database.entry(earlier)?.progress.thread;
             }
-            entry.progress.tasks.extend(request.job.task.clone());
+            entry.progress.thread.tasks.extend(request.job.task.clone());
             on_start(database, &mut entry, &request, &credentials)?;
             database.insert_run(&entry, &request.without_variables(), sealed.as_deref())
         };

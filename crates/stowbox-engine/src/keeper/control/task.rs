@@ -64,7 +64,7 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
         (record.task, record.check, record.last_words) = (Some(request.title()), None, None);
         // This error stays unless the task ends before the sandbox does.
         record.error = Some(Error::new(ErrorKind::Failed, "its last task was cut short"));
-        entry.progress.tasks.extend(request.job.task.clone());
+        entry.progress.thread.tasks.extend(request.job.task.clone());
     })?;
 
     let (request, variables, attachment) = (&request, &variables, &attachment);
@@ -82,7 +82,7 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
         run.amend(|entry| {
             let Record { task, check, last_words, error, .. } = before.record;
             entry.record = Record { task, check, last_words, error, ..entry.record.clone() };
-            entry.progress.tasks = before.progress.tasks;
+            entry.progress.thread.tasks = before.progress.thread.tasks;
         });
     })?;
     let outcome = |record| as_ended(record, &job, &end);

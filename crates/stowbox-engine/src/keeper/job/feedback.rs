@@ -30,7 +30,7 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     };
 
     let (mut tasks, warnings) =
-        run.read(|entry| (entry.progress.tasks.clone(), entry.record.warnings.clone()));
+        run.read(|entry| (entry.progress.thread.tasks.clone(), entry.record.warnings.clone()));
     tasks.truncate(tasks.len().saturating_sub(task.iter().len()));
     let mut add = |heading: &str, items: Vec<String>| {
         if !items.is_empty() {
@@ -52,7 +52,7 @@ fn new_comments(job: &JobRunner) -> Result<Option<(Vec<Comment>, CommentCursor)>
     let forge = origin.map(|origin| origin.forge()).transpose()?.flatten();
     let Some((forge, branch)) = forge.zip(run.request.git.branch.as_ref()) else { return Ok(None) };
     let Some(pull_request) = forge.find(branch.as_str())? else { return Ok(None) };
-    let cursor = run.read(|entry| entry.progress.comments_read.clone()).unwrap_or_default();
+    let cursor = run.read(|entry| entry.progress.thread.comments_read.clone()).unwrap_or_default();
     let new = forge.new_comments(pull_request.number, &cursor)?;
     let count = new.comments.len();
     job.client.note(&format!("New review comments on {}: {count}", pull_request.url));

@@ -51,7 +51,7 @@ impl AgentRunner {
         let feedback = feedback::gather(job, self.session.is_some())?;
         let end = self.turn(job, &feedback.prompt)?;
         if end.exit_code == Some(0) && feedback.comments_read.is_some() {
-            run.amend(|entry| entry.progress.comments_read = feedback.comments_read);
+            run.amend(|entry| entry.progress.thread.comments_read = feedback.comments_read);
         }
         Ok(end)
     }

@@ -1,11 +1,11 @@
 //! The finisher's steps that use the remote: the push and the pull request.
 
-use stowbox_git::forge::{CheckResult, PullRequestSpec, RunSummary, describe};
 use stowbox_git::{Delivery, Rescue, RunRepo};
 use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_model::notes::Notes;
 use stowbox_model::record::Record;
 
+use super::pull_request;
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 
@@ -34,7 +34,7 @@ pub(super) fn deliver(
     }
     if !progress.is_proposed && !run.request.git.no_pr {
         let reason = incomplete_reason.or_else(|| rescue.unfinished.map(|it| it.to_string()));
-        open_pull_request(run, &origin, reason, notes)?;
+        pull_request::open_or_update(run, &origin, reason, notes)?;
     }
     Ok(())
 }
@@ -65,61 +65,4 @@ pub(super) fn note_delivery(record: &mut Record, delivery: &Delivery) {
     if let Some((reason, head)) = delivery.diverted.zip(delivery.head.as_ref()) {
         record.warn(format_args!("the work is on {}, because {reason}", head.name));
     }
-}
-
-fn open_pull_request(
-    run: &Run,
-    origin: &Origin,
-    incomplete_reason: Option<String>,
-    notes: Notes,
-) -> Result<()> {
-    let record = run.record();
-    // Work that was pushed straight to its base has nothing to be merged into.
-    let ends =
-        record.branch.as_ref().zip(record.base.as_ref()).filter(|(branch, base)| branch != base);
-    let Some(((branch, base), forge)) = ends.zip(origin.forge()?) else { return Ok(()) };
-    let is_retry = run.read(|entry| entry.progress.failed_deliveries > 0);
-    let later = if is_retry { run.later_runs()? } else { Vec::new() };
-    if let Some(later) =
-        later.into_iter().find(|later| later.branch == record.branch && later.draft.is_some())
-    {
-        // The pull request describes that run's work, of which this is an earlier state.
-        return run.update(|entry| {
-            (entry.record.pull_request, entry.progress.is_proposed) = (later.pull_request, true)
-        });
-    }
-    notes("Opening the pull request");
-
-    let tasks = run.read(|entry| entry.progress.tasks.join("\n\nThen: "));
-    let draft_reason =
-        incomplete_reason.map(|clause| format!("This is a draft, because {clause}."));
-    let side_branches =
-        record.side_branches.iter().map(|side| format!("more work is on the branch {}", side.name));
-    let remarks: Vec<String> = record.warnings.iter().cloned().chain(side_branches).collect();
-    let summary = RunSummary {
-        task: &if tasks.trim().is_empty() { run.request.title() } else { tasks },
-        final_message: record.last_words.as_deref(),
-        run_id: run.id.as_str(),
-        draft_reason: draft_reason.as_deref(),
-        check: record.check.as_ref().map(|check| CheckResult {
-            command: &check.command,
-            passed: check.passed,
-            output: &check.output,
-        }),
-        notes: &remarks,
-    };
-    let description = describe(&summary, &run.scanner()?);
-    let draft = run.request.git.draft || draft_reason.is_some();
-    let spec = PullRequestSpec {
-        branch: branch.as_str(),
-        base: base.as_str(),
-        title: &description.title,
-        body: &description.body,
-        draft,
-    };
-    let pull_request = run.effect("pull-request", || forge.open_or_update(&spec))?;
-    run.update(|entry| {
-        (entry.record.pull_request, entry.record.draft) = (Some(pull_request.url), Some(draft));
-        entry.progress.is_proposed = true;
-    })
 }

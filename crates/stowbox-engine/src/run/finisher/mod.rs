@@ -6,7 +6,9 @@
 //! Invariant: nothing reads or rewrites the workspace until every guest on record has ended.
 
 mod deliver;
+mod description;
 pub(crate) mod on_finish;
+mod pull_request;
 mod retention;
 mod save;
 

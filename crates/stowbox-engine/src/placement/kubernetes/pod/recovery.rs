@@ -41,8 +41,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
         entry.progress = RunProgress {
             made_workspace: earlier.made_workspace && saved.is_empty(),
             has_run: true,
-            tasks: earlier.tasks,
-            comments_read: earlier.comments_read,
+            thread: earlier.thread,
             installed: earlier.installed,
             injected: earlier.injected,
             is_chosen: earlier.is_chosen,

@@ -1,0 +1,14 @@
+//! What the runs of a thread hand on to one another.
+
+use serde::{Deserialize, Serialize};
+use stowbox_git::forge::CommentCursor;
+
+/// The state of a thread. Each run starts with a copy of its predecessor's.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ThreadState {
+    /// The tasks that the branch has been given.
+    pub tasks: Vec<String>,
+    /// The review comments that an agent has acted on.
+    pub comments_read: Option<CommentCursor>,
+}
