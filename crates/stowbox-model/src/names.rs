@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Cannot, Error, Result};
 
 /// The id of a sandbox or run: twelve hexadecimal digits.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct RunId(pub String);
 
 impl RunId {

@@ -27,6 +27,10 @@ pub const EXIT_TIMED_OUT: i32 = 124;
 pub struct Record {
     /// Its id.
     pub id: RunId,
+    /// The same for all runs that continue one another: the id of the first.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub thread: RunId,
     /// The workspace that it works on.
     pub workspace: WorkspaceName,
     /// The project that it belongs to.
@@ -134,6 +138,7 @@ impl Record {
     pub fn new(id: RunId, workspace: WorkspaceName, request: &RunRequest) -> Self {
         let created_at = Timestamp::now();
         Self {
+            thread: id.clone(),
             id,
             workspace,
             project: request.sandbox.project.clone(),

@@ -38,13 +38,20 @@ pub fn serialize<S: Serializer>(record: &impl Borrow<Record>, to: S) -> Result<S
 
 /// Reads a record in its stored form, for `#[serde(with)]`.
 pub fn deserialize<'de, D: Deserializer<'de>, R: From<Record>>(from: D) -> Result<R, D::Error> {
-    StoredRecord::deserialize(from).map(R::from)
+    let mut record = StoredRecord::deserialize(from)?;
+    // Version 0.1.0 wrote no thread. The database has a column that overrides this guess.
+    if record.thread == RunId::default() {
+        record.thread = record.continues.as_ref().unwrap_or(&record.id).clone();
+    }
+    Ok(record.into())
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Record")]
 struct StoredRecord {
     id: RunId,
+    #[serde(default)]
+    thread: RunId,
     workspace: WorkspaceName,
     project: Option<String>,
     labels: BTreeMap<String, String>,
@@ -113,8 +120,9 @@ mod tests {
         "network":{"reached":[],"refused":[],"unlisted":0},"published":[],"warnings":[]}"#;
 
     #[test]
-    fn a_released_record_is_written_back_byte_for_byte() {
+    fn a_released_record_is_written_back_with_only_its_thread_added() {
         let record: Record = from_json(RELEASED).unwrap();
-        assert_eq!(to_json(&record).unwrap(), RELEASED.replace([' ', '\n'], ""));
+        let written = to_json(&record).unwrap().replace(r#""thread":"7903b5c1a960","#, "");
+        assert_eq!(written, RELEASED.replace([' ', '\n'], ""));
     }
 }

@@ -1503,6 +1503,10 @@ export interface RunRecord {
    * The task.
    */
   task: string | null;
+  /**
+   * The same for all runs that continue one another: the id of the first.
+   */
+  thread: RunId;
   usage: Usage | null;
   /**
    * What the user should know, such as files that stayed behind.

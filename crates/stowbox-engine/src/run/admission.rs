@@ -142,7 +142,10 @@ impl Admission {
             let sealed =
                 request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
             if let Some(earlier) = &request.internal.lineage.continues {
-                entry.progress.thread = database.entry(earlier)?.progress.thread;
+                let thread = database.entry(earlier)?.record.thread;
+                let latest = database.runs_of_thread(&thread)?.into_iter().next();
+                entry.progress.thread = latest.map(|it| it.progress.thread).unwrap_or_default();
+                entry.record.thread = thread;
             }
             entry.progress.thread.tasks.extend(request.job.task.clone());
             on_start(database, &mut entry, &request, &credentials)?;

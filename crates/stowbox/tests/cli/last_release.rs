@@ -200,7 +200,7 @@ fn a_breaking_migration_is_refused_until_the_old_keeper_is_gone() {
         kill_keeper(&record);
         env.stowbox(&["sweep"]).success();
         scene.assert_delivered(&env.show(id), &["README.md", "committed", "loose"]);
-        scene.release(&["ps"]).exits_with(1).says("has format 8");
+        scene.release(&["ps"]).exits_with(1).says("has format 9");
     }
 }
 

@@ -18,6 +18,7 @@ mod runs;
 mod secrets;
 mod server;
 mod sqlite;
+mod threads;
 mod workspaces;
 
 use serde::Serialize;

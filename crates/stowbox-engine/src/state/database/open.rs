@@ -24,6 +24,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("0005_mail.sql"),
     include_str!("0006_e2b.sql"),
     include_str!("0007_cluster.sql"),
+    include_str!("0008_threads.sql"),
 ];
 
 /// The first line of a migration that older programs can ignore: a new table, a plain index, or a
@@ -73,6 +74,7 @@ impl Database {
                 self.refuse_if_keepers_run(home)?;
             }
             pending.iter().try_for_each(|sql| self.change_schema(sql))?;
+            self.join_threads()?;
             self.change_schema(&format!(
                 "CREATE TABLE IF NOT EXISTS stowbox_migrations (applied BIGINT NOT NULL);
                  DELETE FROM stowbox_migrations; INSERT INTO stowbox_migrations VALUES ({})",
@@ -212,8 +214,10 @@ mod tests {
     fn check_additive_migrations(it: Installation) {
         let (database, format) = (&it.database, it.database.format().unwrap());
         let _keeper = it.home.lock(Lock::Run(&it.entry.record.id)).unwrap();
-        // The last release stored no count.
-        database.change_schema("DROP TABLE stowbox_migrations").unwrap();
+        // The last release stored no count, and no thread.
+        let undo = "DROP TABLE stowbox_migrations; DROP INDEX runs_by_thread;
+                    ALTER TABLE runs DROP COLUMN thread";
+        database.change_schema(undo).unwrap();
         it.open_with(&[NEW_COLUMN]).unwrap();
         database.execute("UPDATE runs SET colour = 'red'", params![]).unwrap();
 

@@ -24,9 +24,11 @@ impl Database {
     }
 
     fn e2b_sandboxes_where(&self, condition: &str, params: Params) -> Result<Vec<E2bSandbox>> {
-        let query =
-            format!("SELECT row, record FROM workspace_roles JOIN runs ON id = run {condition}");
-        let read = |row: &Row| Ok(E2bSandbox { stored: row.json(0)?, record: row.record(1)? });
+        let query = format!(
+            "SELECT record, thread, row FROM workspace_roles JOIN runs ON id = run {condition}"
+        );
+        let read =
+            |row: &Row| Ok(E2bSandbox { stored: row.json(2)?, record: self.record_in(row)? });
         self.query(&query, params)?.iter().map(read).collect()
     }
 }

@@ -34,8 +34,8 @@ impl Database {
     ) -> Result<()> {
         let Entry { record, progress } = entry;
         self.execute(
-            "INSERT INTO runs (id, workspace, state, created_at, request, record, progress, sealed, project)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+            "INSERT INTO runs (id, workspace, state, created_at, request, record, progress, sealed, project, thread)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
             params![
                 record.id,
                 record.workspace,
@@ -46,6 +46,7 @@ impl Database {
                 to_json(progress)?,
                 sealed,
                 record.project,
+                record.thread,
             ],
         )?;
         Ok(())
@@ -64,7 +65,7 @@ impl Database {
     }
 
     pub(crate) fn entry(&self, id: &RunId) -> Result<Entry> {
-        let query = "SELECT record, progress FROM runs WHERE id = $1";
+        let query = "SELECT record, thread, progress FROM runs WHERE id = $1";
         self.entries(query, params![id])?.pop().ok_or_else(|| no_such_run(id.as_str()))
     }
 
@@ -95,7 +96,7 @@ impl Database {
     /// Finds the run whose id starts with `name`, or the latest on the workspace of that name.
     /// With a `project`, no other project's runs are seen.
     pub(crate) fn find_run(&self, name: &str, project: Option<&str>) -> Result<Record> {
-        let query = "SELECT record FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> ''
+        let query = "SELECT record, thread FROM runs WHERE id >= $1 AND id < $1 || 'g' AND $1 <> ''
                          AND ($2 = '' OR project = $2) LIMIT 5";
         let mut matches: Vec<Record> =
             self.records(query, params![name, project.unwrap_or_default()])?;
@@ -124,14 +125,15 @@ impl Database {
 
     /// Returns the run whose sandbox is on `workspace`.
     pub(crate) fn active_run(&self, workspace: &WorkspaceName) -> Result<Option<Record>> {
-        let query = "SELECT record FROM runs
+        let query = "SELECT record, thread FROM runs
                      WHERE workspace = $1 AND state IN ('starting', 'running', 'finishing')";
         Ok(self.records(query, params![workspace])?.pop())
     }
 
     /// Returns every run that has been on `workspace`, newest first.
     pub(crate) fn runs_on(&self, workspace: &WorkspaceName) -> Result<Vec<Entry>> {
-        let query = "SELECT record, progress FROM runs WHERE workspace = $1 AND state <> 'queued'
+        let query =
+            "SELECT record, thread, progress FROM runs WHERE workspace = $1 AND state <> 'queued'
                      ORDER BY created_at DESC";
         self.entries(query, params![workspace])
     }
@@ -144,7 +146,8 @@ impl Database {
         count: usize,
     ) -> Result<Vec<Record>> {
         let (time, id) = before.map_or((i64::MAX, String::new()), |(time, id)| (time, id.0));
-        let mut query = "SELECT record FROM runs WHERE (created_at, id) < ($1, $2)".to_owned();
+        let mut query =
+            "SELECT record, thread FROM runs WHERE (created_at, id) < ($1, $2)".to_owned();
         let mut values: Vec<&dyn ToValue> = vec![&time, &id, &count];
         if !filter.states.is_empty() {
             query += &format!(" AND state IN ({})", listed(&filter.states));
@@ -175,7 +178,8 @@ impl Database {
 
     /// Returns the runs that are not done, oldest first.
     pub(crate) fn unfinished_runs(&self) -> Result<Vec<Entry>> {
-        let query = "SELECT record, progress FROM runs WHERE state <> 'done' ORDER BY created_at";
+        let query =
+            "SELECT record, thread, progress FROM runs WHERE state <> 'done' ORDER BY created_at";
         self.entries(query, params![])
     }
 
@@ -194,7 +198,7 @@ impl Database {
     }
 
     pub(crate) fn all_records(&self) -> Result<Vec<Record>> {
-        self.records("SELECT record FROM runs ORDER BY created_at", params![])
+        self.records("SELECT record, thread FROM runs ORDER BY created_at", params![])
     }
 
     /// Returns the runs in `state` whose due time has come.
@@ -213,11 +217,23 @@ impl Database {
     }
 
     fn records(&self, query: &str, params: Params) -> Result<Vec<Record>> {
-        self.query(query, params)?.iter().map(|row| row.record(0)).collect()
+        self.query(query, params)?.iter().map(|row| self.record_in(row)).collect()
     }
 
-    fn entries(&self, query: &str, params: Params) -> Result<Vec<Entry>> {
-        let read = |row: &Row| Ok(Entry { record: row.record(0)?, progress: row.json(1)? });
+    /// Reads a row that starts with the columns `record` and `thread`.
+    pub(super) fn record_in(&self, row: &Row) -> Result<Record> {
+        let mut record = row.record(0)?;
+        let mut thread: Option<RunId> = row.get(1)?;
+        if thread.is_none() {
+            self.join_threads()?;
+            thread = self.thread_of(&record.id)?;
+        }
+        record.thread = thread.unwrap_or(record.thread);
+        Ok(record)
+    }
+
+    pub(super) fn entries(&self, query: &str, params: Params) -> Result<Vec<Entry>> {
+        let read = |row: &Row| Ok(Entry { record: self.record_in(row)?, progress: row.json(2)? });
         self.query(query, params)?.iter().map(read).collect()
     }
 }

@@ -71,14 +71,17 @@ impl Database {
 
     /// Returns some of those that are due, with its record.
     pub(crate) fn due_webhooks(&self) -> Result<Vec<(PendingWebhook, Record)>> {
-        let query = "SELECT run, tries, webhook.due_at, has_told_of_end, record
+        let query = "SELECT record, thread, run, tries, webhook.due_at, has_told_of_end
                      FROM announcements AS webhook CROSS JOIN runs
                      WHERE runs.id = webhook.run AND webhook.due_at <= $1
                          AND (state = 'done' OR (state = 'undelivered' AND has_told_of_end = 0))
                      ORDER BY webhook.due_at LIMIT 100";
         let read = |row: &Row| {
-            let (run, tries, due_at) = (row.get(0)?, row.get(1)?, row.get(2)?);
-            Ok((PendingWebhook { run, tries, due_at, is_end_sent: row.get(3)? }, row.record(4)?))
+            let (run, tries, due_at) = (row.get(2)?, row.get(3)?, row.get(4)?);
+            Ok((
+                PendingWebhook { run, tries, due_at, is_end_sent: row.get(5)? },
+                self.record_in(row)?,
+            ))
         };
         self.query(query, params![Timestamp::now()])?.iter().map(read).collect()
     }
