@@ -31,6 +31,8 @@ pub enum Error {
     InvalidPath { path: String },
     #[error("{path:?} is a pattern, and only files and folders can be named")]
     Pattern { path: String },
+    #[error("cannot sign commits with {key}: {detail}")]
+    CannotSign { key: String, detail: String },
     #[error("the git credential holds a line break or a NUL")]
     InvalidCredential,
     #[error(transparent)]
@@ -97,6 +99,10 @@ impl Error {
             }
             Self::PrivateAddress { .. } => {
                 "`server.allow_private` lists the private hosts that callers may name."
+            }
+            Self::CannotSign { .. } => {
+                "`git.signing_key` takes an SSH key's path or a GPG key's id. Unlock a key that has \
+                 a passphrase first, with ssh-add or gpg-agent."
             }
             Self::EmptyRemote { .. } => "Push a first commit to it, then run again.",
             Self::NoDefaultBranch { .. } | Self::UnknownBase { .. } => {

@@ -16,11 +16,11 @@
 //! A module uses only those listed before it. The modules in a folder form no cycle either.
 //!
 //! 1. Data and parsing: `error`, `names`, `text`, `repo_path`, `refs`, `tree`, `gitdir`, `remote`,
-//!    `report`, `byproducts`, `ci`, `secrets`, `policy`.
-//! 2. Running git and calling forges: `process`, `git_sandbox`, `forge`, `host`, `mirror`.
+//!    `report`, `byproducts`, `ci`, `secrets`, `policy`, `commit_rules`.
+//! 2. Running git and calling forges: `process`, `git_sandbox`, `forge`, `host`, `user`, `mirror`.
 //! 3. The run's repository: `state_file`, `repo`.
-//! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `validate`, `push`,
-//!    `local_secrets`.
+//! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `rewrite`, `validate`,
+//!    `push`, `local_secrets`.
 //! 5. The phases of a run: `checkout`, `rescue`, `resume`, `gateway`, `sandbox_config`, `in_place`.
 //!
 //! Invariant: once an agent has had a `.git`, git runs on it only in a [`GitSandbox`].
@@ -30,6 +30,7 @@
 mod byproducts;
 mod checkout;
 mod ci;
+mod commit_rules;
 mod error;
 pub mod forge;
 mod gateway;
@@ -52,6 +53,7 @@ mod repo_path;
 mod report;
 mod rescue;
 mod resume;
+mod rewrite;
 mod sandbox_config;
 pub mod secrets;
 mod state_file;
@@ -59,10 +61,12 @@ mod submodule;
 mod text;
 mod tree;
 mod trust;
+mod user;
 mod validate;
 
 pub use byproducts::{Byproducts, Step};
 pub use checkout::{Checkout, init_project};
+pub use commit_rules::{CommitRules, SigningKey};
 pub use error::{Error, Result};
 pub use gateway::{Gateway, StartGitSandbox};
 pub use git_sandbox::{GitSandbox, Location};

@@ -40,3 +40,13 @@ pub(crate) fn read_objects(
     oids.iter().try_for_each(&mut read_one).map_err(|source| batch.interrupted(source))?;
     batch.finish()?.success().map(drop)
 }
+
+/// Returns the values of a commit's header `name`, which ends with its space.
+pub(crate) fn commit_headers<'a>(raw: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let lines = raw.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty());
+    lines.filter_map(|line| line.strip_prefix(name.as_bytes()))
+}
+
+pub(crate) fn commit_message(raw: &[u8]) -> &[u8] {
+    memchr::memmem::find(raw, b"\n\n").map_or(&[], |end| &raw[end + 2..])
+}

@@ -92,7 +92,9 @@ impl RunRepo {
         let (diverted, label) = match progress.delivered.as_ref().or(continued) {
             Some(earlier) if !self.contains(commit, earlier)? => (Diverted::Rewound, "rewound"),
             _ => match self.merge(tip, commit)? {
-                Some(commit) => {
+                Some(merge) => {
+                    let rewritten = self.apply_commit_rules(&[&merge], refs, progress)?;
+                    let commit = rewritten.replacement(&merge).clone();
                     delivery.head = Some(Branch { name: branch.clone(), commit });
                     return Ok(delivery);
                 }

@@ -21,7 +21,8 @@ use crate::refs::Refs;
 use crate::state_file::{self, Alternate, PrivateGitDir, Progress, RepoSpec};
 use crate::text::revisions;
 use crate::{
-    BranchName, Byproducts, Error, HostGit, Identity, Mirrors, Oid, Remote, Result, Source,
+    BranchName, Byproducts, CommitRules, Error, HostGit, Identity, Mirrors, Oid, Remote, Result,
+    Source,
 };
 
 /// The options for [`RunRepo::create`].
@@ -47,6 +48,7 @@ pub struct RunRepo {
     pub(crate) host: HostGit,
     pub(crate) dir: PathBuf,
     pub(crate) spec: Arc<RepoSpec>,
+    pub(crate) commit_rules: Arc<CommitRules>,
     progress: Arc<Mutex<Progress>>,
     byproducts: Arc<Mutex<Byproducts>>,
 }
@@ -124,8 +126,8 @@ impl RunRepo {
 
     pub(crate) fn at(git: &HostGit, dir: &Path, spec: RepoSpec, progress: Progress) -> Self {
         let progress = Arc::new(Mutex::new(progress));
-        let (spec, byproducts) = (Arc::new(spec), Arc::default());
-        Self { host: git.clone(), dir: dir.to_owned(), spec, progress, byproducts }
+        let (spec, commit_rules, byproducts) = (Arc::new(spec), Arc::default(), Arc::default());
+        Self { host: git.clone(), dir: dir.to_owned(), spec, commit_rules, progress, byproducts }
     }
 
     /// Returns what the checkout or resume could not bring in: submodules and LFS content.

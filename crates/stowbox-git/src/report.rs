@@ -25,6 +25,12 @@ pub struct Rescue {
     pub work_remains: bool,
     /// Why the workspace's own branch could not be moved to the work. The work is safe even so.
     pub branch_not_updated: Option<String>,
+    /// What runs the project's hooks, such as `husky`, if the rescue committed without them.
+    #[serde(default)]
+    pub skipped_hooks: Option<String>,
+    /// Other people's commits, which the run's key does not sign.
+    #[serde(default)]
+    pub unsigned: Vec<Oid>,
 }
 
 impl Rescue {

@@ -97,8 +97,7 @@ impl SandboxConfig {
             let url = format!("http://127.0.0.1:{port}/{PROJECT}");
             project += LFS_SETTINGS;
             project += &format!("\turl = {url}/info/lfs\n\tpushurl = {url}/info/lfs\n");
-            let helper =
-                format!("#!/bin/sh\nno_proxy='*' NO_PROXY='*' exec git remote-http \"$1\" {url}\n");
+            let helper = include_str!("gateway/remote_helper.sh").replace("GATEWAY_URL", &url);
             add(&layout.bin.join("git-remote-stowbox"), helper, true);
         }
         if !injected.is_empty() {

@@ -11,6 +11,7 @@ const DELIVERY_NAMES: &[&str] = &[
     "CURL_CA_BUNDLE",
     "DBUS_SESSION_BUS_ADDRESS",
     "GL_HOST",
+    "GNUPGHOME",
     "HOME",
     "HTTPS_PROXY",
     "HTTP_PROXY",

@@ -55,7 +55,7 @@ impl Context {
         }
     }
 
-    /// Adds the inputs that a server cannot read: this folder's project, and the attachments.
+    /// Adds the inputs that a server cannot read: this folder's project, who asks, and the attachments.
     pub(crate) fn for_server(&self, mut launch: LaunchRequest) -> Result<LaunchRequest> {
         let has_job = !matches!(launch, LaunchRequest::Sandbox(_));
         let (options, is_new) = match &mut launch {
@@ -68,6 +68,13 @@ impl Context {
         let engine = self.local_engine()?;
         options.attach.iter().try_for_each(|path| engine.host().resolve_path(path).map(drop))?;
         options.attachments = read_attachments(&std::mem::take(&mut options.attach))?;
+        if is_new && options.co_author.is_none() {
+            // A run that names its project or continues another does without this folder's settings.
+            let mut own = engine.defaults().unwrap_or_default();
+            own.work_on(options.repo.clone(), None);
+            let user = || engine.host().git_user(&own).map(|user| user.to_string());
+            options.co_author = own.git.commits.co_author.clone().or_else(user);
+        }
         if is_new && options.project.is_none() && options.continues.is_none() {
             let own = engine.defaults()?;
             options.project = own.sandbox.project;

@@ -7,3 +7,4 @@ pub mod http;
 pub(crate) mod request_paths;
 pub(crate) mod secrets;
 pub mod settings;
+pub(crate) mod signing_key;

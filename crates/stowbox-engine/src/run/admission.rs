@@ -18,7 +18,7 @@ use super::workspace::Workspace;
 use super::{agents, limits, owner, secrets};
 use crate::config::credentials::Credentials;
 use crate::config::exposed::{DetectedSecret, Filters};
-use crate::config::{host_paths, request_paths};
+use crate::config::{host_paths, request_paths, signing_key};
 use crate::state::crash;
 use crate::state::database::{Database, Entry, WorkspaceRow};
 use crate::state::home::{Guard, Home, Lock};
@@ -59,6 +59,7 @@ impl Admission {
         request.git.identity()?;
         limits::admit(&home, &request.sandbox.limits)?;
         request_paths::resolve(&mut request, &credentials.cwd, &home)?;
+        signing_key::check_out_of_reach(&request, &credentials.variables)?;
         request_paths::check_on_finish(&request, &home, &credentials.cwd, &credentials.variables)?;
         let store =
             history::open_store(&home, request.sandbox.store.as_deref(), &credentials.variables)?;

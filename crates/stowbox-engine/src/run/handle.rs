@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
 use secrecy::{ExposeSecret, SecretString};
 use stowbox_egress::Masker;
 use stowbox_git::secrets::{Kind, Scanner};
-use stowbox_git::{HostGit, Remote, RunRepo};
+use stowbox_git::{CommitRules, HostGit, Remote, RunRepo};
 use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use stowbox_model::names::RunId;
 use stowbox_model::record::Record;
@@ -220,9 +220,18 @@ impl Run {
     /// it may be in use, so one that is open already is taken.
     pub(crate) fn repo(&self, open: Option<&RunRepo>) -> Result<Option<RunRepo>> {
         match (open, self.origin()?) {
-            (None, Some(origin)) => Ok(RunRepo::open(&origin.git(), &self.git_folder())?),
+            (None, Some(origin)) => {
+                let (repo, rules) =
+                    (RunRepo::open(&origin.git(), &self.git_folder())?, self.commit_rules()?);
+                Ok(repo.map(|repo| repo.with_commit_rules(rules)))
+            }
             _ => Ok(open.cloned()),
         }
+    }
+
+    /// Returns the trailers and the signature that the run's commits get.
+    pub(crate) fn commit_rules(&self) -> Result<CommitRules> {
+        self.request.git.commit_rules(self.read(|entry| entry.record.created_at))
     }
 
     /// Returns the masker for the run's output.

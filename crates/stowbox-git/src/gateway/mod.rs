@@ -7,6 +7,7 @@ mod http;
 mod in_flight;
 mod lfs;
 mod receive;
+mod rewritten;
 mod source;
 mod wire;
 
@@ -178,13 +179,18 @@ impl Server {
             let call = call.env("GIT_PROTOCOL", if version_2 { "version=2" } else { "" });
             call.start(io::Cursor::new(request)).map_err(io::Error::other)
         };
-        match (method.as_str(), path) {
-            ("GET", "info/refs?service=git-upload-pack") => self.refreshed(repo, stream, |_| {
-                let header =
-                    if version_2 { Vec::new() } else { wire::service_header("git-upload-pack") };
-                let refs = upload_pack(&["--advertise-refs"], Vec::new())?;
-                answer("upload-pack-advertisement", &mut header.as_slice().chain(refs))
-            }),
+        let advertise = || {
+            let header =
+                if version_2 { Vec::new() } else { wire::service_header("git-upload-pack") };
+            let refs = upload_pack(&["--advertise-refs"], Vec::new())?;
+            answer("upload-pack-advertisement", &mut header.as_slice().chain(refs))
+        };
+        let after_push = path.strip_prefix(rewritten::PATH);
+        match (method.as_str(), after_push.unwrap_or(path)) {
+            ("GET", "info/refs?service=git-upload-pack") if after_push.is_some() => advertise(),
+            ("GET", "info/refs?service=git-upload-pack") => {
+                self.refreshed(repo, stream, |_| advertise())
+            }
             ("GET", "info/refs?service=git-receive-pack") => self.refreshed(repo, stream, |refs| {
                 let refs = wire::advertisement(&refs, repo.spec.format);
                 answer("receive-pack-advertisement", &mut refs.as_slice())
@@ -221,7 +227,8 @@ impl Server {
         then: impl FnOnce(Refs) -> io::Result<()>,
     ) -> io::Result<()> {
         let lock = repo.progress();
-        let refs = repo.list_remote().and_then(|listing| repo.update(listing));
+        let listing = rewritten::forget(repo).and_then(|()| repo.list_remote());
+        let refs = listing.and_then(|listing| repo.update(listing));
         drop(lock);
         match refs {
             Ok(refs) => then(refs),

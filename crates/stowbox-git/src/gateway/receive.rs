@@ -3,13 +3,14 @@
 use std::io::{self, Read};
 
 use super::in_flight::InFlight;
+use super::rewritten;
 use super::wire::{Command, Push};
 use crate::gitdir;
 use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::state_file::Progress;
 use crate::validate::ContentSource;
-use crate::{Branch, BranchName, Policy, Reason, Result, RunRepo};
+use crate::{Branch, BranchName, Oid, Policy, Reason, Result, RunRepo};
 
 /// The limit on the total size of a run's pushes on the host's disk.
 const MAX_RECEIVED: u64 = 2 << 30;
@@ -92,9 +93,11 @@ impl PushHandler<'_> {
         let mut progress = repo.progress();
         for (command, decision) in push.commands.iter().zip(decisions) {
             let Ok(update) = decision else { continue };
-            let refs = repo.refs()?;
+            let (refs, original) = (repo.refs()?, update.commit.clone());
             let outcome = match self.refusal_reason(command, update, &refs, &progress) {
-                Ok(None) => self.forward(update, refs, &mut progress).map(|()| None),
+                Ok(None) => (self.forward(update, refs, &mut progress))
+                    .and_then(|()| rewritten::announce(repo, &original, &update.commit))
+                    .map(|()| None),
                 other => other,
             };
             if let Some(why) = outcome.unwrap_or_else(|error| Some(error.explain())) {
@@ -104,10 +107,11 @@ impl PushHandler<'_> {
         Ok(())
     }
 
+    /// Checks `update`, and gives it the commit that may be pushed.
     fn refusal_reason(
         &mut self,
         command: &Command,
-        update: &Branch,
+        update: &mut Branch,
         refs: &Refs,
         progress: &Progress,
     ) -> Result<Option<String>> {
@@ -115,7 +119,7 @@ impl PushHandler<'_> {
         if command.old.as_ref() != refs.branch(name) {
             return Ok(Some(format!("{name} has moved; fetch first")));
         }
-        let validation = self.repo.validate(&[commit], refs, self.policy, self.source)?;
+        let validation = self.repo.validate(&[&*commit], refs, self.policy, self.source)?;
         if let Some((_, first)) = validation.violations().next() {
             let violations = validation.violations().take(MAX_VIOLATIONS_SHOWN);
             self.notes.extend(
@@ -133,6 +137,7 @@ impl PushHandler<'_> {
             });
             return Ok(Some(first.to_string()));
         }
+        self.apply_commit_rules(commit, refs, progress)?;
         match RunRepo::protected_tip(name, refs, progress) {
             Some(protected_tip) if !self.repo.contains(commit, protected_tip)? => {
                 Ok(Some(format!(
@@ -141,6 +146,29 @@ impl PushHandler<'_> {
             }
             _ => Ok(None),
         }
+    }
+
+    fn apply_commit_rules(
+        &mut self,
+        tip: &mut Oid,
+        refs: &Refs,
+        progress: &Progress,
+    ) -> Result<()> {
+        let rewritten = self.repo.apply_commit_rules(&[tip], refs, progress)?;
+        for commit in &rewritten.unsigned {
+            self.notes.push(format!(
+                "stowbox: {}: has another author, so it is not signed",
+                commit.short()
+            ));
+        }
+        if let Some(new) = rewritten.replacements.get(tip) {
+            let (old, short) = (tip.short(), new.short());
+            self.notes.push(format!(
+                "stowbox: {old} is pushed as {short}, with its trailers and any signature."
+            ));
+            tip.clone_from(new);
+        }
+        Ok(())
     }
 
     fn forward(&mut self, update: &Branch, refs: Refs, progress: &mut Progress) -> Result<()> {

@@ -241,6 +241,12 @@ impl HostCommand {
         self
     }
 
+    /// Starts in `folder` and finds the repository from there, as the user's own git would.
+    pub(crate) fn in_checkout(mut self, folder: &Path) -> Self {
+        self.command.env_remove("GIT_DIR").current_dir(folder);
+        self
+    }
+
     pub(crate) fn config(mut self, key: &str, value: &str) -> Self {
         let index = self.settings;
         self.settings += 1;

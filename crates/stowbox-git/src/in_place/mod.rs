@@ -23,8 +23,8 @@ use crate::refs::Refs;
 use crate::state_file::{Alternate, Progress, RepoSpec};
 use crate::text::records;
 use crate::{
-    BranchName, Delivery, Error, GitSandbox, HostGit, Identity, Layout, Mount, Oid, Policy, Remote,
-    Rescue, Result, RunRepo, Source,
+    BranchName, CommitRules, Delivery, Error, GitSandbox, HostGit, Identity, Layout, Mount, Oid,
+    Policy, Remote, Rescue, Result, RunRepo, Source,
 };
 
 /// A run in a folder that has a `.git`.
@@ -94,6 +94,12 @@ impl InPlace {
     /// Opens what an earlier process made in `dir`, or returns `None` if it did not get that far.
     pub fn open(git: &HostGit, dir: &Path) -> Result<Option<Self>> {
         Ok(RunRepo::open(git, dir)?.map(|repo| Self { repo }))
+    }
+
+    /// Applies `rules` to the commits that are collected.
+    #[must_use]
+    pub fn with_commit_rules(self, rules: CommitRules) -> Self {
+        Self { repo: self.repo.with_commit_rules(rules) }
     }
 
     /// Returns the run's own repository, whose remote is the folder's.

@@ -25,6 +25,8 @@ pub(super) struct Gathered {
     /// The violations, each with the commit that it was removed from.
     pub(super) removed: Vec<(Oid, Withheld)>,
     rebuilt: Rebuilt,
+    /// Other people's commits that lack the signature which the run's own have.
+    unsigned: Vec<Oid>,
 }
 
 impl Project<'_> {
@@ -78,7 +80,17 @@ impl Project<'_> {
         self.export(&commits)?;
         let store = ProjectStore { project: self, upload_failure };
         let validation = repo.validate(&commits, refs, policy, &store)?;
-        let rebuilt = validation.rebuild(repo, policy)?;
+        let mut rebuilt = validation.rebuild(repo, policy)?;
+
+        let mut kept = Refs::default();
+        let removed_work = validation.violations().any(|(_, what)| what.reason.is_work());
+        let originals = self.state.head.iter().chain(tips.clone().map(|tip| &tip.commit));
+        for commit in originals.filter(|it| removed_work && rebuilt.replacement(it) != *it) {
+            kept.0.insert(format!("{WITHHELD_REFS}{commit}"), commit.clone());
+        }
+        let allowed: Vec<_> = commits.iter().map(|commit| rebuilt.replacement(commit)).collect();
+        let rewritten = repo.apply_commit_rules(&allowed, refs, progress)?;
+        rebuilt.follow(&rewritten);
 
         // If the agent ends with someone else's commit checked out, that commit is not its work.
         let mut work = rebuilt.replacement(top);
@@ -91,12 +103,6 @@ impl Project<'_> {
             work = own;
         }
 
-        let mut kept = Refs::default();
-        let removed_work = validation.violations().any(|(_, what)| what.reason.is_work());
-        let originals = self.state.head.iter().chain(tips.clone().map(|tip| &tip.commit));
-        for commit in originals.filter(|it| removed_work && rebuilt.replacement(it) != *it) {
-            kept.0.insert(format!("{WITHHELD_REFS}{commit}"), commit.clone());
-        }
         let mut sides = BTreeMap::new();
         let mut seen = BTreeSet::from([work]);
         for tip in tips {
@@ -140,6 +146,7 @@ impl Project<'_> {
                 .map(|(commit, what)| (commit.clone(), what.clone()))
                 .collect(),
             rebuilt,
+            unsigned: rewritten.unsigned,
         })
     }
 }
@@ -171,6 +178,11 @@ impl Gathered {
         self.side_branches.iter().map(|side| &side.commit).chain([&self.work])
     }
 
+    /// Returns the commit that the project gets in place of `commit`.
+    pub(super) fn replacement(&self, commit: &Oid) -> Oid {
+        self.rebuilt.replacement(commit).clone()
+    }
+
     fn reaches(&self, repo: &RunRepo, commit: &Oid) -> Result<bool> {
         self.tips().try_fold(false, |found, tip| Ok(found || repo.contains(tip, commit)?))
     }
@@ -194,7 +206,7 @@ impl Gathered {
                 (!conflicted.is_empty()).then_some(Unfinished::Conflicts(conflicted));
             report.size = measure.size;
         }
-        Ok(Rescue { commit, ..report })
+        Ok(Rescue { commit, unsigned: self.unsigned.clone(), ..report })
     }
 
     /// Returns whether there is new work. A fast-forward to the base is not.

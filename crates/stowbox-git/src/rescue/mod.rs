@@ -152,6 +152,8 @@ fn save<'a>(
     };
     let in_history = project.review_withheld(&progress.inherited, &top, refs, request.policy)?;
     let gathered = project.gather(&top, refs, request.policy, progress)?;
+    // A later rescue finds the project at the replacement, which is no more work than the original.
+    progress.pushed_head = progress.pushed_head.as_ref().map(|head| gathered.replacement(head));
     Ok(Saved { project, staged, in_worktrees, in_history, top, gathered })
 }
 
@@ -212,6 +214,9 @@ impl Saved<'_> {
         report.flattened = Vec::from_iter(flattened);
 
         let earlier = earlier.filter(|earlier| earlier.commit == report.commit);
+        let has_committed = state.head.as_ref() != Some(&self.top) && report.commit.is_some();
+        report.skipped_hooks = (state.hooks.clone().filter(|_| has_committed))
+            .or(earlier.and_then(|earlier| earlier.skipped_hooks.clone()));
         let unfinished = (state.operation.clone().map(Unfinished::Operation))
             .or(self.project.agent_dir.is_none().then_some(Unfinished::HistoryUnusable))
             .or(earlier.and_then(|earlier| earlier.unfinished.clone()))

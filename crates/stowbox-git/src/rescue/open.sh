@@ -2,7 +2,7 @@
 # Makes the scratch git directory $1, for object format $2, and reports the state of the agent's git
 # directory, $3. The scratch one shares the agent's objects and refs, but not its configuration,
 # hooks or locks. Without $3 it starts empty. $4 is where the worktree has its own HEAD and index.
-# This script runs after reflog.sh.
+# This script runs after reflog.sh and hooks.sh.
 set -eu
 scratch=$1 format=$2 agent=${3-} admin=${4-}
 
@@ -26,6 +26,7 @@ if [ -z "$agent" ]; then
     exit
 fi
 
+name_hooks "$agent"
 cd "$agent"
 if [ ! -f HEAD ] || [ ! -d objects ] || [ ! -d refs ] || [ -e reftable ]; then
     echo 'not a git directory' >&2

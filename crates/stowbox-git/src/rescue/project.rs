@@ -68,6 +68,8 @@ pub(super) struct State {
     pub(super) first_head: Option<Oid>,
     pub(super) merge_head: Option<Oid>,
     pub(super) operation: Option<String>,
+    /// What runs the project's commit hooks, if it has any.
+    pub(super) hooks: Option<String>,
     pub(super) has_index: bool,
     pub(super) tips: Vec<Tip>,
     pub(super) worktrees: Vec<Worktree>,
@@ -183,7 +185,11 @@ impl<'a> Project<'a> {
         let report = SandboxCommand::script(
             sandbox,
             "opening the workspace's repository",
-            concat!(include_str!("../reflog.sh"), include_str!("open.sh")),
+            concat!(
+                include_str!("../reflog.sh"),
+                include_str!("hooks.sh"),
+                include_str!("open.sh")
+            ),
         )
         .args([&scratch_dir, repo.spec.format.name()])
         .args(agent_dir.iter().chain(&admin_dir))
@@ -198,6 +204,7 @@ impl<'a> Project<'a> {
                 "index" => state.has_index = true,
                 "abandoned" => state.keeps_history = true,
                 "operation" => state.operation = Some(printable(value)),
+                "hooks" => state.hooks = Some(printable(value)),
                 "previous" => state.tips.extend(tip(TipSource::Operation)),
                 "stash" => state.tips.extend(tip(TipSource::Stash)),
                 "worktree" => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use crate::objects::read_objects;
+use crate::objects::{commit_headers, read_objects};
 use crate::process::Runnable;
 use crate::text::{records, revisions};
 use crate::tree::Entry;
@@ -27,18 +27,6 @@ pub(super) struct Commit {
     pub(super) raw: Vec<u8>,
     /// The difference from the first parent.
     pub(super) changes: Vec<Change>,
-}
-
-impl Commit {
-    /// The values of the header `name`, which ends with its space.
-    pub(super) fn headers<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-        let lines = self.raw.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty());
-        lines.filter_map(|line| line.strip_prefix(name.as_bytes()))
-    }
-
-    pub(super) fn message(&self) -> &[u8] {
-        memchr::memmem::find(&self.raw, b"\n\n").map_or(&[], |end| &self.raw[end + 2..])
-    }
 }
 
 /// The commits that `tips` reach and `known` do not, parents first.
@@ -79,7 +67,8 @@ pub(super) fn new_commits(
         if let Some(commit) = unread.next().filter(|_| acceptable) {
             room -= object.size;
             object.content.read_to_end(&mut commit.raw)?;
-            commit.parents = commit.headers("parent ").filter_map(Oid::parse).collect();
+            commit.parents =
+                commit_headers(&commit.raw, "parent ").filter_map(Oid::parse).collect();
         }
         Ok(())
     })?;

@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::validation::{CheckedCommit, Validation};
+use crate::objects::{commit_headers, commit_message};
 use crate::process::Runnable;
+use crate::rewrite::Rewritten;
 use crate::{Error, Oid, Policy, Result, RunRepo};
 
 const SCRATCH_BRANCH: &str = "refs/stowbox/rebuild";
@@ -25,6 +27,16 @@ impl Rebuilt {
     /// Returns whether `commit` is, or replaces, a commit that the remote lacks.
     pub(crate) fn is_new(&self, commit: &Oid) -> bool {
         self.new.contains(commit)
+    }
+
+    /// Replaces each result in turn by what it was `rewritten` to.
+    pub(crate) fn follow(&mut self, rewritten: &Rewritten) {
+        let rewrite = |commit: &Oid| rewritten.replacement(commit).clone();
+        let mut replacements = rewritten.replacements.clone();
+        replacements.extend(self.replacements.iter().map(|(old, new)| (old.clone(), rewrite(new))));
+        self.replacements = replacements;
+        self.new = self.new.iter().map(rewrite).collect();
+        self.new.retain(|commit| !rewritten.published.contains(commit));
     }
 }
 
@@ -94,11 +106,11 @@ fn write_commit(
         format!("reset {SCRATCH_BRANCH}\ncommit {SCRATCH_BRANCH}\nmark :{}\n", mark + 1).bytes(),
     );
     for name in ["author ", "committer ", "encoding "] {
-        if let Some(value) = commit.headers(name).next() {
+        if let Some(value) = commit_headers(&commit.raw, name).next() {
             script.extend([name.as_bytes(), &policy.mask(value), b"\n"].concat());
         }
     }
-    let message = policy.mask(commit.message());
+    let message = policy.mask(commit_message(&commit.raw));
     script.extend([format!("data {}\n", message.len()).as_bytes(), &message, b"\n"].concat());
 
     let mut line = |text: String| script.extend(text.bytes().chain([b'\n']));
@@ -109,7 +121,7 @@ fn write_commit(
             Target::Mark(mark) => format!("{verb} :{}", mark + 1),
         });
     }
-    for tree in commit.headers("tree ").filter_map(Oid::parse) {
+    for tree in commit_headers(&commit.raw, "tree ").filter_map(Oid::parse) {
         line(format!("M 040000 {tree} \"\""));
     }
     // Removals go first, since a restored file may take the place of a removed folder.

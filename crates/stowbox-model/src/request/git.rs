@@ -2,11 +2,13 @@
 
 use std::num::NonZeroU32;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 use stowbox_git::forge::ForgeKind;
-use stowbox_git::{BranchName, Identity, RepoPath};
+use stowbox_git::{BranchName, CommitRules, Identity, RepoPath};
 
+use super::commits::CommitSpec;
 use super::rules::{REPO_OR_DIR, refuse_first};
 use crate::error::Result;
 
@@ -50,6 +52,8 @@ pub struct GitSpec {
     /// The address in commits, likewise.
     #[serde(rename = "git_email")]
     pub author_email: Option<String>,
+    /// The trailers and the signature of commits.
+    pub commits: CommitSpec,
 }
 
 impl GitSpec {
@@ -65,7 +69,23 @@ impl GitSpec {
         Ok(Identity::new(name, email)?)
     }
 
+    /// Returns what the commits of a run that began at `start` must carry.
+    pub fn commit_rules(&self, start: Timestamp) -> Result<CommitRules> {
+        let (author, commits) = (self.identity()?, &self.commits);
+        // No forge knows stowbox's own address, so a signature under it would never be verified.
+        let user = commits.user.as_ref().filter(|_| self.author_email.is_none());
+        Ok(CommitRules {
+            committer: user.unwrap_or(&author).clone(),
+            author,
+            co_author: commits.co_author()?,
+            signoff: commits.signoff,
+            signing_key: commits.signing_key.clone(),
+            started_at: start.as_second(),
+        })
+    }
+
     pub(super) fn validate(&self, has_dir: bool) -> Result<()> {
+        self.commits.co_author()?;
         let has_git = self.repo.is_some() || has_dir;
         refuse_first(&[
             (self.depth.is_some() && !has_git, "--depth needs --repo"),

@@ -1,6 +1,7 @@
 //! What a caller asks for.
 
 mod access;
+mod commits;
 mod git;
 pub mod image;
 mod internal;
@@ -14,6 +15,7 @@ pub mod setup;
 mod upload;
 
 pub use access::{AllowRule, Mount};
+pub use commits::CommitSpec;
 pub use git::GitSpec;
 pub use internal::{E2bSettings, Internal, Lineage};
 pub use job::{JobSpec, Resume};

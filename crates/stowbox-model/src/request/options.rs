@@ -77,6 +77,9 @@ pub struct RunOptions {
     pub no_pr: bool,
     /// Open the pull request as a draft.
     pub draft: bool,
+    /// The person who asked, as `NAME <EMAIL>`, for `Co-authored-by` in each commit; or `none`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub co_author: Option<String>,
     /// The kind of forge, where the host's name does not tell.
     pub forge: Option<ForgeKind>,
 
@@ -185,6 +188,7 @@ impl RunOptions {
         for port in &self.publish {
             sandbox.publish.push(port.parse()?);
         }
+        git.commits.co_author = self.co_author.or(git.commits.co_author);
         git.allow_secrets_in.extend(self.allow_secrets_in);
         sandbox.secrets.extend(self.secrets);
         sandbox.add_variables(self.env)?;

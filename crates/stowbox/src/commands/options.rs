@@ -55,6 +55,9 @@ pub(crate) struct SandboxOptions {
     /// Open the pull request as a draft
     #[arg(long, help_heading = "Repository")]
     draft: bool,
+    /// Name this person in each commit's Co-authored-by, or `none` [default: your git identity]
+    #[arg(long, value_name = "NAME <EMAIL>", help_heading = "Repository")]
+    co_author: Option<String>,
     /// Say which forge a self-hosted remote is: github, gitlab or gitea
     #[arg(long, value_name = "KIND", help_heading = "Repository")]
     forge: Option<ForgeKind>,
@@ -135,6 +138,7 @@ impl SandboxOptions {
             no_push: self.no_push,
             no_pr: self.no_pr,
             draft: self.draft,
+            co_author: self.co_author,
             forge: self.forge,
             project: self.project,
             labels: self.label.into_iter().collect(),

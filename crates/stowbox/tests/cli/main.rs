@@ -9,6 +9,7 @@
 mod agents;
 mod ci_changes;
 mod commands;
+mod commit_rules;
 mod compatibility;
 mod crash;
 mod daily_loop;

@@ -43,6 +43,7 @@ pub(super) struct Key {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
     Text,
+    Boolean,
     Command,
     Choice(&'static [&'static str]),
     Duration,
@@ -57,6 +58,8 @@ pub(super) enum Shape {
     Repository,
     /// A name, a reference or a path.
     Image,
+    /// A path, a public SSH key or a GPG key's id.
+    SigningKey,
     Texts,
     Paths,
     Setup,
@@ -73,7 +76,10 @@ impl Shape {
     /// Completes "it must be …".
     pub(super) fn describe(self) -> String {
         match self {
-            Self::Text | Self::Command | Self::Image => "a string in quotes".into(),
+            Self::Text | Self::Command | Self::Image | Self::SigningKey => {
+                "a string in quotes".into()
+            }
+            Self::Boolean => "true or false".into(),
             Self::Choice(names) => format!("one of \"{}\"", names.join("\", \"")),
             Self::Duration => "a duration such as \"20m\" or \"1h30m\"".into(),
             Self::Count(least, most) => format!("a whole number from {least} to {most}"),
@@ -134,6 +140,9 @@ impl Key {
             .then(|| format!("STOWBOX_{}", self.name.replace('.', "_").to_ascii_uppercase()))
     }
 }
+
+/// The key signs as the machine's user, so no repository and no API caller may choose it.
+pub(super) const SIGNING_KEY: &str = "git.signing_key";
 
 /// The tables that only group keys.
 pub(super) const GROUPS: [&str; 4] = ["git", "agent", "server", "mail"];
@@ -209,6 +218,14 @@ pub(super) static KEYS: &[Key] = &[
         |run, value| identity(value).map(|name| run.git.author_name = Some(name))),
     Key::new("git.email", Shape::Text, "The address in commits, in place of `agent@stowbox.invalid`",
         |run, value| identity(value).map(|email| run.git.author_email = Some(email))),
+    Key::new("git.co_author", Shape::Text, "Whom `Co-authored-by` names, as `NAME <EMAIL>`, in place of your git identity; or `none`", |run, value| {
+        put(&mut run.git.commits.co_author, value)?;
+        run.git.commits.co_author().map(drop)
+    }),
+    Key::new("git.signoff", Shape::Boolean, "Whether each commit gets `Signed-off-by`",
+        |run, value| put(&mut run.git.commits.signoff, value)),
+    Key::new(SIGNING_KEY, Shape::SigningKey, "The key that signs commits, outside the sandbox: an SSH key's path or a GPG key's id",
+        |run, value| put(&mut run.git.commits.signing_key, value)),
     Key::new("git.only", Shape::Texts, "Only these paths, from the project's root, reach the branch",
         |run, value| put(&mut run.git.only, value)),
     Key::new("git.allow_secrets_in", Shape::Texts, "The paths that may reach the remote although they seem to hold a key, as a test's do",

@@ -34,12 +34,14 @@ fn property(key: &Key) -> Value {
         Shape::Text
         | Shape::Command
         | Shape::Image
+        | Shape::SigningKey
         | Shape::Path
         | Shape::Location
         | Shape::Repository => text,
         Shape::Choice(names) => json!({"enum": names}),
         Shape::Duration => json!({"type": ["string", "number"]}),
         Shape::Count(least, most) => json!({"type": "integer", "minimum": least, "maximum": most}),
+        Shape::Boolean => json!({"type": "boolean"}),
         Shape::Number => json!({"type": "number"}),
         Shape::Texts | Shape::Paths => texts,
         Shape::Setup => json!({"oneOf": [{"enum": ["auto", "none"]}, texts]}),

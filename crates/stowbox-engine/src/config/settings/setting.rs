@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stowbox_git::SigningKey;
 use stowbox_model::error::{Error, Result};
 use stowbox_model::mail::settings::MailSettings;
 use stowbox_model::request::RunRequest;
@@ -125,13 +126,15 @@ impl Setting {
     pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
         let values = match (self.key.shape, &self.value) {
             (Shape::Paths, Value::Array(items)) => items.as_slice(),
-            (Shape::Path | Shape::Location | Shape::Repository, one) => std::slice::from_ref(one),
+            (Shape::Path | Shape::Location | Shape::Repository | Shape::SigningKey, one) => {
+                std::slice::from_ref(one)
+            }
             _ => &[],
         };
         values.iter().filter_map(Value::as_str).map(Path::new).filter(|path| path.is_absolute())
     }
 
-    fn fault(&self, fault: impl Display) -> Error {
+    pub(super) fn fault(&self, fault: impl Display) -> Error {
         Error::invalid(format_args!("{}: `{}`{fault}", self.source, self.name()))
     }
 }
@@ -142,6 +145,7 @@ fn fits(shape: Shape, value: &Value) -> bool {
         Shape::Text
         | Shape::Command
         | Shape::Image
+        | Shape::SigningKey
         | Shape::Path
         | Shape::Location
         | Shape::Repository => value.is_string(),
@@ -150,6 +154,7 @@ fn fits(shape: Shape, value: &Value) -> bool {
             .is_some_and(|given| names.iter().any(|name| name.eq_ignore_ascii_case(given.trim()))),
         Shape::Duration => value.is_string() || value.is_number(),
         Shape::Count(least, most) => value.as_u64().is_some_and(|it| (least..=most).contains(&it)),
+        Shape::Boolean => value.is_boolean(),
         Shape::Number => value.is_number(),
         Shape::Texts | Shape::Paths => is_list(),
         Shape::Setup => is_list() || value == "auto" || value == "none",
@@ -184,6 +189,7 @@ fn normalize(shape: Shape, value: &mut Value, path_base: PathBase) -> Result<()>
         Shape::Path | Shape::Paths | Shape::Location | Shape::Repository => {
             absolute(given, path_base)?
         }
+        Shape::SigningKey if is_key_file(given, path_base) => absolute(given, path_base)?,
         Shape::Image => match ImageSource::of(given).path() {
             Some(path) => absolute(&path.to_string_lossy(), path_base)?,
             None => given.to_owned(),
@@ -197,6 +203,11 @@ fn normalize(shape: Shape, value: &mut Value, path_base: PathBase) -> Result<()>
 fn is_host_and_path(text: &str, path_base: PathBase) -> bool {
     text.split_once(':').is_some_and(|(host, _)| !host.contains('/'))
         && !path_base.folder.join(text).exists()
+}
+
+fn is_key_file(text: &str, path_base: PathBase) -> bool {
+    !SigningKey::is_public_key(text)
+        && (text.contains('/') || path_base.folder.join(text).is_file())
 }
 
 fn absolute(text: &str, path_base: PathBase) -> Result<String> {

@@ -8,7 +8,7 @@ use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_model::request::RunRequest;
 
 use super::caller::Settings;
-use super::keys::{Shape, merge};
+use super::keys::{SIGNING_KEY, Shape, merge};
 use super::merge::{overlay, request_of};
 use super::setting::{PathBase, Setting};
 use super::{file, variables};
@@ -51,7 +51,7 @@ impl Setting {
     }
 
     fn is_about_the_project(&self) -> bool {
-        PROJECT_KEYS.contains(&self.table())
+        PROJECT_KEYS.contains(&self.table()) && self.key.name != SIGNING_KEY
     }
 
     /// A stored project holds such files itself.

@@ -53,6 +53,8 @@ fn parse(shape: Shape, text: &str) -> Value {
             text.split(',').filter(|item| !item.trim().is_empty()).collect()
         }
         Shape::Setup if !matches!(text, "auto" | "none") => json!([text]),
+        Shape::Boolean if matches!(text, "true" | "1") => true.into(),
+        Shape::Boolean if matches!(text, "false" | "0") => false.into(),
         _ => text.into(),
     }
 }

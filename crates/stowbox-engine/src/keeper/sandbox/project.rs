@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use stowbox_files::Root;
 use stowbox_git::{
-    BranchName, Checkout, HookSnapshot, InPlace, Layout, Mirrors, RepoRequest, RunRepo,
+    BranchName, Checkout, HookSnapshot, Identity, InPlace, Layout, Mirrors, RepoRequest, RunRepo,
 };
 use stowbox_model::error::{Cannot, Error, Result};
 use stowbox_model::notes::Notes;
@@ -74,6 +74,7 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
     let repo =
         run.effect("mirror", || RunRepo::create(&origin.git(), &mirrors, &folder, request))?;
     refuse_default_branch(run, &repo)?;
+    let repo = with_commit_rules(run, repo)?;
     run.amend(|entry| entry.record.base.clone_from(&repo.source().base_branch));
 
     let project = run.workspace.folder(Root::Project);
@@ -102,6 +103,16 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         run.amend(|entry| entry.record.warn(warning));
     }
     Ok(repo)
+}
+
+/// Tries the signing key now, so that no job is paid for whose commits cannot be signed.
+fn with_commit_rules(run: &Run, repo: RunRepo) -> Result<RunRepo> {
+    let rules = run.commit_rules()?;
+    if rules.signing_key.is_some() && rules.committer == Identity::default() {
+        run.warn("no forge will verify the signatures: set `git.email` to the key's owner");
+    }
+    let repo = repo.with_commit_rules(rules);
+    Ok(repo.check_signing_key().map(|()| repo)?)
 }
 
 /// Makes the secrets in the project's `.env` and similar files the run's own, as a mount's are.
@@ -160,6 +171,7 @@ fn protect_host_folder(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<
     match &in_place {
         Some(in_place) => {
             refuse_default_branch(run, in_place.repo())?;
+            with_commit_rules(run, in_place.repo().clone())?;
             expose_local_secrets(run, in_place.repo())?;
         }
         None => run.amend(|entry| entry.record.branch = None),

@@ -115,6 +115,7 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
 /// Brings the commits of a run in the user's own folder into its repository, as a branch.
 fn collect_in_place(run: &Run) -> Result<()> {
     let Some(in_place) = InPlace::open(&run.local_git(), &run.git_folder())? else { return Ok(()) };
+    let in_place = in_place.with_commit_rules(run.commit_rules()?);
     let sandbox = git_sandbox::start(run, in_place.mounts())?;
     byproducts::end_step(run, in_place.repo(), &*sandbox)?;
     let (rescue, delivery) = in_place.collect(&*sandbox, &run.policy()?)?;
@@ -146,6 +147,14 @@ fn note_rescue(record: &mut Record, rescue: &Rescue) {
     }
     if let Some(unfinished) = &rescue.unfinished {
         record.warn(format_args!("the work is unfinished: {unfinished}"));
+    }
+    if let Some(hooks) = &rescue.skipped_hooks {
+        record.warn(format_args!(
+            "the uncommitted files were committed without the repository's hooks ({hooks})"
+        ));
+    }
+    for commit in &rescue.unsigned {
+        record.warn(format_args!("{} is someone else's commit, and is not signed", commit.short()));
     }
     let summaries = [
         (Reason::Byproduct, "kept out of the branch: what setup or the check wrote in"),

@@ -46,6 +46,14 @@ impl Requests<'_> {
         earlier.sandbox.allow.extend(present.sandbox.allow);
         earlier.sandbox.secrets.extend(present.sandbox.secrets);
         earlier.sandbox.setup_secrets = present.sandbox.setup_secrets;
+        let own = std::mem::replace(&mut earlier.git.commits, present.git.commits);
+        if !self.engine.principal.is_served() {
+            // A variable may have set these, and a branch that is half signed passes no rule.
+            let commits = &mut earlier.git.commits;
+            commits.signoff |= own.signoff;
+            commits.signing_key = commits.signing_key.take().or(own.signing_key);
+            commits.co_author = commits.co_author.take().or(own.co_author);
+        }
         if let Some(fork) = &last.fork {
             self.engine.workspaces().adopt_fork(&last.workspace, fork, &earlier.sandbox)?;
         }

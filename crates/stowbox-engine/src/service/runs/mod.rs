@@ -65,9 +65,13 @@ impl Runs<'_> {
     fn as_start(&self, request: RunRequest, attachment: Attachment) -> Result<Start> {
         request.check(attachment.terminal().is_some())?;
         let (variables, cwd) = (self.engine.variables_for_child(), self.engine.cwd.clone());
-        let (request, outlives_client) =
+        let (mut request, outlives_client) =
             (self.engine.authorizer().authorize(request)?, self.engine.principal.is_served());
         self.engine.workspaces().prepare_mounts(&request.sandbox)?;
+        // The machine's user did not ask for what an API caller or a mail's sender did.
+        let is_users = !outlives_client && request.internal.mail.is_none() && request.has_git();
+        request.git.commits.user =
+            is_users.then(|| self.engine.host().git_user(&request)).flatten();
         Ok(Start { variables, cwd, request, attachment, outlives_client, submission: None })
     }
 

@@ -1,0 +1,67 @@
+//! Who may choose the signing key, and who may see it.
+
+use serde_json::json;
+
+use super::{log, machine, on_work, signing_machine};
+use crate::support::{Remote, Served, text};
+
+#[test]
+fn a_key_that_cannot_sign_refuses_the_run_before_its_job() {
+    let mut env = machine();
+    let remote = Remote::new(&env);
+    env.host("ssh-keygen -q -t ed25519 -N made-up-phrase -f ~/locked; echo text >~/text");
+    for key in ["~/missing", "~/locked", "~/text"] {
+        env.set("STOWBOX_GIT_SIGNING_KEY", key);
+        let refused = env.run(&on_work(&remote), "echo ran").exits_with(125);
+        assert_eq!(refused.says("cannot sign commits with").stdout(), "");
+    }
+    env.assert_nothing_left();
+}
+
+#[test]
+fn a_key_that_goes_missing_holds_the_work_back_until_it_returns() {
+    let env = signing_machine();
+    let remote = Remote::new(&env);
+    let id = env.create(&on_work(&remote));
+    env.host("mv ~/key ~/away");
+    env.exec(&id, "touch a; git add a; git commit -qm a; git push")
+        .exits_with(1)
+        .says("cannot sign");
+    env.stowbox(&["stop", &id]).exits_with(75).says("cannot sign");
+    assert_eq!(remote.refs(&env), ["main"]);
+    env.host("mv ~/away ~/key");
+    env.stowbox(&["deliver", &id]).success();
+    assert_eq!(log(&env, &remote, "%G? %s"), ["G a"]);
+}
+
+#[test]
+fn no_sandbox_gets_a_folder_that_holds_the_key() {
+    let env = signing_machine();
+    for options in [["--dir", "home"], ["--home", "home"], ["--mount", "home/key:/mnt/key"]] {
+        env.run(&options, "true").exits_with(125).says("the sandbox would see the signing key");
+    }
+}
+
+#[test]
+fn a_repository_cannot_choose_the_key() {
+    let env = machine();
+    env.host("git init -q .");
+    env.write("stowbox.toml", "[git]\nsigning_key = '~/.ssh/id_ed25519'\n");
+    env.stowbox(&["trust"]).exits_with(2).says("cannot be set in a repository's file");
+    env.run(&["--config", "stowbox.toml"], "true").exits_with(125).says("a repository's file");
+}
+
+#[test]
+fn a_server_signs_with_its_own_key_and_takes_none_from_a_caller() {
+    let env = signing_machine();
+    let remote = Remote::new(&env);
+    let settings = env.read("state/config.toml");
+    let settings = format!("repo = '{}'\n{settings}email = 'ada@example.test'\n", remote.path);
+    env.write("state/config.toml", settings);
+    let server = Served::start(&env);
+    let project = json!({"settings": {"git": {"signing_key": env.path("home/key")}}});
+    assert_eq!(server.put("/projects/shop", project).status, 403);
+    let run = server.post("/runs", json!({"branch": "work", "command": ["touch", "a"]})).ok();
+    server.wait_for(text(&run, "id"));
+    assert_eq!(log(&env, &remote, "%G?"), ["G"]);
+}
