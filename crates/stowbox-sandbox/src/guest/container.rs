@@ -26,9 +26,8 @@ use crate::sys::SingleThreaded;
 
 /// Folders whose entries are bound one by one, so that generated files can sit beside them.
 const MIXED: [&str; 4] = ["/", "/etc", "/opt", "/var"];
-/// Paths that belong to the container rather than to its image, or that get generated files later.
-const LEFT_OUT: &str =
-    "/dev /home /inbox /proc /run /sys /tmp /opt/stowbox /etc/gitconfig /etc/stowbox";
+/// Paths that belong to the container rather than to its image.
+const LEFT_OUT: &str = "/dev /home /proc /run /sys /tmp";
 
 /// A mount that the keeper has opened: its target, whether it is a folder, and the paths to hide in
 /// it. `None` ends the list.

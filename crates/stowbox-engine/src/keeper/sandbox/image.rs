@@ -1,7 +1,6 @@
 //! Gives a sandbox its programs: the host's, or an image's.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use stowbox_agents::AgentKind;
 use stowbox_image::LockedImage;
@@ -38,7 +37,9 @@ pub(crate) fn prepare(
     let mut rootfs = if let Some(name) = name {
         on_image(run, fetch(name)?)?
     } else if let Some((mut spec, variables)) = guest.own_root() {
-        spec.links.extend(guest.capabilities().can_mount.then(git_settings_link));
+        if guest.capabilities().can_mount {
+            reserve_generated_paths(&mut spec);
+        }
         Rootfs { spec, variables, image: None }
     } else {
         on_host(run)?
@@ -69,9 +70,7 @@ fn on_image(run: &Run, locked: LockedImage) -> Result<Rootfs> {
         Spec::image(Overlay { store: &store, layers, scratch: &scratch, includes_tmp: false });
     let shell = if locked.view.has("/bin/bash") { "/bin/bash" } else { "/bin/sh" };
     spec.add_user(shell, |path| locked.view.read(path));
-    spec.folders
-        .extend(GENERATED_FOLDERS.into_iter().chain(AgentKind::managed_folders()).map(Into::into));
-    spec.links.push(git_settings_link());
+    reserve_generated_paths(&mut spec);
 
     let mut variables = locked.image.config.env.clone();
     variables.insert("SHELL".into(), shell.into());
@@ -79,8 +78,11 @@ fn on_image(run: &Run, locked: LockedImage) -> Result<Rootfs> {
     Ok(Rootfs { spec, variables, image: Some(locked) })
 }
 
-fn git_settings_link() -> (PathBuf, PathBuf) {
-    ("/etc/gitconfig".into(), "stowbox/gitconfig".into())
+/// Keeps an image's own files from the paths that get generated files later.
+fn reserve_generated_paths(spec: &mut Spec) {
+    let folders = GENERATED_FOLDERS.into_iter().chain(AgentKind::managed_folders());
+    spec.folders.extend(folders.map(Into::into));
+    spec.links.push(("/etc/gitconfig".into(), "stowbox/gitconfig".into()));
 }
 
 /// Says where a program that is not found could come from.
