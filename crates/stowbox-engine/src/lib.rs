@@ -32,6 +32,7 @@ pub use service::host::Host;
 pub use service::host::doctor::{Check, Verdict};
 pub use service::principal::Principal;
 pub use service::requests::Requests;
+pub use service::review::Review;
 pub use service::runs::Runs;
 pub use service::runs::attempts::{Attempts, Variant};
 pub use service::runs::launch::{LaunchRequest, LaunchResult, OnUpdate};
@@ -47,7 +48,7 @@ pub use state::trace::{Console, LEVEL_VARIABLE as LOG_VARIABLE, TraceEntry, init
 pub use stowbox_agents::{AgentKind, AgentListing, Event};
 pub use stowbox_egress::HostRule;
 pub use stowbox_git::forge::ForgeKind;
-pub use stowbox_git::{BranchName, RepoPath};
+pub use stowbox_git::{BranchName, RepoPath, Switched};
 pub use stowbox_model::agent_settings::AgentSettings;
 pub use stowbox_model::duration::{self, parse_duration};
 pub use stowbox_model::error::{Cannot, Error, ErrorKind, Result};

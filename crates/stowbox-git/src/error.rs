@@ -65,6 +65,12 @@ pub enum Error {
     UnrelatedProject { remote: String },
     #[error("cannot switch the workspace to branch {branch}: {detail}")]
     CannotSwitch { branch: String, detail: String },
+    #[error("{remote} no longer has {what}")]
+    Missing { remote: String, what: String },
+    #[error("this checkout has no remote for {remote}")]
+    NotAClone { remote: String },
+    #[error("cannot check out {branch}: {reason}")]
+    CannotCheckOut { branch: String, reason: String, hint: String },
     #[error("cannot keep {} out of the sandbox's reach: {reason}", path.display())]
     Unprotectable { path: PathBuf, reason: &'static str },
     #[error("cannot start {program}")]
@@ -114,6 +120,8 @@ impl Error {
             Self::NoGitLfs => "Install git-lfs, then run `stowbox deliver`.",
             Self::UnrelatedProject { .. } => "Use another workspace for this repository.",
             Self::CannotSwitch { .. } => "Commit or remove those files, or use another workspace.",
+            Self::NotAClone { .. } => "Run this in a clone of it, or add it with `git remote add`.",
+            Self::CannotCheckOut { hint, .. } => hint,
             Self::Unprotectable { .. } => "Use --repo, which works on a copy.",
             Self::Spawn { source, .. } if source.kind() == io::ErrorKind::NotFound => {
                 "Install git 2.34 or later."

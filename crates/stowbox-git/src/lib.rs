@@ -17,10 +17,11 @@
 //!
 //! 1. Data and parsing: `error`, `names`, `text`, `repo_path`, `refs`, `tree`, `gitdir`, `remote`,
 //!    `report`, `byproducts`, `ci`, `secrets`, `policy`, `commit_rules`.
-//! 2. Running git and calling forges: `process`, `git_sandbox`, `forge`, `host`, `user`, `mirror`.
+//! 2. Running git and calling forges: `process`, `git_sandbox`, `forge`, `host`, `user`, `user_checkout`,
+//!    `mirror`.
 //! 3. The run's repository: `state_file`, `repo`.
 //! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `rewrite`, `validate`,
-//!    `push`, `local_secrets`.
+//!    `push`, `patch`, `local_secrets`.
 //! 5. The phases of a run: `checkout`, `rescue`, `resume`, `gateway`, `sandbox_config`, `in_place`.
 //!
 //! Invariant: once an agent has had a `.git`, git runs on it only in a [`GitSandbox`].
@@ -43,6 +44,7 @@ mod local_secrets;
 mod mirror;
 mod names;
 mod objects;
+mod patch;
 mod policy;
 mod process;
 mod push;
@@ -62,6 +64,7 @@ mod text;
 mod tree;
 mod trust;
 mod user;
+mod user_checkout;
 mod validate;
 
 pub use byproducts::{Byproducts, Step};
@@ -74,6 +77,7 @@ pub use host::{AccessPolicy, HostGit, Principal, Proxy};
 pub use in_place::{HookSnapshot, InPlace};
 pub use mirror::{MirrorSweep, Mirrors};
 pub use names::{BranchName, Identity, Oid};
+pub use patch::PushedChange;
 pub use policy::{Injected, Policy};
 pub use process::{Child, Process};
 pub use remote::{Credential, Remote};
@@ -84,3 +88,4 @@ pub use rescue::RescueRequest;
 pub use resume::Resumed;
 pub use sandbox_config::{Layout, SandboxConfig, SandboxFile};
 pub use state_file::{Mount, Source};
+pub use user_checkout::{Switched, UserCheckout};

@@ -21,6 +21,8 @@ pub struct Policy {
     pub max_file_size: u64,
     /// The gateway refuses every push.
     pub no_push: bool,
+    /// With `no_push`: the run's commits are not kept either.
+    pub read_only: bool,
     /// CI definitions may change, although they run with the repository's CI secrets.
     pub allow_ci_changes: bool,
 }
@@ -35,6 +37,7 @@ impl Default for Policy {
             injected: Vec::new(),
             max_file_size: 100 << 20,
             no_push: false,
+            read_only: false,
             allow_ci_changes: false,
         }
     }

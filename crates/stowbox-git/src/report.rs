@@ -25,6 +25,9 @@ pub struct Rescue {
     pub work_remains: bool,
     /// Why the workspace's own branch could not be moved to the work. The work is safe even so.
     pub branch_not_updated: Option<String>,
+    /// The base's tip, against which `size` was measured.
+    #[serde(default)]
+    pub base: Option<Oid>,
     /// What runs the project's hooks, such as `husky`, if the rescue committed without them.
     #[serde(default)]
     pub skipped_hooks: Option<String>,

@@ -70,6 +70,8 @@ pub struct RunProgress {
     pub environments: Vec<RepoPath>,
     /// Setup or the check has begun, and nothing else has been able to write in the project since.
     pub is_step_alone: bool,
+    /// For a read-only run, the checkpoint from before its job, to which the project goes back.
+    pub before_job: Option<String>,
     /// The hooks and repositories of a host folder, before the run.
     #[serde(rename = "survey")]
     pub hooks: Option<HookSnapshot>,

@@ -83,6 +83,9 @@ pub struct Record {
     pub check: Option<CheckOutcome>,
     /// The run that this one took up.
     pub continues: Option<RunId>,
+    /// Whether it could only read. Its answer is `last_words`.
+    #[serde(default)]
+    pub read_only: bool,
     /// The tokens that the proxy counted.
     pub usage: Option<Usage>,
     /// Its image, unless that is `host`.
@@ -164,6 +167,7 @@ impl Record {
             conversation_id: None,
             check: None,
             continues: request.internal.lineage.continues.clone(),
+            read_only: request.git.read_only,
             usage: None,
             image: request.sandbox.image.clone().filter(|_| request.sandbox.has_image()),
             image_id: None,
@@ -175,7 +179,7 @@ impl Record {
             pushed: false,
             changes: None,
             side_branches: Vec::new(),
-            pull_request: None,
+            pull_request: request.internal.lineage.pull_request.clone(),
             draft: None,
             checkpoint: None,
             workspace_kept: None,

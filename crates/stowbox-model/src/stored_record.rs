@@ -76,6 +76,8 @@ struct StoredRecord {
     conversation_id: Option<String>,
     check: Option<CheckOutcome>,
     continues: Option<RunId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    read_only: bool,
     usage: Option<Usage>,
     image: Option<String>,
     image_id: Option<String>,

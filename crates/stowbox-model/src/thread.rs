@@ -7,6 +7,8 @@ use stowbox_git::forge::CommentCursor;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ThreadState {
+    /// The base's tip at the last rescue, which still shows the change once that is merged.
+    pub base_commit: Option<stowbox_git::Oid>,
     /// The tasks that the branch has been given.
     pub tasks: Vec<String>,
     /// The review comments that an agent has acted on.

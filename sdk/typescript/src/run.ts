@@ -77,6 +77,11 @@ export class Run implements AsyncDisposable, AsyncIterable<RunEvent> {
     return (this.record = await this.#transport.json("POST", `${this.#base}/stop`));
   }
 
+  /** Shows the whole change of this run's thread, as a patch in git's form. */
+  async patch(): Promise<string> {
+    return (await this.#transport.bytes("GET", `${this.#base}/patch`)).toString();
+  }
+
   /** Tries again to deliver the work of an `undelivered` run. */
   async deliver(): Promise<RunRecord> {
     return (this.record = await this.#transport.json("POST", `${this.#base}/deliver`));

@@ -19,6 +19,7 @@ impl Run {
             secrets,
             injected: injection::all(self)?.project_files(),
             no_push: self.request.git.no_push || self.request.internal.lineage.is_attempt,
+            read_only: self.request.git.read_only,
             allow_ci_changes: self.request.git.allow_ci_changes,
             ..Policy::default()
         })

@@ -26,6 +26,7 @@ pub(crate) mod setup;
 #[cfg(test)]
 mod tests;
 pub(crate) mod trace;
+pub(crate) mod unpushed_patch;
 mod volume_secrets;
 mod withheld;
 pub(crate) mod workspace;

@@ -10,6 +10,7 @@ pub mod learnings;
 pub(crate) mod principal;
 pub mod projects;
 pub(crate) mod requests;
+pub(crate) mod review;
 pub(crate) mod runs;
 pub mod sandbox;
 pub mod secrets;

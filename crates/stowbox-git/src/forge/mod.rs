@@ -8,6 +8,7 @@
 //!
 //! This module knows nothing of git; the branch is already on the remote.
 
+mod address;
 mod api;
 mod backend;
 mod comments;
@@ -27,6 +28,7 @@ mod token;
 use reqwest::blocking::Client;
 
 pub use crate::error::LookupError;
+pub use address::PullRequestUrl;
 pub use backend::{PullRequest, PullRequestSpec};
 pub use comments::{Comment, CommentCursor, CommentKind, NewComments};
 pub use description::{CheckResult, Description, RunSummary, describe};

@@ -62,6 +62,9 @@ impl PushHandler<'_> {
             str::from_utf8(&command.name).ok().and_then(|name| name.strip_prefix("refs/heads/"));
         let name = name.and_then(|name| BranchName::new(name).ok()).filter(|name| own.covers(name));
         let why = match (name, &command.new) {
+            _ if self.policy.read_only => {
+                return Err("this run is read-only; answer in your final message".into());
+            }
             _ if self.policy.no_push => {
                 return Err(format!("this run does not push; commit on {own}"));
             }

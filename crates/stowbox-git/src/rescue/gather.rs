@@ -204,7 +204,7 @@ impl Gathered {
                 measure.conflicted.iter().map(|path| policy.show(path)).collect();
             report.unfinished =
                 (!conflicted.is_empty()).then_some(Unfinished::Conflicts(conflicted));
-            report.size = measure.size;
+            (report.size, report.base) = (measure.size, repo.base_tip(refs).cloned());
         }
         Ok(Rescue { commit, unsigned: self.unsigned.clone(), ..report })
     }

@@ -85,8 +85,12 @@ impl Gh {
         reader.read_exact(&mut body).unwrap();
         let [method, target, _] = request_line.split(' ').collect::<Vec<_>>().try_into().unwrap();
 
-        let scope =
-            TokenScope { repository: &self.repository, branch: BRANCH, lookup: &self.lookup };
+        let scope = TokenScope {
+            repository: &self.repository,
+            branch: BRANCH,
+            is_read_only: false,
+            lookup: &self.lookup,
+        };
         let denial = scope.check(&ApiRequest { method, target, body: &body }).err();
         let (status, answer) = if let Some(denial) = &denial {
             (403, json!({"message": denial.to_string()}).to_string())

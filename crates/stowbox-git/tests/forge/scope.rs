@@ -25,11 +25,8 @@ fn check_on(site: &str, request: &str) -> Result<(), Denial> {
     let mut parts = request.splitn(3, ' ');
     let [method, target, body] = [(); 3].map(|()| parts.next().unwrap_or_default());
     let repository = &repository(ForgeKind::GitHub, site, "acme/shop");
-    TokenScope { repository, branch: "work", lookup: &Known }.check(&ApiRequest {
-        method,
-        target,
-        body: body.as_bytes(),
-    })
+    TokenScope { repository, branch: "work", is_read_only: false, lookup: &Known }
+        .check(&ApiRequest { method, target, body: body.as_bytes() })
 }
 
 fn check(request: &str) -> Result<(), Denial> {
@@ -264,7 +261,12 @@ fn malformed_or_enormous_graphql_is_refused() {
 fn the_lookup_notices_a_new_pull_request_and_then_stops_asking() {
     let fake = Fake::start(ForgeKind::GitHub);
     let lookup = GitHubLookup::new(&fake.repository, BRANCH, token(TOKEN), client());
-    let scope = TokenScope { repository: &fake.repository, branch: BRANCH, lookup: &lookup };
+    let scope = TokenScope {
+        repository: &fake.repository,
+        branch: BRANCH,
+        is_read_only: false,
+        lookup: &lookup,
+    };
     let target = "/api/v3/repos/acme/shop/pulls/1";
     let edit = ApiRequest { method: "PATCH", target, body: b"{}" };
     assert!(matches!(scope.check(&edit), Err(Denial::OtherPullRequest { .. })));

@@ -38,6 +38,8 @@ pub struct GitSpec {
     pub submodule_hosts: Vec<HostRule>,
     /// Commit, but push nothing.
     pub no_push: bool,
+    /// Push nothing, write nothing to the forge, and undo the job's edits. It implies `no_push`.
+    pub read_only: bool,
     /// Push, but open no pull request.
     pub no_pr: bool,
     /// Open the pull request as a draft.
@@ -91,6 +93,10 @@ impl GitSpec {
             (self.depth.is_some() && !has_git, "--depth needs --repo"),
             (self.repo.is_some() && has_dir, REPO_OR_DIR),
             (self.base.is_some() && self.repo.is_none(), "--base needs --repo"),
+            (
+                self.read_only && has_dir,
+                "--read-only would let the job edit --dir: use --repo or --mount",
+            ),
             (self.branch.is_some() && !has_git, "--branch needs --repo or --dir"),
             (!self.only.is_empty() && !has_git, "--only needs --repo or --dir"),
         ])

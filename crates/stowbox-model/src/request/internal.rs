@@ -39,12 +39,21 @@ impl Internal {
 pub struct Lineage {
     /// The run that this one continues.
     pub continues: Option<RunId>,
+    /// The pull request that it takes up, if no earlier run had that.
+    pub pull_request: Option<String>,
     /// It is one of several attempts, and is delivered only if it is chosen.
     pub is_attempt: bool,
     /// Its workspace has a name that the user did not choose, and so may expire.
     pub is_workspace_unnamed: bool,
     /// Its unnamed workspace outlives it even if nothing there has changed.
     pub keeps_empty_workspace: bool,
+}
+
+impl Lineage {
+    /// Says whether the run takes up earlier work, whose review comments can stand for a task.
+    pub fn is_follow_up(&self) -> bool {
+        self.continues.is_some() || self.pull_request.is_some()
+    }
 }
 
 /// E2B settings for one run.

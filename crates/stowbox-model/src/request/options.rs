@@ -36,7 +36,7 @@ pub struct RunOptions {
     pub model: Option<String>,
     /// The conversation to continue: its hash, its id or `latest`.
     pub resume: Option<String>,
-    /// The ended run to take up, with its workspace, branch and conversation.
+    /// The ended run to take up, with its workspace, branch and conversation; or a pull request's URL.
     #[serde(rename = "continue")]
     pub continues: Option<String>,
     /// Host files and folders to show in `/inbox/attachments`.
@@ -48,6 +48,9 @@ pub struct RunOptions {
     pub check: Option<String>,
     /// How many more turns the agent gets to pass it.
     pub check_retries: Option<u32>,
+    /// Answer, plan or review: nothing is pushed or posted, and edits to the project are undone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
     /// The most tokens that may be spent.
     pub max_tokens: Option<u64>,
 
@@ -173,6 +176,9 @@ impl RunOptions {
         if self.repo.is_some() && self.dir.is_some() {
             return Err(Error::invalid(REPO_OR_DIR));
         }
+        if self.read_only && self.check.as_ref().is_some_and(|check| !check.is_empty()) {
+            return Err(Error::invalid("--read-only leaves no change for --check to judge"));
+        }
         if !self.command.is_empty() {
             request.run_command(self.command);
         }
@@ -246,6 +252,8 @@ impl RunOptions {
             },
             ..sandbox
         };
+        let git =
+            GitSpec { read_only: self.read_only, no_push: git.no_push || self.read_only, ..git };
         Ok(RunRequest { job, git, sandbox, internal })
     }
 }

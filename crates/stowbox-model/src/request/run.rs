@@ -9,6 +9,7 @@ use super::git::GitSpec;
 use super::internal::Internal;
 use super::job::JobSpec;
 use super::process::check_process;
+use super::rules::refuse_first;
 use super::sandbox::SandboxSpec;
 use crate::error::Result;
 
@@ -43,7 +44,14 @@ impl RunRequest {
     /// Refuses what makes no sense, without looking at the machine.
     pub fn check(&self, is_on_terminal: bool) -> Result<()> {
         let Self { job, git, sandbox, internal } = self;
-        job.validate(!is_on_terminal && internal.lineage.continues.is_none())?;
+        job.validate(!is_on_terminal && !internal.lineage.is_follow_up())?;
+        refuse_first(&[
+            (
+                git.read_only && internal.lineage.is_attempt,
+                "--read-only leaves no attempt to choose",
+            ),
+            (git.read_only && sandbox.sync.is_some(), "--read-only cannot hold `sync` back"),
+        ])?;
         git.validate(sandbox.dir.is_some())?;
         sandbox.validate(internal.lineage.is_workspace_unnamed)?;
         check_process(&job.command, &sandbox.env, sandbox.workdir.as_deref())

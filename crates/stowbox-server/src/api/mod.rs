@@ -14,6 +14,7 @@ pub(crate) mod mail;
 mod previews;
 mod processes;
 mod projects;
+mod review;
 mod runs;
 mod sandboxes;
 mod secrets;
@@ -41,6 +42,7 @@ pub(crate) fn routes() -> OpenApiRouter<Server> {
         .merge(previews::routes())
         .merge(mail::routes())
         .merge(runs::routes())
+        .merge(review::routes())
         .merge(attempts::routes())
         .merge(sandboxes::routes())
         .merge(secrets::routes())

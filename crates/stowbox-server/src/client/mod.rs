@@ -142,6 +142,12 @@ impl Client {
         Ok(self.list(&["runs"], &json!({"state": states}))?.into_iter().rev().collect())
     }
 
+    /// Returns the whole change of the thread that `name` names.
+    pub fn thread_patch(&self, name: &str) -> Result<Vec<u8>> {
+        let response = self.send(self.request(Method::GET, &["runs", name, "patch"], &()))?;
+        response.bytes().map(Vec::from).map_err(|error| self.unreachable(error))
+    }
+
     /// Lets a running sandbox reach more hosts.
     pub fn allow(&self, id: &str, hosts: &[HostRule]) -> Result<Record> {
         for host in hosts {

@@ -12,6 +12,7 @@ mod mail;
 mod mcp;
 mod options;
 mod project;
+mod review;
 mod run;
 mod sandboxes;
 mod server;
@@ -57,6 +58,8 @@ pub(crate) enum Command {
     Exec(exec::Exec),
     /// Print what a run's job wrote, or what its agent did
     Logs(logs::Logs),
+    /// Fetch a thread's branch into this checkout, and switch to it
+    Checkout(review::Checkout),
     /// Give an MCP client sandboxes with these options, on stdin and stdout
     Mcp(Box<mcp::Mcp>),
     #[command(flatten)]
@@ -92,6 +95,7 @@ impl Command {
             Self::Create(command) => command.run(context),
             Self::Exec(command) => command.run(context),
             Self::Logs(command) => command.run(context),
+            Self::Checkout(command) => command.run(context),
             Self::Mcp(command) => command.run(context),
             Self::Sandboxes(command) => command.run(context),
             Self::Workspaces(command) => command.run(context),
@@ -119,7 +123,7 @@ impl Command {
     /// Whether to prompt about an untrusted settings file first. The engine refuses one regardless.
     fn uses_settings(&self) -> bool {
         match self {
-            Self::Database(_) => false,
+            Self::Database(_) | Self::Checkout(_) => false,
             Self::Project(command) => !matches!(
                 command,
                 project::ConfigurationCommand::Trust { .. }

@@ -50,8 +50,11 @@ pub(crate) struct Run {
     /// End the run, and open a draft, when it has spent this many tokens [default: 5000000]
     #[arg(long, value_name = "N", help_heading = "Job")]
     max_tokens: Option<u64>,
-    /// Take up an ended run: its workspace, branch, conversation and new review comments
-    #[arg(long = "continue", value_name = "ID", conflicts_with_all = ["workspace", "attempts"], help_heading = "Job")]
+    /// Answer, plan or review: push and post nothing, and undo the job's edits
+    #[arg(long, conflicts_with_all = ["within", "attempts"], help_heading = "Job")]
+    read_only: bool,
+    /// Take up an ended run or a pull request: its workspace, branch, conversation and new review comments
+    #[arg(long = "continue", value_name = "ID|URL", conflicts_with_all = ["workspace", "attempts"], help_heading = "Job")]
     continues: Option<String>,
     /// Give the job to this running sandbox, which delivers the work and keeps running
     #[arg(long = "in", value_name = "ID", conflicts_with_all = ["continues", "attempts"], help_heading = "Job")]
@@ -88,6 +91,7 @@ impl Run {
             model: self.model.into_iter().next(),
             resume: self.resume.map(|hash| hash.unwrap_or_else(|| LATEST.into())),
             continues: self.continues,
+            read_only: self.read_only,
             attach: self.attach,
             check: self.check,
             check_retries: self.check_retries,

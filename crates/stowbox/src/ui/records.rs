@@ -118,6 +118,11 @@ fn results(record: &Record, limit: usize) -> Vec<Row> {
         ("credential", record.credential.clone()),
         ("workspace", Some(workspace)),
         (
+            "review",
+            (record.pushed && !record.state.is_live())
+                .then(|| format!("stowbox diff {id}, or stowbox checkout {id}")),
+        ),
+        (
             "follow up",
             (record.session.is_some() && !record.state.is_live())
                 .then(|| format!("stowbox run --continue {id} \"TASK\"")),
@@ -175,6 +180,9 @@ fn verdict(check: &CheckOutcome) -> String {
 }
 
 fn changes(record: &Record) -> Option<String> {
+    if record.read_only {
+        return Some("none: the run is read-only".into());
+    }
     let Some(size) = &record.changes else {
         return (record.state == State::Done && record.repo.is_some()).then(|| "no changes".into());
     };

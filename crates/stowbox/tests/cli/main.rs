@@ -31,6 +31,7 @@ mod ports;
 mod postgres;
 mod project;
 mod pull_requests;
+mod review;
 mod root;
 mod sandbox;
 mod sdk;

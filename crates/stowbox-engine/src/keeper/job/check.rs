@@ -16,7 +16,8 @@ const OUTPUT_BYTES: usize = 16 << 10;
 /// Runs the check, if there is one and the job succeeded. If it fails, so does the job, and the
 /// second value is what to tell the agent.
 pub(super) fn run(job: &JobRunner, end: JobEnd, runs: u32) -> Result<(JobEnd, Option<String>)> {
-    let Some(command) = job.request.job.check.as_ref().filter(|_| end.exit_code == Some(0)) else {
+    let has_work = end.exit_code == Some(0) && !job.request.git.read_only;
+    let Some(command) = job.request.job.check.as_ref().filter(|_| has_work) else {
         return Ok((end, None));
     };
     let shown = job.running.masker.mask(command).into_owned();

@@ -14,10 +14,14 @@ use crate::run::learnings;
 /// A longer memory would crowd out the task. The agent can still read all of it.
 const MEMORY_BYTES: usize = 64 << 10;
 const LEARNINGS_FILE: &str = "/opt/stowbox/learnings.md";
+const READ_ONLY: &str = "# This run\n\nThis run is read-only. Your final message is its only result, so \
+    give your whole answer, plan or review there. You can read, build and test, but you cannot push or \
+    post, and your edits and commits in the project are undone when you finish.";
 
 pub(super) fn describe(job: &JobRunner) -> Result<String> {
     let run = &job.keeper.run;
-    let mut sections = Vec::from_iter(branch(run));
+    let this_run = if run.request.git.read_only { Some(READ_ONLY.into()) } else { branch(run) };
+    let mut sections = Vec::from_iter(this_run);
     sections.extend(job.request.internal.mail.as_ref().map(|turn| turn.briefing.clone()));
     let attachments = job.attachments();
     if !attachments.is_empty() {

@@ -14,6 +14,12 @@ use crate::keeper::steps;
 
 pub(crate) fn run_job(job: &JobRunner) -> Result<JobEnd> {
     steps::undo_check(job.keeper, job.running)?;
+    if job.request.git.read_only {
+        let run = &job.keeper.run;
+        let message = format!("before the job of run {}", run.id);
+        let before = job.running.checkpoints.take(run, message.as_str().into(), true)?;
+        run.update(|entry| entry.progress.before_job = Some(before.id))?;
+    }
     let end = match job.request.job.agent {
         Some(kind) => {
             AgentRunner::install(job, kind).and_then(|agent| run_until_checked(job, agent))

@@ -36,6 +36,7 @@ pub(crate) fn broker_token(
         origin: origin.clone(),
         repository: repository.clone(),
         branch: branch.clone(),
+        is_read_only: run.request.git.read_only,
         secrets: run.scanner()?,
         lookup: OnceLock::new(),
     };
@@ -58,6 +59,7 @@ struct GitHubScope {
     origin: Origin,
     repository: Repository,
     branch: BranchName,
+    is_read_only: bool,
     secrets: Scanner,
     /// Its HTTP client is made only if `gh` is ever used.
     lookup: OnceLock<Result<GitHubLookup>>,
@@ -71,8 +73,12 @@ impl GitHubScope {
             let token = move || origin.token();
             Ok(GitHubLookup::new(repository, branch, token, self.origin.api_client()?))
         });
-        let scope =
-            TokenScope { repository, branch, lookup: lookup.as_ref().map_err(Error::clone)? };
+        let scope = TokenScope {
+            repository,
+            branch,
+            is_read_only: self.is_read_only,
+            lookup: lookup.as_ref().map_err(Error::clone)?,
+        };
         let request = ApiRequest { method, target, body };
         let checked =
             scope.check(&request).and_then(|()| scope.check_text(&request, &self.secrets));

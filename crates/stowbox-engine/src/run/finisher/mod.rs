@@ -27,7 +27,7 @@ use stowbox_model::request::RunRequest;
 use stowbox_sandbox::Launcher;
 
 use super::handle::Run;
-use super::{history, limits};
+use super::{history, limits, unpushed_patch};
 use crate::state::database::{Database, Entry};
 use crate::state::home::{Home, Lock};
 use crate::state::trace::OrWarn;
@@ -81,6 +81,7 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
         let saved = saved.map_err(Error::into_temporary);
         // A failed step does not skip the next.
         let delivered = deliver::deliver(run, None, run.record().draft_reason(), notes);
+        unpushed_patch::save(run).or_warn("keep the patch of the unpushed work");
         let uploaded = run.effect("upload", || history::upload(run, notes));
         let delivered = saved.and(delivered).and(uploaded);
         kill_guests(run)?;

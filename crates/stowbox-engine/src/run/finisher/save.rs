@@ -30,6 +30,8 @@ pub(super) fn save_work(run: &Run, notes: Notes) -> Result<()> {
         let warning = "a later run has used the workspace, so nothing more is taken from it";
         run.warn(warning);
         Touched::Project
+    } else if let Some(before) = &progress.before_job {
+        checkpoint_and_undo(run, before)?
     } else if progress.has_run {
         checkpoint_and_rescue(run, &progress, notes)?
     } else {
@@ -65,6 +67,13 @@ fn checkpoint_and_rescue(run: &Run, progress: &RunProgress, notes: Notes) -> Res
         checkpoint(run, "rescue commit")?;
     }
     synced.and(saved).map(|()| if has_work { Touched::Project } else { touched })
+}
+
+/// Ends a read-only run, which has no work to rescue.
+fn checkpoint_and_undo(run: &Run, before: &str) -> Result<Touched> {
+    checkpoint(run, "end of run")?;
+    run.effect("undo", || history::undo_project(run, before))?;
+    checkpoint(run, "end of read-only run").map(|()| Touched::HomeOrData)
 }
 
 fn checkpoint(run: &Run, occasion: &str) -> Result<()> {
@@ -107,6 +116,7 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
             (progress.delivery, progress.is_proposed, entry.record.pushed) = (None, false, false);
             entry.record.commit.clone_from(&rescue.commit);
         }
+        progress.thread.base_commit = rescue.base.clone().or(progress.thread.base_commit.take());
         progress.rescue = Some(rescue);
     });
     Ok(())

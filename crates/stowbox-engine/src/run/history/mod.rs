@@ -15,6 +15,7 @@ mod rewind;
 mod runs;
 mod store;
 mod sync;
+mod undo;
 mod unpushed;
 
 pub(crate) use cleanup::delete_packs_later;
@@ -27,3 +28,4 @@ pub(crate) use runs::{
 };
 pub(crate) use store::{History, open_store, stored_as};
 pub(crate) use sync::sync_setting;
+pub(crate) use undo::undo_project;

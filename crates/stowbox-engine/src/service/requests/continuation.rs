@@ -54,6 +54,13 @@ impl Requests<'_> {
             commits.signing_key = commits.signing_key.take().or(own.signing_key);
             commits.co_author = commits.co_author.take().or(own.co_author);
         }
+        if earlier.git.read_only {
+            // That implied `no_push` for the one run, and the thread keeps what it had before.
+            let mut runs = database.runs_of_thread(&last.thread)?.into_iter();
+            let writer = runs.find(|entry| !entry.record.read_only);
+            let request = writer.map(|entry| database.request(&entry.record.id)).transpose()?;
+            earlier.git.no_push = request.is_some_and(|(request, _)| request.git.no_push);
+        }
         if let Some(fork) = &last.fork {
             self.engine.workspaces().adopt_fork(&last.workspace, fork, &earlier.sandbox)?;
         }

@@ -37,6 +37,7 @@ impl Requests<'_> {
             ("check", check.is_some()),
             ("check_retries", check_retries.is_some()),
             ("max_tokens", max_tokens.is_some()),
+            ("read_only", options.read_only),
         ];
         if let Some((name, _)) = for_a_job.iter().find(|(_, is_given)| *is_given) {
             return Err(Error::invalid(format_args!("a sandbox has no job, and so no `{name}`"))

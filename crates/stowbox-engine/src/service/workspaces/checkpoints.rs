@@ -83,6 +83,17 @@ impl Workspaces<'_> {
         self.open(name, Intent::Read)?.checkpoints()
     }
 
+    /// Returns what is attached to the checkpoint `id` as `attachment`.
+    pub(crate) fn attachment(
+        &self,
+        name: &WorkspaceName,
+        id: &str,
+        attachment: &str,
+    ) -> Result<Option<Vec<u8>>> {
+        let history = &self.open(name, Intent::Read)?.history;
+        Ok(history.store.attachment(history.name(), id, attachment)?)
+    }
+
     /// Compares two states of a workspace, or a part of them.
     pub fn compare(&self, name: &WorkspaceName, span: &DiffRange) -> Result<Diff> {
         let to = span.to.as_deref();

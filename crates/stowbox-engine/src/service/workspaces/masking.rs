@@ -119,6 +119,14 @@ impl Workspaces<'_> {
         Ok(Some(Masking { masker: Masker::keeping_length(values)?, longest, salt }))
     }
 
+    /// Masks a patch of the workspace's commits, whose unchanged lines no check has seen.
+    pub(crate) fn mask_patch(&self, name: &WorkspaceName, patch: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(match self.masking(name, ReadKind::Patch)? {
+            Some(Masking { masker, .. }) => mask_bytes(&masker, &patch),
+            None => patch,
+        })
+    }
+
     /// Has a snapshot's archives and patches masked for this caller.
     pub(super) fn masked(
         &self,
@@ -147,9 +155,13 @@ impl Workspaces<'_> {
 }
 
 fn mask_path(masker: &Masker, path: &Path) -> PathBuf {
+    OsString::from_vec(mask_bytes(masker, path.as_os_str().as_bytes())).into()
+}
+
+fn mask_bytes(masker: &Masker, bytes: &[u8]) -> Vec<u8> {
     let mut masker = masker.clone();
-    let start = masker.push(path.as_os_str().as_bytes());
-    OsString::from_vec([start.into_owned(), masker.finish()].concat()).into()
+    let start = masker.push(bytes);
+    [start.into_owned(), masker.finish()].concat()
 }
 
 fn is_transcript(path: &WorkspacePath) -> bool {

@@ -138,6 +138,12 @@ impl Database {
         self.entries(query, params![workspace])
     }
 
+    /// Returns, newest first, the runs whose pull request may have this number, in any repository.
+    pub(crate) fn runs_with_pull_request(&self, number: u64) -> Result<Vec<Record>> {
+        let query = "SELECT record FROM runs WHERE record LIKE $1 ORDER BY created_at DESC";
+        self.records(query, params![format!("%/{number}\"%")])
+    }
+
     /// Returns the newest `count` runs that `filter` selects, from before a time and an id.
     pub(crate) fn runs_before(
         &self,

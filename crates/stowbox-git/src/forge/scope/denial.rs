@@ -13,6 +13,8 @@ pub enum Denial {
     OtherRepository { repository: String },
     #[error("this run's token covers only the pull request of the branch {branch}")]
     OtherPullRequest { branch: String },
+    #[error("this run is read-only, so its token only reads")]
+    ReadOnly,
     #[error("the request cannot be checked: {reason}")]
     Unreadable { reason: String },
     #[error("the text seems to hold a secret ({kind})")]
@@ -34,6 +36,7 @@ impl Denial {
                 "You can read this repository, and open, edit and comment on this run's pull \
                  request. Change files with `git push`."
             }
+            Self::ReadOnly => "Put what you have to say in your final message.",
             Self::Secret { .. } => "Take it out, and send the text again.",
             _ => return None,
         };

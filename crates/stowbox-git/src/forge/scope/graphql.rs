@@ -62,6 +62,7 @@ fn query_root(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Reg
 }
 
 fn mutation(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Region, Denial> {
+    scope.require_write_access()?;
     let (subject, settable): (_, &[&str]) = match name {
         "createPullRequest" => (
             "repositoryId",

@@ -41,6 +41,7 @@ pub(super) fn check(scope: &TokenScope, request: &ApiRequest) -> Result<(), Deni
         return is_readable(route).then_some(()).ok_or_else(not_covered);
     }
 
+    scope.require_write_access()?;
     let (number, keys): (_, &[&str]) = match (request.method, route) {
         ("POST", ["pulls"]) => {
             let keys = ["title", "body", "head", "base", "draft", "maintainer_can_modify"];

@@ -39,11 +39,17 @@ pub struct TokenScope<'a> {
     pub repository: &'a Repository,
     /// The run's branch, without `refs/heads/`.
     pub branch: &'a str,
+    /// The run may only read.
+    pub is_read_only: bool,
     /// Usually a [`GitHubLookup`](crate::forge::GitHubLookup), which blocks while it asks.
     pub lookup: &'a dyn IdLookup,
 }
 
 impl TokenScope<'_> {
+    pub(super) fn require_write_access(&self) -> Result<(), Denial> {
+        if self.is_read_only { Err(Denial::ReadOnly) } else { Ok(()) }
+    }
+
     pub(super) fn require_repository(&self, owner: &str, name: &str) -> Result<(), Denial> {
         let is_ours = owner.eq_ignore_ascii_case(self.repository.owner())
             && name.eq_ignore_ascii_case(self.repository.name());

@@ -34,17 +34,17 @@ pub(crate) enum HistoryCommand {
         #[arg(value_name = "WS")]
         workspace: WorkspaceName,
     },
-    /// Show what changed since a checkpoint, or between two
-    #[command(after_help = "Example:\n  stowbox diff -p shop 3f2a")]
+    /// Show a thread's whole change, or what changed in a workspace since a checkpoint
+    #[command(after_help = "Examples:\n  stowbox diff 3f2a\n  stowbox diff -p shop 9c1e")]
     Diff {
-        /// Show a patch, and not only the names
+        /// Show a patch between checkpoints, and not only the names
         #[arg(short, long)]
         patch: bool,
-        /// The workspace
-        #[arg(value_name = "WS")]
-        workspace: WorkspaceName,
+        /// Any run of the thread, or its pull request's URL; with a checkpoint, the workspace
+        #[arg(value_name = "ID|WS")]
+        target: String,
         /// The earlier checkpoint
-        from: String,
+        from: Option<String>,
         /// The later checkpoint [default: the workspace as it is now]
         to: Option<String>,
     },
@@ -85,8 +85,9 @@ impl HistoryCommand {
                     .finish()
                     .result(&all, || columns([head].into_iter().chain(all.iter().map(row))))
             }
-            Self::Diff { patch, workspace, from, to } => {
-                let span = DiffRange { from: Some(from), to, ..DiffRange::default() };
+            Self::Diff { patch, target, from, to } => {
+                let workspace: WorkspaceName = target.parse()?;
+                let span = DiffRange { from, to, ..DiffRange::default() };
                 if !patch {
                     let changes = workspaces.changes(&workspace, &span)?;
                     return screen

@@ -11,7 +11,7 @@ use clap::Subcommand;
 use stowbox_engine::Result;
 use stowbox_engine::workspaces::{Backend, Progress};
 
-use super::Status;
+use super::{Status, review};
 use crate::context::Context;
 use crate::ui::Bar;
 use display::{ProgressUi, counted, size};
@@ -31,6 +31,9 @@ pub(crate) enum StorageCommand {
 
 impl StorageCommand {
     pub(super) fn run(self, context: &Context) -> Result<Status> {
+        if let Self::History(history::HistoryCommand::Diff { target, from: None, .. }) = &self {
+            return review::diff(context, target);
+        }
         let (ui, engine) = (&context.ui, context.local_engine()?);
         let screen = ProgressUi { ui, engine: &engine, bar: Bar::start(!ui.quiet) };
         let (notes, warnings) = (|note: &str| screen.note(note), |text: &str| screen.warn(text));

@@ -1,0 +1,5 @@
+//! Reviewing from the terminal: `diff`, `checkout`, `--continue URL` and `--read-only`.
+
+mod checkout;
+mod diff;
+mod read_only;
