@@ -90,7 +90,7 @@ fn commits_in_a_host_folder_get_the_trailers_too() {
 
 #[test]
 fn the_summary_says_when_the_rescue_skipped_the_hooks() {
-    let install = "printf '#!/bin/sh\\n' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
+    let install = "mkdir -p .git/hooks; printf '#!/bin/sh\\n' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
     for (files, script, name) in [
         ("mkdir .husky; touch .husky/pre-commit", "true", "husky"),
         ("touch .pre-commit-config.yaml", "true", "pre-commit"),
