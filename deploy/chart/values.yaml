@@ -38,6 +38,9 @@ sandbox:
   namespace: ""
   # For a run that names no image. Default: the image above.
   image: ""
+  # A Secret in that namespace whose `key` is an SSH key for commits. Only the keeper gets it.
+  # Set git.signing_key = "/run/stowbox-signing/key" and git.email in `config`.
+  signingKeySecret: ""
   # Such as gvisor or kata.
   runtimeClassName: ""
   # How long an evicted pod has to checkpoint, push and upload.

@@ -72,6 +72,9 @@ spec:
         - { name: shared, mountPath: /run/stowbox }
         - { name: state, mountPath: /var/lib/stowbox }
         - { name: key, mountPath: /run/stowbox-key, readOnly: true }
+        {{- if $sandbox.signingKeySecret }}
+        - { name: signing-key, mountPath: /run/stowbox-signing, readOnly: true }
+        {{- end }}
         {{- if .Values.files }}
         - { name: files, mountPath: /etc/stowbox, readOnly: true }
         {{- end }}
@@ -79,6 +82,9 @@ spec:
     - { name: shared, emptyDir: {} }
     - { name: state, emptyDir: {} }
     - { name: key, secret: { defaultMode: 288 } }
+    {{- with $sandbox.signingKeySecret }}
+    - { name: signing-key, secret: { secretName: {{ . | quote }}, defaultMode: 288 } }
+    {{- end }}
     {{- if .Values.files }}
     - { name: files, configMap: { name: "{{ .Release.Name }}-files" } }
     {{- end }}

@@ -1480,6 +1480,10 @@ export interface RunRecord {
    */
   pushed: boolean;
   /**
+   * Whether it could only read. Its answer is `last_words`.
+   */
+  read_only: boolean;
+  /**
    * The repository.
    */
   repo: string | null;
@@ -1630,11 +1634,15 @@ export interface RunOptions {
    */
   check_retries?: number | null;
   /**
+   * The person who asked, as `NAME <EMAIL>`, for `Co-authored-by` in each commit; or `none`.
+   */
+  co_author?: string | null;
+  /**
    * The program to run and its arguments, in place of an agent.
    */
   command?: string[];
   /**
-   * The ended run to take up, with its workspace, branch and conversation.
+   * The ended run to take up, with its workspace, branch and conversation; or a pull request's URL.
    */
   continue?: string | null;
   /**
@@ -1727,6 +1735,10 @@ export interface RunOptions {
    * them: ask it for a preview.
    */
   publish?: string[];
+  /**
+   * Answer, plan or review: nothing is pushed or posted, and edits to the project are undone.
+   */
+  read_only?: boolean;
   /**
    * The repository to clone.
    */
@@ -2426,6 +2438,18 @@ export interface Settings {
      * The address in commits, in place of `agent@stowbox.invalid`
      */
     email?: string;
+    /**
+     * Whom `Co-authored-by` names, as `NAME <EMAIL>`, in place of your git identity; or `none`
+     */
+    co_author?: string;
+    /**
+     * Whether each commit gets `Signed-off-by`
+     */
+    signoff?: boolean;
+    /**
+     * The key that signs commits, outside the sandbox: an SSH key's path or a GPG key's id
+     */
+    signing_key?: string;
     /**
      * Only these paths, from the project's root, reach the branch
      */

@@ -35,6 +35,10 @@ fn every_key_reaches_its_field_however_the_file_was_saved() {
         "git_name": "Zoë", "git_email": "zoe@example.test", "only": ["docs"],
         "allow_secrets_in": ["tests/keys"], "submodule_hosts": ["git.example.test"],
         "setup_secrets": ["NPM_TOKEN"],
+        "commits": {
+            "co_author": "Zoë Example <zoe@example.test>", "signoff": true,
+            "signing_key": "zoe@example.test", "user": null,
+        },
     });
     let agent_settings = json!({
         "name": "codex", "version": "1.2.3", "model": "large", "scope": "project",
