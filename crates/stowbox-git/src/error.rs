@@ -100,8 +100,8 @@ impl Error {
             Self::Unreachable { .. } => "Check the address and the network, then try again.",
             Self::Denied { .. } | Self::NoRepository { .. } => {
                 "Check the address, and that your token, SSH key or git credential helper gives \
-                 access to it. A self-hosted forge gets its token only with --forge, and \
-                 GitHub Enterprise Server's is GH_ENTERPRISE_TOKEN."
+                 access to it. A self-hosted forge gets its token only once you name it, as with \
+                 --forge, and GitHub Enterprise Server's is GH_ENTERPRISE_TOKEN."
             }
             Self::PrivateAddress { .. } => {
                 "`server.allow_private` lists the private hosts that callers may name."

@@ -18,7 +18,7 @@
 //! 1. Data and parsing: `error`, `names`, `text`, `repo_path`, `refs`, `tree`, `gitdir`, `remote`,
 //!    `report`, `byproducts`, `ci`, `secrets`, `policy`, `commit_rules`.
 //! 2. Running git and calling forges: `process`, `git_sandbox`, `forge`, `host`, `user`, `user_checkout`,
-//!    `mirror`.
+//!    `mirror`, `fork`.
 //! 3. The run's repository: `state_file`, `repo`.
 //! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `rewrite`, `validate`,
 //!    `push`, `patch`, `local_secrets`.
@@ -34,6 +34,7 @@ mod ci;
 mod commit_rules;
 mod error;
 pub mod forge;
+mod fork;
 mod gateway;
 mod git_sandbox;
 mod gitdir;

@@ -183,7 +183,7 @@ impl RunRepo {
             let pack = self.pack(tips, &self.published(refs), &[])?;
             pipe(pack, git.local(from).args(["unpack-objects", "-q"]))?;
         }
-        let remote = &self.source().remote;
+        let remote = self.push_remote();
         let receiver = match self.spec.alternate {
             Alternate::Folder(_) => Some(NO_HOOKS_RECEIVER),
             Alternate::Mirror(_) if !remote.is_local() => None,
@@ -241,10 +241,10 @@ impl RunRepo {
         let refused = report.lines().find_map(|line| line.strip_prefix("!\t")?.split_once('\t'));
         let too_large = output.stderr.contains("HTTP 413").then_some(("", "the push is too large"));
         let Some((refspec, summary)) = refused.or(too_large) else {
-            return transport_error(&source.remote, output);
+            return transport_error(self.push_remote(), output);
         };
 
-        let remote = source.remote.to_string();
+        let remote = self.push_remote().to_string();
         let mut messages = remote_messages(output);
         messages.push(crate::text::printable(summary));
         let detail = messages.join("; ");

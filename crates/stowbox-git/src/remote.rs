@@ -148,6 +148,44 @@ impl Remote {
         Url::parse(&origin).ok()
     }
 
+    /// Reads the address of a forge's site, such as `https://example.com/gitlab`.
+    pub fn parse_site(text: &str) -> Result<Self> {
+        match text.contains("://").then(|| Self::from_url(text.trim())).transpose()? {
+            Some((site, None)) if site.is_http() => Ok(site),
+            _ => Err(invalid(text, "a forge's site is an HTTP(S) URL with no login")),
+        }
+    }
+
+    /// Returns [`Self::web_url`] as a site.
+    pub fn site(&self) -> Option<Self> {
+        Self::parse_site(self.web_url()?.as_str()).ok()
+    }
+
+    /// Returns whether git reaches it over HTTP or HTTPS.
+    pub fn is_http(&self) -> bool {
+        self.http_origin().is_some()
+    }
+
+    /// Returns the repository's path on the forge at `site`, unless it is an HTTP address outside
+    /// that site. An SSH address never has the site's sub-path.
+    pub fn path_on(&self, site: &Self) -> Option<String> {
+        let path = self.repository_path()?;
+        match site.repository_path()?.as_str() {
+            _ if !self.is_http() => Some(path),
+            _ if self.http_origin() != site.http_origin() => None,
+            "" => Some(path),
+            sub_path => Some(path.strip_prefix(sub_path)?.strip_prefix('/')?.to_owned()),
+        }
+    }
+
+    /// Returns the address of the repository at `other`, given that this one is at `own` on the same
+    /// forge. It keeps the scheme, the login and any SSH alias.
+    pub fn sibling(&self, own: &str, other: &str) -> Option<Self> {
+        let address = self.0.trim_end_matches('/');
+        let start = address.strip_suffix(".git").unwrap_or(address).strip_suffix(own)?;
+        Some(Self(format!("{start}{other}.git")))
+    }
+
     /// Returns the repository's path on its forge, such as `acme/shop`.
     pub fn repository_path(&self) -> Option<String> {
         let (_, path) = self.parts()?;
@@ -191,7 +229,8 @@ impl Remote {
         Some(url.origin().ascii_serialization())
     }
 
-    pub(crate) fn url(&self) -> Option<Url> {
+    /// Returns it as a URL, unless it is a path or of the form `HOST:PATH`.
+    pub fn url(&self) -> Option<Url> {
         self.0.contains("://").then(|| Url::parse(&self.0).ok())?
     }
 

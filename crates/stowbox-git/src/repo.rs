@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use stowbox_util::lock;
 
 use crate::error::At;
+use crate::fork::ForkBranches;
 use crate::gitdir;
 use crate::host::{HostCommand, Owner};
 use crate::mirror::{DETACHED_HEAD, RemoteListing};
@@ -30,6 +31,8 @@ use crate::{
 pub struct RepoRequest {
     /// The repository.
     pub remote: Remote,
+    /// Its fork, if the run's branches are there.
+    pub fork: Option<Remote>,
     /// A branch, tag or commit. The default is the remote's default branch.
     pub base: Option<String>,
     /// The run's branch. If the remote has it, it is continued.
@@ -62,7 +65,7 @@ impl RunRepo {
         dir: &Path,
         request: RepoRequest,
     ) -> Result<Self> {
-        let RepoRequest { remote, base, branch, depth, identity } = request;
+        let RepoRequest { remote, fork, base, branch, depth, identity } = request;
         branch.check_side_branch_length()?;
         let mut listing = RemoteListing::of(git, &remote)?;
         if listing.refs.0.is_empty() {
@@ -72,6 +75,10 @@ impl RunRepo {
         fs::create_dir_all(dir).at(dir)?;
         mirror.add_borrower(dir)?;
         listing.refs = mirror.update(git, &remote, &listing)?;
+        if let Some(fork) = &fork {
+            let branches = ForkBranches { git, fork, branch: &branch };
+            branches.fetch(&mirror, &mut listing.refs, &branches.list()?)?;
+        }
         check_no_clash(&listing.refs, &branch)?;
 
         let (base_branch, base_commit) = match base {
@@ -91,6 +98,7 @@ impl RunRepo {
             depth: depth.map(NonZeroU32::get),
             private_git_dir: PrivateGitDir::default(),
             submodule: None,
+            fork,
         };
         let repo = Self::assemble(git, dir, spec, Progress::default())?;
         repo.set_refs(&listing.refs)?;
@@ -218,14 +226,32 @@ impl RunRepo {
     }
 
     pub(crate) fn list_remote(&self) -> Result<RemoteListing> {
-        RemoteListing::of(&self.remote_git(), &self.source().remote)
+        let mut listing = RemoteListing::of(&self.remote_git(), &self.source().remote)?;
+        if let Some(fork) = self.fork_branches() {
+            fork.overlay(&mut listing.refs, &fork.list()?);
+        }
+        Ok(listing)
+    }
+
+    /// Returns the repository that the run's branches are pushed to.
+    pub(crate) fn push_remote(&self) -> &Remote {
+        self.spec.fork.as_ref().unwrap_or(&self.source().remote)
+    }
+
+    fn fork_branches(&self) -> Option<ForkBranches<'_>> {
+        let fork = self.spec.fork.as_ref()?;
+        Some(ForkBranches { git: &self.host, fork, branch: &self.source().branch })
     }
 
     /// Fetches the refs in `listing`, and records them as the remote's state.
     pub(crate) fn update(&self, listing: RemoteListing) -> Result<Refs> {
         let refs = match &self.spec.alternate {
             Alternate::Mirror(mirror) => {
-                mirror.update(&self.host, &self.source().remote, &listing)?
+                let mut refs = mirror.update(&self.host, &self.source().remote, &listing)?;
+                if let Some(fork) = self.fork_branches() {
+                    fork.fetch(mirror, &mut refs, &listing.refs)?;
+                }
+                refs
             }
             Alternate::Folder(_) => listing.refs,
         };

@@ -114,6 +114,9 @@ pub(crate) struct RepoSpec {
     /// This repository's entry in its parent, if it is a submodule.
     #[serde(rename = "place")]
     pub(crate) submodule: Option<SubmoduleEntry>,
+    /// The fork that has the run's branches, in place of the remote.
+    #[serde(default)]
+    pub(crate) fork: Option<Remote>,
 }
 
 /// The state that changes during the run.

@@ -6,6 +6,7 @@ pub mod agent_settings;
 pub mod duration;
 pub mod e2b;
 pub mod error;
+pub mod github_app;
 pub mod learning;
 pub mod limits;
 pub mod mail;

@@ -98,6 +98,10 @@ pub struct Record {
     /// The repository.
     #[schema(value_type = Option<String>)]
     pub repo: Option<Remote>,
+    /// The fork of `repo` that has its branch, with `--via-fork`.
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    pub head_repo: Option<Remote>,
     /// The branch that a pull request targets.
     #[schema(value_type = Option<String>)]
     pub base: Option<BranchName>,
@@ -115,6 +119,9 @@ pub struct Record {
     pub side_branches: Vec<Branch>,
     /// The pull request's web page.
     pub pull_request: Option<String>,
+    /// Why it has no pull request, once it has ended.
+    #[serde(default)]
+    pub no_pull_request: Option<String>,
     /// Whether the pull request is a draft.
     pub draft: Option<bool>,
     /// The last checkpoint that it took.
@@ -173,6 +180,7 @@ impl Record {
             image_id: None,
             dir: request.sandbox.dir.clone(),
             repo: None,
+            head_repo: None,
             base: None,
             branch: None,
             commit: None,
@@ -180,6 +188,7 @@ impl Record {
             changes: None,
             side_branches: Vec::new(),
             pull_request: request.internal.lineage.pull_request.clone(),
+            no_pull_request: None,
             draft: None,
             checkpoint: None,
             workspace_kept: None,

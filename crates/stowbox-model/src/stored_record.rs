@@ -83,6 +83,8 @@ struct StoredRecord {
     image_id: Option<String>,
     dir: Option<PathBuf>,
     repo: Option<Remote>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    head_repo: Option<Remote>,
     base: Option<BranchName>,
     branch: Option<BranchName>,
     commit: Option<Oid>,
@@ -90,6 +92,8 @@ struct StoredRecord {
     changes: Option<ChangeSize>,
     side_branches: Vec<Branch>,
     pull_request: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    no_pull_request: Option<String>,
     draft: Option<bool>,
     checkpoint: Option<String>,
     workspace_kept: Option<bool>,

@@ -1,7 +1,7 @@
 //! What the runs of a thread hand on to one another.
 
 use serde::{Deserialize, Serialize};
-use stowbox_git::forge::CommentCursor;
+use stowbox_git::forge::{CommentCursor, Fork};
 
 /// The state of a thread. Each run starts with a copy of its predecessor's.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -11,6 +11,8 @@ pub struct ThreadState {
     pub base_commit: Option<stowbox_git::Oid>,
     /// The tasks that the branch has been given.
     pub tasks: Vec<String>,
+    /// The fork on the forge that has the branch, if the repository does not.
+    pub fork: Option<Fork>,
     /// The review comments that an agent has acted on.
     pub comments_read: Option<CommentCursor>,
 }

@@ -6,6 +6,7 @@ mod attach;
 mod commands;
 mod context;
 mod inside;
+mod question;
 mod stdin;
 mod sudo;
 mod ui;

@@ -1420,6 +1420,10 @@ export interface RunRecord {
   exit_code: number | null;
   fork?: WorkspaceName | null;
   /**
+   * The fork of `repo` that has its branch, with `--via-fork`.
+   */
+  head_repo: string | null;
+  /**
    * Its id.
    */
   id: RunId;
@@ -1459,6 +1463,10 @@ export interface RunRecord {
    * The hosts that it reached and was refused.
    */
   network: NetworkReport;
+  /**
+   * Why it has no pull request, once it has ended.
+   */
+  no_pull_request: string | null;
   /**
    * When it was paused, unless it has been resumed.
    */
@@ -1768,6 +1776,10 @@ export interface RunOptions {
    */
   upload_ignored?: boolean;
   user?: User | null;
+  /**
+   * Push to the fork of the token's user, and open the pull request from there.
+   */
+  via_fork?: boolean;
   /**
    * The subfolder of the project to start in.
    */
@@ -2336,6 +2348,10 @@ export interface Settings {
    */
   forge?: "github" | "gitlab" | "gitea";
   /**
+   * The forge's site, where the repository's address does not tell, as in `https://example.com/gitlab`
+   */
+  forge_url?: string;
+  /**
    * How many commits of history the project gets, in place of all
    */
   depth?: number;
@@ -2525,6 +2541,20 @@ export interface Settings {
             };
           };
     };
+  };
+  github_app?: {
+    /**
+     * The id or client id of the GitHub App to act as
+     */
+    id?: string;
+    /**
+     * The file with its private key
+     */
+    key?: string;
+    /**
+     * The site on which it is registered, in place of `https://github.com`
+     */
+    url?: string;
   };
   mail?: {
     /**

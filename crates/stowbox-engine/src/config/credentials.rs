@@ -16,6 +16,7 @@ use stowbox_model::server::policy::CallerPolicy;
 use stowbox_model::variables::Variables;
 
 use super::exposed::{DetectedSecret, ExposedSecrets};
+use super::github_app::{self, AppCredential};
 use super::secrets::{self, StoredSecret};
 use crate::state::database::WorkspaceRow;
 use crate::state::home::Home;
@@ -39,6 +40,9 @@ pub(crate) struct Credentials {
     pub(crate) detected: Vec<DetectedSecret>,
     /// The user name and password from the repository's URL.
     pub(crate) from_url: Option<(String, String)>,
+    /// The GitHub App as which the run acts, in place of any token in the variables.
+    #[serde(default)]
+    pub(crate) github_app: Option<AppCredential>,
     #[serde(skip)]
     pub(crate) prefers_token: bool,
 }
@@ -78,8 +82,8 @@ impl Credentials {
         stored.chain(self.detected.iter().map(DetectedSecret::as_secret))
     }
 
-    /// Prefers a later caller's variables, and that caller's token to one from the URL.
-    pub(crate) fn prefer(&mut self, variables: &Variables) {
+    /// Prefers a later caller's variables and App key, and that caller's token to one from the URL.
+    pub(crate) fn prefer(&mut self, home: &Home, variables: &Variables) {
         for names in TOKEN_VARIABLES {
             if names.iter().any(|name| variables.get(name).is_some()) {
                 self.variables.0.retain(|name, _| !names.contains(&name.as_str()));
@@ -87,6 +91,11 @@ impl Credentials {
             }
         }
         self.variables.0.extend(variables.0.clone());
+        if let Some(app) = self.github_app.take() {
+            let settings = github_app::settings(home, variables, &self.cwd).ok();
+            let present = settings.and_then(|settings| app.successor(home, settings));
+            self.github_app = present.or((!self.prefers_token).then_some(app));
+        }
     }
 
     /// Returns the variables for a program on the host that works for the run `id`.

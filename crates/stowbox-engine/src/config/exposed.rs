@@ -99,7 +99,7 @@ pub(crate) fn read_files(
 }
 
 /// Hides a run's secrets: in its output, and from the forge. Clones of either part stay current.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Filters {
     pub(crate) masker: Masker,
     pub(crate) scanner: Scanner,

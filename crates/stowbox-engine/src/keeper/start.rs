@@ -26,7 +26,7 @@ use crate::config::host_paths;
 use crate::run::git_sandbox::TMP;
 use crate::run::handle::Run;
 use crate::run::workspace::Workspace;
-use crate::run::{git_credentials, injection};
+use crate::run::{access, git_credentials, injection};
 use crate::state::home::make_folder;
 
 pub(super) fn start(
@@ -37,7 +37,10 @@ pub(super) fn start(
     let (run, guest) = (&keeper.run, keeper.guest.capabilities());
     let is_on_image = run.request.sandbox.has_image() || !guest.has_host_programs;
     ports::publish(keeper)?;
-    let project = project::prepare_project(run, &|note| keeper.client.note(note))?;
+    let notes = |note: &str| keeper.client.note(note);
+    access::prepare_fork(run, &notes)?;
+    let prepare = || project::prepare_project(run, &notes);
+    let project = access::check_during(run, &run.request, &notes, prepare, |it| it.repo.as_ref())?;
     let cwd = project::working_directory(run, run.request.sandbox.workdir.as_deref())?;
     // E2B programs work in the home, where stowbox's files would clash with theirs.
     let configures_home = run.request.internal.e2b.is_none();

@@ -12,13 +12,13 @@ use stowbox_sandbox::ProcessId;
 
 use super::handle::Run;
 use super::history::{self, History};
-use super::origin::Origin;
+use super::origin::prepare::prepare;
 use super::queue::{self, QueueDecision};
 use super::workspace::Workspace;
 use super::{agents, limits, owner, secrets};
 use crate::config::credentials::Credentials;
 use crate::config::exposed::{DetectedSecret, Filters};
-use crate::config::{host_paths, request_paths, signing_key};
+use crate::config::{github_app, host_paths, request_paths, signing_key};
 use crate::state::crash;
 use crate::state::database::{Database, Entry, WorkspaceRow};
 use crate::state::home::{Guard, Home, Lock};
@@ -53,14 +53,17 @@ impl Admission {
 
         let model_credential = agents::credential_for(&home, &request, &credentials.variables)?;
         secrets::resolve(&home, &mut request, &mut credentials)?;
-        remote.iter().try_for_each(|remote| {
-            Origin::new(&home, &credentials, &id, remote, &request).map(drop)
-        })?;
-        request.git.identity()?;
         limits::admit(&home, &request.sandbox.limits)?;
         request_paths::resolve(&mut request, &credentials.cwd, &home)?;
         signing_key::check_out_of_reach(&request, &credentials.variables)?;
         request_paths::check_on_finish(&request, &home, &credentials.cwd, &credentials.variables)?;
+        let app = github_app::settings(&home, &credentials.variables, &credentials.cwd)?;
+        github_app::check_key_stays_outside(&home, &app, &request)?;
+        let warning = match &remote {
+            Some(remote) => prepare(&home, &id, remote, app, (&mut request, &mut credentials))?,
+            None => None,
+        };
+        request.git.identity()?;
         let store =
             history::open_store(&home, request.sandbox.store.as_deref(), &credentials.variables)?;
 
@@ -84,6 +87,7 @@ impl Admission {
         for argument in record.command.iter_mut().flatten() {
             *argument = filters.masker.mask(argument).into_owned();
         }
+        record.warnings.extend(warning);
         record.keeper_pid = Some(keeper.pid);
         record.credential = model_credential.map(|credential| credential.description().to_owned());
         (record.repo, record.branch) = (remote, request.git.branch.clone());

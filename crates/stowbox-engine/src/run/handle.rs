@@ -65,6 +65,9 @@ impl Run {
         let writable = Vec::from_iter(request.sandbox.writable_paths());
         host_paths::clean_search_path(home, &mut credentials.variables, &writable);
         let filters = Filters::default();
+        if let Some(app) = &credentials.github_app {
+            app.mask_with(&filters).or_warn("mask the GitHub App's token");
+        }
         let masker = filters.masker.clone();
         Self {
             trace: super::trace::open(home, &entry.record, credentials.clone(), masker),
@@ -210,10 +213,13 @@ impl Run {
 
     pub(crate) fn origin(&self) -> Result<Option<Origin>> {
         self.unseal_error.clone().map_or(Ok(()), Err)?;
+        let (remote, fork) =
+            self.read(|entry| (entry.record.repo.clone(), entry.progress.thread.fork.clone()));
         let origin = |remote: Remote| {
-            Origin::new(&self.home, &self.credentials, &self.id, &remote, &self.request)
+            Origin::new(&self.home, &self.credentials, &self.id, &remote, &self.request)?
+                .with_fork(fork)
         };
-        self.read(|entry| entry.record.repo.clone()).map(origin).transpose()
+        remote.map(origin).transpose()
     }
 
     /// Returns the run's own repository, unless the project was never checked out. Only one handle on

@@ -1,5 +1,6 @@
 //! What one run needs, whichever process holds it: admission, its workspace, setup and the finisher.
 
+pub(crate) mod access;
 pub(crate) mod admission;
 pub(crate) mod agents;
 pub(crate) mod byproducts;

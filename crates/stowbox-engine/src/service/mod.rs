@@ -4,6 +4,7 @@ pub(crate) mod agents;
 mod authorizer;
 mod conversations;
 pub(crate) mod engine;
+pub(crate) mod forges;
 pub(crate) mod host;
 pub mod images;
 pub mod learnings;

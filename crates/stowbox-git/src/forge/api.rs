@@ -1,29 +1,29 @@
-//! Makes single requests to a forge's JSON API, bounded in time and size, and reads its refusals.
+//! Makes single requests to a forge's JSON API, bounded in time and size.
+//!
+//! A redirect is followed only within that API, which is how forges say that a repository was renamed.
 
 use std::io::Read;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use reqwest::Method;
 use reqwest::blocking::Client;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, USER_AGENT};
-use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
 use super::error::ForgeError;
 use super::kind::ForgeKind;
+use super::refusal::{self, header};
 use super::repository::Repository;
-use super::text;
 use super::token::TokenLookup;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_MIB: u64 = 32;
 const MAX_PAGES: u32 = 50;
-const MAX_MESSAGE_CHARS: usize = 400;
-/// What GitHub asks for when a rate limit names no time.
-const DEFAULT_RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
+const MAX_REDIRECTS: usize = 5;
 
 type TokenSource = Box<dyn Fn() -> TokenLookup + Send + Sync>;
 
@@ -31,11 +31,32 @@ pub(super) struct Api {
     pub(super) repository: Repository,
     token: TokenSource,
     client: Client,
+    timeout: Duration,
+}
+
+/// A successful answer.
+pub(super) struct Answer<T> {
+    pub(super) content: T,
+    pub(super) headers: HeaderMap,
+    /// The URL that gave it, after any redirect.
+    pub(super) url: Url,
+}
+
+/// A repository's id and present path, as each forge gives them.
+#[derive(Deserialize)]
+pub(super) struct Named {
+    pub(super) id: u64,
+    #[serde(rename = "full_name", alias = "path_with_namespace")]
+    pub(super) path: String,
 }
 
 impl Api {
     pub(super) fn new(repository: Repository, token: TokenSource, client: Client) -> Self {
-        Self { repository, token, client }
+        Self { repository, token, client, timeout: TIMEOUT }
+    }
+
+    pub(super) fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Reads one of the repository's resources.
@@ -114,8 +135,71 @@ impl Api {
         url: Url,
         body: Option<&Value>,
     ) -> Result<(T, HeaderMap), ForgeError> {
+        self.fetch(method, url, body).map(|answer| (answer.content, answer.headers))
+    }
+
+    /// Makes a request, at the repository's new address if it has one.
+    pub(super) fn fetch<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        mut url: Url,
+        body: Option<&Value>,
+    ) -> Result<Answer<T>, ForgeError> {
+        let mut redirects = 0;
+        loop {
+            let (headers, outcome) = self.exchange(method.clone(), url.clone(), body)?;
+            let refusal = match outcome.map(|bytes| serde_json::from_slice(&bytes)) {
+                Ok(Ok(content)) => return Ok(Answer { content, headers, url }),
+                Ok(Err(source)) => {
+                    let (kind, request) = (self.repository.kind(), describe(&method, &url));
+                    return Err(ForgeError::UnexpectedAnswer { kind, request, source });
+                }
+                Err(refusal) => refusal,
+            };
+            let is_redirect = matches!(refusal.status(), Some(301 | 302 | 307 | 308));
+            let location = header(&headers, "location").and_then(|it| url.join(it).ok());
+            let location = location.filter(|it| is_redirect && self.repository.is_in_api(it));
+            // GitLab redirects only a GET, and refuses the other methods with these words.
+            let has_moved = location.is_some() || refusal.says("moved projects");
+            if !has_moved || redirects == MAX_REDIRECTS {
+                return Err(refusal);
+            }
+            redirects += 1;
+            url = self.under_new_name(&url)?.or(location).ok_or(refusal)?;
+        }
+    }
+
+    /// Learns the repository's new name, and returns `url` with that in place of the old one.
+    fn under_new_name(&self, url: &Url) -> Result<Option<Url>, ForgeError> {
+        let (root, owner) = (self.repository.resource(&[]), self.repository.owner());
+        let rest = url.path().strip_prefix(root.path()).filter(|rest| rest.starts_with('/'));
+        let Some(rest) = rest else { return Ok(None) };
+        match self.get::<Named>(&[]) {
+            Ok(named) if self.repository.rename(&named.path) => {}
+            Err(error) if error.is_temporary() => return Err(error),
+            _ => return Ok(None),
+        }
+        let mut moved = self.repository.resource(&[]);
+        moved.set_path(&format!("{}{rest}", moved.path()));
+        for (key, value) in url.query_pairs() {
+            // GitHub's filter for a branch names its owner, which a transfer changes.
+            let branch =
+                value.strip_prefix(owner).filter(|it| key == "head" && it.starts_with(':'));
+            let head = branch.map(|branch| format!("{}{branch}", self.repository.owner()));
+            moved.query_pairs_mut().append_pair(&key, head.as_deref().unwrap_or(&value));
+        }
+        Ok(Some(moved))
+    }
+
+    /// Sends one request, and returns the answer's headers with its body or its refusal.
+    fn exchange(
+        &self,
+        method: Method,
+        url: Url,
+        body: Option<&Value>,
+    ) -> Result<(HeaderMap, Result<Vec<u8>, ForgeError>), ForgeError> {
         let kind = self.repository.kind();
-        let request = format!("{method} {}", url.path());
+        let request = describe(&method, &url);
         let host = url.authority().to_owned();
         let token = (self.token)()?.ok_or(ForgeError::NoToken { kind })?;
         let token = token.expose_secret().trim();
@@ -123,7 +207,7 @@ impl Api {
         let mut builder = self
             .client
             .request(method, url)
-            .timeout(TIMEOUT)
+            .timeout(self.timeout)
             .header(AUTHORIZATION, authorization(kind, token)?)
             .header(ACCEPT, "application/json")
             .header(USER_AGENT, concat!("stowbox/", env!("CARGO_PKG_VERSION")));
@@ -141,18 +225,19 @@ impl Api {
         }
 
         if status.is_success() {
-            return match serde_json::from_slice(&answer) {
-                Ok(value) => Ok((value, headers)),
-                Err(source) => Err(ForgeError::UnexpectedAnswer { kind, request, source }),
-            };
+            return Ok((headers, Ok(answer)));
         }
-        let message = text::one_line(&error_message(status, &answer).replace(token, "***"));
-        let message = text::truncate(&message, MAX_MESSAGE_CHARS);
-        Err(match rate_limit_wait(status, &headers, &message) {
+        let message = refusal::message(status, &answer, token);
+        let refusal = match refusal::wait(status, &headers, &message) {
             Some(wait) => ForgeError::RateLimited { host, wait },
             None => ForgeError::Refused { kind, request, status: status.as_u16(), message },
-        })
+        };
+        Ok((headers, Err(refusal)))
     }
+}
+
+fn describe(method: &Method, url: &Url) -> String {
+    format!("{method} {}", url.path())
 }
 
 fn authorization(kind: ForgeKind, token: &str) -> Result<HeaderValue, ForgeError> {
@@ -165,47 +250,10 @@ fn authorization(kind: ForgeKind, token: &str) -> Result<HeaderValue, ForgeError
     Ok(value)
 }
 
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
 fn has_next_page(headers: &HeaderMap, items_so_far: usize) -> bool {
     // Some of Gitea's lists give a total and no link.
     let total = header(headers, "x-total-count").and_then(|total| total.parse::<usize>().ok());
     header(headers, "link").is_some_and(|link| link.contains(r#"rel="next""#))
         || header(headers, "x-next-page").is_some_and(|page| !page.is_empty())
         || total.is_some_and(|total| items_so_far < total)
-}
-
-/// Returns how long to wait, if the refusal is a rate limit. GitHub also uses 403 for those.
-fn rate_limit_wait(status: StatusCode, headers: &HeaderMap, message: &str) -> Option<Duration> {
-    let is_spent = header(headers, "x-ratelimit-remaining") == Some("0");
-    let retry_after = header(headers, "retry-after");
-    let is_limit = status == StatusCode::TOO_MANY_REQUESTS
-        || (status == StatusCode::FORBIDDEN
-            && (is_spent || retry_after.is_some() || message.contains("rate limit")));
-    let until_reset = || {
-        let reset: i64 = header(headers, "x-ratelimit-reset").filter(|_| is_spent)?.parse().ok()?;
-        Some(u64::try_from(reset.saturating_sub(Timestamp::now().as_second())).unwrap_or(0))
-    };
-    let seconds = retry_after.and_then(|seconds| seconds.parse().ok()).or_else(until_reset);
-    is_limit.then(|| seconds.map_or(DEFAULT_RATE_LIMIT_WAIT, Duration::from_secs))
-}
-
-/// Extracts the message of an error response, which forges spread over strings, lists and objects.
-fn error_message(status: StatusCode, answer: &[u8]) -> String {
-    fn words(value: &Value) -> Vec<String> {
-        match value {
-            Value::Null => Vec::new(),
-            Value::String(text) => vec![text.clone()],
-            Value::Array(items) => items.iter().flat_map(words).collect(),
-            other => other.get("message").map_or_else(|| vec![other.to_string()], words),
-        }
-    }
-    let answer: Value = serde_json::from_slice(answer).unwrap_or_default();
-    let found = ["message", "errors", "error", "error_description"].map(|key| words(&answer[key]));
-    match found.concat().join(": ") {
-        nothing if nothing.is_empty() => status.canonical_reason().unwrap_or("no reason").into(),
-        error_message => error_message,
-    }
 }

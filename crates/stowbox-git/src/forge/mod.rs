@@ -8,6 +8,7 @@
 //!
 //! This module knows nothing of git; the branch is already on the remote.
 
+pub mod access;
 mod address;
 mod api;
 mod backend;
@@ -19,6 +20,7 @@ mod github;
 mod gitlab;
 mod kind;
 mod pull;
+mod refusal;
 mod repository;
 mod retry;
 mod scope;
@@ -35,7 +37,7 @@ pub use description::{CheckResult, Description, RunSummary, describe};
 pub use error::ForgeError;
 pub use github::GitHubLookup;
 pub use kind::{ForgeKind, TOKEN_VARIABLES};
-pub use repository::Repository;
+pub use repository::{Fork, Repository};
 pub use scope::{ApiRequest, Denial, IdLookup, Ids, TokenScope};
 pub use token::TokenLookup;
 

@@ -1,7 +1,9 @@
 //! Parses a forge's name and a repository's web address, and derives the API's address.
 
 use std::str::FromStr;
+use std::sync::OnceLock;
 
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::error::ForgeError;
@@ -15,6 +17,18 @@ pub struct Repository {
     api: Url,
     /// The owner and the name; on GitLab, subgroups may stand between them.
     segments: Vec<String>,
+    /// The segments that the forge has given in their place.
+    renamed: OnceLock<Vec<String>>,
+    fork: Option<Fork>,
+}
+
+/// The user's fork of a repository, which holds the branches of their pull requests.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fork {
+    /// Its path on the forge, such as `sam/shop`.
+    pub path: String,
+    pub(super) id: u64,
+    pub(super) parent_id: u64,
 }
 
 impl Repository {
@@ -42,7 +56,13 @@ impl Repository {
                 join(&join(&site, sub_path), ["api", "v1"])
             }
         };
-        Ok(Self { kind, api, segments })
+        Ok(Self { kind, api, segments, renamed: OnceLock::new(), fork: None })
+    }
+
+    /// Has its pull requests come from branches in `fork`.
+    #[must_use]
+    pub fn with_fork(self, fork: Option<Fork>) -> Self {
+        Self { fork, ..self }
     }
 
     /// The kind of forge that it is on.
@@ -60,26 +80,73 @@ impl Repository {
         self.api.join("graphql").expect("an HTTP URL is a base")
     }
 
+    /// Returns whether `url` is in this forge's API, and so may get the token.
+    pub(super) fn is_in_api(&self, url: &Url) -> bool {
+        let root = format!("{}/", self.api.as_str().trim_end_matches('/'));
+        url.as_str().starts_with(&root)
+    }
+
+    fn segments(&self) -> &[String] {
+        self.renamed.get().unwrap_or(&self.segments)
+    }
+
     pub(super) fn owner(&self) -> &str {
-        &self.segments[0]
+        &self.segments()[0]
     }
 
     pub(super) fn name(&self) -> &str {
-        &self.segments[self.segments.len() - 1]
+        &self.segments()[self.segments().len() - 1]
     }
 
-    pub(super) fn path(&self) -> String {
-        self.segments.join("/")
+    /// Its path on the forge, such as `acme/shop`.
+    pub fn path(&self) -> String {
+        self.segments().join("/")
+    }
+
+    /// Uses `path` from now on, and returns whether that is a change.
+    pub(super) fn rename(&self, path: &str) -> bool {
+        let is_new = is_plain_path(path) && path != self.path();
+        is_new && self.renamed.set(path.split('/').map(String::from).collect()).is_ok()
+    }
+
+    /// The fork that its pull requests come from, if they come from one.
+    pub fn fork(&self) -> Option<&Fork> {
+        self.fork.as_ref()
+    }
+
+    /// The owner of the repository that holds a pull request's branch.
+    pub(super) fn head_owner(&self) -> &str {
+        self.fork.as_ref().and_then(|fork| fork.path.split('/').next()).unwrap_or(self.owner())
     }
 
     /// The API's URL for something that belongs to this repository.
     pub(super) fn resource(&self, segments: &[&str]) -> Url {
+        self.resource_of(&self.path(), segments)
+    }
+
+    /// Like [`Self::resource`], for the repository at `path` on the same forge.
+    pub(super) fn resource_of(&self, path: &str, segments: &[&str]) -> Url {
         let root = match self.kind {
-            ForgeKind::GitLab => join(&self.api, ["projects", &self.path()]),
-            _ => join(&self.api, ["repos", self.owner(), self.name()]),
+            ForgeKind::GitLab => self.route(&["projects", path]),
+            _ => join(&self.route(&["repos"]), path.split('/')),
         };
         join(&root, segments)
     }
+
+    /// The API's URL for something that belongs to no repository.
+    pub(super) fn route(&self, segments: &[&str]) -> Url {
+        join(&self.api, segments)
+    }
+}
+
+/// Returns whether a path that a forge gave is an owner and a name, and safe in a URL or an SSH
+/// address.
+pub(super) fn is_plain_path(path: &str) -> bool {
+    let is_plain = |segment: &str| {
+        !matches!(segment, "" | "." | "..")
+            && segment.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it))
+    };
+    path.contains('/') && !path.starts_with('-') && path.split('/').all(is_plain)
 }
 
 impl FromStr for ForgeKind {

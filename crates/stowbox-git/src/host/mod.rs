@@ -5,6 +5,8 @@
 //! gets none, so that its result does not depend on who runs it. No command prompts or runs a hook.
 
 mod access;
+mod probe;
+mod redirect;
 mod transport;
 
 use std::collections::BTreeMap;
@@ -13,8 +15,8 @@ use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use self::access::{AccessPolicy, Principal, Proxy};
@@ -51,6 +53,7 @@ const FORCED_SETTINGS: [(&str, &str); 5] = [
 ];
 
 type CredentialSource = dyn Fn() -> Result<Option<Credential>, LookupError> + Send + Sync;
+type OnRedirect = dyn FnOnce(HostCommand) -> Result<HostCommand> + Send;
 
 /// The owner of an in-place run's repository, when stowbox runs as root and the owner is not root.
 #[derive(Debug, Clone, Copy)]
@@ -73,6 +76,8 @@ pub struct HostGit {
     stall_timeout: Duration,
     cancelled: Arc<AtomicBool>,
     owner: Option<Owner>,
+    /// Where each remote's URL was found to redirect.
+    redirects: Arc<Mutex<BTreeMap<String, Remote>>>,
 }
 
 impl HostGit {
@@ -92,6 +97,7 @@ impl HostGit {
             stall_timeout: Duration::from_secs(120),
             cancelled: Arc::default(),
             owner: None,
+            redirects: Arc::default(),
         }
     }
 
@@ -198,6 +204,7 @@ impl HostGit {
             settings: settings.unwrap_or(0),
             idle_timeout: LOCAL_TIMEOUT,
             proxy: None,
+            on_redirect: None,
             cancelled: Arc::clone(&self.cancelled),
         };
         FORCED_SETTINGS.iter().fold(call, |call, (key, value)| call.config(key, value))
@@ -223,6 +230,8 @@ pub(crate) struct HostCommand {
     idle_timeout: Duration,
     /// The command's proxy, which must outlive the command.
     proxy: Option<Box<dyn Proxy>>,
+    /// For a command that follows no redirect itself: prepares it to run again after one.
+    on_redirect: Option<Box<OnRedirect>>,
     cancelled: Arc<AtomicBool>,
 }
 
@@ -257,33 +266,43 @@ impl HostCommand {
 
     /// Runs a command from [`HostGit::transport`], whatever its exit code.
     pub(crate) fn run_remote(mut self, remote: &Remote) -> Result<Output> {
-        let proxy = self.proxy.take();
-        let output = self.output(io::empty()).map_err(|error| match error {
+        let output = self.spawn(io::empty()).and_then(Running::finish);
+        let output = output.map_err(|error| match error {
             Error::Interrupted { source, .. } => {
                 Error::Unreachable { remote: remote.to_string(), detail: source.to_string() }
             }
             other => other,
         })?;
-        match proxy.and_then(|proxy| proxy.refused()).filter(|_| output.code != 0) {
-            Some(remote) => Err(Error::PrivateAddress { remote }),
+        if output.code == 0 {
+            return Ok(output);
+        }
+        if let Some(remote) = self.proxy.as_ref().and_then(|proxy| proxy.refused()) {
+            return Err(Error::PrivateAddress { remote });
+        }
+        match self.on_redirect.take().filter(|_| output.stderr.contains("returned error: 30")) {
+            Some(on_redirect) => on_redirect(self)?.run_remote(remote),
             None => Ok(output),
         }
+    }
+
+    fn spawn<'a>(&mut self, input: impl Read + 'a) -> Result<Running<'a>> {
+        let verb = self.command.get_args().next().unwrap_or_default();
+        let step = format!("git {}", verb.display());
+        let process = Process::spawn(&mut self.command)
+            .map_err(|source| Error::Spawn { program: "git".to_owned(), source })?;
+        Running::new(step, process, input, self.idle_timeout, Arc::clone(&self.cancelled))
     }
 }
 
 impl Runnable for HostCommand {
     fn start<'a>(mut self, input: impl Read + 'a) -> Result<Running<'a>> {
-        let verb = self.command.get_args().next().unwrap_or_default();
-        let step = format!("git {}", verb.display());
-        let process = Process::spawn(&mut self.command)
-            .map_err(|source| Error::Spawn { program: "git".to_owned(), source })?;
-        Running::new(step, process, input, self.idle_timeout, self.cancelled)
+        self.spawn(input)
     }
 }
 
 /// Classifies a failed remote command by its stderr. An unknown failure counts as temporary.
 pub(crate) fn transport_error(remote: &Remote, output: &Output) -> Error {
-    const DENIED: [&str; 10] = [
+    const DENIED: [&str; 15] = [
         "authentication failed",
         "could not read username",
         "could not read password",
@@ -292,6 +311,11 @@ pub(crate) fn transport_error(remote: &Remote, output: &Output) -> Error {
         "host key verification failed",
         "dubious ownership",
         "not allowed",
+        "not authorized to",
+        "access denied",
+        "write access",
+        "marked as read only",
+        " archived",
         "returned error: 401",
         "returned error: 403",
     ];

@@ -40,7 +40,7 @@ const ANONYMOUS_VARIABLES: [&str; 10] = [
 const ANONYMOUS_SETTINGS: [&str; 4] =
     ["http.sslbackend", "http.sslcainfo", "http.sslcapath", "http.sslverify"];
 
-const NO_REPOSITORY: &str = "/dev/null";
+pub(super) const NO_REPOSITORY: &str = "/dev/null";
 
 impl HostGit {
     /// Returns a command on `git_dir` that talks to `remote`, with the current credential.
@@ -48,7 +48,7 @@ impl HostGit {
         let mut call = match self.access().filter(|_| !remote.is_local()) {
             Some(access) if self.is_anonymous => self.anonymous_command(git_dir, remote, access)?,
             Some(access) if self.acts_for_api_caller() => {
-                self.api_caller_command(git_dir, remote, access)?
+                self.follow_within_origin(self.api_caller_command(git_dir, remote, access)?, remote)
             }
             _ => self.configured(git_dir),
         };
@@ -135,8 +135,8 @@ impl HostGit {
         through_proxy(call, remote, access, &settings)
     }
 
-    /// Returns a command for an API caller. It follows no redirect, which could leak the server's
-    /// credentials.
+    /// Returns a command for an API caller. Git follows no redirect for it, which could leak the
+    /// server's credentials.
     fn api_caller_command(
         &self,
         git_dir: &Path,

@@ -79,6 +79,7 @@ impl InPlace {
             identity: Identity::default(),
             depth: None,
             submodule: None,
+            fork: None,
         };
         let progress =
             Progress { inherited: refs.0.values().cloned().collect(), ..Progress::default() };

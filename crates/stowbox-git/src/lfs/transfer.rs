@@ -47,7 +47,16 @@ impl RunRepo {
         if missing.is_empty() || matches!(self.spec.alternate, Alternate::Folder(_)) {
             return Ok(());
         }
-        self.transfer(Operation::Download, &missing, &published)
+        let fetched =
+            self.transfer(&self.source().remote, Operation::Download, &missing, &published);
+        match &self.spec.fork {
+            // What an earlier run added to the branch is only there.
+            Some(fork) if fetched.is_err() => {
+                let rest = missing.into_iter().filter(|pointer| !published.has(pointer)).collect();
+                self.transfer(fork, Operation::Download, &rest, &published)
+            }
+            _ => fetched,
+        }
     }
 
     /// Sends the agent's content for what `tips` reach and the remote, with `refs`, does not.
@@ -66,7 +75,9 @@ impl RunRepo {
         let ours: BTreeSet<_> = pointers.values().filter(|pointer| store.has(pointer)).collect();
         match &self.spec.alternate {
             _ if ours.is_empty() => Ok(()),
-            Alternate::Mirror(_) => self.transfer(Operation::Upload, &ours, &store),
+            Alternate::Mirror(_) => {
+                self.transfer(self.push_remote(), Operation::Upload, &ours, &store)
+            }
             Alternate::Folder(git_dir) => {
                 ours.into_iter().filter_map(|pointer| store.open(pointer)).try_for_each(|content| {
                     let keep = self.remote_git().local(git_dir).env("FILTER", LFS_FILTER);
@@ -92,11 +103,11 @@ impl RunRepo {
     /// on the host.
     fn transfer(
         &self,
+        remote: &Remote,
         operation: Operation,
         pointers: &BTreeSet<&Pointer>,
         store: &Store,
     ) -> Result<()> {
-        let remote = &self.source().remote;
         let failed = |detail: String| Error::Lfs { remote: remote.to_string(), detail };
         let url = self.source().base_commit.as_ref().map(|base| self.server_in(base));
         let url = url.transpose()?.flatten();
@@ -122,7 +133,7 @@ impl RunRepo {
             // Git-lfs gets the URL as it was checked, since it might parse another host out of the
             // raw text.
             let url = url.and_then(|url| Url::parse(&url).ok());
-            return self.run_git_lfs(operation, url, pointers, store);
+            return self.run_git_lfs(remote, operation, url, pointers, store);
         };
         let moved = LfsClient::find(&git, access, remote, configured, operation)
             .and_then(|mut found| found.transfer(pointers, store));
@@ -140,12 +151,13 @@ impl RunRepo {
 
     fn run_git_lfs(
         &self,
+        remote: &Remote,
         operation: Operation,
         server: Option<Url>,
         pointers: &BTreeSet<&Pointer>,
         store: &Store,
     ) -> Result<()> {
-        let (remote, branch) = (&self.source().remote, &self.source().branch);
+        let branch = &self.source().branch;
         let lock = File::create(self.dir.join("transfer-turn")).at(&self.dir)?;
         lock.lock().at(&self.dir)?;
         let dir = self.dir.join("transfer");

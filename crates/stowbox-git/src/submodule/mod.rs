@@ -231,6 +231,7 @@ impl RunRepo {
             depth: self.spec.depth,
             private_git_dir: PrivateGitDir::default(),
             submodule: Some(entry.clone()),
+            fork: None,
         };
         let repo = Self::assemble(&git, dir, spec, Progress::default())?;
         repo.set_refs(&refs)?;

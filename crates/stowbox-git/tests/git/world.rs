@@ -86,6 +86,7 @@ impl World {
     pub(crate) fn request(&self) -> RepoRequest {
         RepoRequest {
             remote: Remote::parse("remote.git", &self.root).unwrap().0,
+            fork: None,
             base: None,
             branch: BRANCH.parse().unwrap(),
             depth: None,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_egress::HostRule;
 use stowbox_git::forge::ForgeKind;
-use stowbox_git::{BranchName, CommitRules, Identity, RepoPath};
+use stowbox_git::{BranchName, CommitRules, Identity, Remote, RepoPath};
 
 use super::commits::CommitSpec;
 use super::rules::{REPO_OR_DIR, refuse_first};
@@ -46,6 +46,10 @@ pub struct GitSpec {
     pub draft: bool,
     /// The kind of forge, where the host's name does not tell.
     pub forge: Option<ForgeKind>,
+    /// The forge's site, where the repository's address does not tell.
+    pub forge_url: Option<Remote>,
+    /// Push to the user's fork, and open the pull request from there.
+    pub via_fork: bool,
     /// `forge` is a setting that was made for no particular repository, so it names no host.
     pub is_forge_unbound: bool,
     /// The name in commits, unless the workspace's own git configuration has one.
@@ -97,6 +101,7 @@ impl GitSpec {
                 self.read_only && has_dir,
                 "--read-only would let the job edit --dir: use --repo or --mount",
             ),
+            (self.via_fork && self.repo.is_none(), "--via-fork needs --repo"),
             (self.branch.is_some() && !has_git, "--branch needs --repo or --dir"),
             (!self.only.is_empty() && !has_git, "--only needs --repo or --dir"),
         ])

@@ -85,6 +85,8 @@ pub struct RunOptions {
     pub co_author: Option<String>,
     /// The kind of forge, where the host's name does not tell.
     pub forge: Option<ForgeKind>,
+    /// Push to the fork of the token's user, and open the pull request from there.
+    pub via_fork: bool,
 
     /// The project.
     pub project: Option<String>,
@@ -228,6 +230,7 @@ impl RunOptions {
             no_pr: self.no_pr || git.no_pr,
             draft: self.draft || git.draft,
             forge: self.forge.or(git.forge),
+            via_fork: self.via_fork || git.via_fork,
             is_forge_unbound: self.forge.is_none() && git.is_forge_unbound,
             ..git
         };

@@ -64,6 +64,7 @@ impl RunRequest {
         let Self { git, sandbox, .. } = self;
         if dir.is_some() || (repo.is_some() && git.repo.is_some() && repo != git.repo) {
             (git.repo, git.base, git.base_in_file, git.forge) = (None, None, None, None);
+            git.forge_url = None;
         }
         (git.repo, sandbox.dir) = (repo.or(git.repo.take()), dir.or(sandbox.dir.take()));
         if !self.has_git() {

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use stowbox_egress::{HostRule, is_public_address};
 use stowbox_git::Remote;
 use stowbox_git::forge::ForgeKind;
-use url::Url;
 
 use crate::error::{Error, Result};
 use crate::paths::real_path;
@@ -20,6 +19,9 @@ pub struct ForgeSite {
     /// The software that it runs.
     pub kind: ForgeKind,
     origin: String,
+    /// Where it is served on that origin, without slashes at the ends.
+    #[serde(default)]
+    sub_path: String,
 }
 
 impl FromStr for ForgeSite {
@@ -27,9 +29,7 @@ impl FromStr for ForgeSite {
 
     fn from_str(text: &str) -> Result<Self> {
         let site = text.split_once('=').and_then(|(kind, url)| {
-            let url = Url::parse(url.trim()).ok().filter(|url| url.scheme().starts_with("http"))?;
-            let origin = url.origin().ascii_serialization();
-            Some(Self { kind: kind.trim().parse().ok()?, origin })
+            Self::at(kind.trim().parse().ok()?, &Remote::parse_site(url).ok()?)
         });
         site.ok_or_else(|| {
             Error::invalid(format_args!(
@@ -42,12 +42,29 @@ impl FromStr for ForgeSite {
 impl ForgeSite {
     /// Returns the site of a remote that has a web address.
     pub fn of(kind: ForgeKind, remote: &Remote) -> Option<Self> {
-        Some(Self { kind, origin: remote.web_url()?.origin().ascii_serialization() })
+        Self::at(kind, &remote.site()?)
     }
 
-    /// Says whether `remote` is on this site.
+    /// Returns the site with this URL.
+    pub fn at(kind: ForgeKind, url: &Remote) -> Option<Self> {
+        let origin = url.web_url()?.origin().ascii_serialization();
+        Some(Self { kind, origin, sub_path: url.repository_path()? })
+    }
+
+    /// Returns its URL.
+    pub fn url(&self) -> Option<Remote> {
+        Remote::parse_site(&format!("{}/{}", self.origin, self.sub_path)).ok()
+    }
+
+    /// Says whether `remote` is on this site's origin.
     pub fn has(&self, remote: &Remote) -> bool {
-        Self::of(self.kind, remote).as_ref() == Some(self)
+        Self::of(self.kind, remote).is_some_and(|site| site.origin == self.origin)
+    }
+
+    /// Says whether `remote` is one of this forge's repositories: below its URL, or reached over SSH
+    /// on its host.
+    pub fn serves(&self, remote: &Remote) -> bool {
+        self.url().is_some_and(|url| url.host() == remote.host() && remote.path_on(&url).is_some())
     }
 }
 
@@ -141,7 +158,7 @@ impl CallerPolicy {
         if named.peek().is_some() {
             return named.any(|forge| forge.has(remote));
         }
-        ForgeSite { kind, origin: kind.public_url().into() }.has(remote)
+        ForgeSite { kind, origin: kind.public_url().into(), sub_path: String::new() }.has(remote)
     }
 }
 

@@ -10,10 +10,12 @@ use stowbox_util::lock;
 use super::Status;
 use crate::attach::{Attached, OnHangUp};
 use crate::context::Context;
+use crate::question::{can_ask, confirm};
 use crate::ui::{Ui, records};
 
 pub(super) fn launch(context: &Context, launch: LaunchRequest) -> Result<Status> {
     let ui = &context.ui;
+    offer_forge(context, &launch)?;
     let has_attempts = matches!(launch, LaunchRequest::Attempts(..));
     let on_terminal = match &launch {
         LaunchRequest::Run(_, attachment) | LaunchRequest::Task(.., attachment) => {
@@ -56,6 +58,24 @@ pub(super) fn launch(context: &Context, launch: LaunchRequest) -> Result<Status>
             Ok(summarize(ui, &attempts.chosen))
         }
     }
+}
+
+/// On a terminal, asks once whether a site that looks like a forge may have the user's token.
+fn offer_forge(context: &Context, launch: &LaunchRequest) -> Result<()> {
+    let (LaunchRequest::Run(options, _)
+    | LaunchRequest::Sandbox(options)
+    | LaunchRequest::Attempts(options, _)) = launch
+    else {
+        return Ok(());
+    };
+    // A server's settings name its forges, and the launch reports any fault in the options.
+    let Some(Ok(engine)) = can_ask().then(|| context.engine()) else { return Ok(()) };
+    let Ok(Some(forge)) = engine.forges().unknown(options) else { return Ok(()) };
+    let (kind, site) = (forge.kind, &forge.site);
+    let question = format!(
+        "{site} looks like {kind}. Send it your {kind} token, to open pull requests there?"
+    );
+    engine.forges().answer(&forge, confirm(&context.ui, &question)?)
 }
 
 fn show_attempt(ui: &Ui, number: usize, update: Update) {

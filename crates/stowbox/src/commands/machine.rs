@@ -6,16 +6,24 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use clap_complete::Shell;
-use stowbox_engine::{Cannot, Check, Result, Stream, Verdict};
+use stowbox_engine::{Cannot, Check, ForgeKind, Result, Stream, Verdict};
 
 use super::Status;
 use crate::context::Context;
+use crate::ui::printable;
 
 #[derive(Subcommand)]
 pub(crate) enum MachineCommand {
     /// Check that this machine has what stowbox needs, and say how to fix what it lacks
-    #[command(after_help = "Example:\n  stowbox doctor")]
-    Doctor,
+    #[command(after_help = "Example:\n  stowbox doctor --repo URL")]
+    Doctor {
+        /// Try whether you can push to this repository and open a pull request [default: the `repo` setting]
+        #[arg(long, value_name = "URL")]
+        repo: Option<String>,
+        /// Say which forge a self-hosted remote is: github, gitlab or gitea
+        #[arg(long, value_name = "KIND")]
+        forge: Option<ForgeKind>,
+    },
     /// Print a completion script
     #[command(after_help = "Example:\n  source <(stowbox completions bash)")]
     Completions {
@@ -37,11 +45,14 @@ impl MachineCommand {
         definition: fn() -> clap::Command,
     ) -> Result<Status> {
         match self {
-            Self::Doctor => {
-                let checks = context.dispatch(
-                    |engine| engine.host().doctor(),
-                    |server| server.get(&["doctor"], &()),
-                )?;
+            Self::Doctor { repo, forge } => {
+                let checks: Vec<Check> = match (&repo, forge) {
+                    (None, None) => context.dispatch(
+                        |engine| engine.host().doctor(),
+                        |server| server.get(&["doctor"], &()),
+                    )?,
+                    _ => context.engine()?.host().doctor_for(repo, forge)?,
+                };
                 context.ui.result(&checks, || checks.iter().map(describe).collect())?;
                 Ok(checks.iter().any(|check| check.verdict == Verdict::Missing).into())
             }
@@ -64,9 +75,9 @@ fn describe(check: &Check) -> String {
         Verdict::Warning => "warning",
         Verdict::Missing => "MISSING",
     };
-    let mut text = format!("{verdict:8} {:16} {}\n", check.name, check.detail);
+    let mut text = format!("{verdict:8} {:16} {}\n", check.name, printable(&check.detail));
     for line in check.fix.iter().flat_map(|fix| fix.lines()) {
-        let _ = writeln!(text, "{:26}{line}", "");
+        let _ = writeln!(text, "{:26}{}", "", printable(line));
     }
     text
 }

@@ -61,6 +61,9 @@ pub(crate) struct SandboxOptions {
     /// Say which forge a self-hosted remote is: github, gitlab or gitea
     #[arg(long, value_name = "KIND", help_heading = "Repository")]
     forge: Option<ForgeKind>,
+    /// Push to your fork, which is made if need be, and open the pull request from there
+    #[arg(long, help_heading = "Repository")]
+    via_fork: bool,
 
     /// Use or make this workspace
     #[arg(short, long, value_name = "NAME", help_heading = "Workspace")]
@@ -140,6 +143,7 @@ impl SandboxOptions {
             draft: self.draft,
             co_author: self.co_author,
             forge: self.forge,
+            via_fork: self.via_fork,
             project: self.project,
             labels: self.label.into_iter().collect(),
             workspace: self.workspace,

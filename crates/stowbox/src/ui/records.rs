@@ -83,6 +83,8 @@ fn results(record: &Record, limit: usize) -> Vec<Row> {
         None => branch.to_string(),
     });
     let draft = if record.draft == Some(true) { " (draft)" } else { "" };
+    let pull_request = (record.pull_request.as_ref().map(|url| format!("{url}{draft}")))
+        .or_else(|| record.no_pull_request.as_ref().map(|why| format!("none: {why}")));
     let usage = record.usage.map(|usage| {
         let cached = usage.cache_read_tokens + usage.cache_write_tokens;
         format!("{} in, {} out, {cached} cached", usage.input_tokens, usage.output_tokens)
@@ -104,8 +106,9 @@ fn results(record: &Record, limit: usize) -> Vec<Row> {
     );
 
     let facts = [
-        ("pull request", record.pull_request.as_ref().map(|url| format!("{url}{draft}"))),
+        ("pull request", pull_request),
         ("branch", branch),
+        ("pushed to", record.head_repo.as_ref().filter(|_| record.pushed).map(ToString::to_string)),
         ("changes", changes(record)),
         (
             "check",

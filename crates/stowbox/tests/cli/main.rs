@@ -16,6 +16,7 @@ mod daily_loop;
 mod dashboard;
 mod e2b;
 mod fetches;
+mod forges;
 mod git;
 mod images;
 mod in_place;

@@ -248,7 +248,7 @@ fn a_forge_setting_with_no_repository_sends_its_token_only_to_the_named_site() {
     forge.pull_request();
 
     // `gh` itself sends an Enterprise token to any host.
-    env.write("state/config.toml", "forge = 'github'");
+    env.unset("GITLAB_HOST").write("state/config.toml", "forge = 'github'");
     env.set("GH_ENTERPRISE_TOKEN", TOKEN).set("GH_HOST", "git.example.test");
     env.run(&on_it, "true").exits_with(125);
     env.set("GH_HOST", forge.server.url()).run(&on_it, "true").success();

@@ -192,7 +192,7 @@ fn doctor_checks_each_need() {
     let names: Vec<_> =
         checks.as_array().unwrap().iter().map(|check| text(check, "name")).collect();
     assert_eq!(names[..6], ["user namespaces", "AppArmor", "Landlock", "git", "Node", "state"]);
-    assert_eq!(names[6..], ["host image", "limits", "free space", "sweep timer"]);
+    assert_eq!(names[6..], ["host image", "limits", "free space", "repository", "sweep timer"]);
 
     env.set("PATH", "/nonexistent");
     let report = env.stowbox(&["doctor"]).exits_with(1).stdout();

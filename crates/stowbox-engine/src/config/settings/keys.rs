@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use stowbox_git::Identity;
+use stowbox_git::{Identity, Remote};
 use stowbox_model::duration::parse_duration;
 use stowbox_model::error::{Error, Result};
+use stowbox_model::github_app::GitHubAppSettings;
 use stowbox_model::limits::size::Size;
 use stowbox_model::limits::{Limits, MOST_PIDS};
 use stowbox_model::mail::settings::{self, Endpoint, MailSettings};
@@ -23,6 +24,7 @@ pub(super) enum Target {
     Run(Setter<RunRequest>),
     Server(Setter<ServerSettings>),
     Mail(Setter<MailSettings>),
+    GitHubApp(Setter<GitHubAppSettings>),
 }
 
 type Setter<T> = fn(&mut T, Value) -> Result<()>;
@@ -122,6 +124,15 @@ impl Key {
         Self { name, shape, about, default: None, owner: None, set: Target::Mail(set) }
     }
 
+    const fn github_app(
+        name: &'static str,
+        shape: Shape,
+        about: &'static str,
+        set: Setter<GitHubAppSettings>,
+    ) -> Self {
+        Self { name, shape, about, default: None, owner: None, set: Target::GitHubApp(set) }
+    }
+
     const fn or(self, default: &'static str) -> Self {
         Self { default: Some(default), ..self }
     }
@@ -145,7 +156,7 @@ impl Key {
 pub(super) const SIGNING_KEY: &str = "git.signing_key";
 
 /// The tables that only group keys.
-pub(super) const GROUPS: [&str; 4] = ["git", "agent", "server", "mail"];
+pub(super) const GROUPS: [&str; 5] = ["git", "agent", "server", "mail", "github_app"];
 
 #[rustfmt::skip]
 pub(super) static KEYS: &[Key] = &[
@@ -159,6 +170,8 @@ pub(super) static KEYS: &[Key] = &[
         |run, value| put(&mut run.git.base, value)).of("repo"),
     Key::new("forge", Shape::Choice(&["github", "gitlab", "gitea"]), "The kind of forge, where the host's name does not tell",
         |run, value| put(&mut run.git.forge, value)).of("repo"),
+    Key::new("forge_url", Shape::Text, "The forge's site, where the repository's address does not tell, as in `https://example.com/gitlab`",
+        |run, value| read(&mut run.git.forge_url, value, site)).of("repo"),
     Key::new("depth", Shape::Count(1, u32::MAX as u64), "How many commits of history the project gets, in place of all",
         |run, value| put(&mut run.git.depth, value)),
     Key::new("image", Shape::Image, "The image, in place of `host`: a name, a reference, an archive or `devcontainer`",
@@ -255,6 +268,13 @@ pub(super) static KEYS: &[Key] = &[
         |run, value| typed(value).map(|table| merge(&mut run.job.agent_settings.settings, table))).of("agent.name"),
     Key::new("agent.mcp", Shape::Servers, "MCP servers by name, each with `command` (and `args`, `env`) or `url` (and `headers`)",
         |run, value| extend(&mut run.job.agent_settings.mcp, value)),
+
+    Key::github_app("github_app.id", Shape::Text, "The id or client id of the GitHub App to act as",
+        |app, value| put(&mut app.id, value)),
+    Key::github_app("github_app.key", Shape::Path, "The file with its private key",
+        |app, value| put(&mut app.key, value)),
+    Key::github_app("github_app.url", Shape::Text, "The site on which it is registered, in place of `https://github.com`",
+        |app, value| read(&mut app.url, value, site)),
 
     Key::mail("mail.address", Shape::Text, "The address of the agent that can be written to",
         |mail, value| read(&mut mail.address, value, settings::address)),
@@ -353,6 +373,11 @@ fn limit<T>(
 ) -> Result<()> {
     *field(&mut run.sandbox.limits) = Some(value?);
     run.sandbox.limits.check()
+}
+
+fn site(url: String) -> Result<Remote> {
+    Remote::parse_site(&url)
+        .map_err(|_| Error::invalid("it is not an http or https URL with no login"))
 }
 
 fn identity(value: Value) -> Result<String> {

@@ -1,6 +1,7 @@
 //! Merges the user's file, the project's file and the variables, key by key.
 
 use stowbox_model::error::Result;
+use stowbox_model::github_app::GitHubAppSettings;
 use stowbox_model::mail::settings::MailSettings;
 use stowbox_model::request::RunRequest;
 use stowbox_model::server::settings::ServerSettings;
@@ -32,6 +33,14 @@ impl Settings<'_> {
         Ok(mail)
     }
 
+    /// Reads the user's file and the variables alone.
+    pub(crate) fn read_github_app(&self) -> Result<GitHubAppSettings> {
+        let (mut merged, mut app) = (self.user_settings()?, GitHubAppSettings::default());
+        overlay(&mut merged, variables::read(self.variables, self.path_base(self.cwd))?);
+        merged.iter().try_for_each(|setting| setting.apply_to_github_app(&mut app))?;
+        Ok(app)
+    }
+
     /// Returns every setting that has a value, with where it came from.
     pub fn shown(&self) -> Result<Vec<ShownSetting>> {
         let given = self.merged_settings()?;
@@ -59,14 +68,15 @@ impl Settings<'_> {
     }
 
     pub(super) fn project_settings(&self) -> Result<Vec<Setting>> {
-        match self.config {
+        let settings = match self.config {
             Some(path) => {
                 let path = self.cwd.join(path);
                 host_paths::check_file(self.home, &path)?;
                 self.read_file(&path)
             }
             None => self.trusted_settings()?.map_err(trust::refusal),
-        }
+        }?;
+        settings.iter().try_for_each(Setting::check_in_project_file).map(|()| settings)
     }
 }
 

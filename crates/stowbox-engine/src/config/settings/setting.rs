@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use stowbox_git::SigningKey;
 use stowbox_model::error::{Error, Result};
+use stowbox_model::github_app::GitHubAppSettings;
 use stowbox_model::mail::settings::MailSettings;
 use stowbox_model::request::RunRequest;
 use stowbox_model::request::image::ImageSource;
@@ -79,7 +80,8 @@ impl Setting {
         let checked = (normalize(key.shape, &mut setting.value, path_base))
             .and_then(|()| setting.apply(&mut RunRequest::default()))
             .and_then(|()| setting.apply_to_server(&mut ServerSettings::default()))
-            .and_then(|()| setting.apply_to_mail(&mut MailSettings::default()));
+            .and_then(|()| setting.apply_to_mail(&mut MailSettings::default()))
+            .and_then(|()| setting.apply_to_github_app(&mut GitHubAppSettings::default()));
         match checked {
             Ok(()) => Ok(setting),
             Err(error) => Err(Error {
@@ -110,6 +112,20 @@ impl Setting {
     pub(super) fn apply_to_mail(&self, mail: &mut MailSettings) -> Result<()> {
         let Target::Mail(set) = self.key.set else { return Ok(()) };
         set(mail, self.value.clone())
+    }
+
+    pub(super) fn apply_to_github_app(&self, app: &mut GitHubAppSettings) -> Result<()> {
+        let Target::GitHubApp(set) = self.key.set else { return Ok(()) };
+        set(app, self.value.clone())
+    }
+
+    /// Refuses a key that a project's file may not set.
+    pub(super) fn check_in_project_file(&self) -> Result<()> {
+        let Target::GitHubApp(_) = self.key.set else { return Ok(()) };
+        Err(self.fault(" cannot be set by a project").with_hint(format_args!(
+            "Put it in config.toml in STOWBOX_HOME, or set {}.",
+            self.key.variable().unwrap_or_default()
+        )))
     }
 
     /// Returns its dotted name, as in `env.NODE_ENV`.

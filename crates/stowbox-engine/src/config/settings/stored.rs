@@ -43,7 +43,7 @@ const PROJECT_KEYS: &[&str] = &[
     "agent",
 ];
 /// The tables that no stored project can set.
-const MACHINE_TABLES: &[&str] = &["server", "mail"];
+const MACHINE_TABLES: &[&str] = &["server", "mail", "github_app"];
 
 impl Setting {
     fn table(&self) -> &'static str {
@@ -76,7 +76,8 @@ impl Settings<'_> {
     /// Returns the defaults with `stored` in place of what the project's file says of its own project.
     pub(crate) fn defaults_under(&self, stored: &JsonTable) -> Result<RunRequest> {
         let (mut merged, mut local) = (self.user_settings()?, self.project_settings()?);
-        local.retain(|setting| !setting.is_about_the_project());
+        // Only the owner may store `forge_url`, but it describes the file's own repository.
+        local.retain(|setting| !setting.is_about_the_project() && setting.key.name != "forge_url");
         overlay(&mut merged, local);
         overlay(&mut merged, parse(stored)?);
         overlay(&mut merged, variables::read(self.variables, self.path_base(self.cwd))?);

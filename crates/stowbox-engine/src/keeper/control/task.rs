@@ -10,14 +10,14 @@ use stowbox_snapshot::Note;
 use stowbox_util::lock;
 
 use crate::config::exposed::DetectedSecret;
-use crate::config::request_paths;
+use crate::config::{github_app, request_paths};
 use crate::keeper::client::Client;
 use crate::keeper::job::inbox::fill_inbox;
 use crate::keeper::job::run::run_job;
 use crate::keeper::job::runner::JobRunner;
 use crate::keeper::job_state::{EXIT_TERMINATED, JobEnd};
 use crate::keeper::shared::Keeper;
-use crate::run::{finisher, history, trace};
+use crate::run::{access, finisher, history, trace};
 use crate::state::database::Entry;
 
 pub(super) fn serve(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<()> {
@@ -56,6 +56,10 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let (running, run) = (keeper.ready()?, &keeper.run);
     let _active = running.monitor.mark_active();
     request_paths::resolve(&mut request, &cwd, &run.home)?;
+    let app = github_app::settings(&run.home, &variables, &cwd)?;
+    github_app::check_key_stays_outside(&run.home, &app, &request)?;
+    let repo = || Ok(running.repo.clone());
+    access::check_during(run, &request, &|note| client.note(note), repo, Option::as_ref)?;
     run.expose(DetectedSecret::in_attachments(&run.home, &request))?;
     request.job.task = request.job.task.map(|task| running.masker.mask(&task).into_owned());
     let before = run.read(Entry::clone);

@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use stowbox_egress::{
     GuardedRequest, HostRule, RequestGuard, Secret, SecretScope, Transport, new_placeholder,
 };
-use stowbox_git::BranchName;
 use stowbox_git::forge::{ApiRequest, GitHubLookup, Repository, TokenScope};
 use stowbox_git::secrets::Scanner;
+use stowbox_git::{BranchName, Remote};
 use stowbox_model::error::{Cannot, Error, Result};
 
 use super::builder::SandboxBuilder;
@@ -26,8 +26,8 @@ pub(crate) fn broker_token(
     let placeholder = new_placeholder()?;
     let mut set = |name: &str, value: &str| builder.env.insert(name.to_owned(), value.to_owned());
     set("GITHUB_TOKEN", &placeholder);
-    if let Some(site) = origin.remote.web_url().filter(|site| site.host_str() != Some("github.com"))
-    {
+    let site = origin.site.as_ref().and_then(Remote::web_url);
+    if let Some(site) = site.filter(|site| site.host_str() != Some("github.com")) {
         set("GH_HOST", site.authority());
         set("GH_ENTERPRISE_TOKEN", &placeholder);
     }

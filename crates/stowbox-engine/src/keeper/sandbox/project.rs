@@ -65,14 +65,15 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
     notes(&format!("Cloning {}", origin.remote));
     let request = RepoRequest {
         remote: origin.remote.clone(),
+        fork: origin.fork.clone(),
         base: run.request.git.base.clone(),
         branch,
         depth: run.request.git.depth,
         identity: run.request.git.identity()?,
     };
     let (mirrors, folder) = (Mirrors::new(run.home.mirrors()), run.git_folder());
-    let repo =
-        run.effect("mirror", || RunRepo::create(&origin.git(), &mirrors, &folder, request))?;
+    let repo = run.effect("mirror", || RunRepo::create(&origin.git(), &mirrors, &folder, request));
+    let repo = repo.map_err(|error| origin.explain_clone_failure(error))?;
     refuse_default_branch(run, &repo)?;
     let repo = with_commit_rules(run, repo)?;
     run.amend(|entry| entry.record.base.clone_from(&repo.source().base_branch));

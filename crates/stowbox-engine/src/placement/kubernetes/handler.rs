@@ -88,7 +88,7 @@ impl CallHandler<'_> {
                 let (request, sealed) = database.request(&pod.run)?;
                 let unsealed = sealed.map(|sealed| Credentials::unseal(home, &pod.run, &sealed));
                 let mut credentials = unsealed.transpose()?.unwrap_or_default();
-                credentials.prefer(&self.cluster.variables.for_delivery());
+                credentials.prefer(home, &self.cluster.variables.for_delivery());
                 PodAssignment { request, credentials, attachment: Attachment::Detached }
             }
         };

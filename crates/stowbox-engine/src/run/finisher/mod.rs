@@ -7,6 +7,7 @@
 
 mod deliver;
 mod description;
+mod no_pull_request;
 pub(crate) mod on_finish;
 mod pull_request;
 mod retention;
@@ -81,6 +82,7 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
         let saved = saved.map_err(Error::into_temporary);
         // A failed step does not skip the next.
         let delivered = deliver::deliver(run, None, run.record().draft_reason(), notes);
+        no_pull_request::explain(run, &saved.clone().and(delivered.clone()));
         unpushed_patch::save(run).or_warn("keep the patch of the unpushed work");
         let uploaded = run.effect("upload", || history::upload(run, notes));
         let delivered = saved.and(delivered).and(uploaded);
@@ -111,7 +113,9 @@ pub(crate) fn deliver_so_far(
     save::save_commits(run, repo, notes)?;
     // This task has its own final message and check, even if it changed nothing.
     run.update(|entry| entry.progress.is_proposed = false)?;
-    deliver::deliver(run, repo, incomplete_reason, notes)
+    let delivered = deliver::deliver(run, repo, incomplete_reason, notes);
+    no_pull_request::explain(run, &delivered);
+    delivered
 }
 
 /// Kills the run's guests, and waits: a free lock does not mean that the sandbox has stopped writing.

@@ -29,6 +29,9 @@ impl Authorizer<'_> {
         {
             return Err(not_granted("name another repository than its project's"));
         }
+        if git.via_fork {
+            return Err(not_granted("make a fork, or push to one"));
+        }
         let is_lifted = |asked: bool, granted: bool| asked && !granted;
         if is_lifted(git.allow_ci_changes, granted.allow_ci_changes) {
             return Err(not_granted("allow changes to CI definitions"));

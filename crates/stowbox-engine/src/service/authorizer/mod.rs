@@ -81,7 +81,7 @@ impl Authorizer<'_> {
 
     /// Refuses what the caller may not ask for, and attaches the caller's policy to the request.
     pub(crate) fn authorize(&self, mut request: RunRequest) -> Result<RunRequest> {
-        let Engine { principal, cwd, .. } = self.engine;
+        let Engine { principal, .. } = self.engine;
         let Some(mut policy) = self.policy()? else {
             // Callers may have written a stored project, and nobody looks before a mail starts a
             // run.
@@ -113,9 +113,6 @@ impl Authorizer<'_> {
         }
         if let Some(repo) = &request.git.repo {
             self.check_repository(repo)?;
-            let (remote, _) = Remote::parse(repo, cwd)?;
-            let site = policy.forges.iter().find(|forge| forge.has(&remote));
-            request.git.forge = request.git.forge.or(site.map(|site| site.kind));
         }
         request.internal.policy = Some(policy);
         Ok(request)
@@ -143,7 +140,9 @@ impl Authorizer<'_> {
         };
         if let Some((remote, _)) = own.git.repo.and_then(|repo| Remote::parse(&repo, cwd).ok()) {
             policy.private.extend(remote.endpoint().and_then(|it| it.parse::<HostRule>().ok()));
-            policy.forges.extend(own.git.forge.and_then(|kind| ForgeSite::of(kind, &remote)));
+            let site = own.git.forge_url.filter(|site| remote.path_on(site).is_some());
+            let site = own.git.forge.zip(site.or_else(|| remote.site()));
+            policy.forges.extend(site.and_then(|(kind, site)| ForgeSite::at(kind, &site)));
         }
         Ok(policy)
     }

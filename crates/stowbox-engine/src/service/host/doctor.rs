@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::process::{self, Stdio};
 
-use serde::{Deserialize, Serialize};
+use stowbox_git::forge::ForgeKind;
 use stowbox_model::error::{Error, ErrorKind};
 use stowbox_model::limits::Limits;
 use stowbox_model::limits::effective::Enforcer;
 use stowbox_model::process_kind::GUEST_ARGUMENT;
+use stowbox_model::request::RunOptions;
 use stowbox_model::request::image::STANDARD;
 use stowbox_sandbox::{Bind, Command, Launcher, Restriction, Sandbox, Spec};
 
 use super::Host;
+use super::check::{Check, Verdict};
 use crate::placement::Feature;
 use crate::run::images::STANDARD_TOOLS;
 use crate::run::limits::cgroup::Cgroups;
@@ -24,56 +26,32 @@ const NODE_FOR_ALL_AGENTS: Version = (22, 19);
 
 type Version = (u32, u32);
 
-/// One need.
-#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct Check {
-    /// What is needed.
-    pub name: String,
-    /// Whether it is met.
-    pub verdict: Verdict,
-    /// What was found.
-    pub detail: String,
-    /// What to do about it.
-    pub fix: Option<String>,
-}
-
-/// How well a need is met.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    /// It is met.
-    Ok,
-    /// Some features go without it.
-    Warning,
-    /// The main job cannot be done.
-    Missing,
-}
-
-impl Check {
-    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name: name.into(), verdict: Verdict::Ok, detail: detail.into(), fix: None }
-    }
-
-    fn unmet(name: &str, verdict: Verdict, detail: impl Into<String>, fix: &str) -> Self {
-        Self { name: name.into(), verdict, detail: detail.into(), fix: Some(fix.into()) }
-    }
-
-    fn failed(name: &str, Error { message, hint, .. }: Error) -> Self {
-        Self { name: name.into(), verdict: Verdict::Missing, detail: message, fix: hint }
-    }
-}
-
 impl Host<'_> {
     /// Tries each thing that a run needs.
     pub fn doctor(&self) -> stowbox_model::error::Result<Vec<Check>> {
-        self.engine.principal.check_project(None).map(|()| self.check_machine())
+        self.doctor_for(None, None)
+    }
+
+    /// Like [`Self::doctor`], with this repository in place of the one in the settings.
+    pub fn doctor_for(
+        &self,
+        repo: Option<String>,
+        forge: Option<ForgeKind>,
+    ) -> stowbox_model::error::Result<Vec<Check>> {
+        self.engine.principal.check_project(None)?;
+        repo.iter().try_for_each(|repo| self.engine.authorizer().check_repository(repo))?;
+        let options = RunOptions { repo, forge, ..RunOptions::default() };
+        if self.engine.placement.require(Feature::LocalSandboxes).is_err() {
+            // Sandboxes run elsewhere, and one that cannot start says why.
+            return Ok([self.state()].into_iter().chain(self.check_repository(options)).collect());
+        }
+        let mut checks = self.check_machine();
+        checks.extend(self.check_repository(options));
+        checks.extend(self.sweep_timer());
+        Ok(checks)
     }
 
     fn check_machine(&self) -> Vec<Check> {
-        if self.engine.placement.require(Feature::LocalSandboxes).is_err() {
-            // Sandboxes run elsewhere, and one that cannot start says why.
-            return vec![self.state()];
-        }
         let sandbox = self.trial_sandbox();
         let mut checks = vec![namespaces(&sandbox), apparmor(sandbox.is_ok())];
         checks.extend(sandbox.iter().map(landlock));
@@ -85,7 +63,6 @@ impl Host<'_> {
             Limits::default()
         });
         checks.extend([enforcement(&asked), self.free_space(&asked)]);
-        checks.extend(self.sweep_timer());
         checks
     }
 

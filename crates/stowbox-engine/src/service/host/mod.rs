@@ -1,6 +1,8 @@
 //! The machine that the engine runs on: its paths, and whether it can run sandboxes.
 
-pub(crate) mod doctor;
+pub(crate) mod check;
+mod doctor;
+mod repository;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

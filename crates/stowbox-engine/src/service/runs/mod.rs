@@ -134,7 +134,7 @@ impl Runs<'_> {
             ));
         }
         let update_credentials = &|sealed: &mut Credentials| {
-            sealed.prefer(&self.engine.variables);
+            sealed.prefer(&self.engine.home, &self.engine.variables);
             host_paths::clean_search_path(&self.engine.home, &mut sealed.variables, &[]);
         };
         let redelivery = Redelivery { is_chosen: true, update_credentials };

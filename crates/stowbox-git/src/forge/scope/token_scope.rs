@@ -67,7 +67,8 @@ impl TokenScope<'_> {
     /// Requires that a new pull request's `head` is `BRANCH` or `OWNER:BRANCH`.
     pub(super) fn require_branch(&self, head: &str) -> Result<(), Denial> {
         let (owner, branch) = head.split_once(':').unwrap_or((self.repository.owner(), head));
-        let is_ours = branch == self.branch && owner.eq_ignore_ascii_case(self.repository.owner());
+        let is_ours =
+            branch == self.branch && owner.eq_ignore_ascii_case(self.repository.head_owner());
         is_ours.then_some(()).ok_or_else(|| self.other_pull_request())
     }
 

@@ -1,17 +1,18 @@
 //! `init`, `trust` and `config`.
 
 use std::fmt::Write;
-use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::io::{self, IsTerminal};
 
 use clap::{Args, Subcommand};
 use serde_json::json;
 use stowbox_engine::settings::{self, KeyChange, Proposal};
-use stowbox_engine::{Cannot, Engine, Error, ErrorKind, Result, Stream};
+use stowbox_engine::{Engine, Error, ErrorKind, Result, Stream};
 
-use crate::attach::has_keyboard;
 use crate::context::Context;
-use crate::stdin::Stdin;
+use crate::question::{can_ask, confirm};
 use crate::ui::{Ui, columns, printable};
+
+const QUESTION: &str = "Trust these settings?";
 
 pub(super) fn init(ui: &Ui, engine: &Engine) -> Result<()> {
     let written = engine.settings().init()?;
@@ -43,7 +44,11 @@ impl Trust {
         }
         let proposal = engine.settings().propose_trust()?;
         ui.result(&proposal, || describe(&proposal))?;
-        if !self.yes && io::stdin().is_terminal() && io::stderr().is_terminal() && !confirm(ui)? {
+        if !self.yes
+            && io::stdin().is_terminal()
+            && io::stderr().is_terminal()
+            && !confirm(ui, QUESTION)?
+        {
             return Err(Error::new(ErrorKind::Failed, "the file was not trusted"));
         }
         engine.settings().trust(&proposal)?;
@@ -55,7 +60,7 @@ impl Trust {
 /// On a terminal, shows the changes in an untrusted settings file and asks whether to trust it.
 /// Without a yes, any command that needs the settings fails.
 pub(crate) fn offer_trust(context: &Context) -> Result<()> {
-    if !has_keyboard() || !io::stderr().is_terminal() {
+    if !can_ask() {
         return Ok(());
     }
     let (ui, engine) = (&context.ui, context.local_engine()?);
@@ -63,14 +68,7 @@ pub(crate) fn offer_trust(context: &Context) -> Result<()> {
     let proposal = engine.settings().propose_trust()?;
     let shown = format!("{}:\n{}", printable(&fault), describe_changes(&proposal));
     ui.write(Stream::Stderr, shown.as_bytes())?;
-    if confirm(ui)? { engine.settings().trust(&proposal) } else { Ok(()) }
-}
-
-fn confirm(ui: &Ui) -> Result<bool> {
-    ui.write(Stream::Stderr, b"Trust these settings? [y/N] ")?;
-    let mut answer = String::new();
-    BufReader::new(Stdin).read_line(&mut answer).cannot("read the answer")?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    if confirm(ui, QUESTION)? { engine.settings().trust(&proposal) } else { Ok(()) }
 }
 
 fn describe(proposal: &Proposal) -> String {

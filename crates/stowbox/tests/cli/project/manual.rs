@@ -52,6 +52,8 @@ fn the_published_schema_and_the_table_of_keys_are_current() {
 fn the_sample_file_has_every_key_of_the_schema() {
     let env = TestEnv::new();
     trusted(&env, EVERY_KEY);
+    // No project's file may have these.
+    env.write("state/config.toml", "[github_app]\nid = '1'\nkey = 'a.pem'\nurl = 'https://a.test'");
     let given = in_force(&env);
     for (name, _) in keys("", &env.stowbox(&["config", "schema", "--json"]).json()) {
         assert!(

@@ -24,7 +24,7 @@ fn defaults(env: &TestEnv, config: Option<&str>, variables: &[(String, String)])
 fn every_key_reaches_its_field_however_the_file_was_saved() {
     let expected = json!({
         "project": "shop", "repo": "/ROOT/app/../origin", "base": "trunk", "forge": "gitea",
-        "base_in_file": "trunk",
+        "base_in_file": "trunk", "forge_url": "https://example.test/git",
         "depth": 50, "timeout": {"secs": 5400, "nanos": 0}, "keep": {"secs": 90, "nanos": 0},
         "image": "debian:12", "home_tools": ["rustup"],
         "store": "/ROOT/home/store", "sync": "gs://bucket/prefix",
