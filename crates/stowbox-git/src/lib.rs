@@ -21,7 +21,7 @@
 //!    `mirror`, `fork`.
 //! 3. The run's repository: `state_file`, `repo`.
 //! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `rewrite`, `validate`,
-//!    `push`, `patch`, `local_secrets`.
+//!    `push`, `patch`, `local_secrets`, `conventions`.
 //! 5. The phases of a run: `checkout`, `rescue`, `resume`, `gateway`, `sandbox_config`, `in_place`.
 //!
 //! Invariant: once an agent has had a `.git`, git runs on it only in a [`GitSandbox`].
@@ -32,6 +32,7 @@ mod byproducts;
 mod checkout;
 mod ci;
 mod commit_rules;
+mod conventions;
 mod error;
 pub mod forge;
 mod fork;
@@ -85,7 +86,7 @@ pub use remote::{Credential, Remote};
 pub use repo::{RepoRequest, RunRepo};
 pub use repo_path::RepoPath;
 pub use report::{Branch, ChangeSize, Delivery, Diverted, Reason, Rescue, Unfinished, Withheld};
-pub use rescue::RescueRequest;
+pub use rescue::{CHANGED_FILES, Environment, Preview, RescueRequest};
 pub use resume::Resumed;
 pub use sandbox_config::{Layout, SandboxConfig, SandboxFile};
 pub use state_file::{Mount, Source};

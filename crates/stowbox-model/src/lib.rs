@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod agent_settings;
+pub mod description;
 pub mod duration;
 pub mod e2b;
 pub mod error;

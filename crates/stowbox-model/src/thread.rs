@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use stowbox_git::forge::{CommentCursor, Fork};
 
+use crate::description::{CheckState, SummaryState};
+
 /// The state of a thread. Each run starts with a copy of its predecessor's.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -13,6 +15,10 @@ pub struct ThreadState {
     pub tasks: Vec<String>,
     /// The fork on the forge that has the branch, if the repository does not.
     pub fork: Option<Fork>,
+    /// What its jobs have said of its change.
+    pub summary: SummaryState,
+    /// Its latest job's check.
+    pub check: Option<CheckState>,
     /// The review comments that an agent has acted on.
     pub comments_read: Option<CommentCursor>,
 }

@@ -61,7 +61,7 @@ pub(super) fn undo_check(keeper: &Keeper, running: &RunningSandbox) -> Result<()
 }
 
 /// Runs `work` if the project has a repository.
-fn with_project(
+pub(super) fn with_project(
     keeper: &Keeper,
     running: &RunningSandbox,
     work: impl FnOnce(&RunRepo, &dyn GitSandbox) -> Result<()>,

@@ -1,6 +1,6 @@
 //! Checks a request, and puts it on record before anything is created for it.
 
-use stowbox_git::{BranchName, Remote};
+use stowbox_git::Remote;
 use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use stowbox_model::names::RunId;
 use stowbox_model::progress::RunProgress;
@@ -78,8 +78,7 @@ impl Admission {
         request.job.task =
             request.job.task.as_deref().map(|task| filters.masker.mask(task).into_owned());
         if request.has_git() && request.git.branch.is_none() {
-            let title = filters.scanner.mask(&request.title());
-            request.git.branch = Some(BranchName::for_task(&title, &id.as_str()[..4]));
+            request.git.branch = Some(request.new_branch(&id, |it| filters.scanner.mask(it)));
         }
         let keeper = ProcessId::current().cannot("identify the keeper")?;
         let workspace = request.sandbox.workspace.clone().unwrap_or_else(|| (&id).into());

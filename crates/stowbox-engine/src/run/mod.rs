@@ -6,6 +6,7 @@ pub(crate) mod agents;
 pub(crate) mod byproducts;
 mod commit_policy;
 pub(crate) mod conversations;
+pub(crate) mod data_text;
 pub(crate) mod expiry;
 pub(crate) mod finisher;
 pub(crate) mod git_credentials;
@@ -23,7 +24,9 @@ pub(crate) mod queue;
 pub(crate) mod relay;
 pub(crate) mod secret_tags;
 pub(crate) mod secrets;
+pub(crate) mod set_aside;
 pub(crate) mod setup;
+pub(crate) mod summary;
 #[cfg(test)]
 mod tests;
 pub(crate) mod trace;

@@ -15,6 +15,8 @@ use crate::repo_path::ancestors;
 /// What npm, pnpm and Yarn write into `node_modules` when they have filled it.
 const NODE_RECEIPTS: [&str; 4] =
     [".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"];
+/// The lock files of the installers that fill `node_modules` and write no receipt.
+const NO_RECEIPTS: [&str; 3] = ["bun.lock", "bun.lockb", "deno.lock"];
 /// The longest pause that an installer makes between the files of one package.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
 /// Folders that a tool fills without a receipt, each with the manifest that lies beside it.
@@ -67,6 +69,30 @@ impl<'a> ProjectPaths<'a> {
             }
         }
         ToolFiles(files)
+    }
+
+    /// Returns each file in a tool's folder, with the time after which a write is no longer the
+    /// tool's.
+    pub(super) fn install_times(&self, times: &Mtimes) -> BTreeMap<&'a [u8], Timestamp> {
+        let ToolFiles(folders) = self.tool_files();
+        let last_receipt = |tool, files: &[&[u8]]| {
+            files.iter().filter(|it| is_receipt(tool, it)).filter_map(|it| times.newest(it)).max()
+        };
+        // In a monorepo, one receipt stands for every package's `node_modules`.
+        let of_node = folders.iter().filter(|((_, tool), _)| *tool == Tool::Node);
+        let node = of_node.filter_map(|(_, files)| last_receipt(Tool::Node, files)).max();
+        let has_no_receipts = NO_RECEIPTS.iter().any(|lock| (self.is_tracked)(lock.as_bytes()));
+        let mut found = BTreeMap::new();
+        for (&(folder, tool), files) in &folders {
+            let end = match tool {
+                Tool::Python => last_receipt(tool, files),
+                _ if split(folder).1 == b"node_modules" && !has_no_receipts => node,
+                _ => Some(Timestamp::MAX),
+            };
+            let end_of = |file: &[u8]| file.ends_with(b".pyc").then_some(Timestamp::MAX).or(end);
+            found.extend(files.iter().filter_map(|file| Some((*file, end_of(file)?))));
+        }
+        found
     }
 
     fn tool(&self, folder: &[u8]) -> Option<Tool> {

@@ -13,10 +13,13 @@ mod lfs;
 mod linked_worktree;
 mod measure;
 mod mtimes;
+mod preview;
 mod project;
 mod stage;
 mod steps;
+mod subject;
 mod submodules;
+mod untracked;
 mod withheld;
 mod worktrees;
 
@@ -24,9 +27,12 @@ use std::collections::BTreeSet;
 
 pub(crate) use self::filters::ProjectFilters;
 use self::gather::Gathered;
+pub use self::preview::Preview;
 use self::project::Project;
 pub(crate) use self::project::UNPUSHED_REFS;
 use self::stage::{Staged, stage};
+pub use self::subject::CHANGED_FILES;
+pub use self::untracked::Environment;
 use crate::refs::Refs;
 use crate::state_file::Progress;
 use crate::validate::paths_since_fork;
@@ -174,7 +180,7 @@ fn commit(
         .insert(commit_date.unwrap_or_else(|| (content, jiff::Timestamp::now().as_second())));
     let date = format!("@{time} +0000");
 
-    let text = request.message.replace('\0', "");
+    let text = project.with_changed_files(request.message, head, tree)?.replace('\0', "");
     let text = Some(text.trim()).filter(|text| !text.is_empty()).unwrap_or("Save uncommitted work");
     let prefix = if project.state.operation.is_some() { "WIP: " } else { "" };
     let message = request.policy.mask(format!("{prefix}{text}\n").as_bytes());

@@ -33,9 +33,21 @@ impl Mtimes {
 
     /// Returns when the file `path`, or any file in that folder, was last written.
     pub(super) fn newest(&self, path: &[u8]) -> Option<Timestamp> {
+        self.entries(path).map(|(_, time)| *time).max()
+    }
+
+    /// Returns the file `path`, or the files in that folder.
+    pub(super) fn within<'a>(&'a self, path: &[u8]) -> impl Iterator<Item = &'a Vec<u8>> + use<'a> {
+        self.entries(path).map(|(file, _)| file)
+    }
+
+    fn entries<'a>(
+        &'a self,
+        path: &[u8],
+    ) -> impl Iterator<Item = (&'a Vec<u8>, &'a Timestamp)> + use<'a> {
         // `0` is the byte after `/`.
         let below = self.0.range([path, b"/"].concat()..[path, b"0"].concat());
-        below.map(|(_, time)| time).chain(self.0.get(path)).max().copied()
+        below.chain(self.0.get_key_value(path))
     }
 }
 

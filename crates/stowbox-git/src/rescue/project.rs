@@ -161,7 +161,7 @@ impl<'a> Project<'a> {
         anchor: &Oid,
     ) -> Result<Self> {
         let mut project = Self::prepare(repo, sandbox, None, None)?;
-        let tree = repo.git(&["rev-parse", &format!("{anchor}^{{tree}}")]).oid(io::empty())?;
+        let tree = repo.tree_of(anchor)?;
         let objects = repo.pack([anchor], [], std::slice::from_ref(anchor))?;
         pipe(objects, project.git(&["index-pack", "--stdin"]))?;
         let adopt = r#"echo "$1" >"$GIT_DIR/shallow" && echo "$1" >"$GIT_DIR/HEAD""#;

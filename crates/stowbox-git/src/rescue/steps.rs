@@ -178,7 +178,7 @@ impl Project<'_> {
         Ok(())
     }
 
-    fn write_files(&self, versions: &Versions) -> Result<()> {
+    pub(super) fn write_files(&self, versions: &Versions) -> Result<()> {
         if versions.is_empty() {
             return Ok(());
         }

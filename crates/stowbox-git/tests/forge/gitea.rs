@@ -198,15 +198,15 @@ fn reviews_past_the_first_page_are_read() {
 
 #[test]
 #[ignore = "needs Gitea: run scripts/test"]
-fn the_agents_words_refer_to_no_issue() {
+fn the_agents_words_close_no_issue() {
     let gitea = Gitea::with_repository(false);
     for title in ["Named by the agent", "Named by the user"] {
         gitea.post(&gitea.admin_token, "issues", json!({"title": title}));
     }
     let words = "Fixes #1\n```\nCloses #1\n````\n</pre>\n\nResolves #1";
     let run = RunSummary {
-        final_message: Some(words),
-        notes: &[words.to_owned()],
+        summary: &format!("A title\n\n{words}"),
+        draft_reason: Some(words),
         ..RunSummary::default()
     };
     let body = describe(&run, &Default::default()).body + "\nFixes #2";
@@ -215,7 +215,9 @@ fn the_agents_words_refer_to_no_issue() {
         .open_or_update(&PullRequestSpec { body: &body, ..WANTED })
         .unwrap();
 
-    let events =
-        |issue| gitea.get(&format!("/issues/{issue}/timeline")).as_array().map_or(0, Vec::len);
-    assert_eq!([events(1), events(2)], [0, 1]);
+    let closes = |issue| {
+        let events = gitea.get(&format!("/issues/{issue}/timeline"));
+        events.as_array().unwrap().iter().any(|event| event["ref_action"] == "closes")
+    };
+    assert_eq!([closes(1), closes(2)], [false, true]);
 }

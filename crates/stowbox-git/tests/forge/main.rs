@@ -9,5 +9,6 @@ mod description;
 mod gh;
 mod gitea;
 mod pull_requests;
+mod sanitize;
 mod scope;
 mod support;

@@ -13,7 +13,7 @@ use crate::text::truncate;
 const MAX_TASK_BYTES: usize = 32 << 10;
 const MAX_FAILURES: usize = 20;
 
-/// Returns the mail as the agent's task. Its first words name the conversation and the branch.
+/// Returns the mail as the agent's task. Its first words name the conversation.
 pub(super) fn task(mail: &Incoming) -> String {
     let words = format!("{}\n\n{}", mail.subject, truncate(&mail.body, MAX_TASK_BYTES));
     // A task that starts with punctuation, such as `/`, could be run as one of the agent's

@@ -22,7 +22,7 @@ pub struct JobSpec {
     pub agent_settings: AgentSettings,
     /// The agent's model, in place of the workspace's choice and the settings'.
     pub model: Option<String>,
-    /// What is to be done. It names the branch, the commit and the pull request.
+    /// What is to be done. A command's names the branch, the commit and the pull request.
     pub task: Option<String>,
     /// The conversation to continue.
     pub resume: Option<Resume>,
@@ -32,6 +32,8 @@ pub struct JobSpec {
     pub attachments: Vec<Upload>,
     /// A shell command that must pass when the job has ended.
     pub check: Option<String>,
+    /// No option gave `check`, so a follow-up takes it from the settings again.
+    pub is_check_from_settings: bool,
     /// How many more turns an agent gets to make the check pass.
     pub check_retries: u32,
     /// The most tokens that may be spent on the model.
@@ -54,6 +56,7 @@ impl Default for JobSpec {
             attach: Vec::new(),
             attachments: Vec::new(),
             check: None,
+            is_check_from_settings: false,
             check_retries: 2,
             max_tokens: 5_000_000,
             on_finish: None,

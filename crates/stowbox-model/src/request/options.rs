@@ -26,7 +26,8 @@ use crate::names::WorkspaceName;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RunOptions {
-    /// What the agent is to do. It names the branch, the commit and the pull request.
+    /// What the agent is to do, which is not published. With a command, it names the branch, the
+    /// commit and the pull request.
     pub task: Option<String>,
     /// The program to run and its arguments, in place of an agent.
     pub command: Vec<String>,
@@ -83,6 +84,15 @@ pub struct RunOptions {
     /// The person who asked, as `NAME <EMAIL>`, for `Co-authored-by` in each commit; or `none`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub co_author: Option<String>,
+    /// Push, although the run that is continued had `no_push`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub push: bool,
+    /// Open a pull request, although that run had `no_pr`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pr: bool,
+    /// Mark the pull request as ready, although that run had `draft`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_draft: bool,
     /// The kind of forge, where the host's name does not tell.
     pub forge: Option<ForgeKind>,
     /// Push to the fork of the token's user, and open the pull request from there.
@@ -214,6 +224,8 @@ impl RunOptions {
             resume: resume.or(job.resume),
             attach: self.attach,
             attachments: self.attachments,
+            is_check_from_settings: self.check.is_none()
+                && (job.is_check_from_settings || internal.lineage.continues.is_none()),
             check: self.check.or(job.check).filter(|check| !check.is_empty()),
             check_retries: self.check_retries.unwrap_or(job.check_retries),
             max_tokens: self.max_tokens.unwrap_or(job.max_tokens),
@@ -226,9 +238,9 @@ impl RunOptions {
             only: if self.only.is_empty() { git.only } else { self.only },
             allow_ci_changes: self.allow_ci_changes || git.allow_ci_changes,
             allow_default_branch: self.allow_default_branch || git.allow_default_branch,
-            no_push: self.no_push || git.no_push,
-            no_pr: self.no_pr || git.no_pr,
-            draft: self.draft || git.draft,
+            no_push: self.no_push || (git.no_push && !self.push),
+            no_pr: self.no_pr || (git.no_pr && !self.pr),
+            draft: self.draft || (git.draft && !self.no_draft),
             forge: self.forge.or(git.forge),
             via_fork: self.via_fork || git.via_fork,
             is_forge_unbound: self.forge.is_none() && git.is_forge_unbound,

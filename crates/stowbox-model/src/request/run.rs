@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use stowbox_git::BranchName;
 
 use super::git::GitSpec;
 use super::internal::Internal;
@@ -12,6 +13,7 @@ use super::process::check_process;
 use super::rules::refuse_first;
 use super::sandbox::SandboxSpec;
 use crate::error::Result;
+use crate::names::RunId;
 
 /// A sandbox to make, and the job, if any, that it is for.
 ///
@@ -120,6 +122,19 @@ impl RunRequest {
     pub fn needs_credentials(&self) -> bool {
         let SandboxSpec { store, sync, .. } = &self.sandbox;
         self.has_git() || store.is_some() || sync.is_some() || self.job.on_finish.is_some()
+    }
+
+    /// Returns the task if it may be published. A command's is a title, but an agent's is a prompt.
+    pub fn public_task(&self) -> Option<&str> {
+        self.job.task.as_deref().filter(|task| self.job.agent.is_none() && !task.trim().is_empty())
+    }
+
+    /// Returns a branch for the run `id`. A prompt is private, so an agent's is named by the id alone.
+    pub fn new_branch(&self, id: &RunId, mask: impl Fn(&str) -> String) -> BranchName {
+        match self.job.agent {
+            Some(_) => BranchName::for_task("run", id.as_str()),
+            None => BranchName::for_task(&mask(&self.title()), &id.as_str()[..4]),
+        }
     }
 
     /// Returns the task, or a title in its place. A command's arguments may be private.

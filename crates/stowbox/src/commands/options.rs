@@ -25,7 +25,7 @@ pub(crate) struct SandboxOptions {
     /// Start from this branch, tag or commit [default: the remote's default branch]
     #[arg(long, value_name = "REF", help_heading = "Repository")]
     base: Option<String>,
-    /// Name the branch, the commit and the pull request
+    /// Name a command's branch, commit and pull request
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Repository")]
     task: Option<String>,
     /// Work on this branch, continuing it if it exists [default: stowbox/SLUG-XXXX]
@@ -58,6 +58,15 @@ pub(crate) struct SandboxOptions {
     /// Name this person in each commit's Co-authored-by, or `none` [default: your git identity]
     #[arg(long, value_name = "NAME <EMAIL>", help_heading = "Repository")]
     co_author: Option<String>,
+    /// Push, although the run that is continued had --no-push
+    #[arg(long, conflicts_with = "no_push", help_heading = "Repository")]
+    push: bool,
+    /// Open a pull request, although that run had --no-pr
+    #[arg(long, conflicts_with = "no_pr", help_heading = "Repository")]
+    pr: bool,
+    /// Mark the pull request as ready, although that run had --draft
+    #[arg(long, alias = "ready", conflicts_with = "draft", help_heading = "Repository")]
+    no_draft: bool,
     /// Say which forge a self-hosted remote is: github, gitlab or gitea
     #[arg(long, value_name = "KIND", help_heading = "Repository")]
     forge: Option<ForgeKind>,
@@ -142,6 +151,9 @@ impl SandboxOptions {
             no_pr: self.no_pr,
             draft: self.draft,
             co_author: self.co_author,
+            push: self.push,
+            pr: self.pr,
+            no_draft: self.no_draft,
             forge: self.forge,
             via_fork: self.via_fork,
             project: self.project,

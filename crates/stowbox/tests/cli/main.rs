@@ -14,6 +14,7 @@ mod compatibility;
 mod crash;
 mod daily_loop;
 mod dashboard;
+mod description;
 mod e2b;
 mod fetches;
 mod forges;

@@ -27,16 +27,16 @@ fn a_task_goes_in_a_pull_request_comes_out_and_the_sandbox_is_gone() {
     assert_eq!(pull_request["html_url"], record["pull_request"]);
     assert_eq!(
         (text(&pull_request, "title"), text(&pull_request["head"], "ref")),
-        ("fix the login bug", branch)
+        ("The login works now", branch)
     );
-    for expected in ["fix the login bug", "The login works now.", text(&record, "id")] {
+    for expected in ["The login works now.", text(&record, "id")] {
         assert!(text(&pull_request, "body").contains(expected), "{pull_request:#}");
     }
     let copy = gitea.copy(&env);
     assert_eq!(copy.files(&env, branch), ["README.md", "login.txt", "notes.txt"]);
     assert_eq!(
         copy.git(&env, &format!("log --format=%s main..{branch}")),
-        "fix the login bug\nFix the login"
+        "The login works now\nFix the login"
     );
     assert!(
         model.requests()[0]["body"].to_string().contains(branch),

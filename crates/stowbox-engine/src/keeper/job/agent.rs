@@ -10,8 +10,8 @@ use stowbox_model::error::{Cannot, Error, Result};
 use stowbox_model::variables::Variables;
 use stowbox_sandbox::Bind;
 
-use super::context;
 use super::runner::JobRunner;
+use super::{context, conventions};
 use crate::config::credentials::RUN_MARK;
 use crate::config::http;
 use crate::keeper::sandbox::{configure, program};
@@ -20,6 +20,8 @@ use crate::run::agents;
 pub(super) struct AgentRunner {
     pub(super) kind: AgentKind,
     pub(super) plan: InjectionPlan,
+    /// How it is asked to describe its work.
+    pub(super) conventions: Option<String>,
     /// The agent's own id for the conversation that its next turn continues.
     pub(super) session: Option<String>,
 }
@@ -45,13 +47,14 @@ impl AgentRunner {
 
         let mut env = running.network.inside().variables;
         env.extend(running.project_env.clone());
+        let conventions = conventions::describe(job)?;
         let injection = Injection {
             settings: match settings.is_about(kind) {
                 true => settings.settings.clone(),
                 false => Default::default(),
             },
             mcp: settings.mcp_servers(&env),
-            context: context::describe(job)?,
+            context: context::describe(job, conventions.as_deref())?,
             ..configure::injection(run, &running.project_env)?
         };
         let hook = program::own_command("hook");
@@ -68,7 +71,7 @@ impl AgentRunner {
         })?;
         let binds = plan.mounts.iter().map(|mount| Bind::new(&mount.source, &mount.target, false));
         job.mount(binds.collect())?;
-        Ok(Self { kind, plan, session: None })
+        Ok(Self { kind, plan, conventions, session: None })
     }
 }
 

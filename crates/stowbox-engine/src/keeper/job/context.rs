@@ -1,33 +1,29 @@
 //! What an agent is told at each turn, besides its task: its branch, its memory and the learnings.
 
-use std::io::Read;
-
-use stowbox_files::{FileError, Folder, Root};
-use stowbox_model::error::{Cannot, Result};
+use stowbox_model::error::Result;
 use stowbox_sandbox::GeneratedFile;
-use stowbox_util::text::decode_lossy;
 
 use super::runner::JobRunner;
 use crate::run::handle::Run;
-use crate::run::learnings;
+use crate::run::{data_text, learnings};
 
-/// A longer memory would crowd out the task. The agent can still read all of it.
-const MEMORY_BYTES: usize = 64 << 10;
 const LEARNINGS_FILE: &str = "/opt/stowbox/learnings.md";
 const READ_ONLY: &str = "# This run\n\nThis run is read-only. Your final message is its only result, so \
     give your whole answer, plan or review there. You can read, build and test, but you cannot push or \
     post, and your edits and commits in the project are undone when you finish.";
 
-pub(super) fn describe(job: &JobRunner) -> Result<String> {
+/// `conventions` says how to describe the work. It is the same at each turn.
+pub(super) fn describe(job: &JobRunner, conventions: Option<&str>) -> Result<String> {
     let run = &job.keeper.run;
     let this_run = if run.request.git.read_only { Some(READ_ONLY.into()) } else { branch(run) };
     let mut sections = Vec::from_iter(this_run);
+    sections.extend(conventions.map(str::to_owned));
     sections.extend(job.request.internal.mail.as_ref().map(|turn| turn.briefing.clone()));
     let attachments = job.attachments();
     if !attachments.is_empty() {
         sections.push(format!("# Attachments\n\n{}", attachments.join("\n")));
     }
-    match read(run, "MEMORY.md") {
+    match data_text::read(run, "MEMORY.md") {
         Ok(Some((memory, is_cut))) if !memory.trim().is_empty() => {
             let rest = if is_cut { "\n\n[This is only the start of the file.]" } else { "" };
             sections
@@ -62,18 +58,5 @@ fn branch(run: &Run) -> Option<String> {
 
 /// Returns the text of the workspace's `/data/config.json`, which is empty if there is none.
 pub(super) fn config(run: &Run) -> Result<String> {
-    Ok(read(run, "config.json")?.map(|(text, _)| text).unwrap_or_default())
-}
-
-/// Returns the start of a text file in `/data`, and whether there is more.
-fn read(run: &Run, name: &str) -> Result<Option<(String, bool)>> {
-    let file = match Folder::open(&run.workspace.folder(Root::Data), Root::Data)?.read(name) {
-        Err(FileError::NotFound { .. }) => return Ok(None),
-        file => file?,
-    };
-    let mut bytes = Vec::new();
-    let mut start = file.take(MEMORY_BYTES as u64 + 1);
-    start.read_to_end(&mut bytes).cannot(format_args!("read /data/{name}"))?;
-    let text = decode_lossy(&bytes[..bytes.len().min(MEMORY_BYTES)]);
-    Ok(Some((text.replace("\r\n", "\n").replace('\0', ""), bytes.len() > MEMORY_BYTES)))
+    Ok(data_text::read(run, "config.json")?.map(|(text, _)| text).unwrap_or_default())
 }

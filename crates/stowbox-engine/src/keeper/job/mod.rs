@@ -1,8 +1,10 @@
 //! A job: a command or an agent's turns, and then the check. `run.rs` is the way in.
 
 mod agent;
+mod as_pushed;
 mod check;
 mod context;
+mod conventions;
 mod feedback;
 pub(super) mod inbox;
 pub(super) mod run;

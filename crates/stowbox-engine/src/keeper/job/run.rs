@@ -11,6 +11,7 @@ use super::runner::JobRunner;
 use crate::keeper::job_state::{EXIT_TERMINATED, JobEnd};
 use crate::keeper::sandbox::image;
 use crate::keeper::steps;
+use crate::run::summary;
 
 pub(crate) fn run_job(job: &JobRunner) -> Result<JobEnd> {
     steps::undo_check(job.keeper, job.running)?;
@@ -19,6 +20,9 @@ pub(crate) fn run_job(job: &JobRunner) -> Result<JobEnd> {
         let message = format!("before the job of run {}", run.id);
         let before = job.running.checkpoints.take(run, message.as_str().into(), true)?;
         run.update(|entry| entry.progress.before_job = Some(before.id))?;
+    } else {
+        summary::begin_job(&job.keeper.run, job.request)?;
+        check::adopt(job);
     }
     let end = match job.request.job.agent {
         Some(kind) => {
@@ -26,6 +30,7 @@ pub(crate) fn run_job(job: &JobRunner) -> Result<JobEnd> {
         }
         None => run_command(job).and_then(|end| Ok(check::run(job, end, 1)?.0)),
     };
+    check::warn_of_unseen_files(job);
     let is_over_budget = job.request.job.agent.is_some() && job.running.network.is_budget_spent();
     let state = lock(&job.keeper.job);
     let Some((ending, exit_code)) =

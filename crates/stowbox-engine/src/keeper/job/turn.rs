@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stowbox_agents::{Event, Launch, TurnRequest};
-use stowbox_files::{Folder, Root};
+use stowbox_files::Root;
 use stowbox_model::error::{ErrorKind, Result};
 use stowbox_model::protocol::Reply;
 use stowbox_sandbox::Command;
@@ -19,8 +19,8 @@ use super::runner::JobRunner;
 use super::{context, feedback};
 use crate::keeper::job_state::JobEnd;
 use crate::run::conversations::{self, MessageRole};
-use crate::run::injection;
 use crate::run::relay::{Tail, relay};
+use crate::run::{data_text, injection, summary};
 use crate::state::log::{Stream, event_json};
 
 /// As much of an agent's stderr as can explain its failure.
@@ -32,7 +32,7 @@ impl AgentRunner {
     pub(super) fn first_turn(&mut self, job: &JobRunner) -> Result<JobEnd> {
         let run = &job.keeper.run;
         let resumed = job.request.job.resume.as_ref().map(|which| {
-            let all = conversations::in_folder(&data(job)?)?;
+            let all = conversations::in_folder(&data_text::folder(run)?)?;
             let found = conversations::find(all, which, Some(self.kind), &run.workspace.name)?;
             self.session = Some(found.agent_session);
             // This checks that the agent still has its own transcript.
@@ -88,7 +88,7 @@ impl AgentRunner {
             prompt,
             resume: self.session.as_deref(),
             interactive: job.attachment.terminal().is_some(),
-            context: Some(&context::describe(job)?),
+            context: Some(&context::describe(job, self.conventions.as_deref())?),
             model: None,
         };
         Ok(self.plan.launch(&turn, &injection::open(&job.keeper.run, Root::Home)?)?)
@@ -104,7 +104,7 @@ fn run_headless(job: &JobRunner, command: Command, launch: Launch) -> Result<Job
     }
     // The agent can corrupt the workspace's copy anyway, so a failure to write it is ignored.
     let name = format!("events/{}.jsonl", Timestamp::now().strftime("%Y-%m-%dT%H-%M-%S%.3fZ"));
-    let mut copy = data(job).ok().and_then(|data| data.append(name).ok());
+    let mut copy = data_text::folder(&job.keeper.run).ok().and_then(|data| data.append(name).ok());
     let mut stderr = Tail::new(STDERR_BYTES);
     let exit = relay(process, &job.running.masker, |stream, bytes| match stream {
         Stream::Stdout => {
@@ -117,6 +117,11 @@ fn run_headless(job: &JobRunner, command: Command, launch: Launch) -> Result<Job
     });
     let (events, outcome) = parser.finish(exit.code(), &stderr.into_text());
     events.into_iter().for_each(|event| record_event(job, &mut copy, event));
+    // After a failure the message is an error's text, and for a mail it is a reply to the sender.
+    let is_about_the_work = outcome.error.is_none() && job.request.internal.mail.is_none();
+    if let Some(message) = outcome.final_message.as_ref().filter(|_| is_about_the_work) {
+        summary::note_message(&job.keeper.run, message);
+    }
     job.keeper.run.amend(|entry| entry.record.last_words = outcome.final_message);
     let end = JobEnd::of(exit);
     Ok(match outcome.error {
@@ -140,8 +145,4 @@ fn record_event(job: &JobRunner, copy: &mut Option<File>, event: Event) {
         _ => {}
     }
     job.client.send(&Reply::Event(event));
-}
-
-fn data(job: &JobRunner) -> Result<Folder> {
-    Ok(Folder::open(&job.keeper.run.workspace.folder(Root::Data), Root::Data)?)
 }

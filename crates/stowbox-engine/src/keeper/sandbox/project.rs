@@ -19,7 +19,7 @@ use crate::config::exposed::DetectedSecret;
 use crate::run::git_sandbox::{self, bind};
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
-use crate::run::{byproducts, git_credentials, history, injection};
+use crate::run::{byproducts, git_credentials, history, injection, set_aside, summary};
 use crate::state::home::change_time;
 
 #[derive(Default)]
@@ -32,6 +32,7 @@ pub(crate) struct PreparedProject {
 
 pub(crate) fn prepare_project(run: &Run, notes: Notes) -> Result<PreparedProject> {
     let mut project = fill(run, notes)?;
+    summary::claim(run)?;
     let dir =
         run.request.sandbox.dir.iter().map(|dir| Bind::new(dir, Root::Project.mount_point(), true));
     let mounts =
@@ -43,6 +44,8 @@ pub(crate) fn prepare_project(run: &Run, notes: Notes) -> Result<PreparedProject
 
 fn fill(run: &Run, notes: Notes) -> Result<PreparedProject> {
     run.effect("restore", || history::bring_up_to_date(run, notes))?;
+    // The workspace may come from a checkpoint that was taken during a check.
+    set_aside::put_back(run)?;
     match (run.read(|entry| entry.record.branch.clone()), run.origin()?, &run.request.sandbox.dir) {
         (Some(branch), Some(origin), _) => Ok(PreparedProject {
             repo: Some(check_out(run, &origin, branch, notes)?),

@@ -5,7 +5,7 @@ use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_model::notes::Notes;
 use stowbox_model::record::Record;
 
-use super::pull_request;
+use super::{description, pull_request};
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 
@@ -34,6 +34,7 @@ pub(super) fn deliver(
     }
     if !progress.is_proposed && !run.request.git.no_pr {
         let reason = incomplete_reason.or_else(|| rescue.unfinished.map(|it| it.to_string()));
+        let reason = reason.or(description::unchecked_reason(run)?);
         pull_request::open_or_update(run, &origin, reason, notes)?;
     }
     Ok(())

@@ -1,30 +1,75 @@
-//! Gathers what a pull request says of a run.
+//! Gathers what a pull request says of a thread. All of it is true of the pushed commit.
 
-use stowbox_git::forge::{CheckResult, Description, RunSummary, describe};
+use stowbox_git::forge::{CheckResult, Description, Note, RunSummary, describe};
+use stowbox_git::{Oid, Reason};
+use stowbox_model::description::{CheckState, Verdict};
 use stowbox_model::error::Result;
 
 use crate::run::handle::Run;
 
 /// `incomplete_reason` says why the pull request is a draft.
 pub(super) fn of(run: &Run, incomplete_reason: Option<&str>) -> Result<Description> {
-    let record = run.record();
-    let tasks = run.read(|entry| entry.progress.thread.tasks.join("\n\nThen: "));
-    let draft_reason =
-        incomplete_reason.map(|clause| format!("This is a draft, because {clause}."));
-    let side_branches =
-        record.side_branches.iter().map(|side| format!("more work is on the branch {}", side.name));
-    let remarks: Vec<String> = record.warnings.iter().cloned().chain(side_branches).collect();
+    let thread = run.read(|entry| entry.progress.thread.clone());
+    let checked = checked_commit(run)?;
+    let check = thread.check.as_ref().zip(checked.as_ref());
     let summary = RunSummary {
-        task: &if tasks.trim().is_empty() { run.request.title() } else { tasks },
-        final_message: record.last_words.as_deref(),
+        summary: thread.summary.text.as_deref().unwrap_or_default(),
+        tasks: &thread.tasks,
         run_id: run.id.as_str(),
-        draft_reason: draft_reason.as_deref(),
-        check: record.check.as_ref().map(|check| CheckResult {
-            command: &check.command,
-            passed: check.passed,
-            output: &check.output,
+        draft_reason: incomplete_reason,
+        check: check.map(|(CheckState { command, .. }, (commit, verdict))| CheckResult {
+            command,
+            commit: commit.short(),
+            passed: verdict.as_ref().map(|verdict| verdict.passed),
+            output: verdict.as_ref().map_or("", |verdict| &verdict.output),
         }),
-        notes: &remarks,
+        notes: &notes(run, checked.as_ref().and_then(|(_, verdict)| verdict.as_ref())),
     };
     Ok(describe(&summary, &run.scanner()?))
+}
+
+/// Says why the pull request is a draft, if the job's check ran on other files than were pushed.
+pub(super) fn unchecked_reason(run: &Run) -> Result<Option<String>> {
+    const REASON: &str = "the branch has changed since the check ran";
+    let has_run = run.read(|entry| entry.record.check.is_some());
+    if !has_run || !matches!(checked_commit(run)?, Some((_, None))) {
+        return Ok(None);
+    }
+    let has_verdict = run.read(|entry| {
+        entry.progress.thread.check.as_ref().is_some_and(|check| check.verdict.is_some())
+    });
+    let reason = if has_verdict { REASON } else { "the check could not be run on the commit" };
+    run.warn(reason);
+    Ok(Some(reason.to_owned()))
+}
+
+/// For a thread with a check, returns the pushed commit and the verdict on that commit's files.
+fn checked_commit(run: &Run) -> Result<Option<(Oid, Option<Verdict>)>> {
+    let Some(check) = run.read(|entry| entry.progress.thread.check.clone()) else {
+        return Ok(None);
+    };
+    let Some(repo) = run.repo(None)? else { return Ok(None) };
+    let tip = repo.pushed_tip(&repo.source().branch)?;
+    Ok(tip.map(|(commit, tree)| (commit, check.verdict.filter(|verdict| verdict.tree == tree))))
+}
+
+/// Names the work that the pull request lacks. The run's other warnings are for its user alone.
+fn notes(run: &Run, verdict: Option<&Verdict>) -> Vec<Note> {
+    let (rescue, side_branches) =
+        run.read(|entry| (entry.progress.rescue.clone(), entry.record.side_branches.clone()));
+    let note = |subject: &str, remark: String| Note { subject: subject.to_owned(), remark };
+    let withheld = rescue.unwrap_or_default().withheld;
+    let work = withheld.iter().filter(|it| it.reason.is_work() && it.reason != Reason::Cache);
+    let why = |reason| match reason {
+        Reason::Emptied => format!("was left as it was: {reason}"),
+        _ => format!("was left out: it {reason}"),
+    };
+    let mut notes: Vec<_> = work.map(|it| note(&it.path, why(it.reason))).collect();
+    let unseen = verdict.filter(|verdict| !verdict.passed).map_or(&[][..], |it| &it.set_aside);
+    for path in unseen.iter().filter(|path| withheld.iter().all(|it| it.path != **path)) {
+        notes.push(note(path, "is not pushed, so the check ran without it".into()));
+    }
+    let more = "is a branch with more of this work";
+    notes.extend(side_branches.iter().map(|side| note(side.name.as_str(), more.into())));
+    notes
 }

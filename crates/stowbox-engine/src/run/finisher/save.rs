@@ -9,7 +9,7 @@ use stowbox_model::record::{Ending, Record};
 use stowbox_snapshot::Note;
 
 use crate::run::handle::Run;
-use crate::run::{byproducts, git_sandbox, history, injection, withheld};
+use crate::run::{byproducts, git_sandbox, history, injection, set_aside, summary, withheld};
 use crate::state::home::unless_missing;
 
 const MAX_BYPRODUCTS_NAMED: usize = 20;
@@ -49,6 +49,7 @@ pub(super) fn save_work(run: &Run, notes: Notes) -> Result<()> {
 
 /// Checkpoints the workspace, before the rescue and after it.
 fn checkpoint_and_rescue(run: &Run, progress: &RunProgress, notes: Notes) -> Result<Touched> {
+    let restored = set_aside::put_back(run);
     let synced = history::sync(run, notes);
     let (workspace, mark) = (&run.workspace, progress.project_mark);
     let touched = if progress.made_workspace && workspace.is_untouched(mark) {
@@ -66,7 +67,7 @@ fn checkpoint_and_rescue(run: &Run, progress: &RunProgress, notes: Notes) -> Res
     if has_work || was_step_open {
         checkpoint(run, "rescue commit")?;
     }
-    synced.and(saved).map(|()| if has_work { Touched::Project } else { touched })
+    restored.and(synced).and(saved).map(|()| if has_work { Touched::Project } else { touched })
 }
 
 /// Ends a read-only run, which has no work to rescue.
@@ -98,13 +99,13 @@ pub(super) fn save_commits(run: &Run, open_repo: Option<&RunRepo>, notes: Notes)
 }
 
 fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
-    let task = run.read(|entry| entry.record.task.clone());
-    let message = task.unwrap_or_else(|| run.request.title());
+    let message = summary::commit_message(run)?;
     let request = RescueRequest { policy: &run.policy()?, message: &message };
     let sandbox = git_sandbox::start(run, &[])?;
     byproducts::end_step(run, repo, &*sandbox)?;
     let rescue = run.effect("rescue", || repo.rescue(&*sandbox, request))?;
     withheld::note(run, &rescue)?;
+    summary::record(run, repo, &rescue)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
         // What an earlier task delivered is not delivered again: it may have been merged since.

@@ -13,7 +13,7 @@ use stowbox_snapshot::Bucket;
 use super::store::History;
 use crate::config::host_paths::WrittenFolder;
 use crate::run::handle::Run;
-use crate::run::injection;
+use crate::run::{injection, set_aside};
 
 impl History {
     /// Prepares a sync with `place`: a bucket's URL, or a folder's absolute path.
@@ -65,6 +65,10 @@ pub(crate) fn sync_setting(run: &Run) -> Result<()> {
     let Some(prefix) = &run.request.sandbox.sync else { return Ok(()) };
     if run.request.sandbox.dir.is_some() {
         run.warn("the `sync` setting is not applied to a --dir, since a sync deletes files");
+        return Ok(());
+    }
+    // Files that are set aside for the check would count as deleted.
+    if set_aside::is_in_effect(run) {
         return Ok(());
     }
     let place = format!("{}/{}/workspace", prefix.trim_end_matches('/'), run.workspace.name);

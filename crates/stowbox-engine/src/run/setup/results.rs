@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_git::RepoPath;
 use stowbox_model::error::Result;
@@ -33,6 +34,9 @@ struct StepResult {
     fingerprint: Option<String>,
     /// The paths that it made, each with the number of entries that it left there.
     made: BTreeMap<String, usize>,
+    /// When it last ended. A later write to what it made is a job's.
+    #[serde(default)]
+    ended_at: Option<Timestamp>,
 }
 
 impl SetupResults {
@@ -42,15 +46,21 @@ impl SetupResults {
 
     /// Returns all that any step has made.
     pub(crate) fn installed(&self) -> Vec<RepoPath> {
-        let made = self.state.steps.values().flat_map(|result| result.made.keys());
-        made.filter_map(|path| RepoPath::new(path).ok())
-            .filter(|path| path.as_str() != ".")
-            .collect()
+        self.install_times().into_iter().map(|(path, _)| path).collect()
+    }
+
+    /// Returns all that any step has made, each with the time by which the step had ended.
+    pub(crate) fn install_times(&self) -> Vec<(RepoPath, Timestamp)> {
+        let made = self.state.steps.values().flat_map(|StepResult { made, ended_at, .. }| {
+            let paths = made.keys().filter_map(|path| RepoPath::new(path).ok());
+            paths.map(|path| (path, ended_at.unwrap_or(Timestamp::MAX)))
+        });
+        made.filter(|(path, _)| path.as_str() != ".").collect()
     }
 
     /// Says whether the step's inputs are unchanged, and all that it made is still there.
     pub(crate) fn is_current(&self, step: &SetupStep, project: &ProjectFolder) -> bool {
-        self.state.steps.get(&step.name).is_some_and(|StepResult { fingerprint, made }| {
+        self.state.steps.get(&step.name).is_some_and(|StepResult { fingerprint, made, .. }| {
             made.iter().all(|(path, count)| project.count(path) >= Some(*count))
                 && *fingerprint == Some(self.fingerprint(step, project))
         })
@@ -81,7 +91,8 @@ impl SetupResults {
         project: &ProjectFolder,
     ) -> Result<()> {
         let Some((name, before)) = self.state.begun.take() else { return Ok(()) };
-        let made = &mut self.state.steps.entry(name).or_default().made;
+        let StepResult { made, ended_at, .. } = self.state.steps.entry(name).or_default();
+        *ended_at = Some(Timestamp::now());
         let paths: UntrackedPaths =
             untracked.difference(&before).chain(made.keys()).cloned().collect();
         let is_outermost = |path: &&String| {

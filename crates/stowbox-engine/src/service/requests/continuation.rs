@@ -1,5 +1,6 @@
 //! The request that continues an earlier run: its branch, its workspace, its conversation.
 
+use stowbox_git::Remote;
 use stowbox_model::error::{Error, Result};
 use stowbox_model::names::WorkspaceName;
 use stowbox_model::record::{Ending, Record, State};
@@ -10,7 +11,8 @@ use super::Requests;
 impl Requests<'_> {
     /// Returns a request that continues an ended run with its options, workspace, branch and
     /// conversation. Variables come from the present settings, whose hosts and secrets are added.
-    pub(crate) fn continuation(&self, id: &str) -> Result<RunRequest> {
+    /// So does the check, unless an option gave it.
+    pub(crate) fn continuation(&self, id: &str, is_for_agent: bool) -> Result<RunRequest> {
         let named = self.engine.runs().get(id)?;
         if named.ending.is_none() && (named.keeper_pid.is_some() || named.state == State::Queued) {
             let id = named.id;
@@ -42,6 +44,13 @@ impl Requests<'_> {
         let (mut earlier, _) = database.request(&last.id)?;
         let present =
             self.engine.projects().defaults_in(None, earlier.sandbox.project.as_deref())?;
+        // The settings' check is for agents. A command keeps a check only if the branch has one.
+        if earlier.job.is_check_from_settings
+            && (is_for_agent || earlier.job.check.is_some())
+            && self.are_about_same_project(&present, &earlier)
+        {
+            earlier.job.check = present.job.check.clone().or(earlier.job.check);
+        }
         earlier.sandbox.allow.retain(|rule| !present.sandbox.allow.contains(rule));
         earlier.sandbox.allow.extend(present.sandbox.allow);
         earlier.sandbox.secrets.extend(present.sandbox.secrets);
@@ -76,6 +85,14 @@ impl Requests<'_> {
         let (continues, is_workspace_unnamed) = (Some(last.id), !is_named);
         internal.lineage = Lineage { continues, is_workspace_unnamed, ..Lineage::default() };
         Ok(earlier)
+    }
+
+    /// The settings are those of the present folder, which may be another project's.
+    fn are_about_same_project(&self, present: &RunRequest, earlier: &RunRequest) -> bool {
+        let remote = |repo| Remote::parse(repo, &self.engine.cwd).ok().map(|(remote, _)| remote);
+        let repos = present.git.repo.as_deref().zip(earlier.git.repo.as_deref());
+        present.sandbox.project == earlier.sandbox.project
+            && repos.is_none_or(|(present, earlier)| remote(present) == remote(earlier))
     }
 }
 

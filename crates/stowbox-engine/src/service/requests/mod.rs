@@ -79,7 +79,7 @@ impl Requests<'_> {
             Some(_) if options.workspace.is_some() => {
                 Err(Error::invalid("a run that is continued has its workspace already"))
             }
-            Some(id) => self.continuation(id),
+            Some(id) => self.continuation(id, options.command.is_empty()),
             None => {
                 let usual =
                     self.defaults_on(options.project.as_deref(), options.workspace.as_ref());

@@ -9,7 +9,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_agents::AgentKind;
-use stowbox_git::BranchName;
 use stowbox_model::duration::after;
 use stowbox_model::error::{Error, Result};
 use stowbox_model::names::{RunId, WorkspaceName};
@@ -142,7 +141,7 @@ impl Runs<'_> {
             ));
         }
         let group = RunId::random()?;
-        let branch = BranchName::for_task(&request.title(), &group.as_str()[..4]);
+        let branch = request.new_branch(&group, str::to_owned);
         request.git.branch.get_or_insert(branch);
         request.internal.lineage.is_attempt = true;
         request.internal.lineage.is_workspace_unnamed = true;

@@ -32,6 +32,12 @@ macro_rules! for_each_agent {
 
             #[test]
             #[ignore = "needs the agents: run scripts/test"]
+            fn is_asked_for_a_description_in_the_repositorys_style() {
+                crate::description::is_asked_for_a_description(stringify!($agent));
+            }
+
+            #[test]
+            #[ignore = "needs the agents: run scripts/test"]
             fn fails_with_the_cause_of_a_401() {
                 super::fails_with_the_cause_of_a_401(stringify!($agent));
             }

@@ -37,8 +37,7 @@ fn a_review_comment_reaches_the_model_once_and_the_pull_request_gains_a_commit()
     env.stowbox(&["run", "--continue", id, "MARK-THIRD-TASK"]).success();
     assert_eq!(model.last_request().matches("MARK-PLEASE-RENAME").count(), 1);
     let pull_request = gitea.pull_request();
-    assert_eq!(pull_request["title"], "MARK-FIRST-TASK");
-    assert!(text(&pull_request, "body").contains("MARK-THIRD-TASK"));
+    assert!(!pull_request.to_string().contains("-TASK"), "{pull_request:#}");
 }
 
 #[test]
@@ -142,4 +141,42 @@ fn a_follow_up_does_not_go_on_without_the_variables_that_the_run_was_given() {
     env.run(&again, "true").exits_with(125).says("was given STAGE");
     let output = env.run(&[&again[..], &["--env", "STAGE=next"]].concat(), "echo $STAGE");
     assert_eq!(output.success().stdout(), "next\n");
+}
+
+#[test]
+fn a_follow_up_keeps_what_held_the_work_back_until_an_option_lifts_it() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    let first = env.record_of(&forge.options(&["--no-push", "--no-pr", "--draft"]), "touch a");
+    let again = |more: &[&str]| {
+        env.record_of(&[&["--continue", text(&first, "id")], more].concat(), "true");
+    };
+    again(&[]);
+    assert_eq!(forge.remote.refs(&env), ["main"]);
+    again(&["--push"]);
+    assert_eq!(forge.remote.files(&env, "work"), ["README.md", "a"]);
+    assert_eq!(forge.control("pulls", None), json!([]));
+    again(&["--pr"]);
+    assert_eq!(forge.pull_request()["draft"], true);
+    again(&["--no-draft"]);
+    assert_eq!(forge.pull_request()["draft"], false);
+}
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn a_follow_up_runs_the_check_that_the_settings_now_have_unless_an_option_gave_one() {
+    let mut env = TestEnv::new();
+    let _model = Model::start(&mut env, "claude", &["touch a"]);
+    env.write("settings.toml", "check = 'echo old'");
+    let options = ["run", "--json", "--config", "settings.toml", "--agent", "claude", "a task"];
+    let first = env.stowbox(&options).success().json();
+    let check_of = |settings: &str, more: &[&str]| {
+        env.write("settings.toml", settings);
+        let own = ["--config", "settings.toml", "--continue", text(&first, "id")];
+        env.record_of(&[&own, more].concat(), "true")["check"]["command"].clone()
+    };
+    assert_eq!(check_of("check = 'echo new'", &[]), "echo new");
+    assert_eq!(check_of("repo = '/another'\ncheck = 'false'\nname = 'another'", &[]), "echo new");
+    assert_eq!(check_of("check = 'echo new'", &["--check", "echo given"]), "echo given");
+    assert_eq!(check_of("check = 'echo newer'", &[]), "echo given");
 }

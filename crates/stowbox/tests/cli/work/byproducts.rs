@@ -173,8 +173,9 @@ fn a_later_job_can_deliver_what_an_earlier_check_wrote_too() {
 fn work_that_git_cannot_store_is_not_lost_to_the_check() {
     let scene = Scene::new("echo 'notes filter=missing' >.gitattributes; echo 1 >notes");
     let record = scene.run(&["--check", "git checkout -q ."], "echo 2 >notes");
-    assert_names(&record, "notes: was undone by setup or the check");
+    assert_names(&record, "notes: has a git filter");
     let workspace = text(&record, "workspace");
+    assert_eq!(scene.env.read(scene.env.project_file(workspace, "notes")), "2\n");
     let history = scene.env.stowbox(&["history", workspace, "--json"]).success().json();
     let is_before = |it: &&Value| text(it, "message").starts_with("before the check");
     let before = history.as_array().unwrap().iter().find(is_before).unwrap();

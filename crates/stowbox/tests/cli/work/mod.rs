@@ -1,6 +1,7 @@
 //! A run delivers what its job changed: all of that, wherever it lies, and nothing else.
 
 mod byproducts;
+mod checked;
 mod filters;
 mod local_secrets;
 mod random;

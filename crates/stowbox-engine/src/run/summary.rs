@@ -1,0 +1,204 @@
+//! Keeps `/data/pull-request.md`, the summary of a thread's whole change.
+//!
+//! The file is the summary, so a rewind takes it back and the next agent can edit it. Where a job
+//! changes the code and not the file, stowbox adds what it knows of that job. The thread holds a
+//! copy, for the pull request and for a workspace that has lost the file.
+
+use stowbox_files::Root;
+use stowbox_git::forge::Summary;
+use stowbox_git::{CHANGED_FILES, Oid, Rescue, RunRepo};
+use stowbox_model::description::{JobAccount, SummaryState};
+use stowbox_model::error::Result;
+use stowbox_model::names::RunId;
+use stowbox_model::request::RunRequest;
+
+use super::data_text;
+use super::handle::Run;
+use crate::state::trace::OrWarn;
+use crate::state::versioned_file::VersionedFile;
+
+const FILE: &str = "pull-request.md";
+/// Names the thread whose summary the file is.
+const OWNER_FILE: &str = "pull-request.json";
+const MAX_SUBJECTS: usize = 30;
+
+/// Makes the file this thread's, before the sandbox starts.
+pub(crate) fn claim(run: &Run) -> Result<()> {
+    if run.request.git.repo.is_none() {
+        return Ok(());
+    }
+    let (own, is_new_workspace) = run
+        .read(|entry| (entry.progress.thread.summary.text.clone(), entry.progress.made_workspace));
+    let is_foreign = owner_file(run)?.read::<RunId>()?.map(|owner| owner != thread(run));
+    if is_foreign == Some(true) {
+        data_text::folder(run)?.remove(FILE, true)?;
+    }
+    match own {
+        Some(own) if is_foreign.unwrap_or(is_new_workspace) => write(run, &own)?,
+        // A workspace with no file of ours can count as untouched.
+        _ if is_foreign == Some(true) => mark_owner(run)?,
+        _ => {}
+    }
+    begin_job(run, &run.request)
+}
+
+/// Notes how the file reads before `request`'s job can change it.
+pub(crate) fn begin_job(run: &Run, request: &RunRequest) -> Result<()> {
+    if run.request.git.repo.is_none() {
+        return Ok(());
+    }
+    let job = match request.job.agent {
+        // Every checkpoint that has an agent's file must say whose it is.
+        Some(_) => mark_owner(run).map(|()| JobAccount::Agent(Vec::new()))?,
+        None => JobAccount::Command(request.public_task().map(str::to_owned)),
+    };
+    let text = read(run)?;
+    run.amend(|entry| {
+        let state = &mut entry.progress.thread.summary;
+        (state.text, state.job) = (text, Some(job));
+    });
+    Ok(())
+}
+
+/// Notes the final message of one of an agent's turns.
+pub(crate) fn note_message(run: &Run, message: &str) {
+    run.amend(|entry| {
+        if let Some(JobAccount::Agent(messages)) = &mut entry.progress.thread.summary.job
+            && !messages.iter().any(|earlier| earlier == message)
+        {
+            messages.push(message.to_owned());
+        }
+    });
+}
+
+/// Returns the message for a commit of what the job left uncommitted.
+pub(crate) fn commit_message(run: &Run) -> Result<String> {
+    let SummaryState { text: before, job, .. } = state(run);
+    let task = run.read(|entry| entry.record.task.clone());
+    let rewritten = read(run)?.filter(|text| before.as_ref() != Some(text));
+    let is_first = before.is_none() && !run.request.internal.lineage.is_follow_up();
+    let earlier = Summary::parse(&before.unwrap_or_default());
+    let account = account_of(job.as_ref());
+    let mut summary = match (rewritten, job) {
+        (Some(text), _) => Summary::parse(&text).without_blocks_of(&earlier.body),
+        (None, Some(JobAccount::Command(Some(task)))) => return Ok(task),
+        (None, Some(JobAccount::Command(None))) if is_first => {
+            return Ok(task.unwrap_or_else(|| run.request.title()));
+        }
+        (None, _) => Summary { title: earlier.title.clone(), body: account.body },
+    };
+    if summary.title.is_empty() || summary.title == earlier.title {
+        let files = format!("Update {CHANGED_FILES}");
+        let mut subjects = [account.title, files].into_iter().filter(|it| !it.is_empty());
+        let subject = subjects.find(|subject| *subject != earlier.title).unwrap_or_default();
+        summary.title = earlier.in_same_style(&subject);
+    }
+    Ok(summary.commit_message(&task.unwrap_or_default()))
+}
+
+/// Brings the file and the thread's copy up to date with the work that `rescue` has saved.
+pub(crate) fn record(run: &Run, repo: &RunRepo, rescue: &Rescue) -> Result<()> {
+    let SummaryState { text: before, commit: described, job } = state(run);
+    let has_changed = rescue.commit.is_some() && rescue.commit != described;
+    let found = read(run)?;
+    let is_rewritten = found.is_some() && found != before;
+    let account = account_of(job.as_ref().filter(|_| has_changed));
+    let tip = rescue.commit.as_ref().or(repo.source().continued_from.as_ref());
+    // With no job since the last time, only a rewind can have taken the file away.
+    let text = match (found.clone().or(before.filter(|_| job.is_some())), tip) {
+        (Some(text), Some(tip)) if Summary::parse(&text).title.is_empty() => {
+            let title = repo.subjects_up_to(tip)?.into_iter().next().unwrap_or_default();
+            Some(Summary { title, ..Summary::parse(&text) }.to_string())
+        }
+        (Some(text), _) if is_rewritten || account == Summary::default() => Some(text),
+        (Some(text), _) => Some(with_follow_up(&text, account, job.as_ref())),
+        (None, Some(tip)) => Some(first_summary(run, repo, tip, account)?.to_string()),
+        (None, None) => None,
+    };
+    let scanner = run.scanner()?;
+    let text = text.map(|text| scanner.mask(&text));
+    match &text {
+        Some(text) if found.as_ref() != Some(text) => write(run, text).or_warn("write the summary"),
+        Some(_) => mark_owner(run).or_warn("note whose summary it is"),
+        None => {}
+    }
+    let commit = rescue.commit.clone().or(described);
+    run.amend(|entry| entry.progress.thread.summary = SummaryState { text, commit, job: None });
+    Ok(())
+}
+
+fn account_of(job: Option<&JobAccount>) -> Summary {
+    match job {
+        Some(JobAccount::Command(Some(task))) => Summary::parse(task),
+        Some(JobAccount::Agent(messages)) => Summary::of_message(&messages.join("\n\n")),
+        Some(JobAccount::Command(None)) | None => Summary::default(),
+    }
+}
+
+fn with_follow_up(text: &str, account: Summary, job: Option<&JobAccount>) -> String {
+    let mut summary = Summary::parse(text);
+    summary.append("### Follow-up");
+    // An agent's title is taken from its message, and a command's stands apart.
+    if matches!(job, Some(JobAccount::Command(_))) {
+        summary.append(&account.title);
+    }
+    summary.append(&account.body);
+    summary.to_string()
+}
+
+/// Sums up a branch that has no summary, from the job's `account`, the commits and the template.
+fn first_summary(run: &Run, repo: &RunRepo, tip: &Oid, account: Summary) -> Result<Summary> {
+    let subjects = repo.subjects_up_to(tip)?;
+    // A follow-up speaks only of its own step.
+    let is_whole = !run.request.internal.lineage.is_follow_up();
+    let named = run.request.public_task().map(|task| Summary::parse(task).title);
+    let own = named.or(Some(account.title)).filter(|title| is_whole && !title.is_empty());
+    let title = own.or(subjects.first().cloned()).unwrap_or_default();
+    let mut summary = Summary { title, body: String::new() };
+    if subjects.len() > 1 && (!is_whole || account.body.is_empty()) {
+        let items = subjects.iter().take(MAX_SUBJECTS).map(|subject| format!("- {subject}\n"));
+        summary.append(&String::from_iter(items));
+    }
+    summary.append(&account.body);
+    summary.append(&repo.pull_request_template()?.unwrap_or_default());
+    Ok(summary)
+}
+
+/// Returns the file's text with secrets masked, unless it is missing, blank or no regular file.
+fn read(run: &Run) -> Result<Option<String>> {
+    let (text, is_cut) = match data_text::read(run, FILE) {
+        Ok(found) => found.unwrap_or_default(),
+        Err(error) => {
+            run.warn(format_args!("/data/{FILE} was ignored: {error}"));
+            return Ok(None);
+        }
+    };
+    if text.trim().is_empty() {
+        return Ok(None);
+    }
+    // The cut may lie within a secret, of which the scanner would miss the half.
+    let end = text.rfind(char::is_whitespace).filter(|_| is_cut).unwrap_or(text.len());
+    Ok(Some(run.scanner()?.mask(&text[..end])))
+}
+
+fn write(run: &Run, text: &str) -> Result<()> {
+    data_text::folder(run)?.put(FILE, text.as_bytes())?;
+    mark_owner(run)
+}
+
+fn mark_owner(run: &Run) -> Result<()> {
+    let (file, own) = (owner_file(run)?, thread(run));
+    if file.read::<RunId>()?.as_ref() == Some(&own) { Ok(()) } else { file.write(&own) }
+}
+
+fn owner_file(run: &Run) -> Result<VersionedFile> {
+    VersionedFile::new(&run.workspace.folder(Root::Data), OWNER_FILE)
+}
+
+fn thread(run: &Run) -> RunId {
+    run.read(|entry| entry.record.thread.clone())
+}
+
+fn state(run: &Run) -> SummaryState {
+    run.read(|entry| entry.progress.thread.summary.clone())
+}
