@@ -15,18 +15,16 @@ use stowbox_git::Remote;
 use stowbox_git::forge::access::{AppKey, AppNeeds, GitHubApp, Installation, InstallationToken};
 use stowbox_git::forge::{ForgeKind, Repository};
 use stowbox_git::secrets::Kind;
-use stowbox_model::agent_settings::AgentSettings;
 use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_model::github_app::GitHubAppSettings;
 use stowbox_model::paths::real_path;
 use stowbox_model::request::RunRequest;
 use stowbox_model::variables::Variables;
-use stowbox_sandbox::Spec;
 use stowbox_util::lock;
 
 use super::exposed::Filters;
-use super::host_paths;
 use super::settings::{Settings, text};
+use super::{host_paths, request_paths};
 use crate::state::home::Home;
 
 /// A token with less time left is replaced, so that a long push does not outlive it.
@@ -199,18 +197,7 @@ pub(crate) fn check_key_stays_outside(
     request: &RunRequest,
 ) -> Result<()> {
     let Some(key) = settings.key.as_deref().map(real_path) else { return Ok(()) };
-    let AgentSettings { system_prompt, instructions, skills, commands, scripts, .. } =
-        &request.job.agent_settings;
-    let copied = system_prompt.iter().chain(instructions).chain(skills).chain(commands);
-    let copied = copied.chain(scripts).chain(&request.job.attach).map(|path| real_path(path));
-    // No mount shows the state directory.
-    let mut mounted = Vec::new();
-    if !key.starts_with(home.path()) {
-        mounted.extend(request.host_paths().map(Path::to_owned));
-        let system = (!request.sandbox.has_image()).then(Spec::host_image);
-        mounted.extend(system.into_iter().flat_map(|spec| spec.binds).map(|bind| bind.source));
-    }
-    copied.chain(mounted).find(|path| key.starts_with(path)).map_or(Ok(()), |path| {
+    request_paths::showing(&key, request, home).map_or(Ok(()), |path| {
         let message = format!("{} would show the sandbox the GitHub App's key", path.display());
         Err(Error::forbidden(message).with_hint(format_args!(
             "Keep the key where no sandbox looks, as in {}.",

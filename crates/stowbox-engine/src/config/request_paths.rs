@@ -5,18 +5,37 @@ use std::path::{Path, PathBuf};
 
 use stowbox_model::agent_settings::AgentSettings;
 use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
+use stowbox_model::paths::real_path;
 use stowbox_model::request::RunRequest;
 use stowbox_model::request::image::ImageSource;
 use stowbox_model::variables::Variables;
+use stowbox_sandbox::Spec;
 
 use super::host_paths;
 use crate::state::home::Home;
 
 /// Refuses a path that leads through a sandbox's link.
 pub(crate) fn check_agent_paths(settings: &AgentSettings, home: &Home) -> Result<()> {
+    agent_paths(settings).try_for_each(|path| host_paths::resolve(home, path).map(drop))
+}
+
+fn agent_paths(settings: &AgentSettings) -> impl Iterator<Item = &PathBuf> {
     let AgentSettings { system_prompt, instructions, skills, commands, scripts, .. } = settings;
-    let paths = system_prompt.iter().chain(instructions).chain(skills).chain(commands);
-    paths.chain(scripts).try_for_each(|path| host_paths::resolve(home, path).map(drop))
+    system_prompt.iter().chain(instructions).chain(skills).chain(commands).chain(scripts)
+}
+
+/// Returns the path by which a resolved request would show its sandbox any of `secret`, a real path.
+pub(super) fn showing(secret: &Path, request: &RunRequest, home: &Home) -> Option<PathBuf> {
+    let mut shown: Vec<_> =
+        agent_paths(&request.job.agent_settings).map(|path| real_path(path)).collect();
+    shown.extend(request.job.attach.iter().cloned());
+    // No mount shows the state directory.
+    if !secret.starts_with(home.path()) {
+        shown.extend(request.host_paths().map(Path::to_owned));
+        let system = (!request.sandbox.has_image()).then(Spec::host_image);
+        shown.extend(system.into_iter().flat_map(|spec| spec.binds).map(|bind| bind.source));
+    }
+    shown.into_iter().find(|path| secret.starts_with(path) || path.starts_with(secret))
 }
 
 /// Returns where `on_finish` starts: at the settings file that was found from `cwd`, or else there.

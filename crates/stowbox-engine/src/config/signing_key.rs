@@ -5,8 +5,15 @@ use stowbox_model::paths::real_path;
 use stowbox_model::request::RunRequest;
 use stowbox_model::variables::Variables;
 
+use super::request_paths;
+use crate::state::home::Home;
+
 /// Refuses a request whose sandbox could read its signing key. Its paths must be canonical.
-pub(crate) fn check_out_of_reach(request: &RunRequest, variables: &Variables) -> Result<()> {
+pub(crate) fn check_out_of_reach(
+    request: &RunRequest,
+    home: &Home,
+    variables: &Variables,
+) -> Result<()> {
     let Some(key) = &request.git.commits.signing_key else { return Ok(()) };
     let secret = match key.path() {
         // `ssh-keygen` looks for the private key beside a public one.
@@ -22,7 +29,7 @@ pub(crate) fn check_out_of_reach(request: &RunRequest, variables: &Variables) ->
     let Some(secret) = secret.filter(|path| path.exists()).map(|path| real_path(&path)) else {
         return Ok(());
     };
-    match request.host_paths().find(|it| secret.starts_with(it) || it.starts_with(&secret)) {
+    match request_paths::showing(&secret, request, home) {
         Some(shown) => Err(Error::invalid(format_args!(
             "the sandbox would see the signing key {} in {}",
             secret.display(),

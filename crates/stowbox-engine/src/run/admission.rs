@@ -55,7 +55,7 @@ impl Admission {
         secrets::resolve(&home, &mut request, &mut credentials)?;
         limits::admit(&home, &request.sandbox.limits)?;
         request_paths::resolve(&mut request, &credentials.cwd, &home)?;
-        signing_key::check_out_of_reach(&request, &credentials.variables)?;
+        signing_key::check_out_of_reach(&request, &home, &credentials.variables)?;
         request_paths::check_on_finish(&request, &home, &credentials.cwd, &credentials.variables)?;
         let app = github_app::settings(&home, &credentials.variables, &credentials.cwd)?;
         github_app::check_key_stays_outside(&home, &app, &request)?;

@@ -68,11 +68,7 @@ impl Forges<'_> {
         let mut request = RunRequest { internal: Default::default(), ..request };
         request.internal.policy = self.engine.authorizer().policy()?;
         let Some((remote, mut credentials)) = self.remote_of(&request)? else { return Ok(None) };
-        let (home, id) = (&self.engine.home, RunId::random()?);
-        let settings = github_app::settings(home, &self.engine.variables, &self.engine.cwd)?;
-        let unused =
-            prepare::prepare(home, &id, &remote, settings, (&mut request, &mut credentials))?;
-        let origin = Origin::new(home, &credentials, &id, &remote, &request)?;
+        let (origin, unused) = self.origin(&remote, &mut request, &mut credentials)?;
         let scratch = tempfile::tempdir().map_err(Error::failed)?;
         let check = AccessCheck::run(&origin, &scratch.path().join("git"), true);
         let app = credentials.github_app.as_ref().map(|app| Ok(app.id().to_owned()));
@@ -84,13 +80,25 @@ impl Forges<'_> {
         }))
     }
 
+    /// Returns the access to `remote` that a run of `request` would have, and any warning about it.
+    pub(crate) fn origin(
+        &self,
+        remote: &Remote,
+        request: &mut RunRequest,
+        credentials: &mut Credentials,
+    ) -> Result<(Origin, Option<String>)> {
+        let (home, id) = (&self.engine.home, RunId::random()?);
+        let app = github_app::settings(home, &self.engine.variables, &self.engine.cwd)?;
+        let warning = prepare::prepare(home, &id, remote, app, (request, credentials))?;
+        Ok((Origin::new(home, credentials, &id, remote, request)?, warning))
+    }
+
     fn remote_of(&self, request: &RunRequest) -> Result<Option<(Remote, Credentials)>> {
         let Some(repo) = &request.git.repo else { return Ok(None) };
         let (home, cwd) = (&self.engine.home, &self.engine.cwd);
         host_paths::check_repository(home, cwd, repo)?;
         let (remote, login) = Remote::parse(repo, cwd)?;
-        let mut variables = self.engine.variables.clone();
-        host_paths::clean_search_path(home, &mut variables, &[]);
+        let variables = self.engine.host().program_variables();
         Ok(Some((remote, Credentials::new(variables, cwd.clone(), login))))
     }
 

@@ -46,13 +46,12 @@ impl Review<'_> {
         let patch = if record.pushed {
             let change = PushedChange {
                 remote,
-                fork: None,
+                fork: record.head_repo.as_ref(),
                 base: record.base.as_ref(),
                 earlier_base: progress.thread.base_commit.as_ref(),
                 commit,
             };
-            let origin =
-                self.origin(record, remote, &self.engine.database()?.request(&record.id)?.0)?;
+            let origin = self.origin(remote, &self.engine.database()?.request(&record.id)?.0)?;
             Mirrors::new(self.engine.home.mirrors()).patch(&origin.git(), change)?
         } else {
             self.unpushed_patch(record, commit)?
@@ -86,11 +85,12 @@ impl Review<'_> {
         };
         // A server's run is not on record here, and says nothing of who may get the user's tokens.
         let own = self.engine.database()?.request(&record.id).map(|(request, _)| request);
-        let origin = self.origin(record, &remote, &own.unwrap_or_default())?;
+        let origin = self.origin(&remote, &own.unwrap_or_default())?;
         let pushed = Vec::from_iter(
             runs.iter().filter(|run| run.pushed).filter_map(|run| run.commit.clone()),
         );
-        Ok(UserCheckout::new(origin.git(), top).switch(&remote, branch, &pushed)?)
+        let remote = record.head_repo.as_ref().unwrap_or(&remote);
+        Ok(UserCheckout::new(origin.git(), top).switch(remote, branch, &pushed)?)
     }
 
     /// Returns the newest run that has had the pull request at `url`.
@@ -132,10 +132,14 @@ impl Review<'_> {
         })
     }
 
-    fn origin(&self, record: &Record, remote: &Remote, request: &RunRequest) -> Result<Origin> {
+    /// Returns access that only reads.
+    fn origin(&self, remote: &Remote, request: &RunRequest) -> Result<Origin> {
+        let mut request = request.clone();
+        request.git.no_push = true;
         let variables = self.engine.host().program_variables();
-        let credentials = Credentials::new(variables, self.engine.cwd.clone(), None);
-        Origin::new(&self.engine.home, &credentials, &record.id, remote, request)
+        let mut credentials = Credentials::new(variables, self.engine.cwd.clone(), None);
+        let (origin, _) = self.engine.forges().origin(remote, &mut request, &mut credentials)?;
+        Ok(origin)
     }
 }
 
