@@ -8,8 +8,11 @@ GET  /_fake/pulls     The pull requests, as in `fake_forge.state.Pull`.
 GET  /_fake/requests  The `method`, `target` and `body` of each API request so far.
 POST /_fake/pulls     Adds a `Pull`, or replaces the fields given of one with that number.
 POST /_fake/comments  Adds a `Comment` to the pull request named by `repo` and `number`.
-POST /_fake/settings  Sets `token`, `drafts` (whether GitHub has them) or `roles`.
+POST /_fake/settings  Sets fields of `fake_forge.state.Forge`, such as `token` or `roles`.
 POST /_fake/fail      Replaces the planned failure with a `Failure`.
+
+With --check, each exchange with the GitHub API is shown to github_check_server.py. Once one has a
+fault, every request is refused with it, so that a client which ignores an error cannot hide it.
 """
 
 from __future__ import annotations
@@ -25,6 +28,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
+from urllib.request import ProxyHandler, build_opener
 
 from fake_forge import github, gitlab
 from fake_forge.state import Comment, Forge, HttpError, Json, Request, Response
@@ -43,12 +47,32 @@ class Failure:
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, port: int, repos: Path, token: str) -> None:
+    def __init__(self, port: int, repos: Path, token: str, check_url: str) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.forge = Forge(repos, token, f"http://127.0.0.1:{self.server_port}")
         self.failure = Failure(count=0)
         self.requests: list[Json] = []
         self.lock = threading.Lock()
+        self.check_url = check_url
+        self.faults: list[str] = []
+
+    def check(self, method: str, target: str, body: bytes, answer: Response) -> None:
+        """Notes how an exchange departs from GitHub's descriptions of its APIs."""
+        if not self.check_url or not target.startswith(("/api/v3", "/api/graphql")):
+            return
+        exchange = {
+            "method": method,
+            "target": target,
+            "request": json.loads(body or b"null"),
+            "status": answer.status,
+            "answer": None if isinstance(answer.body, bytes) else answer.body,
+        }
+        try:
+            opener = build_opener(ProxyHandler({}))
+            faults = json.load(opener.open(self.check_url, json.dumps(exchange).encode()))
+        except OSError as error:
+            faults = [f"the check failed: {error}"]
+        self.faults += [f"{method} {target}: {fault}" for fault in faults]
 
     def take_failure(self, request_line: str) -> Failure | None:
         with self.lock:
@@ -96,6 +120,9 @@ class Handler(BaseHTTPRequestHandler):
             answer = self.answer(body)
         except HttpError as failed:
             answer = failed.answer
+        self.server.check(self.command, self.path, body, answer)
+        if self.server.faults:
+            answer = Response({"message": f"not GitHub's API: {self.server.faults}"}, 400)
         if failure:
             self.close_connection = True
         else:
@@ -184,8 +211,9 @@ def main() -> None:
     parser.add_argument("--repos", type=Path, required=True, help="folder of bare repositories")
     parser.add_argument("--token", required=True, help="the one token to accept")
     parser.add_argument("--port", type=int, default=0, help="default: any free port")
+    parser.add_argument("--check", default="", help="the URL of github_check_server.py")
     options = parser.parse_args()
-    with Server(options.port, options.repos.resolve(), options.token) as server:
+    with Server(options.port, options.repos.resolve(), options.token, options.check) as server:
         print("listening", server.server_port, flush=True)
         server.serve_forever()
 

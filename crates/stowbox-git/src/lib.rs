@@ -21,13 +21,14 @@
 //!    `mirror`, `fork`.
 //! 3. The run's repository: `state_file`, `repo`.
 //! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `rewrite`, `validate`,
-//!    `push`, `patch`, `local_secrets`, `conventions`.
+//!    `push`, `patch`, `local_secrets`, `conventions`, `base_drift`.
 //! 5. The phases of a run: `checkout`, `rescue`, `resume`, `gateway`, `sandbox_config`, `in_place`.
 //!
 //! Invariant: once an agent has had a `.git`, git runs on it only in a [`GitSandbox`].
 
 #![forbid(unsafe_code)]
 
+mod base_drift;
 mod byproducts;
 mod checkout;
 mod ci;
@@ -69,6 +70,7 @@ mod user;
 mod user_checkout;
 mod validate;
 
+pub use base_drift::BaseDrift;
 pub use byproducts::{Byproducts, Step};
 pub use checkout::{Checkout, init_project};
 pub use commit_rules::{CommitRules, SigningKey};

@@ -229,12 +229,13 @@ impl RunRepo {
     }
 
     fn push_error(&self, output: &Output) -> Error {
-        const TEMPORARY: [&str; 5] = [
+        const TEMPORARY: [&str; 6] = [
             "stale info",
             "File exists",
             "unpacker error",
             "[remote failure]",
             "Internal Server Error",
+            "Unable to determine if workflow can be created",
         ];
         let source = self.source();
         let report = String::from_utf8_lossy(&output.stdout);

@@ -1,7 +1,7 @@
 //! What the runs of a thread hand on to one another.
 
 use serde::{Deserialize, Serialize};
-use stowbox_git::forge::{CommentCursor, Fork};
+use stowbox_git::forge::{Authorship, CommentCursor, Fork, Reply};
 
 use crate::description::{CheckState, SummaryState};
 
@@ -21,4 +21,10 @@ pub struct ThreadState {
     pub check: Option<CheckState>,
     /// The review comments that an agent has acted on.
     pub comments_read: Option<CommentCursor>,
+    /// The agent's answers to them, until they are posted.
+    pub replies: Vec<Reply>,
+    /// What the thread wrote on its pull request.
+    pub authorship: Authorship,
+    /// The last commit of which the pull request was told.
+    pub described_commit: Option<stowbox_git::Oid>,
 }

@@ -10,16 +10,11 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
-from . import graphql
-from .state import TOKEN_OWNER, Comment, Forge, HttpError, Json, Pull, Request, Response, id_of
+from . import github_review, graphql
+from .state import TOKEN_OWNER, Forge, HttpError, Json, Pull, Request, Response, id_of
 
 NO_DRAFTS = "Draft pull requests are not supported in this repository."
 TIME = "2026-01-01T00:00:00Z"
-COMMENT_KINDS = {
-    ("issues", "comments"): {"conversation"},
-    ("pulls", "reviews"): {"review", "pending"},
-    ("pulls", "comments"): {"inline"},
-}
 WORKFLOW = {"id": 900, "name": "CI", "state": "active", "path": ".github/workflows/ci.yml"}
 PASSED = {"status": "completed", "conclusion": "success"}
 
@@ -34,7 +29,11 @@ def answer(forge: Forge, request: Request) -> Response:
     match [unquote(segment) for segment in request.path.split("/")[2:]]:
         case ["graphql"]:
             return answer_graphql(forge, request.body)
-        case ["v3", "meta" | ""]:
+        case ["v3", "user"]:
+            return Response(github_review.user(TOKEN_OWNER))
+        case ["v3", ""]:
+            return Response({"current_user_url": f"{forge.url}/api/v3/user"})
+        case ["v3", "meta"]:
             return Response({"installed_version": "3.19.0"})
         case ["v3", "repos", owner, name, *route]:
             forge.require_repo(f"{owner}/{name}")
@@ -63,9 +62,6 @@ def answer_rest(forge: Forge, request: Request, repo: str, route: list[str]) -> 
             pull = forge.pull(repo, number)
             vars(pull).update(fields(request.body))
             return Response(rest_pull(forge, pull))
-        case "GET", group, number, listing if (group, listing) in COMMENT_KINDS:
-            kinds, comments = COMMENT_KINDS[group, listing], forge.pull(repo, number).comments
-            return request.page_of([rest_comment(c) for c in comments if c.kind in kinds])
         case "GET", "collaborators", user, "permission":
             return Response({"permission": forge.role(user) or "none"})
         case "GET", "readme":
@@ -85,7 +81,7 @@ def answer_rest(forge: Forge, request: Request, repo: str, route: list[str]) -> 
             return Response({"total_count": 0, "artifacts": []})
         case "GET", "check-runs", "900", "annotations":
             return Response([])
-    raise HttpError(404, "Not Found")
+    return github_review.answer(forge, request, repo, route)
 
 
 def fields(body: Json) -> Json:
@@ -123,20 +119,14 @@ def rest_pull(forge: Forge, pull: Pull) -> Json:
         "body": pull.body,
         "draft": pull.draft,
         "state": pull.state,
-        "head": {"ref": pull.head, "repo": {"id": id_of("fork" if pull.from_fork else pull.repo)}},
+        "user": github_review.user(pull.author),
+        "head": {
+            "ref": pull.head,
+            "sha": forge.tip(pull.repo, pull.head),
+            "repo": {"id": id_of("fork" if pull.from_fork else pull.repo)},
+        },
         "base": {"ref": pull.base, "repo": {"id": id_of(pull.repo)}},
     }
-
-
-def rest_comment(comment: Comment) -> Json:
-    user = {"id": id_of(comment.author), "login": comment.author}
-    details: dict[str, Json] = {
-        "conversation": {"created_at": comment.time},
-        "inline": {"created_at": comment.time, "path": comment.path, "line": comment.line},
-        "review": {"state": "COMMENTED", "submitted_at": comment.time},
-        "pending": {"state": "PENDING"},
-    }
-    return {"id": comment.id, "user": user, "body": comment.body} | details[comment.kind]
 
 
 def connection(nodes: list[Json]) -> Json:
@@ -147,6 +137,11 @@ def pull_node(forge: Forge, pull: Pull) -> Json:
     check = {"__typename": "CheckRun", "name": "test"} | {k: v.upper() for k, v in PASSED.items()}
     commit = {"commit": {"statusCheckRollup": {"contexts": connection([check])}}}
     comments = [{"author": {"login": c.author}, "body": c.body} for c in pull.comments]
+    threads = [
+        {"isResolved": c.resolved, "comments": connection([{"fullDatabaseId": str(c.id)}])}
+        for c in pull.comments
+        if c.kind == "inline" and c.reply_to is None
+    ]
     return {
         "__typename": "PullRequest",
         "id": node_id(pull),
@@ -161,6 +156,7 @@ def pull_node(forge: Forge, pull: Pull) -> Json:
         "baseRefName": pull.base,
         "commits": connection([commit]),
         "comments": connection(comments),
+        "reviewThreads": connection(threads),
     }
 
 
@@ -215,7 +211,7 @@ def answer_graphql(forge: Forge, body: Json) -> Response:
 
     def add_comment(given: Json) -> Pull:
         pull = pull_by_id(given["subjectId"])
-        pull.comments.append(Comment(TOKEN_OWNER, given["body"]))
+        pull.add_comment(given["body"])
         return pull
 
     root = {

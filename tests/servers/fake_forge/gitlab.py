@@ -1,4 +1,4 @@
-"""GitLab's merge requests, notes and members, after its REST API's documentation."""
+"""GitLab's merge requests, discussions, members and statuses, after its REST API's documentation."""
 
 from __future__ import annotations
 
@@ -12,6 +12,16 @@ DRAFT_TITLE = re.compile(r"\[draft\]|\(draft\)|draft:", re.IGNORECASE)
 
 
 def answer(forge: Forge, request: Request) -> Response:
+    match request.path.split("/")[3:]:
+        case ["user"]:
+            return Response(user(TOKEN_OWNER))
+        case ["users"]:
+            name = request.query["username"]
+            return Response([user(name)] if forge.role(name) else [])
+        case ["groups", group, "members"]:
+            if (members := forge.teams.get(unquote(group))) is None:
+                raise HttpError(404, "404 Group Not Found")
+            return request.page_of([user(name) for name in members])
     project, *route = request.path.removeprefix("/api/v4/projects/").split("/")
     repo = unquote(project)
     forge.require_repo(repo)
@@ -23,13 +33,23 @@ def answer(forge: Forge, request: Request) -> Response:
             return request.page_of(found[::-1])
         case "POST", "merge_requests":
             return Response(merge_request(forge, create(forge, repo, request.body)), 201)
-        case "PUT", "merge_requests", number:
+        case "GET" | "PUT", "merge_requests", number:
             pull = forge.pull(repo, number)
             vars(pull).update(fields(request.body))
+            pull.labels += filter(None, request.body.get("add_labels", "").split(","))
+            if "reviewer_ids" in request.body:
+                pull.reviewers = [n for n in forge.roles if id_of(n) in request.body["reviewer_ids"]]
             return Response(merge_request(forge, pull))
-        case "GET", "merge_requests", number, "notes":
-            notes = [note(comment) for comment in forge.pull(repo, number).comments]
-            return request.page_of(notes if request.query.get("sort") == "asc" else notes[::-1])
+        case "GET", "merge_requests", number, "discussions":
+            return request.page_of(discussions(forge.pull(repo, number)))
+        case "POST", "merge_requests", number, "notes":
+            return Response(note(forge.pull(repo, number).add_comment(request.body["body"])), 201)
+        case "POST", "merge_requests", number, "discussions", thread, "notes":
+            pull = forge.pull(repo, number)
+            first = pull.first_of_thread(thread.removeprefix("d"))
+            return Response(note(pull.add_comment(request.body["body"], reply_to=first.id)), 201)
+        case "GET", "repository", "commits", _, "statuses":
+            return request.page_of([status(check) for check in forge.checks])
         case "GET", "members", "all", user_id:
             for name in (TOKEN_OWNER, *forge.roles):
                 if str(id_of(name)) == user_id:
@@ -70,6 +90,10 @@ def merge_request(forge: Forge, pull: Pull) -> Json:
         "description": pull.body,
         "draft": pull.draft,
         "state": "opened" if pull.state == "open" else pull.state,
+        "author": user(pull.author),
+        "labels": pull.labels,
+        "reviewers": [user(name) for name in pull.reviewers],
+        "sha": forge.tip(pull.repo, pull.head),
         "source_branch": pull.head,
         "target_branch": pull.base,
         "source_project_id": id_of("fork" if pull.from_fork else pull.repo),
@@ -79,6 +103,26 @@ def merge_request(forge: Forge, pull: Pull) -> Json:
 
 def user(name: str) -> Json:
     return {"id": id_of(name), "username": name, "state": "active"}
+
+
+def status(check: Json) -> Json:
+    return {
+        "name": check["name"],
+        "status": "success" if check["passed"] else "failed",
+        "description": check["summary"],
+        "target_url": None,
+        "allow_failure": False,
+    }
+
+
+def discussions(pull: Pull) -> list[Json]:
+    threads: dict[int, list[Comment]] = {}
+    for comment in pull.comments:
+        threads.setdefault(comment.reply_to or comment.id, []).append(comment)
+    return [
+        {"id": f"d{first}", "notes": [note(it) | {"resolved": thread[0].resolved} for it in thread]}
+        for first, thread in threads.items()
+    ]
 
 
 def note(comment: Comment) -> Json:

@@ -56,6 +56,8 @@ class Comment:
     kind: str = "conversation"  # Or: review, pending, inline; on GitLab, system or internal.
     path: str | None = None
     line: int | None = None
+    reply_to: int | None = None  # The id of the first comment of its thread.
+    resolved: bool = False  # Of a thread's first comment.
     id: int = field(default_factory=lambda: next(COMMENT_IDS))
     time: str = field(default_factory=lambda: datetime.now(UTC).isoformat())
 
@@ -71,7 +73,21 @@ class Pull:
     draft: bool = False
     state: str = "open"
     from_fork: bool = False
+    author: str = TOKEN_OWNER
+    labels: list[str] = field(default_factory=list)
+    reviewers: list[str] = field(default_factory=list)  # A team is written ORG/NAME.
     comments: list[Comment] = field(default_factory=list)
+
+    def add_comment(self, body: str, **fields: Any) -> Comment:
+        """Adds a comment by the token's owner."""
+        self.comments.append(Comment(TOKEN_OWNER, body, **fields))
+        return self.comments[-1]
+
+    def first_of_thread(self, comment_id: str) -> Comment:
+        for comment in self.comments:
+            if str(comment.id) == comment_id and comment.reply_to is None:
+                return comment
+        raise HttpError(404, "Not Found")
 
 
 def id_of(name: str) -> int:
@@ -86,6 +102,9 @@ class Forge:
     url: str
     drafts: bool = True
     roles: dict[str, str] = field(default_factory=dict)  # User name to read, write or admin.
+    teams: dict[str, list[str]] = field(default_factory=dict)  # Team name to members.
+    # Of every commit. Each has `name`, `passed`, `summary`, and `annotation` if it is a check run.
+    checks: list[Json] = field(default_factory=list)
     pulls: list[Pull] = field(default_factory=list)
 
     def role(self, user: str) -> str | None:

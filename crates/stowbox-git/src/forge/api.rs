@@ -64,6 +64,24 @@ impl Api {
         Ok(self.request(Method::GET, self.repository.resource(path), None)?.0)
     }
 
+    /// Like [`Self::get`], with a query.
+    pub(super) fn get_with<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<T, ForgeError> {
+        Ok(self.request(Method::GET, with_query(self.repository.resource(path), query), None)?.0)
+    }
+
+    /// Reads a resource that does not belong to the repository, such as a user.
+    pub(super) fn get_at_root<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<T, ForgeError> {
+        Ok(self.request(Method::GET, with_query(self.repository.route(path), query), None)?.0)
+    }
+
     /// Like [`Self::get`], for a resource that need not exist.
     pub(super) fn get_optional<T: DeserializeOwned>(
         &self,
@@ -238,6 +256,13 @@ impl Api {
 
 fn describe(method: &Method, url: &Url) -> String {
     format!("{method} {}", url.path())
+}
+
+fn with_query(mut url: Url, query: &[(&str, &str)]) -> Url {
+    if !query.is_empty() {
+        url.query_pairs_mut().extend_pairs(query);
+    }
+    url
 }
 
 fn authorization(kind: ForgeKind, token: &str) -> Result<HeaderValue, ForgeError> {

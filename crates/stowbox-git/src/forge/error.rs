@@ -5,6 +5,10 @@ use std::time::Duration;
 use super::kind::ForgeKind;
 use crate::error::LookupError;
 
+/// Words of refusals that name their own cause, which another token would not remove.
+const NOT_THE_TOKEN: [&str; 5] =
+    ["archived", "locked", "ip allow list", "saml", "not permitted to create"];
+
 /// A failure to use a forge. None holds the token.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say what each variant and field is")]
@@ -27,8 +31,16 @@ pub enum ForgeError {
     Refused { kind: ForgeKind, request: String, status: u16, message: String },
     #[error("the branch has a pull request that {kind} does not list yet")]
     NotListedYet { kind: ForgeKind },
-    #[error("{kind} does not let this token ask who has write access")]
-    AccessUnknown { kind: ForgeKind, source: Box<ForgeError> },
+    #[error("{kind} does not know of the branch {branch} yet, though it has been pushed")]
+    PushNotSeen { kind: ForgeKind, branch: String },
+    #[error("{kind} has no branch {base} to merge into")]
+    NoBase { kind: ForgeKind, base: String },
+    #[error("the repository has pull requests turned off")]
+    PullRequestsOff,
+    #[error(
+        "GitLab dropped the request: the account lacks access, or the plan allows one reviewer"
+    )]
+    ReviewerDropped,
     #[error("the answer to {request} is not that of {kind}'s API")]
     UnexpectedAnswer { kind: ForgeKind, request: String, source: serde_json::Error },
     #[error("the answer to {request} is over the limit of {limit}")]
@@ -42,9 +54,18 @@ impl ForgeError {
     pub fn is_temporary(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::RateLimited { .. } | Self::NotListedYet { .. } => true,
+            Self::PushNotSeen { .. } => true,
             Self::Refused { status, .. } => matches!(status, 408 | 500 | 502..),
             Self::Lookup(error) => error.is_temporary,
             _ => false,
+        }
+    }
+
+    /// How long the forge has asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::RateLimited { wait, .. } => Some(*wait),
+            _ => None,
         }
     }
 
@@ -54,6 +75,9 @@ impl ForgeError {
             Self::NoToken { kind }
             | Self::MalformedToken { kind }
             | Self::Refused { kind, status: 401, .. } => Some(token_hint(*kind, "a valid token")),
+            Self::Refused { status: 403, .. } if NOT_THE_TOKEN.iter().any(|it| self.says(it)) => {
+                None
+            }
             Self::Refused { kind, status: 403 | 404, .. } => {
                 Some(token_hint(*kind, "a token for this repository"))
             }
@@ -63,8 +87,11 @@ impl ForgeError {
             Self::BadRepository { .. } | Self::UnexpectedAnswer { .. } => {
                 Some("Check the repository's URL and `--forge`.".to_owned())
             }
-            Self::AccessUnknown { kind, .. } => {
-                Some(token_hint(*kind, "the token of one of the repository's administrators"))
+            Self::NoBase { .. } => {
+                Some("Restore that branch, or continue the run with another `--base`.".to_owned())
+            }
+            Self::PullRequestsOff => {
+                Some("Turn them on in its settings, or give `--no-pr`.".to_owned())
             }
             Self::NewerCursor { .. } => Some("Upgrade stowbox.".to_owned()),
             _ => None,
@@ -85,11 +112,19 @@ impl ForgeError {
     }
 }
 
+/// Turns the forge's final refusal into `None`, for a request that can be done without.
+pub(super) fn unless_refused<T>(outcome: Result<T, ForgeError>) -> Result<Option<T>, ForgeError> {
+    match outcome {
+        Err(error @ ForgeError::Refused { .. }) if !error.is_temporary() => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 fn token_hint(kind: ForgeKind, what: &str) -> String {
     let access = match kind {
         ForgeKind::GitHub => "write access to contents and pull requests",
         ForgeKind::GitLab => "the `api` scope",
-        ForgeKind::Gitea => "the `write:repository` and `read:issue` scopes",
+        ForgeKind::Gitea => "the `write:repository` and `write:issue` scopes",
     };
     let variable = match kind {
         ForgeKind::GitHub => "GH_TOKEN, or for Enterprise Server GH_ENTERPRISE_TOKEN,",

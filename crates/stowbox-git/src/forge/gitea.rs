@@ -1,121 +1,246 @@
 //! Gitea and Forgejo, where a draft is a mark in the title.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use reqwest::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::backend::{Backend, OpenPullRequest, PullRequest, PullRequestSpec};
-use super::comments::{Author, CommentKind, IssueComment, RawComment, Review};
-use super::error::ForgeError;
+use super::backend::{Backend, Details, Edit, Format, NewPullRequest, Reviewer};
+use super::checks::FailedCheck;
+use super::comments::{Access, Author, CommentKind, RawComment, ReplyTo, ReviewThread};
+use super::error::{ForgeError, unless_refused};
 use super::kind::ForgeKind;
-use super::pull::{self, Pull};
-use super::text;
+use super::pull::{self, Post, Pull};
 
-/// Gitea sets no limit of its own.
-const MAX_BODY_CHARS: usize = 200_000;
+/// Gitea sets no limit of its own on a body.
+const FORMAT: Format =
+    Format { max_body_chars: 200_000, draft_mark: "WIP: ", has_draft_state: false };
 
 pub(super) struct Gitea(pub(super) Api);
 
 #[derive(Deserialize)]
-struct CountedReview {
+struct Review {
     #[serde(flatten)]
-    review: Review,
+    post: Post,
     comments_count: u64,
 }
 
 #[derive(Deserialize)]
 struct InlineComment {
     #[serde(flatten)]
-    comment: IssueComment,
+    post: Post,
+    commit_id: String,
     path: String,
     /// The line in the new file, or 0.
     position: u64,
     /// The line in the old file, or 0.
     original_position: u64,
+    /// Set on the first comment of a resolved thread.
+    resolver: Option<Author>,
 }
 
-impl From<InlineComment> for RawComment {
-    fn from(inline: InlineComment) -> Self {
-        let line = [inline.position, inline.original_position].into_iter().find(|&line| line > 0);
-        inline.comment.into_raw(CommentKind::Inline { path: inline.path, line })
+#[derive(Deserialize)]
+struct Team {
+    id: u64,
+    permission: String,
+    units_map: Option<BTreeMap<String, String>>,
+}
+
+impl Team {
+    fn can_push(&self) -> bool {
+        let code = self.units_map.as_ref().and_then(|units| units.get("repo.code"));
+        allows_push(code.unwrap_or(&self.permission))
+            || matches!(self.permission.as_str(), "owner" | "admin")
     }
 }
 
+fn allows_push(permission: &str) -> bool {
+    matches!(permission, "owner" | "admin" | "write")
+}
+
+/// Converts the comments of one review.
+fn on_lines(inline: Vec<InlineComment>) -> impl Iterator<Item = RawComment> {
+    let place = |it: &InlineComment| (it.path.clone(), it.position, it.original_position);
+    let resolved: BTreeSet<_> =
+        inline.iter().filter(|it| it.resolver.is_some()).map(place).collect();
+    inline.into_iter().filter_map(move |inline| {
+        let is_resolved = resolved.contains(&place(&inline));
+        let (path, new, old) = place(&inline);
+        let line = [new, old].into_iter().find(|&line| line > 0);
+        let mut comment =
+            inline.post.published(CommentKind::Inline { path: path.clone(), line })?;
+        comment.reply_to.thread =
+            Some(ReviewThread::Line { commit: inline.commit_id, path, new, old });
+        Some(RawComment { is_resolved, ..comment })
+    })
+}
+
 impl Gitea {
-    /// Whether a person owns the repository: Gitea answers 405 when asked for their teams.
-    fn is_personal(&self) -> Result<bool, ForgeError> {
-        match self.0.get::<IgnoredAny>(&["teams"]) {
-            Err(error) if error.is_temporary() => Err(error),
-            outcome => Ok(outcome.is_err_and(|error| error.status() == Some(405))),
+    fn reviews(&self, number: u64) -> Result<Vec<Review>, ForgeError> {
+        self.0.list(&["pulls", &number.to_string(), "reviews"], &[])
+    }
+
+    /// Returns `None` if a person owns the repository.
+    fn teams(&self) -> Result<Option<Vec<Team>>, ForgeError> {
+        match self.0.get(&["teams"]) {
+            Err(error) if error.status() == Some(405) => Ok(None),
+            teams => teams.map(Some),
+        }
+    }
+
+    /// Finds the cause of a 404 about pull requests, which Gitea gives for many and with no words.
+    fn explain(&self, error: ForgeError, branch: &str, base: Option<&str>) -> ForgeError {
+        let kind = ForgeKind::Gitea;
+        let cause = || {
+            let Some(repository) = self.0.get_optional::<Value>(&[])? else { return Ok(None) };
+            let lacks = |name| {
+                self.0.get_optional::<IgnoredAny>(&["branches", name]).map(|it| it.is_none())
+            };
+            Ok::<_, ForgeError>(match base {
+                _ if repository["has_pull_requests"] == false => Some(ForgeError::PullRequestsOff),
+                // Gitea processes a push after it has answered.
+                _ if repository["empty"] == true || lacks(branch)? => {
+                    Some(ForgeError::PushNotSeen { kind, branch: branch.into() })
+                }
+                Some(base) if lacks(base)? => Some(ForgeError::NoBase { kind, base: base.into() }),
+                _ => None,
+            })
+        };
+        match error.status() {
+            Some(404) => cause().unwrap_or_else(Some).unwrap_or(error),
+            _ => error,
+        }
+    }
+
+    /// Makes a request about pull requests. A 404 whose cause has gone is tried once more.
+    fn explained<T>(
+        &self,
+        branch: &str,
+        base: Option<&str>,
+        request: impl Fn() -> Result<T, ForgeError>,
+    ) -> Result<T, ForgeError> {
+        match request().map_err(|error| self.explain(error, branch, base)) {
+            Err(error) if error.status() == Some(404) => request(),
+            outcome => outcome,
         }
     }
 }
 
-fn fields(wanted: &PullRequestSpec) -> Value {
-    json!({
-        "title": text::title(wanted.title, wanted.draft.then_some("WIP: ")),
-        "body": text::truncate(wanted.body, MAX_BODY_CHARS),
-        "base": wanted.base,
-    })
-}
-
 impl Backend for Gitea {
-    fn find(&self, branch: &str) -> Result<Vec<OpenPullRequest>, ForgeError> {
+    fn api(&self) -> &Api {
+        &self.0
+    }
+
+    fn format(&self) -> Format {
+        FORMAT
+    }
+
+    fn find(&self, branch: &str) -> Result<Vec<Details>, ForgeError> {
         // The list has no filter for a branch, and `pulls/BASE/HEAD` may give a closed one.
-        Ok(pull::of_branch(self.0.list(&["pulls"], &[("state", "open")])?, branch))
+        let pulls =
+            self.explained(branch, None, || self.0.list(&["pulls"], &[("state", "open")]))?;
+        Ok(pull::of_branch(pulls, branch))
     }
 
-    fn create(&self, wanted: &PullRequestSpec) -> Result<PullRequest, ForgeError> {
-        let mut body = fields(wanted);
-        body["head"] = wanted.branch.into();
-        Ok(OpenPullRequest::from(self.0.create::<Pull>("pulls", &body)?).pull_request)
+    fn get(&self, number: u64) -> Result<Details, ForgeError> {
+        pull::get(&self.0, number)
     }
 
-    fn update(
-        &self,
-        existing: &OpenPullRequest,
-        wanted: &PullRequestSpec,
-    ) -> Result<(), ForgeError> {
-        let path = ["pulls", &existing.pull_request.number.to_string()];
-        self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(wanted)).map(drop)
+    fn create(&self, new: &NewPullRequest) -> Result<Details, ForgeError> {
+        let body = pull::fields(new, if new.draft { FORMAT.draft_mark } else { "" });
+        self.explained(new.branch, Some(new.base), || self.0.create::<Pull>("pulls", &body))
+            .map(Details::from)
+    }
+
+    fn edit(&self, number: u64, edit: &Edit) -> Result<(), ForgeError> {
+        pull::edit(&self.0, number, edit)
+    }
+
+    fn add_labels(&self, number: u64, labels: &[String]) -> Result<Vec<String>, ForgeError> {
+        pull::add_labels(&self.0, number, labels)
+    }
+
+    fn request_review(&self, number: u64, reviewer: Reviewer) -> Result<bool, ForgeError> {
+        pull::request_review(&self.0, number, reviewer)?;
+        // A person's repository has no teams, and there a request for one is ignored.
+        match reviewer {
+            Reviewer::User(_) => Ok(true),
+            Reviewer::Team(_) => Ok(self.teams()?.is_some()),
+        }
     }
 
     fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError> {
         // Of these three lists, only that of the reviews has pages.
-        let number = &number.to_string();
-        let conversation: Vec<IssueComment> = self.0.get(&["issues", number, "comments"])?;
-        let mut posted: Vec<RawComment> =
-            conversation.into_iter().map(|it| it.into_raw(CommentKind::Conversation)).collect();
-        for counted in self.0.list::<CountedReview>(&["pulls", number, "reviews"], &[])? {
-            let path = ["pulls", number, "reviews", &counted.review.id.to_string(), "comments"];
-            let Some(review) = counted.review.published() else { continue };
+        let id = &number.to_string();
+        let conversation: Vec<Post> = self.0.get(&["issues", id, "comments"])?;
+        let mut posted: Vec<RawComment> = conversation
+            .into_iter()
+            .filter_map(|it| it.published(CommentKind::Conversation))
+            .collect();
+        for Review { post, comments_count } in self.reviews(number)? {
+            let path = ["pulls", id, "reviews", &post.id.to_string(), "comments"];
+            let Some(review) = post.published(CommentKind::Review) else { continue };
             posted.push(review);
-            if counted.comments_count > 0 {
-                let inline: Vec<InlineComment> = self.0.get(&path)?;
-                posted.extend(inline.into_iter().map(RawComment::from));
+            if comments_count > 0 {
+                posted.extend(on_lines(self.0.get(&path)?));
             }
         }
         Ok(posted)
     }
 
-    fn can_write(&self, author: &Author) -> Result<bool, ForgeError> {
-        match self.0.get_optional::<Value>(&["collaborators", &author.name, "permission"]) {
-            Ok(access) => Ok(access.is_some_and(|access| {
-                matches!(access["permission"].as_str(), Some("owner" | "admin" | "write"))
-            })),
-            // Only the repository's administrators may ask that. In a person's repository the
-            // assignees are exactly the writers; in an organisation's they include readers.
-            Err(error) if error.status() == Some(403) => {
-                if !self.is_personal()? {
-                    let source = Box::new(error);
-                    return Err(ForgeError::AccessUnknown { kind: ForgeKind::Gitea, source });
-                }
-                let writers: Vec<Author> = self.0.get(&["assignees"])?;
-                Ok(writers.iter().any(|writer| writer.id == author.id))
-            }
-            Err(error) => Err(error),
+    fn access(&self, author: &Author) -> Result<Access, ForgeError> {
+        // Only the repository's administrators may ask this, and the answer leaves out teams.
+        let own =
+            unless_refused(self.0.get::<Value>(&["collaborators", &author.name, "permission"]))?;
+        if own.as_ref().and_then(|it| it["permission"].as_str()).is_some_and(allows_push) {
+            return Ok(Access::Write);
         }
+        // The assignees are the writers, and whoever can read pull requests through a team.
+        let assignees: Vec<Author> = self.0.get(&["assignees"])?;
+        if assignees.iter().all(|assignee| assignee.id != author.id) {
+            return Ok(Access::None);
+        }
+        let Some(teams) = self.teams()? else { return Ok(Access::write_if(own.is_none())) };
+        // A list without the owners' team is not whole.
+        if teams.iter().any(|team| team.permission == "owner") && teams.iter().all(Team::can_push) {
+            return Ok(Access::Write);
+        }
+        let mut access = if own.is_some() { Access::None } else { Access::Unknown };
+        for team in teams.iter().filter(|team| team.can_push()) {
+            let path = ["teams", &team.id.to_string(), "members", &author.name];
+            match self.0.get_at_root::<IgnoredAny>(&path, &[]) {
+                Ok(_) => return Ok(Access::Write),
+                // Only its members and the organisation's owners may look into a team.
+                Err(error) if error.status() == Some(403) => access = Access::Unknown,
+                Err(error) if error.status() == Some(404) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(access)
+    }
+
+    fn comment(&self, number: u64, body: &str) -> Result<(), ForgeError> {
+        pull::comment(&self.0, number, body)
+    }
+
+    fn reply(&self, number: u64, to: &ReplyTo, body: &str) -> Result<bool, ForgeError> {
+        let Some(ReviewThread::Line { commit, path, new, old }) = &to.thread else {
+            return Ok(false);
+        };
+        // Only a review can comment on a line, and it would publish one that the token's owner has begun.
+        if self.reviews(number)?.iter().any(|review| review.post.is_pending()) {
+            return Ok(false);
+        }
+        let comment = json!({"path": path, "new_position": new, "old_position": old, "body": body});
+        let review = json!({"event": "COMMENT", "commit_id": commit, "comments": [comment]});
+        let path = ["pulls", &number.to_string(), "reviews"];
+        self.0.send::<IgnoredAny>(Method::POST, &path, &review).map(|_| true)
+    }
+
+    fn failed_checks(&self, commit: &str) -> Result<Vec<FailedCheck>, ForgeError> {
+        pull::failed_statuses(&self.0, commit, "limit")
     }
 }

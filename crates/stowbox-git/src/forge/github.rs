@@ -1,198 +1,256 @@
-//! GitHub: its REST API, and GraphQL for the one thing that REST cannot do, changing a draft.
+//! GitHub: its REST API, and GraphQL for what REST lacks, which is drafts and resolved threads.
 
-use std::sync::OnceLock;
+use std::collections::BTreeSet;
 
 use reqwest::Method;
-use reqwest::blocking::Client;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::backend::{Backend, OpenPullRequest, PullRequest, PullRequestSpec};
-use super::comments::{Author, CommentKind, IssueComment, RawComment, Review};
-use super::error::ForgeError;
+use super::backend::{Backend, Details, Edit, Format, NewPullRequest, Reviewer};
+use super::checks::{FailedCheck, MAX_CHECKS};
+use super::comments::{Access, Author, CommentKind, RawComment, ReplyTo, ReviewThread};
+use super::error::{ForgeError, unless_refused};
 use super::kind::ForgeKind;
-use super::pull::{self, Pull};
-use super::repository::Repository;
-use super::retry::retrying;
-use super::scope::{IdLookup, Ids};
+use super::pull::{self, Post, Pull};
 use super::text;
-use super::token::TokenLookup;
 
-const MAX_BODY_CHARS: usize = 65_536;
-/// The title prefix that replaces the draft state, which some plans lack in private repositories.
-const DRAFT_MARK: &str = "[Draft] ";
+/// The mark replaces the draft state, which some plans lack in private repositories.
+const FORMAT: Format =
+    Format { max_body_chars: 65_536, draft_mark: "[Draft] ", has_draft_state: true };
+const MAX_THREAD_PAGES: usize = 50;
+const THREADS_QUERY: &str =
+    "query($owner: String!, $name: String!, $number: Int!, $after: String) {
+  repository(owner: $owner, name: $name) { pullRequest(number: $number) {
+    reviewThreads(first: 100, after: $after) {
+      nodes { isResolved comments(first: 1) { nodes { fullDatabaseId } } }
+      pageInfo { hasNextPage endCursor }
+    }
+  } }
+}";
 
 pub(super) struct GitHub(pub(super) Api);
 
 #[derive(Deserialize)]
 struct InlineComment {
     #[serde(flatten)]
-    comment: IssueComment,
+    post: Post,
     path: String,
     /// Absent once the line has changed.
     line: Option<u64>,
     original_line: Option<u64>,
+    /// The first comment of its thread, unless it is that.
+    in_reply_to_id: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct CheckRuns {
+    check_runs: Vec<CheckRun>,
+}
+
+#[derive(Deserialize)]
+struct CheckRun {
+    id: u64,
+    name: String,
+    conclusion: Option<String>,
+    html_url: Option<String>,
+    output: CheckOutput,
+}
+
+#[derive(Deserialize)]
+struct CheckOutput {
+    title: Option<String>,
+    summary: Option<String>,
+    text: Option<String>,
+    annotations_count: u64,
+}
+
+#[derive(Deserialize)]
+struct Annotation {
+    path: String,
+    start_line: u64,
+    annotation_level: Option<String>,
+    message: Option<String>,
 }
 
 impl GitHub {
-    fn set_draft(&self, existing: &OpenPullRequest, draft: bool) -> Result<(), ForgeError> {
-        let mutation =
-            if draft { "convertPullRequestToDraft" } else { "markPullRequestReadyForReview" };
-        let query = format!(
-            "mutation($id: ID!) {{ {mutation}(input: {{pullRequestId: $id}}) {{ clientMutationId }} }}"
-        );
-        let body = json!({"query": query, "variables": {"id": existing.node_id}});
+    /// Returns the answer's data. `name` stands for the request in errors.
+    fn graphql(&self, name: &str, query: &str, variables: Value) -> Result<Value, ForgeError> {
+        let body = json!({"query": query, "variables": variables});
         let url = self.0.repository.graphql_url();
-        let (answer, _): (Value, _) = self.0.request(Method::POST, url, Some(&body))?;
+        let (mut answer, _): (Value, _) = self.0.request(Method::POST, url, Some(&body))?;
 
-        // GraphQL reports failure inside a 200; an error with no type is the server's own.
-        let Some(error) = answer["errors"].get(0) else { return Ok(()) };
-        let status = match error["type"].as_str() {
+        // GraphQL reports failure inside a 200; an error with no type is the server's own, unless
+        // it has a code, as one in the query does.
+        let Some(error) = answer["errors"].get(0) else {
+            return Ok(answer.get_mut("data").map(Value::take).unwrap_or_default());
+        };
+        let status = match error["type"].as_str().or(error["extensions"]["code"].as_str()) {
             Some("FORBIDDEN" | "INSUFFICIENT_SCOPES") => 403,
             Some("RATE_LIMITED" | "SERVICE_UNAVAILABLE" | "INTERNAL") | None => 503,
             Some(_) => 422,
         };
         let message = text::one_line(error["message"].as_str().unwrap_or_default());
-        Err(ForgeError::Refused {
-            kind: ForgeKind::GitHub,
-            request: mutation.into(),
-            status,
-            message,
-        })
+        Err(ForgeError::Refused { kind: ForgeKind::GitHub, request: name.into(), status, message })
+    }
+
+    /// Returns the id of the first comment of each resolved thread.
+    fn resolved_threads(&self, number: u64) -> Result<BTreeSet<String>, ForgeError> {
+        let (owner, name) = (self.0.repository.owner(), self.0.repository.name());
+        let (mut resolved, mut after) = (BTreeSet::new(), Value::Null);
+        for _ in 0..MAX_THREAD_PAGES {
+            let variables = json!({"owner": owner, "name": name, "number": number, "after": after});
+            let data = self.graphql("reviewThreads", THREADS_QUERY, variables)?;
+            let page = &data["repository"]["pullRequest"]["reviewThreads"];
+            let threads = page["nodes"].as_array().into_iter().flatten();
+            let ids = (threads.filter(|thread| thread["isResolved"] == true))
+                .filter_map(|thread| thread["comments"]["nodes"][0]["fullDatabaseId"].as_str());
+            resolved.extend(ids.map(String::from));
+            if page["pageInfo"]["hasNextPage"] != true {
+                break;
+            }
+            after = page["pageInfo"]["endCursor"].clone();
+        }
+        Ok(resolved)
+    }
+
+    fn describe(&self, run: CheckRun) -> Result<FailedCheck, ForgeError> {
+        let CheckOutput { title, summary, text, annotations_count } = run.output;
+        let annotations: Vec<Annotation> = match annotations_count {
+            0 => Vec::new(),
+            _ => self.0.get(&["check-runs", &run.id.to_string(), "annotations"])?,
+        };
+        let failures = (annotations.into_iter())
+            .filter(|it| it.annotation_level.as_deref() == Some("failure"))
+            .map(|it| Some(format!("{}:{}: {}", it.path, it.start_line, it.message?)));
+        let report = [run.html_url, title].into_iter().chain(failures).chain([summary, text]);
+        Ok(FailedCheck::new(&run.name, report))
     }
 }
 
-fn fields(wanted: &PullRequestSpec, draft_mark: Option<&str>) -> Value {
-    json!({
-        "title": text::title(wanted.title, draft_mark),
-        "body": text::truncate(wanted.body, MAX_BODY_CHARS),
-        "base": wanted.base,
-    })
-}
-
 impl Backend for GitHub {
-    fn find(&self, branch: &str) -> Result<Vec<OpenPullRequest>, ForgeError> {
+    fn api(&self) -> &Api {
+        &self.0
+    }
+
+    fn format(&self) -> Format {
+        FORMAT
+    }
+
+    fn find(&self, branch: &str) -> Result<Vec<Details>, ForgeError> {
         let head = format!("{}:{branch}", self.0.repository.owner());
         let pulls = self.0.list(&["pulls"], &[("state", "open"), ("head", &head)])?;
         Ok(pull::of_branch(pulls, branch))
     }
 
-    fn create(&self, wanted: &PullRequestSpec) -> Result<PullRequest, ForgeError> {
-        let create = |draft: bool, draft_mark| {
-            let mut body = fields(wanted, draft_mark);
-            body["head"] = wanted.branch.into();
+    fn get(&self, number: u64) -> Result<Details, ForgeError> {
+        pull::get(&self.0, number)
+    }
+
+    fn create(&self, new: &NewPullRequest) -> Result<Details, ForgeError> {
+        let create = |draft: bool, mark| {
+            let mut body = pull::fields(new, mark);
             body["draft"] = draft.into();
             self.0.create::<Pull>("pulls", &body)
         };
-        let pull = match create(wanted.draft, None) {
+        let created = match create(new.draft, "") {
             Err(error) if error.says("draft pull requests are not supported") => {
-                create(false, Some(DRAFT_MARK))
+                create(false, FORMAT.draft_mark)
             }
             outcome => outcome,
-        }?;
-        Ok(OpenPullRequest::from(pull).pull_request)
+        };
+        let kind = ForgeKind::GitHub;
+        created.map(Details::from).map_err(|error| match error.says(r#""code":"invalid""#) {
+            true if error.says(r#""field":"base""#) => {
+                ForgeError::NoBase { kind, base: new.base.into() }
+            }
+            true if error.says(r#""field":"head""#) => {
+                ForgeError::PushNotSeen { kind, branch: new.branch.into() }
+            }
+            _ => error,
+        })
     }
 
-    fn update(
-        &self,
-        existing: &OpenPullRequest,
-        wanted: &PullRequestSpec,
-    ) -> Result<(), ForgeError> {
-        // Becoming a draft comes first and ceasing to be one last, so that a failure in between
-        // never offers unfinished work, or an old description, for review.
-        let mut draft_mark = None;
-        if wanted.draft && !existing.draft {
-            match self.set_draft(existing, true) {
-                Err(error) if matches!(error.status(), Some(403 | 422)) => {
-                    draft_mark = Some(DRAFT_MARK);
-                }
-                outcome => outcome?,
-            }
-        }
-        let path = ["pulls", &existing.pull_request.number.to_string()];
-        self.0.send::<IgnoredAny>(Method::PATCH, &path, &fields(wanted, draft_mark))?;
-        if existing.draft && !wanted.draft {
-            self.set_draft(existing, false)?;
-        }
-        Ok(())
+    fn edit(&self, number: u64, edit: &Edit) -> Result<(), ForgeError> {
+        pull::edit(&self.0, number, edit)
+    }
+
+    fn set_draft(&self, pull: &Details, draft: bool) -> Result<(), ForgeError> {
+        let mutation =
+            if draft { "convertPullRequestToDraft" } else { "markPullRequestReadyForReview" };
+        let query = format!(
+            "mutation($id: ID!) {{ {mutation}(input: {{pullRequestId: $id}}) {{ clientMutationId }} }}"
+        );
+        self.graphql(mutation, &query, json!({"id": pull.node_id})).map(drop)
+    }
+
+    fn add_labels(&self, number: u64, labels: &[String]) -> Result<Vec<String>, ForgeError> {
+        pull::add_labels(&self.0, number, labels)
+    }
+
+    fn request_review(&self, number: u64, reviewer: Reviewer) -> Result<bool, ForgeError> {
+        let answer = pull::request_review(&self.0, number, reviewer)?;
+        // A team that assigns reviews to its members is replaced by them, so only users are sought.
+        let Reviewer::User(name) = reviewer else { return Ok(true) };
+        let mut asked = answer["requested_reviewers"].as_array().into_iter().flatten();
+        Ok(asked.any(|user| user["login"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(name))))
     }
 
     fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError> {
-        let number = &number.to_string();
-        let conversation: Vec<IssueComment> = self.0.list(&["issues", number, "comments"], &[])?;
-        let reviews: Vec<Review> = self.0.list(&["pulls", number, "reviews"], &[])?;
-        let inline: Vec<InlineComment> = self.0.list(&["pulls", number, "comments"], &[])?;
+        let id = &number.to_string();
+        let conversation: Vec<Post> = self.0.list(&["issues", id, "comments"], &[])?;
+        let reviews: Vec<Post> = self.0.list(&["pulls", id, "reviews"], &[])?;
+        let inline: Vec<InlineComment> = self.0.list(&["pulls", id, "comments"], &[])?;
+        let resolved = match inline.is_empty() {
+            true => BTreeSet::new(),
+            false => unless_refused(self.resolved_threads(number))?.unwrap_or_default(),
+        };
 
-        let conversation =
-            conversation.into_iter().map(|comment| comment.into_raw(CommentKind::Conversation));
         let inline = inline.into_iter().map(|inline| {
+            let thread = inline.in_reply_to_id.unwrap_or(inline.post.id).to_string();
             let line = inline.line.or(inline.original_line);
-            inline.comment.into_raw(CommentKind::Inline { path: inline.path, line })
+            let mut comment =
+                inline.post.published(CommentKind::Inline { path: inline.path, line })?;
+            comment.is_resolved = resolved.contains(&thread);
+            comment.reply_to.thread = Some(ReviewThread::Id(thread));
+            Some(comment)
         });
-        Ok(conversation
-            .chain(reviews.into_iter().filter_map(Review::published))
-            .chain(inline)
-            .collect())
+        let conversation =
+            conversation.into_iter().map(|it| it.published(CommentKind::Conversation));
+        let reviews = reviews.into_iter().map(|it| it.published(CommentKind::Review));
+        Ok(conversation.chain(reviews).chain(inline).flatten().collect())
     }
 
-    fn can_write(&self, author: &Author) -> Result<bool, ForgeError> {
-        // A comment's `author_association` will not do: a member or collaborator may only read.
+    fn access(&self, author: &Author) -> Result<Access, ForgeError> {
         let access: Option<Value> =
             self.0.get_optional(&["collaborators", &author.name, "permission"])?;
-        Ok(access.is_some_and(|it| matches!(it["permission"].as_str(), Some("admin" | "write"))))
-    }
-}
-
-/// Asks GitHub for the ids that a [`TokenScope`](super::TokenScope) needs, and caches them.
-///
-/// The absence of a pull request is not cached, since the agent may open one at any time.
-pub struct GitHubLookup {
-    github: GitHub,
-    branch: String,
-    repository: OnceLock<Ids>,
-    pull_request: OnceLock<Ids>,
-}
-
-impl GitHubLookup {
-    /// Prepares to look up `branch`, without any request. `client` must not follow redirects.
-    pub fn new(
-        repository: &Repository,
-        branch: &str,
-        token: impl Fn() -> TokenLookup + Send + Sync + 'static,
-        client: Client,
-    ) -> Self {
-        Self {
-            github: GitHub(Api::new(repository.clone(), Box::new(token), client)),
-            branch: branch.to_owned(),
-            repository: OnceLock::new(),
-            pull_request: OnceLock::new(),
-        }
-    }
-}
-
-impl IdLookup for GitHubLookup {
-    fn repository(&self) -> Result<Ids, ForgeError> {
-        #[derive(Deserialize)]
-        struct Found {
-            id: u64,
-            node_id: String,
-        }
-        if let Some(ids) = self.repository.get() {
-            return Ok(ids.clone());
-        }
-        let Found { id, node_id } = retrying(|| self.github.0.get(&[]))?;
-        Ok(self.repository.get_or_init(|| Ids { number: id, node_id }).clone())
+        let permission = access.as_ref().and_then(|it| it["permission"].as_str());
+        Ok(Access::write_if(matches!(permission, Some("admin" | "write"))))
     }
 
-    fn pull_request(&self) -> Result<Option<Ids>, ForgeError> {
-        if let Some(ids) = self.pull_request.get() {
-            return Ok(Some(ids.clone()));
-        }
-        let found = retrying(|| self.github.find(&self.branch))?
-            .into_iter()
-            .find_map(|it| Some(Ids { number: it.pull_request.number, node_id: it.node_id? }));
-        Ok(found.map(|ids| self.pull_request.get_or_init(|| ids).clone()))
+    fn comment(&self, number: u64, body: &str) -> Result<(), ForgeError> {
+        pull::comment(&self.0, number, body)
+    }
+
+    fn reply(&self, number: u64, to: &ReplyTo, body: &str) -> Result<bool, ForgeError> {
+        let Some(ReviewThread::Id(first)) = &to.thread else { return Ok(false) };
+        let path = ["pulls", &number.to_string(), "comments", first, "replies"];
+        self.0.send::<IgnoredAny>(Method::POST, &path, &json!({"body": body})).map(|_| true)
+    }
+
+    fn failed_checks(&self, commit: &str) -> Result<Vec<FailedCheck>, ForgeError> {
+        let query = [("status", "completed"), ("per_page", "100")];
+        let runs = self.0.get_with::<CheckRuns>(&["commits", commit, "check-runs"], &query);
+        // Check runs and statuses each take a permission of their own, and either will do.
+        let (runs, statuses) = match (runs, pull::failed_statuses(&self.0, commit, "per_page")) {
+            (Err(error), Err(_)) => return Err(error),
+            (runs, statuses) => (unless_refused(runs)?, unless_refused(statuses)?),
+        };
+        let has_failed =
+            |run: &CheckRun| matches!(run.conclusion.as_deref(), Some("failure" | "timed_out"));
+        let failed =
+            runs.into_iter().flat_map(|it| it.check_runs).filter(has_failed).take(MAX_CHECKS);
+        failed.map(|run| self.describe(run)).chain(statuses.into_iter().flatten().map(Ok)).collect()
     }
 }

@@ -11,37 +11,52 @@
 pub mod access;
 mod address;
 mod api;
+mod authorship;
 mod backend;
+mod block;
+mod checks;
 mod comments;
 mod description;
 mod error;
+mod first_release;
 mod gitea;
 mod github;
+mod github_lookup;
 mod gitlab;
 mod kind;
 mod markdown;
+mod marker;
+mod publish;
 mod pull;
 mod references;
 mod refusal;
+mod replies;
 mod repository;
 mod retry;
+mod revision;
 mod sanitize;
 mod scope;
 mod summary;
 mod text;
+mod title;
 mod token;
 
 use reqwest::blocking::Client;
 
 pub use crate::error::LookupError;
 pub use address::PullRequestUrl;
-pub use backend::{PullRequest, PullRequestSpec};
-pub use comments::{Comment, CommentCursor, CommentKind, NewComments};
+pub use authorship::{Authorship, JobChange};
+pub use backend::{PullRequest, PullRequestBranches};
+pub use checks::FailedCheck;
+pub use comments::{Comment, CommentCursor, CommentFilter, CommentKind, NewComments, ReplyTo};
 pub use description::{CheckResult, Description, Note, RunSummary, describe};
 pub use error::ForgeError;
-pub use github::GitHubLookup;
+pub use github_lookup::GitHubLookup;
 pub use kind::{ForgeKind, TOKEN_VARIABLES};
+pub use publish::Published;
+pub use replies::Reply;
 pub use repository::{Fork, Repository};
+pub use revision::PullRequestSpec;
 pub use sanitize::sanitize;
 pub use scope::{ApiRequest, Denial, IdLookup, Ids, TokenScope};
 pub use summary::Summary;
@@ -72,35 +87,56 @@ impl Forge {
         Self { backend }
     }
 
-    /// Opens the branch's pull request, or updates the open one to match `wanted`.
+    /// Opens the branch's pull request, or else does as [`Self::update`] does.
     ///
     /// GitLab and Gitea open one even for a branch with no commits, so check for some first.
-    pub fn open_or_update(&self, wanted: &PullRequestSpec) -> Result<PullRequest, ForgeError> {
+    pub fn open_or_update(&self, wanted: &PullRequestSpec) -> Result<Published, ForgeError> {
+        let backend = &*self.backend;
         retrying(|| {
-            let open = self.backend.find(wanted.branch)?;
-            match open.iter().find(|existing| existing.base == wanted.base).or(open.first()) {
-                Some(existing) => {
-                    self.backend.update(existing, wanted)?;
-                    Ok(existing.pull_request.clone())
-                }
-                None => self.backend.create(wanted),
-            }
+            publish::update(backend, wanted)?.map_or_else(|| publish::open(backend, wanted), Ok)
         })
+    }
+
+    /// Brings the branch's open pull request as close to `wanted` as people's edits allow. One that
+    /// stowbox did not open is left as it is.
+    pub fn update(&self, wanted: &PullRequestSpec) -> Result<Option<Published>, ForgeError> {
+        retrying(|| publish::update(&*self.backend, wanted))
     }
 
     /// Returns the branch's open pull request, if it has one.
     pub fn find(&self, branch: &str) -> Result<Option<PullRequest>, ForgeError> {
         let open = retrying(|| self.backend.find(branch))?;
-        Ok(open.into_iter().next().map(|existing| existing.pull_request))
+        Ok(open.into_iter().next().map(PullRequest::from))
     }
 
-    /// Returns what people with write access have said on a pull request since `cursor`.
+    /// Returns what a pull request joins, whether or not it is open.
+    pub fn branches_of(&self, number: u64) -> Result<PullRequestBranches, ForgeError> {
+        Ok(retrying(|| self.backend.get(number))?.branches)
+    }
+
+    /// Returns what has been said on a pull request since `cursor`, by those who count.
     pub fn new_comments(
         &self,
         number: u64,
         cursor: &CommentCursor,
+        filter: &CommentFilter,
     ) -> Result<NewComments, ForgeError> {
         let posted = retrying(|| self.backend.comments(number))?;
-        comments::select_new(posted, cursor, |author| retrying(|| self.backend.can_write(author)))
+        comments::select_new(posted, cursor, filter, |author| {
+            retrying(|| self.backend.access(author))
+        })
+    }
+
+    /// Posts those of `replies` that the pull request does not have yet.
+    pub fn post(&self, number: u64, replies: &[Reply]) -> Result<(), ForgeError> {
+        retrying(|| replies::post(&*self.backend, number, replies))
+    }
+
+    /// Returns the first 20 checks that failed on a pull request's last commit.
+    pub fn failed_checks(&self, number: u64) -> Result<Vec<FailedCheck>, ForgeError> {
+        let mut failed =
+            retrying(|| self.backend.failed_checks(&self.backend.get(number)?.commit))?;
+        failed.truncate(checks::MAX_CHECKS);
+        Ok(failed)
     }
 }

@@ -1,11 +1,6 @@
-//! Fits text to a forge's limits and title conventions.
+//! Fits text to a forge's limits.
 
 use crate::text::is_display_control;
-
-/// The shortest limit on a title among the forges.
-const MAX_TITLE_CHARS: usize = 255;
-/// The title prefixes that mark a draft on GitLab or Gitea, in any letter case.
-const DRAFT_MARKS: [&str; 5] = ["draft:", "[draft]", "(draft)", "wip:", "[wip]"];
 
 /// Truncates `text` to `limit` characters, ending with an ellipsis if any were lost.
 pub(super) fn truncate(text: &str, limit: usize) -> String {
@@ -46,18 +41,4 @@ pub(super) fn printable(text: &str) -> String {
 pub(super) fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || is_display_control(c) || c == '\u{feff}');
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
-}
-
-/// Makes a title that starts with `draft_mark` if there is one, and otherwise with no such mark.
-pub(super) fn title(text: &str, draft_mark: Option<&str>) -> String {
-    let line = one_line(text);
-    let mut rest = line.as_str();
-    while let Some(mark) = DRAFT_MARKS
-        .iter()
-        .find(|mark| rest.get(..mark.len()).is_some_and(|start| start.eq_ignore_ascii_case(mark)))
-    {
-        rest = rest[mark.len()..].trim_start();
-    }
-    let rest = if rest.is_empty() { "Untitled" } else { rest };
-    truncate(&format!("{}{rest}", draft_mark.unwrap_or_default()), MAX_TITLE_CHARS)
 }

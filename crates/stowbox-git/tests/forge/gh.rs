@@ -163,6 +163,7 @@ fn gh_is_told_why_it_may_do_no_more() {
         ("pr merge 1 --merge", "the mutation mergePullRequest"),
         ("pr review 1 --approve", "the mutation addPullRequestReview"),
         ("pr comment 2 --body Hi", "only the pull request of the branch"),
+        ("pr edit 1 --body Mine", "only comments"),
         ("issue create --title Hi --body Hi", "the mutation createIssue"),
         ("repo view acme/other", "only the repository acme/shop"),
         ("api -X DELETE repos/acme/shop/git/refs/heads/trunk", "does not cover DELETE"),

@@ -79,6 +79,21 @@ impl Gitea {
         made["sha1"].as_str().unwrap().to_owned()
     }
 
+    /// Makes a user whose only access is through a team of the same name, and returns their token.
+    fn team_member(&self, name: &str, access: &str) -> String {
+        let (token, user) = (self.collaborator(name, "read"), format!("{}-{name}", self.prefix));
+        self.admin(
+            Method::DELETE,
+            &format!("repos/{}/collaborators/{user}", self.path),
+            Value::Null,
+        );
+        let units = json!({"repo.code": access, "repo.pulls": access});
+        let team = json!({"name": name, "permission": "read", "units_map": units, "includes_all_repositories": true});
+        let team = self.admin(Method::POST, &format!("orgs/{}/teams", self.prefix), team);
+        self.admin(Method::PUT, &format!("teams/{}/members/{user}", team["id"]), Value::Null);
+        token
+    }
+
     fn forge(&self, with_token: &str) -> Forge {
         Forge::new(
             &repository(ForgeKind::Gitea, &self.url, &self.path),
@@ -107,9 +122,10 @@ fn a_pull_request_is_opened_updated_and_replaced_once_closed() {
     assert_eq!(gitea.get("/pulls/1")["draft"], true);
 
     let changed = PullRequestSpec { title: "WIP: New", body: "Newer", base: "release", ..WANTED };
-    assert_eq!(forge.open_or_update(&changed).unwrap(), first);
+    assert_eq!(forge.open_or_update(&changed).unwrap().url, first.url);
     let pull = gitea.get("/pulls/1");
-    assert_eq!([&pull["title"], &pull["body"], &pull["base"]["ref"]], ["New", "Newer", "release"]);
+    assert_eq!([&pull["title"], &pull["base"]["ref"]], ["New", "release"]);
+    assert!(pull["body"].as_str().unwrap().contains("\nNewer\n"));
     assert_eq!(pull["draft"], false);
 
     gitea.admin(
@@ -120,8 +136,15 @@ fn a_pull_request_is_opened_updated_and_replaced_once_closed() {
     assert_eq!(forge.find(BRANCH).unwrap(), None);
     assert_eq!(forge.open_or_update(&WANTED).unwrap().number, 2);
 
-    let unknown_branch = forge.open_or_update(&PullRequestSpec { branch: "nowhere", ..WANTED });
-    assert!(!unknown_branch.unwrap_err().is_temporary());
+    let no_base =
+        forge.open_or_update(&PullRequestSpec { branch: "release", base: "gone", ..WANTED });
+    assert_eq!(no_base.unwrap_err().to_string(), "Gitea has no branch gone to merge into");
+    gitea.admin(
+        Method::PATCH,
+        &format!("repos/{}", gitea.path),
+        json!({"has_pull_requests": false}),
+    );
+    assert!(forge.open_or_update(&WANTED).unwrap_err().to_string().contains("turned off"));
     let bad_token = gitea.forge("expired").open_or_update(&WANTED).unwrap_err();
     assert!(bad_token.hint().unwrap().contains("GITEA_TOKEN"), "{bad_token}");
 }
@@ -149,7 +172,8 @@ fn comments_of_writers_are_read_once() {
     let forges = [gitea.forge(&gitea.admin_token), gitea.forge(&bot)];
     let mut cursor = CommentCursor::default();
     for forge in &forges {
-        let mut new = forge.new_comments(1, &CommentCursor::default()).unwrap();
+        let mut new =
+            forge.new_comments(1, &CommentCursor::default(), &Default::default()).unwrap();
         new.comments.sort_by(|a, b| a.body.cmp(&b.body));
         assert_eq!(bodies(&new), ["writer points", "writer reviews", "writer talks"]);
         let place = CommentKind::Inline { path: "README.md".into(), line: Some(2) };
@@ -159,7 +183,7 @@ fn comments_of_writers_are_read_once() {
 
     let submit = json!({"event": "COMMENT", "body": "now"});
     gitea.post(&writer, &format!("pulls/1/reviews/{}", pending["id"]), submit);
-    let new = forges[1].new_comments(1, &cursor).unwrap();
+    let new = forges[1].new_comments(1, &cursor, &Default::default()).unwrap();
     let mut found = bodies(&new);
     found.sort_unstable();
     assert_eq!(found, ["drafted", "now"]);
@@ -167,17 +191,67 @@ fn comments_of_writers_are_read_once() {
 
 #[test]
 #[ignore = "needs Gitea: run scripts/test"]
-fn in_an_organisation_only_an_administrator_can_check_access() {
+fn a_team_that_can_push_is_heard_as_far_as_the_token_can_tell() {
     let gitea = Gitea::with_repository(true);
-    let [admin, bot] = ["admin", "write"].map(|access| gitea.collaborator(access, access));
+    let bot = gitea.collaborator("bot", "write");
     gitea.forge(&bot).open_or_update(&WANTED).unwrap();
-    gitea.post(&admin, "issues/1/comments", json!({"body": "Talk"}));
-    gitea.post(&bot, "issues/1/comments", json!({"body": "More"}));
+    let read = |token: &str| {
+        gitea.forge(token).new_comments(1, &CommentCursor::default(), &Default::default()).unwrap()
+    };
+    let writer = gitea.team_member("writer", "write");
+    gitea.post(&writer, "issues/1/comments", json!({"body": "writer"}));
+    assert_eq!(bodies(&read(&bot)), ["writer"]);
 
-    let new = gitea.forge(&admin).new_comments(1, &CommentCursor::default()).unwrap();
-    assert_eq!(bodies(&new), ["Talk", "More"]);
-    let error = gitea.forge(&bot).new_comments(1, &CommentCursor::default()).unwrap_err();
-    assert!(error.hint().unwrap().contains("administrator"), "{error}");
+    // Now only someone who can look into the teams can tell the two apart.
+    let reader = gitea.team_member("reader", "read");
+    gitea.post(&reader, "pulls/1/reviews", json!({"event": "REQUEST_CHANGES", "body": "reader"}));
+    let (by_admin, by_bot) = (read(&gitea.admin_token), read(&bot));
+    assert_eq!((bodies(&by_admin), by_admin.without_access.len()), (vec!["writer"], 1));
+    assert_eq!((by_bot.comments.len(), by_bot.unknown_access.len()), (0, 2));
+
+    gitea.post(&writer, "pulls/1/reviews", json!({"event": "REQUEST_CHANGES", "body": "official"}));
+    assert_eq!(bodies(&read(&bot)), ["writer", "official"]);
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn labels_and_reviewers_that_exist_are_added_and_the_others_named() {
+    let gitea = Gitea::with_repository(true);
+    let bot = gitea.collaborator("bot", "write");
+    gitea.team_member("web", "write");
+    gitea.post(&bot, "labels", json!({"name": "agent", "color": "#ffffff"}));
+    let labels = &["agent".into(), "typo".into()];
+    let reviewers = &["nobody".into(), "web".into(), format!("{}-web", gitea.prefix)];
+    let opened = gitea.forge(&bot).open_or_update(&PullRequestSpec { labels, reviewers, ..WANTED });
+    let warnings = opened.unwrap().warnings;
+    assert!(
+        matches!(&warnings[..], [a, b] if a.ends_with("typo") && b.starts_with("nobody")),
+        "{warnings:?}"
+    );
+    let pull = gitea.get("/pulls/1");
+    assert_eq!(
+        [&pull["labels"][0]["name"], &pull["requested_reviewers_teams"][0]["name"]],
+        ["agent", "web"]
+    );
+    assert_eq!(pull["requested_reviewers"][0]["login"], reviewers[2]);
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn a_branch_that_gitea_does_not_know_yet_is_waited_for() {
+    let gitea = Gitea::with_repository(false);
+    let forge = gitea.forge(&gitea.admin_token);
+    std::thread::scope(|scope| {
+        let opening =
+            scope.spawn(|| forge.open_or_update(&PullRequestSpec { branch: "late", ..WANTED }));
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        gitea.post(
+            &gitea.admin_token,
+            "branches",
+            json!({"new_branch_name": "late", "old_ref_name": BRANCH}),
+        );
+        assert_eq!(opening.join().unwrap().unwrap().number, 1);
+    });
 }
 
 #[test]
@@ -193,7 +267,14 @@ fn reviews_past_the_first_page_are_read() {
             json!({"event": "COMMENT", "body": "Hm"}),
         );
     }
-    assert_eq!(forge.new_comments(1, &CommentCursor::default()).unwrap().comments.len(), 52);
+    assert_eq!(
+        forge
+            .new_comments(1, &CommentCursor::default(), &Default::default())
+            .unwrap()
+            .comments
+            .len(),
+        52
+    );
 }
 
 #[test]

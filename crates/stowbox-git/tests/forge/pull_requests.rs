@@ -18,11 +18,12 @@ fn a_second_delivery_updates_the_first_pull_request() {
         assert!(first.url.starts_with(&format!("{}/{}/", fake.url, fake.path)));
 
         let changed = PullRequestSpec { title: "New", body: "Newer", base: "release", ..WANTED };
-        assert_eq!(fake.forge.open_or_update(&changed).unwrap(), first);
-        assert_eq!(fake.forge.find(BRANCH).unwrap(), Some(first));
+        assert_eq!(fake.forge.open_or_update(&changed).unwrap().url, first.url);
+        assert_eq!(fake.forge.find(BRANCH).unwrap().unwrap().url, first.url);
         let pull = fake.only_pull();
-        let fields = ["head", "title", "body", "base"].map(|field| pull[field].as_str().unwrap());
-        assert_eq!(fields, [BRANCH, "New", "Newer", "release"]);
+        let fields = ["head", "title", "base"].map(|field| pull[field].as_str().unwrap());
+        assert_eq!(fields, [BRANCH, "New", "release"]);
+        assert!(pull["body"].as_str().unwrap().contains("-->\n\nNewer\n\n<!--"));
     }
 }
 
@@ -52,15 +53,16 @@ fn the_title_marks_a_draft_where_github_has_none() {
 }
 
 #[test]
-fn long_text_is_cut_between_characters() {
-    let long = "🙂".repeat(300_000);
+fn long_text_is_cut_to_the_forges_limits() {
+    let long = "🙂".repeat(300);
+    let body = format!("{long}\n\n").repeat(1000);
     for kind in FAKED {
         let fake = Fake::start(kind);
-        let wanted = PullRequestSpec { title: &long, body: &long, draft: true, ..WANTED };
+        let wanted = PullRequestSpec { title: &long, body: &body, draft: true, ..WANTED };
         fake.forge.open_or_update(&wanted).unwrap();
         let pull = fake.only_pull();
-        assert_eq!(pull["title"].as_str().unwrap().chars().count(), 255);
-        assert!(pull["body"].as_str().unwrap().ends_with("🙂…"));
+        assert!(pull["title"].as_str().unwrap().ends_with("🙂…"));
+        assert!(pull["body"].as_str().unwrap().ends_with("🙂\n\n…\n\n<!-- stowbox:end -->"));
     }
 }
 
@@ -125,6 +127,11 @@ fn a_long_outage_is_a_temporary_error() {
     let error = fake.forge.open_or_update(&WANTED).unwrap_err();
     assert!(matches!(error, ForgeError::RateLimited { wait, .. } if wait.as_secs() == 3600));
     assert!(error.is_temporary());
+
+    let date = "Fri, 01 Jan 2100 00:00:00 GMT";
+    fake.tell("fail", json!({"status": 503, "headers": {"Retry-After": date}}));
+    let wait = fake.forge.open_or_update(&WANTED).unwrap_err().retry_after().unwrap();
+    assert!(wait.as_secs() > 3600);
 }
 
 #[test]
@@ -145,6 +152,14 @@ fn a_refusal_is_permanent_and_gives_the_forges_reason() {
         assert!(!error.is_temporary() && error.hint().is_some(), "{error}");
         assert!(error.to_string().ends_with("not for ***"), "{error}");
     }
+
+    fake.tell(
+        "fail",
+        json!({"status": 403, "message": "Repository was archived so is read-only."}),
+    );
+    assert_eq!(fake.forge.open_or_update(&WANTED).unwrap_err().hint(), None);
+    let error = fake.forge.open_or_update(&PullRequestSpec { base: "gone", ..WANTED }).unwrap_err();
+    assert_eq!(error.to_string(), "GitHub has no branch gone to merge into");
 
     fake.tell("fail", json!({"status": 200}));
     let error = fake.forge.open_or_update(&WANTED).unwrap_err();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stowbox_git::forge::{
-    ApiRequest, Denial, ForgeError, ForgeKind, GitHubLookup, IdLookup, Ids, TokenScope,
+    ApiRequest, Denial, ForgeError, ForgeKind, GitHubLookup, IdLookup, Ids, JobChange, TokenScope,
 };
 
 use crate::support::{BRANCH, Fake, TOKEN, WANTED, client, repository, token};
@@ -17,6 +17,10 @@ impl IdLookup for Known {
 
     fn pull_request(&self) -> Result<Option<Ids>, ForgeError> {
         Ok(Some(Ids { number: 7, node_id: "PR_ours".into() }))
+    }
+
+    fn allow(&self, _: JobChange) -> Result<(), Denial> {
+        Ok(())
     }
 }
 

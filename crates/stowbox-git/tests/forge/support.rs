@@ -20,6 +20,10 @@ pub(crate) const WANTED: PullRequestSpec = PullRequestSpec {
     title: "A title",
     body: "A body",
     draft: false,
+    is_base_chosen: true,
+    labels: &[],
+    reviewers: &[],
+    authorship: None,
 };
 
 #[allow(deprecated, reason = "reqwest wants a provider even for plain HTTP, and ring is ours")]
@@ -100,6 +104,7 @@ impl Fake {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/servers/forge_server.py");
         let mut python = command("python3", repos.path());
         python.args([script, "--repos", ".", "--token", TOKEN]).stdout(Stdio::piped());
+        python.args(["--check", &std::env::var("STOWBOX_TEST_GITHUB_CHECK").unwrap_or_default()]);
         let mut server = KilledOnDrop(python.spawn().unwrap());
         let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let url = line.replace("listening ", "http://127.0.0.1:");
@@ -125,7 +130,9 @@ impl Fake {
     }
 
     pub(crate) fn read(&self, list: &str) -> Vec<Value> {
-        self.client.get(format!("{}/_fake/{list}", self.url)).send().unwrap().json().unwrap()
+        let answer = self.client.get(format!("{}/_fake/{list}", self.url)).send().unwrap();
+        let text = answer.text().unwrap();
+        serde_json::from_str(&text).expect(&text)
     }
 
     /// The pull request, of which there must be exactly one.

@@ -44,6 +44,8 @@ pub struct GitSpec {
     pub no_pr: bool,
     /// Open the pull request as a draft.
     pub draft: bool,
+    /// The `[pr]` settings.
+    pub pr: PullRequestSettings,
     /// The kind of forge, where the host's name does not tell.
     pub forge: Option<ForgeKind>,
     /// The forge's site, where the repository's address does not tell.
@@ -60,6 +62,18 @@ pub struct GitSpec {
     pub author_email: Option<String>,
     /// The trailers and the signature of commits.
     pub commits: CommitSpec,
+}
+
+/// Who and what goes with a pull request.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PullRequestSettings {
+    /// The labels that it is opened with.
+    pub labels: Vec<String>,
+    /// The users and teams that are asked for a review when it is opened.
+    pub reviewers: Vec<String>,
+    /// The accounts whose comments reach the agent although they cannot push.
+    pub trusted: Vec<String>,
 }
 
 impl GitSpec {

@@ -16,7 +16,7 @@ mod upload;
 
 pub use access::{AllowRule, Mount};
 pub use commits::CommitSpec;
-pub use git::GitSpec;
+pub use git::{GitSpec, PullRequestSettings};
 pub use internal::{E2bSettings, Internal, Lineage};
 pub use job::{JobSpec, Resume};
 pub use options::RunOptions;

@@ -40,6 +40,7 @@ mod sdk;
 mod secret_check;
 mod server;
 mod setup;
+mod sharing;
 mod submodules;
 mod subordinate;
 mod support;

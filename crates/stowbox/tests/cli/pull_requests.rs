@@ -18,9 +18,10 @@ pub(crate) struct FakeForge {
 impl FakeForge {
     pub(crate) fn start(env: &mut TestEnv, kind: &'static str) -> Self {
         let remote = Remote::with(env, "forge/acme/shop.git", "echo hello >README.md");
+        let check = std::env::var("STOWBOX_TEST_GITHUB_CHECK").unwrap_or_default();
         let server = Server::start(
             "forge_server.py",
-            &["--repos", env.path("forge").to_str().unwrap(), "--token", TOKEN],
+            &["--repos", env.path("forge").to_str().unwrap(), "--token", TOKEN, "--check", &check],
         );
         env.set(if kind == "github" { "GH_ENTERPRISE_TOKEN" } else { "GITLAB_TOKEN" }, TOKEN);
         Self { url: format!("{}/acme/shop.git", server.url()), server, remote, kind }

@@ -156,7 +156,7 @@ impl Key {
 pub(super) const SIGNING_KEY: &str = "git.signing_key";
 
 /// The tables that only group keys.
-pub(super) const GROUPS: [&str; 5] = ["git", "agent", "server", "mail", "github_app"];
+pub(super) const GROUPS: [&str; 6] = ["git", "pr", "agent", "server", "mail", "github_app"];
 
 #[rustfmt::skip]
 pub(super) static KEYS: &[Key] = &[
@@ -245,6 +245,13 @@ pub(super) static KEYS: &[Key] = &[
         |run, value| put(&mut run.git.allow_secrets_in, value)),
     Key::new("git.submodule_hosts", Shape::Texts, "The hosts that a repository may name for submodules and LFS, and have your credentials used: `HOST[:PORT]` or `*.DOMAIN`",
         |run, value| put(&mut run.git.submodule_hosts, value)),
+
+    Key::new("pr.labels", Shape::Texts, "The labels that a pull request is opened with",
+        |run, value| names(value).map(|all| run.git.pr.labels = all)),
+    Key::new("pr.reviewers", Shape::Texts, "The users and teams that are asked to review a new pull request: `NAME` or `ORG/TEAM`",
+        |run, value| names(value).map(|all| run.git.pr.reviewers = all)),
+    Key::new("pr.trusted", Shape::Texts, "The accounts whose comments reach the agent although they cannot push, such as review bots",
+        |run, value| names(value).map(|all| run.git.pr.trusted = all)),
 
     Key::new("agent.name", Shape::Choice(stowbox_agents::AgentKind::NAMES), "The agent for a task that names none",
         |run, value| put(&mut run.job.agent_settings.name, value)),
@@ -356,6 +363,16 @@ where
 
 fn parse_each<T: FromStr<Err = Error>>(value: Value) -> Result<Vec<T>> {
     typed::<Vec<String>>(value)?.iter().map(|text| text.parse()).collect()
+}
+
+fn names(value: Value) -> Result<Vec<String>> {
+    let name = |text: &String| match text.trim() {
+        name if name.is_empty() || name.contains(char::is_control) => {
+            Err(Error::invalid(format_args!("{text:?} is not a name")))
+        }
+        name => Ok(name.to_owned()),
+    };
+    typed::<Vec<String>>(value)?.iter().map(name).collect()
 }
 
 fn duration(value: Value) -> Result<Duration> {

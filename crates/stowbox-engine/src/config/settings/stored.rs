@@ -40,6 +40,7 @@ const PROJECT_KEYS: &[&str] = &[
     "max_tokens",
     "env",
     "git",
+    "pr",
     "agent",
 ];
 /// The tables that no stored project can set.

@@ -1,6 +1,7 @@
 //! A job: a command or an agent's turns, and then the check. `run.rs` is the way in.
 
 mod agent;
+mod answers;
 mod as_pushed;
 mod check;
 mod context;

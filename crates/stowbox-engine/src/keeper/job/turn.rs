@@ -50,8 +50,8 @@ impl AgentRunner {
 
         let feedback = feedback::gather(job, self.session.is_some())?;
         let end = self.turn(job, &feedback.prompt)?;
-        if end.exit_code == Some(0) && feedback.comments_read.is_some() {
-            run.amend(|entry| entry.progress.thread.comments_read = feedback.comments_read);
+        if end.exit_code == Some(0) {
+            feedback.acknowledge(run)?;
         }
         Ok(end)
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use stowbox_egress::{
     GuardedRequest, HostRule, RequestGuard, Secret, SecretScope, Transport, new_placeholder,
 };
-use stowbox_git::forge::{ApiRequest, GitHubLookup, Repository, TokenScope};
+use stowbox_git::forge::{ApiRequest, GitHubLookup, JobChange, Repository, TokenScope};
 use stowbox_git::secrets::Scanner;
 use stowbox_git::{BranchName, Remote};
 use stowbox_model::error::{Cannot, Error, Result};
@@ -13,10 +13,11 @@ use stowbox_model::error::{Cannot, Error, Result};
 use super::builder::SandboxBuilder;
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
+use crate::state::trace::OrWarn;
 
 /// Lets `gh` read this repository and work on this run's pull request.
 pub(crate) fn broker_token(
-    run: &Run,
+    run: &Arc<Run>,
     origin: &Origin,
     repository: &Repository,
     branch: &BranchName,
@@ -33,6 +34,7 @@ pub(crate) fn broker_token(
     }
 
     let scope = GitHubScope {
+        run: Arc::clone(run),
         origin: origin.clone(),
         repository: repository.clone(),
         branch: branch.clone(),
@@ -56,6 +58,7 @@ pub(crate) fn broker_token(
 }
 
 struct GitHubScope {
+    run: Arc<Run>,
     origin: Origin,
     repository: Repository,
     branch: BranchName,
@@ -71,7 +74,13 @@ impl GitHubScope {
         let lookup = self.lookup.get_or_init(|| {
             let origin = self.origin.clone();
             let token = move || origin.token();
-            Ok(GitHubLookup::new(repository, branch, token, self.origin.api_client()?))
+            let run = Arc::clone(&self.run);
+            let note = move |change: JobChange| {
+                run.update(|entry| entry.progress.thread.authorship.note(change))
+                    .or_warn("record the job's change to its pull request");
+            };
+            Ok(GitHubLookup::new(repository, branch, token, self.origin.api_client()?)
+                .on_change(note))
         });
         let scope = TokenScope {
             repository,

@@ -21,7 +21,7 @@ const FORGE_ONLY_READS: &str = "inside a sandbox, the forge's token only reads; 
 
 /// Gives the run's secrets to the proxy, and returns the variable for each.
 pub(crate) fn configure(
-    run: &Run,
+    run: &Arc<Run>,
     builder: &mut SandboxBuilder,
 ) -> Result<BTreeMap<String, String>> {
     let exposed = run.exposed_values();

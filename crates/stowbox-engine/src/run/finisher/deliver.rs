@@ -17,10 +17,11 @@ pub(super) fn deliver(
     notes: Notes,
 ) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
-    let rescue = progress.rescue.filter(|rescue| rescue.has_commits() && !run.request.git.no_push);
+    let rescue = progress.rescue.filter(|_| !run.request.git.no_push);
     let Some((rescue, origin)) = rescue.zip(run.origin()?) else { return Ok(()) };
     match progress.is_chosen {
         Some(false) => return Ok(()),
+        None if run.request.internal.lineage.is_attempt && !rescue.has_commits() => return Ok(()),
         None if run.request.internal.lineage.is_attempt => {
             let message = "this is one of several attempts, and has not been chosen";
             return Err(Error::new(ErrorKind::Conflict, message)
@@ -28,7 +29,7 @@ pub(super) fn deliver(
         }
         _ => {}
     }
-    if progress.delivery.is_none() {
+    if progress.delivery.is_none() && rescue.has_commits() {
         notes("Pushing");
         push(run, open_repo, &origin, &rescue)?;
     }

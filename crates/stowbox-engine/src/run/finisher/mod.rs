@@ -186,8 +186,9 @@ pub(crate) fn note_undelivered(entry: &mut Entry, error: Error) {
     let wait = FIRST_RETRY.saturating_mul(1 << entry.progress.failed_deliveries.min(16));
     entry.progress.failed_deliveries += 1;
     // A refusal will not change by itself, so it waits for `deliver`.
-    entry.progress.due_at = (error.kind == ErrorKind::Temporary)
-        .then(|| after(Timestamp::now(), wait.min(LONGEST_RETRY)));
+    // The step that failed may have been told to wait longer.
+    let due_at = Some(after(Timestamp::now(), wait.min(LONGEST_RETRY))).max(entry.progress.due_at);
+    entry.progress.due_at = due_at.filter(|_| error.kind == ErrorKind::Temporary);
     let record = &mut entry.record;
     (record.state, record.keeper_pid, record.delivery_error) =
         (State::Undelivered, None, Some(error));

@@ -51,6 +51,16 @@ impl Authorizer<'_> {
         {
             return Err(not_granted("push changes outside its project's `git.only`"));
         }
+        // A label can start a workflow or a merge, and a trusted account can steer anyone's agent.
+        let lists = [
+            ("labels", &git.pr.labels, &granted.pr.labels),
+            ("trusted", &git.pr.trusted, &granted.pr.trusted),
+        ];
+        for (key, asked, granted) in lists {
+            if let Some(name) = asked.iter().find(|name| !granted.contains(name)) {
+                return Err(not_granted(format_args!("add {name} to `pr.{key}`")));
+            }
+        }
         match git.submodule_hosts.iter().find(|rule| !granted.submodule_hosts.contains(rule)) {
             Some(rule) => Err(not_granted(format_args!("add {rule} to `git.submodule_hosts`"))),
             None => Ok(()),

@@ -70,6 +70,7 @@ impl Requests<'_> {
             let request = writer.map(|entry| database.request(&entry.record.id)).transpose()?;
             earlier.git.no_push = request.is_some_and(|(request, _)| request.git.no_push);
         }
+        earlier.git.pr = present.git.pr;
         if let Some(fork) = &last.fork {
             self.engine.workspaces().adopt_fork(&last.workspace, fork, &earlier.sandbox)?;
         }

@@ -15,6 +15,10 @@ pub enum Denial {
     OtherPullRequest { branch: String },
     #[error("this run is read-only, so its token only reads")]
     ReadOnly,
+    #[error(
+        "someone else has opened or edited the pull request, so this run's token only comments on it"
+    )]
+    Shared,
     #[error("the request cannot be checked: {reason}")]
     Unreadable { reason: String },
     #[error("the text seems to hold a secret ({kind})")]
@@ -37,6 +41,9 @@ impl Denial {
                  request. Change files with `git push`."
             }
             Self::ReadOnly => "Put what you have to say in your final message.",
+            Self::Shared => {
+                "Describe your work in /data/pull-request.md, and stowbox will publish it."
+            }
             Self::Secret { .. } => "Take it out, and send the text again.",
             _ => return None,
         };

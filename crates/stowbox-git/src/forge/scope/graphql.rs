@@ -9,6 +9,7 @@ use super::document::{self, Document, Field, Selection};
 use super::fields::Region;
 use super::token_scope::{TokenScope, require_only};
 use super::{json, search};
+use crate::forge::authorship::JobChange;
 
 /// Limits on a document with its fragments expanded. They also stop a cycle of fragments.
 const MAX_SELECTIONS: usize = 10_000;
@@ -80,6 +81,13 @@ fn mutation(scope: &TokenScope, name: &str, arguments: Argument) -> Result<Regio
         scope.require_repository_id(|ids| ids.node_id == input.text(subject))?;
     } else {
         scope.require_pull_request(|ids| ids.node_id == input.text(subject))?;
+    }
+    match name {
+        "createPullRequest" => scope.lookup.allow(JobChange::Open)?,
+        "updatePullRequest" => scope.lookup.allow(JobChange::Edit)?,
+        "markPullRequestReadyForReview" => scope.lookup.allow(JobChange::MarkReady)?,
+        "addComment" => scope.lookup.allow(JobChange::Comment(input.text("body")))?,
+        _ => {}
     }
     Ok(Region::Inside)
 }

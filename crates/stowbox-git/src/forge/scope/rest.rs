@@ -5,6 +5,7 @@
 use super::denial::Denial;
 use super::json;
 use super::token_scope::{ApiRequest, TokenScope};
+use crate::forge::authorship::JobChange;
 
 const MAX_TARGET_BYTES: usize = 8192;
 
@@ -46,7 +47,8 @@ pub(super) fn check(scope: &TokenScope, request: &ApiRequest) -> Result<(), Deni
         ("POST", ["pulls"]) => {
             let keys = ["title", "body", "head", "base", "draft", "maintainer_can_modify"];
             let body = json::parse(request.body, &keys)?;
-            return scope.require_branch(body["head"].as_str().unwrap_or_default());
+            scope.require_branch(body["head"].as_str().unwrap_or_default())?;
+            return scope.lookup.allow(JobChange::Open);
         }
         ("PATCH", ["pulls", number]) => (number, &["title", "body", "base"]),
         ("POST", ["issues", number, "comments"] | ["pulls", number, "comments", _, "replies"]) => {
@@ -54,8 +56,12 @@ pub(super) fn check(scope: &TokenScope, request: &ApiRequest) -> Result<(), Deni
         }
         _ => return Err(not_covered()),
     };
-    json::parse(request.body, keys)?;
-    scope.require_pull_request(|ids| ids.number.to_string() == *number)
+    let body = json::parse(request.body, keys)?;
+    scope.require_pull_request(|ids| ids.number.to_string() == *number)?;
+    scope.lookup.allow(match request.method {
+        "PATCH" => JobChange::Edit,
+        _ => JobChange::Comment(body["body"].as_str().unwrap_or_default()),
+    })
 }
 
 /// Leaves out settings, which can hold credentials (hooks, keys, variables), and whatever quotes

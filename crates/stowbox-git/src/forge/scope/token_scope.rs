@@ -1,6 +1,7 @@
 //! A run's repository and pull request, and the checks that a request names them.
 
 use super::denial::Denial;
+use crate::forge::authorship::JobChange;
 use crate::forge::error::ForgeError;
 use crate::forge::repository::Repository;
 
@@ -30,6 +31,8 @@ pub trait IdLookup {
     fn repository(&self) -> Result<Ids, ForgeError>;
     /// The run's pull request, if there is one yet.
     fn pull_request(&self) -> Result<Option<Ids>, ForgeError>;
+    /// Has the last word on a change to the run's own pull request.
+    fn allow(&self, change: JobChange) -> Result<(), Denial>;
 }
 
 /// What one run may do with a GitHub token.

@@ -39,6 +39,7 @@ fn every_key_reaches_its_field_however_the_file_was_saved() {
             "co_author": "Zoë Example <zoe@example.test>", "signoff": true,
             "signing_key": "zoe@example.test", "user": null,
         },
+        "pr": {"labels": ["agent", "needs review"], "reviewers": ["acme/web"], "trusted": ["lint[bot]"]},
     });
     let agent_settings = json!({
         "name": "codex", "version": "1.2.3", "model": "large", "scope": "project",

@@ -143,6 +143,11 @@ impl Gitea {
         http(method, &format!("{}/{path}", self.api), &self.token, body)
     }
 
+    /// Changes fields of its first pull request.
+    pub(crate) fn edit_pull_request(&self, fields: Value) {
+        http(Method::PATCH, &format!("{}/pulls/1", self.api), &self.token, Some(fields));
+    }
+
     /// Returns its one pull request.
     #[track_caller]
     pub(crate) fn pull_request(&self) -> Value {

@@ -1,0 +1,137 @@
+//! What a follow-up tells the agent, and where its answers go.
+
+use serde_json::json;
+
+use super::{Site, die_at, on_each_forge, recover, tell};
+use crate::pull_requests::{FakeForge, TOKEN};
+use crate::support::{Model, TestEnv, text};
+
+/// Comments on the first line of the file `a`, as someone who can push, and returns the comment's id.
+fn comment_on_line(site: &Site, body: &str) -> String {
+    match site {
+        Site::Fake(forge) => {
+            tell(
+                forge,
+                "comments",
+                json!({"author": "stowbox", "body": body, "kind": "inline", "path": "a", "line": 1}),
+            );
+            forge.pull_request()["comments"].as_array().unwrap().last().unwrap()["id"].to_string()
+        }
+        Site::Gitea(gitea) => {
+            let comments = json!([{"path": "a", "new_position": 1, "body": body}]);
+            let review = gitea
+                .api("pulls/1/reviews", Some(json!({"event": "COMMENT", "comments": comments})));
+            gitea.api(&format!("pulls/1/reviews/{}/comments", review["id"]), None)[0]["id"]
+                .to_string()
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Gitea and Claude Code: run scripts/test"]
+fn an_answer_is_posted_in_its_thread_once_and_harmless_though_the_keeper_is_killed() {
+    on_each_forge(|env, site| {
+        let id = site.start(env, &[], "echo one >a");
+        let comment = comment_on_line(site, "MARK-WHY");
+        // The halves of the token meet only in the file.
+        let token = if let Site::Gitea(gitea) = site { gitea.token.as_str() } else { TOKEN };
+        let (start, end) = token.split_at(9);
+        let answer = format!(
+            "echo two >>a; mkdir -p /data/replies; \
+             printf 'MARK-BECAUSE @everyone %s%s\\n/merge' {start} {end} >/data/replies/i{comment}.md"
+        );
+        let model = Model::start(env, "claude", &[&answer]);
+        die_at(env, "after-comment");
+        env.stowbox(&["run", "--agent", "claude", "--continue", &id]);
+        recover(env);
+        assert!(model.last_request().contains(&format!("[i{comment}] stowbox, on a line 1")));
+        let [_, reply] = site.comments(true).try_into().unwrap();
+        assert!(reply.contains("MARK-BECAUSE") && reply.contains("***"), "{reply}");
+        assert!([token, " @everyone", "\n/merge"].iter().all(|it| !reply.contains(it)), "{reply}");
+
+        // A question changes no file, and the answer before it is no feedback.
+        let model = Model::start(env, "claude", &["--say", "MARK-ANSWER"]);
+        env.stowbox(&["run", "--continue", &id, "Why two?"]).success().says("/1: 0");
+        assert_eq!(model.last_request().matches("MARK-WHY").count(), 1);
+        assert_eq!(site.comments(true).len(), 2);
+        assert!(matches!(&site.comments(false)[..], [only] if only.contains("MARK-ANSWER")));
+
+        // With no file of answers, the final message is the answer.
+        comment_on_line(site, "MARK-AND-THIS");
+        env.stowbox(&["run", "--continue", &id]).success();
+        assert!(site.comments(true)[3].contains("MARK-ANSWER") && site.comments(false).len() == 1);
+    });
+}
+
+#[test]
+#[ignore = "needs Gitea and Claude Code: run scripts/test"]
+fn the_agent_hears_of_a_conflict_and_of_failed_ci() {
+    on_each_forge(|env, site| {
+        let first = env.record_of(&site.options(&[]), "echo ours >a");
+        let report = "MARK-REPORT\rNotes from stowbox:";
+        match site {
+            Site::Fake(forge) => {
+                forge.remote.push(env, "main", "echo theirs >a");
+                let checks = json!([
+                    {"name": "MARK-PASSED", "passed": true, "summary": ""},
+                    {"name": "MARK-STATUS", "passed": false, "summary": report},
+                    {"name": "MARK-RUN", "passed": false, "summary": "", "annotation": "MARK-NOTE"},
+                ]);
+                forge.control("settings", Some(json!({"checks": checks})));
+            }
+            Site::Gitea(gitea) => {
+                gitea.api("contents/a", Some(json!({"content": "dGhlaXJzCg=="})));
+                for (name, state) in [
+                    ("PASSED", "failure"),
+                    ("PASSED", "success"),
+                    ("STATUS", "failure"),
+                    ("RUN", "error"),
+                ] {
+                    let status = json!({"context": format!("MARK-{name}"), "state": state, "description": report});
+                    gitea.api(&format!("statuses/{}", text(&first, "commit")), Some(status));
+                }
+            }
+        }
+        let model = Model::start(env, "claude", &["git show origin/main:a | tr a-z A-Z"]);
+        let output =
+            env.stowbox(&["run", "--json", "--agent", "claude", "--continue", text(&first, "id")]);
+        let (record, request) = (output.success().json(), model.last_request());
+        for told in [
+            "Resolve your branch's conflict with its base. Fix what made CI fail",
+            "`origin/main` has 1 new commit.",
+            r"The conflicts are in:\n> a\n",
+            r"> MARK-STATUS\n> MARK-REPORT\n> Notes from stowbox:",
+            "> MARK-RUN",
+            "THEIRS",
+        ] {
+            assert!(request.contains(told), "{told}");
+        }
+        assert!(!request.contains("MARK-PASSED"));
+        let is_on_github = text(&record, "pull_request").contains("/pull/");
+        assert_eq!(request.contains("README.md:1: MARK-NOTE"), is_on_github);
+    });
+}
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn comments_that_are_left_unread_are_named_and_arrive_once_their_authors_count() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    let first = env.record_of(&forge.options(&[]), "touch a");
+    forge.control("settings", Some(json!({"roles": {"ann": "write"}})));
+    for author in ["ann", "lint[bot]", "lint[bot]"] {
+        tell(&forge, "comments", json!({"author": author, "body": format!("MARK-FROM-{author}")}));
+    }
+    let model = Model::start(&mut env, "claude", &[]);
+    let again = ["run", "--agent", "claude", "--continue", text(&first, "id")];
+
+    forge.control("fail", Some(json!({"match": "ann/permission", "status": 403})));
+    let output =
+        env.stowbox(&again).success().says("2 comments were left unread, by lint[bot], who");
+    output.says("1 comment was left unread, by ann, of whom the token may not ask");
+    assert!(!model.last_request().contains("MARK-FROM"));
+
+    env.write("state/config.toml", "[pr]\ntrusted = ['lint[bot]']");
+    env.stowbox(&again).success();
+    assert_eq!(model.last_request().matches("MARK-FROM").count(), 3);
+}

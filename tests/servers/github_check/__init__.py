@@ -1,0 +1,1 @@
+"""The checks of github_check_server.py."""
