@@ -26,10 +26,15 @@ export async function api(method, path, json) {
   return response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : text;
 }
 
+/** Starts Chromium, which can reach only this machine. */
+export function launchChromium() {
+  const executablePath = execSync("command -v chromium", { encoding: "utf8" }).trim();
+  return chromium.launch({ executablePath, args: ["--disable-quic", OFFLINE] });
+}
+
 /** Runs `test` on a page that is signed in. No script may fail, be blocked or call another site. */
 export async function withDashboard(test) {
-  const executablePath = execSync("command -v chromium", { encoding: "utf8" }).trim();
-  const browser = await chromium.launch({ executablePath, args: ["--disable-quic", OFFLINE] });
+  const browser = await launchChromium();
   const context = await browser.newContext({ viewport: DESKTOP, reducedMotion: "reduce" });
   // The bound only keeps a failure from hanging.
   context.setDefaultTimeout(120_000);
