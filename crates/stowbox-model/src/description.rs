@@ -11,6 +11,8 @@ pub struct SummaryState {
     pub text: Option<String>,
     /// The commit that was saved then.
     pub commit: Option<Oid>,
+    /// The positions of the thread's tasks that no rewind has undone. `None` stands for all.
+    pub tasks: Option<Vec<usize>>,
     /// The latest job, until its work is saved.
     pub job: Option<JobAccount>,
 }

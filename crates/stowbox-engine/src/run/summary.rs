@@ -4,6 +4,7 @@
 //! changes the code and not the file, stowbox adds what it knows of that job. The thread holds a
 //! copy, for the pull request and for a workspace that has lost the file.
 
+use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
 use stowbox_git::forge::Summary;
 use stowbox_git::{CHANGED_FILES, Oid, Rescue, RunRepo};
@@ -18,9 +19,17 @@ use crate::state::trace::OrWarn;
 use crate::state::versioned_file::VersionedFile;
 
 const FILE: &str = "pull-request.md";
-/// Names the thread whose summary the file is.
 const OWNER_FILE: &str = "pull-request.json";
 const MAX_SUBJECTS: usize = 30;
+
+/// What the file is about. It lies beside the file, so that a rewind takes both back. The sandbox can
+/// edit it, and gains only to have fewer issues closed.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Owner {
+    thread: RunId,
+    commit: Option<Oid>,
+    tasks: Option<Vec<usize>>,
+}
 
 /// Makes the file this thread's, before the sandbox starts.
 pub(crate) fn claim(run: &Run) -> Result<()> {
@@ -29,7 +38,7 @@ pub(crate) fn claim(run: &Run) -> Result<()> {
     }
     let (own, is_new_workspace) = run
         .read(|entry| (entry.progress.thread.summary.text.clone(), entry.progress.made_workspace));
-    let is_foreign = owner_file(run)?.read::<RunId>()?.map(|owner| owner != thread(run));
+    let is_foreign = owner_file(run)?.read::<Owner>()?.map(|owner| owner.thread != thread(run));
     if is_foreign == Some(true) {
         data_text::folder(run)?.remove(FILE, true)?;
     }
@@ -47,17 +56,42 @@ pub(crate) fn begin_job(run: &Run, request: &RunRequest) -> Result<()> {
     if run.request.git.repo.is_none() {
         return Ok(());
     }
+    follow_rewind(run)?;
+    let text = read(run)?;
     let job = match request.job.agent {
-        // Every checkpoint that has an agent's file must say whose it is.
-        Some(_) => mark_owner(run).map(|()| JobAccount::Agent(Vec::new()))?,
+        Some(_) => JobAccount::Agent(Vec::new()),
         None => JobAccount::Command(request.public_task().map(str::to_owned)),
     };
-    let text = read(run)?;
     run.amend(|entry| {
-        let state = &mut entry.progress.thread.summary;
+        let (count, state) =
+            (entry.progress.thread.tasks.len(), &mut entry.progress.thread.summary);
+        let tasks = state.tasks.get_or_insert_with(|| (0..count).collect());
+        let has_task = request.job.task.is_some() && !request.git.read_only;
+        let own = count.checked_sub(1).filter(|own| has_task && !tasks.contains(own));
+        tasks.extend(own);
         (state.text, state.job) = (text, Some(job));
     });
-    Ok(())
+    // Every checkpoint that has an agent's file must say whose it is.
+    if request.job.agent.is_some() { mark_owner(run) } else { Ok(()) }
+}
+
+/// Returns the thread's tasks whose work the workspace holds.
+pub(crate) fn standing_tasks(run: &Run) -> Vec<String> {
+    let tasks = run.read(|entry| entry.progress.thread.tasks.clone());
+    match state(run).tasks {
+        Some(standing) => standing.iter().filter_map(|at| tasks.get(*at).cloned()).collect(),
+        None => tasks,
+    }
+}
+
+/// Puts the file back as it was when the job began.
+pub(crate) fn undo_job(run: &Run) -> Result<()> {
+    match state(run).text {
+        _ if run.request.git.repo.is_none() => Ok(()),
+        before if before == read(run)? => Ok(()),
+        Some(before) => write(run, &before),
+        None => Ok(data_text::folder(run)?.remove(FILE, true)?),
+    }
 }
 
 /// Notes the final message of one of an agent's turns.
@@ -98,7 +132,10 @@ pub(crate) fn commit_message(run: &Run) -> Result<String> {
 
 /// Brings the file and the thread's copy up to date with the work that `rescue` has saved.
 pub(crate) fn record(run: &Run, repo: &RunRepo, rescue: &Rescue) -> Result<()> {
-    let SummaryState { text: before, commit: described, job } = state(run);
+    if state(run).job.is_none() {
+        follow_rewind(run)?;
+    }
+    let SummaryState { text: before, commit: described, tasks, job } = state(run);
     let has_changed = rescue.commit.is_some() && rescue.commit != described;
     let found = read(run)?;
     let is_rewritten = found.is_some() && found != before;
@@ -117,13 +154,14 @@ pub(crate) fn record(run: &Run, repo: &RunRepo, rescue: &Rescue) -> Result<()> {
     };
     let scanner = run.scanner()?;
     let text = text.map(|text| scanner.mask(&text));
+    let commit = rescue.commit.clone().or(described);
+    let state = SummaryState { text: text.clone(), commit, tasks, job: None };
+    run.amend(|entry| entry.progress.thread.summary = state);
     match &text {
         Some(text) if found.as_ref() != Some(text) => write(run, text).or_warn("write the summary"),
         Some(_) => mark_owner(run).or_warn("note whose summary it is"),
         None => {}
     }
-    let commit = rescue.commit.clone().or(described);
-    run.amend(|entry| entry.progress.thread.summary = SummaryState { text, commit, job: None });
     Ok(())
 }
 
@@ -187,8 +225,19 @@ fn write(run: &Run, text: &str) -> Result<()> {
 }
 
 fn mark_owner(run: &Run) -> Result<()> {
-    let (file, own) = (owner_file(run)?, thread(run));
-    if file.read::<RunId>()?.as_ref() == Some(&own) { Ok(()) } else { file.write(&own) }
+    let SummaryState { commit, tasks, .. } = state(run);
+    let (file, own) = (owner_file(run)?, Owner { thread: thread(run), commit, tasks });
+    if file.read()?.as_ref() == Some(&own) { Ok(()) } else { file.write(&own) }
+}
+
+fn follow_rewind(run: &Run) -> Result<()> {
+    if let Some(owner) = owner_file(run)?.read::<Owner>()?.filter(|it| it.thread == thread(run)) {
+        run.amend(|entry| {
+            let state = &mut entry.progress.thread.summary;
+            (state.commit, state.tasks) = (owner.commit, owner.tasks);
+        });
+    }
+    Ok(())
 }
 
 fn owner_file(run: &Run) -> Result<VersionedFile> {

@@ -89,7 +89,7 @@ impl<'a> ProjectPaths<'a> {
                 _ if split(folder).1 == b"node_modules" && !has_no_receipts => node,
                 _ => Some(Timestamp::MAX),
             };
-            let end_of = |file: &[u8]| file.ends_with(b".pyc").then_some(Timestamp::MAX).or(end);
+            let end_of = |file: &[u8]| is_tools_own(file).then_some(Timestamp::MAX).or(end);
             found.extend(files.iter().filter_map(|file| Some((*file, end_of(file)?))));
         }
         found
@@ -210,6 +210,13 @@ fn package_of(tool: Tool, path: &[u8]) -> Option<&[u8]> {
         memchr::memchr3(b'/', b'-', b'.', rest).filter(|_| !is_receipt)?
     };
     (!rest.starts_with(b".") && !rest.ends_with(b".pyc")).then_some(&path[..start + length])
+}
+
+/// Returns whether tools write `path` as they run: compiled Python, or `node_modules/.bin` and the
+/// like, which hold no package.
+fn is_tools_own(path: &[u8]) -> bool {
+    let last = memchr::memmem::rfind(path, b"node_modules/");
+    path.ends_with(b".pyc") || last.is_some_and(|at| path[at..].starts_with(b"node_modules/."))
 }
 
 fn is_receipt(tool: Tool, path: &[u8]) -> bool {

@@ -1,9 +1,9 @@
 //! Finds what a job left in the project that no commit will hold, such as a file that git ignores.
 //!
-//! What setup or a package manager installed is not the job's, for as long as it is no newer than
-//! the install.
+//! What setup or a package manager installed is not the job's, unless it has been written since.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use jiff::Timestamp;
 
@@ -21,8 +21,10 @@ const MAX_NAMED_SINGLY: usize = 5;
 /// What a project holds besides its commit and the job's files.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Environment<'a> {
-    /// What setup made, each with the time at which it had ended.
-    pub installed: &'a [(RepoPath, Timestamp)],
+    /// What setup made.
+    pub installed: &'a [RepoPath],
+    /// When setup has run.
+    pub setup_times: &'a [Range<Timestamp>],
     /// Mount points and working directories, which must stay where they are.
     pub fixed: &'a [RepoPath],
     /// The files that running processes have open. The untracked folder around one is theirs.
@@ -39,11 +41,9 @@ impl Project<'_> {
         environment: Environment<'_>,
     ) -> Result<BTreeMap<Vec<u8>, Vec<Vec<u8>>>> {
         let listing = self.git(&["ls-files", "--others", "--directory", "-z"]).run()?;
-        let holds_any = |root: &[u8], paths: &[RepoPath]| {
-            paths.iter().any(|path| is_within(path.as_str().as_bytes(), root))
-        };
+        let is_in_use = |root| environment.open.iter().any(|it| is_within(as_bytes(it), root));
         let roots = records(&listing).map(|path| path.strip_suffix(b"/").unwrap_or(path));
-        let roots: Vec<_> = roots.filter(|root| !holds_any(root, environment.open)).collect();
+        let roots: Vec<_> = roots.filter(|root| !is_in_use(*root)).collect();
         if roots.is_empty() {
             return Ok(BTreeMap::new());
         }
@@ -56,26 +56,24 @@ impl Project<'_> {
             holds_tracked: &|folder| holds(&tracked, folder),
         };
         let by_tools = paths.install_times(&times);
-        let by_setup: BTreeMap<&[u8], Timestamp> = environment
-            .installed
-            .iter()
-            .map(|(path, end)| (path.as_str().as_bytes(), *end))
-            .collect();
-        let setup_end =
-            |path: &[u8]| ancestors(path).chain([path]).filter_map(|it| by_setup.get(it)).max();
+        let made: BTreeSet<_> = environment.installed.iter().map(as_bytes).collect();
+        let is_setups = |path: &[u8]| ancestors(path).chain([path]).any(|it| made.contains(it));
         let injected = policy.injected.iter().map(|file| &file.path);
-        let made = environment.installed.iter().map(|(path, _)| path);
-        let fixed: Vec<_> = injected.chain(made).chain(environment.fixed).cloned().collect();
-        let fixed_files: BTreeSet<_> = fixed.iter().map(|path| path.as_str().as_bytes()).collect();
-        let stays = |file: &[u8]| {
-            fixed_files.contains(file)
-                || times.newest(file) <= by_tools.get(file).max(setup_end(file)).copied()
+        let fixed = injected.chain(environment.installed).chain(environment.fixed);
+        let fixed: BTreeMap<_, _> = fixed.map(|path| (as_bytes(path).to_vec(), ())).collect();
+        let is_installed = |file: &[u8], time| {
+            by_tools.get(file).is_some_and(|end| time <= *end)
+                || (is_setups(file) && environment.setup_times.iter().any(|it| it.contains(&time)))
         };
+        let stays = |file: &[u8]| {
+            fixed.contains_key(file) || times.newest(file).is_some_and(|it| is_installed(file, it))
+        };
+        let holds_fixed = |root: &[u8]| fixed.contains_key(root) || holds(&fixed, root);
 
         let mut work = BTreeMap::new();
         for root in roots {
             let (staying, own): (Vec<_>, Vec<_>) = times.within(root).partition(|it| stays(it));
-            if staying.is_empty() && setup_end(root).is_none() && !holds_any(root, &fixed) {
+            if staying.is_empty() && !is_setups(root) && !holds_fixed(root) {
                 let name = if own.len() <= MAX_NAMED_SINGLY { own } else { Vec::new() };
                 work.insert(root.to_vec(), name.into_iter().cloned().collect());
             } else {
@@ -86,4 +84,8 @@ impl Project<'_> {
         }
         Ok(work)
     }
+}
+
+fn as_bytes(path: &RepoPath) -> &[u8] {
+    path.as_str().as_bytes()
 }

@@ -141,17 +141,27 @@ fn a_follow_ups_commit_says_only_what_is_new() {
 }
 
 #[test]
-fn a_rewind_takes_the_description_back() {
+fn a_rewind_takes_the_description_back_and_the_issue_that_the_undone_task_closed() {
     let scene = Scene::new();
-    let first = scene.start(&[], &format!("touch a; {}", describing(r"Add a\n\nOnly a.")));
-    scene.follow(&first, &[], &format!("touch b; {}", describing(r"Add a and b\n\nBoth.")));
+    let script = format!("touch a; {}", describing(r"Add a\n\nOnly a."));
+    let first = scene.start(&["--task", "Fixes #1"], &script);
+    let script = format!("touch b; {}", describing(r"Add a and b\n\nBoth."));
+    scene.follow(&first, &["--task", "Fixes #2"], &script);
+    assert!(scene.shown().1.contains("Both.\n\nFixes #1\nFixes #2\n"));
+
     scene.env.stowbox(&["rewind", text(&first, "workspace"), text(&first, "checkpoint")]).success();
-    scene.follow(&first, &[], "touch c");
+    scene.follow(&first, &["--task", "Only look"], "true");
     let (title, body) = scene.shown();
-    assert!(
-        title == "Add a" && body.contains("Only a.") && !body.contains("Both."),
-        "{title} {body}"
-    );
+    assert!(title == "Add a" && body.contains("Only a.\n\nFixes #1\n\n---"), "{title} {body}");
+}
+
+#[test]
+fn a_read_only_run_leaves_the_description_as_it_was() {
+    let scene = Scene::new();
+    let first = scene.start(&[], &format!("touch a; {}", describing("Add a")));
+    scene.follow(&first, &["--read-only"], &describing("A review"));
+    scene.follow(&first, &[], "touch b");
+    assert_eq!(scene.shown().0, "Add a");
 }
 
 #[test]

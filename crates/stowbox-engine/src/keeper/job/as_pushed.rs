@@ -47,8 +47,9 @@ fn match_commit(job: &JobRunner, repo: &RunRepo, git: &dyn GitSandbox) -> Result
     let mounts = run.request.sandbox.mounts.iter().map(|mount| &*mount.target);
     let fixed: Vec<_> = mounts.chain([&*running.cwd]).filter_map(in_project).collect();
     let open: Vec<_> = open_files(job).iter().filter_map(|path| in_project(path)).collect();
-    let installed = open_results(run)?.install_times();
-    let environment = Environment { installed: &installed, fixed: &fixed, open: &open };
+    let setup = open_results(run)?;
+    let (installed, setup_times) = (&setup.installed(), setup.times());
+    let environment = Environment { installed, setup_times, fixed: &fixed, open: &open };
     let preview = repo.preview(git, &run.policy()?, environment)?;
     if !preview.differences.is_empty() {
         running.checkpoints.take_due(run, "before the check of run")?;

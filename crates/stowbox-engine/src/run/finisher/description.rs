@@ -6,6 +6,7 @@ use stowbox_model::description::{CheckState, Verdict};
 use stowbox_model::error::Result;
 
 use crate::run::handle::Run;
+use crate::run::summary;
 
 /// `incomplete_reason` says why the pull request is a draft.
 pub(super) fn of(run: &Run, incomplete_reason: Option<&str>) -> Result<Description> {
@@ -14,7 +15,7 @@ pub(super) fn of(run: &Run, incomplete_reason: Option<&str>) -> Result<Descripti
     let check = thread.check.as_ref().zip(checked.as_ref());
     let summary = RunSummary {
         summary: thread.summary.text.as_deref().unwrap_or_default(),
-        tasks: &thread.tasks,
+        tasks: &summary::standing_tasks(run),
         run_id: run.id.as_str(),
         draft_reason: incomplete_reason,
         check: check.map(|(CheckState { command, .. }, (commit, verdict))| CheckResult {

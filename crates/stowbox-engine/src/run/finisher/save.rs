@@ -74,6 +74,7 @@ fn checkpoint_and_rescue(run: &Run, progress: &RunProgress, notes: Notes) -> Res
 fn checkpoint_and_undo(run: &Run, before: &str) -> Result<Touched> {
     checkpoint(run, "end of run")?;
     run.effect("undo", || history::undo_project(run, before))?;
+    summary::undo_job(run)?;
     checkpoint(run, "end of read-only run").map(|()| Touched::HomeOrData)
 }
 

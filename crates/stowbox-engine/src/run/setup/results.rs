@@ -3,6 +3,8 @@
 //! The sandbox can edit this file. The most that it gains is to have its own setup skipped.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,10 @@ use stowbox_model::error::Result;
 use super::inputs::ProjectFolder;
 use super::plan::SetupStep;
 use crate::state::versioned_file::VersionedFile;
+
+/// Files get their times from a clock that lags by up to this much.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+const MAX_TIMES: usize = 200;
 
 /// The untracked paths of a project. A folder stands for all that it holds.
 pub(crate) type UntrackedPaths = BTreeSet<String>;
@@ -26,6 +32,9 @@ struct StoredResults {
     steps: BTreeMap<String, StepResult>,
     /// A step that began and has not ended, and what was untracked before it.
     begun: Option<(String, UntrackedPaths)>,
+    /// When steps have run, oldest first. A file that was written in between is a job's.
+    #[serde(default)]
+    times: Vec<Range<Timestamp>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -34,9 +43,6 @@ struct StepResult {
     fingerprint: Option<String>,
     /// The paths that it made, each with the number of entries that it left there.
     made: BTreeMap<String, usize>,
-    /// When it last ended. A later write to what it made is a job's.
-    #[serde(default)]
-    ended_at: Option<Timestamp>,
 }
 
 impl SetupResults {
@@ -46,21 +52,21 @@ impl SetupResults {
 
     /// Returns all that any step has made.
     pub(crate) fn installed(&self) -> Vec<RepoPath> {
-        self.install_times().into_iter().map(|(path, _)| path).collect()
+        let made = self.state.steps.values().flat_map(|result| result.made.keys());
+        made.filter_map(|path| RepoPath::new(path).ok())
+            .filter(|path| path.as_str() != ".")
+            .collect()
     }
 
-    /// Returns all that any step has made, each with the time by which the step had ended.
-    pub(crate) fn install_times(&self) -> Vec<(RepoPath, Timestamp)> {
-        let made = self.state.steps.values().flat_map(|StepResult { made, ended_at, .. }| {
-            let paths = made.keys().filter_map(|path| RepoPath::new(path).ok());
-            paths.map(|path| (path, ended_at.unwrap_or(Timestamp::MAX)))
-        });
-        made.filter(|(path, _)| path.as_str() != ".").collect()
+    /// Returns when steps have run. Where that was not recorded, it may have been at any time.
+    pub(crate) fn times(&self) -> &[Range<Timestamp>] {
+        const ALWAYS: &Range<Timestamp> = &(Timestamp::MIN..Timestamp::MAX);
+        if self.state.times.is_empty() { std::slice::from_ref(ALWAYS) } else { &self.state.times }
     }
 
     /// Says whether the step's inputs are unchanged, and all that it made is still there.
     pub(crate) fn is_current(&self, step: &SetupStep, project: &ProjectFolder) -> bool {
-        self.state.steps.get(&step.name).is_some_and(|StepResult { fingerprint, made, .. }| {
+        self.state.steps.get(&step.name).is_some_and(|StepResult { fingerprint, made }| {
             made.iter().all(|(path, count)| project.count(path) >= Some(*count))
                 && *fingerprint == Some(self.fingerprint(step, project))
         })
@@ -77,6 +83,11 @@ impl SetupResults {
         result.fingerprint = None;
         result.made.extend(step.output.iter().map(|path| (path.display().to_string(), 0)));
         self.state.begun = Some((step.name.clone(), untracked));
+        let times = &mut self.state.times;
+        times.push(Timestamp::now() - CLOCK_TICK..Timestamp::MAX);
+        times.drain(..times.len().saturating_sub(MAX_TIMES));
+        // An archive's files come with old times.
+        times[0].start = Timestamp::MIN;
         self.file.write(&self.state)
     }
 
@@ -91,8 +102,10 @@ impl SetupResults {
         project: &ProjectFolder,
     ) -> Result<()> {
         let Some((name, before)) = self.state.begun.take() else { return Ok(()) };
-        let StepResult { made, ended_at, .. } = self.state.steps.entry(name).or_default();
-        *ended_at = Some(Timestamp::now());
+        if let Some(latest) = self.state.times.last_mut() {
+            latest.end = Timestamp::now();
+        }
+        let made = &mut self.state.steps.entry(name).or_default().made;
         let paths: UntrackedPaths =
             untracked.difference(&before).chain(made.keys()).cloned().collect();
         let is_outermost = |path: &&String| {
