@@ -147,8 +147,18 @@ pub(crate) fn record(run: &Run, repo: &RunRepo, rescue: &Rescue) -> Result<()> {
             let title = repo.subjects_up_to(tip)?.into_iter().next().unwrap_or_default();
             Some(Summary { title, ..Summary::parse(&text) }.to_string())
         }
-        (Some(text), _) if is_rewritten || account == Summary::default() => Some(text),
-        (Some(text), _) => Some(with_follow_up(&text, account, job.as_ref())),
+        (Some(text), Some(tip)) if has_changed && !is_rewritten => {
+            let step = match &job {
+                _ if account.title.is_empty() => {
+                    list(&new_subjects(repo, described.as_ref(), tip)?)
+                }
+                // An agent's title is taken from its message, and a command's stands apart.
+                Some(JobAccount::Command(Some(task))) => task.clone(),
+                _ => account.body,
+            };
+            Some(with_follow_up(&text, &step))
+        }
+        (Some(text), _) => Some(text),
         (None, Some(tip)) => Some(first_summary(run, repo, tip, account)?.to_string()),
         (None, None) => None,
     };
@@ -173,15 +183,25 @@ fn account_of(job: Option<&JobAccount>) -> Summary {
     }
 }
 
-fn with_follow_up(text: &str, account: Summary, job: Option<&JobAccount>) -> String {
+fn with_follow_up(text: &str, step: &str) -> String {
     let mut summary = Summary::parse(text);
-    summary.append("### Follow-up");
-    // An agent's title is taken from its message, and a command's stands apart.
-    if matches!(job, Some(JobAccount::Command(_))) {
-        summary.append(&account.title);
+    if !step.is_empty() {
+        summary.append(&format!("### Follow-up\n\n{step}"));
     }
-    summary.append(&account.body);
     summary.to_string()
+}
+
+/// Returns the subjects that `tip` has and the `described` commit lacks.
+fn new_subjects(repo: &RunRepo, described: Option<&Oid>, tip: &Oid) -> Result<Vec<String>> {
+    // A commit that was never pushed need not be in this run's repository.
+    let known = described.and_then(|it| repo.subjects_up_to(it).ok()).unwrap_or_default();
+    let mut subjects = repo.subjects_up_to(tip)?;
+    subjects.retain(|subject| !known.contains(subject));
+    Ok(subjects)
+}
+
+fn list(subjects: &[String]) -> String {
+    subjects.iter().take(MAX_SUBJECTS).flat_map(|subject| ["- ", subject, "\n"]).collect()
 }
 
 /// Sums up a branch that has no summary, from the job's `account`, the commits and the template.
@@ -194,8 +214,7 @@ fn first_summary(run: &Run, repo: &RunRepo, tip: &Oid, account: Summary) -> Resu
     let title = own.or(subjects.first().cloned()).unwrap_or_default();
     let mut summary = Summary { title, body: String::new() };
     if subjects.len() > 1 && (!is_whole || account.body.is_empty()) {
-        let items = subjects.iter().take(MAX_SUBJECTS).map(|subject| format!("- {subject}\n"));
-        summary.append(&String::from_iter(items));
+        summary.append(&list(&subjects));
     }
     summary.append(&account.body);
     summary.append(&repo.pull_request_template()?.unwrap_or_default());

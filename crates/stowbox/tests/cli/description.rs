@@ -137,7 +137,7 @@ fn a_follow_ups_commit_says_only_what_is_new() {
             "fix(cart): update c and d"
         ]
     );
-    assert!(scene.shown().1.contains("Adds a.\n\nAdds b.\n"));
+    assert!(scene.shown().1.contains("Adds b.\n\n### Follow-up\n\n- fix(cart): update c and d\n"));
 }
 
 #[test]

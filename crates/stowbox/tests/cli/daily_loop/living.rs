@@ -43,7 +43,7 @@ fn each_task_is_checkpointed_and_delivered_while_servers_stay_warm() {
     assert_eq!((&last["pull_request"], &last["pushed"]), (&first["pull_request"], &json!(true)));
     assert_eq!(
         (&forge.pull_request()["title"], &forge.pull_request()["draft"]),
-        (&json!("MARK-FIRST"), &json!(false))
+        (&json!("Update fetched"), &json!(false))
     );
     env.assert_nothing_left();
 }

@@ -55,10 +55,7 @@ fn an_ordinary_user_builds_it_every_tool_runs_and_claude_code_does_the_main_job(
     let (record, copy) = (output.success().json(), gitea.copy(&env));
     let branch = text(&record, "branch");
     assert_eq!(gitea.pull_request()["html_url"], record["pull_request"]);
-    assert_eq!(
-        copy.git(&env, &format!("log --format=%s main..{branch}")),
-        "fix the login bug\nFix"
-    );
+    assert_eq!(copy.git(&env, &format!("log --format=%s main..{branch}")), "Update notes.txt\nFix");
     assert_eq!(copy.files(&env, branch), ["README.md", "login.txt", "notes.txt"]);
     assert_eq!(copy.file(&env, branch, "login.txt"), "/opt/node/bin/node");
     let history = env.stowbox(&["history", "demo"]).success().stdout();
