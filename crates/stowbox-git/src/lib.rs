@@ -3,6 +3,7 @@
 //! A run with a repository goes through these calls:
 //!
 //! 1. [`RunRepo::create`] refreshes the remote's mirror and makes the run's own repository.
+//!    [`RunRepo::join_thread`] tells it which commits on the branch are its own.
 //! 2. [`RunRepo::check_out`] fills an empty project; [`RunRepo::resume`] takes up a used one.
 //!    Both bring in submodules and LFS content, and leave [`RunRepo::warnings`] where they cannot.
 //! 3. [`SandboxConfig`] points the project's `origin` at a [`Gateway`], which checks each push.
@@ -16,12 +17,12 @@
 //! A module uses only those listed before it. The modules in a folder form no cycle either.
 //!
 //! 1. Data and parsing: `error`, `names`, `text`, `repo_path`, `refs`, `tree`, `gitdir`, `remote`,
-//!    `report`, `byproducts`, `ci`, `secrets`, `policy`, `commit_rules`.
+//!    `report`, `branch_history`, `byproducts`, `ci`, `secrets`, `policy`, `commit_rules`.
 //! 2. Running git and calling forges: `process`, `git_sandbox`, `forge`, `host`, `user`, `user_checkout`,
 //!    `mirror`, `fork`.
 //! 3. The run's repository: `state_file`, `repo`.
 //! 4. Operations on that repository: `objects`, `trust`, `submodule`, `lfs`, `rewrite`, `validate`,
-//!    `push`, `patch`, `local_secrets`, `conventions`, `base_drift`.
+//!    `follow`, `push`, `patch`, `local_secrets`, `conventions`, `base_drift`.
 //! 5. The phases of a run: `checkout`, `rescue`, `resume`, `gateway`, `sandbox_config`, `in_place`.
 //!
 //! Invariant: once an agent has had a `.git`, git runs on it only in a [`GitSandbox`].
@@ -29,12 +30,14 @@
 #![forbid(unsafe_code)]
 
 mod base_drift;
+mod branch_history;
 mod byproducts;
 mod checkout;
 mod ci;
 mod commit_rules;
 mod conventions;
 mod error;
+mod follow;
 pub mod forge;
 mod fork;
 mod gateway;
@@ -71,6 +74,7 @@ mod user_checkout;
 mod validate;
 
 pub use base_drift::BaseDrift;
+pub use branch_history::{BranchHistory, OtherThreads};
 pub use byproducts::{Byproducts, Step};
 pub use checkout::{Checkout, init_project};
 pub use commit_rules::{CommitRules, SigningKey};

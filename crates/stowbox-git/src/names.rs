@@ -33,6 +33,15 @@ impl BranchName {
         Self(format!("stowbox/{}-{}", slug(task, "task"), slug(suffix, "0")))
     }
 
+    /// Returns `stowbox-REST` for a name from [`Self::for_task`], which cannot stand beside a branch
+    /// named `stowbox`.
+    pub(crate) fn without_folder(&self) -> Option<Self> {
+        let rest = self.0.strip_prefix("stowbox/").filter(|rest| !rest.contains('/'))?;
+        let (_, id) = rest.rsplit_once('-')?;
+        let is_generated = id.len() >= 4 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+        is_generated.then(|| Self(format!("stowbox-{rest}")))
+    }
+
     /// Returns the name as text.
     pub fn as_str(&self) -> &str {
         &self.0

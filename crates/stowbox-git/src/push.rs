@@ -4,11 +4,9 @@
 //! Delivery is confirmed by listing the remote, not by the push's response, so a lost response or a
 //! repeated push is harmless.
 
-use std::io;
-
 use crate::git_sandbox::pipe;
 use crate::host::transport_error;
-use crate::process::{Output, Runnable};
+use crate::process::Output;
 use crate::refs::Refs;
 use crate::state_file::{Alternate, Progress};
 use crate::{Branch, BranchName, Delivery, Diverted, Error, Oid, Rescue, Result, RunRepo};
@@ -25,18 +23,21 @@ const NO_HOOKS_RECEIVER: &str = "git -c receive.denyCurrentBranch=refuse -c core
     -c core.fsmonitor=false -c core.alternateRefsCommand=true -c receive.autogc=false receive-pack";
 
 impl RunRepo {
-    /// Delivers what a rescue gathered, without force. With no commits, it asks the remote nothing.
+    /// Delivers what a rescue gathered. With no commits, it asks the remote nothing.
     ///
-    /// If others pushed to the run's branch, the work is merged on top; where that fails, it goes
-    /// to a side branch. After an error that [is temporary](Error::is_temporary), call it again.
+    /// The work replaces the thread's own commits that it lacks, and is merged with other people's.
+    /// If those conflict, it goes to a side branch. After an error that
+    /// [is temporary](Error::is_temporary), call it again.
     pub fn push(&self, rescue: &Rescue) -> Result<Delivery> {
         if !rescue.has_commits() {
             return Ok(Delivery::default());
         }
         let mut progress = self.progress();
         let mut refs = self.refs()?;
+        let mut may_force = !self.is_on_default_branch()?;
         for _ in 0..ROUNDS {
-            let delivery = self.choose_branches(rescue, &refs, &progress)?;
+            self.observe(&refs, &mut progress.history)?;
+            let delivery = self.choose_branches(rescue, &refs, &progress, may_force)?;
             let wanted: Vec<_> = delivery.head.iter().chain(&delivery.side_branches).collect();
             let held =
                 |refs: &Refs, branch: &Branch| refs.branch(&branch.name) == Some(&branch.commit);
@@ -52,14 +53,19 @@ impl RunRepo {
                 Err(error) => return Err(sent.err().unwrap_or(error)),
             };
             if wanted.iter().all(|branch| held(&listing.refs, branch)) {
-                self.note_pushed(refs, &wanted)?;
+                self.note_pushed(refs, &wanted, &mut progress)?;
                 if delivery.diverted.is_none() && rescue.commit.is_some() {
                     progress.delivered.clone_from(&rescue.commit);
-                    self.save(&progress)?;
                 }
+                self.save(&progress)?;
                 return Ok(delivery);
             }
             if wanted.iter().all(|b| listing.refs.branch(&b.name) == refs.branch(&b.name)) {
+                // A remote that forbids force gets a commit that takes the changes back.
+                if matches!(sent, Err(Error::Rejected { .. })) && self.forces(&updates, &refs)? {
+                    may_force = false;
+                    continue;
+                }
                 sent?;
                 break;
             }
@@ -78,83 +84,48 @@ impl RunRepo {
         rescue: &Rescue,
         refs: &Refs,
         progress: &Progress,
+        may_force: bool,
     ) -> Result<Delivery> {
         let branch = &self.source().branch;
         let mut delivery = Delivery::default();
         for side in &rescue.side_branches {
             delivery.side_branches.push(self.choose_side_branch(&side.name, &side.commit, refs)?);
         }
-        let Some(commit) = &rescue.commit else { return Ok(delivery) };
-        delivery.head = self.advance(branch, commit, refs)?;
-        let (None, Some(tip)) = (&delivery.head, refs.branch(branch)) else { return Ok(delivery) };
-
-        let continued = self.source().continued_from.as_ref().filter(|_| !progress.behind);
-        let (diverted, label) = match progress.delivered.as_ref().or(continued) {
-            Some(earlier) if !self.contains(commit, earlier)? => (Diverted::Rewound, "rewound"),
-            _ => match self.merge(tip, commit)? {
-                Some(merge) => {
-                    let rewritten = self.apply_commit_rules(&[&merge], refs, progress)?;
-                    let commit = rewritten.replacement(&merge).clone();
-                    delivery.head = Some(Branch { name: branch.clone(), commit });
-                    return Ok(delivery);
-                }
-                None => (Diverted::Conflict, "rescue"),
-            },
-        };
-        delivery.head = Some(self.choose_side_branch(&branch.side(label), commit, refs)?);
-        delivery.diverted = Some(diverted);
+        let Some(work) = &rescue.commit else { return Ok(delivery) };
+        delivery.head = Some(match self.follow(work, refs, &progress.history, may_force)? {
+            Some(commit) if commit == *work => Branch { name: branch.clone(), commit },
+            Some(made) => {
+                let rewritten = self.apply_commit_rules(&[&made], refs, progress)?;
+                Branch { name: branch.clone(), commit: rewritten.replacement(&made).clone() }
+            }
+            None => {
+                delivery.diverted = Some(Diverted::Conflict);
+                self.choose_side_branch(&branch.side("rescue"), work, refs)?
+            }
+        });
         Ok(delivery)
     }
 
-    /// Returns the tip that `name` has once it contains `commit`, or `None` if the two have
-    /// diverged.
-    fn advance(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Option<Branch>> {
+    /// Returns `name` with a tip that contains `commit`, or another name if the two have diverged.
+    fn choose_side_branch(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Branch> {
         let commit = match refs.branch(name) {
             None => commit,
             Some(tip) if self.contains(commit, tip)? => commit,
             Some(tip) if self.contains(tip, commit)? => tip,
-            Some(_) => return Ok(None),
+            Some(_) => {
+                let name = BranchName::new(format!("{name}-{}", commit.short()))?;
+                return self.choose_side_branch(&name, commit, refs);
+            }
         };
-        Ok(Some(Branch { name: name.clone(), commit: commit.clone() }))
+        Ok(Branch { name: name.clone(), commit: commit.clone() })
     }
 
-    fn choose_side_branch(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Branch> {
-        match self.advance(name, commit, refs)? {
-            Some(branch) => Ok(branch),
-            None => self.choose_side_branch(
-                &BranchName::new(format!("{name}-{}", commit.short()))?,
-                commit,
-                refs,
-            ),
-        }
-    }
-
-    /// Merges `ours` onto `theirs`. Gives `None` for a conflict, and with a git older than 2.38.
-    fn merge(&self, theirs: &Oid, ours: &Oid) -> Result<Option<Oid>> {
-        let (theirs, ours) = (theirs.as_str(), ours.as_str());
-        let merged = self.git(&["merge-tree", "--write-tree", theirs, ours]).output(io::empty())?;
-        let Some(tree) = Oid::parse(&merged.stdout).filter(|_| merged.code == 0) else {
-            return Ok(None);
-        };
-        let commit = self.git(&["commit-tree", tree.as_str(), "-p", theirs, "-p", ours]);
-        let commit =
-            self.spec.identity.variables().iter().fold(commit, |call, (k, v)| call.env(k, v));
-        commit
-            .oid(format!("Merge the run's work into {}\n", self.source().branch).as_bytes())
-            .map(Some)
-    }
-
-    /// Returns the commit that no push to `branch` may drop: the newest tip that this run did not
-    /// send.
-    pub(crate) fn protected_tip<'a>(
-        branch: &BranchName,
-        refs: &'a Refs,
-        progress: &'a Progress,
-    ) -> Option<&'a Oid> {
-        match (refs.branch(branch)?, progress.branches.get(branch)) {
-            (tip, Some(pushes)) if pushes.sent.contains(tip) => pushes.protected_tip.as_ref(),
-            (tip, _) => Some(tip),
-        }
+    /// Returns whether any of `updates` is not a fast-forward.
+    fn forces(&self, updates: &[&Branch], refs: &Refs) -> Result<bool> {
+        updates.iter().try_fold(false, |found, update| match refs.branch(&update.name) {
+            Some(tip) if !found => Ok(!self.contains(&update.commit, tip)?),
+            _ => Ok(found),
+        })
     }
 
     /// Pushes each branch with a lease on its tip in `refs`, and returns the remote's messages.
@@ -164,11 +135,14 @@ impl RunRepo {
         refs: &Refs,
         progress: &mut Progress,
     ) -> Result<Vec<String>> {
-        for Branch { name, commit } in updates {
-            let protected_tip = Self::protected_tip(name, refs, progress).cloned();
-            let pushes = progress.branches.entry(name.clone()).or_default();
-            pushes.protected_tip = protected_tip;
-            pushes.sent.insert(commit.clone());
+        for update in updates {
+            self.note_update(update, refs, &mut progress.history)?;
+            progress
+                .branches
+                .entry(update.name.clone())
+                .or_default()
+                .sent
+                .insert(update.commit.clone());
         }
         self.save(progress)?;
 
@@ -223,9 +197,15 @@ impl RunRepo {
     }
 
     /// Records branches that the remote is known to hold, without fetching them back.
-    pub(crate) fn note_pushed(&self, mut refs: Refs, branches: &[&Branch]) -> Result<()> {
+    pub(crate) fn note_pushed(
+        &self,
+        mut refs: Refs,
+        branches: &[&Branch],
+        progress: &mut Progress,
+    ) -> Result<()> {
         refs.0.extend(branches.iter().map(|branch| (branch.name.to_ref(), branch.commit.clone())));
-        self.set_refs(&refs)
+        self.set_refs(&refs)?;
+        self.observe(&refs, &mut progress.history).map(drop)
     }
 
     fn push_error(&self, output: &Output) -> Error {

@@ -75,11 +75,11 @@ impl RunRepo {
         fs::create_dir_all(dir).at(dir)?;
         mirror.add_borrower(dir)?;
         listing.refs = mirror.update(git, &remote, &listing)?;
+        let branch = usable_name(&listing.refs, branch)?;
         if let Some(fork) = &fork {
             let branches = ForkBranches { git, fork, branch: &branch };
             branches.fetch(&mirror, &mut listing.refs, &branches.list()?)?;
         }
-        check_no_clash(&listing.refs, &branch)?;
 
         let (base_branch, base_commit) = match base {
             None => default_base(&listing)
@@ -302,15 +302,17 @@ impl RunRepo {
     }
 }
 
-/// Refuses `a/b` beside `a`, which git cannot store, before the job runs and not at the push.
-pub(crate) fn check_no_clash(refs: &Refs, branch: &BranchName) -> Result<()> {
+/// Refuses `a/b` beside `a`, which git cannot store, before the job runs and not at the push. A
+/// generated name gets another prefix instead.
+pub(crate) fn usable_name(refs: &Refs, branch: BranchName) -> Result<BranchName> {
     let below = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
     let name = branch.as_str();
     match refs.under("refs/heads/").find(|(other, _)| below(name, other) || below(other, name)) {
-        Some((other, _)) => {
-            Err(Error::BranchClash { branch: branch.to_string(), other: other.into() })
-        }
-        None => Ok(()),
+        Some((other, _)) => match branch.without_folder() {
+            Some(renamed) => usable_name(refs, renamed),
+            None => Err(Error::BranchClash { branch: branch.to_string(), other: other.into() }),
+        },
+        None => Ok(branch),
     }
 }
 

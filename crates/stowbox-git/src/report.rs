@@ -208,21 +208,19 @@ pub struct Delivery {
     pub side_branches: Vec<Branch>,
 }
 
-/// Why work could not go on the run's branch without force. It displays as a clause.
+/// Why work could not go on the run's branch. It displays as a clause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Diverted {
     /// Commits on the branch that the work does not build on conflict with it.
+    #[serde(alias = "rewound")]
     Conflict,
-    /// The work does not build on what was pushed before.
-    Rewound,
 }
 
 impl fmt::Display for Diverted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Conflict => "it conflicts with other commits on the run's branch",
-            Self::Rewound => "the work was rewound to before a push to the run's branch",
         })
     }
 }

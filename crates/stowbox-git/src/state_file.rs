@@ -14,7 +14,11 @@ use serde::{Deserialize, Serialize};
 use crate::error::At;
 use crate::mirror::Mirror;
 use crate::names::Format;
-use crate::{BranchName, Error, Identity, Oid, Reason, Remote, Rescue, Result, Withheld};
+use crate::refs::Refs;
+use crate::{
+    BranchHistory, BranchName, Error, Identity, Oid, OtherThreads, Reason, Remote, Rescue, Result,
+    Withheld,
+};
 
 const VERSION: u32 = 1;
 const FILE: &str = "stowbox.json";
@@ -127,8 +131,18 @@ pub(crate) struct Progress {
     pub(crate) pushed_head: Option<Oid>,
     /// The tips of the branches and stashes that earlier runs left in the project.
     pub(crate) inherited: BTreeSet<Oid>,
-    /// A resumed project could not merge the remote's commits.
-    pub(crate) behind: bool,
+    #[serde(default)]
+    pub(crate) history: BranchHistory,
+    /// The branch's tip, if the base had merged it when the run began.
+    #[serde(default)]
+    pub(crate) merged_tip: Option<Oid>,
+    /// The base had merged the branch when the run began, whether or not the remote still had it.
+    #[serde(skip)]
+    pub(crate) was_merged: bool,
+    #[serde(skip)]
+    pub(crate) hidden: Option<Hidden>,
+    #[serde(skip)]
+    pub(crate) other_threads: OtherThreads,
     pub(crate) branches: BTreeMap<BranchName, Pushes>,
     /// The newest of the project's commits that the run's branch is known to have received.
     pub(crate) delivered: Option<Oid>,
@@ -147,14 +161,28 @@ pub(crate) struct Progress {
     pub(crate) warnings: Vec<String>,
 }
 
+impl Progress {
+    /// Returns the tip of `branch`, which is the run's, as the sandbox sees it.
+    pub(crate) fn shown_tip<'a>(&'a self, branch: &BranchName, refs: &'a Refs) -> Option<&'a Oid> {
+        let tip = refs.branch(branch)?;
+        Some(self.hidden.as_ref().filter(|it| it.tip == *tip).map_or(tip, |it| &it.shown))
+    }
+}
+
 /// This run's pushes to one branch.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Pushes {
     /// Every tip that was sent, whether or not the remote answered.
     pub(crate) sent: BTreeSet<Oid>,
-    /// The newest tip that someone else pushed. No push may drop it.
-    #[serde(rename = "floor")]
-    pub(crate) protected_tip: Option<Oid>,
+}
+
+/// Commits on the run's branch that the work is going to replace. The gateway hides them, so that
+/// the agent can push without force, and does not pull them back.
+#[derive(Debug, Clone)]
+pub(crate) struct Hidden {
+    pub(crate) tip: Oid,
+    /// What the sandbox sees while the branch is at `tip`.
+    pub(crate) shown: Oid,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
-use stowbox_git::{Delivery, HookSnapshot, RepoPath, Rescue};
+use stowbox_git::{Delivery, HookSnapshot, OtherThreads, RepoPath, Rescue};
 use stowbox_sandbox::{ProcessId, SubordinateIds};
 
 use super::error::{Error, Result};
@@ -84,6 +84,12 @@ pub struct RunProgress {
     /// What the run's thread has done, in earlier runs too.
     #[serde(flatten)]
     pub thread: ThreadState,
+    /// The last of the thread's tasks is this run's.
+    pub has_added_task: bool,
+    /// The other threads of its workspace.
+    pub other_threads: OtherThreads,
+    /// A later run of the thread delivers the branch, so a retry of this one leaves it alone.
+    pub is_superseded: bool,
 
     /// Every step that needs the workspace is done, so another sandbox may use it.
     #[serde(rename = "is_gathered")]

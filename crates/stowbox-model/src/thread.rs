@@ -1,7 +1,10 @@
 //! What the runs of a thread hand on to one another.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use stowbox_git::forge::{Authorship, CommentCursor, Fork, Reply};
+use stowbox_git::{BranchHistory, BranchName};
 
 use crate::description::{CheckState, SummaryState};
 
@@ -9,6 +12,16 @@ use crate::description::{CheckState, SummaryState};
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ThreadState {
+    /// The thread's one branch, which has its pull request.
+    pub branch: Option<BranchName>,
+    /// Which commits on that branch are its own.
+    pub commits: BranchHistory,
+    /// The side branches that its runs have pushed, and that the remote still has.
+    pub side_branches: BTreeSet<BranchName>,
+    /// The branch of another thread that it builds on, until that is merged.
+    pub stacked_on: Option<BranchName>,
+    /// It was stacked once, so its pull request has to move to the base.
+    pub was_stacked: bool,
     /// The base's tip at the last rescue, which still shows the change once that is merged.
     pub base_commit: Option<stowbox_git::Oid>,
     /// The tasks that the branch has been given.

@@ -48,6 +48,16 @@ pub(super) fn end_step(keeper: &Keeper, running: &RunningSandbox) -> Result<()> 
     byproducts::note_other_writer(&keeper.run)
 }
 
+/// Tells the run's repository that the project has been rewound.
+pub(super) fn note_rewind(keeper: &Keeper, running: &RunningSandbox) -> Result<()> {
+    // That checkpoint may be from the middle of setup or a check.
+    end_step(keeper, running)?;
+    match running.repo {
+        Some(_) => with_project(keeper, running, |repo, git| Ok(repo.note_rewind(git)?)),
+        None => Ok(()),
+    }
+}
+
 /// Takes the check's changes out of the files, so that the next job starts from the last one's work.
 pub(super) fn undo_check(keeper: &Keeper, running: &RunningSandbox) -> Result<()> {
     let run = &keeper.run;

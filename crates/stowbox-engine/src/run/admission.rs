@@ -15,7 +15,7 @@ use super::history::{self, History};
 use super::origin::prepare::prepare;
 use super::queue::{self, QueueDecision};
 use super::workspace::Workspace;
-use super::{agents, limits, owner, secrets};
+use super::{agents, limits, owner, secrets, thread};
 use crate::config::credentials::Credentials;
 use crate::config::exposed::{DetectedSecret, Filters};
 use crate::config::{github_app, host_paths, request_paths, signing_key};
@@ -77,6 +77,8 @@ impl Admission {
         filters.add(credentials.secret_values())?;
         request.job.task =
             request.job.task.as_deref().map(|task| filters.masker.mask(task).into_owned());
+        let database = Database::open(&home)?;
+        thread::adopt_branch(&database, &mut request)?;
         if request.has_git() && request.git.branch.is_none() {
             request.git.branch = Some(request.new_branch(&id, |it| filters.scanner.mask(it)));
         }
@@ -95,7 +97,6 @@ impl Admission {
             progress: RunProgress { keeper: Some(keeper), ..RunProgress::default() },
         };
 
-        let database = Database::open(&home)?;
         owner::check_named(&database, &store, &request)?;
         // With the lock taken first, no sweeper can mistake the new record for a dead keeper's.
         let lock = home.try_lock(Lock::Run(&id))?.ok_or_else(|| {
@@ -145,13 +146,7 @@ impl Admission {
             database.save_workspace(&row)?;
             let sealed =
                 request.needs_credentials().then(|| credentials.seal(&home, &id)).transpose()?;
-            if let Some(earlier) = &request.internal.lineage.continues {
-                let thread = database.entry(earlier)?.record.thread;
-                let latest = database.runs_of_thread(&thread)?.into_iter().next();
-                entry.progress.thread = latest.map(|it| it.progress.thread).unwrap_or_default();
-                entry.record.thread = thread;
-            }
-            entry.progress.thread.tasks.extend(request.job.task.clone());
+            thread::join(database, &mut entry, &request)?;
             on_start(database, &mut entry, &request, &credentials)?;
             database.insert_run(&entry, &request.without_variables(), sealed.as_deref())
         };

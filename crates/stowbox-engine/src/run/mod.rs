@@ -29,6 +29,7 @@ pub(crate) mod setup;
 pub(crate) mod summary;
 #[cfg(test)]
 mod tests;
+pub(crate) mod thread;
 pub(crate) mod trace;
 pub(crate) mod unpushed_patch;
 mod volume_secrets;

@@ -51,6 +51,11 @@ pub(crate) fn claim(run: &Run) -> Result<()> {
     begin_job(run, &run.request)
 }
 
+/// Removes the summary of a change that has been merged.
+pub(crate) fn remove(run: &Run) -> Result<()> {
+    Ok(data_text::folder(run)?.remove(FILE, true)?)
+}
+
 /// Notes how the file reads before `request`'s job can change it.
 pub(crate) fn begin_job(run: &Run, request: &RunRequest) -> Result<()> {
     if run.request.git.repo.is_none() {

@@ -7,6 +7,7 @@ mod http;
 mod in_flight;
 mod lfs;
 mod receive;
+mod refresh;
 mod rewritten;
 mod source;
 mod wire;
@@ -226,11 +227,7 @@ impl Server {
         stream: &TcpStream,
         then: impl FnOnce(Refs) -> io::Result<()>,
     ) -> io::Result<()> {
-        let lock = repo.progress();
-        let listing = rewritten::forget(repo).and_then(|()| repo.list_remote());
-        let refs = listing.and_then(|listing| repo.update(listing));
-        drop(lock);
-        match refs {
+        match repo.refresh_for_sandbox() {
             Ok(refs) => then(refs),
             Err(error) => {
                 refuse(stream, "502 Bad Gateway", &self.policy.show(error.explain().as_bytes()))

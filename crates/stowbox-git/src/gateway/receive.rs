@@ -5,12 +5,13 @@ use std::io::{self, Read};
 use super::in_flight::InFlight;
 use super::rewritten;
 use super::wire::{Command, Push};
+use crate::follow::{Comparison, Unpublished};
 use crate::gitdir;
 use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::state_file::Progress;
 use crate::validate::ContentSource;
-use crate::{Branch, BranchName, Oid, Policy, Reason, Result, RunRepo};
+use crate::{Branch, BranchHistory, BranchName, Oid, Policy, Reason, Result, RunRepo};
 
 /// The limit on the total size of a run's pushes on the host's disk.
 const MAX_RECEIVED: u64 = 2 << 30;
@@ -119,7 +120,9 @@ impl PushHandler<'_> {
         progress: &Progress,
     ) -> Result<Option<String>> {
         let Branch { name, commit } = update;
-        if command.old.as_ref() != refs.branch(name) {
+        let is_runs = *name == self.repo.source().branch;
+        let shown = if is_runs { progress.shown_tip(name, refs) } else { refs.branch(name) };
+        if command.old.as_ref() != shown {
             return Ok(Some(format!("{name} has moved; fetch first")));
         }
         let validation = self.repo.validate(&[&*commit], refs, self.policy, self.source)?;
@@ -141,14 +144,36 @@ impl PushHandler<'_> {
             return Ok(Some(first.to_string()));
         }
         self.apply_commit_rules(commit, refs, progress)?;
-        match RunRepo::protected_tip(name, refs, progress) {
-            Some(protected_tip) if !self.repo.contains(commit, protected_tip)? => {
-                Ok(Some(format!(
-                    "this would drop commits that this run did not push; merge origin/{name} instead"
-                )))
-            }
-            _ => Ok(None),
+        self.history_refusal(update, refs, &progress.history)
+    }
+
+    /// Refuses an update that would undo what someone else did to the branch.
+    fn history_refusal(
+        &self,
+        Branch { name, commit }: &Branch,
+        refs: &Refs,
+        history: &BranchHistory,
+    ) -> Result<Option<String>> {
+        let (repo, base) = (self.repo, self.repo.base_tip(refs));
+        let Some(tip) = refs.branch(name) else { return Ok(None) };
+        let otherwise = "or do not push: the end of the run does that for you";
+        if Comparison::new(repo, history, commit, tip, base)?.has_others_commits() {
+            return Ok(Some(format!(
+                "this would drop other people's commits that this run did not push; merge \
+                 origin/{name}, {otherwise}"
+            )));
         }
+        if *name != repo.source().branch {
+            return Ok(None);
+        }
+        let unpublished = Unpublished::new(repo, history, commit, Some(tip), base)?;
+        Ok(unpublished.newest_removed().map(|removed| {
+            let removed = removed.short();
+            format!(
+                "someone has taken {removed} off {name}; run `git rebase --onto origin/{name} \
+                 {removed}`, {otherwise}"
+            )
+        }))
     }
 
     fn apply_commit_rules(
@@ -176,9 +201,9 @@ impl PushHandler<'_> {
 
     fn forward(&mut self, update: &Branch, refs: Refs, progress: &mut Progress) -> Result<()> {
         self.notes.extend(self.repo.send(&[update], &refs, progress)?);
-        self.repo.note_pushed(refs, &[update])?;
+        self.repo.note_pushed(refs, &[update], progress)?;
         if update.name == self.repo.source().branch {
-            progress.delivered = Some(update.commit.clone());
+            (progress.delivered, progress.hidden) = (Some(update.commit.clone()), None);
             self.repo.save(progress)?;
         }
         Ok(())

@@ -23,8 +23,8 @@ use crate::refs::Refs;
 use crate::state_file::{Alternate, Progress, RepoSpec};
 use crate::text::records;
 use crate::{
-    BranchName, CommitRules, Delivery, Error, GitSandbox, HostGit, Identity, Layout, Mount, Oid,
-    Policy, Remote, Rescue, Result, RunRepo, Source,
+    BranchHistory, BranchName, CommitRules, Delivery, Error, GitSandbox, HostGit, Identity, Layout,
+    Mount, Oid, Policy, Remote, Rescue, Result, RunRepo, Source,
 };
 
 /// A run in a folder that has a `.git`.
@@ -57,7 +57,7 @@ impl InPlace {
         let list = ["for-each-ref", Refs::FORMAT, "refs/heads", "refs/tags", "refs/remotes"];
         let refs = Refs::parse(&ask(&list)?.success()?);
         branch.check_side_branch_length()?;
-        crate::repo::check_no_clash(&refs, &branch)?;
+        let branch = crate::repo::usable_name(&refs, branch)?;
 
         let private = dir.join("private");
         let mut private_refs = refs.clone();
@@ -90,6 +90,16 @@ impl InPlace {
         user_repo.remember_filtered_files(&repo, &private)?;
         repo.save(&repo.progress())?;
         Ok(Some(Self { repo }))
+    }
+
+    /// Makes this a run of the thread that has `history`. A run that did not start at the branch's
+    /// tip never had the thread's commits, and so replaces none.
+    pub fn join_thread(&self, mut history: BranchHistory) -> Result<()> {
+        if self.repo.source().continued_from.is_none() {
+            history = BranchHistory::default();
+        }
+        self.repo.inherit(history, &self.repo.refs()?)?;
+        self.repo.save(&self.repo.progress())
     }
 
     /// Opens what an earlier process made in `dir`, or returns `None` if it did not get that far.

@@ -97,7 +97,9 @@ impl Project<'_> {
         let is_on_other_commit = !self.is_on(branch)
             && !rebuilt.is_new(work)
             && progress.delivered.as_ref() != Some(work);
-        let own = tips.clone().find(is_own).map(|tip| rebuilt.replacement(&tip.commit));
+        // A branch that the agent has deleted is still where it was pushed to.
+        let own = self.state.tips.iter().find(is_own).map(|tip| rebuilt.replacement(&tip.commit));
+        let own = own.or(progress.delivered.as_ref()).or(repo.source().continued_from.as_ref());
         let is_checked_out = !is_on_other_commit || own.is_none_or(|own| own == work);
         if let Some(own) = own.filter(|_| is_on_other_commit) {
             work = own;
@@ -111,7 +113,9 @@ impl Project<'_> {
                 .branches
                 .iter()
                 .any(|(name, pushes)| name != branch && pushes.sent.contains(commit));
-            if !(rebuilt.is_new(commit) || sent)
+            // The work is about to replace these, though the agent only left them for another branch.
+            let is_left = is_own(&tip) && progress.history.pushed.contains(commit);
+            if !(rebuilt.is_new(commit) || sent || is_left)
                 || !seen.insert(commit)
                 || repo.contains(work, commit)?
             {
@@ -209,9 +213,12 @@ impl Gathered {
         Ok(Rescue { commit, unsigned: self.unsigned.clone(), ..report })
     }
 
-    /// Returns whether there is new work. A fast-forward to the base is not.
+    /// Returns whether the branch has to move. A fast-forward to the base is no reason.
     fn is_change(&self, repo: &RunRepo, refs: &Refs, progress: &Progress) -> Result<bool> {
         let source = repo.source();
+        if repo.is_ahead_of(&self.work, refs, progress)? {
+            return Ok(true);
+        }
         if progress
             .pushed_head
             .as_ref()

@@ -3,8 +3,10 @@
 //! Uncommitted work is never touched: where git would have to overwrite it, the step is left
 //! undone and reported.
 
+mod catch_up;
 mod resumer;
 mod submodules;
+mod switch;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -12,10 +14,12 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use self::resumer::{InitialState, Resumer};
+use crate::follow::Comparison;
 use crate::git_sandbox::SandboxCommand;
 use crate::process::Runnable;
+use crate::refs::Refs;
 use crate::rescue::UNPUSHED_REFS;
-use crate::{Error, GitSandbox, Oid, Result, RunRepo};
+use crate::{BranchName, Error, GitSandbox, Oid, Result, RunRepo};
 
 /// The outcome of [`RunRepo::resume`], to report to the user.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,13 +28,16 @@ pub struct Resumed {
     pub not_merged: Option<String>,
     /// The project's `.git` was unusable. It is now `.git/unusable`, inside a new one.
     pub history_replaced: bool,
+    /// The unmerged branch of another thread, on whose commits the new branch builds.
+    pub stacked_on: Option<BranchName>,
 }
 
 impl RunRepo {
     /// Puts a project that holds files on the run's branch, and merges in what the remote has.
     ///
     /// A new branch starts from the project's `HEAD`, which also serves to give a copy of a
-    /// workspace a branch of its own. Files with no history become uncommitted changes to the base.
+    /// workspace a branch of its own, or from the base if `HEAD` is another thread's.
+    /// Files with no history become uncommitted changes to the base.
     /// No other process may be at work in the project.
     pub fn resume(&self, sandbox: &dyn GitSandbox) -> Result<Resumed> {
         let source = self.source();
@@ -48,15 +55,13 @@ impl RunRepo {
             return Err(Error::UnrelatedProject { remote: source.remote.to_string() });
         }
         resumer.update_remote_refs(&project_refs)?;
-        let mut resumed = Resumed { not_merged: None, history_replaced: resumer.initial.replaced };
+        let mut resumed =
+            Resumed { history_replaced: resumer.initial.replaced, ..Resumed::default() };
         if related {
-            resumer.undo_blocking_byproducts()?;
-            resumer.switch()?;
-            let unpushed = ["rev-list", "-1", "HEAD", "--not", "--remotes=origin", start.as_str()];
-            let is_pushed = resumer.git(&unpushed).run()?.is_empty();
-            resumed.not_merged = resumer.merge()?;
-            if is_pushed || resumer.drop_merged_commits()? {
-                progress.pushed_head = Some(resumer.git(&["rev-parse", "HEAD"]).oid(io::empty())?);
+            let other_thread = resumer.switch(&progress)?;
+            resumed.not_merged = resumer.catch_up(&mut progress)?;
+            if let Some(other) = other_thread {
+                resumed.stacked_on = self.has_unmerged(&other)?.then_some(other);
             }
         } else {
             resumer.adopt_files()?;
@@ -68,9 +73,32 @@ impl RunRepo {
         let unpushed: BTreeSet<_> = refs.under(UNPUSHED_REFS).map(|(_, tip)| tip).collect();
         let tips = refs.0.values().chain(&unnamed);
         progress.inherited = tips.filter(|tip| !unpushed.contains(tip)).cloned().collect();
-        progress.behind = resumed.not_merged.is_some();
         self.save(&progress)?;
         Ok(resumed)
+    }
+
+    /// Takes note of a rewind under a running sandbox, and changes none of the project's files.
+    ///
+    /// The project gets back the remote's commits that its checkpoint lacked, which a rescue needs.
+    pub fn note_rewind(&self, sandbox: &dyn GitSandbox) -> Result<()> {
+        let (source, mut progress, refs) = (self.source(), self.progress(), self.refs()?);
+        let list = r#"sed 's/^/shallow /' .git/shallow 2>/dev/null; git for-each-ref "$1""#;
+        let list = SandboxCommand::script(sandbox, "listing the refs", list).args([Refs::FORMAT]);
+        let initial = InitialState::parse(&list.output(io::empty())?.stdout);
+        progress.hidden = None;
+        let work = initial.refs.branch(&source.branch).cloned();
+        let Some((work, start)) = work.zip(source.start()) else { return Ok(()) };
+        let is_shallow = !initial.shallow.is_empty();
+        let resumer = Resumer { repo: self, sandbox, start, initial };
+        resumer.send_objects(&self.project_refs(refs.clone(), is_shallow).as_cloned())?;
+
+        let Some(tip) = refs.branch(&source.branch) else { return Ok(()) };
+        let comparison =
+            Comparison::new(&resumer, &progress.history, &work, tip, self.base_tip(&refs))?;
+        if comparison.replaces_own() {
+            progress.hidden = resumer.hide_beyond(&work, tip)?;
+        }
+        Ok(())
     }
 
     /// Adds submodules and LFS content to a project whose `HEAD` was `before`, and returns

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use crate::follow::Graph;
 use crate::git_sandbox::{SandboxCommand, pipe};
 use crate::gitdir;
-use crate::process::Runnable;
+use crate::process::{Output, Runnable};
 use crate::refs::Refs;
 use crate::text::{records, revisions};
-use crate::{Error, GitSandbox, Oid, Result, RunRepo};
+use crate::{GitSandbox, Oid, Result, RunRepo};
 
 /// The project's state before the resume.
 #[derive(Default)]
@@ -51,7 +52,17 @@ impl InitialState {
     }
 }
 
+impl Graph for Resumer<'_> {
+    fn call(&self, args: &[&str], env: &[(&str, &str)], input: &[u8]) -> Result<Output> {
+        self.git(args).envs(env.iter().copied()).output(input)
+    }
+}
+
 impl Resumer<'_> {
+    pub(super) fn head(&self) -> Result<Oid> {
+        self.git(&["rev-parse", "HEAD"]).oid(io::empty())
+    }
+
     pub(super) fn git(&self, args: &[&str]) -> SandboxCommand<'_> {
         SandboxCommand::git(self.sandbox, args).envs(self.repo.spec.identity.variables())
     }
@@ -105,75 +116,17 @@ impl Resumer<'_> {
         Ok(())
     }
 
-    /// Undoes the byproducts that would block the merge of the remote's commits.
-    pub(super) fn undo_blocking_byproducts(&self) -> Result<()> {
+    /// Undoes the byproducts that would block the changes in `range`.
+    pub(super) fn undo_blocking_byproducts(&self, range: &str) -> Result<()> {
         if self.repo.byproducts().files.is_empty() {
             return Ok(());
         }
-        let range = format!("HEAD...{}", self.start);
-        let listing = self.git(&["diff", "--name-only", "--no-renames", "-z", &range]).run()?;
+        let listing = self.git(&["diff", "--name-only", "--no-renames", "-z", range]).run()?;
         let incoming: BTreeSet<_> = records(&listing).collect();
         if incoming.is_empty() {
             return Ok(());
         }
         self.repo.undo(self.sandbox, |path, _| incoming.contains(path))
-    }
-
-    pub(super) fn switch(&self) -> Result<()> {
-        let source = self.repo.source();
-        let name = source.branch.as_str();
-        if self.initial.head_ref == Some(source.branch.to_ref()) {
-            return Ok(());
-        }
-        let checkout = self.git(&["checkout", "--quiet", "--no-overwrite-ignore"]);
-        let checkout = match self.initial.refs.branch(&source.branch) {
-            Some(_) => checkout.args([name, "--"]),
-            None => checkout.args(["-b", name]).args(&source.continued_from),
-        };
-        checkout.run().map(drop).map_err(|error| match error {
-            Error::Failed { detail, .. } => {
-                Error::CannotSwitch { branch: source.branch.to_string(), detail }
-            }
-            other => other,
-        })
-    }
-
-    /// Merges the remote's commits, or returns why that was not possible.
-    pub(super) fn merge(&self) -> Result<Option<String>> {
-        if self.git(&["merge-base", "--is-ancestor", self.start.as_str(), "HEAD"]).test()? {
-            return Ok(None);
-        }
-        let message = format!("Merge the remote's commits into {}", self.repo.source().branch);
-        let options =
-            ["--ff", "--no-edit", "--no-autostash", "--no-overwrite-ignore", "-m", &message];
-        let merge = self.git(&["merge"]).args(options).args([self.start]).output(io::empty())?;
-        if merge.code == 0 {
-            return Ok(None);
-        }
-        // A merge that was already under way is the agent's uncommitted work.
-        if !self.initial.merging
-            && self.git(&["rev-parse", "--quiet", "--verify", "MERGE_HEAD"]).test()?
-        {
-            self.git(&["merge", "--abort"]).run()?;
-            return Ok(Some("they conflict with the workspace's commits".to_owned()));
-        }
-        Ok(Some(merge.detail()))
-    }
-
-    /// After a squashed or rebased merge, the base has an earlier run's changes but not its
-    /// commits. A new branch then starts from the base, and the earlier branch keeps the commits.
-    pub(super) fn drop_merged_commits(&self) -> Result<bool> {
-        let source = self.repo.source();
-        let leaves_a_branch =
-            self.initial.head_ref.is_some() && self.initial.refs.branch(&source.branch).is_none();
-        let start = self.start.as_str();
-        let is_merged = leaves_a_branch
-            && source.continued_from.is_none()
-            && self.git(&["diff-tree", "--quiet", "-r", start, "HEAD"]).test()?;
-        if is_merged {
-            self.git(&["update-ref", "HEAD", start]).run()?;
-        }
-        Ok(is_merged)
     }
 
     /// Makes the project's files uncommitted changes to the start, and adds those that it lacks.

@@ -65,7 +65,9 @@ fn an_existing_branch_is_continued() {
 fn a_branch_that_git_could_not_store_is_refused_before_the_work() {
     let world = World::new();
     world.remote("branch stowbox trunk");
-    assert!(matches!(world.create(&world.git(), world.request()), Err(Error::BranchClash { .. })));
+    let named = RepoRequest { branch: "stowbox/mine".parse().unwrap(), ..world.request() };
+    assert!(matches!(world.create(&world.git(), named), Err(Error::BranchClash { .. })));
+    assert_eq!(world.start().source().branch.as_str(), "stowbox-task-1a2b");
 }
 
 #[test]

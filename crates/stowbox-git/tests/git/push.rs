@@ -42,13 +42,14 @@ fn work_that_conflicts_with_theirs_goes_to_a_named_branch() {
 }
 
 #[test]
-fn work_rewound_to_before_a_push_goes_beside_it() {
+fn work_rewound_to_before_a_push_replaces_it() {
     let world = World::new();
     let repo = world.start();
     let _gateway = world.serve(&repo);
     world.agent("commit a first; git push -q; git reset -q --hard HEAD~; echo second >a");
-    assert_eq!(world.finish(&repo).1.diverted, Some(Diverted::Rewound));
-    assert_eq!(world.remote("show $BRANCH:a $BRANCH--rewound:a"), "first\nsecond");
+    assert_eq!(world.finish(&repo).1.diverted, None);
+    assert_eq!(world.remote("show $BRANCH:a"), "second");
+    assert_eq!(world.remote("log --format=%s trunk..$BRANCH"), "Do the task");
 }
 
 #[test]

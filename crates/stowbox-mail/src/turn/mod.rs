@@ -129,7 +129,7 @@ impl Worker<'_> {
     ) -> Result<()> {
         self.collect(Some(FinishedTurn { mail: &mail, began_at: record.created_at }))?;
         thread.conversation_id = record.conversation_id.clone().or(thread.conversation_id);
-        thread.branch = record.branch.as_ref().map(ToString::to_string).or(thread.branch);
+        thread.branch = thread.branch.or(record.branch.as_ref().map(ToString::to_string));
 
         let mut written = self.store.caused_by(&mail.id)?;
         written.retain(|it| it.file.is_some());

@@ -45,6 +45,7 @@ mod submodules;
 mod subordinate;
 mod support;
 mod terminal;
+mod threads;
 mod trace;
 mod transparent;
 mod wall;

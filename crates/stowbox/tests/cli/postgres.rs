@@ -2,7 +2,7 @@
 
 use crate::support::{Server, TestEnv, new_database, psql, text};
 
-const MOVE: [&str; 3] = ["database", "move", "--to"];
+pub(crate) const MOVE: [&str; 3] = ["database", "move", "--to"];
 
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]

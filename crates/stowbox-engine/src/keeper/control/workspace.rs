@@ -25,8 +25,7 @@ pub(super) fn serve(keeper: &Keeper, client: &Client, request: WorkspaceRequest)
         WorkspaceRequest::Rewind { id } => {
             byproducts::note_other_writer(&keeper.run)?;
             let rewound = rewind(keeper, checkpoints, &id)?;
-            // That checkpoint may be from the middle of setup or a check.
-            steps::end_step(keeper, &running)?;
+            steps::note_rewind(keeper, &running)?;
             to_value(rewound)
         }
         WorkspaceRequest::Write => to_value(byproducts::note_other_writer(&keeper.run)?),

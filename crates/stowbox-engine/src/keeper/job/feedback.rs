@@ -53,13 +53,15 @@ struct Review {
 pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     let run = &job.keeper.run;
     let task = job.request.job.task.clone();
-    if !job.request.internal.lineage.is_follow_up() {
+    // A reply to a mail, or a resumed conversation, joins a thread without naming a run.
+    let has_joined = run.read(|it| it.record.thread != it.record.id && it.record.repo.is_some());
+    if !job.request.internal.lineage.is_follow_up() && !(has_joined && run.request.has_job()) {
         return Ok(Feedback { prompt: task.unwrap_or_default(), ..Feedback::default() });
     }
     // The agent is not told whose comments were left unread, lest it fetch them.
     let (mut tasks, warnings) =
         run.read(|entry| (entry.progress.thread.tasks.clone(), entry.record.warnings.clone()));
-    tasks.truncate(tasks.len().saturating_sub(task.iter().len()));
+    tasks.truncate(tasks.len().saturating_sub(run.read(|it| it.progress.has_added_task).into()));
 
     let Review { new, failed_checks, base } = read_review(job)?;
     let drift = match (&job.running.repo, base.or(run.record().base)) {

@@ -9,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use stowbox_files::Root;
 use stowbox_git::{
     BranchName, Checkout, HookSnapshot, Identity, InPlace, Layout, Mirrors, RepoRequest, RunRepo,
+    Source,
 };
 use stowbox_model::error::{Cannot, Error, Result};
 use stowbox_model::notes::Notes;
@@ -20,6 +21,7 @@ use crate::run::git_sandbox::{self, bind};
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 use crate::run::{byproducts, git_credentials, history, injection, set_aside, summary};
+use crate::state::database::Entry;
 use crate::state::home::change_time;
 
 #[derive(Default)]
@@ -78,8 +80,10 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
     let repo = run.effect("mirror", || RunRepo::create(&origin.git(), &mirrors, &folder, request));
     let repo = repo.map_err(|error| origin.explain_clone_failure(error))?;
     refuse_default_branch(run, &repo)?;
-    let repo = with_commit_rules(run, repo)?;
-    run.amend(|entry| entry.record.base.clone_from(&repo.source().base_branch));
+    let mut repo = with_commit_rules(run, repo)?;
+    let (history, others) =
+        run.read(|it| (it.progress.thread.commits.clone(), it.progress.other_threads.clone()));
+    repo.join_thread(history, others)?;
 
     let project = run.workspace.folder(Root::Project);
     if run.effect("checkout", || repo.check_out(&project))? == Checkout::Done {
@@ -91,6 +95,8 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         byproducts::end_step(run, &repo, &*git)?;
         let resumed = byproducts::change(run, &repo, || repo.resume(&*git))?;
         run.amend(|entry| {
+            let stacked_on = &mut entry.progress.thread.stacked_on;
+            *stacked_on = resumed.stacked_on.or(stacked_on.take());
             if let Some(reason) = resumed.not_merged {
                 entry.record.warn(format_args!(
                     "the remote's new commits were fetched but not merged: {reason}"
@@ -106,7 +112,43 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
     for warning in repo.warnings() {
         run.amend(|entry| entry.record.warn(warning));
     }
+    update_thread(run, &repo, notes)?;
     Ok(repo)
+}
+
+/// Brings the thread's state in line with what the remote has now.
+fn update_thread(run: &Run, repo: &RunRepo, notes: Notes) -> Result<()> {
+    let (mut thread, has_task) =
+        run.read(|entry| (entry.progress.thread.clone(), entry.progress.has_added_task));
+    let Source { branch, base_branch, .. } = repo.source();
+    if repo.was_merged() {
+        notes(&format!("{branch} has been merged, and starts anew from the base"));
+        thread.tasks.drain(..thread.tasks.len().saturating_sub(has_task.into()));
+        (thread.summary.text, thread.summary.commit, thread.check) = (None, None, None);
+        thread.side_branches.clear();
+        summary::remove(run)?;
+    }
+    for side in std::mem::take(&mut thread.side_branches) {
+        if repo.has_branch(&side)? {
+            thread.side_branches.insert(side);
+        }
+    }
+    if let Some(other) = thread.stacked_on.take() {
+        thread.stacked_on = repo.has_unmerged(&other)?.then_some(other);
+        thread.was_stacked = true;
+    }
+    run.amend(|entry| {
+        entry.record.base = thread.stacked_on.clone().or(base_branch.clone());
+        entry.progress.thread = thread;
+        note_branch(entry, branch);
+    });
+    Ok(())
+}
+
+/// A generated name that the repository cannot take has been replaced by now.
+fn note_branch(entry: &mut Entry, branch: &BranchName) {
+    entry.record.branch = Some(branch.clone());
+    entry.progress.thread.branch = Some(branch.clone());
 }
 
 /// Tries the signing key now, so that no job is paid for whose commits cannot be signed.
@@ -176,6 +218,8 @@ fn protect_host_folder(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<
         Some(in_place) => {
             refuse_default_branch(run, in_place.repo())?;
             with_commit_rules(run, in_place.repo().clone())?;
+            in_place.join_thread(run.read(|entry| entry.progress.thread.commits.clone()))?;
+            run.amend(|entry| note_branch(entry, &in_place.repo().source().branch));
             expose_local_secrets(run, in_place.repo())?;
         }
         None => run.amend(|entry| entry.record.branch = None),

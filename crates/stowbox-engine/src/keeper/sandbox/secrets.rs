@@ -65,8 +65,8 @@ pub(crate) fn configure(
         builder.secrets.push(secret);
     }
 
-    let branch = run.request.git.branch.as_ref();
-    if let (Some(origin), Some(repository), Some(branch)) = (&origin, github, branch)
+    let branch = run.read(|entry| entry.progress.thread.branch.clone());
+    if let (Some(origin), Some(repository), Some(branch)) = (&origin, github, &branch)
         && origin.token()?.is_some()
     {
         github::broker_token(run, origin, repository, branch, builder)?;

@@ -14,7 +14,7 @@ use super::Kubernetes;
 use super::api::Api;
 use super::calls::PodAssignment;
 use crate::config::credentials::Credentials;
-use crate::run::finisher;
+use crate::run::{finisher, thread};
 use crate::state::database::{Database, Entry, PodPurpose, PodRow, PodStage, WorkspaceRow};
 use crate::state::home::Home;
 use crate::state::seal::Seal;
@@ -108,6 +108,8 @@ pub(super) fn assign_redelivery(
         }
         entry.progress.is_chosen = is_chosen.or(entry.progress.is_chosen);
         entry.progress.due_at = None;
+        // A pod does not see the other runs.
+        thread::note_successor(database, &mut entry)?;
         database.update_run(&entry)?;
         assign(database, id, PodPurpose::Redeliver, after(Timestamp::now(), TIME_TO_FINISH), None)
             .map(Some)
@@ -172,6 +174,7 @@ pub(super) fn record_loss(
             }
         }
         entry.record.branch = None;
+        thread::withdraw_unstarted_task(&mut entry);
         finisher::note_done(database, &request, &mut entry)?;
         database.update_run(&entry).map(|()| None)
     })

@@ -150,6 +150,7 @@ impl CallHandler<'_> {
 }
 
 fn keep_to_own_run(record: &mut Record, shared: Record, purpose: PodPurpose) {
+    record.thread = shared.thread;
     (record.id, record.workspace, record.project) = (shared.id, shared.workspace, shared.project);
     if purpose == PodPurpose::Redeliver {
         // The checkpoints that it takes go nowhere.

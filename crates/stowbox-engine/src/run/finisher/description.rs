@@ -56,8 +56,8 @@ fn checked_commit(run: &Run) -> Result<Option<(Oid, Option<Verdict>)>> {
 
 /// Names the work that the pull request lacks. The run's other warnings are for its user alone.
 fn notes(run: &Run, verdict: Option<&Verdict>) -> Vec<Note> {
-    let (rescue, side_branches) =
-        run.read(|entry| (entry.progress.rescue.clone(), entry.record.side_branches.clone()));
+    let (rescue, thread) =
+        run.read(|entry| (entry.progress.rescue.clone(), entry.progress.thread.clone()));
     let note = |subject: &str, remark: String| Note { subject: subject.to_owned(), remark };
     let withheld = rescue.unwrap_or_default().withheld;
     let work = withheld.iter().filter(|it| it.reason.is_work() && it.reason != Reason::Cache);
@@ -71,6 +71,8 @@ fn notes(run: &Run, verdict: Option<&Verdict>) -> Vec<Note> {
         notes.push(note(path, "is not pushed, so the check ran without it".into()));
     }
     let more = "is a branch with more of this work";
-    notes.extend(side_branches.iter().map(|side| note(side.name.as_str(), more.into())));
+    notes.extend(thread.side_branches.iter().map(|side| note(side.as_str(), more.into())));
+    let first = "is to be merged first: this work is stacked on it";
+    notes.extend(thread.stacked_on.map(|other| note(other.as_str(), first.into())));
     notes
 }

@@ -28,7 +28,7 @@ use stowbox_model::request::RunRequest;
 use stowbox_sandbox::Launcher;
 
 use super::handle::Run;
-use super::{history, limits, unpushed_patch};
+use super::{history, limits, thread, unpushed_patch};
 use crate::state::database::{Database, Entry};
 use crate::state::home::{Home, Lock};
 use crate::state::trace::OrWarn;
@@ -44,11 +44,17 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
     }
     run.trace.span().in_scope(|| tracing::info!(state = state.as_str(), "taking over"));
     run.kill_host_children()?;
+    let is_rewound = state == State::Undelivered && is_saved && is_rewound(run)?;
     run.update_with(|database, entry| {
+        if is_rewound {
+            forget_work(entry);
+        } else if state == State::Undelivered {
+            thread::note_successor(database, entry)?;
+        }
         let record = &mut entry.record;
         record.end(Ending::KeeperDied, run.request.has_job().then_some(137));
         record.keeper_pid = None;
-        if state == State::Undelivered && !is_saved {
+        if state == State::Undelivered && !entry.progress.is_saved {
             if let Some(other) = database.active_run(&record.workspace)? {
                 return Err(other.workspace_in_use_error());
             }
@@ -60,6 +66,23 @@ pub(crate) fn take_over(run: &Run, notes: Notes) -> Result<Record> {
         tracing::debug!("{note}");
         notes(note);
     })
+}
+
+/// Says whether the workspace has been rewound since the run saved it, and not used since.
+fn is_rewound(run: &Run) -> Result<bool> {
+    let has_started = |later: &Record| later.ending != Some(Ending::StartFailed);
+    Ok(run.request.git.repo.is_some()
+        && history::is_rewound_since_end(run)?
+        && !run.later_runs()?.iter().any(has_started))
+}
+
+/// Makes a run save its workspace again, and deliver that in place of what it had saved.
+fn forget_work(Entry { record, progress }: &mut Entry) {
+    (progress.is_saved, progress.rescue, progress.delivery) = (false, None, None);
+    (record.commit, record.changes, record.check, record.pushed) = (None, None, None, false);
+    (record.branch, progress.is_proposed) =
+        (progress.thread.branch.clone().or(record.branch.take()), false);
+    record.warn("the workspace was rewound after the run, and is delivered as it is now");
 }
 
 /// Finishes the run that occupies a workspace, unless another process finishes it first.
@@ -76,6 +99,7 @@ pub(crate) fn finish_active_run(home: &Home, id: &RunId, notes: Notes) -> Result
 /// run is still unfinished.
 pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
     let _span = run.trace.span().entered();
+    run.amend(thread::withdraw_unstarted_task);
     let finished = kill_guests(run).and_then(|()| {
         // A failure to save is local, as a full disk is, so a retry may succeed.
         let saved = reclaim_files(run).and_then(|()| save::save_work(run, notes));

@@ -30,7 +30,7 @@ pub(super) fn open_or_update(
         return Ok(());
     }
     // Work that was pushed straight to its base has nothing to be merged into.
-    let branch = record.branch.as_ref().or(git.branch.as_ref());
+    let branch = thread.branch.as_ref().or(record.branch.as_ref());
     let ends = branch.zip(record.base.as_ref()).filter(|(branch, base)| branch != base);
     let Some(((branch, base), forge)) = ends.zip(origin.forge()?) else { return Ok(()) };
     if defer_to_later_run(run, &record)? {
@@ -44,7 +44,7 @@ pub(super) fn open_or_update(
     let spec = PullRequestSpec {
         branch: branch.as_str(),
         base: base.as_str(),
-        is_base_chosen: git.base.is_some(),
+        is_base_chosen: git.base.is_some() || thread.was_stacked,
         title: &description.title,
         body: &description.body,
         draft: git.draft || incomplete_reason.is_some(),

@@ -88,6 +88,7 @@ fn checkpoint(run: &Run, occasion: &str) -> Result<()> {
 pub(super) fn save_commits(run: &Run, open_repo: Option<&RunRepo>, notes: Notes) -> Result<bool> {
     if let Some(repo) = run.repo(open_repo)? {
         notes("Saving the work");
+        run.amend(|entry| entry.progress.thread.commits = repo.branch_history());
         rescue(run, &repo)?;
     } else if let Some(dir) = &run.request.sandbox.dir {
         let survey = run.read(|entry| entry.progress.hooks.clone());
@@ -133,7 +134,8 @@ fn collect_in_place(run: &Run) -> Result<()> {
     let (rescue, delivery) = in_place.collect(&*sandbox, &run.policy()?)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
-        super::deliver::note_delivery(&mut entry.record, &delivery);
+        entry.progress.thread.commits = in_place.repo().branch_history();
+        super::deliver::note_delivery(entry, &delivery);
         let private = in_place.mounts().iter().find(|mount| mount.writable && rescue.work_remains);
         entry.progress.withheld_commits = private.map(|mount| mount.source.clone());
     });

@@ -22,7 +22,7 @@ pub(crate) use cleanup::delete_packs_later;
 pub use ignored::ignored_in;
 pub use left_out::IGNORED_LIST;
 pub(crate) use pending::{free_packs, free_unneeded, has_removal_due, reclaim};
-pub(crate) use rewind::CONVERSATION;
+pub(crate) use rewind::{CONVERSATION, is_rewound_since_end, rewind_after};
 pub(crate) use runs::{
     RUN_LABEL, bring_up_to_date, checkpoint, note_of, sync, unknown_in_outage, upload,
 };

@@ -12,12 +12,32 @@ use stowbox_model::progress::Injected;
 use stowbox_snapshot::{Checkpoint, CheckpointOptions, Note};
 
 use super::ignored;
+use super::runs::RUN_LABEL;
 use super::store::{History, is_project};
+use crate::run::handle::Run;
 use crate::state::crash;
 use crate::state::trace::{self, OrWarn};
 
 /// The name of the attachment that holds an exported conversation.
 pub(crate) const CONVERSATION: &str = "conversation";
+
+const MESSAGE: &str = "rewind to ";
+
+/// Returns the last of the rewinds that followed the checkpoint `id`, before any run took another.
+pub(crate) fn rewind_after<'a>(history: &'a [Checkpoint], id: &str) -> Option<&'a Checkpoint> {
+    let later = history.iter().skip_while(|it| it.id != id).skip(1);
+    let by_user = later.take_while(|it| !it.labels.contains_key(RUN_LABEL));
+    by_user.filter(|it| it.message.starts_with(MESSAGE)).last()
+}
+
+/// Says whether a run's folders are here, and have been rewound since its last checkpoint.
+pub(crate) fn is_rewound_since_end(run: &Run) -> Result<bool> {
+    let history = History::local(&run.home, run.workspace.clone());
+    let Some(id) = run.read(|entry| entry.record.checkpoint.clone()) else { return Ok(false) };
+    Ok(history.has_checkpoints()?
+        && !history.is_ahead_of_folders()?
+        && rewind_after(&history.store.history(history.name())?, &id).is_some())
+}
 
 impl History {
     /// Rewinds the folders but for what is `injected`, or with `None` the history alone. If that
@@ -50,7 +70,7 @@ impl History {
                 .skipped;
         }
 
-        let mut noted = noting(format!("rewind to {}", target.id));
+        let mut noted = noting(format!("{MESSAGE}{}", target.id));
         noted.labels.extend(target.labels.clone().remove_entry(ignored::LABEL));
         let rewound = trace::step("rewind", || {
             crash::around(&self.home, "rewind", || store.rewind(name, &target.id, &folders, noted))

@@ -7,6 +7,7 @@ use stowbox_model::record::{Ending, Record, State};
 use stowbox_model::request::{Lineage, Resume, RunRequest};
 
 use super::Requests;
+use crate::run::thread;
 
 impl Requests<'_> {
     /// Returns a request that continues an ended run with its options, workspace, branch and
@@ -22,20 +23,10 @@ impl Requests<'_> {
         let named = self.engine.runs().stop(named.id.as_str(), &|_| {})?;
         let database = self.engine.database()?;
 
-        // Continuing any run of a chain means continuing its last, which knows what has been read.
-        let mut last = named;
-        let mut searched = None;
-        // The chain moves to a fork wherever another machine won a workspace's name.
-        while searched.as_ref() != Some(workspace_with_work(&last)) {
-            let workspace = searched.insert(workspace_with_work(&last).clone());
-            for entry in database.runs_on(workspace)?.into_iter().rev() {
-                if entry.record.continues.as_ref() == Some(&last.id)
-                    && entry.record.ending != Some(Ending::StartFailed)
-                {
-                    last = entry.record;
-                }
-            }
-        }
+        // Continuing any run of a thread means continuing its last.
+        let runs = database.runs_of_thread(&named.thread)?;
+        let started = runs.iter().find(|run| run.record.ending != Some(Ending::StartFailed));
+        let mut last = started.map_or(named, |run| run.record.clone());
         if last.state == State::Undelivered {
             // Its commits are in the workspace, so the new run delivers them if this fails too.
             last = self.engine.runs().deliver(last.id.as_str(), &|_| {})?;
@@ -79,7 +70,7 @@ impl Requests<'_> {
         let RunRequest { job, git, sandbox, internal } = &mut earlier;
         (job.command, job.task, job.attach) = (Vec::new(), None, Vec::new());
         job.resume = Some(last.conversation_id.map_or(Resume::Latest, Resume::Session));
-        git.branch = last.branch.or(git.branch.take());
+        git.branch = thread::branch_of(&database.entry(&last.id)?).cloned().or(git.branch.take());
         (sandbox.workspace, sandbox.publish) = (Some(workspace), Vec::new());
         sandbox.env = present.sandbox.env;
         internal.e2b = None;

@@ -5,11 +5,15 @@ mod continuation;
 use stowbox_git::Remote;
 use stowbox_model::error::{Error, Result};
 use stowbox_model::names::{RunId, WorkspaceName};
-use stowbox_model::request::{RunOptions, RunRequest};
+use stowbox_model::request::{GitSpec, RunOptions, RunRequest};
 
 use super::engine::handle;
 use crate::run::conversations;
 use crate::run::workspace::Workspace;
+use crate::state::database::WorkspaceRow;
+
+/// How many forks of forks are followed in search of their repository.
+const MAX_ANCESTORS: usize = 32;
 
 handle! {
     /// Builds run requests from the settings, an earlier run and a caller's options.
@@ -107,18 +111,47 @@ impl Requests<'_> {
             workspace.map(|name| self.engine.database()?.workspace(name)).transpose()?.flatten();
         let inherited = row.as_ref().and_then(|row| row.project.as_deref());
         let mut request = self.engine.projects().defaults_in(project, inherited)?;
-        let Some((row, repo)) = row.zip(request.git.repo.as_ref()) else { return Ok(request) };
-        let fits = match row.repo {
+        let Some(row) = row else { return Ok(request) };
+        let fits = |repo: &String| match &row.repo {
             Some(own) => {
-                Remote::parse(repo, &self.engine.cwd).is_ok_and(|(remote, _)| remote == own)
+                Remote::parse(repo, &self.engine.cwd).is_ok_and(|(remote, _)| remote == *own)
             }
             None => {
                 row.forked_from.is_none()
-                    && Workspace::new(&self.engine.home, row.name).is_project_untouched(None)
+                    && Workspace::new(&self.engine.home, row.name.clone())
+                        .is_project_untouched(None)
             }
         };
-        request.git.repo.take_if(|_| !row.is_named || !fits);
+        request.git.repo.take_if(|repo| !row.is_named || !fits(repo));
+        if request.git.repo.is_none() && row.is_named && row.forked_from.is_some() {
+            self.inherit_repository(&row, &mut request.git)?;
+        }
         Ok(request)
+    }
+
+    /// Gives a fork's run the repository of its last one, or else of its source's, with the base and
+    /// the restrictions that it had there.
+    fn inherit_repository(&self, fork: &WorkspaceRow, git: &mut GitSpec) -> Result<()> {
+        let database = self.engine.database()?;
+        let mut row = fork.repo.as_ref().map(|_| fork.clone());
+        for _ in 0..MAX_ANCESTORS {
+            let Some(WorkspaceRow { name, forked_from, .. }) = row else { break };
+            let runs = database.runs_on(&name)?;
+            if let Some(last) = runs.iter().find(|run| run.record.repo == fork.repo) {
+                let earlier = database.request(&last.record.id)?.0.git;
+                (git.repo, git.base, git.only) = (earlier.repo, earlier.base, earlier.only);
+                (git.forge, git.is_forge_unbound) = (earlier.forge, earlier.is_forge_unbound);
+                git.no_push |= earlier.no_push;
+                git.no_pr |= earlier.no_pr;
+                break;
+            }
+            // A source that has expired has no row, but its runs are still on record.
+            let source = |name: WorkspaceName| {
+                database.workspace(&name).map(|row| row.unwrap_or(WorkspaceRow::new(name, false)))
+            };
+            row = forked_from.map(source).transpose()?;
+        }
+        Ok(())
     }
 
     /// Picks the agent for a task that names none: the resumed conversation's, or the settings'.

@@ -255,9 +255,8 @@ fn with_a_repository_each_thread_has_its_branch() {
     office.ask(office.job("2", "Subject: Pears", "touch two"));
     office.ask(office.job("3", &first.answered(), "touch three"));
 
-    let [_, apples, pears] = &remote.refs(&office.env)[..] else { panic!("not two branches") };
-    assert!(apples.starts_with("stowbox/apples"), "{apples}");
-    assert_eq!(remote.files(&office.env, apples), ["README.md", "one", "three"]);
-    // As for any run, a new branch starts from what the workspace has checked out.
-    assert_eq!(remote.files(&office.env, pears), ["README.md", "one", "two"]);
+    let branches = remote.refs(&office.env).into_iter().filter(|name| name != "main");
+    let mut files: Vec<_> = branches.map(|name| remote.files(&office.env, &name)).collect();
+    files.sort();
+    assert_eq!(files, [&["README.md", "one", "three"][..], &["README.md", "two"]]);
 }

@@ -35,13 +35,19 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
             let ended_at = entry.record.ended_at.unwrap_or_else(Timestamp::now);
             entry.record.warn(describe_age(own, ended_at));
         }
-        let earlier = std::mem::take(&mut entry.progress);
+        let mut earlier = std::mem::take(&mut entry.progress);
+        if own.map(|own| &own.id) != noted.as_ref() {
+            // The branch may be newer than the checkpoint, which must not pass for a rewind.
+            earlier.thread.commits.disown();
+        }
         entry.record.branch.clone_from(&run.request.git.branch);
         entry.record.checkpoint = own.map(|own| own.id.clone());
         entry.progress = RunProgress {
             made_workspace: earlier.made_workspace && saved.is_empty(),
             has_run: true,
             thread: earlier.thread,
+            has_added_task: earlier.has_added_task,
+            is_superseded: earlier.is_superseded,
             installed: earlier.installed,
             injected: earlier.injected,
             is_chosen: earlier.is_chosen,
@@ -54,8 +60,9 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
     injection::restore_list(&run)?;
 
     if purpose == PodPurpose::Redeliver {
-        // Whatever came after the run's last checkpoint is another's work.
+        // Whatever came after the run's last checkpoint, but for a rewind, is another's work.
         if let Some(own) = own {
+            let own = history::rewind_after(&saved, &own.id).unwrap_or(own);
             history.rewind(&own.id, None, Note::default())?;
             history.restore(None, &|_| {})?;
         }

@@ -1,0 +1,172 @@
+//! The branch follows the workspace.
+//!
+//! A commit that only the branch has is either the thread's own, which the work replaces, or someone
+//! else's, which stays. A commit that only the work has is either new, or one that someone took off
+//! the branch, which stays off. The thread's [`BranchHistory`] tells them apart, and the gateway,
+//! the push and the resume all decide by it.
+//!
+//! Invariant: no push drops a commit that the thread did not push, unless the base has its changes.
+
+mod comparison;
+mod graph;
+mod removal;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub(crate) use self::comparison::Comparison;
+pub(crate) use self::graph::Graph;
+pub(crate) use self::removal::Unpublished;
+use crate::process::Runnable;
+use crate::refs::Refs;
+use crate::state_file::{Hidden, Progress};
+use crate::text::revisions;
+use crate::{Branch, BranchHistory, BranchName, Oid, OtherThreads, Result, RunRepo, Source};
+
+/// How many of a branch's newest commits are remembered. An older one is known by its descendants.
+const MAX_SEEN_AT_ONCE: usize = 1000;
+
+impl RunRepo {
+    /// Returns what the thread's next run needs to know of the branch.
+    pub fn branch_history(&self) -> BranchHistory {
+        self.progress().history.clone()
+    }
+
+    /// Returns whether the base had taken in the branch when the run began, so that it starts anew.
+    pub fn was_merged(&self) -> bool {
+        self.progress().was_merged
+    }
+
+    /// Makes this a run of the thread that has `history`, in a project that `others` have used too.
+    /// Call it before the checkout, and before cloning `self`.
+    pub fn join_thread(&mut self, history: BranchHistory, others: OtherThreads) -> Result<()> {
+        let is_known = !(history.seen.is_empty() && history.unlisted.is_empty());
+        self.inherit(history, &self.refs()?)?;
+        self.progress().other_threads = others;
+        if is_known { self.restart_if_merged() } else { Ok(()) }
+    }
+
+    /// Takes over the history of the thread's earlier runs.
+    pub(crate) fn inherit(&self, mut history: BranchHistory, refs: &Refs) -> Result<()> {
+        let branch = &self.source().branch;
+        if history.branch.replace(branch.clone()).is_some_and(|earlier| earlier != *branch) {
+            history.seen.clear();
+        }
+        for (tip, since) in std::mem::take(&mut history.unlisted) {
+            let list = ["rev-list", "--ignore-missing", "--stdin", "--no-commit-header"];
+            let list = self.git(&list).args(["--format=%H %ce", &format!("--max-age={since}")]);
+            let listing = list.run_with(revisions([&tip], self.base_tip(refs)))?;
+            for line in String::from_utf8_lossy(&listing).lines() {
+                let own = line.split_once(' ').filter(|it| it.1 == self.spec.identity.email);
+                history.pushed.extend(own.and_then(|(oid, _)| Oid::parse(oid)));
+            }
+            history.seen.insert(tip);
+        }
+        self.observe(refs, &mut history)?;
+        self.progress().history = history;
+        Ok(())
+    }
+
+    /// Makes a branch that the base has merged start anew from the base. Its commits may all be
+    /// replaced, since the base has their changes.
+    fn restart_if_merged(&mut self) -> Result<()> {
+        let Source { continued_from: Some(tip), base_commit: Some(base), .. } =
+            self.source().clone()
+        else {
+            return Ok(());
+        };
+        if self.is_on_default_branch()? || tip == base || !self.has_merged(&base, &tip)? {
+            return Ok(());
+        }
+        Arc::make_mut(&mut self.spec).source.continued_from = None;
+        let merged = self.commits(&tip, [&base])?;
+        let mut progress = self.progress();
+        progress.history.pushed.extend(merged.into_iter().map(|commit| commit.oid));
+        progress.hidden = Some(Hidden { tip: tip.clone(), shown: base });
+        (progress.merged_tip, progress.was_merged) = (Some(tip), true);
+        Ok(())
+    }
+
+    /// Returns whether the remote has `branch`, with work that the base lacks.
+    pub fn has_unmerged(&self, branch: &BranchName) -> Result<bool> {
+        let refs = self.refs()?;
+        match refs.branch(branch).zip(self.base_tip(&refs)) {
+            Some((tip, base)) => Ok(!self.has_merged(base, tip)?),
+            None => Ok(false),
+        }
+    }
+
+    /// Returns whether the remote had `branch` when it was last asked.
+    pub fn has_branch(&self, branch: &BranchName) -> Result<bool> {
+        Ok(self.refs()?.branch(branch).is_some())
+    }
+
+    /// Remembers the commits that are on the run's branch, and says whether any is new.
+    pub(crate) fn observe(&self, refs: &Refs, history: &mut BranchHistory) -> Result<bool> {
+        let tip = refs.branch(&self.source().branch).filter(|tip| !history.seen.contains(tip));
+        let Some(tip) = tip else { return Ok(false) };
+        let commits = self.commits(tip, self.base_tip(refs))?;
+        let is_new = !commits.is_empty();
+        history.seen.extend(commits.into_iter().rev().take(MAX_SEEN_AT_ONCE).map(|it| it.oid));
+        Ok(is_new)
+    }
+
+    /// Records what a push is about to add to a branch, and to take from it.
+    pub(crate) fn note_update(
+        &self,
+        update: &Branch,
+        refs: &Refs,
+        history: &mut BranchHistory,
+    ) -> Result<()> {
+        let branch = &self.source().branch;
+        let is_threads = |name: &str| name.parse().is_ok_and(|name| branch.covers(&name));
+        let tips = refs.under("refs/heads/").filter(|(name, _)| is_threads(name));
+        let known = tips.map(|(_, tip)| tip).chain(self.base_tip(refs));
+        let added = self.commits(&update.commit, known)?.into_iter().map(|commit| commit.oid);
+        let added: Vec<_> = added.filter(|oid| !history.seen.contains(oid)).collect();
+        history.pushed.extend(added);
+        if let Some(tip) = refs.branch(branch).filter(|_| update.name == *branch) {
+            let replaced = self.commits(tip, [&update.commit])?;
+            let replaced: BTreeSet<_> = replaced.into_iter().map(|commit| commit.oid).collect();
+            history.seen.retain(|oid| !replaced.contains(oid));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the branch has commits of the thread that `work` has left behind.
+    pub(crate) fn is_ahead_of(&self, work: &Oid, refs: &Refs, progress: &Progress) -> Result<bool> {
+        let history = &progress.history;
+        let tip = refs.branch(&self.source().branch).filter(|_| !history.pushed.is_empty());
+        match tip.filter(|tip| progress.merged_tip.as_ref() != Some(tip)) {
+            Some(tip) => {
+                Ok(Comparison::new(self, history, work, tip, self.base_tip(refs))?.replaces_own())
+            }
+            None => Ok(false),
+        }
+    }
+
+    /// Returns the tip with which the run's branch holds `work`, or `None` if other people's changes
+    /// conflict with it.
+    pub(crate) fn follow(
+        &self,
+        work: &Oid,
+        refs: &Refs,
+        history: &BranchHistory,
+        may_force: bool,
+    ) -> Result<Option<Oid>> {
+        let (branch, base) = (&self.source().branch, self.base_tip(refs));
+        let Some(tip) = refs.branch(branch) else { return Ok(Some(work.clone())) };
+        let unpublished = Unpublished::new(self, history, work, Some(tip), base)?;
+        let Some(work) = unpublished.without_removed()? else { return Ok(None) };
+        let comparison = Comparison::new(self, history, &work, tip, base)?;
+        match (comparison.combine(branch, may_force)?, base) {
+            (Some(new), Some(base))
+                if comparison.replaces_own() && self.contains(base, &new)? =>
+            {
+                // A forge closes a pull request that has no commit, and the thread would need another.
+                self.commit(&self.tree_of(&new)?, &[&new], "Take back all changes").map(Some)
+            }
+            (new, _) => Ok(new),
+        }
+    }
+}

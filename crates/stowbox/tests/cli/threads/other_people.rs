@@ -1,0 +1,139 @@
+//! What other people do to a thread's branch is never undone.
+
+use super::Scene;
+use crate::support::text;
+
+#[test]
+fn a_rewind_past_someone_elses_commit_keeps_it_and_takes_back_the_threads_own() {
+    let scene = Scene::new();
+    scene.start("true");
+    let start = scene.checkpoint();
+    scene.follow_up("commit a");
+    let after_a = scene.checkpoint();
+    scene.follow_up("commit b");
+    let theirs = scene.they_push("work", "touch theirs");
+    scene.follow_up("commit c");
+
+    scene.rewind(&after_a);
+    scene.follow_up("test -e theirs; test ! -e b; commit d; git push -q");
+    scene.assert_holds("a d theirs");
+    assert!(!scene.subjects().contains("Write c"));
+
+    // A rebase drops merges, so it would bring back whatever only a merge had taken out.
+    scene.they_push("main", "touch newer");
+    scene.follow_up("git rebase -q origin/main");
+    scene.assert_holds("a d theirs");
+
+    scene.rewind(&start);
+    scene.follow_up("true");
+    scene.assert_holds("theirs");
+    scene.assert_keeps(&theirs);
+}
+
+#[test]
+fn a_rebase_keeps_someone_elses_commit_and_the_edits_made_on_top_of_it() {
+    let scene = Scene::new();
+    scene.start("commit a");
+    let theirs = scene.they_push("work", "echo theirs >a");
+    let newer = scene.they_push("main", "touch newer");
+    scene.follow_up(
+        "git rebase -q origin/main; commit a ours
+         if git push -f 2>/tmp/refusal; then exit 1; fi; grep -q 'other people' /tmp/refusal",
+    );
+    scene.assert_holds("a");
+    assert_eq!(scene.git("show work:a"), "ours");
+    [theirs, newer].iter().for_each(|commit| scene.assert_keeps(commit));
+}
+
+#[test]
+fn commits_that_someone_removed_or_amended_stay_so() {
+    let rewrites = [
+        ("git reset -q --hard HEAD~", "a d"),
+        ("git mv b renamed; git commit -q --amend --no-edit", "a d renamed"),
+        ("git rebase -q --onto HEAD~2 HEAD~", "b d"),
+    ];
+    for (rewrite, files) in rewrites {
+        for is_during_the_run in [false, true] {
+            let scene = Scene::new();
+            let removed = scene.start("commit a; commit b");
+            let rewrite = || scene.they_run(&format!("{rewrite}; git push -qf"));
+            if is_during_the_run {
+                scene.sandbox();
+                rewrite();
+                scene.exec("commit d; git fetch -q; ! git push -qf 2>/dev/null");
+                scene.env.stowbox(&["stop", "shop"]).success();
+            } else {
+                rewrite();
+                scene.follow_up("commit d; git push -q");
+            }
+            scene.assert_holds(files);
+            scene.follow_up("true");
+            scene.assert_holds(files);
+            assert!(!scene.git("rev-list work").contains(text(&removed, "commit")));
+            let in_workspace = scene.env.project_file("shop", "b").exists();
+            assert_eq!(in_workspace, files.contains('b'), "{files}");
+        }
+    }
+}
+
+#[test]
+fn work_that_conflicts_waits_beside_the_one_pull_request_until_it_is_merged() {
+    let scene = Scene::new();
+    scene.start("commit a");
+    scene.sandbox();
+    scene.exec("commit a ours");
+    let theirs = scene.they_push("work", "echo theirs >a");
+    scene.env.stowbox(&["stop", "shop"]).success().says("work--rescue");
+    scene.follow_up("true");
+    assert_eq!(scene.git("show work:a work--rescue:a"), "theirs\nours");
+    assert!(text(&scene.forge.pull_request(), "body").contains("work--rescue"));
+
+    let record = scene.follow_up("git merge -q origin/work >/dev/null || commit a both");
+    assert_eq!((text(&record, "branch"), &*scene.git("show work:a")), ("work", "both"));
+    scene.assert_keeps(&theirs);
+    assert!(!text(&scene.forge.pull_request(), "body").contains("work--rescue"));
+}
+
+#[test]
+fn a_thread_that_was_merged_starts_anew_from_the_base() {
+    let merges = [
+        "git merge -q --squash work; git commit -qm Squashed",
+        "git commit -q --allow-empty -m Other; git cherry-pick main..work",
+        "git merge -q --no-ff --no-edit work",
+    ];
+    let endings = ["true", "git push -q origin :work"];
+    for (merge, ending) in merges.iter().flat_map(|merge| endings.map(|ending| (merge, ending))) {
+        let scene = Scene::new();
+        scene.start("commit a; commit b");
+        scene.they_push("work", "touch theirs");
+        scene.they_run(&format!(
+            "git checkout -q main; {merge}; git rm -q a; echo later >b; git commit -qam Later
+             git push -q origin main; {ending}"
+        ));
+        let idle = scene.follow_up("test ! -e a; grep -q later b");
+        assert_eq!(idle["pushed"], false, "{merge}; {ending}");
+        scene.follow_up("commit d; git push -q");
+        assert_eq!(scene.subjects(), "Write d", "{merge}; {ending}");
+    }
+}
+
+#[test]
+fn a_merged_thread_whose_workspace_is_gone_is_cloned_from_the_base() {
+    let scene = Scene::new();
+    let first = scene.env.record_of(&scene.forge.options(&["--rm"]), "touch a");
+    scene.they_run(
+        "git checkout -q main; git merge -q --squash work; git commit -qm Squashed; git push -q",
+    );
+    scene.env.record_of(&["--continue", text(&first, "id")], "touch d");
+    assert_eq!(scene.git("diff --name-only main...work"), "d");
+}
+
+#[test]
+fn a_branch_that_was_deleted_unmerged_is_pushed_again_whole() {
+    let scene = Scene::new();
+    scene.start("commit a");
+    scene.git("branch -D work");
+    scene.they_push("main", "touch newer");
+    scene.follow_up("commit d");
+    assert_eq!(scene.git("diff --name-only main...work"), "a\nd");
+}
