@@ -67,6 +67,7 @@ pub use stowbox_model::request::{
     AllowRule, ExecRequest, GitSpec, Internal, JobSpec, Lineage, Mount, Resume, RunOptions,
     RunRequest, SandboxSpec, Terminal, Upload, User,
 };
+pub use stowbox_model::trigger::Trigger;
 pub use stowbox_model::variables::Variables;
 pub use stowbox_sandbox::WindowSize;
 

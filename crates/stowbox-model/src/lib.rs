@@ -27,4 +27,5 @@ pub mod secret;
 pub mod server;
 pub mod stored_record;
 pub mod thread;
+pub mod trigger;
 pub mod variables;

@@ -60,7 +60,7 @@ pub(crate) fn check_during<T>(
         match prospect {
             Prospect::Works => {}
             // A mail may only ask a question, and its sender cannot add --no-push.
-            Prospect::Fails(error) if job.internal.mail.is_some() => run.warn(error.explained()),
+            Prospect::Fails(error) if job.internal.trigger.is_some() => run.warn(error.explained()),
             Prospect::Fails(error) => return Err(masked(run, error)),
             Prospect::Doubtful(doubt) => {
                 notes(&format!("This run {}", masked(run, doubt).explained()));

@@ -86,8 +86,8 @@ impl Worker<'_> {
         let failures = self.store.untold_failures()?;
         let original = self.store.content(&mail.id)?.unwrap_or_default();
         let started = self.request(mail, thread).and_then(|mut request| {
-            let turn = prompt::turn(&self.mailbox.account, mail, &original, &failures);
-            request.internal.mail = Some(turn);
+            let trigger = prompt::trigger(&self.mailbox.account, mail, &original, &failures);
+            request.internal.trigger = Some(trigger);
             self.mailbox.effect("mail-start", || self.mailbox.start_run(id, request))
         });
         if started.is_ok() {

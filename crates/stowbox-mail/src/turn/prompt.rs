@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use serde_json::json;
-use stowbox_engine::Record;
-use stowbox_engine::mail::{Account, Incoming, MailTurn, Outgoing};
+use stowbox_engine::mail::{Account, Incoming, Outgoing};
+use stowbox_engine::{Record, Trigger};
 
 use crate::read::Body;
 use crate::text::truncate;
@@ -30,12 +30,12 @@ pub(super) fn task(mail: &Incoming) -> String {
 }
 
 /// Returns the files of `/inbox`, and the briefing, which contains no text from the sender.
-pub(super) fn turn(
+pub(super) fn trigger(
     account: &Account,
     mail: &Incoming,
     original: &[u8],
     failures: &[Outgoing],
-) -> MailTurn {
+) -> Trigger {
     let Account { name, address, owner, senders, recipients, .. } = account;
     let allowed: Vec<_> = [owner].into_iter().chain(senders).chain(recipients).cloned().collect();
     let mut briefing = format!(
@@ -69,7 +69,7 @@ pub(super) fn turn(
         "attachments": paths,
     });
     let attachments = files.iter().map(|file| (file.name.as_str(), file.content.as_slice()));
-    MailTurn::new(briefing, input, original, attachments)
+    Trigger::new(briefing, input, ("message.eml", original), attachments)
 }
 
 /// Returns the reply for an agent that wrote no mail, or only mail that was `refused`.

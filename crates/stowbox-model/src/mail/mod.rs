@@ -4,4 +4,3 @@ pub mod account;
 pub mod address;
 pub mod records;
 pub mod settings;
-pub mod turn;

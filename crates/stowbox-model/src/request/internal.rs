@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stowbox_egress::{AddressFilter, FixedHeader, HostRule};
 
-use crate::mail::turn::MailTurn;
 use crate::names::RunId;
 use crate::server::policy::CallerPolicy;
+use crate::trigger::Trigger;
 
 /// Where a run comes from, and what restricts its caller.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -16,8 +16,9 @@ use crate::server::policy::CallerPolicy;
 pub struct Internal {
     /// How the run relates to other runs.
     pub lineage: Lineage,
-    /// The mail that the job answers. It is not stored.
-    pub mail: Option<MailTurn>,
+    /// The message that the job answers. Its content is not stored.
+    #[serde(rename = "mail")]
+    pub trigger: Option<Trigger>,
     /// The settings of the E2B sandbox that the run serves.
     #[serde(rename = "lease")]
     pub e2b: Option<E2bSettings>,

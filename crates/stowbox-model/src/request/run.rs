@@ -14,6 +14,7 @@ use super::rules::refuse_first;
 use super::sandbox::SandboxSpec;
 use crate::error::Result;
 use crate::names::RunId;
+use crate::trigger::Trigger;
 
 /// A sandbox to make, and the job, if any, that it is for.
 ///
@@ -108,7 +109,7 @@ impl RunRequest {
         let mut clear = self.clone();
         clear.sandbox.env.clear();
         clear.job.attachments.clear();
-        clear.internal.mail = None;
+        clear.internal.trigger = clear.internal.trigger.map(|_| Trigger::default());
         clear.internal.e2b.iter_mut().for_each(|e2b| e2b.headers.clear());
         clear
     }

@@ -25,7 +25,6 @@ pub use stowbox_model::mail::records::{
     Incoming, IncomingState, MailAttachment, Outgoing, OutgoingState, Thread,
 };
 pub use stowbox_model::mail::settings::{Endpoint, MailSettings, Security};
-pub use stowbox_model::mail::turn::MailTurn;
 
 use crate::config::http;
 use crate::config::secrets::{self, StoredSecret};

@@ -18,7 +18,7 @@ pub(super) fn describe(job: &JobRunner, conventions: Option<&str>) -> Result<Str
     let this_run = if run.request.git.read_only { Some(READ_ONLY.into()) } else { branch(run) };
     let mut sections = Vec::from_iter(this_run);
     sections.extend(conventions.map(str::to_owned));
-    sections.extend(job.request.internal.mail.as_ref().map(|turn| turn.briefing.clone()));
+    sections.extend(job.request.internal.trigger.as_ref().map(|it| it.briefing.clone()));
     let attachments = job.attachments();
     if !attachments.is_empty() {
         sections.push(format!("# Attachments\n\n{}", attachments.join("\n")));

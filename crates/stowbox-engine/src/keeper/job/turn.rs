@@ -39,7 +39,7 @@ impl AgentRunner {
             self.launch(job, "Continue.").map(drop)
         });
         let internal = &job.request.internal;
-        let may_start_anew = internal.lineage.continues.is_some() || internal.mail.is_some();
+        let may_start_anew = internal.lineage.continues.is_some() || internal.trigger.is_some();
         match resumed {
             Some(Err(error)) if may_start_anew && error.kind != ErrorKind::Temporary => {
                 self.session = None;
@@ -118,7 +118,7 @@ fn run_headless(job: &JobRunner, command: Command, launch: Launch) -> Result<Job
     let (events, outcome) = parser.finish(exit.code(), &stderr.into_text());
     events.into_iter().for_each(|event| record_event(job, &mut copy, event));
     // After a failure the message is an error's text, and for a mail it is a reply to the sender.
-    let is_about_the_work = outcome.error.is_none() && job.request.internal.mail.is_none();
+    let is_about_the_work = outcome.error.is_none() && job.request.internal.trigger.is_none();
     if let Some(message) = outcome.final_message.as_ref().filter(|_| is_about_the_work) {
         summary::note_message(&job.keeper.run, message);
     }

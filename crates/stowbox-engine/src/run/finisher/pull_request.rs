@@ -116,7 +116,7 @@ fn run_comment(
         run.read(|entry| (entry.record.clone(), entry.progress.thread.tasks.len()));
     // The answer to a mail is for its sender. Review comments alone are answered by `replies`.
     let is_asked =
-        run.request.internal.mail.is_none() && (record.task.is_some() || replies.is_empty());
+        run.request.internal.trigger.is_none() && (record.task.is_some() || replies.is_empty());
     let answer =
         record.last_words.filter(|words| is_asked && !has_changes && !words.trim().is_empty());
     let text = match answer {

@@ -85,7 +85,7 @@ impl Authorizer<'_> {
         let Some(mut policy) = self.policy()? else {
             // Callers may have written a stored project, and nobody looks before a mail starts a
             // run.
-            if let (Some(project), Some(_)) = (&request.sandbox.project, &request.internal.mail)
+            if let (Some(project), Some(_)) = (&request.sandbox.project, &request.internal.trigger)
                 && self.engine.database()?.project(project)?.is_some()
             {
                 request.internal.policy =

@@ -73,7 +73,7 @@ impl Requests<'_> {
         git.branch = thread::branch_of(&database.entry(&last.id)?).cloned().or(git.branch.take());
         (sandbox.workspace, sandbox.publish) = (Some(workspace), Vec::new());
         sandbox.env = present.sandbox.env;
-        internal.e2b = None;
+        (internal.e2b, internal.trigger) = (None, None);
         let (continues, is_workspace_unnamed) = (Some(last.id), !is_named);
         internal.lineage = Lineage { continues, is_workspace_unnamed, ..Lineage::default() };
         Ok(earlier)

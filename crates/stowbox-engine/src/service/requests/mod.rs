@@ -137,12 +137,15 @@ impl Requests<'_> {
         for _ in 0..MAX_ANCESTORS {
             let Some(WorkspaceRow { name, forked_from, .. }) = row else { break };
             let runs = database.runs_on(&name)?;
-            if let Some(last) = runs.iter().find(|run| run.record.repo == fork.repo) {
+            if let Some(last) =
+                runs.iter().find(|it| it.record.repo == fork.repo && !it.record.read_only)
+            {
                 let earlier = database.request(&last.record.id)?.0.git;
                 (git.repo, git.base, git.only) = (earlier.repo, earlier.base, earlier.only);
                 (git.forge, git.is_forge_unbound) = (earlier.forge, earlier.is_forge_unbound);
                 git.no_push |= earlier.no_push;
                 git.no_pr |= earlier.no_pr;
+                git.via_fork |= earlier.via_fork;
                 break;
             }
             // A source that has expired has no row, but its runs are still on record.

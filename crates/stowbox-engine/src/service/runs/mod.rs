@@ -69,7 +69,7 @@ impl Runs<'_> {
             (self.engine.authorizer().authorize(request)?, self.engine.principal.is_served());
         self.engine.workspaces().prepare_mounts(&request.sandbox)?;
         // The machine's user did not ask for what an API caller or a mail's sender did.
-        let is_users = !outlives_client && request.internal.mail.is_none() && request.has_git();
+        let is_users = !outlives_client && request.internal.trigger.is_none() && request.has_git();
         request.git.commits.user =
             is_users.then(|| self.engine.host().git_user(&request)).flatten();
         Ok(Start { variables, cwd, request, attachment, outlives_client, submission: None })
