@@ -121,6 +121,25 @@ fn the_client_works_with_an_old_sandbox() {
 
 #[test]
 #[ignore = "needs the last release: run scripts/test-upgrade"]
+fn an_old_thread_owns_its_commits_and_its_pull_request() {
+    for scene in Scene::each() {
+        let Scene { env, forge } = &scene;
+        let options = forge.options(&["-w", "shop", "--json", "--", "touch", "a"]);
+        let first = scene.release(&[&["run"], &options[..]].concat()).success().json();
+        // This migrates the database, in which the last release then records a follow-up.
+        let after_a = env.stowbox(&["checkpoint", "shop", "--json"]).success().json();
+        scene.release(&["run", "--continue", "shop", "--", "touch", "b"]).success();
+        assert_eq!(env.show("shop")["thread"], first["id"]);
+
+        env.stowbox(&["rewind", "shop", text(&after_a, "id")]).success();
+        let last = env.record_of(&["--continue", "shop"], "touch d");
+        scene.assert_delivered(&last, &["README.md", "a", "d"]);
+        assert!(text(&forge.pull_request(), "body").contains(text(&last, "id")));
+    }
+}
+
+#[test]
+#[ignore = "needs the last release: run scripts/test-upgrade"]
 fn the_server_works_with_an_old_sandbox() {
     for scene in Scene::each() {
         let id = scene.old_sandbox();
