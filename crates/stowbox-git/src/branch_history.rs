@@ -17,6 +17,8 @@ pub struct BranchHistory {
     /// The commits that were on the branch, and that the thread has not replaced. So if the branch
     /// lacks one, someone else removed it.
     pub(crate) seen: BTreeSet<Oid>,
+    /// The commits whose changes the base has taken in, by a squash or a rebase.
+    pub(crate) merged: BTreeSet<Oid>,
     /// Pushes whose commits are not in `pushed` yet: each tip, and the second at which its run began.
     pub(crate) unlisted: Vec<(Oid, i64)>,
 }

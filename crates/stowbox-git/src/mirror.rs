@@ -80,6 +80,7 @@ impl Mirrors {
 }
 
 /// A remote's refs and default branch, from `git ls-remote`.
+#[derive(Clone)]
 pub(crate) struct RemoteListing {
     pub(crate) refs: Refs,
     pub(crate) default_branch: Option<BranchName>,

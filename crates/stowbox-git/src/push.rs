@@ -52,10 +52,20 @@ impl RunRepo {
                 Ok(listing) => listing,
                 Err(error) => return Err(sent.err().unwrap_or(error)),
             };
+            // The push's own listing is the first news of a merge while the run went on.
+            let offered = self.offered_tip(&listing.refs, &progress);
+            if let Some(offered) = offered.filter(|_| rescue.commit.is_some()) {
+                let fresh = self.update(listing.clone())?;
+                if self.note_late_merge(&offered, &fresh, &mut progress.history)? {
+                    refs = fresh;
+                    continue;
+                }
+            }
             if wanted.iter().all(|branch| held(&listing.refs, branch)) {
                 self.note_pushed(refs, &wanted, &mut progress)?;
                 if delivery.diverted.is_none() && rescue.commit.is_some() {
                     progress.delivered.clone_from(&rescue.commit);
+                    progress.last_delivery = delivery.head.as_ref().map(|it| it.commit.clone());
                 }
                 self.save(&progress)?;
                 return Ok(delivery);

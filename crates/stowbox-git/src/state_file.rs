@@ -136,6 +136,9 @@ pub(crate) struct Progress {
     /// The branch's tip, if the base had merged it when the run began.
     #[serde(default)]
     pub(crate) merged_tip: Option<Oid>,
+    /// The branch's tip after the last push of a rescue.
+    #[serde(default)]
+    pub(crate) last_delivery: Option<Oid>,
     /// The base had merged the branch when the run began, whether or not the remote still had it.
     #[serde(skip)]
     pub(crate) was_merged: bool,

@@ -61,13 +61,19 @@ impl<'a, G: Graph> Comparison<'a, G> {
     }
 
     /// Returns the branch without the thread's own newest commits that the work lacks.
-    pub(super) fn floor(&self) -> Result<Oid> {
-        let floor = match &self.kept[..] {
-            [] => self.graph.merge_bases(self.work, self.tip)?.pop(),
-            [only] => Some(only.clone()),
-            _ => None,
+    pub(super) fn floor(&self) -> Oid {
+        let below_own = || {
+            let own = self.missing.iter().rev().filter(|commit| self.own.contains(&commit.oid));
+            own.fold(self.tip, |floor, commit| match commit.parents.first() {
+                Some(parent) if commit.oid == *floor => parent,
+                _ => floor,
+            })
         };
-        Ok(floor.unwrap_or_else(|| self.tip.clone()))
+        match &self.kept[..] {
+            [] => below_own().clone(),
+            [only] => only.clone(),
+            _ => self.tip.clone(),
+        }
     }
 
     /// Returns a commit with the work's files and other people's changes, or `None` if they conflict.

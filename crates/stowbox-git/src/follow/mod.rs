@@ -2,26 +2,27 @@
 //!
 //! A commit that only the branch has is either the thread's own, which the work replaces, or someone
 //! else's, which stays. A commit that only the work has is either new, or one that someone took off
-//! the branch, which stays off. The thread's [`BranchHistory`] tells them apart, and the gateway,
+//! the branch or merged into the base, which stays off. The thread's [`BranchHistory`] tells them apart, and the gateway,
 //! the push and the resume all decide by it.
 //!
 //! Invariant: no push drops a commit that the thread did not push, unless the base has its changes.
 
 mod comparison;
 mod graph;
+mod merged;
 mod removal;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 pub(crate) use self::comparison::Comparison;
 pub(crate) use self::graph::Graph;
-pub(crate) use self::removal::Unpublished;
+pub(crate) use self::merged::note_if_merged;
+pub(crate) use self::removal::{Unpublished, without_merged};
 use crate::process::Runnable;
 use crate::refs::Refs;
-use crate::state_file::{Hidden, Progress};
+use crate::state_file::Progress;
 use crate::text::revisions;
-use crate::{Branch, BranchHistory, BranchName, Oid, OtherThreads, Result, RunRepo, Source};
+use crate::{Branch, BranchHistory, BranchName, Oid, OtherThreads, Result, RunRepo};
 
 /// How many of a branch's newest commits are remembered. An older one is known by its descendants.
 const MAX_SEEN_AT_ONCE: usize = 1000;
@@ -30,11 +31,6 @@ impl RunRepo {
     /// Returns what the thread's next run needs to know of the branch.
     pub fn branch_history(&self) -> BranchHistory {
         self.progress().history.clone()
-    }
-
-    /// Returns whether the base had taken in the branch when the run began, so that it starts anew.
-    pub fn was_merged(&self) -> bool {
-        self.progress().was_merged
     }
 
     /// Makes this a run of the thread that has `history`, in a project that `others` have used too.
@@ -65,35 +61,6 @@ impl RunRepo {
         self.observe(refs, &mut history)?;
         self.progress().history = history;
         Ok(())
-    }
-
-    /// Makes a branch that the base has merged start anew from the base. Its commits may all be
-    /// replaced, since the base has their changes.
-    fn restart_if_merged(&mut self) -> Result<()> {
-        let Source { continued_from: Some(tip), base_commit: Some(base), .. } =
-            self.source().clone()
-        else {
-            return Ok(());
-        };
-        if self.is_on_default_branch()? || tip == base || !self.has_merged(&base, &tip)? {
-            return Ok(());
-        }
-        Arc::make_mut(&mut self.spec).source.continued_from = None;
-        let merged = self.commits(&tip, [&base])?;
-        let mut progress = self.progress();
-        progress.history.pushed.extend(merged.into_iter().map(|commit| commit.oid));
-        progress.hidden = Some(Hidden { tip: tip.clone(), shown: base });
-        (progress.merged_tip, progress.was_merged) = (Some(tip), true);
-        Ok(())
-    }
-
-    /// Returns whether the remote has `branch`, with work that the base lacks.
-    pub fn has_unmerged(&self, branch: &BranchName) -> Result<bool> {
-        let refs = self.refs()?;
-        match refs.branch(branch).zip(self.base_tip(&refs)) {
-            Some((tip, base)) => Ok(!self.has_merged(base, tip)?),
-            None => Ok(false),
-        }
     }
 
     /// Returns whether the remote had `branch` when it was last asked.
@@ -155,8 +122,10 @@ impl RunRepo {
         may_force: bool,
     ) -> Result<Option<Oid>> {
         let (branch, base) = (&self.source().branch, self.base_tip(refs));
-        let Some(tip) = refs.branch(branch) else { return Ok(Some(work.clone())) };
-        let unpublished = Unpublished::new(self, history, work, Some(tip), base)?;
+        // If the newer commits do not apply to the base, a pull request shows the conflict best.
+        let work = without_merged(self, history, work, base)?.unwrap_or_else(|| work.clone());
+        let Some(tip) = refs.branch(branch) else { return Ok(Some(work)) };
+        let unpublished = Unpublished::new(self, history, &work, Some(tip), base)?;
         let Some(work) = unpublished.without_removed()? else { return Ok(None) };
         let comparison = Comparison::new(self, history, &work, tip, base)?;
         match (comparison.combine(branch, may_force)?, base) {

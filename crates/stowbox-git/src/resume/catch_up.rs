@@ -3,7 +3,7 @@
 use std::io;
 
 use super::resumer::Resumer;
-use crate::follow::{Comparison, Graph, Unpublished};
+use crate::follow::{Comparison, Graph, Unpublished, note_if_merged, without_merged};
 use crate::process::Runnable;
 use crate::state_file::{Hidden, Progress};
 use crate::{Error, Oid, Result};
@@ -52,18 +52,18 @@ impl Resumer<'_> {
     fn drop_removed(&self, head: &Oid, progress: &mut Progress) -> Result<Option<Oid>> {
         let source = self.repo.source();
         let (tip, base) = (source.continued_from.as_ref(), source.base_commit.as_ref());
-        let unpublished = Unpublished::new(self, &progress.history, head, tip, base)?;
         if tip.is_none() && !progress.was_merged && progress.history.has_delivered() {
             // The branch has been deleted. Unless it was merged first, it is pushed again whole.
-            progress.was_merged = match unpublished.newest_removed() {
-                Some(last_pushed) => self.has_merged(self.start, last_pushed)?,
+            let unpublished = Unpublished::new(self, &progress.history, head, None, base)?;
+            progress.was_merged = match unpublished.newest_removed().cloned() {
+                Some(last) => note_if_merged(self, self.start, &last, &mut progress.history)?,
                 None => head != self.start,
             };
         }
-        match tip.is_some() || progress.was_merged {
-            true => unpublished.without_removed(),
-            false => Ok(Some(head.clone())),
-        }
+        let Some(work) = without_merged(self, &progress.history, head, base)? else {
+            return Ok(None);
+        };
+        Unpublished::new(self, &progress.history, &work, tip, base)?.without_removed()
     }
 
     /// Moves the branch from `head` to `target`, or returns why it cannot.

@@ -143,6 +143,7 @@ impl Requests<'_> {
                 let earlier = database.request(&last.record.id)?.0.git;
                 (git.repo, git.base, git.only) = (earlier.repo, earlier.base, earlier.only);
                 (git.forge, git.is_forge_unbound) = (earlier.forge, earlier.is_forge_unbound);
+                git.forge_url = earlier.forge_url;
                 git.no_push |= earlier.no_push;
                 git.no_pr |= earlier.no_pr;
                 git.via_fork |= earlier.via_fork;

@@ -118,6 +118,25 @@ fn a_thread_that_was_merged_starts_anew_from_the_base() {
 }
 
 #[test]
+fn a_merge_while_a_sandbox_runs_is_not_offered_again() {
+    for ending in ["true", "git push -q origin :work"] {
+        let scene = Scene::new();
+        scene.sandbox();
+        scene.env.run(&["--in", "shop"], "touch a b").success();
+        scene.they_run(&format!(
+            "git checkout -q main; git merge -q --squash work; git commit -qm Squashed
+             git rm -q b; git commit -qm Later; git push -q origin main; {ending}"
+        ));
+        scene.env.run(&["--in", "shop"], "echo edited >a").success();
+        scene.env.run(&["--in", "shop"], "touch d").success();
+        scene.env.stowbox(&["stop", "shop"]).success();
+        assert_eq!(scene.git("diff --name-status main...work"), "M\ta\nA\td", "{ending}");
+        scene.follow_up("test ! -e b; touch e");
+        assert_eq!(scene.git("diff --name-status main...work"), "M\ta\nA\td\nA\te", "{ending}");
+    }
+}
+
+#[test]
 fn a_merged_thread_whose_workspace_is_gone_is_cloned_from_the_base() {
     let scene = Scene::new();
     let first = scene.env.record_of(&scene.forge.options(&["--rm"]), "touch a");

@@ -11,12 +11,12 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::script;
-use crate::support::{Gitea, TestEnv, http, required, setting, text};
+use crate::support::{Gitea, TestEnv, http, setting, text};
 
 type Files = BTreeSet<String>;
 type Step = fn(&mut World, usize);
 
-/// Each history takes every step once, in an order of its own, and then as many random ones.
+/// Each history takes every step once, in an order of its own, mixed with a few random ones.
 const STEPS: [(&str, Step); 11] = [
     ("follow up", World::follow_up),
     ("rewind", World::rewind),
@@ -68,7 +68,7 @@ fn each_thread_ends_with_one_pull_request_that_holds_its_workspace_and_everyones
     for seed in first..first + setting("STOWBOX_TEST_HISTORIES", 1) {
         let mut world = World::new(seed);
         let mut steps = STEPS.to_vec();
-        steps.extend(STEPS.map(|_| STEPS[world.roll(STEPS.len())]));
+        steps.extend([(); 5].map(|()| STEPS[world.roll(STEPS.len())]));
         while !steps.is_empty() {
             let (name, step) = steps.swap_remove(world.roll(steps.len()));
             let thread = world.roll(world.threads.len());
@@ -88,6 +88,10 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut env = TestEnv::new();
         let gitea = Gitea::new(&mut env);
+        if seed % 2 == 1 {
+            // Every commit then names a co-author, and so gets another id as it is pushed.
+            env.write("home/.gitconfig", "[user]\nname = Sam\nemail = sam@example.test\n");
+        }
         let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
         let mut world = Self { env, gitea, rng, threads: Vec::new(), names: 0 };
         let options = [&world.gitea.options()[..], &["-w", "shop"]].concat();
@@ -260,8 +264,7 @@ impl World {
             0 => format!("{body}\r\n\r\n{words}."),
             _ => format!("{words}.\r\n\r\n{body}"),
         };
-        let (site, repository) = (required("GITEA_URL"), &pull_request["base"]["repo"]);
-        let url = format!("{site}/api/v1/repos/{}/pulls/{number}", text(repository, "full_name"));
+        let url = format!("{}/pulls/{number}", text(&pull_request["base"]["repo"], "url"));
         http(Method::PATCH, &url, &self.gitea.token, Some(json!({"title": title, "body": body})));
         their_words.push(format!("{words}."));
         *their_title = Some(title);

@@ -36,7 +36,7 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
             entry.record.warn(describe_age(own, ended_at));
         }
         let mut earlier = std::mem::take(&mut entry.progress);
-        if own.map(|own| &own.id) != noted.as_ref() {
+        if noted.as_ref().is_some_and(|noted| saved.iter().all(|it| it.id != *noted)) {
             // The branch may be newer than the checkpoint, which must not pass for a rewind.
             earlier.thread.commits.disown();
         }
