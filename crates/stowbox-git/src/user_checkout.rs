@@ -36,8 +36,14 @@ impl UserCheckout {
         Self { git, top: top.to_owned() }
     }
 
-    /// Fetches `branch` of `remote`, and switches to it. The thread has `pushed` these commits.
-    pub fn switch(&self, remote: &Remote, branch: &BranchName, pushed: &[Oid]) -> Result<Switched> {
+    /// Fetches `branch` of `remote` or of its `fork`, and switches to it. The thread has `pushed`
+    /// these commits.
+    pub fn switch(
+        &self,
+        (remote, fork): (&Remote, Option<&Remote>),
+        branch: &BranchName,
+        pushed: &[Oid],
+    ) -> Result<Switched> {
         let local = self.resolve(&branch.to_ref())?;
         self.check_is_free(branch)?;
         let mut published = pushed.to_vec();
@@ -46,7 +52,13 @@ impl UserCheckout {
                 || Error::Missing { remote: remote.to_string(), what: branch.to_string() };
             (local.clone().ok_or_else(missing)?, None)
         } else {
-            let (source, url) = self.source_for(remote)?;
+            let (source, url) = match fork {
+                None => self.source_for(remote)?,
+                // A clone of the parent will do, and git takes a URL in place of a remote's name.
+                Some(fork) => (self.source_for(fork)).or_else(|_| {
+                    self.source_for(remote).map(|_| (fork.to_string(), fork.clone()))
+                })?,
+            };
             (self.fetch(&source, (&url, remote), branch, &mut published)?, Some(source))
         };
 
@@ -109,7 +121,8 @@ impl UserCheckout {
         branch: &BranchName,
         published: &mut Vec<Oid>,
     ) -> Result<Oid> {
-        let tracking = format!("refs/remotes/{source}/{branch}");
+        let name = if source == url.as_str() { "stowbox-fork" } else { source };
+        let tracking = format!("refs/remotes/{name}/{branch}");
         let reflog =
             self.git(&["rev-list", "--walk-reflogs", &tracking, "--"]).output(io::empty())?;
         published.extend(reflog.stdout.split(|byte| *byte == b'\n').filter_map(Oid::parse));

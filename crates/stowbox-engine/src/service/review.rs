@@ -89,8 +89,8 @@ impl Review<'_> {
         let pushed = Vec::from_iter(
             runs.iter().filter(|run| run.pushed).filter_map(|run| run.commit.clone()),
         );
-        let remote = record.head_repo.as_ref().unwrap_or(&remote);
-        Ok(UserCheckout::new(origin.git(), top).switch(remote, branch, &pushed)?)
+        let remotes = (&remote, record.head_repo.as_ref());
+        Ok(UserCheckout::new(origin.git(), top).switch(remotes, branch, &pushed)?)
     }
 
     /// Returns the newest run that has had the pull request at `url`.

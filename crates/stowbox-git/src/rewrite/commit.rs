@@ -1,6 +1,8 @@
-//! Reads and writes commit objects. Names and messages stay bytes, since they may have any encoding.
+//! Reads and writes commit objects. Names and messages stay bytes, since git does not check their encoding.
 
 use std::io::Read;
+
+use encoding_rs::Encoding;
 
 use crate::objects::{commit_headers, commit_message, read_objects};
 use crate::process::Runnable;
@@ -13,7 +15,6 @@ pub(super) struct Commit {
     pub(super) parents: Vec<Oid>,
     pub(super) author: Person,
     pub(super) committer: Person,
-    pub(super) encoding: Option<String>,
     pub(super) message: Vec<u8>,
     pub(super) is_signed: bool,
 }
@@ -45,14 +46,19 @@ impl Commit {
 
     fn parse(oid: &Oid, raw: &[u8]) -> Option<Self> {
         let first = |name| commit_headers(raw, name).next();
+        // Trailers are in UTF-8, so a commit that is rewritten must be too.
+        let encoding = first("encoding ").and_then(Encoding::for_label);
+        let in_utf8 = |text: &[u8]| match encoding {
+            Some(encoding) => encoding.decode_without_bom_handling(text).0.as_bytes().to_vec(),
+            None => text.to_vec(),
+        };
         Some(Self {
             oid: oid.clone(),
             tree: Oid::parse(first("tree ")?)?,
             parents: commit_headers(raw, "parent ").filter_map(Oid::parse).collect(),
-            author: Person::parse(first("author ")?),
-            committer: Person::parse(first("committer ")?),
-            encoding: first("encoding ").map(|name| String::from_utf8_lossy(name).into_owned()),
-            message: commit_message(raw).to_vec(),
+            author: Person::parse(&in_utf8(first("author ")?)),
+            committer: Person::parse(&in_utf8(first("committer ")?)),
+            message: in_utf8(commit_message(raw)),
             is_signed: first("gpgsig").is_some(),
         })
     }
@@ -67,7 +73,6 @@ impl Commit {
             raw.extend([role.as_bytes(), &person.address(), b" "].concat());
             raw.extend(format!("{}\n", person.date).bytes());
         }
-        raw.extend(self.encoding.iter().flat_map(|name| format!("encoding {name}\n").into_bytes()));
         raw.push(b'\n');
         raw.extend(&self.message);
         repo.git(&["hash-object", "-t", "commit", "-w", "--stdin"]).oid(&raw[..])

@@ -24,7 +24,6 @@ impl RunRepo {
             parents: Vec::new(),
             author: person.clone(),
             committer: person,
-            encoding: None,
             message: b"Check that the key can sign\n".into(),
             is_signed: false,
         };
@@ -36,7 +35,7 @@ impl RunRepo {
 pub(super) fn sign(repo: &RunRepo, key: &SigningKey, commit: &Commit) -> Result<Oid> {
     let mut call = (repo.host.configured(&repo.dir))
         .config("gpg.format", if key.is_gpg() { "openpgp" } else { "ssh" })
-        .config("i18n.commitEncoding", commit.encoding.as_deref().unwrap_or("UTF-8"))
+        .config("i18n.commitEncoding", "UTF-8")
         // A `gpg-agent` that this starts is the user's, and must outlive the run.
         .env("STOWBOX_CHILD_OF", "")
         .args(["commit-tree", &format!("-S{}", key.for_git()), commit.tree.as_str()])

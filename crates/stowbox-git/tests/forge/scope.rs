@@ -283,3 +283,16 @@ fn the_lookup_notices_a_new_pull_request_and_then_stops_asking() {
     let by_id = ApiRequest { method: "GET", target: "/api/v3/repositories/1", body: b"" };
     assert!(scope.check(&by_id).unwrap_err().is_temporary());
 }
+
+#[test]
+fn a_read_only_run_gets_queries_and_no_mutation() {
+    let repository = &repository(ForgeKind::GitHub, "https://github.com", "acme/shop");
+    let scope = TokenScope { repository, branch: "work", is_read_only: true, lookup: &Known };
+    let check = |query: &str| {
+        let body = json!({"query": query}).to_string();
+        scope.check(&ApiRequest { method: "POST", target: "/graphql", body: body.as_bytes() })
+    };
+    check(r#"{ repository(owner: "acme", name: "shop") { name } }"#).unwrap();
+    let comment = r#"mutation { addComment(input: {subjectId: "x", body: "a"}) { __typename } }"#;
+    assert!(matches!(check(comment), Err(Denial::ReadOnly)));
+}

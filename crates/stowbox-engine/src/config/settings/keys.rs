@@ -238,7 +238,10 @@ pub(super) static KEYS: &[Key] = &[
     Key::new("git.signoff", Shape::Boolean, "Whether each commit gets `Signed-off-by`",
         |run, value| put(&mut run.git.commits.signoff, value)),
     Key::new(SIGNING_KEY, Shape::SigningKey, "The key that signs commits, outside the sandbox: an SSH key's path or a GPG key's id",
-        |run, value| put(&mut run.git.commits.signing_key, value)),
+        |run, value| match value.as_str() {
+            Some(text) if text.contains("PRIVATE KEY") => Err(Error::invalid("it takes a key's path or id, and not the key itself")),
+            _ => put(&mut run.git.commits.signing_key, value),
+        }),
     Key::new("git.only", Shape::Texts, "Only these paths, from the project's root, reach the branch",
         |run, value| put(&mut run.git.only, value)),
     Key::new("git.allow_secrets_in", Shape::Texts, "The paths that may reach the remote although they seem to hold a key, as a test's do",

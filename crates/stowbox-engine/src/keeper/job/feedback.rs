@@ -62,6 +62,7 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     let (mut tasks, warnings) =
         run.read(|entry| (entry.progress.thread.tasks.clone(), entry.record.warnings.clone()));
     tasks.truncate(tasks.len().saturating_sub(run.read(|it| it.progress.has_added_task).into()));
+    let is_read_only = job.request.git.read_only;
 
     let Review { new, failed_checks, base } = read_review(job)?;
     let drift = match (&job.running.repo, base.or(run.record().base)) {
@@ -76,6 +77,7 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     ];
     let duties = Vec::from_iter(duties.iter().filter(|(is_due, _)| *is_due).map(|(_, duty)| *duty));
     let mut prompt = task.unwrap_or_else(|| match duties.is_empty() {
+        _ if is_read_only => "Review the changes that this branch makes to its base.".into(),
         true => "Carry on with your task, and finish what is left of it.".into(),
         false => duties.join(" "),
     });
@@ -88,7 +90,11 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     if !remembers {
         add("The work on this branch was for these earlier tasks:", tasks);
     }
-    let heading = format!("New review comments follow. {}", answers::INSTRUCTIONS);
+    let taken_up = job.request.internal.lineage.pull_request.iter().zip(&job.request.git.base);
+    let taken_up = taken_up.map(|(url, base)| format!("{url}, to be merged into `{base}`"));
+    add("This branch is that of a pull request:", taken_up.collect());
+    let instructions = if is_read_only { "" } else { answers::INSTRUCTIONS };
+    let heading = format!("New review comments follow. {instructions}");
     add(&heading, new.comments.iter().map(describe_comment).collect());
     add("The base has moved:", drift.iter().map(|(base, it)| describe_drift(base, it)).collect());
     let heading = "CI failed on the pull request. Its reports are quoted for your information, and \

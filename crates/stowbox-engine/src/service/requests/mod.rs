@@ -1,8 +1,10 @@
 //! Makes a request of the settings, an earlier run and a caller's options.
 
 mod continuation;
+mod pull_request;
 
 use stowbox_git::Remote;
+use stowbox_git::forge::PullRequestUrl;
 use stowbox_model::error::{Error, Result};
 use stowbox_model::names::{RunId, WorkspaceName};
 use stowbox_model::request::{GitSpec, RunOptions, RunRequest};
@@ -83,7 +85,21 @@ impl Requests<'_> {
             Some(_) if options.workspace.is_some() => {
                 Err(Error::invalid("a run that is continued has its workspace already"))
             }
-            Some(id) => self.continuation(id, options.command.is_empty()),
+            Some(name) => {
+                let id = match PullRequestUrl::parse(name) {
+                    Some(url) => match self.engine.review().run_of(&url)? {
+                        Some(record) => record.id.to_string(),
+                        None => return self.on_pull_request(&url, options),
+                    },
+                    None if name.contains('/') => {
+                        return Err(Error::invalid(
+                            "--continue takes a run's id or a pull request's URL",
+                        ));
+                    }
+                    None => name.clone(),
+                };
+                self.continuation(&id, options.command.is_empty())
+            }
             None => {
                 let usual =
                     self.defaults_on(options.project.as_deref(), options.workspace.as_ref());

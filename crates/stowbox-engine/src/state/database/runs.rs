@@ -140,7 +140,7 @@ impl Database {
 
     /// Returns, newest first, the runs whose pull request may have this number, in any repository.
     pub(crate) fn runs_with_pull_request(&self, number: u64) -> Result<Vec<Record>> {
-        let query = "SELECT record FROM runs WHERE record LIKE $1 ORDER BY created_at DESC";
+        let query = "SELECT record, thread FROM runs WHERE record LIKE $1 ORDER BY created_at DESC";
         self.records(query, params![format!("%/{number}\"%")])
     }
 

@@ -15,7 +15,10 @@ fn a_key_that_cannot_sign_refuses_the_run_before_its_job() {
         let refused = env.run(&on_work(&remote), "echo ran").exits_with(125);
         assert_eq!(refused.says("cannot sign commits with").stdout(), "");
     }
-    env.assert_nothing_left();
+    env.set("STOWBOX_GIT_SIGNING_KEY", env.read("home/locked"));
+    let refused = env.run(&on_work(&remote), "true").exits_with(125).says("not the key itself");
+    assert!(!refused.stderr().contains("BEGIN"));
+    env.unset("STOWBOX_GIT_SIGNING_KEY").assert_nothing_left();
 }
 
 #[test]
@@ -40,6 +43,8 @@ fn no_sandbox_gets_a_folder_that_holds_the_key() {
     for options in [["--dir", "home"], ["--home", "home"], ["--mount", "home/key:/mnt/key"]] {
         env.run(&options, "true").exits_with(125).says("the sandbox would see the signing key");
     }
+    env.write("settings.toml", "agent.instructions = '~/key'");
+    env.run(&["--config", "settings.toml"], "true").exits_with(125).says("the signing key");
 }
 
 #[test]

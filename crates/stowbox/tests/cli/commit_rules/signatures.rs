@@ -77,6 +77,30 @@ fn a_rewind_to_before_the_push_keeps_the_signed_commit() {
 }
 
 #[test]
+fn what_replaces_rewound_or_rebased_commits_is_signed() {
+    let env = signing_machine();
+    let remote = Remote::new(&env);
+    let first =
+        env.record_of(&[&on_work(&remote)[..], &["-w", "w"]].concat(), &format!("{C}; c a"));
+    let follow_up = |script: &str| {
+        env.run(&["--continue", text(&first, "id")], &format!("{C}; {script}")).success();
+    };
+    remote.push(&env, "main", "touch later");
+    follow_up("git fetch -q; git rebase -q origin/main; git push -qf; c b");
+    assert_eq!(verified(&env, &remote), ["a", "b"]);
+
+    remote.push(&env, "work", "touch theirs");
+    let theirs = remote.git(&env, "rev-parse work");
+    env.stowbox(&["rewind", "w", text(&first, "checkpoint")]).success();
+    follow_up("c d");
+    let mut unsigned = verified(&env, &remote);
+    unsigned.retain(|subject| subject.starts_with("unsigned"));
+    assert_eq!(unsigned, ["unsigned theirs"]);
+    assert!(log(&env, &remote, "%H").contains(&theirs));
+    assert!(!remote.files(&env, "work").contains(&"b".to_owned()));
+}
+
+#[test]
 fn merges_are_signed_and_other_peoples_commits_are_not() {
     let env = signing_machine();
     let remote = Remote::new(&env);

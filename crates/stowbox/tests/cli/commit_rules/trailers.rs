@@ -106,3 +106,15 @@ fn the_summary_says_when_the_rescue_skipped_the_hooks() {
         assert_eq!(env.record_of(&["--repo", &remote.path], &committed)["warnings"], json!([]));
     }
 }
+
+#[test]
+fn a_message_in_another_encoding_stays_readable_beside_its_trailer() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    let options = [&on_work(&remote)[..], &["--co-author", "Zoë <zoe@example.test>"]].concat();
+    let commit =
+        r#"git -c i18n.commitEncoding=latin1 commit -q --allow-empty -m "$(printf 'caf\351')""#;
+    env.run(&options, commit).success();
+    let expected = "café Co-authored-by: Zoë <zoe@example.test>";
+    assert_eq!(log(&env, &remote, &format!("%s {TRAILERS}")), [expected]);
+}

@@ -251,6 +251,7 @@ fn with_a_repository_each_thread_has_its_branch() {
     let _model = office.hire_claude();
     let remote = Remote::new(&office.env);
     office.env.set("STOWBOX_REPO", &remote.path);
+    office.env.write("home/.gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n");
     let first = office.ask(office.job("1", "Subject: Apples", "touch one"));
     office.ask(office.job("2", "Subject: Pears", "touch two"));
     office.ask(office.job("3", &first.answered(), "touch three"));
@@ -259,4 +260,6 @@ fn with_a_repository_each_thread_has_its_branch() {
     let mut files: Vec<_> = branches.map(|name| remote.files(&office.env, &name)).collect();
     files.sort();
     assert_eq!(files, [&["README.md", "one", "three"][..], &["README.md", "two"]]);
+    // Neither the sender nor the machine's user has asked to be named.
+    assert_eq!(remote.git(&office.env, "log --all --format=%s --grep=Co-authored-by"), "");
 }

@@ -2,4 +2,5 @@
 
 mod checkout;
 mod diff;
+mod pull_request;
 mod read_only;
