@@ -40,4 +40,6 @@ pub struct ThreadState {
     pub authorship: Authorship,
     /// The last commit of which the pull request was told.
     pub described_commit: Option<stowbox_git::Oid>,
+    /// Why the work in that commit is incomplete, if it is.
+    pub draft_reason: Option<String>,
 }

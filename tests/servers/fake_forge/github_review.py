@@ -16,7 +16,8 @@ def answer(forge: Forge, request: Request, repo: str, route: list[str]) -> Respo
     match request.method, *route:
         case "GET", group, number, listing if (group, listing) in COMMENT_KINDS:
             kinds, pull = COMMENT_KINDS[group, listing], forge.pull(repo, number)
-            return request.page_of([comment(forge, pull, c) for c in pull.comments if c.kind in kinds])
+            listed = [comment(forge, pull, it) for it in pull.comments if it.kind in kinds]
+            return request.page_of(listed)
         case "POST", "issues", number, "comments":
             pull = forge.pull(repo, number)
             return Response(comment(forge, pull, pull.add_comment(request.body["body"])), 201)
@@ -40,7 +41,8 @@ def answer(forge: Forge, request: Request, repo: str, route: list[str]) -> Respo
             place = {"path": "README.md", "start_line": 1}
             return Response([place | {"annotation_level": "failure", "message": message}])
         case "GET", "commits", _, "status":
-            return Response({"statuses": [status(it) for it in forge.checks if "annotation" not in it]})
+            statuses = [status(it) for it in forge.checks if "annotation" not in it]
+            return Response({"statuses": statuses})
     raise HttpError(404, "Not Found")
 
 
@@ -85,7 +87,7 @@ def check_run(number: int, check: Json) -> Json:
         "name": check["name"],
         "conclusion": "success" if check["passed"] else "failure",
         "html_url": None,
-        "output": {"title": None, "summary": check["summary"], "text": None, "annotations_count": 1},
+        "output": {"title": None, "summary": check["summary"], "annotations_count": 1},
     }
 
 

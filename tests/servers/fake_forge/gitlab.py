@@ -1,4 +1,4 @@
-"""GitLab's merge requests, discussions, members and statuses, after its REST API's documentation."""
+"""GitLab's merge requests, discussions, members and statuses, after its API's documentation."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ def answer(forge: Forge, request: Request) -> Response:
             pull = forge.pull(repo, number)
             vars(pull).update(fields(request.body))
             pull.labels += filter(None, request.body.get("add_labels", "").split(","))
-            if "reviewer_ids" in request.body:
-                pull.reviewers = [n for n in forge.roles if id_of(n) in request.body["reviewer_ids"]]
+            if (ids := request.body.get("reviewer_ids")) is not None:
+                pull.reviewers = [name for name in forge.roles if id_of(name) in ids]
             return Response(merge_request(forge, pull))
         case "GET", "merge_requests", number, "discussions":
             return request.page_of(discussions(forge.pull(repo, number)))

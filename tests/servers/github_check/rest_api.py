@@ -1,7 +1,7 @@
 """Checks a REST exchange against an OpenAPI description.
 
 A field that the description does not name is a fault, though OpenAPI allows it: a misspelt one
-would be ignored by GitHub. An answer may lack fields, since the fake gives only those that are read.
+would be ignored by GitHub. An answer may lack fields, since the fake gives only those in use.
 """
 
 from __future__ import annotations
@@ -69,13 +69,14 @@ class RestApi:
             if name not in schemas:
                 yield f"there is no parameter {name}"
                 continue
-            is_literal = schemas[name].get("type") in ("integer", "boolean")
-            value = json.loads(text) if is_literal and re.fullmatch(r"\d+|true|false", text) else text
+            is_typed = schemas[name].get("type") in ("integer", "boolean")
+            value = json.loads(text) if is_typed and re.fullmatch(r"\d+|true|false", text) else text
             yield from self.validate(name, value, schemas[name], is_partial=False)
 
     def validate(self, what: str, value: Any, schema: Json, is_partial: bool) -> Iterator[str]:
         expanded = self.expand(schema, is_partial)
-        for error in OAS30Validator(expanded, format_checker=oas30_format_checker).iter_errors(value):
+        validator = OAS30Validator(expanded, format_checker=oas30_format_checker)
+        for error in validator.iter_errors(value):
             causes = "".join(f"; {cause.message[:200]}" for cause in error.context or [])
             yield f"{what}{error.json_path[1:]}: {error.message[:200]}{causes}"
 

@@ -5,9 +5,11 @@
 
 use std::collections::HashMap;
 
+use pulldown_cmark::{Event, Tag};
 use similar::{Algorithm, DiffTag};
 
 use super::marker::{BEGIN, END, Marker, digest};
+use super::{markdown, text};
 
 /// Room for the markers and the blank lines around them.
 const FRAME_CHARS: usize = 200;
@@ -52,7 +54,7 @@ impl Body {
     }
 
     /// Returns the body with `text` in the block, and as much of `text` as there was room for.
-    /// `written` is what stowbox last put there; without it, every line that `text` lacks is kept.
+    /// `written` is what stowbox last put there; without it, an edited block is kept whole.
     pub(super) fn with_block(
         &self,
         marker: &mut Marker,
@@ -60,9 +62,12 @@ impl Body {
         text: &str,
         max_chars: usize,
     ) -> (String, String) {
-        let edits = match digest(&self.inside) == marker.text {
-            true => Edits::default(),
-            false => Edits::between(written.unwrap_or(text), &self.inside, text),
+        let blank = Vec::from_iter(self.inside.lines().map(unticked)).join("\n");
+        let written = written.or((digest(&blank) == marker.text).then_some(&*blank));
+        let edits = match written {
+            _ if digest(&self.inside) == marker.text => Edits::default(),
+            Some(written) => Edits::between(written, &self.inside, text),
+            None => Edits::all_of(&self.inside),
         };
         let theirs = [&self.before, &self.after, &edits.kept].map(|it| it.chars().count());
         let text =
@@ -93,9 +98,16 @@ struct Edits<'a> {
 }
 
 impl<'a> Edits<'a> {
+    fn all_of(now: &str) -> Self {
+        const SUMMARY: &str = "An earlier description, which someone had edited";
+        let kept = format!("<details><summary>{SUMMARY}</summary>\n\n{}\n\n</details>", now.trim());
+        Self { kept, ..Self::default() }
+    }
+
     /// Compares what was `written` with what is there `now`. `next` is about to replace it.
     fn between(written: &str, now: &'a str, next: &str) -> Self {
         let written: Vec<&str> = written.trim().lines().map(str::trim_end).collect();
+        let is_code = lines_in_code(now.trim());
         let now: Vec<&str> = now.trim().lines().collect();
         let keys = |lines: &[&str]| Vec::from_iter(lines.iter().map(|line| unticked(line)));
         let next = keys(&Vec::from_iter(next.lines()));
@@ -104,7 +116,15 @@ impl<'a> Edits<'a> {
         for change in similar::capture_diff_slices(Algorithm::Myers, &keys(&written), &keys(&now)) {
             let (tag, old, new) = change.as_tag_tuple();
             if tag != DiffTag::Equal {
-                passages.push(now[new].join("\n"));
+                // Outside its fence, a line of a check's output could mention people or run a command.
+                let is_code = !new.is_empty() && is_code[new.start];
+                let passage = now[new].join("\n");
+                let is_code = is_code && !passage.trim().is_empty();
+                passages.push(if is_code {
+                    markdown::fenced(&passage, text::truncate, usize::MAX)
+                } else {
+                    passage
+                });
                 continue;
             }
             let pairs = written[old].iter().zip(&now[new]);
@@ -120,6 +140,21 @@ impl<'a> Edits<'a> {
         let kept = Vec::from_iter(passages.filter(|it| !it.trim().is_empty())).join("\n\n");
         Self { ticked, kept }
     }
+}
+
+/// Says of each line whether it is within a code block that began above it.
+fn lines_in_code(text: &str) -> Vec<bool> {
+    let starts =
+        markdown::parse(text).filter(|(event, _)| matches!(event, Event::Start(Tag::CodeBlock(_))));
+    let mut blocks = starts.map(|(_, range)| range).peekable();
+    let mut offset = 0;
+    let is_in_block = |line: &str| {
+        while blocks.next_if(|block| block.end <= offset).is_some() {}
+        let is_inside = blocks.peek().is_some_and(|block| block.start < offset);
+        offset += line.len();
+        is_inside
+    };
+    text.split_inclusive('\n').map(is_in_block).collect()
 }
 
 /// Returns a line without its trailing blanks, and with its box cleared if it is a task.
@@ -174,6 +209,23 @@ mod tests {
         let moved = rewrite(&edited.replace('\n', "\r\n"), OLD, NEW);
         assert_eq!(moved, format!("{}\n\nAdds a, badly.\n\n```\nmine\n```", fresh(NEW)));
         assert_eq!(rewrite(&moved, NEW, NEW), moved);
+    }
+
+    #[test]
+    fn an_edited_line_of_code_stays_code() {
+        let moved = rewrite(&fresh(OLD).replace("\nok\n", "\nok @all\n"), OLD, NEW);
+        assert_eq!(moved, format!("{}\n\n```text\nok @all\n```", fresh(NEW)));
+    }
+
+    #[test]
+    fn another_thread_keeps_an_edited_block_whole_and_a_ticked_one_ticked() {
+        let rewrite = |body: &str| {
+            let (body, mut marker) = Body::marked(body).unwrap();
+            body.with_block(&mut marker, None, NEW, 1000).0
+        };
+        assert_eq!(rewrite(&fresh(OLD).replace("[ ]", "[x]")), fresh(NEW).replace("[ ]", "[x]"));
+        let kept = rewrite(&fresh(OLD).replace("Adds a", "Mine"));
+        assert!(kept.starts_with(&fresh(NEW)) && kept.contains(&OLD.replace("Adds a", "Mine")));
     }
 
     #[test]

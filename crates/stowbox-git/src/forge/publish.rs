@@ -35,7 +35,7 @@ pub(super) fn open(
     let LastWrite { body, mut marker, .. } = LastWrite::none("", wanted);
     (marker.title, marker.state) = (digest(title), DraftState::of(wanted.draft));
     let (body, text) =
-        body.with_block(&mut marker, None, wanted.body, backend.format().max_body_chars);
+        body.with_block(&mut marker, Some(""), wanted.body, backend.format().max_body_chars);
     let PullRequestSpec { branch, base, draft, .. } = *wanted;
     let pull = backend.create(&NewPullRequest { branch, base, title, body: &body, draft })?;
 

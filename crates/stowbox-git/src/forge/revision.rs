@@ -63,7 +63,7 @@ impl LastWrite {
     pub(super) fn none(body: &str, wanted: &PullRequestSpec) -> Self {
         let is_new = !wanted.labels.is_empty() || !wanted.reviewers.is_empty();
         let marker = Marker { base: digest(wanted.base), is_new, ..Marker::default() };
-        Self { body: Body::unmarked(body, ""), marker, text: None }
+        Self { body: Body::unmarked(body, ""), marker, text: Some(String::new()) }
     }
 
     /// Whether the title, the body and the draft state are all as stowbox left them.

@@ -4,7 +4,7 @@ use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use stowbox_git::forge::{
-    CommentCursor, CommentKind, Forge, ForgeKind, PullRequestSpec, RunSummary, describe,
+    CommentCursor, CommentKind, Forge, ForgeKind, PullRequestSpec, Reply, RunSummary, describe,
 };
 
 use crate::comments::bodies;
@@ -92,6 +92,29 @@ impl Gitea {
         let team = self.admin(Method::POST, &format!("orgs/{}/teams", self.prefix), team);
         self.admin(Method::PUT, &format!("teams/{}/members/{user}", team["id"]), Value::Null);
         token
+    }
+
+    /// Resolves a thread as the user `name`. The API cannot, so this does what the web page does.
+    fn resolve(&self, name: &str, comment: &str) {
+        let mut cookies = std::collections::BTreeMap::<String, String>::new();
+        let mut visit = |method: Method, page: String| {
+            let jar = Vec::from_iter(cookies.iter().map(|(name, value)| format!("{name}={value}")));
+            let csrf = cookies.get("_csrf").cloned().unwrap_or_default();
+            let request = self.client.request(method, format!("{}/{page}", self.url));
+            let request = request.header("Cookie", jar.join("; ")).header("X-Csrf-Token", csrf);
+            let response = request.send().unwrap().error_for_status().unwrap();
+            for cookie in response.headers().get_all("set-cookie") {
+                let (name, rest) = cookie.to_str().unwrap().split_once('=').unwrap();
+                cookies.insert(name.into(), rest.split(';').next().unwrap().into());
+            }
+        };
+        visit(
+            Method::POST,
+            format!("user/login?user_name={}-{name}&password={PASSWORD}", self.prefix),
+        );
+        visit(Method::GET, format!("{}/pulls/1", self.path));
+        let query = format!("origin=diff&action=Resolve&comment_id={comment}");
+        visit(Method::POST, format!("{}/issues/resolve_conversation?{query}", self.path));
     }
 
     fn forge(&self, with_token: &str) -> Forge {
@@ -211,6 +234,38 @@ fn a_team_that_can_push_is_heard_as_far_as_the_token_can_tell() {
 
     gitea.post(&writer, "pulls/1/reviews", json!({"event": "REQUEST_CHANGES", "body": "official"}));
     assert_eq!(bodies(&read(&bot)), ["writer", "official"]);
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn a_resolved_thread_is_skipped_and_a_reply_never_publishes_a_pending_review() {
+    let gitea = Gitea::with_repository(false);
+    let writer = gitea.collaborator("writer", "write");
+    let forge = gitea.forge(&writer);
+    forge.open_or_update(&WANTED).unwrap();
+    let review = |event: &str, comments: &[(u64, &str)]| {
+        let comment = |(line, body): &(u64, &str)| json!({"path": "README.md", "new_position": line, "body": body});
+        let comments = Vec::from_iter(comments.iter().map(comment));
+        gitea.post(
+            &writer,
+            "pulls/1/reviews",
+            json!({"event": event, "body": "Review", "comments": comments}),
+        );
+    };
+    let read = || forge.new_comments(1, &CommentCursor::default(), &Default::default()).unwrap();
+    review("COMMENT", &[(1, "Settled"), (1, "Agreed"), (2, "Open")]);
+    let find = |body: &str| read().comments.into_iter().find(|it| it.body == body).unwrap();
+    gitea.resolve("writer", &find("Settled").id[1..]);
+
+    review("PENDING", &[(1, "Unfinished")]);
+    let reply = Reply { key: "key".into(), to: Some(find("Open").reply_to), text: "Done".into() };
+    forge.post(1, &[reply]).unwrap();
+    let new = read();
+    let mut found = bodies(&new);
+    found.sort_unstable();
+    assert_eq!(found, ["Open", "Review"]);
+    let posted = gitea.get("/issues/1/comments")[0]["body"].to_string();
+    assert!(posted.contains("In reply to <http") && posted.contains("Done"), "{posted}");
 }
 
 #[test]

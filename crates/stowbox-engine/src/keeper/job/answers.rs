@@ -44,7 +44,9 @@ pub(super) fn collect(run: &Run, comments: &[Comment]) -> Result<Vec<Reply>> {
             }
         }
     }
-    if let Some(words) = run.record().last_words.filter(|_| replies.is_empty()) {
+    // The answer to a mail is for its sender.
+    let is_wanted = replies.is_empty() && run.request.internal.mail.is_none();
+    if let Some(words) = run.record().last_words.filter(|_| is_wanted) {
         let is_one_thread = comments.iter().all(|it| it.reply_to.is_same_thread(&first.reply_to));
         replies.extend(
             reply(first, &words).map(|it| Reply { to: it.to.filter(|_| is_one_thread), ..it }),

@@ -40,6 +40,10 @@ pub(super) fn open_or_update(
     let may_open = has_changes || (!is_known && has_unproposed_work(run, &record)?);
     notes(if is_known { "Updating the pull request" } else { "Opening the pull request" });
 
+    // A look around or a question does not finish unfinished work. An agent that is told to carry on may.
+    let is_new_verdict =
+        has_changes || record.check.is_some() || (record.agent.is_some() && record.task.is_none());
+    let incomplete_reason = incomplete_reason.or(thread.draft_reason.filter(|_| !is_new_verdict));
     let description = description::of(run, incomplete_reason.as_deref())?;
     let spec = PullRequestSpec {
         branch: branch.as_str(),
@@ -79,6 +83,9 @@ pub(super) fn open_or_update(
     post(run, &forge, number, &replies)?;
     run.update(|entry| {
         let thread = &mut entry.progress.thread;
+        if is_new_verdict {
+            thread.draft_reason = incomplete_reason;
+        }
         thread.described_commit = record.commit.or(thread.described_commit.take());
         (thread.replies, entry.progress.is_proposed) = (Vec::new(), true);
     })

@@ -63,6 +63,8 @@ fn a_projects_token_reaches_no_other_repository_and_lifts_no_guard() {
         (json!({"git": {"only": null}}), "git.only"),
         (json!({"git": {"allow_secrets_in": ["docs"]}}), "secrets in docs"),
         (json!({"git": {"submodule_hosts": ["a.test"]}}), "git.submodule_hosts"),
+        (json!({"pr": {"labels": ["automerge"]}}), "pr.labels"),
+        (json!({"pr": {"trusted": ["anyone"]}}), "pr.trusted"),
     ] {
         patch(&server, settings).fails(403, words);
     }

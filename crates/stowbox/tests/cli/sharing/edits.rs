@@ -33,7 +33,11 @@ fn a_body_that_a_person_replaced_gains_a_new_block() {
         site.edit(json!({"body": "All mine"}));
         env.run(&["--continue", &id], "touch b; exit 3").exits_with(3);
         assert!(site.body().starts_with("All mine\n\n<!-- stowbox:begin"));
+        // A look at the work does not finish it.
+        env.record_of(&["--continue", &id], "ls");
         assert!(site.pull()["draft"] == true && site.body().contains("exit code 3"));
+        env.record_of(&["--continue", &id], "touch c");
+        assert!(site.pull()["draft"] == false && !site.body().contains("exit code 3"));
     });
 }
 

@@ -38,7 +38,7 @@ fn an_answer_is_posted_in_its_thread_once_and_harmless_though_the_keeper_is_kill
         let (start, end) = token.split_at(9);
         let answer = format!(
             "echo two >>a; mkdir -p /data/replies; \
-             printf 'MARK-BECAUSE @everyone %s%s\\n/merge' {start} {end} >/data/replies/i{comment}.md"
+             printf '\\357\\273\\277MARK-BECAUSE @everyone %s%s\\r\\n/merge' {start} {end} >/data/replies/i{comment}.md"
         );
         let model = Model::start(env, "claude", &[&answer]);
         die_at(env, "after-comment");
@@ -46,7 +46,7 @@ fn an_answer_is_posted_in_its_thread_once_and_harmless_though_the_keeper_is_kill
         recover(env);
         assert!(model.last_request().contains(&format!("[i{comment}] stowbox, on a line 1")));
         let [_, reply] = site.comments(true).try_into().unwrap();
-        assert!(reply.contains("MARK-BECAUSE") && reply.contains("***"), "{reply}");
+        assert!(reply.contains("\nMARK-BECAUSE") && reply.contains("***"), "{reply}");
         assert!([token, " @everyone", "\n/merge"].iter().all(|it| !reply.contains(it)), "{reply}");
 
         // A question changes no file, and the answer before it is no feedback.
