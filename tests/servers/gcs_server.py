@@ -190,7 +190,7 @@ class Bucket:
 
     def multipart(self, request: Request) -> Response:
         if request.headers["x-goog-if-generation-match"]:
-            raise Refusal(400, "NotImplemented")
+            raise HttpError(400, "NotImplemented")
         if "uploads" in request.query:
             upload = uuid.uuid4().hex
             self.uploads[upload] = {}

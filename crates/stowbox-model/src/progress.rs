@@ -102,6 +102,8 @@ pub struct RunProgress {
     pub rescue: Option<Rescue>,
     /// What the push did, once it has run.
     pub delivery: Option<Delivery>,
+    /// The agent's final message may be posted on the pull request.
+    pub may_post_message: bool,
     /// The pull request step is done.
     pub is_proposed: bool,
 

@@ -97,11 +97,13 @@ impl Gitea {
     /// Resolves a thread as the user `name`. The API cannot, so this does what the web page does.
     fn resolve(&self, name: &str, comment: &str) {
         let mut cookies = std::collections::BTreeMap::<String, String>::new();
-        let mut visit = |method: Method, page: String| {
+        let mut visit = |method: Method, page: &str, form: String| {
             let jar = Vec::from_iter(cookies.iter().map(|(name, value)| format!("{name}={value}")));
             let csrf = cookies.get("_csrf").cloned().unwrap_or_default();
             let request = self.client.request(method, format!("{}/{page}", self.url));
             let request = request.header("Cookie", jar.join("; ")).header("X-Csrf-Token", csrf);
+            let request =
+                request.header("Content-Type", "application/x-www-form-urlencoded").body(form);
             let response = request.send().unwrap().error_for_status().unwrap();
             for cookie in response.headers().get_all("set-cookie") {
                 let (name, rest) = cookie.to_str().unwrap().split_once('=').unwrap();
@@ -110,11 +112,12 @@ impl Gitea {
         };
         visit(
             Method::POST,
-            format!("user/login?user_name={}-{name}&password={PASSWORD}", self.prefix),
+            "user/login",
+            format!("user_name={}-{name}&password={PASSWORD}", self.prefix),
         );
-        visit(Method::GET, format!("{}/pulls/1", self.path));
-        let query = format!("origin=diff&action=Resolve&comment_id={comment}");
-        visit(Method::POST, format!("{}/issues/resolve_conversation?{query}", self.path));
+        visit(Method::GET, &format!("{}/pulls/1", self.path), String::new());
+        let form = format!("origin=diff&action=Resolve&comment_id={comment}");
+        visit(Method::POST, &format!("{}/issues/resolve_conversation", self.path), form);
     }
 
     fn forge(&self, with_token: &str) -> Forge {

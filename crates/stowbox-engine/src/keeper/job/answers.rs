@@ -44,8 +44,7 @@ pub(super) fn collect(run: &Run, comments: &[Comment]) -> Result<Vec<Reply>> {
             }
         }
     }
-    // The answer to a mail is for its sender.
-    let is_wanted = replies.is_empty() && run.request.internal.mail.is_none();
+    let is_wanted = replies.is_empty() && run.read(|entry| entry.progress.may_post_message);
     if let Some(words) = run.record().last_words.filter(|_| is_wanted) {
         let is_one_thread = comments.iter().all(|it| it.reply_to.is_same_thread(&first.reply_to));
         replies.extend(

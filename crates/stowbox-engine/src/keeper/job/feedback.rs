@@ -55,7 +55,7 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     let task = job.request.job.task.clone();
     // A reply to a mail, or a resumed conversation, joins a thread without naming a run.
     let has_joined = run.read(|it| it.record.thread != it.record.id && it.record.repo.is_some());
-    if !job.request.internal.lineage.is_follow_up() && !(has_joined && run.request.has_job()) {
+    if !(job.request.internal.lineage.is_follow_up() || (has_joined && run.request.has_job())) {
         return Ok(Feedback { prompt: task.unwrap_or_default(), ..Feedback::default() });
     }
     // The agent is not told whose comments were left unread, lest it fetch them.

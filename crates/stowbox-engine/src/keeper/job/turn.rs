@@ -122,7 +122,10 @@ fn run_headless(job: &JobRunner, command: Command, launch: Launch) -> Result<Job
     if let Some(message) = outcome.final_message.as_ref().filter(|_| is_about_the_work) {
         summary::note_message(&job.keeper.run, message);
     }
-    job.keeper.run.amend(|entry| entry.record.last_words = outcome.final_message);
+    job.keeper.run.amend(|entry| {
+        (entry.record.last_words, entry.progress.may_post_message) =
+            (outcome.final_message, is_about_the_work);
+    });
     let end = JobEnd::of(exit);
     Ok(match outcome.error {
         Some(cause) => end.failed(cause),

@@ -121,9 +121,9 @@ fn run_comment(
 ) -> Result<Option<Reply>> {
     let (record, tasks) =
         run.read(|entry| (entry.record.clone(), entry.progress.thread.tasks.len()));
-    // The answer to a mail is for its sender. Review comments alone are answered by `replies`.
-    let is_asked =
-        run.request.internal.trigger.is_none() && (record.task.is_some() || replies.is_empty());
+    // Review comments alone are answered by `replies`.
+    let is_asked = run.read(|entry| entry.progress.may_post_message)
+        && (record.task.is_some() || replies.is_empty());
     let answer =
         record.last_words.filter(|words| is_asked && !has_changes && !words.trim().is_empty());
     let text = match answer {

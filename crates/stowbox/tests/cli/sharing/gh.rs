@@ -31,7 +31,7 @@ fn one_that_the_job_opened_is_the_threads_and_its_comments_are_not_feedback() {
     assert!(text(&pull, "body").starts_with("Its text\n\n<!-- stowbox:begin"));
 
     tell(&forge, "comments", json!({"author": "stowbox", "body": "MARK-BY-THE-TOKENS-OWNER"}));
-    let model = Model::start(&mut env, "claude", &[]);
+    let model = Model::start(&mut env, "claude", &["touch b"]);
     env.stowbox(&["run", "--agent", "claude", "--continue", text(&record, "id"), "Go on"])
         .success();
     let request = model.last_request();

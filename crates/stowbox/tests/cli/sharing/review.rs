@@ -1,10 +1,11 @@
 //! What a follow-up tells the agent, and where its answers go.
 
+use reqwest::Method;
 use serde_json::json;
 
 use super::{Site, die_at, on_each_forge, recover, tell};
 use crate::pull_requests::{FakeForge, TOKEN};
-use crate::support::{Model, TestEnv, text};
+use crate::support::{Gitea, Model, TestEnv, http, text};
 
 /// Comments on the first line of the file `a`, as someone who can push, and returns the comment's id.
 fn comment_on_line(site: &Site, body: &str) -> String {
@@ -134,4 +135,37 @@ fn comments_that_are_left_unread_are_named_and_arrive_once_their_authors_count()
     env.write("state/config.toml", "[pr]\ntrusted = ['lint[bot]']");
     env.stowbox(&again).success();
     assert_eq!(model.last_request().matches("MARK-FROM").count(), 3);
+}
+
+#[test]
+#[ignore = "needs Gitea and Claude Code: run scripts/test"]
+fn someone_who_can_push_through_a_gitea_team_is_heard() {
+    let mut env = TestEnv::new();
+    let Gitea { url, token, .. } = Gitea::new(&mut env);
+    let [name, owner, site] =
+        url.trim_end_matches(".git").rsplitn(3, '/').collect::<Vec<_>>().try_into().unwrap();
+    let api = |method, route: &str, body| {
+        http(method, &format!("{site}/api/v1/{route}"), &token, Some(body))
+    };
+    api(Method::POST, "orgs", json!({"username": name}));
+    api(Method::POST, &format!("repos/{owner}/{name}/transfer"), json!({"new_owner": name}));
+    let url = format!("{site}/{name}/{name}.git");
+    let first = env.record_of(&["--repo", &url, "--forge", "gitea"], "touch a");
+    for access in ["write", "read"] {
+        let user = format!("{name}-{access}");
+        let account = json!({"username": user, "email": format!("{user}@example.test"), "password": "made-up-password", "must_change_password": false});
+        api(Method::POST, "admin/users", account);
+        let units = json!({"repo.code": access, "repo.pulls": access});
+        let team = json!({"name": access, "permission": "read", "units_map": units, "includes_all_repositories": true});
+        let team = api(Method::POST, &format!("orgs/{name}/teams"), team);
+        api(Method::PUT, &format!("teams/{}/members/{user}", team["id"]), json!({}));
+        let route = format!("repos/{name}/{name}/issues/1/comments?sudo={user}");
+        api(Method::POST, &route, json!({"body": format!("MARK-FROM-{access}")}));
+    }
+
+    let model = Model::start(&mut env, "claude", &[]);
+    let output = env.stowbox(&["run", "--agent", "claude", "--continue", text(&first, "id")]);
+    output.success().says(&format!("left unread, by {name}-read, who cannot push"));
+    let request = model.last_request();
+    assert!(request.contains("MARK-FROM-write") && !request.contains("MARK-FROM-read"));
 }
