@@ -9,6 +9,8 @@ GET  /_fake/requests  The `method`, `target` and `body` of each API request so f
 POST /_fake/pulls     Adds a `Pull`, or replaces the fields given of one with that number.
 POST /_fake/comments  Adds a `Comment` to the pull request named by `repo` and `number`.
 POST /_fake/settings  Sets fields of `fake_forge.state.Forge`, such as `token` or `roles`.
+POST /_fake/access    Sets fields of `fake_forge.access.Access`, such as `renamed`.
+POST /_fake/app       Sets fields of `fake_forge.github_app.App`, which a GET gives.
 POST /_fake/fail      Replaces the planned failure with a `Failure`.
 
 With --check, each exchange with the GitHub API is shown to github_check_server.py. Once one has a
@@ -21,6 +23,7 @@ import argparse
 import base64
 import json
 import os
+import re
 import subprocess
 import threading
 from dataclasses import asdict, dataclass, field
@@ -31,6 +34,7 @@ from urllib.parse import parse_qsl, unquote
 from urllib.request import ProxyHandler, build_opener
 
 from fake_forge import github, gitlab
+from fake_forge.access import Access
 from fake_forge.state import Comment, Forge, HttpError, Json, Request, Response
 
 
@@ -50,6 +54,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self, port: int, repos: Path, token: str, check_url: str) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.forge = Forge(repos, token, f"http://127.0.0.1:{self.server_port}")
+        self.access = Access()
         self.failure = Failure(count=0)
         self.requests: list[Json] = []
         self.lock = threading.Lock()
@@ -60,9 +65,13 @@ class Server(ThreadingHTTPServer):
         """Notes how an exchange departs from GitHub's descriptions of its APIs."""
         if not self.check_url or not target.startswith(("/api/v3", "/api/graphql")):
             return
+        # GitHub's guide says that any route may redirect, to one with the repository's id. Its
+        # description lists neither.
+        if answer.status in (301, 307):
+            return
         exchange = {
             "method": method,
-            "target": target,
+            "target": re.sub(r"/repositories/\d+", "/repos/owner/name", target),
             "request": json.loads(body or b"null"),
             "status": answer.status,
             "answer": None if isinstance(answer.body, bytes) else answer.body,
@@ -96,6 +105,12 @@ class Server(ThreadingHTTPServer):
                 pull.comments.append(Comment(**body))
             case "POST settings":
                 vars(self.forge).update(body)
+            case "POST access":
+                vars(self.access).update(body)
+            case "GET app":
+                return asdict(self.access.app)
+            case "POST app":
+                vars(self.access.app).update(body)
             case "POST fail":
                 self.failure = Failure(**body)
             case _:
@@ -136,21 +151,22 @@ class Handler(BaseHTTPRequestHandler):
             route = f"{self.command} {path.removeprefix('/_fake/')}"
             with self.server.lock:
                 return Response(self.server.control(route, json.loads(body or b"{}")))
-        if self.token() != self.server.forge.token:
-            challenge = {"WWW-Authenticate": 'Basic realm="forge"'}
-            return Response({"message": "Bad credentials"}, 401, challenge)
-        if not path.startswith("/api/"):
-            return self.run_git_backend(unquote(path), query, body)
-        request = Request(
-            self.command, path, dict(parse_qsl(query)), json.loads(body or b"{}"), self.headers
-        )
+        is_api = "/api/" in path
+        fields = json.loads(body or b"{}") if is_api else {}
+        request = Request(self.command, path, dict(parse_qsl(query)), fields, self.headers)
         with self.server.lock:
-            self.server.requests.append(
-                {"method": self.command, "target": self.path, "body": body.decode()}
-            )
-            api = gitlab if path.startswith("/api/v4/") else github
-            answer: Response = api.answer(self.server.forge, request)
-            return answer
+            if is_api and self.token():
+                self.server.requests.append(
+                    {"method": self.command, "target": self.path, "body": body.decode()}
+                )
+            admitted = self.server.access.admit(self.server.forge, request, self.token())
+            if isinstance(admitted, Response):
+                return admitted
+            if is_api:
+                api = gitlab if admitted.path.startswith("/api/v4/") else github
+                answer: Response = api.answer(self.server.forge, admitted)
+                return answer
+        return self.run_git_backend(unquote(admitted.path), query, body)
 
     def token(self) -> str:
         scheme, _, credentials = self.headers.get("Authorization", "").partition(" ")

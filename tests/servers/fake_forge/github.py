@@ -45,8 +45,6 @@ def answer_rest(forge: Forge, request: Request, repo: str, route: list[str]) -> 
     run = {"id": 900, "workflow_id": 900, "display_title": "A run", "created_at": TIME} | PASSED
     run["jobs_url"] = f"repos/{repo}/actions/runs/900/jobs"  # Relative, so right for any host.
     match request.method, *route:
-        case ("GET",):
-            return Response({"id": id_of(repo), "node_id": f"R_{repo}", "full_name": repo})
         case "GET", "pulls":
             state = request.query.get("state", "open")
             pulls = [pull for pull in forge.pulls_of(repo) if state in (pull.state, "all")]

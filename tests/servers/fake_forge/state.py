@@ -114,6 +114,13 @@ class Forge:
         if not (self.repos / f"{repo}.git").is_dir():
             raise HttpError(404, "Not Found")
 
+    def named(self, repo_id: int) -> str:
+        paths = (path.relative_to(self.repos) for path in self.repos.glob("*/*.git"))
+        for repo in (str(path).removesuffix(".git") for path in paths):
+            if id_of(repo) == repo_id:
+                return repo
+        raise HttpError(404, "Not Found")
+
     def pulls_of(self, repo: str) -> list[Pull]:
         return [pull for pull in self.pulls if pull.repo == repo]
 

@@ -69,7 +69,8 @@ impl AppCredential {
     /// Returns the App that `settings` name now for the same site, whose key may be a newer one.
     pub(crate) fn successor(&self, home: &Home, settings: GitHubAppSettings) -> Option<Self> {
         let site = site_of(&settings).ok().filter(|site| *site == self.site)?;
-        Self::read(home, settings, site).ok()?
+        let successor = Self::read(home, settings, site).ok()??;
+        Some(Self { filters: Arc::clone(&self.filters), ..successor })
     }
 
     fn read(home: &Home, settings: GitHubAppSettings, site: Remote) -> Result<Option<Self>> {

@@ -54,7 +54,7 @@ pub(crate) fn check_during<T>(
         return Ok(done);
     };
     let exists = continued_from.is_some();
-    let has_target = base_branch.is_some_and(|base| base != branch || git.via_fork);
+    let has_target = base_branch.is_some_and(|base| base != branch);
     let pull_request = (has_target && !git.no_pr).then(|| check.pull_request(exists));
     for prospect in [check.push(exists)].into_iter().chain(pull_request) {
         match prospect {

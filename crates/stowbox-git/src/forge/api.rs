@@ -135,10 +135,10 @@ impl Api {
     /// Creates a pull request. Losing a race to create it is temporary: the next try finds it.
     pub(super) fn create<T: DeserializeOwned>(
         &self,
-        list: &str,
+        list: Url,
         body: &Value,
     ) -> Result<T, ForgeError> {
-        self.send(Method::POST, &[list], body).map_err(|error| {
+        self.request(Method::POST, list, Some(body)).map(|(created, _)| created).map_err(|error| {
             if error.says("request already exists") {
                 ForgeError::NotListedYet { kind: self.repository.kind() }
             } else {

@@ -97,8 +97,7 @@ pub(super) trait Backend: Send + Sync {
     fn api(&self) -> &Api;
     fn format(&self) -> Format;
 
-    /// Lists the open pull requests of this repository's `branch`, not of a fork's branch of that
-    /// name.
+    /// Lists the open pull requests of `branch`, in the repository that holds our branches.
     fn find(&self, branch: &str) -> Result<Vec<Details>, ForgeError>;
     fn get(&self, number: u64) -> Result<Details, ForgeError>;
     fn create(&self, new: &NewPullRequest) -> Result<Details, ForgeError>;

@@ -13,7 +13,7 @@ use super::checks::FailedCheck;
 use super::comments::{Access, Author, CommentKind, RawComment, ReplyTo, ReviewThread};
 use super::error::{ForgeError, unless_refused};
 use super::kind::ForgeKind;
-use super::pull::{self, Post, Pull};
+use super::pull::{self, Post};
 
 /// Gitea sets no limit of its own on a body.
 const FORMAT: Format =
@@ -96,16 +96,20 @@ impl Gitea {
         let kind = ForgeKind::Gitea;
         let cause = || {
             let Some(repository) = self.0.get_optional::<Value>(&[])? else { return Ok(None) };
-            let lacks = |name| {
-                self.0.get_optional::<IgnoredAny>(&["branches", name]).map(|it| it.is_none())
+            let lacks = |url| match self.0.request::<IgnoredAny>(Method::GET, url, None) {
+                Err(error) if error.status() == Some(404) => Ok(true),
+                found => found.map(|_| false),
             };
+            let head = self.0.repository.head_resource(&["branches", branch]);
             Ok::<_, ForgeError>(match base {
                 _ if repository["has_pull_requests"] == false => Some(ForgeError::PullRequestsOff),
                 // Gitea processes a push after it has answered.
-                _ if repository["empty"] == true || lacks(branch)? => {
+                _ if repository["empty"] == true || lacks(head)? => {
                     Some(ForgeError::PushNotSeen { kind, branch: branch.into() })
                 }
-                Some(base) if lacks(base)? => Some(ForgeError::NoBase { kind, base: base.into() }),
+                Some(base) if lacks(self.0.repository.resource(&["branches", base]))? => {
+                    Some(ForgeError::NoBase { kind, base: base.into() })
+                }
                 _ => None,
             })
         };
@@ -142,7 +146,7 @@ impl Backend for Gitea {
         // The list has no filter for a branch, and `pulls/BASE/HEAD` may give a closed one.
         let pulls =
             self.explained(branch, None, || self.0.list(&["pulls"], &[("state", "open")]))?;
-        Ok(pull::of_branch(pulls, branch))
+        Ok(pull::of_branch(&self.0, pulls, branch))
     }
 
     fn get(&self, number: u64) -> Result<Details, ForgeError> {
@@ -150,8 +154,8 @@ impl Backend for Gitea {
     }
 
     fn create(&self, new: &NewPullRequest) -> Result<Details, ForgeError> {
-        let body = pull::fields(new, if new.draft { FORMAT.draft_mark } else { "" });
-        self.explained(new.branch, Some(new.base), || self.0.create::<Pull>("pulls", &body))
+        let body = pull::fields(&self.0, new, if new.draft { FORMAT.draft_mark } else { "" });
+        self.explained(new.branch, Some(new.base), || pull::create(&self.0, &body))
             .map(Details::from)
     }
 

@@ -13,7 +13,7 @@ use super::checks::{FailedCheck, MAX_CHECKS};
 use super::comments::{Access, Author, CommentKind, RawComment, ReplyTo, ReviewThread};
 use super::error::{ForgeError, unless_refused};
 use super::kind::ForgeKind;
-use super::pull::{self, Post, Pull};
+use super::pull::{self, Post};
 use super::text;
 
 /// The mark replaces the draft state, which some plans lack in private repositories.
@@ -139,9 +139,9 @@ impl Backend for GitHub {
     }
 
     fn find(&self, branch: &str) -> Result<Vec<Details>, ForgeError> {
-        let head = format!("{}:{branch}", self.0.repository.owner());
+        let head = format!("{}:{branch}", self.0.repository.head_owner());
         let pulls = self.0.list(&["pulls"], &[("state", "open"), ("head", &head)])?;
-        Ok(pull::of_branch(pulls, branch))
+        Ok(pull::of_branch(&self.0, pulls, branch))
     }
 
     fn get(&self, number: u64) -> Result<Details, ForgeError> {
@@ -150,9 +150,9 @@ impl Backend for GitHub {
 
     fn create(&self, new: &NewPullRequest) -> Result<Details, ForgeError> {
         let create = |draft: bool, mark| {
-            let mut body = pull::fields(new, mark);
+            let mut body = pull::fields(&self.0, new, mark);
             body["draft"] = draft.into();
-            self.0.create::<Pull>("pulls", &body)
+            pull::create(&self.0, &body)
         };
         let created = match create(new.draft, "") {
             Err(error) if error.says("draft pull requests are not supported") => {

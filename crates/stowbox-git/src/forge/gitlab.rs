@@ -175,7 +175,8 @@ impl Backend for GitLab {
         let query = [("state", "opened"), ("source_branch", branch)];
         let mut open: Vec<MergeRequest> = self.0.list(&["merge_requests"], &query)?;
         open.retain(|it| {
-            it.source_branch == branch && it.source_project_id == it.target_project_id
+            it.source_branch == branch
+                && self.0.repository.is_head(it.source_project_id, it.target_project_id)
         });
         Ok(open.into_iter().map(Details::from).collect())
     }
@@ -185,14 +186,17 @@ impl Backend for GitLab {
     }
 
     fn create(&self, new: &NewPullRequest) -> Result<Details, ForgeError> {
-        let body = json!({
+        let mut body = json!({
             "title": format!("{}{}", if new.draft { FORMAT.draft_mark } else { "" }, new.title),
             "description": new.body,
             "source_branch": new.branch,
             "target_branch": new.base,
         });
-        let (created, kind) =
-            (self.0.create::<MergeRequest>("merge_requests", &body), ForgeKind::GitLab);
+        if let Some(fork) = self.0.repository.fork() {
+            body["target_project_id"] = fork.parent_id.into();
+        }
+        let list = self.0.repository.head_resource(&["merge_requests"]);
+        let (created, kind) = (self.0.create::<MergeRequest>(list, &body), ForgeKind::GitLab);
         created.map(Details::from).map_err(|error| match error.says("does not exist") {
             true if error.says("target") => ForgeError::NoBase { kind, base: new.base.into() },
             true if error.says("source") => {

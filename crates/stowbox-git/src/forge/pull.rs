@@ -103,9 +103,12 @@ impl Post {
     }
 }
 
-/// Keeps the pull requests of the repository's own `branch`.
-pub(super) fn of_branch(pulls: Vec<Pull>, branch: &str) -> Vec<Details> {
-    let is_ours = |pull: &Pull| pull.head.branch == branch && pull.head.repo == pull.base.repo;
+/// Keeps the pull requests of our `branch`, and not those of another repository's of that name.
+pub(super) fn of_branch(api: &Api, pulls: Vec<Pull>, branch: &str) -> Vec<Details> {
+    let id = |side: &Side| side.repo.as_ref().map(|repo| repo.id);
+    let is_ours = |Pull { head, base, .. }: &Pull| {
+        head.branch == branch && api.repository.is_head(id(head), id(base))
+    };
     pulls.into_iter().filter(is_ours).map(Details::from).collect()
 }
 
@@ -114,9 +117,13 @@ pub(super) fn get(api: &Api, number: u64) -> Result<Details, ForgeError> {
 }
 
 /// Returns the request that opens `new`, with `mark` before its title.
-pub(super) fn fields(new: &NewPullRequest, mark: &str) -> Value {
+pub(super) fn fields(api: &Api, new: &NewPullRequest, mark: &str) -> Value {
     let title = format!("{mark}{}", new.title);
-    json!({"title": title, "body": new.body, "head": new.branch, "base": new.base})
+    json!({"title": title, "body": new.body, "head": api.repository.head(new.branch), "base": new.base})
+}
+
+pub(super) fn create(api: &Api, fields: &Value) -> Result<Pull, ForgeError> {
+    api.create(api.repository.resource(&["pulls"]), fields)
 }
 
 pub(super) fn edit(api: &Api, number: u64, edit: &Edit) -> Result<(), ForgeError> {

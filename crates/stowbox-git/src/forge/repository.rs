@@ -119,6 +119,25 @@ impl Repository {
         self.fork.as_ref().and_then(|fork| fork.path.split('/').next()).unwrap_or(self.owner())
     }
 
+    /// Names `branch` as the head of a new pull request, in the form of GitHub and Gitea.
+    pub(super) fn head(&self, branch: &str) -> String {
+        self.fork.as_ref().map_or(branch.to_owned(), |_| format!("{}:{branch}", self.head_owner()))
+    }
+
+    /// Says whether a pull request between the repositories with these ids comes from the one that
+    /// holds our branches.
+    pub(super) fn is_head(&self, head: Option<u64>, base: Option<u64>) -> bool {
+        head == self.fork.as_ref().map(|fork| fork.id).or(base)
+    }
+
+    /// Like [`Self::resource`], for the repository that holds a pull request's branch.
+    pub(super) fn head_resource(&self, segments: &[&str]) -> Url {
+        match &self.fork {
+            Some(fork) => self.resource_of(&fork.path, segments),
+            None => self.resource(segments),
+        }
+    }
+
     /// The API's URL for something that belongs to this repository.
     pub(super) fn resource(&self, segments: &[&str]) -> Url {
         self.resource_of(&self.path(), segments)

@@ -230,7 +230,7 @@ pub(crate) struct HostCommand {
     idle_timeout: Duration,
     /// The command's proxy, which must outlive the command.
     proxy: Option<Box<dyn Proxy>>,
-    /// For a command that follows no redirect itself: prepares it to run again after one.
+    /// Prepares the command to run again, if it has failed on a redirect.
     on_redirect: Option<Box<OnRedirect>>,
     cancelled: Arc<AtomicBool>,
 }

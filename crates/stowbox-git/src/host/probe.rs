@@ -4,6 +4,8 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use url::Host;
+
 use super::transport::NO_REPOSITORY;
 use super::{HostGit, transport_error};
 use crate::names::Format;
@@ -12,6 +14,8 @@ use crate::{Remote, Result, gitdir};
 
 /// An answer that takes longer is not worth a run's time.
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// `ssh -G` makes no connection, but a wrapper may not know the option.
+const SETTINGS_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl HostGit {
     /// Starts a push with nothing in it, which a server refuses if the credential may not push.
@@ -49,14 +53,15 @@ impl HostGit {
 
     /// Returns the `HostName` that the user's SSH configuration gives for an SSH remote's host.
     pub fn ssh_host_name(&self, remote: &Remote) -> Option<String> {
-        let ssh = remote.ssh_target()?;
+        let is_name = matches!(remote.web_url()?.host()?, Host::Domain(_));
+        let ssh = remote.ssh_target().filter(|_| is_name)?;
         // As an alias, the command runs just as git would run it.
         let mut ask = (self.configured(Path::new(NO_REPOSITORY)))
             .config("alias.ssh-settings", &format!("!{} -G", self.ssh_command().ok()?))
             .arg("ssh-settings")
             .args(ssh.port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]))
             .arg(&ssh.login);
-        ask.idle_timeout = TIMEOUT;
+        ask.idle_timeout = SETTINGS_TIMEOUT;
         let settings = String::from_utf8(ask.output(io::empty()).ok()?.stdout).ok()?;
         settings.lines().find_map(|line| line.strip_prefix("hostname ")).map(str::to_owned)
     }

@@ -1,7 +1,8 @@
-//! Follows a remote's redirect within its origin, for the commands in which git may follow none.
+//! Follows a remote's redirect within its origin, where git does not.
 //!
-//! Forges redirect a renamed repository, and GitLab a URL with no `.git`. Git cannot be held to one
-//! origin, so the redirect is read here, and git is given its target.
+//! Forges redirect a renamed repository, and GitLab a URL with no `.git`. Git may follow none for an
+//! API caller, since it cannot be held to one origin, and it loses one that comes after a login. So
+//! the redirect is read here, and git is given its target.
 
 use reqwest::header::LOCATION;
 use secrecy::ExposeSecret;

@@ -48,12 +48,15 @@ impl HostGit {
         let mut call = match self.access().filter(|_| !remote.is_local()) {
             Some(access) if self.is_anonymous => self.anonymous_command(git_dir, remote, access)?,
             Some(access) if self.acts_for_api_caller() => {
-                self.follow_within_origin(self.api_caller_command(git_dir, remote, access)?, remote)
+                self.api_caller_command(git_dir, remote, access)?
             }
             _ => self.configured(git_dir),
         };
         call.idle_timeout = self.stall_timeout;
         let Some(origin) = remote.http_origin() else { return Ok(call) };
+        if self.access().is_some() && !self.is_anonymous {
+            call = self.follow_within_origin(call, remote);
+        }
         let Some(credential) = self.credential()? else { return Ok(call) };
         let username = credential.username.expose_secret();
         let password = credential.password.expose_secret().trim_end_matches(['\r', '\n']);

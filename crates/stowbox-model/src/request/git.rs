@@ -116,6 +116,7 @@ impl GitSpec {
                 "--read-only would let the job edit --dir: use --repo or --mount",
             ),
             (self.via_fork && self.repo.is_none(), "--via-fork needs --repo"),
+            (self.via_fork && self.allow_default_branch, "--via-fork needs a branch of its own"),
             (self.branch.is_some() && !has_git, "--branch needs --repo or --dir"),
             (!self.only.is_empty() && !has_git, "--only needs --repo or --dir"),
         ])

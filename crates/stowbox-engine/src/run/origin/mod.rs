@@ -89,7 +89,7 @@ impl Origin {
             push,
             pull_request: push && !request.git.no_pr,
             workflows: push && request.git.allow_ci_changes,
-            teams: !request.git.pr.reviewers.is_empty(),
+            teams: push && !request.git.pr.reviewers.is_empty(),
         };
         Ok(Self {
             credentials: Arc::new(credentials.clone()),

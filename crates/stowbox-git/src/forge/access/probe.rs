@@ -192,13 +192,12 @@ impl Probe {
 /// Asks for a pull request that cannot exist, and returns any refusal that a real one would meet too.
 fn try_to_open(api: &Api, facts: &Facts) -> Option<ForgeError> {
     let (repository, title) = (&api.repository, "Check access");
-    let (url, body) = match (repository.kind(), repository.fork()) {
-        (ForgeKind::GitLab, fork) => {
+    let (url, body) = match repository.kind() {
+        ForgeKind::GitLab => {
             let body =
                 json!({"title": title, "source_branch": NO_BRANCH, "target_branch": NO_BRANCH});
             // A merge request is made in the project that has its branch.
-            let path = fork.map_or_else(|| repository.path(), |fork| fork.path.clone());
-            (repository.resource_of(&path, &["merge_requests"]), body)
+            (repository.head_resource(&["merge_requests"]), body)
         }
         _ => {
             let branch = facts.default_branch.as_deref().unwrap_or(NO_BRANCH);

@@ -44,6 +44,7 @@ function details(run) {
       ],
       ["Folder", run.dir],
       ["Branch", run.branch && h("span", { class: "one-line", title: run.branch }, run.branch)],
+      ["Pull request", run.no_pull_request && `None: ${run.no_pull_request}`],
       [
         "Changes",
         changes && [

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::{Reader, run_agent};
 use crate::lfs::commit_to;
-use crate::support::{Gitea, Model, TestEnv, text};
+use crate::pull_requests::FakeForge;
+use crate::support::{Gitea, Model, Remote, Served, TestEnv, text};
 
 #[test]
 #[ignore = "needs Gitea and Claude Code: run scripts/test"]
@@ -51,4 +52,41 @@ fn lfs_content_goes_to_the_fork_and_comes_back_from_there() {
     env.run(&options, "echo ours >b.bin; git add -A; git commit -qm B; git push -q").success();
     env.lose_state();
     assert_eq!(env.run(&options, "cat a.bin b.bin").success().stdout(), "base\nours\n");
+}
+
+#[test]
+fn github_and_gitlab_get_one_pull_request_from_the_fork() {
+    for kind in ["github", "gitlab"] {
+        let mut env = TestEnv::new();
+        let forge = FakeForge::start(&mut env, kind);
+        forge.control("access", Some(json!({"is_reader": true})));
+        let first = env.record_of(&forge.options(&["--via-fork"]), "touch a");
+        let id = text(&first, "id");
+        // The repository gets a branch of the same name, which is someone else's.
+        forge.remote.push(&env, "work", "touch theirs");
+        let second = env.record_of(&["--continue", id], "touch b");
+        assert_eq!(second["pull_request"], first["pull_request"]);
+        assert_eq!(forge.pull_request()["from_fork"], true);
+        let fork = Remote { path: env.path("forge/stowbox/shop.git").display().to_string() };
+        assert_eq!(fork.files(&env, "work"), ["README.md", "a", "b"]);
+        assert_eq!(forge.remote.files(&env, "work"), ["README.md", "theirs"]);
+
+        assert!(env.stowbox(&["diff", id]).success().stdout().contains("diff --git a/b b/b"));
+        let check_out = format!("cd clone; {} checkout {id} >&2; ls", env.binary());
+        env.host(&format!("git clone -q {} clone", forge.remote.path));
+        assert_eq!(env.host(&check_out), "README.md\na\nb\n");
+    }
+}
+
+#[test]
+fn a_project_s_token_cannot_have_a_fork_made() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    env.write("shop.toml", format!("name = 'shop'\nrepo = '{}'\nforge = 'github'", forge.url));
+    env.stowbox(&["--config", "shop.toml", "project", "apply"]).success();
+    env.set("STOWBOX_SERVER_FORGES", format!("github={}", forge.server.url()));
+    let (token, server) = (env.token(&["shop", "--project", "shop"]), Served::start(&env));
+    let mut client = server.client();
+    client.set("STOWBOX_TOKEN", token).run(&["--via-fork"], "true").exits_with(125).says("a fork");
+    assert!(!env.path("forge/stowbox").exists());
 }

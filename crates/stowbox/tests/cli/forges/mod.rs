@@ -4,6 +4,7 @@
 mod addresses;
 mod check;
 mod fork;
+mod github_app;
 mod recognition;
 
 use reqwest::Method;

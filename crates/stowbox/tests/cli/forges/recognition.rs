@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::change_repository;
+use crate::pull_requests::FakeForge;
 use crate::support::{Gitea, Remote, TestEnv, required, text};
 use crate::terminal::Terminal;
 
@@ -58,5 +59,18 @@ fn a_run_on_a_folder_says_why_it_has_no_pull_request() {
     ] {
         let output = env.run(&[&["--json", "--repo", &remote.path], options].concat(), script);
         assert_eq!(output.success().says(&format!("none: {why}")).json()["no_pull_request"], why);
+    }
+}
+
+#[test]
+fn github_enterprise_and_gitlab_are_recognised_with_no_token() {
+    for (kind, name) in [("github", "GitHub"), ("gitlab", "GitLab")] {
+        let mut env = TestEnv::new();
+        let forge = FakeForge::start(&mut env, kind);
+        forge.control("access", Some(json!({"kind": kind})));
+        let refused = env.run(&["--repo", &forge.url], "true").exits_with(125);
+        refused.says(&format!("looks like {name}")).says(&format!("--forge {kind}"));
+        // It lists the requests that had a token.
+        assert_eq!(forge.control("requests", None), json!([]));
     }
 }

@@ -38,7 +38,7 @@ fn seen(env: &TestEnv, output: &Output) -> String {
 }
 
 /// Returns `text` as various editors save it.
-fn as_people_save(text: &str) -> [Vec<u8>; 6] {
+pub(crate) fn as_people_save(text: &str) -> [Vec<u8>; 6] {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     [
         text.trim_end().into(),
