@@ -53,7 +53,8 @@ pub(crate) fn claim(run: &Run) -> Result<()> {
 
 /// Removes the summary of a change that has been merged.
 pub(crate) fn remove(run: &Run) -> Result<()> {
-    Ok(data_text::folder(run)?.remove(FILE, true)?)
+    data_text::folder(run)?.remove(FILE, true)?;
+    owner_file(run)?.write(&Owner { thread: thread(run), commit: None, tasks: None })
 }
 
 /// Notes how the file reads before `request`'s job can change it.
@@ -115,7 +116,7 @@ pub(crate) fn commit_message(run: &Run) -> Result<String> {
     let SummaryState { text: before, job, .. } = state(run);
     let task = run.read(|entry| entry.record.task.clone());
     let rewritten = read(run)?.filter(|text| before.as_ref() != Some(text));
-    let is_first = before.is_none() && !run.request.internal.lineage.is_follow_up();
+    let is_first = before.is_none() && starts_thread(run);
     let earlier = Summary::parse(&before.unwrap_or_default());
     let account = account_of(job.as_ref());
     let mut summary = match (rewritten, job) {
@@ -213,7 +214,7 @@ fn list(subjects: &[String]) -> String {
 fn first_summary(run: &Run, repo: &RunRepo, tip: &Oid, account: Summary) -> Result<Summary> {
     let subjects = repo.subjects_up_to(tip)?;
     // A follow-up speaks only of its own step.
-    let is_whole = !run.request.internal.lineage.is_follow_up();
+    let is_whole = starts_thread(run) || repo.was_merged();
     let named = run.request.public_task().map(|task| Summary::parse(task).title);
     let own = named.or(Some(account.title)).filter(|title| is_whole && !title.is_empty());
     let title = own.or(subjects.first().cloned()).unwrap_or_default();
@@ -266,6 +267,10 @@ fn follow_rewind(run: &Run) -> Result<()> {
 
 fn owner_file(run: &Run) -> Result<VersionedFile> {
     VersionedFile::new(&run.workspace.folder(Root::Data), OWNER_FILE)
+}
+
+fn starts_thread(run: &Run) -> bool {
+    thread(run) == run.id && !run.request.internal.lineage.is_follow_up()
 }
 
 fn thread(run: &Run) -> RunId {

@@ -42,11 +42,12 @@ impl Summary {
             body = after;
         }
         let unmarked = first.trim_start_matches('#');
-        let title = text::one_line(if unmarked.is_empty() || unmarked.starts_with(' ') {
-            unmarked
-        } else {
-            first
-        });
+        let title =
+            text::one_line(if unmarked.is_empty() || unmarked.starts_with(char::is_whitespace) {
+                unmarked
+            } else {
+                first
+            });
         // `## Summary` starts a template, and the title was forgotten.
         if first.starts_with("##") && !title.contains(' ') {
             return Self { title: String::new(), body: rest.trim_end().to_owned() };

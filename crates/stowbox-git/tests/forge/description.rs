@@ -75,6 +75,7 @@ fn only_the_issues_that_the_user_asks_to_close_are_taken_from_a_task() {
 fn a_title_is_the_first_line_however_it_is_marked() {
     for (text, title, body) in [
         ("Add a\nMore", "Add a", "More"),
+        ("#\u{a0}Add\u{a0}a", "Add a", ""),
         ("Add a\n=====\n\nMore\n", "Add a", "More"),
         ("<!-- A title,\nplease -->\n\n## Add a\n", "Add a", ""),
         ("#12 is slow", "#12 is slow", ""),

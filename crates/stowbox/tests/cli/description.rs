@@ -165,6 +165,19 @@ fn a_read_only_run_leaves_the_description_as_it_was() {
 }
 
 #[test]
+fn work_after_a_merge_starts_a_description_of_its_own() {
+    let scene = Scene::new();
+    let first = scene.start(&["--task", "Add a\n\nFixes #1"], "touch a");
+    scene.forge.remote.git(&scene.env, "update-ref refs/heads/main work");
+    scene.follow(&first, &["--task", "Add b\n\nFixes #2"], "touch b");
+    let (title, body) = scene.shown();
+    assert!(
+        title == "Add b" && body.contains("Fixes #2") && !body.contains("#1"),
+        "{title} {body}"
+    );
+}
+
+#[test]
 fn each_thread_on_a_workspace_finds_its_own_description() {
     let Scene { env, forge } = Scene::new();
     let options = ["--repo", &forge.url, "--forge", "github", "-w", "shared"];
@@ -208,7 +221,7 @@ fn a_draft_says_why_once() {
         body.contains("> **Not ready to merge:** the run failed with exit code 3.\n"),
         "{body}"
     );
-    assert!(!body.contains("draft"), "{body}");
+    assert!(body.matches("failed").count() == 1 && !body.contains("a draft"), "{body}");
 }
 
 #[test]

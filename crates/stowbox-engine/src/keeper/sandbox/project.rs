@@ -124,7 +124,7 @@ fn update_thread(run: &Run, repo: &RunRepo, notes: Notes) -> Result<()> {
     if repo.was_merged() {
         notes(&format!("{branch} has been merged, and starts anew from the base"));
         thread.tasks.drain(..thread.tasks.len().saturating_sub(has_task.into()));
-        (thread.summary.text, thread.summary.commit, thread.check) = (None, None, None);
+        (thread.summary, thread.check) = Default::default();
         thread.side_branches.clear();
         summary::remove(run)?;
     }

@@ -262,4 +262,9 @@ fn with_a_repository_each_thread_has_its_branch() {
     assert_eq!(files, [&["README.md", "one", "three"][..], &["README.md", "two"]]);
     // Neither the sender nor the machine's user has asked to be named.
     assert_eq!(remote.git(&office.env, "log --all --format=%s --grep=Co-authored-by"), "");
+    let published = remote.git(&office.env, "log --all --format=%D%n%B").to_lowercase();
+    assert!(
+        !["apples", "pears", "touch", "@"].iter().any(|it| published.contains(it)),
+        "{published}"
+    );
 }
