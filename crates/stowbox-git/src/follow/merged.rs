@@ -29,8 +29,10 @@ impl RunRepo {
         else {
             return Ok(());
         };
+        // A branch that is level with the base was merged only if the tip is the thread's own.
+        let is_empty = tip == base && !self.progress().history.pushed.contains(&tip);
         if self.is_on_default_branch()?
-            || tip == base
+            || is_empty
             || !note_if_merged(self, &base, &tip, &mut self.progress().history)?
         {
             return Ok(());
