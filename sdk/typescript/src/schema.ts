@@ -1719,6 +1719,10 @@ export interface RunOptions {
    */
   mounts?: string[];
   /**
+   * Mark the pull request as ready, although that run had `draft`.
+   */
+  no_draft?: boolean;
+  /**
    * Push, but open no pull request.
    */
   no_pr?: boolean;
@@ -1735,6 +1739,10 @@ export interface RunOptions {
    */
   pids?: number | null;
   /**
+   * Open a pull request, although that run had `no_pr`.
+   */
+  pr?: boolean;
+  /**
    * The project.
    */
   project?: string | null;
@@ -1743,6 +1751,10 @@ export interface RunOptions {
    * them: ask it for a preview.
    */
   publish?: string[];
+  /**
+   * Push, although the run that is continued had `no_push`.
+   */
+  push?: boolean;
   /**
    * Answer, plan or review: nothing is pushed or posted, and edits to the project are undone.
    */
@@ -1764,7 +1776,8 @@ export interface RunOptions {
    */
   secrets?: string[];
   /**
-   * What the agent is to do. It names the branch, the commit and the pull request.
+   * What the agent is to do, which is not published. With a command, it names the branch, the
+   * commit and the pull request.
    */
   task?: string | null;
   /**
@@ -2478,6 +2491,20 @@ export interface Settings {
      * The hosts that a repository may name for submodules and LFS, and have your credentials used: `HOST[:PORT]` or `*.DOMAIN`
      */
     submodule_hosts?: string[];
+  };
+  pr?: {
+    /**
+     * The labels that a pull request is opened with
+     */
+    labels?: string[];
+    /**
+     * The users and teams that are asked to review a new pull request: `NAME` or `ORG/TEAM`
+     */
+    reviewers?: string[];
+    /**
+     * The accounts whose comments reach the agent although they cannot push, such as review bots
+     */
+    trusted?: string[];
   };
   agent?: {
     /**
