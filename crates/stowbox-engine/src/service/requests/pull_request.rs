@@ -7,6 +7,7 @@ use stowbox_model::request::{RunOptions, RunRequest};
 
 use super::Requests;
 use crate::config::credentials::Credentials;
+use crate::run::origin::Origin;
 
 impl Requests<'_> {
     /// Returns a request that starts a thread on the branch of the pull request at `url`.
@@ -23,7 +24,8 @@ impl Requests<'_> {
         let (remote, login) = Remote::parse(&repo, &self.engine.cwd)?;
         request.work_on(Some(repo), None);
         // The forge is asked on the caller's behalf, so the caller's limits hold for that too.
-        let asked = RunOptions { forge: options.forge, no_push: true, ..RunOptions::default() };
+        let RunOptions { forge, via_fork, .. } = *options;
+        let asked = RunOptions { forge, via_fork, no_push: true, ..RunOptions::default() };
         let mut asked = self.engine.authorizer().authorize(asked.apply_to(request.clone())?)?;
         let variables = self.engine.host().program_variables();
         let mut credentials = Credentials::new(variables, self.engine.cwd.clone(), login);
@@ -36,10 +38,14 @@ impl Requests<'_> {
             return Err(Error::conflict(format_args!("{url} is merged or closed"))
                 .with_hint(format_args!("Start a new task with `--repo {repo} --base {base}`.")));
         }
-        if found.is_from_fork {
+        if via_fork && !(found.is_from_fork && is_from_own_fork(&origin, &found.branch, url)?) {
+            return Err(Error::conflict(format_args!("the branch of {url} is not in your fork"))
+                .with_hint("Leave out --via-fork."));
+        }
+        if found.is_from_fork && !via_fork {
             return Err(Error::conflict(format_args!("the branch of {url} is in a fork"))
                 .with_hint(format_args!(
-                    "Work on it with `--repo FORK --branch {}`.",
+                    "If that is yours, add --via-fork. Otherwise work on it with `--repo FORK --branch {}`.",
                     found.branch
                 )));
         }
@@ -63,4 +69,11 @@ impl Requests<'_> {
             None => Ok(usual.filter(|repo| remote.is_named_by(repo, cwd)).cloned().unwrap_or(own)),
         }
     }
+}
+
+/// Says whether the pull request at `url` is that of `branch` in the user's fork.
+fn is_from_own_fork(origin: &Origin, branch: &str, url: &PullRequestUrl) -> Result<bool> {
+    let forge = origin.clone().with_fork(origin.find_or_create_fork()?)?.forge()?;
+    let found = forge.map(|forge| forge.find(branch)).transpose()?.flatten();
+    Ok(found.is_some_and(|pull_request| pull_request.number == url.number))
 }

@@ -73,8 +73,18 @@ fn github_and_gitlab_get_one_pull_request_from_the_fork() {
 
         assert!(env.stowbox(&["diff", id]).success().stdout().contains("diff --git a/b b/b"));
         let check_out = format!("cd clone; {} checkout {id} >&2; ls", env.binary());
-        env.host(&format!("git clone -q {} clone", forge.remote.path));
+        let (path, url) = (&forge.remote.path, &forge.url);
+        env.host(&format!("git clone -q {path} clone; git -C clone remote set-url origin {url}"));
         assert_eq!(env.host(&check_out), "README.md\na\nb\n");
+
+        // Another machine has only the pull request's URL.
+        env.assert_nothing_left();
+        env.lose_state();
+        let by_url = ["--continue", text(&first, "pull_request"), "--forge", kind];
+        env.run(&by_url, "touch c").exits_with(125).says("add --via-fork");
+        env.run(&[&by_url[..], &["--via-fork"]].concat(), "touch c").success();
+        assert_eq!(fork.files(&env, "work"), ["README.md", "a", "b", "c"]);
+        forge.pull_request();
     }
 }
 

@@ -64,6 +64,10 @@ fn a_token_is_renewed_in_a_long_run_and_each_one_is_masked() {
     let id = env.create(&forge.options(&[]));
     expire_tokens(&forge);
     env.exec(&id, "touch a; git add a; git commit -qm A; git push -q").success();
+    expire_tokens(&forge);
+    let pulls = format!("{}/api/v3/repos/acme/shop/pulls", forge.server.url());
+    let as_gh = format!("curl -fsS -H \"Authorization: Bearer $GITHUB_TOKEN\" {pulls}");
+    assert_eq!(env.exec(&id, &as_gh).success().stdout(), "[]");
 
     let latest = text(issued(&forge).last().unwrap(), "token").to_owned();
     let halves = |token: &str| format!("printf %s {} {}", &token[..9], &token[9..]);
