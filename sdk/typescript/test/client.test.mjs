@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
+import { resolve } from "node:path";
 import { buffer, text } from "node:stream/consumers";
 import { test } from "node:test";
 import { gunzipSync } from "node:zlib";
@@ -208,5 +209,18 @@ if (process.env.STOWBOX_URL) {
     cut();
     await assert.rejects(run.refresh(), { kind: "unreachable" });
     await assert.rejects(new Stowbox({ token: "wrong" }).getRun(run.id), { status: 401 });
+  });
+}
+
+// A server's callers may not name a folder as their repository.
+if (!process.env.STOWBOX_URL) {
+  test("a run has its thread's patch, to which a read-only run adds nothing", async () => {
+    const write = (name) => ["sh", "-c", `echo line >${name}`];
+    const first = await stowbox.startRun({ repo: resolve("remote.git"), command: write("a") });
+    await first.wait();
+    const next = { continue: first.id, read_only: true, command: write("b") };
+    const question = await stowbox.startRun(next);
+    assert.equal((await question.wait()).read_only, true);
+    assert.deepEqual((await question.patch()).match(/^\+\+\+ .*/gm), ["+++ b/a"]);
   });
 }
