@@ -35,6 +35,11 @@ impl BranchHistory {
         self.pushed.extend(other.pushed.iter().cloned());
     }
 
+    /// Notes that the base has taken in `tip` and its history.
+    pub fn add_merged(&mut self, tip: Oid) {
+        self.merged.insert(tip);
+    }
+
     /// Says whether a commit of the thread has reached its branch.
     pub fn has_delivered(&self) -> bool {
         !self.pushed.is_disjoint(&self.seen)

@@ -53,6 +53,11 @@ impl Authorship {
         }
     }
 
+    /// Returns the number of the pull request that stowbox last described.
+    pub fn number(&self) -> Option<u64> {
+        self.written.as_ref().map(|written| written.number)
+    }
+
     /// Whether the thread has opened a pull request, or taken one up.
     pub fn has_pull_request(&self) -> bool {
         self.written.is_some() || self.is_opened_by_job

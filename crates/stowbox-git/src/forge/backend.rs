@@ -27,6 +27,8 @@ pub struct PullRequestBranches {
     pub base: String,
     /// It is neither merged nor closed.
     pub is_open: bool,
+    /// It has been merged.
+    pub is_merged: bool,
     /// `branch` is in another repository.
     pub is_from_fork: bool,
 }

@@ -108,6 +108,7 @@ impl From<MergeRequest> for Details {
                 branch: request.source_branch,
                 base: request.target_branch,
                 is_open: request.state == "opened",
+                is_merged: request.state == "merged",
                 is_from_fork: request.source_project_id != request.target_project_id,
             },
             title: request.title,

@@ -18,6 +18,7 @@ pub(super) struct Pull {
     node_id: Option<String>,
     html_url: String,
     state: String,
+    merged_at: Option<String>,
     title: String,
     body: Option<String>,
     user: Option<Author>,
@@ -49,6 +50,7 @@ impl From<Pull> for Details {
             url: pull.html_url,
             branches: PullRequestBranches {
                 is_open: pull.state == "open",
+                is_merged: pull.merged_at.is_some(),
                 is_from_fork: pull.head.repo != pull.base.repo,
                 branch: pull.head.branch,
                 base: pull.base.branch,

@@ -17,6 +17,7 @@ pub(super) mod setup_plan;
 mod setup_secrets;
 pub(super) mod setup_trust;
 pub(super) mod superuser;
+mod thread;
 pub(super) mod timeline;
 
 pub(super) use running::RunningSandbox;

@@ -2,26 +2,25 @@
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use stowbox_files::Root;
 use stowbox_git::{
     BranchName, Checkout, HookSnapshot, Identity, InPlace, Layout, Mirrors, RepoRequest, RunRepo,
-    Source,
 };
 use stowbox_model::error::{Cannot, Error, Result};
 use stowbox_model::notes::Notes;
 use stowbox_model::request::workdir_outside;
 use stowbox_sandbox::Bind;
 
+use super::thread;
 use crate::config::exposed::DetectedSecret;
 use crate::run::git_sandbox::{self, bind};
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
 use crate::run::{byproducts, git_credentials, history, injection, set_aside, summary};
-use crate::state::database::Entry;
 use crate::state::home::change_time;
 
 #[derive(Default)]
@@ -81,9 +80,7 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
     let repo = repo.map_err(|error| origin.explain_clone_failure(error))?;
     refuse_default_branch(run, &repo)?;
     let mut repo = with_commit_rules(run, repo)?;
-    let (history, others) =
-        run.read(|it| (it.progress.thread.commits.clone(), it.progress.other_threads.clone()));
-    repo.join_thread(history, others)?;
+    thread::join(run, origin, &mut repo)?;
 
     let project = run.workspace.folder(Root::Project);
     if run.effect("checkout", || repo.check_out(&project))? == Checkout::Done {
@@ -112,43 +109,8 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
     for warning in repo.warnings() {
         run.amend(|entry| entry.record.warn(warning));
     }
-    update_thread(run, &repo, notes)?;
+    thread::update(run, &repo, notes)?;
     Ok(repo)
-}
-
-/// Brings the thread's state in line with what the remote has now.
-fn update_thread(run: &Run, repo: &RunRepo, notes: Notes) -> Result<()> {
-    let (mut thread, has_task) =
-        run.read(|entry| (entry.progress.thread.clone(), entry.progress.has_added_task));
-    let Source { branch, base_branch, .. } = repo.source();
-    if repo.was_merged() {
-        notes(&format!("{branch} has been merged, and starts anew from the base"));
-        thread.tasks.drain(..thread.tasks.len().saturating_sub(has_task.into()));
-        (thread.summary, thread.check) = Default::default();
-        thread.side_branches.clear();
-        summary::remove(run)?;
-    }
-    for side in std::mem::take(&mut thread.side_branches) {
-        if repo.has_branch(&side)? {
-            thread.side_branches.insert(side);
-        }
-    }
-    if let Some(other) = thread.stacked_on.take() {
-        thread.stacked_on = repo.has_unmerged(&other)?.then_some(other);
-        thread.was_stacked = true;
-    }
-    run.amend(|entry| {
-        entry.record.base = thread.stacked_on.clone().or(base_branch.clone());
-        entry.progress.thread = thread;
-        note_branch(entry, branch);
-    });
-    Ok(())
-}
-
-/// A generated name that the repository cannot take has been replaced by now.
-fn note_branch(entry: &mut Entry, branch: &BranchName) {
-    entry.record.branch = Some(branch.clone());
-    entry.progress.thread.branch = Some(branch.clone());
 }
 
 /// Tries the signing key now, so that no job is paid for whose commits cannot be signed.
@@ -198,7 +160,7 @@ fn mark_time(run: &Run, just_changed: Option<&Path>) -> Result<()> {
         if (now.tv_sec, now.tv_nsec) > (mark.as_second(), mark.subsec_nanosecond().into()) {
             break;
         }
-        thread::sleep(Duration::from_millis(1));
+        std::thread::sleep(Duration::from_millis(1));
     }
     run.amend(|entry| entry.progress.project_mark = Some(mark));
     Ok(())
@@ -219,7 +181,7 @@ fn protect_host_folder(run: &Run, dir: &Path, branch: BranchName) -> Result<Vec<
             refuse_default_branch(run, in_place.repo())?;
             with_commit_rules(run, in_place.repo().clone())?;
             in_place.join_thread(run.read(|entry| entry.progress.thread.commits.clone()))?;
-            run.amend(|entry| note_branch(entry, &in_place.repo().source().branch));
+            run.amend(|entry| thread::note_branch(entry, &in_place.repo().source().branch));
             expose_local_secrets(run, in_place.repo())?;
         }
         None => run.amend(|entry| entry.record.branch = None),

@@ -1,7 +1,9 @@
 //! What other people do to a thread's branch is never undone.
 
+use serde_json::json;
+
 use super::Scene;
-use crate::support::text;
+use crate::support::{Gitea, TestEnv, text, wait_until};
 
 #[test]
 fn a_rewind_past_someone_elses_commit_keeps_it_and_takes_back_the_threads_own() {
@@ -115,6 +117,28 @@ fn a_thread_that_was_merged_starts_anew_from_the_base() {
         scene.follow_up("commit d; git push -q");
         assert_eq!(scene.subjects(), "Write d", "{merge}; {ending}");
     }
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn a_squash_of_work_that_a_reviewer_edited_first_is_recognised_on_gitea() {
+    let mut env = TestEnv::new();
+    let gitea = Gitea::new(&mut env);
+    let first = env.record_of(&gitea.options(), "echo ours >a");
+    let (branch, url) =
+        (text(&first, "branch"), gitea.url.replace("://", &format!("://x:{}@", gitea.token)));
+    env.host(&format!("git clone -qb {branch} {url} theirs; cd theirs; echo theirs >a; git commit -qam Edit; git push -q"));
+    let edited = env.host("git -C theirs rev-parse HEAD");
+    wait_until("Gitea has checked the edit", || {
+        let pull_request = gitea.pull_request();
+        pull_request["mergeable"] == true && pull_request["head"]["sha"] == edited.trim()
+    });
+    let squash = json!({"Do": "squash", "delete_branch_after_merge": true});
+    gitea.api("pulls/1/merge", Some(squash));
+
+    let second = env.record_of(&["--continue", text(&first, "id")], "grep -q theirs a; touch d");
+    assert!(text(&second, "pull_request").ends_with("/2"), "{second:#}");
+    assert_eq!(gitea.copy(&env).git(&env, &format!("diff --name-only main...{branch}")), "d");
 }
 
 #[test]
