@@ -41,6 +41,7 @@ pub struct Lineage {
     /// The run that this one continues.
     pub continues: Option<RunId>,
     /// The pull request that it takes up, if no earlier run had that.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<String>,
     /// It is one of several attempts, and is delivered only if it is chosen.
     pub is_attempt: bool,
