@@ -14,7 +14,7 @@ use stowbox_egress::HostRule;
 use stowbox_git::forge::access::{self, AppNeeds};
 use stowbox_git::forge::{Forge, Fork, LookupError, Repository, TokenLookup};
 use stowbox_git::{Credential, HostGit, Remote};
-use stowbox_model::error::{Error, Result};
+use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_model::names::RunId;
 use stowbox_model::request::RunRequest;
 use stowbox_model::server::policy::CallerPolicy;
@@ -130,6 +130,9 @@ impl Origin {
             access::find_or_create_fork(repository, move || origin.token(), self.api_client()?);
         fork.map(Some).map_err(|error| {
             let Error { kind, message, hint } = error.into();
+            let usual = "If you own it, leave out --via-fork. Otherwise check that it may be forked, \
+                         and that no other repository of yours has its name.";
+            let hint = hint.or_else(|| (kind != ErrorKind::Temporary).then(|| usual.into()));
             Error { kind, message: format!("cannot fork {}: {message}", self.remote), hint }
         })
     }

@@ -24,6 +24,7 @@ use crate::forge::token::TokenLookup;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Git allows no such branch.
 const NO_BRANCH: &str = "stowbox..probe";
+const REPLACE: &str = "The token is wrong, expired or revoked: replace it.";
 const THROUGH_A_FORK: &str = "Ask for write access, or add --via-fork to deliver through a fork.";
 
 /// What a forge has answered about one repository and token.
@@ -34,6 +35,8 @@ pub struct Probe {
     scopes: Option<String>,
     /// The token can read the repository through the API.
     is_visible: bool,
+    /// The forge does not know the token.
+    is_token_invalid: bool,
     /// Why the pull request was refused, unless that was for its branches.
     refusal: Option<ForgeError>,
 }
@@ -72,6 +75,7 @@ impl Probe {
         let api = Api::new(repository.clone(), Box::new(token), client).with_timeout(TIMEOUT);
         let read = api.request::<Facts>(Method::GET, repository.resource(&[]), None);
         let is_visible = read.is_ok();
+        let is_token_invalid = read.as_ref().is_err_and(|error| error.status() == Some(401));
         let (facts, scopes, outage) = match read {
             Ok((facts, headers)) => {
                 (facts, header(&headers, "x-oauth-scopes").map(Into::into), None)
@@ -79,7 +83,14 @@ impl Probe {
             Err(error) => (Facts::default(), None, Some(error).filter(ForgeError::is_temporary)),
         };
         let refusal = outage.or_else(|| wants_pull_request.then(|| try_to_open(&api, &facts))?);
-        Self { repository: repository.clone(), facts, scopes, is_visible, refusal }
+        Self {
+            repository: repository.clone(),
+            facts,
+            scopes,
+            is_visible,
+            is_token_invalid,
+            refusal,
+        }
     }
 
     /// Returns what keeps a push from the repository, or from its fork.
@@ -106,6 +117,9 @@ impl Probe {
                     .certain_if(token.is_some() && !(self.facts.fork && branch_exists)),
             ),
             (None, _) => None,
+            (Some(denial), Some(_)) if self.is_token_invalid => {
+                Some(Obstacle::new(denial, REPLACE))
+            }
             (Some(denial), Some(TokenKind::Scoped) | None) if is_reader => {
                 Some(Obstacle::new(denial, THROUGH_A_FORK))
             }
@@ -163,7 +177,7 @@ impl Probe {
             )
             .certain_if(!branch_exists),
             Some(422) => obstacle(THROUGH_A_FORK).certain_if(!branch_exists),
-            Some(401) => obstacle("The token is wrong, expired or revoked: replace it."),
+            Some(401) => obstacle(REPLACE),
             Some(404) if !self.is_visible => obstacle(&format!(
                 "{} If the forge's API is not at {}, set `forge_url` to the URL of its site.",
                 self.fix_for(token),

@@ -25,6 +25,15 @@ fn an_agent_that_could_not_deliver_to_gitea_is_refused_with_the_fix() {
     env.set("GITEA_TOKEN", &reading);
     assert_refused(&env, &model, &options, &["cannot push", "`write:repository`"]);
 
+    env.set("GITEA_TOKEN", "made-up-and-revoked");
+    change_repository(&gitea, json!({"private": false}));
+    run_agent(&env, &options).exits_with(125).says("cannot push").says("expired or revoked");
+
+    env.set("GITEA_TOKEN", &gitea.token);
+    run_agent(&env, &[&options[..], &["--via-fork"]].concat())
+        .exits_with(125)
+        .says("If you own it");
+
     env.set("GITEA_TOKEN", &writing);
     change_repository(&gitea, json!({"archived": true}));
     assert_refused(&env, &model, &options, &["it is archived", "Unarchive"]);
