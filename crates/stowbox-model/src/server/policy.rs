@@ -64,7 +64,8 @@ impl ForgeSite {
     /// Says whether `remote` is one of this forge's repositories: below its URL, or reached over SSH
     /// on its host.
     pub fn serves(&self, remote: &Remote) -> bool {
-        self.url().is_some_and(|url| url.host() == remote.host() && remote.path_on(&url).is_some())
+        let path = |url: Remote| remote.path_on(&url).filter(|_| url.host() == remote.host());
+        self.url().and_then(path).is_some_and(|path| path.contains('/'))
     }
 }
 

@@ -49,6 +49,10 @@ pub(crate) fn locate(
     }
     if let Some(site) = found {
         (git.forge, git.forge_url) = (Some(site.kind), ForgeSite::url(site));
+    } else if let Some(policy) = &internal.policy {
+        // A server's entry names its whole origin, even if its path is a repository's or an owner's.
+        let on_origin = policy.forges.iter().find(|site| site.has(remote));
+        git.forge = git.forge.or(on_origin.map(|site| site.kind));
     }
     git.is_forge_unbound &= git.forge_url.is_none();
     Ok(())
