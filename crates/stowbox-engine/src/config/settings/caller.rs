@@ -5,8 +5,6 @@ use std::path::Path;
 use stowbox_model::error::Result;
 use stowbox_model::variables::Variables;
 
-use super::keys::SIGNING_KEY;
-use super::search::PROJECT_FILE;
 use super::setting::{PathBase, Setting};
 use super::{file, text};
 use crate::config::host_paths;
@@ -32,7 +30,6 @@ impl Settings<'_> {
         let is_pipe = path.metadata().is_ok_and(|metadata| !metadata.is_file());
         let folder = path.parent().filter(|_| !is_pipe).unwrap_or(self.cwd);
         let settings = file::parse(path, text, self.path_base(folder))?;
-        refuse_key_in_repository(path, &settings)?;
         for path in settings.iter().flat_map(Setting::paths) {
             host_paths::resolve(self.home, &self.cwd.join(path))?;
         }
@@ -41,20 +38,5 @@ impl Settings<'_> {
 
     pub(super) fn path_base<'a>(&'a self, folder: &'a Path) -> PathBase<'a> {
         PathBase { folder, home: self.variables.get("HOME") }
-    }
-}
-
-/// Anyone who can commit could otherwise choose which of the user's keys signs.
-fn refuse_key_in_repository(file: &Path, settings: &[Setting]) -> Result<()> {
-    let is_in_repository = || {
-        file.ends_with(PROJECT_FILE) && file.ancestors().any(|above| above.join(".git").exists())
-    };
-    match settings.iter().find(|setting| setting.key.name == SIGNING_KEY) {
-        Some(setting) if is_in_repository() => {
-            Err(setting.fault(" cannot be set in a repository's file").with_hint(
-                "Set it in config.toml in the state directory, or in STOWBOX_GIT_SIGNING_KEY.",
-            ))
-        }
-        _ => Ok(()),
     }
 }

@@ -48,12 +48,14 @@ fn no_sandbox_gets_a_folder_that_holds_the_key() {
 }
 
 #[test]
-fn a_repository_cannot_choose_the_key() {
-    let env = machine();
-    env.host("git init -q .");
-    env.write("stowbox.toml", "[git]\nsigning_key = '~/.ssh/id_ed25519'\n");
-    env.stowbox(&["trust"]).exits_with(2).says("cannot be set in a repository's file");
-    env.run(&["--config", "stowbox.toml"], "true").exits_with(125).says("a repository's file");
+fn a_repositorys_file_chooses_the_key_only_once_it_is_trusted() {
+    let env = signing_machine();
+    let remote = Remote::new(&env);
+    env.host("git init -q .; mv state/config.toml stowbox.toml");
+    env.run(&on_work(&remote), "touch a").exits_with(125).says("trust");
+    env.stowbox(&["trust"]).success();
+    env.run(&on_work(&remote), "touch a").success();
+    assert_eq!(log(&env, &remote, "%G?"), ["G"]);
 }
 
 #[test]
