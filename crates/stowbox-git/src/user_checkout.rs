@@ -63,7 +63,10 @@ impl UserCheckout {
         };
 
         let (commit, replaced) = match local {
-            Some(local) => self.advance(branch, local, tip, &published)?,
+            Some(local) => {
+                self.check_none_is_removed(branch, (&local, &tip), pushed, &published)?;
+                self.advance(branch, local, tip, &published)?
+            }
             None => (tip, None),
         };
         let detached = ["rev-list", "-1", "--ignore-missing", "HEAD", "--not", commit.as_str()];
@@ -87,6 +90,48 @@ impl UserCheckout {
         Ok(Switched { branch: branch.clone(), commit, replaced })
     }
 
+    /// Refuses to leave behind a commit of the user's that the remote's branch once had.
+    fn check_none_is_removed(
+        &self,
+        branch: &BranchName,
+        (local, tip): (&Oid, &Oid),
+        pushed: &[Oid],
+        published: &[Oid],
+    ) -> Result<()> {
+        // One that was only rebased is still there.
+        let mut removed =
+            self.list(&["--right-only", "--cherry-pick", &format!("{tip}...{local}")], &[])?;
+        if removed.is_empty() {
+            return Ok(());
+        }
+        let unpublished = self.list(&[local.as_str(), &format!("^{tip}")], published)?;
+        removed.retain(|commit| !unpublished.contains(commit));
+
+        // The thread may commit under the user's address, and may have built on the user's commits.
+        let made_here = "--grep-reflog=^(commit|cherry-pick|revert|am)[ :]";
+        let mut own = self.list(&["--walk-reflogs", "-E", made_here, &branch.to_ref()], &[])?;
+        let address = self.git(&["config", "user.email"]).output(io::empty())?.stdout;
+        let committer = format!("--committer=<{}>", String::from_utf8_lossy(&address).trim());
+        own.extend(
+            self.list(&["-F", "-i", &committer, local.as_str(), &format!("^{tip}")], pushed)?,
+        );
+
+        let Some(commit) = removed.iter().find(|commit| own.contains(commit)) else {
+            return Ok(());
+        };
+        let reason = format!("your commit {} was removed from the remote's branch", commit.short());
+        let hint =
+            format!("Keep it with `git branch -m {branch} {branch}-mine`, then run this again.");
+        Err(refusal(branch, &reason, &hint))
+    }
+
+    /// Lists the commits that `arguments` select, less those that `known` reach.
+    fn list(&self, arguments: &[&str], known: &[Oid]) -> Result<Vec<Oid>> {
+        let list = self.git(&["rev-list", "--ignore-missing"]).args(arguments);
+        let list = list.args(["--stdin", "--"]).run_with(revisions([], known))?;
+        Ok(list.split(|byte| *byte == b'\n').filter_map(Oid::parse).collect())
+    }
+
     /// Returns where the branch moves from `local`, and `local` if it is then left behind.
     fn advance(
         &self,
@@ -95,10 +140,8 @@ impl UserCheckout {
         tip: Oid,
         published: &[Oid],
     ) -> Result<(Oid, Option<Oid>)> {
-        let beyond = |known: &[Oid]| -> Result<usize> {
-            let list = self.git(&["rev-list", "--ignore-missing", "--stdin"]);
-            let list = list.run_with(revisions([&local], known.iter().chain([&tip])))?;
-            Ok(list.split(|byte| *byte == b'\n').filter_map(Oid::parse).count())
+        let beyond = |known: &[Oid]| {
+            self.list(&[local.as_str(), &format!("^{tip}")], known).map(|it| it.len())
         };
         let (ahead, own) = (beyond(&[])?, beyond(published)?);
         if own == 0 {
