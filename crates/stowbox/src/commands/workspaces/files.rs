@@ -84,6 +84,13 @@ impl SourceArgs {
 }
 
 impl FilesCommand {
+    pub(super) fn workspace(&mut self) -> &mut WorkspaceName {
+        match self {
+            Self::Ls { source, .. } | Self::Get { source, .. } => &mut source.moment.workspace,
+            Self::Put { workspace, .. } | Self::Rm { workspace, .. } => workspace,
+        }
+    }
+
     pub(super) fn run(self, workspaces: &dyn Backend, screen: &ProgressUi) -> Result<()> {
         match self {
             Self::Ls { source, path } => {

@@ -72,6 +72,23 @@ pub(crate) enum HistoryCommand {
 }
 
 impl HistoryCommand {
+    /// Has `complete` change the name of the workspace that the command is about.
+    pub(super) fn complete_with(
+        &mut self,
+        complete: impl FnOnce(&mut WorkspaceName) -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::Checkpoint { workspace, .. } | Self::History { workspace } => complete(workspace),
+            Self::Rewind { target: named, .. } | Self::Fork { source: named, .. } => {
+                complete(&mut named.workspace)
+            }
+            Self::Diff { target, .. } => {
+                let mut workspace = target.parse()?;
+                complete(&mut workspace).map(|()| *target = workspace.to_string())
+            }
+        }
+    }
+
     pub(super) fn run(self, workspaces: &dyn Backend, screen: &ProgressUi) -> Result<()> {
         match self {
             Self::Checkpoint { workspace, message } => {

@@ -201,3 +201,19 @@ fn a_diff_names_kinds_as_a_listing_does() {
     let kinds: Vec<_> = diff.as_array().unwrap().iter().map(|change| &change["kind"]).collect();
     assert_eq!(kinds, ["directory", "file", "symlink"]);
 }
+
+#[test]
+fn the_start_of_a_runs_id_names_its_workspace_unless_a_workspace_has_that_name() {
+    let env = TestEnv::new();
+    let run = env.record_of(&["-w", "w"], "echo old >a");
+    let (id, old) = (&text(&run, "id")[..6], env.checkpoint("w"));
+    assert_eq!(env.column(&format!("history {id}"), "id"), env.column("history w", "id"));
+    env.ok(&format!("files rm {id} a"));
+    assert!(env.try_(&format!("diff {id} {old}")).success().stdout().starts_with("D "));
+    env.ok(&format!("rewind {id}@{old}"));
+    env.ok(&format!("fork {id} copy"));
+    assert_eq!(env.get("copy", "a"), "old\n");
+
+    env.ok(&format!("workspace create {id}"));
+    assert!(env.column(&format!("files ls {id}"), "name").is_empty());
+}
