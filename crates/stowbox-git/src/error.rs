@@ -3,6 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// The words with which Gitea, GitHub and GitLab refuse an unsigned commit.
+const WANTS_SIGNATURE: [&str; 3] = ["unverified commit", "verified signatures", "must be signed"];
+
 /// The token store failed, so it is unknown whether a token exists.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot look up the token: {cause}")]
@@ -115,6 +118,12 @@ impl Error {
                 "Name one of its branches with --base."
             }
             Self::BranchClash { .. } => "Choose another name with --branch.",
+            Self::Rejected { detail, .. }
+                if WANTS_SIGNATURE.iter().any(|it| detail.contains(it)) =>
+            {
+                "Set `git.signing_key` to a key that the forge knows. Then `stowbox run --continue \
+                 ID -- true` signs and pushes the work, which `stowbox deliver` would not sign."
+            }
             Self::Rejected { .. } => "Change the remote's rule, then run `stowbox deliver`.",
             Self::Lfs { .. } => "Check the repository's LFS settings, then run `stowbox deliver`.",
             Self::NoGitLfs => "Install git-lfs, then run `stowbox deliver`.",

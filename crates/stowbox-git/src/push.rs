@@ -253,5 +253,7 @@ fn remote_messages(output: &Output) -> Vec<String> {
     messages
         .iter()
         .filter_map(|line| Some(line.strip_prefix("remote:")?.trim().to_owned()))
+        // Gitea frames its message with such lines.
+        .filter(|line| line != "error:")
         .collect()
 }

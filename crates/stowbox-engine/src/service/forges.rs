@@ -3,7 +3,9 @@
 use stowbox_git::Remote;
 use stowbox_git::forge::ForgeKind;
 use stowbox_model::error::{Error, Result};
+use stowbox_model::github_app::GitHubAppSettings;
 use stowbox_model::names::RunId;
+use stowbox_model::record::Record;
 use stowbox_model::request::{RunOptions, RunRequest};
 
 use super::engine::handle;
@@ -34,6 +36,8 @@ pub(crate) struct Trial {
     pub(crate) app: Option<Result<String, String>>,
     pub(crate) push: Prospect,
     pub(crate) pull_request: Prospect,
+    /// What the token lacks to tell whose review comments count.
+    pub(crate) how_to_see_writers: Option<String>,
 }
 
 impl Forges<'_> {
@@ -48,7 +52,7 @@ impl Forges<'_> {
             options.clone().apply_to(self.engine.requests().defaults_on(project, workspace)?)?;
         let Some((remote, credentials)) = self.remote_of(&request)? else { return Ok(None) };
         let home = &self.engine.home;
-        site::locate(home, &credentials.variables, &remote, &mut request)?;
+        site::locate(home, &credentials.variables, &self.app()?, &remote, &mut request)?;
         let origin = Origin::new(home, &credentials, &RunId::random()?, &remote, &request)?;
         let known = KnownForges::read(home)?;
         if origin.site.as_ref().is_none_or(|site| known.has_answer_for(site)) {
@@ -72,11 +76,14 @@ impl Forges<'_> {
         let scratch = tempfile::tempdir().map_err(Error::failed)?;
         let check = AccessCheck::run(&origin, &scratch.path().join("git"), true);
         let app = credentials.github_app.as_ref().map(|app| Ok(app.id().to_owned()));
+        let pull_request = check.pull_request(false);
+        let forge = origin.forge()?.filter(|_| matches!(pull_request, Prospect::Works));
         Ok(Some(Trial {
             remote,
             app: app.or(unused.map(Err)),
             push: check.push(false),
-            pull_request: check.pull_request(false),
+            pull_request,
+            how_to_see_writers: forge.and_then(|forge| forge.how_to_see_writers()),
         }))
     }
 
@@ -88,9 +95,31 @@ impl Forges<'_> {
         credentials: &mut Credentials,
     ) -> Result<(Origin, Option<String>)> {
         let (home, id) = (&self.engine.home, RunId::random()?);
-        let app = github_app::settings(home, &self.engine.variables, &self.engine.cwd)?;
-        let warning = prepare::prepare(home, &id, remote, app, (request, credentials))?;
+        let warning = prepare::prepare(home, &id, remote, self.app()?, (request, credentials))?;
         Ok((Origin::new(home, credentials, &id, remote, request)?, warning))
+    }
+
+    /// Gives a run that knew no forge the one that has been named since.
+    pub(crate) fn locate_again(&self, record: &Record) -> Result<()> {
+        let Some(remote) = record.repo.as_ref().filter(|it| !it.is_local()) else { return Ok(()) };
+        let database = self.engine.database()?;
+        let (mut request, _) = database.request(&record.id)?;
+        if request.git.forge.is_some() && !request.git.is_forge_unbound {
+            return Ok(());
+        }
+        if let Some(policy) = &mut request.internal.policy
+            && let Some(present) = self.engine.authorizer().policy()?
+        {
+            policy.forges = present.forges;
+        }
+        let variables = self.engine.host().program_variables();
+        site::locate(&self.engine.home, &variables, &self.app()?, remote, &mut request)?;
+        let is_named = request.git.forge.is_some() && !request.git.is_forge_unbound;
+        if is_named { database.update_request(&record.id, &request) } else { Ok(()) }
+    }
+
+    fn app(&self) -> Result<GitHubAppSettings> {
+        github_app::settings(&self.engine.home, &self.engine.variables, &self.engine.cwd)
     }
 
     fn remote_of(&self, request: &RunRequest) -> Result<Option<(Remote, Credentials)>> {

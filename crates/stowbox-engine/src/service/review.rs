@@ -89,8 +89,12 @@ impl Review<'_> {
         let pushed = Vec::from_iter(
             runs.iter().filter(|run| run.pushed).filter_map(|run| run.commit.clone()),
         );
-        let remotes = (&remote, record.head_repo.as_ref());
-        Ok(UserCheckout::new(origin.git(), top).switch(remotes, branch, &pushed)?)
+        let checkout = UserCheckout::new(origin.git(), top);
+        let switch = |remote| checkout.switch((remote, record.head_repo.as_ref()), branch, &pushed);
+        let switched = switch(&remote);
+        let is_unknown = matches!(switched, Err(stowbox_git::Error::NotAClone { .. }));
+        let renamed = is_unknown.then(|| origin.renamed_remote()).flatten();
+        Ok(renamed.as_ref().map_or(switched, switch)?)
     }
 
     /// Returns the newest run that has had the pull request at `url`.

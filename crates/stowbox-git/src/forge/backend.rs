@@ -116,6 +116,10 @@ pub(super) trait Backend: Send + Sync {
     /// Lists what anyone has published on a pull request.
     fn comments(&self, number: u64) -> Result<Vec<RawComment>, ForgeError>;
     fn access(&self, author: &Author) -> Result<Access, ForgeError>;
+    /// Only for a forge where the documented scopes may not show who can push.
+    fn how_to_see_writers(&self) -> Result<Option<String>, ForgeError> {
+        Ok(None)
+    }
     fn comment(&self, number: u64, body: &str) -> Result<(), ForgeError>;
     /// Returns `false`, and posts nothing, if the forge cannot reply there.
     fn reply(&self, number: u64, to: &ReplyTo, body: &str) -> Result<bool, ForgeError>;

@@ -35,6 +35,8 @@ pub enum ForgeError {
     PushNotSeen { kind: ForgeKind, branch: String },
     #[error("{kind} has no branch {base} to merge into")]
     NoBase { kind: ForgeKind, base: String },
+    #[error("{path} has no pull request {number}")]
+    NoPullRequest { path: String, number: u64 },
     #[error("the repository has pull requests turned off")]
     PullRequestsOff,
     #[error(
@@ -90,6 +92,9 @@ impl ForgeError {
             Self::NoBase { .. } => {
                 Some("Restore that branch, or continue the run with another `--base`.".to_owned())
             }
+            Self::NoPullRequest { .. } => {
+                Some("Copy the URL from the pull request's page.".to_owned())
+            }
             Self::PullRequestsOff => {
                 Some("Turn them on in its settings, or give `--no-pr`.".to_owned())
             }
@@ -104,6 +109,11 @@ impl ForgeError {
             Self::Refused { status, .. } => Some(*status),
             _ => None,
         }
+    }
+
+    /// Returns whether Gitea refused because the token lacks a scope.
+    pub(super) fn is_for_scope(&self) -> bool {
+        self.says("required scope")
     }
 
     /// Returns whether the forge's refusal contains this lower-case text.

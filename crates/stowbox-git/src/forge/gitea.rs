@@ -1,6 +1,6 @@
 //! Gitea and Forgejo, where a draft is a mark in the title.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use reqwest::Method;
 use serde::Deserialize;
@@ -11,7 +11,8 @@ use super::api::Api;
 use super::backend::{Backend, Details, Edit, Format, NewPullRequest, Reviewer};
 use super::checks::FailedCheck;
 use super::comments::{Access, Author, CommentKind, RawComment, ReplyTo, ReviewThread};
-use super::error::{ForgeError, unless_refused};
+use super::error::ForgeError;
+use super::gitea_writers;
 use super::kind::ForgeKind;
 use super::pull::{self, Post};
 
@@ -42,25 +43,6 @@ struct InlineComment {
     resolver: Option<Author>,
 }
 
-#[derive(Deserialize)]
-struct Team {
-    id: u64,
-    permission: String,
-    units_map: Option<BTreeMap<String, String>>,
-}
-
-impl Team {
-    fn can_push(&self) -> bool {
-        let code = self.units_map.as_ref().and_then(|units| units.get("repo.code"));
-        allows_push(code.unwrap_or(&self.permission))
-            || matches!(self.permission.as_str(), "owner" | "admin")
-    }
-}
-
-fn allows_push(permission: &str) -> bool {
-    matches!(permission, "owner" | "admin" | "write")
-}
-
 /// Converts the comments of one review.
 fn on_lines(inline: Vec<InlineComment>) -> impl Iterator<Item = RawComment> {
     let place = |it: &InlineComment| (it.path.clone(), it.position, it.original_position);
@@ -81,14 +63,6 @@ fn on_lines(inline: Vec<InlineComment>) -> impl Iterator<Item = RawComment> {
 impl Gitea {
     fn reviews(&self, number: u64) -> Result<Vec<Review>, ForgeError> {
         self.0.list(&["pulls", &number.to_string(), "reviews"], &[])
-    }
-
-    /// Returns `None` if a person owns the repository.
-    fn teams(&self) -> Result<Option<Vec<Team>>, ForgeError> {
-        match self.0.get(&["teams"]) {
-            Err(error) if error.status() == Some(405) => Ok(None),
-            teams => teams.map(Some),
-        }
     }
 
     /// Finds the cause of a 404 about pull requests, which Gitea gives for many and with no words.
@@ -172,7 +146,7 @@ impl Backend for Gitea {
         // A person's repository has no teams, and there a request for one is ignored.
         match reviewer {
             Reviewer::User(_) => Ok(true),
-            Reviewer::Team(_) => Ok(self.teams()?.is_some()),
+            Reviewer::Team(_) => Ok(gitea_writers::teams(&self.0)?.is_some()),
         }
     }
 
@@ -196,34 +170,11 @@ impl Backend for Gitea {
     }
 
     fn access(&self, author: &Author) -> Result<Access, ForgeError> {
-        // Only the repository's administrators may ask this, and the answer leaves out teams.
-        let own =
-            unless_refused(self.0.get::<Value>(&["collaborators", &author.name, "permission"]))?;
-        if own.as_ref().and_then(|it| it["permission"].as_str()).is_some_and(allows_push) {
-            return Ok(Access::Write);
-        }
-        // The assignees are the writers, and whoever can read pull requests through a team.
-        let assignees: Vec<Author> = self.0.get(&["assignees"])?;
-        if assignees.iter().all(|assignee| assignee.id != author.id) {
-            return Ok(Access::None);
-        }
-        let Some(teams) = self.teams()? else { return Ok(Access::write_if(own.is_none())) };
-        // A list without the owners' team is not whole.
-        if teams.iter().any(|team| team.permission == "owner") && teams.iter().all(Team::can_push) {
-            return Ok(Access::Write);
-        }
-        let mut access = if own.is_some() { Access::None } else { Access::Unknown };
-        for team in teams.iter().filter(|team| team.can_push()) {
-            let path = ["teams", &team.id.to_string(), "members", &author.name];
-            match self.0.get_at_root::<IgnoredAny>(&path, &[]) {
-                Ok(_) => return Ok(Access::Write),
-                // Only its members and the organisation's owners may look into a team.
-                Err(error) if error.status() == Some(403) => access = Access::Unknown,
-                Err(error) if error.status() == Some(404) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(access)
+        gitea_writers::access(&self.0, author)
+    }
+
+    fn how_to_see_writers(&self) -> Result<Option<String>, ForgeError> {
+        gitea_writers::how_to_see(&self.0)
     }
 
     fn comment(&self, number: u64, body: &str) -> Result<(), ForgeError> {

@@ -20,6 +20,7 @@ mod description;
 mod error;
 mod first_release;
 mod gitea;
+mod gitea_writers;
 mod github;
 mod github_lookup;
 mod gitlab;
@@ -62,7 +63,7 @@ pub use scope::{ApiRequest, Denial, IdLookup, Ids, TokenScope};
 pub use summary::Summary;
 pub use token::TokenLookup;
 
-use api::Api;
+use api::{Api, Named};
 use backend::Backend;
 use retry::retrying;
 
@@ -111,7 +112,28 @@ impl Forge {
 
     /// Returns what a pull request joins, whether or not it is open.
     pub fn branches_of(&self, number: u64) -> Result<PullRequestBranches, ForgeError> {
-        Ok(retrying(|| self.backend.get(number))?.branches)
+        match retrying(|| self.backend.get(number)) {
+            // A repository that the token may not read gives a 404 too.
+            Err(error) if error.status() == Some(404) && self.present_path().is_ok() => {
+                Err(ForgeError::NoPullRequest {
+                    path: self.backend.api().repository.path(),
+                    number,
+                })
+            }
+            found => Ok(found?.branches),
+        }
+    }
+
+    /// Returns the repository's path, which is a new one after a rename or a transfer.
+    pub fn present_path(&self) -> Result<String, ForgeError> {
+        let api = self.backend.api();
+        api.repository.rename(&api.get::<Named>(&[])?.path);
+        Ok(api.repository.path())
+    }
+
+    /// Says, as a clause, what the token lacks to tell who can push, if the forge shows that.
+    pub fn how_to_see_writers(&self) -> Option<String> {
+        self.backend.how_to_see_writers().ok()?
     }
 
     /// Returns what has been said on a pull request since `cursor`, by those who count.

@@ -122,14 +122,16 @@ fn read_review(job: &JobRunner) -> Result<Review> {
     let filter = CommentFilter { trusted: &git.pr.trusted, authorship: Some(&thread.authorship) };
     let cursor = thread.comments_read.clone().unwrap_or_default();
     let new = forge.new_comments(pull_request.number, &cursor, &filter)?;
-    job.client.note(&format!(
-        "New review comments on {}: {}",
-        pull_request.url,
-        new.comments.len()
-    ));
+    if let count @ 1.. = new.comments.len() {
+        job.client.note(&format!("New review comments on {}: {count}", pull_request.url));
+    }
     run.amend(|entry| entry.record.pull_request = Some(pull_request.url));
     warn_of_unread(run, &new.without_access, "who cannot push");
-    warn_of_unread(run, &new.unknown_access, "of whom the token may not ask whether they can push");
+    if !new.unknown_access.is_empty() {
+        let need = forge.how_to_see_writers().map(|need| format!("; to ask, {need}"));
+        let why = "of whom the token may not ask whether they can push";
+        warn_of_unread(run, &new.unknown_access, &format!("{why}{}", need.unwrap_or_default()));
+    }
     if new.more {
         run.warn("more review comments wait for another --continue");
     }

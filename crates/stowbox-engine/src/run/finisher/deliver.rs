@@ -78,7 +78,7 @@ fn push(run: &Run, open_repo: Option<&RunRepo>, origin: &Origin, rescue: &Rescue
         stowbox_git::Error::NoRepository { .. } if origin.remote.is_local() => {
             Error::from(error).into_temporary()
         }
-        other => other.into(),
+        other => origin.explain_push_failure(other),
     })?;
     run.update(|entry| {
         note_delivery(entry, &delivery);

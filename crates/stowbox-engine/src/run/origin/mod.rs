@@ -117,6 +117,13 @@ impl Origin {
         Ok(Self { fork: Some(remote), repository: Some(repository.with_fork(Some(fork))), ..self })
     }
 
+    /// Returns the remote's new address, if its forge says that it has one.
+    pub(crate) fn renamed_remote(&self) -> Option<Remote> {
+        let (old, new) =
+            (self.repository.as_ref()?.path(), self.forge().ok()??.present_path().ok()?);
+        self.remote.sibling(&old, &new).filter(|_| old != new)
+    }
+
     /// Returns the repository that the run pushes to.
     pub(crate) fn push_remote(&self) -> &Remote {
         self.fork.as_ref().unwrap_or(&self.remote)

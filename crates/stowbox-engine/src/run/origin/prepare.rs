@@ -24,7 +24,7 @@ pub(crate) fn prepare(
     let (mut variables, writable) =
         (credentials.variables.clone(), Vec::from_iter(request.sandbox.writable_paths()));
     host_paths::clean_search_path(home, &mut variables, &writable);
-    site::locate(home, &variables, remote, request)?;
+    site::locate(home, &variables, &app, remote, request)?;
     let origin = Origin::new(home, credentials, id, remote, request)?;
     let Some(repository) = &origin.repository else {
         return match request.git.via_fork {

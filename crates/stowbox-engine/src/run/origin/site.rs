@@ -3,6 +3,7 @@
 use stowbox_git::forge::ForgeKind;
 use stowbox_git::{HostGit, Remote};
 use stowbox_model::error::Result;
+use stowbox_model::github_app::GitHubAppSettings;
 use stowbox_model::request::RunRequest;
 use stowbox_model::server::policy::ForgeSite;
 use stowbox_model::variables::Variables;
@@ -14,6 +15,7 @@ use crate::state::home::Home;
 pub(crate) fn locate(
     home: &Home,
     variables: &Variables,
+    app: &GitHubAppSettings,
     remote: &Remote,
     request: &mut RunRequest,
 ) -> Result<()> {
@@ -27,6 +29,7 @@ pub(crate) fn locate(
         Some(policy) => policy.forges.clone(),
         None => KnownForges::read(home)?.agreed(variables),
     };
+    known.extend(app.url.as_ref().and_then(|url| ForgeSite::at(ForgeKind::GitHub, url)));
     known.retain(|site| git.is_forge_unbound || git.forge.is_none_or(|kind| kind == site.kind));
     let serving = |remote: &Remote| known.iter().find(|site| site.serves(remote));
 

@@ -48,12 +48,31 @@ impl Origin {
 
     /// Converts a failure to clone. If a token was kept from the site, the hint says so.
     pub(crate) fn explain_clone_failure(&self, error: stowbox_git::Error) -> Error {
+        self.explain_denial(error, |kind, site| self.how_to_agree(kind, site))
+    }
+
+    /// Does the same for a push, after which it is too late for `--forge`.
+    pub(crate) fn explain_push_failure(&self, error: stowbox_git::Error) -> Error {
+        self.explain_denial(error, |kind, site| match self.access_policy.caller_policy {
+            Some(_) => format!("{} Then run `stowbox deliver`.", self.how_to_agree(kind, site)),
+            None => format!(
+                "Set {}={site} beside the token, then run `stowbox deliver`.",
+                kind.site_variables()[0]
+            ),
+        })
+    }
+
+    fn explain_denial(
+        &self,
+        error: stowbox_git::Error,
+        fix: impl FnOnce(ForgeKind, &Remote) -> String,
+    ) -> Error {
         use stowbox_git::Error::{Denied, NoRepository};
         let is_denial = matches!(error, Denied { .. } | NoRepository { .. });
         match (is_denial && self.remote.is_http()).then(|| self.recognize()).flatten() {
             Some((kind, site)) => Error::from(error).with_hint(format_args!(
                 "{site} looks like {kind}, but you have not agreed to send it a token. {}",
-                self.how_to_agree(kind, &site)
+                fix(kind, &site)
             )),
             None => error.into(),
         }

@@ -26,7 +26,7 @@ impl Host<'_> {
     }
 }
 
-fn describe(Trial { remote, app, push, pull_request }: Trial) -> Vec<Check> {
+fn describe(Trial { remote, app, push, pull_request, how_to_see_writers }: Trial) -> Vec<Check> {
     if remote.is_local() {
         return vec![Check::ok("repository", format!("{remote} is a folder, and gets a branch"))];
     }
@@ -43,7 +43,14 @@ fn describe(Trial { remote, app, push, pull_request }: Trial) -> Vec<Check> {
         Err(why) => Check::unmet("GitHub App", Verdict::Warning, why, "Install it there."),
     });
     let push = check("push", push, format!("may push to {remote}"));
+    let comments = how_to_see_writers.map(|need| {
+        let why =
+            "follow-ups cannot tell some writers from readers, and leave their comments unread";
+        let fix = format!("To hear them, {need}. Or list them in `pr.trusted`.");
+        Check::unmet("comments", Verdict::Warning, why, &fix)
+    });
     app.into_iter()
         .chain([push, check("pull request", pull_request, "may open one".into())])
+        .chain(comments)
         .collect()
 }

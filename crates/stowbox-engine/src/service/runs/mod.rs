@@ -24,6 +24,7 @@ use super::session::Session;
 use crate::config::credentials::Credentials;
 use crate::config::host_paths;
 use crate::placement::{Redelivery, Started};
+use crate::state::trace::OrWarn;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
@@ -132,6 +133,10 @@ impl Runs<'_> {
             return Err(Error::conflict(format_args!("{id} is done, and was not to be pushed")).with_hint(
                 format_args!("Push its work with `stowbox run -w {workspace} --repo {repo} --branch {branch} -- true`."),
             ));
+        }
+        if record.state == State::Undelivered {
+            // Settings that cannot be read must not keep the work from its remote.
+            self.engine.forges().locate_again(&record).or_warn("look for the run's forge");
         }
         let update_credentials = &|sealed: &mut Credentials| {
             sealed.prefer(&self.engine.home, &self.engine.variables);

@@ -60,6 +60,11 @@ impl Database {
         self.execute(query, values).map(drop)
     }
 
+    pub(crate) fn update_request(&self, id: &RunId, request: &RunRequest) -> Result<()> {
+        let query = "UPDATE runs SET request = $1 WHERE id = $2";
+        self.execute(query, params![to_json(&(VERSION, request))?, id]).map(drop)
+    }
+
     pub(crate) fn delete_run(&self, id: &RunId) -> Result<()> {
         self.execute("DELETE FROM runs WHERE id = $1", params![id]).map(drop)
     }

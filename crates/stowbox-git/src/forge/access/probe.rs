@@ -82,7 +82,8 @@ impl Probe {
             }
             Err(error) => (Facts::default(), None, Some(error).filter(ForgeError::is_temporary)),
         };
-        let refusal = outage.or_else(|| wants_pull_request.then(|| try_to_open(&api, &facts))?);
+        let try_out = || try_to_open(&api, &facts).or_else(|| try_to_comment(&api));
+        let refusal = outage.or_else(|| wants_pull_request.then(try_out)?);
         Self {
             repository: repository.clone(),
             facts,
@@ -224,6 +225,12 @@ fn try_to_open(api: &Api, facts: &Facts) -> Option<ForgeError> {
     let refusal = api.request::<IgnoredAny>(Method::POST, url, Some(&body)).err()?;
     let needs_a_fork = refusal.says("must be a collaborator") && repository.fork().is_none();
     (needs_a_fork || !matches!(refusal.status(), Some(400 | 409 | 422))).then_some(refusal)
+}
+
+/// Gitea keeps comments under another scope than pull requests. This one has no text and no issue.
+fn try_to_comment(api: &Api) -> Option<ForgeError> {
+    let post = || api.send::<IgnoredAny>(Method::POST, &["issues", "0", "comments"], &json!({}));
+    (api.repository.kind() == ForgeKind::Gitea).then(post)?.err().filter(ForgeError::is_for_scope)
 }
 
 fn archived() -> Obstacle {

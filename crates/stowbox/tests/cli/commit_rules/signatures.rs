@@ -188,7 +188,8 @@ fn a_branch_that_demands_signed_commits_takes_the_work_only_with_a_key() {
     ));
 
     let on = |branch| [&gitea.options()[..], &["--branch", branch]].concat();
-    env.run(&on("signed-not"), "touch a").exits_with(75).says("unverified commit");
+    let refused = env.run(&on("signed-not"), "touch a").exits_with(75).says("unverified commit");
+    assert!(!refused.says("`git.signing_key`").stderr().contains("error:;"));
     env.set("STOWBOX_GIT_SIGNING_KEY", &address);
     let first = env.record_of(&on("signed-work"), &format!("{C}; c a; git push -q; c b; touch d"));
     env.run(&["--continue", text(&first, "id")], "touch e").success();

@@ -15,7 +15,7 @@ fn an_agent_that_could_not_deliver_to_gitea_is_refused_with_the_fix() {
     let model = Model::start(&mut env, "claude", &["touch a"]);
     let (reader, options) = (Reader::of(&env, &gitea), gitea.options());
     let (writing, reading) =
-        (reader.token(&["write:repository"]), reader.token(&["read:repository"]));
+        (reader.token(&["write:repository", "write:issue"]), reader.token(&["read:repository"]));
 
     // Gitea itself lets such a push begin.
     env.set("GITEA_TOKEN", &writing);
@@ -33,6 +33,9 @@ fn an_agent_that_could_not_deliver_to_gitea_is_refused_with_the_fix() {
     run_agent(&env, &[&options[..], &["--via-fork"]].concat())
         .exits_with(125)
         .says("If you own it");
+
+    env.set("GITEA_TOKEN", reader.token(&["write:repository"]));
+    assert_refused(&env, &model, &options, &["required scope", "`write:issue`"]);
 
     env.set("GITEA_TOKEN", &writing);
     change_repository(&gitea, json!({"archived": true}));

@@ -203,3 +203,12 @@ fn a_permission_that_the_app_lacks_is_named_before_an_agent_starts() {
         );
     }
 }
+
+#[test]
+fn the_apps_url_names_its_site() {
+    let mut env = TestEnv::new();
+    let forge = with_app(&mut env);
+    env.run(&["--repo", &forge.url], "touch a").success();
+    forge.pull_request();
+    assert_eq!(issued(&forge).len(), 1);
+}

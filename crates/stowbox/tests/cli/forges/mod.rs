@@ -6,6 +6,7 @@ mod check;
 mod fork;
 mod github_app;
 mod recognition;
+mod teams;
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -21,16 +22,21 @@ struct Reader {
 
 impl Reader {
     fn of(env: &TestEnv, gitea: &Gitea) -> Self {
+        let reader = Self::named(env, gitea, "reader");
+        reader.grant(gitea, "read");
+        reader
+    }
+
+    /// Makes the account alone.
+    fn named(env: &TestEnv, gitea: &Gitea, name: &str) -> Self {
         let folder = env.path("").file_name().unwrap().to_str().unwrap().to_owned();
-        let (name, site) = (folder.replace("stowbox-test", "reader"), required("GITEA_URL"));
+        let (name, site) = (folder.replace("stowbox-test", name), required("GITEA_URL"));
         let user = json!({
             "username": name, "email": format!("{name}@example.test"),
             "password": PASSWORD, "must_change_password": false,
         });
         http(Method::POST, &format!("{site}/api/v1/admin/users"), &gitea.token, Some(user));
-        let reader = Self { name };
-        reader.grant(gitea, "read");
-        reader
+        Self { name }
     }
 
     fn grant(&self, gitea: &Gitea, permission: &str) {

@@ -74,3 +74,21 @@ fn github_enterprise_and_gitlab_are_recognised_with_no_token() {
         assert_eq!(forge.control("requests", None), json!([]));
     }
 }
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn work_is_delivered_to_a_forge_that_is_named_after_the_run() {
+    let mut env = TestEnv::new();
+    let gitea = Gitea::new(&mut env);
+    change_repository(&gitea, json!({"private": false}));
+    let site = required("GITEA_URL");
+    let run = env.run(&["--json", "--repo", &gitea.url], "touch a").exits_with(75);
+    let record = run.says("looks like Gitea").says(&format!("GITEA_INSTANCE_URL={site}")).json();
+    let deliver = ["deliver", text(&record, "id")];
+    env.stowbox(&deliver).says("looks like Gitea");
+    assert_eq!(gitea.copy(&env).refs(&env), ["main"]);
+
+    env.set("GITEA_INSTANCE_URL", site);
+    env.stowbox(&deliver).success();
+    assert_eq!(gitea.pull_request()["head"]["ref"], record["branch"]);
+}

@@ -1,6 +1,9 @@
 //! `stowbox checkout`.
 
-use crate::support::{Output, Remote, Running, TestEnv, text};
+use reqwest::Method;
+use serde_json::json;
+
+use crate::support::{Gitea, Output, Remote, Running, TestEnv, http, required, text};
 
 /// A thread that has pushed `a` to `work`, and a clone `co` from before that.
 struct Scene {
@@ -109,4 +112,56 @@ fn a_run_on_the_checkout_itself_needs_no_remote() {
     scene.check_out().success();
     assert_eq!(scene.in_clone("git branch --show-current; ls"), "own\nREADME.md\nb");
     scene.check_out_in("home").exits_with(2).says("not in a git checkout");
+}
+
+#[test]
+fn a_commit_of_the_users_that_was_removed_from_the_remote_stays() {
+    // The last is made in another clone, and is known by its committer.
+    for (commit, is_built_on) in [
+        ("git commit -qm mine", false),
+        ("git commit -qm mine", true),
+        (
+            "git config user.email test@example.test; git reset -q $(git commit-tree -p @ -m mine $(git write-tree))",
+            false,
+        ),
+    ] {
+        let scene = Scene::new();
+        scene.in_clone("git remote set-branches upstream '*'");
+        scene.check_out().success();
+        let before = scene.in_clone("git rev-parse HEAD");
+        scene.in_clone(&format!("touch mine; git add mine; {commit}; git push -q"));
+        if is_built_on {
+            scene.follow_up("echo 2 >>a");
+            scene.check_out().success();
+        }
+        scene.remote.git(&scene.env, &format!("branch -f work {before}"));
+        let refusal = scene.check_out().exits_with(1).says("was removed from the remote").stderr();
+        scene.in_clone("test -e mine");
+
+        scene.in_clone(refusal.split('`').nth(1).unwrap());
+        scene.check_out().success();
+        scene.assert_is_current();
+        scene.in_clone("git cat-file -e work-mine:mine");
+    }
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn a_clone_under_the_repositorys_new_name_will_do() {
+    let mut env = TestEnv::new();
+    let gitea = Gitea::new(&mut env);
+    let run = env.record_of(&gitea.options(), "touch a");
+    let (site, old) = (required("GITEA_URL"), gitea.url.trim_end_matches(".git"));
+    let api = old.replace(&site, &format!("{site}/api/v1/repos"));
+    let name = format!("{}-new", old.rsplit('/').next().unwrap());
+    http(Method::PATCH, &api, &gitea.token, Some(json!({"name": name})));
+    let login = old.replace("://", &format!("://x:{}@", gitea.token));
+    env.host(&format!(
+        "git clone -q --single-branch {login}-new co; git -C co remote set-url origin {old}-new"
+    ));
+
+    let mut command = env.command(&["checkout", text(&run, "id")]);
+    command.current_dir(env.path("co"));
+    Running::start(command).finish().success();
+    assert!(env.path("co/a").exists());
 }

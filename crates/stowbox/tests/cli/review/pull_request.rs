@@ -97,3 +97,13 @@ fn the_token_of_a_read_only_run_reads_and_does_not_write() {
     assert_eq!(forge.pull_request(), before);
     assert_eq!(env.run(&follow_up[..2], &script).success().stdout(), "200 201 ");
 }
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn a_pull_request_that_does_not_exist_is_not_blamed_on_the_token() {
+    let mut env = TestEnv::new();
+    let gitea = Gitea::new(&mut env);
+    let url = format!("{}/pulls/99", gitea.url.trim_end_matches(".git"));
+    let refused = env.run(&["--continue", &url, "--forge", "gitea"], "true").exits_with(125);
+    assert!(!refused.says("has no pull request 99").stderr().contains("GITEA_TOKEN"));
+}

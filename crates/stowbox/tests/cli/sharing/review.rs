@@ -52,7 +52,8 @@ fn an_answer_is_posted_in_its_thread_once_and_harmless_though_the_keeper_is_kill
 
         // A question changes no file, and the answer before it is no feedback.
         let model = Model::start(env, "claude", &["--say", "MARK-ANSWER"]);
-        env.stowbox(&["run", "--continue", &id, "Why two?"]).success().says("/1: 0");
+        let progress = env.stowbox(&["run", "--continue", &id, "Why two?"]).success().stderr();
+        assert!(!progress.contains("New review comments"), "{progress}");
         assert_eq!(model.last_request().matches("MARK-WHY").count(), 1);
         assert_eq!(site.comments(true).len(), 2);
         assert!(matches!(&site.comments(false)[..], [only] if only.contains("MARK-ANSWER")));
