@@ -103,8 +103,9 @@ impl RunRepo {
         Ok((tree == wanted.tree).then(|| parent.clone()))
     }
 
-    /// Returns whether stowbox or the agent wrote `commit`. An agent may commit under another name,
-    /// so a commit also counts if its author made it in the sandbox, during this run.
+    /// Returns whether stowbox or the agent wrote `commit`. An agent may commit in the name of the
+    /// person who asked or who signs, so one of theirs counts if it was made in the sandbox, during
+    /// this run. Nothing is certified for any other name, which the sandbox can invent.
     fn is_own(
         &self,
         commit: &Commit,
@@ -115,9 +116,9 @@ impl RunRepo {
         if author.is(&rules.author) {
             return Ok(true);
         }
-        let is_by_committer = author.email == commit.committer.email
+        let is_known = author.is(&rules.committer)
             || rules.co_author.as_ref().is_some_and(|asker| author.is(asker));
-        if !is_by_committer || commit.is_signed || commit.committer.time() < rules.started_at {
+        if !is_known || commit.is_signed || commit.committer.time() < rules.started_at {
             return Ok(false);
         }
         // The remote may have had it on a branch that has since moved.

@@ -32,7 +32,7 @@ fn the_agent_goes_on_from_its_signed_commits() {
          c b; git pull -q; git push -q; same
          git commit -q --amend -m amended; git push -q --force-with-lease; same
          git checkout -q --detach; c d; git push -q origin HEAD:work; same
-         git -c user.name=Agent -c user.email=agent@example.test commit -q --allow-empty -m e
+         git -c user.name=Ada -c user.email=ada@example.test commit -q --allow-empty -m e
          touch f"
     );
     let options = [&on_work(&remote)[..], &["--task", "rescued"]].concat();
@@ -197,4 +197,18 @@ fn a_branch_that_demands_signed_commits_takes_the_work_only_with_a_key() {
     let verdicts =
         commits.as_array().unwrap().iter().map(|it| &it["commit"]["verification"]["verified"]);
     assert_eq!(Vec::from_iter(verdicts), [&json!(true); 4]);
+}
+
+#[test]
+fn an_author_that_the_sandbox_invents_gets_no_signature_and_no_sign_off() {
+    let mut env = signing_machine();
+    let remote = Remote::new(&env);
+    env.set("STOWBOX_GIT_SIGNOFF", "true");
+    let script = format!(
+        "{C}; (export GIT_AUTHOR_NAME=Carol GIT_AUTHOR_EMAIL=carol@example.test
+               export GIT_COMMITTER_NAME=Carol GIT_COMMITTER_EMAIL=carol@example.test; c a); c b"
+    );
+    env.run(&on_work(&remote), &script).success().says("is not signed");
+    assert_eq!(verified(&env, &remote), ["unsigned a", "b"]);
+    assert!(!remote.git(&env, "log --format=%B main..work").contains("Carol"));
 }
