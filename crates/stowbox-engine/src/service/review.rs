@@ -56,7 +56,7 @@ impl Review<'_> {
         } else {
             self.unpushed_patch(record, commit)?
         };
-        self.engine.workspaces().mask_patch(&record.workspace, patch)
+        self.engine.workspaces().mask_patch(record, patch)
     }
 
     /// Fetches the branch of a thread with these `runs`, which may be a server's, into the checkout

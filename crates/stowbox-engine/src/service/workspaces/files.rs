@@ -268,7 +268,7 @@ impl Workspaces<'_> {
         self.check_can_mask(reference, ReadKind::File(path)).is_ok()
     }
 
-    fn check_can_mask(&self, reference: &WorkspaceRef, what: ReadKind) -> Result<()> {
+    pub(super) fn check_can_mask(&self, reference: &WorkspaceRef, what: ReadKind) -> Result<()> {
         let open =
             |path: &WorkspacePath| self.open_exact(reference, path)?.head(secret_tags::MAX_BYTES);
         self.check_secrets_are_known(&reference.workspace, what, open)

@@ -20,10 +20,11 @@ use stowbox_egress::Masker;
 use stowbox_files::{Entry, Root, WorkspacePath};
 use stowbox_model::error::{Cannot, Error, ErrorKind, Result};
 use stowbox_model::names::WorkspaceName;
+use stowbox_model::record::Record;
 use stowbox_snapshot::Snapshot;
 
 use super::unmaskable::Blanking;
-use super::{Workspaces, checkpoint_paths};
+use super::{WorkspaceRef, Workspaces, checkpoint_paths};
 use crate::config::exposed::ExposedSecrets;
 use crate::run::secret_tags;
 use crate::run::workspace::SECRET_TAGS;
@@ -119,8 +120,23 @@ impl Workspaces<'_> {
         Ok(Some(Masking { masker: Masker::keeping_length(values)?, longest, salt }))
     }
 
-    /// Masks a patch of the workspace's commits, whose unchanged lines no check has seen.
-    pub(crate) fn mask_patch(&self, name: &WorkspaceName, patch: Vec<u8>) -> Result<Vec<u8>> {
+    /// Masks a patch of a run's commits, whose unchanged lines no check has seen.
+    pub(crate) fn mask_patch(&self, record: &Record, mut patch: Vec<u8>) -> Result<Vec<u8>> {
+        let (name, is_read_only) = (&record.workspace, self.engine.principal.is_read_only());
+        // A later workspace of that name knows nothing of the run's secrets.
+        let row = self.engine.database()?.workspace(name)?;
+        if row.is_some_and(|row| record.ended_at.is_none_or(|end| end >= row.created_at)) {
+            let present = WorkspaceRef { workspace: name.clone(), checkpoint: None };
+            self.check_can_mask(&present, ReadKind::Patch)?;
+        } else if is_read_only {
+            let message = format!("{name} is gone, so this server cannot mask its secrets");
+            return Err(Error::forbidden(message).with_hint(
+                "Read the branch on the remote, or use a token that is not read-only.",
+            ));
+        }
+        if is_read_only {
+            patch = without_binary_content(&patch);
+        }
         Ok(match self.masking(name, ReadKind::Patch)? {
             Some(Masking { masker, .. }) => mask_bytes(&masker, &patch),
             None => patch,
@@ -152,6 +168,21 @@ impl Workspaces<'_> {
             Box::new(MaskedReader { inner, masker: masker.clone(), ready: Cursor::default() })
         }))
     }
+}
+
+/// Git compresses the binary files in a patch, so no value can be masked there.
+fn without_binary_content(patch: &[u8]) -> Vec<u8> {
+    let (mut kept, mut is_binary) = (Vec::new(), false);
+    for line in patch.split_inclusive(|byte| *byte == b'\n') {
+        is_binary &= !line.starts_with(b"diff --git ");
+        if line == b"GIT binary patch\n" {
+            is_binary = true;
+            kept.extend(b"Binary files differ\n");
+        } else if !is_binary {
+            kept.extend(line);
+        }
+    }
+    kept
 }
 
 fn mask_path(masker: &Masker, path: &Path) -> PathBuf {

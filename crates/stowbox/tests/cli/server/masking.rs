@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 
-use crate::support::{Answer, Served, TestEnv, text};
+use crate::support::{Answer, Remote, Served, TestEnv, text};
 
 const EXPOSED: &str = "made-up-exposed-7d793037a0760186";
 const PASSED: &str = "made-up-passed-Zq81xk0Pw93mB47d";
@@ -130,4 +130,28 @@ fn a_server_that_does_not_know_a_workspace_s_secrets_shows_nothing_that_it_shoul
         assert_eq!(status(&server.token, path), 200, "{path}");
     }
     assert_eq!(server.get("/workspaces/w/sessions").ok()["items"][0]["first_words"], "[masked]");
+}
+
+#[test]
+fn a_threads_patch_shows_a_token_nothing_that_cannot_be_masked() {
+    let env = TestEnv::new();
+    let remote = Remote::new(&env);
+    let passed = format!("API_TOKEN={PASSED}");
+    let options = ["--repo", &remote.path, "-w=w", "--env", &passed];
+    let record = env.record_of(&options, "head -c 99 /dev/zero >binary; echo MARK-TEXT >text");
+    let (server, viewer) = (Served::start(&env), env.token(&["viewer", "--read-only"]));
+    let path = format!("/runs/{}/patch", text(&record, "id"));
+    let read = |token: &str| Answer::to(server.request_as(token, Method::GET, &path));
+    let (whole, shown) = (read(&server.token).text(), read(&viewer).text());
+    assert!(whole.contains("literal 99"), "{whole}");
+    assert!(shown.contains("+MARK-TEXT") && !shown.contains("literal"), "{shown}");
+
+    // As if the workspace had been on another machine, with another secret.
+    let tags = env.project_file("w", "../data/.secret-tags");
+    env.host(&format!("printf abcd >>{}", tags.display()));
+    read(&viewer).fails(403, "cannot mask");
+
+    env.stowbox(&["workspace", "rm", "w"]).success();
+    read(&viewer).fails(403, "cannot mask");
+    assert_eq!(read(&server.token).text(), whole);
 }
