@@ -142,6 +142,7 @@ pub enum Reason {
     Byproduct,
     Rewritten,
     UncertainAuthor,
+    UncertainChange,
     Destroyed,
     Clone,
     Installed,
@@ -182,6 +183,9 @@ impl fmt::Display for Reason {
             Self::Rewritten => "was also written by setup or the check; the job's version counts",
             Self::UncertainAuthor => {
                 "changed while both setup or the check and something else could write"
+            }
+            Self::UncertainChange => {
+                "is in the branch, but for what was written to it during setup or the check"
             }
             Self::Destroyed => {
                 "was undone by setup or the check; the checkpoint before that has it"

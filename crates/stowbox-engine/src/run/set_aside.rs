@@ -5,11 +5,12 @@
 //! that [`put_back`] needs, and that may be repeated after a kill at any point.
 
 use std::ffi::OsStr;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
+use jiff::Timestamp;
 use stowbox_files::Root;
 use stowbox_model::error::{Cannot, Result};
 use stowbox_util::{if_present, if_reachable};
@@ -22,7 +23,10 @@ const FOLDER: &str = ".git/stowbox-set-aside";
 const LIST: &str = ".git/stowbox-set-aside/paths";
 /// Takes what has come to stand in the files' places.
 const DISPLACED: &str = ".git/stowbox-displaced";
-const MAX_LIST_BYTES: u64 = 256 << 20;
+/// The sandbox can write the list, so these bound what it costs to read.
+const MAX_LIST_BYTES: u64 = 64 << 20;
+const MAX_PATHS: usize = 500_000;
+const MAX_NAMED: usize = 10;
 
 /// Moves `paths` away. After an error, some of them may have moved.
 pub(crate) fn take(run: &Run, paths: &[Vec<u8>]) -> Result<()> {
@@ -35,17 +39,23 @@ pub(crate) fn is_in_effect(run: &Run) -> bool {
 }
 
 /// Undoes [`take`], however far that got. What the check wrote in the files' places is deleted,
-/// unless something else could have written it.
+/// unless something else could have written it: then it is kept, and named.
 pub(crate) fn put_back(run: &Run) -> Result<()> {
     let Some(project) = project(run).filter(|project| project.is_file(LIST)) else { return Ok(()) };
-    let is_checks_own = run.read(|entry| entry.progress.is_step_alone);
-    let put_back = || put_back_in(&project).cannot(format_args!("put back the files in {FOLDER}"));
-    run.effect("put-back", put_back)?;
-    if is_checks_own {
-        // What is left of it does no harm, and goes with the next check.
-        let _ = project.remove_dir_all(DISPLACED);
-    }
-    Ok(())
+    run.effect("put-back", || {
+        restore_all(&project).cannot(format_args!("put back the files in {FOLDER}"))?;
+        // While the list is there, a kill leads back to this decision.
+        if run.read(|entry| entry.progress.is_step_alone) {
+            // What is left of it does no harm, and goes with the next check.
+            let _ = project.remove_dir_all(DISPLACED);
+        } else if let Some(warning) =
+            keep_displaced(&project).cannot(format_args!("keep the files in {DISPLACED}"))?
+        {
+            run.update(|entry| entry.record.warn(warning))?;
+        }
+        (project.remove_file(LIST).and_then(|()| project.remove_dir(FOLDER)))
+            .cannot(format_args!("remove {FOLDER}"))
+    })
 }
 
 /// Nothing is ever set aside in a folder of the user's.
@@ -54,11 +64,15 @@ fn project(run: &Run) -> Option<Dir> {
 }
 
 fn take_from(project: &Dir, paths: &[Vec<u8>]) -> io::Result<()> {
+    let listed = paths.join(&0);
+    if paths.len() > MAX_PATHS || listed.len() as u64 > MAX_LIST_BYTES {
+        return Err(io::Error::other("there are too many"));
+    }
     if_present(project.remove_dir_all(DISPLACED))?;
     if_present(project.remove_dir(FOLDER))?;
     project.create_dir(FOLDER)?;
     let mut list = project.create(LIST)?;
-    list.write_all(&paths.join(&0))?;
+    list.write_all(&listed)?;
     list.sync_all()?;
     project.open(FOLDER)?.sync_all()?;
     for (number, path) in paths.iter().enumerate() {
@@ -70,15 +84,40 @@ fn take_from(project: &Dir, paths: &[Vec<u8>]) -> io::Result<()> {
     Ok(())
 }
 
-fn put_back_in(project: &Dir) -> io::Result<()> {
-    let mut list = Vec::new();
-    project.open(LIST)?.take(MAX_LIST_BYTES).read_to_end(&mut list)?;
-    let paths = list.split(|byte| *byte == 0).enumerate();
-    // One file that cannot go back does not keep the others away.
-    let results: Vec<_> = paths.map(|(number, it)| restore(project, number, as_path(it))).collect();
-    results.into_iter().collect::<io::Result<()>>()?;
-    project.remove_file(LIST)?;
-    project.remove_dir(FOLDER)
+/// Returns the list's paths with their numbers. [`take`] writes no empty one, so that ends it.
+fn listed(project: &Dir) -> io::Result<impl Iterator<Item = (usize, io::Result<Vec<u8>>)>> {
+    let paths = BufReader::new(project.open(LIST)?.take(MAX_LIST_BYTES)).split(0);
+    Ok(paths.take_while(|path| !path.as_ref().is_ok_and(Vec::is_empty)).take(MAX_PATHS).enumerate())
+}
+
+fn restore_all(project: &Dir) -> io::Result<()> {
+    let mut result = Ok(());
+    for (number, path) in listed(project)? {
+        // One file that cannot go back does not keep the others away.
+        result = result.and(restore(project, number, as_path(&path?)));
+    }
+    result
+}
+
+/// Moves the displaced files to a folder that no later check deletes, and returns a warning of that.
+fn keep_displaced(project: &Dir) -> io::Result<Option<String>> {
+    if !project.is_dir(DISPLACED) {
+        return Ok(None);
+    }
+    let is_displaced = |(number, _): &(usize, _)| project.exists(format!("{DISPLACED}/{number}"));
+    let mut displaced = listed(project)?.filter(is_displaced);
+    let mut named = Vec::new();
+    for (_, path) in displaced.by_ref().take(MAX_NAMED) {
+        let name: String = String::from_utf8_lossy(&path?).escape_debug().take(200).collect();
+        named.push(name);
+    }
+    let more = if displaced.next().is_some() { " and more" } else { "" };
+    let kept = format!("{DISPLACED}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ"));
+    project.rename(DISPLACED, project, &kept)?;
+    Ok(Some(format!(
+        "what was written to {}{more} during the check was moved to {kept}",
+        named.join(", ")
+    )))
 }
 
 fn restore(project: &Dir, number: usize, path: &Path) -> io::Result<()> {

@@ -116,7 +116,10 @@ impl RunRepo {
 
     /// Marks the byproducts at paths where the branch has the job's own version.
     fn mark_rewritten(&self, report: &mut Rescue, refs: &Refs, policy: &Policy) -> Result<()> {
-        let byproducts = report.withheld.iter_mut().filter(|it| it.reason == Reason::Byproduct);
+        let byproducts = report
+            .withheld
+            .iter_mut()
+            .filter(|it| matches!(it.reason, Reason::Byproduct | Reason::UncertainAuthor));
         let mut byproducts = byproducts.peekable();
         let Some((commit, _)) = report.commit.as_ref().zip(byproducts.peek()) else {
             return Ok(());
@@ -125,7 +128,10 @@ impl RunRepo {
         let changed = paths_since_fork(self, &base, commit)?;
         let changed: BTreeSet<_> = changed.iter().map(|path| policy.show(path)).collect();
         for withheld in byproducts.filter(|it| changed.contains(&it.path)) {
-            withheld.reason = Reason::Rewritten;
+            withheld.reason = match withheld.reason {
+                Reason::Byproduct => Reason::Rewritten,
+                _ => Reason::UncertainChange,
+            };
         }
         Ok(())
     }

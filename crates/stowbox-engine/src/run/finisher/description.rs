@@ -63,6 +63,7 @@ fn notes(run: &Run, verdict: Option<&Verdict>) -> Vec<Note> {
     let work = withheld.iter().filter(|it| it.reason.is_work() && it.reason != Reason::Cache);
     let why = |reason| match reason {
         Reason::Emptied => format!("was left as it was: {reason}"),
+        Reason::UncertainChange => reason.to_string(),
         _ => format!("was left out: it {reason}"),
     };
     let mut notes: Vec<_> = work.map(|it| note(&it.path, why(it.reason))).collect();

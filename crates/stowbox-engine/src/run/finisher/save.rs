@@ -13,6 +13,7 @@ use crate::run::{byproducts, git_sandbox, history, injection, set_aside, summary
 use crate::state::home::unless_missing;
 
 const MAX_BYPRODUCTS_NAMED: usize = 20;
+const KEPT_OUT: &str = "kept out of the branch:";
 
 pub(super) fn save_work(run: &Run, notes: Notes) -> Result<()> {
     let progress = run.read(|entry| entry.progress.clone());
@@ -52,9 +53,11 @@ fn checkpoint_and_rescue(run: &Run, progress: &RunProgress, notes: Notes) -> Res
     let restored = set_aside::put_back(run);
     let synced = history::sync(run, notes);
     let (workspace, mark) = (&run.workspace, progress.project_mark);
+    // Such a run gets here only if its job is not known to have begun.
+    let is_read_only = run.request.git.read_only;
     let touched = if progress.made_workspace && workspace.is_untouched(mark) {
         Touched::Nothing
-    } else if !run.request.has_git() && workspace.is_project_untouched(mark) {
+    } else if is_read_only || (!run.request.has_git() && workspace.is_project_untouched(mark)) {
         Touched::HomeOrData
     } else {
         Touched::Project
@@ -63,7 +66,7 @@ fn checkpoint_and_rescue(run: &Run, progress: &RunProgress, notes: Notes) -> Res
     let is_kept = touched != Touched::Nothing || run.request.sandbox.workspace.is_some();
     let saved = if is_kept { checkpoint(run, "end of run") } else { Ok(()) };
     let was_step_open = byproducts::read(run).is_ok_and(|record| record.is_step_open());
-    let has_work = save_commits(run, None, notes)?;
+    let has_work = !is_read_only && save_commits(run, None, notes)?;
     if has_work || was_step_open {
         checkpoint(run, "rescue commit")?;
     }
@@ -174,9 +177,13 @@ fn note_rescue(record: &mut Record, rescue: &Rescue) {
         (Reason::Byproduct, "kept out of the branch: what setup or the check wrote in"),
         (Reason::Rewritten, "the branch has the job's version, and not setup's or the check's, of"),
     ];
+    // What an earlier task left out may be in the branch by now. A rescue names all that is not.
+    record.warnings.retain(|warning| !warning.starts_with(KEPT_OUT));
     for withheld in &rescue.withheld {
-        if summaries.iter().all(|(reason, _)| *reason != withheld.reason) {
-            record.warn(format_args!("kept out of the branch: {withheld}"));
+        if withheld.reason == Reason::UncertainChange {
+            record.warn(withheld);
+        } else if summaries.iter().all(|(reason, _)| *reason != withheld.reason) {
+            record.warn(format_args!("{KEPT_OUT} {withheld}"));
         }
     }
     for (reason, summary) in summaries {

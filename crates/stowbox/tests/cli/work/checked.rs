@@ -146,3 +146,46 @@ fn an_edit_after_the_check_takes_the_verdict_away() {
     env.stowbox(&["stop", &id]).success();
     assert!(body(&forge).contains("Check not run"), "{}", body(&forge));
 }
+
+#[test]
+fn what_exec_writes_to_a_path_that_is_set_aside_is_named_and_outlasts_later_checks() {
+    let scene = Scene::new("echo notes >.gitignore");
+    let (env, id) = (&scene.env, scene.env.create(&scene.options(&["-w=a"])));
+    let check = "touch checking; until [ -e /tmp/go ]; do sleep 0.05; done; rm checking";
+    let task = env.start_run(&["--in", &id, "--check", check], "echo first >notes; touch a");
+    env.wait_for_file("checking");
+    env.exec(&id, "echo mine >>notes; touch /tmp/go").success();
+    task.finish().success().says("written to notes during the check was moved to .git/");
+    env.run(&["--in", &id, "--check", "true"], "touch b").success();
+    let found = env.exec(&id, "cat notes .git/stowbox-displaced-*/*/notes").success();
+    assert_eq!(found.stdout(), "first\nmine\n");
+}
+
+#[test]
+fn a_list_of_set_aside_files_that_the_job_makes_up_is_dropped() {
+    let scene = Scene::new(FIRST);
+    let script = "mkdir .git/stowbox-set-aside; truncate -s 256M .git/stowbox-set-aside/paths";
+    scene.run(&["-w=a"], &format!("{script}; touch a"));
+    assert_eq!(scene.changes("work"), "Aa");
+    assert!(!scene.env.project_file("a", ".git/stowbox-set-aside").exists());
+}
+
+#[test]
+fn a_file_that_a_server_writes_during_the_check_is_called_left_out_only_if_it_is() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    let id = env.create(&forge.options(&[]));
+    env.exec(&id, "echo early >server.log; sleep 300 >/dev/null 2>&1 &").success();
+    let check = "echo late | tee -a server.log >new.log";
+    let first = env.run(&["--in", &id, "--check", check], "touch a").success();
+    let first = first.says("server.log: is in the branch").says("out of the branch: new.log");
+    assert!(!first.stderr().contains("out of the branch: server.log"));
+    assert_eq!(forge.remote.file(&env, "work", "server.log"), "early");
+    assert_eq!(body(&forge).matches("was left out").count(), 1, "{}", body(&forge));
+
+    env.exec(&id, "echo later | tee -a server.log >>new.log").success();
+    let last = env.stowbox(&["stop", &id, "--json"]).success().json();
+    assert!(forge.remote.files(&env, "work").contains(&"new.log".to_owned()));
+    assert!(!last["warnings"].to_string().contains("kept out"), "{last:#}");
+    assert!(!body(&forge).contains("was left out"));
+}

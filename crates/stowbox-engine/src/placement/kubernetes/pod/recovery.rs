@@ -45,6 +45,8 @@ pub(super) fn finish(pod: &Pod, purpose: PodPurpose) -> Result<()> {
         entry.progress = RunProgress {
             made_workspace: earlier.made_workspace && saved.is_empty(),
             has_run: true,
+            before_job: earlier.before_job,
+            may_post_message: earlier.may_post_message,
             thread: earlier.thread,
             has_added_task: earlier.has_added_task,
             is_superseded: earlier.is_superseded,
