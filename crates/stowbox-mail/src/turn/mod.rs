@@ -97,7 +97,7 @@ impl Worker<'_> {
     }
 
     fn request(&self, mail: &Incoming, thread: &Thread) -> Result<RunRequest> {
-        let mut request = self.mailbox.engine.requests().for_run(RunOptions {
+        let mut request = self.mailbox.engine.requests().for_run_as_configured(RunOptions {
             task: Some(prompt::task(mail)),
             agent: Some(self.agent()?),
             workspace: Some(self.mailbox.account.workspace.clone()),

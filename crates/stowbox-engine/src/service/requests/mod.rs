@@ -23,9 +23,19 @@ handle! {
 }
 
 impl Requests<'_> {
-    /// Returns the request for a run with these options.
+    /// Returns the request for a run with these options. An agent's task in a workspace that holds
+    /// a clone is for that repository.
     pub fn for_run(&self, options: RunOptions) -> Result<RunRequest> {
-        let base = self.base(&options)?;
+        let is_task = options.task.is_some() && options.command.is_empty();
+        let base =
+            self.base(&options, is_task && options.repo.is_none() && options.dir.is_none())?;
+        self.with_job(options.apply_to(base)?)
+    }
+
+    /// Returns the request for a run that its workspace gives no repository, unless that is a fork:
+    /// a run on a terminal, or for a mail.
+    pub fn for_run_as_configured(&self, options: RunOptions) -> Result<RunRequest> {
+        let base = self.base(&options, false)?;
         self.with_job(options.apply_to(base)?)
     }
 
@@ -49,7 +59,7 @@ impl Requests<'_> {
             return Err(Error::invalid(format_args!("a sandbox has no job, and so no `{name}`"))
                 .with_hint("Start a run, or give the sandbox a task once it is up."));
         }
-        let base = self.base(&options)?;
+        let base = self.base(&options, false)?;
         options.apply_to(base)
     }
 
@@ -75,12 +85,12 @@ impl Requests<'_> {
         }
         let sandbox = self.engine.runs().get(id)?;
         let options = RunOptions { project: sandbox.project, ..options };
-        let mut base = self.base(&options)?;
+        let mut base = self.base(&options, false)?;
         base.sandbox.workspace = Some(sandbox.workspace);
         self.with_job(options.apply_to(base)?)
     }
 
-    fn base(&self, options: &RunOptions) -> Result<RunRequest> {
+    fn base(&self, options: &RunOptions, adopts_clone: bool) -> Result<RunRequest> {
         match &options.continues {
             Some(_) if options.workspace.is_some() => {
                 Err(Error::invalid("a run that is continued has its workspace already"))
@@ -101,8 +111,8 @@ impl Requests<'_> {
                 self.continuation(&id, options.command.is_empty())
             }
             None => {
-                let usual =
-                    self.defaults_on(options.project.as_deref(), options.workspace.as_ref());
+                let (project, workspace) = (options.project.as_deref(), options.workspace.as_ref());
+                let usual = self.defaults(project, workspace, adopts_clone);
                 usual.map(|usual| if options.bare { usual.bare() } else { usual })
             }
         }
@@ -123,6 +133,16 @@ impl Requests<'_> {
         project: Option<&str>,
         workspace: Option<&WorkspaceName>,
     ) -> Result<RunRequest> {
+        self.defaults(project, workspace, false)
+    }
+
+    /// With `adopts_clone`, any workspace that holds a clone gives the run its repository.
+    fn defaults(
+        &self,
+        project: Option<&str>,
+        workspace: Option<&WorkspaceName>,
+        adopts_clone: bool,
+    ) -> Result<RunRequest> {
         let row =
             workspace.map(|name| self.engine.database()?.workspace(name)).transpose()?.flatten();
         let inherited = row.as_ref().and_then(|row| row.project.as_deref());
@@ -138,23 +158,25 @@ impl Requests<'_> {
                         .is_project_untouched(None)
             }
         };
+        let is_adopted = adopts_clone && row.repo.is_some() && row.dir.is_none();
         request.git.repo.take_if(|repo| !row.is_named || !fits(repo));
-        if request.git.repo.is_none() && row.is_named && row.forked_from.is_some() {
+        let is_fork = row.is_named && row.forked_from.is_some();
+        if request.git.repo.is_none() && (is_fork || is_adopted) {
             self.inherit_repository(&row, &mut request.git)?;
         }
         Ok(request)
     }
 
-    /// Gives a fork's run the repository of its last one, or else of its source's, with the base and
-    /// the restrictions that it had there.
-    fn inherit_repository(&self, fork: &WorkspaceRow, git: &mut GitSpec) -> Result<()> {
+    /// Gives a run the repository of its workspace's last one, or else of a fork's source's, with the
+    /// base and the restrictions that it had there.
+    fn inherit_repository(&self, own: &WorkspaceRow, git: &mut GitSpec) -> Result<()> {
         let database = self.engine.database()?;
-        let mut row = fork.repo.as_ref().map(|_| fork.clone());
+        let mut row = own.repo.as_ref().map(|_| own.clone());
         for _ in 0..MAX_ANCESTORS {
             let Some(WorkspaceRow { name, forked_from, .. }) = row else { break };
             let runs = database.runs_on(&name)?;
             if let Some(last) =
-                runs.iter().find(|it| it.record.repo == fork.repo && !it.record.read_only)
+                runs.iter().find(|it| it.record.repo == own.repo && !it.record.read_only)
             {
                 let earlier = database.request(&last.record.id)?.0.git;
                 (git.repo, git.base, git.only) = (earlier.repo, earlier.base, earlier.only);

@@ -68,7 +68,11 @@ impl Runs<'_> {
         };
         match launch {
             LaunchRequest::Run(options, attachment) => {
-                follow(self.start(requests.for_run(options)?, attachment)?)
+                let request = match attachment.terminal() {
+                    Some(_) => requests.for_run_as_configured(options)?,
+                    None => requests.for_run(options)?,
+                };
+                follow(self.start(request, attachment)?)
             }
             LaunchRequest::Sandbox(options) => {
                 follow(self.start(requests.for_sandbox(options)?, Attachment::Detached)?)

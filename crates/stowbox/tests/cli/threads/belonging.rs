@@ -158,3 +158,26 @@ fn an_attempt_that_lost_is_continued_on_a_branch_of_its_own() {
     assert_ne!(loser["thread"], winner["thread"]);
     assert_eq!((&*scene.changes_of(&winner), &*scene.changes_of(&loser)), ("try-1", "d try-2"));
 }
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn an_agents_task_in_a_workspace_that_holds_a_clone_is_a_new_thread_on_its_repository() {
+    for is_in_settings in [false, true] {
+        let mut env = TestEnv::new();
+        let remote = Remote::new(&env);
+        if is_in_settings {
+            env.write("state/config.toml", format!("repo = '{}'\n", remote.path));
+        }
+        let name: &[&str] = if is_in_settings { &[] } else { &["-w", "shop"] };
+        let first = env.record_of(&[&["--repo", &remote.path], name].concat(), "touch a");
+        let workspace = text(&first, "workspace");
+        assert!(env.record_of(&["-w", workspace, "--task", "Look"], "test -e a")["repo"].is_null());
+
+        let _model = Model::start(&mut env, "claude", &["touch b"]);
+        let task = ["run", "--json", "--agent", "claude", "-w", workspace, "second task"];
+        let second = env.stowbox(&task).success().json();
+        assert_eq!((&second["thread"], &second["repo"]), (&second["id"], &first["repo"]));
+        assert_eq!(remote.files(&env, text(&second, "branch")), ["README.md", "b"]);
+        assert_eq!(remote.files(&env, text(&first, "branch")), ["README.md", "a"]);
+    }
+}
