@@ -72,6 +72,8 @@ pub struct RunProgress {
     pub is_step_alone: bool,
     /// For a read-only run, the checkpoint from before its job, to which the project goes back.
     pub before_job: Option<String>,
+    /// The warnings about a running sandbox's last task, which the next task's replace.
+    pub task_warnings: Vec<String>,
     /// The hooks and repositories of a host folder, before the run.
     #[serde(rename = "survey")]
     pub hooks: Option<HookSnapshot>,

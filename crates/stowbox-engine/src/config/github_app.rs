@@ -17,14 +17,12 @@ use stowbox_git::forge::{ForgeKind, Repository};
 use stowbox_git::secrets::Kind;
 use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_model::github_app::GitHubAppSettings;
-use stowbox_model::paths::real_path;
-use stowbox_model::request::RunRequest;
 use stowbox_model::variables::Variables;
 use stowbox_util::lock;
 
 use super::exposed::Filters;
+use super::host_paths;
 use super::settings::{Settings, text};
-use super::{host_paths, request_paths};
 use crate::state::home::Home;
 
 /// A token with less time left is replaced, so that a long push does not outlive it.
@@ -189,20 +187,4 @@ fn site_of(settings: &GitHubAppSettings) -> Result<Remote> {
 fn is_on(site: &Remote, repository: &Repository) -> bool {
     let own = site.url().and_then(|site| Repository::new(ForgeKind::GitHub, &site, "a/b").ok());
     own.is_some_and(|own| own.api_url() == repository.api_url())
-}
-
-/// Refuses a request whose sandbox would be shown the App's key. Its paths must be resolved.
-pub(crate) fn check_key_stays_outside(
-    home: &Home,
-    settings: &GitHubAppSettings,
-    request: &RunRequest,
-) -> Result<()> {
-    let Some(key) = settings.key.as_deref().map(real_path) else { return Ok(()) };
-    request_paths::showing(&key, request, home).map_or(Ok(()), |path| {
-        let message = format!("{} would show the sandbox the GitHub App's key", path.display());
-        Err(Error::forbidden(message).with_hint(format_args!(
-            "Keep the key where no sandbox looks, as in {}.",
-            home.path().display()
-        )))
-    })
 }

@@ -6,7 +6,7 @@ pub(crate) mod github_app;
 pub(crate) mod host_paths;
 pub mod http;
 pub(crate) mod known_forges;
+pub(crate) mod private_keys;
 pub(crate) mod request_paths;
 pub(crate) mod secrets;
 pub mod settings;
-pub(crate) mod signing_key;

@@ -18,7 +18,7 @@ use super::workspace::Workspace;
 use super::{agents, limits, owner, secrets, thread};
 use crate::config::credentials::Credentials;
 use crate::config::exposed::{DetectedSecret, Filters};
-use crate::config::{github_app, host_paths, request_paths, signing_key};
+use crate::config::{github_app, host_paths, private_keys, request_paths};
 use crate::state::crash;
 use crate::state::database::{Database, Entry, WorkspaceRow};
 use crate::state::home::{Guard, Home, Lock};
@@ -55,10 +55,14 @@ impl Admission {
         secrets::resolve(&home, &mut request, &mut credentials)?;
         limits::admit(&home, &request.sandbox.limits)?;
         request_paths::resolve(&mut request, &credentials.cwd, &home)?;
-        signing_key::check_out_of_reach(&request, &home, &credentials.variables)?;
+        private_keys::check_out_of_reach(
+            &request,
+            &home,
+            &credentials.variables,
+            &credentials.cwd,
+        )?;
         request_paths::check_on_finish(&request, &home, &credentials.cwd, &credentials.variables)?;
         let app = github_app::settings(&home, &credentials.variables, &credentials.cwd)?;
-        github_app::check_key_stays_outside(&home, &app, &request)?;
         let warning = match &remote {
             Some(remote) => prepare(&home, &id, remote, app, (&mut request, &mut credentials))?,
             None => None,

@@ -4,6 +4,7 @@
 //! undone and reported.
 
 mod catch_up;
+mod refresh;
 mod resumer;
 mod submodules;
 mod switch;

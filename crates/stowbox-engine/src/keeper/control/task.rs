@@ -6,12 +6,14 @@ use std::thread;
 use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_model::protocol::{Reply, Start};
 use stowbox_model::record::{Ending, Record, signal_name};
+use stowbox_model::request::RunRequest;
 use stowbox_snapshot::Note;
 use stowbox_util::lock;
 
 use crate::config::exposed::DetectedSecret;
-use crate::config::{github_app, request_paths};
+use crate::config::{private_keys, request_paths};
 use crate::keeper::client::Client;
+use crate::keeper::job::catch_up;
 use crate::keeper::job::inbox::fill_inbox;
 use crate::keeper::job::run::run_job;
 use crate::keeper::job::runner::JobRunner;
@@ -56,8 +58,12 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let (running, run) = (keeper.ready()?, &keeper.run);
     let _active = running.monitor.mark_active();
     request_paths::resolve(&mut request, &cwd, &run.home)?;
-    let app = github_app::settings(&run.home, &variables, &cwd)?;
-    github_app::check_key_stays_outside(&run.home, &app, &request)?;
+    // The task's caller may have other keys than the sandbox's had, and neither's may be shown.
+    let mut shown = RunRequest { job: request.job.clone(), ..run.request.clone() };
+    let own = &run.credentials;
+    private_keys::check_out_of_reach(&shown, &run.home, &own.variables, &own.cwd)?;
+    shown.git.commits.signing_key.clone_from(&request.git.commits.signing_key);
+    private_keys::check_out_of_reach(&shown, &run.home, &variables, &cwd)?;
     let repo = || Ok(running.repo.clone());
     access::check_during(run, &request, &|note| client.note(note), repo, Option::as_ref)?;
     run.expose(DetectedSecret::in_attachments(&run.home, &request))?;
@@ -68,12 +74,15 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
         (record.task, record.check, record.last_words) = (Some(request.title()), None, None);
         // This error stays unless the task ends before the sandbox does.
         record.error = Some(Error::new(ErrorKind::Failed, "its last task was cut short"));
+        let outdated = std::mem::take(&mut entry.progress.task_warnings);
+        record.warnings.retain(|warning| !outdated.contains(warning));
         entry.progress.thread.tasks.extend(request.job.task.clone());
     })?;
+    let sandbox_warnings = run.record().warnings;
 
     let (request, variables, attachment) = (&request, &variables, &attachment);
     let job = JobRunner { keeper, running: &running, request, variables, client, attachment };
-    let end = fill_inbox(&job).and_then(|()| run_job(&job));
+    let end = fill_inbox(&job).and_then(|()| catch_up::run(&job)).and_then(|()| run_job(&job));
     if keeper.running().is_err() {
         // The sandbox's end is this task's, and its finisher delivers the work.
         let record = run.record();
@@ -84,8 +93,10 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
     let end = end.inspect_err(|_| {
         // A task that never began leaves no trace. The next commit saves this.
         run.amend(|entry| {
-            let Record { task, check, last_words, error, .. } = before.record;
+            let Record { task, check, last_words, error, warnings, .. } = before.record;
             entry.record = Record { task, check, last_words, error, ..entry.record.clone() };
+            warnings.into_iter().for_each(|warning| entry.record.warn(warning));
+            entry.progress.task_warnings = before.progress.task_warnings;
             entry.progress.thread.tasks = before.progress.thread.tasks;
         });
     })?;
@@ -107,7 +118,10 @@ fn run(keeper: &Arc<Keeper>, client: &Client, start: Start) -> Result<Record> {
         if run.request.has_git() {
             checkpoint("rescue commit")?;
         }
-        run.update(|_| {})?;
+        run.update(|entry| {
+            let new = entry.record.warnings.iter().filter(|it| !sandbox_warnings.contains(it));
+            entry.progress.task_warnings = new.cloned().collect();
+        })?;
         delivered.and(run.step("upload", || history::upload(run, &notes)))
     });
     let mut record = Record { delivery_error: delivered.err(), ..outcome(run.record()) };

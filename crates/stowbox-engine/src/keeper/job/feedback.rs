@@ -55,7 +55,14 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     let task = job.request.job.task.clone();
     // A reply to a mail, or a resumed conversation, joins a thread without naming a run.
     let has_joined = run.read(|it| it.record.thread != it.record.id && it.record.repo.is_some());
-    if !(job.request.internal.lineage.is_follow_up() || (has_joined && run.request.has_job())) {
+    let is_in_running_sandbox = !run.request.has_job();
+    let is_follow_up = match &job.running.repo {
+        Some(repo) if is_in_running_sandbox => {
+            task.is_some() && repo.has_branch(&repo.source().branch)?
+        }
+        _ => job.request.internal.lineage.is_follow_up() || (has_joined && !is_in_running_sandbox),
+    };
+    if !is_follow_up {
         return Ok(Feedback { prompt: task.unwrap_or_default(), ..Feedback::default() });
     }
     // The agent is not told whose comments were left unread, lest it fetch them.
@@ -64,7 +71,14 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     tasks.truncate(tasks.len().saturating_sub(run.read(|it| it.progress.has_added_task).into()));
     let is_read_only = job.request.git.read_only;
 
-    let Review { new, failed_checks, base } = read_review(job)?;
+    let Review { new, failed_checks, base } = match read_review(job) {
+        // The comments stay unread, and so reach the next task.
+        Err(error) if is_in_running_sandbox => {
+            run.warn(format_args!("the agent was not told of review comments: {error}"));
+            Review::default()
+        }
+        review => review?,
+    };
     let drift = match (&job.running.repo, base.or(run.record().base)) {
         (Some(repo), Some(base)) => repo.base_drift(&base)?.map(|drift| (base, drift)),
         _ => None,
@@ -87,7 +101,7 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
             let _ = write!(prompt, "\n\n{heading}\n\n{}", items.join("\n\n"));
         }
     };
-    if !remembers {
+    if !remembers && !is_in_running_sandbox {
         add("The work on this branch was for these earlier tasks:", tasks);
     }
     let taken_up = job.request.internal.lineage.pull_request.iter().zip(&job.request.git.base);

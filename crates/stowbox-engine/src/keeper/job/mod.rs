@@ -3,6 +3,7 @@
 mod agent;
 mod answers;
 mod as_pushed;
+pub(super) mod catch_up;
 mod check;
 mod context;
 mod conventions;

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use stowbox_files::Root;
 use stowbox_git::{
-    BranchName, Checkout, HookSnapshot, Identity, InPlace, Layout, Mirrors, RepoRequest, RunRepo,
+    BranchName, Checkout, HookSnapshot, Identity, InPlace, Layout, Mirrors, RepoRequest, Resumed,
+    RunRepo,
 };
 use stowbox_model::error::{Cannot, Error, Result};
 use stowbox_model::notes::Notes;
@@ -91,26 +92,29 @@ fn check_out(run: &Run, origin: &Origin, branch: BranchName, notes: Notes) -> Re
         let git = git_sandbox::start(run, &[])?;
         byproducts::end_step(run, &repo, &*git)?;
         let resumed = byproducts::change(run, &repo, || repo.resume(&*git))?;
-        run.amend(|entry| {
-            let stacked_on = &mut entry.progress.thread.stacked_on;
-            *stacked_on = resumed.stacked_on.or(stacked_on.take());
-            if let Some(reason) = resumed.not_merged {
-                entry.record.warn(format_args!(
-                    "the remote's new commits were fetched but not merged: {reason}"
-                ));
-            }
-            if resumed.history_replaced {
-                entry
-                    .record
-                    .warn("the project's .git was unusable, and was moved to .git/unusable");
-            }
-        });
+        note_resumed(run, resumed);
     }
     for warning in repo.warnings() {
         run.amend(|entry| entry.record.warn(warning));
     }
     thread::update(run, &repo, notes)?;
     Ok(repo)
+}
+
+/// Records what came of merging in the remote's commits.
+pub(crate) fn note_resumed(run: &Run, resumed: Resumed) {
+    run.amend(|entry| {
+        let stacked_on = &mut entry.progress.thread.stacked_on;
+        *stacked_on = resumed.stacked_on.or(stacked_on.take());
+        if let Some(reason) = resumed.not_merged {
+            entry.record.warn(format_args!(
+                "the remote's new commits were fetched but not merged: {reason}"
+            ));
+        }
+        if resumed.history_replaced {
+            entry.record.warn("the project's .git was unusable, and was moved to .git/unusable");
+        }
+    });
 }
 
 /// Tries the signing key now, so that no job is paid for whose commits cannot be signed.

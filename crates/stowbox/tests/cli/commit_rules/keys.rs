@@ -72,3 +72,18 @@ fn a_server_signs_with_its_own_key_and_takes_none_from_a_caller() {
     server.wait_for(text(&run, "id"));
     assert_eq!(log(&env, &remote, "%G?"), ["G"]);
 }
+
+#[test]
+fn a_task_cannot_attach_the_key_of_its_sandbox_or_of_its_caller() {
+    let mut env = machine();
+    let remote = Remote::new(&env);
+    env.host("for k in first second; do mkdir $k; ssh-keygen -q -t ed25519 -N '' -f $k/key; done");
+    let [first, second] = ["first/key", "second/key"].map(|key| env.path(key));
+    let id = env.set("STOWBOX_GIT_SIGNING_KEY", first.display()).create(&on_work(&remote));
+    env.set("STOWBOX_GIT_SIGNING_KEY", second.display());
+    for folder in ["first", "second"] {
+        let refused = env.run(&["--in", &id, "--attach", folder], "cat /inbox/attachments/*/key");
+        assert_eq!(refused.exits_with(125).says("would see the signing key").stdout(), "");
+    }
+    env.run(&["--in", &id], "touch a").success();
+}

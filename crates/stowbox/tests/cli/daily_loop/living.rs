@@ -124,3 +124,51 @@ fn a_task_waits_for_setup() {
     creation.finish().success();
     assert_eq!(remote.files(&env, "work"), ["README.md", "work"]);
 }
+
+#[test]
+fn a_task_starts_from_what_others_have_pushed_and_leaves_uncommitted_work_alone() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    let (id, remote) = (env.create(&forge.options(&[])), &forge.remote);
+    env.run(&["--in", &id], "touch a").success();
+    remote.push(&env, "work", "touch theirs");
+    remote.push(&env, "main", "touch later");
+    env.exec(&id, "echo mine >a").success();
+    let script = "test -e theirs && git cat-file -e origin/main:later";
+    env.run(&["--in", &id, "--check", "test -e theirs"], script).success();
+    assert_eq!(remote.file(&env, "work", "a"), "mine");
+
+    remote.push(&env, "work", "touch more");
+    let tip = remote.git(&env, "rev-parse work");
+    env.run(&["--in", &id, "--check", "test -e more"], "true").success();
+    assert_eq!(remote.git(&env, "rev-parse work"), tip);
+    env.run(&["--in", &id, "--check", "true"], "touch b").success();
+    assert_eq!(remote.git(&env, "rev-list --count --merges work"), "0");
+    assert_eq!(forge.pull_request()["draft"], false);
+
+    remote.push(&env, "work", "echo theirs >b");
+    env.exec(&id, "echo mine >b").success();
+    let task = env.run(&["--in", &id], "cat b").success().says("not merged");
+    assert_eq!(task.stdout(), "mine\n");
+    assert_eq!(remote.file(&env, "work--rescue", "b"), "mine");
+}
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn a_task_hears_each_review_comment_once_and_answers_it() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    let id = env.create(&forge.options(&[]));
+    env.run(&["--in", &id], "touch a").success();
+    for (author, body) in [("stowbox", "MARK-WHY"), ("lint[bot]", "MARK-UNTRUSTED")] {
+        let comment = json!({"repo": "acme/shop", "number": 1, "author": author, "body": body});
+        forge.control("comments", Some(comment));
+    }
+    let model = Model::start(&mut env, "claude", &["--say", "MARK-ANSWER"]);
+    let task = ["run", "--in", &id, "--agent", "claude", "go on"];
+    env.stowbox(&task).success().says("left unread, by lint[bot]");
+    assert!(model.last_request().contains("MARK-WHY"));
+    assert_eq!(forge.pull_request()["comments"].to_string().matches("MARK-ANSWER").count(), 1);
+    env.stowbox(&task).success();
+    assert!(["MARK-WHY", "lint[bot]"].iter().all(|it| !model.last_request().contains(it)));
+}
