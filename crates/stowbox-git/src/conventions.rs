@@ -1,9 +1,11 @@
 //! Reads how a repository describes changes, and what the run's branch says of its own.
 
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Read};
 
 use stowbox_util::text::decode_lossy;
 
+use crate::follow::Graph;
 use crate::objects::read_objects;
 use crate::process::Runnable;
 use crate::text::printable;
@@ -17,6 +19,8 @@ const COLLECTIONS: [&str; 2] =
     [".gitlab/merge_request_templates/", ".github/PULL_REQUEST_TEMPLATE/"];
 const MAX_TEMPLATE_BYTES: u64 = 16 << 10;
 const MAX_SUBJECT_CHARS: usize = 120;
+/// How the subjects of stowbox's commits that undo others start.
+const TAKE_BACK: [&str; 2] = ["Take back all changes", "Take back commits that"];
 
 impl RunRepo {
     /// Returns the base's template for pull requests. The job's own edits to it do not count.
@@ -43,11 +47,33 @@ impl RunRepo {
         self.subjects(&["--max-count=10", base.as_str()])
     }
 
-    /// Returns the subjects of the commits that `tip` adds to the base, oldest first.
+    /// Returns the subjects of the thread's own work that `tip` adds to the base, oldest first.
+    /// Other people's commits are left out, as are those behind a commit that takes work back.
     pub fn subjects_up_to(&self, tip: &Oid) -> Result<Vec<String>> {
+        let history = self.branch_history();
+        let is_theirs = |oid: &Oid| history.seen.contains(oid) && !history.pushed.contains(oid);
         let refs = self.refs()?;
-        let range = self.base_tip(&refs).map_or(tip.to_string(), |base| format!("{base}..{tip}"));
-        self.subjects(&["--reverse", &range])
+        let base = self.base_tip(&refs);
+        let commits = self.commits(tip, base)?;
+        // The job may have rebased their commits.
+        let found = self.source().continued_from.as_ref().filter(|found| *found != tip);
+        let found = found.map(|found| self.commits(found, base)).transpose()?.unwrap_or_default();
+        let theirs = commits.iter().chain(&found).filter(|commit| is_theirs(&commit.oid));
+        let theirs: HashSet<_> = theirs.map(|commit| &commit.fingerprint).collect();
+
+        let (mut standing, mut subjects) = (BTreeSet::from([tip]), Vec::new());
+        for commit in commits.iter().rev() {
+            let subject = commit.fingerprint.splitn(3, ' ').nth(2).unwrap_or_default();
+            if standing.contains(&commit.oid) && !TAKE_BACK.iter().any(|it| subject.starts_with(it))
+            {
+                standing.extend(&commit.parents);
+                if !commit.is_merge() && !theirs.contains(&commit.fingerprint) {
+                    subjects.push(shortened(subject));
+                }
+            }
+        }
+        subjects.reverse();
+        Ok(subjects)
     }
 
     /// Returns the commit that the remote's `branch` was last seen at, and that commit's tree.
@@ -63,9 +89,12 @@ impl RunRepo {
     fn subjects(&self, selection: &[&str]) -> Result<Vec<String>> {
         let list = self.git(&["rev-list", "--no-merges", "--no-commit-header", "--format=%s"]);
         let subjects = list.args(selection).arg("--").run()?;
-        let shorten = |line| printable(line).chars().take(MAX_SUBJECT_CHARS).collect();
-        Ok(String::from_utf8_lossy(&subjects).lines().map(shorten).collect())
+        Ok(String::from_utf8_lossy(&subjects).lines().map(shortened).collect())
     }
+}
+
+fn shortened(subject: &str) -> String {
+    printable(subject).chars().take(MAX_SUBJECT_CHARS).collect()
 }
 
 fn find_template(entries: &Entries) -> Option<&Entry> {

@@ -15,6 +15,17 @@ pub struct SummaryState {
     pub tasks: Option<Vec<usize>>,
     /// The latest job, until its work is saved.
     pub job: Option<JobAccount>,
+    /// What was said of the last work that reached the thread's own branch.
+    pub on_branch: Option<Account>,
+}
+
+/// A summary, and the tasks that it is the work of.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Account {
+    /// As in `/data/pull-request.md`.
+    pub text: String,
+    /// The user's words.
+    pub tasks: Vec<String>,
 }
 
 /// What is known of a job's change besides `/data/pull-request.md`.

@@ -124,6 +124,9 @@ pub struct Record {
     pub no_pull_request: Option<String>,
     /// Whether the pull request is a draft.
     pub draft: Option<bool>,
+    /// How many comments it posted on the pull request, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comments_posted: Option<usize>,
     /// The last checkpoint that it took.
     pub checkpoint: Option<String>,
     /// Whether its workspace was kept when it finished.
@@ -190,6 +193,7 @@ impl Record {
             pull_request: request.internal.lineage.pull_request.clone(),
             no_pull_request: None,
             draft: None,
+            comments_posted: None,
             checkpoint: None,
             workspace_kept: None,
             fork: None,

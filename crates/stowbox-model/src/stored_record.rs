@@ -95,6 +95,8 @@ struct StoredRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     no_pull_request: Option<String>,
     draft: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    comments_posted: Option<usize>,
     checkpoint: Option<String>,
     workspace_kept: Option<bool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

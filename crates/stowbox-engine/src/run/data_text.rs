@@ -28,3 +28,11 @@ pub(crate) fn read(run: &Run, name: &str) -> Result<Option<(String, bool)>> {
     let text = decode_lossy(&bytes[..bytes.len().min(MAX_BYTES)]);
     Ok(Some((text.replace("\r\n", "\n").replace('\0', ""), bytes.len() > MAX_BYTES)))
 }
+
+/// Returns the start of a text file, which is empty if there is none. A cut within a word could
+/// halve a secret, which the scanner would then miss.
+pub(crate) fn read_whole_words(run: &Run, name: &str) -> Result<String> {
+    let (mut text, is_cut) = read(run, name)?.unwrap_or_default();
+    text.truncate(text.rfind(char::is_whitespace).filter(|_| is_cut).unwrap_or(text.len()));
+    Ok(text)
+}

@@ -154,6 +154,14 @@ impl Run {
         Ok(all.into_iter().map(|entry| entry.record).take_while(|it| it.id != self.id).collect())
     }
 
+    /// Returns the ids of the runs of this run's thread, starting with the thread's own.
+    pub(crate) fn ids_of_thread(&self) -> Result<Vec<String>> {
+        let thread = self.read(|entry| entry.record.thread.clone());
+        let runs = self.with_database(|database| database.runs_of_thread(&thread))?;
+        let ids = runs.iter().map(|entry| &entry.record.id);
+        Ok([&thread].into_iter().chain(ids).map(ToString::to_string).collect())
+    }
+
     pub(crate) fn with_database<T>(&self, work: impl FnOnce(&Database) -> T) -> T {
         work(&self.locked().database)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use stowbox_files::Root;
 use stowbox_git::forge::Summary;
 use stowbox_git::{CHANGED_FILES, Oid, Rescue, RunRepo};
-use stowbox_model::description::{JobAccount, SummaryState};
+use stowbox_model::description::{Account, JobAccount, SummaryState};
 use stowbox_model::error::Result;
 use stowbox_model::names::RunId;
 use stowbox_model::request::RunRequest;
@@ -81,8 +81,25 @@ pub(crate) fn begin_job(run: &Run, request: &RunRequest) -> Result<()> {
     if request.job.agent.is_some() { mark_owner(run) } else { Ok(()) }
 }
 
+/// Returns what is said of the work that the workspace holds.
+pub(crate) fn current(run: &Run) -> Result<Account> {
+    let record = run.record();
+    let text = match (state(run).text, record.commit) {
+        (Some(text), _) => text,
+        // Version 0.1.0 saved this work, and kept no summary.
+        (None, Some(tip)) => {
+            let words = record.last_words.filter(|_| run.request.internal.trigger.is_none());
+            let account = Summary::of_message(&words.unwrap_or_default());
+            let first = run.repo(None)?.map(|repo| first_summary(run, &repo, &tip, account));
+            first.transpose()?.unwrap_or_default().to_string()
+        }
+        (None, None) => String::new(),
+    };
+    Ok(Account { text, tasks: standing_tasks(run) })
+}
+
 /// Returns the thread's tasks whose work the workspace holds.
-pub(crate) fn standing_tasks(run: &Run) -> Vec<String> {
+fn standing_tasks(run: &Run) -> Vec<String> {
     let tasks = run.read(|entry| entry.progress.thread.tasks.clone());
     match state(run).tasks {
         Some(standing) => standing.iter().filter_map(|at| tasks.get(*at).cloned()).collect(),
@@ -141,7 +158,7 @@ pub(crate) fn record(run: &Run, repo: &RunRepo, rescue: &Rescue) -> Result<()> {
     if state(run).job.is_none() {
         follow_rewind(run)?;
     }
-    let SummaryState { text: before, commit: described, tasks, job } = state(run);
+    let SummaryState { text: before, commit: described, tasks, job, on_branch } = state(run);
     let has_changed = rescue.commit.is_some() && rescue.commit != described;
     let found = read(run)?;
     let is_rewritten = found.is_some() && found != before;
@@ -162,7 +179,9 @@ pub(crate) fn record(run: &Run, repo: &RunRepo, rescue: &Rescue) -> Result<()> {
                 Some(JobAccount::Command(Some(task))) => task.clone(),
                 _ => account.body,
             };
-            Some(with_follow_up(&text, &step))
+            let mut summary = Summary::parse(&text);
+            summary.append_follow_up(&step);
+            Some(summary.to_string())
         }
         (Some(text), _) => Some(text),
         (None, Some(tip)) => Some(first_summary(run, repo, tip, account)?.to_string()),
@@ -171,7 +190,7 @@ pub(crate) fn record(run: &Run, repo: &RunRepo, rescue: &Rescue) -> Result<()> {
     let scanner = run.scanner()?;
     let text = text.map(|text| scanner.mask(&text));
     let commit = rescue.commit.clone().or(described);
-    let state = SummaryState { text: text.clone(), commit, tasks, job: None };
+    let state = SummaryState { text: text.clone(), commit, tasks, job: None, on_branch };
     run.amend(|entry| entry.progress.thread.summary = state);
     match &text {
         Some(text) if found.as_ref() != Some(text) => write(run, text).or_warn("write the summary"),
@@ -187,14 +206,6 @@ fn account_of(job: Option<&JobAccount>) -> Summary {
         Some(JobAccount::Agent(messages)) => Summary::of_message(&messages.join("\n\n")),
         Some(JobAccount::Command(None)) | None => Summary::default(),
     }
-}
-
-fn with_follow_up(text: &str, step: &str) -> String {
-    let mut summary = Summary::parse(text);
-    if !step.is_empty() {
-        summary.append(&format!("### Follow-up\n\n{step}"));
-    }
-    summary.to_string()
 }
 
 /// Returns the subjects that `tip` has and the `described` commit lacks.
@@ -219,18 +230,39 @@ fn first_summary(run: &Run, repo: &RunRepo, tip: &Oid, account: Summary) -> Resu
     let own = named.or(Some(account.title)).filter(|title| is_whole && !title.is_empty());
     let title = own.or(subjects.first().cloned()).unwrap_or_default();
     let mut summary = Summary { title, body: String::new() };
+    if !is_whole {
+        summary.append(&first_releases_words(run, repo, tip)?.unwrap_or_default());
+    }
     if subjects.len() > 1 && (!is_whole || account.body.is_empty()) {
         summary.append(&list(&subjects));
     }
     summary.append(&account.body);
-    summary.append(&repo.pull_request_template()?.unwrap_or_default());
+    // A pull request that the thread takes up has had its template.
+    if run.request.internal.lineage.pull_request.is_none() {
+        summary.fill(&repo.pull_request_template()?.unwrap_or_default());
+    }
     Ok(summary)
+}
+
+/// Returns the agent's message that version 0.1.0 last published, unless that work has been undone.
+fn first_releases_words(run: &Run, repo: &RunRepo, tip: &Oid) -> Result<Option<String>> {
+    let thread = thread(run);
+    let runs = run.with_database(|database| database.runs_of_thread(&thread))?;
+    let mut records = runs.into_iter().map(|entry| entry.record).filter(|it| it.id != run.id);
+    let Some(last) = records.find(|it| it.pushed && it.pull_request.is_some()) else {
+        return Ok(None);
+    };
+    let is_old = run.with_database(|database| database.protocol_version(&last.id))? == 1;
+    let Some(commit) = last.commit.filter(|_| is_old) else { return Ok(None) };
+    let (described, standing) = (repo.subjects_up_to(&commit), repo.subjects_up_to(tip)?);
+    let stands = described.is_ok_and(|all| all.iter().all(|it| standing.contains(it)));
+    Ok(last.last_words.filter(|_| stands))
 }
 
 /// Returns the file's text with secrets masked, unless it is missing, blank or no regular file.
 fn read(run: &Run) -> Result<Option<String>> {
-    let (text, is_cut) = match data_text::read(run, FILE) {
-        Ok(found) => found.unwrap_or_default(),
+    let text = match data_text::read_whole_words(run, FILE) {
+        Ok(text) => text,
         Err(error) => {
             run.warn(format_args!("/data/{FILE} was ignored: {error}"));
             return Ok(None);
@@ -239,9 +271,7 @@ fn read(run: &Run) -> Result<Option<String>> {
     if text.trim().is_empty() {
         return Ok(None);
     }
-    // The cut may lie within a secret, of which the scanner would miss the half.
-    let end = text.rfind(char::is_whitespace).filter(|_| is_cut).unwrap_or(text.len());
-    Ok(Some(run.scanner()?.mask(&text[..end])))
+    Ok(Some(run.scanner()?.mask(&text)))
 }
 
 fn write(run: &Run, text: &str) -> Result<()> {

@@ -176,11 +176,11 @@ impl<'a, G: Graph> Comparison<'a, G> {
             self.graph.commits(self.work, self.base.into_iter().chain([self.tip]))?;
         let mut copies = BTreeMap::<_, usize>::new();
         for commit in only_in_work.iter().filter(|it| !self.history.seen.contains(&it.oid)) {
-            *copies.entry(&commit.authorship).or_default() += 1;
+            *copies.entry(&commit.fingerprint).or_default() += 1;
         }
         let mut rebased = BTreeSet::new();
         for commit in self.missing.iter().filter(|it| self.history.seen.contains(&it.oid)) {
-            if let Some(count @ 1..) = copies.get_mut(&commit.authorship) {
+            if let Some(count @ 1..) = copies.get_mut(&commit.fingerprint) {
                 *count -= 1;
                 rebased.insert(&commit.oid);
             }

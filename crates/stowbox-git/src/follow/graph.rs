@@ -14,7 +14,7 @@ pub(crate) struct Commit {
     pub(crate) oid: Oid,
     pub(crate) parents: Vec<Oid>,
     /// The author, the author's date and the subject, which a rebase keeps.
-    pub(super) authorship: String,
+    pub(crate) fingerprint: String,
 }
 
 impl Commit {
@@ -23,9 +23,9 @@ impl Commit {
     }
 
     fn parse(line: &str) -> Option<Self> {
-        let (ids, authorship) = line.split_once('\t')?;
+        let (ids, fingerprint) = line.split_once('\t')?;
         let mut ids = ids.split(' ').filter_map(Oid::parse);
-        Some(Self { oid: ids.next()?, parents: ids.collect(), authorship: authorship.to_owned() })
+        Some(Self { oid: ids.next()?, parents: ids.collect(), fingerprint: fingerprint.to_owned() })
     }
 }
 

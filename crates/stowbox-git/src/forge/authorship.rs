@@ -49,6 +49,7 @@ impl Authorship {
             JobChange::Open => self.is_opened_by_job = true,
             JobChange::MarkReady => self.is_readied_by_job = true,
             JobChange::Comment(text) => drop(self.job_comments.insert(digest(text))),
+            // What the job writes is kept, as a person's text is.
             JobChange::Edit => {}
         }
     }

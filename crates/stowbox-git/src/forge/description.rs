@@ -12,6 +12,12 @@ use crate::secrets::Scanner;
 
 const MAX_OUTPUT_CHARS: usize = 6_000;
 const MAX_NOTES: usize = 10;
+/// How the line that says why the work is not ready starts, and how the last line does.
+pub(super) const BANNER: &str = "> **Not ready to merge:**";
+pub(super) const FOOTER: &str = "<sub>stowbox run ";
+pub(super) const RULE: &str = "---";
+/// Stands for a verdict once a thread that may not describe the pull request has pushed to it.
+pub(super) const OUTDATED_CHECK: &str = "<p>⚪ Check not run on the commits pushed since</p>";
 
 /// What a pull request says of its thread. Only `summary` is Markdown.
 #[derive(Debug, Clone, Copy, Default)]
@@ -71,7 +77,7 @@ pub fn describe(run: &RunSummary, secrets: &Scanner) -> Description {
     let tasks: Vec<_> = run.tasks.iter().map(|task| mask(task)).collect();
     let closing = requested_closings(tasks.iter().map(String::as_str));
 
-    let banner = |reason| format!("> **Not ready to merge:** {}.", inline(&mask(reason)));
+    let banner = |reason| format!("{BANNER} {}.", inline(&mask(reason)));
     let parts = [
         run.draft_reason.map(banner).unwrap_or_default(),
         sanitize(&without_lines(&body, &closing), secrets),
@@ -80,11 +86,26 @@ pub fn describe(run: &RunSummary, secrets: &Scanner) -> Description {
     let own = [
         run.check.map(|check| check_line(check, &mask)).unwrap_or_default(),
         list(run.notes, &mask),
-        format!("<sub>stowbox run {}</sub>", code(run.run_id)),
+        format!("{FOOTER}{}</sub>", code(run.run_id)),
     ];
     let [parts, own] = [parts, own].map(|parts| joined(parts.iter().map(String::as_str)));
-    let rule = if parts.is_empty() { "" } else { "---" };
+    let rule = if parts.is_empty() { "" } else { RULE };
     Description { title: defused(&title), body: joined([&*parts, rule, &*own]) + "\n" }
+}
+
+/// Returns `body` as a section, for a pull request that another thread has described.
+pub(super) fn as_follow_up(title: &str, body: &str) -> String {
+    let (banner, rest) =
+        body.split_once("\n\n").filter(|_| body.starts_with(BANNER)).unwrap_or(("", body));
+    let rule = if rest.lines().any(|line| line == RULE) { "" } else { RULE };
+    joined([banner, &format!("### Follow-up: {}", inline(title)), rule, rest])
+}
+
+pub(super) fn is_check_line(line: &str) -> bool {
+    let words = line.strip_prefix("<p>").or_else(|| line.strip_prefix("<details><summary>"));
+    words
+        .and_then(|it| it.strip_prefix(['✅', '❌', '⚪']))
+        .is_some_and(|it| it.starts_with(" Check"))
 }
 
 fn check_line(check: CheckResult, mask: &dyn Fn(&str) -> String) -> String {

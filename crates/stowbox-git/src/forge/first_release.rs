@@ -6,12 +6,13 @@ use super::{text, title};
 
 const BANNER: &str = "> **This is a draft.** ";
 const TASK: &str = "### Task";
-const HEADINGS: [&str; 5] =
-    [TASK, "### The agent's final message", "### Check passed", "### Check failed", "### Notes"];
+const LAST_WORDS: &str = "### The agent's last words";
+const HEADINGS: [&str; 5] = [TASK, LAST_WORDS, "### Check passed", "### Check failed", "### Notes"];
 const MAX_TITLE_CHARS: usize = 100;
 
 /// Returns the body's parts, how that release left the pull request, and the lines that it wrote.
-pub(super) fn recognize(body: &str) -> Option<(Body, Marker, String)> {
+/// Unless one of `runs` wrote them, the task and the agent's words are not among those lines.
+pub(super) fn recognize(body: &str, runs: &[&str]) -> Option<(Body, Marker, String)> {
     let lines: Vec<&str> = body.split_inclusive('\n').collect();
     let is_footer = |pair: &[&str]| {
         let id = pair[1].trim_end().strip_prefix("stowbox run ").unwrap_or_default();
@@ -20,6 +21,8 @@ pub(super) fn recognize(body: &str) -> Option<(Body, Marker, String)> {
     let first =
         lines.iter().position(|line| line.starts_with(BANNER) || line.trim_end() == TASK)?;
     let end = first + lines[first..].windows(2).rposition(is_footer)? + 2;
+
+    let run = lines[end - 1].trim_end().trim_start_matches("stowbox run ");
 
     // Everything that it quoted was in a fence.
     let (mut written, mut fence, mut heading, mut task) = (Vec::new(), None, "", None);
@@ -37,7 +40,9 @@ pub(super) fn recognize(body: &str) -> Option<(Body, Marker, String)> {
         {
             continue;
         }
-        written.push(line);
+        if runs.contains(&run) || ![TASK, LAST_WORDS].contains(&heading) {
+            written.push(line);
+        }
     }
     written.extend(lines[end - 2..end].iter().map(|line| line.trim_end()));
     let written = written.join("\n");
@@ -46,6 +51,7 @@ pub(super) fn recognize(body: &str) -> Option<(Body, Marker, String)> {
     let marker = Marker {
         text: digest(&written),
         title: digest(&title::words_of(&given_title)),
+        run: digest(run),
         state: DraftState::of(lines[first].starts_with(BANNER)),
         ..Marker::default()
     };

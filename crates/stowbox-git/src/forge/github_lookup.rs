@@ -22,6 +22,8 @@ use super::token::TokenLookup;
 pub struct GitHubLookup {
     github: GitHub,
     branch: String,
+    /// The ids of the runs of the job's thread.
+    runs: Vec<String>,
     repository: OnceLock<Ids>,
     pull_request: OnceLock<Ids>,
     /// The job opened the pull request, or found it untouched. Its own edits must not lock it out.
@@ -34,12 +36,14 @@ impl GitHubLookup {
     pub fn new(
         repository: &Repository,
         branch: &str,
+        runs: Vec<String>,
         token: impl Fn() -> TokenLookup + Send + Sync + 'static,
         client: Client,
     ) -> Self {
         Self {
             github: GitHub(Api::new(repository.clone(), Box::new(token), client)),
             branch: branch.to_owned(),
+            runs,
             repository: OnceLock::new(),
             pull_request: OnceLock::new(),
             may_edit: AtomicBool::new(false),
@@ -55,8 +59,10 @@ impl GitHubLookup {
     fn is_untouched(&self) -> Result<bool, ForgeError> {
         let Some(ids) = self.pull_request()? else { return Ok(false) };
         let pull = retrying(|| self.github.get(ids.number))?;
-        Ok(LastWrite::on(&pull, None)
-            .is_some_and(|it| it.is_untouched(&pull, self.github.format())))
+        let runs = Vec::from_iter(self.runs.iter().map(String::as_str));
+        Ok(LastWrite::on(&pull, None, &runs).is_some_and(|it| {
+            it.marker.is_of(&runs) && it.is_untouched(&pull, self.github.format())
+        }))
     }
 }
 

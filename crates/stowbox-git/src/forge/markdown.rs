@@ -22,11 +22,16 @@ pub(super) fn parse(text: &str) -> impl Iterator<Item = (Event<'_>, Range<usize>
 
 /// Returns the outermost blocks of `text`, each with its source.
 pub(super) fn blocks(text: &str) -> impl Iterator<Item = (Tag<'_>, &str)> {
+    parse_blocks(text).map(|(tag, range)| (tag, text[range].trim_end()))
+}
+
+/// Returns the outermost blocks of `text`, each with its place.
+pub(super) fn parse_blocks(text: &str) -> impl Iterator<Item = (Tag<'_>, Range<usize>)> {
     let mut end = 0;
     parse(text).filter_map(move |(event, range)| match event {
         Event::Start(tag) if range.start >= end => {
             end = range.end;
-            Some((tag, text[range].trim_end()))
+            Some((tag, range))
         }
         _ => None,
     })

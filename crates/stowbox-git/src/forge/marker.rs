@@ -47,12 +47,21 @@ pub(super) struct Marker {
     pub(super) text: String,
     pub(super) title: String,
     pub(super) base: String,
+    /// A run of the thread whose pull request it is.
+    pub(super) run: String,
+    /// A person's title, before which stowbox put the mark of a draft.
+    pub(super) marked: String,
     pub(super) state: DraftState,
     /// The labels and reviewers are still to be added.
     pub(super) is_new: bool,
 }
 
 impl Marker {
+    /// Whether the pull request belongs to the thread that has these `runs`.
+    pub(super) fn is_of(&self, runs: &[&str]) -> bool {
+        runs.iter().any(|run| digest(run) == self.run)
+    }
+
     /// Reads what follows [`BEGIN`]. What is damaged or unknown counts as not stowbox's.
     pub(super) fn parse(fields: &str) -> Self {
         let field = |name: &str| {
@@ -65,6 +74,8 @@ impl Marker {
             text: field("text").into(),
             title: field("title").into(),
             base: field("base").into(),
+            run: field("run").into(),
+            marked: field("marked").into(),
             state: state.map_or(DraftState::Overruled, |(state, _)| *state),
             is_new: field("new") == "1",
         }
@@ -73,10 +84,14 @@ impl Marker {
 
 impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { text, title, base, state, is_new } = self;
+        let Self { text, title, base, run, marked, state, is_new } = self;
         let state = DraftState::NAMES.iter().find(|(it, _)| it == state).map_or("", |it| it.1);
         let new = if *is_new { " new=1" } else { "" };
-        write!(f, "{BEGIN}text={text} title={title} base={base} state={state}{new} -->")
+        write!(f, "{BEGIN}text={text} title={title} base={base} run={run} state={state}{new}")?;
+        if !marked.is_empty() {
+            write!(f, " marked={marked}")?;
+        }
+        f.write_str(" -->")
     }
 }
 

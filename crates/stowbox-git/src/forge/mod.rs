@@ -27,6 +27,7 @@ mod gitlab;
 mod kind;
 mod markdown;
 mod marker;
+mod merge;
 mod publish;
 mod pull;
 mod references;

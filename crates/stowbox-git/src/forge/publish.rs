@@ -7,8 +7,11 @@ use serde_json::Value;
 
 use super::authorship::{Authorship, Written};
 use super::backend::{Backend, Details, Edit, Format, NewPullRequest, Reviewer};
+use super::block::Body;
+use super::description::OUTDATED_CHECK;
 use super::error::{ForgeError, unless_refused};
 use super::marker::{DraftState, digest};
+use super::merge::with_check_line;
 use super::revision::{LastWrite, PullRequestSpec, Revision, revise};
 use super::title;
 
@@ -21,7 +24,7 @@ pub struct Published {
     pub url: String,
     /// Whether it is a draft.
     pub draft: bool,
-    /// For the thread to store. `None` if stowbox did not open it, and so has changed nothing.
+    /// For the thread to store. `None` if the thread has not described it.
     pub authorship: Option<Authorship>,
     /// What could not be done, though the pull request is there.
     pub warnings: Vec<String>,
@@ -56,19 +59,22 @@ pub(super) fn update(
     let best = open.min_by_key(|pull| (!is_known(pull), pull.branches.base != wanted.base));
     let Some(pull) = best else { return Ok(None) };
 
-    let by_job = || authorship.is_opened_by_job.then(|| LastWrite::none(&pull.body, wanted));
-    let mut last = match LastWrite::on(&pull, authorship.written.as_ref()).or_else(by_job) {
-        Some(last) if is_known(&pull) || !is_by_another_account(backend, &pull)? => last,
-        _ => {
-            let Details { number, url, draft, .. } = pull;
-            return Ok(Some(Published {
-                number,
-                url,
-                draft,
-                authorship: None,
-                warnings: Vec::new(),
-            }));
+    let last = match LastWrite::on(&pull, authorship.written.as_ref(), wanted.runs) {
+        Some(last) if is_known(&pull) || last.marker.is_of(wanted.runs) => Some(last),
+        // It is another thread's.
+        Some(_) if !wanted.has_news => None,
+        Some(last) if is_by_this_account(backend, &pull)? == Some(true) => Some(last),
+        Some(_) => retract_verdict(backend, &pull).map(|()| None)?,
+        None if authorship.is_opened_by_job
+            && is_by_this_account(backend, &pull)? != Some(false) =>
+        {
+            Some(LastWrite::none(&pull.body, wanted))
         }
+        None => None,
+    };
+    let Some(mut last) = last else {
+        let Details { number, url, draft, .. } = pull;
+        return Ok(Some(Published { number, url, draft, authorship: None, warnings: Vec::new() }));
     };
     if authorship.is_readied_by_job && !pull.draft {
         last.marker.state = DraftState::Ready;
@@ -77,13 +83,23 @@ pub(super) fn update(
     apply(backend, pull, revision, wanted).map(Some)
 }
 
-/// Tells a colleague's pull request, which their stowbox opened, from one of another thread of the
-/// user's. Not every token may ask whose it is.
-fn is_by_another_account(backend: &dyn Backend, pull: &Details) -> Result<bool, ForgeError> {
+/// Keeps another thread's verdict from standing for commits that its check has not seen.
+fn retract_verdict(backend: &dyn Backend, pull: &Details) -> Result<(), ForgeError> {
+    let Some((body, marker)) = Body::marked(&pull.body) else { return Ok(()) };
+    let is_outdated = !body.inside.contains(OUTDATED_CHECK);
+    if let Some(shown) = with_check_line(&body.inside, OUTDATED_CHECK).filter(|_| is_outdated) {
+        let edit = Edit { body: Some(body.around(&marker, &shown)), ..Edit::default() };
+        unless_refused(backend.edit(pull.number, &edit))?;
+    }
+    Ok(())
+}
+
+/// Returns `None` if the token may not ask whose it is.
+fn is_by_this_account(backend: &dyn Backend, pull: &Details) -> Result<Option<bool>, ForgeError> {
     let user =
         unless_refused(backend.api().get_at_root::<Value>(&["user"], &[]))?.unwrap_or_default();
     let name = user["login"].as_str().or(user["username"].as_str());
-    Ok(name.is_some_and(|name| pull.author.as_deref() != Some(name)))
+    Ok(name.map(|name| pull.author.as_deref() == Some(name)))
 }
 
 fn apply(
@@ -119,7 +135,7 @@ fn apply(
     if revision.sets_draft_state || revision.written.marker.is_new {
         // People may have edited it meanwhile.
         let pull = backend.get(pull.number)?;
-        if let Some(mut last) = LastWrite::on(&pull, Some(&revision.written)) {
+        if let Some(mut last) = LastWrite::on(&pull, Some(&revision.written), wanted.runs) {
             last.marker.is_new = false;
             revision = revise(&pull, last, &possible, format);
             edit(&revision.edit)?;

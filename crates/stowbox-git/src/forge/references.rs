@@ -8,7 +8,7 @@ pub(super) const WORD_JOINER: char = '\u{2060}';
 /// The stems of the keywords with which some forge closes or reopens an issue.
 const STEMS: [&str; 5] = ["clos", "fix", "resolv", "implement", "reopen"];
 const ENDINGS: [&str; 6] = ["", "e", "s", "es", "ed", "ing"];
-/// How far after a keyword its reference is looked for.
+/// How far from a keyword its reference, or a negation, is looked for.
 const REACH: usize = 1024;
 
 /// Breaks up `fixes` in `fixes #12` and the like. Code is no exception: GitLab reads the raw text,
@@ -91,6 +91,7 @@ fn keywords(text: &str) -> impl Iterator<Item = (Range<usize>, &'static str)> {
 }
 
 fn is_negated(before: &str) -> bool {
+    let before = &before[before.floor_char_boundary(before.len().saturating_sub(REACH))..];
     let sentence = before.rsplit(['.', ',', ';', '\n']).next().unwrap_or_default();
     sentence.split_whitespace().rev().take(3).map(str::to_lowercase).any(|word| {
         matches!(word.as_str(), "not" | "never" | "without" | "dont" | "partly" | "partially")

@@ -1,11 +1,13 @@
 //! Decides what stowbox may change on a pull request of its own. It makes no request.
 //!
 //! The block is always brought up to date. The title and the draft state change only while they
-//! are as stowbox left them, and the base only when the user asks for another.
+//! are as stowbox left them, and the base only when the user asks for another. A thread that did not
+//! open the pull request leaves its title and description, and adds a section.
 
 use super::authorship::{Authorship, Written};
 use super::backend::{Details, Edit, Format};
 use super::block::Body;
+use super::description::as_follow_up;
 use super::marker::{DraftState, Marker, digest};
 use super::{first_release, title};
 
@@ -28,6 +30,10 @@ pub struct PullRequestSpec<'a> {
     pub labels: &'a [String],
     /// Users and teams, who are asked when it is opened.
     pub reviewers: &'a [String],
+    /// The ids of the thread's runs. Any of them shows that a pull request is the thread's.
+    pub runs: &'a [&'a str],
+    /// The run has pushed a commit, or checked one.
+    pub has_news: bool,
     /// What the thread has written so far, if anything.
     pub authorship: Option<&'a Authorship>,
 }
@@ -36,16 +42,20 @@ pub struct PullRequestSpec<'a> {
 pub(super) struct LastWrite {
     pub(super) body: Body,
     pub(super) marker: Marker,
-    /// The block's text, if it is known.
+    /// What the thread wrote in the block, if that is known.
     text: Option<String>,
 }
 
 impl LastWrite {
     /// Returns `None` unless the body or the thread's memory shows that stowbox wrote on `pull`.
-    pub(super) fn on(pull: &Details, written: Option<&Written>) -> Option<Self> {
+    pub(super) fn on(pull: &Details, written: Option<&Written>, runs: &[&str]) -> Option<Self> {
         let written = written.filter(|written| written.number == pull.number);
-        if let Some((body, marker)) = Body::marked(&pull.body) {
-            let text = written.map(|it| it.text.clone()).filter(|text| digest(text) == marker.text);
+        if let Some((body, mut marker)) = Body::marked(&pull.body) {
+            if let Some(written) = written.filter(|_| marker.run.is_empty()) {
+                marker.run.clone_from(&written.marker.run);
+            }
+            let unedited = body.unedited(&marker).filter(|_| marker.is_of(runs));
+            let text = unedited.or(written.map(|it| it.text.clone()));
             return Some(Self { body, marker, text });
         }
         if let Some(Written { marker, text, .. }) = written.cloned() {
@@ -55,14 +65,15 @@ impl LastWrite {
                 text: Some(text),
             });
         }
-        let (body, marker, text) = first_release::recognize(&pull.body)?;
+        let (body, marker, text) = first_release::recognize(&pull.body, runs)?;
         Some(Self { body, marker, text: Some(text) })
     }
 
     /// For a `body` that has no block yet.
     pub(super) fn none(body: &str, wanted: &PullRequestSpec) -> Self {
         let is_new = !wanted.labels.is_empty() || !wanted.reviewers.is_empty();
-        let marker = Marker { base: digest(wanted.base), is_new, ..Marker::default() };
+        let run = wanted.runs.first().map(|run| digest(run)).unwrap_or_default();
+        let marker = Marker { base: digest(wanted.base), run, is_new, ..Marker::default() };
         Self { body: Body::unmarked(body, ""), marker, text: Some(String::new()) }
     }
 
@@ -97,13 +108,12 @@ pub(super) fn revise(
     let is_title_ours = digest(words) == marker.title;
     let was_draft = pull.draft || !mark.is_empty();
 
-    // A person's "WIP:" is a hold on any forge, and where the title is the only draft state there
-    // is, their title cannot be marked or unmarked.
+    // A person's "WIP:" is a hold on any forge, so only a mark of stowbox's own is taken off.
     let is_as_left = marker.state.is_own(was_draft);
     let may_change = is_as_left
         && match mark {
-            "" => is_title_ours || format.has_draft_state,
-            mark => is_title_ours && mark == format.draft_mark,
+            "" => format.has_draft_state || title::has_room(words),
+            mark => mark == format.draft_mark && (is_title_ours || digest(words) == marker.marked),
         };
     let draft = if may_change { wanted.draft } else { was_draft };
     let mark = match may_change {
@@ -121,17 +131,21 @@ pub(super) fn revise(
         (false, ..) => DraftState::Ready,
     };
 
-    let words = if is_title_ours { title::words_of(wanted.title) } else { words.to_owned() };
-    if is_title_ours {
+    let is_own = marker.is_of(wanted.runs);
+    let may_retitle = is_title_ours && is_own;
+    let words = if may_retitle { title::words_of(wanted.title) } else { words.to_owned() };
+    if may_retitle {
         marker.title = digest(&words);
     }
+    let is_marked = may_change && !mark.is_empty() && !is_title_ours;
+    marker.marked = if is_marked { digest(&words) } else { String::new() };
     let is_base_changed =
         wanted.is_base_chosen && !marker.base.is_empty() && marker.base != digest(wanted.base);
     if is_base_changed || marker.base.is_empty() {
         marker.base = digest(wanted.base);
     }
-    let (body, text) =
-        body.with_block(&mut marker, text.as_deref(), wanted.body, format.max_body_chars);
+    let next = if is_own { wanted.body.into() } else { as_follow_up(wanted.title, wanted.body) };
+    let (body, text) = body.with_block(&mut marker, text.as_deref(), &next, format.max_body_chars);
 
     let edit = Edit {
         title: Some(format!("{mark}{words}")).filter(|title| *title != pull.title),

@@ -6,7 +6,7 @@ use std::fmt;
 
 use pulldown_cmark::Tag;
 
-use super::markdown::{blocks, plain, prose};
+use super::markdown::{blocks, parse_blocks, plain, prose};
 use super::references::{closing_lines, defused};
 use super::text;
 
@@ -74,6 +74,28 @@ impl Summary {
     /// Adds a section to the body.
     pub fn append(&mut self, section: &str) {
         self.body = joined([&self.body, text::printable(section).trim()]);
+    }
+
+    /// Adds an account of a later step, under the heading that the last one has.
+    pub fn append_follow_up(&mut self, step: &str) {
+        const HEADING: &str = "### Follow-up";
+        let has_heading = blocks(&self.body).any(|(_, source)| source == HEADING);
+        if !has_heading && !step.is_empty() {
+            self.append(HEADING);
+        }
+        self.append(step);
+    }
+
+    /// Puts the body into `template`: under its first heading if that asks for a summary, or above it.
+    pub fn fill(&mut self, template: &str) {
+        const ASKING: [&str; 5] = ["what", "summary", "descri", "change", "overview"];
+        let template = text::printable(template);
+        let asks = |heading: &str| ASKING.iter().any(|it| heading.to_lowercase().contains(it));
+        let first = parse_blocks(&template).find(|(tag, _)| *tag != Tag::HtmlBlock);
+        let heading = first
+            .filter(|(tag, at)| matches!(tag, Tag::Heading { .. }) && asks(&template[at.clone()]));
+        let (above, below) = template.split_at(heading.map_or(0, |(_, at)| at.end));
+        self.body = joined([above.trim(), &self.body, below.trim()]);
     }
 
     /// Returns this without the blocks that `earlier` has too.

@@ -19,6 +19,11 @@ pub(super) fn split(title: &str) -> (&str, &str) {
     title.split_at(title.len() - words.len())
 }
 
+/// Whether a mark fits before `words`.
+pub(super) fn has_room(words: &str) -> bool {
+    words.chars().count() <= MAX_WORDS_CHARS
+}
+
 /// Makes a title that has no draft mark, and room for one.
 pub(super) fn words_of(text: &str) -> String {
     match split(&text::one_line(text)).1 {

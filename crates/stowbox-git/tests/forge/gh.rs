@@ -14,7 +14,7 @@ use serde_json::json;
 use stowbox_git::forge::{ApiRequest, ForgeKind, GitHubLookup, Repository, TokenScope};
 use tempfile::TempDir;
 
-use crate::support::{BRANCH, Fake, TOKEN, client, command, git, repository, token};
+use crate::support::{BRANCH, Fake, RUN, TOKEN, client, command, git, repository, token};
 
 struct Gh {
     fake: Fake,
@@ -36,7 +36,8 @@ impl Gh {
         std::fs::write(config.path().join("config.yml"), settings).unwrap();
         let listener = UnixListener::bind(socket).unwrap();
         listener.set_nonblocking(true).unwrap();
-        let lookup = GitHubLookup::new(&fake.repository, BRANCH, token(TOKEN), client());
+        let lookup =
+            GitHubLookup::new(&fake.repository, BRANCH, vec![RUN.into()], token(TOKEN), client());
         let repository = repository(ForgeKind::GitHub, &site, "acme/shop");
         Self { fake, host, repository, lookup, config, listener }
     }

@@ -5,7 +5,7 @@ use stowbox_git::forge::{
     ApiRequest, Denial, ForgeError, ForgeKind, GitHubLookup, IdLookup, Ids, JobChange, TokenScope,
 };
 
-use crate::support::{BRANCH, Fake, TOKEN, WANTED, client, repository, token};
+use crate::support::{BRANCH, Fake, RUN, TOKEN, WANTED, client, repository, token};
 
 /// Repository 42, whose branch `work` has pull request 7.
 struct Known;
@@ -264,7 +264,8 @@ fn malformed_or_enormous_graphql_is_refused() {
 #[test]
 fn the_lookup_notices_a_new_pull_request_and_then_stops_asking() {
     let fake = Fake::start(ForgeKind::GitHub);
-    let lookup = GitHubLookup::new(&fake.repository, BRANCH, token(TOKEN), client());
+    let lookup =
+        GitHubLookup::new(&fake.repository, BRANCH, vec![RUN.into()], token(TOKEN), client());
     let scope = TokenScope {
         repository: &fake.repository,
         branch: BRANCH,

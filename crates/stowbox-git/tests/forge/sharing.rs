@@ -99,7 +99,10 @@ fn one_that_a_colleagues_stowbox_opened_is_theirs() {
         publish(&fake, WANTED);
         edit(&fake, json!({"author": "colleague"}));
         let before = fake.only_pull();
-        assert_eq!(publish(&fake, PullRequestSpec { body: "Other", ..DRAFT }).authorship, None);
+        assert_eq!(
+            publish(&fake, PullRequestSpec { body: "Other", runs: &["other"], ..DRAFT }).authorship,
+            None
+        );
         assert_eq!(fake.only_pull(), before);
     }
 }
@@ -107,7 +110,8 @@ fn one_that_a_colleagues_stowbox_opened_is_theirs() {
 #[test]
 fn the_first_releases_body_becomes_a_block_and_peoples_lines_stay() {
     let old = "Above\n\n> **This is a draft.** This is a draft, because it failed.\n\n### Task\n\n\
-               ````text\nAdd a\n```\n````\n\nBetween\n\n### Check failed\n\n```text\nmake\n```\n\n\
+               ````text\nAdd a\n```\n````\n\nBetween\n\n### The agent's last words\n\n```text\nDone\n```\n\n\
+               ### Check failed\n\n```text\nmake\n```\n\n\
                ### Notes\n\n- a note\n\n---\nstowbox run 7903b5c1a960\n\nBelow";
     for saved in [old.to_owned(), old.replace('\n', "\r\n")] {
         let fake = Fake::start(GitLab);

@@ -13,6 +13,7 @@ use url::Url;
 
 pub(crate) const TOKEN: &str = "made-up-token";
 pub(crate) const BRANCH: &str = "fix/#12+a";
+pub(crate) const RUN: &str = "7903b5c1a960";
 pub(crate) const FAKED: [ForgeKind; 2] = [ForgeKind::GitHub, ForgeKind::GitLab];
 pub(crate) const WANTED: PullRequestSpec = PullRequestSpec {
     branch: BRANCH,
@@ -23,6 +24,8 @@ pub(crate) const WANTED: PullRequestSpec = PullRequestSpec {
     is_base_chosen: true,
     labels: &[],
     reviewers: &[],
+    runs: &[RUN],
+    has_news: true,
     authorship: None,
 };
 

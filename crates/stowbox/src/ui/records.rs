@@ -107,6 +107,7 @@ fn results(record: &Record, limit: usize) -> Vec<Row> {
 
     let facts = [
         ("pull request", pull_request),
+        ("comments", record.comments_posted.map(|count| format!("{count} posted"))),
         ("branch", branch),
         ("pushed to", record.head_repo.as_ref().filter(|_| record.pushed).map(ToString::to_string)),
         ("changes", changes(record)),

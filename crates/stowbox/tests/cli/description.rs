@@ -156,6 +156,33 @@ fn a_rewind_takes_the_description_back_and_the_issue_that_the_undone_task_closed
 }
 
 #[test]
+fn only_the_threads_own_work_that_is_on_the_branch_is_described() {
+    let scene = Scene::new();
+    let Scene { env, forge } = &scene;
+    let template = r"printf '## What\n\n## Why\n' >.github/PULL_REQUEST_TEMPLATE.md";
+    forge.remote.push(env, "main", template);
+    let commit = |name: &str| format!("touch {name}; git add -A; git commit -qm MARK-{name}");
+    let first = scene.start(&["--task", "Add a\n\nOnly a."], "touch a");
+    scene.follow(&first, &[], &commit("undone"));
+    forge.remote.push(env, "work", &format!("{}; touch more", commit("theirs")));
+    env.stowbox(&["rewind", text(&first, "workspace"), text(&first, "checkpoint")]).success();
+    scene.follow(&first, &[], &commit("b"));
+    scene.follow(&first, &[], &commit("c"));
+    let expected = "## What\n\nOnly a.\n\n## Why\n\n### Follow-up\n\n- MARK-b\n\n- MARK-c\n\n---";
+    assert!(scene.shown().1.contains(expected), "{}", scene.shown().1);
+
+    let id = env.create(&forge.options(&["-w", text(&first, "workspace"), "--task", "Fixes #9"]));
+    env.exec(&id, "echo ours >a").success();
+    forge.remote.push(env, "work", "echo theirs >a");
+    env.stowbox(&["stop", &id]).success();
+    let body = scene.shown().1;
+    assert!(
+        body.contains("conflicts") && body.contains(expected) && !body.contains("#9"),
+        "{body}"
+    );
+}
+
+#[test]
 fn a_read_only_run_leaves_the_description_as_it_was() {
     let scene = Scene::new();
     let first = scene.start(&[], &format!("touch a; {}", describing("Add a")));

@@ -31,11 +31,11 @@ impl Feedback {
             return Ok(());
         }
         let replies = answers::collect(run, &self.comments)?;
-        run.amend(|entry| {
+        run.update(|entry| {
             entry.progress.thread.comments_read = self.comments_read;
             entry.progress.thread.replies.extend(replies);
-        });
-        Ok(())
+        })?;
+        answers::clear(run)
     }
 }
 
@@ -117,9 +117,6 @@ pub(super) fn gather(job: &JobRunner, remembers: bool) -> Result<Feedback> {
     add(heading, reports.collect());
     add("Notes from stowbox:", warnings);
 
-    if !new.comments.is_empty() {
-        answers::clear(run)?;
-    }
     Ok(Feedback { prompt, comments: new.comments, comments_read: Some(new.cursor) })
 }
 

@@ -79,7 +79,8 @@ impl GitHubScope {
                 run.update(|entry| entry.progress.thread.authorship.note(change))
                     .or_warn("record the job's change to its pull request");
             };
-            Ok(GitHubLookup::new(repository, branch, token, self.origin.api_client()?)
+            let runs = self.run.ids_of_thread()?;
+            Ok(GitHubLookup::new(repository, branch, runs, token, self.origin.api_client()?)
                 .on_change(note))
         });
         let scope = TokenScope {

@@ -2,20 +2,35 @@
 
 use stowbox_git::forge::{CheckResult, Description, Note, RunSummary, describe};
 use stowbox_git::{Oid, Reason};
-use stowbox_model::description::{CheckState, Verdict};
+use stowbox_model::description::{Account, CheckState, Verdict};
 use stowbox_model::error::Result;
 
 use crate::run::handle::Run;
 use crate::run::summary;
 
+/// Returns what is said of the thread's branch, which lacks work that went to a side branch.
+pub(super) fn account(run: &Run) -> Result<Account> {
+    let earlier = run.read(|entry| {
+        let progress = &entry.progress;
+        let head = progress.delivery.as_ref().and_then(|delivery| delivery.head.as_ref());
+        let is_aside = head.is_some_and(|head| progress.thread.branch.as_ref() != Some(&head.name));
+        progress.thread.summary.on_branch.clone().filter(|_| is_aside)
+    });
+    earlier.map_or_else(|| summary::current(run), Ok)
+}
+
 /// `incomplete_reason` says why the pull request is a draft.
-pub(super) fn of(run: &Run, incomplete_reason: Option<&str>) -> Result<Description> {
+pub(super) fn of(
+    run: &Run,
+    account: &Account,
+    incomplete_reason: Option<&str>,
+) -> Result<Description> {
     let thread = run.read(|entry| entry.progress.thread.clone());
     let checked = checked_commit(run)?;
     let check = thread.check.as_ref().zip(checked.as_ref());
     let summary = RunSummary {
-        summary: thread.summary.text.as_deref().unwrap_or_default(),
-        tasks: &summary::standing_tasks(run),
+        summary: &account.text,
+        tasks: &account.tasks,
         run_id: run.id.as_str(),
         draft_reason: incomplete_reason,
         check: check.map(|(CheckState { command, .. }, (commit, verdict))| CheckResult {

@@ -38,13 +38,14 @@ pub(super) fn open_or_update(
     }
     // One that was closed or merged comes back only with new work.
     let may_open = has_changes || (!is_known && has_unproposed_work(run, &record)?);
-    notes(if is_known { "Updating the pull request" } else { "Opening the pull request" });
+    notes("Writing the pull request");
 
     // A look around or a question does not finish unfinished work. An agent that is told to carry on may.
     let is_new_verdict =
         has_changes || record.check.is_some() || (record.agent.is_some() && record.task.is_none());
     let incomplete_reason = incomplete_reason.or(thread.draft_reason.filter(|_| !is_new_verdict));
-    let description = description::of(run, incomplete_reason.as_deref())?;
+    let (account, runs) = (description::account(run)?, run.ids_of_thread()?);
+    let description = description::of(run, &account, incomplete_reason.as_deref())?;
     let spec = PullRequestSpec {
         branch: branch.as_str(),
         base: base.as_str(),
@@ -54,6 +55,8 @@ pub(super) fn open_or_update(
         draft: git.draft || incomplete_reason.is_some(),
         labels: &git.pr.labels,
         reviewers: &git.pr.reviewers,
+        runs: &Vec::from_iter(runs.iter().map(String::as_str)),
+        has_news: has_changes || record.check.is_some(),
         authorship: Some(&thread.authorship),
     };
     let published = run.effect("pull-request", || match may_open {
@@ -86,6 +89,7 @@ pub(super) fn open_or_update(
         if is_new_verdict {
             thread.draft_reason = incomplete_reason;
         }
+        thread.summary.on_branch = Some(account);
         thread.described_commit = record.commit.or(thread.described_commit.take());
         (thread.replies, entry.progress.is_proposed) = (Vec::new(), true);
     })
@@ -121,9 +125,8 @@ fn run_comment(
 ) -> Result<Option<Reply>> {
     let (record, tasks) =
         run.read(|entry| (entry.record.clone(), entry.progress.thread.tasks.len()));
-    // Review comments alone are answered by `replies`.
-    let is_asked = run.read(|entry| entry.progress.may_post_message)
-        && (record.task.is_some() || replies.is_empty());
+    // Review comments are answered by `replies`, and with no task there is no question.
+    let is_asked = run.read(|entry| entry.progress.may_post_message) && record.task.is_some();
     let answer =
         record.last_words.filter(|words| is_asked && !has_changes && !words.trim().is_empty());
     let text = match answer {
@@ -150,7 +153,7 @@ fn post(run: &Run, forge: &Forge, number: u64, replies: &[Reply]) -> Result<()> 
     match run.effect("comment", || forge.post(number, replies)) {
         Err(error) if error.is_temporary() => return Err(note_wait(run, error)),
         Err(error) => run.warn(format_args!("the run's comments were not posted: {error}")),
-        Ok(()) => {}
+        Ok(()) => run.amend(|entry| entry.record.comments_posted = Some(replies.len())),
     }
     Ok(())
 }

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{Site, die_at, on_each_forge, recover};
-use crate::support::text;
+use crate::pull_requests::FakeForge;
+use crate::support::{TestEnv, text};
 
 #[test]
 #[ignore = "needs Gitea: run scripts/test"]
@@ -23,6 +24,72 @@ fn a_reviewers_title_text_and_hold_stay() {
             assert!(body.contains(text(&record, "id")) && body.matches("Inside").count() == 1);
         }
     });
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn edits_in_the_block_stay_where_they_were_made_and_a_new_title_can_be_a_drafts() {
+    on_each_forge(|env, site| {
+        let task =
+            "Add a\n\nIt does not round.\n\n| Land | Rate |\n|---|---|\n| US | 9 |\n\nFixes #7";
+        let id = site.start(env, &["--task", task, "--check", "test ! -e b"], "touch a");
+        let body = site.body().replace("It does not round.", "").replace("| 9 |", "| 12 |");
+        site.edit(json!({"title": "SHOP-12", "body": body.replace("Fixes #7", "Part of #7")}));
+
+        for (script, is_broken) in [("touch b", true), ("rm b", false)] {
+            env.run(&["--continue", &id], script).exits_with(is_broken.into());
+            let (pull, body) = (site.pull(), site.body());
+            assert!(
+                body.contains("|---|---|\n| US | 12 |\n") && body.ends_with("end -->"),
+                "{body}"
+            );
+            assert!(["round", "| 9 |", "Fixes"].iter().all(|it| !body.contains(it)), "{body}");
+            for once in ["Part of #7", "Follow-up", " Check "] {
+                assert_eq!(body.matches(once).count(), 1, "{body}");
+            }
+            assert_eq!([body.contains("Not ready"), body.contains("Check failed")], [is_broken; 2]);
+            assert!(pull["draft"] == is_broken && text(&pull, "title").ends_with("SHOP-12"));
+        }
+        assert_eq!(site.pull()["title"], "SHOP-12");
+    });
+}
+
+#[test]
+#[ignore = "needs Gitea: run scripts/test"]
+fn another_thread_adds_to_the_description_and_takes_down_the_old_verdict() {
+    on_each_forge(|env, site| {
+        let id = site.start(env, &["--task", "Add a\n\nWith care.", "--check", "true"], "touch a");
+        let before = site.body();
+        site.start(env, &["--task", "Only look"], "true");
+        assert_eq!(site.body(), before);
+
+        site.start(env, &["--task", "Add b\n\nIn haste."], "touch b");
+        let both = "With care.\n\n### Follow-up: Add b\n\nIn haste.\n";
+        assert!(site.body().contains(both) && !site.body().contains("Check"), "{}", site.body());
+        env.record_of(&["--continue", &id], "touch c");
+        let body = site.body();
+        assert!(body.contains(both) && body.contains("Check passed"), "{body}");
+        assert_eq!(body.matches("Add b").count(), 1, "another's commit is listed: {body}");
+        assert_eq!(site.pull()["title"], "Add a");
+    });
+}
+
+#[test]
+fn a_token_that_may_not_ask_who_it_is_keeps_its_threads_and_only_comments_on_anothers() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    forge.control("fail", Some(json!({"match": "/v3/user", "status": 403, "count": 1000})));
+    let site = Site::Fake(forge);
+    die_at(&env, "after-pull-request");
+    env.run(&site.options(&["--draft", "--task", "Add a\n\nMine.", "--check", "true"]), "touch a");
+    recover(&env);
+    assert!(site.comments(false).is_empty());
+
+    env.run(&site.options(&["--task", "Add b"]), "touch b").success().says("1 posted");
+    let (pull, body) = (site.pull(), site.body());
+    assert!(pull["title"] == "Add a" && pull["draft"] == true, "{pull}");
+    assert!(body.contains("Mine.") && body.contains("Check not run"), "{body}");
+    assert!(!body.contains("Add b") && site.comments(false)[0].contains("Add b"));
 }
 
 #[test]

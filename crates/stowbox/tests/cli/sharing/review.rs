@@ -66,6 +66,29 @@ fn an_answer_is_posted_in_its_thread_once_and_harmless_though_the_keeper_is_kill
 }
 
 #[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn an_answer_outlasts_a_kill_and_a_run_that_is_asked_nothing_posts_nothing() {
+    let mut env = TestEnv::new();
+    let site = Site::Fake(FakeForge::start(&mut env, "github"));
+    let id = site.start(&env, &[], "echo one >a");
+    let comment = comment_on_line(&site, "MARK-WHY");
+    let answer = format!(
+        "mkdir /data/replies; echo MARK-BECAUSE >/data/replies/i{comment}.md; touch b; sleep 100"
+    );
+    let _first = Model::start(&mut env, "claude", &[&answer]);
+    env.stowbox(&["run", "-d", "--agent", "claude", "--continue", &id]).success();
+    crate::lifecycle::signal_keeper(&env.wait_for_file("b"), rustix::process::Signal::KILL);
+    env.stowbox(&["sweep"]).success();
+
+    let _second = Model::start(&mut env, "claude", &[]);
+    let again = ["run", "--agent", "claude", "--continue", &id];
+    env.stowbox(&again).success().says("1 posted");
+    env.stowbox(&again).success();
+    assert!(matches!(&site.comments(true)[..], [_, reply] if reply.contains("MARK-BECAUSE")));
+    assert!(site.comments(false).is_empty());
+}
+
+#[test]
 #[ignore = "needs Gitea and Claude Code: run scripts/test"]
 fn the_agent_hears_of_a_conflict_and_of_failed_ci() {
     on_each_forge(|env, site| {
