@@ -1379,6 +1379,10 @@ export interface RunRecord {
    */
   command: string[] | null;
   /**
+   * How many comments it posted on the pull request, if any.
+   */
+  comments_posted: number | null;
+  /**
    * The commit that holds its work.
    */
   commit: string | null;

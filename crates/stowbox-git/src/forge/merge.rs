@@ -63,9 +63,16 @@ impl<'a> Side<'a> {
             next = old.end;
             if tag == DiffTag::Equal {
                 old.zip(&changed[new]).for_each(|(at, piece)| side.kept[at] = Some(piece));
-            } else if !new.is_empty() {
-                let place = &mut side.added[if is_persons { old.end } else { old.start }];
-                *place = &changed[new.start - place.len()..new.end];
+                continue;
+            }
+            // Each paragraph of a person's takes the place of one that they replaced.
+            let mut ends = (old.start + 1..old.end).filter(|at| written[*at].gap > 0);
+            let mut start = new.start;
+            for paragraph in changed[new].chunk_by(|_, below| below.gap == 0) {
+                let at = if is_persons { ends.next().unwrap_or(old.end) } else { old.start };
+                let end = start + paragraph.len();
+                side.added[at] = &changed[start - side.added[at].len()..end];
+                start = end;
             }
         }
         side
@@ -281,6 +288,8 @@ mod tests {
         assert_eq!(merge("One\n\nTwo", "One\n\nMine", "Other\n\nWords"), "Other\n\nWords\n\nMine");
         assert_eq!(merge("- a", "- a\n\nMine", "- a\n- b"), "- a\n- b\n\nMine");
         assert_eq!(merge("- a", "- a\n- mine", "- a\n\nMore"), "- a\n- mine\n\nMore");
+        let merged = merge("- a\n- b\n\nEnd", "- a\n- c\n\nLast", "- a\n- b\n\nMore\n\nEnd");
+        assert_eq!(merged, "- a\n- c\n\nMore\n\nLast");
         assert_eq!(merge("One", "One\n\nMine", "One\n\nMine"), "One\n\nMine");
     }
 
