@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::pull_requests::FakeForge;
-use crate::support::{Output, Running, Served, TestEnv, new_database, text, wait_until};
+use crate::support::{Model, Output, Running, Served, TestEnv, new_database, text, wait_until};
 
 const ADDITIVE: &str = "-- additive
     ALTER TABLE runs ADD COLUMN colour TEXT; CREATE TABLE colours (name TEXT PRIMARY KEY);";
@@ -117,6 +117,24 @@ fn the_client_works_with_an_old_sandbox() {
         scene.assert_delivered(&record, &["README.md", "by-exec", "by-put", "by-task"]);
         env.assert_nothing_left();
     }
+}
+
+#[test]
+#[ignore = "needs the last release and Claude Code: run scripts/test-upgrade"]
+fn an_old_body_keeps_the_agents_words_and_a_colleagues() {
+    let mut scene = Scene::new(false, None);
+    let _model = Model::start(&mut scene.env, "claude", &["touch a", "--say", "MARK-SUMMARY"]);
+    let Scene { env, forge } = &scene;
+    let options = forge.options(&["-w", "shop", "--agent", "claude", "Add a"]);
+    scene.release(&[&["run"], &options[..]].concat()).success();
+    let body = format!("Above\n\n{}\n\nBelow", text(&forge.pull_request(), "body"));
+    let edit = serde_json::json!({"repo": "acme/shop", "number": 1, "body": body});
+    forge.control("pulls", Some(edit));
+
+    env.record_of(&["--continue", "shop"], "touch b");
+    let body = text(&forge.pull_request(), "body").to_owned();
+    assert!(body.starts_with("Above\n") && body.ends_with("\nBelow"), "{body}");
+    assert!(body.matches("MARK-SUMMARY").count() == 1 && !body.contains("###"), "{body}");
 }
 
 #[test]
