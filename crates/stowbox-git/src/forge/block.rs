@@ -66,7 +66,7 @@ impl Body {
             None => status_of(inside),
         };
         let count = |text: &str| text.chars().count();
-        let is_edited = digest(inside) != digest(&written);
+        let is_edited = !inside.is_empty() && digest(inside) != digest(&written);
         let added = if is_edited { count(&merge(&written, inside, "")) } else { 0 };
         let taken = FRAME_CHARS + count(before) + count(after) + added;
         let text = fit(text.trim(), max_chars.saturating_sub(taken));
