@@ -48,7 +48,8 @@ fn commits_and_uncommitted_files_both_arrive() {
     assert_eq!(changes(&world), "A-new file DREADME.md Aa Mdocs/guide.md Alink");
     assert_eq!(subjects(&world), "Write a, Do the task");
     let size = ChangeSize { files: 5, insertions: 4, deletions: 1 };
-    assert_eq!(rescue, Rescue { commit: rescue.commit.clone(), size, ..Rescue::default() });
+    let (commit, base) = (rescue.commit.clone(), rescue.base.clone());
+    assert_eq!(rescue, Rescue { commit, base, size, ..Rescue::default() });
     assert_eq!(
         world.agent("git status --porcelain; git rev-parse HEAD"),
         world.remote("rev-parse $BRANCH")

@@ -39,6 +39,8 @@ pub struct Probe {
     is_token_invalid: bool,
     /// Why the pull request was refused, unless that was for its branches.
     refusal: Option<ForgeError>,
+    /// Why a comment was refused, if a pull request was not.
+    comment_refusal: Option<ForgeError>,
 }
 
 /// What any of the forges says of a repository.
@@ -82,8 +84,9 @@ impl Probe {
             }
             Err(error) => (Facts::default(), None, Some(error).filter(ForgeError::is_temporary)),
         };
-        let try_out = || try_to_open(&api, &facts).or_else(|| try_to_comment(&api));
-        let refusal = outage.or_else(|| wants_pull_request.then(try_out)?);
+        let refusal = outage.or_else(|| wants_pull_request.then(|| try_to_open(&api, &facts))?);
+        let may_open = wants_pull_request && refusal.is_none();
+        let comment_refusal = may_open.then(|| try_to_comment(&api)).flatten();
         Self {
             repository: repository.clone(),
             facts,
@@ -91,6 +94,7 @@ impl Probe {
             is_visible,
             is_token_invalid,
             refusal,
+            comment_refusal,
         }
     }
 
@@ -162,6 +166,11 @@ impl Probe {
         if is_for_collaborators && is_outsider && token == TokenKind::Scoped {
             let obstacle = Obstacle::new("only its collaborators may", "Ask for write access.");
             return Some(obstacle.certain_if(!branch_exists));
+        }
+        // Only a follow-up needs comments.
+        if let Some(refusal) = &self.comment_refusal {
+            let cause = format!("its follow-ups need comments, and {refusal}");
+            return Some(Obstacle::new(cause, self.fix_for(token)).certain_if(branch_exists));
         }
         self.refusal.as_ref().map(|refusal| self.explain(refusal, token, branch_exists))
     }

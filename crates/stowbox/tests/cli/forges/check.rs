@@ -34,9 +34,6 @@ fn an_agent_that_could_not_deliver_to_gitea_is_refused_with_the_fix() {
         .exits_with(125)
         .says("If you own it");
 
-    env.set("GITEA_TOKEN", reader.token(&["write:repository"]));
-    assert_refused(&env, &model, &options, &["required scope", "`write:issue`"]);
-
     env.set("GITEA_TOKEN", &writing);
     change_repository(&gitea, json!({"archived": true}));
     assert_refused(&env, &model, &options, &["it is archived", "Unarchive"]);
@@ -52,6 +49,21 @@ fn an_agent_that_could_not_deliver_to_gitea_is_refused_with_the_fix() {
     let report = env.stowbox(&[&["doctor"], &options[..]].concat()).success().stdout();
     assert!(report.contains("may push to") && report.contains("may open one"), "{report}");
     assert_eq!(gitea.api("pulls?state=all", None), json!([]));
+}
+
+#[test]
+#[ignore = "needs Gitea and Claude Code: run scripts/test"]
+fn a_token_that_cannot_comment_opens_a_pull_request_and_is_refused_a_follow_up() {
+    let mut env = TestEnv::new();
+    let gitea = Gitea::new(&mut env);
+    let _model = Model::start(&mut env, "claude", &["touch a"]);
+    let reader = Reader::of(&env, &gitea);
+    reader.grant(&gitea, "write");
+    env.set("GITEA_TOKEN", reader.token(&["write:repository"]));
+    let options = [&gitea.options()[..], &["--branch", "work"]].concat();
+    run_agent(&env, &options).success().says("`write:issue`");
+    assert_eq!(gitea.pull_request()["head"]["ref"], "work");
+    run_agent(&env, &options).exits_with(125).says("follow-ups need comments");
 }
 
 #[test]
