@@ -1,40 +1,27 @@
 //! How far the base has moved since the run's branch left it, and whether the two still merge.
 
-use std::io;
-
-use crate::process::Runnable;
-use crate::text::{printable, records};
-use crate::{BranchName, Oid, Result, RunRepo};
-
-/// What a base has that the run's branch lacks.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct BaseDrift {
-    /// How many commits, at least one.
-    pub commits: u64,
-    /// The paths at which a merge would conflict. A git older than 2.38 cannot tell, and gives none.
-    pub conflicts: Vec<String>,
-}
+use crate::follow::Graph;
+use crate::{BaseDrift, BranchName, Oid, Result, RunRepo};
 
 impl RunRepo {
-    /// Compares the run's branch with `base`, both as the remote was last seen to have them.
+    /// Compares the run's branch with `base`, both as the remote was last seen to have them. Until
+    /// the first push, a resumed project stands for the branch.
     /// Returns `None` if either is missing, or the branch has all of `base`.
     pub fn base_drift(&self, base: &BranchName) -> Result<Option<BaseDrift>> {
-        let refs = self.refs()?;
-        let (Some(tip), Some(base)) = (refs.branch(&self.source().branch), refs.branch(base))
-        else {
-            return Ok(None);
+        let (source, progress, refs) = (self.source(), self.progress(), self.refs()?);
+        let is_current = progress.delivered.is_none() && source.base_branch.as_ref() == Some(base);
+        let of_project = progress.project_drift.clone().filter(|_| is_current);
+        let drift = match (of_project, refs.branch(&source.branch).zip(refs.branch(base))) {
+            (None, Some((tip, base))) => Some(measure(self, tip, base)?),
+            (known, _) => known,
         };
-        let count = self.git(&["rev-list", "--count", &format!("{tip}..{base}")]).run()?;
-        let commits = String::from_utf8_lossy(&count).trim().parse().unwrap_or(0);
-        if commits == 0 {
-            return Ok(None);
-        }
-        let merge = self.git(&["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
-        let merged = merge.args([tip.as_str(), base.as_str()]).output(io::empty())?;
-        // The merged tree comes first, and then each path that conflicts.
-        let mut fields = records(&merged.stdout);
-        let has_conflicts = merged.code == 1 && fields.next().and_then(Oid::parse).is_some();
-        let conflicts = fields.filter(|_| has_conflicts).map(printable).collect();
-        Ok(Some(BaseDrift { commits, conflicts }))
+        Ok(drift.filter(|drift| drift.commits > 0))
     }
+}
+
+pub(crate) fn measure(graph: &impl Graph, tip: &Oid, base: &Oid) -> Result<BaseDrift> {
+    let count = graph.call(&["rev-list", "--count", &format!("{tip}..{base}")], &[], &[])?;
+    let commits = String::from_utf8_lossy(&count.success()?).trim().parse().unwrap_or(0);
+    let conflicts = if commits == 0 { Vec::new() } else { graph.conflicts(tip, base)? };
+    Ok(BaseDrift { commits, conflicts })
 }

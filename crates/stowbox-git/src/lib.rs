@@ -73,7 +73,6 @@ mod user;
 mod user_checkout;
 mod validate;
 
-pub use base_drift::BaseDrift;
 pub use branch_history::{BranchHistory, OtherThreads};
 pub use byproducts::{Byproducts, Step};
 pub use checkout::{Checkout, init_project};
@@ -91,7 +90,10 @@ pub use process::{Child, Process};
 pub use remote::{Credential, Remote};
 pub use repo::{RepoRequest, RunRepo};
 pub use repo_path::RepoPath;
-pub use report::{Branch, ChangeSize, Delivery, Diverted, Reason, Rescue, Unfinished, Withheld};
+pub use report::{
+    BaseDrift, Branch, ChangeSize, Delivery, Diverted, Dropped, Reason, Rescue, Unfinished,
+    Withheld,
+};
 pub use rescue::{CHANGED_FILES, Environment, Preview, RescueRequest};
 pub use resume::Resumed;
 pub use sandbox_config::{Layout, SandboxConfig, SandboxFile};

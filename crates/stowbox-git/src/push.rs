@@ -4,12 +4,15 @@
 //! Delivery is confirmed by listing the remote, not by the push's response, so a lost response or a
 //! repeated push is harmless.
 
+use std::collections::BTreeSet;
+
+use crate::follow::{added, dropped};
 use crate::git_sandbox::pipe;
 use crate::host::transport_error;
 use crate::process::Output;
 use crate::refs::Refs;
 use crate::state_file::{Alternate, Progress};
-use crate::{Branch, BranchName, Delivery, Diverted, Error, Oid, Rescue, Result, RunRepo};
+use crate::{Branch, BranchName, Delivery, Diverted, Dropped, Error, Oid, Rescue, Result, RunRepo};
 
 /// The most tries when someone else keeps moving the branch.
 const ROUNDS: usize = 4;
@@ -29,6 +32,16 @@ impl RunRepo {
     /// If those conflict, it goes to a side branch. After an error that
     /// [is temporary](Error::is_temporary), call it again.
     pub fn push(&self, rescue: &Rescue) -> Result<Delivery> {
+        self.deliver(rescue, rescue.unfinished.is_some())
+    }
+
+    /// As [`Self::push`], for a job that did not end well. It may have dropped commits by accident,
+    /// so those go to a side branch.
+    pub fn push_incomplete(&self, rescue: &Rescue) -> Result<Delivery> {
+        self.deliver(rescue, true)
+    }
+
+    fn deliver(&self, rescue: &Rescue, is_incomplete: bool) -> Result<Delivery> {
         if !rescue.has_commits() {
             return Ok(Delivery::default());
         }
@@ -37,7 +50,11 @@ impl RunRepo {
         let mut may_force = !self.is_on_default_branch()?;
         for _ in 0..ROUNDS {
             self.observe(&refs, &mut progress.history)?;
-            let delivery = self.choose_branches(rescue, &refs, &progress, may_force)?;
+            let mut delivery = self.choose_branches(rescue, &refs, &progress, may_force)?;
+            self.account_for(&mut delivery, rescue, &refs, &progress)?;
+            if is_incomplete {
+                self.keep_replaced(&mut delivery, &refs)?;
+            }
             let wanted: Vec<_> = delivery.head.iter().chain(&delivery.side_branches).collect();
             let held =
                 |refs: &Refs, branch: &Branch| refs.branch(&branch.name) == Some(&branch.commit);
@@ -116,6 +133,41 @@ impl RunRepo {
         Ok(delivery)
     }
 
+    /// Adds to `delivery` which commits leave the run's branch, and which stowbox has made.
+    fn account_for(
+        &self,
+        delivery: &mut Delivery,
+        rescue: &Rescue,
+        refs: &Refs,
+        progress: &Progress,
+    ) -> Result<()> {
+        let head = delivery.head.as_ref().filter(|_| delivery.diverted.is_none());
+        let Some((Branch { name, commit }, work)) = head.zip(rescue.commit.as_ref()) else {
+            return Ok(());
+        };
+        let (history, base) = (&progress.history, self.base_tip(refs));
+        for old in BTreeSet::from_iter(progress.replaced.iter().chain(refs.branch(name))) {
+            delivery.replaced.extend(dropped(self, history, old, commit, base)?);
+        }
+        delivery.removed = dropped(self, history, work, commit, base)?;
+        let was_resumed = !progress.inherited.is_empty();
+        if was_resumed || commit != work {
+            let known = base.into_iter().chain(self.source().start());
+            delivery.added = added(self, name, commit, known)?;
+        }
+        Ok(())
+    }
+
+    fn keep_replaced(&self, delivery: &mut Delivery, refs: &Refs) -> Result<()> {
+        for Dropped { tip, .. } in &delivery.replaced {
+            if delivery.side_branches.iter().all(|side| side.commit != *tip) {
+                let name = self.source().branch.side(&format!("previous-{}", tip.short()));
+                delivery.side_branches.push(self.choose_side_branch(&name, tip, refs)?);
+            }
+        }
+        Ok(())
+    }
+
     /// Returns `name` with a tip that contains `commit`, or another name if the two have diverged.
     fn choose_side_branch(&self, name: &BranchName, commit: &Oid, refs: &Refs) -> Result<Branch> {
         let commit = match refs.branch(name) {
@@ -146,7 +198,7 @@ impl RunRepo {
         progress: &mut Progress,
     ) -> Result<Vec<String>> {
         for update in updates {
-            self.note_update(update, refs, &mut progress.history)?;
+            self.note_update(update, refs, progress)?;
             progress
                 .branches
                 .entry(update.name.clone())

@@ -34,6 +34,10 @@ pub struct Rescue {
     /// Other people's commits, which the run's key does not sign.
     #[serde(default)]
     pub unsigned: Vec<Oid>,
+    /// The work is on a detached `HEAD` that lacks commits of the run's branch, so it is among the
+    /// side branches.
+    #[serde(default)]
+    pub is_detached: bool,
 }
 
 impl Rescue {
@@ -210,6 +214,40 @@ pub struct Delivery {
     pub diverted: Option<Diverted>,
     /// The other branches.
     pub side_branches: Vec<Branch>,
+    /// The commits that the run has taken off its branch.
+    #[serde(default)]
+    pub replaced: Vec<Dropped>,
+    /// The work's commits that were left out, since someone else had taken them off the branch.
+    #[serde(default)]
+    pub removed: Option<Dropped>,
+    /// The merges and reverts that stowbox has added in this run, each with its subject.
+    #[serde(default)]
+    pub added: Vec<(Oid, String)>,
+}
+
+/// Commits that have left a history, with no copy in their place. It displays as a noun phrase.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dropped {
+    /// How many, at least one.
+    pub count: usize,
+    /// The tip that had them.
+    pub tip: Oid,
+}
+
+impl fmt::Display for Dropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.count == 1 { "" } else { "s" };
+        write!(f, "{} commit{plural} (see `git log {}`)", self.count, self.tip.short())
+    }
+}
+
+/// What a base has that the run's branch lacks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BaseDrift {
+    /// How many commits.
+    pub commits: u64,
+    /// The paths at which a merge would conflict. A git older than 2.38 cannot tell, and gives none.
+    pub conflicts: Vec<String>,
 }
 
 /// Why work could not go on the run's branch. It displays as a clause.

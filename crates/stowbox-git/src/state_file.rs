@@ -16,8 +16,8 @@ use crate::mirror::Mirror;
 use crate::names::Format;
 use crate::refs::Refs;
 use crate::{
-    BranchHistory, BranchName, Error, Identity, Oid, OtherThreads, Reason, Remote, Rescue, Result,
-    Withheld,
+    BaseDrift, BranchHistory, BranchName, Error, Identity, Oid, OtherThreads, Reason, Remote,
+    Rescue, Result, Withheld,
 };
 
 const VERSION: u32 = 1;
@@ -139,6 +139,12 @@ pub(crate) struct Progress {
     /// The branch's tip after the last push of a rescue.
     #[serde(default)]
     pub(crate) last_delivery: Option<Oid>,
+    /// The tips of the run's branch that its pushes have replaced.
+    #[serde(default)]
+    pub(crate) replaced: BTreeSet<Oid>,
+    /// The base's drift from a resumed project that differs from the branch, as after a rewind.
+    #[serde(skip)]
+    pub(crate) project_drift: Option<BaseDrift>,
     /// The base had merged the branch when the run began, whether or not the remote still had it.
     #[serde(skip)]
     pub(crate) was_merged: bool,

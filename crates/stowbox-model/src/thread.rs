@@ -22,6 +22,10 @@ pub struct ThreadState {
     pub stacked_on: Option<BranchName>,
     /// It was stacked once, so its pull request has to move to the base.
     pub was_stacked: bool,
+    /// If it began in a fork of a workspace, the branches of the pull requests that came from there.
+    pub source_branches: Vec<BranchName>,
+    /// Those of them that shared unmerged commits with its last push.
+    pub overlapping: Vec<BranchName>,
     /// The base's tip at the last rescue, which still shows the change once that is merged.
     pub base_commit: Option<stowbox_git::Oid>,
     /// The tasks that the branch has been given.

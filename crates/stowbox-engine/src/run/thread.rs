@@ -4,9 +4,11 @@
 //! workspace and branch, or whose conversation it resumes there. What started the run plays no part.
 
 use std::collections::HashSet;
+use std::path::Path;
 
-use stowbox_git::{Branch, BranchName, OtherThreads};
+use stowbox_git::{Branch, BranchName, OtherThreads, Remote};
 use stowbox_model::error::Result;
+use stowbox_model::names::WorkspaceName;
 use stowbox_model::record::{Ending, Record, State};
 use stowbox_model::request::{Resume, RunRequest};
 use stowbox_model::thread::ThreadState;
@@ -15,6 +17,11 @@ use crate::state::database::{Database, Entry};
 
 /// How many of a workspace's other threads are looked for in what is checked out there.
 const MAX_OTHER_THREADS: usize = 20;
+/// How many forks of forks are followed back to their sources.
+const MAX_SOURCES: usize = 8;
+
+/// The start of the warning that the project lacks the remote's commits, which lasts while it does.
+pub(crate) const NOT_MERGED: &str = "fetched but not merged, so merge it first:";
 
 /// Returns the branch of a run's thread.
 pub(crate) fn branch_of(entry: &Entry) -> Option<&BranchName> {
@@ -49,6 +56,8 @@ pub(super) fn join(database: &Database, entry: &mut Entry, request: &RunRequest)
     if let Some(thread) = thread {
         progress.thread = inherited_state(database, &database.runs_of_thread(&thread)?)?;
         record.thread = thread;
+    } else if request.git.repo.is_some() {
+        progress.thread.source_branches = source_branches(database, &record.workspace)?;
     }
     progress.thread.branch.clone_from(&request.git.branch);
     let task = request.job.task.clone().filter(|_| !request.git.read_only);
@@ -58,8 +67,29 @@ pub(super) fn join(database: &Database, entry: &mut Entry, request: &RunRequest)
     Ok(())
 }
 
-/// Returns the runs that the request's workspace has had on its repository, newest first. Those of
-/// an earlier workspace of that name do not count, and each attempt is a thread of its own.
+/// Returns the branches with a pull request of the workspaces that `workspace` is a fork of.
+fn source_branches(database: &Database, workspace: &WorkspaceName) -> Result<Vec<BranchName>> {
+    let (mut branches, mut name) = (Vec::new(), workspace.clone());
+    for _ in 0..MAX_SOURCES {
+        let Some(source) = database.workspace(&name)?.and_then(|row| row.forked_from) else {
+            break;
+        };
+        let runs = database.runs_on(&source)?;
+        let proposed = runs.iter().filter(|run| run.record.pull_request.is_some());
+        for branch in proposed.filter_map(branch_of) {
+            if branches.len() < MAX_OTHER_THREADS && !branches.contains(branch) {
+                branches.push(branch.clone());
+            }
+        }
+        name = source;
+    }
+    Ok(branches)
+}
+
+/// Returns the runs that the request's workspace has had, newest first. Those of an earlier workspace
+/// of that name do not count, and each attempt is a thread of its own.
+///
+/// A repository may have been renamed, so only its commits tell whose work is checked out.
 fn earlier_on_workspace(database: &Database, request: &RunRequest) -> Result<Vec<Entry>> {
     let name = request.sandbox.workspace.as_ref().filter(|_| !request.internal.lineage.is_attempt);
     let Some(row) = name.map(|name| database.workspace(name)).transpose()?.flatten() else {
@@ -67,14 +97,23 @@ fn earlier_on_workspace(database: &Database, request: &RunRequest) -> Result<Vec
     };
     let mut runs = database.runs_on(&row.name)?;
     runs.retain(|Entry { record, .. }| {
-        record.repo.as_ref().map(ToString::to_string) == request.git.repo
-            && record.dir == request.sandbox.dir
-            && record.ended_at.is_none_or(|end| end >= row.created_at)
+        record.dir == request.sandbox.dir && record.ended_at.is_none_or(|end| end >= row.created_at)
     });
     Ok(runs)
 }
 
+/// Says whether a run was on `repo`, however either address is spelled.
+fn is_on(record: &Record, repo: Option<&str>) -> bool {
+    match (&record.repo, repo) {
+        (Some(own), Some(repo)) => own.as_str() == repo || own.is_named_by(repo, Path::new("/")),
+        (own, repo) => own.is_none() && repo.is_none(),
+    }
+}
+
 fn is_continued_by(earlier: &Entry, request: &RunRequest) -> bool {
+    if !is_on(&earlier.record, request.git.repo.as_deref()) {
+        return false;
+    }
     let Record { session, conversation_id, .. } = &earlier.record;
     match (&request.git.branch, &request.job.resume) {
         (Some(branch), _) => branch_of(earlier) == Some(branch),
@@ -136,6 +175,16 @@ pub(crate) fn withdraw_unstarted_task(Entry { record, progress }: &mut Entry) {
     }
 }
 
+/// Returns the thread's earlier runs that are undelivered, if `record`'s run has delivered for them.
+pub(crate) fn delivered_by(database: &Database, record: &Record) -> Result<Vec<Entry>> {
+    if record.state != State::Done || !record.pushed || record.thread == record.id {
+        return Ok(Vec::new());
+    }
+    let runs = database.runs_of_thread(&record.thread)?.into_iter();
+    let earlier = runs.skip_while(|run| run.record.id != record.id).skip(1);
+    Ok(earlier.filter(|it| it.record.state == State::Undelivered && it.progress.is_saved).collect())
+}
+
 /// Marks an undelivered run whose commits a later run of its thread has taken over with the
 /// workspace. That run may have rewound or rewritten them, so they must not be pushed now.
 pub(crate) fn note_successor(database: &Database, entry: &mut Entry) -> Result<()> {
@@ -150,7 +199,8 @@ pub(crate) fn note_successor(database: &Database, entry: &mut Entry) -> Result<(
             State::Done => record.ending != Some(Ending::StartFailed),
             _ => progress.has_run,
         };
-        let is_on_branch = record.repo == entry.record.repo && branch_of(later) == branch_of(entry);
+        let is_on_branch = is_on(record, entry.record.repo.as_ref().map(Remote::as_str))
+            && branch_of(later) == branch_of(entry);
         if !has_started || !is_on_branch || database.request(&record.id)?.0.git.no_push {
             continue;
         }

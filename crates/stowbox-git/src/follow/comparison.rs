@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::account::{TAKE_BACK, merge_of_work};
 use super::graph::{Commit, Graph};
 use crate::{BranchHistory, BranchName, Oid, Result};
 
@@ -14,8 +15,11 @@ pub(crate) struct Comparison<'a, G> {
     base: Option<&'a Oid>,
     /// The commits that only the branch has, parents first.
     missing: Vec<Commit>,
-    /// Those of them that the thread pushed, and that the base lacks.
+    /// Those of them that the base lacks and the work may replace: the thread's, and the
+    /// originals of `copies`.
     own: BTreeSet<Oid>,
+    /// The work's equal copies of other people's commits, if it has one of each.
+    copies: Vec<Oid>,
     /// The newest of other people's, which the branch must keep.
     kept: Vec<Oid>,
 }
@@ -36,7 +40,13 @@ impl<'a, G: Graph> Comparison<'a, G> {
                 commits.into_iter().map(|commit| commit.oid).collect()
             }
         };
-        let own = &unmerged & &history.pushed;
+        let mut own = &unmerged & &history.pushed;
+        let is_theirs = |it: &&Commit| unmerged.contains(&it.oid) && !own.contains(&it.oid);
+        let theirs: Vec<_> = missing.iter().filter(is_theirs).collect();
+        let copies = equal_copies(graph, history, &theirs, work, base.into_iter().chain([tip]))?;
+        if !copies.is_empty() {
+            own.clone_from(&unmerged);
+        }
         let (mut kept, mut below_kept) = (Vec::new(), BTreeSet::new());
         for Commit { oid, parents, .. } in missing.iter().rev() {
             let is_theirs = !own.contains(oid) && (unmerged.contains(oid) || oid == tip);
@@ -47,12 +57,17 @@ impl<'a, G: Graph> Comparison<'a, G> {
                 below_kept.extend(parents);
             }
         }
-        Ok(Self { graph, history, work, tip, base, missing, own, kept })
+        Ok(Self { graph, history, work, tip, base, missing, own, copies, kept })
     }
 
     /// Says whether moving the branch to the work would drop someone else's commit.
     pub(crate) fn has_others_commits(&self) -> bool {
         !self.kept.is_empty()
+    }
+
+    /// Returns the work's commits that stand for other people's on the branch.
+    pub(crate) fn copies(&self) -> &[Oid] {
+        &self.copies
     }
 
     /// Says whether the branch has commits of the thread that the work lacks.
@@ -108,7 +123,7 @@ impl<'a, G: Graph> Comparison<'a, G> {
             return Ok(tips.pop());
         }
         let parents: Vec<_> = tips.iter().chain([self.work]).collect();
-        self.graph.commit(&tree, &parents, &format!("Merge the run's work into {branch}")).map(Some)
+        self.graph.commit(&tree, &parents, &merge_of_work(branch)).map(Some)
     }
 
     fn is_own_change(&self, commit: &Commit) -> bool {
@@ -128,7 +143,7 @@ impl<'a, G: Graph> Comparison<'a, G> {
         };
         match tree {
             Some(tree) if tree != self.graph.tree_of(tip)? => {
-                self.graph.commit(&tree, &[tip], "Take back commits that were rewound or rewritten")
+                self.graph.commit(&tree, &[tip], TAKE_BACK)
             }
             _ => Ok(tip.clone()),
         }
@@ -187,4 +202,34 @@ impl<'a, G: Graph> Comparison<'a, G> {
         }
         Ok(rebased)
     }
+}
+
+/// Returns an equal copy of each of `originals` from the commits that `work` reaches and `known` do
+/// not, or nothing if one has none. A merge has none, since a rebase drops what it resolved.
+fn equal_copies<'a>(
+    graph: &impl Graph,
+    history: &BranchHistory,
+    originals: &[&Commit],
+    work: &'a Oid,
+    known: impl IntoIterator<Item = &'a Oid>,
+) -> Result<Vec<Oid>> {
+    if originals.is_empty() || originals.iter().any(|commit| commit.is_merge()) {
+        return Ok(Vec::new());
+    }
+    let mut candidates = graph.commits(work, known)?;
+    // One that was on the branch is no copy: someone else has rebased it.
+    candidates.retain(|it| !it.is_merge() && !history.seen.contains(&it.oid));
+    let mut copies = Vec::new();
+    'originals: for original in originals {
+        for Commit { oid, .. } in
+            candidates.iter().filter(|it| it.fingerprint == original.fingerprint)
+        {
+            if !copies.contains(oid) && graph.content(oid)? == graph.content(&original.oid)? {
+                copies.push(oid.clone());
+                continue 'originals;
+            }
+        }
+        return Ok(Vec::new());
+    }
+    Ok(copies)
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::process::{Output, Runnable};
-use crate::text::{records, revisions};
+use crate::text::{printable, records, revisions};
 use crate::{Error, Oid, Result, RunRepo};
 
 /// How many of the base's commits are tried as the one that merged a branch.
@@ -20,6 +20,10 @@ pub(crate) struct Commit {
 impl Commit {
     pub(crate) fn is_merge(&self) -> bool {
         self.parents.len() > 1
+    }
+
+    pub(super) fn subject(&self) -> &str {
+        self.fingerprint.splitn(3, ' ').nth(2).unwrap_or_default()
     }
 
     fn parse(line: &str) -> Option<Self> {
@@ -61,6 +65,27 @@ pub(crate) trait Graph {
         let merged =
             self.call(&["merge-tree", "--write-tree", a.as_str(), b.as_str()], &[], &[])?;
         Ok(Oid::parse(&merged.stdout).filter(|_| merged.code == 0))
+    }
+
+    /// Returns the paths at which a merge would conflict. A git older than 2.38 gives none.
+    fn conflicts(&self, a: &Oid, b: &Oid) -> Result<Vec<String>> {
+        let merge = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"];
+        let merged = self.call(&[&merge[..], &[a.as_str(), b.as_str()]].concat(), &[], &[])?;
+        // The merged tree comes first, and then each path that conflicts.
+        let mut fields = records(&merged.stdout);
+        let has_conflicts = merged.code == 1 && fields.next().and_then(Oid::parse).is_some();
+        Ok(fields.filter(|_| has_conflicts).map(printable).collect())
+    }
+
+    /// Returns what an equal copy of `commit` shares with it: the author, the author's date, the
+    /// message, and the lines that it adds and removes in each file.
+    fn content(&self, commit: &Oid) -> Result<Vec<u8>> {
+        let format = "--format=author %an %ae %at%n%w(0,1,1)%B";
+        let show = ["diff-tree", "--always", "--root", "--binary", "-U0", format, commit.as_str()];
+        let shown = self.call(&show, &[], &[])?.success()?;
+        let is_position = |line: &[u8]| line.starts_with(b"@@ ") || line.starts_with(b"index ");
+        let lines = shown.split_inclusive(|byte| *byte == b'\n');
+        Ok(lines.filter(|line| !is_position(line)).flatten().copied().collect())
     }
 
     /// Makes a commit that only serves as one side of a merge.

@@ -5,8 +5,10 @@
 //! the branch or merged into the base, which stays off. The thread's [`BranchHistory`] tells them apart, and the gateway,
 //! the push and the resume all decide by it.
 //!
-//! Invariant: no push drops a commit that the thread did not push, unless the base has its changes.
+//! Invariant: no push drops a commit that the thread did not push, unless the base has its changes
+//! or the push has an equal copy of it.
 
+mod account;
 mod comparison;
 mod graph;
 mod merged;
@@ -14,6 +16,7 @@ mod removal;
 
 use std::collections::BTreeSet;
 
+pub(crate) use self::account::{added, dropped, merge_of_remote};
 pub(crate) use self::comparison::Comparison;
 pub(crate) use self::graph::Graph;
 pub(crate) use self::merged::note_if_merged;
@@ -83,9 +86,9 @@ impl RunRepo {
         &self,
         update: &Branch,
         refs: &Refs,
-        history: &mut BranchHistory,
+        progress: &mut Progress,
     ) -> Result<()> {
-        let branch = &self.source().branch;
+        let (branch, history) = (&self.source().branch, &mut progress.history);
         let is_threads = |name: &str| name.parse().is_ok_and(|name| branch.covers(&name));
         let tips = refs.under("refs/heads/").filter(|(name, _)| is_threads(name));
         let known = tips.map(|(_, tip)| tip).chain(self.base_tip(refs));
@@ -95,9 +98,48 @@ impl RunRepo {
         if let Some(tip) = refs.branch(branch).filter(|_| update.name == *branch) {
             let replaced = self.commits(tip, [&update.commit])?;
             let replaced: BTreeSet<_> = replaced.into_iter().map(|commit| commit.oid).collect();
+            if !replaced.is_subset(&history.pushed) {
+                // A copy of someone's commit is still theirs, and no rewind may remove it.
+                let base = self.base_tip(refs);
+                let comparison = Comparison::new(self, history, &update.commit, tip, base)?;
+                let copies = comparison.copies().to_vec();
+                history.pushed.retain(|oid| !copies.contains(oid));
+            }
             history.seen.retain(|oid| !replaced.contains(oid));
+            progress.replaced.extend((!replaced.is_empty()).then(|| tip.clone()));
         }
         Ok(())
+    }
+
+    /// Returns whether `work` has taken in what the remote was last seen to have for it.
+    pub fn has_caught_up(&self, work: Option<&Oid>) -> Result<bool> {
+        let (source, history, refs) = (self.source(), self.branch_history(), self.refs()?);
+        let tip = refs.branch(&source.branch).filter(|tip| !history.merged.contains(tip));
+        let base = self.base_tip(&refs);
+        match (work, tip, base) {
+            (Some(work), Some(tip), _) => {
+                let unpublished = Unpublished::new(self, &history, work, Some(tip), base)?;
+                Ok(unpublished.newest_removed().is_none()
+                    && !Comparison::new(self, &history, work, tip, base)?.has_others_commits())
+            }
+            (Some(work), None, Some(base)) => self.contains(work, base),
+            _ => Ok(tip.is_some() && tip == source.continued_from.as_ref()),
+        }
+    }
+
+    /// Returns those of `branches` that are unmerged, and share commits with `tip`.
+    pub fn overlapping(&self, tip: &Oid, branches: &[BranchName]) -> Result<Vec<BranchName>> {
+        let refs = self.refs()?;
+        let mut found = Vec::new();
+        for name in branches.iter().filter(|name| **name != self.source().branch) {
+            let Some((other, base)) = refs.branch(name).zip(self.base_tip(&refs)) else { continue };
+            if self.commits(tip, [base, other])?.len() < self.commits(tip, [base])?.len()
+                && !self.has_merged(base, other)?
+            {
+                found.push(name.clone());
+            }
+        }
+        Ok(found)
     }
 
     /// Returns whether the branch has commits of the thread that `work` has left behind.
@@ -133,7 +175,7 @@ impl RunRepo {
                 if comparison.replaces_own() && self.contains(base, &new)? =>
             {
                 // A forge closes a pull request that has no commit, and the thread would need another.
-                self.commit(&self.tree_of(&new)?, &[&new], "Take back all changes").map(Some)
+                self.commit(&self.tree_of(&new)?, &[&new], account::TAKE_BACK_ALL).map(Some)
             }
             (new, _) => Ok(new),
         }

@@ -157,7 +157,9 @@ impl PushHandler<'_> {
         let (repo, base) = (self.repo, self.repo.base_tip(refs));
         let Some(tip) = refs.branch(name) else { return Ok(None) };
         let otherwise = "or do not push: the end of the run does that for you";
-        if Comparison::new(repo, history, commit, tip, base)?.has_others_commits() {
+        let comparison = Comparison::new(repo, history, commit, tip, base)?;
+        let rewrites_theirs = !comparison.copies().is_empty();
+        if comparison.has_others_commits() || (rewrites_theirs && repo.is_on_default_branch()?) {
             return Ok(Some(format!(
                 "this would drop other people's commits that this run did not push; merge \
                  origin/{name}, {otherwise}"

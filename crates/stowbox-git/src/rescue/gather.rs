@@ -19,6 +19,8 @@ pub(super) struct Gathered {
     /// `work` corresponds to the project's `HEAD` and files, so the project's branch can move to
     /// it.
     pub(super) is_checked_out: bool,
+    /// The project's `HEAD` and files, if they go to a side branch and not to the run's.
+    pub(super) detached: Option<Oid>,
     pub(super) side_branches: Vec<Branch>,
     /// Refs that the project needs so as to lose no commit when its branch moves.
     pub(super) kept: Refs,
@@ -100,22 +102,33 @@ impl Project<'_> {
         // A branch that the agent has deleted is still where it was pushed to.
         let own = self.state.tips.iter().find(is_own).map(|tip| rebuilt.replacement(&tip.commit));
         let own = own.or(progress.delivered.as_ref()).or(repo.source().continued_from.as_ref());
-        let is_checked_out = !is_on_other_commit || own.is_none_or(|own| own == work);
-        if let Some(own) = own.filter(|_| is_on_other_commit) {
+        let is_sent_aside = |commit: &Oid| {
+            let mut branches = progress.branches.iter();
+            branches.any(|(name, pushes)| name != branch && pushes.sent.contains(commit))
+        };
+        // Half a rebase, or a look at an older commit, must not replace what people are reviewing.
+        let offered = refs.branch(branch).filter(|tip| progress.merged_tip.as_ref() != Some(tip));
+        let is_detached = match own.zip(offered).filter(|_| self.state.head_ref.is_none()) {
+            Some((own, tip)) if rebuilt.is_new(work) || is_sent_aside(work) => {
+                !repo.contains(work, own)? && !repo.contains(work, tip)?
+            }
+            _ => false,
+        };
+        let detached = is_detached.then(|| work.clone());
+        let is_elsewhere = is_on_other_commit || is_detached;
+        let is_checked_out = !is_elsewhere || own.is_none_or(|own| own == work);
+        if let Some(own) = own.filter(|_| is_elsewhere) {
             work = own;
         }
 
         let mut sides = BTreeMap::new();
         let mut seen = BTreeSet::from([work]);
-        for tip in tips {
+        let head = is_detached.then(|| Tip { commit: top.clone(), source: TipSource::Detached });
+        for tip in tips.chain(&head) {
             let commit = rebuilt.replacement(&tip.commit);
-            let sent = progress
-                .branches
-                .iter()
-                .any(|(name, pushes)| name != branch && pushes.sent.contains(commit));
             // The work is about to replace these, though the agent only left them for another branch.
             let is_left = is_own(&tip) && progress.history.pushed.contains(commit);
-            if !(rebuilt.is_new(commit) || sent || is_left)
+            if !(rebuilt.is_new(commit) || is_sent_aside(commit) || is_left)
                 || !seen.insert(commit)
                 || repo.contains(work, commit)?
             {
@@ -125,7 +138,12 @@ impl Project<'_> {
             if sides.contains_key(&name) {
                 name = BranchName::new(format!("{name}-{}", commit.short()))?;
             }
-            if is_own(&tip) || matches!(tip.source, TipSource::Operation | TipSource::Withheld) {
+            if is_own(&tip)
+                || !matches!(
+                    tip.source,
+                    TipSource::Ref(_) | TipSource::Stash | TipSource::Worktree(_)
+                )
+            {
                 kept.0.insert(name.to_ref(), tip.commit.clone());
             }
             let marks = [
@@ -140,6 +158,7 @@ impl Project<'_> {
         Ok(Gathered {
             work: work.clone(),
             is_checked_out,
+            detached,
             side_branches: sides
                 .into_iter()
                 .map(|(name, commit)| Branch { name, commit })
@@ -159,6 +178,7 @@ fn side_name(branch: &BranchName, tip: &Tip, policy: &Policy) -> BranchName {
     let short = tip.commit.short();
     let name = match &tip.source {
         TipSource::Stash => return branch.side(&format!("stash-{short}")),
+        TipSource::Detached => return branch.side(&format!("detached-{short}")),
         TipSource::Worktree(name) => {
             return branch.side(&format!("worktree-{}", policy.show(name.as_bytes())));
         }
@@ -210,7 +230,8 @@ impl Gathered {
                 (!conflicted.is_empty()).then_some(Unfinished::Conflicts(conflicted));
             (report.size, report.base) = (measure.size, repo.base_tip(refs).cloned());
         }
-        Ok(Rescue { commit, unsigned: self.unsigned.clone(), ..report })
+        let is_detached = self.detached.is_some();
+        Ok(Rescue { commit, unsigned: self.unsigned.clone(), is_detached, ..report })
     }
 
     /// Returns whether the branch has to move. A fast-forward to the base is no reason.

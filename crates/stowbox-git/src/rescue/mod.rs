@@ -245,10 +245,12 @@ impl Saved<'_> {
             && project.is_on(&project.repo.source().branch)
             && state.operation.is_none()
             && !staged.index_was_stale;
-        if emptied || in_order || !gathered.is_checked_out {
+        if let Some(detached) = gathered.detached.as_ref().filter(|_| !emptied) {
+            project.update_branch(detached, top, &gathered.kept, true)?;
+        } else if emptied || in_order || !gathered.is_checked_out {
             project.update_refs(&gathered.kept.to_updates())?;
         } else {
-            project.update_branch(&gathered.work, top, &gathered.kept)?;
+            project.update_branch(&gathered.work, top, &gathered.kept, false)?;
         }
         let taken_over = state.unpushed.0.keys().filter(|_| !policy.no_push);
         let released = state.released.iter().filter(|name| !gathered.kept.0.contains_key(*name));

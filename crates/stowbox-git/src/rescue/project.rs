@@ -37,6 +37,8 @@ pub(super) enum TipSource {
     Stash,
     /// A previous detached `HEAD`, or a rebase or merge in progress, whose state the rescue clears.
     Operation,
+    /// The present `HEAD`, if it is detached and lacks commits of the run's branch.
+    Detached,
     /// A ref that kept what an earlier run could not push.
     Withheld,
     /// A linked worktree, by its name.
@@ -326,8 +328,14 @@ impl<'a> Project<'a> {
     /// Puts the project on the run's branch at `work`, leaving its files as they are.
     ///
     /// The scratch index is at `staged`. The `kept` refs preserve the commits that the branch
-    /// drops.
-    pub(super) fn update_branch(&self, work: &Oid, staged: &Oid, kept: &Refs) -> Result<()> {
+    /// drops. With `is_detached`, only `HEAD` moves.
+    pub(super) fn update_branch(
+        &self,
+        work: &Oid,
+        staged: &Oid,
+        kept: &Refs,
+        is_detached: bool,
+    ) -> Result<()> {
         let Some(agent_dir) = &self.agent_dir else { return Ok(()) };
         if work != staged {
             pipe(self.repo.pack([work], [staged], &[])?, self.git(&["index-pack", "--stdin"]))?;
@@ -335,10 +343,11 @@ impl<'a> Project<'a> {
         }
         let branch = self.repo.source().branch.to_ref();
         let mut updates = kept.clone();
-        updates.0.insert(branch.clone(), work.clone());
+        let head = if is_detached { work.to_string() } else { format!("ref: {branch}") };
+        updates.0.extend((!is_detached).then(|| (branch, work.clone())));
         self.script("updating the workspace's branch", include_str!("update_branch.sh"))
             .envs(self.repo.spec.identity.variables())
-            .args([agent_dir, &branch])
+            .args([agent_dir, &head])
             .run_with(updates.to_updates().as_bytes())
             .map(drop)
     }

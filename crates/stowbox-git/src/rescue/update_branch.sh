@@ -1,15 +1,15 @@
 #!/bin/sh
-# Puts the agent's git directory, $1, on the branch $2, with the scratch index. Standard input holds
+# Gives the agent's git directory, $1, the HEAD $2 and the scratch index. Standard input holds
 # the ref updates. After a kill at any line, a new rescue finds the same work.
 set -eu
-agent=$1 branch=$2
+agent=$1 head=$2
 
 # No other process is running, so every lock file is stale.
 find "$agent/refs" "$agent"/*.lock -name '*.lock' -type f -exec rm -f {} + 2>/dev/null || true
 git update-ref -m 'stowbox: rescue' --stdin
 
 cd "$agent"
-echo "ref: $branch" >HEAD.stowbox
+echo "$head" >HEAD.stowbox
 mv -f HEAD.stowbox HEAD
 cp -p "$GIT_DIR/index" index.stowbox
 mv -f index.stowbox index

@@ -3,20 +3,26 @@
 use std::io;
 
 use super::resumer::Resumer;
-use crate::follow::{Comparison, Graph, Unpublished, note_if_merged, without_merged};
+use crate::follow::{
+    Comparison, Graph, Unpublished, dropped, merge_of_remote, note_if_merged, without_merged,
+};
 use crate::process::Runnable;
 use crate::state_file::{Hidden, Progress};
-use crate::{Error, Oid, Result};
+use crate::{Dropped, Error, Oid, Result};
 
-const CONFLICT: &str = "they conflict with the workspace's commits";
+const MAX_CONFLICTS_NAMED: usize = 20;
 
 impl Resumer<'_> {
     /// Returns why it could not be done. The project then stays as it was, and the agent can do it.
-    pub(super) fn catch_up(&self, progress: &mut Progress) -> Result<Option<String>> {
+    pub(super) fn catch_up(
+        &self,
+        progress: &mut Progress,
+        removed: &mut Option<Dropped>,
+    ) -> Result<Option<String>> {
         let source = self.repo.source();
         let head = self.head()?;
         let Some(work) = self.drop_removed(&head, progress)? else {
-            return Ok(Some(CONFLICT.into()));
+            return self.describe_conflict(&head).map(Some);
         };
 
         let (tip, base) = (source.continued_from.as_ref(), source.base_commit.as_ref());
@@ -24,17 +30,19 @@ impl Resumer<'_> {
         if let Some(comparison) = comparison.transpose()?.filter(Comparison::replaces_own) {
             // A plain merge would bring back what was rewound.
             let Some(target) = comparison.combine(&source.branch, true)? else {
-                return Ok(Some(CONFLICT.into()));
+                return self.describe_conflict(&work).map(Some);
             };
             let refusal = self.move_to(&head, &target)?;
             if refusal.is_none() {
                 progress.hidden = self.hide_beyond(&target, self.start)?;
+                *removed = dropped(self, &progress.history, &head, &target, base)?;
             }
             return Ok(refusal);
         }
         if let Some(refusal) = self.move_to(&head, &work)? {
             return Ok(Some(refusal));
         }
+        *removed = dropped(self, &progress.history, &head, &work, base)?;
 
         let unpushed = ["rev-list", "-1", "HEAD", "--not", "--remotes=origin", self.start.as_str()];
         let is_pushed = self.git(&unpushed).run()?.is_empty();
@@ -66,6 +74,16 @@ impl Resumer<'_> {
         Unpublished::new(self, &progress.history, &work, tip, base)?.without_removed()
     }
 
+    fn describe_conflict(&self, work: &Oid) -> Result<String> {
+        let mut paths = self.conflicts(work, self.start)?;
+        if paths.len() > MAX_CONFLICTS_NAMED {
+            paths.truncate(MAX_CONFLICTS_NAMED);
+            paths.push("and more".into());
+        }
+        let place = if paths.is_empty() { "" } else { " in " };
+        Ok(format!("it conflicts with the workspace's commits{place}{}", paths.join(", ")))
+    }
+
     /// Moves the branch from `head` to `target`, or returns why it cannot.
     fn move_to(&self, head: &Oid, target: &Oid) -> Result<Option<String>> {
         match (head == target, self.initial.merging) {
@@ -92,7 +110,7 @@ impl Resumer<'_> {
             return Ok(None);
         }
         self.undo_blocking_byproducts(&format!("HEAD...{}", self.start))?;
-        let message = format!("Merge the remote's commits into {}", self.repo.source().branch);
+        let message = merge_of_remote(&self.repo.source().branch);
         let options =
             ["--ff", "--no-edit", "--no-autostash", "--no-overwrite-ignore", "-m", &message];
         let merge = self.git(&["merge"]).args(options).args([self.start]).output(io::empty())?;
@@ -104,7 +122,7 @@ impl Resumer<'_> {
             && self.git(&["rev-parse", "--quiet", "--verify", "MERGE_HEAD"]).test()?
         {
             self.git(&["merge", "--abort"]).run()?;
-            return Ok(Some(CONFLICT.into()));
+            return self.describe_conflict(&self.head()?).map(Some);
         }
         Ok(Some(merge.detail()))
     }

@@ -20,13 +20,15 @@ use crate::git_sandbox::SandboxCommand;
 use crate::process::Runnable;
 use crate::refs::Refs;
 use crate::rescue::UNPUSHED_REFS;
-use crate::{BranchName, Error, GitSandbox, Oid, Result, RunRepo};
+use crate::{BranchName, Dropped, Error, GitSandbox, Oid, Result, RunRepo, base_drift};
 
 /// The outcome of [`RunRepo::resume`], to report to the user.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resumed {
-    /// Why the remote's newer commits are not merged. They are fetched, so the agent can do it.
+    /// Which ref of the remote is not merged, and why. It is fetched, so the agent can do it.
     pub not_merged: Option<String>,
+    /// The commits that left the project, since someone had taken them off the branch.
+    pub removed: Option<Dropped>,
     /// The project's `.git` was unusable. It is now `.git/unusable`, inside a new one.
     pub history_replaced: bool,
     /// The unmerged branch of another thread, on whose commits the new branch builds.
@@ -60,7 +62,20 @@ impl RunRepo {
             Resumed { history_replaced: resumer.initial.replaced, ..Resumed::default() };
         if related {
             let other_thread = resumer.switch(&progress)?;
-            resumed.not_merged = resumer.catch_up(&mut progress)?;
+            let refusal = resumer.catch_up(&mut progress, &mut resumed.removed)?;
+            let followed = source.continued_from.as_ref().map(|_| &source.branch);
+            resumed.not_merged =
+                refusal.map(|why| match followed.or(source.base_branch.as_ref()) {
+                    Some(branch) => format!("origin/{branch} ({why})"),
+                    None => format!("{} ({why})", start.short()),
+                });
+            if let Some((tip, base)) =
+                source.continued_from.as_ref().zip(source.base_commit.as_ref())
+            {
+                let head = resumer.head()?;
+                let drift = (head != *tip).then(|| base_drift::measure(&resumer, &head, base));
+                progress.project_drift = drift.transpose()?;
+            }
             if let Some(other) = other_thread {
                 resumed.stacked_on = self.has_unmerged(&other)?.then_some(other);
             }

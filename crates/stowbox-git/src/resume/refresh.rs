@@ -26,6 +26,7 @@ impl RunRepo {
         let (mut progress, branch) = (self.progress(), &self.source().branch);
         let refs = self.update(self.list_remote()?)?;
         self.observe(&refs, &mut progress.history)?;
+        progress.project_drift = None;
         let (tip, base) = (refs.branch(branch), self.base_tip(&refs));
         let Some(start) = tip.or(base) else { return Ok(Resumed::default()) };
 
@@ -57,12 +58,13 @@ impl RunRepo {
         }
         if resumer.initial.head_ref != Some(branch.to_ref()) {
             let known = progress.delivered.as_ref().or(self.source().continued_from.as_ref());
-            resumed.not_merged =
-                (tip != known).then(|| format!("the workspace is not on {branch}"));
+            resumed.not_merged = (tip != known)
+                .then(|| format!("origin/{branch} (the workspace is not on {branch})"));
             return self.save(&progress).map(|()| resumed);
         }
         let pushed_head = progress.pushed_head.clone();
-        resumed.not_merged = resumer.catch_up(&mut progress)?;
+        let refusal = resumer.catch_up(&mut progress, &mut resumed.removed)?;
+        resumed.not_merged = refusal.map(|why| format!("origin/{branch} ({why})"));
         // An idle project stands for the last delivery, which must then have been of all its work.
         if progress.rescue.as_ref().is_some_and(|rescue| rescue.commit != progress.delivered) {
             progress.pushed_head = pushed_head;

@@ -21,6 +21,7 @@ use crate::config::exposed::DetectedSecret;
 use crate::run::git_sandbox::{self, bind};
 use crate::run::handle::Run;
 use crate::run::origin::Origin;
+use crate::run::thread::NOT_MERGED;
 use crate::run::{byproducts, git_credentials, history, injection, set_aside, summary};
 use crate::state::home::change_time;
 
@@ -107,8 +108,12 @@ pub(crate) fn note_resumed(run: &Run, resumed: Resumed) {
         let stacked_on = &mut entry.progress.thread.stacked_on;
         *stacked_on = resumed.stacked_on.or(stacked_on.take());
         if let Some(reason) = resumed.not_merged {
+            entry.record.warn(format_args!("{NOT_MERGED} {reason}"));
+        }
+        if let Some(removed) = resumed.removed {
             entry.record.warn(format_args!(
-                "the remote's new commits were fetched but not merged: {reason}"
+                "someone took {removed} off the branch; taken out of the workspace too, and kept \
+                 only in its reflog and checkpoints"
             ));
         }
         if resumed.history_replaced {

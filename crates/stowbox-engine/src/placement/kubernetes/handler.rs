@@ -16,7 +16,7 @@ use super::wire::{Side, Wire, serve_each};
 use super::{Kubernetes, assignment, for_pod};
 use crate::config::credentials::Credentials;
 use crate::config::secrets;
-use crate::run::learnings;
+use crate::run::{learnings, thread::delivered_by};
 use crate::state::database::{Database, Entry, PodPurpose, PodRow, PodStage, WorkspaceRow};
 use crate::state::trace::OrWarn;
 
@@ -189,6 +189,11 @@ fn save_final_state(
         State::Done => {
             let keep = database.request(&pod.run)?.0.sandbox.keep;
             entry.progress.due_at = Some(after(Timestamp::now(), keep));
+            // A pod cannot finish another run, so the next sweep does.
+            for mut earlier in delivered_by(database, &entry.record)? {
+                earlier.progress.due_at = Some(Timestamp::now());
+                database.update_run(&earlier)?;
+            }
             database.update_run(&entry)
         }
         State::Undelivered => database.update_run(&entry),

@@ -3,7 +3,7 @@
 use stowbox_git::{BranchName, Delivery, Rescue, RunRepo};
 use stowbox_model::error::{Error, ErrorKind, Result};
 use stowbox_model::notes::Notes;
-use stowbox_model::record::Ending;
+use stowbox_model::record::{Ending, Record};
 
 use super::{description, pull_request};
 use crate::run::handle::Run;
@@ -35,7 +35,7 @@ pub(super) fn deliver(
     }
     if progress.delivery.is_none() && rescue.has_commits() {
         notes("Pushing");
-        push(run, open_repo, &origin, &rescue)?;
+        push(run, open_repo, &origin, &rescue, incomplete_reason.is_some())?;
     }
     // A follow-up that never began has nothing to say of the thread's work.
     let has_no_say = record.ending == Some(Ending::StartFailed) && record.thread != record.id;
@@ -65,12 +65,20 @@ fn conflict(Entry { progress, .. }: &Entry) -> Option<String> {
     })
 }
 
-fn push(run: &Run, open_repo: Option<&RunRepo>, origin: &Origin, rescue: &Rescue) -> Result<()> {
+fn push(
+    run: &Run,
+    open_repo: Option<&RunRepo>,
+    origin: &Origin,
+    rescue: &Rescue,
+    is_incomplete: bool,
+) -> Result<()> {
     let repo = run.repo(open_repo)?.ok_or_else(|| {
         Error::new(ErrorKind::Failed, "the run's own repository has been deleted")
             .with_hint(format_args!("The work is in the workspace {}.", run.workspace.name))
     })?;
-    let pushed = run.effect("push", || repo.push(rescue));
+    let pushed = run.effect("push", || {
+        if is_incomplete { repo.push_incomplete(rescue) } else { repo.push(rescue) }
+    });
     // A push that failed may have reached the remote.
     run.amend(|entry| entry.progress.thread.commits = repo.branch_history());
     let delivery = pushed.map_err(|error| match error {
@@ -80,6 +88,11 @@ fn push(run: &Run, open_repo: Option<&RunRepo>, origin: &Origin, rescue: &Rescue
         }
         other => origin.explain_push_failure(other),
     })?;
+    if let Some(head) = &delivery.head {
+        let sources = run.read(|entry| entry.progress.thread.source_branches.clone());
+        let overlapping = repo.overlapping(&head.commit, &sources)?;
+        run.amend(|entry| entry.progress.thread.overlapping = overlapping);
+    }
     run.update(|entry| {
         note_delivery(entry, &delivery);
         entry.record.pushed |= delivery.head.is_some();
@@ -106,5 +119,28 @@ pub(super) fn note_delivery(Entry { record, progress }: &mut Entry, delivery: &D
     }
     if let Some(other) = &thread.stacked_on {
         record.warn(format_args!("this work is stacked on {other}, which is to be merged first"));
+    }
+    for other in &thread.overlapping {
+        record.warn(format_args!(
+            "this work holds commits of {other}, which has its own pull request"
+        ));
+    }
+    warn_of_history(record, &head.name, delivery);
+}
+
+fn warn_of_history(record: &mut Record, branch: &BranchName, delivery: &Delivery) {
+    for replaced in &delivery.replaced {
+        let side = delivery.side_branches.iter().find(|side| side.commit == replaced.tip);
+        let kept = side.map_or("the workspace's checkpoints", |side| side.name.as_str());
+        record.warn(format_args!("this run took {replaced} off {branch}; kept in {kept}"));
+    }
+    if let Some(removed) = &delivery.removed {
+        record.warn(format_args!(
+            "someone took {removed} off {branch}; not pushed again, and kept in the workspace's checkpoints"
+        ));
+    }
+    for (commit, subject) in &delivery.added {
+        record
+            .warn(format_args!("stowbox added a commit to {branch}: {} {subject}", commit.short()));
     }
 }

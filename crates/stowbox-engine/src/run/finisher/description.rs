@@ -90,5 +90,7 @@ fn notes(run: &Run, verdict: Option<&Verdict>) -> Vec<Note> {
     notes.extend(thread.side_branches.iter().map(|side| note(side.as_str(), more.into())));
     let first = "is to be merged first: this work is stacked on it";
     notes.extend(thread.stacked_on.map(|other| note(other.as_str(), first.into())));
+    let shared = "has its own pull request, and this one holds commits of it too";
+    notes.extend(thread.overlapping.iter().map(|other| note(other.as_str(), shared.into())));
     notes
 }

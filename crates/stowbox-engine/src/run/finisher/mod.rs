@@ -124,7 +124,21 @@ pub(crate) fn finish(run: &Run, notes: Notes) -> Result<Record> {
             .or_warn("record the finisher's error");
     }
     run.release();
+    finish_predecessors(run).or_warn("finish the thread's undelivered runs");
     finished.and_then(|()| on_finish::notify(run))
+}
+
+/// Finishes the undelivered runs whose work `run` has delivered.
+fn finish_predecessors(run: &Run) -> Result<()> {
+    let own = run.record();
+    for Entry { record, .. } in
+        run.with_database(|database| thread::delivered_by(database, &own))?
+    {
+        if let Some(lock) = run.home.try_lock(Lock::Run(&record.id))? {
+            take_over(&Run::load(&run.home, &record.id, lock)?, &|_| {})?;
+        }
+    }
+    Ok(())
 }
 
 /// Delivers what a running sandbox has done so far. `incomplete_reason` makes the pull request a draft.

@@ -9,6 +9,7 @@ use stowbox_model::record::{Ending, Record};
 use stowbox_snapshot::Note;
 
 use crate::run::handle::Run;
+use crate::run::thread::NOT_MERGED;
 use crate::run::{byproducts, git_sandbox, history, injection, set_aside, summary, withheld};
 use crate::state::home::unless_missing;
 
@@ -110,6 +111,10 @@ fn rescue(run: &Run, repo: &RunRepo) -> Result<()> {
     byproducts::end_step(run, repo, &*sandbox)?;
     let rescue = run.effect("rescue", || repo.rescue(&*sandbox, request))?;
     withheld::note(run, &rescue)?;
+    let was_behind = run.record().warnings.iter().any(|it| it.starts_with(NOT_MERGED));
+    if was_behind && repo.has_caught_up(rescue.commit.as_ref())? {
+        run.amend(|entry| entry.record.warnings.retain(|it| !it.starts_with(NOT_MERGED)));
+    }
     summary::record(run, repo, &rescue)?;
     run.amend(|entry| {
         note_rescue(&mut entry.record, &rescue);
@@ -164,6 +169,11 @@ fn note_rescue(record: &mut Record, rescue: &Rescue) {
     }
     if let Some(unfinished) = &rescue.unfinished {
         record.warn(format_args!("the work is unfinished: {unfinished}"));
+    }
+    if rescue.is_detached {
+        record.warn(
+            "HEAD was detached and lacks commits of the branch, so its work is on a side branch",
+        );
     }
     if let Some(hooks) = &rescue.skipped_hooks {
         record.warn(format_args!(

@@ -78,6 +78,34 @@ fn a_fork_is_a_new_thread_on_the_same_repository() {
 }
 
 #[test]
+fn a_forks_pull_request_says_that_it_holds_anothers_commits() {
+    let scene = Scene::new();
+    scene.start("commit a");
+    scene.env.stowbox(&["fork", "shop", "idea"]).success();
+    let forked = scene.env.record_of(&["-w", "idea", "--task", "Another way"], "touch c");
+    assert!(Scene::warns(&forked, "holds commits of work"), "{forked:#}");
+    assert!(text(&scene.pull_request_of(&forked), "body").contains("has its own pull request"));
+}
+
+#[test]
+fn another_spelling_or_name_of_the_repository_changes_no_threads_commits() {
+    let scene = Scene::new();
+    scene.env.host("git clone -q --bare forge/acme/shop.git shop.git");
+    let run = |repo: &str, more: &[&str], job: &str| {
+        scene.env.record_of(&[&["-w", "shop", "--repo", repo], more].concat(), job)
+    };
+    run("shop.git", &["--task", "Apples"], "touch a");
+    scene.env.host("mv shop.git renamed.git");
+    run("renamed.git", &["--task", "Pears"], "test ! -e a; touch b");
+
+    let first =
+        run(&scene.forge.url, &["--forge", "gitlab", "--task", "Plums"], "test ! -e b; touch c");
+    let options = ["--forge", "gitlab", "--branch", text(&first, "branch")];
+    let second = run(scene.forge.url.trim_end_matches(".git"), &options, "touch d");
+    assert_eq!((&second["thread"], &*scene.changes_of(&second)), (&first["id"], "c d"));
+}
+
+#[test]
 fn a_second_task_in_a_workspace_starts_from_the_base() {
     let scene = Scene::new();
     let first = scene.start_unnamed(&["--task", "Apples"], "touch a");

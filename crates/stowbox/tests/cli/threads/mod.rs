@@ -92,6 +92,11 @@ impl Scene {
         self.git(&format!("merge-base --is-ancestor {commit} work"));
     }
 
+    /// Says whether a run warned of something with these words.
+    fn warns(record: &Value, words: &str) -> bool {
+        record["warnings"].to_string().contains(words)
+    }
+
     fn subjects(&self) -> String {
         self.git("log --reverse --topo-order --format=%s main..work").replace('\n', ", ")
     }

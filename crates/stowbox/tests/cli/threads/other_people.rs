@@ -17,9 +17,11 @@ fn a_rewind_past_someone_elses_commit_keeps_it_and_takes_back_the_threads_own() 
     scene.follow_up("commit c");
 
     scene.rewind(&after_a);
-    scene.follow_up("test -e theirs; test ! -e b; commit d; git push -q");
+    let record = scene.follow_up("test -e theirs; test ! -e b; commit d; git push -q");
+    assert!(Scene::warns(&record, "Take back commits"), "{record:#}");
     scene.assert_holds("a d theirs");
     assert!(!scene.subjects().contains("Write c"));
+    scene.assert_keeps(&theirs);
 
     // A rebase drops merges, so it would bring back whatever only a merge had taken out.
     scene.they_push("main", "touch newer");
@@ -29,22 +31,60 @@ fn a_rewind_past_someone_elses_commit_keeps_it_and_takes_back_the_threads_own() 
     scene.rewind(&start);
     scene.follow_up("true");
     scene.assert_holds("theirs");
-    scene.assert_keeps(&theirs);
 }
 
 #[test]
-fn a_rebase_keeps_someone_elses_commit_and_the_edits_made_on_top_of_it() {
+fn a_rebase_with_an_equal_copy_of_someone_elses_commit_replaces_the_branch() {
+    for push in ["git push -qf", "true"] {
+        let scene = Scene::new();
+        scene.start("commit a");
+        let after_a = scene.checkpoint();
+        scene.they_push("work", "echo theirs >>README.md");
+        let newer = scene.they_push("main", "sed -i '1i newer' README.md");
+        let record = scene.follow_up(&format!("git rebase -q origin/main; commit b; {push}"));
+        assert_eq!(scene.subjects(), "Write a, theirs, Write b");
+        assert!(!Scene::warns(&record, "commit"), "{record:#}");
+        scene.assert_keeps(&newer);
+
+        // The copy is as much theirs as the original was.
+        scene.rewind(&after_a);
+        scene.follow_up("true");
+        scene.assert_holds("README.md a");
+        assert_eq!(scene.git("show work:README.md"), "newer\nhello\ntheirs");
+    }
+}
+
+#[test]
+fn a_rebase_that_alters_someone_elses_commit_keeps_the_original_and_says_so() {
+    for edit in [
+        "echo ours >a; git commit -qa --amend --no-edit",
+        "git commit -q --amend -m theirs -m More",
+    ] {
+        let scene = Scene::new();
+        scene.start("commit a");
+        let theirs = scene.they_push("work", "echo theirs >a");
+        let newer = scene.they_push("main", "touch newer");
+        let record = scene.follow_up(&format!(
+            "git rebase -q origin/main; {edit}; commit a last
+             if git push -f 2>/tmp/refusal; then exit 1; fi; grep -q 'other people' /tmp/refusal"
+        ));
+        scene.assert_holds("a");
+        assert_eq!(scene.git("show work:a"), "last");
+        [theirs, newer].iter().for_each(|commit| scene.assert_keeps(commit));
+        assert!(Scene::warns(&record, "Merge the run's work into work"), "{record:#}");
+    }
+}
+
+#[test]
+fn commits_that_a_force_push_takes_out_of_the_workspace_are_named() {
     let scene = Scene::new();
-    scene.start("commit a");
-    let theirs = scene.they_push("work", "echo theirs >a");
-    let newer = scene.they_push("main", "touch newer");
-    scene.follow_up(
-        "git rebase -q origin/main; commit a ours
-         if git push -f 2>/tmp/refusal; then exit 1; fi; grep -q 'other people' /tmp/refusal",
+    let first = scene.start("commit a; commit b");
+    let old = &text(&first, "commit")[..7];
+    scene.they_run(
+        "git reset -q --hard origin/main; touch t; git add t; git commit -qm t; git push -qf",
     );
-    scene.assert_holds("a");
-    assert_eq!(scene.git("show work:a"), "ours");
-    [theirs, newer].iter().for_each(|commit| scene.assert_keeps(commit));
+    let record = scene.follow_up(&format!("test ! -e a; git cat-file -e {old}:b"));
+    assert!(Scene::warns(&record, &format!("took 2 commits (see `git log {old}")), "{record:#}");
 }
 
 #[test]
@@ -86,12 +126,15 @@ fn work_that_conflicts_waits_beside_the_one_pull_request_until_it_is_merged() {
     scene.exec("commit a ours");
     let theirs = scene.they_push("work", "echo theirs >a");
     scene.env.stowbox(&["stop", "shop"]).success().says("work--rescue");
-    scene.follow_up("true");
+    let idle = scene.follow_up("true");
+    let note = "origin/work (it conflicts with the workspace's commits in a)";
+    assert!(Scene::warns(&idle, note), "{idle:#}");
     assert_eq!(scene.git("show work:a work--rescue:a"), "theirs\nours");
     assert!(text(&scene.forge.pull_request(), "body").contains("work--rescue"));
 
     let record = scene.follow_up("git merge -q origin/work >/dev/null || commit a both");
     assert_eq!((text(&record, "branch"), &*scene.git("show work:a")), ("work", "both"));
+    assert!(!Scene::warns(&record, "not merged"), "{record:#}");
     scene.assert_keeps(&theirs);
     assert!(!text(&scene.forge.pull_request(), "body").contains("work--rescue"));
 }

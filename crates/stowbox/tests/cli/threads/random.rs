@@ -30,6 +30,8 @@ const STEPS: [(&str, Step); 11] = [
     ("they merge the base in", World::they_update),
     ("they edit", World::they_edit),
 ];
+/// What a rebase keeps of a commit.
+const AUTHORSHIP: &str = "--format='%an %at %s'";
 const CRASH_POINTS: [&str; 6] = [
     "before-rescue",
     "after-rescue",
@@ -229,7 +231,7 @@ impl World {
     }
 
     fn push_as_them(&mut self, thread: usize, change: &str) {
-        let push = format!("{change}; git push -q; git rev-parse HEAD");
+        let push = format!("{change}; git push -q; git log -1 {AUTHORSHIP}");
         let commit = self.in_clone(&self.threads[thread].branch, &push);
         self.threads[thread].their_commits.push(commit);
     }
@@ -275,11 +277,12 @@ impl World {
 impl World {
     fn check_branch(&self, thread: usize) {
         let Thread { branch, files, their_files, their_commits, .. } = &self.threads[thread];
-        let commits = their_commits.join(" ");
+        let commits = their_commits.iter().map(|it| format!("\"{it}\""));
+        let commits = Vec::from_iter(commits).join(" ");
         let listing = self.in_clone(
             branch,
             &format!(
-                "for commit in {commits}; do git merge-base --is-ancestor $commit HEAD; done; ls"
+                "for commit in {commits}; do git log {AUTHORSHIP} | grep -xF \"$commit\" >/dev/null; done; ls"
             ),
         );
         let graph = || self.in_clone(branch, "git log --graph --stat --format='%h %an: %s'");

@@ -1,7 +1,7 @@
 //! The branch follows the workspace through rewinds, rebases and amends.
 
 use super::{Scene, script};
-use crate::support::text;
+use crate::support::{Model, text};
 
 /// Each way in which a job may have left its files.
 const STEPS: [&str; 3] = ["echo $f >$f", "commit $f", "commit $f; git push -q"];
@@ -115,6 +115,7 @@ fn a_late_delivery_does_not_bring_back_what_a_later_run_took_out() {
     let first = scene.env.run(&options, &script("commit a; commit b")).exits_with(75).json();
     std::fs::remove_file(hook).unwrap();
     let second = scene.start("git reset -q --hard HEAD~; commit d");
+    assert_eq!(scene.env.show(text(&first, "id"))["state"], "done");
     let late = scene.env.stowbox(&["deliver", "--json", text(&first, "id")]).success().json();
     scene.assert_holds("a d");
     for same in ["thread", "commit", "pushed", "pull_request"] {
@@ -145,7 +146,8 @@ fn a_remote_that_forbids_force_gets_a_commit_that_takes_the_work_back() {
     let after_a = scene.checkpoint();
     let pushed = scene.follow_up("commit b");
     scene.rewind(&after_a);
-    scene.follow_up("commit d");
+    let record = scene.follow_up("commit d");
+    assert!(Scene::warns(&record, "stowbox added a commit to work"), "{record:#}");
     scene.assert_holds("a d");
     scene.assert_keeps(text(&pushed, "commit"));
 }
@@ -176,4 +178,56 @@ fn an_amend_in_a_host_folder_replaces_the_commit_of_the_run_before() {
         env.host("cd app; git log --format=%s main..work; git branch"),
         "Better\n* main\n  work\n"
     );
+}
+
+#[test]
+fn what_a_failed_job_takes_off_the_branch_is_kept_on_a_side_branch() {
+    for push in ["git push -qf", "true"] {
+        let scene = Scene::new();
+        let first = scene.start("commit a; commit b");
+        let job = format!("git reset -q --hard origin/main; {push}; exit 1");
+        let record = scene.env.run(&["--continue", "shop", "--json"], &job).exits_with(1).json();
+        let side = text(&record["side_branches"][0], "name");
+        assert_eq!(scene.git(&format!("rev-parse {side}")), text(&first, "commit"));
+        assert!(
+            Scene::warns(&record, "took 2 commits") && Scene::warns(&record, side),
+            "{record:#}"
+        );
+    }
+}
+
+#[test]
+fn a_job_that_dies_in_a_rebase_or_on_an_older_commit_leaves_the_branch_alone() {
+    for job in ["git rebase origin/main || true", "git checkout -q HEAD~; echo log >out"] {
+        let scene = Scene::new();
+        let first = scene.start("commit a; commit b");
+        scene.they_push("main", "echo theirs >a");
+        let job = format!("{job}; exit 1");
+        let record = scene.env.run(&["--continue", "shop", "--json"], &job).exits_with(1).json();
+        assert_eq!(scene.git("rev-parse work"), text(&first, "commit"));
+        let side = text(&record["side_branches"][0], "name");
+        assert!(
+            side.starts_with("work--detached-") && Scene::warns(&record, "detached"),
+            "{record:#}"
+        );
+        scene.git(&format!("grep -e '<<<<<<<' -e log {side}"));
+
+        scene.follow_up("test -z \"$(git status --porcelain)\"; commit c");
+        assert_eq!(scene.subjects(), "Write a, Write b, Write c");
+        assert_eq!(scene.forge.remote.refs(&scene.env), ["main", "work", side]);
+    }
+}
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn an_agent_hears_of_a_conflict_with_the_base_that_a_rewind_has_brought_back() {
+    let mut scene = Scene::new();
+    scene.start("commit a");
+    let conflicting = scene.checkpoint();
+    scene.they_push("main", "echo theirs >a");
+    scene.follow_up("git rebase -q -X theirs origin/main");
+    scene.rewind(&conflicting);
+    let model = Model::start(&mut scene.env, "claude", &["true"]);
+    scene.env.stowbox(&["run", "--continue", "shop", "--agent", "claude", "go on"]).success();
+    assert!(model.last_request().contains("Your branch conflicts with it"));
 }
