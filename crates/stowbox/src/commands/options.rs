@@ -28,7 +28,7 @@ pub(crate) struct SandboxOptions {
     /// Name a command's branch, commit and pull request
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Repository")]
     task: Option<String>,
-    /// Work on this branch, continuing it if it exists [default: stowbox/SLUG-XXXX]
+    /// Work on this branch, continuing it if it exists [default: stowbox/run-ID for an agent, else stowbox/SLUG-XXXX]
     #[arg(long, value_name = "NAME", help_heading = "Repository")]
     branch: Option<BranchName>,
     /// Let only these paths reach the branch
