@@ -81,10 +81,12 @@ impl Requests<'_> {
 
     /// The settings are those of the present folder, which may be another project's.
     fn are_about_same_project(&self, present: &RunRequest, earlier: &RunRequest) -> bool {
-        let remote = |repo| Remote::parse(repo, &self.engine.cwd).ok().map(|(remote, _)| remote);
+        let cwd = &self.engine.cwd;
+        let is_same = |(present, earlier)| {
+            Remote::parse(earlier, cwd).is_ok_and(|(remote, _)| remote.is_named_by(present, cwd))
+        };
         let repos = present.git.repo.as_deref().zip(earlier.git.repo.as_deref());
-        present.sandbox.project == earlier.sandbox.project
-            && repos.is_none_or(|(present, earlier)| remote(present) == remote(earlier))
+        present.sandbox.project == earlier.sandbox.project && repos.is_none_or(is_same)
     }
 }
 

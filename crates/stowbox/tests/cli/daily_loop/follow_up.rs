@@ -180,3 +180,20 @@ fn a_follow_up_runs_the_check_that_the_settings_now_have_unless_an_option_gave_o
     assert_eq!(check_of("check = 'echo new'", &["--check", "echo given"]), "echo given");
     assert_eq!(check_of("check = 'echo newer'", &[]), "echo given");
 }
+
+#[test]
+#[ignore = "needs Claude Code: run scripts/test"]
+fn the_settings_check_holds_however_they_spell_the_repository() {
+    let mut env = TestEnv::new();
+    let forge = FakeForge::start(&mut env, "github");
+    let _model = Model::start(&mut env, "claude", &["touch a"]);
+    env.write("settings.toml", "check = 'echo old'");
+    let job =
+        forge.options(&["--json", "--config", "settings.toml", "--agent", "claude", "a task"]);
+    let first = env.stowbox(&[&["run"], &job[..]].concat()).success().json();
+    let respelled = forge.url.replace("acme", "Acme");
+    assert_ne!(respelled, forge.url);
+    env.write("settings.toml", format!("repo = '{respelled}'\ncheck = 'echo new'"));
+    let own = ["--config", "settings.toml", "--continue", text(&first, "id")];
+    assert_eq!(env.record_of(&own, "true")["check"]["command"], "echo new");
+}
