@@ -127,8 +127,7 @@ fn a_crash_at_any_step_of_the_delivery_leaves_one_copy_of_each_commit() {
         let env = signing_machine();
         let remote = Remote::new(&env);
         let options = [&on_work(&remote)[..], &["--task", "rescued"]].concat();
-        let kill = format!("#!/bin/sh\n[ $1 = {point} ] && mv $0 $0.used && kill -9 $PPID\n");
-        env.write("crash-hook", kill);
+        env.die_at(point);
         env.run(&options, &format!("{C}; c a; git push -q; c b; touch d"));
         assert!(env.path("crash-hook.used").exists(), "{point}");
         env.stowbox(&["sweep"]).success();

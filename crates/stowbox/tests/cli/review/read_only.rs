@@ -39,8 +39,7 @@ fn the_edits_are_undone_after_a_crash_too() {
     for point in ["before-withdraw", "before-undo", "after-undo"] {
         let env = TestEnv::new();
         let remote = Remote::new(&env);
-        let kill = format!("#!/bin/sh\n[ $1 = {point} ] && mv $0 $0.used && kill -9 $PPID\n");
-        env.write("crash-hook", kill);
+        env.die_at(point);
         env.run(&["--repo", &remote.path, "-w", "w", "--read-only"], EDITS);
         assert!(env.path("crash-hook.used").exists(), "{point}");
         env.stowbox(&["sweep"]).success();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Site, die_at, on_each_forge, recover};
+use super::{Site, on_each_forge, recover};
 use crate::pull_requests::FakeForge;
 use crate::support::{TestEnv, text};
 
@@ -80,7 +80,7 @@ fn a_token_that_may_not_ask_who_it_is_keeps_its_threads_and_only_comments_on_ano
     let forge = FakeForge::start(&mut env, "github");
     forge.control("fail", Some(json!({"match": "/v3/user", "status": 403, "count": 1000})));
     let site = Site::Fake(forge);
-    die_at(&env, "after-pull-request");
+    env.die_at("after-pull-request");
     env.run(&site.options(&["--draft", "--task", "Add a\n\nMine.", "--check", "true"]), "touch a");
     recover(&env);
     assert!(site.comments(false).is_empty());
@@ -117,7 +117,7 @@ fn a_colleagues_pull_request_gets_one_comment_for_each_run_even_one_that_is_kill
         let id = site.start(env, &["--task", "Add a"], "touch a");
         assert!(matches!(&site.comments(false)[..], [only] if only.contains(&id)));
 
-        die_at(env, "after-comment");
+        env.die_at("after-comment");
         env.run(&["--continue", &id], "touch b; exit 3");
         recover(env);
         let pull = site.pull();
@@ -130,7 +130,7 @@ fn a_colleagues_pull_request_gets_one_comment_for_each_run_even_one_that_is_kill
 #[ignore = "needs Gitea: run scripts/test"]
 fn a_pull_request_that_was_opened_just_before_a_kill_is_still_the_threads() {
     on_each_forge(|env, site| {
-        die_at(env, "after-pull-request");
+        env.die_at("after-pull-request");
         env.run(&site.options(&["--draft"]), "touch a");
         recover(env);
         assert_eq!(site.pull()["draft"], true);

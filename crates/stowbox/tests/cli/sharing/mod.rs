@@ -104,14 +104,7 @@ fn tell(forge: &FakeForge, control: &str, mut fields: Value) {
     forge.control(control, Some(fields));
 }
 
-/// Has the next process that reaches `point` killed there.
-fn die_at(env: &TestEnv, point: &str) {
-    let hook = format!("#!/bin/sh\nif [ $1 = {point} ]; then rm \"$0\"; kill -9 $PPID; fi\n");
-    env.write("crash-hook", hook);
-    env.host("chmod +x crash-hook");
-}
-
-/// Finishes the run that [`die_at`] killed.
+/// Finishes the run that [`TestEnv::die_at`] killed.
 fn recover(env: &TestEnv) {
     assert!(!env.path("crash-hook").exists(), "the point was not reached");
     env.stowbox(&["sweep"]).success();

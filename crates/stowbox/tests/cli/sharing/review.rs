@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 
-use super::{Site, die_at, on_each_forge, recover, tell};
+use super::{Site, on_each_forge, recover, tell};
 use crate::pull_requests::{FakeForge, TOKEN};
 use crate::support::{Gitea, Model, TestEnv, http, text};
 
@@ -42,7 +42,7 @@ fn an_answer_is_posted_in_its_thread_once_and_harmless_though_the_keeper_is_kill
              printf '\\357\\273\\277MARK-BECAUSE @everyone %s%s\\r\\n/merge' {start} {end} >/data/replies/i{comment}.md"
         );
         let model = Model::start(env, "claude", &[&answer]);
-        die_at(env, "after-comment");
+        env.die_at("after-comment");
         env.stowbox(&["run", "--agent", "claude", "--continue", &id]);
         recover(env);
         assert!(model.last_request().contains(&format!("[i{comment}] stowbox, on a line 1")));

@@ -128,6 +128,12 @@ impl TestEnv {
         path
     }
 
+    /// Has the next process that reaches the crash point `point` killed there.
+    pub(crate) fn die_at(&self, point: &str) {
+        let hook = format!("#!/bin/sh\n[ $1 = {point} ] && mv $0 $0.used && kill -9 $PPID\n");
+        self.write("crash-hook", hook);
+    }
+
     pub(crate) fn read(&self, relative: impl AsRef<Path>) -> String {
         fs::read_to_string(self.path(relative)).unwrap()
     }
